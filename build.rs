@@ -24,8 +24,8 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use arch::Vendor;
 use arch::installation::root_variables;
-use arch::{Family, Vendor};
 use rayon::prelude::*;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -38,22 +38,23 @@ fn main() {
 
 fn build() -> Result<()> {
     println!("cargo::rerun-if-changed=hip");
-    for variable in Vendor::ALL.into_iter().flat_map(root_variables).chain(["WAVEFILL_ARCHS", "PATH"]) {
+    for variable in
+        Vendor::ALL.into_iter().flat_map(root_variables).chain(["WAVEFILL_ARCHS", "WAVEFILL_LINT", "PATH"])
+    {
         println!("cargo::rerun-if-env-changed={variable}");
     }
     #[cfg(feature = "bindgen")]
     bindings::generate()?;
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
-    for family in Family::ALL {
-        source::write_entries(family, &out)?;
-    }
+    // A lint links nothing, and so need not wait for the kernels.
+    let (units, is_lint) = (host::units(), env::var_os("WAVEFILL_LINT").is_some());
     let jobs = env::var("NUM_JOBS")?.parse()?;
     rayon::ThreadPoolBuilder::new().num_threads(jobs).build_global()?;
     let (gpus, host) = rayon::join(
         || targets::build(&out),
-        || Family::ALL.par_iter().try_for_each(|&family| host::build(family, &out)),
+        || units.par_iter().filter(|_| !is_lint).try_for_each(|unit| host::build(unit, &out)),
     );
     host?;
-    Ok(fs::write(out.join("kernels.rs"), gpus?.to_rust() + &host::to_rust())?)
+    Ok(fs::write(out.join("kernels.rs"), gpus?.to_rust() + &host::to_rust(&units))?)
 }

@@ -40,6 +40,7 @@ const LIBRARIES: [Library; 8] = [
         table: "Hip",
         header: "hip/hip_runtime_api.h",
         functions: "hipInit hipRuntimeGetVersion hipGetErrorName hipGetLastError hipGetDeviceCount hipSetDevice \
+            hipGetDevice hipDeviceSynchronize \
             hipDeviceGet hipDeviceGetName hipDeviceTotalMem hipDeviceGetAttribute hipGetDeviceProperties hipMalloc \
             hipFree hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemsetD32Async hipModuleLoadData hipModuleUnload \
             hipModuleGetFunction hipModuleLaunchKernel hipStreamCreateWithFlags hipStreamDestroy \
@@ -66,7 +67,8 @@ const LIBRARIES: [Library; 8] = [
         table: "Cuda",
         header: "cuda.h",
         functions: "cuInit cuDriverGetVersion cuGetErrorName cuDeviceGetCount cuDeviceGet cuDeviceGetName \
-            cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuCtxSetCurrent cuMemAlloc_v2 \
+            cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuMemAlloc_v2 \
+            cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxSynchronize cuFuncSetAttribute \
             cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
             cuModuleGetFunction cuLaunchKernel cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
             cuStreamWaitEvent cuStreamAddCallback cuStreamBeginCapture_v2 cuStreamEndCapture cuEventCreate \
@@ -76,7 +78,8 @@ const LIBRARIES: [Library; 8] = [
         constants: "CUDA_SUCCESS CUDA_ERROR_OUT_OF_MEMORY CUDA_ERROR_NO_DEVICE \
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR \
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR CU_STREAM_CAPTURE_MODE_RELAXED CU_STREAM_NON_BLOCKING \
-            CU_EVENT_DEFAULT CU_EVENT_DISABLE_TIMING CU_DEVICE_ATTRIBUTE_INTEGRATED",
+            CU_EVENT_DEFAULT CU_EVENT_DISABLE_TIMING CU_DEVICE_ATTRIBUTE_INTEGRATED \
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
         // CUDA 13's header renames this one to a symbol that older drivers lack; every driver has the first name.
         appendix: "#undef cuEventElapsedTime\nextern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;",
         ..PLAIN
@@ -88,10 +91,14 @@ const LIBRARIES: [Library; 8] = [
         functions: "rocblas_get_version_string rocblas_status_to_string rocblas_create_handle \
             rocblas_destroy_handle rocblas_set_stream rocblas_set_atomics_mode rocblas_sgemm \
             rocblas_sgemm_strided_batched rocblas_gemm_strided_batched_ex \
-            rocblas_gemm_strided_batched_ex_get_solutions",
+            rocblas_gemm_strided_batched_ex_get_solutions rocblas_dgemm rocblas_dgemm_strided_batched \
+            rocblas_set_math_mode",
         constants: "rocblas_status_success rocblas_status_not_implemented rocblas_operation_none \
             rocblas_atomics_allowed rocblas_datatype_f32_r rocblas_gemm_algo_standard \
-            rocblas_gemm_algo_solution_index",
+            rocblas_gemm_algo_solution_index rocblas_operation_transpose rocblas_datatype_f64_r \
+            rocblas_datatype_f16_r rocblas_datatype_bf16_r",
+        // It is newer than the header. Its second argument is an enum.
+        appendix: "rocblas_status rocblas_set_math_mode(rocblas_handle, unsigned);",
         ..PLAIN
     },
     Library {
@@ -99,9 +106,10 @@ const LIBRARIES: [Library; 8] = [
         table: "Cublas",
         header: "cublas_v2.h",
         functions: "cublasGetProperty cublasGetStatusName cublasCreate_v2 cublasDestroy_v2 cublasSetStream_v2 \
-            cublasSetWorkspace_v2 cublasSgemm_v2 cublasSgemmStridedBatched cublasSgemmGroupedBatched",
+            cublasSetWorkspace_v2 cublasGemmEx cublasGemmStridedBatchedEx cublasGemmGroupedBatchedEx",
         constants: "CUBLAS_STATUS_SUCCESS CUBLAS_STATUS_NOT_SUPPORTED CUBLAS_OP_N MAJOR_VERSION MINOR_VERSION \
-            PATCH_LEVEL",
+            PATCH_LEVEL CUBLAS_OP_T CUBLAS_GEMM_DEFAULT CUDA_R_32F CUDA_R_64F CUDA_R_16F CUDA_R_16BF \
+            CUBLAS_COMPUTE_32F CUBLAS_COMPUTE_32F_FAST_TF32 CUBLAS_COMPUTE_64F",
         ..PLAIN
     },
     Library {
@@ -111,9 +119,12 @@ const LIBRARIES: [Library; 8] = [
         functions: "cublasLtGetVersion cublasLtCreate cublasLtDestroy cublasLtMatmulDescCreate \
             cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutSetAttribute \
             cublasLtMatrixLayoutDestroy cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceSetAttribute \
-            cublasLtMatmulPreferenceDestroy cublasLtMatmulAlgoGetHeuristic cublasLtMatmul",
+            cublasLtMatmulPreferenceDestroy cublasLtMatmulAlgoGetHeuristic cublasLtMatmul \
+            cublasLtMatmulDescSetAttribute",
+        types: "cublasOperation_t",
         constants: "CUBLAS_STATUS_SUCCESS CUBLAS_STATUS_NOT_SUPPORTED CUBLAS_STATUS_INVALID_VALUE \
-            CUDA_R_32F CUBLAS_COMPUTE_32F \
+            CUDA_R_32F CUDA_R_64F CUDA_R_16F CUDA_R_16BF CUBLAS_COMPUTE_32F CUBLAS_COMPUTE_32F_FAST_TF32 \
+            CUBLAS_COMPUTE_64F CUBLAS_OP_N CUBLAS_OP_T CUBLASLT_MATMUL_DESC_TRANSA CUBLASLT_MATMUL_DESC_TRANSB \
             CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET \
             CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES",
         ..PLAIN
@@ -125,9 +136,12 @@ const LIBRARIES: [Library; 8] = [
         functions: "hipblasLtGetVersion hipblasLtCreate hipblasLtDestroy hipblasLtMatmulDescCreate \
             hipblasLtMatmulDescDestroy hipblasLtMatrixLayoutCreate hipblasLtMatrixLayoutSetAttribute \
             hipblasLtMatrixLayoutDestroy hipblasLtMatmulPreferenceCreate hipblasLtMatmulPreferenceSetAttribute \
-            hipblasLtMatmulPreferenceDestroy hipblasLtMatmulAlgoGetHeuristic hipblasLtMatmul",
+            hipblasLtMatmulPreferenceDestroy hipblasLtMatmulAlgoGetHeuristic hipblasLtMatmul \
+            hipblasLtMatmulDescSetAttribute",
+        types: "hipblasOperation_t",
         constants: "HIPBLAS_STATUS_SUCCESS HIPBLAS_STATUS_NOT_SUPPORTED HIPBLAS_STATUS_INVALID_VALUE \
-            HIP_R_32F HIPBLAS_COMPUTE_32F \
+            HIP_R_32F HIP_R_64F HIP_R_16F HIP_R_16BF HIPBLAS_COMPUTE_32F HIPBLAS_COMPUTE_32F_FAST_TF32 \
+            HIPBLAS_COMPUTE_64F HIPBLAS_OP_N HIPBLAS_OP_T HIPBLASLT_MATMUL_DESC_TRANSA HIPBLASLT_MATMUL_DESC_TRANSB \
             HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET \
             HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES",
         is_newer: true,
@@ -138,8 +152,9 @@ const LIBRARIES: [Library; 8] = [
         table: "Magma",
         header: "magma_v2.h",
         functions: "magma_version magma_init magma_queue_create_from_hip_internal \
-            magma_queue_create_from_cuda_internal magma_queue_destroy_internal magmablas_sgemm_vbatched_max_nocheck",
-        constants: "MagmaNoTrans",
+            magma_queue_create_from_cuda_internal magma_queue_destroy_internal magmablas_sgemm_vbatched_max_nocheck \
+            magmablas_dgemm_vbatched_max_nocheck",
+        constants: "MagmaNoTrans MagmaTrans",
         is_newer: true,
         // A header declares only its own vendor's. The other takes the same number of handles.
         appendix: "extern \"C\" __typeof__(magma_queue_create_from_hip_internal) magma_queue_create_from_cuda_internal;",
@@ -185,6 +200,9 @@ pub fn generate() -> Result<()> {
 
     let plugin = builder().header("include/wavefill_plugin.h").allowlist_file(".*wavefill_plugin.h");
     plugin.blocklist_function(".*").generate()?.write_to_file(out.join("plugin.rs"))?;
+
+    let capi = builder().header("include/wavefill.h").allowlist_file(".*include/wavefill.h");
+    capi.generate()?.write_to_file(out.join("capi.rs"))?;
 
     let any_of = |names: &str| names.split_whitespace().collect::<Vec<_>>().join("|");
     for library in LIBRARIES {

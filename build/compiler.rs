@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::arch::installation::{named_roots, search_path, usual_root};
 use crate::arch::{Arch, PTX, Vendor};
-use crate::source;
+use crate::source::Unit;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -85,7 +85,7 @@ impl Compiler {
             Kind::Nvcc if arch.name == PTX => command.args(["-x", "cu", "-ptx"]),
             Kind::Nvcc => command.args(["-x", "cu", "-cubin", "--resource-usage"]),
         };
-        command.args(source::flags(arch.family, out));
+        command.arg("-O3").args(Unit::of(arch).flags(out));
         command.arg(format!("-DWAVEFILL_UNIT_REGISTERS={}", arch.unit_registers));
         command.arg(format!("-DWAVEFILL_SIMDS={}", Arch::SIMDS));
         let answer = command.arg(input).arg("-o").arg(output).output().map_err(|error| error.to_string())?;

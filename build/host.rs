@@ -1,39 +1,48 @@
-//! Compiles the kernels for the host target, once for each family's lane layout.
+//! Compiles the kernels for the host target, once for each lane layout and precision.
 
 use std::path::Path;
 
 use crate::Result;
-use crate::arch::Family;
-use crate::source::{self, SOURCE, family_name};
-use crate::table::entries;
+use crate::arch::{Family, Precision};
+use crate::source::{SOURCE, Unit};
+use crate::table::{entries_in, twin};
 
-pub fn build(family: Family, out: &Path) -> Result<()> {
-    let name = family_name(family);
+pub fn units() -> Vec<Unit> {
+    let pairs =
+        Family::ALL.into_iter().flat_map(|family| Precision::ALL.map(|precision| (family, precision)));
+    let units =
+        pairs.filter(|&(family, precision)| twin(family, precision) == family).map(|(family, precision)| {
+            let name = format!("wavefill_{family:?}_{precision:?}").to_lowercase();
+            Unit { name, family, entries: entries_in(family, precision).collect() }
+        });
+    units.filter(|unit| !unit.entries.is_empty()).collect()
+}
+
+pub fn build(unit: &Unit, out: &Path) -> Result<()> {
+    unit.write_entries(out)?;
     let mut build = cc::Build::new();
     // Optimised in every profile: an unoptimised emulation takes hours.
-    build.cpp(true).cpp_link_stdlib(None).opt_level(3).debug(false).out_dir(out.join(&name));
+    build.cpp(true).cpp_link_stdlib(None).opt_level(2).debug(false).out_dir(unit.folder(out));
     build.flags(["-x", "c++", "-fno-exceptions", "-fno-strict-aliasing", "-ftls-model=initial-exec"]);
-    build.flags(source::flags(family, out)).define("WAVEFILL_HOST", format!("wavefill_{name}_").as_str());
-    build.file(SOURCE).try_compile(&format!("wavefill_{name}")).map_err(|error| {
+    build.flags(unit.flags(out)).define("WAVEFILL_HOST", format!("{}_", unit.name).as_str());
+    build.file(SOURCE).try_compile(&unit.name).map_err(|error| {
         format!("the host target needs a C++17 compiler (g++ or clang++, or the one that CXX names): {error}")
             .into()
     })
 }
 
-/// Declares the compiled functions, and lists them in the order of the table.
-pub fn to_rust() -> String {
+/// Declares the compiled functions, and finds them by family and name.
+pub fn to_rust(units: &[Unit]) -> String {
     let (mut declarations, mut arms) = (String::new(), String::new());
-    for family in Family::ALL {
-        let symbols =
-            entries(family).iter().map(|entry| format!("wavefill_{}_{}", family_name(family), entry.name));
-        let symbols: Vec<_> = symbols.collect();
-        declarations.extend(
-            symbols.iter().map(|name| format!("fn {name}(launch: *const Launch, lane: *mut Lane);\n")),
-        );
-        arms += &format!("Family::{family:?} => &[{}],\n", symbols.join(", "));
+    for Unit { name: unit, family, entries } in units {
+        for name in entries.iter().map(|entry| entry.name) {
+            declarations += &format!("fn {unit}_{name}(launch: *const Launch, lane: *mut Lane);\n");
+            arms += &format!("(Family::{family:?}, {name:?}) => Some({unit}_{name}),\n");
+        }
     }
     format!(
         "unsafe extern \"C\" {{\n{declarations}}}\n\
-         fn host_kernels(family: Family) -> &'static [HostKernel] {{ match family {{\n{arms}}} }}\n"
+         fn built_for_host(family: Family, name: &str) -> Option<HostKernel> {{\n\
+         match (family, name) {{\n{arms}_ => None,\n}} }}\n"
     )
 }

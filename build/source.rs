@@ -1,38 +1,63 @@
-//! Sets up `hip/` for one family, in the same way for every compiler.
+//! Sets up `hip/` for one list of entry points, in the same way for every compiler.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::arch::Family;
-use crate::table::entries;
+use crate::arch::{Arch, Family, Vendor};
+use crate::table::{Entry, Loop, entries};
 
 pub const SOURCE: &str = "hip/entries.hip";
 
-pub fn family_name(family: Family) -> String {
-    format!("{family:?}").to_lowercase()
+/// What is compiled at once.
+pub struct Unit {
+    pub name: String,
+    pub family: Family,
+    pub entries: Vec<&'static Entry>,
 }
 
-fn folder(family: Family, out: &Path) -> PathBuf {
-    out.join(family_name(family))
+impl Unit {
+    pub fn of(arch: &Arch) -> Self {
+        Self { name: arch.name.into(), family: arch.family, entries: entries(arch) }
+    }
+
+    pub fn folder(&self, out: &Path) -> PathBuf {
+        out.join(&self.name)
+    }
+
+    pub fn write_entries(&self, out: &Path) -> std::io::Result<()> {
+        let lines = self.entries.iter().map(|entry| {
+            let &&Entry { name, main_loop, precision, threads, registers, tiles } = entry;
+            let start = format!("{main_loop:?}<In{precision:?}, {threads}");
+            let body = if matches!(main_loop, Loop::Thin | Loop::Experts) {
+                start + ">"
+            } else {
+                let tiles = tiles.iter().map(|tile| format!(", {start}, {}, {}>", tile.rows, tile.cols));
+                format!("Tiled<In{precision:?}{}>", tiles.collect::<String>())
+            };
+            let lds_bytes = entry.lds_bytes(self.family, threads, entry.largest_tile());
+            format!("ENTRY({name}, {threads}, {registers}, {lds_bytes}, {body})\n")
+        });
+        fs::create_dir_all(self.folder(out))?;
+        fs::write(self.folder(out).join("entries.inc"), lines.collect::<String>())
+    }
+
+    pub fn flags(&self, out: &Path) -> Vec<String> {
+        vec![
+            "-std=c++17".into(),
+            format!("-I{}", self.folder(out).display()),
+            format!("-DWAVEFILL_UNIT={}", self.name),
+            format!("-DWAVEFILL_{:?}", self.family).to_uppercase(),
+            format!("-DWAVEFILL_IS_AMD={}", u8::from(self.family.vendor() == Vendor::Amd)),
+            format!("-DWAVEFILL_WAVE={}", self.family.wave()),
+        ]
+    }
 }
 
-pub fn write_entries(family: Family, out: &Path) -> Result<()> {
-    let lines = entries(family).iter().map(|entry| {
-        let tiles =
-            entry.tiles.iter().map(|tile| format!("{:?}<{}, {}>", entry.main_loop, tile.rows, tile.cols));
-        let tiles = tiles.collect::<Vec<_>>().join(", ");
-        let lds_bytes = entry.lds_bytes(family, entry.threads, entry.largest_tile());
-        format!("ENTRY({}, {}, {}, {lds_bytes}, {tiles})\n", entry.name, entry.threads, entry.registers)
-    });
-    fs::create_dir_all(folder(family, out))?;
-    Ok(fs::write(folder(family, out).join("entries.inc"), lines.collect::<String>())?)
-}
-
-/// Changes with anything that changes a family's code, and not with the directory that it is built in.
-pub fn hash(family: Family, compiler: &str) -> Result<u64> {
+/// Changes with anything that changes an architecture's code, and not with the directory that it is built in.
+pub fn hash(arch: &Arch, compiler: &str) -> Result<u64> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    hasher.update(format!("{compiler} {:?}", entries(family)).as_bytes());
+    hasher.update(format!("{compiler} {:?}", entries(arch)).as_bytes());
     for file in walkdir::WalkDir::new("hip").sort_by_file_name() {
         let path = file?.into_path();
         if path.extension().is_some_and(|extension| extension == "h" || extension == "hip") {
@@ -40,20 +65,4 @@ pub fn hash(family: Family, compiler: &str) -> Result<u64> {
         }
     }
     Ok(hasher.digest())
-}
-
-pub fn flags(family: Family, out: &Path) -> Vec<String> {
-    let atom = match family {
-        Family::Gcn | Family::Rdna => "FMA",
-        Family::Cdna => "MFMA",
-        Family::Ampere | Family::Ada | Family::Hopper => "TF32",
-    };
-    vec![
-        "-std=c++17".into(),
-        "-O3".into(),
-        format!("-I{}", folder(family, out).display()),
-        format!("-DWAVEFILL_FAMILY={}", family_name(family)),
-        format!("-DWAVEFILL_WAVE={}", family.wave()),
-        format!("-DWAVEFILL_ATOM_{atom}"),
-    ]
 }

@@ -11,7 +11,7 @@ use crate::arch::installation::root_variables;
 use crate::arch::presence::present_archs;
 use crate::arch::{ARCHS, Arch, PTX, Vendor};
 use crate::compiler::Compiler;
-use crate::source::{self, SOURCE};
+use crate::source::{self, SOURCE, Unit};
 use crate::table::{Usage, entries};
 use crate::usage;
 
@@ -120,6 +120,7 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
 fn build_one(arch: &Arch, out: &Path) -> std::result::Result<Built, Failure> {
     let vendor = arch.family.vendor();
     let output = out.join(format!("{}.code", arch.name));
+    Unit::of(arch).write_entries(out).map_err(|error| Failure::Rejected(error.to_string()))?;
     let mut refusals = Vec::new();
     for compiler in Compiler::find_all(vendor) {
         if let Err(said) = compiler.compile(arch, &out.join("empty.hip"), &output, out) {
@@ -146,7 +147,7 @@ fn build_one(arch: &Arch, out: &Path) -> std::result::Result<Built, Failure> {
 fn describe(arch: &Arch, compiler: String, path: PathBuf, said: &str) -> Result<Built> {
     fs::write(path.with_extension("log"), said)?;
     let mut image = fs::read(&path)?;
-    let entries = entries(arch.family).iter();
+    let entries = entries(arch).into_iter();
     let usage: Vec<_> = match arch.family.vendor() {
         Vendor::Amd => entries.map(|entry| usage::from_metadata(&image, entry)).collect::<Result<_>>()?,
         Vendor::Nvidia if arch.name == PTX => {
@@ -160,7 +161,7 @@ fn describe(arch: &Arch, compiler: String, path: PathBuf, said: &str) -> Result<
     if usage.iter().any(|usage| usage.scratch_bytes > 0) {
         println!("cargo::warning={compiler} spills on {0}; see `wavefill kernels --arch {0}`", arch.name);
     }
-    Ok(Built { arch: arch.name, hash: source::hash(arch.family, &compiler)?, compiler, path, usage })
+    Ok(Built { arch: arch.name, hash: source::hash(arch, &compiler)?, compiler, path, usage })
 }
 
 impl Targets {

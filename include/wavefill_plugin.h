@@ -61,6 +61,39 @@ typedef struct WavefillPlugin {
 /* Returns a struct that lasts as long as the library. */
 __attribute__((visibility("default"))) const WavefillPlugin* wavefill_plugin(void);
 
+/* A plug-in that also defines the function below is given the groups that `prepare` cannot describe: those of
+ * another type, or with a transpose, a scalar or a leading dimension. To any other they are unsupported. */
+
+/* Of A, B and C. Products of 16-bit types are summed in f32. TF32 is f32 that may be multiplied as tf32. */
+enum {
+  WAVEFILL_PLUGIN_F32 = 0,
+  WAVEFILL_PLUGIN_TF32 = 1,
+  WAVEFILL_PLUGIN_F16 = 2,
+  WAVEFILL_PLUGIN_BF16 = 3,
+  WAVEFILL_PLUGIN_F64 = 4
+};
+
+/* Row-major C = alpha op(A) op(B) + beta C, where op(A) is m x k. With beta = 0, C holds NaN beforehand. */
+typedef struct WavefillGeneralProduct {
+  const void* a;
+  const void* b;
+  void* c;
+  int64_t m, n, k, lda, ldb, ldc;
+  double alpha, beta;
+  uint32_t trans_a, trans_b; /* 0 or 1 */
+} WavefillGeneralProduct;
+
+typedef struct WavefillGeneralGroup {
+  const WavefillGeneralProduct* products;
+  int64_t count;
+  void* stream;
+  uint32_t type;
+} WavefillGeneralGroup;
+
+/* As `prepare`. The plug-in's `run` and `release` take its state. */
+__attribute__((visibility("default"))) int wavefill_plugin_prepare_general(const WavefillGeneralGroup* group,
+                                                                           uint32_t variant, void** state);
+
 #ifdef __cplusplus
 }
 #endif

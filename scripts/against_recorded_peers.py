@@ -12,30 +12,40 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-RECORDED = Path(__file__).parent.parent / "results/recorded-peers/hopper-f32.csv"
+RECORDED = Path(__file__).parent.parent / "results/recorded-peers"
+TYPES = ("f32", "bf16")
 SLOWEST_ALLOWED = 1.1
+SUBJECTS = ("wavefill", "wavefill with planning", "wavefill-experts")
 OURS = ("wavefill", "tile-")
 
 # Microseconds by suite and group, then by implementation.
 Times = dict[tuple[str, str], dict[str, float]]
 
 
-def read_times(path: Path) -> Times:
+def read_times(path: Path, dtype: str) -> Times:
+    """Ours with planning is read as an implementation of its own."""
     times: Times = defaultdict(dict)
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file, restval=""):
-            if row["time_us"]:
-                times[row["suite"], row["group"]][row["impl"]] = float(row["time_us"])
+            if row["time_us"] and row.get("dtype", dtype) == dtype:
+                of_group = times[row["suite"], row["group"]]
+                of_group[row["impl"]] = float(row["time_us"])
+                if with_planning := row.get("time_with_planning_us"):
+                    of_group[f"{row['impl']} with planning"] = float(with_planning)
     return times
 
 
-def speed_ups(run: Times, recorded: Times) -> dict[str, list[float]]:
+def read_record(dtype: str) -> Times:
+    return read_times(RECORDED / f"hopper-{dtype}.csv", dtype)
+
+
+def speed_ups(run: Times, recorded: Times, subject: str) -> dict[str, list[float]]:
     by_suite: dict[str, list[float]] = defaultdict(list)
     for key, times in run.items():
-        if "wavefill" in times and key in recorded:
+        if subject in times and key in recorded:
             peers = [time for name, time in times.items() if not name.startswith(OURS)]
             best = min([*peers, *recorded[key].values()])
-            by_suite[key[0]].append(best / times["wavefill"])
+            by_suite[key[0]].append(best / times[subject])
     return by_suite
 
 
@@ -54,21 +64,24 @@ def main() -> int:
     parser.add_argument("results", type=Path, help="results.csv, as wavefill wrote it")
     path = parser.parse_args().results
     try:
-        run = read_times(path)
+        runs = {dtype: read_times(path, dtype) for dtype in TYPES}
     except KeyError as column:
         parser.error(f"{path} has no column {column}")
     except (OSError, ValueError) as error:
         parser.error(f"{path}: {error}")
-    recorded = read_times(RECORDED)
-    by_suite = speed_ups(run, recorded)
-    if not by_suite:
+    lines, slow = [], []
+    for dtype, run in runs.items():
+        recorded = read_record(dtype)
+        slow += slow_peers(run, recorded)
+        lines += [
+            f"{suite}, {dtype}, {subject}: {geometric_mean(values):.2f}x the best peer, "
+            f"run or recorded, over {len(values)} groups; the least is {min(values):.2f}x"
+            for subject in SUBJECTS
+            for suite, values in speed_ups(run, recorded, subject).items()
+        ]
+    if not lines:
         parser.error(f"{path} has no time of wavefill's for a recorded group")
-    for suite, values in by_suite.items():
-        print(
-            f"{suite}: {geometric_mean(values):.2f}x the best peer, run or recorded, "
-            f"over {len(values)} groups; the least is {min(values):.2f}x"
-        )
-    slow = slow_peers(run, recorded)
+    print(*lines, sep="\n")
     for line in slow:
         print(f"slower than its record: {line}")
     return 1 if slow else 0

@@ -1,6 +1,8 @@
+import tempfile
 import unittest
+from pathlib import Path
 
-from against_recorded_peers import RECORDED, read_times, slow_peers, speed_ups
+from against_recorded_peers import read_record, read_times, slow_peers, speed_ups
 
 RUN = {
     ("s", "a"): {"wavefill": 2.0, "cublas-loop": 10.9, "wavefill-fixed": 3.0},
@@ -12,12 +14,24 @@ RECORD = {("s", group): {"cublas-loop": 10.0, "cutlass": 6.0} for group in "ab"}
 
 class AgainstRecordedPeers(unittest.TestCase):
     def test_the_best_peer_may_be_run_or_recorded(self):
-        self.assertEqual(speed_ups(RUN, RECORD), {"s": [3.0, 0.5]})
+        self.assertEqual(speed_ups(RUN, RECORD, "wavefill"), {"s": [3.0, 0.5]})
 
     def test_only_a_peer_over_ten_percent_slower_is_named(self):
         slow = ["s b cublas-loop: 11.10 us, recorded 10.00"]
         self.assertEqual(slow_peers(RUN, RECORD), slow)
 
     def test_every_recorded_group_has_the_strongest_peer(self):
-        groups = read_times(RECORDED).values()
+        groups = read_record("f32").values()
         self.assertEqual(sum("cutlass-grouped" in times for times in groups), 43)
+        groups = read_record("bf16").values()
+        self.assertEqual(sum("cutlass-hopper" in times for times in groups), 4)
+
+    def test_only_the_types_own_rows_are_read(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "results.csv"
+            path.write_text(
+                "suite,group,impl,dtype,time_us,time_with_planning_us\n"
+                "s,a,wavefill,bf16,2,9\ns,b,wavefill,f32,3,8\n"
+            )
+            times = {("s", "a"): {"wavefill": 2, "wavefill with planning": 9}}
+            self.assertEqual(read_times(path, "bf16"), times)

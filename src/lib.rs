@@ -1,8 +1,17 @@
-//! Ragged batches of GEMMs in one GPU launch, and the harness that verifies and times them.
+//! A group of differently sized GEMMs in one GPU launch, on AMD or NVIDIA.
 //!
-//! The product is the `wavefill` command; this crate has no public API. A module uses only those above it.
+//! 1. Open a [`Device`], and describe each [`Product`].
+//! 2. Make a [`Plan`] once. For a mixture-of-experts layer whose sizes only the GPU knows, make an [`ExpertsPlan`].
+//! 3. Bind it to [`Buffers`] and a [`Stream`], ours or your own.
+//! 4. Run the [`Binding`] as often as you like.
+//!
+//! The README has an example. The default feature, `harness`, is the `wavefill` command: a program that only calls
+//! the library turns it off.
 
-// The library.
+#![warn(missing_docs)]
+#![cfg_attr(not(feature = "harness"), allow(dead_code, unused_imports, reason = "the harness uses the rest"))]
+
+// The library. A module uses only those above it.
 mod error;
 
 mod bindings;
@@ -19,20 +28,40 @@ mod device;
 
 mod ops;
 
+mod api;
+
+mod capi;
+
 // The harness.
+#[cfg(feature = "harness")]
 mod suite;
 
+#[cfg(feature = "harness")]
 mod record;
 
+#[cfg(feature = "harness")]
 mod contender;
 
+#[cfg(feature = "harness")]
 mod bench;
 
+#[cfg(feature = "harness")]
 mod report;
 
+#[cfg(feature = "harness")]
 mod cli;
 
+pub use api::{Binding, Buffers, Device, Element, ExpertsPlan, Float, OutputOf, Plan, Stream};
 /// The binary's entry point, and not for other callers: it reads the process's arguments, and runs the process's
 /// own executable as its worker.
+#[cfg(feature = "harness")]
 #[doc(hidden)]
 pub use cli::main;
+pub use device::Buffer;
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use problem::{Activation, Bias, Product};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

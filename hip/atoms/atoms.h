@@ -1,29 +1,59 @@
 // Layer 2: an atom is one multiplying instruction, with the place of every lane's elements.
 //
 // A wave's lanes form a grid of ROW_LANES x K_LANES over A and K_LANES x COL_LANES over B. Each lane brings
-// four values of k for LANE_ROWS rows and for one column, and gets OUTPUTS sums:
+// a piece, which is 16 bytes of k, for LANE_ROWS rows and for one column, and gets OUTPUTS sums:
 //
 //   a_row, b_col, k_slot     the lane's place in those grids; its further rows are ROW_LANES apart
 //   c_row, c_col             the place of its i-th sum is c_row(lane) + row_step(i), and likewise for columns
-//   Operand, prepare         an element as the instruction wants it
+//   Operand, prepare         a piece as the instruction wants it
 //   multiply                 sums[j] += a x b[j], for each column j
 //   settle                   completes a sum after the last multiply
 //
-// Which four values of k a slot holds is the caller's choice, so long as A and B agree.
+// Which values of k a slot holds is the caller's choice, so long as A and B agree.
 #pragma once
 
 #include "../primitives/primitives.h"
 #include "fma.h"
 
-#if defined(WAVEFILL_ATOM_MFMA)
+// The arithmetic of an entry point. Only IS_F32 promises f32's own accuracy on f32 operands.
+template <class Element_, class Direct, class Staged = Direct, bool IS_F32_ = false>
+struct Arithmetic {
+  using Element = Element_;
+  using Sum = SumOf<Element>;
+  using DirectAtom = Direct;
+  using StagedAtom = Staged;
+  static constexpr int BYTES = sizeof(Element);
+  static constexpr bool IS_F32 = IS_F32_;
+};
+
+// In the direct loop few lanes repeat a load. In the staged one, a square tile a lane reads the least LDS.
+template <class Element>
+using OnVectorUnits = Arithmetic<Element, Fma<Element, 4, 4>, Fma<Element, 8, 1>, sizeof(Element) == 4>;
+
+#if defined(WAVEFILL_CDNA)
 #include "mfma.h"
-using DirectAtom = Mfma;
-using StagedAtom = Mfma;
-#elif defined(WAVEFILL_ATOM_TF32)
-#include "tf32.h"
-using DirectAtom = SplitTf32;
-using StagedAtom = Fma<8, 1>;  // only GPUs whose vector units are the faster have the staged loop
+using InF32 = Arithmetic<float, MfmaF32, MfmaF32, true>;
+using InTf32 = Arithmetic<float, MfmaXf32>;
+using InHalf = Arithmetic<Half, MfmaHalf>;
+#if defined(__gfx908__)
+using InF64 = OnVectorUnits<double>;
 #else
-using DirectAtom = Fma<4, 4>;  // few lanes repeat a load, and a pass covers 16 of k
-using StagedAtom = Fma<8, 1>;  // the squarest tile for each lane reads the least LDS
+using InF64 = Arithmetic<double, MfmaF64>;
+#endif
+#elif WAVEFILL_IS_AMD
+using InF32 = OnVectorUnits<float>;
+using InF64 = OnVectorUnits<double>;
+#if defined(WAVEFILL_RDNA3) || defined(WAVEFILL_RDNA4)
+#include "wmma.h"
+using InHalf = Arithmetic<Half, Wmma>;
+#else
+using InHalf = OnVectorUnits<Half>;
+#endif
+#else
+#include "mma.h"
+// Only GPUs whose vector units are the faster have the staged loop in f32.
+using InF32 = Arithmetic<float, SplitTf32, Fma<float, 8, 1>, true>;
+using InTf32 = Arithmetic<float, MmaTf32>;
+using InHalf = Arithmetic<Half, MmaHalf>;
+using InF64 = Arithmetic<double, MmaF64>;
 #endif

@@ -1,8 +1,9 @@
-// The vector units' fused multiply-add, for GPUs with no faster way to f32.
+// The vector units' fused multiply-add, for types that a GPU has no faster way to.
 #pragma once
 
-template <int COLS, int DEPTHS>
+template <class Element, int COLS, int DEPTHS>
 struct Fma {
+  using Sum = SumOf<Element>;
   static constexpr int COL_LANES = COLS, K_LANES = DEPTHS, ROW_LANES = WAVE / COLS / DEPTHS;
   static constexpr int LANE_ROWS = 1, OUTPUTS = 1;
 
@@ -11,30 +12,35 @@ struct Fma {
   static DEVICE int k_slot(int lane) { return lane / (ROW_LANES * COL_LANES); }
   static DEVICE int c_row(int lane) { return a_row(lane); }
   static DEVICE int c_col(int lane) { return b_col(lane); }
-  static DEVICE int row_step(int) { return 0; }
-  static DEVICE int col_step(int) { return 0; }
+  static DEVICE constexpr int row_step(int) { return 0; }
+  static DEVICE constexpr int col_step(int) { return 0; }
 
-  using Operand = float;
-  static DEVICE Operand prepare(float x) { return x; }
+  using Operand = Piece;
+  static DEVICE Operand prepare(Piece piece) { return piece; }
 
-  template <int N>
-  static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand (*a)[4], const Operand (&b)[N][4]) {
+  template <bool IS_BF16, int N>
+  static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     UNROLL
-    for (int e = 0; e < 4; e++) {
+    for (unsigned e = 0; e < sizeof(Piece) / sizeof(Element); e++) {
       UNROLL
       for (int j = 0; j < N; j++) {
         // Neighbours take k in another order, so that their operands lie in different register banks.
         // Only then can RDNA 3 and 4 issue the two as one instruction.
         const int k = e ^ j % 2;
-        sums[j][0] += a[0][k] * b[j][k];
+        sums[j][0] += element_of<Element>(a->at, k, IS_BF16) * element_of<Element>(b[j].at, k, IS_BF16);
       }
     }
   }
 
   // Lanes that split k each hold a part of the same sum.
-  static DEVICE float settle(float sum) {
+  static DEVICE Sum settle(Sum sum) {
     UNROLL
-    for (int mask = ROW_LANES * COL_LANES; mask < WAVE; mask *= 2) sum += shuffle_xor(sum, mask);
+    for (int mask = ROW_LANES * COL_LANES; mask < WAVE; mask *= 2) {
+      auto other = same_bits<Words<sizeof sum>>(sum);
+      UNROLL
+      for (unsigned& word : other.at) word = shuffle_xor(word, mask);
+      sum += same_bits<Sum>(other);
+    }
     return sum;
   }
 };

@@ -1,48 +1,125 @@
-// CDNA's v_mfma_f32_16x16x4_f32: true f32 products and sums on the matrix cores.
+// CDNA's v_mfma instructions of 16 x 16, which differ in type and in how many words of k a lane gives each.
 #pragma once
 
-#if defined(WAVEFILL_HOST)
-DEVICE void mfma_16x16x4(float (&d)[4], float a, float b) {
-  using Rows = float __attribute__((vector_size(16)));
-  const auto* wave = share_with_wave({a, b});
-  const int lane = lane_index();
-  Rows sums = {d[0], d[1], d[2], d[3]};
-  for (int k = 0; k < 4; k++) {
-    sums += *reinterpret_cast<const Rows*>(&wave[0][16 * k + lane / 16 * 4]) * wave[1][16 * k + lane % 16];
-  }
-  __builtin_memcpy(d, &sums, sizeof sums);
-}
-#else
-DEVICE void mfma_16x16x4(float (&d)[4], float a, float b) {
-  const Vector<4> sums = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, {d[0], d[1], d[2], d[3]}, 0, 0, 0);
-  UNROLL
-  for (int i = 0; i < 4; i++) d[i] = sums[i];
-}
-#endif
+#include "emulation.h"
 
+template <class Instruction, class Element, int WORDS>
 struct Mfma {
   static_assert(WAVE == 64, "MFMA works on waves of 64");
+  using Sum = SumOf<Element>;
   static constexpr int ROW_LANES = 16, COL_LANES = 16, K_LANES = 4, LANE_ROWS = 1, OUTPUTS = 4;
 
   static DEVICE int a_row(int lane) { return lane % 16; }
   static DEVICE int b_col(int lane) { return lane % 16; }
   static DEVICE int k_slot(int lane) { return lane / 16; }
-  static DEVICE int c_row(int lane) { return lane / 16 * 4; }
+  // A lane's four rows are adjacent, but in f64 four apart.
+  static DEVICE int c_row(int lane) { return lane / 16 * (sizeof(Sum) == 8 ? 1 : 4); }
   static DEVICE int c_col(int lane) { return lane % 16; }
-  static DEVICE int row_step(int i) { return i; }
-  static DEVICE int col_step(int) { return 0; }
+  static DEVICE constexpr int row_step(int i) { return i * (sizeof(Sum) == 8 ? 4 : 1); }
+  static DEVICE constexpr int col_step(int) { return 0; }
 
-  using Operand = float;
-  static DEVICE Operand prepare(float x) { return x; }
+  using Operand = Piece;
+  static DEVICE Operand prepare(Piece piece) { return piece; }
 
-  template <int N>
-  static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand (*a)[4], const Operand (&b)[N][4]) {
+  template <bool IS_BF16, int N>
+  static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     UNROLL
-    for (int e = 0; e < 4; e++) {
+    for (int w = 0; w < 4; w += WORDS) {
       UNROLL
-      for (int j = 0; j < N; j++) mfma_16x16x4(sums[j], a[0][e], b[j][e]);
+      for (int j = 0; j < N; j++) issue<IS_BF16>(sums[j], a->at + w, b[j].at + w);
     }
   }
 
-  static DEVICE float settle(float sum) { return sum; }
+  static DEVICE Sum settle(Sum sum) { return sum; }
+
+#if defined(WAVEFILL_HOST)
+  template <bool IS_BF16>
+  static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
+    constexpr int K = 4 * WORDS / sizeof(Element);
+    const auto* wave = share_operands<Element, K, K>(a, b, IS_BF16);
+    const int lane = lane_index();
+    for (int k = 0; k < 4 * K; k++) {
+      const Sum of_b = Instruction::seen(wave[k / K * 16 + lane % 16].b[k % K]);
+      for (int i = 0; i < 4; i++) {
+        d[i] += Instruction::seen(wave[k / K * 16 + c_row(lane) + row_step(i)].a[k % K]) * of_b;
+      }
+    }
+  }
+
+  static DEVICE Sum seen(Sum operand) { return operand; }
+#else
+  template <bool IS_BF16>
+  static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
+    Words<4 * WORDS> of_a, of_b;
+    UNROLL
+    for (int w = 0; w < WORDS; w++) of_a.at[w] = a[w], of_b.at[w] = b[w];
+    const Vector<Sum, 4> before = {d[0], d[1], d[2], d[3]};
+    const auto sums = Instruction::template add<IS_BF16>(before, of_a, of_b);
+    UNROLL
+    for (int i = 0; i < 4; i++) d[i] = sums[i];
+  }
+#endif
 };
+
+#if defined(WAVEFILL_HOST)
+struct MfmaF32 : Mfma<MfmaF32, float, 1> {};
+struct MfmaF64 : Mfma<MfmaF64, double, 2> {};
+struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {};
+struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
+  static DEVICE float seen(float operand) { return as_tf32(operand); }
+};
+#else
+#define MFMA(name, ...) \
+  __builtin_amdgcn_mfma_##name(same_bits<__VA_ARGS__>(a), same_bits<__VA_ARGS__>(b), d, 0, 0, 0)
+
+// True f32 products and sums.
+struct MfmaF32 : Mfma<MfmaF32, float, 1> {
+  template <bool>
+  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<4> a, Words<4> b) {
+    return MFMA(f32_16x16x4f32, float);
+  }
+};
+
+struct MfmaF64 : Mfma<MfmaF64, double, 2> {
+#if !defined(__gfx908__)
+  template <bool>
+  static DEVICE Vector<double, 4> add(Vector<double, 4> d, Words<8> a, Words<8> b) {
+    return MFMA(f64_16x16x4f64, double);
+  }
+#endif
+};
+
+struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
+#if defined(__gfx942__)
+  template <bool>
+  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<8> a, Words<8> b) {
+    return MFMA(f32_16x16x8_xf32, Vector<float, 2>);
+  }
+#endif
+};
+
+#if defined(__gfx950__)
+struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {
+  template <bool IS_BF16>
+  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Piece a, Piece b) {
+    return IS_BF16 ? MFMA(f32_16x16x32_bf16, Vector<__bf16, 8>) : MFMA(f32_16x16x32_f16, Vector<_Float16, 8>);
+  }
+};
+#else
+struct MfmaHalf : Mfma<MfmaHalf, Half, 2> {
+  template <bool IS_BF16>
+  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<8> a, Words<8> b) {
+    if (!IS_BF16) return MFMA(f32_16x16x16f16, Vector<_Float16, 4>);
+#if defined(__gfx908__)
+    const auto add_word = [&](unsigned a, unsigned b) { d = MFMA(f32_16x16x8bf16, Vector<short, 2>); };
+    add_word(a.at[0], b.at[0]);
+    add_word(a.at[1], b.at[1]);
+    return d;
+#else
+    return MFMA(f32_16x16x16bf16_1k, Vector<short, 4>);
+#endif
+  }
+};
+#endif
+#undef MFMA
+#endif

@@ -2,53 +2,58 @@
 // barrier until it is done, so a block's tile is data: some waves stand side by side, and the rest split k.
 #pragma once
 
+#include "epilogue.h"
 #include "loaders.h"
 #include "wave_tile.h"
 
-template <int WAVE_ROWS, int WAVE_COLS>
+template <class In, int MOST_THREADS, int WAVE_ROWS, int WAVE_COLS>
 struct Direct {
-  static constexpr int ROWS = WAVE_ROWS, COLS = WAVE_COLS;
-  using Atom = DirectAtom;
-  using Tile = WaveTile<Atom, ROWS, COLS>;
+  static constexpr int ROWS = WAVE_ROWS, COLS = WAVE_COLS, BYTES = In::BYTES;
+  using Sum = typename In::Sum;
+  using Atom = typename In::DirectAtom;
+  using Tile = WaveTile<In, Atom, ROWS, COLS>;
 
-  // Each wave leaves its sums in LDS as quads of four rows, padded against bank conflicts.
-  static constexpr int QUADS = ROWS * COLS / 4, PITCH = COLS / 8 * 36, WAVE_FLOATS = ROWS / 4 * PITCH;
-  static DEVICE constexpr int lds_bytes(int threads) { return threads / WAVE * WAVE_FLOATS * 4; }
-  static DEVICE int lds_place(unsigned row, unsigned col) {
-    return row / 4 * PITCH + row % 4 + 4 * (col + col / 8);
-  }
+  // Each wave leaves its sums in LDS, in rows that are padded against bank conflicts.
+  static constexpr int QUADS = ROWS * COLS / 4, PITCH = COLS + 4, WAVE_BYTES = ROWS * PITCH * sizeof(Sum);
+  static constexpr int LDS_BYTES = MOST_THREADS / WAVE * WAVE_BYTES;
 
   // Sums the slabs `first`, `first + stride` and so on. The atom does not mind which k or column a lane
-  // holds, so where rows are aligned each lane takes adjacent ones.
-  template <bool WIDE_A, bool WIDE_B>
-  static DEVICE void sum_slabs(const Job& job, Place corner, int first, int log_stride, float* out) {
-    constexpr int K_STEP = WIDE_A ? 1 : Atom::K_LANES, COL_STEP = WIDE_B ? 1 : Atom::COL_LANES;
-    const int lane = lane_index(), k = Atom::k_slot(lane) * (WIDE_A ? 4 : 1);
+  // holds, so each lane takes adjacent ones where it can load them at once.
+  template <Access OF_A, Access OF_B>
+  static DEVICE void sum_slabs(const Job& job, Place corner, int first, int log_stride, Sum* out) {
+    constexpr int K_STEP = OF_A == ALONG_K ? 1 : Atom::K_LANES,
+                  COL_STEP = OF_B == ACROSS ? 1 : Atom::COL_LANES;
+    const int lane = lane_index(), k = Atom::k_slot(lane) * (OF_A == ALONG_K ? Tile::PIECE : 1);
     const int slabs = (job.depth + Tile::DEPTH - 1u) / Tile::DEPTH;
     Tile tile;
     if (first < slabs) {
       int earlier = (slabs - 1 - first) >> log_stride;
       const int slab_k = (first + (earlier << log_stride)) * Tile::DEPTH;
-      const int col = corner.col + Atom::b_col(lane) * (WIDE_B ? Tile::LANE_COLS : 1);
-      LoaderOfA<Tile::LANE_ROWS, Atom::ROW_LANES, 4, K_STEP> a(job, slab_k, corner.row + Atom::a_row(lane),
-                                                               k);
-      LoaderOfB<Tile::LANE_COLS, COL_STEP, 4, K_STEP> b(job, slab_k, col, k);
-      KEEP_ROLLED
-      do {
-        tile.template take<true>(a.values, b.values);
-        if (earlier > 0) {
-          a.fetch_earlier(Tile::DEPTH << log_stride);
-          b.fetch_earlier(Tile::DEPTH << log_stride);
-        }
-        tile.multiply();
-      } while (earlier-- > 0);
+      const int col = corner.col + Atom::b_col(lane) * (OF_B == ACROSS ? Tile::LANE_COLS : 1);
+      Loader<BYTES, Share<BYTES, OF_A, Tile::LANE_ROWS, Atom::ROW_LANES, Tile::PIECE, K_STEP>> a(
+          job, job.a, slab_k, corner.row + Atom::a_row(lane), k);
+      Loader<BYTES, Share<BYTES, OF_B, Tile::LANE_COLS, COL_STEP, Tile::PIECE, K_STEP>> b(job, job.b, slab_k,
+                                                                                          col, k);
+      in_its_type<In>(job, [&](bool is_bf16) INLINED {
+        KEEP_ROLLED
+        do {
+          a.wait();
+          b.wait();
+          tile.take([&](int i) { return a.piece(i); }, [&](int j) { return b.piece(j); });
+          if (earlier > 0) {
+            a.fetch_earlier(Tile::DEPTH << log_stride);
+            b.fetch_earlier(Tile::DEPTH << log_stride);
+          }
+          tile.multiply(is_bf16);
+        } while (earlier-- > 0);
+      });
     }
-    const Place origin = Tile::template origin<WIDE_B>();
+    const Place origin = Tile::template origin<OF_B == ACROSS>();
     UNROLL
     for (int i = 0; i < Tile::SUMS; i++) {
-      const Place step = Tile::template step<WIDE_B>(i);
+      const Place step = Tile::template step<OF_B == ACROSS>(i);
       // An atom whose lanes split k gives each of them the same result.
-      out[lds_place(origin.row + step.row, origin.col + step.col)] = tile.result(i);
+      out[(origin.row + step.row) * PITCH + origin.col + step.col] = tile.result(i);
     }
   }
 
@@ -58,57 +63,54 @@ struct Direct {
 
   static DEVICE void run(const Job& job) {
     const int log_abreast = job.log_wave_rows + job.log_wave_cols, abreast = 1 << log_abreast;
-    const int log_deep = 31 - leading_zeros(job.threads / WAVE) - log_abreast;
-    const int wave = wave_index(), first = wave >> log_abreast;
+    const int log_deep = 31 - leading_zeros(job.threads / WAVE) - log_abreast, wave = wave_index();
     const Place corner = corner_of(job, wave & (abreast - 1));
-    if (corner.row < job.rows && corner.col < job.cols) {
-      float* out = lds() + wave * WAVE_FLOATS;
-      if (!rows_are_aligned(job.a, job.k, 4)) {
-        sum_slabs<false, false>(job, corner, first, log_deep, out);
-      } else if (Tile::LANE_COLS == 1 || !rows_are_aligned(job.b, job.n, Tile::LANE_COLS)) {
-        sum_slabs<true, false>(job, corner, first, log_deep, out);
-      } else {
-        sum_slabs<true, true>(job, corner, first, log_deep, out);
-      }
+    if (corner.row < job.a.count && corner.col < job.b.count) {
+      with_widest_loads<BYTES, Tile::LANE_COLS>(job, [&](auto loads) INLINED {
+        sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, corner, wave >> log_abreast, log_deep,
+                                                                &lds_at<Sum>(wave * WAVE_BYTES));
+      });
     }
+    const Run run = read_table(job.run);
+    const Spot spot = find_spot(run);
+    const Target<In> target(job.run, run, spot, job.is_bf16);
+    const Parts parts(run, spot);
+    const unsigned quads = abreast * QUADS;
     lds_barrier();
 
-    // Calls visit(quad, its place in the tile) for this thread's quads that start inside C.
+    // Calls visit(quad, its place in its wave's tile, and in the block's) for this thread's quads inside C.
     const auto for_each_quad = [&](auto visit) {
       KEEP_ROLLED
-      for (unsigned quad = thread_index(); quad < static_cast<unsigned>(abreast * QUADS);
-           quad += job.threads) {
-        Place at = corner_of(job, quad / QUADS);
-        at.row += quad % QUADS / COLS * 4;
-        at.col += quad % COLS;
-        if (at.row < job.rows && at.col < job.cols) visit(quad, at);
+      for (unsigned quad = thread_index(); quad < quads; quad += job.threads) {
+        const Place within = target.template place_of<COLS>(quad % QUADS),
+                    start = corner_of(job, quad / QUADS);
+        const Place at = {start.row + within.row, start.col + within.col};
+        if (target.has(at)) visit(quad, within, at);
       }
     };
-    const auto down_the_rows = [](int i) { return Place{i, 0}; };
-    const auto add_waves = [&](unsigned quad) {
-      const float* from =
-          lds() + quad / QUADS * WAVE_FLOATS + lds_place(quad % QUADS / COLS * 4, quad % COLS);
-      Quad sums = {};
-      UNROLL_BY(4)
-      for (int deep = 0; deep < 1 << log_deep; deep++, from += abreast * WAVE_FLOATS) {
-        const Quad part = read_lds(from);
-        UNROLL
-        for (int e = 0; e < 4; e++) sums.at[e] += part.at[e];
+    const auto add_waves = [&](Sum(&sums)[4], unsigned quad, Place within) {
+      UNROLL_BY(2)
+      for (int deep = 0; deep < 1 << log_deep; deep++) {
+        target.template gather<PITCH>(sums, (deep * abreast + quad / QUADS) * WAVE_BYTES, within);
       }
-      return sums;
     };
 
-    if (job.parts == 1) {
-      for_each_quad([&](unsigned quad, Place at) { store_sums(job, add_waves(quad).at, at, down_the_rows); });
-      return;
+    if (parts.count > 1) {
+      for_each_quad([&](unsigned quad, Place within, Place) {
+        Sum sums[4] = {};
+        add_waves(sums, quad, within);
+        parts.leave(sums, quad, quads);
+      });
+      if (!parts.arrives_last()) return;
     }
-    const Scratch scratch(job);
-    for_each_quad([&](unsigned quad, Place) { leave_part(job, scratch, add_waves(quad).at, quad); });
-    if (!arrives_last(job, scratch)) return;
-    for_each_quad([&](unsigned quad, Place at) {
-      float sums[4];
-      add_parts(job, scratch, sums, quad);
-      store_sums(job, sums, at, down_the_rows);
+    for_each_quad([&](unsigned quad, Place within, Place at) {
+      Sum sums[4] = {};
+      if (parts.count > 1) {
+        parts.add(sums, quad, quads);
+      } else {
+        add_waves(sums, quad, within);
+      }
+      target.store_quad(sums, at, target.is_wide);
     });
   }
 };

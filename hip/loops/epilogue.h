@@ -1,108 +1,218 @@
 // From a block's sums to C.
 //
-// Where k is split, each block leaves its sums in scratch and counts itself in. The last to arrive adds all
-// the parts in the order of k, so the result does not depend on which block that is, and no block waits.
+// Scalars, bias, activation and C's type are all run-time values, so the code for them is long. Every loop
+// therefore passes its sums through LDS, to one copy of that code which takes four sums at a time.
 #pragma once
 
-#include "schedule.h"
+#include "activation.h"
+#include "parts.h"
 
-struct Place {
-  int row, col;
-};
+// A tile of C.
+template <class In>
+struct Target {
+  using Sum = typename In::Sum;
+  Output c;  // its addresses are the tile's own
+  Sum alpha, beta;
+  int rows, cols;
+  bool is_bf16;
+  // Whether a quad is four adjacent columns, stored as one. If not it is four rows, so that neighbouring
+  // lanes still store neighbouring elements.
+  bool is_wide;
+  const Run* run;
+  Spot spot;
 
-// Where a split tile's parts meet. It is read from the table only now, to spare the main loop's registers.
-struct Scratch {
-  float* parts;
-  unsigned part_size;
-  unsigned* arrivals;
-
-  DEVICE explicit Scratch(const Job& job) {
-    const Run run = read_table(job.run);
-    part_size = run.tile_rows * run.tile_cols;
-    parts = run.partials + wide_product(job.tile * job.parts, part_size);
-    arrivals = run.arrivals + job.tile;
+  DEVICE Target(const Run* at, const Run& run, Spot spot, bool is_bf16)
+      : c(run.c),
+        alpha(c.alpha),
+        beta(c.beta),
+        rows(smaller(run.tile_rows, run.m - spot.row)),
+        cols(smaller(run.tile_cols, run.n - spot.col)),
+        is_bf16(is_bf16),
+        run(at),
+        spot(spot) {
+    c.start += spot.product * c.bytes_apart + (wide_product(spot.row, c.row_step) + spot.col) * bytes();
+    c.bias += spot.product * c.bias_bytes_apart +
+              wide_product(c.bias_kind == BIAS_BY_ROW ? spot.row : spot.col, bytes());
+    is_wide = ANY_ALIGNMENT || rows_are_aligned(c.start, c.row_step * bytes(), is_half() ? 8 : 16);
   }
-};
 
-// A thread's sums lie in scratch as quads, the first at `slot` and the others `job.threads` apart.
-template <int N>
-DEVICE void leave_part(const Job& job, const Scratch& scratch, const float (&sums)[N], int slot) {
-  float* to = scratch.parts + wide_product(job.part, scratch.part_size) + 4 * slot;
-  UNROLL
-  for (int i = 0; i < N; i += 4)
-    store<4>(to + i * job.threads, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
-}
+  DEVICE bool is_half() const { return In::BYTES == 2 && c.element_bytes == 2; }
+  DEVICE unsigned bytes() const { return is_half() ? 2 : sizeof(Sum); }
+  DEVICE bool has(Place at) const { return at.row < rows && at.col < cols; }
 
-// `count_arrival` returns how many came before, and takes the counter from `last` back to zero for the next
-// launch. This overwrites the first word of LDS.
-DEVICE bool arrives_last(const Job& job, const Scratch& scratch) {
-  const unsigned last = job.parts - 1;
-  release_to_device();
-  barrier();
-  if (thread_index() == 0) *lds() = float_of(count_arrival(scratch.arrivals, last));
-  barrier();
-  if (bits_of(*lds()) != last) return false;
-  acquire_from_device();
-  return true;
-}
+  // Where a quad starts, among those that cover an area COLS wide.
+  template <int COLS>
+  DEVICE Place place_of(unsigned quad) const {
+    const unsigned row = is_wide ? quad / (COLS / 4) : quad / COLS * 4;
+    return {static_cast<int>(row), static_cast<int>((is_wide ? quad * 4 : quad) % COLS)};
+  }
 
-template <int N>
-DEVICE void add_parts(const Job& job, const Scratch& scratch, float (&sums)[N], int slot) {
-  constexpr int PARTS_IN_FLIGHT = N <= 16 ? 4 : N <= 32 ? 2 : 1;
-  const float* from = scratch.parts + 4 * slot;
-  UNROLL
-  for (int i = 0; i < N; i++) sums[i] = 0;
-  UNROLL_BY(PARTS_IN_FLIGHT)
-  for (unsigned part = 0; part < job.parts; part++, from += scratch.part_size) {
-    UNROLL
-    for (int i = 0; i < N; i += 4) {
-      const Quad quad = load_once<4>(from + i * job.threads);
+  // Adds a quad from rows of sums in LDS.
+  template <int PITCH>
+  DEVICE void gather(Sum (&quad)[4], unsigned area, Place at) const {
+    const Sum* const from = &lds_at<Sum>(area) + at.row * PITCH + at.col;
+    constexpr int PER = Sums<Sum>::N;
+    if (is_wide) {
       UNROLL
-      for (int e = 0; e < 4; e++) sums[i + e] += quad.at[e];
+      for (int i = 0; i < 4; i += PER) {
+        const Sums<Sum> piece = *reinterpret_cast<const Sums<Sum>*>(from + i);
+        UNROLL
+        for (int e = 0; e < PER; e++) quad[i + e] += piece.at[e];
+      }
+    } else {
+      UNROLL
+      for (int e = 0; e < 4; e++) quad[e] += from[e * PITCH];
     }
   }
-}
 
-DEVICE float plain_dot(const Job& job, Place at) {
-  const float *a = job.a + wide_product(at.row, job.k), *b = job.b + at.col;
-  float sum = 0;
-  KEEP_ROLLED
-  for (unsigned k = 0; k < job.k; k++, a++, b += job.n) sum += load<1>(a).at[0] * load<1>(b).at[0];
-  return sum;
-}
+  // `at` is inside C. The quad runs along a row, or down a column.
+  DEVICE void store_quad(Sum (&x)[4], Place at, bool is_along) const {
+    const int inside = is_along ? cols - at.col : rows - at.row;
+    char* const to = c.start + (wide_product(at.row, c.row_step) + at.col) * bytes();
+    const u64 step = wide_product(is_along ? 1 : afresh(c.row_step), bytes());
+    if constexpr (In::IS_F32) {
+      if (!is_finite(x[0] + x[1] + x[2] + x[3])) mend(x, at, is_along, inside);
+    }
+    UNROLL
+    for (Sum& sum : x) sum *= alpha;
+    if (beta != 0) add_scaled(x, beta, to, step, inside);
+    if (c.bias_kind != BIAS_NONE) {
+      const bool is_by_row = c.bias_kind == BIAS_BY_ROW;
+      add_scaled(x, 1, c.bias + (is_by_row ? at.row : at.col) * bytes(), is_by_row != is_along ? bytes() : 0,
+                 inside);
+    }
+    if (c.activation == ACTIVATION_RELU) {
+      UNROLL
+      for (Sum& sum : x) sum = sum < 0 ? 0 : sum;
+    } else if (c.activation == ACTIVATION_GELU) {
+      each_in_turn(x, [](Sum sum, int) { return gelu(sum); });
+    }
+    write(x, to, step, inside, is_along && is_wide && inside >= 4);
+  }
 
-// Stores sum i at origin + step(i). Splitting an operand or a range of k can turn Inf into NaN, so a sum
-// that is not finite is computed again as a plain loop would.
-template <int N, class Step>
-DEVICE void store_sums(const Job& job, const float (&sums)[N], Place origin, Step step) {
-  float* const corner = job.c + wide_product(origin.row, job.n) + origin.col;
-  const int rows = job.rows - origin.row, cols = job.cols - origin.col;
-  const auto inside = [&](Place at) { return at.row < rows && at.col < cols; };
-  const auto address = [&](Place at) { return corner + wide_product(at.row, job.n) + at.col; };
-  float total = 0;
-  UNROLL
-  for (int i = 0; i < N; i++) {
-    if (inside(step(i))) store<1>(address(step(i)), {sums[i]});
-    total += sums[i];
+ private:
+  // For rare and long code: one copy of it, with no register picked by a run-time index.
+  template <class Change>
+  static DEVICE void each_in_turn(Sum (&x)[4], Change change) {
+    KEEP_ROLLED
+    for (int e = 0; e < 4; e++) {
+      const Sum changed = change(x[0], e);
+      x[0] = x[1], x[1] = x[2], x[2] = x[3], x[3] = changed;
+    }
   }
-  if (is_finite(total)) return;
-  KEEP_ROLLED
-  for (int i = 0; i < N; i++) {
-    const Place at = step(i);
-    if (!inside(at) || is_finite(load_once<1>(address(at)).at[0])) continue;
-    store<1>(address(at), {plain_dot(job, {origin.row + at.row, origin.col + at.col})});
-  }
-}
 
-// The whole epilogue, for loops that end with the tile spread over the block's registers.
-template <int N, class Step>
-DEVICE void finish_tile(const Job& job, float (&sums)[N], Place origin, Step step) {
-  static_assert(N % 4 == 0, "parts move as quads");
-  if (job.parts > 1) {
-    const Scratch scratch(job);
-    leave_part(job, scratch, sums, thread_index());
-    if (!arrives_last(job, scratch)) return;
-    add_parts(job, scratch, sums, thread_index());
+  // Splitting an operand or a range of k can turn Inf into NaN, so a sum that is not finite is computed
+  // again as a plain loop would.
+  DEVICE void mend(float (&x)[4], Place at, bool is_along, int inside) const {
+    each_in_turn(x, [&](float sum, int e) {
+      if (e >= inside || is_finite(sum)) return sum;
+      const Run whole = read_table(run);
+      const unsigned product = afresh(spot.product);
+      const char* a = address_in<4>(whole.a, product, spot.row + at.row + (is_along ? 0 : e), 0);
+      const char* b = address_in<4>(whole.b, product, spot.col + at.col + (is_along ? e : 0), 0);
+      sum = 0;
+      KEEP_ROLLED
+      for (unsigned k = 0; k < whole.k; k++, a += 4ull * whole.a.k_step, b += 4ull * whole.b.k_step) {
+        sum += load_element<float>(a) * load_element<float>(b);
+      }
+      return sum;
+    });
   }
-  store_sums(job, sums, origin, step);
-}
+
+  DEVICE void add_scaled(Sum (&x)[4], Sum scale, const char* from, u64 step, int inside) const {
+    UNROLL
+    for (int e = 0; e < 4; e++) {
+      const char* const at = from + (e < inside ? e * step : 0);
+      x[e] += scale * (is_half() ? load_element<Half>(at, is_bf16) : load_element<Sum>(at));
+    }
+  }
+
+  DEVICE void write(const Sum (&x)[4], char* to, u64 step, int inside, bool is_whole) const {
+    if (is_half()) {
+      unsigned halves[4];
+      UNROLL
+      for (int e = 0; e < 4; e++) halves[e] = is_bf16 ? to_bf16(x[e]) : to_f16(x[e]);
+      if (is_whole) return store<8>(to, {halves[0] | halves[1] << 16, halves[2] | halves[3] << 16});
+      UNROLL
+      for (int e = 0; e < 4; e++) {
+        if (e < inside) store<2>(to + e * step, {halves[e]});
+      }
+    } else if (is_whole) {
+      UNROLL
+      for (int i = 0; i < 4; i += Sums<Sum>::N) {
+        Sums<Sum> piece;
+        UNROLL
+        for (int e = 0; e < Sums<Sum>::N; e++) piece.at[e] = x[i + e];
+        store<16>(to + i * sizeof(Sum), same_bits<Piece>(piece));
+      }
+    } else {
+      UNROLL
+      for (int e = 0; e < 4; e++) {
+        if (e < inside) store_number(to + e * step, x[e]);
+      }
+    }
+  }
+};
+
+// The whole epilogue, for loops that end with ROWS x COLS of C spread over each wave's registers. A wave
+// hands them on through its own part of LDS, CHUNK_ROWS x CHUNK_COLS at a time.
+template <class In, int ROWS, int COLS, int CHUNK_ROWS, int CHUNK_COLS, int THREADS>
+struct Epilogue {
+  using Sum = typename In::Sum;
+  static constexpr int PITCH = CHUNK_COLS + 4, WAVE_BYTES = CHUNK_ROWS * PITCH * sizeof(Sum);
+  static constexpr int LDS_BYTES = THREADS / WAVE * WAVE_BYTES, ABREAST = COLS / CHUNK_COLS;
+  static constexpr int CHUNKS = ROWS / CHUNK_ROWS * ABREAST, QUADS = CHUNK_ROWS * CHUNK_COLS / 4;
+
+  template <int CHUNK, int N, class Step>
+  static DEVICE void hand_on(int chunk, Sum* to, const Sum (&sums)[N], Step step) {
+    if constexpr (CHUNK + 1 < CHUNKS) {
+      if (chunk > CHUNK) return hand_on<CHUNK + 1>(chunk, to, sums, step);
+    }
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      const Place at = step(i);
+      if (CHUNKS == 1 || at.row / CHUNK_ROWS * ABREAST + at.col / CHUNK_COLS == CHUNK) {
+        to[at.row % CHUNK_ROWS * PITCH + at.col % CHUNK_COLS] = sums[i];
+      }
+    }
+    // Or older compilers merge the chunks' stores, and index the sums at run time.
+    asm volatile("" ::"n"(CHUNK));
+  }
+
+  // Sum i belongs at corner + origin + step(i). `origin` never takes it into another chunk than step(i)'s.
+  template <int N, class Step>
+  static DEVICE void run(const Job& job, Sum (&sums)[N], Place corner, Place origin, Step step) {
+    const Run run = read_table(job.run);
+    const Spot spot = find_spot(run);
+    if (run.parts.value > 1) {
+      const Parts parts(run, spot);
+      parts.leave(sums, thread_index(), THREADS);
+      if (!parts.arrives_last()) return;
+      parts.add(sums, thread_index(), THREADS);
+    } else {
+      lds_barrier();
+    }
+    const Run again = read_table(job.run);
+    const Target<In> target(job.run, again, find_spot(again), job.is_bf16);
+    const unsigned area = wave_index() * WAVE_BYTES;
+    Sum* const mine = &lds_at<Sum>(area) + origin.row * PITCH + origin.col;
+    KEEP_ROLLED
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      const Place first = {corner.row + chunk / ABREAST * CHUNK_ROWS,
+                           corner.col + chunk % ABREAST * CHUNK_COLS};
+      if (!target.has(first)) continue;
+      hand_on<0>(chunk, mine, sums, step);
+      wave_barrier();
+      KEEP_ROLLED
+      for (unsigned quad = afresh(lane_index()); quad < QUADS; quad += WAVE) {
+        const Place within = target.template place_of<CHUNK_COLS>(quad);
+        const Place at = {first.row + within.row, first.col + within.col};
+        if (!target.has(at)) continue;
+        Sum x[4] = {};
+        target.template gather<PITCH>(x, area, within);
+        target.store_quad(x, at, target.is_wide);
+      }
+      wave_barrier();
+    }
+  }
+};

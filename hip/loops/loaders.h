@@ -1,121 +1,151 @@
 // Operands from global memory to registers, one slab of k at a time.
 //
-// Every loop walks k backwards. Only the last slab can be partial, so only the first fetch tests k, and the
-// loop's own fetches are bare loads. Rows and columns past the edge repeat the last ones; their sums are
-// never stored.
+// These loops walk k backwards. Only the last slab can be partial, so only the first fetch tests k, and the
+// loop's own fetches are bare loads. Lines past the edge repeat the last ones; their sums are never stored.
 #pragma once
 
 #include "schedule.h"
 
-// Whether every row of a matrix starts on a boundary of `floats`.
-DEVICE bool rows_are_aligned(const float* start, unsigned row_length, unsigned floats) {
-  return (static_cast<unsigned>(reinterpret_cast<u64>(start) / 4) | row_length) % floats == 0;
+// What one load takes: an element, adjacent values of k, or adjacent lines.
+enum Access { SINGLY, ALONG_K, ACROSS };
+
+template <int BYTES>
+DEVICE bool can_load_along_k(const Job& job, const Lines& lines) {
+  const bool is_aligned = rows_are_aligned(lines.start, (lines.line_step | job.depth) * BYTES, sizeof(Piece));
+  return lines.k_step == 1 && (ANY_ALIGNMENT || is_aligned);
 }
 
-// Reads values[i][e] = A[row + i ROW_STEP][k + e K_STEP]. Where K_STEP is 1, a row's values are one load.
-template <int ROWS, int ROW_STEP, int DEPTH, int K_STEP, bool ONCE = false>
-struct LoaderOfA {
-  static constexpr int WIDTH = K_STEP == 1 ? DEPTH : 1;
-  float values[ROWS][DEPTH];
-  const float* tile;
-  unsigned first, last, step;  // offsets are worked out from these for each fetch, to spare registers
+template <int BYTES>
+DEVICE bool can_load_across(const Lines& lines, int width) {
+  return lines.line_step == 1 && lines.count % width == 0 &&
+         (ANY_ALIGNMENT || rows_are_aligned(lines.start, lines.k_step * BYTES, width * BYTES));
+}
+
+template <Access A, Access B>
+struct Loads {
+  static constexpr Access OF_A = A, OF_B = B;
+};
+
+// Calls `loop` with the widest loads that it is built for. Those along k take a piece, and those across
+// take LINES_ACROSS lines. Single elements serve any layout.
+template <int BYTES, int LINES_ACROSS, class Loop>
+DEVICE void with_widest_loads(const Job& job, Loop loop) {
+  if (!can_load_along_k<BYTES>(job, job.a)) return loop(Loads<SINGLY, SINGLY>{});
+  if (can_load_along_k<BYTES>(job, job.b)) return loop(Loads<ALONG_K, ALONG_K>{});
+  if constexpr (LINES_ACROSS > 1) {
+    if (can_load_across<BYTES>(job.b, LINES_ACROSS)) return loop(Loads<ALONG_K, ACROSS>{});
+  }
+  loop(Loads<ALONG_K, SINGLY>{});
+}
+
+// A thread's place in a slab. The slab's address is the same for all, and offsets in it take 32 bits.
+template <int BYTES>
+struct Cursor {
+  static constexpr unsigned SCALE = OFFSETS_ARE_BYTES ? BYTES : 1;
+  const char* slab;
+  unsigned first, last;  // offsets of the thread's first line, and of the last that it may load
+  unsigned line_step, k_step;
+
+  // The slab starts `slab_k` into the job's range. Each load takes `width` lines.
+  DEVICE Cursor(const Lines& lines, int slab_k, int line, int k, int width)
+      : slab(lines.start + wide_product(slab_k, lines.k_step) * BYTES),
+        last(((lines.count - width) * lines.line_step + k * lines.k_step) * SCALE),
+        line_step(lines.line_step),
+        k_step(lines.k_step) {
+    first = (smaller(line, lines.count - width) * line_step + k * k_step) * SCALE;
+  }
+
+  DEVICE void go_back(int depth) { slab -= wide_product(depth * BYTES, k_step); }
+};
+
+// A thread's share of a slab: LINES lines LINE_STEP apart, and in each DEPTH values of k, K_STEP apart.
+template <int BYTES, Access ACCESS, int LINES, int LINE_STEP, int DEPTH, int K_STEP, bool ONCE = false>
+struct Share {
+  static_assert((ACCESS != ALONG_K || K_STEP == 1) && (ACCESS != ACROSS || LINE_STEP == 1), "not adjacent");
+  static constexpr int LOAD_LINES = ACCESS == ACROSS ? LINES : 1, LOAD_DEPTH = ACCESS == ALONG_K ? DEPTH : 1;
+  static constexpr int LOAD_BYTES = LOAD_LINES * LOAD_DEPTH * BYTES, LOAD_WORDS = (LOAD_BYTES + 3) / 4;
+  static constexpr int WORDS = LINES / LOAD_LINES * (DEPTH / LOAD_DEPTH) * LOAD_WORDS;
+
+  static DEVICE constexpr int first_word(int line, int e) {
+    return (line / LOAD_LINES * (DEPTH / LOAD_DEPTH) + e / LOAD_DEPTH) * LOAD_WORDS;
+  }
+
+  // Leaves zeros from `depth` on, counted from the thread's first k.
+  static DEVICE void fetch(unsigned* raw, const Cursor<BYTES>& at, int depth = DEPTH * K_STEP) {
+    // Each address is a shared row plus an offset. The compiler would keep every one in registers.
+    const unsigned first = afresh(at.first);
+    UNROLL
+    for (int e = 0; e < DEPTH; e += LOAD_DEPTH) {
+      const char* const row = afresh(at.slab + wide_product(e * K_STEP * BYTES, at.k_step));
+      UNROLL
+      for (int i = 0; i < LINES; i += LOAD_LINES) {
+        const unsigned offset =
+            i == 0 ? first : smaller(first + i * LINE_STEP * at.SCALE * at.line_step, at.last);
+        const char* const from = row + wide_product(offset, BYTES / at.SCALE);
+        Words<LOAD_BYTES> got = {};
+        if constexpr (ONCE) {
+          if (e * K_STEP < depth) got = load_once<LOAD_BYTES>(from);
+        } else {
+          if (e * K_STEP < depth) got = load<LOAD_BYTES>(from);
+        }
+        UNROLL
+        for (int w = 0; w < LOAD_WORDS; w++) raw[first_word(i, e) + w] = got.at[w];
+      }
+    }
+  }
+
+  // The same where k may end within what one load takes.
+  static DEVICE void fetch_last(unsigned* raw, const Cursor<BYTES>& at, int depth, bool ends_within) {
+    if (ACCESS != ALONG_K || !ends_within) return fetch(raw, at, depth);
+    using Singly = Share<BYTES, SINGLY, LINES, LINE_STEP, DEPTH, K_STEP>;
+    unsigned elements[Singly::WORDS];
+    Singly::fetch(elements, at, depth);
+    UNROLL
+    for (int w = 0; w < WORDS; w++) raw[w] = Singly::word(elements, w / LOAD_WORDS, w % LOAD_WORDS);
+  }
+
+  // Word `w` of a line's values of k, as if they were adjacent.
+  static DEVICE unsigned word(const unsigned* raw, int line, int w) {
+    if constexpr (ACCESS == ALONG_K) {
+      return raw[first_word(line, 0) + w];
+    } else if constexpr (BYTES >= 4) {
+      constexpr int PER = BYTES / 4;
+      return raw[first_word(line, w / PER) + line % LOAD_LINES * PER + w % PER];
+    } else {
+      const int within = line % LOAD_LINES;
+      const unsigned even = raw[first_word(line, 2 * w) + within / 2],
+                     odd = raw[first_word(line, 2 * w + 1) + within / 2];
+      return pair_up(even, odd, within % 2);
+    }
+  }
+
+  static DEVICE Piece piece(const unsigned* raw, int line) {
+    return {word(raw, line, 0), word(raw, line, 1), word(raw, line, 2), word(raw, line, 3)};
+  }
+};
+
+// One share, and the registers that it lands in.
+template <int BYTES, class Mine>
+struct Loader {
+  Cursor<BYTES> at;
+  unsigned raw[Mine::WORDS];
 
   // Fetches the slab that starts `slab_k` into the job's range.
-  DEVICE LoaderOfA(const Job& job, int slab_k, int row, int k) : values{}, tile(job.a) {
-    const unsigned along = job.k_begin + slab_k + k;
-    first = row * job.k + along;
-    last = (job.rows - 1) * job.k + along;
-    step = ROW_STEP * job.k;
-    UNROLL
-    for (int e = 0; e < DEPTH; e += WIDTH) {
-      if (k + e * K_STEP < job.depth - slab_k) fetch(e);
-    }
+  DEVICE Loader(const Job& job, const Lines& lines, int slab_k, int line, int k)
+      : at(lines, slab_k, line, k, Mine::LOAD_LINES) {
+    Mine::fetch_last(raw, at, job.depth - slab_k - k, ANY_ALIGNMENT && job.depth % Mine::LOAD_DEPTH != 0);
   }
 
   DEVICE void fetch_earlier(int distance) {
-    first -= distance;
-    last -= distance;
-    UNROLL
-    for (int e = 0; e < DEPTH; e += WIDTH) fetch(e);
+    at.go_back(distance);
+    Mine::fetch(raw, at);
   }
 
-  DEVICE void fetch(int e) {
+  DEVICE void wait() {
     UNROLL
-    for (int i = 0; i < ROWS; i++) {
-      const float* from = offset_by(tile, smaller(first + i * step, last)) + e * K_STEP;
-      const Floats<WIDTH> got = ONCE ? load_once<WIDTH>(from) : load<WIDTH>(from);
-      UNROLL
-      for (int w = 0; w < WIDTH; w++) values[i][e + w] = got.at[w];
-    }
+    for (unsigned& word : raw) word = arrived(word);
   }
+
+  DEVICE unsigned word(int line, int w) const { return Mine::word(raw, line, w); }
+  DEVICE Piece piece(int line) const { return Mine::piece(raw, line); }
 };
-
-// Reads values[j][e] = B[k + e K_STEP][col + j COL_STEP]. Where COL_STEP is 1, a row's values are one load.
-template <int COLS, int COL_STEP, int DEPTH, int K_STEP>
-struct LoaderOfB {
-  static constexpr int WIDTH = COL_STEP == 1 ? COLS : 1;
-  float values[COLS][DEPTH];
-  const float*
-      next[COLS / WIDTH];  // these walk up B, which takes fewer registers than an offset for each load
-  unsigned n;
-
-  // Fetches the slab that starts `slab_k` into the job's range.
-  DEVICE LoaderOfB(const Job& job, int slab_k, int col, int k) : values{}, n(job.n) {
-    const float* last_row = job.b + wide_product(job.k_begin + slab_k + k + (DEPTH - 1) * K_STEP, n);
-    UNROLL
-    for (int j = 0; j < COLS / WIDTH; j++) next[j] = last_row + smaller(col + j * COL_STEP, job.cols - WIDTH);
-    UNROLL
-    for (int e = DEPTH - 1; e >= 0; e--) {
-      if (k + e * K_STEP < job.depth - slab_k) fetch(e);
-      if (e > 0) go_up(K_STEP);
-    }
-  }
-
-  DEVICE void fetch_earlier(int distance) {
-    UNROLL
-    for (int e = DEPTH - 1; e >= 0; e--) {
-      go_up(e == DEPTH - 1 ? distance - e * K_STEP : K_STEP);
-      fetch(e);
-    }
-  }
-
-  DEVICE void go_up(int rows) {
-    UNROLL
-    for (int j = 0; j < COLS / WIDTH; j++) next[j] -= wide_product(rows, n);
-  }
-
-  DEVICE void fetch(int e) {
-    UNROLL
-    for (int j = 0; j < COLS / WIDTH; j++) {
-      const Floats<WIDTH> got = load<WIDTH>(next[j]);
-      UNROLL
-      for (int w = 0; w < WIDTH; w++) values[j + w][e] = got.at[w];
-    }
-  }
-};
-
-// A block's threads share the fetch of ROWS x DEPTH of A, each taking WIDTH adjacent values of some rows.
-template <int ROWS, int DEPTH, int THREADS, bool WIDE>
-struct BlockLoaderOfA {
-  static constexpr int WIDTH = WIDE ? smaller(4, ROWS* DEPTH / THREADS) : 1;
-  static constexpr int ROW_STEP = THREADS * WIDTH / DEPTH, THREAD_ROWS = ROWS / ROW_STEP;
-  static_assert(THREAD_ROWS * ROW_STEP == ROWS, "the threads must cover the rows evenly");
-  LoaderOfA<THREAD_ROWS, ROW_STEP, WIDTH, 1, WIDTH == 4> loader;
-
-  static DEVICE unsigned row(int i) { return thread_index() * WIDTH / DEPTH + i * ROW_STEP; }
-  static DEVICE unsigned k() { return thread_index() * WIDTH % DEPTH; }
-
-  DEVICE BlockLoaderOfA(const Job& job, int slab_k) : loader(job, slab_k, row(0), k()) {}
-  DEVICE void fetch_earlier() { loader.fetch_earlier(DEPTH); }
-};
-
-// N floats to or from LDS as one access.
-template <int N>
-DEVICE void write_lds(float* to, const float (&values)[N]) {
-  Floats<N> piece;
-  UNROLL
-  for (int i = 0; i < N; i++) piece.at[i] = values[i];
-  *reinterpret_cast<Floats<N>*>(to) = piece;
-}
-
-DEVICE Quad read_lds(const float* from) { return *reinterpret_cast<const Quad*>(from); }

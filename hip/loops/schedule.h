@@ -4,20 +4,32 @@
 #include "../launch.h"
 #include "../primitives/primitives.h"
 
-// One block's work: a tile of C over a range of k.
-struct Job {
-  const float *a, *b;  // the tile's first row of A and first column of B
-  float* c;
-  int rows, cols;  // of the tile that lie inside C
-  unsigned n, k, k_begin;
-  int depth;
-  unsigned part, parts;
-  unsigned tile;  // its number within the run
-  const Run* run;
-  int threads, least_tile, log_wave_rows, log_wave_cols;
+struct Place {
+  int row, col;
 };
 
-DEVICE u64 wide_product(unsigned x, unsigned y) { return static_cast<u64>(x) * y; }
+// A tile's rows of op(A) or columns of op(B), from the start of its range of k. Steps are in elements.
+struct Lines {
+  const char* start;
+  unsigned line_step, k_step;
+  int count;  // that lie inside the operand
+};
+
+// A tile, and one part of its k.
+struct Spot {
+  unsigned product, row, col, part;
+  unsigned tile;  // its number within the run
+};
+
+// All that a main loop needs of its block's work. The epilogue reads the rest from the table only when it
+// starts, to spare the loop's registers.
+struct Job {
+  Lines a, b;
+  int depth;
+  const Run* run;
+  bool is_bf16;
+  int threads, least_tile, log_wave_rows, log_wave_cols;
+};
 
 // Takes the lowest digit off a number of mixed radix.
 DEVICE unsigned take_digit(unsigned& number, Divisor radix) {
@@ -30,7 +42,7 @@ DEVICE unsigned take_digit(unsigned& number, Divisor radix) {
 
 // The last run that starts at or before this block. Past the signposts, each lane probes one run, so every
 // trip to memory narrows the range by the width of a wave.
-DEVICE unsigned find_run(const Launch& launch) {
+DEVICE const Run* find_run(const Launch& launch) {
   unsigned first = 0;
   UNROLL
   for (int i = 1; i < SIGNPOSTS; i++) first += launch.signposts[i] <= block_index();
@@ -42,34 +54,71 @@ DEVICE unsigned find_run(const Launch& launch) {
         probe < launch.run_count && read_table(&launch.runs[probe].first_block) <= block_index();
     first += (count_lanes(started) - 1) * span;
   }
-  return first;
+  return launch.runs + first;
 }
 
 // Rows of tiles change fastest, so that neighbouring blocks read the same columns of B.
-DEVICE Job find_job(const Launch& launch) {
-  Job job;
-  job.run = launch.runs + find_run(launch);
-  const Run run = read_table(job.run);
+DEVICE Spot find_spot(const Run& run) {
   unsigned index = block_index() - run.first_block;
   const unsigned row_tile = take_digit(index, run.row_tiles), col_tile = take_digit(index, run.col_tiles);
-  job.part = take_digit(index, run.parts);
-  const unsigned product = index, row = row_tile * run.tile_rows, col = col_tile * run.tile_cols;
-  const u64 rows_before = wide_product(product, run.m) + row;
+  const unsigned part = take_digit(index, run.parts), product = index;
+  return {product, row_tile * run.tile_rows, col_tile * run.tile_cols, part,
+          (product * run.col_tiles.value + col_tile) * run.row_tiles.value + row_tile};
+}
 
-  job.a = run.a + rows_before * run.k;
-  job.b = run.b + wide_product(product, run.k) * run.n + col;
-  job.c = run.c + rows_before * run.n + col;
-  job.rows = smaller(run.tile_rows, run.m - row);
-  job.cols = smaller(run.tile_cols, run.n - col);
-  job.n = run.n;
-  job.k = run.k;
-  job.k_begin = job.part * run.part_depth;
-  job.depth = smaller(run.part_depth, run.k - job.k_begin);
-  job.parts = run.parts.value;
-  job.tile = (product * run.col_tiles.value + col_tile) * run.row_tiles.value + row_tile;
+template <int BYTES>
+DEVICE const char* address_in(const Input& input, unsigned product, unsigned line, unsigned k) {
+  return input.start + product * input.bytes_apart +
+         (wide_product(line, input.line_step) + wide_product(k, input.k_step)) * BYTES;
+}
+
+template <int BYTES>
+DEVICE Job job_at(const Launch& launch, const Run* at, const Run& run, Spot spot) {
+  const unsigned k = spot.part * run.part_depth;
+  const auto lines = [&](const Input& input, unsigned first, unsigned most, unsigned all) {
+    return Lines{address_in<BYTES>(input, spot.product, first, k), input.line_step, input.k_step,
+                 static_cast<int>(smaller(most, all - first))};
+  };
+  Job job;
+  job.a = lines(run.a, spot.row, run.tile_rows, run.m);
+  job.b = lines(run.b, spot.col, run.tile_cols, run.n);
+  job.depth = smaller(run.part_depth, run.k - k);
+  job.run = at;
+  job.is_bf16 = launch.is_bf16;
   job.threads = launch.threads;
   job.least_tile = run.least_tile;
   job.log_wave_rows = run.log_wave_rows;
   job.log_wave_cols = run.log_wave_cols;
   return job;
 }
+
+// Runs the first tile that covers what is left of C, so a block at an edge does less than a whole tile's
+// work.
+template <int INDEX, class Tile, class... Larger>
+DEVICE void run_smallest_tile(const Job& job) {
+  if constexpr (sizeof...(Larger) > 0) {
+    if (INDEX < job.least_tile || job.a.count > Tile::ROWS << job.log_wave_rows ||
+        job.b.count > Tile::COLS << job.log_wave_cols) {
+      return run_smallest_tile<INDEX + 1, Larger...>(job);
+    }
+  }
+  Tile::run(job);
+}
+
+// The loops that give each block one tile of C.
+template <class In, class... Tiles>
+struct Tiled {
+  static DEVICE constexpr int lds_bytes() {
+    int most = 0;
+    ((most = larger(most, Tiles::LDS_BYTES)), ...);
+    return most;
+  }
+
+  static DEVICE void run(const Launch& launch) {
+    const Run* const at = find_run(launch);
+    const Run run = read_table(at);
+    const Spot spot = find_spot(run);
+    // Where only the device knows the sizes, the launch has blocks to spare.
+    if (spot.product < run.count) run_smallest_tile<0, Tiles...>(job_at<In::BYTES>(launch, at, run, spot));
+  }
+};

@@ -3,104 +3,128 @@
 // one barrier.
 #pragma once
 
+#include "epilogue.h"
 #include "loaders.h"
 #include "wave_tile.h"
 
-template <int TILE_ROWS, int TILE_COLS>
-struct Staged {
-  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = 16, THREADS = 256;
-  static constexpr int WAVE_ROWS = ROWS / (THREADS / WAVE / 2), WAVE_COLS = COLS / 2;
-  using Atom = StagedAtom;
-  using Tile = WaveTile<Atom, WAVE_ROWS, WAVE_COLS>;
+// In LDS, rows of A and columns of B are both lines of four pieces. Those are permuted, so that eight
+// neighbouring lines fall in different banks. With padding instead, 64 KiB would hold only one block of the
+// largest tile.
+constexpr int LINE_PIECES = 4, LINE_BYTES = LINE_PIECES * sizeof(Piece);
 
-  // Rows of A and columns of B both become lines of k. Reading B a column to a thread transposes it for
-  // nothing and asks no alignment.
-  static constexpr int BUFFER = (ROWS + COLS) * DEPTH, B_DEPTH = COLS * DEPTH / THREADS;
-  static DEVICE constexpr int lds_bytes(int) { return 2 * BUFFER * 4; }
-  static_assert(B_DEPTH % 4 == 0, "each thread stages whole quads of B");
+DEVICE unsigned staged_byte(unsigned line, unsigned piece) {
+  return line * LINE_BYTES + 16 * (piece ^ line / 2 % 4);
+}
 
-  // A line's quads are permuted, so that eight neighbouring lines fall in different banks. With padding
-  // instead, 64 KiB would hold only one block of the largest tile.
-  static DEVICE unsigned byte_of(unsigned line, unsigned k) {
-    return 4 * (line * DEPTH + (k ^ line / 2 % 4 * 4));
+// From `staged_byte` of one place, the place that is a multiple of four lines further, and some pieces.
+DEVICE Piece& staged_further(unsigned byte, unsigned lines, unsigned pieces) {
+  return lds_at<Piece>((byte ^ 16 * (pieces ^ lines / 2 % 4)) + lines * LINE_BYTES);
+}
+
+// Brings one operand's slabs to LDS, a piece of some lines to each thread.
+template <int BYTES, Access ACCESS, int LINES, int THREADS>
+struct Stager {
+  static constexpr int PIECE = sizeof(Piece) / BYTES;
+  static constexpr int OWN = larger(LINES * LINE_PIECES / THREADS, ACCESS == ACROSS ? 2 : 1),
+                       SWEEP = LINES / OWN;
+  unsigned byte;  // of the first piece, in a buffer
+  Loader<BYTES, Share<BYTES, ACCESS, OWN, ACCESS == ACROSS ? 1 : SWEEP, PIECE, 1, ACCESS == ALONG_K>> loader;
+
+  static DEVICE bool is_busy() {
+    return SWEEP * LINE_PIECES == THREADS || wave_index() * WAVE < SWEEP * LINE_PIECES;
   }
 
-  // From `byte_of` one place, the place that is further by multiples of four `lines` and `k`.
-  static DEVICE float* further(unsigned byte, unsigned lines, unsigned k) {
-    char* start = reinterpret_cast<char*>(lds());
-    return reinterpret_cast<float*>(start + (byte ^ 4 * (k ^ lines * 2 % DEPTH)) + 4 * lines * DEPTH);
+  // Its line, and its number in the line. Neighbouring threads take what is adjacent in memory.
+  static DEVICE Place first_piece(const Lines& lines) {
+    const int thread = thread_index() % (SWEEP * LINE_PIECES);
+    if (ACCESS == ACROSS) return {thread % SWEEP * OWN, thread / SWEEP};
+    const bool is_along_k = ACCESS == ALONG_K || lines.k_step == 1;
+    return is_along_k ? Place{thread / LINE_PIECES, thread % LINE_PIECES}
+                      : Place{thread % SWEEP, thread / SWEEP};
   }
 
-  template <int LINE_STEP, int N>
-  static DEVICE void read_lines(float (&values)[N][4], unsigned first, int k) {
-    static_assert(LINE_STEP % 4 == 0, "`further` steps by four lines");
+  DEVICE Stager(const Job& job, const Lines& lines, int slab_k)
+      : byte(staged_byte(first_piece(lines).row, first_piece(lines).col)),
+        loader(job, lines, slab_k, first_piece(lines).row, first_piece(lines).col * PIECE) {}
+
+  DEVICE void fetch_earlier() {
+    if (is_busy()) loader.fetch_earlier(LINE_PIECES * PIECE);
+  }
+
+  DEVICE void stage(unsigned buffer) {
+    // In idle waves too, or the compiler would wait again between A's next loads and B's.
+    if (SWEEP * LINE_PIECES < THREADS) loader.wait();
+    if (!is_busy()) return;
     UNROLL
-    for (int i = 0; i < N; i++) {
-      const Quad quad = read_lds(further(first, i * LINE_STEP, k));
-      UNROLL
-      for (int e = 0; e < 4; e++) values[i][e] = quad.at[e];
+    for (int i = 0; i < OWN; i++) {
+      Piece& to = ACCESS == ACROSS ? lds_at<Piece>((buffer + byte) ^ staged_byte(i, 0))
+                                   : staged_further(buffer + byte, i * SWEEP, 0);
+      to = loader.piece(i);
     }
   }
+};
 
-  static DEVICE void multiply_slab(Tile& tile, unsigned buffer, Place corner) {
+template <class In, int THREADS, int TILE_ROWS, int TILE_COLS>
+struct Staged {
+  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = LINE_BYTES / In::BYTES;
+  static constexpr int WAVE_ROWS = ROWS / (THREADS / WAVE / 2), WAVE_COLS = COLS / 2;
+  using Atom = typename In::StagedAtom;
+  using Tile = WaveTile<In, Atom, WAVE_ROWS, WAVE_COLS>;
+  using Finish = Epilogue<In, WAVE_ROWS, WAVE_COLS, larger(8, Atom::ROW_LANES* Atom::LANE_ROWS),
+                          smaller<int>(WAVE_COLS, 128 / sizeof(typename In::Sum)), THREADS>;
+
+  static constexpr int BUFFER = (ROWS + COLS) * LINE_BYTES, LDS_BYTES = larger(2 * BUFFER, Finish::LDS_BYTES);
+
+  static DEVICE void multiply_slab(Tile& tile, unsigned buffer, Place corner, bool is_bf16) {
+    static_assert(Atom::ROW_LANES % 4 == 0 && Atom::COL_LANES % 4 == 0,
+                  "`staged_further` steps by four lines");
     const int lane = lane_index();
-    const unsigned a_first = buffer + byte_of(corner.row + Atom::a_row(lane), 4 * Atom::k_slot(lane));
-    const unsigned b_first = buffer + byte_of(ROWS + corner.col + Atom::b_col(lane), 4 * Atom::k_slot(lane));
+    const unsigned a = buffer + staged_byte(corner.row + Atom::a_row(lane), Atom::k_slot(lane));
+    const unsigned b = buffer + staged_byte(ROWS + corner.col + Atom::b_col(lane), Atom::k_slot(lane));
     KEEP_ROLLED
-    for (int k = 0; k < DEPTH; k += Tile::DEPTH) {
-      float a[Tile::LANE_ROWS][4], b[Tile::LANE_COLS][4];
-      read_lines<Atom::ROW_LANES>(a, a_first, k);
-      read_lines<Atom::COL_LANES>(b, b_first, k);
-      tile.template take<false>(a, b);
-      tile.multiply();
+    for (int piece = 0; piece < LINE_PIECES; piece += Atom::K_LANES) {
+      tile.take([&](int i) { return staged_further(a, i * Atom::ROW_LANES, piece); },
+                [&](int j) { return staged_further(b, j * Atom::COL_LANES, piece); });
+      tile.multiply(is_bf16);
     }
   }
 
-  template <bool WIDE_A>
+  template <Access OF_A, Access OF_B>
   static DEVICE void sum_slabs(const Job& job, Tile& tile, Place corner) {
-    using BlockA = BlockLoaderOfA<ROWS, DEPTH, THREADS, WIDE_A>;
-    int earlier = (job.depth - 1) / DEPTH;
-    const int b_col = thread_index() % COLS, b_k = thread_index() / COLS * B_DEPTH;
-    BlockA a(job, earlier * DEPTH);
-    LoaderOfB<1, 1, B_DEPTH, 1> b(job, earlier * DEPTH, b_col, b_k);
-    KEEP_ROLLED
-    do {
-      const unsigned buffer = earlier % 2u * BUFFER * 4;
-      UNROLL
-      for (int i = 0; i < BlockA::THREAD_ROWS; i++) {
-        write_lds(further(buffer + byte_of(BlockA::row(0), BlockA::k()), i * BlockA::ROW_STEP, 0),
-                  a.loader.values[i]);
-      }
-      UNROLL
-      for (int e = 0; e < B_DEPTH; e += 4) {
-        const float* got = b.values[0] + e;
-        write_lds(further(buffer + byte_of(ROWS + b_col, b_k), 0, e), {got[0], got[1], got[2], got[3]});
-      }
-      lds_barrier();
-      // After the barrier, because on some AMD GPUs it waits for loads in flight.
-      if (earlier > 0) {
-        a.fetch_earlier();
-        b.fetch_earlier(DEPTH);
-      }
-      multiply_slab(tile, buffer, corner);
-    } while (earlier-- > 0);
+    int earlier = (job.depth - 1u) / DEPTH;
+    Stager<In::BYTES, OF_A, ROWS, THREADS> a(job, job.a, earlier * DEPTH);
+    Stager<In::BYTES, OF_B, COLS, THREADS> b(job, job.b, earlier * DEPTH);
+    in_its_type<In>(job, [&](bool is_bf16) INLINED {
+      KEEP_ROLLED
+      do {
+        const unsigned buffer = earlier % 2u * BUFFER;
+        a.stage(buffer);
+        b.stage(buffer + ROWS * LINE_BYTES);
+        lds_barrier();
+        // After the barrier, because on some AMD GPUs it waits for loads in flight.
+        if (earlier > 0) {
+          a.fetch_earlier();
+          b.fetch_earlier();
+        }
+        multiply_slab(tile, buffer, corner, is_bf16);
+      } while (earlier-- > 0);
+    });
   }
 
   static DEVICE void run(const Job& job) {
     const Place corner = {wave_index() / 2 * WAVE_ROWS, wave_index() % 2 * WAVE_COLS};
     Tile tile;
+    // Single words already use the memory path well.
+    constexpr int LINES_ACROSS = In::BYTES == 2 ? Stager<2, ACROSS, COLS, THREADS>::OWN : 1;
     if (job.depth > 0) {
-      if (rows_are_aligned(job.a, job.k, 4)) {
-        sum_slabs<true>(job, tile, corner);
-      } else {
-        sum_slabs<false>(job, tile, corner);
-      }
+      with_widest_loads<In::BYTES, LINES_ACROSS>(job, [&](auto loads) INLINED {
+        sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, tile, corner);
+      });
     }
-    float sums[Tile::SUMS];
+    typename In::Sum sums[Tile::SUMS];
     UNROLL
     for (int i = 0; i < Tile::SUMS; i++) sums[i] = tile.result(i);
-    const Place origin = Tile::template origin<false>();
-    finish_tile(job, sums, {corner.row + origin.row, corner.col + origin.col},
+    Finish::run(job, sums, corner, Tile::template origin<false>(),
                 [](int i) { return Tile::template step<false>(i); });
   }
 };

@@ -1,108 +1,127 @@
-// The main loop for Hopper's wgmma. That instruction wants k contiguous in LDS but takes its other operand
-// from registers in any order, so this computes C transposed: B goes straight to registers, and A through
-// LDS.
+// The main loop for Hopper's wgmma on tf32. That instruction wants k contiguous in LDS but takes its other
+// operand from registers in any order, so this computes C transposed: B goes straight to registers, and A
+// through LDS.
 #pragma once
 
 #include "../atoms/wgmma.h"
 #include "epilogue.h"
 #include "loaders.h"
 
-template <int TILE_ROWS, int TILE_COLS>
+template <class In, int THREADS, int TILE_ROWS, int TILE_COLS>
 struct Warpgroup {
-  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = WGMMA_LINE, THREADS = 128, SUMS = ROWS / 2;
-  static_assert(COLS == 64, "each of the four waves owns 16 columns");
+  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = WGMMA_ROW / 4, SUMS = ROWS / 2;
+  static_assert(THREADS == 128 && COLS == 64, "each of the four waves owns 16 columns");
+  using Finish = Epilogue<In, ROWS, 16, ROWS, 16, THREADS>;
 
-  // Two buffers, each the high halves of a slab of A and then the low ones.
-  static constexpr int HALF = ROWS * DEPTH, BUFFER = 2 * HALF;
-  static DEVICE constexpr int lds_bytes(int) { return 2 * BUFFER * 4 + WGMMA_ALIGNMENT; }
+  // Two buffers, each the high halves of a slab of A and then, for f32, the low ones.
+  static constexpr int HALF = ROWS * WGMMA_ROW, BUFFER = (In::IS_F32 ? 2 : 1) * HALF;
+  static constexpr int LDS_BYTES = larger(2 * BUFFER + WGMMA_ALIGNMENT, Finish::LDS_BYTES);
 
-  template <class BlockA>
-  static DEVICE void stage(const BlockA& a, float* buffer) {
-    UNROLL
-    for (int i = 0; i < BlockA::THREAD_ROWS; i++) {
-      float high[BlockA::WIDTH], low[BlockA::WIDTH];
+  static DEVICE Halves prepare(unsigned x) { return In::IS_F32 ? split(x) : Halves{round_to_tf32(x), 0}; }
+
+  // The threads share the fetch of A, each taking WIDTH adjacent values of some rows.
+  template <Access ACCESS>
+  struct OfA {
+    static constexpr int WIDTH = ACCESS == ALONG_K ? 4 : 1, ROW_STEP = THREADS * WIDTH / DEPTH,
+                         OWN = ROWS / ROW_STEP;
+    Loader<4, Share<4, ACCESS, OWN, ROW_STEP, WIDTH, 1, ACCESS == ALONG_K>> loader;
+
+    static DEVICE unsigned row() { return thread_index() * WIDTH / DEPTH; }
+    static DEVICE unsigned k() { return thread_index() * WIDTH % DEPTH; }
+
+    DEVICE OfA(const Job& job, int slab_k) : loader(job, job.a, slab_k, row(), k()) {}
+
+    DEVICE void stage(unsigned buffer) const {
       UNROLL
-      for (int e = 0; e < BlockA::WIDTH; e++) {
-        const Halves x = split(a.loader.values[i][e]);
-        high[e] = x.high;
-        low[e] = x.low;
+      for (int i = 0; i < OWN; i++) {
+        Words<4 * WIDTH> high, low;
+        UNROLL
+        for (int e = 0; e < WIDTH; e++) {
+          const Halves x = prepare(loader.word(i, e));
+          high.at[e] = x.high;
+          low.at[e] = x.low;
+        }
+        // The permutation repeats every eight lines; saying so spares a register for each store.
+        const int below = i * ROW_STEP;
+        const unsigned to = buffer + wgmma_place(row() + below % 8, 4 * k()) + below / 8 * 8 * WGMMA_ROW;
+        lds_at<Words<4 * WIDTH>>(to) = high;
+        if (In::IS_F32) lds_at<Words<4 * WIDTH>>(to + HALF) = low;
       }
-      // The permutation repeats every eight lines; saying so spares a register for each store.
-      const int below = i * BlockA::ROW_STEP;
-      float* to = buffer + wgmma_place(BlockA::row(0) + below % 8, BlockA::k()) + below / 8 * 8 * DEPTH;
-      write_lds(to, high);
-      write_lds(to + HALF, low);
+      wgmma_publish_lds();
     }
-    wgmma_publish_lds();
-  }
+  };
 
-  // The small products go first, so that the matrix core's truncation costs them the least.
-  static DEVICE void start_multiply(float (&fresh)[SUMS], float (&b_high)[16], float (&b_low)[16],
-                                    const float* buffer) {
-    const u64 a_high = wgmma_descriptor(buffer), a_low = wgmma_advance(a_high, HALF);
-    wgmma_pin(b_high);
-    wgmma_pin(b_low);
-    wgmma_begin();
-    wgmma<ROWS, false>(fresh, b_low, a_high);
+  template <bool ADD>
+  static DEVICE void start_product(float (&sums)[SUMS], const unsigned (&b)[16], u64 a) {
+    wgmma_tf32<ROWS, ADD>(sums, b, a);
     UNROLL
-    for (int s = 1; s < 4; s++) wgmma<ROWS, true>(fresh, b_low + 4 * s, wgmma_advance(a_high, 8 * s));
-    UNROLL
-    for (int s = 0; s < 4; s++) wgmma<ROWS, true>(fresh, b_high + 4 * s, wgmma_advance(a_low, 8 * s));
-    UNROLL
-    for (int s = 0; s < 4; s++) wgmma<ROWS, true>(fresh, b_high + 4 * s, wgmma_advance(a_high, 8 * s));
-    wgmma_commit();
+    for (int s = 1; s < 4; s++) wgmma_tf32<ROWS, true>(sums, b + 4 * s, wgmma_advance(a, 32 * s));
   }
 
   // A lane's two columns are `col` and `col + COL_STEP`.
-  template <bool WIDE_A, int COL_STEP>
+  template <Access OF_A, Access OF_B>
   static DEVICE void sum_slabs(const Job& job, float (&sums)[SUMS], int col) {
-    float* const buffers = lds() + (0u - lds_address(lds())) % WGMMA_ALIGNMENT / 4;
+    const unsigned buffers = wgmma_first_byte();
     int earlier = (job.depth - 1u) / DEPTH;
-    BlockLoaderOfA<ROWS, DEPTH, THREADS, WIDE_A> a(job, earlier * DEPTH);
-    LoaderOfB<2, COL_STEP, 8, 4> b(job, earlier * DEPTH, col, lane_index() % 4);
-    stage(a, buffers + earlier % 2u * BUFFER);
-    if (earlier > 0) a.fetch_earlier();
+    OfA<OF_A> a(job, earlier * DEPTH);
+    Loader<4, Share<4, OF_B, 2, OF_B == ACROSS ? 1 : 8, 8, 4>> b(job, job.b, earlier * DEPTH, col,
+                                                                 lane_index() % 4);
+    a.stage(buffers + earlier % 2u * BUFFER);
+    if (earlier > 0) a.loader.fetch_earlier(DEPTH);
+    // The matrix core truncates, so for f32 the vector units keep the running sums.
     float fresh[SUMS] = {};
+    auto& in_flight = In::IS_F32 ? fresh : sums;
     KEEP_ROLLED
     do {
-      float b_high[16], b_low[16];
+      unsigned b_high[16], b_low[16];
       UNROLL
       for (int i = 0; i < 16; i++) {
-        const Halves x = split(b.values[i % 2][i / 2]);
+        const Halves x = prepare(b.word(i % 2, i / 2));
         b_high[i] = x.high;
         b_low[i] = x.low;
       }
       if (earlier > 0) b.fetch_earlier(DEPTH);
       barrier();
-      start_multiply(fresh, b_high, b_low, buffers + earlier % 2u * BUFFER);
-      if (earlier > 0) stage(a, buffers + (earlier - 1) % 2u * BUFFER);
-      if (earlier > 1) a.fetch_earlier();
-      wgmma_wait();
-      wgmma_pin(fresh);
+      const u64 a_high = wgmma_descriptor(buffers + earlier % 2u * BUFFER);
       wgmma_pin(b_high);
-      wgmma_pin(b_low);
-      // The matrix core truncates, so the vector units keep the running sums.
-      UNROLL
-      for (int i = 0; i < SUMS; i++) sums[i] += fresh[i];
+      if (In::IS_F32) wgmma_pin(b_low);
+      wgmma_begin();
+      if (In::IS_F32) {
+        // The small products go first, so that truncation costs them the least.
+        start_product<false>(in_flight, b_low, a_high);
+        start_product<true>(in_flight, b_high, wgmma_advance(a_high, HALF));
+      }
+      start_product<true>(in_flight, b_high, a_high);
+      wgmma_commit();
+      if (earlier > 0) a.stage(buffers + (earlier - 1) % 2u * BUFFER);
+      if (earlier > 1) a.loader.fetch_earlier(DEPTH);
+      wgmma_wait();
+      wgmma_pin(in_flight);
+      wgmma_pin(b_high);
+      if (In::IS_F32) {
+        wgmma_pin(b_low);
+        UNROLL
+        for (int i = 0; i < SUMS; i++) sums[i] += fresh[i];
+      }
     } while (earlier-- > 0);
   }
 
   static DEVICE void run(const Job& job) {
-    const bool wide_a = rows_are_aligned(job.a, job.k, 4),
-               wide_b = wide_a && rows_are_aligned(job.b, job.n, 2);
-    const int lane = lane_index(), col_step = wide_b ? 1 : 8;
-    const int col = thread_index() / WAVE * 16 + lane / 4 * (wide_b ? 2 : 1);
+    const bool wide_a = can_load_along_k<4>(job, job.a);
+    const bool wide_b = wide_a && can_load_across<4>(job.b, 2);
+    const int lane = lane_index(), col = lane / 4 * (wide_b ? 2 : 1), col_step = wide_b ? 1 : 8;
+    const Place corner = {0, wave_index() * 16};
     float sums[SUMS] = {};
     if (job.depth > 0) {
       if (wide_b) {
-        sum_slabs<true, 1>(job, sums, col);
+        sum_slabs<ALONG_K, ACROSS>(job, sums, corner.col + col);
       } else if (wide_a) {
-        sum_slabs<true, 8>(job, sums, col);
+        sum_slabs<ALONG_K, SINGLY>(job, sums, corner.col + col);
       } else {
-        sum_slabs<false, 8>(job, sums, col);
+        sum_slabs<SINGLY, SINGLY>(job, sums, corner.col + col);
       }
     }
-    finish_tile(job, sums, {lane % 4 * 2, col},
+    Finish::run(job, sums, corner, {lane % 4 * 2, col},
                 [=](int i) { return Place{i / 4 * 8 + i % 2, i / 2 % 2 * col_step}; });
   }
 };

@@ -2,35 +2,55 @@
 #pragma once
 
 #include "../atoms/atoms.h"
-#include "epilogue.h"
+#include "schedule.h"
 
-template <class Atom, int ROWS, int COLS>
+// Calls `loop(is_bf16)`. A branch in each pass costs less than a copy of the loop for each 16-bit type,
+// unless the compiler makes it dear.
+template <class In, class Loop>
+DEVICE void in_its_type(const Job& job, Loop loop) {
+  if constexpr (In::BYTES == 2 && BRANCHES_COPY_SUMS) {
+    job.is_bf16 ? loop(true) : loop(false);
+  } else {
+    loop(job.is_bf16);
+  }
+}
+
+template <class In, class Atom, int ROWS, int COLS>
 struct WaveTile {
-  // A lane brings four values of k for each of its rows and columns.
+  // A lane brings a piece for each of its rows and columns.
   static constexpr int LANE_ROWS = ROWS / Atom::ROW_LANES, LANE_COLS = COLS / Atom::COL_LANES;
-  static constexpr int DEPTH = 4 * Atom::K_LANES, BANDS = LANE_ROWS / Atom::LANE_ROWS;
-  static constexpr int SUMS = BANDS * LANE_COLS * Atom::OUTPUTS;
+  static constexpr int PIECE = sizeof(Piece) / In::BYTES, DEPTH = PIECE * Atom::K_LANES;
+  static constexpr int BANDS = LANE_ROWS / Atom::LANE_ROWS, SUMS = BANDS * LANE_COLS * Atom::OUTPUTS;
   static_assert(SUMS > 0, "the tile is smaller than the atom");
 
-  typename Atom::Operand a[LANE_ROWS][4], b[LANE_COLS][4];
-  float sums[BANDS][LANE_COLS][Atom::OUTPUTS] = {};
+  typename Atom::Operand a[LANE_ROWS], b[LANE_COLS];
+  typename In::Sum sums[BANDS][LANE_COLS][Atom::OUTPUTS] = {};
 
   // Apart from `multiply`, so that the next loads can go into the same registers in between.
-  template <bool BEFORE_LOADS>
-  DEVICE void take(const float (&from_a)[LANE_ROWS][4], const float (&from_b)[LANE_COLS][4]) {
-    const auto prepare = [](float x) { return Atom::prepare(BEFORE_LOADS ? arrived(x) : x); };
+  template <class Row, class Column>
+  DEVICE void take(Row piece_of_row, Column piece_of_column) {
     UNROLL
-    for (int i = 0; i < LANE_ROWS * 4; i++) a[i / 4][i % 4] = prepare(from_a[i / 4][i % 4]);
+    for (int i = 0; i < LANE_ROWS; i++) a[i] = Atom::prepare(piece_of_row(i));
     UNROLL
-    for (int i = 0; i < LANE_COLS * 4; i++) b[i / 4][i % 4] = prepare(from_b[i / 4][i % 4]);
+    for (int j = 0; j < LANE_COLS; j++) b[j] = Atom::prepare(piece_of_column(j));
   }
 
-  DEVICE void multiply() {
+  template <bool IS_BF16>
+  DEVICE void multiply_as() {
     UNROLL
-    for (int band = 0; band < BANDS; band++) Atom::multiply(sums[band], a + band * Atom::LANE_ROWS, b);
+    for (int band = 0; band < BANDS; band++) {
+      Atom::template multiply<IS_BF16>(sums[band], a + band * Atom::LANE_ROWS, b);
+    }
   }
 
-  DEVICE float result(int i) const {
+  DEVICE void multiply(bool is_bf16) {
+    if constexpr (In::BYTES == 2) {
+      if (is_bf16) return multiply_as<true>();
+    }
+    multiply_as<false>();
+  }
+
+  DEVICE typename In::Sum result(int i) const {
     return Atom::settle(
         sums[i / Atom::OUTPUTS / LANE_COLS][i / Atom::OUTPUTS % LANE_COLS][i % Atom::OUTPUTS]);
   }
@@ -42,7 +62,7 @@ struct WaveTile {
   }
 
   template <bool ADJACENT>
-  static DEVICE Place step(int i) {
+  static DEVICE constexpr Place step(int i) {
     const int band = i / Atom::OUTPUTS / LANE_COLS, j = i / Atom::OUTPUTS % LANE_COLS;
     const int row = Atom::row_step(i % Atom::OUTPUTS), col = Atom::col_step(i % Atom::OUTPUTS);
     return {band * ROWS / BANDS + row, ADJACENT ? col * LANE_COLS + j : j * Atom::COL_LANES + col};

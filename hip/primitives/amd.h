@@ -8,6 +8,7 @@
 #define KEEP_ROLLED PRAGMA(unroll 1)
 
 constexpr int WAVE = WAVEFILL_WAVE;
+constexpr bool ANY_ALIGNMENT = true, OFFSETS_ARE_BYTES = true, BRANCHES_COPY_SUMS = true;
 
 // Asking for as many resident waves as `registers` allows holds the compiler to that budget.
 #define KERNEL(name, threads, registers, ...)                                                                \
@@ -26,8 +27,8 @@ DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 DEVICE unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }
 DEVICE int wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / WAVE); }
 
-DEVICE float* lds() {
-  extern __attribute__((shared, aligned(16))) float shared[];
+DEVICE char* lds() {
+  extern __attribute__((shared, aligned(16))) char shared[];
   return shared;
 }
 
@@ -48,8 +49,25 @@ DEVICE void lds_barrier() {
   asm volatile("" ::: "memory");
 }
 
-DEVICE unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
-DEVICE float float_of(unsigned bits) { return __builtin_bit_cast(float, bits); }
+// A wave's accesses to LDS happen in order, so only the compiler needs telling.
+DEVICE void wave_barrier() {
+  asm volatile("" ::: "memory");
+  __builtin_amdgcn_wave_barrier();
+}
+
+template <class To, class From>
+DEVICE To same_bits(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+  return __builtin_amdgcn_perm(y, x, high ? 0x07060302 : 0x05040100);
+}
+
+DEVICE float from_f16(unsigned bits) { return same_bits<_Float16>(static_cast<Half>(bits)); }
+DEVICE unsigned to_f16(float x) { return same_bits<Half>(static_cast<_Float16>(x)); }
+DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
+DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE int leading_zeros(unsigned x) { return x ? __builtin_clz(x) : 32; }
 
 DEVICE int count_lanes(bool vote) {
@@ -57,13 +75,8 @@ DEVICE int count_lanes(bool vote) {
   return __builtin_popcountll(__builtin_amdgcn_uicmp(vote, 0, NOT_EQUAL));
 }
 
-DEVICE float shuffle_xor(float x, int mask) {
-  return float_of(__builtin_amdgcn_ds_bpermute((thread_index() % WAVE ^ mask) * 4, bits_of(x)));
-}
-
-// A load takes a scalar base and a 32-bit byte offset for each lane, with no arithmetic of its own.
-DEVICE const float* offset_by(const float* base, unsigned floats) {
-  return reinterpret_cast<const float*>(reinterpret_cast<const char*>(base) + floats * 4u);
+DEVICE unsigned shuffle_xor(unsigned x, int mask) {
+  return __builtin_amdgcn_ds_bpermute((thread_index() % WAVE ^ mask) * 4, x);
 }
 
 template <class T>
@@ -74,25 +87,38 @@ DEVICE T read_table(const T* at) {
   return __builtin_bit_cast(T, words);
 }
 
-template <int N>
-using Vector = float __attribute__((ext_vector_type(N)));
+template <class T, int N>
+using Vector = T __attribute__((ext_vector_type(N)));
 
-template <int N>
-DEVICE Floats<N> load(const float* at) {
-  return __builtin_bit_cast(Floats<N>, *(const IN_GLOBAL Vector<N>*)at);
+// Claims no more alignment than any element has. The hardware needs no more.
+template <int BYTES>
+struct __attribute__((packed, aligned(2))) Unaligned {
+  Vector<unsigned, (BYTES + 3) / 4> words;
+};
+
+template <int BYTES>
+DEVICE Words<BYTES> load(const void* at) {
+  if constexpr (BYTES == 2) {
+    return {*(const IN_GLOBAL Half*)at};
+  } else {
+    const auto words = ((const IN_GLOBAL Unaligned<BYTES>*)at)->words;
+    return same_bits<Words<BYTES>>(words);
+  }
 }
 
-template <int N>
-DEVICE Floats<N> load_once(const float* at) {
-  return load<N>(at);
+template <int BYTES>
+DEVICE Words<BYTES> load_once(const void* at) {
+  return load<BYTES>(at);
 }
 
-template <int N>
-DEVICE void store(float* at, Floats<N> x) {
-  *(IN_GLOBAL Vector<N>*)at = __builtin_bit_cast(Vector<N>, x);
+template <int BYTES>
+DEVICE void store(void* at, Words<BYTES> x) {
+  if constexpr (BYTES == 2) {
+    *(IN_GLOBAL Half*)at = x.at[0];
+  } else {
+    ((IN_GLOBAL Unaligned<BYTES>*)at)->words = same_bits<Vector<unsigned, BYTES / 4>>(x);
+  }
 }
-
-DEVICE void store_word(unsigned* at, unsigned word) { *(IN_GLOBAL unsigned*)at = word; }
 
 DEVICE unsigned clock_ticks() {
 #if defined(__GFX11__) || defined(__GFX12__)
@@ -122,9 +148,20 @@ DEVICE unsigned unit_id() {
 }
 
 // Without this, the compiler waits for the value only at its use, and then also for every load issued since.
-DEVICE float arrived(float x) {
+DEVICE unsigned arrived(unsigned x) {
   asm volatile("" : "+v"(x));
   return x;
+}
+
+DEVICE unsigned afresh(unsigned x) { return arrived(x); }
+
+DEVICE const char* afresh(const char* at) {
+  u64 address = reinterpret_cast<u64>(at);
+  const unsigned low = __builtin_amdgcn_readfirstlane(address),
+                 high = __builtin_amdgcn_readfirstlane(address >> 32);
+  address = static_cast<u64>(high) << 32 | low;
+  asm("" : "+s"(address));
+  return reinterpret_cast<const char*>(address);
 }
 
 // Agent scope, in every wave: MI300 has an L2 for each die, and a wave's fence waits only for its own stores.

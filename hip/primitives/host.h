@@ -17,6 +17,8 @@
   }
 
 constexpr int WAVE = WAVEFILL_WAVE;
+constexpr bool ANY_ALIGNMENT = WAVEFILL_IS_AMD, OFFSETS_ARE_BYTES = WAVEFILL_IS_AMD,
+               BRANCHES_COPY_SUMS = false;
 
 static thread_local Lane* running;
 
@@ -30,75 +32,94 @@ DEVICE unsigned thread_index() { return running->thread; }
 DEVICE unsigned block_index() { return running->block; }
 DEVICE int wave_index() { return running->thread / WAVE; }
 
-DEVICE float* lds() { return running->lds; }
+DEVICE char* lds() { return running->lds; }
 // A block's LDS need not start on more than a 16-byte boundary, so here it does not.
-DEVICE unsigned lds_address(const float* at) { return 1040 + (at - lds()) * 4; }
+DEVICE unsigned lds_address(const char* at) { return 1040 + (at - lds()); }
 
 DEVICE void barrier() { pause_for(PAUSE_FOR_BLOCK); }
 DEVICE void lds_barrier() { barrier(); }
+DEVICE void wave_barrier() { pause_for(PAUSE_FOR_WAVE); }
 
-// Shows `mine` to the wave, and returns every lane's as [register][lane].
-template <int N>
-DEVICE const auto* share_with_wave(const float (&mine)[N]) {
+// Shows `mine` to the wave, and returns every lane's.
+template <class T>
+DEVICE const T* share_with_wave(const T& mine) {
   auto& side = running->exchange->sides[running->side ^= 1];
-  static_assert(sizeof side >= N * sizeof side[0], "the exchange holds too few registers");
-  for (int i = 0; i < N; i++) side[i][thread_index() % WAVE] = mine[i];
-  pause_for(PAUSE_FOR_WAVE);
-  return side;
+  static_assert(sizeof side >= WAVE * sizeof mine, "the exchange holds too little");
+  T* const lanes = reinterpret_cast<T*>(side);
+  lanes[thread_index() % WAVE] = mine;
+  wave_barrier();
+  return lanes;
 }
 
 DEVICE int count_lanes(bool vote) {
-  const auto* votes = share_with_wave({vote ? 1.f : 0.f});
+  const bool* votes = share_with_wave(vote);
   int count = 0;
-  for (int lane = 0; lane < WAVE; lane++) count += votes[0][lane] != 0;
+  for (int lane = 0; lane < WAVE; lane++) count += votes[lane];
   return count;
 }
 
-DEVICE float shuffle_xor(float x, int mask) {
-  return share_with_wave({x})[0][(thread_index() % WAVE) ^ mask];
+DEVICE unsigned shuffle_xor(unsigned x, int mask) {
+  return share_with_wave(x)[(thread_index() % WAVE) ^ mask];
 }
 
 template <class To, class From>
-DEVICE To same_bits(From from) {
+DEVICE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof from, "the types differ in size");
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
   return to;
 }
-DEVICE unsigned bits_of(float x) { return same_bits<unsigned>(x); }
-DEVICE float float_of(unsigned bits) { return same_bits<float>(bits); }
-DEVICE int leading_zeros(unsigned x) { return x ? __builtin_clz(x) : 32; }
 
-// Wraps at 4 GiB as AMD's form does, the narrower of the two.
-DEVICE const float* offset_by(const float* base, unsigned floats) { return base + floats * 4u / 4; }
+DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+  return high ? x >> 16 | (y & 0xffff0000) : (x & 0xffff) | y << 16;
+}
+
+// By hand, since compilers before GCC 12 have no such type. Scaling moves the exponent, of subnormals too.
+DEVICE float from_f16(unsigned bits) {
+  const unsigned size = (bits & 0x7fff) << 13, sign = (bits & 0x8000) << 16;
+  const unsigned scaled = same_bits<unsigned>(same_bits<float>(size) * 0x1p112f);
+  return same_bits<float>(sign | (size >= 0x7c00 << 13 ? size | 0x7f800000 : scaled));
+}
+
+DEVICE unsigned to_f16(float x) {
+  const unsigned sign = same_bits<unsigned>(x) >> 16 & 0x8000, bits = same_bits<unsigned>(x) & 0x7fffffff;
+  const float size = same_bits<float>(bits);
+  if (!(size < 65520)) return sign | (size != size ? 0x7e00 : 0x7c00);
+  if (size < 0x1p-14f) return sign | (same_bits<unsigned>(size + 0.5f) & 0x7ff);
+  return sign | (bits - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
+DEVICE float fast_reciprocal(float x) { return 1 / x; }
+DEVICE int leading_zeros(unsigned x) { return x ? __builtin_clz(x) : 32; }
 
 template <class T>
 DEVICE T read_table(const T* at) {
   return *at;
 }
 
-template <int N>
-DEVICE void require_aligned(const float* at) {
-  if (N > 1 && reinterpret_cast<u64>(at) % (4 * N) != 0) pause_for(PAUSE_MISALIGNED);
+DEVICE void require_aligned(const void* at, int bytes) {
+  if (reinterpret_cast<u64>(at) % (ANY_ALIGNMENT ? 2 : bytes) != 0) pause_for(PAUSE_MISALIGNED);
 }
 
-template <int N>
-DEVICE Floats<N> load(const float* at) {
-  require_aligned<N>(at);
-  return *reinterpret_cast<const Floats<N>*>(at);
+template <int BYTES>
+DEVICE Words<BYTES> load(const void* at) {
+  require_aligned(at, BYTES);
+  Words<BYTES> words = {};
+  __builtin_memcpy(&words, at, BYTES);
+  return words;
 }
 
-template <int N>
-DEVICE Floats<N> load_once(const float* at) {
-  return load<N>(at);
+template <int BYTES>
+DEVICE Words<BYTES> load_once(const void* at) {
+  return load<BYTES>(at);
 }
 
-template <int N>
-DEVICE void store(float* at, Floats<N> x) {
-  require_aligned<N>(at);
-  *reinterpret_cast<Floats<N>*>(at) = x;
+template <int BYTES>
+DEVICE void store(void* at, Words<BYTES> x) {
+  require_aligned(at, BYTES);
+  __builtin_memcpy(at, &x, BYTES);
 }
-
-DEVICE void store_word(unsigned* at, unsigned word) { *at = word; }
 
 // Only the order of its ticks means anything.
 DEVICE unsigned clock_ticks() {
@@ -107,7 +128,9 @@ DEVICE unsigned clock_ticks() {
 }
 DEVICE unsigned unit_id() { return 0; }
 
-DEVICE float arrived(float x) { return x; }
+DEVICE unsigned arrived(unsigned x) { return x; }
+DEVICE unsigned afresh(unsigned x) { return x; }
+DEVICE const char* afresh(const char* at) { return at; }
 
 // A block's fibers share one system thread, so the atomic orders all of their accesses.
 DEVICE void release_to_device() {}

@@ -10,13 +10,13 @@ enum Pause {
 // Where a wave's lanes see each other's registers. Lanes write the two sides in turn, so that one pause for
 // each instruction is enough.
 struct alignas(64) Exchange {
-  float sides[2][6][64];
+  unsigned sides[2][1024];
 };
 
 struct Lane {
   unsigned thread, block;
   unsigned side;
-  float* lds;
+  char* lds;
   Exchange* exchange;
   const void* fiber;
   void (*pause)(const void* fiber, Pause why);

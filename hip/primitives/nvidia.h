@@ -14,27 +14,50 @@
   }
 
 constexpr int WAVE = 32;
+constexpr bool ANY_ALIGNMENT = false, OFFSETS_ARE_BYTES = false, BRANCHES_COPY_SUMS = false;
 
 DEVICE unsigned thread_index() { return threadIdx.x; }
 DEVICE unsigned block_index() { return blockIdx.x; }
 DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / WAVE, 0); }
 
-DEVICE float* lds() {
-  extern __shared__ __align__(16) float shared[];
+DEVICE char* lds() {
+  extern __shared__ __align__(16) char shared[];
   return shared;
 }
-DEVICE unsigned lds_address(const float* at) { return __cvta_generic_to_shared(at); }
+DEVICE unsigned lds_address(const char* at) { return __cvta_generic_to_shared(at); }
 
 DEVICE void barrier() { __syncthreads(); }
 DEVICE void lds_barrier() { barrier(); }
+DEVICE void wave_barrier() { __syncwarp(); }
 DEVICE int count_lanes(bool vote) { return __popc(__ballot_sync(~0u, vote)); }
-DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
+DEVICE unsigned shuffle_xor(unsigned x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
 
-DEVICE unsigned bits_of(float x) { return __float_as_uint(x); }
-DEVICE float float_of(unsigned bits) { return __uint_as_float(bits); }
+template <class To, class From>
+DEVICE To same_bits(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+  return __byte_perm(x, y, high ? 0x7632 : 0x5410);
+}
+
+DEVICE float from_f16(unsigned bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(static_cast<Half>(bits)));
+  return x;
+}
+
+DEVICE unsigned to_f16(float x) {
+  Half bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+DEVICE float fast_exp2(float x) { return exp2f(x); }
+DEVICE float fast_reciprocal(float x) { return __fdividef(1, x); }
 DEVICE int leading_zeros(unsigned x) { return __clz(x); }
-
-DEVICE const float* offset_by(const float* base, unsigned floats) { return base + floats; }
 
 template <class T>
 DEVICE T read_table(const T* at) {
@@ -45,34 +68,39 @@ DEVICE T read_table(const T* at) {
   return *at;
 }
 
-DEVICE Floats<1> floats_of(float x) { return {x}; }
-DEVICE Floats<2> floats_of(float2 x) { return {x.x, x.y}; }
-DEVICE Floats<4> floats_of(float4 x) { return {x.x, x.y, x.z, x.w}; }
-
-template <int N>
-DEVICE auto* as_vector(const float* at) {
-  if constexpr (N == 4) return reinterpret_cast<const float4*>(at);
-  if constexpr (N == 2) return reinterpret_cast<const float2*>(at);
-  if constexpr (N == 1) return at;
+template <int BYTES>
+DEVICE auto* as_vector(const void* at) {
+  if constexpr (BYTES == 16) return static_cast<const uint4*>(at);
+  if constexpr (BYTES == 8) return static_cast<const uint2*>(at);
+  if constexpr (BYTES == 4) return static_cast<const unsigned*>(at);
 }
 
-template <int N>
-DEVICE Floats<N> load(const float* at) {
-  return floats_of(__ldca(as_vector<N>(at)));
+template <int BYTES>
+DEVICE Words<BYTES> load(const void* at) {
+  if constexpr (BYTES == 2) {
+    // Straight into a word: widening it afterwards would wait for it.
+    unsigned word;
+    asm volatile("ld.global.ca.u16 %0, [%1];" : "=r"(word) : "l"(at));
+    return {word};
+  } else {
+    return same_bits<Words<BYTES>>(__ldca(as_vector<BYTES>(at)));
+  }
 }
 
-template <int N>
-DEVICE Floats<N> load_once(const float* at) {
-  return floats_of(__ldcg(as_vector<N>(at)));
+template <int BYTES>
+DEVICE Words<BYTES> load_once(const void* at) {
+  return same_bits<Words<BYTES>>(__ldcg(as_vector<BYTES>(at)));
 }
 
-template <int N>
-DEVICE void store(float* at, Floats<N> x) {
+template <int BYTES>
+DEVICE void store(void* at, Words<BYTES> x) {
   __builtin_assume(__isGlobal(at));
-  *reinterpret_cast<Floats<N>*>(at) = x;
+  if constexpr (BYTES == 2) {
+    *static_cast<Half*>(at) = x.at[0];
+  } else {
+    *static_cast<Words<BYTES>*>(at) = x;
+  }
 }
-
-DEVICE void store_word(unsigned* at, unsigned word) { __stcg(at, word); }
 
 DEVICE unsigned clock_ticks() {
   unsigned nanoseconds;
@@ -86,7 +114,17 @@ DEVICE unsigned unit_id() {
   return id;
 }
 
-DEVICE float arrived(float x) { return x; }
+DEVICE unsigned arrived(unsigned x) { return x; }
+
+DEVICE unsigned afresh(unsigned x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
+DEVICE const char* afresh(const char* at) {
+  asm("" : "+l"(at));
+  return at;
+}
 
 // Release and acquire are cumulative across the barriers on either side, so one thread's atomic does both
 // for the block.

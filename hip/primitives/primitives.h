@@ -1,30 +1,40 @@
 // Layer 1: all that the kernels ask of a target. Each target's file gives the same names:
 //
 //   WAVE                        lanes in a wave
+//   ANY_ALIGNMENT               whether a wide access to global memory may start at any element
+//   OFFSETS_ARE_BYTES           whether a load adds an offset more cheaply in bytes than in elements
+//   BRANCHES_COPY_SUMS          whether the compiler copies sums that either side of a branch adds to
 //   thread_index, block_index
 //   wave_index                  the same in all lanes, and known to the compiler as such
 //   lds, lds_address            the block's shared memory, and a pointer's byte address within it
 //   barrier                     waits for the block and orders its accesses to memory
-//   lds_barrier                 the same for LDS alone
+//   lds_barrier, wave_barrier   the same for LDS alone, and for LDS within a wave
 //   count_lanes, shuffle_xor    across a whole wave
-//   offset_by                   a pointer plus an offset of under 4 GiB, in the target's cheapest form
 //   read_table                  a record that no thread of the launch writes
-//   load, load_once, store      global memory; `load_once` is for data that this block will not read again
-//   store_word                  the same for an integer
+//   load, load_once, store      2 to 16 bytes of global memory; `load_once` is for what is not read again
 //   clock_ticks, unit_id        see Stamp in launch.h
 //   arrived                     a loaded value, waited for here
-//   count_arrival               see epilogue.h
+//   afresh                      an offset, or an address that a wave shares, of which the compiler knows
+//   nothing pair_up                     the low halves of two words as one word, or their high halves
+//   from_f16, to_f16            rounding to nearest, ties to even
+//   fast_exp2, fast_reciprocal  to within a few units in the last place
+//   count_arrival               see parts.h
 #pragma once
 
-// N adjacent floats that move as one access, and so must be aligned as one.
-template <int N>
-struct alignas(4 * N) Floats {
-  float at[N];
-};
-using Quad = Floats<4>;
 using u64 = unsigned long long;
 
+// The bits of an f16 or a bf16.
+using Half = unsigned short;
+
+// Adjacent bytes that move as one access. Two bytes are the low half of a word.
+template <int BYTES>
+struct alignas(BYTES < 4 ? 4 : BYTES) Words {
+  unsigned at[(BYTES + 3) / 4];
+};
+using Piece = Words<16>;
+
 #define PRAGMA(text) _Pragma(#text)
+#define INLINED __attribute__((always_inline))
 
 #if defined(WAVEFILL_HOST)
 #include "host.h"
@@ -39,6 +49,23 @@ DEVICE constexpr T smaller(T x, T y) {
   return x < y ? x : y;
 }
 
+template <class T>
+DEVICE constexpr T larger(T x, T y) {
+  return x < y ? y : x;
+}
+
+DEVICE u64 wide_product(unsigned x, unsigned y) { return static_cast<u64>(x) * y; }
+
 DEVICE int lane_index() { return thread_index() % WAVE; }
 
-DEVICE bool is_finite(float x) { return (bits_of(x) & 0x7f800000) != 0x7f800000; }
+template <class T>
+DEVICE T& lds_at(unsigned byte) {
+  return *reinterpret_cast<T*>(lds() + byte);
+}
+
+// Whether every row of a matrix starts on a boundary of `bytes`.
+DEVICE bool rows_are_aligned(const void* start, unsigned row_bytes, unsigned bytes) {
+  return (static_cast<unsigned>(reinterpret_cast<u64>(start)) | row_bytes) % bytes == 0;
+}
+
+#include "numbers.h"

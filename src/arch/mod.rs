@@ -42,7 +42,9 @@ impl fmt::Display for Vendor {
 pub enum Family {
     Gcn,
     Cdna,
-    Rdna,
+    Rdna2,
+    Rdna3,
+    Rdna4,
     /// NVIDIA GPUs whose matrix cores, with three products for one, outrun the vector units.
     Ampere,
     /// Those where they do not.
@@ -51,11 +53,12 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Self; 6] = [Self::Gcn, Self::Cdna, Self::Rdna, Self::Ampere, Self::Ada, Self::Hopper];
+    pub const ALL: [Self; 8] =
+        [Self::Gcn, Self::Cdna, Self::Rdna2, Self::Rdna3, Self::Rdna4, Self::Ampere, Self::Ada, Self::Hopper];
 
     pub fn vendor(self) -> Vendor {
         match self {
-            Self::Gcn | Self::Cdna | Self::Rdna => Vendor::Amd,
+            Self::Gcn | Self::Cdna | Self::Rdna2 | Self::Rdna3 | Self::Rdna4 => Vendor::Amd,
             Self::Ampere | Self::Ada | Self::Hopper => Vendor::Nvidia,
         }
     }
@@ -63,8 +66,37 @@ impl Family {
     pub fn wave(self) -> u32 {
         match self {
             Self::Gcn | Self::Cdna => 64,
-            Self::Rdna | Self::Ampere | Self::Ada | Self::Hopper => 32,
+            _ => 32,
         }
+    }
+
+    pub fn is_rdna(self) -> bool {
+        matches!(self, Self::Rdna2 | Self::Rdna3 | Self::Rdna4)
+    }
+}
+
+/// The arithmetic that kernels are built for. f16 and bf16 share theirs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Precision {
+    F32,
+    Tf32,
+    Half,
+    F64,
+}
+
+impl Precision {
+    pub const ALL: [Self; 4] = [Self::F32, Self::Tf32, Self::Half, Self::F64];
+
+    pub fn element_bytes(self) -> u32 {
+        match self {
+            Self::Half => 2,
+            Self::F32 | Self::Tf32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    pub fn sum_bytes(self) -> u32 {
+        self.element_bytes().max(4)
     }
 }
 
@@ -80,8 +112,8 @@ pub struct Arch {
     pub unit_lds_bytes: u32,
     pub unit_waves: u32,
     pub unit_blocks: u32,
-    /// Operations of f32's accuracy in a cycle, with the best instruction.
-    pub unit_flop: u32,
+    /// Operations in a cycle with the best instruction, by precision. Zero where it has none.
+    pub unit_flops: [u32; 4],
     pub card: Card,
 }
 
@@ -130,8 +162,22 @@ impl Arch {
         facts::INTEGRATED.iter().any(|start| name.starts_with(start))
     }
 
-    pub fn peak_gflops(&self) -> f64 {
-        f64::from(self.units * self.unit_flop) * f64::from(self.card.megahertz) / 1e3
+    /// What serves a request. tf32 only permits less accuracy, so a GPU that lacks it uses f32.
+    pub fn serving(&self, wanted: Precision) -> Precision {
+        if self.unit_flops[wanted as usize] == 0 { Precision::F32 } else { wanted }
+    }
+
+    pub fn unit_flop(&self, precision: Precision) -> u32 {
+        self.unit_flops[self.serving(precision) as usize]
+    }
+
+    /// The most LDS that one block may have.
+    pub fn block_lds_bytes(&self) -> u32 {
+        if self.family.vendor() == Vendor::Amd { 64 << 10 } else { self.unit_lds_bytes - 1024 }
+    }
+
+    pub fn peak_gflops(&self, precision: Precision) -> f64 {
+        f64::from(self.units * self.unit_flop(precision)) * f64::from(self.card.megahertz) / 1e3
     }
 
     /// The most blocks that one launch may have.
@@ -149,9 +195,9 @@ mod tests {
     fn a_card_with_no_row_takes_its_familys_facts() {
         let facts = |name| Arch::named(name).map(|arch| (arch.name, arch.family, arch.unit_registers / 256));
         for (name, family, register_kib) in [
-            ("gfx1035", Family::Rdna, 512),
-            ("gfx1103", Family::Rdna, 512),
-            ("gfx1202", Family::Rdna, 768),
+            ("gfx1035", Family::Rdna2, 512),
+            ("gfx1103", Family::Rdna3, 512),
+            ("gfx1202", Family::Rdna4, 768),
             ("sm_87", Family::Ada, 256),
             ("sm_103", Family::Ampere, 256),
             ("sm_130", Family::Ada, 256),
@@ -166,6 +212,10 @@ mod tests {
 
     #[test]
     fn peaks_are_the_vendors_own() {
+        let assert_peak = |name, precision, tflops: f64| {
+            let ours = Arch::named(name).unwrap().peak_gflops(precision) / 1e3;
+            assert!((ours / tflops - 1.0).abs() < 0.01, "{name} {precision:?}");
+        };
         for (name, tflops) in [
             ("gfx906", 13.3),
             ("gfx908", 46.1),
@@ -180,7 +230,21 @@ mod tests {
             // Dense tf32, which is quoted at 1830 MHz.
             ("sm_90a", 494.7 / 3.0 * 1980.0 / 1830.0),
         ] {
-            assert!((Arch::named(name).unwrap().peak_gflops() / 1e3 / tflops - 1.0).abs() < 0.01, "{name}");
+            assert_peak(name, Precision::F32, tflops);
+        }
+        for (name, precision, tflops) in [
+            ("gfx908", Precision::Half, 184.6),
+            ("gfx90a", Precision::F64, 45.3),
+            ("gfx942", Precision::Half, 1307.4),
+            ("gfx942", Precision::Tf32, 653.7),
+            ("gfx950", Precision::F64, 78.6),
+            ("gfx1100", Precision::Half, 122.8),
+            ("gfx1201", Precision::Half, 195.0),
+            ("sm_80", Precision::Half, 312.0),
+            ("sm_80", Precision::F64, 19.5),
+            ("sm_90a", Precision::F64, 66.9),
+        ] {
+            assert_peak(name, precision, tflops);
         }
     }
 }

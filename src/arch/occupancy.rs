@@ -67,7 +67,7 @@ impl Arch {
                 [ours, as_hip_counts(self.unit_registers), as_hip_counts(1 << 16)].contains(&blocks)
             }
             // HIP counts one half of a workgroup processor, with registers that differ from version to version.
-            Family::Rdna => (ours / 4..=ours).contains(&blocks),
+            family if family.is_rdna() => (ours / 4..=ours).contains(&blocks),
             _ => blocks == ours,
         }
     }

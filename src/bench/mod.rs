@@ -5,6 +5,7 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 mod timer;
+mod tolerance;
 mod trial;
 mod tune;
 mod worker;
@@ -13,7 +14,4 @@ mod workload;
 pub use trial::{Trial, Wishes};
 pub use worker::{WORKER_COMMAND, Worker, serve};
 #[cfg(test)]
-pub use {
-    reference::Reference,
-    workload::{POISON, Workload},
-};
+pub use {reference::Reference, workload::Workload};

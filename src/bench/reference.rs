@@ -1,16 +1,14 @@
 //! Checks an output against f64.
 //!
-//! An element may be off by (16 + 8 sqrt k) 2^-24 sqrt(sum (ab)^2). That follows how rounding errors really grow
-//! on zero-mean operands; the textbook bound would pass tf32, and even all zeros once k is large.
-//!
 //! Where the whole product is too costly, adjacent columns are folded into one by random weights, in B and in C
 //! alike. Every element still counts, and the same bound applies to the weighted sums.
 
 use rayon::prelude::*;
 
-use super::workload::{POISON, Workload};
+use super::tolerance::tolerance;
+use super::workload::{Workload, rows_of_c};
 use crate::contender::cpu::add_product;
-use crate::problem::Gemm;
+use crate::problem::{Gemm, Numbers, Operands};
 
 /// A second or two of f64 on a small CPU.
 const AFFORDABLE_FLOP: f64 = 4e10;
@@ -38,6 +36,24 @@ pub struct Verdict {
     pub fault: Option<String>,
 }
 
+/// op(A), op(B) or C of one product.
+#[derive(Clone, Copy)]
+struct Matrix<'a> {
+    numbers: &'a Numbers,
+    first: usize,
+    steps: [usize; 2],
+}
+
+impl Matrix<'_> {
+    fn index(&self, row: usize, col: usize) -> usize {
+        self.first + row * self.steps[0] + col * self.steps[1]
+    }
+
+    fn get(&self, row: usize, col: usize) -> f64 {
+        self.numbers.get(self.index(row, col))
+    }
+}
+
 struct Fold {
     width: usize,
     /// By column, repeating. The period is prime so that neighbouring folds differ.
@@ -48,18 +64,19 @@ impl Fold {
     fn new(width: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(0);
         let mut weight = || (0.5 + 0.5 * random.f64()) * if random.bool() { 1.0 } else { -1.0 };
-        Self { width, weights: if width == 1 { vec![1.0] } else { (0..1021).map(|_| weight()).collect() } }
+        Self { width, weights: (0..1021).map(|_| weight()).collect() }
     }
 
-    /// The weighted elements of a row's `index`-th fold.
-    fn terms<'a>(&'a self, row: &'a [f32], index: usize) -> impl Iterator<Item = f64> + 'a {
-        let first = index * self.width;
-        let weights = self.weights.iter().cycle().skip(first % self.weights.len());
-        row[first..]
-            .iter()
-            .take(self.width)
-            .zip(weights)
-            .map(|(&element, weight)| f64::from(element) * weight)
+    /// Of a row of `n`.
+    fn columns(&self, index: usize, n: usize) -> std::ops::Range<usize> {
+        index * self.width..n.min((index + 1) * self.width)
+    }
+
+    /// The sum of the weighted elements of a row's `index`-th fold, and of their squares.
+    fn sums(&self, matrix: Matrix, row: usize, index: usize, n: usize) -> (f64, f64) {
+        let weight = |col: usize| if self.width == 1 { 1.0 } else { self.weights[col % self.weights.len()] };
+        let terms = self.columns(index, n).map(|col| matrix.get(row, col) * weight(col));
+        terms.fold((0.0, 0.0), |(sum, squares), x| (sum + x, squares + x * x))
     }
 }
 
@@ -87,10 +104,18 @@ impl Reference {
         let member = |(member, gemm): (usize, &Gemm)| {
             let folds = gemm.n().div_ceil(width);
             let mut expected = vec![Expected::default(); gemm.count() * gemm.m() * folds];
+            let (offsets, strides, stored) = (workload.offsets[member], gemm.strides(), gemm.stored());
             expected.par_chunks_mut((gemm.m() * folds).max(1)).enumerate().for_each(|(index, product)| {
-                let (a, b) = workload.inputs(member, index);
+                let arenas = Operands { a: &workload.a, b: &workload.b, c: &workload.c };
+                let matrices = arenas.zip(stored).zip(offsets.zip(strides)).map(
+                    |((numbers, stored), (offset, stride))| Matrix {
+                        numbers,
+                        first: offset + index * stride,
+                        steps: stored.steps(),
+                    },
+                );
                 for (panel, rows) in product.chunks_mut(PANEL * folds).enumerate() {
-                    expect_rows(gemm, &fold, &a[panel * PANEL * gemm.k()..], b, rows);
+                    expect_rows(gemm, &fold, matrices, panel * PANEL, rows);
                 }
             });
             expected
@@ -102,20 +127,22 @@ impl Reference {
         self.fold.width > 1
     }
 
-    /// `c` is the whole arena, which was poisoned before the call.
-    pub fn check(&self, workload: &Workload, c: &[f32]) -> Verdict {
+    /// `c` is the whole arena, which was the workload's before the call.
+    pub fn check(&self, workload: &Workload, c: &Numbers) -> Verdict {
         let (mut worst, mut fault, mut end) = (0.0, None, 0);
         for ((gemm, offsets), expected) in workload.group.iter().zip(&workload.offsets).zip(&self.members) {
-            if c[end..offsets.c].iter().any(|gap| gap.to_bits() != POISON.to_bits()) {
+            if rows_of_c(gemm, offsets.c)
+                .any(|start| !c.are_poison(std::mem::replace(&mut end, start + gemm.n())..start))
+            {
                 return Verdict {
                     error: None,
-                    fault: Some(format!("it wrote outside its output, before that of {gemm}")),
+                    fault: Some(format!("it wrote outside its output, before a row of {gemm}")),
                 };
             }
-            end = offsets.c + gemm.elements().c;
-            let (c, folds) = (&c[offsets.c..end], gemm.n().div_ceil(self.fold.width));
-            let got =
-                |at: usize| self.fold.terms(&c[at / folds * gemm.n()..][..gemm.n()], at % folds).sum::<f64>();
+            let (m, folds, stride, steps) =
+                (gemm.m(), gemm.n().div_ceil(self.fold.width), gemm.strides().c, gemm.stored().c.steps());
+            let output = |at: usize| Matrix { numbers: c, first: offsets.c + at / folds / m * stride, steps };
+            let got = |at: usize| self.fold.sums(output(at), at / folds % m, at % folds, gemm.n()).0;
             let errors =
                 expected.par_iter().enumerate().map(|(at, expected)| (expected.error_of(got(at)), at));
             let Some((error, at)) = errors.max_by(|x, y| x.0.total_cmp(&y.0).then(y.1.cmp(&x.1))) else {
@@ -123,26 +150,26 @@ impl Reference {
             };
             if error > worst {
                 worst = error;
-                fault = (error > 1.0).then(|| self.describe(gemm, c, at, got(at), expected[at]));
+                fault = (error > 1.0).then(|| self.describe(gemm, output(at), at, got(at), expected[at]));
             }
         }
         Verdict { error: Some(worst).filter(|worst| worst.is_finite()), fault }
     }
 
-    fn describe(&self, gemm: &Gemm, c: &[f32], at: usize, got: f64, expected: Expected) -> String {
+    fn describe(&self, gemm: &Gemm, c: Matrix, at: usize, got: f64, expected: Expected) -> String {
         let folds = gemm.n().div_ceil(self.fold.width);
-        let (line, first) = (at / folds, at % folds * self.fold.width);
-        let columns = first..(first + self.fold.width).min(gemm.n());
+        let (line, columns) = (at / folds, self.fold.columns(at % folds, gemm.n()));
         let (product, row) =
             (format!("product {} of {} of shape {gemm}", line / gemm.m() + 1, gemm.count()), line % gemm.m());
-        if let Some(col) = columns.clone().find(|col| c[line * gemm.n() + col].to_bits() == POISON.to_bits())
+        if let Some(col) =
+            columns.clone().find(|&col| c.numbers.are_poison(c.index(row, col)..c.index(row, col) + 1))
         {
             return format!("C[{row},{col}] of {product} was never written");
         }
         let place = if self.is_folded() {
             format!("the weighted sum of C[{row},{columns:?}]")
         } else {
-            format!("C[{row},{first}]")
+            format!("C[{row},{}]", columns.start)
         };
         format!(
             "{place} of {product} is {got:.8e}, where f64 gives {:.8e} within {:.1e}",
@@ -161,29 +188,32 @@ impl Expected {
     }
 }
 
-/// Fills in some rows of one product. `a` starts at the first of them.
-fn expect_rows(gemm: &Gemm, fold: &Fold, a: &[f32], b: &[f32], expected: &mut [Expected]) {
-    let (n, k, folds) = (gemm.n(), gemm.k(), gemm.n().div_ceil(fold.width));
-    let rows = expected.len() / folds;
-    let scale = (16.0 + 8.0 * (k as f64).sqrt()) * 2f64.powi(-24);
+/// Fills in some rows of one product, from `first_row` on.
+fn expect_rows(gemm: &Gemm, fold: &Fold, of: Operands<Matrix>, first_row: usize, expected: &mut [Expected]) {
+    let (n, folds) = (gemm.n(), gemm.n().div_ceil(fold.width));
+    let rows = first_row..first_row + expected.len() / folds;
+    let [alpha, beta] = [gemm.product().alpha, gemm.product().beta].map(|scalar| gemm.as_summed(scalar));
     let panels = |len: usize| (0..len).step_by(PANEL).map(move |start| start..len.min(start + PANEL));
     for cols in panels(folds) {
-        let (mut sums, mut squares) = (vec![0.0; rows * cols.len()], vec![0.0; rows * cols.len()]);
-        for depths in panels(k) {
-            let of_a = (0..rows).flat_map(|row| &a[row * k..][depths.clone()]).map(|&x| f64::from(x));
+        let (mut sums, mut squares) =
+            (vec![0.0; rows.len() * cols.len()], vec![0.0; rows.len() * cols.len()]);
+        for depths in panels(gemm.depth()) {
+            let of_a = rows.clone().flat_map(|row| depths.clone().map(move |depth| of.a.get(row, depth)));
             let (a, a_squared): (Vec<_>, Vec<_>) = of_a.map(|x| (x, x * x)).unzip();
-            let of_b = depths
-                .clone()
-                .flat_map(|depth| cols.clone().map(move |col| fold.terms(&b[depth * n..][..n], col)));
-            let (b, b_squared): (Vec<_>, Vec<_>) = of_b
-                .map(|terms| terms.fold((0.0, 0.0), |(sum, squared), x| (sum + x, squared + x * x)))
-                .unzip();
-            add_product([rows, cols.len(), depths.len()], &a, &b, &mut sums);
-            add_product([rows, cols.len(), depths.len()], &a_squared, &b_squared, &mut squares);
+            let of_b =
+                depths.clone().flat_map(|depth| cols.clone().map(move |col| fold.sums(of.b, depth, col, n)));
+            let (b, b_squared): (Vec<_>, Vec<_>) = of_b.unzip();
+            add_product([rows.len(), cols.len(), depths.len()], &a, &b, &mut sums);
+            add_product([rows.len(), cols.len(), depths.len()], &a_squared, &b_squared, &mut squares);
         }
-        let places = expected.chunks_mut(folds).flat_map(|row| &mut row[cols.clone()]);
-        for (place, (value, squared)) in places.zip(sums.into_iter().zip(squares)) {
-            *place = Expected { value, tolerance: scale * squared.sqrt() };
+        let places = rows.clone().flat_map(|row| cols.clone().map(move |col| (row, col)));
+        for ((row, col), (sum, squared)) in places.zip(sums.into_iter().zip(squares)) {
+            let (before, before_squared) =
+                if beta == 0.0 { (0.0, 0.0) } else { fold.sums(of.c, row, col, n) };
+            let value = alpha * sum + beta * before;
+            let spread = (alpha * alpha * squared + beta * beta * before_squared).sqrt();
+            expected[(row - first_row) * folds + col] =
+                Expected { value, tolerance: tolerance(gemm, value, spread) };
         }
     }
 }

@@ -1,29 +1,35 @@
 //! What the harness makes of implementations that are wrong in known ways.
 
 use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::reference::Reference;
 use super::trial::{Trial, Wishes};
-use super::workload::{POISON, Workload};
+use super::workload::{Resident, Workload};
 use crate::contender::{Clock, Contender};
-use crate::device::{Buffer, Host, Shared};
+use crate::device::{Host, Queue, Shared};
 use crate::error::Result;
 use crate::plan::tests::gemm;
+use crate::problem::{Dtype, Gemm, Numbers, Product};
 use crate::record::{Outcome, Status};
 
-/// A plain f32 loop, with each operand passed through `round`.
-fn plain_loop(workload: &Workload, round: fn(f32) -> f32) -> Vec<f32> {
-    let mut c = vec![POISON; workload.c_len];
-    for (member, gemm) in workload.group.iter().enumerate() {
-        let (n, k, size) = (gemm.n(), gemm.k(), gemm.strides().c);
-        for at in 0..gemm.elements().c {
-            let ((a, b), row, col) = (workload.inputs(member, at / size), at % size / n, at % n);
-            c[workload.offsets[member].c + at] =
-                (0..k).fold(0.0, |sum, i| sum + round(a[row * k + i]) * round(b[i * n + col]));
+/// A plain loop on tight rows, with each operand passed through `round`, and each running sum through `keep`.
+fn rounding_loop(workload: &Workload, round: fn(f32) -> f32, keep: fn(f32) -> f32) -> Numbers {
+    let mut c = workload.c.clone();
+    for (gemm, offsets) in workload.group.iter().zip(&workload.offsets) {
+        let (m, n, k) = (gemm.m(), gemm.n(), gemm.k());
+        for at in 0..gemm.outputs() {
+            let (a, b) = (offsets.a + at / n * k, offsets.b + at / n / m * k * n + at % n);
+            let term = |i| round(workload.a.get(a + i) as f32) * round(workload.b.get(b + i * n) as f32);
+            let before = if gemm.product().beta == 0.0 { 0.0 } else { c.get(offsets.c + at) as f32 };
+            c.set(offsets.c + at, (0..k).fold(before, |sum, i| keep(sum + term(i))).into());
         }
     }
     c
+}
+
+fn plain_loop(workload: &Workload, round: fn(f32) -> f32) -> Numbers {
+    rounding_loop(workload, round, |sum| sum)
 }
 
 fn to_tf32(x: f32) -> f32 {
@@ -37,19 +43,15 @@ struct Scripted<'a> {
     right: Vec<f32>,
     behaviour: Behaviour,
     calls: Cell<u32>,
-    device: Shared,
-    c: &'a Buffer<f32>,
+    resident: &'a Resident<'a>,
 }
 
 impl Contender for Scripted<'_> {
     fn call(&self) -> Result<()> {
-        let Some(output) = (self.behaviour)(self.right.clone(), self.calls.replace(self.calls.get() + 1))
-        else {
-            return Ok(());
-        };
-        assert_eq!(output.len(), self.c.len());
-        // SAFETY: the lengths are equal, and the buffer is on this device.
-        unsafe { self.device.write(self.c.start().cast(), bytemuck::cast_slice(&output)) }
+        let output = (self.behaviour)(self.right.clone(), self.calls.replace(self.calls.get() + 1));
+        output.map_or(Ok(()), |output| {
+            self.resident.queue.write(&self.resident.arenas.c, bytemuck::cast_slice(&output))
+        })
     }
 
     fn clock(&self) -> Clock<'_> {
@@ -62,20 +64,17 @@ impl Contender for Scripted<'_> {
 }
 
 fn judge_variants(behaviours: &[Behaviour]) -> Outcome {
-    let trial = Trial::new(&[gemm(5, 7, 30, 1), gemm(9, 4, 100, 3)]);
-    let device: Shared = Rc::new(Host::new(Host::default_arch()));
-    let (right, c) =
-        (plain_loop(&trial.workload, |x| x), &Buffer::new(&device, trial.workload.c_len).unwrap());
-    let scripted = |&behaviour| Scripted {
-        right: right.clone(),
-        behaviour,
-        calls: Cell::new(0),
-        device: device.clone(),
-        c,
-    };
+    judge_on(&[gemm(5, 7, 30, 1), gemm(9, 4, 100, 3)], behaviours)
+}
+
+fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
+    let (trial, device): (_, Shared) = (Trial::new(group), Arc::new(Host::new(Host::default_arch())));
+    let resident = &trial.workload.upload(Queue::of(&device)).unwrap();
+    let right: Vec<f32> = bytemuck::cast_slice(plain_loop(&trial.workload, |x| x).bytes()).into();
+    let scripted = |&behaviour| Scripted { right: right.clone(), behaviour, calls: Cell::new(0), resident };
     let variants: Vec<_> = behaviours.iter().map(scripted).collect();
     let variants: Vec<_> = variants.iter().map(|variant| variant as &dyn Contender).collect();
-    trial.judge(&variants, c, &Wishes { is_timed: true, ..Wishes::default() }).unwrap()
+    trial.judge(&variants, resident, &Wishes { is_timed: true, ..Wishes::default() }).unwrap()
 }
 
 fn judge(behaviour: Behaviour) -> Outcome {
@@ -160,7 +159,7 @@ fn the_tolerance_passes_f32_and_fails_tf32_whether_or_not_columns_are_folded() {
 fn zeros_do_not_pass_for_a_very_deep_product() {
     let workload = Workload::new(&[gemm(1, 2, 8_000_000, 1)]);
     let reference = Reference::new(&workload);
-    assert!(reference.check(&workload, &[0.0; 2]).fault.is_some());
+    assert!(reference.check(&workload, &plain_loop(&workload, |_| 0.0)).fault.is_some());
     assert_eq!(reference.check(&workload, &plain_loop(&workload, |x| x)).fault, None);
 }
 
@@ -170,8 +169,10 @@ fn a_folded_check_still_covers_every_element_and_its_place() {
     let (reference, right) = (Reference::folding(&workload, 64), plain_loop(&workload, |x| x));
     for at in 0..right.len() {
         let (mut spoiled, mut swapped) = (right.clone(), right.clone());
-        spoiled[at] += 1e-3;
-        swapped.swap(at, (at + 1) % right.len());
+        let next = (at + 1) % right.len();
+        spoiled.set(at, right.get(at) + 1e-3);
+        swapped.set(at, right.get(next));
+        swapped.set(next, right.get(at));
         assert!(
             reference.check(&workload, &spoiled).fault.is_some()
                 && reference.check(&workload, &swapped).fault.is_some(),
@@ -189,4 +190,29 @@ fn the_reference_is_right_across_its_panels() {
             None
         );
     }
+}
+
+#[test]
+fn each_types_tolerance_passes_sums_in_f32_and_fails_the_next_coarser_arithmetic() {
+    type Rounding = fn(f32) -> f32;
+    let (same, to_f16, to_bf16): (Rounding, Rounding, Rounding) =
+        (|x| x, |x| half::f16::from_f32(x).into(), |x| half::bf16::from_f32(x).into());
+    for (dtype, right, [of_operands, of_sums]) in [
+        (Dtype::Tf32, Some(to_tf32 as Rounding), [to_bf16, same]),
+        (Dtype::F16, Some(same), [same, to_f16]),
+        (Dtype::Bf16, Some(same), [same, to_bf16]),
+        (Dtype::F64, None, [same, same]),
+    ] {
+        let workload = Workload::new(&[Gemm::of(Product::new(24, 200, 576), dtype).unwrap()]);
+        let error = |c: Numbers| Reference::new(&workload).check(&workload, &c).error.unwrap();
+        assert!(right.is_none_or(|round| error(plain_loop(&workload, round)) < 0.5), "{dtype}");
+        assert!(error(rounding_loop(&workload, of_operands, of_sums)) > 1.2, "{dtype}");
+    }
+}
+
+#[test]
+fn where_beta_adds_to_c_one_that_stops_working_once_it_is_timed_is_still_wrong() {
+    let group = [Gemm::of(Product::new(5, 7, 30).beta(1.0), Dtype::F32).unwrap()];
+    assert_eq!(judge_on(&group, &[|right, _| Some(right)]).status, Status::Ok);
+    assert_wrong(judge_on(&group, &[|right, call| (call == 0).then_some(right)]), "when timed, C[");
 }

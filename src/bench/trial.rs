@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::reference::Reference;
 use super::timer::Timer;
-use super::workload::{POISON, Workload};
+use super::workload::{Resident, Workload};
 use crate::contender::{Clock, Contender, Implementation, Preferences, Venue, race};
-use crate::device::Buffer;
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
 use crate::record::{Outcome, Status};
@@ -37,34 +36,38 @@ impl Trial {
 
     /// The memory that a group needs: on a GPU, and on the host.
     pub fn bytes(group: &[Gemm]) -> (u64, u64) {
-        let lens = Workload::lay_out(group).1.map(|len| 4 * len as u64);
+        let lens = Workload::lay_out(group)
+            .1
+            .zip(Workload::types(group))
+            .map(|(len, dtype)| (len * dtype.bytes()) as u64);
         let operands = lens.a + lens.b + lens.c;
-        // The host has the inputs, a copy of all three for `cpu`, and two outputs to compare.
-        (operands, 2 * operands + lens.c + Reference::bytes(group) as u64)
+        // The host has all three, a copy of them for `cpu`, and two outputs to compare.
+        (operands, 2 * operands + 2 * lens.c + Reference::bytes(group) as u64)
     }
 
     pub fn run(&self, venue: &Venue, implementation: &Implementation, wishes: &Wishes) -> Result<Outcome> {
         let resident = self.workload.upload(venue.memory_for(implementation)?)?;
-        let (group, operands) = (&self.workload.group, self.workload.placement(&resident));
-        let variants = venue.prepare(implementation, group, operands, &wishes.preferences)?;
-        self.judge(&variants.iter().map(Box::as_ref).collect::<Vec<_>>(), &resident.0.c, wishes)
+        let variants =
+            venue.prepare(implementation, &self.workload.group, resident.members()?, &wishes.preferences)?;
+        self.judge(&variants.iter().map(Box::as_ref).collect::<Vec<_>>(), &resident, wishes)
     }
 
     /// Every variant must be right. The fastest is the one that is timed.
-    pub fn judge(&self, variants: &[&dyn Contender], c: &Buffer<f32>, wishes: &Wishes) -> Result<Outcome> {
-        let output_of = |compute: &dyn Fn() -> Result<()>| {
-            c.fill(POISON)?;
-            compute()?;
-            c.to_vec()
-        };
+    pub fn judge(
+        &self,
+        variants: &[&dyn Contender],
+        resident: &Resident,
+        wishes: &Wishes,
+    ) -> Result<Outcome> {
+        let is_empty = self.workload.c.len() == 0;
         let wrong = |contender: &dyn Contender, error, fault: String| {
             let note = contender.note().map(|note| format!(" ({note})")).unwrap_or_default();
             Ok(Outcome { error, ..Outcome::bare(Status::Wrong, fault + &note) })
         };
-        let (mut outcome, mut first) = (Outcome::bare(Status::Verified, ""), Vec::new());
+        let (mut outcome, mut first) = (Outcome::bare(Status::Verified, ""), None);
         for &variant in variants {
-            first = output_of(&|| variant.call())?;
-            let verdict = self.reference.check(&self.workload, &first);
+            let verdict =
+                self.reference.check(&self.workload, first.insert(resident.output_of(|| variant.call())?));
             if let Some(fault) = verdict.fault {
                 return wrong(variant, verdict.error, fault);
             }
@@ -73,7 +76,12 @@ impl Trial {
             {
                 // The stream poisons C only once the gate opens by itself, and so spoils work that ran on any other.
                 let _gate = gpu.stream.gate(HEAD_START)?;
-                if self.reference.check(&self.workload, &output_of(&|| variant.call())?).fault.is_some() {
+                if self
+                    .reference
+                    .check(&self.workload, &resident.output_of(|| variant.call())?)
+                    .fault
+                    .is_some()
+                {
                     return wrong(
                         variant,
                         None,
@@ -85,7 +93,7 @@ impl Trial {
         }
 
         let mut timers = Vec::new();
-        for &variant in variants.iter().filter(|_| wishes.is_timed && !first.is_empty()) {
+        for &variant in variants.iter().filter(|_| wishes.is_timed && !is_empty) {
             timers.extend(Timer::new(variant)?.map(|timer| (variant, timer)));
         }
         let fastest = race(timers, |(_, timer), samples| timer.least_us(samples).map(Some))?;
@@ -93,13 +101,17 @@ impl Trial {
             fastest.as_ref().map(|&(contender, _)| contender).or((variants.len() == 1).then(|| variants[0]));
         let mut notes = Vec::from_iter(shown.and_then(Contender::note));
         notes.extend(self.reference.is_folded().then(|| "checked by weighted sums of columns".to_owned()));
-        notes.extend(first.is_empty().then(|| "nothing to compute".to_owned()));
+        notes.extend(is_empty.then(|| "nothing to compute".to_owned()));
 
         if let Some((contender, timer)) = fastest {
             let (timing, caveats) = timer.measure()?;
             // A graph that lost its work, or a kernel that is right only once, would otherwise post a record.
-            let again = output_of(&|| timer.sample().map(drop))?;
-            if bytemuck::cast_slice::<f32, u32>(&again) != bytemuck::cast_slice::<f32, u32>(&first) {
+            let mut again = resident.output_of(|| timer.sample().map(drop))?;
+            // A sample's calls build on each other there, so only a sample that changed nothing is sure to be wrong.
+            if self.workload.accumulates() && again != self.workload.c {
+                again = resident.output_of(|| contender.call())?;
+            }
+            if Some(&again) != first.as_ref() {
                 let verdict = self.reference.check(&self.workload, &again);
                 let broken_promise =
                     contender.repeats_exactly().then(|| "its bits differ from the first call's".into());
@@ -108,6 +120,7 @@ impl Trial {
                 }
             }
             (outcome.status, outcome.timing) = (Status::Ok, Some(timing));
+            outcome.with_planning_us = contender.with_planning_us()?;
             notes.extend(caveats);
         }
         let launch = shown.map_or(Ok(None), |contender| contender.launch_facts(wishes.wants_timeline))?;

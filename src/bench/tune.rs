@@ -30,13 +30,11 @@ impl Trial {
             return Ok(None);
         }
         let resident = self.workload.upload(venue.memory_for(&Implementation::WAVEFILL)?)?;
-        let bind = |plan: &Plan| venue.bind(plan.clone(), self.workload.placement(&resident));
+        let bind = |plan: &Plan| venue.bind(plan.clone(), resident.members()?, None);
 
         let mut seen = HashSet::new();
         let mut plans = [vec![own.clone()], planner.candidates(group)].concat();
-        plans.retain(|plan| {
-            plan.modelled_us() <= HOPELESS * own.modelled_us() && seen.insert(plan.choice(group))
-        });
+        plans.retain(|plan| plan.modelled_us() <= HOPELESS * own.modelled_us() && seen.insert(plan.choice()));
         let winner = race(&plans, |plan, samples| {
             let launch = match bind(plan) {
                 // Its scratch does not fit.
@@ -50,13 +48,13 @@ impl Trial {
         // Both are verified and timed afresh, as `run` would: the race's own times favour whichever was lucky.
         let time = |plan: &Plan| {
             let wishes = Wishes { is_timed: true, ..Wishes::default() };
-            let outcome = self.judge(&[&bind(plan)?], &resident.0.c, &wishes)?;
+            let outcome = self.judge(&[&bind(plan)?], &resident, &wishes)?;
             let fault =
-                || Error::Device(format!("{} is {}: {}", plan.choice(group), outcome.status, outcome.note));
-            outcome.timing.map(|timing| (timing.median_us, plan.choice(group))).ok_or_else(fault)
+                || Error::Device(format!("{} is {}: {}", plan.choice(), outcome.status, outcome.note));
+            outcome.timing.map(|timing| (timing.median_us, plan.choice())).ok_or_else(fault)
         };
         let (planner_us, own) = time(&own)?;
-        let rival = winner.filter(|winner| winner.choice(group) != own).map(time).transpose()?;
+        let rival = winner.filter(|winner| winner.choice() != own).map(time).transpose()?;
         let (best_us, best) =
             rival.filter(|&(rival_us, _)| rival_us < planner_us).unwrap_or((planner_us, own));
         Ok(Some(Search { tried: plans.len(), best, best_us, planner_us }))

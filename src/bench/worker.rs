@@ -15,17 +15,22 @@ use serde::{Deserialize, Serialize};
 
 use super::trial::{Trial, Wishes};
 use super::tune::Search;
-use crate::arch::Family;
+use crate::arch::{Family, Precision};
 use crate::contender::{Implementation, Library, Venue};
 use crate::device::DeviceId;
 use crate::error::{Error, Result};
-use crate::problem::Gemm;
+use crate::problem::{Dtype, Gemm, Product};
 use crate::record::Outcome;
 
 /// The hidden subcommand that calls `serve`.
 pub const WORKER_COMMAND: &str = "worker";
 
-type Sizes = Vec<[u64; 4]>;
+/// A group, to be checked again on the other side.
+type Sizes = Vec<(Product, Dtype)>;
+
+fn sizes_of(group: &[Gemm]) -> Sizes {
+    group.iter().map(|gemm| (*gemm.product(), gemm.dtype())).collect()
+}
 
 #[derive(Serialize, Deserialize)]
 enum Request {
@@ -48,7 +53,7 @@ impl Named {
     fn resolve(self) -> Result<Implementation> {
         match self {
             Self(name, Some(file)) => Ok(Implementation::Plugin { name, path: file.into() }),
-            Self(name, None) => Implementation::built_in(&Family::ALL)
+            Self(name, None) => Implementation::built_in(&Family::ALL, &Precision::ALL)
                 .into_iter()
                 .find(|known| known.to_string() == name)
                 .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}"))),
@@ -88,8 +93,7 @@ impl Worker {
     }
 
     pub fn run(&mut self, group: &[Gemm], implementation: &Implementation, wishes: Wishes) -> Outcome {
-        let request =
-            Request::Trial(group.iter().map(Gemm::sizes).collect(), Named::of(implementation), wishes);
+        let request = Request::Trial(sizes_of(group), Named::of(implementation), wishes);
         let outcome = self.ask(&request).unwrap_or_else(Outcome::from);
         if outcome.status.is_fault() {
             self.stop();
@@ -99,7 +103,7 @@ impl Worker {
 
     /// None for a group with nothing to compute.
     pub fn tune(&mut self, group: &[Gemm]) -> Result<Option<Search>> {
-        self.ask(&Request::Tune(group.iter().map(Gemm::sizes).collect())).inspect_err(|_| _ = self.stop())
+        self.ask(&Request::Tune(sizes_of(group))).inspect_err(|_| _ = self.stop())
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
@@ -172,8 +176,7 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
 
 /// The last group's trial is kept, since its implementations come one after another.
 fn trial_of<'a>(sizes: &Sizes, last: &'a mut Option<Trial>) -> Result<&'a Trial> {
-    let group =
-        sizes.iter().map(|&[m, n, k, count]| Gemm::new(m, n, k, count)).collect::<Result<Vec<_>>>()?;
+    let group = sizes.iter().map(|&(product, dtype)| Gemm::of(product, dtype)).collect::<Result<Vec<_>>>()?;
     last.take_if(|trial| trial.workload.group != group);
     Ok(last.get_or_insert_with(|| Trial::new(&group)))
 }

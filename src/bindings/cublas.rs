@@ -6,6 +6,12 @@ pub struct CUstream_st {
     _unused: [u8; 0],
 }
 pub type cudaStream_t = *mut CUstream_st;
+pub const CUDA_R_16F: cudaDataType_t = 2;
+pub const CUDA_R_16BF: cudaDataType_t = 14;
+pub const CUDA_R_32F: cudaDataType_t = 0;
+pub const CUDA_R_64F: cudaDataType_t = 1;
+pub type cudaDataType_t = ::core::ffi::c_uint;
+pub use self::cudaDataType_t as cudaDataType;
 pub const MAJOR_VERSION: libraryPropertyType_t = 0;
 pub const MINOR_VERSION: libraryPropertyType_t = 1;
 pub const PATCH_LEVEL: libraryPropertyType_t = 2;
@@ -15,7 +21,14 @@ pub const CUBLAS_STATUS_SUCCESS: cublasStatus_t = 0;
 pub const CUBLAS_STATUS_NOT_SUPPORTED: cublasStatus_t = 15;
 pub type cublasStatus_t = ::core::ffi::c_uint;
 pub const CUBLAS_OP_N: cublasOperation_t = 0;
+pub const CUBLAS_OP_T: cublasOperation_t = 1;
 pub type cublasOperation_t = ::core::ffi::c_uint;
+pub const CUBLAS_GEMM_DEFAULT: cublasGemmAlgo_t = -1;
+pub type cublasGemmAlgo_t = ::core::ffi::c_int;
+pub const CUBLAS_COMPUTE_32F: cublasComputeType_t = 68;
+pub const CUBLAS_COMPUTE_32F_FAST_TF32: cublasComputeType_t = 77;
+pub const CUBLAS_COMPUTE_64F: cublasComputeType_t = 70;
+pub type cublasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct cublasContext {
@@ -48,7 +61,7 @@ pub struct Cublas {
         unsafe extern "C" fn(status: cublasStatus_t) -> *const ::core::ffi::c_char,
         ::libloading::Error,
     >,
-    pub cublasSgemm_v2: Result<
+    pub cublasGemmEx: Result<
         unsafe extern "C" fn(
             handle: cublasHandle_t,
             transa: cublasOperation_t,
@@ -56,18 +69,23 @@ pub struct Cublas {
             m: ::core::ffi::c_int,
             n: ::core::ffi::c_int,
             k: ::core::ffi::c_int,
-            alpha: *const f32,
-            A: *const f32,
+            alpha: *const ::core::ffi::c_void,
+            A: *const ::core::ffi::c_void,
+            Atype: cudaDataType,
             lda: ::core::ffi::c_int,
-            B: *const f32,
+            B: *const ::core::ffi::c_void,
+            Btype: cudaDataType,
             ldb: ::core::ffi::c_int,
-            beta: *const f32,
-            C: *mut f32,
+            beta: *const ::core::ffi::c_void,
+            C: *mut ::core::ffi::c_void,
+            Ctype: cudaDataType,
             ldc: ::core::ffi::c_int,
+            computeType: cublasComputeType_t,
+            algo: cublasGemmAlgo_t,
         ) -> cublasStatus_t,
         ::libloading::Error,
     >,
-    pub cublasSgemmStridedBatched: Result<
+    pub cublasGemmStridedBatchedEx: Result<
         unsafe extern "C" fn(
             handle: cublasHandle_t,
             transa: cublasOperation_t,
@@ -75,22 +93,27 @@ pub struct Cublas {
             m: ::core::ffi::c_int,
             n: ::core::ffi::c_int,
             k: ::core::ffi::c_int,
-            alpha: *const f32,
-            A: *const f32,
+            alpha: *const ::core::ffi::c_void,
+            A: *const ::core::ffi::c_void,
+            Atype: cudaDataType,
             lda: ::core::ffi::c_int,
             strideA: ::core::ffi::c_longlong,
-            B: *const f32,
+            B: *const ::core::ffi::c_void,
+            Btype: cudaDataType,
             ldb: ::core::ffi::c_int,
             strideB: ::core::ffi::c_longlong,
-            beta: *const f32,
-            C: *mut f32,
+            beta: *const ::core::ffi::c_void,
+            C: *mut ::core::ffi::c_void,
+            Ctype: cudaDataType,
             ldc: ::core::ffi::c_int,
             strideC: ::core::ffi::c_longlong,
             batchCount: ::core::ffi::c_int,
+            computeType: cublasComputeType_t,
+            algo: cublasGemmAlgo_t,
         ) -> cublasStatus_t,
         ::libloading::Error,
     >,
-    pub cublasSgemmGroupedBatched: Result<
+    pub cublasGemmGroupedBatchedEx: Result<
         unsafe extern "C" fn(
             handle: cublasHandle_t,
             transa_array: *const cublasOperation_t,
@@ -98,16 +121,20 @@ pub struct Cublas {
             m_array: *const ::core::ffi::c_int,
             n_array: *const ::core::ffi::c_int,
             k_array: *const ::core::ffi::c_int,
-            alpha_array: *const f32,
-            Aarray: *const *const f32,
+            alpha_array: *const ::core::ffi::c_void,
+            Aarray: *const *const ::core::ffi::c_void,
+            Atype: cudaDataType_t,
             lda_array: *const ::core::ffi::c_int,
-            Barray: *const *const f32,
+            Barray: *const *const ::core::ffi::c_void,
+            Btype: cudaDataType_t,
             ldb_array: *const ::core::ffi::c_int,
-            beta_array: *const f32,
-            Carray: *const *mut f32,
+            beta_array: *const ::core::ffi::c_void,
+            Carray: *const *mut ::core::ffi::c_void,
+            Ctype: cudaDataType_t,
             ldc_array: *const ::core::ffi::c_int,
             group_count: ::core::ffi::c_int,
             group_size: *const ::core::ffi::c_int,
+            computeType: cublasComputeType_t,
         ) -> cublasStatus_t,
         ::libloading::Error,
     >,
@@ -131,9 +158,9 @@ impl Cublas {
         let cublasSetWorkspace_v2 = __library.get(b"cublasSetWorkspace_v2\0").map(|sym| *sym);
         let cublasSetStream_v2 = __library.get(b"cublasSetStream_v2\0").map(|sym| *sym);
         let cublasGetStatusName = __library.get(b"cublasGetStatusName\0").map(|sym| *sym);
-        let cublasSgemm_v2 = __library.get(b"cublasSgemm_v2\0").map(|sym| *sym);
-        let cublasSgemmStridedBatched = __library.get(b"cublasSgemmStridedBatched\0").map(|sym| *sym);
-        let cublasSgemmGroupedBatched = __library.get(b"cublasSgemmGroupedBatched\0").map(|sym| *sym);
+        let cublasGemmEx = __library.get(b"cublasGemmEx\0").map(|sym| *sym);
+        let cublasGemmStridedBatchedEx = __library.get(b"cublasGemmStridedBatchedEx\0").map(|sym| *sym);
+        let cublasGemmGroupedBatchedEx = __library.get(b"cublasGemmGroupedBatchedEx\0").map(|sym| *sym);
         Ok(Cublas {
             __library,
             cublasCreate_v2,
@@ -142,9 +169,9 @@ impl Cublas {
             cublasSetWorkspace_v2,
             cublasSetStream_v2,
             cublasGetStatusName,
-            cublasSgemm_v2,
-            cublasSgemmStridedBatched,
-            cublasSgemmGroupedBatched,
+            cublasGemmEx,
+            cublasGemmStridedBatchedEx,
+            cublasGemmGroupedBatchedEx,
         })
     }
     pub unsafe fn cublasCreate_v2(&self, handle: *mut cublasHandle_t) -> cublasStatus_t {
@@ -182,7 +209,7 @@ impl Cublas {
     pub unsafe fn cublasGetStatusName(&self, status: cublasStatus_t) -> *const ::core::ffi::c_char {
         (self.cublasGetStatusName.as_ref().expect("Expected function, got error."))(status)
     }
-    pub unsafe fn cublasSgemm_v2(
+    pub unsafe fn cublasGemmEx(
         &self,
         handle: cublasHandle_t,
         transa: cublasOperation_t,
@@ -190,20 +217,43 @@ impl Cublas {
         m: ::core::ffi::c_int,
         n: ::core::ffi::c_int,
         k: ::core::ffi::c_int,
-        alpha: *const f32,
-        A: *const f32,
+        alpha: *const ::core::ffi::c_void,
+        A: *const ::core::ffi::c_void,
+        Atype: cudaDataType,
         lda: ::core::ffi::c_int,
-        B: *const f32,
+        B: *const ::core::ffi::c_void,
+        Btype: cudaDataType,
         ldb: ::core::ffi::c_int,
-        beta: *const f32,
-        C: *mut f32,
+        beta: *const ::core::ffi::c_void,
+        C: *mut ::core::ffi::c_void,
+        Ctype: cudaDataType,
         ldc: ::core::ffi::c_int,
+        computeType: cublasComputeType_t,
+        algo: cublasGemmAlgo_t,
     ) -> cublasStatus_t {
-        (self.cublasSgemm_v2.as_ref().expect("Expected function, got error."))(
-            handle, transa, transb, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc,
+        (self.cublasGemmEx.as_ref().expect("Expected function, got error."))(
+            handle,
+            transa,
+            transb,
+            m,
+            n,
+            k,
+            alpha,
+            A,
+            Atype,
+            lda,
+            B,
+            Btype,
+            ldb,
+            beta,
+            C,
+            Ctype,
+            ldc,
+            computeType,
+            algo,
         )
     }
-    pub unsafe fn cublasSgemmStridedBatched(
+    pub unsafe fn cublasGemmStridedBatchedEx(
         &self,
         handle: cublasHandle_t,
         transa: cublasOperation_t,
@@ -211,25 +261,51 @@ impl Cublas {
         m: ::core::ffi::c_int,
         n: ::core::ffi::c_int,
         k: ::core::ffi::c_int,
-        alpha: *const f32,
-        A: *const f32,
+        alpha: *const ::core::ffi::c_void,
+        A: *const ::core::ffi::c_void,
+        Atype: cudaDataType,
         lda: ::core::ffi::c_int,
         strideA: ::core::ffi::c_longlong,
-        B: *const f32,
+        B: *const ::core::ffi::c_void,
+        Btype: cudaDataType,
         ldb: ::core::ffi::c_int,
         strideB: ::core::ffi::c_longlong,
-        beta: *const f32,
-        C: *mut f32,
+        beta: *const ::core::ffi::c_void,
+        C: *mut ::core::ffi::c_void,
+        Ctype: cudaDataType,
         ldc: ::core::ffi::c_int,
         strideC: ::core::ffi::c_longlong,
         batchCount: ::core::ffi::c_int,
+        computeType: cublasComputeType_t,
+        algo: cublasGemmAlgo_t,
     ) -> cublasStatus_t {
-        (self.cublasSgemmStridedBatched.as_ref().expect("Expected function, got error."))(
-            handle, transa, transb, m, n, k, alpha, A, lda, strideA, B, ldb, strideB, beta, C, ldc, strideC,
+        (self.cublasGemmStridedBatchedEx.as_ref().expect("Expected function, got error."))(
+            handle,
+            transa,
+            transb,
+            m,
+            n,
+            k,
+            alpha,
+            A,
+            Atype,
+            lda,
+            strideA,
+            B,
+            Btype,
+            ldb,
+            strideB,
+            beta,
+            C,
+            Ctype,
+            ldc,
+            strideC,
             batchCount,
+            computeType,
+            algo,
         )
     }
-    pub unsafe fn cublasSgemmGroupedBatched(
+    pub unsafe fn cublasGemmGroupedBatchedEx(
         &self,
         handle: cublasHandle_t,
         transa_array: *const cublasOperation_t,
@@ -237,18 +313,22 @@ impl Cublas {
         m_array: *const ::core::ffi::c_int,
         n_array: *const ::core::ffi::c_int,
         k_array: *const ::core::ffi::c_int,
-        alpha_array: *const f32,
-        Aarray: *const *const f32,
+        alpha_array: *const ::core::ffi::c_void,
+        Aarray: *const *const ::core::ffi::c_void,
+        Atype: cudaDataType_t,
         lda_array: *const ::core::ffi::c_int,
-        Barray: *const *const f32,
+        Barray: *const *const ::core::ffi::c_void,
+        Btype: cudaDataType_t,
         ldb_array: *const ::core::ffi::c_int,
-        beta_array: *const f32,
-        Carray: *const *mut f32,
+        beta_array: *const ::core::ffi::c_void,
+        Carray: *const *mut ::core::ffi::c_void,
+        Ctype: cudaDataType_t,
         ldc_array: *const ::core::ffi::c_int,
         group_count: ::core::ffi::c_int,
         group_size: *const ::core::ffi::c_int,
+        computeType: cublasComputeType_t,
     ) -> cublasStatus_t {
-        (self.cublasSgemmGroupedBatched.as_ref().expect("Expected function, got error."))(
+        (self.cublasGemmGroupedBatchedEx.as_ref().expect("Expected function, got error."))(
             handle,
             transa_array,
             transb_array,
@@ -257,14 +337,18 @@ impl Cublas {
             k_array,
             alpha_array,
             Aarray,
+            Atype,
             lda_array,
             Barray,
+            Btype,
             ldb_array,
             beta_array,
             Carray,
+            Ctype,
             ldc_array,
             group_count,
             group_size,
+            computeType,
         )
     }
 }

@@ -6,14 +6,22 @@ pub struct CUstream_st {
     _unused: [u8; 0],
 }
 pub type cudaStream_t = *mut CUstream_st;
+pub const CUDA_R_16F: cudaDataType_t = 2;
+pub const CUDA_R_16BF: cudaDataType_t = 14;
 pub const CUDA_R_32F: cudaDataType_t = 0;
+pub const CUDA_R_64F: cudaDataType_t = 1;
 pub type cudaDataType_t = ::core::ffi::c_uint;
 pub use self::cudaDataType_t as cudaDataType;
 pub const CUBLAS_STATUS_SUCCESS: cublasStatus_t = 0;
 pub const CUBLAS_STATUS_INVALID_VALUE: cublasStatus_t = 7;
 pub const CUBLAS_STATUS_NOT_SUPPORTED: cublasStatus_t = 15;
 pub type cublasStatus_t = ::core::ffi::c_uint;
+pub const CUBLAS_OP_N: cublasOperation_t = 0;
+pub const CUBLAS_OP_T: cublasOperation_t = 1;
+pub type cublasOperation_t = ::core::ffi::c_uint;
 pub const CUBLAS_COMPUTE_32F: cublasComputeType_t = 68;
+pub const CUBLAS_COMPUTE_32F_FAST_TF32: cublasComputeType_t = 77;
+pub const CUBLAS_COMPUTE_64F: cublasComputeType_t = 70;
 pub type cublasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -47,6 +55,9 @@ pub type cublasLtMatmulPreference_t = *mut cublasLtMatmulPreferenceOpaque_t;
 pub const CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: cublasLtMatrixLayoutAttribute_t = 5;
 pub const CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: cublasLtMatrixLayoutAttribute_t = 6;
 pub type cublasLtMatrixLayoutAttribute_t = ::core::ffi::c_uint;
+pub const CUBLASLT_MATMUL_DESC_TRANSA: cublasLtMatmulDescAttributes_t = 3;
+pub const CUBLASLT_MATMUL_DESC_TRANSB: cublasLtMatmulDescAttributes_t = 4;
+pub type cublasLtMatmulDescAttributes_t = ::core::ffi::c_uint;
 pub const CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: cublasLtMatmulPreferenceAttributes_t = 1;
 pub type cublasLtMatmulPreferenceAttributes_t = ::core::ffi::c_uint;
 #[repr(C)]
@@ -121,6 +132,15 @@ pub struct CublasLt {
     >,
     pub cublasLtMatmulDescDestroy:
         Result<unsafe extern "C" fn(matmulDesc: cublasLtMatmulDesc_t) -> cublasStatus_t, ::libloading::Error>,
+    pub cublasLtMatmulDescSetAttribute: Result<
+        unsafe extern "C" fn(
+            matmulDesc: cublasLtMatmulDesc_t,
+            attr: cublasLtMatmulDescAttributes_t,
+            buf: *const ::core::ffi::c_void,
+            sizeInBytes: usize,
+        ) -> cublasStatus_t,
+        ::libloading::Error,
+    >,
     pub cublasLtMatmulPreferenceCreate: Result<
         unsafe extern "C" fn(pref: *mut cublasLtMatmulPreference_t) -> cublasStatus_t,
         ::libloading::Error,
@@ -175,6 +195,8 @@ impl CublasLt {
             __library.get(b"cublasLtMatrixLayoutSetAttribute\0").map(|sym| *sym);
         let cublasLtMatmulDescCreate = __library.get(b"cublasLtMatmulDescCreate\0").map(|sym| *sym);
         let cublasLtMatmulDescDestroy = __library.get(b"cublasLtMatmulDescDestroy\0").map(|sym| *sym);
+        let cublasLtMatmulDescSetAttribute =
+            __library.get(b"cublasLtMatmulDescSetAttribute\0").map(|sym| *sym);
         let cublasLtMatmulPreferenceCreate =
             __library.get(b"cublasLtMatmulPreferenceCreate\0").map(|sym| *sym);
         let cublasLtMatmulPreferenceDestroy =
@@ -194,6 +216,7 @@ impl CublasLt {
             cublasLtMatrixLayoutSetAttribute,
             cublasLtMatmulDescCreate,
             cublasLtMatmulDescDestroy,
+            cublasLtMatmulDescSetAttribute,
             cublasLtMatmulPreferenceCreate,
             cublasLtMatmulPreferenceDestroy,
             cublasLtMatmulPreferenceSetAttribute,
@@ -290,6 +313,20 @@ impl CublasLt {
     }
     pub unsafe fn cublasLtMatmulDescDestroy(&self, matmulDesc: cublasLtMatmulDesc_t) -> cublasStatus_t {
         (self.cublasLtMatmulDescDestroy.as_ref().expect("Expected function, got error."))(matmulDesc)
+    }
+    pub unsafe fn cublasLtMatmulDescSetAttribute(
+        &self,
+        matmulDesc: cublasLtMatmulDesc_t,
+        attr: cublasLtMatmulDescAttributes_t,
+        buf: *const ::core::ffi::c_void,
+        sizeInBytes: usize,
+    ) -> cublasStatus_t {
+        (self.cublasLtMatmulDescSetAttribute.as_ref().expect("Expected function, got error."))(
+            matmulDesc,
+            attr,
+            buf,
+            sizeInBytes,
+        )
     }
     pub unsafe fn cublasLtMatmulPreferenceCreate(
         &self,

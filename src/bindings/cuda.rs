@@ -59,6 +59,9 @@ pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: CUdevice_attribute_enum 
 pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: CUdevice_attribute_enum = 76;
 pub type CUdevice_attribute_enum = ::core::ffi::c_uint;
 pub use self::CUdevice_attribute_enum as CUdevice_attribute;
+pub const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: CUfunction_attribute_enum = 8;
+pub type CUfunction_attribute_enum = ::core::ffi::c_uint;
+pub use self::CUfunction_attribute_enum as CUfunction_attribute;
 pub const CU_STREAM_CAPTURE_MODE_RELAXED: CUstreamCaptureMode_enum = 2;
 pub type CUstreamCaptureMode_enum = ::core::ffi::c_uint;
 pub use self::CUstreamCaptureMode_enum as CUstreamCaptureMode;
@@ -105,7 +108,11 @@ pub struct Cuda {
     >,
     pub cuDevicePrimaryCtxRetain:
         Result<unsafe extern "C" fn(pctx: *mut CUcontext, dev: CUdevice) -> CUresult, ::libloading::Error>,
-    pub cuCtxSetCurrent: Result<unsafe extern "C" fn(ctx: CUcontext) -> CUresult, ::libloading::Error>,
+    pub cuCtxPushCurrent_v2: Result<unsafe extern "C" fn(ctx: CUcontext) -> CUresult, ::libloading::Error>,
+    pub cuCtxPopCurrent_v2:
+        Result<unsafe extern "C" fn(pctx: *mut CUcontext) -> CUresult, ::libloading::Error>,
+    pub cuCtxGetDevice: Result<unsafe extern "C" fn(device: *mut CUdevice) -> CUresult, ::libloading::Error>,
+    pub cuCtxSynchronize: Result<unsafe extern "C" fn() -> CUresult, ::libloading::Error>,
     pub cuModuleLoadData: Result<
         unsafe extern "C" fn(module: *mut CUmodule, image: *const ::core::ffi::c_void) -> CUresult,
         ::libloading::Error,
@@ -185,6 +192,14 @@ pub struct Cuda {
     pub cuEventRecord:
         Result<unsafe extern "C" fn(hEvent: CUevent, hStream: CUstream) -> CUresult, ::libloading::Error>,
     pub cuEventDestroy_v2: Result<unsafe extern "C" fn(hEvent: CUevent) -> CUresult, ::libloading::Error>,
+    pub cuFuncSetAttribute: Result<
+        unsafe extern "C" fn(
+            hfunc: CUfunction,
+            attrib: CUfunction_attribute,
+            value: ::core::ffi::c_int,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuLaunchKernel: Result<
         unsafe extern "C" fn(
             f: CUfunction,
@@ -252,7 +267,10 @@ impl Cuda {
         let cuDeviceTotalMem_v2 = __library.get(b"cuDeviceTotalMem_v2\0").map(|sym| *sym);
         let cuDeviceGetAttribute = __library.get(b"cuDeviceGetAttribute\0").map(|sym| *sym);
         let cuDevicePrimaryCtxRetain = __library.get(b"cuDevicePrimaryCtxRetain\0").map(|sym| *sym);
-        let cuCtxSetCurrent = __library.get(b"cuCtxSetCurrent\0").map(|sym| *sym);
+        let cuCtxPushCurrent_v2 = __library.get(b"cuCtxPushCurrent_v2\0").map(|sym| *sym);
+        let cuCtxPopCurrent_v2 = __library.get(b"cuCtxPopCurrent_v2\0").map(|sym| *sym);
+        let cuCtxGetDevice = __library.get(b"cuCtxGetDevice\0").map(|sym| *sym);
+        let cuCtxSynchronize = __library.get(b"cuCtxSynchronize\0").map(|sym| *sym);
         let cuModuleLoadData = __library.get(b"cuModuleLoadData\0").map(|sym| *sym);
         let cuModuleUnload = __library.get(b"cuModuleUnload\0").map(|sym| *sym);
         let cuModuleGetFunction = __library.get(b"cuModuleGetFunction\0").map(|sym| *sym);
@@ -271,6 +289,7 @@ impl Cuda {
         let cuEventCreate = __library.get(b"cuEventCreate\0").map(|sym| *sym);
         let cuEventRecord = __library.get(b"cuEventRecord\0").map(|sym| *sym);
         let cuEventDestroy_v2 = __library.get(b"cuEventDestroy_v2\0").map(|sym| *sym);
+        let cuFuncSetAttribute = __library.get(b"cuFuncSetAttribute\0").map(|sym| *sym);
         let cuLaunchKernel = __library.get(b"cuLaunchKernel\0").map(|sym| *sym);
         let cuGraphInstantiateWithFlags = __library.get(b"cuGraphInstantiateWithFlags\0").map(|sym| *sym);
         let cuGraphLaunch = __library.get(b"cuGraphLaunch\0").map(|sym| *sym);
@@ -290,7 +309,10 @@ impl Cuda {
             cuDeviceTotalMem_v2,
             cuDeviceGetAttribute,
             cuDevicePrimaryCtxRetain,
-            cuCtxSetCurrent,
+            cuCtxPushCurrent_v2,
+            cuCtxPopCurrent_v2,
+            cuCtxGetDevice,
+            cuCtxSynchronize,
             cuModuleLoadData,
             cuModuleUnload,
             cuModuleGetFunction,
@@ -309,6 +331,7 @@ impl Cuda {
             cuEventCreate,
             cuEventRecord,
             cuEventDestroy_v2,
+            cuFuncSetAttribute,
             cuLaunchKernel,
             cuGraphInstantiateWithFlags,
             cuGraphLaunch,
@@ -355,8 +378,17 @@ impl Cuda {
     pub unsafe fn cuDevicePrimaryCtxRetain(&self, pctx: *mut CUcontext, dev: CUdevice) -> CUresult {
         (self.cuDevicePrimaryCtxRetain.as_ref().expect("Expected function, got error."))(pctx, dev)
     }
-    pub unsafe fn cuCtxSetCurrent(&self, ctx: CUcontext) -> CUresult {
-        (self.cuCtxSetCurrent.as_ref().expect("Expected function, got error."))(ctx)
+    pub unsafe fn cuCtxPushCurrent_v2(&self, ctx: CUcontext) -> CUresult {
+        (self.cuCtxPushCurrent_v2.as_ref().expect("Expected function, got error."))(ctx)
+    }
+    pub unsafe fn cuCtxPopCurrent_v2(&self, pctx: *mut CUcontext) -> CUresult {
+        (self.cuCtxPopCurrent_v2.as_ref().expect("Expected function, got error."))(pctx)
+    }
+    pub unsafe fn cuCtxGetDevice(&self, device: *mut CUdevice) -> CUresult {
+        (self.cuCtxGetDevice.as_ref().expect("Expected function, got error."))(device)
+    }
+    pub unsafe fn cuCtxSynchronize(&self) -> CUresult {
+        (self.cuCtxSynchronize.as_ref().expect("Expected function, got error."))()
     }
     pub unsafe fn cuModuleLoadData(
         &self,
@@ -455,6 +487,14 @@ impl Cuda {
     }
     pub unsafe fn cuEventDestroy_v2(&self, hEvent: CUevent) -> CUresult {
         (self.cuEventDestroy_v2.as_ref().expect("Expected function, got error."))(hEvent)
+    }
+    pub unsafe fn cuFuncSetAttribute(
+        &self,
+        hfunc: CUfunction,
+        attrib: CUfunction_attribute,
+        value: ::core::ffi::c_int,
+    ) -> CUresult {
+        (self.cuFuncSetAttribute.as_ref().expect("Expected function, got error."))(hfunc, attrib, value)
     }
     pub unsafe fn cuLaunchKernel(
         &self,

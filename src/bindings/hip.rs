@@ -142,8 +142,11 @@ pub struct Hip {
         unsafe extern "C" fn(bytes: *mut usize, device: hipDevice_t) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipDeviceSynchronize: Result<unsafe extern "C" fn() -> hipError_t, ::libloading::Error>,
     pub hipSetDevice:
         Result<unsafe extern "C" fn(deviceId: ::core::ffi::c_int) -> hipError_t, ::libloading::Error>,
+    pub hipGetDevice:
+        Result<unsafe extern "C" fn(deviceId: *mut ::core::ffi::c_int) -> hipError_t, ::libloading::Error>,
     pub hipGetDeviceCount:
         Result<unsafe extern "C" fn(count: *mut ::core::ffi::c_int) -> hipError_t, ::libloading::Error>,
     pub hipDeviceGetAttribute: Result<
@@ -314,7 +317,9 @@ impl Hip {
         let hipDeviceGet = __library.get(b"hipDeviceGet\0").map(|sym| *sym);
         let hipDeviceGetName = __library.get(b"hipDeviceGetName\0").map(|sym| *sym);
         let hipDeviceTotalMem = __library.get(b"hipDeviceTotalMem\0").map(|sym| *sym);
+        let hipDeviceSynchronize = __library.get(b"hipDeviceSynchronize\0").map(|sym| *sym);
         let hipSetDevice = __library.get(b"hipSetDevice\0").map(|sym| *sym);
+        let hipGetDevice = __library.get(b"hipGetDevice\0").map(|sym| *sym);
         let hipGetDeviceCount = __library.get(b"hipGetDeviceCount\0").map(|sym| *sym);
         let hipDeviceGetAttribute = __library.get(b"hipDeviceGetAttribute\0").map(|sym| *sym);
         let hipGetDeviceProperties = __library.get(b"hipGetDeviceProperties\0").map(|sym| *sym);
@@ -353,7 +358,9 @@ impl Hip {
             hipDeviceGet,
             hipDeviceGetName,
             hipDeviceTotalMem,
+            hipDeviceSynchronize,
             hipSetDevice,
+            hipGetDevice,
             hipGetDeviceCount,
             hipDeviceGetAttribute,
             hipGetDeviceProperties,
@@ -406,8 +413,14 @@ impl Hip {
     pub unsafe fn hipDeviceTotalMem(&self, bytes: *mut usize, device: hipDevice_t) -> hipError_t {
         (self.hipDeviceTotalMem.as_ref().expect("Expected function, got error."))(bytes, device)
     }
+    pub unsafe fn hipDeviceSynchronize(&self) -> hipError_t {
+        (self.hipDeviceSynchronize.as_ref().expect("Expected function, got error."))()
+    }
     pub unsafe fn hipSetDevice(&self, deviceId: ::core::ffi::c_int) -> hipError_t {
         (self.hipSetDevice.as_ref().expect("Expected function, got error."))(deviceId)
+    }
+    pub unsafe fn hipGetDevice(&self, deviceId: *mut ::core::ffi::c_int) -> hipError_t {
+        (self.hipGetDevice.as_ref().expect("Expected function, got error."))(deviceId)
     }
     pub unsafe fn hipGetDeviceCount(&self, count: *mut ::core::ffi::c_int) -> hipError_t {
         (self.hipGetDeviceCount.as_ref().expect("Expected function, got error."))(count)

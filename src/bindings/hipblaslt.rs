@@ -4,7 +4,12 @@ pub const HIPBLAS_STATUS_SUCCESS: hipblasStatus_t = 0;
 pub const HIPBLAS_STATUS_INVALID_VALUE: hipblasStatus_t = 3;
 pub const HIPBLAS_STATUS_NOT_SUPPORTED: hipblasStatus_t = 7;
 pub type hipblasStatus_t = ::core::ffi::c_uint;
+pub const HIPBLAS_OP_N: hipblasOperation_t = 111;
+pub const HIPBLAS_OP_T: hipblasOperation_t = 112;
+pub type hipblasOperation_t = ::core::ffi::c_uint;
 pub const HIPBLAS_COMPUTE_32F: hipblasComputeType_t = 2;
+pub const HIPBLAS_COMPUTE_32F_FAST_TF32: hipblasComputeType_t = 6;
+pub const HIPBLAS_COMPUTE_64F: hipblasComputeType_t = 7;
 pub type hipblasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -13,10 +18,16 @@ pub struct ihipStream_t {
 }
 pub type hipStream_t = *mut ihipStream_t;
 pub const HIP_R_32F: hipDataType = 0;
+pub const HIP_R_64F: hipDataType = 1;
+pub const HIP_R_16F: hipDataType = 2;
+pub const HIP_R_16BF: hipDataType = 14;
 pub type hipDataType = ::core::ffi::c_uint;
 pub const HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT: hipblasLtMatrixLayoutAttribute_t = 0;
 pub const HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: hipblasLtMatrixLayoutAttribute_t = 1;
 pub type hipblasLtMatrixLayoutAttribute_t = ::core::ffi::c_uint;
+pub const HIPBLASLT_MATMUL_DESC_TRANSA: hipblasLtMatmulDescAttributes_t = 0;
+pub const HIPBLASLT_MATMUL_DESC_TRANSB: hipblasLtMatmulDescAttributes_t = 1;
+pub type hipblasLtMatmulDescAttributes_t = ::core::ffi::c_uint;
 pub const HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: hipblasLtMatmulPreferenceAttributes_t = 1;
 pub type hipblasLtMatmulPreferenceAttributes_t = ::core::ffi::c_uint;
 #[repr(C)]
@@ -100,6 +111,15 @@ pub struct HipblasLt {
         unsafe extern "C" fn(matmulDesc: hipblasLtMatmulDesc_t) -> hipblasStatus_t,
         ::libloading::Error,
     >,
+    pub hipblasLtMatmulDescSetAttribute: Result<
+        unsafe extern "C" fn(
+            matmulDesc: hipblasLtMatmulDesc_t,
+            attr: hipblasLtMatmulDescAttributes_t,
+            buf: *const ::core::ffi::c_void,
+            sizeInBytes: usize,
+        ) -> hipblasStatus_t,
+        ::libloading::Error,
+    >,
     pub hipblasLtMatmulPreferenceCreate: Result<
         unsafe extern "C" fn(pref: *mut hipblasLtMatmulPreference_t) -> hipblasStatus_t,
         ::libloading::Error,
@@ -176,6 +196,8 @@ impl HipblasLt {
             __library.get(b"hipblasLtMatrixLayoutSetAttribute\0").map(|sym| *sym);
         let hipblasLtMatmulDescCreate = __library.get(b"hipblasLtMatmulDescCreate\0").map(|sym| *sym);
         let hipblasLtMatmulDescDestroy = __library.get(b"hipblasLtMatmulDescDestroy\0").map(|sym| *sym);
+        let hipblasLtMatmulDescSetAttribute =
+            __library.get(b"hipblasLtMatmulDescSetAttribute\0").map(|sym| *sym);
         let hipblasLtMatmulPreferenceCreate =
             __library.get(b"hipblasLtMatmulPreferenceCreate\0").map(|sym| *sym);
         let hipblasLtMatmulPreferenceDestroy =
@@ -195,6 +217,7 @@ impl HipblasLt {
             hipblasLtMatrixLayoutSetAttribute,
             hipblasLtMatmulDescCreate,
             hipblasLtMatmulDescDestroy,
+            hipblasLtMatmulDescSetAttribute,
             hipblasLtMatmulPreferenceCreate,
             hipblasLtMatmulPreferenceDestroy,
             hipblasLtMatmulPreferenceSetAttribute,
@@ -258,6 +281,20 @@ impl HipblasLt {
     }
     pub unsafe fn hipblasLtMatmulDescDestroy(&self, matmulDesc: hipblasLtMatmulDesc_t) -> hipblasStatus_t {
         (self.hipblasLtMatmulDescDestroy.as_ref().expect("Expected function, got error."))(matmulDesc)
+    }
+    pub unsafe fn hipblasLtMatmulDescSetAttribute(
+        &self,
+        matmulDesc: hipblasLtMatmulDesc_t,
+        attr: hipblasLtMatmulDescAttributes_t,
+        buf: *const ::core::ffi::c_void,
+        sizeInBytes: usize,
+    ) -> hipblasStatus_t {
+        (self.hipblasLtMatmulDescSetAttribute.as_ref().expect("Expected function, got error."))(
+            matmulDesc,
+            attr,
+            buf,
+            sizeInBytes,
+        )
     }
     pub unsafe fn hipblasLtMatmulPreferenceCreate(
         &self,

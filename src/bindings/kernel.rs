@@ -16,19 +16,94 @@ const _: () = {
     ["Offset of field: Divisor::shift"][::core::mem::offset_of!(Divisor, shift) - 8usize];
 };
 #[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Input {
+    pub start: *const ::core::ffi::c_char,
+    pub bytes_apart: ::core::ffi::c_ulonglong,
+    pub line_step: ::core::ffi::c_uint,
+    pub k_step: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Input"][::core::mem::size_of::<Input>() - 24usize];
+    ["Alignment of Input"][::core::mem::align_of::<Input>() - 8usize];
+    ["Offset of field: Input::start"][::core::mem::offset_of!(Input, start) - 0usize];
+    ["Offset of field: Input::bytes_apart"][::core::mem::offset_of!(Input, bytes_apart) - 8usize];
+    ["Offset of field: Input::line_step"][::core::mem::offset_of!(Input, line_step) - 16usize];
+    ["Offset of field: Input::k_step"][::core::mem::offset_of!(Input, k_step) - 20usize];
+};
+impl Default for Input {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const BIAS_NONE: _bindgen_ty_1 = 0;
+pub const BIAS_BY_ROW: _bindgen_ty_1 = 1;
+pub const BIAS_BY_COLUMN: _bindgen_ty_1 = 2;
+pub type _bindgen_ty_1 = ::core::ffi::c_uint;
+pub const ACTIVATION_NONE: _bindgen_ty_2 = 0;
+pub const ACTIVATION_RELU: _bindgen_ty_2 = 1;
+pub const ACTIVATION_GELU: _bindgen_ty_2 = 2;
+pub type _bindgen_ty_2 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Output {
+    pub start: *mut ::core::ffi::c_char,
+    pub bytes_apart: ::core::ffi::c_ulonglong,
+    pub bias: *const ::core::ffi::c_char,
+    pub bias_bytes_apart: ::core::ffi::c_ulonglong,
+    pub alpha: f64,
+    pub beta: f64,
+    pub row_step: ::core::ffi::c_uint,
+    pub bias_kind: ::core::ffi::c_uchar,
+    pub activation: ::core::ffi::c_uchar,
+    pub element_bytes: ::core::ffi::c_ushort,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Output"][::core::mem::size_of::<Output>() - 56usize];
+    ["Alignment of Output"][::core::mem::align_of::<Output>() - 8usize];
+    ["Offset of field: Output::start"][::core::mem::offset_of!(Output, start) - 0usize];
+    ["Offset of field: Output::bytes_apart"][::core::mem::offset_of!(Output, bytes_apart) - 8usize];
+    ["Offset of field: Output::bias"][::core::mem::offset_of!(Output, bias) - 16usize];
+    ["Offset of field: Output::bias_bytes_apart"]
+        [::core::mem::offset_of!(Output, bias_bytes_apart) - 24usize];
+    ["Offset of field: Output::alpha"][::core::mem::offset_of!(Output, alpha) - 32usize];
+    ["Offset of field: Output::beta"][::core::mem::offset_of!(Output, beta) - 40usize];
+    ["Offset of field: Output::row_step"][::core::mem::offset_of!(Output, row_step) - 48usize];
+    ["Offset of field: Output::bias_kind"][::core::mem::offset_of!(Output, bias_kind) - 52usize];
+    ["Offset of field: Output::activation"][::core::mem::offset_of!(Output, activation) - 53usize];
+    ["Offset of field: Output::element_bytes"][::core::mem::offset_of!(Output, element_bytes) - 54usize];
+};
+impl Default for Output {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 #[repr(align(16))]
 #[derive(Debug, Copy, Clone)]
 pub struct Run {
-    pub a: *const f32,
-    pub b: *const f32,
-    pub c: *mut f32,
-    pub partials: *mut f32,
+    pub a: Input,
+    pub b: Input,
+    pub c: Output,
+    pub partials: *mut ::core::ffi::c_char,
     pub arrivals: *mut ::core::ffi::c_uint,
     pub first_block: ::core::ffi::c_uint,
     pub m: ::core::ffi::c_uint,
     pub n: ::core::ffi::c_uint,
     pub k: ::core::ffi::c_uint,
+    pub count: ::core::ffi::c_uint,
     pub part_depth: ::core::ffi::c_uint,
+    pub part_bytes: ::core::ffi::c_uint,
     pub row_tiles: Divisor,
     pub col_tiles: Divisor,
     pub parts: Divisor,
@@ -37,29 +112,36 @@ pub struct Run {
     pub least_tile: ::core::ffi::c_uint,
     pub log_wave_rows: ::core::ffi::c_ushort,
     pub log_wave_cols: ::core::ffi::c_ushort,
+    pub log_sharers: ::core::ffi::c_uint,
+    pub are_sharers_adjacent: ::core::ffi::c_uint,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Run"][::core::mem::size_of::<Run>() - 112usize];
+    ["Size of Run"][::core::mem::size_of::<Run>() - 208usize];
     ["Alignment of Run"][::core::mem::align_of::<Run>() - 16usize];
     ["Offset of field: Run::a"][::core::mem::offset_of!(Run, a) - 0usize];
-    ["Offset of field: Run::b"][::core::mem::offset_of!(Run, b) - 8usize];
-    ["Offset of field: Run::c"][::core::mem::offset_of!(Run, c) - 16usize];
-    ["Offset of field: Run::partials"][::core::mem::offset_of!(Run, partials) - 24usize];
-    ["Offset of field: Run::arrivals"][::core::mem::offset_of!(Run, arrivals) - 32usize];
-    ["Offset of field: Run::first_block"][::core::mem::offset_of!(Run, first_block) - 40usize];
-    ["Offset of field: Run::m"][::core::mem::offset_of!(Run, m) - 44usize];
-    ["Offset of field: Run::n"][::core::mem::offset_of!(Run, n) - 48usize];
-    ["Offset of field: Run::k"][::core::mem::offset_of!(Run, k) - 52usize];
-    ["Offset of field: Run::part_depth"][::core::mem::offset_of!(Run, part_depth) - 56usize];
-    ["Offset of field: Run::row_tiles"][::core::mem::offset_of!(Run, row_tiles) - 60usize];
-    ["Offset of field: Run::col_tiles"][::core::mem::offset_of!(Run, col_tiles) - 72usize];
-    ["Offset of field: Run::parts"][::core::mem::offset_of!(Run, parts) - 84usize];
-    ["Offset of field: Run::tile_rows"][::core::mem::offset_of!(Run, tile_rows) - 96usize];
-    ["Offset of field: Run::tile_cols"][::core::mem::offset_of!(Run, tile_cols) - 100usize];
-    ["Offset of field: Run::least_tile"][::core::mem::offset_of!(Run, least_tile) - 104usize];
-    ["Offset of field: Run::log_wave_rows"][::core::mem::offset_of!(Run, log_wave_rows) - 108usize];
-    ["Offset of field: Run::log_wave_cols"][::core::mem::offset_of!(Run, log_wave_cols) - 110usize];
+    ["Offset of field: Run::b"][::core::mem::offset_of!(Run, b) - 24usize];
+    ["Offset of field: Run::c"][::core::mem::offset_of!(Run, c) - 48usize];
+    ["Offset of field: Run::partials"][::core::mem::offset_of!(Run, partials) - 104usize];
+    ["Offset of field: Run::arrivals"][::core::mem::offset_of!(Run, arrivals) - 112usize];
+    ["Offset of field: Run::first_block"][::core::mem::offset_of!(Run, first_block) - 120usize];
+    ["Offset of field: Run::m"][::core::mem::offset_of!(Run, m) - 124usize];
+    ["Offset of field: Run::n"][::core::mem::offset_of!(Run, n) - 128usize];
+    ["Offset of field: Run::k"][::core::mem::offset_of!(Run, k) - 132usize];
+    ["Offset of field: Run::count"][::core::mem::offset_of!(Run, count) - 136usize];
+    ["Offset of field: Run::part_depth"][::core::mem::offset_of!(Run, part_depth) - 140usize];
+    ["Offset of field: Run::part_bytes"][::core::mem::offset_of!(Run, part_bytes) - 144usize];
+    ["Offset of field: Run::row_tiles"][::core::mem::offset_of!(Run, row_tiles) - 148usize];
+    ["Offset of field: Run::col_tiles"][::core::mem::offset_of!(Run, col_tiles) - 160usize];
+    ["Offset of field: Run::parts"][::core::mem::offset_of!(Run, parts) - 172usize];
+    ["Offset of field: Run::tile_rows"][::core::mem::offset_of!(Run, tile_rows) - 184usize];
+    ["Offset of field: Run::tile_cols"][::core::mem::offset_of!(Run, tile_cols) - 188usize];
+    ["Offset of field: Run::least_tile"][::core::mem::offset_of!(Run, least_tile) - 192usize];
+    ["Offset of field: Run::log_wave_rows"][::core::mem::offset_of!(Run, log_wave_rows) - 196usize];
+    ["Offset of field: Run::log_wave_cols"][::core::mem::offset_of!(Run, log_wave_cols) - 198usize];
+    ["Offset of field: Run::log_sharers"][::core::mem::offset_of!(Run, log_sharers) - 200usize];
+    ["Offset of field: Run::are_sharers_adjacent"]
+        [::core::mem::offset_of!(Run, are_sharers_adjacent) - 204usize];
 };
 impl Default for Run {
     fn default() -> Self {
@@ -85,29 +167,33 @@ const _: () = {
     ["Offset of field: Stamp::end"][::core::mem::offset_of!(Stamp, end) - 4usize];
     ["Offset of field: Stamp::unit"][::core::mem::offset_of!(Stamp, unit) - 8usize];
 };
-pub const SIGNPOSTS: _bindgen_ty_1 = 8;
-pub type _bindgen_ty_1 = ::core::ffi::c_uint;
+pub const SIGNPOSTS: _bindgen_ty_3 = 8;
+pub type _bindgen_ty_3 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct Launch {
-    pub runs: *const Run,
+    pub runs: *mut Run,
     pub stamps: *mut Stamp,
     pub run_count: ::core::ffi::c_uint,
     pub threads: ::core::ffi::c_uint,
+    pub is_bf16: ::core::ffi::c_uint,
     pub runs_per_signpost: ::core::ffi::c_uint,
     pub signposts: [::core::ffi::c_uint; 8usize],
+    pub row_counts: *const ::core::ffi::c_int,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Launch"][::core::mem::size_of::<Launch>() - 64usize];
+    ["Size of Launch"][::core::mem::size_of::<Launch>() - 72usize];
     ["Alignment of Launch"][::core::mem::align_of::<Launch>() - 8usize];
     ["Offset of field: Launch::runs"][::core::mem::offset_of!(Launch, runs) - 0usize];
     ["Offset of field: Launch::stamps"][::core::mem::offset_of!(Launch, stamps) - 8usize];
     ["Offset of field: Launch::run_count"][::core::mem::offset_of!(Launch, run_count) - 16usize];
     ["Offset of field: Launch::threads"][::core::mem::offset_of!(Launch, threads) - 20usize];
+    ["Offset of field: Launch::is_bf16"][::core::mem::offset_of!(Launch, is_bf16) - 24usize];
     ["Offset of field: Launch::runs_per_signpost"]
-        [::core::mem::offset_of!(Launch, runs_per_signpost) - 24usize];
-    ["Offset of field: Launch::signposts"][::core::mem::offset_of!(Launch, signposts) - 28usize];
+        [::core::mem::offset_of!(Launch, runs_per_signpost) - 28usize];
+    ["Offset of field: Launch::signposts"][::core::mem::offset_of!(Launch, signposts) - 32usize];
+    ["Offset of field: Launch::row_counts"][::core::mem::offset_of!(Launch, row_counts) - 64usize];
 };
 impl Default for Launch {
     fn default() -> Self {
@@ -126,11 +212,11 @@ pub type Pause = ::core::ffi::c_uint;
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
 pub struct Exchange {
-    pub sides: [[[f32; 64usize]; 6usize]; 2usize],
+    pub sides: [[::core::ffi::c_uint; 1024usize]; 2usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Exchange"][::core::mem::size_of::<Exchange>() - 3072usize];
+    ["Size of Exchange"][::core::mem::size_of::<Exchange>() - 8192usize];
     ["Alignment of Exchange"][::core::mem::align_of::<Exchange>() - 64usize];
     ["Offset of field: Exchange::sides"][::core::mem::offset_of!(Exchange, sides) - 0usize];
 };
@@ -149,7 +235,7 @@ pub struct Lane {
     pub thread: ::core::ffi::c_uint,
     pub block: ::core::ffi::c_uint,
     pub side: ::core::ffi::c_uint,
-    pub lds: *mut f32,
+    pub lds: *mut ::core::ffi::c_char,
     pub exchange: *mut Exchange,
     pub fiber: *const ::core::ffi::c_void,
     pub pause: ::core::option::Option<unsafe extern "C" fn(fiber: *const ::core::ffi::c_void, why: Pause)>,

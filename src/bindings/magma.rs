@@ -17,9 +17,33 @@ pub struct magma_queue {
 pub type magma_queue_t = *mut magma_queue;
 pub type magma_device_t = magma_int_t;
 pub const MagmaNoTrans: magma_trans_t = 111;
+pub const MagmaTrans: magma_trans_t = 112;
 pub type magma_trans_t = ::core::ffi::c_uint;
 pub struct Magma {
     __library: ::libloading::Library,
+    pub magmablas_dgemm_vbatched_max_nocheck: Result<
+        unsafe extern "C" fn(
+            transA: magma_trans_t,
+            transB: magma_trans_t,
+            m: *mut magma_int_t,
+            n: *mut magma_int_t,
+            k: *mut magma_int_t,
+            alpha: f64,
+            dA_array: *const *const f64,
+            ldda: *mut magma_int_t,
+            dB_array: *const *const f64,
+            lddb: *mut magma_int_t,
+            beta: f64,
+            dC_array: *mut *mut f64,
+            lddc: *mut magma_int_t,
+            max_m: magma_int_t,
+            max_n: magma_int_t,
+            max_k: magma_int_t,
+            batchCount: magma_int_t,
+            queue: magma_queue_t,
+        ),
+        ::libloading::Error,
+    >,
     pub magmablas_sgemm_vbatched_max_nocheck: Result<
         unsafe extern "C" fn(
             transA: magma_trans_t,
@@ -97,6 +121,8 @@ impl Magma {
         L: Into<::libloading::Library>,
     {
         let __library = library.into();
+        let magmablas_dgemm_vbatched_max_nocheck =
+            __library.get(b"magmablas_dgemm_vbatched_max_nocheck\0").map(|sym| *sym);
         let magmablas_sgemm_vbatched_max_nocheck =
             __library.get(b"magmablas_sgemm_vbatched_max_nocheck\0").map(|sym| *sym);
         let magma_init = __library.get(b"magma_init\0").map(|sym| *sym);
@@ -108,6 +134,7 @@ impl Magma {
             __library.get(b"magma_queue_create_from_cuda_internal\0").map(|sym| *sym);
         Ok(Magma {
             __library,
+            magmablas_dgemm_vbatched_max_nocheck,
             magmablas_sgemm_vbatched_max_nocheck,
             magma_init,
             magma_version,
@@ -115,6 +142,32 @@ impl Magma {
             magma_queue_destroy_internal,
             magma_queue_create_from_cuda_internal,
         })
+    }
+    pub unsafe fn magmablas_dgemm_vbatched_max_nocheck(
+        &self,
+        transA: magma_trans_t,
+        transB: magma_trans_t,
+        m: *mut magma_int_t,
+        n: *mut magma_int_t,
+        k: *mut magma_int_t,
+        alpha: f64,
+        dA_array: *const *const f64,
+        ldda: *mut magma_int_t,
+        dB_array: *const *const f64,
+        lddb: *mut magma_int_t,
+        beta: f64,
+        dC_array: *mut *mut f64,
+        lddc: *mut magma_int_t,
+        max_m: magma_int_t,
+        max_n: magma_int_t,
+        max_k: magma_int_t,
+        batchCount: magma_int_t,
+        queue: magma_queue_t,
+    ) {
+        (self.magmablas_dgemm_vbatched_max_nocheck.as_ref().expect("Expected function, got error."))(
+            transA, transB, m, n, k, alpha, dA_array, ldda, dB_array, lddb, beta, dC_array, lddc, max_m,
+            max_n, max_k, batchCount, queue,
+        )
     }
     pub unsafe fn magmablas_sgemm_vbatched_max_nocheck(
         &self,

@@ -13,6 +13,7 @@
     reason = "generated"
 )]
 
+pub mod capi;
 pub mod cublas;
 pub mod cublaslt;
 pub mod cuda;

@@ -83,3 +83,78 @@ const _: () = {
     ["Offset of field: WavefillPlugin::last_error"]
         [::core::mem::offset_of!(WavefillPlugin, last_error) - 48usize];
 };
+pub const WAVEFILL_PLUGIN_F32: _bindgen_ty_3 = 0;
+pub const WAVEFILL_PLUGIN_TF32: _bindgen_ty_3 = 1;
+pub const WAVEFILL_PLUGIN_F16: _bindgen_ty_3 = 2;
+pub const WAVEFILL_PLUGIN_BF16: _bindgen_ty_3 = 3;
+pub const WAVEFILL_PLUGIN_F64: _bindgen_ty_3 = 4;
+pub type _bindgen_ty_3 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct WavefillGeneralProduct {
+    pub a: *const ::core::ffi::c_void,
+    pub b: *const ::core::ffi::c_void,
+    pub c: *mut ::core::ffi::c_void,
+    pub m: i64,
+    pub n: i64,
+    pub k: i64,
+    pub lda: i64,
+    pub ldb: i64,
+    pub ldc: i64,
+    pub alpha: f64,
+    pub beta: f64,
+    pub trans_a: u32,
+    pub trans_b: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of WavefillGeneralProduct"][::core::mem::size_of::<WavefillGeneralProduct>() - 96usize];
+    ["Alignment of WavefillGeneralProduct"][::core::mem::align_of::<WavefillGeneralProduct>() - 8usize];
+    ["Offset of field: WavefillGeneralProduct::a"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, a) - 0usize];
+    ["Offset of field: WavefillGeneralProduct::b"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, b) - 8usize];
+    ["Offset of field: WavefillGeneralProduct::c"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, c) - 16usize];
+    ["Offset of field: WavefillGeneralProduct::m"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, m) - 24usize];
+    ["Offset of field: WavefillGeneralProduct::n"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, n) - 32usize];
+    ["Offset of field: WavefillGeneralProduct::k"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, k) - 40usize];
+    ["Offset of field: WavefillGeneralProduct::lda"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, lda) - 48usize];
+    ["Offset of field: WavefillGeneralProduct::ldb"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, ldb) - 56usize];
+    ["Offset of field: WavefillGeneralProduct::ldc"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, ldc) - 64usize];
+    ["Offset of field: WavefillGeneralProduct::alpha"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, alpha) - 72usize];
+    ["Offset of field: WavefillGeneralProduct::beta"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, beta) - 80usize];
+    ["Offset of field: WavefillGeneralProduct::trans_a"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, trans_a) - 88usize];
+    ["Offset of field: WavefillGeneralProduct::trans_b"]
+        [::core::mem::offset_of!(WavefillGeneralProduct, trans_b) - 92usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct WavefillGeneralGroup {
+    pub products: *const WavefillGeneralProduct,
+    pub count: i64,
+    pub stream: *mut ::core::ffi::c_void,
+    pub type_: u32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of WavefillGeneralGroup"][::core::mem::size_of::<WavefillGeneralGroup>() - 32usize];
+    ["Alignment of WavefillGeneralGroup"][::core::mem::align_of::<WavefillGeneralGroup>() - 8usize];
+    ["Offset of field: WavefillGeneralGroup::products"]
+        [::core::mem::offset_of!(WavefillGeneralGroup, products) - 0usize];
+    ["Offset of field: WavefillGeneralGroup::count"]
+        [::core::mem::offset_of!(WavefillGeneralGroup, count) - 8usize];
+    ["Offset of field: WavefillGeneralGroup::stream"]
+        [::core::mem::offset_of!(WavefillGeneralGroup, stream) - 16usize];
+    ["Offset of field: WavefillGeneralGroup::type_"]
+        [::core::mem::offset_of!(WavefillGeneralGroup, type_) - 24usize];
+};

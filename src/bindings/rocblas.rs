@@ -15,9 +15,13 @@ pub type hipStream_t = *mut ihipStream_t;
 pub type rocblas_int = i32;
 pub type rocblas_stride = i64;
 pub const rocblas_operation_none: rocblas_operation_ = 111;
+pub const rocblas_operation_transpose: rocblas_operation_ = 112;
 pub type rocblas_operation_ = ::core::ffi::c_uint;
 pub use self::rocblas_operation_ as rocblas_operation;
+pub const rocblas_datatype_f16_r: rocblas_datatype_ = 150;
 pub const rocblas_datatype_f32_r: rocblas_datatype_ = 151;
+pub const rocblas_datatype_f64_r: rocblas_datatype_ = 152;
+pub const rocblas_datatype_bf16_r: rocblas_datatype_ = 168;
 pub type rocblas_datatype_ = ::core::ffi::c_uint;
 pub use self::rocblas_datatype_ as rocblas_datatype;
 pub const rocblas_status_success: rocblas_status_ = 0;
@@ -64,6 +68,25 @@ pub struct Rocblas {
         ) -> rocblas_status,
         ::libloading::Error,
     >,
+    pub rocblas_dgemm: Result<
+        unsafe extern "C" fn(
+            handle: rocblas_handle,
+            transA: rocblas_operation,
+            transB: rocblas_operation,
+            m: rocblas_int,
+            n: rocblas_int,
+            k: rocblas_int,
+            alpha: *const f64,
+            A: *const f64,
+            lda: rocblas_int,
+            B: *const f64,
+            ldb: rocblas_int,
+            beta: *const f64,
+            C: *mut f64,
+            ldc: rocblas_int,
+        ) -> rocblas_status,
+        ::libloading::Error,
+    >,
     pub rocblas_sgemm_strided_batched: Result<
         unsafe extern "C" fn(
             handle: rocblas_handle,
@@ -81,6 +104,29 @@ pub struct Rocblas {
             stride_b: rocblas_stride,
             beta: *const f32,
             C: *mut f32,
+            ldc: rocblas_int,
+            stride_c: rocblas_stride,
+            batch_count: rocblas_int,
+        ) -> rocblas_status,
+        ::libloading::Error,
+    >,
+    pub rocblas_dgemm_strided_batched: Result<
+        unsafe extern "C" fn(
+            handle: rocblas_handle,
+            transA: rocblas_operation,
+            transB: rocblas_operation,
+            m: rocblas_int,
+            n: rocblas_int,
+            k: rocblas_int,
+            alpha: *const f64,
+            A: *const f64,
+            lda: rocblas_int,
+            stride_a: rocblas_stride,
+            B: *const f64,
+            ldb: rocblas_int,
+            stride_b: rocblas_stride,
+            beta: *const f64,
+            C: *mut f64,
             ldc: rocblas_int,
             stride_c: rocblas_stride,
             batch_count: rocblas_int,
@@ -164,6 +210,10 @@ pub struct Rocblas {
         ) -> rocblas_status,
         ::libloading::Error,
     >,
+    pub rocblas_set_math_mode: Result<
+        unsafe extern "C" fn(arg1: rocblas_handle, arg2: ::core::ffi::c_uint) -> rocblas_status,
+        ::libloading::Error,
+    >,
 }
 impl Rocblas {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -183,13 +233,16 @@ impl Rocblas {
         let rocblas_set_stream = __library.get(b"rocblas_set_stream\0").map(|sym| *sym);
         let rocblas_set_atomics_mode = __library.get(b"rocblas_set_atomics_mode\0").map(|sym| *sym);
         let rocblas_sgemm = __library.get(b"rocblas_sgemm\0").map(|sym| *sym);
+        let rocblas_dgemm = __library.get(b"rocblas_dgemm\0").map(|sym| *sym);
         let rocblas_sgemm_strided_batched = __library.get(b"rocblas_sgemm_strided_batched\0").map(|sym| *sym);
+        let rocblas_dgemm_strided_batched = __library.get(b"rocblas_dgemm_strided_batched\0").map(|sym| *sym);
         let rocblas_gemm_strided_batched_ex =
             __library.get(b"rocblas_gemm_strided_batched_ex\0").map(|sym| *sym);
         let rocblas_status_to_string = __library.get(b"rocblas_status_to_string\0").map(|sym| *sym);
         let rocblas_get_version_string = __library.get(b"rocblas_get_version_string\0").map(|sym| *sym);
         let rocblas_gemm_strided_batched_ex_get_solutions =
             __library.get(b"rocblas_gemm_strided_batched_ex_get_solutions\0").map(|sym| *sym);
+        let rocblas_set_math_mode = __library.get(b"rocblas_set_math_mode\0").map(|sym| *sym);
         Ok(Rocblas {
             __library,
             rocblas_create_handle,
@@ -197,11 +250,14 @@ impl Rocblas {
             rocblas_set_stream,
             rocblas_set_atomics_mode,
             rocblas_sgemm,
+            rocblas_dgemm,
             rocblas_sgemm_strided_batched,
+            rocblas_dgemm_strided_batched,
             rocblas_gemm_strided_batched_ex,
             rocblas_status_to_string,
             rocblas_get_version_string,
             rocblas_gemm_strided_batched_ex_get_solutions,
+            rocblas_set_math_mode,
         })
     }
     pub unsafe fn rocblas_create_handle(&self, handle: *mut rocblas_handle) -> rocblas_status {
@@ -241,6 +297,27 @@ impl Rocblas {
             handle, transA, transB, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc,
         )
     }
+    pub unsafe fn rocblas_dgemm(
+        &self,
+        handle: rocblas_handle,
+        transA: rocblas_operation,
+        transB: rocblas_operation,
+        m: rocblas_int,
+        n: rocblas_int,
+        k: rocblas_int,
+        alpha: *const f64,
+        A: *const f64,
+        lda: rocblas_int,
+        B: *const f64,
+        ldb: rocblas_int,
+        beta: *const f64,
+        C: *mut f64,
+        ldc: rocblas_int,
+    ) -> rocblas_status {
+        (self.rocblas_dgemm.as_ref().expect("Expected function, got error."))(
+            handle, transA, transB, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc,
+        )
+    }
     pub unsafe fn rocblas_sgemm_strided_batched(
         &self,
         handle: rocblas_handle,
@@ -263,6 +340,48 @@ impl Rocblas {
         batch_count: rocblas_int,
     ) -> rocblas_status {
         (self.rocblas_sgemm_strided_batched.as_ref().expect("Expected function, got error."))(
+            handle,
+            transA,
+            transB,
+            m,
+            n,
+            k,
+            alpha,
+            A,
+            lda,
+            stride_a,
+            B,
+            ldb,
+            stride_b,
+            beta,
+            C,
+            ldc,
+            stride_c,
+            batch_count,
+        )
+    }
+    pub unsafe fn rocblas_dgemm_strided_batched(
+        &self,
+        handle: rocblas_handle,
+        transA: rocblas_operation,
+        transB: rocblas_operation,
+        m: rocblas_int,
+        n: rocblas_int,
+        k: rocblas_int,
+        alpha: *const f64,
+        A: *const f64,
+        lda: rocblas_int,
+        stride_a: rocblas_stride,
+        B: *const f64,
+        ldb: rocblas_int,
+        stride_b: rocblas_stride,
+        beta: *const f64,
+        C: *mut f64,
+        ldc: rocblas_int,
+        stride_c: rocblas_stride,
+        batch_count: rocblas_int,
+    ) -> rocblas_status {
+        (self.rocblas_dgemm_strided_batched.as_ref().expect("Expected function, got error."))(
             handle,
             transA,
             transB,
@@ -422,5 +541,12 @@ impl Rocblas {
             list_array,
             list_size,
         )
+    }
+    pub unsafe fn rocblas_set_math_mode(
+        &self,
+        arg1: rocblas_handle,
+        arg2: ::core::ffi::c_uint,
+    ) -> rocblas_status {
+        (self.rocblas_set_math_mode.as_ref().expect("Expected function, got error."))(arg1, arg2)
     }
 }

@@ -29,7 +29,7 @@ impl Agenda {
         let (suites, machine) = (suites(&selection.workloads)?, Machine::this());
         let target = Target::choose(selection.device, &mut warn)?;
         let mut worker = Worker::new(target.id);
-        let lineup = Lineup::new(selection, sides, &target, &mut worker)?;
+        let lineup = Lineup::new(selection, sides, &suites, &target, &mut worker)?;
         let uses_device = !lineup.entrants.iter().all(|entrant| entrant.is_on_cpu());
         check_memory(&suites, target.record.memory_bytes.filter(|_| uses_device), &machine)?;
 
@@ -74,7 +74,7 @@ pub fn check_memory(suites: &[Suite], device_bytes: Option<u64>, machine: &Machi
 pub fn suites(workloads: &Workloads) -> Result<Vec<Suite>, String> {
     let mut suites: Vec<Suite> = Vec::new();
     for path in &workloads.suites {
-        let suite = Suite::open(path, &mut warn)?;
+        let suite = Suite::open(path, workloads.dtype, &mut warn)?;
         if suites.iter().any(|earlier| earlier.name == suite.name) {
             return Err(format!(
                 "two suites are named `{}`, and their results could not be told apart; drop or rename one",

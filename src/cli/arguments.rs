@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::arch::Arch;
 use crate::bench::WORKER_COMMAND;
 use crate::device::DeviceId;
+use crate::problem::Dtype;
 
 /// Ragged batches of GEMMs in one GPU launch, verified and timed beside the vendor's BLAS.
 #[derive(Parser)]
@@ -34,6 +35,7 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   wavefill run googlenet vgg16
+  wavefill run googlenet experts --dtype bf16
   wavefill run googlenet --batch 1,8,32 --out sweep
   wavefill run ragged --device gpu --group 'b32.*' --impl 'wavefill,*-streams'
   wavefill run sweep --impl 'wavefill*' --baseline magma
@@ -106,7 +108,8 @@ const TUNING_HELP: &str = "The tuning cache [default: wavefill/tuning.json under
 
 #[derive(Args)]
 pub struct Workloads {
-    /// A built-in suite, or a CSV file with the columns m,n,k and optionally group,name,count
+    /// A built-in suite, or a CSV file with the columns m,n,k and optionally group,name,count,
+    /// dtype,trans_a,trans_b,alpha,beta,lda,ldb,ldc
     #[arg(required = true, value_name = "SUITE")]
     pub suites: Vec<PathBuf>,
     /// Only these groups, separated by commas; * and ? are wildcards
@@ -115,6 +118,9 @@ pub struct Workloads {
     /// Images in a batch, for googlenet and vgg16. Above 1, groups are named GROUP.bN
     #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',', value_parser = batch_size)]
     pub batches: Vec<u32>,
+    /// The type of every product: f32, tf32, f16, bf16 or f64 [default: the suite's own, or f32]
+    #[arg(long, value_name = "TYPE")]
+    pub dtype: Option<Dtype>,
 }
 
 #[derive(Args)]
@@ -126,7 +132,7 @@ pub struct Selection {
     #[arg(long, value_parser = device_choice)]
     pub device: Option<DeviceChoice>,
     /// Only these implementations, separated by commas; * and ? are wildcards. wavefill-fixed,
-    /// wavefill-threshold and tile-* run only when named here
+    /// wavefill-threshold, wavefill-experts and tile-* run only when named here
     #[arg(long = "impl", value_name = "NAMES")]
     pub implementations: Vec<String>,
     /// Also run your own implementation, built against include/wavefill_plugin.h

@@ -3,7 +3,7 @@
 use super::arguments::Listing;
 use super::survey::listed_arch;
 use super::{say, warn};
-use crate::arch::{Family, PTX};
+use crate::arch::PTX;
 use crate::device::DeviceId;
 use crate::device::gpu::{Gpu, Runtime};
 use crate::kernels::{self, code_for, entries};
@@ -37,14 +37,14 @@ pub fn kernels(listing: &Listing) -> Result<(), String> {
     }
     let gpu = match present.map(|gpu| gpu.id) {
         Some(id @ DeviceId::Gpu(vendor, index)) => Runtime::load(vendor)
-            .and_then(|runtime| Gpu::open(runtime, index))
+            .and_then(|runtime| Gpu::open(runtime, index)?.select())
             .inspect_err(|error| warn(format!("cannot ask {id} for its occupancy: {error}")))
             .ok(),
         _ => None,
     };
 
     let mut rows = Vec::new();
-    for entry in entries(arch.family) {
+    for entry in entries(&arch) {
         let usage = kernels::usage(&arch, entry).expect("compiled code has every entry point's usage");
         let largest = entry.largest_tile();
         let demand = kernels::demand(&arch, entry, Some(usage), entry.threads, largest);
@@ -92,7 +92,7 @@ pub fn kernels(listing: &Listing) -> Result<(), String> {
     ));
     say(plain_table(&COLUMNS, rows));
     say("\nEach is shown with its largest block and tile. A launch with smaller ones takes less LDS.");
-    if gpu.is_some() && arch.family == Family::Rdna {
+    if gpu.is_some() && arch.family.is_rdna() {
         say("HIP counts only one half of an RDNA unit, so its number of blocks is lower.");
     }
     Ok(())

@@ -2,18 +2,22 @@
 
 use wildmatch::WildMatch;
 
+use super::agenda::groups;
 use super::arguments::{Selection, Sides};
 use super::filter::Filter;
 use super::survey::Target;
 use super::warn;
-use crate::arch::Family;
+use crate::arch::{Family, Precision};
 use crate::bench::{Wishes, Worker};
 use crate::contender::{Implementation, Library, Peer, Preferences, Strategy};
 use crate::device::DeviceId;
 use crate::error::Error;
+use crate::kernels::precision_of;
+use crate::plan::Rule;
 use crate::problem::Gemm;
 use crate::record::Status;
 use crate::report::Comparison;
+use crate::suite::{Group, Suite};
 
 pub struct Lineup {
     pub entrants: Vec<Entrant>,
@@ -121,10 +125,11 @@ impl Lineup {
     pub fn new(
         selection: &Selection,
         sides: &Sides,
+        suites: &[Suite],
         target: &Target,
         worker: &mut Worker,
     ) -> Result<Self, String> {
-        let known = known(selection, target)?;
+        let known = known(selection, suites, target)?;
         let names: Vec<_> = known.iter().map(ToString::to_string).collect();
         let filter = |flag, values| Filter::new(flag, values, &names, WildMatch::new_case_insensitive);
         let chosen = filter("--impl", &selection.implementations)?;
@@ -182,12 +187,21 @@ impl Lineup {
     }
 }
 
-/// Every name that can be asked for on this device, in the order that they run.
-fn known(selection: &Selection, target: &Target) -> Result<Vec<Implementation>, String> {
-    let mut known = Implementation::built_in(target.arch.as_ref().ok().map(|arch| arch.family).as_slice());
+/// Every name that can be asked for on this device and these suites, in the order that they run.
+fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec<Implementation>, String> {
+    let (arch, all) = (target.arch.as_ref().ok(), || groups(suites).map(|(_, group)| group));
+    let is_used = |precision: &Precision| {
+        arch.is_some_and(|arch| all().any(|group| arch.serving(precision_of(group.dtype())) == *precision))
+    };
+    let precisions: Vec<_> = Precision::ALL.into_iter().filter(is_used).collect();
+    let mut known = Implementation::built_in(arch.map(|arch| arch.family).as_slice(), &precisions);
+    if !all().any(Group::could_be_experts) {
+        known.retain(|one| *one != Implementation::Ours(Rule::Experts));
+    }
     for (name, path) in &selection.plugins {
         let lowercase = name.to_lowercase();
-        let mut others = Implementation::built_in(&Family::ALL).into_iter().chain(known.clone());
+        let mut others =
+            Implementation::built_in(&Family::ALL, &Precision::ALL).into_iter().chain(known.clone());
         if others.any(|other| other.to_string().to_lowercase() == lowercase) {
             return Err(format!("--plugin {name}: another implementation has that name"));
         }

@@ -17,7 +17,7 @@ use crate::suite::{BUILT_IN, Group};
 
 pub fn suites() {
     let rows = BUILT_IN.iter().map(|built_in| {
-        let groups = built_in.suite().groups;
+        let groups = built_in.suite(None).groups;
         let products: usize = groups.iter().map(Group::product_count).sum();
         let gflop = groups.iter().map(Group::flop).sum::<f64>() / 1e9;
         vec![

@@ -33,6 +33,7 @@ impl From<String> for Failure {
     }
 }
 
+/// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let (status, message) = match dispatch(Arguments::parse().command) {
         Ok(()) => return ExitCode::SUCCESS,

@@ -17,7 +17,7 @@ use crate::suite::Group;
 
 /// Released columns keep their names and meanings.
 const OF_A_PRODUCT: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
-const OF_A_LAUNCH: [&str; 9] = [
+const OF_A_LAUNCH: [&str; 10] = [
     "arch",
     "units",
     "kernel",
@@ -27,13 +27,14 @@ const OF_A_LAUNCH: [&str; 9] = [
     "occupancy_ceiling",
     "modelled_us",
     "planning_us",
+    "dtype",
 ];
 const PLANNING_SAMPLED: Duration = Duration::from_millis(50);
 
 pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<(), String> {
     let suites = suites(workloads)?;
     let (arch, present) = listed_arch(listing.arch)?;
-    if kernels::usage(&arch, &kernels::entries(arch.family)[0]).is_none() {
+    if kernels::usage(&arch, &kernels::EXPERTS).is_none() {
         warn(format!(
             "this build has no compiled kernels for {}, so their register budgets stand in",
             arch.name
@@ -51,7 +52,7 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
         let planning_us = is_timed.then(|| planning_us(&planner, group));
         let rows = product_rows(&planner, &plan, group);
         if listing.csv {
-            let launch = launch_cells(&plan, planning_us);
+            let launch = launch_cells(group, &plan, planning_us);
             let line = |mut row: Vec<String>| {
                 row[0] = as_text(&row[0]).into();
                 [&[as_text(&suite.name).into(), as_text(&group.name).into()], &row[..], &launch].concat()
@@ -72,7 +73,7 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
 
 /// One for each of the suite's rows. A product with no output has zeros for its tile and split.
 fn product_rows(planner: &Planner, plan: &Plan, group: &Group) -> Vec<Vec<String>> {
-    let (tilings, reasons) = (plan.tilings(group.products.len()), planner.reasons(&group.products, plan));
+    let (tilings, reasons) = (plan.tilings(), planner.reasons(plan));
     let rows = group.rows.iter().map(|row| {
         let gemm = &group.products[row.member];
         let mut cells = vec![row.name.clone()];
@@ -84,12 +85,13 @@ fn product_rows(planner: &Planner, plan: &Plan, group: &Group) -> Vec<Vec<String
     rows.collect()
 }
 
-fn launch_cells(plan: &Plan, planning_us: Option<f64>) -> Vec<String> {
+fn launch_cells(group: &Group, plan: &Plan, planning_us: Option<f64>) -> Vec<String> {
     let occupancy = plan.occupancy();
     let figures = [Some(occupancy.mean), Some(occupancy.ceiling), Some(plan.modelled_us()), planning_us];
     let mut cells = vec![plan.arch.name.into(), plan.arch.units.to_string(), plan.entry.name.into()];
     cells.extend([plan.threads, plan.blocks()].map(|number| number.to_string()));
     cells.extend(figures.map(|figure| figure.map(|figure| rounded(figure).to_string()).unwrap_or_default()));
+    cells.push(group.dtype().to_string());
     cells
 }
 

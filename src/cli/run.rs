@@ -121,7 +121,7 @@ fn work_through(
                 let wishes = Wishes {
                     is_timed,
                     wants_timeline: typical.is_some_and(|typical| typical.name == group.name)
-                        && !matches!(implementation, Implementation::Ours(Rule::Tile(_))),
+                        && !matches!(implementation, Implementation::Ours(Rule::Tile(_) | Rule::Experts)),
                     preferences: Preferences {
                         tuned: tuned.map(|tuned| tuned.choice.clone()),
                         most_solutions,

@@ -10,7 +10,6 @@ use super::survey::Target;
 use super::{Failure, complain, progress_bar, say, warn};
 use crate::bench::Worker;
 use crate::error::Error;
-use crate::problem::Gemm;
 use crate::record::{Machine, Tuned, TuningCache};
 use crate::report::{figure, plain_table};
 
@@ -42,10 +41,9 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
                     let rest = [format!("{ratio:.3}"), search.best.to_string()];
                     rows.push([[group.name.clone(), search.tried.to_string()], times, rest].concat());
                     ratios.push(ratio);
-                    let products = group.products.iter().map(Gemm::sizes).collect();
                     cache.store(
                         (&device, &planner),
-                        Some(Tuned { products, choice: search.best }),
+                        Some(Tuned::new(&group.products, search.best)),
                         &mut warn,
                     )?;
                 }

@@ -1,4 +1,4 @@
-//! hipBLASLt and cuBLASLt, in true f32. They have one interface under two prefixes.
+//! hipBLASLt and cuBLASLt. They have one interface under two prefixes.
 
 use super::blas::Blas;
 use super::cublas;
@@ -28,7 +28,7 @@ pub fn load(runtime: &Runtime) -> Result<Box<dyn Blas>> {
 }
 
 macro_rules! library {
-    ($module:ident, $table:ident, $name:ident, $NAME:ident, $f32:ident, $workspace_bytes:expr, $version:expr) => {
+    ($module:ident, $table:ident, $name:ident, $NAME:ident, $R:ident, $workspace_bytes:expr, $version:expr) => {
         mod $module {
             pastey::paste! {
                 use std::ffi::c_void;
@@ -37,7 +37,7 @@ macro_rules! library {
 
                 use super::*;
                 use crate::bindings::$module as api;
-                use crate::contender::blas::{ColumnMajor, Handle, Solution};
+                use crate::contender::blas::{ColumnMajor, Handle, Solution, compute_type, stored_type};
                 use crate::device::gpu::Stream;
                 use crate::device::loader::{Loaded, checked, function};
                 use crate::device::{Buffer, Shared};
@@ -52,7 +52,6 @@ macro_rules! library {
 
                 struct LtHandle {
                     raw: Owned<api::[<$name LtHandle_t>]>,
-                    product: Owned<api::[<$name LtMatmulDesc_t>]>,
                     workspace: Buffer<u32>,
                     stream: *mut c_void,
                     api: Api,
@@ -74,15 +73,35 @@ macro_rules! library {
                         unsafe { owned!(self, [<$name LtCreate>](), [<$name LtDestroy>]) }
                     }
 
+                    fn product(self, call: &ColumnMajor) -> Result<Owned<api::[<$name LtMatmulDesc_t>]>> {
+                        let compute = [api::[<$NAME _COMPUTE_32F>], api::[<$NAME _COMPUTE_32F_FAST_TF32>], api::[<$NAME _COMPUTE_64F>]];
+                        let scalars = [api::[<$R _32F>], api::[<$R _32F>], api::[<$R _64F>]];
+                        let operations = call.operations(api::[<$NAME _OP_N>], api::[<$NAME _OP_T>]);
+                        let attributes = [api::[<$NAME LT_MATMUL_DESC_TRANSA>], api::[<$NAME LT_MATMUL_DESC_TRANSB>]];
+                        // SAFETY: as in `new_handle`; each attribute has the type that the library documents.
+                        unsafe {
+                            let product = owned!(
+                                self,
+                                [<$name LtMatmulDescCreate>](compute_type(call.dtype, compute), compute_type(call.dtype, scalars)),
+                                [<$name LtMatmulDescDestroy>]
+                            )?;
+                            for (attribute, (value, size)) in attributes.into_iter().zip(operations.each_ref().map(sized)) {
+                                checked!(self, self.0, [<$name LtMatmulDescSetAttribute>](product.raw, attribute, value, size))?;
+                            }
+                            Ok(product)
+                        }
+                    }
+
                     /// Of A, B and C.
                     fn layouts(self, call: &ColumnMajor, count: i32) -> Result<[Owned<api::[<$name LtMatrixLayout_t>]>; 3]> {
-                        let layout = |rows: i32, cols: i32, leading: i32, stride: i64| {
-                            let (rows, cols) = (rows as u64, cols as u64);
-                            // SAFETY: as in `new_handle`; each attribute has the type that the library documents.
+                        let stored = stored_type(call.dtype, [api::[<$R _32F>], api::[<$R _16F>], api::[<$R _16BF>], api::[<$R _64F>]]);
+                        let layout = |rows: i32, cols: i32, is_transposed: bool, leading: i32, stride: i64| {
+                            let [rows, cols] = if is_transposed { [cols, rows] } else { [rows, cols] }.map(|size| size as u64);
+                            // SAFETY: as in `product`.
                             unsafe {
                                 let layout = owned!(
                                     self,
-                                    [<$name LtMatrixLayoutCreate>](api::$f32, rows, cols, leading.into()),
+                                    [<$name LtMatrixLayoutCreate>](stored, rows, cols, leading.into()),
                                     [<$name LtMatrixLayoutDestroy>]
                                 )?;
                                 for (attribute, (value, size)) in [
@@ -94,8 +113,12 @@ macro_rules! library {
                                 Ok::<_, Error>(layout)
                             }
                         };
-                        let &ColumnMajor { m, n, k, leading: ld, strides, .. } = call;
-                        Ok([layout(m, k, ld.a, strides.a)?, layout(k, n, ld.b, strides.b)?, layout(m, n, ld.c, strides.c)?])
+                        let &ColumnMajor { m, n, k, transposes: [trans_a, trans_b], leading: ld, strides, .. } = call;
+                        Ok([
+                            layout(m, k, trans_a, ld.a, strides.a)?,
+                            layout(k, n, trans_b, ld.b, strides.b)?,
+                            layout(m, n, false, ld.c, strides.c)?,
+                        ])
                     }
                 }
 
@@ -123,21 +146,13 @@ macro_rules! library {
 
                     fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
                         let (api, workspace) = (self.api, Buffer::new(device, $workspace_bytes / 4)?);
-                        // SAFETY: as in `new_handle`.
-                        let product = unsafe {
-                            owned!(
-                                api,
-                                [<$name LtMatmulDescCreate>](api::[<$NAME _COMPUTE_32F>], api::$f32),
-                                [<$name LtMatmulDescDestroy>]
-                            )?
-                        };
-                        Ok(Box::new(LtHandle { raw: api.new_handle()?, product, workspace, stream: stream.handle(), api }))
+                        Ok(Box::new(LtHandle { raw: api.new_handle()?, workspace, stream: stream.handle(), api }))
                     }
                 }
 
                 impl Handle for LtHandle {
                     fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
-                        let (api, [a, b, c]) = (self.api, self.api.layouts(call, count)?);
+                        let (api, product, [a, b, c]) = (self.api, self.api.product(call)?, self.api.layouts(call, count)?);
                         let (workspace_bytes, mut found) = ($workspace_bytes as u64, 0);
                         // SAFETY: as in `layouts`; zero is valid for every field of a result, and the last call
                         // is told how many there is room for.
@@ -147,7 +162,7 @@ macro_rules! library {
                             checked!(api, api.0, [<$name LtMatmulPreferenceSetAttribute>](wish.raw, attribute, value, size))?;
                             let mut results = vec![mem::zeroed(); most.min(MOST_SOLUTIONS)];
                             checked!(api, api.0, [<$name LtMatmulAlgoGetHeuristic>](
-                                self.raw.raw, self.product.raw, a.raw, b.raw, c.raw, c.raw, wish.raw,
+                                self.raw.raw, product.raw, a.raw, b.raw, c.raw, c.raw, wish.raw,
                                 results.len() as i32, results.as_mut_ptr(), &mut found
                             ))?;
                             results
@@ -157,14 +172,14 @@ macro_rules! library {
                     }
 
                     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
-                        let (api, [a, b, c], at) = (self.api, self.api.layouts(call, count)?, call.at.map(<*mut f32>::cast));
+                        let (api, product, [a, b, c], at) = (self.api, self.api.product(call)?, self.api.layouts(call, count)?, call.at);
                         // SAFETY: the caller's promise. Scalars and descriptions are read before the call returns,
                         // and the workspace serves this stream alone.
                         unsafe {
                             checked!(api, api.0, [<$name LtMatmul>](
-                                self.raw.raw, self.product.raw, sized(&1.0f32).0, at.a, a.raw, at.b, b.raw,
-                                sized(&0.0f32).0, at.c, c.raw, at.c, c.raw, solution.as_ptr(),
-                                self.workspace.start().cast(), $workspace_bytes, self.stream.cast()
+                                self.raw.raw, product.raw, call.alpha.as_ptr(), at.a, a.raw, at.b, b.raw,
+                                call.beta.as_ptr(), at.c, c.raw, at.c, c.raw, solution.as_ptr(),
+                                self.workspace.as_ptr().cast(), $workspace_bytes, self.stream.cast()
                             ))
                         }
                     }
@@ -198,14 +213,14 @@ fn sized<T>(value: &T) -> (*const std::ffi::c_void, usize) {
     (std::ptr::from_ref(value).cast(), size_of::<T>())
 }
 
-library!(hipblaslt, HipblasLt, hipblas, HIPBLAS, HIP_R_32F, AMD_WORKSPACE_BYTES, |api| {
+library!(hipblaslt, HipblasLt, hipblas, HIPBLAS, HIP_R, AMD_WORKSPACE_BYTES, |api| {
     let (handle, mut version) = (api.new_handle()?, 0);
     // SAFETY: the handle is alive, and the call writes one integer.
     unsafe { checked!(api, api.0, hipblasLtGetVersion(handle.raw, &mut version))? };
     Ok(format!("{}.{}.{}", version / 100_000, version / 100 % 1000, version % 100))
 });
 
-library!(cublaslt, CublasLt, cublas, CUBLAS, CUDA_R_32F, cublas::WORKSPACE_BYTES, |api| {
+library!(cublaslt, CublasLt, cublas, CUBLAS, CUDA_R, cublas::WORKSPACE_BYTES, |api| {
     // SAFETY: it takes no arguments.
     let version = unsafe { function!(api.0, cublasLtGetVersion)?() };
     Ok(format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100))

@@ -1,15 +1,16 @@
-//! cuBLAS, in its default math mode, which is true f32.
+//! cuBLAS, in its default math mode, where f32 is true f32.
 
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::blas::{Blas, ColumnMajor, Grouped, Handle};
+use super::blas::{Blas, ColumnMajor, Grouped, Handle, Scalar, compute_type, stored_type};
 use crate::arch::Vendor;
-use crate::bindings::cublas::{self as api, CUBLAS_OP_N as PLAIN};
+use crate::bindings::cublas::{self as api, CUBLAS_GEMM_DEFAULT as OWN_CHOICE, CUBLAS_OP_N, CUBLAS_OP_T};
 use crate::device::gpu::{Runtime, Stream};
 use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::device::{Buffer, Shared};
 use crate::error::{Error, Result};
+use crate::problem::Dtype;
 
 /// What NVIDIA recommends for Hopper. Without a workspace of its own, a captured call allocates inside the graph.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
@@ -84,71 +85,93 @@ impl Blas for Cublas {
             checked!(
                 api,
                 api.0,
-                cublasSetWorkspace_v2(raw, handle.workspace.start().cast(), WORKSPACE_BYTES)
+                cublasSetWorkspace_v2(raw, handle.workspace.as_ptr().cast(), WORKSPACE_BYTES)
             )?;
             Ok(Box::new(handle))
         }
     }
 }
 
+/// In memory, and in the arithmetic.
+fn types(dtype: Dtype) -> (api::cudaDataType, api::cublasComputeType_t) {
+    (
+        stored_type(dtype, [api::CUDA_R_32F, api::CUDA_R_16F, api::CUDA_R_16BF, api::CUDA_R_64F]),
+        compute_type(
+            dtype,
+            [api::CUBLAS_COMPUTE_32F, api::CUBLAS_COMPUTE_32F_FAST_TF32, api::CUBLAS_COMPUTE_64F],
+        ),
+    )
+}
+
 impl Handle for CublasHandle {
-    unsafe fn gemm(&self, &ColumnMajor { m, n, k, at, leading: ld, .. }: &ColumnMajor) -> Result<()> {
+    unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
+        let &ColumnMajor { m, n, k, at, leading: ld, .. } = call;
+        let ([op_a, op_b], (stored, compute)) =
+            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call.dtype));
+        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
             checked!(
                 self.api,
                 self.api.0,
-                cublasSgemm_v2(
-                    self.raw, PLAIN, PLAIN, m, n, k, &1.0, at.a, ld.a, at.b, ld.b, &0.0, at.c, ld.c
+                cublasGemmEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, stored, ld.a, at.b, stored, ld.b, beta, at.c,
+                    stored, ld.c, compute, OWN_CHOICE
                 )
             )
         }
     }
 
-    unsafe fn strided_batched(
-        &self,
-        &ColumnMajor { m, n, k, at, leading: ld, strides }: &ColumnMajor,
-        count: i32,
-    ) -> Result<()> {
+    unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
+        let &ColumnMajor { m, n, k, at, leading: ld, strides, .. } = call;
+        let ([op_a, op_b], (stored, compute)) =
+            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call.dtype));
+        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: as in `gemm`.
         unsafe {
             checked!(
                 self.api,
                 self.api.0,
-                cublasSgemmStridedBatched(
-                    self.raw, PLAIN, PLAIN, m, n, k, &1.0, at.a, ld.a, strides.a, at.b, ld.b, strides.b,
-                    &0.0, at.c, ld.c, strides.c, count
+                cublasGemmStridedBatchedEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, stored, ld.a, strides.a, at.b, stored, ld.b,
+                    strides.b, beta, at.c, stored, ld.c, strides.c, count, compute, OWN_CHOICE
                 )
             )
         }
     }
 
-    unsafe fn grouped(&self, call: &Grouped) -> Result<()> {
-        let Grouped { m, n, k, leading: ld, counts, addresses: at, ones, zeros } = call;
-        let plain = vec![PLAIN; counts.len()];
+    unsafe fn grouped(&self, Grouped { shapes, counts, addresses }: &Grouped) -> Result<()> {
+        let (dtype, at) = (shapes[0].dtype, addresses.as_ref().map(Buffer::as_ptr));
+        let (stored, compute) = types(dtype);
+        let operations = [0, 1].map(|which| {
+            Vec::from_iter(shapes.iter().map(|call| call.operations(CUBLAS_OP_N, CUBLAS_OP_T)[which]))
+        });
+        let sizes: [Vec<_>; 6] =
+            std::array::from_fn(|which| shapes.iter().map(|call| call.sizes()[which]).collect());
+        let packed = |pick: fn(&ColumnMajor) -> &Scalar| {
+            let mut words = vec![0u64; shapes.len()];
+            let bytes = shapes.iter().flat_map(|call| pick(call).bytes(dtype));
+            bytemuck::cast_slice_mut::<_, u8>(&mut words)
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(to, byte)| *to = *byte);
+            words
+        };
+        let scalars = [packed(|call| &call.alpha), packed(|call| &call.beta)];
+        let [op_a, op_b] = operations.each_ref().map(Vec::as_ptr);
+        let [m, n, k, lda, ldb, ldc] = sizes.each_ref().map(Vec::as_ptr);
+        let [alpha, beta] = scalars.each_ref().map(|list| list.as_ptr().cast());
+        let (a, b, c, len, counts) =
+            (at.a.cast(), at.b.cast(), at.c.cast(), counts.len() as i32, counts.as_ptr());
         // SAFETY: the caller's promise; every host array has an entry for each shape, and is read before the call
         // returns.
         unsafe {
             checked!(
                 self.api,
                 self.api.0,
-                cublasSgemmGroupedBatched(
-                    self.raw,
-                    plain.as_ptr(),
-                    plain.as_ptr(),
-                    m.as_ptr(),
-                    n.as_ptr(),
-                    k.as_ptr(),
-                    ones.as_ptr(),
-                    at.a.cast(),
-                    ld.a.as_ptr(),
-                    at.b.cast(),
-                    ld.b.as_ptr(),
-                    zeros.as_ptr(),
-                    at.c,
-                    ld.c.as_ptr(),
-                    counts.len() as i32,
-                    counts.as_ptr()
+                cublasGemmGroupedBatchedEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, a, stored, lda, b, stored, ldb, beta, c, stored,
+                    ldc, len, counts, compute
                 )
             )
         }

@@ -1,7 +1,7 @@
 //! A library's handles, each on a stream of its own.
 
 use std::cell::OnceCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Clock;
 use super::blas::{Blas, Handle};
@@ -18,7 +18,7 @@ pub struct Lanes {
     sides: [OnceCell<SideLane>; STREAMS - 1],
     fork: Event,
     pub blas: Box<dyn Blas>,
-    pub gpu: Rc<Gpu>,
+    pub gpu: Arc<Gpu>,
 }
 
 struct SideLane {
@@ -34,7 +34,7 @@ pub struct Spread<'a> {
 }
 
 impl Lanes {
-    pub fn new(gpu: &Rc<Gpu>, blas: Box<dyn Blas>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, blas: Box<dyn Blas>) -> Result<Self> {
         let main = blas.handle(&(gpu.clone() as Shared), &gpu.stream)?;
         Ok(Self { main, sides: Default::default(), fork: gpu.new_event()?, blas, gpu: gpu.clone() })
     }

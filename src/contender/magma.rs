@@ -3,39 +3,45 @@
 use std::ffi::c_int;
 use std::path::PathBuf;
 use std::ptr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::blas::{ColumnMajor, each_product, upload_addresses};
 use super::{Clock, Contender, Library};
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
-use crate::bindings::magma::{self as api, MagmaNoTrans as PLAIN};
+use crate::bindings::magma as api;
 use crate::device::gpu::Gpu;
 use crate::device::loader::{self, Loaded, function};
-use crate::device::{Buffer, Shared};
+use crate::device::{Buffer, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
-use crate::problem::Operands;
+use crate::problem::{Dtype, Operands};
 
 pub struct Magma {
     api: &'static api::Magma,
     queue: api::magma_queue_t,
     /// Its runtime's, where that is a shared library. MAGMA itself never says that a launch failed.
     take_error: Option<unsafe extern "C" fn() -> c_int>,
-    gpu: Rc<Gpu>,
+    gpu: Arc<Gpu>,
     pub library: Library,
 }
 
 pub struct Vbatched<'a> {
     magma: &'a Magma,
+    batches: Vec<Batch>,
+}
+
+/// One call has one pair of transposes and of scalars: those of `first`.
+struct Batch {
+    first: ColumnMajor,
     /// m, n, k and the three leading dimensions, of every product.
     sizes: Vec<Buffer<i32>>,
     largest: [i32; 3],
-    addresses: Operands<Buffer<*mut f32>>,
+    addresses: Operands<Buffer<usize>>,
 }
 
 impl Magma {
-    pub fn load(gpu: &Rc<Gpu>) -> Result<Self> {
+    pub fn load(gpu: &Arc<Gpu>) -> Result<Self> {
         let (runtime, names) = (&gpu.runtime, ["libmagma.so.2", "libmagma.so"].map(String::from));
         let roots = ["MAGMA_HOME", "MAGMA_ROOT"].into_iter().flat_map(search_path);
         let first: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
@@ -100,21 +106,76 @@ impl Magma {
 
     /// The operands must be on this GPU.
     pub fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
-        if runs.iter().any(|run| run.gemm.k() == 0) {
-            return Err(Error::Unsupported("some versions of MAGMA leave C unwritten where k = 0".into()));
+        if runs.iter().any(|run| run.gemm.dtype().bytes() == 2) {
+            return Err(Error::Unsupported("MAGMA's vbatched GEMM has no 16-bit types".into()));
         }
-        let device: Shared = self.gpu.clone();
-        let sizes =
-            |call: ColumnMajor| [call.m, call.n, call.k, call.leading.a, call.leading.b, call.leading.c];
-        let list = |which: usize| each_product(runs).map(move |call| sizes(call)[which]);
+        if runs.iter().any(|run| run.gemm.depth() == 0) {
+            return Err(Error::Unsupported(
+                "some versions of MAGMA leave C unwritten where k or alpha is 0".into(),
+            ));
+        }
+        let kind = |run: &Located| {
+            let own = run.gemm.product();
+            (own.trans_a, own.trans_b, own.alpha.to_bits(), own.beta.to_bits())
+        };
+        let (queue, mut runs) = (Queue::of(&(self.gpu.clone() as Shared)), runs.to_vec());
+        runs.sort_by_key(kind);
+        let batches = runs.chunk_by(|x, y| kind(x) == kind(y)).map(|alike| Batch::new(&queue, alike));
+        Ok(Vbatched { magma: self, batches: batches.collect::<Result<_>>()? })
+    }
+}
+
+impl Batch {
+    fn new(queue: &Queue, runs: &[Located]) -> Result<Self> {
+        let list = |which: usize| each_product(runs).map(move |call| call.sizes()[which]);
         // MAGMA asks for one spare entry at the end of each list.
-        let upload = |which| Buffer::holding(&device, &list(which).chain([0]).collect::<Vec<_>>());
-        Ok(Vbatched {
-            magma: self,
+        let upload = |which| queue.upload(&list(which).chain([0]).collect::<Vec<_>>());
+        Ok(Self {
+            first: ColumnMajor::of(&runs[0], 0),
             sizes: (0..6).map(upload).collect::<Result<_>>()?,
             largest: [0, 1, 2].map(|which| list(which).max().unwrap_or(0)),
-            addresses: upload_addresses(&device, runs)?,
+            addresses: upload_addresses(queue, runs)?,
         })
+    }
+
+    fn enqueue(&self, magma: &Magma) -> Result<()> {
+        let [m, n, k, lda, ldb, ldc] = std::array::from_fn(|which| self.sizes[which].as_ptr());
+        let (at, count) = (self.addresses.as_ref().map(Buffer::as_ptr), self.addresses.c.len() as i32);
+        let (ColumnMajor { dtype, alpha, beta, .. }, [most_m, most_n, most_k]) = (&self.first, self.largest);
+        let [op_a, op_b] = self.first.operations(api::MagmaNoTrans, api::MagmaTrans);
+        macro_rules! call {
+            ($function:ident) => {
+                function!(magma.api, $function)?(
+                    op_a,
+                    op_b,
+                    m,
+                    n,
+                    k,
+                    *alpha.as_ptr(),
+                    at.a.cast(),
+                    lda,
+                    at.b.cast(),
+                    ldb,
+                    *beta.as_ptr(),
+                    at.c.cast(),
+                    ldc,
+                    count,
+                    most_m,
+                    most_n,
+                    most_k,
+                    magma.queue,
+                )
+            };
+        }
+        // SAFETY: `self` owns the lists, and `Located::all` checked what they point to against buffers on this
+        // GPU. The count comes before the largest sizes, as in MAGMA's source: its header misnames the four.
+        unsafe {
+            match dtype {
+                Dtype::F64 => call!(magmablas_dgemm_vbatched_max_nocheck),
+                _ => call!(magmablas_sgemm_vbatched_max_nocheck),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -129,36 +190,8 @@ impl Drop for Magma {
 
 impl Contender for Vbatched<'_> {
     fn call(&self) -> Result<()> {
-        let [m, n, k, lda, ldb, ldc] = std::array::from_fn(|which| self.sizes[which].start());
-        let (at, count) = (self.addresses.as_ref().map(Buffer::start), self.addresses.c.len() as i32);
-        let [most_m, most_n, most_k] = self.largest;
         self.magma.take_error();
-        if count > 0 {
-            // SAFETY: `self` owns the lists, and `locate_all` checked what they point to against buffers on this
-            // GPU. The count comes before the largest sizes, as in MAGMA's source: its header misnames the four.
-            unsafe {
-                function!(self.magma.api, magmablas_sgemm_vbatched_max_nocheck)?(
-                    PLAIN,
-                    PLAIN,
-                    m,
-                    n,
-                    k,
-                    1.0,
-                    at.a.cast(),
-                    lda,
-                    at.b.cast(),
-                    ldb,
-                    0.0,
-                    at.c,
-                    ldc,
-                    count,
-                    most_m,
-                    most_n,
-                    most_k,
-                    self.magma.queue,
-                )
-            };
-        }
+        self.batches.iter().try_for_each(|batch| batch.enqueue(self.magma))?;
         match self.magma.take_error() {
             0 => Ok(()),
             status => Err(Error::Device(format!("MAGMA's launch failed with the runtime's error {status}"))),
@@ -166,6 +199,6 @@ impl Contender for Vbatched<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        Clock::Gpu { gpu: &self.magma.gpu, launches_per_call: 1, can_be_captured: true }
+        Clock::Gpu { gpu: &self.magma.gpu, launches_per_call: self.batches.len(), can_be_captured: true }
     }
 }

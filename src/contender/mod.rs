@@ -41,6 +41,11 @@ pub trait Contender {
         Ok(None)
     }
 
+    /// For the planner's own launch on a GPU: the host's time for a call that plans, binds and runs.
+    fn with_planning_us(&self) -> Result<Option<f64>> {
+        Ok(None)
+    }
+
     /// What sets it apart from others of its name.
     fn note(&self) -> Option<String> {
         None

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::arch::{Family, Vendor};
+use crate::arch::{Family, Precision, Vendor};
 use crate::plan::{Rule, TileKind};
 
 /// Ways to drive a vendor's BLAS.
@@ -40,12 +40,18 @@ pub enum Implementation {
 impl Implementation {
     pub const WAVEFILL: Self = Self::Ours(Rule::Planner);
 
-    /// All but plug-ins, in the order that they run. Tiles are those of these families.
-    pub fn built_in(families: &[Family]) -> Vec<Self> {
+    /// All but plug-ins, in the order that they run. Tiles are those of these families in these precisions.
+    pub fn built_in(families: &[Family], precisions: &[Precision]) -> Vec<Self> {
         use Strategy::{Batched, Grouped, Loop, Streams};
         use Vendor::{Amd, Nvidia};
-        let mut all = Vec::from([Rule::Planner, Rule::Fixed, Rule::Threshold].map(Self::Ours));
-        all.extend(families.iter().flat_map(|&family| TileKind::all(family)).map(Rule::Tile).map(Self::Ours));
+        let mut all = Vec::from([Rule::Planner, Rule::Fixed, Rule::Threshold, Rule::Experts].map(Self::Ours));
+        all.extend(
+            families
+                .iter()
+                .flat_map(|&family| TileKind::all(family, precisions))
+                .map(Rule::Tile)
+                .map(Self::Ours),
+        );
         all.extend([Loop, Streams, Batched].map(|strategy| Self::Blas(Amd, strategy)));
         all.extend([Peer::Blas(Amd), Peer::BlasLt(Amd)].map(Self::Searched));
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
@@ -75,6 +81,7 @@ impl fmt::Display for Implementation {
             Self::Ours(Rule::Planner) => "wavefill".into(),
             Self::Ours(Rule::Fixed) => "wavefill-fixed".into(),
             Self::Ours(Rule::Threshold) => "wavefill-threshold".into(),
+            Self::Ours(Rule::Experts) => "wavefill-experts".into(),
             Self::Ours(Rule::Tile(kind)) => format!("tile-{kind}"),
             Self::Blas(vendor, strategy) => format!("{}-{strategy:?}", Peer::Blas(*vendor)).to_lowercase(),
             Self::Searched(peer) => format!("{peer}-searched").to_lowercase(),

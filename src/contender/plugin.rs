@@ -1,9 +1,11 @@
 //! A user's implementation, behind `include/wavefill_plugin.h`.
 
+use std::any::Any;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{Clock, Contender, Library, Variants};
 use crate::arch::Vendor;
@@ -11,14 +13,18 @@ use crate::bindings::plugin::*;
 use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::ops::Located;
+use crate::problem::Dtype;
 
 /// Far more than can be timed. A larger number is a struct that was filled in wrongly.
 const MOST_VARIANTS: u32 = 1024;
 
+type Prepare<Raw> = unsafe extern "C" fn(*const Raw, u32, *mut *mut c_void) -> c_int;
+
 pub struct Plugin {
     table: WavefillPlugin,
+    prepare_general: Option<Prepare<WavefillGeneralGroup>>,
     /// None for one that runs on the CPU.
-    pub gpu: Option<Rc<Gpu>>,
+    pub gpu: Option<Arc<Gpu>>,
     pub library: Library,
 }
 
@@ -26,12 +32,7 @@ struct Prepared<'a> {
     plugin: &'a Plugin,
     state: *mut c_void,
     variant: u32,
-    _group: Rc<Group>,
-}
-
-struct Group {
-    raw: WavefillGroup,
-    _products: Vec<WavefillProduct>,
+    _group: Rc<dyn Any>,
 }
 
 /// # Safety
@@ -44,7 +45,7 @@ unsafe fn one_line(text: *const c_char) -> Option<String> {
 
 impl Plugin {
     /// `path` is absolute, so that the system's loader looks nowhere else.
-    pub fn load(path: &Path, gpu: Option<&Rc<Gpu>>) -> Result<Self> {
+    pub fn load(path: &Path, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
         // SAFETY: the user asked for this code to be run. It is never unloaded.
         let library = Box::leak(Box::new(unsafe { libloading::Library::new(path)? }));
         // SAFETY: the header gives the function this type, and every version's struct starts with its version.
@@ -87,8 +88,12 @@ impl Plugin {
         };
         // SAFETY: the header's promise.
         let description = unsafe { one_line(table.description) }.unwrap_or("no description".into());
+        // SAFETY: the header gives the function this type.
+        let prepare_general =
+            unsafe { library.get(b"wavefill_plugin_prepare_general") }.ok().map(|symbol| *symbol);
         Ok(Self {
             table,
+            prepare_general,
             gpu,
             library: Library {
                 is_on_cpu: table.platform == WAVEFILL_PLUGIN_CPU,
@@ -109,24 +114,65 @@ impl Plugin {
 
     /// Each variant that takes the group. The operands must be where the plug-in runs.
     pub fn prepare(&self, runs: &[Located]) -> Result<Variants<'_>> {
-        let product = |run: &Located, index| {
-            let ([m, n, k, _], at) = (run.gemm.sizes().map(u64::cast_signed), run.product(index));
-            WavefillProduct { a: at.a, b: at.b, c: at.c, m, n, k }
-        };
-        let products: Vec<_> =
-            runs.iter().flat_map(|run| (0..run.gemm.count()).map(move |index| product(run, index))).collect();
-        if products.is_empty() {
+        let Some(dtype) = runs.first().map(|run| run.gemm.dtype()) else {
             return Err(Error::Unsupported("there is nothing to compute".into()));
-        }
-        let stream = self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle());
-        let raw = WavefillGroup { products: products.as_ptr(), count: products.len() as i64, stream };
-        let group = Rc::new(Group { raw, _products: products });
+        };
+        let general = |run: &Located, index| {
+            let ([m, n, k, _], at, own) =
+                (run.gemm.sizes().map(u64::cast_signed), run.product(index), run.gemm.product());
+            let [lda, ldb, ldc] = run.gemm.stored().into_array().map(|stored| stored.leading as i64);
+            let (alpha, beta, trans_a, trans_b) =
+                (own.alpha, own.beta, own.trans_a.into(), own.trans_b.into());
+            let (a, b, c) = (at.a.cast(), at.b.cast(), at.c.cast());
+            WavefillGeneralProduct { a, b, c, m, n, k, lda, ldb, ldc, alpha, beta, trans_a, trans_b }
+        };
+        let all: Vec<_> =
+            runs.iter().flat_map(|run| (0..run.gemm.count()).map(move |index| general(run, index))).collect();
+        let (count, stream) =
+            (all.len() as i64, self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle()));
 
+        if dtype == Dtype::F32 && runs.iter().all(|run| run.gemm.is_plain()) {
+            let plain = |WavefillGeneralProduct { a, b, c, m, n, k, .. }| WavefillProduct {
+                a: a.cast(),
+                b: b.cast(),
+                c: c.cast(),
+                m,
+                n,
+                k,
+            };
+            let products: Vec<_> = all.into_iter().map(plain).collect();
+            let raw = WavefillGroup { products: products.as_ptr(), count, stream };
+            return self.variants(self.table.prepare.expect("`load` checked it"), Rc::new((raw, products)));
+        }
+        let prepare = self.prepare_general.ok_or_else(|| {
+            Error::Unsupported(
+                "it takes only plain f32, since it does not define `wavefill_plugin_prepare_general`".into(),
+            )
+        })?;
+        let type_ = match dtype {
+            Dtype::F32 => WAVEFILL_PLUGIN_F32,
+            Dtype::Tf32 => WAVEFILL_PLUGIN_TF32,
+            Dtype::F16 => WAVEFILL_PLUGIN_F16,
+            Dtype::Bf16 => WAVEFILL_PLUGIN_BF16,
+            Dtype::F64 => WAVEFILL_PLUGIN_F64,
+        };
+        self.variants(
+            prepare,
+            Rc::new((WavefillGeneralGroup { products: all.as_ptr(), count, stream, type_ }, all)),
+        )
+    }
+
+    /// `group` is the header's struct, and the list that it points to.
+    fn variants<Raw: 'static, List: 'static>(
+        &self,
+        prepare: Prepare<Raw>,
+        group: Rc<(Raw, List)>,
+    ) -> Result<Variants<'_>> {
         let (mut variants, mut refusal) = (Variants::new(), None);
         for variant in 0..self.table.variants {
-            let (prepare, mut state) = (self.table.prepare.expect("`load` checked it"), ptr::null_mut());
-            // SAFETY: `locate_all` checked the products against their buffers, and the group outlives the state.
-            match self.check("`prepare`", unsafe { prepare(&group.raw, variant, &mut state) }) {
+            let mut state = ptr::null_mut();
+            // SAFETY: `Located::all` checked the products against their buffers, and the group outlives the state.
+            match self.check("`prepare`", unsafe { prepare(&group.0, variant, &mut state) }) {
                 Ok(()) => {
                     variants.push(Box::new(Prepared { plugin: self, state, variant, _group: group.clone() }))
                 }

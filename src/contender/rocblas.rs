@@ -1,18 +1,21 @@
 //! rocBLAS.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::blas::{Blas, ColumnMajor, Handle, Solution};
+use super::blas::{Blas, ColumnMajor, Handle, Solution, compute_type, stored_type};
 use crate::arch::Vendor;
 use crate::bindings::rocblas::{
-    self as api, rocblas_datatype_f32_r as F32, rocblas_gemm_algo_solution_index as BY_INDEX,
-    rocblas_operation_none as PLAIN,
+    self as api, rocblas_datatype_bf16_r as BF16, rocblas_datatype_f16_r as F16,
+    rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64,
+    rocblas_gemm_algo_solution_index as BY_INDEX,
 };
 use crate::device::Shared;
 use crate::device::gpu::{Runtime, Stream};
 use crate::device::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
+use crate::problem::Dtype;
 
 #[derive(Clone, Copy)]
 struct Api(&'static api::Rocblas);
@@ -25,6 +28,7 @@ pub struct Rocblas {
 struct RocblasHandle {
     api: Api,
     raw: api::rocblas_handle,
+    allows_tf32: Cell<bool>,
 }
 
 impl Api {
@@ -73,7 +77,7 @@ impl Blas for Rocblas {
         // SAFETY: the first call writes one handle, which the others take; the stream is alive.
         unsafe {
             checked!(api, api.0, rocblas_create_handle(&mut raw))?;
-            let handle = RocblasHandle { api, raw };
+            let handle = RocblasHandle { api, raw, allows_tf32: Cell::new(false) };
             checked!(api, api.0, rocblas_set_stream(raw, stream.handle().cast()))?;
             // The default differs between versions. Atomics are rocBLAS at its fastest.
             checked!(api, api.0, rocblas_set_atomics_mode(raw, api::rocblas_atomics_allowed))?;
@@ -82,52 +86,71 @@ impl Blas for Rocblas {
     }
 }
 
+impl RocblasHandle {
+    /// Sets the handle's mode for a call, and gives its transposes. Before ROCm 6 there is no tf32, and f32 serves.
+    fn ready_for(&self, call: &ColumnMajor) -> Result<[api::rocblas_operation; 2]> {
+        let is_tf32 = call.dtype == Dtype::Tf32;
+        if self.allows_tf32.replace(is_tf32) != is_tf32 && self.api.0.rocblas_set_math_mode.is_ok() {
+            // SAFETY: the handle is alive; 0 is the default mode, and 1 is rocblas_xf32_xdl_math_op.
+            unsafe { checked!(self.api, self.api.0, rocblas_set_math_mode(self.raw, is_tf32.into()))? };
+        }
+        Ok(call.operations(api::rocblas_operation_none, api::rocblas_operation_transpose))
+    }
+}
+
 /// Calls a function whose arguments start as those of `rocblas_gemm_strided_batched_ex`, with D the same as C.
 macro_rules! extended {
     ($handle:expr, $function:ident, $call:expr, $count:expr, $($rest:expr),+) => {{
-        let &ColumnMajor { m, n, k, at, leading: ld, strides } = $call;
-        let (at, [one, zero]) = (at.map(<*mut f32>::cast), [&1.0f32, &0.0].map(|scalar| ptr::from_ref(scalar).cast()));
+        let (&ColumnMajor { m, n, k, dtype, alpha, beta, at, leading: ld, strides, .. }, [op_a, op_b]) =
+            ($call, $handle.ready_for($call)?);
+        let (stored, compute) = (stored_type(dtype, [F32, F16, BF16, F64]), compute_type(dtype, [F32, F32, F64]));
         checked!($handle.api, $handle.api.0, $function(
-            $handle.raw, PLAIN, PLAIN, m, n, k, one, at.a, F32, ld.a, strides.a, at.b, F32, ld.b, strides.b,
-            zero, at.c, F32, ld.c, strides.c, at.c, F32, ld.c, strides.c, $count, F32, $($rest),+
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a, stored, ld.a, strides.a, at.b, stored, ld.b,
+            strides.b, beta.as_ptr(), at.c, stored, ld.c, strides.c, at.c, stored, ld.c, strides.c, $count, compute,
+            $($rest),+
         ))
     }};
 }
 
+/// Calls `rocblas_?gemm`, or with strides and a count `rocblas_?gemm_strided_batched`.
+macro_rules! typed {
+    ($handle:expr, $function:ident, $call:expr $(, $strides:expr, $count:expr)?) => {{
+        let (&ColumnMajor { m, n, k, alpha, beta, at, leading: ld, .. }, [op_a, op_b]) = ($call, $handle.ready_for($call)?);
+        checked!($handle.api, $handle.api.0, $function(
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a.cast(), ld.a $(, $strides.a)?, at.b.cast(), ld.b
+            $(, $strides.b)?, beta.as_ptr(), at.c.cast(), ld.c $(, $strides.c, $count)?
+        ))
+    }};
+}
+
+/// The typed calls have paths of their own for thin products. Only the extended one sums 16-bit types in f32.
 impl Handle for RocblasHandle {
-    unsafe fn gemm(&self, &ColumnMajor { m, n, k, at, leading: ld, .. }: &ColumnMajor) -> Result<()> {
+    unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
-            checked!(
-                self.api,
-                self.api.0,
-                rocblas_sgemm(
-                    self.raw, PLAIN, PLAIN, m, n, k, &1.0, at.a, ld.a, at.b, ld.b, &0.0, at.c, ld.c
-                )
-            )
+            match call.dtype {
+                Dtype::F32 | Dtype::Tf32 => typed!(self, rocblas_sgemm, call),
+                Dtype::F64 => typed!(self, rocblas_dgemm, call),
+                Dtype::F16 | Dtype::Bf16 => self.strided_batched(call, 1),
+            }
         }
     }
 
-    unsafe fn strided_batched(
-        &self,
-        &ColumnMajor { m, n, k, at, leading: ld, strides }: &ColumnMajor,
-        count: i32,
-    ) -> Result<()> {
+    unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
         // SAFETY: as in `gemm`.
         unsafe {
-            checked!(
-                self.api,
-                self.api.0,
-                rocblas_sgemm_strided_batched(
-                    self.raw, PLAIN, PLAIN, m, n, k, &1.0, at.a, ld.a, strides.a, at.b, ld.b, strides.b,
-                    &0.0, at.c, ld.c, strides.c, count
-                )
-            )
+            match call.dtype {
+                Dtype::F32 | Dtype::Tf32 => {
+                    typed!(self, rocblas_sgemm_strided_batched, call, call.strides, count)
+                }
+                Dtype::F64 => typed!(self, rocblas_dgemm_strided_batched, call, call.strides, count),
+                Dtype::F16 | Dtype::Bf16 => self.solve(call, count, &Solution::holding(&0)),
+            }
         }
     }
 
     fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
-        let list = |indices: *mut i32, len: &mut i32| {
+        let list = |indices: *mut i32, len: &mut i32| -> Result<()> {
             // SAFETY: it reads no operand, and writes `len`, or up to that many indices.
             unsafe {
                 extended!(

@@ -11,6 +11,7 @@ use crate::device::Device;
 use crate::device::gpu::{Event, Gpu};
 use crate::error::{Error, Result};
 use crate::ops::Located;
+use crate::problem::{Dtype, Numbers};
 
 /// Enough that reading the clock is a small part of a sample.
 const CALLS_PER_SAMPLE: usize = 4;
@@ -20,8 +21,8 @@ const GATE_PATIENCE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Winners(RefCell<HashMap<Question, (Solution, usize)>>);
 
-/// A shape, and the most solutions to search: the winner of a short search is no answer to a longer one.
-type Question = ([u64; 4], usize);
+/// A product, and the most solutions to search: the winner of a short search is no answer to a longer one.
+type Question = (String, usize);
 
 struct Searched<'a> {
     spread: Spread<'a>,
@@ -39,11 +40,12 @@ pub fn prepare<'a>(
     runs.sort_by(|x, y| y.gemm.flop().total_cmp(&x.gemm.flop()));
     let (mut winners, mut calls, mut most_offered) = (winners.0.borrow_mut(), Vec::new(), 0);
     for run in runs {
-        let (solution, offered) = match winners.get(&(run.gemm.sizes(), most)) {
+        let question = (format!("{:?}", run.gemm), most);
+        let (solution, offered) = match winners.get(&question) {
             Some(&known) => known,
             None => search(lanes, &run, most)?,
         };
-        winners.insert((run.gemm.sizes(), most), (solution, offered));
+        winners.insert(question, (solution, offered));
         calls.push((run, solution));
         most_offered = most_offered.max(offered);
     }
@@ -60,23 +62,32 @@ pub fn prepare<'a>(
 fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)> {
     let (call, count, gpu) = (ColumnMajor::of(run, 0), run.gemm.count() as i32, &lanes.gpu);
     let solutions = lanes.main.solutions(&call, count, most)?;
-    // SAFETY: `locate_all` checked the run against buffers on this GPU, and the solutions are for its sizes.
+    // SAFETY: `Located::all` checked the run against buffers on this GPU, and the solutions are for its sizes.
     let solve = |index: usize| unsafe { lanes.main.solve(&call, count, &solutions[index]) };
     let output = |index| {
-        let mut c = vec![0.0f32; run.gemm.elements().c];
-        // SAFETY: as for `solve`; both calls cover just the run's outputs, which lie back to back.
+        let (mut c, stream) = (Numbers::poisoned(call.dtype, run.gemm.elements().c), gpu.stream.handle());
+        // Beta may read it, and a solution that does nothing must show even where k is 0.
+        (0..c.len()).for_each(|at| c.set(at, 0.5));
+        // SAFETY: as for `solve`; both copies cover just what the run's outputs span, and `read` waits for both.
         unsafe {
-            gpu.fill(call.at.c.cast(), f32::NAN.to_bits(), c.len())?;
+            gpu.write(stream, call.at.c.cast(), c.bytes())?;
             solve(index)?;
-            gpu.read(call.at.c.cast(), bytemuck::cast_slice_mut(&mut c)).map(|()| c)
+            gpu.read(stream, call.at.c.cast(), c.bytes_mut()).map(|()| c)
         }
     };
 
     // Several times what two orders of summing can differ by, on operands under 1.
-    let slack = 1e-6 * (run.gemm.k() + 4) as f32;
+    let k = run.gemm.k() as f64 + 4.0;
+    let rounding = match call.dtype {
+        Dtype::F64 => 1e-15 * k,
+        Dtype::F32 => 1e-6 * k,
+        Dtype::Tf32 | Dtype::F16 => 1e-6 * k + 4e-3 * k.sqrt(),
+        Dtype::Bf16 => 1e-6 * k + 3e-2 * k.sqrt(),
+    };
+    let slack = rounding * (run.gemm.product().alpha.abs() + run.gemm.product().beta.abs());
     let agrees_with_own_choice = |winner| {
-        (0..winner).find_map(|index| output(index).ok()).is_none_or(|own| {
-            output(winner).is_ok_and(|c| c.iter().zip(own).all(|(x, y)| (x - y).abs() <= slack))
+        (0..winner).find_map(|index| output(index).ok()).is_none_or(|own: Numbers| {
+            output(winner).is_ok_and(|c| (0..c.len()).all(|at| (c.get(at) - own.get(at)).abs() <= slack))
         })
     };
     let events = [gpu.new_timing_event()?, gpu.new_timing_event()?];
@@ -90,7 +101,7 @@ fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)
         }
         entrants.retain(|&index| index != winner);
     }
-    Err(Error::Unsupported(format!("the library has no f32 kernel for {} on this GPU", run.gemm)))
+    Err(Error::Unsupported(format!("the library has no {} kernel for {} on this GPU", call.dtype, run.gemm)))
 }
 
 /// None if the library refuses the call. They list some solutions that they then do.

@@ -3,10 +3,9 @@
 use super::blas::{ColumnMajor, Grouped, each_product, upload_addresses};
 use super::lanes::{Lanes, Spread};
 use super::{Clock, Contender, Strategy};
-use crate::device::{Buffer, Shared};
+use crate::device::{Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
-use crate::problem::Operands;
 
 /// The operands must be on the lanes' GPU.
 pub fn prepare<'a>(
@@ -42,7 +41,7 @@ impl<'a> OneByOne<'a> {
 
 impl Contender for OneByOne<'_> {
     fn call(&self) -> Result<()> {
-        // SAFETY: `locate_all` checked every product against buffers on this GPU, which outlive `self`.
+        // SAFETY: `Located::all` checked every product against buffers on this GPU, which outlive `self`.
         self.spread.deal(each_product(&self.runs), |handle, call| unsafe { handle.gemm(&call) })
     }
 
@@ -81,29 +80,16 @@ impl Contender for Batched<'_> {
 struct AllAtOnce<'a> {
     lanes: &'a Lanes,
     call: Grouped,
-    _addresses: Operands<Buffer<*mut f32>>,
 }
 
 impl<'a> AllAtOnce<'a> {
     fn new(lanes: &'a Lanes, runs: &[Located]) -> Result<Self> {
-        let addresses = upload_addresses(&(lanes.gpu.clone() as Shared), runs)?;
-        let list =
-            |pick: fn(ColumnMajor) -> i32| runs.iter().map(|run| pick(ColumnMajor::of(run, 0))).collect();
         let call = Grouped {
-            m: list(|call| call.m),
-            n: list(|call| call.n),
-            k: list(|call| call.k),
-            leading: Operands {
-                a: list(|call| call.leading.a),
-                b: list(|call| call.leading.b),
-                c: list(|call| call.leading.c),
-            },
+            shapes: runs.iter().map(|run| ColumnMajor::of(run, 0)).collect(),
             counts: runs.iter().map(|run| run.gemm.count() as i32).collect(),
-            ones: vec![1.0; runs.len()],
-            zeros: vec![0.0; runs.len()],
-            addresses: addresses.as_ref().map(Buffer::start),
+            addresses: upload_addresses(&Queue::of(&(lanes.gpu.clone() as Shared)), runs)?,
         };
-        Ok(Self { lanes, call, _addresses: addresses })
+        Ok(Self { lanes, call })
     }
 }
 

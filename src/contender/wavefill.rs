@@ -1,27 +1,67 @@
 //! Our kernels, on a plan.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use statrs::statistics::{Data, Median};
+
 use super::{Clock, Contender};
-use crate::device::Shared;
 use crate::device::gpu::Gpu;
-use crate::error::Result;
-use crate::ops::{GroupedGemm, Placement};
-use crate::plan::Plan;
+use crate::device::{Buffer, Queue};
+use crate::error::{Error, Result};
+use crate::ops::{GroupedGemm, Views};
+use crate::plan::{Plan, Planner};
+use crate::problem::{Gemm, Product};
 use crate::record::{Basis, LaunchFacts};
 
 /// Past this, stamps and a timeline would take more memory and time than they are worth.
 const MOST_TRACED_BLOCKS: u32 = 1 << 20;
+const REPLANNING_SAMPLED: Duration = Duration::from_millis(50);
+/// Enough that the one wait at the end is a small part of a sample.
+const REPLANNED_CALLS: u32 = 10;
 
 pub struct Wavefill<'a> {
     plan: Plan,
-    bound: GroupedGemm<'a>,
+    bound: GroupedGemm,
     gpu: Option<&'a Gpu>,
     pub is_tuned: bool,
+    /// What it takes to plan and bind again, where that is to be timed.
+    pub anew: Option<(&'a Planner, Arc<Queue>, Vec<Views>)>,
 }
 
 impl<'a> Wavefill<'a> {
-    pub fn new(plan: Plan, device: &Shared, gpu: Option<&'a Gpu>, operands: Placement<'a>) -> Result<Self> {
-        Ok(Self { bound: GroupedGemm::bind(&plan, device, operands)?, plan, gpu, is_tuned: false })
+    pub fn new(
+        plan: Plan,
+        queue: &Arc<Queue>,
+        gpu: Option<&'a Gpu>,
+        members: Vec<Views>,
+        row_counts: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        let bound = GroupedGemm::bind(&plan, queue, members, row_counts)?;
+        Ok(Self { bound, plan, gpu, is_tuned: false, anew: None })
     }
+}
+
+/// A group as one layer of experts: the layer, each expert's rows, and the operands.
+pub fn as_experts(group: &[Gemm], members: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
+    let refusal =
+        || Error::Unsupported("experts differ only in m, and their operands lie back to back".into());
+    let mut experts = group.iter().zip(members).filter(|(gemm, _)| !gemm.is_empty()).peekable();
+    let &(first, views) = experts.peek().ok_or_else(refusal)?;
+    let but_for_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };
+    let (mut row_counts, mut next) = (Vec::new(), views.operands.as_ref().map(Buffer::as_ptr));
+    for (gemm, own) in experts {
+        let is_next = own.operands.as_ref().map(Buffer::as_ptr) == next;
+        if !is_next || gemm.product().trans_a || but_for_rows(gemm) != but_for_rows(first) {
+            return Err(refusal());
+        }
+        let bytes =
+            gemm.strides().zip(gemm.types()).map(|(stride, dtype)| gemm.count() * stride * dtype.bytes());
+        next = next.zip(bytes).map(|(start, bytes)| start.wrapping_add(bytes));
+        row_counts.resize(row_counts.len() + gemm.count(), gemm.m() as i32);
+    }
+    let m = row_counts.iter().map(|&rows| rows as usize).sum();
+    Ok((Gemm::of(Product { m, ..but_for_rows(first) }, first.dtype())?, row_counts, views.clone()))
 }
 
 impl Contender for Wavefill<'_> {
@@ -30,7 +70,11 @@ impl Contender for Wavefill<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu { gpu, launches_per_call: 1, can_be_captured: true })
+        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu {
+            gpu,
+            launches_per_call: 1 + usize::from(self.plan.experts.is_some()),
+            can_be_captured: true,
+        })
     }
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
@@ -53,6 +97,20 @@ impl Contender for Wavefill<'_> {
             timeline: (wants_timeline && is_traceable)
                 .then(|| measured.unwrap_or_else(|| plan.modelled_timeline())),
         }))
+    }
+
+    fn with_planning_us(&self) -> Result<Option<f64>> {
+        let Some((planner, queue, members)) = &self.anew else { return Ok(None) };
+        let call =
+            || GroupedGemm::bind(&planner.plan(&self.plan.group)?, queue, members.clone(), None)?.run();
+        let (began, mut samples) = (Instant::now(), Vec::new());
+        while samples.len() < 3 || began.elapsed() < REPLANNING_SAMPLED {
+            let start = Instant::now();
+            (0..REPLANNED_CALLS).try_for_each(|_| call())?;
+            queue.synchronize()?;
+            samples.push(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLANNED_CALLS));
+        }
+        Ok(Some(Data::new(samples).median()))
     }
 
     fn note(&self) -> Option<String> {

@@ -1,92 +1,116 @@
-//! Owned device memory.
+//! Device memory.
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::rc::Rc;
-use std::slice;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 
 use super::Shared;
-use crate::bindings::kernel::{Run, Stamp};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-/// A type that can be copied to a device as bytes.
+/// Elements in a device's memory.
 ///
-/// # Safety
-/// It has no padding.
-pub unsafe trait Plain: Copy {}
-
-// SAFETY: numbers and addresses have no padding.
-unsafe impl Plain for f32 {}
-// SAFETY: as above.
-unsafe impl Plain for u32 {}
-// SAFETY: as above.
-unsafe impl Plain for i32 {}
-// SAFETY: as above.
-unsafe impl Plain for *mut f32 {}
-// SAFETY: its five addresses, seventeen words and two half words fill it exactly.
-unsafe impl Plain for Run {}
-const _: () = assert!(size_of::<Run>() == 5 * 8 + 17 * 4 + 2 * 2);
-// SAFETY: it is three words.
-unsafe impl Plain for Stamp {}
-// SAFETY: as above, and any bits are valid for each.
-unsafe impl bytemuck::Zeroable for Stamp {}
-// SAFETY: as above.
-unsafe impl bytemuck::Pod for Stamp {}
-
+/// It is a handle: clones and slices share the memory, which lasts until the last of them, and the last binding
+/// that uses it, is dropped. Freeing it waits for the device.
 pub struct Buffer<T> {
-    device: Shared,
-    start: *mut u8,
+    memory: Arc<Memory>,
+    offset: usize,
     len: usize,
     element: PhantomData<T>,
 }
 
-impl<T: Plain> Buffer<T> {
+struct Memory {
+    device: Shared,
+    start: *mut u8,
+    is_ours: bool,
+}
+
+// SAFETY: the address is only ever handed to the device, which any thread may call.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl<T> Buffer<T> {
     /// Its contents are arbitrary.
-    pub fn new(device: &Shared, len: usize) -> Result<Self> {
-        let start = device.allocate(len.saturating_mul(size_of::<T>()))?;
-        Ok(Self { device: device.clone(), start, len, element: PhantomData })
+    pub(crate) fn new(device: &Shared, len: usize) -> Result<Self> {
+        // Whole words, so that it can be filled.
+        let start = device.allocate(len.saturating_mul(size_of::<T>()).saturating_add(3) & !3)?;
+        let memory = Arc::new(Memory { device: device.clone(), start, is_ours: true });
+        Ok(Self { memory, offset: 0, len, element: PhantomData })
     }
 
-    pub fn holding(device: &Shared, values: &[T]) -> Result<Self> {
-        let buffer = Self::new(device, values.len())?;
-        // SAFETY: `values` has no padding, and the buffer was just made as long.
-        unsafe {
-            device.write(buffer.start, slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)))?
-        };
-        Ok(buffer)
+    /// # Safety
+    /// The elements are on the device, and outlast every handle and all work that uses one.
+    pub(crate) unsafe fn borrowing(device: &Shared, start: *mut T, len: usize) -> Self {
+        let memory = Arc::new(Memory { device: device.clone(), start: start.cast(), is_ours: false });
+        Self { memory, offset: 0, len, element: PhantomData }
     }
 
+    /// The number of elements.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// An address on the device.
-    pub fn start(&self) -> *mut T {
-        self.start.cast()
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
-    pub fn is_on(&self, device: &Shared) -> bool {
-        Rc::ptr_eq(&self.device, device)
+    /// Its address on the device.
+    pub fn as_ptr(&self) -> *mut T {
+        self.memory.start.wrapping_add(self.offset).cast()
+    }
+
+    /// Some of its elements, which need have no particular alignment.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            return Err(Error::Invalid(format!("a buffer of {} has no elements {start}..{end}", self.len)));
+        }
+        Ok(Self { offset: self.offset + start * size_of::<T>(), len: end - start, ..self.clone() })
+    }
+
+    pub(crate) fn bytes(&self) -> Buffer<u8> {
+        let (memory, offset) = (self.memory.clone(), self.offset);
+        Buffer { memory, offset, len: self.len * size_of::<T>(), element: PhantomData }
+    }
+
+    /// Whether it starts an allocation of ours.
+    pub(super) fn is_whole(&self) -> bool {
+        self.memory.is_ours && self.offset == 0
+    }
+
+    pub(crate) fn device(&self) -> &Shared {
+        &self.memory.device
     }
 }
 
-impl<T: bytemuck::Pod> Buffer<T> {
-    pub fn fill(&self, value: T) -> Result<()> {
-        const { assert!(size_of::<T>() == 4, "devices fill by 32-bit words") };
-        // SAFETY: the buffer holds `len` words.
-        unsafe { self.device.fill(self.start.cast(), bytemuck::cast(value), self.len) }
-    }
-
-    pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); self.len];
-        // SAFETY: `values` is as long as the buffer.
-        unsafe { self.device.read(self.start, bytemuck::cast_slice_mut(&mut values))? };
-        Ok(values)
+impl<T> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        Self { memory: self.memory.clone(), ..*self }
     }
 }
 
-impl<T> Drop for Buffer<T> {
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "Buffer({} at {:?})", self.len, self.as_ptr())
+    }
+}
+
+impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: this buffer alone owns the allocation, and a device finishes its work before it frees.
-        unsafe { self.device.free(self.start) }
+        if self.is_ours {
+            // SAFETY: this was the last handle to the allocation.
+            unsafe { self.device.free(self.start) }
+        }
     }
 }

@@ -35,6 +35,18 @@ pub fn load<Table>(
     Ok(Loaded { table: Box::leak(table.into()), path })
 }
 
+/// The first of `names` that is in the process already, under any path.
+pub fn already_loaded<Table>(
+    names: &[String],
+    bind: impl FnOnce(Library) -> Result<Table, Error>,
+) -> Option<Result<Loaded<Table>, Error>> {
+    let flags = libc::RTLD_NOLOAD | libc::RTLD_LAZY;
+    // SAFETY: with these flags nothing is loaded, so no initialiser runs.
+    let find = |name| Some((unsafe { libloading::os::unix::Library::open(Some(name), flags) }.ok()?, name));
+    let (library, name) = names.iter().find_map(find)?;
+    Some(bind(library.into()).map(|table| Loaded { table: Box::leak(table.into()), path: name.into() }))
+}
+
 /// Where the other libraries of this one's installation are. Nowhere, if the system's loader found it.
 pub fn beside(library: &Path) -> Vec<PathBuf> {
     Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned))

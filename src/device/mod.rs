@@ -4,13 +4,16 @@ mod buffer;
 pub mod gpu;
 mod host;
 pub mod loader;
+mod queue;
 
+use std::ffi::c_void;
 use std::fmt;
-use std::rc::Rc;
 use std::str::FromStr;
+use std::sync::Arc;
 
 pub use buffer::Buffer;
 pub use host::Host;
+pub use queue::Queue;
 
 use crate::arch::{Arch, Vendor};
 use crate::bindings::kernel::Launch;
@@ -25,37 +28,53 @@ pub struct Grid {
     pub lds_bytes: u32,
 }
 
-/// Work runs in the order given. Copies wait for it; launches and fills do not.
-pub trait Device {
+/// A stream as the runtime knows it. The host target has none, and does all work at once.
+pub type RawStream = *mut c_void;
+
+/// Any thread may call it. A stream's work runs in the order given, and only `read` waits for it.
+///
+/// Every stream that it is given must be alive and of this device.
+pub trait Device: Send + Sync {
     /// What to plan for, or why this build cannot run its kernels here.
     fn arch(&self) -> Result<Arch>;
+
+    fn own_stream(&self) -> RawStream;
+
+    fn create_stream(&self) -> Result<Option<gpu::Stream>>;
 
     /// At least 16-byte aligned, and never null.
     fn allocate(&self, bytes: usize) -> Result<*mut u8>;
 
+    /// Waits for all of the device's work first.
+    ///
     /// # Safety
     /// `start` came from `allocate` and is not used again.
     unsafe fn free(&self, start: *mut u8);
 
     /// # Safety
-    /// `to` is on this device and has room for `from`.
-    unsafe fn write(&self, to: *mut u8, from: &[u8]) -> Result<()>;
+    /// `to` is on this device and has room for `from`. Runtimes have read ordinary memory by the time that this
+    /// returns, but pinned memory must stay as it is until the stream gets there.
+    unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()>;
 
     /// # Safety
     /// `from` is on this device and is as long as `to`.
-    unsafe fn read(&self, from: *const u8, to: &mut [u8]) -> Result<()>;
+    unsafe fn read(&self, stream: RawStream, from: *const u8, to: &mut [u8]) -> Result<()>;
 
     /// # Safety
     /// `to` is on this device and has room for `count` words.
-    unsafe fn fill(&self, to: *mut u32, word: u32, count: usize) -> Result<()>;
+    unsafe fn fill(&self, stream: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()>;
 
     /// # Safety
     /// `argument` and `grid` come from a plan for `entry` on this architecture, and all the memory that its table
     /// names is on this device and outlives the launch.
-    unsafe fn launch(&self, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()>;
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()>;
+
+    /// # Safety
+    /// None but the stream's.
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()>;
 }
 
-pub type Shared = Rc<dyn Device>;
+pub type Shared = Arc<dyn Device>;
 
 /// A device as users name it.
 #[derive(Debug, Clone, Copy, PartialEq)]

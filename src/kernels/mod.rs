@@ -4,10 +4,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use table::{Entry, Loop, Tile, Usage, entries};
+pub use table::{EXPERTS, Entry, Loop, Tile, Usage, entries, thin_entry, tiled_entries, twin};
 
-use crate::arch::{Arch, Demand, Family, PTX, Vendor};
+use crate::arch::{Arch, Demand, Family, PTX, Precision, Vendor};
 use crate::bindings::kernel::{Lane, Launch};
+use crate::problem::Dtype;
 
 pub struct CodeObject {
     pub arch: &'static str,
@@ -27,15 +28,20 @@ struct Aligned<T: ?Sized>(T);
 /// Runs one thread of an entry point.
 pub type HostKernel = unsafe extern "C" fn(*const Launch, *mut Lane);
 
-// Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `host_kernels`.
+// Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `built_for_host`.
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-fn position(family: Family, entry: &Entry) -> usize {
-    entries(family).iter().position(|own| own == entry).expect("the entry point is of this family")
+pub fn precision_of(dtype: Dtype) -> Precision {
+    match dtype {
+        Dtype::F32 => Precision::F32,
+        Dtype::Tf32 => Precision::Tf32,
+        Dtype::F16 | Dtype::Bf16 => Precision::Half,
+        Dtype::F64 => Precision::F64,
+    }
 }
 
 pub fn host_kernel(family: Family, entry: &Entry) -> HostKernel {
-    host_kernels(family)[position(family, entry)]
+    built_for_host(twin(family, entry.precision), entry.name).expect("the entry point is of this family")
 }
 
 fn built(name: &str) -> Option<&'static CodeObject> {
@@ -44,7 +50,7 @@ fn built(name: &str) -> Option<&'static CodeObject> {
 
 /// What the compiled entry point takes, if this build has the architecture's own code.
 pub fn usage(arch: &Arch, entry: &Entry) -> Option<Usage> {
-    built(arch.name)?.usage.get(position(arch.family, entry)).copied()
+    built(arch.name)?.usage.get(entries(arch).iter().position(|own| own.name == entry.name)?).copied()
 }
 
 /// What a block asks of a unit. With no `usage`, the entry point's budget stands in for its registers.

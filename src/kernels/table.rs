@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arch::Family;
+use crate::arch::{Arch, Family, Precision};
 
 /// The main loops in `hip/loops`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -10,9 +10,13 @@ pub enum Loop {
     Direct,
     Staged,
     Warpgroup,
+    Pipelined,
+    Thin,
+    /// It computes nothing, but writes the table of the launch after it.
+    Experts,
 }
 
-/// A block's share of C, or in the direct loop a wave's.
+/// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tile {
     pub rows: u32,
@@ -29,6 +33,7 @@ impl fmt::Display for Tile {
 pub struct Entry {
     pub name: &'static str,
     pub main_loop: Loop,
+    pub precision: Precision,
     /// The direct loop also takes any smaller power of two of whole waves.
     pub threads: u32,
     /// The compiler is held to this many for each thread.
@@ -47,19 +52,19 @@ pub struct Usage {
     pub scratch_bytes: u32,
 }
 
-impl Loop {
-    /// How much of k one pass covers.
-    pub fn slab(self) -> u32 {
-        match self {
-            Self::Direct | Self::Staged => 16,
-            Self::Warpgroup => 32,
-        }
-    }
-}
-
 impl Entry {
+    /// How much of k one pass covers.
+    pub fn slab(&self, family: Family) -> u32 {
+        let bytes = match (self.main_loop, self.precision, family) {
+            (Loop::Direct, Precision::Half, Family::Rdna3 | Family::Rdna4) => 32,
+            (Loop::Warpgroup | Loop::Pipelined, ..) => 128,
+            _ => 64,
+        };
+        bytes / self.precision.element_bytes()
+    }
+
     pub fn largest_tile(&self) -> Tile {
-        self.tiles[self.tiles.len() - 1]
+        self.tiles.last().copied().unwrap_or(Tile { rows: 0, cols: 0 })
     }
 
     /// The numbers of waves that a block can have.
@@ -71,57 +76,145 @@ impl Entry {
 
     /// For a launch that uses no tile larger than this one. The kernels assert the formula at compile time.
     pub fn lds_bytes(&self, family: Family, threads: u32, Tile { rows, cols }: Tile) -> u32 {
+        let sum_bytes = self.precision.sum_bytes();
         match self.main_loop {
-            Loop::Direct => threads / family.wave() * rows * cols * 9 / 2,
+            Loop::Direct => threads / family.wave() * rows * (cols + 4) * sum_bytes,
             Loop::Staged => (rows + cols) * 128,
-            Loop::Warpgroup => rows * 512 + 1024,
+            Loop::Warpgroup if self.precision == Precision::F32 => rows * 512 + 1024,
+            Loop::Warpgroup => rows * 320 + 1024,
+            Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
+            Loop::Thin => threads * rows * cols * sum_bytes,
+            Loop::Experts => threads * 8,
         }
     }
 }
 
 macro_rules! entry {
-    ($name:ident, $loop:ident, $threads:literal, $registers:literal, $($rows:literal x $cols:literal),+) => {
+    ($name:ident, $loop:ident, $precision:ident, $threads:literal, $registers:literal $(, $rows:literal x $cols:literal)*) => {
         Entry {
             name: stringify!($name),
             main_loop: Loop::$loop,
+            precision: Precision::$precision,
             threads: $threads,
             registers: $registers,
-            tiles: &[$(Tile { rows: $rows, cols: $cols }),+],
+            tiles: &[$(Tile { rows: $rows, cols: $cols }),*],
         }
     };
 }
 
-const TF32_DIRECT_16: Entry = entry!(direct_16, Direct, 512, 128, 16 x 16, 16 x 32);
-const TF32_DIRECT_32: Entry = entry!(direct_32, Direct, 384, 168, 16 x 16, 16 x 32, 32 x 32);
+pub const EXPERTS: Entry = entry!(experts, Experts, F32, 256, 128);
 
-pub fn entries(family: Family) -> &'static [Entry] {
-    match family {
-        Family::Gcn => &[
-            entry!(direct_16, Direct, 512, 128, 16 x 16),
-            entry!(staged_64, Staged, 256, 84, 32 x 64, 64 x 64),
-            entry!(staged_128, Staged, 256, 128, 64 x 64, 64 x 128),
+pub fn thin_entry(precision: Precision) -> &'static Entry {
+    match precision {
+        Precision::F32 | Precision::Tf32 => &entry!(thin, Thin, F32, 256, 128, 4 x 4),
+        Precision::Half => &entry!(thin_half, Thin, Half, 256, 128, 4 x 4),
+        Precision::F64 => &entry!(thin_f64, Thin, F64, 256, 128, 4 x 4),
+    }
+}
+
+const MMA_DIRECT_16: Entry = entry!(direct_16, Direct, F32, 512, 128, 16 x 16, 16 x 32);
+const MMA_DIRECT_32: Entry = entry!(direct_32, Direct, F32, 384, 168, 16 x 16, 16 x 32, 32 x 32);
+const MMA_DIRECT_TF32: Entry = entry!(direct_32_tf32, Direct, Tf32, 384, 168, 16 x 32, 32 x 32);
+const MMA_DIRECT_HALF: Entry = entry!(direct_32_half, Direct, Half, 384, 168, 16 x 16, 16 x 32, 32 x 32);
+
+/// The entry points that give each block a tile of C.
+pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
+    use Family::*;
+    use Precision::*;
+    match (precision, family) {
+        (F32, Gcn) => &[
+            entry!(direct_16, Direct, F32, 512, 128, 16 x 16),
+            entry!(staged_64, Staged, F32, 256, 84, 32 x 64, 64 x 64),
+            entry!(staged_128, Staged, F32, 256, 128, 64 x 64, 64 x 128),
         ],
-        Family::Cdna => &[
-            entry!(direct_32, Direct, 512, 80, 16 x 16, 16 x 32, 32 x 32),
-            entry!(staged_64, Staged, 256, 80, 32 x 64, 64 x 64),
-            entry!(staged_128, Staged, 256, 168, 64 x 64, 64 x 128, 128 x 128),
+        (F32, Cdna) => &[
+            entry!(direct_32, Direct, F32, 512, 80, 16 x 16, 16 x 32, 32 x 32),
+            entry!(staged_64, Staged, F32, 256, 80, 32 x 64, 64 x 64),
+            entry!(staged_128, Staged, F32, 256, 168, 64 x 64, 64 x 128, 128 x 128),
         ],
-        Family::Rdna => &[
-            entry!(direct_16, Direct, 512, 192, 16 x 16),
-            entry!(staged_64, Staged, 256, 96, 32 x 64, 64 x 64),
-            entry!(staged_128, Staged, 256, 192, 64 x 64, 64 x 128, 128 x 128),
+        (F32, Rdna2 | Rdna3 | Rdna4) => &[
+            entry!(direct_16, Direct, F32, 512, 192, 16 x 16),
+            entry!(staged_64, Staged, F32, 256, 96, 32 x 64, 64 x 64),
+            entry!(staged_128, Staged, F32, 256, 192, 64 x 64, 64 x 128, 128 x 128),
         ],
-        Family::Ampere => &[TF32_DIRECT_16, TF32_DIRECT_32],
-        Family::Ada => &[
-            TF32_DIRECT_16,
-            entry!(staged_64, Staged, 256, 80, 32 x 64, 64 x 64),
-            entry!(staged_128, Staged, 256, 128, 64 x 64, 64 x 128),
+        (F32, Ampere) => &[MMA_DIRECT_16, MMA_DIRECT_32],
+        (F32, Ada) => &[
+            MMA_DIRECT_16,
+            entry!(staged_64, Staged, F32, 128, 128, 32 x 64, 64 x 64),
+            entry!(staged_128, Staged, F32, 256, 128, 64 x 64, 64 x 128),
         ],
-        Family::Hopper => &[
-            TF32_DIRECT_16,
-            TF32_DIRECT_32,
-            entry!(warpgroup_32, Warpgroup, 128, 128, 16 x 64, 32 x 64),
-            entry!(warpgroup_64, Warpgroup, 128, 168, 16 x 64, 32 x 64, 48 x 64, 64 x 64),
+        (F32, Hopper) => &[
+            MMA_DIRECT_16,
+            MMA_DIRECT_32,
+            entry!(warpgroup_32, Warpgroup, F32, 128, 128, 16 x 64, 32 x 64),
+            entry!(warpgroup_64, Warpgroup, F32, 128, 168, 16 x 64, 32 x 64, 48 x 64, 64 x 64),
         ],
+
+        (Tf32, Gcn | Rdna2 | Rdna3 | Rdna4) => &[],
+        (Tf32, Cdna) => &[
+            entry!(direct_32_tf32, Direct, Tf32, 512, 80, 16 x 16, 32 x 32),
+            entry!(staged_128_tf32, Staged, Tf32, 256, 168, 64 x 64, 128 x 128),
+        ],
+        (Tf32, Ampere | Ada) => {
+            &[MMA_DIRECT_TF32, entry!(staged_128_tf32, Staged, Tf32, 128, 168, 64 x 64, 64 x 128)]
+        }
+        (Tf32, Hopper) => {
+            &[MMA_DIRECT_TF32, entry!(warpgroup_64_tf32, Warpgroup, Tf32, 128, 128, 32 x 64, 64 x 64)]
+        }
+
+        (Half, Gcn | Rdna2) => &[entry!(staged_64_half, Staged, Half, 256, 128, 64 x 64)],
+        (Half, Cdna) => &[
+            entry!(direct_32_half, Direct, Half, 512, 128, 16 x 16, 32 x 32),
+            entry!(staged_64_half, Staged, Half, 256, 84, 32 x 64, 64 x 64),
+            entry!(staged_128_half, Staged, Half, 256, 256, 64 x 128, 128 x 128),
+        ],
+        (Half, Rdna3 | Rdna4) => &[
+            entry!(direct_32_half, Direct, Half, 256, 192, 16 x 16, 32 x 32),
+            entry!(staged_64_half, Staged, Half, 128, 168, 32 x 64, 64 x 64),
+            entry!(staged_128_half, Staged, Half, 256, 192, 128 x 128),
+        ],
+        (Half, Ampere | Ada) => &[
+            MMA_DIRECT_HALF,
+            entry!(staged_64_half, Staged, Half, 128, 168, 32 x 64, 64 x 64),
+            entry!(staged_128_half, Staged, Half, 256, 255, 128 x 128),
+        ],
+        (Half, Hopper) => &[
+            MMA_DIRECT_HALF,
+            entry!(pipelined_64_half, Pipelined, Half, 128, 128, 64 x 64),
+            entry!(pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
+        ],
+
+        (F64, Gcn | Rdna2 | Rdna3 | Rdna4) => &[entry!(staged_64_f64, Staged, F64, 256, 128, 32 x 64)],
+        (F64, Cdna) => &[
+            entry!(direct_16_f64, Direct, F64, 512, 128, 16 x 16),
+            entry!(staged_64_f64, Staged, F64, 256, 128, 64 x 64),
+        ],
+        (F64, Ampere | Ada | Hopper) => &[
+            entry!(direct_16_f64, Direct, F64, 256, 128, 16 x 16),
+            entry!(staged_64_f64, Staged, F64, 256, 128, 64 x 64),
+        ],
+    }
+}
+
+/// Those that are built as one for the host target.
+pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
+    let others =
+        [thin_entry(precision), &EXPERTS].into_iter().filter(move |entry| entry.precision == precision);
+    tiled_entries(family, precision).iter().chain(others)
+}
+
+/// All that an architecture has.
+pub fn entries(arch: &Arch) -> Vec<&'static Entry> {
+    let precisions = Precision::ALL.into_iter().filter(|&precision| arch.serving(precision) == precision);
+    precisions.flat_map(|precision| entries_in(arch.family, precision)).collect()
+}
+
+/// The first family whose code for a precision is the same. The host target builds only that one's.
+pub fn twin(family: Family, precision: Precision) -> Family {
+    match (family, precision) {
+        (Family::Rdna3 | Family::Rdna4, Precision::F32 | Precision::F64) => Family::Rdna2,
+        (Family::Ada, Precision::Tf32 | Precision::Half | Precision::F64)
+        | (Family::Hopper, Precision::F64) => Family::Ampere,
+        _ => family,
     }
 }

@@ -1,103 +1,79 @@
 //! A plan on a device: bind it once, then run it.
 
+mod operands;
+mod overlap;
 #[cfg(test)]
 mod tests;
 
-use std::marker::PhantomData;
+use std::sync::Arc;
 
+pub use operands::{Located, Views};
+
+use crate::arch::Family;
 use crate::bindings::kernel::{Launch, Run, Stamp};
-use crate::device::{Buffer, Grid, Shared};
+use crate::device::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
-use crate::kernels::Entry;
-use crate::plan::{Plan, Scratch};
-use crate::problem::{Gemm, Operands};
+use crate::kernels::{EXPERTS, Entry};
+use crate::plan::Plan;
 
-/// Where a group's operands are: three buffers, and each member's offsets in them.
-#[derive(Clone, Copy)]
-pub struct Placement<'a> {
-    pub buffers: Operands<&'a Buffer<f32>>,
-    pub offsets: &'a [Operands<usize>],
-}
+// SAFETY: the kernels' structs are numbers and addresses, and the assertion shows that they have no padding.
+unsafe impl bytemuck::NoUninit for Run {}
+const _: () = assert!(size_of::<Run>() == 12 * 8 + 27 * 4 + 4);
+// SAFETY: it is three words, and any bits are valid for each.
+unsafe impl bytemuck::Zeroable for Stamp {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Stamp {}
 
-/// A member of a group, with the addresses of its first product's operands.
-#[derive(Clone, Copy)]
-pub struct Located {
-    pub gemm: Gemm,
-    first: Operands<*mut f32>,
-}
-
-impl Located {
-    pub fn product(&self, index: usize) -> Operands<*mut f32> {
-        self.first.zip(self.gemm.strides()).map(|(first, stride)| first.wrapping_add(index * stride))
-    }
-}
-
-impl Placement<'_> {
-    pub fn require_on(&self, device: &Shared) -> Result<()> {
-        let is_there = self.buffers.into_array().iter().all(|buffer| buffer.is_on(device));
-        if is_there { Ok(()) } else { Err(Error::Invalid("an operand is on another device".into())) }
-    }
-
-    /// The members that have any output.
-    pub fn locate_all(&self, group: &[Gemm]) -> Result<Vec<Located>> {
-        let members = group.iter().enumerate().filter(|(_, gemm)| !gemm.is_empty());
-        members.map(|(index, &gemm)| Ok(Located { gemm, first: self.locate(index, &gemm)? })).collect()
-    }
-
-    /// The addresses of the group's `index`-th member, if all of it lies within the buffers.
-    fn locate(&self, index: usize, gemm: &Gemm) -> Result<Operands<*mut f32>> {
-        let offsets =
-            self.offsets.get(index).ok_or_else(|| Error::Invalid(format!("{gemm} has no operands")))?;
-        let places = self.buffers.zip(*offsets);
-        for (name, ((buffer, offset), elements)) in
-            ["A", "B", "C"].into_iter().zip(places.zip(gemm.elements()).into_array())
-        {
-            if offset.checked_add(elements).is_none_or(|end| end > buffer.len()) {
-                let len = buffer.len();
-                return Err(Error::Invalid(format!(
-                    "{name} of {gemm} needs {elements} elements from {offset}, in a buffer of {len}"
-                )));
-            }
-        }
-        Ok(places.map(|(buffer, offset)| buffer.start().wrapping_add(offset)))
-    }
-}
-
-/// A group of products, ready to run as one launch.
-pub struct GroupedGemm<'a> {
-    device: Shared,
+/// A group of products, ready to run as one launch on one stream.
+pub struct GroupedGemm {
+    queue: Arc<Queue>,
+    family: Family,
     entry: &'static Entry,
     grid: Grid,
     argument: Launch,
-    _table: Buffer<Run>,
-    _scratch: Scratch<Buffer<f32>, Buffer<u32>>,
-    _operands: PhantomData<Placement<'a>>,
+    workspace: Buffer<u8>,
+    _operands: (Vec<Views>, Option<Buffer<i32>>),
 }
 
-impl<'a> GroupedGemm<'a> {
-    /// The members' outputs must not overlap each other or an input.
-    pub fn bind(plan: &Plan, device: &Shared, operands: Placement<'a>) -> Result<Self> {
-        operands.require_on(device)?;
-        if plan.arch.family != device.arch()?.family {
-            return Err(Error::Invalid("the plan is for another kind of GPU".into()));
+// SAFETY: the argument's addresses are only handed to the device, and nothing here changes after `bind`.
+unsafe impl Send for GroupedGemm {}
+// SAFETY: as above. Launches from several threads take turns on the one stream, so none shares the scratch.
+unsafe impl Sync for GroupedGemm {}
+
+impl GroupedGemm {
+    /// `members` has the operands of each of the plan's. `row_counts` are for a plan of experts.
+    pub fn bind(
+        plan: &Plan,
+        queue: &Arc<Queue>,
+        members: Vec<Views>,
+        row_counts: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        let arch = queue.device.arch()?;
+        if plan.arch.name != arch.name {
+            return Err(Error::Invalid(format!(
+                "the plan is for {}, and the stream is on {}",
+                plan.arch.name, arch.name
+            )));
         }
-        let sizes = plan.scratch();
-        let scratch = Scratch {
-            partials: Buffer::new(device, sizes.partials)?,
-            arrivals: Buffer::new(device, sizes.arrivals)?,
-        };
-        scratch.arrivals.fill(0)?;
-        let starts = Scratch { partials: scratch.partials.start(), arrivals: scratch.arrivals.start() };
-        let records = plan.records(starts, |index, gemm| operands.locate(index, gemm))?;
-        let table = Buffer::holding(device, &records)?;
+        let addresses = operands::check(plan, queue, &members, row_counts)?;
+        let layout = plan.workspace();
+        let workspace = queue.take_workspace(layout.bytes)?;
+        let records = plan.records(workspace.as_ptr(), &addresses);
+        // The table, and zeros for the counters.
+        let mut start = bytemuck::cast_slice::<Run, u8>(&records).to_vec();
+        start.resize(layout.partials, 0);
+        // SAFETY: the workspace is longer, and `start` is ordinary memory.
+        unsafe { queue.device.write(queue.stream(), workspace.as_ptr(), &start)? };
+        let counts =
+            row_counts.filter(|_| plan.experts.is_some()).map_or(std::ptr::null_mut(), Buffer::as_ptr);
         Ok(Self {
-            device: device.clone(),
+            queue: queue.clone(),
+            family: arch.family,
             entry: plan.entry,
             grid: Grid { blocks: plan.blocks(), threads: plan.threads, lds_bytes: plan.lds_bytes },
-            argument: plan.argument(&records, table.start()),
-            _table: table,
-            _scratch: scratch,
-            _operands: PhantomData,
+            argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },
+            workspace,
+            _operands: (members, row_counts.cloned()),
         })
     }
 
@@ -108,18 +84,38 @@ impl<'a> GroupedGemm<'a> {
 
     /// Runs it, waits, and returns when and where each block ran.
     pub fn trace(&self) -> Result<Vec<Stamp>> {
-        let stamps = Buffer::holding(&self.device, &vec![Stamp::default(); self.grid.blocks as usize])?;
+        let stamps = self.queue.zeros(self.grid.blocks as usize)?;
         // The last of a few in a row, so that caches and clocks are as they are when it is timed.
-        (0..3).try_for_each(|_| self.launch(&Launch { stamps: stamps.start(), ..self.argument }))?;
-        stamps.to_vec()
+        (0..3).try_for_each(|_| self.launch(&Launch { stamps: stamps.as_ptr(), ..self.argument }))?;
+        self.queue.download(&stamps)
     }
 
     fn launch(&self, argument: &Launch) -> Result<()> {
         if self.grid.blocks == 0 {
             return Ok(());
         }
-        // SAFETY: `bind` checked the plan and every operand against the device, and `self` owns or borrows all
-        // of that memory. Stamps, if any, have room for every block, and freeing them waits for the launch.
-        unsafe { self.device.launch(self.entry, self.grid, argument) }
+        let (device, stream) = (&self.queue.device, self.queue.stream());
+        // SAFETY: `bind` checked the plan and every operand against the device, and `self` keeps all of that
+        // memory, as freeing any waits for the launch. Stamps, if any, have room for every block. Whatever the row
+        // counts are, the table that is made from them stays within the operands and the grid.
+        unsafe {
+            if !argument.row_counts.is_null() {
+                let lds_bytes = EXPERTS.lds_bytes(self.family, EXPERTS.threads, EXPERTS.largest_tile());
+                let grid = Grid { blocks: 1, threads: EXPERTS.threads, lds_bytes };
+                device.launch(
+                    stream,
+                    &EXPERTS,
+                    grid,
+                    &Launch { stamps: std::ptr::null_mut(), ..*argument },
+                )?;
+            }
+            device.launch(stream, self.entry, self.grid, argument)
+        }
+    }
+}
+
+impl Drop for GroupedGemm {
+    fn drop(&mut self) {
+        self.queue.give_back(self.workspace.clone());
     }
 }

@@ -61,8 +61,8 @@ fn timed_groups() -> Vec<Timed> {
     }
     let peers: Vec<PeerTiming> = read("results/recorded-peers/hopper-f32.csv").collect();
     let suites = BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name));
-    let groups =
-        suites.flat_map(|built_in| built_in.suite().groups.into_iter().map(|group| (built_in.name, group)));
+    let groups = suites
+        .flat_map(|built_in| built_in.suite(None).groups.into_iter().map(|group| (built_in.name, group)));
     let timed = groups.map(|(suite, group)| {
         let timings = timings.remove(&(suite.into(), group.name.clone())).unwrap();
         let peers = peers.iter().filter(|peer| peer.suite == suite && peer.group == group.name);
@@ -70,7 +70,7 @@ fn timed_groups() -> Vec<Timed> {
             (least(timings.iter().map(|timing| timing.time_us)), least(peers.map(|peer| peer.time_us)));
         Timed {
             suite,
-            members: Members::of(&group.products),
+            members: Members::of(&group.products, &hopper()),
             products: group.products,
             timings,
             best_us,
@@ -83,30 +83,39 @@ fn timed_groups() -> Vec<Timed> {
 /// The constants for the direct loop, then for the warpgroup loop.
 type Fit = [Costs; 2];
 
+fn fit_by(costs: fn(&Arch, &Entry) -> Costs) -> Fit {
+    let entries = tiled_entries(hopper().family, Precision::F32);
+    [Loop::Direct, Loop::Warpgroup]
+        .map(|main_loop| costs(&hopper(), entries.iter().find(|entry| entry.main_loop == main_loop).unwrap()))
+}
+
 fn shipped() -> Fit {
-    [Loop::Direct, Loop::Warpgroup].map(|main_loop| constants::costs(&hopper(), main_loop))
+    fit_by(constants::costs)
 }
 
 /// Registers are the entry points' budgets, as the prototypes' were.
 fn planner_with(fit: &Fit) -> Planner {
     let arch = hopper();
-    let kernels = entries(arch.family).iter().flat_map(|entry| {
+    let kernels = tiled_entries(arch.family, Precision::F32).iter().flat_map(|entry| {
         let costs = fit[usize::from(entry.main_loop == Loop::Warpgroup)];
         entry
             .block_waves(arch.family)
             .map(move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink))
     });
-    Planner { arch, kernels: kernels.collect() }
+    let (planner, thin) = (Planner::new(&arch), thin_entry(Precision::F32));
+    let thin = Kernel::new(&arch, thin, None, 8, constants::costs(&arch, thin), Edges::Shrink);
+    planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels { tiled: kernels.collect(), thin });
+    planner
 }
 
 /// The launch that was timed: one tile for the whole group.
 fn plan_of(group: &Timed, timing: &Timing, planner: &Planner) -> Plan {
-    let mut kernels = planner.kernels.iter();
+    let mut kernels = planner.kernels(Precision::F32).tiled.iter();
     let kernel =
         kernels.find(|own| own.entry.name == timing.entry && own.threads == 32 * timing.waves).unwrap();
     let size = Tile { rows: timing.tile_rows, cols: timing.tile_cols };
     let offer = kernel.offers.iter().position(|offer| offer.block.size() == size).unwrap();
-    let picks = group.members.gemms().map(|gemm| (offer, Split::at_depth(gemm, timing.most_depth)));
+    let picks = group.members.shapes().map(|shape| (offer, Split::at_depth(shape, timing.most_depth)));
     planner.assemble(kernel, &group.members, picks).unwrap()
 }
 
@@ -134,7 +143,7 @@ fn misfit(groups: &[&Timed], fit: &Fit) -> f64 {
 
 /// Pattern search from the derived constants, so that it knows nothing of groups that it is not given.
 fn fit_to(groups: &[&Timed]) -> Fit {
-    let mut fit = [constants::derived(&hopper(), Loop::Direct); 2];
+    let mut fit = [fit_by(constants::derived)[0]; 2];
     let (mut step, mut lowest) = (2.0f32, misfit(groups, &fit));
     while step > 1.01 {
         let before = lowest;
@@ -163,7 +172,7 @@ fn constants_of(costs: &mut Costs) -> [&mut f32; 14] {
     let Costs {
         multiply, fetch_a, fetch_b, unaligned_a, unaligned_b, wave, store, scratch,
         pass, pass_per_cell, quad, meeting, quad_per_part, start,
-    } = costs;
+    ..} = costs;
     [multiply, fetch_a, fetch_b, unaligned_a, unaligned_b, wave, store, scratch,
      pass, pass_per_cell, quad, meeting, quad_per_part, start]
 }

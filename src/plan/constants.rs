@@ -1,10 +1,10 @@
 //! The cost model's constants.
 
 use super::cost::Costs;
-use crate::arch::{Arch, Family};
-use crate::kernels::Loop;
+use crate::arch::{Arch, Family, Precision};
+use crate::kernels::{Entry, Loop};
 
-// The tf32 sets are fitted to timings of this design's prototypes on an H200: see `calibration`.
+// These two, for f32 as split tf32, are fitted to timings of this design's prototypes on an H200: see `calibration`.
 const TF32_DIRECT: Costs = Costs {
     multiply: 0.0092,
     fetch_a: 0.0016,
@@ -16,6 +16,7 @@ const TF32_DIRECT: Costs = Costs {
     scratch: 0.3668,
     pass: 0.1553,
     pass_per_cell: 0.0925,
+    unaligned_pass: 0.0,
     quad: 0.9310,
     meeting: 0.7762,
     quad_per_part: 0.1854,
@@ -33,6 +34,7 @@ const TF32_WARPGROUP: Costs = Costs {
     scratch: 0.0459,
     pass: 0.3538,
     pass_per_cell: 0.0429,
+    unaligned_pass: 0.0,
     quad: 0.0105,
     meeting: 0.0391,
     quad_per_part: 0.0354,
@@ -43,15 +45,26 @@ const TF32_WARPGROUP: Costs = Costs {
 const CELL_FLOP: f32 = 2.0 * 16.0 * 16.0 * 16.0;
 
 /// From the unit's clock and instruction rate, with latencies of the order of Hopper's. No timing stands behind it.
-pub fn derived(arch: &Arch, main_loop: Loop) -> Costs {
+pub fn derived(arch: &Arch, entry: &Entry) -> Costs {
     let cycle = (arch.card.megahertz as f32).recip();
     // Vector units lose a fifth of their issue slots to other instructions.
     let slots = if arch.family == Family::Cdna { 1.0 } else { 1.25 };
-    let multiply = slots * CELL_FLOP / arch.unit_flop as f32 * cycle;
-    // A cell takes 16 cycles through a unit's L1, which dword loads use a quarter as well.
-    let (fetch, unaligned) = match main_loop {
-        Loop::Direct => (16.0 * cycle, 32.0 * cycle),
-        _ => (20.0 * cycle, 16.0 * cycle),
+    // Without WMMA, 16-bit types are widened to f32.
+    let is_widened = entry.precision == Precision::Half && matches!(arch.family, Family::Gcn | Family::Rdna2);
+    let rate = arch.unit_flop(if is_widened { Precision::F32 } else { entry.precision });
+    let multiply = slots * CELL_FLOP / rate as f32 * cycle;
+    // A cell of f32 takes 16 cycles through a unit's L1, which loads of one element use a quarter as well.
+    let size = entry.precision.element_bytes() as f32 / 4.0;
+    let (fetch, unaligned) = match entry.main_loop {
+        Loop::Direct => (16.0 * size * cycle, 32.0 * cycle),
+        // Copies in the background take only their turn at LDS.
+        Loop::Pipelined => (4.0 * cycle, 24.0 * cycle),
+        _ => (20.0 * size * cycle, 16.0 * cycle),
+    };
+    // One wave has one of the unit's SIMDs. The pipelined loop's multiply runs behind its copies.
+    let (pass, unaligned_pass, pass_per_cell) = match entry.main_loop {
+        Loop::Pipelined => (0.28, 0.4, 0.0),
+        _ => (0.35, 0.0, (Arch::SIMDS * entry.slab(arch.family)) as f32 / 16.0 * multiply),
     };
     Costs {
         multiply,
@@ -62,9 +75,9 @@ pub fn derived(arch: &Arch, main_loop: Loop) -> Costs {
         wave: 0.03,
         store: 64.0 * cycle,
         scratch: 0.1,
-        pass: 0.35,
-        // One wave has one of the unit's SIMDs.
-        pass_per_cell: Arch::SIMDS as f32 * multiply,
+        pass,
+        unaligned_pass,
+        pass_per_cell,
         quad: 0.1,
         meeting: 2.5,
         quad_per_part: 0.1,
@@ -72,17 +85,19 @@ pub fn derived(arch: &Arch, main_loop: Loop) -> Costs {
     }
 }
 
-pub fn costs(arch: &Arch, main_loop: Loop) -> Costs {
-    match (arch.family, main_loop) {
+pub fn costs(arch: &Arch, entry: &Entry) -> Costs {
+    match (arch.family, entry.main_loop) {
+        _ if entry.precision != Precision::F32 => derived(arch, entry),
         (Family::Hopper, Loop::Direct) => TF32_DIRECT,
-        (Family::Hopper, _) => TF32_WARPGROUP,
+        (Family::Hopper, Loop::Warpgroup) => TF32_WARPGROUP,
         (Family::Ampere | Family::Ada, Loop::Direct) => {
             // Ada's rate in the table is its vector units'. Its matrix cores are as fast, and need three products.
             let products = if arch.family == Family::Ada { 3.0 } else { 1.0 };
-            let multiply = products * CELL_FLOP / (arch.unit_flop * arch.card.megahertz) as f32;
+            let multiply =
+                products * CELL_FLOP / (arch.unit_flop(Precision::F32) * arch.card.megahertz) as f32;
             let pass_per_cell = TF32_DIRECT.pass_per_cell.max(Arch::SIMDS as f32 * multiply);
             Costs { multiply: multiply.max(TF32_DIRECT.multiply), pass_per_cell, ..TF32_DIRECT }
         }
-        _ => derived(arch, main_loop),
+        _ => derived(arch, entry),
     }
 }

@@ -1,10 +1,10 @@
 //! Predicts a launch's time. docs/planner.md explains the model.
 
-use super::tiling::{BlockTile, Edges, Split};
+use super::shape::Shape;
+use super::tiling::{BlockTile, Edges, Sharing, Split};
 use crate::arch::{Arch, Residency};
 use crate::bindings::kernel::Divisor;
 use crate::kernels::{self, Entry, Loop, Tile, Usage};
-use crate::problem::Gemm;
 
 /// What one main loop costs, in microseconds. A cell is 16 x 16 elements.
 #[derive(Debug, Clone, Copy)]
@@ -23,6 +23,8 @@ pub struct Costs {
     /// Latency, which blocks overlap: a pass of the loop, and that again for each cell that a wave multiplies,
     pub pass: f32,
     pub pass_per_cell: f32,
+    /// the extra for a pass whose loads are not aligned and so are not made ahead,
+    pub unaligned_pass: f32,
     /// a thread's store of four sums, meeting the other parts of a split, and adding four sums of each.
     pub quad: f32,
     pub meeting: f32,
@@ -46,6 +48,10 @@ pub struct Kernel {
     costs: Costs,
     waves: u32,
     units: Divisor,
+    slab: u32,
+    /// As multiples of f32's.
+    element_size: f32,
+    sum_size: f32,
 }
 
 /// One of a kernel's tiles, with all about it that no product changes.
@@ -122,8 +128,8 @@ impl RunCost {
 
 impl Offer {
     /// How many of these cover the rows, and the columns, of C.
-    pub fn grid(&self, gemm: &Gemm) -> (u32, u32) {
-        (self.rows.covering(gemm.m() as u32), self.cols.covering(gemm.n() as u32))
+    pub fn grid(&self, shape: &Shape) -> (u32, u32) {
+        (self.rows.covering(shape.m), self.cols.covering(shape.n))
     }
 }
 
@@ -189,11 +195,22 @@ impl Kernel {
                 rows: Divisor::new(block.rows()),
                 cols: Divisor::new(block.cols()),
                 edges: sizes.map(tile_costs).collect(),
-                pass_depth: Divisor::new(entry.main_loop.slab() * waves / waves_abreast),
+                pass_depth: Divisor::new(entry.slab(arch.family) * waves / waves_abreast),
             }
         };
         let offers = BlockTile::all(entry, waves, edges).into_iter().map(offer).collect();
-        Self { entry, threads, offers, arch: *arch, costs, waves, units: Divisor::new(arch.units) }
+        Self {
+            entry,
+            threads,
+            offers,
+            arch: *arch,
+            costs,
+            waves,
+            units: Divisor::new(arch.units),
+            slab: entry.slab(arch.family),
+            element_size: entry.precision.element_bytes() as f32 / 4.0,
+            sum_size: entry.precision.sum_bytes() as f32 / 4.0,
+        }
     }
 
     /// The blocks that the GPU holds at once, in a launch with no tile larger than this one.
@@ -202,20 +219,19 @@ impl Kernel {
     }
 
     /// The smallest tile that needs no more blocks than `largest` would: 80 rows go as 48 + 32, not 64 + 16.
-    pub fn shrunk(&self, largest: usize, gemm: &Gemm) -> usize {
-        let (down, across) = self.offers[largest].grid(gemm);
-        let is_short = |offer: &&Offer| {
-            (gemm.m() as u32 > down * offer.rows.value) | (gemm.n() as u32 > across * offer.cols.value)
-        };
+    pub fn shrunk(&self, largest: usize, shape: &Shape) -> usize {
+        let (down, across) = self.offers[largest].grid(shape);
+        let is_short =
+            |offer: &&Offer| (shape.m > down * offer.rows.value) | (shape.n > across * offer.cols.value);
         self.offers[..largest].iter().filter(is_short).count()
     }
 
-    /// `gemm` is not empty.
+    /// `shape` is not empty.
     #[inline(always)]
-    pub fn load(&self, index: usize, gemm: &Gemm) -> Load {
+    pub fn load(&self, index: usize, shape: &Shape) -> Load {
         let (costs, offer) = (&self.costs, &self.offers[index]);
-        let (m, n, k) = (gemm.m() as u32, gemm.n() as u32, gemm.k() as u32);
-        let ((down, across), rows, cols) = (offer.grid(gemm), offer.rows.value, offer.cols.value);
+        let (m, n, k) = (shape.m, shape.n, shape.k);
+        let ((down, across), rows, cols) = (offer.grid(shape), offer.rows.value, offer.cols.value);
         let (last_row, last_col) = ((m - 1 - (down - 1) * rows) / CELL, (n - 1 - (across - 1) * cols) / CELL);
         let kinds = &offer.edges[(last_row * (cols / CELL) + last_col) as usize];
         let largest = usize::from(down == 1) + 2 * usize::from(across == 1);
@@ -225,12 +241,10 @@ impl Kernel {
             [(down - 1.0) * (across - 1.0), across - 1.0, down - 1.0, 1.0].map(|tiles| tiles * share);
         let mean = |of_kinds: [f32; 4]| (0..4).map(|kind| shares[kind] * of_kinds[kind]).sum::<f32>();
 
-        let unaligned = usize::from(k % 4 != 0) + usize::from((k | n) % 4 != 0);
-        let (per_cell_of_k, c_cells) = (mean(kinds.work[unaligned]), mean(kinds.cells));
-        let slab = self.entry.main_loop.slab();
-        let cells_of_k = (((k + slab - 1) & !(slab - 1)) / CELL) as f32;
+        let (per_cell_of_k, c_cells) = (mean(kinds.work[usize::from(shape.unaligned)]), mean(kinds.cells));
+        let cells_of_k = ((k + self.slab - 1) & !(self.slab - 1)) as f32 / CELL as f32;
         let [m, n, depth] = [m, n, k].map(|size| size as f32 / CELL as f32);
-        let count = gemm.count() as u32 as f32;
+        let count = shape.count as f32;
         Load {
             tiles: count * down * across,
             offer: index,
@@ -238,11 +252,11 @@ impl Kernel {
             pass_depth: offer.pass_depth,
             shared_work: cells_of_k * per_cell_of_k + c_cells * costs.store,
             scratch_work: c_cells * costs.scratch,
-            pass: kinds.pass[largest],
+            pass: kinds.pass[largest] + f32::from(shape.unaligned > 0) * costs.unaligned_pass,
             quads: kinds.quads[largest],
             // Each column of tiles reads all of A, and each row all of B.
-            operand_cells: count * (depth * (m * across + n * down) + m * n),
-            sum_cells: count * m * n,
+            operand_cells: self.element_size * count * (depth * (m * across + n * down) + m * n),
+            sum_cells: self.sum_size * count * m * n,
         }
     }
 
@@ -258,6 +272,31 @@ impl Kernel {
             work: load.shared_work / parts + self.waves as f32 * costs.wave + is_split * load.scratch_work,
             operand_cells: times * load.operand_cells,
             scratch_cells: times * is_split * parts * load.sum_cells,
+        }
+    }
+
+    /// Of a run in the thin loop. A wave takes turns at the unit's issue slots and at its L1.
+    pub fn thin_cost(&self, shape: &Shape, sharing: Sharing, split: Split, blocks: u32) -> RunCost {
+        const LOAD_CYCLES: f32 = 5.0;
+        const ROW_CYCLES: f32 = 25.0;
+        let (costs, tile, is_split) = (&self.costs, self.entry.largest_tile(), f32::from(split.parts > 1));
+        let (rows, cols) = (shape.m.min(tile.rows) as f32, shape.n.min(tile.cols) as f32);
+        let depth = shape.k.min(split.part_depth).div_ceil(1 << sharing.log_threads) as f32;
+        // 16 multiply-adds in 32 lanes. Only f64 can be slower than the issue slots.
+        let multiply_cycles = (1024.0 / self.arch.unit_flop(self.entry.precision) as f32).max(4.0);
+        let meetings = f32::from(sharing.log_threads) * (1.0 + is_split);
+        let cycles =
+            depth * (multiply_cycles + (rows + cols) * LOAD_CYCLES) + (2.0 + rows + meetings) * ROW_CYCLES;
+        let [m, n, k, count] = [shape.m, shape.n, shape.k, shape.count].map(|size| size as f32);
+        let cell = (CELL * CELL) as f32;
+        RunCost {
+            blocks: blocks as f32,
+            latency: (depth / 4.0).ceil() * costs.pass
+                + (rows + meetings) * costs.quad
+                + is_split * costs.meeting,
+            work: cycles * (self.threads / 32) as f32 / self.arch.card.megahertz as f32,
+            operand_cells: self.element_size * count * (k * (m + n) + m * n) / cell,
+            scratch_cells: is_split * self.sum_size * split.parts as f32 * count * m * n / cell,
         }
     }
 

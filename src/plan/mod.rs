@@ -6,32 +6,45 @@ mod calibration;
 mod choice;
 mod constants;
 mod cost;
+mod experts;
 mod reasons;
 mod records;
 mod rules;
 mod search;
+mod shape;
 #[cfg(test)]
 pub mod tests;
+mod thin;
 mod tiling;
 mod timeline;
 
+use std::sync::{Arc, OnceLock};
+
 pub use choice::Choice;
-use cost::{Estimate, Kernel};
-pub use records::Scratch;
+use cost::{Estimate, Kernel, RunCost};
+pub use records::Addresses;
 pub use rules::{Rule, TileKind};
-use tiling::{BlockTile, Edges, Split};
+use shape::Shape;
+use tiling::{BlockTile, Edges, Sharing, Split};
 pub use timeline::Timeline;
 
-use crate::arch::{Arch, Residency};
+use crate::arch::{Arch, Precision, Residency};
 use crate::error::Error;
-use crate::kernels::{self, Entry, entries};
-use crate::problem::Gemm;
+use crate::kernels::{self, Entry, precision_of, thin_entry, tiled_entries};
+use crate::problem::{Dtype, Gemm};
 
 /// Plans for one GPU. It holds all that does not depend on the group.
 pub struct Planner {
     arch: Arch,
+    edges: Edges,
+    /// By precision.
+    kernels: [OnceLock<Kernels>; Precision::ALL.len()],
+}
+
+struct Kernels {
     /// Every entry point, at every block size that it can be launched with.
-    kernels: Vec<Kernel>,
+    tiled: Vec<Kernel>,
+    thin: Kernel,
 }
 
 #[derive(Debug, Clone)]
@@ -41,6 +54,9 @@ pub struct Plan {
     pub threads: u32,
     pub lds_bytes: u32,
     pub residency: Residency,
+    pub group: Arc<[Gemm]>,
+    /// Among how many its one member's rows are shared out, where only the device knows how.
+    pub experts: Option<u32>,
     /// Heaviest first, so that the launch ends on short blocks. Empty products have none.
     runs: Vec<PlannedRun>,
     estimate: Estimate,
@@ -50,8 +66,9 @@ pub struct Plan {
 struct PlannedRun {
     /// Its position in the group.
     index: usize,
-    gemm: Gemm,
+    shape: Shape,
     block: BlockTile,
+    sharing: Sharing,
     split: Split,
     blocks: u32,
     latency: f32,
@@ -71,7 +88,9 @@ pub struct Occupancy {
 
 /// A group's members that have any output, deepest first.
 struct Members {
-    list: Vec<(usize, Gemm)>,
+    group: Arc<[Gemm]>,
+    list: Vec<(usize, Shape)>,
+    precision: Precision,
     bytes: f32,
 }
 
@@ -79,19 +98,26 @@ struct Members {
 type Pick = (usize, Split);
 
 impl Members {
-    fn of(group: &[Gemm]) -> Self {
+    /// The group has one type.
+    fn of(group: &[Gemm], arch: &Arch) -> Self {
+        let shapes: Vec<_> = group.iter().map(|gemm| Shape::of(gemm, arch.family.vendor())).collect();
         // Among equal depths, those that fill the largest tiles come first: their blocks are the longest.
-        let key = |(index, gemm): (u32, &Gemm)| {
-            (!((gemm.k() << 16) + gemm.m().min(128) * gemm.n().min(128)), index)
+        let key = |(index, shape): (usize, &Shape)| {
+            (!((u64::from(shape.k) << 16) + u64::from(shape.m.min(128) * shape.n.min(128))), index)
         };
-        let mut keys: Vec<_> = (0..).zip(group).filter(|(_, gemm)| !gemm.is_empty()).map(key).collect();
+        let mut keys: Vec<_> =
+            shapes.iter().enumerate().filter(|&(index, _)| !group[index].is_empty()).map(key).collect();
         keys.sort_unstable_by_key(|&(key, _)| key);
-        let list: Vec<_> = keys.iter().map(|&(_, index)| (index as usize, group[index as usize])).collect();
-        Self { bytes: list.iter().map(|(_, gemm)| gemm.bytes()).sum::<f64>() as f32, list }
+        Self {
+            group: group.into(),
+            list: keys.iter().map(|&(_, index)| (index, shapes[index])).collect(),
+            precision: arch.serving(precision_of(group.first().map_or(Dtype::F32, Gemm::dtype))),
+            bytes: group.iter().map(Gemm::bytes).sum::<f64>() as f32,
+        }
     }
 
-    fn gemms(&self) -> impl Iterator<Item = &Gemm> {
-        self.list.iter().map(|(_, gemm)| gemm)
+    fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.list.iter().map(|(_, shape)| shape)
     }
 }
 
@@ -101,13 +127,21 @@ impl Planner {
     }
 
     fn with_edges(arch: &Arch, edges: Edges) -> Self {
-        let kernels = entries(arch.family).iter().flat_map(|entry| {
-            let (usage, costs) = (kernels::usage(arch, entry), constants::costs(arch, entry.main_loop));
+        Self { arch: *arch, edges, kernels: Default::default() }
+    }
+
+    fn kernels(&self, precision: Precision) -> &Kernels {
+        let arch = &self.arch;
+        let at_each_size = |entry: &'static Entry| {
+            let (usage, costs) = (kernels::usage(arch, entry), constants::costs(arch, entry));
             entry
                 .block_waves(arch.family)
-                .map(move |waves| Kernel::new(arch, entry, usage, waves, costs, edges))
-        });
-        Self { arch: *arch, kernels: kernels.collect() }
+                .map(move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges))
+        };
+        self.kernels[precision as usize].get_or_init(|| Kernels {
+            tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
+            thin: at_each_size(thin_entry(precision)).next().expect("it has one size"),
+        })
     }
 
     /// None where one launch cannot do it so.
@@ -117,29 +151,46 @@ impl Planner {
         members: &Members,
         picks: impl IntoIterator<Item = Pick>,
     ) -> Option<Plan> {
-        let (mut largest, mut all_blocks) = (0, 0);
-        let mut costed = Vec::with_capacity(members.list.len());
-        for (&(index, gemm), (offer, split)) in members.list.iter().zip(picks) {
-            let (block, (down, across)) = (kernel.offers[offer].block, kernel.offers[offer].grid(&gemm));
-            let tiles = u64::from(down) * u64::from(across) * gemm.count() as u64;
+        let (slab, element_bytes) = (kernel.entry.slab(self.arch.family), members.precision.element_bytes());
+        let (mut largest, mut costed) = (0, Vec::with_capacity(members.list.len()));
+        for (&(index, shape), (offer, split)) in members.list.iter().zip(picks) {
+            let (block, (down, across)) = (kernel.offers[offer].block, kernel.offers[offer].grid(&shape));
+            let tiles = u64::from(down) * u64::from(across) * u64::from(shape.count);
             let blocks = u32::try_from(tiles.checked_mul(split.parts.into())?).ok()?;
-            block.can_address(&gemm).then_some(())?;
-            (largest, all_blocks) = (largest.max(offer), all_blocks + u64::from(blocks));
-            let cost = kernel.cost(&kernel.load(offer, &gemm), split, 1.0);
-            costed.push((PlannedRun { index, gemm, block, split, blocks, latency: cost.latency }, cost));
+            shape.can_be_addressed(block.size(), slab, element_bytes).then_some(())?;
+            largest = largest.max(offer);
+            let (cost, sharing) = (kernel.cost(&kernel.load(offer, &shape), split, 1.0), Sharing::default());
+            costed.push((
+                PlannedRun { index, shape, block, sharing, split, blocks, latency: cost.latency },
+                cost,
+            ));
         }
+        self.put_in_order(kernel, largest, members, &costed)
+    }
+
+    /// None if the launch would have too many blocks.
+    fn put_in_order(
+        &self,
+        kernel: &Kernel,
+        largest: usize,
+        members: &Members,
+        costed: &[(PlannedRun, RunCost)],
+    ) -> Option<Plan> {
         // The bits of positive floats sort as their values do.
         let key =
             |(place, (run, _)): (u64, &(PlannedRun, _))| u64::from(!run.latency.to_bits()) << 32 | place;
-        let mut order: Vec<_> = (0..).zip(&costed).map(key).collect();
+        let mut order: Vec<_> = (0..).zip(costed).map(key).collect();
         order.sort_unstable();
         let in_order = || order.iter().map(|&key| &costed[key as u32 as usize]);
-        (all_blocks <= self.arch.most_blocks(kernel.threads)).then(|| Plan {
+        let blocks: u64 = costed.iter().map(|(run, _)| u64::from(run.blocks)).sum();
+        (blocks <= self.arch.most_blocks(kernel.threads)).then(|| Plan {
             arch: self.arch,
             entry: kernel.entry,
             threads: kernel.threads,
             lds_bytes: kernel.offers[largest].lds_bytes,
             residency: kernel.offers[largest].residency,
+            group: members.group.clone(),
+            experts: None,
             estimate: kernel.estimate(largest, members.bytes, in_order().map(|&(_, cost)| cost)),
             runs: in_order().map(|&(run, _)| run).collect(),
         })
@@ -147,7 +198,7 @@ impl Planner {
 
     fn too_large(&self) -> Error {
         Error::Unsupported(format!(
-            "one launch on {} cannot hold this group: it needs too many blocks, or a tile's rows of an A pass 4 GiB",
+            "one launch on {} cannot hold this group: it needs too many blocks, or its rows lie too far apart for this rule",
             self.arch.name
         ))
     }
@@ -172,9 +223,9 @@ impl Plan {
         f64::from(self.threads / self.arch.family.wave()) / f64::from(self.arch.unit_waves)
     }
 
-    /// For each of the group's `members`.
-    pub fn tilings(&self, members: usize) -> Vec<Tiling> {
-        let mut tilings = vec![[0; 3]; members];
+    /// For each of the group's members.
+    pub fn tilings(&self) -> Vec<Tiling> {
+        let mut tilings = vec![[0; 3]; self.group.len()];
         for run in &self.runs {
             tilings[run.index] = [run.block.rows(), run.block.cols(), run.split.parts];
         }

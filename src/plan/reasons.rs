@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 
 use super::cost::Estimate;
 use super::{Members, Plan, PlannedRun, Planner, fastest};
-use crate::problem::Gemm;
+use crate::kernels::Loop;
 
 impl Plan {
     fn largest_area(&self) -> u32 {
         self.runs.iter().map(|run| run.block.rows() * run.block.cols()).max().unwrap_or(0)
     }
 
-    fn is_split(&self) -> bool {
+    pub(super) fn is_split(&self) -> bool {
         self.runs.iter().any(|run| run.split.parts > 1)
     }
 
@@ -42,12 +42,34 @@ impl Plan {
 }
 
 impl Planner {
-    /// For each member of the group, which `plan` planned. Percentages are of the launch's modelled time.
-    pub fn reasons(&self, group: &[Gemm], plan: &Plan) -> Vec<String> {
-        let members = Members::of(group);
+    /// For each member of a group that `plan` planned. Percentages are of the launch's modelled time.
+    pub fn reasons(&self, plan: &Plan) -> Vec<String> {
+        let members = Members::of(&plan.group, &self.arch);
+        let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
+        let of_runs = if plan.entry.main_loop == Loop::Thin {
+            self.why_thin(&members, plan)
+        } else {
+            self.why_tiled(&members, plan)
+        };
+        plan.runs.iter().zip(of_runs).for_each(|(run, reason)| reasons[run.index] = reason);
+        reasons
+    }
+
+    fn why_thin(&self, members: &Members, plan: &Plan) -> Vec<String> {
+        let tiled =
+            fastest(self.all_candidates(members).iter().filter_map(|other| self.realise(other, members)));
+        let tiled = tiled.map_or("out of reach".into(), |tiled| plan.against(&tiled));
+        let reason = |run: &PlannedRun| match 1 << run.sharing.log_threads {
+            1 => format!("a thread for each tile; a block for each: {tiled}"),
+            threads => format!("{threads} threads share a tile's k; a block for each tile: {tiled}"),
+        };
+        plan.runs.iter().map(reason).collect()
+    }
+
+    fn why_tiled(&self, members: &Members, plan: &Plan) -> Vec<String> {
         // The best launch with larger tiles, with smaller ones, with a split, and with none.
         let mut rivals: [Option<Plan>; 4] = Default::default();
-        for other in self.all_candidates(&members).iter().filter_map(|other| self.realise(other, &members)) {
+        for other in self.all_candidates(members).iter().filter_map(|other| self.realise(other, members)) {
             let by_size = other.largest_area().cmp(&plan.largest_area());
             let kinds = [
                 by_size == Ordering::Greater,
@@ -60,20 +82,24 @@ impl Planner {
             }
         }
         let [larger, smaller, split, unsplit] = rivals.map(|rival| rival.map(|rival| plan.against(&rival)));
-        let kernel = self.kernels.iter().find(|own| own.entry == plan.entry && own.threads == plan.threads);
+        let kernel = self
+            .kernels(members.precision)
+            .tiled
+            .iter()
+            .find(|own| own.entry == plan.entry && own.threads == plan.threads);
         let kernel = kernel.expect("the plan is this planner's");
         let largest_area = plan.largest_area();
         let largest =
             kernel.offers.iter().position(|own| own.block.rows() * own.block.cols() == largest_area);
 
-        let reason = |PlannedRun { gemm, block, split: own, .. }: &PlannedRun| {
+        let reason = |PlannedRun { shape, block, split: own, .. }: &PlannedRun| {
             let largest = largest.expect("a run has one of the kernel's tiles");
             let means = |what: &str, effect: &Option<String>| Some(format!("{what}: {}", effect.as_ref()?));
-            let tile = if block.grid(gemm) == (1, 1) {
+            let tile = if block.grid(shape) == (1, 1) {
                 [Some("one tile covers it".into()), None]
             } else if *block == kernel.offers[largest].block {
                 [means("larger tiles", &larger), means("smaller tiles", &smaller)]
-            } else if *block == kernel.offers[kernel.shrunk(largest, gemm)].block {
+            } else if *block == kernel.offers[kernel.shrunk(largest, shape)].block {
                 [
                     Some(format!("no more blocks than {} would take", kernel.offers[largest].block.size())),
                     None,
@@ -88,8 +114,6 @@ impl Planner {
             };
             tile.into_iter().chain([depth]).flatten().collect::<Vec<_>>().join("; ")
         };
-        let mut reasons = vec!["nothing to compute".to_owned(); group.len()];
-        plan.runs.iter().for_each(|run| reasons[run.index] = reason(run));
-        reasons
+        plan.runs.iter().map(reason).collect()
     }
 }

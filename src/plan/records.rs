@@ -1,81 +1,144 @@
 //! A plan in the form that the kernels read.
 
-use super::{Plan, PlannedRun};
-use crate::bindings::kernel::{Divisor, Launch, Run};
-use crate::problem::{Gemm, Operands};
+use std::ptr;
 
-/// What a launch's split tiles need: floats for their parts, and counters that start at zero.
+use super::{Plan, PlannedRun};
+use crate::bindings::kernel::*;
+use crate::kernels::Loop;
+use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
+
+/// Where a member's first product has its operands.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Scratch<Floats, Counters> {
-    pub partials: Floats,
-    pub arrivals: Counters,
+pub struct Addresses {
+    pub operands: Operands<*mut u8>,
+    pub bias: *const u8,
 }
 
-impl PlannedRun {
-    fn scratch(&self) -> Scratch<usize, usize> {
-        let (block, parts) = (self.block, self.split.parts as usize);
-        let tiles = if parts > 1 { self.blocks as usize / parts } else { 0 };
-        Scratch { partials: tiles * parts * (block.rows() * block.cols()) as usize, arrivals: tiles }
-    }
+/// Offsets in a launch's own memory, which starts with its table. The counters must start at zero.
+#[derive(Debug, Clone, Copy)]
+pub struct Workspace {
+    pub counters: usize,
+    pub partials: usize,
+    pub bytes: usize,
 }
 
 impl Plan {
-    pub fn scratch(&self) -> Scratch<usize, usize> {
-        let runs = || self.runs.iter().map(PlannedRun::scratch);
-        Scratch {
-            partials: runs().map(|run| run.partials).sum(),
-            arrivals: runs().map(|run| run.arrivals).sum(),
+    fn part_bytes(&self, run: &PlannedRun) -> u32 {
+        let tiles =
+            if self.entry.main_loop == Loop::Thin { self.threads >> run.sharing.log_threads } else { 1 };
+        tiles * run.block.rows() * run.block.cols() * self.entry.precision.sum_bytes()
+    }
+
+    /// The bytes of a run's counters, and of its parts.
+    fn scratch(&self, run: &PlannedRun) -> (usize, usize) {
+        let blocks = if run.split.parts > 1 { run.blocks as usize } else { 0 };
+        (4 * blocks / run.split.parts as usize, blocks * self.part_bytes(run) as usize)
+    }
+
+    pub fn workspace(&self) -> Workspace {
+        let scratches = || self.runs.iter().map(|run| self.scratch(run));
+        let counters = (self.runs.len() + self.experts.unwrap_or(0) as usize) * size_of::<Run>();
+        let partials = (counters + scratches().map(|(bytes, _)| bytes).sum::<usize>()).next_multiple_of(256);
+        Workspace { counters, partials, bytes: partials + scratches().map(|(_, bytes)| bytes).sum::<usize>() }
+    }
+
+    /// The launch's table, for a workspace at `start` and the addresses of each member of the group.
+    pub fn records(&self, start: *mut u8, members: &[Addresses]) -> Vec<Run> {
+        let (Workspace { mut counters, mut partials, .. }, mut first_block) = (self.workspace(), 0);
+        // The device fills in the experts' own records, from the one after them.
+        let mut records = vec![Run::default(); self.experts.unwrap_or(0) as usize];
+        records.extend(self.runs.iter().map(|run| {
+            let record = Run {
+                partials: start.wrapping_add(partials).cast(),
+                arrivals: start.wrapping_add(counters).cast(),
+                first_block,
+                ..self.record(run, members[run.index])
+            };
+            let scratch = self.scratch(run);
+            (first_block, counters, partials) =
+                (first_block + run.blocks, counters + scratch.0, partials + scratch.1);
+            record
+        }));
+        records
+    }
+
+    fn record(&self, run: &PlannedRun, Addresses { operands, bias }: Addresses) -> Run {
+        let (given, PlannedRun { shape, block, split, sharing, .. }) = (&self.group[run.index], run);
+        let (gemm, at) = (
+            given.in_order(false),
+            if given.product().is_column_major { operands.swapped() } else { operands },
+        );
+        let (product, bytes, row_step) =
+            (gemm.product(), gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
+        let mut strides = gemm.strides();
+        if self.experts.is_some() {
+            (strides.a, strides.c) = (shape.a.line as usize, row_step);
+        }
+        // A stride that is never taken was never limited.
+        let apart = strides.zip(bytes).map(|(stride, bytes)| stride.wrapping_mul(bytes) as u64);
+        let (down, across) = block.grid(shape);
+        Run {
+            a: Input { start: at.a.cast(), bytes_apart: apart.a, line_step: shape.a.line, k_step: shape.a.k },
+            b: Input { start: at.b.cast(), bytes_apart: apart.b, line_step: shape.b.line, k_step: shape.b.k },
+            c: Output {
+                start: at.c.cast(),
+                bytes_apart: apart.c,
+                bias: bias.cast(),
+                bias_bytes_apart: product.bias_stride.wrapping_mul(bytes.c) as u64,
+                // An infinite alpha must not make NaN of an empty sum.
+                alpha: if shape.k == 0 { 0.0 } else { product.alpha },
+                beta: product.beta,
+                row_step: row_step as u32,
+                bias_kind: match product.bias {
+                    None => BIAS_NONE,
+                    Some(Bias::PerRow) => BIAS_BY_ROW,
+                    Some(Bias::PerColumn) => BIAS_BY_COLUMN,
+                } as u8,
+                activation: match product.activation {
+                    None => ACTIVATION_NONE,
+                    Some(Activation::Relu) => ACTIVATION_RELU,
+                    Some(Activation::Gelu) => ACTIVATION_GELU,
+                } as u8,
+                element_bytes: bytes.c as u16,
+            },
+            partials: ptr::null_mut(),
+            arrivals: ptr::null_mut(),
+            first_block: 0,
+            m: shape.m,
+            n: shape.n,
+            k: shape.k,
+            count: shape.count,
+            part_depth: split.part_depth,
+            part_bytes: self.part_bytes(run),
+            row_tiles: Divisor::new(down),
+            col_tiles: Divisor::new(across),
+            parts: Divisor::new(split.parts),
+            tile_rows: block.rows(),
+            tile_cols: block.cols(),
+            least_tile: block.least_tile.into(),
+            log_wave_rows: block.log_wave_rows.into(),
+            log_wave_cols: block.log_wave_cols.into(),
+            log_sharers: sharing.log_threads.into(),
+            are_sharers_adjacent: sharing.are_adjacent.into(),
         }
     }
 
-    /// The launch's table. `operands` gives the addresses for a member of the group, by its position.
-    pub fn records<E>(
-        &self,
-        mut scratch: Scratch<*mut f32, *mut u32>,
-        mut operands: impl FnMut(usize, &Gemm) -> Result<Operands<*mut f32>, E>,
-    ) -> Result<Vec<Run>, E> {
-        let mut first_block = 0;
-        let record = |run: &PlannedRun| {
-            let (gemm, block) = (&run.gemm, run.block);
-            let (Operands { a, b, c }, (down, across)) = (operands(run.index, gemm)?, block.grid(gemm));
-            let record = Run {
-                a,
-                b,
-                c,
-                partials: scratch.partials,
-                arrivals: scratch.arrivals,
-                first_block,
-                m: gemm.m() as u32,
-                n: gemm.n() as u32,
-                k: gemm.k() as u32,
-                part_depth: run.split.part_depth,
-                row_tiles: Divisor::new(down),
-                col_tiles: Divisor::new(across),
-                parts: Divisor::new(run.split.parts),
-                tile_rows: block.rows(),
-                tile_cols: block.cols(),
-                least_tile: block.least_tile.into(),
-                log_wave_rows: block.log_wave_rows.into(),
-                log_wave_cols: block.log_wave_cols.into(),
-            };
-            first_block += run.blocks;
-            scratch.partials = scratch.partials.wrapping_add(run.scratch().partials);
-            scratch.arrivals = scratch.arrivals.wrapping_add(run.scratch().arrivals);
-            Ok(record)
-        };
-        self.runs.iter().map(record).collect()
-    }
-
     /// The kernel's argument, for `records` whose copy on the device is at `table`.
-    pub fn argument(&self, records: &[Run], table: *const Run) -> Launch {
+    pub fn argument(&self, records: &[Run], table: *mut Run) -> Launch {
         let mut launch = Launch {
             runs: table,
-            run_count: records.len() as u32,
+            run_count: self.experts.unwrap_or(records.len() as u32),
             threads: self.threads,
+            is_bf16: (self.group.first().map(Gemm::dtype) == Some(Dtype::Bf16)).into(),
             ..Launch::default()
         };
-        let stride = records.len().div_ceil(launch.signposts.len());
-        launch.runs_per_signpost = stride as u32;
+        // Where the device writes the table, one signpost stands for all of it.
+        let stride = if self.experts.is_some() {
+            records.len()
+        } else {
+            records.len().div_ceil(launch.signposts.len())
+        };
+        launch.runs_per_signpost = launch.run_count.min(stride as u32);
         launch.signposts =
             std::array::from_fn(|i| records.get(i * stride).map_or(u32::MAX, |run| run.first_block));
         launch

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use super::cost::Kernel;
+use super::shape::Shape;
 use super::tiling::{BlockTile, Edges, Split};
 use super::{Members, Plan, Planner, fastest};
-use crate::arch::Family;
+use crate::arch::{Family, Precision};
 use crate::error::{Error, Result};
-use crate::kernels::{Loop, Tile, entries};
+use crate::kernels::{Loop, Tile, tiled_entries};
 use crate::problem::Gemm;
 
 /// Li et al. count this many threads for every tile, and grow tiles until a launch has no more than the threshold.
@@ -23,6 +24,8 @@ pub enum Rule {
     Tile(TileKind),
     /// Li et al.'s tiling (PPoPP 2019), without their batching of shallow tiles.
     Threshold,
+    /// With the row counts in device memory. It takes a layer and not a group: see `plan_experts`.
+    Experts,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,9 +36,9 @@ pub struct TileKind {
 
 impl TileKind {
     /// By main loop, from smallest to largest.
-    pub fn all(family: Family) -> Vec<Self> {
+    pub fn all(family: Family, precisions: &[Precision]) -> Vec<Self> {
         let mut all = Vec::new();
-        for entry in entries(family) {
+        for entry in precisions.iter().flat_map(|&precision| tiled_entries(family, precision)) {
             let blocks = BlockTile::all(entry, entry.threads / family.wave(), Edges::Whole);
             all.extend(blocks.iter().map(|block| Self { main_loop: entry.main_loop, size: block.size() }));
         }
@@ -55,25 +58,25 @@ impl Planner {
     pub fn plan_by(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
         let plan = match rule {
             Rule::Planner => return self.plan(group),
+            Rule::Experts => return Err(Error::Invalid("experts are planned as a layer".into())),
             Rule::Fixed => self.on_one_tile(group, |_| true),
-            Rule::Tile(kind) if TileKind::all(self.arch.family).contains(&kind) => {
-                self.on_one_tile(group, |own| own == kind)
-            }
             Rule::Tile(kind) => {
-                return Err(Error::Unsupported(format!("{} has no tile {kind}", self.arch.name)));
+                let lacking =
+                    || Error::Unsupported(format!("{} has no tile {kind} for this group", self.arch.name));
+                return self.on_one_tile(group, |own| own == kind).ok_or_else(lacking);
             }
-            Rule::Threshold => self.under_threshold(&Members::of(group)),
+            Rule::Threshold => self.under_threshold(&Members::of(group, &self.arch)),
         };
         plan.ok_or_else(|| self.too_large())
     }
 
     fn on_one_tile(&self, group: &[Gemm], admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
-        let (planner, members) = (Self::with_edges(&self.arch, Edges::Whole), Members::of(group));
+        let (planner, members) = (Self::with_edges(&self.arch, Edges::Whole), Members::of(group, &self.arch));
         let mut plans = Vec::new();
-        for kernel in &planner.kernels {
+        for kernel in &planner.kernels(members.precision).tiled {
             for (index, offer) in kernel.offers.iter().enumerate() {
                 if admits(TileKind { main_loop: kernel.entry.main_loop, size: offer.block.size() }) {
-                    let picks = members.gemms().map(|gemm| (index, Split::into_parts(gemm, 1)));
+                    let picks = members.shapes().map(|shape| (index, Split::into_parts(shape, 1)));
                     plans.extend(planner.assemble(kernel, &members, picks));
                 }
             }
@@ -84,17 +87,19 @@ impl Planner {
     /// Every product starts on the smallest tile, and all move up together as far as a tile still fits in them.
     /// One launch has one entry point, so entry points are tried in turn, from that of the smallest tiles.
     fn under_threshold(&self, members: &Members) -> Option<Plan> {
-        let kernels =
-            self.kernels.iter().filter(|kernel| kernel.threads == kernel.entry.threads.min(THREADS));
+        let kernels = self
+            .kernels(members.precision)
+            .tiled
+            .iter()
+            .filter(|kernel| kernel.threads == kernel.entry.threads.min(THREADS));
         let steps = kernels.flat_map(|kernel| (0..kernel.offers.len()).map(move |step| (kernel, step)));
         let plans = steps.filter_map(|(kernel, step): (&Kernel, _)| {
-            let pick = |gemm: &Gemm| {
-                let fits =
-                    |block: BlockTile| block.rows() as usize <= gemm.m() && block.cols() as usize <= gemm.n();
+            let pick = |shape: &Shape| {
+                let fits = |block: BlockTile| block.rows() <= shape.m && block.cols() <= shape.n;
                 let offer = kernel.offers[..=step].iter().rposition(|offer| fits(offer.block));
-                (offer.unwrap_or(0), Split::into_parts(gemm, 1))
+                (offer.unwrap_or(0), Split::into_parts(shape, 1))
             };
-            self.assemble(kernel, members, members.gemms().map(pick))
+            self.assemble(kernel, members, members.shapes().map(pick))
         });
         // The first that is under the threshold, or else the nearest.
         plans.min_by_key(|plan| (u64::from(plan.blocks()) * u64::from(THREADS)).max(THRESHOLD))

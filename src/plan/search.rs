@@ -4,8 +4,9 @@
 use std::mem::replace;
 
 use super::cost::{Estimate, Kernel, Load};
+use super::shape::Shape;
 use super::tiling::Split;
-use super::{Members, Pick, Plan, Planner};
+use super::{Members, Pick, Plan, Planner, fastest};
 use crate::error::Result;
 use crate::problem::Gemm;
 
@@ -32,19 +33,19 @@ pub(super) struct Candidate<'a> {
 }
 
 /// Members, each with how many like it it stands for.
-type Sketch = Vec<(Gemm, f32)>;
+type Sketch = Vec<(Shape, f32)>;
 
 impl Candidate<'_> {
     fn picks(&self, members: &Members) -> impl Iterator<Item = Pick> {
         members
-            .gemms()
-            .map(|gemm| (self.kernel.shrunk(self.largest, gemm), Split::at_depth(gemm, self.most_depth)))
+            .shapes()
+            .map(|shape| (self.kernel.shrunk(self.largest, shape), Split::at_depth(shape, self.most_depth)))
     }
 }
 
 impl Members {
     fn whole(&self) -> Sketch {
-        self.gemms().map(|&gemm| (gemm, 1.0)).collect()
+        self.shapes().map(|&shape| (shape, 1.0)).collect()
     }
 
     /// The deepest member, which bounds the latency, and others drawn in proportion to their rough cost. They are
@@ -53,18 +54,18 @@ impl Members {
         if self.list.len() <= SKETCH {
             return self.whole();
         }
-        let size = |gemm: &Gemm| {
-            let [m, n, k, count] = gemm.sizes().map(|size| size as u32 as f64);
+        let size = |shape: &Shape| {
+            let [m, n, k, count] = [shape.m, shape.n, shape.k, shape.count].map(f64::from);
             count * (m + 32.0) * (n + 32.0) * (k + 64.0)
         };
-        let step = self.gemms().skip(1).map(size).sum::<f64>() / (SKETCH - 1) as f64;
+        let step = self.shapes().skip(1).map(size).sum::<f64>() / (SKETCH - 1) as f64;
         let (mut sketch, mut gathered) = (vec![(self.list[0].1, 1.0)], step / 2.0);
-        for gemm in self.gemms().skip(1) {
-            let size = size(gemm);
+        for shape in self.shapes().skip(1) {
+            let size = size(shape);
             gathered += size.min(step);
             if gathered >= step {
                 gathered -= step;
-                sketch.push((*gemm, (step / size).max(1.0) as f32));
+                sketch.push((*shape, (step / size).max(1.0) as f32));
             }
         }
         sketch
@@ -73,40 +74,48 @@ impl Members {
 
 /// The whole of k, then ever shallower parts.
 fn depths(sketch: &Sketch) -> impl Iterator<Item = u32> {
-    let deepest = sketch.first().map_or(0, |(gemm, _)| gemm.k() as u32);
+    let deepest = sketch.first().map_or(0, |(shape, _)| shape.k);
     let parts = std::iter::successors(Some(2u32), |parts| Some(parts + (parts / 6).max(1)));
     let split = parts.map(move |parts| deepest.div_ceil(parts)).take_while(|&depth| depth >= SHALLOWEST_PART);
     [deepest].into_iter().chain(split)
 }
 
 impl Planner {
+    /// The group has one type.
     pub fn plan(&self, group: &[Gemm]) -> Result<Plan> {
-        let members = Members::of(group);
+        let members = Members::of(group, &self.arch);
+        let tiled = self.best_tiled(&members);
+        let thin = self.thin_candidates(&members, tiled.is_none());
+        fastest(tiled.into_iter().chain(thin)).ok_or_else(|| self.too_large())
+    }
+
+    fn best_tiled(&self, members: &Members) -> Option<Plan> {
         let is_small = members.list.len() <= MOST_REFINED;
         // A small group was ranked exactly, but for the order of its blocks.
         let wanted = if is_small { 8 } else { (EXACT_MEMBERS / members.list.len()).max(1) };
         let (mut best, mut scored) = (None::<(Candidate, Plan)>, 0);
-        for candidate in self.rank(&members, true) {
+        for candidate in self.rank(members, true) {
             let best_us = best.as_ref().map_or(f32::INFINITY, |(_, plan)| plan.estimate.time);
             // One more is scored where the sketch flattered those before it.
             if scored >= wanted + usize::from(candidate.sketched_us < best_us) {
                 break;
             }
-            let Some(plan) = self.realise(&candidate, &members) else { continue };
+            let Some(plan) = self.realise(&candidate, members) else { continue };
             scored += 1;
             if plan.estimate.time < best_us {
                 best = Some((candidate, plan));
             }
         }
-        let (candidate, plan) = best.ok_or_else(|| self.too_large())?;
-        Ok(if is_small && members.list.len() > 1 { self.refine(&candidate, &members, plan) } else { plan })
+        let (candidate, plan) = best?;
+        Some(if is_small && members.list.len() > 1 { self.refine(&candidate, members, plan) } else { plan })
     }
 
     /// Every launch that `plan` chooses among, before it refines one: what `tune` times.
     pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
-        let members = Members::of(group);
+        let members = Members::of(group, &self.arch);
         let all = self.all_candidates(&members);
-        all.iter().filter_map(|candidate| self.realise(candidate, &members)).collect()
+        let tiled: Vec<_> = all.iter().filter_map(|candidate| self.realise(candidate, &members)).collect();
+        [self.thin_candidates(&members, tiled.is_empty()), tiled].concat()
     }
 
     pub(super) fn all_candidates(&self, members: &Members) -> Vec<Candidate<'_>> {
@@ -121,12 +130,13 @@ impl Planner {
     fn rank(&self, members: &Members, is_quick: bool) -> Vec<Candidate<'_>> {
         let (sketch, bytes) = (&if is_quick { members.sketch() } else { members.whole() }, members.bytes);
         let splits_at =
-            |depth| sketch.iter().map(|(gemm, _)| Split::at_depth(gemm, depth)).collect::<Vec<_>>();
+            |depth| sketch.iter().map(|(shape, _)| Split::at_depth(shape, depth)).collect::<Vec<_>>();
         let (mut more_depths, mut known) = (depths(sketch), Vec::new());
         let (mut ranked, mut loads) = (Vec::with_capacity(256), Vec::<Load>::new());
         let mut best_us = f32::INFINITY;
         // Large tiles come first, since they are the likelier to rule others out.
-        let by_entry = self.kernels.chunk_by(|x, y| x.entry.name == y.entry.name).rev();
+        let by_entry =
+            self.kernels(members.precision).tiled.chunk_by(|x, y| x.entry.name == y.entry.name).rev();
         // Of each tile unsplit, at the entry point's last block size. A larger block only adds work.
         let mut floors = Vec::new();
         for (nth_size, kernel) in by_entry.flat_map(|sizes| sizes.iter().enumerate()) {
@@ -139,7 +149,9 @@ impl Planner {
                     continue;
                 }
                 loads.clear();
-                loads.extend(sketch.iter().map(|(gemm, _)| kernel.load(kernel.shrunk(largest, gemm), gemm)));
+                loads.extend(
+                    sketch.iter().map(|(shape, _)| kernel.load(kernel.shrunk(largest, shape), shape)),
+                );
                 // If no product takes this tile, a smaller one gives the same launch.
                 if largest > 0 && loads.iter().all(|load| load.offer < largest) {
                     continue;
@@ -200,10 +212,10 @@ impl Planner {
     fn refine(&self, candidate: &Candidate, members: &Members, mut best: Plan) -> Plan {
         let kernel = candidate.kernel;
         let mut picks: Vec<_> = candidate.picks(members).collect();
-        for (place, gemm) in members.gemms().enumerate() {
+        for (place, shape) in members.shapes().enumerate() {
             let (offer, split) = picks[place];
             let tiles = (0..kernel.offers.len()).filter(|&other| other != offer).map(|other| (other, split));
-            let parts = [split.parts - 1, split.parts + 1].map(|parts| Split::into_parts(gemm, parts));
+            let parts = [split.parts - 1, split.parts + 1].map(|parts| Split::into_parts(shape, parts));
             let is_worth_trying = |other: &Split| *other != split && other.part_depth >= SHALLOWEST_PART;
             for pick in tiles.chain(parts.into_iter().filter(is_worth_trying).map(|other| (offer, other))) {
                 let kept = replace(&mut picks[place], pick);

@@ -1,4 +1,3 @@
-use std::convert::Infallible;
 use std::ptr;
 
 use proptest::prelude::*;
@@ -8,7 +7,8 @@ use statrs::statistics::Statistics;
 use super::*;
 use crate::arch::ARCHS;
 use crate::bindings::kernel::{Divisor, Run, Stamp};
-use crate::problem::Operands;
+use crate::kernels::Loop;
+use crate::problem::{Operands, Product};
 use crate::suite::BUILT_IN;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -38,14 +38,18 @@ pub fn groups(side: u64, depth: u64, members: usize) -> impl Strategy<Value = Ve
 impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
     pub fn all_with_depth(group: &[Gemm], arch: &Arch, most_depth: u32) -> Vec<Self> {
-        let (planner, members) = (Planner::new(arch), Members::of(group));
-        let offers =
-            planner.kernels.iter().flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)));
+        let (planner, members) = (Planner::new(arch), Members::of(group, arch));
+        let offers = planner
+            .kernels(members.precision)
+            .tiled
+            .iter()
+            .flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)));
         let plans = offers.map(|(kernel, offer)| {
-            let picks = members.gemms().map(|gemm| (offer, Split::at_depth(gemm, most_depth)));
+            let picks = members.shapes().map(|shape| (offer, Split::at_depth(shape, most_depth)));
             planner.assemble(kernel, &members, picks).unwrap()
         });
-        plans.collect()
+        let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_depth);
+        plans.chain(planner.on_threads(&members, parts)).collect()
     }
 }
 
@@ -55,11 +59,11 @@ pub fn plan_for(group: &[Gemm], arch: &Arch) -> Result<Plan, Error> {
 
 /// The table, with each member's position in place of its addresses, and scratch at address 0.
 fn table(plan: &Plan) -> Vec<Run> {
-    let scratch = Scratch { partials: ptr::null_mut(), arrivals: ptr::null_mut() };
-    let positions = |index, _: &Gemm| {
-        Ok::<_, Infallible>(Operands::<()>::default().map(|()| ptr::without_provenance_mut(index)))
+    let position = |index| Addresses {
+        operands: Operands::<()>::default().map(|()| ptr::without_provenance_mut(index)),
+        bias: ptr::null(),
     };
-    plan.records(scratch, positions).unwrap()
+    plan.records(ptr::null_mut(), &(0..plan.group.len()).map(position).collect::<Vec<_>>())
 }
 
 pub fn hopper() -> Arch {
@@ -74,18 +78,27 @@ proptest! {
         let plan = plan_for(&group, &arch).unwrap();
         let table = table(&plan);
         // For each element: how far along k its blocks have come, and how many there were.
-        let mut progress: Vec<_> = group.iter().map(|gemm| vec![(0, 0); gemm.elements().c]).collect();
+        let mut progress: Vec<_> = group.iter().map(|gemm| vec![(0, 0); gemm.outputs()]).collect();
         for block in 0..plan.blocks() {
             let run = table.iter().rfind(|run| run.first_block <= block).unwrap();
             let mut rest = block - run.first_block;
-            let [row_tile, col_tile, part] = [run.row_tiles, run.col_tiles, run.parts].map(|radix| {
-                let digit = rest % radix.value;
-                rest /= radix.value;
-                digit
-            });
-            for row in row_tile * run.tile_rows..run.m.min((row_tile + 1) * run.tile_rows) {
-                for col in col_tile * run.tile_cols..run.n.min((col_tile + 1) * run.tile_cols) {
-                    let (reached, blocks) = &mut progress[run.c.addr()][((rest * run.m + row) * run.n + col) as usize];
+            let digit = |number: &mut u32, radix: Divisor| std::mem::replace(number, *number / radix.value) % radix.value;
+            // Each is a row and a column of tiles, a part and a product.
+            let tiles: Vec<_> = if plan.entry.main_loop == Loop::Thin {
+                let (part, slots) = (digit(&mut rest, run.parts), plan.threads >> run.log_sharers);
+                let tile = |mut rest| {
+                    let col_tile = digit(&mut rest, run.col_tiles);
+                    [digit(&mut rest, run.row_tiles), col_tile, part, rest]
+                };
+                (rest * slots..(rest + 1) * slots).map(tile).filter(|tile| tile[3] < run.count).collect()
+            } else {
+                vec![[digit(&mut rest, run.row_tiles), digit(&mut rest, run.col_tiles), digit(&mut rest, run.parts), rest]]
+            };
+            for [row_tile, col_tile, part, product] in tiles {
+                let rows = row_tile * run.tile_rows..run.m.min((row_tile + 1) * run.tile_rows);
+                let cols = col_tile * run.tile_cols..run.n.min((col_tile + 1) * run.tile_cols);
+                for (row, col) in rows.flat_map(|row| cols.clone().map(move |col| (row, col))) {
+                    let (reached, blocks) = &mut progress[run.c.start.addr()][((product * run.m + row) * run.n + col) as usize];
                     prop_assert_eq!((*reached, *blocks), (part * run.part_depth, part));
                     prop_assert!(*reached < run.k || *blocks == 0);
                     (*reached, *blocks) = (run.k.min(*reached + run.part_depth), *blocks + 1);
@@ -107,9 +120,9 @@ proptest! {
     fn a_stored_choice_gives_the_same_launch(group in groups(300, 3000, 12), arch in prop::sample::select(ARCHS)) {
         let planner = Planner::new(&arch);
         let plan = planner.plan(&group).unwrap();
-        let restored = planner.restore(&group, &plan.choice(&group)).unwrap();
+        let restored = planner.restore(&group, &plan.choice()).unwrap();
         prop_assert_eq!(format!("{:?}", table(&restored)), format!("{:?}", table(&plan)));
-        prop_assert!(planner.reasons(&group, &plan).iter().all(|reason| !reason.is_empty()));
+        prop_assert!(planner.reasons(&plan).iter().all(|reason| !reason.is_empty()));
     }
 
     #[test]
@@ -159,21 +172,21 @@ fn a_deep_product_is_spread_over_the_gpu_even_among_many_shallow_ones() {
 }
 
 #[test]
-fn equal_products_take_one_record_however_many_they_are() {
+fn equal_products_take_one_record_however_many_they_are_and_tiny_ones_a_thread_each() {
     let plan = plan_for(&[gemm(2, 3, 2, 500_000)], &hopper()).unwrap();
-    assert_eq!((table(&plan).len(), plan.blocks()), (1, 500_000));
+    assert_eq!((table(&plan).len(), plan.blocks()), (1, 500_000u32.div_ceil(256)));
 }
 
 #[test]
-fn long_rows_get_a_tile_that_can_address_them_or_a_refusal() {
+fn long_rows_get_a_tile_that_can_address_them() {
     assert_eq!(table(&plan_for(&[gemm(64, 64, 1 << 26, 1)], &hopper()).unwrap())[0].tile_rows, 16);
     assert!(plan_for(&[gemm(1, 1, 1 << 30, 1)], &hopper()).is_ok());
-    assert!(matches!(plan_for(&[gemm(64, 64, 1 << 27, 1)], &hopper()), Err(Error::Unsupported(_))));
+    assert_eq!(plan_for(&[gemm(64, 64, 1 << 27, 1)], &hopper()).unwrap().entry.main_loop, Loop::Thin);
 }
 
 #[test]
 fn a_grid_past_amds_limit_is_refused() {
-    let group = [gemm(1, 1, 1, 1 << 27)];
+    let group = [gemm(32, 32, 1, 1 << 28)];
     assert!(plan_for(&group, &hopper()).is_ok());
     assert!(matches!(plan_for(&group, &Arch::named("gfx942").unwrap()), Err(Error::Unsupported(_))));
 }
@@ -181,8 +194,11 @@ fn a_grid_past_amds_limit_is_refused() {
 #[test]
 fn every_block_shape_fits_on_every_architecture() {
     for arch in ARCHS {
-        for plan in Plan::all_with_depth(&[gemm(1, 1, 1, 1)], arch, 1) {
-            assert!(plan.occupancy().ceiling > 0.0, "{} {}", arch.name, plan.entry.name);
+        let of_type =
+            |dtype| Plan::all_with_depth(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], arch, 1);
+        for plan in Dtype::ALL.map(of_type).concat() {
+            let fits = plan.occupancy().ceiling > 0.0 && plan.lds_bytes <= arch.block_lds_bytes();
+            assert!(fits, "{} {}", arch.name, plan.entry.name);
         }
     }
 }
@@ -196,7 +212,8 @@ fn the_sketch_loses_little_against_scoring_every_candidate_in_full() {
                 / fastest(planner.candidates(group)).unwrap().modelled_us()
         };
         for built_in in &BUILT_IN {
-            let losses: Vec<_> = built_in.suite().groups.iter().map(|group| loss(&group.products)).collect();
+            let losses: Vec<_> =
+                built_in.suite(None).groups.iter().map(|group| loss(&group.products)).collect();
             let (mean, worst) = (Statistics::geometric_mean(&losses), Statistics::max(&losses));
             assert!(mean < 1.01 && worst < 1.05, "{arch} {}: {mean} {worst}", built_in.name);
         }
@@ -208,7 +225,7 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
     let planner = Planner::new(&Arch::named("gfx942").unwrap());
     let tilings = |count| {
         let group = [gemm(128, 128, 512, count), gemm(16, 40, 512, 1)];
-        planner.plan_by(Rule::Threshold, &group).unwrap().tilings(2)
+        planner.plan_by(Rule::Threshold, &group).unwrap().tilings()
     };
     assert_eq!(tilings(3), [[16, 16, 1], [16, 16, 1]]);
     assert_eq!(tilings(4), [[16, 32, 1], [16, 32, 1]]);
@@ -228,10 +245,27 @@ fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
 
 #[test]
 fn a_clock_too_coarse_for_the_blocks_gives_no_measured_timeline() {
-    let plan = plan_for(&[gemm(1, 1, 1, 2)], &hopper()).unwrap();
+    let plan = Planner::new(&hopper()).plan_by(Rule::Fixed, &[gemm(1, 1, 1, 2)]).unwrap();
     let timeline = |ticks: [(u32, u32); 2]| {
         plan.measured_timeline(&ticks.map(|(start, end)| Stamp { start, end, unit: 7 }), 1000.0)
     };
     assert_eq!(timeline([(0, 1024), (1024, 3072)]), None);
     assert_eq!(timeline([(0, 2000), (u32::MAX - 31, 968)]).map(|timeline| timeline.length_us()), Some(2.032));
+}
+
+#[test]
+fn tiny_and_deep_products_get_threads_and_large_ones_never_do() {
+    for (arch, dtype) in ARCHS.iter().flat_map(|arch| Dtype::ALL.map(|dtype| (arch, dtype))) {
+        let is_thin = |products: &[Product]| {
+            let group: Vec<_> = products.iter().map(|&product| Gemm::of(product, dtype).unwrap()).collect();
+            plan_for(&group, arch).unwrap().entry.main_loop == Loop::Thin
+        };
+        assert!(is_thin(&[Product::new(3, 4, 3).count(200_000)]), "{} {dtype}", arch.name);
+        assert!(is_thin(&[Product::new(2, 2, 3_000_000)]), "{} {dtype}", arch.name);
+        assert!(
+            !is_thin(&[Product::new(900, 900, 300), Product::new(3, 4, 3).count(100)]),
+            "{} {dtype}",
+            arch.name
+        );
+    }
 }

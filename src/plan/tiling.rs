@@ -1,8 +1,8 @@
 //! How blocks share one product.
 
+use super::shape::Shape;
 use crate::bindings::kernel::Divisor;
 use crate::kernels::{Entry, Loop, Tile};
-use crate::problem::Gemm;
 
 /// A block's share of C: one of an entry point's tiles, which the direct loop may repeat over several waves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,14 +56,16 @@ impl BlockTile {
     }
 
     /// How many of these cover the rows, and the columns, of C.
-    pub fn grid(&self, gemm: &Gemm) -> (u32, u32) {
-        ((gemm.m() as u32).div_ceil(self.rows()), (gemm.n() as u32).div_ceil(self.cols()))
+    pub fn grid(&self, shape: &Shape) -> (u32, u32) {
+        (shape.m.div_ceil(self.rows()), shape.n.div_ceil(self.cols()))
     }
+}
 
-    /// Kernels reach a tile's rows of A by 32-bit byte offsets.
-    pub fn can_address(&self, gemm: &Gemm) -> bool {
-        gemm.m().min(self.rows() as usize) * gemm.k() <= 1 << 30
-    }
+/// How the thin loop's threads share a tile's k.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sharing {
+    pub log_threads: u8,
+    pub are_adjacent: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,18 +77,18 @@ pub struct Split {
 }
 
 impl Split {
-    /// Parts start on a whole cache line of A, which is also a whole slab in every loop.
+    /// Parts start on a whole piece of A in every type, and in f32 on a whole cache line and slab.
     const GRAIN: u32 = 32;
 
     /// Even parts, as few as keep each near `most_depth`.
-    pub fn at_depth(gemm: &Gemm, most_depth: u32) -> Self {
-        let k = gemm.k() as u32;
-        Self::into_parts(gemm, if k <= most_depth { 1 } else { k.div_ceil(most_depth.max(1)) })
+    pub fn at_depth(shape: &Shape, most_depth: u32) -> Self {
+        let k = shape.k;
+        Self::into_parts(shape, if k <= most_depth { 1 } else { k.div_ceil(most_depth.max(1)) })
     }
 
     /// Even parts. The grain can make them fewer than asked for.
-    pub fn into_parts(gemm: &Gemm, parts: u32) -> Self {
-        let k = (gemm.k() as u32).max(1);
+    pub fn into_parts(shape: &Shape, parts: u32) -> Self {
+        let k = shape.k.max(1);
         if parts <= 1 {
             return Self { part_depth: k.next_multiple_of(Self::GRAIN), parts: 1 };
         }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{Method, Provenance, Row, Status};
 use crate::plan::Timeline;
+use crate::problem::Dtype;
 
 const RESULTS: &str = "results.csv";
 const PROVENANCE: &str = "run.json";
@@ -29,7 +30,7 @@ struct Line<'a> {
     group: Cow<'a, str>,
     r#impl: &'a str,
     device: &'a str,
-    dtype: &'a str,
+    dtype: Dtype,
     cache: &'a str,
     status: Status,
     time_us: Option<f64>,
@@ -48,6 +49,7 @@ struct Line<'a> {
     note: Cow<'a, str>,
     bytes: u64,
     modelled_us: Option<f64>,
+    time_with_planning_us: Option<f64>,
 }
 
 /// A line of `blocks.csv`.
@@ -115,7 +117,7 @@ impl RunDirectory {
             group: as_text(&row.group.name),
             r#impl: &row.implementation,
             device: &row.device,
-            dtype: "f32",
+            dtype: row.group.dtype(),
             cache: "warm",
             status: row.outcome.status,
             time_us: timing.map(|timing| rounded(timing.median_us)),
@@ -134,6 +136,7 @@ impl RunDirectory {
             note: as_text(&row.outcome.note),
             bytes: row.group.bytes() as u64,
             modelled_us: launch.map(|launch| rounded(launch.modelled_us)),
+            time_with_planning_us: row.outcome.with_planning_us.map(rounded),
         };
         write_lines(&mut self.results, [line]).map_err(|error| self.cannot_write(RESULTS, error))?;
         match launch.and_then(|launch| launch.timeline.as_ref()).zip(basis) {

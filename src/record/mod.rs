@@ -96,6 +96,8 @@ pub struct LaunchFacts {
 pub struct Outcome {
     pub status: Status,
     pub timing: Option<Timing>,
+    /// For one call, where every call plans and binds anew.
+    pub with_planning_us: Option<f64>,
     /// The largest error, as a multiple of the tolerance.
     pub error: Option<f64>,
     pub launch: Option<LaunchFacts>,
@@ -104,7 +106,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn bare(status: Status, note: impl Into<String>) -> Self {
-        Self { status, timing: None, error: None, launch: None, note: note.into() }
+        Self { status, timing: None, with_planning_us: None, error: None, launch: None, note: note.into() }
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Choice, Planner};
-use crate::problem::Gemm;
+use crate::problem::{Dtype, Gemm, Product};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -29,10 +29,68 @@ pub struct TunedDevice {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tuned {
-    /// The m, n, k and count of each.
-    pub products: Vec<[u64; 4]>,
+    #[serde(flatten)]
+    group: Key,
     #[serde(flatten)]
     pub choice: Choice,
+}
+
+/// All of a group that bears on its best launch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Key {
+    /// The m, n, k and count of each.
+    products: Vec<[u64; 4]>,
+    #[serde(default)]
+    dtype: Dtype,
+    /// For each, unless all are plain: whether A and B are transposed, the leading dimensions, and whether A and B,
+    /// and C, are read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    layouts: Vec<[usize; 7]>,
+}
+
+impl Key {
+    fn of(group: &[Gemm]) -> Self {
+        let layout = |gemm: &Gemm| {
+            let (own, [lda, ldb, ldc]) =
+                (gemm.product(), gemm.stored().into_array().map(|stored| stored.leading));
+            [
+                own.trans_a.into(),
+                own.trans_b.into(),
+                lda,
+                ldb,
+                ldc,
+                (gemm.depth() > 0).into(),
+                (own.beta != 0.0).into(),
+            ]
+        };
+        Self {
+            products: group.iter().map(Gemm::sizes).collect(),
+            dtype: group.first().map(Gemm::dtype).unwrap_or_default(),
+            layouts: if group.iter().all(Gemm::is_plain) {
+                Vec::new()
+            } else {
+                group.iter().map(layout).collect()
+            },
+        }
+    }
+
+    fn group(&self) -> Option<Vec<Gemm>> {
+        let gemm = |(index, sizes): (usize, &[u64; 4])| {
+            let [m, n, k, count] = sizes.map(|size| size as usize);
+            let mut product = Product::new(m, n, k).count(count);
+            if let Some(&[trans_a, trans_b, lda, ldb, ldc, reads, _]) = self.layouts.get(index) {
+                product = product
+                    .trans_a(trans_a != 0)
+                    .trans_b(trans_b != 0)
+                    .lda(lda)
+                    .ldb(ldb)
+                    .ldc(ldc)
+                    .alpha(reads as f64);
+            }
+            Gemm::of(product, self.dtype).ok()
+        };
+        self.products.iter().enumerate().map(gemm).collect()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,14 +119,16 @@ impl TunedDevice {
 }
 
 impl Tuned {
+    pub fn new(group: &[Gemm], choice: Choice) -> Self {
+        Self { group: Key::of(group), choice }
+    }
+
     pub fn is_for(&self, group: &[Gemm]) -> bool {
-        self.products.iter().copied().eq(group.iter().map(Gemm::sizes))
+        self.group.products.len() == group.len() && self.group == Key::of(group)
     }
 
     fn can_run(&self, planner: &Planner) -> bool {
-        let group: Result<Vec<_>, _> =
-            self.products.iter().map(|&[m, n, k, count]| Gemm::new(m, n, k, count)).collect();
-        group.is_ok_and(|group| planner.restore(&group, &self.choice).is_some())
+        self.group.group().is_some_and(|group| planner.restore(&group, &self.choice).is_some())
     }
 }
 
@@ -179,9 +239,7 @@ impl TuningCache {
         let own = devices.extract_if(.., |shelf| shelf.device.is_same_card(device));
         let mut groups: Vec<_> =
             own.filter(|shelf| shelf.device == *device).flat_map(|shelf| shelf.groups).collect();
-        groups.retain(|old| {
-            winner.as_ref().is_none_or(|new| new.products != old.products) && old.can_run(planner)
-        });
+        groups.retain(|old| winner.as_ref().is_none_or(|new| new.group != old.group) && old.can_run(planner));
         groups.extend(winner);
         devices.push(Shelf { device: device.clone(), groups });
 

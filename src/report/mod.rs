@@ -11,7 +11,9 @@ pub use figures::{draw_figures, is_figure};
 use statrs::statistics::Statistics;
 pub use table::{csv_table, plain_table, suite_table};
 
+use crate::problem::Dtype;
 use crate::record::{Basis, Row};
+use std::collections::BTreeSet;
 
 const OURS: &str = "wavefill";
 
@@ -116,6 +118,23 @@ impl<'a> SuiteResults<'a> {
         self.summarise(|group| Some(self.speed_up(group, &peers)?.value))
     }
 
+    /// The same, where each of the subject's calls plans and binds anew and the peers' do not.
+    fn summary_with_planning(&self) -> Option<Summary> {
+        let peers = self.timed_baselines();
+        self.summarise(|group| {
+            let own = &find(group, self.subject())?.outcome;
+            Some(self.speed_up(group, &peers)?.value * own.timing?.median_us / own.with_planning_us?)
+        })
+    }
+
+    fn dtypes(&self) -> BTreeSet<Dtype> {
+        self.groups.iter().map(|group| group[0].group.dtype()).collect()
+    }
+
+    fn types(&self) -> String {
+        self.dtypes().iter().map(Dtype::to_string).collect::<Vec<_>>().join(" and ")
+    }
+
     /// A search's winner must not pass for the planner's own choice.
     fn tuning_remark(&self) -> String {
         let launches = self.groups.iter().filter_map(|group| find(group, OURS)?.outcome.launch.as_ref());
@@ -135,7 +154,7 @@ impl<'a> SuiteResults<'a> {
             }
             None => {
                 let device = &find(self.groups[0], implementation).unwrap_or(&self.groups[0][0]).device;
-                ("", format!("Measured on {device}. f32, warm caches.{}", self.tuning_remark()))
+                ("", format!("Measured on {device}. {}, warm caches.{}", self.types(), self.tuning_remark()))
             }
         };
         Heading { title: format!("{}: {what}{tag}", self.name), subtitle: format!("{source} {remark}") }

@@ -60,6 +60,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         rows.filter_map(|row| row.outcome.launch.as_ref()).any(|launch| launch.basis == Basis::Measured);
     let mut columns = vec![
         Column::new("group", |group| Some(group[0].group.name.clone())),
+        Column::new("dtype", |group| (suite.types() != "f32").then(|| group[0].group.dtype().to_string())),
         Column::new("products", |group| Some(group[0].group.product_count().to_string())),
         Column::new("MFLOP", |group| Some(figure(group[0].group.flop() / 1e6))),
     ];
@@ -74,6 +75,9 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     columns.extend([
         Column::new(if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" }, |group| {
             suite.speed_up(group, &peers).map(|speed_up| format!("{:.2}x", speed_up.value))
+        }),
+        Column::new("with planning", |group| {
+            Some(format!("{} us", figure(find(group, OURS)?.outcome.with_planning_us?)))
         }),
         Column::new("occupancy", |group| {
             let launch = find(group, OURS)?.outcome.launch.as_ref()?;
@@ -96,6 +100,11 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         let (subject, all, peers) = (suite.subject(), suite.groups.len(), peers.join(", "));
         text += &format!(
             "{kind} of {subject} over the best of {peers}: {mean:.2}x as the geometric mean of {groups} of {all} groups; the least is {least:.2}x.\n"
+        );
+    }
+    if let Some(Summary { mean, least, .. }) = suite.summary_with_planning() {
+        text += &format!(
+            "If every call also plans and binds, and no peer's host time counts: {mean:.2}x; the least is {least:.2}x.\n"
         );
     }
     text

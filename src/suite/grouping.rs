@@ -45,13 +45,23 @@ pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> R
             groups.push(Group { name, products: vec![], rows: vec![] });
         }
         // Equal shapes are merged, so that a batched call is offered all of them.
-        let ([m, n, k, count], Group { products, rows: listed, .. }) = (row.gemm.sizes(), &mut groups[place]);
-        let earlier = *shape_places.entry((place, m, n, k)).or_insert(products.len());
+        let Group { name, products, rows: listed } = &mut groups[place];
+        if let Some(other) = products.first().map(Gemm::dtype).filter(|&other| other != row.gemm.dtype()) {
+            return Err(format!(
+                "{}: this row is {}, and group `{name}` is {other}. One launch has one type: split the group, or pass --dtype",
+                at(row),
+                row.gemm.dtype()
+            ));
+        }
+        let own = row.gemm.product();
+        let layout =
+            (own.trans_a, own.trans_b, own.leading.into_array(), [own.alpha, own.beta].map(f64::to_bits));
+        let earlier = *shape_places.entry((place, own.m, own.n, own.k, layout)).or_insert(products.len());
         listed.push(ListedRow { name: row.name.clone(), member: earlier, count: row.gemm.count() });
         match products.get_mut(earlier) {
             None => products.push(row.gemm),
             Some(same) => {
-                let merged = Gemm::new(m, n, k, same.count() as u64 + count);
+                let merged = Gemm::of(own.count(same.count() + own.count), same.dtype());
                 *same = merged.map_err(|error| format!("{}: with the equal rows above, {error}", at(row)))?;
             }
         }

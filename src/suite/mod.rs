@@ -1,5 +1,6 @@
 //! Workloads: built-in suites and users' files, as groups of products.
 
+mod cells;
 mod grouping;
 mod table;
 #[cfg(test)]
@@ -8,7 +9,7 @@ mod tests;
 use std::fs;
 use std::path::Path;
 
-use crate::problem::Gemm;
+use crate::problem::{Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Suite {
@@ -54,27 +55,32 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: [BuiltIn; 5] = [
+pub const BUILT_IN: [BuiltIn; 6] = [
     built_in!("googlenet", network: true, "GoogLeNet's nine inception modules, two groups each"),
     built_in!("vgg16", network: true, "VGG-16's 13 convolutions, each alone"),
     built_in!("ragged", network: false, "8, 32 or 256 products of random sizes"),
+    built_in!("experts", network: false, "Mixture-of-experts layers in bf16: 8 or 64 experts, unevenly loaded"),
     built_in!("hard-cases", network: false, "Thin, deep, empty and very many products"),
     built_in!("sweep", network: false, "Li et al.'s grid: 4 to 256 products, k from 16 to 1024"),
 ];
 
 impl BuiltIn {
-    pub fn suite(&self) -> Suite {
-        let groups = table::parse(self.name, self.text.as_bytes(), &mut drop)
+    pub fn suite(&self, dtype: Option<Dtype>) -> Suite {
+        let groups = table::parse(self.name, self.text.as_bytes(), dtype, &mut drop)
             .expect("built-in suites are well formed");
         Suite { name: self.name.into(), groups, is_network: self.is_network }
     }
 }
 
 impl Suite {
-    /// A built-in name wins over a file of that name, which `./name` reaches.
-    pub fn open(name_or_path: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+    /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the suite's own.
+    pub fn open(
+        name_or_path: &Path,
+        dtype: Option<Dtype>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
         if let Some(built_in) = BUILT_IN.iter().find(|built_in| name_or_path.as_os_str() == built_in.name) {
-            return Ok(built_in.suite());
+            return Ok(built_in.suite(dtype));
         }
         let file = printable(&name_or_path.to_string_lossy());
         let bytes = fs::read(name_or_path).map_err(|error| {
@@ -82,7 +88,7 @@ impl Suite {
             format!("{file}: {error}. A suite is a CSV file or one of {names}")
         })?;
         let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Self { name, groups: table::parse(&file, &bytes, warn)?, is_network: false })
+        Ok(Self { name, groups: table::parse(&file, &bytes, dtype, warn)?, is_network: false })
     }
 
     /// A network's groups once for each number of images. Other suites have no images and stay as they are.
@@ -92,8 +98,7 @@ impl Suite {
         }
         let at_batch = |group: &Group, batch: u32| {
             let widened = group.products.iter().map(|gemm| {
-                let [m, n, k, count] = gemm.sizes();
-                Gemm::new(m, n * u64::from(batch), k, count)
+                Gemm::of(Product { n: gemm.n() * batch as usize, ..*gemm.product() }, gemm.dtype())
                     .map_err(|error| format!("--batch {batch}, group {}: {error}", group.name))
             });
             let name = if batch == 1 { group.name.clone() } else { format!("{}.b{batch}", group.name) };
@@ -112,6 +117,10 @@ impl Suite {
 }
 
 impl Group {
+    pub fn dtype(&self) -> Dtype {
+        self.products.first().map(Gemm::dtype).unwrap_or_default()
+    }
+
     pub fn product_count(&self) -> usize {
         self.products.iter().map(Gemm::count).sum()
     }
@@ -122,6 +131,12 @@ impl Group {
 
     pub fn bytes(&self) -> f64 {
         self.products.iter().map(Gemm::bytes).sum()
+    }
+
+    /// Whether it is several products with the same n and k.
+    pub fn could_be_experts(&self) -> bool {
+        self.product_count() > 1
+            && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
     }
 
     /// The k of all its products, if they have the same.

@@ -5,12 +5,20 @@ use std::fmt::Display;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use unicode_normalization::UnicodeNormalization;
 
+use super::cells::{is_transposed, scalar, whole_number};
 use super::grouping::{Row, gather};
 use super::{Group, printable};
-use crate::problem::Gemm;
+use crate::problem::{Dtype, Gemm, Product};
 
-const COLUMNS: [&str; 6] = ["m", "n", "k", "count", "group", "name"];
+const COLUMNS: [&str; 14] = [
+    "m", "n", "k", "count", "group", "name", "dtype", "trans_a", "trans_b", "alpha", "beta", "lda", "ldb",
+    "ldc",
+];
+/// What the vendors' libraries take.
+const LARGEST_LEADING: u64 = i32::MAX as u64;
 const REQUIRED: usize = 3;
+
+type Places = [Option<usize>; COLUMNS.len()];
 
 struct Line {
     number: usize,
@@ -23,10 +31,15 @@ struct Header<'a> {
     line: Line,
     delimiter: u8,
     /// Where each of `COLUMNS` is.
-    places: [Option<usize>; 6],
+    places: Places,
 }
 
-pub fn parse(file: &str, bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<Vec<Group>, String> {
+pub fn parse(
+    file: &str,
+    bytes: &[u8],
+    dtype: Option<Dtype>,
+    warn: &mut dyn FnMut(String),
+) -> Result<Vec<Group>, String> {
     // UTF-8, or what a byte-order mark says.
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n");
@@ -38,7 +51,7 @@ pub fn parse(file: &str, bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<V
     for (number, text) in lines {
         let line = Line::split(number, text, header.delimiter);
         if line.is_comment {
-            if header.read(&line).is_ok() {
+            if header.read(&line, dtype).is_ok() {
                 warn(format!(
                     "{file}:{number}:1: skipped as a comment; if it is a product, put its first cell in quotes"
                 ));
@@ -47,7 +60,7 @@ pub fn parse(file: &str, bytes: &[u8], warn: &mut dyn FnMut(String)) -> Result<V
             let is_quote_open = text.matches('"').count() % 2 == 1;
             let hint =
                 if is_quote_open { " (a quote is left open here; a cell cannot span lines)" } else { "" };
-            rows.push(header.read(&line).map_err(|fault| fault + hint)?);
+            rows.push(header.read(&line, dtype).map_err(|fault| fault + hint)?);
         }
     }
     if rows.is_empty() {
@@ -74,8 +87,8 @@ impl Line {
         Self { number, cells: unquoted.collect(), is_comment: text.trim_start().starts_with('#') }
     }
 
-    fn places(&self) -> [Option<usize>; 6] {
-        COLUMNS.map(|column| self.cells.iter().position(|cell| cell.eq_ignore_ascii_case(column)))
+    fn places(&self) -> Places {
+        COLUMNS.map(|column| self.cells.iter().position(|cell| is_named(cell, column)))
     }
 }
 
@@ -104,7 +117,9 @@ impl<'a> Header<'a> {
                 if REQUIRED - missing.len() > nearest.0 {
                     nearest = (REQUIRED - missing.len(), number, missing.join(", "));
                 }
-                if line.cells.iter().filter(|cell| whole_number(cell).is_ok()).count() >= REQUIRED {
+                if line.cells.iter().filter(|cell| whole_number(cell, Gemm::LARGEST_SIZE).is_ok()).count()
+                    >= REQUIRED
+                {
                     first_product.get_or_insert(number);
                 }
             }
@@ -112,7 +127,8 @@ impl<'a> Header<'a> {
         let (_, number, missing) = nearest;
         Err(format!(
             "{file}:{number}:1: the header has no column {missing}. A suite is UTF-8 text whose header names m, n and k, \
-             and optionally group, name and count"
+             and optionally {}",
+            COLUMNS[REQUIRED..].join(", ")
         ))
     }
 
@@ -127,7 +143,7 @@ impl<'a> Header<'a> {
             if name.is_empty() || self.places.contains(&Some(place)) {
                 continue;
             }
-            if COLUMNS.iter().any(|column| name.eq_ignore_ascii_case(column)) {
+            if COLUMNS.iter().any(|column| is_named(name, column)) {
                 return Err(self.fault(&self.line, place, "it appears twice"));
             }
             warn(self.fault(&self.line, place, format!("ignored; the columns are {}", COLUMNS.join(", "))));
@@ -135,7 +151,60 @@ impl<'a> Header<'a> {
         Ok(())
     }
 
-    fn read(&self, line: &Line) -> Result<Row, String> {
+    /// None where the column is missing or the cell is empty.
+    fn cell<'l>(&self, line: &'l Line, column: usize) -> Option<(usize, &'l str)> {
+        let place = self.places[column]?;
+        line.cells.get(place).filter(|cell| !cell.is_empty()).map(|cell| (place, cell))
+    }
+
+    fn value<T>(
+        &self,
+        line: &Line,
+        column: usize,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let parsed = |(place, text)| {
+            parse(text).map_err(|why| self.fault(line, place, format!("`{}` {why}", printable(text))))
+        };
+        self.cell(line, column).map(parsed).transpose()
+    }
+
+    fn gemm(&self, line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
+        let [m, n, k, count, _, _, dtype, trans_a, trans_b, alpha, beta, lda, ldb, ldc] =
+            std::array::from_fn(|column| column);
+        let at = |column: usize, what: &dyn Display| self.fault(line, self.places[column].unwrap_or(0), what);
+        let number = |column, limit| self.value(line, column, |text| whole_number(text, limit));
+        let size =
+            |column| number(column, Gemm::LARGEST_SIZE)?.ok_or_else(|| at(column, &"the size is missing"));
+        let own_type =
+            self.value(line, dtype, |text| text.parse().map_err(|why| format!("is no type; {why}")))?;
+        let dtype = overriding.or(own_type).unwrap_or_default();
+        let fitting = |text: &str| match scalar(text)? {
+            value if dtype != Dtype::F64 && (value as f32).is_infinite() => {
+                Err("is too large for f32".into())
+            }
+            value => Ok(value),
+        };
+        let tight = Product::new(size(m)?, size(n)?, size(k)?)
+            .count(number(count, Gemm::LARGEST_SIZE)?.unwrap_or(1))
+            .trans_a(self.value(line, trans_a, is_transposed)?.unwrap_or(false))
+            .trans_b(self.value(line, trans_b, is_transposed)?.unwrap_or(false))
+            .alpha(self.value(line, alpha, fitting)?.unwrap_or(1.0))
+            .beta(self.value(line, beta, fitting)?.unwrap_or(0.0));
+        if tight.count == 0 {
+            return Err(at(count, &"it must be at least 1"));
+        }
+        // One leading dimension at a time, so that a fault is laid at its own column.
+        let mut gemm = Gemm::of(tight, dtype).map_err(|error| at(m, &error))?;
+        for (column, with) in [lda, ldb, ldc].into_iter().zip([Product::lda, Product::ldb, Product::ldc]) {
+            if let Some(leading) = number(column, LARGEST_LEADING)? {
+                gemm = Gemm::of(with(*gemm.product(), leading), dtype).map_err(|error| at(column, &error))?;
+            }
+        }
+        Ok(gemm)
+    }
+
+    fn read(&self, line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
         // A shifted row would otherwise be read as other sizes.
         let named = self
             .line
@@ -158,16 +227,7 @@ impl<'a> Header<'a> {
             );
             return Err(self.fault(line, place, what));
         }
-        let cell = |column: usize| {
-            let place = self.places[column]?;
-            line.cells.get(place).filter(|cell| !cell.is_empty()).map(|cell| (place, cell))
-        };
-        let size = |column: usize| match (cell(column), self.places[column]) {
-            (Some((place, text)), _) => whole_number(text)
-                .map_err(|why| self.fault(line, place, format!("`{}` {why}", printable(text)))),
-            (None, Some(place)) if column < REQUIRED => Err(self.fault(line, place, "the size is missing")),
-            (None, _) => Ok(1),
-        };
+        let cell = |column| self.cell(line, column);
         let label = |column: usize| match cell(column) {
             Some((place, text)) if printable(text).contains('\u{fffd}') => Err(self.fault(
                 line,
@@ -176,12 +236,7 @@ impl<'a> Header<'a> {
             )),
             found => Ok(found.map(|(_, text)| text.nfc().collect::<String>())),
         };
-        let [m, n, k, count, group, name] = [0, 1, 2, 3, 4, 5];
-        let gemm = Gemm::new(size(m)?, size(n)?, size(k)?, size(count)?);
-        let gemm = gemm.map_err(|error| self.fault(line, self.places[m].unwrap_or(0), error))?;
-        if let (0, Some(place)) = (gemm.count(), self.places[count]) {
-            return Err(self.fault(line, place, "it must be at least 1"));
-        }
+        let (gemm, [group, name]) = (self.gemm(line, dtype)?, [4, 5]);
         let is_grouped = cell(group).is_some();
         let labelled_by = if is_grouped { group } else { name };
         let column = self.places[labelled_by].unwrap_or(0) + 1;
@@ -190,15 +245,8 @@ impl<'a> Header<'a> {
     }
 }
 
-fn whole_number(text: &str) -> Result<u64, String> {
-    // Spreadsheets write 64 as 64.0 or 64,00. Three zeros would be ambiguous: 1.000 is also a thousand.
-    let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-    let digits = digits.strip_prefix('+').unwrap_or(digits);
-    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(
-            "is not a whole number of 0 or more; write digits alone, with no separator or exponent".into()
-        );
-    }
-    let size = digits.parse().ok().filter(|&size| size <= Gemm::LARGEST_SIZE);
-    size.ok_or_else(|| format!("is over the limit of {}", Gemm::LARGEST_SIZE))
+/// Whatever its case, and so `transA` too.
+fn is_named(cell: &str, column: &str) -> bool {
+    let letters = |name: &str| name.replace(['_', ' ', '-'], "").to_ascii_lowercase();
+    cell.eq_ignore_ascii_case(column) || (column.contains('_') && letters(cell) == letters(column))
 }

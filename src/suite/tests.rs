@@ -5,7 +5,7 @@ const CLEAN: &str = "group,name,m,n,k,count\nstem,a,64,784,192,1\nstem,b,16,49,7
 
 fn parse(text: impl AsRef<[u8]>) -> (Result<Vec<Group>, String>, Vec<String>) {
     let mut warnings = Vec::new();
-    (table::parse("f.csv", text.as_ref(), &mut |warning| warnings.push(warning)), warnings)
+    (table::parse("f.csv", text.as_ref(), None, &mut |warning| warnings.push(warning)), warnings)
 }
 
 fn groups(text: impl AsRef<[u8]>) -> Vec<Group> {
@@ -121,14 +121,14 @@ fn groups_whose_names_nearly_match_stay_apart_with_a_warning() {
 #[test]
 fn the_built_in_suites_are_whole() {
     let sizes = BUILT_IN
-        .map(|built_in| built_in.suite().groups)
+        .map(|built_in| built_in.suite(None).groups)
         .map(|groups| (groups.len(), groups.iter().map(Group::product_count).sum()));
-    assert_eq!(sizes, [(18, 54), (13, 13), (12, 1184), (6, 565_854), (196, 4 * 7 * 508)]);
+    assert_eq!(sizes, [(18, 54), (13, 13), (12, 1184), (4, 144), (6, 565_854), (196, 4 * 7 * 508)]);
 }
 
 #[test]
 fn a_batch_widens_n_and_suffixes_the_name() {
-    let groups = BUILT_IN[1].suite().at_batches(&[1, 8]).unwrap().groups;
+    let groups = BUILT_IN[1].suite(None).at_batches(&[1, 8]).unwrap().groups;
     assert_eq!((groups.len(), groups[0].name.as_str()), (26, "conv1_1"));
     assert_eq!(
         (groups[13].name.as_str(), &groups[13].products[..]),
@@ -136,9 +136,50 @@ fn a_batch_widens_n_and_suffixes_the_name() {
     );
     assert!(
         BUILT_IN[1]
-            .suite()
+            .suite(None)
             .at_batches(&[100_000])
             .unwrap_err()
             .starts_with("--batch 100000, group conv1_1: n is")
+    );
+}
+
+#[test]
+fn the_optional_columns_give_the_full_product_however_they_are_typed() {
+    let product = Product::new(4, 5, 6).trans_a(true).alpha(-0.5).beta(2.0).lda(7).ldc(9);
+    let wanted = [Gemm::of(product, Dtype::Bf16).unwrap()];
+    for text in [
+        "m,n,k,dtype,trans_a,trans_b,alpha,beta,lda,ldb,ldc\n4,5,6,bf16,T,N,-0.5,2,7,5,9",
+        "M;N;K;DType;transA;Trans B;Alpha;Beta;LDA;LDB;LDC\n4;5;6;torch.bfloat16;t;;\u{2212}0,5;2,0;7;;9.0",
+        "ldc,lda,beta,alpha,trans_a,dtype,k,n,m\n9,7,+2e0,-.5,C,BF16_R,6,5,4",
+    ] {
+        assert_eq!(parse(text).1, [""; 0]);
+        assert_eq!(groups(text)[0].products, wanted, "{text}");
+    }
+}
+
+#[test]
+fn a_wrong_optional_cell_is_named_with_its_place() {
+    for (columns, cells, fault) in [
+        ("dtype", "int8", "2:4: column `dtype`: `int8` is no type; the types are f32, tf32, f16, bf16, f64"),
+        ("trans_b", "yes", "2:4: column `trans_b`: `yes` is neither N nor T"),
+        ("alpha", "nan", "`nan` is not a finite number"),
+        ("alpha", "1e39", "`1e39` is too large for f32"),
+        ("beta", "\"1,000\"", "could have a decimal comma or a thousands separator"),
+        ("lda,ldb", "6,4", "2:5: column `ldb`: ldb is 4, less than the 5 elements of a row of B"),
+        ("trans_b,ldb", "T,5", "ldb is 5, less than the 6 elements of a row of B"),
+    ] {
+        let said = parse(format!("m,n,k,{columns}\n4,5,6,{cells}")).0.unwrap_err();
+        assert!(said.contains(fault), "{said}");
+    }
+}
+
+#[test]
+fn a_group_has_one_type_unless_that_is_overridden_and_only_equal_products_merge() {
+    let text = "group,m,n,k,dtype,beta\ng,4,5,6,f16,\ng,4,5,6,f64,0\ng,4,5,6,f16,1";
+    assert!(parse(text).0.unwrap_err().starts_with("f.csv:3:1: this row is f64, and group `g` is f16"));
+    let group = table::parse("f.csv", text.as_bytes(), Some(Dtype::Tf32), &mut drop).unwrap().remove(0);
+    assert_eq!(
+        (group.dtype(), Vec::from_iter(group.products.iter().map(Gemm::count))),
+        (Dtype::Tf32, vec![2, 1])
     );
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
   const WavefillGroup* group;
+  const WavefillGeneralGroup* general;
   uint32_t variant;
 } State;
 
@@ -14,13 +15,38 @@ static int fault(const char* name) { return getenv("PLUGIN_FAULT") && !strcmp(ge
 static int prepare(const WavefillGroup* group, uint32_t variant, void** state) {
   if (fault("unsupported") || (fault("picky") && variant == 0)) return WAVEFILL_PLUGIN_UNSUPPORTED;
   if (fault("fail")) return WAVEFILL_PLUGIN_FAILED;
-  *(State*)(*state = malloc(sizeof(State))) = (State){group, variant};
+  *(State*)(*state = malloc(sizeof(State))) = (State){group, NULL, variant};
+  return WAVEFILL_PLUGIN_OK;
+}
+
+#ifdef GENERAL
+int wavefill_plugin_prepare_general(const WavefillGeneralGroup* group, uint32_t variant, void** state) {
+  if (group->type != WAVEFILL_PLUGIN_F64) return WAVEFILL_PLUGIN_UNSUPPORTED;
+  *(State*)(*state = malloc(sizeof(State))) = (State){NULL, group, variant};
+  return WAVEFILL_PLUGIN_OK;
+}
+#endif
+
+static int run_general(const WavefillGeneralGroup* group) {
+  for (const WavefillGeneralProduct* p = group->products; p < group->products + group->count; p++) {
+    const double *a = p->a, *b = p->b;
+    for (int64_t at = 0; at < p->m * p->n; at++) {
+      const int64_t row = at / p->n, col = at % p->n;
+      double sum = 0, *c = (double*)p->c + row * p->ldc + col;
+      for (int64_t i = 0; i < p->k; i++) {
+        sum += a[p->trans_a ? i * p->lda + row : row * p->lda + i] *
+               b[p->trans_b ? col * p->ldb + i : i * p->ldb + col];
+      }
+      *c = p->alpha * sum + (p->beta == 0 ? 0 : p->beta * *c);
+    }
+  }
   return WAVEFILL_PLUGIN_OK;
 }
 
 static int run(void* opaque) {
   const State* state = opaque;
   if (fault("abort")) abort();
+  if (state->general) return run_general(state->general);
   for (int64_t index = 0; index < state->group->count; index++) {
     const WavefillProduct p = state->group->products[index];
     for (int64_t at = 0; at < p.m * p.n; at++) {

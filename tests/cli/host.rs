@@ -121,7 +121,7 @@ fn bad_input_gets_status_2_and_its_cause_before_anything_is_written() {
     sandbox.write("small.txt", SMALL_SUITE);
     for (arguments, cause) in [
         ("small.csv bad.csv", "bad.csv:2:2: column `n`"),
-        ("gogglenet", "one of googlenet, vgg16, ragged, hard-cases"),
+        ("gogglenet", "one of googlenet, vgg16, ragged, experts, hard-cases"),
         ("huge.csv", "on the host, which has"),
         ("small.csv small.txt", "two suites are named `small`"),
         ("small.csv --group mixed,nope", "nothing is named `nope`; there are mixed, single"),

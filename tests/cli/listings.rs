@@ -68,12 +68,12 @@ fn kernels_lists_what_each_takes_and_what_limits_it() {
     // 64 KiB holds two blocks of this kernel, and the four waves of each go one to a SIMD.
     let columns = "kernel threads lds_bytes scratch_bytes waves_per_simd limited_by blocks_per_unit";
     assert_eq!(
-        cells(&printed_rows(sandbox.on_fake("", arguments))[2..], columns),
+        cells(&printed_rows(sandbox.on_fake("", arguments))[2..3], columns),
         ["staged_128 256 32768 0 2 LDS 2"]
     );
 
     assert_eq!(
-        cells(&printed_rows(sandbox.on_fake("gfx942", arguments))[2..], "runtime_blocks_per_unit"),
+        cells(&printed_rows(sandbox.on_fake("gfx942", arguments))[2..3], "runtime_blocks_per_unit"),
         ["2"]
     );
     let disagreement = contains("staged_128: the runtime puts 99 blocks on a unit, and wavefill 2");

@@ -1,6 +1,8 @@
 //! The command, as a user runs it.
 
 mod fake_gpu;
+mod from_c;
+mod general;
 mod host;
 mod listings;
 mod plugins;

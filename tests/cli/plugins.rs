@@ -8,6 +8,7 @@ use std::{env, process};
 use assert_cmd::assert::Assert;
 use predicates::str::contains;
 
+use crate::general::GENERAL_SUITE;
 use crate::sandbox::{FAKE_ROOT, Sandbox, cells, compiled};
 
 static ON_THE_CPU: LazyLock<PathBuf> =
@@ -123,4 +124,20 @@ fn the_hip_example_builds_with_hipcc_and_loads_with_the_real_runtime() {
         .code(2)
         .stderr(contains("it needs an AMD GPU"));
     sandbox.on_fake("gfx942", arguments).assert().code(2).stderr(contains("built for another HIP runtime"));
+}
+
+#[test]
+fn only_a_plugin_that_asks_for_them_is_given_other_types_and_layouts() {
+    let general = compiled("cc", "-std=c99 -pedantic -Werror -DGENERAL tests/cli/cpu_plugin.c");
+    for (library, dtype, status) in [
+        (&*ON_THE_CPU, "f32", "unsupported"),
+        (&general, "f64", "verified"),
+        (&general, "f16", "unsupported"),
+    ] {
+        let sandbox = holding(library);
+        sandbox.write("full.csv", GENERAL_SUITE);
+        let arguments =
+            format!("check full.csv --dtype {dtype} --device host --impl own --plugin own=own.so");
+        sandbox.wavefill(&arguments).assert().success().stdout(contains(format!("  {status}")));
+    }
 }

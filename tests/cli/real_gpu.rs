@@ -6,6 +6,7 @@ use assert_cmd::Command;
 use predicates::prelude::*;
 use predicates::str::contains;
 
+use crate::general::{GENERAL_SUITE, TYPES};
 use crate::sandbox::{Sandbox, cells, number};
 
 fn on_the_gpu(sandbox: &Sandbox, arguments: &str) -> Command {
@@ -35,4 +36,14 @@ fn a_tuned_launch_is_timed_in_a_graph_and_its_blocks_are_traced() {
             && number(&rows[0], "occupancy") <= number(&rows[0], "occupancy_ceiling")
     );
     assert!(sandbox.files_in("out").contains(&"one-timeline.svg".into()));
+}
+
+#[test]
+#[ignore = "takes a GPU: run scripts/test-gpu"]
+fn every_installed_peer_is_right_in_every_type_and_layout() {
+    let sandbox = Sandbox::new();
+    sandbox.write("full.csv", GENERAL_SUITE);
+    for dtype in TYPES {
+        on_the_gpu(&sandbox, &format!("check full.csv --dtype {dtype}")).assert().success();
+    }
 }

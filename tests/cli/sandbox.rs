@@ -27,7 +27,7 @@ pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.
 pub fn fake_root(rocm: u32, names: &str) -> PathBuf {
     let sources = "tests/cli/fake/runtime.cpp tests/cli/fake/libraries.cpp";
-    let fake = compiled("c++", &format!("-std=c++17 -pthread -DFAKE_ROCM={rocm} {sources}"));
+    let fake = compiled("c++", &format!("-std=c++17 -O2 -pthread -DFAKE_ROCM={rocm} {sources}"));
     let lib = fake.with_file_name("lib");
     fs::create_dir(&lib).unwrap();
     names.split(' ').for_each(|name| symlink(&fake, lib.join(format!("lib{name}"))).unwrap());

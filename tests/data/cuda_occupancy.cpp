@@ -26,6 +26,7 @@ int main() {
 
     cudaOccFuncAttributes kernel;
     kernel.maxThreadsPerBlock = 1024;
+    kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
     kernel.numRegs = test.registers;
     kernel.maxDynamicSharedSizeBytes = test.lds_bytes;
 

@@ -1,34 +1,47 @@
 //! A GPU, through HIP or CUDA.
 
+mod context;
 mod runtime;
 mod stream;
 
 use std::ffi::{CString, c_void};
 use std::ptr;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use runtime::call;
+use context::{Context, Entered};
 pub use runtime::{GpuInfo, Runtime};
+use runtime::{Table, call};
 pub use stream::{Event, Graph, Stream};
 
-use super::{Device, Grid};
+use super::loader::checked;
+use super::{Device, Grid, RawStream};
 use crate::arch::Arch;
+use crate::bindings::cuda;
 use crate::bindings::kernel::Launch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
 
-/// Belongs to the thread that opened it, which may open only one.
+/// NVIDIA's kernels must ask for more than this.
+const USUAL_MOST_LDS_BYTES: u32 = 48 * 1024;
+
+/// As a `Device` it leaves a thread's choice of GPU as it was. Its streams and events want `select` first.
 pub struct Gpu {
-    pub runtime: Rc<Runtime>,
+    pub runtime: Arc<Runtime>,
     pub index: u32,
     /// Carries all of this device's own work.
     pub stream: Stream,
     /// Peers can run where our kernels cannot.
     module: Result<Module>,
+    context: Context,
 }
 
+// SAFETY: it holds only the runtime's handles, which any thread may use, and never changes them.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
 struct Module {
-    runtime: Rc<Runtime>,
+    runtime: Arc<Runtime>,
     handle: *mut c_void,
     arch: Arch,
     functions: Vec<(&'static Entry, *mut c_void)>,
@@ -36,11 +49,22 @@ struct Module {
 
 impl Gpu {
     pub fn open(runtime: Runtime, index: u32) -> Result<Self> {
-        let runtime = Rc::new(runtime);
-        runtime.select(index)?;
+        let runtime = Arc::new(runtime);
+        let context = runtime.context(index)?;
+        let _entered = runtime.enter(&context)?;
         let module =
             Module::load(&runtime, &runtime.describe(index)?).inspect_err(|_| runtime.forget_error());
-        Ok(Self { stream: Stream::new(&runtime)?, module, runtime, index })
+        Ok(Self { stream: Stream::new(&runtime)?, module, runtime: runtime.clone(), index, context })
+    }
+
+    fn enter(&self) -> Result<Entered<'_>> {
+        self.runtime.enter(&self.context)
+    }
+
+    /// Makes it this thread's GPU for good, as the vendors' libraries need.
+    pub fn select(self) -> Result<Self> {
+        std::mem::forget(self.enter()?);
+        Ok(self)
     }
 
     pub fn new_stream(&self) -> Result<Stream> {
@@ -80,7 +104,7 @@ impl Gpu {
     }
 
     fn function(&self, entry: &Entry) -> Result<*mut c_void> {
-        let function = self.module()?.functions.iter().find(|(own, _)| *own == entry);
+        let function = self.module()?.functions.iter().find(|(own, _)| own.name == entry.name);
         Ok(function.expect("the entry point is of this architecture").1)
     }
 
@@ -90,7 +114,7 @@ impl Gpu {
 }
 
 impl Module {
-    fn load(runtime: &Rc<Runtime>, info: &GpuInfo) -> Result<Self> {
+    fn load(runtime: &Arc<Runtime>, info: &GpuInfo) -> Result<Self> {
         let (arch, code) = kernels::code_for(&info.arch_name).map_err(Error::Unsupported)?;
         let mut handle = ptr::null_mut::<c_void>();
         // SAFETY: the image is a whole code object that lives for ever, and the call writes one handle.
@@ -107,7 +131,7 @@ impl Module {
             arch: Arch { units: info.units, ..arch },
             functions: vec![],
         };
-        for entry in kernels::entries(arch.family) {
+        for entry in kernels::entries(&arch) {
             let name = CString::new(entry.name).expect("an identifier has no NUL");
             let mut function = ptr::null_mut::<c_void>();
             // SAFETY: the module is loaded, the name is a C string, and the call writes one handle.
@@ -118,6 +142,14 @@ impl Module {
                         | cuModuleGetFunction((&raw mut function).cast(), handle.cast(), name.as_ptr())
                 )?
             };
+            let lds_bytes = entry.lds_bytes(arch.family, entry.threads, entry.largest_tile());
+            if let (Table::Cuda(table), USUAL_MOST_LDS_BYTES..) = (runtime.table, lds_bytes) {
+                let most = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the function's module is loaded.
+                unsafe {
+                    checked!(runtime, table, cuFuncSetAttribute(function.cast(), most, lds_bytes as i32))?
+                };
+            }
             module.functions.push((entry, function));
         }
         Ok(module)
@@ -136,7 +168,23 @@ impl Device for Gpu {
         Ok(self.module()?.arch)
     }
 
+    fn own_stream(&self) -> RawStream {
+        self.stream.handle()
+    }
+
+    fn create_stream(&self) -> Result<Option<Stream>> {
+        let _entered = self.enter()?;
+        self.new_stream().map(Some)
+    }
+
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.runtime, hipStreamSynchronize | cuStreamSynchronize(stream.cast())) }
+    }
+
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        let _entered = self.enter()?;
         let mut start = ptr::null_mut::<u8>();
         // SAFETY: it writes one 64-bit address.
         match unsafe { call!(self.runtime, hipMalloc | cuMemAlloc_v2((&raw mut start).cast(), bytes.max(1))) }
@@ -150,15 +198,18 @@ impl Device for Gpu {
     }
 
     unsafe fn free(&self, start: *mut u8) {
-        _ = self.stream.synchronize();
-        // SAFETY: the caller's promise, and the work that used it is done.
-        _ = unsafe { call!(self.runtime, hipFree | cuMemFree_v2(start as _)) };
+        let _entered = self.enter();
+        // SAFETY: the caller's promise. If the wait fails the memory is left, since work may still use it.
+        _ = unsafe {
+            call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize())
+                .and_then(|()| call!(self.runtime, hipFree | cuMemFree_v2(start as _)))
+        };
     }
 
-    unsafe fn write(&self, to: *mut u8, from: &[u8]) -> Result<()> {
+    unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
         if !from.is_empty() {
-            let stream = self.stream.handle();
-            // SAFETY: the caller's promise; `from` is only read, and stays borrowed until the copy is done.
+            let _entered = self.enter()?;
+            // SAFETY: the caller's promise; `from` is only read.
             unsafe {
                 call!(
                     self.runtime,
@@ -167,12 +218,12 @@ impl Device for Gpu {
                 )?
             };
         }
-        self.stream.synchronize()
+        Ok(())
     }
 
-    unsafe fn read(&self, from: *const u8, to: &mut [u8]) -> Result<()> {
+    unsafe fn read(&self, stream: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
         if !to.is_empty() {
-            let stream = self.stream.handle();
+            let _entered = self.enter()?;
             // SAFETY: the caller's promise; `to` stays borrowed until the copy is done.
             unsafe {
                 call!(
@@ -182,26 +233,28 @@ impl Device for Gpu {
                 )?
             };
         }
-        self.stream.synchronize()
+        // SAFETY: the caller's promise.
+        unsafe { self.synchronize(stream) }
     }
 
-    unsafe fn fill(&self, to: *mut u32, word: u32, count: usize) -> Result<()> {
+    unsafe fn fill(&self, stream: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
         if count == 0 {
             return Ok(());
         }
+        let _entered = self.enter()?;
         // SAFETY: the caller's promise.
         unsafe {
             call!(
                 self.runtime,
-                hipMemsetD32Async | cuMemsetD32Async(to as _, word as _, count, self.stream.handle().cast())
+                hipMemsetD32Async | cuMemsetD32Async(to as _, word as _, count, stream.cast())
             )
         }
     }
 
-    unsafe fn launch(&self, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
         let function = self.function(entry)?;
         let mut arguments = [ptr::from_ref(argument).cast_mut().cast::<c_void>()];
-        let (Grid { blocks, threads, lds_bytes }, stream) = (grid, self.stream.handle());
+        let (Grid { blocks, threads, lds_bytes }, _entered) = (grid, self.enter()?);
         // SAFETY: every entry point takes one `Launch`, which the call copies; the rest is the caller's promise.
         unsafe {
             call!(

@@ -8,7 +8,7 @@ use libloading::Library;
 
 use crate::arch::{Arch, Vendor};
 use crate::bindings::{cuda, hip, hip6};
-use crate::device::loader::{self, checked, function, status_name, text_of};
+use crate::device::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
 
 pub(super) enum Table {
@@ -41,6 +41,7 @@ macro_rules! either {
 }
 pub(super) use {call, either};
 
+#[derive(Clone)]
 pub struct Runtime {
     pub(super) table: &'static Table,
     pub vendor: Vendor,
@@ -58,20 +59,35 @@ pub struct GpuInfo {
 }
 
 impl Runtime {
-    pub fn load(vendor: Vendor) -> Result<Self> {
-        let names = match vendor {
+    fn names(vendor: Vendor) -> Vec<String> {
+        match vendor {
             Vendor::Amd => [7, 6, 5].map(|major| format!("libamdhip64.so.{major}")).to_vec(),
             Vendor::Nvidia => vec!["libcuda.so.1".into()],
-        };
+        }
+    }
+
+    pub fn load(vendor: Vendor) -> Result<Self> {
+        let Loaded { table, path } =
+            loader::load(vendor, &Self::names(vendor), &[], |library| Self::bind(vendor, library))?;
+        Ok(Self { table, vendor, path })
+    }
+
+    /// The one that the program already has, if any: no other would know its streams or memory.
+    pub fn of_this_program(vendor: Vendor) -> Result<Self> {
+        match loader::already_loaded(&Self::names(vendor), |library| Self::bind(vendor, library)) {
+            Some(loaded) => loaded.map(|Loaded { table, path }| Self { table, vendor, path }),
+            None => Self::load(vendor),
+        }
+    }
+
+    fn bind(vendor: Vendor, library: Library) -> Result<Table> {
         // SAFETY: the library has the name of the one that the bindings describe.
-        let bind = |library| unsafe {
+        unsafe {
             Ok(match vendor {
                 Vendor::Amd => Table::Hip(hip::Hip::from_library(library)?.into()),
                 Vendor::Nvidia => Table::Cuda(cuda::Cuda::from_library(library)?.into()),
             })
-        };
-        let loader::Loaded { table, path } = loader::load(vendor, &names, &[], bind)?;
-        Ok(Self { table, vendor, path })
+        }
     }
 
     pub(super) fn check(&self, function: &str, status: u32) -> Result<()> {
@@ -209,22 +225,6 @@ impl Runtime {
             return Err(Error::Unsupported(format!("it was built for another HIP runtime than {ours}")));
         }
         Ok(())
-    }
-
-    /// Makes the device this thread's, in the context that the vendor's BLAS also uses.
-    pub(super) fn select(&self, index: u32) -> Result<()> {
-        let device = self.device(index)?;
-        // SAFETY: `device` is the runtime's own handle, and the context is kept for the life of the process.
-        unsafe {
-            match self.table {
-                Table::Hip(table) => checked!(self, table, hipSetDevice(device)),
-                Table::Cuda(table) => {
-                    let mut context = ptr::null_mut();
-                    checked!(self, table, cuDevicePrimaryCtxRetain(&mut context, device))?;
-                    checked!(self, table, cuCtxSetCurrent(context))
-                }
-            }
-        }
     }
 
     /// HIP remembers an error until asked, and rocBLAS or a plug-in would take it for its own.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -10,17 +10,17 @@ use super::runtime::{Runtime, call, either};
 use crate::error::Result;
 
 pub struct Stream {
-    runtime: Rc<Runtime>,
+    runtime: Arc<Runtime>,
     handle: *mut c_void,
 }
 
 pub struct Event {
-    runtime: Rc<Runtime>,
+    runtime: Arc<Runtime>,
     handle: *mut c_void,
 }
 
 pub struct Graph {
-    runtime: Rc<Runtime>,
+    runtime: Arc<Runtime>,
     handle: *mut c_void,
 }
 
@@ -35,7 +35,7 @@ impl Gate {
 }
 
 impl Stream {
-    pub(super) fn new(runtime: &Rc<Runtime>) -> Result<Self> {
+    pub(super) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
         let mut handle = ptr::null_mut::<c_void>();
         let flags = either!(runtime, hipStreamNonBlocking | CU_STREAM_NON_BLOCKING);
         // SAFETY: it writes one handle.
@@ -131,7 +131,7 @@ impl Stream {
 }
 
 impl Event {
-    pub(super) fn new(runtime: &Rc<Runtime>, keeps_time: bool) -> Result<Self> {
+    pub(super) fn new(runtime: &Arc<Runtime>, keeps_time: bool) -> Result<Self> {
         let mut handle = ptr::null_mut::<c_void>();
         let flags = match keeps_time {
             true => either!(runtime, hipEventDefault | CU_EVENT_DEFAULT),

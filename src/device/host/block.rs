@@ -5,8 +5,10 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::slice;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -23,7 +25,13 @@ const STACK_BYTES: usize = 64 * 1024;
 const FINISHED: Pause = Pause::MAX;
 
 /// Is resumed with its block's index, and lives on from block to block.
-struct Fiber(Coroutine<u32, Pause, (), DefaultStack>);
+struct Fiber(ManuallyDrop<Coroutine<u32, Pause, (), DefaultStack>>);
+
+/// Mapping a stack for each thread would take longer than most launches do.
+fn spare_stacks() -> MutexGuard<'static, Vec<DefaultStack>> {
+    static SPARES: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
+    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Fiber {
     fn resume(&mut self, block: u32) -> Pause {
@@ -36,8 +44,13 @@ impl Fiber {
 
 impl Drop for Fiber {
     fn drop(&mut self) {
-        // SAFETY: abandoning the stack only leaks what is on it, and kernels' frames own nothing.
-        unsafe { self.0.force_reset() }
+        // SAFETY: abandoning the stack only leaks what is on it, and kernels' frames own nothing. The
+        // coroutine is not used again.
+        let finished = unsafe {
+            self.0.force_reset();
+            ManuallyDrop::take(&mut self.0)
+        };
+        spare_stacks().push(finished.into_stack());
     }
 }
 
@@ -68,18 +81,24 @@ impl BlockRunner {
         let exchanges: Vec<Rc<UnsafeCell<Exchange>>> =
             (0..grid.threads / wave).map(|_| Rc::default()).collect();
         let fiber = |thread: u32| {
-            let stack = DefaultStack::new(STACK_BYTES)
+            let spare = spare_stacks().pop();
+            let stack = spare
+                .map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)
                 .map_err(|error| Error::Device(format!("no stack for a fiber: {error}")))?;
             let (lds, exchange) = (lds.start().cast(), exchanges[(thread / wave) as usize].get());
-            Ok(Fiber(Coroutine::with_stack(stack, move |yielder: &Yielder<u32, Pause>, mut block| {
-                loop {
-                    let fiber = std::ptr::from_ref(yielder).cast();
-                    let mut lane = Lane { thread, block, side: 0, lds, exchange, fiber, pause: Some(pause) };
-                    // SAFETY: the caller's promise, and the runner keeps LDS and the exchange alive.
-                    unsafe { kernel(argument, &mut lane) };
-                    block = yielder.suspend(FINISHED);
-                }
-            })))
+            Ok(Fiber(ManuallyDrop::new(Coroutine::with_stack(
+                stack,
+                move |yielder: &Yielder<u32, Pause>, mut block| {
+                    loop {
+                        let fiber = std::ptr::from_ref(yielder).cast();
+                        let mut lane =
+                            Lane { thread, block, side: 0, lds, exchange, fiber, pause: Some(pause) };
+                        // SAFETY: the caller's promise, and the runner keeps LDS and the exchange alive.
+                        unsafe { kernel(argument, &mut lane) };
+                        block = yielder.suspend(FINISHED);
+                    }
+                },
+            ))))
         };
         let waves =
             (0..grid.threads / wave).map(|index| (index * wave..(index + 1) * wave).map(fiber).collect());
@@ -143,16 +162,16 @@ mod tests {
         (0..blocks).try_for_each(|block| runner.run(block))
     }
 
-    /// Thread 0 writes LDS and all read it; one that reads NaN reports a fault.
+    /// Thread 0 writes LDS and all read it; one that reads anything else reports a fault.
     unsafe extern "C" fn pass_a_value<const BARRIER: bool>(_: *const Launch, lane: *mut Lane) {
         // SAFETY: the runner passes a live lane, with 16 bytes of LDS.
         unsafe {
             let Lane { thread, lds, fiber, .. } = *lane;
             if thread == 0 {
-                *lds = 1.0;
+                *lds = 1;
             }
             pause(fiber, if BARRIER { PAUSE_FOR_BLOCK } else { PAUSE_FOR_WAVE });
-            if (*lds).is_nan() {
+            if *lds != 1 {
                 pause(fiber, PAUSE_MISALIGNED);
             }
         }

@@ -10,6 +10,9 @@ pub struct Guarded {
     _pages: Allocation,
 }
 
+// SAFETY: it owns its pages, which any thread may use or unmap.
+unsafe impl Send for Guarded {}
+
 impl Guarded {
     pub fn new(bytes: usize) -> Result<Self> {
         let refused =

@@ -3,33 +3,40 @@
 mod block;
 mod guarded;
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{ptr, slice};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{ptr, slice, thread};
 
 use block::BlockRunner;
 use guarded::Guarded;
 
-use super::{Device, Grid};
+use super::{Device, Grid, RawStream, gpu};
 use crate::arch::Arch;
 use crate::bindings::kernel::Launch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry, HostKernel};
 
-/// The most that a launch may ask for on every GPU without opting in.
-const MOST_LDS_BYTES: u32 = 48 * 1024;
-
 pub struct Host {
     arch: Arch,
-    allocations: RefCell<HashMap<*mut u8, Guarded>>,
+    /// Held for each call, so that threads which share a buffer never race on it.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    allocations: HashMap<usize, Guarded>,
     /// Seeds each launch's order of blocks and waves, so that no two launches share one.
-    launches: Cell<u64>,
+    launches: u64,
 }
 
 impl Host {
     pub fn new(arch: Arch) -> Self {
-        Self { arch, allocations: RefCell::default(), launches: Cell::new(0) }
+        Self { arch, state: Mutex::default() }
+    }
+
+    fn alone(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn default_arch() -> Arch {
@@ -42,50 +49,68 @@ impl Device for Host {
         Ok(self.arch)
     }
 
+    fn own_stream(&self) -> RawStream {
+        ptr::null_mut()
+    }
+
+    fn create_stream(&self) -> Result<Option<gpu::Stream>> {
+        Ok(None)
+    }
+
+    unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
+        Ok(())
+    }
+
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
         let memory = Guarded::new(bytes)?;
         let start = memory.start();
-        self.allocations.borrow_mut().insert(start, memory);
+        self.alone().allocations.insert(start.addr(), memory);
         Ok(start)
     }
 
     unsafe fn free(&self, start: *mut u8) {
-        self.allocations.borrow_mut().remove(&start);
+        self.alone().allocations.remove(&start.addr());
     }
 
-    unsafe fn write(&self, to: *mut u8, from: &[u8]) -> Result<()> {
+    unsafe fn write(&self, _: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
+        let _alone = self.alone();
         // SAFETY: the caller's promise; this device's memory is the process's own.
         unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) };
         Ok(())
     }
 
-    unsafe fn read(&self, from: *const u8, to: &mut [u8]) -> Result<()> {
+    unsafe fn read(&self, _: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
+        let _alone = self.alone();
         // SAFETY: as in `write`.
         unsafe { ptr::copy_nonoverlapping(from, to.as_mut_ptr(), to.len()) };
         Ok(())
     }
 
-    unsafe fn fill(&self, to: *mut u32, word: u32, count: usize) -> Result<()> {
+    unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
+        let _alone = self.alone();
         // SAFETY: as in `write`.
         unsafe { slice::from_raw_parts_mut(to, count) }.fill(word);
         Ok(())
     }
 
-    unsafe fn launch(&self, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
         let wave = self.arch.family.wave();
         let fits = (1..=self.arch.most_blocks(grid.threads)).contains(&grid.blocks.into())
             && grid.threads <= entry.threads
             && grid.threads.is_multiple_of(wave)
-            && grid.lds_bytes <= MOST_LDS_BYTES;
+            && grid.lds_bytes <= self.arch.block_lds_bytes();
         if !fits {
             return Err(Error::Device(format!(
                 "{} would refuse to launch {} with {grid:?}",
                 self.arch.name, entry.name
             )));
         }
-        let seed = self.launches.replace(self.launches.get() + 1);
+        let mut state = self.alone();
+        state.launches += 1;
         // SAFETY: the caller's promise.
-        unsafe { run_grid(kernels::host_kernel(self.arch.family, entry), wave, grid, argument, seed) }
+        unsafe {
+            run_grid(kernels::host_kernel(self.arch.family, entry), wave, grid, argument, state.launches)
+        }
     }
 }
 
@@ -110,13 +135,19 @@ unsafe fn run_grid(kernel: HostKernel, wave: u32, grid: Grid, argument: &Launch,
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
     let (taken, argument) = (AtomicUsize::new(0), &SharedArgument(argument));
     let take_block = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
-    let work = |core: rayon::BroadcastContext| {
+    let work = |core: usize| {
         let argument = argument.get();
         let Some(first) = take_block() else { return Ok(()) };
         // SAFETY: the caller's promise; the runner is dropped before the argument.
-        let mut runner =
-            unsafe { BlockRunner::new(kernel, argument, wave, grid, seed << 16 | core.index() as u64)? };
+        let mut runner = unsafe { BlockRunner::new(kernel, argument, wave, grid, seed << 16 | core as u64)? };
         [first].into_iter().chain(std::iter::from_fn(take_block)).try_for_each(|block| runner.run(block))
     };
-    rayon::broadcast(work).into_iter().collect()
+    // On threads of its own: a caller's pool may be waiting for this very launch.
+    let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..cores).map(|core| scope.spawn(move || work(core))).collect();
+        others
+            .into_iter()
+            .fold(work(0), |outcome, other| outcome.and(other.join().expect("a runner does not panic")))
+    })
 }

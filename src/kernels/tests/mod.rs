@@ -48,7 +48,7 @@ fn every_architecture_compiles_to_its_entry_points() {
         let (start, after_a_name) =
             if arch.name == PTX { (&b"//"[..], '(') } else { (&b"\x7fELF"[..], '\0') };
         assert!(code.image.starts_with(start) && code.image.as_ptr().addr() % 64 == 0);
-        for entry in entries(arch.family) {
+        for entry in entries(arch) {
             let symbol = format!("{}{after_a_name}", entry.name);
             assert!(
                 code.image.windows(symbol.len()).any(|bytes| bytes == symbol.as_bytes()),
@@ -66,30 +66,47 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
         let Some(notes) = output_of("llvm-readelf-22", &["--notes", &path]) else { return };
         assert_eq!(
             numbers_after(".private_segment_fixed_size:", &notes),
-            vec![0; entries(arch.family).len()],
+            vec![0; entries(&arch).len()],
             "{}",
             arch.name
         );
-        assert_eq!(
-            numbers_after(".wavefront_size:", &notes),
-            vec![arch.family.wave(); entries(arch.family).len()]
-        );
+        assert_eq!(numbers_after(".wavefront_size:", &notes), vec![arch.family.wave(); entries(&arch).len()]);
 
         let Some(code) = output_of("llvm-objdump-22", &["-d", &path]) else { return };
         let kernels: Vec<_> = code.split(">:\n").skip(1).collect();
-        assert_eq!(kernels.len(), entries(arch.family).len());
-        for (kernel, entry) in kernels.into_iter().zip(entries(arch.family)) {
-            if arch.family == Family::Rdna && arch.unit_flop == 512 && entry.main_loop == Loop::Staged {
+        assert_eq!(kernels.len(), entries(&arch).len());
+        for (kernel, entry) in kernels.into_iter().zip(entries(&arch)) {
+            if arch.unit_flop(Precision::F32) == 512
+                && (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32)
+            {
                 let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| kernel.matches(name).count());
                 assert!(paired > 10 * alone, "{} {}: {paired}, {alone}", arch.name, entry.name);
             }
-            assert_eq!(kernel.contains("v_mfma_f32_16x16x4"), arch.family == Family::Cdna, "{}", arch.name);
-            assert!(
-                kernel.contains("global_load_dwordx4") || kernel.contains("global_load_b128"),
-                "{}",
-                arch.name
-            );
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
+            if matches!(entry.main_loop, Loop::Thin | Loop::Experts) {
+                continue;
+            }
+            let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
+                (Precision::F32, Family::Cdna, _) => &["v_mfma_f32_16x16x4"],
+                (Precision::Tf32, ..) => &["v_mfma_f32_16x16x8_xf32"],
+                (Precision::Half, _, "gfx908") => &["v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x8bf16"],
+                (Precision::Half, _, "gfx90a") => &["v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x16bf16_1k"],
+                (Precision::Half, _, "gfx942") => &["v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x16_bf16"],
+                (Precision::Half, _, "gfx950") => &["v_mfma_f32_16x16x32_f16", "v_mfma_f32_16x16x32_bf16"],
+                (Precision::Half, Family::Rdna3 | Family::Rdna4, _) => {
+                    &["v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"]
+                }
+                (Precision::F64, Family::Cdna, "gfx90a" | "gfx942" | "gfx950") => &["v_mfma_f64_16x16x4"],
+                _ => &[],
+            };
+            let label = format!("{} {}", arch.name, entry.name);
+            assert!(instructions.iter().all(|name| kernel.contains(name)), "{label}");
+            assert_eq!(
+                kernel.contains("v_mfma") || kernel.contains("v_wmma"),
+                !instructions.is_empty(),
+                "{label}"
+            );
+            assert!(kernel.contains("global_load_dwordx4") || kernel.contains("global_load_b128"), "{label}");
         }
     }
 }
@@ -100,26 +117,32 @@ fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
         let log = fs::read_to_string(path.replace(".code", ".log")).unwrap();
         assert_eq!(
             log.matches(" 0 bytes stack frame, 0 bytes spill stores").count(),
-            entries(arch.family).len(),
+            entries(&arch).len(),
             "{}: {log}",
             arch.name
         );
         assert!(!log.contains("serialized"), "{log}");
 
         let Some(code) = output_of("cuobjdump", &["-sass", &path]) else { return };
-        for entry in entries(arch.family) {
-            let kernel = code.split("Function : ").find(|kernel| kernel.starts_with(entry.name)).unwrap();
-            let instruction = match entry.main_loop {
-                Loop::Direct => "HMMA.1688.F32.TF32",
-                Loop::Staged => "FFMA",
-                Loop::Warpgroup => "HGMMA.64x32x8.F32.TF32",
+        for entry in entries(&arch) {
+            let kernel = code
+                .split("Function : ")
+                .find(|kernel| kernel.starts_with(&format!("{}\n", entry.name)))
+                .unwrap();
+            let instructions: &[&str] = match (entry.main_loop, entry.precision) {
+                (Loop::Thin | Loop::Experts, _) => continue,
+                (Loop::Pipelined, _) => {
+                    &["HGMMA.64x64x16.F32 ", "HGMMA.64x64x16.F32.BF16", "LDGSTS.E.BYPASS.128"]
+                }
+                (Loop::Warpgroup, _) => &["HGMMA.64x32x8.F32.TF32"],
+                (Loop::Staged, Precision::F32) => &["FFMA"],
+                (_, Precision::F32 | Precision::Tf32) => &["HMMA.1688.F32.TF32"],
+                (_, Precision::Half) => &["HMMA.16816.F32 ", "HMMA.16816.F32.BF16"],
+                (_, Precision::F64) => &["DMMA"],
             };
-            assert!(
-                kernel.contains(instruction) && kernel.contains("LDG.E.128"),
-                "{} {}",
-                arch.name,
-                entry.name
-            );
+            for instruction in instructions.iter().chain(&["LDG.E.128"]) {
+                assert!(kernel.contains(instruction), "{} {}: {instruction}", arch.name, entry.name);
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use super::*;
 /// Each entry point's demands: at every block size and tile that a plan can give it.
 fn demands(arch: &Arch) -> Vec<Demand> {
     let mut demands = Vec::new();
-    for entry in entries(arch.family) {
+    for entry in entries(arch) {
         for threads in entry.block_waves(arch.family).map(|waves| waves * arch.family.wave()) {
             demands.extend(
                 entry.tiles.iter().map(|&tile| demand(arch, entry, usage(arch, entry), threads, tile)),
@@ -36,7 +36,7 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
     for (arch, path) in built(Vendor::Amd) {
         let remarks = fs::read_to_string(path.replace(".code", ".log")).unwrap();
         // The compiler knows nothing of the LDS that a launch adds.
-        let ours = entries(arch.family).iter().map(|entry| {
+        let ours = entries(&arch).into_iter().map(|entry| {
             let compiled = demand(&arch, entry, usage(&arch, entry), entry.threads, entry.largest_tile());
             arch.residency(Demand { lds_bytes: 0, ..compiled }).waves_per_simd
         });

@@ -48,8 +48,9 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
     let heading = Heading {
         title: format!("{}: throughput", suite.name),
         subtitle: format!(
-            "Measured on {}. f32, warm caches; medians with 95% intervals.{}",
+            "Measured on {}. {}, warm caches; medians with 95% intervals.{}",
             devices.join(" and "),
+            suite.types(),
             suite.tuning_remark()
         ),
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::style::{self, BLACK, PALETTE};
 use crate::arch::Arch;
+use crate::kernels::precision_of;
 use crate::plan::Timeline;
 use crate::record::{Basis, LaunchFacts, Row};
 use crate::report::draw::{Bar, Cloud, Heading, Heatmap, Key, Lanes, Mark, Page, Panel, Scatter};
@@ -90,7 +91,10 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page>
     let clouds: Vec<_> =
         names.filter_map(|name| cloud(suite, style::of_implementation(suite, name), intensity)).collect();
 
-    let (peak, bandwidth) = (arch.peak_gflops(), f64::from(arch.card.gigabytes_per_second));
+    // Where types are mixed, the highest roof is the only one that bounds them all.
+    let peak =
+        suite.dtypes().into_iter().map(|dtype| arch.peak_gflops(precision_of(dtype))).fold(0.0, f64::max);
+    let bandwidth = f64::from(arch.card.gigabytes_per_second);
     let card = if arch.card.name.is_empty() { "a related card" } else { arch.card.name };
     let remark = format!(
         "The roof is modelled from the clock and memory of {card}, with {} units. Warm caches can beat its slope.",

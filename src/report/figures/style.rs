@@ -33,6 +33,7 @@ fn built_in(name: &str) -> Option<Key> {
         ("wavefill", "") => (BLUE, Mark::Circle),
         ("wavefill", "fixed") => (ORANGE, Mark::Circle),
         ("wavefill", "threshold") => (GREEN, Mark::Plus),
+        ("wavefill", "experts") => (SKY, Mark::Diamond),
         ("rocblas" | "cublas", "loop") => (ORANGE, Mark::Square),
         ("rocblas" | "cublas", "streams") => (VERMILION, Mark::Triangle),
         ("rocblas" | "cublas", "batched") => (PURPLE, Mark::Wedge),

@@ -38,8 +38,22 @@ inline int last_error = 0;
 
 int enqueue(Stream* stream, Work work, double microseconds = 5);
 
-void column_major(int m, int n, int k, const float* a, long lda, const float* b, long ldb, float* c,
-                  long ldc);
+enum Type { F32, F64, F16, BF16, UNKNOWN };
+
+// Steps are to the next row, and to the next column.
+struct Matrix {
+  const void* start;
+  Type type;
+  long row_step, col_step;
+
+  Matrix further(long elements) const {
+    const long bytes = type == F64 ? 8 : type == F32 ? 4 : 2;
+    return {static_cast<const char*>(start) + elements * bytes, type, row_step, col_step};
+  }
+};
+
+// C = alpha A B + beta C.
+void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c);
 
 inline std::string setting(const char* name) { return getenv(name) ? getenv(name) : ""; }
 inline bool fault(const char* name) { return setting("FAKE_FAULT") == name; }

@@ -1,6 +1,7 @@
 // The HIP runtime and the CUDA driver.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <sstream>
@@ -46,7 +47,67 @@ void stamp(Stamp* stamps, unsigned blocks) {
   }
 }
 
+template <class T>
+T& element(Matrix matrix, long row, long col) {
+  return static_cast<T*>(const_cast<void*>(matrix.start))[row * matrix.row_step + col * matrix.col_step];
+}
+
+double get(Matrix from, long row, long col) {
+  if (from.type == F64) return element<double>(from, row, col);
+  if (from.type == F32) return element<float>(from, row, col);
+  const int bits = element<unsigned short>(from, row, col), digits = from.type == F16 ? 10 : 7;
+  const int exponent = (bits & 0x7fff) >> digits, bias = from.type == F16 ? 15 : 127;
+  const int mantissa = bits % (1 << digits) + (exponent ? 1 << digits : 0);
+  return exponent > 2 * bias
+             ? NAN
+             : std::ldexp(bits >> 15 ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
+}
+
+void set(Matrix to, long row, long col, double value) {
+  if (to.type == F64) return void(element<double>(to, row, col) = value);
+  if (to.type == F32) return void(element<float>(to, row, col) = value);
+  const int digits = to.type == F16 ? 10 : 7, bias = to.type == F16 ? 15 : 127;
+  const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias);
+  const long size =
+      std::lrint(std::ldexp(std::abs(value), digits - exponent)) + ((exponent + bias - 1) << digits);
+  element<unsigned short>(to, row, col) = std::min(size, 0x7fffL) | (value < 0) << 15;
+}
+
+// What our kernels would do, but for bias and activation.
+void compute(const Launch& launch, int element_bytes) {
+  const auto type = [&](int bytes) {
+    return bytes == 8 ? F64 : bytes == 4 ? F32 : launch.is_bf16 ? BF16 : F16;
+  };
+  const auto product = [&](const Run& run, int m, long first, long first_of_b) {
+    multiply(
+        m, run.n, run.k, run.c.alpha,
+        {run.a.start + first * run.a.bytes_apart, type(element_bytes), run.a.line_step, run.a.k_step},
+        {run.b.start + first_of_b * run.b.bytes_apart, type(element_bytes), run.b.k_step, run.b.line_step},
+        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.element_bytes), run.c.row_step, 1});
+  };
+  for (long i = 0, row = 0; i < launch.run_count; i++) {
+    if (launch.row_counts) {
+      product(launch.runs[launch.run_count], launch.row_counts[i], row, i);
+      row += launch.row_counts[i];
+    } else {
+      for (long p = 0; p < launch.runs[i].count; p++) product(launch.runs[i], launch.runs[i].m, p, p);
+    }
+  }
+}
+
+int element_bytes_of(const std::string& kernel) {
+  return kernel.find("_half") != kernel.npos ? 2 : kernel.find("_f64") != kernel.npos ? 8 : 4;
+}
+
+// The GPU that a thread has chosen: on CUDA, a stack of them.
+thread_local std::vector<int> chosen = {0};
+
 }  // namespace
+
+// Calls that allocate or wait, and the GPU that the last launch went to.
+extern "C" {
+int fake_slow_calls = 0, fake_launched_on = -1;
+}
 
 int enqueue(Stream* stream, Work work, double microseconds) {
   const Work timed = [=] { work(), clock_ms += microseconds / 1000; };
@@ -57,13 +118,17 @@ int enqueue(Stream* stream, Work work, double microseconds) {
   return 0;
 }
 
-void column_major(int m, int n, int k, const float* a, long lda, const float* b, long ldb, float* c,
-                  long ldc) {
+void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c) {
   for (int col = 0; col < n; col++) {
     for (int row = 0; row < m; row++) {
-      float sum = 0;
-      for (int i = 0; i < k; i++) sum += a[row + i * lda] * b[i + col * ldb];
-      c[row + col * ldc] = sum;
+      double sum = 0;
+      // The tests that time it are in f32, and must be done before the gate opens.
+      if (a.type == F32) {
+        for (int i = 0; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
+      } else {
+        for (int i = 0; i < k; i++) sum += get(a, row, i) * get(b, i, col);
+      }
+      set(c, row, col, alpha * sum + (beta == 0 ? 0 : beta * get(c, row, col)));
     }
   }
 }
@@ -75,9 +140,12 @@ ONE(hipRuntimeGetVersion, (int* version), return give(version, FAKE_ROCM * 10000
 ONE(cuDriverGetVersion, (int* version), return give(version, 13000))
 ONE(hipGetErrorName, (int), return "hipErrorFake")
 ONE(cuGetErrorName, (int, const char** name), return give(name, "CUDA_ERROR_FAKE"))
-ONE(hipSetDevice, (int), return 0)
-ONE(cuDevicePrimaryCtxRetain, (void**, int), return 0)
-ONE(cuCtxSetCurrent, (void*), return 0)
+ONE(hipSetDevice, (int device), return give(&chosen.back(), device))
+BOTH(hipGetDevice, cuCtxGetDevice, (int* device), return give(device, chosen.back()))
+ONE(cuDevicePrimaryCtxRetain, (long* context, int device), return give(context, device))
+ONE(cuCtxPushCurrent_v2, (long context), chosen.push_back(context); return 0)
+ONE(cuCtxPopCurrent_v2, (void**), chosen.pop_back(); return 0)
+BOTH(hipDeviceSynchronize, cuCtxSynchronize, (), fake_slow_calls++; return 0)
 BOTH(hipGetLastError, cudaGetLastError, (), return std::exchange(last_error, 0))
 ONE(hipDeviceGetAttribute, (int* value, int attribute, int device),
     const int INTEGRATED = 16, UNIT_COUNT = 63, CLOCK_KILOHERTZ = 10017;
@@ -96,7 +164,7 @@ BOTH(hipDeviceGet, cuDeviceGet, (int* device, int index), return give(device, in
 BOTH(hipDeviceGetName, cuDeviceGetName, (char* name, int, int), strcpy(name, "Fake GPU"); return 0)
 BOTH(hipDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int), return give(bytes, 1 << 30))
 
-BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes), return (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
+BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes), fake_slow_calls++; return (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
 BOTH(hipFree, cuMemFree_v2, (void* start), free(start); return 0)
 BOTH(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
@@ -108,26 +176,23 @@ BOTH(hipMemsetD32Async, cuMemsetD32Async, (int* to, int word, size_t count, Stre
 
 BOTH(hipModuleLoadData, cuModuleLoadData, (void**, const char* image), 
      return memcmp(image + 1, "ELF", 3) && !strstr(image, ".target sm_80") ? INVALID : 0)
-BOTH(hipModuleGetFunction, cuModuleGetFunction, (void**, void*, const char*), return 0)
+BOTH(hipModuleGetFunction, cuModuleGetFunction, (std::string** function, void*, const char* name),
+     return give(function, new std::string(name)))
+ONE(cuFuncSetAttribute, (void*, int, int), return 0)
 BOTH(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor, cuOccupancyMaxActiveBlocksPerMultiprocessor,
      (int* blocks, void*, int, size_t lds_bytes), return give(blocks, fault("occupancy") ? 99 : 65536 / lds_bytes))
 BOTH(hipModuleLaunchKernel, cuLaunchKernel,
-     (void*, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream, Launch** arguments, void**),
-     return enqueue(stream, [blocks, launch = **arguments] {
-       for (unsigned i = 0; i < launch.run_count; i++) {
-         const Run& run = launch.runs[i];
-         const unsigned end = i + 1 < launch.run_count ? launch.runs[i + 1].first_block : blocks;
-         const unsigned count = (end - run.first_block) / run.row_tiles.value / run.col_tiles.value / run.parts.value;
-         for (size_t p = 0; p < count; p++) {
-           column_major(run.n, run.m, run.k, run.b + p * run.k * run.n, run.n, run.a + p * run.m * run.k, run.k,
-                        run.c + p * run.m * run.n, run.n);
-         }
-       }
+     (std::string* kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream,
+      Launch** arguments, void**),
+     fake_launched_on = chosen.back();
+     return enqueue(stream, [=, launch = **arguments] {
+       if (*kernel != "experts") compute(launch, element_bytes_of(*kernel));
        stamp(launch.stamps, blocks);
      }, fault("launch") ? 5 + 100.0 / blocks : 5))
 
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream** stream, unsigned), return give(stream, new Stream))
-BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream* stream), stream->drain(); return stream->is_capturing ? INVALID : 0)
+BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream* stream),
+     fake_slow_calls++; stream->drain(); return stream->is_capturing ? INVALID : 0)
 BOTH(hipStreamAddCallback, cuStreamAddCallback, (Stream* stream, void (*callback)(Stream*, int, void*), void* data, unsigned),
      stream->drain(); stream->callback = std::thread(callback, stream, 0, data); return 0)
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned), return give(event, new Event))

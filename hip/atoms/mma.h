@@ -1,0 +1,165 @@
+// NVIDIA's mma: m16n8k8 on tf32, m16n8k16 on f16 and bf16, and m8n8k4 on f64.
+#pragma once
+
+#include "emulation.h"
+
+// x = high + low, both nearly tf32. Of the four products of the halves, low x low is below f32's rounding.
+// Inf and the largest floats give a half that is not finite; the epilogue mends the sums that they touch.
+struct Halves {
+  unsigned high, low;
+};
+
+DEVICE Halves split(unsigned x) {
+  const unsigned high = (x + 0x1000) & 0xffffe000;
+  return {high, bits_of(float_of(x) - float_of(high))};
+}
+
+// To nearest, once the matrix core has dropped the low bits. A NaN keeps a high bit to be known by.
+DEVICE unsigned round_to_tf32(unsigned x) { return float_of(x) == float_of(x) ? x + 0x1000 : 0x7fc00000; }
+
+#if defined(WAVEFILL_HOST)
+// Both 16 x 8 instructions take the same words. A word holds PER of k.
+template <class Element, bool IS_BF16 = false>
+DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  constexpr int PER = 4 / sizeof(Element);
+  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, IS_BF16);
+  for (int i = 0; i < 4; i++) {
+    const int row = lane_index() / 4 + i / 2 * 8, col = lane_index() % 4 * 2 + i % 2;
+    double sum = d[i];
+    for (int k = 0; k < 8 * PER; k++) {
+      const int word = k / PER;
+      sum += as_tf32(wave[row % 8 * 4 + word % 4].a[(word / 4 * 2 + row / 8) * PER + k % PER]) *
+             as_tf32(wave[col * 4 + word % 4].b[word / 4 * PER + k % PER]);
+    }
+    d[i] = truncated(sum);
+  }
+}
+
+DEVICE void mma_8x8(double (&d)[2], const unsigned* a, const unsigned* b) {
+  const auto* wave = share_operands<double, 1, 1>(a, b);
+  for (int i = 0; i < 2; i++) {
+    const int row = lane_index() / 4, col = lane_index() % 4 * 2 + i;
+    for (int k = 0; k < 4; k++) d[i] += wave[row * 4 + k].a[0] * wave[col * 4 + k].b[0];
+  }
+}
+#else
+template <class Element, bool IS_BF16 = false>
+DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+#define MMA(shape, type)                                           \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (sizeof(Element) == 4) {
+    MMA("m16n8k8", "tf32");
+  } else if constexpr (IS_BF16) {
+    MMA("m16n8k16", "bf16");
+  } else {
+    MMA("m16n8k16", "f16");
+  }
+#undef MMA
+}
+
+DEVICE void mma_8x8(double (&d)[2], const unsigned* a, const unsigned* b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+      : "+d"(d[0]), "+d"(d[1])
+      : "d"(element_of<double>(a, 0)), "d"(element_of<double>(b, 0)));
+}
+#endif
+
+template <int ROWS>
+struct MmaLayout {
+  static_assert(WAVE == 32, "mma works on waves of 32");
+  static constexpr int ROW_LANES = 8, COL_LANES = 8, K_LANES = 4, LANE_ROWS = ROWS / 8, OUTPUTS = ROWS / 4;
+
+  static DEVICE int a_row(int lane) { return lane / 4; }
+  static DEVICE int b_col(int lane) { return lane / 4; }
+  static DEVICE int k_slot(int lane) { return lane % 4; }
+  static DEVICE int c_row(int lane) { return lane / 4; }
+  static DEVICE int c_col(int lane) { return lane % 4 * 2; }
+  static DEVICE constexpr int row_step(int i) { return i / 2 * 8; }
+  static DEVICE constexpr int col_step(int i) { return i % 2; }
+
+  using Operand = Piece;
+  static DEVICE Operand prepare(Piece piece) { return piece; }
+
+  template <class Sum>
+  static DEVICE Sum settle(Sum sum) {
+    return sum;
+  }
+};
+
+// One instruction, on words w and w + 1 of each piece.
+template <class Element, bool IS_BF16 = false>
+DEVICE void mma_on_pieces(float (&d)[4], const Piece& upper, const Piece& lower, const Piece& b, int w) {
+  mma_16x8<Element, IS_BF16>(d, {upper.at[w], lower.at[w], upper.at[w + 1], lower.at[w + 1]},
+                             {b.at[w], b.at[w + 1]});
+}
+
+template <class Element>
+struct Mma : MmaLayout<16> {
+  template <bool IS_BF16, int N>
+  static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
+    UNROLL
+    for (int w = 0; w < 4; w += 2) {
+      UNROLL
+      for (int j = 0; j < N; j++) mma_on_pieces<Element, IS_BF16>(sums[j], a[0], a[1], b[j], w);
+    }
+  }
+};
+
+using MmaHalf = Mma<Half>;
+
+struct MmaTf32 : Mma<float> {
+  static DEVICE Operand prepare(Piece piece) {
+    UNROLL
+    for (unsigned& word : piece.at) word = round_to_tf32(word);
+    return piece;
+  }
+};
+
+// As exact as f32, by three products of the operands' halves.
+struct SplitTf32 : MmaLayout<16> {
+  struct Operand {
+    Piece high, low;
+  };
+
+  static DEVICE Operand prepare(Piece piece) {
+    Operand both;
+    UNROLL
+    for (int w = 0; w < 4; w++) {
+      const Halves x = split(piece.at[w]);
+      both.high.at[w] = x.high;
+      both.low.at[w] = x.low;
+    }
+    return both;
+  }
+
+  // The matrix core truncates, so it sums only these 16 of k; the vector units keep the running sums.
+  template <bool, int N>
+  static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
+    float fresh[N][OUTPUTS] = {};
+    UNROLL
+    for (int w = 0; w < 4; w += 2) {
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        mma_on_pieces<float>(fresh[j], a[0].low, a[1].low, b[j].high, w);
+        mma_on_pieces<float>(fresh[j], a[0].high, a[1].high, b[j].low, w);
+        mma_on_pieces<float>(fresh[j], a[0].high, a[1].high, b[j].high, w);
+      }
+    }
+    UNROLL
+    for (int i = 0; i < N * OUTPUTS; i++) sums[i / OUTPUTS][i % OUTPUTS] += fresh[i / OUTPUTS][i % OUTPUTS];
+  }
+};
+
+struct MmaF64 : MmaLayout<8> {
+  template <bool, int N>
+  static DEVICE void multiply(double (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
+    UNROLL
+    for (int w = 0; w < 4; w += 2) {
+      UNROLL
+      for (int j = 0; j < N; j++) mma_8x8(sums[j], a->at + w, b[j].at + w);
+    }
+  }
+};

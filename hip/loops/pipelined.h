@@ -1,0 +1,172 @@
+// The main loop for Hopper's wgmma on f16 and bf16. That instruction reads both operands from LDS and can
+// transpose either, so slabs are copied just as they lie in memory, two or three ahead of the one being
+// multiplied.
+#pragma once
+
+#include "../atoms/wgmma.h"
+#include "../primitives/copies.h"
+#include "epilogue.h"
+
+// Copies one operand's slabs to LDS, as a panel of 64 x 64 for each 64 lines. All past an edge is zeros.
+template <int LINES, int THREADS>
+struct PanelCopier {
+  static constexpr int PANELS = LINES / 64, PAIR_ROWS = THREADS / 32, PAIRS = 64 / PAIR_ROWS;
+  const char* slab;
+  unsigned row_bytes;
+  int lines;
+  bool is_across;  // whether rows in memory run across the lines, and not along k
+  int width;       // in bytes, of the widest access that every row allows
+
+  DEVICE explicit PanelCopier(const Lines& from)
+      : slab(from.start), lines(from.count), is_across(from.k_step != 1) {
+    row_bytes = 2 * (is_across ? from.k_step : from.line_step);
+    width = rows_are_aligned(slab, row_bytes, 16) ? 16 : rows_are_aligned(slab, row_bytes, 8) ? 8 : 2;
+  }
+
+  // Calls visit(i, its byte in LDS, its address, how many bytes from there on are inside) for this thread's
+  // shares of BYTES in a panel.
+  template <int BYTES, class Visit>
+  DEVICE void for_each_share(int panel, int depth, Visit visit) const {
+    constexpr int ROW_STEP = THREADS * BYTES / WGMMA_ROW;
+    const int row = afresh(thread_index()) * BYTES / WGMMA_ROW, byte = thread_index() * BYTES % WGMMA_ROW;
+    const int left = lines - 64 * panel, rows = (is_across ? depth : left) - row;
+    const int inside = 2 * smaller(is_across ? left : depth, 64) - byte;
+    const char* from = slab + (row * row_bytes + byte + 64 * panel * (is_across ? 2 : row_bytes));
+    UNROLL
+    for (int i = 0; i < 64 / ROW_STEP; i++, from += wide_product(ROW_STEP, row_bytes)) {
+      const int below = i * ROW_STEP;
+      const unsigned to =
+          panel * WGMMA_PANEL + wgmma_place(row + below % 8, byte) + below / 8 * 8 * WGMMA_ROW;
+      visit(i, to, from, below < rows ? inside : 0);
+    }
+  }
+
+  template <int BYTES>
+  DEVICE void start_copies(Copies& copies, unsigned stage, int depth) const {
+    UNROLL
+    for (int panel = 0; panel < PANELS; panel++) {
+      for_each_share<BYTES>(panel, depth, [&](int, unsigned to, const char* from, int inside) {
+        copies.start<BYTES>(stage + to, from, larger(0, smaller(inside, BYTES)));
+      });
+    }
+  }
+
+  DEVICE void start_if_aligned(Copies& copies, unsigned stage, int depth) const {
+    if (width == 16) start_copies<16>(copies, stage, depth);
+    if (width == 8) start_copies<8>(copies, stage, depth);
+  }
+
+  // Other rows go through registers, an element to a load and a pair to a store.
+  using Pairs = unsigned[PAIRS][2];
+
+  DEVICE void fetch(Pairs& pairs, int panel, int depth) const {
+    for_each_share<4>(panel, depth, [&](int i, unsigned, const char* from, int inside) {
+      pairs[i][0] = inside > 0 ? load<2>(from).at[0] : 0;
+      pairs[i][1] = inside > 2 ? load<2>(from + 2).at[0] : 0;
+    });
+  }
+
+  DEVICE void put(const Pairs& pairs, int panel, unsigned stage) const {
+    for_each_share<4>(panel, 0, [&](int i, unsigned to, const char*, int) {
+      lds_at<unsigned>(stage + to) = pair_up(pairs[i][0], pairs[i][1], false);
+    });
+  }
+
+  DEVICE void advance() { slab += is_across ? wide_product(64, row_bytes) : WGMMA_ROW; }
+};
+
+template <class In, int THREADS, int TILE_ROWS, int TILE_COLS>
+struct Pipelined {
+  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = 64;
+  // The smaller tile of an entry point has room for one more.
+  static constexpr int STAGES = ROWS < COLS ? 4 : 3;
+  // Each warpgroup has 64 rows, and they share the columns if there are not rows enough.
+  static constexpr int ABREAST = THREADS / 128 / (ROWS / 64), GROUP_COLS = COLS / ABREAST,
+                       SUMS = GROUP_COLS / 2;
+  static constexpr int A_BYTES = ROWS * WGMMA_ROW, STAGE = A_BYTES + COLS * WGMMA_ROW;
+  static constexpr int LDS_BYTES = STAGES * STAGE + WGMMA_ALIGNMENT;
+  using Finish = Epilogue<In, 16, GROUP_COLS, 16, GROUP_COLS, THREADS>;
+  static_assert(Finish::LDS_BYTES <= LDS_BYTES, "the epilogue reuses the stages");
+  using OfA = PanelCopier<ROWS, THREADS>;
+  using OfB = PanelCopier<COLS, THREADS>;
+
+  // `depth` is what is left of k from this slab on. A batch is closed even when it is empty, so that waits
+  // can count them.
+  static DEVICE void fill(Copies& copies, OfA& a, OfB& b, unsigned stage, int depth) {
+    if (depth > 0) {
+      a.start_if_aligned(copies, stage, depth);
+      b.start_if_aligned(copies, stage + A_BYTES, depth);
+      if (a.width == 2 || b.width == 2) {
+        KEEP_ROLLED
+        for (int panel = 0; panel < OfB::PANELS; panel++) {
+          const bool takes_a = a.width == 2 && panel < OfA::PANELS;
+          typename OfA::Pairs of_a = {}, of_b = {};
+          if (takes_a) a.fetch(of_a, panel, depth);
+          if (b.width == 2) b.fetch(of_b, panel, depth);
+          if (takes_a) a.put(of_a, panel, stage);
+          if (b.width == 2) b.put(of_b, panel, stage + A_BYTES);
+        }
+      }
+      a.advance();
+      b.advance();
+    }
+    copies.commit();
+  }
+
+  template <bool IS_BF16, bool A_ACROSS, bool B_ACROSS>
+  static DEVICE void start_product(float (&sums)[SUMS], u64 a, u64 b) {
+    wgmma_begin();
+    UNROLL
+    for (int k = 0; k < DEPTH; k += 16) {
+      wgmma_half<GROUP_COLS, IS_BF16, A_ACROSS, B_ACROSS>(sums,
+                                                          wgmma_advance(a, k * (A_ACROSS ? WGMMA_ROW : 2)),
+                                                          wgmma_advance(b, k * (B_ACROSS ? WGMMA_ROW : 2)));
+    }
+    wgmma_commit();
+  }
+
+  // The type and the transposes are part of the instruction.
+  template <bool... KNOWN>
+  static DEVICE void start_product_as(float (&sums)[SUMS], u64 a, u64 b, const bool (&flags)[3]) {
+    if constexpr (sizeof...(KNOWN) == 3) {
+      start_product<KNOWN...>(sums, a, b);
+    } else if (flags[sizeof...(KNOWN)]) {
+      start_product_as<KNOWN..., true>(sums, a, b, flags);
+    } else {
+      start_product_as<KNOWN..., false>(sums, a, b, flags);
+    }
+  }
+
+  static DEVICE void run(const Job& job) {
+    static_assert(ROWS <= COLS, "`fill` counts B's panels");
+    const int group = wave_index() / 4;
+    const Place first = {group / ABREAST * 64, group % ABREAST * GROUP_COLS};
+    const unsigned stages = wgmma_first_byte();
+    Copies copies;
+    OfA a(job.a);
+    OfB b(job.b);
+    float sums[SUMS] = {};
+    // The first passes only fill, so that the code for that stands once.
+    KEEP_ROLLED
+    for (int k = (1 - STAGES) * DEPTH, filled = 0; k < job.depth; k += DEPTH) {
+      const int next = filled + 1 == STAGES ? 0 : filled + 1;
+      if (k >= 0) {
+        copies.wait<STAGES - 2>();
+        wgmma_publish_lds();
+        // Past this the slab is whole, and no wave still reads the one before, whose stage is filled next.
+        barrier();
+        const u64 slab = wgmma_descriptor(stages + next * STAGE);
+        start_product_as<>(sums, wgmma_advance(slab, first.row * WGMMA_ROW),
+                           wgmma_advance(slab, A_BYTES + first.col * WGMMA_ROW),
+                           {job.is_bf16, a.is_across, b.is_across});
+      }
+      fill(copies, a, b, stages + filled * STAGE, job.depth - k - (STAGES - 1) * DEPTH);
+      wgmma_wait();
+      wgmma_pin(sums);
+      filled = next;
+    }
+    const int lane = afresh(lane_index());
+    Finish::run(job, sums, {first.row + wave_index() % 4 * 16, first.col}, {lane / 4, lane % 4 * 2},
+                [](int i) { return Place{i / 2 % 2 * 8, i / 4 * 8 + i % 2}; });
+  }
+};

@@ -1,0 +1,55 @@
+// Numbers to and from the words that hold them.
+#pragma once
+
+DEVICE unsigned bits_of(float x) { return same_bits<unsigned>(x); }
+DEVICE float float_of(unsigned bits) { return same_bits<float>(bits); }
+DEVICE bool is_finite(float x) { return (bits_of(x) & 0x7f800000) != 0x7f800000; }
+
+DEVICE float from_half(unsigned bits, bool is_bf16) {
+  return is_bf16 ? float_of(bits << 16) : from_f16(bits);
+}
+
+DEVICE unsigned to_bf16(float x) {
+  const unsigned bits = bits_of(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// What products of an element type are summed in.
+template <class Element>
+struct Summing {
+  using Type = float;
+};
+template <>
+struct Summing<double> {
+  using Type = double;
+};
+template <class Element>
+using SumOf = typename Summing<Element>::Type;
+
+template <class Element>
+DEVICE SumOf<Element> element_of(const unsigned* words, int index, bool is_bf16 = false) {
+  if constexpr (sizeof(Element) == 2) {
+    return from_half(words[index / 2] >> index % 2 * 16 & 0xffff, is_bf16);
+  } else if constexpr (sizeof(Element) == 4) {
+    return float_of(words[index]);
+  } else {
+    return same_bits<double>(static_cast<u64>(words[2 * index + 1]) << 32 | words[2 * index]);
+  }
+}
+
+template <class Element>
+DEVICE SumOf<Element> load_element(const void* at, bool is_bf16 = false) {
+  return element_of<Element>(load<sizeof(Element)>(at).at, 0, is_bf16);
+}
+
+template <class Number>
+DEVICE void store_number(void* at, Number x) {
+  store<sizeof x>(at, same_bits<Words<sizeof x>>(x));
+}
+
+// The sums that fill a piece.
+template <class Sum>
+struct alignas(16) Sums {
+  static constexpr int N = 16 / sizeof(Sum);
+  Sum at[N];
+};

@@ -1,0 +1,157 @@
+/* wavefill: a group of differently sized GEMMs in one GPU launch. Link with -lwavefill. See docs/library.md.
+ *
+ * Plan once, bind the plan to memory and a stream, then run it as often as you like. Any thread may call any
+ * function, and none changes which GPU the thread has chosen. Handles may be destroyed in any order, and
+ * destroying a null one does nothing. */
+#ifndef WAVEFILL_H
+#define WAVEFILL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t wavefill_status;
+enum {
+  WAVEFILL_OK = 0,
+  WAVEFILL_INVALID = 1,      /* the arguments contradict each other; nothing was queued */
+  WAVEFILL_UNSUPPORTED = 2,  /* they are sound, but this build or device cannot serve them, or has no room */
+  WAVEFILL_DEVICE_ERROR = 3, /* the runtime or a kernel failed */
+  WAVEFILL_INTERNAL_ERROR = 4
+};
+
+/* Why this thread's last call that failed did so, or "". It lasts until the thread's next failure. */
+const char* wavefill_last_error(void);
+
+/* Such as "0.1.0". */
+const char* wavefill_version(void);
+
+/* ---- Devices, streams and memory ---- */
+
+typedef struct wavefill_device wavefill_device;
+typedef struct wavefill_stream wavefill_stream;
+
+/* "hip:N" or "cuda:N"; "gpu" for the one that this thread has chosen; "host" or "host:ARCH" for a GPU's
+ * kernels on the CPU, which is only for tests; "auto" for "gpu", or "host" where there is none. */
+wavefill_status wavefill_device_open(const char* name, wavefill_device** device);
+void wavefill_device_close(wavefill_device* device);
+
+wavefill_status wavefill_stream_create(const wavefill_device* device, wavefill_stream** stream);
+/* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. */
+wavefill_status wavefill_stream_wrap(const wavefill_device* device, void* native, wavefill_stream** stream);
+wavefill_status wavefill_stream_synchronize(const wavefill_stream* stream);
+void wavefill_stream_destroy(wavefill_stream* stream);
+
+/* For programs that have no runtime of their own: memory from hipMalloc or cudaMalloc serves as well.
+ * `wavefill_free` waits for the device, and the copies for their stream. */
+wavefill_status wavefill_malloc(const wavefill_device* device, size_t bytes, void** memory);
+wavefill_status wavefill_free(const wavefill_device* device, void* memory);
+wavefill_status wavefill_upload(const wavefill_stream* stream, void* to, const void* from, size_t bytes);
+wavefill_status wavefill_download(const wavefill_stream* stream, void* to, const void* from, size_t bytes);
+
+/* ---- Plan, bind, run ---- */
+
+/* WAVEFILL_TF32 is f32 in memory, of which products may use only 11 bits. */
+enum { WAVEFILL_F32 = 0, WAVEFILL_TF32 = 1, WAVEFILL_F16 = 2, WAVEFILL_BF16 = 3, WAVEFILL_F64 = 4 };
+enum { WAVEFILL_NO_BIAS = 0, WAVEFILL_BIAS_PER_ROW = 1, WAVEFILL_BIAS_PER_COLUMN = 2 };
+enum { WAVEFILL_NO_ACTIVATION = 0, WAVEFILL_RELU = 1, WAVEFILL_GELU = 2 };
+/* As a leading dimension or a stride of A, B or C: with no gap. */
+enum { WAVEFILL_TIGHT = -1 };
+
+/* `count` times C = activation(alpha op(A) op(B) + beta C + bias), where op(A) is m x k and op(B) is k x n.
+ * Start from `wavefill_product_of`. Distances are in elements. */
+typedef struct wavefill_product {
+  uint32_t struct_size;
+  int32_t column_major, trans_a, trans_b; /* 0 or 1 */
+  int32_t bias, activation;
+  int64_t m, n, k, count;
+  int64_t lda, ldb, ldc;
+  int64_t stride_a, stride_b, stride_c, stride_bias; /* from one product to the next; 0 shares an input */
+  double alpha, beta; /* with alpha = 0, A and B are not read; with beta = 0, C is not */
+} wavefill_product;
+
+/* One row-major C = A B. */
+static inline wavefill_product wavefill_product_of(int64_t m, int64_t n, int64_t k) {
+  const int64_t t = WAVEFILL_TIGHT;
+  const wavefill_product product = {sizeof product, 0, 0, 0, 0, 0, m, n, k, 1, t, t, t, t, t, t, 0, 1, 0};
+  return product;
+}
+
+/* Addresses on the device. The bias has C's type. What is not read may be null. */
+typedef struct wavefill_operands {
+  const void *a, *b;
+  void* c;
+  const void* bias;
+} wavefill_operands;
+
+typedef struct wavefill_plan wavefill_plan;
+typedef struct wavefill_binding wavefill_binding;
+
+/* `type` is that of A and B. `c_type` is the same, or for 16-bit types also WAVEFILL_F32. */
+wavefill_status wavefill_plan_create(const wavefill_device* device, int32_t type, int32_t c_type,
+                                     const wavefill_product* products, size_t count, wavefill_plan** plan);
+
+/* A mixture-of-experts layer, whose row counts only the device knows. The experts take the rows of one A in
+ * turn, and write the same rows of one C. `layer` is row-major: its m is all the rows that there is room for,
+ * and `stride_b` and `stride_bias` go from one expert to the next. */
+wavefill_status wavefill_plan_create_experts(const wavefill_device* device, int32_t type, int32_t c_type,
+                                             const wavefill_product* layer, size_t experts,
+                                             wavefill_plan** plan);
+void wavefill_plan_destroy(wavefill_plan* plan);
+
+/* Takes operands for each of the plan's products. No C may overlap anything else. It queues a copy on the
+ * stream and may allocate, so bind before a graph's capture begins. A plan may have many bindings. */
+wavefill_status wavefill_bind(const wavefill_plan* plan, const wavefill_stream* stream,
+                              const wavefill_operands* operands, size_t count, wavefill_binding** binding);
+
+/* `row_counts` is on the device, with one for each expert, and each run reads it anew. A negative count is
+ * taken as 0, and rows past the layer's m are dropped. */
+wavefill_status wavefill_bind_experts(const wavefill_plan* plan, const wavefill_stream* stream,
+                                      const wavefill_operands* operands, const int32_t* row_counts,
+                                      wavefill_binding** binding);
+
+/* Queues the whole group on its stream. It neither allocates nor waits, so a graph can capture it. */
+wavefill_status wavefill_run(const wavefill_binding* binding);
+/* Queued runs still finish. A graph that captured one must not be replayed afterwards. */
+void wavefill_binding_destroy(wavefill_binding* binding);
+
+/* ---- In one call, with the arguments of MAGMA's magmablas_?gemm_vbatched ---- */
+
+enum { WAVEFILL_NO_TRANS = 111, WAVEFILL_TRANS = 112, WAVEFILL_CONJ_TRANS = 113 };
+
+/* Column-major. Every array is on the device and has `count` entries. It runs on the device that "auto"
+ * opens, and `stream` is a hipStream_t or cudaStream_t. As MAGMA does, it waits for the stream in order to
+ * read the sizes, and returns once the products are queued. */
+wavefill_status wavefill_sgemm_vbatched(int trans_a, int trans_b, const int* m, const int* n, const int* k,
+                                        float alpha, const float* const* a, const int* lda,
+                                        const float* const* b, const int* ldb, float beta, float* const* c,
+                                        const int* ldc, int count, void* stream);
+wavefill_status wavefill_dgemm_vbatched(int trans_a, int trans_b, const int* m, const int* n, const int* k,
+                                        double alpha, const double* const* a, const int* lda,
+                                        const double* const* b, const int* ldb, double beta, double* const* c,
+                                        const int* ldc, int count, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* After MAGMA's header, these take its queue too: put `wavefill_` before the name of the call. */
+#ifdef MAGMA_TYPES_H
+#if defined(MAGMA_HAVE_HIP) || defined(HAVE_HIP)
+#define WAVEFILL_STREAM_OF_(queue) magma_queue_get_hip_stream(queue)
+#else
+#define WAVEFILL_STREAM_OF_(queue) magma_queue_get_cuda_stream(queue)
+#endif
+#define wavefill_magmablas_sgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count, \
+                                          queue)                                                       \
+  wavefill_sgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count,                 \
+                          WAVEFILL_STREAM_OF_(queue))
+#define wavefill_magmablas_dgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count, \
+                                          queue)                                                       \
+  wavefill_dgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count,                 \
+                          WAVEFILL_STREAM_OF_(queue))
+#endif
+
+#endif

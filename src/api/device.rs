@@ -1,0 +1,147 @@
+//! Opening a device.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::{Element, Stream};
+use crate::arch::Vendor;
+use crate::device::gpu::{Gpu, Runtime};
+use crate::device::{Buffer, DeviceId, Host, Queue, Shared};
+use crate::error::{Error, Result};
+use crate::plan::{Plan, Planner};
+use crate::problem::{Dtype, Gemm, Product};
+
+/// A GPU, or the host target. Opening one again gives the same, and it stays open until the process ends.
+///
+/// No call changes which GPU the calling thread has chosen.
+#[derive(Clone, Copy)]
+pub struct Device(&'static Opened);
+
+struct Opened {
+    id: DeviceId,
+    shared: Shared,
+    planner: Planner,
+}
+
+/// The vendor's runtime, if it has any GPU.
+fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
+    static RUNTIMES: [OnceLock<Result<(Runtime, u32)>>; 2] = [const { OnceLock::new() }; 2];
+    let load = || {
+        let runtime = Runtime::of_this_program(vendor)?;
+        match runtime.device_count()? {
+            0 => Err(Error::Unsupported("its runtime lists none".into())),
+            count => Ok((runtime, count)),
+        }
+    };
+    let found = RUNTIMES[vendor as usize].get_or_init(load).as_ref();
+    found.map_err(|why| Error::Unsupported(format!("no {vendor} GPU: {why}")))
+}
+
+fn current_gpu() -> Result<DeviceId> {
+    let mut reasons = Vec::new();
+    for vendor in Vendor::ALL {
+        match runtime(vendor) {
+            Ok((runtime, _)) => return Ok(DeviceId::Gpu(vendor, runtime.current_device())),
+            Err(why) => reasons.push(why.to_string()),
+        }
+    }
+    Err(Error::Unsupported(reasons.join("; ")))
+}
+
+impl Device {
+    /// | `name` | Opens |
+    /// |---|---|
+    /// | `hip:N`, `cuda:N` | That GPU |
+    /// | `gpu` | The one that this thread has chosen, or else the first; AMD's before NVIDIA's |
+    /// | `host`, `host:ARCH` | A GPU's kernels on the CPU, far too slowly for anything but tests |
+    /// | `auto` | `gpu`, or `host` where there is none |
+    pub fn open(name: &str) -> Result<Self> {
+        static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+        let id = match name.trim().to_lowercase().as_str() {
+            "gpu" => current_gpu()?,
+            "auto" => current_gpu().unwrap_or_else(|_| DeviceId::Host(Host::default_arch())),
+            other => other.parse().map_err(|why| Error::Invalid(format!("cannot open `{name}`: {why}")))?,
+        };
+        let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&known) = opened.iter().find(|known| known.0.id == id) {
+            return Ok(known);
+        }
+        let shared: Shared = match id {
+            DeviceId::Host(arch) => Arc::new(Host::new(arch)),
+            DeviceId::Gpu(vendor, index) => match runtime(vendor)? {
+                (runtime, count) if index < *count => Arc::new(Gpu::open(runtime.clone(), index)?),
+                (_, count) => {
+                    return Err(Error::Invalid(format!("there is no {id}; the runtime lists {count}")));
+                }
+            },
+        };
+        let device = Self(Box::leak(Box::new(Opened { id, planner: Planner::new(&shared.arch()?), shared })));
+        opened.push(device);
+        Ok(device)
+    }
+
+    /// False for the host target.
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.0.id, DeviceId::Gpu(..))
+    }
+
+    /// A new stream, which does not wait for the runtime's default one.
+    pub fn stream(&self) -> Result<Stream> {
+        Queue::new(&self.0.shared).map(Stream)
+    }
+
+    /// Your own `hipStream_t` or `cudaStream_t`. Null is the default stream.
+    ///
+    /// # Safety
+    /// It is a stream of this device (on CUDA, of its primary context), and is alive whenever the result, a clone of
+    /// it or a [`Binding`](crate::Binding) on it is called.
+    pub unsafe fn stream_from_raw(&self, stream: *mut c_void) -> Stream {
+        // SAFETY: the caller's promise.
+        Stream(unsafe { Queue::borrowing(&self.0.shared, stream) })
+    }
+
+    /// Your own memory, which is never freed here.
+    ///
+    /// # Safety
+    /// This device can read and write `len` elements from `start`, for as long as the result, a slice of it or any
+    /// work on one lasts. Nothing on the host touches them during that work.
+    pub unsafe fn buffer_from_raw<T: Element>(&self, start: *mut T, len: usize) -> Buffer<T> {
+        // SAFETY: the caller's promise.
+        unsafe { Buffer::borrowing(&self.0.shared, start, len) }
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    pub(crate) fn plan(&self, products: &[Product], dtype: Dtype, output: Dtype) -> Result<Plan> {
+        let check = |(index, &product)| {
+            Gemm::writing(product, dtype, output).map_err(|error| error.in_product(index))
+        };
+        self.0.planner.plan(&products.iter().enumerate().map(check).collect::<Result<Vec<_>>>()?)
+    }
+
+    pub(crate) fn plan_experts(
+        &self,
+        layer: Product,
+        experts: usize,
+        dtype: Dtype,
+        output: Dtype,
+    ) -> Result<Plan> {
+        self.0.planner.plan_experts(&Gemm::writing(layer, dtype, output)?, experts)
+    }
+}
+
+/// The name that opens it, such as `hip:0`.
+impl fmt::Display for Device {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.id.fmt(out)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "Device({self})")
+    }
+}

@@ -1,0 +1,50 @@
+//! The public API: thin, typed handles on the modules above.
+
+mod device;
+mod plan;
+mod stream;
+
+pub use device::Device;
+use half::{bf16, f16};
+pub use plan::{Binding, Buffers, ExpertsPlan, Plan};
+pub use stream::Stream;
+
+use crate::problem::Dtype;
+
+mod sealed {
+    pub trait Element: bytemuck::Pod + Send + Sync {}
+
+    pub trait Float {
+        const DTYPE: super::Dtype;
+    }
+}
+
+/// What a [`Buffer`](crate::Buffer) can hold: `f32`, `f64`, [`f16`], [`bf16`], and `i32` for row counts.
+pub trait Element: sealed::Element {}
+
+/// A type of C for products of `Input`: that type itself, or for [`f16`] and [`bf16`] also `f32`.
+pub trait OutputOf<Input: Float>: Float {}
+
+/// A type of A and B. The 16-bit ones are summed in `f32`.
+pub trait Float: Element + sealed::Float {}
+
+macro_rules! float {
+    ($type:ty, $dtype:ident) => {
+        impl sealed::Element for $type {}
+        impl Element for $type {}
+        impl sealed::Float for $type {
+            const DTYPE: Dtype = Dtype::$dtype;
+        }
+        impl Float for $type {}
+        impl OutputOf<$type> for $type {}
+    };
+}
+
+float!(f32, F32);
+float!(f64, F64);
+float!(f16, F16);
+float!(bf16, Bf16);
+impl OutputOf<f16> for f32 {}
+impl OutputOf<bf16> for f32 {}
+impl sealed::Element for i32 {}
+impl Element for i32 {}

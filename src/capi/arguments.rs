@@ -1,0 +1,109 @@
+//! The header's structs and numbers, as the library's own types.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::boundary::listed;
+use crate::bindings::capi::*;
+use crate::device::{Buffer, Shared};
+use crate::error::{Error, Result};
+use crate::ops::Views;
+use crate::problem::{Activation, Bias, Dtype, Operands, Product};
+
+/// The choice that the header gives this number.
+fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
+    let found = choices.iter().find(|(own, _)| own.cast_signed() == number).map(|&(_, choice)| choice);
+    found.ok_or_else(|| {
+        Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"))
+    })
+}
+
+pub fn is_transposed(name: &str, number: i32) -> Result<bool> {
+    one_of(name, number, &[(WAVEFILL_NO_TRANS, false), (WAVEFILL_TRANS, true), (WAVEFILL_CONJ_TRANS, true)])
+}
+
+pub fn size(name: &str, number: i64) -> Result<usize> {
+    number.try_into().map_err(|_| Error::Invalid(format!("`{name}` is {number}, and cannot be negative")))
+}
+
+/// Of A and B, and of C.
+pub fn types(dtype: i32, c_type: i32) -> Result<(Dtype, Dtype)> {
+    let all = [
+        (WAVEFILL_F32, Dtype::F32),
+        (WAVEFILL_TF32, Dtype::Tf32),
+        (WAVEFILL_F16, Dtype::F16),
+        (WAVEFILL_BF16, Dtype::Bf16),
+        (WAVEFILL_F64, Dtype::F64),
+    ];
+    Ok((one_of("type", dtype, &all)?, one_of("c_type", c_type, &all)?.stored()))
+}
+
+fn product(given: &wavefill_product) -> Result<Product> {
+    let flag = |name, number| one_of(name, number, &[(0, false), (1, true)]);
+    let distance =
+        |name, number| (number != i64::from(WAVEFILL_TIGHT)).then(|| size(name, number)).transpose();
+    let biases = [
+        (WAVEFILL_NO_BIAS, None),
+        (WAVEFILL_BIAS_PER_ROW, Some(Bias::PerRow)),
+        (WAVEFILL_BIAS_PER_COLUMN, Some(Bias::PerColumn)),
+    ];
+    let activations = [
+        (WAVEFILL_NO_ACTIVATION, None),
+        (WAVEFILL_RELU, Some(Activation::Relu)),
+        (WAVEFILL_GELU, Some(Activation::Gelu)),
+    ];
+    Ok(Product {
+        m: size("m", given.m)?,
+        n: size("n", given.n)?,
+        k: size("k", given.k)?,
+        count: size("count", given.count)?,
+        is_column_major: flag("column_major", given.column_major)?,
+        trans_a: flag("trans_a", given.trans_a)?,
+        trans_b: flag("trans_b", given.trans_b)?,
+        leading: Operands {
+            a: distance("lda", given.lda)?,
+            b: distance("ldb", given.ldb)?,
+            c: distance("ldc", given.ldc)?,
+        },
+        strides: Operands {
+            a: distance("stride_a", given.stride_a)?,
+            b: distance("stride_b", given.stride_b)?,
+            c: distance("stride_c", given.stride_c)?,
+        },
+        alpha: given.alpha,
+        beta: given.beta,
+        bias: one_of("bias", given.bias, &biases)?,
+        bias_stride: size("stride_bias", given.stride_bias)?,
+        activation: one_of("activation", given.activation, &activations)?,
+    })
+}
+
+/// # Safety
+/// `start` is null, or points to `count` structs of the size that the first one says.
+pub unsafe fn products(start: *const wavefill_product, count: usize) -> Result<Vec<Product>> {
+    // SAFETY: the caller's promise; every version of the struct starts with its size.
+    let told = unsafe { listed("products", start.cast::<u32>(), count.min(1))? };
+    if let Some(other) = told.iter().find(|&&bytes| bytes as usize != size_of::<wavefill_product>()) {
+        return Err(Error::Invalid(format!(
+            "`struct_size` is {other}: start from wavefill_product_of, with a header no newer than this library"
+        )));
+    }
+    // SAFETY: the caller's promise, and the size is ours.
+    let all = unsafe { listed("products", start, count)? }.iter().enumerate();
+    all.map(|(index, given)| product(given).map_err(|error| error.in_product(index))).collect()
+}
+
+/// C gives no lengths, so each operand is taken to reach as far as its product needs.
+///
+/// # Safety
+/// It does, on this device, for as long as the views are in use.
+pub unsafe fn views(device: &Shared, all: &[wavefill_operands]) -> Result<Vec<Views>> {
+    // SAFETY: the caller's promise covers all of it that is used.
+    let memory = unsafe { Buffer::<u8>::borrowing(device, ptr::null_mut(), usize::MAX) };
+    let from = |start: *const c_void| memory.slice(start.expose_provenance()..);
+    let views = |given: &wavefill_operands| {
+        let operands = Operands { a: from(given.a)?, b: from(given.b)?, c: from(given.c)? };
+        Ok(Views { operands, bias: (!given.bias.is_null()).then(|| from(given.bias)).transpose()? })
+    };
+    all.iter().map(views).collect()
+}

@@ -1,0 +1,140 @@
+//! The one-shot calls, with the arguments of MAGMA's vbatched GEMM.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+
+use bytemuck::Pod;
+
+use super::arguments::{is_transposed, size, views};
+use super::boundary::{null, status_of};
+use crate::api::Device;
+use crate::bindings::capi::{wavefill_operands, wavefill_status};
+use crate::device::{Buffer, Queue};
+use crate::error::Result;
+use crate::ops::GroupedGemm;
+use crate::problem::{Dtype, Product};
+
+const MOST_QUEUES: usize = 32;
+
+/// Queues are kept for their scratch. The thread is part of the key, since one handle names every thread's own
+/// default stream.
+///
+/// # Safety
+/// `stream` is a live stream of the device.
+unsafe fn queue_for(device: Device, stream: *mut c_void) -> Arc<Queue> {
+    static QUEUES: Mutex<Vec<(ThreadId, Arc<Queue>)>> = Mutex::new(Vec::new());
+    let (mut queues, thread) =
+        (QUEUES.lock().unwrap_or_else(PoisonError::into_inner), thread::current().id());
+    let is_it = |(owner, queue): &&(_, Arc<Queue>)| {
+        (*owner, queue.stream()) == (thread, stream) && Arc::ptr_eq(&queue.device, device.shared())
+    };
+    if let Some((_, known)) = queues.iter().find(is_it) {
+        return known.clone();
+    }
+    if queues.len() == MOST_QUEUES {
+        queues.remove(0);
+    }
+    // SAFETY: the caller's promise, each time that it is used.
+    let queue = unsafe { Queue::borrowing(device.shared(), stream) };
+    queues.push((thread, queue.clone()));
+    queue
+}
+
+/// # Safety
+/// `list` is null, or has `count` entries on the queue's device.
+unsafe fn fetch<T: Pod>(queue: &Queue, (name, list): (&str, *const T), count: usize) -> Result<Vec<T>> {
+    if list.is_null() {
+        return Err(null(name));
+    }
+    // SAFETY: the caller's promise; it is only read.
+    queue.download(&unsafe { Buffer::borrowing(&queue.device, list.cast_mut(), count) })
+}
+
+struct Call {
+    dtype: Dtype,
+    transposes: [c_int; 2],
+    scalars: [f64; 2],
+    /// m, n, k and the leading dimensions.
+    sizes: [*const c_int; 6],
+    /// A, B and C.
+    addresses: [*const usize; 3],
+    count: c_int,
+    stream: *mut c_void,
+}
+
+impl Call {
+    /// # Safety
+    /// As the header says.
+    unsafe fn make(self) -> Result<()> {
+        const SIZES: [&str; 6] = ["m", "n", "k", "lda", "ldb", "ldc"];
+        let ([trans_a, trans_b], [alpha, beta]) = (self.transposes, self.scalars);
+        let (trans_a, trans_b) = (is_transposed("trans_a", trans_a)?, is_transposed("trans_b", trans_b)?);
+        let count @ 1.. = size("count", self.count.into())? else { return Ok(()) };
+        let device = Device::open("auto")?;
+        // SAFETY: the caller's promise.
+        let (queue, sizes, addresses) = unsafe {
+            let queue = queue_for(device, self.stream);
+            let sizes = SIZES.into_iter().zip(self.sizes).map(|list| fetch(&queue, list, count));
+            let addresses =
+                ["a", "b", "c"].into_iter().zip(self.addresses).map(|list| fetch(&queue, list, count));
+            (queue.clone(), sizes.collect::<Result<Vec<_>>>()?, addresses.collect::<Result<Vec<_>>>()?)
+        };
+
+        let product = |index: usize| {
+            let [m, n, k, lda, ldb, ldc] =
+                std::array::from_fn(|which| size(SIZES[which], sizes[which][index].into()));
+            let product = Product::new(m?, n?, k?).column_major(true).trans_a(trans_a).trans_b(trans_b);
+            Ok(product.lda(lda?).ldb(ldb?).ldc(ldc?).alpha(alpha).beta(beta))
+        };
+        let products =
+            (0..count).map(|index| product(index).map_err(|error: crate::Error| error.in_product(index)));
+        let plan = device.plan(&products.collect::<Result<Vec<_>>>()?, self.dtype, self.dtype)?;
+        let operands = (0..count).map(|index| {
+            let [a, b, c] =
+                [0, 1, 2].map(|which| std::ptr::with_exposed_provenance_mut(addresses[which][index]));
+            wavefill_operands { a, b, c, bias: std::ptr::null() }
+        });
+        // SAFETY: the caller's promise.
+        let members = unsafe { views(device.shared(), &operands.collect::<Vec<_>>())? };
+        GroupedGemm::bind(&plan, &queue, members, None)?.run()
+    }
+}
+
+macro_rules! vbatched {
+    ($name:ident, $type:ty, $dtype:ident) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(
+            trans_a: c_int,
+            trans_b: c_int,
+            m: *const c_int,
+            n: *const c_int,
+            k: *const c_int,
+            alpha: $type,
+            a: *const *const $type,
+            lda: *const c_int,
+            b: *const *const $type,
+            ldb: *const c_int,
+            beta: $type,
+            c: *const *mut $type,
+            ldc: *const c_int,
+            count: c_int,
+            stream: *mut c_void,
+        ) -> wavefill_status {
+            let call = Call {
+                dtype: Dtype::$dtype,
+                transposes: [trans_a, trans_b],
+                scalars: [alpha.into(), beta.into()],
+                sizes: [m, n, k, lda, ldb, ldc],
+                addresses: [a.cast(), b.cast(), c.cast()],
+                count,
+                stream,
+            };
+            // SAFETY: the header's terms.
+            status_of(|| unsafe { call.make() })
+        }
+    };
+}
+
+vbatched!(wavefill_sgemm_vbatched, f32, F32);
+vbatched!(wavefill_dgemm_vbatched, f64, F64);

@@ -1,0 +1,126 @@
+//! A device and one of its streams.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytemuck::Pod;
+
+use super::{Buffer, RawStream, Shared, gpu};
+use crate::error::{Error, Result};
+
+/// Enough for a few bindings that are made and dropped in turn.
+const MOST_SPARES: usize = 4;
+
+pub struct Queue {
+    pub device: Shared,
+    stream: RawStream,
+    /// Workspaces that bindings have finished with. Work on one stream runs in order, so the next binding can take
+    /// one without waiting, where freeing and allocating would each stall the device.
+    spares: Mutex<Vec<Buffer<u8>>>,
+    _owner: Option<gpu::Stream>,
+}
+
+// SAFETY: runtimes let any thread use a stream.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    pub fn new(device: &Shared) -> Result<Arc<Self>> {
+        let owner = device.create_stream()?;
+        let stream = owner.as_ref().map_or(device.own_stream(), gpu::Stream::handle);
+        Ok(Arc::new(Self { device: device.clone(), stream, spares: Mutex::default(), _owner: owner }))
+    }
+
+    /// On the device's own stream.
+    pub fn of(device: &Shared) -> Arc<Self> {
+        // SAFETY: the device owns the stream, and the queue keeps the device.
+        unsafe { Self::borrowing(device, device.own_stream()) }
+    }
+
+    /// # Safety
+    /// The stream is of this device, and is alive whenever the queue is given work.
+    pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
+        Arc::new(Self { device: device.clone(), stream, spares: Mutex::default(), _owner: None })
+    }
+
+    pub fn stream(&self) -> RawStream {
+        self.stream
+    }
+
+    pub fn require_here<T>(&self, name: &str, buffer: &Buffer<T>) -> Result<()> {
+        let is_here = Arc::ptr_eq(buffer.device(), &self.device);
+        if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { self.device.synchronize(self.stream) }
+    }
+
+    /// It waits, since `values` may be pinned.
+    pub fn write<T: Pod>(&self, to: &Buffer<T>, values: &[T]) -> Result<()> {
+        self.require_here("the buffer", to)?;
+        if values.len() != to.len() {
+            return Err(Error::Invalid(format!(
+                "{} values do not fill a buffer of {}",
+                values.len(),
+                to.len()
+            )));
+        }
+        // SAFETY: the buffer is here and as long, and `values` stays borrowed until the copy is done.
+        let written =
+            unsafe { self.device.write(self.stream, to.as_ptr().cast(), bytemuck::cast_slice(values)) };
+        written.and(self.synchronize())
+    }
+
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = Buffer::new(&self.device, values.len())?;
+        self.write(&buffer, values).map(|()| buffer)
+    }
+
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = Buffer::new(&self.device, len)?;
+        self.fill(&buffer, 0).map(|()| buffer)
+    }
+
+    /// It does not wait.
+    pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, word: u32) -> Result<()> {
+        self.require_here("the buffer", buffer)?;
+        assert!(buffer.is_whole());
+        let words = (buffer.len() * size_of::<T>()).div_ceil(4);
+        // SAFETY: our own allocations are aligned, and end on a whole word.
+        unsafe { self.device.fill(self.stream, buffer.as_ptr().cast(), word, words) }
+    }
+
+    pub fn read<T: Pod>(&self, from: &Buffer<T>, values: &mut [T]) -> Result<()> {
+        self.require_here("the buffer", from)?;
+        assert_eq!(values.len(), from.len());
+        // SAFETY: the buffer is here and as long.
+        unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values)) }
+    }
+
+    pub fn download<T: Pod>(&self, from: &Buffer<T>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); from.len()];
+        self.read(from, &mut values).map(|()| values)
+    }
+
+    /// At least this many bytes, for use on this stream alone.
+    pub fn take_workspace(&self, bytes: usize) -> Result<Buffer<u8>> {
+        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        match spares.iter().position(|spare| spare.len() >= bytes) {
+            Some(smallest) => Ok(spares.remove(smallest)),
+            // With room for a later, larger plan. The host target's guard page is more use right at the end.
+            None if self.device.own_stream().is_null() => Buffer::new(&self.device, bytes),
+            None => Buffer::new(&self.device, bytes + bytes.min(1 << 20)),
+        }
+    }
+
+    pub fn give_back(&self, workspace: Buffer<u8>) {
+        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = spares.partition_point(|spare| spare.len() < workspace.len());
+        spares.insert(place, workspace);
+        if spares.len() > MOST_SPARES {
+            spares.remove(0);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Launches of the thin loop, where a tile belongs to one thread or a few.
+
+use super::shape::{Shape, Steps};
+use super::tiling::{Sharing, Split};
+use super::{Members, Plan, PlannedRun, Planner};
+
+/// A thread with less of k than this spends longer meeting its neighbours than summing.
+const SHALLOWEST: f64 = 8.0;
+/// Where threads that share k are not neighbours, this many that are read one stretch of memory.
+const NEIGHBOURS: u32 = 16;
+
+impl Planner {
+    /// Those worth scoring, which are none unless some product is thin or no other launch can be made.
+    pub(super) fn thin_candidates(&self, members: &Members, is_last_resort: bool) -> Vec<Plan> {
+        let is_worth_it = is_last_resort || members.shapes().any(Shape::is_thin);
+        let mut plans =
+            Vec::from_iter(is_worth_it.then(|| self.on_threads(members, |_, parts| parts)).flatten());
+        if plans.iter().any(Plan::is_split) {
+            let scaled =
+                |halves| self.on_threads(members, |_, parts| if parts > 1 { parts * halves / 2 } else { 1 });
+            plans.extend([1, 4].into_iter().filter_map(scaled));
+        }
+        plans
+    }
+
+    /// Deep products are shared out until the launch fills the GPU once. `parts` may overrule a member's split.
+    pub(super) fn on_threads(&self, members: &Members, parts: impl Fn(usize, u32) -> u32) -> Option<Plan> {
+        let kernel = &self.kernels(members.precision).thin;
+        let (offer, threads) = (&kernel.offers[0], kernel.threads);
+        let tiles_of = |shape: &Shape| {
+            let (down, across) = offer.grid(shape);
+            u64::from(down) * u64::from(across) * u64::from(shape.count)
+        };
+        let steps: f64 = members.shapes().map(|shape| tiles_of(shape) as f64 * f64::from(shape.k)).sum();
+        let depth = (steps / f64::from(kernel.places(0) * threads)).max(SHALLOWEST);
+
+        let costed = members.list.iter().map(|&(index, shape)| {
+            // The kernel counts tiles in 31 bits, up to a block past the last.
+            let tiles = u32::try_from(tiles_of(&shape)).ok().filter(|&tiles| tiles < (1 << 31) - threads)?;
+            let sharers = ((f64::from(shape.k) / depth).ceil() as u32).max(1);
+            // The larger operand says which threads should be neighbours.
+            let (Steps { k: k_step, .. }, lines) =
+                if shape.m > shape.n { (shape.a, shape.m) } else { (shape.b, shape.n) };
+            let are_adjacent = k_step == 1 || lines <= offer.block.cols();
+            let room =
+                if are_adjacent { threads } else { threads / tiles.min(NEIGHBOURS).next_power_of_two() };
+            let sharing =
+                Sharing { log_threads: sharers.min(room).next_power_of_two().ilog2() as u8, are_adjacent };
+            let split = Split::into_parts(&shape, parts(index, sharers.div_ceil(room)));
+            let blocks = tiles.div_ceil(threads >> sharing.log_threads).checked_mul(split.parts)?;
+            let cost = kernel.thin_cost(&shape, sharing, split, blocks);
+            Some((
+                PlannedRun {
+                    index,
+                    shape,
+                    block: offer.block,
+                    sharing,
+                    split,
+                    blocks,
+                    latency: cost.latency,
+                },
+                cost,
+            ))
+        });
+        self.put_in_order(kernel, 0, members, &costed.collect::<Option<Vec<_>>>()?)
+    }
+}

@@ -1,0 +1,75 @@
+//! Elements in the host's memory, of a type that is known only at run time.
+
+use half::{bf16, f16};
+
+use super::Dtype;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Numbers {
+    dtype: Dtype,
+    len: usize,
+    words: Vec<u64>,
+}
+
+impl Numbers {
+    /// In every type a NaN that arithmetic does not produce, so it can only be an element that was never written.
+    pub const POISON: u32 = 0x7ffa_7ffa;
+
+    pub fn poisoned(dtype: Dtype, len: usize) -> Self {
+        Self {
+            dtype,
+            len,
+            words: vec![u64::from(Self::POISON) * 0x1_0000_0001; (len * dtype.bytes()).div_ceil(8)],
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len * self.dtype.bytes()]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len * self.dtype.bytes()]
+    }
+
+    pub fn get(&self, index: usize) -> f64 {
+        self.dtype.read(self.bytes(), index)
+    }
+
+    pub fn set(&mut self, index: usize, value: f64) {
+        self.dtype.write(self.bytes_mut(), index, value);
+    }
+
+    pub fn are_poison(&self, range: std::ops::Range<usize>) -> bool {
+        let halves = self.dtype.bytes() / 2;
+        let all: &[u16] = bytemuck::cast_slice(&self.words);
+        all[range.start * halves..range.end * halves].iter().all(|&half| half == Self::POISON as u16)
+    }
+}
+
+impl Dtype {
+    /// `bytes` starts on an element.
+    pub fn read(self, bytes: &[u8], index: usize) -> f64 {
+        let at = &bytes[index * self.bytes()..][..self.bytes()];
+        match self {
+            Self::F32 | Self::Tf32 => bytemuck::pod_read_unaligned::<f32>(at).into(),
+            Self::F16 => bytemuck::pod_read_unaligned::<f16>(at).into(),
+            Self::Bf16 => bytemuck::pod_read_unaligned::<bf16>(at).into(),
+            Self::F64 => bytemuck::pod_read_unaligned(at),
+        }
+    }
+
+    /// It rounds to the type of the sums first, as the kernels do.
+    pub fn write(self, bytes: &mut [u8], index: usize, value: f64) {
+        let at = &mut bytes[index * self.bytes()..][..self.bytes()];
+        match self {
+            Self::F32 | Self::Tf32 => at.copy_from_slice(&(value as f32).to_ne_bytes()),
+            Self::F16 => at.copy_from_slice(&f16::from_f32(value as f32).to_ne_bytes()),
+            Self::Bf16 => at.copy_from_slice(&bf16::from_f32(value as f32).to_ne_bytes()),
+            Self::F64 => at.copy_from_slice(&value.to_ne_bytes()),
+        }
+    }
+}

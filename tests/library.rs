@@ -1,0 +1,169 @@
+//! The Rust API as a caller sees it: on the host target, or on the GPU that `WAVEFILL_TEST_DEVICE` names.
+
+use std::{env, thread};
+
+use wavefill::{
+    Activation, Bias, Binding, Buffer, Buffers, Device, Error, ExpertsPlan, Plan, Product, Stream, bf16,
+};
+
+fn open() -> (Device, Stream) {
+    let device = Device::open(&env::var("WAVEFILL_TEST_DEVICE").unwrap_or("host".into())).unwrap();
+    (device, device.stream().unwrap())
+}
+
+fn refusal<T>(outcome: Result<T, Error>) -> String {
+    match outcome {
+        Err(Error::Invalid(why)) => why,
+        other => panic!("not refused as invalid: {:?}", other.err()),
+    }
+}
+
+#[test]
+fn one_plan_serves_many_threads_and_streams_each_with_its_own_scratch() {
+    // Deep enough to be split between blocks.
+    const K: usize = 20_000;
+    let plan = Plan::<f32>::new(&open().0, &[Product::new(2, 2, K)]).unwrap();
+    thread::scope(|scope| {
+        for value in 1..=4 {
+            let plan = &plan;
+            scope.spawn(move || {
+                let stream = open().1;
+                let (a, c) = (stream.upload(&vec![value as f32; 2 * K]).unwrap(), stream.zeros(4).unwrap());
+                let binding = plan.bind(&stream, &[Buffers::new(&a, &a, &c)]).unwrap();
+                (0..3).for_each(|_| binding.run().unwrap());
+                assert_eq!(stream.download(&c).unwrap(), [(value * value * K) as f32; 4]);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_binding_outlives_its_plan_and_buffers_and_sees_new_values() {
+    let (device, stream) = open();
+    let (a, c) = (stream.upload(&[bf16::ONE; 3]).unwrap(), stream.zeros::<f32>(1).unwrap());
+    let binding: Binding = {
+        let product = Product::new(1, 1, 3).beta(1.0).bias(Bias::PerRow).activation(Activation::Relu);
+        let (b, bias) = (stream.upload(&[bf16::ONE; 3]).unwrap(), stream.upload(&[0.5]).unwrap());
+        Plan::new(&device, &[product])
+            .unwrap()
+            .bind(&stream, &[Buffers::new(&a, &b, &c).bias(&bias)])
+            .unwrap()
+    };
+    binding.run().unwrap();
+    stream.write(&a.slice(1..).unwrap(), &[bf16::from_f32(100.0); 2]).unwrap();
+    thread::spawn(move || binding.run()).join().unwrap().unwrap();
+    assert_eq!(stream.download(&c).unwrap(), [3.5 + 201.5]);
+}
+
+#[test]
+fn the_callers_own_memory_and_stream_serve() {
+    let (device, ours) = open();
+    let memory = ours.upload(&[2.0, 3.0, 0.0]).unwrap();
+    // SAFETY: `ours` and `memory` outlast both.
+    let (stream, all) =
+        unsafe { (device.stream_from_raw(ours.as_raw()), device.buffer_from_raw(memory.as_ptr(), 3)) };
+    let [a, b, c] = [0, 1, 2].map(|at| all.slice(at..=at).unwrap());
+    Plan::tf32(&device, &[Product::new(1, 1, 1)])
+        .unwrap()
+        .bind(&stream, &[Buffers::new(&a, &b, &c)])
+        .unwrap()
+        .run()
+        .unwrap();
+    drop((stream, all, a, b, c));
+    assert_eq!(ours.download(&memory).unwrap(), [2.0, 3.0, 6.0]);
+}
+
+#[test]
+fn what_is_not_read_needs_no_memory() {
+    let (device, stream) = open();
+    let (none, c) = (stream.zeros::<f64>(0).unwrap(), stream.upload(&[1.0, f64::NAN]).unwrap());
+    let products =
+        [Product::new(1, 1, 999).alpha(0.0).beta(3.0), Product::new(1, 1, 0), Product::new(0, 9, 9)];
+    let buffers =
+        [c.slice(..1).unwrap(), c.slice(1..).unwrap(), none.clone()].map(|c| Buffers::new(&none, &none, &c));
+    Plan::new(&device, &products).unwrap().bind(&stream, &buffers).unwrap().run().unwrap();
+    assert_eq!(stream.download(&c).unwrap(), [3.0, 0.0]);
+    Plan::<f64>::new(&device, &[]).unwrap().bind(&stream, &[]).unwrap().run().unwrap();
+}
+
+#[test]
+fn a_product_that_contradicts_itself_is_refused_with_its_place() {
+    let (device, sound) = (open().0, Product::new(4, 5, 6));
+    for (product, why) in [
+        (sound.lda(5), "product 1: lda is 5, less than the 6 elements of a row of A"),
+        (
+            sound.column_major(true).trans_b(true).ldb(4),
+            "ldb is 4, less than the 5 elements of a column of B",
+        ),
+        (sound.count(2).stride_c(0), "with stride_c 0, the 2 outputs of 4x5x6 overlap"),
+        (sound.count(2).ldc(9).stride_c(5), "overlap"),
+        (sound.count(3).stride_a(usize::MAX), "over the limit of 2^40"),
+        (sound.ldc(usize::MAX), "ldc is 18446744073709551615, over the limit"),
+        (Product::new(usize::MAX, 1, 1), "m is 18446744073709551615, over the limit"),
+    ] {
+        let said = refusal(Plan::<f32>::new(&device, &[sound, product]));
+        assert!(said.contains(why), "{said}");
+    }
+    assert!(refusal(ExpertsPlan::<f32>::new(&device, sound.column_major(true), 2)).contains("row-major"));
+    assert!(refusal(ExpertsPlan::<f32>::new(&device, sound, 0)).contains("1 to 65536 experts"));
+}
+
+#[test]
+fn binding_checks_every_buffer() {
+    let (device, stream) = open();
+    let of = |len| stream.zeros::<f32>(len).unwrap();
+    let product = Product::new(4, 5, 6).column_major(true).lda(7).count(2);
+    let (plan, biased) = (
+        Plan::new(&device, &[product]).unwrap(),
+        Plan::new(&device, &[product.bias(Bias::PerColumn)]).unwrap(),
+    );
+    let (a, b, c) = (of(81), of(60), of(40));
+    let (whole, elsewhere) =
+        (Buffers::new(&a, &b, &c), Device::open("host:gfx906").unwrap().stream().unwrap());
+    assert!(plan.bind(&stream, std::slice::from_ref(&whole)).is_ok());
+    for (plan, buffers, why) in [
+        (
+            &plan,
+            vec![Buffers::new(&of(80), &b, &c)],
+            "product 0: A of 4x5x6 needs 81 elements, and its buffer has 80",
+        ),
+        (&plan, vec![Buffers::new(&a, &b, &c.slice(1..).unwrap())], "C of 4x5x6 needs 40 elements"),
+        (&plan, vec![Buffers::new(&a, &elsewhere.zeros(60).unwrap(), &c)], "B is on another device"),
+        (&plan, vec![], "the plan has 1 products, and buffers were given for 0"),
+        (&plan, vec![whole.clone().bias(&of(5))], "given a bias, but planned with none"),
+        (&biased, vec![whole.clone()], "planned with a bias, but given none"),
+        (&biased, vec![whole.clone().bias(&of(4))], "the bias of 4x5x6 needs 5 elements"),
+    ] {
+        let said = refusal(plan.bind(&stream, &buffers));
+        assert!(said.contains(why), "{said}");
+    }
+    assert!(refusal(plan.bind(&elsewhere, &[whole])).contains("the stream is on gfx906"));
+    assert_eq!(refusal(c.slice(30..41)), "a buffer of 40 has no elements 30..41");
+    assert_eq!(refusal(stream.write(&c, &[0.0])), "1 values do not fill a buffer of 40");
+
+    let layer = ExpertsPlan::new(&device, Product::new(4, 5, 6), 3).unwrap();
+    let bind = |b: &Buffer<f32>, counts| {
+        layer.bind(&stream, &Buffers::new(&a, b, &c), &stream.zeros(counts).unwrap())
+    };
+    assert!(refusal(bind(&b, 3)).contains("B of 4x5x6 needs 90 elements"));
+    assert_eq!(refusal(bind(&of(90), 2)), "3 experts need 3 row counts");
+}
+
+#[test]
+fn outputs_may_share_rows_but_no_element() {
+    let (device, stream) = open();
+    let (ones, all) = (stream.upload(&[1.0f32; 16]).unwrap(), stream.zeros::<f32>(16).unwrap());
+    let from = |start| all.slice(start..).unwrap();
+    let left = Product::new(2, 2, 1).ldc(5);
+    let bind = |right: Product, a: &Buffer<f32>, start| {
+        Plan::new(&device, &[left, right])?
+            .bind(&stream, &[Buffers::new(&ones, &ones, &all), Buffers::new(a, &ones, &from(start))])
+    };
+    let heads = Product::new(2, 1, 2).ldc(5).count(3).stride_c(1);
+    bind(heads, &ones, 2).unwrap().run().unwrap();
+    assert_eq!(stream.download(&all).unwrap()[..11], [1.0, 1.0, 2.0, 2.0, 2.0, 1.0, 1.0, 2.0, 2.0, 2.0, 0.0]);
+    for (right, start) in [(heads, 1), (heads, 3), (left, 0), (left, 6), (left.ldc(4), 2)] {
+        assert!(refusal(bind(right, &ones, start)).contains(" overlaps C of product "), "{start}");
+    }
+    assert!(refusal(bind(left, &from(6), 8)).starts_with("A of product 1 overlaps C of product 0"));
+}
