@@ -40,7 +40,7 @@ const LIBRARIES: [Library; 8] = [
         table: "Hip",
         header: "hip/hip_runtime_api.h",
         functions: "hipInit hipRuntimeGetVersion hipGetErrorName hipGetLastError hipGetDeviceCount hipSetDevice \
-            hipGetDevice hipDeviceSynchronize \
+            hipGetDevice hipDeviceSynchronize hipStreamIsCapturing \
             hipDeviceGet hipDeviceGetName hipDeviceTotalMem hipDeviceGetAttribute hipGetDeviceProperties hipMalloc \
             hipFree hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemsetD32Async hipModuleLoadData hipModuleUnload \
             hipModuleGetFunction hipModuleLaunchKernel hipStreamCreateWithFlags hipStreamDestroy \
@@ -50,7 +50,7 @@ const LIBRARIES: [Library; 8] = [
         types: "hipDeviceArch_t",
         constants: "hipSuccess hipErrorOutOfMemory hipErrorNoDevice hipDeviceAttributeMultiprocessorCount \
             hipStreamCaptureModeRelaxed hipStreamNonBlocking hipEventDefault hipEventDisableTiming \
-            hipDeviceAttributeIntegrated hipDeviceAttributeWallClockRate",
+            hipDeviceAttributeIntegrated hipDeviceAttributeWallClockRate hipStreamCaptureStatusNone",
         ..PLAIN
     },
     Library {
@@ -69,6 +69,7 @@ const LIBRARIES: [Library; 8] = [
         functions: "cuInit cuDriverGetVersion cuGetErrorName cuDeviceGetCount cuDeviceGet cuDeviceGetName \
             cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuMemAlloc_v2 \
             cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxSynchronize cuFuncSetAttribute \
+            cuStreamIsCapturing \
             cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
             cuModuleGetFunction cuLaunchKernel cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
             cuStreamWaitEvent cuStreamAddCallback cuStreamBeginCapture_v2 cuStreamEndCapture cuEventCreate \
@@ -79,7 +80,7 @@ const LIBRARIES: [Library; 8] = [
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR \
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR CU_STREAM_CAPTURE_MODE_RELAXED CU_STREAM_NON_BLOCKING \
             CU_EVENT_DEFAULT CU_EVENT_DISABLE_TIMING CU_DEVICE_ATTRIBUTE_INTEGRATED \
-            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES CU_STREAM_CAPTURE_STATUS_NONE",
         // CUDA 13's header renames this one to a symbol that older drivers lack; every driver has the first name.
         appendix: "#undef cuEventElapsedTime\nextern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;",
         ..PLAIN

@@ -39,7 +39,8 @@ wavefill_status wavefill_device_open(const char* name, wavefill_device** device)
 void wavefill_device_close(wavefill_device* device);
 
 wavefill_status wavefill_stream_create(const wavefill_device* device, wavefill_stream** stream);
-/* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. */
+/* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. The handle that means
+ * each thread's own default stream must be wrapped for each thread apart. */
 wavefill_status wavefill_stream_wrap(const wavefill_device* device, void* native, wavefill_stream** stream);
 wavefill_status wavefill_stream_synchronize(const wavefill_stream* stream);
 void wavefill_stream_destroy(wavefill_stream* stream);
@@ -102,7 +103,7 @@ wavefill_status wavefill_plan_create_experts(const wavefill_device* device, int3
 void wavefill_plan_destroy(wavefill_plan* plan);
 
 /* Takes operands for each of the plan's products. No C may overlap anything else. It queues a copy on the
- * stream and may allocate, so bind before a graph's capture begins. A plan may have many bindings. */
+ * stream and may allocate, so it is refused during a graph's capture. A plan may have many bindings. */
 wavefill_status wavefill_bind(const wavefill_plan* plan, const wavefill_stream* stream,
                               const wavefill_operands* operands, size_t count, wavefill_binding** binding);
 
@@ -122,8 +123,8 @@ void wavefill_binding_destroy(wavefill_binding* binding);
 enum { WAVEFILL_NO_TRANS = 111, WAVEFILL_TRANS = 112, WAVEFILL_CONJ_TRANS = 113 };
 
 /* Column-major. Every array is on the device and has `count` entries. It runs on the device that "auto"
- * opens, and `stream` is a hipStream_t or cudaStream_t. As MAGMA does, it waits for the stream in order to
- * read the sizes, and returns once the products are queued. */
+ * opens, and `stream` is a hipStream_t or cudaStream_t of it. As MAGMA does, it waits for the stream in order
+ * to read the sizes, and returns once the products are queued. */
 wavefill_status wavefill_sgemm_vbatched(int trans_a, int trans_b, const int* m, const int* n, const int* k,
                                         float alpha, const float* const* a, const int* lda,
                                         const float* const* b, const int* ldb, float beta, float* const* c,
@@ -137,21 +138,28 @@ wavefill_status wavefill_dgemm_vbatched(int trans_a, int trans_b, const int* m, 
 }
 #endif
 
-/* After MAGMA's header, these take its queue too: put `wavefill_` before the name of the call. */
+/* After MAGMA's header, these take its queue too: put `wavefill_` before the name of the call. MAGMA's
+ * callers check no status, so a failure is also printed. */
 #ifdef MAGMA_TYPES_H
+#include <stdio.h>
+
 #if defined(MAGMA_HAVE_HIP) || defined(HAVE_HIP)
-#define WAVEFILL_STREAM_OF_(queue) magma_queue_get_hip_stream(queue)
+#define WAVEFILL_STREAM_OF_ magma_queue_get_hip_stream
 #else
-#define WAVEFILL_STREAM_OF_(queue) magma_queue_get_cuda_stream(queue)
+#define WAVEFILL_STREAM_OF_ magma_queue_get_cuda_stream
 #endif
-#define wavefill_magmablas_sgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count, \
-                                          queue)                                                       \
-  wavefill_sgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count,                 \
-                          WAVEFILL_STREAM_OF_(queue))
-#define wavefill_magmablas_dgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count, \
-                                          queue)                                                       \
-  wavefill_dgemm_vbatched(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count,                 \
-                          WAVEFILL_STREAM_OF_(queue))
+#define WAVEFILL_FOR_MAGMA_(name, T)                                                                       \
+  static inline wavefill_status wavefill_magmablas_##name(                                                 \
+      int trans_a, int trans_b, const int* m, const int* n, const int* k, T alpha, const T* const* a,      \
+      const int* lda, const T* const* b, const int* ldb, T beta, T* const* c, const int* ldc, int count,   \
+      magma_queue_t queue) {                                                                               \
+    const wavefill_status status = wavefill_##name(trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, \
+                                                   c, ldc, count, WAVEFILL_STREAM_OF_(queue));             \
+    if (status != WAVEFILL_OK) fprintf(stderr, "wavefill_" #name ": %s\n", wavefill_last_error());         \
+    return status;                                                                                         \
+  }
+WAVEFILL_FOR_MAGMA_(sgemm_vbatched, float)
+WAVEFILL_FOR_MAGMA_(dgemm_vbatched, double)
 #endif
 
 #endif

@@ -166,4 +166,12 @@ fn outputs_may_share_rows_but_no_element() {
         assert!(refusal(bind(right, &ones, start)).contains(" overlaps C of product "), "{start}");
     }
     assert!(refusal(bind(left, &from(6), 8)).starts_with("A of product 1 overlaps C of product 0"));
+
+    // Two branches' channels of two images.
+    let branches = [1, 2].map(|channels| Product::new(channels, 2, channels).count(2).stride_c(6));
+    let plan = Plan::new(&device, &branches).unwrap();
+    let bind = |start| plan.bind(&stream, &[&all, &from(start)].map(|c| Buffers::new(&ones, &ones, c)));
+    bind(2).unwrap().run().unwrap();
+    assert_eq!(stream.download(&all).unwrap()[..12], [1.0, 1.0, 2.0, 2.0, 2.0, 2.0].repeat(2));
+    assert!([1, 3].into_iter().all(|start| refusal(bind(start)).contains("overlaps")));
 }

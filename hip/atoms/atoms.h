@@ -55,5 +55,9 @@ using InHalf = OnVectorUnits<Half>;
 using InF32 = Arithmetic<float, SplitTf32, Fma<float, 8, 1>, true>;
 using InTf32 = Arithmetic<float, MmaTf32>;
 using InHalf = Arithmetic<Half, MmaHalf>;
-using InF64 = Arithmetic<double, MmaF64>;
+#if defined(WAVEFILL_HOPPER)
+using InF64 = Arithmetic<double, MmaF64<16> >;
+#else
+using InF64 = Arithmetic<double, MmaF64<8> >;
+#endif
 #endif

@@ -36,17 +36,17 @@ struct Mfma {
   template <bool IS_BF16>
   static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
     constexpr int K = 4 * WORDS / sizeof(Element);
-    const auto* wave = share_operands<Element, K, K>(a, b, IS_BF16);
-    const int lane = lane_index();
+    const auto* wave = share_operands<Element, K, K>(a, b, IS_BF16, sizeof(Element) == 4 && K > 1);
+    const auto *of_rows = wave + c_row(lane_index()), *of_col = wave + c_col(lane_index());
+    Sum sums[4] = {d[0], d[1], d[2], d[3]};
+    WRITTEN_OUT
     for (int k = 0; k < 4 * K; k++) {
-      const Sum of_b = Instruction::seen(wave[k / K * 16 + lane % 16].b[k % K]);
-      for (int i = 0; i < 4; i++) {
-        d[i] += Instruction::seen(wave[k / K * 16 + c_row(lane) + row_step(i)].a[k % K]) * of_b;
-      }
+      WRITTEN_OUT
+      for (int i = 0; i < 4; i++)
+        sums[i] += of_rows[k / K * 16 + row_step(i)].a[k % K] * of_col[k / K * 16].b[k % K];
     }
+    __builtin_memcpy(d, sums, sizeof sums);
   }
-
-  static DEVICE Sum seen(Sum operand) { return operand; }
 #else
   template <bool IS_BF16>
   static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
@@ -65,9 +65,7 @@ struct Mfma {
 struct MfmaF32 : Mfma<MfmaF32, float, 1> {};
 struct MfmaF64 : Mfma<MfmaF64, double, 2> {};
 struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {};
-struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
-  static DEVICE float seen(float operand) { return as_tf32(operand); }
-};
+struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {};
 #else
 #define MFMA(name, ...) \
   __builtin_amdgcn_mfma_##name(same_bits<__VA_ARGS__>(a), same_bits<__VA_ARGS__>(b), d, 0, 0, 0)

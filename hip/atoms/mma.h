@@ -1,4 +1,4 @@
-// NVIDIA's mma: m16n8k8 on tf32, m16n8k16 on f16 and bf16, and m8n8k4 on f64.
+// NVIDIA's mma: m16n8k8 on tf32, m16n8k16 on f16 and bf16, and on f64 m8n8k4 or Hopper's m16n8k4.
 #pragma once
 
 #include "emulation.h"
@@ -22,24 +22,31 @@ DEVICE unsigned round_to_tf32(unsigned x) { return float_of(x) == float_of(x) ? 
 template <class Element, bool IS_BF16 = false>
 DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
   constexpr int PER = 4 / sizeof(Element);
-  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, IS_BF16);
-  for (int i = 0; i < 4; i++) {
-    const int row = lane_index() / 4 + i / 2 * 8, col = lane_index() % 4 * 2 + i % 2;
-    double sum = d[i];
-    for (int k = 0; k < 8 * PER; k++) {
-      const int word = k / PER;
-      sum += as_tf32(wave[row % 8 * 4 + word % 4].a[(word / 4 * 2 + row / 8) * PER + k % PER]) *
-             as_tf32(wave[col * 4 + word % 4].b[word / 4 * PER + k % PER]);
+  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, IS_BF16, PER == 1);
+  const auto *of_rows = wave + lane_index() / 4 * 4, *of_cols = wave + lane_index() % 4 * 8;
+  double sums[4] = {d[0], d[1], d[2], d[3]};
+  WRITTEN_OUT
+  for (int k = 0; k < 8 * PER; k++) {
+    const int word = k / PER;
+    WRITTEN_OUT
+    for (int i = 0; i < 4; i++) {
+      sums[i] += static_cast<double>(of_rows[word % 4].a[(word / 4 * 2 + i / 2) * PER + k % PER]) *
+                 of_cols[i % 2 * 4 + word % 4].b[word / 4 * PER + k % PER];
     }
-    d[i] = truncated(sum);
   }
+  WRITTEN_OUT
+  for (int i = 0; i < 4; i++) d[i] = truncated(sums[i]);
 }
 
-DEVICE void mma_8x8(double (&d)[2], const unsigned* a, const unsigned* b) {
-  const auto* wave = share_operands<double, 1, 1>(a, b);
-  for (int i = 0; i < 2; i++) {
-    const int row = lane_index() / 4, col = lane_index() % 4 * 2 + i;
-    for (int k = 0; k < 4; k++) d[i] += wave[row * 4 + k].a[0] * wave[col * 4 + k].b[0];
+// A lane brings one value of k for each 8 rows.
+template <int N>
+DEVICE void mma_f64(double (&d)[N], const double (&a)[N / 2], double b) {
+  LaneOperands<double, N / 2, 1> mine = {{}, {b}};
+  for (int i = 0; i < N / 2; i++) mine.a[i] = a[i];
+  const auto* wave = share_with_wave(mine);
+  for (int i = 0; i < N; i++) {
+    const int row = lane_index() / 4, col = lane_index() % 4 * 2 + i % 2;
+    for (int k = 0; k < 4; k++) d[i] += wave[row * 4 + k].a[i / 2] * wave[col * 4 + k].b[0];
   }
 }
 #else
@@ -60,10 +67,17 @@ DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[
 #undef MMA
 }
 
-DEVICE void mma_8x8(double (&d)[2], const unsigned* a, const unsigned* b) {
-  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-      : "+d"(d[0]), "+d"(d[1])
-      : "d"(element_of<double>(a, 0)), "d"(element_of<double>(b, 0)));
+template <int N>
+DEVICE void mma_f64(double (&d)[N], const double (&a)[N / 2], double b) {
+  if constexpr (N == 2) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(d[0]), "+d"(d[1])
+        : "d"(a[0]), "d"(b));
+  } else {
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+        : "d"(a[0]), "d"(a[1]), "d"(b));
+  }
 }
 #endif
 
@@ -153,13 +167,17 @@ struct SplitTf32 : MmaLayout<16> {
   }
 };
 
-struct MmaF64 : MmaLayout<8> {
+template <int ROWS>
+struct MmaF64 : MmaLayout<ROWS> {
   template <bool, int N>
-  static DEVICE void multiply(double (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
+  static DEVICE void multiply(double (&sums)[N][ROWS / 4], const Piece* a, const Piece (&b)[N]) {
     UNROLL
-    for (int w = 0; w < 4; w += 2) {
+    for (int e = 0; e < 2; e++) {
+      double of_a[ROWS / 8];
       UNROLL
-      for (int j = 0; j < N; j++) mma_8x8(sums[j], a->at + w, b[j].at + w);
+      for (int i = 0; i < ROWS / 8; i++) of_a[i] = element_of<double>(a[i].at, e);
+      UNROLL
+      for (int j = 0; j < N; j++) mma_f64(sums[j], of_a, element_of<double>(b[j].at, e));
     }
   }
 };

@@ -40,6 +40,7 @@ DEVICE void wgmma_add(float* d, bool keep, A a, B b) {
   for (int j = 0; j < N / 4; j++) {
     float *upper = d + j / 2 * 4 + j % 2, *lower = upper + 2;
     double sums[2] = {keep ? *upper : 0, keep ? *lower : 0};
+    WRITTEN_OUT
     for (int k = 0; k < K; k++) {
       const double of_b = b(j / 2 * 8 + lane_index() % 4 * 2 + j % 2, k);
       sums[0] += rows[0][k] * of_b;
@@ -52,9 +53,9 @@ DEVICE void wgmma_add(float* d, bool keep, A a, B b) {
 
 template <int N, bool ADD>
 DEVICE void wgmma_tf32(float* d, const unsigned* registers, u64 lines) {
-  const auto* wave = share_operands<float, 4, 1>(registers, registers);
+  const auto* wave = share_operands<float, 4, 1>(registers, registers, false, true);
   wgmma_add<N, 8>(
-      d, ADD, [&](int row, int k) { return as_tf32(wave[row % 8 * 4 + k % 4].a[k / 4 * 2 + row / 8]); },
+      d, ADD, [&](int row, int k) { return wave[row % 8 * 4 + k % 4].a[k / 4 * 2 + row / 8]; },
       [&](int col, int k) { return as_tf32(wgmma_read<float, false>(lines, col, k)); });
 }
 

@@ -49,11 +49,12 @@ struct Wmma {
 
   template <bool IS_BF16>
   static DEVICE void issue(float (&d)[8], const Operand& a, const Operand& b) {
-    const auto* wave = share_operands<Half, K, K>(a.at, b.at, IS_BF16);
+    const auto* wave = share_operands<Half, K, K>(a.at, b.at, IS_BF16, false);
     const int lane = lane_index();
     for (int k = 0; k < 16; k++) {
       // On RDNA 3 A and B come from different halves here, so that halves which differ give a wrong sum.
       const float of_b = wave[IS_RDNA3 ? lane : k / K * 16 + lane % 16].b[k % K];
+      WRITTEN_OUT
       for (int i = 0; i < 8; i++) d[i] += wave[k / K * 16 + c_row(lane) + row_step(i)].a[k % K] * of_b;
     }
   }

@@ -29,9 +29,13 @@ struct Experts {
     const Run pattern = read_table(launch.runs + launch.run_count);
     const unsigned share = (launch.run_count + THREADS - 1) / THREADS, first = thread_index() * share;
     const unsigned end = smaller(first + share, launch.run_count);
-    // Counts are not trusted: a negative one is zero, and none goes past the last row.
+    // Counts are not trusted: a negative one is zero, none goes past the last row, and since they may even
+    // change meanwhile, each is read once and kept in its record.
+    for (unsigned expert = first; expert < end; expert++) {
+      store_number(&launch.runs[expert].m, larger(read_table(launch.row_counts + expert), 0));
+    }
     const auto rows_of = [&](unsigned expert, unsigned first_row) {
-      return smaller<unsigned>(larger(read_table(launch.row_counts + expert), 0), pattern.m - first_row);
+      return smaller(load<4>(&launch.runs[expert].m).at[0], pattern.m - first_row);
     };
     const auto tiles_of = [&](unsigned rows) { return (rows + pattern.tile_rows - 1) / pattern.tile_rows; };
 

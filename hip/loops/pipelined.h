@@ -15,12 +15,15 @@ struct PanelCopier {
   unsigned row_bytes;
   int lines;
   bool is_across;  // whether rows in memory run across the lines, and not along k
-  int width;       // in bytes, of the widest access that every row allows
+  int width;       // in bytes, of the widest access that every row's start and end allow
 
-  DEVICE explicit PanelCopier(const Lines& from)
+  DEVICE PanelCopier(const Lines& from, int depth)
       : slab(from.start), lines(from.count), is_across(from.k_step != 1) {
     row_bytes = 2 * (is_across ? from.k_step : from.line_step);
-    width = rows_are_aligned(slab, row_bytes, 16) ? 16 : rows_are_aligned(slab, row_bytes, 8) ? 8 : 2;
+    const auto allows = [&](int bytes) {
+      return rows_are_aligned(slab, row_bytes | 2 * (is_across ? lines : depth), bytes);
+    };
+    width = allows(16) ? 16 : allows(8) ? 8 : allows(4) ? 4 : 2;
   }
 
   // Calls visit(i, its byte in LDS, its address, how many bytes from there on are inside) for this thread's
@@ -46,7 +49,7 @@ struct PanelCopier {
     UNROLL
     for (int panel = 0; panel < PANELS; panel++) {
       for_each_share<BYTES>(panel, depth, [&](int, unsigned to, const char* from, int inside) {
-        copies.start<BYTES>(stage + to, from, larger(0, smaller(inside, BYTES)));
+        copies.start<BYTES>(stage + to, from, inside > 0);
       });
     }
   }
@@ -54,6 +57,7 @@ struct PanelCopier {
   DEVICE void start_if_aligned(Copies& copies, unsigned stage, int depth) const {
     if (width == 16) start_copies<16>(copies, stage, depth);
     if (width == 8) start_copies<8>(copies, stage, depth);
+    if (width == 4) start_copies<4>(copies, stage, depth);
   }
 
   // Other rows go through registers, an element to a load and a pair to a store.
@@ -143,8 +147,8 @@ struct Pipelined {
     const Place first = {group / ABREAST * 64, group % ABREAST * GROUP_COLS};
     const unsigned stages = wgmma_first_byte();
     Copies copies;
-    OfA a(job.a);
-    OfB b(job.b);
+    OfA a(job.a, job.depth);
+    OfB b(job.b, job.depth);
     float sums[SUMS] = {};
     // The first passes only fill, so that the code for that stands once.
     KEEP_ROLLED

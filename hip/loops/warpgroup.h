@@ -66,13 +66,14 @@ struct Warpgroup {
     OfA<OF_A> a(job, earlier * DEPTH);
     Loader<4, Share<4, OF_B, 2, OF_B == ACROSS ? 1 : 8, 8, 4>> b(job, job.b, earlier * DEPTH, col,
                                                                  lane_index() % 4);
-    a.stage(buffers + earlier % 2u * BUFFER);
-    if (earlier > 0) a.loader.fetch_earlier(DEPTH);
     // The matrix core truncates, so for f32 the vector units keep the running sums.
     float fresh[SUMS] = {};
     auto& in_flight = In::IS_F32 ? fresh : sums;
     KEEP_ROLLED
     do {
+      // Both operands are used up before either is fetched again: a wait for one load, and the fence in
+      // `stage`, would also wait for the other's that were made since.
+      a.stage(buffers + earlier % 2u * BUFFER);
       unsigned b_high[16], b_low[16];
       UNROLL
       for (int i = 0; i < 16; i++) {
@@ -80,7 +81,10 @@ struct Warpgroup {
         b_high[i] = x.high;
         b_low[i] = x.low;
       }
-      if (earlier > 0) b.fetch_earlier(DEPTH);
+      if (earlier > 0) {
+        a.loader.fetch_earlier(DEPTH);
+        b.fetch_earlier(DEPTH);
+      }
       barrier();
       const u64 a_high = wgmma_descriptor(buffers + earlier % 2u * BUFFER);
       wgmma_pin(b_high);
@@ -93,8 +97,6 @@ struct Warpgroup {
       }
       start_product<true>(in_flight, b_high, a_high);
       wgmma_commit();
-      if (earlier > 0) a.stage(buffers + (earlier - 1) % 2u * BUFFER);
-      if (earlier > 1) a.loader.fetch_earlier(DEPTH);
       wgmma_wait();
       wgmma_pin(in_flight);
       wgmma_pin(b_high);

@@ -1,8 +1,8 @@
 // NVIDIA's copies from global memory to LDS, which go on in the background and take no registers.
 //
-//   start<BYTES>(to, from, kept)   reads `kept` bytes, and fills the rest with zeros
-//   commit()                       closes a batch
-//   wait<N>()                      until all of this thread's batches but the last N are done
+//   start<BYTES>(to, from, is_read)  copies, or without reading writes zeros
+//   commit()                         closes a batch
+//   wait<N>()                        until all of this thread's batches but the last N are done
 #pragma once
 
 #include "primitives.h"
@@ -20,10 +20,10 @@ class Copies {
 
  public:
   template <int BYTES>
-  void start(unsigned to, const char* from, unsigned kept) {
-    if (kept > 0) require_aligned(from, BYTES);
+  void start(unsigned to, const char* from, bool is_read) {
+    if (is_read) require_aligned(from, BYTES);
     __builtin_memset(lds() + to, 0xff, BYTES);
-    queue[started++ % ROOM] = {to, BYTES, kept, batches, from};
+    queue[started++ % ROOM] = {to, BYTES, is_read ? BYTES : 0u, batches, from};
   }
 
   void commit() { batches++; }
@@ -41,16 +41,19 @@ class Copies {
 struct Copies {
   // Only whole pieces can go past the L1.
   template <int BYTES>
-  DEVICE void start(unsigned to, const char* from, unsigned kept) {
-    const unsigned address = lds_address(lds() + to);
+  DEVICE void start(unsigned to, const char* from, bool is_read) {
+#define COPY(cache)                                                                                 \
+  asm volatile(                                                                                     \
+      "{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0;"                                           \
+      "cp.async." cache ".shared.global [%0], [%1], %3, ignored; }" ::"r"(lds_address(lds() + to)), \
+      "l"(from), "r"(unsigned{is_read}), "n"(BYTES)                                                 \
+      : "memory")
     if constexpr (BYTES == 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(kept)
-                   : "memory");
+      COPY("cg");
     } else {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(from), "r"(kept),
-                   "n"(BYTES)
-                   : "memory");
+      COPY("ca");
     }
+#undef COPY
   }
 
   DEVICE void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use super::{Element, Stream};
 use crate::arch::Vendor;
@@ -39,8 +39,14 @@ fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
 }
 
 fn current_gpu() -> Result<DeviceId> {
+    // Decided before any is loaded here: a CUDA program on a machine that also has ROCm means its own GPU.
+    static IN_ORDER: LazyLock<[Vendor; 2]> = LazyLock::new(|| {
+        let mut vendors = Vendor::ALL;
+        vendors.sort_by_key(|&vendor| !Runtime::is_loaded(vendor));
+        vendors
+    });
     let mut reasons = Vec::new();
-    for vendor in Vendor::ALL {
+    for vendor in *IN_ORDER {
         match runtime(vendor) {
             Ok((runtime, _)) => return Ok(DeviceId::Gpu(vendor, runtime.current_device())),
             Err(why) => reasons.push(why.to_string()),
@@ -53,7 +59,7 @@ impl Device {
     /// | `name` | Opens |
     /// |---|---|
     /// | `hip:N`, `cuda:N` | That GPU |
-    /// | `gpu` | The one that this thread has chosen, or else the first; AMD's before NVIDIA's |
+    /// | `gpu` | The one that this thread has chosen, or else the first, of the runtime that the program has loaded |
     /// | `host`, `host:ARCH` | A GPU's kernels on the CPU, far too slowly for anything but tests |
     /// | `auto` | `gpu`, or `host` where there is none |
     pub fn open(name: &str) -> Result<Self> {
@@ -95,7 +101,8 @@ impl Device {
     ///
     /// # Safety
     /// It is a stream of this device (on CUDA, of its primary context), and is alive whenever the result, a clone of
-    /// it or a [`Binding`](crate::Binding) on it is called.
+    /// it or a [`Binding`](crate::Binding) on it is called. If it is the handle for each thread's own default stream,
+    /// they all stay on one thread.
     pub unsafe fn stream_from_raw(&self, stream: *mut c_void) -> Stream {
         // SAFETY: the caller's promise.
         Stream(unsafe { Queue::borrowing(&self.0.shared, stream) })

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::tolerance::tolerance;
 use super::workload::{Workload, rows_of_c};
 use crate::contender::cpu::add_product;
-use crate::problem::{Gemm, Numbers, Operands};
+use crate::problem::{Dtype, Gemm, Numbers, Operands};
 
 /// A second or two of f64 on a small CPU.
 const AFFORDABLE_FLOP: f64 = 4e10;
@@ -143,8 +143,10 @@ impl Reference {
                 (gemm.m(), gemm.n().div_ceil(self.fold.width), gemm.strides().c, gemm.stored().c.steps());
             let output = |at: usize| Matrix { numbers: c, first: offsets.c + at / folds / m * stride, steps };
             let got = |at: usize| self.fold.sums(output(at), at / folds % m, at % folds, gemm.n()).0;
-            let errors =
-                expected.par_iter().enumerate().map(|(at, expected)| (expected.error_of(got(at)), at));
+            let errors = expected
+                .par_iter()
+                .enumerate()
+                .map(|(at, expected)| (expected.error_of(got(at), gemm.types().c), at));
             let Some((error, at)) = errors.max_by(|x, y| x.0.total_cmp(&y.0).then(y.1.cmp(&x.1))) else {
                 continue;
             };
@@ -179,7 +181,12 @@ impl Reference {
 }
 
 impl Expected {
-    fn error_of(&self, got: f64) -> f64 {
+    fn error_of(&self, got: f64, dtype: Dtype) -> f64 {
+        // A large alpha can take the right answer past the type's range.
+        if got.is_infinite() && got * self.value > 0.0 && self.value.abs() + self.tolerance >= dtype.largest()
+        {
+            return 0.0;
+        }
         match (got - self.value).abs() {
             0.0 => 0.0,
             error if error.is_nan() => f64::INFINITY,
@@ -211,7 +218,7 @@ fn expect_rows(gemm: &Gemm, fold: &Fold, of: Operands<Matrix>, first_row: usize,
             let (before, before_squared) =
                 if beta == 0.0 { (0.0, 0.0) } else { fold.sums(of.c, row, col, n) };
             let value = alpha * sum + beta * before;
-            let spread = (alpha * alpha * squared + beta * beta * before_squared).sqrt();
+            let spread = (alpha * squared.sqrt()).hypot(beta * before_squared.sqrt());
             expected[(row - first_row) * folds + col] =
                 Expected { value, tolerance: tolerance(gemm, value, spread) };
         }

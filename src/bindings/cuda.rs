@@ -62,6 +62,9 @@ pub use self::CUdevice_attribute_enum as CUdevice_attribute;
 pub const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: CUfunction_attribute_enum = 8;
 pub type CUfunction_attribute_enum = ::core::ffi::c_uint;
 pub use self::CUfunction_attribute_enum as CUfunction_attribute;
+pub const CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus_enum = 0;
+pub type CUstreamCaptureStatus_enum = ::core::ffi::c_uint;
+pub use self::CUstreamCaptureStatus_enum as CUstreamCaptureStatus;
 pub const CU_STREAM_CAPTURE_MODE_RELAXED: CUstreamCaptureMode_enum = 2;
 pub type CUstreamCaptureMode_enum = ::core::ffi::c_uint;
 pub use self::CUstreamCaptureMode_enum as CUstreamCaptureMode;
@@ -183,6 +186,10 @@ pub struct Cuda {
         unsafe extern "C" fn(hStream: CUstream, phGraph: *mut CUgraph) -> CUresult,
         ::libloading::Error,
     >,
+    pub cuStreamIsCapturing: Result<
+        unsafe extern "C" fn(hStream: CUstream, captureStatus: *mut CUstreamCaptureStatus) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuStreamSynchronize: Result<unsafe extern "C" fn(hStream: CUstream) -> CUresult, ::libloading::Error>,
     pub cuStreamDestroy_v2: Result<unsafe extern "C" fn(hStream: CUstream) -> CUresult, ::libloading::Error>,
     pub cuEventCreate: Result<
@@ -284,6 +291,7 @@ impl Cuda {
         let cuStreamAddCallback = __library.get(b"cuStreamAddCallback\0").map(|sym| *sym);
         let cuStreamBeginCapture_v2 = __library.get(b"cuStreamBeginCapture_v2\0").map(|sym| *sym);
         let cuStreamEndCapture = __library.get(b"cuStreamEndCapture\0").map(|sym| *sym);
+        let cuStreamIsCapturing = __library.get(b"cuStreamIsCapturing\0").map(|sym| *sym);
         let cuStreamSynchronize = __library.get(b"cuStreamSynchronize\0").map(|sym| *sym);
         let cuStreamDestroy_v2 = __library.get(b"cuStreamDestroy_v2\0").map(|sym| *sym);
         let cuEventCreate = __library.get(b"cuEventCreate\0").map(|sym| *sym);
@@ -326,6 +334,7 @@ impl Cuda {
             cuStreamAddCallback,
             cuStreamBeginCapture_v2,
             cuStreamEndCapture,
+            cuStreamIsCapturing,
             cuStreamSynchronize,
             cuStreamDestroy_v2,
             cuEventCreate,
@@ -472,6 +481,13 @@ impl Cuda {
     }
     pub unsafe fn cuStreamEndCapture(&self, hStream: CUstream, phGraph: *mut CUgraph) -> CUresult {
         (self.cuStreamEndCapture.as_ref().expect("Expected function, got error."))(hStream, phGraph)
+    }
+    pub unsafe fn cuStreamIsCapturing(
+        &self,
+        hStream: CUstream,
+        captureStatus: *mut CUstreamCaptureStatus,
+    ) -> CUresult {
+        (self.cuStreamIsCapturing.as_ref().expect("Expected function, got error."))(hStream, captureStatus)
     }
     pub unsafe fn cuStreamSynchronize(&self, hStream: CUstream) -> CUresult {
         (self.cuStreamSynchronize.as_ref().expect("Expected function, got error."))(hStream)

@@ -116,6 +116,8 @@ pub struct hipGraphExec {
 pub type hipGraphExec_t = *mut hipGraphExec;
 pub const hipStreamCaptureModeRelaxed: hipStreamCaptureMode = 2;
 pub type hipStreamCaptureMode = ::core::ffi::c_uint;
+pub const hipStreamCaptureStatusNone: hipStreamCaptureStatus = 0;
+pub type hipStreamCaptureStatus = ::core::ffi::c_uint;
 pub type hipStreamCallback_t = ::core::option::Option<
     unsafe extern "C" fn(stream: hipStream_t, status: hipError_t, userData: *mut ::core::ffi::c_void),
 >;
@@ -283,6 +285,10 @@ pub struct Hip {
         unsafe extern "C" fn(stream: hipStream_t, pGraph: *mut hipGraph_t) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipStreamIsCapturing: Result<
+        unsafe extern "C" fn(stream: hipStream_t, pCaptureStatus: *mut hipStreamCaptureStatus) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipGraphDestroy: Result<unsafe extern "C" fn(graph: hipGraph_t) -> hipError_t, ::libloading::Error>,
     pub hipGraphInstantiateWithFlags: Result<
         unsafe extern "C" fn(
@@ -347,6 +353,7 @@ impl Hip {
             __library.get(b"hipModuleOccupancyMaxActiveBlocksPerMultiprocessor\0").map(|sym| *sym);
         let hipStreamBeginCapture = __library.get(b"hipStreamBeginCapture\0").map(|sym| *sym);
         let hipStreamEndCapture = __library.get(b"hipStreamEndCapture\0").map(|sym| *sym);
+        let hipStreamIsCapturing = __library.get(b"hipStreamIsCapturing\0").map(|sym| *sym);
         let hipGraphDestroy = __library.get(b"hipGraphDestroy\0").map(|sym| *sym);
         let hipGraphInstantiateWithFlags = __library.get(b"hipGraphInstantiateWithFlags\0").map(|sym| *sym);
         let hipGraphLaunch = __library.get(b"hipGraphLaunch\0").map(|sym| *sym);
@@ -387,6 +394,7 @@ impl Hip {
             hipModuleOccupancyMaxActiveBlocksPerMultiprocessor,
             hipStreamBeginCapture,
             hipStreamEndCapture,
+            hipStreamIsCapturing,
             hipGraphDestroy,
             hipGraphInstantiateWithFlags,
             hipGraphLaunch,
@@ -603,6 +611,13 @@ impl Hip {
     }
     pub unsafe fn hipStreamEndCapture(&self, stream: hipStream_t, pGraph: *mut hipGraph_t) -> hipError_t {
         (self.hipStreamEndCapture.as_ref().expect("Expected function, got error."))(stream, pGraph)
+    }
+    pub unsafe fn hipStreamIsCapturing(
+        &self,
+        stream: hipStream_t,
+        pCaptureStatus: *mut hipStreamCaptureStatus,
+    ) -> hipError_t {
+        (self.hipStreamIsCapturing.as_ref().expect("Expected function, got error."))(stream, pCaptureStatus)
     }
     pub unsafe fn hipGraphDestroy(&self, graph: hipGraph_t) -> hipError_t {
         (self.hipGraphDestroy.as_ref().expect("Expected function, got error."))(graph)

@@ -71,7 +71,7 @@ impl Call {
         let ([trans_a, trans_b], [alpha, beta]) = (self.transposes, self.scalars);
         let (trans_a, trans_b) = (is_transposed("trans_a", trans_a)?, is_transposed("trans_b", trans_b)?);
         let count @ 1.. = size("count", self.count.into())? else { return Ok(()) };
-        let device = Device::open("auto")?;
+        let device = Device::open(if self.stream.is_null() { "auto" } else { "gpu" })?;
         // SAFETY: the caller's promise.
         let (queue, sizes, addresses) = unsafe {
             let queue = queue_for(device, self.stream);

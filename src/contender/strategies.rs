@@ -6,6 +6,7 @@ use super::{Clock, Contender, Strategy};
 use crate::device::{Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
+use crate::problem::Dtype;
 
 /// The operands must be on the lanes' GPU.
 pub fn prepare<'a>(
@@ -84,6 +85,18 @@ struct AllAtOnce<'a> {
 
 impl<'a> AllAtOnce<'a> {
     fn new(lanes: &'a Lanes, runs: &[Located]) -> Result<Self> {
+        // cuBLAS's rule for lists of addresses. Breaking it can fault, and so end the whole context.
+        let is_aligned = |call: ColumnMajor| {
+            let mut needed = [16, 4]
+                .into_iter()
+                .filter(|bytes| (call.k as usize * call.dtype.bytes()).is_multiple_of(*bytes));
+            needed.all(|bytes| call.at.into_array().iter().all(|at| at.addr() % bytes == 0))
+        };
+        if !each_product(runs).all(|call| matches!(call.dtype, Dtype::F32 | Dtype::F64) || is_aligned(call)) {
+            return Err(Error::Unsupported(
+                "in this type it needs each product's operands aligned as k is".into(),
+            ));
+        }
         let call = Grouped {
             shapes: runs.iter().map(|run| ColumnMajor::of(run, 0)).collect(),
             counts: runs.iter().map(|run| run.gemm.count() as i32).collect(),

@@ -44,8 +44,11 @@ impl<'a> Wavefill<'a> {
 
 /// A group as one layer of experts: the layer, each expert's rows, and the operands.
 pub fn as_experts(group: &[Gemm], members: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
-    let refusal =
-        || Error::Unsupported("experts differ only in m, and their operands lie back to back".into());
+    let refusal = || {
+        Error::Unsupported(
+            "experts differ only in m, and here each operand must be a multiple of 256 bytes".into(),
+        )
+    };
     let mut experts = group.iter().zip(members).filter(|(gemm, _)| !gemm.is_empty()).peekable();
     let &(first, views) = experts.peek().ok_or_else(refusal)?;
     let but_for_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };

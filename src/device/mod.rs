@@ -69,6 +69,12 @@ pub trait Device: Send + Sync {
     /// names is on this device and outlives the launch.
     unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()>;
 
+    /// Whether its work is being recorded in a graph.
+    ///
+    /// # Safety
+    /// None but the stream's.
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool>;
+
     /// # Safety
     /// None but the stream's.
     unsafe fn synchronize(&self, stream: RawStream) -> Result<()>;

@@ -52,6 +52,17 @@ impl Queue {
         if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
     }
 
+    /// A graph would keep the address of a copy's host memory, and use it long after it is gone.
+    pub fn require_no_capture(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        match unsafe { self.device.is_capturing(self.stream) }? {
+            true => Err(Error::Invalid(
+                "a graph can capture only runs: bind and copy before its capture begins".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { self.device.synchronize(self.stream) }
@@ -60,6 +71,7 @@ impl Queue {
     /// It waits, since `values` may be pinned.
     pub fn write<T: Pod>(&self, to: &Buffer<T>, values: &[T]) -> Result<()> {
         self.require_here("the buffer", to)?;
+        self.require_no_capture()?;
         if values.len() != to.len() {
             return Err(Error::Invalid(format!(
                 "{} values do not fill a buffer of {}",
@@ -94,6 +106,7 @@ impl Queue {
 
     pub fn read<T: Pod>(&self, from: &Buffer<T>, values: &mut [T]) -> Result<()> {
         self.require_here("the buffer", from)?;
+        self.require_no_capture()?;
         assert_eq!(values.len(), from.len());
         // SAFETY: the buffer is here and as long.
         unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values)) }

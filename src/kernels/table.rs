@@ -191,7 +191,7 @@ pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
         ],
         (F64, Ampere | Ada | Hopper) => &[
             entry!(direct_16_f64, Direct, F64, 256, 128, 16 x 16),
-            entry!(staged_64_f64, Staged, F64, 256, 128, 64 x 64),
+            entry!(staged_64_f64, Staged, F64, 128, 168, 64 x 64),
         ],
     }
 }
@@ -213,8 +213,7 @@ pub fn entries(arch: &Arch) -> Vec<&'static Entry> {
 pub fn twin(family: Family, precision: Precision) -> Family {
     match (family, precision) {
         (Family::Rdna3 | Family::Rdna4, Precision::F32 | Precision::F64) => Family::Rdna2,
-        (Family::Ada, Precision::Tf32 | Precision::Half | Precision::F64)
-        | (Family::Hopper, Precision::F64) => Family::Ampere,
+        (Family::Ada, Precision::Tf32 | Precision::Half | Precision::F64) => Family::Ampere,
         _ => family,
     }
 }

@@ -56,6 +56,7 @@ impl GroupedGemm {
             )));
         }
         let addresses = operands::check(plan, queue, &members, row_counts)?;
+        queue.require_no_capture()?;
         let layout = plan.workspace();
         let workspace = queue.take_workspace(layout.bytes)?;
         let records = plan.records(workspace.as_ptr(), &addresses);

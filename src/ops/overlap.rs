@@ -4,13 +4,20 @@ use crate::error::{Error, Result};
 use crate::plan::Addresses;
 use crate::problem::{Gemm, Operands};
 
-/// The bytes of one operand of a member: within `start..end`, the first `width` of every `period`.
+/// The bytes of one operand of a member, which lie within `start..end`.
 #[derive(Clone, Copy)]
 pub struct Footprint {
     member: usize,
     name: &'static str,
     start: usize,
     end: usize,
+    /// From row to row, and from product to product. Each covers all of the operand.
+    patterns: [Pattern; 2],
+}
+
+/// The first `width` bytes of every `period`.
+#[derive(Clone, Copy)]
+struct Pattern {
     period: usize,
     width: usize,
 }
@@ -24,38 +31,40 @@ impl Footprint {
         at: Addresses,
         elements: Operands<usize>,
     ) -> impl Iterator<Item = Self> + use<> {
-        let solid = |name, start: usize, bytes: usize| Self {
-            member,
-            name,
-            start,
-            end: start.saturating_add(bytes),
-            period: 1,
-            width: 1,
+        let solid = |name, start: usize, bytes: usize| {
+            let patterns = [Pattern { period: bytes, width: bytes }; 2];
+            Self { member, name, start, end: start.saturating_add(bytes), patterns }
         };
         let (own, is_shared_out) = (gemm.stored().zip(gemm.strides()), weights.count() != gemm.count());
         let all = Operands::NAMES.zip(at.operands).zip(elements.zip(gemm.types())).zip(own);
         let matrices = all.map(|(((name, start), (elements, dtype)), (stored, stride))| {
-            let whole = solid(name, start.addr(), elements * dtype.bytes());
-            let width = if elements == 0 || (is_shared_out && name == "B") {
-                return whole;
-            } else if gemm.count() == 1 || stride % stored.leading == 0 {
-                stored.length
+            let mut footprint = solid(name, start.addr(), elements * dtype.bytes());
+            if elements == 0 || (is_shared_out && name == "B") {
+                return footprint;
+            }
+            let pattern =
+                |period, width| Pattern { period: period * dtype.bytes(), width: width * dtype.bytes() };
+            if gemm.count() == 1 || stride % stored.leading == 0 {
+                footprint.patterns[0] = pattern(stored.leading, stored.length);
             } else if gemm.are_side_by_side(stored, stride) {
-                (gemm.count() - 1) * stride + stored.length
-            } else {
-                return whole;
-            };
-            Self { period: stored.leading * dtype.bytes(), width: width * dtype.bytes(), ..whole }
+                footprint.patterns[0] = pattern(stored.leading, (gemm.count() - 1) * stride + stored.length);
+            }
+            if gemm.count() > 1 && stride > 0 {
+                footprint.patterns[1] = pattern(stride, stored.span());
+            }
+            footprint
         });
         let bias = solid("the bias", at.bias.addr(), weights.bias_elements() * gemm.types().c.bytes());
         matrices.into_array().into_iter().chain([bias]).filter(|footprint| footprint.start < footprint.end)
     }
 
-    /// Whether it takes other columns of the same rows as one that starts no later.
+    /// Whether it keeps to the gaps of one that starts no later.
     fn is_beside(&self, earlier: &Self) -> bool {
-        let column = (self.start - earlier.start) % earlier.period;
-        let stays_in_step = self.period == earlier.period || self.end - self.start <= self.width;
-        stays_in_step && earlier.width <= column && column + self.width <= earlier.period
+        earlier.patterns.iter().zip(self.patterns).any(|(theirs, own)| {
+            let width = if own.period == theirs.period { own.width } else { self.end - self.start };
+            let place = (self.start - earlier.start) % theirs.period;
+            theirs.width <= place && place + width <= theirs.period
+        })
     }
 }
 
@@ -69,8 +78,8 @@ pub fn require_apart(mut footprints: Vec<Footprint>) -> Result<()> {
             earlier.retain(|other| other.end > footprint.start);
             if let Some(other) = earlier.iter().find(|other| !footprint.is_beside(other)) {
                 return Err(Error::Invalid(format!(
-                    "{} of product {} overlaps {} of product {}. An output may lie among another operand's rows only \
-                     where both have the same leading dimension and other columns",
+                    "{} of product {} overlaps {} of product {}. An output may lie in another operand's gaps only \
+                     where both have the same leading dimension or the same stride",
                     footprint.name, footprint.member, other.name, other.member
                 )));
             }

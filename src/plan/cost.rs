@@ -282,8 +282,8 @@ impl Kernel {
         let (costs, tile, is_split) = (&self.costs, self.entry.largest_tile(), f32::from(split.parts > 1));
         let (rows, cols) = (shape.m.min(tile.rows) as f32, shape.n.min(tile.cols) as f32);
         let depth = shape.k.min(split.part_depth).div_ceil(1 << sharing.log_threads) as f32;
-        // 16 multiply-adds in 32 lanes. Only f64 can be slower than the issue slots.
-        let multiply_cycles = (1024.0 / self.arch.unit_flop(self.entry.precision) as f32).max(4.0);
+        // 16 multiply-adds in 32 lanes are an eighth of a cell's. They take four cycles to issue at the least.
+        let multiply_cycles = (costs.multiply * self.arch.card.megahertz as f32 / 8.0).max(4.0);
         let meetings = f32::from(sharing.log_threads) * (1.0 + is_split);
         let cycles =
             depth * (multiply_cycles + (rows + cols) * LOAD_CYCLES) + (2.0 + rows + meetings) * ROW_CYCLES;

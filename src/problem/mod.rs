@@ -255,9 +255,10 @@ impl Gemm {
             return 0.0;
         }
         let copies = self.product.strides.map(|stride| if stride == Some(0) { 1 } else { self.count() });
-        let inputs = (copies.a * self.m() + copies.b * self.n()) * self.depth() * self.dtype.bytes();
+        let inputs =
+            (copies.a * self.m() + copies.b * self.n()) as f64 * (self.depth() * self.dtype.bytes()) as f64;
         let passes_over_c = if self.product.beta == 0.0 { 1 } else { 2 };
-        (inputs + passes_over_c * self.outputs() * self.output.bytes()) as f64
+        inputs + (passes_over_c * self.outputs() * self.output.bytes()) as f64
     }
 
     pub fn flop(&self) -> f64 {

@@ -51,6 +51,15 @@ impl Numbers {
 }
 
 impl Dtype {
+    pub fn largest(self) -> f64 {
+        match self {
+            Self::F32 | Self::Tf32 => f32::MAX.into(),
+            Self::F16 => f16::MAX.into(),
+            Self::Bf16 => bf16::MAX.into(),
+            Self::F64 => f64::MAX,
+        }
+    }
+
     /// `bytes` starts on an element.
     pub fn read(self, bytes: &[u8], index: usize) -> f64 {
         let at = &bytes[index * self.bytes()..][..self.bytes()];

@@ -7,9 +7,9 @@
 // What wavefill.h needs of MAGMA's header.
 #define MAGMA_TYPES_H
 #define MAGMA_HAVE_HIP
-struct magma_queue {
+typedef struct magma_queue {
   void* stream;
-};
+}* magma_queue_t;
 static void* magma_queue_get_hip_stream(magma_queue* queue) { return queue->stream; }
 
 #include "wavefill.h"
@@ -44,13 +44,15 @@ static void a_captured_run_follows_the_row_counts_and_neither_allocates_nor_wait
   OK(wavefill_plan_create_experts(device, WAVEFILL_F32, WAVEFILL_F32, &layer, 2, &plan));
   REFUSED(wavefill_bind(plan, stream, &OPERANDS, 1, &binding), "2 experts need 2 row counts");
   OK(wavefill_bind_experts(plan, stream, &OPERANDS, rows, &binding));
-  wavefill_plan_destroy(plan);
 
   const int slow_calls = fake_slow_calls;
   void* graph;
   hipStreamBeginCapture(native, 0);
   OK(wavefill_run(binding));
+  wavefill_binding* too_late;
+  REFUSED(wavefill_bind_experts(plan, stream, &OPERANDS, rows, &too_late), "before its capture begins");
   hipStreamEndCapture(native, &graph);
+  wavefill_plan_destroy(plan);
   EXPECT(fake_slow_calls == slow_calls && c[0] == 0);
   for (int first : {1, 3}) {
     rows[0] = first, rows[1] = 4 - first;

@@ -19,7 +19,7 @@ fn every_type_is_verified_on_the_host_target_and_timed_on_the_cpu() {
         let sandbox = Sandbox::new();
         sandbox.write(
             "full.csv",
-            &format!("{GENERAL_SUITE}full,6,6,0,1,,,3,2\nfull,6,6,6,1,,,0,2\nfull,6,6,6,1,,,0,0"),
+            &format!("{GENERAL_SUITE}full,6,6,0,1,,,3,2\nfull,6,6,6,1,,,0,2\nfull,6,6,6,1,,,0,0\nfull,6,6,64,1,,,3e4"),
         );
         sandbox.wavefill(&format!("run full.csv --device host --dtype {dtype} --out out")).assert().success();
         let expected = [format!("wavefill {dtype} verified"), format!("cpu {dtype} ok")];

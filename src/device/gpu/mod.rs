@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use context::{Context, Entered};
 pub use runtime::{GpuInfo, Runtime};
-use runtime::{Table, call};
+use runtime::{Table, call, either};
 pub use stream::{Event, Graph, Stream};
 
 use super::loader::checked;
@@ -175,6 +175,15 @@ impl Device for Gpu {
     fn create_stream(&self) -> Result<Option<Stream>> {
         let _entered = self.enter()?;
         self.new_stream().map(Some)
+    }
+
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let (_entered, mut status) = (self.enter()?, 0);
+        // SAFETY: the caller's promise, and it writes one enum.
+        unsafe {
+            call!(self.runtime, hipStreamIsCapturing | cuStreamIsCapturing(stream.cast(), &mut status))?
+        };
+        Ok(status != either!(self.runtime, hipStreamCaptureStatusNone | CU_STREAM_CAPTURE_STATUS_NONE))
     }
 
     unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {

@@ -72,6 +72,10 @@ impl Runtime {
         Ok(Self { table, vendor, path })
     }
 
+    pub fn is_loaded(vendor: Vendor) -> bool {
+        loader::already_loaded(&Self::names(vendor), |_| Ok(())).is_some()
+    }
+
     /// The one that the program already has, if any: no other would know its streams or memory.
     pub fn of_this_program(vendor: Vendor) -> Result<Self> {
         match loader::already_loaded(&Self::names(vendor), |library| Self::bind(vendor, library)) {

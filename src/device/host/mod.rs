@@ -57,6 +57,10 @@ impl Device for Host {
         Ok(None)
     }
 
+    unsafe fn is_capturing(&self, _: RawStream) -> Result<bool> {
+        Ok(false)
+    }
+
     unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
         Ok(())
     }

@@ -206,6 +206,7 @@ BOTH(hipStreamWaitEvent, cuStreamWaitEvent, (Stream* stream, Event* event, unsig
      if (!stream->is_capturing) forked.push_back(stream);
      stream->is_capturing = event->captured_on->is_joined = true;
      return 0)
+BOTH(hipStreamIsCapturing, cuStreamIsCapturing, (Stream* stream, int* status), return give(status, stream->is_capturing))
 BOTH(hipStreamBeginCapture, cuStreamBeginCapture_v2, (Stream* stream, int),
      capture = new Graph; return give(&stream->is_capturing, true))
 BOTH(hipStreamEndCapture, cuStreamEndCapture, (Stream* stream, Graph** graph),
