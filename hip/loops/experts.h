@@ -11,7 +11,7 @@ struct Experts {
   static DEVICE constexpr int lds_bytes() { return 2 * THREADS * sizeof(unsigned); }
 
   static DEVICE Divisor divisor_of(unsigned value) {
-    const unsigned shift = 32 - leading_zeros(value - 1);
+    const unsigned shift = 31 - leading_zeros(2 * value - 1);
     return {value, static_cast<unsigned>((((1ull << shift) - value) << 32) / value + 1), shift};
   }
 

@@ -68,7 +68,7 @@ DEVICE float from_f16(unsigned bits) { return same_bits<_Float16>(static_cast<Ha
 DEVICE unsigned to_f16(float x) { return same_bits<Half>(static_cast<_Float16>(x)); }
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
-DEVICE int leading_zeros(unsigned x) { return x ? __builtin_clz(x) : 32; }
+DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 
 DEVICE int count_lanes(bool vote) {
   constexpr int NOT_EQUAL = 33;  // the ballot built-in is newer than ROCm 5.2's clang

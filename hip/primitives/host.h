@@ -91,7 +91,7 @@ DEVICE unsigned to_f16(float x) {
 
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 DEVICE float fast_reciprocal(float x) { return 1 / x; }
-DEVICE int leading_zeros(unsigned x) { return x ? __builtin_clz(x) : 32; }
+DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 
 template <class T>
 DEVICE T read_table(const T* at) {

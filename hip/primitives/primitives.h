@@ -10,6 +10,7 @@
 //   barrier                     waits for the block and orders its accesses to memory
 //   lds_barrier, wave_barrier   the same for LDS alone, and for LDS within a wave
 //   count_lanes, shuffle_xor    across a whole wave
+//   leading_zeros               of a word that is not 0
 //   read_table                  a record that no thread of the launch writes
 //   load, load_once, store      2 to 16 bytes of global memory; `load_once` is for what is not read again
 //   clock_ticks, unit_id        see Stamp in launch.h
