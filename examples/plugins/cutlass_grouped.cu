@@ -199,7 +199,7 @@ constexpr Variant kInF32[] = {
 // Asynchronous copies take at least four bytes, so single elements get the loop with two stages.
 using Bf16 = cutlass::bfloat16_t;
 constexpr Variant kInBf16[] = {
-    prepare_gemm<GroupedGemm<Bf16, GemmShape<32, 32, 64>, GemmShape<16, 16, 64>, 4, 8, 8>>,
+    prepare_gemm<GroupedGemm<Bf16, GemmShape<32, 64, 64>, GemmShape<16, 32, 64>, 4, 8, 8>>,
     prepare_gemm<GroupedGemm<Bf16, GemmShape<64, 64, 64>, GemmShape<32, 32, 64>, 4, 8, 8>>,
     prepare_gemm<GroupedGemm<Bf16, GemmShape<64, 128, 64>, GemmShape<32, 64, 64>, 3, 8, 8>>,
     prepare_gemm<GroupedGemm<Bf16, GemmShape<128, 128, 32>, GemmShape<64, 64, 32>, 4, 8, 8>>,

@@ -253,3 +253,22 @@ impl TuningCache {
         write().map_err(cannot)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::Arch;
+
+    #[test]
+    fn an_entry_with_no_type_or_layouts_is_for_plain_f32() {
+        let text = r#"{"products": [[64, 784, 192, 1]], "kernel": "direct_32", "threads": 256, "tilings": [[16, 32, 1]]}"#;
+        let (tuned, product): (Tuned, _) = (serde_json::from_str(text).unwrap(), Product::new(64, 784, 192));
+        assert!(tuned.can_run(&Planner::new(&Arch::named("gfx942").unwrap())));
+        let is_for = |product, dtype| tuned.is_for(&[Gemm::of(product, dtype).unwrap()]);
+        assert!(
+            is_for(product, Dtype::F32)
+                && !is_for(product, Dtype::F16)
+                && !is_for(product.lda(200), Dtype::F32)
+        );
+    }
+}
