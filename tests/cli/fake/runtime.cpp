@@ -124,7 +124,15 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
       double sum = 0;
       // The tests that time it are in f32, and must be done before the gate opens.
       if (a.type == F32) {
-        for (int i = 0; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
+        float parts[4] = {};
+        int i = 0;
+        for (; i + 4 <= k; i += 4) {
+#pragma GCC unroll 4
+          for (int e = 0; e < 4; e++)
+            parts[e] += element<float>(a, row, i + e) * element<float>(b, i + e, col);
+        }
+        for (; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
+        for (float part : parts) sum += part;
       } else {
         for (int i = 0; i < k; i++) sum += get(a, row, i) * get(b, i, col);
       }
