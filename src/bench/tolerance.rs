@@ -13,9 +13,9 @@ pub fn tolerance(gemm: &Gemm, value: f64, spread: f64) -> f64 {
         Dtype::F32 => rounding * unit(24) * spread,
         // The reference rounds as much.
         Dtype::F64 => rounding * unit(52) * spread,
-        Dtype::F16 | Dtype::Bf16 => truncating,
         // Some GPUs truncate the operands too.
         Dtype::Tf32 => truncating + unit(9) * (value.abs() + 2.0 * spread),
+        _ => truncating,
     };
     // Libraries may round the parts of a split k to C's type.
     let rounded = value.abs() + 6.0 * spread;

@@ -147,15 +147,16 @@ pub fn stored_type<T>(dtype: Dtype, [f32, f16, bf16, f64]: [T; 4]) -> T {
         Dtype::F16 => f16,
         Dtype::Bf16 => bf16,
         Dtype::F64 => f64,
+        _ => unreachable!("no suite has {dtype} yet"),
     }
 }
 
 /// The same for a type's arithmetic, from its names for f32, tf32 and f64.
 pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64]: [T; 3]) -> T {
     match dtype {
-        Dtype::F32 | Dtype::F16 | Dtype::Bf16 => f32,
         Dtype::Tf32 => tf32,
         Dtype::F64 => f64,
+        _ => f32,
     }
 }
 

@@ -88,7 +88,7 @@ impl Run {
                     self.form.multiply(at.map(<*mut u8>::cast), |x| x as f32, is_parallel)
                 }
                 Dtype::F64 => self.form.multiply(at.map(<*mut u8>::cast), |x| x, is_parallel),
-                Dtype::F16 | Dtype::Bf16 => self.form.multiply_widened(gemm, at, is_parallel),
+                _ => self.form.multiply_widened(gemm, at, is_parallel),
             }
         }
     }

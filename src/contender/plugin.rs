@@ -155,6 +155,7 @@ impl Plugin {
             Dtype::F16 => WAVEFILL_PLUGIN_F16,
             Dtype::Bf16 => WAVEFILL_PLUGIN_BF16,
             Dtype::F64 => WAVEFILL_PLUGIN_F64,
+            _ => return Err(Error::Unsupported(format!("plug-ins have no {dtype}"))),
         };
         self.variants(
             prepare,

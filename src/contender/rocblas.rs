@@ -131,7 +131,7 @@ impl Handle for RocblasHandle {
             match call.dtype {
                 Dtype::F32 | Dtype::Tf32 => typed!(self, rocblas_sgemm, call),
                 Dtype::F64 => typed!(self, rocblas_dgemm, call),
-                Dtype::F16 | Dtype::Bf16 => self.strided_batched(call, 1),
+                _ => self.strided_batched(call, 1),
             }
         }
     }
@@ -144,7 +144,7 @@ impl Handle for RocblasHandle {
                     typed!(self, rocblas_sgemm_strided_batched, call, call.strides, count)
                 }
                 Dtype::F64 => typed!(self, rocblas_dgemm_strided_batched, call, call.strides, count),
-                Dtype::F16 | Dtype::Bf16 => self.solve(call, count, &Solution::holding(&0)),
+                _ => self.solve(call, count, &Solution::holding(&0)),
             }
         }
     }

@@ -82,7 +82,7 @@ fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)
         Dtype::F64 => 1e-15 * k,
         Dtype::F32 => 1e-6 * k,
         Dtype::Tf32 | Dtype::F16 => 1e-6 * k + 4e-3 * k.sqrt(),
-        Dtype::Bf16 => 1e-6 * k + 3e-2 * k.sqrt(),
+        _ => 1e-6 * k + 3e-2 * k.sqrt(),
     };
     let slack = rounding * (run.gemm.product().alpha.abs() + run.gemm.product().beta.abs());
     let agrees_with_own_choice = |winner| {

@@ -31,12 +31,14 @@ pub type HostKernel = unsafe extern "C" fn(*const Launch, *mut Lane);
 // Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `built_for_host`.
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
+/// The planner refuses the types that have no kernels, and never plans with what this gives for them.
 pub fn precision_of(dtype: Dtype) -> Precision {
     match dtype {
         Dtype::F32 => Precision::F32,
         Dtype::Tf32 => Precision::Tf32,
         Dtype::F16 | Dtype::Bf16 => Precision::Half,
         Dtype::F64 => Precision::F64,
+        _ => Precision::Half,
     }
 }
 

@@ -15,16 +15,45 @@ pub enum Dtype {
     F16,
     Bf16,
     F64,
+    /// E4M3, as the GPU at hand has it. This and those below are the harness's, for the vendors' libraries alone.
+    Fp8,
+    /// E5M2, likewise.
+    Bf8,
+    /// What gfx942 has for those two: one more in the exponent's bias, and neither -0 nor infinities.
+    Fp8Fnuz,
+    Bf8Fnuz,
+    Int8,
+    /// Only as the output of `Int8`.
+    Int32,
 }
 
 impl Dtype {
+    /// Those that our kernels have.
     pub const ALL: [Self; 5] = [Self::F32, Self::Tf32, Self::F16, Self::Bf16, Self::F64];
 
     pub fn bytes(self) -> usize {
         match self {
+            Self::Fp8 | Self::Bf8 | Self::Fp8Fnuz | Self::Bf8Fnuz | Self::Int8 => 1,
             Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::Tf32 => 4,
+            Self::F32 | Self::Tf32 | Self::Int32 => 4,
             Self::F64 => 8,
+        }
+    }
+
+    pub fn is_ours(self) -> bool {
+        Self::ALL.contains(&self)
+    }
+
+    pub fn is_fp8(self) -> bool {
+        self.bytes() == 1 && self != Self::Int8
+    }
+
+    /// What C is, unless it is said.
+    pub fn usual_output(self) -> Self {
+        match self {
+            Self::Int8 => Self::Int32,
+            _ if self.is_fp8() => Self::Bf16,
+            _ => self.stored(),
         }
     }
 
@@ -52,8 +81,15 @@ impl FromStr for Dtype {
             "f16" | "fp16" | "float16" | "half" => Self::F16,
             "bf16" | "bfloat16" => Self::Bf16,
             "f64" | "fp64" | "float64" | "double" => Self::F64,
+            "fp8" | "f8" | "f8_fnuz" | "e4m3" | "float8_e4m3fn" | "float8_e4m3fnuz" => Self::Fp8,
+            "bf8" | "bf8_fnuz" | "e5m2" | "float8_e5m2" | "float8_e5m2fnuz" => Self::Bf8,
+            "int8" | "i8" => Self::Int8,
+            "int32" | "i32" => Self::Int32,
             _ => {
-                return Err(format!("the types are {}", Self::ALL.map(|dtype| dtype.to_string()).join(", ")));
+                let ours = Self::ALL.map(|dtype| dtype.to_string()).join(", ");
+                return Err(format!(
+                    "the types are {ours}, and for the vendors' libraries fp8, bf8 and int8"
+                ));
             }
         })
     }

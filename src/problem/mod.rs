@@ -1,10 +1,12 @@
 //! What to compute.
 
 mod dtype;
+mod minifloat;
 mod numbers;
 mod product;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 pub use dtype::Dtype;
 pub use numbers::Numbers;
@@ -14,11 +16,38 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 
 /// A `Product` that was found sound, with its types. Where one says what it would be by default, it is left unsaid.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(Product, Operands<Dtype>)", try_from = "(Product, Operands<Dtype>)")]
 pub struct Gemm {
     product: Product,
-    dtype: Dtype,
-    output: Dtype,
+    /// A and B differ only where they are the two kinds of fp8.
+    dtypes: Operands<Dtype>,
+}
+
+impl From<Gemm> for (Product, Operands<Dtype>) {
+    fn from(gemm: Gemm) -> Self {
+        (gemm.product, gemm.dtypes)
+    }
+}
+
+impl TryFrom<(Product, Operands<Dtype>)> for Gemm {
+    type Error = Error;
+
+    fn try_from((product, dtypes): (Product, Operands<Dtype>)) -> Result<Self> {
+        Self::typed(product, dtypes)
+    }
+}
+
+/// The harness, which alone uses it as a key, reads no NaN.
+impl Eq for Gemm {}
+
+impl Hash for Gemm {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Product { m, n, k, count, trans_a, trans_b, leading, strides, alpha, beta, .. } = self.product;
+        // Adding zero gives -0 the bits of 0, which it equals.
+        let scalars = [alpha, beta].map(|scalar| (scalar + 0.0).to_bits());
+        ([m, n, k, count], trans_a, trans_b, leading, strides, scalars, self.dtypes).hash(state);
+    }
 }
 
 /// One product's operand as memory holds it: rows, or in column-major order columns.
@@ -59,12 +88,21 @@ impl Gemm {
         Self::of(Product::new(m as usize, n as usize, k as usize).count(count as usize), Dtype::F32)
     }
 
-    /// With C of the same type as A and B.
+    /// With C of the type that is usual for A's and B's.
     pub fn of(product: Product, dtype: Dtype) -> Result<Self> {
-        Self::writing(product, dtype, dtype.stored())
+        Self::writing(product, dtype, dtype.usual_output())
     }
 
     pub fn writing(product: Product, dtype: Dtype, output: Dtype) -> Result<Self> {
+        Self::typed(product, Operands { a: dtype, b: dtype, c: output })
+    }
+
+    /// Another product of the same types.
+    pub fn with(&self, product: Product) -> Result<Self> {
+        Self::typed(product, self.dtypes)
+    }
+
+    pub fn typed(product: Product, dtypes: Operands<Dtype>) -> Result<Self> {
         let invalid = |why| Err(Error::Invalid(why));
         let Product { m, n, k, count, .. } = product;
         for (name, size) in [("m", m), ("n", n), ("k", k), ("count", count)] {
@@ -72,10 +110,10 @@ impl Gemm {
                 return invalid(format!("{name} is {size}, over the limit of {}", Self::LARGEST_SIZE));
             }
         }
-        if output != dtype.stored() && (dtype.bytes(), output) != (2, Dtype::F32) {
-            return invalid(format!("a product of {dtype} cannot be written as {output}"));
+        if let Some(why) = fault_in_types(&product, dtypes) {
+            return invalid(why);
         }
-        let mut gemm = Self { product, dtype, output };
+        let mut gemm = Self { product, dtypes };
         let stored = gemm.stored();
         for (name, Stored { length, leading, .. }) in Operands::NAMES.zip(stored).into_array() {
             let (ld, line) = (
@@ -132,14 +170,22 @@ impl Gemm {
         &self.product
     }
 
-    /// Of A and B.
+    /// Of A and B. Where they differ, A's.
     pub fn dtype(&self) -> Dtype {
-        self.dtype
+        self.dtypes.a
+    }
+
+    pub fn dtypes(&self) -> Operands<Dtype> {
+        self.dtypes
+    }
+
+    pub fn has_epilogue(&self) -> bool {
+        self.product.bias.is_some() || self.product.activation.is_some()
     }
 
     /// As memory holds them.
     pub fn types(&self) -> Operands<Dtype> {
-        Operands { a: self.dtype.stored(), b: self.dtype.stored(), c: self.output }
+        self.dtypes.map(Dtype::stored)
     }
 
     pub fn m(&self) -> usize {
@@ -165,7 +211,7 @@ impl Gemm {
 
     /// A scalar, rounded to the type of the sums.
     pub fn as_summed(&self, scalar: f64) -> f64 {
-        if self.dtype == Dtype::F64 { scalar } else { f64::from(scalar as f32) }
+        if self.dtype() == Dtype::F64 { scalar } else { f64::from(scalar as f32) }
     }
 
     /// The arguments that `new` takes.
@@ -239,14 +285,14 @@ impl Gemm {
             bias: own.bias.map(|bias| if bias == Bias::PerRow { Bias::PerColumn } else { Bias::PerRow }),
             ..own
         };
-        Self { product, ..*self }
+        Self { product, dtypes: self.dtypes.swapped() }
     }
 
     /// A product of one row with the Bs and biases of all the experts of this layer.
     pub fn weights_of(&self, experts: usize) -> Result<Self> {
         let one_row =
             Product { m: self.m().min(1), ..self.product }.count(experts).stride_a(0).stride_c(self.n());
-        Self::writing(one_row, self.dtype, self.output)
+        self.with(one_row)
     }
 
     /// The least that must be read and written.
@@ -256,9 +302,9 @@ impl Gemm {
         }
         let copies = self.product.strides.map(|stride| if stride == Some(0) { 1 } else { self.count() });
         let inputs =
-            (copies.a * self.m() + copies.b * self.n()) as f64 * (self.depth() * self.dtype.bytes()) as f64;
+            (copies.a * self.m() + copies.b * self.n()) as f64 * (self.depth() * self.dtype().bytes()) as f64;
         let passes_over_c = if self.product.beta == 0.0 { 1 } else { 2 };
-        inputs + (passes_over_c * self.outputs() * self.output.bytes()) as f64
+        inputs + (passes_over_c * self.outputs() * self.dtypes.c.bytes()) as f64
     }
 
     pub fn flop(&self) -> f64 {
@@ -270,6 +316,27 @@ impl Gemm {
     }
 }
 
+fn fault_in_types(product: &Product, Operands { a, b, c }: Operands<Dtype>) -> Option<String> {
+    let can_be_written = match a {
+        Dtype::Int32 => return Some("int32 is only the output of int8".into()),
+        Dtype::F16 | Dtype::Bf16 => c == a || c == Dtype::F32,
+        _ if a.is_fp8() => c.is_fp8() || [Dtype::F16, Dtype::Bf16, Dtype::F32].contains(&c),
+        _ => c == a.usual_output(),
+    };
+    let is_whole = |scalar: f64| f64::from(scalar as i32) == scalar;
+    if a != b && !(a.is_fp8() && b.is_fp8()) {
+        Some(format!("A is {a} and B is {b}, and only fp8 and bf8 mix"))
+    } else if !can_be_written {
+        Some(format!("a product of {a} cannot be written as {c}"))
+    } else if a == Dtype::Int8 && !(is_whole(product.alpha) && is_whole(product.beta)) {
+        Some("in int8, alpha and beta are whole numbers".into())
+    } else if (a == Dtype::Int8 || c.is_fp8()) && (product.bias.is_some() || product.activation.is_some()) {
+        Some(format!("an output of {c} takes no bias or activation"))
+    } else {
+        None
+    }
+}
+
 impl fmt::Display for Gemm {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}x{}x{}", self.m(), self.n(), self.k())
@@ -277,7 +344,7 @@ impl fmt::Display for Gemm {
 }
 
 /// One thing for each of A, B and C.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Operands<T> {
     pub a: T,
     pub b: T,

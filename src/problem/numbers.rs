@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 
 use super::Dtype;
+use super::minifloat::Minifloat;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Numbers {
@@ -57,6 +58,9 @@ impl Dtype {
             Self::F16 => f16::MAX.into(),
             Self::Bf16 => bf16::MAX.into(),
             Self::F64 => f64::MAX,
+            Self::Int8 => i8::MAX.into(),
+            Self::Int32 => i32::MAX.into(),
+            _ => Minifloat::of(self).largest(),
         }
     }
 
@@ -68,6 +72,9 @@ impl Dtype {
             Self::F16 => bytemuck::pod_read_unaligned::<f16>(at).into(),
             Self::Bf16 => bytemuck::pod_read_unaligned::<bf16>(at).into(),
             Self::F64 => bytemuck::pod_read_unaligned(at),
+            Self::Int8 => at[0].cast_signed().into(),
+            Self::Int32 => bytemuck::pod_read_unaligned::<i32>(at).into(),
+            _ => Minifloat::of(self).decode(at[0]),
         }
     }
 
@@ -79,6 +86,9 @@ impl Dtype {
             Self::F16 => at.copy_from_slice(&f16::from_f32(value as f32).to_ne_bytes()),
             Self::Bf16 => at.copy_from_slice(&bf16::from_f32(value as f32).to_ne_bytes()),
             Self::F64 => at.copy_from_slice(&value.to_ne_bytes()),
+            Self::Int8 => at[0] = (value.round() as i8).cast_unsigned(),
+            Self::Int32 => at.copy_from_slice(&(value.round() as i32).to_ne_bytes()),
+            _ => at[0] = Minifloat::of(self).encode(value),
         }
     }
 }

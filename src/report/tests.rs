@@ -20,7 +20,7 @@ fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
         Outcome { timing, ..Outcome::bare(if timing.is_some() { Status::Ok } else { Status::Wrong }, "") };
     Row {
         suite: "s".into(),
-        group: Rc::new(Group { name: group.into(), products: vec![gemm(100, 100, 50, 1)], rows: vec![] }),
+        group: Rc::new(Group::new(group.into(), vec![gemm(100, 100, 50, 1)])),
         implementation: implementation.into(),
         device: if implementation == "cpu" { "processor" } else { "card" }.into(),
         outcome,
@@ -138,8 +138,7 @@ fn a_grids_cell_is_the_geometric_mean_of_the_groups_with_its_count_and_k() {
     for (index, (count, k, peer_us)) in
         [(4, 16, 2.0), (4, 16, 8.0), (4, 64, 3.0), (8, 16, 0.5)].into_iter().enumerate()
     {
-        let group =
-            Rc::new(Group { name: index.to_string(), products: vec![gemm(32, 32, k, count)], rows: vec![] });
+        let group = Rc::new(Group::new(index.to_string(), vec![gemm(32, 32, k, count)]));
         let times = [("wavefill", 1.0), ("near", peer_us), ("far", 10.0 * peer_us)];
         rows.extend(times.map(|(name, us)| Row { group: group.clone(), ..row("", name, Some(us)) }));
     }

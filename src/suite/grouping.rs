@@ -42,10 +42,10 @@ pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> R
                     at(row)
                 ));
             }
-            groups.push(Group { name, products: vec![], rows: vec![] });
+            groups.push(Group::new(name, vec![]));
         }
         // Equal shapes are merged, so that a batched call is offered all of them.
-        let Group { name, products, rows: listed } = &mut groups[place];
+        let Group { name, products, rows: listed, .. } = &mut groups[place];
         if let Some(other) = products.first().map(Gemm::dtype).filter(|&other| other != row.gemm.dtype()) {
             return Err(format!(
                 "{}: this row is {}, and group `{name}` is {other}. One launch has one type: split the group, or pass --dtype",

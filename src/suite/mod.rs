@@ -9,6 +9,8 @@ mod tests;
 use std::fs;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::problem::{Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -17,6 +19,35 @@ pub struct Suite {
     pub groups: Vec<Group>,
     /// Whether n counts the pixels of one image, and so grows with the batch.
     pub is_network: bool,
+    /// What its file has that nothing can run.
+    pub skipped: Vec<Skipped>,
+}
+
+/// Lines that were left out for one reason.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub reason: String,
+    pub lines: u64,
+    pub calls: u64,
+}
+
+/// Where an imported call comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub logged_by: Logger,
+    /// The index of the library's kernel, if the log names one.
+    pub solution: Option<i32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Logger {
+    Rocblas,
+    Hipblaslt,
+    /// Where TunableOp names neither of those.
+    Pytorch,
+    Miopen,
+    Deepbench,
 }
 
 /// Independent products: one launch.
@@ -27,6 +58,9 @@ pub struct Group {
     pub products: Vec<Gemm>,
     /// As the file has them.
     pub rows: Vec<ListedRow>,
+    /// How often the launch was made: a weight, which never batches.
+    pub calls: u64,
+    pub origin: Option<Origin>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -68,7 +102,7 @@ impl BuiltIn {
     pub fn suite(&self, dtype: Option<Dtype>) -> Suite {
         let groups = table::parse(self.name, self.text.as_bytes(), dtype, &mut drop)
             .expect("built-in suites are well formed");
-        Suite { name: self.name.into(), groups, is_network: self.is_network }
+        Suite { name: self.name.into(), groups, is_network: self.is_network, skipped: vec![] }
     }
 }
 
@@ -88,7 +122,16 @@ impl Suite {
             format!("{file}: {error}. A suite is a CSV file or one of {names}")
         })?;
         let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Self { name, groups: table::parse(&file, &bytes, dtype, warn)?, is_network: false })
+        Ok(Self {
+            name,
+            groups: table::parse(&file, &bytes, dtype, warn)?,
+            is_network: false,
+            skipped: vec![],
+        })
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.groups.iter().any(|group| group.origin.is_some())
     }
 
     /// A network's groups once for each number of images. Other suites have no images and stay as they are.
@@ -102,7 +145,7 @@ impl Suite {
                     .map_err(|error| format!("--batch {batch}, group {}: {error}", group.name))
             });
             let name = if batch == 1 { group.name.clone() } else { format!("{}.b{batch}", group.name) };
-            Ok(Group { name, products: widened.collect::<Result<_, String>>()?, rows: group.rows.clone() })
+            Ok(Group { name, products: widened.collect::<Result<_, String>>()?, ..group.clone() })
         };
         let groups =
             batches.iter().flat_map(|&batch| self.groups.iter().map(move |group| at_batch(group, batch)));
@@ -117,6 +160,11 @@ impl Suite {
 }
 
 impl Group {
+    /// One that is called once, and is in no file.
+    pub fn new(name: String, products: Vec<Gemm>) -> Self {
+        Self { name, products, rows: vec![], calls: 1, origin: None }
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.products.first().map(Gemm::dtype).unwrap_or_default()
     }
