@@ -34,13 +34,13 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-const LIBRARIES: [Library; 8] = [
+const LIBRARIES: [Library; 9] = [
     Library {
         module: "hip",
         table: "Hip",
         header: "hip/hip_runtime_api.h",
         functions: "hipInit hipRuntimeGetVersion hipGetErrorName hipGetLastError hipGetDeviceCount hipSetDevice \
-            hipGetDevice hipDeviceSynchronize hipStreamIsCapturing \
+            hipGetDevice hipDeviceSynchronize hipStreamIsCapturing hipDeviceGetPCIBusId \
             hipDeviceGet hipDeviceGetName hipDeviceTotalMem hipDeviceGetAttribute hipGetDeviceProperties hipMalloc \
             hipFree hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemsetD32Async hipModuleLoadData hipModuleUnload \
             hipModuleGetFunction hipModuleLaunchKernel hipStreamCreateWithFlags hipStreamDestroy \
@@ -69,7 +69,7 @@ const LIBRARIES: [Library; 8] = [
         functions: "cuInit cuDriverGetVersion cuGetErrorName cuDeviceGetCount cuDeviceGet cuDeviceGetName \
             cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuMemAlloc_v2 \
             cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxSynchronize cuFuncSetAttribute \
-            cuStreamIsCapturing \
+            cuStreamIsCapturing cuDeviceGetPCIBusId \
             cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
             cuModuleGetFunction cuLaunchKernel cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
             cuStreamWaitEvent cuStreamAddCallback cuStreamBeginCapture_v2 cuStreamEndCapture cuEventCreate \
@@ -97,7 +97,8 @@ const LIBRARIES: [Library; 8] = [
         constants: "rocblas_status_success rocblas_status_not_implemented rocblas_operation_none \
             rocblas_atomics_allowed rocblas_datatype_f32_r rocblas_gemm_algo_standard \
             rocblas_gemm_algo_solution_index rocblas_operation_transpose rocblas_datatype_f64_r \
-            rocblas_datatype_f16_r rocblas_datatype_bf16_r",
+            rocblas_datatype_f16_r rocblas_datatype_bf16_r rocblas_datatype_i8_r rocblas_datatype_i32_r \
+            rocblas_status_invalid_size rocblas_status_invalid_value",
         // It is newer than the header. Its second argument is an enum.
         appendix: "rocblas_status rocblas_set_math_mode(rocblas_handle, unsigned);",
         ..PLAIN
@@ -110,7 +111,8 @@ const LIBRARIES: [Library; 8] = [
             cublasSetWorkspace_v2 cublasGemmEx cublasGemmStridedBatchedEx cublasGemmGroupedBatchedEx",
         constants: "CUBLAS_STATUS_SUCCESS CUBLAS_STATUS_NOT_SUPPORTED CUBLAS_OP_N MAJOR_VERSION MINOR_VERSION \
             PATCH_LEVEL CUBLAS_OP_T CUBLAS_GEMM_DEFAULT CUDA_R_32F CUDA_R_64F CUDA_R_16F CUDA_R_16BF \
-            CUBLAS_COMPUTE_32F CUBLAS_COMPUTE_32F_FAST_TF32 CUBLAS_COMPUTE_64F",
+            CUBLAS_COMPUTE_32F CUBLAS_COMPUTE_32F_FAST_TF32 CUBLAS_COMPUTE_64F CUBLAS_COMPUTE_32I CUDA_R_8I CUDA_R_32I \
+            CUBLAS_STATUS_INVALID_VALUE CUBLAS_STATUS_ARCH_MISMATCH",
         ..PLAIN
     },
     Library {
@@ -122,12 +124,16 @@ const LIBRARIES: [Library; 8] = [
             cublasLtMatrixLayoutDestroy cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceSetAttribute \
             cublasLtMatmulPreferenceDestroy cublasLtMatmulAlgoGetHeuristic cublasLtMatmul \
             cublasLtMatmulDescSetAttribute",
-        types: "cublasOperation_t",
+        types: "cublasOperation_t cublasLtEpilogue_t",
         constants: "CUBLAS_STATUS_SUCCESS CUBLAS_STATUS_NOT_SUPPORTED CUBLAS_STATUS_INVALID_VALUE \
             CUDA_R_32F CUDA_R_64F CUDA_R_16F CUDA_R_16BF CUBLAS_COMPUTE_32F CUBLAS_COMPUTE_32F_FAST_TF32 \
             CUBLAS_COMPUTE_64F CUBLAS_OP_N CUBLAS_OP_T CUBLASLT_MATMUL_DESC_TRANSA CUBLASLT_MATMUL_DESC_TRANSB \
             CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET \
-            CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES",
+            CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES CUBLAS_STATUS_ARCH_MISMATCH CUBLAS_COMPUTE_32I \
+            CUDA_R_8I CUDA_R_32I CUDA_R_8F_E4M3 CUDA_R_8F_E5M2 \
+            CUBLASLT_MATMUL_DESC_EPILOGUE CUBLASLT_MATMUL_DESC_BIAS_POINTER \
+            CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE CUBLASLT_EPILOGUE_BIAS CUBLASLT_EPILOGUE_RELU \
+            CUBLASLT_EPILOGUE_RELU_BIAS CUBLASLT_EPILOGUE_GELU CUBLASLT_EPILOGUE_GELU_BIAS",
         ..PLAIN
     },
     Library {
@@ -138,13 +144,17 @@ const LIBRARIES: [Library; 8] = [
             hipblasLtMatmulDescDestroy hipblasLtMatrixLayoutCreate hipblasLtMatrixLayoutSetAttribute \
             hipblasLtMatrixLayoutDestroy hipblasLtMatmulPreferenceCreate hipblasLtMatmulPreferenceSetAttribute \
             hipblasLtMatmulPreferenceDestroy hipblasLtMatmulAlgoGetHeuristic hipblasLtMatmul \
-            hipblasLtMatmulDescSetAttribute",
-        types: "hipblasOperation_t",
+            hipblasLtMatmulDescSetAttribute hipblasLtGetGitRevision",
+        types: "hipblasOperation_t hipblasLtEpilogue_t",
         constants: "HIPBLAS_STATUS_SUCCESS HIPBLAS_STATUS_NOT_SUPPORTED HIPBLAS_STATUS_INVALID_VALUE \
             HIP_R_32F HIP_R_64F HIP_R_16F HIP_R_16BF HIPBLAS_COMPUTE_32F HIPBLAS_COMPUTE_32F_FAST_TF32 \
             HIPBLAS_COMPUTE_64F HIPBLAS_OP_N HIPBLAS_OP_T HIPBLASLT_MATMUL_DESC_TRANSA HIPBLASLT_MATMUL_DESC_TRANSB \
             HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET \
-            HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES",
+            HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES HIPBLAS_STATUS_ARCH_MISMATCH HIPBLAS_COMPUTE_32I \
+            HIP_R_8I HIP_R_32I HIP_R_8F_E4M3 HIP_R_8F_E5M2 HIP_R_8F_E4M3_FNUZ HIP_R_8F_E5M2_FNUZ \
+            HIPBLASLT_MATMUL_DESC_EPILOGUE HIPBLASLT_MATMUL_DESC_BIAS_POINTER \
+            HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE HIPBLASLT_EPILOGUE_BIAS HIPBLASLT_EPILOGUE_RELU \
+            HIPBLASLT_EPILOGUE_RELU_BIAS HIPBLASLT_EPILOGUE_GELU HIPBLASLT_EPILOGUE_GELU_BIAS",
         is_newer: true,
         ..PLAIN
     },
@@ -159,6 +169,18 @@ const LIBRARIES: [Library; 8] = [
         is_newer: true,
         // A header declares only its own vendor's. The other takes the same number of handles.
         appendix: "extern \"C\" __typeof__(magma_queue_create_from_hip_internal) magma_queue_create_from_cuda_internal;",
+        ..PLAIN
+    },
+    Library {
+        module: "nvml",
+        table: "Nvml",
+        header: "nvml.h",
+        functions: "nvmlInit_v2 nvmlSystemGetDriverVersion nvmlDeviceGetHandleByPciBusId_v2 nvmlDeviceGetClockInfo \
+            nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons",
+        constants: "NVML_SUCCESS NVML_CLOCK_SM NVML_CLOCK_MEM NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE \
+            nvmlClocksEventReasonSwPowerCap nvmlClocksThrottleReasonHwSlowdown \
+            nvmlClocksEventReasonSwThermalSlowdown nvmlClocksThrottleReasonHwThermalSlowdown \
+            nvmlClocksThrottleReasonHwPowerBrakeSlowdown",
         ..PLAIN
     },
 ];

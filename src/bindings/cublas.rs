@@ -10,6 +10,8 @@ pub const CUDA_R_16F: cudaDataType_t = 2;
 pub const CUDA_R_16BF: cudaDataType_t = 14;
 pub const CUDA_R_32F: cudaDataType_t = 0;
 pub const CUDA_R_64F: cudaDataType_t = 1;
+pub const CUDA_R_8I: cudaDataType_t = 3;
+pub const CUDA_R_32I: cudaDataType_t = 10;
 pub type cudaDataType_t = ::core::ffi::c_uint;
 pub use self::cudaDataType_t as cudaDataType;
 pub const MAJOR_VERSION: libraryPropertyType_t = 0;
@@ -18,6 +20,8 @@ pub const PATCH_LEVEL: libraryPropertyType_t = 2;
 pub type libraryPropertyType_t = ::core::ffi::c_uint;
 pub use self::libraryPropertyType_t as libraryPropertyType;
 pub const CUBLAS_STATUS_SUCCESS: cublasStatus_t = 0;
+pub const CUBLAS_STATUS_INVALID_VALUE: cublasStatus_t = 7;
+pub const CUBLAS_STATUS_ARCH_MISMATCH: cublasStatus_t = 8;
 pub const CUBLAS_STATUS_NOT_SUPPORTED: cublasStatus_t = 15;
 pub type cublasStatus_t = ::core::ffi::c_uint;
 pub const CUBLAS_OP_N: cublasOperation_t = 0;
@@ -28,6 +32,7 @@ pub type cublasGemmAlgo_t = ::core::ffi::c_int;
 pub const CUBLAS_COMPUTE_32F: cublasComputeType_t = 68;
 pub const CUBLAS_COMPUTE_32F_FAST_TF32: cublasComputeType_t = 77;
 pub const CUBLAS_COMPUTE_64F: cublasComputeType_t = 70;
+pub const CUBLAS_COMPUTE_32I: cublasComputeType_t = 72;
 pub type cublasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]

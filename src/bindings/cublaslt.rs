@@ -10,10 +10,15 @@ pub const CUDA_R_16F: cudaDataType_t = 2;
 pub const CUDA_R_16BF: cudaDataType_t = 14;
 pub const CUDA_R_32F: cudaDataType_t = 0;
 pub const CUDA_R_64F: cudaDataType_t = 1;
+pub const CUDA_R_8I: cudaDataType_t = 3;
+pub const CUDA_R_32I: cudaDataType_t = 10;
+pub const CUDA_R_8F_E4M3: cudaDataType_t = 28;
+pub const CUDA_R_8F_E5M2: cudaDataType_t = 29;
 pub type cudaDataType_t = ::core::ffi::c_uint;
 pub use self::cudaDataType_t as cudaDataType;
 pub const CUBLAS_STATUS_SUCCESS: cublasStatus_t = 0;
 pub const CUBLAS_STATUS_INVALID_VALUE: cublasStatus_t = 7;
+pub const CUBLAS_STATUS_ARCH_MISMATCH: cublasStatus_t = 8;
 pub const CUBLAS_STATUS_NOT_SUPPORTED: cublasStatus_t = 15;
 pub type cublasStatus_t = ::core::ffi::c_uint;
 pub const CUBLAS_OP_N: cublasOperation_t = 0;
@@ -22,6 +27,7 @@ pub type cublasOperation_t = ::core::ffi::c_uint;
 pub const CUBLAS_COMPUTE_32F: cublasComputeType_t = 68;
 pub const CUBLAS_COMPUTE_32F_FAST_TF32: cublasComputeType_t = 77;
 pub const CUBLAS_COMPUTE_64F: cublasComputeType_t = 70;
+pub const CUBLAS_COMPUTE_32I: cublasComputeType_t = 72;
 pub type cublasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -57,7 +63,16 @@ pub const CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: cublasLtMatrixLayoutAttri
 pub type cublasLtMatrixLayoutAttribute_t = ::core::ffi::c_uint;
 pub const CUBLASLT_MATMUL_DESC_TRANSA: cublasLtMatmulDescAttributes_t = 3;
 pub const CUBLASLT_MATMUL_DESC_TRANSB: cublasLtMatmulDescAttributes_t = 4;
+pub const CUBLASLT_MATMUL_DESC_EPILOGUE: cublasLtMatmulDescAttributes_t = 7;
+pub const CUBLASLT_MATMUL_DESC_BIAS_POINTER: cublasLtMatmulDescAttributes_t = 8;
+pub const CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: cublasLtMatmulDescAttributes_t = 26;
 pub type cublasLtMatmulDescAttributes_t = ::core::ffi::c_uint;
+pub const CUBLASLT_EPILOGUE_RELU: cublasLtEpilogue_t = 2;
+pub const CUBLASLT_EPILOGUE_BIAS: cublasLtEpilogue_t = 4;
+pub const CUBLASLT_EPILOGUE_RELU_BIAS: cublasLtEpilogue_t = 6;
+pub const CUBLASLT_EPILOGUE_GELU: cublasLtEpilogue_t = 32;
+pub const CUBLASLT_EPILOGUE_GELU_BIAS: cublasLtEpilogue_t = 36;
+pub type cublasLtEpilogue_t = ::core::ffi::c_uint;
 pub const CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: cublasLtMatmulPreferenceAttributes_t = 1;
 pub type cublasLtMatmulPreferenceAttributes_t = ::core::ffi::c_uint;
 #[repr(C)]

@@ -134,6 +134,14 @@ pub struct Cuda {
         ::libloading::Error,
     >,
     pub cuMemFree_v2: Result<unsafe extern "C" fn(dptr: CUdeviceptr) -> CUresult, ::libloading::Error>,
+    pub cuDeviceGetPCIBusId: Result<
+        unsafe extern "C" fn(
+            pciBusId: *mut ::core::ffi::c_char,
+            len: ::core::ffi::c_int,
+            dev: CUdevice,
+        ) -> CUresult,
+        ::libloading::Error,
+    >,
     pub cuMemcpyHtoDAsync_v2: Result<
         unsafe extern "C" fn(
             dstDevice: CUdeviceptr,
@@ -283,6 +291,7 @@ impl Cuda {
         let cuModuleGetFunction = __library.get(b"cuModuleGetFunction\0").map(|sym| *sym);
         let cuMemAlloc_v2 = __library.get(b"cuMemAlloc_v2\0").map(|sym| *sym);
         let cuMemFree_v2 = __library.get(b"cuMemFree_v2\0").map(|sym| *sym);
+        let cuDeviceGetPCIBusId = __library.get(b"cuDeviceGetPCIBusId\0").map(|sym| *sym);
         let cuMemcpyHtoDAsync_v2 = __library.get(b"cuMemcpyHtoDAsync_v2\0").map(|sym| *sym);
         let cuMemcpyDtoHAsync_v2 = __library.get(b"cuMemcpyDtoHAsync_v2\0").map(|sym| *sym);
         let cuMemsetD32Async = __library.get(b"cuMemsetD32Async\0").map(|sym| *sym);
@@ -326,6 +335,7 @@ impl Cuda {
             cuModuleGetFunction,
             cuMemAlloc_v2,
             cuMemFree_v2,
+            cuDeviceGetPCIBusId,
             cuMemcpyHtoDAsync_v2,
             cuMemcpyDtoHAsync_v2,
             cuMemsetD32Async,
@@ -422,6 +432,14 @@ impl Cuda {
     }
     pub unsafe fn cuMemFree_v2(&self, dptr: CUdeviceptr) -> CUresult {
         (self.cuMemFree_v2.as_ref().expect("Expected function, got error."))(dptr)
+    }
+    pub unsafe fn cuDeviceGetPCIBusId(
+        &self,
+        pciBusId: *mut ::core::ffi::c_char,
+        len: ::core::ffi::c_int,
+        dev: CUdevice,
+    ) -> CUresult {
+        (self.cuDeviceGetPCIBusId.as_ref().expect("Expected function, got error."))(pciBusId, len, dev)
     }
     pub unsafe fn cuMemcpyHtoDAsync_v2(
         &self,

@@ -140,6 +140,14 @@ pub struct Hip {
         ) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipDeviceGetPCIBusId: Result<
+        unsafe extern "C" fn(
+            pciBusId: *mut ::core::ffi::c_char,
+            len: ::core::ffi::c_int,
+            device: ::core::ffi::c_int,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipDeviceTotalMem: Result<
         unsafe extern "C" fn(bytes: *mut usize, device: hipDevice_t) -> hipError_t,
         ::libloading::Error,
@@ -322,6 +330,7 @@ impl Hip {
         let hipRuntimeGetVersion = __library.get(b"hipRuntimeGetVersion\0").map(|sym| *sym);
         let hipDeviceGet = __library.get(b"hipDeviceGet\0").map(|sym| *sym);
         let hipDeviceGetName = __library.get(b"hipDeviceGetName\0").map(|sym| *sym);
+        let hipDeviceGetPCIBusId = __library.get(b"hipDeviceGetPCIBusId\0").map(|sym| *sym);
         let hipDeviceTotalMem = __library.get(b"hipDeviceTotalMem\0").map(|sym| *sym);
         let hipDeviceSynchronize = __library.get(b"hipDeviceSynchronize\0").map(|sym| *sym);
         let hipSetDevice = __library.get(b"hipSetDevice\0").map(|sym| *sym);
@@ -364,6 +373,7 @@ impl Hip {
             hipRuntimeGetVersion,
             hipDeviceGet,
             hipDeviceGetName,
+            hipDeviceGetPCIBusId,
             hipDeviceTotalMem,
             hipDeviceSynchronize,
             hipSetDevice,
@@ -417,6 +427,14 @@ impl Hip {
         device: hipDevice_t,
     ) -> hipError_t {
         (self.hipDeviceGetName.as_ref().expect("Expected function, got error."))(name, len, device)
+    }
+    pub unsafe fn hipDeviceGetPCIBusId(
+        &self,
+        pciBusId: *mut ::core::ffi::c_char,
+        len: ::core::ffi::c_int,
+        device: ::core::ffi::c_int,
+    ) -> hipError_t {
+        (self.hipDeviceGetPCIBusId.as_ref().expect("Expected function, got error."))(pciBusId, len, device)
     }
     pub unsafe fn hipDeviceTotalMem(&self, bytes: *mut usize, device: hipDevice_t) -> hipError_t {
         (self.hipDeviceTotalMem.as_ref().expect("Expected function, got error."))(bytes, device)

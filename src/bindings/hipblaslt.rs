@@ -3,6 +3,7 @@
 pub const HIPBLAS_STATUS_SUCCESS: hipblasStatus_t = 0;
 pub const HIPBLAS_STATUS_INVALID_VALUE: hipblasStatus_t = 3;
 pub const HIPBLAS_STATUS_NOT_SUPPORTED: hipblasStatus_t = 7;
+pub const HIPBLAS_STATUS_ARCH_MISMATCH: hipblasStatus_t = 8;
 pub type hipblasStatus_t = ::core::ffi::c_uint;
 pub const HIPBLAS_OP_N: hipblasOperation_t = 111;
 pub const HIPBLAS_OP_T: hipblasOperation_t = 112;
@@ -10,6 +11,7 @@ pub type hipblasOperation_t = ::core::ffi::c_uint;
 pub const HIPBLAS_COMPUTE_32F: hipblasComputeType_t = 2;
 pub const HIPBLAS_COMPUTE_32F_FAST_TF32: hipblasComputeType_t = 6;
 pub const HIPBLAS_COMPUTE_64F: hipblasComputeType_t = 7;
+pub const HIPBLAS_COMPUTE_32I: hipblasComputeType_t = 9;
 pub type hipblasComputeType_t = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -20,13 +22,28 @@ pub type hipStream_t = *mut ihipStream_t;
 pub const HIP_R_32F: hipDataType = 0;
 pub const HIP_R_64F: hipDataType = 1;
 pub const HIP_R_16F: hipDataType = 2;
+pub const HIP_R_8I: hipDataType = 3;
+pub const HIP_R_32I: hipDataType = 10;
 pub const HIP_R_16BF: hipDataType = 14;
+pub const HIP_R_8F_E4M3: hipDataType = 28;
+pub const HIP_R_8F_E5M2: hipDataType = 29;
+pub const HIP_R_8F_E4M3_FNUZ: hipDataType = 1000;
+pub const HIP_R_8F_E5M2_FNUZ: hipDataType = 1001;
 pub type hipDataType = ::core::ffi::c_uint;
+pub const HIPBLASLT_EPILOGUE_RELU: hipblasLtEpilogue_t = 2;
+pub const HIPBLASLT_EPILOGUE_BIAS: hipblasLtEpilogue_t = 4;
+pub const HIPBLASLT_EPILOGUE_RELU_BIAS: hipblasLtEpilogue_t = 6;
+pub const HIPBLASLT_EPILOGUE_GELU: hipblasLtEpilogue_t = 32;
+pub const HIPBLASLT_EPILOGUE_GELU_BIAS: hipblasLtEpilogue_t = 36;
+pub type hipblasLtEpilogue_t = ::core::ffi::c_uint;
 pub const HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT: hipblasLtMatrixLayoutAttribute_t = 0;
 pub const HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: hipblasLtMatrixLayoutAttribute_t = 1;
 pub type hipblasLtMatrixLayoutAttribute_t = ::core::ffi::c_uint;
 pub const HIPBLASLT_MATMUL_DESC_TRANSA: hipblasLtMatmulDescAttributes_t = 0;
 pub const HIPBLASLT_MATMUL_DESC_TRANSB: hipblasLtMatmulDescAttributes_t = 1;
+pub const HIPBLASLT_MATMUL_DESC_EPILOGUE: hipblasLtMatmulDescAttributes_t = 2;
+pub const HIPBLASLT_MATMUL_DESC_BIAS_POINTER: hipblasLtMatmulDescAttributes_t = 3;
+pub const HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: hipblasLtMatmulDescAttributes_t = 4;
 pub type hipblasLtMatmulDescAttributes_t = ::core::ffi::c_uint;
 pub const HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: hipblasLtMatmulPreferenceAttributes_t = 1;
 pub type hipblasLtMatmulPreferenceAttributes_t = ::core::ffi::c_uint;
@@ -70,6 +87,10 @@ pub struct HipblasLt {
     __library: ::libloading::Library,
     pub hipblasLtGetVersion: Result<
         unsafe extern "C" fn(handle: hipblasLtHandle_t, version: *mut ::core::ffi::c_int) -> hipblasStatus_t,
+        ::libloading::Error,
+    >,
+    pub hipblasLtGetGitRevision: Result<
+        unsafe extern "C" fn(handle: hipblasLtHandle_t, rev: *mut ::core::ffi::c_char) -> hipblasStatus_t,
         ::libloading::Error,
     >,
     pub hipblasLtCreate:
@@ -188,6 +209,7 @@ impl HipblasLt {
     {
         let __library = library.into();
         let hipblasLtGetVersion = __library.get(b"hipblasLtGetVersion\0").map(|sym| *sym);
+        let hipblasLtGetGitRevision = __library.get(b"hipblasLtGetGitRevision\0").map(|sym| *sym);
         let hipblasLtCreate = __library.get(b"hipblasLtCreate\0").map(|sym| *sym);
         let hipblasLtDestroy = __library.get(b"hipblasLtDestroy\0").map(|sym| *sym);
         let hipblasLtMatrixLayoutCreate = __library.get(b"hipblasLtMatrixLayoutCreate\0").map(|sym| *sym);
@@ -210,6 +232,7 @@ impl HipblasLt {
         Ok(HipblasLt {
             __library,
             hipblasLtGetVersion,
+            hipblasLtGetGitRevision,
             hipblasLtCreate,
             hipblasLtDestroy,
             hipblasLtMatrixLayoutCreate,
@@ -231,6 +254,13 @@ impl HipblasLt {
         version: *mut ::core::ffi::c_int,
     ) -> hipblasStatus_t {
         (self.hipblasLtGetVersion.as_ref().expect("Expected function, got error."))(handle, version)
+    }
+    pub unsafe fn hipblasLtGetGitRevision(
+        &self,
+        handle: hipblasLtHandle_t,
+        rev: *mut ::core::ffi::c_char,
+    ) -> hipblasStatus_t {
+        (self.hipblasLtGetGitRevision.as_ref().expect("Expected function, got error."))(handle, rev)
     }
     pub unsafe fn hipblasLtCreate(&self, handle: *mut hipblasLtHandle_t) -> hipblasStatus_t {
         (self.hipblasLtCreate.as_ref().expect("Expected function, got error."))(handle)

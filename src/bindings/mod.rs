@@ -22,5 +22,6 @@ pub mod hip6;
 pub mod hipblaslt;
 pub mod kernel;
 pub mod magma;
+pub mod nvml;
 pub mod plugin;
 pub mod rocblas;
