@@ -101,6 +101,7 @@ impl Trial {
             fastest.as_ref().map(|&(contender, _)| contender).or((variants.len() == 1).then(|| variants[0]));
         let mut notes = Vec::from_iter(shown.and_then(Contender::note));
         notes.extend(self.reference.is_folded().then(|| "checked by weighted sums of columns".to_owned()));
+        notes.extend(self.reference.is_sampled().then(|| "checked on a sample of columns".to_owned()));
         notes.extend(is_empty.then(|| "nothing to compute".to_owned()));
 
         if let Some((contender, timer)) = fastest {

@@ -9,7 +9,11 @@ use crate::error::Result;
 use crate::ops::Views;
 use crate::problem::{Dtype, Gemm, Numbers, Operands};
 
-/// All of a group's As in one arena, and likewise its Bs and Cs. The group is row-major, and has one type.
+/// Members start on this many bytes, as separate allocations would, so that no library loses its aligned kernels.
+const ALIGNMENT: usize = 256;
+
+/// All of a group's As in one arena, and likewise its Bs, Cs and biases. The group is row-major, and all its members
+/// have the same types.
 pub struct Workload {
     pub group: Vec<Gemm>,
     pub offsets: Vec<Operands<usize>>,
@@ -17,6 +21,8 @@ pub struct Workload {
     pub b: Numbers,
     /// Before each call: poison, but for the elements that a beta scales.
     pub c: Numbers,
+    pub bias: Numbers,
+    pub bias_offsets: Vec<usize>,
 }
 
 /// A workload in one device's memory.
@@ -24,35 +30,51 @@ pub struct Resident<'a> {
     workload: &'a Workload,
     pub queue: Arc<Queue>,
     pub arenas: Operands<Buffer<u8>>,
+    bias: Buffer<u8>,
 }
 
 impl Workload {
-    /// Operands are uniform in (-1, 1), and the same in every run.
+    /// Operands are uniform within their type's `reach`, and the same in every run.
     pub fn new(group: &[Gemm]) -> Self {
         let ((offsets, lens), types) = (Self::lay_out(group), Self::types(group));
         let (mut c, mut random) = (Numbers::poisoned(types.c, lens.c), fastrand::Rng::with_seed(3 << 60));
         for (gemm, offsets) in group.iter().zip(&offsets).filter(|(gemm, _)| gemm.product().beta != 0.0) {
             for start in rows_of_c(gemm, offsets.c) {
-                (start..start + gemm.n()).for_each(|index| c.set(index, uniform(&mut random)));
+                (start..start + gemm.n()).for_each(|index| c.set(index, uniform(types.c, &mut random)));
             }
         }
         let (a, b) = (filled(types.a, lens.a, 1 << 60), filled(types.b, lens.b, 2 << 60));
-        Self { group: group.to_vec(), offsets, a, b, c }
+        let mut bias_len = 0;
+        let place_bias = |gemm: &Gemm| {
+            let room = gemm.bias_elements().next_multiple_of(ALIGNMENT / types.c.bytes());
+            bias_len += room;
+            bias_len - room
+        };
+        let bias_offsets = group.iter().map(place_bias).collect();
+        Self {
+            group: group.to_vec(),
+            offsets,
+            a,
+            b,
+            c,
+            bias: filled(types.c, bias_len, 4 << 60),
+            bias_offsets,
+        }
     }
 
     pub fn types(group: &[Gemm]) -> Operands<Dtype> {
         group.first().map(Gemm::types).unwrap_or_default()
     }
 
-    /// Each member's offsets, and the arenas' lengths. Members start on 256 bytes, as separate allocations would,
-    /// so that no library loses its aligned kernels. An empty member gets no room: nothing may read it.
+    /// Each member's offsets, and the arenas' lengths. An empty member gets no room: nothing may read it.
     pub fn lay_out(group: &[Gemm]) -> (Vec<Operands<usize>>, Operands<usize>) {
         let mut ends = Operands::<usize>::default();
         let place = |gemm: &Gemm| {
             if gemm.is_empty() {
                 return ends;
             }
-            let starts = ends.zip(gemm.types()).map(|(end, dtype)| end.next_multiple_of(256 / dtype.bytes()));
+            let starts =
+                ends.zip(gemm.types()).map(|(end, dtype)| end.next_multiple_of(ALIGNMENT / dtype.bytes()));
             ends = starts.zip(gemm.elements()).map(|(start, len)| start + len);
             starts
         };
@@ -67,27 +89,35 @@ impl Workload {
     pub fn upload(&self, queue: Arc<Queue>) -> Result<Resident<'_>> {
         let (a, b) = (queue.upload(self.a.bytes())?, queue.upload(self.b.bytes())?);
         let arenas = Operands { a, b, c: Buffer::new(&queue.device, self.c.bytes().len())? };
-        Ok(Resident { workload: self, queue, arenas })
+        Ok(Resident { workload: self, bias: queue.upload(self.bias.bytes())?, queue, arenas })
     }
 }
 
-/// Where each row of each of a member's products starts.
+/// Where each row of each of a member's products starts, in rising order.
 pub fn rows_of_c(gemm: &Gemm, first: usize) -> impl Iterator<Item = usize> + use<> {
     let (rows, stride, leading) =
         (if gemm.is_empty() { 0 } else { gemm.m() }, gemm.strides().c, gemm.stored().c.leading);
-    (0..gemm.count() * rows).map(move |row| first + row / rows * stride + row % rows * leading)
+    // Products that lie side by side take turns within each line.
+    let (inner, near, far) = if stride < gemm.stored().c.span() {
+        (gemm.count(), stride, leading)
+    } else {
+        (rows, leading, stride)
+    };
+    (0..gemm.count() * rows).map(move |row| first + row / inner * far + row % inner * near)
 }
 
 impl Resident<'_> {
     pub fn members(&self) -> Result<Vec<Views>> {
-        let types = Workload::types(&self.workload.group);
-        let views = |&offsets: &Operands<usize>| {
-            let all = self.arenas.as_ref().zip(offsets.zip(types));
+        let Workload { group, offsets, bias_offsets, .. } = self.workload;
+        let types = Workload::types(group);
+        let views = |(member, gemm): (usize, &Gemm)| {
+            let all = self.arenas.as_ref().zip(offsets[member].zip(types));
             let Operands { a, b, c } =
                 all.map(|(arena, (offset, dtype))| arena.slice(offset * dtype.bytes()..));
-            Ok(Views { operands: Operands { a: a?, b: b?, c: c? }, bias: None })
+            let bias = gemm.product().bias.map(|_| self.bias.slice(bias_offsets[member] * types.c.bytes()..));
+            Ok(Views { operands: Operands { a: a?, b: b?, c: c? }, bias: bias.transpose()? })
         };
-        self.workload.offsets.iter().map(views).collect()
+        group.iter().enumerate().map(views).collect()
     }
 
     /// C after `compute`, from the workload's own. Where that is all poison, nothing waits before `compute`.
@@ -96,23 +126,29 @@ impl Resident<'_> {
         if self.workload.accumulates() {
             self.queue.write(c, output.bytes())?;
         } else {
-            self.queue.fill(c, Numbers::POISON)?;
+            self.queue.fill(c, Workload::types(&self.workload.group).c.poison())?;
         }
         compute()?;
         self.queue.read(c, output.bytes_mut()).map(|()| output)
     }
 }
 
+/// No operand is further from 0.
+pub fn reach(dtype: Dtype) -> f64 {
+    if matches!(dtype, Dtype::Int8 | Dtype::Int32) { i8::MAX.into() } else { 1.0 }
+}
+
 /// Drawn in f64, so that small values have full mantissas too.
-fn uniform(random: &mut fastrand::Rng) -> f64 {
-    2.0 * random.f64() - 1.0
+fn uniform(dtype: Dtype, random: &mut fastrand::Rng) -> f64 {
+    reach(dtype) * (2.0 * random.f64() - 1.0)
 }
 
 fn filled(dtype: Dtype, len: usize, seed: u64) -> Numbers {
     let mut numbers = Numbers::poisoned(dtype, len);
     numbers.bytes_mut().par_chunks_mut(dtype.bytes() << 16).enumerate().for_each(|(chunk, bytes)| {
         let mut random = fastrand::Rng::with_seed(seed + chunk as u64);
-        (0..bytes.len() / dtype.bytes()).for_each(|index| dtype.write(bytes, index, uniform(&mut random)));
+        (0..bytes.len() / dtype.bytes())
+            .for_each(|index| dtype.write(bytes, index, uniform(dtype, &mut random)));
     });
     numbers
 }

@@ -10,7 +10,7 @@ use crate::device::gpu::{Runtime, Stream};
 use crate::device::{Buffer, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
-use crate::problem::{Dtype, Operands};
+use crate::problem::{Activation, Bias, Dtype, Operands};
 
 pub trait Blas {
     fn version(&self) -> Result<String>;
@@ -51,6 +51,11 @@ pub trait Handle {
     unsafe fn solve(&self, _call: &ColumnMajor, _count: i32, _solution: &Solution) -> Result<()> {
         lacks("searchable")
     }
+
+    /// The number that the library's own tools know one of its `solutions` by, where they have one.
+    fn index_of(&self, _solution: &Solution) -> Option<i32> {
+        None
+    }
 }
 
 fn lacks<T>(kind: &str) -> Result<T> {
@@ -73,6 +78,11 @@ impl Solution {
     pub fn as_ptr<T>(&self) -> *const T {
         self.0.as_ptr().cast()
     }
+
+    pub fn first_int(&self) -> i32 {
+        // SAFETY: each library's starts with at least four bytes of numbers, and it is aligned for them.
+        unsafe { *self.as_ptr() }
+    }
 }
 
 /// A product in a column-major library's terms.
@@ -81,7 +91,10 @@ pub struct ColumnMajor {
     pub m: i32,
     pub n: i32,
     pub k: i32,
+    /// Of the arithmetic.
     pub dtype: Dtype,
+    /// In memory.
+    pub types: Operands<Dtype>,
     /// Of A, and of B.
     pub transposes: [bool; 2],
     pub alpha: Scalar,
@@ -89,20 +102,40 @@ pub struct ColumnMajor {
     pub at: Operands<*mut c_void>,
     pub leading: Operands<i32>,
     pub strides: Operands<i64>,
+    pub bias: Option<BiasVector>,
+    pub activation: Option<Activation>,
 }
 
-/// An f64 for f64 products, and for all others an f32 in the first four bytes.
+/// Of C's type.
+#[derive(Clone, Copy)]
+pub struct BiasVector {
+    pub at: *const c_void,
+    pub kind: Bias,
+    pub stride: usize,
+}
+
+/// An f64 for f64 products. In the first four bytes, an i32 for int8 and an f32 for all others.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C, align(8))]
 pub struct Scalar([u32; 2]);
 
 impl Scalar {
     fn of(value: f64, dtype: Dtype) -> Self {
-        Self(if dtype == Dtype::F64 { bytemuck::cast(value) } else { [(value as f32).to_bits(), 0] })
+        Self(match dtype {
+            // So that -0 is zero too.
+            _ if value == 0.0 => [0; 2],
+            Dtype::F64 => bytemuck::cast(value),
+            Dtype::Int8 => [(value as i32).cast_unsigned(), 0],
+            _ => [(value as f32).to_bits(), 0],
+        })
     }
 
     pub fn as_ptr<T>(&self) -> *const T {
         self.0.as_ptr().cast()
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0 == [0; 2]
     }
 
     pub fn bytes(&self, dtype: Dtype) -> &[u8] {
@@ -120,12 +153,19 @@ impl ColumnMajor {
             n: own.n as i32,
             k: own.k as i32,
             dtype,
+            types: gemm.types(),
             transposes: [own.trans_a, own.trans_b],
             alpha: Scalar::of(own.alpha, dtype),
             beta: Scalar::of(own.beta, dtype),
             at: run.product(index).swapped().map(<*mut u8>::cast),
             leading: gemm.stored().map(|stored| stored.leading as i32),
             strides: gemm.strides().map(|stride| stride as i64),
+            bias: own.bias.map(|kind| BiasVector {
+                at: run.bias(index).cast(),
+                kind,
+                stride: own.bias_stride,
+            }),
+            activation: own.activation,
         }
     }
 
@@ -138,24 +178,63 @@ impl ColumnMajor {
     pub fn operations<T: Copy>(&self, plain: T, transposed: T) -> [T; 2] {
         self.transposes.map(|is_transposed| if is_transposed { transposed } else { plain })
     }
-}
 
-/// A library's name for a type in memory, from its names for f32, f16, bf16 and f64.
-pub fn stored_type<T>(dtype: Dtype, [f32, f16, bf16, f64]: [T; 4]) -> T {
-    match dtype {
-        Dtype::F32 | Dtype::Tf32 => f32,
-        Dtype::F16 => f16,
-        Dtype::Bf16 => bf16,
-        Dtype::F64 => f64,
-        _ => unreachable!("no suite has {dtype} yet"),
+    /// Its types in memory, by a library's names for those that it has.
+    pub fn types_among<T: Copy>(&self, names: &[(Dtype, T)]) -> Result<Operands<T>> {
+        let Operands { a, b, c } = self.types.map(|dtype| {
+            let name = names.iter().find(|(known, _)| *known == dtype).map(|&(_, name)| name);
+            name.ok_or_else(|| Error::Unsupported(format!("the library has no {dtype}")))
+        });
+        Ok(Operands { a: a?, b: b?, c: c? })
+    }
+
+    /// Refuses what only the Lt libraries have.
+    pub fn require_classic(&self, library: &str) -> Result<()> {
+        let lacking = match self.has_epilogue() {
+            true => "fused bias or activation",
+            false if self.dtype.is_fp8() => "fp8",
+            false => return Ok(()),
+        };
+        Err(Error::Unsupported(format!("{library} has no {lacking}")))
+    }
+
+    pub fn has_epilogue(&self) -> bool {
+        self.bias.is_some() || self.activation.is_some()
     }
 }
 
-/// The same for a type's arithmetic, from its names for f32, tf32 and f64.
-pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64]: [T; 3]) -> T {
+/// Checks the statuses of one call. Libraries have 8-bit types, a second type for C, and epilogues only for some GPUs,
+/// layouts and alignments, and call the others invalid. For such a special call, that is a refusal and no fault.
+#[derive(Clone, Copy)]
+pub struct Judge<Api> {
+    api: Api,
+    judge: fn(Api, &str, u32, bool) -> Result<()>,
+    is_special: bool,
+}
+
+impl<Api> Judge<Api> {
+    /// `judge` takes a function's name, its status, and whether the call is special.
+    pub fn of(call: &ColumnMajor, api: Api, judge: fn(Api, &str, u32, bool) -> Result<()>) -> Self {
+        let is_special = call.dtype.bytes() == 1 || call.types.c != call.types.a || call.has_epilogue();
+        Self { api, judge, is_special }
+    }
+
+    pub fn check(self, function: &str, status: u32) -> Result<()> {
+        (self.judge)(self.api, function, status, self.is_special).map_err(|error| match error {
+            Error::Unsupported(why) if self.is_special => Error::Unsupported(format!(
+                "{why}: it takes such a product only on some GPUs, and in some layouts and alignments"
+            )),
+            other => other,
+        })
+    }
+}
+
+/// A library's name for a type's arithmetic, from its names for f32, tf32, f64 and int32.
+pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64, int32]: [T; 4]) -> T {
     match dtype {
         Dtype::Tf32 => tf32,
         Dtype::F64 => f64,
+        Dtype::Int8 => int32,
         _ => f32,
     }
 }

@@ -1,11 +1,12 @@
 //! hipBLASLt and cuBLASLt. They have one interface under two prefixes.
 
-use super::blas::Blas;
+use super::blas::{Blas, ColumnMajor};
 use super::cublas;
 use crate::arch::Vendor;
 use crate::device::gpu::Runtime;
 use crate::device::loader;
 use crate::error::{Error, Result};
+use crate::problem::{Activation, Bias, Dtype};
 
 /// No library offers as many for one shape.
 const MOST_SOLUTIONS: usize = 2048;
@@ -27,8 +28,22 @@ pub fn load(runtime: &Runtime) -> Result<Box<dyn Blas>> {
     })
 }
 
+/// The libraries have one bias for all the products of a call, with a value for each row of the column-major C.
+fn require_their_bias(call: &ColumnMajor, count: i32) -> Result<()> {
+    let lacking = match call.bias {
+        Some(bias) if bias.kind != Bias::PerRow => "bias in this direction",
+        Some(bias) if bias.stride != 0 && count > 1 => "stride between biases",
+        _ => return Ok(()),
+    };
+    Err(Error::Unsupported(format!("the library has no {lacking}")))
+}
+
 macro_rules! library {
-    ($module:ident, $table:ident, $name:ident, $NAME:ident, $R:ident, $workspace_bytes:expr, $version:expr) => {
+    (
+        $module:ident, $table:ident, $name:ident, $NAME:ident, $R:ident, $workspace_bytes:expr,
+        more_types: [$($dtype:ident: $type:ident),*], reads_fp8_c: $reads_fp8_c:expr, has_indices: $has_indices:expr,
+        $version:expr
+    ) => {
         mod $module {
             pastey::paste! {
                 use std::ffi::c_void;
@@ -37,10 +52,22 @@ macro_rules! library {
 
                 use super::*;
                 use crate::bindings::$module as api;
-                use crate::contender::blas::{ColumnMajor, Handle, Solution, compute_type, stored_type};
+                use crate::contender::blas::{Handle, Judge, Solution, compute_type};
                 use crate::device::gpu::Stream;
                 use crate::device::loader::{Loaded, checked, function};
                 use crate::device::{Buffer, Shared};
+
+                const TYPES: &[(Dtype, u32)] = &[
+                    (Dtype::F32, api::[<$R _32F>]),
+                    (Dtype::F16, api::[<$R _16F>]),
+                    (Dtype::Bf16, api::[<$R _16BF>]),
+                    (Dtype::F64, api::[<$R _64F>]),
+                    (Dtype::Fp8, api::[<$R _8F_E4M3>]),
+                    (Dtype::Bf8, api::[<$R _8F_E5M2>]),
+                    (Dtype::Int8, api::[<$R _8I>]),
+                    (Dtype::Int32, api::[<$R _32I>]),
+                    $((Dtype::$dtype, api::$type),)*
+                ];
 
                 #[derive(Clone, Copy)]
                 struct Api(&'static api::$table);
@@ -59,48 +86,79 @@ macro_rules! library {
 
                 impl Api {
                     fn check(self, function: &str, status: u32) -> Result<()> {
+                        self.judge(function, status, false)
+                    }
+
+                    fn judge(self, function: &str, status: u32, is_special: bool) -> Result<()> {
                         if status == api::[<$NAME _STATUS_SUCCESS>] {
                             return Ok(());
                         }
                         // hipBLASLt calls a product invalid where it has no kernel to offer.
-                        let is_unsupported = status == api::[<$NAME _STATUS_NOT_SUPPORTED>]
-                            || (status == api::[<$NAME _STATUS_INVALID_VALUE>] && function == "hipblasLtMatmulAlgoGetHeuristic");
+                        let is_unsupported = match status {
+                            api::[<$NAME _STATUS_NOT_SUPPORTED>] => true,
+                            api::[<$NAME _STATUS_INVALID_VALUE>] => is_special || function == "hipblasLtMatmulAlgoGetHeuristic",
+                            api::[<$NAME _STATUS_ARCH_MISMATCH>] => is_special,
+                            _ => false,
+                        };
                         Err(Error::returned(function, &format!("status {status}"), is_unsupported))
                     }
 
                     fn new_handle(self) -> Result<Owned<api::[<$name LtHandle_t>]>> {
                         // SAFETY: the first function writes one handle, which the second destroys.
-                        unsafe { owned!(self, [<$name LtCreate>](), [<$name LtDestroy>]) }
+                        unsafe { owned!(self, self.0, [<$name LtCreate>](), [<$name LtDestroy>]) }
                     }
 
-                    fn product(self, call: &ColumnMajor) -> Result<Owned<api::[<$name LtMatmulDesc_t>]>> {
-                        let compute = [api::[<$NAME _COMPUTE_32F>], api::[<$NAME _COMPUTE_32F_FAST_TF32>], api::[<$NAME _COMPUTE_64F>]];
-                        let scalars = [api::[<$R _32F>], api::[<$R _32F>], api::[<$R _64F>]];
-                        let operations = call.operations(api::[<$NAME _OP_N>], api::[<$NAME _OP_T>]);
-                        let attributes = [api::[<$NAME LT_MATMUL_DESC_TRANSA>], api::[<$NAME LT_MATMUL_DESC_TRANSB>]];
+                    /// fp8's scales are left unset, which is 1, and so is its fast accumulation, which is off.
+                    fn product(self, call: &ColumnMajor, count: i32) -> Result<Owned<api::[<$name LtMatmulDesc_t>]>> {
+                        require_their_bias(call, count)?;
+                        let compute = [
+                            api::[<$NAME _COMPUTE_32F>], api::[<$NAME _COMPUTE_32F_FAST_TF32>],
+                            api::[<$NAME _COMPUTE_64F>], api::[<$NAME _COMPUTE_32I>],
+                        ];
+                        let scalars = [api::[<$R _32F>], api::[<$R _32F>], api::[<$R _64F>], api::[<$R _32I>]];
+                        let [op_a, op_b] = call.operations(api::[<$NAME _OP_N>], api::[<$NAME _OP_T>]);
+                        let epilogue = match (call.activation, call.bias.is_some()) {
+                            (None, false) => None,
+                            (None, true) => Some(api::[<$NAME LT_EPILOGUE_BIAS>]),
+                            (Some(Activation::Relu), false) => Some(api::[<$NAME LT_EPILOGUE_RELU>]),
+                            (Some(Activation::Relu), true) => Some(api::[<$NAME LT_EPILOGUE_RELU_BIAS>]),
+                            (Some(Activation::Gelu), false) => Some(api::[<$NAME LT_EPILOGUE_GELU>]),
+                            (Some(Activation::Gelu), true) => Some(api::[<$NAME LT_EPILOGUE_GELU_BIAS>]),
+                        };
+                        let (judge, of_bias) = (Judge::of(call, self, Self::judge), call.types_among(TYPES)?.c);
+                        let attributes = [
+                            Some((api::[<$NAME LT_MATMUL_DESC_TRANSA>], sized(&op_a))),
+                            Some((api::[<$NAME LT_MATMUL_DESC_TRANSB>], sized(&op_b))),
+                            epilogue.as_ref().map(|epilogue| (api::[<$NAME LT_MATMUL_DESC_EPILOGUE>], sized(epilogue))),
+                            call.bias.as_ref().map(|bias| (api::[<$NAME LT_MATMUL_DESC_BIAS_POINTER>], sized(&bias.at))),
+                            call.bias.map(|_| (api::[<$NAME LT_MATMUL_DESC_BIAS_DATA_TYPE>], sized(&of_bias))),
+                        ];
                         // SAFETY: as in `new_handle`; each attribute has the type that the library documents.
                         unsafe {
                             let product = owned!(
-                                self,
+                                judge,
+                                self.0,
                                 [<$name LtMatmulDescCreate>](compute_type(call.dtype, compute), compute_type(call.dtype, scalars)),
                                 [<$name LtMatmulDescDestroy>]
                             )?;
-                            for (attribute, (value, size)) in attributes.into_iter().zip(operations.each_ref().map(sized)) {
-                                checked!(self, self.0, [<$name LtMatmulDescSetAttribute>](product.raw, attribute, value, size))?;
+                            for (attribute, (value, size)) in attributes.into_iter().flatten() {
+                                checked!(judge, self.0, [<$name LtMatmulDescSetAttribute>](product.raw, attribute, value, size))?;
                             }
                             Ok(product)
                         }
                     }
 
-                    /// Of A, B and C.
-                    fn layouts(self, call: &ColumnMajor, count: i32) -> Result<[Owned<api::[<$name LtMatrixLayout_t>]>; 3]> {
-                        let stored = stored_type(call.dtype, [api::[<$R _32F>], api::[<$R _16F>], api::[<$R _16BF>], api::[<$R _64F>]]);
-                        let layout = |rows: i32, cols: i32, is_transposed: bool, leading: i32, stride: i64| {
+                    /// Of A, B, the C that is read, and the C that is written.
+                    fn layouts(self, call: &ColumnMajor, count: i32) -> Result<[Owned<api::[<$name LtMatrixLayout_t>]>; 4]> {
+                        let (judge, of) = (Judge::of(call, self, Self::judge), call.types_among(TYPES)?);
+                        let of_read = if can_read_c(call)? { of.c } else { api::[<$R _16BF>] };
+                        let layout = |stored, rows: i32, cols: i32, is_transposed: bool, leading: i32, stride: i64| {
                             let [rows, cols] = if is_transposed { [cols, rows] } else { [rows, cols] }.map(|size| size as u64);
                             // SAFETY: as in `product`.
                             unsafe {
                                 let layout = owned!(
-                                    self,
+                                    judge,
+                                    self.0,
                                     [<$name LtMatrixLayoutCreate>](stored, rows, cols, leading.into()),
                                     [<$name LtMatrixLayoutDestroy>]
                                 )?;
@@ -108,17 +166,26 @@ macro_rules! library {
                                     (api::[<$NAME LT_MATRIX_LAYOUT_BATCH_COUNT>], sized(&count)),
                                     (api::[<$NAME LT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET>], sized(&stride)),
                                 ] {
-                                    checked!(self, self.0, [<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
+                                    checked!(judge, self.0, [<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
                                 }
                                 Ok::<_, Error>(layout)
                             }
                         };
                         let &ColumnMajor { m, n, k, transposes: [trans_a, trans_b], leading: ld, strides, .. } = call;
                         Ok([
-                            layout(m, k, trans_a, ld.a, strides.a)?,
-                            layout(k, n, trans_b, ld.b, strides.b)?,
-                            layout(m, n, false, ld.c, strides.c)?,
+                            layout(of.a, m, k, trans_a, ld.a, strides.a)?,
+                            layout(of.b, k, n, trans_b, ld.b, strides.b)?,
+                            layout(of_read, m, n, false, ld.c, strides.c)?,
+                            layout(of.c, m, n, false, ld.c, strides.c)?,
                         ])
+                    }
+                }
+
+                /// Beside an output of fp8, cuBLASLt reads a C of 16 bits. With beta = 0 it need not be there.
+                fn can_read_c(call: &ColumnMajor) -> Result<bool> {
+                    match $reads_fp8_c || !call.types.c.is_fp8() {
+                        false if !call.beta.is_zero() => Err(Error::Unsupported("the library cannot add to a C of fp8".into())),
+                        can_read => Ok(can_read),
                     }
                 }
 
@@ -152,17 +219,17 @@ macro_rules! library {
 
                 impl Handle for LtHandle {
                     fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
-                        let (api, product, [a, b, c]) = (self.api, self.api.product(call)?, self.api.layouts(call, count)?);
+                        let (api, product, [a, b, c, d]) = (self.api, self.api.product(call, count)?, self.api.layouts(call, count)?);
                         let (workspace_bytes, mut found) = ($workspace_bytes as u64, 0);
                         // SAFETY: as in `layouts`; zero is valid for every field of a result, and the last call
                         // is told how many there is room for.
                         let results = unsafe {
-                            let wish = owned!(api, [<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
+                            let wish = owned!(api, api.0, [<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
                             let (attribute, (value, size)) = (api::[<$NAME LT_MATMUL_PREF_MAX_WORKSPACE_BYTES>], sized(&workspace_bytes));
                             checked!(api, api.0, [<$name LtMatmulPreferenceSetAttribute>](wish.raw, attribute, value, size))?;
                             let mut results = vec![mem::zeroed(); most.min(MOST_SOLUTIONS)];
-                            checked!(api, api.0, [<$name LtMatmulAlgoGetHeuristic>](
-                                self.raw.raw, product.raw, a.raw, b.raw, c.raw, c.raw, wish.raw,
+                            checked!(Judge::of(call, api, Api::judge), api.0, [<$name LtMatmulAlgoGetHeuristic>](
+                                self.raw.raw, product.raw, a.raw, b.raw, c.raw, d.raw, wish.raw,
                                 results.len() as i32, results.as_mut_ptr(), &mut found
                             ))?;
                             results
@@ -172,16 +239,21 @@ macro_rules! library {
                     }
 
                     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
-                        let (api, product, [a, b, c], at) = (self.api, self.api.product(call)?, self.api.layouts(call, count)?, call.at);
+                        let (api, product, [a, b, c, d]) = (self.api, self.api.product(call, count)?, self.api.layouts(call, count)?);
+                        let (at, read) = (call.at, if can_read_c(call)? { call.at.c } else { ptr::null_mut() });
                         // SAFETY: the caller's promise. Scalars and descriptions are read before the call returns,
                         // and the workspace serves this stream alone.
                         unsafe {
-                            checked!(api, api.0, [<$name LtMatmul>](
+                            checked!(Judge::of(call, api, Api::judge), api.0, [<$name LtMatmul>](
                                 self.raw.raw, product.raw, call.alpha.as_ptr(), at.a, a.raw, at.b, b.raw,
-                                call.beta.as_ptr(), at.c, c.raw, at.c, c.raw, solution.as_ptr(),
+                                call.beta.as_ptr(), read, c.raw, at.c, d.raw, solution.as_ptr(),
                                 self.workspace.as_ptr().cast(), $workspace_bytes, self.stream.cast()
                             ))
                         }
+                    }
+
+                    fn index_of(&self, solution: &Solution) -> Option<i32> {
+                        $has_indices.then(|| solution.first_int())
                     }
                 }
             }
@@ -203,9 +275,9 @@ impl<Raw: Copy> Drop for Owned<Raw> {
 }
 
 macro_rules! owned {
-    ($api:expr, $create:ident($($argument:expr),*), $destroy:ident) => {{
-        let (mut raw, destroy) = (ptr::null_mut(), *function!($api.0, $destroy)?);
-        checked!($api, $api.0, $create(&mut raw $(, $argument)*)).map(|()| Owned { raw, destroy })
+    ($checker:expr, $table:expr, $create:ident($($argument:expr),*), $destroy:ident) => {{
+        let (mut raw, destroy) = (ptr::null_mut(), *function!($table, $destroy)?);
+        checked!($checker, $table, $create(&mut raw $(, $argument)*)).map(|()| Owned { raw, destroy })
     }};
 }
 
@@ -213,15 +285,29 @@ fn sized<T>(value: &T) -> (*const std::ffi::c_void, usize) {
     (std::ptr::from_ref(value).cast(), size_of::<T>())
 }
 
-library!(hipblaslt, HipblasLt, hipblas, HIPBLAS, HIP_R, AMD_WORKSPACE_BYTES, |api| {
-    let (handle, mut version) = (api.new_handle()?, 0);
-    // SAFETY: the handle is alive, and the call writes one integer.
-    unsafe { checked!(api, api.0, hipblasLtGetVersion(handle.raw, &mut version))? };
-    Ok(format!("{}.{}.{}", version / 100_000, version / 100 % 1000, version % 100))
-});
+library!(
+    hipblaslt, HipblasLt, hipblas, HIPBLAS, HIP_R, AMD_WORKSPACE_BYTES,
+    more_types: [Fp8Fnuz: HIP_R_8F_E4M3_FNUZ, Bf8Fnuz: HIP_R_8F_E5M2_FNUZ], reads_fp8_c: true, has_indices: true,
+    |api| {
+        let (handle, mut version, mut revision) = (api.new_handle()?, 0, [0; 256]);
+        // SAFETY: the handle is alive. The first call writes one integer, and the second the name of a commit, for
+        // which that is ample room.
+        unsafe {
+            checked!(api, api.0, hipblasLtGetVersion(handle.raw, &mut version))?;
+            _ = checked!(api, api.0, hipblasLtGetGitRevision(handle.raw, revision.as_mut_ptr()));
+        }
+        let number = format!("{}.{}.{}", version / 100_000, version / 100 % 1000, version % 100);
+        let revision = loader::text_of(&revision);
+        Ok(if revision.is_empty() { number } else { format!("{number}-{revision}") })
+    }
+);
 
-library!(cublaslt, CublasLt, cublas, CUBLAS, CUDA_R, cublas::WORKSPACE_BYTES, |api| {
-    // SAFETY: it takes no arguments.
-    let version = unsafe { function!(api.0, cublasLtGetVersion)?() };
-    Ok(format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100))
-});
+library!(
+    cublaslt, CublasLt, cublas, CUBLAS, CUDA_R, cublas::WORKSPACE_BYTES,
+    more_types: [], reads_fp8_c: false, has_indices: false,
+    |api| {
+        // SAFETY: it takes no arguments.
+        let version = unsafe { function!(api.0, cublasLtGetVersion)?() };
+        Ok(format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100))
+    }
+);

@@ -1,14 +1,16 @@
 //! The `gemm` crate, on every core. It has no bf16, so 16-bit operands are widened to f32 within each call.
 
-use std::slice;
+use std::f64::consts::SQRT_2;
+use std::{ptr, slice};
 
 use gemm::Parallelism;
 use rayon::prelude::*;
+use statrs::function::erf::erfc;
 
 use super::{Clock, Contender};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::Located;
-use crate::problem::{Dtype, Gemm, Operands};
+use crate::problem::{Activation, Bias, Dtype, Operands, Stored};
 
 /// As pinned in Cargo.toml.
 pub const LIBRARY_VERSION: &str = "0.19.0";
@@ -39,7 +41,10 @@ struct Form {
 
 impl Cpu {
     /// The operands must be in the host's memory, and outlast it.
-    pub(super) fn new(runs: Vec<Located>) -> Self {
+    pub(super) fn new(runs: Vec<Located>) -> Result<Self> {
+        if runs.iter().any(|run| !run.gemm.dtype().is_ours()) {
+            return Err(Error::Unsupported("fp8 and int8 run on the vendor's library alone".into()));
+        }
         let flop: f64 = runs.iter().map(|run| run.gemm.flop()).sum();
         let with_form = |located @ Located { gemm, .. }| {
             let (steps, own) = (gemm.stored().map(|stored| stored.steps()), gemm.product());
@@ -53,10 +58,10 @@ impl Cpu {
                 },
             }
         };
-        Self {
+        Ok(Self {
             runs: runs.into_iter().map(with_form).collect(),
             share_of_flop: flop / (4 * rayon::current_num_threads()) as f64,
-        }
+        })
     }
 }
 
@@ -88,9 +93,77 @@ impl Run {
                     self.form.multiply(at.map(<*mut u8>::cast), |x| x as f32, is_parallel)
                 }
                 Dtype::F64 => self.form.multiply(at.map(<*mut u8>::cast), |x| x, is_parallel),
-                _ => self.form.multiply_widened(gemm, at, is_parallel),
+                Dtype::F16 | Dtype::Bf16 => {
+                    let sums = self.widened_product(at, is_parallel);
+                    return self.finish(index, |row, col, _| sums[row * gemm.n() + col].into());
+                }
+                other => unreachable!("`new` refuses {other}"),
+            }
+            if gemm.has_epilogue() {
+                let output = gemm.types().c;
+                self.finish(index, |_, col, line| output.read(line, col));
             }
         }
+    }
+
+    /// C before its epilogue, on tight rows.
+    ///
+    /// # Safety
+    /// As for `compute`.
+    unsafe fn widened_product(&self, at: Operands<*mut u8>, is_parallel: bool) -> Vec<f32> {
+        let gemm = &self.located.gemm;
+        let mut wide = at.zip(gemm.stored().zip(gemm.types())).map(|(start, (stored, dtype))| {
+            let mut tight = Vec::with_capacity(stored.lines * stored.length);
+            for line in 0..stored.lines {
+                // SAFETY: the caller's promise. What lies between lines may be another product's, and is left out.
+                let bytes = unsafe { &*line_of(start, stored, dtype, line) };
+                tight.extend((0..stored.length).map(|index| dtype.read(bytes, index) as f32));
+            }
+            tight
+        });
+        let steps = gemm.stored().map(|stored| Stored { leading: stored.length, ..stored }.steps());
+        let starts = Operands { a: wide.a.as_mut_ptr(), b: wide.b.as_mut_ptr(), c: wide.c.as_mut_ptr() };
+        // SAFETY: the copies have the operands' sizes, and these steps.
+        unsafe { Form { steps, ..self.form }.multiply(starts, |x| x as f32, is_parallel) };
+        wide.c
+    }
+
+    /// Writes C, with its bias and activation. `sum` is given a row, a column, and that row's present bytes.
+    ///
+    /// # Safety
+    /// As for `compute`, and the product is row-major.
+    unsafe fn finish(&self, index: usize, sum: impl Fn(usize, usize, &[u8]) -> f64) {
+        let (gemm, c) = (&self.located.gemm, self.located.product(index).c);
+        let (own, output, stored) = (gemm.product(), gemm.types().c, gemm.stored().c);
+        let bias = own.bias.map(|kind| {
+            let len = if kind == Bias::PerRow { own.m } else { own.n };
+            // SAFETY: the caller's promise covers the bias, which nothing writes.
+            (kind, unsafe { slice::from_raw_parts(self.located.bias(index), len * output.bytes()) })
+        });
+        for row in 0..own.m {
+            // SAFETY: the caller's promise.
+            let line = unsafe { &mut *line_of(c, stored, output, row) };
+            for col in 0..own.n {
+                let added = bias.map_or(0.0, |(kind, bias)| {
+                    output.read(bias, if kind == Bias::PerRow { row } else { col })
+                });
+                let value = activated(own.activation, sum(row, col, line) + added);
+                output.write(line, col, value);
+            }
+        }
+    }
+}
+
+fn line_of(start: *mut u8, stored: Stored, dtype: Dtype, line: usize) -> *mut [u8] {
+    let first = start.wrapping_add(line * stored.leading * dtype.bytes());
+    ptr::slice_from_raw_parts_mut(first, stored.length * dtype.bytes())
+}
+
+pub fn activated(activation: Option<Activation>, x: f64) -> f64 {
+    match activation {
+        Some(Activation::Relu) if x < 0.0 => 0.0,
+        None | Some(Activation::Relu) => x,
+        Some(Activation::Gelu) => 0.5 * x * erfc(-x / SQRT_2),
     }
 }
 
@@ -128,26 +201,6 @@ impl Form {
             )
         }
     }
-
-    /// # Safety
-    /// As for `multiply`, and the product is row-major.
-    unsafe fn multiply_widened(&self, gemm: &Gemm, at: Operands<*mut u8>, is_parallel: bool) {
-        let (dtype, stored) = (gemm.dtype(), gemm.stored());
-        let mut wide = at.zip(stored).map(|(start, stored)| {
-            // SAFETY: the caller's promise.
-            let bytes = unsafe { slice::from_raw_parts(start, 2 * stored.span()) };
-            (0..stored.span()).map(|index| dtype.read(bytes, index) as f32).collect::<Vec<_>>()
-        });
-        let starts = Operands { a: wide.a.as_mut_ptr(), b: wide.b.as_mut_ptr(), c: wide.c.as_mut_ptr() };
-        // SAFETY: the copies span as much as the operands do, and C's own bytes are the caller's promise.
-        let c = unsafe {
-            self.multiply(starts, |x| x as f32, is_parallel);
-            slice::from_raw_parts_mut(at.c, 2 * stored.c.span())
-        };
-        for row in (0..stored.c.lines).map(|row| row * stored.c.leading) {
-            (row..row + stored.c.length).for_each(|index| dtype.write(c, index, wide.c[index].into()));
-        }
-    }
 }
 
 /// C += A B in f64, on tight rows, for the reference.
@@ -157,4 +210,49 @@ pub fn add_product(sizes @ [m, n, k]: [usize; 3], a: &[f64], b: &[f64], c: &mut 
     let at = Operands { a: a.as_ptr().cast_mut(), b: b.as_ptr().cast_mut(), c: c.as_mut_ptr() };
     // SAFETY: the sizes were just checked, and only C is written.
     unsafe { form.multiply(at, |x| x, true) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::bench::{Reference, Workload};
+    use crate::device::{Host, Queue, Shared};
+    use crate::problem::{Gemm, Product};
+
+    fn fault_in(group: &[Gemm]) -> Result<Option<String>> {
+        let (workload, host): (_, Shared) = (Workload::new(group), Arc::new(Host::new(Host::default_arch())));
+        let resident = workload.upload(Queue::of(&host))?;
+        let cpu = Cpu::new(Located::all(group, &resident.queue, &resident.members()?)?)?;
+        Ok(Reference::new(&workload).check(&workload, &resident.output_of(|| cpu.call())?).fault)
+    }
+
+    #[test]
+    fn it_is_right_with_epilogues_strides_and_a_wider_output() {
+        let heads = Product::new(9, 6, 11).count(40).ldc(290).stride_c(7);
+        let products = [
+            heads.stride_a(0).stride_b(5).beta(0.5),
+            heads.trans_a(true).lda(12).bias(Bias::PerRow).stride_bias(3).activation(Activation::Relu),
+            Product::new(7, 30, 20)
+                .trans_b(true)
+                .beta(-1.0)
+                .bias(Bias::PerColumn)
+                .activation(Activation::Gelu),
+            Product::new(3, 4, 0).count(2).bias(Bias::PerColumn),
+        ];
+        let wider = [(Dtype::F16, Dtype::F32), (Dtype::Bf16, Dtype::F32)];
+        for (dtype, output) in Dtype::ALL.map(|dtype| (dtype, dtype.stored())).into_iter().chain(wider) {
+            let group = products.map(|product| Gemm::writing(product, dtype, output).unwrap());
+            assert_eq!(fault_in(&group), Ok(None), "{dtype} to {output}");
+        }
+    }
+
+    #[test]
+    fn it_leaves_the_8_bit_types_to_the_vendor() {
+        for dtype in [Dtype::Fp8, Dtype::Int8] {
+            let gemm = Gemm::of(Product::new(4, 4, 4), dtype).unwrap();
+            assert!(matches!(fault_in(&[gemm]), Err(Error::Unsupported(_))));
+        }
+    }
 }

@@ -3,17 +3,26 @@
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::blas::{Blas, ColumnMajor, Grouped, Handle, Scalar, compute_type, stored_type};
+use super::blas::{Blas, ColumnMajor, Grouped, Handle, Judge, Scalar, compute_type};
 use crate::arch::Vendor;
 use crate::bindings::cublas::{self as api, CUBLAS_GEMM_DEFAULT as OWN_CHOICE, CUBLAS_OP_N, CUBLAS_OP_T};
 use crate::device::gpu::{Runtime, Stream};
 use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::device::{Buffer, Shared};
 use crate::error::{Error, Result};
-use crate::problem::Dtype;
+use crate::problem::{Dtype, Operands};
 
 /// What NVIDIA recommends for Hopper. Without a workspace of its own, a captured call allocates inside the graph.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
+
+const TYPES: [(Dtype, api::cudaDataType); 6] = [
+    (Dtype::F32, api::CUDA_R_32F),
+    (Dtype::F16, api::CUDA_R_16F),
+    (Dtype::Bf16, api::CUDA_R_16BF),
+    (Dtype::F64, api::CUDA_R_64F),
+    (Dtype::Int8, api::CUDA_R_8I),
+    (Dtype::Int32, api::CUDA_R_32I),
+];
 
 #[derive(Clone, Copy)]
 struct Api(&'static api::Cublas);
@@ -31,12 +40,19 @@ struct CublasHandle {
 
 impl Api {
     fn check(self, function: &str, status: api::cublasStatus_t) -> Result<()> {
+        self.judge(function, status, false)
+    }
+
+    fn judge(self, function: &str, status: api::cublasStatus_t, is_special: bool) -> Result<()> {
         if status == api::CUBLAS_STATUS_SUCCESS {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
         let name = unsafe { status_name(function!(self.0, cublasGetStatusName)?(status), status) };
-        Err(Error::returned(function, &name, status == api::CUBLAS_STATUS_NOT_SUPPORTED))
+        let is_invalid =
+            matches!(status, api::CUBLAS_STATUS_INVALID_VALUE | api::CUBLAS_STATUS_ARCH_MISMATCH);
+        let is_refusal = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_special && is_invalid);
+        Err(Error::returned(function, &name, is_refusal))
     }
 }
 
@@ -93,30 +109,30 @@ impl Blas for Cublas {
 }
 
 /// In memory, and in the arithmetic.
-fn types(dtype: Dtype) -> (api::cudaDataType, api::cublasComputeType_t) {
-    (
-        stored_type(dtype, [api::CUDA_R_32F, api::CUDA_R_16F, api::CUDA_R_16BF, api::CUDA_R_64F]),
-        compute_type(
-            dtype,
-            [api::CUBLAS_COMPUTE_32F, api::CUBLAS_COMPUTE_32F_FAST_TF32, api::CUBLAS_COMPUTE_64F],
-        ),
-    )
+fn types(call: &ColumnMajor) -> Result<(Operands<api::cudaDataType>, api::cublasComputeType_t)> {
+    call.require_classic("cuBLAS")?;
+    let compute = [
+        api::CUBLAS_COMPUTE_32F,
+        api::CUBLAS_COMPUTE_32F_FAST_TF32,
+        api::CUBLAS_COMPUTE_64F,
+        api::CUBLAS_COMPUTE_32I,
+    ];
+    Ok((call.types_among(&TYPES)?, compute_type(call.dtype, compute)))
 }
 
 impl Handle for CublasHandle {
     unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
         let &ColumnMajor { m, n, k, at, leading: ld, .. } = call;
-        let ([op_a, op_b], (stored, compute)) =
-            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call.dtype));
+        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
         let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
             checked!(
-                self.api,
+                Judge::of(call, self.api, Api::judge),
                 self.api.0,
                 cublasGemmEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, at.a, stored, ld.a, at.b, stored, ld.b, beta, at.c,
-                    stored, ld.c, compute, OWN_CHOICE
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, at.b, of.b, ld.b, beta, at.c,
+                    of.c, ld.c, compute, OWN_CHOICE
                 )
             )
         }
@@ -124,25 +140,24 @@ impl Handle for CublasHandle {
 
     unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
         let &ColumnMajor { m, n, k, at, leading: ld, strides, .. } = call;
-        let ([op_a, op_b], (stored, compute)) =
-            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call.dtype));
+        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
         let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: as in `gemm`.
         unsafe {
             checked!(
-                self.api,
+                Judge::of(call, self.api, Api::judge),
                 self.api.0,
                 cublasGemmStridedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, at.a, stored, ld.a, strides.a, at.b, stored, ld.b,
-                    strides.b, beta, at.c, stored, ld.c, strides.c, count, compute, OWN_CHOICE
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
+                    strides.b, beta, at.c, of.c, ld.c, strides.c, count, compute, OWN_CHOICE
                 )
             )
         }
     }
 
     unsafe fn grouped(&self, Grouped { shapes, counts, addresses }: &Grouped) -> Result<()> {
-        let (dtype, at) = (shapes[0].dtype, addresses.as_ref().map(Buffer::as_ptr));
-        let (stored, compute) = types(dtype);
+        let (call, at) = (&shapes[0], addresses.as_ref().map(Buffer::as_ptr));
+        let (of, compute) = types(call)?;
         let operations = [0, 1].map(|which| {
             Vec::from_iter(shapes.iter().map(|call| call.operations(CUBLAS_OP_N, CUBLAS_OP_T)[which]))
         });
@@ -150,7 +165,7 @@ impl Handle for CublasHandle {
             std::array::from_fn(|which| shapes.iter().map(|call| call.sizes()[which]).collect());
         let packed = |pick: fn(&ColumnMajor) -> &Scalar| {
             let mut words = vec![0u64; shapes.len()];
-            let bytes = shapes.iter().flat_map(|call| pick(call).bytes(dtype));
+            let bytes = shapes.iter().flat_map(|call| pick(call).bytes(call.dtype));
             bytemuck::cast_slice_mut::<_, u8>(&mut words)
                 .iter_mut()
                 .zip(bytes)
@@ -167,11 +182,11 @@ impl Handle for CublasHandle {
         // returns.
         unsafe {
             checked!(
-                self.api,
+                Judge::of(call, self.api, Api::judge),
                 self.api.0,
                 cublasGemmGroupedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, a, stored, lda, b, stored, ldb, beta, c, stored,
-                    ldc, len, counts, compute
+                    self.raw, op_a, op_b, m, n, k, alpha, a, of.a, lda, b, of.b, ldb, beta, c, of.c, ldc,
+                    len, counts, compute
                 )
             )
         }

@@ -106,9 +106,10 @@ impl Magma {
 
     /// The operands must be on this GPU.
     pub fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
-        if runs.iter().any(|run| run.gemm.dtype().bytes() == 2) {
-            return Err(Error::Unsupported("MAGMA's vbatched GEMM has no 16-bit types".into()));
+        if let Some(bytes) = runs.iter().map(|run| run.gemm.dtype().bytes()).find(|&bytes| bytes < 4) {
+            return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
         }
+        runs.iter().try_for_each(|run| ColumnMajor::of(run, 0).require_classic("MAGMA"))?;
         if runs.iter().any(|run| run.gemm.depth() == 0) {
             return Err(Error::Unsupported(
                 "some versions of MAGMA leave C unwritten where k or alpha is 0".into(),

@@ -117,6 +117,20 @@ impl Plugin {
         let Some(dtype) = runs.first().map(|run| run.gemm.dtype()) else {
             return Err(Error::Unsupported("there is nothing to compute".into()));
         };
+        let type_ = match dtype {
+            Dtype::F32 => WAVEFILL_PLUGIN_F32,
+            Dtype::Tf32 => WAVEFILL_PLUGIN_TF32,
+            Dtype::F16 => WAVEFILL_PLUGIN_F16,
+            Dtype::Bf16 => WAVEFILL_PLUGIN_BF16,
+            Dtype::F64 => WAVEFILL_PLUGIN_F64,
+            _ => return Err(Error::Unsupported("plug-ins have no 8-bit types".into())),
+        };
+        if runs.iter().any(|run| run.gemm.has_epilogue()) {
+            return Err(Error::Unsupported("a plug-in has no fused bias or activation".into()));
+        }
+        if runs.iter().any(|run| run.gemm.types().c != dtype.stored()) {
+            return Err(Error::Unsupported("a plug-in writes C in the type of A and B".into()));
+        }
         let general = |run: &Located, index| {
             let ([m, n, k, _], at, own) =
                 (run.gemm.sizes().map(u64::cast_signed), run.product(index), run.gemm.product());
@@ -149,14 +163,6 @@ impl Plugin {
                 "it takes only plain f32, since it does not define `wavefill_plugin_prepare_general`".into(),
             )
         })?;
-        let type_ = match dtype {
-            Dtype::F32 => WAVEFILL_PLUGIN_F32,
-            Dtype::Tf32 => WAVEFILL_PLUGIN_TF32,
-            Dtype::F16 => WAVEFILL_PLUGIN_F16,
-            Dtype::Bf16 => WAVEFILL_PLUGIN_BF16,
-            Dtype::F64 => WAVEFILL_PLUGIN_F64,
-            _ => return Err(Error::Unsupported(format!("plug-ins have no {dtype}"))),
-        };
         self.variants(
             prepare,
             Rc::new((WavefillGeneralGroup { products: all.as_ptr(), count, stream, type_ }, all)),

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::blas::{Blas, ColumnMajor, Handle, Solution, compute_type, stored_type};
+use super::blas::{Blas, ColumnMajor, Handle, Judge, Solution, compute_type};
 use crate::arch::Vendor;
 use crate::bindings::rocblas::{
-    self as api, rocblas_datatype_bf16_r as BF16, rocblas_datatype_f16_r as F16,
-    rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64,
+    self as api, rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64, rocblas_datatype_i32_r as I32,
     rocblas_gemm_algo_solution_index as BY_INDEX,
 };
 use crate::device::Shared;
@@ -16,6 +15,15 @@ use crate::device::gpu::{Runtime, Stream};
 use crate::device::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
+
+const TYPES: [(Dtype, api::rocblas_datatype); 6] = [
+    (Dtype::F32, F32),
+    (Dtype::F16, api::rocblas_datatype_f16_r),
+    (Dtype::Bf16, api::rocblas_datatype_bf16_r),
+    (Dtype::F64, F64),
+    (Dtype::Int8, api::rocblas_datatype_i8_r),
+    (Dtype::Int32, I32),
+];
 
 #[derive(Clone, Copy)]
 struct Api(&'static api::Rocblas);
@@ -33,12 +41,19 @@ struct RocblasHandle {
 
 impl Api {
     fn check(self, function: &str, status: api::rocblas_status) -> Result<()> {
+        self.judge(function, status, false)
+    }
+
+    fn judge(self, function: &str, status: api::rocblas_status, is_special: bool) -> Result<()> {
         if status == api::rocblas_status_success {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
         let name = unsafe { status_name(function!(self.0, rocblas_status_to_string)?(status), status) };
-        Err(Error::returned(function, &name, status == api::rocblas_status_not_implemented))
+        let is_invalid =
+            matches!(status, api::rocblas_status_invalid_size | api::rocblas_status_invalid_value);
+        let is_refusal = status == api::rocblas_status_not_implemented || (is_special && is_invalid);
+        Err(Error::returned(function, &name, is_refusal))
     }
 }
 
@@ -89,6 +104,7 @@ impl Blas for Rocblas {
 impl RocblasHandle {
     /// Sets the handle's mode for a call, and gives its transposes. Before ROCm 6 there is no tf32, and f32 serves.
     fn ready_for(&self, call: &ColumnMajor) -> Result<[api::rocblas_operation; 2]> {
+        call.require_classic("rocBLAS")?;
         let is_tf32 = call.dtype == Dtype::Tf32;
         if self.allows_tf32.replace(is_tf32) != is_tf32 && self.api.0.rocblas_set_math_mode.is_ok() {
             // SAFETY: the handle is alive; 0 is the default mode, and 1 is rocblas_xf32_xdl_math_op.
@@ -103,10 +119,10 @@ macro_rules! extended {
     ($handle:expr, $function:ident, $call:expr, $count:expr, $($rest:expr),+) => {{
         let (&ColumnMajor { m, n, k, dtype, alpha, beta, at, leading: ld, strides, .. }, [op_a, op_b]) =
             ($call, $handle.ready_for($call)?);
-        let (stored, compute) = (stored_type(dtype, [F32, F16, BF16, F64]), compute_type(dtype, [F32, F32, F64]));
-        checked!($handle.api, $handle.api.0, $function(
-            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a, stored, ld.a, strides.a, at.b, stored, ld.b,
-            strides.b, beta.as_ptr(), at.c, stored, ld.c, strides.c, at.c, stored, ld.c, strides.c, $count, compute,
+        let (of, compute) = ($call.types_among(&TYPES)?, compute_type(dtype, [F32, F32, F64, I32]));
+        checked!(Judge::of($call, $handle.api, Api::judge), $handle.api.0, $function(
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
+            strides.b, beta.as_ptr(), at.c, of.c, ld.c, strides.c, at.c, of.c, ld.c, strides.c, $count, compute,
             $($rest),+
         ))
     }};
@@ -123,7 +139,8 @@ macro_rules! typed {
     }};
 }
 
-/// The typed calls have paths of their own for thin products. Only the extended one sums 16-bit types in f32.
+/// The typed calls have paths of their own for thin products. Only the extended one sums 16-bit types in f32, or
+/// has int8.
 impl Handle for RocblasHandle {
     unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
@@ -177,12 +194,14 @@ impl Handle for RocblasHandle {
     }
 
     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
-        // SAFETY: as in `gemm`, and the solution is one of `solutions`, which hold indices.
-        unsafe {
-            let index: i32 = *solution.as_ptr();
-            let algorithm = if index == 0 { api::rocblas_gemm_algo_standard } else { BY_INDEX };
-            extended!(self, rocblas_gemm_strided_batched_ex, call, count, algorithm, index, 0)
-        }
+        let index = solution.first_int();
+        let algorithm = if index == 0 { api::rocblas_gemm_algo_standard } else { BY_INDEX };
+        // SAFETY: as in `gemm`, and the index is one of `solutions`.
+        unsafe { extended!(self, rocblas_gemm_strided_batched_ex, call, count, algorithm, index, 0) }
+    }
+
+    fn index_of(&self, solution: &Solution) -> Option<i32> {
+        Some(solution.first_int())
     }
 }
 

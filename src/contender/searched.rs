@@ -65,7 +65,7 @@ fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)
     // SAFETY: `Located::all` checked the run against buffers on this GPU, and the solutions are for its sizes.
     let solve = |index: usize| unsafe { lanes.main.solve(&call, count, &solutions[index]) };
     let output = |index| {
-        let (mut c, stream) = (Numbers::poisoned(call.dtype, run.gemm.elements().c), gpu.stream.handle());
+        let (mut c, stream) = (Numbers::poisoned(call.types.c, run.gemm.elements().c), gpu.stream.handle());
         // Beta may read it, and a solution that does nothing must show even where k is 0.
         (0..c.len()).for_each(|at| c.set(at, 0.5));
         // SAFETY: as for `solve`; both copies cover just what the run's outputs span, and `read` waits for both.
@@ -79,6 +79,8 @@ fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)
     // Several times what two orders of summing can differ by, on operands under 1.
     let k = run.gemm.k() as f64 + 4.0;
     let rounding = match call.dtype {
+        Dtype::Int8 => 0.0,
+        _ if call.types.c.is_fp8() => 0.5 * k.sqrt(),
         Dtype::F64 => 1e-15 * k,
         Dtype::F32 => 1e-6 * k,
         Dtype::Tf32 | Dtype::F16 => 1e-6 * k + 4e-3 * k.sqrt(),

@@ -85,6 +85,7 @@ struct AllAtOnce<'a> {
 
 impl<'a> AllAtOnce<'a> {
     fn new(lanes: &'a Lanes, runs: &[Located]) -> Result<Self> {
+        runs.iter().try_for_each(|run| ColumnMajor::of(run, 0).require_classic("the grouped call"))?;
         // cuBLAS's rule for lists of addresses. Breaking it can fault, and so end the whole context.
         let is_aligned = |call: ColumnMajor| {
             let mut needed = [16, 4]

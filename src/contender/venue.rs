@@ -164,7 +164,7 @@ impl Venue {
             }
             Implementation::Magma => Box::new(self.magma()?.prepare(&runs()?)?),
             Implementation::Plugin { ref path, .. } => return self.plugin(path)?.prepare(&runs()?),
-            Implementation::Cpu => Box::new(cpu::Cpu::new(runs()?)),
+            Implementation::Cpu => Box::new(cpu::Cpu::new(runs()?)?),
         };
         Ok(vec![only])
     }

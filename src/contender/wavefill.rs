@@ -51,6 +51,10 @@ pub fn as_experts(group: &[Gemm], members: &[Views]) -> Result<(Gemm, Vec<i32>, 
     };
     let mut experts = group.iter().zip(members).filter(|(gemm, _)| !gemm.is_empty()).peekable();
     let &(first, views) = experts.peek().ok_or_else(refusal)?;
+    // A layer has one bias and one spacing, where members each have their own.
+    if first.product().bias.is_some() || first.product().strides != Default::default() {
+        return Err(Error::Unsupported("here experts take no bias and no strides".into()));
+    }
     let but_for_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };
     let (mut row_counts, mut next) = (Vec::new(), views.operands.as_ref().map(Buffer::as_ptr));
     for (gemm, own) in experts {
@@ -64,7 +68,7 @@ pub fn as_experts(group: &[Gemm], members: &[Views]) -> Result<(Gemm, Vec<i32>, 
         row_counts.resize(row_counts.len() + gemm.count(), gemm.m() as i32);
     }
     let m = row_counts.iter().map(|&rows| rows as usize).sum();
-    Ok((Gemm::of(Product { m, ..but_for_rows(first) }, first.dtype())?, row_counts, views.clone()))
+    Ok((first.with(Product { m, ..but_for_rows(first) })?, row_counts, views.clone()))
 }
 
 impl Contender for Wavefill<'_> {

@@ -17,7 +17,7 @@ pub struct Views {
 #[derive(Clone, Copy)]
 pub struct Located {
     pub gemm: Gemm,
-    first: Operands<*mut u8>,
+    first: Addresses,
 }
 
 impl Located {
@@ -25,7 +25,7 @@ impl Located {
     pub fn all(group: &[Gemm], queue: &Queue, members: &[Views]) -> Result<Vec<Self>> {
         let with_output = group.iter().zip(members).filter(|(gemm, _)| !gemm.is_empty());
         let locate = |(&gemm, views): (&Gemm, &Views)| {
-            Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), 0)?.operands })
+            Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
         };
         with_output.map(locate).collect()
     }
@@ -33,7 +33,12 @@ impl Located {
     pub fn product(&self, index: usize) -> Operands<*mut u8> {
         let strides =
             self.gemm.strides().zip(self.gemm.types()).map(|(stride, dtype)| stride * dtype.bytes());
-        self.first.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
+        self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
+    }
+
+    /// Of a member that has one.
+    pub fn bias(&self, index: usize) -> *const u8 {
+        self.first.bias.wrapping_add(index * self.gemm.product().bias_stride * self.gemm.types().c.bytes())
     }
 }
 

@@ -48,6 +48,15 @@ impl Dtype {
         self.bytes() == 1 && self != Self::Int8
     }
 
+    /// As a GPU of this architecture has it.
+    pub fn on(self, arch_name: &str) -> Self {
+        match (self, arch_name.starts_with("gfx94")) {
+            (Self::Fp8, true) => Self::Fp8Fnuz,
+            (Self::Bf8, true) => Self::Bf8Fnuz,
+            _ => self,
+        }
+    }
+
     /// What C is, unless it is said.
     pub fn usual_output(self) -> Self {
         match self {

@@ -13,14 +13,11 @@ pub struct Numbers {
 }
 
 impl Numbers {
-    /// In every type a NaN that arithmetic does not produce, so it can only be an element that was never written.
-    pub const POISON: u32 = 0x7ffa_7ffa;
-
     pub fn poisoned(dtype: Dtype, len: usize) -> Self {
         Self {
             dtype,
             len,
-            words: vec![u64::from(Self::POISON) * 0x1_0000_0001; (len * dtype.bytes()).div_ceil(8)],
+            words: vec![u64::from(dtype.poison()) * 0x1_0000_0001; (len * dtype.bytes()).div_ceil(8)],
         }
     }
 
@@ -45,13 +42,22 @@ impl Numbers {
     }
 
     pub fn are_poison(&self, range: std::ops::Range<usize>) -> bool {
-        let halves = self.dtype.bytes() / 2;
-        let all: &[u16] = bytemuck::cast_slice(&self.words);
-        all[range.start * halves..range.end * halves].iter().all(|&half| half == Self::POISON as u16)
+        let (size, poison, bytes) = (self.dtype.bytes(), self.dtype.poison().to_ne_bytes(), self.bytes());
+        (range.start * size..range.end * size).all(|at| bytes[at] == poison[at % 4])
     }
 }
 
 impl Dtype {
+    /// A word of elements that were never written. In a float it is a NaN, and where there are several, one that
+    /// arithmetic does not produce. In int32 it is at the far end of the range.
+    pub fn poison(self) -> u32 {
+        match self {
+            Self::Fp8 | Self::Bf8 => 0xffff_ffff,
+            Self::Fp8Fnuz | Self::Bf8Fnuz => 0x8080_8080,
+            _ => 0x7ffa_7ffa,
+        }
+    }
+
     pub fn largest(self) -> f64 {
         match self {
             Self::F32 | Self::Tf32 => f32::MAX.into(),

@@ -181,7 +181,7 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop() {
                     is_near || got == wanted || (got.is_nan() && wanted.is_nan()),
                     "{label}: {got} for {wanted} at {at}"
                 );
-                assert_ne!(got.to_bits(), Numbers::POISON, "{label}");
+                assert_ne!(got.to_bits(), Dtype::F32.poison(), "{label}");
             }
         });
     }
