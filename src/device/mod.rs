@@ -5,6 +5,8 @@ pub mod gpu;
 mod host;
 pub mod loader;
 mod queue;
+#[cfg(feature = "harness")]
+pub mod sensors;
 
 use std::ffi::c_void;
 use std::fmt;

@@ -201,6 +201,16 @@ impl Runtime {
         })
     }
 
+    /// As domain:bus:device.function. Unlike its index, it is the same to the driver's other interfaces.
+    pub fn pci_id(&self, index: u32) -> Result<String> {
+        let (device, mut id) = (self.device(index)?, [0; 32]);
+        // SAFETY: it is told the length of `id`.
+        unsafe {
+            call!(self, hipDeviceGetPCIBusId | cuDeviceGetPCIBusId(id.as_mut_ptr(), id.len() as i32, device))?
+        };
+        Ok(text_of(&id))
+    }
+
     /// The rate of the clock that blocks stamp themselves with.
     pub(super) fn ticks_per_us(&self, index: u32) -> Result<f64> {
         if self.vendor == Vendor::Nvidia {
