@@ -21,7 +21,8 @@ single,20,30,40,1
 pub type Row = HashMap<String, String>;
 
 pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-    fake_root(7, "amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 cuda.so.1 cublas.so.13 cublasLt.so.13 magma.so.2")
+    let of_nvidia = "cuda.so.1 cublas.so.13 cublasLt.so.13 nvidia-ml.so.1";
+    fake_root(7, &format!("amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 magma.so.2 {of_nvidia}"))
 });
 
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.

@@ -3,10 +3,11 @@
 // otherwise.
 //
 //   FAKE_ARCH    the GPUs, such as gfx942, sm_90 or gfx1103,gfx906; there is none without it
-//   FAKE_FAULT   what a BLAS gets wrong: silent, spoil, abort, capture or synchronize;
+//   FAKE_FAULT   what a BLAS gets wrong: silent, spoil, abort, hang, capture or synchronize;
+//                or its time: instant, slow (by half as much again) or jitter (by up to 30% each sample);
 //                or what else does: lt, magma, occupancy, stamps, foreign (Lt and MAGMA are for another GPU),
-//                cheat (a solution skips its work), integrated (the first GPU is), or launch (more blocks
-//                make one faster)
+//                cheat (a solution skips its work), integrated (the first GPU is), launch (more blocks
+//                make one faster), or throttle (an NVIDIA GPU is too hot)
 #pragma once
 
 #include <cstdlib>
@@ -35,10 +36,16 @@ struct Stream {
 
 constexpr int INVALID = 1;
 inline int last_error = 0;
+inline double clock_ms = 0;
+inline double jitter = 1;  // drawn anew whenever a sample's time is read
 
 int enqueue(Stream* stream, Work work, double microseconds = 5);
 
-enum Type { F32, F64, F16, BF16, UNKNOWN };
+enum Type { F32, F64, F16, BF16, I8, I32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, UNKNOWN };
+
+inline int bytes_of(Type type) {
+  return type == F64 ? 8 : type == F32 || type == I32 ? 4 : type == F16 || type == BF16 ? 2 : 1;
+}
 
 // Steps are to the next row, and to the next column.
 struct Matrix {
@@ -47,15 +54,21 @@ struct Matrix {
   long row_step, col_step;
 
   Matrix further(long elements) const {
-    const long bytes = type == F64 ? 8 : type == F32 ? 4 : 2;
-    return {static_cast<const char*>(start) + elements * bytes, type, row_step, col_step};
+    return {static_cast<const char*>(start) + elements * bytes_of(type), type, row_step, col_step};
   }
 };
 
-// C = alpha A B + beta C.
-void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c);
+struct Epilogue {
+  Matrix bias = {};  // none if it starts at null
+  bool has_relu = false, has_gelu = false;
+};
+
+// C = activation(alpha A B + beta C + bias). GELU is in its tanh form, as the libraries have it.
+void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c,
+              Epilogue epilogue = {});
 
 inline std::string setting(const char* name) { return getenv(name) ? getenv(name) : ""; }
+inline bool has_gpu(const char* prefix) { return setting("FAKE_ARCH").rfind(prefix, 0) == 0; }
 inline bool fault(const char* name) { return setting("FAKE_FAULT") == name; }
 
 template <class T, class Value>

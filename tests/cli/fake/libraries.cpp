@@ -1,6 +1,9 @@
 // rocBLAS, cuBLAS, their Lt libraries, and MAGMA.
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstring>
 
@@ -12,9 +15,14 @@ struct Handle {
   Stream* stream = nullptr;
 };
 
-struct Operations {
-  int of[2] = {};
+struct Description {
+  Type sums;
+  int op_a = 0, op_b = 0, epilogue = 1, bias_type = -1;
+  const void* bias = nullptr;
 };
+
+constexpr int WITH_RELU = 2, WITH_BIAS = 4, WITH_GELU = 32;
+constexpr int HIPBLAS_INVALID_VALUE = 3, CUBLAS_INVALID_VALUE = 7;
 
 struct Layout {
   int type;
@@ -30,6 +38,8 @@ struct Heuristic {
 
 // Beside a library's own choice, 0: one that is slower, one that is faster, and one that it then refuses.
 constexpr int SOLUTIONS = 4, FASTER = 2, REFUSED = 3;
+// The Lt libraries count theirs from here.
+constexpr int FIRST_LT_INDEX = 1000;
 
 constexpr double CHEATS_TIME = 1;
 
@@ -37,27 +47,45 @@ double microseconds_of(long solution) {
   return solution == 0 ? 5 : solution == FASTER ? 2 : fault("cheat") ? CHEATS_TIME : 9;
 }
 
-template <class Result>
-int list_solutions(int room, Result* results, int* found) {
-  constexpr int INVALID_VALUE = 3;
-  if (fault("foreign")) return INVALID_VALUE;
-  for (*found = 0; *found < room && *found < SOLUTIONS; ++*found) results[*found] = {{*found}};
-  return 0;
-}
-
 int set_layout(Layout* layout, int attribute, int count_attribute, const void* value) {
   if (attribute == count_attribute) return give(&layout->count, *static_cast<const int*>(value));
   return attribute == count_attribute + 1 ? give(&layout->stride, *static_cast<const long*>(value)) : INVALID;
 }
 
-// rocBLAS has numbers of its own for types. All but NVIDIA's libraries call a transpose 112.
+// rocBLAS has numbers of its own for types. gfx942 has its own kinds of fp8, and no others.
 Type type_of(int number) {
-  const std::pair<int, int> names[] = {{0, 151}, {1, 152}, {2, 150}, {14, 168}};
-  return Type(std::find_if(names, names + UNKNOWN,
-                           [&](auto both) { return number == both.first || number == both.second; }) -
-              names);
+  const std::pair<int, int> names[] = {{0, 151},  {1, 152}, {2, 150}, {14, 168},    {3, 160},
+                                       {10, 162}, {28, 28}, {29, 29}, {1000, 1000}, {1001, 1001}};
+  const Type type =
+      Type(std::find_if(names, names + UNKNOWN,
+                        [&](auto both) { return number == both.first || number == both.second; }) -
+           names);
+  return type >= E4M3 && (type >= E4M3_FNUZ) != has_gpu("gfx942") ? UNKNOWN : type;
 }
 
+// By the numbers of rocBLAS, cuBLAS and hipBLASLt.
+Type sums_of(int compute) {
+  switch (compute) {
+    case 151:
+    case 68:
+    case 77:
+    case 2:
+    case 6:
+      return F32;
+    case 152:
+    case 70:
+    case 7:
+      return F64;
+    case 162:
+    case 72:
+    case 9:
+      return I32;
+    default:
+      return UNKNOWN;
+  }
+}
+
+// All but NVIDIA's libraries call a transpose 112.
 struct Stored {
   const void* start;
   int type;
@@ -74,25 +102,72 @@ struct Stored {
   }
 };
 
-double scalar(const void* list, int type, int index = 0) {
-  return type_of(type) == F64 ? static_cast<const double*>(list)[index]
-                              : static_cast<const float*>(list)[index];
+struct Scalar {
+  double value;
+  Type type;
+
+  Scalar(float value) : value(value), type(F32) {}
+  Scalar(double value) : value(value), type(F64) {}
+  Scalar(const void* list, Type type, int index = 0)
+      : value(type == F64   ? static_cast<const double*>(list)[index]
+              : type == I32 ? static_cast<const int*>(list)[index]
+                            : static_cast<const float*>(list)[index]),
+        type(type) {}
+};
+
+// As NVIDIA's do, they take 8-bit operands only in lines of whole words, or for fp8 of 16 bytes.
+bool is_misaligned(int type, long leading) {
+  return has_gpu("sm_") && bytes_of(type_of(type)) == 1 && leading % (type_of(type) == I8 ? 4 : 16) != 0;
 }
 
-int batched(Handle* handle, int m, int n, int k, double alpha, Stored a, Stored b, double beta, Stored c,
-            int count = 1, double microseconds = 5) {
+int batched(Handle* handle, int m, int n, int k, Scalar alpha, Stored a, Stored b, Scalar beta, Stored c,
+            int count = 1, double microseconds = 5, Epilogue epilogue = {}) {
   if (fault("abort")) puts("a library's last words"), fflush(stdout), abort();
+  while (fault("hang")) pause();
   if (fault("capture") && handle->stream->is_capturing) return INVALID;
   if (fault("synchronize")) handle->stream->drain();
   if (!a.holds(m, k) || !b.holds(k, n) || !c.holds(m, n)) return INVALID;
+  if (alpha.type != (type_of(a.type) == F64 ? F64 : type_of(a.type) == I8 ? I32 : F32)) return INVALID;
+  if (is_misaligned(a.type, a.leading) || is_misaligned(b.type, b.leading)) return CUBLAS_INVALID_VALUE;
+  const double pace = fault("slow") ? 1.5 : 1, own_us = fault("instant") ? 1e-4 : microseconds * pace;
   return enqueue(
       handle->stream,
       [=] {
+        clock_ms += own_us * (fault("jitter") ? jitter : 1) / 1000;
         if (fault("silent") || (fault("cheat") && microseconds == CHEATS_TIME)) return;
-        for (int i = 0; i < count; i++) multiply(m, n, k, alpha, a.at(i), b.at(i), beta, c.at(i));
+        for (int i = 0; i < count; i++)
+          multiply(m, n, k, alpha.value, a.at(i), b.at(i), beta.value, c.at(i), epilogue);
         if (fault("spoil")) *(float*)c.at(count - 1).further(m * n - 1).start += 0.01f;
       },
-      microseconds);
+      0);
+}
+
+// Each library numbers a product's attributes in its own way.
+int describe(Description* product, std::array<int, 5> numbers, int attribute, const void* value,
+             size_t bytes) {
+  const std::pair<void*, size_t> fields[] = {{&product->op_a, 4},
+                                             {&product->op_b, 4},
+                                             {&product->epilogue, 4},
+                                             {&product->bias, 8},
+                                             {&product->bias_type, 4}};
+  const size_t which = std::find(numbers.begin(), numbers.end(), attribute) - numbers.begin();
+  if (which == numbers.size() || bytes != fields[which].second) return INVALID;
+  memcpy(fields[which].first, value, bytes);
+  return 0;
+}
+
+// Beside an output of fp8, cuBLASLt reads a C of 16 bits.
+template <class Result>
+int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int room, Result* results, int* found) {
+  const bool is_c_apart = has_gpu("sm_") && bytes_of(type_of(d->type)) == 1;
+  if (fault("foreign") || type_of(a->type) == UNKNOWN || type_of(b->type) == UNKNOWN ||
+      is_misaligned(a->type, a->leading) || is_misaligned(b->type, b->leading) ||
+      (is_c_apart ? bytes_of(type_of(c->type)) != 2 : c->type != d->type)) {
+    return has_gpu("sm_") ? CUBLAS_INVALID_VALUE : HIPBLAS_INVALID_VALUE;
+  }
+  for (*found = 0; *found < room && *found < SOLUTIONS; ++*found)
+    results[*found] = {{FIRST_LT_INDEX + *found}};
+  return 0;
 }
 
 }  // namespace
@@ -128,43 +203,47 @@ TYPED(s, float, 0)
 TYPED(d, double, 1)
 
 ONE(cublasGemmEx,
-    (SIZES, void* alpha, void* a, int of_a, int lda, void* b, int of_b, int ldb, void* beta, void* c, int of_c, int ldc),
-    return batched(handle, m, n, k, scalar(alpha, of_c), {a, of_a, lda, 0, op_a}, {b, of_b, ldb, 0, op_b}, scalar(beta, of_c), {c, of_c, ldc}))
+    (SIZES, void* alpha, void* a, int of_a, int lda, void* b, int of_b, int ldb, void* beta, void* c, int of_c, int ldc, int compute),
+    return batched(handle, m, n, k, Scalar(alpha, sums_of(compute)), {a, of_a, lda, 0, op_a}, {b, of_b, ldb, 0, op_b}, Scalar(beta, sums_of(compute)), {c, of_c, ldc}))
 #define STRIDED \
   SIZES, void* alpha, void* a, int of_a, int lda, long stride_a, void* b, int of_b, int ldb, long stride_b, void* beta, \
   void* c, int of_c, int ldc, long stride_c
 #define MULTIPLY_STRIDED(...) \
-  batched(handle, m, n, k, scalar(alpha, of_c), {a, of_a, lda, stride_a, op_a}, {b, of_b, ldb, stride_b, op_b}, \
-          scalar(beta, of_c), {c, of_c, ldc, stride_c}, __VA_ARGS__)
-ONE(cublasGemmStridedBatchedEx, (STRIDED, int count), return MULTIPLY_STRIDED(count))
+  batched(handle, m, n, k, Scalar(alpha, sums_of(compute)), {a, of_a, lda, stride_a, op_a}, {b, of_b, ldb, stride_b, op_b}, \
+          Scalar(beta, sums_of(compute)), {c, of_c, ldc, stride_c}, __VA_ARGS__)
+ONE(cublasGemmStridedBatchedEx, (STRIDED, int count, int compute), return MULTIPLY_STRIDED(count))
 ONE(cublasGemmGroupedBatchedEx,
     (Handle* handle, int* op_a, int* op_b, int* m, int* n, int* k, void* alpha, void** a, int of_a, int* lda, void** b, int of_b,
-     int* ldb, void* beta, void** c, int of_c, int* ldc, int shapes, int* counts),
+     int* ldb, void* beta, void** c, int of_c, int* ldc, int shapes, int* counts, int compute),
     int status = 0;
     for (int s = 0; s < shapes; s++) {
       for (int i = 0; i < counts[s]; i++) {
-        status |= batched(handle, m[s], n[s], k[s], scalar(alpha, of_c, s), {*a++, of_a, lda[s], 0, op_a[s]},
-                          {*b++, of_b, ldb[s], 0, op_b[s]}, scalar(beta, of_c, s), {*c++, of_c, ldc[s]});
+        status |= batched(handle, m[s], n[s], k[s], Scalar(alpha, sums_of(compute), s), {*a++, of_a, lda[s], 0, op_a[s]},
+                          {*b++, of_b, ldb[s], 0, op_b[s]}, Scalar(beta, sums_of(compute), s), {*c++, of_c, ldc[s]});
       }
     }
     return status)
 
 // Its arguments up to the algorithm are those of the call that it lists solutions for.
-#define EXTENDED STRIDED, void* d, int, int, long, int count, int, int
+#define EXTENDED STRIDED, void* d, int of_d, int, long, int count, int compute, int
 ONE(rocblas_gemm_strided_batched_ex_get_solutions, (EXTENDED, unsigned, int* list, int* size),
     for (int i = 1; list && i < SOLUTIONS; i++) list[i - 1] = i;
     return give(size, SOLUTIONS - 1))
 ONE(rocblas_gemm_strided_batched_ex, (EXTENDED, int solution, unsigned),
-    return solution == REFUSED || c != d ? INVALID : MULTIPLY_STRIDED(count, microseconds_of(solution)))
+    return solution == REFUSED || c != d || of_c != of_d ? INVALID : MULTIPLY_STRIDED(count, microseconds_of(solution)))
 
 ONE(hipblasLtGetVersion, (void*, int* version), return give(version, 100200))
+ONE(hipblasLtGetGitRevision, (void*, char* revision), strcpy(revision, "5b515cf1bc"); return 0)
 ONE(cublasLtGetVersion, (), return size_t{130100})
 BOTH(hipblasLtCreate, cublasLtCreate, (void**), return fault("lt") ? INVALID : 0)
 BOTH(hipblasLtDestroy, cublasLtDestroy, (void*), return 0)
-BOTH(hipblasLtMatmulDescCreate, cublasLtMatmulDescCreate, (Operations** operations, int, int), return give(operations, new Operations))
-ONE(hipblasLtMatmulDescSetAttribute, (Operations* operations, int attribute, int* value, size_t), return give(operations->of + attribute, *value))
-ONE(cublasLtMatmulDescSetAttribute, (Operations* operations, int attribute, int* value, size_t), return give(operations->of + attribute - 3, *value))
-BOTH(hipblasLtMatmulDescDestroy, cublasLtMatmulDescDestroy, (Operations* operations), delete operations; return 0)
+BOTH(hipblasLtMatmulDescCreate, cublasLtMatmulDescCreate, (Description** product, int compute, int of_scalars),
+     return sums_of(compute) != type_of(of_scalars) ? INVALID : give(product, new Description{sums_of(compute)}))
+ONE(hipblasLtMatmulDescSetAttribute, (Description* product, int attribute, void* value, size_t bytes),
+    return describe(product, {0, 1, 2, 3, 4}, attribute, value, bytes))
+ONE(cublasLtMatmulDescSetAttribute, (Description* product, int attribute, void* value, size_t bytes),
+    return describe(product, {3, 4, 7, 8, 26}, attribute, value, bytes))
+BOTH(hipblasLtMatmulDescDestroy, cublasLtMatmulDescDestroy, (Description* product), delete product; return 0)
 BOTH(hipblasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceCreate, (void**), return 0)
 BOTH(hipblasLtMatmulPreferenceDestroy, cublasLtMatmulPreferenceDestroy, (void*), return 0)
 BOTH(hipblasLtMatmulPreferenceSetAttribute, cublasLtMatmulPreferenceSetAttribute, (void*, int, void*, size_t), return 0)
@@ -173,20 +252,26 @@ BOTH(hipblasLtMatrixLayoutCreate, cublasLtMatrixLayoutCreate, (Layout** layout, 
 BOTH(hipblasLtMatrixLayoutDestroy, cublasLtMatrixLayoutDestroy, (Layout* layout), delete layout; return 0)
 ONE(hipblasLtMatrixLayoutSetAttribute, (Layout* layout, int attribute, void* value, size_t), return set_layout(layout, attribute, 0, value))
 ONE(cublasLtMatrixLayoutSetAttribute, (Layout* layout, int attribute, void* value, size_t), return set_layout(layout, attribute, 5, value))
-ONE(hipblasLtMatmulAlgoGetHeuristic, (void*, void*, void*, void*, void*, void*, void*, int room, Heuristic<3>* results, int* found),
-    return list_solutions(room, results, found))
-ONE(cublasLtMatmulAlgoGetHeuristic, (void*, void*, void*, void*, void*, void*, void*, int room, Heuristic<8>* results, int* found),
-    return list_solutions(room, results, found))
+ONE(hipblasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int room, Heuristic<3>* results, int* found),
+    return list_solutions(a, b, c, d, room, results, found))
+ONE(cublasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int room, Heuristic<8>* results, int* found),
+    return list_solutions(a, b, c, d, room, results, found))
 BOTH(hipblasLtMatmul, cublasLtMatmul,
-     (void*, Operations* operations, void* alpha, void* a, Layout* of_a, void* b, Layout* of_b, void* beta, void*, Layout*,
-      void* d, Layout* of_d, long* solution, void*, size_t, Stream* stream),
+     (void*, Description* product, void* alpha, void* a, Layout* of_a, void* b, Layout* of_b, void* beta, void* c, Layout* of_c,
+      void* d, Layout* of_d, long* index, void*, size_t, Stream* stream),
      Handle handle{stream};
-     const Stored left = {a, of_a->type, of_a->leading, of_a->stride, operations->of[0]};
-     const Stored right = {b, of_b->type, of_b->leading, of_b->stride, operations->of[1]};
+     const Stored left = {a, of_a->type, of_a->leading, of_a->stride, product->op_a};
+     const Stored right = {b, of_b->type, of_b->leading, of_b->stride, product->op_b};
      const long k = left.is_transposed() ? of_a->rows : of_a->cols;
-     if (*solution == REFUSED || k != (right.is_transposed() ? of_b->cols : of_b->rows)) return INVALID;
-     return batched(&handle, of_d->rows, of_d->cols, k, scalar(alpha, of_d->type), left, right, scalar(beta, of_d->type),
-                    {d, of_d->type, of_d->leading, of_d->stride}, of_d->count, microseconds_of(*solution)))
+     const long solution = *index - FIRST_LT_INDEX;
+     const int parts = product->epilogue, of_bias = product->bias_type < 0 ? of_d->type : product->bias_type;
+     const Epilogue epilogue = {{parts & WITH_BIAS ? product->bias : nullptr, type_of(of_bias), 1, 0},
+                                bool(parts & WITH_RELU), bool(parts & WITH_GELU)};
+     const Scalar of_old(beta, product->sums);
+     if (of_c->type == of_d->type ? c != d : c == d || of_old.value != 0) return INVALID;
+     if (solution == REFUSED || k != (right.is_transposed() ? of_b->cols : of_b->rows)) return INVALID;
+     return batched(&handle, of_d->rows, of_d->cols, k, Scalar(alpha, product->sums), left, right, of_old,
+                    {d, of_d->type, of_d->leading, of_d->stride}, of_d->count, microseconds_of(solution), epilogue))
 
 ONE(magma_init, (), if (fault("magma")) abort(); return 0)
 ONE(magma_version, (int* major, int* minor, int* micro), *major = 2, *minor = 9, *micro = 0)

@@ -1,4 +1,4 @@
-// The HIP runtime and the CUDA driver.
+// The HIP runtime, the CUDA driver, and NVML.
 
 #include <algorithm>
 #include <cmath>
@@ -21,12 +21,11 @@ struct Event {
 };
 
 constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNJOINED = 904, UNITS = 8;
+// No machine has this domain, so no real card's sensors are read.
+constexpr char PCI_ID[] = "FFFE:FE:1F.7";
 
-double clock_ms = 0;
 Graph* capture = nullptr;
 std::vector<Stream*> forked;
-
-bool has_gpu(const char* prefix) { return setting("FAKE_ARCH").rfind(prefix, 0) == 0; }
 
 std::vector<std::string> archs() {
   std::vector<std::string> all;
@@ -52,38 +51,71 @@ T& element(Matrix matrix, long row, long col) {
   return static_cast<T*>(const_cast<void*>(matrix.start))[row * matrix.row_step + col * matrix.col_step];
 }
 
+// A float of 8 or 16 bits. Its codes up to `top` are the finite magnitudes.
+struct Format {
+  int digits, bias, top, sign;
+};
+
+Format format_of(Type type) {
+  switch (type) {
+    case F16:
+      return {10, 15, 0x7bff, 0x8000};
+    case BF16:
+      return {7, 127, 0x7f7f, 0x8000};
+    case E4M3:
+      return {3, 7, 0x7e, 0x80};
+    case E5M2:
+      return {2, 15, 0x7b, 0x80};
+    case E4M3_FNUZ:
+      return {3, 8, 0x7f, 0x80};
+    default:
+      return {2, 16, 0x7f, 0x80};
+  }
+}
+
 double get(Matrix from, long row, long col) {
   if (from.type == F64) return element<double>(from, row, col);
   if (from.type == F32) return element<float>(from, row, col);
-  const int bits = element<unsigned short>(from, row, col), digits = from.type == F16 ? 10 : 7;
-  const int exponent = (bits & 0x7fff) >> digits, bias = from.type == F16 ? 15 : 127;
-  const int mantissa = bits % (1 << digits) + (exponent ? 1 << digits : 0);
-  return exponent > 2 * bias
-             ? NAN
-             : std::ldexp(bits >> 15 ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
+  if (from.type == I32) return element<int>(from, row, col);
+  if (from.type == I8) return element<signed char>(from, row, col);
+  const auto [digits, bias, top, sign] = format_of(from.type);
+  const int bits =
+      sign == 0x80 ? element<unsigned char>(from, row, col) : element<unsigned short>(from, row, col);
+  const int size = bits % sign, exponent = size >> digits;
+  const int mantissa = size % (1 << digits) + (exponent ? 1 << digits : 0);
+  if (size > top || (from.type >= E4M3_FNUZ && bits == sign)) return NAN;
+  return std::ldexp(bits & sign ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
 }
 
+// What is too large becomes the largest in 8 bits, and infinite in 16.
 void set(Matrix to, long row, long col, double value) {
   if (to.type == F64) return void(element<double>(to, row, col) = value);
   if (to.type == F32) return void(element<float>(to, row, col) = value);
-  const int digits = to.type == F16 ? 10 : 7, bias = to.type == F16 ? 15 : 127;
-  const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias);
+  if (to.type == I32) return void(element<int>(to, row, col) = std::lrint(value));
+  const auto [digits, bias, top, sign] = format_of(to.type);
+  const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias + 1);
   const long size =
       std::lrint(std::ldexp(std::abs(value), digits - exponent)) + ((exponent + bias - 1) << digits);
-  element<unsigned short>(to, row, col) = std::min(size, 0x7fffL) | (value < 0) << 15;
+  const int of_sign = value < 0 && size > 0 ? sign : 0;
+  if (sign == 0x80) return void(element<unsigned char>(to, row, col) = std::min<long>(size, top) | of_sign);
+  element<unsigned short>(to, row, col) = std::min<long>(size, top + 1) | of_sign;
 }
 
-// What our kernels would do, but for bias and activation.
+// What our kernels would do.
 void compute(const Launch& launch, int element_bytes) {
   const auto type = [&](int bytes) {
     return bytes == 8 ? F64 : bytes == 4 ? F32 : launch.is_bf16 ? BF16 : F16;
   };
   const auto product = [&](const Run& run, int m, long first, long first_of_b) {
+    const Matrix bias = {
+        run.c.bias_kind == BIAS_NONE ? nullptr : run.c.bias + first_of_b * run.c.bias_bytes_apart,
+        type(run.c.element_bytes), run.c.bias_kind == BIAS_BY_ROW, run.c.bias_kind != BIAS_BY_ROW};
     multiply(
         m, run.n, run.k, run.c.alpha,
         {run.a.start + first * run.a.bytes_apart, type(element_bytes), run.a.line_step, run.a.k_step},
         {run.b.start + first_of_b * run.b.bytes_apart, type(element_bytes), run.b.k_step, run.b.line_step},
-        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.element_bytes), run.c.row_step, 1});
+        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.element_bytes), run.c.row_step, 1},
+        {bias, run.c.activation == ACTIVATION_RELU, run.c.activation == ACTIVATION_GELU});
   };
   for (long i = 0, row = 0; i < launch.run_count; i++) {
     if (launch.row_counts) {
@@ -118,7 +150,8 @@ int enqueue(Stream* stream, Work work, double microseconds) {
   return 0;
 }
 
-void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c) {
+void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c,
+              Epilogue epilogue) {
   for (int col = 0; col < n; col++) {
     for (int row = 0; row < m; row++) {
       double sum = 0;
@@ -136,7 +169,11 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
       } else {
         for (int i = 0; i < k; i++) sum += get(a, row, i) * get(b, i, col);
       }
-      set(c, row, col, alpha * sum + (beta == 0 ? 0 : beta * get(c, row, col)));
+      double x = alpha * sum + (beta == 0 ? 0 : beta * get(c, row, col));
+      if (epilogue.bias.start) x += get(epilogue.bias, row, col);
+      if (epilogue.has_relu) x = std::max(x, 0.0);
+      if (epilogue.has_gelu) x *= (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+      set(c, row, col, x);
     }
   }
 }
@@ -170,6 +207,7 @@ ONE(cuDeviceGetAttribute, (int* value, int attribute, int),
 BOTH(hipGetDeviceCount, cuDeviceGetCount, (int* count), return give(count, archs().size()))
 BOTH(hipDeviceGet, cuDeviceGet, (int* device, int index), return give(device, index))
 BOTH(hipDeviceGetName, cuDeviceGetName, (char* name, int, int), strcpy(name, "Fake GPU"); return 0)
+BOTH(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char* id, int room, int), snprintf(id, room, "%s", PCI_ID); return 0)
 BOTH(hipDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int), return give(bytes, 1 << 30))
 
 BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes), fake_slow_calls++; return (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
@@ -206,7 +244,8 @@ BOTH(hipStreamAddCallback, cuStreamAddCallback, (Stream* stream, void (*callback
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned), return give(event, new Event))
 BOTH(hipEventRecord, cuEventRecord, (Event* event, Stream* stream),
      return give(event, Event{clock_ms, stream->is_capturing ? stream : nullptr}))
-BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* ms, Event* start, Event* end), return give(ms, end->time - start->time))
+BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* ms, Event* start, Event* end),
+     jitter = 0.7 + 0.6 * drand48(); return give(ms, end->time - start->time))
 
 // As on a real GPU, a stream enters a capture by waiting for it, and must be waited for before the capture ends.
 BOTH(hipStreamWaitEvent, cuStreamWaitEvent, (Stream* stream, Event* event, unsigned),
@@ -227,4 +266,13 @@ BOTH(hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, (Graph** runnabl
      return give(runnable, graph))
 BOTH(hipGraphLaunch, cuGraphLaunch, (Graph* graph, Stream*), for (const Work& work : *graph) work(); return 0)
 
+ONE(nvmlInit_v2, (), return 0)
+ONE(nvmlSystemGetDriverVersion, (char* text, unsigned room), snprintf(text, room, "580.1"); return 0)
+ONE(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, const void** device), return strcmp(id, PCI_ID) ? INVALID : give(device, PCI_ID))
+ONE(nvmlDeviceGetClockInfo, (void* device, int kind, unsigned* mhz),
+    const int SM = 1, MEMORY = 2;
+    return device != PCI_ID ? INVALID : give(mhz, kind == SM ? 1980 : kind == MEMORY ? 2619 : 0))
+ONE(nvmlDeviceGetCurrentClocksThrottleReasons, (void*, unsigned long long* reasons),
+    const int IDLE = 0x1, TOO_HOT = 0x20;
+    return give(reasons, fault("throttle") ? TOO_HOT : IDLE))
 // clang-format on
