@@ -1,6 +1,12 @@
 //! Verifies and times implementations.
 
+mod channel;
+mod floor;
+mod interleave;
+mod pace;
 mod reference;
+mod rotation;
+mod serve;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -8,10 +14,13 @@ mod timer;
 mod tolerance;
 mod trial;
 mod tune;
+mod watch;
 mod worker;
 mod workload;
 
+pub use rotation::Rotation;
+pub use serve::{WORKER_COMMAND, serve};
 pub use trial::{Trial, Wishes};
-pub use worker::{WORKER_COMMAND, Worker, serve};
+pub use worker::{Entry, Worker};
 #[cfg(test)]
 pub use {reference::Reference, workload::Workload};

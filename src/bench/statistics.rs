@@ -3,22 +3,36 @@
 use std::time::Duration;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
+use statrs::statistics::{Data, Median, OrderStatistics};
+
+use super::timer::Sample;
 
 /// The fewest samples that have a 95% interval at all. They are taken however long that takes.
 const FEWEST_SAMPLES: usize = 6;
 const SAMPLES_TO_TRUST: usize = 15;
 /// The interval's half-width over the median, at which the median counts as stable.
 const STABLE: f64 = 0.01;
-const BUDGET: Duration = Duration::from_secs(2);
+/// Past either of these, as shares of the median, a row is noisy.
+const NOISY_SCATTER: f64 = 0.05;
+const NOISY_DRIFT: f64 = 0.05;
+pub const BUDGET: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Samples {
     sorted: Vec<f64>,
+    in_order: Vec<f64>,
+    paces_us: Vec<f64>,
+    late: usize,
+    spent: Duration,
 }
 
 impl Samples {
-    pub fn push(&mut self, sample: f64) {
-        self.sorted.insert(self.sorted.partition_point(|&other| other < sample), sample);
+    pub fn push(&mut self, Sample { call_us, host_was_late, pace_us }: Sample, spent: Duration) {
+        self.sorted.insert(self.sorted.partition_point(|&other| other < call_us), call_us);
+        self.in_order.push(call_us);
+        self.paces_us.extend(pace_us);
+        self.late += usize::from(host_was_late);
+        self.spent += spent;
     }
 
     pub fn len(&self) -> usize {
@@ -44,8 +58,36 @@ impl Samples {
         }
     }
 
-    pub fn are_enough(&self, spent: Duration) -> bool {
-        self.is_stable() || (spent >= BUDGET && self.len() >= FEWEST_SAMPLES)
+    pub fn have_had_their_time(&self) -> bool {
+        self.spent >= BUDGET && self.len() >= FEWEST_SAMPLES
+    }
+
+    pub fn are_enough(&self, is_overtime: bool) -> bool {
+        self.is_stable() || (is_overtime && self.len() >= SAMPLES_TO_TRUST)
+    }
+
+    /// A normal distribution's quartiles are 1.349 deviations apart, and an outlier does not move them.
+    pub fn scatter(&self) -> f64 {
+        Data::new(self.sorted.clone()).interquartile_range() / 1.349 / self.median()
+    }
+
+    pub fn pace_us(&self) -> Option<f64> {
+        (!self.paces_us.is_empty()).then(|| Data::new(self.paces_us.clone()).median())
+    }
+
+    pub fn were_mostly_late(&self) -> bool {
+        2 * self.late >= self.len()
+    }
+
+    /// Why they are noisy, if they are.
+    pub fn noise(&self) -> Option<String> {
+        let (early, late) = self.in_order.split_at(self.len() / 2);
+        let drift = (Data::new(late.to_vec()).median() - Data::new(early.to_vec()).median()) / self.median();
+        if self.scatter() > NOISY_SCATTER {
+            Some(format!("samples scatter by {:.0}%", 100.0 * self.scatter()))
+        } else {
+            (drift.abs() > NOISY_DRIFT).then(|| format!("the time drifted by {:+.0}%", 100.0 * drift))
+        }
     }
 }
 
@@ -53,10 +95,16 @@ impl Samples {
 mod tests {
     use super::*;
 
-    fn samples(values: impl IntoIterator<Item = f64>) -> Samples {
+    fn taking(seconds_each: f64, values: impl IntoIterator<Item = f64>) -> Samples {
         let mut samples = Samples::default();
-        values.into_iter().for_each(|value| samples.push(value));
+        for call_us in values {
+            samples.push(Sample { call_us, ..Sample::default() }, Duration::from_secs_f64(seconds_each));
+        }
         samples
+    }
+
+    fn samples(values: impl IntoIterator<Item = f64>) -> Samples {
+        taking(0.001, values)
     }
 
     #[test]
@@ -72,20 +120,26 @@ mod tests {
     fn steady_samples_stop_early_despite_an_outlier() {
         let steady =
             |count| samples([500.0].into_iter().chain((1..count).map(|i| 10.0 + 0.001 * f64::from(i))));
-        assert!(!steady(14).are_enough(Duration::ZERO));
-        assert!(steady(15).are_enough(Duration::ZERO));
+        assert!(!steady(14).are_enough(true));
+        assert!(steady(15).are_enough(false) && steady(15).noise().is_none());
     }
 
     #[test]
-    fn noisy_samples_stop_at_two_seconds() {
+    fn scattered_samples_stop_when_the_time_is_up_and_are_noisy() {
         let noisy = samples((0..200).map(|i| if i % 2 == 0 { 10.0 } else { 12.0 }));
-        assert!(!noisy.are_enough(Duration::from_millis(1999)));
-        assert!(noisy.are_enough(Duration::from_secs(2)));
+        assert!(!noisy.are_enough(false) && noisy.are_enough(true));
+        assert_eq!(noisy.noise().unwrap(), "samples scatter by 13%");
+    }
+
+    #[test]
+    fn a_step_too_small_to_scatter_is_noisy_as_a_drift() {
+        let stepping = samples((0..40).map(|i| if i < 20 { 100.0 } else { 106.0 }));
+        assert_eq!(stepping.noise().unwrap(), "the time drifted by +6%");
     }
 
     #[test]
     fn slow_calls_still_get_enough_samples_for_an_interval() {
-        assert!(!samples([1.0; 5]).are_enough(Duration::from_secs(60)));
-        assert!(samples([1.0; 6]).are_enough(Duration::from_secs(60)));
+        assert!(!taking(60.0, [1.0; 5]).have_had_their_time());
+        assert!(taking(60.0, [1.0; 6]).have_had_their_time());
     }
 }

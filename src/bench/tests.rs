@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::reference::Reference;
-use super::trial::{Trial, Wishes};
+use super::rotation::{Copies, Rotation};
+use super::timer::Prepared;
+use super::trial::Trial;
 use super::workload::{Resident, Workload};
 use crate::contender::{Clock, Contender};
 use crate::device::{Host, Queue, Shared};
@@ -69,12 +71,14 @@ fn judge_variants(behaviours: &[Behaviour]) -> Outcome {
 
 fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
     let (trial, device): (_, Shared) = (Trial::new(group), Arc::new(Host::new(Host::default_arch())));
-    let resident = &trial.workload.upload(Queue::of(&device)).unwrap();
+    let copies =
+        &Copies::new(&trial.workload, &Queue::of(&device), Rotation::of(group, None), false).unwrap();
+    let resident = &copies.all[0];
     let right: Vec<f32> = bytemuck::cast_slice(plain_loop(&trial.workload, |x| x).bytes()).into();
     let scripted = |&behaviour| Scripted { right: right.clone(), behaviour, calls: Cell::new(0), resident };
-    let variants: Vec<_> = behaviours.iter().map(scripted).collect();
-    let variants: Vec<_> = variants.iter().map(|variant| variant as &dyn Contender).collect();
-    trial.judge(&variants, resident, &Wishes { is_timed: true, ..Wishes::default() }).unwrap()
+    let variants =
+        behaviours.iter().map(|behaviour| Prepared { each: vec![Box::new(scripted(behaviour))], copies });
+    trial.judge(vec![variants.collect()]).unwrap().remove(0)
 }
 
 fn judge(behaviour: Behaviour) -> Outcome {

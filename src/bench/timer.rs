@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::statistics::Samples;
+use serde::{Deserialize, Serialize};
+use statrs::statistics::{Data, Median};
+
+use super::pace::pace_us;
+use super::rotation::Copies;
 use crate::contender::{Clock, Contender};
 use crate::device::gpu::{Event, Gpu, Graph};
-use crate::error::{Error, Result};
-use crate::record::{Method, Timing};
+use crate::error::Result;
+use crate::record::Method;
 
-/// Long enough for clocks to rise after the idle time of verification.
-const WARM_UP: Duration = Duration::from_millis(100);
 /// A sample holds about this much work, so that starting it and reading the clock do not count.
 const SAMPLE_US: f64 = 2000.0;
 /// As in the recorded peers' times, so that both spread a graph's start over as many calls.
@@ -21,132 +23,155 @@ const MOST_GRAPH_LAUNCHES: usize = 20_000;
 /// A driver's queue holds about a thousand launches, and blocks the host when it is full.
 const MOST_QUEUED_LAUNCHES: usize = 400;
 const GATE_PATIENCE: Duration = Duration::from_millis(50);
+const HOST_SAMPLES: usize = 7;
 
-pub struct Timer<'a> {
-    contender: &'a dyn Contender,
-    calls: usize,
-    on_gpu: Option<OnGpu<'a>>,
+/// One variant of an implementation, prepared on each copy of the operands.
+pub struct Prepared<'a> {
+    pub each: Vec<Box<dyn Contender + 'a>>,
+    pub copies: &'a Copies<'a>,
+}
+
+/// It is for one `Prepared`, which must outlive it.
+pub struct Timer {
+    pub calls: usize,
+    on_gpu: Option<OnGpu>,
     /// Why it has no graph, where it should have had one.
-    no_graph: Option<String>,
+    pub no_graph: Option<String>,
 }
 
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Sample {
-    call_us: f64,
+    pub call_us: f64,
     /// The GPU started before the host had queued all of the sample's work.
-    host_was_late: bool,
+    pub host_was_late: bool,
+    /// For a call on the CPU.
+    pub pace_us: Option<f64>,
 }
 
-struct OnGpu<'a> {
-    gpu: &'a Gpu,
+struct OnGpu {
     graph: Option<Graph>,
     start: Event,
     end: Event,
 }
 
-impl<'a> Timer<'a> {
-    /// None for a contender that has no clock. It must have been called before, so that nothing is left to load.
-    pub fn new(contender: &'a dyn Contender) -> Result<Option<Self>> {
-        let mut timer = Self { contender, calls: 1, on_gpu: None, no_graph: None };
-        match contender.clock() {
-            Clock::None => return Ok(None),
-            Clock::Wall => {
-                timer.calls = (SAMPLE_US / timer.sample()?.call_us).clamp(1.0, 1e4).ceil() as usize
-            }
-            Clock::Gpu { gpu, launches_per_call, can_be_captured } => {
-                let (start, end) = (gpu.new_timing_event()?, gpu.new_timing_event()?);
-                timer.on_gpu = Some(OnGpu { gpu, graph: None, start, end });
-                let call_us = timer.sample()?.call_us;
-                let wanted = if call_us > LONG_CALL_US {
-                    1
-                } else {
-                    (SAMPLE_US / call_us).clamp(4.0, MOST_GPU_CALLS) as usize
-                };
-                let fitting = |launches: usize| wanted.min(launches / launches_per_call.max(1)).max(1);
-                timer.calls = fitting(MOST_QUEUED_LAUNCHES);
-                if can_be_captured && launches_per_call <= MOST_GRAPH_LAUNCHES {
-                    timer.capture(gpu, fitting(MOST_GRAPH_LAUNCHES));
-                } else if can_be_captured {
-                    timer.no_graph = Some("too many launches for a graph".into());
-                }
-            }
-        }
-        Ok(Some(timer))
+impl Prepared<'_> {
+    pub fn first(&self) -> &dyn Contender {
+        &*self.each[0]
     }
 
-    fn capture(&mut self, gpu: &Gpu, calls: usize) {
-        match (gpu.stream.capture(|| (0..calls).try_for_each(|_| self.contender.call())), &mut self.on_gpu) {
+    fn call(&self, calls: usize) -> Result<()> {
+        self.each.iter().cycle().take(calls).try_for_each(|contender| contender.call())
+    }
+
+    /// What the host spends to enqueue a call, with no graph and no wait for the GPU.
+    pub fn host_us(&self) -> Result<Option<f64>> {
+        let Clock::Gpu { gpu, launches_per_call, .. } = self.first().clock() else { return Ok(None) };
+        let calls = (MOST_QUEUED_LAUNCHES / launches_per_call.max(1)).clamp(1, MOST_GPU_CALLS as usize);
+        let (began, mut samples) = (Instant::now(), Vec::new());
+        while samples.is_empty() || (samples.len() < HOST_SAMPLES && began.elapsed() < GATE_PATIENCE) {
+            let start = Instant::now();
+            self.call(calls)?;
+            samples.push(start.elapsed().as_secs_f64() * 1e6 / calls as f64);
+            gpu.stream.synchronize()?;
+        }
+        Ok(Some(Data::new(samples).median()))
+    }
+}
+
+impl Timer {
+    /// It must have a clock, and have been called before, so that nothing is left to load.
+    pub fn new(prepared: &Prepared) -> Result<Self> {
+        let (mut timer, rotation) =
+            (Self { calls: 1, on_gpu: None, no_graph: None }, prepared.copies.rotation);
+        let clock = prepared.first().clock();
+        if let Clock::Gpu { gpu, .. } = clock {
+            let (start, end) = (gpu.new_timing_event()?, gpu.new_timing_event()?);
+            timer.on_gpu = Some(OnGpu { graph: None, start, end });
+        }
+        let call_us = timer.sample(prepared)?.call_us;
+        let wanted = match clock {
+            _ if call_us > LONG_CALL_US => 1,
+            // No copy twice in a sample, or it would be warm.
+            _ if rotation.is_needed() => ((LONG_CALL_US / call_us) as usize).clamp(1, rotation.copies),
+            Clock::Gpu { .. } => (SAMPLE_US / call_us).clamp(4.0, MOST_GPU_CALLS) as usize,
+            _ => (SAMPLE_US / call_us).clamp(1.0, 1e4).ceil() as usize,
+        };
+        timer.calls = wanted;
+        if let Clock::Gpu { gpu, launches_per_call, can_be_captured } = clock {
+            let fitting = |launches: usize| wanted.min(launches / launches_per_call.max(1)).max(1);
+            timer.calls = fitting(MOST_QUEUED_LAUNCHES);
+            if can_be_captured && launches_per_call <= MOST_GRAPH_LAUNCHES {
+                timer.capture(gpu, prepared, fitting(MOST_GRAPH_LAUNCHES))?;
+            } else if can_be_captured {
+                timer.no_graph = Some("too many launches for a graph".into());
+            }
+        }
+        Ok(timer)
+    }
+
+    fn capture(&mut self, gpu: &Gpu, prepared: &Prepared, calls: usize) -> Result<()> {
+        // A first call on a copy may allocate, which a capture must not.
+        prepared.each.iter().take(calls).skip(1).try_for_each(|contender| contender.call())?;
+        match (gpu.stream.capture(|| prepared.call(calls)), &mut self.on_gpu) {
             (Ok(graph), Some(on_gpu)) => (on_gpu.graph, self.calls) = (Some(graph), calls),
             (outcome, _) => self.no_graph = outcome.err().map(|error| format!("no graph: {error}")),
         }
+        Ok(())
     }
 
-    pub fn sample(&self) -> Result<Sample> {
-        let call_each = || (0..self.calls).try_for_each(|_| self.contender.call());
-        let Some(OnGpu { gpu, graph, start, end }) = &self.on_gpu else {
-            let start = Instant::now();
-            call_each()?;
-            let call_us = start.elapsed().as_secs_f64() * 1e6 / self.calls as f64;
-            return Ok(Sample { call_us, host_was_late: false });
-        };
-        // The GPU is held until all is queued, or the host's delays would count.
-        let stream = &gpu.stream;
-        let gate = stream.gate(GATE_PATIENCE)?;
-        if let Some(graph) = graph {
-            // SAFETY: the contender owns or borrows all that its calls use, and `self` borrows the contender.
-            let replay = || unsafe { stream.replay(graph) };
-            // Untimed: the GPU has idled behind the gate.
-            replay()?;
-            stream.record(start)?;
-            replay()?;
-        } else {
-            stream.record(start)?;
-            call_each()?;
-        }
-        stream.record(end)?;
-        let host_was_late = !gate.open();
-        stream.synchronize()?;
-        Ok(Sample { call_us: end.microseconds_since(start)? / self.calls as f64, host_was_late })
-    }
-
-    /// The fastest of a few samples: enough to rank by, not to report.
-    pub fn least_us(&self, samples: usize) -> Result<f64> {
-        (0..samples).try_fold(f64::INFINITY, |least, _| Ok(least.min(self.sample()?.call_us)))
-    }
-
-    /// The timing, and what a reader must know to trust it.
-    pub fn measure(&self) -> Result<(Timing, Vec<String>)> {
-        let warming = Instant::now();
-        while warming.elapsed() < WARM_UP {
-            self.sample()?;
-        }
-        let (mut samples, mut late, sampling) = (Samples::default(), 0, Instant::now());
-        while !samples.are_enough(sampling.elapsed()) {
-            let sample = self.sample()?;
-            samples.push(sample.call_us);
-            late += usize::from(sample.host_was_late);
-        }
-        let method = match &self.on_gpu {
+    pub fn method(&self) -> Method {
+        match &self.on_gpu {
             None => Method::Wall,
             Some(OnGpu { graph: None, .. }) => Method::Queue,
             Some(_) => Method::Graph,
-        };
-        let (low_us, high_us) = samples.interval();
-        if low_us <= 0.0 {
-            return Err(Error::Device("the clock saw no time pass during its calls".into()));
         }
-        let timing = Timing {
-            median_us: samples.median(),
-            low_us,
-            high_us,
-            samples: samples.len(),
-            calls_per_sample: self.calls,
-            method,
+    }
+
+    /// Untimed calls that leave the caches as its own would, after another implementation has had its turn.
+    fn lead_in(&self, prepared: &Prepared) -> Result<()> {
+        match prepared.copies.rotation {
+            rotation if rotation.sweeps_all(self.calls) => Ok(()),
+            rotation if rotation.is_needed() => prepared.call(self.calls),
+            _ => prepared.call(usize::from(self.calls > 1)),
+        }
+    }
+
+    pub fn sample(&self, prepared: &Prepared) -> Result<Sample> {
+        let (Clock::Gpu { gpu: Gpu { stream, .. }, .. }, Some(OnGpu { graph, start, end })) =
+            (prepared.first().clock(), &self.on_gpu)
+        else {
+            self.lead_in(prepared)?;
+            prepared.copies.sweep(self.calls)?;
+            let start = Instant::now();
+            prepared.call(self.calls)?;
+            let call_us = start.elapsed().as_secs_f64() * 1e6 / self.calls as f64;
+            return Ok(Sample { call_us, host_was_late: false, pace_us: Some(pace_us()) });
         };
-        let caveats = [
-            self.no_graph.clone(),
-            (2 * late >= samples.len()).then(|| "may include the host's time".into()),
-            (!samples.is_stable()).then(|| "not stable within the time allowed".into()),
-        ];
-        Ok((timing, caveats.into_iter().flatten().collect()))
+        // SAFETY: the contenders own or borrow all that their calls use, and they outlive `self`.
+        let replay = graph.as_ref().map(|graph| move || unsafe { stream.replay(graph) });
+        if replay.is_none() {
+            self.lead_in(prepared)?;
+        }
+        // The GPU is held until all is queued, or the host's delays would count.
+        let gate = stream.gate(GATE_PATIENCE)?;
+        // Untimed: the GPU has idled behind the gate.
+        replay.map_or(Ok(()), |replay| replay())?;
+        prepared.copies.sweep(self.calls)?;
+        stream.record(start)?;
+        replay.map_or_else(|| prepared.call(self.calls), |replay| replay())?;
+        stream.record(end)?;
+        let host_was_late = !gate.open();
+        stream.synchronize()?;
+        Ok(Sample {
+            call_us: end.microseconds_since(start)? / self.calls as f64,
+            host_was_late,
+            pace_us: None,
+        })
+    }
+
+    /// The fastest of a few samples: enough to rank by, not to report.
+    pub fn least_us(prepared: &Prepared, samples: usize) -> Result<f64> {
+        let timer = Self::new(prepared)?;
+        (0..samples).try_fold(f64::INFINITY, |least, _| Ok(least.min(timer.sample(prepared)?.call_us)))
     }
 }

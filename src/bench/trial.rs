@@ -5,12 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::reference::Reference;
-use super::timer::Timer;
+use super::rotation::{Copies, operand_bytes};
+use super::statistics::Samples;
+use super::timer::{Prepared, Sample, Timer};
 use super::workload::{Resident, Workload};
-use crate::contender::{Clock, Contender, Implementation, Preferences, Venue, race};
+use crate::contender::{Clock, Contender, Implementation, Placement, Preferences, Venue, race};
 use crate::error::{Error, Result};
-use crate::problem::Gemm;
-use crate::record::{Outcome, Status};
+use crate::problem::{Gemm, Numbers};
+use crate::record::{Method, Outcome, Status, Timing};
 
 /// Long enough for work on another stream to have written some of C.
 const HEAD_START: Duration = Duration::from_millis(20);
@@ -28,104 +30,213 @@ pub struct Wishes {
     pub preferences: Preferences,
 }
 
+pub enum Entered<'a> {
+    Settled(Box<Outcome>),
+    ToBeTimed(Box<Runner<'a>>),
+}
+
+/// A verified implementation's fastest variant.
+pub struct Runner<'a> {
+    /// Made for the first sample. Until then, another's first call could make a library move its workspace from
+    /// under the graph. It is dropped first.
+    timer: Option<Timer>,
+    prepared: Prepared<'a>,
+    trial: &'a Trial,
+    error: Option<f64>,
+    /// Of its first output, if it promises the same again.
+    promised_bits: Option<u64>,
+    wants_timeline: bool,
+}
+
+/// All of a timed row but what its samples say.
+#[derive(Serialize, Deserialize)]
+pub struct Finished {
+    pub outcome: Outcome,
+    method: Method,
+    calls_per_sample: usize,
+    host_us: Option<f64>,
+    /// That the hardware could take.
+    pub least_us: f64,
+    pub disturbance: Option<String>,
+}
+
+fn wrong(contender: &dyn Contender, error: Option<f64>, fault: &str) -> Outcome {
+    let note = contender.note().map(|note| format!(" ({note})")).unwrap_or_default();
+    Outcome { error, ..Outcome::bare(Status::Wrong, fault.to_owned() + &note) }
+}
+
+fn bits_of(numbers: &Numbers) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(numbers.bytes())
+}
+
 impl Trial {
     pub fn new(group: &[Gemm]) -> Self {
         let workload = Workload::new(group);
         Self { reference: Reference::new(&workload), workload }
     }
 
-    /// The memory that a group needs: on a GPU, and on the host.
+    /// The memory that a group needs with warm caches: on a GPU, and on the host.
     pub fn bytes(group: &[Gemm]) -> (u64, u64) {
-        let lens = Workload::lay_out(group)
-            .1
-            .zip(Workload::types(group))
-            .map(|(len, dtype)| (len * dtype.bytes()) as u64);
-        let operands = lens.a + lens.b + lens.c;
+        let output = Workload::lay_out(group).1.c * Workload::types(group).c.bytes();
+        let operands = operand_bytes(group);
         // The host has all three, a copy of them for `cpu`, and two outputs to compare.
-        (operands, 2 * operands + 2 * lens.c + Reference::bytes(group) as u64)
+        (operands as u64, (2 * operands + 2 * output + Reference::bytes(group)) as u64)
     }
 
-    pub fn run(&self, venue: &Venue, implementation: &Implementation, wishes: &Wishes) -> Result<Outcome> {
-        let resident = self.workload.upload(venue.memory_for(implementation)?)?;
-        let variants =
-            venue.prepare(implementation, &self.workload.group, resident.members()?, &wishes.preferences)?;
-        self.judge(&variants.iter().map(Box::as_ref).collect::<Vec<_>>(), &resident, wishes)
+    pub fn prepare<'a>(
+        &self,
+        venue: &'a Venue,
+        implementation: &Implementation,
+        copies: &'a Copies<'a>,
+        preferences: &Preferences,
+    ) -> Result<Vec<Prepared<'a>>> {
+        let sweep = || copies.sweep(0);
+        let placement = Placement {
+            copies: copies.all.iter().map(Resident::members).collect::<Result<_>>()?,
+            empty_caches: copies.rotation.is_needed().then_some(&sweep),
+        };
+        let variants = venue.prepare(implementation, &self.workload.group, &placement, preferences)?;
+        Ok(variants.into_iter().map(|each| Prepared { each, copies }).collect())
     }
 
     /// Every variant must be right. The fastest is the one that is timed.
-    pub fn judge(
-        &self,
-        variants: &[&dyn Contender],
-        resident: &Resident,
-        wishes: &Wishes,
-    ) -> Result<Outcome> {
-        let is_empty = self.workload.c.len() == 0;
-        let wrong = |contender: &dyn Contender, error, fault: String| {
-            let note = contender.note().map(|note| format!(" ({note})")).unwrap_or_default();
-            Ok(Outcome { error, ..Outcome::bare(Status::Wrong, fault + &note) })
-        };
-        let (mut outcome, mut first) = (Outcome::bare(Status::Verified, ""), None);
-        for &variant in variants {
-            let verdict =
-                self.reference.check(&self.workload, first.insert(resident.output_of(|| variant.call())?));
-            if let Some(fault) = verdict.fault {
-                return wrong(variant, verdict.error, fault);
+    pub fn enter<'a>(&'a self, variants: Vec<Prepared<'a>>, wishes: &Wishes) -> Result<Entered<'a>> {
+        let (mut error, mut promised_bits) = (None, None);
+        for prepared in &variants {
+            let (variant, resident) = (prepared.first(), &prepared.copies.all[0]);
+            let output = resident.output_of(|| variant.call())?;
+            let verdict = self.reference.check(&self.workload, &output);
+            promised_bits = (wishes.is_timed && variant.repeats_exactly()).then(|| bits_of(&output));
+            drop(output);
+            let fault = match verdict.fault {
+                None => self.misconduct(variant, resident)?.map(|fault| wrong(variant, None, fault)),
+                Some(fault) => Some(wrong(variant, verdict.error, &fault)),
+            };
+            if let Some(outcome) = fault {
+                return Ok(Entered::Settled(outcome.into()));
             }
-            if let Clock::Gpu { gpu, .. } = variant.clock()
-                && variant.may_ignore_the_stream()
-            {
-                // The stream poisons C only once the gate opens by itself, and so spoils work that ran on any other.
-                let _gate = gpu.stream.gate(HEAD_START)?;
-                if self
-                    .reference
-                    .check(&self.workload, &resident.output_of(|| variant.call())?)
-                    .fault
-                    .is_some()
-                {
-                    return wrong(
-                        variant,
-                        None,
-                        "its work did not wait for the stream that it was given".into(),
-                    );
-                }
-            }
-            outcome.error = outcome.error.into_iter().chain(verdict.error).reduce(f64::max);
+            error = error.into_iter().chain(verdict.error).reduce(f64::max);
         }
 
-        let mut timers = Vec::new();
-        for &variant in variants.iter().filter(|_| wishes.is_timed && !is_empty) {
-            timers.extend(Timer::new(variant)?.map(|timer| (variant, timer)));
+        let has_clock = !matches!(variants[0].first().clock(), Clock::None);
+        if !wishes.is_timed || !has_clock || self.workload.c.len() == 0 {
+            let shown = (variants.len() == 1).then(|| variants[0].first());
+            let outcome = Outcome { error, ..self.verified(shown, wishes.wants_timeline)? };
+            return Ok(Entered::Settled(outcome.into()));
         }
-        let fastest = race(timers, |(_, timer), samples| timer.least_us(samples).map(Some))?;
-        let shown =
-            fastest.as_ref().map(|&(contender, _)| contender).or((variants.len() == 1).then(|| variants[0]));
+        let fastest = race(variants, |prepared, samples| Timer::least_us(prepared, samples).map(Some))?;
+        let (prepared, wants_timeline) = (fastest.expect("none drops out"), wishes.wants_timeline);
+        let runner = Runner { timer: None, prepared, trial: self, error, promised_bits, wants_timeline };
+        Ok(Entered::ToBeTimed(runner.into()))
+    }
+
+    /// What one whose output is right has done wrong all the same.
+    fn misconduct(&self, variant: &dyn Contender, resident: &Resident) -> Result<Option<&'static str>> {
+        if !variant.is_a_strangers() {
+            return Ok(None);
+        }
+        // The others share the operands, and would get the blame.
+        for (arena, own) in [(&resident.arenas.a, &self.workload.a), (&resident.arenas.b, &self.workload.b)] {
+            if resident.queue.download(arena)? != own.bytes() {
+                return Ok(Some("it changed A or B"));
+            }
+        }
+        let Clock::Gpu { gpu, .. } = variant.clock() else { return Ok(None) };
+        // The stream poisons C only once the gate opens by itself, and so spoils work that ran on any other.
+        let _gate = gpu.stream.gate(HEAD_START)?;
+        let verdict = self.reference.check(&self.workload, &resident.output_of(|| variant.call())?);
+        Ok(verdict.fault.map(|_| "its work did not wait for the stream that it was given"))
+    }
+
+    fn verified(&self, shown: Option<&dyn Contender>, wants_timeline: bool) -> Result<Outcome> {
         let mut notes = Vec::from_iter(shown.and_then(Contender::note));
         notes.extend(self.reference.is_folded().then(|| "checked by weighted sums of columns".to_owned()));
         notes.extend(self.reference.is_sampled().then(|| "checked on a sample of columns".to_owned()));
-        notes.extend(is_empty.then(|| "nothing to compute".to_owned()));
+        notes.extend((self.workload.c.len() == 0).then(|| "nothing to compute".to_owned()));
+        Ok(Outcome {
+            launch: shown.map_or(Ok(None), |contender| contender.launch_facts(wants_timeline))?,
+            solution: shown.and_then(Contender::solution),
+            ..Outcome::bare(Status::Verified, notes.join("; "))
+        })
+    }
+}
 
-        if let Some((contender, timer)) = fastest {
-            let (timing, caveats) = timer.measure()?;
-            // A graph that lost its work, or a kernel that is right only once, would otherwise post a record.
-            let mut again = resident.output_of(|| timer.sample().map(drop))?;
-            // A sample's calls build on each other there, so only a sample that changed nothing is sure to be wrong.
-            if self.workload.accumulates() && again != self.workload.c {
-                again = resident.output_of(|| contender.call())?;
-            }
-            if Some(&again) != first.as_ref() {
-                let verdict = self.reference.check(&self.workload, &again);
-                let broken_promise =
-                    contender.repeats_exactly().then(|| "its bits differ from the first call's".into());
-                if let Some(fault) = verdict.fault.or(broken_promise) {
-                    return wrong(contender, verdict.error, format!("when timed, {fault}"));
-                }
-            }
-            (outcome.status, outcome.timing) = (Status::Ok, Some(timing));
-            outcome.with_planning_us = contender.with_planning_us()?;
-            notes.extend(caveats);
+impl Runner<'_> {
+    pub fn is_on_gpu(&self) -> bool {
+        matches!(self.prepared.first().clock(), Clock::Gpu { .. })
+    }
+
+    pub fn sample(&mut self) -> Result<Sample> {
+        let timer = match &mut self.timer {
+            Some(timer) => timer,
+            None => self.timer.insert(Timer::new(&self.prepared)?),
+        };
+        timer.sample(&self.prepared)
+    }
+
+    /// Only after a sample.
+    pub fn finish(&self) -> Result<Finished> {
+        let Self { prepared, trial: Trial { workload, reference }, .. } = self;
+        let timer = self.timer.as_ref().ok_or_else(|| Error::Invalid("it was never sampled".into()))?;
+        let last = (timer.calls - 1) % prepared.each.len();
+        let (contender, resident) = (&*prepared.each[last], &prepared.copies.all[last]);
+        // A graph that lost its work, or a kernel that is right only once, would otherwise post a record.
+        let mut again = resident.output_of(|| timer.sample(prepared).map(drop))?;
+        // A sample's calls build on each other there, so only a sample that changed nothing is sure to be wrong.
+        if workload.accumulates() && again != workload.c {
+            again = resident.output_of(|| contender.call())?;
         }
-        let launch = shown.map_or(Ok(None), |contender| contender.launch_facts(wishes.wants_timeline))?;
-        Ok(Outcome { note: notes.join("; "), launch, ..outcome })
+        let verdict = reference.check(workload, &again);
+        let broken_promise = self.promised_bits.filter(|&bits| bits != bits_of(&again));
+        let fault = verdict.fault.or(broken_promise.map(|_| "its bits differ from the first call's".into()));
+        let (outcome, host_us) = match fault {
+            Some(fault) => (wrong(contender, verdict.error, &format!("when timed, {fault}")), None),
+            None => {
+                let mut outcome = self.trial.verified(Some(contender), self.wants_timeline)?;
+                (outcome.error, outcome.with_planning_us) = (self.error, contender.with_planning_us()?);
+                outcome.add_note(timer.no_graph.clone());
+                (outcome, prepared.host_us()?)
+            }
+        };
+        let (method, calls_per_sample) = (timer.method(), timer.calls);
+        Ok(Finished { outcome, method, calls_per_sample, host_us, least_us: 0.0, disturbance: None })
+    }
+}
+
+impl Finished {
+    pub fn with(self, samples: &Samples) -> Outcome {
+        let Self { mut outcome, method, calls_per_sample, least_us, .. } = self;
+        let (median_us, (low_us, high_us)) = (samples.median(), samples.interval());
+        if outcome.status.is_fault() {
+            return outcome;
+        }
+        if low_us <= 0.0 {
+            return Error::Device("the clock saw no time pass during its calls".into()).into();
+        }
+        if median_us < least_us {
+            let why =
+                format!("{median_us:.3e} us is faster than the hardware can be: it needs {least_us:.3e} us");
+            return Outcome { error: outcome.error, ..Outcome::bare(Status::Wrong, why) };
+        }
+        let noise = self.disturbance.or(samples.noise());
+        outcome.status = Status::Ok;
+        outcome.timing = Some(Timing {
+            median_us,
+            low_us,
+            high_us,
+            samples: samples.len(),
+            calls_per_sample,
+            method,
+            scatter: samples.scatter(),
+            host_us: if method == Method::Wall { Some(median_us) } else { self.host_us },
+            pace_us: samples.pace_us(),
+            is_noisy: noise.is_some(),
+        });
+        outcome.add_note(samples.were_mostly_late().then(|| "may include the host's time".into()));
+        outcome.add_note((!samples.is_stable()).then(|| "not stable within the time allowed".into()));
+        outcome.add_note(noise.map(|why| format!("noisy: {why}")));
+        outcome
     }
 }
 

@@ -1,114 +1,173 @@
-//! Runs trials in a child process, because vendor libraries abort and kernels fault.
-//!
-//! The two sides exchange lines of JSON over a socket that is the child's standard input. What libraries print
-//! goes to standard error, so it spoils neither that exchange nor the table.
+//! Runs trials in a child process, because vendor libraries abort, and kernels fault and hang.
 
-use std::env;
-use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, BufReader, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::trial::{Trial, Wishes};
+use super::channel::{Channel, Named, Request, Step};
+use super::interleave::interleave;
+use super::serve::WORKER_COMMAND;
+use super::trial::{Finished, Wishes};
 use super::tune::Search;
-use crate::arch::{Family, Precision};
-use crate::contender::{Implementation, Library, Venue};
+use crate::contender::{Implementation, Library};
 use crate::device::DeviceId;
 use crate::error::{Error, Result};
-use crate::problem::{Dtype, Gemm, Product};
+use crate::problem::Gemm;
 use crate::record::Outcome;
 
-/// The hidden subcommand that calls `serve`.
-pub const WORKER_COMMAND: &str = "worker";
+/// Enough for a library to load its kernels from a slow file system.
+const LEAST_PATIENCE: Duration = Duration::from_secs(120);
+/// For a child to end by itself, so that profilers and sanitizers can report.
+const TIME_TO_END: Duration = Duration::from_secs(60);
+/// A process that is stuck in a driver outlasts even a kill.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
-/// A group, to be checked again on the other side.
-type Sizes = Vec<(Product, Dtype)>;
-
-fn sizes_of(group: &[Gemm]) -> Sizes {
-    group.iter().map(|gemm| (*gemm.product(), gemm.dtype())).collect()
-}
-
-#[derive(Serialize, Deserialize)]
-enum Request {
-    Probe(Named),
-    Trial(Sizes, Named, Wishes),
-    Tune(Sizes),
-}
-
-/// An implementation's name, and its file if it is a plug-in.
-#[derive(Serialize, Deserialize)]
-struct Named(String, Option<OsString>);
-
-impl Named {
-    fn of(implementation: &Implementation) -> Self {
-        let file =
-            if let Implementation::Plugin { path, .. } = implementation { Some(path.into()) } else { None };
-        Self(implementation.to_string(), file)
-    }
-
-    fn resolve(self) -> Result<Implementation> {
-        match self {
-            Self(name, Some(file)) => Ok(Implementation::Plugin { name, path: file.into() }),
-            Self(name, None) => Implementation::built_in(&Family::ALL, &Precision::ALL)
-                .into_iter()
-                .find(|known| known.to_string() == name)
-                .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}"))),
-        }
-    }
-}
-
-struct Channel(BufReader<UnixStream>);
-
-impl Channel {
-    fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.get_mut().write_all((serde_json::to_string(message)? + "\n").as_bytes())
-    }
-
-    /// None once the other side has gone.
-    fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let mut line = String::new();
-        if self.0.read_line(&mut line)? == 0 { Ok(None) } else { Ok(Some(serde_json::from_str(&line)?)) }
-    }
+/// One implementation that is to run on a group.
+pub struct Entry<'a> {
+    pub implementation: &'a Implementation,
+    pub wishes: Wishes,
+    pub is_on_cpu: bool,
+    /// The cache that its operands are to be kept out of, if they are.
+    pub cache_bytes: Option<u64>,
 }
 
 /// The parent's side. The child starts on demand, and anew after any fault, which can poison a GPU's context.
 pub struct Worker {
     device: DeviceId,
     child: Option<(Child, Channel)>,
+    /// How long an implementation may go without progress, if the user has said.
+    pub timeout: Option<Duration>,
+}
+
+/// Is given an entry's number and its outcome, as soon as that is known.
+type Save<'a, E> = &'a mut dyn FnMut(usize, Outcome) -> std::result::Result<(), E>;
+
+/// A second for each GFLOP and a millisecond for each product is slower than any real implementation.
+fn usual_patience(group: &[Gemm]) -> Duration {
+    let seconds: f64 =
+        group.iter().map(|gemm| (gemm.flop() + 10.0 * gemm.bytes()) / 1e9 + gemm.count() as f64 / 1e3).sum();
+    LEAST_PATIENCE + Duration::from_secs_f64(seconds.min(1e6))
 }
 
 impl Worker {
     pub fn new(device: DeviceId) -> Self {
-        Self { device, child: None }
+        Self { device, child: None, timeout: None }
     }
 
     /// Loads the library behind an implementation, and describes it.
     pub fn probe(&mut self, implementation: &Implementation) -> Result<Library> {
         // A library that was refused may have brought a second runtime into the process.
-        self.ask(&Request::Probe(Named::of(implementation))).inspect_err(|_| _ = self.stop())
-    }
-
-    pub fn run(&mut self, group: &[Gemm], implementation: &Implementation, wishes: Wishes) -> Outcome {
-        let request = Request::Trial(sizes_of(group), Named::of(implementation), wishes);
-        let outcome = self.ask(&request).unwrap_or_else(Outcome::from);
-        if outcome.status.is_fault() {
-            self.stop();
-        }
-        outcome
+        self.ask(&Request::Probe(Named::of(implementation)), Some(LEAST_PATIENCE))
+            .inspect_err(|_| _ = self.stop())
     }
 
     /// None for a group with nothing to compute.
     pub fn tune(&mut self, group: &[Gemm]) -> Result<Option<Search>> {
-        self.ask(&Request::Tune(sizes_of(group))).inspect_err(|_| _ = self.stop())
+        self.ask(&Request::Tune(group.into()), Some(usual_patience(group))).inspect_err(|_| _ = self.stop())
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
-        match self.exchange(request) {
+    /// Settles every entry, unless `save` fails.
+    pub fn run<E>(&mut self, group: &[Gemm], entries: &[Entry], save: Save<E>) -> std::result::Result<(), E> {
+        let mut pending = Vec::from_iter(0..entries.len());
+        while !pending.is_empty() {
+            let (order, mut entered) = (pending.clone(), 0);
+            self.heat(group, entries, &order, &mut entered, &mut |entry, outcome| {
+                pending.retain(|&other| other != entry);
+                save(entry, outcome)
+            })?;
+            // Those that were not yet tried go first, so that each further fault does not cost the others again.
+            pending.sort_by_key(|entry| order[..entered].contains(entry));
+        }
+        Ok(())
+    }
+
+    /// Goes on until the first fault, and so settles at least one.
+    fn heat<E>(
+        &mut self,
+        group: &[Gemm],
+        entries: &[Entry],
+        order: &[usize],
+        entered: &mut usize,
+        save: Save<E>,
+    ) -> std::result::Result<(), E> {
+        let (usual, timeout) = (usual_patience(group), self.timeout);
+        if let Err(error) = self.ask::<()>(&Request::Open(group.into()), Some(usual)) {
+            self.stop();
+            return order.iter().try_for_each(|&entry| save(entry, error.clone().into()));
+        }
+        // Emulation can take any time.
+        let is_emulated = matches!(self.device, DeviceId::Host(_));
+        let patience = |entry: usize| timeout.or((entries[entry].is_on_cpu || !is_emulated).then_some(usual));
+        // Says whether the heat is over.
+        let mut settle = |worker: &mut Self, entry, outcome: Outcome| {
+            let is_fault = outcome.status.is_fault();
+            save(entry, outcome)?;
+            if is_fault {
+                worker.stop();
+            }
+            Ok(worker.child.is_none())
+        };
+
+        let mut runners = Vec::new();
+        for &entry in order {
+            let Entry { implementation, wishes, cache_bytes, .. } = &entries[entry];
+            *entered += 1;
+            let step = Step::Enter(Named::of(implementation), wishes.clone(), *cache_bytes);
+            match self
+                .ask::<Option<Outcome>>(&step, patience(entry))
+                .unwrap_or_else(|error| Some(error.into()))
+            {
+                None => runners.push(entry),
+                Some(outcome) => {
+                    if settle(self, entry, outcome)? {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        // The GPU would idle, and its clocks fall, during a turn of the CPU's.
+        for is_on_cpu in [false, true] {
+            let alike =
+                Vec::from_iter((0..runners.len()).filter(|&at| entries[runners[at]].is_on_cpu == is_on_cpu));
+            let sample = |turn: usize| self.ask(&Step::Sample(alike[turn]), patience(runners[alike[turn]]));
+            let all = match interleave(alike.len(), sample) {
+                Ok(all) => all,
+                Err((turn, error)) => {
+                    self.stop();
+                    return settle(self, runners[alike[turn]], error.into()).map(drop);
+                }
+            };
+            for (at, samples) in alike.into_iter().zip(all) {
+                let finished = self.ask::<Finished>(&Step::Finish(at), patience(runners[at]));
+                if settle(self, runners[at], finished.map_or_else(Outcome::from, |own| own.with(&samples)))? {
+                    return Ok(());
+                }
+            }
+        }
+        _ = self.ask::<()>(&Step::Close, timeout.or(Some(usual)));
+        Ok(())
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        patience: Option<Duration>,
+    ) -> Result<T> {
+        match self.exchange(request, patience) {
             Ok(Some(answer)) => answer,
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                self.end(Duration::ZERO);
+                let seconds = patience.unwrap_or_default().as_secs_f32();
+                Err(Error::Device(format!(
+                    "it hung, and was stopped after {seconds:.1} s with no progress (--timeout)"
+                )))
+            }
             silence => {
                 let cause = self.stop().or(silence.err().map(|error| error.to_string())).unwrap_or_default();
                 Err(Error::Device(format!("the worker process died ({cause})")))
@@ -116,7 +175,11 @@ impl Worker {
         }
     }
 
-    fn exchange<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<Option<T>> {
+    fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        patience: Option<Duration>,
+    ) -> io::Result<Option<T>> {
         let (_, channel) = match &mut self.child {
             Some(child) => child,
             None => {
@@ -129,15 +192,34 @@ impl Worker {
                 self.child.insert((command.spawn()?, Channel(BufReader::new(ours))))
             }
         };
+        channel.0.get_ref().set_read_timeout(patience)?;
+        channel.0.get_ref().set_write_timeout(patience)?;
         channel.send(request)?;
         channel.receive()
     }
 
-    /// Lets the child end by itself, so that profilers and sanitizers can report, and says how it ended.
+    /// Says how the child ended, if there was one.
     fn stop(&mut self) -> Option<String> {
+        self.end(self.timeout.map_or(TIME_TO_END, |timeout| timeout.min(TIME_TO_END)))
+    }
+
+    fn end(&mut self, grace: Duration) -> Option<String> {
         let (mut child, channel) = self.child.take()?;
         drop(channel);
-        Some(child.wait().map_or_else(|error| error.to_string(), |status| status.to_string()))
+        let ended = wait(&mut child, grace)
+            .or_else(|| child.kill().ok().and_then(|()| wait(&mut child, TIME_TO_DIE)));
+        Some(ended.unwrap_or("it does not end".into()))
+    }
+}
+
+fn wait(child: &mut Child, patience: Duration) -> Option<String> {
+    let began = Instant::now();
+    loop {
+        match child.try_wait() {
+            Ok(None) if began.elapsed() < patience => thread::sleep(Duration::from_millis(2)),
+            Ok(status) => return status.map(|status| status.to_string()),
+            Err(error) => return Some(error.to_string()),
+        }
     }
 }
 
@@ -145,38 +227,4 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// The child's side.
-pub fn serve(device: DeviceId) -> io::Result<()> {
-    let mut channel = Channel(BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()));
-    // On one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
-    rayon::scope(|_| {
-        let venue =
-            Venue::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
-        let (venue, mut trial) = (|| venue.as_ref().map_err(Error::clone), None);
-        while let Some(request) = channel.receive()? {
-            match request {
-                Request::Probe(named) => {
-                    channel.send(&venue().and_then(|venue| venue.probe(&named.resolve()?)))
-                }
-                Request::Trial(sizes, named, wishes) => {
-                    channel.send(&venue().and_then(|venue| {
-                        trial_of(&sizes, &mut trial)?.run(venue, &named.resolve()?, &wishes)
-                    }))
-                }
-                Request::Tune(sizes) => {
-                    channel.send(&venue().and_then(|venue| trial_of(&sizes, &mut trial)?.tune(venue)))
-                }
-            }?;
-        }
-        Ok(())
-    })
-}
-
-/// The last group's trial is kept, since its implementations come one after another.
-fn trial_of<'a>(sizes: &Sizes, last: &'a mut Option<Trial>) -> Result<&'a Trial> {
-    let group = sizes.iter().map(|&(product, dtype)| Gemm::of(product, dtype)).collect::<Result<Vec<_>>>()?;
-    last.take_if(|trial| trial.workload.group != group);
-    Ok(last.get_or_insert_with(|| Trial::new(&group)))
 }

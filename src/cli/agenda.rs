@@ -1,37 +1,75 @@
 //! From arguments to what will run. Whatever can be refused is refused here, before any work starts.
 
-use std::collections::HashSet;
-
 use indicatif::HumanBytes;
-use wildmatch::WildMatch;
 
-use super::arguments::{Selection, Sides, Workloads};
-use super::filter::Filter;
-use super::lineup::Lineup;
+use super::arguments::{Measuring, Selection};
+use super::lineup::{Entrant, Lineup};
 use super::survey::Target;
 use super::warn;
-use crate::bench::{Trial, Worker};
+use super::workloads::{are_in, suites};
+use crate::arch::Arch;
+use crate::bench::{Rotation, Trial, Worker};
 use crate::contender::Implementation;
-use crate::record::{Machine, Tuned, TuningCache};
+use crate::record::{Cache, Machine, Scope, SuiteScope, Tuned, TuningCache};
 use crate::suite::{Group, Suite};
 
+/// A log with more than any of these would take the host target minutes to hours.
+const MOST_EMULATED_FLOP: f64 = 1e10;
+const MOST_EMULATED_BYTES: u64 = 512 << 20;
+const MOST_EMULATED_GROUPS: usize = 64;
+/// The largest that a GPU has, for a cache whose size is not known.
+const ASSUMED_CACHE_MIB: u32 = 256;
+
 pub struct Agenda {
+    pub tasks: Vec<Task>,
     pub suites: Vec<Suite>,
     pub lineup: Lineup,
     pub tuned: Vec<Tuned>,
     pub target: Target,
     pub machine: Machine,
+    cache_mib: Option<u32>,
+}
+
+/// How the suite in the same place is run.
+pub struct Task {
+    /// The places of the groups that this shard has.
+    pub groups: Vec<usize>,
+    /// The places of the entrants that run on it.
+    pub entrants: Vec<usize>,
+    pub cache: Cache,
+    /// Whether our kernels are only planned for it.
+    pub is_modelled: bool,
+}
+
+fn is_large(suite: &Suite) -> bool {
+    suite.groups.len() > MOST_EMULATED_GROUPS
+        || suite.groups.iter().map(Group::flop).sum::<f64>() > MOST_EMULATED_FLOP
+        || suite.groups.iter().any(|group| Trial::bytes(&group.products).0 > MOST_EMULATED_BYTES)
 }
 
 impl Agenda {
     /// Also gives the worker, which has loaded the libraries.
-    pub fn new(selection: &Selection, sides: &Sides) -> Result<(Self, Worker), String> {
+    pub fn new(selection: &Selection, measuring: &Measuring) -> Result<(Self, Worker), String> {
         let (suites, machine) = (suites(&selection.workloads)?, Machine::this());
-        let target = Target::choose(selection.device, &mut warn)?;
+        let target = Target::of_arch(selection.device, selection.arch, &mut warn)?;
         let mut worker = Worker::new(target.id);
-        let lineup = Lineup::new(selection, sides, &suites, &target, &mut worker)?;
-        let uses_device = !lineup.entrants.iter().all(|entrant| entrant.is_on_cpu());
-        check_memory(&suites, target.record.memory_bytes.filter(|_| uses_device), &machine)?;
+        worker.timeout = selection.timeout;
+        let lineup = Lineup::new(selection, measuring, &suites, &target, &mut worker)?;
+
+        let mut are_in = are_in(selection.shard, &suites).into_iter();
+        let task = |suite: &Suite| {
+            let is_log = suite.is_log();
+            let is_modelled = is_log && !target.is_gpu() && !selection.emulate && is_large(suite);
+            let runs =
+                |&at: &usize| lineup.entrants[at].runs_on(is_log, is_modelled || (is_log && target.is_gpu()));
+            Task {
+                groups: (0..suite.groups.len()).filter(|_| are_in.next() == Some(true)).collect(),
+                entrants: (0..lineup.entrants.len()).filter(runs).collect(),
+                cache: measuring.cache.unwrap_or(if is_log { Cache::Cold } else { Cache::Warm }),
+                is_modelled,
+            }
+        };
+        let tasks = suites.iter().map(task).collect();
 
         if let Some(named) = selection.tuning.as_ref().filter(|path| !path.exists()) {
             return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
@@ -41,77 +79,93 @@ impl Agenda {
         let tunable = target.tunable();
         let tunable = tunable.as_ref().map(|(device, planner)| (device, planner));
         let tuned = cache.map(|cache| cache.load(tunable, &mut warn)).unwrap_or_default();
-        Ok((Self { suites, lineup, tuned, target, machine }, worker))
+        let agenda = Self { tasks, suites, lineup, tuned, target, machine, cache_mib: measuring.cache_mib };
+        agenda.check_memory().map(|()| (agenda, worker))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Suite, &Task)> {
+        self.suites.iter().zip(&self.tasks)
+    }
+
+    pub fn entrants_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Entrant> {
+        task.entrants.iter().map(|&at| &self.lineup.entrants[at])
+    }
+
+    pub fn rows(&self) -> usize {
+        self.tasks.iter().map(|task| task.groups.len() * task.entrants.len()).sum()
     }
 
     pub fn tuned_for(&self, group: &Group) -> Option<&Tuned> {
         self.tuned.iter().find(|tuned| tuned.is_for(&group.products))
     }
-}
 
-pub fn groups(suites: &[Suite]) -> impl Iterator<Item = (&Suite, &Group)> {
-    suites.iter().flat_map(|suite| suite.groups.iter().map(move |group| (suite, group)))
-}
+    /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
+    pub fn cache_bytes(&self, task: &Task, is_on_cpu: bool) -> Option<u64> {
+        let own = if is_on_cpu || !self.target.is_gpu() {
+            self.machine.cache_bytes
+        } else {
+            let card = Arch::named(&self.target.record.arch)
+                .map(|arch| arch.card)
+                .filter(|card| !card.name.is_empty());
+            card.map(|card| u64::from(card.cache_mib) << 20)
+        };
+        let bytes = self.cache_mib.map(|mib| u64::from(mib) << 20).or(own);
+        (task.cache == Cache::Cold).then(|| bytes.unwrap_or(u64::from(ASSUMED_CACHE_MIB) << 20))
+    }
 
-pub fn check_memory(suites: &[Suite], device_bytes: Option<u64>, machine: &Machine) -> Result<(), String> {
-    for (suite, group) in groups(suites) {
-        let (on_device, on_host) = Trial::bytes(&group.products);
-        for (needed, has, place) in
-            [(on_device, device_bytes, "the GPU"), (on_host, machine.memory_bytes, "the host")]
-        {
-            if let Some(has) = has.filter(|&has| needed > has) {
-                let (needed, has) = (HumanBytes(needed), HumanBytes(has));
-                return Err(format!(
-                    "group `{}` of {} needs {needed} on {place}, which has {has}; make it smaller, or leave it out with --group",
-                    group.name, suite.name
-                ));
+    fn check_memory(&self) -> Result<(), String> {
+        for (suite, task) in self.all() {
+            let runs = |is_on_cpu| self.entrants_of(task).any(|entrant| entrant.is_on_cpu() == is_on_cpu);
+            if task.is_modelled && !runs(true) {
+                continue;
             }
+            let memory = [self.target.record.memory_bytes.filter(|_| runs(false)), self.machine.memory_bytes];
+            let caches =
+                [false, true].map(|is_on_cpu| self.cache_bytes(task, is_on_cpu).filter(|_| runs(is_on_cpu)));
+            task.groups.iter().try_for_each(|&at| check_memory(suite, &suite.groups[at], caches, memory))?;
+        }
+        Ok(())
+    }
+
+    pub fn scope(&self, selection: &Selection) -> Scope {
+        let of_suite = |(suite, task): (&Suite, &Task)| {
+            let calls =
+                suite.groups.iter().map(|group| group.calls).chain(suite.skipped.iter().map(|own| own.calls));
+            let (name, skipped) = (suite.name.clone(), suite.skipped.clone());
+            SuiteScope { name, cache: task.cache, calls: calls.fold(0, u64::saturating_add), skipped }
+        };
+        let is_used = |&at: &usize| self.tasks.iter().any(|task| task.entrants.contains(&at));
+        let used = (0..self.lineup.entrants.len()).filter(is_used);
+        Scope {
+            suites: self.all().map(of_suite).collect(),
+            implementations: used.map(|at| self.lineup.entrants[at].implementation.to_string()).collect(),
+            comparison: self.lineup.comparison.clone(),
+            shard: selection.shard,
+            solutions: selection.solutions,
+            cache_mib: self.cache_mib,
+            rows: self.rows(),
+        }
+    }
+}
+
+/// `caches` and `memory` are the GPU's and the host's, in bytes.
+pub fn check_memory(
+    suite: &Suite,
+    group: &Group,
+    caches: [Option<u64>; 2],
+    memory: [Option<u64>; 2],
+) -> Result<(), String> {
+    let warm: [u64; 2] = Trial::bytes(&group.products).into();
+    for (at, place) in ["the GPU", "the host"].into_iter().enumerate() {
+        let needed = warm[at] + Rotation::of(&group.products, caches[at]).extra_bytes(&group.products);
+        if let Some(has) = memory[at].filter(|&has| needed > has) {
+            let advice = if warm[at] > has { "make it smaller" } else { "pass --cache warm" };
+            let (needed, has) = (HumanBytes(needed), HumanBytes(has));
+            return Err(format!(
+                "group `{}` of {} needs {needed} on {place}, which has {has}; {advice}, or leave it out with --group",
+                group.name, suite.name
+            ));
         }
     }
     Ok(())
-}
-
-pub fn suites(workloads: &Workloads) -> Result<Vec<Suite>, String> {
-    let mut suites: Vec<Suite> = Vec::new();
-    for path in &workloads.suites {
-        let suite = Suite::open(path, workloads.dtype, &mut warn)?;
-        if suites.iter().any(|earlier| earlier.name == suite.name) {
-            return Err(format!(
-                "two suites are named `{}`, and their results could not be told apart; drop or rename one",
-                suite.name
-            ));
-        }
-        suites.push(suite);
-    }
-
-    let mut batches = workloads.batches.clone();
-    batches.sort();
-    batches.dedup();
-    if batches.iter().any(|&batch| batch > 1) {
-        let others: Vec<_> =
-            suites.iter().filter(|suite| !suite.is_network).map(|suite| suite.name.as_str()).collect();
-        let remark = format!("--batch applies to googlenet and vgg16, not to {}", others.join(", "));
-        match others.len() {
-            0 => {}
-            all if all == suites.len() => return Err(remark),
-            _ => warn(remark),
-        }
-        suites = suites.into_iter().map(|suite| suite.at_batches(&batches)).collect::<Result<_, _>>()?;
-    }
-
-    let mut seen = HashSet::new();
-    let names: Vec<_> = suites
-        .iter()
-        .flat_map(|suite| suite.groups.iter().flat_map(|group| suite.names_of(group)))
-        .filter(|&name| seen.insert(name))
-        .map(String::from)
-        .collect();
-    let filter = Filter::new("--group", &workloads.groups, &names, WildMatch::new)?;
-    for suite in &mut suites {
-        let mut groups = std::mem::take(&mut suite.groups);
-        groups.retain(|group| suite.names_of(group).any(|name| filter.admits(name)));
-        suite.groups = groups;
-    }
-    suites.retain(|suite| !suite.groups.is_empty());
-    Ok(suites)
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -8,6 +9,7 @@ use crate::arch::Arch;
 use crate::bench::WORKER_COMMAND;
 use crate::device::DeviceId;
 use crate::problem::Dtype;
+use crate::record::{Cache, Shard};
 
 /// Ragged batches of GEMMs in one GPU launch, verified and timed beside the vendor's BLAS.
 #[derive(Parser)]
@@ -18,11 +20,14 @@ use crate::problem::Dtype;
 Examples:
   wavefill run googlenet vgg16     Verify, time and plot two built-in suites
   wavefill check my-layers.csv     Only verify, on your own shapes
+  wavefill run rocblas.log         See where your model's time goes, and what to change
+  wavefill compare before after --fail-above 5
+                                   See whether anything got slower
   wavefill plan googlenet --arch gfx942
                                    See which tiles that GPU would get, and why
   wavefill devices                 See which GPUs and libraries were found
 
-Exit status: 0 done, 1 a wrong result or a device fault, 2 bad input or usage."
+Exit status: 0 done, 1 a wrong result, a device fault or a slowdown, 2 bad input or usage."
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -31,24 +36,20 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Verify and time every implementation, print a table, and write CSV and figures
+    /// Verify and time every implementation, print a table, and write CSV, figures and a report
+    #[command(mut_arg("suites", |suites| suites.required(false).required_unless_present("resume")))]
     #[command(after_help = "\
 Examples:
   wavefill run googlenet vgg16
+  wavefill run rocblas.log --out before
+  wavefill run --resume --out before
+  wavefill run sweep --shard 2/8 --out sweep/2
   wavefill run googlenet experts --dtype bf16
   wavefill run googlenet --batch 1,8,32 --out sweep
   wavefill run ragged --device gpu --group 'b32.*' --impl 'wavefill,*-streams'
   wavefill run sweep --impl 'wavefill*' --baseline magma
   wavefill run ragged --plugin mine=./libmine.so --subject mine")]
-    Run {
-        #[command(flatten)]
-        selection: Selection,
-        #[command(flatten)]
-        sides: Sides,
-        /// Where to write. It must not hold a run already [default: a new directory under runs/]
-        #[arg(long, value_name = "DIR")]
-        out: Option<PathBuf>,
-    },
+    Run(Box<RunOptions>),
     /// Verify every implementation against f64, with no timing and no files
     #[command(after_help = "\
 Examples:
@@ -68,6 +69,39 @@ Examples:
         /// Also measure how long planning takes on this CPU
         #[arg(long)]
         time: bool,
+    },
+    /// Print what one log or suite holds, as a suite CSV
+    #[command(
+        after_help = "Examples:\n  wavefill shapes rocblas.log > model.csv\n  wavefill shapes vgg16 --batch 8"
+    )]
+    Shapes(Workloads),
+    /// Write figures, tables and an HTML page of finished runs, merging shards. It needs no device
+    #[command(
+        after_help = "Examples:\n  wavefill report runs/2026-01-31-120000\n  wavefill report sweep/* --out merged"
+    )]
+    Report {
+        /// A run's directory, or a directory of its shards
+        #[arg(required = true, value_name = "DIR")]
+        runs: Vec<PathBuf>,
+        /// Where to write [default: the first directory]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Give the ratio of B's times to A's, and what changed between them. It needs no device
+    #[command(
+        after_help = "Examples:\n  wavefill compare before after\n  wavefill compare before after --fail-above 5"
+    )]
+    Compare {
+        /// A run's directory, its results.csv, or a directory of its shards
+        a: PathBuf,
+        /// The same
+        b: PathBuf,
+        /// Exit with 1 if a time is surely longer in B, and by more than this many percent, or is now wrong or failed
+        #[arg(long, value_name = "PCT", value_parser = percentage)]
+        fail_above: Option<f64>,
+        /// Print every pair as CSV, and the rest to standard error
+        #[arg(long)]
+        csv: bool,
     },
     /// Time the planner's candidates on a GPU, and keep each group's fastest for later runs
     #[command(
@@ -107,9 +141,27 @@ Examples:
 const TUNING_HELP: &str = "The tuning cache [default: wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
 
 #[derive(Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub measuring: Measuring,
+    /// Where to write. It must not hold a run already [default: a new directory under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Complete the run in --out, or the newest under runs/, and try its failed rows again. With no SUITE, it
+    /// repeats that run's command
+    #[arg(long)]
+    pub resume: bool,
+    /// Print the results as JSON, and the rest to standard error
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub struct Workloads {
-    /// A built-in suite, or a CSV file with the columns m,n,k and optionally group,name,count,
-    /// dtype,trans_a,trans_b,alpha,beta,lda,ldb,ldc
+    /// A built-in suite; a CSV file with the columns m,n,k; or a log of rocBLAS, hipBLASLt, MIOpenDriver or
+    /// TunableOp, or a DeepBench table
     #[arg(required = true, value_name = "SUITE")]
     pub suites: Vec<PathBuf>,
     /// Only these groups, separated by commas; * and ? are wildcards
@@ -131,6 +183,18 @@ pub struct Selection {
     /// [default: a GPU, or with none, host]
     #[arg(long, value_parser = device_choice)]
     pub device: Option<DeviceChoice>,
+    /// Without --device, a GPU of this architecture, or with none, its kernels on the CPU. Such as gfx90a
+    #[arg(long, value_parser = architecture)]
+    pub arch: Option<Arch>,
+    /// With no GPU, verify even a large log on the CPU, instead of only modelling it
+    #[arg(long)]
+    pub emulate: bool,
+    /// Only the I-th of N equal parts of the groups, counted from 1
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+    /// Fail a row that makes no progress for this long [default: 120, and more for a large group]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
     /// Only these implementations, separated by commas; * and ? are wildcards. wavefill-fixed,
     /// wavefill-threshold, wavefill-experts and tile-* run only when named here
     #[arg(long = "impl", value_name = "NAMES")]
@@ -148,15 +212,24 @@ pub struct Selection {
     pub no_tuning: bool,
 }
 
-/// What speed-ups compare. Both sides run, whether or not `--impl` names them.
+/// What only timing has. Both sides of a speed-up run, whether or not `--impl` names them.
 #[derive(Args, Default)]
-pub struct Sides {
+pub struct Measuring {
+    /// Where operands are when a timed call starts [default: cold for a log, and otherwise warm]
+    #[arg(long, ignore_case = true)]
+    pub cache: Option<Cache>,
+    /// The size of the last-level cache, for cold calls [default: the device's]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
+    pub cache_mib: Option<u32>,
     /// The implementation that speed-ups are of [default: wavefill]
     #[arg(long, value_name = "NAME")]
     pub subject: Option<String>,
     /// What it is compared with: in each group, the fastest of these [default: all its peers]
     #[arg(long = "baseline", value_name = "NAMES")]
     pub baselines: Vec<String>,
+    /// The implementations of the run that is being resumed.
+    #[arg(skip)]
+    pub began_with: Option<Vec<String>>,
 }
 
 #[derive(Args)]
@@ -180,6 +253,17 @@ fn device_choice(text: &str) -> Result<DeviceChoice, String> {
         "gpu" => Ok(DeviceChoice::AnyGpu),
         text => text.parse().map(DeviceChoice::Named),
     }
+}
+
+fn percentage(text: &str) -> Result<f64, String> {
+    let value =
+        text.trim().trim_end_matches('%').trim_end().parse().ok().filter(|value| (0.0..1e9).contains(value));
+    value.ok_or("write a number of percent, 0 or more, such as 5 or 2.5".into())
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let value = text.trim().trim_end_matches('s').parse().ok().filter(|value| (1e-3..1e9).contains(value));
+    value.map(Duration::from_secs_f64).ok_or("write a number of seconds, more than 0".into())
 }
 
 fn batch_size(text: &str) -> Result<u32, String> {

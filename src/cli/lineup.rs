@@ -1,22 +1,23 @@
 //! Which implementations run, and which of them speed-ups compare.
 
+use std::convert::Infallible;
+
 use wildmatch::WildMatch;
 
-use super::agenda::groups;
-use super::arguments::{Selection, Sides};
+use super::arguments::{Measuring, Selection};
 use super::filter::Filter;
 use super::survey::Target;
 use super::warn;
+use super::workloads::groups;
 use crate::arch::{Family, Precision};
-use crate::bench::{Wishes, Worker};
+use crate::bench::{Entry, Wishes, Worker};
 use crate::contender::{Implementation, Library, Peer, Preferences, Strategy};
 use crate::device::DeviceId;
 use crate::error::Error;
 use crate::kernels::precision_of;
 use crate::plan::Rule;
 use crate::problem::Gemm;
-use crate::record::Status;
-use crate::report::Comparison;
+use crate::record::{Comparison, Outcome, Status};
 use crate::suite::{Group, Suite};
 
 pub struct Lineup {
@@ -26,7 +27,11 @@ pub struct Lineup {
 
 pub struct Entrant {
     pub implementation: Implementation,
+    /// Whose `library` is, unless it is a plug-in.
+    peer: Option<Peer>,
     library: Option<Library>,
+    /// Whether the user asked for it, so that it runs on every suite.
+    is_named: bool,
 }
 
 enum Obstacle {
@@ -64,9 +69,18 @@ impl<'a> Libraries<'a> {
     fn try_out(&mut self, user: &Implementation) -> Result<Library, String> {
         let library = self.worker.probe(user).map_err(|error| error.to_string())?;
         let product = Gemm::new(16, 16, 16, 1).expect("it is small");
-        let preferences = Preferences { most_solutions: Some(1), tuned: None };
-        let outcome = self.worker.run(&[product], user, Wishes { preferences, ..Wishes::default() });
+        let preferences = Preferences { most_solutions: Some(1), ..Preferences::default() };
+        let wishes = Wishes { preferences, ..Wishes::default() };
+        let entry = Entry { implementation: user, wishes, is_on_cpu: false, cache_bytes: None };
+        let mut outcome = Outcome::bare(Status::Failed, "");
+        let Ok(()) = self.worker.run::<Infallible>(&[product], &[entry], &mut |_, own| {
+            outcome = own;
+            Ok(())
+        });
         match outcome.status {
+            Status::Failed if outcome.note.contains("hung") => {
+                Err(format!("{}: {}", library.path, outcome.note))
+            }
             Status::Failed | Status::Unsupported => {
                 Err(format!("{} seems to have no f32 kernels for this GPU: {}", library.path, outcome.note))
             }
@@ -75,7 +89,8 @@ impl<'a> Libraries<'a> {
     }
 
     fn admit(&mut self, implementation: &Implementation, target: &Target) -> Result<Entrant, Obstacle> {
-        let library = match (implementation, implementation.peer(), target.id) {
+        let mut peer = implementation.peer();
+        let library = match (implementation, peer, target.id) {
             (Implementation::Plugin { path, .. }, ..) => {
                 let file = format!("{}: ", path.display());
                 // The system's loader names the file too.
@@ -83,6 +98,14 @@ impl<'a> Libraries<'a> {
                     Obstacle::Missing(file.clone() + error.to_string().trim_start_matches(&file))
                 };
                 Some(self.worker.probe(implementation).map_err(cannot)?)
+            }
+            (Implementation::AsLogged, _, DeviceId::Host(_)) => {
+                return Err(Obstacle::Device(format!("it needs a GPU, and the device is {}", target.id)));
+            }
+            (Implementation::AsLogged, _, DeviceId::Gpu(vendor, _)) => {
+                target.no_blas.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)))?;
+                peer = Some(Peer::BlasLt(vendor));
+                self.probe(Peer::BlasLt(vendor)).clone().ok()
             }
             (_, None, _) => None,
             (_, Some(peer), DeviceId::Gpu(own, _)) if peer.vendor().is_none_or(|vendor| vendor == own) => {
@@ -103,11 +126,21 @@ impl<'a> Libraries<'a> {
                 )));
             }
         };
-        Ok(Entrant { implementation: implementation.clone(), library })
+        Ok(Entrant { implementation: implementation.clone(), peer, library, is_named: false })
     }
 }
 
 impl Entrant {
+    /// `is_beyond_cpu` is for a suite that the CPU would take too long over.
+    pub fn runs_on(&self, is_log: bool, is_beyond_cpu: bool) -> bool {
+        match self.implementation {
+            _ if self.is_named => true,
+            Implementation::AsLogged => is_log,
+            Implementation::Cpu => !is_beyond_cpu,
+            _ => true,
+        }
+    }
+
     pub fn is_on_cpu(&self) -> bool {
         self.implementation == Implementation::Cpu
             || self.library.as_ref().is_some_and(|library| library.is_on_cpu)
@@ -115,8 +148,8 @@ impl Entrant {
 
     /// For the run's record.
     pub fn library_version(&self) -> Option<(String, String)> {
-        let peer = self.implementation.peer();
-        let name = peer.map_or_else(|| format!("plug-in {}", self.implementation), |peer| peer.to_string());
+        let name =
+            self.peer.map_or_else(|| format!("plug-in {}", self.implementation), |peer| peer.to_string());
         Some((name, self.library.as_ref()?.version.clone()))
     }
 }
@@ -124,7 +157,7 @@ impl Entrant {
 impl Lineup {
     pub fn new(
         selection: &Selection,
-        sides: &Sides,
+        sides: &Measuring,
         suites: &[Suite],
         target: &Target,
         worker: &mut Worker,
@@ -136,11 +169,15 @@ impl Lineup {
         let (subject, baseline) =
             (filter("--subject", sides.subject.as_slice())?, filter("--baseline", &sides.baselines)?);
 
+        let is_named = |known: &Implementation| {
+            [&chosen, &subject, &baseline].iter().any(|filter| filter.names(&known.to_string()))
+        };
         let is_wanted = |known: &&Implementation| {
-            let is_usual = chosen.0.is_empty() && !known.is_ablation();
-            let is_named =
-                [&chosen, &subject, &baseline].iter().any(|filter| filter.names(&known.to_string()));
-            is_usual || is_named || matches!(known, Implementation::Plugin { .. })
+            // A library that a run began without cannot join it.
+            let is_late = known.peer().is_some()
+                && sides.began_with.as_ref().is_some_and(|names| !names.contains(&known.to_string()));
+            let is_usual = chosen.0.is_empty() && !known.is_ablation() && !is_late;
+            is_usual || is_named(known) || matches!(known, Implementation::Plugin { .. })
         };
         if let Err(why) = &target.arch {
             if known.iter().filter(is_wanted).any(|wanted| matches!(wanted, Implementation::Ours(_))) {
@@ -154,7 +191,7 @@ impl Lineup {
         let (mut libraries, mut entrants, mut barred) = (Libraries::new(worker), Vec::new(), Vec::new());
         for wanted in known.iter().filter(is_wanted) {
             match (libraries.admit(wanted, target), wanted) {
-                (Ok(entrant), _) => entrants.push(entrant),
+                (Ok(entrant), _) => entrants.push(Entrant { is_named: is_named(wanted), ..entrant }),
                 (Err(Obstacle::Missing(why)), Implementation::Plugin { name, .. }) => {
                     return Err(format!("--plugin {name}: {why}"));
                 }
@@ -198,10 +235,15 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
     if !all().any(Group::could_be_experts) {
         known.retain(|one| *one != Implementation::Ours(Rule::Experts));
     }
+    // A plug-in may have had this name first.
+    let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case("as-logged"));
+    if is_taken || !suites.iter().any(Suite::is_log) {
+        known.retain(|one| *one != Implementation::AsLogged);
+    }
     for (name, path) in &selection.plugins {
         let lowercase = name.to_lowercase();
-        let mut others =
-            Implementation::built_in(&Family::ALL, &Precision::ALL).into_iter().chain(known.clone());
+        let built_in = Implementation::built_in(&Family::ALL, &Precision::ALL).into_iter();
+        let mut others = built_in.filter(|one| *one != Implementation::AsLogged).chain(known.clone());
         if others.any(|other| other.to_string().to_lowercase() == lowercase) {
             return Err(format!("--plugin {name}: another implementation has that name"));
         }
@@ -242,5 +284,5 @@ fn comparison(entrants: &[Entrant], subject: &Filter, baseline: &Filter) -> Resu
             "--baseline has nothing to be compared with: add {subject} to --impl, or pass --subject"
         ));
     }
-    Ok(Comparison { subject: subject.to_string(), baselines })
+    Ok(Comparison { subject: subject.to_string(), baselines, is_chosen: !baseline.0.is_empty() })
 }

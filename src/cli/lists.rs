@@ -1,11 +1,11 @@
-//! The `suites` and `devices` commands.
+//! The `suites`, `shapes` and `devices` commands.
 
 use indicatif::HumanBytes;
 
-use super::arguments::DeviceChoice;
+use super::arguments::{DeviceChoice, Workloads};
 use super::lineup::Libraries;
 use super::survey::{Platform, Target, runtime_name};
-use super::{say, warn};
+use super::{deliver, say, warn, workloads};
 use crate::arch::{PTX, Vendor};
 use crate::bench::Worker;
 use crate::contender::{Library, Peer};
@@ -17,7 +17,7 @@ use crate::suite::{BUILT_IN, Group};
 
 pub fn suites() {
     let rows = BUILT_IN.iter().map(|built_in| {
-        let groups = built_in.suite(None).groups;
+        let groups = built_in.suite(None).expect("built-in suites are well formed").groups;
         let products: usize = groups.iter().map(Group::product_count).sum();
         let gflop = groups.iter().map(Group::flop).sum::<f64>() / 1e9;
         vec![
@@ -29,6 +29,13 @@ pub fn suites() {
         ]
     });
     say(plain_table(&["suite", "groups", "products", "GFLOP", "what"], rows.collect()));
+}
+
+pub fn shapes(chosen: &Workloads) -> Result<(), String> {
+    if chosen.suites.len() > 1 {
+        return Err("`shapes` takes one file; to join logs, pass /dev/stdin and pipe them in".into());
+    }
+    workloads::suites(chosen)?.iter().try_for_each(|suite| deliver(&suite.to_csv()))
 }
 
 fn item(name: &str, text: String) {

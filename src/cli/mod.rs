@@ -2,14 +2,18 @@
 
 mod agenda;
 mod arguments;
+mod compare;
 mod filter;
 mod kernels;
 mod lineup;
 mod lists;
 mod plan;
+mod report;
 mod run;
 mod survey;
+mod sweep;
 mod tune;
+mod workloads;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -21,7 +25,7 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 
 enum Failure {
-    /// A wrong result or a device fault.
+    /// A wrong result, a device fault or a slowdown.
     Fault(String),
     /// Bad input or usage.
     Usage(String),
@@ -35,6 +39,8 @@ impl From<String> for Failure {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    // SAFETY: it only sets how a signal is handled. A limit on files' size is then an error like a full disk.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let (status, message) = match dispatch(Arguments::parse().command) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Fault(message)) => (1, message),
@@ -46,7 +52,10 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Run { selection, sides, out } => run::run(&selection, &sides, out.as_deref())?,
+        Command::Run(options) => run::run(*options)?,
+        Command::Shapes(workloads) => lists::shapes(&workloads)?,
+        Command::Report { runs, out } => report::report(&runs, out.as_deref())?,
+        Command::Compare { a, b, fail_above, csv } => compare::compare([a, b], fail_above, csv)?,
         Command::Check(selection) => run::check(&selection)?,
         Command::Plan { workloads, listing, time } => plan::plan(&workloads, &listing, time)?,
         Command::Tune { workloads, device, tuning } => tune::tune(&workloads, device, tuning.as_deref())?,
@@ -63,6 +72,23 @@ fn dispatch(command: Command) -> Result<(), Failure> {
 // A reader that has gone, as `head` does, is no reason to abandon a run.
 fn say(text: impl Display) {
     _ = writeln!(io::stdout(), "{text}");
+}
+
+/// For output that is the command's whole result, of which a part would pass for all.
+fn deliver(text: &str) -> Result<(), String> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write the output: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Some names, and how many more there are.
+fn some_of<T: Display>(names: &[T]) -> String {
+    let first: Vec<_> = names.iter().take(5).map(T::to_string).collect();
+    let more = names.len() - first.len();
+    first.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
 fn complain(text: String) {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use statrs::statistics::{Data, Median};
 
-use super::agenda::{groups, suites};
 use super::arguments::{Listing, Workloads};
 use super::survey::listed_arch;
+use super::workloads::{Declined, groups, suites};
 use super::{say, warn};
+use crate::contender::require_kernels_for;
 use crate::kernels;
 use crate::plan::{Plan, Planner};
 use crate::record::{as_text, rounded};
@@ -17,7 +18,7 @@ use crate::suite::Group;
 
 /// Released columns keep their names and meanings.
 const OF_A_PRODUCT: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
-const OF_A_LAUNCH: [&str; 10] = [
+const OF_A_LAUNCH: [&str; 11] = [
     "arch",
     "units",
     "kernel",
@@ -28,6 +29,7 @@ const OF_A_LAUNCH: [&str; 10] = [
     "modelled_us",
     "planning_us",
     "dtype",
+    "calls",
 ];
 const PLANNING_SAMPLED: Duration = Duration::from_millis(50);
 
@@ -45,10 +47,16 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
     let mut text =
         format!("Modelled for {} with {} units, as on {card}. Nothing was run.\n", arch.name, arch.units);
 
-    let (planner, mut lines) = (Planner::new(&arch), Vec::new());
+    let (planner, mut lines, mut declined) = (Planner::new(&arch), Vec::new(), Declined::default());
     for (suite, group) in groups(&suites) {
-        let plan = planner.plan(&group.products);
-        let plan = plan.map_err(|error| format!("group `{}` of {}: {error}", group.name, suite.name))?;
+        let plan = match require_kernels_for(&group.products).and_then(|()| planner.plan(&group.products)) {
+            Ok(plan) => plan,
+            Err(error) if group.origin.is_some() || !group.dtype().is_ours() => {
+                declined.add(&error.to_string(), suite, group);
+                continue;
+            }
+            Err(error) => return Err(format!("group `{}` of {}: {error}", group.name, suite.name)),
+        };
         let planning_us = is_timed.then(|| planning_us(&planner, group));
         let rows = product_rows(&planner, &plan, group);
         if listing.csv {
@@ -63,6 +71,7 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
             text += &format!("\n{} {}: {launch}\n{table}\n", suite.name, group.name);
         }
     }
+    declined.tell();
     say(if listing.csv {
         csv_table(&[&["suite", "group"][..], &OF_A_PRODUCT, &OF_A_LAUNCH].concat(), lines)
     } else {
@@ -91,7 +100,7 @@ fn launch_cells(group: &Group, plan: &Plan, planning_us: Option<f64>) -> Vec<Str
     let mut cells = vec![plan.arch.name.into(), plan.arch.units.to_string(), plan.entry.name.into()];
     cells.extend([plan.threads, plan.blocks()].map(|number| number.to_string()));
     cells.extend(figures.map(|figure| figure.map(|figure| rounded(figure).to_string()).unwrap_or_default()));
-    cells.push(group.dtype().to_string());
+    cells.extend([group.dtype().to_string(), group.calls.to_string()]);
     cells
 }
 

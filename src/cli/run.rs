@@ -2,86 +2,176 @@
 
 use std::env;
 use std::path::Path;
-use std::rc::Rc;
 
-use super::agenda::{Agenda, groups};
-use super::arguments::{Selection, Sides};
-use super::{Failure, complain, progress_bar, say, warn};
+use clap::Parser;
+
+use super::agenda::Agenda;
+use super::arguments::{Arguments, Command, Measuring, RunOptions, Selection};
+use super::report::tell_answers;
+use super::sweep::{Destination, sweep};
+use super::{Failure, complain, deliver, say, warn};
 use crate::arch::PTX;
-use crate::bench::{Wishes, Worker};
-use crate::contender::{Implementation, Preferences, cpu};
-use crate::device::DeviceId;
-use crate::plan::Rule;
-use crate::record::{Basis, FORMAT_VERSION, Provenance, Row, RunDirectory, Status};
-use crate::report::{SuiteResults, draw_figures, is_figure, suite_table};
-use crate::suite::{Group, Suite};
+use crate::contender::{Implementation, cpu};
+use crate::record::{
+    Basis, Cache, DeviceRecord, FORMAT_VERSION, Line, Provenance, Row, Run, RunDirectory, Status,
+};
+use crate::report::{SuiteResults, is_report, publish, suite_table};
+
+/// Prints what is for people.
+pub type Tell = fn(String);
 
 pub fn check(selection: &Selection) -> Result<(), Failure> {
-    let (agenda, worker) = Agenda::new(selection, &Sides::default())?;
-    introduce(&agenda, selection, false);
-    let rows = work_through(&agenda, worker, selection, None)?;
-    print_tables(&agenda, &rows);
+    let (agenda, worker) =
+        Agenda::new(selection, &Measuring { cache: Some(Cache::Warm), ..Measuring::default() })?;
+    let mut rows = Vec::new();
+    introduce(&agenda, selection, false, say);
+    sweep(&agenda, worker, selection.solutions, Destination::Memory(&mut rows))?;
+    print_tables(&Vec::from_iter(SuiteResults::split(&rows, &agenda.lineup.comparison)), &rows, say);
     conclude(&rows)
 }
 
-pub fn run(selection: &Selection, sides: &Sides, out: Option<&Path>) -> Result<(), Failure> {
-    let (agenda, worker) = Agenda::new(selection, sides)?;
-    let mut directory = RunDirectory::create(out, &provenance(&agenda), is_figure)?;
-    introduce(&agenda, selection, true);
-    let rows = work_through(&agenda, worker, selection, Some(&mut directory))?;
-    print_tables(&agenda, &rows);
-
-    let device = agenda.target.arch.as_ref().ok().map(|arch| (agenda.target.record.name.as_str(), arch));
-    let (mut figures, mut has_speed_up) = (Vec::new(), false);
-    for suite in SuiteResults::split(&rows, &agenda.lineup.comparison) {
-        figures.extend(draw_figures(&suite, device, directory.path())?);
-        has_speed_up |= suite.summary().is_some();
+pub fn run(mut options: RunOptions) -> Result<(), Failure> {
+    if options.resume {
+        let out = options.out.take().map_or_else(RunDirectory::latest, Ok)?;
+        if options.selection.workloads.suites.is_empty() {
+            options = repeated(&out, options)?;
+        }
+        let scope = RunDirectory::provenance(&out).ok().and_then(|earlier| earlier.scope);
+        options.measuring.began_with = scope.map(|scope| scope.implementations);
+        options.out = Some(out);
     }
-    say(format!(
-        "Wrote results.csv, run.json and {} figures, as SVG and PNG, to {}",
-        figures.len(),
+    let RunOptions { selection, measuring, out, resume, json } = &options;
+    let tell: Tell = if *json { complain } else { say };
+    let (agenda, worker) = Agenda::new(selection, measuring)?;
+    let provenance = provenance(&agenda, selection);
+    let earlier = out
+        .as_ref()
+        .filter(|_| *resume)
+        .map(|out| RunDirectory::resume(out, &provenance, &agenda.suites, &mut warn));
+    let mut directory = match earlier.transpose()?.flatten() {
+        Some(directory) => directory,
+        None => RunDirectory::create(out.as_deref(), &provenance, &agenda.suites, is_report)?,
+    };
+    if *resume {
+        let (finished, path) = (directory.finished_rows(), directory.path().display());
+        tell(format!("Rows that {path} has already: {finished} of {}.", agenda.rows()));
+    }
+    introduce(&agenda, selection, true, tell);
+    sweep(&agenda, worker, selection.solutions, Destination::Directory(&mut directory))?;
+
+    let run = Run::open(directory.path(), &mut warn)?;
+    let suites = SuiteResults::of(&run, &agenda.lineup.comparison);
+    print_tables(&suites, &run.rows, tell);
+    let published = publish(std::slice::from_ref(&run), directory.path()).map_err(|why| {
+        format!(
+            "{why}. The results are whole, and `wavefill report {}` writes the rest",
+            directory.path().display()
+        )
+    })?;
+    tell_answers(&suites, &published, tell);
+    tell(format!(
+        "Wrote results.csv, run.json, report.html and {} figures, as SVG and PNG, to {}",
+        published.figures,
         directory.path().display()
     ));
-    if matches!(agenda.target.id, DeviceId::Host(_)) && !has_speed_up {
-        say("There is no speed-up figure: that takes a GPU.");
+    if !agenda.target.is_gpu() && suites.iter().all(|suite| suite.summary().is_none()) {
+        tell("There is no speed-up figure: that takes a GPU.".into());
     }
-    conclude(&rows)
+    if *json {
+        let whole = serde_json::json!({
+            "directory": directory.path().to_string_lossy(),
+            "run": run.provenance,
+            "answers": Vec::from_iter(suites.iter().filter_map(|suite| Some(suite.answer()?.brief()))),
+            "results": Vec::from_iter(run.rows.iter().map(Line::of)),
+        });
+        deliver(&format!("{whole:#}\n"))?;
+    }
+    conclude(&run.rows)
 }
 
-fn provenance(agenda: &Agenda) -> Provenance {
-    let arguments = env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+/// The options that the run in `directory` began with. `asked` may only say how to print and how long to wait.
+fn repeated(directory: &Path, asked: RunOptions) -> Result<RunOptions, String> {
+    let is_free = |flag: &str| {
+        ["--resume", "--out", "--json", "--timeout"].contains(&flag.split('=').next().unwrap_or(""))
+    };
+    if let Some(flag) = arguments().find(|word| word.starts_with("--") && !is_free(word)) {
+        return Err(format!(
+            "with no SUITE, --resume repeats the run's own command; to pass {flag}, give all of it"
+        ));
+    }
+    match Arguments::try_parse_from(RunDirectory::provenance(directory)?.command).map(|parsed| parsed.command)
+    {
+        Ok(Command::Run(mut own)) if !own.selection.workloads.suites.is_empty() => {
+            own.selection.timeout = asked.selection.timeout.or(own.selection.timeout);
+            Ok(RunOptions { resume: true, json: asked.json, ..*own })
+        }
+        other => {
+            let why = other
+                .err()
+                .map(|error| error.to_string().lines().next().unwrap_or("").replace("error: ", ": "));
+            Err(format!(
+                "--resume: the command that began {} cannot be repeated here{}",
+                directory.display(),
+                why.unwrap_or_default()
+            ))
+        }
+    }
+}
+
+fn arguments() -> impl Iterator<Item = String> {
+    env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned())
+}
+
+fn provenance(agenda: &Agenda, selection: &Selection) -> Provenance {
     let mut libraries = agenda.target.libraries.clone();
     libraries.extend(agenda.lineup.entrants.iter().filter_map(|entrant| entrant.library_version()));
     libraries.insert("gemm (Rust crate)".into(), cpu::LIBRARY_VERSION.into());
     Provenance {
         format_version: FORMAT_VERSION,
-        wavefill_version: env!("CARGO_PKG_VERSION"),
+        wavefill_version: env!("CARGO_PKG_VERSION").into(),
         started: format!("{:.0}", jiff::Timestamp::now()),
-        command: ["wavefill".into()].into_iter().chain(arguments).collect(),
+        command: ["wavefill".into()].into_iter().chain(arguments()).collect(),
         machine: agenda.machine.clone(),
-        device: agenda.target.record.clone(),
+        device: DeviceRecord { driver: agenda.target.driver(), ..agenda.target.record.clone() },
         libraries,
+        variables: Provenance::steering_variables(),
+        scope: Some(agenda.scope(selection)),
     }
 }
 
-fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool) {
+fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell) {
     let (device, machine) = (&agenda.target.record, &agenda.machine);
-    if matches!(agenda.target.id, DeviceId::Gpu(..)) {
-        say(format!("Device {}: {} ({}, {} units).", device.id, device.name, device.arch, device.units));
-    } else {
-        if selection.device.is_none() {
-            say("No GPU was found; `wavefill devices` says why.");
-        }
-        say(format!("The kernels are verified on the host target, as {}, and not timed.", device.arch));
+    if agenda.target.is_gpu() {
+        tell(format!("Device {}: {} ({}, {} units).", device.id, device.name, device.arch, device.units));
+    } else if selection.device.is_none() {
+        let kind = selection.arch.map(|arch| format!(" {}", arch.name)).unwrap_or_default();
+        tell(format!("No{kind} GPU was found; `wavefill devices` says why."));
     }
-    if is_timed && agenda.lineup.has(&Implementation::Cpu) {
-        say(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
+    if !agenda.target.is_gpu() && agenda.tasks.iter().any(|task| !task.is_modelled) {
+        tell(format!("The kernels are verified on the host target, as {}, and not timed.", device.arch));
     }
-    match groups(&agenda.suites).filter(|(_, group)| agenda.tuned_for(group).is_some()).count() {
-        0 => {}
-        tuned => say(format!(
+    for (suite, _) in agenda.all().filter(|(_, task)| task.is_modelled) {
+        tell(format!(
+            "{} is too large to emulate, so `wavefill` is modelled for {}, and neither run nor verified. \
+             --arch names another GPU, and --emulate verifies it all the same.",
+            suite.name, device.arch
+        ));
+    }
+    let mut running = agenda.tasks.iter().flat_map(|task| agenda.entrants_of(task));
+    if is_timed && running.any(|entrant| entrant.implementation == Implementation::Cpu) {
+        tell(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
+    }
+    let own = agenda.all().flat_map(|(suite, task)| task.groups.iter().map(|&at| &suite.groups[at]));
+    let (groups, tuned) =
+        own.fold((0, 0), |(all, tuned), own| (all + 1, tuned + usize::from(agenda.tuned_for(own).is_some())));
+    if let Some(shard) = selection.shard {
+        let all: usize = agenda.suites.iter().map(|suite| suite.groups.len()).sum();
+        tell(format!("Shard {shard} has {groups} of the {all} groups."));
+    }
+    if tuned > 0 {
+        tell(format!(
             "Groups that `wavefill` runs as tuned: {tuned}. --no-tuning leaves them to the planner."
-        )),
+        ));
     }
     if agenda.target.code.is_some_and(|code| code.arch == PTX) {
         warn(format!(
@@ -89,90 +179,29 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool) {
             device.arch
         ));
     }
-    say("");
+    tell(String::new());
 }
 
-/// The group whose blocks are drawn: the middle one by work.
-fn typical_group(suite: &Suite) -> Option<&Group> {
-    let mut groups: Vec<_> = suite.groups.iter().filter(|group| group.flop() > 0.0).collect();
-    groups.sort_by(|x, y| x.flop().total_cmp(&y.flop()));
-    groups.get(groups.len() / 2).copied()
-}
-
-/// Times the implementations only where there is a directory for the results.
-fn work_through(
-    agenda: &Agenda,
-    mut worker: Worker,
-    selection: &Selection,
-    mut directory: Option<&mut RunDirectory>,
-) -> Result<Vec<Row>, String> {
-    let (entrants, is_timed) = (&agenda.lineup.entrants, directory.is_some());
-    let (progress, mut rows) = (progress_bar(groups(&agenda.suites).count() * entrants.len()), Vec::new());
-    // With no timing there is no search, and a library's own first choice is what is checked.
-    let most_solutions = selection.solutions.map(|most| most as usize).or((!is_timed).then_some(1));
-    for suite in &agenda.suites {
-        let typical = typical_group(suite).filter(|_| is_timed);
-        for group in suite.groups.iter().cloned().map(Rc::new) {
-            for entrant in entrants {
-                let implementation = &entrant.implementation;
-                let label = format!("{} {} {implementation}", suite.name, group.name);
-                progress.set_message(label.clone());
-                let tuned = agenda.tuned_for(&group).filter(|_| *implementation == Implementation::WAVEFILL);
-                let wishes = Wishes {
-                    is_timed,
-                    wants_timeline: typical.is_some_and(|typical| typical.name == group.name)
-                        && !matches!(implementation, Implementation::Ours(Rule::Tile(_) | Rule::Experts)),
-                    preferences: Preferences {
-                        tuned: tuned.map(|tuned| tuned.choice.clone()),
-                        most_solutions,
-                    },
-                };
-                let row = Row {
-                    suite: suite.name.clone(),
-                    group: group.clone(),
-                    implementation: implementation.to_string(),
-                    device: if entrant.is_on_cpu() {
-                        &agenda.machine.cpu
-                    } else {
-                        &agenda.target.record.name
-                    }
-                    .clone(),
-                    outcome: worker.run(&group.products, implementation, wishes),
-                };
-                // Peers often do not apply, which the table shows. Ours not applying needs its reason.
-                let status = row.outcome.status;
-                if status.is_fault()
-                    || (status == Status::Unsupported && *implementation == Implementation::WAVEFILL)
-                {
-                    progress.suspend(|| complain(format!("{label}: {status}: {}", row.outcome.note)));
-                }
-                directory.as_mut().map_or(Ok(()), |directory| directory.append(&row))?;
-                rows.push(row);
-                progress.inc(1);
-            }
-        }
+fn print_tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
+    suites.iter().for_each(|suite| tell(suite_table(suite)));
+    let timings = || rows.iter().filter_map(|row| row.outcome.timing);
+    if timings().next().is_some() {
+        let noisy = if timings().any(|timing| timing.is_noisy) { " ? marks a noisy one." } else { "" };
+        tell(format!("Times are measured medians for one call, with 95% intervals.{noisy}"));
     }
-    progress.finish_and_clear();
-    Ok(rows)
-}
-
-fn print_tables(agenda: &Agenda, rows: &[Row]) {
-    SuiteResults::split(rows, &agenda.lineup.comparison).for_each(|suite| say(suite_table(&suite)));
-    if rows.iter().any(|row| row.outcome.timing.is_some()) {
-        say("Times are measured medians for one call, with 95% intervals.");
-    }
-    let ours = rows.iter().filter(|row| row.implementation == Implementation::WAVEFILL.to_string());
-    let launches: Vec<_> = ours.filter_map(|row| row.outcome.launch.as_ref()).collect();
-    if let Some(launch) = launches.first() {
-        let basis = if launches.iter().any(|launch| launch.basis == Basis::Measured) {
+    let ours = rows.iter().filter(|row| row.implementation == "wavefill");
+    let launches: Vec<_> =
+        ours.filter_map(|row| Some((row.outcome.status, row.outcome.launch.as_ref()?))).collect();
+    if let Some((_, launch)) = launches.first() {
+        let basis = if launches.iter().any(|(_, launch)| launch.basis == Basis::Measured) {
             "measured from its blocks' clocks in an untimed run (~ marks a modelled one)".into()
         } else {
             format!("modelled for {}", launch.arch)
         };
-        say(format!(
-            "Occupancy is wavefill's mean, {basis}, and the ceiling that its kernel sets.\n\
-             Error is its largest, as a share of the tolerance."
-        ));
+        tell(format!("Occupancy is wavefill's mean, {basis}, and the ceiling that its kernel sets."));
+    }
+    if launches.iter().any(|&(status, _)| status != Status::Modelled) {
+        tell("Error is its largest, as a share of the tolerance.".into());
     }
 }
 

@@ -7,6 +7,7 @@ use crate::arch::presence::present_archs;
 use crate::arch::{Arch, Vendor};
 use crate::contender::{Library, Peer, load_blas};
 use crate::device::gpu::{GpuInfo, Runtime};
+use crate::device::sensors::Sensors;
 use crate::device::{DeviceId, Host};
 use crate::error::Error;
 use crate::kernels::{self, CodeObject};
@@ -112,7 +113,9 @@ impl Platform {
                 arch: arch_name,
                 units,
                 memory_bytes: Some(memory_bytes),
-                kernel_compiler: code.map(|code| code.compiler),
+                kernel_compiler: code.map(|code| code.compiler.into()),
+                kernels: code.map(|code| format!("{:016x}", code.hash)),
+                driver: None,
             },
             libraries: libraries
                 .into_iter()
@@ -190,6 +193,37 @@ impl Target {
         }
     }
 
+    /// The same, where `--arch` may say what it has to be.
+    pub fn of_arch(
+        choice: Option<DeviceChoice>,
+        arch: Option<Arch>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
+        let Some(arch) = arch else { return Self::choose(choice, warn) };
+        match (choice, listed_arch(Some(arch))?.1) {
+            (Some(DeviceChoice::Named(DeviceId::Host(own))), _) if own == Host::default_arch() => {
+                Ok(Self::host(arch))
+            }
+            (None | Some(DeviceChoice::AnyGpu), Some(gpu)) => {
+                Self::choose(Some(DeviceChoice::Named(gpu.id)), warn)
+            }
+            (None, None) => Ok(Self::host(arch)),
+            _ => Self::choose(choice, warn).and_then(|target| match Arch::named(&target.record.arch) {
+                Some(own) if own.name == arch.name => Ok(target),
+                _ => Err(format!("--arch {}: the device {} is {}", arch.name, target.id, target.record.arch)),
+            }),
+        }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.id, DeviceId::Gpu(..))
+    }
+
+    pub fn driver(&self) -> Option<String> {
+        let DeviceId::Gpu(vendor, index) = self.id else { return None };
+        Sensors::open(&Runtime::load(vendor).ok()?, index).driver()
+    }
+
     fn host(arch: Arch) -> Self {
         let id = DeviceId::Host(arch);
         let record = DeviceRecord {
@@ -197,17 +231,15 @@ impl Target {
             name: "host".into(),
             arch: arch.name.into(),
             units: arch.units,
-            memory_bytes: None,
-            kernel_compiler: None,
+            ..DeviceRecord::default()
         };
         Self { id, record, libraries: BTreeMap::new(), arch: Ok(arch), code: None, no_blas: None }
     }
 
     /// What a tuning is kept under, and the planner that restores it. None unless it is a GPU that has kernels.
     pub fn tunable(&self) -> Option<(TunedDevice, Planner)> {
-        let DeviceRecord { name, arch, units, .. } = self.record.clone();
-        let kernels = format!("{:016x}", self.code?.hash);
-        Some((TunedDevice { name, arch, units, kernels }, Planner::new(self.arch.as_ref().ok()?)))
+        let DeviceRecord { name, arch, units, kernels, .. } = self.record.clone();
+        Some((TunedDevice { name, arch, units, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
     }
 }
 

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use statrs::statistics::Statistics;
 
-use super::agenda::{check_memory, groups, suites};
+use super::agenda::check_memory;
 use super::arguments::{DeviceChoice, Workloads};
 use super::survey::Target;
+use super::workloads::{groups, suites};
 use super::{Failure, complain, progress_bar, say, warn};
 use crate::bench::Worker;
 use crate::error::Error;
@@ -21,7 +22,8 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
     let (device, planner) = target.tunable().ok_or_else(|| {
         "tuning times launches, which takes a GPU; `wavefill devices` lists them, and `wavefill plan` needs none".to_owned()
     })?;
-    check_memory(&suites, target.record.memory_bytes, &Machine::this())?;
+    let memory = [target.record.memory_bytes, Machine::this().memory_bytes];
+    groups(&suites).try_for_each(|(suite, group)| check_memory(suite, group, [None; 2], memory))?;
     let cache =
         TuningCache::at(path).ok_or("there is no cache directory; name a file with --tuning".to_owned())?;
     // Before the search, so that a cache that cannot be written costs no time.

@@ -5,6 +5,7 @@ mod blaslt;
 pub mod cpu;
 mod cublas;
 mod lanes;
+mod logged;
 mod magma;
 mod names;
 mod plugin;
@@ -19,15 +20,18 @@ use std::path::Path;
 
 use blas::Blas;
 pub use blas::load as load_blas;
-pub use names::{Implementation, Peer, Strategy};
-pub use race::race;
+pub use names::{Implementation, Peer, Strategy, is_ablation};
+pub use race::{ON_PROGRESS, race};
 use serde::{Deserialize, Serialize};
 pub use venue::Venue;
+pub use wavefill::{modelled_facts, require_kernels_for};
 
 use crate::device::gpu::Gpu;
 use crate::error::Result;
+use crate::ops::Views;
 use crate::plan::Choice;
 use crate::record::LaunchFacts;
+use crate::suite::Origin;
 
 /// An implementation that is ready to compute one group.
 pub trait Contender {
@@ -56,8 +60,13 @@ pub trait Contender {
         false
     }
 
-    /// Whether it may have put its work on another stream than the one that is timed.
-    fn may_ignore_the_stream(&self) -> bool {
+    /// The index of the library's kernel, if it runs just one.
+    fn solution(&self) -> Option<i32> {
+        None
+    }
+
+    /// Whether it may have changed its inputs, or put its work on another stream than the one that is timed.
+    fn is_a_strangers(&self) -> bool {
         false
     }
 }
@@ -78,12 +87,24 @@ pub enum Clock<'a> {
 /// An implementation's ways to compute one group. All must be right, and the fastest stands for it.
 pub type Variants<'a> = Vec<Box<dyn Contender + 'a>>;
 
+/// An implementation's variants, each with a contender for each copy of the operands.
+pub type Rotating<'a> = Vec<Vec<Box<dyn Contender + 'a>>>;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Preferences {
     /// To use in place of the planner's own choice.
     pub tuned: Option<Choice>,
     /// How many of a library's kernels to search for each shape, if not all.
     pub most_solutions: Option<usize>,
+    pub origin: Option<Origin>,
+}
+
+/// Where a group's operands are.
+pub struct Placement<'a> {
+    /// Each member's, for each copy of them.
+    pub copies: Vec<Vec<Views>>,
+    /// Enqueues a sweep of the caches, where calls are to find them cold.
+    pub empty_caches: Option<&'a dyn Fn() -> Result<()>>,
 }
 
 /// A library that loaded.

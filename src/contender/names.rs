@@ -26,6 +26,8 @@ pub enum Peer {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Implementation {
     Ours(Rule),
+    /// The call that a log records.
+    AsLogged,
     Blas(Vendor, Strategy),
     /// On the fastest of its kernels for each shape.
     Searched(Peer),
@@ -52,6 +54,7 @@ impl Implementation {
                 .map(Rule::Tile)
                 .map(Self::Ours),
         );
+        all.push(Self::AsLogged);
         all.extend([Loop, Streams, Batched].map(|strategy| Self::Blas(Amd, strategy)));
         all.extend([Peer::Blas(Amd), Peer::BlasLt(Amd)].map(Self::Searched));
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
@@ -69,9 +72,14 @@ impl Implementation {
             Self::Blas(vendor, _) => Some(Peer::Blas(vendor)),
             Self::Searched(peer) => Some(peer),
             Self::Magma => Some(Peer::Magma),
-            Self::Ours(_) | Self::Plugin { .. } | Self::Cpu => None,
+            Self::Ours(_) | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
         }
     }
+}
+
+/// The same by name, which no plug-in may have.
+pub fn is_ablation(name: &str) -> bool {
+    name.starts_with("wavefill-") || name.starts_with("tile-")
 }
 
 /// The `impl` name.
@@ -85,6 +93,7 @@ impl fmt::Display for Implementation {
             Self::Ours(Rule::Tile(kind)) => format!("tile-{kind}"),
             Self::Blas(vendor, strategy) => format!("{}-{strategy:?}", Peer::Blas(*vendor)).to_lowercase(),
             Self::Searched(peer) => format!("{peer}-searched").to_lowercase(),
+            Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
             Self::Plugin { name, .. } => name.clone(),
             Self::Cpu => "cpu".into(),

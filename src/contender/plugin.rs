@@ -210,7 +210,7 @@ impl Contender for Prepared<'_> {
         })
     }
 
-    fn may_ignore_the_stream(&self) -> bool {
+    fn is_a_strangers(&self) -> bool {
         true
     }
 

@@ -1,6 +1,11 @@
 //! Finds the fastest of many with few timings.
 
+use std::sync::OnceLock;
+
 use crate::error::Result;
+
+/// Is called after each timing of any race in the process.
+pub static ON_PROGRESS: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
 /// Times every entrant with a sample or two, then the fastest quarter with more, and so on until one is left.
 /// `time` takes an entrant and the number of samples, and gives None for one that cannot run.
@@ -13,6 +18,7 @@ pub fn race<T>(
         let mut timed = Vec::new();
         for entrant in left {
             timed.extend(time(&entrant, samples)?.map(|time| (time, entrant)));
+            ON_PROGRESS.get().inspect(|tell| tell());
         }
         timed.sort_by(|x, y| x.0.total_cmp(&y.0));
         // One sample is too few to drop a runner-up on.

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::blas::{ColumnMajor, Solution};
 use super::lanes::{Lanes, Spread};
-use super::{Clock, Contender, Variants, race};
+use super::{Clock, Contender, Placement, Rotating, race};
 use crate::device::Device;
 use crate::device::gpu::{Event, Gpu};
 use crate::error::{Error, Result};
 use crate::ops::Located;
-use crate::problem::{Dtype, Numbers};
+use crate::problem::{Dtype, Gemm, Numbers};
 
 /// Enough that reading the clock is a small part of a sample.
 const CALLS_PER_SAMPLE: usize = 4;
@@ -21,49 +21,81 @@ const GATE_PATIENCE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Winners(RefCell<HashMap<Question, (Solution, usize)>>);
 
-/// A product, and the most solutions to search: the winner of a short search is no answer to a longer one.
-type Question = (String, usize);
+/// The winner of a short search is no answer to a longer one, nor that of a warm one to a cold one.
+type Question = (Gemm, Field, bool);
+
+/// Which of a library's solutions are searched.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Field {
+    First(usize),
+    /// The one that a log names, or its own choice where it does not offer that, as on another GPU or version.
+    Logged(Option<i32>),
+}
 
 struct Searched<'a> {
     spread: Spread<'a>,
     calls: Vec<(Located, Solution)>,
-    most_offered: usize,
+    /// None for a logged call.
+    most_offered: Option<usize>,
 }
 
 /// On one stream and on many, since either can be the faster. The operands must be on the lanes' GPU.
 pub fn prepare<'a>(
-    lanes: &'a Lanes,
-    winners: &Winners,
-    mut runs: Vec<Located>,
-    most: usize,
-) -> Result<Variants<'a>> {
-    runs.sort_by(|x, y| y.gemm.flop().total_cmp(&x.gemm.flop()));
-    let (mut winners, mut calls, mut most_offered) = (winners.0.borrow_mut(), Vec::new(), 0);
-    for run in runs {
-        let question = (format!("{:?}", run.gemm), most);
+    (lanes, winners): &'a (Lanes, Winners),
+    mut copies: Vec<Vec<Located>>,
+    placement: &Placement,
+    field: Field,
+) -> Result<Rotating<'a>> {
+    copies.iter_mut().for_each(|runs| runs.sort_by(|x, y| y.gemm.flop().total_cmp(&x.gemm.flop())));
+    let (mut winners, mut solutions, mut most_offered) = (winners.0.borrow_mut(), Vec::new(), 0);
+    for (member, run) in copies[0].iter().enumerate() {
+        let question = (run.gemm, field, placement.empty_caches.is_some());
         let (solution, offered) = match winners.get(&question) {
             Some(&known) => known,
-            None => search(lanes, &run, most)?,
+            None => search(lanes, &Vec::from_iter(copies.iter().map(|runs| runs[member])), placement, field)?,
         };
         winners.insert(question, (solution, offered));
-        calls.push((run, solution));
+        solutions.push(solution);
         most_offered = most_offered.max(offered);
     }
-    let variant = |streams| -> Result<Box<dyn Contender>> {
-        Ok(Box::new(Searched { spread: lanes.spread(streams)?, calls: calls.clone(), most_offered }))
+    let most_offered = matches!(field, Field::First(_)).then_some(most_offered);
+    let variant = |streams| {
+        let on_copy = |runs: &Vec<Located>| -> Result<Box<dyn Contender>> {
+            let calls = runs.iter().copied().zip(solutions.iter().copied()).collect();
+            Ok(Box::new(Searched { spread: lanes.spread(streams)?, calls, most_offered }))
+        };
+        copies.iter().map(on_copy).collect::<Result<Vec<_>>>()
     };
-    match (calls.len() > 1).then(|| variant(calls.len())) {
+    match (solutions.len() > 1 && most_offered.is_some()).then(|| variant(solutions.len())) {
         // With no room for more streams' workspaces, one stream still counts.
         None | Some(Err(Error::Unsupported(_))) => Ok(vec![variant(1)?]),
         Some(spread) => Ok(vec![variant(1)?, spread?]),
     }
 }
 
-fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)> {
-    let (call, count, gpu) = (ColumnMajor::of(run, 0), run.gemm.count() as i32, &lanes.gpu);
-    let solutions = lanes.main.solutions(&call, count, most)?;
-    // SAFETY: `Located::all` checked the run against buffers on this GPU, and the solutions are for its sizes.
-    let solve = |index: usize| unsafe { lanes.main.solve(&call, count, &solutions[index]) };
+/// `copies` are one member's.
+fn search(
+    lanes: &Lanes,
+    copies: &[Located],
+    placement: &Placement,
+    field: Field,
+) -> Result<(Solution, usize)> {
+    let (run, calls) = (&copies[0], Vec::from_iter(copies.iter().map(|run| ColumnMajor::of(run, 0))));
+    let (call, count, gpu) = (calls[0], run.gemm.count() as i32, &lanes.gpu);
+    let solutions = match field {
+        Field::First(most) => lanes.main.solutions(&call, count, most)?,
+        Field::Logged(None) => lanes.main.solutions(&call, count, 1)?,
+        Field::Logged(index) => {
+            let all = lanes.main.solutions(&call, count, usize::MAX)?;
+            let logged = all.iter().skip(1).find(|solution| lanes.main.index_of(solution) == index);
+            all.first().into_iter().chain(logged).copied().collect()
+        }
+    };
+    // SAFETY: `Located::all` checked the runs against buffers on this GPU, and the solutions are for their sizes.
+    let solve_on = |copy: usize, index: usize| unsafe {
+        lanes.main.solve(&calls[copy % calls.len()], count, &solutions[index])
+    };
+    let solve = |index| solve_on(0, index);
     let output = |index| {
         let (mut c, stream) = (Numbers::poisoned(call.types.c, run.gemm.elements().c), gpu.stream.handle());
         // Beta may read it, and a solution that does nothing must show even where k is 0.
@@ -86,22 +118,34 @@ fn search(lanes: &Lanes, run: &Located, most: usize) -> Result<(Solution, usize)
         Dtype::Tf32 | Dtype::F16 => 1e-6 * k + 4e-3 * k.sqrt(),
         _ => 1e-6 * k + 3e-2 * k.sqrt(),
     };
-    let slack = rounding * (run.gemm.product().alpha.abs() + run.gemm.product().beta.abs());
+    let own = run.gemm.product();
+    let slack = rounding * (own.alpha.abs() + own.beta.abs() + own.bias.map_or(0.0, |_| 1.0));
     let agrees_with_own_choice = |winner| {
         (0..winner).find_map(|index| output(index).ok()).is_none_or(|own: Numbers| {
             output(winner).is_ok_and(|c| (0..c.len()).all(|at| (c.get(at) - own.get(at)).abs() <= slack))
         })
     };
     let events = [gpu.new_timing_event()?, gpu.new_timing_event()?];
-    let time = |&index: &usize, samples| least_us(gpu, &events, samples, || solve(index));
+    let calls_per_sample =
+        placement.empty_caches.map_or(CALLS_PER_SAMPLE, |_| CALLS_PER_SAMPLE.min(calls.len()));
+    let time = |&index: &usize, samples| {
+        let timed = || (0..calls_per_sample).try_for_each(|copy| solve_on(copy, index));
+        let lead_in = || solve(index).and_then(|()| placement.empty_caches.map_or(Ok(()), |empty| empty()));
+        least_us(gpu, &events, samples, lead_in, timed)
+    };
 
     // A solution can be fast because it is wrong, and must not cost the library its row.
     let mut entrants = Vec::from_iter(0..solutions.len());
-    while let Some(winner) = race(entrants.clone(), time)? {
-        if agrees_with_own_choice(winner) {
-            return Ok((solutions[winner], solutions.len()));
+    while let Some(&last) = entrants.last() {
+        // A logged solution stands however slow it is.
+        let heat = if matches!(field, Field::Logged(_)) { vec![last] } else { entrants.clone() };
+        match race(heat.clone(), time)? {
+            Some(winner) if agrees_with_own_choice(winner) => {
+                return Ok((solutions[winner], solutions.len()));
+            }
+            Some(winner) => entrants.retain(|&index| index != winner),
+            None => entrants.truncate(entrants.len() - heat.len()),
         }
-        entrants.retain(|&index| index != winner);
     }
     Err(Error::Unsupported(format!("the library has no {} kernel for {} on this GPU", call.dtype, run.gemm)))
 }
@@ -111,20 +155,21 @@ fn least_us(
     gpu: &Gpu,
     [start, end]: &[Event; 2],
     samples: usize,
-    solve: impl Fn() -> Result<()>,
+    lead_in: impl Fn() -> Result<()>,
+    timed: impl Fn() -> Result<()>,
 ) -> Result<Option<f64>> {
     let stream = &gpu.stream;
     // A first call loads the kernel.
-    if solve().is_err() {
+    if lead_in().is_err() {
         gpu.runtime.forget_error();
         return stream.synchronize().map(|()| None);
     }
     let mut least_us = f64::INFINITY;
     for _ in 0..samples {
         let gate = stream.gate(GATE_PATIENCE)?;
-        solve()?;
+        lead_in()?;
         stream.record(start)?;
-        (0..CALLS_PER_SAMPLE).try_for_each(|_| solve())?;
+        timed()?;
         stream.record(end)?;
         gate.open();
         stream.synchronize()?;
@@ -145,11 +190,13 @@ impl Contender for Searched<'_> {
         self.spread.lanes.clock(self.calls.len(), true)
     }
 
+    fn solution(&self) -> Option<i32> {
+        let [(_, only)] = &self.calls[..] else { return None };
+        self.spread.lanes.main.index_of(only)
+    }
+
     fn note(&self) -> Option<String> {
-        Some(format!(
-            "solutions for a shape: up to {}; streams: {}",
-            self.most_offered,
-            self.spread.streams()
-        ))
+        let streams = self.spread.streams();
+        self.most_offered.map(|most| format!("solutions for a shape: up to {most}; streams: {streams}"))
     }
 }

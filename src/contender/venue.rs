@@ -8,15 +8,18 @@ use std::sync::Arc;
 use super::lanes::Lanes;
 use super::magma::Magma;
 use super::plugin::Plugin;
-use super::searched::{self, Winners};
-use super::wavefill::{Wavefill, as_experts};
-use super::{Contender, Implementation, Library, Peer, Preferences, Variants, blas, blaslt, cpu, strategies};
+use super::searched::{self, Field, Winners};
+use super::wavefill::{Wavefill, as_experts, require_kernels_for};
+use super::{Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Variants};
+use super::{blas, blaslt, cpu, logged, strategies};
+use crate::arch::Arch;
 use crate::device::gpu::{Gpu, Runtime};
+use crate::device::sensors::Sensors;
 use crate::device::{Buffer, DeviceId, Host, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::{Located, Views};
 use crate::plan::{Plan, Planner, Rule};
-use crate::problem::Gemm;
+use crate::problem::{Dtype, Gemm};
 
 pub struct Venue {
     // Libraries come first, so that their handles go before their streams.
@@ -25,6 +28,7 @@ pub struct Venue {
     magma: OnceCell<Result<Magma>>,
     /// They last as long as the process, like their code.
     plugins: RefCell<HashMap<PathBuf, &'static Plugin>>,
+    sensors: OnceCell<Sensors>,
     gpu: Option<Arc<Gpu>>,
     planner: Result<Planner>,
     device: Arc<Queue>,
@@ -47,12 +51,13 @@ impl Venue {
         let host: Shared = Arc::new(host);
         let device = gpu.clone().map_or(host.clone(), |gpu| gpu);
         let planner = device.arch().map(|arch| Planner::new(&arch));
-        let (blas, blas_lt, magma, plugins) = Default::default();
+        let (blas, blas_lt, magma, plugins, sensors) = Default::default();
         Ok(Self {
             blas,
             blas_lt,
             magma,
             plugins,
+            sensors,
             gpu,
             planner,
             device: Queue::of(&device),
@@ -106,6 +111,28 @@ impl Venue {
         .clone())
     }
 
+    pub fn is_gpu(&self, queue: &Arc<Queue>) -> bool {
+        self.gpu.is_some() && Arc::ptr_eq(queue, &self.device)
+    }
+
+    pub fn sensors(&self) -> Option<&Sensors> {
+        self.gpu.as_ref().map(|gpu| self.sensors.get_or_init(|| Sensors::open(&gpu.runtime, gpu.index)))
+    }
+
+    /// Also where this build has no kernels for it.
+    pub fn gpu_arch(&self) -> Option<Arch> {
+        let gpu = self.gpu.as_ref()?;
+        let info = gpu.runtime.describe(gpu.index).ok()?;
+        Some(Arch { units: info.units, ..Arch::named(&info.arch_name)? })
+    }
+
+    /// With the kinds of fp8 that this GPU has.
+    pub fn in_own_types(&self, group: &[Gemm]) -> Result<Vec<Gemm>> {
+        let arch = group.iter().any(|gemm| gemm.dtype().is_fp8()).then(|| self.gpu_arch()).flatten();
+        let own = |dtype: Dtype| arch.map_or(dtype, |arch| dtype.on(arch.name));
+        group.iter().map(|gemm| Gemm::typed(*gemm.product(), gemm.dtypes().map(own))).collect()
+    }
+
     pub fn planner(&self) -> Result<&Planner> {
         self.planner.as_ref().map_err(Error::clone)
     }
@@ -119,53 +146,83 @@ impl Venue {
         Wavefill::new(plan, &self.device, self.gpu.as_deref(), members, row_counts)
     }
 
-    /// At least one. The operands must outlast them.
+    /// At least one variant. The operands must outlast them.
     pub fn prepare<'a>(
         &'a self,
         implementation: &Implementation,
         group: &[Gemm],
-        members: Vec<Views>,
+        placement: &Placement,
         preferences: &Preferences,
-    ) -> Result<Variants<'a>> {
+    ) -> Result<Rotating<'a>> {
         self.gpu.iter().for_each(|gpu| gpu.runtime.forget_error());
-        let runs = || Located::all(group, &*self.memory_for(implementation)?, &members);
-        let only: Box<dyn Contender> = match *implementation {
-            Implementation::Ours(Rule::Experts) => {
-                let (layer, row_counts, views) = as_experts(group, &members)?;
-                let plan = self.planner()?.plan_experts(&layer, row_counts.len());
-                let plan = plan.map_err(|error| Error::Unsupported(error.to_string()))?;
-                Box::new(self.bind(plan, vec![views], Some(&self.device.upload(&row_counts)?))?)
-            }
-            Implementation::Ours(rule) => {
-                let planner = self.planner()?;
-                let tuned = preferences.tuned.as_ref().and_then(|choice| planner.restore(group, choice));
-                let is_tuned = tuned.is_some();
-                let mut ours = self.bind(
-                    tuned.map_or_else(|| planner.plan_by(rule, group), Ok)?,
-                    members.clone(),
-                    None,
-                )?;
-                ours.is_tuned = is_tuned;
-                ours.anew = (rule == Rule::Planner && self.gpu.is_some())
-                    .then(|| (planner, self.device.clone(), members));
-                Box::new(ours)
+        let queue = self.memory_for(implementation)?;
+        let locate = |members: &Vec<Views>| Located::all(group, &queue, members);
+        let located = || placement.copies.iter().map(locate).collect::<Result<Vec<_>>>();
+        let on_each = |prepare: &dyn Fn(Vec<Located>) -> Result<Box<dyn Contender + 'a>>| {
+            Ok(vec![located()?.into_iter().map(prepare).collect::<Result<_>>()?])
+        };
+        match *implementation {
+            Implementation::Ours(rule) => Ok(vec![self.prepare_ours(rule, group, placement, preferences)?]),
+            Implementation::AsLogged => {
+                let gpu = self.gpu.as_ref().ok_or_else(|| Error::Unsupported("it needs a GPU".into()))?;
+                let library = |peer| self.lanes(peer);
+                logged::prepare(gpu.runtime.vendor, library, located()?, placement, preferences.origin)
             }
             Implementation::Blas(vendor, strategy) => {
-                strategies::prepare(strategy, &self.lanes(Peer::Blas(vendor))?.0, runs()?)?
+                on_each(&|runs| strategies::prepare(strategy, &self.lanes(Peer::Blas(vendor))?.0, runs))
             }
             Implementation::Searched(peer) => {
-                let (lanes, winners) = self.lanes(peer)?;
-                return searched::prepare(
-                    lanes,
-                    winners,
-                    runs()?,
-                    preferences.most_solutions.unwrap_or(usize::MAX),
-                );
+                let field = Field::First(preferences.most_solutions.unwrap_or(usize::MAX));
+                searched::prepare(self.lanes(peer)?, located()?, placement, field)
             }
-            Implementation::Magma => Box::new(self.magma()?.prepare(&runs()?)?),
-            Implementation::Plugin { ref path, .. } => return self.plugin(path)?.prepare(&runs()?),
-            Implementation::Cpu => Box::new(cpu::Cpu::new(runs()?)?),
-        };
-        Ok(vec![only])
+            Implementation::Magma => on_each(&|runs| Ok(Box::new(self.magma()?.prepare(&runs)?))),
+            Implementation::Plugin { ref path, .. } => {
+                let plugin = self.plugin(path)?;
+                by_variant(located()?.iter().map(|runs| plugin.prepare(runs)).collect::<Result<_>>()?)
+            }
+            Implementation::Cpu => on_each(&|runs| Ok(Box::new(cpu::Cpu::new(runs)?))),
+        }
     }
+
+    fn prepare_ours(
+        &self,
+        rule: Rule,
+        group: &[Gemm],
+        placement: &Placement,
+        preferences: &Preferences,
+    ) -> Result<Vec<Box<dyn Contender + '_>>> {
+        let (planner, copies) = (self.planner()?, placement.copies.iter());
+        require_kernels_for(group)?;
+        if rule == Rule::Experts {
+            let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
+                let (layer, row_counts, views) = as_experts(group, members)?;
+                let plan = planner.plan_experts(&layer, row_counts.len());
+                let plan = plan.map_err(|error| Error::Unsupported(error.to_string()))?;
+                Ok(Box::new(self.bind(plan, vec![views], Some(&self.device.upload(&row_counts)?))?))
+            };
+            return copies.map(bind).collect();
+        }
+        let tuned = preferences.tuned.as_ref().and_then(|choice| planner.restore(group, choice));
+        let (is_tuned, plan) = (tuned.is_some(), tuned.map_or_else(|| planner.plan_by(rule, group), Ok)?);
+        let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
+            let mut ours = self.bind(plan.clone(), members.clone(), None)?;
+            ours.is_tuned = is_tuned;
+            ours.anew = (rule == Rule::Planner && self.gpu.is_some())
+                .then(|| (planner, self.device.clone(), members.clone()));
+            Ok(Box::new(ours))
+        };
+        copies.map(bind).collect()
+    }
+}
+
+/// From each copy's variants to each variant's copies.
+fn by_variant(by_copy: Vec<Variants>) -> Result<Rotating> {
+    let mut all: Rotating = by_copy[0].iter().map(|_| Vec::new()).collect();
+    for variants in by_copy {
+        if variants.len() != all.len() {
+            return Err(Error::Unsupported("it takes some copies of the operands and not others".into()));
+        }
+        all.iter_mut().zip(variants).for_each(|(each, variant)| each.push(variant));
+    }
+    Ok(all)
 }

@@ -42,6 +42,33 @@ impl<'a> Wavefill<'a> {
     }
 }
 
+pub fn require_kernels_for(group: &[Gemm]) -> Result<()> {
+    match group.iter().map(Gemm::dtype).find(|dtype| !dtype.is_ours()) {
+        Some(dtype) => {
+            let name = if dtype.is_fp8() { "fp8" } else { "int8" };
+            Err(Error::Unsupported(format!("{name} runs on the vendor's library alone")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_traceable(plan: &Plan) -> bool {
+    (1..=MOST_TRACED_BLOCKS).contains(&plan.blocks())
+}
+
+pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
+    let occupancy = plan.occupancy();
+    LaunchFacts {
+        occupancy: occupancy.mean,
+        ceiling: occupancy.ceiling,
+        basis: Basis::Modelled,
+        arch: plan.arch.name.into(),
+        modelled_us: plan.modelled_us(),
+        is_tuned: false,
+        timeline: (wants_timeline && is_traceable(plan)).then(|| plan.modelled_timeline()),
+    }
+}
+
 /// A group as one layer of experts: the layer, each expert's rows, and the operands.
 pub fn as_experts(group: &[Gemm], members: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
     let refusal = || {
@@ -85,25 +112,18 @@ impl Contender for Wavefill<'_> {
     }
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
-        let (plan, modelled) = (&self.plan, self.plan.occupancy());
-        let is_traceable = (1..=MOST_TRACED_BLOCKS).contains(&plan.blocks());
-        let measured = match self.gpu.filter(|_| is_traceable) {
+        let plan = &self.plan;
+        let measured = match self.gpu.filter(|_| is_traceable(plan)) {
             Some(gpu) => plan.measured_timeline(&self.bound.trace()?, gpu.ticks_per_us()?),
             None => None,
         };
-        let (basis, occupancy) = measured.as_ref().map_or((Basis::Modelled, modelled.mean), |timeline| {
-            (Basis::Measured, timeline.mean_blocks() * plan.share_of_a_unit() / f64::from(plan.arch.units))
-        });
-        Ok(Some(LaunchFacts {
-            occupancy,
-            ceiling: modelled.ceiling,
-            basis,
-            arch: plan.arch.name.into(),
-            modelled_us: plan.modelled_us(),
-            is_tuned: self.is_tuned,
-            timeline: (wants_timeline && is_traceable)
-                .then(|| measured.unwrap_or_else(|| plan.modelled_timeline())),
-        }))
+        let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
+        let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
+        if let Some(timeline) = measured {
+            facts.occupancy = timeline.mean_blocks() * plan.share_of_a_unit() / f64::from(plan.arch.units);
+            (facts.basis, facts.timeline) = (Basis::Measured, wants_timeline.then_some(timeline));
+        }
+        Ok(Some(facts))
     }
 
     fn with_planning_us(&self) -> Result<Option<f64>> {

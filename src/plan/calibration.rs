@@ -61,8 +61,9 @@ fn timed_groups() -> Vec<Timed> {
     }
     let peers: Vec<PeerTiming> = read("results/recorded-peers/hopper-f32.csv").collect();
     let suites = BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name));
-    let groups = suites
-        .flat_map(|built_in| built_in.suite(None).groups.into_iter().map(|group| (built_in.name, group)));
+    let groups = suites.flat_map(|built_in| {
+        built_in.suite(None).unwrap().groups.into_iter().map(|group| (built_in.name, group))
+    });
     let timed = groups.map(|(suite, group)| {
         let timings = timings.remove(&(suite.into(), group.name.clone())).unwrap();
         let peers = peers.iter().filter(|peer| peer.suite == suite && peer.group == group.name);

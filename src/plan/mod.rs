@@ -26,7 +26,7 @@ pub use records::Addresses;
 pub use rules::{Rule, TileKind};
 use shape::Shape;
 use tiling::{BlockTile, Edges, Sharing, Split};
-pub use timeline::Timeline;
+pub use timeline::{Span, Timeline};
 
 use crate::arch::{Arch, Precision, Residency};
 use crate::error::Error;

@@ -213,7 +213,7 @@ fn the_sketch_loses_little_against_scoring_every_candidate_in_full() {
         };
         for built_in in &BUILT_IN {
             let losses: Vec<_> =
-                built_in.suite(None).groups.iter().map(|group| loss(&group.products)).collect();
+                built_in.suite(None).unwrap().groups.iter().map(|group| loss(&group.products)).collect();
             let (mean, worst) = (Statistics::geometric_mean(&losses), Statistics::max(&losses));
             assert!(mean < 1.01 && worst < 1.05, "{arch} {}: {mean} {worst}", built_in.name);
         }

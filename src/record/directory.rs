@@ -1,78 +1,51 @@
-//! Writes a run's directory, and never over another's.
+//! Writes a run's directory: never over another's, and so that whatever stops it leaves whole rows.
 
-use std::borrow::Cow;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use super::line::{BlockLine, Line, to_csv};
+use super::run::read_provenance;
+use super::table::read_text;
+use super::{Provenance, Row, Run, Scope, Status};
+use crate::suite::Suite;
 
-use super::{Method, Provenance, Row, Status};
-use crate::plan::Timeline;
-use crate::problem::Dtype;
-
-const RESULTS: &str = "results.csv";
-const PROVENANCE: &str = "run.json";
-const BLOCKS: &str = "blocks.csv";
+pub const RESULTS: &str = "results.csv";
+pub const PROVENANCE: &str = "run.json";
+pub const BLOCKS: &str = "blocks.csv";
+const SUITES: &str = "run-suites";
 const DEFAULT_PARENT: &str = "runs";
+/// Waiting for the disk after each of thousands of modelled rows would take longer than making them.
+const MOST_UNSYNCED: Duration = Duration::from_millis(100);
 
 pub struct RunDirectory {
     path: PathBuf,
-    results: csv::Writer<File>,
-    /// Made with its first line.
-    blocks: Option<csv::Writer<File>>,
+    results: File,
+    synced: Instant,
+    /// The keys of the rows that it had when it was resumed.
+    finished: HashSet<[String; 3]>,
+    /// `run.json`, locked so that two processes cannot write one run.
+    _claim: File,
 }
 
-/// A line of `results.csv`. Released columns keep their names and meanings.
-#[derive(Serialize)]
-struct Line<'a> {
-    suite: Cow<'a, str>,
-    group: Cow<'a, str>,
-    r#impl: &'a str,
-    device: &'a str,
-    dtype: Dtype,
-    cache: &'a str,
-    status: Status,
-    time_us: Option<f64>,
-    gflops: Option<f64>,
-    time_low_us: Option<f64>,
-    time_high_us: Option<f64>,
-    error: Option<f64>,
-    timing: Option<Method>,
-    samples: Option<usize>,
-    calls_per_sample: Option<usize>,
-    products: usize,
-    flop: u64,
-    occupancy: Option<f64>,
-    occupancy_ceiling: Option<f64>,
-    occupancy_basis: Option<&'a str>,
-    note: Cow<'a, str>,
-    bytes: u64,
-    modelled_us: Option<f64>,
-    time_with_planning_us: Option<f64>,
+pub fn suite_path(directory: &Path, name: &str) -> PathBuf {
+    directory.join(SUITES).join(name.replace('/', "_") + ".csv")
 }
 
-/// A line of `blocks.csv`.
-#[derive(Serialize)]
-struct BlockLine<'a> {
-    suite: Cow<'a, str>,
-    group: Cow<'a, str>,
-    r#impl: &'a str,
-    basis: &'a str,
-    block: usize,
-    product: String,
-    unit: u32,
-    start_us: f64,
-    end_us: f64,
+fn cannot_write(path: &Path, error: io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
 }
 
 impl RunDirectory {
-    /// With no `path`, makes a new directory named by the time. Figures that were kept from a run are as much
-    /// that run's as its table, so one that `is_figure` knows also bars a directory.
+    /// With no `path`, makes a new directory named by the time. What was kept of a run's report is as much that
+    /// run's as its table, so a file that `is_report` knows also bars a directory.
     pub fn create(
         path: Option<&Path>,
         provenance: &Provenance,
-        is_figure: fn(&str) -> bool,
+        suites: &[Suite],
+        is_report: fn(&str) -> bool,
     ) -> Result<Self, String> {
         let path = match path {
             Some(path) => fs::create_dir_all(path).map(|()| path.to_owned()).map_err(|error| (path, error)),
@@ -81,99 +54,217 @@ impl RunDirectory {
         let path = path.map_err(|(path, error)| {
             format!("cannot make the directory {}: {error}; choose another with --out", path.display())
         })?;
-        let refuse = |name: &str, error: io::Error| match error.kind() {
-            ErrorKind::AlreadyExists => format!(
-                "{} already holds a run ({name}); choose another directory with --out",
+        let refuse = |name: &str| {
+            format!(
+                "{} already holds a run ({name}); choose another directory with --out, or complete it with --resume",
                 path.display()
-            ),
-            _ => format!("cannot write {}: {error}", path.join(name).display()),
+            )
         };
         let files = fs::read_dir(&path).into_iter().flatten().flatten();
-        let figure =
-            files.map(|file| file.file_name().to_string_lossy().into_owned()).find(|name| is_figure(name));
-        if let Some(name) =
-            figure.as_deref().or([PROVENANCE, BLOCKS].into_iter().find(|name| path.join(name).exists()))
-        {
-            return Err(refuse(name, ErrorKind::AlreadyExists.into()));
+        let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
+        let is_ours =
+            |name: &String| is_report(name) || [RESULTS, PROVENANCE, BLOCKS, SUITES].contains(&&**name);
+        if let Some(name) = names.filter(is_ours).min_by_key(|name| name != RESULTS) {
+            return Err(refuse(&name));
         }
         // Exclusive creation also settles a race between two runs.
-        let create = |name| File::create_new(path.join(name)).map_err(|error| refuse(name, error));
-        let results = csv::Writer::from_writer(create(RESULTS)?);
-        serde_json::to_writer_pretty(create(PROVENANCE)?, provenance)
-            .map_err(|error| refuse(PROVENANCE, error.into()))?;
-        Ok(Self { path, results, blocks: None })
+        let claim = File::create_new(path.join(PROVENANCE)).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => refuse(PROVENANCE),
+            _ => cannot_write(&path.join(PROVENANCE), error),
+        })?;
+        Self::begin(lock(claim, &path)?, path, provenance, suites)
+    }
+
+    /// `run.json` gets its text last, so an empty one marks a run that never began.
+    fn begin(
+        mut claim: File,
+        path: PathBuf,
+        provenance: &Provenance,
+        suites: &[Suite],
+    ) -> Result<Self, String> {
+        let mut write = || {
+            fs::create_dir_all(path.join(SUITES))?;
+            for suite in suites {
+                fs::write(suite_path(&path, &suite.name), suite.to_csv())?;
+            }
+            fs::write(path.join(RESULTS), Line::header())?;
+            append(&mut claim, (serde_json::to_string_pretty(provenance)? + "\n").as_bytes())?;
+            claim.sync_all()
+        };
+        if let Err(error) = write() {
+            let own = suites.iter().map(|suite| suite_path(&path, &suite.name));
+            own.chain([RESULTS, PROVENANCE].map(|name| path.join(name)))
+                .for_each(|file| _ = fs::remove_file(file));
+            _ = fs::remove_dir(path.join(SUITES));
+            return Err(cannot_write(&path, error));
+        }
+        Self::appending(claim, path, HashSet::new())
+    }
+
+    fn appending(claim: File, path: PathBuf, finished: HashSet<[String; 3]>) -> Result<Self, String> {
+        let results = File::options().append(true).open(path.join(RESULTS));
+        let results = results.map_err(|error| cannot_write(&path.join(RESULTS), error))?;
+        Ok(Self { path, results, synced: Instant::now(), finished, _claim: claim })
+    }
+
+    /// The newest under `runs/`.
+    pub fn latest() -> Result<PathBuf, String> {
+        let all = fs::read_dir(DEFAULT_PARENT).into_iter().flatten().flatten().map(|entry| entry.path());
+        let dated =
+            all.filter_map(|path| Some((fs::metadata(path.join(PROVENANCE)).ok()?.modified().ok()?, path)));
+        let none = || format!("--resume: {DEFAULT_PARENT}/ holds no run; name its directory with --out");
+        dated.max().map(|(_, path)| path).ok_or_else(none)
+    }
+
+    /// Of the run there.
+    pub fn provenance(path: &Path) -> Result<Provenance, String> {
+        read_provenance(&path.join(PROVENANCE))
+    }
+
+    /// Goes on with the run there, if it is this one. Its failed rows are tried again. None if there is none.
+    pub fn resume(
+        path: &Path,
+        provenance: &Provenance,
+        suites: &[Suite],
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Option<Self>, String> {
+        let claim = match File::options().read(true).append(true).open(path.join(PROVENANCE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => lock(opened.map_err(|error| cannot_write(&path.join(PROVENANCE), error))?, path)?,
+        };
+        let len = |name| fs::metadata(path.join(name)).map_or(0, |found| found.len());
+        if len(PROVENANCE) == 0 && len(RESULTS) <= Line::header().len() as u64 {
+            return Self::begin(claim, path.into(), provenance, suites).map(Some);
+        }
+        let run = Run::open(path, warn)?;
+        let refuse = |why| {
+            format!("--resume: {} is another run: {why}. Start anew with another --out", path.display())
+        };
+        check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
+
+        let kept: Vec<_> = run.rows.iter().filter(|row| row.outcome.status != Status::Failed).collect();
+        let (header, text) = (Line::header(), fs::read(path.join(RESULTS)).unwrap_or_default());
+        if kept.len() < run.rows.len() || !text.starts_with(&header) || !text.ends_with(b"\n") {
+            let lines = to_csv(kept.iter().map(|row| Line::of(row).stored()), false);
+            replace(&path.join(RESULTS), &[header, lines].concat())
+                .map_err(|error| cannot_write(&path.join(RESULTS), error))?;
+        }
+        if let Ok(blocks) = fs::read(path.join(BLOCKS)) {
+            let whole = blocks.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            let cut = File::options()
+                .write(true)
+                .open(path.join(BLOCKS))
+                .and_then(|file| file.set_len(whole as u64));
+            cut.map_err(|error| cannot_write(&path.join(BLOCKS), error))?;
+        }
+        let finished = kept.iter().map(|row| row.key().map(String::from)).collect();
+        Self::appending(claim, path.into(), finished).map(Some)
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Flushed at once, so that an interrupted run keeps its finished rows.
+    pub fn finished_rows(&self) -> usize {
+        self.finished.len()
+    }
+
+    pub fn has(&self, key: [&str; 3]) -> bool {
+        self.finished.contains(&key.map(String::from))
+    }
+
     pub fn append(&mut self, row: &Row) -> Result<(), String> {
-        let (timing, launch) = (row.outcome.timing, row.outcome.launch.as_ref());
-        let basis = launch.map(|launch| format!("{} on {}", launch.basis, launch.arch));
-        let line = Line {
-            suite: as_text(&row.suite),
-            group: as_text(&row.group.name),
-            r#impl: &row.implementation,
-            device: &row.device,
-            dtype: row.group.dtype(),
-            cache: "warm",
-            status: row.outcome.status,
-            time_us: timing.map(|timing| rounded(timing.median_us)),
-            gflops: timing.map(|timing| rounded(row.gflops(timing.median_us))),
-            time_low_us: timing.map(|timing| rounded(timing.low_us)),
-            time_high_us: timing.map(|timing| rounded(timing.high_us)),
-            error: row.outcome.error.map(rounded),
-            timing: timing.map(|timing| timing.method),
-            samples: timing.map(|timing| timing.samples),
-            calls_per_sample: timing.map(|timing| timing.calls_per_sample),
-            products: row.group.product_count(),
-            flop: row.group.flop() as u64,
-            occupancy: launch.map(|launch| rounded(launch.occupancy)),
-            occupancy_ceiling: launch.map(|launch| rounded(launch.ceiling)),
-            occupancy_basis: basis.as_deref(),
-            note: as_text(&row.outcome.note),
-            bytes: row.group.bytes() as u64,
-            modelled_us: launch.map(|launch| rounded(launch.modelled_us)),
-            time_with_planning_us: row.outcome.with_planning_us.map(rounded),
+        let lost = |name, error| {
+            cannot_write(&self.path.join(name), error)
+                + ". The finished rows are whole, and --resume completes the run"
         };
-        write_lines(&mut self.results, [line]).map_err(|error| self.cannot_write(RESULTS, error))?;
-        match launch.and_then(|launch| launch.timeline.as_ref()).zip(basis) {
-            Some((timeline, basis)) => {
-                self.append_blocks(row, timeline, &basis).map_err(|error| self.cannot_write(BLOCKS, error))
-            }
-            None => Ok(()),
+        append(&mut self.results, &to_csv([Line::of(row).stored()], false))
+            .map_err(|error| lost(RESULTS, error))?;
+        if self.synced.elapsed() >= MOST_UNSYNCED {
+            self.results.sync_data().map_err(|error| lost(RESULTS, error))?;
+            self.synced = Instant::now();
         }
-    }
-
-    fn append_blocks(&mut self, row: &Row, timeline: &Timeline, basis: &str) -> csv::Result<()> {
-        let blocks = match &mut self.blocks {
-            Some(blocks) => blocks,
-            None => self.blocks.insert(csv::Writer::from_writer(File::create_new(self.path.join(BLOCKS))?)),
+        let mut blocks = BlockLine::all_of(row).peekable();
+        if blocks.peek().is_none() {
+            return Ok(());
+        }
+        let write = || {
+            let mut file = File::options().create(true).append(true).open(self.path.join(BLOCKS))?;
+            let text = to_csv(blocks, file.metadata()?.len() == 0);
+            append(&mut file, &text)
         };
-        let lines = timeline.0.iter().enumerate().map(|(block, span)| BlockLine {
-            suite: as_text(&row.suite),
-            group: as_text(&row.group.name),
-            r#impl: &row.implementation,
-            basis,
-            block,
-            product: row.group.products[span.member].to_string(),
-            unit: span.unit,
-            start_us: rounded(span.start_us.into()),
-            end_us: rounded(span.end_us.into()),
-        });
-        write_lines(blocks, lines)
-    }
-
-    fn cannot_write(&self, name: &str, error: csv::Error) -> String {
-        format!("cannot write {}: {error}", self.path.join(name).display())
+        write().map_err(|error| lost(BLOCKS, error))
     }
 }
 
-fn write_lines(file: &mut csv::Writer<File>, lines: impl IntoIterator<Item: Serialize>) -> csv::Result<()> {
-    lines.into_iter().try_for_each(|line| file.serialize(line))?;
-    Ok(file.flush()?)
+/// Some network file systems have no locks.
+fn lock(claim: File, directory: &Path) -> Result<File, String> {
+    match claim.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            Err(format!("another process is writing the run in {}", directory.display()))
+        }
+        _ => Ok(claim),
+    }
+}
+
+/// All of it or none.
+fn append(file: &mut File, text: &[u8]) -> io::Result<()> {
+    let len = file.metadata()?.len();
+    file.write_all(text).inspect_err(|_| _ = file.set_len(len))
+}
+
+/// Renames a new file into place, so that a reader or a crash never meets half of it.
+pub fn replace(path: &Path, text: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    file.write_all(text)?;
+    file.as_file().sync_all()?;
+    Ok(_ = file.persist(path)?)
+}
+
+fn check_same(
+    directory: &Path,
+    before: &Provenance,
+    now: &Provenance,
+    suites: &[Suite],
+    warn: &mut dyn FnMut(String),
+) -> Result<(), String> {
+    let (Some(then), Some(asked)) = (&before.scope, &now.scope) else {
+        return Err("it does not record what it set out to do".into());
+    };
+    let is_new = |name| now.libraries.contains_key(name) && !before.libraries.contains_key(name);
+    let changes = before.changes_to(now);
+    let (material, minor): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.is_material && !is_new(&change.what));
+    let describe = |scope: &Scope| {
+        let suites: Vec<_> =
+            scope.suites.iter().map(|suite| format!("{} ({})", suite.name, suite.cache)).collect();
+        [
+            ("the list of suites", suites.join(", ")),
+            ("the list of implementations", scope.implementations.join(", ")),
+            ("the subject", scope.comparison.subject.clone()),
+            ("the baseline", scope.comparison.baselines.join(", ")),
+            ("the shard", scope.shard.map_or("the whole".into(), |shard| shard.to_string())),
+        ]
+    };
+    let mut differences: Vec<_> = material.iter().map(ToString::to_string).collect();
+    for ((what, old), (_, new)) in describe(then).into_iter().zip(describe(asked)) {
+        differences.extend((old != new).then(|| format!("{what} was {old} and is {new}")));
+    }
+    for suite in suites {
+        let stored = read_text(&suite_path(directory, &suite.name));
+        if stored.is_ok_and(|stored| stored != suite.to_csv()) {
+            differences.push(format!("{} had other groups or products", suite.name));
+        }
+    }
+    if differences.is_empty() && then.rows != asked.rows {
+        differences.push(format!("it has {} rows when complete, and this one {}", then.rows, asked.rows));
+    }
+    if !differences.is_empty() {
+        return Err(differences.join("; "));
+    }
+    minor.iter().for_each(|change| warn(format!("since the run began, {change}")));
+    Ok(())
 }
 
 fn new_directory() -> io::Result<PathBuf> {
@@ -189,15 +280,4 @@ fn new_directory() -> io::Result<PathBuf> {
         }
     }
     unreachable!("some name is free")
-}
-
-/// Six significant digits, which is past what any of the figures can claim.
-pub fn rounded(value: f64) -> f64 {
-    format!("{value:.5e}").parse().unwrap_or(value)
-}
-
-/// An apostrophe keeps a spreadsheet from running a name as a formula. A name that starts with one gets another,
-/// so dropping the first always gives the name back.
-pub fn as_text(cell: &str) -> Cow<'_, str> {
-    if cell.starts_with(['=', '+', '-', '@', '\'']) { format!("'{cell}").into() } else { cell.into() }
 }

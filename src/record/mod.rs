@@ -1,28 +1,38 @@
 //! Stored results. docs/results.md describes the format.
 
 mod directory;
+mod line;
+mod provenance;
+mod run;
+mod table;
 mod tuning;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-pub use directory::{RunDirectory, as_text, rounded};
+pub use directory::RunDirectory;
+pub use line::{Line, as_text, rounded};
+pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
+pub use run::Run;
 use serde::{Deserialize, Serialize};
 pub use tuning::{Tuned, TunedDevice, TuningCache};
 
 use crate::plan::Timeline;
-use crate::suite::Group;
+use crate::problem::{Dtype, Gemm};
+use crate::suite::{Group, Origin};
 
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// Verified and timed.
+    #[default]
     Ok,
     /// Verified, with no time.
     Verified,
+    /// Planned, and not run.
+    Modelled,
     Wrong,
     Unsupported,
     Failed,
@@ -35,6 +45,25 @@ impl Status {
 }
 
 impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// Where operands are when a timed call starts.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Cache {
+    /// Where the call before left them
+    #[default]
+    Warm,
+    /// In memory: they rotate through more of it than the last-level cache holds
+    Cold,
+}
+
+impl fmt::Display for Cache {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(out)
     }
@@ -62,6 +91,23 @@ pub struct Timing {
     pub samples: usize,
     pub calls_per_sample: usize,
     pub method: Method,
+    /// The samples' standard deviation as their quartiles give it, over the median.
+    pub scatter: f64,
+    /// What the calling thread spends on a call.
+    pub host_us: Option<f64>,
+    /// For a call on the CPU: what a fixed piece of work took between its samples.
+    pub pace_us: Option<f64>,
+    pub is_noisy: bool,
+}
+
+/// What the driver told of the GPU between a row's samples.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clocks {
+    /// Medians.
+    pub core_mhz: Option<u32>,
+    pub memory_mhz: Option<u32>,
+    /// `none`, or its causes with spaces between them.
+    pub throttling: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,83 +147,80 @@ pub struct Outcome {
     /// The largest error, as a multiple of the tolerance.
     pub error: Option<f64>,
     pub launch: Option<LaunchFacts>,
+    pub clocks: Clocks,
+    /// The index of the library's kernel, where the group has one shape.
+    pub solution: Option<i32>,
     pub note: String,
 }
 
 impl Outcome {
     pub fn bare(status: Status, note: impl Into<String>) -> Self {
-        Self { status, timing: None, with_planning_us: None, error: None, launch: None, note: note.into() }
+        let (timing, with_planning_us, error, launch, clocks, solution) = Default::default();
+        Self { status, timing, with_planning_us, error, launch, clocks, solution, note: note.into() }
+    }
+
+    pub fn add_note(&mut self, remark: Option<String>) {
+        let separator = if self.note.is_empty() { "" } else { "; " };
+        self.note.extend(remark.map(|remark| separator.to_owned() + &remark));
+    }
+}
+
+/// A group, as much of it as a run's files tell.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GroupRecord {
+    pub name: String,
+    pub dtype: Dtype,
+    pub product_count: usize,
+    pub flop: f64,
+    pub bytes: f64,
+    pub calls: u64,
+    /// Empty where the run has no copy of its suite.
+    pub products: Vec<Gemm>,
+    pub origin: Option<Origin>,
+}
+
+impl GroupRecord {
+    pub fn of(group: &Group) -> Self {
+        Self {
+            name: group.name.clone(),
+            dtype: group.dtype(),
+            product_count: group.product_count(),
+            flop: group.flop(),
+            bytes: group.bytes(),
+            calls: group.calls,
+            products: group.products.clone(),
+            origin: group.origin,
+        }
+    }
+
+    /// The k of all its products, if they have the same.
+    pub fn common_k(&self) -> Option<usize> {
+        let k = self.products.first()?.k();
+        self.products.iter().all(|gemm| gemm.k() == k).then_some(k)
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
     pub suite: String,
-    pub group: Rc<Group>,
+    pub group: Rc<GroupRecord>,
     pub implementation: String,
     pub device: String,
+    pub cache: Cache,
     pub outcome: Outcome,
 }
 
 impl Row {
     pub fn gflops(&self, time_us: f64) -> f64 {
-        self.group.flop() / time_us / 1e3
+        self.group.flop / time_us / 1e3
     }
-}
 
-/// What a run was made with.
-#[derive(Debug, Serialize)]
-pub struct Provenance {
-    pub format_version: u32,
-    pub wavefill_version: &'static str,
-    pub started: String,
-    pub command: Vec<String>,
-    pub machine: Machine,
-    pub device: DeviceRecord,
-    /// Versions, by name.
-    pub libraries: BTreeMap<String, String>,
-}
+    pub fn is_on_cpu(&self) -> bool {
+        self.outcome.timing.is_some_and(|timing| timing.method == Method::Wall)
+    }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct Machine {
-    pub os: String,
-    pub kernel: String,
-    pub cpu: String,
-    pub cpu_threads: usize,
-    pub memory_bytes: Option<u64>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct DeviceRecord {
-    pub id: String,
-    pub name: String,
-    pub arch: String,
-    pub units: u32,
-    pub memory_bytes: Option<u64>,
-    pub kernel_compiler: Option<&'static str>,
-}
-
-impl Machine {
-    /// Leaves out the host's name, since records are meant to be shared.
-    pub fn this() -> Self {
-        use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
-        let wanted = RefreshKind::nothing()
-            .with_cpu(CpuRefreshKind::nothing())
-            .with_memory(MemoryRefreshKind::nothing().with_ram());
-        let system = System::new_with_specifics(wanted).ok();
-        let brand = system
-            .iter()
-            .flat_map(System::cpus)
-            .map(|cpu| cpu.brand().trim())
-            .find(|brand| !brand.is_empty());
-        let installed = system.as_ref().map(System::total_memory);
-        let allowed = system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory);
-        Self {
-            os: System::long_os_version().unwrap_or_default(),
-            kernel: System::kernel_long_version().unwrap_or_default(),
-            cpu: brand.unwrap_or(std::env::consts::ARCH).into(),
-            cpu_threads: rayon::current_num_threads(),
-            memory_bytes: installed.into_iter().chain(allowed).filter(|&bytes| bytes > 0).min(),
-        }
+    /// What no other row of its run has.
+    pub fn key(&self) -> [&str; 3] {
+        [&self.suite, &self.group.name, &self.implementation]
     }
 }

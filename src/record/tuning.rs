@@ -1,11 +1,12 @@
 //! The launches that `tune` found fastest, kept from run to run. docs/planner.md describes the format.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::directory::replace;
 use crate::plan::{Choice, Planner};
 use crate::problem::{Dtype, Gemm, Product};
 
@@ -243,14 +244,8 @@ impl TuningCache {
         groups.extend(winner);
         devices.push(Shelf { device: device.clone(), groups });
 
-        // Renamed into place, so that a reader or a crash never meets half a file.
-        let write = || {
-            let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-            file.write_all(&serde_json::to_vec(&Contents { format_version: FORMAT_VERSION, devices })?)?;
-            file.as_file().sync_all()?;
-            Ok(_ = file.persist(&path)?)
-        };
-        write().map_err(cannot)
+        let text = serde_json::to_vec(&Contents { format_version: FORMAT_VERSION, devices });
+        replace(&path, &text.expect("it has only strings for keys")).map_err(cannot)
     }
 }
 

@@ -1,27 +1,34 @@
 //! Rows to tables and figures. It needs no device.
 
+mod answer;
+mod compare;
+mod document;
 mod draw;
 mod figures;
+mod overrides;
+mod publish;
+mod sections;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use draw::Heading;
-pub use figures::{draw_figures, is_figure};
-use statrs::statistics::Statistics;
-pub use table::{csv_table, plain_table, suite_table};
-
-use crate::problem::Dtype;
-use crate::record::{Basis, Row};
 use std::collections::BTreeSet;
 
-const OURS: &str = "wavefill";
+pub use answer::Answer;
+pub use compare::{Comparing, Pair};
+use draw::Heading;
+pub use publish::{Published, is_report, publish};
+use statrs::statistics::Statistics;
+pub use table::{aligned_table, csv_table, plain_table, suite_table};
 
-/// Speed-ups are of the subject over, in each group, the fastest of the baselines.
-pub struct Comparison {
-    pub subject: String,
-    pub baselines: Vec<String>,
-}
+use crate::problem::Dtype;
+use crate::record::{Basis, Comparison, Row, Status, SuiteScope};
+
+const OURS: &str = "wavefill";
+/// More groups than this are not all drawn or printed, but only the heaviest.
+const MOST_LISTED: usize = 216;
+/// More than this would not be legible on a page.
+const GROUPS_PER_PAGE: usize = 36;
 
 /// One suite's rows, by group and implementation in the order that they ran.
 pub struct SuiteResults<'a> {
@@ -29,8 +36,9 @@ pub struct SuiteResults<'a> {
     groups: Vec<&'a [Row]>,
     implementations: Vec<&'a str>,
     comparison: &'a Comparison,
-    /// Where our rules are set against each other with no GPU, the model's times stand in. They are never
-    /// compared with a measured one.
+    pub scope: Option<&'a SuiteScope>,
+    /// Where our kernels are not timed, and either nothing is or our rules are set against each other, the model's
+    /// times stand in. They are never compared with a measured one.
     basis: Basis,
 }
 
@@ -53,15 +61,21 @@ impl<'a> SuiteResults<'a> {
     pub fn split(rows: &'a [Row], comparison: &'a Comparison) -> impl Iterator<Item = Self> {
         rows.chunk_by(|x, y| x.suite == y.suite).map(move |rows| {
             let groups: Vec<_> = rows.chunk_by(|x, y| x.group.name == y.group.name).collect();
-            let implementations = groups[0].iter().map(|row| row.implementation.as_str()).collect();
+            // An unfinished group lacks some, so the fullest gives the order.
+            let mut implementations = Vec::new();
+            let fullest = groups.iter().rev().max_by_key(|group| group.len()).copied().unwrap_or_default();
+            for name in fullest.iter().chain(rows).map(|row| row.implementation.as_str()) {
+                if !implementations.contains(&name) {
+                    implementations.push(name);
+                }
+            }
             let ours = || rows.iter().filter(|row| row.outcome.launch.is_some());
-            let is_modelled = ours().any(|row| row.implementation != OURS)
-                && ours().all(|row| row.outcome.timing.is_none())
-                && !rows
-                    .iter()
-                    .any(|row| row.implementation == comparison.subject && row.outcome.timing.is_some());
+            let mut timed = rows.iter().filter(|row| row.outcome.timing.is_some()).peekable();
+            let is_modelled = (timed.peek().is_none() || ours().any(|row| row.implementation != OURS))
+                && ours().next().is_some()
+                && timed.all(|row| row.outcome.launch.is_none() && row.implementation != comparison.subject);
             let basis = if is_modelled { Basis::Modelled } else { Basis::Measured };
-            Self { name: &rows[0].suite, groups, implementations, comparison, basis }
+            Self { name: &rows[0].suite, groups, implementations, comparison, scope: None, basis }
         })
     }
 
@@ -73,7 +87,7 @@ impl<'a> SuiteResults<'a> {
         match self.basis {
             Basis::Measured => Some(row.outcome.timing?.median_us),
             Basis::Modelled => {
-                Some(row.outcome.launch.as_ref().filter(|_| row.group.bytes() > 0.0)?.modelled_us)
+                Some(row.outcome.launch.as_ref()?.modelled_us).filter(|&us| us > 0.0 && row.group.bytes > 0.0)
             }
         }
     }
@@ -128,11 +142,34 @@ impl<'a> SuiteResults<'a> {
     }
 
     fn dtypes(&self) -> BTreeSet<Dtype> {
-        self.groups.iter().map(|group| group[0].group.dtype()).collect()
+        self.groups.iter().map(|group| group[0].group.dtype).collect()
     }
 
     fn types(&self) -> String {
         self.dtypes().iter().map(Dtype::to_string).collect::<Vec<_>>().join(" and ")
+    }
+
+    fn conditions(&self) -> String {
+        format!("{}, {} caches", self.types(), self.groups[0][0].cache)
+    }
+
+    fn was_only_modelled(&self) -> bool {
+        self.groups.iter().copied().flatten().any(|row| row.outcome.status == Status::Modelled)
+    }
+
+    /// All its groups, or of very many the heaviest by their work and calls, and then a remark that says so.
+    fn listed(&self) -> (Vec<&'a [Row]>, String) {
+        let mut groups = self.groups.clone();
+        if groups.len() <= MOST_LISTED {
+            return (groups, String::new());
+        }
+        let weight = |group: &[Row]| {
+            let fastest = group.iter().filter_map(|row| self.time_us(row)).reduce(f64::min);
+            [fastest.unwrap_or(0.0), group[0].group.flop].map(|cost| cost * group[0].group.calls as f64)
+        };
+        groups.sort_by(|x, y| weight(y).partial_cmp(&weight(x)).expect("weights are numbers"));
+        groups.truncate(GROUPS_PER_PAGE);
+        (groups, format!("The {GROUPS_PER_PAGE} heaviest of {} groups.", self.groups.len()))
     }
 
     /// A search's winner must not pass for the planner's own choice.
@@ -153,8 +190,10 @@ impl<'a> SuiteResults<'a> {
                 (" (modelled)", format!("Modelled for {arch} by the planner's own cost model; not measured."))
             }
             None => {
-                let device = &find(self.groups[0], implementation).unwrap_or(&self.groups[0][0]).device;
-                ("", format!("Measured on {device}. {}, warm caches.{}", self.types(), self.tuning_remark()))
+                let rows = self.groups.iter().filter_map(|group| find(group, implementation));
+                let devices = BTreeSet::from_iter(rows.map(|row| row.device.as_str()));
+                let device = Vec::from_iter(devices).join(" and ");
+                ("", format!("Measured on {device}. {}.{}", self.conditions(), self.tuning_remark()))
             }
         };
         Heading { title: format!("{}: {what}{tag}", self.name), subtitle: format!("{source} {remark}") }
@@ -173,4 +212,15 @@ fn is_tile(implementation: &str) -> bool {
 pub fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
+}
+
+/// In the unit that suits it.
+pub fn duration(us: f64) -> String {
+    let (unit, scale) =
+        [("s", 1e6), ("ms", 1e3)].into_iter().find(|&(_, scale)| us >= scale).unwrap_or(("us", 1.0));
+    format!("{} {unit}", figure(us / scale))
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
 }

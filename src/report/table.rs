@@ -3,9 +3,13 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{OURS, SuiteResults, Summary, figure, find, is_tile};
-use crate::record::{Basis, Row};
+use crate::record::{Basis, Row, Status};
 
-fn aligned_table(header: &[&str], rows: Vec<Vec<String>>, is_to_the_right: impl Fn(usize) -> bool) -> String {
+pub fn aligned_table(
+    header: &[&str],
+    rows: Vec<Vec<String>>,
+    is_to_the_right: impl Fn(usize) -> bool,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
@@ -58,11 +62,14 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     let (peers, rows) = (suite.timed_baselines(), suite.groups.iter().copied().flatten());
     let has_measured =
         rows.filter_map(|row| row.outcome.launch.as_ref()).any(|launch| launch.basis == Basis::Measured);
+    let (is_weighted, is_typed) =
+        (suite.groups.iter().any(|group| group[0].group.calls > 1), suite.types() != "f32");
     let mut columns = vec![
         Column::new("group", |group| Some(group[0].group.name.clone())),
-        Column::new("dtype", |group| (suite.types() != "f32").then(|| group[0].group.dtype().to_string())),
-        Column::new("products", |group| Some(group[0].group.product_count().to_string())),
-        Column::new("MFLOP", |group| Some(figure(group[0].group.flop() / 1e6))),
+        Column::new("dtype", |group| is_typed.then(|| group[0].group.dtype.to_string())),
+        Column::new("products", |group| Some(group[0].group.product_count.to_string())),
+        Column::new("calls", |group| is_weighted.then(|| group[0].group.calls.to_string())),
+        Column::new("MFLOP", |group| Some(figure(group[0].group.flop / 1e6))),
     ];
     let tiles: Vec<_> = suite.implementations.iter().copied().filter(|name| is_tile(name)).collect();
     for &name in &suite.implementations {
@@ -75,6 +82,10 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     columns.extend([
         Column::new(if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" }, |group| {
             suite.speed_up(group, &peers).map(|speed_up| format!("{:.2}x", speed_up.value))
+        }),
+        Column::new("host", |group| {
+            let own = find(group, suite.subject()).filter(|row| !row.is_on_cpu())?;
+            Some(format!("{} us", figure(own.outcome.timing?.host_us?)))
         }),
         Column::new("with planning", |group| {
             Some(format!("{} us", figure(find(group, OURS)?.outcome.with_planning_us?)))
@@ -89,12 +100,13 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         }),
         Column::new("error", |group| Some(format!("{:.2}", find(group, OURS)?.outcome.error?))),
     ]);
-    columns.retain(|column| suite.groups.iter().any(|group| (column.cell)(group).is_some()));
+    let (listed, remark) = suite.listed();
+    columns.retain(|column| listed.iter().any(|group| (column.cell)(group).is_some()));
 
     let header: Vec<_> = columns.iter().map(|column| column.title).collect();
     let row = |group| columns.iter().map(|column| (column.cell)(group).unwrap_or("-".into())).collect();
-    let table = aligned_table(&header, suite.groups.iter().copied().map(row).collect(), |index| index > 0);
-    let mut text = format!("{}\n{table}\n", suite.name);
+    let table = aligned_table(&header, listed.iter().copied().map(row).collect(), |index| index > 0);
+    let mut text = format!("{}\n{table}\n{remark}", suite.name).trim_end().to_owned() + "\n";
     if let Some(Summary { mean, least, groups }) = suite.summary() {
         let kind = if suite.basis == Basis::Modelled { "Modelled speed-up" } else { "Speed-up" };
         let (subject, all, peers) = (suite.subject(), suite.groups.len(), peers.join(", "));
@@ -121,11 +133,17 @@ fn faulty_or_fastest_tile(group: &[Row]) -> Option<String> {
     }
 }
 
-fn result(row: &Row) -> String {
+pub fn result(row: &Row) -> String {
     match row.outcome.timing {
         Some(timing) => {
             let spread = (timing.high_us - timing.low_us) / 2.0 / timing.median_us;
-            format!("{} us ±{:.1}%", figure(timing.median_us), 100.0 * spread)
+            let mark = if timing.is_noisy { "?" } else { "" };
+            format!("{} us ±{:.1}%{mark}", figure(timing.median_us), 100.0 * spread)
+        }
+        None if let Some(launch) =
+            row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>
+        {
+            format!("{} us modelled", figure(launch.modelled_us))
         }
         None if row.outcome.status.is_fault() => row.outcome.status.to_string().to_uppercase(),
         None => row.outcome.status.to_string(),

@@ -1,10 +1,11 @@
 use std::fs;
 use std::rc::Rc;
 
+use super::figures::{draw_figures, is_figure};
 use super::*;
 use crate::arch::Arch;
 use crate::plan::tests::gemm;
-use crate::record::{LaunchFacts, Method, Outcome, Status, Timing};
+use crate::record::{Cache, GroupRecord, LaunchFacts, Method, Outcome, Status, Timing};
 use crate::suite::Group;
 
 fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
@@ -14,15 +15,20 @@ fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
         high_us: 1.01 * us,
         samples: 15,
         calls_per_sample: 4,
-        method: Method::Graph,
+        method: if implementation == "cpu" { Method::Wall } else { Method::Graph },
+        scatter: 0.01,
+        host_us: None,
+        pace_us: None,
+        is_noisy: false,
     });
     let outcome =
         Outcome { timing, ..Outcome::bare(if timing.is_some() { Status::Ok } else { Status::Wrong }, "") };
     Row {
         suite: "s".into(),
-        group: Rc::new(Group::new(group.into(), vec![gemm(100, 100, 50, 1)])),
+        group: Rc::new(GroupRecord::of(&Group::new(group.into(), vec![gemm(100, 100, 50, 1)]))),
         implementation: implementation.into(),
         device: if implementation == "cpu" { "processor" } else { "card" }.into(),
+        cache: Cache::Warm,
         outcome,
     }
 }
@@ -60,7 +66,7 @@ fn rows(first_group: &str) -> Vec<Row> {
 /// The first of the names is the subject.
 fn comparing(names: &str) -> Comparison {
     let mut names = names.split(' ').map(String::from);
-    Comparison { subject: names.next().unwrap(), baselines: names.collect() }
+    Comparison { subject: names.next().unwrap(), baselines: names.collect(), is_chosen: false }
 }
 
 fn table(rows: &[Row], names: &str) -> String {
@@ -84,7 +90,9 @@ fn figures(rows: &[Row], names: &str) -> Vec<(String, String)> {
             .map(|node| node.text().unwrap().trim());
         (name[2..name.len() - 4].to_owned(), format!("|{}|", texts.collect::<Vec<_>>().join("|")))
     };
-    draw_figures(&suite, Some(("card", &arch)), directory.path()).unwrap().into_iter().map(read).collect()
+    let answer = suite.answer().filter(|_| suite.groups[0][0].group.calls > 1);
+    let drawn = draw_figures(&suite, Some(("card", &arch)), answer.as_ref(), (directory.path(), "s"));
+    drawn.unwrap().into_iter().map(read).collect()
 }
 
 fn names(figures: &[(String, String)]) -> Vec<&str> {
@@ -138,7 +146,7 @@ fn a_grids_cell_is_the_geometric_mean_of_the_groups_with_its_count_and_k() {
     for (index, (count, k, peer_us)) in
         [(4, 16, 2.0), (4, 16, 8.0), (4, 64, 3.0), (8, 16, 0.5)].into_iter().enumerate()
     {
-        let group = Rc::new(Group::new(index.to_string(), vec![gemm(32, 32, k, count)]));
+        let group = Rc::new(GroupRecord::of(&Group::new(index.to_string(), vec![gemm(32, 32, k, count)])));
         let times = [("wavefill", 1.0), ("near", peer_us), ("far", 10.0 * peer_us)];
         rows.extend(times.map(|(name, us)| Row { group: group.clone(), ..row("", name, Some(us)) }));
     }
@@ -174,4 +182,51 @@ fn the_models_times_stand_in_only_where_ours_has_none_and_never_meet_a_measured_
         figures[1..].iter().for_each(|(_, texts)| assert_has(texts, source));
         assert_has(&figures[3].1, &format!("wavefill-fixed (one tile for the batch): {ratio}"));
     }
+}
+
+/// A group that was called so often, with a time for each of the names.
+fn called(group: &str, calls: u64, names: &str, times_us: &[f64]) -> Vec<Row> {
+    let weighted = |row: Row| Row { group: Rc::new(GroupRecord { calls, ..(*row.group).clone() }), ..row };
+    names.split(' ').zip(times_us).map(|(name, &us)| weighted(row(group, name, Some(us)))).collect()
+}
+
+fn answered(rows: &[Row]) -> String {
+    let comparison = comparing("wavefill as-logged cpu");
+    let answer = SuiteResults::split(rows, &comparison).next().unwrap().answer().unwrap();
+    format!("{} {}", answer.finding(), answer.advice())
+}
+
+#[test]
+fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up() {
+    let names = "wavefill as-logged magma";
+    let rows =
+        [called("rare", 2, names, &[10.0, 100.0, 100.0]), called("often", 1000, names, &[12.0, 10.0, 9.0])];
+    assert_eq!(
+        answered(&rows.concat()),
+        "Weighted by calls, the time as logged is 10.2 ms (measured). That covers 1002 of 1002 calls (100.0%). \
+         80% of the time is in 1 of 2 groups, and 98.0% in often alone. Use magma in 1 of 2 groups: it saves 1.00 ms (9.8%). \
+         The best change for each group saves 1.18 ms (11.6%)."
+    );
+}
+
+#[test]
+fn a_gain_that_is_small_or_unsure_or_off_the_gpu_is_no_reason_to_change() {
+    let mut rows = called("g", 5, "as-logged wavefill magma cpu tile-a", &[100.0, 97.5, 80.0, 1.0, 1.0]);
+    rows[2].outcome.timing.as_mut().unwrap().high_us = 99.5;
+    assert_has(&answered(&rows), "Change nothing");
+}
+
+#[test]
+fn three_thousand_groups_take_a_page_for_each_figure_and_the_heaviest_are_on_it() {
+    let group = |i: u32| {
+        called(&format!("g{i}"), 2 + u64::from(i), "wavefill as-logged", &[1.0 + f64::from(i % 3), 2.5])
+    };
+    let rows: Vec<_> = (0..3000).flat_map(group).collect();
+    let figures = figures(&rows, "wavefill as-logged");
+    assert_eq!(names(&figures), ["time", "savings", "throughput", "speedup", "distribution", "roofline"]);
+    assert!(figures.iter().all(|(_, texts)| texts.matches('|').count() < 110));
+    assert_has(&figures[0].1, "|g2999|g2998|");
+    assert_has(&figures[0].1, "|the other 2980 groups|");
+    assert_has(&figures[3].1, "The 36 heaviest of 3000 groups");
+    assert_has(&figures[4].1, "|wavefill is faster: 2000 groups|a peer is faster: 1000 groups|");
 }

@@ -1,6 +1,46 @@
 //! The values in a suite's cells, as people and spreadsheets write them. A fault follows the cell's text.
 
+use std::borrow::Cow;
+
+use super::Logger;
+use crate::problem::{Activation, Bias, Dtype};
+
+/// What the vendors' libraries take.
+pub const LARGEST_LEADING: u64 = i32::MAX as u64;
+pub const LARGEST_STRIDE: u64 = i64::MAX as u64;
+
+/// What a column can say, and what each word means.
+pub type Words<T> = [(&'static str, T)];
+
+pub const BIASES: &Words<Option<Bias>> =
+    &[("row", Some(Bias::PerRow)), ("column", Some(Bias::PerColumn)), ("none", None)];
+pub const ACTIVATIONS: &Words<Option<Activation>> =
+    &[("relu", Some(Activation::Relu)), ("gelu", Some(Activation::Gelu)), ("none", None)];
+pub const LOGGERS: &Words<Logger> = &[
+    ("rocblas", Logger::Rocblas),
+    ("hipblaslt", Logger::Hipblaslt),
+    ("pytorch", Logger::Pytorch),
+    ("miopen", Logger::Miopen),
+    ("deepbench", Logger::Deepbench),
+];
+
+pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
+    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
+    found.ok_or_else(|| {
+        format!("is not one of {}", Vec::from_iter(words.iter().map(|(word, _)| *word)).join(", "))
+    })
+}
+
+pub fn word_for<T: PartialEq>(words: &Words<T>, value: T) -> &'static str {
+    words.iter().find(|(_, own)| *own == value).map_or("", |(word, _)| word)
+}
+
 pub fn whole_number(text: &str, limit: u64) -> Result<usize, String> {
+    if let Ok(size) = text.parse::<usize>()
+        && size as u64 <= limit
+    {
+        return Ok(size);
+    }
     // Spreadsheets write 64 as 64.0 or 64,00. Three zeros would be ambiguous: 1.000 is also a thousand.
     let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
     let digits = digits.strip_prefix('+').unwrap_or(digits);
@@ -13,8 +53,21 @@ pub fn whole_number(text: &str, limit: u64) -> Result<usize, String> {
     size.ok_or_else(|| format!("is over the limit of {limit}"))
 }
 
-/// With a decimal point or comma.
-pub fn scalar(text: &str) -> Result<f64, String> {
+/// Alpha or beta, which all types but f64 take as f32.
+pub fn scalar(text: &str, dtype: Dtype) -> Result<f64, String> {
+    let value = text.parse().or_else(|_| localised(text))?;
+    if !value.is_finite() {
+        Err("is not a finite number, such as 1, -0.5 or 2e-3".into())
+    } else if dtype != Dtype::F64 && (value as f32).is_infinite() {
+        Err("is too large for f32".into())
+    } else {
+        // Adding zero turns -0 into 0, so that equal rows merge.
+        Ok(value + 0.0)
+    }
+}
+
+/// With a decimal comma or a typeset minus. NaN if it is no number.
+fn localised(text: &str) -> Result<f64, String> {
     let plain = text.replace('\u{2212}', "-");
     if let Some((whole, rest)) = plain.trim_start_matches(['+', '-']).split_once(',')
         && rest.len() == 3
@@ -26,16 +79,32 @@ pub fn scalar(text: &str) -> Result<f64, String> {
                 .into(),
         );
     }
-    let value = plain.replacen(',', ".", 1).parse().ok().filter(|value: &f64| value.is_finite());
-    // Adding zero turns -0 into 0, so that equal rows merge.
-    value.map(|value| value + 0.0).ok_or("is not a finite number, such as 1, -0.5 or 2e-3".into())
+    Ok(plain.replacen(',', ".", 1).parse().unwrap_or(f64::NAN))
 }
 
 /// BLAS's `C` is `T` for real numbers.
 pub fn is_transposed(text: &str) -> Result<bool, String> {
-    match text.to_ascii_uppercase().as_str() {
-        "N" => Ok(false),
-        "T" | "C" => Ok(true),
+    match text {
+        "N" | "n" => Ok(false),
+        "T" | "t" | "C" | "c" => Ok(true),
         _ => Err("is neither N nor T".into()),
     }
+}
+
+pub fn transpose_letter(is_transposed: bool) -> char {
+    if is_transposed { 'T' } else { 'N' }
+}
+
+/// An apostrophe keeps a spreadsheet from running a name as a formula.
+pub fn as_text(name: &str) -> Cow<'_, str> {
+    if is_like_a_formula(name) { format!("'{name}").into() } else { name.into() }
+}
+
+/// Undoes `as_text`, and leaves other apostrophes alone.
+pub fn from_text(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|name| is_like_a_formula(name)).unwrap_or(cell)
+}
+
+fn is_like_a_formula(name: &str) -> bool {
+    name.trim_start_matches('\'').starts_with(['=', '+', '-', '@'])
 }

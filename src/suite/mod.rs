@@ -1,12 +1,16 @@
 //! Workloads: built-in suites and users' files, as groups of products.
 
 mod cells;
+mod export;
 mod grouping;
+mod log;
+mod sheet;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
+use std::fs::File;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -99,10 +103,9 @@ pub const BUILT_IN: [BuiltIn; 6] = [
 ];
 
 impl BuiltIn {
-    pub fn suite(&self, dtype: Option<Dtype>) -> Suite {
-        let groups = table::parse(self.name, self.text.as_bytes(), dtype, &mut drop)
-            .expect("built-in suites are well formed");
-        Suite { name: self.name.into(), groups, is_network: self.is_network, skipped: vec![] }
+    pub fn suite(&self, dtype: Option<Dtype>) -> Result<Suite, String> {
+        let suite = Suite::read(self.name, self.name, self.text.as_bytes(), dtype, &mut drop)?;
+        Ok(Suite { is_network: self.is_network, ..suite })
     }
 }
 
@@ -114,20 +117,31 @@ impl Suite {
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
         if let Some(built_in) = BUILT_IN.iter().find(|built_in| name_or_path.as_os_str() == built_in.name) {
-            return Ok(built_in.suite(dtype));
+            return built_in.suite(dtype);
         }
         let file = printable(&name_or_path.to_string_lossy());
-        let bytes = fs::read(name_or_path).map_err(|error| {
+        let unreadable = |error| {
             let names = BUILT_IN.map(|built_in| built_in.name).join(", ");
-            format!("{file}: {error}. A suite is a CSV file or one of {names}")
-        })?;
+            format!("{file}: {error}. A suite is a CSV file, a log, or one of {names}")
+        };
+        let opened = File::open(name_or_path).map_err(unreadable)?;
+        let size = opened.metadata().map_err(unreadable)?.len();
+        let bytes = source::read_within(opened, size, source::MOST_BYTES).map_err(unreadable)?;
+        let bytes = bytes.ok_or_else(|| source::too_large(&file))?;
         let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Self {
-            name,
-            groups: table::parse(&file, &bytes, dtype, warn)?,
-            is_network: false,
-            skipped: vec![],
-        })
+        Self::read(name.trim(), &file, &bytes, dtype, warn)
+    }
+
+    /// A table or a log, whichever `bytes` hold. `file` is what messages call them.
+    pub fn read(
+        name: &str,
+        file: &str,
+        bytes: &[u8],
+        dtype: Option<Dtype>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
+        let (groups, skipped) = source::parse(file, bytes, dtype, warn)?;
+        Ok(Self { name: name.into(), groups, is_network: false, skipped })
     }
 
     pub fn is_log(&self) -> bool {
@@ -141,7 +155,7 @@ impl Suite {
         }
         let at_batch = |group: &Group, batch: u32| {
             let widened = group.products.iter().map(|gemm| {
-                Gemm::of(Product { n: gemm.n() * batch as usize, ..*gemm.product() }, gemm.dtype())
+                gemm.with(Product { n: gemm.n() * batch as usize, ..*gemm.product() })
                     .map_err(|error| format!("--batch {batch}, group {}: {error}", group.name))
             });
             let name = if batch == 1 { group.name.clone() } else { format!("{}.b{batch}", group.name) };
@@ -185,12 +199,6 @@ impl Group {
     pub fn could_be_experts(&self) -> bool {
         self.product_count() > 1
             && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
-    }
-
-    /// The k of all its products, if they have the same.
-    pub fn common_k(&self) -> Option<usize> {
-        let k = self.products.first()?.k();
-        self.products.iter().all(|gemm| gemm.k() == k).then_some(k)
     }
 }
 

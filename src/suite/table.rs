@@ -1,252 +1,152 @@
-//! The suite CSV format, as people and spreadsheets save it.
+//! The suite CSV format.
 
-use std::fmt::Display;
-
-use csv::{ReaderBuilder, StringRecord, Trim};
 use unicode_normalization::UnicodeNormalization;
 
-use super::cells::{is_transposed, scalar, whole_number};
+use super::cells::{
+    ACTIVATIONS, BIASES, LARGEST_LEADING, LARGEST_STRIDE, LOGGERS, from_text, is_transposed, one_of, scalar,
+};
 use super::grouping::{Row, gather};
-use super::{Group, printable};
-use crate::problem::{Dtype, Gemm, Product};
+use super::sheet::{Header, Layout, Line};
+use super::source::Lines;
+use super::{Group, Origin, printable};
+use crate::problem::{Dtype, Gemm, Operands, Product};
 
-const COLUMNS: [&str; 14] = [
-    "m", "n", "k", "count", "group", "name", "dtype", "trans_a", "trans_b", "alpha", "beta", "lda", "ldb",
-    "ldc",
-];
-/// What the vendors' libraries take.
-const LARGEST_LEADING: u64 = i32::MAX as u64;
-const REQUIRED: usize = 3;
+macro_rules! columns {
+    ($($column:ident $name:literal),*) => {
+        #[derive(Clone, Copy)]
+        enum Column { $($column),* }
 
-type Places = [Option<usize>; COLUMNS.len()];
-
-struct Line {
-    number: usize,
-    cells: StringRecord,
-    is_comment: bool,
+        pub const SUITE: Layout =
+            Layout { columns: &[$($name),*], required: Column::M as usize..Column::K as usize + 1 };
+    };
 }
 
-struct Header<'a> {
-    file: &'a str,
-    line: Line,
-    delimiter: u8,
-    /// Where each of `COLUMNS` is.
-    places: Places,
+// In the order in which they are written.
+columns! {
+    Group "group", Name "name", M "m", N "n", K "k", Count "count", Calls "calls", Dtype "dtype",
+    TransA "trans_a", TransB "trans_b", Alpha "alpha", Beta "beta", Lda "lda", Ldb "ldb", Ldc "ldc",
+    StrideA "stride_a", StrideB "stride_b", StrideC "stride_c", DtypeB "dtype_b", OutDtype "out_dtype",
+    Bias "bias", Activation "activation", LoggedBy "logged_by", LoggedSolution "logged_solution"
+}
+
+impl From<Column> for usize {
+    fn from(column: Column) -> Self {
+        column as Self
+    }
 }
 
 pub fn parse(
-    file: &str,
-    bytes: &[u8],
+    header: &Header,
+    lines: Lines,
     dtype: Option<Dtype>,
     warn: &mut dyn FnMut(String),
 ) -> Result<Vec<Group>, String> {
-    // UTF-8, or what a byte-order mark says.
-    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n");
-    let mut lines = (1..).zip(text.split(['\n', '\r']));
-    let header = Header::find(file, &mut lines)?;
-    header.check(warn)?;
-
-    let mut rows = Vec::new();
-    for (number, text) in lines {
-        let line = Line::split(number, text, header.delimiter);
-        if line.is_comment {
-            if header.read(&line, dtype).is_ok() {
-                warn(format!(
-                    "{file}:{number}:1: skipped as a comment; if it is a product, put its first cell in quotes"
-                ));
-            }
-        } else if line.cells.iter().any(|cell| !cell.is_empty()) && line.places() != header.places {
-            let is_quote_open = text.matches('"').count() % 2 == 1;
-            let hint =
-                if is_quote_open { " (a quote is left open here; a cell cannot span lines)" } else { "" };
-            rows.push(header.read(&line, dtype).map_err(|fault| fault + hint)?);
-        }
-    }
-    if rows.is_empty() {
-        return Err(format!("{file}:{}:1: no products follow this header", header.line.number));
-    }
-    gather(file, rows, warn)
+    gather(header.file, header.rows(lines, warn, |line| row(line, dtype))?, warn)
 }
 
-impl Line {
-    /// Lines are split one by one, so that a stray quote in a title or a comment cannot swallow the rows below.
-    fn split(number: usize, text: &str, delimiter: u8) -> Self {
-        let mut reader = ReaderBuilder::new();
-        reader.has_headers(false).delimiter(delimiter).trim(Trim::All).buffer_capacity(text.len() + 1);
-        let cells = reader
-            .from_reader(text.as_bytes())
-            .into_records()
-            .next()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-        // A space before an opening quote hides it from the CSV reader.
-        let unquoted = cells
-            .iter()
-            .map(|cell| cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell));
-        Self { number, cells: unquoted.collect(), is_comment: text.trim_start().starts_with('#') }
+fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
+    let text = |column| {
+        let text = printable(from_text(line.cell(column)?).trim());
+        Some(if text.is_ascii() { text } else { text.nfc().collect() })
+    };
+    let gemm = gemm(line, dtype)?;
+    let is_grouped = line.cell(Column::Group).is_some();
+    let labelled_by = if is_grouped { Column::Group } else { Column::Name };
+    let label = text(labelled_by);
+    if label.as_ref().is_some_and(|label| label.contains('\u{fffd}')) {
+        let why = "it has a control character or bytes that are not UTF-8; save the file as UTF-8";
+        return Err(line.fault(labelled_by, why));
     }
+    Ok(Row {
+        gemm,
+        name: text(Column::Name).unwrap_or_default(),
+        label,
+        is_grouped,
+        could_be_totals: line.cell(Column::OutDtype).is_none(),
+        calls: at_least_one(line, Column::Calls, u64::MAX)? as u64,
+        origin: origin(line)?,
+        line: line.number,
+        column: line.place(labelled_by) + 1,
+    })
+}
 
-    fn places(&self) -> Places {
-        COLUMNS.map(|column| self.cells.iter().position(|cell| is_named(cell, column)))
+fn at_least_one(line: &Line, column: Column, limit: u64) -> Result<usize, String> {
+    match line.whole(column, limit)? {
+        Some(0) => Err(line.fault(column, "it must be at least 1")),
+        number => Ok(number.unwrap_or(1)),
     }
 }
 
-impl<'a> Header<'a> {
-    /// The first line that names m, n and k, with commas, semicolons or tabs between them.
-    fn find<'t>(file: &'a str, lines: &mut impl Iterator<Item = (usize, &'t str)>) -> Result<Self, String> {
-        let mut nearest = (0, 1, COLUMNS[..REQUIRED].join(", "));
-        let mut first_product = None;
-        for (number, text) in lines {
-            for delimiter in *b",;\t" {
-                let line = Line::split(number, text, delimiter);
-                if line.is_comment {
-                    break;
-                }
-                let places = line.places();
-                let missing: Vec<_> =
-                    (0..REQUIRED).filter(|&i| places[i].is_none()).map(|i| COLUMNS[i]).collect();
-                if missing.is_empty() {
-                    return match first_product {
-                        Some(above) => Err(format!(
-                            "{file}:{above}:1: this looks like a product, but the header is below it, on line {number}"
-                        )),
-                        None => Ok(Self { file, line, delimiter, places }),
-                    };
-                }
-                if REQUIRED - missing.len() > nearest.0 {
-                    nearest = (REQUIRED - missing.len(), number, missing.join(", "));
-                }
-                if line.cells.iter().filter(|cell| whole_number(cell, Gemm::LARGEST_SIZE).is_ok()).count()
-                    >= REQUIRED
-                {
-                    first_product.get_or_insert(number);
-                }
-            }
+fn origin(line: &Line) -> Result<Option<Origin>, String> {
+    let index = |text: &str| text.parse().map_err(|_| "is not a whole number of 32 bits".into());
+    let solution = line.value(Column::LoggedSolution, index)?;
+    match line.value(Column::LoggedBy, |text| one_of(LOGGERS, text))? {
+        None if solution.is_some() => {
+            Err(line.fault(Column::LoggedSolution, "it needs logged_by, to say whose index it is"))
         }
-        let (_, number, missing) = nearest;
-        Err(format!(
-            "{file}:{number}:1: the header has no column {missing}. A suite is UTF-8 text whose header names m, n and k, \
-             and optionally {}",
-            COLUMNS[REQUIRED..].join(", ")
-        ))
-    }
-
-    fn fault(&self, line: &Line, place: usize, what: impl Display) -> String {
-        let column = self.line.cells.get(place).filter(|name| !name.is_empty());
-        let column = column.map(|name| format!("column `{}`: ", printable(name))).unwrap_or_default();
-        format!("{}:{}:{}: {column}{what}", self.file, line.number, place + 1)
-    }
-
-    fn check(&self, warn: &mut dyn FnMut(String)) -> Result<(), String> {
-        for (place, name) in self.line.cells.iter().enumerate() {
-            if name.is_empty() || self.places.contains(&Some(place)) {
-                continue;
-            }
-            if COLUMNS.iter().any(|column| is_named(name, column)) {
-                return Err(self.fault(&self.line, place, "it appears twice"));
-            }
-            warn(self.fault(&self.line, place, format!("ignored; the columns are {}", COLUMNS.join(", "))));
-        }
-        Ok(())
-    }
-
-    /// None where the column is missing or the cell is empty.
-    fn cell<'l>(&self, line: &'l Line, column: usize) -> Option<(usize, &'l str)> {
-        let place = self.places[column]?;
-        line.cells.get(place).filter(|cell| !cell.is_empty()).map(|cell| (place, cell))
-    }
-
-    fn value<T>(
-        &self,
-        line: &Line,
-        column: usize,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, String> {
-        let parsed = |(place, text)| {
-            parse(text).map_err(|why| self.fault(line, place, format!("`{}` {why}", printable(text))))
-        };
-        self.cell(line, column).map(parsed).transpose()
-    }
-
-    fn gemm(&self, line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
-        let [m, n, k, count, _, _, dtype, trans_a, trans_b, alpha, beta, lda, ldb, ldc] =
-            std::array::from_fn(|column| column);
-        let at = |column: usize, what: &dyn Display| self.fault(line, self.places[column].unwrap_or(0), what);
-        let number = |column, limit| self.value(line, column, |text| whole_number(text, limit));
-        let size =
-            |column| number(column, Gemm::LARGEST_SIZE)?.ok_or_else(|| at(column, &"the size is missing"));
-        let own_type =
-            self.value(line, dtype, |text| text.parse().map_err(|why| format!("is no type; {why}")))?;
-        let dtype = overriding.or(own_type).unwrap_or_default();
-        let fitting = |text: &str| match scalar(text)? {
-            value if dtype != Dtype::F64 && (value as f32).is_infinite() => {
-                Err("is too large for f32".into())
-            }
-            value => Ok(value),
-        };
-        let tight = Product::new(size(m)?, size(n)?, size(k)?)
-            .count(number(count, Gemm::LARGEST_SIZE)?.unwrap_or(1))
-            .trans_a(self.value(line, trans_a, is_transposed)?.unwrap_or(false))
-            .trans_b(self.value(line, trans_b, is_transposed)?.unwrap_or(false))
-            .alpha(self.value(line, alpha, fitting)?.unwrap_or(1.0))
-            .beta(self.value(line, beta, fitting)?.unwrap_or(0.0));
-        if tight.count == 0 {
-            return Err(at(count, &"it must be at least 1"));
-        }
-        // One leading dimension at a time, so that a fault is laid at its own column.
-        let mut gemm = Gemm::of(tight, dtype).map_err(|error| at(m, &error))?;
-        for (column, with) in [lda, ldb, ldc].into_iter().zip([Product::lda, Product::ldb, Product::ldc]) {
-            if let Some(leading) = number(column, LARGEST_LEADING)? {
-                gemm = Gemm::of(with(*gemm.product(), leading), dtype).map_err(|error| at(column, &error))?;
-            }
-        }
-        Ok(gemm)
-    }
-
-    fn read(&self, line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
-        // A shifted row would otherwise be read as other sizes.
-        let named = self
-            .line
-            .cells
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| !name.is_empty())
-            .last()
-            .map_or(0, |(place, _)| place + 1);
-        if let Some((place, extra)) = line
-            .cells
-            .iter()
-            .enumerate()
-            .skip(named)
-            .find(|(_, cell)| !cell.is_empty() && !cell.starts_with('#'))
-        {
-            let what = format!(
-                "`{}` is past the header's last column; is there a separator in a number or an unquoted name?",
-                printable(extra)
-            );
-            return Err(self.fault(line, place, what));
-        }
-        let cell = |column| self.cell(line, column);
-        let label = |column: usize| match cell(column) {
-            Some((place, text)) if printable(text).contains('\u{fffd}') => Err(self.fault(
-                line,
-                place,
-                "it has a control character or bytes that are not UTF-8; save the file as UTF-8",
-            )),
-            found => Ok(found.map(|(_, text)| text.nfc().collect::<String>())),
-        };
-        let (gemm, [group, name]) = (self.gemm(line, dtype)?, [4, 5]);
-        let is_grouped = cell(group).is_some();
-        let labelled_by = if is_grouped { group } else { name };
-        let column = self.places[labelled_by].unwrap_or(0) + 1;
-        let name = cell(name).map(|(_, text)| printable(text).nfc().collect()).unwrap_or_default();
-        Ok(Row { line: line.number, column, gemm, name, label: label(labelled_by)?, is_grouped })
+        logged_by => Ok(logged_by.map(|logged_by| Origin { logged_by, solution })),
     }
 }
 
-/// Whatever its case, and so `transA` too.
-fn is_named(cell: &str, column: &str) -> bool {
-    let letters = |name: &str| name.replace(['_', ' ', '-'], "").to_ascii_lowercase();
-    cell.eq_ignore_ascii_case(column) || (column.contains('_') && letters(cell) == letters(column))
+fn types(line: &Line, overriding: Option<Dtype>) -> Result<Operands<Dtype>, String> {
+    let own = |column| line.value(column, |text| text.parse().map_err(|why| format!("is no type; {why}")));
+    let (a, b, c) = match (overriding, own(Column::Dtype)?, own(Column::DtypeB)?, own(Column::OutDtype)?) {
+        (Some(dtype), ..) => (dtype, None, None),
+        (None, a, b, c) => (a.unwrap_or_default(), b, c),
+    };
+    Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.usual_output()) })
+}
+
+fn gemm(line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
+    let types = types(line, overriding)?;
+    let scalar = |column| line.value(column, |text| scalar(text, types.a));
+    let distances = |[a, b, c]: [Column; 3], limit| -> Result<_, String> {
+        Ok(Operands { a: line.whole(a, limit)?, b: line.whole(b, limit)?, c: line.whole(c, limit)? })
+    };
+    let tight = Product::new(line.size(Column::M)?, line.size(Column::N)?, line.size(Column::K)?)
+        .count(at_least_one(line, Column::Count, Gemm::LARGEST_SIZE)?)
+        .trans_a(line.value(Column::TransA, is_transposed)?.unwrap_or(false))
+        .trans_b(line.value(Column::TransB, is_transposed)?.unwrap_or(false))
+        .alpha(scalar(Column::Alpha)?.unwrap_or(1.0))
+        .beta(scalar(Column::Beta)?.unwrap_or(0.0));
+    let strides = distances([Column::StrideA, Column::StrideB, Column::StrideC], LARGEST_STRIDE)?;
+    let product = Product {
+        leading: distances([Column::Lda, Column::Ldb, Column::Ldc], LARGEST_LEADING)?,
+        strides: strides.map(|stride| stride.filter(|_| tight.count > 1)),
+        bias: line.value(Column::Bias, |text| one_of(BIASES, text))?.flatten(),
+        activation: line.value(Column::Activation, |text| one_of(ACTIVATIONS, text))?.flatten(),
+        ..tight
+    };
+    Gemm::typed(product, types).map_err(|error| {
+        first_fault(line, tight, product, types).unwrap_or_else(|| line.fault(Column::M, error))
+    })
+}
+
+/// Takes the cells one at a time, so that a fault is laid at its own column.
+fn first_fault(line: &Line, tight: Product, whole: Product, types: Operands<Dtype>) -> Option<String> {
+    type Step = fn(&mut Product, &Product);
+    let steps: [(Column, Step); 8] = [
+        (Column::Lda, |part, whole| part.leading.a = whole.leading.a),
+        (Column::Ldb, |part, whole| part.leading.b = whole.leading.b),
+        (Column::Ldc, |part, whole| part.leading.c = whole.leading.c),
+        (Column::StrideA, |part, whole| part.strides.a = whole.strides.a),
+        (Column::StrideB, |part, whole| part.strides.b = whole.strides.b),
+        (Column::StrideC, |part, whole| part.strides.c = whole.strides.c),
+        (Column::Bias, |part, whole| part.bias = whole.bias),
+        (Column::Activation, |part, whole| part.activation = whole.activation),
+    ];
+    let fault = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.fault(column, error));
+    let mut part = tight;
+    fault(Column::M, Gemm::of(tight, Dtype::F32))
+        .or_else(|| fault(Column::Dtype, Gemm::of(tight, types.a)))
+        .or_else(|| {
+            fault(Column::DtypeB, Gemm::typed(tight, Operands { c: types.a.usual_output(), ..types }))
+        })
+        .or_else(|| fault(Column::OutDtype, Gemm::typed(tight, types)))
+        .or_else(|| {
+            steps.into_iter().find_map(|(column, step)| {
+                step(&mut part, &whole);
+                fault(column, Gemm::typed(part, types))
+            })
+        })
 }

@@ -1,6 +1,8 @@
 /* A plug-in for the CPU, in C, with two variants. PLUGIN_FAULT names what it gets wrong. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "wavefill_plugin.h"
 
@@ -14,6 +16,7 @@ static int fault(const char* name) { return getenv("PLUGIN_FAULT") && !strcmp(ge
 
 static int prepare(const WavefillGroup* group, uint32_t variant, void** state) {
   if (fault("unsupported") || (fault("picky") && variant == 0)) return WAVEFILL_PLUGIN_UNSUPPORTED;
+  if (fault("tell") && variant == 0) printf("A is at %p\n", (const void*)group->products[0].a);
   if (fault("fail")) return WAVEFILL_PLUGIN_FAILED;
   *(State*)(*state = malloc(sizeof(State))) = (State){group, NULL, variant};
   return WAVEFILL_PLUGIN_OK;
@@ -45,15 +48,21 @@ static int run_general(const WavefillGeneralGroup* group) {
 
 static int run(void* opaque) {
   const State* state = opaque;
-  if (fault("abort")) abort();
+  static int calls;
+  if (fault("abort") || (fault("abort-late") && ++calls > 20000)) abort();
   if (state->general) return run_general(state->general);
   for (int64_t index = 0; index < state->group->count; index++) {
     const WavefillProduct p = state->group->products[index];
+    if (fault("hang") && p.m == 20) {
+      fclose(fopen("hanging", "w"));
+      for (;;) pause();
+    }
     for (int64_t at = 0; at < p.m * p.n; at++) {
       float sum = fault("spoil") && state->variant == 1 ? 0.01f : 0;
       for (int64_t i = 0; i < p.k; i++) sum += p.a[at / p.n * p.k + i] * p.b[i * p.n + at % p.n];
       p.c[at] = sum;
     }
+    if (fault("scribble") && p.m * p.k > 0) *(float*)p.a = 0;
   }
   return WAVEFILL_PLUGIN_OK;
 }

@@ -25,10 +25,13 @@ fn a_run_on_the_host_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
     assert!((number("gflops") * number("time_us") / 48.0 - 1.0).abs() < 1e-4);
     assert!(0.0 < number("error") && number("error") < 1.0);
 
-    let figures = ["occupancy", "throughput", "timeline"]
+    let figures = ["occupancy", "throughput", "time", "timeline"]
         .map(|kind| ["png", "svg"].map(|to| format!("small-{kind}.{to}")));
-    assert_eq!(sandbox.files_in("out")[..3], ["blocks.csv", "results.csv", "run.json"]);
-    assert_eq!(sandbox.files_in("out")[3..], figures.concat());
+    assert_eq!(
+        sandbox.files_in("out")[..7].join(" "),
+        "blocks.csv report.html report.md report.tex results.csv run-suites run.json"
+    );
+    assert_eq!(sandbox.files_in("out")[7..], figures.concat());
     let record: serde_json::Value = serde_json::from_str(&sandbox.read("out/run.json")).unwrap();
     assert_eq!(record["format_version"], 1);
     assert_eq!(
@@ -42,7 +45,7 @@ fn a_run_on_the_host_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
 
 #[test]
 fn a_directory_that_holds_any_part_of_a_run_is_left_alone() {
-    for kept in ["results.csv", "run.json", "blocks.csv", "small-occupancy.svg"] {
+    for kept in ["results.csv", "run.json", "blocks.csv", "small-occupancy.svg", "report.html"] {
         let sandbox = Sandbox::new();
         fs::create_dir(sandbox.path("out")).unwrap();
         sandbox.write(&format!("out/{kept}"), "precious");

@@ -1,11 +1,16 @@
 //! The command, as a user runs it.
 
+mod comparing;
+mod durability;
 mod fake_gpu;
 mod from_c;
 mod general;
 mod host;
 mod listings;
+mod logs;
+mod measuring;
 mod plugins;
 mod real_gpu;
+mod reports;
 mod sandbox;
 mod tuning;

@@ -11,11 +11,11 @@ use predicates::str::contains;
 use crate::general::GENERAL_SUITE;
 use crate::sandbox::{FAKE_ROOT, Sandbox, cells, compiled};
 
-static ON_THE_CPU: LazyLock<PathBuf> =
+pub static ON_THE_CPU: LazyLock<PathBuf> =
     LazyLock::new(|| compiled("cc", "-std=c99 -pedantic -Werror tests/cli/cpu_plugin.c"));
 
 /// It holds the library as `own.so`.
-fn holding(library: &PathBuf) -> Sandbox {
+pub fn holding(library: &PathBuf) -> Sandbox {
     let sandbox = Sandbox::new();
     symlink(library, sandbox.path("own.so")).unwrap();
     sandbox
@@ -46,6 +46,7 @@ fn a_plugin_is_verified_timed_and_plotted_like_any_peer() {
 fn one_that_goes_wrong_loses_its_own_row_and_no_other() {
     for (fault, code, status, note) in [
         ("spoil", 1, "wrong", "(variant 1)"),
+        ("scribble", 1, "wrong", "it changed A or B"),
         ("abort", 1, "failed", "SIGABRT"),
         ("fail", 1, "failed", "`prepare` returned status 2: not today"),
         ("unsupported", 0, "unsupported", "not today"),

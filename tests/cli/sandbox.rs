@@ -81,7 +81,11 @@ impl Sandbox {
 
     /// `arguments` are split at spaces.
     pub fn wavefill(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_wavefill"));
+        self.process(arguments).into()
+    }
+
+    pub fn process(&self, arguments: &str) -> process::Command {
+        let mut command = process::Command::new(env!("CARGO_BIN_EXE_wavefill"));
         command
             .current_dir(self.0.path())
             .args(arguments.split(' '))
@@ -98,7 +102,21 @@ impl Sandbox {
     }
 
     pub fn results(&self) -> Vec<Row> {
-        rows_of(self.read("out/results.csv").as_bytes())
+        self.results_in("out")
+    }
+
+    /// In the order that they were asked for. The file has them as they finished.
+    pub fn results_in(&self, directory: &str) -> Vec<Row> {
+        let mut rows = rows_of(self.read(&format!("{directory}/results.csv")).as_bytes());
+        let record: serde_json::Value =
+            serde_json::from_str(&self.read(&format!("{directory}/run.json"))).unwrap();
+        let (order, groups) =
+            (record["scope"]["implementations"].as_array().unwrap(), cells(&rows, "suite group"));
+        rows.sort_by_cached_key(|row| {
+            let group = groups.iter().position(|own| *own == format!("{} {}", row["suite"], row["group"]));
+            (group, order.iter().position(|name| *name == row["impl"]))
+        });
+        rows
     }
 
     pub fn files_in(&self, directory: &str) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use super::style::{self, BLUE, ORANGE};
 use crate::record::{Basis, LaunchFacts, Row};
-use crate::report::draw::{Heading, Key, Mark, Page, Point, Rows, Series};
+use crate::report::draw::{Heading, Key, Mark, Point, Rows, Series};
 use crate::report::{OURS, SuiteResults, figure, find, is_tile};
 
-pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Page>;
+pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
 
 fn series(key: Key, groups: &[&[Row]], point: impl Fn(&[Row]) -> Option<Point>) -> Series {
     Series { key, points: groups.iter().map(|group| point(group)).collect() }
@@ -32,10 +32,10 @@ fn chart(
     })
 }
 
-pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
+pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     let all = suite.implementations.iter().filter(|name| !is_tile(name)).map(|&name| {
         series(style::of_implementation(suite, name), groups, |group| {
-            let row = find(group, name).filter(|row| row.group.flop() > 0.0)?;
+            let row = find(group, name).filter(|row| row.group.flop > 0.0)?;
             let (timing, value) = (row.outcome.timing?, row.gflops(row.outcome.timing?.median_us));
             let interval = Some((row.gflops(timing.high_us), row.gflops(timing.low_us)));
             Some(Point { value, interval, label: figure(value) })
@@ -48,9 +48,9 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
     let heading = Heading {
         title: format!("{}: throughput", suite.name),
         subtitle: format!(
-            "Measured on {}. {}, warm caches; medians with 95% intervals.{}",
+            "Measured on {}. {}; medians with 95% intervals.{}",
             devices.join(" and "),
-            suite.types(),
+            suite.conditions(),
             suite.tuning_remark()
         ),
     };
@@ -59,10 +59,10 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
         [alone] => alone.key.mark = Mark::Bar,
         _ => (chart.is_logarithmic, chart.axis) = (true, "Throughput (GFLOP/s, logarithmic)".into()),
     }
-    Some(chart.draw())
+    Some(chart)
 }
 
-pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
+pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     let (summary, subject, peers) = (suite.summary()?, suite.subject(), suite.timed_baselines());
     let other = if let [only] = peers[..] { only } else { "the best peer" };
     let sides = style::win_and_loss(subject, other).into_iter().zip([true, false]).map(|(key, is_win)| {
@@ -79,16 +79,13 @@ pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
         summary.mean, summary.groups
     );
     let heading = suite.heading(&what, subject, &format!("Peers: {}.", peers.join(", ")));
-    Some(
-        Rows {
-            reference: Some(1.0),
-            ..chart(heading, &format!("Time of {other} / time of {subject}"), groups, sides)?
-        }
-        .draw(),
-    )
+    Some(Rows {
+        reference: Some(1.0),
+        ..chart(heading, &format!("Time of {other} / time of {subject}"), groups, sides)?
+    })
 }
 
-pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
+pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     fn launch(group: &[Row]) -> Option<&LaunchFacts> {
         find(group, OURS)?.outcome.launch.as_ref()
     }
@@ -101,7 +98,7 @@ pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
         })
     });
     let heading = if means[0].points.iter().any(Option::is_some) {
-        let device = &find(groups[0], OURS)?.device;
+        let device = &groups.iter().find_map(|group| find(group, OURS))?.device;
         Heading {
             title: format!("{}: occupancy of wavefill's launch", suite.name),
             subtitle: format!(
@@ -118,14 +115,11 @@ pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
     };
     let ceiling = style::key("ceiling set by registers and LDS", ORANGE, Mark::Diamond);
     let all = means.into_iter().chain([series(ceiling, groups, |group| Some(point(launch(group)?.ceiling)))]);
-    Some(
-        Rows { top: Some(100.0), ..chart(heading, "Resident waves (% of the GPU's maximum)", groups, all)? }
-            .draw(),
-    )
+    Some(Rows { top: Some(100.0), ..chart(heading, "Resident waves (% of the GPU's maximum)", groups, all)? })
 }
 
 /// What is lost when a simpler rule picks the tiles.
-pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
+pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     // The model that picks `wavefill-fixed`'s tile may miss the one that is fastest in fact.
     let tiles = suite.implementations.iter().copied().filter(|name| is_tile(name));
     let rules = [
@@ -152,5 +146,5 @@ pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Page> {
     let remark = "All run the same kernels. The legend has geometric means over the suite.";
     let heading = suite.heading("what wavefill gains over simpler rules", OURS, remark);
     let chart = chart(heading, "Time under the rule / time of wavefill (logarithmic)", groups, all)?;
-    Some(Rows { reference: Some(1.0), is_logarithmic: true, ..chart }.draw())
+    Some(Rows { reference: Some(1.0), is_logarithmic: true, ..chart })
 }

@@ -6,9 +6,10 @@ use super::style::{self, BLACK, PALETTE};
 use crate::arch::Arch;
 use crate::kernels::precision_of;
 use crate::plan::Timeline;
+use crate::problem::Dtype;
 use crate::record::{Basis, LaunchFacts, Row};
 use crate::report::draw::{Bar, Cloud, Heading, Heatmap, Key, Lanes, Mark, Page, Panel, Scatter};
-use crate::report::{OURS, SuiteResults, figure, find, is_tile};
+use crate::report::{GROUPS_PER_PAGE, OURS, SuiteResults, figure, find, is_tile};
 
 /// A grid has room for this many columns, and as many rows.
 const LARGEST_GRID: usize = 12;
@@ -22,7 +23,7 @@ pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
 }
 
 fn grid(suite: &SuiteResults, peers: &[&str]) -> Option<Page> {
-    let cell_of = |group: &[Row]| Some((group[0].group.product_count(), group[0].group.common_k()?));
+    let cell_of = |group: &[Row]| Some((group[0].group.product_count, group[0].group.common_k()?));
     let (counts, depths): (BTreeSet<_>, BTreeSet<_>) =
         suite.groups.iter().map(|group| cell_of(group)).collect::<Option<_>>()?;
     [counts.len(), depths.len()].iter().all(|len| (2..=LARGEST_GRID).contains(len)).then_some(())?;
@@ -46,10 +47,38 @@ fn grid(suite: &SuiteResults, peers: &[&str]) -> Option<Page> {
     Some(heatmap.draw())
 }
 
+/// Every group's speed-up on one page, where they do not all have a row on one.
+pub fn distribution(suite: &SuiteResults) -> Option<Page> {
+    let summary = suite.summary().filter(|summary| summary.groups > GROUPS_PER_PAGE)?;
+    let (subject, peers) = (suite.subject(), suite.timed_baselines());
+    let with_work = suite.groups.iter().filter(|group| group[0].group.flop > 0.0);
+    let points =
+        with_work.filter_map(|group| Some((group[0].group.flop / 1e6, suite.speed_up(group, &peers)?.value)));
+    let (wins, losses) = points.partition(|&(_, speed_up)| speed_up >= 1.0);
+    let sides =
+        style::win_and_loss(subject, "a peer").into_iter().zip([(wins, Mark::Circle), (losses, Mark::Cross)]);
+    let cloud = |(key, (points, mark)): (Key, (Vec<_>, _))| Cloud {
+        key: Key { name: format!("{}: {} groups", key.name, points.len()), mark, ..key },
+        points,
+    };
+    let clouds: Vec<_> = sides.map(cloud).filter(|cloud| !cloud.points.is_empty()).collect();
+    clouds.first()?;
+    let what = format!("speed-up of {subject} in each group, {:.2}× as the geometric mean", summary.mean);
+    let scatter = Scatter {
+        heading: suite.heading(&what, subject, &format!("Peers: {}.", peers.join(", "))),
+        across: "MFLOP in a call (logarithmic)".into(),
+        upright: format!("Time of the best peer / time of {subject} (logarithmic)"),
+        clouds,
+        right_end: None,
+        roof: None,
+    };
+    Some(scatter.draw())
+}
+
 /// Throughput over `across`, for each group that has both. None if no group has.
 fn cloud(suite: &SuiteResults, key: Key, across: impl Fn(&Row) -> Option<f64>) -> Option<Cloud> {
     let rows =
-        suite.groups.iter().filter_map(|group| find(group, &key.name)).filter(|row| row.group.flop() > 0.0);
+        suite.groups.iter().filter_map(|group| find(group, &key.name)).filter(|row| row.group.flop > 0.0);
     let points: Vec<_> =
         rows.filter_map(|row| Some((across(row)?, row.gflops(suite.time_us(row)?)))).collect();
     (!points.is_empty()).then_some(Cloud { key, points })
@@ -85,15 +114,19 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
 }
 
 pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page> {
-    let on_the_gpu = |row: &&Row| row.device == device && !is_tile(&row.implementation);
-    let names = suite.groups[0].iter().filter(on_the_gpu).map(|row| row.implementation.as_str());
-    let intensity = |row: &Row| Some(row.group.flop() / row.group.bytes());
+    let is_on_the_gpu = |name: &&str| {
+        !is_tile(name)
+            && suite.groups.iter().any(|group| find(group, name).is_some_and(|row| row.device == device))
+    };
+    let names = suite.implementations.iter().copied().filter(is_on_the_gpu);
+    let intensity = |row: &Row| Some(row.group.flop / row.group.bytes).filter(|ratio| ratio.is_normal());
     let clouds: Vec<_> =
         names.filter_map(|name| cloud(suite, style::of_implementation(suite, name), intensity)).collect();
 
     // Where types are mixed, the highest roof is the only one that bounds them all.
-    let peak =
-        suite.dtypes().into_iter().map(|dtype| arch.peak_gflops(precision_of(dtype))).fold(0.0, f64::max);
+    let peak_of =
+        |dtype: Dtype| arch.peak_gflops(precision_of(dtype)) * if dtype.is_ours() { 1.0 } else { 2.0 };
+    let peak = suite.dtypes().into_iter().map(peak_of).fold(0.0, f64::max);
     let bandwidth = f64::from(arch.card.gigabytes_per_second);
     let card = if arch.card.name.is_empty() { "a related card" } else { arch.card.name };
     let remark = format!(
@@ -115,9 +148,11 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page>
 pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {
     let traced = suite.groups.iter().copied().flatten().filter_map(|row| {
         let launch = row.outcome.launch.as_ref()?;
-        Some((row, launch, launch.timeline.as_ref()?))
+        Some((row, launch, launch.timeline.as_ref().filter(|timeline| timeline.length_us() > 0.0)?))
     });
-    let traced: Vec<_> = traced.collect();
+    let mut traced: Vec<_> = traced.collect();
+    let first = traced.first()?.0;
+    traced.retain(|(row, ..)| row.group.name == first.group.name);
     let panel = |&(row, launch, timeline): &(&Row, &LaunchFacts, &Timeline)| {
         let mut tracks = vec![Vec::new(); arch.units as usize];
         for span in &timeline.0 {
@@ -138,7 +173,7 @@ pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {
         Panel { caption, tracks }
     };
 
-    let &(Row { group, device, .. }, ..) = traced.first()?;
+    let Row { group, device, .. } = first;
     let (tag, source) = if traced.iter().any(|(_, launch, _)| launch.basis == Basis::Measured) {
         ("", format!("Measured on {device} from each block's start and end clocks, in an untimed run."))
     } else {

@@ -2,17 +2,27 @@
 
 mod by_group;
 mod by_suite;
+mod by_weight;
 mod style;
 
 use std::path::{Path, PathBuf};
 
-use super::SuiteResults;
+use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
 use crate::arch::Arch;
 
-/// More than this would not be legible on a page.
-const GROUPS_PER_PAGE: usize = 36;
-const KINDS: [&str; 8] =
-    ["throughput", "speedup", "occupancy", "ablation", "grid", "tiles", "timeline", "roofline"];
+const KINDS: [&str; 11] = [
+    "time",
+    "savings",
+    "throughput",
+    "speedup",
+    "distribution",
+    "occupancy",
+    "ablation",
+    "grid",
+    "tiles",
+    "timeline",
+    "roofline",
+];
 
 /// Whether a run could write a file of this name.
 pub fn is_figure(file_name: &str) -> bool {
@@ -21,18 +31,28 @@ pub fn is_figure(file_name: &str) -> bool {
 }
 
 /// Draws each figure that there is data for, as SVG and PNG, and returns the SVGs' paths. `device` is the
-/// name and the architecture of what the kernels ran on.
+/// name and the architecture of what the kernels ran on, and the files' names start with `stem`.
 pub fn draw_figures(
     suite: &SuiteResults,
     device: Option<(&str, &Arch)>,
-    directory: &Path,
+    answer: Option<&Answer>,
+    (directory, stem): (&Path, &str),
 ) -> Result<Vec<PathBuf>, String> {
-    let paged = |draw: by_group::Figure| {
-        suite.groups.chunks(GROUPS_PER_PAGE).map(|groups| draw(suite, groups)).collect()
+    let (listed, remark) = suite.listed();
+    let paged = |chart: by_group::Figure| {
+        let pages = listed.chunks(GROUPS_PER_PAGE).map(|groups| {
+            let mut chart = chart(suite, groups)?;
+            chart.heading.subtitle = format!("{} {remark}", chart.heading.subtitle).trim_end().into();
+            Some(chart.draw())
+        });
+        pages.collect()
     };
     let pages: [Vec<_>; KINDS.len()] = [
+        vec![answer.and_then(|answer| by_weight::time(suite, answer))],
+        vec![answer.and_then(|answer| by_weight::savings(suite, answer))],
         paged(by_group::throughput),
         paged(by_group::speed_ups),
+        vec![by_suite::distribution(suite)],
         paged(by_group::occupancy),
         paged(by_group::ablation),
         by_suite::grids(suite),
@@ -45,8 +65,8 @@ pub fn draw_figures(
         for (number, page) in (1..).zip(pages) {
             let Some(page) = page else { continue };
             let number = if number == 1 { String::new() } else { format!("-{number}") };
-            let [svg, png] = ["svg", "png"]
-                .map(|format| directory.join(format!("{}-{kind}{number}.{format}", suite.name)));
+            let [svg, png] =
+                ["svg", "png"].map(|format| directory.join(format!("{stem}-{kind}{number}.{format}")));
             page.save(&svg, &png).map_err(|error| format!("cannot draw {}: {error}", svg.display()))?;
             drawn.push(svg);
         }

@@ -39,6 +39,7 @@ fn built_in(name: &str) -> Option<Key> {
         ("rocblas" | "cublas", "batched") => (PURPLE, Mark::Wedge),
         ("rocblas", "searched") | ("cublas", "grouped") => (GREEN, Mark::Diamond),
         ("hipblaslt" | "cublaslt", "searched") => (SKY, Mark::Square),
+        ("as", "logged") => (BLACK, Mark::Diamond),
         ("magma", "") => (BLACK, Mark::Triangle),
         ("cpu", "") => (GREY, Mark::Cross),
         _ => return None,

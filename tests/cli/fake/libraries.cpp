@@ -41,6 +41,9 @@ constexpr int SOLUTIONS = 4, FASTER = 2, REFUSED = 3;
 // The Lt libraries count theirs from here.
 constexpr int FIRST_LT_INDEX = 1000;
 
+// Since ROCm 7, rocBLAS counts its own kernels down from -11. This goes either way.
+int renumbered(int solution) { return FAKE_ROCM < 7 || solution == 0 ? solution : -10 - solution; }
+
 constexpr double CHEATS_TIME = 1;
 
 double microseconds_of(long solution) {
@@ -173,7 +176,7 @@ int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int room, Result*
 }  // namespace
 
 // clang-format off
-ONE(rocblas_get_version_string, (char* text, size_t), strcpy(text, "5.2.0"); return 0)
+ONE(rocblas_get_version_string, (char* text, size_t), strcpy(text, FAKE_ROCM < 7 ? "4.4.0" : "5.2.0"); return 0)
 ONE(cublasGetProperty, (int part, int* value), return give(value, part == 0 ? 13 : 0))
 ONE(rocblas_set_atomics_mode, (Handle*, int), return 0)
 ONE(cublasSetWorkspace_v2, (Handle*, void*, size_t), return 0)
@@ -227,10 +230,10 @@ ONE(cublasGemmGroupedBatchedEx,
 // Its arguments up to the algorithm are those of the call that it lists solutions for.
 #define EXTENDED STRIDED, void* d, int of_d, int, long, int count, int compute, int
 ONE(rocblas_gemm_strided_batched_ex_get_solutions, (EXTENDED, unsigned, int* list, int* size),
-    for (int i = 1; list && i < SOLUTIONS; i++) list[i - 1] = i;
+    for (int i = 1; list && i < SOLUTIONS; i++) list[i - 1] = renumbered(i);
     return give(size, SOLUTIONS - 1))
 ONE(rocblas_gemm_strided_batched_ex, (EXTENDED, int solution, unsigned),
-    return solution == REFUSED || c != d || of_c != of_d ? INVALID : MULTIPLY_STRIDED(count, microseconds_of(solution)))
+    return renumbered(solution) == REFUSED || c != d || of_c != of_d ? INVALID : MULTIPLY_STRIDED(count, microseconds_of(renumbered(solution))))
 
 ONE(hipblasLtGetVersion, (void*, int* version), return give(version, 100200))
 ONE(hipblasLtGetGitRevision, (void*, char* revision), strcpy(revision, "5b515cf1bc"); return 0)

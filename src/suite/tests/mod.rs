@@ -1,3 +1,6 @@
+mod columns;
+mod limits;
+
 use super::*;
 use crate::plan::tests::gemm;
 
@@ -5,7 +8,8 @@ const CLEAN: &str = "group,name,m,n,k,count\nstem,a,64,784,192,1\nstem,b,16,49,7
 
 fn parse(text: impl AsRef<[u8]>) -> (Result<Vec<Group>, String>, Vec<String>) {
     let mut warnings = Vec::new();
-    (table::parse("f.csv", text.as_ref(), None, &mut |warning| warnings.push(warning)), warnings)
+    let suite = Suite::read("f", "f.csv", text.as_ref(), None, &mut |warning| warnings.push(warning));
+    (suite.map(|suite| suite.groups), warnings)
 }
 
 fn groups(text: impl AsRef<[u8]>) -> Vec<Group> {
@@ -14,6 +18,14 @@ fn groups(text: impl AsRef<[u8]>) -> Vec<Group> {
 
 fn names(groups: &[Group]) -> Vec<&str> {
     groups.iter().map(|group| group.name.as_str()).collect()
+}
+
+#[track_caller]
+pub fn assert_reads_back(suite: &Suite) {
+    let csv = suite.to_csv();
+    let again = Suite::read("f", "f.csv", csv.as_bytes(), None, &mut |warning| panic!("{warning}")).unwrap();
+    assert_eq!(again.groups, suite.groups, "{csv}");
+    assert_eq!(again.to_csv(), csv);
 }
 
 #[test]
@@ -54,6 +66,14 @@ fn with_no_group_each_row_is_its_own_under_a_name_of_its_own() {
 }
 
 #[test]
+fn remarks_and_a_title_that_names_a_command_change_nothing() {
+    let typed = "From the rocblas-bench -f gemm log\nname, m, n, k # sizes\n\"# a, b\",,,\n\
+        c #1,1,2,3 # first\n \"d\",4,5,6, # x, y\n";
+    assert_eq!(groups(typed), groups("name,m,n,k\nc #1,1,2,3\nd,4,5,6"));
+    assert_eq!(names(&groups("m,n,k,name\n1,2,3, \"a,b\"")), ["a,b"]);
+}
+
+#[test]
 fn equal_shapes_in_a_group_are_counted_together() {
     assert_eq!(
         groups("group,m,n,k,count\ng,1,2,3,2\ng,9,9,9,1\ng,1,2,3,5\n")[0].products,
@@ -68,6 +88,9 @@ fn a_fault_names_the_file_line_column_and_cause() {
         ("m,n,k\n1,2,-3\n", "f.csv:2:3: column `k`: `-3` is not a whole number"),
         ("m;n;k\n1.000;2;3\n", "f.csv:2:1: column `m`: `1.000` is not a whole number"),
         ("name,m,n,k\n\"a\nb\",1,2,3\n", "f.csv:2:2: column `m`: the size is missing (a quote is left open"),
+        ("m,n,k,name\n1,2,3,\"a\n4,5,6,b\"\n", "f.csv:2:4: column `name`: it is cut (a quote is left open"),
+        ("m,n,k,count\n1,024,512,64\n", "f.csv:2:2: column `n`: `024` could be the end of a number with"),
+        ("m\0,\0n\0,\0k\0", "f.csv:1:1: it is compressed, a workbook, UTF-16 with no byte-order mark"),
         ("m,n,k\n1,2\n", "f.csv:2:3: column `k`: the size is missing"),
         ("m,n,k,\n64,50,176,27\n", "f.csv:2:4: `27` is past the header's last column"),
         ("m,n,k,count\n1,2,3,0\n", "f.csv:2:4: column `count`: it must be at least 1"),
@@ -81,7 +104,7 @@ fn a_fault_names_the_file_line_column_and_cause() {
         ),
         ("m,n,k,M\n1,2,3,4\n", "f.csv:1:4: column `M`: it appears twice"),
         ("title\nm,n,depth\n1,2,3\n", "f.csv:2:1: the header has no column k."),
-        ("", "f.csv:1:1: the header has no column m, n, k."),
+        ("", "f.csv:1:1: the file is empty. A suite is"),
         ("m,n,k\n", "f.csv:1:1: no products follow"),
         ("1,2,3\nm,n,k\n4,5,6\n", "f.csv:1:1: this looks like a product"),
         ("group,m,n,k\n\x1b[2J,1,2,3\n", "f.csv:2:1: column `group`: it has a control character"),
@@ -121,14 +144,14 @@ fn groups_whose_names_nearly_match_stay_apart_with_a_warning() {
 #[test]
 fn the_built_in_suites_are_whole() {
     let sizes = BUILT_IN
-        .map(|built_in| built_in.suite(None).groups)
+        .map(|built_in| built_in.suite(None).unwrap().groups)
         .map(|groups| (groups.len(), groups.iter().map(Group::product_count).sum()));
     assert_eq!(sizes, [(18, 54), (13, 13), (12, 1184), (4, 144), (6, 565_854), (196, 4 * 7 * 508)]);
 }
 
 #[test]
 fn a_batch_widens_n_and_suffixes_the_name() {
-    let groups = BUILT_IN[1].suite(None).at_batches(&[1, 8]).unwrap().groups;
+    let groups = BUILT_IN[1].suite(None).unwrap().at_batches(&[1, 8]).unwrap().groups;
     assert_eq!((groups.len(), groups[0].name.as_str()), (26, "conv1_1"));
     assert_eq!(
         (groups[13].name.as_str(), &groups[13].products[..]),
@@ -137,6 +160,7 @@ fn a_batch_widens_n_and_suffixes_the_name() {
     assert!(
         BUILT_IN[1]
             .suite(None)
+            .unwrap()
             .at_batches(&[100_000])
             .unwrap_err()
             .starts_with("--batch 100000, group conv1_1: n is")
@@ -160,7 +184,7 @@ fn the_optional_columns_give_the_full_product_however_they_are_typed() {
 #[test]
 fn a_wrong_optional_cell_is_named_with_its_place() {
     for (columns, cells, fault) in [
-        ("dtype", "int8", "2:4: column `dtype`: `int8` is no type; the types are f32, tf32, f16, bf16, f64"),
+        ("dtype", "int4", "2:4: column `dtype`: `int4` is no type; the types are f32, tf32, f16, bf16, f64"),
         ("trans_b", "yes", "2:4: column `trans_b`: `yes` is neither N nor T"),
         ("alpha", "nan", "`nan` is not a finite number"),
         ("alpha", "1e39", "`1e39` is too large for f32"),
@@ -177,7 +201,8 @@ fn a_wrong_optional_cell_is_named_with_its_place() {
 fn a_group_has_one_type_unless_that_is_overridden_and_only_equal_products_merge() {
     let text = "group,m,n,k,dtype,beta\ng,4,5,6,f16,\ng,4,5,6,f64,0\ng,4,5,6,f16,1";
     assert!(parse(text).0.unwrap_err().starts_with("f.csv:3:1: this row is f64, and group `g` is f16"));
-    let group = table::parse("f.csv", text.as_bytes(), Some(Dtype::Tf32), &mut drop).unwrap().remove(0);
+    let group =
+        Suite::read("f", "f.csv", text.as_bytes(), Some(Dtype::Tf32), &mut drop).unwrap().groups.remove(0);
     assert_eq!(
         (group.dtype(), Vec::from_iter(group.products.iter().map(Gemm::count))),
         (Dtype::Tf32, vec![2, 1])

@@ -1,0 +1,127 @@
+//! The worker's side. Its socket is its standard input, and what libraries print goes to standard error, so that
+//! spoils neither the exchange nor the table.
+
+use std::cell::OnceCell;
+use std::io::{self, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use super::channel::{Channel, Named, Request, Step};
+use super::floor::Limits;
+use super::rotation::{Copies, Rotation};
+use super::trial::{Entered, Finished, Runner, Trial, Wishes};
+use super::watch::Watch;
+use crate::contender::{ON_PROGRESS, Venue};
+use crate::device::DeviceId;
+use crate::error::{Error, Result};
+use crate::record::Outcome;
+
+/// The hidden subcommand that calls `serve`.
+pub const WORKER_COMMAND: &str = "worker";
+
+pub fn serve(device: DeviceId) -> io::Result<()> {
+    // SAFETY: these only set how signals are handled. Ctrl-C and a scheduler's signal reach both processes, and
+    // the parent must not take this one's death for a fault. It goes when the parent does, even if it hangs.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::signal(libc::SIGINT, libc::SIG_IGN);
+        libc::signal(libc::SIGTERM, libc::SIG_IGN);
+    }
+    let socket: UnixStream = io::stdin().as_fd().try_clone_to_owned()?.into();
+    let mut channel = Channel(BufReader::new(socket.try_clone()?));
+    // JSON may start with spaces, and each tells the parent that a long search is no hang.
+    ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));
+    // On one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
+    rayon::scope(|_| {
+        let venue =
+            Venue::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
+        while let Some(request) = channel.receive()? {
+            match (request, &venue) {
+                (_, Err(error)) => channel.send(&Err::<(), _>(error)),
+                (Request::Probe(named), Ok(venue)) => {
+                    channel.send(&named.resolve().and_then(|implementation| venue.probe(&implementation)))
+                }
+                (Request::Tune(group), Ok(venue)) => channel.send(&Trial::new(&group).tune(venue)),
+                (Request::Open(group), Ok(venue)) => match venue.in_own_types(&group) {
+                    Ok(group) => take_steps(&mut channel, venue, &Trial::new(&group)),
+                    Err(error) => channel.send(&Err::<(), _>(error)),
+                },
+            }?;
+        }
+        Ok(())
+    })
+}
+
+/// All implementations of a group that run in one memory share their operands, so that none is luckier in them.
+struct Heat<'a> {
+    venue: &'a Venue,
+    trial: &'a Trial,
+    /// On the host, and on the GPU.
+    copies: &'a [OnceCell<Result<Copies<'a>>>; 2],
+    runners: Vec<(Box<Runner<'a>>, Watch)>,
+}
+
+fn take_steps(channel: &mut Channel, venue: &Venue, trial: &Trial) -> io::Result<()> {
+    let copies = Default::default();
+    let mut heat = Heat { venue, trial, copies: &copies, runners: Vec::new() };
+    channel.send(&Ok::<_, Error>(()))?;
+    while let Some(step) = channel.receive()? {
+        match step {
+            Step::Enter(named, wishes, cache_bytes) => channel.send(&heat.enter(named, &wishes, cache_bytes)),
+            Step::Sample(index) => channel.send(&heat.sample(index)),
+            Step::Finish(index) => channel.send(&heat.finish(index)),
+            Step::Close => {
+                // Here, so that a crash in a release is not laid to the next group.
+                drop(heat);
+                return channel.send(&Ok::<_, Error>(()));
+            }
+        }?;
+    }
+    Ok(())
+}
+
+impl Heat<'_> {
+    fn enter(
+        &mut self,
+        named: Named,
+        wishes: &Wishes,
+        cache_bytes: Option<u64>,
+    ) -> Result<Option<Box<Outcome>>> {
+        let (implementation, workload) = (named.resolve()?, &self.trial.workload);
+        let queue = self.venue.memory_for(&implementation)?;
+        let (is_gpu, rotation) = (self.venue.is_gpu(&queue), Rotation::of(&workload.group, cache_bytes));
+        let copies =
+            self.copies[usize::from(is_gpu)].get_or_init(|| Copies::new(workload, &queue, rotation, is_gpu));
+        let copies = copies.as_ref().map_err(Error::clone)?;
+        let variants = self.trial.prepare(self.venue, &implementation, copies, &wishes.preferences)?;
+        Ok(match self.trial.enter(variants, wishes)? {
+            Entered::Settled(outcome) => Some(outcome),
+            Entered::ToBeTimed(runner) => {
+                self.runners.push((runner, Watch::default()));
+                None
+            }
+        })
+    }
+
+    fn sample(&mut self, index: usize) -> Result<super::timer::Sample> {
+        let (runner, watch) = &mut self.runners[index];
+        let sample = runner.sample()?;
+        if let Some(sensors) = self.venue.sensors().filter(|_| runner.is_on_gpu()) {
+            watch.look(sensors);
+        }
+        Ok(sample)
+    }
+
+    fn finish(&self, index: usize) -> Result<Finished> {
+        let ((runner, watch), group) = (&self.runners[index], &self.trial.workload.group);
+        let dtype = group.first().map(|gemm| gemm.dtype()).unwrap_or_default();
+        let limits = match runner.is_on_gpu() {
+            true => self.venue.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype)),
+            false => Some(Limits::of_cpu(dtype)),
+        };
+        let mut finished = runner.finish()?;
+        finished.least_us = limits.map_or(0.0, |limits| limits.least_us(group));
+        (finished.outcome.clocks, finished.disturbance) = (watch.clocks(), watch.disturbance());
+        Ok(finished)
+    }
+}

@@ -1,0 +1,140 @@
+//! Works through an agenda's groups, and hands over each row as it finishes.
+
+use std::rc::Rc;
+
+use super::agenda::{Agenda, Task};
+use super::lineup::Entrant;
+use super::workloads::Declined;
+use super::{complain, progress_bar};
+use crate::bench::{Entry, Wishes, Worker};
+use crate::contender::{Implementation, Preferences, modelled_facts, require_kernels_for};
+use crate::error::Error;
+use crate::plan::{Planner, Rule};
+use crate::record::{GroupRecord, Outcome, Row, RunDirectory, Status};
+use crate::suite::{Group, Suite};
+
+/// Where rows go. Only those that are kept are timed.
+pub enum Destination<'a> {
+    Memory(&'a mut Vec<Row>),
+    Directory(&'a mut RunDirectory),
+}
+
+/// The group whose blocks are drawn: the middle one by work.
+fn typical_group(suite: &Suite) -> Option<&Group> {
+    let mut groups: Vec<_> =
+        suite.groups.iter().filter(|group| group.flop() > 0.0 && group.dtype().is_ours()).collect();
+    groups.sort_by(|x, y| x.flop().total_cmp(&y.flop()));
+    groups.get(groups.len() / 2).copied()
+}
+
+fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> Outcome {
+    let plan = require_kernels_for(&group.products).and_then(|()| match rule {
+        Rule::Experts => Err(Error::Unsupported("it is not modelled".into())),
+        _ => planner.plan_by(rule, &group.products),
+    });
+    match plan {
+        Ok(plan) => Outcome {
+            launch: Some(modelled_facts(&plan, wants_timeline)),
+            ..Outcome::bare(Status::Modelled, "")
+        },
+        Err(error) => Outcome::bare(Status::Unsupported, error.to_string()),
+    }
+}
+
+pub fn sweep(
+    agenda: &Agenda,
+    mut worker: Worker,
+    solutions: Option<u32>,
+    mut to: Destination,
+) -> Result<(), String> {
+    let (is_timed, mut declined) = (matches!(to, Destination::Directory(_)), Declined::default());
+    let (progress, planner) = (progress_bar(agenda.rows()), agenda.target.arch.as_ref().map(Planner::new));
+    // With no timing there is no search, and a library's own first choice is what is checked.
+    let most_solutions = solutions.map(|most| most as usize).or((!is_timed).then_some(1));
+    for (suite, task) in agenda.all() {
+        let typical = typical_group(suite).filter(|_| is_timed);
+        for group in task.groups.iter().map(|&at| &suite.groups[at]) {
+            progress.set_message(format!("{} {}", suite.name, group.name));
+            let is_pending = |entrant: &&Entrant| match &to {
+                Destination::Directory(run) => {
+                    !run.has([&suite.name, &group.name, &entrant.implementation.to_string()])
+                }
+                Destination::Memory(_) => true,
+            };
+            let pending: Vec<_> = agenda.entrants_of(task).filter(is_pending).collect();
+            progress.inc((task.entrants.len() - pending.len()) as u64);
+
+            let (record, mut finished) = (Rc::new(GroupRecord::of(group)), Vec::new());
+            let mut save = |entrant: &Entrant, mut outcome: Outcome| {
+                let is_apart = pending.len() < task.entrants.len() && outcome.timing.is_some();
+                outcome.add_note(is_apart.then(|| "resumed, and so timed apart from other rows".into()));
+                let row = row_of(agenda, (suite, task), &record, entrant, outcome);
+                let Outcome { status, note, .. } = &row.outcome;
+                if status.is_fault() {
+                    progress.suspend(|| complain(format!("{}: {status}: {note}", row.key().join(" "))));
+                }
+                // Peers often do not apply, which the table shows. Ours not applying needs its reason.
+                if *status == Status::Unsupported && entrant.implementation == Implementation::WAVEFILL {
+                    declined.add(note, suite, group);
+                }
+                progress.inc(1);
+                if let Destination::Directory(run) = &mut to {
+                    return run.append(&row);
+                }
+                finished.push(row);
+                Ok(())
+            };
+
+            let (mut running, mut entries) = (Vec::new(), Vec::new());
+            for entrant in pending.iter().copied() {
+                let (implementation, is_on_cpu) = (&entrant.implementation, entrant.is_on_cpu());
+                let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
+                    && !matches!(implementation, Implementation::Ours(Rule::Tile(_) | Rule::Experts));
+                if let (true, &Implementation::Ours(rule), Ok(planner)) =
+                    (task.is_modelled, implementation, &planner)
+                {
+                    save(entrant, model(planner, rule, group, wants_timeline))?;
+                    continue;
+                }
+                let tuned = agenda.tuned_for(group).filter(|_| *implementation == Implementation::WAVEFILL);
+                let (tuned, origin) = (tuned.map(|tuned| tuned.choice.clone()), group.origin);
+                let wishes = Wishes {
+                    is_timed,
+                    wants_timeline,
+                    preferences: Preferences { tuned, most_solutions, origin },
+                };
+                let cache_bytes = agenda.cache_bytes(task, is_on_cpu).filter(|_| is_timed);
+                entries.push(Entry { implementation, wishes, is_on_cpu, cache_bytes });
+                running.push(entrant);
+            }
+            worker.run(&group.products, &entries, &mut |at, outcome| save(running[at], outcome))?;
+            if let Destination::Memory(rows) = &mut to {
+                let place = |row: &Row| {
+                    pending.iter().position(|own| own.implementation.to_string() == row.implementation)
+                };
+                finished.sort_by_cached_key(place);
+                rows.append(&mut finished);
+            }
+        }
+    }
+    progress.finish_and_clear();
+    declined.tell();
+    Ok(())
+}
+
+fn row_of(
+    agenda: &Agenda,
+    (suite, task): (&Suite, &Task),
+    group: &Rc<GroupRecord>,
+    entrant: &Entrant,
+    outcome: Outcome,
+) -> Row {
+    Row {
+        suite: suite.name.clone(),
+        group: group.clone(),
+        implementation: entrant.implementation.to_string(),
+        device: if entrant.is_on_cpu() { &agenda.machine.cpu } else { &agenda.target.record.name }.clone(),
+        cache: task.cache,
+        outcome,
+    }
+}

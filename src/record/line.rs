@@ -1,0 +1,282 @@
+//! The lines of a run's CSV files, to and from rows.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+
+use super::{Basis, Cache, Clocks, GroupRecord, LaunchFacts, Method, Outcome, Row, Status, Timing};
+use crate::plan::Span;
+use crate::problem::Dtype;
+
+/// A line of `results.csv`. Released columns keep their names and meanings.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Line {
+    pub suite: String,
+    pub group: String,
+    r#impl: String,
+    device: String,
+    dtype: Dtype,
+    cache: Cache,
+    status: Status,
+    time_us: Option<f64>,
+    gflops: Option<f64>,
+    time_low_us: Option<f64>,
+    time_high_us: Option<f64>,
+    error: Option<f64>,
+    timing: Option<Method>,
+    samples: Option<usize>,
+    calls_per_sample: Option<usize>,
+    products: Option<usize>,
+    // Spreadsheets save large numbers with an exponent.
+    #[serde(default, serialize_with = "whole")]
+    flop: Option<f64>,
+    occupancy: Option<f64>,
+    occupancy_ceiling: Option<f64>,
+    occupancy_basis: Option<String>,
+    #[serde(default)]
+    note: String,
+    #[serde(default, serialize_with = "whole")]
+    bytes: Option<f64>,
+    modelled_us: Option<f64>,
+    time_with_planning_us: Option<f64>,
+    calls: Option<u64>,
+    host_time_us: Option<f64>,
+    scatter: Option<f64>,
+    clock_mhz: Option<u32>,
+    memory_clock_mhz: Option<u32>,
+    throttling: Option<String>,
+    solution: Option<i32>,
+    cpu_pace_us: Option<f64>,
+    /// Last, because it shows if a line was cut short within it.
+    noisy: Option<Flag>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Flag {
+    Yes,
+    No,
+}
+
+fn whole<S: serde::Serializer>(value: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
+    value.map(|value| value as u64).serialize(out)
+}
+
+/// A line of `blocks.csv`.
+#[derive(Serialize, Deserialize)]
+pub struct BlockLine {
+    pub suite: String,
+    pub group: String,
+    pub r#impl: String,
+    basis: String,
+    block: usize,
+    pub product: String,
+    unit: u32,
+    start_us: f64,
+    end_us: f64,
+}
+
+impl Line {
+    pub fn of(row: &Row) -> Self {
+        let Row { group, outcome, .. } = row;
+        let (timing, launch) = (outcome.timing, outcome.launch.as_ref());
+        Self {
+            suite: row.suite.clone(),
+            group: group.name.clone(),
+            r#impl: row.implementation.clone(),
+            device: row.device.clone(),
+            dtype: group.dtype,
+            cache: row.cache,
+            status: outcome.status,
+            time_us: timing.map(|timing| rounded(timing.median_us)),
+            gflops: timing.map(|timing| rounded(row.gflops(timing.median_us))),
+            time_low_us: timing.map(|timing| rounded(timing.low_us)),
+            time_high_us: timing.map(|timing| rounded(timing.high_us)),
+            error: outcome.error.map(rounded),
+            timing: timing.map(|timing| timing.method),
+            samples: timing.map(|timing| timing.samples),
+            calls_per_sample: timing.map(|timing| timing.calls_per_sample),
+            products: Some(group.product_count),
+            flop: Some(group.flop),
+            occupancy: launch.map(|launch| rounded(launch.occupancy)),
+            occupancy_ceiling: launch.map(|launch| rounded(launch.ceiling)),
+            occupancy_basis: launch.map(basis_of),
+            note: one_line(&outcome.note),
+            bytes: Some(group.bytes),
+            modelled_us: launch.map(|launch| rounded(launch.modelled_us)),
+            time_with_planning_us: outcome.with_planning_us.map(rounded),
+            calls: Some(group.calls),
+            host_time_us: timing.and_then(|timing| timing.host_us).map(rounded),
+            scatter: timing.map(|timing| rounded(timing.scatter)),
+            clock_mhz: outcome.clocks.core_mhz,
+            memory_clock_mhz: outcome.clocks.memory_mhz,
+            throttling: outcome.clocks.throttling.clone(),
+            solution: outcome.solution,
+            cpu_pace_us: timing.and_then(|timing| timing.pace_us).map(rounded),
+            noisy: timing.map(|timing| if timing.is_noisy { Flag::Yes } else { Flag::No }),
+        }
+    }
+
+    /// The line of column names.
+    pub fn header() -> Vec<u8> {
+        let mut text = to_csv([Self::default()], true);
+        text.truncate(text.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        text
+    }
+
+    fn texts(&mut self) -> [&mut String; 5] {
+        [&mut self.suite, &mut self.group, &mut self.r#impl, &mut self.device, &mut self.note]
+    }
+
+    /// As `results.csv` has it.
+    pub fn stored(mut self) -> Self {
+        self.texts().into_iter().for_each(|text| *text = as_text(text).into());
+        self
+    }
+
+    pub fn restored(mut self) -> Self {
+        self.texts().into_iter().for_each(|text| *text = from_text(text));
+        // As a suite's are.
+        self.group = self.group.nfc().collect();
+        self
+    }
+
+    /// For a run that has no copy of its suite.
+    pub fn group(&self) -> GroupRecord {
+        GroupRecord {
+            name: self.group.clone(),
+            dtype: self.dtype,
+            product_count: self.products.unwrap_or(1),
+            flop: self.flop.filter(|flop| flop.is_finite()).unwrap_or(0.0),
+            bytes: self.bytes.filter(|bytes| bytes.is_finite()).unwrap_or(0.0),
+            calls: self.calls.unwrap_or(1),
+            products: Vec::new(),
+            origin: None,
+        }
+    }
+
+    fn timing(&self) -> Option<Timing> {
+        let median_us = self.time_us.filter(|_| self.status == Status::Ok)?;
+        let [low_us, high_us] = [self.time_low_us, self.time_high_us].map(|end| end.unwrap_or(median_us));
+        let samples = self.samples.unwrap_or(1);
+        // A normal distribution's median has a 95% interval of 4.9 deviations over the root of the samples.
+        let implied = 2.0 * (high_us - low_us).abs() / (high_us + low_us) * (samples as f64).sqrt() / 4.9;
+        Some(Timing {
+            median_us,
+            low_us,
+            high_us,
+            samples,
+            calls_per_sample: self.calls_per_sample.unwrap_or(1),
+            method: self.timing.unwrap_or(Method::Wall),
+            scatter: self.scatter.filter(|scatter| scatter.is_finite()).unwrap_or(implied),
+            host_us: self.host_time_us,
+            pace_us: self.cpu_pace_us.filter(|us| us.is_finite() && *us > 0.0),
+            is_noisy: self.noisy == Some(Flag::Yes),
+        })
+    }
+
+    fn launch(&self) -> Option<LaunchFacts> {
+        let (basis, arch) = self.occupancy_basis.as_ref()?.split_once(" on ")?;
+        Some(LaunchFacts {
+            occupancy: self.occupancy.filter(|share| share.is_finite())?,
+            ceiling: self.occupancy_ceiling.filter(|share| share.is_finite())?,
+            basis: if basis == "measured" { Basis::Measured } else { Basis::Modelled },
+            arch: one_line(arch),
+            modelled_us: self.modelled_us.filter(|us| us.is_finite()).unwrap_or(0.0),
+            is_tuned: self.note.split("; ").any(|part| part == "tuned"),
+            timeline: None,
+        })
+    }
+
+    pub fn into_row(self, group: Rc<GroupRecord>) -> Result<Row, String> {
+        for (column, time) in [
+            ("time_us", self.time_us),
+            ("time_low_us", self.time_low_us),
+            ("time_high_us", self.time_high_us),
+            ("time_with_planning_us", self.time_with_planning_us),
+        ] {
+            if let Some(time) = time.filter(|time| !(1e-9..1e15).contains(time)) {
+                return Err(format!("column `{column}`: {time} is no time"));
+            }
+        }
+        let outcome = Outcome {
+            timing: self.timing(),
+            launch: self.launch(),
+            status: self.status,
+            with_planning_us: self.time_with_planning_us,
+            error: self.error,
+            clocks: Clocks {
+                core_mhz: self.clock_mhz,
+                memory_mhz: self.memory_clock_mhz,
+                throttling: self.throttling.as_deref().map(one_line),
+            },
+            solution: self.solution,
+            note: self.note,
+        };
+        let Self { suite, r#impl: implementation, device, cache, .. } = self;
+        Ok(Row { suite, group, implementation, device, cache, outcome })
+    }
+}
+
+impl BlockLine {
+    pub fn all_of(row: &Row) -> impl Iterator<Item = Self> {
+        let traced = row.outcome.launch.iter().filter_map(|launch| Some((launch, launch.timeline.as_ref()?)));
+        traced.flat_map(move |(launch, timeline)| {
+            timeline.0.iter().enumerate().map(move |(block, span)| Self {
+                suite: as_text(&row.suite).into(),
+                group: as_text(&row.group.name).into(),
+                r#impl: row.implementation.clone(),
+                basis: basis_of(launch),
+                block,
+                product: row.group.products[span.member].to_string(),
+                unit: span.unit,
+                start_us: rounded(span.start_us.into()),
+                end_us: rounded(span.end_us.into()),
+            })
+        })
+    }
+
+    /// None for one that no GPU could have made.
+    pub fn span(&self, member: usize) -> Option<Span> {
+        let is_sound =
+            self.unit < 1 << 16 && (0.0..=self.end_us).contains(&self.start_us) && self.end_us < 1e15;
+        is_sound.then_some(Span {
+            unit: self.unit,
+            member,
+            start_us: self.start_us as f32,
+            end_us: self.end_us as f32,
+        })
+    }
+}
+
+fn basis_of(launch: &LaunchFacts) -> String {
+    format!("{} on {}", launch.basis, launch.arch)
+}
+
+pub fn to_csv(lines: impl IntoIterator<Item: Serialize>, has_header: bool) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new().has_headers(has_header).from_writer(Vec::new());
+    lines.into_iter().for_each(|line| writer.serialize(line).expect("a line is flat"));
+    writer.into_inner().expect("memory takes all")
+}
+
+/// So that a row is a line, and a figure's XML is sound.
+pub fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+/// Six significant digits, which is past what any of the figures can claim.
+pub fn rounded(value: f64) -> f64 {
+    format!("{value:.5e}").parse().unwrap_or(value)
+}
+
+/// An apostrophe keeps a spreadsheet from running a name as a formula. A name that starts with one gets another,
+/// so dropping the first always gives the name back.
+pub fn as_text(cell: &str) -> Cow<'_, str> {
+    if cell.starts_with(['=', '+', '-', '@', '\'']) { format!("'{cell}").into() } else { cell.into() }
+}
+
+pub fn from_text(cell: &str) -> String {
+    one_line(cell.strip_prefix('\'').unwrap_or(cell))
+}

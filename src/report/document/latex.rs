@@ -1,0 +1,73 @@
+//! A whole document for any LaTeX engine, whose tables can be lifted into a paper.
+
+use super::{Block, Document, Table};
+
+/// pdfLaTeX stops at a letter that it has no font for, so there its number stands in.
+const PREAMBLE: &str = r##"\documentclass{article}
+\usepackage[landscape,margin=15mm]{geometry}
+\usepackage{booktabs,iftex,longtable}
+\iftutex
+  \newcommand\codepoint[1]{\iffontchar\font"#1 \symbol{"#1}\else[U+#1]\fi}
+\else
+  \usepackage[T1]{fontenc}
+  \newcommand\codepoint[1]{[U+#1]}
+\fi
+\setlength\parindent{0pt}
+\setlength\parskip{1ex}
+\setlength\LTleft{0pt}
+\setlength\tabcolsep{4pt}
+\begin{document}
+"##;
+/// A column with a longer cell is set as a paragraph.
+const LONGEST_CELL: usize = 40;
+
+pub fn text(document: &Document) -> String {
+    let blocks = document.blocks.iter().filter_map(|block| match block {
+        Block::Section(text) => Some(format!("\\subsection*{{{}}}", escaped(text))),
+        Block::Verdict(text) => Some(format!("\\textbf{{{}}}", escaped(text))),
+        Block::Paragraph(text) => Some(escaped(text)),
+        Block::Table(own) => Some(table(own)),
+        Block::Figure(_) => None,
+    });
+    let start = format!("{PREAMBLE}\\section*{{{}}}\n", escaped(&document.title));
+    blocks.fold(start, |text, block| text + "\n" + &block + "\n") + "\\end{document}\n"
+}
+
+fn table(table: &Table) -> String {
+    let line = |cells: Vec<String>| cells.join(" & ") + " \\\\\n";
+    let alignment = |(at, is_numeric): (usize, bool)| match is_numeric {
+        true => "r",
+        false if table.rows.iter().any(|row| row[at].text.len() > LONGEST_CELL) => "p{55mm}",
+        false => "l",
+    };
+    let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| escaped(&cell.text)).collect()));
+    format!(
+        "\\subsubsection*{{{}}}\n{{\\scriptsize\n\\begin{{longtable}}{{{}}}\n\\toprule\n{}\\midrule\n\\endhead\n\
+         {}\\bottomrule\n\\end{{longtable}}}}",
+        escaped(&table.caption),
+        table.are_numeric().into_iter().enumerate().map(alignment).collect::<String>(),
+        line(table.header.iter().map(|name| escaped(name)).collect()),
+        rows.collect::<String>()
+    )
+}
+
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\\' => r"\textbackslash{}".into(),
+        '~' => r"\textasciitilde{}".into(),
+        '^' => r"\textasciicircum{}".into(),
+        '<' => r"\textless{}".into(),
+        '>' => r"\textgreater{}".into(),
+        '|' => r"\textbar{}".into(),
+        '`' => r"\textasciigrave{}".into(),
+        '_' => r"\_\allowbreak{}".into(),
+        '{' | '}' | '%' | '$' | '&' | '#' => format!("\\{c}"),
+        // After the end of a row these would be its options.
+        '[' | ']' | '*' => format!("{{{c}}}"),
+        // Two would join into a dash.
+        '-' => "-{}".into(),
+        ' '..='~' | '\u{a1}'..='\u{ff}' => c.to_string(),
+        _ => format!("\\codepoint{{{:04X}}}", u32::from(c)),
+    };
+    text.chars().map(escape).collect()
+}

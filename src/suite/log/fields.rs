@@ -1,0 +1,109 @@
+//! One view of a command's flags and of a YAML entry's keys.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::RUN_TOGETHER;
+use super::entries::command_in;
+use crate::suite::cells::whole_number;
+
+/// A field's spellings, without their dashes. Faults call it by the first.
+pub type Spellings = [&'static str];
+
+/// In the order given. A flag with no value has an empty one.
+#[derive(Default)]
+pub struct Fields<'t> {
+    pub pairs: Vec<(Cow<'t, str>, Cow<'t, str>)>,
+}
+
+impl<'t> Fields<'t> {
+    /// `command` starts with the program's name, and ends where a shell would end it.
+    pub fn of_command(command: &'t str) -> Result<Self, String> {
+        if command_in(&command[1..]).is_some() {
+            return Err(RUN_TOGETHER.into());
+        }
+        let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
+        for word in command.split_ascii_whitespace() {
+            match word.as_bytes() {
+                [b'#' | b'|' | b'&' | b';' | b'>', ..] | [b'2', b'>', ..] => break,
+                [b'-', b'-', ..] => {
+                    let (key, value) = word[2..].split_once('=').unwrap_or((&word[2..], ""));
+                    pairs.push((key.into(), value.into()));
+                }
+                [b'-', letter] if !letter.is_ascii_digit() => pairs.push((word[1..].into(), "".into())),
+                _ => {
+                    if let Some((_, value)) = pairs.last_mut().filter(|(_, value)| value.is_empty()) {
+                        *value = word.trim_matches(['"', '\'', ';']).into();
+                    }
+                }
+            }
+        }
+        Ok(Self { pairs })
+    }
+
+    /// The last, if there are several.
+    pub fn text(&self, names: &Spellings) -> Option<&str> {
+        for (key, value) in self.pairs.iter().rev() {
+            let key: &str = key;
+            for &name in names {
+                if key == name {
+                    return Some(value);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn has(&self, names: &Spellings) -> bool {
+        self.text(names).is_some()
+    }
+
+    pub fn is_on(&self, names: &Spellings) -> bool {
+        self.text(names).is_some_and(|value| !["0", "false", "False"].contains(&value))
+    }
+
+    /// The fault leaves the value out, so that lines with the same fault are counted together.
+    pub fn value<T>(
+        &self,
+        names: &Spellings,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        match self.text(names) {
+            None => Ok(None),
+            Some("") => Err(format!("{} has no value", names[0])),
+            Some(text) => parse(text).map(Some).map_err(|why| format!("{} {why}", names[0])),
+        }
+    }
+
+    pub fn whole(&self, names: &Spellings, limit: u64) -> Result<Option<usize>, String> {
+        self.value(names, |text| {
+            whole_number(text, limit).map_err(|why| match text.parse::<i128>() {
+                Ok(..0) => "is negative".into(),
+                Ok(_) => why,
+                Err(_) => "is not a whole number".into(),
+            })
+        })
+    }
+
+    pub fn index(&self, names: &Spellings) -> Result<Option<i32>, String> {
+        self.value(names, |text| text.parse().map_err(|_| "is not a whole number of 32 bits".into()))
+    }
+
+    pub fn repeats(&self, names: &Spellings) -> usize {
+        self.pairs.iter().filter(|(key, _)| names.contains(&&**key)).count()
+    }
+
+    /// The fields of each of `count` products: the next value of a repeated key, or else its last.
+    pub fn members(&self, count: usize) -> impl Iterator<Item = Fields<'_>> {
+        let mut by_key = HashMap::<&str, Vec<&str>>::new();
+        self.pairs.iter().for_each(|(key, value)| by_key.entry(key).or_default().push(value));
+        let mut lists = Vec::from_iter(by_key);
+        lists.sort_unstable();
+        (0..count).map(move |member| {
+            let own = lists
+                .iter()
+                .map(|(key, values)| ((*key).into(), values[member.min(values.len() - 1)].into()));
+            Fields { pairs: own.collect() }
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! MIOpenDriver's commands, which MIOpen logs with `MIOPEN_ENABLE_LOGGING_CMD=1`.
+
+use super::convolution::{Axis, Convolution};
+use super::fields::{Fields, Spellings};
+use super::{Call, usual_types};
+use crate::problem::{Bias, Dtype, Gemm, Product};
+use crate::suite::Logger;
+
+const DIRECTIONS: &Spellings = &["forw", "F"];
+/// The input, window, pad, stride and dilation of the depth, the height and the width.
+const AXES: [[&Spellings; 5]; 3] = [
+    [&["in_d", "!"], &["fil_d", "@"], &["pad_d", "$"], &["conv_stride_d", "#"], &["dilation_d", "^"]],
+    [&["in_h", "H"], &["fil_h", "y"], &["pad_h", "p"], &["conv_stride_h", "u"], &["dilation_h", "l"]],
+    [&["in_w", "W"], &["fil_w", "x"], &["pad_w", "q"], &["conv_stride_w", "v"], &["dilation_w", "j"]],
+];
+
+/// What is not given has the driver's default.
+pub fn call(command: &str) -> Result<Call, String> {
+    let fields = Fields::of_command(command)?;
+    let dtype = precision(command.split_ascii_whitespace().nth(1).unwrap_or_default())?;
+    let size = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    // A mask, in which 1 is forward. 0 stands for all.
+    if matches!(size(DIRECTIONS, 0)?, mask if mask != 0 && mask & 1 == 0) {
+        return Err("backward convolutions are not run".into());
+    }
+    match fields.text(&["mode", "m"]) {
+        None | Some("conv") => {}
+        Some("trans") => return Err("transposed convolutions are not run".into()),
+        Some(_) => return Err("mode is neither conv nor trans".into()),
+    }
+    let spatial = match size(&["spatial_dim", "_"], 2)? {
+        2 => &AXES[1..],
+        3 => &AXES[..],
+        _ => return Err("spatial_dim is neither 2 nor 3".into()),
+    };
+    let axes = spatial.iter().map(|&[input, window, pad, stride, dilation]| {
+        Ok(Axis {
+            input: size(input, 32)?,
+            window: size(window, 3)?,
+            pad: size(pad, 0)?,
+            stride: size(stride, 1)?,
+            dilation: size(dilation, 1)?,
+        })
+    });
+    let mut axes = axes.collect::<Result<Vec<_>, String>>()?;
+    pad(&mut axes, fields.text(&["pad_mode", "z"]));
+    let convolution = Convolution {
+        images: size(&["batchsize", "n"], 100)?,
+        channels: size(&["in_channels", "c"], 3)?,
+        filters: size(&["out_channels", "k"], 32)?,
+        groups: size(&["group_count", "g"], 1)?.max(1),
+        axes: &axes,
+    };
+    let product =
+        Product { bias: fields.is_on(&["bias", "b"]).then_some(Bias::PerRow), ..convolution.product()? };
+    Ok(Call {
+        is_whole: fields.has(DIRECTIONS),
+        ..Call::new(Logger::Miopen, vec![product], usual_types(dtype))
+    })
+}
+
+fn precision(verb: &str) -> Result<Dtype, String> {
+    match verb.strip_prefix("conv") {
+        Some("") => Ok(Dtype::F32),
+        Some("bfp16") => Ok(Dtype::Bf16),
+        Some("bfp8") => Ok(Dtype::Bf8),
+        Some(name) => name.parse().map_err(|_| format!("MIOpen's `{verb}` has a type that is not run")),
+        None if verb.starts_with("rnn") => Err(format!("MIOpen's `{verb}` is an RNN, not a convolution")),
+        None => Err(format!("MIOpen's `{verb}` is not a convolution")),
+    }
+}
+
+/// As the driver does it: equally on both sides, and not at all if a window is dilated.
+fn pad(axes: &mut [Axis], mode: Option<&str>) {
+    if !(axes.iter().all(|axis| axis.dilation == 1) || axes.iter().all(|axis| axis.window == 1)) {
+        return;
+    }
+    for Axis { input, window, pad, stride, .. } in axes {
+        let last_step = input.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
+        match mode {
+            Some("same") => *pad = window.saturating_sub(last_step) / 2,
+            Some("valid") => *pad = 0,
+            _ => {}
+        }
+    }
+}

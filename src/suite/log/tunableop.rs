@@ -1,0 +1,109 @@
+//! The results and untuned files of PyTorch's TunableOp, whose sizes are already column-major:
+//! `GemmStridedBatchedTunableOp_float_TN,tn_M_N_K_B_COUNT_ld_A_B_C,Gemm_Rocblas_INDEX,TIME`.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::blas::{self, Batching, Dialect};
+use super::fields::Fields;
+use super::hipblaslt::{WITHOUT_SCALES, with_epilogue};
+use super::{Call, usual_types, yaml};
+use crate::problem::{Dtype, Operands};
+use crate::suite::Logger;
+
+const MARK: &str = "TunableOp_";
+const DELIMITERS: [char; 3] = [',', ';', '\t'];
+const MALFORMED: &str = "the TunableOp row is malformed or cut short";
+const DIALECT: Dialect =
+    Dialect { default_size: None, default_leading: 0, batching: Batching::Strided, writes_d: false };
+
+/// From the operator's name on. Messages name operators too, but not as a cell.
+pub fn row_in(line: &str) -> Option<&str> {
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARK));
+    let before = line[..FINDER.find(line.as_bytes())?].trim_end_matches(|c: char| c.is_ascii_alphanumeric());
+    let row = &line[before.len()..];
+    let is_a_cell = match row.split_once(DELIMITERS) {
+        Some((operator, _)) => !operator.trim_end().contains([' ', '(']),
+        None => before.is_empty() && !row.contains(' '),
+    };
+    is_a_cell.then_some(row)
+}
+
+pub fn call(row: &str) -> Result<Call, String> {
+    let mut cells =
+        row.split(DELIMITERS).map(|cell| cell.trim_matches([' ', '"'])).filter(|cell| !cell.is_empty());
+    let (kind, types) = cells.next().and_then(|operator| operator.split_once(MARK)).ok_or(MALFORMED)?;
+    let mut fields = signature(cells.next().ok_or(MALFORMED)?).ok_or(MALFORMED)?;
+    let types = operand_types(types.rsplit_once('_').ok_or(MALFORMED)?.0)?;
+    match kind {
+        "Gemm" | "GemmStridedBatched" | "ScaledGemm" => {}
+        "GemmAndBias" => fields.pairs.push(("bias_vector".into(), "".into())),
+        _ => return Err(format!("TunableOp's `{kind}` is not a GEMM")),
+    }
+    // With PYTORCH_TUNABLEOP_BLAS_LOG=1, a last cell has what the signature leaves out.
+    if let Some((start, end)) = row.find('{').zip(row.rfind('}')).filter(|(start, end)| start < end) {
+        let kept = ["alpha", "beta", "stride_a", "stride_b", "stride_c", "activation_type"];
+        let logged = yaml::fields(&row[start..=end])?.pairs;
+        fields.pairs.extend(logged.into_iter().filter(|(key, _)| kept.contains(&&**key)));
+    }
+    let product = with_epilogue(blas::product(&fields, &DIALECT, types.a)?, &fields)?;
+    let (winner, time) = (cells.next(), cells.next());
+    let logged_by = match winner {
+        Some(name) if name.starts_with("Gemm_Rocblas_") => Logger::Rocblas,
+        Some(name) if name.starts_with("Gemm_Hipblaslt_") => Logger::Hipblaslt,
+        _ => Logger::Pytorch,
+    };
+    let index = winner
+        .filter(|_| logged_by != Logger::Pytorch)
+        .and_then(|name| name.rsplit('_').next()?.parse().ok());
+    Ok(Call {
+        caveat: (kind == "ScaledGemm").then_some(WITHOUT_SCALES),
+        is_whole: time.is_some() || (winner.is_none() && fields.has(&["ldc"])),
+        ..Call::new(logged_by, vec![product], types).solved_by(index)
+    })
+}
+
+fn signature(text: &str) -> Option<Fields<'_>> {
+    let (mut words, mut fields) = (text.split('_'), Fields::default());
+    let (a, b) = words.next()?.split_at_checked(1)?;
+    fields.pairs.extend([("transA".into(), a.into()), ("transB".into(), b.into())]);
+    let mut keys: &[&str] = &["m", "n", "k"];
+    loop {
+        for &key in keys {
+            fields.pairs.push((key.into(), words.next()?.into()));
+        }
+        keys = match words.next() {
+            None => return Some(fields),
+            Some("B") => &["batch_count"],
+            Some("ld") => &["lda", "ldb", "ldc"],
+            Some("rw") => &["rowwise"],
+            Some("bias") => {
+                if words.next()? != "None" {
+                    fields.pairs.push(("bias_vector".into(), "".into()));
+                }
+                return Some(fields);
+            }
+            Some(_) => return None,
+        };
+    }
+}
+
+/// One name for all, or those of A, B and C. The names of 8 bits and fewer have underscores of their own.
+fn operand_types(names: &str) -> Result<Operands<Dtype>, String> {
+    let (mut types, mut rest) = (Vec::new(), names);
+    while !rest.is_empty() {
+        let from = ["Float8_", "Float4_"]
+            .iter()
+            .find(|start| rest.starts_with(*start))
+            .map_or(0, |start| start.len());
+        let end = rest[from..].find('_').map_or(rest.len(), |end| from + end);
+        types.push(blas::dtype(&rest[..end])?);
+        rest = rest.get(end + 1..).unwrap_or_default();
+    }
+    match types[..] {
+        [all] => Ok(usual_types(all)),
+        [a, b, c] => Ok(Operands { a, b, c }),
+        _ => Err(MALFORMED.into()),
+    }
+}
