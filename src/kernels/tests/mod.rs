@@ -1,4 +1,4 @@
-//! What the GPU compilers made of the kernels. `scripts/test` builds every architecture and sets `CI`, which
+//! What the GPU compilers made of the kernels. `scripts/test` builds every family and sets `CI`, which
 //! makes a missing compiler a failure.
 
 mod occupancy;
@@ -7,7 +7,6 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::*;
-use crate::arch::ARCHS;
 
 fn is_strict() -> bool {
     env::var_os("CI").is_some()
@@ -39,12 +38,11 @@ fn numbers_after(label: &str, text: &str) -> Vec<u32> {
 }
 
 #[test]
-fn every_architecture_compiles_to_its_entry_points() {
-    for arch in ARCHS {
-        let Some(code) = CODE_OBJECTS.iter().find(|code| code.arch == arch.name) else {
-            assert!(!is_strict(), "{} was not built: {LEFT_OUT:?}", arch.name);
-            continue;
-        };
+fn every_family_compiles_to_its_entry_points() {
+    let has = |family| CODE_OBJECTS.iter().any(|code| Arch::named(code.arch).unwrap().family == family);
+    assert!(!is_strict() || (LEFT_OUT.is_empty() && Family::ALL.into_iter().all(has)), "{LEFT_OUT:?}");
+    for code in CODE_OBJECTS {
+        let arch = &Arch::named(code.arch).unwrap();
         let (start, after_a_name) =
             if arch.name == PTX { (&b"//"[..], '(') } else { (&b"\x7fELF"[..], '\0') };
         assert!(code.image.starts_with(start) && code.image.as_ptr().addr() % 64 == 0);
