@@ -138,8 +138,8 @@ impl<'a> SuiteResults<'a> {
             let is_offered = !is_ablation(&row.implementation) || row.implementation == self.subject();
             // Leaving a GPU would take copies, which are not in the time.
             let leaves_gpu = row.device != standard.device && row.is_on_cpu();
-            let is_same_kernel = row.outcome.solution.is_some()
-                && row.outcome.solution == standard.outcome.solution
+            // A plain call has no index, and 0 is rocBLAS's for its own choice.
+            let is_same_kernel = row.outcome.solution == standard.outcome.solution.or(Some(0))
                 && library_of(row) == library_of(standard);
             (is_sure && is_offered && !leaves_gpu && !is_same_kernel).then(|| Change {
                 row,

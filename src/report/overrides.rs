@@ -9,6 +9,8 @@ use crate::record::Provenance;
 use crate::suite::Logger;
 
 pub const FILE_NAMES: [&str; 2] = ["rocblas-override.csv", "hipblaslt-override.txt"];
+const ROCBLAS_COLUMNS: &str = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,stride_a,stride_b,stride_c,\
+    input_type,output_type,compute_type,solution_index";
 /// Newer versions find these by name, above each row. Older ones count them, and want exactly these.
 const HIPBLASLT_COLUMNS: &str = "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,stride_a,beta,ldb,stride_b,\
     ldc,stride_c,ldd,stride_d,a_type,b_type,c_type,d_type,compute_type,scaleA,scaleB,scaleC,scaleD,amaxD,\
@@ -93,11 +95,6 @@ fn tensile_index(solution: i32, version: &str) -> Option<i32> {
 }
 
 fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overrides> {
-    let header = |strides| {
-        format!(
-            "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,{strides}input_type,output_type,compute_type,solution_index\n"
-        )
-    };
     let (mut rows, mut groups) = (BTreeMap::new(), 0);
     // The file cannot tell tf32 from f32, and would hand its kernels to calls that did not ask for them.
     for Winner { gemm, solution, .. } in winners.filter(|winner| winner.gemm.dtype() != Dtype::Tf32) {
@@ -106,34 +103,31 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
             (gemm.sizes(), gemm.stored().into_array().map(|own| own.leading));
         // rocBLAS looks a call up with 2 for any other beta.
         let beta = Some(gemm.product().beta).filter(|beta| [0.0, 1.0, -1.0].contains(beta)).unwrap_or(2.0);
-        let strides: String =
-            gemm.strides().into_array().iter().filter(|_| count > 1).map(|own| format!("{own},")).collect();
         let types =
             [type_name(gemm.dtype()), type_name(gemm.types().c), compute_name(gemm.dtype())].join(",");
-        let call =
-            format!("{},{m},{n},{count},{k},1,{beta},{lda},{ldb},{ldc},{strides}{types}", transposes(&gemm));
-        rows.entry((count > 1, call)).or_insert(index);
+        // It looks up strides too. Its plain entry points pass 0 or 1 for them, and the strided ones their own.
+        let of_one = [[0; 3], [1; 3]].into_iter().filter(|_| count == 1);
+        for [a, b, c] in of_one.chain([gemm.strides().into_array()]) {
+            let call = format!("{m},{n},{count},{k},1,{beta},{lda},{ldb},{ldc},{a},{b},{c},{types}");
+            rows.entry((transposes(&gemm), call)).or_insert(index);
+        }
         groups += 1;
     }
-    let (mut text, mut last) = (String::new(), None);
-    for ((is_strided, call), index) in &rows {
-        if last.replace(is_strided) != Some(is_strided) {
-            text += &header(if *is_strided { "stride_a,stride_b,stride_c," } else { "" });
-        }
-        text += &format!("{call},{index}\n");
-    }
+    let lines = rows.iter().map(|((transposes, call), index)| format!("{transposes},{call},{index}\n"));
+    let text = format!("{ROCBLAS_COLUMNS}\n{}", String::from_iter(lines));
     let setting = "ROCBLAS_USE_HIPBLASLT=0 ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH";
     (!rows.is_empty()).then_some(Overrides { file_name: FILE_NAMES[0], text, groups, setting })
 }
 
-/// The library ignores a file that does not start with its own revision. Where calls differ only in what it does
+/// The library ignores a file that does not start with its own revision, which may be empty. Where calls differ only in what it does
 /// not look at, it tries their rows in turn.
 fn hipblaslt(
     winners: impl Iterator<Item = Winner>,
     version: &str,
     provenance: &Provenance,
 ) -> Option<Overrides> {
-    let (mut text, mut groups) = (format!("Git Version: {}\n", version.split_once('-')?.1), 0);
+    let revision = version.split_once('-').map_or("", |(_, revision)| revision);
+    let (mut text, mut groups) = (format!("Git Version: {revision}\n"), 0);
     let (arch, units) = (&provenance.device.arch, provenance.device.units);
     for Winner { gemm, solution, time_us } in winners.filter(|winner| winner.solution > 0) {
         let ([m, n, k, count], own) = (gemm.sizes(), gemm.product());

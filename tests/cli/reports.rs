@@ -62,10 +62,12 @@ fn a_report_leads_with_the_answer_and_exports_the_vendors_faster_solutions() {
     assert_eq!(markdown, sandbox.read("out/report.md"));
     let rocblas = sandbox.read("shared/rocblas-override.csv");
     assert_eq!(
-        Vec::from_iter(rocblas.lines().filter(|line| !line.starts_with("transA"))),
+        Vec::from_iter(rocblas.lines().skip(1)),
         [
-            "T,N,24,8,1,16,1,0,20,16,24,f32_r,f32_r,f32_r,2",
-            "N,N,8,4,3,16,1,2,8,16,8,0,64,32,bf16_r,f32_r,f32_r,2"
+            "N,N,8,4,3,16,1,2,8,16,8,0,64,32,bf16_r,f32_r,f32_r,2",
+            "T,N,24,8,1,16,1,0,20,16,24,0,0,0,f32_r,f32_r,f32_r,2",
+            "T,N,24,8,1,16,1,0,20,16,24,1,1,1,f32_r,f32_r,f32_r,2",
+            "T,N,24,8,1,16,1,0,20,16,24,480,128,192,f32_r,f32_r,f32_r,2",
         ]
     );
     let hipblaslt = sandbox.read("shared/hipblaslt-override.txt");
