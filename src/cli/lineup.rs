@@ -11,7 +11,7 @@ use super::warn;
 use super::workloads::groups;
 use crate::arch::{Family, Precision};
 use crate::bench::{Entry, Wishes, Worker};
-use crate::contender::{Implementation, Library, Peer, Preferences, Strategy};
+use crate::contender::{Implementation, Library, Peer, Preferences, Strategy, ablation_prefix};
 use crate::device::DeviceId;
 use crate::error::Error;
 use crate::kernels::precision_of;
@@ -247,8 +247,7 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
         if others.any(|other| other.to_string().to_lowercase() == lowercase) {
             return Err(format!("--plugin {name}: another implementation has that name"));
         }
-        if let Some(prefix) = ["wavefill-", "tile-"].into_iter().find(|prefix| lowercase.starts_with(prefix))
-        {
+        if let Some(prefix) = ablation_prefix(&lowercase) {
             return Err(format!("--plugin {name}: names that start with `{prefix}` are wavefill's own"));
         }
         known.insert(known.len() - 1, Implementation::Plugin { name: name.clone(), path: path.clone() });

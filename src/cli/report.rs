@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::run::Tell;
 use super::{say, warn};
 use crate::record::Run;
-use crate::report::{Published, SuiteResults, publish};
+use crate::report::{SuiteResults, publish};
 
 pub fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
     let runs = Run::open_all(paths, &mut warn)?;
@@ -35,12 +35,8 @@ pub fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
         if runs.len() > 1 {
             say(format!("\nRun {number} ({}):", run.name()));
         }
-        let unsaid = Published::default();
-        tell_answers(
-            &SuiteResults::of(run, &run.comparison()),
-            if number == runs.len() { &published } else { &unsaid },
-            say,
-        );
+        let instructions = if number == runs.len() { &published.instructions[..] } else { &[] };
+        tell_answers(&SuiteResults::of(run, &run.comparison()), instructions, say);
     }
     if runs.len() > 1 {
         say(
@@ -55,10 +51,10 @@ pub fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
     Ok(())
 }
 
-pub fn tell_answers(suites: &[SuiteResults], published: &Published, tell: Tell) {
+pub fn tell_answers(suites: &[SuiteResults], instructions: &[String], tell: Tell) {
     for (suite, answer) in suites.iter().filter_map(|suite| Some((suite, suite.answer()?))) {
         tell(format!("\n{}: {}\n{}", suite.name, answer.finding(), answer.advice()));
     }
-    published.instructions.iter().cloned().for_each(tell);
+    instructions.iter().cloned().for_each(tell);
     tell(String::new());
 }

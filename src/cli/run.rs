@@ -68,7 +68,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
             directory.path().display()
         )
     })?;
-    tell_answers(&suites, &published, tell);
+    tell_answers(&suites, &published.instructions, tell);
     tell(format!(
         "Wrote results.csv, run.json, report.html and {} figures, as SVG and PNG, to {}",
         published.figures,

@@ -85,7 +85,7 @@ pub fn sweep(
                 Ok(())
             };
 
-            let (mut running, mut entries) = (Vec::new(), Vec::new());
+            let (mut running, mut entries, tuned) = (Vec::new(), Vec::new(), agenda.tuned_for(group));
             for entrant in pending.iter().copied() {
                 let (implementation, is_on_cpu) = (&entrant.implementation, entrant.is_on_cpu());
                 let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
@@ -96,7 +96,7 @@ pub fn sweep(
                     save(entrant, model(planner, rule, group, wants_timeline))?;
                     continue;
                 }
-                let tuned = agenda.tuned_for(group).filter(|_| *implementation == Implementation::WAVEFILL);
+                let tuned = tuned.filter(|_| *implementation == Implementation::WAVEFILL);
                 let (tuned, origin) = (tuned.map(|tuned| tuned.choice.clone()), group.origin);
                 let wishes = Wishes {
                     is_timed,

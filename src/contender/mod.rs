@@ -20,7 +20,7 @@ use std::path::Path;
 
 use blas::Blas;
 pub use blas::load as load_blas;
-pub use names::{Implementation, Peer, Strategy, is_ablation};
+pub use names::{Implementation, Peer, Strategy, ablation_prefix, is_ablation};
 pub use race::{ON_PROGRESS, race};
 use serde::{Deserialize, Serialize};
 pub use venue::Venue;

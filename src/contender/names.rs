@@ -77,9 +77,14 @@ impl Implementation {
     }
 }
 
-/// The same by name, which no plug-in may have.
+/// How an ablation's name starts, and no plug-in's may.
+pub fn ablation_prefix(name: &str) -> Option<&'static str> {
+    ["wavefill-", "tile-"].into_iter().find(|prefix| name.starts_with(prefix))
+}
+
+/// For stored rows, which have only the name.
 pub fn is_ablation(name: &str) -> bool {
-    name.starts_with("wavefill-") || name.starts_with("tile-")
+    ablation_prefix(name).is_some()
 }
 
 /// The `impl` name.

@@ -9,6 +9,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::{Basis, Cache, Clocks, GroupRecord, LaunchFacts, Method, Outcome, Row, Status, Timing};
 use crate::plan::Span;
 use crate::problem::Dtype;
+use crate::suite::is_unprintable;
 
 /// A line of `results.csv`. Released columns keep their names and meanings.
 #[derive(Default, Serialize, Deserialize)]
@@ -263,7 +264,7 @@ pub fn to_csv(lines: impl IntoIterator<Item: Serialize>, has_header: bool) -> Ve
 
 /// So that a row is a line, and a figure's XML is sound.
 pub fn one_line(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+    text.replace(is_unprintable, " ")
 }
 
 /// Six significant digits, which is past what any of the figures can claim.

@@ -100,6 +100,13 @@ pub struct Timing {
     pub is_noisy: bool,
 }
 
+impl Timing {
+    /// Half of the median's interval, as a share of the median.
+    pub fn spread(&self) -> f64 {
+        (self.high_us - self.low_us) / 2.0 / self.median_us
+    }
+}
+
 /// What the driver told of the GPU between a row's samples.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clocks {

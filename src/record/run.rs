@@ -54,6 +54,7 @@ impl Run {
                 }
             }
         }
+        runs.iter_mut().filter(|run| run.paths.len() > 1).for_each(Self::sort);
         Ok(runs)
     }
 
@@ -179,7 +180,6 @@ impl Run {
         self.rows.extend(other.rows);
         self.shards.extend(other.shards);
         self.missing_rows += other.missing_rows;
-        self.sort();
     }
 
     /// Its first directory's name, without the path that leads there.

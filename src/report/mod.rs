@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 pub use answer::Answer;
 pub use compare::{Comparing, Pair};
 use draw::Heading;
-pub use publish::{Published, is_report, publish};
+pub use publish::{is_report, publish};
 use statrs::statistics::Statistics;
 pub use table::{aligned_table, csv_table, plain_table, suite_table};
 

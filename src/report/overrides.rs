@@ -6,7 +6,7 @@ use super::Answer;
 use super::answer::library_of;
 use crate::problem::{Dtype, Gemm};
 use crate::record::Provenance;
-use crate::suite::Logger;
+use crate::suite::{Logger, transpose_letter};
 
 pub const FILE_NAMES: [&str; 2] = ["rocblas-override.csv", "hipblaslt-override.txt"];
 const ROCBLAS_COLUMNS: &str = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,stride_a,stride_b,stride_c,\
@@ -80,7 +80,7 @@ fn compute_name(dtype: Dtype) -> &'static str {
 }
 
 fn transposes(gemm: &Gemm) -> String {
-    [gemm.product().trans_a, gemm.product().trans_b].map(|is| if is { "T" } else { "N" }).join(",")
+    format!("{},{}", transpose_letter(gemm.product().trans_a), transpose_letter(gemm.product().trans_b))
 }
 
 /// The file counts Tensile's kernels from 1, as rocBLAS's own indices did up to version 4. Since then those count
@@ -119,8 +119,8 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
     (!rows.is_empty()).then_some(Overrides { file_name: FILE_NAMES[0], text, groups, setting })
 }
 
-/// The library ignores a file that does not start with its own revision, which may be empty. Where calls differ only in what it does
-/// not look at, it tries their rows in turn.
+/// The library ignores a file that does not start with its own revision, which may be empty. Where calls differ only
+/// in what it does not look at, it tries their rows in turn.
 fn hipblaslt(
     winners: impl Iterator<Item = Winner>,
     version: &str,

@@ -116,7 +116,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             }
             .into(),
             maybe(timing.map(|own| own.median_us), figure),
-            maybe(timing.map(|own| (own.high_us - own.low_us) / 2.0 / own.median_us), percent),
+            maybe(timing.map(|own| own.spread()), percent),
             maybe(modelled, figure),
             maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_on_cpu()), figure),
             maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),

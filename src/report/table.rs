@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{OURS, SuiteResults, Summary, figure, find, is_tile};
+use super::{OURS, SuiteResults, Summary, figure, find, is_tile, percent};
 use crate::record::{Basis, Row, Status};
 
 pub fn aligned_table(
@@ -136,9 +136,8 @@ fn faulty_or_fastest_tile(group: &[Row]) -> Option<String> {
 pub fn result(row: &Row) -> String {
     match row.outcome.timing {
         Some(timing) => {
-            let spread = (timing.high_us - timing.low_us) / 2.0 / timing.median_us;
             let mark = if timing.is_noisy { "?" } else { "" };
-            format!("{} us ±{:.1}%{mark}", figure(timing.median_us), 100.0 * spread)
+            format!("{} us ±{}{mark}", figure(timing.median_us), percent(timing.spread()))
         }
         None if let Some(launch) =
             row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>

@@ -13,6 +13,7 @@ mod tests;
 use std::fs::File;
 use std::path::Path;
 
+pub use cells::transpose_letter;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Dtype, Gemm, Product};
@@ -202,7 +203,11 @@ impl Group {
     }
 }
 
-/// Keeps a file's name or a cell from steering the terminal, or from breaking a figure's XML.
+/// It could steer a terminal, or break a line or a figure's XML.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}')
+}
+
 fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
+    text.replace(is_unprintable, "\u{fffd}")
 }

@@ -73,7 +73,7 @@ impl Splitter {
         let (joined, mut start) = (str::from_utf8(&self.bytes[..bytes]).unwrap_or_default(), 0);
         let cells = self.ends[..cells + last].iter().map(|&end| {
             let cell = joined.get(std::mem::replace(&mut start, end)..end).unwrap_or_default().trim();
-            // So do several.
+            // Quotes that the reader still missed, as after two spaces.
             cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell)
         });
         cells.collect()

@@ -1,4 +1,4 @@
-//! Other tools' logs and lists of calls, one format to a file. Formats may mix, line by line.
+//! Other tools' logs and lists of calls, with a module for each format. Formats may mix, line by line.
 
 mod blas;
 mod convolution;
