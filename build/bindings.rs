@@ -34,7 +34,7 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-const LIBRARIES: [Library; 9] = [
+const LIBRARIES: [Library; 11] = [
     Library {
         module: "hip",
         table: "Hip",
@@ -71,7 +71,8 @@ const LIBRARIES: [Library; 9] = [
             cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxSynchronize cuFuncSetAttribute \
             cuStreamIsCapturing cuDeviceGetPCIBusId \
             cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
-            cuModuleGetFunction cuLaunchKernel cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
+            cuModuleGetFunction cuLaunchKernel cuLaunchKernelEx \
+            cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
             cuStreamWaitEvent cuStreamAddCallback cuStreamBeginCapture_v2 cuStreamEndCapture cuEventCreate \
             cuEventDestroy_v2 cuEventRecord cuEventElapsedTime cuGraphInstantiateWithFlags cuGraphLaunch \
             cuGraphDestroy cuGraphExecDestroy cuOccupancyMaxActiveBlocksPerMultiprocessor",
@@ -80,7 +81,8 @@ const LIBRARIES: [Library; 9] = [
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR \
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR CU_STREAM_CAPTURE_MODE_RELAXED CU_STREAM_NON_BLOCKING \
             CU_EVENT_DEFAULT CU_EVENT_DISABLE_TIMING CU_DEVICE_ATTRIBUTE_INTEGRATED \
-            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES CU_STREAM_CAPTURE_STATUS_NONE",
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES CU_STREAM_CAPTURE_STATUS_NONE \
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
         // CUDA 13's header renames this one to a symbol that older drivers lack; every driver has the first name.
         appendix: "#undef cuEventElapsedTime\nextern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;",
         ..PLAIN
@@ -172,6 +174,40 @@ const LIBRARIES: [Library; 9] = [
         ..PLAIN
     },
     Library {
+        module: "cudnn",
+        table: "Cudnn",
+        header: "cudnn.h",
+        functions: "cudnnGetVersion cudnnGetErrorString cudnnCreate cudnnDestroy cudnnSetStream \
+            cudnn(Create|Destroy)(Tensor|Filter|Convolution|Activation|Pooling)Descriptor \
+            cudnnSet(Tensor4d|Filter4d|Convolution2d|Activation|Pooling2d)Descriptor cudnnSetConvolutionGroupCount \
+            cudnnSetConvolutionMathType cudnnGetConvolutionForwardWorkspaceSize cudnnConvolutionForward \
+            cudnnConvolutionBiasActivationForward cudnnPoolingForward",
+        constants: "CUDNN_STATUS_SUCCESS CUDNN_DATA_FLOAT CUDNN_DATA_HALF CUDNN_DATA_BFLOAT16 CUDNN_TENSOR_NCHW \
+            CUDNN_TENSOR_NHWC CUDNN_CROSS_CORRELATION CUDNN_FMA_MATH CUDNN_TENSOR_OP_MATH CUDNN_ACTIVATION_RELU \
+            CUDNN_ACTIVATION_IDENTITY CUDNN_NOT_PROPAGATE_NAN CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM \
+            CUDNN_CONVOLUTION_FWD_ALGO_COUNT CUDNN_POOLING_MAX CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING \
+            CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "miopen",
+        table: "Miopen",
+        header: "miopen/miopen.h",
+        functions: "miopenGetVersion miopenGetErrorString miopenCreateWithStream miopenDestroy miopenSetStream \
+            miopen(Create|Destroy)(TensorDescriptor|ConvolutionDescriptor|PoolingDescriptor|FusionPlan|OperatorArgs) \
+            miopenSetTensorDescriptor miopenInitConvolutionDescriptor miopenSetConvolutionGroupCount \
+            miopenSetConvolutionFindMode miopenConvolutionForwardGetWorkSpaceSize \
+            miopenFindConvolutionForwardAlgorithm miopenConvolutionForward miopenCreateOp(Conv|Bias|Activation)Forward \
+            miopenSetOpArgs(Conv|Bias|Activ)Forward miopenCompileFusionPlan miopenExecuteFusionPlan \
+            miopenSet2dPoolingDescriptor miopenPoolingForward",
+        constants: "miopenStatusSuccess miopenFloat miopenHalf miopenBFloat16 miopenConvolution \
+            miopenConvolutionFindModeNormal miopenVerticalFusion miopenActivationRELU miopenPoolingMax \
+            miopenPoolingAverage miopenPoolingAverageInclusive",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
         module: "nvml",
         table: "Nvml",
         header: "nvml.h",
@@ -231,7 +267,7 @@ pub fn generate() -> Result<()> {
     for library in LIBRARIES {
         let headers =
             search_path(if library.is_newer { "WAVEFILL_NEWER_HEADERS" } else { "WAVEFILL_HEADERS" });
-        if library.is_newer && headers.is_empty() {
+        if library.is_newer && !headers.iter().any(|folder| folder.join(library.header).exists()) {
             continue;
         }
         builder()

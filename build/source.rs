@@ -27,13 +27,17 @@ impl Unit {
 
     pub fn write_entries(&self, out: &Path) -> std::io::Result<()> {
         let lines = self.entries.iter().map(|entry| {
-            let &&Entry { name, main_loop, precision, threads, registers, tiles } = entry;
-            let start = format!("{main_loop:?}<In{precision:?}, {threads}");
-            let body = if matches!(main_loop, Loop::Thin | Loop::Experts) {
+            let &&Entry { name, main_loop, convolves, precision, threads, registers, tiles } = entry;
+            let (tiled, input) = match convolves {
+                true => ("Convolutions", format!("Convolving<In{precision:?}>")),
+                false => ("Tiled", format!("In{precision:?}")),
+            };
+            let start = format!("{main_loop:?}<{input}, {threads}");
+            let body = if tiles.is_empty() || main_loop == Loop::Thin {
                 start + ">"
             } else {
                 let tiles = tiles.iter().map(|tile| format!(", {start}, {}, {}>", tile.rows, tile.cols));
-                format!("Tiled<In{precision:?}{}>", tiles.collect::<String>())
+                format!("{tiled}<{input}{}>", tiles.collect::<String>())
             };
             let lds_bytes = entry.lds_bytes(self.family, threads, entry.largest_tile());
             format!("ENTRY({name}, {threads}, {registers}, {lds_bytes}, {body})\n")

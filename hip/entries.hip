@@ -8,8 +8,10 @@
 // On the host, every family is linked into one program, each with its own meaning for the same names.
 namespace WAVEFILL_UNIT {
 
+#include "loops/convolutions.h"
 #include "loops/direct.h"
 #include "loops/experts.h"
+#include "loops/map.h"
 #include "loops/staged.h"
 #include "loops/thin.h"
 #if defined(WAVEFILL_HOPPER)

@@ -48,6 +48,51 @@ struct alignas(16) Run {
   unsigned are_sharers_adjacent;                // and whether they are neighbours
 };
 
+// How a window moves along one axis of an image.
+struct Slide {
+  Divisor outputs, taps, dilation;
+  unsigned inputs, stride, padding;  // the padding is that before the first input
+  int counted_from, counted_to;      // the places that a mean is divided by
+};
+
+enum { WINDOW_PRODUCT, WINDOW_WEIGHTED, WINDOW_MEAN, WINDOW_MAX, WINDOW_UNFOLD };
+
+// What a run needs besides, where A and C are images: pixel after pixel, each with its channels in whole
+// pieces. A's steps are 0, and the bias is always there and in f32.
+struct alignas(16) Window {
+  unsigned outside[4];   // the piece that is read for a tap outside the image
+  const char* residual;  // an image that is added to C, or null
+  Slide down, across;
+  Divisor channels;  // of one tap: in a product its elements, and otherwise its pieces
+  unsigned pixel_bytes, residual_step;
+  unsigned kind;
+  unsigned is_interleaved;  // see `Warpgroup::Filters`
+  float least, most;        // what C is clamped to
+  unsigned unused;
+};
+
+enum { MAP_COPY, MAP_ADD, MAP_SUBTRACT, MAP_MULTIPLY, MAP_DIVIDE, MAP_NORMALISE, MAP_SOFTMAX };
+enum { MAP_AXES = 6, MAP_INPUTS = 3, MAP_WIDTH = 4 };
+
+struct MapAxis {
+  Divisor size;               // of the first axis, in what one thread or wave takes
+  unsigned first, count;      // the places that the inputs have; the output is `fill` at all others
+  int steps[MAP_INPUTS + 1];  // in elements, and the output's last
+};
+
+// A run that computes clamp(function(x, y) + z) on tensors of any strides. Its `m` counts the work of
+// threads or waves, and its `n` is the length of the first axis.
+struct alignas(16) Mapping {
+  const char* inputs[MAP_INPUTS];  // y and z may be null
+  char* output;
+  MapAxis axes[MAP_AXES];  // the fastest first
+  unsigned rank, function;
+  float least, most, fill;
+  // For MAP_NORMALISE: x (bias + scale sum of squares)^-power, over its neighbours along the first axis.
+  float bias, scale, power;
+  unsigned before, after;
+};
+
 // When and where a block ran: the low word of a clock that all units share, and a number unique to the unit.
 struct Stamp {
   unsigned start, end, unit;
@@ -65,5 +110,8 @@ struct Launch {
   // need no trip to memory, so a block of a small group finds its run without one.
   unsigned runs_per_signpost;
   unsigned signposts[SIGNPOSTS];
-  const int* row_counts;  // for `Experts` alone: one for each run
+  // Each of these has an entry for each run, in the loops that read it.
+  const int* row_counts;
+  const Window* windows;
+  const Mapping* mappings;
 };

@@ -21,6 +21,16 @@ impl Error {
         Self::Invalid(format!("product {index}: {self}"))
     }
 
+    /// The same kind of fault, with where it was found.
+    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+        let placed = |why| format!("{place}: {why}");
+        match self {
+            Self::Unsupported(why) => Self::Unsupported(placed(why)),
+            Self::Invalid(why) => Self::Invalid(placed(why)),
+            Self::Device(why) => Self::Device(placed(why)),
+        }
+    }
+
     /// A vendor's function returned a status other than success.
     pub(crate) fn returned(function: &str, status: &str, is_unsupported: bool) -> Self {
         let message = format!("{function} returned {status}");

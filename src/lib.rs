@@ -5,6 +5,8 @@
 //! 3. Bind it to [`Buffers`] and a [`Stream`], ours or your own.
 //! 4. Run the [`Binding`] as often as you like.
 //!
+//! A whole network goes the same way: open a [`Model`], plan it as a [`Network`], and bind that.
+//!
 //! The README has an example. The default feature, `harness`, is the `wavefill` command: a program that only calls
 //! the library turns it off.
 
@@ -27,6 +29,8 @@ mod plan;
 mod device;
 
 mod ops;
+
+mod net;
 
 mod api;
 
@@ -51,7 +55,9 @@ mod report;
 #[cfg(feature = "harness")]
 mod cli;
 
-pub use api::{Binding, Buffers, Device, Element, ExpertsPlan, Float, OutputOf, Plan, Stream};
+pub use api::{
+    Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, Stream,
+};
 /// The binary's entry point, and not for other callers: it reads the process's arguments, and runs the process's
 /// own executable as its worker.
 #[cfg(feature = "harness")]

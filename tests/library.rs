@@ -3,7 +3,8 @@
 use std::{env, thread};
 
 use wavefill::{
-    Activation, Bias, Binding, Buffer, Buffers, Device, Error, ExpertsPlan, Plan, Product, Stream, bf16,
+    Activation, Bias, Binding, Buffer, Buffers, Device, Error, ExpertsPlan, Model, Network, Plan, Product,
+    Stream, bf16,
 };
 
 fn open() -> (Device, Stream) {
@@ -174,4 +175,53 @@ fn outputs_may_share_rows_but_no_element() {
     bind(2).unwrap().run().unwrap();
     assert_eq!(stream.download(&all).unwrap()[..12], [1.0, 1.0, 2.0, 2.0, 2.0, 2.0].repeat(2));
     assert!([1, 3].into_iter().all(|start| refusal(bind(start)).contains("overlaps")));
+}
+
+fn branches() -> Model {
+    Model::from_bytes(include_bytes!("data/branches.onnx").to_vec()).unwrap()
+}
+
+#[test]
+fn a_network_gives_each_image_of_a_batch_what_it_gives_that_image_alone() {
+    let ((device, stream), model) = (open(), branches());
+    let images = Vec::from_iter((0..3 * 243).map(|at| (at as f32).sin()));
+    let three = Network::<f32>::new(&device, &model, 3).unwrap();
+    assert_eq!((model.input_names(), three.output_shapes()), (vec!["x"], &[vec![3, 16]][..]));
+    assert_eq!(three.products()[1], [Product::new(8, 243, 8), Product::new(16, 243, 8)]);
+    let (all, logits) = (stream.upload(&images).unwrap(), stream.zeros(48).unwrap());
+    three.bind(&stream, &[&all], &[&logits]).unwrap().run().unwrap();
+
+    let (image, own) = (stream.zeros(243).unwrap(), stream.zeros(16).unwrap());
+    let one = Network::with_shapes(&device, &model, &[&[1, 3, 9, 9]])
+        .unwrap()
+        .bind(&stream, &[&image], &[&own])
+        .unwrap();
+    drop(model);
+    for (values, together) in images.chunks(243).zip(stream.download(&logits).unwrap().chunks(16)) {
+        stream.write(&image, values).and_then(|()| one.run()).unwrap();
+        assert!(
+            stream
+                .download(&own)
+                .unwrap()
+                .iter()
+                .zip(together)
+                .all(|(x, y)| *x != 0.0 && (x - y).abs() < 1e-5)
+        );
+    }
+}
+
+#[test]
+fn a_network_refuses_shapes_and_buffers_that_do_not_fit() {
+    let ((device, stream), model) = (open(), branches());
+    assert!(
+        refusal(Network::<f32>::with_shapes(&device, &model, &[&[1, 3, 8, 9]])).contains("[batch, 3, 9, 9]")
+    );
+    assert!(refusal(Network::<f32>::new(&device, &model, 0)).contains("is empty"));
+    assert!(refusal(Model::open("absent.onnx")).starts_with("absent.onnx: "));
+    let (network, memory) = (Network::<f32>::new(&device, &model, 1).unwrap(), stream.zeros(300).unwrap());
+    for (output, cause) in [(256..271, "has 15 elements"), (257..273, "16 bytes"), (240..256, "overlaps")] {
+        let (input, output) = (memory.slice(..243).unwrap(), memory.slice(output).unwrap());
+        assert!(refusal(network.bind(&stream, &[&input], &[&output])).contains(cause));
+    }
+    assert!(refusal(network.bind(&stream, &[], &[])).contains("it has 1 inputs"));
 }

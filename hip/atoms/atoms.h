@@ -23,7 +23,13 @@ struct Arithmetic {
   using DirectAtom = Direct;
   using StagedAtom = Staged;
   static constexpr int BYTES = sizeof(Element);
-  static constexpr bool IS_F32 = IS_F32_;
+  static constexpr bool IS_F32 = IS_F32_, IS_CONVOLVING = false;
+};
+
+// The same, where A is the windows of an image.
+template <class In>
+struct Convolving : In {
+  static constexpr bool IS_CONVOLVING = true;
 };
 
 // In the direct loop few lanes repeat a load. In the staged one, a square tile a lane reads the least LDS.

@@ -21,9 +21,9 @@ struct Direct {
   // holds, so each lane takes adjacent ones where it can load them at once.
   template <Access OF_A, Access OF_B>
   static DEVICE void sum_slabs(const Job& job, Place corner, int first, int log_stride, Sum* out) {
-    constexpr int K_STEP = OF_A == ALONG_K ? 1 : Atom::K_LANES,
+    constexpr int K_STEP = OF_A == SINGLY ? Atom::K_LANES : 1,
                   COL_STEP = OF_B == ACROSS ? 1 : Atom::COL_LANES;
-    const int lane = lane_index(), k = Atom::k_slot(lane) * (OF_A == ALONG_K ? Tile::PIECE : 1);
+    const int lane = lane_index(), k = Atom::k_slot(lane) * (OF_A == SINGLY ? 1 : Tile::PIECE);
     const int slabs = (job.depth + Tile::DEPTH - 1u) / Tile::DEPTH;
     Tile tile;
     if (first < slabs) {
@@ -66,14 +66,14 @@ struct Direct {
     const int log_deep = 31 - leading_zeros(job.threads / WAVE) - log_abreast, wave = wave_index();
     const Place corner = corner_of(job, wave & (abreast - 1));
     if (corner.row < job.a.count && corner.col < job.b.count) {
-      with_widest_loads<BYTES, Tile::LANE_COLS>(job, [&](auto loads) INLINED {
+      with_widest_loads<In, Tile::LANE_COLS>(job, [&](auto loads) INLINED {
         sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, corner, wave >> log_abreast, log_deep,
                                                                 &lds_at<Sum>(wave * WAVE_BYTES));
       });
     }
     const Run run = read_table(job.run);
     const Spot spot = find_spot(run);
-    const Target<In> target(job.run, run, spot, job.is_bf16);
+    const auto target = target_of<In>(job, run, spot);
     const Parts parts(run, spot);
     const unsigned quads = abreast * QUADS;
     lds_barrier();

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "activation.h"
+#include "image_output.h"
 #include "parts.h"
 
 // A tile of C.
@@ -90,7 +91,7 @@ struct Target {
     write(x, to, step, inside, is_along && is_wide && inside >= 4);
   }
 
- private:
+ protected:
   // For rare and long code: one copy of it, with no register picked by a run-time index.
   template <class Change>
   static DEVICE void each_in_turn(Sum (&x)[4], Change change) {
@@ -101,6 +102,7 @@ struct Target {
     }
   }
 
+ private:
   // Splitting an operand or a range of k can turn Inf into NaN, so a sum that is not finite is computed
   // again as a plain loop would.
   DEVICE void mend(float (&x)[4], Place at, bool is_along, int inside) const {
@@ -131,7 +133,7 @@ struct Target {
     if (is_half()) {
       unsigned halves[4];
       UNROLL
-      for (int e = 0; e < 4; e++) halves[e] = is_bf16 ? to_bf16(x[e]) : to_f16(x[e]);
+      for (int e = 0; e < 4; e++) halves[e] = to_half(x[e], is_bf16);
       if (is_whole) return store<8>(to, {halves[0] | halves[1] << 16, halves[2] | halves[3] << 16});
       UNROLL
       for (int e = 0; e < 4; e++) {
@@ -153,6 +155,62 @@ struct Target {
     }
   }
 };
+
+// A tile of a convolution's output. Its quads are always whole and aligned.
+template <class In>
+struct ImageTarget : Target<In> {
+  using Base = Target<In>;
+  const Window* window;
+  ImageOutput<In> image;
+
+  DEVICE ImageTarget(const Job& job, const Run& run, Spot spot)
+      : Base(job.run, run, spot, job.is_bf16),
+        window(job.patch.at),
+        image(run, read_table(window), spot.product, job.is_bf16) {
+    Base::is_wide = true;
+  }
+
+  DEVICE void store_quad(float (&x)[4], Place at, bool) const {
+    const unsigned pixel = Base::spot.row + at.row, filter = Base::spot.col + at.col;
+    if constexpr (In::IS_F32) {
+      if (!is_finite(x[0] + x[1] + x[2] + x[3])) {
+        Base::each_in_turn(
+            x, [&](float sum, int e) { return is_finite(sum) ? sum : mended(pixel, filter + e); });
+      }
+    }
+    image.store_quad(x, pixel, filter);
+  }
+
+ private:
+  // As `Target::mend`. A weight of -0 is only there to fill a piece or a tile, and so takes no part.
+  DEVICE float mended(unsigned pixel, unsigned filter) const {
+    const Run run = read_table(Base::run);
+    const Window whole = read_table(window);
+    const unsigned product = afresh(Base::spot.product);
+    const char* const weights = address_in<4>(run.b, product, filter, 0);
+    const Point first = first_tap(whole, pixel);
+    float sum = 0;
+    KEEP_ROLLED
+    for (unsigned k = 0; k < run.k; k++) {
+      const unsigned place = whole.is_interleaved ? k / 16 * 16 + k % 4 * 4 + k / 4 % 4 : k;
+      const float weight = load_element<float>(weights + 4ull * place);
+      const Point at = first + point_of_k<4>(whole, k);
+      if (bits_of(weight) == 0x80000000) continue;
+      const char* const from = address_in<4>(run.a, product, 0, 0) + at.byte;
+      sum += weight * load_element<float>(lies_inside(whole, at) ? from : outside_of(window));
+    }
+    return sum;
+  }
+};
+
+template <class In>
+DEVICE auto target_of(const Job& job, const Run& run, Spot spot) {
+  if constexpr (In::IS_CONVOLVING) {
+    return ImageTarget<In>(job, run, spot);
+  } else {
+    return Target<In>(job.run, run, spot, job.is_bf16);
+  }
+}
 
 // The whole epilogue, for loops that end with ROWS x COLS of C spread over each wave's registers. A wave
 // hands them on through its own part of LDS, CHUNK_ROWS x CHUNK_COLS at a time.
@@ -193,7 +251,7 @@ struct Epilogue {
       lds_barrier();
     }
     const Run again = read_table(job.run);
-    const Target<In> target(job.run, again, find_spot(again), job.is_bf16);
+    const auto target = target_of<In>(job, again, find_spot(again));
     const unsigned area = wave_index() * WAVE_BYTES;
     Sum* const mine = &lds_at<Sum>(area) + origin.row * PITCH + origin.col;
     KEEP_ROLLED

@@ -4,10 +4,10 @@
 // loop's own fetches are bare loads. Lines past the edge repeat the last ones; their sums are never stored.
 #pragma once
 
-#include "schedule.h"
+#include "windows.h"
 
-// What one load takes: an element, adjacent values of k, or adjacent lines.
-enum Access { SINGLY, ALONG_K, ACROSS };
+// What one load takes: an element, adjacent values of k, adjacent lines, or a piece of an image.
+enum Access { SINGLY, ALONG_K, ACROSS, WINDOWED };
 
 template <int BYTES>
 DEVICE bool can_load_along_k(const Job& job, const Lines& lines) {
@@ -28,14 +28,18 @@ struct Loads {
 
 // Calls `loop` with the widest loads that it is built for. Those along k take a piece, and those across
 // take LINES_ACROSS lines. Single elements serve any layout.
-template <int BYTES, int LINES_ACROSS, class Loop>
+template <class In, int LINES_ACROSS, class Loop>
 DEVICE void with_widest_loads(const Job& job, Loop loop) {
-  if (!can_load_along_k<BYTES>(job, job.a)) return loop(Loads<SINGLY, SINGLY>{});
-  if (can_load_along_k<BYTES>(job, job.b)) return loop(Loads<ALONG_K, ALONG_K>{});
-  if constexpr (LINES_ACROSS > 1) {
-    if (can_load_across<BYTES>(job.b, LINES_ACROSS)) return loop(Loads<ALONG_K, ACROSS>{});
+  if constexpr (In::IS_CONVOLVING) {
+    loop(Loads<WINDOWED, ALONG_K>{});
+  } else {
+    if (!can_load_along_k<In::BYTES>(job, job.a)) return loop(Loads<SINGLY, SINGLY>{});
+    if (can_load_along_k<In::BYTES>(job, job.b)) return loop(Loads<ALONG_K, ALONG_K>{});
+    if constexpr (LINES_ACROSS > 1) {
+      if (can_load_across<In::BYTES>(job.b, LINES_ACROSS)) return loop(Loads<ALONG_K, ACROSS>{});
+    }
+    loop(Loads<ALONG_K, SINGLY>{});
   }
-  loop(Loads<ALONG_K, SINGLY>{});
 }
 
 // A thread's place in a slab. The slab's address is the same for all, and offsets in it take 32 bits.
@@ -148,4 +152,40 @@ struct Loader {
 
   DEVICE unsigned word(int line, int w) const { return Mine::word(raw, line, w); }
   DEVICE Piece piece(int line) const { return Mine::piece(raw, line); }
+};
+
+// A convolution's A. Its lines are windows, which are never laid out in memory: a piece of one is some
+// channels of a pixel, or zeros.
+template <int BYTES, int LINES, int LINE_STEP, int DEPTH, bool ONCE>
+struct Loader<BYTES, Share<BYTES, WINDOWED, LINES, LINE_STEP, DEPTH, 1, ONCE>> {
+  static_assert(DEPTH * BYTES == sizeof(Piece), "a window is read by pieces");
+  Windows<BYTES, LINES, LINE_STEP> windows;
+  const char* outside;
+  unsigned k;
+  Piece raw[LINES];
+
+  DEVICE Loader(const Job& job, const Lines&, int slab_k, int line, int own_k)
+      : windows(job, line), outside(outside_of(job.patch.at)), k(job.patch.k + slab_k + own_k) {
+    fetch(slab_k + own_k < job.depth);
+  }
+
+  // With no branch, so that all of the loads are in flight together.
+  DEVICE void fetch(bool is_in_range) {
+    windows.for_each_piece(k, is_in_range, [&](int i, const char* from, bool is_inside) INLINED {
+      raw[i] = load<16>(is_inside ? from : outside);
+    });
+  }
+
+  DEVICE void fetch_earlier(int distance) {
+    k -= distance;
+    fetch(true);
+  }
+
+  DEVICE void wait() {
+    UNROLL
+    for (int i = 0; i < 4 * LINES; i++) raw[i / 4].at[i % 4] = arrived(raw[i / 4].at[i % 4]);
+  }
+
+  DEVICE unsigned word(int line, int w) const { return raw[line].at[w]; }
+  DEVICE Piece piece(int line) const { return raw[line]; }
 };

@@ -8,7 +8,8 @@
 #include "epilogue.h"
 
 // Copies one operand's slabs to LDS, as a panel of 64 x 64 for each 64 lines. All past an edge is zeros.
-template <int LINES, int THREADS>
+// A convolution's filters ARE_PACKED: along k, and aligned.
+template <int LINES, int THREADS, bool ARE_PACKED>
 struct PanelCopier {
   static constexpr int PANELS = LINES / 64, PAIR_ROWS = THREADS / 32, PAIRS = 64 / PAIR_ROWS;
   const char* slab;
@@ -17,13 +18,13 @@ struct PanelCopier {
   bool is_across;  // whether rows in memory run across the lines, and not along k
   int width;       // in bytes, of the widest access that every row's start and end allow
 
-  DEVICE PanelCopier(const Lines& from, int depth)
-      : slab(from.start), lines(from.count), is_across(from.k_step != 1) {
+  DEVICE PanelCopier(const Job& job, const Lines& from)
+      : slab(from.start), lines(from.count), is_across(!ARE_PACKED && from.k_step != 1) {
     row_bytes = 2 * (is_across ? from.k_step : from.line_step);
     const auto allows = [&](int bytes) {
-      return rows_are_aligned(slab, row_bytes | 2 * (is_across ? lines : depth), bytes);
+      return rows_are_aligned(slab, row_bytes | 2 * (is_across ? lines : job.depth), bytes);
     };
-    width = allows(16) ? 16 : allows(8) ? 8 : allows(4) ? 4 : 2;
+    width = ARE_PACKED || allows(16) ? 16 : allows(8) ? 8 : allows(4) ? 4 : 2;
   }
 
   // Calls visit(i, its byte in LDS, its address, how many bytes from there on are inside) for this thread's
@@ -79,6 +80,28 @@ struct PanelCopier {
   DEVICE void advance() { slab += is_across ? wide_product(64, row_bytes) : WGMMA_ROW; }
 };
 
+// The same for a convolution's A. Eight threads take a window's slab, so each has the same k in all its rows.
+template <int LINES, int THREADS>
+struct WindowCopier {
+  static constexpr int ROW_STEP = THREADS / 8;
+  static constexpr bool is_across = false;
+  Windows<2, LINES / ROW_STEP, ROW_STEP> windows;
+  unsigned k;
+
+  DEVICE WindowCopier(const Job& job, const Lines&)
+      : windows(job, thread_index() / 8), k(job.patch.k + thread_index() % 8 * 8) {}
+
+  DEVICE void start_if_aligned(Copies& copies, unsigned stage, int depth) const {
+    const unsigned first = stage + wgmma_place(thread_index() / 8, thread_index() % 8 * 16);
+    const bool is_in_range = static_cast<int>(thread_index() % 8 * 8) < depth;
+    windows.for_each_piece(k, is_in_range, [&](int i, const char* from, bool is_inside) INLINED {
+      copies.start<16>(first + i * ROW_STEP * WGMMA_ROW, from, is_inside);
+    });
+  }
+
+  DEVICE void advance() { k += 64; }
+};
+
 template <class In, int THREADS, int TILE_ROWS, int TILE_COLS>
 struct Pipelined {
   static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = 64;
@@ -91,8 +114,21 @@ struct Pipelined {
   static constexpr int LDS_BYTES = STAGES * STAGE + WGMMA_ALIGNMENT;
   using Finish = Epilogue<In, 16, GROUP_COLS, 16, GROUP_COLS, THREADS>;
   static_assert(Finish::LDS_BYTES <= LDS_BYTES, "the epilogue reuses the stages");
-  using OfA = PanelCopier<ROWS, THREADS>;
-  using OfB = PanelCopier<COLS, THREADS>;
+  using OfA = Either<In::IS_CONVOLVING, WindowCopier<ROWS, THREADS>, PanelCopier<ROWS, THREADS, false>>;
+  using OfB = PanelCopier<COLS, THREADS, In::IS_CONVOLVING>;
+
+  static DEVICE void fill_unaligned(const OfA& a, const OfB& b, unsigned stage, int depth) {
+    if (a.width != 2 && b.width != 2) return;
+    KEEP_ROLLED
+    for (int panel = 0; panel < OfB::PANELS; panel++) {
+      const bool takes_a = a.width == 2 && panel < OfA::PANELS;
+      typename OfA::Pairs of_a = {}, of_b = {};
+      if (takes_a) a.fetch(of_a, panel, depth);
+      if (b.width == 2) b.fetch(of_b, panel, depth);
+      if (takes_a) a.put(of_a, panel, stage);
+      if (b.width == 2) b.put(of_b, panel, stage + A_BYTES);
+    }
+  }
 
   // `depth` is what is left of k from this slab on. A batch is closed even when it is empty, so that waits
   // can count them.
@@ -100,17 +136,7 @@ struct Pipelined {
     if (depth > 0) {
       a.start_if_aligned(copies, stage, depth);
       b.start_if_aligned(copies, stage + A_BYTES, depth);
-      if (a.width == 2 || b.width == 2) {
-        KEEP_ROLLED
-        for (int panel = 0; panel < OfB::PANELS; panel++) {
-          const bool takes_a = a.width == 2 && panel < OfA::PANELS;
-          typename OfA::Pairs of_a = {}, of_b = {};
-          if (takes_a) a.fetch(of_a, panel, depth);
-          if (b.width == 2) b.fetch(of_b, panel, depth);
-          if (takes_a) a.put(of_a, panel, stage);
-          if (b.width == 2) b.put(of_b, panel, stage + A_BYTES);
-        }
-      }
+      if constexpr (!In::IS_CONVOLVING) fill_unaligned(a, b, stage, depth);
       a.advance();
       b.advance();
     }
@@ -147,8 +173,8 @@ struct Pipelined {
     const Place first = {group / ABREAST * 64, group % ABREAST * GROUP_COLS};
     const unsigned stages = wgmma_first_byte();
     Copies copies;
-    OfA a(job.a, job.depth);
-    OfB b(job.b, job.depth);
+    OfA a(job, job.a);
+    OfB b(job, job.b);
     float sums[SUMS] = {};
     // The first passes only fill, so that the code for that stands once.
     KEEP_ROLLED

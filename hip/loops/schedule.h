@@ -21,10 +21,18 @@ struct Spot {
   unsigned tile;  // its number within the run
 };
 
+// Where a convolution's tile starts, among the windows of its image.
+struct Patch {
+  const Window* at;
+  Window window;
+  unsigned pixel, k;
+};
+
 // All that a main loop needs of its block's work. The epilogue reads the rest from the table only when it
 // starts, to spare the loop's registers.
 struct Job {
   Lines a, b;
+  Patch patch;
   int depth;
   const Run* run;
   bool is_bf16;
@@ -39,6 +47,8 @@ DEVICE unsigned take_digit(unsigned& number, Divisor radix) {
   number = quotient;
   return digit;
 }
+
+DEVICE unsigned quotient_of(unsigned number, Divisor radix) { return take_digit(number, radix), number; }
 
 // The last run that starts at or before this block. Past the signposts, each lane probes one run, so every
 // trip to memory narrows the range by the width of a wave.

@@ -38,7 +38,7 @@ struct Stager {
   static DEVICE Place first_piece(const Lines& lines) {
     const int thread = thread_index() % (SWEEP * LINE_PIECES);
     if (ACCESS == ACROSS) return {thread % SWEEP * OWN, thread / SWEEP};
-    const bool is_along_k = ACCESS == ALONG_K || lines.k_step == 1;
+    const bool is_along_k = ACCESS != SINGLY || lines.k_step == 1;
     return is_along_k ? Place{thread / LINE_PIECES, thread % LINE_PIECES}
                       : Place{thread % SWEEP, thread / SWEEP};
   }
@@ -117,7 +117,7 @@ struct Staged {
     // Single words already use the memory path well.
     constexpr int LINES_ACROSS = In::BYTES == 2 ? Stager<2, ACROSS, COLS, THREADS>::OWN : 1;
     if (job.depth > 0) {
-      with_widest_loads<In::BYTES, LINES_ACROSS>(job, [&](auto loads) INLINED {
+      with_widest_loads<In, LINES_ACROSS>(job, [&](auto loads) INLINED {
         sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, tile, corner);
       });
     }

@@ -22,7 +22,7 @@ struct Warpgroup {
   // The threads share the fetch of A, each taking WIDTH adjacent values of some rows.
   template <Access ACCESS>
   struct OfA {
-    static constexpr int WIDTH = ACCESS == ALONG_K ? 4 : 1, ROW_STEP = THREADS * WIDTH / DEPTH,
+    static constexpr int WIDTH = ACCESS == SINGLY ? 1 : 4, ROW_STEP = THREADS * WIDTH / DEPTH,
                          OWN = ROWS / ROW_STEP;
     Loader<4, Share<4, ACCESS, OWN, ROW_STEP, WIDTH, 1, ACCESS == ALONG_K>> loader;
 
@@ -51,6 +51,29 @@ struct Warpgroup {
     }
   };
 
+  // A convolution's B. A lane needs every fourth value of k, so filters are packed with each 16 of those
+  // transposed as 4 x 4, and in whole slabs. A lane's values are then two pieces of each column.
+  struct Filters {
+    using Mine = Share<4, ALONG_K, 2, 8, 4, 1>;
+    Cursor<4> at;
+    unsigned raw[2][Mine::WORDS];
+
+    DEVICE Filters(const Job&, const Lines& lines, int slab_k, int col, int k)
+        : at(lines, slab_k, col, 4 * k, 1) {
+      fetch_earlier(0);
+    }
+
+    DEVICE void fetch_earlier(int distance) {
+      at.go_back(distance);
+      Cursor<4> second = at;
+      second.first += 16 * at.SCALE, second.last += 16 * at.SCALE;
+      Mine::fetch(raw[0], at);
+      Mine::fetch(raw[1], second);
+    }
+
+    DEVICE unsigned word(int col, int w) const { return Mine::word(raw[w / 4], col, w % 4); }
+  };
+
   template <bool ADD>
   static DEVICE void start_product(float (&sums)[SUMS], const unsigned (&b)[16], u64 a) {
     wgmma_tf32<ROWS, ADD>(sums, b, a);
@@ -64,8 +87,8 @@ struct Warpgroup {
     const unsigned buffers = wgmma_first_byte();
     int earlier = (job.depth - 1u) / DEPTH;
     OfA<OF_A> a(job, earlier * DEPTH);
-    Loader<4, Share<4, OF_B, 2, OF_B == ACROSS ? 1 : 8, 8, 4>> b(job, job.b, earlier * DEPTH, col,
-                                                                 lane_index() % 4);
+    using Columns = Loader<4, Share<4, OF_B == ACROSS ? ACROSS : SINGLY, 2, OF_B == ACROSS ? 1 : 8, 8, 4>>;
+    Either<In::IS_CONVOLVING, Filters, Columns> b(job, job.b, earlier * DEPTH, col, lane_index() % 4);
     // The matrix core truncates, so for f32 the vector units keep the running sums.
     float fresh[SUMS] = {};
     auto& in_flight = In::IS_F32 ? fresh : sums;
@@ -109,12 +132,14 @@ struct Warpgroup {
   }
 
   static DEVICE void run(const Job& job) {
-    const bool wide_a = can_load_along_k<4>(job, job.a);
+    const bool wide_a = !In::IS_CONVOLVING && can_load_along_k<4>(job, job.a);
     const bool wide_b = wide_a && can_load_across<4>(job.b, 2);
     const int lane = lane_index(), col = lane / 4 * (wide_b ? 2 : 1), col_step = wide_b ? 1 : 8;
     const Place corner = {0, wave_index() * 16};
     float sums[SUMS] = {};
-    if (job.depth > 0) {
+    if constexpr (In::IS_CONVOLVING) {
+      sum_slabs<WINDOWED, ALONG_K>(job, sums, corner.col + col);
+    } else if (job.depth > 0) {
       if (wide_b) {
         sum_slabs<ALONG_K, ACROSS>(job, sums, corner.col + col);
       } else if (wide_a) {

@@ -67,6 +67,7 @@ DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
 DEVICE float from_f16(unsigned bits) { return same_bits<_Float16>(static_cast<Half>(bits)); }
 DEVICE unsigned to_f16(float x) { return same_bits<Half>(static_cast<_Float16>(x)); }
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
+DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
 DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 
@@ -163,6 +164,8 @@ DEVICE const char* afresh(const char* at) {
   asm("" : "+s"(address));
   return reinterpret_cast<const char*>(address);
 }
+
+DEVICE void follow_earlier_launch() {}
 
 // Agent scope, in every wave: MI300 has an L2 for each die, and a wave's fence waits only for its own stores.
 DEVICE void release_to_device() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }

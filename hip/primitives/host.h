@@ -90,6 +90,7 @@ DEVICE unsigned to_f16(float x) {
 }
 
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
+DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
 DEVICE float fast_reciprocal(float x) { return 1 / x; }
 DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 
@@ -131,6 +132,8 @@ DEVICE unsigned unit_id() { return 0; }
 DEVICE unsigned arrived(unsigned x) { return x; }
 DEVICE unsigned afresh(unsigned x) { return x; }
 DEVICE const char* afresh(const char* at) { return at; }
+
+DEVICE void follow_earlier_launch() {}
 
 // A block's fibers share one system thread, so the atomic orders all of their accesses.
 DEVICE void release_to_device() {}

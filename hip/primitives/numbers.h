@@ -14,6 +14,17 @@ DEVICE unsigned to_bf16(float x) {
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+DEVICE unsigned to_half(float x, bool is_bf16) { return is_bf16 ? to_bf16(x) : to_f16(x); }
+
+// NaN stays NaN.
+DEVICE float clamped(float x, float least, float most) {
+  x = x < least ? least : x;
+  return x > most ? most : x;
+}
+
+// NaN wins.
+DEVICE float greatest(float x, float y) { return x > y || x != x ? x : y; }
+
 // What products of an element type are summed in.
 template <class Element>
 struct Summing {

@@ -56,6 +56,7 @@ DEVICE unsigned to_f16(float x) {
 }
 
 DEVICE float fast_exp2(float x) { return exp2f(x); }
+DEVICE float fast_log2(float x) { return log2f(x); }
 DEVICE float fast_reciprocal(float x) { return __fdividef(1, x); }
 DEVICE int leading_zeros(unsigned x) { return __clz(x); }
 
@@ -124,6 +125,13 @@ DEVICE unsigned afresh(unsigned x) {
 DEVICE const char* afresh(const char* at) {
   asm("" : "+l"(at));
   return at;
+}
+
+// The next launch is let in only after the wait, so that at most one is ever ahead.
+DEVICE void follow_earlier_launch() {
+#if defined(WAVEFILL_HOPPER)
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }
 
 // Release and acquire are cumulative across the barriers on either side, so one thread's atomic does both

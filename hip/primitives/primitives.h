@@ -15,10 +15,12 @@
 //   load, load_once, store      2 to 16 bytes of global memory; `load_once` is for what is not read again
 //   clock_ticks, unit_id        see Stamp in launch.h
 //   arrived                     a loaded value, waited for here
-//   afresh                      an offset, or an address that a wave shares, of which the compiler knows
-//   nothing pair_up                     the low halves of two words as one word, or their high halves
+//   afresh                      an offset, or a wave's address, of which the compiler knows nothing
+//   pair_up                     the low halves of two words as one word, or their high halves
 //   from_f16, to_f16            rounding to nearest, ties to even
 //   fast_exp2, fast_reciprocal  to within a few units in the last place
+//   fast_log2                   likewise
+//   follow_earlier_launch       until it, a block may run beside the launch before, and reads only tables
 //   count_arrival               see parts.h
 #pragma once
 
@@ -54,6 +56,17 @@ template <class T>
 DEVICE constexpr T larger(T x, T y) {
   return x < y ? y : x;
 }
+
+template <bool IS_FIRST, class First, class Second>
+struct Choosing {
+  using Type = Second;
+};
+template <class First, class Second>
+struct Choosing<true, First, Second> {
+  using Type = First;
+};
+template <bool IS_FIRST, class First, class Second>
+using Either = typename Choosing<IS_FIRST, First, Second>::Type;
 
 DEVICE u64 wide_product(unsigned x, unsigned y) { return static_cast<u64>(x) * y; }
 

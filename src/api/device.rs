@@ -122,6 +122,10 @@ impl Device {
         &self.0.shared
     }
 
+    pub(super) fn planner(&self) -> &Planner {
+        &self.0.planner
+    }
+
     pub(crate) fn plan(&self, products: &[Product], dtype: Dtype, output: Dtype) -> Result<Plan> {
         let check = |(index, &product)| {
             Gemm::writing(product, dtype, output).map_err(|error| error.in_product(index))

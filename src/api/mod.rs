@@ -1,11 +1,13 @@
 //! The public API: thin, typed handles on the modules above.
 
 mod device;
+mod network;
 mod plan;
 mod stream;
 
 pub use device::Device;
 use half::{bf16, f16};
+pub use network::{Model, Network};
 pub use plan::{Binding, Buffers, ExpertsPlan, Plan};
 pub use stream::Stream;
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::{Device, Float, OutputOf, Stream};
 use crate::device::Buffer;
 use crate::error::Result;
-use crate::ops::{GroupedGemm, Views};
+use crate::ops::{GroupedGemm, Sequence, Views};
 use crate::plan;
 use crate::problem::{Dtype, Operands, Product};
 
@@ -43,7 +43,12 @@ pub struct Buffers<I, O = I>(Views, PhantomData<(I, O)>);
 /// A plan with its operands, its stream and scratch of its own. It keeps all of them alive.
 ///
 /// A graph that captured it must not be replayed once it is dropped, nor while it runs on another stream.
-pub struct Binding(GroupedGemm);
+pub struct Binding(Bound);
+
+enum Bound {
+    Products(GroupedGemm),
+    Network(Sequence),
+}
 
 impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// Checks the products, and chooses each one's tile and split. It does not use the device.
@@ -55,7 +60,7 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream enough scratch.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
         let members = buffers.iter().map(|buffers| buffers.0.clone()).collect();
-        GroupedGemm::bind(&self.0, &stream.0, members, None).map(Binding)
+        GroupedGemm::bind(&self.0, &stream.0, members, None).map(Bound::Products).map(Binding)
     }
 }
 
@@ -81,7 +86,9 @@ impl<I: Float, O: OutputOf<I>> ExpertsPlan<I, O> {
         buffers: &Buffers<I, O>,
         row_counts: &Buffer<i32>,
     ) -> Result<Binding> {
-        GroupedGemm::bind(&self.0, &stream.0, vec![buffers.0.clone()], Some(row_counts)).map(Binding)
+        GroupedGemm::bind(&self.0, &stream.0, vec![buffers.0.clone()], Some(row_counts))
+            .map(Bound::Products)
+            .map(Binding)
     }
 }
 
@@ -109,9 +116,16 @@ impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
 }
 
 impl Binding {
-    /// Queues the whole group on its stream. On a GPU it neither allocates nor waits, so a graph can capture it.
+    pub(super) fn of_network(sequence: Sequence) -> Self {
+        Self(Bound::Network(sequence))
+    }
+
+    /// Queues the whole group or network on its stream. On a GPU it neither allocates nor waits, so a graph can capture it.
     pub fn run(&self) -> Result<()> {
-        self.0.run()
+        match &self.0 {
+            Bound::Products(products) => products.run(),
+            Bound::Network(network) => network.run(),
+        }
     }
 }
 

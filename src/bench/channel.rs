@@ -12,13 +12,14 @@ use crate::arch::{Family, Precision};
 use crate::contender::Implementation;
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
+use crate::suite::Recipe;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Probe(Named),
     Tune(Vec<Gemm>),
     /// Steps follow, until one closes it.
-    Open(Vec<Gemm>),
+    Open(Vec<Gemm>, Option<Recipe>),
 }
 
 #[derive(Serialize, Deserialize)]

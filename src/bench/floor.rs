@@ -12,6 +12,8 @@ const MARGIN: f64 = 2.5;
 const RELATIVES_MARGIN: f64 = 10.0;
 /// What a unit's or a core's first cache can deliver in a cycle.
 const FIRST_CACHE_BYTES: f64 = 128.0;
+/// Winograd's saves up to 4 times on 3x3 windows, and Fourier's more on larger ones.
+const MOST_SAVED_BY_TRANSFORMS: f64 = 16.0;
 const MOST_CPU_MEGAHERTZ: f64 = 6500.0;
 
 pub struct Limits {
@@ -54,6 +56,11 @@ impl Limits {
             memory_bytes_per_us: bytes_per_us,
             cache_bytes: 0.0,
         }
+    }
+
+    /// A convolution reads far less than its product, and by a transform multiplies less too.
+    pub fn least_us_of_network(&self, products: &[Gemm]) -> f64 {
+        products.iter().map(Gemm::flop).sum::<f64>() / MOST_SAVED_BY_TRANSFORMS / self.flop_per_us
     }
 
     pub fn least_us(&self, group: &[Gemm]) -> f64 {

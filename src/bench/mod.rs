@@ -3,6 +3,7 @@
 mod channel;
 mod floor;
 mod interleave;
+mod network;
 mod pace;
 mod reference;
 mod rotation;

@@ -50,6 +50,11 @@ impl Rotation {
         Self { copies, call_bytes, cycle_bytes }
     }
 
+    /// For a network, whose weights each implementation keeps in its own form.
+    pub fn by_sweep_alone(cache_bytes: Option<u64>) -> Self {
+        Self { copies: 1, call_bytes: 0, cycle_bytes: CACHES_PER_CYCLE * cache_bytes.unwrap_or(0) as usize }
+    }
+
     pub fn is_needed(&self) -> bool {
         self.cycle_bytes > 0
     }

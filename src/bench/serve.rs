@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use super::channel::{Channel, Named, Request, Step};
 use super::floor::Limits;
-use super::rotation::{Copies, Rotation};
+use super::rotation::Copies;
 use super::trial::{Entered, Finished, Runner, Trial, Wishes};
 use super::watch::Watch;
 use crate::contender::{ON_PROGRESS, Venue};
@@ -42,10 +42,16 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
                     channel.send(&named.resolve().and_then(|implementation| venue.probe(&implementation)))
                 }
                 (Request::Tune(group), Ok(venue)) => channel.send(&Trial::new(&group).tune(venue)),
-                (Request::Open(group), Ok(venue)) => match venue.in_own_types(&group) {
-                    Ok(group) => take_steps(&mut channel, venue, &Trial::new(&group)),
-                    Err(error) => channel.send(&Err::<(), _>(error)),
-                },
+                (Request::Open(group, network), Ok(venue)) => {
+                    let trial = venue.in_own_types(&group).and_then(|group| match network {
+                        Some(recipe) => Trial::of_network(&recipe, group),
+                        None => Ok(Trial::new(&group)),
+                    });
+                    match trial {
+                        Ok(trial) => take_steps(&mut channel, venue, &trial),
+                        Err(error) => channel.send(&Err::<(), _>(error)),
+                    }
+                }
             }?;
         }
         Ok(())
@@ -89,7 +95,7 @@ impl Heat<'_> {
     ) -> Result<Option<Box<Outcome>>> {
         let (implementation, workload) = (named.resolve()?, &self.trial.workload);
         let queue = self.venue.memory_for(&implementation)?;
-        let (is_gpu, rotation) = (self.venue.is_gpu(&queue), Rotation::of(&workload.group, cache_bytes));
+        let (is_gpu, rotation) = (self.venue.is_gpu(&queue), self.trial.rotation(cache_bytes));
         let copies =
             self.copies[usize::from(is_gpu)].get_or_init(|| Copies::new(workload, &queue, rotation, is_gpu));
         let copies = copies.as_ref().map_err(Error::clone)?;
@@ -113,14 +119,13 @@ impl Heat<'_> {
     }
 
     fn finish(&self, index: usize) -> Result<Finished> {
-        let ((runner, watch), group) = (&self.runners[index], &self.trial.workload.group);
-        let dtype = group.first().map(|gemm| gemm.dtype()).unwrap_or_default();
+        let ((runner, watch), dtype) = (&self.runners[index], self.trial.dtype());
         let limits = match runner.is_on_gpu() {
             true => self.venue.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype)),
             false => Some(Limits::of_cpu(dtype)),
         };
         let mut finished = runner.finish()?;
-        finished.least_us = limits.map_or(0.0, |limits| limits.least_us(group));
+        finished.least_us = limits.map_or(0.0, |limits| self.trial.least_us(&limits));
         (finished.outcome.clocks, finished.disturbance) = (watch.clocks(), watch.disturbance());
         Ok(finished)
     }

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::reference::Reference;
-use super::rotation::{Copies, operand_bytes};
+use super::floor::Limits;
+use super::network::Network;
+use super::reference::{Reference, Verdict};
+use super::rotation::{Copies, Rotation, operand_bytes};
 use super::statistics::Samples;
 use super::timer::{Prepared, Sample, Timer};
 use super::workload::{Resident, Workload};
 use crate::contender::{Clock, Contender, Implementation, Placement, Preferences, Venue, race};
 use crate::error::{Error, Result};
-use crate::problem::{Gemm, Numbers};
+use crate::problem::{Dtype, Gemm, Numbers};
 use crate::record::{Method, Outcome, Status, Timing};
+use crate::suite::{Group, Recipe};
 
 /// Long enough for work on another stream to have written some of C.
 const HEAD_START: Duration = Duration::from_millis(20);
@@ -20,7 +23,13 @@ const HEAD_START: Duration = Duration::from_millis(20);
 /// A group's operands and their right answer, which all of its implementations share.
 pub struct Trial {
     pub workload: Workload,
-    reference: Reference,
+    reference: Right,
+}
+
+enum Right {
+    Products(Reference),
+    /// With its convolutions as products.
+    Network(Network, Vec<Gemm>),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -73,11 +82,46 @@ fn bits_of(numbers: &Numbers) -> u64 {
 impl Trial {
     pub fn new(group: &[Gemm]) -> Self {
         let workload = Workload::new(group);
-        Self { reference: Reference::new(&workload), workload }
+        Self { reference: Right::Products(Reference::new(&workload)), workload }
+    }
+
+    pub fn of_network(recipe: &Recipe, products: Vec<Gemm>) -> Result<Self> {
+        let (network, workload) = Network::new(recipe.graph()?, Workload::types(&products).a)?;
+        Ok(Self { workload, reference: Right::Network(network, products) })
+    }
+
+    pub fn rotation(&self, cache_bytes: Option<u64>) -> Rotation {
+        match self.reference {
+            Right::Products(_) => Rotation::of(&self.workload.group, cache_bytes),
+            Right::Network(..) => Rotation::by_sweep_alone(cache_bytes),
+        }
+    }
+
+    pub fn dtype(&self) -> Dtype {
+        let products =
+            if let Right::Network(_, products) = &self.reference { products } else { &self.workload.group };
+        products.first().map(Gemm::dtype).unwrap_or_default()
+    }
+
+    pub fn least_us(&self, limits: &Limits) -> f64 {
+        match &self.reference {
+            Right::Products(_) => limits.least_us(&self.workload.group),
+            Right::Network(_, products) => limits.least_us_of_network(products),
+        }
+    }
+
+    fn check(&self, output: &Numbers) -> Verdict {
+        match &self.reference {
+            Right::Products(reference) => reference.check(&self.workload, output),
+            Right::Network(network, _) => network.check(output),
+        }
     }
 
     /// The memory that a group needs with warm caches: on a GPU, and on the host.
-    pub fn bytes(group: &[Gemm]) -> (u64, u64) {
+    pub fn bytes(Group { products: group, network, .. }: &Group) -> (u64, u64) {
+        if network.is_some() {
+            return Network::bytes(group);
+        }
         let output = Workload::lay_out(group).1.c * Workload::types(group).c.bytes();
         let operands = operand_bytes(group);
         // The host has all three, a copy of them for `cpu`, and two outputs to compare.
@@ -91,6 +135,11 @@ impl Trial {
         copies: &'a Copies<'a>,
         preferences: &Preferences,
     ) -> Result<Vec<Prepared<'a>>> {
+        if let Right::Network(network, _) = &self.reference {
+            let variants =
+                venue.prepare_network(implementation, &network.task(&copies.all[0])?, preferences)?;
+            return Ok(variants.into_iter().map(|only| Prepared { each: vec![only], copies }).collect());
+        }
         let sweep = || copies.sweep(0);
         let placement = Placement {
             copies: copies.all.iter().map(Resident::members).collect::<Result<_>>()?,
@@ -105,8 +154,8 @@ impl Trial {
         let (mut error, mut promised_bits) = (None, None);
         for prepared in &variants {
             let (variant, resident) = (prepared.first(), &prepared.copies.all[0]);
-            let output = resident.output_of(|| variant.call())?;
-            let verdict = self.reference.check(&self.workload, &output);
+            let output = resident.output_of(|| variant.forget().and_then(|()| variant.call()))?;
+            let verdict = self.check(&output);
             promised_bits = (wishes.is_timed && variant.repeats_exactly()).then(|| bits_of(&output));
             drop(output);
             let fault = match verdict.fault {
@@ -145,14 +194,16 @@ impl Trial {
         let Clock::Gpu { gpu, .. } = variant.clock() else { return Ok(None) };
         // The stream poisons C only once the gate opens by itself, and so spoils work that ran on any other.
         let _gate = gpu.stream.gate(HEAD_START)?;
-        let verdict = self.reference.check(&self.workload, &resident.output_of(|| variant.call())?);
+        let verdict = self.check(&resident.output_of(|| variant.call())?);
         Ok(verdict.fault.map(|_| "its work did not wait for the stream that it was given"))
     }
 
     fn verified(&self, shown: Option<&dyn Contender>, wants_timeline: bool) -> Result<Outcome> {
         let mut notes = Vec::from_iter(shown.and_then(Contender::note));
-        notes.extend(self.reference.is_folded().then(|| "checked by weighted sums of columns".to_owned()));
-        notes.extend(self.reference.is_sampled().then(|| "checked on a sample of columns".to_owned()));
+        if let Right::Products(reference) = &self.reference {
+            notes.extend(reference.is_folded().then(|| "checked by weighted sums of columns".to_owned()));
+            notes.extend(reference.is_sampled().then(|| "checked on a sample of columns".to_owned()));
+        }
         notes.extend((self.workload.c.len() == 0).then(|| "nothing to compute".to_owned()));
         Ok(Outcome {
             launch: shown.map_or(Ok(None), |contender| contender.launch_facts(wants_timeline))?,
@@ -177,17 +228,18 @@ impl Runner<'_> {
 
     /// Only after a sample.
     pub fn finish(&self) -> Result<Finished> {
-        let Self { prepared, trial: Trial { workload, reference }, .. } = self;
+        let Self { prepared, trial: Trial { workload, .. }, .. } = self;
         let timer = self.timer.as_ref().ok_or_else(|| Error::Invalid("it was never sampled".into()))?;
         let last = (timer.calls - 1) % prepared.each.len();
         let (contender, resident) = (&*prepared.each[last], &prepared.copies.all[last]);
         // A graph that lost its work, or a kernel that is right only once, would otherwise post a record.
-        let mut again = resident.output_of(|| timer.sample(prepared).map(drop))?;
+        let mut again =
+            resident.output_of(|| contender.forget().and_then(|()| timer.sample(prepared).map(drop)))?;
         // A sample's calls build on each other there, so only a sample that changed nothing is sure to be wrong.
         if workload.accumulates() && again != workload.c {
             again = resident.output_of(|| contender.call())?;
         }
-        let verdict = reference.check(workload, &again);
+        let verdict = self.trial.check(&again);
         let broken_promise = self.promised_bits.filter(|&bits| bits != bits_of(&again));
         let fault = verdict.fault.or(broken_promise.map(|_| "its bits differ from the first call's".into()));
         let (outcome, host_us) = match fault {

@@ -20,6 +20,7 @@ use crate::device::DeviceId;
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
 use crate::record::Outcome;
+use crate::suite::Group;
 
 /// Enough for a library to load its kernels from a slow file system.
 const LEAST_PATIENCE: Duration = Duration::from_secs(120);
@@ -73,7 +74,7 @@ impl Worker {
     }
 
     /// Settles every entry, unless `save` fails.
-    pub fn run<E>(&mut self, group: &[Gemm], entries: &[Entry], save: Save<E>) -> std::result::Result<(), E> {
+    pub fn run<E>(&mut self, group: &Group, entries: &[Entry], save: Save<E>) -> std::result::Result<(), E> {
         let mut pending = Vec::from_iter(0..entries.len());
         while !pending.is_empty() {
             let (order, mut entered) = (pending.clone(), 0);
@@ -90,14 +91,16 @@ impl Worker {
     /// Goes on until the first fault, and so settles at least one.
     fn heat<E>(
         &mut self,
-        group: &[Gemm],
+        group: &Group,
         entries: &[Entry],
         order: &[usize],
         entered: &mut usize,
         save: Save<E>,
     ) -> std::result::Result<(), E> {
-        let (usual, timeout) = (usual_patience(group), self.timeout);
-        if let Err(error) = self.ask::<()>(&Request::Open(group.into()), Some(usual)) {
+        let (usual, timeout) = (usual_patience(&group.products), self.timeout);
+        if let Err(error) =
+            self.ask::<()>(&Request::Open(group.products.clone(), group.network.clone()), Some(usual))
+        {
             self.stop();
             return order.iter().try_for_each(|&entry| save(entry, error.clone().into()));
         }

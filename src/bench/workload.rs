@@ -6,11 +6,8 @@ use rayon::prelude::*;
 
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
-use crate::ops::Views;
+use crate::ops::{ALIGNMENT, Views};
 use crate::problem::{Dtype, Gemm, Numbers, Operands};
-
-/// Members start on this many bytes, as separate allocations would, so that no library loses its aligned kernels.
-const ALIGNMENT: usize = 256;
 
 /// All of a group's As in one arena, and likewise its Bs, Cs and biases. The group is row-major, and all its members
 /// have the same types.
@@ -60,6 +57,11 @@ impl Workload {
             bias: filled(types.c, bias_len, 4 << 60),
             bias_offsets,
         }
+    }
+
+    /// For a network, which reads its inputs from A and writes its outputs to C.
+    pub fn of_ports(dtype: Dtype, inputs: usize, outputs: usize) -> Self {
+        Self { a: filled(dtype, inputs, 1 << 60), c: Numbers::poisoned(dtype, outputs), ..Self::new(&[]) }
     }
 
     pub fn types(group: &[Gemm]) -> Operands<Dtype> {

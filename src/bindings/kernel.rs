@@ -154,6 +154,154 @@ impl Default for Run {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
+pub struct Slide {
+    pub outputs: Divisor,
+    pub taps: Divisor,
+    pub dilation: Divisor,
+    pub inputs: ::core::ffi::c_uint,
+    pub stride: ::core::ffi::c_uint,
+    pub padding: ::core::ffi::c_uint,
+    pub counted_from: ::core::ffi::c_int,
+    pub counted_to: ::core::ffi::c_int,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Slide"][::core::mem::size_of::<Slide>() - 56usize];
+    ["Alignment of Slide"][::core::mem::align_of::<Slide>() - 4usize];
+    ["Offset of field: Slide::outputs"][::core::mem::offset_of!(Slide, outputs) - 0usize];
+    ["Offset of field: Slide::taps"][::core::mem::offset_of!(Slide, taps) - 12usize];
+    ["Offset of field: Slide::dilation"][::core::mem::offset_of!(Slide, dilation) - 24usize];
+    ["Offset of field: Slide::inputs"][::core::mem::offset_of!(Slide, inputs) - 36usize];
+    ["Offset of field: Slide::stride"][::core::mem::offset_of!(Slide, stride) - 40usize];
+    ["Offset of field: Slide::padding"][::core::mem::offset_of!(Slide, padding) - 44usize];
+    ["Offset of field: Slide::counted_from"][::core::mem::offset_of!(Slide, counted_from) - 48usize];
+    ["Offset of field: Slide::counted_to"][::core::mem::offset_of!(Slide, counted_to) - 52usize];
+};
+pub const WINDOW_PRODUCT: _bindgen_ty_3 = 0;
+pub const WINDOW_WEIGHTED: _bindgen_ty_3 = 1;
+pub const WINDOW_MEAN: _bindgen_ty_3 = 2;
+pub const WINDOW_MAX: _bindgen_ty_3 = 3;
+pub const WINDOW_UNFOLD: _bindgen_ty_3 = 4;
+pub type _bindgen_ty_3 = ::core::ffi::c_uint;
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
+pub struct Window {
+    pub outside: [::core::ffi::c_uint; 4usize],
+    pub residual: *const ::core::ffi::c_char,
+    pub down: Slide,
+    pub across: Slide,
+    pub channels: Divisor,
+    pub pixel_bytes: ::core::ffi::c_uint,
+    pub residual_step: ::core::ffi::c_uint,
+    pub kind: ::core::ffi::c_uint,
+    pub is_interleaved: ::core::ffi::c_uint,
+    pub least: f32,
+    pub most: f32,
+    pub unused: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Window"][::core::mem::size_of::<Window>() - 176usize];
+    ["Alignment of Window"][::core::mem::align_of::<Window>() - 16usize];
+    ["Offset of field: Window::outside"][::core::mem::offset_of!(Window, outside) - 0usize];
+    ["Offset of field: Window::residual"][::core::mem::offset_of!(Window, residual) - 16usize];
+    ["Offset of field: Window::down"][::core::mem::offset_of!(Window, down) - 24usize];
+    ["Offset of field: Window::across"][::core::mem::offset_of!(Window, across) - 80usize];
+    ["Offset of field: Window::channels"][::core::mem::offset_of!(Window, channels) - 136usize];
+    ["Offset of field: Window::pixel_bytes"][::core::mem::offset_of!(Window, pixel_bytes) - 148usize];
+    ["Offset of field: Window::residual_step"][::core::mem::offset_of!(Window, residual_step) - 152usize];
+    ["Offset of field: Window::kind"][::core::mem::offset_of!(Window, kind) - 156usize];
+    ["Offset of field: Window::is_interleaved"][::core::mem::offset_of!(Window, is_interleaved) - 160usize];
+    ["Offset of field: Window::least"][::core::mem::offset_of!(Window, least) - 164usize];
+    ["Offset of field: Window::most"][::core::mem::offset_of!(Window, most) - 168usize];
+    ["Offset of field: Window::unused"][::core::mem::offset_of!(Window, unused) - 172usize];
+};
+impl Default for Window {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const MAP_COPY: _bindgen_ty_4 = 0;
+pub const MAP_ADD: _bindgen_ty_4 = 1;
+pub const MAP_SUBTRACT: _bindgen_ty_4 = 2;
+pub const MAP_MULTIPLY: _bindgen_ty_4 = 3;
+pub const MAP_DIVIDE: _bindgen_ty_4 = 4;
+pub const MAP_NORMALISE: _bindgen_ty_4 = 5;
+pub const MAP_SOFTMAX: _bindgen_ty_4 = 6;
+pub type _bindgen_ty_4 = ::core::ffi::c_uint;
+pub const MAP_AXES: _bindgen_ty_5 = 6;
+pub const MAP_INPUTS: _bindgen_ty_5 = 3;
+pub const MAP_WIDTH: _bindgen_ty_5 = 4;
+pub type _bindgen_ty_5 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct MapAxis {
+    pub size: Divisor,
+    pub first: ::core::ffi::c_uint,
+    pub count: ::core::ffi::c_uint,
+    pub steps: [::core::ffi::c_int; 4usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of MapAxis"][::core::mem::size_of::<MapAxis>() - 36usize];
+    ["Alignment of MapAxis"][::core::mem::align_of::<MapAxis>() - 4usize];
+    ["Offset of field: MapAxis::size"][::core::mem::offset_of!(MapAxis, size) - 0usize];
+    ["Offset of field: MapAxis::first"][::core::mem::offset_of!(MapAxis, first) - 12usize];
+    ["Offset of field: MapAxis::count"][::core::mem::offset_of!(MapAxis, count) - 16usize];
+    ["Offset of field: MapAxis::steps"][::core::mem::offset_of!(MapAxis, steps) - 20usize];
+};
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
+pub struct Mapping {
+    pub inputs: [*const ::core::ffi::c_char; 3usize],
+    pub output: *mut ::core::ffi::c_char,
+    pub axes: [MapAxis; 6usize],
+    pub rank: ::core::ffi::c_uint,
+    pub function: ::core::ffi::c_uint,
+    pub least: f32,
+    pub most: f32,
+    pub fill: f32,
+    pub bias: f32,
+    pub scale: f32,
+    pub power: f32,
+    pub before: ::core::ffi::c_uint,
+    pub after: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Mapping"][::core::mem::size_of::<Mapping>() - 288usize];
+    ["Alignment of Mapping"][::core::mem::align_of::<Mapping>() - 16usize];
+    ["Offset of field: Mapping::inputs"][::core::mem::offset_of!(Mapping, inputs) - 0usize];
+    ["Offset of field: Mapping::output"][::core::mem::offset_of!(Mapping, output) - 24usize];
+    ["Offset of field: Mapping::axes"][::core::mem::offset_of!(Mapping, axes) - 32usize];
+    ["Offset of field: Mapping::rank"][::core::mem::offset_of!(Mapping, rank) - 248usize];
+    ["Offset of field: Mapping::function"][::core::mem::offset_of!(Mapping, function) - 252usize];
+    ["Offset of field: Mapping::least"][::core::mem::offset_of!(Mapping, least) - 256usize];
+    ["Offset of field: Mapping::most"][::core::mem::offset_of!(Mapping, most) - 260usize];
+    ["Offset of field: Mapping::fill"][::core::mem::offset_of!(Mapping, fill) - 264usize];
+    ["Offset of field: Mapping::bias"][::core::mem::offset_of!(Mapping, bias) - 268usize];
+    ["Offset of field: Mapping::scale"][::core::mem::offset_of!(Mapping, scale) - 272usize];
+    ["Offset of field: Mapping::power"][::core::mem::offset_of!(Mapping, power) - 276usize];
+    ["Offset of field: Mapping::before"][::core::mem::offset_of!(Mapping, before) - 280usize];
+    ["Offset of field: Mapping::after"][::core::mem::offset_of!(Mapping, after) - 284usize];
+};
+impl Default for Mapping {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
 pub struct Stamp {
     pub start: ::core::ffi::c_uint,
     pub end: ::core::ffi::c_uint,
@@ -167,8 +315,8 @@ const _: () = {
     ["Offset of field: Stamp::end"][::core::mem::offset_of!(Stamp, end) - 4usize];
     ["Offset of field: Stamp::unit"][::core::mem::offset_of!(Stamp, unit) - 8usize];
 };
-pub const SIGNPOSTS: _bindgen_ty_3 = 8;
-pub type _bindgen_ty_3 = ::core::ffi::c_uint;
+pub const SIGNPOSTS: _bindgen_ty_6 = 8;
+pub type _bindgen_ty_6 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct Launch {
@@ -180,10 +328,12 @@ pub struct Launch {
     pub runs_per_signpost: ::core::ffi::c_uint,
     pub signposts: [::core::ffi::c_uint; 8usize],
     pub row_counts: *const ::core::ffi::c_int,
+    pub windows: *const Window,
+    pub mappings: *const Mapping,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Launch"][::core::mem::size_of::<Launch>() - 72usize];
+    ["Size of Launch"][::core::mem::size_of::<Launch>() - 88usize];
     ["Alignment of Launch"][::core::mem::align_of::<Launch>() - 8usize];
     ["Offset of field: Launch::runs"][::core::mem::offset_of!(Launch, runs) - 0usize];
     ["Offset of field: Launch::stamps"][::core::mem::offset_of!(Launch, stamps) - 8usize];
@@ -194,6 +344,8 @@ const _: () = {
         [::core::mem::offset_of!(Launch, runs_per_signpost) - 28usize];
     ["Offset of field: Launch::signposts"][::core::mem::offset_of!(Launch, signposts) - 32usize];
     ["Offset of field: Launch::row_counts"][::core::mem::offset_of!(Launch, row_counts) - 64usize];
+    ["Offset of field: Launch::windows"][::core::mem::offset_of!(Launch, windows) - 72usize];
+    ["Offset of field: Launch::mappings"][::core::mem::offset_of!(Launch, mappings) - 80usize];
 };
 impl Default for Launch {
     fn default() -> Self {

@@ -6,7 +6,7 @@ use super::arguments::{Measuring, Selection};
 use super::lineup::{Entrant, Lineup};
 use super::survey::Target;
 use super::warn;
-use super::workloads::{are_in, suites};
+use super::workloads::{are_in, suites_with};
 use crate::arch::Arch;
 use crate::bench::{Rotation, Trial, Worker};
 use crate::contender::Implementation;
@@ -44,13 +44,16 @@ pub struct Task {
 fn is_large(suite: &Suite) -> bool {
     suite.groups.len() > MOST_EMULATED_GROUPS
         || suite.groups.iter().map(Group::flop).sum::<f64>() > MOST_EMULATED_FLOP
-        || suite.groups.iter().any(|group| Trial::bytes(&group.products).0 > MOST_EMULATED_BYTES)
+        || suite.groups.iter().any(|group| Trial::bytes(group).0 > MOST_EMULATED_BYTES)
 }
 
 impl Agenda {
     /// Also gives the worker, which has loaded the libraries.
     pub fn new(selection: &Selection, measuring: &Measuring) -> Result<(Self, Worker), String> {
-        let (suites, machine) = (suites(&selection.workloads)?, Machine::this());
+        let began_with = measuring.began_with.as_ref();
+        let is_wanted =
+            |name: &str| began_with.is_none_or(|scope| scope.suites.iter().any(|own| own.name == name));
+        let (suites, machine) = (suites_with(&selection.workloads, &is_wanted)?, Machine::this());
         let target = Target::of_arch(selection.device, selection.arch, &mut warn)?;
         let mut worker = Worker::new(target.id);
         worker.timeout = selection.timeout;
@@ -61,7 +64,7 @@ impl Agenda {
             let is_log = suite.is_log();
             let is_modelled = is_log && !target.is_gpu() && !selection.emulate && is_large(suite);
             let runs =
-                |&at: &usize| lineup.entrants[at].runs_on(is_log, is_modelled || (is_log && target.is_gpu()));
+                |&at: &usize| lineup.entrants[at].runs_on(suite, is_modelled || (is_log && target.is_gpu()));
             Task {
                 groups: (0..suite.groups.len()).filter(|_| are_in.next() == Some(true)).collect(),
                 entrants: (0..lineup.entrants.len()).filter(runs).collect(),
@@ -69,7 +72,13 @@ impl Agenda {
                 is_modelled,
             }
         };
-        let tasks = suites.iter().map(task).collect();
+        let tasks: Vec<_> = suites.iter().map(task).collect();
+        if let Some((suite, _)) =
+            suites.iter().zip(&tasks).find(|(suite, task)| task.entrants.is_empty() && !suite.is_log())
+        {
+            let kind = if suite.has_networks() { "a network" } else { "no network" };
+            return Err(format!("{} is {kind}, and none of the chosen implementations runs it", suite.name));
+        }
 
         if let Some(named) = selection.tuning.as_ref().filter(|path| !path.exists()) {
             return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
@@ -96,7 +105,7 @@ impl Agenda {
     }
 
     pub fn tuned_for(&self, group: &Group) -> Option<&Tuned> {
-        self.tuned.iter().find(|tuned| tuned.is_for(&group.products))
+        self.tuned.iter().find(|tuned| group.network.is_none() && tuned.is_for(&group.products))
     }
 
     /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
@@ -155,9 +164,13 @@ pub fn check_memory(
     caches: [Option<u64>; 2],
     memory: [Option<u64>; 2],
 ) -> Result<(), String> {
-    let warm: [u64; 2] = Trial::bytes(&group.products).into();
+    let warm: [u64; 2] = Trial::bytes(group).into();
     for (at, place) in ["the GPU", "the host"].into_iter().enumerate() {
-        let needed = warm[at] + Rotation::of(&group.products, caches[at]).extra_bytes(&group.products);
+        let rotation = group.network.as_ref().map_or_else(
+            || Rotation::of(&group.products, caches[at]),
+            |_| Rotation::by_sweep_alone(caches[at]),
+        );
+        let needed = warm[at] + rotation.extra_bytes(&group.products);
         if let Some(has) = memory[at].filter(|&has| needed > has) {
             let advice = if warm[at] > has { "make it smaller" } else { "pass --cache warm" };
             let (needed, has) = (HumanBytes(needed), HumanBytes(has));

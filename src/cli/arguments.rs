@@ -9,7 +9,7 @@ use crate::arch::Arch;
 use crate::bench::WORKER_COMMAND;
 use crate::device::DeviceId;
 use crate::problem::Dtype;
-use crate::record::{Cache, Shard};
+use crate::record::{Cache, Scope, Shard};
 
 /// Ragged batches of GEMMs in one GPU launch, verified and timed beside the vendor's BLAS.
 #[derive(Parser)]
@@ -21,6 +21,7 @@ Examples:
   wavefill run googlenet vgg16     Verify, time and plot two built-in suites
   wavefill check my-layers.csv     Only verify, on your own shapes
   wavefill run rocblas.log         See where your model's time goes, and what to change
+  wavefill run resnet18.onnx       Time a whole network, launch by launch
   wavefill compare before after --fail-above 5
                                    See whether anything got slower
   wavefill plan googlenet --arch gfx942
@@ -45,11 +46,18 @@ Examples:
   wavefill run --resume --out before
   wavefill run sweep --shard 2/8 --out sweep/2
   wavefill run googlenet experts --dtype bf16
+  wavefill run googlenet-net model.onnx --batch 1,8
   wavefill run googlenet --batch 1,8,32 --out sweep
   wavefill run ragged --device gpu --group 'b32.*' --impl 'wavefill,*-streams'
   wavefill run sweep --impl 'wavefill*' --baseline magma
   wavefill run ragged --plugin mine=./libmine.so --subject mine")]
     Run(Box<RunOptions>),
+    /// Run an ONNX model once, from .npy files to .npy files
+    #[command(after_help = "\
+Examples:
+  wavefill infer resnet18.onnx --input image.npy --output logits.npy
+  wavefill infer two.onnx --input left=a.npy --input right=b.npy --output y.npy --dtype f16")]
+    Infer(InferOptions),
     /// Verify every implementation against f64, with no timing and no files
     #[command(after_help = "\
 Examples:
@@ -70,7 +78,7 @@ Examples:
         #[arg(long)]
         time: bool,
     },
-    /// Print what one log or suite holds, as a suite CSV
+    /// Print what one log, suite or model holds, as a suite CSV
     #[command(
         after_help = "Examples:\n  wavefill shapes rocblas.log > model.csv\n  wavefill shapes vgg16 --batch 8"
     )]
@@ -138,6 +146,8 @@ Examples:
     Worker { device: DeviceId },
 }
 
+const DEVICE_HELP: &str = "hip:N, cuda:N, gpu (fails if there is none), host, or host:ARCH for that GPU's kernels on the \
+    CPU [default: a GPU, or with none, host]";
 const TUNING_HELP: &str = "The tuning cache [default: wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
 
 #[derive(Args)]
@@ -159,15 +169,33 @@ pub struct RunOptions {
 }
 
 #[derive(Args)]
+pub struct InferOptions {
+    /// An ONNX file, or a built-in network
+    pub model: PathBuf,
+    /// One for each of the model's inputs, in its order or by name
+    #[arg(long = "input", value_name = "[NAME=]X.npy")]
+    pub inputs: Vec<PathBuf>,
+    /// The same for its outputs, of which some may be left out
+    #[arg(long = "output", value_name = "[NAME=]Y.npy", required = true)]
+    pub outputs: Vec<PathBuf>,
+    #[arg(long, value_parser = device_choice, help = DEVICE_HELP)]
+    pub device: Option<DeviceChoice>,
+    /// What to compute in: f32, f16 or bf16 [default: the type of the model's input]
+    #[arg(long, value_name = "TYPE")]
+    pub dtype: Option<Dtype>,
+}
+
+#[derive(Args)]
 pub struct Workloads {
-    /// A built-in suite; a CSV file with the columns m,n,k; or a log of rocBLAS, hipBLASLt, MIOpenDriver or
-    /// TunableOp, or a DeepBench table
+    /// A built-in suite; a CSV file with the columns m,n,k; an .onnx model; or a log of rocBLAS, hipBLASLt,
+    /// MIOpenDriver or TunableOp, or a DeepBench table
     #[arg(required = true, value_name = "SUITE")]
     pub suites: Vec<PathBuf>,
     /// Only these groups, separated by commas; * and ? are wildcards
     #[arg(long = "group", value_name = "NAMES")]
     pub groups: Vec<String>,
-    /// Images in a batch, for googlenet and vgg16. Above 1, groups are named GROUP.bN
+    /// Images in a batch, for networks, whose groups are bN, and for googlenet and vgg16, whose groups above 1
+    /// are GROUP.bN
     #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',', value_parser = batch_size)]
     pub batches: Vec<u32>,
     /// The type of every product: f32, tf32, f16, bf16 or f64 [default: the suite's own, or f32]
@@ -179,9 +207,7 @@ pub struct Workloads {
 pub struct Selection {
     #[command(flatten)]
     pub workloads: Workloads,
-    /// hip:N, cuda:N, gpu (fails if there is none), host, or host:ARCH for that GPU's kernels on the CPU
-    /// [default: a GPU, or with none, host]
-    #[arg(long, value_parser = device_choice)]
+    #[arg(long, value_parser = device_choice, help = DEVICE_HELP)]
     pub device: Option<DeviceChoice>,
     /// Without --device, a GPU of this architecture, or with none, its kernels on the CPU. Such as gfx90a
     #[arg(long, value_parser = architecture)]
@@ -227,9 +253,9 @@ pub struct Measuring {
     /// What it is compared with: in each group, the fastest of these [default: all its peers]
     #[arg(long = "baseline", value_name = "NAMES")]
     pub baselines: Vec<String>,
-    /// The implementations of the run that is being resumed.
+    /// That of the run that is being resumed.
     #[arg(skip)]
-    pub began_with: Option<Vec<String>>,
+    pub began_with: Option<Scope>,
 }
 
 #[derive(Args)]

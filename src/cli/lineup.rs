@@ -15,10 +15,11 @@ use crate::contender::{Implementation, Library, Peer, Preferences, Strategy, abl
 use crate::device::DeviceId;
 use crate::error::Error;
 use crate::kernels::precision_of;
+use crate::net::Single;
 use crate::plan::Rule;
-use crate::problem::Gemm;
+use crate::problem::{Gemm, Slide, Window};
 use crate::record::{Comparison, Outcome, Status};
-use crate::suite::{Group, Suite};
+use crate::suite::{Group, Recipe, Suite};
 
 pub struct Lineup {
     pub entrants: Vec<Entrant>,
@@ -56,6 +57,7 @@ impl<'a> Libraries<'a> {
             let user = match peer {
                 Peer::Blas(vendor) => Implementation::Blas(vendor, Strategy::Loop),
                 Peer::BlasLt(_) => Implementation::Searched(peer),
+                Peer::Dnn(vendor) => Implementation::Dnn(vendor),
                 Peer::Magma => Implementation::Magma,
             };
             let found = self.try_out(&user).map_err(|why| format!("{why}. {}", peer.how_to_get()));
@@ -68,12 +70,25 @@ impl<'a> Libraries<'a> {
     /// A library loads even on a GPU that it has no kernels for. Only a product shows that.
     fn try_out(&mut self, user: &Implementation) -> Result<Library, String> {
         let library = self.worker.probe(user).map_err(|error| error.to_string())?;
-        let product = Gemm::new(16, 16, 16, 1).expect("it is small");
+        let mut group = Group::new(String::new(), vec![Gemm::new(16, 16, 16, 1).expect("it is small")]);
+        if let Implementation::Dnn(_) = user {
+            let window = Window::of(&[Slide { taps: 1, ..Slide::whole(16) }]);
+            let (has_bias, are_channels_last) = Default::default();
+            group.network = Some(Recipe::Logged(Single {
+                images: 1,
+                channels: 16,
+                filters: 16,
+                groups: 1,
+                window,
+                has_bias,
+                are_channels_last,
+            }));
+        }
         let preferences = Preferences { most_solutions: Some(1), ..Preferences::default() };
         let wishes = Wishes { preferences, ..Wishes::default() };
         let entry = Entry { implementation: user, wishes, is_on_cpu: false, cache_bytes: None };
         let mut outcome = Outcome::bare(Status::Failed, "");
-        let Ok(()) = self.worker.run::<Infallible>(&[product], &[entry], &mut |_, own| {
+        let Ok(()) = self.worker.run::<Infallible>(&group, &[entry], &mut |_, own| {
             outcome = own;
             Ok(())
         });
@@ -132,10 +147,12 @@ impl<'a> Libraries<'a> {
 
 impl Entrant {
     /// `is_beyond_cpu` is for a suite that the CPU would take too long over.
-    pub fn runs_on(&self, is_log: bool, is_beyond_cpu: bool) -> bool {
+    pub fn runs_on(&self, suite: &Suite, is_beyond_cpu: bool) -> bool {
         match self.implementation {
+            Implementation::Dnn(_) => suite.has_networks(),
+            ref own if suite.has_networks() && !own.runs_networks() => false,
             _ if self.is_named => true,
-            Implementation::AsLogged => is_log,
+            Implementation::AsLogged => suite.is_log(),
             Implementation::Cpu => !is_beyond_cpu,
             _ => true,
         }
@@ -175,7 +192,10 @@ impl Lineup {
         let is_wanted = |known: &&Implementation| {
             // A library that a run began without cannot join it.
             let is_late = known.peer().is_some()
-                && sides.began_with.as_ref().is_some_and(|names| !names.contains(&known.to_string()));
+                && sides
+                    .began_with
+                    .as_ref()
+                    .is_some_and(|scope| !scope.implementations.contains(&known.to_string()));
             let is_usual = chosen.0.is_empty() && !known.is_ablation() && !is_late;
             is_usual || is_named(known) || matches!(known, Implementation::Plugin { .. })
         };
@@ -235,15 +255,15 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
     if !all().any(Group::could_be_experts) {
         known.retain(|one| *one != Implementation::Ours(Rule::Experts));
     }
-    // A plug-in may have had this name first.
-    let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case("as-logged"));
-    if is_taken || !suites.iter().any(Suite::is_log) {
-        known.retain(|one| *one != Implementation::AsLogged);
-    }
+    known.retain(|one| {
+        let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case(&one.to_string()));
+        let applies = if *one == Implementation::AsLogged { Suite::is_log } else { Suite::has_networks };
+        !one.yields_its_name() || (!is_taken && suites.iter().any(applies))
+    });
     for (name, path) in &selection.plugins {
         let lowercase = name.to_lowercase();
         let built_in = Implementation::built_in(&Family::ALL, &Precision::ALL).into_iter();
-        let mut others = built_in.filter(|one| *one != Implementation::AsLogged).chain(known.clone());
+        let mut others = built_in.filter(|one| !one.yields_its_name()).chain(known.clone());
         if others.any(|other| other.to_string().to_lowercase() == lowercase) {
             return Err(format!("--plugin {name}: another implementation has that name"));
         }

@@ -11,22 +11,22 @@ use crate::bench::Worker;
 use crate::contender::{Library, Peer};
 use crate::device::{DeviceId, Host};
 use crate::kernels::{CODE_OBJECTS, LEFT_OUT};
+use crate::net;
 use crate::record::Machine;
 use crate::report::plain_table;
-use crate::suite::{BUILT_IN, Group};
+use crate::suite::{BUILT_IN, Group, Suite};
 
 pub fn suites() {
-    let rows = BUILT_IN.iter().map(|built_in| {
-        let groups = built_in.suite(None).expect("built-in suites are well formed").groups;
+    let all = BUILT_IN
+        .iter()
+        .map(|own| (own.name, own.about))
+        .chain(net::BUILT_IN.map(|(name, about, _)| (name, about)));
+    let rows = all.map(|(name, about)| {
+        let groups =
+            Suite::open(name.as_ref(), None, &[], &mut drop).expect("built-in suites are well formed").groups;
         let products: usize = groups.iter().map(Group::product_count).sum();
         let gflop = groups.iter().map(Group::flop).sum::<f64>() / 1e9;
-        vec![
-            built_in.name.into(),
-            groups.len().to_string(),
-            products.to_string(),
-            format!("{gflop:.2}"),
-            built_in.about.into(),
-        ]
+        vec![name.into(), groups.len().to_string(), products.to_string(), format!("{gflop:.2}"), about.into()]
     });
     say(plain_table(&["suite", "groups", "products", "GFLOP", "what"], rows.collect()));
 }
@@ -35,7 +35,7 @@ pub fn shapes(chosen: &Workloads) -> Result<(), String> {
     if chosen.suites.len() > 1 {
         return Err("`shapes` takes one file; to join logs, pass /dev/stdin and pipe them in".into());
     }
-    workloads::suites(chosen)?.iter().try_for_each(|suite| deliver(&suite.to_csv()))
+    workloads::suites(chosen)?.into_iter().try_for_each(|suite| deliver(&suite.by_level()?.to_csv()))
 }
 
 fn item(name: &str, text: String) {
@@ -53,7 +53,9 @@ pub fn peers(device: Option<DeviceChoice>) -> Result<(), String> {
     let target = Target::choose(device, &mut warn)?;
     let DeviceId::Gpu(vendor, _) = target.id else {
         say("Peers: with no GPU, only `cpu` can run. `wavefill devices` says why none was found.");
-        let libraries = Vendor::ALL.into_iter().flat_map(|vendor| [Peer::Blas(vendor), Peer::BlasLt(vendor)]);
+        let libraries = Vendor::ALL
+            .into_iter()
+            .flat_map(|vendor| [Peer::Blas(vendor), Peer::BlasLt(vendor), Peer::Dnn(vendor)]);
         for peer in libraries.chain([Peer::Magma]) {
             item(
                 &peer.to_string(),
@@ -125,6 +127,6 @@ pub fn devices() {
     if CODE_OBJECTS.is_empty() && LEFT_OUT.is_empty() {
         item("none", "no target was chosen".into());
     }
-    say("`wavefill devices --peers` also tries hipBLASLt, cuBLASLt and MAGMA.");
+    say("`wavefill devices --peers` also tries hipBLASLt, cuBLASLt, MIOpen, cuDNN and MAGMA.");
     platforms.iter().flat_map(Platform::alarms).for_each(warn);
 }

@@ -4,9 +4,11 @@ mod agenda;
 mod arguments;
 mod compare;
 mod filter;
+mod infer;
 mod kernels;
 mod lineup;
 mod lists;
+mod npy;
 mod plan;
 mod report;
 mod run;
@@ -53,6 +55,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(options) => run::run(*options)?,
+        Command::Infer(options) => infer::infer(&options)?,
         Command::Shapes(workloads) => lists::shapes(&workloads)?,
         Command::Report { runs, out } => report::report(&runs, out.as_deref())?,
         Command::Compare { a, b, fail_above, csv } => compare::compare([a, b], fail_above, csv)?,

@@ -1,5 +1,6 @@
 //! The `plan` command.
 
+use std::borrow::Cow;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
@@ -11,10 +12,11 @@ use super::workloads::{Declined, groups, suites};
 use super::{say, warn};
 use crate::contender::require_kernels_for;
 use crate::kernels;
-use crate::plan::{Plan, Planner};
+use crate::plan::{Plan, Planner, SequencePlan};
+use crate::problem::Gemm;
 use crate::record::{as_text, rounded};
 use crate::report::{csv_table, plain_table};
-use crate::suite::Group;
+use crate::suite::{Group, ListedRow};
 
 /// Released columns keep their names and meanings.
 const OF_A_PRODUCT: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
@@ -49,26 +51,29 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
 
     let (planner, mut lines, mut declined) = (Planner::new(&arch), Vec::new(), Declined::default());
     for (suite, group) in groups(&suites) {
-        let plan = match require_kernels_for(&group.products).and_then(|()| planner.plan(&group.products)) {
-            Ok(plan) => plan,
+        let launches = match launches(&planner, group) {
+            Ok(launches) => launches,
             Err(error) if group.origin.is_some() || !group.dtype().is_ours() => {
                 declined.add(&error.to_string(), suite, group);
                 continue;
             }
             Err(error) => return Err(format!("group `{}` of {}: {error}", group.name, suite.name)),
         };
-        let planning_us = is_timed.then(|| planning_us(&planner, group));
-        let rows = product_rows(&planner, &plan, group);
-        if listing.csv {
-            let launch = launch_cells(group, &plan, planning_us);
-            let line = |mut row: Vec<String>| {
-                row[0] = as_text(&row[0]).into();
-                [&[as_text(&suite.name).into(), as_text(&group.name).into()], &row[..], &launch].concat()
-            };
-            lines.extend(rows.into_iter().map(line));
-        } else {
-            let (launch, table) = (launch_sentence(&plan, planning_us), plain_table(&OF_A_PRODUCT, rows));
-            text += &format!("\n{} {}: {launch}\n{table}\n", suite.name, group.name);
+        let is_timed = is_timed && group.network.is_none();
+        for (group, plan) in &launches {
+            let planning_us = is_timed.then(|| planning_us(&planner, group));
+            let rows = product_rows(&planner, plan, group);
+            if listing.csv {
+                let launch = launch_cells(group, plan, planning_us);
+                let line = |mut row: Vec<String>| {
+                    row[0] = as_text(&row[0]).into();
+                    [&[as_text(&suite.name).into(), as_text(&group.name).into()], &row[..], &launch].concat()
+                };
+                lines.extend(rows.into_iter().map(line));
+            } else {
+                let (launch, table) = (launch_sentence(plan, planning_us), plain_table(&OF_A_PRODUCT, rows));
+                text += &format!("\n{} {}: {launch}\n{table}\n", suite.name, group.name);
+            }
         }
     }
     declined.tell();
@@ -78,6 +83,32 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
         text + "\nA reason names what another choice would bring, and how much longer the launch would then be."
     });
     Ok(())
+}
+
+/// The group itself, or each of a network's launches of convolutions, as the kernels see them.
+fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'a, Group>, Plan)>> {
+    require_kernels_for(&group.products)?;
+    let Some(recipe) = &group.network else {
+        return Ok(vec![(Cow::Borrowed(group), planner.plan(&group.products)?)]);
+    };
+    let SequencePlan { steps, launches, .. } = recipe.plan(planner, group.dtype())?;
+    let listed = (1..).zip(launches).filter_map(|(number, launch)| {
+        let plan = launch.products?;
+        let row = |(member, gemm): (usize, &Gemm)| ListedRow {
+            name: steps[launch.steps[member]].name.clone(),
+            member,
+            count: gemm.count(),
+        };
+        let rows = plan.group.iter().enumerate().map(row).collect();
+        Some((
+            Cow::Owned(Group {
+                rows,
+                ..Group::new(format!("{}.launch{number}", group.name), plan.group.to_vec())
+            }),
+            plan,
+        ))
+    });
+    Ok(listed.collect())
 }
 
 /// One for each of the suite's rows. A product with no output has zeros for its tile and split.

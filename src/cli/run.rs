@@ -36,8 +36,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         if options.selection.workloads.suites.is_empty() {
             options = repeated(&out, options)?;
         }
-        let scope = RunDirectory::provenance(&out).ok().and_then(|earlier| earlier.scope);
-        options.measuring.began_with = scope.map(|scope| scope.implementations);
+        options.measuring.began_with = RunDirectory::provenance(&out).ok().and_then(|earlier| earlier.scope);
         options.out = Some(out);
     }
     let RunOptions { selection, measuring, out, resume, json } = &options;

@@ -7,7 +7,7 @@ use super::lineup::Entrant;
 use super::workloads::Declined;
 use super::{complain, progress_bar};
 use crate::bench::{Entry, Wishes, Worker};
-use crate::contender::{Implementation, Preferences, modelled_facts, require_kernels_for};
+use crate::contender::{Implementation, Preferences, modelled_facts, modelled_network, require_kernels_for};
 use crate::error::Error;
 use crate::plan::{Planner, Rule};
 use crate::record::{GroupRecord, Outcome, Row, RunDirectory, Status};
@@ -28,15 +28,13 @@ fn typical_group(suite: &Suite) -> Option<&Group> {
 }
 
 fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> Outcome {
-    let plan = require_kernels_for(&group.products).and_then(|()| match rule {
-        Rule::Experts => Err(Error::Unsupported("it is not modelled".into())),
-        _ => planner.plan_by(rule, &group.products),
+    let facts = require_kernels_for(&group.products).and_then(|()| match (rule, &group.network) {
+        (Rule::Experts, _) => Err(Error::Unsupported("it is not modelled".into())),
+        (_, Some(recipe)) => recipe.plan(planner, group.dtype()).map(|plan| modelled_network(&plan)),
+        _ => planner.plan_by(rule, &group.products).map(|plan| modelled_facts(&plan, wants_timeline)),
     });
-    match plan {
-        Ok(plan) => Outcome {
-            launch: Some(modelled_facts(&plan, wants_timeline)),
-            ..Outcome::bare(Status::Modelled, "")
-        },
+    match facts {
+        Ok(facts) => Outcome { launch: Some(facts), ..Outcome::bare(Status::Modelled, "") },
         Err(error) => Outcome::bare(Status::Unsupported, error.to_string()),
     }
 }
@@ -107,7 +105,7 @@ pub fn sweep(
                 entries.push(Entry { implementation, wishes, is_on_cpu, cache_bytes });
                 running.push(entrant);
             }
-            worker.run(&group.products, &entries, &mut |at, outcome| save(running[at], outcome))?;
+            worker.run(group, &entries, &mut |at, outcome| save(running[at], outcome))?;
             if let Destination::Memory(rows) = &mut to {
                 let place = |row: &Row| {
                     pending.iter().position(|own| own.implementation.to_string() == row.implementation)

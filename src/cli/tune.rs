@@ -18,6 +18,9 @@ const COLUMNS: [&str; 6] = ["group", "launches", "planner_us", "best_us", "plann
 
 pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&Path>) -> Result<(), Failure> {
     let (suites, target) = (suites(workloads)?, Target::choose(device, &mut warn)?);
+    if let Some(suite) = suites.iter().find(|suite| suite.has_networks()) {
+        return Err(format!("{} is a network, and only groups of GEMMs are tuned", suite.name).into());
+    }
     target.arch.clone()?;
     let (device, planner) = target.tunable().ok_or_else(|| {
         "tuning times launches, which takes a GPU; `wavefill devices` lists them, and `wavefill plan` needs none".to_owned()

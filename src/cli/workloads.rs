@@ -55,9 +55,16 @@ pub fn are_in(shard: Option<Shard>, suites: &[Suite]) -> Vec<bool> {
 }
 
 pub fn suites(workloads: &Workloads) -> Result<Vec<Suite>, String> {
-    let mut suites: Vec<Suite> = Vec::new();
+    suites_with(workloads, &|_| false)
+}
+
+/// After a log come its true convolutions, as a suite of their own, if `is_wanted` takes that one's name.
+pub fn suites_with(workloads: &Workloads, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Suite>, String> {
+    let (mut suites, mut batches) = (Vec::<Suite>::new(), workloads.batches.clone());
+    batches.sort();
+    batches.dedup();
     for path in &workloads.suites {
-        let suite = Suite::open(path, workloads.dtype, &mut warn)?;
+        let suite = Suite::open(path, workloads.dtype, &batches, &mut warn)?;
         if suites.iter().any(|earlier| earlier.name == suite.name) {
             return Err(format!(
                 "two suites are named `{}`, and their results could not be told apart; drop or rename one",
@@ -67,19 +74,33 @@ pub fn suites(workloads: &Workloads) -> Result<Vec<Suite>, String> {
         suites.push(suite);
     }
 
-    let mut batches = workloads.batches.clone();
-    batches.sort();
-    batches.dedup();
     if batches.iter().any(|&batch| batch > 1) {
-        let others: Vec<_> =
-            suites.iter().filter(|suite| !suite.is_network).map(|suite| suite.name.as_str()).collect();
-        let remark = format!("--batch applies to googlenet and vgg16, not to {}", others.join(", "));
+        let others: Vec<_> = suites
+            .iter()
+            .filter(|suite| !suite.has_images && !suite.has_networks())
+            .map(|suite| suite.name.as_str())
+            .collect();
+        let remark =
+            format!("--batch applies to networks, googlenet and vgg16, not to {}", others.join(", "));
         match others.len() {
             0 => {}
             all if all == suites.len() => return Err(remark),
             _ => warn(remark),
         }
         suites = suites.into_iter().map(|suite| suite.at_batches(&batches)).collect::<Result<_, _>>()?;
+    }
+
+    for place in (0..suites.len()).rev() {
+        match suites[place].take_convolutions().filter(|own| is_wanted(&own.name)) {
+            Some(own) if suites.iter().any(|other| other.name == own.name) => {
+                warn(format!(
+                    "{} is not run as true convolutions, since a suite is already named {}",
+                    suites[place].name, own.name
+                ));
+            }
+            Some(own) => suites.insert(place + 1, own),
+            None => {}
+        }
     }
 
     if workloads.groups.is_empty() {

@@ -89,10 +89,8 @@ impl Run {
         // SAFETY: the caller's promise.
         unsafe {
             match gemm.dtype() {
-                Dtype::F32 | Dtype::Tf32 => {
-                    self.form.multiply(at.map(<*mut u8>::cast), |x| x as f32, is_parallel)
-                }
-                Dtype::F64 => self.form.multiply(at.map(<*mut u8>::cast), |x| x, is_parallel),
+                Dtype::F32 | Dtype::Tf32 => self.form.multiply::<f32>(at.map(<*mut u8>::cast), is_parallel),
+                Dtype::F64 => self.form.multiply::<f64>(at.map(<*mut u8>::cast), is_parallel),
                 Dtype::F16 | Dtype::Bf16 => {
                     let sums = self.widened_product(at, is_parallel);
                     return self.finish(index, |row, col, _| sums[row * gemm.n() + col].into());
@@ -124,7 +122,7 @@ impl Run {
         let steps = gemm.stored().map(|stored| Stored { leading: stored.length, ..stored }.steps());
         let starts = Operands { a: wide.a.as_mut_ptr(), b: wide.b.as_mut_ptr(), c: wide.c.as_mut_ptr() };
         // SAFETY: the copies have the operands' sizes, and these steps.
-        unsafe { Form { steps, ..self.form }.multiply(starts, |x| x as f32, is_parallel) };
+        unsafe { Form { steps, ..self.form }.multiply(starts, is_parallel) };
         wide.c
     }
 
@@ -170,12 +168,12 @@ pub fn activated(activation: Option<Activation>, x: f64) -> f64 {
 impl Form {
     /// # Safety
     /// The operands have these sizes and steps, and nothing else uses C.
-    unsafe fn multiply<T: 'static>(&self, at: Operands<*mut T>, from_f64: fn(f64) -> T, is_parallel: bool) {
+    unsafe fn multiply<T: Real>(&self, at: Operands<*mut T>, is_parallel: bool) {
         let parallelism = if is_parallel { Parallelism::Rayon(0) } else { Parallelism::None };
         let ([m, n, k], Operands { a, b, c }) =
             (self.sizes, self.steps.map(|steps| steps.map(usize::cast_signed)));
         // The crate's first scalar scales C and its second the product: the reverse of BLAS.
-        let (reads_c, of_c, of_product) = (self.beta != 0.0, from_f64(self.beta), from_f64(self.alpha));
+        let (reads_c, of_c, of_product) = (self.beta != 0.0, T::of(self.beta), T::of(self.alpha));
         // SAFETY: the caller's promise.
         unsafe {
             gemm::gemm(
@@ -203,13 +201,35 @@ impl Form {
     }
 }
 
-/// C += A B in f64, on tight rows, for the reference.
-pub fn add_product(sizes @ [m, n, k]: [usize; 3], a: &[f64], b: &[f64], c: &mut [f64]) {
+/// C += A op(B), on tight rows.
+pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], trans_b: bool, c: &mut [T]) {
     assert!(a.len() == m * k && b.len() == k * n && c.len() == m * n);
-    let form = Form { sizes, steps: Operands { a: [k, 1], b: [n, 1], c: [n, 1] }, alpha: 1.0, beta: 1.0 };
+    let form = Form {
+        sizes,
+        steps: Operands { a: [k, 1], b: if trans_b { [1, k] } else { [n, 1] }, c: [n, 1] },
+        alpha: 1.0,
+        beta: 1.0,
+    };
     let at = Operands { a: a.as_ptr().cast_mut(), b: b.as_ptr().cast_mut(), c: c.as_mut_ptr() };
     // SAFETY: the sizes were just checked, and only C is written.
-    unsafe { form.multiply(at, |x| x, true) }
+    unsafe { form.multiply(at, true) }
+}
+
+/// The types that the crate multiplies.
+pub trait Real: Copy + Default + Into<f64> + Send + Sync + 'static {
+    fn of(value: f64) -> Self;
+}
+
+impl Real for f32 {
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Real for f64 {
+    fn of(value: f64) -> Self {
+        value
+    }
 }
 
 #[cfg(test)]

@@ -75,17 +75,9 @@ impl Spread<'_> {
         make: impl Fn(&dyn Handle, T) -> Result<()>,
     ) -> Result<()> {
         let Lanes { gpu, main, fork, .. } = self.lanes;
-        if !self.sides.is_empty() {
-            gpu.stream.record(fork)?;
-        }
-        self.sides.iter().try_for_each(|side| side.stream.wait_for(fork))?;
         let handles = [main].into_iter().chain(self.sides.iter().map(|side| &side.handle)).cycle();
-        let outcome = calls.zip(handles).try_for_each(|(call, handle)| make(&**handle, call));
-        // Joined even after a failure, so that no stream is left at work on operands that are about to go.
-        for side in &self.sides {
-            side.stream.record(&side.done)?;
-            gpu.stream.wait_for(&side.done)?;
-        }
-        outcome
+        let sides = self.sides.iter().map(|side| (&side.stream, &side.done));
+        gpu.stream
+            .beside(fork, sides, || calls.zip(handles).try_for_each(|(call, handle)| make(&**handle, call)))
     }
 }

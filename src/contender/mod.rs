@@ -8,6 +8,7 @@ mod lanes;
 mod logged;
 mod magma;
 mod names;
+mod network;
 mod plugin;
 mod race;
 mod rocblas;
@@ -21,6 +22,7 @@ use std::path::Path;
 use blas::Blas;
 pub use blas::load as load_blas;
 pub use names::{Implementation, Peer, Strategy, ablation_prefix, is_ablation};
+pub use network::{Executor, NetworkTask, modelled_network};
 pub use race::{ON_PROGRESS, race};
 use serde::{Deserialize, Serialize};
 pub use venue::Venue;
@@ -39,6 +41,11 @@ pub trait Contender {
     fn call(&self) -> Result<()>;
 
     fn clock(&self) -> Clock<'_>;
+
+    /// Enqueues the poisoning of what its earlier calls left between a network's layers.
+    fn forget(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// For our own launches. On a GPU it runs the work again, traced.
     fn launch_facts(&self, _wants_timeline: bool) -> Result<Option<LaunchFacts>> {
@@ -97,6 +104,12 @@ pub struct Preferences {
     /// How many of a library's kernels to search for each shape, if not all.
     pub most_solutions: Option<usize>,
     pub origin: Option<Origin>,
+}
+
+impl Preferences {
+    fn most(&self) -> usize {
+        self.most_solutions.unwrap_or(usize::MAX)
+    }
 }
 
 /// Where a group's operands are.

@@ -20,6 +20,7 @@ pub enum Strategy {
 pub enum Peer {
     Blas(Vendor),
     BlasLt(Vendor),
+    Dnn(Vendor),
     Magma,
 }
 
@@ -31,6 +32,8 @@ pub enum Implementation {
     Blas(Vendor, Strategy),
     /// On the fastest of its kernels for each shape.
     Searched(Peer),
+    /// The vendor's library of layers, for networks alone.
+    Dnn(Vendor),
     Magma,
     Plugin {
         name: String,
@@ -58,7 +61,13 @@ impl Implementation {
         all.extend([Loop, Streams, Batched].map(|strategy| Self::Blas(Amd, strategy)));
         all.extend([Peer::Blas(Amd), Peer::BlasLt(Amd)].map(Self::Searched));
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
-        all.extend([Self::Searched(Peer::BlasLt(Nvidia)), Self::Magma, Self::Cpu]);
+        all.extend([
+            Self::Searched(Peer::BlasLt(Nvidia)),
+            Self::Dnn(Amd),
+            Self::Dnn(Nvidia),
+            Self::Magma,
+            Self::Cpu,
+        ]);
         all
     }
 
@@ -67,10 +76,21 @@ impl Implementation {
         matches!(self, Self::Ours(_)) && *self != Self::WAVEFILL
     }
 
+    pub fn runs_networks(&self) -> bool {
+        !self.is_ablation()
+            && !matches!(self, Self::AsLogged | Self::Plugin { .. } | Self::Blas(_, Strategy::Batched))
+    }
+
+    /// Whether a plug-in may have had its name first.
+    pub fn yields_its_name(&self) -> bool {
+        matches!(self, Self::AsLogged | Self::Dnn(_))
+    }
+
     pub fn peer(&self) -> Option<Peer> {
         match *self {
             Self::Blas(vendor, _) => Some(Peer::Blas(vendor)),
             Self::Searched(peer) => Some(peer),
+            Self::Dnn(vendor) => Some(Peer::Dnn(vendor)),
             Self::Magma => Some(Peer::Magma),
             Self::Ours(_) | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
         }
@@ -98,6 +118,7 @@ impl fmt::Display for Implementation {
             Self::Ours(Rule::Tile(kind)) => format!("tile-{kind}"),
             Self::Blas(vendor, strategy) => format!("{}-{strategy:?}", Peer::Blas(*vendor)).to_lowercase(),
             Self::Searched(peer) => format!("{peer}-searched").to_lowercase(),
+            Self::Dnn(vendor) => Peer::Dnn(*vendor).to_string().to_lowercase(),
             Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
             Self::Plugin { name, .. } => name.clone(),
@@ -107,14 +128,14 @@ impl fmt::Display for Implementation {
 }
 
 impl Peer {
-    pub fn all_of(vendor: Vendor) -> [Self; 3] {
-        [Self::Blas(vendor), Self::BlasLt(vendor), Self::Magma]
+    pub fn all_of(vendor: Vendor) -> [Self; 4] {
+        [Self::Blas(vendor), Self::BlasLt(vendor), Self::Dnn(vendor), Self::Magma]
     }
 
     /// None for one that has builds for both.
     pub fn vendor(self) -> Option<Vendor> {
         match self {
-            Self::Blas(vendor) | Self::BlasLt(vendor) => Some(vendor),
+            Self::Blas(vendor) | Self::BlasLt(vendor) | Self::Dnn(vendor) => Some(vendor),
             Self::Magma => None,
         }
     }
@@ -134,6 +155,12 @@ impl Peer {
             Self::Blas(Vendor::Nvidia) | Self::BlasLt(Vendor::Nvidia) => {
                 "Install the CUDA toolkit or PyPI's nvidia-cublas, and set CUDA_PATH to it"
             }
+            Self::Dnn(Vendor::Amd) => {
+                "Install the MIOpen of the same ROCm (package miopen-hip or libmiopen-dev)"
+            }
+            Self::Dnn(Vendor::Nvidia) => {
+                "Install cuDNN or PyPI's nvidia-cudnn-cu13, and set CUDNN_PATH to it"
+            }
             Self::Magma => {
                 "Build https://github.com/icl-utk-edu/magma as a shared library for your GPU and toolkit, and set MAGMA_HOME to it"
             }
@@ -148,6 +175,8 @@ impl fmt::Display for Peer {
             Self::Blas(Vendor::Nvidia) => "cuBLAS",
             Self::BlasLt(Vendor::Amd) => "hipBLASLt",
             Self::BlasLt(Vendor::Nvidia) => "cuBLASLt",
+            Self::Dnn(Vendor::Amd) => "MIOpen",
+            Self::Dnn(Vendor::Nvidia) => "cuDNN",
             Self::Magma => "MAGMA",
         })
     }

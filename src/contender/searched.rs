@@ -151,7 +151,7 @@ fn search(
 }
 
 /// None if the library refuses the call. They list some solutions that they then do.
-fn least_us(
+pub(super) fn least_us(
     gpu: &Gpu,
     [start, end]: &[Event; 2],
     samples: usize,

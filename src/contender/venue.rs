@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::lanes::Lanes;
 use super::magma::Magma;
+use super::network::{self, Dnn, Multiplier, NetworkTask};
 use super::plugin::Plugin;
 use super::searched::{self, Field, Winners};
 use super::wavefill::{Wavefill, as_experts, require_kernels_for};
-use super::{Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Variants};
+use super::{Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Strategy, Variants};
 use super::{blas, blaslt, cpu, logged, strategies};
 use crate::arch::Arch;
 use crate::device::gpu::{Gpu, Runtime};
@@ -26,6 +27,7 @@ pub struct Venue {
     blas: OnceCell<Result<(Lanes, Winners)>>,
     blas_lt: OnceCell<Result<(Lanes, Winners)>>,
     magma: OnceCell<Result<Magma>>,
+    dnn: OnceCell<Result<Box<dyn Dnn>>>,
     /// They last as long as the process, like their code.
     plugins: RefCell<HashMap<PathBuf, &'static Plugin>>,
     sensors: OnceCell<Sensors>,
@@ -51,11 +53,12 @@ impl Venue {
         let host: Shared = Arc::new(host);
         let device = gpu.clone().map_or(host.clone(), |gpu| gpu);
         let planner = device.arch().map(|arch| Planner::new(&arch));
-        let (blas, blas_lt, magma, plugins, sensors) = Default::default();
+        let (blas, blas_lt, magma, dnn, plugins, sensors) = Default::default();
         Ok(Self {
             blas,
             blas_lt,
             magma,
+            dnn,
             plugins,
             sensors,
             gpu,
@@ -83,6 +86,11 @@ impl Venue {
         once(&self.magma, || Magma::load(self.gpu_for(Peer::Magma)?))
     }
 
+    fn dnn(&self, peer: Peer) -> Result<&dyn Dnn> {
+        let gpu = self.gpu_for(peer)?;
+        once(&self.dnn, || network::load_dnn(gpu)).map(|dnn| &**dnn)
+    }
+
     fn plugin(&self, path: &Path) -> Result<&Plugin> {
         if let Some(plugin) = self.plugins.borrow().get(path) {
             return Ok(plugin);
@@ -96,6 +104,7 @@ impl Venue {
         match (implementation, implementation.peer()) {
             (Implementation::Plugin { path, .. }, _) => Ok(self.plugin(path)?.library.clone()),
             (_, Some(Peer::Magma)) => Ok(self.magma()?.library.clone()),
+            (_, Some(peer @ Peer::Dnn(_))) => Ok(self.dnn(peer)?.library().clone()),
             (_, Some(peer)) => Library::of(&*self.lanes(peer)?.0.blas),
             (_, None) => Err(Error::Invalid(format!("{implementation} has no library"))),
         }
@@ -158,9 +167,6 @@ impl Venue {
         let queue = self.memory_for(implementation)?;
         let locate = |members: &Vec<Views>| Located::all(group, &queue, members);
         let located = || placement.copies.iter().map(locate).collect::<Result<Vec<_>>>();
-        let on_each = |prepare: &dyn Fn(Vec<Located>) -> Result<Box<dyn Contender + 'a>>| {
-            Ok(vec![located()?.into_iter().map(prepare).collect::<Result<_>>()?])
-        };
         match *implementation {
             Implementation::Ours(rule) => Ok(vec![self.prepare_ours(rule, group, placement, preferences)?]),
             Implementation::AsLogged => {
@@ -168,19 +174,80 @@ impl Venue {
                 let library = |peer| self.lanes(peer);
                 logged::prepare(gpu.runtime.vendor, library, located()?, placement, preferences.origin)
             }
-            Implementation::Blas(vendor, strategy) => {
-                on_each(&|runs| strategies::prepare(strategy, &self.lanes(Peer::Blas(vendor))?.0, runs))
-            }
-            Implementation::Searched(peer) => {
-                let field = Field::First(preferences.most_solutions.unwrap_or(usize::MAX));
-                searched::prepare(self.lanes(peer)?, located()?, placement, field)
-            }
-            Implementation::Magma => on_each(&|runs| Ok(Box::new(self.magma()?.prepare(&runs)?))),
             Implementation::Plugin { ref path, .. } => {
                 let plugin = self.plugin(path)?;
                 by_variant(located()?.iter().map(|runs| plugin.prepare(runs)).collect::<Result<_>>()?)
             }
-            Implementation::Cpu => on_each(&|runs| Ok(Box::new(cpu::Cpu::new(runs)?))),
+            _ => self.on_library(implementation, located()?, placement, preferences),
+        }
+    }
+
+    fn on_library<'a>(
+        &'a self,
+        implementation: &Implementation,
+        copies: Vec<Vec<Located>>,
+        placement: &Placement,
+        preferences: &Preferences,
+    ) -> Result<Rotating<'a>> {
+        let on_copy = |runs: Vec<Located>| -> Result<Box<dyn Contender + 'a>> {
+            match *implementation {
+                Implementation::Blas(vendor, strategy) => {
+                    strategies::prepare(strategy, &self.lanes(Peer::Blas(vendor))?.0, runs)
+                }
+                Implementation::Magma => Ok(Box::new(self.magma()?.prepare(&runs)?)),
+                Implementation::Cpu => Ok(Box::new(cpu::Cpu::new(runs)?)),
+                _ => Err(Error::Unsupported("it runs only networks".into())),
+            }
+        };
+        match *implementation {
+            Implementation::Searched(peer) => {
+                searched::prepare(self.lanes(peer)?, copies, placement, Field::First(preferences.most()))
+            }
+            _ => Ok(vec![copies.into_iter().map(on_copy).collect::<Result<_>>()?]),
+        }
+    }
+
+    /// The same for a network, of which there is one copy.
+    pub fn prepare_network<'a>(
+        &'a self,
+        implementation: &Implementation,
+        task: &NetworkTask,
+        preferences: &Preferences,
+    ) -> Result<Variants<'a>> {
+        self.gpu.iter().for_each(|gpu| gpu.runtime.forget_error());
+        let on = |library: &Implementation, runs| {
+            let all = self.on_library(
+                library,
+                vec![runs],
+                &Placement { copies: Vec::new(), empty_caches: None },
+                preferences,
+            );
+            all.map(|variants| Vec::from_iter(variants.into_iter().flatten()))
+        };
+        match (implementation, implementation.peer()) {
+            _ if !implementation.runs_networks() => Err(Error::Unsupported("it runs no networks".into())),
+            (Implementation::Cpu, _) => Ok(vec![Box::new(network::Cpu::new(task))]),
+            (_, None) => Ok(vec![Box::new(network::Ours::new(task, self.planner()?, self.gpu.as_deref())?)]),
+            (_, Some(peer @ Peer::Dnn(vendor))) => {
+                let dense = |runs: Vec<Located>| match on(
+                    &Implementation::Searched(Peer::BlasLt(vendor)),
+                    runs.clone(),
+                ) {
+                    Err(Error::Unsupported(_)) if !runs[0].gemm.has_epilogue() => {
+                        on(&Implementation::Blas(vendor, Strategy::Loop), runs)
+                    }
+                    searched => searched,
+                };
+                let means = (self.planner()?, &**self.gpu_for(peer)?, self.dnn(peer)?);
+                network::on_dnn(task, means, &Multiplier { prepare: &dense, fuses: true }, preferences.most())
+            }
+            (_, Some(peer)) => {
+                let multiplier = Multiplier {
+                    prepare: &|runs| on(implementation, runs),
+                    fuses: matches!(peer, Peer::BlasLt(_)),
+                };
+                network::on_blas(task, self.planner()?, self.gpu_for(peer)?, &multiplier)
+            }
         }
     }
 

@@ -66,6 +66,7 @@ pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
         modelled_us: plan.modelled_us(),
         is_tuned: false,
         timeline: (wants_timeline && is_traceable(plan)).then(|| plan.modelled_timeline()),
+        stages: Vec::new(),
     }
 }
 

@@ -28,6 +28,14 @@ pub struct Grid {
     pub blocks: u32,
     pub threads: u32,
     pub lds_bytes: u32,
+    /// Whether its blocks may start before the launch ahead of it ends. Only for kernels that then wait for that.
+    pub overlaps: bool,
+}
+
+impl Grid {
+    pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
+        Self { blocks, threads, lds_bytes, overlaps: false }
+    }
 }
 
 /// A stream as the runtime knows it. The host target has none, and does all work at once.
@@ -71,6 +79,19 @@ pub trait Device: Send + Sync {
     /// names is on this device and outlives the launch.
     unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()>;
 
+    /// What `enqueue` puts on a stream of its own, as a graph. None where there are no graphs.
+    fn record(&self, enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<gpu::Graph>>;
+
+    /// # Safety
+    /// `record` gave it, and all the memory that its work uses is still allocated.
+    unsafe fn replay(&self, stream: RawStream, graph: &gpu::Graph) -> Result<()>;
+
+    /// The fastest of a few replays on a stream of its own, for which it waits.
+    ///
+    /// # Safety
+    /// As for `replay`.
+    unsafe fn least_us(&self, graph: &gpu::Graph) -> Result<f64>;
+
     /// Whether its work is being recorded in a graph.
     ///
     /// # Safety
@@ -90,6 +111,15 @@ pub enum DeviceId {
     /// The host target, with the lane layout of this architecture.
     Host(Arch),
     Gpu(Vendor, u32),
+}
+
+impl DeviceId {
+    pub fn open(self) -> Result<Shared> {
+        Ok(match self {
+            Self::Host(arch) => Arc::new(Host::new(arch)),
+            Self::Gpu(vendor, index) => Arc::new(gpu::Gpu::open(gpu::Runtime::load(vendor)?, index)?),
+        })
+    }
 }
 
 impl FromStr for DeviceId {

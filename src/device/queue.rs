@@ -52,10 +52,14 @@ impl Queue {
         if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
     }
 
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        unsafe { self.device.is_capturing(self.stream) }
+    }
+
     /// A graph would keep the address of a copy's host memory, and use it long after it is gone.
     pub fn require_no_capture(&self) -> Result<()> {
-        // SAFETY: the stream is alive.
-        match unsafe { self.device.is_capturing(self.stream) }? {
+        match self.is_capturing()? {
             true => Err(Error::Invalid(
                 "a graph can capture only runs: bind and copy before its capture begins".into(),
             )),

@@ -4,7 +4,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use table::{EXPERTS, Entry, Loop, Tile, Usage, entries, thin_entry, tiled_entries, twin};
+pub use table::{
+    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, thin_entry, tiled_entries,
+    twin,
+};
 
 use crate::arch::{Arch, Demand, Family, PTX, Precision, Vendor};
 use crate::bindings::kernel::{Lane, Launch};

@@ -14,6 +14,10 @@ pub enum Loop {
     Thin,
     /// It computes nothing, but writes the table of the launch after it.
     Experts,
+    /// Pools and depthwise convolutions.
+    Channelwise,
+    /// The rest of a network.
+    Map,
 }
 
 /// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's.
@@ -33,6 +37,8 @@ impl fmt::Display for Tile {
 pub struct Entry {
     pub name: &'static str,
     pub main_loop: Loop,
+    /// Whether A is the windows of an image.
+    pub convolves: bool,
     pub precision: Precision,
     /// The direct loop also takes any smaller power of two of whole waves.
     pub threads: u32,
@@ -85,6 +91,7 @@ impl Entry {
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
             Loop::Thin => threads * rows * cols * sum_bytes,
             Loop::Experts => threads * 8,
+            Loop::Channelwise | Loop::Map => 0,
         }
     }
 }
@@ -94,11 +101,18 @@ macro_rules! entry {
         Entry {
             name: stringify!($name),
             main_loop: Loop::$loop,
+            convolves: false,
             precision: Precision::$precision,
             threads: $threads,
             registers: $registers,
             tiles: &[$(Tile { rows: $rows, cols: $cols }),*],
         }
+    };
+}
+
+macro_rules! convolving {
+    ($($all:tt)*) => {
+        Entry { convolves: true, ..entry!($($all)*) }
     };
 }
 
@@ -196,11 +210,84 @@ pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
     }
 }
 
+const CONV_DIRECT_16: Entry = convolving!(conv_direct_16, Direct, F32, 512, 128, 16 x 16, 16 x 32);
+const CONV_DIRECT_32: Entry = convolving!(conv_direct_32, Direct, F32, 256, 255, 16 x 32, 32 x 32);
+const CONV_DIRECT_HALF: Entry =
+    convolving!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 16 x 32, 32 x 32);
+
+/// The same loops for convolutions. A tile's rows are pixels, and its columns filters.
+pub fn convolving_entries(family: Family, precision: Precision) -> &'static [Entry] {
+    use Family::*;
+    use Precision::*;
+    match (precision, family) {
+        (F32, Gcn) => &[
+            convolving!(conv_direct_16, Direct, F32, 512, 128, 16 x 16),
+            convolving!(conv_staged_64, Staged, F32, 256, 84, 32 x 64, 64 x 64),
+            convolving!(conv_staged_128, Staged, F32, 256, 128, 64 x 128),
+        ],
+        (F32, Cdna) => &[
+            convolving!(conv_direct_32, Direct, F32, 512, 80, 16 x 16, 16 x 32, 32 x 32),
+            convolving!(conv_staged_64, Staged, F32, 256, 80, 32 x 64, 64 x 64),
+            convolving!(conv_staged_128, Staged, F32, 256, 168, 64 x 128, 128 x 128),
+        ],
+        (F32, Rdna2 | Rdna3 | Rdna4) => &[
+            convolving!(conv_direct_16, Direct, F32, 512, 192, 16 x 16),
+            convolving!(conv_staged_64, Staged, F32, 256, 96, 32 x 64, 64 x 64),
+            convolving!(conv_staged_128, Staged, F32, 256, 192, 128 x 128),
+        ],
+        (F32, Ampere) => &[CONV_DIRECT_16, CONV_DIRECT_32],
+        (F32, Ada) => {
+            &[CONV_DIRECT_16, convolving!(conv_staged_128, Staged, F32, 256, 128, 64 x 64, 64 x 128)]
+        }
+        (F32, Hopper) => &[
+            CONV_DIRECT_16,
+            CONV_DIRECT_32,
+            convolving!(conv_warpgroup_32, Warpgroup, F32, 128, 128, 16 x 64, 32 x 64),
+            convolving!(conv_warpgroup_64, Warpgroup, F32, 128, 168, 32 x 64, 48 x 64, 64 x 64),
+        ],
+
+        (Half, Gcn | Rdna2) => &[convolving!(conv_staged_64_half, Staged, Half, 256, 128, 64 x 64)],
+        (Half, Cdna) => &[
+            convolving!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 32 x 32),
+            convolving!(conv_staged_64_half, Staged, Half, 256, 96, 64 x 64),
+            convolving!(conv_staged_128_half, Staged, Half, 256, 256, 128 x 128),
+        ],
+        (Half, Rdna3 | Rdna4) => &[
+            convolving!(conv_direct_32_half, Direct, Half, 256, 192, 16 x 16, 32 x 32),
+            convolving!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
+            convolving!(conv_staged_128_half, Staged, Half, 256, 192, 128 x 128),
+        ],
+        (Half, Ampere | Ada) => &[
+            CONV_DIRECT_HALF,
+            convolving!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
+            convolving!(conv_staged_128_half, Staged, Half, 256, 255, 128 x 128),
+        ],
+        (Half, Hopper) => &[
+            CONV_DIRECT_HALF,
+            convolving!(conv_pipelined_64_half, Pipelined, Half, 128, 128, 64 x 64),
+            convolving!(conv_pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
+        ],
+        (Tf32 | F64, _) => &[],
+    }
+}
+
+/// For the layers that are no products: the channelwise loop, and the map.
+pub fn layer_entries(precision: Precision) -> &'static [Entry] {
+    match precision {
+        Precision::F32 => &[entry!(channelwise, Channelwise, F32, 256, 96), entry!(map, Map, F32, 256, 128)],
+        Precision::Half => {
+            &[entry!(channelwise_half, Channelwise, Half, 256, 128), entry!(map_half, Map, Half, 256, 128)]
+        }
+        Precision::Tf32 | Precision::F64 => &[],
+    }
+}
+
 /// Those that are built as one for the host target.
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
     let others =
         [thin_entry(precision), &EXPERTS].into_iter().filter(move |entry| entry.precision == precision);
-    tiled_entries(family, precision).iter().chain(others)
+    let of_networks = convolving_entries(family, precision).iter().chain(layer_entries(precision));
+    tiled_entries(family, precision).iter().chain(others).chain(of_networks)
 }
 
 /// All that an architecture has.

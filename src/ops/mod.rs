@@ -2,14 +2,18 @@
 
 mod operands;
 mod overlap;
+mod sequence;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod weights;
 
 use std::sync::Arc;
 
 pub use operands::{Located, Views};
+pub use sequence::{ALIGNMENT, Sequence, upload_all};
+pub use weights::{packed_filters, round_into};
 
-use crate::arch::Family;
+use crate::arch::{Arch, Family};
 use crate::bindings::kernel::{Launch, Run, Stamp};
 use crate::device::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
@@ -40,6 +44,13 @@ unsafe impl Send for GroupedGemm {}
 // SAFETY: as above. Launches from several threads take turns on the one stream, so none shares the scratch.
 unsafe impl Sync for GroupedGemm {}
 
+fn require_arch(planned: &Arch, queue: &Queue) -> Result<()> {
+    match queue.device.arch()?.name {
+        own if own == planned.name => Ok(()),
+        own => Err(Error::Invalid(format!("the plan is for {}, and the stream is on {own}", planned.name))),
+    }
+}
+
 impl GroupedGemm {
     /// `members` has the operands of each of the plan's. `row_counts` are for a plan of experts.
     pub fn bind(
@@ -48,13 +59,7 @@ impl GroupedGemm {
         members: Vec<Views>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
-        let arch = queue.device.arch()?;
-        if plan.arch.name != arch.name {
-            return Err(Error::Invalid(format!(
-                "the plan is for {}, and the stream is on {}",
-                plan.arch.name, arch.name
-            )));
-        }
+        require_arch(&plan.arch, queue)?;
         let addresses = operands::check(plan, queue, &members, row_counts)?;
         queue.require_no_capture()?;
         let layout = plan.workspace();
@@ -69,9 +74,9 @@ impl GroupedGemm {
             row_counts.filter(|_| plan.experts.is_some()).map_or(std::ptr::null_mut(), Buffer::as_ptr);
         Ok(Self {
             queue: queue.clone(),
-            family: arch.family,
+            family: plan.arch.family,
             entry: plan.entry,
-            grid: Grid { blocks: plan.blocks(), threads: plan.threads, lds_bytes: plan.lds_bytes },
+            grid: Grid::new(plan.blocks(), plan.threads, plan.lds_bytes),
             argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },
             workspace,
             _operands: (members, row_counts.cloned()),
@@ -102,7 +107,7 @@ impl GroupedGemm {
         unsafe {
             if !argument.row_counts.is_null() {
                 let lds_bytes = EXPERTS.lds_bytes(self.family, EXPERTS.threads, EXPERTS.largest_tile());
-                let grid = Grid { blocks: 1, threads: EXPERTS.threads, lds_bytes };
+                let grid = Grid::new(1, EXPERTS.threads, lds_bytes);
                 device.launch(
                     stream,
                     &EXPERTS,

@@ -105,7 +105,11 @@ fn planner_with(fit: &Fit) -> Planner {
     });
     let (planner, thin) = (Planner::new(&arch), thin_entry(Precision::F32));
     let thin = Kernel::new(&arch, thin, None, 8, constants::costs(&arch, thin), Edges::Shrink);
-    planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels { tiled: kernels.collect(), thin });
+    planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels {
+        tiled: kernels.collect(),
+        convolving: Vec::new(),
+        thin,
+    });
     planner
 }
 

@@ -319,12 +319,9 @@ impl Kernel {
             scratch_cells += run.scratch_cells;
         }
 
-        // Sums are written to scratch and read back. Whatever outgrows the last cache comes from memory.
-        let card = &self.arch.card;
-        let cache_rate = (CACHE_BYTES_PER_CYCLE * self.arch.units * card.megahertz) as f32;
-        let cached = (operand_cells + 2.0 * scratch_cells) * CELL_BYTES / cache_rate;
-        let outgrown = bytes + scratch_cells * CELL_BYTES - (card.cache_mib << 20) as f32;
-        let traffic = cached.max(outgrown / (1e3 * card.gigabytes_per_second as f32));
+        // Sums are written to scratch and read back.
+        let cached = (operand_cells + 2.0 * scratch_cells) * CELL_BYTES;
+        let traffic = traffic_us(&self.arch, cached, bytes + scratch_cells * CELL_BYTES);
         let start = self.costs.start;
         Estimate {
             time: start + (work * work + latency * latency + traffic * traffic).sqrt(),
@@ -335,4 +332,11 @@ impl Kernel {
             fill: if rounds == 0 { 0.0 } else { (occupied / (places.value as f32 * latency)).min(1.0) },
         }
     }
+}
+
+/// For `cached` bytes through the last cache, of which `distinct` differ. Whatever outgrows it comes from memory.
+pub fn traffic_us(arch: &Arch, cached: f32, distinct: f32) -> f32 {
+    let cache_rate = (CACHE_BYTES_PER_CYCLE * arch.units * arch.card.megahertz) as f32;
+    let outgrown = distinct - (arch.card.cache_mib << 20) as f32;
+    (cached / cache_rate).max(outgrown / (1e3 * arch.card.gigabytes_per_second as f32))
 }

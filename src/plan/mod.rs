@@ -7,10 +7,14 @@ mod choice;
 mod constants;
 mod cost;
 mod experts;
+mod layer_records;
+mod mapping;
+mod packing;
 mod reasons;
 mod records;
 mod rules;
 mod search;
+mod sequence;
 mod shape;
 #[cfg(test)]
 pub mod tests;
@@ -22,15 +26,18 @@ use std::sync::{Arc, OnceLock};
 
 pub use choice::Choice;
 use cost::{Estimate, Kernel, RunCost};
+pub use layer_records::{Bases, Parameters};
+pub use packing::Packing;
 pub use records::Addresses;
 pub use rules::{Rule, TileKind};
+pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
 use shape::Shape;
 use tiling::{BlockTile, Edges, Sharing, Split};
 pub use timeline::{Span, Timeline};
 
 use crate::arch::{Arch, Precision, Residency};
 use crate::error::Error;
-use crate::kernels::{self, Entry, precision_of, thin_entry, tiled_entries};
+use crate::kernels::{self, Entry, convolving_entries, precision_of, thin_entry, tiled_entries};
 use crate::problem::{Dtype, Gemm};
 
 /// Plans for one GPU. It holds all that does not depend on the group.
@@ -44,6 +51,7 @@ pub struct Planner {
 struct Kernels {
     /// Every entry point, at every block size that it can be launched with.
     tiled: Vec<Kernel>,
+    convolving: Vec<Kernel>,
     thin: Kernel,
 }
 
@@ -92,6 +100,7 @@ struct Members {
     list: Vec<(usize, Shape)>,
     precision: Precision,
     bytes: f32,
+    convolves: bool,
 }
 
 /// One member's tile, among a kernel's offers, and its split.
@@ -113,6 +122,7 @@ impl Members {
             list: keys.iter().map(|&(_, index)| (index, shapes[index])).collect(),
             precision: arch.serving(precision_of(group.first().map_or(Dtype::F32, Gemm::dtype))),
             bytes: group.iter().map(Gemm::bytes).sum::<f64>() as f32,
+            convolves: false,
         }
     }
 
@@ -140,8 +150,14 @@ impl Planner {
         };
         self.kernels[precision as usize].get_or_init(|| Kernels {
             tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
+            convolving: convolving_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
             thin: at_each_size(thin_entry(precision)).next().expect("it has one size"),
         })
+    }
+
+    fn tiled_kernels(&self, members: &Members) -> &[Kernel] {
+        let kernels = self.kernels(members.precision);
+        if members.convolves { &kernels.convolving } else { &kernels.tiled }
     }
 
     /// None where one launch cannot do it so.

@@ -44,7 +44,7 @@ impl Plan {
 impl Planner {
     /// For each member of a group that `plan` planned. Percentages are of the launch's modelled time.
     pub fn reasons(&self, plan: &Plan) -> Vec<String> {
-        let members = Members::of(&plan.group, &self.arch);
+        let members = Members { convolves: plan.entry.convolves, ..Members::of(&plan.group, &self.arch) };
         let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
         let of_runs = if plan.entry.main_loop == Loop::Thin {
             self.why_thin(&members, plan)

@@ -44,22 +44,32 @@ impl Plan {
 
     /// The launch's table, for a workspace at `start` and the addresses of each member of the group.
     pub fn records(&self, start: *mut u8, members: &[Addresses]) -> Vec<Run> {
-        let (Workspace { mut counters, mut partials, .. }, mut first_block) = (self.workspace(), 0);
+        let Workspace { counters, partials, .. } = self.workspace();
         // The device fills in the experts' own records, from the one after them.
         let mut records = vec![Run::default(); self.experts.unwrap_or(0) as usize];
-        records.extend(self.runs.iter().map(|run| {
+        records.extend(self.runs_with(start.wrapping_add(counters), start.wrapping_add(partials), members));
+        records
+    }
+
+    pub(super) fn runs_with(
+        &self,
+        mut counters: *mut u8,
+        mut partials: *mut u8,
+        members: &[Addresses],
+    ) -> impl Iterator<Item = Run> {
+        let mut first_block = 0;
+        self.runs.iter().map(move |run| {
             let record = Run {
-                partials: start.wrapping_add(partials).cast(),
-                arrivals: start.wrapping_add(counters).cast(),
+                partials: partials.cast(),
+                arrivals: counters.cast(),
                 first_block,
                 ..self.record(run, members[run.index])
             };
             let scratch = self.scratch(run);
-            (first_block, counters, partials) =
-                (first_block + run.blocks, counters + scratch.0, partials + scratch.1);
+            first_block += run.blocks;
+            (counters, partials) = (counters.wrapping_add(scratch.0), partials.wrapping_add(scratch.1));
             record
-        }));
-        records
+        })
     }
 
     fn record(&self, run: &PlannedRun, Addresses { operands, bias }: Addresses) -> Run {
@@ -125,22 +135,32 @@ impl Plan {
 
     /// The kernel's argument, for `records` whose copy on the device is at `table`.
     pub fn argument(&self, records: &[Run], table: *mut Run) -> Launch {
-        let mut launch = Launch {
-            runs: table,
-            run_count: self.experts.unwrap_or(records.len() as u32),
-            threads: self.threads,
-            is_bf16: (self.group.first().map(Gemm::dtype) == Some(Dtype::Bf16)).into(),
-            ..Launch::default()
-        };
+        let launch = Launch::over(
+            records,
+            table,
+            self.threads,
+            self.group.first().map(Gemm::dtype).unwrap_or_default(),
+        );
+        let Some(experts) = self.experts else { return launch };
         // Where the device writes the table, one signpost stands for all of it.
-        let stride = if self.experts.is_some() {
-            records.len()
-        } else {
-            records.len().div_ceil(launch.signposts.len())
-        };
-        launch.runs_per_signpost = launch.run_count.min(stride as u32);
-        launch.signposts =
-            std::array::from_fn(|i| records.get(i * stride).map_or(u32::MAX, |run| run.first_block));
-        launch
+        let signposts = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
+        Launch { run_count: experts, runs_per_signpost: experts, signposts, ..launch }
+    }
+}
+
+impl Launch {
+    pub fn over(records: &[Run], table: *mut Run, threads: u32, dtype: Dtype) -> Self {
+        let stride = records.len().div_ceil(SIGNPOSTS as usize);
+        Self {
+            runs: table,
+            run_count: records.len() as u32,
+            threads,
+            is_bf16: (dtype == Dtype::Bf16).into(),
+            runs_per_signpost: stride as u32,
+            signposts: std::array::from_fn(|i| {
+                records.get(i * stride).map_or(u32::MAX, |run| run.first_block)
+            }),
+            ..Self::default()
+        }
     }
 }

@@ -89,7 +89,7 @@ impl Planner {
         fastest(tiled.into_iter().chain(thin)).ok_or_else(|| self.too_large())
     }
 
-    fn best_tiled(&self, members: &Members) -> Option<Plan> {
+    pub(super) fn best_tiled(&self, members: &Members) -> Option<Plan> {
         let is_small = members.list.len() <= MOST_REFINED;
         // A small group was ranked exactly, but for the order of its blocks.
         let wanted = if is_small { 8 } else { (EXACT_MEMBERS / members.list.len()).max(1) };
@@ -135,8 +135,7 @@ impl Planner {
         let (mut ranked, mut loads) = (Vec::with_capacity(256), Vec::<Load>::new());
         let mut best_us = f32::INFINITY;
         // Large tiles come first, since they are the likelier to rule others out.
-        let by_entry =
-            self.kernels(members.precision).tiled.chunk_by(|x, y| x.entry.name == y.entry.name).rev();
+        let by_entry = self.tiled_kernels(members).chunk_by(|x, y| x.entry.name == y.entry.name).rev();
         // Of each tile unsplit, at the entry point's last block size. A larger block only adds work.
         let mut floors = Vec::new();
         for (nth_size, kernel) in by_entry.flat_map(|sizes| sizes.iter().enumerate()) {

@@ -32,7 +32,7 @@ impl Shape {
         let steps = gemm.stored().map(|stored| stored.steps().map(|step| step as u32));
         let (a, b) = (Steps { line: steps.a[0], k: steps.a[1] }, Steps { line: steps.b[1], k: steps.b[0] });
         // AMD's wide loads may start anywhere.
-        let (piece, is_amd) = (16 / gemm.dtype().bytes() as u32, vendor == Vendor::Amd);
+        let (piece, is_amd) = (gemm.dtype().piece() as u32, vendor == Vendor::Amd);
         let is_wide = |steps: Steps| steps.k == 1 && (is_amd || (steps.line | k) & (piece - 1) == 0);
         let is_wide_across =
             b.line == 1 && if is_amd { n % 2 == 0 } else { (n | b.k) & (piece.min(4) - 1) == 0 };

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::ptr;
 
 use proptest::prelude::*;
@@ -8,7 +9,7 @@ use super::*;
 use crate::arch::ARCHS;
 use crate::bindings::kernel::{Divisor, Run, Stamp};
 use crate::kernels::Loop;
-use crate::problem::{Operands, Product};
+use crate::problem::{Operands, Product, Step};
 use crate::suite::BUILT_IN;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -39,18 +40,38 @@ impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
     pub fn all_with_depth(group: &[Gemm], arch: &Arch, most_depth: u32) -> Vec<Self> {
         let (planner, members) = (Planner::new(arch), Members::of(group, arch));
-        let offers = planner
-            .kernels(members.precision)
-            .tiled
-            .iter()
-            .flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)));
-        let plans = offers.map(|(kernel, offer)| {
-            let picks = members.shapes().map(|shape| (offer, Split::at_depth(shape, most_depth)));
-            planner.assemble(kernel, &members, picks).unwrap()
-        });
+        let plans = every_offer(&planner.kernels(members.precision).tiled)
+            .map(|offer| forced(&planner, offer, &members, most_depth));
         let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_depth);
         plans.chain(planner.on_threads(&members, parts)).collect()
     }
+}
+
+impl SequencePlan {
+    /// The same for a network, with all its convolutions on each in turn.
+    pub fn all_with_depth(
+        steps: &Arc<[Step]>,
+        levels: &[Range<usize>],
+        dtype: Dtype,
+        arch: &Arch,
+        most_depth: u32,
+    ) -> Vec<Self> {
+        let planner = Planner::new(arch);
+        let plan = |offer| {
+            let rule = |members: &Members| Some(forced(&planner, offer, members, most_depth));
+            planner.plan_steps_by(&rule, steps.clone(), levels, dtype).unwrap()
+        };
+        every_offer(&planner.kernels(precision_of(dtype)).convolving).map(plan).collect()
+    }
+}
+
+fn every_offer(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
+    kernels.iter().flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)))
+}
+
+fn forced(planner: &Planner, (kernel, offer): (&Kernel, usize), members: &Members, most_depth: u32) -> Plan {
+    let picks = members.shapes().map(|shape| (offer, Split::at_depth(shape, most_depth)));
+    planner.assemble(kernel, members, picks).unwrap()
 }
 
 pub fn plan_for(group: &[Gemm], arch: &Arch) -> Result<Plan, Error> {

@@ -40,6 +40,11 @@ impl Dtype {
         }
     }
 
+    /// The elements of the widest load.
+    pub fn piece(self) -> usize {
+        16 / self.bytes()
+    }
+
     pub fn is_ours(self) -> bool {
         Self::ALL.contains(&self)
     }

@@ -1,17 +1,25 @@
 //! What to compute.
 
 mod dtype;
+mod layer;
+mod layout;
 mod minifloat;
 mod numbers;
 mod product;
+mod tensor;
+mod window;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 pub use dtype::Dtype;
+pub use layer::{Arithmetic, Clamp, Filters, Layer, Normalising, Op, Place, Pooling, Step};
+pub use layout::{Layout, View};
 pub use numbers::Numbers;
 pub use product::{Activation, Bias, Product};
 use serde::{Deserialize, Serialize};
+pub use tensor::Tensor;
+pub use window::{Slide, Window};
 
 use crate::error::{Error, Result};
 

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::line::{BlockLine, Line, to_csv};
+use super::line::{BlockLine, LaunchLine, Line, to_csv};
 use super::run::read_provenance;
 use super::table::read_text;
 use super::{Provenance, Row, Run, Scope, Status};
@@ -15,6 +15,7 @@ use crate::suite::Suite;
 pub const RESULTS: &str = "results.csv";
 pub const PROVENANCE: &str = "run.json";
 pub const BLOCKS: &str = "blocks.csv";
+pub const LAUNCHES: &str = "launches.csv";
 const SUITES: &str = "run-suites";
 const DEFAULT_PARENT: &str = "runs";
 /// Waiting for the disk after each of thousands of modelled rows would take longer than making them.
@@ -62,8 +63,9 @@ impl RunDirectory {
         };
         let files = fs::read_dir(&path).into_iter().flatten().flatten();
         let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
-        let is_ours =
-            |name: &String| is_report(name) || [RESULTS, PROVENANCE, BLOCKS, SUITES].contains(&&**name);
+        let is_ours = |name: &String| {
+            is_report(name) || [RESULTS, PROVENANCE, BLOCKS, LAUNCHES, SUITES].contains(&&**name)
+        };
         if let Some(name) = names.filter(is_ours).min_by_key(|name| name != RESULTS) {
             return Err(refuse(&name));
         }
@@ -149,13 +151,11 @@ impl RunDirectory {
             replace(&path.join(RESULTS), &[header, lines].concat())
                 .map_err(|error| cannot_write(&path.join(RESULTS), error))?;
         }
-        if let Ok(blocks) = fs::read(path.join(BLOCKS)) {
-            let whole = blocks.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-            let cut = File::options()
-                .write(true)
-                .open(path.join(BLOCKS))
-                .and_then(|file| file.set_len(whole as u64));
-            cut.map_err(|error| cannot_write(&path.join(BLOCKS), error))?;
+        for details in [BLOCKS, LAUNCHES].map(|name| path.join(name)) {
+            let Ok(text) = fs::read(&details) else { continue };
+            let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            let cut = File::options().write(true).open(&details).and_then(|file| file.set_len(whole as u64));
+            cut.map_err(|error| cannot_write(&details, error))?;
         }
         let finished = kept.iter().map(|row| row.key().map(String::from)).collect();
         Self::appending(claim, path.into(), finished).map(Some)
@@ -184,16 +184,19 @@ impl RunDirectory {
             self.results.sync_data().map_err(|error| lost(RESULTS, error))?;
             self.synced = Instant::now();
         }
-        let mut blocks = BlockLine::all_of(row).peekable();
-        if blocks.peek().is_none() {
+        self.append_details(BLOCKS, BlockLine::all_of(row)).map_err(|error| lost(BLOCKS, error))?;
+        self.append_details(LAUNCHES, LaunchLine::all_of(row)).map_err(|error| lost(LAUNCHES, error))
+    }
+
+    /// The file is made only once it has lines.
+    fn append_details(&self, name: &str, lines: impl Iterator<Item: serde::Serialize>) -> io::Result<()> {
+        let mut lines = lines.peekable();
+        if lines.peek().is_none() {
             return Ok(());
         }
-        let write = || {
-            let mut file = File::options().create(true).append(true).open(self.path.join(BLOCKS))?;
-            let text = to_csv(blocks, file.metadata()?.len() == 0);
-            append(&mut file, &text)
-        };
-        write().map_err(|error| lost(BLOCKS, error))
+        let mut file = File::options().create(true).append(true).open(self.path.join(name))?;
+        let text = to_csv(lines, file.metadata()?.len() == 0);
+        append(&mut file, &text)
     }
 }
 

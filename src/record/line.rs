@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Basis, Cache, Clocks, GroupRecord, LaunchFacts, Method, Outcome, Row, Status, Timing};
+use super::{Basis, Cache, Clocks, GroupRecord, LaunchFacts, Method, Outcome, Row, Stage, Status, Timing};
 use crate::plan::Span;
 use crate::problem::Dtype;
 use crate::suite::is_unprintable;
@@ -77,6 +77,20 @@ pub struct BlockLine {
     unit: u32,
     start_us: f64,
     end_us: f64,
+}
+
+/// A line of `launches.csv`.
+#[derive(Serialize, Deserialize)]
+pub struct LaunchLine {
+    pub suite: String,
+    pub group: String,
+    pub r#impl: String,
+    basis: String,
+    pub launch: usize,
+    layers: String,
+    kernel: String,
+    blocks: u32,
+    time_us: f64,
 }
 
 impl Line {
@@ -188,6 +202,7 @@ impl Line {
             modelled_us: self.modelled_us.filter(|us| us.is_finite()).unwrap_or(0.0),
             is_tuned: self.note.split("; ").any(|part| part == "tuned"),
             timeline: None,
+            stages: Vec::new(),
         })
     }
 
@@ -249,6 +264,31 @@ impl BlockLine {
             start_us: self.start_us as f32,
             end_us: self.end_us as f32,
         })
+    }
+}
+
+impl LaunchLine {
+    pub fn all_of(row: &Row) -> impl Iterator<Item = Self> {
+        row.outcome.launch.iter().flat_map(move |facts| {
+            (1..).zip(&facts.stages).map(move |(launch, stage)| Self {
+                suite: as_text(&row.suite).into(),
+                group: as_text(&row.group.name).into(),
+                r#impl: row.implementation.clone(),
+                basis: basis_of(facts),
+                launch,
+                layers: as_text(&one_line(&stage.layers)).into(),
+                kernel: stage.kernel.clone(),
+                blocks: stage.blocks,
+                time_us: rounded(stage.time_us),
+            })
+        })
+    }
+
+    /// None for one that no GPU could have made.
+    pub fn stage(&self) -> Option<Stage> {
+        let Self { blocks, time_us, .. } = *self;
+        let (layers, kernel) = (from_text(&self.layers), one_line(&self.kernel));
+        (1e-9..1e15).contains(&time_us).then_some(Stage { layers, kernel, blocks, time_us })
     }
 }
 

@@ -10,7 +10,7 @@ mod tuning;
 use std::fmt;
 use std::rc::Rc;
 
-pub use directory::RunDirectory;
+pub use directory::{RunDirectory, replace};
 pub use line::{Line, as_text, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
@@ -136,12 +136,23 @@ pub struct LaunchFacts {
     /// Resident waves over the most that the GPU can hold: the mean over the launch, and what the kernel allows.
     pub occupancy: f64,
     pub ceiling: f64,
-    /// Of `occupancy` and `timeline`.
+    /// Of `occupancy`, `timeline` and `stages`.
     pub basis: Basis,
     pub arch: String,
     pub modelled_us: f64,
     pub is_tuned: bool,
     pub timeline: Option<Timeline>,
+    /// A network's launches, in order. The other facts are then their means by time, or their sum.
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub layers: String,
+    pub kernel: String,
+    pub blocks: u32,
+    /// With the gap before it.
+    pub time_us: f64,
 }
 
 /// What became of one implementation on one group.

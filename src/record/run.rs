@@ -1,12 +1,12 @@
 //! A run, read back from its directory, and shards merged into one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::directory::{BLOCKS, PROVENANCE, RESULTS, suite_path};
-use super::line::{BlockLine, Line, from_text, one_line};
+use super::directory::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
+use super::line::{BlockLine, LaunchLine, Line, from_text, one_line};
 use super::table::{read_lines, read_text};
 use super::{Comparison, FORMAT_VERSION, GroupRecord, Provenance, Row, Shard, SuiteScope};
 use crate::contender::is_ablation;
@@ -101,6 +101,9 @@ impl Run {
         read_lines(results, take, warn)?;
         if let Some(Err(why)) = beside(BLOCKS).map(|path| add_timelines(&mut rows, &path, warn)) {
             warn(format!("{why}. A timeline may lack blocks"));
+        }
+        if let Some(Err(why)) = beside(LAUNCHES).map(|path| add_stages(&mut rows, &path, warn)) {
+            warn(format!("{why}. A network's figure may lack launches"));
         }
 
         let scope = provenance.scope.as_ref();
@@ -255,13 +258,30 @@ fn results_under(path: &Path) -> Result<Vec<PathBuf>, String> {
     Ok(found)
 }
 
-fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+/// Finds a row by its key, as a file has that.
+fn finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
     let places: HashMap<_, _> = rows.iter().map(|row| row.key().map(String::from)).zip(0..).collect();
-    let mut shapes = HashMap::<usize, HashMap<String, usize>>::new();
+    move |key| places.get(&key.map(|text| from_text(text))).copied()
+}
+
+fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+    let (find, mut all) = (finder(rows), BTreeMap::new());
+    let take = |line: LaunchLine| {
+        let place = find([&line.suite, &line.group, &line.r#impl]);
+        all.extend(place.map(|place| (place, line.launch)).zip(line.stage()));
+        Ok(())
+    };
+    let outcome = read_lines(path, take, warn);
+    for ((place, _), stage) in all {
+        rows[place].outcome.launch.iter_mut().for_each(|facts| facts.stages.push(stage.clone()));
+    }
+    outcome
+}
+
+fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+    let (find, mut shapes) = (finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
     let take = |line: BlockLine| {
-        if let Some(&place) =
-            places.get(&[&line.suite, &line.group, &line.r#impl].map(|text| from_text(text)))
-        {
+        if let Some(place) = find([&line.suite, &line.group, &line.r#impl]) {
             let Row { group, outcome, .. } = &mut rows[place];
             let listed = || group.products.iter().map(ToString::to_string).zip(0..).collect();
             let shapes = shapes.entry(place).or_insert_with(listed);

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 /// Some five million rows.
 const LARGEST_FILE: u64 = 1 << 30;
-const TEXTS: [&str; 5] = ["suite", "group", "impl", "device", "note"];
+const TEXTS: [&str; 6] = ["suite", "group", "impl", "device", "note", "layers"];
 
 pub fn read_text(path: &Path) -> Result<String, String> {
     let cannot = |error| format!("cannot read {}: {error}", path.display());

@@ -44,6 +44,7 @@ fn with_launch(mut row: Row, modelled_us: f64) -> Row {
         modelled_us,
         is_tuned: false,
         timeline: None,
+        stages: Vec::new(),
     });
     row
 }

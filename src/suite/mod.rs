@@ -4,6 +4,7 @@ mod cells;
 mod export;
 mod grouping;
 mod log;
+mod network;
 mod sheet;
 mod source;
 mod table;
@@ -14,8 +15,11 @@ use std::fs::File;
 use std::path::Path;
 
 pub use cells::transpose_letter;
+pub use network::{Recipe, Source};
 use serde::{Deserialize, Serialize};
+use source::Contents;
 
+use crate::net;
 use crate::problem::{Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,7 +27,9 @@ pub struct Suite {
     pub name: String,
     pub groups: Vec<Group>,
     /// Whether n counts the pixels of one image, and so grows with the batch.
-    pub is_network: bool,
+    pub has_images: bool,
+    /// Those of a log's lines that can also run as true convolutions.
+    convolutions: Vec<Group>,
     /// What its file has that nothing can run.
     pub skipped: Vec<Skipped>,
 }
@@ -66,6 +72,8 @@ pub struct Group {
     /// How often the launch was made: a weight, which never batches.
     pub calls: u64,
     pub origin: Option<Origin>,
+    /// What is run in place of the products, which are then its convolutions and dense layers.
+    pub network: Option<Recipe>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -79,57 +87,67 @@ pub struct ListedRow {
 pub struct BuiltIn {
     pub name: &'static str,
     pub about: &'static str,
-    is_network: bool,
+    has_images: bool,
     text: &'static str,
 }
 
 macro_rules! built_in {
-    ($name:literal, network: $is_network:literal, $about:literal) => {
+    ($name:literal, images: $has_images:literal, $about:literal) => {
         BuiltIn {
             name: $name,
             about: $about,
-            is_network: $is_network,
+            has_images: $has_images,
             text: include_str!(concat!("../../suites/", $name, ".csv")),
         }
     };
 }
 
 pub const BUILT_IN: [BuiltIn; 6] = [
-    built_in!("googlenet", network: true, "GoogLeNet's nine inception modules, two groups each"),
-    built_in!("vgg16", network: true, "VGG-16's 13 convolutions, each alone"),
-    built_in!("ragged", network: false, "8, 32 or 256 products of random sizes"),
-    built_in!("experts", network: false, "Mixture-of-experts layers in bf16: 8 or 64 experts, unevenly loaded"),
-    built_in!("hard-cases", network: false, "Thin, deep, empty and very many products"),
-    built_in!("sweep", network: false, "Li et al.'s grid: 4 to 256 products, k from 16 to 1024"),
+    built_in!("googlenet", images: true, "GoogLeNet's nine inception modules, two groups each"),
+    built_in!("vgg16", images: true, "VGG-16's 13 convolutions, each alone"),
+    built_in!("ragged", images: false, "8, 32 or 256 products of random sizes"),
+    built_in!("experts", images: false, "Mixture-of-experts layers in bf16: 8 or 64 experts, unevenly loaded"),
+    built_in!("hard-cases", images: false, "Thin, deep, empty and very many products"),
+    built_in!("sweep", images: false, "Li et al.'s grid: 4 to 256 products, k from 16 to 1024"),
 ];
 
 impl BuiltIn {
     pub fn suite(&self, dtype: Option<Dtype>) -> Result<Suite, String> {
         let suite = Suite::read(self.name, self.name, self.text.as_bytes(), dtype, &mut drop)?;
-        Ok(Suite { is_network: self.is_network, ..suite })
+        Ok(Suite { has_images: self.has_images, ..suite })
     }
 }
 
 impl Suite {
-    /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the suite's own.
+    /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the suite's own,
+    /// and a whole network gets a group for each of `batches`.
     pub fn open(
         name_or_path: &Path,
         dtype: Option<Dtype>,
+        batches: &[u32],
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
         if let Some(built_in) = BUILT_IN.iter().find(|built_in| name_or_path.as_os_str() == built_in.name) {
             return built_in.suite(dtype);
         }
         let file = printable(&name_or_path.to_string_lossy());
+        let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
+        let (source, extension) = (Source::named(name_or_path), name_or_path.extension().unwrap_or_default());
+        if matches!(source, Source::BuiltIn(_)) || extension.eq_ignore_ascii_case("onnx") {
+            let groups = source.groups(batches, dtype).map_err(|error| format!("{file}: {error}"))?;
+            return Ok(Self::of(name.trim().into(), groups));
+        }
         let unreadable = |error| {
-            let names = BUILT_IN.map(|built_in| built_in.name).join(", ");
-            format!("{file}: {error}. A suite is a CSV file, a log, or one of {names}")
+            let names =
+                [&BUILT_IN.map(|own| own.name)[..], &net::BUILT_IN.map(|own| own.0)].concat().join(", ");
+            format!(
+                "{file}: {error}. A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}"
+            )
         };
         let opened = File::open(name_or_path).map_err(unreadable)?;
         let size = opened.metadata().map_err(unreadable)?.len();
         let bytes = source::read_within(opened, size, source::MOST_BYTES).map_err(unreadable)?;
         let bytes = bytes.ok_or_else(|| source::too_large(&file))?;
-        let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
         Self::read(name.trim(), &file, &bytes, dtype, warn)
     }
 
@@ -141,17 +159,21 @@ impl Suite {
         dtype: Option<Dtype>,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
-        let (groups, skipped) = source::parse(file, bytes, dtype, warn)?;
-        Ok(Self { name: name.into(), groups, is_network: false, skipped })
+        let Contents { groups, skipped, convolutions } = source::parse(file, bytes, dtype, warn)?;
+        Ok(Self { skipped, convolutions, ..Self::of(name.into(), groups) })
+    }
+
+    fn of(name: String, groups: Vec<Group>) -> Self {
+        Self { name, groups, has_images: false, convolutions: vec![], skipped: vec![] }
     }
 
     pub fn is_log(&self) -> bool {
         self.groups.iter().any(|group| group.origin.is_some())
     }
 
-    /// A network's groups once for each number of images. Other suites have no images and stay as they are.
+    /// Its groups once for each number of images. Other suites have no images and stay as they are.
     pub fn at_batches(self, batches: &[u32]) -> Result<Self, String> {
-        if !self.is_network {
+        if !self.has_images {
             return Ok(self);
         }
         let at_batch = |group: &Group, batch: u32| {
@@ -169,7 +191,7 @@ impl Suite {
 
     /// What a user may call a group: its name and, if `at_batches` suffixed that, its layer's.
     pub fn names_of<'a>(&self, group: &'a Group) -> impl Iterator<Item = &'a str> + use<'a> {
-        let layer = group.name.rsplit_once(".b").filter(|_| self.is_network).map(|(layer, _)| layer);
+        let layer = group.name.rsplit_once(".b").filter(|_| self.has_images).map(|(layer, _)| layer);
         layer.into_iter().chain([group.name.as_str()])
     }
 }
@@ -177,7 +199,7 @@ impl Suite {
 impl Group {
     /// One that is called once, and is in no file.
     pub fn new(name: String, products: Vec<Gemm>) -> Self {
-        Self { name, products, rows: vec![], calls: 1, origin: None }
+        Self { name, products, rows: vec![], calls: 1, origin: None, network: None }
     }
 
     pub fn dtype(&self) -> Dtype {

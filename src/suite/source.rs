@@ -15,7 +15,12 @@ pub const LONGEST_LINE: usize = 1 << 20;
 /// DeepBench's GEMMs have m, n and k too, so they come before the suite.
 const LAYOUTS: [&Layout; 4] = [&deepbench::GEMMS, &deepbench::CONVOLUTIONS, &deepbench::RNNS, &table::SUITE];
 
-pub type Contents = (Vec<Group>, Vec<Skipped>);
+#[derive(Default)]
+pub struct Contents {
+    pub groups: Vec<Group>,
+    pub skipped: Vec<Skipped>,
+    pub convolutions: Vec<Group>,
+}
 
 /// None if there are more than `limit` bytes. A pipe gives its `size` as 0.
 pub fn read_within(source: impl Read, size: u64, limit: u64) -> io::Result<Option<Vec<u8>>> {
@@ -80,7 +85,7 @@ pub fn parse(
         format!("{file}:1:1: the file is empty")
     } else if text.contains('\0') {
         format!(
-            "{file}:1:1: it is compressed, a workbook, UTF-16 with no byte-order mark, or otherwise not text"
+            "{file}:1:1: it is compressed, a workbook, UTF-16 with no byte-order mark, or otherwise not text (a model's name must end in .onnx)"
         )
     } else {
         search.nearest_miss()
@@ -101,7 +106,7 @@ fn table_under(
     warn: &mut dyn FnMut(String),
 ) -> Result<Contents, String> {
     match *header.layout == table::SUITE {
-        true => Ok((table::parse(header, lines, dtype, warn)?, vec![])),
+        true => Ok(Contents { groups: table::parse(header, lines, dtype, warn)?, ..Contents::default() }),
         false => deepbench::parse(header, lines, dtype, warn),
     }
 }

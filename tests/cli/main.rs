@@ -9,6 +9,7 @@ mod host;
 mod listings;
 mod logs;
 mod measuring;
+mod networks;
 mod plugins;
 mod real_gpu;
 mod reports;

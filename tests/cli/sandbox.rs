@@ -21,13 +21,13 @@ single,20,30,40,1
 pub type Row = HashMap<String, String>;
 
 pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let of_nvidia = "cuda.so.1 cublas.so.13 cublasLt.so.13 nvidia-ml.so.1";
-    fake_root(7, &format!("amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 magma.so.2 {of_nvidia}"))
+    let of_nvidia = "cuda.so.1 cublas.so.13 cublasLt.so.13 cudnn.so.9 nvidia-ml.so.1";
+    fake_root(7, &format!("amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 MIOpen.so.1 magma.so.2 {of_nvidia}"))
 });
 
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.
 pub fn fake_root(rocm: u32, names: &str) -> PathBuf {
-    let sources = "tests/cli/fake/runtime.cpp tests/cli/fake/libraries.cpp";
+    let sources = "tests/cli/fake/runtime.cpp tests/cli/fake/libraries.cpp tests/cli/fake/layers.cpp";
     let fake = compiled("c++", &format!("-std=c++17 -O2 -pthread -DFAKE_ROCM={rocm} {sources}"));
     let lib = fake.with_file_name("lib");
     fs::create_dir(&lib).unwrap();

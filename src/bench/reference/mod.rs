@@ -284,8 +284,8 @@ fn expect_rows(
             let of_b =
                 depths.clone().flat_map(|depth| cols.clone().map(move |col| fold.sums(of.b, depth, col)));
             let (b, b_squared): (Vec<_>, Vec<_>) = of_b.unzip();
-            add_product([rows.len(), cols.len(), depths.len()], &a, &b, &mut sums);
-            add_product([rows.len(), cols.len(), depths.len()], &a_squared, &b_squared, &mut squares);
+            add_product([rows.len(), cols.len(), depths.len()], &a, &b, false, &mut sums);
+            add_product([rows.len(), cols.len(), depths.len()], &a_squared, &b_squared, false, &mut squares);
         }
         let places = rows.clone().flat_map(|row| cols.clone().map(move |col| (row, col)));
         for ((row, col), (sum, squared)) in places.zip(sums.into_iter().zip(squares)) {

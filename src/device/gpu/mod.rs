@@ -5,8 +5,8 @@ mod runtime;
 mod stream;
 
 use std::ffi::{CString, c_void};
-use std::ptr;
 use std::sync::Arc;
+use std::{mem, ptr};
 
 use context::{Context, Entered};
 pub use runtime::{GpuInfo, Runtime};
@@ -177,6 +177,31 @@ impl Device for Gpu {
         self.new_stream().map(Some)
     }
 
+    fn record(&self, enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<Graph>> {
+        // The caller's stream may be the default one, which cannot be captured, or in use by another thread.
+        let _entered = self.enter()?;
+        let stream = self.new_stream()?;
+        stream.capture(|| enqueue(stream.handle())).map(Some)
+    }
+
+    unsafe fn replay(&self, stream: RawStream, graph: &Graph) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { graph.launch(stream) }
+    }
+
+    unsafe fn least_us(&self, graph: &Graph) -> Result<f64> {
+        let _entered = self.enter()?;
+        let (stream, start, end) = (self.new_stream()?, self.new_timing_event()?, self.new_timing_event()?);
+        (0..4).try_fold(f64::INFINITY, |least, _| {
+            stream.record(&start)?;
+            // SAFETY: the caller's promise.
+            unsafe { stream.replay(graph)? };
+            stream.record(&end).and_then(|()| stream.synchronize())?;
+            Ok(least.min(end.microseconds_since(&start)?))
+        })
+    }
+
     unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
         let (_entered, mut status) = (self.enter()?, 0);
         // SAFETY: the caller's promise, and it writes one enum.
@@ -263,7 +288,25 @@ impl Device for Gpu {
     unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
         let function = self.function(entry)?;
         let mut arguments = [ptr::from_ref(argument).cast_mut().cast::<c_void>()];
-        let (Grid { blocks, threads, lds_bytes }, _entered) = (grid, self.enter()?);
+        let (Grid { blocks, threads, lds_bytes, overlaps }, _entered) = (grid, self.enter()?);
+        if let (Table::Cuda(table), true) = (self.runtime.table, overlaps) {
+            // SAFETY: zeros are valid for both structs, which the call copies; the rest is as below.
+            return unsafe {
+                let mut attribute: cuda::CUlaunchAttribute = mem::zeroed();
+                attribute.id = cuda::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+                attribute.value.programmaticStreamSerializationAllowed = 1;
+                let mut config: cuda::CUlaunchConfig = mem::zeroed();
+                (config.gridDimX, config.gridDimY, config.gridDimZ) = (blocks, 1, 1);
+                (config.blockDimX, config.blockDimY, config.blockDimZ) = (threads, 1, 1);
+                (config.sharedMemBytes, config.hStream) = (lds_bytes, stream.cast());
+                (config.attrs, config.numAttrs) = (&raw mut attribute, 1);
+                checked!(
+                    self.runtime,
+                    table,
+                    cuLaunchKernelEx(&config, function.cast(), arguments.as_mut_ptr(), ptr::null_mut())
+                )
+            };
+        }
         // SAFETY: every entry point takes one `Launch`, which the call copies; the rest is the caller's promise.
         unsafe {
             call!(

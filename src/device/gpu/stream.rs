@@ -71,6 +71,26 @@ impl Stream {
         }
     }
 
+    /// What `enqueue` puts on the other streams starts behind this one, which ends up behind it. Each has an event.
+    pub fn beside<'a>(
+        &self,
+        fork: &Event,
+        others: impl ExactSizeIterator<Item = (&'a Self, &'a Event)> + Clone,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if others.len() > 0 {
+            self.record(fork)?;
+        }
+        others.clone().try_for_each(|(other, _)| other.wait_for(fork))?;
+        let outcome = enqueue();
+        // Joined even after a failure, so that no stream is left at work on operands that are about to go.
+        for (other, done) in others {
+            other.record(done)?;
+            self.wait_for(done)?;
+        }
+        outcome
+    }
+
     /// Records what `enqueue` puts on this stream, and on streams that wait for it, instead of running it.
     pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         let (runtime, stream) = (&self.runtime, self.handle);
@@ -103,10 +123,8 @@ impl Stream {
     /// # Safety
     /// All the memory that the captured work uses is still allocated.
     pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
-        // SAFETY: both are alive, and the rest is the caller's promise.
-        unsafe {
-            call!(self.runtime, hipGraphLaunch | cuGraphLaunch(graph.handle.cast(), self.handle.cast()))
-        }
+        // SAFETY: the stream is alive, and the rest is the caller's promise.
+        unsafe { graph.launch(self.handle) }
     }
 
     /// The gate opens by itself after `patience`, so a call that synchronises behind it cannot deadlock.
@@ -127,6 +145,15 @@ impl Stream {
             )?
         };
         Ok(Gate(open))
+    }
+}
+
+impl Graph {
+    /// # Safety
+    /// The stream is alive, and all the memory that the captured work uses is still allocated.
+    pub(super) unsafe fn launch(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.runtime, hipGraphLaunch | cuGraphLaunch(self.handle.cast(), stream.cast())) }
     }
 }
 

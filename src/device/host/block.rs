@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     fn run(kernel: HostKernel, blocks: u32) -> Result<()> {
-        let (argument, grid) = (Launch::default(), Grid { blocks, threads: 64, lds_bytes: 16 });
+        let (argument, grid) = (Launch::default(), Grid::new(blocks, 64, 16));
         // SAFETY: the kernels below touch only their lane and LDS.
         let mut runner = unsafe { BlockRunner::new(kernel, &argument, 32, grid, 0)? };
         (0..blocks).try_for_each(|block| runner.run(block))

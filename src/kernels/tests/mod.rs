@@ -81,10 +81,11 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                 assert!(paired > 10 * alone, "{} {}: {paired}, {alone}", arch.name, entry.name);
             }
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
-            if matches!(entry.main_loop, Loop::Thin | Loop::Experts) {
+            if matches!(entry.main_loop, Loop::Thin | Loop::Experts | Loop::Map) {
                 continue;
             }
             let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
+                _ if entry.main_loop == Loop::Channelwise => &[],
                 (Precision::F32, Family::Cdna, _) => &["v_mfma_f32_16x16x4"],
                 (Precision::Tf32, ..) => &["v_mfma_f32_16x16x8_xf32"],
                 (Precision::Half, _, "gfx908") => &["v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x8bf16"],
@@ -128,7 +129,8 @@ fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
                 .find(|kernel| kernel.starts_with(&format!("{}\n", entry.name)))
                 .unwrap();
             let instructions: &[&str] = match (entry.main_loop, entry.precision) {
-                (Loop::Thin | Loop::Experts, _) => continue,
+                (Loop::Thin | Loop::Experts | Loop::Map, _) => continue,
+                (Loop::Channelwise, _) => &[],
                 (Loop::Pipelined, _) => {
                     &["HGMMA.64x64x16.F32 ", "HGMMA.64x64x16.F32.BF16", "LDGSTS.E.BYPASS.128"]
                 }

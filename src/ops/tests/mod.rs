@@ -19,7 +19,7 @@ use crate::problem::{Dtype, Gemm, Numbers, Operands, Product};
 const WHOLE: u32 = u32::MAX;
 
 /// The host target as each family that has its own code for the type, or the device that `WAVEFILL_TEST_DEVICE` names.
-fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
+pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
     let devices: Vec<Shared> = match env::var("WAVEFILL_TEST_DEVICE").map(|name| name.parse().unwrap()) {
         Ok(DeviceId::Host(arch)) => vec![host(arch)],
         Ok(DeviceId::Gpu(..)) => vec![gpu()],

@@ -1,6 +1,7 @@
 //! Which figures a run gets, and their files.
 
 mod by_group;
+mod by_launch;
 mod by_suite;
 mod by_weight;
 mod style;
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
 use crate::arch::Arch;
 
-const KINDS: [&str; 11] = [
+const KINDS: [&str; 12] = [
+    "launches",
     "time",
     "savings",
     "throughput",
@@ -48,6 +50,7 @@ pub fn draw_figures(
         pages.collect()
     };
     let pages: [Vec<_>; KINDS.len()] = [
+        by_launch::launches(suite),
         vec![answer.and_then(|answer| by_weight::time(suite, answer))],
         vec![answer.and_then(|answer| by_weight::savings(suite, answer))],
         paged(by_group::throughput),

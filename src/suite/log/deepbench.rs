@@ -2,10 +2,10 @@
 
 use std::array;
 
-use super::convolution::{Axis, Convolution};
+use super::convolution::Convolution;
 use super::tally::Tally;
 use super::{Call, usual_types};
-use crate::problem::{Dtype, Gemm, Product};
+use crate::problem::{Dtype, Gemm, Product, Slide};
 use crate::suite::Logger;
 use crate::suite::cells::{is_transposed, one_of};
 use crate::suite::grouping::names_totals;
@@ -69,12 +69,13 @@ fn convolution(line: &Line) -> Row {
     let [w, h, c, n, k, filter_w, filter_h, pad_w, pad_h, stride_w, stride_h] =
         array::from_fn(|column| column);
     let axis = |[input, window, pad, stride]: [usize; 4]| -> Result<_, String> {
-        Ok(Axis {
-            input: line.size(input)?,
-            window: line.size(window)?,
-            pad: line.whole(pad, Gemm::LARGEST_SIZE)?.unwrap_or(0),
+        Ok(Slide {
+            inputs: line.size(input)?,
+            taps: line.size(window)?,
+            padding: [line.whole(pad, Gemm::LARGEST_SIZE)?.unwrap_or(0); 2],
             stride: line.whole(stride, Gemm::LARGEST_SIZE)?.unwrap_or(1),
             dilation: 1,
+            rounds_up: false,
         })
     };
     let axes = &[axis([w, filter_w, pad_w, stride_w])?, axis([h, filter_h, pad_h, stride_h])?];

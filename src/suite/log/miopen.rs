@@ -1,9 +1,10 @@
 //! MIOpenDriver's commands, which MIOpen logs with `MIOPEN_ENABLE_LOGGING_CMD=1`.
 
-use super::convolution::{Axis, Convolution};
+use super::convolution::Convolution;
 use super::fields::{Fields, Spellings};
 use super::{Call, usual_types};
-use crate::problem::{Bias, Dtype, Gemm, Product};
+use crate::net::Single;
+use crate::problem::{Bias, Dtype, Gemm, Product, Slide, Window};
 use crate::suite::Logger;
 
 const DIRECTIONS: &Spellings = &["forw", "F"];
@@ -34,12 +35,13 @@ pub fn call(command: &str) -> Result<Call, String> {
         _ => return Err("spatial_dim is neither 2 nor 3".into()),
     };
     let axes = spatial.iter().map(|&[input, window, pad, stride, dilation]| {
-        Ok(Axis {
-            input: size(input, 32)?,
-            window: size(window, 3)?,
-            pad: size(pad, 0)?,
+        Ok(Slide {
+            inputs: size(input, 32)?,
+            taps: size(window, 3)?,
+            padding: [size(pad, 0)?; 2],
             stride: size(stride, 1)?,
             dilation: size(dilation, 1)?,
+            rounds_up: false,
         })
     });
     let mut axes = axes.collect::<Result<Vec<_>, String>>()?;
@@ -53,7 +55,13 @@ pub fn call(command: &str) -> Result<Call, String> {
     };
     let product =
         Product { bias: fields.is_on(&["bias", "b"]).then_some(Bias::PerRow), ..convolution.product()? };
+    let Convolution { images, channels, filters, groups, .. } = convolution;
+    let is_last = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
+    let (has_bias, are_channels_last) =
+        (product.bias.is_some(), [is_last(&["in_layout", "I"]), is_last(&["out_layout", "O"])]);
+    let single = |window| Single { images, channels, filters, groups, window, has_bias, are_channels_last };
     Ok(Call {
+        convolution: (axes.len() == 2).then(|| single(Window::of(&axes))),
         is_whole: fields.has(DIRECTIONS),
         ..Call::new(Logger::Miopen, vec![product], usual_types(dtype))
     })
@@ -71,15 +79,15 @@ fn precision(verb: &str) -> Result<Dtype, String> {
 }
 
 /// As the driver does it: equally on both sides, and not at all if a window is dilated.
-fn pad(axes: &mut [Axis], mode: Option<&str>) {
-    if !(axes.iter().all(|axis| axis.dilation == 1) || axes.iter().all(|axis| axis.window == 1)) {
+fn pad(axes: &mut [Slide], mode: Option<&str>) {
+    if !(axes.iter().all(|axis| axis.dilation == 1) || axes.iter().all(|axis| axis.taps == 1)) {
         return;
     }
-    for Axis { input, window, pad, stride, .. } in axes {
-        let last_step = input.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
+    for Slide { inputs, taps, padding, stride, .. } in axes {
+        let last_step = inputs.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
         match mode {
-            Some("same") => *pad = window.saturating_sub(last_step) / 2,
-            Some("valid") => *pad = 0,
+            Some("same") => *padding = [taps.saturating_sub(last_step) / 2; 2],
+            Some("valid") => *padding = [0; 2],
             _ => {}
         }
     }

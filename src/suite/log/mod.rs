@@ -22,6 +22,7 @@ use tally::Tally;
 
 use super::source::{Contents, LONGEST_LINE, Lines, MOST_ROWS};
 use super::{Logger, Origin};
+use crate::net::Single;
 use crate::problem::{Dtype, Operands, Product};
 
 /// How many distinct lines are parsed only once. A program's log repeats far fewer.
@@ -38,11 +39,14 @@ struct Call {
     caveat: Option<&'static str>,
     /// Whether the line has what its logger always writes, up to the end.
     is_whole: bool,
+    /// What its product stands for, where that can run as such.
+    convolution: Option<Single>,
 }
 
 impl Call {
     fn new(logged_by: Logger, products: Vec<Product>, types: Operands<Dtype>) -> Self {
-        Self { products, types, origin: Origin { logged_by, solution: None }, caveat: None, is_whole: true }
+        let origin = Origin { logged_by, solution: None };
+        Self { products, types, origin, caveat: None, is_whole: true, convolution: None }
     }
 
     /// No index, 0 and -1 all leave the choice to the library. Only rocBLAS has kernels below those.

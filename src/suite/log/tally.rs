@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::{Call, usual_types};
+use crate::net::Single;
+use crate::plan::require_network_type;
 use crate::problem::{Dtype, Gemm};
 use crate::suite::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
 use crate::suite::grouping::{Names, Shapes};
 use crate::suite::source::Contents;
-use crate::suite::{Group, Origin, Skipped, printable};
+use crate::suite::{Group, Origin, Recipe, Skipped, printable};
 
 /// Reasons can quote a line, so a damaged file could have one for each.
 const REASONS_KEPT: usize = 100;
@@ -20,7 +22,8 @@ const LINES_SHOWN: usize = 3;
 /// Where a line is counted.
 #[derive(Clone, Copy)]
 pub enum Slot {
-    Group(usize),
+    /// With its place among the convolutions, if it is one too.
+    Group(usize, Option<usize>),
     Reason(usize),
 }
 
@@ -32,6 +35,8 @@ pub struct Tally<'a> {
     /// Each distinct call's place in `calls`.
     places: HashMap<(Vec<Gemm>, Origin), usize>,
     calls: Vec<u64>,
+    convolutions: Vec<Group>,
+    convolution_places: HashMap<(Single, Dtype), usize>,
     /// With the first lines of each.
     reasons: Vec<(Skipped, Vec<usize>)>,
     caveats: Vec<&'static str>,
@@ -40,8 +45,20 @@ pub struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(file: &'a str, dtype: Option<Dtype>, most_rows: usize) -> Self {
-        let (places, calls, reasons, caveats) = Default::default();
-        Self { file, dtype, most_rows, rows: 0, places, calls, reasons, caveats, lines: 0 }
+        let (places, calls, convolutions, convolution_places, reasons, caveats) = Default::default();
+        Self {
+            file,
+            dtype,
+            most_rows,
+            rows: 0,
+            places,
+            calls,
+            convolutions,
+            convolution_places,
+            reasons,
+            caveats,
+            lines: 0,
+        }
     }
 
     pub fn slot(
@@ -51,6 +68,7 @@ impl<'a> Tally<'a> {
         warn: &mut dyn FnMut(String),
     ) -> Result<Slot, String> {
         let (file, caveat) = (self.file, call.as_ref().ok().and_then(|call| call.caveat));
+        let single = call.as_ref().ok().and_then(|call| call.convolution);
         let launch = match call.and_then(|call| self.launch(call)) {
             Ok(launch) => launch,
             Err(reason) => return Ok(Slot::Reason(self.place_of(&reason))),
@@ -59,7 +77,8 @@ impl<'a> Tally<'a> {
             self.caveats.push(caveat);
             warn(format!("{file}:{number}: {caveat}"));
         }
-        Ok(Slot::Group(match self.places.entry(launch) {
+        let convolution = single.and_then(|single| self.place_of_convolution(single, &launch));
+        let place = match self.places.entry(launch) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 self.rows += new.key().0.len();
@@ -72,6 +91,24 @@ impl<'a> Tally<'a> {
                 self.calls.push(0);
                 *new.insert(self.calls.len() - 1)
             }
+        };
+        Ok(Slot::Group(place, convolution))
+    }
+
+    fn place_of_convolution(
+        &mut self,
+        single: Single,
+        (gemms, origin): &(Vec<Gemm>, Origin),
+    ) -> Option<usize> {
+        let dtype = gemms[0].dtype();
+        require_network_type(dtype)
+            .ok()
+            .filter(|()| gemms[0].flop() > 0.0 && self.convolutions.len() < self.most_rows)?;
+        Some(*self.convolution_places.entry((single, dtype)).or_insert_with(|| {
+            let name = single.name() + &if dtype == Dtype::F32 { String::new() } else { format!(".{dtype}") };
+            let (origin, network) = (Some(*origin), Some(Recipe::Logged(single)));
+            self.convolutions.push(Group { calls: 0, origin, network, ..Group::new(name, gemms.clone()) });
+            self.convolutions.len() - 1
         }))
     }
 
@@ -110,7 +147,10 @@ impl<'a> Tally<'a> {
     pub fn count(&mut self, number: usize, slot: Slot, calls: u64) {
         self.lines += 1;
         let sum = match slot {
-            Slot::Group(place) => &mut self.calls[place],
+            Slot::Group(place, convolution) => {
+                convolution.inspect(|&own| self.convolutions[own].calls += calls);
+                &mut self.calls[place]
+            }
             Slot::Reason(place) => {
                 let (skipped, first_lines) = &mut self.reasons[place];
                 skipped.lines += 1;
@@ -149,7 +189,9 @@ impl<'a> Tally<'a> {
                 .map_err(|error| format!("{file}: {error}"))?;
             Ok(Group { calls: self.calls[place], origin: Some(origin), ..group })
         });
-        Ok((groups.collect::<Result<_, String>>()?, skipped))
+        let (groups, mut names) = (groups.collect::<Result<_, String>>()?, Names::default());
+        self.convolutions.iter_mut().for_each(|group| group.name = names.unused(group.name.clone()));
+        Ok(Contents { groups, skipped, convolutions: self.convolutions })
     }
 
     fn named_reasons(&self) -> Vec<String> {

@@ -7,7 +7,7 @@ use crate::suite::source::{LONGEST_LINE, MOST_BYTES, MOST_ROWS, read_within};
 fn a_file_past_the_limit_is_refused_by_its_size() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(MOST_BYTES + 1).unwrap();
-    assert!(Suite::open(file.path(), None, &mut drop).unwrap_err().contains("over the limit of 2 GiB"));
+    assert!(Suite::open(file.path(), None, &[], &mut drop).unwrap_err().contains("over the limit of 2 GiB"));
 }
 
 #[test]

@@ -41,6 +41,9 @@ inline double jitter = 1;  // drawn anew whenever a sample's time is read
 
 int enqueue(Stream* stream, Work work, double microseconds = 5);
 
+struct Launch;
+void compute_layers(const Launch& launch);
+
 enum Type { F32, F64, F16, BF16, I8, I32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, UNKNOWN };
 
 inline int bytes_of(Type type) {

@@ -39,9 +39,9 @@ int write_arch_name(char* to, int device) {
 }
 
 // Each unit runs one block at a time, for 900 ticks of every 1000, on a clock that is about to wrap.
-void stamp(Stamp* stamps, unsigned blocks) {
+void stamp(Stamp* stamps, unsigned blocks, unsigned first_tick) {
   for (unsigned block = 0; stamps && block < blocks; block++) {
-    const unsigned start = fault("stamps") ? 0 : 1000 * (block / UNITS) + block % 2 - 500;
+    const unsigned start = fault("stamps") ? 0 : first_tick + 1000 * (block / UNITS) + block % 2 - 500;
     stamps[block] = {start, fault("stamps") ? 0 : start + 900, 100 + 3 * (block % UNITS)};
   }
 }
@@ -130,6 +130,32 @@ void compute(const Launch& launch, int element_bytes) {
 int element_bytes_of(const std::string& kernel) {
   return kernel.find("_half") != kernel.npos ? 2 : kernel.find("_f64") != kernel.npos ? 8 : 4;
 }
+
+int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, Launch launch,
+              double microseconds) {
+  return enqueue(
+      stream,
+      [=] {
+        const bool is_of_network = launch.windows || launch.mappings;
+        if (is_of_network) {
+          compute_layers(launch);
+        } else if (*kernel != "experts") {
+          compute(launch, element_bytes_of(*kernel));
+        }
+        // A network's launches follow one another.
+        static unsigned ticks = 0;
+        stamp(launch.stamps, blocks,
+              is_of_network ? std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)) : 0);
+      },
+      microseconds);
+}
+
+struct Configuration {
+  unsigned blocks, other_sizes[6];
+  Stream* stream;
+  int* attribute;
+  unsigned attributes;
+};
 
 // The GPU that a thread has chosen: on CUDA, a stack of them.
 thread_local std::vector<int> chosen = {0};
@@ -226,15 +252,16 @@ BOTH(hipModuleGetFunction, cuModuleGetFunction, (std::string** function, void*, 
      return give(function, new std::string(name)))
 ONE(cuFuncSetAttribute, (void*, int, int), return 0)
 BOTH(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor, cuOccupancyMaxActiveBlocksPerMultiprocessor,
-     (int* blocks, void*, int, size_t lds_bytes), return give(blocks, fault("occupancy") ? 99 : 65536 / lds_bytes))
+     (int* blocks, void*, int, size_t lds_bytes), return give(blocks, fault("occupancy") ? 99 : lds_bytes ? 65536 / lds_bytes : 1))
 BOTH(hipModuleLaunchKernel, cuLaunchKernel,
      (std::string* kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream,
       Launch** arguments, void**),
      fake_launched_on = chosen.back();
-     return enqueue(stream, [=, launch = **arguments] {
-       if (*kernel != "experts") compute(launch, element_bytes_of(*kernel));
-       stamp(launch.stamps, blocks);
-     }, fault("launch") ? 5 + 100.0 / blocks : 5))
+     return launch_on(stream, kernel, blocks, **arguments, fault("launch") ? 5 + 100.0 / blocks : 5))
+ONE(cuLaunchKernelEx, (Configuration* how, std::string* kernel, Launch** arguments, void**),
+    const int OVERLAPS = 6;
+    if (how->attributes != 1 || how->attribute[0] != OVERLAPS || how->attribute[2] != 1) return INVALID;
+    return launch_on(how->stream, kernel, how->blocks, **arguments, 4))
 
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream** stream, unsigned), return give(stream, new Stream))
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream* stream),

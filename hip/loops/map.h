@@ -1,0 +1,125 @@
+// All that a network does between its windows: arithmetic with broadcasting, changes of layout, padding,
+// local response normalisation and softmax. Tensors have any strides, so elements move one at a time.
+#pragma once
+
+#include "schedule.h"
+
+template <class In, int THREADS>
+struct Map {
+  static DEVICE constexpr int lds_bytes() { return 0; }
+
+  const Mapping& mapping;
+  bool is_bf16, is_inside = true;
+  // In elements, of this row of the first axis. They wrap as the steps do.
+  unsigned offsets[MAP_INPUTS + 1] = {};
+
+  static DEVICE bool has(const MapAxis& axis, unsigned place) { return place - axis.first < axis.count; }
+
+  DEVICE Map(const Mapping& mapping, unsigned row, bool is_bf16) : mapping(mapping), is_bf16(is_bf16) {
+    UNROLL
+    for (unsigned i = 1; i < MAP_AXES; i++) {
+      if (i >= mapping.rank) continue;
+      const unsigned place = take_digit(row, mapping.axes[i].size);
+      is_inside &= has(mapping.axes[i], place);
+      UNROLL
+      for (int which = 0; which <= MAP_INPUTS; which++)
+        offsets[which] += place * mapping.axes[i].steps[which];
+    }
+  }
+
+  DEVICE long long byte_of(int which, unsigned place) const {
+    return 1ll * In::BYTES * static_cast<int>(offsets[which] + place * mapping.axes[0].steps[which]);
+  }
+
+  DEVICE float read(int which, unsigned place) const {
+    return load_element<typename In::Element>(mapping.inputs[which] + byte_of(which, place), is_bf16);
+  }
+
+  DEVICE void write(unsigned place, float x) const {
+    store<In::BYTES>(mapping.output + byte_of(MAP_INPUTS, place),
+                     {In::BYTES == 2 ? to_half(x, is_bf16) : bits_of(x)});
+  }
+
+  DEVICE float normalised(float x, unsigned place) const {
+    const unsigned end = smaller(place + mapping.after + 1, mapping.axes[0].count);
+    float squares = 0;
+    KEEP_ROLLED
+    for (unsigned other = place - smaller(place, mapping.before); other < end; other++) {
+      const float neighbour = read(0, other);
+      squares += neighbour * neighbour;
+    }
+    return x * fast_exp2(-mapping.power * fast_log2(mapping.bias + mapping.scale * squares));
+  }
+
+  DEVICE float applied(float x, float y, unsigned place) const {
+    switch (mapping.function) {
+      case MAP_ADD:
+        return x + y;
+      case MAP_SUBTRACT:
+        return x - y;
+      case MAP_MULTIPLY:
+        return x * y;
+      case MAP_DIVIDE:
+        return x / y;
+      case MAP_NORMALISE:
+        return normalised(x, place);
+      default:
+        return x;
+    }
+  }
+
+  // All of a thread's loads come first, so that it waits only once.
+  DEVICE void apply(unsigned first, unsigned length) const {
+    float inputs[MAP_WIDTH][MAP_INPUTS] = {};
+    UNROLL
+    for (int i = 0; i < MAP_WIDTH * MAP_INPUTS; i++) {
+      const int which = i / MAP_WIDTH, e = i % MAP_WIDTH;
+      if (mapping.inputs[which] && is_inside && has(mapping.axes[0], first + e))
+        inputs[e][which] = read(which, first + e);
+    }
+    UNROLL
+    for (int e = 0; e < MAP_WIDTH; e++) {
+      float x = mapping.fill;
+      if (is_inside && has(mapping.axes[0], first + e)) {
+        x = clamped(applied(inputs[e][0], inputs[e][1], first + e) + inputs[e][2], mapping.least,
+                    mapping.most);
+      }
+      if (first + e < length) write(first + e, x);
+    }
+  }
+
+  // Folds `of` each place of the row over the wave.
+  template <class Of, class Fold>
+  static DEVICE float over_row(unsigned length, float all, Of of, Fold fold) {
+    UNROLL_BY(4)
+    for (unsigned place = lane_index(); place < length; place += WAVE) all = fold(all, of(place));
+    UNROLL
+    for (int mask = 1; mask < WAVE; mask *= 2) all = fold(all, float_of(shuffle_xor(bits_of(all), mask)));
+    return all;
+  }
+
+  DEVICE void softmax(unsigned length) const {
+    const auto input = [&](unsigned place) { return read(0, place); };
+    const float top =
+        over_row(length, float_of(0xff800000), input, [](float x, float y) { return greatest(x, y); });
+    const auto power = [&](unsigned place) { return fast_exp2(1.44269504f * (input(place) - top)); };
+    const float scale = 1 / over_row(length, 0, power, [](float x, float y) { return x + y; });
+    UNROLL_BY(4)
+    for (unsigned place = lane_index(); place < length; place += WAVE) write(place, scale * power(place));
+  }
+
+  static DEVICE void run(const Launch& launch) {
+    const Run* const at = find_run(launch);
+    const Run run = read_table(at);
+    const Mapping mapping = read_table(launch.mappings + (at - launch.runs));
+    const unsigned block = block_index() - run.first_block;
+    follow_earlier_launch();
+    if (mapping.function == MAP_SOFTMAX) {
+      const unsigned row = block * (THREADS / WAVE) + wave_index();
+      if (row < run.m) Map(mapping, row, launch.is_bf16).softmax(run.n);
+    } else if (unsigned item = block * THREADS + thread_index(); item < run.m) {
+      const unsigned first = MAP_WIDTH * take_digit(item, mapping.axes[0].size);
+      Map(mapping, item, launch.is_bf16).apply(first, run.n);
+    }
+  }
+};

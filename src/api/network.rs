@@ -1,0 +1,168 @@
+//! Whole networks: read, plan, bind, run.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+
+use super::{Binding, Device, Float, Stream};
+use crate::device::Buffer;
+use crate::error::{Error, Result};
+use crate::net::{self, Given, Program, Style};
+use crate::ops::Sequence;
+use crate::plan::{SequencePlan, require_network_type};
+use crate::problem::Product;
+
+/// A network and its weights, in the host's memory.
+pub struct Model(net::Model);
+
+/// How one device computes a [`Model`] in the type `T`, for inputs of given shapes.
+///
+/// It holds no address and never changes. Inputs and outputs are row-major with no gaps, as ONNX describes them.
+///
+/// ```no_run
+/// # use wavefill::{Device, Model, Network};
+/// let device = Device::open("auto")?;
+/// let stream = device.stream()?;
+/// let network = Network::<f32>::new(&device, &Model::open("resnet18.onnx")?, 1)?;
+/// let (image, logits) = (stream.upload(&[0.5; 3 * 224 * 224])?, stream.zeros(1000)?);
+/// network.bind(&stream, &[&image], &[&logits])?.run()?;
+/// println!("{:?}", stream.download(&logits)?);
+/// # Ok::<(), wavefill::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Network<T> {
+    program: Program,
+    plan: SequencePlan,
+    /// Of the inputs, and of the outputs.
+    shapes: [Vec<Vec<usize>>; 2],
+    element: PhantomData<T>,
+}
+
+impl Model {
+    /// Reads an ONNX file, and any external data beside it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        net::Model::open(path.as_ref()).map(Self).map_err(|error| error.within(path.as_ref().display()))
+    }
+
+    /// The contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        net::Model::from_bytes(bytes.into()).map(Self)
+    }
+
+    /// `googlenet-net` or `vgg16-net`, with seeded weights.
+    pub fn built_in(name: &str) -> Result<Self> {
+        net::Model::built_in(name).map(Self)
+    }
+
+    /// In the order that a [`Network`] takes them.
+    pub fn input_names(&self) -> Vec<&str> {
+        self.0.inputs.iter().map(|port| port.name.as_str()).collect()
+    }
+
+    /// In the order that a [`Network`] gives them.
+    pub fn output_names(&self) -> Vec<&str> {
+        self.0.outputs.iter().map(|port| port.name.as_str()).collect()
+    }
+}
+
+impl<T: Float> Network<T> {
+    /// For a model that leaves no size open but the batch's. It does not use the device.
+    pub fn new(device: &Device, model: &Model, batch: usize) -> Result<Self> {
+        Self::of(device, model, &model.0.at_batch(batch)?)
+    }
+
+    /// The same with a shape for each input, for a model that leaves other sizes open too.
+    pub fn with_shapes(device: &Device, model: &Model, shapes: &[&[usize]]) -> Result<Self> {
+        Self::of(
+            device,
+            model,
+            &Vec::from_iter(shapes.iter().map(|own| Given { sizes: own.to_vec(), values: None })),
+        )
+    }
+
+    fn of(device: &Device, model: &Model, inputs: &[Given]) -> Result<Self> {
+        require_network_type(T::DTYPE)?;
+        let graph = model.0.graph(inputs)?;
+        let program = graph.lower(Style::Pieces, T::DTYPE)?;
+        let shapes = [&graph.inputs, &graph.outputs]
+            .map(|ids| ids.iter().map(|&id| graph.sizes(id).to_vec()).collect());
+        Ok(Self { plan: program.plan(device.planner())?, program, shapes, element: PhantomData })
+    }
+
+    /// In the model's order.
+    pub fn input_shapes(&self) -> &[Vec<usize>] {
+        &self.shapes[0]
+    }
+
+    /// In the model's order.
+    pub fn output_shapes(&self) -> &[Vec<usize>] {
+        &self.shapes[1]
+    }
+
+    /// Its convolutions and dense layers as GEMMs, with a group for each launch that has any. Each one's m is its
+    /// filters, and its n the pixels of all its images.
+    pub fn products(&self) -> Vec<Vec<Product>> {
+        self.program.products().map(|group| group.into_iter().map(|(_, product)| product).collect()).collect()
+    }
+
+    /// Packs and uploads the weights, allocates the layers' memory, and records one graph. It waits for the stream,
+    /// and may run the network a few times, so the outputs' old values are lost.
+    ///
+    /// Each buffer has just its tensor's elements and starts on 16 bytes, and no output overlaps another buffer.
+    pub fn bind(&self, stream: &Stream, inputs: &[&Buffer<T>], outputs: &[&Buffer<T>]) -> Result<Binding> {
+        for ((role, buffers), shapes) in
+            [("input", inputs), ("output", outputs)].into_iter().zip(&self.shapes)
+        {
+            if buffers.len() != shapes.len() {
+                return Err(Error::Invalid(format!(
+                    "it has {} {role}s, and {} were given",
+                    shapes.len(),
+                    buffers.len()
+                )));
+            }
+            for (index, (buffer, shape)) in buffers.iter().zip(shapes).enumerate() {
+                let fault = match buffer.as_ptr().addr() {
+                    _ if buffer.len() != shape.iter().product::<usize>() => {
+                        format!("is {shape:?}, and its buffer has {} elements", buffer.len())
+                    }
+                    start if start == 0 || start % 16 != 0 => "is null, or does not start on 16 bytes".into(),
+                    _ => continue,
+                };
+                return Err(Error::Invalid(format!("{role} {index} {fault}")));
+            }
+        }
+        let [inputs, outputs] =
+            [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|own| own.bytes())));
+        let end = |buffer: &Buffer<u8>| buffer.as_ptr().wrapping_add(buffer.len());
+        for (index, output) in outputs.iter().enumerate() {
+            if inputs
+                .iter()
+                .chain(&outputs[..index])
+                .any(|other| other.as_ptr() < end(output) && output.as_ptr() < end(other))
+            {
+                return Err(Error::Invalid(format!("output {index} overlaps another buffer")));
+            }
+        }
+        stream.0.require_no_capture()?;
+        let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
+        Ok(Binding::of_network(Sequence::bind(&self.plan, &stream.0, &memory.storages)?.recorded()?))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Model")
+            .field("inputs", &self.input_names())
+            .field("outputs", &self.output_names())
+            .finish()
+    }
+}
+
+impl<T> fmt::Debug for Network<T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Network")
+            .field("inputs", &self.shapes[0])
+            .field("outputs", &self.shapes[1])
+            .finish()
+    }
+}

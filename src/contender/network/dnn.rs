@@ -1,0 +1,124 @@
+//! What a network asks of MIOpen or cuDNN.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{cudnn, miopen};
+use crate::arch::Vendor;
+use crate::contender::Library;
+use crate::device::RawStream;
+use crate::device::gpu::Gpu;
+use crate::error::{Error, Result};
+use crate::problem::{Clamp, Dtype, Pooling, Slide, Window};
+
+/// A library and its one handle, which must outlive all that it gives.
+pub trait Dnn {
+    fn library(&self) -> &Library;
+
+    /// # Safety
+    /// The stream is of its GPU, and alive during the calls that follow.
+    unsafe fn set_stream(&self, stream: RawStream) -> Result<()>;
+
+    /// Every way that it has, with its most usual first. Some may still refuse to run.
+    ///
+    /// # Safety
+    /// The tensors are on its GPU, and outlast the ways.
+    unsafe fn convolutions(&self, layer: &Windowed, filtering: &Filtering) -> Result<Vec<Way>>;
+
+    /// # Safety
+    /// As above.
+    unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way>;
+}
+
+/// Four axes, with no gaps.
+#[derive(Clone, Copy)]
+pub struct Image {
+    pub sizes: [i32; 4],
+    pub at: *mut c_void,
+}
+
+#[derive(Clone, Copy)]
+pub struct Windowed {
+    pub dtype: Dtype,
+    pub is_channels_last: bool,
+    pub input: Image,
+    pub output: Image,
+    pub window: Window,
+}
+
+#[derive(Clone, Copy)]
+pub struct Filtering {
+    pub weights: Image,
+    pub groups: i32,
+    pub bias: Image,
+    /// As the output. Zeros unless it `has_residual`.
+    pub added: *mut c_void,
+    pub has_residual: bool,
+    pub clamp: Clamp,
+}
+
+pub struct Way {
+    pub workspace_bytes: usize,
+    /// Whether it does the whole epilogue too.
+    pub is_fused: bool,
+    /// On the handle's stream. It takes the workspace.
+    pub enqueue: Box<dyn Fn(*mut c_void) -> Result<()>>,
+}
+
+impl Windowed {
+    /// Down, and across.
+    pub fn each(&self, of: fn(&Slide) -> usize) -> [i32; 2] {
+        self.window.0.each_ref().map(|slide| of(slide) as i32)
+    }
+}
+
+/// The two scalars of every call.
+pub const ONE: *const c_void = ptr::from_ref(&1f32).cast();
+pub const ZERO: *const c_void = ptr::from_ref(&0f32).cast();
+
+/// One of a library's descriptors or handles.
+pub struct Owned<T> {
+    pub raw: *mut T,
+    destroy: unsafe extern "C" fn(*mut T) -> u32,
+}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `destroy` is what takes back what `create` writes, and its library is never unloaded.
+    pub unsafe fn new(
+        destroy: unsafe extern "C" fn(*mut T) -> u32,
+        create: impl FnOnce(*mut *mut T) -> Result<()>,
+    ) -> Result<Rc<Self>> {
+        let mut raw = ptr::null_mut();
+        create(&mut raw).map(|()| Rc::new(Self { raw, destroy }))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: this value alone owns it.
+        unsafe { (self.destroy)(self.raw) };
+    }
+}
+
+/// Makes one with a library's two functions for it.
+macro_rules! owned {
+    ($api:expr, $create:ident($($argument:expr),*), $destroy:ident) => {
+        Owned::new(*function!($api.0, $destroy)?, |raw| checked!($api, $api.0, $create(raw $(, $argument)*)))
+    };
+}
+pub(super) use owned;
+
+/// These libraries call invalid whatever they lack, so any status is a refusal. A fault shows in the stream.
+pub fn refusal(function: &str, status: &str) -> Error {
+    Error::returned(function, status, true)
+}
+
+pub fn load(gpu: &Arc<Gpu>) -> Result<Box<dyn Dnn>> {
+    Ok(match gpu.runtime.vendor {
+        Vendor::Amd => Box::new(miopen::Miopen::load(gpu)?),
+        Vendor::Nvidia => Box::new(cudnn::Cudnn::load()?),
+    })
+}

@@ -1,0 +1,120 @@
+//! Whole networks: on our kernels, with their GEMMs on a BLAS, on a vendor's library of layers, and on the CPU.
+
+mod branches;
+mod cpu;
+mod cudnn;
+mod dnn;
+mod layers;
+mod miopen;
+mod ours;
+mod products;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+pub use branches::prepare as on_dnn;
+pub use cpu::{Cpu, Executor};
+pub use dnn::{Dnn, load as load_dnn};
+pub use ours::{Ours, modelled_network};
+pub use products::{Multiplier, prepare as on_blas};
+
+use super::Clock;
+use crate::device::gpu::Gpu;
+use crate::device::{Buffer, Queue};
+use crate::error::Result;
+use crate::net::{Graph, Program, Style};
+use crate::ops::Sequence;
+use crate::plan::Planner;
+use crate::problem::{Arithmetic, Clamp, Dtype, Layout, Op, Place, Step, Tensor};
+
+/// A network, and where its inputs and outputs are.
+pub struct NetworkTask<'a> {
+    pub graph: &'a Graph,
+    pub dtype: Dtype,
+    pub queue: Arc<Queue>,
+    pub inputs: Vec<Buffer<u8>>,
+    pub outputs: Vec<Buffer<u8>>,
+    /// How far two of a library's ways to compute one layer may differ, as a share of its largest value.
+    pub layer_tolerance: f64,
+}
+
+/// A peer's memory, and our kernels for the layers that its library lacks.
+struct Workshop<'a> {
+    program: Program,
+    planner: &'a Planner,
+    gpu: &'a Gpu,
+    queue: Arc<Queue>,
+    storages: RefCell<Vec<Buffer<u8>>>,
+    scratch: Buffer<u8>,
+}
+
+impl<'a> Workshop<'a> {
+    fn new(task: &NetworkTask, style: Style, planner: &'a Planner, gpu: &'a Gpu) -> Result<Self> {
+        let program = task.graph.lower(style, task.dtype)?;
+        let memory = program.allocate(&task.queue, &task.inputs, &task.outputs)?;
+        Ok(Self {
+            program,
+            planner,
+            gpu,
+            queue: task.queue.clone(),
+            storages: memory.storages.into(),
+            scratch: memory.scratch,
+        })
+    }
+
+    /// It lasts as long as the workshop.
+    fn store(&self, buffer: Buffer<u8>, layout: Layout) -> Place {
+        let mut storages = self.storages.borrow_mut();
+        storages.push(buffer);
+        Place { storage: storages.len() - 1, layout, spare: 0 }
+    }
+
+    /// From its first element on.
+    fn memory_of(&self, place: &Place) -> Result<Buffer<u8>> {
+        self.storages.borrow()[place.storage]
+            .slice(place.layout.offset as usize * self.program.dtype.bytes()..)
+    }
+
+    /// None of them waits for another.
+    fn launch(&self, steps: Vec<Step>) -> Result<Sequence> {
+        let level = 0..steps.len();
+        let plan = self.planner.plan_steps(steps.into(), &[level], self.program.dtype)?;
+        Sequence::bind(&plan, &self.queue, &self.storages.borrow())
+    }
+
+    /// A convolution's, in the network's type, with zeros for the spare channels.
+    fn bias_of(&self, step: &Step) -> Result<Place> {
+        let Op::Convolution(_, filters) = &step.op else { unreachable!("no other has one") };
+        let padded = [filters.shifts.clone(), vec![0.0; step.output.spare]].concat();
+        let bytes = Tensor::new(&[padded.len()], padded, false).to_bytes(self.program.dtype);
+        let sizes = [vec![filters.count()], vec![1; step.output.sizes().len() - 2]].concat();
+        Ok(self.store(self.queue.upload(&bytes)?, Layout::dense(&sizes)))
+    }
+
+    fn forget(&self) -> Result<()> {
+        self.queue.fill(&self.scratch, self.program.dtype.poison())
+    }
+
+    fn clock(&self, launches_per_call: usize, can_be_captured: bool) -> Clock<'a> {
+        Clock::Gpu { gpu: self.gpu, launches_per_call, can_be_captured }
+    }
+}
+
+fn has_epilogue(step: &Step) -> bool {
+    let has_bias =
+        matches!(&step.op, Op::Convolution(_, filters) if filters.shifts.iter().any(|&shift| shift != 0.0));
+    has_bias || step.inputs.len() > 1 || step.clamp != Clamp::NONE
+}
+
+/// All that follows a convolution's sums, in one pass over them.
+fn epilogue(step: &Step, bias: Place) -> Option<Step> {
+    let inputs = [step.output.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
+    let (name, output) = (step.name.clone(), step.output.clone());
+    has_epilogue(step).then_some(Step {
+        name,
+        op: Op::Map(Arithmetic::Add),
+        inputs,
+        output,
+        clamp: step.clamp,
+    })
+}

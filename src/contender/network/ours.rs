@@ -1,0 +1,121 @@
+//! A network on our kernels.
+
+use std::sync::Arc;
+
+use super::NetworkTask;
+use crate::bindings::kernel::Stamp;
+use crate::contender::{Clock, Contender};
+use crate::device::gpu::Gpu;
+use crate::device::{Buffer, Queue};
+use crate::error::Result;
+use crate::net::Style;
+use crate::ops::Sequence;
+use crate::plan::{LayerLaunch, Planner, SequencePlan};
+use crate::record::{Basis, LaunchFacts, Stage};
+
+pub struct Ours<'a> {
+    plan: SequencePlan,
+    sequence: Sequence,
+    queue: Arc<Queue>,
+    scratch: Buffer<u8>,
+    gpu: Option<&'a Gpu>,
+}
+
+impl<'a> Ours<'a> {
+    pub fn new(task: &NetworkTask, planner: &Planner, gpu: Option<&'a Gpu>) -> Result<Self> {
+        let program = task.graph.lower(Style::Pieces, task.dtype)?;
+        let (plan, memory) =
+            (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
+        let sequence = Sequence::bind(&plan, &task.queue, &memory.storages)?.recorded()?;
+        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, gpu })
+    }
+}
+
+/// A launch's time, and how many of its blocks the GPU holds, averaged over that.
+type Share = (f64, f64);
+
+fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
+    let (arch, all) = (&plan.arch, || plan.launches.iter().zip(shares));
+    let of_a_unit =
+        |launch: &LayerLaunch| f64::from(launch.threads / arch.family.wave()) / f64::from(arch.unit_waves);
+    let mean = |blocks_per_unit: &dyn Fn(&LayerLaunch, f64) -> f64| {
+        let weighted =
+            all().map(|(launch, &(us, blocks))| us * blocks_per_unit(launch, blocks) * of_a_unit(launch));
+        weighted.sum::<f64>() / shares.iter().map(|(us, _)| us).sum::<f64>()
+    };
+    let stage = |(launch, &(time_us, _)): (&LayerLaunch, &Share)| Stage {
+        layers: Vec::from_iter(launch.steps.iter().map(|&step| plan.steps[step].name.as_str())).join(" + "),
+        kernel: launch.entry.name.into(),
+        blocks: launch.blocks,
+        time_us,
+    };
+    LaunchFacts {
+        occupancy: mean(&|_, blocks| blocks / f64::from(arch.units)),
+        ceiling: mean(&|launch, _| launch.resident_blocks.into()),
+        basis,
+        arch: arch.name.into(),
+        modelled_us: plan.launches.iter().map(|launch| launch.modelled_us).sum(),
+        is_tuned: false,
+        timeline: None,
+        stages: all().map(stage).collect(),
+    }
+}
+
+pub fn modelled_network(plan: &SequencePlan) -> LaunchFacts {
+    let share = |launch: &LayerLaunch| {
+        (
+            launch.modelled_us,
+            launch.modelled_fill(&plan.arch) * f64::from(launch.resident_blocks * plan.arch.units),
+        )
+    };
+    facts(plan, &Vec::from_iter(plan.launches.iter().map(share)), Basis::Modelled)
+}
+
+/// Each launch has the time from the end of the one before to its own. None if the clock is too coarse to show one.
+fn measured_shares(all: &[Vec<Stamp>], ticks_per_us: f64) -> Option<Vec<Share>> {
+    // Only the clock's low word is kept, so times are taken as differences.
+    let origin = all.first()?.first()?.start;
+    let us = |ticks: u32| f64::from(ticks.wrapping_sub(origin).cast_signed()) / ticks_per_us;
+    let mut last_end = all[0].iter().map(|stamp| us(stamp.start)).reduce(f64::min)?;
+    let share = |stamps: &Vec<Stamp>| {
+        let end = stamps.iter().map(|stamp| us(stamp.end)).reduce(f64::max)?;
+        let length = Some(end - std::mem::replace(&mut last_end, end)).filter(|&length| length > 0.0)?;
+        Some((length, stamps.iter().map(|stamp| us(stamp.end) - us(stamp.start)).sum::<f64>() / length))
+    };
+    all.iter().map(share).collect()
+}
+
+impl Contender for Ours<'_> {
+    fn call(&self) -> Result<()> {
+        self.sequence.run()
+    }
+
+    fn forget(&self) -> Result<()> {
+        self.queue.fill(&self.scratch, self.plan.dtype.poison())
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        let launches_per_call = self.sequence.launches();
+        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured: true })
+    }
+
+    fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
+        let measured = match self.gpu {
+            Some(gpu) => measured_shares(&self.sequence.trace()?, gpu.ticks_per_us()?),
+            None => None,
+        };
+        Ok(Some(measured.map_or_else(
+            || modelled_network(&self.plan),
+            |shares| facts(&self.plan, &shares, Basis::Measured),
+        )))
+    }
+
+    fn note(&self) -> Option<String> {
+        let overlapped = if self.sequence.overlaps { ", overlapped" } else { "" };
+        Some(format!("launches: {}{overlapped}", self.sequence.launches()))
+    }
+
+    fn repeats_exactly(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,130 @@
+//! Networks that need no file. Their weights are seeded, at the scale that keeps a signal's size through ReLUs.
+
+use super::graph::{Graph, Id, elements};
+use super::{Model, Port, Size, Source};
+use crate::error::{Error, Result};
+use crate::problem::{Clamp, Dtype, Filters, Pooling, Slide, Tensor, Window};
+
+pub type Build = fn(&mut Builder, Id) -> Result<Id>;
+
+/// Each one's name, what it is, and its layers.
+pub const BUILT_IN: [(&str, &str, Build); 2] = [
+    ("googlenet-net", "GoogLeNet from image to logits, with 5x5 branches and no LRN", googlenet),
+    ("vgg16-net", "VGG-16 from image to logits, with its three dense layers", vgg16),
+];
+
+/// The filters of the 1x1, the 3x3 and its reduction, the 5x5 and its reduction, and the pool's projection, as in
+/// table 1 of Szegedy et al., "Going deeper with convolutions".
+const INCEPTIONS: [(&str, [usize; 6]); 9] = [
+    ("3a", [64, 96, 128, 16, 32, 32]),
+    ("3b", [128, 128, 192, 32, 96, 64]),
+    ("4a", [192, 96, 208, 16, 48, 64]),
+    ("4b", [160, 112, 224, 24, 64, 64]),
+    ("4c", [128, 128, 256, 24, 64, 64]),
+    ("4d", [112, 144, 288, 32, 64, 64]),
+    ("4e", [256, 160, 320, 32, 128, 128]),
+    ("5a", [256, 160, 320, 32, 128, 128]),
+    ("5b", [384, 192, 384, 48, 128, 128]),
+];
+
+pub struct Builder<'a>(&'a mut Graph);
+
+impl Model {
+    pub fn built_in(name: &str) -> Result<Self> {
+        let Some(&(_, _, build)) = BUILT_IN.iter().find(|own| own.0 == name) else {
+            let names = BUILT_IN.map(|own| own.0).join(" and ");
+            return Err(Error::Invalid(format!("no network is named {name:?}; there are {names}")));
+        };
+        let port = |name: &str, sizes: &[usize]| {
+            let sizes =
+                [Size::Open("batch".into())].into_iter().chain(sizes.iter().copied().map(Size::Fixed));
+            vec![Port { name: name.into(), dtype: Some(Dtype::F32), sizes: Some(sizes.collect()) }]
+        };
+        Ok(Self {
+            inputs: port("image", &[3, 224, 224]),
+            outputs: port("logits", &[1000]),
+            source: Source::BuiltIn(build),
+        })
+    }
+}
+
+pub fn build(graph: &mut Graph, layers: Build) -> Result<Id> {
+    let image = graph.inputs[0];
+    layers(&mut Builder(graph), image)
+}
+
+pub fn seeded_filters(sizes: &[usize], groups: usize, seed: u64) -> Result<Filters> {
+    let depth = elements(sizes)? / sizes[0].max(1);
+    let filters = Filters::new(Tensor::seeded(sizes, 2 * seed, (6.0 / depth as f32).sqrt()), groups)?;
+    Ok(Filters { shifts: Tensor::seeded(&sizes[..1], 2 * seed + 1, 0.1).values(), ..filters })
+}
+
+impl Builder<'_> {
+    fn window(&self, input: Id, taps: usize, stride: usize, padding: usize, rounds_up: bool) -> Window {
+        let slide =
+            |&inputs: &usize| Slide { inputs, taps, stride, dilation: 1, padding: [padding; 2], rounds_up };
+        Window::of(&Vec::from_iter(self.0.sizes(input)[2..].iter().map(slide)))
+    }
+
+    fn linear(&mut self, name: &str, input: Id, window: Window, count: usize) -> Result<Id> {
+        let filters =
+            seeded_filters(&[count, self.0.sizes(input)[1] * window.taps()], 1, self.0.layers.len() as u64)?;
+        self.0.name = name.into();
+        self.0.convolve(input, window, filters)
+    }
+
+    fn convolve(&mut self, name: &str, input: Id, count: usize, taps: usize, stride: usize) -> Result<Id> {
+        let sums = self.linear(name, input, self.window(input, taps, stride, taps / 2, false), count)?;
+        self.0.clamp(sums, Clamp::RELU)
+    }
+
+    fn dense(&mut self, name: &str, input: Id, count: usize) -> Result<Id> {
+        let (images, depth) = (self.0.sizes(input)[0], self.0.sizes(input)[1..].iter().product());
+        let flat = self.0.reshape(input, vec![images, depth])?;
+        self.linear(name, flat, Window::whole(&[]), count)
+    }
+
+    fn max_pool(&mut self, name: &str, input: Id, taps: usize, stride: usize) -> Result<Id> {
+        let window = self.window(input, taps, stride, if stride == 1 { taps / 2 } else { 0 }, stride > 1);
+        self.0.name = name.into();
+        self.0.pool(input, window, Pooling::Max)
+    }
+}
+
+fn googlenet(net: &mut Builder, image: Id) -> Result<Id> {
+    let mut x = net.convolve("conv1", image, 64, 7, 2)?;
+    x = net.max_pool("pool1", x, 3, 2)?;
+    x = net.convolve("conv2.reduce", x, 64, 1, 1)?;
+    x = net.convolve("conv2", x, 192, 3, 1)?;
+    for (module, [one, to_three, three, to_five, five, of_pool]) in INCEPTIONS {
+        if module.ends_with('a') {
+            x = net.max_pool(&format!("pool.{module}"), x, 3, 2)?;
+        }
+        let named = |branch: &str| format!("{module}.{branch}");
+        let mut branches = vec![net.convolve(&named("1x1"), x, one, 1, 1)?];
+        for (taps, reduced, count) in [(3, to_three, three), (5, to_five, five)] {
+            let narrow = net.convolve(&named(&format!("{taps}x{taps}_reduce")), x, reduced, 1, 1)?;
+            branches.push(net.convolve(&named(&format!("{taps}x{taps}")), narrow, count, taps, 1)?);
+        }
+        let pooled = net.max_pool(&named("pool"), x, 3, 1)?;
+        branches.push(net.convolve(&named("pool_proj"), pooled, of_pool, 1, 1)?);
+        x = net.0.concat(branches, 1)?;
+    }
+    net.0.name = "mean".into();
+    x = net.0.reduce(x, &[2, 3], Pooling::Mean { counts_padding: false })?;
+    net.dense("fc", x, 1000)
+}
+
+fn vgg16(net: &mut Builder, mut x: Id) -> Result<Id> {
+    for (stage, (layers, count)) in (1..).zip([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)]) {
+        for layer in 1..=layers {
+            x = net.convolve(&format!("conv{stage}_{layer}"), x, count, 3, 1)?;
+        }
+        x = net.max_pool(&format!("pool{stage}"), x, 2, 2)?;
+    }
+    for name in ["fc6", "fc7"] {
+        x = net.dense(name, x, 4096)?;
+        x = net.0.clamp(x, Clamp::RELU)?;
+    }
+    net.dense("fc8", x, 1000)
+}

@@ -1,0 +1,264 @@
+//! Layers on tensors of known sizes. Each is checked as it is added, and computed at once if its inputs are constants.
+
+use super::Given;
+use crate::error::{Error, Result};
+use crate::problem::{Arithmetic, Clamp, Filters, Gemm, Layer, Layout, Op, Pooling, Tensor, View, Window};
+
+/// The kernels count elements in 31 bits.
+const MOST_ELEMENTS: usize = (1 << 31) - 1;
+/// Of a constant that is computed from others, at eight bytes each.
+const MOST_FOLDED: usize = 1 << 28;
+
+pub type Id = usize;
+
+#[derive(Debug, Clone, Default)]
+pub struct Graph {
+    values: Vec<Value>,
+    /// Each after those that it reads.
+    pub layers: Vec<Layer<Id>>,
+    pub inputs: Vec<Id>,
+    pub outputs: Vec<Id>,
+    /// What the next layers are called.
+    pub name: String,
+}
+
+#[derive(Debug, Clone)]
+struct Value {
+    sizes: Vec<usize>,
+    known: Option<Tensor>,
+    /// An input's values may be known, and yet change from run to run.
+    is_constant: bool,
+}
+
+macro_rules! require {
+    ($holds:expr, $($why:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::error::Error::Invalid(format!($($why)*)));
+        }
+    };
+}
+pub(super) use require;
+
+/// How many a tensor has, if that and each of its steps is within the limit.
+pub fn elements(sizes: &[usize]) -> Result<usize> {
+    let all = sizes.iter().try_fold(1usize, |all, &size| all.checked_mul(size.max(1)));
+    match all.is_some_and(|all| all <= MOST_ELEMENTS) {
+        true => Ok(sizes.iter().product()),
+        false => Err(Error::Invalid(format!("a tensor of {sizes:?} is over the limit of 2^31 elements"))),
+    }
+}
+
+impl Graph {
+    pub fn sizes(&self, id: Id) -> &[usize] {
+        &self.values[id].sizes
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn constant(&self, id: Id) -> Option<&Tensor> {
+        self.known(id).filter(|_| self.values[id].is_constant)
+    }
+
+    /// Also an input's, where they were given.
+    pub fn known(&self, id: Id) -> Option<&Tensor> {
+        self.values[id].known.as_ref()
+    }
+
+    pub fn add_constant(&mut self, tensor: Tensor) -> Id {
+        self.values.push(Value { sizes: tensor.sizes().to_vec(), known: Some(tensor), is_constant: true });
+        self.values.len() - 1
+    }
+
+    fn variable(&mut self, sizes: Vec<usize>, known: Option<Tensor>) -> Result<Id> {
+        require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
+        self.values.push(Value { sizes, known, is_constant: false });
+        Ok(self.values.len() - 1)
+    }
+
+    /// An input of integers is a constant.
+    pub fn input(&mut self, given: &Given, is_integer: bool) -> Result<Id> {
+        let id = match (is_integer, given.values.clone()) {
+            (true, Some(values)) => self.add_constant(Tensor::new(&given.sizes, values.values(), true)),
+            (true, None) => {
+                return Err(Error::Unsupported("it holds integers, which only a constant can".into()));
+            }
+            (false, known) => self.variable(given.sizes.clone(), known)?,
+        };
+        self.inputs.push(id);
+        Ok(id)
+    }
+
+    pub fn output(&mut self, name: &str, id: Id) -> Result<()> {
+        require!(elements(self.sizes(id))? > 0, "output {name:?} is empty");
+        self.outputs.push(id);
+        Ok(())
+    }
+
+    pub fn add(&mut self, op: Op, inputs: Vec<Id>, sizes: Vec<usize>, clamp: Clamp) -> Result<Id> {
+        let (count, constants) =
+            (elements(&sizes)?, Option::<Vec<_>>::from_iter(inputs.iter().map(|&id| self.constant(id))));
+        let is_affordable = |all: &Vec<&Tensor>| match &op {
+            Op::View(view) => count <= MOST_FOLDED || all[0].layout.viewed(view, &sizes).is_some(),
+            _ => count <= MOST_FOLDED,
+        };
+        if let Some(folded) = constants.filter(is_affordable).and_then(|all| fold(&op, &all, &sizes, clamp)) {
+            return Ok(self.add_constant(folded));
+        }
+        let output = self.variable(sizes, None)?;
+        self.layers.push(Layer { name: self.name.clone(), op, inputs, output, clamp });
+        Ok(output)
+    }
+
+    fn windowed(&mut self, op: Op, input: Id, channels: usize) -> Result<Id> {
+        let (sizes, slides) = (self.sizes(input), op.window().expect("it has one").0);
+        require!(
+            slides.iter().all(|own| own.padded() as u64 <= Gemm::LARGEST_SIZE),
+            "its padded input is over the limit of 2^30"
+        );
+        let outputs = slides[4 - sizes.len()..].iter().map(|slide| slide.outputs());
+        self.add(op, vec![input], [sizes[0], channels].into_iter().chain(outputs).collect(), Clamp::NONE)
+    }
+
+    /// The window is over this input, which is an image.
+    pub fn convolve(&mut self, input: Id, window: Window, filters: Filters) -> Result<Id> {
+        let (channels, count, groups) = (self.sizes(input)[1], filters.count(), filters.groups);
+        require!(channels > 0, "its input has no channels");
+        require!(
+            groups > 0
+                && count % groups == 0
+                && filters.depth().checked_mul(groups) == channels.checked_mul(window.taps()),
+            "weights of {:?} in {groups} groups do not fit an input of {:?}",
+            filters.weights.sizes(),
+            self.sizes(input)
+        );
+        self.windowed(Op::Convolution(window, filters), input, count)
+    }
+
+    pub fn pool(&mut self, input: Id, window: Window, pooling: Pooling) -> Result<Id> {
+        let is_within = window.0.iter().all(|slide| slide.padding.iter().all(|&pad| pad < slide.extent()));
+        require!(is_within, "its padding is as large as its window");
+        elements(&window.0.map(|slide| slide.taps))?;
+        self.windowed(Op::Pool(window, pooling), input, self.sizes(input)[1])
+    }
+
+    /// Over some axes, in rising order, which keep one place each.
+    pub fn reduce(&mut self, input: Id, axes: &[usize], pooling: Pooling) -> Result<Id> {
+        let sizes = self.sizes(input).to_vec();
+        require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
+        if (3..=4).contains(&sizes.len()) && axes.iter().copied().eq(2..sizes.len()) {
+            return self.pool(input, Window::whole(&sizes[2..]), pooling);
+        }
+        let kept = (0..sizes.len()).filter(|axis| !axes.contains(axis));
+        let sorted = self.transpose(input, kept.chain(axes.iter().copied()).collect())?;
+        let reduced =
+            Vec::from_iter((0..sizes.len()).map(|at| if axes.contains(&at) { 1 } else { sizes[at] }));
+        let length = axes.iter().map(|&axis| sizes[axis]).product();
+        let rows = self.reshape(sorted, vec![1, reduced.iter().product(), length])?;
+        let pooled = self.pool(rows, Window::whole(&[length]), pooling)?;
+        self.reshape(pooled, reduced)
+    }
+
+    pub fn clamp(&mut self, input: Id, clamp: Clamp) -> Result<Id> {
+        self.add(Op::COPY, vec![input], self.sizes(input).to_vec(), clamp)
+    }
+
+    pub fn map(&mut self, arithmetic: Arithmetic, x: Id, y: Id) -> Result<Id> {
+        let (of_x, of_y) = (self.sizes(x), self.sizes(y));
+        let (mut sizes, shorter) =
+            if of_x.len() < of_y.len() { (of_y.to_vec(), of_x) } else { (of_x.to_vec(), of_y) };
+        for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
+            require!(*size == other || *size == 1 || other == 1, "{of_x:?} and {of_y:?} do not broadcast");
+            *size = if *size == 1 { other } else { *size };
+        }
+        self.add(Op::Map(arithmetic), vec![x, y], sizes, Clamp::NONE)
+    }
+
+    /// One value for each channel of a tensor of this rank.
+    pub fn by_channel(&mut self, values: Vec<f64>, rank: usize) -> Id {
+        let sizes = [vec![values.len()], vec![1; rank.saturating_sub(2)]].concat();
+        self.add_constant(Tensor::new(&sizes, values, false))
+    }
+
+    /// Empty parts are left out.
+    pub fn concat(&mut self, mut parts: Vec<Id>, axis: usize) -> Result<Id> {
+        let mut sizes = self.sizes(parts[0]).to_vec();
+        let but_for_axis = |own: &[usize]| {
+            own.len() == sizes.len() && (0..own.len()).all(|at| at == axis || own[at] == sizes[at])
+        };
+        if let Some(&odd) = parts.iter().find(|&&part| !but_for_axis(self.sizes(part))) {
+            return Err(Error::Invalid(format!(
+                "{sizes:?} and {:?} differ in more than axis {axis}",
+                self.sizes(odd)
+            )));
+        }
+        sizes[axis] = parts.iter().map(|&part| self.sizes(part)[axis]).sum();
+        parts.retain(|&part| self.sizes(part)[axis] > 0 || sizes[axis] == 0);
+        if let [only] = parts[..] { Ok(only) } else { self.add(Op::Concat(axis), parts, sizes, Clamp::NONE) }
+    }
+
+    fn view(&mut self, view: View, input: Id, sizes: Vec<usize>) -> Result<Id> {
+        self.add(Op::View(view), vec![input], sizes, Clamp::NONE)
+    }
+
+    pub fn reshape(&mut self, input: Id, sizes: Vec<usize>) -> Result<Id> {
+        let own = self.sizes(input);
+        require!(elements(&sizes)? == elements(own)?, "{own:?} cannot be reshaped to {sizes:?}");
+        if own == sizes { Ok(input) } else { self.view(View::Reshape, input, sizes) }
+    }
+
+    pub fn transpose(&mut self, input: Id, order: Vec<usize>) -> Result<Id> {
+        let own = self.sizes(input);
+        let is_order = order.len() == own.len() && (0..own.len()).all(|axis| order.contains(&axis));
+        require!(is_order, "{order:?} is no order of the axes of {own:?}");
+        let sizes = order.iter().map(|&axis| own[axis]).collect();
+        if order.is_sorted() { Ok(input) } else { self.view(View::Transpose(order), input, sizes) }
+    }
+
+    /// The places are all within the input.
+    pub fn slice(&mut self, input: Id, axis: usize, first: usize, count: usize, step: isize) -> Result<Id> {
+        let mut sizes = self.sizes(input).to_vec();
+        let is_all = std::mem::replace(&mut sizes[axis], count) == count && step == 1;
+        if is_all { Ok(input) } else { self.view(View::Slice { axis, first, step }, input, sizes) }
+    }
+
+    /// The places are all within the input.
+    pub fn gather(&mut self, input: Id, axis: usize, places: &[usize]) -> Result<Id> {
+        let runs = places.chunk_by(|&x, &y| x + 1 == y).map(|run| (run[0], run.len()));
+        let runs = runs.chain(places.is_empty().then_some((0, 0)));
+        let parts =
+            runs.map(|(first, count)| self.slice(input, axis, first, count, 1)).collect::<Result<_>>()?;
+        self.concat(parts, axis)
+    }
+}
+
+/// None for the layers that are left to the device even so.
+fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Tensor> {
+    let is_integer = inputs.iter().all(|tensor| tensor.is_integer);
+    match *op {
+        Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
+        Op::Map(arithmetic) => {
+            let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|own| own.broadcast(sizes).values());
+            Some(Tensor::new(
+                sizes,
+                xs.iter().zip(ys).map(|(&x, y)| clamp.of(arithmetic.of(x, y))),
+                is_integer,
+            ))
+        }
+        Op::Concat(axis) => {
+            let (whole, mut first) = (Layout::dense(sizes), 0);
+            let mut values = vec![0.0; whole.len()];
+            for part in inputs {
+                let mut own = part.values().into_iter();
+                whole
+                    .narrowed(axis, first, part.sizes()[axis])
+                    .for_each(|at| values[at] = own.next().unwrap_or_default());
+                first += part.sizes()[axis];
+            }
+            Some(Tensor::new(sizes, values, is_integer))
+        }
+        _ => None,
+    }
+}

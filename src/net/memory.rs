@@ -1,0 +1,154 @@
+//! Steps in levels, and the memory that they share.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Style;
+use crate::device::{Buffer, Queue};
+use crate::error::{Error, Result};
+use crate::ops::{ALIGNMENT, upload_all};
+use crate::plan::{Planner, SequencePlan};
+use crate::problem::{Dtype, Op, Product, Step, Tensor};
+
+/// A network, ready to be planned.
+#[derive(Debug, Clone)]
+pub struct Program {
+    pub dtype: Dtype,
+    /// Level by level. Each is in the first level after all that it waits for.
+    pub steps: Arc<[Step]>,
+    pub levels: Vec<Range<usize>>,
+    /// For each step, those that wrote what it reads.
+    pub waits: Vec<Vec<usize>>,
+    pub storages: Vec<Storage>,
+    pub scratch_bytes: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Storage {
+    pub bytes: usize,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone)]
+pub enum Role {
+    Input(usize),
+    Output(usize),
+    Constant(Tensor),
+    /// From this byte of the scratch on.
+    Scratch(usize),
+}
+
+/// A program's storages on a device.
+pub struct Memory {
+    pub storages: Vec<Buffer<u8>>,
+    pub scratch: Buffer<u8>,
+}
+
+impl Program {
+    /// Each step comes after those that it waits for.
+    pub(super) fn new(
+        steps: Vec<(Step, Vec<usize>)>,
+        storages: Vec<Storage>,
+        style: Style,
+        dtype: Dtype,
+    ) -> Result<Self> {
+        if let Some(large) = storages.iter().find(|storage| storage.bytes > u32::MAX as usize) {
+            return Err(Error::Invalid(format!(
+                "a tensor of {} bytes is over the limit of 4 GiB",
+                large.bytes
+            )));
+        }
+        let mut levels = Vec::with_capacity(steps.len());
+        for (_, waits) in &steps {
+            levels.push(waits.iter().map(|&earlier| levels[earlier] + 1).max().unwrap_or(0usize));
+        }
+        let (mut order, mut ranks) = (Vec::from_iter(0..steps.len()), vec![0; steps.len()]);
+        order.sort_by_key(|&step| levels[step]);
+        order.iter().enumerate().for_each(|(rank, &step)| ranks[step] = rank);
+        let ranges = order
+            .chunk_by(|&x, &y| levels[x] == levels[y])
+            .map(|own| ranks[own[0]]..ranks[own[0]] + own.len());
+        let mut program = Self {
+            dtype,
+            steps: order.iter().map(|&step| steps[step].0.clone()).collect(),
+            levels: ranges.collect(),
+            waits: order
+                .iter()
+                .map(|&step| steps[step].1.iter().map(|&earlier| ranks[earlier]).collect())
+                .collect(),
+            storages,
+            scratch_bytes: 0,
+        };
+        // Branches on streams do not go level by level.
+        program.share_scratch(style == Style::Pieces);
+        Ok(program)
+    }
+
+    /// The largest first, each at the lowest address that is free in all of its levels.
+    fn share_scratch(&mut self, goes_by_levels: bool) {
+        let mut lives = vec![(usize::MAX, 0); self.storages.len()];
+        for (level, steps) in self.levels.iter().enumerate() {
+            for place in
+                self.steps[steps.clone()].iter().flat_map(|step| step.inputs.iter().chain([&step.output]))
+            {
+                lives[place.storage] = (lives[place.storage].0.min(level), level);
+            }
+        }
+        let mut all = Vec::from_iter(self.storages.iter_mut().zip(lives));
+        all.sort_by_key(|(storage, _)| std::cmp::Reverse(storage.bytes));
+        // By their first bytes.
+        let mut taken = Vec::<(Range<usize>, (usize, usize))>::new();
+        for (Storage { bytes, role }, (first, last)) in all {
+            let Role::Scratch(start) = role else { continue };
+            for (other, _) in
+                taken.iter().filter(|(_, life)| !goes_by_levels || (life.0 <= last && first <= life.1))
+            {
+                if other.start < *start + *bytes {
+                    *start = other.end.next_multiple_of(ALIGNMENT).max(*start);
+                }
+            }
+            taken.insert(
+                taken.partition_point(|(other, _)| other.start < *start),
+                (*start..*start + *bytes, (first, last)),
+            );
+            self.scratch_bytes = self.scratch_bytes.max(*start + *bytes);
+        }
+    }
+
+    /// Each level's convolutions, by name, where it has any.
+    pub fn products(&self) -> impl Iterator<Item = Vec<(&str, Product)>> {
+        fn product(step: &Step) -> Option<(&str, Product)> {
+            let Op::Convolution(window, filters) = &step.op else { return None };
+            Some((&step.name, filters.product(window, step.output.sizes()[0])))
+        }
+        let levels = self
+            .levels
+            .iter()
+            .map(|level| Vec::from_iter(self.steps[level.clone()].iter().filter_map(product)));
+        levels.filter(|level| !level.is_empty())
+    }
+
+    pub fn plan(&self, planner: &Planner) -> Result<SequencePlan> {
+        planner.plan_steps(self.steps.clone(), &self.levels, self.dtype)
+    }
+
+    /// There is a buffer for each of its inputs and outputs.
+    pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
+        let constant = |storage: &Storage| match &storage.role {
+            Role::Constant(tensor) => tensor.to_bytes(self.dtype),
+            _ => Vec::new(),
+        };
+        let constants = upload_all(queue, &Vec::from_iter(self.storages.iter().map(constant)))?;
+        let scratch = Buffer::new(&queue.device, self.scratch_bytes)?;
+        let buffer = |(storage, constant): (&Storage, Buffer<u8>)| match storage.role {
+            Role::Input(index) => Ok(inputs[index].clone()),
+            Role::Output(index) => Ok(outputs[index].clone()),
+            Role::Constant(_) => Ok(constant),
+            Role::Scratch(start) => scratch.slice(start..start + storage.bytes),
+        };
+        Ok(Memory {
+            storages: self.storages.iter().zip(constants).map(buffer).collect::<Result<_>>()?,
+            scratch,
+        })
+    }
+}

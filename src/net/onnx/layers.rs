@@ -1,0 +1,190 @@
+//! The operators that compute.
+
+use super::node::{Node, axes_among, needed, place_among};
+use crate::error::{Error, Result};
+use crate::net::graph::{Id, require};
+use crate::problem::{Arithmetic, Clamp, Filters, Gemm, Normalising, Op, Pooling, Slide, Tensor, Window};
+
+/// Over the first input. A convolution's weights say how many taps there are.
+fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
+    let (_, sizes) = node.first()?;
+    let inputs = sizes.get(2..).unwrap_or_default();
+    require!(!inputs.is_empty(), "its input of {sizes:?} is no image");
+    if inputs.len() > 2 {
+        return Err(Error::Unsupported("windows of three or more dimensions are not supported".into()));
+    }
+    let list = |name: &str, len: usize| {
+        let Some(listed) = node.ints(name)? else { return Ok(None) };
+        require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
+        require!(
+            listed.iter().all(|&own| own as u64 <= Gemm::LARGEST_SIZE),
+            "its {name} {listed:?} is out of range"
+        );
+        Ok(Some(Vec::from_iter(listed.iter().map(|&own| own as usize))))
+    };
+    let (rank, stated) = (inputs.len(), list("kernel_shape", inputs.len())?);
+    let taps = needed(taps.or(stated.as_deref()), "kernel_shape")?;
+    require!(
+        taps.len() == rank && stated.as_ref().is_none_or(|own| own == taps),
+        "its weights' window {taps:?} does not fit"
+    );
+    let (strides, dilations, pads) =
+        (list("strides", rank)?, list("dilations", rank)?, list("pads", 2 * rank)?);
+    let (mode, rounds_up) = (node.text("auto_pad")?.unwrap_or_default(), node.flag("ceil_mode")?);
+    let slide = |axis: usize| {
+        let at =
+            |list: &Option<Vec<usize>>, place: usize, usual| list.as_ref().map_or(usual, |list| list[place]);
+        let (stride, dilation) = (at(&strides, axis, 1), at(&dilations, axis, 1));
+        let mut slide =
+            Slide { inputs: inputs[axis], taps: taps[axis], stride, dilation, padding: [0; 2], rounds_up };
+        let last_start = slide.inputs.saturating_sub(1) / stride.max(1) * stride;
+        let both = (last_start + slide.extent()).saturating_sub(slide.inputs);
+        slide.padding = match mode.as_str() {
+            "" | "NOTSET" => [at(&pads, axis, 0), at(&pads, rank + axis, 0)],
+            "VALID" => [0; 2],
+            "SAME_UPPER" => [both / 2, both.div_ceil(2)],
+            "SAME_LOWER" => [both.div_ceil(2), both / 2],
+            _ => return Err(Error::Invalid(format!("{mode:?} is no auto_pad"))),
+        };
+        slide.checked().map_err(Error::Invalid)
+    };
+    Ok(Window::of(&(0..rank).map(slide).collect::<Result<Vec<_>>>()?))
+}
+
+pub fn convolution(node: &mut Node) -> Result<Id> {
+    let weights = node.constant(1)?;
+    let window = window(node, Some(weights.sizes().get(2..).unwrap_or_default()))?;
+    let mut filters = Filters::new(weights, node.int("group")?.unwrap_or(1).max(0) as usize)?;
+    if let Some(bias) = node.values(2)? {
+        require!(
+            bias.len() == filters.count(),
+            "it has {} filters and a bias of {}",
+            filters.count(),
+            bias.len()
+        );
+        filters.shifts = bias;
+    }
+    node.graph.convolve(node.input(0)?, window, filters)
+}
+
+/// `Gemm` and `MatMul`, as a dense layer.
+pub fn product(node: &mut Node) -> Result<Id> {
+    let (mut input, mut weights) = (node.input(0)?, node.constant(1)?);
+    let is_vector = weights.sizes().len() == 1;
+    weights = match weights.sizes().len() {
+        1 => weights.broadcast(&[1, weights.sizes()[0]]),
+        2 if node.flag("transB")? => weights,
+        2 => weights.with(weights.layout.permuted(&[1, 0])),
+        _ => return Err(Error::Unsupported("a second input of more than two axes is not supported".into())),
+    };
+    let mut order = Vec::from_iter(0..node.graph.sizes(input).len());
+    if let (true, Some(last_two)) = (node.flag("transA")?, order.last_chunk_mut::<2>()) {
+        last_two.reverse();
+    }
+    input = node.graph.transpose(input, order)?;
+    let (mut sizes, count) = (node.graph.sizes(input).to_vec(), weights.sizes()[0]);
+    let depth = needed(sizes.pop(), "rows")?;
+    let mut filters = Filters::new(weights, 1)?;
+    filters.scales.fill(node.float("alpha")?.unwrap_or(1.0).into());
+    let rows = node.graph.reshape(input, vec![sizes.iter().product(), depth])?;
+    let sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
+    sizes.extend((!is_vector).then_some(count));
+    let (sums, beta) = (node.graph.reshape(sums, sizes.clone())?, node.float("beta")?.unwrap_or(1.0));
+    let Some(mut added) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(sums) };
+    if beta != 1.0 {
+        let beta = node.graph.add_constant(Tensor::scalar(beta.into()));
+        added = node.graph.map(Arithmetic::Multiply, added, beta)?;
+    }
+    let output = node.graph.map(Arithmetic::Add, sums, added)?;
+    require!(node.graph.sizes(output) == sizes, "its C does not broadcast to {sizes:?}");
+    Ok(output)
+}
+
+pub fn pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
+    node.graph.pool(node.input(0)?, window(node, None)?, pooling)
+}
+
+pub fn global_pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
+    let (input, sizes) = node.first()?;
+    node.graph.reduce(input, &Vec::from_iter(2..sizes.len()), pooling)
+}
+
+pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
+    let (input, sizes) = node.first()?;
+    let mut axes = axes_among(&node.list("axes", 1)?.unwrap_or_default(), sizes.len())?;
+    if axes.is_empty() && !node.flag("noop_with_empty_axes")? {
+        axes.extend(0..sizes.len());
+    }
+    axes.sort_unstable();
+    let reduced = node.graph.reduce(input, &axes, pooling)?;
+    let kept = (0..sizes.len()).filter(|axis| !axes.contains(axis)).map(|axis| sizes[axis]);
+    if node.int("keepdims")? == Some(0) { node.graph.reshape(reduced, kept.collect()) } else { Ok(reduced) }
+}
+
+fn training() -> Error {
+    Error::Unsupported("it is in training mode; export the model after `eval()`".into())
+}
+
+pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
+    if node.flag("training_mode")? || node.stored.outputs.iter().skip(1).any(|name| !name.is_empty()) {
+        return Err(training());
+    }
+    let ((input, sizes), epsilon) = (node.first()?, f64::from(node.float("epsilon")?.unwrap_or(1e-5)));
+    let channels = sizes.get(1).copied().unwrap_or(1);
+    let of_channels = |index| {
+        let values = node.constant(index)?.values();
+        require!(
+            values.len() == channels,
+            "it has {channels} channels, and {} values for them",
+            values.len()
+        );
+        Ok(values)
+    };
+    let (gains, biases, means, variances) =
+        (of_channels(1)?, of_channels(2)?, of_channels(3)?, of_channels(4)?);
+    let scales = Vec::from_iter((0..channels).map(|at| gains[at] / (variances[at] + epsilon).sqrt()));
+    let shifts = Vec::from_iter((0..channels).map(|at| biases[at] - means[at] * scales[at]));
+    let [scales, shifts] = [scales, shifts].map(|values| node.graph.by_channel(values, sizes.len()));
+    let scaled = node.graph.map(Arithmetic::Multiply, input, scales)?;
+    node.graph.map(Arithmetic::Add, scaled, shifts)
+}
+
+pub fn local_normalisation(node: &mut Node) -> Result<Id> {
+    let ((input, sizes), size) = (node.first()?, needed(node.int("size")?, "size")?);
+    require!(size > 0 && sizes.len() > 1, "a size of {size} does not fit an input of {sizes:?}");
+    let normalising = Normalising {
+        neighbours: [(size - 1) / 2, size / 2].map(|count| count as usize),
+        bias: node.float("bias")?.unwrap_or(1.0),
+        scale: node.float("alpha")?.unwrap_or(1e-4) / size as f32,
+        power: node.float("beta")?.unwrap_or(0.75),
+    };
+    node.graph.add(Op::Normalise(normalising), vec![input], sizes, Clamp::NONE)
+}
+
+pub fn softmax(node: &mut Node) -> Result<Id> {
+    // Before opset 13 it is over the axis and all that follow it.
+    let ((input, sizes), flattens) = (node.first()?, node.opset < 13);
+    let axis = place_among(node.int("axis")?.unwrap_or(if flattens { 1 } else { -1 }), sizes.len(), "axis")?;
+    let seen =
+        if flattens { [&sizes[..axis], &[sizes[axis..].iter().product()]].concat() } else { sizes.clone() };
+    let rows = node.graph.reshape(input, seen.clone())?;
+    let output = node.graph.add(Op::Softmax(axis), vec![rows], seen, Clamp::NONE)?;
+    node.graph.reshape(output, sizes)
+}
+
+pub fn clip(node: &mut Node) -> Result<Id> {
+    let least = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.least);
+    let most = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.most);
+    node.graph.clamp(node.input(0)?, Clamp { least, most })
+}
+
+pub fn arithmetic(node: &mut Node, arithmetic: Arithmetic) -> Result<Id> {
+    let inputs = node.all_inputs()?;
+    require!(inputs.len() == 2 || node.stored.operator == "Sum", "it takes two inputs");
+    inputs[1..].iter().try_fold(inputs[0], |all, &next| node.graph.map(arithmetic, all, next))
+}
+
+pub fn dropout(node: &mut Node) -> Result<Id> {
+    let trains = node.scalar("training_mode", 2)?.is_some_and(|mode| mode != 0.0);
+    if trains && node.scalar("ratio", 1)? != Some(0.0) { Err(training()) } else { node.input(0) }
+}

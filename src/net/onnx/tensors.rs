@@ -1,0 +1,118 @@
+//! A model's constants, from within its file or beside it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Component, Path};
+
+use bytes::Bytes;
+
+use super::proto;
+use crate::error::{Error, Result};
+use crate::net::graph::{elements, require};
+use crate::problem::{Dtype, Tensor};
+
+/// By their numbers in `onnx.proto`.
+const TYPE_NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 \
+    complex64 complex128 bfloat16";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Element {
+    Float(Dtype),
+    /// Of so many bytes. Truth values are among them.
+    Integer(usize),
+}
+
+impl Element {
+    pub fn numbered(number: i64) -> Result<Self> {
+        let name = usize::try_from(number).ok().and_then(|number| TYPE_NAMES.split_whitespace().nth(number));
+        Ok(match name {
+            Some("float") => Self::Float(Dtype::F32),
+            Some("float16") => Self::Float(Dtype::F16),
+            Some("bfloat16") => Self::Float(Dtype::Bf16),
+            Some("double") => Self::Float(Dtype::F64),
+            Some("int64") => Self::Integer(8),
+            Some("int32") => Self::Integer(4),
+            Some("bool") => Self::Integer(1),
+            Some(name) => return Err(Error::Unsupported(format!("the type {name} is not supported"))),
+            None => return Err(Error::Unsupported(format!("the type numbered {number} is not supported"))),
+        })
+    }
+}
+
+pub fn sizes_of(listed: &[i64]) -> Result<Vec<usize>> {
+    let sizes = listed.iter().map(|&size| usize::try_from(size)).collect::<std::result::Result<Vec<_>, _>>();
+    let sizes = sizes.map_err(|_| Error::Invalid(format!("the shape {listed:?} has a negative size")))?;
+    elements(&sizes).map(|_| sizes)
+}
+
+/// Only a tensor that is within the file, or has been through `Beside::fill`.
+pub fn tensor(stored: &proto::Tensor) -> Result<Tensor> {
+    let (sizes, element) = (sizes_of(&stored.sizes)?, Element::numbered(stored.element_type.into())?);
+    let width = match element {
+        Element::Float(dtype) => dtype.bytes(),
+        Element::Integer(bytes) => bytes,
+    };
+    let bytes: Bytes = match element {
+        _ if !stored.raw.is_empty() => stored.raw.clone(),
+        Element::Float(Dtype::F32) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.floats)),
+        Element::Float(Dtype::F64) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.doubles)),
+        Element::Integer(8) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
+        _ => stored.ints.iter().flat_map(|int| int.to_le_bytes().into_iter().take(width)).collect(),
+    };
+    let needed = elements(&sizes)? * width;
+    require!(bytes.len() == needed, "its shape {sizes:?} takes {needed} bytes, and it has {}", bytes.len());
+    let signed = |own: &[u8]| {
+        own.iter()
+            .rev()
+            .skip(1)
+            .fold(i64::from(own[width - 1] as i8), |high, &low| high << 8 | i64::from(low))
+    };
+    Ok(match element {
+        Element::Float(dtype) => Tensor::of_bytes(&sizes, bytes, dtype),
+        Element::Integer(_) => Tensor::new(&sizes, bytes.chunks(width).map(|own| signed(own) as f64), true),
+    })
+}
+
+/// The files of external data, each read once.
+pub struct Beside<'a> {
+    pub folder: Option<&'a Path>,
+    pub files: HashMap<String, Bytes>,
+}
+
+impl Beside<'_> {
+    pub fn fill(&mut self, stored: &mut proto::Tensor) -> Result<()> {
+        if !stored.is_external {
+            return Ok(());
+        }
+        let entry =
+            |key: &str| stored.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let location =
+            entry("location").ok_or_else(|| Error::Invalid("its external data has no location".into()))?;
+        let invalid = |why: String| Error::Invalid(format!("its data is in {location:?}: {why}"));
+        if !self.files.contains_key(location) {
+            let folder = self
+                .folder
+                .ok_or_else(|| invalid("open the model by its path, so that this is found".into()))?;
+            if !Path::new(location)
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+            {
+                return Err(invalid("that is outside the model's folder".into()));
+            }
+            let file = fs::read(folder.join(location))
+                .map_err(|error| invalid(format!("{error}; keep it beside the model")))?;
+            self.files.insert(location.clone(), file.into());
+        }
+        let number = |key| {
+            let parsed = entry(key).map(|text| text.parse::<usize>()).transpose();
+            parsed.map_err(|_| invalid(format!("its {key} is no whole number")))
+        };
+        let (file, start) = (&self.files[location], number("offset")?.unwrap_or(0));
+        let end = number("length")?.map_or(file.len().max(start), |length| start.saturating_add(length));
+        if end > file.len() {
+            return Err(invalid(format!("that is cut short, with {} of at least {end} bytes", file.len())));
+        }
+        stored.raw = file.slice(start..end);
+        Ok(())
+    }
+}

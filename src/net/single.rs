@@ -1,0 +1,63 @@
+//! One convolution as a network, with seeded weights.
+
+use serde::{Deserialize, Serialize};
+
+use super::Given;
+use super::built_in::seeded_filters;
+use super::graph::Graph;
+use crate::error::Result;
+use crate::problem::Window;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Single {
+    pub images: usize,
+    pub channels: usize,
+    pub filters: usize,
+    pub groups: usize,
+    pub window: Window,
+    pub has_bias: bool,
+    /// Of the input, and of the output.
+    pub are_channels_last: [bool; 2],
+}
+
+impl Single {
+    pub fn graph(&self) -> Result<Graph> {
+        let (mut graph, [down, across]) = (Graph::default(), self.window.0);
+        let (mut sizes, mut order) =
+            (vec![self.images, self.channels, down.inputs, across.inputs], vec![0, 1, 2, 3]);
+        if self.are_channels_last[0] {
+            sizes[1..].rotate_left(1);
+            order[1..].rotate_right(1);
+        }
+        let input = graph.input(&Given { sizes, values: None }, false)?;
+        graph.name = "convolution".into();
+        let sizes = [self.filters, self.channels / self.groups, down.taps, across.taps];
+        let mut filters = seeded_filters(&sizes, self.groups, 0)?;
+        if !self.has_bias {
+            filters.shifts.fill(0.0);
+        }
+        let image = graph.transpose(input, order)?;
+        let mut output = graph.convolve(image, self.window, filters)?;
+        if self.are_channels_last[1] {
+            output = graph.transpose(output, vec![0, 2, 3, 1])?;
+        }
+        graph.output("output", output).map(|()| graph)
+    }
+
+    /// Such as `8x64x56x56.k128.3x3.s2.g2.nhwc.bias`.
+    pub fn name(&self) -> String {
+        let (Self { images, channels, filters, groups, .. }, [down, across]) = (self, self.window.0);
+        let mut name = format!(
+            "{images}x{channels}x{}x{}.k{filters}.{}x{}",
+            down.inputs, across.inputs, down.taps, across.taps
+        );
+        for (letter, number) in [('s', down.stride), ('d', down.dilation), ('g', *groups)] {
+            name.extend((number > 1).then(|| format!(".{letter}{number}")));
+        }
+        name.extend(
+            [(self.are_channels_last[0], ".nhwc"), (self.has_bias, ".bias")]
+                .map(|(has, word)| if has { word } else { "" }),
+        );
+        name
+    }
+}

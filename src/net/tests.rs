@@ -1,0 +1,212 @@
+//! Networks on the host target in every family's lane layout, or on a GPU, against f64.
+
+use std::sync::Arc;
+
+use super::built_in::seeded_filters;
+use super::*;
+use crate::arch::Arch;
+use crate::contender::Executor;
+use crate::device::Queue;
+use crate::kernels::Loop;
+use crate::ops::Sequence;
+use crate::ops::tests::devices_for;
+use crate::plan::{Planner, SequencePlan};
+use crate::problem::{Arithmetic, Clamp, Normalising, Op, Pooling, Slide, Window};
+
+const TYPES: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::Bf16];
+const MEAN: Pooling = Pooling::Mean { counts_padding: true };
+
+/// Taps, stride, dilation, and the padding before and after.
+type Along = [usize; 5];
+const POINT: Along = [1, 1, 1, 0, 0];
+const SAME: Along = [3, 1, 1, 1, 1];
+
+fn with_input(sizes: &[usize]) -> (Graph, Id) {
+    let mut graph = Graph::default();
+    let given = Given { sizes: sizes.to_vec(), values: Some(Tensor::seeded(sizes, 99, 1.0)) };
+    let input = graph.input(&given, false).unwrap();
+    (graph, input)
+}
+
+fn window(graph: &Graph, x: Id, both: [Along; 2], rounds_up: bool) -> Window {
+    Window([0, 1].map(|axis| {
+        let ([taps, stride, dilation, before, after], inputs) = (both[axis], graph.sizes(x)[2 + axis]);
+        Slide { inputs, taps, stride, dilation, padding: [before, after], rounds_up }
+    }))
+}
+
+fn convolve(graph: &mut Graph, x: Id, count: usize, groups: usize, both: [Along; 2]) -> Id {
+    let sizes = [count, graph.sizes(x)[1] / groups, both[0][0], both[1][0]];
+    let filters = seeded_filters(&sizes, groups, graph.layers.len() as u64).unwrap();
+    graph.convolve(x, window(graph, x, both, false), filters).unwrap()
+}
+
+fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
+    outputs.iter().for_each(|&id| graph.output("y", id).unwrap());
+    graph.fused()
+}
+
+/// From poisoned memory, and the same bits on a second run.
+fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> Vec<Vec<f64>> {
+    let dtype = program.dtype;
+    let input = queue.upload(&graph.known(graph.inputs[0]).unwrap().to_bytes(dtype)).unwrap();
+    let poison = |&id: &Id| {
+        queue.upload(&Tensor::scalar(f64::NAN).broadcast(graph.sizes(id)).to_bytes(dtype)).unwrap()
+    };
+    let buffers = Vec::from_iter(graph.outputs.iter().map(poison));
+    let memory = program.allocate(queue, &[input], &buffers).unwrap();
+    let sequence = Sequence::bind(plan, queue, &memory.storages).unwrap().recorded().unwrap();
+    let [first, second] = [(); 2].map(|()| {
+        queue.fill(&memory.scratch, dtype.poison()).and_then(|()| sequence.run()).unwrap();
+        Vec::from_iter(buffers.iter().map(|buffer| queue.download(buffer).unwrap()))
+    });
+    assert!(first == second);
+    let values =
+        |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
+    first.into_iter().zip(&graph.outputs).map(values).collect()
+}
+
+/// `plans` gives those to try on a device. The reference rounds where the kernels do.
+fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>) {
+    let program = graph.lower(Style::Pieces, dtype).unwrap();
+    let input = graph.known(graph.inputs[0]).unwrap();
+    let input = Tensor::of_bytes(input.sizes(), input.to_bytes(dtype).into(), dtype).values();
+    let expected = Executor::<f64>::lazy(graph, Some(dtype)).run(vec![input]);
+    let share = match dtype {
+        Dtype::F32 => 4e-6,
+        Dtype::F16 => 2f64.powi(-9),
+        _ => 2f64.powi(-6),
+    };
+    for (arch, queue) in devices_for(dtype) {
+        for plan in plans(&program, &arch) {
+            let kernels = Vec::from_iter(
+                plan.launches.iter().filter_map(|own| Some(own.products.as_ref()?.choice().to_string())),
+            );
+            for (number, (found, right)) in
+                outputs(graph, &program, &plan, &queue).iter().zip(&expected).enumerate()
+            {
+                let slack =
+                    share * right.iter().filter(|x| x.is_finite()).fold(0f64, |top, x| top.max(x.abs()));
+                let is_wrong =
+                    |(x, y): (&f64, &f64)| !(x == y || (x - y).abs() <= slack || (x.is_nan() && y.is_nan()));
+                let wrong = found.iter().zip(right).position(is_wrong).map(|at| (at, found[at], right[at]));
+                assert_eq!(wrong, None, "output {number} in {dtype} on {} by {kernels:?}", arch.name);
+            }
+        }
+    }
+}
+
+fn planned(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
+    vec![program.plan(&Planner::new(arch)).unwrap()]
+}
+
+fn by_every_kernel(most_depth: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
+    move |program, arch| {
+        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, most_depth)
+    }
+}
+
+#[test]
+fn every_kernel_convolves_with_any_window_whole_or_split() {
+    let (mut graph, x) = with_input(&[2, 24, 9, 8]);
+    let wide = convolve(&mut graph, x, 136, 1, [POINT, [2, 1, 1, 1, 0]]);
+    let strided = convolve(&mut graph, x, 10, 1, [[3, 2, 2, 3, 0], [2, 3, 1, 0, 1]]);
+    let grouped = convolve(&mut graph, x, 48, 6, [SAME, POINT]);
+    let sums = convolve(&mut graph, x, 24, 1, [POINT, SAME]);
+    let residual = graph.map(Arithmetic::Add, sums, x).unwrap();
+    let clamped = graph.clamp(residual, Clamp { least: -0.5, most: 1.5 }).unwrap();
+    let depthwise = convolve(&mut graph, x, 24, 24, [SAME; 2]);
+    let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
+    let joined = graph.concat(vec![grouped, clamped, depthwise, pooled], 1).unwrap();
+    let graph = finished(graph, &[wide, strided, joined]);
+    for (dtype, most_depth) in
+        [(Dtype::F32, u32::MAX), (Dtype::F32, 64), (Dtype::F16, 64), (Dtype::Bf16, u32::MAX)]
+    {
+        assert_right(&graph, dtype, by_every_kernel(most_depth));
+    }
+}
+
+#[test]
+fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
+    let (mut graph, x) = with_input(&[2, 5, 11, 7]);
+    let rounded = graph.pool(x, window(&graph, x, [[3, 2, 1, 1, 0], [2, 2, 2, 1, 1]], true), MEAN).unwrap();
+    let global = graph.reduce(x, &[2, 3], Pooling::Max).unwrap();
+    let across = graph.reduce(x, &[0, 2], MEAN).unwrap();
+    let sizes = graph.sizes(x).to_vec();
+    let normalising = Normalising { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
+    let normalised = graph.add(Op::Normalise(normalising), vec![x], sizes.clone(), Clamp::NONE).unwrap();
+    let shares = graph.add(Op::Softmax(2), vec![x], sizes, Clamp::NONE).unwrap();
+    let (depthwise, narrow) =
+        (convolve(&mut graph, x, 5, 5, [SAME; 2]), convolve(&mut graph, x, 3, 1, [SAME; 2]));
+    let joined = graph.concat(vec![narrow, normalised, shares, depthwise, narrow], 1).unwrap();
+    let reversed = graph.slice(joined, 3, 6, 4, -2).unwrap();
+    let pad = Op::Pad { before: vec![0, 1, 0, 2], fill: 0.25 };
+    let padded = graph.add(pad, vec![reversed], vec![2, 23, 12, 6], Clamp::NONE).unwrap();
+    let last = convolve(&mut graph, padded, 7, 1, [POINT; 2]);
+    let graph = finished(graph, &[rounded, global, across, joined, last]);
+    TYPES.into_iter().for_each(|dtype| assert_right(&graph, dtype, planned));
+}
+
+#[test]
+fn in_f32_an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
+    let sizes = [1, 6, 5, 5];
+    let mut values = Tensor::seeded(&sizes, 1, 1.0).values();
+    (values[0], values[149]) = (f64::INFINITY, f64::NAN);
+    let mut graph = Graph::default();
+    let x = graph
+        .input(&Given { sizes: sizes.into(), values: Some(Tensor::new(&sizes, values, false)) }, false)
+        .unwrap();
+    let grouped = convolve(&mut graph, x, 9, 3, [SAME; 2]);
+    let rectified = graph.clamp(grouped, Clamp::RELU).unwrap();
+    let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
+    assert_right(&finished(graph, &[rectified, pooled]), Dtype::F32, by_every_kernel(32));
+}
+
+#[test]
+fn scaling_a_residual_and_a_clamp_go_into_the_later_convolution_unless_another_layer_reads_between() {
+    for is_read_between in [false, true] {
+        let (mut graph, x) = with_input(&[1, 8, 4, 4]);
+        let (first, shortcut) =
+            (convolve(&mut graph, x, 8, 1, [SAME; 2]), convolve(&mut graph, x, 8, 1, [POINT; 2]));
+        let (second, scales) =
+            (convolve(&mut graph, first, 8, 1, [SAME; 2]), graph.by_channel(vec![2.0; 8], 4));
+        let scaled = graph.map(Arithmetic::Multiply, scales, second).unwrap();
+        let sum = graph.map(Arithmetic::Add, shortcut, scaled).unwrap();
+        let y = graph.clamp(sum, Clamp::RELU).unwrap();
+        let layers = finished(graph, &[y, second][..1 + usize::from(is_read_between)]).layers;
+        let last = layers.last().unwrap();
+        assert_eq!((layers.len(), last.clamp), (if is_read_between { 5 } else { 3 }, Clamp::RELU));
+        assert!(is_read_between || last.inputs == [first, shortcut]);
+    }
+}
+
+#[test]
+fn concatenations_that_grow_as_densenets_do_copy_nothing() {
+    let (mut graph, x) = with_input(&[2, 8, 4, 4]);
+    let mut features = vec![convolve(&mut graph, x, 8, 1, [POINT; 2])];
+    for _ in 0..4 {
+        let joined = graph.concat(features.clone(), 1).unwrap();
+        features.push(convolve(&mut graph, joined, 16, 1, [SAME; 2]));
+    }
+    let graph = finished(graph, &features[4..]);
+    let steps = graph.lower(Style::Pieces, Dtype::F16).unwrap().steps;
+    assert_eq!(
+        steps.iter().filter(|step| step.op.window().is_none()).count(),
+        2,
+        "the input's and the output's"
+    );
+    assert_right(&graph, Dtype::F16, planned);
+}
+
+#[test]
+fn googlenet_takes_two_launches_for_each_module_and_reuses_its_memory() {
+    let model = Model::built_in("googlenet-net").unwrap();
+    let program = model.graph(&model.at_batch(1).unwrap()).unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let widths = Vec::from_iter(program.products().map(|group| group.len()));
+    assert_eq!(widths, [&[1; 3][..], &[3; 18], &[1]].concat());
+    let launches = &planned(&program, &Arch::named("sm_90a").unwrap())[0].launches;
+    let count = |main_loop| launches.iter().filter(|launch| launch.entry.main_loop == main_loop).count();
+    assert_eq!((launches.len(), count(Loop::Map), count(Loop::Channelwise)), (28, 1, 5));
+    // The first convolution's output, and the largest tensor that is alive beside it.
+    assert_eq!(program.scratch_bytes, 4 * (64 * 112 * 112 + 64 * 56 * 56));
+}

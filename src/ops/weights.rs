@@ -1,0 +1,68 @@
+//! A step's weights and bias, packed as the kernels read them.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use rayon::prelude::*;
+
+use crate::plan::Packing;
+use crate::problem::{Dtype, Filters, Op, Step};
+
+/// For each filter, tap after tap, and in each the channels. What only fills a gap is -0, and no true weight is,
+/// so that the kernels can tell them apart where an input is not finite.
+pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype, interleaves: bool) -> Vec<u8> {
+    let (row, channels) = (packing.row(), filters.depth() / packing.taps);
+    let (of_a_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
+    let mut bytes = vec![0; packing.groups * packing.filters * row * dtype.bytes()];
+    let pack = |(own, packed): &mut (Vec<f32>, Vec<f32>), (filter, to): (usize, &mut [u8])| {
+        packed.fill(-0.0);
+        if filter < filters.count() {
+            filters.read(filter, own);
+            let first = filter / of_a_group % merged * channels;
+            for (tap, to) in packed.chunks_mut(packing.channels).take(packing.taps).enumerate() {
+                let from = own[tap..].iter().step_by(packing.taps);
+                to[first..].iter_mut().zip(from).for_each(|(to, weight)| *to = weight + 0.0);
+            }
+        }
+        for sixteen in packed.as_chunks_mut::<16>().0.iter_mut().filter(|_| interleaves) {
+            *sixteen = std::array::from_fn(|k| sixteen[k % 4 * 4 + k / 4]);
+        }
+        round_into(to, packed, dtype);
+    };
+    let rows = bytes.par_chunks_mut(row * dtype.bytes()).enumerate();
+    rows.for_each_init(|| (Vec::new(), vec![0.0; row]), pack);
+    bytes
+}
+
+pub fn round_into(to: &mut [u8], from: &[f32], dtype: Dtype) {
+    fn through<T: bytemuck::Pod>(to: &mut [u8], from: &[f32])
+    where
+        [T]: HalfFloatSliceExt,
+    {
+        let mut halves = vec![T::zeroed(); from.len()];
+        halves.convert_from_f32_slice(from);
+        to.copy_from_slice(bytemuck::cast_slice(&halves));
+    }
+    match dtype {
+        Dtype::F16 => through::<f16>(to, from),
+        Dtype::Bf16 => through::<bf16>(to, from),
+        _ => to.copy_from_slice(bytemuck::cast_slice(from)),
+    }
+}
+
+/// The weights and the bias of a step with a window. The bias is in f32, as are the channelwise loop's weights.
+pub fn parameters(step: &Step, dtype: Dtype, interleaves: bool) -> [Vec<u8>; 2] {
+    let channels = step.output.padded().sizes[1];
+    let bytes = |values: Vec<f32>| bytemuck::cast_slice(&values).to_vec();
+    let mut bias = vec![0.0; channels];
+    let Op::Convolution(window, filters) = &step.op else { return [vec![1.0; channels], bias].map(bytes) };
+    bias.iter_mut().zip(&filters.shifts).for_each(|(to, &shift)| *to = shift as f32);
+    if let Some(packing) = Packing::of(step, dtype) {
+        return [packed_filters(filters, &packing, dtype, interleaves), bytes(bias)];
+    }
+    let (mut by_tap, mut own) = (vec![0.0; window.taps() * channels], Vec::new());
+    for filter in 0..filters.count() {
+        filters.read(filter, &mut own);
+        by_tap[filter..].iter_mut().step_by(channels).zip(&own).for_each(|(to, &weight)| *to = weight);
+    }
+    [by_tap, bias].map(bytes)
+}

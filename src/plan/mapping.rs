@@ -1,0 +1,133 @@
+//! The order in which the map walks over a step's elements, and its record.
+
+use std::array;
+
+use crate::bindings::kernel::*;
+use crate::error::{Error, Result};
+use crate::problem::{Arithmetic, Op, Step};
+
+const OUTPUT: usize = MAP_INPUTS as usize;
+
+#[derive(Debug, Clone, Copy)]
+struct Axis {
+    size: usize,
+    /// The places that the inputs have.
+    first: usize,
+    count: usize,
+    steps: [isize; OUTPUT + 1],
+}
+
+#[derive(Debug, Clone)]
+pub struct Walk {
+    /// The fastest first.
+    axes: Vec<Axis>,
+    /// Of each tensor's place 0, which for padding lies outside the input.
+    offsets: [isize; OUTPUT + 1],
+    /// How much of the first axis one thread or wave takes.
+    width: usize,
+}
+
+impl Axis {
+    const SINGLE: Self = Self { size: 1, first: 0, count: 1, steps: [0; OUTPUT + 1] };
+
+    /// Whether `outer` goes on just where it ends, in every tensor.
+    fn runs_into(&self, outer: &Self) -> bool {
+        self.count == self.size
+            && outer.count == outer.size
+            && self.steps.map(|step| step * self.size as isize) == outer.steps
+    }
+}
+
+impl Walk {
+    pub fn of(step: &Step) -> Result<Self> {
+        let (output, sizes) = (step.output.padded(), step.output.sizes());
+        let (firsts, counts) = match &step.op {
+            Op::Pad { before, .. } => (before.clone(), step.inputs[0].sizes()),
+            _ => (vec![0; sizes.len()], sizes),
+        };
+        let layouts: [_; OUTPUT + 1] = array::from_fn(|which| match which {
+            OUTPUT => Some(output.clone()),
+            _ => step.inputs.get(which).map(|input| input.layout.broadcast(counts)),
+        });
+        let axis = |at: usize| Axis {
+            size: output.sizes[at],
+            first: firsts[at],
+            count: counts[at],
+            steps: layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.steps[at])),
+        };
+        let mut others = Vec::from_iter((0..sizes.len()).map(axis));
+        let mut offsets = layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.offset));
+        offsets[0] -= others.iter().map(|axis| axis.first as isize * axis.steps[0]).sum::<isize>();
+
+        let along = match step.op {
+            Op::Softmax(at) => Some(others.remove(at)),
+            Op::Normalise(_) => Some(others.remove(1)),
+            _ => None,
+        };
+        others.retain(|axis| axis.size > 1);
+        others.sort_by_key(|axis| axis.steps[OUTPUT].abs());
+        others.dedup_by(|outer, inner| {
+            let joins = inner.runs_into(outer);
+            if joins {
+                inner.size *= outer.size;
+                inner.count = inner.size;
+            }
+            joins
+        });
+        let mut axes = Vec::from_iter(along.into_iter().chain(others));
+        axes.extend(axes.is_empty().then_some(Axis::SINGLE));
+        if axes.len() > MAP_AXES as usize {
+            return Err(Error::Unsupported(format!(
+                "it has more than {MAP_AXES} axes that cannot be joined"
+            )));
+        }
+        let width = if matches!(step.op, Op::Softmax(_)) { axes[0].size } else { MAP_WIDTH as usize };
+        Ok(Self { axes, offsets, width })
+    }
+
+    /// Of the first axis.
+    pub fn length(&self) -> usize {
+        self.axes[0].size
+    }
+
+    pub fn items(&self) -> usize {
+        self.length().div_ceil(self.width) * self.axes[1..].iter().map(|axis| axis.size).product::<usize>()
+    }
+
+    /// `address` takes a storage and an element's offset in it.
+    pub fn record(&self, step: &Step, address: impl Fn(usize, isize) -> *mut u8) -> Mapping {
+        let axis = |at: usize| {
+            let Axis { size, first, count, steps } = self.axes.get(at).copied().unwrap_or(Axis::SINGLE);
+            let size = Divisor::new(size.div_ceil(if at == 0 { self.width } else { 1 }) as u32);
+            MapAxis { size, first: first as u32, count: count as u32, steps: steps.map(|step| step as i32) }
+        };
+        let input =
+            |which: usize| step.inputs.get(which).map(|own| address(own.storage, self.offsets[which]));
+        let mapping = Mapping {
+            inputs: array::from_fn(|which| input(which).unwrap_or_default().cast_const().cast()),
+            output: address(step.output.storage, self.offsets[OUTPUT]).cast(),
+            axes: array::from_fn(axis),
+            rank: self.axes.len() as u32,
+            function: match step.op {
+                Op::Map(Arithmetic::Add) => MAP_ADD,
+                Op::Map(Arithmetic::Subtract) => MAP_SUBTRACT,
+                Op::Map(Arithmetic::Multiply) => MAP_MULTIPLY,
+                Op::Map(Arithmetic::Divide) => MAP_DIVIDE,
+                Op::Normalise(_) => MAP_NORMALISE,
+                Op::Softmax(_) => MAP_SOFTMAX,
+                _ => MAP_COPY,
+            },
+            least: step.clamp.least,
+            most: step.clamp.most,
+            ..Mapping::default()
+        };
+        match step.op {
+            Op::Pad { fill, .. } => Mapping { fill, ..mapping },
+            Op::Normalise(own) => {
+                let [before, after] = own.neighbours.map(|count| count.min(self.length()) as u32);
+                Mapping { bias: own.bias, scale: own.scale, power: own.power, before, after, ..mapping }
+            }
+            _ => mapping,
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! From a network's steps to its launches. Steps that wait for none of each other share as few as they can.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cost::traffic_us;
+use super::mapping::Walk;
+use super::{Members, Packing, Plan, Planner};
+use crate::arch::{Arch, Precision};
+use crate::error::{Error, Result};
+use crate::kernels::{self, Entry, Loop, layer_entries, precision_of};
+use crate::problem::{Dtype, Op, Step};
+
+/// Pools join a launch of convolutions unless its large blocks would need more rounds than this for them.
+const MOST_RIDING_ROUNDS: u64 = 2;
+/// What the channelwise loop has in flight at once.
+const TAPS_AT_ONCE: usize = 4;
+/// Lanes share a window's taps only while that leaves a unit no more threads than this.
+const BUSY_THREADS: usize = 512;
+const START_US: f32 = 3.0;
+/// A trip to the last cache and back.
+const PASS_US: f32 = 0.35;
+
+/// Like a `Plan`, it holds no address.
+#[derive(Debug, Clone)]
+pub struct SequencePlan {
+    pub arch: Arch,
+    pub dtype: Dtype,
+    pub steps: Arc<[Step]>,
+    pub launches: Vec<LayerLaunch>,
+}
+
+#[derive(Debug, Clone)]
+pub struct LayerLaunch {
+    pub entry: &'static Entry,
+    pub threads: u32,
+    pub lds_bytes: u32,
+    pub blocks: u32,
+    /// The numbers of its steps: those of `products` first, and then those of `strands`.
+    pub steps: Vec<usize>,
+    pub products: Option<Plan>,
+    pub(super) strands: Vec<Strands>,
+    /// How many of its blocks a unit holds.
+    pub resident_blocks: u32,
+    pub modelled_us: f64,
+}
+
+/// A step that is shared out by threads, and not by tiles.
+#[derive(Debug, Clone)]
+pub(super) struct Strands {
+    pub items: usize,
+    /// How many lanes share one item.
+    pub log_sharers: u32,
+    /// For the map.
+    pub walk: Option<Walk>,
+    /// How often a thread waits for memory.
+    passes: usize,
+    /// Through the cache.
+    bytes: f32,
+}
+
+impl Strands {
+    fn of(step: &Step, dtype: Dtype, arch: &Arch) -> Result<Self> {
+        let (written, wave) = (step.output.padded().len(), arch.family.wave());
+        let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
+        let Some(window) = step.op.window() else {
+            let walk = Walk::of(step)?;
+            let (log_sharers, passes) = match step.op {
+                Op::Softmax(_) => (wave.ilog2(), 3 * walk.length().div_ceil(4 * wave as usize)),
+                Op::Normalise(_) => (0, 4),
+                _ => (0, 1),
+            };
+            let (items, bytes) = (walk.items(), bytes(step.inputs.len()));
+            return Ok(Self { items, log_sharers, walk: Some(walk), passes, bytes });
+        };
+        let (taps, input) = (window.taps(), step.inputs[0].padded().sizes);
+        let items = input[0] * window.outputs() * input[1] / dtype.piece();
+        let gains = |log: &u32| {
+            taps > TAPS_AT_ONCE << log && items << (log + 1) <= BUSY_THREADS * arch.units as usize
+        };
+        let log_sharers = (0..wave.ilog2()).take_while(gains).count() as u32;
+        let passes = taps.div_ceil(TAPS_AT_ONCE << log_sharers);
+        let reads = if matches!(step.op, Op::Unfold(_)) { 1 } else { taps };
+        Ok(Self { items, log_sharers, walk: None, passes, bytes: bytes(reads) })
+    }
+
+    pub fn blocks(&self, threads: u32) -> u64 {
+        ((self.items as u64) << self.log_sharers).div_ceil(threads.into())
+    }
+}
+
+/// What must come from memory or stay in the cache.
+fn bytes_of(step: &Step, dtype: Dtype) -> f32 {
+    let weights = if let Op::Convolution(_, filters) = &step.op { filters.weights.layout.len() } else { 0 };
+    let tensors = step.inputs.iter().chain([&step.output]).map(|place| place.layout.len());
+    ((weights + tensors.sum::<usize>()) * dtype.bytes()) as f32
+}
+
+pub fn require_network_type(dtype: Dtype) -> Result<()> {
+    match dtype {
+        Dtype::F32 | Dtype::F16 | Dtype::Bf16 => Ok(()),
+        _ => Err(Error::Unsupported(format!("networks run in f32, f16 and bf16, and not in {dtype}"))),
+    }
+}
+
+impl Planner {
+    /// Each level's steps wait only for those of earlier levels.
+    pub fn plan_steps(
+        &self,
+        steps: Arc<[Step]>,
+        levels: &[Range<usize>],
+        dtype: Dtype,
+    ) -> Result<SequencePlan> {
+        self.plan_steps_by(&|members| self.best_tiled(members), steps, levels, dtype)
+    }
+
+    pub(super) fn plan_steps_by(
+        &self,
+        rule: &dyn Fn(&Members) -> Option<Plan>,
+        steps: Arc<[Step]>,
+        levels: &[Range<usize>],
+        dtype: Dtype,
+    ) -> Result<SequencePlan> {
+        require_network_type(dtype)?;
+        let mut sequence = SequencePlan { arch: self.arch, dtype, steps, launches: Vec::new() };
+        for level in levels {
+            let (mut convolutions, mut windows, mut maps) = (Vec::new(), Vec::new(), Vec::new());
+            for (index, step) in level.clone().zip(&sequence.steps[level.clone()]) {
+                let named = |error| Error::Unsupported(format!("{}: {error}", step.name));
+                match Packing::of(step, dtype) {
+                    Some(packing) => convolutions.push((index, packing.gemm().map_err(named)?)),
+                    None => {
+                        let list = if step.op.window().is_some() { &mut windows } else { &mut maps };
+                        list.push((index, Strands::of(step, dtype, &self.arch).map_err(named)?));
+                    }
+                }
+            }
+            if !convolutions.is_empty() {
+                let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
+                let bytes = indices.iter().map(|&index| bytes_of(&sequence.steps[index], dtype)).sum();
+                let members = Members { bytes, convolves: true, ..Members::of(&gemms, &self.arch) };
+                let mut launch = LayerLaunch::of(rule(&members).ok_or_else(|| self.too_large())?, indices);
+                let blocks: u64 = windows.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
+                let has_room =
+                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.units);
+                let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
+                if has_room && !windows.iter().any(unfolds) {
+                    self.board(&mut launch, std::mem::take(&mut windows), &sequence)?;
+                }
+                sequence.launches.push(launch);
+            }
+            for (main_loop, strands) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
+                if !strands.is_empty() {
+                    let mut launch = self.empty_launch(main_loop, precision_of(dtype));
+                    self.board(&mut launch, strands, &sequence)?;
+                    sequence.launches.push(launch);
+                }
+            }
+        }
+        Ok(sequence)
+    }
+
+    fn empty_launch(&self, main_loop: Loop, precision: Precision) -> LayerLaunch {
+        let entry = layer_entries(precision).iter().find(|entry| entry.main_loop == main_loop);
+        let (entry, arch) = (entry.expect("each type of network has both"), &self.arch);
+        let demand =
+            kernels::demand(arch, entry, kernels::usage(arch, entry), entry.threads, entry.largest_tile());
+        LayerLaunch {
+            entry,
+            threads: entry.threads,
+            lds_bytes: 0,
+            blocks: 0,
+            steps: Vec::new(),
+            products: None,
+            strands: Vec::new(),
+            resident_blocks: arch.residency(demand).blocks,
+            modelled_us: START_US.into(),
+        }
+    }
+
+    /// Puts their blocks after those that the launch has.
+    fn board(
+        &self,
+        launch: &mut LayerLaunch,
+        all: Vec<(usize, Strands)>,
+        sequence: &SequencePlan,
+    ) -> Result<()> {
+        let blocks: u64 = all.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
+        let with_earlier = blocks + u64::from(launch.blocks);
+        // The kernels divide a thread's number by multiplying, which is exact only below this.
+        if with_earlier > self.arch.most_blocks(launch.threads)
+            || blocks * u64::from(launch.threads) >= 1 << 31
+        {
+            return Err(self.too_large());
+        }
+        let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.units).into()) as f32;
+        let latency = rounds * PASS_US * all.iter().map(|(_, own)| own.passes + 1).max().unwrap_or(0) as f32;
+        let bytes = all.iter().map(|&(index, _)| bytes_of(&sequence.steps[index], sequence.dtype)).sum();
+        let traffic = traffic_us(&self.arch, all.iter().map(|(_, own)| own.bytes).sum(), bytes);
+        let start = f64::from(launch.products.as_ref().map_or(START_US, |plan| plan.estimate.start));
+        launch.modelled_us = start + (launch.modelled_us - start).hypot(latency.hypot(traffic).into());
+        launch.blocks = with_earlier as u32;
+        for (index, strands) in all {
+            launch.steps.push(index);
+            launch.strands.push(strands);
+        }
+        Ok(())
+    }
+}
+
+impl LayerLaunch {
+    fn of(plan: Plan, steps: Vec<usize>) -> Self {
+        Self {
+            entry: plan.entry,
+            threads: plan.threads,
+            lds_bytes: plan.lds_bytes,
+            blocks: plan.blocks(),
+            steps,
+            strands: Vec::new(),
+            resident_blocks: plan.residency.blocks,
+            modelled_us: plan.modelled_us(),
+            products: Some(plan),
+        }
+    }
+
+    /// Whether its filters are packed as `Warpgroup::Filters` reads them.
+    pub fn interleaves(&self) -> bool {
+        self.entry.main_loop == Loop::Warpgroup
+    }
+
+    /// The share of the GPU's places for its blocks that is taken, averaged over the launch.
+    pub fn modelled_fill(&self, arch: &Arch) -> f64 {
+        let of_strands = || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.units)).min(1.0);
+        self.products.as_ref().map_or_else(of_strands, |plan| plan.estimate.fill.into())
+    }
+}

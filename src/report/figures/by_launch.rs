@@ -1,0 +1,86 @@
+//! Where a network's time goes.
+
+use super::style::{self, BLUE};
+use crate::record::{Basis, Row};
+use crate::report::draw::{Heading, Mark, Page, Point, Rows, Series};
+use crate::report::{OURS, SuiteResults, duration, find};
+
+/// Of a longer network, only the slowest launches get bars of their own.
+const MOST_NAMED: usize = 48;
+
+/// A page for each batch size. A log's single convolutions have the figures of any other groups.
+pub fn launches(suite: &SuiteResults) -> Vec<Option<Page>> {
+    let ours =
+        suite.groups.iter().filter_map(|group| find(group, OURS)).filter(|row| row.group.origin.is_none());
+    ours.filter_map(|row| page(suite, row)).map(Some).collect()
+}
+
+fn page(suite: &SuiteResults, row: &Row) -> Option<Page> {
+    let facts = row.outcome.launch.as_ref().filter(|facts| !facts.stages.is_empty())?;
+    let (total, mut stages) = (
+        facts.stages.iter().map(|stage| stage.time_us).sum::<f64>(),
+        Vec::from_iter((1..).zip(&facts.stages)),
+    );
+    stages.sort_by(|x, y| y.1.time_us.total_cmp(&x.1.time_us));
+    let others = stages.split_off(stages.len().min(MOST_NAMED));
+    stages.sort_by_key(|&(number, _)| number);
+    let bar = |name: String, value: f64, kernel: &str| {
+        (
+            name,
+            Some(Point {
+                value,
+                interval: None,
+                label: format!("{:.1}% {kernel}", 100.0 * value / total).trim_end().into(),
+            }),
+        )
+    };
+    let named = stages.iter().map(|(number, stage)| {
+        let (first, more) =
+            (stage.layers.split(" + ").next().unwrap_or_default(), stage.layers.matches(" + ").count());
+        bar(
+            format!("{number}. {first}{}", if more > 0 { format!(" +{more}") } else { String::new() }),
+            stage.time_us,
+            &stage.kernel,
+        )
+    });
+    let rest = (!others.is_empty()).then(|| {
+        bar(format!("the other {}", others.len()), others.iter().map(|own| own.1.time_us).sum(), "")
+    });
+    let (rows, points) = named.chain(rest).unzip();
+    let (tag, source) = match facts.basis {
+        Basis::Modelled => (
+            " (modelled)",
+            format!("Modelled for {} by the planner's own cost model; not measured.", facts.arch),
+        ),
+        Basis::Measured => (
+            "",
+            format!(
+                "Measured on {} by the blocks' clocks, in a warm, untimed run with no overlap.",
+                row.device
+            ),
+        ),
+    };
+    let heading = Heading {
+        title: format!("{} {}: where the time goes{tag}", suite.name, row.group.name),
+        subtitle: format!(
+            "{source} {} launches take {} in {}.",
+            facts.stages.len(),
+            duration(total),
+            row.group.dtype
+        ),
+    };
+    let series =
+        vec![Series { key: style::key("one launch, with the gap before it", BLUE, Mark::Bar), points }];
+    Some(
+        Rows {
+            heading,
+            axis: "Time (us)".into(),
+            rows,
+            series,
+            is_logarithmic: false,
+            top: None,
+            reference: None,
+        }
+        .draw(),
+    )
+}

@@ -1,0 +1,119 @@
+//! Whole networks as groups.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::grouping::Shapes;
+use super::{Group, Suite, printable};
+use crate::error::{Error, Result};
+use crate::net::{self, Graph, Model, Single, Style};
+use crate::plan::{Planner, SequencePlan, require_network_type};
+use crate::problem::{Dtype, Gemm, Product};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    BuiltIn(String),
+    File(OsString),
+}
+
+/// All that another process needs to build the same network.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Recipe {
+    Model { source: Source, batch: usize },
+    Logged(Single),
+}
+
+impl Source {
+    /// A built-in name wins over a file of that name.
+    pub fn named(path: &Path) -> Self {
+        match net::BUILT_IN.iter().find(|(name, ..)| path.as_os_str() == *name) {
+            Some(&(name, ..)) => Self::BuiltIn(name.into()),
+            None => Self::File(path.into()),
+        }
+    }
+
+    pub fn open(&self) -> Result<Model> {
+        match self {
+            Self::BuiltIn(name) => Model::built_in(name),
+            Self::File(path) => Model::open(path.as_ref()),
+        }
+    }
+
+    /// A group for each batch size. With none, for the model's own.
+    pub(super) fn groups(&self, batches: &[u32], dtype: Option<Dtype>) -> Result<Vec<Group>> {
+        let model = self.open()?;
+        let dtype = dtype.unwrap_or(model.dtype());
+        require_network_type(dtype)?;
+        let own = batches.is_empty().then(|| model.fixed_batch().unwrap_or(1));
+        let group = |batch: usize| {
+            let program = model.graph(&model.at_batch(batch)?)?.lower(Style::Pieces, dtype)?;
+            let group = Group::listing(format!("b{batch}"), program.products().flatten(), dtype)?;
+            if group.products.is_empty() {
+                return Err(Error::Invalid(
+                    "it has no convolution or dense layer to measure; `wavefill infer` runs it".into(),
+                ));
+            }
+            Ok(Group { network: Some(Recipe::Model { source: self.clone(), batch }), ..group })
+        };
+        batches.iter().map(|&batch| batch as usize).chain(own).map(group).collect()
+    }
+}
+
+impl Recipe {
+    pub fn graph(&self) -> Result<Graph> {
+        match self {
+            Self::Model { source, batch } => {
+                source.open().and_then(|model| model.graph(&model.at_batch(*batch)?))
+            }
+            Self::Logged(single) => single.graph(),
+        }
+    }
+
+    pub fn plan(&self, planner: &Planner, dtype: Dtype) -> Result<SequencePlan> {
+        self.graph()?.lower(Style::Pieces, dtype)?.plan(planner)
+    }
+}
+
+impl Group {
+    pub fn listing<'a>(
+        name: String,
+        rows: impl IntoIterator<Item = (&'a str, Product)>,
+        dtype: Dtype,
+    ) -> Result<Self> {
+        let (mut group, mut shapes) = (Self::new(name, vec![]), Shapes::default());
+        for (name, product) in rows {
+            shapes.add(0, &mut group, printable(name).trim().into(), Gemm::of(product, dtype)?)?;
+        }
+        Ok(group)
+    }
+}
+
+impl Suite {
+    /// With a group of GEMMs for each set of a network's independent convolutions, in place of the network.
+    pub fn by_level(self) -> std::result::Result<Self, String> {
+        let mut groups = Vec::new();
+        for group in &self.groups {
+            let Some(recipe) = &group.network else { return Ok(self) };
+            let of_levels = recipe.graph().and_then(|graph| {
+                let program = graph.lower(Style::Pieces, group.dtype())?;
+                let level =
+                    |(number, rows)| Group::listing(format!("{}.{number}", group.name), rows, group.dtype());
+                (1..).zip(program.products()).map(level).collect::<Result<Vec<_>>>()
+            });
+            groups.extend(of_levels.map_err(|error| format!("{}: {error}", self.name))?);
+        }
+        Ok(Self { groups, ..self })
+    }
+
+    /// A log's convolutions as such, where it has any.
+    pub fn take_convolutions(&mut self) -> Option<Self> {
+        let groups = Some(std::mem::take(&mut self.convolutions)).filter(|groups| !groups.is_empty())?;
+        Some(Self::of(format!("{}-conv", self.name), groups))
+    }
+
+    pub fn has_networks(&self) -> bool {
+        self.groups.iter().any(|group| group.network.is_some())
+    }
+}
