@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 RECORDED = Path(__file__).parent.parent / "results/recorded-peers"
-TYPES = ("f32", "bf16")
+TYPES = ("f32", "bf16", "f16")
 SLOWEST_ALLOWED = 1.1
 SUBJECTS = ("wavefill", "wavefill with planning", "wavefill-experts")
 OURS = ("wavefill", "tile-")
@@ -45,7 +45,9 @@ def speed_ups(run: Times, recorded: Times, subject: str) -> dict[str, list[float
         if subject in times and key in recorded:
             peers = [time for name, time in times.items() if not name.startswith(OURS)]
             best = min([*peers, *recorded[key].values()])
-            by_suite[key[0]].append(best / times[subject])
+            # A network's batch sizes have aims of their own.
+            name = " ".join(key) if key[0].endswith("-net") else key[0]
+            by_suite[name].append(best / times[subject])
     return by_suite
 
 

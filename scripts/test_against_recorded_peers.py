@@ -16,6 +16,11 @@ class AgainstRecordedPeers(unittest.TestCase):
     def test_the_best_peer_may_be_run_or_recorded(self):
         self.assertEqual(speed_ups(RUN, RECORD, "wavefill"), {"s": [3.0, 0.5]})
 
+    def test_each_batch_of_a_network_stands_alone(self):
+        run = {("googlenet-net", group): {"wavefill": 100.0} for group in ("b1", "b8")}
+        expected = {"googlenet-net b1": [3.87], "googlenet-net b8": [6.78]}
+        self.assertEqual(speed_ups(run, read_record("f16"), "wavefill"), expected)
+
     def test_only_a_peer_over_ten_percent_slower_is_named(self):
         slow = ["s b cublas-loop: 11.10 us, recorded 10.00"]
         self.assertEqual(slow_peers(RUN, RECORD), slow)

@@ -1,0 +1,41 @@
+#!/usr/bin/env python3
+"""Prints a run's speed-ups on the whole of GoogLeNet, beside those of Yang et al."""
+
+import argparse
+from os.path import getmtime
+from pathlib import Path
+
+from against_recorded_peers import OURS, Times, read_times
+
+PAPER = "2.60x on an MI50 and 2.79x on an MI100"
+
+
+def comparison(times: Times) -> list[str]:
+    lines = [f"GoogLeNet in f32. Over MAGMA, Yang et al. report {PAPER}."]
+    for (suite, group), of_group in times.items():
+        if suite == "googlenet-net" and (ours := of_group.get("wavefill")):
+            lines.append(f"  {group}: wavefill took {ours:.1f} us, measured")
+            lines += [
+                f"    {time / ours:6.2f}x over {name}, which took {time:.1f} us"
+                for name, time in of_group.items()
+                if not name.startswith(OURS)
+            ]
+            if "magma" not in of_group:
+                lines.append("    MAGMA was not measured")
+    return lines if lines[1:] else [*lines, "  This run did not time it on a GPU."]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, nargs="?", help="default: the last in runs/")
+    run = parser.parse_args().run
+    try:
+        all_runs = Path("runs").glob("*/results.csv")
+        path = run / "results.csv" if run else max(all_runs, key=getmtime)
+        print(*comparison(read_times(path, "f32")), sep="\n")
+    except (KeyError, OSError, ValueError) as error:
+        parser.error(f"no results can be read from {run or 'runs/'}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+#!/usr/bin/env python3
+"""Checks `wavefill infer` against ONNX Runtime, the onnx package's tests and PyTorch.
+
+`nodes`, `random` and `files` need onnx and onnxruntime, and are the default.
+`light`, `exported` and `trained` run whole networks. The last two need torch,
+torchvision and onnxscript, and `trained` needs timm, which downloads its weights.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from onnx_checks import files, networks, nodes, random_graphs
+from onnx_checks.running import Wavefill
+
+CHECKS = ("nodes", "random", "files", "light", "exported", "trained")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wavefill", type=Path, help="the binary")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(CHECKS))
+    parser.add_argument("--device", help="as for `wavefill infer`")
+    parser.add_argument("--graphs", type=int, default=60, help="how many random ones")
+    asked = parser.parse_intermixed_args()
+    for unknown in set(asked.checks) - set(CHECKS):
+        parser.error(f"no check is named {unknown}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        wavefill = Wavefill(asked.wavefill.resolve(), asked.device, Path(folder))
+        run = {
+            "nodes": lambda: nodes.check(wavefill),
+            "random": lambda: random_graphs.check(wavefill, asked.graphs),
+            "files": lambda: files.check(wavefill),
+            "light": lambda: networks.check_light(wavefill),
+            "exported": lambda: networks.check_exported(wavefill),
+            "trained": lambda: networks.check_trained(wavefill),
+        }
+        faults = [fault for name in asked.checks or CHECKS[:3] for fault in run[name]()]
+    for fault in faults:
+        print(f"FAILED {fault}", file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,169 @@
+"""Whole networks, as the onnx package ships them and as PyTorch exports them."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from .running import TOLERANCE, Array, Refused, Wavefill, relative_error
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+# Each with the size of its images, and its options.
+EXPORTED: dict[str, tuple[int, dict[str, bool]]] = {
+    "googlenet": (224, {"init_weights": False, "transform_input": True}),
+    "inception_v3": (299, {"init_weights": False, "transform_input": True}),
+    "vgg16": (224, {}),
+    "vgg11_bn": (224, {}),
+    "alexnet": (224, {}),
+    "resnet18": (224, {}),
+    "resnet50": (224, {}),
+    "resnext50_32x4d": (224, {}),
+    "squeezenet1_1": (224, {}),
+    "densenet121": (224, {}),
+    "mobilenet_v2": (224, {}),
+}
+# Whether it is the exporter of `torch.export`, which also writes external data, and the opset.
+EXPORTERS = ((False, 9), (False, 17), (True, 21))
+
+
+def images(count: int, side: int) -> Array:
+    return np.random.default_rng(0).standard_normal((count, 3, side, side), np.float32)
+
+
+def compare(wavefill: Wavefill, name: str, path: Path, values: Array) -> Iterator[str]:
+    try:
+        error = wavefill.error_against_runtime(path, [values])
+    except Refused as fault:
+        yield f"{name}: {fault}"
+        return
+    print(f"{name}: an error of {error:.1e}", flush=True)
+    if error > TOLERANCE:
+        yield f"{name}: an error of {error:.1e}"
+
+
+def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A light model has one value for all its weights, and a softmax that hides its logits."""
+    graph, random = model.graph, np.random.default_rng(0)
+    shapes = {own.name: numpy_helper.to_array(own) for own in graph.initializer}
+    roles = {
+        name: (node.op_type, at)
+        for node in graph.node
+        for at, name in enumerate(node.input)
+    }
+    for node in [own for own in graph.node if own.op_type == "ConstantOfShape"]:
+        shape, role = shapes[node.input[0]], roles.get(node.output[0])
+        if role in (
+            ("BatchNormalization", 1),
+            ("BatchNormalization", 4),
+            ("Unsqueeze", 0),
+        ):
+            values = random.uniform(0.5, 1, shape)
+        else:
+            values = random.uniform(-1, 1, shape) * (
+                np.sqrt(6 / shape[1:].prod()) if len(shape) > 1 else 0.1
+            )
+        graph.initializer.append(
+            numpy_helper.from_array(values.astype(np.float32), node.output[0])
+        )
+        graph.node.remove(node)
+    for node in [own for own in graph.node if own.op_type == "Softmax"]:
+        node.op_type = "Identity"
+        del node.attribute[:]
+    # Before this, each initializer must be an input too.
+    model.ir_version = 4
+    return model
+
+
+def check_light(wavefill: Wavefill) -> Iterator[str]:
+    paths = sorted(LIGHT.glob("*.onnx"))
+    if not paths:
+        yield f"{LIGHT} has no models"
+    for path in paths:
+        yield from compare(wavefill, f"{path.stem}, as shipped", path, images(1, 224))
+        seeded = wavefill.saved(with_seeded_weights(onnx.load(path)))
+        yield from compare(wavefill, f"{path.stem}, seeded", seeded, images(1, 224))
+
+
+def export(model: Any, side: int, path: Path, is_new: bool, opset: int) -> None:
+    import torch
+
+    example = (torch.from_numpy(images(2, side)),)
+    dynamic: dict[str, object] = (
+        {"dynamic_shapes": ({0: "batch"},)}
+        if is_new
+        else {"dynamic_axes": {"x": {0: "batch"}}}
+    )
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model,
+            example,
+            path,
+            input_names=["x"],
+            dynamo=is_new,
+            opset_version=opset,
+            verbose=False,
+            **dynamic,
+        )
+
+
+def seeded_model(name: str, side: int, options: dict[str, bool]) -> Any:
+    """With weights and statistics that carry the input through to the logits."""
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name, **options)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            torch.nn.init.kaiming_uniform_(layer.weight)
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.uniform_(layer.weight, 0.5, 1)
+            torch.nn.init.uniform_(layer.bias, 0, 0.5)
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, side, side))
+    return model.eval()
+
+
+def check_exported(wavefill: Wavefill) -> Iterator[str]:
+    path = wavefill.folder / "exported.onnx"
+    for name, (side, options) in EXPORTED.items():
+        model = seeded_model(name, side, options)
+        for is_new, opset in EXPORTERS:
+            # Opset 9 cannot say that a pool rounds up.
+            rounds_up = any(
+                getattr(layer, "ceil_mode", False) for layer in model.modules()
+            )
+            own = 10 if opset == 9 and rounds_up else opset
+            export(model, side, path, is_new, own)
+            yield from compare(
+                wavefill, f"{name}, opset {own}", path, images(1 + (opset == 17), side)
+            )
+
+
+def check_trained(wavefill: Wavefill) -> Iterator[str]:
+    import timm
+    import torch
+
+    model, path = (
+        timm.create_model("resnet18.a1_in1k", pretrained=True).eval(),
+        wavefill.folder / "trained.onnx",
+    )
+    export(model, 224, path, False, 17)
+    # Noise at four scales, so that the images differ in what they resemble.
+    noises = [torch.from_numpy(images(1, side)) for side in (4, 14, 56, 224)]
+    batch = torch.cat(
+        [torch.nn.functional.interpolate(own, 224, mode="bicubic") for own in noises]
+    )
+    expected = model(batch).detach().numpy()
+    found = wavefill.infer(path, [batch.numpy()], 1)[0]
+    ours, theirs = (np.argsort(-logits)[:, :5].tolist() for logits in (found, expected))
+    print(
+        f"trained ResNet-18: top five {ours}; an error of {relative_error(found, expected):.1e}"
+    )
+    if ours != theirs:
+        yield f"PyTorch's top five are {theirs}"

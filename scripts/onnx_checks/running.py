@@ -1,0 +1,74 @@
+"""Runs a model on wavefill and on ONNX Runtime."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+# Of an output's largest value.
+TOLERANCE = 1e-4
+
+
+class Refused(Exception):
+    """`wavefill infer` did not exit with 0."""
+
+
+@dataclass(frozen=True)
+class Wavefill:
+    binary: Path
+    device: str | None
+    folder: Path
+
+    def command(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+        whole = [self.binary, *arguments]
+        return subprocess.run(whole, cwd=self.folder, capture_output=True, text=True)
+
+    def saved(self, model: onnx.ModelProto) -> Path:
+        path = self.folder / "model.onnx"
+        onnx.save(model, path)
+        return path
+
+    def infer(
+        self, model: Path, inputs: Sequence[Array], outputs: int, *flags: str
+    ) -> list[Array]:
+        arguments = list(flags) + (["--device", self.device] if self.device else [])
+        for index, values in enumerate(inputs):
+            np.save(self.folder / f"x{index}.npy", values)
+            arguments += ["--input", f"x{index}.npy"]
+        names = [f"y{index}.npy" for index in range(outputs)]
+        done = self.command(
+            "infer", model, *arguments, *(f"--output={own}" for own in names)
+        )
+        if done.returncode:
+            raise Refused(f"status {done.returncode}: {done.stderr.strip()}")
+        return [np.load(self.folder / name) for name in names]
+
+    def error_against_runtime(
+        self, model: Path, inputs: Sequence[Array], *flags: str
+    ) -> float:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # Its own fusions are not what is being tested.
+        options.graph_optimization_level = (
+            onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        )
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        names = [port.name for port in session.get_inputs()]
+        expected = session.run(None, dict(zip(names, inputs, strict=True)))
+        found = self.infer(model, inputs, len(expected), *flags)
+        return max(map(relative_error, found, expected))
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    """As a share of the largest expected value. Infinite for a NaN or another shape."""
+    if found.shape != expected.shape:
+        return np.inf
+    error = np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30)
+    return np.inf if np.isnan(error) else float(error)
