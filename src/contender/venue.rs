@@ -88,6 +88,7 @@ impl Venue {
 
     fn dnn(&self, peer: Peer) -> Result<&dyn Dnn> {
         let gpu = self.gpu_for(peer)?;
+        self.planner().map_err(|error| error.within("our kernels run the layers that it lacks"))?;
         once(&self.dnn, || network::load_dnn(gpu)).map(|dnn| &**dnn)
     }
 

@@ -67,6 +67,8 @@ pub struct Plan {
     pub experts: Option<u32>,
     /// Heaviest first, so that the launch ends on short blocks. Empty products have none.
     runs: Vec<PlannedRun>,
+    /// As in `Members`. A convolution's are fewer than its product's.
+    bytes: f32,
     estimate: Estimate,
 }
 
@@ -207,6 +209,7 @@ impl Planner {
             residency: kernel.offers[largest].residency,
             group: members.group.clone(),
             experts: None,
+            bytes: members.bytes,
             estimate: kernel.estimate(largest, members.bytes, in_order().map(|&(_, cost)| cost)),
             runs: in_order().map(|&(run, _)| run).collect(),
         })

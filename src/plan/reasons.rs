@@ -44,7 +44,8 @@ impl Plan {
 impl Planner {
     /// For each member of a group that `plan` planned. Percentages are of the launch's modelled time.
     pub fn reasons(&self, plan: &Plan) -> Vec<String> {
-        let members = Members { convolves: plan.entry.convolves, ..Members::of(&plan.group, &self.arch) };
+        let (bytes, convolves) = (plan.bytes, plan.entry.convolves);
+        let members = Members { bytes, convolves, ..Members::of(&plan.group, &self.arch) };
         let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
         let of_runs = if plan.entry.main_loop == Loop::Thin {
             self.why_thin(&members, plan)
@@ -83,8 +84,7 @@ impl Planner {
         }
         let [larger, smaller, split, unsplit] = rivals.map(|rival| rival.map(|rival| plan.against(&rival)));
         let kernel = self
-            .kernels(members.precision)
-            .tiled
+            .tiled_kernels(members)
             .iter()
             .find(|own| own.entry == plan.entry && own.threads == plan.threads);
         let kernel = kernel.expect("the plan is this planner's");

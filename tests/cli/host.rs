@@ -136,7 +136,7 @@ fn bad_input_gets_status_2_and_its_cause_before_anything_is_written() {
         ("small.csv --baseline rocblas-loop", "--baseline rocblas-loop: it needs an AMD GPU"),
         ("small.csv --impl cpu --baseline cpu", "add wavefill to --impl"),
         ("small.csv --tuning none.json", "there is no file none.json"),
-        ("small.csv --batch 8", "--batch applies to googlenet and vgg16"),
+        ("small.csv --batch 8", "--batch applies to networks, googlenet and vgg16"),
         ("vgg16 --batch 0", "1 or more"),
         ("small.csv --out small.csv", "cannot make the directory small.csv"),
     ] {

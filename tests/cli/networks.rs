@@ -75,11 +75,12 @@ fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each
         );
         // The fake clock takes 5 us for a launch, or 4 where it overlaps.
         let ours = if library == "cudnn" { "29.0 launches: 7, overlapped" } else { "35.0 launches: 7" };
-        assert_eq!(cells(&rows[..1], "time_us note"), [ours]);
+        // A busy machine adds a remark on the host's time.
+        assert_eq!(cells(&rows[..1], "time_us note")[0].split(';').next(), Some(ours));
         assert!(row("wavefill")["occupancy_basis"].starts_with("measured"));
         assert!(
             row(library)["note"].starts_with("NHWC")
-                && row(library)["note"].ends_with(&format!("convolutions: {fused}"))
+                && row(library)["note"].contains(&format!("convolutions: {fused}"))
         );
         assert!(number(row("magma"), "time_us") < number(&rows[1], "time_us"));
     }

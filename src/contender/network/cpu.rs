@@ -22,12 +22,18 @@ pub struct Executor<T> {
     rounding: Option<Dtype>,
 }
 
-/// The places of a window's taps along an axis, and how many of them a mean that counts padding is divided by.
-fn taps_at(slide: &Slide, output: usize) -> (impl Iterator<Item = usize> + Clone, usize) {
-    let places = (0..slide.taps).map(move |tap| output * slide.stride + tap * slide.dilation);
-    let counted =
-        places.clone().filter(|&at| at < slide.padding[0] + slide.inputs + slide.padding[1]).count();
-    (places.filter_map(|at| at.checked_sub(slide.padding[0]).filter(|&own| own < slide.inputs)), counted)
+/// For each output along an axis: the places of its taps inside the input, and what a mean of them is divided by.
+fn taps_along(slide: &Slide, counts_padding: bool) -> Vec<(Vec<usize>, usize)> {
+    let of_output = |output: usize| {
+        let places = (0..slide.taps).map(|tap| output * slide.stride + tap * slide.dilation);
+        let padded = places.clone().filter(|&at| at < slide.padding[0] + slide.inputs + slide.padding[1]);
+        let inside = Vec::from_iter(
+            places.filter_map(|at| at.checked_sub(slide.padding[0]).filter(|&own| own < slide.inputs)),
+        );
+        let counted = if counts_padding { padded.count() } else { inside.len() };
+        (inside, counted.max(1))
+    };
+    (0..slide.outputs()).map(of_output).collect()
 }
 
 /// A row for each channel and tap, and a column for each pixel of the output.
@@ -78,23 +84,32 @@ fn convolve<T: Real>(input: &[T], weights: &[T], window: &Window, filters: &Filt
     });
 }
 
+/// Down first, where whole rows can be joined, and then across.
 fn pool<T: Real>(input: &[T], window: &Window, pooling: Pooling, output: &mut [T]) {
-    let [down, across] = &window.0;
-    let columns = Vec::from_iter((0..across.outputs()).map(|x| taps_at(across, x)));
-    let planes = output.par_chunks_mut(window.outputs()).zip(input.par_chunks(down.inputs * across.inputs));
-    planes.for_each(|(to, from)| {
-        for (y, to) in to.chunks_mut(columns.len()).enumerate() {
-            let (rows, height) = taps_at(down, y);
-            for (to, (cols, width)) in to.iter_mut().zip(&columns) {
-                let values =
-                    rows.clone().flat_map(|y| cols.clone().map(move |x| from[y * across.inputs + x].into()));
-                *to = T::of(match pooling {
-                    Pooling::Max => {
-                        values.fold(f64::NEG_INFINITY, |top, x| if x > top || x.is_nan() { x } else { top })
-                    }
-                    Pooling::Mean { counts_padding: true } => values.sum::<f64>() / (height * width) as f64,
-                    Pooling::Mean { .. } => values.clone().sum::<f64>() / values.count().max(1) as f64,
-                });
+    let [rows, columns] =
+        window.0.map(|own| taps_along(&own, pooling == Pooling::Mean { counts_padding: true }));
+    let (is_max, [height, width]) = (pooling == Pooling::Max, window.0.map(|own| own.inputs));
+    let start = if is_max { f64::NEG_INFINITY } else { 0.0 };
+    let join = |own: f64, x: f64| match is_max {
+        true => {
+            if x > own || x.is_nan() {
+                x
+            } else {
+                own
+            }
+        }
+        false => own + x,
+    };
+    output.par_chunks_mut(window.outputs()).zip(input.par_chunks(height * width)).for_each(|(to, from)| {
+        let mut line = vec![start; width];
+        for (to, (ys, counted_down)) in to.chunks_mut(columns.len()).zip(&rows) {
+            line.fill(start);
+            for y in ys {
+                line.iter_mut().zip(&from[y * width..]).for_each(|(own, &x)| *own = join(*own, x.into()));
+            }
+            for (to, (xs, counted_across)) in to.iter_mut().zip(&columns) {
+                let joined = xs.iter().fold(start, |own, &x| join(own, line[x]));
+                *to = T::of(if is_max { joined } else { joined / (counted_down * counted_across) as f64 });
             }
         }
     });
