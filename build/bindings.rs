@@ -181,7 +181,7 @@ const LIBRARIES: [Library; 11] = [
             cudnn(Create|Destroy)(Tensor|Filter|Convolution|Activation|Pooling)Descriptor \
             cudnnSet(Tensor4d|Filter4d|Convolution2d|Activation|Pooling2d)Descriptor cudnnSetConvolutionGroupCount \
             cudnnSetConvolutionMathType cudnnGetConvolutionForwardWorkspaceSize cudnnConvolutionForward \
-            cudnnConvolutionBiasActivationForward cudnnPoolingForward",
+            cudnnSetTensor4dDescriptorEx cudnnConvolutionBiasActivationForward cudnnPoolingForward",
         constants: "CUDNN_STATUS_SUCCESS CUDNN_DATA_FLOAT CUDNN_DATA_HALF CUDNN_DATA_BFLOAT16 CUDNN_TENSOR_NCHW \
             CUDNN_TENSOR_NHWC CUDNN_CROSS_CORRELATION CUDNN_FMA_MATH CUDNN_TENSOR_OP_MATH CUDNN_ACTIVATION_RELU \
             CUDNN_ACTIVATION_IDENTITY CUDNN_NOT_PROPAGATE_NAN CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM \
@@ -195,15 +195,16 @@ const LIBRARIES: [Library; 11] = [
         table: "Miopen",
         header: "miopen/miopen.h",
         functions: "miopenGetVersion miopenGetErrorString miopenCreateWithStream miopenDestroy miopenSetStream \
-            miopen(Create|Destroy)(TensorDescriptor|ConvolutionDescriptor|PoolingDescriptor|FusionPlan|OperatorArgs) \
+            miopen(Create|Destroy)((Tensor|Convolution|Pooling|Activation)Descriptor|FusionPlan|OperatorArgs) \
             miopenSetTensorDescriptor miopenInitConvolutionDescriptor miopenSetConvolutionGroupCount \
             miopenSetConvolutionFindMode miopenConvolutionForwardGetWorkSpaceSize \
             miopenFindConvolutionForwardAlgorithm miopenConvolutionForward miopenCreateOp(Conv|Bias|Activation)Forward \
-            miopenSetOpArgs(Conv|Bias|Activ)Forward miopenCompileFusionPlan miopenExecuteFusionPlan \
+            miopenSetOpArgs(Conv|Bias|Activ)Forward miopenCompileFusionPlan miopenExecuteFusionPlan(_v2)? \
+            miopenFusionPlanGetWorkSpaceSize miopenSetActivationDescriptor miopenConvolutionBiasActivationForward \
             miopenSet2dPoolingDescriptor miopenPoolingForward",
         constants: "miopenStatusSuccess miopenFloat miopenHalf miopenBFloat16 miopenConvolution \
             miopenConvolutionFindModeNormal miopenVerticalFusion miopenActivationRELU miopenPoolingMax \
-            miopenPoolingAverage miopenPoolingAverageInclusive",
+            miopenPoolingAverage miopenPoolingAverageInclusive miopenConvolutionFwdAlgoImplicitGEMM",
         is_newer: true,
         ..PLAIN
     },

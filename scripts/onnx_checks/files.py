@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from .random_graphs import Builder
 from .running import Wavefill, relative_error
@@ -15,6 +16,20 @@ USUAL = "model.onnx --input x.npy --output y.npy"
 def small() -> onnx.ModelProto:
     build = Builder(0, opset=17)
     sums = build.node("Conv", "x", build.uniform(20, 3, 3, 3), build.uniform(20))
+    return build.model(IMAGE, [build.node("Relu", sums)])
+
+
+def with_derived_weights() -> onnx.ModelProto:
+    """The same, with the centres of its weights kept apart and padded back, as in RepVGG."""
+    weights, bias = map(numpy_helper.to_array, small().graph.initializer)
+    centres, rims = weights[:, :, 1:2, 1:2], weights.copy()
+    rims[:, :, 1, 1] = 0
+    build = Builder(0, opset=17)
+    padded = build.node(
+        "Pad", build.constant(centres), build.constant(np.array([0, 0, 1, 1] * 2))
+    )
+    joined = build.node("Add", build.constant(rims), padded)
+    sums = build.node("Conv", "x", joined, build.constant(bias))
     return build.model(IMAGE, [build.node("Relu", sums)])
 
 
@@ -87,6 +102,20 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         np.save(folder / "x.npy", other)
         yield from taken(USUAL)
     yield from taken("model.onnx --input x=x.npy --output relu1=y.npy")
+
+    onnx.save(with_derived_weights(), folder / "derived.onnx")
+    yield from taken("derived.onnx --input x.npy --output y.npy")
+    build = Builder(0, opset=17)
+    large = build.node("Mul", "x", build.constant(np.array(300, np.float32)))
+    twice = build.node("Mul", large, build.constant(np.array(300, np.float32)))
+    scaled = build.node(
+        "Conv", "x", build.constant(np.full((4, 3, 1, 1), 7e4, np.float32))
+    )
+    for output in (twice, scaled):
+        onnx.save(build.model(IMAGE, [output]), folder / "large.onnx")
+        yield from refused(
+            "large.onnx --input x.npy --output y.npy --dtype f16", "f16 cannot hold"
+        )
 
     np.save(folder / "nhwc.npy", values.transpose(0, 2, 3, 1))
     np.save(folder / "pixels.npy", values.astype(np.uint8))

@@ -99,6 +99,21 @@ pub struct Cudnn {
         ) -> cudnnStatus_t,
         ::libloading::Error,
     >,
+    pub cudnnSetTensor4dDescriptorEx: Result<
+        unsafe extern "C" fn(
+            tensorDesc: cudnnTensorDescriptor_t,
+            dataType: cudnnDataType_t,
+            n: ::core::ffi::c_int,
+            c: ::core::ffi::c_int,
+            h: ::core::ffi::c_int,
+            w: ::core::ffi::c_int,
+            nStride: ::core::ffi::c_int,
+            cStride: ::core::ffi::c_int,
+            hStride: ::core::ffi::c_int,
+            wStride: ::core::ffi::c_int,
+        ) -> cudnnStatus_t,
+        ::libloading::Error,
+    >,
     pub cudnnDestroyTensorDescriptor: Result<
         unsafe extern "C" fn(tensorDesc: cudnnTensorDescriptor_t) -> cudnnStatus_t,
         ::libloading::Error,
@@ -285,6 +300,7 @@ impl Cudnn {
         let cudnnSetStream = __library.get(b"cudnnSetStream\0").map(|sym| *sym);
         let cudnnCreateTensorDescriptor = __library.get(b"cudnnCreateTensorDescriptor\0").map(|sym| *sym);
         let cudnnSetTensor4dDescriptor = __library.get(b"cudnnSetTensor4dDescriptor\0").map(|sym| *sym);
+        let cudnnSetTensor4dDescriptorEx = __library.get(b"cudnnSetTensor4dDescriptorEx\0").map(|sym| *sym);
         let cudnnDestroyTensorDescriptor = __library.get(b"cudnnDestroyTensorDescriptor\0").map(|sym| *sym);
         let cudnnCreateFilterDescriptor = __library.get(b"cudnnCreateFilterDescriptor\0").map(|sym| *sym);
         let cudnnSetFilter4dDescriptor = __library.get(b"cudnnSetFilter4dDescriptor\0").map(|sym| *sym);
@@ -320,6 +336,7 @@ impl Cudnn {
             cudnnSetStream,
             cudnnCreateTensorDescriptor,
             cudnnSetTensor4dDescriptor,
+            cudnnSetTensor4dDescriptorEx,
             cudnnDestroyTensorDescriptor,
             cudnnCreateFilterDescriptor,
             cudnnSetFilter4dDescriptor,
@@ -374,6 +391,23 @@ impl Cudnn {
     ) -> cudnnStatus_t {
         (self.cudnnSetTensor4dDescriptor.as_ref().expect("Expected function, got error."))(
             tensorDesc, format, dataType, n, c, h, w,
+        )
+    }
+    pub unsafe fn cudnnSetTensor4dDescriptorEx(
+        &self,
+        tensorDesc: cudnnTensorDescriptor_t,
+        dataType: cudnnDataType_t,
+        n: ::core::ffi::c_int,
+        c: ::core::ffi::c_int,
+        h: ::core::ffi::c_int,
+        w: ::core::ffi::c_int,
+        nStride: ::core::ffi::c_int,
+        cStride: ::core::ffi::c_int,
+        hStride: ::core::ffi::c_int,
+        wStride: ::core::ffi::c_int,
+    ) -> cudnnStatus_t {
+        (self.cudnnSetTensor4dDescriptorEx.as_ref().expect("Expected function, got error."))(
+            tensorDesc, dataType, n, c, h, w, nStride, cStride, hStride, wStride,
         )
     }
     pub unsafe fn cudnnDestroyTensorDescriptor(&self, tensorDesc: cudnnTensorDescriptor_t) -> cudnnStatus_t {

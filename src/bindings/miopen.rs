@@ -39,6 +39,12 @@ pub struct miopenPoolingDescriptor {
     pub _address: u8,
 }
 pub type miopenPoolingDescriptor_t = *mut miopenPoolingDescriptor;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct miopenActivationDescriptor {
+    pub _address: u8,
+}
+pub type miopenActivationDescriptor_t = *mut miopenActivationDescriptor;
 pub const miopenHalf: miopenDataType_t = 0;
 pub const miopenFloat: miopenDataType_t = 1;
 pub const miopenBFloat16: miopenDataType_t = 5;
@@ -53,6 +59,7 @@ pub const miopenActivationRELU: miopenActivationMode_t = 3;
 pub type miopenActivationMode_t = ::core::ffi::c_uint;
 pub const miopenConvolutionFindModeNormal: miopenConvolutionFindMode_t = 1;
 pub type miopenConvolutionFindMode_t = ::core::ffi::c_uint;
+pub const miopenConvolutionFwdAlgoImplicitGEMM: miopenConvFwdAlgorithm_t = 5;
 pub type miopenConvFwdAlgorithm_t = ::core::ffi::c_uint;
 pub type miopenConvBwdWeightsAlgorithm_t = ::core::ffi::c_uint;
 pub type miopenConvBwdDataAlgorithm_t = ::core::ffi::c_uint;
@@ -242,6 +249,24 @@ pub struct Miopen {
         unsafe extern "C" fn(poolDesc: miopenPoolingDescriptor_t) -> miopenStatus_t,
         ::libloading::Error,
     >,
+    pub miopenCreateActivationDescriptor: Result<
+        unsafe extern "C" fn(activDesc: *mut miopenActivationDescriptor_t) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenSetActivationDescriptor: Result<
+        unsafe extern "C" fn(
+            activDesc: miopenActivationDescriptor_t,
+            mode: miopenActivationMode_t,
+            activAlpha: f64,
+            activBeta: f64,
+            activGamma: f64,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenDestroyActivationDescriptor: Result<
+        unsafe extern "C" fn(activDesc: miopenActivationDescriptor_t) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
     pub miopenCreateFusionPlan: Result<
         unsafe extern "C" fn(
             fusePlanDesc: *mut miopenFusionPlanDescriptor_t,
@@ -258,6 +283,15 @@ pub struct Miopen {
         unsafe extern "C" fn(
             handle: miopenHandle_t,
             fusePlanDesc: miopenFusionPlanDescriptor_t,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenFusionPlanGetWorkSpaceSize: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            fusePlanDesc: miopenFusionPlanDescriptor_t,
+            workSpaceSize: *mut usize,
+            algo: miopenConvFwdAlgorithm_t,
         ) -> miopenStatus_t,
         ::libloading::Error,
     >,
@@ -334,6 +368,43 @@ pub struct Miopen {
         ) -> miopenStatus_t,
         ::libloading::Error,
     >,
+    pub miopenExecuteFusionPlan_v2: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            fusePlanDesc: miopenFusionPlanDescriptor_t,
+            inputDesc: miopenTensorDescriptor_t,
+            input: *const ::core::ffi::c_void,
+            outputDesc: miopenTensorDescriptor_t,
+            output: *mut ::core::ffi::c_void,
+            args: miopenOperatorArgs_t,
+            workspace: *mut ::core::ffi::c_void,
+            workspaceSize: usize,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenConvolutionBiasActivationForward: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            alpha1: *const ::core::ffi::c_void,
+            xDesc: miopenTensorDescriptor_t,
+            x: *const ::core::ffi::c_void,
+            wDesc: miopenTensorDescriptor_t,
+            w: *const ::core::ffi::c_void,
+            convDesc: miopenConvolutionDescriptor_t,
+            algo: miopenConvFwdAlgorithm_t,
+            workspace: *mut ::core::ffi::c_void,
+            workspaceSizeInBytes: usize,
+            alpha2: *const ::core::ffi::c_void,
+            zDesc: miopenTensorDescriptor_t,
+            z: *const ::core::ffi::c_void,
+            biasDesc: miopenTensorDescriptor_t,
+            bias: *const ::core::ffi::c_void,
+            activationDesc: miopenActivationDescriptor_t,
+            yDesc: miopenTensorDescriptor_t,
+            y: *mut ::core::ffi::c_void,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
 }
 impl Miopen {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -375,9 +446,16 @@ impl Miopen {
         let miopenPoolingForward = __library.get(b"miopenPoolingForward\0").map(|sym| *sym);
         let miopenDestroyPoolingDescriptor =
             __library.get(b"miopenDestroyPoolingDescriptor\0").map(|sym| *sym);
+        let miopenCreateActivationDescriptor =
+            __library.get(b"miopenCreateActivationDescriptor\0").map(|sym| *sym);
+        let miopenSetActivationDescriptor = __library.get(b"miopenSetActivationDescriptor\0").map(|sym| *sym);
+        let miopenDestroyActivationDescriptor =
+            __library.get(b"miopenDestroyActivationDescriptor\0").map(|sym| *sym);
         let miopenCreateFusionPlan = __library.get(b"miopenCreateFusionPlan\0").map(|sym| *sym);
         let miopenDestroyFusionPlan = __library.get(b"miopenDestroyFusionPlan\0").map(|sym| *sym);
         let miopenCompileFusionPlan = __library.get(b"miopenCompileFusionPlan\0").map(|sym| *sym);
+        let miopenFusionPlanGetWorkSpaceSize =
+            __library.get(b"miopenFusionPlanGetWorkSpaceSize\0").map(|sym| *sym);
         let miopenCreateOpConvForward = __library.get(b"miopenCreateOpConvForward\0").map(|sym| *sym);
         let miopenCreateOpActivationForward =
             __library.get(b"miopenCreateOpActivationForward\0").map(|sym| *sym);
@@ -388,6 +466,9 @@ impl Miopen {
         let miopenSetOpArgsActivForward = __library.get(b"miopenSetOpArgsActivForward\0").map(|sym| *sym);
         let miopenSetOpArgsBiasForward = __library.get(b"miopenSetOpArgsBiasForward\0").map(|sym| *sym);
         let miopenExecuteFusionPlan = __library.get(b"miopenExecuteFusionPlan\0").map(|sym| *sym);
+        let miopenExecuteFusionPlan_v2 = __library.get(b"miopenExecuteFusionPlan_v2\0").map(|sym| *sym);
+        let miopenConvolutionBiasActivationForward =
+            __library.get(b"miopenConvolutionBiasActivationForward\0").map(|sym| *sym);
         Ok(Miopen {
             __library,
             miopenGetErrorString,
@@ -410,9 +491,13 @@ impl Miopen {
             miopenSet2dPoolingDescriptor,
             miopenPoolingForward,
             miopenDestroyPoolingDescriptor,
+            miopenCreateActivationDescriptor,
+            miopenSetActivationDescriptor,
+            miopenDestroyActivationDescriptor,
             miopenCreateFusionPlan,
             miopenDestroyFusionPlan,
             miopenCompileFusionPlan,
+            miopenFusionPlanGetWorkSpaceSize,
             miopenCreateOpConvForward,
             miopenCreateOpActivationForward,
             miopenCreateOpBiasForward,
@@ -422,6 +507,8 @@ impl Miopen {
             miopenSetOpArgsActivForward,
             miopenSetOpArgsBiasForward,
             miopenExecuteFusionPlan,
+            miopenExecuteFusionPlan_v2,
+            miopenConvolutionBiasActivationForward,
         })
     }
     pub unsafe fn miopenGetErrorString(&self, error: miopenStatus_t) -> *const ::core::ffi::c_char {
@@ -667,6 +754,30 @@ impl Miopen {
     ) -> miopenStatus_t {
         (self.miopenDestroyPoolingDescriptor.as_ref().expect("Expected function, got error."))(poolDesc)
     }
+    pub unsafe fn miopenCreateActivationDescriptor(
+        &self,
+        activDesc: *mut miopenActivationDescriptor_t,
+    ) -> miopenStatus_t {
+        (self.miopenCreateActivationDescriptor.as_ref().expect("Expected function, got error."))(activDesc)
+    }
+    pub unsafe fn miopenSetActivationDescriptor(
+        &self,
+        activDesc: miopenActivationDescriptor_t,
+        mode: miopenActivationMode_t,
+        activAlpha: f64,
+        activBeta: f64,
+        activGamma: f64,
+    ) -> miopenStatus_t {
+        (self.miopenSetActivationDescriptor.as_ref().expect("Expected function, got error."))(
+            activDesc, mode, activAlpha, activBeta, activGamma,
+        )
+    }
+    pub unsafe fn miopenDestroyActivationDescriptor(
+        &self,
+        activDesc: miopenActivationDescriptor_t,
+    ) -> miopenStatus_t {
+        (self.miopenDestroyActivationDescriptor.as_ref().expect("Expected function, got error."))(activDesc)
+    }
     pub unsafe fn miopenCreateFusionPlan(
         &self,
         fusePlanDesc: *mut miopenFusionPlanDescriptor_t,
@@ -691,6 +802,20 @@ impl Miopen {
         fusePlanDesc: miopenFusionPlanDescriptor_t,
     ) -> miopenStatus_t {
         (self.miopenCompileFusionPlan.as_ref().expect("Expected function, got error."))(handle, fusePlanDesc)
+    }
+    pub unsafe fn miopenFusionPlanGetWorkSpaceSize(
+        &self,
+        handle: miopenHandle_t,
+        fusePlanDesc: miopenFusionPlanDescriptor_t,
+        workSpaceSize: *mut usize,
+        algo: miopenConvFwdAlgorithm_t,
+    ) -> miopenStatus_t {
+        (self.miopenFusionPlanGetWorkSpaceSize.as_ref().expect("Expected function, got error."))(
+            handle,
+            fusePlanDesc,
+            workSpaceSize,
+            algo,
+        )
     }
     pub unsafe fn miopenCreateOpConvForward(
         &self,
@@ -792,6 +917,72 @@ impl Miopen {
             outputDesc,
             output,
             args,
+        )
+    }
+    pub unsafe fn miopenExecuteFusionPlan_v2(
+        &self,
+        handle: miopenHandle_t,
+        fusePlanDesc: miopenFusionPlanDescriptor_t,
+        inputDesc: miopenTensorDescriptor_t,
+        input: *const ::core::ffi::c_void,
+        outputDesc: miopenTensorDescriptor_t,
+        output: *mut ::core::ffi::c_void,
+        args: miopenOperatorArgs_t,
+        workspace: *mut ::core::ffi::c_void,
+        workspaceSize: usize,
+    ) -> miopenStatus_t {
+        (self.miopenExecuteFusionPlan_v2.as_ref().expect("Expected function, got error."))(
+            handle,
+            fusePlanDesc,
+            inputDesc,
+            input,
+            outputDesc,
+            output,
+            args,
+            workspace,
+            workspaceSize,
+        )
+    }
+    pub unsafe fn miopenConvolutionBiasActivationForward(
+        &self,
+        handle: miopenHandle_t,
+        alpha1: *const ::core::ffi::c_void,
+        xDesc: miopenTensorDescriptor_t,
+        x: *const ::core::ffi::c_void,
+        wDesc: miopenTensorDescriptor_t,
+        w: *const ::core::ffi::c_void,
+        convDesc: miopenConvolutionDescriptor_t,
+        algo: miopenConvFwdAlgorithm_t,
+        workspace: *mut ::core::ffi::c_void,
+        workspaceSizeInBytes: usize,
+        alpha2: *const ::core::ffi::c_void,
+        zDesc: miopenTensorDescriptor_t,
+        z: *const ::core::ffi::c_void,
+        biasDesc: miopenTensorDescriptor_t,
+        bias: *const ::core::ffi::c_void,
+        activationDesc: miopenActivationDescriptor_t,
+        yDesc: miopenTensorDescriptor_t,
+        y: *mut ::core::ffi::c_void,
+    ) -> miopenStatus_t {
+        (self.miopenConvolutionBiasActivationForward.as_ref().expect("Expected function, got error."))(
+            handle,
+            alpha1,
+            xDesc,
+            x,
+            wDesc,
+            w,
+            convDesc,
+            algo,
+            workspace,
+            workspaceSizeInBytes,
+            alpha2,
+            zDesc,
+            z,
+            biasDesc,
+            bias,
+            activationDesc,
+            yDesc,
+            y,
         )
     }
 }

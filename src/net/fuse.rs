@@ -20,9 +20,9 @@ struct Affine {
 
 impl Graph {
     pub(super) fn fused(mut self) -> Self {
-        let (layers, count) = (self.take_live_layers(), self.value_count());
-        let mut readers = vec![0; count];
-        layers.iter().flat_map(|layer| &layer.inputs).chain(&self.outputs).for_each(|&id| readers[id] += 1);
+        self.drop_dead_layers();
+        let (readers, count) = (self.readers(), self.value_count());
+        let layers = std::mem::take(&mut self.layers);
         let mut fuser = Fuser { graph: self, writers: vec![None; count], readers, depths: vec![0; count] };
         for layer in layers {
             let layer = fuser.joined(&layer).or_else(|| fuser.widened(&layer)).unwrap_or(layer);
@@ -34,11 +34,11 @@ impl Graph {
         // Values are numbered in the order of their layers, and a fused layer takes the place of its last part.
         let mut graph = fuser.graph;
         graph.layers = fuser.writers.into_iter().flatten().collect();
-        graph.layers = graph.take_live_layers();
+        graph.drop_dead_layers();
         graph
     }
 
-    fn take_live_layers(&mut self) -> Vec<Layer<Id>> {
+    fn drop_dead_layers(&mut self) {
         let (mut is_read, mut live) = (vec![false; self.value_count()], Vec::new());
         self.outputs.iter().for_each(|&id| is_read[id] = true);
         while let Some(layer) = self.layers.pop() {
@@ -48,7 +48,7 @@ impl Graph {
             }
         }
         live.reverse();
-        live
+        self.layers = live;
     }
 }
 

@@ -58,11 +58,22 @@ impl Graph {
         self.values.len()
     }
 
+    /// For each value, how often it is read. Being an output counts.
+    pub(super) fn readers(&self) -> Vec<usize> {
+        let mut readers = vec![0; self.value_count()];
+        self.layers
+            .iter()
+            .flat_map(|layer| &layer.inputs)
+            .chain(&self.outputs)
+            .for_each(|&id| readers[id] += 1);
+        readers
+    }
+
     pub fn constant(&self, id: Id) -> Option<&Tensor> {
         self.known(id).filter(|_| self.values[id].is_constant)
     }
 
-    /// Also an input's, where they were given.
+    /// Also those of an input that was given, and of its views.
     pub fn known(&self, id: Id) -> Option<&Tensor> {
         self.values[id].known.as_ref()
     }
@@ -107,7 +118,11 @@ impl Graph {
         if let Some(folded) = constants.filter(is_affordable).and_then(|all| fold(&op, &all, &sizes, clamp)) {
             return Ok(self.add_constant(folded));
         }
-        let output = self.variable(sizes, None)?;
+        let known = match (&op, self.known(inputs[0])) {
+            (Op::View(view), Some(given)) if count <= MOST_FOLDED => Some(given.viewed(view, &sizes)),
+            _ => None,
+        };
+        let output = self.variable(sizes, known)?;
         self.layers.push(Layer { name: self.name.clone(), op, inputs, output, clamp });
         Ok(output)
     }
@@ -236,7 +251,7 @@ impl Graph {
 
 /// None for the layers that are left to the device even so.
 fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Tensor> {
-    let is_integer = inputs.iter().all(|tensor| tensor.is_integer);
+    let (whole, is_integer) = (Layout::dense(sizes), inputs.iter().all(|tensor| tensor.is_integer));
     match *op {
         Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
         Op::Map(arithmetic) => {
@@ -247,14 +262,15 @@ fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Te
                 is_integer,
             ))
         }
+        Op::Pad { ref before, fill } => {
+            let mut values = vec![fill.into(); whole.len()];
+            whole.within(before, inputs[0].sizes()).scatter(&inputs[0].values(), &mut values);
+            Some(Tensor::new(sizes, values, is_integer))
+        }
         Op::Concat(axis) => {
-            let (whole, mut first) = (Layout::dense(sizes), 0);
-            let mut values = vec![0.0; whole.len()];
+            let (mut values, mut first) = (vec![0.0; whole.len()], 0);
             for part in inputs {
-                let mut own = part.values().into_iter();
-                whole
-                    .narrowed(axis, first, part.sizes()[axis])
-                    .for_each(|at| values[at] = own.next().unwrap_or_default());
+                whole.narrowed(axis, first, part.sizes()[axis]).scatter(&part.values(), &mut values);
                 first += part.sizes()[axis];
             }
             Some(Tensor::new(sizes, values, is_integer))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Style;
 use crate::device::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::ops::{ALIGNMENT, upload_all};
+use crate::ops::{ALIGNMENT, require_range, upload_all};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Op, Product, Step, Tensor};
 
@@ -135,10 +135,12 @@ impl Program {
     /// There is a buffer for each of its inputs and outputs.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
         let constant = |storage: &Storage| match &storage.role {
-            Role::Constant(tensor) => tensor.to_bytes(self.dtype),
-            _ => Vec::new(),
+            Role::Constant(tensor) => {
+                require_range(tensor.values(), self.dtype).map(|()| tensor.to_bytes(self.dtype))
+            }
+            _ => Ok(Vec::new()),
         };
-        let constants = upload_all(queue, &Vec::from_iter(self.storages.iter().map(constant)))?;
+        let constants = upload_all(queue, &self.storages.iter().map(constant).collect::<Result<Vec<_>>>()?)?;
         let scratch = Buffer::new(&queue.device, self.scratch_bytes)?;
         let buffer = |(storage, constant): (&Storage, Buffer<u8>)| match storage.role {
             Role::Input(index) => Ok(inputs[index].clone()),

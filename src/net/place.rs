@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::graph::{Graph, Id};
 use super::memory::{Program, Role, Storage};
 use crate::error::Result;
-use crate::problem::{Clamp, Dtype, Layer, Layout, Op, Place, Step, View};
+use crate::problem::{Dtype, Layer, Layout, Op, Place, Step, View};
 
 /// How the layers that have a window want their images.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +14,31 @@ pub enum Style {
     Pieces,
     /// The vendors' libraries': with no gaps.
     Packed { is_channels_last: bool },
+}
+
+impl Style {
+    /// An image's, if it has the rank of one, and its spare channels.
+    pub fn layout(self, sizes: &[usize], dtype: Dtype) -> (Layout, usize) {
+        let spare = match self {
+            _ if !(2..=4).contains(&sizes.len()) => None,
+            Self::Pieces => Some(sizes[1].next_multiple_of(dtype.piece()) - sizes[1]),
+            Self::Packed { is_channels_last } => is_channels_last.then_some(0),
+        };
+        spare.map_or((Layout::dense(sizes), 0), |spare| {
+            (Layout::channels_last(sizes, sizes[1] + spare), spare)
+        })
+    }
+
+    pub fn is_image(self, place: &Place, dtype: Dtype) -> bool {
+        let Place { layout, .. } = place;
+        match self {
+            Self::Pieces => place.pixel_step(dtype.piece()).is_some(),
+            Self::Packed { .. } => {
+                layout.has_steps_of(&self.layout(&layout.sizes, dtype).0)
+                    && (layout.offset as usize).is_multiple_of(dtype.piece())
+            }
+        }
+    }
 }
 
 /// Where a value is, and the steps that wrote it.
@@ -67,30 +92,9 @@ impl Placer<'_> {
         self.store(Layout::dense(self.graph.sizes(id)), 0, role)
     }
 
-    /// An image, if it has the rank of one.
     fn fresh(&mut self, id: Id) -> Place {
-        let sizes = self.graph.sizes(id);
-        let spare = match self.style {
-            _ if !(2..=4).contains(&sizes.len()) => None,
-            Style::Pieces => Some(sizes[1].next_multiple_of(self.dtype.piece()) - sizes[1]),
-            Style::Packed { is_channels_last } => is_channels_last.then_some(0),
-        };
-        match spare {
-            Some(spare) => {
-                self.store(Layout::channels_last(sizes, sizes[1] + spare), spare, Role::Scratch(0))
-            }
-            None => self.dense(id, Role::Scratch(0)),
-        }
-    }
-
-    fn is_image(&self, place: &Place) -> bool {
-        let (layout, piece) = (&place.layout, self.dtype.piece());
-        let packed = match self.style {
-            Style::Pieces => return place.pixel_step(piece).is_some(),
-            Style::Packed { is_channels_last: true } => Layout::channels_last(&layout.sizes, layout.sizes[1]),
-            Style::Packed { .. } => Layout::dense(&layout.sizes),
-        };
-        layout.has_steps_of(&packed) && (layout.offset as usize).is_multiple_of(piece)
+        let (layout, spare) = self.style.layout(self.graph.sizes(id), self.dtype);
+        self.store(layout, spare, Role::Scratch(0))
     }
 
     fn parts(&self, inputs: &[Id], axis: usize, whole: &Place) -> Vec<(Id, Place)> {
@@ -107,11 +111,18 @@ impl Placer<'_> {
     fn find_homes(&mut self, outputs: &[(Id, Place)]) {
         let graph = self.graph;
         let ops: HashMap<_, _> = graph.layers.iter().map(|layer| (layer.output, &layer.op)).collect();
+        let readers = graph.readers();
         let offer = |placer: &mut Self, (id, place): (Id, Place)| {
             let can_write = match ops.get(&id) {
                 None | Some(Op::View(View::Slice { .. })) => false,
                 Some(Op::Softmax(_) | Op::View(_)) => place.spare == 0,
-                Some(op) => op.window().is_none() || placer.is_image(&place),
+                // A library's convolution is followed by a pass of ours, if need be, which writes anywhere.
+                Some(Op::Convolution(window, filters))
+                    if placer.style != Style::Pieces && readers[id] == 1 && !filters.is_dense(window) =>
+                {
+                    true
+                }
+                Some(op) => op.window().is_none() || placer.style.is_image(&place, placer.dtype),
             };
             if can_write {
                 placer.homes.entry(id).or_insert(place);
@@ -174,18 +185,12 @@ impl Placer<'_> {
             return held;
         }
         let output = Held { place: place.clone(), writers: Vec::new() };
-        self.emit(Layer {
-            name: format!("copy for {name}"),
-            op: Op::COPY,
-            inputs: vec![held],
-            output,
-            clamp: Clamp::NONE,
-        })
+        self.emit(Layer::copy(format!("copy for {name}"), held, output))
     }
 
     fn as_image(&mut self, name: &str, id: Id) -> Held {
         let held = self.images.get(&id).cloned().unwrap_or_else(|| self.hold(id));
-        if self.is_image(&held.place) {
+        if self.style.is_image(&held.place, self.dtype) {
             return held;
         }
         let place = self.fresh(id);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use operands::{Located, Views};
 pub use sequence::{ALIGNMENT, Sequence, upload_all};
-pub use weights::{packed_filters, round_into};
+pub use weights::{packed_filters, require_range, round_into};
 
 use crate::arch::{Arch, Family};
 use crate::bindings::kernel::{Launch, Run, Stamp};

@@ -71,7 +71,8 @@ impl Sequence {
         for launch in &plan.launches {
             for &index in &launch.steps {
                 if matches!(plan.steps[index].op, Op::Convolution(..) | Op::Pool(..)) {
-                    packed[index] = parameters(&plan.steps[index], plan.dtype, launch.interleaves());
+                    packed[index] = parameters(&plan.steps[index], plan.dtype, launch.interleaves())
+                        .map_err(|error| error.within(&plan.steps[index].name))?;
                 }
             }
         }

@@ -4,12 +4,18 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+use crate::error::{Error, Result};
 use crate::plan::Packing;
 use crate::problem::{Dtype, Filters, Op, Step};
 
 /// For each filter, tap after tap, and in each the channels. What only fills a gap is -0, and no true weight is,
 /// so that the kernels can tell them apart where an input is not finite.
-pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype, interleaves: bool) -> Vec<u8> {
+pub fn packed_filters(
+    filters: &Filters,
+    packing: &Packing,
+    dtype: Dtype,
+    interleaves: bool,
+) -> Result<Vec<u8>> {
     let (row, channels) = (packing.row(), filters.depth() / packing.taps);
     let (of_a_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
     let mut bytes = vec![0; packing.groups * packing.filters * row * dtype.bytes()];
@@ -17,6 +23,7 @@ pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype, interl
         packed.fill(-0.0);
         if filter < filters.count() {
             filters.read(filter, own);
+            require_range(own.iter().map(|&weight| weight.into()), dtype)?;
             let first = filter / of_a_group % merged * channels;
             for (tap, to) in packed.chunks_mut(packing.channels).take(packing.taps).enumerate() {
                 let from = own[tap..].iter().step_by(packing.taps);
@@ -27,10 +34,21 @@ pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype, interl
             *sixteen = std::array::from_fn(|k| sixteen[k % 4 * 4 + k / 4]);
         }
         round_into(to, packed, dtype);
+        Ok(())
     };
     let rows = bytes.par_chunks_mut(row * dtype.bytes()).enumerate();
-    rows.for_each_init(|| (Vec::new(), vec![0.0; row]), pack);
-    bytes
+    rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack).map(|()| bytes)
+}
+
+/// Folding can take weights and constants past the range of f16, where they would silently be infinite.
+pub fn require_range(values: impl IntoIterator<Item = f64>, dtype: Dtype) -> Result<()> {
+    let overflows = |value: &f64| value.is_finite() && value.abs() > f16::MAX.to_f64();
+    match (dtype == Dtype::F16).then(|| values.into_iter().find(overflows)).flatten() {
+        Some(value) => Err(Error::Unsupported(format!(
+            "with its arithmetic folded in, a weight or constant is {value:.1e}, which f16 cannot hold; use bf16 or f32"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn round_into(to: &mut [u8], from: &[f32], dtype: Dtype) {
@@ -50,19 +68,21 @@ pub fn round_into(to: &mut [u8], from: &[f32], dtype: Dtype) {
 }
 
 /// The weights and the bias of a step with a window. The bias is in f32, as are the channelwise loop's weights.
-pub fn parameters(step: &Step, dtype: Dtype, interleaves: bool) -> [Vec<u8>; 2] {
+pub fn parameters(step: &Step, dtype: Dtype, interleaves: bool) -> Result<[Vec<u8>; 2]> {
     let channels = step.output.padded().sizes[1];
     let bytes = |values: Vec<f32>| bytemuck::cast_slice(&values).to_vec();
     let mut bias = vec![0.0; channels];
-    let Op::Convolution(window, filters) = &step.op else { return [vec![1.0; channels], bias].map(bytes) };
+    let Op::Convolution(window, filters) = &step.op else {
+        return Ok([vec![1.0; channels], bias].map(bytes));
+    };
     bias.iter_mut().zip(&filters.shifts).for_each(|(to, &shift)| *to = shift as f32);
     if let Some(packing) = Packing::of(step, dtype) {
-        return [packed_filters(filters, &packing, dtype, interleaves), bytes(bias)];
+        return Ok([packed_filters(filters, &packing, dtype, interleaves)?, bytes(bias)]);
     }
     let (mut by_tap, mut own) = (vec![0.0; window.taps() * channels], Vec::new());
     for filter in 0..filters.count() {
         filters.read(filter, &mut own);
         by_tap[filter..].iter_mut().step_by(channels).zip(&own).for_each(|(to, &weight)| *to = weight);
     }
-    [by_tap, bias].map(bytes)
+    Ok([by_tap, bias].map(bytes))
 }

@@ -88,6 +88,12 @@ pub struct Place {
     pub spare: usize,
 }
 
+impl<T> Layer<T> {
+    pub fn copy(name: String, input: T, output: T) -> Self {
+        Self { name, op: Op::COPY, inputs: vec![input], output, clamp: Clamp::NONE }
+    }
+}
+
 impl Op {
     pub const COPY: Self = Self::Map(Arithmetic::Copy);
 
@@ -118,6 +124,11 @@ impl Filters {
     /// The weights of one.
     pub fn depth(&self) -> usize {
         self.weights.layout.len() / self.count()
+    }
+
+    /// Whether they make a dense layer, which is one plain product in any layout.
+    pub fn is_dense(&self, window: &Window) -> bool {
+        window.is_whole() && self.groups == 1
     }
 
     /// One filter's weights, scaled.

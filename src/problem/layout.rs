@@ -139,6 +139,17 @@ impl Layout {
             (0..count as isize).for_each(|at| visit((first + at * step) as usize))
         });
     }
+
+    /// What is left inside some padding.
+    pub fn within(&self, before: &[usize], sizes: &[usize]) -> Self {
+        (0..sizes.len()).fold(self.clone(), |own, axis| own.narrowed(axis, before[axis], sizes[axis]))
+    }
+
+    /// Puts row-major values in their places.
+    pub fn scatter<T: Copy>(&self, from: &[T], to: &mut [T]) {
+        let mut next = 0..;
+        self.for_each(|at| to[at] = from[next.next().unwrap_or_default()]);
+    }
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ fn its_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions(
 
 #[test]
 fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each_blas() {
-    for (arch, library, fused) in [("gfx942", "miopen", 4), ("sm_90", "cudnn", 6)] {
+    for (arch, library, fused) in [("gfx942", "miopen", 5), ("sm_90", "cudnn", 6)] {
         if !has_kernels_for(arch) {
             continue;
         }
@@ -83,6 +83,19 @@ fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each
                 && row(library)["note"].contains(&format!("convolutions: {fused}"))
         );
         assert!(number(row("magma"), "time_us") < number(&rows[1], "time_us"));
+    }
+}
+
+/// `data/uneven.onnx` pads its convolution only at the ends, and then has a dilated pool.
+#[test]
+fn a_window_that_a_library_lacks_does_not_cost_it_the_row() {
+    for (arch, library) in [("gfx942", "miopen"), ("sm_90", "cudnn")] {
+        if has_kernels_for(arch) {
+            let sandbox = Sandbox::new();
+            fs::write(sandbox.path("net.onnx"), include_bytes!("../data/uneven.onnx")).unwrap();
+            sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out")).assert().success();
+            assert_eq!(cells(&sandbox.results(), "impl status"), [format!("{library} ok")]);
+        }
     }
 }
 

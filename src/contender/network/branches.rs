@@ -42,7 +42,8 @@ pub fn prepare<'a>(
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
         let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, gpu)?;
-        let largest = workshop.program.steps.iter().map(|step| step.output.layout.len()).max().unwrap_or(0);
+        let largest =
+            workshop.program.steps.iter().map(|step| step.output.layout.reach().len()).max().unwrap_or(0);
         let zeros = task.queue.zeros(largest * task.dtype.bytes())?;
         workshop.store(zeros.clone(), Layout::dense(&[]));
         let chooser = Chooser {
@@ -140,7 +141,7 @@ impl Contender for Branches<'_> {
             self.chosen
                 .calls
                 .iter()
-                .filter_map(|call| if let Call::Library(way, _) = call { Some(way) } else { None })
+                .filter_map(|call| if let Call::Library(own) = call { Some(&own.way) } else { None })
         };
         let (layout, fused) = (
             if self.chosen.is_channels_last { "NHWC" } else { "NCHW" },

@@ -62,7 +62,7 @@ fn unfolded<T: Real>(channels: &[T], window: &Window) -> Vec<T> {
 fn convolve<T: Real>(input: &[T], weights: &[T], window: &Window, filters: &Filters, output: &mut [T]) {
     let (pixels, count, depth) = (window.outputs(), filters.count() / filters.groups, filters.depth());
     let parts = output.len() / (count * pixels);
-    if window.is_whole() && filters.groups == 1 {
+    if filters.is_dense(window) {
         add_product([parts, count, depth], input, weights, true, output);
     } else {
         let all = output.par_chunks_mut(count * pixels).zip(input.par_chunks(input.len() / parts));
@@ -119,11 +119,6 @@ fn gathered<T: Copy>(from: &[T], layout: &Layout) -> Vec<T> {
     let mut values = Vec::with_capacity(layout.len());
     layout.for_each(|at| values.push(from[at]));
     values
-}
-
-fn scatter<T: Copy>(from: &[T], layout: &Layout, to: &mut [T]) {
-    let mut next = 0..;
-    layout.for_each(|at| to[at] = from[next.next().unwrap_or_default()]);
 }
 
 /// Gives `of` each line along an axis, and a place in it.
@@ -231,17 +226,12 @@ impl<T: Real> Executor<T> {
             }),
             Op::Pad { ref before, fill } => {
                 output.fill(T::of(fill.into()));
-                let inner = before.iter().zip(layout(0).sizes).enumerate();
-                scatter(
-                    inputs[0],
-                    &inner.fold(whole, |own, (axis, (&first, count))| own.narrowed(axis, first, count)),
-                    &mut output,
-                );
+                whole.within(before, &layout(0).sizes).scatter(inputs[0], &mut output);
             }
             Op::Concat(axis) => {
                 let mut first = 0;
                 for (which, part) in inputs.iter().enumerate() {
-                    scatter(part, &whole.narrowed(axis, first, layout(which).sizes[axis]), &mut output);
+                    whole.narrowed(axis, first, layout(which).sizes[axis]).scatter(part, &mut output);
                     first += layout(which).sizes[axis];
                 }
             }

@@ -35,14 +35,23 @@ impl Api {
     fn tensor(
         self,
         layer: &Windowed,
-        Image { sizes: [n, c, h, w], .. }: Image,
+        Image { sizes: [n, c, h, w], steps, .. }: Image,
     ) -> Result<Rc<Owned<api::cudnnTensorStruct>>> {
         let (format, dtype) = format_and_type(layer);
-        // SAFETY: the functions are a pair, and the last takes what they made.
+        // SAFETY: the functions are a pair, and the others take what they made.
         unsafe {
             let tensor = owned!(self, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
-            checked!(self, self.0, cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
-                .map(|()| tensor)
+            let described = match steps {
+                None => {
+                    checked!(self, self.0, cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
+                }
+                Some([of_n, of_c, of_h, of_w]) => checked!(
+                    self,
+                    self.0,
+                    cudnnSetTensor4dDescriptorEx(tensor.raw, dtype, n, c, h, w, of_n, of_c, of_h, of_w)
+                ),
+            };
+            described.map(|()| tensor)
         }
     }
 }

@@ -32,10 +32,11 @@ pub trait Dnn {
     unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way>;
 }
 
-/// Four axes, with no gaps.
 #[derive(Clone, Copy)]
 pub struct Image {
     pub sizes: [i32; 4],
+    /// Only for an output that has gaps, as a part of a concatenation does.
+    pub steps: Option<[i32; 4]>,
     pub at: *mut c_void,
 }
 

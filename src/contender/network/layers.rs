@@ -1,14 +1,17 @@
 //! Each of a network's steps on the fastest way that MIOpen or cuDNN has for it.
 
+use std::rc::Rc;
+
 use rayon::prelude::*;
 
 use super::dnn::{Dnn, Filtering, Image, Way, Windowed};
 use super::products::{Multiplication, Multiplied, Multiplier};
-use super::{Workshop, epilogue};
+use super::{Workshop, epilogue, has_epilogue};
 use crate::contender::searched::least_us;
 use crate::contender::{ON_PROGRESS, race};
 use crate::device::{Buffer, RawStream};
 use crate::error::{Error, Result};
+use crate::net::Style;
 use crate::ops::{Sequence, round_into};
 use crate::problem::{Dtype, Filters, Layout, Op, Place, Pooling, Product, Slide, Step, Tensor, Window};
 
@@ -18,11 +21,18 @@ const MOST_WORKSPACE_BYTES: usize = 2 << 30;
 const CALLS_PER_SAMPLE: usize = 4;
 
 pub enum Call<'a> {
-    /// With our epilogue, for a way that lacks it.
-    Library(Way, Option<Sequence>),
+    Library(Surrounded),
     /// On the vendor's BLAS, which stays on the GPU's own stream.
     Dense(Multiplied<'a>),
     Ours(Sequence),
+}
+
+/// A library's way, with our kernels for what it leaves undone.
+pub struct Surrounded {
+    padding: Option<Rc<Sequence>>,
+    pub way: Way,
+    /// The epilogue, or the copy into a concatenation, or both in one pass.
+    finish: Option<Rc<Sequence>>,
 }
 
 pub struct Chooser<'a, 'b> {
@@ -36,35 +46,32 @@ pub struct Chooser<'a, 'b> {
     pub zeros: Buffer<u8>,
 }
 
-/// # Safety
-/// The stream is alive and of the library's GPU, and the workspace is as large as the way asks, and its alone.
-unsafe fn enqueue(
-    dnn: &dyn Dnn,
-    way: &Way,
-    epilogue: Option<&Sequence>,
-    stream: RawStream,
-    workspace: &Buffer<u8>,
-) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        dnn.set_stream(stream)?;
-        (way.enqueue)(workspace.as_ptr().cast())?;
-        epilogue.filter(|_| !way.is_fused).map_or(Ok(()), |own| own.run_on(stream))
+impl Surrounded {
+    /// # Safety
+    /// The stream is alive and of the library's GPU, and the workspace is as large as the way asks, and its alone.
+    unsafe fn enqueue(&self, dnn: &dyn Dnn, stream: RawStream, workspace: &Buffer<u8>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.padding.iter().try_for_each(|own| own.run_on(stream))?;
+            dnn.set_stream(stream)?;
+            (self.way.enqueue)(workspace.as_ptr().cast())?;
+            self.finish.iter().try_for_each(|own| own.run_on(stream))
+        }
     }
 }
 
 impl Call<'_> {
     pub fn workspace_bytes(&self) -> usize {
-        if let Self::Library(way, _) = self { way.workspace_bytes } else { 0 }
+        if let Self::Library(own) = self { own.way.workspace_bytes } else { 0 }
     }
 
     /// # Safety
-    /// As for `enqueue`, and a dense layer's stream is the GPU's own.
+    /// As for `Surrounded::enqueue`, and a dense layer's stream is the GPU's own.
     pub unsafe fn enqueue(&self, dnn: &dyn Dnn, stream: RawStream, workspace: &Buffer<u8>) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Library(way, epilogue) => enqueue(dnn, way, epilogue.as_ref(), stream, workspace),
+                Self::Library(own) => own.enqueue(dnn, stream, workspace),
                 Self::Dense(multiplied) => multiplied.call(0),
                 Self::Ours(sequence) => sequence.run_on(stream),
             }
@@ -85,6 +92,12 @@ fn plain_filters(filters: &Filters, taps: usize, is_channels_last: bool, dtype: 
     bytes
 }
 
+/// Those that it lacks come after the channels.
+fn four_axes(own: &[usize], missing: usize) -> [i32; 4] {
+    let all = [&own[..2], &vec![missing; 4 - own.len()], &own[2..]].concat();
+    std::array::from_fn(|axis| all[axis] as i32)
+}
+
 fn lacks(step: &Step, what: &str) -> Error {
     Error::Unsupported(format!("{}: the library has no {what}", step.name))
 }
@@ -93,33 +106,52 @@ impl<'a> Chooser<'a, '_> {
     /// It also runs the step, so that the next is searched on its true inputs.
     pub fn choose(&self, step: &Step) -> Result<Call<'a>> {
         let call = match &step.op {
-            Op::Convolution(window, filters) => self.convolution(step, window, filters)?,
-            &Op::Pool(window, pooling) => Call::Library(self.pool(step, window, pooling)?, None),
-            _ => Call::Ours(self.workshop.launch(vec![step.clone()])?),
+            Op::Convolution(window, filters) => self.run(self.convolution(step, window, filters)?),
+            &Op::Pool(window, pooling) => {
+                let alone = |way| Call::Library(Surrounded { padding: None, way, finish: None });
+                match self.pool(step, window, pooling).map(alone).and_then(|call| self.run(call)) {
+                    Err(Error::Unsupported(_)) => self.run(Call::Ours(self.workshop.pool(step)?)),
+                    call => call,
+                }
+            }
+            _ => self.run(Call::Ours(self.workshop.launch(vec![step.clone()])?)),
         };
-        let (queue, gpu) = (&self.workshop.queue, self.workshop.gpu);
+        ON_PROGRESS.get().inspect(|tell| tell());
+        call.map_err(|error| error.within(&step.name))
+    }
+
+    fn run(&self, call: Call<'a>) -> Result<Call<'a>> {
+        let Workshop { queue, gpu, .. } = self.workshop;
         let workspace = Buffer::new(&queue.device, call.workspace_bytes())?;
         // SAFETY: the stream is the GPU's own, and freeing the workspace waits for it.
-        unsafe { call.enqueue(self.dnn, gpu.stream.handle(), &workspace) }
-            .map_err(|error| error.within(&step.name))?;
-        ON_PROGRESS.get().inspect(|tell| tell());
-        Ok(call)
+        let outcome = unsafe { call.enqueue(self.dnn, gpu.stream.handle(), &workspace) };
+        outcome.inspect_err(|_| gpu.runtime.forget_error()).map(|()| call)
+    }
+
+    fn style(&self) -> Style {
+        Style::Packed { is_channels_last: self.is_channels_last }
+    }
+
+    fn is_packed(&self, place: &Place) -> bool {
+        self.style().is_image(place, self.workshop.program.dtype)
     }
 
     fn image(&self, place: &Place) -> Result<Image> {
-        let (own, mut sizes) = (place.sizes(), [1; 4]);
-        let places = (0..own.len()).map(|axis| if axis < 2 { axis } else { axis + 4 - own.len() });
-        places.zip(own).for_each(|(at, &size)| sizes[at] = size as i32);
-        Ok(Image { sizes, at: self.workshop.memory_of(place)?.as_ptr().cast() })
+        Ok(Image {
+            sizes: four_axes(place.sizes(), 1),
+            steps: None,
+            at: self.workshop.memory_of(place)?.as_ptr().cast(),
+        })
     }
 
-    fn windowed(&self, step: &Step, window: Window) -> Result<Windowed> {
-        let (input, output) = (self.image(&step.inputs[0])?, self.image(&step.output)?);
+    fn windowed(&self, input: &Place, output: &Place, window: Window) -> Result<Windowed> {
+        let steps = Vec::from_iter(output.layout.steps.iter().map(|&step| step.max(1) as usize));
+        let steps = (!self.is_packed(output)).then(|| four_axes(&steps, steps[0]));
         Ok(Windowed {
             dtype: self.workshop.program.dtype,
             is_channels_last: self.is_channels_last,
-            input,
-            output,
+            input: self.image(input)?,
+            output: Image { steps, ..self.image(output)? },
             window,
         })
     }
@@ -136,7 +168,7 @@ impl<'a> Chooser<'a, '_> {
         }
         let pooling = if pooling == Pooling::Max { pooling } else { Pooling::Mean { counts_padding } };
         // SAFETY: the workshop keeps the tensors.
-        unsafe { self.dnn.pool(&self.windowed(step, window)?, pooling) }
+        unsafe { self.dnn.pool(&self.windowed(&step.inputs[0], &step.output, window)?, pooling) }
     }
 
     fn convolution(&self, step: &Step, window: &Window, filters: &Filters) -> Result<Call<'a>> {
@@ -144,17 +176,13 @@ impl<'a> Chooser<'a, '_> {
         let bytes = plain_filters(filters, window.taps(), self.is_channels_last, workshop.program.dtype);
         let sizes = [count, filters.depth() / window.taps(), window.0[0].taps, window.0[1].taps];
         let weights = workshop.store(workshop.queue.upload(&bytes)?, Layout::dense(&sizes));
-        if window.is_whole() && filters.groups == 1 {
+        if filters.is_dense(window) {
             let product = Product::new(step.output.sizes()[0], count, filters.depth()).trans_b(true);
             let (a, b) = (workshop.memory_of(&step.inputs[0])?, workshop.memory_of(&weights)?);
             return Multiplied::new(workshop, &[Multiplication { step, product, a, b }], self.multiplier)
                 .map(Call::Dense);
         }
-        let evenly =
-            |own: &Slide| Slide { padding: [own.padding[0]; 2], ..*own }.checked().map(|own| own.outputs());
-        if window.0.iter().any(|own| evenly(own) != Ok(own.outputs())) {
-            return Err(lacks(step, "padding that differs between the sides"));
-        }
+        let (input, window, padding) = self.evenly_padded(step, *window)?;
         let (bias, residual) =
             (workshop.bias_of(step)?, step.inputs.get(1).map(|own| workshop.memory_of(own)).transpose()?);
         let filtering = Filtering {
@@ -165,45 +193,94 @@ impl<'a> Chooser<'a, '_> {
             has_residual: residual.is_some(),
             clamp: step.clamp,
         };
-        let epilogue = epilogue(step, bias).map(|own| workshop.launch(vec![own])).transpose()?;
-        // SAFETY: the stream is the GPU's own, and the workshop keeps the tensors.
-        let ways = unsafe {
-            self.dnn.set_stream(workshop.gpu.stream.handle())?;
-            self.dnn.convolutions(&self.windowed(step, *window)?, &filtering)
+        let ways_into = |sums: &Place| -> Result<Vec<Surrounded>> {
+            let launch =
+                |own: Option<Step>| own.map(|own| workshop.launch(vec![own]).map(Rc::new)).transpose();
+            let copy = launch(
+                (!sums.is_same_as(&step.output))
+                    .then(|| Step::copy(step.name.clone(), sums.clone(), step.output.clone())),
+            )?;
+            let epilogue = launch(has_epilogue(step).then(|| epilogue(step, sums, bias.clone())))?;
+            // SAFETY: the stream is the GPU's own, and the workshop keeps the tensors.
+            let ways = unsafe {
+                self.dnn.set_stream(workshop.gpu.stream.handle())?;
+                self.dnn.convolutions(&self.windowed(&input, sums, window)?, &filtering)
+            };
+            let surround = |way: Way| {
+                let finish = epilogue.clone().filter(|_| !way.is_fused).or(copy.clone());
+                Surrounded { padding: padding.clone(), way, finish }
+            };
+            Ok(ways.map_err(|error| error.within(&step.name))?.into_iter().map(surround).collect())
         };
-        let way = self.fastest(step, ways.map_err(|error| error.within(&step.name))?, epilogue.as_ref())?;
-        Ok(Call::Library(way, epilogue))
+        let ways = if self.is_packed(&step.output) {
+            vec![ways_into(&step.output)?]
+        } else {
+            // A residual would have to have the same gaps.
+            let direct = residual.is_none().then(|| ways_into(&step.output).ok()).flatten();
+            vec![ways_into(&workshop.image(self.style(), step.output.sizes())?)?, direct.unwrap_or_default()]
+        };
+        self.fastest(step, ways).map(Call::Library)
     }
 
-    /// A way can be fast because it is inexact, and must not cost the library its row.
-    fn fastest(&self, step: &Step, mut ways: Vec<Way>, epilogue: Option<&Sequence>) -> Result<Way> {
-        let (Workshop { queue, gpu, .. }, dtype) = (self.workshop, self.workshop.program.dtype);
-        ways.retain(|way| way.workspace_bytes <= MOST_WORKSPACE_BYTES);
-        let workspace =
-            Buffer::new(&queue.device, ways.iter().map(|way| way.workspace_bytes).max().unwrap_or(0))?;
-        // SAFETY: the stream is the GPU's own, and freeing the workspace waits for it.
-        let run = |way: &Way| unsafe { enqueue(self.dnn, way, epilogue, gpu.stream.handle(), &workspace) };
-        let (len, poison) = (step.output.layout.len(), Tensor::scalar(f64::NAN));
-        let (output, poison) = (
-            self.workshop.memory_of(&step.output)?.slice(..len * dtype.bytes())?,
-            poison.broadcast(&[len]).to_bytes(dtype),
-        );
+    /// The libraries pad both sides alike. Where that gives another output, a launch of ours pads the input.
+    fn evenly_padded(&self, step: &Step, window: Window) -> Result<(Place, Window, Option<Rc<Sequence>>)> {
+        let evenly =
+            |own: &Slide| Slide { padding: [own.padding[0]; 2], ..*own }.checked().map(|own| own.outputs());
+        let input = &step.inputs[0];
+        if window.0.iter().all(|own| evenly(own) == Ok(own.outputs())) {
+            return Ok((input.clone(), window, None));
+        }
+        let (mut sizes, mut before) = (input.sizes().to_vec(), vec![0; input.sizes().len()]);
+        for (axis, slide) in (2..sizes.len()).rev().zip(window.0.iter().rev()) {
+            (sizes[axis], before[axis]) = (slide.padded(), slide.padding[0]);
+        }
+        let padded = self.workshop.image(self.style(), &sizes)?;
+        let pad = Step {
+            op: Op::Pad { before, fill: 0.0 },
+            ..Step::copy(step.name.clone(), input.clone(), padded.clone())
+        };
+        let bare = Window(window.0.map(|own| Slide { inputs: own.padded(), padding: [0; 2], ..own }));
+        Ok((padded, bare, Some(self.workshop.launch(vec![pad])?.into())))
+    }
+
+    /// Among the first `most_ways` of each list. A way can be fast because it is inexact, and must not cost the
+    /// library its row.
+    fn fastest(&self, step: &Step, lists: Vec<Vec<Surrounded>>) -> Result<Surrounded> {
+        let (workshop @ Workshop { queue, gpu, .. }, dtype) = (self.workshop, self.workshop.program.dtype);
+        let needs = lists.iter().flatten().map(|own| own.way.workspace_bytes);
+        let workspace = Buffer::new(
+            &queue.device,
+            needs.filter(|&bytes| bytes <= MOST_WORKSPACE_BYTES).max().unwrap_or(0),
+        )?;
+        // SAFETY: the stream is the GPU's own, only ways that fit the workspace are run, and freeing it waits.
+        let run = |own: &Surrounded| unsafe { own.enqueue(self.dnn, gpu.stream.handle(), &workspace) };
+        let nan =
+            workshop.store(queue.upload(&Tensor::scalar(f64::NAN).to_bytes(dtype))?, Layout::dense(&[]));
+        let poison = workshop.launch(vec![Step::copy(step.name.clone(), nan, step.output.clone())])?;
+        let layout = Layout { offset: 0, ..step.output.layout.clone() };
+        let output = workshop.memory_of(&step.output)?.slice(..layout.reach().len() * dtype.bytes())?;
         let (mut usual, mut sound) = (None::<Vec<f64>>, Vec::new());
-        for way in ways {
-            queue.write(&output, &poison)?;
-            if sound.len() == self.most_ways || run(&way).inspect_err(|_| gpu.runtime.forget_error()).is_err()
-            {
-                continue;
-            }
-            let own = Tensor::of_bytes(&[len], queue.download(&output)?.into(), dtype).values();
-            let slack = usual.iter().flatten().fold(0f64, |top, x| top.max(x.abs())) * self.tolerance;
-            if usual.as_ref().is_none_or(|usual| own.iter().zip(usual).all(|(x, y)| (x - y).abs() <= slack)) {
-                usual.get_or_insert(own);
-                sound.push(way);
+        for list in lists {
+            let most = sound.len().saturating_add(self.most_ways);
+            for way in list.into_iter().filter(|own| own.way.workspace_bytes <= workspace.len()) {
+                poison.run()?;
+                if sound.len() == most || run(&way).inspect_err(|_| gpu.runtime.forget_error()).is_err() {
+                    continue;
+                }
+                let all = Tensor::of_bytes(&[layout.reach().len()], queue.download(&output)?.into(), dtype);
+                let own = all.with(layout.clone()).values();
+                let slack = usual.iter().flatten().fold(0f64, |top, x| top.max(x.abs())) * self.tolerance;
+                if usual
+                    .as_ref()
+                    .is_none_or(|usual| own.iter().zip(usual).all(|(x, y)| (x - y).abs() <= slack))
+                {
+                    usual.get_or_insert(own);
+                    sound.push(way);
+                }
             }
         }
         let events = [gpu.new_timing_event()?, gpu.new_timing_event()?];
-        let time = |way: &Way, samples| {
+        let time = |way: &Surrounded, samples| {
             least_us(gpu, &events, samples, || run(way), || (0..CALLS_PER_SAMPLE).try_for_each(|_| run(way)))
         };
         race(sound, time)?.ok_or_else(|| lacks(step, &format!("{dtype} kernel for it")))

@@ -1,4 +1,4 @@
-//! MIOpen: the algorithms that its own search finds, and its fusion of a convolution, a bias and ReLU.
+//! MIOpen: the algorithms that its own search finds, and its fusions of a convolution, a bias, a residual and ReLU.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,11 +11,13 @@ use crate::contender::Library;
 use crate::device::gpu::Gpu;
 use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::device::{Buffer, RawStream, Shared};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::problem::{Clamp, Dtype, Layout, Pooling};
 
 /// More than it has.
 const MOST_ALGORITHMS: usize = 8;
+/// That of the fused kernels for current GPUs.
+const FUSED_ALGORITHM: api::miopenConvFwdAlgorithm_t = api::miopenConvolutionFwdAlgoImplicitGEMM;
 
 #[derive(Clone, Copy)]
 struct Api(&'static api::Miopen);
@@ -49,7 +51,10 @@ impl Api {
         }))
     }
 
-    fn tensor(self, layer: &Windowed, Image { sizes, .. }: Image) -> Result<Tensor> {
+    fn tensor(self, layer: &Windowed, Image { sizes, steps, .. }: Image) -> Result<Tensor> {
+        if steps.is_some() {
+            return Err(Error::Unsupported("only its naive kernels take a tensor with gaps".into()));
+        }
         let own = sizes.map(|size| size as usize);
         let layout =
             if layer.is_channels_last { Layout::channels_last(&own, own[1]) } else { Layout::dense(&own) };
@@ -134,18 +139,82 @@ impl Miopen {
                 api.0,
                 miopenSetOpArgsActivForward(arguments.raw, of_relu, ONE, ZERO, 0.0, 0.0, 0.0)
             )?;
-            let enqueue = move |_| {
+            // Only the newer call takes a workspace, which its kernels for NCHW need.
+            let (is_newer, mut bytes) = (api.0.miopenExecuteFusionPlan_v2.is_ok(), 0);
+            if is_newer {
                 checked!(
                     api,
                     api.0,
-                    miopenExecuteFusionPlan(
+                    miopenFusionPlanGetWorkSpaceSize(handle, plan.raw, &mut bytes, FUSED_ALGORITHM)
+                )?;
+            }
+            let enqueue = move |space| {
+                let (plan, x, y, arguments) = (plan.raw, all.x.raw, all.y.raw, arguments.raw);
+                match is_newer {
+                    true => checked!(
+                        api,
+                        api.0,
+                        miopenExecuteFusionPlan_v2(
+                            handle, plan, x, input.at, y, output.at, arguments, space, bytes
+                        )
+                    ),
+                    false => checked!(
+                        api,
+                        api.0,
+                        miopenExecuteFusionPlan(handle, plan, x, input.at, y, output.at, arguments)
+                    ),
+                }
+            };
+            Ok(Way { workspace_bytes: bytes, is_fused: true, enqueue: Box::new(enqueue) })
+        }
+    }
+
+    /// # Safety
+    /// As for `convolutions`.
+    unsafe fn fused_with_residual(
+        &self,
+        layer: &Windowed,
+        filtering: &Filtering,
+        all: &Rc<Descriptors>,
+    ) -> Result<Way> {
+        let (api, handle, all, Windowed { input, output, .. }) =
+            (self.api, self.handle.raw, all.clone(), *layer);
+        let Filtering { weights, bias, added, .. } = *filtering;
+        if !layer.is_channels_last {
+            return Err(Error::Unsupported("it adds a residual only with channels last".into()));
+        }
+        // SAFETY: the functions are a pair, and the way keeps the descriptors. Its kernel needs no workspace.
+        unsafe {
+            let relu = owned!(api, miopenCreateActivationDescriptor(), miopenDestroyActivationDescriptor)?;
+            checked!(
+                api,
+                api.0,
+                miopenSetActivationDescriptor(relu.raw, api::miopenActivationRELU, 0.0, 0.0, 0.0)
+            )?;
+            let enqueue = move |_| {
+                let (x, w, y, how) = (all.x.raw, all.w.raw, all.y.raw, all.how.raw);
+                checked!(
+                    api,
+                    api.0,
+                    miopenConvolutionBiasActivationForward(
                         handle,
-                        plan.raw,
-                        all.x.raw,
+                        ONE,
+                        x,
                         input.at,
-                        all.y.raw,
-                        output.at,
-                        arguments.raw
+                        w,
+                        weights.at,
+                        how,
+                        FUSED_ALGORITHM,
+                        ptr::null_mut(),
+                        0,
+                        ONE,
+                        y,
+                        added,
+                        all.bias.raw,
+                        bias.at,
+                        relu.raw,
+                        y,
+                        output.at
                     )
                 )
             };
@@ -240,13 +309,18 @@ impl Dnn for Miopen {
                 };
                 Way { workspace_bytes: bytes, is_fused: false, enqueue: Box::new(enqueue) }
             };
-            let can_fuse = filtering.clamp == Clamp::RELU && !filtering.has_residual;
-            let fused = can_fuse.then(|| self.fused(layer, filtering, &all).ok()).flatten();
+            let fuse = if filtering.has_residual { Self::fused_with_residual } else { Self::fused };
+            let fused =
+                (filtering.clamp == Clamp::RELU).then(|| fuse(self, layer, filtering, &all).ok()).flatten();
             Ok(found.iter().take(count as usize).map(way).chain(fused).collect())
         }
     }
 
     unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way> {
+        // It would transpose through a workspace that it neither checks nor sizes rightly.
+        if layer.is_channels_last {
+            return Err(Error::Unsupported("it pools only with channels first".into()));
+        }
         let (api, handle, Windowed { input, output, .. }) = (self.api, self.handle.raw, *layer);
         let (x, y, [r, s]) =
             (api.tensor(layer, input)?, api.tensor(layer, output)?, layer.each(|own| own.taps));

@@ -10,6 +10,7 @@ mod ours;
 mod products;
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use branches::prepare as on_dnn;
@@ -69,6 +70,13 @@ impl<'a> Workshop<'a> {
         Place { storage: storages.len() - 1, layout, spare: 0 }
     }
 
+    /// New memory for an image.
+    fn image(&self, style: Style, sizes: &[usize]) -> Result<Place> {
+        let ((layout, spare), dtype) = (style.layout(sizes, self.program.dtype), self.program.dtype);
+        let bytes = layout.len() / sizes[1] * (sizes[1] + spare) * dtype.bytes();
+        Ok(Place { spare, ..self.store(Buffer::new(&self.queue.device, bytes)?, layout) })
+    }
+
     /// From its first element on.
     fn memory_of(&self, place: &Place) -> Result<Buffer<u8>> {
         self.storages.borrow()[place.storage]
@@ -78,8 +86,29 @@ impl<'a> Workshop<'a> {
     /// None of them waits for another.
     fn launch(&self, steps: Vec<Step>) -> Result<Sequence> {
         let level = 0..steps.len();
-        let plan = self.planner.plan_steps(steps.into(), &[level], self.program.dtype)?;
+        self.bind(steps, &[level])
+    }
+
+    fn bind(&self, steps: Vec<Step>, levels: &[Range<usize>]) -> Result<Sequence> {
+        let plan = self.planner.plan_steps(steps.into(), levels, self.program.dtype)?;
         Sequence::bind(&plan, &self.queue, &self.storages.borrow())
+    }
+
+    /// A pool on our kernels, between copies where it is not in our layout.
+    fn pool(&self, step: &Step) -> Result<Sequence> {
+        let is_ours = |place| Style::Pieces.is_image(place, self.program.dtype);
+        if is_ours(&step.inputs[0]) && is_ours(&step.output) {
+            return self.launch(vec![step.clone()]);
+        }
+        let [input, output] =
+            [&step.inputs[0], &step.output].map(|own| self.image(Style::Pieces, own.sizes()));
+        let (input, output, name) = (input?, output?, || step.name.clone());
+        let steps = vec![
+            Step::copy(name(), step.inputs[0].clone(), input.clone()),
+            Step { inputs: vec![input], output: output.clone(), ..step.clone() },
+            Step::copy(name(), output, step.output.clone()),
+        ];
+        self.bind(steps, &[0..1, 1..2, 2..3])
     }
 
     /// A convolution's, in the network's type, with zeros for the spare channels.
@@ -107,14 +136,8 @@ fn has_epilogue(step: &Step) -> bool {
 }
 
 /// All that follows a convolution's sums, in one pass over them.
-fn epilogue(step: &Step, bias: Place) -> Option<Step> {
-    let inputs = [step.output.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
+fn epilogue(step: &Step, sums: &Place, bias: Place) -> Step {
+    let inputs = [sums.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
     let (name, output) = (step.name.clone(), step.output.clone());
-    has_epilogue(step).then_some(Step {
-        name,
-        op: Op::Map(Arithmetic::Add),
-        inputs,
-        output,
-        clamp: step.clamp,
-    })
+    Step { name, op: Op::Map(Arithmetic::Add), inputs, output, clamp: step.clamp }
 }

@@ -59,7 +59,7 @@ impl<'a> Multiplied<'a> {
             let operands = Operands { a: a.clone(), b: b.clone(), c: workshop.memory_of(&step.output)? };
             members.push(Views { operands, bias: is_fused.then(|| workshop.memory_of(&bias)).transpose()? });
             group.push(Gemm::of(product, workshop.program.dtype)?);
-            epilogues.extend(epilogue(step, bias).filter(|_| !is_fused));
+            epilogues.extend((has_epilogue(step) && !is_fused).then(|| epilogue(step, &step.output, bias)));
         }
         match (multiplier.prepare)(Located::all(&group, &workshop.queue, &members)?) {
             Err(Error::Unsupported(_)) if multiplier.fuses => {
@@ -116,7 +116,7 @@ pub fn prepare<'a>(
             let [lda, ldc] =
                 [input, &step.output].map(|place| place.pixel_step(dtype.piece()).expect("it is an image"));
             let product = gemm.product().ldc(ldc).stride_c(packing.filters);
-            let b = task.queue.upload(&packed_filters(filters, &packing, dtype, false))?;
+            let b = task.queue.upload(&packed_filters(filters, &packing, dtype, false)?)?;
             workshop.store(b.clone(), Layout::dense(&[]));
             let Some(bytes) = matrix(step) else {
                 let product = product.lda(lda * packing.taps).stride_a(packing.channels);

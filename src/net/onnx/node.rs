@@ -58,7 +58,7 @@ impl Node<'_> {
     pub fn constant(&self, index: usize) -> Result<Tensor> {
         self.graph.known(self.input(index)?).cloned().ok_or_else(|| {
             Error::Unsupported(format!(
-                "its input {:?} changes from run to run, and must be a constant",
+                "its input {:?} must be a constant, or follow from constants by element-wise arithmetic and changes of shape",
                 self.stored.inputs[index]
             ))
         })

@@ -87,7 +87,9 @@ pub fn flatten(node: &mut Node) -> Result<Id> {
 
 pub fn squeeze(node: &mut Node) -> Result<Id> {
     let (input, sizes) = node.first()?;
-    let axes = node.list("axes", 1)?.map(|axes| axes_among(&axes, sizes.len())).transpose()?;
+    // ONNX Runtime takes an empty list as none.
+    let axes = node.list("axes", 1)?.filter(|axes| !axes.is_empty());
+    let axes = axes.map(|axes| axes_among(&axes, sizes.len())).transpose()?;
     let is_kept = |axis: &usize| axes.as_ref().map_or(sizes[*axis] != 1, |axes| !axes.contains(axis));
     node.graph.reshape(input, (0..sizes.len()).filter(is_kept).map(|axis| sizes[axis]).collect())
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <vector>
 
 #include "../../../hip/launch.h"
@@ -59,7 +60,7 @@ void compute_window(const Run& run, const Window& window) {
   }
 }
 
-// Only copies and sums.
+// Only copies, sums and zero padding.
 void compute_map(const Run& run, const Mapping& mapping) {
   for (long i = 0; i < run.m / mapping.axes[0].size.value * run.n; i++) {
     std::array<long, MAP_INPUTS + 1> offsets = {};
@@ -67,7 +68,7 @@ void compute_map(const Run& run, const Mapping& mapping) {
     for (long axis = 0, rest = i; axis < mapping.rank; axis++) {
       const long size = axis == 0 ? run.n : mapping.axes[axis].size.value, place = rest % size;
       rest /= size;
-      is_inside &= place < mapping.axes[axis].count;
+      is_inside &= static_cast<unsigned>(place - mapping.axes[axis].first) < mapping.axes[axis].count;
       for (int which = 0; which <= MAP_INPUTS; which++)
         offsets[which] += place * mapping.axes[axis].steps[which];
     }
@@ -82,7 +83,7 @@ void compute_map(const Run& run, const Mapping& mapping) {
 // Every one of the libraries' descriptors, and their handles.
 struct Thing {
   Stream* stream;
-  std::array<int, 4> sizes;
+  std::array<int, 4> sizes, steps;  // the steps are zeros unless it has gaps
   bool is_channels_last, is_max, has_relu;
   std::array<int, 2> taps, padding, stride, dilation = {1, 1};
   int groups = 1;
@@ -95,7 +96,10 @@ struct Tensor {
   const void* start;
 
   float& operator()(long pixel, long channel) const {
-    const long plane = is.sizes[2] * is.sizes[3];
+    const long plane = is.sizes[2] * is.sizes[3], y = pixel % plane / is.sizes[3], x = pixel % is.sizes[3];
+    if (is.steps[0])
+      return at(start,
+                pixel / plane * is.steps[0] + channel * is.steps[1] + y * is.steps[2] + x * is.steps[3]);
     return at(start, is.is_channels_last ? pixel * is.sizes[1] + channel
                                          : (pixel / plane * is.sizes[1] + channel) * plane + pixel % plane);
   }
@@ -165,12 +169,14 @@ MADE(, )
 BOTH(miopenGetErrorString, cudnnGetErrorString, (int), return "fake_status")
 BOTH(miopenSetStream, cudnnSetStream, (Thing* handle, Stream* stream), return give(&handle->stream, stream))
 BOTH(miopenSetConvolutionGroupCount, cudnnSetConvolutionGroupCount, (Thing* how, int groups), return give(&how->groups, groups))
-BOTH(miopenPoolingForward, cudnnPoolingForward, (Thing* handle, Thing* how, float*, Thing* x, void* from, float*, Thing* y, void* to),
-     return slide(handle, *how, {*x, from}, {}, {*y, to}, 0))
 
 ONE(cudnnGetVersion, (), return size_t{91402})
 ONE(cudnnSetTensor4dDescriptor, (Thing* tensor, int format, int type, int n, int c, int h, int w),
     tensor->sizes = {n, c, h, w}; tensor->is_channels_last = format == 1; return type == 0 ? 0 : NOT_SUPPORTED)
+ONE(cudnnSetTensor4dDescriptorEx, (Thing* tensor, int, int n, int c, int h, int w, int of_n, int of_c, int of_h, int of_w),
+    tensor->sizes = {n, c, h, w}; tensor->steps = {of_n, of_c, of_h, of_w}; return 0)
+ONE(cudnnPoolingForward, (Thing* handle, Thing* how, float*, Thing* x, void* from, float*, Thing* y, void* to),
+    return slide(handle, *how, {*x, from}, {}, {*y, to}, 0))
 ONE(cudnnSetFilter4dDescriptor, (Thing* filters, int type, int format, int k, int c, int h, int w),
     return cudnnSetTensor4dDescriptor(filters, format, type, k, c, h, w))
 ONE(cudnnSetConvolution2dDescriptor, (Thing* how, int pad_h, int pad_w, int u, int v, int dilation_h, int dilation_w, int mode, int),
@@ -198,6 +204,9 @@ ONE(miopenInitConvolutionDescriptor, (Thing* how, int mode, int pad_h, int pad_w
     return cudnnSetConvolution2dDescriptor(how, pad_h, pad_w, u, v, dilation_h, dilation_w, mode == 0, 0))
 ONE(miopenSet2dPoolingDescriptor, (Thing* how, int mode, int h, int w, int pad_h, int pad_w, int u, int v),
     return cudnnSetPooling2dDescriptor(how, mode, 0, h, w, pad_h, pad_w, u, v))
+// With channels last, the real one writes to its workspace, whatever that is.
+ONE(miopenPoolingForward, (Thing* handle, Thing* how, float*, Thing* x, void* from, float*, Thing* y, void* to),
+    if (x->is_channels_last) abort(); return cudnnPoolingForward(handle, how, nullptr, x, from, nullptr, y, to))
 ONE(miopenConvolutionForwardGetWorkSpaceSize, (Thing*, Thing*, Thing*, Thing*, Thing*, size_t* bytes), return give(bytes, 512))
 ONE(miopenFindConvolutionForwardAlgorithm, (Thing*, Thing*, void*, Thing*, void*, Thing*, Thing*, void*, int, int* count, Found* found),
     found[0] = {1, 5, 0}; found[1] = {FAST, 5, 512}; found[2] = {INEXACT, 5, 0}; return give(count, 3))
@@ -212,6 +221,12 @@ ONE(miopenCompileFusionPlan, (Thing*, Thing* plan), return plan->how->groups == 
 ONE(miopenSetOpArgsConvForward, (Thing* arguments, void*, float*, float*, void* weights), return give(&arguments->weights, weights))
 ONE(miopenSetOpArgsBiasForward, (Thing* arguments, void*, float*, float*, void* bias), return give(&arguments->bias, bias))
 ONE(miopenSetOpArgsActivForward, (), return 0)
-ONE(miopenExecuteFusionPlan, (Thing* handle, Thing* plan, Thing* x, void* from, Thing* y, void* to, Thing* arguments),
-    return slide(handle, with_relu(*plan->how, plan->has_relu), {*x, from}, {*plan->filters, arguments->weights}, {*y, to}, FAST, arguments->bias))
+ONE(miopenSetActivationDescriptor, (Thing* activation, int mode), return miopenCreateOpActivationForward(activation, nullptr, mode))
+ONE(miopenConvolutionBiasActivationForward,
+    (Thing* handle, float*, Thing* x, void* from, Thing* w, void* weights, Thing* how, int, void*, size_t, float*,
+     Thing*, void* added, Thing*, void* bias, Thing* activation, Thing* y, void* to),
+    return slide(handle, with_relu(*how, activation->has_relu), {*x, from}, {*w, weights}, {*y, to}, FAST, bias, added))
+ONE(miopenFusionPlanGetWorkSpaceSize, (Thing*, Thing*, size_t* bytes), return give(bytes, 256))
+ONE(miopenExecuteFusionPlan_v2, (Thing* handle, Thing* plan, Thing* x, void* from, Thing* y, void* to, Thing* arguments, void* space, size_t bytes),
+    return !space || bytes < 256 ? INVALID : slide(handle, with_relu(*plan->how, plan->has_relu), {*x, from}, {*plan->filters, arguments->weights}, {*y, to}, FAST, arguments->bias))
 // clang-format on
