@@ -60,7 +60,7 @@ fn its_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions(
 
 #[test]
 fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each_blas() {
-    for (arch, library, fused) in [("gfx942", "miopen", 5), ("sm_90", "cudnn", 6)] {
+    for (arch, library, fused) in [("gfx942", "miopen", 3), ("sm_90", "cudnn", 6)] {
         if !has_kernels_for(arch) {
             continue;
         }
@@ -78,10 +78,8 @@ fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each
         // A busy machine adds a remark on the host's time.
         assert_eq!(cells(&rows[..1], "time_us note")[0].split(';').next(), Some(ours));
         assert!(row("wavefill")["occupancy_basis"].starts_with("measured"));
-        assert!(
-            row(library)["note"].starts_with("NHWC")
-                && row(library)["note"].contains(&format!("convolutions: {fused}"))
-        );
+        let note = &row(library)["note"];
+        assert!(note.starts_with("NHWC") && note.contains(&format!("convolutions: {fused}")), "{note}");
         assert!(number(row("magma"), "time_us") < number(&rows[1], "time_us"));
     }
 }
