@@ -21,8 +21,8 @@ pub fn units() -> Vec<Unit> {
 pub fn build(unit: &Unit, out: &Path) -> Result<()> {
     unit.write_entries(out)?;
     let mut build = cc::Build::new();
-    // Optimised in every profile: an unoptimised emulation takes hours.
-    build.cpp(true).cpp_link_stdlib(None).opt_level(3).debug(false).out_dir(unit.folder(out));
+    // Optimised in every profile: an unoptimised emulation takes hours. Level 3 takes twice as long to build.
+    build.cpp(true).cpp_link_stdlib(None).opt_level(2).debug(false).out_dir(unit.folder(out));
     build.flags(["-x", "c++", "-fno-exceptions", "-fno-strict-aliasing", "-ftls-model=initial-exec"]);
     build.flags(unit.flags(out)).define("WAVEFILL_HOST", format!("{}_", unit.name).as_str());
     build.file(SOURCE).try_compile(&unit.name).map_err(|error| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, fs, process};
 
 use assert_cmd::Command;
@@ -26,18 +26,25 @@ pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.
-pub fn fake_root(rocm: u32, names: &str) -> PathBuf {
+pub fn fake_root(rocm: usize, names: &str) -> PathBuf {
+    static BUILT: [OnceLock<PathBuf>; 3] = [const { OnceLock::new() }; 3];
     let sources = "tests/cli/fake/runtime.cpp tests/cli/fake/libraries.cpp tests/cli/fake/layers.cpp";
-    let fake = compiled("c++", &format!("-std=c++17 -O2 -pthread -DFAKE_ROCM={rocm} {sources}"));
+    let build = || compiled("c++", &format!("-std=c++17 -O2 -pthread -DFAKE_ROCM={rocm} {sources}"));
+    let fake = new_library_path();
+    fs::copy(BUILT[rocm - 5].get_or_init(build), &fake).unwrap();
     let lib = fake.with_file_name("lib");
     fs::create_dir(&lib).unwrap();
     names.split(' ').for_each(|name| symlink(&fake, lib.join(format!("lib{name}"))).unwrap());
     fake.parent().unwrap().into()
 }
 
+fn new_library_path() -> PathBuf {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep().join("library.so")
+}
+
 /// A shared library, in a new directory. `arguments` are split at spaces, and taken from the repository's root.
 pub fn compiled(compiler: &str, arguments: &str) -> PathBuf {
-    let library = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep().join("library.so");
+    let library = new_library_path();
     let mut command = process::Command::new(compiler);
     command
         .current_dir(env!("CARGO_MANIFEST_DIR"))

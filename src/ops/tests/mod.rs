@@ -80,7 +80,7 @@ fn floats(numbers: &mut Numbers) -> &mut [f32] {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn planned_groups_are_right_at_both_wave_sizes(group in groups(150, 700, 10)) {

@@ -15,15 +15,14 @@ float& at(const void* start, long index) { return static_cast<float*>(const_cast
 
 // Calls visit(tap, the input's pixel) for the taps that lie inside the image.
 template <class Visit>
-void for_each_tap(const Slide& down, const Slide& across, long pixel, Visit visit) {
-  const long x = pixel % across.outputs.value, y = pixel / across.outputs.value % down.outputs.value;
-  const long image = pixel / across.outputs.value / down.outputs.value;
-  for (long tap = 0; tap < down.taps.value * across.taps.value; tap++) {
-    const long row = y * down.stride + tap / across.taps.value * down.dilation.value - down.padding;
-    const long col = x * across.stride + tap % across.taps.value * across.dilation.value - across.padding;
-    if (row >= 0 && row < down.inputs && col >= 0 && col < across.inputs) {
+void for_each_tap(const Slide& down, const Slide& across, unsigned pixel, Visit visit) {
+  const unsigned x = pixel % across.outputs.value, y = pixel / across.outputs.value % down.outputs.value;
+  const unsigned image = pixel / across.outputs.value / down.outputs.value;
+  for (unsigned tap = 0; tap < down.taps.value * across.taps.value; tap++) {
+    const unsigned row = y * down.stride + tap / across.taps.value * down.dilation.value - down.padding;
+    const unsigned col = x * across.stride + tap % across.taps.value * across.dilation.value - across.padding;
+    if (row < down.inputs && col < across.inputs)
       visit(tap, (image * down.inputs + row) * across.inputs + col);
-    }
   }
 }
 
@@ -95,13 +94,17 @@ struct Tensor {
   Thing is;
   const void* start;
 
-  float& operator()(long pixel, long channel) const {
-    const long plane = is.sizes[2] * is.sizes[3], y = pixel % plane / is.sizes[3], x = pixel % is.sizes[3];
-    if (is.steps[0])
-      return at(start,
-                pixel / plane * is.steps[0] + channel * is.steps[1] + y * is.steps[2] + x * is.steps[3]);
-    return at(start, is.is_channels_last ? pixel * is.sizes[1] + channel
-                                         : (pixel / plane * is.sizes[1] + channel) * plane + pixel % plane);
+  int channel_step() const {
+    return is.steps[0] ? is.steps[1] : is.is_channels_last ? 1 : is.sizes[2] * is.sizes[3];
+  }
+
+  float& operator()(int pixel, int channel) const {
+    const int plane = is.sizes[2] * is.sizes[3], image = pixel / plane, place = pixel % plane;
+    const int first = is.steps[0]           ? image * is.steps[0] + place / is.sizes[3] * is.steps[2] +
+                                                  place % is.sizes[3] * is.steps[3]
+                      : is.is_channels_last ? pixel * is.sizes[1]
+                                            : image * is.sizes[1] * plane + place;
+    return at(start, first + channel * channel_step());
   }
 };
 
@@ -118,18 +121,23 @@ int slide(Thing* handle, Thing how, Tensor x, Tensor w, Tensor y, int algorithm,
                  number(x.is.sizes[2 + i]),   number(how.stride[i]), number(how.padding[i])};
   }
   const Work work = [=] {
-    const long outputs = y.is.sizes[1], channels = w.is.sizes[1];
-    for (long i = 0; i < y.is.sizes[0] * y.is.sizes[2] * y.is.sizes[3] * outputs; i++) {
-      const long pixel = i / outputs, own = i % outputs, first = own / (outputs / how.groups) * channels;
+    const int outputs = y.is.sizes[1], channels = w.is.sizes[1];
+    const bool spoils = fault("spoil") && !w.start;
+    for (int i = 0; i < y.is.sizes[0] * y.is.sizes[2] * y.is.sizes[3] * outputs; i++) {
+      const int pixel = i / outputs, own = i % outputs, first = own / (outputs / how.groups) * channels;
       float sum = how.is_max ? -INFINITY : 0, taps = 0;
       for_each_tap(slides[0], slides[1], pixel, [&](long tap, long from) {
-        for (long c = 0; c < channels; c++)
-          sum += x(from, first + c) * w(own * how.taps[0] * how.taps[1] + tap, c);
-        if (!w.start) sum = how.is_max ? std::max(sum, x(from, own)) : sum + (x(from, own) - sum) / ++taps;
+        if (w.start) {
+          const float *inputs = &x(from, first), *weights = &w(own * how.taps[0] * how.taps[1] + tap, 0);
+          for (int c = 0; c < channels; c++)
+            sum += inputs[c * x.channel_step()] * weights[c * w.channel_step()];
+        } else {
+          sum = how.is_max ? std::max(sum, x(from, own)) : sum + (x(from, own) - sum) / ++taps;
+        }
       });
       sum *= algorithm == INEXACT ? 1.01 : 1;
       sum += (bias ? at(bias, own) : 0) + (added ? Tensor{y.is, added}(pixel, own) : 0);
-      y(pixel, own) = fault("spoil") && !w.start ? 1 : how.has_relu ? std::max(sum, 0.f) : sum;
+      y(pixel, own) = spoils ? 1 : how.has_relu ? std::max(sum, 0.f) : sum;
     }
   };
   // Only with channels last is the fast one fast.

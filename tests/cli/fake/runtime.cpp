@@ -178,7 +178,11 @@ int enqueue(Stream* stream, Work work, double microseconds) {
 
 void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta, Matrix c,
               Epilogue epilogue) {
+  // Decoding takes far longer than multiplying, so each element is decoded once.
+  std::vector<double> of_a(a.type == F32 ? 0 : long{m} * k), of_b(a.type == F32 ? 0 : k);
+  for (size_t i = 0; i < of_a.size(); i++) of_a[i] = get(a, i / k, i % k);
   for (int col = 0; col < n; col++) {
+    for (size_t i = 0; i < of_b.size(); i++) of_b[i] = get(b, i, col);
     for (int row = 0; row < m; row++) {
       double sum = 0;
       // The tests that time it are in f32, and must be done before the gate opens.
@@ -193,7 +197,7 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
         for (; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
         for (float part : parts) sum += part;
       } else {
-        for (int i = 0; i < k; i++) sum += get(a, row, i) * get(b, i, col);
+        for (int i = 0; i < k; i++) sum += of_a[long{row} * k + i] * of_b[i];
       }
       double x = alpha * sum + (beta == 0 ? 0 : beta * get(c, row, col));
       if (epilogue.bias.start) x += get(epilogue.bias, row, col);
