@@ -62,7 +62,7 @@ pub fn command_in(line: &str) -> Option<(Format, &str)> {
             let start = from + program.find(&line.as_bytes()[from..])?;
             from = start + program.needle().len();
             let rest = line[from..].strip_prefix(".exe").unwrap_or(&line[from..]);
-            let mut words = rest.strip_prefix([' ', '\t']).unwrap_or_default().split_ascii_whitespace();
+            let mut words = rest.strip_prefix(char::is_whitespace).unwrap_or_default().split_whitespace();
             let is_flag = |word: &str| word == "\\" || (word.starts_with('-') && word != "-");
             // MIOpenDriver has a verb before its flags.
             if words.next().is_some_and(is_flag)

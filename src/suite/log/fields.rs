@@ -23,7 +23,7 @@ impl<'t> Fields<'t> {
             return Err(RUN_TOGETHER.into());
         }
         let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
-        for word in command.split_ascii_whitespace() {
+        for word in command.split_whitespace() {
             match word.as_bytes() {
                 [b'#' | b'|' | b'&' | b';' | b'>', ..] | [b'2', b'>', ..] => break,
                 [b'-', b'-', ..] => {

@@ -18,7 +18,7 @@ const AXES: [[&Spellings; 5]; 3] = [
 /// What is not given has the driver's default.
 pub fn call(command: &str) -> Result<Call, String> {
     let fields = Fields::of_command(command)?;
-    let dtype = precision(command.split_ascii_whitespace().nth(1).unwrap_or_default())?;
+    let dtype = precision(command.split_whitespace().nth(1).unwrap_or_default())?;
     let size = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
     // A mask, in which 1 is forward. 0 stands for all.
     if matches!(size(DIRECTIONS, 0)?, mask if mask != 0 && mask & 1 == 0) {

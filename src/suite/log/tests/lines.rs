@@ -30,6 +30,7 @@ fn a_log_as_programs_write_it_and_people_save_it_reads_the_same() {
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "\r"),
         CLEAN.trim_end().into(),
+        CLEAN.replace(" -", "\u{a0}-").replace("Driver ", "Driver\u{a0}"),
         CLEAN.replace(" -n", " \\\n\t-n").replace("bench -", "bench \\ \r\n -"),
         format!("Starting\n# {GEMM}\n{}", around("", noise)),
         around("12:00:01.5 [rank0]: MIOpen(HIP): Command [LogCmdConvolution] ", "  \n"),
