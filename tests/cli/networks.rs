@@ -60,12 +60,12 @@ fn its_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions(
 
 #[test]
 fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each_blas() {
-    for (arch, library, fused) in [("gfx942", "miopen", 3), ("sm_90", "cudnn", 6)] {
+    for (arch, library, fused, batch) in [("gfx942", "miopen", 3, 1), ("sm_90", "cudnn", 6, 2)] {
         if !has_kernels_for(arch) {
             continue;
         }
         let sandbox = with_model();
-        sandbox.on_fake(arch, "run net.onnx --batch 2 --out out").assert().success();
+        sandbox.on_fake(arch, &format!("run net.onnx --batch {batch} --out out")).assert().success();
         let rows = sandbox.results();
         let row = |name: &str| rows.iter().find(|row| row["impl"] == name).unwrap();
         assert!(

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::sandbox::{Sandbox, has_kernels_for, number};
 
 const CACHE: &str = "cache/wavefill/tuning.json";
-const SUITE: &str = "m,n,k\n40,40,256\n";
+const SUITE: &str = "m,n,k\n17,17,256\n";
 
 fn on(sandbox: &Sandbox, arch: &str, arguments: &str) -> Assert {
     sandbox.on_fake(arch, arguments).env("FAKE_FAULT", "launch").assert()
@@ -42,8 +42,8 @@ fn a_run_uses_the_winner_unless_told_not_to() {
     };
     let (with, without) = (run(""), run(" --no-tuning"));
     assert_eq!([with.0, without.0], ["tuned", ""]);
-    // The most blocks that any candidate has: 9 tiles, in 4 parts.
-    assert!((with.1 - (5.0 + 100.0 / 36.0)).abs() < 1e-3 && with.1 < without.1, "{} {}", with.1, without.1);
+    // The most blocks that any candidate has: 4 tiles, in 4 parts.
+    assert!((with.1 - (5.0 + 100.0 / 16.0)).abs() < 1e-3 && with.1 < without.1, "{} {}", with.1, without.1);
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_stale_damaged_or_newer_cache_is_ignored_with_a_warning() {
 #[test]
 fn tuning_again_loses_nothing() {
     let Some(sandbox) = tuned().filter(|_| has_kernels_for("sm_90a")) else { return };
-    on(&sandbox, "gfx942", "tune one.csv small.csv --group 40x*,single").success();
+    on(&sandbox, "gfx942", "tune one.csv small.csv --group 17x*,single").success();
     on(&sandbox, "sm_90", "tune one.csv").success();
     let groups = |device: usize| stored(&sandbox)["devices"][device]["groups"].as_array().unwrap().len();
     assert_eq!([groups(0), groups(1)], [2, 1]);
