@@ -42,15 +42,17 @@ const LIBRARIES: [Library; 11] = [
         functions: "hipInit hipRuntimeGetVersion hipGetErrorName hipGetLastError hipGetDeviceCount hipSetDevice \
             hipGetDevice hipDeviceSynchronize hipStreamIsCapturing hipDeviceGetPCIBusId \
             hipDeviceGet hipDeviceGetName hipDeviceTotalMem hipDeviceGetAttribute hipGetDeviceProperties hipMalloc \
-            hipFree hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemsetD32Async hipModuleLoadData hipModuleUnload \
+            hipFree hipMemcpy(HtoD|DtoH|DtoD)Async hipMemsetD32Async hipModuleLoadData hipModuleUnload \
             hipModuleGetFunction hipModuleLaunchKernel hipStreamCreateWithFlags hipStreamDestroy \
             hipStreamSynchronize hipStreamWaitEvent hipStreamAddCallback hipStreamBeginCapture hipStreamEndCapture \
             hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventElapsedTime hipGraphInstantiateWithFlags \
-            hipGraphLaunch hipGraphDestroy hipGraphExecDestroy hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
+            hipGraphLaunch hipGraphDestroy hipGraphExecDestroy hipModuleLaunchCooperativeKernel hipHostMalloc hipHostFree \
+            hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
         types: "hipDeviceArch_t",
         constants: "hipSuccess hipErrorOutOfMemory hipErrorNoDevice hipDeviceAttributeMultiprocessorCount \
             hipStreamCaptureModeRelaxed hipStreamNonBlocking hipEventDefault hipEventDisableTiming \
-            hipDeviceAttributeIntegrated hipDeviceAttributeWallClockRate hipStreamCaptureStatusNone",
+            hipDeviceAttributeIntegrated hipDeviceAttributeWallClockRate hipStreamCaptureStatusNone \
+            hipDeviceAttributeCooperativeLaunch hipHostMallocCoherent",
         ..PLAIN
     },
     Library {
@@ -70,8 +72,8 @@ const LIBRARIES: [Library; 11] = [
             cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDevicePrimaryCtxRetain cuMemAlloc_v2 \
             cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxSynchronize cuFuncSetAttribute \
             cuStreamIsCapturing cuDeviceGetPCIBusId \
-            cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
-            cuModuleGetFunction cuLaunchKernel cuLaunchKernelEx \
+            cuMemFree_v2 cuMemcpy(HtoD|DtoH|DtoD)Async_v2 cuMemsetD32Async cuModuleLoadData cuModuleUnload \
+            cuModuleGetFunction cuLaunchKernel cuLaunchKernelEx cuLaunchCooperativeKernel cuMemHostAlloc cuMemFreeHost \
             cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
             cuStreamWaitEvent cuStreamAddCallback cuStreamBeginCapture_v2 cuStreamEndCapture cuEventCreate \
             cuEventDestroy_v2 cuEventRecord cuEventElapsedTime cuGraphInstantiateWithFlags cuGraphLaunch \
@@ -82,7 +84,8 @@ const LIBRARIES: [Library; 11] = [
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR CU_STREAM_CAPTURE_MODE_RELAXED CU_STREAM_NON_BLOCKING \
             CU_EVENT_DEFAULT CU_EVENT_DISABLE_TIMING CU_DEVICE_ATTRIBUTE_INTEGRATED \
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES CU_STREAM_CAPTURE_STATUS_NONE \
-            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION",
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION \
+            CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH CU_MEMHOSTALLOC_DEVICEMAP",
         // CUDA 13's header renames this one to a symbol that older drivers lack; every driver has the first name.
         appendix: "#undef cuEventElapsedTime\nextern __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;",
         ..PLAIN
@@ -181,12 +184,19 @@ const LIBRARIES: [Library; 11] = [
             cudnn(Create|Destroy)(Tensor|Filter|Convolution|Activation|Pooling)Descriptor \
             cudnnSet(Tensor4d|Filter4d|Convolution2d|Activation|Pooling2d)Descriptor cudnnSetConvolutionGroupCount \
             cudnnSetConvolutionMathType cudnnGetConvolutionForwardWorkspaceSize cudnnConvolutionForward \
-            cudnnSetTensor4dDescriptorEx cudnnConvolutionBiasActivationForward cudnnPoolingForward",
+            cudnnSetTensor4dDescriptorEx cudnnConvolutionBiasActivationForward cudnnPoolingForward \
+            cudnn(Create|Destroy|Set)(Dropout|RNNData)Descriptor cudnn(Create|Destroy)RNNDescriptor cudnnSetRNNDescriptor_v8 \
+            cudnnSetTensorNdDescriptor cudnnBuildRNNDynamic cudnnGetRNN(TempSpaceSizes|WeightSpaceSize|WeightParams) \
+            cudnnRNNForward",
         constants: "CUDNN_STATUS_SUCCESS CUDNN_DATA_FLOAT CUDNN_DATA_HALF CUDNN_DATA_BFLOAT16 CUDNN_TENSOR_NCHW \
             CUDNN_TENSOR_NHWC CUDNN_CROSS_CORRELATION CUDNN_FMA_MATH CUDNN_TENSOR_OP_MATH CUDNN_ACTIVATION_RELU \
             CUDNN_ACTIVATION_IDENTITY CUDNN_NOT_PROPAGATE_NAN CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM \
             CUDNN_CONVOLUTION_FWD_ALGO_COUNT CUDNN_POOLING_MAX CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING \
-            CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING",
+            CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING CUDNN_RNN_ALGO_STANDARD CUDNN_RNN_ALGO_PERSIST_STATIC \
+            CUDNN_RNN_ALGO_PERSIST_DYNAMIC CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H CUDNN_RNN_RELU CUDNN_RNN_TANH CUDNN_LSTM \
+            CUDNN_GRU CUDNN_RNN_NO_BIAS CUDNN_RNN_DOUBLE_BIAS CUDNN_UNIDIRECTIONAL CUDNN_BIDIRECTIONAL CUDNN_LINEAR_INPUT \
+            CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED CUDNN_FWD_MODE_INFERENCE \
+            CUDNN_RNN_PADDED_IO_ENABLED",
         is_newer: true,
         ..PLAIN
     },
@@ -201,10 +211,15 @@ const LIBRARIES: [Library; 11] = [
             miopenFindConvolutionForwardAlgorithm miopenConvolutionForward miopenCreateOp(Conv|Bias|Activation)Forward \
             miopenSetOpArgs(Conv|Bias|Activ)Forward miopenCompileFusionPlan miopenExecuteFusionPlan(_v2)? \
             miopenFusionPlanGetWorkSpaceSize miopenSetActivationDescriptor miopenConvolutionBiasActivationForward \
-            miopenSet2dPoolingDescriptor miopenPoolingForward",
+            miopenSet2dPoolingDescriptor miopenPoolingForward miopen(Create|Destroy)(RNN|SeqTensor)Descriptor \
+            miopenSetRNNDescriptor miopenSetRNNDataSeqTensorDescriptor miopenGetRNN(TempSpaceSizes|ParamsSize) \
+            miopenGetRNNLayer(Param|Bias)Offset miopenRNNForward",
         constants: "miopenStatusSuccess miopenFloat miopenHalf miopenBFloat16 miopenConvolution \
             miopenConvolutionFindModeNormal miopenVerticalFusion miopenActivationRELU miopenPoolingMax \
-            miopenPoolingAverage miopenPoolingAverageInclusive miopenConvolutionFwdAlgoImplicitGEMM",
+            miopenPoolingAverage miopenPoolingAverageInclusive miopenConvolutionFwdAlgoImplicitGEMM miopenRNNRELU \
+            miopenRNNTANH miopenLSTM miopenGRU miopenRNNlinear miopenRNNdefault miopenRNNTraining \
+            miopenRNNunidirection miopenRNNbidirection miopenRNNNoBias miopenRNNwithBias miopenRNNInference \
+            miopenRNNDataSeqMajorNotPadded miopenRNNDataSeqMajorPadded",
         is_newer: true,
         ..PLAIN
     },
@@ -251,7 +266,8 @@ pub fn generate() -> Result<()> {
             .merge_extern_blocks(true)
     };
 
-    let kernel = builder().header("hip/launch.h").header("hip/primitives/lane.h").clang_args(["-x", "c++"]);
+    let kernel =
+        builder().header("hip/recurrence.h").header("hip/primitives/lane.h").clang_args(["-x", "c++"]);
     kernel
         .allowlist_file(".*hip/.*")
         .derive_default(true)

@@ -36,7 +36,7 @@ pub fn to_rust(units: &[Unit]) -> String {
     let (mut declarations, mut arms) = (String::new(), String::new());
     for Unit { name: unit, family, entries } in units {
         for name in entries.iter().map(|entry| entry.name) {
-            declarations += &format!("fn {unit}_{name}(launch: *const Launch, lane: *mut Lane);\n");
+            declarations += &format!("fn {unit}_{name}(argument: *const c_void, lane: *mut Lane);\n");
             arms += &format!("(Family::{family:?}, {name:?}) => Some({unit}_{name}),\n");
         }
     }

@@ -35,12 +35,16 @@ impl Unit {
             let start = format!("{main_loop:?}<{input}, {threads}");
             let body = if tiles.is_empty() || main_loop == Loop::Thin {
                 start + ">"
+            } else if main_loop == Loop::Persistent {
+                format!("{start}, {}, {}>", tiles[0].rows, tiles[0].cols)
             } else {
                 let tiles = tiles.iter().map(|tile| format!(", {start}, {}, {}>", tile.rows, tile.cols));
                 format!("{tiled}<{input}{}>", tiles.collect::<String>())
             };
             let lds_bytes = entry.lds_bytes(self.family, threads, entry.largest_tile());
-            format!("ENTRY({name}, {threads}, {registers}, {lds_bytes}, {body})\n")
+            let argument =
+                if matches!(main_loop, Loop::Persistent | Loop::Cells) { "Recurrence" } else { "Launch" };
+            format!("ENTRY({name}, {argument}, {threads}, {registers}, {lds_bytes}, {body})\n")
         });
         fs::create_dir_all(self.folder(out))?;
         fs::write(self.folder(out).join("entries.inc"), lines.collect::<String>())

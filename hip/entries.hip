@@ -1,9 +1,10 @@
 // Layer 4: the entry points. The build writes `entries.inc` from the table in src/kernels/table.rs, with one
 // line for each entry point of the target:
 //
-//   ENTRY(name, most threads, registers, LDS bytes at that many threads, its loop with types and tiles)
+//   ENTRY(name, argument, most threads, registers, LDS bytes at so many threads, loop with types and tiles)
 
 #include "launch.h"
+#include "recurrence.h"
 
 // On the host, every family is linked into one program, each with its own meaning for the same names.
 namespace WAVEFILL_UNIT {
@@ -14,14 +15,16 @@ namespace WAVEFILL_UNIT {
 #include "loops/map.h"
 #include "loops/staged.h"
 #include "loops/thin.h"
+#include "recurrent/cells.h"
+#include "recurrent/persistent.h"
 #if defined(WAVEFILL_HOPPER)
 #include "loops/pipelined.h"
 #include "loops/warpgroup.h"
 #endif
 
 // A traced launch runs the same code as any other, so that it has the same occupancy.
-template <int LDS_BYTES, class Loop>
-DEVICE void run_block(const Launch& launch) {
+template <int LDS_BYTES, class Loop, class Argument>
+DEVICE void run_block(const Argument& launch) {
   static_assert(Loop::lds_bytes() <= LDS_BYTES, "the table gives too little LDS");
   // By a whole wave: a branch that parts its lanes here would cost the main loop registers.
   if (launch.stamps && wave_index() == 0) store_number(&launch.stamps[block_index()].start, clock_ticks());
@@ -34,8 +37,8 @@ DEVICE void run_block(const Launch& launch) {
   }
 }
 
-#define ENTRY(name, threads, registers, lds_bytes, ...) \
-  KERNEL(name, threads, registers, run_block<lds_bytes, __VA_ARGS__>)
+#define ENTRY(name, Argument, threads, registers, lds_bytes, ...) \
+  KERNEL(name, Argument, threads, registers, run_block<lds_bytes, __VA_ARGS__>)
 #include "entries.inc"
 
 }  // namespace WAVEFILL_UNIT

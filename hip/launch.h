@@ -71,7 +71,18 @@ struct alignas(16) Window {
   unsigned unused;
 };
 
-enum { MAP_COPY, MAP_ADD, MAP_SUBTRACT, MAP_MULTIPLY, MAP_DIVIDE, MAP_NORMALISE, MAP_SOFTMAX };
+enum {
+  MAP_COPY,
+  MAP_ADD,
+  MAP_SUBTRACT,
+  MAP_MULTIPLY,
+  MAP_DIVIDE,
+  MAP_TANH,
+  MAP_LOGISTIC,
+  MAP_NORMALISE,
+  MAP_SOFTMAX,
+  MAP_LOG_SOFTMAX
+};
 enum { MAP_AXES = 6, MAP_INPUTS = 3, MAP_WIDTH = 4 };
 
 struct MapAxis {

@@ -118,6 +118,66 @@ wavefill_status wavefill_run(const wavefill_binding* binding);
 /* Queued runs still finish. A graph that captured one must not be replayed afterwards. */
 void wavefill_binding_destroy(wavefill_binding* binding);
 
+/* ---- Recurrent networks ---- */
+
+/* WAVEFILL_GRU is PyTorch's. The other GRU applies its reset gate before the recurrent product. */
+enum {
+  WAVEFILL_LSTM = 0,
+  WAVEFILL_GRU = 1,
+  WAVEFILL_GRU_RESET_BEFORE = 2,
+  WAVEFILL_RNN_TANH = 3,
+  WAVEFILL_RNN_RELU = 4
+};
+
+/* As PyTorch's LSTM, GRU and RNN, on `batch` sequences of up to `steps`. Start from `wavefill_rnn_of`. */
+typedef struct wavefill_rnn {
+  uint32_t struct_size;
+  int32_t cell;
+  int32_t bidirectional, batch_first; /* 0 or 1 */
+  int64_t input, hidden, layers, steps, batch;
+} wavefill_rnn;
+
+/* One layer in one direction. */
+static inline wavefill_rnn wavefill_rnn_of(int32_t cell, int64_t input, int64_t hidden, int64_t steps,
+                                           int64_t batch) {
+  const wavefill_rnn rnn = {sizeof rnn, cell, 0, 0, input, hidden, 1, steps, batch};
+  return rnn;
+}
+
+/* One layer's in one direction, in the host's memory, with PyTorch's names and shapes. A bias may be null. */
+typedef struct wavefill_rnn_weights {
+  const void *weight_ih, *weight_hh, *bias_ih, *bias_hh;
+} wavefill_rnn_weights;
+
+/* On the device, with PyTorch's names and shapes, no gaps, and all but `lengths` starting on 16 bytes. All
+ * but the first two may be null: a missing initial state is zeros. A final state may be just where its
+ * initial one is, so that each run goes on from the last. Nothing else that is written may overlap anything.
+ *
+ * `lengths` has one for each sequence, and each run starts by copying it. They are taken as at least 0 and at
+ * most `steps`. */
+typedef struct wavefill_rnn_operands {
+  const void* input;
+  void* output;
+  const void *h_0, *c_0;
+  void *h_n, *c_n;
+  const int32_t* lengths;
+} wavefill_rnn_operands;
+
+typedef struct wavefill_rnn_plan wavefill_rnn_plan;
+
+/* `type` is WAVEFILL_F32, WAVEFILL_F16 or WAVEFILL_BF16, for weights and operands alike. There are `count`
+ * weights: each layer's forward ones, and then any backward ones. They are copied. */
+wavefill_status wavefill_rnn_plan_create(const wavefill_device* device, int32_t type, const wavefill_rnn* rnn,
+                                         const wavefill_rnn_weights* weights, size_t count,
+                                         wavefill_rnn_plan** plan);
+void wavefill_rnn_plan_destroy(wavefill_rnn_plan* plan);
+
+/* Uploads the weights, and waits for the stream. It may write the outputs, but leaves the initial state as it
+ * was. `wavefill_run` runs the binding. If its blocks ever wait for each other in vain, its outputs are not
+ * to be used, and the stream's next run of it, download or synchronisation fails. */
+wavefill_status wavefill_rnn_bind(const wavefill_rnn_plan* plan, const wavefill_stream* stream,
+                                  const wavefill_rnn_operands* operands, wavefill_binding** binding);
+
 /* ---- In one call, with the arguments of MAGMA's magmablas_?gemm_vbatched ---- */
 
 enum { WAVEFILL_NO_TRANS = 111, WAVEFILL_TRANS = 112, WAVEFILL_CONJ_TRANS = 113 };

@@ -5,7 +5,8 @@
 //! 3. Bind it to [`Buffers`] and a [`Stream`], ours or your own.
 //! 4. Run the [`Binding`] as often as you like.
 //!
-//! A whole network goes the same way: open a [`Model`], plan it as a [`Network`], and bind that.
+//! A whole network goes the same way: open a [`Model`], plan it as a [`Network`], and bind that. So does a
+//! recurrent one: describe an [`Rnn`], and plan it with its [`RnnWeights`] as an [`RnnPlan`].
 //!
 //! The README has an example. The default feature, `harness`, is the `wavefill` command: a program that only calls
 //! the library turns it off.
@@ -56,7 +57,8 @@ mod report;
 mod cli;
 
 pub use api::{
-    Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, Stream,
+    Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, RnnBuffers,
+    RnnPlan, RnnWeights, Stream,
 };
 /// The binary's entry point, and not for other callers: it reads the process's arguments, and runs the process's
 /// own executable as its worker.
@@ -66,7 +68,7 @@ pub use cli::main;
 pub use device::Buffer;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use problem::{Activation, Bias, Product};
+pub use problem::{Activation, Bias, Cell, Product, Rnn};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -3,8 +3,8 @@
 use std::{env, thread};
 
 use wavefill::{
-    Activation, Bias, Binding, Buffer, Buffers, Device, Error, ExpertsPlan, Model, Network, Plan, Product,
-    Stream, bf16,
+    Activation, Bias, Binding, Buffer, Buffers, Cell, Device, Error, ExpertsPlan, Model, Network, Plan,
+    Product, Rnn, RnnBuffers, RnnPlan, RnnWeights, Stream, bf16,
 };
 
 fn open() -> (Device, Stream) {
@@ -224,4 +224,90 @@ fn a_network_refuses_shapes_and_buffers_that_do_not_fit() {
         assert!(refusal(network.bind(&stream, &[&input], &[&output])).contains(cause));
     }
     assert!(refusal(network.bind(&stream, &[], &[])).contains("it has 1 inputs"));
+}
+
+fn waves(len: usize, phase: f32) -> Vec<f32> {
+    (0..len).map(|at| 0.5 * (at as f32 * 1.7 + phase).sin()).collect()
+}
+
+/// The expected values are PyTorch's, from `nn.LSTM(2, 2)` and `nn.GRU(2, 2)` with these weights.
+#[test]
+fn an_rnn_takes_pytorchs_layout() {
+    let (device, stream) = open();
+    for (cell, lines, expected) in [
+        (Cell::Lstm, 8, [-0.031084, -0.150534, 0.112784, -0.232743]),
+        (Cell::Gru, 6, [-0.021356, -0.095865, 0.200372, -0.293204]),
+    ] {
+        let (ih, hh, bias_ih, bias_hh) =
+            (waves(2 * lines, 0.0), waves(2 * lines, 1.0), waves(lines, 2.0), waves(lines, 3.0));
+        let weights = RnnWeights::new(&ih, &hh).biases(&bias_ih, &bias_hh);
+        let plan = RnnPlan::new(&device, &Rnn::new(cell, 2, 2), &[weights], 2, 1).unwrap();
+        let (input, output) = (stream.upload(&waves(4, 4.0)).unwrap(), stream.zeros(4).unwrap());
+        plan.bind(&stream, &RnnBuffers::new(&input, &output)).unwrap().run().unwrap();
+        let found = stream.download(&output).unwrap();
+        assert!(found.iter().zip(expected).all(|(x, y): (_, f32)| (x - y).abs() < 1e-6), "{found:?}");
+    }
+}
+
+#[test]
+fn a_stream_fed_in_pieces_of_changing_lengths_ends_as_when_fed_whole() {
+    let ((device, stream), rnn) = (open(), Rnn::new(Cell::Lstm, 4, 4).layers(2));
+    let (ih, hh, all) = (waves(64, 0.0), waves(64, 1.0), waves(7 * 4, 2.0));
+    let ends = |steps: usize, pieces: &[usize]| {
+        let plan = RnnPlan::new(&device, &rnn, &[RnnWeights::new(&ih, &hh); 2], steps, 1).unwrap();
+        let [input, output, h, c] = [4 * steps, 4 * steps, 8, 8].map(|len| stream.zeros::<f32>(len).unwrap());
+        let (lengths, mut rest, mut outputs) = (stream.zeros(1).unwrap(), &all[..], Vec::new());
+        let buffers = RnnBuffers::new(&input, &output).h_0(&h).h_n(&h).c_0(&c).c_n(&c).lengths(&lengths);
+        let binding = plan.bind(&stream, &buffers).unwrap();
+        for &length in pieces {
+            // What lies past the end has no effect.
+            let piece =
+                [rest.split_off(..4 * length).unwrap(), &vec![f32::NAN; 4 * (steps - length)]].concat();
+            stream.write(&input, &piece).and(stream.write(&lengths, &[length as i32])).unwrap();
+            binding.run().unwrap();
+            let found = stream.download(&output).unwrap();
+            assert!(found[4 * length..].iter().all(|&x| x == 0.0));
+            outputs.extend_from_slice(&found[..4 * length]);
+        }
+        [outputs, stream.download(&h).unwrap(), stream.download(&c).unwrap()].concat()
+    };
+    let (whole, pieced) = (ends(7, &[7]), ends(4, &[4, 0, 1, 2]));
+    assert!(whole.iter().zip(&pieced).all(|(x, y)| (x - y).abs() < 1e-6 && *x != 0.0), "{pieced:?}");
+}
+
+#[test]
+fn an_rnn_counts_to_a_hundred_thousand() {
+    const STEPS: usize = 100_000;
+    let (device, stream) = open();
+    let plan =
+        RnnPlan::new(&device, &Rnn::new(Cell::Relu, 1, 1), &[RnnWeights::new(&[1.0], &[1.0])], STEPS, 1)
+            .unwrap();
+    let (input, output) = (stream.upload(&vec![1.0f32; STEPS]).unwrap(), stream.zeros(STEPS).unwrap());
+    plan.bind(&stream, &RnnBuffers::new(&input, &output)).unwrap().run().unwrap();
+    assert!(stream.download(&output).unwrap().into_iter().eq((1..=STEPS).map(|count| count as f32)));
+}
+
+#[test]
+fn an_rnns_mistakes_are_refused_with_their_cause() {
+    let ((device, stream), rnn, values) = (open(), Rnn::new(Cell::Gru, 4, 4), [0f32; 48]);
+    let plan = |rnn: Rnn, weights: &[RnnWeights<f32>], steps| RnnPlan::new(&device, &rnn, weights, steps, 1);
+    let weights = RnnWeights::new(&values, &values);
+    assert!(refusal(plan(rnn, &[weights], 0)).contains("`steps` is 0"));
+    assert!(refusal(plan(rnn.layers(2), &[weights], 2)).contains("needs 2 sets of weights"));
+    assert!(
+        refusal(plan(rnn.layers(2).bidirectional(true), &[weights; 4], 2))
+            .contains("weight_ih_l1 needs 96 elements, and has 48")
+    );
+    let (plan, [x, y, short]) =
+        (plan(rnn, &[weights], 2).unwrap(), [8, 8, 4].map(|len| stream.zeros(len).unwrap()));
+    for (buffers, cause) in [
+        (RnnBuffers::new(&x, &short), "the output is [2, 1, 4], and its buffer has 4"),
+        (RnnBuffers::new(&x, &x), "the output overlaps another buffer, the input"),
+        (RnnBuffers::new(&x, &y).h_n(&y.slice(4..).unwrap()), "h_n overlaps"),
+        (RnnBuffers::new(&x, &y).h_0(&x.slice(1..5).unwrap()), "h_0 is null, or does not start on 16 bytes"),
+        (RnnBuffers::new(&x, &y).c_0(&short), "only an LSTM has a cell state"),
+        (RnnBuffers::new(&x, &y).lengths(&stream.zeros(2).unwrap()), "a batch of 1 needs 1 lengths"),
+    ] {
+        assert!(refusal(plan.bind(&stream, &buffers)).contains(cause), "{cause}");
+    }
 }

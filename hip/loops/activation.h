@@ -1,8 +1,18 @@
-// GELU in its exact form, x P(X < x) for a standard normal X. The kernels link no maths library.
+// Activations. The kernels link no maths library.
 #pragma once
 
 #include "../primitives/primitives.h"
 
+DEVICE float logistic(float x) { return fast_reciprocal(1 + fast_exp2(-1.44269504f * x)); }
+
+// Near zero the closed form cancels, and five terms of the series are exact.
+DEVICE float hyperbolic_tangent(float x) {
+  const float square = x * x, closed = 1 - 2 * fast_reciprocal(1 + fast_exp2(2.88539008f * x));
+  const float series = -1.f / 3 + square * (2.f / 15 + square * (-17.f / 315 + square * (62.f / 2835)));
+  return square < 0.09f ? x + x * square * series : closed;
+}
+
+// GELU in its exact form, x P(X < x) for a standard normal X.
 // The tail by Abramowitz and Stegun's formula 26.2.17, which is within 7.5e-8.
 DEVICE float gelu(float x) {
   const float t = fast_reciprocal(1 + 0.2316419f * (x < 0 ? -x : x));

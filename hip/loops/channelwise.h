@@ -43,8 +43,8 @@ struct Channelwise {
       UNROLL
       for (int i = 0; i < AT_ONCE; i++) {
         const Point at = first + point_of_tap(window, tap + i * step);
-        pieces[i] =
-            load<16>((tap + i * step < taps) & lies_inside(window, at) ? record.a.start + at.byte : outside);
+        pieces[i] = load<16>(((tap + i * step < taps) & lies_inside(window, at)) ? record.a.start + at.byte
+                                                                                 : outside);
       }
       UNROLL
       for (int i = 0; i < AT_ONCE; i++) take(tap + i * step, pieces[i]);

@@ -1,7 +1,8 @@
 // All that a network does between its windows: arithmetic with broadcasting, changes of layout, padding,
-// local response normalisation and softmax. Tensors have any strides, so elements move one at a time.
+// activations, local response normalisation and softmax. Strides are free, so elements move one at a time.
 #pragma once
 
+#include "activation.h"
 #include "schedule.h"
 
 template <class In, int THREADS>
@@ -61,6 +62,10 @@ struct Map {
         return x * y;
       case MAP_DIVIDE:
         return x / y;
+      case MAP_TANH:
+        return hyperbolic_tangent(x);
+      case MAP_LOGISTIC:
+        return logistic(x);
       case MAP_NORMALISE:
         return normalised(x, place);
       default:
@@ -103,9 +108,23 @@ struct Map {
     const float top =
         over_row(length, float_of(0xff800000), input, [](float x, float y) { return greatest(x, y); });
     const auto power = [&](unsigned place) { return fast_exp2(1.44269504f * (input(place) - top)); };
-    const float scale = 1 / over_row(length, 0, power, [](float x, float y) { return x + y; });
-    UNROLL_BY(4)
-    for (unsigned place = lane_index(); place < length; place += WAVE) write(place, scale * power(place));
+    const auto add = [](float x, float y) { return x + y; };
+    if (mapping.function == MAP_SOFTMAX) {
+      const float scale = 1 / over_row(length, 0, power, add);
+      UNROLL_BY(4)
+      for (unsigned place = lane_index(); place < length; place += WAVE) write(place, scale * power(place));
+      return;
+    }
+    // The largest one's power is kept out of the sum, or it would swallow small ones.
+    const float ties = over_row(length, 0, [&](unsigned place) { return input(place) == top; }, add);
+    const float rest =
+        ties - 1 +
+        over_row(length, 0, [&](unsigned place) { return input(place) == top ? 0 : power(place); }, add);
+    const float logarithm =
+        rest < 0.01f ? rest * (1 - rest * (0.5f - rest / 3)) : 0.69314718f * fast_log2(1 + rest);
+    KEEP_ROLLED
+    for (unsigned place = lane_index(); place < length; place += WAVE)
+      write(place, input(place) - top - logarithm);
   }
 
   static DEVICE void run(const Launch& launch) {
@@ -114,7 +133,7 @@ struct Map {
     const Mapping mapping = read_table(launch.mappings + (at - launch.runs));
     const unsigned block = block_index() - run.first_block;
     follow_earlier_launch();
-    if (mapping.function == MAP_SOFTMAX) {
+    if (mapping.function == MAP_SOFTMAX || mapping.function == MAP_LOG_SOFTMAX) {
       const unsigned row = block * (THREADS / WAVE) + wave_index();
       if (row < run.m) Map(mapping, row, launch.is_bf16).softmax(run.n);
     } else if (unsigned item = block * THREADS + thread_index(); item < run.m) {

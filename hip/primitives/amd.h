@@ -11,11 +11,11 @@ constexpr int WAVE = WAVEFILL_WAVE;
 constexpr bool ANY_ALIGNMENT = true, OFFSETS_ARE_BYTES = true, BRANCHES_COPY_SUMS = true;
 
 // Asking for as many resident waves as `registers` allows holds the compiler to that budget.
-#define KERNEL(name, threads, registers, ...)                                                                \
+#define KERNEL(name, Argument, threads, registers, ...)                                                      \
   extern "C"                                                                                                 \
       __attribute__((global, amdgpu_flat_work_group_size(WAVE, threads),                                     \
                      amdgpu_waves_per_eu(WAVEFILL_UNIT_REGISTERS / WAVEFILL_SIMDS / WAVE / registers))) void \
-      name(const Launch launch) {                                                                            \
+      name(const Argument launch) {                                                                          \
     __VA_ARGS__(launch);                                                                                     \
   }
 
@@ -154,6 +154,7 @@ DEVICE unsigned arrived(unsigned x) {
   return x;
 }
 
+DEVICE unsigned numbers_arrived(unsigned x) { return arrived(x); }
 DEVICE unsigned afresh(unsigned x) { return arrived(x); }
 
 DEVICE const char* afresh(const char* at) {
@@ -167,12 +168,40 @@ DEVICE const char* afresh(const char* at) {
 
 DEVICE void follow_earlier_launch() {}
 
+constexpr int AGENT = 4, SYSTEM = 5;
+
 // Agent scope, in every wave: MI300 has an L2 for each die, and a wave's fence waits only for its own stores.
 DEVICE void release_to_device() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
 DEVICE void acquire_from_device() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
 DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
-  constexpr int AGENT = 4;
   const unsigned before = __hip_atomic_fetch_add((IN_GLOBAL unsigned*)counter, 1, __ATOMIC_ACQ_REL, AGENT);
   if (before == last) __hip_atomic_store((IN_GLOBAL unsigned*)counter, 0, __ATOMIC_RELAXED, AGENT);
   return before;
 }
+
+// Within four lanes, as part of the instruction that uses it.
+template <int BIT>
+DEVICE float swapped(float x) {
+  static_assert(BIT == 1 || BIT == 2, "DPP permutes only four lanes freely");
+  constexpr int ORDER = BIT == 1 ? 0b10'11'00'01 : 0b01'00'11'10, ALL = 0xf;
+  return same_bits<float>(__builtin_amdgcn_mov_dpp(same_bits<int>(x), ORDER, ALL, ALL, true));
+}
+
+// LLVM has no atomic load of several words. At agent scope these pass the caches that not all units share,
+// which on MI300 include each die's L2.
+constexpr int POLLED_WORDS = 1;
+DEVICE void post_to_device(void* at, unsigned word) {
+  __hip_atomic_store((IN_GLOBAL unsigned*)at, word, __ATOMIC_RELAXED, AGENT);
+}
+DEVICE Words<4> poll_device(const void* at) {
+  return {__hip_atomic_load((const IN_GLOBAL unsigned*)at, __ATOMIC_RELAXED, AGENT)};
+}
+
+DEVICE void post_to_host(unsigned* at, unsigned word) {
+  __hip_atomic_store((IN_GLOBAL unsigned*)at, word, __ATOMIC_RELAXED, SYSTEM);
+}
+DEVICE unsigned poll_host(const unsigned* at) {
+  return __hip_atomic_load((const IN_GLOBAL unsigned*)at, __ATOMIC_RELAXED, SYSTEM);
+}
+
+DEVICE void let_others_run() {}

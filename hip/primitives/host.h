@@ -10,10 +10,10 @@
 
 #define JOIN(left, right) left##right
 #define HOST_SYMBOL(family, name) JOIN(family, name)
-#define KERNEL(name, threads, registers, ...)                                          \
-  extern "C" void HOST_SYMBOL(WAVEFILL_HOST, name)(const Launch* launch, Lane* lane) { \
-    running = lane;                                                                    \
-    __VA_ARGS__(*launch);                                                              \
+#define KERNEL(name, Argument, threads, registers, ...)                                  \
+  extern "C" void HOST_SYMBOL(WAVEFILL_HOST, name)(const Argument* launch, Lane* lane) { \
+    running = lane;                                                                      \
+    __VA_ARGS__(*launch);                                                                \
   }
 
 constexpr int WAVE = WAVEFILL_WAVE;
@@ -130,6 +130,7 @@ DEVICE unsigned clock_ticks() {
 DEVICE unsigned unit_id() { return 0; }
 
 DEVICE unsigned arrived(unsigned x) { return x; }
+DEVICE unsigned numbers_arrived(unsigned x) { return x; }
 DEVICE unsigned afresh(unsigned x) { return x; }
 DEVICE const char* afresh(const char* at) { return at; }
 
@@ -143,3 +144,26 @@ DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
   if (before == last) __atomic_store_n(counter, 0, __ATOMIC_RELAXED);
   return before;
 }
+
+template <int BIT>
+DEVICE float swapped(float x) {
+  return share_with_wave(x)[(thread_index() % WAVE) ^ BIT];
+}
+
+// A team's blocks share one system thread.
+constexpr int POLLED_WORDS = WAVEFILL_IS_AMD ? 1 : 4;
+DEVICE void post_to_device(void* at, unsigned word) { store<4>(at, {word}); }
+DEVICE auto poll_device(const void* at) { return load<4 * POLLED_WORDS>(at); }
+
+#if defined(WAVEFILL_HOPPER)
+DEVICE void post_to_cluster(unsigned rank, unsigned place, unsigned word) {
+  post_to_device(running->team_lds[rank] + place, word);
+}
+DEVICE Piece poll_cluster(unsigned place) { return poll_device(lds() + place); }
+DEVICE void cluster_barrier() { pause_for(PAUSE_FOR_CLUSTER); }
+#endif
+
+DEVICE void post_to_host(unsigned* at, unsigned word) { __atomic_store_n(at, word, __ATOMIC_RELAXED); }
+DEVICE unsigned poll_host(const unsigned* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
+
+DEVICE void let_others_run() { pause_for(PAUSE_FOR_OTHERS); }

@@ -4,6 +4,8 @@
 enum Pause {
   PAUSE_FOR_WAVE,
   PAUSE_FOR_BLOCK,
+  PAUSE_FOR_CLUSTER,
+  PAUSE_FOR_OTHERS,  // it waits for another block
   PAUSE_MISALIGNED,  // a fault: the thread is never resumed
 };
 
@@ -17,6 +19,7 @@ struct Lane {
   unsigned thread, block;
   unsigned side;
   char* lds;
+  char* const* team_lds;  // that of each block of its team
   Exchange* exchange;
   const void* fiber;
   void (*pause)(const void* fiber, Pause why);

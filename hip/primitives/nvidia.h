@@ -7,9 +7,9 @@
 #define KEEP_ROLLED PRAGMA(unroll 1)
 
 // Asking for as many resident blocks as `registers` allows holds the compiler to that budget.
-#define KERNEL(name, threads, registers, ...)                                                          \
+#define KERNEL(name, Argument, threads, registers, ...)                                                \
   extern "C" __global__ void __launch_bounds__(threads, WAVEFILL_UNIT_REGISTERS / threads / registers) \
-      name(const Launch launch) {                                                                      \
+      name(const Argument launch) {                                                                    \
     __VA_ARGS__(launch);                                                                               \
   }
 
@@ -55,9 +55,18 @@ DEVICE unsigned to_f16(float x) {
   return bits;
 }
 
-DEVICE float fast_exp2(float x) { return exp2f(x); }
+// These two flush subnormals, and so are one instruction each.
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float fast_log2(float x) { return log2f(x); }
-DEVICE float fast_reciprocal(float x) { return __fdividef(1, x); }
 DEVICE int leading_zeros(unsigned x) { return __clz(x); }
 
 template <class T>
@@ -117,6 +126,12 @@ DEVICE unsigned unit_id() {
 
 DEVICE unsigned arrived(unsigned x) { return x; }
 
+// The assembler waits only at a true use. This one changes nothing but one NaN, into another.
+DEVICE unsigned numbers_arrived(unsigned x) {
+  asm volatile("min.u32 %0, %0, 0xfffffffe;" : "+r"(x));
+  return x;
+}
+
 DEVICE unsigned afresh(unsigned x) {
   asm volatile("" : "+r"(x));
   return x;
@@ -125,6 +140,14 @@ DEVICE unsigned afresh(unsigned x) {
 DEVICE const char* afresh(const char* at) {
   asm("" : "+l"(at));
   return at;
+}
+
+// Where LDS starts is in a special register, which is slow to read.
+DEVICE unsigned lds_place(unsigned byte) { return afresh(lds_address(lds()) + byte); }
+
+template <class T>
+DEVICE T& at_lds_place(unsigned place) {
+  return *static_cast<T*>(__cvta_shared_to_generic(place));
 }
 
 // The next launch is let in only after the wait, so that at most one is ever ahead.
@@ -143,3 +166,47 @@ DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
   asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
   return before;
 }
+
+template <int BIT>
+DEVICE float swapped(float x) {
+  return __shfl_xor_sync(~0u, x, BIT);
+}
+
+// PTX takes a vector's words as separate accesses, each with the given order and scope.
+constexpr int POLLED_WORDS = 4;
+#define POLL(how, ...)                                                                      \
+  Piece piece;                                                                              \
+  asm volatile("ld.relaxed." how ".v4.u32 {%0,%1,%2,%3}, [%4];"                             \
+               : "=r"(piece.at[0]), "=r"(piece.at[1]), "=r"(piece.at[2]), "=r"(piece.at[3]) \
+               : __VA_ARGS__                                                                \
+               : "memory");                                                                 \
+  return piece
+
+DEVICE void post_to_device(void* at, unsigned word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
+}
+DEVICE Piece poll_device(const void* at) { POLL("gpu.global", "l"(at)); }
+
+#if defined(WAVEFILL_HOPPER)
+DEVICE void post_to_cluster(unsigned rank, unsigned place, unsigned word) {
+  unsigned there;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(place), "r"(rank));
+  asm volatile("st.relaxed.cluster.shared::cluster.u32 [%0], %1;" ::"r"(there), "r"(word) : "memory");
+}
+DEVICE Piece poll_cluster(unsigned place) { POLL("cluster.shared::cta", "r"(place)); }
+DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+}
+#endif
+#undef POLL
+
+DEVICE void post_to_host(unsigned* at, unsigned word) {
+  asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
+}
+DEVICE unsigned poll_host(const unsigned* at) {
+  unsigned word;
+  asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+  return word;
+}
+
+DEVICE void let_others_run() {}

@@ -7,6 +7,7 @@
 //   thread_index, block_index
 //   wave_index                  the same in all lanes, and known to the compiler as such
 //   lds, lds_address            the block's shared memory, and a pointer's byte address within it
+//   lds_place, at_lds_place     a byte of LDS as a number that is worked out only once, and what is there
 //   barrier                     waits for the block and orders its accesses to memory
 //   lds_barrier, wave_barrier   the same for LDS alone, and for LDS within a wave
 //   count_lanes, shuffle_xor    across a whole wave
@@ -15,6 +16,7 @@
 //   load, load_once, store      2 to 16 bytes of global memory; `load_once` is for what is not read again
 //   clock_ticks, unit_id        see Stamp in launch.h
 //   arrived                     a loaded value, waited for here
+//   numbers_arrived             the same for floats, also where that takes an instruction
 //   afresh                      an offset, or a wave's address, of which the compiler knows nothing
 //   pair_up                     the low halves of two words as one word, or their high halves
 //   from_f16, to_f16            rounding to nearest, ties to even
@@ -22,6 +24,14 @@
 //   fast_log2                   likewise
 //   follow_earlier_launch       until it, a block may run beside the launch before, and reads only tables
 //   count_arrival               see parts.h
+//   swapped                     the value of the lane whose number differs in the given bit
+//   post_to_device              stores a word, as a relaxed atomic that the whole GPU sees
+//   poll_device                 loads POLLED_WORDS, each as such an atomic
+//   post_to_host, poll_host     the same for a word of the host's memory
+//   post_to_cluster             the same for the LDS of a block of the cluster, where it HAS_CLUSTERS
+//   poll_cluster                the same for the block's own LDS
+//   cluster_barrier             waits for the cluster and orders its accesses to memory
+//   let_others_run              between two polls, by a whole wave
 #pragma once
 
 using u64 = unsigned long long;
@@ -36,7 +46,14 @@ struct alignas(BYTES < 4 ? 4 : BYTES) Words {
 };
 using Piece = Words<16>;
 
+#if defined(WAVEFILL_HOPPER)
+constexpr bool HAS_CLUSTERS = true;
+#else
+constexpr bool HAS_CLUSTERS = false;
+#endif
+
 #define PRAGMA(text) _Pragma(#text)
+#define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define INLINED __attribute__((always_inline))
 
 #if defined(WAVEFILL_HOST)
@@ -45,6 +62,13 @@ using Piece = Words<16>;
 #include "amd.h"
 #else
 #include "nvidia.h"
+#endif
+
+#if !defined(WAVEFILL_HOPPER)
+// Only named, in branches that are never taken.
+DEVICE void post_to_cluster(unsigned, unsigned, unsigned) {}
+DEVICE Words<4 * POLLED_WORDS> poll_cluster(unsigned) { return {}; }
+DEVICE void cluster_barrier() {}
 #endif
 
 template <class T>
@@ -76,6 +100,15 @@ template <class T>
 DEVICE T& lds_at(unsigned byte) {
   return *reinterpret_cast<T*>(lds() + byte);
 }
+
+#if defined(WAVEFILL_HOST) || defined(__HIP__)
+DEVICE unsigned lds_place(unsigned byte) { return afresh(byte); }
+
+template <class T>
+DEVICE T& at_lds_place(unsigned place) {
+  return lds_at<T>(place);
+}
+#endif
 
 // Whether every row of a matrix starts on a boundary of `bytes`.
 DEVICE bool rows_are_aligned(const void* start, unsigned row_bytes, unsigned bytes) {

@@ -47,8 +47,8 @@ def broken_models() -> Iterator[tuple[bytes, str]]:
     custom = build.node(
         "Mine", build.node("Erf", build.node("Erf", "x")), domain="org.example"
     )
-    lacking = build.model(IMAGE, [build.node("Tanh", custom)]).SerializeToString()
-    yield lacking, "Erf (2 nodes), Tanh (1 node), org.example.Mine (1 node)"
+    lacking = build.model(IMAGE, [build.node("Sin", custom)]).SerializeToString()
+    yield lacking, "Erf (2 nodes), Sin (1 node), org.example.Mine (1 node)"
 
     old, short, unfit, undefined, cyclic, misdeclared = (small() for _ in range(6))
     old.opset_import[0].version = 7

@@ -52,7 +52,8 @@ def why_left_out(case: TestCase) -> str | None:
     reasons = {
         "training mode": "training" in case.name
         and not case.name.endswith("zero_ratio"),
-        "a second output": any(len(node.output) > 1 for node in graph.node),
+        "a second output": any(len(node.output) > 1 for node in graph.node)
+        and not operators & {"LSTM", "GRU", "RNN", "TopK"},
         "windows of three dimensions": bool(
             operators & {"Conv", "MaxPool", "AveragePool"}
         )

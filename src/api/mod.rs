@@ -3,12 +3,15 @@
 mod device;
 mod network;
 mod plan;
+mod rnn;
 mod stream;
 
 pub use device::Device;
 use half::{bf16, f16};
 pub use network::{Model, Network};
 pub use plan::{Binding, Buffers, ExpertsPlan, Plan};
+pub(crate) use rnn::{RawBuffers, RawPlan, weight_counts};
+pub use rnn::{RnnBuffers, RnnPlan, RnnWeights};
 pub use stream::Stream;
 
 use crate::problem::Dtype;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::net::{self, Given, Program, Style};
 use crate::ops::Sequence;
 use crate::plan::{SequencePlan, require_network_type};
-use crate::problem::Product;
+use crate::problem::{Dtype, Product};
 
 /// A network and its weights, in the host's memory.
 pub struct Model(net::Model);
@@ -36,6 +36,39 @@ pub struct Network<T> {
     /// Of the inputs, and of the outputs.
     shapes: [Vec<Vec<usize>>; 2],
     element: PhantomData<T>,
+}
+
+/// A caller's tensor.
+pub(super) struct Port<'a> {
+    pub name: String,
+    pub buffer: Buffer<u8>,
+    pub shape: &'a [usize],
+    pub is_written: bool,
+}
+
+impl Port<'_> {
+    pub fn overlaps(&self, other: &Buffer<u8>) -> bool {
+        let end = |buffer: &Buffer<u8>| buffer.as_ptr().wrapping_add(buffer.len());
+        other.as_ptr() < end(&self.buffer) && self.buffer.as_ptr() < end(other)
+    }
+}
+
+/// Each has just its elements and is aligned, and none that is written overlaps another.
+pub(super) fn require_sound(ports: &[Port], dtype: Dtype) -> Result<()> {
+    for (index, port @ Port { name, buffer, shape, is_written }) in ports.iter().enumerate() {
+        let (len, start) = (buffer.len() / dtype.bytes(), buffer.as_ptr().addr());
+        let clashes = |other: &&Port| (*is_written || other.is_written) && port.overlaps(&other.buffer);
+        let fault = match ports[..index].iter().find(clashes) {
+            _ if len != shape.iter().product::<usize>() => {
+                format!("is {shape:?}, and its buffer has {len} elements")
+            }
+            _ if start == 0 || start % 16 != 0 => "is null, or does not start on 16 bytes".into(),
+            Some(other) => format!("overlaps another buffer, {}", other.name),
+            None => continue,
+        };
+        return Err(Error::Invalid(format!("{name} {fault}")));
+    }
+    Ok(())
 }
 
 impl Model {
@@ -110,6 +143,7 @@ impl<T: Float> Network<T> {
     ///
     /// Each buffer has just its tensor's elements and starts on 16 bytes, and no output overlaps another buffer.
     pub fn bind(&self, stream: &Stream, inputs: &[&Buffer<T>], outputs: &[&Buffer<T>]) -> Result<Binding> {
+        let mut ports = Vec::new();
         for ((role, buffers), shapes) in
             [("input", inputs), ("output", outputs)].into_iter().zip(&self.shapes)
         {
@@ -120,29 +154,16 @@ impl<T: Float> Network<T> {
                     buffers.len()
                 )));
             }
-            for (index, (buffer, shape)) in buffers.iter().zip(shapes).enumerate() {
-                let fault = match buffer.as_ptr().addr() {
-                    _ if buffer.len() != shape.iter().product::<usize>() => {
-                        format!("is {shape:?}, and its buffer has {} elements", buffer.len())
-                    }
-                    start if start == 0 || start % 16 != 0 => "is null, or does not start on 16 bytes".into(),
-                    _ => continue,
-                };
-                return Err(Error::Invalid(format!("{role} {index} {fault}")));
-            }
+            ports.extend(buffers.iter().zip(shapes).enumerate().map(|(index, (buffer, shape))| Port {
+                name: format!("{role} {index}"),
+                buffer: buffer.bytes(),
+                shape,
+                is_written: role == "output",
+            }));
         }
+        require_sound(&ports, T::DTYPE)?;
         let [inputs, outputs] =
             [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|own| own.bytes())));
-        let end = |buffer: &Buffer<u8>| buffer.as_ptr().wrapping_add(buffer.len());
-        for (index, output) in outputs.iter().enumerate() {
-            if inputs
-                .iter()
-                .chain(&outputs[..index])
-                .any(|other| other.as_ptr() < end(output) && output.as_ptr() < end(other))
-            {
-                return Err(Error::Invalid(format!("output {index} overlaps another buffer")));
-            }
-        }
         stream.0.require_no_capture()?;
         let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
         Ok(Binding::of_network(Sequence::bind(&self.plan, &stream.0, &memory.storages)?.recorded()?))

@@ -60,7 +60,7 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream enough scratch.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
         let members = buffers.iter().map(|buffers| buffers.0.clone()).collect();
-        GroupedGemm::bind(&self.0, &stream.0, members, None).map(Bound::Products).map(Binding)
+        GroupedGemm::bind(&self.0, &stream.0, members, None).map(Binding::of_products)
     }
 }
 
@@ -87,8 +87,7 @@ impl<I: Float, O: OutputOf<I>> ExpertsPlan<I, O> {
         row_counts: &Buffer<i32>,
     ) -> Result<Binding> {
         GroupedGemm::bind(&self.0, &stream.0, vec![buffers.0.clone()], Some(row_counts))
-            .map(Bound::Products)
-            .map(Binding)
+            .map(Binding::of_products)
     }
 }
 
@@ -116,6 +115,10 @@ impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
 }
 
 impl Binding {
+    pub(crate) fn of_products(products: GroupedGemm) -> Self {
+        Self(Bound::Products(products))
+    }
+
     pub(super) fn of_network(sequence: Sequence) -> Self {
         Self(Bound::Network(sequence))
     }

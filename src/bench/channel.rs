@@ -17,7 +17,7 @@ use crate::suite::Recipe;
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Probe(Named),
-    Tune(Vec<Gemm>),
+    Tune(Vec<Gemm>, Option<Recipe>),
     /// Steps follow, until one closes it.
     Open(Vec<Gemm>, Option<Recipe>),
 }

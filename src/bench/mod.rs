@@ -22,6 +22,7 @@ mod workload;
 pub use rotation::Rotation;
 pub use serve::{WORKER_COMMAND, serve};
 pub use trial::{Trial, Wishes};
+pub use tune::Tried;
 pub use worker::{Entry, Worker};
 #[cfg(test)]
 pub use {reference::Reference, workload::Workload};

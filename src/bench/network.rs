@@ -7,15 +7,17 @@ use super::workload::{Resident, Workload};
 use crate::contender::{Executor, NetworkTask};
 use crate::device::Buffer;
 use crate::error::{Error, Result};
-use crate::net::{Graph, Id};
+use crate::net::{Graph, Id, SeededRnn};
 use crate::ops::ALIGNMENT;
 use crate::problem::{Dtype, Gemm, Numbers};
+use crate::suite::Recipe;
 
 /// Of an output's largest value.
 const F32_TOLERANCE: f64 = 1e-4;
 
 pub struct Network {
     graph: Graph,
+    rnn: Option<SeededRnn>,
     dtype: Dtype,
     /// In the workload's A.
     inputs: Vec<Range<usize>>,
@@ -43,7 +45,8 @@ fn least_tolerance(dtype: Dtype) -> f64 {
 }
 
 impl Network {
-    pub fn new(graph: Graph, dtype: Dtype) -> Result<(Self, Workload)> {
+    pub fn new(recipe: &Recipe, dtype: Dtype) -> Result<(Self, Workload)> {
+        let graph = recipe.graph()?;
         let ranges = |ids: &[Id]| {
             let mut end = 0usize;
             Vec::from_iter(ids.iter().map(|&id| {
@@ -77,7 +80,7 @@ impl Network {
             }
         };
         let outputs = outputs.into_iter().zip(exact).zip(rounded).map(output).collect::<Result<_>>()?;
-        Ok((Self { graph, dtype, inputs, outputs }, workload))
+        Ok((Self { graph, rnn: recipe.rnn().cloned(), dtype, inputs, outputs }, workload))
     }
 
     /// About what it needs on a GPU and on the host, from its products.
@@ -93,6 +96,7 @@ impl Network {
             |arena: &Buffer<u8>, range: &Range<usize>| arena.slice(range.start * size..range.end * size);
         Ok(NetworkTask {
             graph: &self.graph,
+            rnn: self.rnn.as_ref(),
             dtype: self.dtype,
             queue: resident.queue.clone(),
             inputs: self.inputs.iter().map(|range| slice(&arenas.a, range)).collect::<Result<_>>()?,

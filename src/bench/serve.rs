@@ -41,7 +41,11 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
                 (Request::Probe(named), Ok(venue)) => {
                     channel.send(&named.resolve().and_then(|implementation| venue.probe(&implementation)))
                 }
-                (Request::Tune(group), Ok(venue)) => channel.send(&Trial::new(&group).tune(venue)),
+                (Request::Tune(group, None), Ok(venue)) => channel.send(&Trial::new(&group).tune(venue)),
+                (Request::Tune(group, Some(recipe)), Ok(venue)) => channel.send(
+                    &Trial::of_network(&recipe, group)
+                        .and_then(|trial| trial.tune_recurrence(venue, &recipe)),
+                ),
                 (Request::Open(group, network), Ok(venue)) => {
                     let trial = venue.in_own_types(&group).and_then(|group| match network {
                         Some(recipe) => Trial::of_network(&recipe, group),

@@ -29,7 +29,7 @@ pub struct Trial {
 enum Right {
     Products(Reference),
     /// With its convolutions as products.
-    Network(Network, Vec<Gemm>),
+    Network(Box<Network>, Vec<Gemm>),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -86,8 +86,8 @@ impl Trial {
     }
 
     pub fn of_network(recipe: &Recipe, products: Vec<Gemm>) -> Result<Self> {
-        let (network, workload) = Network::new(recipe.graph()?, Workload::types(&products).a)?;
-        Ok(Self { workload, reference: Right::Network(network, products) })
+        let (network, workload) = Network::new(recipe, Workload::types(&products).a)?;
+        Ok(Self { workload, reference: Right::Network(network.into(), products) })
     }
 
     pub fn rotation(&self, cache_bytes: Option<u64>) -> Rotation {

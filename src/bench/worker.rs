@@ -69,8 +69,12 @@ impl Worker {
     }
 
     /// None for a group with nothing to compute.
-    pub fn tune(&mut self, group: &[Gemm]) -> Result<Option<Search>> {
-        self.ask(&Request::Tune(group.into()), Some(usual_patience(group))).inspect_err(|_| _ = self.stop())
+    pub fn tune(&mut self, group: &Group) -> Result<Option<Search>> {
+        self.ask(
+            &Request::Tune(group.products.clone(), group.network.clone()),
+            Some(usual_patience(&group.products)),
+        )
+        .inspect_err(|_| _ = self.stop())
     }
 
     /// Settles every entry, unless `save` fails.

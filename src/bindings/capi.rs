@@ -116,10 +116,102 @@ pub struct wavefill_plan {
 pub struct wavefill_binding {
     _unused: [u8; 0],
 }
-pub const WAVEFILL_NO_TRANS: _bindgen_ty_6 = 111;
-pub const WAVEFILL_TRANS: _bindgen_ty_6 = 112;
-pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_6 = 113;
+pub const WAVEFILL_LSTM: _bindgen_ty_6 = 0;
+pub const WAVEFILL_GRU: _bindgen_ty_6 = 1;
+pub const WAVEFILL_GRU_RESET_BEFORE: _bindgen_ty_6 = 2;
+pub const WAVEFILL_RNN_TANH: _bindgen_ty_6 = 3;
+pub const WAVEFILL_RNN_RELU: _bindgen_ty_6 = 4;
 pub type _bindgen_ty_6 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_rnn {
+    pub struct_size: u32,
+    pub cell: i32,
+    pub bidirectional: i32,
+    pub batch_first: i32,
+    pub input: i64,
+    pub hidden: i64,
+    pub layers: i64,
+    pub steps: i64,
+    pub batch: i64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of wavefill_rnn"][::core::mem::size_of::<wavefill_rnn>() - 56usize];
+    ["Alignment of wavefill_rnn"][::core::mem::align_of::<wavefill_rnn>() - 8usize];
+    ["Offset of field: wavefill_rnn::struct_size"]
+        [::core::mem::offset_of!(wavefill_rnn, struct_size) - 0usize];
+    ["Offset of field: wavefill_rnn::cell"][::core::mem::offset_of!(wavefill_rnn, cell) - 4usize];
+    ["Offset of field: wavefill_rnn::bidirectional"]
+        [::core::mem::offset_of!(wavefill_rnn, bidirectional) - 8usize];
+    ["Offset of field: wavefill_rnn::batch_first"]
+        [::core::mem::offset_of!(wavefill_rnn, batch_first) - 12usize];
+    ["Offset of field: wavefill_rnn::input"][::core::mem::offset_of!(wavefill_rnn, input) - 16usize];
+    ["Offset of field: wavefill_rnn::hidden"][::core::mem::offset_of!(wavefill_rnn, hidden) - 24usize];
+    ["Offset of field: wavefill_rnn::layers"][::core::mem::offset_of!(wavefill_rnn, layers) - 32usize];
+    ["Offset of field: wavefill_rnn::steps"][::core::mem::offset_of!(wavefill_rnn, steps) - 40usize];
+    ["Offset of field: wavefill_rnn::batch"][::core::mem::offset_of!(wavefill_rnn, batch) - 48usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_rnn_weights {
+    pub weight_ih: *const ::core::ffi::c_void,
+    pub weight_hh: *const ::core::ffi::c_void,
+    pub bias_ih: *const ::core::ffi::c_void,
+    pub bias_hh: *const ::core::ffi::c_void,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of wavefill_rnn_weights"][::core::mem::size_of::<wavefill_rnn_weights>() - 32usize];
+    ["Alignment of wavefill_rnn_weights"][::core::mem::align_of::<wavefill_rnn_weights>() - 8usize];
+    ["Offset of field: wavefill_rnn_weights::weight_ih"]
+        [::core::mem::offset_of!(wavefill_rnn_weights, weight_ih) - 0usize];
+    ["Offset of field: wavefill_rnn_weights::weight_hh"]
+        [::core::mem::offset_of!(wavefill_rnn_weights, weight_hh) - 8usize];
+    ["Offset of field: wavefill_rnn_weights::bias_ih"]
+        [::core::mem::offset_of!(wavefill_rnn_weights, bias_ih) - 16usize];
+    ["Offset of field: wavefill_rnn_weights::bias_hh"]
+        [::core::mem::offset_of!(wavefill_rnn_weights, bias_hh) - 24usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_rnn_operands {
+    pub input: *const ::core::ffi::c_void,
+    pub output: *mut ::core::ffi::c_void,
+    pub h_0: *const ::core::ffi::c_void,
+    pub c_0: *const ::core::ffi::c_void,
+    pub h_n: *mut ::core::ffi::c_void,
+    pub c_n: *mut ::core::ffi::c_void,
+    pub lengths: *const i32,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of wavefill_rnn_operands"][::core::mem::size_of::<wavefill_rnn_operands>() - 56usize];
+    ["Alignment of wavefill_rnn_operands"][::core::mem::align_of::<wavefill_rnn_operands>() - 8usize];
+    ["Offset of field: wavefill_rnn_operands::input"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, input) - 0usize];
+    ["Offset of field: wavefill_rnn_operands::output"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, output) - 8usize];
+    ["Offset of field: wavefill_rnn_operands::h_0"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, h_0) - 16usize];
+    ["Offset of field: wavefill_rnn_operands::c_0"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, c_0) - 24usize];
+    ["Offset of field: wavefill_rnn_operands::h_n"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, h_n) - 32usize];
+    ["Offset of field: wavefill_rnn_operands::c_n"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, c_n) - 40usize];
+    ["Offset of field: wavefill_rnn_operands::lengths"]
+        [::core::mem::offset_of!(wavefill_rnn_operands, lengths) - 48usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_rnn_plan {
+    _unused: [u8; 0],
+}
+pub const WAVEFILL_NO_TRANS: _bindgen_ty_7 = 111;
+pub const WAVEFILL_TRANS: _bindgen_ty_7 = 112;
+pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_7 = 113;
+pub type _bindgen_ty_7 = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn wavefill_last_error() -> *const ::core::ffi::c_char;
     pub fn wavefill_version() -> *const ::core::ffi::c_char;
@@ -191,6 +283,21 @@ unsafe extern "C" {
     ) -> wavefill_status;
     pub fn wavefill_run(binding: *const wavefill_binding) -> wavefill_status;
     pub fn wavefill_binding_destroy(binding: *mut wavefill_binding);
+    pub fn wavefill_rnn_plan_create(
+        device: *const wavefill_device,
+        type_: i32,
+        rnn: *const wavefill_rnn,
+        weights: *const wavefill_rnn_weights,
+        count: usize,
+        plan: *mut *mut wavefill_rnn_plan,
+    ) -> wavefill_status;
+    pub fn wavefill_rnn_plan_destroy(plan: *mut wavefill_rnn_plan);
+    pub fn wavefill_rnn_bind(
+        plan: *const wavefill_rnn_plan,
+        stream: *const wavefill_stream,
+        operands: *const wavefill_rnn_operands,
+        binding: *mut *mut wavefill_binding,
+    ) -> wavefill_status;
     pub fn wavefill_sgemm_vbatched(
         trans_a: ::core::ffi::c_int,
         trans_b: ::core::ffi::c_int,

@@ -3,6 +3,7 @@
 pub const hipStreamNonBlocking: u32 = 1;
 pub const hipEventDefault: u32 = 0;
 pub const hipEventDisableTiming: u32 = 2;
+pub const hipHostMallocCoherent: u32 = 1073741824;
 #[repr(C)]
 #[repr(align(4))]
 #[derive(Copy, Clone)]
@@ -72,6 +73,7 @@ pub const hipSuccess: hipError_t = 0;
 pub const hipErrorOutOfMemory: hipError_t = 2;
 pub const hipErrorNoDevice: hipError_t = 100;
 pub type hipError_t = ::core::ffi::c_uint;
+pub const hipDeviceAttributeCooperativeLaunch: hipDeviceAttribute_t = 10;
 pub const hipDeviceAttributeIntegrated: hipDeviceAttribute_t = 16;
 pub const hipDeviceAttributeMultiprocessorCount: hipDeviceAttribute_t = 63;
 pub const hipDeviceAttributeWallClockRate: hipDeviceAttribute_t = 10017;
@@ -218,7 +220,17 @@ pub struct Hip {
         unsafe extern "C" fn(ptr: *mut *mut ::core::ffi::c_void, size: usize) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipHostMalloc: Result<
+        unsafe extern "C" fn(
+            ptr: *mut *mut ::core::ffi::c_void,
+            size: usize,
+            flags: ::core::ffi::c_uint,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipFree:
+        Result<unsafe extern "C" fn(ptr: *mut ::core::ffi::c_void) -> hipError_t, ::libloading::Error>,
+    pub hipHostFree:
         Result<unsafe extern "C" fn(ptr: *mut ::core::ffi::c_void) -> hipError_t, ::libloading::Error>,
     pub hipMemcpyHtoDAsync: Result<
         unsafe extern "C" fn(
@@ -232,6 +244,15 @@ pub struct Hip {
     pub hipMemcpyDtoHAsync: Result<
         unsafe extern "C" fn(
             dst: *mut ::core::ffi::c_void,
+            src: hipDeviceptr_t,
+            sizeBytes: usize,
+            stream: hipStream_t,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipMemcpyDtoDAsync: Result<
+        unsafe extern "C" fn(
+            dst: hipDeviceptr_t,
             src: hipDeviceptr_t,
             sizeBytes: usize,
             stream: hipStream_t,
@@ -273,6 +294,21 @@ pub struct Hip {
             stream: hipStream_t,
             kernelParams: *mut *mut ::core::ffi::c_void,
             extra: *mut *mut ::core::ffi::c_void,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipModuleLaunchCooperativeKernel: Result<
+        unsafe extern "C" fn(
+            f: hipFunction_t,
+            gridDimX: ::core::ffi::c_uint,
+            gridDimY: ::core::ffi::c_uint,
+            gridDimZ: ::core::ffi::c_uint,
+            blockDimX: ::core::ffi::c_uint,
+            blockDimY: ::core::ffi::c_uint,
+            blockDimZ: ::core::ffi::c_uint,
+            sharedMemBytes: ::core::ffi::c_uint,
+            stream: hipStream_t,
+            kernelParams: *mut *mut ::core::ffi::c_void,
         ) -> hipError_t,
         ::libloading::Error,
     >,
@@ -350,14 +386,19 @@ impl Hip {
         let hipEventDestroy = __library.get(b"hipEventDestroy\0").map(|sym| *sym);
         let hipEventElapsedTime = __library.get(b"hipEventElapsedTime\0").map(|sym| *sym);
         let hipMalloc = __library.get(b"hipMalloc\0").map(|sym| *sym);
+        let hipHostMalloc = __library.get(b"hipHostMalloc\0").map(|sym| *sym);
         let hipFree = __library.get(b"hipFree\0").map(|sym| *sym);
+        let hipHostFree = __library.get(b"hipHostFree\0").map(|sym| *sym);
         let hipMemcpyHtoDAsync = __library.get(b"hipMemcpyHtoDAsync\0").map(|sym| *sym);
         let hipMemcpyDtoHAsync = __library.get(b"hipMemcpyDtoHAsync\0").map(|sym| *sym);
+        let hipMemcpyDtoDAsync = __library.get(b"hipMemcpyDtoDAsync\0").map(|sym| *sym);
         let hipMemsetD32Async = __library.get(b"hipMemsetD32Async\0").map(|sym| *sym);
         let hipModuleUnload = __library.get(b"hipModuleUnload\0").map(|sym| *sym);
         let hipModuleGetFunction = __library.get(b"hipModuleGetFunction\0").map(|sym| *sym);
         let hipModuleLoadData = __library.get(b"hipModuleLoadData\0").map(|sym| *sym);
         let hipModuleLaunchKernel = __library.get(b"hipModuleLaunchKernel\0").map(|sym| *sym);
+        let hipModuleLaunchCooperativeKernel =
+            __library.get(b"hipModuleLaunchCooperativeKernel\0").map(|sym| *sym);
         let hipModuleOccupancyMaxActiveBlocksPerMultiprocessor =
             __library.get(b"hipModuleOccupancyMaxActiveBlocksPerMultiprocessor\0").map(|sym| *sym);
         let hipStreamBeginCapture = __library.get(b"hipStreamBeginCapture\0").map(|sym| *sym);
@@ -393,14 +434,18 @@ impl Hip {
             hipEventDestroy,
             hipEventElapsedTime,
             hipMalloc,
+            hipHostMalloc,
             hipFree,
+            hipHostFree,
             hipMemcpyHtoDAsync,
             hipMemcpyDtoHAsync,
+            hipMemcpyDtoDAsync,
             hipMemsetD32Async,
             hipModuleUnload,
             hipModuleGetFunction,
             hipModuleLoadData,
             hipModuleLaunchKernel,
+            hipModuleLaunchCooperativeKernel,
             hipModuleOccupancyMaxActiveBlocksPerMultiprocessor,
             hipStreamBeginCapture,
             hipStreamEndCapture,
@@ -528,8 +573,19 @@ impl Hip {
     pub unsafe fn hipMalloc(&self, ptr: *mut *mut ::core::ffi::c_void, size: usize) -> hipError_t {
         (self.hipMalloc.as_ref().expect("Expected function, got error."))(ptr, size)
     }
+    pub unsafe fn hipHostMalloc(
+        &self,
+        ptr: *mut *mut ::core::ffi::c_void,
+        size: usize,
+        flags: ::core::ffi::c_uint,
+    ) -> hipError_t {
+        (self.hipHostMalloc.as_ref().expect("Expected function, got error."))(ptr, size, flags)
+    }
     pub unsafe fn hipFree(&self, ptr: *mut ::core::ffi::c_void) -> hipError_t {
         (self.hipFree.as_ref().expect("Expected function, got error."))(ptr)
+    }
+    pub unsafe fn hipHostFree(&self, ptr: *mut ::core::ffi::c_void) -> hipError_t {
+        (self.hipHostFree.as_ref().expect("Expected function, got error."))(ptr)
     }
     pub unsafe fn hipMemcpyHtoDAsync(
         &self,
@@ -550,6 +606,17 @@ impl Hip {
         stream: hipStream_t,
     ) -> hipError_t {
         (self.hipMemcpyDtoHAsync.as_ref().expect("Expected function, got error."))(
+            dst, src, sizeBytes, stream,
+        )
+    }
+    pub unsafe fn hipMemcpyDtoDAsync(
+        &self,
+        dst: hipDeviceptr_t,
+        src: hipDeviceptr_t,
+        sizeBytes: usize,
+        stream: hipStream_t,
+    ) -> hipError_t {
+        (self.hipMemcpyDtoDAsync.as_ref().expect("Expected function, got error."))(
             dst, src, sizeBytes, stream,
         )
     }
@@ -606,6 +673,32 @@ impl Hip {
             stream,
             kernelParams,
             extra,
+        )
+    }
+    pub unsafe fn hipModuleLaunchCooperativeKernel(
+        &self,
+        f: hipFunction_t,
+        gridDimX: ::core::ffi::c_uint,
+        gridDimY: ::core::ffi::c_uint,
+        gridDimZ: ::core::ffi::c_uint,
+        blockDimX: ::core::ffi::c_uint,
+        blockDimY: ::core::ffi::c_uint,
+        blockDimZ: ::core::ffi::c_uint,
+        sharedMemBytes: ::core::ffi::c_uint,
+        stream: hipStream_t,
+        kernelParams: *mut *mut ::core::ffi::c_void,
+    ) -> hipError_t {
+        (self.hipModuleLaunchCooperativeKernel.as_ref().expect("Expected function, got error."))(
+            f,
+            gridDimX,
+            gridDimY,
+            gridDimZ,
+            blockDimX,
+            blockDimY,
+            blockDimZ,
+            sharedMemBytes,
+            stream,
+            kernelParams,
         )
     }
     pub unsafe fn hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(

@@ -231,8 +231,11 @@ pub const MAP_ADD: _bindgen_ty_4 = 1;
 pub const MAP_SUBTRACT: _bindgen_ty_4 = 2;
 pub const MAP_MULTIPLY: _bindgen_ty_4 = 3;
 pub const MAP_DIVIDE: _bindgen_ty_4 = 4;
-pub const MAP_NORMALISE: _bindgen_ty_4 = 5;
-pub const MAP_SOFTMAX: _bindgen_ty_4 = 6;
+pub const MAP_TANH: _bindgen_ty_4 = 5;
+pub const MAP_LOGISTIC: _bindgen_ty_4 = 6;
+pub const MAP_NORMALISE: _bindgen_ty_4 = 7;
+pub const MAP_SOFTMAX: _bindgen_ty_4 = 8;
+pub const MAP_LOG_SOFTMAX: _bindgen_ty_4 = 9;
 pub type _bindgen_ty_4 = ::core::ffi::c_uint;
 pub const MAP_AXES: _bindgen_ty_5 = 6;
 pub const MAP_INPUTS: _bindgen_ty_5 = 3;
@@ -356,9 +359,212 @@ impl Default for Launch {
         }
     }
 }
+pub const CELL_LSTM: _bindgen_ty_7 = 0;
+pub const CELL_GRU: _bindgen_ty_7 = 1;
+pub const CELL_GRU_RESET_BEFORE: _bindgen_ty_7 = 2;
+pub const CELL_TANH: _bindgen_ty_7 = 3;
+pub const CELL_RELU: _bindgen_ty_7 = 4;
+pub type _bindgen_ty_7 = ::core::ffi::c_uint;
+pub const WITHIN_BLOCK: _bindgen_ty_8 = 0;
+pub const WITHIN_CLUSTER: _bindgen_ty_8 = 1;
+pub const THROUGH_MEMORY: _bindgen_ty_8 = 2;
+pub type _bindgen_ty_8 = ::core::ffi::c_uint;
+pub const MOST_CLUSTER_BLOCKS: _bindgen_ty_9 = 8;
+pub type _bindgen_ty_9 = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Strided {
+    pub start: *mut ::core::ffi::c_char,
+    pub step: ::core::ffi::c_int,
+    pub row: ::core::ffi::c_int,
+    pub direction: ::core::ffi::c_int,
+    pub unit: ::core::ffi::c_int,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Strided"][::core::mem::size_of::<Strided>() - 24usize];
+    ["Alignment of Strided"][::core::mem::align_of::<Strided>() - 8usize];
+    ["Offset of field: Strided::start"][::core::mem::offset_of!(Strided, start) - 0usize];
+    ["Offset of field: Strided::step"][::core::mem::offset_of!(Strided, step) - 8usize];
+    ["Offset of field: Strided::row"][::core::mem::offset_of!(Strided, row) - 12usize];
+    ["Offset of field: Strided::direction"][::core::mem::offset_of!(Strided, direction) - 16usize];
+    ["Offset of field: Strided::unit"][::core::mem::offset_of!(Strided, unit) - 20usize];
+};
+impl Default for Strided {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Phase {
+    pub first_gate: ::core::ffi::c_uint,
+    pub gates: Divisor,
+    pub first_tile: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Phase"][::core::mem::size_of::<Phase>() - 20usize];
+    ["Alignment of Phase"][::core::mem::align_of::<Phase>() - 4usize];
+    ["Offset of field: Phase::first_gate"][::core::mem::offset_of!(Phase, first_gate) - 0usize];
+    ["Offset of field: Phase::gates"][::core::mem::offset_of!(Phase, gates) - 4usize];
+    ["Offset of field: Phase::first_tile"][::core::mem::offset_of!(Phase, first_tile) - 16usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Teams {
+    pub mail: *mut ::core::ffi::c_uint,
+    pub turns: *mut ::core::ffi::c_uint,
+    pub alarm: *mut ::core::ffi::c_uint,
+    pub patience: ::core::ffi::c_uint,
+    pub exchange: ::core::ffi::c_uint,
+    pub threads: ::core::ffi::c_uint,
+    pub count: ::core::ffi::c_uint,
+    pub resident: ::core::ffi::c_uint,
+    pub blocks: Divisor,
+    pub row_tiles: Divisor,
+    pub units: Divisor,
+    pub rows: ::core::ffi::c_uint,
+    pub parts: Divisor,
+    pub tasks: ::core::ffi::c_uint,
+    pub row_polls: Divisor,
+    pub state_row: ::core::ffi::c_uint,
+    pub sums: ::core::ffi::c_uint,
+    pub sums_row: ::core::ffi::c_uint,
+    pub cluster_mail: ::core::ffi::c_uint,
+    pub lds_bytes: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Teams"][::core::mem::size_of::<Teams>() - 136usize];
+    ["Alignment of Teams"][::core::mem::align_of::<Teams>() - 8usize];
+    ["Offset of field: Teams::mail"][::core::mem::offset_of!(Teams, mail) - 0usize];
+    ["Offset of field: Teams::turns"][::core::mem::offset_of!(Teams, turns) - 8usize];
+    ["Offset of field: Teams::alarm"][::core::mem::offset_of!(Teams, alarm) - 16usize];
+    ["Offset of field: Teams::patience"][::core::mem::offset_of!(Teams, patience) - 24usize];
+    ["Offset of field: Teams::exchange"][::core::mem::offset_of!(Teams, exchange) - 28usize];
+    ["Offset of field: Teams::threads"][::core::mem::offset_of!(Teams, threads) - 32usize];
+    ["Offset of field: Teams::count"][::core::mem::offset_of!(Teams, count) - 36usize];
+    ["Offset of field: Teams::resident"][::core::mem::offset_of!(Teams, resident) - 40usize];
+    ["Offset of field: Teams::blocks"][::core::mem::offset_of!(Teams, blocks) - 44usize];
+    ["Offset of field: Teams::row_tiles"][::core::mem::offset_of!(Teams, row_tiles) - 56usize];
+    ["Offset of field: Teams::units"][::core::mem::offset_of!(Teams, units) - 68usize];
+    ["Offset of field: Teams::rows"][::core::mem::offset_of!(Teams, rows) - 80usize];
+    ["Offset of field: Teams::parts"][::core::mem::offset_of!(Teams, parts) - 84usize];
+    ["Offset of field: Teams::tasks"][::core::mem::offset_of!(Teams, tasks) - 96usize];
+    ["Offset of field: Teams::row_polls"][::core::mem::offset_of!(Teams, row_polls) - 100usize];
+    ["Offset of field: Teams::state_row"][::core::mem::offset_of!(Teams, state_row) - 112usize];
+    ["Offset of field: Teams::sums"][::core::mem::offset_of!(Teams, sums) - 116usize];
+    ["Offset of field: Teams::sums_row"][::core::mem::offset_of!(Teams, sums_row) - 120usize];
+    ["Offset of field: Teams::cluster_mail"][::core::mem::offset_of!(Teams, cluster_mail) - 124usize];
+    ["Offset of field: Teams::lds_bytes"][::core::mem::offset_of!(Teams, lds_bytes) - 128usize];
+};
+impl Default for Teams {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Stepping {
+    pub operands: *mut ::core::ffi::c_char,
+    pub sums: *const f32,
+    pub kept: *mut f32,
+    pub step: ::core::ffi::c_int,
+    pub phase: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Stepping"][::core::mem::size_of::<Stepping>() - 32usize];
+    ["Alignment of Stepping"][::core::mem::align_of::<Stepping>() - 8usize];
+    ["Offset of field: Stepping::operands"][::core::mem::offset_of!(Stepping, operands) - 0usize];
+    ["Offset of field: Stepping::sums"][::core::mem::offset_of!(Stepping, sums) - 8usize];
+    ["Offset of field: Stepping::kept"][::core::mem::offset_of!(Stepping, kept) - 16usize];
+    ["Offset of field: Stepping::step"][::core::mem::offset_of!(Stepping, step) - 24usize];
+    ["Offset of field: Stepping::phase"][::core::mem::offset_of!(Stepping, phase) - 28usize];
+};
+impl Default for Stepping {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct Recurrence {
+    pub stamps: *mut Stamp,
+    pub projected: Strided,
+    pub output: Strided,
+    pub initial: [Strided; 2usize],
+    pub final_: [Strided; 2usize],
+    pub weights: *const ::core::ffi::c_char,
+    pub extras: *const f32,
+    pub lengths: *const ::core::ffi::c_int,
+    pub weight_row: ::core::ffi::c_uint,
+    pub steps: ::core::ffi::c_uint,
+    pub batch: ::core::ffi::c_uint,
+    pub hidden: ::core::ffi::c_uint,
+    pub directions: ::core::ffi::c_uint,
+    pub reversed: ::core::ffi::c_uint,
+    pub cell: ::core::ffi::c_uint,
+    pub gates: ::core::ffi::c_uint,
+    pub phase_count: ::core::ffi::c_uint,
+    pub is_bf16: ::core::ffi::c_uint,
+    pub phases: [Phase; 2usize],
+    pub teams: Teams,
+    pub stepping: Stepping,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Recurrence"][::core::mem::size_of::<Recurrence>() - 424usize];
+    ["Alignment of Recurrence"][::core::mem::align_of::<Recurrence>() - 8usize];
+    ["Offset of field: Recurrence::stamps"][::core::mem::offset_of!(Recurrence, stamps) - 0usize];
+    ["Offset of field: Recurrence::projected"][::core::mem::offset_of!(Recurrence, projected) - 8usize];
+    ["Offset of field: Recurrence::output"][::core::mem::offset_of!(Recurrence, output) - 32usize];
+    ["Offset of field: Recurrence::initial"][::core::mem::offset_of!(Recurrence, initial) - 56usize];
+    ["Offset of field: Recurrence::final_"][::core::mem::offset_of!(Recurrence, final_) - 104usize];
+    ["Offset of field: Recurrence::weights"][::core::mem::offset_of!(Recurrence, weights) - 152usize];
+    ["Offset of field: Recurrence::extras"][::core::mem::offset_of!(Recurrence, extras) - 160usize];
+    ["Offset of field: Recurrence::lengths"][::core::mem::offset_of!(Recurrence, lengths) - 168usize];
+    ["Offset of field: Recurrence::weight_row"][::core::mem::offset_of!(Recurrence, weight_row) - 176usize];
+    ["Offset of field: Recurrence::steps"][::core::mem::offset_of!(Recurrence, steps) - 180usize];
+    ["Offset of field: Recurrence::batch"][::core::mem::offset_of!(Recurrence, batch) - 184usize];
+    ["Offset of field: Recurrence::hidden"][::core::mem::offset_of!(Recurrence, hidden) - 188usize];
+    ["Offset of field: Recurrence::directions"][::core::mem::offset_of!(Recurrence, directions) - 192usize];
+    ["Offset of field: Recurrence::reversed"][::core::mem::offset_of!(Recurrence, reversed) - 196usize];
+    ["Offset of field: Recurrence::cell"][::core::mem::offset_of!(Recurrence, cell) - 200usize];
+    ["Offset of field: Recurrence::gates"][::core::mem::offset_of!(Recurrence, gates) - 204usize];
+    ["Offset of field: Recurrence::phase_count"][::core::mem::offset_of!(Recurrence, phase_count) - 208usize];
+    ["Offset of field: Recurrence::is_bf16"][::core::mem::offset_of!(Recurrence, is_bf16) - 212usize];
+    ["Offset of field: Recurrence::phases"][::core::mem::offset_of!(Recurrence, phases) - 216usize];
+    ["Offset of field: Recurrence::teams"][::core::mem::offset_of!(Recurrence, teams) - 256usize];
+    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, stepping) - 392usize];
+};
+impl Default for Recurrence {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const PAUSE_FOR_WAVE: Pause = 0;
 pub const PAUSE_FOR_BLOCK: Pause = 1;
-pub const PAUSE_MISALIGNED: Pause = 2;
+pub const PAUSE_FOR_CLUSTER: Pause = 2;
+pub const PAUSE_FOR_OTHERS: Pause = 3;
+pub const PAUSE_MISALIGNED: Pause = 4;
 pub type Pause = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(64))]
@@ -388,21 +594,23 @@ pub struct Lane {
     pub block: ::core::ffi::c_uint,
     pub side: ::core::ffi::c_uint,
     pub lds: *mut ::core::ffi::c_char,
+    pub team_lds: *const *mut ::core::ffi::c_char,
     pub exchange: *mut Exchange,
     pub fiber: *const ::core::ffi::c_void,
     pub pause: ::core::option::Option<unsafe extern "C" fn(fiber: *const ::core::ffi::c_void, why: Pause)>,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Lane"][::core::mem::size_of::<Lane>() - 48usize];
+    ["Size of Lane"][::core::mem::size_of::<Lane>() - 56usize];
     ["Alignment of Lane"][::core::mem::align_of::<Lane>() - 8usize];
     ["Offset of field: Lane::thread"][::core::mem::offset_of!(Lane, thread) - 0usize];
     ["Offset of field: Lane::block"][::core::mem::offset_of!(Lane, block) - 4usize];
     ["Offset of field: Lane::side"][::core::mem::offset_of!(Lane, side) - 8usize];
     ["Offset of field: Lane::lds"][::core::mem::offset_of!(Lane, lds) - 16usize];
-    ["Offset of field: Lane::exchange"][::core::mem::offset_of!(Lane, exchange) - 24usize];
-    ["Offset of field: Lane::fiber"][::core::mem::offset_of!(Lane, fiber) - 32usize];
-    ["Offset of field: Lane::pause"][::core::mem::offset_of!(Lane, pause) - 40usize];
+    ["Offset of field: Lane::team_lds"][::core::mem::offset_of!(Lane, team_lds) - 24usize];
+    ["Offset of field: Lane::exchange"][::core::mem::offset_of!(Lane, exchange) - 32usize];
+    ["Offset of field: Lane::fiber"][::core::mem::offset_of!(Lane, fiber) - 40usize];
+    ["Offset of field: Lane::pause"][::core::mem::offset_of!(Lane, pause) - 48usize];
 };
 impl Default for Lane {
     fn default() -> Self {

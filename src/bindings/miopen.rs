@@ -29,6 +29,12 @@ pub struct miopenTensorDescriptor {
 pub type miopenTensorDescriptor_t = *mut miopenTensorDescriptor;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct miopenSeqTensorDescriptor {
+    pub _address: u8,
+}
+pub type miopenSeqTensorDescriptor_t = *mut miopenSeqTensorDescriptor;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct miopenConvolutionDescriptor {
     pub _address: u8,
 }
@@ -45,6 +51,12 @@ pub struct miopenActivationDescriptor {
     pub _address: u8,
 }
 pub type miopenActivationDescriptor_t = *mut miopenActivationDescriptor;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct miopenRNNDescriptor {
+    pub _address: u8,
+}
+pub type miopenRNNDescriptor_t = *mut miopenRNNDescriptor;
 pub const miopenHalf: miopenDataType_t = 0;
 pub const miopenFloat: miopenDataType_t = 1;
 pub const miopenBFloat16: miopenDataType_t = 5;
@@ -91,6 +103,27 @@ pub struct miopenOperatorArgs {
 pub type miopenOperatorArgs_t = *mut miopenOperatorArgs;
 pub const miopenVerticalFusion: miopenFusionDirection_t = 0;
 pub type miopenFusionDirection_t = ::core::ffi::c_uint;
+pub const miopenRNNRELU: miopenRNNMode_t = 0;
+pub const miopenRNNTANH: miopenRNNMode_t = 1;
+pub const miopenLSTM: miopenRNNMode_t = 2;
+pub const miopenGRU: miopenRNNMode_t = 3;
+pub type miopenRNNMode_t = ::core::ffi::c_uint;
+pub const miopenRNNlinear: miopenRNNInputMode_t = 0;
+pub type miopenRNNInputMode_t = ::core::ffi::c_uint;
+pub const miopenRNNdefault: miopenRNNAlgo_t = 0;
+pub type miopenRNNAlgo_t = ::core::ffi::c_uint;
+pub const miopenRNNunidirection: miopenRNNDirectionMode_t = 0;
+pub const miopenRNNbidirection: miopenRNNDirectionMode_t = 1;
+pub type miopenRNNDirectionMode_t = ::core::ffi::c_uint;
+pub const miopenRNNNoBias: miopenRNNBiasMode_t = 0;
+pub const miopenRNNwithBias: miopenRNNBiasMode_t = 1;
+pub type miopenRNNBiasMode_t = ::core::ffi::c_uint;
+pub const miopenRNNTraining: miopenRNNFWDMode_t = 0;
+pub const miopenRNNInference: miopenRNNFWDMode_t = 1;
+pub type miopenRNNFWDMode_t = ::core::ffi::c_uint;
+pub const miopenRNNDataSeqMajorNotPadded: miopenRNNBaseLayout_t = 1;
+pub const miopenRNNDataSeqMajorPadded: miopenRNNBaseLayout_t = 2;
+pub type miopenRNNBaseLayout_t = ::core::ffi::c_uint;
 pub struct Miopen {
     __library: ::libloading::Library,
     pub miopenGetErrorString: Result<
@@ -127,6 +160,14 @@ pub struct Miopen {
     >,
     pub miopenDestroyTensorDescriptor: Result<
         unsafe extern "C" fn(tensorDesc: miopenTensorDescriptor_t) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenCreateSeqTensorDescriptor: Result<
+        unsafe extern "C" fn(tensorDesc: *mut miopenSeqTensorDescriptor_t) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenDestroySeqTensorDescriptor: Result<
+        unsafe extern "C" fn(tensorDesc: miopenSeqTensorDescriptor_t) -> miopenStatus_t,
         ::libloading::Error,
     >,
     pub miopenCreateConvolutionDescriptor: Result<
@@ -405,6 +446,106 @@ pub struct Miopen {
         ) -> miopenStatus_t,
         ::libloading::Error,
     >,
+    pub miopenCreateRNNDescriptor: Result<
+        unsafe extern "C" fn(rnnDesc: *mut miopenRNNDescriptor_t) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenDestroyRNNDescriptor:
+        Result<unsafe extern "C" fn(rnnDesc: miopenRNNDescriptor_t) -> miopenStatus_t, ::libloading::Error>,
+    pub miopenSetRNNDescriptor: Result<
+        unsafe extern "C" fn(
+            rnnDesc: miopenRNNDescriptor_t,
+            hsize: ::core::ffi::c_int,
+            nlayers: ::core::ffi::c_int,
+            inMode: miopenRNNInputMode_t,
+            direction: miopenRNNDirectionMode_t,
+            rnnMode: miopenRNNMode_t,
+            biasMode: miopenRNNBiasMode_t,
+            algo: miopenRNNAlgo_t,
+            dataType: miopenDataType_t,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenSetRNNDataSeqTensorDescriptor: Result<
+        unsafe extern "C" fn(
+            seqTensorDesc: miopenSeqTensorDescriptor_t,
+            dataType: miopenDataType_t,
+            layout: miopenRNNBaseLayout_t,
+            maxSequenceLen: ::core::ffi::c_int,
+            batchSize: ::core::ffi::c_int,
+            vectorSize: ::core::ffi::c_int,
+            sequenceLenArray: *const ::core::ffi::c_int,
+            paddingMarker: *mut ::core::ffi::c_void,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenGetRNNTempSpaceSizes: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            rnnDesc: miopenRNNDescriptor_t,
+            xDesc: miopenSeqTensorDescriptor_t,
+            fwdMode: miopenRNNFWDMode_t,
+            workSpaceSize: *mut usize,
+            reserveSpaceSize: *mut usize,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenGetRNNParamsSize: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            rnnDesc: miopenRNNDescriptor_t,
+            xDesc: miopenTensorDescriptor_t,
+            numBytes: *mut usize,
+            dtype: miopenDataType_t,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenGetRNNLayerParamOffset: Result<
+        unsafe extern "C" fn(
+            rnnDesc: miopenRNNDescriptor_t,
+            layer: ::core::ffi::c_int,
+            xDesc: miopenTensorDescriptor_t,
+            paramID: ::core::ffi::c_int,
+            paramDesc: miopenTensorDescriptor_t,
+            layerParamOffset: *mut usize,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenGetRNNLayerBiasOffset: Result<
+        unsafe extern "C" fn(
+            rnnDesc: miopenRNNDescriptor_t,
+            layer: ::core::ffi::c_int,
+            xDesc: miopenTensorDescriptor_t,
+            biasID: ::core::ffi::c_int,
+            biasDesc: miopenTensorDescriptor_t,
+            layerBiasOffset: *mut usize,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
+    pub miopenRNNForward: Result<
+        unsafe extern "C" fn(
+            handle: miopenHandle_t,
+            rnnDesc: miopenRNNDescriptor_t,
+            fwdMode: miopenRNNFWDMode_t,
+            xDesc: miopenSeqTensorDescriptor_t,
+            x: *const ::core::ffi::c_void,
+            hDesc: miopenTensorDescriptor_t,
+            hx: *const ::core::ffi::c_void,
+            hy: *mut ::core::ffi::c_void,
+            cDesc: miopenTensorDescriptor_t,
+            cx: *const ::core::ffi::c_void,
+            cy: *mut ::core::ffi::c_void,
+            yDesc: miopenSeqTensorDescriptor_t,
+            y: *mut ::core::ffi::c_void,
+            w: *const ::core::ffi::c_void,
+            weightSpaceSize: usize,
+            workSpace: *mut ::core::ffi::c_void,
+            workSpaceNumBytes: usize,
+            reserveSpace: *mut ::core::ffi::c_void,
+            reserveSpaceNumBytes: usize,
+        ) -> miopenStatus_t,
+        ::libloading::Error,
+    >,
 }
 impl Miopen {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -427,6 +568,10 @@ impl Miopen {
         let miopenCreateTensorDescriptor = __library.get(b"miopenCreateTensorDescriptor\0").map(|sym| *sym);
         let miopenSetTensorDescriptor = __library.get(b"miopenSetTensorDescriptor\0").map(|sym| *sym);
         let miopenDestroyTensorDescriptor = __library.get(b"miopenDestroyTensorDescriptor\0").map(|sym| *sym);
+        let miopenCreateSeqTensorDescriptor =
+            __library.get(b"miopenCreateSeqTensorDescriptor\0").map(|sym| *sym);
+        let miopenDestroySeqTensorDescriptor =
+            __library.get(b"miopenDestroySeqTensorDescriptor\0").map(|sym| *sym);
         let miopenCreateConvolutionDescriptor =
             __library.get(b"miopenCreateConvolutionDescriptor\0").map(|sym| *sym);
         let miopenInitConvolutionDescriptor =
@@ -469,6 +614,16 @@ impl Miopen {
         let miopenExecuteFusionPlan_v2 = __library.get(b"miopenExecuteFusionPlan_v2\0").map(|sym| *sym);
         let miopenConvolutionBiasActivationForward =
             __library.get(b"miopenConvolutionBiasActivationForward\0").map(|sym| *sym);
+        let miopenCreateRNNDescriptor = __library.get(b"miopenCreateRNNDescriptor\0").map(|sym| *sym);
+        let miopenDestroyRNNDescriptor = __library.get(b"miopenDestroyRNNDescriptor\0").map(|sym| *sym);
+        let miopenSetRNNDescriptor = __library.get(b"miopenSetRNNDescriptor\0").map(|sym| *sym);
+        let miopenSetRNNDataSeqTensorDescriptor =
+            __library.get(b"miopenSetRNNDataSeqTensorDescriptor\0").map(|sym| *sym);
+        let miopenGetRNNTempSpaceSizes = __library.get(b"miopenGetRNNTempSpaceSizes\0").map(|sym| *sym);
+        let miopenGetRNNParamsSize = __library.get(b"miopenGetRNNParamsSize\0").map(|sym| *sym);
+        let miopenGetRNNLayerParamOffset = __library.get(b"miopenGetRNNLayerParamOffset\0").map(|sym| *sym);
+        let miopenGetRNNLayerBiasOffset = __library.get(b"miopenGetRNNLayerBiasOffset\0").map(|sym| *sym);
+        let miopenRNNForward = __library.get(b"miopenRNNForward\0").map(|sym| *sym);
         Ok(Miopen {
             __library,
             miopenGetErrorString,
@@ -479,6 +634,8 @@ impl Miopen {
             miopenCreateTensorDescriptor,
             miopenSetTensorDescriptor,
             miopenDestroyTensorDescriptor,
+            miopenCreateSeqTensorDescriptor,
+            miopenDestroySeqTensorDescriptor,
             miopenCreateConvolutionDescriptor,
             miopenInitConvolutionDescriptor,
             miopenSetConvolutionGroupCount,
@@ -509,6 +666,15 @@ impl Miopen {
             miopenExecuteFusionPlan,
             miopenExecuteFusionPlan_v2,
             miopenConvolutionBiasActivationForward,
+            miopenCreateRNNDescriptor,
+            miopenDestroyRNNDescriptor,
+            miopenSetRNNDescriptor,
+            miopenSetRNNDataSeqTensorDescriptor,
+            miopenGetRNNTempSpaceSizes,
+            miopenGetRNNParamsSize,
+            miopenGetRNNLayerParamOffset,
+            miopenGetRNNLayerBiasOffset,
+            miopenRNNForward,
         })
     }
     pub unsafe fn miopenGetErrorString(&self, error: miopenStatus_t) -> *const ::core::ffi::c_char {
@@ -562,6 +728,18 @@ impl Miopen {
         tensorDesc: miopenTensorDescriptor_t,
     ) -> miopenStatus_t {
         (self.miopenDestroyTensorDescriptor.as_ref().expect("Expected function, got error."))(tensorDesc)
+    }
+    pub unsafe fn miopenCreateSeqTensorDescriptor(
+        &self,
+        tensorDesc: *mut miopenSeqTensorDescriptor_t,
+    ) -> miopenStatus_t {
+        (self.miopenCreateSeqTensorDescriptor.as_ref().expect("Expected function, got error."))(tensorDesc)
+    }
+    pub unsafe fn miopenDestroySeqTensorDescriptor(
+        &self,
+        tensorDesc: miopenSeqTensorDescriptor_t,
+    ) -> miopenStatus_t {
+        (self.miopenDestroySeqTensorDescriptor.as_ref().expect("Expected function, got error."))(tensorDesc)
     }
     pub unsafe fn miopenCreateConvolutionDescriptor(
         &self,
@@ -983,6 +1161,160 @@ impl Miopen {
             activationDesc,
             yDesc,
             y,
+        )
+    }
+    pub unsafe fn miopenCreateRNNDescriptor(&self, rnnDesc: *mut miopenRNNDescriptor_t) -> miopenStatus_t {
+        (self.miopenCreateRNNDescriptor.as_ref().expect("Expected function, got error."))(rnnDesc)
+    }
+    pub unsafe fn miopenDestroyRNNDescriptor(&self, rnnDesc: miopenRNNDescriptor_t) -> miopenStatus_t {
+        (self.miopenDestroyRNNDescriptor.as_ref().expect("Expected function, got error."))(rnnDesc)
+    }
+    pub unsafe fn miopenSetRNNDescriptor(
+        &self,
+        rnnDesc: miopenRNNDescriptor_t,
+        hsize: ::core::ffi::c_int,
+        nlayers: ::core::ffi::c_int,
+        inMode: miopenRNNInputMode_t,
+        direction: miopenRNNDirectionMode_t,
+        rnnMode: miopenRNNMode_t,
+        biasMode: miopenRNNBiasMode_t,
+        algo: miopenRNNAlgo_t,
+        dataType: miopenDataType_t,
+    ) -> miopenStatus_t {
+        (self.miopenSetRNNDescriptor.as_ref().expect("Expected function, got error."))(
+            rnnDesc, hsize, nlayers, inMode, direction, rnnMode, biasMode, algo, dataType,
+        )
+    }
+    pub unsafe fn miopenSetRNNDataSeqTensorDescriptor(
+        &self,
+        seqTensorDesc: miopenSeqTensorDescriptor_t,
+        dataType: miopenDataType_t,
+        layout: miopenRNNBaseLayout_t,
+        maxSequenceLen: ::core::ffi::c_int,
+        batchSize: ::core::ffi::c_int,
+        vectorSize: ::core::ffi::c_int,
+        sequenceLenArray: *const ::core::ffi::c_int,
+        paddingMarker: *mut ::core::ffi::c_void,
+    ) -> miopenStatus_t {
+        (self.miopenSetRNNDataSeqTensorDescriptor.as_ref().expect("Expected function, got error."))(
+            seqTensorDesc,
+            dataType,
+            layout,
+            maxSequenceLen,
+            batchSize,
+            vectorSize,
+            sequenceLenArray,
+            paddingMarker,
+        )
+    }
+    pub unsafe fn miopenGetRNNTempSpaceSizes(
+        &self,
+        handle: miopenHandle_t,
+        rnnDesc: miopenRNNDescriptor_t,
+        xDesc: miopenSeqTensorDescriptor_t,
+        fwdMode: miopenRNNFWDMode_t,
+        workSpaceSize: *mut usize,
+        reserveSpaceSize: *mut usize,
+    ) -> miopenStatus_t {
+        (self.miopenGetRNNTempSpaceSizes.as_ref().expect("Expected function, got error."))(
+            handle,
+            rnnDesc,
+            xDesc,
+            fwdMode,
+            workSpaceSize,
+            reserveSpaceSize,
+        )
+    }
+    pub unsafe fn miopenGetRNNParamsSize(
+        &self,
+        handle: miopenHandle_t,
+        rnnDesc: miopenRNNDescriptor_t,
+        xDesc: miopenTensorDescriptor_t,
+        numBytes: *mut usize,
+        dtype: miopenDataType_t,
+    ) -> miopenStatus_t {
+        (self.miopenGetRNNParamsSize.as_ref().expect("Expected function, got error."))(
+            handle, rnnDesc, xDesc, numBytes, dtype,
+        )
+    }
+    pub unsafe fn miopenGetRNNLayerParamOffset(
+        &self,
+        rnnDesc: miopenRNNDescriptor_t,
+        layer: ::core::ffi::c_int,
+        xDesc: miopenTensorDescriptor_t,
+        paramID: ::core::ffi::c_int,
+        paramDesc: miopenTensorDescriptor_t,
+        layerParamOffset: *mut usize,
+    ) -> miopenStatus_t {
+        (self.miopenGetRNNLayerParamOffset.as_ref().expect("Expected function, got error."))(
+            rnnDesc,
+            layer,
+            xDesc,
+            paramID,
+            paramDesc,
+            layerParamOffset,
+        )
+    }
+    pub unsafe fn miopenGetRNNLayerBiasOffset(
+        &self,
+        rnnDesc: miopenRNNDescriptor_t,
+        layer: ::core::ffi::c_int,
+        xDesc: miopenTensorDescriptor_t,
+        biasID: ::core::ffi::c_int,
+        biasDesc: miopenTensorDescriptor_t,
+        layerBiasOffset: *mut usize,
+    ) -> miopenStatus_t {
+        (self.miopenGetRNNLayerBiasOffset.as_ref().expect("Expected function, got error."))(
+            rnnDesc,
+            layer,
+            xDesc,
+            biasID,
+            biasDesc,
+            layerBiasOffset,
+        )
+    }
+    pub unsafe fn miopenRNNForward(
+        &self,
+        handle: miopenHandle_t,
+        rnnDesc: miopenRNNDescriptor_t,
+        fwdMode: miopenRNNFWDMode_t,
+        xDesc: miopenSeqTensorDescriptor_t,
+        x: *const ::core::ffi::c_void,
+        hDesc: miopenTensorDescriptor_t,
+        hx: *const ::core::ffi::c_void,
+        hy: *mut ::core::ffi::c_void,
+        cDesc: miopenTensorDescriptor_t,
+        cx: *const ::core::ffi::c_void,
+        cy: *mut ::core::ffi::c_void,
+        yDesc: miopenSeqTensorDescriptor_t,
+        y: *mut ::core::ffi::c_void,
+        w: *const ::core::ffi::c_void,
+        weightSpaceSize: usize,
+        workSpace: *mut ::core::ffi::c_void,
+        workSpaceNumBytes: usize,
+        reserveSpace: *mut ::core::ffi::c_void,
+        reserveSpaceNumBytes: usize,
+    ) -> miopenStatus_t {
+        (self.miopenRNNForward.as_ref().expect("Expected function, got error."))(
+            handle,
+            rnnDesc,
+            fwdMode,
+            xDesc,
+            x,
+            hDesc,
+            hx,
+            hy,
+            cDesc,
+            cx,
+            cy,
+            yDesc,
+            y,
+            w,
+            weightSpaceSize,
+            workSpace,
+            workSpaceNumBytes,
+            reserveSpace,
+            reserveSpaceNumBytes,
         )
     }
 }

@@ -11,11 +11,29 @@ use crate::ops::Views;
 use crate::problem::{Activation, Bias, Dtype, Operands, Product};
 
 /// The choice that the header gives this number.
-fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
+pub fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
     let found = choices.iter().find(|(own, _)| own.cast_signed() == number).map(|&(_, choice)| choice);
     found.ok_or_else(|| {
         Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"))
     })
+}
+
+pub fn flag(name: &str, number: i32) -> Result<bool> {
+    one_of(name, number, &[(0, false), (1, true)])
+}
+
+/// `maker` is the header's function that sets a struct's size.
+///
+/// # Safety
+/// `start` is null, or points to a version of the struct. Every one starts with its size.
+pub unsafe fn require_size<T>(name: &str, start: *const T, maker: &str) -> Result<()> {
+    // SAFETY: the caller's promise.
+    match unsafe { listed(name, start.cast::<u32>(), 1)? }[0] {
+        bytes if bytes as usize == size_of::<T>() => Ok(()),
+        other => Err(Error::Invalid(format!(
+            "`struct_size` is {other}: start from {maker}, with a header no newer than this library"
+        ))),
+    }
 }
 
 pub fn is_transposed(name: &str, number: i32) -> Result<bool> {
@@ -39,7 +57,6 @@ pub fn types(dtype: i32, c_type: i32) -> Result<(Dtype, Dtype)> {
 }
 
 fn product(given: &wavefill_product) -> Result<Product> {
-    let flag = |name, number| one_of(name, number, &[(0, false), (1, true)]);
     let distance =
         |name, number| (number != i64::from(WAVEFILL_TIGHT)).then(|| size(name, number)).transpose();
     let biases = [
@@ -81,12 +98,9 @@ fn product(given: &wavefill_product) -> Result<Product> {
 /// # Safety
 /// `start` is null, or points to `count` structs of the size that the first one says.
 pub unsafe fn products(start: *const wavefill_product, count: usize) -> Result<Vec<Product>> {
-    // SAFETY: the caller's promise; every version of the struct starts with its size.
-    let told = unsafe { listed("products", start.cast::<u32>(), count.min(1))? };
-    if let Some(other) = told.iter().find(|&&bytes| bytes as usize != size_of::<wavefill_product>()) {
-        return Err(Error::Invalid(format!(
-            "`struct_size` is {other}: start from wavefill_product_of, with a header no newer than this library"
-        )));
+    if count > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { require_size("products", start, "wavefill_product_of")? };
     }
     // SAFETY: the caller's promise, and the size is ours.
     let all = unsafe { listed("products", start, count)? }.iter().enumerate();

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod boundary;
+mod rnn;
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -9,12 +10,13 @@ use std::slice;
 use std::sync::Arc;
 
 use boundary::{Handle, listed, null, status_of};
+use rnn::{wavefill_rnn_bind, wavefill_rnn_plan_create, wavefill_rnn_plan_destroy};
 use vbatched::{wavefill_dgemm_vbatched, wavefill_sgemm_vbatched};
 
-use crate::api::Device;
+use crate::api::{Binding, Device, RawPlan};
 use crate::bindings::capi::{
     self as header, wavefill_binding, wavefill_device, wavefill_operands, wavefill_plan, wavefill_product,
-    wavefill_status, wavefill_stream,
+    wavefill_rnn_plan, wavefill_status, wavefill_stream,
 };
 use crate::device::{Buffer, Queue};
 use crate::error::{Error, Result};
@@ -34,7 +36,8 @@ handles!(
     wavefill_device: "device" => Device,
     wavefill_stream: "stream" => Arc<Queue>,
     wavefill_plan: "plan" => Plan,
-    wavefill_binding: "binding" => GroupedGemm
+    wavefill_rnn_plan: "plan" => RawPlan,
+    wavefill_binding: "binding" => Binding
 );
 
 /// Two functions share an array only if their signatures are the same.
@@ -49,7 +52,7 @@ as_in_the_header!(
     wavefill_stream_wrap wavefill_stream_synchronize wavefill_stream_destroy wavefill_malloc wavefill_free
     wavefill_upload wavefill_download wavefill_plan_create wavefill_plan_create_experts wavefill_plan_destroy
     wavefill_bind wavefill_bind_experts wavefill_run wavefill_binding_destroy wavefill_sgemm_vbatched
-    wavefill_dgemm_vbatched
+    wavefill_dgemm_vbatched wavefill_rnn_plan_create wavefill_rnn_plan_destroy wavefill_rnn_bind
 );
 
 #[unsafe(no_mangle)]
@@ -241,6 +244,7 @@ unsafe extern "C" fn wavefill_bind(
                 arguments::views(&queue.device, listed("operands", operands, count)?)?,
                 None,
             )
+            .map(Binding::of_products)
         })
     }
 }
@@ -261,7 +265,7 @@ unsafe extern "C" fn wavefill_bind_experts(
                 plan.experts.ok_or_else(|| Error::Invalid("the plan is not one of experts".into()))?;
             let counts = Buffer::borrowing(&queue.device, row_counts.cast_mut(), experts as usize);
             let members = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
-            GroupedGemm::bind(plan, queue, members, Some(&counts))
+            GroupedGemm::bind(plan, queue, members, Some(&counts)).map(Binding::of_products)
         })
     }
 }

@@ -10,13 +10,15 @@ use super::workloads::{are_in, suites_with};
 use crate::arch::Arch;
 use crate::bench::{Rotation, Trial, Worker};
 use crate::contender::Implementation;
-use crate::record::{Cache, Machine, Scope, SuiteScope, Tuned, TuningCache};
+use crate::record::{Cache, Machine, Scope, SuiteScope, TuningCache, Winners};
 use crate::suite::{Group, Suite};
 
 /// A log with more than any of these would take the host target minutes to hours.
 const MOST_EMULATED_FLOP: f64 = 1e10;
 const MOST_EMULATED_BYTES: u64 = 512 << 20;
 const MOST_EMULATED_GROUPS: usize = 64;
+/// The same for RNNs, which are emulated faster.
+const MOST_EMULATED_RNN_FLOP: f64 = 2e11;
 /// The largest that a GPU has, for a cache whose size is not known.
 const ASSUMED_CACHE_MIB: u32 = 256;
 
@@ -24,7 +26,7 @@ pub struct Agenda {
     pub tasks: Vec<Task>,
     pub suites: Vec<Suite>,
     pub lineup: Lineup,
-    pub tuned: Vec<Tuned>,
+    pub tuned: Winners,
     pub target: Target,
     pub machine: Machine,
     cache_mib: Option<u32>,
@@ -42,8 +44,12 @@ pub struct Task {
 }
 
 fn is_large(suite: &Suite) -> bool {
+    let flop: f64 = suite.groups.iter().map(Group::flop).sum();
+    if suite.has_rnns() {
+        return flop > MOST_EMULATED_RNN_FLOP;
+    }
     suite.groups.len() > MOST_EMULATED_GROUPS
-        || suite.groups.iter().map(Group::flop).sum::<f64>() > MOST_EMULATED_FLOP
+        || flop > MOST_EMULATED_FLOP
         || suite.groups.iter().any(|group| Trial::bytes(group).0 > MOST_EMULATED_BYTES)
 }
 
@@ -51,8 +57,9 @@ impl Agenda {
     /// Also gives the worker, which has loaded the libraries.
     pub fn new(selection: &Selection, measuring: &Measuring) -> Result<(Self, Worker), String> {
         let began_with = measuring.began_with.as_ref();
-        let is_wanted =
-            |name: &str| began_with.is_none_or(|scope| scope.suites.iter().any(|own| own.name == name));
+        let is_wanted = |suite: &Suite| {
+            began_with.is_none_or(|scope| scope.suites.iter().any(|own| own.name == suite.name))
+        };
         let (suites, machine) = (suites_with(&selection.workloads, &is_wanted)?, Machine::this());
         let target = Target::of_arch(selection.device, selection.arch, &mut warn)?;
         let mut worker = Worker::new(target.id);
@@ -62,7 +69,8 @@ impl Agenda {
         let mut are_in = are_in(selection.shard, &suites).into_iter();
         let task = |suite: &Suite| {
             let is_log = suite.is_log();
-            let is_modelled = is_log && !target.is_gpu() && !selection.emulate && is_large(suite);
+            let is_modelled =
+                (is_log || suite.has_rnns()) && !target.is_gpu() && !selection.emulate && is_large(suite);
             let runs =
                 |&at: &usize| lineup.entrants[at].runs_on(suite, is_modelled || (is_log && target.is_gpu()));
             Task {
@@ -102,10 +110,6 @@ impl Agenda {
 
     pub fn rows(&self) -> usize {
         self.tasks.iter().map(|task| task.groups.len() * task.entrants.len()).sum()
-    }
-
-    pub fn tuned_for(&self, group: &Group) -> Option<&Tuned> {
-        self.tuned.iter().find(|tuned| group.network.is_none() && tuned.is_for(&group.products))
     }
 
     /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.

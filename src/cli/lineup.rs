@@ -9,7 +9,7 @@ use super::filter::Filter;
 use super::survey::Target;
 use super::warn;
 use super::workloads::groups;
-use crate::arch::{Family, Precision};
+use crate::arch::{Family, Precision, Vendor};
 use crate::bench::{Entry, Wishes, Worker};
 use crate::contender::{Implementation, Library, Peer, Preferences, Strategy, ablation_prefix};
 use crate::device::DeviceId;
@@ -149,6 +149,9 @@ impl Entrant {
     /// `is_beyond_cpu` is for a suite that the CPU would take too long over.
     pub fn runs_on(&self, suite: &Suite, is_beyond_cpu: bool) -> bool {
         match self.implementation {
+            Implementation::Cudnn(_) => suite.has_rnns(),
+            // Each of its algorithms has a row of its own.
+            Implementation::Dnn(Vendor::Nvidia) if suite.has_rnns() => self.is_named,
             Implementation::Dnn(_) => suite.has_networks(),
             ref own if suite.has_networks() && !own.runs_networks() => false,
             _ if self.is_named => true,
@@ -257,7 +260,11 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
     }
     known.retain(|one| {
         let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case(&one.to_string()));
-        let applies = if *one == Implementation::AsLogged { Suite::is_log } else { Suite::has_networks };
+        let applies = match one {
+            Implementation::AsLogged => Suite::is_log,
+            Implementation::Cudnn(_) => Suite::has_rnns,
+            _ => Suite::has_networks,
+        };
         !one.yields_its_name() || (!is_taken && suites.iter().any(applies))
     });
     for (name, path) in &selection.plugins {

@@ -35,7 +35,15 @@ pub fn shapes(chosen: &Workloads) -> Result<(), String> {
     if chosen.suites.len() > 1 {
         return Err("`shapes` takes one file; to join logs, pass /dev/stdin and pipe them in".into());
     }
-    workloads::suites(chosen)?.into_iter().try_for_each(|suite| deliver(&suite.by_level()?.to_csv()))
+    let mut suites = workloads::suites(chosen)?.into_iter();
+    suites.next().map_or(Ok(()), |suite| deliver(&suite.by_level()?.to_csv()))?;
+    suites.for_each(|rnns| {
+        warn(format!(
+            "RNNs that are left out: {}. Their table has other columns, so pass their lines alone",
+            rnns.groups.len()
+        ))
+    });
+    Ok(())
 }
 
 fn item(name: &str, text: String) {

@@ -10,6 +10,7 @@ mod lineup;
 mod lists;
 mod npy;
 mod plan;
+mod plan_recurrent;
 mod report;
 mod run;
 mod survey;

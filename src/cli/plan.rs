@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use statrs::statistics::{Data, Median};
 
 use super::arguments::{Listing, Workloads};
+use super::plan_recurrent::{product_cells, ranking};
 use super::survey::listed_arch;
 use super::workloads::{Declined, groups, suites};
 use super::{say, warn};
+use crate::arch::Arch;
 use crate::contender::require_kernels_for;
 use crate::kernels;
-use crate::plan::{Plan, Planner, SequencePlan};
+use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan};
 use crate::problem::Gemm;
 use crate::record::{as_text, rounded};
 use crate::report::{csv_table, plain_table};
@@ -60,20 +62,18 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
             Err(error) => return Err(format!("group `{}` of {}: {error}", group.name, suite.name)),
         };
         let is_timed = is_timed && group.network.is_none();
-        for (group, plan) in &launches {
-            let planning_us = is_timed.then(|| planning_us(&planner, group));
-            let rows = product_rows(&planner, plan, group);
-            if listing.csv {
-                let launch = launch_cells(group, plan, planning_us);
-                let line = |mut row: Vec<String>| {
-                    row[0] = as_text(&row[0]).into();
-                    [&[as_text(&suite.name).into(), as_text(&group.name).into()], &row[..], &launch].concat()
-                };
-                lines.extend(rows.into_iter().map(line));
-            } else {
-                let (launch, table) = (launch_sentence(plan, planning_us), plain_table(&OF_A_PRODUCT, rows));
-                text += &format!("\n{} {}: {launch}\n{table}\n", suite.name, group.name);
+        for (group, launch) in &launches {
+            let Told { mut rows, cells, prose } = match launch {
+                Launch::Products(plan) => of_products(&planner, group, plan, is_timed),
+                Launch::Recurrence(name, own) => of_recurrence(&planner, &arch, group, name, own),
+            };
+            if !listing.csv {
+                text += &format!("\n{} {}: {}\n", suite.name, group.name, prose(rows));
+                continue;
             }
+            rows.iter_mut().for_each(|row| row[0] = as_text(&row[0]).into());
+            let names = [as_text(&suite.name).into(), as_text(&group.name).into()];
+            lines.extend(rows.iter().map(|row| [&names, &row[..], &cells].concat()));
         }
     }
     declined.tell();
@@ -85,14 +85,37 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
     Ok(())
 }
 
-/// The group itself, or each of a network's launches of convolutions, as the kernels see them.
-fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'a, Group>, Plan)>> {
+enum Launch {
+    Products(Box<Plan>),
+    /// With its layer's name.
+    Recurrence(String, Box<LayerLaunch>),
+}
+
+type Rows = Vec<Vec<String>>;
+
+/// A launch's products, its own cells, and the same for people to read.
+struct Told<'a> {
+    rows: Rows,
+    cells: Vec<String>,
+    prose: Box<dyn FnOnce(Rows) -> String + 'a>,
+}
+
+/// The group itself, or each of a network's launches of convolutions or of a recurrence, as the kernels see them.
+fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'a, Group>, Launch)>> {
     require_kernels_for(&group.products)?;
     let Some(recipe) = &group.network else {
-        return Ok(vec![(Cow::Borrowed(group), planner.plan(&group.products)?)]);
+        return Ok(vec![(Cow::Borrowed(group), Launch::Products(planner.plan(&group.products)?.into()))]);
     };
     let SequencePlan { steps, launches, .. } = recipe.plan(planner, group.dtype())?;
     let listed = (1..).zip(launches).filter_map(|(number, launch)| {
+        let named = |products| Group {
+            calls: group.calls,
+            ..Group::new(format!("{}.launch{number}", group.name), products)
+        };
+        if launch.recurrence.is_some() {
+            let own = Launch::Recurrence(steps[launch.steps[0]].name.clone(), launch.into());
+            return Some((Cow::Owned(named(group.products.clone())), own));
+        }
         let plan = launch.products?;
         let row = |(member, gemm): (usize, &Gemm)| ListedRow {
             name: steps[launch.steps[member]].name.clone(),
@@ -100,15 +123,55 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
             count: gemm.count(),
         };
         let rows = plan.group.iter().enumerate().map(row).collect();
-        Some((
-            Cow::Owned(Group {
-                rows,
-                ..Group::new(format!("{}.launch{number}", group.name), plan.group.to_vec())
-            }),
-            plan,
-        ))
+        Some((Cow::Owned(Group { rows, ..named(plan.group.to_vec()) }), Launch::Products(plan.into())))
     });
     Ok(listed.collect())
+}
+
+fn of_products<'a>(planner: &Planner, group: &Group, plan: &'a Plan, is_timed: bool) -> Told<'a> {
+    let planning_us = is_timed.then(|| planning_us(planner, group));
+    let kernel = (plan.entry.name, [plan.threads, plan.blocks()]);
+    Told {
+        rows: product_rows(planner, plan, group),
+        cells: launch_cells(
+            group,
+            &plan.arch,
+            kernel,
+            plan.occupancy(),
+            [Some(plan.modelled_us()), planning_us],
+        ),
+        prose: Box::new(move |rows| {
+            format!("{}\n{}", launch_sentence(plan, planning_us), plain_table(&OF_A_PRODUCT, rows))
+        }),
+    }
+}
+
+fn of_recurrence<'a>(
+    planner: &Planner,
+    arch: &'a Arch,
+    group: &Group,
+    name: &'a str,
+    launch: &LayerLaunch,
+) -> Told<'a> {
+    let ranked = launch.recurrence.as_ref().and_then(|own| planner.recurrent_candidates(own.shape).ok());
+    let (ranked, &LayerLaunch { entry, threads, blocks, modelled_us, .. }) =
+        (ranked.expect("it was planned so"), launch);
+    Told {
+        rows: vec![[vec![name.into()], product_cells(&ranked)].concat()],
+        cells: launch_cells(
+            group,
+            arch,
+            (entry.name, [threads, blocks]),
+            launch.occupancy(arch),
+            [Some(modelled_us), None],
+        ),
+        prose: Box::new(move |_| {
+            let (kernel, ways, table) = (entry.name, ranked.len(), ranking(arch, &ranked));
+            format!(
+                "{name} on {kernel}, {blocks} blocks of {threads} threads, {modelled_us:.1} us: the first of {ways} ways that fit. The four parts of a step are in us.\n{table}"
+            )
+        }),
+    }
 }
 
 /// One for each of the suite's rows. A product with no output has zeros for its tile and split.
@@ -125,11 +188,17 @@ fn product_rows(planner: &Planner, plan: &Plan, group: &Group) -> Vec<Vec<String
     rows.collect()
 }
 
-fn launch_cells(group: &Group, plan: &Plan, planning_us: Option<f64>) -> Vec<String> {
-    let occupancy = plan.occupancy();
-    let figures = [Some(occupancy.mean), Some(occupancy.ceiling), Some(plan.modelled_us()), planning_us];
-    let mut cells = vec![plan.arch.name.into(), plan.arch.units.to_string(), plan.entry.name.into()];
-    cells.extend([plan.threads, plan.blocks()].map(|number| number.to_string()));
+/// `sizes` are the threads and the blocks, and `times` the launch's and the planner's.
+fn launch_cells(
+    group: &Group,
+    arch: &Arch,
+    (kernel, sizes): (&str, [u32; 2]),
+    occupancy: Occupancy,
+    times: [Option<f64>; 2],
+) -> Vec<String> {
+    let figures = [Some(occupancy.mean), Some(occupancy.ceiling), times[0], times[1]];
+    let mut cells = vec![arch.name.into(), arch.units.to_string(), kernel.into()];
+    cells.extend(sizes.map(|number| number.to_string()));
     cells.extend(figures.map(|figure| figure.map(|figure| rounded(figure).to_string()).unwrap_or_default()));
     cells.extend([group.dtype().to_string(), group.calls.to_string()]);
     cells

@@ -162,7 +162,7 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell)
     }
     let own = agenda.all().flat_map(|(suite, task)| task.groups.iter().map(|&at| &suite.groups[at]));
     let (groups, tuned) =
-        own.fold((0, 0), |(all, tuned), own| (all + 1, tuned + usize::from(agenda.tuned_for(own).is_some())));
+        own.fold((0, 0), |(all, tuned), own| (all + 1, tuned + usize::from(agenda.tuned.of(own).is_some())));
     if let Some(shard) = selection.shard {
         let all: usize = agenda.suites.iter().map(|suite| suite.groups.len()).sum();
         tell(format!("Shard {shard} has {groups} of the {all} groups."));

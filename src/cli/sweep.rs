@@ -83,7 +83,7 @@ pub fn sweep(
                 Ok(())
             };
 
-            let (mut running, mut entries, tuned) = (Vec::new(), Vec::new(), agenda.tuned_for(group));
+            let (mut running, mut entries, tuned) = (Vec::new(), Vec::new(), agenda.tuned.of(group));
             for entrant in pending.iter().copied() {
                 let (implementation, is_on_cpu) = (&entrant.implementation, entrant.is_on_cpu());
                 let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
@@ -94,8 +94,8 @@ pub fn sweep(
                     save(entrant, model(planner, rule, group, wants_timeline))?;
                     continue;
                 }
-                let tuned = tuned.filter(|_| *implementation == Implementation::WAVEFILL);
-                let (tuned, origin) = (tuned.map(|tuned| tuned.choice.clone()), group.origin);
+                let (tuned, origin) =
+                    (tuned.clone().filter(|_| *implementation == Implementation::WAVEFILL), group.origin);
                 let wishes = Wishes {
                     is_timed,
                     wants_timeline,

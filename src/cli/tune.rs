@@ -9,17 +9,21 @@ use super::arguments::{DeviceChoice, Workloads};
 use super::survey::Target;
 use super::workloads::{groups, suites};
 use super::{Failure, complain, progress_bar, say, warn};
-use crate::bench::Worker;
+use crate::bench::{Tried, Worker};
 use crate::error::Error;
-use crate::record::{Machine, Tuned, TuningCache};
+use crate::record::{Machine, TuningCache};
 use crate::report::{figure, plain_table};
 
 const COLUMNS: [&str; 6] = ["group", "launches", "planner_us", "best_us", "planner/best", "best"];
 
 pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&Path>) -> Result<(), Failure> {
     let (suites, target) = (suites(workloads)?, Target::choose(device, &mut warn)?);
-    if let Some(suite) = suites.iter().find(|suite| suite.has_networks()) {
-        return Err(format!("{} is a network, and only groups of GEMMs are tuned", suite.name).into());
+    if let Some(suite) = suites.iter().find(|suite| suite.has_networks() && !suite.has_rnns()) {
+        return Err(format!(
+            "{} is a network, and only groups of GEMMs and suites of RNNs are tuned",
+            suite.name
+        )
+        .into());
     }
     target.arch.clone()?;
     let (device, planner) = target.tunable().ok_or_else(|| {
@@ -39,18 +43,28 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
         let (mut rows, mut ratios) = (Vec::new(), Vec::new());
         for group in &suite.groups {
             progress.set_message(format!("{} {}", suite.name, group.name));
-            match worker.tune(&group.products) {
+            match worker.tune(group) {
                 Ok(Some(search)) => {
                     let ratio = search.planner_us / search.best_us;
                     let times = [search.planner_us, search.best_us].map(figure);
                     let rest = [format!("{ratio:.3}"), search.best.to_string()];
-                    rows.push([[group.name.clone(), search.tried.to_string()], times, rest].concat());
+                    rows.push([[group.name.clone(), search.tried.len().to_string()], times, rest].concat());
                     ratios.push(ratio);
-                    cache.store(
-                        (&device, &planner),
-                        Some(Tuned::new(&group.products, search.best)),
-                        &mut warn,
-                    )?;
+                    if group.rnn().is_some() {
+                        let row = |own: &Tried| {
+                            vec![
+                                own.choice.to_string(),
+                                figure(own.modelled_us),
+                                own.least_us.map(figure).unwrap_or_default(),
+                            ]
+                        };
+                        let table = plain_table(
+                            &["way", "modelled_us", "fastest_sample_us"],
+                            search.tried.iter().map(row).collect(),
+                        );
+                        progress.suspend(|| say(format!("{} {}\n{table}\n", suite.name, group.name)));
+                    }
+                    cache.store((&device, &planner), Some((group, search.best)), &mut warn)?;
                 }
                 Ok(None) => {}
                 Err(error) => {

@@ -54,12 +54,13 @@ pub fn are_in(shard: Option<Shard>, suites: &[Suite]) -> Vec<bool> {
     are_in
 }
 
+/// With a log's RNNs, but not its true convolutions.
 pub fn suites(workloads: &Workloads) -> Result<Vec<Suite>, String> {
-    suites_with(workloads, &|_| false)
+    suites_with(workloads, &Suite::has_rnns)
 }
 
-/// After a log come its true convolutions, as a suite of their own, if `is_wanted` takes that one's name.
-pub fn suites_with(workloads: &Workloads, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Suite>, String> {
+/// After a log come its true convolutions and its RNNs, each as a suite of their own, if that `is_wanted`.
+pub fn suites_with(workloads: &Workloads, is_wanted: &dyn Fn(&Suite) -> bool) -> Result<Vec<Suite>, String> {
     let (mut suites, mut batches) = (Vec::<Suite>::new(), workloads.batches.clone());
     batches.sort();
     batches.dedup();
@@ -77,7 +78,7 @@ pub fn suites_with(workloads: &Workloads, is_wanted: &dyn Fn(&str) -> bool) -> R
     if batches.iter().any(|&batch| batch > 1) {
         let others: Vec<_> = suites
             .iter()
-            .filter(|suite| !suite.has_images && !suite.has_networks())
+            .filter(|suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks()))
             .map(|suite| suite.name.as_str())
             .collect();
         let remark =
@@ -91,15 +92,16 @@ pub fn suites_with(workloads: &Workloads, is_wanted: &dyn Fn(&str) -> bool) -> R
     }
 
     for place in (0..suites.len()).rev() {
-        match suites[place].take_convolutions().filter(|own| is_wanted(&own.name)) {
-            Some(own) if suites.iter().any(|other| other.name == own.name) => {
+        for own in suites[place].take_others().into_iter().rev().filter(is_wanted) {
+            if suites.iter().any(|other| other.name == own.name) {
+                let kind = if own.has_rnns() { "RNNs" } else { "true convolutions" };
                 warn(format!(
-                    "{} is not run as true convolutions, since a suite is already named {}",
+                    "{} is not run as {kind}, since a suite is already named {}",
                     suites[place].name, own.name
                 ));
+            } else {
+                suites.insert(place + 1, own);
             }
-            Some(own) => suites.insert(place + 1, own),
-            None => {}
         }
     }
 

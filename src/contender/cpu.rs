@@ -218,19 +218,30 @@ pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], tra
 /// The types that the crate multiplies.
 pub trait Real: Copy + Default + Into<f64> + Send + Sync + 'static {
     fn of(value: f64) -> Self;
+    fn exp(self) -> Self;
+    fn tanh(self) -> Self;
 }
 
-impl Real for f32 {
-    fn of(value: f64) -> Self {
-        value as f32
-    }
+macro_rules! real {
+    ($type:ty) => {
+        impl Real for $type {
+            fn of(value: f64) -> Self {
+                value as Self
+            }
+
+            fn exp(self) -> Self {
+                self.exp()
+            }
+
+            fn tanh(self) -> Self {
+                self.tanh()
+            }
+        }
+    };
 }
 
-impl Real for f64 {
-    fn of(value: f64) -> Self {
-        value
-    }
-}
+real!(f32);
+real!(f64);
 
 #[cfg(test)]
 mod tests {

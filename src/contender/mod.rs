@@ -21,7 +21,7 @@ use std::path::Path;
 
 use blas::Blas;
 pub use blas::load as load_blas;
-pub use names::{Implementation, Peer, Strategy, ablation_prefix, is_ablation};
+pub use names::{Implementation, Peer, RnnAlgorithm, Strategy, ablation_prefix, is_ablation};
 pub use network::{Executor, NetworkTask, modelled_network};
 pub use race::{ON_PROGRESS, race};
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub use wavefill::{modelled_facts, require_kernels_for};
 use crate::device::gpu::Gpu;
 use crate::error::Result;
 use crate::ops::Views;
-use crate::plan::Choice;
+use crate::plan::Chosen;
 use crate::record::LaunchFacts;
 use crate::suite::Origin;
 
@@ -100,7 +100,7 @@ pub type Rotating<'a> = Vec<Vec<Box<dyn Contender + 'a>>>;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Preferences {
     /// To use in place of the planner's own choice.
-    pub tuned: Option<Choice>,
+    pub tuned: Option<Chosen>,
     /// How many of a library's kernels to search for each shape, if not all.
     pub most_solutions: Option<usize>,
     pub origin: Option<Origin>,

@@ -15,6 +15,24 @@ pub enum Strategy {
     Grouped,
 }
 
+/// cuDNN's ways to run an RNN.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RnnAlgorithm {
+    Standard,
+    PersistStatic,
+    PersistDynamic,
+    PersistSmall,
+}
+
+impl RnnAlgorithm {
+    pub const ALL: [Self; 4] =
+        [Self::Standard, Self::PersistStatic, Self::PersistDynamic, Self::PersistSmall];
+
+    pub fn name(self) -> &'static str {
+        ["standard", "persist-static", "persist-dynamic", "persist-small"][self as usize]
+    }
+}
+
 /// A library that is loaded at run time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
@@ -34,6 +52,8 @@ pub enum Implementation {
     Searched(Peer),
     /// The vendor's library of layers, for networks alone.
     Dnn(Vendor),
+    /// For RNNs alone.
+    Cudnn(RnnAlgorithm),
     Magma,
     Plugin {
         name: String,
@@ -61,13 +81,9 @@ impl Implementation {
         all.extend([Loop, Streams, Batched].map(|strategy| Self::Blas(Amd, strategy)));
         all.extend([Peer::Blas(Amd), Peer::BlasLt(Amd)].map(Self::Searched));
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
-        all.extend([
-            Self::Searched(Peer::BlasLt(Nvidia)),
-            Self::Dnn(Amd),
-            Self::Dnn(Nvidia),
-            Self::Magma,
-            Self::Cpu,
-        ]);
+        all.extend([Self::Searched(Peer::BlasLt(Nvidia)), Self::Dnn(Amd), Self::Dnn(Nvidia)]);
+        all.extend(RnnAlgorithm::ALL.map(Self::Cudnn));
+        all.extend([Self::Magma, Self::Cpu]);
         all
     }
 
@@ -83,7 +99,7 @@ impl Implementation {
 
     /// Whether a plug-in may have had its name first.
     pub fn yields_its_name(&self) -> bool {
-        matches!(self, Self::AsLogged | Self::Dnn(_))
+        matches!(self, Self::AsLogged | Self::Dnn(_) | Self::Cudnn(_))
     }
 
     pub fn peer(&self) -> Option<Peer> {
@@ -91,6 +107,7 @@ impl Implementation {
             Self::Blas(vendor, _) => Some(Peer::Blas(vendor)),
             Self::Searched(peer) => Some(peer),
             Self::Dnn(vendor) => Some(Peer::Dnn(vendor)),
+            Self::Cudnn(_) => Some(Peer::Dnn(Vendor::Nvidia)),
             Self::Magma => Some(Peer::Magma),
             Self::Ours(_) | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
         }
@@ -119,6 +136,7 @@ impl fmt::Display for Implementation {
             Self::Blas(vendor, strategy) => format!("{}-{strategy:?}", Peer::Blas(*vendor)).to_lowercase(),
             Self::Searched(peer) => format!("{peer}-searched").to_lowercase(),
             Self::Dnn(vendor) => Peer::Dnn(*vendor).to_string().to_lowercase(),
+            Self::Cudnn(algorithm) => format!("cudnn-{}", algorithm.name()),
             Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
             Self::Plugin { name, .. } => name.clone(),

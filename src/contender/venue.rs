@@ -19,7 +19,7 @@ use crate::device::sensors::Sensors;
 use crate::device::{Buffer, DeviceId, Host, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::{Located, Views};
-use crate::plan::{Plan, Planner, Rule};
+use crate::plan::{Chosen, Plan, Planner, Rule};
 use crate::problem::{Dtype, Gemm};
 
 pub struct Venue {
@@ -228,7 +228,20 @@ impl Venue {
         match (implementation, implementation.peer()) {
             _ if !implementation.runs_networks() => Err(Error::Unsupported("it runs no networks".into())),
             (Implementation::Cpu, _) => Ok(vec![Box::new(network::Cpu::new(task))]),
-            (_, None) => Ok(vec![Box::new(network::Ours::new(task, self.planner()?, self.gpu.as_deref())?)]),
+            (_, None) => Ok(vec![Box::new(network::Ours::new(
+                task,
+                self.planner()?,
+                self.gpu.as_deref(),
+                preferences.tuned.as_ref(),
+            )?)]),
+            (_, Some(peer @ Peer::Dnn(_))) if let Some(seeded) = task.rnn => {
+                let only = if let Implementation::Cudnn(algorithm) = *implementation {
+                    Some(algorithm)
+                } else {
+                    None
+                };
+                network::on_dnn_as_a_whole(task, seeded, (self.gpu_for(peer)?, self.dnn(peer)?), only)
+            }
             (_, Some(peer @ Peer::Dnn(vendor))) => {
                 let dense = |runs: Vec<Located>| match on(
                     &Implementation::Searched(Peer::BlasLt(vendor)),
@@ -270,7 +283,11 @@ impl Venue {
             };
             return copies.map(bind).collect();
         }
-        let tuned = preferences.tuned.as_ref().and_then(|choice| planner.restore(group, choice));
+        let tuned = if let Some(Chosen::Launch(choice)) = &preferences.tuned {
+            planner.restore(group, choice)
+        } else {
+            None
+        };
         let (is_tuned, plan) = (tuned.is_some(), tuned.map_or_else(|| planner.plan_by(rule, group), Ok)?);
         let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
             let mut ours = self.bind(plan.clone(), members.clone(), None)?;

@@ -1,5 +1,6 @@
 //! Memory and launches, over HIP, CUDA and the host target.
 
+mod alarm;
 mod buffer;
 pub mod gpu;
 mod host;
@@ -18,7 +19,7 @@ pub use host::Host;
 pub use queue::Queue;
 
 use crate::arch::{Arch, Vendor};
-use crate::bindings::kernel::Launch;
+use crate::bindings::kernel::{Launch, Recurrence};
 use crate::error::Result;
 use crate::kernels::Entry;
 
@@ -30,12 +31,51 @@ pub struct Grid {
     pub lds_bytes: u32,
     /// Whether its blocks may start before the launch ahead of it ends. Only for kernels that then wait for that.
     pub overlaps: bool,
+    pub teaming: Teaming,
+}
+
+/// Which of a launch's blocks wait for each other. A team is so many consecutive ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Teaming {
+    Alone,
+    /// The hardware starts a cluster's blocks together, and they reach each other's LDS.
+    Cluster(u32),
+    /// The runtime starts all of the launch's blocks together, or refuses it.
+    Cooperative(u32),
 }
 
 impl Grid {
     pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
-        Self { blocks, threads, lds_bytes, overlaps: false }
+        Self { blocks, threads, lds_bytes, overlaps: false, teaming: Teaming::Alone }
     }
+}
+
+/// What an entry point takes.
+#[derive(Clone, Copy)]
+pub enum Argument<'a> {
+    Runs(&'a Launch),
+    Recurrence(&'a Recurrence),
+}
+
+impl Argument<'_> {
+    fn as_ptr(self) -> *const c_void {
+        match self {
+            Self::Runs(launch) => std::ptr::from_ref(launch).cast(),
+            Self::Recurrence(layer) => std::ptr::from_ref(layer).cast(),
+        }
+    }
+}
+
+// SAFETY: it is only read, and blocks reach the memory that it names as they do on a GPU: each its own part, or
+// through the counters and the mail.
+unsafe impl Sync for Argument<'_> {}
+
+/// How far a device runs a cooperative launch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cooperation {
+    Refused,
+    OutsideGraphs,
+    Anywhere,
 }
 
 /// A stream as the runtime knows it. The host target has none, and does all work at once.
@@ -71,13 +111,32 @@ pub trait Device: Send + Sync {
     unsafe fn read(&self, stream: RawStream, from: *const u8, to: &mut [u8]) -> Result<()>;
 
     /// # Safety
+    /// Both are on this device, have `bytes`, and do not overlap.
+    unsafe fn copy(&self, stream: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
+
+    /// # Safety
     /// `to` is on this device and has room for `count` words.
     unsafe fn fill(&self, stream: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()>;
 
     /// # Safety
     /// `argument` and `grid` come from a plan for `entry` on this architecture, and all the memory that its table
     /// names is on this device and outlives the launch.
-    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()>;
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()>;
+
+    /// Whether it is sure to hold all of these blocks at once.
+    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation>;
+
+    /// How often a block may poll for another before it gives up.
+    fn patience(&self) -> u32;
+
+    /// An aligned word of the host's memory, which kernels reach at the same address.
+    fn allocate_shared_word(&self) -> Result<*mut u32>;
+
+    /// Waits for all of the device's work first.
+    ///
+    /// # Safety
+    /// `word` came from `allocate_shared_word` and is not used again.
+    unsafe fn free_shared_word(&self, word: *mut u32);
 
     /// What `enqueue` puts on a stream of its own, as a graph. None where there are no graphs.
     fn record(&self, enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<gpu::Graph>>;

@@ -1,9 +1,10 @@
 //! A device and one of its streams.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytemuck::Pod;
 
+use super::alarm::Alarm;
 use super::{Buffer, RawStream, Shared, gpu};
 use crate::error::{Error, Result};
 
@@ -16,6 +17,7 @@ pub struct Queue {
     /// Workspaces that bindings have finished with. Work on one stream runs in order, so the next binding can take
     /// one without waiting, where freeing and allocating would each stall the device.
     spares: Mutex<Vec<Buffer<u8>>>,
+    alarm: OnceLock<Alarm>,
     _owner: Option<gpu::Stream>,
 }
 
@@ -28,7 +30,13 @@ impl Queue {
     pub fn new(device: &Shared) -> Result<Arc<Self>> {
         let owner = device.create_stream()?;
         let stream = owner.as_ref().map_or(device.own_stream(), gpu::Stream::handle);
-        Ok(Arc::new(Self { device: device.clone(), stream, spares: Mutex::default(), _owner: owner }))
+        Ok(Arc::new(Self {
+            device: device.clone(),
+            stream,
+            spares: Mutex::default(),
+            alarm: OnceLock::new(),
+            _owner: owner,
+        }))
     }
 
     /// On the device's own stream.
@@ -40,7 +48,13 @@ impl Queue {
     /// # Safety
     /// The stream is of this device, and is alive whenever the queue is given work.
     pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
-        Arc::new(Self { device: device.clone(), stream, spares: Mutex::default(), _owner: None })
+        Arc::new(Self {
+            device: device.clone(),
+            stream,
+            spares: Mutex::default(),
+            alarm: OnceLock::new(),
+            _owner: None,
+        })
     }
 
     pub fn stream(&self) -> RawStream {
@@ -69,7 +83,21 @@ impl Queue {
 
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
-        unsafe { self.device.synchronize(self.stream) }
+        unsafe { self.device.synchronize(self.stream)? };
+        self.check_alarm(true)
+    }
+
+    /// The word that its kernels set where a wait does not end. It lasts as long as the queue.
+    pub fn alarm(&self) -> Result<*mut u32> {
+        if self.alarm.get().is_none() {
+            _ = self.alarm.set(Alarm::new(&self.device)?);
+        }
+        Ok(self.alarm.get().expect("it was just set").as_ptr())
+    }
+
+    /// It does not wait. Once `is_idle`, a failure is told for the last time.
+    pub fn check_alarm(&self, is_idle: bool) -> Result<()> {
+        self.alarm.get().map_or(Ok(()), |alarm| alarm.check(is_idle))
     }
 
     /// It waits, since `values` may be pinned.
@@ -113,7 +141,8 @@ impl Queue {
         self.require_no_capture()?;
         assert_eq!(values.len(), from.len());
         // SAFETY: the buffer is here and as long.
-        unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values)) }
+        unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values))? };
+        self.check_alarm(true)
     }
 
     pub fn download<T: Pod>(&self, from: &Buffer<T>) -> Result<Vec<T>> {

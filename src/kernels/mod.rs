@@ -5,12 +5,14 @@ mod table;
 mod tests;
 
 pub use table::{
-    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, thin_entry, tiled_entries,
-    twin,
+    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, recurrent_entries,
+    rows_at_once, thin_entry, tiled_entries, twin,
 };
 
+use std::ffi::c_void;
+
 use crate::arch::{Arch, Demand, Family, PTX, Precision, Vendor};
-use crate::bindings::kernel::{Lane, Launch};
+use crate::bindings::kernel::Lane;
 use crate::problem::Dtype;
 
 pub struct CodeObject {
@@ -28,8 +30,8 @@ pub struct CodeObject {
 #[repr(C, align(64))]
 struct Aligned<T: ?Sized>(T);
 
-/// Runs one thread of an entry point.
-pub type HostKernel = unsafe extern "C" fn(*const Launch, *mut Lane);
+/// Runs one thread of an entry point, on its argument.
+pub type HostKernel = unsafe extern "C" fn(*const c_void, *mut Lane);
 
 // Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `built_for_host`.
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));

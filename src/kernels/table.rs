@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::arch::{Arch, Family, Precision};
 
-/// The main loops in `hip/loops`.
+/// The main loops in `hip/loops` and `hip/recurrent`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Loop {
     Direct,
@@ -18,9 +18,14 @@ pub enum Loop {
     Channelwise,
     /// The rest of a network.
     Map,
+    /// A recurrent layer's whole sequence.
+    Persistent,
+    /// Its cell alone, between the GEMMs of two steps.
+    Cells,
 }
 
-/// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's.
+/// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's. In the persistent one, the
+/// weights that a wave holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tile {
     pub rows: u32,
@@ -91,7 +96,14 @@ impl Entry {
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
             Loop::Thin => threads * rows * cols * sum_bytes,
             Loop::Experts => threads * 8,
-            Loop::Channelwise | Loop::Map => 0,
+            Loop::Channelwise | Loop::Map | Loop::Cells => 0,
+            // Its planner may take all that a block can have on any of the family.
+            Loop::Persistent => match family {
+                Family::Hopper => 227 << 10,
+                Family::Ampere => 163 << 10,
+                Family::Ada => 99 << 10,
+                _ => 64 << 10,
+            },
         }
     }
 }
@@ -282,12 +294,69 @@ pub fn layer_entries(precision: Precision) -> &'static [Entry] {
     }
 }
 
+/// The persistent kernels, from the shallowest tile, and last the cell alone.
+pub fn recurrent_entries(family: Family, precision: Precision) -> &'static [Entry] {
+    use Family::*;
+    use Precision::*;
+    const CELLS: Entry = entry!(cells, Cells, F32, 256, 128);
+    const CELLS_HALF: Entry = entry!(cells_half, Cells, Half, 256, 128);
+    match (precision, family) {
+        (F32, Gcn) => &[entry!(persistent_128, Persistent, F32, 256, 256, 64 x 128), CELLS],
+        (F32, Cdna) => &[
+            entry!(persistent_64, Persistent, F32, 512, 256, 64 x 64),
+            entry!(persistent_128, Persistent, F32, 512, 256, 64 x 128),
+            CELLS,
+        ],
+        (F32, Rdna2 | Rdna3 | Rdna4) => &[
+            entry!(persistent_64, Persistent, F32, 512, 256, 32 x 64),
+            entry!(persistent_128, Persistent, F32, 512, 256, 32 x 128),
+            CELLS,
+        ],
+        (F32, Ampere | Ada | Hopper) => &[
+            entry!(persistent_64, Persistent, F32, 384, 168, 32 x 64),
+            entry!(persistent_128, Persistent, F32, 256, 255, 32 x 128),
+            CELLS,
+        ],
+
+        (Half, Gcn) => &[entry!(persistent_128_half, Persistent, Half, 256, 256, 64 x 128), CELLS_HALF],
+        (Half, Cdna) => &[
+            entry!(persistent_64_half, Persistent, Half, 512, 256, 64 x 64),
+            entry!(persistent_256_half, Persistent, Half, 512, 256, 64 x 256),
+            CELLS_HALF,
+        ],
+        (Half, Rdna2 | Rdna3) => {
+            &[entry!(persistent_128_half, Persistent, Half, 512, 256, 32 x 128), CELLS_HALF]
+        }
+        (Half, Rdna4) => &[entry!(persistent_128_half, Persistent, Half, 512, 256, 64 x 128), CELLS_HALF],
+        (Half, Ampere | Ada | Hopper) => &[
+            entry!(persistent_64_half, Persistent, Half, 384, 168, 32 x 64),
+            entry!(persistent_256_half, Persistent, Half, 256, 255, 32 x 256),
+            CELLS_HALF,
+        ],
+        (Tf32 | F64, _) => &[],
+    }
+}
+
+/// How many rows of a state the persistent kernel multiplies at once: one on the vector units, and otherwise a
+/// matrix instruction's columns.
+pub fn rows_at_once(family: Family, precision: Precision) -> u32 {
+    match (precision, family) {
+        (Precision::Half, Family::Cdna | Family::Rdna4) => 16,
+        (Precision::Half, Family::Ampere | Family::Ada | Family::Hopper) => 8,
+        _ => 1,
+    }
+}
+
 /// Those that are built as one for the host target.
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
     let others =
         [thin_entry(precision), &EXPERTS].into_iter().filter(move |entry| entry.precision == precision);
     let of_networks = convolving_entries(family, precision).iter().chain(layer_entries(precision));
-    tiled_entries(family, precision).iter().chain(others).chain(of_networks)
+    tiled_entries(family, precision)
+        .iter()
+        .chain(others)
+        .chain(of_networks)
+        .chain(recurrent_entries(family, precision))
 }
 
 /// All that an architecture has.

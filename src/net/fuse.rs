@@ -42,7 +42,7 @@ impl Graph {
         let (mut is_read, mut live) = (vec![false; self.value_count()], Vec::new());
         self.outputs.iter().for_each(|&id| is_read[id] = true);
         while let Some(layer) = self.layers.pop() {
-            if is_read[layer.output] {
+            if layer.outputs().any(|&id| is_read[id]) {
                 layer.inputs.iter().for_each(|&id| is_read[id] = true);
                 live.push(layer);
             }
@@ -64,6 +64,7 @@ impl Fuser {
             Op::Map(Arithmetic::Copy) => {
                 let earlier = self
                     .sole(layer.inputs[0])
+                    .filter(|own| self.graph.sizes(own.output) == self.graph.sizes(layer.output))
                     .filter(|own| matches!(own.op, Op::Convolution(..) | Op::Map(_)))?;
                 Layer { clamp: earlier.clamp.then(layer.clamp), ..earlier.clone() }
             }

@@ -2,7 +2,9 @@
 
 use super::Given;
 use crate::error::{Error, Result};
-use crate::problem::{Arithmetic, Clamp, Filters, Gemm, Layer, Layout, Op, Pooling, Tensor, View, Window};
+use crate::problem::{
+    Arithmetic, Clamp, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
+};
 
 /// The kernels count elements in 31 bits.
 const MOST_ELEMENTS: usize = (1 << 31) - 1;
@@ -47,6 +49,26 @@ pub fn elements(sizes: &[usize]) -> Result<usize> {
         true => Ok(sizes.iter().product()),
         false => Err(Error::Invalid(format!("a tensor of {sizes:?} is over the limit of 2^31 elements"))),
     }
+}
+
+/// The same for a constant that is computed from others.
+pub fn foldable(sizes: &[usize]) -> Result<usize> {
+    require!(
+        elements(sizes)? <= MOST_FOLDED,
+        "a computed constant of {sizes:?} is over the limit of 2^28 elements"
+    );
+    elements(sizes)
+}
+
+/// By NumPy's rule.
+pub fn broadcast(of_x: &[usize], of_y: &[usize]) -> Result<Vec<usize>> {
+    let (mut sizes, shorter) =
+        if of_x.len() < of_y.len() { (of_y.to_vec(), of_x) } else { (of_x.to_vec(), of_y) };
+    for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
+        require!(*size == other || *size == 1 || other == 1, "{of_x:?} and {of_y:?} do not broadcast");
+        *size = if *size == 1 { other } else { *size };
+    }
+    Ok(sizes)
 }
 
 impl Graph {
@@ -123,8 +145,20 @@ impl Graph {
             _ => None,
         };
         let output = self.variable(sizes, known)?;
-        self.layers.push(Layer { name: self.name.clone(), op, inputs, output, clamp });
+        self.layers.push(Layer { clamp, ..Layer::new(self.name.clone(), op, inputs, output) });
         Ok(output)
+    }
+
+    /// Its output, and its final states.
+    pub(super) fn add_recurrence(&mut self, layer: Recurrence, inputs: Vec<Id>) -> Result<(Id, Vec<Id>)> {
+        let output = self.variable(self.sizes(inputs[0])[..4].to_vec(), None)?;
+        let states = inputs[1..].iter().map(|&own| self.variable(self.sizes(own).to_vec(), None));
+        let states = states.collect::<Result<Vec<_>>>()?;
+        self.layers.push(Layer {
+            states: states.clone(),
+            ..Layer::new(self.name.clone(), Op::Recur(layer), inputs, output)
+        });
+        Ok((output, states))
     }
 
     fn windowed(&mut self, op: Op, input: Id, channels: usize) -> Result<Id> {
@@ -180,14 +214,13 @@ impl Graph {
         self.add(Op::COPY, vec![input], self.sizes(input).to_vec(), clamp)
     }
 
+    /// Of one input.
+    pub fn activate(&mut self, function: Arithmetic, input: Id) -> Result<Id> {
+        self.add(Op::Map(function), vec![input], self.sizes(input).to_vec(), Clamp::NONE)
+    }
+
     pub fn map(&mut self, arithmetic: Arithmetic, x: Id, y: Id) -> Result<Id> {
-        let (of_x, of_y) = (self.sizes(x), self.sizes(y));
-        let (mut sizes, shorter) =
-            if of_x.len() < of_y.len() { (of_y.to_vec(), of_x) } else { (of_x.to_vec(), of_y) };
-        for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
-            require!(*size == other || *size == 1 || other == 1, "{of_x:?} and {of_y:?} do not broadcast");
-            *size = if *size == 1 { other } else { *size };
-        }
+        let sizes = broadcast(self.sizes(x), self.sizes(y))?;
         self.add(Op::Map(arithmetic), vec![x, y], sizes, Clamp::NONE)
     }
 

@@ -88,9 +88,7 @@ impl Program {
     fn share_scratch(&mut self, goes_by_levels: bool) {
         let mut lives = vec![(usize::MAX, 0); self.storages.len()];
         for (level, steps) in self.levels.iter().enumerate() {
-            for place in
-                self.steps[steps.clone()].iter().flat_map(|step| step.inputs.iter().chain([&step.output]))
-            {
+            for place in self.steps[steps.clone()].iter().flat_map(Step::tensors) {
                 lives[place.storage] = (lives[place.storage].0.min(level), level);
             }
         }
@@ -126,6 +124,10 @@ impl Program {
             .iter()
             .map(|level| Vec::from_iter(self.steps[level.clone()].iter().filter_map(product)));
         levels.filter(|level| !level.is_empty())
+    }
+
+    pub fn has_recurrence(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.op, Op::Recur(_)))
     }
 
     pub fn plan(&self, planner: &Planner) -> Result<SequencePlan> {

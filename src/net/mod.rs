@@ -6,6 +6,7 @@ mod graph;
 mod memory;
 mod onnx;
 mod place;
+mod recurrent;
 mod single;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 pub use graph::{Graph, Id};
 pub use memory::Program;
 pub use place::Style;
+pub use recurrent::{LayerWeights, SeededRnn};
 pub use single::Single;
 
 use crate::error::{Error, Result};

@@ -110,12 +110,13 @@ impl Placer<'_> {
     /// From the last layer to the first, so that a concatenation within another lies within its memory.
     fn find_homes(&mut self, outputs: &[(Id, Place)]) {
         let graph = self.graph;
-        let ops: HashMap<_, _> = graph.layers.iter().map(|layer| (layer.output, &layer.op)).collect();
+        let ops: HashMap<_, _> =
+            graph.layers.iter().flat_map(|layer| layer.outputs().map(|&id| (id, &layer.op))).collect();
         let readers = graph.readers();
         let offer = |placer: &mut Self, (id, place): (Id, Place)| {
             let can_write = match ops.get(&id) {
                 None | Some(Op::View(View::Slice { .. })) => false,
-                Some(Op::Softmax(_) | Op::View(_)) => place.spare == 0,
+                Some(Op::Softmax { .. } | Op::Recur(_) | Op::View(_)) => place.spare == 0,
                 // A library's convolution is followed by a pass of ours, if need be, which writes anywhere.
                 Some(Op::Convolution(window, filters))
                     if placer.style != Style::Pieces && readers[id] == 1 && !filters.is_dense(window) =>
@@ -171,10 +172,10 @@ impl Placer<'_> {
     }
 
     fn emit(&mut self, layer: Layer<Held>) -> Held {
-        let Layer { name, op, inputs, output: Held { place, .. }, clamp } = layer;
+        let Layer { name, op, inputs, output: Held { place, .. }, states, clamp } = layer;
         let after = inputs.iter().flat_map(|held| held.writers.clone()).collect();
-        let inputs = inputs.into_iter().map(|held| held.place).collect();
-        self.steps.push((Step { name, op, inputs, output: place.clone(), clamp }, after));
+        let [inputs, states] = [inputs, states].map(|all| all.into_iter().map(|held| held.place).collect());
+        self.steps.push((Step { name, op, inputs, output: place.clone(), states, clamp }, after));
         Held { place, writers: vec![self.steps.len() - 1] }
     }
 
@@ -199,7 +200,7 @@ impl Placer<'_> {
         copy
     }
 
-    fn lower(&mut self, &Layer { ref name, ref op, ref inputs, output, clamp }: &Layer<Id>) {
+    fn lower(&mut self, &Layer { ref name, ref op, ref inputs, output, ref states, clamp }: &Layer<Id>) {
         let home = self.homes.get(&output).cloned();
         let held = match op {
             Op::View(view) => {
@@ -228,12 +229,16 @@ impl Placer<'_> {
                 let read =
                     |&id: &Id| if op.window().is_some() { self.as_image(name, id) } else { self.hold(id) };
                 let inputs = inputs.iter().map(read).collect();
-                let place = home.unwrap_or_else(|| match op {
-                    Op::Softmax(_) => self.dense(output, Role::Scratch(0)),
-                    _ => self.fresh(output),
-                });
-                let output = Held { place, writers: Vec::new() };
-                self.emit(Layer { name: name.clone(), op: op.clone(), inputs, output, clamp })
+                let writers = vec![self.steps.len()];
+                let mut written = |&id: &Id| {
+                    let place = self.homes.get(&id).cloned().unwrap_or_else(|| match op {
+                        Op::Softmax { .. } | Op::Recur(_) => self.dense(id, Role::Scratch(0)),
+                        _ => self.fresh(id),
+                    });
+                    self.held.entry(id).insert_entry(Held { place, writers: writers.clone() }).get().clone()
+                };
+                let (output, states) = (written(&output), states.iter().map(written).collect());
+                self.emit(Layer { name: name.clone(), op: op.clone(), inputs, output, states, clamp })
             }
         };
         self.held.insert(output, held);

@@ -2,6 +2,7 @@
 
 mod operands;
 mod overlap;
+mod recurrent;
 mod sequence;
 #[cfg(test)]
 pub mod tests;
@@ -10,12 +11,13 @@ mod weights;
 use std::sync::Arc;
 
 pub use operands::{Located, Views};
+pub use recurrent::{BoundLayer, Stepwise};
 pub use sequence::{ALIGNMENT, Sequence, upload_all};
 pub use weights::{packed_filters, require_range, round_into};
 
 use crate::arch::{Arch, Family};
 use crate::bindings::kernel::{Launch, Run, Stamp};
-use crate::device::{Buffer, Grid, Queue};
+use crate::device::{Argument, Buffer, Grid, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::kernels::{EXPERTS, Entry};
 use crate::plan::Plan;
@@ -85,22 +87,31 @@ impl GroupedGemm {
 
     /// Only launches: it neither allocates nor waits, so a graph can capture it.
     pub fn run(&self) -> Result<()> {
-        self.launch(&self.argument)
+        // SAFETY: the stream is its own.
+        unsafe { self.run_on(self.queue.stream()) }
+    }
+
+    /// # Safety
+    /// The stream is alive and of its device, and it runs on no other at the same time.
+    unsafe fn run_on(&self, stream: RawStream) -> Result<()> {
+        self.launch(stream, &self.argument)
     }
 
     /// Runs it, waits, and returns when and where each block ran.
     pub fn trace(&self) -> Result<Vec<Stamp>> {
         let stamps = self.queue.zeros(self.grid.blocks as usize)?;
         // The last of a few in a row, so that caches and clocks are as they are when it is timed.
-        (0..3).try_for_each(|_| self.launch(&Launch { stamps: stamps.as_ptr(), ..self.argument }))?;
+        (0..3).try_for_each(|_| {
+            self.launch(self.queue.stream(), &Launch { stamps: stamps.as_ptr(), ..self.argument })
+        })?;
         self.queue.download(&stamps)
     }
 
-    fn launch(&self, argument: &Launch) -> Result<()> {
+    fn launch(&self, stream: RawStream, argument: &Launch) -> Result<()> {
         if self.grid.blocks == 0 {
             return Ok(());
         }
-        let (device, stream) = (&self.queue.device, self.queue.stream());
+        let device = &self.queue.device;
         // SAFETY: `bind` checked the plan and every operand against the device, and `self` keeps all of that
         // memory, as freeing any waits for the launch. Stamps, if any, have room for every block. Whatever the row
         // counts are, the table that is made from them stays within the operands and the grid.
@@ -112,10 +123,10 @@ impl GroupedGemm {
                     stream,
                     &EXPERTS,
                     grid,
-                    &Launch { stamps: std::ptr::null_mut(), ..*argument },
+                    Argument::Runs(&Launch { stamps: std::ptr::null_mut(), ..*argument }),
                 )?;
             }
-            device.launch(stream, self.entry, self.grid, argument)
+            device.launch(stream, self.entry, self.grid, Argument::Runs(argument))
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::recurrent::{BoundLayer, Recurrent};
 use super::weights::parameters;
 use crate::arch::Family;
 use crate::bindings::kernel::{Launch, Mapping, Stamp, Window};
 use crate::device::gpu::Graph;
-use crate::device::{Buffer, Grid, Queue, RawStream};
+use crate::device::{Argument, Buffer, Grid, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 use crate::plan::{Bases, Parameters, SequencePlan};
-use crate::problem::{Op, Place};
+use crate::problem::{Op, Place, Step};
 
 // SAFETY: they are numbers and addresses, and the assertions show that they have no padding.
 unsafe impl bytemuck::NoUninit for Window {}
@@ -21,11 +22,33 @@ const _: () = assert!(size_of::<Window>() == 8 + 42 * 4 && size_of::<Mapping>() 
 /// Tensors start on this many bytes, as separate allocations would, so that no library loses its aligned kernels.
 pub const ALIGNMENT: usize = 256;
 
+/// A graph of more takes longer to build than it saves.
+const MOST_RECORDED_LAUNCHES: usize = 10_000;
+/// Overlap saves a few microseconds, which on a longer recurrent network is not worth the runs that it takes to find out.
+const LONGEST_OVERLAPPED_US: f64 = 1000.0;
+
+enum Part {
+    Launch(&'static Entry, Grid, Launch),
+    Recurrent(Box<Recurrent>),
+}
+
+/// How launches are enqueued.
+#[derive(Clone, Copy, Default)]
+struct Manner<'a> {
+    is_captured: bool,
+    overlaps: bool,
+    /// Empty, or one for each part.
+    stamps: &'a [Buffer<Stamp>],
+}
+
 pub struct Sequence {
     queue: Arc<Queue>,
-    launches: Vec<(&'static Entry, Grid, Launch)>,
-    /// Runtimes do not let two threads launch one graph at once.
-    graph: Option<Mutex<Graph>>,
+    parts: Vec<Part>,
+    /// The caller's, and the copy that each run starts with. Blocks that saw different lengths would wait for each other.
+    lengths: Option<[Buffer<i32>; 2]>,
+    /// It is held for each run: runtimes do not let two threads launch one graph at once, and without a graph their
+    /// launches would mix.
+    graph: Mutex<Option<Graph>>,
     /// Whether each launch starts its blocks while the one before still runs.
     pub overlaps: bool,
     can_overlap: bool,
@@ -34,7 +57,7 @@ pub struct Sequence {
 
 // SAFETY: the arguments' addresses and the graph are only handed to the device, and do not change.
 unsafe impl Send for Sequence {}
-// SAFETY: as above. A run of several launches is one graph, so runs from two threads do not mix on the stream.
+// SAFETY: as above. Runs from several threads take turns.
 unsafe impl Sync for Sequence {}
 
 /// Uploads them to one allocation.
@@ -59,12 +82,22 @@ fn require_within(place: &Place, storages: &[Buffer<u8>], element_bytes: usize) 
 }
 
 impl Sequence {
-    /// Packs and uploads the weights. Until it is `recorded`, a run is a launch at a time, for one thread alone.
+    /// Packs and uploads the weights. Until it is `recorded`, a run is a launch at a time.
     pub fn bind(plan: &SequencePlan, queue: &Arc<Queue>, storages: &[Buffer<u8>]) -> Result<Self> {
+        Self::bind_with_lengths(plan, queue, storages, None)
+    }
+
+    /// `lengths` are on the device, and have one for each row of every recurrence.
+    pub fn bind_with_lengths(
+        plan: &SequencePlan,
+        queue: &Arc<Queue>,
+        storages: &[Buffer<u8>],
+        lengths: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
         super::require_arch(&plan.arch, queue)?;
         queue.require_no_capture()?;
         storages.iter().try_for_each(|storage| queue.require_here("a tensor", storage))?;
-        let mut places = plan.steps.iter().flat_map(|step| step.inputs.iter().chain([&step.output]));
+        let mut places = plan.steps.iter().flat_map(Step::tensors);
         places.try_for_each(|place| require_within(place, storages, plan.dtype.bytes()))?;
 
         let mut packed = vec![[Vec::new(), Vec::new()]; plan.steps.len()];
@@ -96,14 +129,26 @@ impl Sequence {
             [bytemuck::cast_slice(&own.runs).to_vec(), others]
         });
         let uploaded = upload_all(queue, &Vec::from_iter(as_bytes))?;
-        let mut launches = Vec::new();
+        let own_lengths = lengths.map(|given| queue.zeros(given.len())).transpose()?;
+        let mut parts = Vec::new();
         for ((launch, own), [runs, others]) in plan.launches.iter().zip(&tables).zip(uploaded.as_chunks().0) {
+            if let Some(recurrence) = &launch.recurrence {
+                let layer = BoundLayer::new(
+                    recurrence,
+                    &plan.steps[launch.steps[0]],
+                    queue,
+                    storages,
+                    own_lengths.as_ref(),
+                )?;
+                parts.push(Part::Recurrent(Recurrent::bind(recurrence, layer)?.into()));
+                continue;
+            }
             let mut argument = Launch::over(&own.runs, runs.as_ptr().cast(), launch.threads, plan.dtype);
             match own.windows.is_empty() {
                 true => argument.mappings = others.as_ptr().cast(),
                 false => argument.windows = others.as_ptr().cast(),
             }
-            launches.push((
+            parts.push(Part::Launch(
                 launch.entry,
                 Grid::new(launch.blocks, launch.threads, launch.lds_bytes),
                 argument,
@@ -111,9 +156,12 @@ impl Sequence {
         }
         Ok(Self {
             queue: queue.clone(),
-            can_overlap: plan.arch.family == Family::Hopper && launches.len() > 1,
-            launches,
-            graph: None,
+            can_overlap: plan.arch.family == Family::Hopper
+                && parts.len() > 1
+                && (plan.recurrences().next().is_none() || plan.modelled_us() < LONGEST_OVERLAPPED_US),
+            parts,
+            lengths: lengths.cloned().zip(own_lengths).map(Into::into),
+            graph: Mutex::default(),
             overlaps: false,
             _memory: [storages, &weights, &uploaded, &[counters, partials]].concat(),
         })
@@ -122,10 +170,9 @@ impl Sequence {
     /// As one graph. Where launches can overlap, it runs both ways a few times and keeps the faster: blocks that
     /// come early take whichever units are idle, which can leave them unevenly spread.
     pub fn recorded(mut self) -> Result<Self> {
-        let Some(plain) = self.record(&self.launches, false)? else { return Ok(self) };
+        let Some(plain) = self.record(false, &[])? else { return Ok(self) };
         // Older drivers cannot capture such launches.
-        let overlapping =
-            self.can_overlap.then(|| self.record(&self.launches, true).ok().flatten()).flatten();
+        let overlapping = self.can_overlap.then(|| self.record(true, &[]).ok().flatten()).flatten();
         let graph = match overlapping {
             Some(graph) if self.least_us(&graph)? <= self.least_us(&plain)? => {
                 self.overlaps = true;
@@ -133,25 +180,43 @@ impl Sequence {
             }
             _ => plain,
         };
-        Ok(Self { graph: Some(Mutex::new(graph)), ..self })
+        Ok(Self { graph: Mutex::new(Some(graph)), ..self })
     }
 
-    /// None on the host target.
-    fn record(&self, launches: &[(&'static Entry, Grid, Launch)], overlaps: bool) -> Result<Option<Graph>> {
-        self.queue.device.record(&|stream| self.enqueue(stream, launches, overlaps))
+    /// None on the host target, and where a graph would be slower or too large.
+    fn record(&self, overlaps: bool, stamps: &[Buffer<Stamp>]) -> Result<Option<Graph>> {
+        if self.is_slower_in_graphs() || self.launches() > MOST_RECORDED_LAUNCHES {
+            return Ok(None);
+        }
+        self.queue
+            .device
+            .record(&|stream| self.enqueue(stream, Manner { is_captured: true, overlaps, stamps }))
     }
 
-    fn enqueue(
-        &self,
-        stream: RawStream,
-        launches: &[(&'static Entry, Grid, Launch)],
-        overlaps: bool,
-    ) -> Result<()> {
-        launches.iter().enumerate().try_for_each(|(index, (entry, grid, argument))| {
-            let grid = Grid { overlaps: overlaps && index > 0, ..*grid };
+    fn enqueue(&self, stream: RawStream, manner: Manner) -> Result<()> {
+        if let Some([given, own]) = self.lengths.as_ref().map(|both| both.each_ref().map(Buffer::bytes)) {
+            // SAFETY: both are on this device and as long, and one is a new allocation.
+            unsafe { self.queue.device.copy(stream, given.as_ptr(), own.as_ptr(), own.len()) }?;
+        }
+        self.parts.iter().enumerate().try_for_each(|(index, part)| {
+            let overlaps = manner.overlaps && index > 0;
+            let stamps = manner.stamps.get(index).map_or(std::ptr::null_mut(), Buffer::as_ptr);
             // SAFETY: `bind` checked every tensor against memory on this device, which `self` keeps. Stamps, if
             // any, have room for every block. On Hopper these kernels all wait for the launch before.
-            unsafe { self.queue.device.launch(stream, entry, grid, argument) }
+            unsafe {
+                match part {
+                    Part::Launch(entry, grid, argument) => {
+                        let argument = Launch { stamps, ..*argument };
+                        self.queue.device.launch(
+                            stream,
+                            entry,
+                            Grid { overlaps, ..*grid },
+                            Argument::Runs(&argument),
+                        )
+                    }
+                    Part::Recurrent(layer) => layer.enqueue(stream, manner.is_captured, overlaps, stamps),
+                }
+            }
         })
     }
 
@@ -162,37 +227,64 @@ impl Sequence {
         unsafe { self.queue.device.least_us(graph) }
     }
 
+    fn recurrences(&self) -> impl Iterator<Item = &Recurrent> {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Recurrent(layer) = part { Some(&**layer) } else { None })
+    }
+
     pub fn launches(&self) -> usize {
-        self.launches.len()
+        self.parts.len() + self.recurrences().map(|layer| layer.launches() - 1).sum::<usize>()
+    }
+
+    pub fn is_slower_in_graphs(&self) -> bool {
+        self.recurrences().any(Recurrent::is_slower_in_graphs)
+    }
+
+    /// How many of its recurrences take launches for every step.
+    pub fn stepwise_layers(&self) -> usize {
+        self.recurrences().filter(|layer| layer.persistent_blocks().is_none()).count()
     }
 
     /// It neither allocates nor waits. A graph that is being captured gets the launches themselves.
     pub fn run(&self) -> Result<()> {
-        match &self.graph {
-            Some(graph) if !self.queue.is_capturing()? => {
-                let graph = graph.lock().unwrap_or_else(PoisonError::into_inner);
-                // SAFETY: it was recorded from `enqueue`, and the stream is the queue's.
-                unsafe { self.queue.device.replay(self.queue.stream(), &graph) }
-            }
-            _ => self.enqueue(self.queue.stream(), &self.launches, self.overlaps),
+        self.queue.check_alarm(false)?;
+        let graph = self.graph.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_captured = (graph.is_some() || self.is_slower_in_graphs()) && self.queue.is_capturing()?;
+        match graph.as_ref().filter(|_| !is_captured) {
+            // SAFETY: it was recorded from `enqueue`, and the stream is the queue's.
+            Some(graph) => unsafe { self.queue.device.replay(self.queue.stream(), graph) },
+            None => self
+                .enqueue(self.queue.stream(), Manner { is_captured, overlaps: self.overlaps, stamps: &[] }),
         }
     }
 
     /// # Safety
     /// The stream is alive and of its device, and it runs on no other at the same time.
     pub unsafe fn run_on(&self, stream: RawStream) -> Result<()> {
-        self.enqueue(stream, &self.launches, false)
+        self.enqueue(stream, Manner { is_captured: true, ..Manner::default() })
     }
 
-    /// Runs it as a graph with no overlap, waits, and returns when and where each launch's blocks ran.
+    /// Runs it a few times with no overlap, waits, and returns when and where each launch's blocks ran. A recurrence
+    /// that is not one launch has none.
     pub fn trace(&self) -> Result<Vec<Vec<Stamp>>> {
-        let (mut launches, mut all) = (self.launches.clone(), Vec::new());
-        for (_, grid, argument) in &mut launches {
-            let stamps = self.queue.zeros::<Stamp>(grid.blocks as usize)?;
-            argument.stamps = stamps.as_ptr();
-            all.push(stamps);
+        let room = |part: &Part| match part {
+            Part::Launch(_, grid, _) => self.queue.zeros(grid.blocks as usize),
+            Part::Recurrent(layer) => self.queue.zeros(layer.persistent_blocks().unwrap_or(0) as usize),
+        };
+        let stamps = &self.parts.iter().map(room).collect::<Result<Vec<_>>>()?;
+        match self.record(false, stamps)? {
+            Some(graph) => _ = self.least_us(&graph)?,
+            None => (0..2).try_for_each(|_| {
+                self.enqueue(self.queue.stream(), Manner { stamps, ..Manner::default() })
+            })?,
         }
-        self.record(&launches, false)?.map(|graph| self.least_us(&graph)).transpose()?;
-        all.iter().map(|stamps| self.queue.download(stamps)).collect()
+        stamps.iter().map(|own| self.queue.download(own)).collect()
+    }
+
+    #[cfg(test)]
+    pub fn lose_a_block(&mut self) {
+        let Some(Part::Recurrent(layer)) = self.parts.last_mut() else { panic!("it ends with a recurrence") };
+        layer.lose_a_block();
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shape::Shape;
 use super::tiling::Split;
-use super::{Members, Plan, Planner, Tiling};
+use super::{Members, Plan, Planner, RecurrentChoice, Tiling};
 use crate::kernels::Tile;
 use crate::problem::Gemm;
 
@@ -15,6 +15,23 @@ pub struct Choice {
     kernel: String,
     threads: u32,
     tilings: Vec<Tiling>,
+}
+
+/// What a search settles for a group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Chosen {
+    Launch(Choice),
+    /// For all of an RNN's layers.
+    Recurrence(RecurrentChoice),
+}
+
+impl fmt::Display for Chosen {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Launch(choice) => choice.fmt(out),
+            Self::Recurrence(choice) => choice.fmt(out),
+        }
+    }
 }
 
 /// The kernel and its block, the largest tile and the most parts.

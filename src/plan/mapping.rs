@@ -60,7 +60,7 @@ impl Walk {
         offsets[0] -= others.iter().map(|axis| axis.first as isize * axis.steps[0]).sum::<isize>();
 
         let along = match step.op {
-            Op::Softmax(at) => Some(others.remove(at)),
+            Op::Softmax { axis, .. } => Some(others.remove(axis)),
             Op::Normalise(_) => Some(others.remove(1)),
             _ => None,
         };
@@ -81,7 +81,7 @@ impl Walk {
                 "it has more than {MAP_AXES} axes that cannot be joined"
             )));
         }
-        let width = if matches!(step.op, Op::Softmax(_)) { axes[0].size } else { MAP_WIDTH as usize };
+        let width = if matches!(step.op, Op::Softmax { .. }) { axes[0].size } else { MAP_WIDTH as usize };
         Ok(Self { axes, offsets, width })
     }
 
@@ -114,7 +114,10 @@ impl Walk {
                 Op::Map(Arithmetic::Multiply) => MAP_MULTIPLY,
                 Op::Map(Arithmetic::Divide) => MAP_DIVIDE,
                 Op::Normalise(_) => MAP_NORMALISE,
-                Op::Softmax(_) => MAP_SOFTMAX,
+                Op::Map(Arithmetic::Tanh) => MAP_TANH,
+                Op::Map(Arithmetic::Logistic) => MAP_LOGISTIC,
+                Op::Softmax { is_logarithmic: true, .. } => MAP_LOG_SOFTMAX,
+                Op::Softmax { .. } => MAP_SOFTMAX,
                 _ => MAP_COPY,
             },
             least: step.clamp.least,

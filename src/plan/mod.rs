@@ -12,6 +12,7 @@ mod mapping;
 mod packing;
 mod reasons;
 mod records;
+mod recurrent;
 mod rules;
 mod search;
 mod sequence;
@@ -24,11 +25,12 @@ mod timeline;
 
 use std::sync::{Arc, OnceLock};
 
-pub use choice::Choice;
+pub use choice::{Choice, Chosen};
 use cost::{Estimate, Kernel, RunCost};
 pub use layer_records::{Bases, Parameters};
 pub use packing::Packing;
 pub use records::Addresses;
+pub use recurrent::{Exchange, RecurrentChoice, RecurrentPlan, RecurrentShape, Tiling as RecurrentTiling};
 pub use rules::{Rule, TileKind};
 pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
 use shape::Shape;

@@ -30,6 +30,11 @@ impl Packing {
         (!is_depthwise).then(|| Self::new(window, filters, step.output.sizes()[0], dtype))
     }
 
+    /// Of a matrix with a row for each filter.
+    pub fn dense(filters: &Filters, dtype: Dtype) -> Self {
+        Self::new(&Window::whole(&[]), filters, 1, dtype)
+    }
+
     fn new(window: &Window, filters: &Filters, images: usize, dtype: Dtype) -> Self {
         let (piece, groups, taps) = (dtype.piece(), filters.groups, window.taps());
         let sizes =

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::cost::traffic_us;
 use super::mapping::Walk;
-use super::{Members, Packing, Plan, Planner};
-use crate::arch::{Arch, Precision};
+use super::{Members, Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape};
+use crate::arch::{Arch, Demand, Precision};
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry, Loop, layer_entries, precision_of};
 use crate::problem::{Dtype, Op, Step};
@@ -40,6 +40,8 @@ pub struct LayerLaunch {
     pub steps: Vec<usize>,
     pub products: Option<Plan>,
     pub(super) strands: Vec<Strands>,
+    /// Where its one step is a recurrence. That may take launches of its own for every step of the sequence.
+    pub recurrence: Option<RecurrentPlan>,
     /// How many of its blocks a unit holds.
     pub resident_blocks: u32,
     pub modelled_us: f64,
@@ -66,7 +68,7 @@ impl Strands {
         let Some(window) = step.op.window() else {
             let walk = Walk::of(step)?;
             let (log_sharers, passes) = match step.op {
-                Op::Softmax(_) => (wave.ilog2(), 3 * walk.length().div_ceil(4 * wave as usize)),
+                Op::Softmax { .. } => (wave.ilog2(), 3 * walk.length().div_ceil(4 * wave as usize)),
                 Op::Normalise(_) => (0, 4),
                 _ => (0, 1),
             };
@@ -92,7 +94,7 @@ impl Strands {
 /// What must come from memory or stay in the cache.
 fn bytes_of(step: &Step, dtype: Dtype) -> f32 {
     let weights = if let Op::Convolution(_, filters) = &step.op { filters.weights.layout.len() } else { 0 };
-    let tensors = step.inputs.iter().chain([&step.output]).map(|place| place.layout.len());
+    let tensors = step.tensors().map(|place| place.layout.len());
     ((weights + tensors.sum::<usize>()) * dtype.bytes()) as f32
 }
 
@@ -127,6 +129,11 @@ impl Planner {
             let (mut convolutions, mut windows, mut maps) = (Vec::new(), Vec::new(), Vec::new());
             for (index, step) in level.clone().zip(&sequence.steps[level.clone()]) {
                 let named = |error| Error::Unsupported(format!("{}: {error}", step.name));
+                if let Some(shape) = RecurrentShape::of(step, dtype) {
+                    let best = self.recurrent_candidates(shape).map_err(named)?.swap_remove(0);
+                    sequence.launches.push(self.recurrent_launch(best, index));
+                    continue;
+                }
                 match Packing::of(step, dtype) {
                     Some(packing) => convolutions.push((index, packing.gemm().map_err(named)?)),
                     None => {
@@ -162,20 +169,59 @@ impl Planner {
 
     fn empty_launch(&self, main_loop: Loop, precision: Precision) -> LayerLaunch {
         let entry = layer_entries(precision).iter().find(|entry| entry.main_loop == main_loop);
-        let (entry, arch) = (entry.expect("each type of network has both"), &self.arch);
-        let demand =
-            kernels::demand(arch, entry, kernels::usage(arch, entry), entry.threads, entry.largest_tile());
+        let entry = entry.expect("each type of network has both");
+        self.launch_of(entry, entry.threads, 0)
+    }
+
+    /// With no blocks yet.
+    fn launch_of(&self, entry: &'static Entry, threads: u32, lds_bytes: u32) -> LayerLaunch {
+        let demand = kernels::demand(
+            &self.arch,
+            entry,
+            kernels::usage(&self.arch, entry),
+            threads,
+            entry.largest_tile(),
+        );
         LayerLaunch {
             entry,
-            threads: entry.threads,
-            lds_bytes: 0,
+            threads,
+            lds_bytes,
             blocks: 0,
             steps: Vec::new(),
             products: None,
             strands: Vec::new(),
-            resident_blocks: arch.residency(demand).blocks,
+            recurrence: None,
+            resident_blocks: self.arch.residency(Demand { lds_bytes, ..demand }).blocks.max(1),
             modelled_us: START_US.into(),
         }
+    }
+
+    fn recurrent_launch(&self, plan: RecurrentPlan, step: usize) -> LayerLaunch {
+        let (launch, blocks) = match plan.tiling {
+            Some(own) => (self.launch_of(own.entry, own.threads, own.lds_bytes), own.launched_blocks()),
+            None => (self.launch_of(plan.cells, plan.cells.threads, 0), plan.cell_blocks()),
+        };
+        LayerLaunch {
+            blocks,
+            steps: vec![step],
+            modelled_us: plan.cost.total_us(),
+            recurrence: Some(plan),
+            ..launch
+        }
+    }
+
+    /// The same plan with every recurrence run in that way. None unless all can be: files can say anything.
+    pub fn recurring_by(&self, plan: &SequencePlan, choice: &RecurrentChoice) -> Option<SequencePlan> {
+        let again = |launch: &LayerLaunch| {
+            let Some(own) = &launch.recurrence else { return Some(launch.clone()) };
+            let chosen =
+                self.recurrent_candidates(own.shape).ok()?.into_iter().find(|own| own.choice() == *choice)?;
+            Some(self.recurrent_launch(chosen, launch.steps[0]))
+        };
+        Some(SequencePlan {
+            launches: plan.launches.iter().map(again).collect::<Option<_>>()?,
+            ..plan.clone()
+        })
     }
 
     /// Puts their blocks after those that the launch has.
@@ -208,6 +254,16 @@ impl Planner {
     }
 }
 
+impl SequencePlan {
+    pub fn modelled_us(&self) -> f64 {
+        self.launches.iter().map(|launch| launch.modelled_us).sum()
+    }
+
+    pub fn recurrences(&self) -> impl Iterator<Item = &RecurrentPlan> {
+        self.launches.iter().filter_map(|launch| launch.recurrence.as_ref())
+    }
+}
+
 impl LayerLaunch {
     fn of(plan: Plan, steps: Vec<usize>) -> Self {
         Self {
@@ -217,6 +273,7 @@ impl LayerLaunch {
             blocks: plan.blocks(),
             steps,
             strands: Vec::new(),
+            recurrence: None,
             resident_blocks: plan.residency.blocks,
             modelled_us: plan.modelled_us(),
             products: Some(plan),
@@ -226,6 +283,12 @@ impl LayerLaunch {
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.
     pub fn interleaves(&self) -> bool {
         self.entry.main_loop == Loop::Warpgroup
+    }
+
+    pub fn occupancy(&self, arch: &Arch) -> Occupancy {
+        let ceiling =
+            f64::from(self.resident_blocks * self.threads / arch.family.wave()) / f64::from(arch.unit_waves);
+        Occupancy { ceiling, mean: ceiling * self.modelled_fill(arch) }
     }
 
     /// The share of the GPU's places for its blocks that is taken, averaged over the launch.

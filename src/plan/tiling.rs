@@ -98,7 +98,7 @@ impl Split {
 }
 
 impl Divisor {
-    pub(super) fn new(value: u32) -> Self {
+    pub fn new(value: u32) -> Self {
         let shift = value.next_power_of_two().ilog2();
         let magic = (((1 << shift) - u64::from(value)) << 32) / u64::from(value) + 1;
         Self { value, magic: magic as u32, shift }

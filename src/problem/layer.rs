@@ -1,6 +1,8 @@
 //! One layer of a network. An image's axes are the batch, the channels, and up to two more.
 
-use super::{Layout, Product, Tensor, View, Window};
+use std::sync::Arc;
+
+use super::{Layout, Product, Recurrence, Tensor, View, Window};
 use crate::error::{Error, Result};
 
 /// `T` names a tensor: in a graph its number, and in a step its place in memory.
@@ -10,6 +12,8 @@ pub struct Layer<T> {
     pub op: Op,
     pub inputs: Vec<T>,
     pub output: T,
+    /// A recurrence's further outputs.
+    pub states: Vec<T>,
     /// It is applied last.
     pub clamp: Clamp,
 }
@@ -24,11 +28,14 @@ pub enum Op {
     Pool(Window, Pooling),
     /// Lays the windows out as the rows of a matrix.
     Unfold(Window),
-    /// Of two inputs, or for a copy of one. A third is added to the result. All are broadcast.
+    /// Of two inputs, or of one for a copy or an activation. A third is added to the result. All are broadcast.
     Map(Arithmetic),
     Normalise(Normalising),
-    /// Along this axis.
-    Softmax(usize),
+    Softmax {
+        axis: usize,
+        is_logarithmic: bool,
+    },
+    Recur(Recurrence),
     Pad {
         before: Vec<usize>,
         fill: f32,
@@ -42,6 +49,8 @@ pub enum Op {
 pub struct Filters {
     /// For each filter, its group's channels, and for each of those the taps.
     pub weights: Tensor,
+    /// Where `weights` has each filter, if not in order.
+    pub order: Option<Arc<[usize]>>,
     pub groups: usize,
     /// For each filter: what its sum is multiplied by, and what is then added.
     pub scales: Vec<f64>,
@@ -61,6 +70,8 @@ pub enum Arithmetic {
     Subtract,
     Multiply,
     Divide,
+    Tanh,
+    Logistic,
 }
 
 /// x (bias + scale sum of squares)^-power, over some channels before and after its own.
@@ -89,8 +100,21 @@ pub struct Place {
 }
 
 impl<T> Layer<T> {
+    pub fn new(name: String, op: Op, inputs: Vec<T>, output: T) -> Self {
+        Self { name, op, inputs, output, states: Vec::new(), clamp: Clamp::NONE }
+    }
+
     pub fn copy(name: String, input: T, output: T) -> Self {
-        Self { name, op: Op::COPY, inputs: vec![input], output, clamp: Clamp::NONE }
+        Self::new(name, Op::COPY, vec![input], output)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &T> {
+        [&self.output].into_iter().chain(&self.states)
+    }
+
+    /// All that it reads or writes.
+    pub fn tensors(&self) -> impl Iterator<Item = &T> {
+        self.inputs.iter().chain(self.outputs())
     }
 }
 
@@ -111,7 +135,7 @@ impl Filters {
     pub fn new(weights: Tensor, groups: usize) -> Result<Self> {
         match weights.sizes()[0] {
             count @ 1..=Self::MOST => {
-                Ok(Self { weights, groups, scales: vec![1.0; count], shifts: vec![0.0; count] })
+                Ok(Self { weights, order: None, groups, scales: vec![1.0; count], shifts: vec![0.0; count] })
             }
             count => Err(Error::Invalid(format!("it has {count} filters, and may have from 1 to 2^24"))),
         }
@@ -134,8 +158,8 @@ impl Filters {
     /// One filter's weights, scaled.
     pub fn read(&self, filter: usize, into: &mut Vec<f32>) {
         into.clear();
-        let (own, scale) =
-            (self.weights.with(self.weights.layout.narrowed(0, filter, 1)), self.scales[filter]);
+        let row = self.order.as_ref().map_or(filter, |order| order[filter]);
+        let (own, scale) = (self.weights.with(self.weights.layout.narrowed(0, row, 1)), self.scales[filter]);
         own.for_each(|weight| into.push((scale * weight) as f32));
     }
 
@@ -153,6 +177,8 @@ impl Arithmetic {
             Self::Subtract => x - y,
             Self::Multiply => x * y,
             Self::Divide => x / y,
+            Self::Tanh => x.tanh(),
+            Self::Logistic => 1.0 / (1.0 + (-x).exp()),
         }
     }
 }

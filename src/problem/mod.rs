@@ -6,6 +6,7 @@ mod layout;
 mod minifloat;
 mod numbers;
 mod product;
+mod recurrent;
 mod tensor;
 mod window;
 
@@ -17,6 +18,7 @@ pub use layer::{Arithmetic, Clamp, Filters, Layer, Normalising, Op, Place, Pooli
 pub use layout::{Layout, View};
 pub use numbers::Numbers;
 pub use product::{Activation, Bias, Product};
+pub use recurrent::{Cell, Recurrence, Rnn};
 use serde::{Deserialize, Serialize};
 pub use tensor::Tensor;
 pub use window::{Slide, Window};

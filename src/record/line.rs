@@ -168,6 +168,7 @@ impl Line {
             bytes: self.bytes.filter(|bytes| bytes.is_finite()).unwrap_or(0.0),
             calls: self.calls.unwrap_or(1),
             products: Vec::new(),
+            rnn: None,
             origin: None,
         }
     }

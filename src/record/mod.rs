@@ -15,8 +15,9 @@ pub use line::{Line, as_text, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
-pub use tuning::{Tuned, TunedDevice, TuningCache};
+pub use tuning::{TunedDevice, TuningCache, Winners};
 
+use crate::net::SeededRnn;
 use crate::plan::Timeline;
 use crate::problem::{Dtype, Gemm};
 use crate::suite::{Group, Origin};
@@ -194,6 +195,7 @@ pub struct GroupRecord {
     pub calls: u64,
     /// Empty where the run has no copy of its suite.
     pub products: Vec<Gemm>,
+    pub rnn: Option<SeededRnn>,
     pub origin: Option<Origin>,
 }
 
@@ -207,6 +209,7 @@ impl GroupRecord {
             bytes: group.bytes(),
             calls: group.calls,
             products: group.products.clone(),
+            rnn: group.rnn().cloned(),
             origin: group.origin,
         }
     }

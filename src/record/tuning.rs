@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::directory::replace;
-use crate::plan::{Choice, Planner};
+use crate::net::SeededRnn;
+use crate::plan::{Choice, Chosen, Planner, RecurrentChoice};
 use crate::problem::{Dtype, Gemm, Product};
+use crate::suite::{Group, Recipe};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -29,11 +31,27 @@ pub struct TunedDevice {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Tuned {
+struct Tuned {
     #[serde(flatten)]
     group: Key,
     #[serde(flatten)]
-    pub choice: Choice,
+    choice: Choice,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct TunedRnn {
+    rnn: SeededRnn,
+    dtype: Dtype,
+    #[serde(flatten)]
+    choice: RecurrentChoice,
+}
+
+/// All that was tuned for one device.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Winners {
+    groups: Vec<Tuned>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    rnns: Vec<TunedRnn>,
 }
 
 /// All of a group that bears on its best launch.
@@ -104,7 +122,8 @@ struct Contents {
 struct Shelf {
     #[serde(flatten)]
     device: TunedDevice,
-    groups: Vec<Tuned>,
+    #[serde(flatten)]
+    winners: Winners,
 }
 
 enum Unusable {
@@ -120,16 +139,65 @@ impl TunedDevice {
 }
 
 impl Tuned {
-    pub fn new(group: &[Gemm], choice: Choice) -> Self {
-        Self { group: Key::of(group), choice }
-    }
-
-    pub fn is_for(&self, group: &[Gemm]) -> bool {
+    fn is_for(&self, group: &[Gemm]) -> bool {
         self.group.products.len() == group.len() && self.group == Key::of(group)
     }
 
     fn can_run(&self, planner: &Planner) -> bool {
         self.group.group().is_some_and(|group| planner.restore(&group, &self.choice).is_some())
+    }
+}
+
+impl TunedRnn {
+    fn is_for(&self, group: &Group) -> bool {
+        group.rnn() == Some(&self.rnn) && group.dtype() == self.dtype
+    }
+
+    fn can_run(&self, planner: &Planner) -> bool {
+        let plan =
+            self.rnn.clone().checked(self.dtype).and_then(|own| Recipe::Rnn(own).plan(planner, self.dtype));
+        plan.is_ok_and(|plan| planner.recurring_by(&plan, &self.choice).is_some())
+    }
+}
+
+impl Winners {
+    pub fn of(&self, group: &Group) -> Option<Chosen> {
+        match group.network {
+            None => self
+                .groups
+                .iter()
+                .find(|own| own.is_for(&group.products))
+                .map(|own| Chosen::Launch(own.choice.clone())),
+            Some(_) => self
+                .rnns
+                .iter()
+                .find(|own| own.is_for(group))
+                .map(|own| Chosen::Recurrence(own.choice.clone())),
+        }
+    }
+
+    /// In place of any earlier one for the group.
+    fn add(&mut self, group: &Group, chosen: Chosen) {
+        match chosen {
+            Chosen::Launch(choice) => {
+                self.groups.retain(|old| !old.is_for(&group.products));
+                self.groups.push(Tuned { group: Key::of(&group.products), choice });
+            }
+            Chosen::Recurrence(choice) => {
+                self.rnns.retain(|old| !old.is_for(group));
+                self.rnns.extend(group.rnn().map(|own| TunedRnn {
+                    rnn: own.clone(),
+                    dtype: group.dtype(),
+                    choice,
+                }));
+            }
+        }
+    }
+
+    /// Says whether there were any.
+    fn drop_those_that_cannot_run(&mut self, planner: &Planner) -> bool {
+        let groups = self.groups.extract_if(.., |own| !own.can_run(planner)).count();
+        groups + self.rnns.extract_if(.., |own| !own.can_run(planner)).count() > 0
     }
 }
 
@@ -174,26 +242,26 @@ impl TuningCache {
     }
 
     /// What was tuned for this device with these kernels. With no device, it only checks the file.
-    pub fn load(&self, device: Option<(&TunedDevice, &Planner)>, warn: &mut dyn FnMut(String)) -> Vec<Tuned> {
+    pub fn load(&self, device: Option<(&TunedDevice, &Planner)>, warn: &mut dyn FnMut(String)) -> Winners {
         let mut ignore = |what: String, can_be_remade: bool| {
             let advice = if can_be_remade { "; `wavefill tune` makes it anew" } else { "" };
             warn(format!("{what}, and is ignored{advice}"));
-            Vec::new()
+            Winners::default()
         };
         let shelves = match self.read() {
             Ok(shelves) => shelves,
             Err(unusable) => return ignore(self.describe(&unusable), self.can_move_aside(&unusable)),
         };
-        let Some((device, planner)) = device else { return Vec::new() };
-        let Some(shelf) = shelves.into_iter().find(|shelf| shelf.device.is_same_card(device)) else {
-            return Vec::new();
+        let Some((device, planner)) = device else { return Winners::default() };
+        let Some(mut shelf) = shelves.into_iter().find(|shelf| shelf.device.is_same_card(device)) else {
+            return Winners::default();
         };
         let fault = if shelf.device != *device {
             "is stale (it was made with other kernels)"
-        } else if !shelf.groups.iter().all(|tuned| tuned.can_run(planner)) {
+        } else if shelf.winners.drop_those_that_cannot_run(planner) {
             "is damaged (it names a launch that the kernels do not have)"
         } else {
-            return shelf.groups;
+            return shelf.winners;
         };
         ignore(format!("the tuning cache {} {fault}", self.path.display()), true)
     }
@@ -203,7 +271,7 @@ impl TuningCache {
     pub fn store(
         &self,
         (device, planner): (&TunedDevice, &Planner),
-        winner: Option<Tuned>,
+        winner: Option<(&Group, Chosen)>,
         warn: &mut dyn FnMut(String),
     ) -> Result<(), String> {
         let cannot = |error: io::Error| {
@@ -238,11 +306,11 @@ impl TuningCache {
             }
         };
         let own = devices.extract_if(.., |shelf| shelf.device.is_same_card(device));
-        let mut groups: Vec<_> =
-            own.filter(|shelf| shelf.device == *device).flat_map(|shelf| shelf.groups).collect();
-        groups.retain(|old| winner.as_ref().is_none_or(|new| new.group != old.group) && old.can_run(planner));
-        groups.extend(winner);
-        devices.push(Shelf { device: device.clone(), groups });
+        let mut winners =
+            own.filter(|shelf| shelf.device == *device).last().map(|shelf| shelf.winners).unwrap_or_default();
+        winners.drop_those_that_cannot_run(planner);
+        winner.into_iter().for_each(|(group, chosen)| winners.add(group, chosen));
+        devices.push(Shelf { device: device.clone(), winners });
 
         let text = serde_json::to_vec(&Contents { format_version: FORMAT_VERSION, devices });
         replace(&path, &text.expect("it has only strings for keys")).map_err(cannot)

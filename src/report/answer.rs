@@ -91,7 +91,9 @@ impl<'a> SuiteResults<'a> {
             let peers = self.comparison.baselines.iter().filter_map(|name| timed(group, name));
             peers.min_by(|x, y| self.time_us(x).partial_cmp(&self.time_us(y)).expect("times are numbers"))
         };
-        let plainly = |group| {
+        // Nobody who has cuDNN or MIOpen runs an RNN as a loop of GEMMs.
+        let plainly = |group: &'a [Row]| {
+            group[0].group.rnn.is_none().then_some(())?;
             let names = ["rocblas-batched", "cublas-batched", "rocblas-loop", "cublas-loop"];
             names.into_iter().find_map(|name| timed(group, name))
         };

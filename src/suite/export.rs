@@ -10,6 +10,9 @@ use crate::problem::{Gemm, Operands, Product};
 impl Suite {
     /// Every column, with the values in effect.
     pub fn to_csv(&self) -> String {
+        if self.has_rnns() {
+            return self.rnns_to_csv();
+        }
         let mut csv = table::SUITE.columns.join(",") + "\n";
         for group in &self.groups {
             let listed = group.rows.iter().map(|row| (&row.name[..], &group.products[row.member], row.count));
@@ -44,7 +47,7 @@ fn write_row(csv: &mut String, group: &Group, name: &str, gemm: &Gemm, count: us
     writeln!(csv)
 }
 
-fn cell(name: &str) -> Cow<'_, str> {
+pub fn cell(name: &str) -> Cow<'_, str> {
     let mut text = as_text(name);
     // The reader drops a second pair of quotes, so such a name needs a pair to lose.
     if text.starts_with('"') && text.ends_with('"') {

@@ -5,6 +5,7 @@ mod export;
 mod grouping;
 mod log;
 mod network;
+mod rnn;
 mod sheet;
 mod source;
 mod table;
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use source::Contents;
 
 use crate::net;
-use crate::problem::{Dtype, Gemm, Product};
+use crate::problem::{Cell, Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Suite {
@@ -30,6 +31,8 @@ pub struct Suite {
     pub has_images: bool,
     /// Those of a log's lines that can also run as true convolutions.
     convolutions: Vec<Group>,
+    /// The recurrent networks of a log that also has other calls.
+    rnns: Vec<Group>,
     /// What its file has that nothing can run.
     pub skipped: Vec<Skipped>,
 }
@@ -72,7 +75,7 @@ pub struct Group {
     /// How often the launch was made: a weight, which never batches.
     pub calls: u64,
     pub origin: Option<Origin>,
-    /// What is run in place of the products, which are then its convolutions and dense layers.
+    /// What is run in place of the products, which are then its convolutions, and its dense and recurrent layers.
     pub network: Option<Recipe>,
 }
 
@@ -102,13 +105,14 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: [BuiltIn; 6] = [
+pub const BUILT_IN: [BuiltIn; 7] = [
     built_in!("googlenet", images: true, "GoogLeNet's nine inception modules, two groups each"),
     built_in!("vgg16", images: true, "VGG-16's 13 convolutions, each alone"),
     built_in!("ragged", images: false, "8, 32 or 256 products of random sizes"),
     built_in!("experts", images: false, "Mixture-of-experts layers in bf16: 8 or 64 experts, unevenly loaded"),
     built_in!("hard-cases", images: false, "Thin, deep, empty and very many products"),
     built_in!("sweep", images: false, "Li et al.'s grid: 4 to 256 products, k from 16 to 1024"),
+    built_in!("grnn", images: false, "Holmes et al.'s LSTMs and GRUs: 64 to 1024 units, 1 to 20 sequences"),
 ];
 
 impl BuiltIn {
@@ -159,12 +163,13 @@ impl Suite {
         dtype: Option<Dtype>,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
-        let Contents { groups, skipped, convolutions } = source::parse(file, bytes, dtype, warn)?;
-        Ok(Self { skipped, convolutions, ..Self::of(name.into(), groups) })
+        let Contents { groups, skipped, convolutions, rnns } = source::parse(file, bytes, dtype, warn)?;
+        let (groups, rnns) = if groups.is_empty() { (rnns, groups) } else { (groups, rnns) };
+        Ok(Self { skipped, convolutions, rnns, ..Self::of(name.into(), groups) })
     }
 
     fn of(name: String, groups: Vec<Group>) -> Self {
-        Self { name, groups, has_images: false, convolutions: vec![], skipped: vec![] }
+        Self { name, groups, has_images: false, convolutions: vec![], rnns: vec![], skipped: vec![] }
     }
 
     pub fn is_log(&self) -> bool {
@@ -223,6 +228,10 @@ impl Group {
         self.product_count() > 1
             && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
     }
+}
+
+pub fn cell_name(cell: Cell) -> &'static str {
+    cells::word_for(rnn::CELLS, cell)
 }
 
 /// It could steer a terminal, or break a line or a figure's XML.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::grouping::Shapes;
 use super::{Group, Suite, printable};
 use crate::error::{Error, Result};
-use crate::net::{self, Graph, Model, Single, Style};
+use crate::net::{self, Graph, Model, SeededRnn, Single, Style};
 use crate::plan::{Planner, SequencePlan, require_network_type};
 use crate::problem::{Dtype, Gemm, Product};
 
@@ -23,6 +23,7 @@ pub enum Source {
 pub enum Recipe {
     Model { source: Source, batch: usize },
     Logged(Single),
+    Rnn(SeededRnn),
 }
 
 impl Source {
@@ -68,7 +69,12 @@ impl Recipe {
                 source.open().and_then(|model| model.graph(&model.at_batch(*batch)?))
             }
             Self::Logged(single) => single.graph(),
+            Self::Rnn(seeded) => seeded.graph(),
         }
+    }
+
+    pub fn rnn(&self) -> Option<&SeededRnn> {
+        if let Self::Rnn(seeded) = self { Some(seeded) } else { None }
     }
 
     pub fn plan(&self, planner: &Planner, dtype: Dtype) -> Result<SequencePlan> {
@@ -91,11 +97,14 @@ impl Group {
 }
 
 impl Suite {
-    /// With a group of GEMMs for each set of a network's independent convolutions, in place of the network.
+    /// With a group of GEMMs for each set of a network's independent convolutions, in place of the network. A suite of
+    /// RNNs stays as it is.
     pub fn by_level(self) -> std::result::Result<Self, String> {
         let mut groups = Vec::new();
         for group in &self.groups {
-            let Some(recipe) = &group.network else { return Ok(self) };
+            let Some(recipe) = group.network.as_ref().filter(|own| own.rnn().is_none()) else {
+                return Ok(self);
+            };
             let of_levels = recipe.graph().and_then(|graph| {
                 let program = graph.lower(Style::Pieces, group.dtype())?;
                 let level =
@@ -107,10 +116,13 @@ impl Suite {
         Ok(Self { groups, ..self })
     }
 
-    /// A log's convolutions as such, where it has any.
-    pub fn take_convolutions(&mut self) -> Option<Self> {
-        let groups = Some(std::mem::take(&mut self.convolutions)).filter(|groups| !groups.is_empty())?;
-        Some(Self::of(format!("{}-conv", self.name), groups))
+    /// A log's convolutions as such, and its RNNs, where it has any.
+    pub fn take_others(&mut self) -> Vec<Self> {
+        let both = [("conv", &mut self.convolutions), ("rnn", &mut self.rnns)]
+            .into_iter()
+            .filter(|(_, groups)| !groups.is_empty());
+        both.map(|(suffix, groups)| Self::of(format!("{}-{suffix}", self.name), std::mem::take(groups)))
+            .collect()
     }
 
     pub fn has_networks(&self) -> bool {

@@ -83,7 +83,7 @@ impl Splitter {
 /// For the first line that names a layout's required columns, with commas, semicolons or tabs between them.
 pub struct Search<'a> {
     file: &'a str,
-    /// The first that fits is taken. The last is the one that is expected.
+    /// The first that fits is taken.
     layouts: &'a [&'a Layout],
     splitters: [Splitter; 3],
     /// The most required columns that a line has named, its number, and those that it lacks.
@@ -92,8 +92,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(file: &'a str, layouts: &'a [&'a Layout]) -> Self {
-        let nearest = (0, 1, layouts.last().iter().flat_map(|layout| layout.missing(&[])).collect());
+    pub fn new(file: &'a str, layouts: &'a [&'a Layout], expected: &Layout) -> Self {
+        let nearest = (0, 1, expected.missing(&[]).collect());
         Self { file, layouts, splitters: b",;\t".map(Splitter::new), nearest, first_product: None }
     }
 

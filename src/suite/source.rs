@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::log::{self, deepbench};
 use super::sheet::{Header, Layout, Search};
-use super::{Group, Skipped, table};
+use super::{Group, Skipped, rnn, table};
 use crate::problem::Dtype;
 
 pub const MOST_BYTES: u64 = 2 << 30;
@@ -12,14 +12,17 @@ pub const MOST_BYTES: u64 = 2 << 30;
 pub const MOST_ROWS: usize = 2_000_000;
 pub const LONGEST_LINE: usize = 1 << 20;
 
-/// DeepBench's GEMMs have m, n and k too, so they come before the suite.
-const LAYOUTS: [&Layout; 4] = [&deepbench::GEMMS, &deepbench::CONVOLUTIONS, &deepbench::RNNS, &table::SUITE];
+/// DeepBench's GEMMs have m, n and k too, so they come before the suite. That may name the RNNs that its
+/// products come from, and so comes before those.
+const LAYOUTS: [&Layout; 5] =
+    [&deepbench::GEMMS, &deepbench::CONVOLUTIONS, &table::SUITE, &rnn::LAYOUTS[0], &rnn::LAYOUTS[1]];
 
 #[derive(Default)]
 pub struct Contents {
     pub groups: Vec<Group>,
     pub skipped: Vec<Skipped>,
     pub convolutions: Vec<Group>,
+    pub rnns: Vec<Group>,
 }
 
 /// None if there are more than `limit` bytes. A pipe gives its `size` as 0.
@@ -52,7 +55,8 @@ pub fn parse(
     }
     // UTF-8, or what a byte-order mark says.
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-    let (mut lines, mut search) = (Lines { rest: &text, number: 0 }, Search::new(file, &LAYOUTS));
+    let (mut lines, mut search) =
+        (Lines { rest: &text, number: 0 }, Search::new(file, &LAYOUTS, &table::SUITE));
     let (all, mut has_a_call) = (lines.clone(), false);
     while let Some((number, line)) = lines.next() {
         if is_comment(line) {
@@ -93,7 +97,7 @@ pub fn parse(
     let optional = table::SUITE.columns.iter().filter(|column| !["m", "n", "k"].contains(column));
     Err(format!(
         "{cause}. A suite is UTF-8 text with commas, semicolons or tabs, whose header names m, n and k, and \
-         optionally {}. Nor has the file a call as rocBLAS (ROCBLAS_LAYER=2 or 4), hipBLASLt \
+         optionally {}; or, for RNNs, cell, hidden, batch and steps. Nor has the file a call as rocBLAS (ROCBLAS_LAYER=2 or 4), hipBLASLt \
          (HIPBLASLT_LOG_MASK=32 or 64), MIOpen or TunableOp log them",
         Vec::from_iter(optional.copied()).join(", ")
     ))
@@ -105,10 +109,12 @@ fn table_under(
     dtype: Option<Dtype>,
     warn: &mut dyn FnMut(String),
 ) -> Result<Contents, String> {
-    match *header.layout == table::SUITE {
-        true => Ok(Contents { groups: table::parse(header, lines, dtype, warn)?, ..Contents::default() }),
-        false => deepbench::parse(header, lines, dtype, warn),
-    }
+    let groups = match header.layout {
+        own if *own == table::SUITE => table::parse(header, lines, dtype, warn)?,
+        own if rnn::LAYOUTS.contains(own) => rnn::parse(header, lines, dtype, warn)?,
+        _ => return deepbench::parse(header, lines, dtype, warn),
+    };
+    Ok(Contents { groups, ..Contents::default() })
 }
 
 pub fn is_comment(line: &str) -> bool {

@@ -44,23 +44,28 @@ pub fn parse(
     gather(header.file, header.rows(lines, warn, |line| row(line, dtype))?, warn)
 }
 
+fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
+    let text = printable(from_text(line.cell(column)?).trim());
+    Some(if text.is_ascii() { text } else { text.nfc().collect() })
+}
+
+/// Text that names a group.
+pub fn label(line: &Line, column: impl Into<usize> + Copy) -> Result<Option<String>, String> {
+    match text(line, column) {
+        Some(label) if label.contains('\u{fffd}') => Err(line
+            .fault(column, "it has a control character or bytes that are not UTF-8; save the file as UTF-8")),
+        label => Ok(label),
+    }
+}
+
 fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
-    let text = |column| {
-        let text = printable(from_text(line.cell(column)?).trim());
-        Some(if text.is_ascii() { text } else { text.nfc().collect() })
-    };
     let gemm = gemm(line, dtype)?;
     let is_grouped = line.cell(Column::Group).is_some();
     let labelled_by = if is_grouped { Column::Group } else { Column::Name };
-    let label = text(labelled_by);
-    if label.as_ref().is_some_and(|label| label.contains('\u{fffd}')) {
-        let why = "it has a control character or bytes that are not UTF-8; save the file as UTF-8";
-        return Err(line.fault(labelled_by, why));
-    }
     Ok(Row {
         gemm,
-        name: text(Column::Name).unwrap_or_default(),
-        label,
+        name: text(line, Column::Name).unwrap_or_default(),
+        label: label(line, labelled_by)?,
         is_grouped,
         could_be_totals: line.cell(Column::OutDtype).is_none(),
         calls: at_least_one(line, Column::Calls, u64::MAX)? as u64,
@@ -70,7 +75,7 @@ fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
     })
 }
 
-fn at_least_one(line: &Line, column: Column, limit: u64) -> Result<usize, String> {
+pub fn at_least_one(line: &Line, column: impl Into<usize> + Copy, limit: u64) -> Result<usize, String> {
     match line.whole(column, limit)? {
         Some(0) => Err(line.fault(column, "it must be at least 1")),
         number => Ok(number.unwrap_or(1)),

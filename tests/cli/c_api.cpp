@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <vector>
 
 // What wavefill.h needs of MAGMA's header.
 #define MAGMA_TYPES_H
@@ -129,6 +130,42 @@ static void mistakes_get_a_status_and_their_cause() {
   wavefill_plan_destroy(nullptr);
 }
 
+// Too large for a block, so its blocks wait for each other. Each unit adds one to its own state in every
+// step.
+static void an_rnn_goes_on_from_its_own_state_also_in_a_graph() {
+  const int UNITS = 512, STEPS = 40;
+  std::vector<float> ones(UNITS, 1), identity(UNITS * UNITS), output(STEPS * UNITS), state(UNITS, 100);
+  for (int unit = 0; unit < UNITS; unit++) identity[unit * (UNITS + 1)] = 1;
+  wavefill_rnn rnn = wavefill_rnn_of(WAVEFILL_RNN_RELU, 1, UNITS, STEPS, 1);
+  const wavefill_rnn_weights weights = {ones.data(), identity.data(), nullptr, nullptr};
+  wavefill_rnn_plan* plan;
+  wavefill_binding* binding;
+  OK(wavefill_rnn_plan_create(device, WAVEFILL_F32, &rnn, &weights, 1, &plan));
+  wavefill_rnn_operands operands = {ones.data(),  output.data(), state.data(), nullptr,
+                                    state.data(), nullptr,       nullptr};
+  OK(wavefill_rnn_bind(plan, stream, &operands, &binding));
+  EXPECT(state[7] == 100);
+
+  const int slow_calls = fake_slow_calls;
+  void* graph;
+  OK(wavefill_run(binding));
+  hipStreamBeginCapture(native, 0);
+  OK(wavefill_run(binding));
+  hipStreamEndCapture(native, &graph);
+  EXPECT(fake_slow_calls == slow_calls && state[7] == 100 + STEPS);
+  hipGraphLaunch(graph, native);
+  EXPECT(state[7] == 100 + 2 * STEPS && output[0] == 101 + STEPS);
+  wavefill_binding_destroy(binding);
+
+  operands.output = nullptr;
+  REFUSED(wavefill_rnn_bind(plan, stream, &operands, &binding), "`output` is null");
+  wavefill_rnn_plan_destroy(plan);
+  rnn.bidirectional = 1;
+  REFUSED(wavefill_rnn_plan_create(device, WAVEFILL_F32, &rnn, &weights, 1, &plan),
+          "needs 2 sets of weights");
+  REFUSED(wavefill_rnn_plan_create(device, WAVEFILL_F32, nullptr, &weights, 1, &plan), "`rnn` is null");
+}
+
 int main(int, char** arguments) {
   OK(wavefill_device_open((std::string(arguments[1]) + ":1").c_str(), &device));
   hipStreamCreateWithFlags(&native, 0);
@@ -137,4 +174,5 @@ int main(int, char** arguments) {
   binding_anew_reuses_scratch_and_leaves_the_threads_gpu_alone();
   magmas_call_runs_on_the_threads_gpu();
   mistakes_get_a_status_and_their_cause();
+  an_rnn_goes_on_from_its_own_state_also_in_a_graph();
 }

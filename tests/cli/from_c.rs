@@ -24,11 +24,15 @@ fn built(sandbox: &Sandbox, compiler: &str, arguments: &str, also: Option<&Path>
 }
 
 #[test]
-fn the_example_builds_and_is_right() {
+fn the_examples_build_and_are_right() {
     let sandbox = Sandbox::new();
     Command::new(built(&sandbox, "cc", "-std=c99 examples/c/grouped.c", None)).assert().success().stdout(
         "A B: 4 -1 10 -1\nrelu(bias - A B'): 9 0 6 0\nexperts: 1 -1 -1\nvbatched: 2 4 -2 0\nvbatched: 2 4 6\n",
     );
+    Command::new(built(&sandbox, "cc", "-std=c99 examples/c/rnn.c", None))
+        .assert()
+        .success()
+        .stdout("4 4 8\n4 4 0\n");
 }
 
 #[test]

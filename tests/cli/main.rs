@@ -13,5 +13,6 @@ mod networks;
 mod plugins;
 mod real_gpu;
 mod reports;
+mod rnns;
 mod sandbox;
 mod tuning;

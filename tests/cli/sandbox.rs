@@ -28,7 +28,9 @@ pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.
 pub fn fake_root(rocm: usize, names: &str) -> PathBuf {
     static BUILT: [OnceLock<PathBuf>; 3] = [const { OnceLock::new() }; 3];
-    let sources = "tests/cli/fake/runtime.cpp tests/cli/fake/libraries.cpp tests/cli/fake/layers.cpp";
+    let sources = ["runtime", "libraries", "layers", "recurrent"]
+        .map(|name| format!("tests/cli/fake/{name}.cpp"))
+        .join(" ");
     let build = || compiled("c++", &format!("-std=c++17 -O2 -pthread -DFAKE_ROCM={rocm} {sources}"));
     let fake = new_library_path();
     fs::copy(BUILT[rocm - 5].get_or_init(build), &fake).unwrap();

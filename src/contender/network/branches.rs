@@ -42,6 +42,9 @@ pub fn prepare<'a>(
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
         let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, gpu)?;
+        if workshop.program.has_recurrence() {
+            return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
+        }
         let largest =
             workshop.program.steps.iter().map(|step| step.output.layout.reach().len()).max().unwrap_or(0);
         let zeros = task.queue.zeros(largest * task.dtype.bytes())?;

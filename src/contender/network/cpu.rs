@@ -6,13 +6,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::NetworkTask;
+use super::cpu_recurrent::recur;
 use crate::contender::cpu::{Real, add_product};
 use crate::contender::{Clock, Contender};
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::{Graph, Id};
 use crate::ops::round_into;
-use crate::problem::{Clamp, Dtype, Filters, Layer, Layout, Op, Pooling, Slide, Window};
+use crate::problem::{Clamp, Dtype, Filters, Layer, Layout, Op, Pooling, Recurrence, Slide, Window};
 
 pub struct Executor<T> {
     graph: Graph,
@@ -150,7 +151,9 @@ impl<T: Real> Executor<T> {
     }
 
     fn weights_of(&self, layer: &Layer<Id>) -> Vec<T> {
-        let Op::Convolution(_, filters) = &layer.op else { return Vec::new() };
+        let (Op::Convolution(_, filters) | Op::Recur(Recurrence { weights: filters, .. })) = &layer.op else {
+            return Vec::new();
+        };
         let mut all = vec![T::default(); filters.count() * filters.depth()];
         all.par_chunks_mut(filters.depth()).enumerate().for_each_init(Vec::new, |own, (filter, to)| {
             filters.read(filter, own);
@@ -176,11 +179,14 @@ impl<T: Real> Executor<T> {
                 .weights
                 .get(index)
                 .map_or_else(|| Cow::Owned(self.weights_of(layer)), |own| own[..].into());
-            values[layer.output] = self.compute(
-                layer,
-                &Vec::from_iter(layer.inputs.iter().map(|&id| &values[id][..])),
-                &weights,
-            );
+            let inputs = Vec::from_iter(layer.inputs.iter().map(|&id| &values[id][..]));
+            let outputs = match &layer.op {
+                Op::Recur(own) => {
+                    recur(own, graph.sizes(layer.output), &inputs, &weights, &|x| self.rounded(x))
+                }
+                _ => vec![self.compute(layer, &inputs, &weights)],
+            };
+            layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
             layer
                 .inputs
                 .iter()
@@ -207,6 +213,9 @@ impl<T: Real> Executor<T> {
             Op::Pool(ref window, pooling) => pool(inputs[0], window, pooling, &mut output),
             Op::Map(arithmetic) => {
                 output = spread(0);
+                if inputs.len() == 1 {
+                    output.par_iter_mut().for_each(|x| *x = T::of(arithmetic.of((*x).into(), 0.0)));
+                }
                 combine(&mut output, 1, &|x, y| arithmetic.of(x, y));
                 combine(&mut output, 2, &|x, y| x + y);
             }
@@ -219,10 +228,12 @@ impl<T: Real> Executor<T> {
                     line[at] / sum.powf(own.power.into())
                 }
             }),
-            Op::Softmax(axis) => along(inputs[0], &whole, axis, &mut output, |line| {
+            Op::Softmax { axis, is_logarithmic } => along(inputs[0], &whole, axis, &mut output, |line| {
                 let top = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
                 let sum: f64 = line.iter().map(|x| (x - top).exp()).sum();
-                move |at: usize| (line[at] - top).exp() / sum
+                move |at: usize| {
+                    if is_logarithmic { line[at] - top - sum.ln() } else { (line[at] - top).exp() / sum }
+                }
             }),
             Op::Pad { ref before, fill } => {
                 output.fill(T::of(fill.into()));
@@ -239,6 +250,7 @@ impl<T: Real> Executor<T> {
                 output = gathered(inputs[0], &layout(0).viewed(view, &whole.sizes).expect("it has no gaps"))
             }
             Op::Unfold(_) => unreachable!("no graph has one"),
+            Op::Recur(_) => unreachable!("it has several outputs"),
         }
         if layer.clamp != Clamp::NONE || self.rounding.is_some() {
             output.par_iter_mut().for_each(|x| *x = self.rounded(layer.clamp.of((*x).into())));

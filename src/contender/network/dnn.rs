@@ -5,9 +5,10 @@ use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::rnn::{NamedWay, RnnTask};
 use super::{cudnn, miopen};
 use crate::arch::Vendor;
-use crate::contender::Library;
+use crate::contender::{Library, RnnAlgorithm};
 use crate::device::RawStream;
 use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
@@ -30,6 +31,12 @@ pub trait Dnn {
     /// # Safety
     /// As above.
     unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way>;
+
+    /// Each of its algorithms, or only the one that is given.
+    ///
+    /// # Safety
+    /// As above.
+    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedWay>;
 }
 
 #[derive(Clone, Copy)]

@@ -2,12 +2,14 @@
 
 mod branches;
 mod cpu;
+mod cpu_recurrent;
 mod cudnn;
 mod dnn;
 mod layers;
 mod miopen;
 mod ours;
 mod products;
+mod rnn;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -18,12 +20,13 @@ pub use cpu::{Cpu, Executor};
 pub use dnn::{Dnn, load as load_dnn};
 pub use ours::{Ours, modelled_network};
 pub use products::{Multiplier, prepare as on_blas};
+pub use rnn::prepare as on_dnn_as_a_whole;
 
 use super::Clock;
 use crate::device::gpu::Gpu;
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
-use crate::net::{Graph, Program, Style};
+use crate::net::{Graph, Program, SeededRnn, Style};
 use crate::ops::Sequence;
 use crate::plan::Planner;
 use crate::problem::{Arithmetic, Clamp, Dtype, Layout, Op, Place, Step, Tensor};
@@ -31,6 +34,8 @@ use crate::problem::{Arithmetic, Clamp, Dtype, Layout, Op, Place, Step, Tensor};
 /// A network, and where its inputs and outputs are.
 pub struct NetworkTask<'a> {
     pub graph: &'a Graph,
+    /// What the graph was made from, if it is one RNN.
+    pub rnn: Option<&'a SeededRnn>,
     pub dtype: Dtype,
     pub queue: Arc<Queue>,
     pub inputs: Vec<Buffer<u8>>,
@@ -139,5 +144,5 @@ fn has_epilogue(step: &Step) -> bool {
 fn epilogue(step: &Step, sums: &Place, bias: Place) -> Step {
     let inputs = [sums.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
     let (name, output) = (step.name.clone(), step.output.clone());
-    Step { name, op: Op::Map(Arithmetic::Add), inputs, output, clamp: step.clamp }
+    Step { clamp: step.clamp, ..Step::new(name, Op::Map(Arithmetic::Add), inputs, output) }
 }

@@ -10,7 +10,7 @@ use crate::device::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::Style;
 use crate::ops::Sequence;
-use crate::plan::{LayerLaunch, Planner, SequencePlan};
+use crate::plan::{Chosen, LayerLaunch, Planner, SequencePlan};
 use crate::record::{Basis, LaunchFacts, Stage};
 
 pub struct Ours<'a> {
@@ -19,15 +19,27 @@ pub struct Ours<'a> {
     queue: Arc<Queue>,
     scratch: Buffer<u8>,
     gpu: Option<&'a Gpu>,
+    is_tuned: bool,
 }
 
 impl<'a> Ours<'a> {
-    pub fn new(task: &NetworkTask, planner: &Planner, gpu: Option<&'a Gpu>) -> Result<Self> {
+    pub fn new(
+        task: &NetworkTask,
+        planner: &Planner,
+        gpu: Option<&'a Gpu>,
+        tuned: Option<&Chosen>,
+    ) -> Result<Self> {
         let program = task.graph.lower(Style::Pieces, task.dtype)?;
         let (plan, memory) =
             (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
+        let tuned = if let Some(Chosen::Recurrence(choice)) = tuned {
+            planner.recurring_by(&plan, choice)
+        } else {
+            None
+        };
+        let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
         let sequence = Sequence::bind(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, gpu })
+        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, gpu, is_tuned })
     }
 }
 
@@ -54,7 +66,7 @@ fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
         ceiling: mean(&|launch, _| launch.resident_blocks.into()),
         basis,
         arch: arch.name.into(),
-        modelled_us: plan.launches.iter().map(|launch| launch.modelled_us).sum(),
+        modelled_us: plan.modelled_us(),
         is_tuned: false,
         timeline: None,
         stages: all().map(stage).collect(),
@@ -96,7 +108,8 @@ impl Contender for Ours<'_> {
 
     fn clock(&self) -> Clock<'_> {
         let launches_per_call = self.sequence.launches();
-        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured: true })
+        let can_be_captured = !self.sequence.is_slower_in_graphs();
+        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured })
     }
 
     fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
@@ -104,15 +117,24 @@ impl Contender for Ours<'_> {
             Some(gpu) => measured_shares(&self.sequence.trace()?, gpu.ticks_per_us()?),
             None => None,
         };
-        Ok(Some(measured.map_or_else(
+        let all = measured.map_or_else(
             || modelled_network(&self.plan),
             |shares| facts(&self.plan, &shares, Basis::Measured),
-        )))
+        );
+        Ok(Some(LaunchFacts { is_tuned: self.is_tuned, ..all }))
     }
 
     fn note(&self) -> Option<String> {
         let overlapped = if self.sequence.overlaps { ", overlapped" } else { "" };
-        Some(format!("launches: {}{overlapped}", self.sequence.launches()))
+        let mut note = format!("launches: {}{overlapped}", self.sequence.launches());
+        let planned = self.plan.recurrences().filter(|own| own.tiling.is_none()).count();
+        match self.plan.recurrences().next() {
+            Some(_) if self.sequence.stepwise_layers() > planned => {
+                note += "; a GEMM for each step, since the GPU cannot keep the blocks together"
+            }
+            first => note.extend(first.map(|own| format!("; {}", own.choice()))),
+        }
+        Some(note)
     }
 
     fn repeats_exactly(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A network with its GEMMs on a BLAS, as the papers compare it. Each level's windows are laid out in one launch,
-//! its products go to the library as a group, and one more launch finishes them.
+//! its products go to the library as a group, and one more launch finishes them. A recurrent layer takes a product
+//! for each step, and one launch for its cell.
 
 use std::rc::Rc;
 
@@ -9,9 +10,12 @@ use crate::device::Buffer;
 use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::net::Style;
-use crate::ops::{Located, Sequence, Views, packed_filters};
-use crate::plan::{Packing, Planner};
+use crate::ops::{BoundLayer, Located, Sequence, Stepwise, Views, packed_filters};
+use crate::plan::{Packing, Planner, RecurrentShape};
 use crate::problem::{Activation, Bias, Clamp, Gemm, Layout, Op, Operands, Product, Step};
+
+/// A search compares its winner with the library's own choice, which takes finite operands.
+const SMALL: u32 = 0.0078f32.to_bits();
 
 /// A way to drive a library on a group of products.
 pub struct Multiplier<'a, 'b> {
@@ -34,14 +38,56 @@ pub(super) struct Multiplied<'a> {
     epilogues: Sequence,
 }
 
+/// A recurrent layer, with the variants of each phase's product.
+struct Stepped<'a>(Stepwise, Vec<Variants<'a>>);
+
+struct Level<'a> {
+    /// All that comes before its products.
+    before: Sequence,
+    multiplied: Option<Multiplied<'a>>,
+    recurrences: Vec<Stepped<'a>>,
+}
+
 struct Levels<'a> {
-    /// With all that comes before the level's products.
-    levels: Vec<(Sequence, Option<Multiplied<'a>>)>,
+    levels: Vec<Level<'a>>,
     workshop: Workshop<'a>,
 }
 
 /// Every level in the same one of the library's variants.
 struct Variant<'a>(Rc<Levels<'a>>, usize);
+
+fn variant<'v>(all: &'v Variants, wanted: usize) -> &'v dyn Contender {
+    &*all[wanted.min(all.len() - 1)]
+}
+
+impl<'a> Stepped<'a> {
+    fn new(
+        workshop: &Workshop,
+        step: &Step,
+        shape: RecurrentShape,
+        multiplier: &Multiplier<'a, '_>,
+    ) -> Result<Self> {
+        let plan = workshop.planner.recurrent_candidates(shape)?.swap_remove(0);
+        let layer = BoundLayer::new(&plan, step, &workshop.queue, &workshop.storages.borrow(), None)?;
+        let stepwise = Stepwise::new(layer, &plan)?;
+        let on_library = |(gemm, views): &(Gemm, Views)| {
+            workshop.queue.fill(&views.operands.a, SMALL)?;
+            (multiplier.prepare)(Located::all(&[*gemm], &workshop.queue, std::slice::from_ref(views))?)
+        };
+        let phases = stepwise.products.iter().map(on_library).collect::<Result<_>>()?;
+        Ok(Self(stepwise, phases))
+    }
+}
+
+impl<'a> Level<'a> {
+    /// Each of its products' variants, with how often it is called.
+    fn products(&self) -> impl Iterator<Item = (&Variants<'a>, usize)> {
+        let stepped = self.recurrences.iter().flat_map(|Stepped(own, phases)| {
+            phases.iter().map(|all| (all, (own.launches() - 1) / phases.len()))
+        });
+        self.multiplied.iter().map(|own| (&own.variants, 1)).chain(stepped)
+    }
+}
 
 impl<'a> Multiplied<'a> {
     pub fn new(workshop: &Workshop, all: &[Multiplication], multiplier: &Multiplier<'a, '_>) -> Result<Self> {
@@ -69,12 +115,8 @@ impl<'a> Multiplied<'a> {
         }
     }
 
-    fn variant(&self, wanted: usize) -> &dyn Contender {
-        &*self.variants[wanted.min(self.variants.len() - 1)]
-    }
-
-    pub fn call(&self, variant: usize) -> Result<()> {
-        self.variant(variant).call().and_then(|()| self.epilogues.run())
+    pub fn call(&self, wanted: usize) -> Result<()> {
+        variant(&self.variants, wanted).call().and_then(|()| self.epilogues.run())
     }
 }
 
@@ -99,14 +141,16 @@ pub fn prepare<'a>(
         program.steps[level.clone()].iter().filter_map(matrix).sum::<usize>()
     };
     let matrices = Buffer::<u8>::new(&task.queue.device, program.levels.iter().map(room).max().unwrap_or(0))?;
-    // A search compares its winner with the library's own choice, which takes finite operands.
-    let small = bytemuck::cast(0.0078f32);
-    task.queue.fill(&matrices, small).and(task.queue.fill(&workshop.scratch, small))?;
+    task.queue.fill(&matrices, SMALL).and(task.queue.fill(&workshop.scratch, SMALL))?;
 
     let mut levels = Vec::new();
     for level in &program.levels {
-        let (mut before, mut all, mut taken) = (Vec::new(), Vec::new(), 0);
+        let (mut before, mut all, mut recurrences, mut taken) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for step in &program.steps[level.clone()] {
+            if let Some(shape) = RecurrentShape::of(step, dtype) {
+                recurrences.push(Stepped::new(&workshop, step, shape, multiplier)?);
+                continue;
+            }
             let (Some(packing), Op::Convolution(window, filters)) = (Packing::of(step, dtype), &step.op)
             else {
                 before.push(step.clone());
@@ -138,23 +182,28 @@ pub fn prepare<'a>(
                     vec![input.part(1, group * channels, channels)],
                     whole.part(0, group * gemm.m(), gemm.m()),
                 );
-                Step { name: step.name.clone(), op: Op::Unfold(*window), inputs, output, clamp: Clamp::NONE }
+                Step::new(step.name.clone(), Op::Unfold(*window), inputs, output)
             }));
             all.push(Multiplication { step, product, a, b });
         }
         let multiplied =
             (!all.is_empty()).then(|| Multiplied::new(&workshop, &all, multiplier)).transpose()?;
-        levels.push((workshop.launch(before)?, multiplied));
+        levels.push(Level { before: workshop.launch(before)?, multiplied, recurrences });
     }
-    let count = levels.iter().filter_map(|(_, own)| Some(own.as_ref()?.variants.len())).max().unwrap_or(1);
+    let count = levels.iter().flat_map(Level::products).map(|(all, _)| all.len()).max().unwrap_or(1);
     let levels = Rc::new(Levels { levels, workshop });
     Ok((0..count).map(|variant| Box::new(Variant(levels.clone(), variant)) as Box<dyn Contender>).collect())
 }
 
 impl Contender for Variant<'_> {
     fn call(&self) -> Result<()> {
-        self.0.levels.iter().try_for_each(|(before, multiplied)| {
-            before.run().and_then(|()| multiplied.iter().try_for_each(|own| own.call(self.1)))
+        let stream = self.0.workshop.gpu.stream.handle();
+        self.0.levels.iter().try_for_each(|Level { before, multiplied, recurrences }| {
+            before.run().and_then(|()| multiplied.iter().try_for_each(|own| own.call(self.1)))?;
+            // SAFETY: the stream is the GPU's own, on which the library's work ends up too.
+            recurrences.iter().try_for_each(|Stepped(own, phases)| unsafe {
+                own.enqueue(stream, &|phase| variant(&phases[phase], self.1).call())
+            })
         })
     }
 
@@ -164,13 +213,15 @@ impl Contender for Variant<'_> {
 
     fn clock(&self) -> Clock<'_> {
         let (mut launches, mut can_all_be_captured) = (0, true);
-        for (before, multiplied) in &self.0.levels {
-            launches += before.launches();
-            if let Some(own) = multiplied
-                && let Clock::Gpu { launches_per_call, can_be_captured, .. } = own.variant(self.1).clock()
-            {
-                launches += launches_per_call + own.epilogues.launches();
-                can_all_be_captured &= can_be_captured;
+        for level in &self.0.levels {
+            launches +=
+                level.before.launches() + level.multiplied.as_ref().map_or(0, |own| own.epilogues.launches());
+            launches += level.recurrences.iter().map(|own| own.0.launches()).sum::<usize>();
+            for (all, calls) in level.products() {
+                if let Clock::Gpu { launches_per_call, can_be_captured, .. } = variant(all, self.1).clock() {
+                    launches += calls * launches_per_call;
+                    can_all_be_captured &= can_be_captured;
+                }
             }
         }
         self.0.workshop.clock(launches, can_all_be_captured)

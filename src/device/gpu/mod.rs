@@ -1,12 +1,13 @@
 //! A GPU, through HIP or CUDA.
 
 mod context;
+mod launch;
 mod runtime;
 mod stream;
 
 use std::ffi::{CString, c_void};
+use std::ptr;
 use std::sync::Arc;
-use std::{mem, ptr};
 
 use context::{Context, Entered};
 pub use runtime::{GpuInfo, Runtime};
@@ -14,10 +15,9 @@ use runtime::{Table, call, either};
 pub use stream::{Event, Graph, Stream};
 
 use super::loader::checked;
-use super::{Device, Grid, RawStream};
+use super::{Argument, Cooperation, Device, Grid, RawStream};
 use crate::arch::Arch;
 use crate::bindings::cuda;
-use crate::bindings::kernel::Launch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
 
@@ -271,6 +271,17 @@ impl Device for Gpu {
         unsafe { self.synchronize(stream) }
     }
 
+    unsafe fn copy(&self, stream: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(
+                self.runtime,
+                hipMemcpyDtoDAsync | cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, stream.cast())
+            )
+        }
+    }
+
     unsafe fn fill(&self, stream: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
         if count == 0 {
             return Ok(());
@@ -285,47 +296,37 @@ impl Device for Gpu {
         }
     }
 
-    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
-        let function = self.function(entry)?;
-        let mut arguments = [ptr::from_ref(argument).cast_mut().cast::<c_void>()];
-        let (Grid { blocks, threads, lds_bytes, overlaps }, _entered) = (grid, self.enter()?);
-        if let (Table::Cuda(table), true) = (self.runtime.table, overlaps) {
-            // SAFETY: zeros are valid for both structs, which the call copies; the rest is as below.
-            return unsafe {
-                let mut attribute: cuda::CUlaunchAttribute = mem::zeroed();
-                attribute.id = cuda::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-                attribute.value.programmaticStreamSerializationAllowed = 1;
-                let mut config: cuda::CUlaunchConfig = mem::zeroed();
-                (config.gridDimX, config.gridDimY, config.gridDimZ) = (blocks, 1, 1);
-                (config.blockDimX, config.blockDimY, config.blockDimZ) = (threads, 1, 1);
-                (config.sharedMemBytes, config.hStream) = (lds_bytes, stream.cast());
-                (config.attrs, config.numAttrs) = (&raw mut attribute, 1);
-                checked!(
-                    self.runtime,
-                    table,
-                    cuLaunchKernelEx(&config, function.cast(), arguments.as_mut_ptr(), ptr::null_mut())
-                )
-            };
-        }
-        // SAFETY: every entry point takes one `Launch`, which the call copies; the rest is the caller's promise.
-        unsafe {
-            call!(
-                self.runtime,
-                hipModuleLaunchKernel
-                    | cuLaunchKernel(
-                        function.cast(),
-                        blocks,
-                        1,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        lds_bytes,
-                        stream.cast(),
-                        arguments.as_mut_ptr(),
-                        ptr::null_mut()
-                    )
-            )
-        }
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        let (function, _entered) = (self.function(entry)?, self.enter()?);
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.launch(stream, function, grid, argument) }
+    }
+
+    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+        let _entered = self.enter()?;
+        let room = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.module()?.arch.units;
+        if room < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
+    }
+
+    /// A trip to the last cache takes at least a fifth of a microsecond, so this is over six seconds.
+    fn patience(&self) -> u32 {
+        1 << 25
+    }
+
+    fn allocate_shared_word(&self) -> Result<*mut u32> {
+        let (_entered, mut word) = (self.enter()?, ptr::null_mut::<u32>());
+        let flags = either!(self.runtime, hipHostMallocCoherent | CU_MEMHOSTALLOC_DEVICEMAP);
+        // SAFETY: it writes one address. On 64-bit Linux, the GPU has the same one for it.
+        unsafe { call!(self.runtime, hipHostMalloc | cuMemHostAlloc((&raw mut word).cast(), 4, flags))? };
+        Ok(word)
+    }
+
+    unsafe fn free_shared_word(&self, word: *mut u32) {
+        let _entered = self.enter();
+        // SAFETY: as in `free`.
+        _ = unsafe {
+            call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize())
+                .and_then(|()| call!(self.runtime, hipHostFree | cuMemFreeHost(word.cast())))
+        };
     }
 }

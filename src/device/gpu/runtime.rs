@@ -144,7 +144,7 @@ impl Runtime {
         Ok(device)
     }
 
-    fn attribute(&self, device: i32, attribute: u32) -> Result<u32> {
+    pub(super) fn attribute(&self, device: i32, attribute: u32) -> Result<u32> {
         let mut value = 0;
         // SAFETY: it writes one integer.
         unsafe { call!(self, hipDeviceGetAttribute | cuDeviceGetAttribute(&mut value, attribute, device))? };
@@ -272,7 +272,9 @@ mod tests {
             let bound: Vec<_> = include_str!("../../bindings/hip.rs").split("get(b\"").skip(1).collect();
             assert!(bound.len() > 30);
             for name in bound.iter().map(|rest| rest.split('\\').next().unwrap()) {
-                assert!(library.get::<*const ()>(name.as_bytes()).is_ok(), "{name}");
+                let is_too_new =
+                    name == "hipModuleLaunchCooperativeKernel" && runtime.version().unwrap() < (5, 7);
+                assert!(is_too_new || library.get::<*const ()>(name.as_bytes()).is_ok(), "{name}");
             }
         }
     }

@@ -1,134 +1,140 @@
-//! Runs one block at a time, with a fiber for each thread.
+//! Runs a team of blocks, with a fiber for each thread.
 //!
 //! A wave runs all the way to the next barrier before another starts, in a new order each time. A missing
-//! barrier then shows as a wrong result, because LDS starts out as NaN.
+//! barrier then shows as a wrong result, because LDS starts out as NaN. Likewise a block runs until it must wait for
+//! another, and so gets as far ahead of its team as it ever could.
 
 use std::cell::UnsafeCell;
-use std::ffi::c_void;
-use std::mem::ManuallyDrop;
+use std::ffi::{c_char, c_void};
 use std::rc::Rc;
 use std::slice;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use corosensei::stack::DefaultStack;
-use corosensei::{Coroutine, CoroutineResult, Yielder};
-
+use super::fiber::{FINISHED, Fiber, Stacks};
 use super::guarded::Guarded;
-use crate::bindings::kernel::{
-    Exchange, Lane, Launch, PAUSE_FOR_BLOCK, PAUSE_FOR_WAVE, PAUSE_MISALIGNED, Pause,
-};
+use crate::bindings::kernel::*;
 use crate::device::Grid;
 use crate::error::{Error, Result};
 use crate::kernels::HostKernel;
 
-const STACK_BYTES: usize = 64 * 1024;
-const FINISHED: Pause = Pause::MAX;
-
-/// Is resumed with its block's index, and lives on from block to block.
-struct Fiber(ManuallyDrop<Coroutine<u32, Pause, (), DefaultStack>>);
-
-/// Mapping a stack for each thread would take longer than most launches do.
-fn spare_stacks() -> MutexGuard<'static, Vec<DefaultStack>> {
-    static SPARES: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
-    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Fiber {
-    fn resume(&mut self, block: u32) -> Pause {
-        match self.0.resume(block) {
-            CoroutineResult::Yield(why) => why,
-            CoroutineResult::Return(()) => unreachable!("a fiber loops for ever"),
-        }
-    }
-}
-
-impl Drop for Fiber {
-    fn drop(&mut self) {
-        // SAFETY: abandoning the stack only leaks what is on it, and kernels' frames own nothing. The
-        // coroutine is not used again.
-        let finished = unsafe {
-            self.0.force_reset();
-            ManuallyDrop::take(&mut self.0)
-        };
-        spare_stacks().push(finished.into_stack());
-    }
-}
-
-unsafe extern "C" fn pause(fiber: *const c_void, why: Pause) {
-    // SAFETY: kernels pass back `Lane::fiber`, the yielder of the fiber that they run on.
-    unsafe { &*fiber.cast::<Yielder<u32, Pause>>() }.suspend(why);
-}
-
-pub struct BlockRunner {
-    waves: Vec<Vec<Fiber>>,
-    lds: Guarded,
+pub struct TeamRunner {
+    blocks: Vec<Block>,
     lds_bytes: usize,
-    _exchanges: Vec<Rc<UnsafeCell<Exchange>>>,
+    _all_lds: Vec<*mut c_char>,
     order: fastrand::Rng,
 }
 
-impl BlockRunner {
+/// Its fibers are dropped before what they use.
+struct Block {
+    waves: Vec<Wave>,
+    rank: u32,
+    lds: Guarded,
+    _stacks: Stacks,
+}
+
+struct Wave {
+    lanes: Vec<Fiber>,
+    /// Why it last stopped. One that waits for others is ready to go on.
+    pause: Pause,
+    _exchange: Rc<UnsafeCell<Exchange>>,
+}
+
+impl TeamRunner {
     /// # Safety
     /// `kernel` is sound to run on `argument` for the blocks given to `run`, and `argument` outlives the runner.
     pub unsafe fn new(
         kernel: HostKernel,
-        argument: *const Launch,
-        wave: u32,
+        argument: *const c_void,
+        [wave, team]: [u32; 2],
         grid: Grid,
         seed: u64,
     ) -> Result<Self> {
-        let lds = Guarded::new(grid.lds_bytes as usize)?;
-        let exchanges: Vec<Rc<UnsafeCell<Exchange>>> =
-            (0..grid.threads / wave).map(|_| Rc::default()).collect();
-        let fiber = |thread: u32| {
-            let spare = spare_stacks().pop();
-            let stack = spare
-                .map_or_else(|| DefaultStack::new(STACK_BYTES), Ok)
-                .map_err(|error| Error::Device(format!("no stack for a fiber: {error}")))?;
-            let (lds, exchange) = (lds.start().cast(), exchanges[(thread / wave) as usize].get());
-            Ok(Fiber(ManuallyDrop::new(Coroutine::with_stack(
-                stack,
-                move |yielder: &Yielder<u32, Pause>, mut block| {
-                    loop {
-                        let fiber = std::ptr::from_ref(yielder).cast();
-                        let mut lane =
-                            Lane { thread, block, side: 0, lds, exchange, fiber, pause: Some(pause) };
-                        // SAFETY: the caller's promise, and the runner keeps LDS and the exchange alive.
-                        unsafe { kernel(argument, &mut lane) };
-                        block = yielder.suspend(FINISHED);
-                    }
-                },
-            ))))
+        let lds_bytes = grid.lds_bytes as usize;
+        let memories = (0..team).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
+        let all_lds = Vec::from_iter(memories.iter().map(|lds| lds.start().cast()));
+        let block = |(rank, lds): (u32, Guarded)| {
+            let stacks = Stacks::new()?;
+            let new_wave = |first: u32| {
+                let exchange = Rc::<UnsafeCell<Exchange>>::default();
+                let lane = Lane {
+                    lds: lds.start().cast(),
+                    team_lds: all_lds.as_ptr(),
+                    exchange: exchange.get(),
+                    ..Lane::default()
+                };
+                // SAFETY: the caller's promise, and the runner keeps the stacks, LDS and the exchange alive.
+                let fiber =
+                    |thread| unsafe { Fiber::new(kernel, argument, Lane { thread, ..lane }, &stacks) };
+                Wave {
+                    lanes: (first..first + wave).map(fiber).collect(),
+                    pause: FINISHED,
+                    _exchange: exchange,
+                }
+            };
+            let waves = (0..grid.threads).step_by(wave as usize).map(new_wave).collect();
+            Ok(Block { waves, rank, lds, _stacks: stacks })
         };
-        let waves =
-            (0..grid.threads / wave).map(|index| (index * wave..(index + 1) * wave).map(fiber).collect());
-        let waves = waves.collect::<Result<_>>()?;
-        Ok(Self {
-            waves,
-            lds,
-            lds_bytes: grid.lds_bytes as usize,
-            _exchanges: exchanges,
-            order: fastrand::Rng::with_seed(seed),
-        })
+        let blocks = (0..).zip(memories).map(block).collect::<Result<_>>()?;
+        Ok(Self { blocks, lds_bytes, _all_lds: all_lds, order: fastrand::Rng::with_seed(seed) })
     }
 
-    pub fn run(&mut self, block: u32) -> Result<()> {
-        // SAFETY: this is the whole of LDS, and no fiber is running.
-        unsafe { slice::from_raw_parts_mut(self.lds.start(), self.lds_bytes) }.fill(0xff);
-        let fault = |what| Error::Device(format!("the host target stopped block {block}: {what}"));
+    /// The team whose first block this is.
+    pub fn run(&mut self, first: u32) -> Result<()> {
+        for block in &mut self.blocks {
+            // SAFETY: this is the whole of its LDS, and no fiber is running.
+            unsafe { slice::from_raw_parts_mut(block.lds.start(), self.lds_bytes) }.fill(0xff);
+            block.release();
+        }
+        let fault = |block, what| Error::Device(format!("the host target stopped block {block}: {what}"));
         loop {
-            self.order.shuffle(&mut self.waves);
-            let mut at_barrier = 0;
-            for wave in &mut self.waves {
-                at_barrier += usize::from(run_wave(wave, block).map_err(fault)? == PAUSE_FOR_BLOCK);
+            self.order.shuffle(&mut self.blocks);
+            for block in &mut self.blocks {
+                let index = first + block.rank;
+                block.advance(index, &mut self.order).map_err(|what| fault(index, what))?;
             }
-            if at_barrier == 0 {
-                return Ok(());
-            }
-            if at_barrier < self.waves.len() {
-                return Err(fault("some waves ended while others wait at a barrier"));
+            match common_pause(self.blocks.iter().flat_map(|block| &block.waves))
+                .map_err(|what| fault(first, what))?
+            {
+                FINISHED => return Ok(()),
+                PAUSE_FOR_CLUSTER => self.blocks.iter_mut().for_each(Block::release),
+                _ => {}
             }
         }
+    }
+}
+
+impl Block {
+    fn release(&mut self) {
+        self.waves.iter_mut().for_each(|wave| wave.pause = PAUSE_FOR_OTHERS);
+    }
+
+    /// Until it ends, or waits for another block.
+    fn advance(&mut self, index: u32, order: &mut fastrand::Rng) -> std::result::Result<(), &'static str> {
+        loop {
+            order.shuffle(&mut self.waves);
+            for wave in self.waves.iter_mut().filter(|wave| wave.pause == PAUSE_FOR_OTHERS) {
+                wave.pause = run_wave(&mut wave.lanes, index)?;
+            }
+            if common_pause(self.waves.iter())? != PAUSE_FOR_BLOCK {
+                return Ok(());
+            }
+            self.release();
+        }
+    }
+}
+
+/// `PAUSE_FOR_OTHERS` while any can go on.
+fn common_pause<'a>(
+    waves: impl Iterator<Item = &'a Wave> + Clone,
+) -> std::result::Result<Pause, &'static str> {
+    let mut pauses = waves.map(|wave| wave.pause);
+    if pauses.clone().any(|pause| pause == PAUSE_FOR_OTHERS) {
+        return Ok(PAUSE_FOR_OTHERS);
+    }
+    let first = pauses.next().unwrap_or(FINISHED);
+    if pauses.all(|pause| pause == first) {
+        Ok(first)
+    } else {
+        Err("some waves ended while others wait at a barrier")
     }
 }
 
@@ -153,17 +159,18 @@ fn run_wave(lanes: &mut [Fiber], block: u32) -> std::result::Result<Pause, &'sta
 
 #[cfg(test)]
 mod tests {
+    use super::super::fiber::pause;
     use super::*;
 
     fn run(kernel: HostKernel, blocks: u32) -> Result<()> {
-        let (argument, grid) = (Launch::default(), Grid::new(blocks, 64, 16));
+        let grid = Grid::new(blocks, 64, 16);
         // SAFETY: the kernels below touch only their lane and LDS.
-        let mut runner = unsafe { BlockRunner::new(kernel, &argument, 32, grid, 0)? };
+        let mut runner = unsafe { TeamRunner::new(kernel, std::ptr::null(), [32, 1], grid, 0)? };
         (0..blocks).try_for_each(|block| runner.run(block))
     }
 
     /// Thread 0 writes LDS and all read it; one that reads anything else reports a fault.
-    unsafe extern "C" fn pass_a_value<const BARRIER: bool>(_: *const Launch, lane: *mut Lane) {
+    unsafe extern "C" fn pass_a_value<const BARRIER: bool>(_: *const c_void, lane: *mut Lane) {
         // SAFETY: the runner passes a live lane, with 16 bytes of LDS.
         unsafe {
             let Lane { thread, lds, fiber, .. } = *lane;
@@ -177,7 +184,7 @@ mod tests {
         }
     }
 
-    unsafe extern "C" fn barrier_below<const THREAD: u32>(_: *const Launch, lane: *mut Lane) {
+    unsafe extern "C" fn barrier_below<const THREAD: u32>(_: *const c_void, lane: *mut Lane) {
         // SAFETY: the runner passes a live lane.
         unsafe {
             if (*lane).thread < THREAD {

@@ -1,6 +1,7 @@
 //! The host target: the kernels' own source on the CPU, held to a GPU's rules. It is for checking, not speed.
 
 mod block;
+mod fiber;
 mod guarded;
 
 use std::collections::HashMap;
@@ -8,12 +9,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{ptr, slice, thread};
 
-use block::BlockRunner;
+use block::TeamRunner;
 use guarded::Guarded;
 
-use super::{Device, Grid, RawStream, gpu};
-use crate::arch::Arch;
-use crate::bindings::kernel::Launch;
+use super::{Argument, Cooperation, Device, Grid, RawStream, Teaming, gpu};
+use crate::arch::{Arch, Demand, Family};
+use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry, HostKernel};
 
@@ -102,6 +103,13 @@ impl Device for Host {
         Ok(())
     }
 
+    unsafe fn copy(&self, _: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        let _alone = self.alone();
+        // SAFETY: as in `write`.
+        unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
+        Ok(())
+    }
+
     unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
         let _alone = self.alone();
         // SAFETY: as in `write`.
@@ -109,13 +117,21 @@ impl Device for Host {
         Ok(())
     }
 
-    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: &Launch) -> Result<()> {
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let wave = self.arch.family.wave();
+        let (team, is_resident) = match grid.teaming {
+            Teaming::Alone => (1, true),
+            Teaming::Cluster(size) => {
+                (size, self.arch.family == Family::Hopper && size <= MOST_CLUSTER_BLOCKS)
+            }
+            Teaming::Cooperative(size) => (size, self.cooperation(entry, grid)? != Cooperation::Refused),
+        };
         let fits = (1..=self.arch.most_blocks(grid.threads)).contains(&grid.blocks.into())
             && grid.threads <= entry.threads
             && grid.threads.is_multiple_of(wave)
-            && grid.lds_bytes <= self.arch.block_lds_bytes();
-        if !fits {
+            && grid.lds_bytes <= self.arch.block_lds_bytes()
+            && grid.blocks.is_multiple_of(team);
+        if !fits || !is_resident {
             return Err(Error::Device(format!(
                 "{} would refuse to launch {} with {grid:?}",
                 self.arch.name, entry.name
@@ -123,40 +139,61 @@ impl Device for Host {
         }
         let mut state = self.alone();
         state.launches += 1;
+        let kernel = kernels::host_kernel(self.arch.family, entry);
         // SAFETY: the caller's promise.
-        unsafe {
-            run_grid(kernels::host_kernel(self.arch.family, entry), wave, grid, argument, state.launches)
-        }
+        unsafe { run_grid(kernel, [wave, team], grid, &argument, state.launches) }
+    }
+
+    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+        let demand = kernels::demand(
+            &self.arch,
+            entry,
+            kernels::usage(&self.arch, entry),
+            grid.threads,
+            entry.largest_tile(),
+        );
+        let room =
+            self.arch.residency(Demand { lds_bytes: grid.lds_bytes, ..demand }).blocks * self.arch.units;
+        Ok(if room < grid.blocks { Cooperation::Refused } else { Cooperation::Anywhere })
+    }
+
+    /// Between two of a wave's polls, every block of its team has a turn.
+    fn patience(&self) -> u32 {
+        256
+    }
+
+    fn allocate_shared_word(&self) -> Result<*mut u32> {
+        self.allocate(4).map(<*mut u8>::cast)
+    }
+
+    unsafe fn free_shared_word(&self, word: *mut u32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.free(word.cast()) }
     }
 }
 
-struct SharedArgument<'a>(&'a Launch);
-
-impl SharedArgument<'_> {
-    fn get(&self) -> &Launch {
-        self.0
-    }
-}
-
-// SAFETY: the argument is only read, and blocks reach the memory that it names as they do on a GPU: each its own
-// part, or through the counters.
-unsafe impl Sync for SharedArgument<'_> {}
-
-/// Runs the blocks in a shuffled order on every core.
+/// Runs the teams in a shuffled order on every core. Most have one block.
 ///
 /// # Safety
 /// `kernel` is sound to run on `argument` for every thread of `grid`.
-unsafe fn run_grid(kernel: HostKernel, wave: u32, grid: Grid, argument: &Launch, seed: u64) -> Result<()> {
-    let mut order: Vec<u32> = (0..grid.blocks).collect();
+unsafe fn run_grid(
+    kernel: HostKernel,
+    [wave, team]: [u32; 2],
+    grid: Grid,
+    argument: &Argument,
+    seed: u64,
+) -> Result<()> {
+    let mut order: Vec<u32> = (0..grid.blocks).step_by(team as usize).collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
-    let (taken, argument) = (AtomicUsize::new(0), &SharedArgument(argument));
-    let take_block = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
+    let taken = AtomicUsize::new(0);
+    let take_team = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
     let work = |core: usize| {
-        let argument = argument.get();
-        let Some(first) = take_block() else { return Ok(()) };
+        let Some(first) = take_team() else { return Ok(()) };
         // SAFETY: the caller's promise; the runner is dropped before the argument.
-        let mut runner = unsafe { BlockRunner::new(kernel, argument, wave, grid, seed << 16 | core as u64)? };
-        [first].into_iter().chain(std::iter::from_fn(take_block)).try_for_each(|block| runner.run(block))
+        let mut runner = unsafe {
+            TeamRunner::new(kernel, argument.as_ptr(), [wave, team], grid, seed << 16 | core as u64)?
+        };
+        [first].into_iter().chain(std::iter::from_fn(take_team)).try_for_each(|block| runner.run(block))
     };
     // On threads of its own: a caller's pool may be waiting for this very launch.
     let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());

@@ -81,11 +81,16 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                 assert!(paired > 10 * alone, "{} {}: {paired}, {alone}", arch.name, entry.name);
             }
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
-            if matches!(entry.main_loop, Loop::Thin | Loop::Experts | Loop::Map) {
+            if matches!(entry.main_loop, Loop::Thin | Loop::Experts | Loop::Map | Loop::Cells) {
                 continue;
             }
             let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
                 _ if entry.main_loop == Loop::Channelwise => &[],
+                _ if entry.main_loop == Loop::Persistent
+                    && rows_at_once(arch.family, entry.precision) == 1 =>
+                {
+                    &[]
+                }
                 (Precision::F32, Family::Cdna, _) => &["v_mfma_f32_16x16x4"],
                 (Precision::Tf32, ..) => &["v_mfma_f32_16x16x8_xf32"],
                 (Precision::Half, _, "gfx908") => &["v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x8bf16"],
@@ -105,6 +110,18 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                 !instructions.is_empty(),
                 "{label}"
             );
+            if entry.main_loop == Loop::Persistent {
+                // A poll that one unit's or one die's cache could answer would never see the post.
+                let scope = match (arch.family, arch.name) {
+                    (_, "gfx942" | "gfx950") => " sc1",
+                    (Family::Rdna4, _) => " scope:SCOPE_DEV",
+                    _ => " glc",
+                };
+                assert!(
+                    kernel.lines().any(|line| line.contains("global_load") && line.contains(scope)),
+                    "{label}"
+                );
+            }
             assert!(kernel.contains("global_load_dwordx4") || kernel.contains("global_load_b128"), "{label}");
         }
     }
@@ -129,7 +146,8 @@ fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
                 .find(|kernel| kernel.starts_with(&format!("{}\n", entry.name)))
                 .unwrap();
             let instructions: &[&str] = match (entry.main_loop, entry.precision) {
-                (Loop::Thin | Loop::Experts | Loop::Map, _) => continue,
+                (Loop::Thin | Loop::Experts | Loop::Map | Loop::Cells, _) => continue,
+                (Loop::Persistent, Precision::F32) => &["FFMA", "LDG.E.128.STRONG.GPU", "STG.E.STRONG.GPU"],
                 (Loop::Channelwise, _) => &[],
                 (Loop::Pipelined, _) => {
                     &["HGMMA.64x64x16.F32 ", "HGMMA.64x64x16.F32.BF16", "LDGSTS.E.BYPASS.128"]

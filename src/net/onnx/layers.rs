@@ -2,7 +2,7 @@
 
 use super::node::{Node, axes_among, needed, place_among};
 use crate::error::{Error, Result};
-use crate::net::graph::{Id, require};
+use crate::net::graph::{Id, elements, require};
 use crate::problem::{Arithmetic, Clamp, Filters, Gemm, Normalising, Op, Pooling, Slide, Tensor, Window};
 
 /// Over the first input. A convolution's weights say how many taps there are.
@@ -121,6 +121,12 @@ pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
     if node.int("keepdims")? == Some(0) { node.graph.reshape(reduced, kept.collect()) } else { Ok(reduced) }
 }
 
+pub fn sum(node: &mut Node) -> Result<Id> {
+    let (all, means) = (elements(&node.first()?.1)?, reduce(node, Pooling::Mean { counts_padding: false })?);
+    let count = node.graph.add_constant(Tensor::scalar((all / elements(node.graph.sizes(means))?) as f64));
+    node.graph.map(Arithmetic::Multiply, means, count)
+}
+
 fn training() -> Error {
     Error::Unsupported("it is in training mode; export the model after `eval()`".into())
 }
@@ -168,7 +174,8 @@ pub fn softmax(node: &mut Node) -> Result<Id> {
     let seen =
         if flattens { [&sizes[..axis], &[sizes[axis..].iter().product()]].concat() } else { sizes.clone() };
     let rows = node.graph.reshape(input, seen.clone())?;
-    let output = node.graph.add(Op::Softmax(axis), vec![rows], seen, Clamp::NONE)?;
+    let is_logarithmic = node.stored.operator == "LogSoftmax";
+    let output = node.graph.add(Op::Softmax { axis, is_logarithmic }, vec![rows], seen, Clamp::NONE)?;
     node.graph.reshape(output, sizes)
 }
 

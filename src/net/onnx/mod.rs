@@ -1,9 +1,11 @@
 //! Reads ONNX. docs/networks.md lists what is taken.
 
+mod indices;
 mod layers;
 mod node;
 mod operators;
 pub(super) mod proto;
+mod recurrent;
 mod shapes;
 mod tensors;
 
@@ -37,7 +39,11 @@ fn is_standard(domain: &str) -> bool {
 }
 
 fn label(node: &proto::Node) -> &str {
-    if node.name.is_empty() { node.outputs.first().unwrap_or(&node.operator) } else { &node.name }
+    if node.name.is_empty() {
+        node.outputs.iter().find(|own| !own.is_empty()).unwrap_or(&node.operator)
+    } else {
+        &node.name
+    }
 }
 
 pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
@@ -145,8 +151,14 @@ fn require_operators(nodes: &[proto::Node], outputs: &[proto::Port]) -> Result<(
         let what = match operators::named(&node.operator) {
             _ if !is_standard(&node.domain) => Some(format!("{}.{name}", node.domain.escape_debug())),
             None => Some(name.to_string()),
-            Some(_) if node.outputs.iter().skip(1).any(|own| !own.is_empty() && read.contains(own)) => {
-                Some(format!("{name} with a second output"))
+            Some(known)
+                if node
+                    .outputs
+                    .iter()
+                    .skip(known.outputs)
+                    .any(|own| !own.is_empty() && read.contains(own)) =>
+            {
+                Some(format!("{name} with a {} output", ["second", "third", "fourth"][known.outputs - 1]))
             }
             Some(known) => {
                 let unknown = node
@@ -185,10 +197,11 @@ impl Nodes {
                 .map(|name| ids.get(name).copied().filter(|_| !name.is_empty()))
                 .collect();
             let build = operators::named(&stored.operator).expect("the others were refused").build;
-            let output = build(&mut Node { stored, opset: self.opset, inputs, graph });
+            let mut node = Node { stored, opset: self.opset, inputs, graph, further: Vec::new() };
             let within =
                 |error: Error| error.within(format_args!("{} node {:?}", stored.operator, label(stored)));
-            ids.insert(&stored.outputs[0], output.map_err(within)?);
+            let first = build(&mut node).map_err(within)?;
+            ids.extend(stored.outputs.iter().zip([first].into_iter().chain(node.further)));
         }
         let id = |port: &Port| {
             ids.get(&port.name).copied().ok_or_else(|| Error::Invalid("an output has no name".into()))

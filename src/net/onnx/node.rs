@@ -10,6 +10,7 @@ const FLOAT: i32 = 1;
 const INT: i32 = 2;
 const TEXT: i32 = 3;
 const INTS: i32 = 7;
+const TEXTS: i32 = 8;
 
 pub struct Node<'a> {
     pub stored: &'a proto::Node,
@@ -17,6 +18,8 @@ pub struct Node<'a> {
     /// None for one that is left out.
     pub inputs: Vec<Option<Id>>,
     pub graph: &'a mut Graph,
+    /// Its outputs after the first, once it is built.
+    pub further: Vec<Id>,
 }
 
 /// Counted from the end if it is negative.
@@ -92,6 +95,11 @@ impl Node<'_> {
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         Ok(self.of_kind(name, TEXT)?.map(|own| String::from_utf8_lossy(&own.text).into()))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Vec<String>> {
+        let all = self.of_kind(name, TEXTS)?.into_iter().flat_map(|own| &own.texts);
+        Ok(all.map(|own| String::from_utf8_lossy(own).into()).collect())
     }
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {

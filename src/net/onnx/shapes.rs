@@ -3,7 +3,7 @@
 use super::node::{Node, axes_among, needed, place_among};
 use super::tensors::{self, Element, sizes_of};
 use crate::error::{Error, Result};
-use crate::net::graph::{Id, elements, require};
+use crate::net::graph::{Id, broadcast, elements, require};
 use crate::problem::{Clamp, Gemm, Op, Tensor};
 
 pub fn constant(node: &mut Node) -> Result<Id> {
@@ -77,6 +77,12 @@ pub fn reshape(node: &mut Node) -> Result<Id> {
         wanted[open] = (elements(&own)? / elements(&sizes_of(&wanted)?)?.max(1)) as i64;
     }
     node.graph.reshape(input, sizes_of(&wanted)?)
+}
+
+pub fn expand(node: &mut Node) -> Result<Id> {
+    let (input, own) = node.first()?;
+    let sizes = broadcast(&own, &sizes_of(&needed(node.list("shape", 1)?, "shape")?)?)?;
+    if sizes == own { Ok(input) } else { node.graph.add(Op::COPY, vec![input], sizes, Clamp::NONE) }
 }
 
 pub fn flatten(node: &mut Node) -> Result<Id> {

@@ -23,16 +23,38 @@ pub struct Scatter {
     pub right_end: Option<f64>,
     /// A line that rises in proportion up to this corner, and is level from there.
     pub roof: Option<(Key, Xy)>,
+    /// The line on which both values are the same. Both axes then have the same range.
+    pub diagonal: Option<Key>,
+    /// Whether a line goes through each cloud's points.
+    pub is_joined: bool,
 }
 
 impl Scatter {
+    /// With both axes logarithmic, and no lines.
+    pub fn new(heading: Heading, across: &str, upright: &str, clouds: Vec<Cloud>) -> Self {
+        let (right_end, roof, diagonal, is_joined) = Default::default();
+        Self {
+            heading,
+            across: across.into(),
+            upright: upright.into(),
+            clouds,
+            right_end,
+            roof,
+            diagonal,
+            is_joined,
+        }
+    }
+
     pub fn draw(&self) -> Page {
         let keys = self.clouds.iter().map(|cloud| &cloud.key).chain(self.roof.iter().map(|(key, _)| key));
-        let mut page = Page::new(&self.heading, keys);
+        let mut page = Page::new(&self.heading, keys.chain(&self.diagonal));
         page.text(&self.upright, (MARGIN, page.bottom + 6.0), HPos::Left);
         let (left, right, top) = (MARGIN + 76.0, WIDTH - MARGIN - 24.0, page.bottom + 32.0);
         let points = self.clouds.iter().flat_map(|cloud| &cloud.points);
         let mut points: Vec<Xy> = points.chain(self.roof.iter().map(|(_, corner)| corner)).copied().collect();
+        if self.diagonal.is_some() {
+            points.extend(points.clone().into_iter().map(|(x, y)| (y, x)));
+        }
         let across = match self.right_end {
             Some(end) => Axis::linear(end, (left, right)),
             None => Axis::logarithmic(points.iter().map(|point| point.0), (left, right)),
@@ -48,6 +70,12 @@ impl Scatter {
         let place = |(x, y): Xy| (across.place(x), upright.place(y));
         if let Some((key, corners)) = roof {
             page.line(&corners.map(place), key.colour, 2.0);
+        }
+        if let Some(key) = &self.diagonal {
+            page.line(&[start, end].map(|own| place((own, own))), key.colour, 1.0);
+        }
+        for Cloud { key, points } in self.clouds.iter().filter(|_| self.is_joined) {
+            page.line(&Vec::from_iter(points.iter().copied().map(place)), key.colour, 1.0);
         }
         let scale = if points.len() > CROWD { 0.55 } else { 0.85 };
         // The first lies over the others.

@@ -8,10 +8,13 @@ use crate::report::{OURS, SuiteResults, duration, find};
 /// Of a longer network, only the slowest launches get bars of their own.
 const MOST_NAMED: usize = 48;
 
-/// A page for each batch size. A log's single convolutions have the figures of any other groups.
+/// A page for each batch size. A log's single convolutions have the figures of any other groups, and RNNs their own.
 pub fn launches(suite: &SuiteResults) -> Vec<Option<Page>> {
-    let ours =
-        suite.groups.iter().filter_map(|group| find(group, OURS)).filter(|row| row.group.origin.is_none());
+    let ours = suite
+        .groups
+        .iter()
+        .filter_map(|group| find(group, OURS))
+        .filter(|row| row.group.origin.is_none() && row.group.rnn.is_none());
     ours.filter_map(|row| page(suite, row)).map(Some).collect()
 }
 

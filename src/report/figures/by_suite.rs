@@ -23,26 +23,38 @@ pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
 }
 
 fn grid(suite: &SuiteResults, peers: &[&str]) -> Option<Page> {
-    let cell_of = |group: &[Row]| Some((group[0].group.product_count, group[0].group.common_k()?));
-    let (counts, depths): (BTreeSet<_>, BTreeSet<_>) =
-        suite.groups.iter().map(|group| cell_of(group)).collect::<Option<_>>()?;
-    [counts.len(), depths.len()].iter().all(|len| (2..=LARGEST_GRID).contains(len)).then_some(())?;
+    let place = |group: &[Row]| Some((group[0].group.product_count, group[0].group.common_k()?));
+    suite.groups.iter().all(|group| place(group).is_some()).then_some(())?;
+    speed_up_grid(suite, peers, ("", ["k", "Products in the batch"]), place)
+}
 
-    let speed_up = |group: &[Row]| Some(suite.speed_up(group, peers)?.value);
-    let mean_at = |cell| suite.summarise(|group| speed_up(group).filter(|_| cell_of(group) == Some(cell)));
-    let row = |&count: &usize| {
-        (count.to_string(), depths.iter().map(|&k| Some(mean_at((count, k))?.mean)).collect())
+/// `place` gives the row and the column of each group that has them. The axes are named across and upright.
+pub fn speed_up_grid(
+    suite: &SuiteResults,
+    peers: &[&str],
+    (prefix, [across, upright]): (&str, [&str; 2]),
+    place: impl Fn(&[Row]) -> Option<(usize, usize)>,
+) -> Option<Page> {
+    let (rows, columns): (BTreeSet<_>, BTreeSet<_>) =
+        suite.groups.iter().filter_map(|group| place(group)).collect();
+    [rows.len(), columns.len()].iter().all(|len| (2..=LARGEST_GRID).contains(len)).then_some(())?;
+
+    let speed_up = |group: &[Row]| Some(place(group).and(suite.speed_up(group, peers))?.value);
+    let mean_at = |cell| suite.summarise(|group| speed_up(group).filter(|_| place(group) == Some(cell)));
+    let row = |&row: &usize| {
+        (row.to_string(), columns.iter().map(|&column| Some(mean_at((row, column))?.mean)).collect())
     };
     let (subject, other) = (suite.subject(), if let [only] = peers { only } else { "the best peer" });
-    let what = format!("speed-up of {subject} over {other}, {:.2}× in all", suite.summarise(speed_up)?.mean);
+    let what =
+        format!("{prefix}speed-up of {subject} over {other}, {:.2}× in all", suite.summarise(speed_up)?.mean);
     let remark = format!("Each cell is the geometric mean of its groups. Peers: {}.", peers.join(", "));
     let heatmap = Heatmap {
         heading: suite.heading(&what, subject, &remark),
         keys: style::win_and_loss(subject, other),
-        across: "k".into(),
-        upright: "Products in the batch".into(),
-        columns: depths.iter().map(ToString::to_string).collect(),
-        rows: counts.iter().map(row).collect(),
+        across: across.into(),
+        upright: upright.into(),
+        columns: columns.iter().map(ToString::to_string).collect(),
+        rows: rows.iter().map(row).collect(),
     };
     Some(heatmap.draw())
 }
@@ -64,15 +76,9 @@ pub fn distribution(suite: &SuiteResults) -> Option<Page> {
     let clouds: Vec<_> = sides.map(cloud).filter(|cloud| !cloud.points.is_empty()).collect();
     clouds.first()?;
     let what = format!("speed-up of {subject} in each group, {:.2}× as the geometric mean", summary.mean);
-    let scatter = Scatter {
-        heading: suite.heading(&what, subject, &format!("Peers: {}.", peers.join(", "))),
-        across: "MFLOP in a call (logarithmic)".into(),
-        upright: format!("Time of the best peer / time of {subject} (logarithmic)"),
-        clouds,
-        right_end: None,
-        roof: None,
-    };
-    Some(scatter.draw())
+    let heading = suite.heading(&what, subject, &format!("Peers: {}.", peers.join(", ")));
+    let upright = format!("Time of the best peer / time of {subject} (logarithmic)");
+    Some(Scatter::new(heading, "MFLOP in a call (logarithmic)", &upright, clouds).draw())
 }
 
 /// Throughput over `across`, for each group that has both. None if no group has.
@@ -102,15 +108,9 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
                 &format!(" Points whose occupancy is modelled, since the clock could not show it: {others}.")
         }
     }
-    let scatter = Scatter {
-        heading: suite.heading("occupancy against throughput, for each tile", first, &remark),
-        across: "Mean occupancy over the launch (% of the GPU's waves)".into(),
-        upright: THROUGHPUT.into(),
-        clouds,
-        right_end: Some(100.0),
-        roof: None,
-    };
-    Some(scatter.draw())
+    let heading = suite.heading("occupancy against throughput, for each tile", first, &remark);
+    let across = "Mean occupancy over the launch (% of the GPU's waves)";
+    Some(Scatter { right_end: Some(100.0), ..Scatter::new(heading, across, THROUGHPUT, clouds) }.draw())
 }
 
 pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page> {
@@ -134,15 +134,10 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page>
         arch.units
     );
     let roof = style::key(format!("{bandwidth} GB/s, {} TFLOP/s", figure(peak / 1e3)), BLACK, Mark::Line);
-    let scatter = Scatter {
-        heading: suite.heading("roofline", &clouds.first()?.key.name, &remark),
-        across: "Operations for each byte of A, B and C (logarithmic)".into(),
-        upright: THROUGHPUT.into(),
-        clouds,
-        right_end: None,
-        roof: Some((roof, (peak / bandwidth, peak))),
-    };
-    Some(scatter.draw())
+    let heading = suite.heading("roofline", &clouds.first()?.key.name, &remark);
+    let scatter =
+        Scatter::new(heading, "Operations for each byte of A, B and C (logarithmic)", THROUGHPUT, clouds);
+    Some(Scatter { roof: Some((roof, (peak / bandwidth, peak))), ..scatter }.draw())
 }
 
 pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {

@@ -2,6 +2,7 @@
 
 mod by_group;
 mod by_launch;
+mod by_rnn;
 mod by_suite;
 mod by_weight;
 mod style;
@@ -11,8 +12,10 @@ use std::path::{Path, PathBuf};
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
 use crate::arch::Arch;
 
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 14] = [
     "launches",
+    "latency",
+    "cost",
     "time",
     "savings",
     "throughput",
@@ -51,6 +54,8 @@ pub fn draw_figures(
     };
     let pages: [Vec<_>; KINDS.len()] = [
         by_launch::launches(suite),
+        by_rnn::latency(suite),
+        vec![by_rnn::cost(suite)],
         vec![answer.and_then(|answer| by_weight::time(suite, answer))],
         vec![answer.and_then(|answer| by_weight::savings(suite, answer))],
         paged(by_group::throughput),
@@ -58,7 +63,7 @@ pub fn draw_figures(
         vec![by_suite::distribution(suite)],
         paged(by_group::occupancy),
         paged(by_group::ablation),
-        by_suite::grids(suite),
+        if suite.groups[0][0].group.rnn.is_some() { by_rnn::grids(suite) } else { by_suite::grids(suite) },
         vec![by_suite::tiles(suite)],
         vec![device.and_then(|(_, arch)| by_suite::timeline(suite, arch))],
         vec![device.and_then(|(name, arch)| by_suite::roofline(suite, name, arch))],

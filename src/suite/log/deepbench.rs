@@ -19,7 +19,6 @@ pub const CONVOLUTIONS: Layout = Layout {
     ],
     required: 0..7,
 };
-pub const RNNS: Layout = Layout { columns: &["hidden", "batch", "timesteps"], required: 0..3 };
 
 pub fn parse(
     header: &Header,
@@ -27,12 +26,6 @@ pub fn parse(
     dtype: Option<Dtype>,
     warn: &mut dyn FnMut(String),
 ) -> Result<Contents, String> {
-    if *header.layout == RNNS {
-        return Err(format!(
-            "{}:{}:1: this DeepBench table lists RNNs, which are not run; its tables of GEMMs and convolutions are",
-            header.file, header.number
-        ));
-    }
     let read = if *header.layout == GEMMS { gemm } else { convolution };
     let mut tally = Tally::new(header.file, dtype, MOST_ROWS);
     let set = header.layout.columns.len() - 1;

@@ -2,7 +2,7 @@
 
 use super::convolution::Convolution;
 use super::fields::{Fields, Spellings};
-use super::{Call, usual_types};
+use super::{Call, miopen_rnn, usual_types};
 use crate::net::Single;
 use crate::problem::{Bias, Dtype, Gemm, Product, Slide, Window};
 use crate::suite::Logger;
@@ -18,11 +18,18 @@ const AXES: [[&Spellings; 5]; 3] = [
 /// What is not given has the driver's default.
 pub fn call(command: &str) -> Result<Call, String> {
     let fields = Fields::of_command(command)?;
-    let dtype = precision(command.split_whitespace().nth(1).unwrap_or_default())?;
+    let (kind, dtype) = kind_and_type(command.split_whitespace().nth(1).unwrap_or_default())?;
     let size = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
     // A mask, in which 1 is forward. 0 stands for all.
     if matches!(size(DIRECTIONS, 0)?, mask if mask != 0 && mask & 1 == 0) {
-        return Err("backward convolutions are not run".into());
+        return Err(format!("backward {} are not run", if kind == "conv" { "convolutions" } else { "RNNs" }));
+    }
+    let call = |products| Call {
+        is_whole: fields.has(DIRECTIONS),
+        ..Call::new(Logger::Miopen, products, usual_types(dtype))
+    };
+    if kind != "conv" {
+        return Ok(Call { rnn: Some(miopen_rnn::seeded(&fields, kind == "rnn_seq")?), ..call(Vec::new()) });
     }
     match fields.text(&["mode", "m"]) {
         None | Some("conv") => {}
@@ -60,22 +67,20 @@ pub fn call(command: &str) -> Result<Call, String> {
     let (has_bias, are_channels_last) =
         (product.bias.is_some(), [is_last(&["in_layout", "I"]), is_last(&["out_layout", "O"])]);
     let single = |window| Single { images, channels, filters, groups, window, has_bias, are_channels_last };
-    Ok(Call {
-        convolution: (axes.len() == 2).then(|| single(Window::of(&axes))),
-        is_whole: fields.has(DIRECTIONS),
-        ..Call::new(Logger::Miopen, vec![product], usual_types(dtype))
-    })
+    Ok(Call { convolution: (axes.len() == 2).then(|| single(Window::of(&axes))), ..call(vec![product]) })
 }
 
-fn precision(verb: &str) -> Result<Dtype, String> {
-    match verb.strip_prefix("conv") {
-        Some("") => Ok(Dtype::F32),
-        Some("bfp16") => Ok(Dtype::Bf16),
-        Some("bfp8") => Ok(Dtype::Bf8),
-        Some(name) => name.parse().map_err(|_| format!("MIOpen's `{verb}` has a type that is not run")),
-        None if verb.starts_with("rnn") => Err(format!("MIOpen's `{verb}` is an RNN, not a convolution")),
-        None => Err(format!("MIOpen's `{verb}` is not a convolution")),
-    }
+fn kind_and_type(verb: &str) -> Result<(&'static str, Dtype), String> {
+    let split =
+        ["conv", "rnn_seq", "rnn"].into_iter().find_map(|kind| Some((kind, verb.strip_prefix(kind)?)));
+    let (kind, suffix) = split.ok_or_else(|| format!("MIOpen's `{verb}` is not a convolution or an RNN"))?;
+    let dtype = match suffix {
+        "" => Dtype::F32,
+        "bfp16" => Dtype::Bf16,
+        "bfp8" => Dtype::Bf8,
+        name => name.parse().map_err(|_| format!("MIOpen's `{verb}` has a type that is not run"))?,
+    };
+    Ok((kind, dtype))
 }
 
 /// As the driver does it: equally on both sides, and not at all if a window is dilated.

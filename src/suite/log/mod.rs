@@ -7,6 +7,7 @@ mod entries;
 mod fields;
 mod hipblaslt;
 mod miopen;
+mod miopen_rnn;
 mod rocblas;
 mod tally;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use tally::Tally;
 
 use super::source::{Contents, LONGEST_LINE, Lines, MOST_ROWS};
 use super::{Logger, Origin};
-use crate::net::Single;
+use crate::net::{SeededRnn, Single};
 use crate::problem::{Dtype, Operands, Product};
 
 /// How many distinct lines are parsed only once. A program's log repeats far fewer.
@@ -41,12 +42,14 @@ struct Call {
     is_whole: bool,
     /// What its product stands for, where that can run as such.
     convolution: Option<Single>,
+    /// What it is in place of any products.
+    rnn: Option<SeededRnn>,
 }
 
 impl Call {
     fn new(logged_by: Logger, products: Vec<Product>, types: Operands<Dtype>) -> Self {
         let origin = Origin { logged_by, solution: None };
-        Self { products, types, origin, caveat: None, is_whole: true, convolution: None }
+        Self { products, types, origin, caveat: None, is_whole: true, convolution: None, rnn: None }
     }
 
     /// No index, 0 and -1 all leave the choice to the library. Only rocBLAS has kernels below those.

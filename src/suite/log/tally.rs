@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::{Call, usual_types};
-use crate::net::Single;
+use crate::net::{SeededRnn, Single};
 use crate::plan::require_network_type;
 use crate::problem::{Dtype, Gemm};
 use crate::suite::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
@@ -24,6 +24,7 @@ const LINES_SHOWN: usize = 3;
 pub enum Slot {
     /// With its place among the convolutions, if it is one too.
     Group(usize, Option<usize>),
+    Rnn(usize),
     Reason(usize),
 }
 
@@ -37,6 +38,8 @@ pub struct Tally<'a> {
     calls: Vec<u64>,
     convolutions: Vec<Group>,
     convolution_places: HashMap<(Single, Dtype), usize>,
+    rnns: Vec<Group>,
+    rnn_places: HashMap<(SeededRnn, Dtype), usize>,
     /// With the first lines of each.
     reasons: Vec<(Skipped, Vec<usize>)>,
     caveats: Vec<&'static str>,
@@ -55,6 +58,8 @@ impl<'a> Tally<'a> {
             calls,
             convolutions,
             convolution_places,
+            rnns: Vec::new(),
+            rnn_places: HashMap::new(),
             reasons,
             caveats,
             lines: 0,
@@ -67,6 +72,10 @@ impl<'a> Tally<'a> {
         call: Result<Call, String>,
         warn: &mut dyn FnMut(String),
     ) -> Result<Slot, String> {
+        if let Ok(Call { rnn: Some(seeded), types, .. }) = call {
+            let place = self.place_of_rnn(seeded, self.dtype.unwrap_or(types.a));
+            return Ok(place.map_or_else(|reason| Slot::Reason(self.place_of(&reason)), Slot::Rnn));
+        }
         let (file, caveat) = (self.file, call.as_ref().ok().and_then(|call| call.caveat));
         let single = call.as_ref().ok().and_then(|call| call.convolution);
         let launch = match call.and_then(|call| self.launch(call)) {
@@ -112,6 +121,22 @@ impl<'a> Tally<'a> {
         }))
     }
 
+    fn place_of_rnn(&mut self, seeded: SeededRnn, dtype: Dtype) -> Result<usize, String> {
+        let mut group =
+            Group { calls: 0, ..Group::of_rnn(seeded, dtype).map_err(|error| error.to_string())? };
+        group.name.extend((dtype != Dtype::F32).then(|| format!(".{dtype}")));
+        match self.rnn_places.entry((group.rnn().expect("it is one").clone(), dtype)) {
+            Entry::Occupied(known) => Ok(*known.get()),
+            Entry::Vacant(_) if self.rnns.len() >= self.most_rows => {
+                Err(format!("it is past the limit of {} distinct RNNs", self.most_rows))
+            }
+            Entry::Vacant(new) => {
+                self.rnns.push(group);
+                Ok(*new.insert(self.rnns.len() - 1))
+            }
+        }
+    }
+
     /// Row-major, and in the type that was asked for.
     fn launch(&self, call: Call) -> Result<(Vec<Gemm>, Origin), String> {
         let types = self.dtype.map_or(call.types, usual_types);
@@ -151,6 +176,7 @@ impl<'a> Tally<'a> {
                 convolution.inspect(|&own| self.convolutions[own].calls += calls);
                 &mut self.calls[place]
             }
+            Slot::Rnn(place) => &mut self.rnns[place].calls,
             Slot::Reason(place) => {
                 let (skipped, first_lines) = &mut self.reasons[place];
                 skipped.lines += 1;
@@ -168,14 +194,19 @@ impl<'a> Tally<'a> {
         let file = self.file;
         self.reasons.sort_by_key(|(skipped, _)| Reverse(skipped.lines));
         let named = self.named_reasons();
-        if self.places.is_empty() {
+        if self.places.is_empty() && self.rnns.is_empty() {
             return Err(format!("{file}: it has no call that can be run: {}", named.join("; ")));
         }
         let skipped = Vec::from_iter(self.reasons.into_iter().map(|(skipped, _)| skipped));
         if !skipped.is_empty() {
             let lines: u64 = skipped.iter().map(|skipped| skipped.lines).sum();
             let calls = skipped.iter().map(|skipped| skipped.calls).fold(0, u64::saturating_add);
-            let all_calls = self.calls.iter().copied().fold(calls, u64::saturating_add);
+            let all_calls = self
+                .calls
+                .iter()
+                .copied()
+                .chain(self.rnns.iter().map(|own| own.calls))
+                .fold(calls, u64::saturating_add);
             warn(format!(
                 "{file}: skipped {lines} of {} lines ({calls} of {all_calls} calls), which nothing can run",
                 self.lines
@@ -190,8 +221,11 @@ impl<'a> Tally<'a> {
             Ok(Group { calls: self.calls[place], origin: Some(origin), ..group })
         });
         let (groups, mut names) = (groups.collect::<Result<_, String>>()?, Names::default());
-        self.convolutions.iter_mut().for_each(|group| group.name = names.unused(group.name.clone()));
-        Ok(Contents { groups, skipped, convolutions: self.convolutions })
+        self.convolutions
+            .iter_mut()
+            .chain(&mut self.rnns)
+            .for_each(|group| group.name = names.unused(group.name.clone()));
+        Ok(Contents { groups, skipped, convolutions: self.convolutions, rnns: self.rnns })
     }
 
     fn named_reasons(&self) -> Vec<String> {

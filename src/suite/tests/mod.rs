@@ -1,5 +1,6 @@
 mod columns;
 mod limits;
+mod rnns;
 
 use super::*;
 use crate::plan::tests::gemm;
@@ -146,7 +147,7 @@ fn the_built_in_suites_are_whole() {
     let sizes = BUILT_IN
         .map(|built_in| built_in.suite(None).unwrap().groups)
         .map(|groups| (groups.len(), groups.iter().map(Group::product_count).sum()));
-    assert_eq!(sizes, [(18, 54), (13, 13), (12, 1184), (4, 144), (6, 565_854), (196, 4 * 7 * 508)]);
+    assert_eq!(sizes, [(18, 54), (13, 13), (12, 1184), (4, 144), (6, 565_854), (196, 4 * 7 * 508), (18, 36)]);
 }
 
 #[test]

@@ -7,7 +7,8 @@
 //                or its time: instant, slow (by half as much again) or jitter (by up to 30% each sample);
 //                or what else does: lt, magma, occupancy, stamps, foreign (Lt and MAGMA are for another GPU),
 //                cheat (a solution skips its work), integrated (the first GPU is), launch (more blocks
-//                make one faster), or throttle (an NVIDIA GPU is too hot)
+//                make one faster), throttle (an NVIDIA GPU is too hot), lonely (there is no cooperative
+//                launch) or stuck (blocks give up waiting)
 #pragma once
 
 #include <cstdlib>
@@ -43,6 +44,8 @@ int enqueue(Stream* stream, Work work, double microseconds = 5);
 
 struct Launch;
 void compute_layers(const Launch& launch);
+struct Recurrence;
+void compute_recurrence(const Recurrence& layer, bool is_whole);
 
 enum Type { F32, F64, F16, BF16, I8, I32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, UNKNOWN };
 

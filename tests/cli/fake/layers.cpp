@@ -206,8 +206,8 @@ ONE(cudnnConvolutionBiasActivationForward,
 
 ONE(miopenGetVersion, (size_t* major, size_t* minor, size_t* patch), *major = 3; *minor = 5; return give(patch, 1))
 ONE(miopenCreateWithStream, (Thing** handle, Stream* stream), return give(handle, new Thing{stream}))
-ONE(miopenSetTensorDescriptor, (Thing* tensor, int type, int, int* sizes, int* steps),
-    std::copy_n(sizes, 4, tensor->sizes.begin()); tensor->is_channels_last = steps[1] == 1; return type == 1 ? 0 : INVALID)
+ONE(miopenSetTensorDescriptor, (Thing* tensor, int type, int rank, int* sizes, int* steps),
+    std::copy_n(sizes, rank, tensor->sizes.begin()); tensor->is_channels_last = steps[1] == 1; return type == 1 ? 0 : INVALID)
 ONE(miopenInitConvolutionDescriptor, (Thing* how, int mode, int pad_h, int pad_w, int u, int v, int dilation_h, int dilation_w),
     return cudnnSetConvolution2dDescriptor(how, pad_h, pad_w, u, v, dilation_h, dilation_w, mode == 0, 0))
 ONE(miopenSet2dPoolingDescriptor, (Thing* how, int mode, int h, int w, int pad_h, int pad_w, int u, int v),

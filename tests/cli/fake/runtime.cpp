@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "../../../hip/launch.h"
+#include "../../../hip/recurrence.h"
 #include "fake.h"
 
 namespace {
@@ -131,8 +131,25 @@ int element_bytes_of(const std::string& kernel) {
   return kernel.find("_half") != kernel.npos ? 2 : kernel.find("_f64") != kernel.npos ? 8 : 4;
 }
 
-int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, Launch launch,
-              double microseconds) {
+// Launches of a network follow one another.
+void stamp_in_turn(Stamp* stamps, unsigned blocks) {
+  static unsigned ticks = 0;
+  stamp(stamps, blocks, std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)));
+}
+
+// `together` is how many blocks are sure to be resident at once.
+int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
+              unsigned together = 1) {
+  if (fault("launch")) microseconds += 100.0 / blocks;
+  if (const bool is_whole = kernel->find("persistent") == 0; is_whole || kernel->find("cells") == 0) {
+    const Recurrence layer = *static_cast<Recurrence*>(argument);
+    const bool waits_for_all = layer.teams.exchange == THROUGH_MEMORY;
+    if (is_whole && together != (waits_for_all ? blocks : layer.teams.blocks.value)) return INVALID;
+    return enqueue(
+        stream, [=] { compute_recurrence(layer, is_whole), stamp_in_turn(layer.stamps, blocks); },
+        microseconds);
+  }
+  const Launch launch = *static_cast<Launch*>(argument);
   return enqueue(
       stream,
       [=] {
@@ -142,10 +159,7 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, Launch
         } else if (*kernel != "experts") {
           compute(launch, element_bytes_of(*kernel));
         }
-        // A network's launches follow one another.
-        static unsigned ticks = 0;
-        stamp(launch.stamps, blocks,
-              is_of_network ? std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)) : 0);
+        is_of_network ? stamp_in_turn(launch.stamps, blocks) : stamp(launch.stamps, blocks, 0);
       },
       microseconds);
 }
@@ -153,7 +167,9 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, Launch
 struct Configuration {
   unsigned blocks, other_sizes[6];
   Stream* stream;
-  int* attribute;
+  struct {
+    int id, unused, values[16];
+  }* attribute;
   unsigned attributes;
 };
 
@@ -223,7 +239,8 @@ ONE(cuCtxPopCurrent_v2, (void**), chosen.pop_back(); return 0)
 BOTH(hipDeviceSynchronize, cuCtxSynchronize, (), fake_slow_calls++; return 0)
 BOTH(hipGetLastError, cudaGetLastError, (), return std::exchange(last_error, 0))
 ONE(hipDeviceGetAttribute, (int* value, int attribute, int device),
-    const int INTEGRATED = 16, UNIT_COUNT = 63, CLOCK_KILOHERTZ = 10017;
+    const int INTEGRATED = 16, UNIT_COUNT = 63, CLOCK_KILOHERTZ = 10017, COOPERATES = 10;
+    if (attribute == COOPERATES) return give(value, !fault("lonely"));
     if (attribute == INTEGRATED) return give(value, fault("integrated") && device == 0);
     return give(value, attribute == UNIT_COUNT ? UNITS : attribute == CLOCK_KILOHERTZ ? 1000000 : 0))
 #if FAKE_ROCM < 6
@@ -232,7 +249,8 @@ ONE(hipGetDeviceProperties, (char* properties, int device), return write_arch_na
 ONE(hipGetDevicePropertiesR0600, (char* properties, int device), return write_arch_name(properties + 1160, device))
 #endif
 ONE(cuDeviceGetAttribute, (int* value, int attribute, int),
-    const int UNIT_COUNT = 16, MAJOR = 75, MINOR = 76, version = atoi(getenv("FAKE_ARCH") + 3);
+    const int UNIT_COUNT = 16, MAJOR = 75, MINOR = 76, COOPERATES = 95, version = atoi(getenv("FAKE_ARCH") + 3);
+    if (attribute == COOPERATES) return give(value, !fault("lonely"));
     return give(value, attribute == MAJOR ? version / 10 : attribute == MINOR ? version % 10 : attribute == UNIT_COUNT ? UNITS : 0))
 BOTH(hipGetDeviceCount, cuDeviceGetCount, (int* count), return give(count, archs().size()))
 BOTH(hipDeviceGet, cuDeviceGet, (int* device, int index), return give(device, index))
@@ -241,8 +259,12 @@ BOTH(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char* id, int room, int), snpri
 BOTH(hipDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int), return give(bytes, 1 << 30))
 
 BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes), fake_slow_calls++; return (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
+BOTH(hipHostMalloc, cuMemHostAlloc, (void** start, size_t bytes), return hipMalloc(start, bytes))
+BOTH(hipHostFree, cuMemFreeHost, (void* start), free(start); return 0)
 BOTH(hipFree, cuMemFree_v2, (void* start), free(start); return 0)
 BOTH(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
+     return enqueue(stream, [=] { memcpy(to, from, bytes); }))
+BOTH(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
 BOTH(hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
@@ -259,13 +281,22 @@ BOTH(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor, cuOccupancyMaxActiveBlo
      (int* blocks, void*, int, size_t lds_bytes), return give(blocks, fault("occupancy") ? 99 : lds_bytes ? 65536 / lds_bytes : 1))
 BOTH(hipModuleLaunchKernel, cuLaunchKernel,
      (std::string* kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream,
-      Launch** arguments, void**),
+      void** arguments, void**),
      fake_launched_on = chosen.back();
-     return launch_on(stream, kernel, blocks, **arguments, fault("launch") ? 5 + 100.0 / blocks : 5))
-ONE(cuLaunchKernelEx, (Configuration* how, std::string* kernel, Launch** arguments, void**),
-    const int OVERLAPS = 6;
-    if (how->attributes != 1 || how->attribute[0] != OVERLAPS || how->attribute[2] != 1) return INVALID;
-    return launch_on(how->stream, kernel, how->blocks, **arguments, 4))
+     return launch_on(stream, kernel, blocks, *arguments, 5))
+// Most versions of HIP cannot capture it.
+BOTH(hipModuleLaunchCooperativeKernel, cuLaunchCooperativeKernel,
+     (std::string* kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream, void** arguments),
+     if (blocks > UNITS || fault("lonely") || (stream->is_capturing && has_gpu("gfx"))) return INVALID;
+     return launch_on(stream, kernel, blocks, *arguments, 5, blocks))
+ONE(cuLaunchKernelEx, (Configuration* how, std::string* kernel, void** arguments, void**),
+    const int CLUSTER = 4, OVERLAPS = 6;
+    int overlaps = 0, cluster = 1;
+    for (auto* own = how->attribute; own < how->attribute + how->attributes; own++) {
+      if (own->id != CLUSTER && own->id != OVERLAPS) return INVALID;
+      (own->id == CLUSTER ? cluster : overlaps) = own->values[0];
+    }
+    return launch_on(how->stream, kernel, how->blocks, *arguments, 5 - overlaps, cluster))
 
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream** stream, unsigned), return give(stream, new Stream))
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream* stream),

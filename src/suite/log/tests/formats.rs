@@ -217,7 +217,6 @@ fn deepbench_tables_read_however_they_are_saved_and_repeats_are_calls() {
         refusal("m,n,k,a_t,b_t\n1,1,1,maybe,0").starts_with("f.log:2:4: column `a_t`: `maybe` is not one of")
     );
     assert!(refusal("w,h,c,n,k,filter_w\n").starts_with("f.log:1:1: the header has no column filter_h."));
-    assert!(refusal("set,hidden,batch,timesteps,cell\nx,1,1,1,gru\n").contains("lists RNNs"));
 }
 
 #[test]
@@ -247,7 +246,11 @@ fn each_line_that_cannot_be_run_has_its_reason() {
         ("MIOpenDriver conv -H 2", "the window is larger than the padded input"),
         ("MIOpenDriver conv -u 0", "a window, stride or dilation is 0"),
         ("MIOpenDriver conv -n 1073741824 -H 1073741824 -W 1073741824", "over the limit"),
-        ("MIOpenDriver rnn -n 4,4,2 -k 3", "MIOpen's `rnn` is an RNN"),
+        ("MIOpenDriver rnn -n 2,4 -k 3", "batchsize grows from one step to the next"),
+        ("MIOpenDriver rnn -F 2", "backward RNNs are not run"),
+        ("MIOpenDriver rnn -p 1", "skip their input's projection"),
+        ("MIOpenDriver rnn -k 0", "`steps` is 0"),
+        ("MIOpenDriver bnorm -n 1", "`bnorm` is not a convolution or an RNN"),
     ] {
         let said = refusal(line);
         assert!(said.starts_with("f.log: it has no call that can be run: 1 line (at 1): "), "{said}");

@@ -1,5 +1,7 @@
 //! Networks on the host target in every family's lane layout, or on a GPU, against f64.
 
+mod recurrent;
+
 use std::sync::Arc;
 
 use super::built_in::seeded_filters;
@@ -46,15 +48,22 @@ fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
     graph.fused()
 }
 
+/// Seeded, where the graph does not know them.
+fn inputs(graph: &Graph, dtype: Dtype) -> impl Iterator<Item = Vec<u8>> {
+    let of =
+        |&id: &Id| graph.known(id).cloned().unwrap_or(Tensor::seeded(graph.sizes(id), 90 + id as u64, 1.0));
+    graph.inputs.iter().map(of).map(move |tensor| tensor.to_bytes(dtype))
+}
+
 /// From poisoned memory, and the same bits on a second run.
 fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> Vec<Vec<f64>> {
     let dtype = program.dtype;
-    let input = queue.upload(&graph.known(graph.inputs[0]).unwrap().to_bytes(dtype)).unwrap();
+    let inputs = Vec::from_iter(inputs(graph, dtype).map(|bytes| queue.upload(&bytes).unwrap()));
     let poison = |&id: &Id| {
         queue.upload(&Tensor::scalar(f64::NAN).broadcast(graph.sizes(id)).to_bytes(dtype)).unwrap()
     };
     let buffers = Vec::from_iter(graph.outputs.iter().map(poison));
-    let memory = program.allocate(queue, &[input], &buffers).unwrap();
+    let memory = program.allocate(queue, &inputs, &buffers).unwrap();
     let sequence = Sequence::bind(plan, queue, &memory.storages).unwrap().recorded().unwrap();
     let [first, second] = [(); 2].map(|()| {
         queue.fill(&memory.scratch, dtype.poison()).and_then(|()| sequence.run()).unwrap();
@@ -69,9 +78,10 @@ fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Qu
 /// `plans` gives those to try on a device. The reference rounds where the kernels do.
 fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>) {
     let program = graph.lower(Style::Pieces, dtype).unwrap();
-    let input = graph.known(graph.inputs[0]).unwrap();
-    let input = Tensor::of_bytes(input.sizes(), input.to_bytes(dtype).into(), dtype).values();
-    let expected = Executor::<f64>::lazy(graph, Some(dtype)).run(vec![input]);
+    let values =
+        |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
+    let expected = Executor::<f64>::lazy(graph, Some(dtype))
+        .run(inputs(graph, dtype).zip(&graph.inputs).map(values).collect());
     let share = match dtype {
         Dtype::F32 => 4e-6,
         Dtype::F16 => 2f64.powi(-9),
@@ -79,9 +89,10 @@ fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> 
     };
     for (arch, queue) in devices_for(dtype) {
         for plan in plans(&program, &arch) {
-            let kernels = Vec::from_iter(
-                plan.launches.iter().filter_map(|own| Some(own.products.as_ref()?.choice().to_string())),
-            );
+            let products =
+                plan.launches.iter().filter_map(|own| Some(own.products.as_ref()?.choice().to_string()));
+            let kernels =
+                Vec::from_iter(products.chain(plan.recurrences().map(|own| own.choice().to_string())));
             for (number, (found, right)) in
                 outputs(graph, &program, &plan, &queue).iter().zip(&expected).enumerate()
             {
@@ -135,7 +146,13 @@ fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
     let sizes = graph.sizes(x).to_vec();
     let normalising = Normalising { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
     let normalised = graph.add(Op::Normalise(normalising), vec![x], sizes.clone(), Clamp::NONE).unwrap();
-    let shares = graph.add(Op::Softmax(2), vec![x], sizes, Clamp::NONE).unwrap();
+    let shares =
+        graph.add(Op::Softmax { axis: 2, is_logarithmic: false }, vec![x], sizes, Clamp::NONE).unwrap();
+    let (squashed, gated) =
+        (graph.activate(Arithmetic::Tanh, x).unwrap(), graph.activate(Arithmetic::Logistic, x).unwrap());
+    let logarithms = graph
+        .add(Op::Softmax { axis: 1, is_logarithmic: true }, vec![x], graph.sizes(x).to_vec(), Clamp::NONE)
+        .unwrap();
     let (depthwise, narrow) =
         (convolve(&mut graph, x, 5, 5, [SAME; 2]), convolve(&mut graph, x, 3, 1, [SAME; 2]));
     let joined = graph.concat(vec![narrow, normalised, shares, depthwise, narrow], 1).unwrap();
@@ -143,7 +160,7 @@ fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
     let pad = Op::Pad { before: vec![0, 1, 0, 2], fill: 0.25 };
     let padded = graph.add(pad, vec![reversed], vec![2, 23, 12, 6], Clamp::NONE).unwrap();
     let last = convolve(&mut graph, padded, 7, 1, [POINT; 2]);
-    let graph = finished(graph, &[rounded, global, across, joined, last]);
+    let graph = finished(graph, &[rounded, global, across, joined, last, squashed, gated, logarithms]);
     TYPES.into_iter().for_each(|dtype| assert_right(&graph, dtype, planned));
 }
 

@@ -1,13 +1,16 @@
 //! MIOpen: the algorithms that its own search finds, and its fusions of a convolution, a bias, a residual and ReLU.
 
+mod rnn;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{mem, ptr};
 
 use super::dnn::{Dnn, Filtering, Image, ONE, Owned, Way, Windowed, ZERO, owned, refusal};
+use super::rnn::{NamedWay, RnnTask};
 use crate::arch::Vendor;
 use crate::bindings::miopen as api;
-use crate::contender::Library;
+use crate::contender::{Library, RnnAlgorithm};
 use crate::device::gpu::Gpu;
 use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::device::{Buffer, RawStream, Shared};
@@ -40,6 +43,14 @@ struct Descriptors {
     how: Rc<Owned<api::miopenConvolutionDescriptor>>,
 }
 
+fn data_type(dtype: Dtype) -> api::miopenDataType_t {
+    match dtype {
+        Dtype::F16 => api::miopenHalf,
+        Dtype::Bf16 => api::miopenBFloat16,
+        _ => api::miopenFloat,
+    }
+}
+
 impl Api {
     fn check(self, function: &str, status: api::miopenStatus_t) -> Result<()> {
         if status == api::miopenStatusSuccess {
@@ -59,11 +70,7 @@ impl Api {
         let layout =
             if layer.is_channels_last { Layout::channels_last(&own, own[1]) } else { Layout::dense(&own) };
         let steps = Vec::from_iter(layout.steps.iter().map(|&step| step as i32));
-        let dtype = match layer.dtype {
-            Dtype::F16 => api::miopenHalf,
-            Dtype::Bf16 => api::miopenBFloat16,
-            _ => api::miopenFloat,
-        };
+        let dtype = data_type(layer.dtype);
         // SAFETY: the functions are a pair, and the last reads four of each list.
         unsafe {
             let tensor = owned!(self, miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor)?;
@@ -314,6 +321,11 @@ impl Dnn for Miopen {
                 (filtering.clamp == Clamp::RELU).then(|| fuse(self, layer, filtering, &all).ok()).flatten();
             Ok(found.iter().take(count as usize).map(way).chain(fused).collect())
         }
+    }
+
+    unsafe fn rnn(&self, task: &RnnTask, _: Option<RnnAlgorithm>) -> Vec<NamedWay> {
+        // SAFETY: the caller's promise.
+        vec![("default", unsafe { self.default_rnn(task) })]
     }
 
     unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way> {

@@ -1,12 +1,15 @@
 //! cuDNN, by its calls for single layers. f32 is true f32, and the 16-bit types sum in f32.
 
+mod rnn;
+
 use std::rc::Rc;
 
 use super::dnn::{Dnn, Filtering, Image, ONE, Owned, Way, Windowed, ZERO, owned, refusal};
+use super::rnn::{NamedWay, RnnTask};
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
 use crate::bindings::cudnn as api;
-use crate::contender::Library;
+use crate::contender::{Library, RnnAlgorithm};
 use crate::device::RawStream;
 use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::error::Result;
@@ -56,13 +59,23 @@ impl Api {
     }
 }
 
-fn format_and_type(layer: &Windowed) -> (api::cudnnTensorFormat_t, api::cudnnDataType_t) {
-    let dtype = match layer.dtype {
+fn data_type(dtype: Dtype) -> api::cudnnDataType_t {
+    match dtype {
         Dtype::F16 => api::CUDNN_DATA_HALF,
         Dtype::Bf16 => api::CUDNN_DATA_BFLOAT16,
         _ => api::CUDNN_DATA_FLOAT,
-    };
-    (if layer.is_channels_last { api::CUDNN_TENSOR_NHWC } else { api::CUDNN_TENSOR_NCHW }, dtype)
+    }
+}
+
+fn math_type(dtype: Dtype) -> api::cudnnMathType_t {
+    if dtype == Dtype::F32 { api::CUDNN_FMA_MATH } else { api::CUDNN_TENSOR_OP_MATH }
+}
+
+fn format_and_type(layer: &Windowed) -> (api::cudnnTensorFormat_t, api::cudnnDataType_t) {
+    (
+        if layer.is_channels_last { api::CUDNN_TENSOR_NHWC } else { api::CUDNN_TENSOR_NCHW },
+        data_type(layer.dtype),
+    )
 }
 
 impl Cudnn {
@@ -101,7 +114,6 @@ impl Dnn for Cudnn {
             (api.tensor(layer, input)?, api.tensor(layer, output)?, api.tensor(layer, bias)?);
         let ([pad_h, pad_w], [u, v]) = (layer.each(|own| own.padding[0]), layer.each(|own| own.stride));
         let ([k, c, r, s], [dilation_h, dilation_w]) = (weights.sizes, layer.each(|own| own.dilation));
-        let math = if layer.dtype == Dtype::F32 { api::CUDNN_FMA_MATH } else { api::CUDNN_TENSOR_OP_MATH };
         let mode =
             if clamp == Clamp::RELU { api::CUDNN_ACTIVATION_RELU } else { api::CUDNN_ACTIVATION_IDENTITY };
         let of_added = if filtering.has_residual { ONE } else { ZERO };
@@ -120,7 +132,7 @@ impl Dnn for Cudnn {
                 )
             )?;
             checked!(api, api.0, cudnnSetConvolutionGroupCount(how.raw, filtering.groups))?;
-            checked!(api, api.0, cudnnSetConvolutionMathType(how.raw, math))?;
+            checked!(api, api.0, cudnnSetConvolutionMathType(how.raw, math_type(layer.dtype)))?;
             let activation =
                 owned!(api, cudnnCreateActivationDescriptor(), cudnnDestroyActivationDescriptor)?;
             checked!(
@@ -192,6 +204,12 @@ impl Dnn for Cudnn {
             }
             Ok(ways)
         }
+    }
+
+    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedWay> {
+        let chosen = RnnAlgorithm::ALL.into_iter().filter(|&own| only.is_none_or(|only| only == own));
+        // SAFETY: the caller's promise.
+        chosen.map(|own| (own.name(), unsafe { self.rnn_by(task, own) })).collect()
     }
 
     unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way> {

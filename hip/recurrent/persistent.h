@@ -1,0 +1,181 @@
+// A whole sequence in one launch, after Holmes et al.'s GRNN.
+//
+// A block owns some hidden units of some rows, with all their gates, so a thread keeps one unit's state from
+// the first step to the last. In each phase, the team passes the state round; each wave multiplies it by the
+// weights in its registers; and the units' threads add up the waves' sums and apply the cell.
+//
+// A block with more tasks than waves loads their weights in turn. That is the slower path for large layers.
+#pragma once
+
+#include "../atoms/held.h"
+#include "mail.h"
+#include "neuron.h"
+
+template <class In, int THREADS, int TILE_ROWS, int DEPTH>
+class Persistent {
+  using Element = typename In::Element;
+  using Weights = HeldWeights<In, DEPTH>;
+  using Held = typename Weights::State;
+  static_assert(Weights::ROWS == TILE_ROWS, "the table gives the tile other rows");
+  static constexpr unsigned NONE = ~0u;
+
+  const Recurrence& layer;
+  const Teams& teams;
+  const unsigned first_unit, wave, waves, own_tasks;
+  // Whether it must choose among tasks, or else just has one.
+  const bool chooses;
+  unsigned direction = NONE;
+
+  // The task whose weights are held: its number, and where this lane's state and sums start in LDS.
+  Weights weights;
+  unsigned task = NONE, state_start, sums_start;
+
+  DEVICE Persistent(const Recurrence& layer, unsigned rank)
+      : layer(layer),
+        teams(layer.teams),
+        first_unit(rank * teams.units.value),
+        wave(wave_index()),
+        waves(teams.threads / WAVE),
+        own_tasks((teams.tasks + waves - 1 - wave) / waves),
+        chooses(own_tasks != 1 || layer.phase_count > 1) {}
+
+  DEVICE unsigned phase_of(unsigned task) const {
+    return task >= layer.phases[1].first_tile * teams.parts.value;
+  }
+
+  DEVICE Phase phase_numbered(unsigned number) const { return number ? layer.phases[1] : layer.phases[0]; }
+
+  // A phase's tiles have one unit's gates after another's. Rows past the last unit repeat it, and go unread.
+  DEVICE INLINED void hold(unsigned wanted) {
+    unsigned tile = task = wanted;
+    const unsigned part = take_digit(tile, teams.parts);
+    const Phase phase = phase_numbered(phase_of(task));
+    const auto row_start = [&](unsigned row) INLINED {
+      unsigned unit = (tile - phase.first_tile) * TILE_ROWS + row;
+      const unsigned gate = direction * layer.gates + phase.first_gate + take_digit(unit, phase.gates);
+      const unsigned line = gate * layer.hidden + smaller(first_unit + unit, layer.hidden - 1);
+      return layer.weights + In::BYTES * (wide_product(line, layer.weight_row) + part * DEPTH);
+    };
+    weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.is_bf16);
+    state_start = lds_place(part * DEPTH * sizeof(Held) + Weights::first_byte());
+    sums_start = lds_place(teams.sums + (part * teams.rows + Weights::first_col()) * teams.sums_row +
+                           4 * (tile * TILE_ROWS + Weights::first_row()));
+  }
+
+  DEVICE INLINED void multiply_held() const {
+    unsigned first = 0;
+    KEEP_ROLLED
+    do {
+      const unsigned row = Weights::COLS == 1 ? first : smaller(first + Weights::state_row(), teams.rows - 1);
+      weights.multiply(state_start + row * teams.state_row, layer.is_bf16,
+                       [&](int m, int n, float sum) INLINED {
+                         if (Weights::COLS == 1 || first + Weights::first_col() + n < teams.rows)
+                           at_lds_place<float>(sums_start + (first + n) * teams.sums_row + 4 * m) = sum;
+                       });
+      first += Weights::COLS;
+    } while (first < teams.rows);
+  }
+
+  // Steps go through the tasks to and fro, so the last weights of one are the first of the next, in registers
+  // and in the caches.
+  DEVICE INLINED void multiply(unsigned step, unsigned phase) {
+    unsigned done = 0;
+    KEEP_ROLLED
+    do {
+      if (UNLIKELY(chooses || task == NONE)) {
+        const unsigned wanted = wave + waves * (step % 2 ? own_tasks - 1 - done : done);
+        if (own_tasks == 0 || phase_of(wanted) != phase) continue;
+        if (wanted != task) hold(wanted);
+      }
+      multiply_held();
+    } while (UNLIKELY(++done < own_tasks));
+    lds_barrier();
+  }
+
+  // In the order of the parts.
+  template <int GATES>
+  DEVICE INLINED Sums<float> add_parts(unsigned place) const {
+    const auto read = [&](unsigned part) INLINED {
+      const unsigned at = place + part * teams.rows * teams.sums_row;
+      if (GATES == 4) return at_lds_place<Sums<float>>(at);
+      Sums<float> sums = {};
+      UNROLL
+      for (int gate = 0; gate < GATES; gate++) sums.at[gate] = at_lds_place<float>(at + 4 * gate);
+      return sums;
+    };
+    Sums<float> all = read(0);
+    const auto add = [&](Sums<float> more) INLINED {
+      UNROLL
+      for (int gate = 0; gate < GATES; gate++) all.at[gate] += more.at[gate];
+    };
+    // Each trip to LDS brings up to three.
+    KEEP_ROLLED
+    for (unsigned part = 1; part < teams.parts.value; part += 3) {
+      Sums<float> more[3] = {};
+      UNROLL
+      for (int i = 0; i < 3; i++) {
+        if (part + i < teams.parts.value) more[i] = read(part + i);
+      }
+      add(more[0]), add(more[1]), add(more[2]);
+    }
+    return all;
+  }
+
+  // The thread has the block's `unit` of the team's `row`, if there is such.
+  DEVICE INLINED void run_rows(Mail<Held>& mail, unsigned first_row, unsigned row, unsigned unit) {
+    unsigned steps = 0;
+    KEEP_ROLLED
+    for (unsigned own = first_row; own < smaller(first_row + teams.rows, layer.batch); own++)
+      steps = larger(steps, Neuron<Element>::length_of(layer, own));
+    const auto sums_of = [&](Phase phase) INLINED {
+      return lds_place(teams.sums + row * teams.sums_row +
+                       4 * (phase.first_tile * TILE_ROWS + unit * phase.gates.value));
+    };
+    const unsigned sums[] = {sums_of(layer.phases[0]), sums_of(layer.phases[1])};
+
+    Neuron<Element> neuron(layer, direction, row < teams.rows ? first_row + row : layer.batch,
+                           first_unit + unit, 0);
+    neuron.begin();
+    if (steps > 0) mail.post(neuron.hidden);
+    KEEP_ROLLED
+    for (unsigned step = 0, phase = 0; step < steps;) {
+      mail.receive();
+      const unsigned own_sums = phase ? sums[1] : sums[0];
+      const bool ends_step = phase + 1 == layer.phase_count, goes_on = step + ends_step < steps;
+      multiply(step, phase);
+      float operand = neuron.hidden;
+      if (neuron.has(step))
+        operand = neuron.advance(phase, [&](auto gates) INLINED { return add_parts<gates.COUNT>(own_sums); });
+      if (goes_on) mail.post(operand);
+      if (ends_step && neuron.has(step)) neuron.end_step(step);
+      step += ends_step, phase = !ends_step;
+    }
+    neuron.end();
+  }
+
+ public:
+  // The planner lays LDS out.
+  static DEVICE constexpr int lds_bytes() { return 0; }
+
+  static DEVICE void run(const Recurrence& layer) {
+    const Teams& teams = layer.teams;
+    unsigned place = block_index();
+    Persistent block(layer, take_digit(place, teams.blocks));
+    // A tile may be deeper than the state, whose end must then be zeros.
+    KEEP_ROLLED
+    for (unsigned at = 16 * thread_index(); at < teams.lds_bytes; at += 16 * teams.threads)
+      lds_at<Piece>(at) = {};
+    follow_earlier_launch();
+    unsigned row = thread_index();
+    const unsigned unit = take_digit(row, teams.units);
+    Mail<Held> mail(layer, place, row, block.first_unit + unit);
+    KEEP_ROLLED
+    for (unsigned team = place; team < teams.count; team += teams.resident) {
+      unsigned direction = team;
+      const unsigned row_tile = take_digit(direction, teams.row_tiles);
+      if (direction != block.direction) block.direction = direction, block.task = NONE;
+      block.run_rows(mail, row_tile * teams.rows, row, unit);
+    }
+    mail.close();
+  }
+};

@@ -1,0 +1,271 @@
+//! Recurrent networks: plan, bind, run.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::network::{Port, require_sound};
+use super::{Binding, Device, Float, Stream};
+use crate::device::{Buffer, Queue};
+use crate::error::{Error, Result};
+use crate::net::{LayerWeights, Program, Style};
+use crate::ops::Sequence;
+use crate::plan::{SequencePlan, require_network_type};
+use crate::problem::{Cell, Dtype, Rnn, Tensor};
+
+/// One layer's weights in one direction, in the host's memory, with PyTorch's shapes and order of gates.
+#[derive(Clone, Copy)]
+pub struct RnnWeights<'a, T>(RawWeights<'a>, PhantomData<T>);
+
+/// `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
+pub type RawWeights<'a> = [Option<&'a [u8]>; 4];
+
+/// How one device computes an [`Rnn`] in the type `T`, for a batch of sequences. It holds no address and never changes.
+///
+/// ```
+/// # use wavefill::{Cell, Device, Rnn, RnnBuffers, RnnPlan, RnnWeights};
+/// # let device = Device::open("auto")?;
+/// # let stream = device.stream()?;
+/// // One ReLU unit that adds up its inputs, fed three steps of one sequence at a time.
+/// let plan = RnnPlan::<f32>::new(&device, &Rnn::new(Cell::Relu, 1, 1), &[RnnWeights::new(&[1.0], &[1.0])], 3, 1)?;
+/// let (input, output, state) = (stream.upload(&[1.0, 2.0, 3.0])?, stream.zeros(3)?, stream.zeros(1)?);
+/// let binding = plan.bind(&stream, &RnnBuffers::new(&input, &output).h_0(&state).h_n(&state))?;
+/// binding.run()?;
+/// binding.run()?;
+/// assert_eq!(stream.download(&output)?, [7.0, 9.0, 12.0]);
+/// # Ok::<(), wavefill::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct RnnPlan<T>(RawPlan, PhantomData<T>);
+
+#[derive(Clone)]
+pub struct RawPlan {
+    rnn: Rnn,
+    program: Program,
+    plan: SequencePlan,
+    /// Of the input, the output and a state.
+    pub shapes: [[usize; 3]; 3],
+    pub dtype: Dtype,
+}
+
+/// An [`RnnPlan`]'s memory, with PyTorch's names and shapes. A state is by layer and direction, by sequence, and by unit.
+///
+/// A missing initial state is zeros. A final state may be the very buffer of its initial one, so that each run goes on
+/// from the last.
+#[derive(Clone, Debug)]
+pub struct RnnBuffers<T>(RawBuffers, PhantomData<T>);
+
+#[derive(Clone, Debug)]
+pub struct RawBuffers {
+    pub input: Buffer<u8>,
+    pub output: Buffer<u8>,
+    /// The hidden state, and the cell state.
+    pub initial: [Option<Buffer<u8>>; 2],
+    pub last: [Option<Buffer<u8>>; 2],
+    pub lengths: Option<Buffer<i32>>,
+}
+
+impl<'a, T: Float> RnnWeights<'a, T> {
+    /// With no biases. Each has a row for each gate's every unit.
+    pub fn new(weight_ih: &'a [T], weight_hh: &'a [T]) -> Self {
+        Self(
+            [Some(weight_ih), Some(weight_hh), None, None].map(|own| own.map(bytemuck::cast_slice)),
+            PhantomData,
+        )
+    }
+
+    /// Each has a value for each gate's every unit.
+    #[must_use]
+    pub fn biases(mut self, bias_ih: &'a [T], bias_hh: &'a [T]) -> Self {
+        (self.0[2], self.0[3]) = (Some(bytemuck::cast_slice(bias_ih)), Some(bytemuck::cast_slice(bias_hh)));
+        self
+    }
+}
+
+impl<T: Float> RnnBuffers<T> {
+    /// The output has the last layer's hidden state at each step.
+    pub fn new(input: &Buffer<T>, output: &Buffer<T>) -> Self {
+        let (initial, last, lengths) = Default::default();
+        Self(RawBuffers { input: input.bytes(), output: output.bytes(), initial, last, lengths }, PhantomData)
+    }
+
+    /// The initial hidden state.
+    #[must_use]
+    pub fn h_0(mut self, state: &Buffer<T>) -> Self {
+        self.0.initial[0] = Some(state.bytes());
+        self
+    }
+
+    /// An LSTM's initial cell state.
+    #[must_use]
+    pub fn c_0(mut self, state: &Buffer<T>) -> Self {
+        self.0.initial[1] = Some(state.bytes());
+        self
+    }
+
+    /// The final hidden state.
+    #[must_use]
+    pub fn h_n(mut self, state: &Buffer<T>) -> Self {
+        self.0.last[0] = Some(state.bytes());
+        self
+    }
+
+    /// An LSTM's final cell state.
+    #[must_use]
+    pub fn c_n(mut self, state: &Buffer<T>) -> Self {
+        self.0.last[1] = Some(state.bytes());
+        self
+    }
+
+    /// One for each sequence, in any order. Each run starts by copying them, and takes them as at least 0 and at most the
+    /// plan's steps. Past a sequence's end, its outputs are zeros and its inputs have no effect.
+    #[must_use]
+    pub fn lengths(mut self, lengths: &Buffer<i32>) -> Self {
+        self.0.lengths = Some(lengths.clone());
+        self
+    }
+}
+
+impl<T: Float> RnnPlan<T> {
+    /// `weights` has each layer's forward ones, and then any backward ones. They are copied. It does not use the device.
+    pub fn new(
+        device: &Device,
+        rnn: &Rnn,
+        weights: &[RnnWeights<T>],
+        steps: usize,
+        batch: usize,
+    ) -> Result<Self> {
+        let weights = Vec::from_iter(weights.iter().map(|own| own.0));
+        Ok(Self(RawPlan::new(device, T::DTYPE, rnn, &weights, [steps, batch])?, PhantomData))
+    }
+
+    /// Uploads the weights, allocates the layers' memory, and waits for the stream. It may write the outputs, but leaves
+    /// the initial state as it was.
+    ///
+    /// Each buffer has just its tensor's elements, and all but the lengths start on 16 bytes.
+    ///
+    /// If a run's blocks ever wait for each other in vain, the binding's next run fails, as does the stream's next download
+    /// or synchronisation.
+    pub fn bind(&self, stream: &Stream, buffers: &RnnBuffers<T>) -> Result<Binding> {
+        self.0.bind(&stream.0, &buffers.0)
+    }
+}
+
+/// The elements of each of `RawWeights`, at its place in the list. The sizes were checked.
+pub fn weight_counts(rnn: &Rnn, place: usize) -> [usize; 4] {
+    [rnn.input_of(place / rnn.directions()), rnn.hidden, 1, 1].map(|width| rnn.lines().saturating_mul(width))
+}
+
+impl RawPlan {
+    pub fn new(
+        device: &Device,
+        dtype: Dtype,
+        rnn: &Rnn,
+        weights: &[RawWeights],
+        [steps, batch]: [usize; 2],
+    ) -> Result<Self> {
+        require_network_type(dtype).and(rnn.check(steps, batch))?;
+        let (directions, count) = (rnn.directions(), rnn.layers * rnn.directions());
+        if weights.len() != count {
+            return Err(Error::Invalid(format!(
+                "it needs {count} sets of weights, one for each layer and direction, and {} were given",
+                weights.len()
+            )));
+        }
+        let of_layer = |(layer, both): (usize, &[RawWeights])| {
+            let joined = |which: usize| {
+                let (count, mut bytes) = (weight_counts(rnn, layer * directions)[which], Vec::new());
+                for (own, suffix) in both.iter().zip(["", "_reverse"]) {
+                    match own[which].map(|given| (given, given.len() / dtype.bytes())) {
+                        Some((given, len)) if len == count => bytes.extend(given),
+                        None if which >= 2 => bytes.resize(bytes.len() + count * dtype.bytes(), 0),
+                        other => {
+                            let (name, len) = (
+                                ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][which],
+                                other.map_or(0, |own| own.1),
+                            );
+                            return Err(Error::Invalid(format!(
+                                "{name}_l{layer}{suffix} needs {count} elements, and has {len}"
+                            )));
+                        }
+                    }
+                }
+                Ok(Tensor::of_bytes(&[directions * rnn.lines(), count / rnn.lines()], bytes.into(), dtype))
+            };
+            Ok(LayerWeights {
+                input: joined(0)?,
+                recurrent: joined(1)?,
+                biases: [joined(2)?.values(), joined(3)?.values()],
+            })
+        };
+        let layers = weights.chunks(directions).enumerate().map(of_layer).collect::<Result<Vec<_>>>()?;
+        let graph = rnn.graph(&layers, [steps, batch], None)?;
+        let shapes = [graph.inputs[0], graph.outputs[0], graph.inputs[1]]
+            .map(|id| std::array::from_fn(|axis| graph.sizes(id)[axis]));
+        let program = graph.lower(Style::Pieces, dtype)?;
+        Ok(Self { rnn: *rnn, plan: program.plan(device.planner())?, program, shapes, dtype })
+    }
+
+    pub fn bind(&self, queue: &Arc<Queue>, buffers: &RawBuffers) -> Result<Binding> {
+        let (RawBuffers { input, output, initial, last, lengths }, [of_input, of_output, of_state]) =
+            (buffers, &self.shapes);
+        if self.rnn.cell != Cell::Lstm && (initial[1].is_some() || last[1].is_some()) {
+            return Err(Error::Invalid("only an LSTM has a cell state".into()));
+        }
+        let port =
+            |name: &str, buffer, shape, is_written| Port { name: name.into(), buffer, shape, is_written };
+        let mut ports = vec![
+            port("the input", input.clone(), of_input, false),
+            port("the output", output.clone(), of_output, true),
+        ];
+        let (mut in_place, span) = (Vec::new(), |own: &Buffer<u8>| (own.as_ptr(), own.len()));
+        for ((first, last), names) in initial.iter().zip(last).zip([["h_0", "h_n"], ["c_0", "c_n"]]) {
+            match first.as_ref().filter(|own| Some(span(own)) == last.as_ref().map(span)) {
+                Some(both) => in_place.push(both),
+                None => ports.extend(first.clone().map(|own| port(names[0], own, of_state, false))),
+            }
+            ports.extend(last.clone().map(|own| port(names[1], own, of_state, true)));
+        }
+        require_sound(&ports, self.dtype)?;
+        if let Some(lengths) = lengths {
+            queue.require_here("the list of lengths", lengths)?;
+            if lengths.len() != of_state[1] || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null() {
+                return Err(Error::Invalid(format!(
+                    "a batch of {0} needs {0} lengths, on whole words",
+                    of_state[1]
+                )));
+            }
+            if let Some(other) = ports.iter().find(|own| own.is_written && own.overlaps(&lengths.bytes())) {
+                return Err(Error::Invalid(format!("{} overlaps the lengths", other.name)));
+            }
+        }
+
+        queue.require_no_capture()?;
+        let with_states = |first: &Buffer<u8>, states: &[Option<Buffer<u8>>]| {
+            let zeros = || queue.zeros(of_state.iter().product::<usize>() * self.dtype.bytes());
+            let states =
+                states[..self.rnn.cell.states()].iter().map(|own| own.clone().map_or_else(zeros, Ok));
+            [Ok(first.clone())].into_iter().chain(states).collect::<Result<Vec<_>>>()
+        };
+        let memory =
+            self.program.allocate(queue, &with_states(input, initial)?, &with_states(output, last)?)?;
+        let sequence = Sequence::bind_with_lengths(&self.plan, queue, &memory.storages, lengths.as_ref())?;
+        // Recording may run it.
+        let saved = in_place.iter().map(|state| queue.download(state)).collect::<Result<Vec<_>>>()?;
+        let recorded = sequence.recorded();
+        in_place.iter().zip(saved).try_for_each(|(state, values)| queue.write(state, &values))?;
+        queue.synchronize().and(recorded).map(Binding::of_network)
+    }
+}
+
+impl<T> fmt::Debug for RnnWeights<'_, T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("RnnWeights").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for RnnPlan<T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("RnnPlan").field("rnn", &self.0.rnn).field("input", &self.0.shapes[0]).finish()
+    }
+}

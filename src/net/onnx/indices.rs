@@ -1,0 +1,104 @@
+//! The operators that work on tokens, lengths and shapes. They take only constants.
+
+use super::node::{Node, needed, place_among};
+use crate::error::{Error, Result};
+use crate::net::graph::{Id, broadcast, foldable, require};
+use crate::problem::{Layout, Tensor};
+
+/// Of its first `N` inputs, broadcast together.
+fn elementwise<const N: usize>(node: &mut Node, is_integer: bool, of: fn([f64; N]) -> f64) -> Result<Id> {
+    let inputs = (0..N).map(|index| node.constant(index)).collect::<Result<Vec<_>>>()?;
+    let sizes = inputs.iter().try_fold(Vec::new(), |all, own| broadcast(&all, own.sizes()))?;
+    let (count, all) =
+        (foldable(&sizes)?, Vec::from_iter(inputs.iter().map(|own| own.broadcast(&sizes).values())));
+    let values = (0..count).map(|at| of(std::array::from_fn(|which| all[which][at])));
+    Ok(node.graph.add_constant(Tensor::new(&sizes, values, is_integer)))
+}
+
+pub fn equal(node: &mut Node) -> Result<Id> {
+    elementwise(node, true, |[x, y]| f64::from(x == y))
+}
+
+pub fn choose(node: &mut Node) -> Result<Id> {
+    elementwise(node, node.constant(1)?.is_integer, |[condition, x, y]| if condition != 0.0 { x } else { y })
+}
+
+pub fn one_hot(node: &mut Node) -> Result<Id> {
+    let (indices, depth, levels) =
+        (node.constant(0)?, needed(node.scalar("depth", 1)?, "depth")? as i64, node.constant(2)?);
+    let (&[off, on], 1..) = (&levels.values()[..], depth) else {
+        return Err(Error::Invalid("it takes a depth of at least 1, and two values".into()));
+    };
+    let (mut sizes, axis) = (
+        indices.sizes().to_vec(),
+        place_among(node.int("axis")?.unwrap_or(-1), indices.sizes().len() + 1, "axis")?,
+    );
+    sizes.insert(axis, depth as usize);
+    let (mut values, whole, mut indices) =
+        (vec![off; foldable(&sizes)?], Layout::dense(&sizes), indices.values().into_iter());
+    whole.narrowed(axis, 0, 1).for_each(|first| {
+        // One that is out of range sets none.
+        if let Ok(place) = place_among(indices.next().unwrap_or_default() as i64, depth as usize, "index") {
+            values[first + place * whole.steps[axis] as usize] = on;
+        }
+    });
+    Ok(node.graph.add_constant(Tensor::new(&sizes, values, levels.is_integer)))
+}
+
+/// Among equal values, the earlier comes first.
+pub fn top(node: &mut Node) -> Result<Id> {
+    let (input, count) = (
+        node.constant(0)?,
+        needed(node.int("k")?.or(node.list("K", 1)?.and_then(|own| own.first().copied())), "k")?,
+    );
+    let (mut sizes, axis) =
+        (input.sizes().to_vec(), place_among(node.int("axis")?.unwrap_or(-1), input.sizes().len(), "axis")?);
+    let (from, all, sign) =
+        (Layout::dense(&sizes), input.values(), if node.int("largest")? == Some(0) { 1.0 } else { -1.0 });
+    require!(
+        (1..=sizes[axis] as i64).contains(&count),
+        "its k of {count} does not fit an input of {sizes:?}"
+    );
+    sizes[axis] = count as usize;
+    let (to, step) = (Layout::dense(&sizes), from.steps[axis] as usize);
+    let (mut values, mut places, mut starts) = (vec![0.0; to.len()], vec![0.0; to.len()], Vec::new());
+    to.narrowed(axis, 0, 1).for_each(|start| starts.push(start));
+    let mut starts = starts.into_iter();
+    from.narrowed(axis, 0, 1).for_each(|first| {
+        let mut line =
+            Vec::from_iter((0..from.sizes[axis]).map(|place| (all[first + place * step], place as f64)));
+        line.sort_by(|x, y| (sign * x.0).total_cmp(&(sign * y.0)));
+        for (at, own) in (starts.next().unwrap_or_default()..).step_by(step).zip(&line[..count as usize]) {
+            (values[at], places[at]) = *own;
+        }
+    });
+    node.further.push(node.graph.add_constant(Tensor::new(&sizes, places, true)));
+    Ok(node.graph.add_constant(Tensor::new(&sizes, values, input.is_integer)))
+}
+
+pub fn scatter(node: &mut Node) -> Result<Id> {
+    let (data, indices, updates) = (node.constant(0)?, node.constant(1)?, node.constant(2)?);
+    let (sizes, own) = (data.sizes(), indices.sizes());
+    let axis = place_among(node.int("axis")?.unwrap_or(0), sizes.len(), "axis")?;
+    let fits = own == updates.sizes()
+        && own.len() == sizes.len()
+        && (0..own.len()).all(|at| at == axis || own[at] <= sizes[at]);
+    require!(fits, "indices of {own:?} and updates of {:?} do not fit {sizes:?}", updates.sizes());
+    let join: fn(f64, f64) -> f64 = match node.text("reduction")?.as_deref() {
+        None | Some("none") => |_, new| new,
+        Some("add") => |old, new| old + new,
+        Some("mul") => |old, new| old * new,
+        Some("max") => f64::max,
+        Some("min") => f64::min,
+        Some(other) => return Err(Error::Invalid(format!("{other:?} is no reduction"))),
+    };
+    let (mut values, mut starts, mut lines) =
+        (data.values(), Vec::new(), Layout { sizes: own.into(), ..Layout::dense(sizes) });
+    let step = std::mem::take(&mut lines.steps[axis]) as usize;
+    lines.for_each(|start| starts.push(start));
+    for ((start, index), update) in starts.into_iter().zip(indices.values()).zip(updates.values()) {
+        let at = start + step * place_among(index as i64, sizes[axis], "index")?;
+        values[at] = join(values[at], update);
+    }
+    Ok(node.graph.add_constant(Tensor::new(sizes, values, data.is_integer)))
+}

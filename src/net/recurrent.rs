@@ -1,0 +1,215 @@
+//! Recurrent layers in a graph: one product projects the inputs of all steps, and a recurrence takes them from there.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Given;
+use super::graph::{Graph, Id, elements, require};
+use crate::error::{Error, Result};
+use crate::problem::{Cell, Dtype, Filters, Product, Recurrence, Rnn, Tensor, Window};
+
+/// One layer's, by direction, gate and unit.
+#[derive(Debug, Clone)]
+pub struct LayerWeights {
+    /// A row for each of those.
+    pub input: Tensor,
+    pub recurrent: Tensor,
+    /// That which goes with each of the two. One that is missing is empty.
+    pub biases: [Vec<f64>; 2],
+}
+
+pub struct RecurrentLayer<'a> {
+    pub cell: Cell,
+    pub weights: &'a LayerWeights,
+    /// Where the weights have each of PyTorch's gates.
+    pub gate_order: &'a [usize],
+    /// By direction, by the input, forget and output gates, and by unit. It is empty if there are none.
+    pub peepholes: &'a [f64],
+    pub is_reversed: bool,
+    pub is_batch_first: bool,
+    pub lengths: Option<Arc<[i32]>>,
+}
+
+/// A network with seeded weights, on sequences of known lengths.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SeededRnn {
+    #[serde(flatten)]
+    pub rnn: Rnn,
+    pub has_bias: bool,
+    pub steps: usize,
+    pub batch: usize,
+    /// Of each sequence. It is empty where all have every step.
+    pub lengths: Vec<i32>,
+}
+
+impl Graph {
+    /// The layer's output, by step, row, direction and unit, and its final states. All sizes were found to agree.
+    pub fn recur(
+        &mut self,
+        layer: &RecurrentLayer,
+        input: Id,
+        initial: [Option<Id>; 2],
+    ) -> Result<(Id, Vec<Id>)> {
+        let &RecurrentLayer { cell, weights, gate_order, peepholes, is_reversed, is_batch_first, .. } = layer;
+        let (&[outer, inner, width], &[lines, hidden]) = (self.sizes(input), weights.recurrent.sizes())
+        else {
+            unreachable!("the caller has checked")
+        };
+        let (gates, directions) = (cell.gates(), lines / cell.gates() / hidden);
+        let line = |direction: usize, gate: usize, unit: usize| {
+            (direction * gates + gate_order[gate]) * hidden + unit
+        };
+        let bias = |which: usize, line: usize| weights.biases[which].get(line).copied().unwrap_or(0.0);
+        let is_gru_candidate = |gate| gates == 3 && gate == 2;
+
+        let by_unit = (0..lines).map(|at| (at / gates / hidden, at % gates, at / gates % hidden));
+        let shift = |(direction, gate, unit)| {
+            let own = line(direction, gate, unit);
+            bias(0, own) + if is_gru_candidate(gate) { 0.0 } else { bias(1, own) }
+        };
+        let projection = Filters {
+            order: Some(by_unit.clone().map(|(direction, gate, unit)| line(direction, gate, unit)).collect()),
+            shifts: by_unit.map(shift).collect(),
+            ..Filters::new(weights.input.clone(), 1)?
+        };
+        elements(&[outer, inner, lines])
+            .map_err(|error| Error::Invalid(format!("its projected inputs: {error}; feed it in pieces")))?;
+        let (name, rows) = (self.name.clone(), self.reshape(input, vec![outer * inner, width])?);
+        self.name += " projection";
+        let projected = self.convolve(rows, Window::whole(&[]), projection)?;
+        self.name = name;
+        let projected = self.reshape(projected, vec![outer, inner, directions, hidden, gates])?;
+        let projected =
+            self.transpose(projected, if is_batch_first { vec![1, 0, 2, 3, 4] } else { (0..5).collect() })?;
+
+        let extra = |at: usize| {
+            let (direction, unit) = (at / hidden, at % hidden);
+            std::array::from_fn(|which| match which {
+                0 if gates == 3 => bias(1, line(direction, 2, unit)) as f32,
+                ..3 if !peepholes.is_empty() => peepholes[(direction * 3 + which) * hidden + unit] as f32,
+                _ => 0.0,
+            })
+        };
+        let order = (0..lines).map(|at| line(at / hidden / gates, at / hidden % gates, at % hidden));
+        let recurrence = Recurrence {
+            cell,
+            weights: Filters { order: Some(order.collect()), ..Filters::new(weights.recurrent.clone(), 1)? },
+            extras: (0..directions * hidden).map(extra).collect(),
+            is_reversed,
+            lengths: layer.lengths.clone(),
+        };
+        let zeros = Tensor::scalar(0.0).broadcast(&[directions, self.sizes(projected)[1], hidden]);
+        let initial = initial[..cell.states()]
+            .iter()
+            .map(|own| own.unwrap_or_else(|| self.add_constant(zeros.clone())));
+        let inputs = [projected].into_iter().chain(initial).collect();
+        self.add_recurrence(recurrence, inputs)
+    }
+}
+
+impl Rnn {
+    /// Its inputs are the sequences and then each initial state, and its outputs likewise, all as PyTorch has them.
+    /// The sizes were checked, and each layer has its weights.
+    pub(crate) fn graph(
+        &self,
+        weights: &[LayerWeights],
+        [steps, batch]: [usize; 2],
+        lengths: Option<Arc<[i32]>>,
+    ) -> Result<Graph> {
+        let (mut graph, directions) = (Graph::default(), self.directions());
+        let outer = if self.is_batch_first { [batch, steps] } else { [steps, batch] };
+        let mut input = |sizes: &[usize]| graph.input(&Given { sizes: sizes.into(), values: None }, false);
+        let mut sequences = input(&[outer[0], outer[1], self.input])?;
+        let states = (0..self.cell.states()).map(|_| input(&[self.layers * directions, batch, self.hidden]));
+        let (states, mut finals) = (states.collect::<Result<Vec<_>>>()?, [Vec::new(), Vec::new()]);
+        for (number, weights) in weights.iter().enumerate() {
+            graph.name = format!("layer {}", number + 1);
+            let mut initial = [None; 2];
+            for (own, &all) in initial.iter_mut().zip(&states) {
+                *own = Some(graph.slice(all, 0, number * directions, directions, 1)?);
+            }
+            let layer = RecurrentLayer {
+                cell: self.cell,
+                weights,
+                gate_order: &[0, 1, 2, 3],
+                peepholes: &[],
+                is_reversed: false,
+                is_batch_first: self.is_batch_first,
+                lengths: lengths.clone(),
+            };
+            let (output, last) = graph.recur(&layer, sequences, initial)?;
+            let output = graph
+                .transpose(output, if self.is_batch_first { vec![1, 0, 2, 3] } else { (0..4).collect() })?;
+            sequences = graph.reshape(output, vec![outer[0], outer[1], directions * self.hidden])?;
+            finals.iter_mut().zip(last).for_each(|(all, own)| all.push(own));
+        }
+        graph.output("output", sequences)?;
+        for parts in finals.into_iter().take(self.cell.states()) {
+            let joined = graph.concat(parts, 0)?;
+            graph.output("state", joined)?;
+        }
+        Ok(graph)
+    }
+}
+
+impl SeededRnn {
+    /// With lengths that are all `steps` left unsaid. It is refused if its tensors would be too large in this type.
+    pub fn checked(mut self, dtype: Dtype) -> Result<Self> {
+        let Self { rnn, steps, batch, .. } = self;
+        rnn.check(steps, batch)?;
+        let count = self.lengths.len();
+        require!(count == 0 || count == batch, "it has {count} lengths for a batch of {batch}");
+        require!(
+            self.lengths.iter().all(|&own| (1..=steps).contains(&(own as usize))),
+            "each length must be from 1 to its {steps} steps"
+        );
+        let (lines, widest) =
+            (rnn.directions() * rnn.lines(), rnn.input.max(rnn.input_of(rnn.layers - 1)).max(rnn.hidden));
+        elements(&[lines, widest])?;
+        let longest = elements(&[steps, batch, lines.max(widest).next_multiple_of(dtype.piece())])?;
+        require!(
+            longest * dtype.bytes() <= u32::MAX as usize,
+            "its inputs, or their projection, are over the limit of 4 GiB"
+        );
+        if self.lengths.iter().all(|&own| own as usize == steps) {
+            self.lengths.clear();
+        }
+        Ok(self)
+    }
+
+    /// At the scale that PyTorch starts from, at which a state forgets its errors.
+    pub fn weights(&self) -> Vec<LayerWeights> {
+        let (rnn, lines) = (self.rnn, self.rnn.directions() * self.rnn.lines());
+        let of_layer = |layer: usize| {
+            let seeded = |number: u64, sizes: &[usize], depth: usize| {
+                Tensor::seeded(sizes, 4 * layer as u64 + number, (depth as f32).sqrt().recip())
+            };
+            let bias = |number| {
+                if self.has_bias { seeded(number, &[lines], rnn.hidden).values() } else { Vec::new() }
+            };
+            let width = rnn.input_of(layer);
+            LayerWeights {
+                input: seeded(0, &[lines, width], width),
+                recurrent: seeded(1, &[lines, rnn.hidden], rnn.hidden),
+                biases: [2, 3].map(bias),
+            }
+        };
+        (0..rnn.layers).map(of_layer).collect()
+    }
+
+    pub fn graph(&self) -> Result<Graph> {
+        let lengths = (!self.lengths.is_empty()).then(|| self.lengths[..].into());
+        self.rnn.graph(&self.weights(), [self.steps, self.batch], lengths)
+    }
+
+    /// Each layer's projection and its recurrent products, of the steps that the sequences have. m is the weights' rows.
+    pub fn products(&self) -> impl Iterator<Item = (&'static str, Product)> {
+        let (rnn, each) = (self.rnn, self.lengths.iter().map(|&own| own as usize));
+        let rows = if self.lengths.is_empty() { self.steps * self.batch } else { each.sum() };
+        let product = move |depth| Product::new(rnn.lines(), rows, depth).count(rnn.directions());
+        (0..rnn.layers).flat_map(move |layer| {
+            [("projection", product(rnn.input_of(layer))), ("recurrence", product(rnn.hidden))]
+        })
+    }
+}

@@ -1,0 +1,290 @@
+//! A recurrent layer on a device: as one persistent launch, or as launches for every step.
+
+use std::sync::Arc;
+
+use super::{GroupedGemm, Views, packed_filters};
+use crate::bindings::kernel::*;
+use crate::device::{Argument, Buffer, Cooperation, Grid, Queue, RawStream, Teaming};
+use crate::error::Result;
+use crate::kernels::Entry;
+use crate::plan::{Exchange, Packing, RecurrentPlan, RecurrentTiling};
+use crate::problem::{Cell, Dtype, Gemm, Op, Operands, Place, Step};
+
+/// What both ways share: the weights on the device, and where the layer's tensors are.
+#[derive(Clone)]
+pub struct BoundLayer {
+    queue: Arc<Queue>,
+    record: Recurrence,
+    weights: Buffer<u8>,
+    memory: Vec<Buffer<u8>>,
+}
+
+/// The cell's launches, between products that the caller makes.
+pub struct Stepwise {
+    layer: BoundLayer,
+    cells: (&'static Entry, Grid),
+    /// Each phase's.
+    pub products: Vec<(Gemm, Views)>,
+}
+
+struct Persistent {
+    layer: BoundLayer,
+    entry: &'static Entry,
+    grid: Grid,
+    can_be_captured: bool,
+}
+
+/// It has at least one of the two. The second serves wherever the first cannot.
+pub struct Recurrent {
+    persistent: Option<Persistent>,
+    stepwise: Option<(Stepwise, Vec<GroupedGemm>)>,
+}
+
+impl BoundLayer {
+    /// The step's places were found to lie within `storages`. `lengths`, if given, are on the device, one for each
+    /// row, and stand in for the layer's own.
+    pub fn new(
+        plan: &RecurrentPlan,
+        step: &Step,
+        queue: &Arc<Queue>,
+        storages: &[Buffer<u8>],
+        lengths: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        let (Op::Recur(layer), shape) = (&step.op, plan.shape) else {
+            unreachable!("no other has such a plan")
+        };
+        let packed =
+            packed_filters(&layer.weights, &Packing::dense(&layer.weights, shape.dtype), shape.dtype, false);
+        let (weights, extras) =
+            (queue.upload(&packed.map_err(|error| error.within(&step.name))?)?, queue.upload(&layer.extras)?);
+        let lengths = lengths
+            .cloned()
+            .map(Ok)
+            .or_else(|| layer.lengths.as_ref().map(|own| queue.upload(own)))
+            .transpose()?;
+
+        // The numbers are those of the axes of steps, rows, directions and units.
+        let strided = |place: &Place, axes: [usize; 4]| {
+            let [step, row, direction, unit] =
+                axes.map(|axis| place.layout.steps.get(axis).map_or(0, |&own| own as i32));
+            let start = storages[place.storage]
+                .as_ptr()
+                .wrapping_offset(place.layout.offset * shape.dtype.bytes() as isize);
+            Strided { start: start.cast(), step, row, direction, unit }
+        };
+        let states = |places: &[Place]| {
+            [0, 1].map(|at| places.get(at).map(|own| strided(own, [3, 1, 0, 2])).unwrap_or_default())
+        };
+        let projected = &step.inputs[0];
+        assert!(
+            shape.cell.gates() == 1 || projected.layout.steps[4] == 1,
+            "a product writes its columns side by side"
+        );
+        let phases = shape.cell.phases();
+        let phase = |at: usize| {
+            let gates = phases.get(at).cloned().unwrap_or(0..1);
+            let first_tile = plan.tiling.filter(|_| at == 1).map_or(0, |tiling| tiling.tiles[0]);
+            Phase { first_gate: gates.start as u32, gates: Divisor::new(gates.len() as u32), first_tile }
+        };
+        let record = Recurrence {
+            projected: strided(projected, [0, 1, 2, 3]),
+            output: strided(&step.output, [0, 1, 2, 3]),
+            initial: states(&step.inputs[1..]),
+            final_: states(&step.states),
+            weights: weights.as_ptr().cast(),
+            extras: extras.as_ptr().cast(),
+            lengths: lengths.as_ref().map_or(std::ptr::null(), |own| own.as_ptr()),
+            weight_row: shape.weight_row as u32,
+            steps: shape.steps as u32,
+            batch: shape.batch as u32,
+            hidden: shape.hidden as u32,
+            directions: shape.directions as u32,
+            reversed: u32::from(layer.is_backwards(0)) | u32::from(layer.is_backwards(1)) << 1,
+            cell: match shape.cell {
+                Cell::Lstm => CELL_LSTM,
+                Cell::Gru => CELL_GRU,
+                Cell::GruResetBefore => CELL_GRU_RESET_BEFORE,
+                Cell::Tanh => CELL_TANH,
+                Cell::Relu => CELL_RELU,
+            },
+            gates: shape.cell.gates() as u32,
+            phase_count: phases.len() as u32,
+            is_bf16: (shape.dtype == Dtype::Bf16).into(),
+            phases: [0, 1].map(phase),
+            ..Recurrence::default()
+        };
+        let memory = [extras.bytes()]
+            .into_iter()
+            .chain(lengths.map(|own| own.bytes()))
+            .chain(storages.iter().cloned());
+        Ok(Self { queue: queue.clone(), record, weights, memory: memory.collect() })
+    }
+
+    /// They last as long as it does.
+    fn zeros(&mut self, bytes: usize) -> Result<Buffer<u8>> {
+        self.queue.zeros(bytes).inspect(|own| self.memory.push(own.clone()))
+    }
+}
+
+impl Stepwise {
+    pub fn new(mut layer: BoundLayer, plan: &RecurrentPlan) -> Result<Self> {
+        let (shape, float) = (plan.shape, size_of::<f32>());
+        let (lines, row_bytes) = (shape.directions * shape.batch, shape.weight_row * shape.dtype.bytes());
+        let operands = layer.zeros(lines * row_bytes)?;
+        let sums = layer.zeros(lines * shape.cell.gates() * shape.hidden * float)?;
+        let kept = layer.zeros(2 * lines * shape.hidden * float)?.as_ptr().cast();
+        layer.record.stepping = Stepping {
+            operands: operands.as_ptr().cast(),
+            sums: sums.as_ptr().cast(),
+            kept,
+            step: -1,
+            phase: 0,
+        };
+        let with_views = |(gemm, gates): (Gemm, std::ops::Range<usize>)| {
+            let first = gates.start * shape.hidden;
+            let operands = Operands {
+                a: operands.clone(),
+                b: layer.weights.slice(first * row_bytes..)?,
+                c: sums.slice(first * float..)?,
+            };
+            Ok((gemm, Views { operands, bias: None }))
+        };
+        let products =
+            shape.products()?.into_iter().zip(shape.cell.phases()).map(with_views).collect::<Result<_>>()?;
+        Ok(Self {
+            layer,
+            cells: (plan.cells, Grid::new(plan.cell_blocks(), plan.cells.threads, 0)),
+            products,
+        })
+    }
+
+    /// Of the cell, and so one more than there are products.
+    pub fn launches(&self) -> usize {
+        1 + self.layer.record.steps as usize * self.products.len()
+    }
+
+    /// `multiply` enqueues a phase's product on the same stream.
+    ///
+    /// # Safety
+    /// The stream is alive and of its device, and it runs on no other at the same time.
+    pub unsafe fn enqueue(&self, stream: RawStream, multiply: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        let (mut record, (entry, grid)) = (self.layer.record, self.cells);
+        // SAFETY: the layer keeps all the memory that its record names, and the step and phase are among its own.
+        let cells = |record: &Recurrence| unsafe {
+            self.layer.queue.device.launch(stream, entry, grid, Argument::Recurrence(record))
+        };
+        cells(&record)?;
+        for step in 0..record.steps {
+            for phase in 0..record.phase_count {
+                (record.stepping.step, record.stepping.phase) = (step as i32, phase);
+                multiply(phase as usize).and_then(|()| cells(&record))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Persistent {
+    /// None where the device is not sure to hold its blocks together.
+    fn new(mut layer: BoundLayer, plan: &RecurrentPlan, tiling: &RecurrentTiling) -> Result<Option<Self>> {
+        let teaming = match tiling.exchange {
+            Exchange::Block => Teaming::Alone,
+            Exchange::Cluster => Teaming::Cluster(tiling.blocks),
+            Exchange::Memory => Teaming::Cooperative(tiling.blocks),
+        };
+        let grid = Grid { teaming, ..Grid::new(tiling.launched_blocks(), tiling.threads, tiling.lds_bytes) };
+        let (queue, mut teams, mut cooperation) =
+            (layer.queue.clone(), tiling.record(&plan.shape), Cooperation::Anywhere);
+        if tiling.exchange == Exchange::Memory {
+            cooperation = queue.device.cooperation(tiling.entry, grid)?;
+            teams.mail =
+                layer.zeros(4 * (tiling.launched_teams * tiling.mail_words()) as usize)?.as_ptr().cast();
+            teams.turns = layer.zeros(4 * grid.blocks as usize)?.as_ptr().cast();
+        }
+        if tiling.exchange != Exchange::Block {
+            (teams.alarm, teams.patience) = (queue.alarm()?, queue.device.patience());
+        }
+        layer.record.teams = teams;
+        let can_be_captured = cooperation == Cooperation::Anywhere;
+        Ok((cooperation != Cooperation::Refused).then_some(Self {
+            layer,
+            entry: tiling.entry,
+            grid,
+            can_be_captured,
+        }))
+    }
+}
+
+impl Recurrent {
+    pub fn bind(plan: &RecurrentPlan, layer: BoundLayer) -> Result<Self> {
+        let persistent =
+            plan.tiling.map(|tiling| Persistent::new(layer.clone(), plan, &tiling)).transpose()?.flatten();
+        if persistent.as_ref().is_some_and(|own| own.can_be_captured) {
+            return Ok(Self { persistent, stepwise: None });
+        }
+        let (queue, stepwise) = (layer.queue.clone(), Stepwise::new(layer, plan)?);
+        let bind = |(plan, (_, views)): (_, &(Gemm, Views))| {
+            GroupedGemm::bind(plan, &queue, vec![views.clone()], None)
+        };
+        let products = plan.products.iter().zip(&stepwise.products).map(bind).collect::<Result<_>>()?;
+        Ok(Self { persistent, stepwise: Some((stepwise, products)) })
+    }
+
+    /// Outside a graph. None where each step has launches of its own.
+    pub fn persistent_blocks(&self) -> Option<u32> {
+        self.persistent.as_ref().map(|own| own.grid.blocks)
+    }
+
+    pub fn launches(&self) -> usize {
+        self.stepwise
+            .as_ref()
+            .filter(|_| self.persistent.is_none())
+            .map_or(1, |(own, _)| 2 * own.launches() - 1)
+    }
+
+    /// Whether a graph would get the slower way.
+    pub fn is_slower_in_graphs(&self) -> bool {
+        self.persistent.is_some() && self.stepwise.is_some()
+    }
+
+    /// `stamps` are null, or have room for `persistent_blocks`.
+    ///
+    /// # Safety
+    /// The stream is alive and of its device, and it runs on no other at the same time.
+    pub unsafe fn enqueue(
+        &self,
+        stream: RawStream,
+        is_captured: bool,
+        overlaps: bool,
+        stamps: *mut Stamp,
+    ) -> Result<()> {
+        match (self.persistent.as_ref().filter(|own| own.can_be_captured || !is_captured), &self.stepwise) {
+            (Some(Persistent { layer, entry, grid, .. }), _) => {
+                let record = Recurrence { stamps, ..layer.record };
+                // SAFETY: the layer keeps all the memory that its record names, and its queue the alarm. The kernel
+                // waits for the launch before.
+                unsafe {
+                    layer.queue.device.launch(
+                        stream,
+                        entry,
+                        Grid { overlaps, ..*grid },
+                        Argument::Recurrence(&record),
+                    )
+                }
+            }
+            // SAFETY: the caller's promise.
+            (None, Some((stepwise, products))) => unsafe {
+                stepwise.enqueue(stream, &|phase| products[phase].run_on(stream))
+            },
+            (None, None) => unreachable!("it has one of them"),
+        }
+    }
+
+    /// As if the device had started all blocks but the last.
+    #[cfg(test)]
+    pub fn lose_a_block(&mut self) {
+        let Persistent { layer, grid, .. } = self.persistent.as_mut().unwrap();
+        grid.blocks -= 1;
+        (grid.teaming, layer.record.teams.patience) = (Teaming::Cooperative(grid.blocks), 256);
+    }
+}

@@ -1,0 +1,133 @@
+//! What a recurrent layer costs. Only the exchanges' times were measured, on an H100; the rest is counted from the
+//! kernels' instructions, with usual latencies.
+
+use super::{Exchange, RecurrentShape, Tiling};
+use crate::arch::{Arch, Family, Vendor};
+use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
+use crate::kernels::rows_at_once;
+use crate::plan::Plan;
+use crate::plan::cost::traffic_us;
+
+/// That of a cluster's barrier. The mail has no fence, and should take less.
+const CLUSTER_US: f64 = 0.42;
+/// Of words that carry their own flag, among so many blocks.
+const MEMORY_US: [(f64, f64); 2] = [(16.0, 0.50), (128.0, 0.76)];
+/// AMD's polls go further: on MI300, past each die's L2.
+const AMD_MEMORY_FACTOR: f64 = 2.0;
+/// A further round of polls, behind the first.
+const TRIP_US: f64 = 0.3;
+/// Two barriers, a trip to LDS, and the chain of exponentials.
+const CELL_CYCLES: f64 = 400.0;
+/// For each three further parts of a sum.
+const PARTS_CYCLES: f64 = 70.0;
+/// Reading the state before a multiply, and the shuffles after it. Only another wave can fill this time.
+const TAIL_CYCLES: f64 = 90.0;
+const UNIT_BYTES_PER_CYCLE: f64 = 64.0;
+const START_US: f64 = 3.0;
+/// HIP hands a cooperative launch to a queue of its own.
+const AMD_COOPERATIVE_US: f64 = 15.0;
+const CELL_LAUNCH_US: f64 = 2.0;
+
+/// In microseconds. The first four are of one step.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    pub exchange: f64,
+    pub products: f64,
+    /// Loading the weights that are not held.
+    pub streaming: f64,
+    pub cell: f64,
+    /// How often the GPU goes through all steps, each time for other rows.
+    pub rounds: u32,
+    steps: usize,
+    start: f64,
+}
+
+impl Cost {
+    pub fn step_us(&self) -> f64 {
+        self.exchange + self.products + self.streaming + self.cell
+    }
+
+    pub fn total_us(&self) -> f64 {
+        self.start + self.step_us() * self.steps as f64 * f64::from(self.rounds)
+    }
+
+    pub(super) fn stepwise(shape: &RecurrentShape, plans: &[Plan]) -> Self {
+        let (products, cell) =
+            (plans.iter().map(Plan::modelled_us).sum(), CELL_LAUNCH_US * plans.len() as f64);
+        Self { products, cell, rounds: 1, steps: shape.steps, start: START_US, ..Self::default() }
+    }
+
+    pub(super) fn persistent(arch: &Arch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
+        let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
+        // A cluster lies within one of the GPU's groups of units, which leaves some of those over.
+        let usable = if tiling.exchange == Exchange::Cluster {
+            arch.units - arch.units / MOST_CLUSTER_BLOCKS
+        } else {
+            arch.units
+        };
+        let resident_teams = tiling.teams.min(usable / tiling.blocks).max(1);
+        let blocks = f64::from(resident_teams * tiling.blocks);
+        // Each of the resident blocks reads so many bytes, of which the given number differ in all.
+        let reading_us = |bytes: f64, distinct: f64| {
+            f64::from(traffic_us(arch, (bytes * blocks) as f32, distinct as f32))
+                .max(bytes / UNIT_BYTES_PER_CYCLE * cycle)
+        };
+        let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.vendor() == Vendor::Amd);
+        let loading_us = |tasks: u32| {
+            let bytes = f64::from(tasks * tile.rows) * f64::from(tile.cols) * shape.dtype.bytes() as f64;
+            reading_us(bytes, bytes * f64::from(tiling.blocks * resident_teams.min(shape.directions as u32)))
+        };
+        let exchange = match tiling.exchange {
+            Exchange::Block => 0.0,
+            Exchange::Cluster => CLUSTER_US,
+            Exchange::Memory => {
+                let [(few, least), (many, most)] = MEMORY_US;
+                let latency = least + (most - least) * (blocks - few).max(0.0) / (many - few);
+                let trips = tiling.polls().div_ceil(tiling.threads * if is_amd { 8 } else { 4 });
+                // The measured times include one row.
+                let volume = reading_us(f64::from(4 * (tiling.rows - 1) * tiling.row_words), 0.0);
+                (latency + volume.max(TRIP_US * f64::from(trips - 1)))
+                    * if is_amd { AMD_MEMORY_FACTOR } else { 1.0 }
+            }
+        };
+        let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave());
+        let is_cooperative = is_amd && tiling.exchange == Exchange::Memory;
+        Self {
+            exchange: phases * exchange,
+            products: tiling
+                .tiles
+                .map(|tiles| product_cycles(arch, tiling, tiles * tiling.parts))
+                .iter()
+                .sum::<f64>()
+                * cycle,
+            streaming: loading_us(streamed).max(TRIP_US * f64::from(streamed.div_ceil(waves))),
+            cell: phases * (CELL_CYCLES + PARTS_CYCLES * f64::from((tiling.parts - 1).div_ceil(3))) * cycle,
+            rounds: tiling.teams.div_ceil(resident_teams),
+            steps: shape.steps,
+            start: START_US
+                + loading_us(tiling.tasks() - streamed)
+                + if is_cooperative { AMD_COOPERATIVE_US } else { 0.0 },
+        }
+    }
+}
+
+/// Of one phase's tasks: what the busiest SIMD issues, or else what the busiest wave waits for.
+fn product_cycles(arch: &Arch, tiling: &Tiling, tasks: u32) -> f64 {
+    let (entry, tile) = (tiling.entry, tiling.entry.largest_tile());
+    let at_once = rows_at_once(arch.family, entry.precision);
+    let issue = if at_once == 1 {
+        let cycles_per_instruction = match arch.family {
+            Family::Gcn | Family::Cdna => 4,
+            _ if arch.name == "sm_80" => 2,
+            _ => 1,
+        };
+        f64::from((tile.cols + tile.cols / 16 + 16) * cycles_per_instruction)
+    } else {
+        // One wave's instructions reach about two thirds of the matrix cores' rate.
+        30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * Arch::SIMDS)
+            / f64::from(arch.unit_flop(entry.precision))
+    };
+    let of_simd = f64::from(tasks.div_ceil(Arch::SIMDS)) * issue;
+    let of_wave = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);
+    f64::from(tiling.rows.div_ceil(at_once)) * of_simd.max(of_wave)
+}

@@ -1,0 +1,196 @@
+//! How the persistent kernel's blocks share a layer, and its record.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::RecurrentShape;
+use crate::arch::{Arch, Family, Vendor};
+use crate::bindings::kernel::*;
+use crate::kernels::{Entry, rows_at_once};
+
+/// Where a team's blocks pass the state to each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exchange {
+    Block,
+    Cluster,
+    Memory,
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Block => "within a block",
+            Self::Cluster => "within a cluster",
+            Self::Memory => "through memory",
+        })
+    }
+}
+
+/// A team has `rows` sequences in one direction, and each of its `blocks` has `units` hidden units of them.
+#[derive(Debug, Clone, Copy)]
+pub struct Tiling {
+    pub entry: &'static Entry,
+    pub exchange: Exchange,
+    pub units: u32,
+    pub rows: u32,
+    pub blocks: u32,
+    pub teams: u32,
+    /// How many teams the launch has. Any others follow in their places.
+    pub launched_teams: u32,
+    pub threads: u32,
+    pub lds_bytes: u32,
+    /// A block's tiles of weights in each phase, and how many lie along the weights' depth.
+    pub tiles: [u32; 2],
+    pub parts: u32,
+    /// The words of a row that a team passes round, and how many one poll takes.
+    pub row_words: u32,
+    polled_words: u32,
+    /// In LDS, in bytes.
+    state_row: u32,
+    sums_row: u32,
+}
+
+impl Tiling {
+    /// For each number of tiles in a block, the fewest blocks that cover the layer, with each even share of the batch.
+    pub(super) fn all(arch: &Arch, shape: &RecurrentShape, entry: &'static Entry) -> Vec<Self> {
+        let polled_words = if arch.family.vendor() == Vendor::Amd { 1 } else { 4 };
+        let (row_words, batch) = ((shape.hidden as u32).next_multiple_of(polled_words), shape.batch as u32);
+        let (tile, phases) = (entry.largest_tile(), shape.cell.phases());
+        let tiles_of = |units: u32| {
+            [0, 1]
+                .map(|at| phases.get(at).map_or(0, |gates| (units * gates.len() as u32).div_ceil(tile.rows)))
+        };
+        let mut shares = Vec::from_iter(
+            (1..=arch.units).map(|blocks| row_words.div_ceil(blocks)).filter(|&units| units <= entry.threads),
+        );
+        shares.dedup_by_key(|units| tiles_of(*units));
+
+        // Matrix cores read several rows of the state at once, which must start in different banks.
+        let (parts, is_on_vectors) =
+            (row_words.div_ceil(tile.cols), rows_at_once(arch.family, entry.precision) == 1);
+        let state_row = match (is_on_vectors, arch.family.vendor()) {
+            (true, _) => 4 * parts * tile.cols,
+            (_, Vendor::Amd) => 2 * parts * tile.cols + 16,
+            (_, Vendor::Nvidia) => 2 * parts * tile.cols + 64,
+        };
+        let mut all = Vec::new();
+        for units in shares {
+            let (blocks, tiles) = (row_words.div_ceil(units), tiles_of(units));
+            let exchanges: &[_] = match blocks {
+                1 => &[Exchange::Block],
+                ..=MOST_CLUSTER_BLOCKS if arch.family == Family::Hopper => {
+                    &[Exchange::Cluster, Exchange::Memory]
+                }
+                _ => &[Exchange::Memory],
+            };
+            let is_even = |rows: &u32| batch.div_ceil(batch.div_ceil(*rows)) == *rows;
+            for rows in (1..=batch.min(entry.threads / units)).filter(is_even) {
+                let (teams, sums_row) = (
+                    shape.directions as u32 * batch.div_ceil(rows),
+                    4 * (tiles[0] + tiles[1]) * tile.rows + 16,
+                );
+                let with = |&exchange: &Exchange| {
+                    let (launched_teams, threads, lds_bytes) = (teams, 0, 0);
+                    Self {
+                        entry,
+                        exchange,
+                        units,
+                        rows,
+                        blocks,
+                        teams,
+                        launched_teams,
+                        threads,
+                        lds_bytes,
+                        tiles,
+                        parts,
+                        row_words,
+                        polled_words,
+                        state_row,
+                        sums_row,
+                    }
+                    .fitted(arch)
+                };
+                all.extend(exchanges.iter().filter_map(with));
+            }
+        }
+        all
+    }
+
+    /// With its threads, LDS and launched teams. None if it does not fit.
+    fn fitted(self, arch: &Arch) -> Option<Self> {
+        let (entry, wave) = (self.entry, arch.family.wave());
+        let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
+        let threads = (self.tasks() * wave)
+            .max(self.rows * self.units)
+            .max(polls)
+            .next_multiple_of(wave)
+            .min(entry.threads);
+        let is_cluster = self.exchange == Exchange::Cluster;
+        let lds_bytes = self.cluster_mail() + if is_cluster { 4 * self.mail_words() } else { 0 };
+        let room = entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.block_lds_bytes());
+        // Blocks that wait through memory get a unit each. Others need not all be resident at once.
+        let most_blocks = if self.exchange == Exchange::Memory { arch.units } else { u16::MAX.into() };
+        let launched_teams = self.teams.min(most_blocks / self.blocks);
+        (lds_bytes <= room && (!is_cluster || polls <= threads)).then_some(Self {
+            threads,
+            lds_bytes,
+            launched_teams,
+            ..self
+        })
+    }
+
+    pub fn tasks(&self) -> u32 {
+        (self.tiles[0] + self.tiles[1]) * self.parts
+    }
+
+    /// Those whose weights a block must load again in each step.
+    pub fn streamed_tasks(&self, arch: &Arch) -> u32 {
+        self.tasks().saturating_sub(self.threads / arch.family.wave())
+    }
+
+    pub fn launched_blocks(&self) -> u32 {
+        self.launched_teams * self.blocks
+    }
+
+    pub(super) fn polls(&self) -> u32 {
+        self.rows * self.row_words / self.polled_words
+    }
+
+    /// Of one team's two boxes.
+    pub fn mail_words(&self) -> u32 {
+        2 * self.rows * self.row_words
+    }
+
+    fn cluster_mail(&self) -> u32 {
+        self.rows * (self.state_row + self.parts * self.sums_row)
+    }
+
+    /// With no addresses yet.
+    pub fn record(&self, shape: &RecurrentShape) -> Teams {
+        Teams {
+            exchange: match self.exchange {
+                Exchange::Block => WITHIN_BLOCK,
+                Exchange::Cluster => WITHIN_CLUSTER,
+                Exchange::Memory => THROUGH_MEMORY,
+            },
+            threads: self.threads,
+            count: self.teams,
+            resident: self.launched_teams,
+            blocks: Divisor::new(self.blocks),
+            row_tiles: Divisor::new(self.teams / shape.directions as u32),
+            units: Divisor::new(self.units),
+            rows: self.rows,
+            parts: Divisor::new(self.parts),
+            tasks: self.tasks(),
+            row_polls: Divisor::new(self.row_words / self.polled_words),
+            state_row: self.state_row,
+            sums: self.rows * self.state_row,
+            sums_row: self.sums_row,
+            cluster_mail: self.cluster_mail(),
+            lds_bytes: self.lds_bytes,
+            ..Teams::default()
+        }
+    }
+}
