@@ -82,12 +82,14 @@ class Persistent {
     unsigned done = 0;
     KEEP_ROLLED
     do {
+      // With a `continue` for this, ROCm 5.2 keeps two copies of the weights.
+      bool is_due = true;
       if (UNLIKELY(chooses || task == NONE)) {
         const unsigned wanted = wave + waves * (step % 2 ? own_tasks - 1 - done : done);
-        if (own_tasks == 0 || phase_of(wanted) != phase) continue;
-        if (wanted != task) hold(wanted);
+        is_due = own_tasks && phase_of(wanted) == phase;
+        if (is_due && wanted != task) hold(wanted);
       }
-      multiply_held();
+      if (is_due) multiply_held();
     } while (UNLIKELY(++done < own_tasks));
     lds_barrier();
   }

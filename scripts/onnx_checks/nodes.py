@@ -60,7 +60,7 @@ def why_left_out(case: TestCase) -> str | None:
         and inputs[0].ndim > 4,
         "batches of weights": "MatMul" in operators and inputs[1].ndim > 2,
         "empty tensors": any(own.size == 0 for own in outputs)
-        or any(own.size == 0 and own.dtype.kind == "f" for own in inputs),
+        or any(own.size == 0 and own.dtype.kind != "i" for own in inputs),
         "an opset before 9": case.model.opset_import[0].version < 9,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -84,9 +84,10 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
         && own.len() == sizes.len()
         && (0..own.len()).all(|at| at == axis || own[at] <= sizes[at]);
     require!(fits, "indices of {own:?} and updates of {:?} do not fit {sizes:?}", updates.sizes());
-    let join: fn(f64, f64) -> f64 = match node.text("reduction")?.as_deref() {
+    let reduction = node.text("reduction")?;
+    let join: fn(f64, f64) -> f64 = match reduction.as_deref() {
         None | Some("none") => |_, new| new,
-        Some("add") => |old, new| old + new,
+        Some("add" | "mean") => |old, new| old + new,
         Some("mul") => |old, new| old * new,
         Some("max") => f64::max,
         Some("min") => f64::min,
@@ -96,9 +97,15 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
         (data.values(), Vec::new(), Layout { sizes: own.into(), ..Layout::dense(sizes) });
     let step = std::mem::take(&mut lines.steps[axis]) as usize;
     lines.for_each(|start| starts.push(start));
+    let mut terms = vec![1.0; values.len()];
     for ((start, index), update) in starts.into_iter().zip(indices.values()).zip(updates.values()) {
         let at = start + step * place_among(index as i64, sizes[axis], "index")?;
-        values[at] = join(values[at], update);
+        (values[at], terms[at]) = (join(values[at], update), terms[at] + 1.0);
+    }
+    if reduction.as_deref() == Some("mean") {
+        for (sum, terms) in values.iter_mut().zip(terms) {
+            *sum = if data.is_integer { sum.div_euclid(terms) } else { *sum / terms };
+        }
     }
     Ok(node.graph.add_constant(Tensor::new(sizes, values, data.is_integer)))
 }
