@@ -7,6 +7,7 @@ use gemm::Parallelism;
 use rayon::prelude::*;
 use statrs::function::erf::erfc;
 
+use super::real::Real;
 use super::{Clock, Contender};
 use crate::error::{Error, Result};
 use crate::ops::Located;
@@ -201,47 +202,31 @@ impl Form {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Second {
+    Plain,
+    Transposed,
+    /// Plain, and one thread's share of a product that the caller has split.
+    Panel,
+}
+
 /// C += A op(B), on tight rows.
-pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], trans_b: bool, c: &mut [T]) {
+pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], second: Second, c: &mut [T]) {
     assert!(a.len() == m * k && b.len() == k * n && c.len() == m * n);
     let form = Form {
         sizes,
-        steps: Operands { a: [k, 1], b: if trans_b { [1, k] } else { [n, 1] }, c: [n, 1] },
+        steps: Operands {
+            a: [k, 1],
+            b: if second == Second::Transposed { [1, k] } else { [n, 1] },
+            c: [n, 1],
+        },
         alpha: 1.0,
         beta: 1.0,
     };
     let at = Operands { a: a.as_ptr().cast_mut(), b: b.as_ptr().cast_mut(), c: c.as_mut_ptr() };
     // SAFETY: the sizes were just checked, and only C is written.
-    unsafe { form.multiply(at, true) }
+    unsafe { form.multiply(at, second != Second::Panel) }
 }
-
-/// The types that the crate multiplies.
-pub trait Real: Copy + Default + Into<f64> + Send + Sync + 'static {
-    fn of(value: f64) -> Self;
-    fn exp(self) -> Self;
-    fn tanh(self) -> Self;
-}
-
-macro_rules! real {
-    ($type:ty) => {
-        impl Real for $type {
-            fn of(value: f64) -> Self {
-                value as Self
-            }
-
-            fn exp(self) -> Self {
-                self.exp()
-            }
-
-            fn tanh(self) -> Self {
-                self.tanh()
-            }
-        }
-    };
-}
-
-real!(f32);
-real!(f64);
 
 #[cfg(test)]
 mod tests {

@@ -11,6 +11,7 @@ mod names;
 mod network;
 mod plugin;
 mod race;
+mod real;
 mod rocblas;
 mod searched;
 mod strategies;

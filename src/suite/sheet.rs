@@ -183,7 +183,7 @@ impl Header<'_> {
             }
         }
         if rows.is_empty() {
-            return Err(format!("{file}:{}:1: no products follow this header", self.number));
+            return Err(format!("{file}:{}:1: no rows follow this header", self.number));
         }
         Ok(rows)
     }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::tolerance::tolerance;
 use super::workload::{Workload, reach, rows_of_c};
-use crate::contender::cpu::{activated, add_product};
+use crate::contender::cpu::{Second, activated, add_product};
 use crate::problem::{Bias, Dtype, Gemm, Numbers, Operands};
 
 /// A second or two of f64 on a small CPU.
@@ -284,8 +284,14 @@ fn expect_rows(
             let of_b =
                 depths.clone().flat_map(|depth| cols.clone().map(move |col| fold.sums(of.b, depth, col)));
             let (b, b_squared): (Vec<_>, Vec<_>) = of_b.unzip();
-            add_product([rows.len(), cols.len(), depths.len()], &a, &b, false, &mut sums);
-            add_product([rows.len(), cols.len(), depths.len()], &a_squared, &b_squared, false, &mut squares);
+            add_product([rows.len(), cols.len(), depths.len()], &a, &b, Second::Plain, &mut sums);
+            add_product(
+                [rows.len(), cols.len(), depths.len()],
+                &a_squared,
+                &b_squared,
+                Second::Plain,
+                &mut squares,
+            );
         }
         let places = rows.clone().flat_map(|row| cols.clone().map(move |col| (row, col)));
         for ((row, col), (sum, squared)) in places.zip(sums.into_iter().zip(squares)) {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::NetworkTask;
-use super::cpu_recurrent::recur;
-use crate::contender::cpu::{Real, add_product};
+use super::cpu_recurrent::{in_panels, recur};
+use crate::contender::cpu::{Second, add_product};
+use crate::contender::real::Real;
 use crate::contender::{Clock, Contender};
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
@@ -64,8 +65,14 @@ fn convolve<T: Real>(input: &[T], weights: &[T], window: &Window, filters: &Filt
     let (pixels, count, depth) = (window.outputs(), filters.count() / filters.groups, filters.depth());
     let parts = output.len() / (count * pixels);
     if filters.is_dense(window) {
-        add_product([parts, count, depth], input, weights, true, output);
+        let shifts = Vec::from_iter(filters.shifts.iter().map(|&shift| T::of(shift)));
+        output.par_chunks_mut(count).for_each(|to| to.copy_from_slice(&shifts));
+        add_product([parts, count, depth], input, weights, Second::Transposed, output);
     } else {
+        output
+            .par_chunks_mut(pixels)
+            .enumerate()
+            .for_each(|(plane, to)| to.fill(T::of(filters.shifts[plane % filters.count()])));
         let all = output.par_chunks_mut(count * pixels).zip(input.par_chunks(input.len() / parts));
         all.enumerate().for_each(|(part, (to, from))| {
             let windows =
@@ -74,15 +81,11 @@ fn convolve<T: Real>(input: &[T], weights: &[T], window: &Window, filters: &Filt
                 [count, pixels, depth],
                 &weights[part % filters.groups * count * depth..][..count * depth],
                 &windows,
-                false,
+                Second::Plain,
                 to,
             );
         });
     }
-    output.par_chunks_mut(pixels).enumerate().for_each(|(plane, to)| {
-        let shift = filters.shifts[plane % filters.count()];
-        to.iter_mut().for_each(|x| *x = T::of((*x).into() + shift));
-    });
 }
 
 /// Down first, where whole rows can be joined, and then across.
@@ -118,7 +121,10 @@ fn pool<T: Real>(input: &[T], window: &Window, pooling: Pooling, output: &mut [T
 
 fn gathered<T: Copy>(from: &[T], layout: &Layout) -> Vec<T> {
     let mut values = Vec::with_capacity(layout.len());
-    layout.for_each(|at| values.push(from[at]));
+    layout.for_each_line(|first, count, step| match step {
+        1 => values.extend_from_slice(&from[first as usize..][..count]),
+        _ => values.extend((0..count as isize).map(|at| from[(first + at * step) as usize])),
+    });
     values
 }
 
@@ -159,7 +165,7 @@ impl<T: Real> Executor<T> {
             filters.read(filter, own);
             to.iter_mut().zip(own).for_each(|(to, &mut weight)| *to = self.rounded(weight.into()));
         });
-        all
+        if matches!(layer.op, Op::Recur(_)) { in_panels(&all, filters.depth()) } else { all }
     }
 
     pub fn run(&self, inputs: Vec<Vec<T>>) -> Vec<Vec<T>> {
@@ -181,9 +187,11 @@ impl<T: Real> Executor<T> {
                 .map_or_else(|| Cow::Owned(self.weights_of(layer)), |own| own[..].into());
             let inputs = Vec::from_iter(layer.inputs.iter().map(|&id| &values[id][..]));
             let outputs = match &layer.op {
-                Op::Recur(own) => {
-                    recur(own, graph.sizes(layer.output), &inputs, &weights, &|x| self.rounded(x))
-                }
+                Op::Recur(own) => recur(own, graph.sizes(layer.output), &inputs, &weights, &|values| {
+                    if self.rounding.is_some() {
+                        values.iter_mut().for_each(|x| *x = self.rounded((*x).into()));
+                    }
+                }),
                 _ => vec![self.compute(layer, &inputs, &weights)],
             };
             layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
@@ -285,8 +293,9 @@ impl Cpu {
 
 impl Contender for Cpu {
     fn call(&self) -> Result<()> {
-        let widened = |bytes: Vec<u8>| {
-            (0..bytes.len() / self.dtype.bytes()).map(|at| self.dtype.read(&bytes, at) as f32).collect()
+        let widened = |bytes: Vec<u8>| match self.dtype {
+            Dtype::F32 => bytes.as_chunks().0.iter().map(|&own| f32::from_ne_bytes(own)).collect(),
+            other => (0..bytes.len() / other.bytes()).map(|at| other.read(&bytes, at) as f32).collect(),
         };
         let inputs = self.ports[0]
             .iter()

@@ -106,7 +106,7 @@ fn a_fault_names_the_file_line_column_and_cause() {
         ("m,n,k,M\n1,2,3,4\n", "f.csv:1:4: column `M`: it appears twice"),
         ("title\nm,n,depth\n1,2,3\n", "f.csv:2:1: the header has no column k."),
         ("", "f.csv:1:1: the file is empty. A suite is"),
-        ("m,n,k\n", "f.csv:1:1: no products follow"),
+        ("m,n,k\n", "f.csv:1:1: no rows follow"),
         ("1,2,3\nm,n,k\n4,5,6\n", "f.csv:1:1: this looks like a product"),
         ("group,m,n,k\n\x1b[2J,1,2,3\n", "f.csv:2:1: column `group`: it has a control character"),
     ] {
