@@ -57,12 +57,18 @@ struct HeldForVectors {
 
   template <class Keep>
   DEVICE INLINED void multiply(unsigned state, bool, Keep keep) const {
+    // Left alone, AMD's compilers wait for each read before they start the next.
+    constexpr int AHEAD = 3;
+    Sums<float> values[PIECES];
     float sums[4] = {};
     UNROLL
-    for (int piece = 0; piece < PIECES; piece++) {
-      const Sums<float> values = at_lds_place<Sums<float>>(state + 64 * piece);
+    for (int next = 0; next < PIECES + AHEAD; next++) {
+      if (next < PIECES) values[next] = at_lds_place<Sums<float>>(state + 64 * next);
+      keep_order();
+      const int piece = next - AHEAD;
+      if (piece < 0) continue;
       UNROLL
-      for (int i = 0; i < 16; i++) sums[i % 4] += weights[piece][i % 4][i / 4] * values.at[i / 4];
+      for (int i = 0; i < 16; i++) sums[i % 4] += weights[piece][i % 4][i / 4] * values[piece].at[i / 4];
     }
     const float even = sums[0] + swapped<2 * APART>(sums[2]), odd = sums[1] + swapped<2 * APART>(sums[3]);
     keep(0, 0, even + swapped<APART>(odd));

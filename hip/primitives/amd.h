@@ -156,6 +156,7 @@ DEVICE unsigned arrived(unsigned x) {
 
 DEVICE unsigned numbers_arrived(unsigned x) { return arrived(x); }
 DEVICE unsigned afresh(unsigned x) { return arrived(x); }
+DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
 DEVICE const char* afresh(const char* at) {
   u64 address = reinterpret_cast<u64>(at);

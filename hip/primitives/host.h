@@ -166,4 +166,6 @@ DEVICE void cluster_barrier() { pause_for(PAUSE_FOR_CLUSTER); }
 DEVICE void post_to_host(unsigned* at, unsigned word) { __atomic_store_n(at, word, __ATOMIC_RELAXED); }
 DEVICE unsigned poll_host(const unsigned* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
 
+DEVICE void keep_order() {}
+
 DEVICE void let_others_run() { pause_for(PAUSE_FOR_OTHERS); }

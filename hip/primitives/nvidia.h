@@ -209,4 +209,6 @@ DEVICE unsigned poll_host(const unsigned* at) {
   return word;
 }
 
+DEVICE void keep_order() {}
+
 DEVICE void let_others_run() {}

@@ -18,6 +18,7 @@
 //   arrived                     a loaded value, waited for here
 //   numbers_arrived             the same for floats, also where that takes an instruction
 //   afresh                      an offset, or a wave's address, of which the compiler knows nothing
+//   keep_order                  the compiler should move no instruction past it
 //   pair_up                     the low halves of two words as one word, or their high halves
 //   from_f16, to_f16            rounding to nearest, ties to even
 //   fast_exp2, fast_reciprocal  to within a few units in the last place
