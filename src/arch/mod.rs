@@ -171,6 +171,11 @@ impl Arch {
         self.unit_flops[self.serving(precision) as usize]
     }
 
+    /// One block's waves, over the most that a unit holds.
+    pub fn share_of_a_unit(&self, threads: u32) -> f64 {
+        f64::from(threads / self.family.wave()) / f64::from(self.unit_waves)
+    }
+
     /// The most LDS that one block may have.
     pub fn block_lds_bytes(&self) -> u32 {
         if self.family.vendor() == Vendor::Amd { 64 << 10 } else { self.unit_lds_bytes - 1024 }

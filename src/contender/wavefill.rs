@@ -121,7 +121,8 @@ impl Contender for Wavefill<'_> {
         let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
         let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
         if let Some(timeline) = measured {
-            facts.occupancy = timeline.mean_blocks() * plan.share_of_a_unit() / f64::from(plan.arch.units);
+            facts.occupancy =
+                timeline.mean_blocks() * plan.arch.share_of_a_unit(plan.threads) / f64::from(plan.arch.units);
             (facts.basis, facts.timeline) = (Basis::Measured, wants_timeline.then_some(timeline));
         }
         Ok(Some(facts))

@@ -30,13 +30,12 @@ impl Queue {
     pub fn new(device: &Shared) -> Result<Arc<Self>> {
         let owner = device.create_stream()?;
         let stream = owner.as_ref().map_or(device.own_stream(), gpu::Stream::handle);
-        Ok(Arc::new(Self {
-            device: device.clone(),
-            stream,
-            spares: Mutex::default(),
-            alarm: OnceLock::new(),
-            _owner: owner,
-        }))
+        Ok(Self::on(device, stream, owner))
+    }
+
+    fn on(device: &Shared, stream: RawStream, owner: Option<gpu::Stream>) -> Arc<Self> {
+        let (spares, alarm) = Default::default();
+        Arc::new(Self { device: device.clone(), stream, spares, alarm, _owner: owner })
     }
 
     /// On the device's own stream.
@@ -48,13 +47,7 @@ impl Queue {
     /// # Safety
     /// The stream is of this device, and is alive whenever the queue is given work.
     pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
-        Arc::new(Self {
-            device: device.clone(),
-            stream,
-            spares: Mutex::default(),
-            alarm: OnceLock::new(),
-            _owner: None,
-        })
+        Self::on(device, stream, None)
     }
 
     pub fn stream(&self) -> RawStream {

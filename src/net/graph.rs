@@ -53,11 +53,9 @@ pub fn elements(sizes: &[usize]) -> Result<usize> {
 
 /// The same for a constant that is computed from others.
 pub fn foldable(sizes: &[usize]) -> Result<usize> {
-    require!(
-        elements(sizes)? <= MOST_FOLDED,
-        "a computed constant of {sizes:?} is over the limit of 2^28 elements"
-    );
-    elements(sizes)
+    let count = elements(sizes)?;
+    require!(count <= MOST_FOLDED, "a computed constant of {sizes:?} is over the limit of 2^28 elements");
+    Ok(count)
 }
 
 /// By NumPy's rule.

@@ -197,6 +197,9 @@ impl Persistent {
             (layer.queue.clone(), tiling.record(&plan.shape), Cooperation::Anywhere);
         if tiling.exchange == Exchange::Memory {
             cooperation = queue.device.cooperation(tiling.entry, grid)?;
+            if cooperation == Cooperation::Refused {
+                return Ok(None);
+            }
             teams.mail =
                 layer.zeros(4 * (tiling.launched_teams * tiling.mail_words()) as usize)?.as_ptr().cast();
             teams.turns = layer.zeros(4 * grid.blocks as usize)?.as_ptr().cast();
@@ -206,12 +209,7 @@ impl Persistent {
         }
         layer.record.teams = teams;
         let can_be_captured = cooperation == Cooperation::Anywhere;
-        Ok((cooperation != Cooperation::Refused).then_some(Self {
-            layer,
-            entry: tiling.entry,
-            grid,
-            can_be_captured,
-        }))
+        Ok(Some(Self { layer, entry: tiling.entry, grid, can_be_captured }))
     }
 }
 

@@ -235,13 +235,8 @@ impl Plan {
     }
 
     pub fn occupancy(&self) -> Occupancy {
-        let ceiling = f64::from(self.residency.blocks) * self.share_of_a_unit();
+        let ceiling = f64::from(self.residency.blocks) * self.arch.share_of_a_unit(self.threads);
         Occupancy { ceiling, mean: ceiling * f64::from(self.estimate.fill) }
-    }
-
-    /// One block's waves, over the most that a unit holds.
-    pub fn share_of_a_unit(&self) -> f64 {
-        f64::from(self.threads / self.arch.family.wave()) / f64::from(self.arch.unit_waves)
     }
 
     /// For each of the group's members.

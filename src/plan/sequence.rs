@@ -286,8 +286,7 @@ impl LayerLaunch {
     }
 
     pub fn occupancy(&self, arch: &Arch) -> Occupancy {
-        let ceiling =
-            f64::from(self.resident_blocks * self.threads / arch.family.wave()) / f64::from(arch.unit_waves);
+        let ceiling = f64::from(self.resident_blocks) * arch.share_of_a_unit(self.threads);
         Occupancy { ceiling, mean: ceiling * self.modelled_fill(arch) }
     }
 

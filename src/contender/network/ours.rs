@@ -48,8 +48,7 @@ type Share = (f64, f64);
 
 fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
     let (arch, all) = (&plan.arch, || plan.launches.iter().zip(shares));
-    let of_a_unit =
-        |launch: &LayerLaunch| f64::from(launch.threads / arch.family.wave()) / f64::from(arch.unit_waves);
+    let of_a_unit = |launch: &LayerLaunch| arch.share_of_a_unit(launch.threads);
     let mean = |blocks_per_unit: &dyn Fn(&LayerLaunch, f64) -> f64| {
         let weighted =
             all().map(|(launch, &(us, blocks))| us * blocks_per_unit(launch, blocks) * of_a_unit(launch));

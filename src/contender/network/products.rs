@@ -67,7 +67,7 @@ impl<'a> Stepped<'a> {
         shape: RecurrentShape,
         multiplier: &Multiplier<'a, '_>,
     ) -> Result<Self> {
-        let plan = workshop.planner.recurrent_candidates(shape)?.swap_remove(0);
+        let plan = workshop.planner.stepwise(shape)?;
         let layer = BoundLayer::new(&plan, step, &workshop.queue, &workshop.storages.borrow(), None)?;
         let stepwise = Stepwise::new(layer, &plan)?;
         let on_library = |(gemm, views): &(Gemm, Views)| {

@@ -83,14 +83,23 @@ impl RecurrentShape {
 }
 
 impl Planner {
-    /// The fastest by the model first. There is always one.
-    pub fn recurrent_candidates(&self, shape: RecurrentShape) -> Result<Vec<RecurrentPlan>> {
-        let entries = recurrent_entries(self.arch.family, precision_of(shape.dtype));
-        let (cells, persistent) = entries.split_last().expect("each type of network has them");
+    /// The cell alone, and the persistent kernels.
+    fn recurrent_kernels(&self, dtype: Dtype) -> (&'static Entry, &'static [Entry]) {
+        let entries = recurrent_entries(self.arch.family, precision_of(dtype));
+        entries.split_last().expect("each type of network has them")
+    }
+
+    /// A GEMM for each step.
+    pub fn stepwise(&self, shape: RecurrentShape) -> Result<RecurrentPlan> {
+        let (cells, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
-        let stepwise =
-            RecurrentPlan { shape, tiling: None, cost: Cost::stepwise(&shape, &products), products, cells };
+        Ok(RecurrentPlan { shape, tiling: None, cost: Cost::stepwise(&shape, &products), products, cells })
+    }
+
+    /// The fastest by the model first. There is always one.
+    pub fn recurrent_candidates(&self, shape: RecurrentShape) -> Result<Vec<RecurrentPlan>> {
+        let (stepwise, (_, persistent)) = (self.stepwise(shape)?, self.recurrent_kernels(shape.dtype));
         let tiled = |tiling: Tiling| RecurrentPlan {
             cost: Cost::persistent(&self.arch, &shape, &tiling),
             tiling: Some(tiling),

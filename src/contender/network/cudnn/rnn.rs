@@ -1,7 +1,6 @@
 //! cuDNN's recurrent networks.
 
 use std::ptr;
-use std::rc::Rc;
 
 use super::{Cudnn, data_type, math_type};
 use crate::bindings::cudnn as api;
@@ -140,9 +139,9 @@ impl Cudnn {
             })?;
 
             let ([from, h_0, c_0], [to, h_n, c_n], kept) =
-                (task.inputs, task.outputs, Rc::new((how, x, y, state, dropout)));
+                (task.inputs, task.outputs, (how, x, y, state, dropout));
             let enqueue = move |space| {
-                let ((how, x, y, state, _), w) = (&*kept, weights.as_ptr().cast());
+                let ((how, x, y, state, _), w) = (&kept, weights.as_ptr().cast());
                 checked!(
                     api,
                     api.0,

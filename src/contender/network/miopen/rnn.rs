@@ -1,7 +1,5 @@
 //! MIOpen's recurrent networks.
 
-use std::rc::Rc;
-
 use super::{Miopen, data_type};
 use crate::bindings::miopen as api;
 use crate::contender::network::dnn::{Owned, Way, ZERO, owned};
@@ -139,10 +137,9 @@ impl Miopen {
                 Ok((matrix * task.dtype.bytes(), has_bias.then(|| bias * task.dtype.bytes())))
             })?;
 
-            let ([from, h_0, c_0], [to, h_n, c_n], kept) =
-                (task.inputs, task.outputs, Rc::new((how, x, y, state)));
+            let ([from, h_0, c_0], [to, h_n, c_n], kept) = (task.inputs, task.outputs, (how, x, y, state));
             let enqueue = move |space| {
-                let ((how, x, y, state), w) = (&*kept, weights.as_ptr().cast());
+                let ((how, x, y, state), w) = (&kept, weights.as_ptr().cast());
                 checked!(
                     api,
                     api.0,
