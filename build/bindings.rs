@@ -34,7 +34,31 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-const LIBRARIES: [Library; 11] = [
+const LIBRARIES: [Library; 13] = [
+    Library {
+        module: "opencl",
+        table: "Cl",
+        header: "CL/cl.h",
+        functions: "clGet(Platform|Device)(IDs|Info) clCreate(Context|CommandQueue|Buffer|Kernel) \
+            clCreateProgramWith(Source|Binary) clBuildProgram clGetProgram(Build)?Info clSetKernelArg clFlush clFinish \
+            clRelease(Context|CommandQueue|MemObject|Program|Kernel|Event) clWaitForEvents \
+            clEnqueue(Read|Write|Copy|Fill)Buffer clEnqueueNDRangeKernel",
+        constants: "CL_SUCCESS CL_TRUE CL_PLATFORM_NAME CL_DRIVER_VERSION CL_MEM_READ_WRITE CL_DEVICE_TYPE(_ALL|_CPU)? \
+            CL_DEVICE_(NAME|VENDOR_ID|EXTENSIONS|OPENCL_C_VERSION|AVAILABLE|COMPILER_AVAILABLE|ENDIAN_LITTLE) \
+            CL_DEVICE_MAX_(COMPUTE_UNITS|CLOCK_FREQUENCY|WORK_GROUP_SIZE|MEM_ALLOC_SIZE) CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT \
+            CL_DEVICE_(GLOBAL|LOCAL)_MEM_SIZE CL_DEVICE_HOST_UNIFIED_MEMORY CL_PROGRAM_(BUILD_LOG|BINARY_SIZES|BINARIES) \
+            CL_MEM_OBJECT_ALLOCATION_FAILURE CL_OUT_OF_(RESOURCES|HOST_MEMORY) CL_BUILD_PROGRAM_FAILURE \
+            CL_INVALID_(VALUE|BUFFER_SIZE|WORK_GROUP_SIZE|COMMAND_QUEUE|KERNEL_ARGS|ARG_SIZE) CL_DEVICE_NOT_AVAILABLE",
+        ..PLAIN
+    },
+    Library {
+        module: "clblast",
+        table: "Clblast",
+        header: "clblast_c.h",
+        functions: "CLBlast[SD]gemm(WithTempBuffer|StridedBatched) CLBlast[SD]GemmTempBufferSize",
+        constants: "CLBlastSuccess CLBlastLayoutColMajor CLBlastTransposeNo CLBlastTransposeYes CLBlastNoDoublePrecision",
+        ..PLAIN
+    },
     Library {
         module: "hip",
         table: "Hip",
@@ -267,9 +291,10 @@ pub fn generate() -> Result<()> {
     };
 
     let kernel =
-        builder().header("hip/recurrence.h").header("hip/primitives/lane.h").clang_args(["-x", "c++"]);
+        builder().header("hip/recurrence.h").header("hip/primitives/lane.h").header("opencl/contraction.h");
     kernel
-        .allowlist_file(".*hip/.*")
+        .clang_args(["-x", "c++"])
+        .allowlist_file(".*(hip|opencl)/.*")
         .derive_default(true)
         .generate()?
         .write_to_file(out.join("kernel.rs"))?;
@@ -290,7 +315,11 @@ pub fn generate() -> Result<()> {
         builder()
             .header_contents("wavefill.h", &format!("#include <{}>\n{}\n", library.header, library.appendix))
             .clang_args(headers.iter().map(|folder| format!("-I{}", folder.display())))
-            .clang_args(["-D__HIP_PLATFORM_AMD__", "-DROCBLAS_BETA_FEATURES_API"])
+            .clang_args([
+                "-D__HIP_PLATFORM_AMD__",
+                "-DROCBLAS_BETA_FEATURES_API",
+                "-DCL_TARGET_OPENCL_VERSION=120",
+            ])
             .clang_args(["-x", if library.is_newer { "c++" } else { "c" }])
             .allowlist_function(any_of(library.functions))
             .allowlist_type(any_of(library.types))

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::arch::{Arch, Family, Vendor};
+use crate::arch::{Arch, Family};
 use crate::table::{Entry, Loop, entries};
 
 pub const SOURCE: &str = "hip/entries.hip";
@@ -56,7 +56,7 @@ impl Unit {
             format!("-I{}", self.folder(out).display()),
             format!("-DWAVEFILL_UNIT={}", self.name),
             format!("-DWAVEFILL_{:?}", self.family).to_uppercase(),
-            format!("-DWAVEFILL_IS_AMD={}", u8::from(self.family.vendor() == Vendor::Amd)),
+            format!("-DWAVEFILL_IS_AMD={}", u8::from(self.family.is_amd())),
             format!("-DWAVEFILL_WAVE={}", self.family.wave()),
         ]
     }

@@ -108,7 +108,7 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
             (Demand::Named, names.iter().map(known).collect::<std::result::Result<_, _>>()?)
         }
     };
-    if archs.iter().any(|arch| arch.family.vendor() == Vendor::Nvidia) {
+    if archs.iter().any(|arch| arch.family.vendor() == Some(Vendor::Nvidia)) {
         archs.extend(Arch::named(PTX));
     }
     let mut seen = HashSet::new();
@@ -118,7 +118,7 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
 
 /// An empty file tells a compiler that does not know the target from a fault in the kernels.
 fn build_one(arch: &Arch, out: &Path) -> std::result::Result<Built, Failure> {
-    let vendor = arch.family.vendor();
+    let vendor = arch.family.vendor().expect("OpenCL's kernels are built at run time");
     let output = out.join(format!("{}.code", arch.name));
     Unit::of(arch).write_entries(out).map_err(|error| Failure::Rejected(error.to_string()))?;
     let mut refusals = Vec::new();
@@ -148,15 +148,15 @@ fn describe(arch: &Arch, compiler: String, path: PathBuf, said: &str) -> Result<
     fs::write(path.with_extension("log"), said)?;
     let mut image = fs::read(&path)?;
     let entries = entries(arch).into_iter();
-    let usage: Vec<_> = match arch.family.vendor() {
-        Vendor::Amd => entries.map(|entry| usage::from_metadata(&image, entry)).collect::<Result<_>>()?,
-        Vendor::Nvidia if arch.name == PTX => {
+    let usage: Vec<_> = match arch.family.is_amd() {
+        true => entries.map(|entry| usage::from_metadata(&image, entry)).collect::<Result<_>>()?,
+        false if arch.name == PTX => {
             // The driver takes PTX as a C string.
             image.push(0);
             fs::write(&path, image)?;
             vec![]
         }
-        Vendor::Nvidia => entries.map(|entry| usage::from_ptxas(said, entry)).collect::<Result<_>>()?,
+        false => entries.map(|entry| usage::from_ptxas(said, entry)).collect::<Result<_>>()?,
     };
     if usage.iter().any(|usage| usage.scratch_bytes > 0) {
         println!("cargo::warning={compiler} spills on {0}; see `wavefill kernels --arch {0}`", arch.name);

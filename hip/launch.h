@@ -1,6 +1,12 @@
 // What the library hands to a kernel. The Rust side of these structs is generated from this file.
 #pragma once
 
+// OpenCL C reads this file too, where an address is a number and there may be no doubles.
+#ifndef __OPENCL_VERSION__
+#define ADDRESS(to) to*
+#define DOUBLE double
+#endif
+
 // Division by a run-time value as a multiplication and a shift. Exact for dividends under 2^31.
 struct Divisor {
   unsigned value;
@@ -10,8 +16,8 @@ struct Divisor {
 
 // A or B, as lines of k: the rows of op(A), or the columns of op(B). Steps are in elements, and one is 1.
 struct Input {
-  const char* start;
-  unsigned long long bytes_apart;  // from one product to the next
+  ADDRESS(const char) start;
+  unsigned long bytes_apart;  // from one product to the next
   unsigned line_step, k_step;
 };
 
@@ -20,11 +26,11 @@ enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU };
 
 // A row-major C = activation(alpha sums + beta C + bias). The bias has C's type.
 struct Output {
-  char* start;
-  unsigned long long bytes_apart;
-  const char* bias;
-  unsigned long long bias_bytes_apart;
-  double alpha, beta;
+  ADDRESS(char) start;
+  unsigned long bytes_apart;
+  ADDRESS(const char) bias;
+  unsigned long bias_bytes_apart;
+  DOUBLE alpha, beta;
   unsigned row_step;
   unsigned char bias_kind, activation;
   unsigned short element_bytes;
@@ -34,8 +40,8 @@ struct Output {
 struct alignas(16) Run {
   Input a, b;
   Output c;
-  char* partials;      // `part_bytes` of sums for each block, where k is split
-  unsigned* arrivals;  // one counter for each tile, where k is split; zero between launches
+  ADDRESS(char) partials;      // `part_bytes` of sums for each block, where k is split
+  ADDRESS(unsigned) arrivals;  // one counter for each tile, where k is split; zero between launches
   unsigned first_block;
   unsigned m, n, k, count;
   unsigned part_depth;  // how much of k one block takes
@@ -60,8 +66,8 @@ enum { WINDOW_PRODUCT, WINDOW_WEIGHTED, WINDOW_MEAN, WINDOW_MAX, WINDOW_UNFOLD }
 // What a run needs besides, where A and C are images: pixel after pixel, each with its channels in whole
 // pieces. A's steps are 0, and the bias is always there and in f32.
 struct alignas(16) Window {
-  unsigned outside[4];   // the piece that is read for a tap outside the image
-  const char* residual;  // an image that is added to C, or null
+  unsigned outside[4];           // the piece that is read for a tap outside the image
+  ADDRESS(const char) residual;  // an image that is added to C, or null
   Slide down, across;
   Divisor channels;  // of one tap: in a product its elements, and otherwise its pieces
   unsigned pixel_bytes, residual_step;
@@ -94,8 +100,8 @@ struct MapAxis {
 // A run that computes clamp(function(x, y) + z) on tensors of any strides. Its `m` counts the work of
 // threads or waves, and its `n` is the length of the first axis.
 struct alignas(16) Mapping {
-  const char* inputs[MAP_INPUTS];  // y and z may be null
-  char* output;
+  ADDRESS(const char) inputs[MAP_INPUTS];  // y and z may be null
+  ADDRESS(char) output;
   MapAxis axes[MAP_AXES];  // the fastest first
   unsigned rank, function;
   float least, most, fill;
@@ -112,8 +118,8 @@ struct Stamp {
 enum { SIGNPOSTS = 8 };
 
 struct Launch {
-  Run* runs;
-  Stamp* stamps;  // one for each block, or null where the launch is not traced
+  ADDRESS(Run) runs;
+  ADDRESS(Stamp) stamps;  // one for each block, or null where the launch is not traced
   unsigned run_count;
   unsigned threads;
   unsigned is_bf16;  // one kernel serves both 16-bit types
@@ -122,7 +128,7 @@ struct Launch {
   unsigned runs_per_signpost;
   unsigned signposts[SIGNPOSTS];
   // Each of these has an entry for each run, in the loops that read it.
-  const int* row_counts;
-  const Window* windows;
-  const Mapping* mappings;
+  ADDRESS(const int) row_counts;
+  ADDRESS(const Window) windows;
+  ADDRESS(const Mapping) mappings;
 };

@@ -14,7 +14,7 @@ enum { MOST_CLUSTER_BLOCKS = 8 };
 
 // Distances are in elements. A row is one of the batch's sequences.
 struct Strided {
-  char* start;
+  ADDRESS(char) start;
   int step, row, direction, unit;
 };
 
@@ -27,10 +27,10 @@ struct Phase {
 
 // The persistent kernel. A team has some rows in one direction, and each of its blocks some hidden units.
 struct Teams {
-  unsigned* mail;     // THROUGH_MEMORY: two boxes for each resident team
-  unsigned* turns;    // THROUGH_MEMORY: for each block, how often it has ever posted
-  unsigned* alarm;    // in the host's memory; set where a wait did not end
-  unsigned patience;  // how many polls a wait may take
+  ADDRESS(unsigned) mail;   // THROUGH_MEMORY: two boxes for each resident team
+  ADDRESS(unsigned) turns;  // THROUGH_MEMORY: for each block, how often it has ever posted
+  ADDRESS(unsigned) alarm;  // in the host's memory; set where a wait did not end
+  unsigned patience;        // how many polls a wait may take
   unsigned exchange;
   unsigned threads, count, resident;  // each resident team takes every `resident`-th of `count` in turn
   Divisor blocks, row_tiles;          // of a team, and of the batch
@@ -45,22 +45,23 @@ struct Teams {
 
 // A launch of the cell between the GEMMs of two phases. All three are by direction, then by row.
 struct Stepping {
-  char* operands;     // the next GEMM's A, whose rows are as long as the weights'
-  const float* sums;  // the last one's C
-  float* kept;        // two numbers for each unit
-  int step;           // -1 before the first
+  ADDRESS(char) operands;     // the next GEMM's A, whose rows are as long as the weights'
+  ADDRESS(const float) sums;  // the last one's C
+  ADDRESS(float) kept;        // two numbers for each unit
+  int step;                   // -1 before the first
   unsigned phase;
 };
 
 struct Recurrence {
-  Stamp* stamps;
+  ADDRESS(Stamp) stamps;
   Strided projected;  // a unit's gates are adjacent
   Strided output;
   Strided initial[2], final[2];  // the hidden state, and the cell state of an LSTM
-  const char* weights;           // by direction, gate and unit
-  const float* extras;  // four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias
-  const int* lengths;   // null where all are `steps`
-  unsigned weight_row;  // `hidden`, and zeros up to a whole piece
+  ADDRESS(const char) weights;   // by direction, gate and unit
+  ADDRESS(const float)
+      extras;  // four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias
+  ADDRESS(const int) lengths;  // null where all are `steps`
+  unsigned weight_row;         // `hidden`, and zeros up to a whole piece
   unsigned steps, batch, hidden, directions;
   unsigned reversed;  // a bit for each direction
   unsigned cell, gates, phase_count, is_bf16;

@@ -59,6 +59,7 @@ impl Device {
     /// | `name` | Opens |
     /// |---|---|
     /// | `hip:N`, `cuda:N` | That GPU |
+    /// | `opencl:N` | That OpenCL device, which has one stream, and takes no memory or stream of yours |
     /// | `gpu` | The one that this thread has chosen, or else the first, of the runtime that the program has loaded |
     /// | `host`, `host:ARCH` | A GPU's kernels on the CPU, far too slowly for anything but tests |
     /// | `auto` | `gpu`, or `host` where there is none |
@@ -74,7 +75,7 @@ impl Device {
             return Ok(known);
         }
         let shared: Shared = match id {
-            DeviceId::Host(arch) => Arc::new(Host::new(arch)),
+            DeviceId::Host(_) | DeviceId::OpenCl(_) => id.open()?,
             DeviceId::Gpu(vendor, index) => match runtime(vendor)? {
                 (runtime, count) if index < *count => Arc::new(Gpu::open(runtime.clone(), index)?),
                 (_, count) => {
@@ -87,9 +88,9 @@ impl Device {
         Ok(device)
     }
 
-    /// False for the host target.
+    /// False for the host target, and for a CPU's OpenCL device.
     pub fn is_gpu(&self) -> bool {
-        matches!(self.0.id, DeviceId::Gpu(..))
+        self.0.id.is_gpu()
     }
 
     /// A new stream, which does not wait for the runtime's default one.

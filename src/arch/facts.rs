@@ -1,6 +1,6 @@
 //! Every architecture that wavefill has facts for. docs/architectures.md names the vendors' documents.
 
-use super::Family::{self, Ada, Ampere, Cdna, Gcn, Hopper, Rdna2, Rdna3, Rdna4};
+use super::Family::{self, Ada, Ampere, Cdna, Gcn, Hopper, OpenClCpu, OpenClGpu, Rdna2, Rdna3, Rdna4};
 use super::{Arch, Card};
 
 /// `unit` is KiB of registers and of LDS, and the most waves and blocks. `unit_flops` are operations a cycle. `whole`
@@ -55,6 +55,12 @@ pub const ARCHS: &[Arch] = &[
     // The least that any NVIDIA GPU since Ampere has.
     arch(PTX,       Ada,    [256, 100, 48, 16], [ 256,  256,  512,   4], "",                   [ 82, 1695,  936,   6]),
 ];
+
+/// OpenCL tells only a device's units and clock, which take the place of these. The rest is typical.
+#[rustfmt::skip]
+pub const OPENCL_GPU: Arch = arch("opencl-gpu", OpenClGpu, [256, 64, 48, 16], [256, 0, 256, 32], "", [64, 1700, 1000, 8]);
+#[rustfmt::skip]
+pub const OPENCL_CPU: Arch = arch("opencl-cpu", OpenClCpu, [256, 64,  1,  1], [ 64, 0,  64, 32], "", [ 8, 3000,   40, 32]);
 
 /// The target whose code NVIDIA's driver compiles for whatever card it finds.
 pub const PTX: &str = "compute_80";

@@ -7,7 +7,7 @@ pub mod presence;
 
 use std::fmt;
 
-pub use facts::{ARCHS, PTX};
+pub use facts::{ARCHS, OPENCL_CPU, OPENCL_GPU, PTX};
 pub use occupancy::{Demand, Residency};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,22 +50,40 @@ pub enum Family {
     /// Those where they do not.
     Ada,
     Hopper,
+    /// Any OpenCL device that runs a block's threads side by side. Its kernels do not depend on a wave's size.
+    OpenClGpu,
+    /// One where a core runs a whole block, as a loop.
+    OpenClCpu,
 }
 
 impl Family {
+    /// Those whose kernels are in `hip/`.
     pub const ALL: [Self; 8] =
         [Self::Gcn, Self::Cdna, Self::Rdna2, Self::Rdna3, Self::Rdna4, Self::Ampere, Self::Ada, Self::Hopper];
 
-    pub fn vendor(self) -> Vendor {
+    pub const OPENCL: [Self; 2] = [Self::OpenClGpu, Self::OpenClCpu];
+
+    /// Whose runtime runs its kernels. None for OpenCL.
+    pub fn vendor(self) -> Option<Vendor> {
         match self {
-            Self::Gcn | Self::Cdna | Self::Rdna2 | Self::Rdna3 | Self::Rdna4 => Vendor::Amd,
-            Self::Ampere | Self::Ada | Self::Hopper => Vendor::Nvidia,
+            Self::Gcn | Self::Cdna | Self::Rdna2 | Self::Rdna3 | Self::Rdna4 => Some(Vendor::Amd),
+            Self::Ampere | Self::Ada | Self::Hopper => Some(Vendor::Nvidia),
+            Self::OpenClGpu | Self::OpenClCpu => None,
         }
+    }
+
+    pub fn is_amd(self) -> bool {
+        self.vendor() == Some(Vendor::Amd)
+    }
+
+    pub fn is_opencl(self) -> bool {
+        self.vendor().is_none()
     }
 
     pub fn wave(self) -> u32 {
         match self {
             Self::Gcn | Self::Cdna => 64,
+            Self::OpenClCpu => 256,
             _ => 32,
         }
     }
@@ -178,7 +196,7 @@ impl Arch {
 
     /// The most LDS that one block may have.
     pub fn block_lds_bytes(&self) -> u32 {
-        if self.family.vendor() == Vendor::Amd { 64 << 10 } else { self.unit_lds_bytes - 1024 }
+        if self.family.is_amd() { 64 << 10 } else { self.unit_lds_bytes - 1024 }
     }
 
     pub fn peak_gflops(&self, precision: Precision) -> f64 {
@@ -187,7 +205,7 @@ impl Arch {
 
     /// The most blocks that one launch may have.
     pub fn most_blocks(&self, threads: u32) -> u64 {
-        let by_threads = if self.family.vendor() == Vendor::Amd { u32::MAX / threads } else { u32::MAX };
+        let by_threads = if self.family.is_amd() { u32::MAX / threads } else { u32::MAX };
         u64::from(by_threads.min(i32::MAX as u32))
     }
 }

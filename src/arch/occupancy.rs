@@ -38,7 +38,7 @@ impl Arch {
         let of_simd = |waves| (waves, waves * Self::SIMDS / block_waves);
         let of_unit = |blocks: u32| (blocks.saturating_mul(block_waves).div_ceil(Self::SIMDS), blocks);
         // AMD's limit on blocks is that of barriers, which a lone wave does not use.
-        let needs_no_barrier = self.family.vendor() == Vendor::Amd && block_waves == 1;
+        let needs_no_barrier = self.family.is_amd() && block_waves == 1;
         let limits = [
             (Limit::Waves, of_unit(self.unit_waves / block_waves)),
             (Limit::Registers, of_simd(self.waves_by_registers(demand.registers))),
@@ -93,9 +93,10 @@ impl Arch {
     fn lds_taken(&self, bytes: u32) -> u32 {
         match self.family.vendor() {
             // LDS comes in 128 equal parts.
-            Vendor::Amd => bytes.next_multiple_of(self.unit_lds_bytes / 128),
+            Some(Vendor::Amd) => bytes.next_multiple_of(self.unit_lds_bytes / 128),
             // The driver keeps 1 KiB of each block's.
-            Vendor::Nvidia => (bytes + 1024).next_multiple_of(128),
+            Some(Vendor::Nvidia) => (bytes + 1024).next_multiple_of(128),
+            None => bytes,
         }
     }
 }

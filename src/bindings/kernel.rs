@@ -19,7 +19,7 @@ const _: () = {
 #[derive(Debug, Copy, Clone)]
 pub struct Input {
     pub start: *const ::core::ffi::c_char,
-    pub bytes_apart: ::core::ffi::c_ulonglong,
+    pub bytes_apart: ::core::ffi::c_ulong,
     pub line_step: ::core::ffi::c_uint,
     pub k_step: ::core::ffi::c_uint,
 }
@@ -53,9 +53,9 @@ pub type _bindgen_ty_2 = ::core::ffi::c_uint;
 #[derive(Debug, Copy, Clone)]
 pub struct Output {
     pub start: *mut ::core::ffi::c_char,
-    pub bytes_apart: ::core::ffi::c_ulonglong,
+    pub bytes_apart: ::core::ffi::c_ulong,
     pub bias: *const ::core::ffi::c_char,
-    pub bias_bytes_apart: ::core::ffi::c_ulonglong,
+    pub bias_bytes_apart: ::core::ffi::c_ulong,
     pub alpha: f64,
     pub beta: f64,
     pub row_step: ::core::ffi::c_uint,
@@ -621,3 +621,49 @@ impl Default for Lane {
         }
     }
 }
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Axes {
+    pub inner: Divisor,
+    pub middle: Divisor,
+    pub steps: [::core::ffi::c_int; 3usize],
+    pub x_step: ::core::ffi::c_int,
+    pub y_step: ::core::ffi::c_int,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Axes"][::core::mem::size_of::<Axes>() - 44usize];
+    ["Alignment of Axes"][::core::mem::align_of::<Axes>() - 4usize];
+    ["Offset of field: Axes::inner"][::core::mem::offset_of!(Axes, inner) - 0usize];
+    ["Offset of field: Axes::middle"][::core::mem::offset_of!(Axes, middle) - 12usize];
+    ["Offset of field: Axes::steps"][::core::mem::offset_of!(Axes, steps) - 24usize];
+    ["Offset of field: Axes::x_step"][::core::mem::offset_of!(Axes, x_step) - 36usize];
+    ["Offset of field: Axes::y_step"][::core::mem::offset_of!(Axes, y_step) - 40usize];
+};
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Contraction {
+    pub lines: [Axes; 2usize],
+    pub depths: [Axes; 2usize],
+    pub rows: Axes,
+    pub cols: Axes,
+    pub first: ::core::ffi::c_int,
+    pub first_y: ::core::ffi::c_int,
+    pub first_x: ::core::ffi::c_int,
+    pub height: ::core::ffi::c_uint,
+    pub width: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 284usize];
+    ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 4usize];
+    ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 0usize];
+    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, depths) - 88usize];
+    ["Offset of field: Contraction::rows"][::core::mem::offset_of!(Contraction, rows) - 176usize];
+    ["Offset of field: Contraction::cols"][::core::mem::offset_of!(Contraction, cols) - 220usize];
+    ["Offset of field: Contraction::first"][::core::mem::offset_of!(Contraction, first) - 264usize];
+    ["Offset of field: Contraction::first_y"][::core::mem::offset_of!(Contraction, first_y) - 268usize];
+    ["Offset of field: Contraction::first_x"][::core::mem::offset_of!(Contraction, first_x) - 272usize];
+    ["Offset of field: Contraction::height"][::core::mem::offset_of!(Contraction, height) - 276usize];
+    ["Offset of field: Contraction::width"][::core::mem::offset_of!(Contraction, width) - 280usize];
+};

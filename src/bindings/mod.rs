@@ -14,6 +14,7 @@
 )]
 
 pub mod capi;
+pub mod clblast;
 pub mod cublas;
 pub mod cublaslt;
 pub mod cuda;
@@ -25,5 +26,6 @@ pub mod kernel;
 pub mod magma;
 pub mod miopen;
 pub mod nvml;
+pub mod opencl;
 pub mod plugin;
 pub mod rocblas;

@@ -114,7 +114,7 @@ impl<'a> Libraries<'a> {
                 };
                 Some(self.worker.probe(implementation).map_err(cannot)?)
             }
-            (Implementation::AsLogged, _, DeviceId::Host(_)) => {
+            (Implementation::AsLogged, _, DeviceId::Host(_) | DeviceId::OpenCl(_)) => {
                 return Err(Obstacle::Device(format!("it needs a GPU, and the device is {}", target.id)));
             }
             (Implementation::AsLogged, _, DeviceId::Gpu(vendor, _)) => {

@@ -172,6 +172,7 @@ impl Target {
                 })?;
                 Ok(platform.target(gpu))
             }
+            Some(DeviceChoice::Named(DeviceId::OpenCl(_))) => Err("the harness has no OpenCL".into()),
             None | Some(DeviceChoice::AnyGpu) => {
                 let platforms = Vendor::ALL.map(Platform::survey);
                 let gpus = platforms
@@ -245,8 +246,9 @@ impl Target {
 
 /// The architecture that a listing is for, and this machine's GPU of that kind, whose units it then has.
 pub fn listed_arch(named: Option<Arch>) -> Result<(Arch, Option<FoundGpu>), String> {
-    let vendors =
-        Vendor::ALL.into_iter().filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == vendor));
+    let vendors = Vendor::ALL
+        .into_iter()
+        .filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == Some(vendor)));
     let gpus = vendors.filter_map(|vendor| gpus_of(&Runtime::load(vendor).ok()?).ok()).flatten();
     let known = gpus.filter_map(|gpu| {
         let arch = gpu.code.as_ref().map(|&(arch, _)| arch).ok().or(Arch::named(&gpu.info.arch_name))?;

@@ -45,6 +45,7 @@ impl Venue {
     pub fn open(id: DeviceId) -> Result<Self> {
         let (gpu, host) = match id {
             DeviceId::Host(arch) => (None, Host::new(arch)),
+            DeviceId::OpenCl(_) => (None, Host::new(Host::default_arch())),
             DeviceId::Gpu(vendor, index) => (
                 Some(Arc::new(Gpu::open(Runtime::load(vendor)?, index)?.select()?)),
                 Host::new(Host::default_arch()),

@@ -25,12 +25,12 @@ pub struct Loaded<Table: 'static> {
 /// Loads the first of `names` from the first place that has one, so that a toolkit which the environment names
 /// wins over a newer one elsewhere. `first` are folders to try before all others.
 pub fn load<Table>(
-    vendor: Vendor,
+    vendor: impl Into<Option<Vendor>>,
     names: &[String],
     first: &[PathBuf],
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
-    let (library, path) = find(vendor, names, first).map_err(Error::Unsupported)?;
+    let (library, path) = find(vendor.into(), names, first).map_err(Error::Unsupported)?;
     let table = bind(library)?;
     Ok(Loaded { table: Box::leak(table.into()), path })
 }
@@ -56,15 +56,15 @@ pub fn folders_of(root: PathBuf) -> [PathBuf; 2] {
     [root.join("lib64"), root.join("lib")]
 }
 
-fn find(vendor: Vendor, names: &[String], first: &[PathBuf]) -> Result<(Library, PathBuf), String> {
+fn find(vendor: Option<Vendor>, names: &[String], first: &[PathBuf]) -> Result<(Library, PathBuf), String> {
     let by_system_loader = PathBuf::new();
     let folders = first
         .iter()
         .cloned()
-        .chain(named_roots(vendor).into_iter().flat_map(folders_of))
+        .chain(vendor.into_iter().flat_map(named_roots).flat_map(folders_of))
         .chain(search_path("LD_LIBRARY_PATH"))
         .chain([by_system_loader])
-        .chain(folders_of(usual_root(vendor)));
+        .chain(vendor.map(usual_root).into_iter().flat_map(folders_of));
 
     let mut first_fault = None;
     for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
@@ -79,12 +79,15 @@ fn find(vendor: Vendor, names: &[String], first: &[PathBuf]) -> Result<(Library,
         }
     }
     Err(first_fault.unwrap_or_else(|| {
-        let [root, other_root] = root_variables(vendor);
+        let under = |vendor| {
+            let [root, other_root] = root_variables(vendor);
+            format!("under {root}, {other_root} or {}, ", usual_root(vendor).display())
+        };
         let before: String = first.iter().map(|folder| format!("in {}, ", folder.display())).collect();
         format!(
-            "{} not found {before}under {root}, {other_root} or {}, on LD_LIBRARY_PATH, or among the system's libraries",
+            "{} not found {before}{}on LD_LIBRARY_PATH, or among the system's libraries",
             names.join(" / "),
-            usual_root(vendor).display()
+            vendor.map(under).unwrap_or_default()
         )
     }))
 }

@@ -1,10 +1,11 @@
-//! Memory and launches, over HIP, CUDA and the host target.
+//! Memory and launches, over HIP, CUDA, OpenCL and the host target.
 
 mod alarm;
 mod buffer;
 pub mod gpu;
 mod host;
 pub mod loader;
+pub mod opencl;
 mod queue;
 #[cfg(feature = "harness")]
 pub mod sensors;
@@ -32,6 +33,8 @@ pub struct Grid {
     /// Whether its blocks may start before the launch ahead of it ends. Only for kernels that then wait for that.
     pub overlaps: bool,
     pub teaming: Teaming,
+    /// Whether some of its blocks share a tile's k.
+    pub is_split: bool,
 }
 
 /// Which of a launch's blocks wait for each other. A team is so many consecutive ones.
@@ -46,7 +49,7 @@ pub enum Teaming {
 
 impl Grid {
     pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
-        Self { blocks, threads, lds_bytes, overlaps: false, teaming: Teaming::Alone }
+        Self { blocks, threads, lds_bytes, overlaps: false, teaming: Teaming::Alone, is_split: false }
     }
 }
 
@@ -95,7 +98,7 @@ pub trait Device: Send + Sync {
     /// At least 16-byte aligned, and never null.
     fn allocate(&self, bytes: usize) -> Result<*mut u8>;
 
-    /// Waits for all of the device's work first.
+    /// Work that is queued may still use it.
     ///
     /// # Safety
     /// `start` came from `allocate` and is not used again.
@@ -139,23 +142,31 @@ pub trait Device: Send + Sync {
     unsafe fn free_shared_word(&self, word: *mut u32);
 
     /// What `enqueue` puts on a stream of its own, as a graph. None where there are no graphs.
-    fn record(&self, enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<gpu::Graph>>;
+    fn record(&self, _enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<gpu::Graph>> {
+        Ok(None)
+    }
 
     /// # Safety
     /// `record` gave it, and all the memory that its work uses is still allocated.
-    unsafe fn replay(&self, stream: RawStream, graph: &gpu::Graph) -> Result<()>;
+    unsafe fn replay(&self, _stream: RawStream, _graph: &gpu::Graph) -> Result<()> {
+        unreachable!("it records none")
+    }
 
     /// The fastest of a few replays on a stream of its own, for which it waits.
     ///
     /// # Safety
     /// As for `replay`.
-    unsafe fn least_us(&self, graph: &gpu::Graph) -> Result<f64>;
+    unsafe fn least_us(&self, _graph: &gpu::Graph) -> Result<f64> {
+        unreachable!("it records none")
+    }
 
     /// Whether its work is being recorded in a graph.
     ///
     /// # Safety
     /// None but the stream's.
-    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool>;
+    unsafe fn is_capturing(&self, _stream: RawStream) -> Result<bool> {
+        Ok(false)
+    }
 
     /// # Safety
     /// None but the stream's.
@@ -170,13 +181,23 @@ pub enum DeviceId {
     /// The host target, with the lane layout of this architecture.
     Host(Arch),
     Gpu(Vendor, u32),
+    OpenCl(u32),
 }
 
 impl DeviceId {
+    pub fn is_gpu(self) -> bool {
+        match self {
+            Self::Host(_) => false,
+            Self::Gpu(..) => true,
+            Self::OpenCl(index) => opencl::numbered(index).is_ok_and(|own| !own.is_cpu),
+        }
+    }
+
     pub fn open(self) -> Result<Shared> {
         Ok(match self {
             Self::Host(arch) => Arc::new(Host::new(arch)),
             Self::Gpu(vendor, index) => Arc::new(gpu::Gpu::open(gpu::Runtime::load(vendor)?, index)?),
+            Self::OpenCl(index) => opencl::OpenCl::shared(index)?,
         })
     }
 }
@@ -193,14 +214,14 @@ impl FromStr for DeviceId {
             ("host", _, Some(name)) => Arch::named(name)
                 .map(Self::Host)
                 .ok_or_else(|| format!("`{name}` is not one of {}", Arch::names())),
-            (_, Some(vendor), index) => {
+            ("opencl", _, index) | (_, Some(_), index) => {
                 let index = index
                     .unwrap_or("0")
                     .parse()
                     .map_err(|_| format!("write a number after `{platform}:`"))?;
-                Ok(Self::Gpu(vendor, index))
+                Ok(vendor.map_or(Self::OpenCl(index), |vendor| Self::Gpu(vendor, index)))
             }
-            _ => Err("a device is `gpu`, `hip:N`, `cuda:N`, `host` or `host:ARCH`".into()),
+            _ => Err("a device is `gpu`, `hip:N`, `cuda:N`, `opencl:N`, `host` or `host:ARCH`".into()),
         }
     }
 }
@@ -210,6 +231,7 @@ impl fmt::Display for DeviceId {
         match self {
             Self::Host(arch) => write!(out, "host:{}", arch.name),
             Self::Gpu(vendor, index) => write!(out, "{}:{index}", vendor.platform()),
+            Self::OpenCl(index) => write!(out, "opencl:{index}"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The kernels in this build: code objects for GPUs, and functions for the host target.
 
+pub mod opencl;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ pub use table::{
 
 use std::ffi::c_void;
 
-use crate::arch::{Arch, Demand, Family, PTX, Precision, Vendor};
+use crate::arch::{Arch, Demand, Family, PTX, Precision};
 use crate::bindings::kernel::Lane;
 use crate::problem::Dtype;
 
@@ -82,9 +83,9 @@ pub fn code_for(arch_name: &str) -> Result<(Arch, &'static CodeObject), String> 
     built(arch.name).map(|code| (arch, code)).or_else(portable).ok_or_else(|| {
         let reason = LEFT_OUT.iter().find(|(name, _)| *name == arch.name);
         let reason = reason.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
-        let compiler = match arch.family.vendor() {
-            Vendor::Amd => "hipcc or clang on PATH or under ROCM_PATH",
-            Vendor::Nvidia => "nvcc on PATH or under CUDA_PATH",
+        let compiler = match arch.family.is_amd() {
+            true => "hipcc or clang on PATH or under ROCM_PATH",
+            false => "nvcc on PATH or under CUDA_PATH",
         };
         format!(
             "this build has no kernels for {0}{reason}. With {compiler}, rebuild: \

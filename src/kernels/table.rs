@@ -4,13 +4,15 @@ use std::fmt;
 
 use crate::arch::{Arch, Family, Precision};
 
-/// The main loops in `hip/loops` and `hip/recurrent`.
+/// The main loops in `hip/loops`, `hip/recurrent` and `opencl/`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Loop {
     Direct,
     Staged,
     Warpgroup,
     Pipelined,
+    /// For a CPU's core.
+    Core,
     Thin,
     /// It computes nothing, but writes the table of the launch after it.
     Experts,
@@ -67,6 +69,8 @@ impl Entry {
     /// How much of k one pass covers.
     pub fn slab(&self, family: Family) -> u32 {
         let bytes = match (self.main_loop, self.precision, family) {
+            (Loop::Core, ..) => return 128,
+            (.., Family::OpenClGpu) => return 16,
             (Loop::Direct, Precision::Half, Family::Rdna3 | Family::Rdna4) => 32,
             (Loop::Warpgroup | Loop::Pipelined, ..) => 128,
             _ => 64,
@@ -90,13 +94,14 @@ impl Entry {
         let sum_bytes = self.precision.sum_bytes();
         match self.main_loop {
             Loop::Direct => threads / family.wave() * rows * (cols + 4) * sum_bytes,
+            Loop::Staged if family == Family::OpenClGpu => (rows + cols + 8) * self.slab(family) * sum_bytes,
             Loop::Staged => (rows + cols) * 128,
             Loop::Warpgroup if self.precision == Precision::F32 => rows * 512 + 1024,
             Loop::Warpgroup => rows * 320 + 1024,
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
             Loop::Thin => threads * rows * cols * sum_bytes,
             Loop::Experts => threads * 8,
-            Loop::Channelwise | Loop::Map | Loop::Cells => 0,
+            Loop::Core | Loop::Channelwise | Loop::Map | Loop::Cells => 0,
             // Its planner may take all that a block can have on any of the family.
             Loop::Persistent => match family {
                 Family::Hopper => 227 << 10,
@@ -125,6 +130,23 @@ macro_rules! entry {
 macro_rules! convolving {
     ($($all:tt)*) => {
         Entry { convolves: true, ..entry!($($all)*) }
+    };
+}
+
+/// Here a thread has whole quads of 4 x 4, and the registers are only expected: OpenCL has no way to limit them.
+macro_rules! for_opencl_gpus {
+    ($kind:ident, $precision:ident, $small:ident, $middling:ident, $large:ident) => {
+        &[
+            $kind!($small, Staged, $precision, 64, 80, 32 x 32),
+            $kind!($middling, Staged, $precision, 128, 96, 32 x 64, 64 x 64),
+            $kind!($large, Staged, $precision, 256, 128, 64 x 64, 64 x 128, 128 x 128),
+        ]
+    };
+}
+
+macro_rules! for_opencl_cpus {
+    ($kind:ident, $precision:ident, $name:ident) => {
+        &[$kind!($name, Core, $precision, 256, 64, 32 x 32, 32 x 64, 64 x 64, 64 x 128, 128 x 128)]
     };
 }
 
@@ -176,7 +198,7 @@ pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
             entry!(warpgroup_64, Warpgroup, F32, 128, 168, 16 x 64, 32 x 64, 48 x 64, 64 x 64),
         ],
 
-        (Tf32, Gcn | Rdna2 | Rdna3 | Rdna4) => &[],
+        (Tf32, Gcn | Rdna2 | Rdna3 | Rdna4 | OpenClGpu | OpenClCpu) => &[],
         (Tf32, Cdna) => &[
             entry!(direct_32_tf32, Direct, Tf32, 512, 80, 16 x 16, 32 x 32),
             entry!(staged_128_tf32, Staged, Tf32, 256, 168, 64 x 64, 128 x 128),
@@ -219,6 +241,16 @@ pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
             entry!(direct_16_f64, Direct, F64, 256, 128, 16 x 16),
             entry!(staged_64_f64, Staged, F64, 128, 168, 64 x 64),
         ],
+
+        (F32, OpenClGpu) => for_opencl_gpus!(entry, F32, staged_32, staged_64, staged_128),
+        (Half, OpenClGpu) => for_opencl_gpus!(entry, Half, staged_32_half, staged_64_half, staged_128_half),
+        (F64, OpenClGpu) => &[
+            entry!(staged_32_f64, Staged, F64, 64, 128, 32 x 32),
+            entry!(staged_64_f64, Staged, F64, 256, 128, 64 x 64),
+        ],
+        (F32, OpenClCpu) => for_opencl_cpus!(entry, F32, core),
+        (Half, OpenClCpu) => for_opencl_cpus!(entry, Half, core_half),
+        (F64, OpenClCpu) => for_opencl_cpus!(entry, F64, core_f64),
     }
 }
 
@@ -279,6 +311,15 @@ pub fn convolving_entries(family: Family, precision: Precision) -> &'static [Ent
             convolving!(conv_pipelined_64_half, Pipelined, Half, 128, 128, 64 x 64),
             convolving!(conv_pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
         ],
+
+        (F32, OpenClGpu) => {
+            for_opencl_gpus!(convolving, F32, conv_staged_32, conv_staged_64, conv_staged_128)
+        }
+        (Half, OpenClGpu) => {
+            for_opencl_gpus!(convolving, Half, conv_staged_32_half, conv_staged_64_half, conv_staged_128_half)
+        }
+        (F32, OpenClCpu) => for_opencl_cpus!(convolving, F32, conv_core),
+        (Half, OpenClCpu) => for_opencl_cpus!(convolving, Half, conv_core_half),
         (Tf32 | F64, _) => &[],
     }
 }
@@ -333,6 +374,10 @@ pub fn recurrent_entries(family: Family, precision: Precision) -> &'static [Entr
             entry!(persistent_256_half, Persistent, Half, 256, 255, 32 x 256),
             CELLS_HALF,
         ],
+
+        // OpenCL promises no way for blocks to wait for each other.
+        (F32, OpenClGpu | OpenClCpu) => &[CELLS],
+        (Half, OpenClGpu | OpenClCpu) => &[CELLS_HALF],
         (Tf32 | F64, _) => &[],
     }
 }

@@ -78,7 +78,10 @@ impl GroupedGemm {
             queue: queue.clone(),
             family: plan.arch.family,
             entry: plan.entry,
-            grid: Grid::new(plan.blocks(), plan.threads, plan.lds_bytes),
+            grid: Grid {
+                is_split: plan.is_split(),
+                ..Grid::new(plan.blocks(), plan.threads, plan.lds_bytes)
+            },
             argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },
             workspace,
             _operands: (members, row_counts.cloned()),

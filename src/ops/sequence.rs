@@ -10,7 +10,7 @@ use crate::device::gpu::Graph;
 use crate::device::{Argument, Buffer, Grid, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
-use crate::plan::{Bases, Parameters, SequencePlan};
+use crate::plan::{Bases, Parameters, Plan, SequencePlan};
 use crate::problem::{Op, Place, Step};
 
 // SAFETY: they are numbers and addresses, and the assertions show that they have no padding.
@@ -148,11 +148,9 @@ impl Sequence {
                 true => argument.mappings = others.as_ptr().cast(),
                 false => argument.windows = others.as_ptr().cast(),
             }
-            parts.push(Part::Launch(
-                launch.entry,
-                Grid::new(launch.blocks, launch.threads, launch.lds_bytes),
-                argument,
-            ));
+            let is_split = launch.products.as_ref().is_some_and(Plan::is_split);
+            let grid = Grid { is_split, ..Grid::new(launch.blocks, launch.threads, launch.lds_bytes) };
+            parts.push(Part::Launch(launch.entry, grid, argument));
         }
         Ok(Self {
             queue: queue.clone(),

@@ -113,7 +113,7 @@ type Pick = (usize, Split);
 impl Members {
     /// The group has one type.
     fn of(group: &[Gemm], arch: &Arch) -> Self {
-        let shapes: Vec<_> = group.iter().map(|gemm| Shape::of(gemm, arch.family.vendor())).collect();
+        let shapes: Vec<_> = group.iter().map(|gemm| Shape::of(gemm, arch.family.is_amd())).collect();
         // Among equal depths, those that fill the largest tiles come first: their blocks are the longest.
         let key = |(index, shape): (usize, &Shape)| {
             (!((u64::from(shape.k) << 16) + u64::from(shape.m.min(128) * shape.n.min(128))), index)

@@ -11,7 +11,7 @@ impl Plan {
         self.runs.iter().map(|run| run.block.rows() * run.block.cols()).max().unwrap_or(0)
     }
 
-    pub(super) fn is_split(&self) -> bool {
+    pub fn is_split(&self) -> bool {
         self.runs.iter().any(|run| run.split.parts > 1)
     }
 

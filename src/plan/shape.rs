@@ -1,6 +1,5 @@
 //! The little of a product that planning looks at.
 
-use crate::arch::Vendor;
 use crate::kernels::Tile;
 use crate::problem::Gemm;
 
@@ -26,13 +25,13 @@ pub struct Steps {
 
 impl Shape {
     /// It takes operands to start on a boundary, as allocations do.
-    pub fn of(gemm: &Gemm, vendor: Vendor) -> Self {
+    pub fn of(gemm: &Gemm, is_amd: bool) -> Self {
         let gemm = gemm.in_order(false);
         let [m, n, k, count] = [gemm.m(), gemm.n(), gemm.depth(), gemm.count()].map(|size| size as u32);
         let steps = gemm.stored().map(|stored| stored.steps().map(|step| step as u32));
         let (a, b) = (Steps { line: steps.a[0], k: steps.a[1] }, Steps { line: steps.b[1], k: steps.b[0] });
         // AMD's wide loads may start anywhere.
-        let (piece, is_amd) = (gemm.dtype().piece() as u32, vendor == Vendor::Amd);
+        let piece = gemm.dtype().piece() as u32;
         let is_wide = |steps: Steps| steps.k == 1 && (is_amd || (steps.line | k) & (piece - 1) == 0);
         let is_wide_across =
             b.line == 1 && if is_amd { n % 2 == 0 } else { (n | b.k) & (piece.min(4) - 1) == 0 };

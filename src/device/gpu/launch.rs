@@ -31,7 +31,7 @@ impl Runtime {
         grid: Grid,
         argument: Argument,
     ) -> Result<()> {
-        let Grid { blocks, threads, lds_bytes, overlaps, teaming } = grid;
+        let Grid { blocks, threads, lds_bytes, overlaps, teaming, .. } = grid;
         let mut arguments = [argument.as_ptr().cast_mut()];
         let arguments = arguments.as_mut_ptr();
         // SAFETY: every entry point takes one argument, which the call copies, as it does the configuration, for which

@@ -58,22 +58,6 @@ impl Device for Host {
         Ok(None)
     }
 
-    fn record(&self, _: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<gpu::Graph>> {
-        Ok(None)
-    }
-
-    unsafe fn replay(&self, _: RawStream, _: &gpu::Graph) -> Result<()> {
-        unreachable!("it records none")
-    }
-
-    unsafe fn least_us(&self, _: &gpu::Graph) -> Result<f64> {
-        unreachable!("it records none")
-    }
-
-    unsafe fn is_capturing(&self, _: RawStream) -> Result<bool> {
-        Ok(false)
-    }
-
     unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::*;
+use crate::arch::Vendor;
 
 fn is_strict() -> bool {
     env::var_os("CI").is_some()
@@ -17,7 +18,7 @@ fn built(vendor: Vendor) -> Vec<(Arch, String)> {
         .iter()
         .filter(|code| code.arch != PTX)
         .map(|code| Arch::named(code.arch).unwrap())
-        .filter(|arch| arch.family.vendor() == vendor);
+        .filter(|arch| arch.family.vendor() == Some(vendor));
     archs.map(|arch| (arch, format!("{}/{}.code", env!("OUT_DIR"), arch.name))).collect()
 }
 

@@ -23,6 +23,7 @@ pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
     let devices: Vec<Shared> = match env::var("WAVEFILL_TEST_DEVICE").map(|name| name.parse().unwrap()) {
         Ok(DeviceId::Host(arch)) => vec![host(arch)],
         Ok(DeviceId::Gpu(..)) => vec![gpu()],
+        Ok(id @ DeviceId::OpenCl(_)) => vec![id.open().unwrap()],
         Err(_) => {
             let archs = ["gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201", "sm_80", "sm_89", "sm_90a"];
             let (archs, precision) = (archs.map(|name| Arch::named(name).unwrap()), precision_of(dtype));

@@ -2,7 +2,7 @@
 //! kernels' instructions, with usual latencies.
 
 use super::{Exchange, RecurrentShape, Tiling};
-use crate::arch::{Arch, Family, Vendor};
+use crate::arch::{Arch, Family};
 use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
 use crate::kernels::rows_at_once;
 use crate::plan::Plan;
@@ -72,7 +72,7 @@ impl Cost {
             f64::from(traffic_us(arch, (bytes * blocks) as f32, distinct as f32))
                 .max(bytes / UNIT_BYTES_PER_CYCLE * cycle)
         };
-        let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.vendor() == Vendor::Amd);
+        let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.is_amd());
         let loading_us = |tasks: u32| {
             let bytes = f64::from(tasks * tile.rows) * f64::from(tile.cols) * shape.dtype.bytes() as f64;
             reading_us(bytes, bytes * f64::from(tiling.blocks * resident_teams.min(shape.directions as u32)))

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::RecurrentShape;
-use crate::arch::{Arch, Family, Vendor};
+use crate::arch::{Arch, Family};
 use crate::bindings::kernel::*;
 use crate::kernels::{Entry, rows_at_once};
 
@@ -55,7 +55,7 @@ pub struct Tiling {
 impl Tiling {
     /// For each number of tiles in a block, the fewest blocks that cover the layer, with each even share of the batch.
     pub(super) fn all(arch: &Arch, shape: &RecurrentShape, entry: &'static Entry) -> Vec<Self> {
-        let polled_words = if arch.family.vendor() == Vendor::Amd { 1 } else { 4 };
+        let polled_words = if arch.family.is_amd() { 1 } else { 4 };
         let (row_words, batch) = ((shape.hidden as u32).next_multiple_of(polled_words), shape.batch as u32);
         let (tile, phases) = (entry.largest_tile(), shape.cell.phases());
         let tiles_of = |units: u32| {
@@ -70,10 +70,10 @@ impl Tiling {
         // Matrix cores read several rows of the state at once, which must start in different banks.
         let (parts, is_on_vectors) =
             (row_words.div_ceil(tile.cols), rows_at_once(arch.family, entry.precision) == 1);
-        let state_row = match (is_on_vectors, arch.family.vendor()) {
+        let state_row = match (is_on_vectors, arch.family.is_amd()) {
             (true, _) => 4 * parts * tile.cols,
-            (_, Vendor::Amd) => 2 * parts * tile.cols + 16,
-            (_, Vendor::Nvidia) => 2 * parts * tile.cols + 64,
+            (_, true) => 2 * parts * tile.cols + 16,
+            (_, false) => 2 * parts * tile.cols + 64,
         };
         let mut all = Vec::new();
         for units in shares {

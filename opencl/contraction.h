@@ -1,0 +1,20 @@
+// What a product needs besides its run, where its operands are tensors of any strides: a convolution, or one
+// of its gradients. The Rust side is generated from this file.
+#pragma once
+
+#include "../hip/launch.h"
+
+// One of m, n and k, as up to three of a tensor's axes, from the fastest. Steps are in elements.
+struct Axes {
+  Divisor inner, middle;
+  int steps[3];
+  int x_step, y_step;  // how the inner axis and the middle one move within an image
+};
+
+// B is read through a window, and is zero outside its image.
+struct Contraction {
+  Axes lines[2], depths[2];  // of A, and of B
+  Axes rows, cols;           // of C
+  int first, first_y, first_x;
+  unsigned height, width;
+};

@@ -1,0 +1,206 @@
+//! An OpenCL device: one context, one queue and one caching allocator, for all that a process does on it.
+
+mod api;
+mod launch;
+mod memory;
+mod pool;
+mod program;
+
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use api::{Found, found, library, numbered};
+use api::{Handle, call, create};
+use launch::Pace;
+pub use launch::Parameter;
+pub use memory::Statistics;
+use memory::{Memory, Segment};
+pub use program::Kernel;
+
+use super::{Argument, Cooperation, Device, Grid, RawStream, gpu};
+use crate::arch::Arch;
+use crate::bindings::opencl::*;
+use crate::error::{Error, Result};
+use crate::kernels::Entry;
+use crate::kernels::opencl::Variant;
+
+/// It is never closed: a driver may be gone by the time that a process's statics are.
+pub struct OpenCl {
+    info: &'static Found,
+    arch: Arch,
+    context: Handle<_cl_context>,
+    /// In order, so a block that is freed can serve the next work at once.
+    queue: Handle<_cl_command_queue>,
+    /// The counter that a CPU's cores take blocks by.
+    tickets: Segment,
+    kernels: Mutex<HashMap<Variant, Arc<Kernel>>>,
+    /// Held from a kernel's first argument until it is queued.
+    state: Mutex<State>,
+}
+
+struct State {
+    memory: Memory,
+    pace: Pace,
+    tickets_taken: u32,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl OpenCl {
+    /// Each is opened once.
+    pub fn shared(index: u32) -> Result<Arc<Self>> {
+        static OPENED: Mutex<Vec<(u32, Arc<OpenCl>)>> = Mutex::new(Vec::new());
+        let mut opened = locked(&OPENED);
+        if let Some((_, known)) = opened.iter().find(|(own, _)| *own == index) {
+            return Ok(known.clone());
+        }
+        let device = Arc::new(Self::open(index, numbered(index)?.arch()?)?);
+        opened.push((index, device.clone()));
+        Ok(device)
+    }
+
+    /// With memory of its own, and this architecture's kernels.
+    pub fn open(index: u32, arch: Arch) -> Result<Self> {
+        let info = numbered(index)?;
+        let (memory, id) = (Memory::new(index, info)?, info.id());
+        // SAFETY: the device was listed.
+        let context = unsafe { create!(clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut()))? };
+        // SAFETY: the context is that device's.
+        let queue = unsafe { create!(clCreateCommandQueue(context.0, id, 0))? };
+        let state = Mutex::new(State { memory, pace: Pace::default(), tickets_taken: 0 });
+        let tickets = Segment::new(context.0, queue.0, 4)?;
+        Ok(Self { info, arch, context, queue, tickets, kernels: Mutex::default(), state })
+    }
+
+    pub fn info(&self) -> &'static Found {
+        self.info
+    }
+
+    pub fn memory(&self) -> Statistics {
+        locked(&self.state).memory.statistics
+    }
+
+    /// Gives the driver back every segment that holds nothing.
+    pub fn empty_cache(&self) {
+        locked(&self.state).memory.empty_cache();
+    }
+
+    pub fn reset_peaks(&self) {
+        let all = &mut locked(&self.state).memory.statistics;
+        (all.peak_allocated, all.peak_reserved) = (all.allocated, all.reserved);
+    }
+
+    /// The buffer that these bytes lie in, and where. It lasts as long as their allocation.
+    pub fn locate(&self, start: *const u8, bytes: usize) -> Result<(cl_mem, usize)> {
+        locked(&self.state).memory.locate(start.addr(), bytes)
+    }
+
+    /// OpenCL refuses a command on no bytes.
+    fn on_bytes(
+        &self,
+        start: *const u8,
+        bytes: usize,
+        work: impl FnOnce(cl_mem, usize) -> Result<()>,
+    ) -> Result<()> {
+        if bytes == 0 { Ok(()) } else { self.locate(start, bytes).and_then(|(buffer, at)| work(buffer, at)) }
+    }
+}
+
+const NO_EVENT: *mut cl_event = ptr::null_mut();
+
+/// Every stream is the one queue.
+impl Device for OpenCl {
+    fn arch(&self) -> Result<Arch> {
+        Ok(self.arch)
+    }
+
+    fn own_stream(&self) -> RawStream {
+        self.queue.0.cast()
+    }
+
+    fn create_stream(&self) -> Result<Option<gpu::Stream>> {
+        Ok(None)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        let new = |bytes| Segment::new(self.context.0, self.queue.0, bytes);
+        locked(&self.state).memory.allocate(bytes, new).map(ptr::without_provenance_mut)
+    }
+
+    unsafe fn free(&self, start: *mut u8) {
+        locked(&self.state).memory.free(start.addr());
+    }
+
+    unsafe fn write(&self, _: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
+        let (queue, bytes, from) = (self.queue.0, from.len(), from.as_ptr().cast());
+        // SAFETY: the bytes lie in that buffer, and the call returns only once it has read `from`.
+        self.on_bytes(to, bytes, |buffer, at| unsafe {
+            call!(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, at, bytes, from, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+
+    unsafe fn read(&self, _: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
+        let (queue, bytes, to) = (self.queue.0, to.len(), to.as_mut_ptr().cast());
+        // SAFETY: as in `write`.
+        self.on_bytes(from, bytes, |buffer, at| unsafe {
+            call!(clEnqueueReadBuffer(queue, buffer, CL_TRUE, at, bytes, to, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+
+    unsafe fn copy(&self, _: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        self.on_bytes(from, bytes, |source, from| {
+            let (target, to) = self.locate(to, bytes)?;
+            // SAFETY: the bytes lie in those buffers.
+            unsafe {
+                call!(clEnqueueCopyBuffer(
+                    self.queue.0,
+                    source,
+                    target,
+                    from,
+                    to,
+                    bytes,
+                    0,
+                    NO_EVENT,
+                    NO_EVENT
+                ))
+            }
+        })
+    }
+
+    unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
+        let (queue, bytes, word) = (self.queue.0, 4 * count, (&raw const word).cast());
+        // SAFETY: the bytes lie in that buffer, and the pattern is copied at once.
+        self.on_bytes(to.cast(), bytes, |buffer, at| unsafe {
+            call!(clEnqueueFillBuffer(queue, buffer, word, 4, at, bytes, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_on_table(entry, grid, argument) }
+    }
+
+    fn cooperation(&self, _: &Entry, _: Grid) -> Result<Cooperation> {
+        Ok(Cooperation::Refused)
+    }
+
+    fn patience(&self) -> u32 {
+        0
+    }
+
+    fn allocate_shared_word(&self) -> Result<*mut u32> {
+        Err(Error::Unsupported("OpenCL shares no memory with the host".into()))
+    }
+
+    unsafe fn free_shared_word(&self, _: *mut u32) {
+        unreachable!("it allocates none")
+    }
+
+    unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
+        // SAFETY: the queue is alive.
+        unsafe { call!(clFinish(self.queue.0)) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Builds kernels, and keeps what was built on disk.
+
+use std::ffi::CString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs, ptr};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::OpenCl;
+use super::api::{Handle, call, create, text};
+use crate::bindings::opencl::*;
+use crate::error::{Error, Result};
+use crate::kernels::opencl::with_includes;
+
+const OPTIONS: &std::ffi::CStr = c"-cl-std=CL1.2 -w";
+
+pub struct Kernel(pub(super) Handle<_cl_kernel>);
+
+struct Program(Handle<_cl_program>);
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: this alone owns it, and the driver keeps it for the work that is queued.
+        _ = unsafe { call!(clReleaseKernel(self.0.0)) };
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: this alone owns it, and the driver keeps it for its kernels.
+        _ = unsafe { call!(clReleaseProgram(self.0.0)) };
+    }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    match env::var_os("WAVEFILL_OPENCL_CACHE").filter(|named| !named.is_empty()) {
+        Some(named) => (named != "off").then(|| named.into()),
+        None => Some(dirs::cache_dir()?.join("wavefill/opencl")),
+    }
+}
+
+/// A file starts with the hash of the rest, since drivers crash on a damaged binary.
+fn read_binary(path: &Path) -> Option<Vec<u8>> {
+    let file = fs::read(path).ok()?;
+    let (hash, binary) = file.split_first_chunk()?;
+    (u128::from_le_bytes(*hash) == xxh3_128(binary)).then(|| binary.to_vec())
+}
+
+fn write_binary(path: &Path, binary: impl FnOnce() -> Option<Vec<u8>>) -> Option<()> {
+    let folder = path.parent()?;
+    let mut file = fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder)).ok()?;
+    let binary = binary()?;
+    file.write_all(&[&xxh3_128(&binary).to_le_bytes(), &binary[..]].concat()).ok()?;
+    file.persist(path).ok().map(drop)
+}
+
+impl Program {
+    fn of_source(device: &OpenCl, source: &str) -> Result<Self> {
+        let (mut start, len) = (source.as_ptr().cast(), source.len());
+        // SAFETY: the context is alive, and the one text has this length.
+        Self(unsafe { create!(clCreateProgramWithSource(device.context.0, 1, &mut start, &len))? })
+            .built(device)
+    }
+
+    fn of_binary(device: &OpenCl, binary: &[u8]) -> Result<Self> {
+        let (mut start, len, id) = (binary.as_ptr(), binary.len(), device.info.id());
+        // SAFETY: as above, and this driver made these very bytes for this device.
+        let program = unsafe {
+            create!(clCreateProgramWithBinary(device.context.0, 1, &id, &len, &mut start, ptr::null_mut()))?
+        };
+        Self(program).built(device)
+    }
+
+    fn built(self, device: &OpenCl) -> Result<Self> {
+        let (program, id) = (self.0.0, device.info.id());
+        // SAFETY: the program is of this device, and `text` gives the room that it says.
+        unsafe {
+            call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut())).map_err(
+                |error| {
+                    let log = text(|room, to, len| {
+                        call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, room, to, len))
+                    });
+                    Error::Device(format!("{error} on {}:\n{}", device.info.name, log.unwrap_or_default()))
+                },
+            )?;
+        }
+        Ok(self)
+    }
+
+    fn binary(&self) -> Option<Vec<u8>> {
+        // SAFETY: the program has one device, so each answer is one word; the second is where there is room for it all.
+        let ask = |what, word: *mut usize| unsafe {
+            call!(clGetProgramInfo(self.0.0, what, size_of::<usize>(), word.cast(), ptr::null_mut())).ok()
+        };
+        let mut len = 0;
+        ask(CL_PROGRAM_BINARY_SIZES, &mut len)?;
+        let mut binary = vec![0u8; len];
+        ask(CL_PROGRAM_BINARIES, &mut binary.as_mut_ptr().expose_provenance())?;
+        (len > 0).then_some(binary)
+    }
+
+    fn kernel(&self, name: &str) -> Result<Kernel> {
+        let name = CString::new(name).expect("a kernel's name is a word");
+        // SAFETY: the program is built.
+        unsafe { create!(clCreateKernel(self.0.0, name.as_ptr())) }.map(Kernel)
+    }
+}
+
+impl OpenCl {
+    /// `source` may include any of `files`, each a name and a text, and those in `opencl/`. A cache that cannot be
+    /// read or written only costs time.
+    pub fn kernel(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
+        let (source, info) = (with_includes(source, files), self.info);
+        let key = format!("{}\n{}\n{}\n{OPTIONS:?}\n{source}", info.platform, info.name, info.driver);
+        let path = cache_folder().map(|folder| folder.join(format!("{:032x}", xxh3_128(key.as_bytes()))));
+        let kept = path.as_deref().and_then(read_binary);
+        if let Some(kernel) =
+            kept.and_then(|binary| Program::of_binary(self, &binary).ok()?.kernel(name).ok())
+        {
+            return Ok(kernel);
+        }
+        let program = Program::of_source(self, &source).map_err(|error| error.within(name))?;
+        path.and_then(|path| write_binary(&path, || program.binary()));
+        program.kernel(name)
+    }
+}

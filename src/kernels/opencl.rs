@@ -1,0 +1,106 @@
+//! The OpenCL kernels' source, as a device is given it to build.
+
+use std::fmt::Write;
+
+use super::{Entry, Loop};
+use crate::arch::{Family, Precision};
+
+macro_rules! files {
+    ($($folder:literal: $($name:literal)+;)+) => {
+        &[$($(($name, include_str!(concat!("../../", $folder, "/", $name))),)+)+]
+    };
+}
+
+const FILES: &[(&str, &str)] = files!(
+    "hip": "launch.h" "recurrence.h";
+    "opencl": "numbers.cl" "contraction.h";
+);
+
+/// Where a product's loop finds its operands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum View {
+    Matrices,
+    /// The same, of one run that comes as an argument.
+    LoneMatrices,
+    Images,
+    /// Of one run too.
+    Tensors,
+}
+
+/// One of the programs that an entry point is built as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Variant {
+    name: &'static str,
+    is_bf16: bool,
+    view: View,
+    segments: usize,
+}
+
+impl Variant {
+    pub fn new(entry: &Entry, is_bf16: bool, view: View, segments: usize) -> Self {
+        Self { name: entry.name, is_bf16: is_bf16 && entry.precision == Precision::Half, view, segments }
+    }
+
+    /// Whether one thread does all of a block's work.
+    pub fn is_serial(entry: &Entry, family: Family) -> bool {
+        family == Family::OpenClCpu && entry.main_loop != Loop::Thin
+    }
+
+    /// `vector` is the floats in one of the device's vector registers.
+    pub fn source(&self, entry: &Entry, family: Family, vector: u32) -> String {
+        let (mut source, largest) = (String::new(), entry.largest_tile());
+        let least = entry.tiles.first().unwrap_or(&largest);
+        let each_segment = |text: fn(usize) -> String| (0..self.segments).map(text).collect::<String>();
+        for (name, value) in [
+            ("NAME", entry.name.to_owned()),
+            ("SEGMENT_PARAMETERS", each_segment(|slot| format!("__global char* segment{slot}, "))),
+            ("KEEP_SEGMENTS", each_segment(|slot| format!("segments[{slot}] = segment{slot}; "))),
+        ] {
+            _ = writeln!(source, "#define {name} {value}");
+        }
+        for (name, value) in [
+            ("SEGMENTS", self.segments as u32),
+            ("ELEMENT_BYTES", entry.precision.element_bytes()),
+            ("IS_BF16", self.is_bf16.into()),
+            ("IS_SERIAL", Self::is_serial(entry, family).into()),
+            ("IS_ALONE", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
+            ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),
+            ("THREADS", entry.threads),
+            ("SLAB", entry.slab(family)),
+            ("ROWS", largest.rows),
+            ("COLS", largest.cols),
+            ("LEAST_ROWS", least.rows),
+            ("LEAST_COLS", least.cols),
+        ] {
+            _ = writeln!(source, "#define {name} {value}");
+        }
+        let view = match self.view {
+            View::Matrices | View::LoneMatrices => "matrices",
+            View::Images => "images",
+            View::Tensors => "tensors",
+        };
+        let main_loop = format!("{:?}", entry.main_loop).to_lowercase();
+        for file in [(!entry.tiles.is_empty()).then_some(view), Some(&main_loop)].into_iter().flatten() {
+            _ = writeln!(source, "#include \"{file}.cl\"");
+        }
+        source
+    }
+}
+
+/// With each file that it includes in its place, once: a driver has no folder to look in.
+pub fn with_includes(source: &str, files: &[(&str, &str)]) -> String {
+    fn expand<'a>(source: &str, unread: &mut Vec<(&'a str, &'a str)>, whole: &mut String) {
+        for line in source.lines().filter(|&line| line != "#pragma once") {
+            let Some(path) = line.strip_prefix("#include \"").and_then(|rest| rest.split('"').next()) else {
+                whole.extend([line, "\n"]);
+                continue;
+            };
+            if let Some(at) = unread.iter().position(|(name, _)| path.rsplit('/').next() == Some(name)) {
+                expand(unread.remove(at).1, unread, whole);
+            }
+        }
+    }
+    let mut whole = String::new();
+    expand(source, &mut [files, FILES].concat(), &mut whole);
+    whole
+}
