@@ -1,4 +1,4 @@
-// What a product needs besides its run, where its operands are tensors of any strides: a convolution, or one
+// What a product is, where its operands are tensors of any strides: a convolution, or one
 // of its gradients. The Rust side is generated from this file.
 #pragma once
 
@@ -13,8 +13,9 @@ struct Axes {
 
 // B is read through a window, and is zero outside its image.
 struct Contraction {
+  Run run;                   // C's rows are its `row_step` apart
   Axes lines[2], depths[2];  // of A, and of B
-  Axes rows, cols;           // of C
+  Axes cols;                 // of C
   int first, first_y, first_x;
   unsigned height, width;
 };

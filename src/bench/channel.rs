@@ -45,10 +45,12 @@ impl Named {
     pub fn resolve(self) -> Result<Implementation> {
         match self {
             Self(name, Some(file)) => Ok(Implementation::Plugin { name, path: file.into() }),
-            Self(name, None) => Implementation::built_in(&Family::ALL, &Precision::ALL)
-                .into_iter()
-                .find(|known| known.to_string() == name)
-                .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}"))),
+            Self(name, None) => {
+                Implementation::built_in(&[&Family::ALL[..], &Family::OPENCL].concat(), &Precision::ALL)
+                    .into_iter()
+                    .find(|known| known.to_string() == name)
+                    .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}")))
+            }
         }
     }
 }

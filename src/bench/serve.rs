@@ -11,7 +11,7 @@ use super::floor::Limits;
 use super::rotation::Copies;
 use super::trial::{Entered, Finished, Runner, Trial, Wishes};
 use super::watch::Watch;
-use crate::contender::{ON_PROGRESS, Venue};
+use crate::contender::{Clock, ON_PROGRESS, Venue};
 use crate::device::DeviceId;
 use crate::error::{Error, Result};
 use crate::record::Outcome;
@@ -99,7 +99,7 @@ impl Heat<'_> {
     ) -> Result<Option<Box<Outcome>>> {
         let (implementation, workload) = (named.resolve()?, &self.trial.workload);
         let queue = self.venue.memory_for(&implementation)?;
-        let (is_gpu, rotation) = (self.venue.is_gpu(&queue), self.trial.rotation(cache_bytes));
+        let (is_gpu, rotation) = (self.venue.is_on_device(&queue), self.trial.rotation(cache_bytes));
         let copies =
             self.copies[usize::from(is_gpu)].get_or_init(|| Copies::new(workload, &queue, rotation, is_gpu));
         let copies = copies.as_ref().map_err(Error::clone)?;
@@ -116,7 +116,7 @@ impl Heat<'_> {
     fn sample(&mut self, index: usize) -> Result<super::timer::Sample> {
         let (runner, watch) = &mut self.runners[index];
         let sample = runner.sample()?;
-        if let Some(sensors) = self.venue.sensors().filter(|_| runner.is_on_gpu()) {
+        if let Some(sensors) = self.venue.sensors().filter(|_| matches!(runner.clock(), Clock::Gpu { .. })) {
             watch.look(sensors);
         }
         Ok(sample)
@@ -124,9 +124,11 @@ impl Heat<'_> {
 
     fn finish(&self, index: usize) -> Result<Finished> {
         let ((runner, watch), dtype) = (&self.runners[index], self.trial.dtype());
-        let limits = match runner.is_on_gpu() {
-            true => self.venue.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype)),
-            false => Some(Limits::of_cpu(dtype)),
+        let of_gpu = || self.venue.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
+        let limits = match runner.clock() {
+            Clock::Gpu { .. } => of_gpu(),
+            Clock::Waiting(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
+            Clock::Wall | Clock::None => Some(Limits::of_cpu(dtype)),
         };
         let mut finished = runner.finish()?;
         finished.least_us = limits.map_or(0.0, |limits| self.trial.least_us(&limits));

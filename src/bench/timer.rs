@@ -8,6 +8,7 @@ use statrs::statistics::{Data, Median};
 use super::pace::pace_us;
 use super::rotation::Copies;
 use crate::contender::{Clock, Contender};
+use crate::device::Queue;
 use crate::device::gpu::{Event, Gpu, Graph};
 use crate::error::Result;
 use crate::record::Method;
@@ -140,10 +141,12 @@ impl Timer {
         let (Clock::Gpu { gpu: Gpu { stream, .. }, .. }, Some(OnGpu { graph, start, end })) =
             (prepared.first().clock(), &self.on_gpu)
         else {
+            let queue = if let Clock::Waiting(queue) = prepared.first().clock() { Some(queue) } else { None };
+            let wait = || queue.map_or(Ok(()), Queue::synchronize);
             self.lead_in(prepared)?;
-            prepared.copies.sweep(self.calls)?;
+            prepared.copies.sweep(self.calls).and_then(|()| wait())?;
             let start = Instant::now();
-            prepared.call(self.calls)?;
+            prepared.call(self.calls).and_then(|()| wait())?;
             let call_us = start.elapsed().as_secs_f64() * 1e6 / self.calls as f64;
             return Ok(Sample { call_us, host_was_late: false, pace_us: Some(pace_us()) });
         };

@@ -214,8 +214,8 @@ impl Trial {
 }
 
 impl Runner<'_> {
-    pub fn is_on_gpu(&self) -> bool {
-        matches!(self.prepared.first().clock(), Clock::Gpu { .. })
+    pub fn clock(&self) -> Clock<'_> {
+        self.prepared.first().clock()
     }
 
     pub fn sample(&mut self) -> Result<Sample> {

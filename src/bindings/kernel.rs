@@ -641,11 +641,12 @@ const _: () = {
     ["Offset of field: Axes::y_step"][::core::mem::offset_of!(Axes, y_step) - 40usize];
 };
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
 pub struct Contraction {
+    pub run: Run,
     pub lines: [Axes; 2usize],
     pub depths: [Axes; 2usize],
-    pub rows: Axes,
     pub cols: Axes,
     pub first: ::core::ffi::c_int,
     pub first_y: ::core::ffi::c_int,
@@ -655,15 +656,24 @@ pub struct Contraction {
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 284usize];
-    ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 4usize];
-    ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 0usize];
-    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, depths) - 88usize];
-    ["Offset of field: Contraction::rows"][::core::mem::offset_of!(Contraction, rows) - 176usize];
-    ["Offset of field: Contraction::cols"][::core::mem::offset_of!(Contraction, cols) - 220usize];
-    ["Offset of field: Contraction::first"][::core::mem::offset_of!(Contraction, first) - 264usize];
-    ["Offset of field: Contraction::first_y"][::core::mem::offset_of!(Contraction, first_y) - 268usize];
-    ["Offset of field: Contraction::first_x"][::core::mem::offset_of!(Contraction, first_x) - 272usize];
-    ["Offset of field: Contraction::height"][::core::mem::offset_of!(Contraction, height) - 276usize];
-    ["Offset of field: Contraction::width"][::core::mem::offset_of!(Contraction, width) - 280usize];
+    ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 448usize];
+    ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 16usize];
+    ["Offset of field: Contraction::run"][::core::mem::offset_of!(Contraction, run) - 0usize];
+    ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 208usize];
+    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, depths) - 296usize];
+    ["Offset of field: Contraction::cols"][::core::mem::offset_of!(Contraction, cols) - 384usize];
+    ["Offset of field: Contraction::first"][::core::mem::offset_of!(Contraction, first) - 428usize];
+    ["Offset of field: Contraction::first_y"][::core::mem::offset_of!(Contraction, first_y) - 432usize];
+    ["Offset of field: Contraction::first_x"][::core::mem::offset_of!(Contraction, first_x) - 436usize];
+    ["Offset of field: Contraction::height"][::core::mem::offset_of!(Contraction, height) - 440usize];
+    ["Offset of field: Contraction::width"][::core::mem::offset_of!(Contraction, width) - 444usize];
 };
+impl Default for Contraction {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}

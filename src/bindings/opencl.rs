@@ -37,6 +37,7 @@ pub const CL_MEM_READ_WRITE: u32 = 1;
 pub const CL_PROGRAM_BINARY_SIZES: u32 = 4453;
 pub const CL_PROGRAM_BINARIES: u32 = 4454;
 pub const CL_PROGRAM_BUILD_LOG: u32 = 4483;
+pub const CL_BUFFER_CREATE_TYPE_REGION: u32 = 4640;
 pub type cl_int = i32;
 pub type cl_uint = u32;
 pub type cl_ulong = u64;
@@ -96,6 +97,7 @@ pub type cl_device_info = cl_uint;
 pub type cl_command_queue_properties = cl_bitfield;
 pub type cl_context_properties = isize;
 pub type cl_mem_flags = cl_bitfield;
+pub type cl_buffer_create_type = cl_uint;
 pub type cl_program_info = cl_uint;
 pub type cl_program_build_info = cl_uint;
 pub struct Cl {
@@ -156,15 +158,22 @@ pub struct Cl {
         ) -> cl_context,
         ::libloading::Error,
     >,
-    pub clReleaseContext: Result<unsafe extern "C" fn(context: cl_context) -> cl_int, ::libloading::Error>,
-    pub clReleaseCommandQueue:
-        Result<unsafe extern "C" fn(command_queue: cl_command_queue) -> cl_int, ::libloading::Error>,
     pub clCreateBuffer: Result<
         unsafe extern "C" fn(
             context: cl_context,
             flags: cl_mem_flags,
             size: usize,
             host_ptr: *mut ::core::ffi::c_void,
+            errcode_ret: *mut cl_int,
+        ) -> cl_mem,
+        ::libloading::Error,
+    >,
+    pub clCreateSubBuffer: Result<
+        unsafe extern "C" fn(
+            buffer: cl_mem,
+            flags: cl_mem_flags,
+            buffer_create_type: cl_buffer_create_type,
+            buffer_create_info: *const ::core::ffi::c_void,
             errcode_ret: *mut cl_int,
         ) -> cl_mem,
         ::libloading::Error,
@@ -351,9 +360,8 @@ impl Cl {
         let clGetDeviceIDs = __library.get(b"clGetDeviceIDs\0").map(|sym| *sym);
         let clGetDeviceInfo = __library.get(b"clGetDeviceInfo\0").map(|sym| *sym);
         let clCreateContext = __library.get(b"clCreateContext\0").map(|sym| *sym);
-        let clReleaseContext = __library.get(b"clReleaseContext\0").map(|sym| *sym);
-        let clReleaseCommandQueue = __library.get(b"clReleaseCommandQueue\0").map(|sym| *sym);
         let clCreateBuffer = __library.get(b"clCreateBuffer\0").map(|sym| *sym);
+        let clCreateSubBuffer = __library.get(b"clCreateSubBuffer\0").map(|sym| *sym);
         let clReleaseMemObject = __library.get(b"clReleaseMemObject\0").map(|sym| *sym);
         let clCreateProgramWithSource = __library.get(b"clCreateProgramWithSource\0").map(|sym| *sym);
         let clCreateProgramWithBinary = __library.get(b"clCreateProgramWithBinary\0").map(|sym| *sym);
@@ -381,9 +389,8 @@ impl Cl {
             clGetDeviceIDs,
             clGetDeviceInfo,
             clCreateContext,
-            clReleaseContext,
-            clReleaseCommandQueue,
             clCreateBuffer,
+            clCreateSubBuffer,
             clReleaseMemObject,
             clCreateProgramWithSource,
             clCreateProgramWithBinary,
@@ -491,12 +498,6 @@ impl Cl {
             errcode_ret,
         )
     }
-    pub unsafe fn clReleaseContext(&self, context: cl_context) -> cl_int {
-        (self.clReleaseContext.as_ref().expect("Expected function, got error."))(context)
-    }
-    pub unsafe fn clReleaseCommandQueue(&self, command_queue: cl_command_queue) -> cl_int {
-        (self.clReleaseCommandQueue.as_ref().expect("Expected function, got error."))(command_queue)
-    }
     pub unsafe fn clCreateBuffer(
         &self,
         context: cl_context,
@@ -510,6 +511,22 @@ impl Cl {
             flags,
             size,
             host_ptr,
+            errcode_ret,
+        )
+    }
+    pub unsafe fn clCreateSubBuffer(
+        &self,
+        buffer: cl_mem,
+        flags: cl_mem_flags,
+        buffer_create_type: cl_buffer_create_type,
+        buffer_create_info: *const ::core::ffi::c_void,
+        errcode_ret: *mut cl_int,
+    ) -> cl_mem {
+        (self.clCreateSubBuffer.as_ref().expect("Expected function, got error."))(
+            buffer,
+            flags,
+            buffer_create_type,
+            buffer_create_info,
             errcode_ret,
         )
     }

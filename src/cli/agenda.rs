@@ -70,9 +70,10 @@ impl Agenda {
         let task = |suite: &Suite| {
             let is_log = suite.is_log();
             let is_modelled =
-                (is_log || suite.has_rnns()) && !target.is_gpu() && !selection.emulate && is_large(suite);
-            let runs =
-                |&at: &usize| lineup.entrants[at].runs_on(suite, is_modelled || (is_log && target.is_gpu()));
+                (is_log || suite.has_rnns()) && target.is_emulated() && !selection.emulate && is_large(suite);
+            let runs = |&at: &usize| {
+                lineup.entrants[at].runs_on(suite, is_modelled || (is_log && !target.is_emulated()))
+            };
             Task {
                 groups: (0..suite.groups.len()).filter(|_| are_in.next() == Some(true)).collect(),
                 entrants: (0..lineup.entrants.len()).filter(runs).collect(),
@@ -114,7 +115,7 @@ impl Agenda {
 
     /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
     pub fn cache_bytes(&self, task: &Task, is_on_cpu: bool) -> Option<u64> {
-        let own = if is_on_cpu || !self.target.is_gpu() {
+        let own = if is_on_cpu || !self.target.id.is_gpu() {
             self.machine.cache_bytes
         } else {
             let card = Arch::named(&self.target.record.arch)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::arch::Arch;
+use crate::arch::{Arch, OPENCL_CPU, OPENCL_GPU};
 use crate::bench::WORKER_COMMAND;
 use crate::device::DeviceId;
 use crate::problem::Dtype;
@@ -118,7 +118,7 @@ Examples:
     Tune {
         #[command(flatten)]
         workloads: Workloads,
-        /// hip:N or cuda:N [default: a GPU]
+        /// hip:N, cuda:N or opencl:N [default: a GPU]
         #[arg(long, value_parser = device_choice)]
         device: Option<DeviceChoice>,
         #[arg(long, value_name = "FILE", help = TUNING_HELP)]
@@ -146,7 +146,7 @@ Examples:
     Worker { device: DeviceId },
 }
 
-const DEVICE_HELP: &str = "hip:N, cuda:N, gpu (fails if there is none), host, or host:ARCH for that GPU's kernels on the \
+const DEVICE_HELP: &str = "hip:N, cuda:N, opencl:N, gpu (fails if there is none), host, or host:ARCH for that GPU's kernels on the \
     CPU [default: a GPU, or with none, host]";
 const TUNING_HELP: &str = "The tuning cache [default: wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
 
@@ -303,7 +303,8 @@ fn batch_size(text: &str) -> Result<u32, String> {
 /// Takes a name with its features too, as `rocminfo` prints it.
 fn architecture(text: &str) -> Result<Arch, String> {
     let name = text.split(':').next().unwrap_or_default().trim().to_lowercase();
-    Arch::named(&name).ok_or_else(|| format!("wavefill knows {}", Arch::names()))
+    let of_opencl = [OPENCL_GPU, OPENCL_CPU].into_iter().find(|own| own.name == name);
+    Arch::named(&name).or(of_opencl).ok_or_else(|| format!("wavefill knows {}", Arch::names()))
 }
 
 fn plugin(text: &str) -> Result<(String, PathBuf), String> {

@@ -26,6 +26,9 @@ const COLUMNS: [&str; 11] = [
 
 pub fn kernels(listing: &Listing) -> Result<(), String> {
     let (arch, present) = listed_arch(listing.arch)?;
+    if arch.family.is_opencl() {
+        return Err("OpenCL's kernels are built by each driver, which does not tell their registers".into());
+    }
     let (_, code) = code_for(arch.name)?;
     if code.arch == PTX {
         return Err(format!(

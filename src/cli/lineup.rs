@@ -59,6 +59,7 @@ impl<'a> Libraries<'a> {
                 Peer::BlasLt(_) => Implementation::Searched(peer),
                 Peer::Dnn(vendor) => Implementation::Dnn(vendor),
                 Peer::Magma => Implementation::Magma,
+                Peer::Clblast => Implementation::Clblast(Strategy::Loop),
             };
             let found = self.try_out(&user).map_err(|why| format!("{why}. {}", peer.how_to_get()));
             self.known.push((peer, found));
@@ -115,7 +116,8 @@ impl<'a> Libraries<'a> {
                 Some(self.worker.probe(implementation).map_err(cannot)?)
             }
             (Implementation::AsLogged, _, DeviceId::Host(_) | DeviceId::OpenCl(_)) => {
-                return Err(Obstacle::Device(format!("it needs a GPU, and the device is {}", target.id)));
+                let needed = if target.is_emulated() { "a GPU" } else { "HIP or CUDA" };
+                return Err(Obstacle::Device(format!("it needs {needed}, and the device is {}", target.id)));
             }
             (Implementation::AsLogged, _, DeviceId::Gpu(vendor, _)) => {
                 target.no_blas.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)))?;
@@ -123,17 +125,15 @@ impl<'a> Libraries<'a> {
                 self.probe(Peer::BlasLt(vendor)).clone().ok()
             }
             (_, None, _) => None,
-            (_, Some(peer), DeviceId::Gpu(own, _)) if peer.vendor().is_none_or(|vendor| vendor == own) => {
-                match peer {
-                    Peer::Blas(_) => {
-                        target.no_blas.clone().map_or(Ok(None), |why| Err(Obstacle::Missing(why)))?
-                    }
-                    _ => {
-                        let missing = |why| Obstacle::Missing(format!("{peer} was not loaded: {why}"));
-                        Some(self.probe(peer).clone().map_err(missing)?)
-                    }
+            (_, Some(peer), id) if peer.runs_on(id) => match peer {
+                Peer::Blas(_) => {
+                    target.no_blas.clone().map_or(Ok(None), |why| Err(Obstacle::Missing(why)))?
                 }
-            }
+                _ => {
+                    let missing = |why| Obstacle::Missing(format!("{peer} was not loaded: {why}"));
+                    Some(self.probe(peer).clone().map_err(missing)?)
+                }
+            },
             (_, Some(peer), id) => {
                 return Err(Obstacle::Device(format!(
                     "it needs {}, and the device is {id}",
@@ -262,6 +262,7 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
         let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case(&one.to_string()));
         let applies = match one {
             Implementation::AsLogged => Suite::is_log,
+            Implementation::Clblast(_) => |_: &Suite| true,
             Implementation::Cudnn(_) => Suite::has_rnns,
             _ => Suite::has_networks,
         };

@@ -4,12 +4,12 @@ use indicatif::HumanBytes;
 
 use super::arguments::{DeviceChoice, Workloads};
 use super::lineup::Libraries;
-use super::survey::{Platform, Target, runtime_name};
+use super::survey::{GET_OPENCL, Platform, Target, runtime_name};
 use super::{deliver, say, warn, workloads};
 use crate::arch::{PTX, Vendor};
 use crate::bench::Worker;
 use crate::contender::{Library, Peer};
-use crate::device::{DeviceId, Host};
+use crate::device::{DeviceId, Host, opencl};
 use crate::kernels::{CODE_OBJECTS, LEFT_OUT};
 use crate::net;
 use crate::record::Machine;
@@ -59,23 +59,20 @@ fn library(found: &Result<Library, String>) -> String {
 
 pub fn peers(device: Option<DeviceChoice>) -> Result<(), String> {
     let target = Target::choose(device, &mut warn)?;
-    let DeviceId::Gpu(vendor, _) = target.id else {
+    if target.is_emulated() {
         say("Peers: with no GPU, only `cpu` can run. `wavefill devices` says why none was found.");
-        let libraries = Vendor::ALL
-            .into_iter()
-            .flat_map(|vendor| [Peer::Blas(vendor), Peer::BlasLt(vendor), Peer::Dnn(vendor)]);
-        for peer in libraries.chain([Peer::Magma]) {
+        for peer in Peer::all() {
             item(
                 &peer.to_string(),
                 format!("missing: it needs {}. {}.", peer.needed_gpu(), peer.how_to_get()),
             );
         }
         return Ok(());
-    };
+    }
     say(format!("Peers on {} ({}, {})", target.id, target.record.name, target.record.arch));
     let mut worker = Worker::new(target.id);
     let mut libraries = Libraries::new(&mut worker);
-    for peer in Peer::all_of(vendor) {
+    for peer in Peer::all().filter(|peer| peer.runs_on(target.id)) {
         let found = libraries.probe(peer);
         item(
             &peer.to_string(),
@@ -115,6 +112,18 @@ pub fn devices() {
         }
     }
 
+    say("OpenCL");
+    match opencl::numbered(0).and(opencl::found()) {
+        Ok(all) => (0..).zip(all).for_each(|(index, own)| {
+            let kind = if own.is_cpu { "a CPU, and so used only when named" } else { "ready" };
+            let (name, memory) = (&own.name, HumanBytes(own.memory_bytes));
+            let about =
+                format!("{name}: {} {}, {} units, {memory}; {kind}", own.platform, own.driver, own.units);
+            item(&DeviceId::OpenCl(index).to_string(), about);
+        }),
+        Err(why) => item("devices", format!("none found: {why}. {GET_OPENCL}.")),
+    }
+
     let machine = Machine::this();
     say("CPU");
     item(
@@ -135,6 +144,6 @@ pub fn devices() {
     if CODE_OBJECTS.is_empty() && LEFT_OUT.is_empty() {
         item("none", "no target was chosen".into());
     }
-    say("`wavefill devices --peers` also tries hipBLASLt, cuBLASLt, MIOpen, cuDNN and MAGMA.");
+    say("`wavefill devices --peers` also tries hipBLASLt, cuBLASLt, MIOpen, cuDNN, MAGMA and CLBlast.");
     platforms.iter().flat_map(Platform::alarms).for_each(warn);
 }

@@ -40,7 +40,7 @@ const PLANNING_SAMPLED: Duration = Duration::from_millis(50);
 pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<(), String> {
     let suites = suites(workloads)?;
     let (arch, present) = listed_arch(listing.arch)?;
-    if kernels::usage(&arch, &kernels::EXPERTS).is_none() {
+    if !arch.family.is_opencl() && kernels::usage(&arch, &kernels::EXPERTS).is_none() {
         warn(format!(
             "this build has no compiled kernels for {}, so their register budgets stand in",
             arch.name

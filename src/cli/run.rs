@@ -73,7 +73,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         published.figures,
         directory.path().display()
     ));
-    if !agenda.target.is_gpu() && suites.iter().all(|suite| suite.summary().is_none()) {
+    if agenda.target.is_emulated() && suites.iter().all(|suite| suite.summary().is_none()) {
         tell("There is no speed-up figure: that takes a GPU.".into());
     }
     if *json {
@@ -140,13 +140,13 @@ fn provenance(agenda: &Agenda, selection: &Selection) -> Provenance {
 
 fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell) {
     let (device, machine) = (&agenda.target.record, &agenda.machine);
-    if agenda.target.is_gpu() {
+    if !agenda.target.is_emulated() {
         tell(format!("Device {}: {} ({}, {} units).", device.id, device.name, device.arch, device.units));
     } else if selection.device.is_none() {
         let kind = selection.arch.map(|arch| format!(" {}", arch.name)).unwrap_or_default();
         tell(format!("No{kind} GPU was found; `wavefill devices` says why."));
     }
-    if !agenda.target.is_gpu() && agenda.tasks.iter().any(|task| !task.is_modelled) {
+    if agenda.target.is_emulated() && agenda.tasks.iter().any(|task| !task.is_modelled) {
         tell(format!("The kernels are verified on the host target, as {}, and not timed.", device.arch));
     }
     for (suite, _) in agenda.all().filter(|(_, task)| task.is_modelled) {

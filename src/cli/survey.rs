@@ -8,11 +8,13 @@ use crate::arch::{Arch, Vendor};
 use crate::contender::{Library, Peer, load_blas};
 use crate::device::gpu::{GpuInfo, Runtime};
 use crate::device::sensors::Sensors;
-use crate::device::{DeviceId, Host};
+use crate::device::{DeviceId, Host, opencl};
 use crate::error::Error;
 use crate::kernels::{self, CodeObject};
 use crate::plan::Planner;
 use crate::record::{DeviceRecord, TunedDevice};
+
+pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
 
 pub struct Platform {
     pub vendor: Vendor,
@@ -35,7 +37,7 @@ pub struct Target {
     pub libraries: BTreeMap<String, String>,
     /// What to plan for, or why our kernels cannot run on it.
     pub arch: Result<Arch, String>,
-    /// None on the host target.
+    /// None on the host target and on OpenCL.
     pub code: Option<&'static CodeObject>,
     /// Why the vendor's BLAS cannot run on it.
     pub no_blas: Option<String>,
@@ -157,7 +159,7 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
 }
 
 impl Target {
-    /// With no choice made: a GPU that has kernels, else any GPU, else the host target.
+    /// With no choice made: a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the host target.
     pub fn choose(choice: Option<DeviceChoice>, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
         match choice {
             Some(DeviceChoice::Named(DeviceId::Host(arch))) => Ok(Self::host(arch)),
@@ -172,7 +174,9 @@ impl Target {
                 })?;
                 Ok(platform.target(gpu))
             }
-            Some(DeviceChoice::Named(DeviceId::OpenCl(_))) => Err("the harness has no OpenCL".into()),
+            Some(DeviceChoice::Named(id @ DeviceId::OpenCl(index))) => {
+                Self::opencl(index).map_err(|why| format!("--device {id}: {why}"))
+            }
             None | Some(DeviceChoice::AnyGpu) => {
                 let platforms = Vendor::ALL.map(Platform::survey);
                 let gpus = platforms
@@ -187,7 +191,11 @@ impl Target {
                     .filter(|alarm| Some(alarm) != own_alarm.as_ref())
                     .for_each(warn);
                 let fallback = || choice.is_none().then(|| Self::host(Host::default_arch()));
+                let through_opencl = || DeviceId::OpenCl(0).is_gpu().then(|| Self::opencl(0));
                 chosen
+                    .map(Ok)
+                    .or_else(through_opencl)
+                    .transpose()?
                     .or_else(fallback)
                     .ok_or("--device gpu: no GPU was found; `wavefill devices` says why".into())
             }
@@ -202,6 +210,10 @@ impl Target {
     ) -> Result<Self, String> {
         let Some(arch) = arch else { return Self::choose(choice, warn) };
         match (choice, listed_arch(Some(arch))?.1) {
+            _ if arch.family.is_opencl() => Err(format!(
+                "--arch {}: the host target has no OpenCL kernels; pass --device opencl:N",
+                arch.name
+            )),
             (Some(DeviceChoice::Named(DeviceId::Host(own))), _) if own == Host::default_arch() => {
                 Ok(Self::host(arch))
             }
@@ -216,13 +228,35 @@ impl Target {
         }
     }
 
-    pub fn is_gpu(&self) -> bool {
-        matches!(self.id, DeviceId::Gpu(..))
+    pub fn is_emulated(&self) -> bool {
+        matches!(self.id, DeviceId::Host(_))
     }
 
     pub fn driver(&self) -> Option<String> {
-        let DeviceId::Gpu(vendor, index) = self.id else { return None };
-        Sensors::open(&Runtime::load(vendor).ok()?, index).driver()
+        match self.id {
+            DeviceId::Host(_) => None,
+            DeviceId::Gpu(vendor, index) => Sensors::open(&Runtime::load(vendor).ok()?, index).driver(),
+            DeviceId::OpenCl(index) => Some(opencl::numbered(index).ok()?.driver.clone()),
+        }
+    }
+
+    fn opencl(index: u32) -> Result<Self, String> {
+        let found = opencl::numbered(index).map_err(|error| match error {
+            Error::Invalid(why) => why,
+            missing => format!("{missing}. {GET_OPENCL}"),
+        })?;
+        let (id, arch) = (DeviceId::OpenCl(index), found.arch().map_err(|error| error.to_string())?);
+        let record = DeviceRecord {
+            id: id.to_string(),
+            name: format!("{} (OpenCL)", found.name),
+            arch: arch.name.into(),
+            units: arch.units,
+            memory_bytes: Some(found.memory_bytes),
+            kernel_compiler: Some(format!("{} {}", found.platform, found.driver)),
+            kernels: Some(format!("{:016x}", kernels::opencl::hash(&arch))),
+            driver: None,
+        };
+        Ok(Self { id, record, libraries: BTreeMap::new(), arch: Ok(arch), code: None, no_blas: None })
     }
 
     fn host(arch: Arch) -> Self {

@@ -2,6 +2,7 @@
 
 mod blas;
 mod blaslt;
+mod clblast;
 pub mod cpu;
 mod cublas;
 mod lanes;
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use venue::Venue;
 pub use wavefill::{modelled_facts, require_kernels_for};
 
+use crate::device::Queue;
 use crate::device::gpu::Gpu;
 use crate::error::Result;
 use crate::ops::Views;
@@ -85,11 +87,35 @@ pub enum Clock<'a> {
     /// It is emulated, and its time would mean nothing.
     None,
     Wall,
+    /// The same, with a wait for the queue: OpenCL has no graph, and no clock that all its drivers keep alike.
+    Waiting(&'a Queue),
     Gpu {
         gpu: &'a Gpu,
         launches_per_call: usize,
         can_be_captured: bool,
     },
+}
+
+/// Where our kernels run.
+#[derive(Clone, Copy)]
+pub enum Site<'a> {
+    Host,
+    OpenCl(&'a Queue),
+    Gpu(&'a Gpu),
+}
+
+impl<'a> Site<'a> {
+    fn gpu(self) -> Option<&'a Gpu> {
+        if let Self::Gpu(gpu) = self { Some(gpu) } else { None }
+    }
+
+    fn clock(self, launches_per_call: usize, can_be_captured: bool) -> Clock<'a> {
+        match self {
+            Self::Host => Clock::None,
+            Self::OpenCl(queue) => Clock::Waiting(queue),
+            Self::Gpu(gpu) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
+        }
+    }
 }
 
 /// An implementation's ways to compute one group. All must be right, and the fastest stands for it.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::arch::{Family, Precision, Vendor};
+use crate::device::DeviceId;
 use crate::plan::{Rule, TileKind};
 
 /// Ways to drive a vendor's BLAS.
@@ -40,6 +41,7 @@ pub enum Peer {
     BlasLt(Vendor),
     Dnn(Vendor),
     Magma,
+    Clblast,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,6 +57,8 @@ pub enum Implementation {
     /// For RNNs alone.
     Cudnn(RnnAlgorithm),
     Magma,
+    /// In a loop, or batched.
+    Clblast(Strategy),
     Plugin {
         name: String,
         path: PathBuf,
@@ -83,7 +87,7 @@ impl Implementation {
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
         all.extend([Self::Searched(Peer::BlasLt(Nvidia)), Self::Dnn(Amd), Self::Dnn(Nvidia)]);
         all.extend(RnnAlgorithm::ALL.map(Self::Cudnn));
-        all.extend([Self::Magma, Self::Cpu]);
+        all.extend([Self::Magma, Self::Clblast(Loop), Self::Clblast(Batched), Self::Cpu]);
         all
     }
 
@@ -94,12 +98,18 @@ impl Implementation {
 
     pub fn runs_networks(&self) -> bool {
         !self.is_ablation()
-            && !matches!(self, Self::AsLogged | Self::Plugin { .. } | Self::Blas(_, Strategy::Batched))
+            && !matches!(
+                self,
+                Self::AsLogged
+                    | Self::Plugin { .. }
+                    | Self::Blas(_, Strategy::Batched)
+                    | Self::Clblast(Strategy::Batched)
+            )
     }
 
     /// Whether a plug-in may have had its name first.
     pub fn yields_its_name(&self) -> bool {
-        matches!(self, Self::AsLogged | Self::Dnn(_) | Self::Cudnn(_))
+        matches!(self, Self::AsLogged | Self::Dnn(_) | Self::Cudnn(_) | Self::Clblast(_))
     }
 
     pub fn peer(&self) -> Option<Peer> {
@@ -109,6 +119,7 @@ impl Implementation {
             Self::Dnn(vendor) => Some(Peer::Dnn(vendor)),
             Self::Cudnn(_) => Some(Peer::Dnn(Vendor::Nvidia)),
             Self::Magma => Some(Peer::Magma),
+            Self::Clblast(_) => Some(Peer::Clblast),
             Self::Ours(_) | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
         }
     }
@@ -139,6 +150,7 @@ impl fmt::Display for Implementation {
             Self::Cudnn(algorithm) => format!("cudnn-{}", algorithm.name()),
             Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
+            Self::Clblast(strategy) => format!("clblast-{strategy:?}").to_lowercase(),
             Self::Plugin { name, .. } => name.clone(),
             Self::Cpu => "cpu".into(),
         })
@@ -146,20 +158,30 @@ impl fmt::Display for Implementation {
 }
 
 impl Peer {
-    pub fn all_of(vendor: Vendor) -> [Self; 4] {
-        [Self::Blas(vendor), Self::BlasLt(vendor), Self::Dnn(vendor), Self::Magma]
+    pub fn all() -> impl Iterator<Item = Self> {
+        let of_vendor = |vendor| [Self::Blas(vendor), Self::BlasLt(vendor), Self::Dnn(vendor)];
+        Vendor::ALL.into_iter().flat_map(of_vendor).chain([Self::Magma, Self::Clblast])
+    }
+
+    pub fn runs_on(self, device: DeviceId) -> bool {
+        match device {
+            DeviceId::Host(_) => false,
+            DeviceId::Gpu(own, _) => self == Self::Magma || self.vendor() == Some(own),
+            DeviceId::OpenCl(_) => self == Self::Clblast,
+        }
     }
 
     /// None for one that has builds for both.
     pub fn vendor(self) -> Option<Vendor> {
         match self {
             Self::Blas(vendor) | Self::BlasLt(vendor) | Self::Dnn(vendor) => Some(vendor),
-            Self::Magma => None,
+            Self::Magma | Self::Clblast => None,
         }
     }
 
     pub fn needed_gpu(self) -> String {
-        self.vendor().map_or("a GPU".into(), |vendor| format!("an {vendor} GPU"))
+        let any = if self == Self::Clblast { "an OpenCL device" } else { "a GPU" };
+        self.vendor().map_or(any.into(), |vendor| format!("an {vendor} GPU"))
     }
 
     pub fn how_to_get(self) -> &'static str {
@@ -179,6 +201,9 @@ impl Peer {
             Self::Dnn(Vendor::Nvidia) => {
                 "Install cuDNN or PyPI's nvidia-cudnn-cu13, and set CUDNN_PATH to it"
             }
+            Self::Clblast => {
+                "Install CLBlast 1.4 or later (package libclblast1), or put it on LD_LIBRARY_PATH"
+            }
             Self::Magma => {
                 "Build https://github.com/icl-utk-edu/magma as a shared library for your GPU and toolkit, and set MAGMA_HOME to it"
             }
@@ -196,6 +221,7 @@ impl fmt::Display for Peer {
             Self::Dnn(Vendor::Amd) => "MIOpen",
             Self::Dnn(Vendor::Nvidia) => "cuDNN",
             Self::Magma => "MAGMA",
+            Self::Clblast => "CLBlast",
         })
     }
 }

@@ -5,16 +5,20 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::clblast::Clblast;
 use super::lanes::Lanes;
 use super::magma::Magma;
 use super::network::{self, Dnn, Multiplier, NetworkTask};
 use super::plugin::Plugin;
 use super::searched::{self, Field, Winners};
 use super::wavefill::{Wavefill, as_experts, require_kernels_for};
-use super::{Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Strategy, Variants};
+use super::{
+    Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Site, Strategy, Variants,
+};
 use super::{blas, blaslt, cpu, logged, strategies};
-use crate::arch::Arch;
+use crate::arch::{Arch, OPENCL_GPU};
 use crate::device::gpu::{Gpu, Runtime};
+use crate::device::opencl::OpenCl;
 use crate::device::sensors::Sensors;
 use crate::device::{Buffer, DeviceId, Host, Queue, Shared};
 use crate::error::{Error, Result};
@@ -27,11 +31,13 @@ pub struct Venue {
     blas: OnceCell<Result<(Lanes, Winners)>>,
     blas_lt: OnceCell<Result<(Lanes, Winners)>>,
     magma: OnceCell<Result<Magma>>,
+    clblast: OnceCell<Result<Clblast>>,
     dnn: OnceCell<Result<Box<dyn Dnn>>>,
     /// They last as long as the process, like their code.
     plugins: RefCell<HashMap<PathBuf, &'static Plugin>>,
     sensors: OnceCell<Sensors>,
     gpu: Option<Arc<Gpu>>,
+    opencl: Option<Arc<OpenCl>>,
     planner: Result<Planner>,
     device: Arc<Queue>,
     host: Arc<Queue>,
@@ -52,21 +58,35 @@ impl Venue {
             ),
         };
         let host: Shared = Arc::new(host);
-        let device = gpu.clone().map_or(host.clone(), |gpu| gpu);
+        let opencl = if let DeviceId::OpenCl(index) = id { Some(OpenCl::shared(index)?) } else { None };
+        let device = gpu.clone().map(|gpu| gpu as Shared).or(opencl.clone().map(|own| own as Shared));
+        let device = device.unwrap_or(host.clone());
         let planner = device.arch().map(|arch| Planner::new(&arch));
-        let (blas, blas_lt, magma, dnn, plugins, sensors) = Default::default();
+        let (blas, blas_lt, magma, clblast, dnn, plugins, sensors) = Default::default();
         Ok(Self {
             blas,
             blas_lt,
             magma,
+            clblast,
             dnn,
             plugins,
             sensors,
             gpu,
+            opencl,
             planner,
             device: Queue::of(&device),
             host: Queue::of(&host),
         })
+    }
+
+    fn site(&self) -> Site<'_> {
+        let elsewhere = if self.opencl.is_some() { Site::OpenCl(&self.device) } else { Site::Host };
+        self.gpu.as_deref().map_or(elsewhere, Site::Gpu)
+    }
+
+    fn clblast(&self) -> Result<&Clblast> {
+        let device = self.opencl.as_ref().ok_or_else(|| Error::Unsupported("CLBlast needs OpenCL".into()))?;
+        once(&self.clblast, || Clblast::load(device, &self.device))
     }
 
     fn gpu_for(&self, peer: Peer) -> Result<&Arc<Gpu>> {
@@ -106,6 +126,7 @@ impl Venue {
         match (implementation, implementation.peer()) {
             (Implementation::Plugin { path, .. }, _) => Ok(self.plugin(path)?.library.clone()),
             (_, Some(Peer::Magma)) => Ok(self.magma()?.library.clone()),
+            (_, Some(Peer::Clblast)) => Ok(self.clblast()?.library.clone()),
             (_, Some(peer @ Peer::Dnn(_))) => Ok(self.dnn(peer)?.library().clone()),
             (_, Some(peer)) => Library::of(&*self.lanes(peer)?.0.blas),
             (_, None) => Err(Error::Invalid(format!("{implementation} has no library"))),
@@ -122,8 +143,9 @@ impl Venue {
         .clone())
     }
 
-    pub fn is_gpu(&self, queue: &Arc<Queue>) -> bool {
-        self.gpu.is_some() && Arc::ptr_eq(queue, &self.device)
+    /// Whether the memory is a real device's, and not the host target's.
+    pub fn is_on_device(&self, queue: &Arc<Queue>) -> bool {
+        !matches!(self.site(), Site::Host) && Arc::ptr_eq(queue, &self.device)
     }
 
     pub fn sensors(&self) -> Option<&Sensors> {
@@ -132,6 +154,9 @@ impl Venue {
 
     /// Also where this build has no kernels for it.
     pub fn gpu_arch(&self) -> Option<Arch> {
+        if let Some(device) = &self.opencl {
+            return (!device.info().is_cpu).then(|| device.info().sized(OPENCL_GPU));
+        }
         let gpu = self.gpu.as_ref()?;
         let info = gpu.runtime.describe(gpu.index).ok()?;
         Some(Arch { units: info.units, ..Arch::named(&info.arch_name)? })
@@ -154,7 +179,7 @@ impl Venue {
         members: Vec<Views>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Wavefill<'_>> {
-        Wavefill::new(plan, &self.device, self.gpu.as_deref(), members, row_counts)
+        Wavefill::new(plan, &self.device, self.site(), members, row_counts)
     }
 
     /// At least one variant. The operands must outlast them.
@@ -196,6 +221,7 @@ impl Venue {
                 Implementation::Blas(vendor, strategy) => {
                     strategies::prepare(strategy, &self.lanes(Peer::Blas(vendor))?.0, runs)
                 }
+                Implementation::Clblast(strategy) => Ok(Box::new(self.clblast()?.prepare(strategy, &runs)?)),
                 Implementation::Magma => Ok(Box::new(self.magma()?.prepare(&runs)?)),
                 Implementation::Cpu => Ok(Box::new(cpu::Cpu::new(runs)?)),
                 _ => Err(Error::Unsupported("it runs only networks".into())),
@@ -232,7 +258,7 @@ impl Venue {
             (_, None) => Ok(vec![Box::new(network::Ours::new(
                 task,
                 self.planner()?,
-                self.gpu.as_deref(),
+                self.site(),
                 preferences.tuned.as_ref(),
             )?)]),
             (_, Some(peer @ Peer::Dnn(_))) if let Some(seeded) = task.rnn => {
@@ -261,7 +287,7 @@ impl Venue {
                     prepare: &|runs| on(implementation, runs),
                     fuses: matches!(peer, Peer::BlasLt(_)),
                 };
-                network::on_blas(task, self.planner()?, self.gpu_for(peer)?, &multiplier)
+                network::on_blas(task, self.planner()?, self.site(), &multiplier)
             }
         }
     }
@@ -293,7 +319,7 @@ impl Venue {
         let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
             let mut ours = self.bind(plan.clone(), members.clone(), None)?;
             ours.is_tuned = is_tuned;
-            ours.anew = (rule == Rule::Planner && self.gpu.is_some())
+            ours.anew = (rule == Rule::Planner && self.is_on_device(&self.device))
                 .then(|| (planner, self.device.clone(), members.clone()));
             Ok(Box::new(ours))
         };

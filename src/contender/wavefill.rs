@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use statrs::statistics::{Data, Median};
 
-use super::{Clock, Contender};
-use crate::device::gpu::Gpu;
+use super::{Clock, Contender, Site};
 use crate::device::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::ops::{GroupedGemm, Views};
@@ -23,7 +22,7 @@ const REPLANNED_CALLS: u32 = 10;
 pub struct Wavefill<'a> {
     plan: Plan,
     bound: GroupedGemm,
-    gpu: Option<&'a Gpu>,
+    site: Site<'a>,
     pub is_tuned: bool,
     /// What it takes to plan and bind again, where that is to be timed.
     pub anew: Option<(&'a Planner, Arc<Queue>, Vec<Views>)>,
@@ -33,12 +32,12 @@ impl<'a> Wavefill<'a> {
     pub fn new(
         plan: Plan,
         queue: &Arc<Queue>,
-        gpu: Option<&'a Gpu>,
+        site: Site<'a>,
         members: Vec<Views>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
         let bound = GroupedGemm::bind(&plan, queue, members, row_counts)?;
-        Ok(Self { bound, plan, gpu, is_tuned: false, anew: None })
+        Ok(Self { bound, plan, site, is_tuned: false, anew: None })
     }
 }
 
@@ -105,16 +104,12 @@ impl Contender for Wavefill<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu {
-            gpu,
-            launches_per_call: 1 + usize::from(self.plan.experts.is_some()),
-            can_be_captured: true,
-        })
+        self.site.clock(1 + usize::from(self.plan.experts.is_some()), true)
     }
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         let plan = &self.plan;
-        let measured = match self.gpu.filter(|_| is_traceable(plan)) {
+        let measured = match self.site.gpu().filter(|_| is_traceable(plan)) {
             Some(gpu) => plan.measured_timeline(&self.bound.trace()?, gpu.ticks_per_us()?),
             None => None,
         };

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Entry, Loop};
-use crate::arch::{Family, Precision};
+use crate::arch::{Arch, Family, Precision};
 
 macro_rules! files {
     ($($folder:literal: $($name:literal)+;)+) => {
@@ -13,8 +13,15 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files!(
     "hip": "launch.h" "recurrence.h";
-    "opencl": "numbers.cl" "contraction.h";
+    "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "strips.cl" "sources.cl" "schedule.cl" "parts.cl";
+    "opencl": "output.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
+    "opencl": "staged.cl" "core.cl" "thin.cl" "experts.cl" "channelwise.cl" "map.cl" "cells.cl";
 );
+
+/// Changes with anything that changes an architecture's code.
+pub fn hash(arch: &Arch) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(format!("{FILES:?} {:?}", super::entries(arch)).as_bytes())
+}
 
 /// Where a product's loop finds its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

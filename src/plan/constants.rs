@@ -1,5 +1,7 @@
 //! The cost model's constants.
 
+use std::f32::consts::FRAC_1_SQRT_2;
+
 use super::cost::Costs;
 use crate::arch::{Arch, Family, Precision};
 use crate::kernels::{Entry, Loop};
@@ -85,8 +87,36 @@ pub fn derived(arch: &Arch, entry: &Entry) -> Costs {
     }
 }
 
+/// A core runs one block at a time, so a block's work is also its latency. The model takes the root of the sum of
+/// their squares, and so each has that share of the time.
+fn on_a_core(arch: &Arch, entry: &Entry) -> Costs {
+    let cycle = FRAC_1_SQRT_2 / arch.card.megahertz as f32;
+    let (multiply, fetch) = (CELL_FLOP / arch.unit_flop(entry.precision) as f32 * cycle, 96.0 * cycle);
+    let cells_of_k = entry.slab(arch.family) as f32 / 16.0;
+    Costs {
+        multiply,
+        fetch_a: fetch,
+        fetch_b: fetch,
+        unaligned_a: 0.0,
+        unaligned_b: 0.0,
+        wave: 400.0 * cycle,
+        store: 256.0 * cycle,
+        scratch: 256.0 * cycle,
+        pass: 8.0 * cells_of_k * fetch,
+        unaligned_pass: 0.0,
+        pass_per_cell: cells_of_k * multiply,
+        quad: 0.0,
+        meeting: 20.0,
+        quad_per_part: 0.0,
+        start: 20.0,
+    }
+}
+
 pub fn costs(arch: &Arch, entry: &Entry) -> Costs {
     match (arch.family, entry.main_loop) {
+        (Family::OpenClCpu, _) => on_a_core(arch, entry),
+        // The parts of a split meet in a launch of their own.
+        (Family::OpenClGpu, _) => Costs { meeting: 5.0, start: 5.0, ..derived(arch, entry) },
         _ if entry.precision != Precision::F32 => derived(arch, entry),
         (Family::Hopper, Loop::Direct) => TF32_DIRECT,
         (Family::Hopper, Loop::Warpgroup) => TF32_WARPGROUP,

@@ -63,7 +63,9 @@ pub(super) struct Strands {
 
 impl Strands {
     fn of(step: &Step, dtype: Dtype, arch: &Arch) -> Result<Self> {
-        let (written, wave) = (step.output.padded().len(), arch.family.wave());
+        // OpenCL has no shuffles, so there a row takes a whole block, and a window one thread.
+        let (written, is_opencl) = (step.output.padded().len(), arch.family.is_opencl());
+        let wave = if is_opencl { layer_entries(precision_of(dtype))[0].threads } else { arch.family.wave() };
         let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
         let Some(window) = step.op.window() else {
             let walk = Walk::of(step)?;
@@ -78,7 +80,9 @@ impl Strands {
         let (taps, input) = (window.taps(), step.inputs[0].padded().sizes);
         let items = input[0] * window.outputs() * input[1] / dtype.piece();
         let gains = |log: &u32| {
-            taps > TAPS_AT_ONCE << log && items << (log + 1) <= BUSY_THREADS * arch.units as usize
+            !is_opencl
+                && taps > TAPS_AT_ONCE << log
+                && items << (log + 1) <= BUSY_THREADS * arch.units as usize
         };
         let log_sharers = (0..wave.ilog2()).take_while(gains).count() as u32;
         let passes = taps.div_ceil(TAPS_AT_ONCE << log_sharers);
@@ -151,7 +155,7 @@ impl Planner {
                 let has_room =
                     blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.units);
                 let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
-                if has_room && !windows.iter().any(unfolds) {
+                if has_room && !self.arch.family.is_opencl() && !windows.iter().any(unfolds) {
                     self.board(&mut launch, std::mem::take(&mut windows), &sequence)?;
                 }
                 sequence.launches.push(launch);

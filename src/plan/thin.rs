@@ -3,6 +3,7 @@
 use super::shape::{Shape, Steps};
 use super::tiling::{Sharing, Split};
 use super::{Members, Plan, PlannedRun, Planner};
+use crate::arch::Family;
 
 /// A thread with less of k than this spends longer meeting its neighbours than summing.
 const SHALLOWEST: f64 = 8.0;
@@ -12,7 +13,9 @@ const NEIGHBOURS: u32 = 16;
 impl Planner {
     /// Those worth scoring, which are none unless some product is thin or no other launch can be made.
     pub(super) fn thin_candidates(&self, members: &Members, is_last_resort: bool) -> Vec<Plan> {
-        let is_worth_it = is_last_resort || members.shapes().any(Shape::is_thin);
+        // A CPU's core has no lanes to leave idle.
+        let is_cpu = self.arch.family == Family::OpenClCpu;
+        let is_worth_it = is_last_resort || (!is_cpu && members.shapes().any(Shape::is_thin));
         let mut plans =
             Vec::from_iter(is_worth_it.then(|| self.on_threads(members, |_, parts| parts)).flatten());
         if plans.iter().any(Plan::is_split) {

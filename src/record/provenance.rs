@@ -10,7 +10,7 @@ use super::Cache;
 use crate::suite::Skipped;
 
 /// The starts of the names of variables that steer a runtime or a library.
-const STEERING: [&str; 12] = [
+const STEERING: [&str; 15] = [
     "ROCBLAS_",
     "HIPBLASLT_",
     "TENSILE_",
@@ -22,6 +22,9 @@ const STEERING: [&str; 12] = [
     "NVIDIA_TF32_",
     "CUDA_LAUNCH_BLOCKING",
     "CUDA_DEVICE_MAX_",
+    "POCL_",
+    "CLBLAST_",
+    "WAVEFILL_OPENCL_",
     "RAYON_NUM_THREADS",
 ];
 
@@ -151,7 +154,7 @@ impl Provenance {
         let (machine, device, scope) = (&self.machine, &self.device, self.scope.as_ref());
         let gib = |bytes: Option<u64>| bytes.map(|bytes| format!("{:.0} GiB", bytes as f64 / 2f64.powi(30)));
         let known = |count: usize| (count > 0).then(|| count.to_string());
-        let is_on_cpu = device.name == "host";
+        let is_on_cpu = device.name == "host" || device.arch == crate::arch::OPENCL_CPU.name;
         let fixed = [
             ("wavefill", Some(self.wavefill_version.clone()), true),
             ("device", Some(device.name.clone()), true),

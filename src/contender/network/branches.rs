@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::dnn::Dnn;
 use super::layers::{Call, Chooser};
 use super::{Multiplier, NetworkTask, Workshop};
-use crate::contender::{Clock, Contender, Variants};
+use crate::contender::{Clock, Contender, Site, Variants};
 use crate::device::Buffer;
 use crate::device::gpu::{Event, Gpu, Stream};
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ pub fn prepare<'a>(
     most_ways: usize,
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
-        let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, gpu)?;
+        let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, Site::Gpu(gpu))?;
         if workshop.program.has_recurrence() {
             return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
         }
@@ -81,7 +81,7 @@ impl<'a> Branches<'a> {
     /// A step follows one that it waits for on that one's stream, unless another has. Then it takes the stream that
     /// has been idle the longest.
     fn new(chosen: &Rc<Chosen<'a>>, most_streams: usize) -> Result<Self> {
-        let Workshop { program, gpu, queue, .. } = &chosen.workshop;
+        let (Workshop { program, queue, .. }, gpu) = (&chosen.workshop, chosen.workshop.gpu());
         let (mut turns, mut lasts) = (Vec::<(usize, Option<Event>)>::new(), vec![None; most_streams]);
         for (step, (call, waits)) in chosen.calls.iter().zip(&program.waits).enumerate() {
             let following = lasts.iter().position(|last| last.is_some_and(|last| waits.contains(&last)));
@@ -107,7 +107,7 @@ impl<'a> Branches<'a> {
 
     fn enqueue(&self, step: usize) -> Result<()> {
         let (Chosen { calls, dnn, workshop, .. }, &(own, ref done)) = (&*self.chosen, &self.turns[step]);
-        let stream = own.checked_sub(1).map_or(&workshop.gpu.stream, |side| &self.sides[side].0);
+        let stream = own.checked_sub(1).map_or(&workshop.gpu().stream, |side| &self.sides[side].0);
         let elsewhere = workshop.program.waits[step]
             .iter()
             .map(|&earlier| &self.turns[earlier])
@@ -124,11 +124,11 @@ impl Contender for Branches<'_> {
         let (Chosen { dnn, workshop, .. }, steps) = (&*self.chosen, 0..self.turns.len());
         let sides = self.sides.iter().map(|(stream, done)| (stream, done));
         let outcome = workshop
-            .gpu
+            .gpu()
             .stream
             .beside(&self.fork, sides, || steps.into_iter().try_for_each(|step| self.enqueue(step)));
         // SAFETY: the stream is the GPU's own. The handle outlives the others.
-        outcome.and(unsafe { dnn.set_stream(workshop.gpu.stream.handle()) })
+        outcome.and(unsafe { dnn.set_stream(workshop.gpu().stream.handle()) })
     }
 
     fn forget(&self) -> Result<()> {
@@ -136,7 +136,7 @@ impl Contender for Branches<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.chosen.workshop.clock(2 * self.turns.len(), true)
+        self.chosen.workshop.site.clock(2 * self.turns.len(), true)
     }
 
     fn note(&self) -> Option<String> {

@@ -121,7 +121,7 @@ impl<'a> Chooser<'a, '_> {
     }
 
     fn run(&self, call: Call<'a>) -> Result<Call<'a>> {
-        let Workshop { queue, gpu, .. } = self.workshop;
+        let (queue, gpu) = (&self.workshop.queue, self.workshop.gpu());
         let workspace = Buffer::new(&queue.device, call.workspace_bytes())?;
         // SAFETY: the stream is the GPU's own, and freeing the workspace waits for it.
         let outcome = unsafe { call.enqueue(self.dnn, gpu.stream.handle(), &workspace) };
@@ -203,7 +203,7 @@ impl<'a> Chooser<'a, '_> {
             let epilogue = launch(has_epilogue(step).then(|| epilogue(step, sums, bias.clone())))?;
             // SAFETY: the stream is the GPU's own, and the workshop keeps the tensors.
             let ways = unsafe {
-                self.dnn.set_stream(workshop.gpu.stream.handle())?;
+                self.dnn.set_stream(workshop.gpu().stream.handle())?;
                 self.dnn.convolutions(&self.windowed(&input, sums, window)?, &filtering)
             };
             let surround = |way: Way| {
@@ -246,7 +246,8 @@ impl<'a> Chooser<'a, '_> {
     /// Among the first `most_ways` of each list. A way can be fast because it is inexact, and must not cost the
     /// library its row.
     fn fastest(&self, step: &Step, lists: Vec<Vec<Surrounded>>) -> Result<Surrounded> {
-        let (workshop @ Workshop { queue, gpu, .. }, dtype) = (self.workshop, self.workshop.program.dtype);
+        let (workshop @ Workshop { queue, .. }, gpu) = (self.workshop, self.workshop.gpu());
+        let dtype = workshop.program.dtype;
         let needs = lists.iter().flatten().map(|own| own.way.workspace_bytes);
         let workspace = Buffer::new(
             &queue.device,

@@ -22,7 +22,7 @@ pub use ours::{Ours, modelled_network};
 pub use products::{Multiplier, prepare as on_blas};
 pub use rnn::prepare as on_dnn_as_a_whole;
 
-use super::Clock;
+use super::Site;
 use crate::device::gpu::Gpu;
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
@@ -48,20 +48,20 @@ pub struct NetworkTask<'a> {
 struct Workshop<'a> {
     program: Program,
     planner: &'a Planner,
-    gpu: &'a Gpu,
+    site: Site<'a>,
     queue: Arc<Queue>,
     storages: RefCell<Vec<Buffer<u8>>>,
     scratch: Buffer<u8>,
 }
 
 impl<'a> Workshop<'a> {
-    fn new(task: &NetworkTask, style: Style, planner: &'a Planner, gpu: &'a Gpu) -> Result<Self> {
+    fn new(task: &NetworkTask, style: Style, planner: &'a Planner, site: Site<'a>) -> Result<Self> {
         let program = task.graph.lower(style, task.dtype)?;
         let memory = program.allocate(&task.queue, &task.inputs, &task.outputs)?;
         Ok(Self {
             program,
             planner,
-            gpu,
+            site,
             queue: task.queue.clone(),
             storages: memory.storages.into(),
             scratch: memory.scratch,
@@ -129,8 +129,8 @@ impl<'a> Workshop<'a> {
         self.queue.fill(&self.scratch, self.program.dtype.poison())
     }
 
-    fn clock(&self, launches_per_call: usize, can_be_captured: bool) -> Clock<'a> {
-        Clock::Gpu { gpu: self.gpu, launches_per_call, can_be_captured }
+    fn gpu(&self) -> &'a Gpu {
+        self.site.gpu().expect("a library of layers runs nowhere else")
     }
 }
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::NetworkTask;
 use crate::bindings::kernel::Stamp;
-use crate::contender::{Clock, Contender};
-use crate::device::gpu::Gpu;
+use crate::contender::{Clock, Contender, Site};
 use crate::device::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::Style;
@@ -18,7 +17,7 @@ pub struct Ours<'a> {
     sequence: Sequence,
     queue: Arc<Queue>,
     scratch: Buffer<u8>,
-    gpu: Option<&'a Gpu>,
+    site: Site<'a>,
     is_tuned: bool,
 }
 
@@ -26,7 +25,7 @@ impl<'a> Ours<'a> {
     pub fn new(
         task: &NetworkTask,
         planner: &Planner,
-        gpu: Option<&'a Gpu>,
+        site: Site<'a>,
         tuned: Option<&Chosen>,
     ) -> Result<Self> {
         let program = task.graph.lower(Style::Pieces, task.dtype)?;
@@ -39,7 +38,7 @@ impl<'a> Ours<'a> {
         };
         let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
         let sequence = Sequence::bind(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, gpu, is_tuned })
+        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, site, is_tuned })
     }
 }
 
@@ -106,13 +105,11 @@ impl Contender for Ours<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        let launches_per_call = self.sequence.launches();
-        let can_be_captured = !self.sequence.is_slower_in_graphs();
-        self.gpu.map_or(Clock::None, |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured })
+        self.site.clock(self.sequence.launches(), !self.sequence.is_slower_in_graphs())
     }
 
     fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
-        let measured = match self.gpu {
+        let measured = match self.site.gpu() {
             Some(gpu) => measured_shares(&self.sequence.trace()?, gpu.ticks_per_us()?),
             None => None,
         };

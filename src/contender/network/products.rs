@@ -5,9 +5,8 @@
 use std::rc::Rc;
 
 use super::{NetworkTask, Workshop, epilogue, has_epilogue};
-use crate::contender::{Clock, Contender, Variants};
+use crate::contender::{Clock, Contender, Site, Variants};
 use crate::device::Buffer;
-use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::net::Style;
 use crate::ops::{BoundLayer, Located, Sequence, Stepwise, Views, packed_filters};
@@ -123,10 +122,10 @@ impl<'a> Multiplied<'a> {
 pub fn prepare<'a>(
     task: &NetworkTask,
     planner: &'a Planner,
-    gpu: &'a Gpu,
+    site: Site<'a>,
     multiplier: &Multiplier<'a, '_>,
 ) -> Result<Variants<'a>> {
-    let (workshop, dtype) = (Workshop::new(task, Style::Pieces, planner, gpu)?, task.dtype);
+    let (workshop, dtype) = (Workshop::new(task, Style::Pieces, planner, site)?, task.dtype);
     let program = &workshop.program;
     // None where the image is that matrix already.
     let matrix = |step: &Step| {
@@ -197,10 +196,10 @@ pub fn prepare<'a>(
 
 impl Contender for Variant<'_> {
     fn call(&self) -> Result<()> {
-        let stream = self.0.workshop.gpu.stream.handle();
+        let stream = self.0.workshop.queue.stream();
         self.0.levels.iter().try_for_each(|Level { before, multiplied, recurrences }| {
             before.run().and_then(|()| multiplied.iter().try_for_each(|own| own.call(self.1)))?;
-            // SAFETY: the stream is the GPU's own, on which the library's work ends up too.
+            // SAFETY: the stream is the device's own, on which the library's work ends up too.
             recurrences.iter().try_for_each(|Stepped(own, phases)| unsafe {
                 own.enqueue(stream, &|phase| variant(&phases[phase], self.1).call())
             })
@@ -224,6 +223,6 @@ impl Contender for Variant<'_> {
                 }
             }
         }
-        self.0.workshop.clock(launches, can_all_be_captured)
+        self.0.workshop.site.clock(launches, can_all_be_captured)
     }
 }

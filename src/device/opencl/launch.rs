@@ -1,8 +1,8 @@
 //! Queues kernels: any with its own parameters, and the entry points with a table or with one run.
 
 use std::ffi::c_char;
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, slice};
 
 use super::api::{Handle, call};
 use super::memory::{MOST_SEGMENTS, in_slot};
@@ -156,7 +156,7 @@ impl OpenCl {
         mut run: Run,
         contraction: Option<&Contraction>,
     ) -> Result<()> {
-        let mut buffers = [ptr::null_mut(); 5];
+        let mut buffers = [ptr::null_mut(); 8];
         let view = if contraction.is_some() { View::Tensors } else { View::LoneMatrices };
         let kernel = self.built(entry, Variant::new(entry, is_bf16, view, buffers.len()))?;
         let mut state = locked(&self.state);
@@ -169,13 +169,14 @@ impl OpenCl {
         run.partials = moved(4, run.partials)?;
         // SAFETY: the caller's promise.
         unsafe {
-            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| {
-                call.push(&run).and_then(|()| contraction.map_or(Ok(()), |own| call.push(own)))
+            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| match contraction {
+                Some(&own) => call.push(&Contraction { run, ..own }),
+                None => call.push(&run),
             })
         }
     }
 
-    /// In the order of `ENTRY` in `opencl/launch.cl`. Where k is split, a second launch adds the parts: within one,
+    /// In the order of `opencl/entry.cl`. Where k is split, a second launch adds the parts: within one,
     /// OpenCL does not promise that a block sees what another wrote.
     ///
     /// # Safety
@@ -190,7 +191,7 @@ impl OpenCl {
     ) -> Result<()> {
         let mut call = Call { kernel, next: 0 };
         push_records(&mut call)?;
-        buffers.iter().chain(slice::from_ref(&self.tickets.buffer())).try_for_each(|own| call.push(own))?;
+        buffers.iter().chain(&[self.tickets.buffer()]).try_for_each(|own| call.push(own))?;
         call.push(&grid.blocks)?;
         let (is_serial, blocks) = (Variant::is_serial(entry, self.arch.family), grid.blocks as usize);
         let (groups, threads) = match is_serial {

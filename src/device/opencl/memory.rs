@@ -70,6 +70,19 @@ impl Segment {
         }
     }
 
+    /// Some of a buffer, as one of its own. Drivers refuse a start that is off their boundary.
+    ///
+    /// # Safety
+    /// The buffer is alive.
+    pub unsafe fn within(whole: cl_mem, origin: usize, bytes: usize) -> Result<Self> {
+        let region = [origin, bytes];
+        // SAFETY: the caller's promise, and a region is these two numbers.
+        let buffer = unsafe {
+            create!(clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, region.as_ptr().cast()))?
+        };
+        Ok(Self { buffer, bytes })
+    }
+
     pub fn buffer(&self) -> cl_mem {
         self.buffer.0
     }

@@ -10,12 +10,12 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use api::{Found, found, library, numbered};
+pub use api::{Found, found, numbered};
 use api::{Handle, call, create};
 use launch::Pace;
 pub use launch::Parameter;
-pub use memory::Statistics;
-use memory::{Memory, Segment};
+use memory::Memory;
+pub use memory::{Segment, Statistics};
 pub use program::Kernel;
 
 use super::{Argument, Cooperation, Device, Grid, RawStream, gpu};
@@ -98,6 +98,11 @@ impl OpenCl {
         locked(&self.state).memory.locate(start.addr(), bytes)
     }
 
+    /// A buffer outside the pool, for a library that takes no offset.
+    pub fn lone_buffer(&self, bytes: usize) -> Result<Segment> {
+        Segment::new(self.context.0, self.queue.0, bytes.max(4))
+    }
+
     /// OpenCL refuses a command on no bytes.
     fn on_bytes(
         &self,
@@ -126,8 +131,10 @@ impl Device for OpenCl {
     }
 
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
-        let new = |bytes| Segment::new(self.context.0, self.queue.0, bytes);
-        locked(&self.state).memory.allocate(bytes, new).map(ptr::without_provenance_mut)
+        locked(&self.state)
+            .memory
+            .allocate(bytes, |bytes| self.lone_buffer(bytes))
+            .map(ptr::without_provenance_mut)
     }
 
     unsafe fn free(&self, start: *mut u8) {

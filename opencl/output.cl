@@ -1,0 +1,48 @@
+// C = activation(alpha sums + beta C + bias), wherever a view says that C is.
+#pragma once
+
+#include "schedule.cl"
+
+typedef struct {
+  Bytes start, bias;
+  Sum alpha, beta;
+  uint row_step, bias_kind, activation;
+  bool has_elements;
+} Target;
+
+// Many devices have no doubles to convert from.
+INLINE Sum scalar_of(ulong bits) {
+#if ELEMENT_BYTES == 8
+  return as_double(bits);
+#else
+  const int exponent = bits >> 52 & 0x7ff;
+  const ulong fraction = bits & ((1UL << 52) - 1);
+  const float size = ldexp(convert_float_rte(fraction | 1UL << 52), exponent - 1075);
+  return exponent == 0x7ff && fraction ? NAN : bits >> 63 ? -size : size;
+#endif
+}
+
+INLINE Target open_target(const Job* job) {
+  TABLE const Output* const c = &job->run->c;
+  const Target own = {pointer_to(job->block, c->start + job->product * c->bytes_apart),
+                      pointer_to(job->block, c->bias ? c->bias + job->product * c->bias_bytes_apart : 0),
+                      scalar_of(c->alpha),
+                      scalar_of(c->beta),
+                      c->row_step,
+                      c->bias_kind,
+                      c->activation,
+                      c->element_bytes == ELEMENT_BYTES};
+  return own;
+}
+
+// `row` and `col` are C's own.
+INLINE void write_strip(const Target* c, Spread to, uint row, uint col, Strip x) {
+  x *= c->alpha;
+  if (c->beta != 0) x += c->beta * load_strip(to);
+  if (c->bias_kind == BIAS_BY_ROW) x += load_lane(dense(c->bias, row, 1, c->has_elements), 0);
+  if (c->bias_kind == BIAS_BY_COLUMN) x += load_strip(dense(c->bias, col, to.count, c->has_elements));
+  // No caller of a lone run asks for one, and GELU is half of what there is to compile.
+  if (!IS_ALONE && c->activation == ACTIVATION_RELU) x = x < 0 ? 0 : x;
+  if (!IS_ALONE && c->activation == ACTIVATION_GELU) x *= erfc(x * -rsqrt((Sum)2)) / 2;
+  store_strip(to, x);
+}
