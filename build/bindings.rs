@@ -306,6 +306,9 @@ pub fn generate() -> Result<()> {
     let capi = builder().header("include/wavefill.h").allowlist_file(".*include/wavefill.h");
     capi.generate()?.write_to_file(out.join("capi.rs"))?;
 
+    let private = builder().header("include/wavefill_private.h").allowlist_file(".*wavefill_private.h");
+    private.generate()?.write_to_file(out.join("private.rs"))?;
+
     let any_of = |names: &str| names.split_whitespace().collect::<Vec<_>>().join("|");
     for library in LIBRARIES {
         let headers =

@@ -31,6 +31,8 @@ mod device;
 
 mod ops;
 
+mod tensor;
+
 mod net;
 
 mod api;

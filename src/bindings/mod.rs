@@ -28,4 +28,5 @@ pub mod miopen;
 pub mod nvml;
 pub mod opencl;
 pub mod plugin;
+pub mod private;
 pub mod rocblas;

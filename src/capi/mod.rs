@@ -3,6 +3,7 @@
 mod arguments;
 mod boundary;
 mod rnn;
+mod tensor;
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};

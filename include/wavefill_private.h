@@ -1,0 +1,124 @@
+/* What the PyTorch layer (python/csrc) needs of the library. It is private, and may change in any release: the
+ * layer runs only with a library whose `wavefill_ocl_interface` is the one that it was built with.
+ *
+ * Each device has one queue, which runs in order. Only `download`, `upload` and `synchronize` wait for it.
+ * Addresses on a device allow arithmetic within an allocation, but the host cannot follow them. */
+#ifndef WAVEFILL_PRIVATE_H
+#define WAVEFILL_PRIVATE_H
+
+#include "wavefill.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's version, a line break, and the text of this file. */
+const char* wavefill_ocl_interface(void);
+
+/* ---- Devices and memory ---- */
+
+/* None where OpenCL cannot be loaded. Any call on a device then says why. */
+uint32_t wavefill_ocl_device_count(void);
+/* Whether this process was forked from one that had loaded OpenCL. It can use no device. */
+int32_t wavefill_ocl_is_forked(void);
+
+typedef struct wavefill_ocl_facts {
+  const char* name; /* not terminated; it lasts as long as the process */
+  size_t name_length;
+  uint64_t memory_bytes;
+  uint64_t allocated, reserved, peak_allocated, peak_reserved; /* bytes */
+  uint64_t allocations, driver_allocations;                    /* calls */
+  int32_t has_f64;
+} wavefill_ocl_facts;
+
+wavefill_status wavefill_ocl_device_facts(uint32_t device, wavefill_ocl_facts* facts);
+/* This and `download` report an index out of range, or a division by zero, that a kernel has met. */
+wavefill_status wavefill_ocl_synchronize(uint32_t device);
+wavefill_status wavefill_ocl_empty_cache(uint32_t device);
+wavefill_status wavefill_ocl_reset_peaks(uint32_t device);
+
+/* Without room it is WAVEFILL_UNSUPPORTED, and the error's text starts with "out of memory". */
+wavefill_status wavefill_ocl_allocate(uint32_t device, size_t bytes, void** memory);
+void wavefill_ocl_free(uint32_t device, void* memory);
+wavefill_status wavefill_ocl_upload(uint32_t device, void* to, const void* from, size_t bytes);
+wavefill_status wavefill_ocl_download(uint32_t device, void* to, const void* from, size_t bytes);
+/* The two do not overlap. */
+wavefill_status wavefill_ocl_copy(uint32_t device, void* to, const void* from, size_t bytes);
+
+/* ---- Operators ---- */
+
+typedef uint32_t wavefill_ocl_type;
+enum {
+  WAVEFILL_OCL_BOOL,
+  WAVEFILL_OCL_U8,
+  WAVEFILL_OCL_I8,
+  WAVEFILL_OCL_I16,
+  WAVEFILL_OCL_I32,
+  WAVEFILL_OCL_I64,
+  WAVEFILL_OCL_F16,
+  WAVEFILL_OCL_BF16,
+  WAVEFILL_OCL_F32,
+  WAVEFILL_OCL_F64
+};
+
+/* The kinds of value, and the fields that each uses. */
+enum {
+  WAVEFILL_OCL_NONE,
+  WAVEFILL_OCL_TENSOR,   /* `type`, `start`, and `length` each of `sizes` and `steps`, in elements */
+  WAVEFILL_OCL_FLAG,     /* `integer` */
+  WAVEFILL_OCL_INTEGER,  /* `integer` */
+  WAVEFILL_OCL_REAL,     /* `real` */
+  WAVEFILL_OCL_INTEGERS, /* `length` of `sizes` */
+  WAVEFILL_OCL_TEXT,     /* `length` bytes at `start` */
+  WAVEFILL_OCL_TYPE      /* `type` */
+};
+
+/* Every element of a tensor lies in one allocation of the call's device. */
+typedef struct wavefill_ocl_value {
+  uint32_t kind;
+  wavefill_ocl_type type;
+  void* start;
+  size_t length;
+  const int64_t* sizes;
+  const int64_t* steps;
+  int64_t integer;
+  double real;
+} wavefill_ocl_value;
+
+/* How the layer reaches an operator. All but the first serve PyTorch's operator of the same name. */
+enum {
+  WAVEFILL_OCL_DIRECT,    /* by a function of its own */
+  WAVEFILL_OCL_POINTWISE, /* the arguments are broadcast to the one result */
+  WAVEFILL_OCL_REDUCTION, /* the results keep each reduced dimension, with a size of one */
+  WAVEFILL_OCL_RANDOM     /* it fills `self`; the seed and the count of draws follow the arguments */
+};
+
+typedef struct wavefill_ocl_operator {
+  /* Such as "add(self other | alpha)", not terminated. The arguments before the bar decide the type. */
+  const char* signature;
+  size_t signature_length;
+  uint32_t form;
+  uint32_t results;
+} wavefill_ocl_operator;
+
+/* Operators are numbered from zero. It is WAVEFILL_INVALID after the last. */
+wavefill_status wavefill_ocl_describe(uint32_t number, wavefill_ocl_operator* description);
+
+typedef struct wavefill_ocl_call {
+  uint32_t number;
+  uint32_t device;
+  wavefill_ocl_type promoted;     /* what the arguments that decide the type promote to */
+  wavefill_ocl_type default_real; /* what integers become where only reals will do */
+  const wavefill_ocl_value* values;
+  size_t count;
+} wavefill_ocl_call;
+
+/* The type of the first result of a pointwise operator or a reduction, from its arguments. */
+wavefill_status wavefill_ocl_result_type(const wavefill_ocl_call* call, wavefill_ocl_type* type);
+/* The results of those two forms follow the arguments. WAVEFILL_UNSUPPORTED leaves the call to the CPU. */
+wavefill_status wavefill_ocl_run(const wavefill_ocl_call* call);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,66 @@
+//! The arguments of an operator.
+
+use super::context::Context;
+use super::operand::Operand;
+use super::types::{Scalar, Type};
+use super::view::Tensor;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub enum Value<'a> {
+    None,
+    Tensor(Tensor),
+    Scalar(Scalar),
+    Integers(&'a [i64]),
+    Text(&'a str),
+    Type(Type),
+}
+
+impl Value<'_> {
+    /// A tensor or a number, converted to the type that is computed in. Anything else is absent.
+    pub fn operand(&self) -> Operand<'_> {
+        match self {
+            Self::Tensor(tensor) => Operand::Tensor(tensor),
+            Self::Scalar(scalar) => Operand::Scalar(*scalar),
+            _ => Operand::Absent,
+        }
+    }
+}
+
+pub struct Call<'a> {
+    pub context: &'static Context,
+    /// For a pointwise operator, what the arguments that decide the type promote to.
+    pub promoted: Type,
+    /// What integers become where only reals will do.
+    pub default_real: Type,
+    pub values: Vec<Value<'a>>,
+}
+
+/// Methods that give the value at an index, if it is of one kind.
+macro_rules! getters {
+    ($($name:ident -> $result:ty: $pattern:pat => $value:expr;)+) => {
+        $(pub fn $name(&self, index: usize) -> Result<$result> {
+            match self.values.get(index) {
+                Some($pattern) => Ok($value),
+                _ => Err(Error::Invalid(format!("argument {index} is no {}", stringify!($name)))),
+            }
+        })+
+    };
+}
+
+impl Call<'_> {
+    getters! {
+        tensor -> &Tensor: Value::Tensor(tensor) => tensor;
+        scalar -> Scalar: Value::Scalar(scalar) => *scalar;
+        integer -> i64: Value::Scalar(scalar) => scalar.integer();
+        real -> f64: Value::Scalar(scalar) => scalar.real();
+        integers -> &[i64]: Value::Integers(integers) => integers;
+        text -> &str: Value::Text(text) => text;
+        ty -> Type: Value::Type(ty) => *ty;
+    }
+
+    /// See [`Value::operand`].
+    pub fn operand(&self, index: usize) -> Operand<'_> {
+        self.values.get(index).map_or(Operand::Absent, Value::operand)
+    }
+}

@@ -1,0 +1,165 @@
+//! What tensors need of a device: its programs, temporaries, and the faults that its kernels have met.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::source::{self, Recipe};
+use super::types::Type;
+use super::view::{Tensor, dense_steps};
+use crate::arch::Family;
+use crate::device::Device;
+use crate::device::opencl::{self, Kernel, OpenCl, Parameter};
+use crate::error::{Error, Result};
+
+/// In the order of the `enum` in walk.cl.
+const FAULTS: [&str; 3] =
+    ["an index is out of range", "an integer was divided by zero", "a probability is not in [0, 1]"];
+
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether OpenCL was loaded in the process that this was forked from. The driver's threads are not here.
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
+}
+
+fn contexts() -> &'static [OnceLock<Context>] {
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    static CONTEXTS: OnceLock<Vec<OnceLock<Context>>> = OnceLock::new();
+    CONTEXTS.get_or_init(|| {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        opencl::found().unwrap_or_default().iter().map(|_| OnceLock::new()).collect()
+    })
+}
+
+pub fn device_count() -> usize {
+    contexts().len()
+}
+
+struct Program {
+    kernel: Kernel,
+    can_fail: bool,
+}
+
+pub struct Context {
+    pub device: Arc<OpenCl>,
+    pub is_cpu: bool,
+    programs: Mutex<HashMap<Recipe, Arc<Program>>>,
+    /// The address of a byte for each fault, once a kernel that can fail has run.
+    faults: Mutex<Option<usize>>,
+    may_have_failed: AtomicBool,
+}
+
+impl Context {
+    /// That of `ocl:index`, which is opened when it is first needed.
+    pub fn of(index: u32) -> Result<&'static Self> {
+        if is_forked() {
+            return Err(Error::Invalid(
+                "OpenCL cannot be used in a process forked from one that had loaded it: use the `spawn` start method"
+                    .into(),
+            ));
+        }
+        let Some(place) = contexts().get(index as usize) else {
+            let why = opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
+            return Err(Error::Invalid(format!("there is no device ocl:{index}: {why}")));
+        };
+        if let Some(context) = place.get() {
+            return Ok(context);
+        }
+        let device = OpenCl::shared(index)?;
+        let is_cpu = device.arch()?.family == Family::OpenClCpu;
+        let (programs, faults, may_have_failed) = Default::default();
+        Ok(place.get_or_init(|| Self { device, is_cpu, programs, faults, may_have_failed }))
+    }
+
+    /// A dense tensor, with any contents.
+    pub fn temporary(&self, ty: Type, sizes: &[usize]) -> Result<Temporary<'_>> {
+        let start = self.device.allocate((sizes.iter().product::<usize>() * ty.bytes()).max(1))?;
+        let tensor = Tensor { start, ty, sizes: sizes.to_vec(), steps: dense_steps(sizes) };
+        Ok(Temporary { device: &self.device, tensor })
+    }
+
+    /// The size of a work-group on a GPU: a power of two.
+    pub(super) fn threads(&self) -> usize {
+        1 << self.device.info().most_threads.clamp(1, 256).ilog2()
+    }
+
+    /// Runs the recipe's kernel, which is built if it is new.
+    ///
+    /// # Safety
+    /// The grid and the parameters are what the kernel expects, and keep it within live memory.
+    pub(super) unsafe fn launch(&self, recipe: &Recipe, groups: usize, parameters: &[Parameter]) -> Result<()> {
+        let program = self.program(recipe)?;
+        let threads = if self.is_cpu { 1 } else { self.threads() };
+        if !program.can_fail {
+            // SAFETY: the caller's promise.
+            return unsafe { self.device.run(&program.kernel, groups, threads, parameters) };
+        }
+        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let marks = match *faults {
+            Some(marks) => marks,
+            None => *faults.insert(self.cleared(self.device.allocate(FAULTS.len().next_multiple_of(4))?)?),
+        };
+        self.may_have_failed.store(true, Relaxed);
+        let parameters = [parameters, &[Parameter::Address(marks as *const u8)]].concat();
+        // SAFETY: the caller's promise; such a kernel takes the marks last.
+        unsafe { self.device.run(&program.kernel, groups, threads, &parameters) }
+    }
+
+    fn program(&self, recipe: &Recipe) -> Result<Arc<Program>> {
+        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(program) = programs.get(recipe) {
+            return Ok(program.clone());
+        }
+        if recipe.has_f64() && !self.device.info().has_f64 {
+            return Err(Error::Unsupported("the device has no f64".into()));
+        }
+        let kernel = self.device.kernel(&source::text(recipe, self.is_cpu), &[], recipe.kernel_name())?;
+        let program = Arc::new(Program { kernel, can_fail: recipe.can_fail() });
+        programs.insert(recipe.clone(), program.clone());
+        Ok(program)
+    }
+
+    fn cleared(&self, marks: *mut u8) -> Result<usize> {
+        // SAFETY: they were allocated as whole words.
+        unsafe { self.device.fill(self.device.own_stream(), marks.cast(), 0, FAULTS.len().div_ceil(4)) }?;
+        Ok(marks as usize)
+    }
+
+    /// Fails, once, if a kernel has. It waits only if one could have.
+    pub fn report_faults(&self) -> Result<()> {
+        let faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(marks) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
+        let mut found = [0; FAULTS.len()];
+        // SAFETY: there is a mark for each fault.
+        unsafe { self.device.read(self.device.own_stream(), marks as *const u8, &mut found) }?;
+        let Some(fault) = found.iter().position(|&mark| mark != 0) else { return Ok(()) };
+        self.cleared(marks as *mut u8)?;
+        Err(Error::Invalid(format!("{}, in an operator that was queued earlier", FAULTS[fault])))
+    }
+}
+
+/// A tensor whose memory goes back to the allocator. The queue is in order, so it need only outlive its launches.
+pub struct Temporary<'a> {
+    device: &'a OpenCl,
+    tensor: Tensor,
+}
+
+impl Deref for Temporary<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.tensor
+    }
+}
+
+impl Drop for Temporary<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it came from `allocate`, and is dropped once.
+        unsafe { self.device.free(self.tensor.start) }
+    }
+}

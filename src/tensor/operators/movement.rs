@@ -1,0 +1,80 @@
+//! Operators that copy elements, or make them from their places.
+
+use super::{Operator, direct, require};
+use crate::device::Device;
+use crate::error::Result;
+use crate::tensor::call::Call;
+use crate::tensor::context::Context;
+use crate::tensor::map::Map;
+use crate::tensor::operand::Operand;
+use crate::tensor::types::{Scalar, Type};
+use crate::tensor::view::Tensor;
+
+pub const OPERATORS: &[Operator] = &[
+    direct("copy(out source)", |call| call.context.copy(call.tensor(0)?, call.tensor(1)?)),
+    direct("fill(out bits)", |call| call.context.fill(call.tensor(0)?, call.integer(1)?)),
+    direct("cat(out axis parts...)", cat),
+    direct("flip(out source axes)", flip),
+    direct("arange(out start stride)", arange),
+    direct("triangle(out source diagonal is_upper)", triangle),
+];
+
+const SAME: Map = Map::new("out", "source", "source");
+
+impl Context {
+    /// Broadcasts and converts. The two do not overlap.
+    pub fn copy(&self, out: &Tensor, source: &Tensor) -> Result<()> {
+        if out.ty != source.ty {
+            let ty = if out.ty.is_real() { out.ty } else { source.ty };
+            // Conversion to an integer is left to the store, which wraps.
+            return self.map(&SAME, ty, out, &[Operand::Tensor(source)]);
+        }
+        let count = out.count();
+        if (&out.sizes, &out.steps) == (&source.sizes, &source.steps) && out.is_dense() {
+            // SAFETY: each is this many elements from its start, with no gap.
+            return unsafe { self.device.copy(self.device.own_stream(), source.start, out.start, count * out.ty.bytes()) };
+        }
+        self.map(&SAME, out.ty.bits(), &out.as_bits(), &[Operand::Tensor(&source.as_bits())])
+    }
+
+    /// Gives every element the low bytes of `bits`.
+    pub fn fill(&self, out: &Tensor, bits: i64) -> Result<()> {
+        self.map(&SAME, out.ty.bits(), &out.as_bits(), &[Operand::Scalar(Scalar::Integer(bits))])
+    }
+}
+
+fn cat(call: &Call) -> Result<()> {
+    let (out, axis, mut filled) = (call.tensor(0)?, call.integer(1)? as usize, 0);
+    for index in 2..call.values.len() {
+        let part = call.tensor(index)?;
+        if part.count() > 0 {
+            call.context.copy(&out.narrowed(axis, filled, part.sizes[axis]), part)?;
+            filled += part.sizes[axis];
+        }
+    }
+    Ok(())
+}
+
+fn flip(call: &Call) -> Result<()> {
+    let mut source = call.tensor(1)?.clone();
+    for &axis in call.integers(2)? {
+        source = source.flipped(axis as usize);
+    }
+    call.context.copy(call.tensor(0)?, &source)
+}
+
+fn arange(call: &Call) -> Result<()> {
+    const RAMP: Map = Map::new("out", "start stride index", "start + stride * index");
+    let out = call.tensor(0)?;
+    let ty = if out.ty.is_real() { out.ty } else { Type::I64 };
+    call.context.map(&RAMP, ty, out, &[call.operand(1), call.operand(2), Operand::Index])
+}
+
+fn triangle(call: &Call) -> Result<()> {
+    const BAND: Map = Map::new("out", "source distance least", "distance >= least ? source : 0");
+    let (out, source) = (call.tensor(0)?.as_bits(), call.tensor(1)?.as_bits());
+    require(out.sizes.len() >= 2, "it needs matrices")?;
+    let side = if call.integer(3)? != 0 { 1 } else { -1 };
+    let least = Operand::Long(call.integer(2)?.saturating_mul(side as i64));
+    call.context.map(&BAND, out.ty, &out, &[Operand::Tensor(&source), Operand::Position(&[-side, side]), least])
+}
