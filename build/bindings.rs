@@ -294,6 +294,7 @@ pub fn generate() -> Result<()> {
     let kernel =
         builder().header("hip/recurrence.h").header("hip/primitives/lane.h").header("opencl/contraction.h");
     kernel
+        .header("hip/preparation.h")
         .clang_args(["-x", "c++"])
         .allowlist_file(".*(hip|opencl)/.*")
         .derive_default(true)

@@ -42,8 +42,13 @@ impl Unit {
                 format!("{tiled}<{input}{}>", tiles.collect::<String>())
             };
             let lds_bytes = entry.lds_bytes(self.family, threads, entry.largest_tile());
-            let argument =
-                if matches!(main_loop, Loop::Persistent | Loop::Cells) { "Recurrence" } else { "Launch" };
+            let argument = match main_loop {
+                Loop::Persistent | Loop::Cells => "Recurrence",
+                Loop::Courier => "Parcel",
+                Loop::Router => "Routing",
+                Loop::Biases => "BiasPairs",
+                _ => "Launch",
+            };
             format!("ENTRY({name}, {argument}, {threads}, {registers}, {lds_bytes}, {body})\n")
         });
         fs::create_dir_all(self.folder(out))?;

@@ -4,6 +4,7 @@
 //   ENTRY(name, argument, most threads, registers, LDS bytes at so many threads, loop with types and tiles)
 
 #include "launch.h"
+#include "preparation.h"
 #include "recurrence.h"
 
 // On the host, every family is linked into one program, each with its own meaning for the same names.
@@ -13,6 +14,7 @@ namespace WAVEFILL_UNIT {
 #include "loops/direct.h"
 #include "loops/experts.h"
 #include "loops/map.h"
+#include "loops/preparers.h"
 #include "loops/staged.h"
 #include "loops/thin.h"
 #include "recurrent/cells.h"

@@ -54,18 +54,20 @@ struct Stepping {
 
 struct Recurrence {
   ADDRESS(Stamp) stamps;
-  Strided projected;  // a unit's gates are adjacent
+  Strided projected;
   Strided output;
   Strided initial[2], final[2];  // the hidden state, and the cell state of an LSTM
-  ADDRESS(const char) weights;   // by direction, gate and unit
+  ADDRESS(const char) weights;   // a direction's, by gate and unit
   ADDRESS(const float)
-      extras;  // four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias
+  extras;  // four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias
   ADDRESS(const int) lengths;  // null where all are `steps`
   unsigned weight_row;         // `hidden`, and zeros up to a whole piece
   unsigned steps, batch, hidden, directions;
   unsigned reversed;  // a bit for each direction
   unsigned cell, gates, phase_count, is_bf16;
   Phase phases[2];
+  unsigned gate_step;  // in `projected`
   Teams teams;
   Stepping stepping;
+  long weight_bytes_apart;  // from one direction to the next
 };

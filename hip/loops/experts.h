@@ -6,14 +6,17 @@
 
 #include "schedule.h"
 
-template <class, int THREADS>
-struct Experts {
-  static DEVICE constexpr int lds_bytes() { return 2 * THREADS * sizeof(unsigned); }
+DEVICE Divisor divisor_of(unsigned value) {
+  const unsigned shift = 31 - leading_zeros(2 * value - 1);
+  return {value, static_cast<unsigned>((((1ull << shift) - value) << 32) / value + 1), shift};
+}
 
-  static DEVICE Divisor divisor_of(unsigned value) {
-    const unsigned shift = 31 - leading_zeros(2 * value - 1);
-    return {value, static_cast<unsigned>((((1ull << shift) - value) << 32) / value + 1), shift};
-  }
+// A thread's experts, which follow each other, and their rows.
+template <int THREADS>
+class Shares {
+  Run* const runs;
+  const unsigned all_rows, first, end;
+  unsigned first_row;
 
   // The sum of `own` over the threads before this one, or `most` if that is less.
   static DEVICE unsigned sum_before(unsigned own, unsigned most, unsigned* shown) {
@@ -25,51 +28,87 @@ struct Experts {
     return smaller<u64>(sum, most);
   }
 
-  static DEVICE void run(const Launch& launch) {
-    const Run pattern = read_table(launch.runs + launch.run_count);
-    const unsigned share = (launch.run_count + THREADS - 1) / THREADS, first = thread_index() * share;
-    const unsigned end = smaller(first + share, launch.run_count);
-    // Counts are not trusted: a negative one is zero, none goes past the last row, and since they may even
-    // change meanwhile, each is read once and kept in its record.
+  static DEVICE unsigned first_of(unsigned thread, unsigned experts) {
+    return smaller(thread * ((experts + THREADS - 1) / THREADS), experts);
+  }
+
+  DEVICE unsigned rows_of(unsigned expert, unsigned row) const {
+    return smaller(load<4>(&runs[expert].m).at[0], all_rows - row);
+  }
+
+ public:
+  static constexpr int LDS_BYTES = 2 * THREADS * sizeof(unsigned);
+
+  // Counts are not trusted: a negative one is zero, none goes past the last row, and since they may even
+  // change meanwhile, each is read once and kept in its record.
+  template <class CountOf>
+  DEVICE Shares(Run* runs, unsigned experts, unsigned all_rows, CountOf count_of)
+      : runs(runs),
+        all_rows(all_rows),
+        first(first_of(thread_index(), experts)),
+        end(first_of(thread_index() + 1, experts)) {
+    unsigned rows = 0;
     for (unsigned expert = first; expert < end; expert++) {
-      store_number(&launch.runs[expert].m, larger(read_table(launch.row_counts + expert), 0));
+      store_number(&runs[expert].m, larger<int>(count_of(expert), 0));
+      rows += rows_of(expert, rows);
     }
-    const auto rows_of = [&](unsigned expert, unsigned first_row) {
-      return smaller(load<4>(&launch.runs[expert].m).at[0], pattern.m - first_row);
+    first_row = sum_before(rows, all_rows, &lds_at<unsigned>(0));
+  }
+
+  // Calls visit(expert, its first row, its rows), which may write that expert's record.
+  template <class Visit>
+  DEVICE INLINED void for_each(Visit visit) const {
+    for (unsigned expert = first, row = first_row; expert < end; expert++) {
+      const unsigned rows = rows_of(expert, row);
+      visit(expert, row, rows);
+      row += rows;
+    }
+  }
+
+  // `tile` is how many the experts before it have.
+  DEVICE INLINED void write(unsigned expert, Run run, const Run& pattern, unsigned tile) const {
+    run.first_block = tile * pattern.parts.value;
+    run.partials += wide_product(run.first_block, pattern.part_bytes);
+    run.arrivals += tile;
+    struct Pieces {
+      Piece at[sizeof(Run) / sizeof(Piece)];
     };
-    const auto tiles_of = [&](unsigned rows) { return (rows + pattern.tile_rows - 1) / pattern.tile_rows; };
-
-    unsigned rows = 0, tiles = 0;
-    for (unsigned expert = first; expert < end; expert++) rows += rows_of(expert, rows);
-    const unsigned first_row = sum_before(rows, pattern.m, &lds_at<unsigned>(0));
-    for (unsigned expert = first, row = first_row; expert < end; expert++) {
-      tiles += tiles_of(rows_of(expert, row));
-      row += rows_of(expert, row);
+    const Pieces pieces = same_bits<Pieces>(run);
+    UNROLL
+    for (unsigned i = 0; i < sizeof(Run) / sizeof(Piece); i++) {
+      store<16>(reinterpret_cast<Piece*>(runs + expert) + i, pieces.at[i]);
     }
-    unsigned tile = sum_before(tiles, ~0u, &lds_at<unsigned>(0) + THREADS) * pattern.col_tiles.value;
+  }
 
-    for (unsigned expert = first, row = first_row; expert < end; expert++) {
+  // As rows of A and C. Experts from `weighted` on have no B, and write zeros.
+  DEVICE INLINED void write_rows(const Run& pattern, unsigned weighted) const {
+    const auto tiles_of = [&](unsigned rows) { return (rows + pattern.tile_rows - 1) / pattern.tile_rows; };
+    unsigned tiles = 0;
+    for_each([&](unsigned, unsigned, unsigned rows) INLINED { tiles += tiles_of(rows); });
+    unsigned tile = sum_before(tiles, ~0u, &lds_at<unsigned>(0) + THREADS) * pattern.col_tiles.value;
+    for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
       Run run = pattern;
-      run.m = rows_of(expert, row);
-      run.count = run.m > 0;
-      run.row_tiles = divisor_of(larger(tiles_of(run.m), 1u));
+      run.m = rows;
+      run.count = rows > 0;
+      run.row_tiles = divisor_of(larger(tiles_of(rows), 1u));
       run.a.start += row * pattern.a.bytes_apart;
       run.b.start += expert * pattern.b.bytes_apart;
       run.c.start += row * pattern.c.bytes_apart;
       run.c.bias += expert * pattern.c.bias_bytes_apart;
-      run.first_block = tile * pattern.parts.value;
-      run.partials += wide_product(run.first_block, pattern.part_bytes);
-      run.arrivals += tile;
-      struct Pieces {
-        Piece at[sizeof(Run) / sizeof(Piece)];
-      };
-      const Pieces pieces = same_bits<Pieces>(run);
-      UNROLL
-      for (unsigned i = 0; i < sizeof(Run) / sizeof(Piece); i++) {
-        store<16>(reinterpret_cast<Piece*>(launch.runs + expert) + i, pieces.at[i]);
-      }
-      row += run.m;
-      tile += tiles_of(run.m) * pattern.col_tiles.value;
-    }
+      if (expert >= weighted) run.k = 0, run.parts = divisor_of(1);
+      write(expert, run, pattern, tile);
+      tile += tiles_of(rows) * pattern.col_tiles.value;
+    });
+  }
+};
+
+template <class, int THREADS>
+struct Experts {
+  static DEVICE constexpr int lds_bytes() { return Shares<THREADS>::LDS_BYTES; }
+
+  static DEVICE void run(const Launch& launch) {
+    const Run pattern = read_table(launch.runs + launch.run_count);
+    const auto count_of = [&](unsigned expert) INLINED { return read_table(launch.row_counts + expert); };
+    Shares<THREADS>(launch.runs, launch.run_count, pattern.m, count_of).write_rows(pattern, launch.run_count);
   }
 };

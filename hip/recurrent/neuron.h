@@ -37,7 +37,8 @@ class Neuron {
   DEVICE void fetch(unsigned step) {
     UNROLL
     for (unsigned gate = 0; gate < 4; gate++) {
-      if (step < length && gate < layer.gates) inputs[gate] = load<BYTES>(input_at + gate * BYTES).at[0];
+      if (step < length && gate < layer.gates)
+        inputs[gate] = load<BYTES>(input_at + gate * layer.gate_step * BYTES).at[0];
     }
     input_at += input_step;
   }

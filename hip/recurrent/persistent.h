@@ -50,11 +50,12 @@ class Persistent {
     unsigned tile = task = wanted;
     const unsigned part = take_digit(tile, teams.parts);
     const Phase phase = phase_numbered(phase_of(task));
+    const char* const all = direction ? layer.weights + layer.weight_bytes_apart : layer.weights;
     const auto row_start = [&](unsigned row) INLINED {
       unsigned unit = (tile - phase.first_tile) * TILE_ROWS + row;
-      const unsigned gate = direction * layer.gates + phase.first_gate + take_digit(unit, phase.gates);
+      const unsigned gate = phase.first_gate + take_digit(unit, phase.gates);
       const unsigned line = gate * layer.hidden + smaller(first_unit + unit, layer.hidden - 1);
-      return layer.weights + In::BYTES * (wide_product(line, layer.weight_row) + part * DEPTH);
+      return all + In::BYTES * (wide_product(line, layer.weight_row) + part * DEPTH);
     };
     weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.is_bf16);
     state_start = lds_place(part * DEPTH * sizeof(Held) + Weights::first_byte());

@@ -123,7 +123,7 @@ impl Device {
         &self.0.shared
     }
 
-    pub(super) fn planner(&self) -> &Planner {
+    pub(crate) fn planner(&self) -> &Planner {
         &self.0.planner
     }
 

@@ -522,12 +522,14 @@ pub struct Recurrence {
     pub phase_count: ::core::ffi::c_uint,
     pub is_bf16: ::core::ffi::c_uint,
     pub phases: [Phase; 2usize],
+    pub gate_step: ::core::ffi::c_uint,
     pub teams: Teams,
     pub stepping: Stepping,
+    pub weight_bytes_apart: ::core::ffi::c_long,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Recurrence"][::core::mem::size_of::<Recurrence>() - 424usize];
+    ["Size of Recurrence"][::core::mem::size_of::<Recurrence>() - 440usize];
     ["Alignment of Recurrence"][::core::mem::align_of::<Recurrence>() - 8usize];
     ["Offset of field: Recurrence::stamps"][::core::mem::offset_of!(Recurrence, stamps) - 0usize];
     ["Offset of field: Recurrence::projected"][::core::mem::offset_of!(Recurrence, projected) - 8usize];
@@ -548,8 +550,11 @@ const _: () = {
     ["Offset of field: Recurrence::phase_count"][::core::mem::offset_of!(Recurrence, phase_count) - 208usize];
     ["Offset of field: Recurrence::is_bf16"][::core::mem::offset_of!(Recurrence, is_bf16) - 212usize];
     ["Offset of field: Recurrence::phases"][::core::mem::offset_of!(Recurrence, phases) - 216usize];
-    ["Offset of field: Recurrence::teams"][::core::mem::offset_of!(Recurrence, teams) - 256usize];
-    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, stepping) - 392usize];
+    ["Offset of field: Recurrence::gate_step"][::core::mem::offset_of!(Recurrence, gate_step) - 256usize];
+    ["Offset of field: Recurrence::teams"][::core::mem::offset_of!(Recurrence, teams) - 264usize];
+    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, stepping) - 400usize];
+    ["Offset of field: Recurrence::weight_bytes_apart"]
+        [::core::mem::offset_of!(Recurrence, weight_bytes_apart) - 432usize];
 };
 impl Default for Recurrence {
     fn default() -> Self {
@@ -669,6 +674,109 @@ const _: () = {
     ["Offset of field: Contraction::width"][::core::mem::offset_of!(Contraction, width) - 444usize];
 };
 impl Default for Contraction {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub const PARCEL_PIECES: _bindgen_ty_10 = 234;
+pub type _bindgen_ty_10 = ::core::ffi::c_uint;
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
+pub struct Parcel {
+    pub words: [[::core::ffi::c_uint; 4usize]; 234usize],
+    pub stamps: *mut Stamp,
+    pub to: *mut ::core::ffi::c_char,
+    pub given: ::core::ffi::c_uint,
+    pub pieces: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Parcel"][::core::mem::size_of::<Parcel>() - 3776usize];
+    ["Alignment of Parcel"][::core::mem::align_of::<Parcel>() - 16usize];
+    ["Offset of field: Parcel::words"][::core::mem::offset_of!(Parcel, words) - 0usize];
+    ["Offset of field: Parcel::stamps"][::core::mem::offset_of!(Parcel, stamps) - 3744usize];
+    ["Offset of field: Parcel::to"][::core::mem::offset_of!(Parcel, to) - 3752usize];
+    ["Offset of field: Parcel::given"][::core::mem::offset_of!(Parcel, given) - 3760usize];
+    ["Offset of field: Parcel::pieces"][::core::mem::offset_of!(Parcel, pieces) - 3764usize];
+};
+impl Default for Parcel {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
+pub struct Routing {
+    pub pattern: Run,
+    pub stamps: *mut Stamp,
+    pub runs: *mut Run,
+    pub ends: *const ::core::ffi::c_int,
+    pub experts: ::core::ffi::c_uint,
+    pub rows: ::core::ffi::c_uint,
+    pub counters: ::core::ffi::c_uint,
+    pub shares_depth: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Routing"][::core::mem::size_of::<Routing>() - 256usize];
+    ["Alignment of Routing"][::core::mem::align_of::<Routing>() - 16usize];
+    ["Offset of field: Routing::pattern"][::core::mem::offset_of!(Routing, pattern) - 0usize];
+    ["Offset of field: Routing::stamps"][::core::mem::offset_of!(Routing, stamps) - 208usize];
+    ["Offset of field: Routing::runs"][::core::mem::offset_of!(Routing, runs) - 216usize];
+    ["Offset of field: Routing::ends"][::core::mem::offset_of!(Routing, ends) - 224usize];
+    ["Offset of field: Routing::experts"][::core::mem::offset_of!(Routing, experts) - 232usize];
+    ["Offset of field: Routing::rows"][::core::mem::offset_of!(Routing, rows) - 236usize];
+    ["Offset of field: Routing::counters"][::core::mem::offset_of!(Routing, counters) - 240usize];
+    ["Offset of field: Routing::shares_depth"][::core::mem::offset_of!(Routing, shares_depth) - 244usize];
+};
+impl Default for Routing {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct BiasPairs {
+    pub stamps: *mut Stamp,
+    pub given: *const *const ::core::ffi::c_char,
+    pub summed: *mut ::core::ffi::c_char,
+    pub extras: *mut f32,
+    pub sets: ::core::ffi::c_uint,
+    pub gates: ::core::ffi::c_uint,
+    pub hidden: ::core::ffi::c_uint,
+    pub element_bytes: ::core::ffi::c_uint,
+    pub is_bf16: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of BiasPairs"][::core::mem::size_of::<BiasPairs>() - 56usize];
+    ["Alignment of BiasPairs"][::core::mem::align_of::<BiasPairs>() - 8usize];
+    ["Offset of field: BiasPairs::stamps"][::core::mem::offset_of!(BiasPairs, stamps) - 0usize];
+    ["Offset of field: BiasPairs::given"][::core::mem::offset_of!(BiasPairs, given) - 8usize];
+    ["Offset of field: BiasPairs::summed"][::core::mem::offset_of!(BiasPairs, summed) - 16usize];
+    ["Offset of field: BiasPairs::extras"][::core::mem::offset_of!(BiasPairs, extras) - 24usize];
+    ["Offset of field: BiasPairs::sets"][::core::mem::offset_of!(BiasPairs, sets) - 32usize];
+    ["Offset of field: BiasPairs::gates"][::core::mem::offset_of!(BiasPairs, gates) - 36usize];
+    ["Offset of field: BiasPairs::hidden"][::core::mem::offset_of!(BiasPairs, hidden) - 40usize];
+    ["Offset of field: BiasPairs::element_bytes"]
+        [::core::mem::offset_of!(BiasPairs, element_bytes) - 44usize];
+    ["Offset of field: BiasPairs::is_bf16"][::core::mem::offset_of!(BiasPairs, is_bf16) - 48usize];
+};
+impl Default for BiasPairs {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

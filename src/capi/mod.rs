@@ -2,6 +2,7 @@
 
 mod arguments;
 mod boundary;
+mod lent;
 mod rnn;
 mod tensor;
 mod vbatched;

@@ -20,7 +20,7 @@ pub use host::Host;
 pub use queue::Queue;
 
 use crate::arch::{Arch, Vendor};
-use crate::bindings::kernel::{Launch, Recurrence};
+use crate::bindings::kernel::{BiasPairs, Launch, Parcel, Recurrence, Routing};
 use crate::error::Result;
 use crate::kernels::Entry;
 
@@ -58,6 +58,9 @@ impl Grid {
 pub enum Argument<'a> {
     Runs(&'a Launch),
     Recurrence(&'a Recurrence),
+    Parcel(&'a Parcel),
+    Routing(&'a Routing),
+    BiasPairs(&'a BiasPairs),
 }
 
 impl Argument<'_> {
@@ -65,6 +68,9 @@ impl Argument<'_> {
         match self {
             Self::Runs(launch) => std::ptr::from_ref(launch).cast(),
             Self::Recurrence(layer) => std::ptr::from_ref(layer).cast(),
+            Self::Parcel(parcel) => std::ptr::from_ref(parcel).cast(),
+            Self::Routing(routing) => std::ptr::from_ref(routing).cast(),
+            Self::BiasPairs(pairs) => std::ptr::from_ref(pairs).cast(),
         }
     }
 }

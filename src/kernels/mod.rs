@@ -6,8 +6,8 @@ mod table;
 mod tests;
 
 pub use table::{
-    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, recurrent_entries,
-    rows_at_once, thin_entry, tiled_entries, twin,
+    BIASES, COURIER, EXPERTS, Entry, Loop, ROUTER, Tile, Usage, convolving_entries, entries, layer_entries,
+    recurrent_entries, rows_at_once, thin_entry, tiled_entries, twin,
 };
 
 use std::ffi::c_void;

@@ -24,6 +24,10 @@ pub enum Loop {
     Persistent,
     /// Its cell alone, between the GEMMs of two steps.
     Cells,
+    /// These three prepare a caller's scratch. See `hip/preparation.h`.
+    Courier,
+    Router,
+    Biases,
 }
 
 /// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's. In the persistent one, the
@@ -100,8 +104,9 @@ impl Entry {
             Loop::Warpgroup => rows * 320 + 1024,
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
             Loop::Thin => threads * rows * cols * sum_bytes,
-            Loop::Experts => threads * 8,
+            Loop::Experts | Loop::Router => threads * 8,
             Loop::Core | Loop::Channelwise | Loop::Map | Loop::Cells => 0,
+            Loop::Courier | Loop::Biases => 0,
             // Its planner may take all that a block can have on any of the family.
             Loop::Persistent => match family {
                 Family::Hopper => 227 << 10,
@@ -151,6 +156,9 @@ macro_rules! for_opencl_cpus {
 }
 
 pub const EXPERTS: Entry = entry!(experts, Experts, F32, 256, 128);
+pub const COURIER: Entry = entry!(courier, Courier, F32, 256, 128);
+pub const ROUTER: Entry = entry!(router, Router, F32, 256, 128);
+pub const BIASES: Entry = entry!(biases, Biases, F32, 256, 128);
 
 pub fn thin_entry(precision: Precision) -> &'static Entry {
     match precision {
@@ -394,8 +402,11 @@ pub fn rows_at_once(family: Family, precision: Precision) -> u32 {
 
 /// Those that are built as one for the host target.
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
-    let others =
-        [thin_entry(precision), &EXPERTS].into_iter().filter(move |entry| entry.precision == precision);
+    let preparers = [&COURIER, &ROUTER, &BIASES].into_iter().filter(move |_| !family.is_opencl());
+    let others = [thin_entry(precision), &EXPERTS]
+        .into_iter()
+        .chain(preparers)
+        .filter(move |entry| entry.precision == precision);
     let of_networks = convolving_entries(family, precision).iter().chain(layer_entries(precision));
     tiled_entries(family, precision)
         .iter()

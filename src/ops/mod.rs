@@ -1,5 +1,6 @@
 //! A plan on a device: bind it once, then run it.
 
+pub mod lent;
 mod operands;
 mod overlap;
 mod recurrent;
@@ -53,6 +54,10 @@ fn require_arch(planned: &Arch, queue: &Queue) -> Result<()> {
     }
 }
 
+fn grid_of(plan: &Plan) -> Grid {
+    Grid { is_split: plan.is_split(), ..Grid::new(plan.blocks(), plan.threads, plan.lds_bytes) }
+}
+
 impl GroupedGemm {
     /// `members` has the operands of each of the plan's. `row_counts` are for a plan of experts.
     pub fn bind(
@@ -78,10 +83,7 @@ impl GroupedGemm {
             queue: queue.clone(),
             family: plan.arch.family,
             entry: plan.entry,
-            grid: Grid {
-                is_split: plan.is_split(),
-                ..Grid::new(plan.blocks(), plan.threads, plan.lds_bytes)
-            },
+            grid: grid_of(plan),
             argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },
             workspace,
             _operands: (members, row_counts.cloned()),

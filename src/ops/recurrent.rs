@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::{GroupedGemm, Views, packed_filters};
 use crate::bindings::kernel::*;
-use crate::device::{Argument, Buffer, Cooperation, Grid, Queue, RawStream, Teaming};
+use crate::device::{Argument, Buffer, Cooperation, Grid, Queue, RawStream, Shared, Teaming};
 use crate::error::Result;
 use crate::kernels::Entry;
-use crate::plan::{Exchange, Packing, RecurrentPlan, RecurrentTiling};
-use crate::problem::{Cell, Dtype, Gemm, Op, Operands, Place, Step};
+use crate::plan::{Exchange, Packing, RecurrentPlan};
+use crate::problem::{Gemm, Op, Operands, Place, Step};
 
 /// What both ways share: the weights on the device, and where the layer's tensors are.
 #[derive(Clone)]
@@ -80,12 +80,6 @@ impl BoundLayer {
             shape.cell.gates() == 1 || projected.layout.steps[4] == 1,
             "a product writes its columns side by side"
         );
-        let phases = shape.cell.phases();
-        let phase = |at: usize| {
-            let gates = phases.get(at).cloned().unwrap_or(0..1);
-            let first_tile = plan.tiling.filter(|_| at == 1).map_or(0, |tiling| tiling.tiles[0]);
-            Phase { first_gate: gates.start as u32, gates: Divisor::new(gates.len() as u32), first_tile }
-        };
         let record = Recurrence {
             projected: strided(projected, [0, 1, 2, 3]),
             output: strided(&step.output, [0, 1, 2, 3]),
@@ -94,24 +88,8 @@ impl BoundLayer {
             weights: weights.as_ptr().cast(),
             extras: extras.as_ptr().cast(),
             lengths: lengths.as_ref().map_or(std::ptr::null(), |own| own.as_ptr()),
-            weight_row: shape.weight_row as u32,
-            steps: shape.steps as u32,
-            batch: shape.batch as u32,
-            hidden: shape.hidden as u32,
-            directions: shape.directions as u32,
             reversed: u32::from(layer.is_backwards(0)) | u32::from(layer.is_backwards(1)) << 1,
-            cell: match shape.cell {
-                Cell::Lstm => CELL_LSTM,
-                Cell::Gru => CELL_GRU,
-                Cell::GruResetBefore => CELL_GRU_RESET_BEFORE,
-                Cell::Tanh => CELL_TANH,
-                Cell::Relu => CELL_RELU,
-            },
-            gates: shape.cell.gates() as u32,
-            phase_count: phases.len() as u32,
-            is_bf16: (shape.dtype == Dtype::Bf16).into(),
-            phases: [0, 1].map(phase),
-            ..Recurrence::default()
+            ..plan.record()
         };
         let memory = [extras.bytes()]
             .into_iter()
@@ -129,10 +107,9 @@ impl BoundLayer {
 impl Stepwise {
     pub fn new(mut layer: BoundLayer, plan: &RecurrentPlan) -> Result<Self> {
         let (shape, float) = (plan.shape, size_of::<f32>());
-        let (lines, row_bytes) = (shape.directions * shape.batch, shape.weight_row * shape.dtype.bytes());
-        let operands = layer.zeros(lines * row_bytes)?;
-        let sums = layer.zeros(lines * shape.cell.gates() * shape.hidden * float)?;
-        let kept = layer.zeros(2 * lines * shape.hidden * float)?.as_ptr().cast();
+        let row_bytes = shape.weight_row * shape.dtype.bytes();
+        let [operands, sums, kept] = shape.stepping_bytes().map(|bytes| layer.zeros(bytes));
+        let (operands, sums, kept) = (operands?, sums?, kept?.as_ptr().cast());
         layer.record.stepping = Stepping {
             operands: operands.as_ptr().cast(),
             sums: sums.as_ptr().cast(),
@@ -151,11 +128,7 @@ impl Stepwise {
         };
         let products =
             shape.products()?.into_iter().zip(shape.cell.phases()).map(with_views).collect::<Result<_>>()?;
-        Ok(Self {
-            layer,
-            cells: (plan.cells, Grid::new(plan.cell_blocks(), plan.cells.threads, 0)),
-            products,
-        })
+        Ok(Self { layer, cells: cell_launch(plan), products })
     }
 
     /// Of the cell, and so one more than there are products.
@@ -168,55 +141,94 @@ impl Stepwise {
     /// # Safety
     /// The stream is alive and of its device, and it runs on no other at the same time.
     pub unsafe fn enqueue(&self, stream: RawStream, multiply: &dyn Fn(usize) -> Result<()>) -> Result<()> {
-        let (mut record, (entry, grid)) = (self.layer.record, self.cells);
-        // SAFETY: the layer keeps all the memory that its record names, and the step and phase are among its own.
-        let cells = |record: &Recurrence| unsafe {
-            self.layer.queue.device.launch(stream, entry, grid, Argument::Recurrence(record))
-        };
-        cells(&record)?;
-        for step in 0..record.steps {
-            for phase in 0..record.phase_count {
-                (record.stepping.step, record.stepping.phase) = (step as i32, phase);
-                multiply(phase as usize).and_then(|()| cells(&record))?;
-            }
-        }
-        Ok(())
+        // SAFETY: the layer keeps all the memory that its record names, and the rest is the caller's promise.
+        unsafe { step_through(&self.layer.queue.device, stream, self.cells, self.layer.record, multiply) }
     }
 }
 
-impl Persistent {
-    /// None where the device is not sure to hold its blocks together.
-    fn new(mut layer: BoundLayer, plan: &RecurrentPlan, tiling: &RecurrentTiling) -> Result<Option<Self>> {
+pub(super) fn cell_launch(plan: &RecurrentPlan) -> (&'static Entry, Grid) {
+    (plan.cells, Grid::new(plan.cell_blocks(), plan.cells.threads, 0))
+}
+
+/// Enqueues the cell before the first step, and then each phase's product and cell.
+///
+/// # Safety
+/// The stream is alive and of the device, which has all the memory that the record names.
+pub(super) unsafe fn step_through(
+    device: &Shared,
+    stream: RawStream,
+    (entry, grid): (&Entry, Grid),
+    mut record: Recurrence,
+    multiply: &dyn Fn(usize) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: the caller's promise, and the step and phase are among the record's own.
+    let cells =
+        |record: &Recurrence| unsafe { device.launch(stream, entry, grid, Argument::Recurrence(record)) };
+    cells(&record)?;
+    for step in 0..record.steps {
+        for phase in 0..record.phase_count {
+            (record.stepping.step, record.stepping.phase) = (step as i32, phase);
+            multiply(phase as usize).and_then(|()| cells(&record))?;
+        }
+    }
+    Ok(())
+}
+
+/// A persistent launch, but for its memory.
+pub(super) struct Teamwork {
+    pub entry: &'static Entry,
+    pub grid: Grid,
+    pub teams: Teams,
+    pub can_be_captured: bool,
+    /// Of the mail and the turns, which start as zeros. None where the teams do not wait through memory.
+    pub zeroed_bytes: Option<[usize; 2]>,
+}
+
+impl Teamwork {
+    /// None where the plan has no tiling, or the device is not sure to hold its blocks together.
+    pub fn of(plan: &RecurrentPlan, queue: &Queue) -> Result<Option<Self>> {
+        let Some(tiling) = plan.tiling else { return Ok(None) };
         let teaming = match tiling.exchange {
             Exchange::Block => Teaming::Alone,
             Exchange::Cluster => Teaming::Cluster(tiling.blocks),
             Exchange::Memory => Teaming::Cooperative(tiling.blocks),
         };
         let grid = Grid { teaming, ..Grid::new(tiling.launched_blocks(), tiling.threads, tiling.lds_bytes) };
-        let (queue, mut teams, mut cooperation) =
-            (layer.queue.clone(), tiling.record(&plan.shape), Cooperation::Anywhere);
+        let (mut teams, mut cooperation, mut zeroed_bytes) =
+            (tiling.record(&plan.shape), Cooperation::Anywhere, None);
         if tiling.exchange == Exchange::Memory {
             cooperation = queue.device.cooperation(tiling.entry, grid)?;
             if cooperation == Cooperation::Refused {
                 return Ok(None);
             }
-            teams.mail =
-                layer.zeros(4 * (tiling.launched_teams * tiling.mail_words()) as usize)?.as_ptr().cast();
-            teams.turns = layer.zeros(4 * grid.blocks as usize)?.as_ptr().cast();
+            zeroed_bytes = Some(
+                [tiling.launched_teams * tiling.mail_words(), grid.blocks].map(|words| 4 * words as usize),
+            );
         }
         if tiling.exchange != Exchange::Block {
             (teams.alarm, teams.patience) = (queue.alarm()?, queue.device.patience());
         }
-        layer.record.teams = teams;
         let can_be_captured = cooperation == Cooperation::Anywhere;
-        Ok(Some(Self { layer, entry: tiling.entry, grid, can_be_captured }))
+        Ok(Some(Self { entry: tiling.entry, grid, teams, can_be_captured, zeroed_bytes }))
+    }
+}
+
+impl Persistent {
+    fn new(mut layer: BoundLayer, teamwork: Teamwork) -> Result<Self> {
+        let Teamwork { entry, grid, mut teams, can_be_captured, zeroed_bytes } = teamwork;
+        if let Some([of_mail, of_turns]) = zeroed_bytes {
+            (teams.mail, teams.turns) =
+                (layer.zeros(of_mail)?.as_ptr().cast(), layer.zeros(of_turns)?.as_ptr().cast());
+        }
+        layer.record.teams = teams;
+        Ok(Self { layer, entry, grid, can_be_captured })
     }
 }
 
 impl Recurrent {
     pub fn bind(plan: &RecurrentPlan, layer: BoundLayer) -> Result<Self> {
         let persistent =
-            plan.tiling.map(|tiling| Persistent::new(layer.clone(), plan, &tiling)).transpose()?.flatten();
+            Teamwork::of(plan, &layer.queue)?.map(|own| Persistent::new(layer.clone(), own)).transpose()?;
         if persistent.as_ref().is_some_and(|own| own.can_be_captured) {
             return Ok(Self { persistent, stepwise: None });
         }

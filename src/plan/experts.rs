@@ -4,11 +4,13 @@ use super::shape::Shape;
 use super::tiling::Split;
 use super::{Members, Plan, Planner, fastest};
 use crate::error::{Error, Result};
-use crate::problem::{Bias, Gemm};
+use crate::problem::{Bias, Gemm, Product};
 
 /// Routers are uneven. These are the shares of the mean that a plan expects a quarter of the experts each to get.
 const EXPECTED_SHARES: [f64; 4] = [2.2, 1.0, 0.55, 0.25];
 const MOST_EXPERTS: usize = 1 << 16;
+/// Planning for less of k would not show whether a whole slab can be addressed.
+const DEEPEST_SLAB: usize = 64;
 
 impl Planner {
     /// `layer` has all the rows that there is room for, and the B of one expert. Every expert gets the same tile and
@@ -53,5 +55,17 @@ impl Planner {
             Some(Plan { experts: Some(experts as u32), estimate, ..plan })
         });
         fastest(plans).ok_or_else(|| self.too_large())
+    }
+
+    /// For experts that share out `layer`'s k, as in the gradient of their weights. Each has a C of its own, and the
+    /// tile and the number of parts that suit an even share.
+    pub fn plan_expert_depths(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
+        if experts > MOST_EXPERTS {
+            return Err(Error::Invalid(format!("there can be at most {MOST_EXPERTS} experts")));
+        }
+        let k = layer.k().div_ceil(experts.max(1)).max(DEEPEST_SLAB).min(layer.k());
+        let even = layer.with(Product { k, ..*layer.product() }.count(experts).stride_a(0).stride_b(0))?;
+        let plan = self.best_tiled(&Members::of(&[even], &self.arch)).ok_or_else(|| self.too_large())?;
+        Ok(Plan { experts: Some(experts as u32), ..plan })
     }
 }

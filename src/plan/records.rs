@@ -51,7 +51,8 @@ impl Plan {
         records
     }
 
-    pub(super) fn runs_with(
+    /// The same with scratch from anywhere, and for experts only their pattern.
+    pub fn runs_with(
         &self,
         mut counters: *mut u8,
         mut partials: *mut u8,

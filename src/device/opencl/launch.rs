@@ -130,6 +130,7 @@ impl OpenCl {
         let is_bf16 = match argument {
             Argument::Runs(launch) => launch.is_bf16,
             Argument::Recurrence(layer) => layer.is_bf16,
+            _ => return Err(Error::Unsupported(format!("OpenCL has no `{}` kernel", entry.name))),
         };
         let view = if entry.convolves { View::Images } else { View::Matrices };
         let kernel = self.built(entry, Variant::new(entry, is_bf16 != 0, view, MOST_SEGMENTS))?;
@@ -140,6 +141,7 @@ impl OpenCl {
             self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| match argument {
                 Argument::Runs(launch) => call.push(launch),
                 Argument::Recurrence(layer) => call.push(layer),
+                _ => unreachable!("it was refused"),
             })
         }
     }

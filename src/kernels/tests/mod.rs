@@ -38,6 +38,11 @@ fn numbers_after(label: &str, text: &str) -> Vec<u32> {
     text.split(label).skip(1).map(|rest| rest.split_whitespace().next().unwrap().parse().unwrap()).collect()
 }
 
+/// Such a kernel has neither a matrix instruction nor wide loads.
+fn takes_single_elements(entry: &Entry) -> bool {
+    entry.main_loop == Loop::Thin || (entry.tiles.is_empty() && entry.main_loop != Loop::Channelwise)
+}
+
 #[test]
 fn every_family_compiles_to_its_entry_points() {
     let has = |family| CODE_OBJECTS.iter().any(|code| Arch::named(code.arch).unwrap().family == family);
@@ -82,7 +87,7 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                 assert!(paired > 10 * alone, "{} {}: {paired}, {alone}", arch.name, entry.name);
             }
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
-            if matches!(entry.main_loop, Loop::Thin | Loop::Experts | Loop::Map | Loop::Cells) {
+            if takes_single_elements(entry) {
                 continue;
             }
             let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
@@ -147,7 +152,7 @@ fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
                 .find(|kernel| kernel.starts_with(&format!("{}\n", entry.name)))
                 .unwrap();
             let instructions: &[&str] = match (entry.main_loop, entry.precision) {
-                (Loop::Thin | Loop::Experts | Loop::Map | Loop::Cells, _) => continue,
+                _ if takes_single_elements(entry) => continue,
                 (Loop::Persistent, Precision::F32) => &["FFMA", "LDG.E.128.STRONG.GPU", "STG.E.STRONG.GPU"],
                 (Loop::Channelwise, _) => &[],
                 (Loop::Pipelined, _) => {

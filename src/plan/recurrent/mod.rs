@@ -1,6 +1,7 @@
 //! How a recurrent layer runs: every tiling of the persistent kernel that fits, and a GEMM for each step, ranked by a model.
 
 mod cost;
+mod record;
 mod tiling;
 
 use std::fmt;

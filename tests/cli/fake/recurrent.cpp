@@ -46,9 +46,13 @@ struct Line {
         h = at(layer.initial[0], unit), c = is_lstm ? at(layer.initial[1], unit) : 0;
         continue;
       }
-      for (unsigned gate = 0; gate < layer.gates; gate++) own[gate] = sums[gate * hidden + unit];
+      float projected[4] = {};
+      for (unsigned gate = 0; gate < layer.gates; gate++) {
+        own[gate] = sums[gate * hidden + unit];
+        projected[gate] = (&at(layer.projected, unit, time))[gate * layer.gate_step];
+      }
       own[2] += layer.extras[4 * (direction * hidden + unit)];
-      if (step < length()) apply(layer.cell, &at(layer.projected, unit, time), own, h, c);
+      if (step < length()) apply(layer.cell, projected, own, h, c);
       at(layer.output, unit, time) = step < length() ? h : 0;
       if (step + 1u == layer.steps) at(layer.final[0], unit) = h;
       if (step + 1u == layer.steps && is_lstm) at(layer.final[1], unit) = c;
@@ -125,7 +129,7 @@ void compute_recurrence(const Recurrence& layer, bool is_whole) {
     };
     is_whole ? advance(-1, nullptr) : advance(layer.stepping.step, layer.stepping.sums + index * lines);
     const float* const weights =
-        reinterpret_cast<const float*>(layer.weights) + line.direction * lines * layer.weight_row;
+        reinterpret_cast<const float*>(layer.weights + line.direction * layer.weight_bytes_apart);
     for (unsigned step = 0; is_whole && step < layer.steps; step++) {
       for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row, operand, hidden);
       advance(step, sums.data());

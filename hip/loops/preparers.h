@@ -1,0 +1,83 @@
+// The kernels that prepare a caller's scratch. See preparation.h.
+#pragma once
+
+#include "../preparation.h"
+#include "experts.h"
+
+template <class, int THREADS>
+struct Courier {
+  static DEVICE constexpr int lds_bytes() { return 0; }
+
+  static DEVICE void run(const Parcel& parcel) {
+    const unsigned index = block_index() * THREADS + thread_index();
+    Piece piece = {};
+    if (index < parcel.given) {
+      UNROLL
+      for (int i = 0; i < 4; i++) piece.at[i] = parcel.words[index][i];
+    }
+    if (index < parcel.pieces) store<16>(parcel.to + 16ull * index, piece);
+  }
+};
+
+// It is one block.
+template <class, int THREADS>
+struct Router {
+  static DEVICE constexpr int lds_bytes() { return Shares<THREADS>::LDS_BYTES; }
+
+  // Every expert has the same blocks, and splits its own k among as many of them as it can keep busy.
+  static DEVICE INLINED void write_depths(const Shares<THREADS>& shares, const Run& pattern) {
+    constexpr unsigned GRAIN = 32;  // as in the planner's splits
+    shares.for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
+      const unsigned last = larger(rows, 1u) - 1;
+      Run run = pattern;
+      run.k = rows;
+      run.count = 1;
+      run.part_depth = (last / pattern.parts.value / GRAIN + 1) * GRAIN;
+      run.parts = divisor_of(last / run.part_depth + 1);
+      run.a.start += wide_product(row, pattern.a.k_step) * pattern.c.element_bytes;
+      run.b.start += wide_product(row, pattern.b.k_step) * pattern.c.element_bytes;
+      run.c.start += wide_product(expert, pattern.m) * pattern.c.bytes_apart;
+      shares.write(expert, run, pattern, expert * pattern.row_tiles.value * pattern.col_tiles.value);
+    });
+  }
+
+  static DEVICE void run(const Routing& routing) {
+    const Run pattern = routing.pattern;
+    KEEP_ROLLED
+    for (unsigned at = thread_index(); at < routing.counters; at += THREADS)
+      store_number(pattern.arrivals + at, 0u);
+    const auto end_of = [&](unsigned expert) INLINED { return larger(read_table(routing.ends + expert), 0); };
+    const auto count_of = [&](unsigned expert) INLINED -> int {
+      if (expert == routing.experts) return routing.rows;
+      return end_of(expert) - (expert > 0 ? end_of(expert - 1) : 0);
+    };
+    const Shares<THREADS> shares(routing.runs, routing.experts + !routing.shares_depth, routing.rows,
+                                 count_of);
+    routing.shares_depth ? write_depths(shares, pattern) : shares.write_rows(pattern, routing.experts);
+  }
+};
+
+// A thread has one unit of one gate.
+template <class, int THREADS>
+struct Biases {
+  static DEVICE constexpr int lds_bytes() { return 0; }
+
+  static DEVICE void run(const BiasPairs& pairs) {
+    const unsigned item = block_index() * THREADS + thread_index(), lines = pairs.gates * pairs.hidden;
+    const unsigned set = item / lines, line = item % lines, bytes = pairs.element_bytes;
+    if (set >= pairs.sets) return;
+    const auto value = [&](unsigned which) INLINED {
+      const char* const at = read_table(pairs.given + 2 * set + which) + wide_product(line, bytes);
+      return bytes == 2 ? load_element<Half>(at, pairs.is_bf16) : load_element<float>(at);
+    };
+    float sum = value(0);
+    // A GRU's reset gate scales its candidate's recurrent bias.
+    if (pairs.gates == 3 && line >= 2 * pairs.hidden) {
+      store_number(pairs.extras + 4ull * (set * pairs.hidden + line - 2 * pairs.hidden), value(1));
+    } else {
+      sum += value(1);
+    }
+    char* const to = pairs.summed + wide_product(item, bytes);
+    bytes == 2 ? store<2>(to, {to_half(sum, pairs.is_bf16)}) : store_number(to, sum);
+  }
+};

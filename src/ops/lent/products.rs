@@ -1,0 +1,107 @@
+//! Groups of products, and experts by their offsets.
+
+use super::{Lent, Loan, require_start};
+use crate::bindings::kernel::Routing;
+use crate::device::Argument;
+use crate::error::Result;
+use crate::kernels::ROUTER;
+use crate::plan::{Addresses, Plan, Planner};
+use crate::problem::{Gemm, Operands};
+
+/// Its operands are each member's A, B and C.
+pub struct LentGroup(pub Plan);
+
+/// Its operands are A, B, C and the experts' ends, which are 32-bit and on the device.
+///
+/// Each expert takes the next rows: as many as its end lies past the one before, while there are any.
+pub struct LentExperts {
+    plan: Plan,
+    experts: usize,
+    rows: usize,
+    shares_depth: bool,
+}
+
+fn located(gemm: &Gemm, &[a, b, c]: &[*mut u8; 3]) -> Result<Addresses> {
+    let (operands, bytes) = (Operands { a, b, c }, gemm.dtype().bytes());
+    for ((name, start), elements) in Operands::NAMES.zip(operands).zip(gemm.elements()).into_array() {
+        require_start(name, start, elements > 0, bytes)?;
+    }
+    Ok(Addresses { operands, bias: std::ptr::null() })
+}
+
+impl Lent for LentGroup {
+    fn scratch_bytes(&self) -> usize {
+        self.0.workspace().bytes
+    }
+
+    fn operands(&self) -> usize {
+        3 * self.0.group.len()
+    }
+
+    unsafe fn enqueue(&self, loan: Loan, operands: &[*mut u8]) -> Result<()> {
+        let Self(plan) = self;
+        let members = plan.group.iter().zip(operands.as_chunks().0).enumerate();
+        let members =
+            members.map(|(index, (gemm, own))| located(gemm, own).map_err(|why| why.in_product(index)));
+        let records = plan.records(loan.scratch, &members.collect::<Result<Vec<_>>>()?);
+        if records.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            loan.deliver(bytemuck::cast_slice(&records), plan.workspace().partials)?;
+            loan.multiply(plan, &plan.argument(&records, loan.scratch.cast()))
+        }
+    }
+}
+
+impl LentExperts {
+    /// They share out the rows of A and C, and each has a B. Rows of C that none takes become zeros.
+    pub fn of_rows(planner: &Planner, layer: &Gemm, experts: usize) -> Result<Self> {
+        let plan = planner.plan_experts(layer, experts + 1)?;
+        Ok(Self { plan, experts, rows: layer.m(), shares_depth: false })
+    }
+
+    /// They share out the columns of A and the rows of B, and each has a C, of A's type.
+    pub fn of_depth(planner: &Planner, layer: &Gemm, experts: usize) -> Result<Self> {
+        let plan = planner.plan_expert_depths(layer, experts)?;
+        Ok(Self { plan, experts, rows: layer.k(), shares_depth: true })
+    }
+}
+
+impl Lent for LentExperts {
+    fn scratch_bytes(&self) -> usize {
+        self.plan.workspace().bytes
+    }
+
+    fn operands(&self) -> usize {
+        4
+    }
+
+    unsafe fn enqueue(&self, loan: Loan, operands: &[*mut u8]) -> Result<()> {
+        let (&Self { ref plan, experts, rows, shares_depth }, &[a, b, c, ends]) = (self, operands) else {
+            unreachable!("they were counted")
+        };
+        // With no experts, there is no B to be read.
+        let member = located(&plan.group[0], &[a, if experts == 0 { a } else { b }, c])?;
+        require_start("the list of offsets", ends, experts > 0, size_of::<i32>())?;
+        let layout = plan.workspace();
+        let [counters, partials] = [layout.counters, layout.partials].map(|at| loan.scratch.wrapping_add(at));
+        let Some(pattern) = plan.runs_with(counters, partials, &[member]).next() else { return Ok(()) };
+        let routing = Routing {
+            pattern,
+            runs: loan.scratch.cast(),
+            ends: ends.cast(),
+            experts: experts as u32,
+            rows: rows as u32,
+            counters: ((layout.partials - layout.counters) / size_of::<u32>()) as u32,
+            shares_depth: shares_depth.into(),
+            ..Routing::default()
+        };
+        // SAFETY: the caller's promise. Whatever the ends are, the table stays within the operands and the grid.
+        unsafe {
+            loan.prepare(&ROUTER, 1, Argument::Routing(&routing))?;
+            loan.multiply(plan, &plan.argument(&[pattern], routing.runs))
+        }
+    }
+}

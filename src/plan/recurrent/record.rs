@@ -1,0 +1,51 @@
+//! A recurrent layer's plan in the form that the kernels read.
+
+use super::{RecurrentPlan, RecurrentShape};
+use crate::bindings::kernel::*;
+use crate::problem::{Cell, Dtype};
+
+impl RecurrentPlan {
+    /// With no addresses or teams yet. A unit's gates are adjacent, as are the directions' weights, and only a second
+    /// direction runs backwards.
+    pub fn record(&self) -> Recurrence {
+        let shape = self.shape;
+        let phases = shape.cell.phases();
+        let phase = |at: usize| {
+            let gates = phases.get(at).cloned().unwrap_or(0..1);
+            let first_tile = self.tiling.filter(|_| at == 1).map_or(0, |tiling| tiling.tiles[0]);
+            Phase { first_gate: gates.start as u32, gates: Divisor::new(gates.len() as u32), first_tile }
+        };
+        Recurrence {
+            weight_row: shape.weight_row as u32,
+            steps: shape.steps as u32,
+            batch: shape.batch as u32,
+            hidden: shape.hidden as u32,
+            directions: shape.directions as u32,
+            reversed: 0b10,
+            cell: match shape.cell {
+                Cell::Lstm => CELL_LSTM,
+                Cell::Gru => CELL_GRU,
+                Cell::GruResetBefore => CELL_GRU_RESET_BEFORE,
+                Cell::Tanh => CELL_TANH,
+                Cell::Relu => CELL_RELU,
+            },
+            gates: shape.cell.gates() as u32,
+            phase_count: phases.len() as u32,
+            is_bf16: (shape.dtype == Dtype::Bf16).into(),
+            phases: [0, 1].map(phase),
+            gate_step: 1,
+            weight_bytes_apart: (shape.cell.gates() * shape.hidden * shape.weight_row * shape.dtype.bytes())
+                as i64,
+            ..Recurrence::default()
+        }
+    }
+}
+
+impl RecurrentShape {
+    /// Of the operands, the sums and what is kept, in `Stepping`.
+    pub fn stepping_bytes(&self) -> [usize; 3] {
+        let of_sums = self.hidden * size_of::<f32>();
+        [self.weight_row * self.dtype.bytes(), self.cell.gates() * of_sums, 2 * of_sums]
+            .map(|of_a_row| self.directions * self.batch * of_a_row)
+    }
+}
