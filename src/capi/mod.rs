@@ -1,5 +1,12 @@
 //! The C API. `include/wavefill.h` says what each function does, and its terms are what makes each call sound.
 
+/// Two functions share an array only if their signatures are the same.
+macro_rules! as_in_the_header {
+    ($($function:ident)+) => {
+        const _: () = { $(_ = [header::$function, $function];)+ };
+    };
+}
+
 mod arguments;
 mod boundary;
 mod lent;
@@ -41,13 +48,6 @@ handles!(
     wavefill_rnn_plan: "plan" => RawPlan,
     wavefill_binding: "binding" => Binding
 );
-
-/// Two functions share an array only if their signatures are the same.
-macro_rules! as_in_the_header {
-    ($($function:ident)+) => {
-        const _: () = { $(_ = [header::$function, $function];)+ };
-    };
-}
 
 as_in_the_header!(
     wavefill_last_error wavefill_version wavefill_device_open wavefill_device_close wavefill_stream_create

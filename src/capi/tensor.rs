@@ -25,12 +25,16 @@ fn on(device: u32, work: impl FnOnce(&Context, RawStream) -> Result<()>) -> wave
 /// `out` is null or can be written.
 unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> wavefill_status {
     // SAFETY: the caller's promise.
-    status_of(|| if out.is_null() { Err(null("result")) } else { make().map(|made| unsafe { out.write(made) }) })
+    status_of(
+        || if out.is_null() { Err(null("result")) } else { make().map(|made| unsafe { out.write(made) }) },
+    )
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_interface() -> *const c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\n", include_str!("../../include/wavefill_private.h"), "\0").as_ptr().cast()
+    concat!(env!("CARGO_PKG_VERSION"), "\n", include_str!("../../include/wavefill_private.h"), "\0")
+        .as_ptr()
+        .cast()
 }
 
 #[unsafe(no_mangle)]
@@ -44,7 +48,10 @@ unsafe extern "C" fn wavefill_ocl_is_forked() -> i32 {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_device_facts(device: u32, facts: *mut wavefill_ocl_facts) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_device_facts(
+    device: u32,
+    facts: *mut wavefill_ocl_facts,
+) -> wavefill_status {
     let make = || {
         let device = &Context::of(device)?.device;
         let (info, memory) = (device.info(), device.memory());
@@ -68,7 +75,9 @@ unsafe extern "C" fn wavefill_ocl_device_facts(device: u32, facts: *mut wavefill
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_synchronize(device: u32) -> wavefill_status {
     // SAFETY: the queue is the device's own.
-    on(device, |context, queue| unsafe { context.device.synchronize(queue) }.and_then(|()| context.report_faults()))
+    on(device, |context, queue| {
+        unsafe { context.device.synchronize(queue) }.and_then(|()| context.report_faults())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -82,7 +91,11 @@ unsafe extern "C" fn wavefill_ocl_reset_peaks(device: u32) -> wavefill_status {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_allocate(device: u32, bytes: usize, memory: *mut *mut c_void) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_allocate(
+    device: u32,
+    bytes: usize,
+    memory: *mut *mut c_void,
+) -> wavefill_status {
     // SAFETY: the header's terms.
     unsafe { give(memory, || Ok(Context::of(device)?.device.allocate(bytes)?.cast())) }
 }
@@ -94,13 +107,25 @@ unsafe extern "C" fn wavefill_ocl_free(device: u32, memory: *mut c_void) {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_upload(device: u32, to: *mut c_void, from: *const c_void, bytes: usize) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_upload(
+    device: u32,
+    to: *mut c_void,
+    from: *const c_void,
+    bytes: usize,
+) -> wavefill_status {
     // SAFETY: the header's terms.
-    on(device, |context, queue| unsafe { context.device.write(queue, to.cast(), listed("from", from.cast(), bytes)?) })
+    on(device, |context, queue| unsafe {
+        context.device.write(queue, to.cast(), listed("from", from.cast(), bytes)?)
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_download(device: u32, to: *mut c_void, from: *const c_void, bytes: usize) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_download(
+    device: u32,
+    to: *mut c_void,
+    from: *const c_void,
+    bytes: usize,
+) -> wavefill_status {
     on(device, |context, queue| {
         if to.is_null() {
             return Err(null("to"));
@@ -112,13 +137,21 @@ unsafe extern "C" fn wavefill_ocl_download(device: u32, to: *mut c_void, from: *
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_copy(device: u32, to: *mut c_void, from: *const c_void, bytes: usize) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_copy(
+    device: u32,
+    to: *mut c_void,
+    from: *const c_void,
+    bytes: usize,
+) -> wavefill_status {
     // SAFETY: the header's terms.
     on(device, |context, queue| unsafe { context.device.copy(queue, from.cast(), to.cast(), bytes) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_describe(number: u32, description: *mut wavefill_ocl_operator) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_describe(
+    number: u32,
+    description: *mut wavefill_ocl_operator,
+) -> wavefill_status {
     let describe = |operator: &Operator| wavefill_ocl_operator {
         signature: operator.signature.as_ptr().cast(),
         signature_length: operator.signature.len(),
@@ -135,9 +168,14 @@ unsafe extern "C" fn wavefill_ocl_describe(number: u32, description: *mut wavefi
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_result_type(call: *const wavefill_ocl_call, ty: *mut wavefill_ocl_type) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_result_type(
+    call: *const wavefill_ocl_call,
+    ty: *mut wavefill_ocl_type,
+) -> wavefill_status {
     // SAFETY: the header's terms.
-    unsafe { give(ty, || read_call(call).and_then(|(operator, call)| Ok(operator.result_type(&call)? as u32))) }
+    unsafe {
+        give(ty, || read_call(call).and_then(|(operator, call)| Ok(operator.result_type(&call)? as u32)))
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -161,7 +199,10 @@ unsafe fn read_call<'a>(call: *const wavefill_ocl_call) -> Result<(&'static Oper
             values.push(read_value(value)?);
         }
         let (promoted, default_real) = (read_type(call.promoted)?, read_type(call.default_real)?);
-        Ok((Operator::numbered(call.number)?, Call { context: Context::of(call.device)?, promoted, default_real, values }))
+        Ok((
+            Operator::numbered(call.number)?,
+            Call { context: Context::of(call.device)?, promoted, default_real, values },
+        ))
     }
 }
 

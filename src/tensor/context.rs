@@ -64,7 +64,8 @@ impl Context {
             ));
         }
         let Some(place) = contexts().get(index as usize) else {
-            let why = opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
+            let why =
+                opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
             return Err(Error::Invalid(format!("there is no device ocl:{index}: {why}")));
         };
         if let Some(context) = place.get() {
@@ -92,7 +93,12 @@ impl Context {
     ///
     /// # Safety
     /// The grid and the parameters are what the kernel expects, and keep it within live memory.
-    pub(super) unsafe fn launch(&self, recipe: &Recipe, groups: usize, parameters: &[Parameter]) -> Result<()> {
+    pub(super) unsafe fn launch(
+        &self,
+        recipe: &Recipe,
+        groups: usize,
+        parameters: &[Parameter],
+    ) -> Result<()> {
         let program = self.program(recipe)?;
         let threads = if self.is_cpu { 1 } else { self.threads() };
         if !program.can_fail {

@@ -48,7 +48,14 @@ impl Context {
     }
 
     /// Computes in `ty` at each place of `sizes`. An output may be an input too, if it has the same steps there.
-    pub fn map_over(&self, map: &Map, ty: Type, sizes: &[usize], outputs: &[Operand], inputs: &[Operand]) -> Result<()> {
+    pub fn map_over(
+        &self,
+        map: &Map,
+        ty: Type,
+        sizes: &[usize],
+        outputs: &[Operand],
+        inputs: &[Operand],
+    ) -> Result<()> {
         for output in outputs {
             if let Operand::Tensor(tensor) | Operand::Raw(tensor) = output
                 && tensor.sizes != sizes

@@ -84,9 +84,13 @@ impl Operands<'_> {
             let slot = slots.next().expect("a kernel has too many operands");
             let mut pairs = own_sizes.iter().rev().zip(sizes.iter().rev());
             if own_sizes.len() > sizes.len() || pairs.any(|(&own, &size)| own != size && own != 1) {
-                return Err(Error::Invalid(format!("a tensor of {own_sizes:?} does not broadcast to {sizes:?}")));
+                return Err(Error::Invalid(format!(
+                    "a tensor of {own_sizes:?} does not broadcast to {sizes:?}"
+                )));
             }
-            for ((dimension, &size), &step) in dimensions.iter_mut().zip(own_sizes.iter().rev()).zip(steps.iter().rev()) {
+            for ((dimension, &size), &step) in
+                dimensions.iter_mut().zip(own_sizes.iter().rev()).zip(steps.iter().rev())
+            {
                 dimension.steps[slot] = if size == 1 { 0 } else { step };
             }
         }

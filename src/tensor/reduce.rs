@@ -52,13 +52,24 @@ struct Split {
 impl Context {
     /// Computes in `ty` over `sizes`, to which the inputs broadcast. The dimensions that the outputs would be
     /// broadcast along are folded.
-    pub fn reduce(&self, reduction: &Reduction, ty: Type, sizes: &[usize], outputs: &[Operand], inputs: &[Operand]) -> Result<()> {
+    pub fn reduce(
+        &self,
+        reduction: &Reduction,
+        ty: Type,
+        sizes: &[usize],
+        outputs: &[Operand],
+        inputs: &[Operand],
+    ) -> Result<()> {
         let operands = Operands { outputs, inputs };
         let (kept, folded, is_along) = walks(&operands, sizes)?;
         if kept.count() == 0 {
             return Ok(());
         }
-        let first = if self.is_cpu { self.cpu_split(&kept, &folded, is_along) } else { self.gpu_split(kept.count(), folded.count(), is_along) };
+        let first = if self.is_cpu {
+            self.cpu_split(&kept, &folded, is_along)
+        } else {
+            self.gpu_split(kept.count(), folded.count(), is_along)
+        };
         let (lanes, inner) = match (self.is_cpu, is_along) {
             (true, true) => (LANES_ALONG, Some(folded.inner())),
             (true, false) => (LANES_ACROSS, Some(kept.inner())),
@@ -71,21 +82,31 @@ impl Context {
         let recipe = Recipe { map: finish, template, ty, index, rank, roles: operands.roles(inner) };
 
         // A partial result has at most two fields of 8 bytes.
-        let partials = (first.parts > 1).then(|| self.temporary(Type::I64, &[first.parts, kept.count(), 2])).transpose()?;
-        let [kept_bytes, folded_bytes] = [&kept, &folded].map(|walk| walk.to_bytes(rank, recipe.walked(), index));
+        let partials = (first.parts > 1)
+            .then(|| self.temporary(Type::I64, &[first.parts, kept.count(), 2]))
+            .transpose()?;
+        let [kept_bytes, folded_bytes] =
+            [&kept, &folded].map(|walk| walk.to_bytes(rank, recipe.walked(), index));
         let numbers = operands.numbers(ty);
         let launch = |split: &Split, part_length: usize, merged: usize| {
             let words = [split.parts, part_length, merged, split.depth, split.is_along.into()];
             let words = walk::to_bytes(&words, index);
-            let mut parameters = Vec::from([&kept_bytes, &folded_bytes, &words].map(|bytes| Parameter::Bytes(bytes)));
-            parameters.push(Parameter::Address(partials.as_ref().map_or(std::ptr::null(), |partials| partials.start)));
+            let mut parameters =
+                Vec::from([&kept_bytes, &folded_bytes, &words].map(|bytes| Parameter::Bytes(bytes)));
+            parameters.push(Parameter::Address(
+                partials.as_ref().map_or(std::ptr::null(), |partials| partials.start),
+            ));
             parameters.extend(operands.parameters(&numbers, ty, index));
             // SAFETY: these are reduce.cl's parameters, the walks stay within each tensor, and each part has room.
             unsafe { self.launch(&recipe, split.blocks * split.parts, &parameters) }
         };
         launch(&first, folded.count().div_ceil(first.parts), 0)?;
         if first.parts > 1 {
-            let merge = if self.is_cpu { Split { depth: 1, ..first } } else { self.gpu_split(kept.count(), first.parts, false) };
+            let merge = if self.is_cpu {
+                Split { depth: 1, ..first }
+            } else {
+                self.gpu_split(kept.count(), first.parts, false)
+            };
             launch(&Split { parts: 1, ..merge }, 0, first.parts)?;
         }
         Ok(())
@@ -95,7 +116,8 @@ impl Context {
         let (results, length, row) = (kept.count(), folded.count(), kept.inner().size);
         let blocks = if is_along { results } else { results / row * row.div_ceil(LANES_ACROSS) };
         let depth = if is_along { folded.inner().size.next_power_of_two().min(LANES_ALONG) } else { 1 };
-        let to_fill = (2 * self.device.info().units as usize / blocks).min(results * length / blocks / SHORTEST_RUN / 4);
+        let to_fill = (2 * self.device.info().units as usize / blocks)
+            .min(results * length / blocks / SHORTEST_RUN / 4);
         let parts = to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).clamp(1, length.max(1));
         Split { blocks, parts, depth, is_along }
     }
@@ -112,25 +134,30 @@ impl Context {
             useful.min(threads / results.next_power_of_two().min(NEIGHBOURS).min(threads))
         };
         let blocks = results.div_ceil(threads / depth);
-        let to_fill = (8 * self.device.info().units as usize / blocks).min(length / (depth * 4 * SHORTEST_CHAIN));
+        let to_fill =
+            (8 * self.device.info().units as usize / blocks).min(length / (depth * 4 * SHORTEST_CHAIN));
         Split { blocks, parts: to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).max(1), depth, is_along }
     }
 }
 
 /// The kept dimensions, the folded ones, and whether the largest input's memory runs along the folded.
 fn walks(operands: &Operands, sizes: &[usize]) -> Result<(Walk, Walk, bool)> {
-    let walked = |operand: &&Operand| matches!(operand, Operand::Tensor(_) | Operand::Raw(_) | Operand::Position(_) | Operand::Index);
+    let walked = |operand: &&Operand| {
+        matches!(operand, Operand::Tensor(_) | Operand::Raw(_) | Operand::Position(_) | Operand::Index)
+    };
     let tensors = || {
         operands.all().filter(walked).enumerate().filter_map(|(slot, operand)| match *operand {
             Operand::Tensor(tensor) | Operand::Raw(tensor) => Some((slot, tensor)),
             _ => None,
         })
     };
-    let mut results = tensors().take(operands.outputs.iter().filter(walked).count()).map(|(_, tensor)| &tensor.sizes);
+    let mut results =
+        tensors().take(operands.outputs.iter().filter(walked).count()).map(|(_, tensor)| &tensor.sizes);
     let Some(result) = results.next().filter(|&first| results.all(|other| other == first)) else {
         return Err(Error::Invalid("the results of a reduction must have one shape".into()));
     };
-    let leader = tensors().min_by_key(|(_, tensor)| std::cmp::Reverse(tensor.count())).map_or(0, |(slot, _)| slot);
+    let leader =
+        tensors().min_by_key(|(_, tensor)| std::cmp::Reverse(tensor.count())).map_or(0, |(slot, _)| slot);
 
     let (mut kept, mut folded) = (Vec::new(), Vec::new());
     let result_sizes = result.iter().rev().chain(std::iter::repeat(&1));
@@ -141,6 +168,10 @@ fn walks(operands: &Operands, sizes: &[usize]) -> Result<(Walk, Walk, bool)> {
     let distance = |walk: &Walk| walk.inner().steps[leader].unsigned_abs().wrapping_sub(1);
     // Lanes would idle along a very short row, if the other walk has a longer one.
     let is_short = |walk: &Walk, other: &Walk| walk.inner().size < other.inner().size.min(8);
-    let is_along = if distance(&folded) <= distance(&kept) { !is_short(&folded, &kept) } else { is_short(&kept, &folded) };
+    let is_along = if distance(&folded) <= distance(&kept) {
+        !is_short(&folded, &kept)
+    } else {
+        is_short(&kept, &folded)
+    };
     Ok((kept, folded, is_along))
 }

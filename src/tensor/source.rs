@@ -30,7 +30,8 @@ pub struct Recipe {
 /// Every launch looks its recipe up, so the long texts are left out.
 impl Hash for Recipe {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.map.statements.len(), self.map.statements.get(..24), self.map.inputs.len(), self.ty).hash(hasher);
+        (self.map.statements.len(), self.map.statements.get(..24), self.map.inputs.len(), self.ty)
+            .hash(hasher);
     }
 }
 
@@ -40,7 +41,8 @@ impl Recipe {
     }
 
     pub fn has_f64(&self) -> bool {
-        let is_f64 = |role: &Role| matches!(role, Role::Element { ty: Type::F64, .. } | Role::Whole(Type::F64));
+        let is_f64 =
+            |role: &Role| matches!(role, Role::Element { ty: Type::F64, .. } | Role::Whole(Type::F64));
         self.ty == Type::F64 || self.roles.iter().any(is_f64)
     }
 
@@ -56,7 +58,8 @@ impl Recipe {
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
+    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+        .filter(|word| !word.is_empty())
 }
 
 fn mentions(text: &str, name: &str) -> bool {
@@ -107,7 +110,9 @@ impl Named<'_> {
 
     fn read(&self) -> String {
         let value = match self.role {
-            Role::Element { ty, .. } => self.converted(&format!("LOAD_{ty}({}, {})", self.number, self.offset())),
+            Role::Element { ty, .. } => {
+                self.converted(&format!("LOAD_{ty}({}, {})", self.number, self.offset()))
+            }
             Role::Position => self.offset(),
             Role::Absent => "0".into(),
             Role::Whole(_) => return String::new(),
@@ -132,7 +137,7 @@ impl Named<'_> {
     }
 }
 
-fn each(operands: &[Named], text: impl Fn(&Named) -> String) -> String {
+fn each<'a>(operands: &[Named<'a>], text: impl Fn(&Named<'a>) -> String) -> String {
     operands.iter().map(text).collect()
 }
 
@@ -160,7 +165,8 @@ pub fn text(recipe: &Recipe, is_cpu: bool) -> String {
     let operands: Vec<_> = names.iter().zip(&recipe.roles).enumerate().map(named).collect();
     let (outputs, inputs) = operands.split_at(words(map.outputs).count());
 
-    let read = |text| each(inputs, |input| if mentions(text, input.name) { input.read() } else { String::new() });
+    let read =
+        |text| each(inputs, |input| if mentions(text, input.name) { input.read() } else { String::new() });
     let declared = each(outputs, |output| match output.role {
         Role::Whole(_) => String::new(),
         _ => format!("{} {} = 0; ", output.variable(), output.name),
@@ -195,7 +201,10 @@ pub fn text(recipe: &Recipe, is_cpu: bool) -> String {
                 ("READ", read_all),
                 ("STATEMENTS", body),
                 ("TURNS", turns.to_string()),
-                ("DECLARE_HELD", each(outputs, |output| format!("{} held{}[TURNS]; ", output.variable(), output.number))),
+                (
+                    "DECLARE_HELD",
+                    each(outputs, |output| format!("{} held{}[TURNS]; ", output.variable(), output.number)),
+                ),
                 ("HOLD", each(outputs, hold)),
                 ("WRITE_HELD", each(outputs, |output| output.write(&held(output)))),
             ]);

@@ -28,14 +28,20 @@ impl Tensor {
 
     /// How many elements lie between its first and its last in memory.
     pub fn reach(&self) -> usize {
-        self.sizes.iter().zip(&self.steps).map(|(size, step)| size.saturating_sub(1) * step.unsigned_abs()).sum()
+        self.sizes
+            .iter()
+            .zip(&self.steps)
+            .map(|(size, step)| size.saturating_sub(1) * step.unsigned_abs())
+            .sum()
     }
 
     /// Whether its elements fill the memory from its start, in any order.
     pub fn is_dense(&self) -> bool {
         let mut axes: Vec<_> = self.steps.iter().zip(&self.sizes).filter(|(_, size)| **size != 1).collect();
         axes.sort_unstable();
-        let next = |filled: isize, (&step, &size): (&isize, &usize)| (step == filled).then(|| filled * size as isize);
+        let next = |filled: isize, (&step, &size): (&isize, &usize)| {
+            (step == filled).then(|| filled * size as isize)
+        };
         axes.into_iter().try_fold(1, next).is_some()
     }
 

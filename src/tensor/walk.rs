@@ -97,7 +97,8 @@ mod tests {
 
     #[test]
     fn dimensions_are_sorted_and_joined_where_every_operand_allows() {
-        let channels_last = vec![dimension(5, [3, 0]), dimension(4, [15, 0]), dimension(3, [1, 1]), dimension(1, [0, 0])];
+        let channels_last =
+            vec![dimension(5, [3, 0]), dimension(4, [15, 0]), dimension(3, [1, 1]), dimension(1, [0, 0])];
         assert_eq!(Walk::new(channels_last, 0).0, [dimension(3, [1, 1]), dimension(20, [3, 0])]);
     }
 

@@ -51,7 +51,9 @@ pub const OPERATORS: &[Operator] = &[
         "const bool clamps = has_eps && eps >= 0; const T edge = clamps ? eps : 0;
         out = self < edge || self > 1 - edge ? (clamps ? 0 : NAN) : grad_output / (self * (1 - self));",
     ),
-    chosen("gelu(self | approximate)", |call| gelu(call.text(1)?, "self * normal_cdf(self)", "self * tanh_cdf(self)")),
+    chosen("gelu(self | approximate)", |call| {
+        gelu(call.text(1)?, "self * normal_cdf(self)", "self * tanh_cdf(self)")
+    }),
     chosen("gelu_backward(grad_output self | approximate)", |call| {
         gelu(
             call.text(2)?,
@@ -71,7 +73,11 @@ pub const OPERATORS: &[Operator] = &[
         Reals,
         "const T gate = tanh(softplus(self)); out = grad_output * (gate + self * sigmoid(self) * (1 - gate * gate));",
     ),
-    fixed("softplus(self | beta threshold)", Reals, "self * beta > threshold ? self : softplus(self * beta) / beta"),
+    fixed(
+        "softplus(self | beta threshold)",
+        Reals,
+        "self * beta > threshold ? self : softplus(self * beta) / beta",
+    ),
     fixed(
         "softplus_backward(grad_output self | beta threshold)",
         Reals,

@@ -62,7 +62,9 @@ pub const OPERATORS: &[Operator] = &[
     fixed("isnan(self)", Test, "self != self"),
     fixed("isposinf(self)", Test, "IS_REAL && self == HIGHEST"),
     fixed("isneginf(self)", Test, "IS_REAL && self == LOWEST"),
-    chosen("signbit(self)", |call| Ok((Test, if call.promoted.is_real() { "signbit(self)" } else { "self < 0" }))),
+    chosen("signbit(self)", |call| {
+        Ok((Test, if call.promoted.is_real() { "signbit(self)" } else { "self < 0" }))
+    }),
     fixed("logical_not(self)", Test, "self == 0"),
     fixed("logical_and(self other)", Test, "(self != 0) & (other != 0)"),
     fixed("logical_or(self other)", Test, "(self != 0) | (other != 0)"),
@@ -153,7 +155,8 @@ const FLOORED_REMAINDER: [&str; 2] = division!("floored_remainder");
 const TRUNCATED_REMAINDER: [&str; 2] = division!("truncated_remainder");
 
 fn dividing(call: &Call, [plain, checked]: [&'static str; 2]) -> Result<Formula> {
-    let is_safe = call.promoted.is_real() || number(call, 1).is_some_and(|divisor| divisor.integer() as u8 != 0);
+    let is_safe =
+        call.promoted.is_real() || number(call, 1).is_some_and(|divisor| divisor.integer() as u8 != 0);
     Ok((Numbers, if is_safe { plain } else { checked }))
 }
 
@@ -209,7 +212,9 @@ fn nan_to_num(call: &Call) -> Result<Formula> {
     macro_rules! up_to {
         ($greatest:literal) => {
             concat!(
-                "const T greatest = ", $greatest, ";
+                "const T greatest = ",
+                $greatest,
+                ";
                 out = self == INFINITY ? (has_posinf ? posinf : greatest) : self;
                 out = self == -INFINITY ? (has_neginf ? neginf : -greatest) : out;
                 out = self != self ? nan : out;"

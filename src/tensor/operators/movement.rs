@@ -32,7 +32,9 @@ impl Context {
         let count = out.count();
         if (&out.sizes, &out.steps) == (&source.sizes, &source.steps) && out.is_dense() {
             // SAFETY: each is this many elements from its start, with no gap.
-            return unsafe { self.device.copy(self.device.own_stream(), source.start, out.start, count * out.ty.bytes()) };
+            return unsafe {
+                self.device.copy(self.device.own_stream(), source.start, out.start, count * out.ty.bytes())
+            };
         }
         self.map(&SAME, out.ty.bits(), &out.as_bits(), &[Operand::Tensor(&source.as_bits())])
     }
@@ -76,5 +78,10 @@ fn triangle(call: &Call) -> Result<()> {
     require(out.sizes.len() >= 2, "it needs matrices")?;
     let side = if call.integer(3)? != 0 { 1 } else { -1 };
     let least = Operand::Long(call.integer(2)?.saturating_mul(side as i64));
-    call.context.map(&BAND, out.ty, &out, &[Operand::Tensor(&source), Operand::Position(&[-side, side]), least])
+    call.context.map(
+        &BAND,
+        out.ty,
+        &out,
+        &[Operand::Tensor(&source), Operand::Position(&[-side, side]), least],
+    )
 }

@@ -33,13 +33,22 @@ pub const OPERATORS: &[Operator] = &[
     random("bernoulli_(self | p)", bernoulli),
     random("random_(self)", |call| integers(call, 0, None)),
     random("random_(self | to)", |call| integers(call, 0, Some(call.integer(1)?))),
-    random("random_(self | from to)", |call| integers(call, call.integer(1)?, number(call, 2).map(Scalar::integer))),
+    random("random_(self | from to)", |call| {
+        integers(call, call.integer(1)?, number(call, 2).map(Scalar::integer))
+    }),
     direct("dropout(out mask source keep seed draws)", dropout),
 ];
 
 /// The statements call the parameters `a`, `b` and `c`. The call ends with the generator's state.
-fn draw(call: &Call, ty: Type, mask: Operand, statements: &'static str, [a, b, c]: [Operand; 3]) -> Result<()> {
-    let map = Map::new("out mask", "a b c seed draws index", statements).with(include_str!("../../../opencl/tensor/random.cl"));
+fn draw(
+    call: &Call,
+    ty: Type,
+    mask: Operand,
+    statements: &'static str,
+    [a, b, c]: [Operand; 3],
+) -> Result<()> {
+    let map = Map::new("out mask", "a b c seed draws index", statements)
+        .with(include_str!("../../../opencl/tensor/random.cl"));
     let state = |from_end| call.integer(call.values.len().saturating_sub(from_end)).map(Operand::Long);
     let inputs = [a, b, c, state(2)?, state(1)?, Operand::Index];
     call.context.map_over(&map, ty, &call.tensor(0)?.sizes, &[call.operand(0), mask], &inputs)
@@ -51,7 +60,13 @@ fn real_type(call: &Call) -> Result<Type> {
 }
 
 fn reals(call: &Call, expression: &'static str) -> Result<()> {
-    draw(call, real_type(call)?, Operand::Absent, expression, [call.operand(1), call.operand(2), Operand::Absent])
+    draw(
+        call,
+        real_type(call)?,
+        Operand::Absent,
+        expression,
+        [call.operand(1), call.operand(2), Operand::Absent],
+    )
 }
 
 fn uniform(call: &Call) -> Result<()> {
@@ -59,7 +74,9 @@ fn uniform(call: &Call) -> Result<()> {
     let fits = [from, to, to - from].iter().all(|bound| bound.abs() <= ty.greatest());
     require(from <= to && fits, "it needs `from` <= `to`, and a range that the type can hold")?;
     // Rounding must not reach `to`.
-    let stored = |real: f64| if ty == Type::F64 { real } else { f64::from(Scalar::Real(real).rounded(ty).real() as f32) };
+    let stored = |real: f64| {
+        if ty == Type::F64 { real } else { f64::from(Scalar::Real(real).rounded(ty).real() as f32) }
+    };
     let gaps = std::iter::successors(Some(to - to.next_down()), |gap| Some(2.0 * gap));
     let greatest = gaps.map(|gap| stored(to - gap)).find(|&below| below < stored(to)).unwrap_or(from);
     let parameters = [from, to - from, greatest.max(from)].map(|real| Operand::Scalar(Scalar::Real(real)));
@@ -93,7 +110,8 @@ fn integers(call: &Call, from: i64, to: Option<i64>) -> Result<()> {
         return declined(format!("{ty} does not hold every integer of the range"));
     }
     // All 2^64 integers make a count of zero.
-    let parameters = [Operand::Long(from), Operand::Long(last.wrapping_sub(from).wrapping_add(1)), Operand::Absent];
+    let parameters =
+        [Operand::Long(from), Operand::Long(last.wrapping_sub(from).wrapping_add(1)), Operand::Absent];
     draw(call, Type::I64, Operand::Absent, "a + (b == 0 ? BITS(0) : BITS(0) % (ulong)b)", parameters)
 }
 

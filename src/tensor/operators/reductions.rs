@@ -33,7 +33,9 @@ pub const OPERATORS: &[Operator] = &[
     reducer("amin(self)", 1, same, |call| extreme(call, Fold::Min, 1)),
     reducer("max(self)", 1, same, |call| extreme(call, Fold::Max, 1)),
     reducer("min(self)", 1, same, |call| extreme(call, Fold::Min, 1)),
-    reducer("aminmax(self)", 2, same, |call| extreme(call, Fold::Min, 1).and_then(|()| extreme(call, Fold::Max, 2))),
+    reducer("aminmax(self)", 2, same, |call| {
+        extreme(call, Fold::Min, 1).and_then(|()| extreme(call, Fold::Max, 2))
+    }),
     reducer("max(self)", 2, same, |call| located(call, Fold::ArgMax)),
     reducer("min(self)", 2, same, |call| located(call, Fold::ArgMin)),
     reducer("argmax(self)", 1, |_| Ok(Type::I64), |call| located(call, Fold::ArgMax)),
@@ -69,7 +71,11 @@ fn real(call: &Call) -> Result<Type> {
 
 fn widened(call: &Call) -> Result<Type> {
     let (own, ty) = (same(call)?, real(call)?);
-    if own == ty || own.is_real() && own.bytes() < ty.bytes() { Ok(ty) } else { declined(format!("{ty} does not widen {own}")) }
+    if own == ty || own.is_real() && own.bytes() < ty.bytes() {
+        Ok(ty)
+    } else {
+        declined(format!("{ty} does not widen {own}"))
+    }
 }
 
 fn truth(call: &Call) -> Result<Type> {
@@ -81,7 +87,13 @@ fn last<'a>(call: &'a Call) -> Result<&'a Tensor> {
 }
 
 /// Folds an expression of `self` and `parameter`, in `ty`.
-fn fold_into(call: &Call, out: &Tensor, ty: Type, (fold, element, finish): (Fold, &'static str, &'static str), [input, parameter]: [Operand; 2]) -> Result<()> {
+fn fold_into(
+    call: &Call,
+    out: &Tensor,
+    ty: Type,
+    (fold, element, finish): (Fold, &'static str, &'static str),
+    [input, parameter]: [Operand; 2],
+) -> Result<()> {
     let reduction = Reduction { fold, element, finish: Map::new("out", "self parameter", finish) };
     call.context.reduce(&reduction, ty, &call.tensor(0)?.sizes, &[Operand::Tensor(out)], &[input, parameter])
 }
@@ -102,7 +114,13 @@ fn nansum(call: &Call) -> Result<()> {
 }
 
 fn tested(call: &Call, fold: Fold, ty: Type) -> Result<()> {
-    fold_into(call, last(call)?, ty, (fold, "self != 0", "total"), [Operand::Raw(call.tensor(0)?), Operand::Absent])
+    fold_into(
+        call,
+        last(call)?,
+        ty,
+        (fold, "self != 0", "total"),
+        [Operand::Raw(call.tensor(0)?), Operand::Absent],
+    )
 }
 
 fn require_elements(input: &Tensor, out: &Tensor) -> Result<()> {
@@ -118,7 +136,12 @@ fn extreme(call: &Call, fold: Fold, out: usize) -> Result<()> {
 fn located(call: &Call, fold: Fold) -> Result<()> {
     let (input, indices) = (call.tensor(0)?, last(call)?);
     require_elements(input, indices)?;
-    let folded: Vec<_> = input.sizes.iter().zip(&indices.sizes).map(|(&size, &kept)| if kept == 1 { size } else { 1 }).collect();
+    let folded: Vec<_> = input
+        .sizes
+        .iter()
+        .zip(&indices.sizes)
+        .map(|(&size, &kept)| if kept == 1 { size } else { 1 })
+        .collect();
     let mut steps = dense_steps(&folded);
     steps.iter_mut().zip(folded).for_each(|(step, size)| *step *= isize::from(size != 1));
 
@@ -133,7 +156,13 @@ fn located(call: &Call, fold: Fold) -> Result<()> {
 fn spread(call: &Call, is_deviation: bool) -> Result<()> {
     let (input, out) = (call.tensor(0)?, call.tensor(2)?);
     let mean = call.context.temporary(input.ty.computed(), &out.sizes)?;
-    fold_into(call, &mean, input.ty, (Fold::Sum, "self", "total / count"), [call.operand(0), Operand::Absent])?;
+    fold_into(
+        call,
+        &mean,
+        input.ty,
+        (Fold::Sum, "self", "total / count"),
+        [call.operand(0), Operand::Absent],
+    )?;
 
     const SQUARES: Reduction = Reduction {
         fold: Fold::Sum,

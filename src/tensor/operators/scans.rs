@@ -11,7 +11,9 @@ use crate::tensor::view::Tensor;
 pub const OPERATORS: &[Operator] = &[
     direct("cumsum(out source axis)", |call| scan(call, "#define EMPTY 0\n#define JOIN +=\n")),
     direct("cumprod(out source axis)", |call| scan(call, "#define EMPTY 1\n#define JOIN *=\n")),
-    direct("masked_select(out mask ranks source)", |call| select(call, call.tensor(0)?, Raw(call.tensor(3)?))),
+    direct("masked_select(out mask ranks source)", |call| {
+        select(call, call.tensor(0)?, Raw(call.tensor(3)?))
+    }),
     direct("nonzero(out mask ranks)", nonzero),
 ];
 
@@ -46,7 +48,8 @@ fn scan(call: &Call, operation: &'static str) -> Result<()> {
     let (out, source, axis) = (call.tensor(0)?, call.tensor(1)?, call.integer(2)? as usize);
     require(out.sizes == source.sizes && axis < out.sizes.len(), "the result does not fit the source")?;
     let length = out.sizes[axis];
-    let piece_length = if out.ty == Type::Bool { length.max(1) } else { length.isqrt().max(LONGEST_WHOLE_ROW) };
+    let piece_length =
+        if out.ty == Type::Bool { length.max(1) } else { length.isqrt().max(LONGEST_WHOLE_ROW) };
     let mut sizes = out.sizes.clone();
     sizes[axis] = length.div_ceil(piece_length);
     let totals = call.context.temporary(out.ty.computed(), &sizes)?;
@@ -58,12 +61,25 @@ fn scan(call: &Call, operation: &'static str) -> Result<()> {
     });
     let piece = unit_steps(sizes.len(), axis);
     let step = |tensor: &Tensor| Size(tensor.steps[axis]);
-    let reading = [Whole(source), Position(&from), step(source), Size(length as isize), Position(&piece), Size(piece_length as isize)];
+    let reading = [
+        Whole(source),
+        Position(&from),
+        step(source),
+        Size(length as isize),
+        Position(&piece),
+        Size(piece_length as isize),
+    ];
     if sizes[axis] > 1 {
         call.context.map(&PIECE_TOTALS.with(operation), out.ty, &totals, &reading)?;
     }
     let writing = [Position(&to), step(out), Whole(&totals), Position(&its_row), step(&totals)];
-    call.context.map_over(&RUNNING_TOTALS.with(operation), out.ty, &sizes, &[Whole(out)], &[&reading[..], &writing].concat())
+    call.context.map_over(
+        &RUNNING_TOTALS.with(operation),
+        out.ty,
+        &sizes,
+        &[Whole(out)],
+        &[&reading[..], &writing].concat(),
+    )
 }
 
 /// The steps of the position that is the coordinate along `axis`.
@@ -73,7 +89,8 @@ pub fn unit_steps(rank: usize, axis: usize) -> Vec<isize> {
 
 /// `ranks` counts the places of the mask that are set, up to and with each.
 fn select(call: &Call, out: &Tensor, source: Operand) -> Result<()> {
-    const SELECT: Map = Map::new("out", "mask rank source out_step", "if (mask) set_out((rank - 1) * out_step, source);");
+    const SELECT: Map =
+        Map::new("out", "mask rank source out_step", "if (mask) set_out((rank - 1) * out_step, source);");
     let (mask, ranks) = (call.tensor(1)?, call.tensor(2)?);
     let inputs = [Raw(mask), Raw(ranks), source, Size(out.steps[0])];
     call.context.map_over(&SELECT, Type::I64, &ranks.sizes, &[Whole(out)], &inputs)
