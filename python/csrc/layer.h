@@ -56,8 +56,8 @@ void call_unboxed(Result (*function)(Parameters...), c10::IValue* arguments, c10
                   std::index_sequence<indices...>) {
   using namespace c10::impl;
   push_outputs<std::decay_t<Result>, false>::copy(
-      function(ivalue_to_arg<typename decay_if_not_tensor<Parameters>::type, false>::call(
-          arguments[indices])...),
+      function(
+          ivalue_to_arg<typename decay_if_not_tensor<Parameters>::type, false>::call(arguments[indices])...),
       &results);
 }
 
@@ -78,8 +78,8 @@ void serve(Names names, Result (*function)(Parameters...)) {
 void serve_by_cpu_kernels(Names names);
 
 // Opens a block that runs when the layer is loaded: `WAVEFILL_OPERATORS(pools) { serve({...}, pool); }`.
-#define WAVEFILL_OPERATORS(group)                        \
-  static void serve_##group();                           \
+#define WAVEFILL_OPERATORS(group)                                                \
+  static void serve_##group();                                                   \
   static const bool group##_are_served = ::wavefill::when_loaded(serve_##group); \
   static void serve_##group()
 

@@ -165,8 +165,10 @@ pub fn text(recipe: &Recipe, is_cpu: bool) -> String {
     let operands: Vec<_> = names.iter().zip(&recipe.roles).enumerate().map(named).collect();
     let (outputs, inputs) = operands.split_at(words(map.outputs).count());
 
-    let read =
-        |text| each(inputs, |input| if mentions(text, input.name) { input.read() } else { String::new() });
+    let read = |text| {
+        let is_used = |name| mentions(text, name) || mentions(map.functions, name);
+        each(inputs, |input| if is_used(input.name) { input.read() } else { String::new() })
+    };
     let declared = each(outputs, |output| match output.role {
         Role::Whole(_) => String::new(),
         _ => format!("{} {} = 0; ", output.variable(), output.name),

@@ -1,0 +1,68 @@
+// Running sums and products, and operators whose results the host has to wait for.
+#include <ATen/ExpandUtils.h>
+
+#include "core.h"
+
+namespace wavefill {
+
+static Tensor scan(const char* name, const Tensor& self, int64_t dim, std::optional<ScalarType> dtype) {
+  const int64_t axis = at::maybe_wrap_dim(dim, self.dim());
+  const bool is_whole = at::isIntegralType(self.scalar_type(), /*includeBool=*/true);
+  const Tensor out = empty(self.sizes(), dtype.value_or(is_whole ? at::kLong : self.scalar_type()));
+  if (self.dim() == 0) return out.copy_(self);
+  run(name, {out, self, axis});
+  return out;
+}
+
+constexpr char SUMS[] = "cumsum", PRODUCTS[] = "cumprod";
+
+template <const char* name>
+static Tensor scan_anew(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype) {
+  return scan(name, self, dim, dtype);
+}
+
+template <const char* name>
+static Tensor scan_for(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype, const Tensor& out) {
+  TORCH_CHECK(!dtype || dtype == out.scalar_type(), "wavefill: `out` is of ", out.scalar_type(),
+              ", and `dtype` is ", *dtype);
+  return scan(name, self, dim, out.scalar_type());
+}
+
+// How many places of the mask are set up to and with each, and in all.
+static std::pair<Tensor, int64_t> ranks_of(const Tensor& mask) {
+  const Tensor ranks = scan(SUMS, mask.reshape(-1), 0, at::kLong);
+  return {ranks.view(mask.sizes()), mask.numel() == 0 ? 0 : ranks.select(0, -1).item<int64_t>()};
+}
+
+static Tensor masked_select(const Tensor& self, const Tensor& mask) {
+  TORCH_CHECK(mask.scalar_type() == at::kBool, "wavefill: `masked_select` needs a mask of bools");
+  if (self.is_cpu() || mask.is_cpu()) decline("an argument is on the CPU");
+  const auto [ranks, count] = ranks_of(mask.expand(at::infer_size_dimvector(self.sizes(), mask.sizes())));
+  const Tensor out = empty({count}, self.scalar_type());
+  if (count > 0) run("masked_select", {out, mask, ranks, self});
+  return out;
+}
+
+static Tensor nonzero(const Tensor& self) {
+  const Tensor mask = self.to(at::kBool);
+  const auto [ranks, count] = ranks_of(mask);
+  const Tensor out = empty({count, self.dim()}, at::kLong);
+  if (count > 0) run("nonzero", {out, mask, ranks});
+  return out;
+}
+
+static bool equal(const Tensor& self, const Tensor& other) {
+  return self.sizes() == other.sizes() && self.eq(other).all().item<bool>();
+}
+
+WAVEFILL_OPERATORS(scans) {
+  serve({"cumsum"}, scan_anew<SUMS>);
+  serve({"cumsum.out"}, scan_for<SUMS>);
+  serve({"cumprod"}, scan_anew<PRODUCTS>);
+  serve({"cumprod.out"}, scan_for<PRODUCTS>);
+  serve({"masked_select", "masked_select.out"}, masked_select);
+  serve({"nonzero", "nonzero.out"}, nonzero);
+  serve({"equal"}, equal);
+}
+
+}  // namespace wavefill

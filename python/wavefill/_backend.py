@@ -1,0 +1,29 @@
+"""Loads the C++ layer, which makes `"ocl"` a device of PyTorch's."""
+
+import atexit
+import ctypes
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from . import _startup
+
+
+def register(module: ModuleType) -> None:
+    """`module` becomes `torch.ocl`. Nothing here loads OpenCL."""
+    _startup.setting("WAVEFILL_FALLBACK", "warn", "error")
+    holder = torch._C._get_privateuse1_backend_name()
+    if holder != "privateuseone":
+        raise ImportError(
+            f"PyTorch has room for one backend from outside, and `{holder}` has taken it."
+        )
+    layer = ctypes.CDLL(str(Path(__file__).with_name("libwavefill_torch.so")))
+    layer.wavefill_layer_register.restype = ctypes.c_char_p
+    if failure := layer.wavefill_layer_register():
+        raise ImportError(f"wavefill cannot register its operators: {failure.decode()}")
+    atexit.register(layer.wavefill_layer_finish)
+
+    torch.utils.rename_privateuse1_backend("ocl")
+    torch._register_device_module("ocl", module)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
