@@ -1,5 +1,5 @@
-// What a product is, where its operands are tensors of any strides: a convolution, or one
-// of its gradients. The Rust side is generated from this file.
+// What a product is, where its operands are tensors of any strides: a convolution, or one of its gradients.
+// The Rust side is generated from this file.
 #pragma once
 
 #include "../hip/launch.h"
@@ -18,4 +18,5 @@ struct Contraction {
   Axes cols;                 // of C
   int first, first_y, first_x;
   unsigned height, width;
+  unsigned char is_windowed, are_along_k[2], are_aligned[2];  // as in sources.cl
 };

@@ -8,11 +8,11 @@
 #define ADDRESS(to) ulong
 #define DOUBLE ulong
 #define alignas(bytes) __attribute__((aligned(bytes)))
-#define RECORD(name) typedef struct name name;
+#define RECORD(name) typedef struct name name
 // clang-format off
-RECORD(Divisor) RECORD(Input) RECORD(Output) RECORD(Run) RECORD(Slide) RECORD(Window) RECORD(MapAxis)
-RECORD(Mapping) RECORD(Launch) RECORD(Strided) RECORD(Phase) RECORD(Teams) RECORD(Stepping) RECORD(Recurrence)
-RECORD(Axes) RECORD(Stamp) RECORD(Contraction)
+RECORD(Divisor); RECORD(Input); RECORD(Output); RECORD(Run); RECORD(Slide); RECORD(Window); RECORD(MapAxis);
+RECORD(Mapping); RECORD(Launch); RECORD(Stamp); RECORD(Strided); RECORD(Phase); RECORD(Teams); RECORD(Stepping);
+RECORD(Recurrence); RECORD(Axes); RECORD(Contraction);
 // clang-format on
 #include "../hip/recurrence.h"
 #include "contraction.h"
@@ -27,16 +27,12 @@ RECORD(Axes) RECORD(Stamp) RECORD(Contraction)
 #if IS_SERIAL
 #define GROUP 1
 #define SHARED __private
-            INLINE uint thread_index(void) {
-  return 0;
-}
+INLINE uint thread_index(void) { return 0; }
 INLINE void meet(void) {}
 #else
 #define GROUP THREADS
 #define SHARED __local
-            INLINE uint thread_index(void) {
-  return get_local_id(0);
-}
+INLINE uint thread_index(void) { return get_local_id(0); }
 INLINE void meet(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 #endif
 

@@ -16,7 +16,7 @@ typedef struct {
   int at[3], y[3], x[3];
 } Walk;
 
-// An operand as lines of k: the rows of A, or the columns of B. The switches are known when it is compiled.
+// An operand as lines of k: the rows of A, or the columns of B. A view fixes most switches as it is compiled.
 typedef struct {
   __global const Element* start;
   bool is_flat;  // then it starts at the block's own first element, and only the walks' first steps count
@@ -80,7 +80,7 @@ INLINE Source flat_source(__global const Element* start, uint line_step, uint k_
   Source own = {start, true};
   own.lines.at[0] = line_step, own.depth.at[0] = k_step;
   own.is_along_k = k_step == 1;
-  own.is_aligned =
-      (size_t)start % sizeof(Elements) == 0 && (own.is_along_k ? line_step : k_step) % WIDTH == 0;
+  own.is_aligned = (size_t)start % sizeof(Elements) == 0 &&
+                   (own.is_along_k ? line_step % WIDTH == 0 : line_step == 1 && k_step % WIDTH == 0);
   return own;
 }

@@ -19,19 +19,14 @@ INLINE Walk walk_of(const Axes* axes) {
 
 INLINE Source open_source(const Job* job, int which) {
   const Contraction* const all = job->arguments;
-  const Axes *const lines = &all->lines[which], *const depth = &all->depths[which];
-  Source own = {start_of(job, which), false,       walk_of(lines), walk_of(depth),
-                job->firsts[which],   job->first_k};
-  own.is_along_k = abs(depth->steps[0]) < abs(lines->steps[0]);
+  Source own = {start_of(job, which), false, walk_of(&all->lines[which]), walk_of(&all->depths[which])};
+  own.first_line = job->firsts[which], own.first_k = job->first_k;
+  own.is_along_k = all->are_along_k[which];
+  own.is_aligned = all->are_aligned[which] && (size_t)own.start % sizeof(Elements) == 0;
   if (which == B) {
-    own.is_windowed = true;
+    own.is_windowed = all->is_windowed;
     own.first = all->first, own.first_y = all->first_y, own.first_x = all->first_x;
     own.height = all->height, own.width = all->width;
-  } else {
-    const int others = depth->inner.value | depth->steps[1] | depth->steps[2] | lines->steps[0] |
-                       lines->steps[1] | lines->steps[2];
-    own.is_aligned = own.is_along_k && depth->steps[0] == 1 && others % WIDTH == 0 &&
-                     (size_t)own.start % sizeof(Elements) == 0;
   }
   return own;
 }

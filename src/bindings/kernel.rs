@@ -658,10 +658,13 @@ pub struct Contraction {
     pub first_x: ::core::ffi::c_int,
     pub height: ::core::ffi::c_uint,
     pub width: ::core::ffi::c_uint,
+    pub is_windowed: ::core::ffi::c_uchar,
+    pub are_along_k: [::core::ffi::c_uchar; 2usize],
+    pub are_aligned: [::core::ffi::c_uchar; 2usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 448usize];
+    ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 464usize];
     ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 16usize];
     ["Offset of field: Contraction::run"][::core::mem::offset_of!(Contraction, run) - 0usize];
     ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 208usize];
@@ -672,6 +675,12 @@ const _: () = {
     ["Offset of field: Contraction::first_x"][::core::mem::offset_of!(Contraction, first_x) - 436usize];
     ["Offset of field: Contraction::height"][::core::mem::offset_of!(Contraction, height) - 440usize];
     ["Offset of field: Contraction::width"][::core::mem::offset_of!(Contraction, width) - 444usize];
+    ["Offset of field: Contraction::is_windowed"]
+        [::core::mem::offset_of!(Contraction, is_windowed) - 448usize];
+    ["Offset of field: Contraction::are_along_k"]
+        [::core::mem::offset_of!(Contraction, are_along_k) - 449usize];
+    ["Offset of field: Contraction::are_aligned"]
+        [::core::mem::offset_of!(Contraction, are_aligned) - 451usize];
 };
 impl Default for Contraction {
     fn default() -> Self {

@@ -5,6 +5,7 @@ mod operands;
 mod overlap;
 mod recurrent;
 mod sequence;
+pub mod strided;
 #[cfg(test)]
 pub mod tests;
 mod weights;

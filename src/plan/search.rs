@@ -89,6 +89,11 @@ impl Planner {
         fastest(tiled.into_iter().chain(thin)).ok_or_else(|| self.too_large())
     }
 
+    /// The same, without the thin loop.
+    pub fn plan_tiled(&self, group: &[Gemm]) -> Result<Plan> {
+        self.best_tiled(&Members::of(group, &self.arch)).ok_or_else(|| self.too_large())
+    }
+
     pub(super) fn best_tiled(&self, members: &Members) -> Option<Plan> {
         let is_small = members.list.len() <= MOST_REFINED;
         // A small group was ranked exactly, but for the order of its blocks.

@@ -4,13 +4,15 @@ mod case;
 mod general;
 
 use std::env;
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::arch::{Arch, Demand};
+use crate::arch::{Arch, Demand, OPENCL_CPU, OPENCL_GPU};
 use crate::bench::{Reference, Workload};
 use crate::device::gpu::{Gpu, Runtime};
+use crate::device::opencl::{self, OpenCl};
 use crate::device::{Device, DeviceId, Host, Shared};
 use crate::kernels::{self, precision_of, twin};
 use crate::plan::tests::{gemm, groups, plan_for, seeded};
@@ -35,6 +37,18 @@ pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
         }
     };
     devices.iter().map(|device| (device.arch().unwrap(), Queue::of(device))).collect()
+}
+
+/// The first OpenCL device, with a GPU's kernels and with a CPU's. Only CI insists on one.
+pub fn opencl_devices() -> &'static [Arc<OpenCl>] {
+    static BOTH: LazyLock<Vec<Arc<OpenCl>>> = LazyLock::new(|| {
+        let open = |kind| OpenCl::open(0, opencl::numbered(0)?.sized(kind)).map(Arc::new);
+        match [OPENCL_GPU, OPENCL_CPU].into_iter().map(open).collect() {
+            Err(why) if env::var_os("CI").is_some() => panic!("CI has no OpenCL device: {why}"),
+            all => all.unwrap_or_default(),
+        }
+    });
+    &BOTH
 }
 
 fn devices() -> Vec<(Arch, Arc<Queue>)> {
