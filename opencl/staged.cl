@@ -14,29 +14,41 @@
 #error "the threads do not cover these tiles"
 #endif
 
-// By operand and k. The spare strip spreads a transposing store over the banks.
+// The spare strip spreads a transposing store over the banks.
+#define PITCH (ROWS + 4)
+
+// By operand and k.
 typedef struct {
-  Strip slabs[2][SLAB][ROWS / 4 + 1];
+  Strip slabs[2][SLAB][PITCH / 4];
 } Scratch;
 
-// One thread's share of an operand. The lanes of `lines` and `ks` are a strip's elements in the direction
-// that it is read, and in the other its several strips.
+// One thread's share of an operand's slab: a few strips, side by side.
 typedef struct {
   Source source;
-  Ints lines, ks;
-  Points line_points;
+  int line, k;  // of its first element
+  int apart;    // its strips
+  Points lines;
   Elements strips[STRIPS];
 } Loader;
+
+// From a thread's first element: to a strip's others where it runs this way, and otherwise to the other
+// strips.
+INLINE Ints spread(const Loader* own, bool is_of_k) {
+  return LANES * (own->source.is_along_k == is_of_k ? 1 : own->apart);
+}
 
 INLINE Loader open_loader(const Job* job, int which) {
   Loader own = {open_source(job, which)};
   const int thread = thread_index();
   if (own.source.is_along_k) {
-    own.lines = thread / (SLAB / 4) + LANES * (ROWS / STRIPS), own.ks = thread % (SLAB / 4) * 4 + LANES;
+    own.line = thread / (SLAB / 4), own.k = thread % (SLAB / 4) * 4, own.apart = ROWS / STRIPS;
   } else {
-    own.lines = thread % (ROWS / 4) * 4 + LANES, own.ks = thread / (ROWS / 4) + LANES * (SLAB / STRIPS);
+    own.line = thread % (ROWS / 4) * 4, own.k = thread / (ROWS / 4), own.apart = SLAB / STRIPS;
   }
-  own.line_points = line_points(&own.source, own.lines);
+  // In a matrix, all threads then have the same offsets, which spares each a register for every element.
+  if (own.source.is_flat)
+    own.source.start += own.line * own.source.lines.at[0] + own.k * own.source.depth.at[0];
+  own.lines = line_points(&own.source, spread(&own, false) + (own.source.is_flat ? 0 : own.line));
   return own;
 }
 
@@ -54,31 +66,30 @@ INLINE Elements fetch_strip(const Source* source, __global const Element* start,
 
 INLINE void fetch(Loader* own, const Job* job, int which, int slab_k) {
   const Source* const source = &own->source;
-  __global const Element* const start = slab_start(source, slab_k);
-  const Points depths = depth_points(source, slab_k, own->ks);
-  const Ints has_line = own->lines < job->counts[which], has_k = own->ks < job->depth - slab_k;
+  const bool is_along_k = source->is_along_k;
+  const Points ks = depth_points(source, slab_k, spread(own, true) + (source->is_flat ? 0 : own->k));
+  const Points along = is_along_k ? ks : own->lines, across = is_along_k ? own->lines : ks;
+  const int lines_left = job->counts[which] - own->line, ks_left = job->depth - slab_k - own->k;
   UNROLL
   for (int i = 0; i < STRIPS; i++) {
-    own->strips[i] =
-        source->is_along_k
-            ? fetch_strip(source, start, moved(depths, own->line_points, i), has_k & int_in(has_line, i))
-            : fetch_strip(source, start, moved(own->line_points, depths, i), has_line & int_in(has_k, i));
+    const int lanes = i * own->apart >= (is_along_k ? lines_left : ks_left) ? 0
+                      : is_along_k                                          ? ks_left
+                                                                            : lines_left;
+    own->strips[i] = fetch_strip(source, slab_start(source, slab_k), moved(along, across, i), LANES < lanes);
   }
 }
 
 INLINE void stage(const Loader* own, __local Scratch* scratch, int which) {
-  UNROLL
-  for (int i = 0; i < STRIPS; i++) {
-    const Strip x = widened_strip(own->strips[i]);
-    if (own->source.is_along_k) {
-      UNROLL
-      for (int lane = 0; lane < 4; lane++) {
-        ((__local Sum*)scratch->slabs[which][own->ks.s0 + lane])[own->lines.s0 + i * (ROWS / STRIPS)] =
-            sum_in(x, lane);
-      }
-    } else {
-      scratch->slabs[which][own->ks.s0 + i * (SLAB / STRIPS)][own->lines.s0 / 4] = x;
+  __local Sum* const first = (__local Sum*)scratch->slabs[which][own->k] + own->line;
+  if (own->source.is_along_k) {
+    UNROLL
+    for (int at = 0; at < 4 * STRIPS; at++) {
+      first[at % 4 * PITCH + at / 4 * (ROWS / STRIPS)] = sum_in(widened_strip(own->strips[at / 4]), at % 4);
     }
+  } else {
+    UNROLL
+    for (int i = 0; i < STRIPS; i++)
+      *(__local Strip*)(first + i * (SLAB / STRIPS) * PITCH) = widened_strip(own->strips[i]);
   }
 }
 

@@ -142,9 +142,9 @@ macro_rules! convolving {
 macro_rules! for_opencl_gpus {
     ($kind:ident, $precision:ident, $small:ident, $middling:ident, $large:ident) => {
         &[
-            $kind!($small, Staged, $precision, 64, 80, 32 x 32),
-            $kind!($middling, Staged, $precision, 128, 96, 32 x 64, 64 x 64),
-            $kind!($large, Staged, $precision, 256, 128, 64 x 64, 64 x 128, 128 x 128),
+            $kind!($small, Staged, $precision, 64, 96, 32 x 32),
+            $kind!($middling, Staged, $precision, 128, 128, 32 x 64, 64 x 64),
+            $kind!($large, Staged, $precision, 256, 160, 64 x 64, 64 x 128, 128 x 128),
         ]
     };
 }

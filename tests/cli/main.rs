@@ -10,6 +10,7 @@ mod listings;
 mod logs;
 mod measuring;
 mod networks;
+mod opencl;
 mod plugins;
 mod real_gpu;
 mod reports;
