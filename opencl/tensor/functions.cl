@@ -51,7 +51,8 @@ INLINE T floored_quotient(T a, T b) {
 INLINE T power(T base, T exponent) {
   if (exponent < 0) return base == 1 ? 1 : base + 1 != 0 ? 0 : exponent % 2 ? -1 : 1;
   ulong result = 1;
-  for (ulong square = base; exponent != 0; exponent /= 2, square *= square) result *= exponent % 2 ? square : 1;
+  for (ulong square = base; exponent != 0; exponent /= 2, square *= square)
+    result *= exponent % 2 ? square : 1;
   return result;
 }
 

@@ -1,12 +1,12 @@
 // The element-wise template: the same statements at every place of a walk.
 //
 // READ declares the inputs and the outputs by their names, and WRITE stores the outputs. Both find an element
-// with AT(slot, step), where the step is along the innermost dimension: a constant if it is 0 or 1.
+// with AT(slot, step), where the step is the one that is expected along the innermost dimension.
 
 #if ON_CPU
 
 #define STEP(slot) walk.dimensions[0].steps[slot]
-#define AT(slot, step) (offsets[slot] + lane * (step))
+#define AT(slot, step) (offsets[slot] + lane * LANE_STEP(slot, step))
 
 __kernel void map(const Walk walk, const index_t run PARAMETERS) {
   const index_t run_start = get_global_id(0) * run, run_end = min(run_start + run, walk.count);
@@ -14,11 +14,13 @@ __kernel void map(const Walk walk, const index_t run PARAMETERS) {
     index_t offsets[WALKED] = {0};
     advance(offsets, &walk, place);
     const index_t lanes = rest_of_row(&walk, place, run_end);
-    INDEPENDENT for (index_t lane = 0; lane < lanes; ++lane) {
+    EACH_LANE(lanes, {
       READ;
-      { STATEMENTS; }
+      {
+        STATEMENTS;
+      }
       WRITE;
-    }
+    });
     place += lanes;
   }
 }
@@ -27,13 +29,14 @@ __kernel void map(const Walk walk, const index_t run PARAMETERS) {
 
 #define AT(slot, step) offsets[slot]
 
-// A work-item takes TURNS places, a work-group apart. It stores nothing until it has been to all of them, as a
-// store would hold up the loads behind it.
+// A work-item takes TURNS places, a work-group apart. It stores nothing until it has been to all of them, as
+// a store would hold up the loads behind it.
 __kernel void map(const Walk walk, const index_t run PARAMETERS) {
   const index_t run_start = get_group_id(0) * run + get_local_id(0), threads = get_local_size(0);
   index_t offsets_of[TURNS][WALKED] = {{0}};
   DECLARE_HELD;
-  UNROLL for (int turn = 0; turn < TURNS; ++turn) {
+  UNROLL
+  for (int turn = 0; turn < TURNS; ++turn) {
     // Past the end, the last place is computed again, and a branch need not come between the loads.
     const index_t place = run_start + turn * threads;
     if (TURNS == 1 && place >= walk.count) return;
@@ -41,11 +44,14 @@ __kernel void map(const Walk walk, const index_t run PARAMETERS) {
     advance(offsets, &walk, min(place, walk.count - 1));
     {
       READ;
-      { STATEMENTS; }
+      {
+        STATEMENTS;
+      }
       HOLD;
     }
   }
-  UNROLL for (int turn = 0; turn < TURNS; ++turn) {
+  UNROLL
+  for (int turn = 0; turn < TURNS; ++turn) {
     const index_t* offsets = offsets_of[turn];
     if (run_start + turn * threads < walk.count) {
       WRITE_HELD;

@@ -1,9 +1,12 @@
-// Random numbers without a state: each is a function of a seed, the count of draws so far, and an element's index.
+// Random numbers without a state: each is a function of a seed, the count of draws so far, and an element's
+// index.
 
-// Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3". It gives 64 of the 128 bits.
+// Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3". It gives 64 of the 128
+// bits.
 INLINE ulong random_bits(ulong seed, ulong draw, ulong index) {
   uint a = index, b = index >> 32, c = draw, d = draw >> 32, low_key = seed, high_key = seed >> 32;
-  UNROLL for (int pass = 0; pass < 10; ++pass) {
+  UNROLL
+  for (int pass = 0; pass < 10; ++pass) {
     const ulong first = (ulong)0xD2511F53u * a, second = (ulong)0xCD9E8D57u * c;
     a = (uint)(second >> 32) ^ b ^ low_key, b = second;
     c = (uint)(first >> 32) ^ d ^ high_key, d = first;

@@ -1,8 +1,9 @@
-// The reduction template. Each place of the walk `kept` has a result, folded from the places of the walk `folded`.
+// The reduction template. Each place of the walk `kept` has a result, folded from the places of the walk
+// `folded`.
 //
-// At each element, ELEMENT sets `value`, and `extra` if the fold has one. FINISH makes the outputs from `total`,
-// `extra` and `count`. Where results are few, `folded` is cut into parts, whose totals a second launch merges.
-// The order of folding depends on the shapes alone, so results repeat.
+// At each element, ELEMENT sets `value`, and `extra` if the fold has one. FINISH makes the outputs from
+// `total`, `extra` and `count`. Where results are few, `folded` is cut into parts, whose totals a second
+// launch merges. The order of folding depends on the shapes alone, so results repeat.
 
 // A fold is a START for `total` and `extra`, and a way to MERGE another pair into them.
 #define IS_NAN(number) ((number) != (number))
@@ -27,11 +28,11 @@
 // NaN beats every number, and of equals the first wins.
 typedef index_t Extra;
 #define START_EXTRA (sizeof(index_t) == 8 ? LONG_MAX : INT_MAX)
-#define MERGE(total, extra, value, other)                                              \
-  {                                                                                    \
-    const bool is_tie = (value == total) | (IS_NAN(value) & IS_NAN(total));            \
-    const bool wins = is_tie ? other < extra : BEATS(value, total) | IS_NAN(value);    \
-    total = wins ? value : total, extra = wins ? other : extra;                        \
+#define MERGE(total, extra, value, other)                                           \
+  {                                                                                 \
+    const bool is_tie = (value == total) | (IS_NAN(value) & IS_NAN(total));         \
+    const bool wins = is_tie ? other < extra : BEATS(value, total) | IS_NAN(value); \
+    total = wins ? value : total, extra = wins ? other : extra;                     \
   }
 #else
 typedef T Extra;
@@ -59,19 +60,21 @@ typedef struct {
 #define KERNEL \
   __kernel void reduce(const Walk kept, const Walk folded, const Split split MEMORY(_partials) PARAMETERS)
 
-#define TAKE_ELEMENT(into, into_extra)      \
-  {                                         \
-    READ_FOR_ELEMENT;                       \
-    T value;                                \
-    Extra extra = 0;                        \
-    { ELEMENT; }                            \
-    MERGE(into, into_extra, value, extra);  \
+#define TAKE_ELEMENT(into, into_extra)     \
+  {                                        \
+    READ_FOR_ELEMENT;                      \
+    T value;                               \
+    Extra extra = 0;                       \
+    {                                      \
+      ELEMENT;                             \
+    }                                      \
+    MERGE(into, into_extra, value, extra); \
   }
 
-#define TAKE_PARTIAL(into, into_extra, part, result)         \
-  {                                                          \
-    const Partial partial = PARTIAL(part, result);           \
-    MERGE(into, into_extra, partial.total, partial.extra);   \
+#define TAKE_PARTIAL(into, into_extra, part, result)       \
+  {                                                        \
+    const Partial partial = PARTIAL(part, result);         \
+    MERGE(into, into_extra, partial.total, partial.extra); \
   }
 
 #define DELIVER(its_total, its_extra, part, result)          \
@@ -82,7 +85,9 @@ typedef struct {
     const Extra extra = its_extra;                           \
     const index_t count = folded.count;                      \
     READ_FOR_FINISH;                                         \
-    { FINISH; }                                              \
+    {                                                        \
+      FINISH;                                                \
+    }                                                        \
     WRITE;                                                   \
   }
 
@@ -95,7 +100,7 @@ typedef struct {
 #else
 #define STEP(slot) kept.dimensions[0].steps[slot]
 #endif
-#define AT(slot, step) (offsets[slot] + (first_lane + lane) * (step))
+#define AT(slot, step) (offsets[slot] + (first_lane + lane) * LANE_STEP(slot, step))
 
 KERNEL {
   const index_t part = get_global_id(0) % split.parts, block = get_global_id(0) / split.parts;
@@ -111,17 +116,19 @@ KERNEL {
   for (index_t lane = 0; lane < LANES; ++lane) totals[lane] = START, extras[lane] = START_EXTRA;
 
   for (index_t earlier = 0; earlier < split.merged; ++earlier) {
-    for (index_t lane = 0; lane < results; ++lane) TAKE_PARTIAL(totals[lane], extras[lane], earlier, result + lane);
+    for (index_t lane = 0; lane < results; ++lane)
+      TAKE_PARTIAL(totals[lane], extras[lane], earlier, result + lane);
   }
   const index_t part_end = min((part + 1) * split.part_length, folded.count);
   for (index_t place = part * split.part_length; place < part_end;) {
     index_t offsets[WALKED];
-    UNROLL for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
+    UNROLL
+    for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
     advance(offsets, &folded, place);
     const index_t stretch = ALONG ? rest_of_row(&folded, place, part_end) : results;
     for (index_t first_lane = 0; first_lane < stretch; first_lane += lanes) {
       const index_t active = min(lanes, stretch - first_lane);
-      INDEPENDENT for (index_t lane = 0; lane < active; ++lane) TAKE_ELEMENT(totals[lane], extras[lane]);
+      EACH_LANE(active, TAKE_ELEMENT(totals[lane], extras[lane]));
     }
     place += ALONG ? stretch : 1;
   }
@@ -131,6 +138,7 @@ KERNEL {
     }
   }
   const index_t *offsets = origin, first_lane = 0;
+  const bool _is_expected = false;
   for (index_t lane = 0; lane < results; ++lane) DELIVER(totals[lane], extras[lane], part, result + lane);
 }
 
@@ -158,7 +166,8 @@ KERNEL {
     const index_t part_end = min((part + 1) * split.part_length, folded.count);
     for (index_t place = part * split.part_length + level; place < part_end; place += split.depth) {
       index_t offsets[WALKED];
-      UNROLL for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
+      UNROLL
+      for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
       advance(offsets, &folded, place);
       TAKE_ELEMENT(own_total, own_extra);
     }

@@ -1,11 +1,11 @@
-// What both templates share: elements in memory, and the way from a place in a walk to each operand's element.
+// What both templates share: elements in memory, and the way from a place in a walk to each operand's
+// element.
 //
 // src/tensor/source.rs defines these first:
-//   T                 the type that is computed in; IS_REAL, IS_DOUBLE, IS_BOOL, LOWEST and HIGHEST describe it
-//   index_t           int where every place and offset fits it, or else long
-//   ON_CPU            whether a work-item takes a long run of places
-//   RANK, WALKED      the most dimensions of a walk, and the number of operands that move with it
-//   PARAMETERS        the kernel's parameters for the operands
+//   T                 the type that is computed in; IS_REAL, IS_DOUBLE, IS_BOOL, LOWEST and HIGHEST describe
+//   it index_t           int where every place and offset fits it, or else long ON_CPU            whether a
+//   work-item takes a long run of places RANK, WALKED      the most dimensions of a walk, and the number of
+//   operands that move with it PARAMETERS        the kernel's parameters for the operands
 
 #include "numbers.cl"
 
@@ -22,8 +22,18 @@
 #endif
 
 #define UNROLL _Pragma("unroll")
-// A place reads only its own element of a tensor that is also written.
-#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+
+// A CPU's loop over `lane`, twice: as vectors for the steps that the program expects, and plainly for any
+// others. A place reads only its own element of a tensor that is also written.
+#define EACH_LANE(lanes, ...)                                                                               \
+  if (STEPS_ARE_EXPECTED) {                                                                                 \
+    const bool _is_expected = true;                                                                         \
+    _Pragma("clang loop vectorize(assume_safety)") for (index_t lane = 0; lane < lanes; ++lane) __VA_ARGS__ \
+  } else {                                                                                                  \
+    const bool _is_expected = false;                                                                        \
+    _Pragma("clang loop vectorize(disable)") for (index_t lane = 0; lane < lanes; ++lane) __VA_ARGS__       \
+  }
+#define LANE_STEP(slot, expected) (_is_expected ? (expected) : STEP(slot))
 
 #define MEMORY(slot) , __global char *base##slot, ulong offset##slot
 #define DATA(slot, type) ((__global type*)(base##slot + offset##slot))
@@ -75,12 +85,14 @@ INLINE index_t quotient(index_t place, const Dimension* dimension) {
 
 // Moves each operand's offset to a place of the walk.
 INLINE void advance(index_t offsets[WALKED], const Walk* walk, index_t place) {
-  UNROLL for (int axis = 0; axis < RANK; ++axis) {
+  UNROLL
+  for (int axis = 0; axis < RANK; ++axis) {
     if (axis > 0 && axis >= walk->rank) break;
     const Dimension* dimension = &walk->dimensions[axis];
     const index_t outer = axis + 1 < RANK && axis + 1 < walk->rank ? quotient(place, dimension) : 0;
     const index_t coordinate = place - outer * dimension->size;
-    UNROLL for (int slot = 0; slot < WALKED; ++slot) offsets[slot] += coordinate * dimension->steps[slot];
+    UNROLL
+    for (int slot = 0; slot < WALKED; ++slot) offsets[slot] += coordinate * dimension->steps[slot];
     place = outer;
   }
 }

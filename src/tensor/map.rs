@@ -1,7 +1,7 @@
 //! Statements that run at every place of a shape.
 
 use super::context::Context;
-use super::operand::{Operand, Operands, Role};
+use super::operand::{Operand, Operands, Role, Step};
 use super::source::{Recipe, Template};
 use super::types::Type;
 use super::view::Tensor;
@@ -69,7 +69,12 @@ impl Context {
         if count == 0 {
             return Ok(());
         }
-        let roles = operands.roles(self.is_cpu.then(|| walk.inner()));
+        let roles = operands.roles(|slot| match self.is_cpu {
+            // So little work is not worth building a program for its own way to broadcast.
+            true if count < SHORTEST_RUN => Step::One,
+            true => Step::along(walk.inner(), slot),
+            false => Step::Any,
+        });
         // Statements that reach whole tensors have effects of their own, and often loops.
         let is_plain = !roles.iter().any(|role| matches!(role, Role::Whole(_)));
         let is_flat = !self.is_cpu && is_plain && walk.0.len() == 1;

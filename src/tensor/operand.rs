@@ -29,12 +29,18 @@ pub enum Operand<'a> {
     Absent,
 }
 
-/// How an operand moves along the innermost dimension, as far as its program knows.
+/// How a program expects an operand to move along the innermost dimension. It serves other steps more slowly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Step {
     Zero,
     One,
     Any,
+}
+
+impl Step {
+    pub fn along(inner: &Dimension, slot: usize) -> Self {
+        if inner.size > 1 && inner.steps[slot] == 0 { Self::Zero } else { Self::One }
+    }
 }
 
 /// As much of an operand as its program depends on.
@@ -97,8 +103,8 @@ impl Operands<'_> {
         Ok(dimensions)
     }
 
-    /// With the steps along `inner`, where programs are specialised for them.
-    pub fn roles(&self, inner: Option<&Dimension>) -> Vec<Role> {
+    /// `expected` gives the step of the walked operand in a slot.
+    pub fn roles(&self, expected: impl Fn(usize) -> Step) -> Vec<Role> {
         let role = |operand: &Operand| match *operand {
             Operand::Tensor(tensor) => Role::Element { ty: tensor.ty, is_raw: false, step: Step::Any },
             Operand::Raw(tensor) => Role::Element { ty: tensor.ty, is_raw: true, step: Step::Any },
@@ -109,20 +115,13 @@ impl Operands<'_> {
             Operand::Position(_) | Operand::Index => Role::Position,
             Operand::Absent => Role::Absent,
         };
-        let general: Vec<_> = self.all().map(role).collect();
-        let Some(inner) = inner else { return general };
-        let mut special = general.clone();
-        for (role, actual) in special.iter_mut().filter(|role| role.is_walked()).zip(inner.steps) {
-            let Role::Element { step, .. } = role else { continue };
-            *step = match actual {
-                _ if inner.size == 1 => Step::One,
-                0 => Step::Zero,
-                1 => Step::One,
-                // One program serves all that do not vectorise well.
-                _ => return general,
-            };
+        let mut roles: Vec<_> = self.all().map(role).collect();
+        for (slot, role) in roles.iter_mut().filter(|role| role.is_walked()).enumerate() {
+            if let Role::Element { step, .. } = role {
+                *step = expected(slot);
+            }
         }
-        special
+        roles
     }
 
     /// Whether a place or an offset may be too large for 32 bits. There is room for a launch to overshoot.

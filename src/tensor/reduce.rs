@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::map::{Map, SHORTEST_RUN, USUAL_RANK};
-use super::operand::{Operand, Operands};
+use super::operand::{Operand, Operands, Step};
 use super::source::{Recipe, Template};
 use super::types::Type;
 use super::walk::{self, Walk};
@@ -79,7 +79,12 @@ impl Context {
         let template = Template::Reduce { fold, element, lanes, is_along: self.is_cpu && is_along };
         let (ty, index) = (ty.computed(), self.index_type(&operands, &[&kept, &folded]));
         let rank = kept.0.len().max(folded.0.len()).max(USUAL_RANK);
-        let recipe = Recipe { map: finish, template, ty, index, rank, roles: operands.roles(inner) };
+        let results =
+            outputs.iter().filter(|output| matches!(output, Operand::Tensor(_) | Operand::Raw(_))).count();
+        let roles = operands.roles(|slot| {
+            inner.filter(|_| slot >= results).map_or(Step::Any, |inner| Step::along(inner, slot))
+        });
+        let recipe = Recipe { map: finish, template, ty, index, rank, roles };
 
         // A partial result has at most two fields of 8 bytes.
         let partials = (first.parts > 1)

@@ -95,13 +95,21 @@ impl Named<'_> {
         }
     }
 
-    fn offset(&self) -> String {
-        let slot = self.slot;
+    fn expected_step(&self) -> String {
         match self.role {
-            Role::Element { step: Step::Zero, .. } => format!("AT({slot}, 0)"),
-            Role::Element { step: Step::One, .. } => format!("AT({slot}, 1)"),
-            _ => format!("AT({slot}, STEP({slot}))"),
+            Role::Element { step: Step::Zero, .. } => "0".into(),
+            Role::Element { step: Step::One, .. } => "1".into(),
+            _ => format!("STEP({})", self.slot),
         }
+    }
+
+    fn step_check(&self) -> String {
+        let check = || format!("STEP({}) == {} && ", self.slot, self.expected_step());
+        self.role.is_walked().then(check).unwrap_or_default()
+    }
+
+    fn offset(&self) -> String {
+        format!("AT({}, {})", self.slot, self.expected_step())
     }
 
     fn converted(&self, value: &str) -> String {
@@ -189,6 +197,7 @@ pub fn text(recipe: &Recipe, is_cpu: bool) -> String {
         ("RANK", recipe.rank.to_string()),
         ("WALKED", recipe.walked().to_string()),
         ("PARAMETERS", each(&operands, Named::parameter) + faults),
+        ("STEPS_ARE_EXPECTED", each(&operands, Named::step_check) + "true"),
         ("WRITE", each(outputs, |output| output.write(output.name))),
     ];
     let fold_name;

@@ -1,12 +1,13 @@
 //! Operators that copy elements, or make them from their places.
 
+use super::scans::unit_steps;
 use super::{Operator, direct, require};
 use crate::device::Device;
 use crate::error::Result;
 use crate::tensor::call::Call;
 use crate::tensor::context::Context;
 use crate::tensor::map::Map;
-use crate::tensor::operand::Operand;
+use crate::tensor::operand::Operand::{self, Position, Size, Whole};
 use crate::tensor::types::{Scalar, Type};
 use crate::tensor::view::Tensor;
 
@@ -45,16 +46,43 @@ impl Context {
     }
 }
 
+/// A GPU takes this many parts in one launch, as launches cost it more than their work.
+const PARTS_IN_A_LAUNCH: usize = 4;
+
 fn cat(call: &Call) -> Result<()> {
     let (out, axis, mut filled) = (call.tensor(0)?, call.integer(1)? as usize, 0);
-    for index in 2..call.values.len() {
-        let part = call.tensor(index)?;
-        if part.count() > 0 {
-            call.context.copy(&out.narrowed(axis, filled, part.sizes[axis]), part)?;
-            filled += part.sizes[axis];
+    let mut parts = (2..call.values.len()).map(|index| call.tensor(index)).collect::<Result<Vec<_>>>()?;
+    parts.retain(|part| part.count() > 0);
+    let is_singly = call.context.is_cpu || parts.iter().any(|part| part.ty != out.ty);
+    for group in parts.chunks(if is_singly { 1 } else { PARTS_IN_A_LAUNCH }) {
+        let share = out.narrowed(axis, filled, group.iter().map(|part| part.sizes[axis]).sum());
+        filled += share.sizes[axis];
+        match group {
+            [part] => call.context.copy(&share, part)?,
+            _ => join(call.context, &share, axis, group)?,
         }
     }
     Ok(())
+}
+
+fn join(context: &Context, out: &Tensor, axis: usize, parts: &[&Tensor]) -> Result<()> {
+    const JOIN: Map = Map::new(
+        "out",
+        "along  a a_at a_before a_end  b b_at b_before b_end  c c_at c_before c_end  d d_at d_before d_end",
+        "along < a_end ? a(a_at - a_before) : along < b_end ? b(b_at - b_before)
+            : along < c_end ? c(c_at - c_before) : d(d_at - d_before)",
+    );
+    // Where parts are fewer, the last stands in for places that are never reached.
+    let parts: [_; PARTS_IN_A_LAUNCH] =
+        std::array::from_fn(|index| parts[index.min(parts.len() - 1)].as_bits());
+    let along = unit_steps(out.sizes.len(), axis);
+    let (mut inputs, mut end) = (vec![Position(&along)], 0);
+    for part in &parts {
+        let before = Size(end * part.steps[axis]);
+        end += part.sizes[axis] as isize;
+        inputs.extend([Whole(part), Position(&part.steps), before, Size(end)]);
+    }
+    context.map(&JOIN, out.ty.bits(), &out.as_bits(), &inputs)
 }
 
 fn flip(call: &Call) -> Result<()> {
@@ -78,10 +106,5 @@ fn triangle(call: &Call) -> Result<()> {
     require(out.sizes.len() >= 2, "it needs matrices")?;
     let side = if call.integer(3)? != 0 { 1 } else { -1 };
     let least = Operand::Long(call.integer(2)?.saturating_mul(side as i64));
-    call.context.map(
-        &BAND,
-        out.ty,
-        &out,
-        &[Operand::Tensor(&source), Operand::Position(&[-side, side]), least],
-    )
+    call.context.map(&BAND, out.ty, &out, &[Operand::Tensor(&source), Position(&[-side, side]), least])
 }
