@@ -1,0 +1,126 @@
+"""Writes docs/operators.md from the outcomes of `opinfo.py`."""
+
+import textwrap
+from pathlib import Path
+
+import torch
+
+PATH = Path(__file__).resolve().parents[2] / "docs/operators.md"
+
+# Why an OpInfo's results differ from the CPU's.
+KNOWN_FAILURES = {}
+
+# Operators that no sample reaches, and the tests that do.
+TESTED_ELSEWHERE = {}
+
+INTRODUCTION = """\
+# Operators on `"ocl"`
+
+`python/tests/opinfo.py --write` makes this page. It runs PyTorch's own samples (OpInfo) on the device and on the
+CPU. This run was of PyTorch {version} on `{device}`.
+
+| Column | Its cases |
+|---|---|
+| f32 | each sample as it is, with gaps between its elements, in place, and with `out=` |
+| gradient | each sample's gradients in f32 |
+| f16, i64 | each sample in that type |
+| errors | each sample that the CPU refuses, which must raise an exception here too |
+
+A cell gives passes of cases. A case in which any operator runs on the CPU does not pass, except among the errors.
+Shapes and types must be the CPU's, and integers equal. Reals must be within 1e-4 in f32 and 2e-3 in f16, relative
+plus absolute, or else no more than twice as far from the CPU's f64 result as the CPU's own result is. A star marks
+results that are random or not set, of which only shapes and types are compared; `test_random.py` tests the
+distributions.
+"""
+
+
+def operator_name(name):
+    """Without its namespace, overload, or the mark of the in-place form."""
+    name = name.removeprefix("aten::").partition(".")[0]
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def registered():
+    names = torch._C._dispatch_get_registrations_for_dispatch_key("PrivateUse1")
+    return {operator_name(name) for name in names if name.startswith("aten::")}
+
+
+def is_left_to_the_cpu(row):
+    first = next(iter(row.values()))
+    # Empty samples may pass without reaching the operator.
+    missing = [n for why, n in first.failures.items() if why.endswith("on the CPU")]
+    return 0 < first.failures.total() == sum(missing) and first.passes == 0
+
+
+def reasons(row):
+    return list(dict.fromkeys(why for own in row.values() for why in own.failures))
+
+
+def unexplained(name, row):
+    others = [why for why in reasons(row) if "runs on the CPU" not in why]
+    return [] if name in KNOWN_FAILURES else others
+
+
+def cell(outcome):
+    star = r"\*" if outcome.shapes_only else ""
+    return f"{outcome.passes}/{outcome.cases}{star}" if outcome.cases else ""
+
+
+def table(rows, columns, with_reasons):
+    heads = ["OpInfo", *columns, *["Why"] * with_reasons]
+    lines = [heads, ["---"] * len(heads)]
+    for name, row in rows.items():
+        lines.append([f"`{name}`", *(cell(row[column]) for column in columns)])
+        if with_reasons:
+            whys = [why for why in reasons(row) if "runs on the CPU" in why]
+            if len(whys) < len(reasons(row)):
+                whys += unexplained(name, row) or [KNOWN_FAILURES[name]]
+            lines[-1].append("; ".join(whys))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def listed(names):
+    text = ", ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+    return textwrap.fill(text, 120, break_long_words=False)
+
+
+def write(rows, columns):
+    left = {name for name, row in rows.items() if is_left_to_the_cpu(row)}
+    served = {
+        name: row
+        for name, row in rows.items()
+        if name not in left and any(own.cases for own in row.values())
+    }
+    failing = {name: row for name, row in served.items() if reasons(row)}
+    passing = {name: row for name, row in served.items() if name not in failing}
+    outcomes = [outcome for row in served.values() for outcome in row.values()]
+    compared = [row[own] for row in served.values() for own in row if own != "errors"]
+    reached = {
+        operator_name(name) for own in compared if own.passes for name in own.reached
+    }
+    ours = registered()
+    elsewhere = [
+        f"| `{name}` | {TESTED_ELSEWHERE.get(name, 'none')} |"
+        for name in sorted(ours - reached)
+    ]
+    sections = [
+        INTRODUCTION.format(
+            version=torch.__version__, device=torch.ocl.get_device_name()
+        ).strip(),
+        f"{len(passing)} OpInfos pass whole, and {len(failing)} in part: "
+        f"{sum(own.passes for own in outcomes):,} of their {sum(own.cases for own in outcomes):,} cases. "
+        f"{len(left)} more run on the CPU.",
+        "## Known failures",
+        table(failing, columns, with_reasons=True),
+        "## Passes",
+        table(passing, columns, with_reasons=False),
+        "## On the CPU",
+        "No f32 sample of these runs without an operator that has no OpenCL kernel.",
+        listed(left),
+        "## What is registered",
+        "These operators of `aten` have kernels, and the samples above reach them. PyTorch composes the rest from them.",
+        listed(ours & reached),
+        "No sample reaches these.",
+        "\n".join(["| Operator | Its test |", "|---|---|", *elsewhere]),
+    ]
+    PATH.write_text("\n\n".join(sections) + "\n")

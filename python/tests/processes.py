@@ -1,0 +1,24 @@
+"""For what is decided once in a process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+
+def run_python(code, *, first_on_path=None, fails=False, **environment):
+    """Gives what it wrote to stderr."""
+    paths = [first_on_path, Path(__file__).parent, *sys.path]
+    environment["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | environment,
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    assert done.returncode == int(fails), done.stderr
+    return done.stderr
