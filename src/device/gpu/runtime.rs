@@ -66,6 +66,12 @@ impl Runtime {
         }
     }
 
+    /// PyTorch's ROCm wheels bring a runtime whose file has no version in its name.
+    fn names_in_a_program(vendor: Vendor) -> Vec<String> {
+        let unversioned = (vendor == Vendor::Amd).then(|| "libamdhip64.so".into());
+        Self::names(vendor).into_iter().chain(unversioned).collect()
+    }
+
     pub fn load(vendor: Vendor) -> Result<Self> {
         let Loaded { table, path } =
             loader::load(vendor, &Self::names(vendor), &[], |library| Self::bind(vendor, library))?;
@@ -73,12 +79,12 @@ impl Runtime {
     }
 
     pub fn is_loaded(vendor: Vendor) -> bool {
-        loader::already_loaded(&Self::names(vendor), |_| Ok(())).is_some()
+        loader::already_loaded(&Self::names_in_a_program(vendor), |_| Ok(())).is_some()
     }
 
     /// The one that the program already has, if any: no other would know its streams or memory.
     pub fn of_this_program(vendor: Vendor) -> Result<Self> {
-        match loader::already_loaded(&Self::names(vendor), |library| Self::bind(vendor, library)) {
+        match loader::already_loaded(&Self::names_in_a_program(vendor), |library| Self::bind(vendor, library)) {
             Some(loaded) => loaded.map(|Loaded { table, path }| Self { table, vendor, path }),
             None => Self::load(vendor),
         }
