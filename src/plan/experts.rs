@@ -64,7 +64,9 @@ impl Planner {
             return Err(Error::Invalid(format!("there can be at most {MOST_EXPERTS} experts")));
         }
         let k = layer.k().div_ceil(experts.max(1)).max(DEEPEST_SLAB).min(layer.k());
-        let even = layer.with(Product { k, ..*layer.product() }.count(experts).stride_a(0).stride_b(0))?;
+        let leading = layer.stored().map(|stored| Some(stored.leading));
+        let even =
+            layer.with(Product { k, leading, ..*layer.product() }.count(experts).stride_a(0).stride_b(0))?;
         let plan = self.best_tiled(&Members::of(&[even], &self.arch)).ok_or_else(|| self.too_large())?;
         Ok(Plan { experts: Some(experts as u32), ..plan })
     }
