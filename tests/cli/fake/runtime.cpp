@@ -10,6 +10,7 @@
 
 #include "../../../hip/recurrence.h"
 #include "fake.h"
+#include "preparers.h"
 
 namespace {
 
@@ -20,12 +21,17 @@ struct Event {
   Stream* captured_on = nullptr;
 };
 
-constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNJOINED = 904, UNITS = 8;
+constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_IN_CAPTURE = 900, INVALIDATED = 901, UNJOINED = 904,
+              UNITS = 8;
 // No machine has this domain, so no real card's sensors are read.
 constexpr char PCI_ID[] = "FFFE:FE:1F.7";
 
 Graph* capture = nullptr;
 std::vector<Stream*> forked;
+// Unless a capture is relaxed, a call that allocates, frees or waits for the device fails, and spoils it.
+bool is_capture_strict = false, is_capture_spoilt = false;
+
+bool spoils_capture() { return is_capture_spoilt |= is_capture_strict, is_capture_strict; }
 
 std::vector<std::string> archs() {
   std::vector<std::string> all;
@@ -140,6 +146,9 @@ void stamp_in_turn(Stamp* stamps, unsigned blocks) {
 // `together` is how many blocks are sure to be resident at once.
 int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
               unsigned together = 1) {
+  if (*kernel == "courier") return prepare_on(stream, deliver, argument);
+  if (*kernel == "router") return prepare_on(stream, route, argument);
+  if (*kernel == "biases") return prepare_on(stream, add_biases, argument);
   if (fault("launch")) microseconds += 100.0 / blocks;
   if (const bool is_whole = kernel->find("persistent") == 0; is_whole || kernel->find("cells") == 0) {
     const Recurrence layer = *static_cast<Recurrence*>(argument);
@@ -236,7 +245,7 @@ BOTH(hipGetDevice, cuCtxGetDevice, (int* device), return give(device, chosen.bac
 ONE(cuDevicePrimaryCtxRetain, (long* context, int device), return give(context, device))
 ONE(cuCtxPushCurrent_v2, (long context), chosen.push_back(context); return 0)
 ONE(cuCtxPopCurrent_v2, (void**), chosen.pop_back(); return 0)
-BOTH(hipDeviceSynchronize, cuCtxSynchronize, (), fake_slow_calls++; return 0)
+BOTH(hipDeviceSynchronize, cuCtxSynchronize, (), fake_slow_calls++; return spoils_capture() ? NOT_IN_CAPTURE : 0)
 BOTH(hipGetLastError, cudaGetLastError, (), return std::exchange(last_error, 0))
 ONE(hipDeviceGetAttribute, (int* value, int attribute, int device),
     const int INTEGRATED = 16, UNIT_COUNT = 63, CLOCK_KILOHERTZ = 10017, COOPERATES = 10;
@@ -258,10 +267,11 @@ BOTH(hipDeviceGetName, cuDeviceGetName, (char* name, int, int), strcpy(name, "Fa
 BOTH(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char* id, int room, int), snprintf(id, room, "%s", PCI_ID); return 0)
 BOTH(hipDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int), return give(bytes, 1 << 30))
 
-BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes), fake_slow_calls++; return (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
+BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes),
+     fake_slow_calls++; return spoils_capture() ? NOT_IN_CAPTURE : (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
 BOTH(hipHostMalloc, cuMemHostAlloc, (void** start, size_t bytes), return hipMalloc(start, bytes))
-BOTH(hipHostFree, cuMemFreeHost, (void* start), free(start); return 0)
-BOTH(hipFree, cuMemFree_v2, (void* start), free(start); return 0)
+BOTH(hipHostFree, cuMemFreeHost, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), 0))
+BOTH(hipFree, cuMemFree_v2, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), 0))
 BOTH(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
 BOTH(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
@@ -300,7 +310,7 @@ ONE(cuLaunchKernelEx, (Configuration* how, std::string* kernel, void** arguments
 
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream** stream, unsigned), return give(stream, new Stream))
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (Stream* stream),
-     fake_slow_calls++; stream->drain(); return stream->is_capturing ? INVALID : 0)
+     fake_slow_calls++; stream->drain(); return stream->is_capturing ? (spoils_capture(), INVALID) : 0)
 BOTH(hipStreamAddCallback, cuStreamAddCallback, (Stream* stream, void (*callback)(Stream*, int, void*), void* data, unsigned),
      stream->drain(); stream->callback = std::thread(callback, stream, 0, data); return 0)
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned), return give(event, new Event))
@@ -316,14 +326,16 @@ BOTH(hipStreamWaitEvent, cuStreamWaitEvent, (Stream* stream, Event* event, unsig
      stream->is_capturing = event->captured_on->is_joined = true;
      return 0)
 BOTH(hipStreamIsCapturing, cuStreamIsCapturing, (Stream* stream, int* status), return give(status, stream->is_capturing))
-BOTH(hipStreamBeginCapture, cuStreamBeginCapture_v2, (Stream* stream, int),
+BOTH(hipStreamBeginCapture, cuStreamBeginCapture_v2, (Stream* stream, int mode),
+     const int RELAXED = 2;
+     is_capture_strict = mode != RELAXED; is_capture_spoilt = false;
      capture = new Graph; return give(&stream->is_capturing, true))
 BOTH(hipStreamEndCapture, cuStreamEndCapture, (Stream* stream, Graph** graph),
      bool are_joined = true;
      for (Stream* side : forked) are_joined &= side->is_joined, side->is_capturing = false;
      forked.clear();
-     stream->is_capturing = false;
-     return are_joined ? give(graph, capture) : UNJOINED)
+     stream->is_capturing = is_capture_strict = false;
+     return is_capture_spoilt ? INVALIDATED : are_joined ? give(graph, capture) : UNJOINED)
 BOTH(hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, (Graph** runnable, Graph* graph, unsigned long long),
      return give(runnable, graph))
 BOTH(hipGraphLaunch, cuGraphLaunch, (Graph* graph, Stream*), for (const Work& work : *graph) work(); return 0)

@@ -1,0 +1,245 @@
+from functools import partial
+
+import pytest
+import torch
+from gpu_cases import DEVICE, HAS_GPU, by_loop, emulating, offsets, spoilt_memory, whole
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from wavefill import grouped, grouped_mm
+
+TYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+SIZES = [(33, 20, 17), (1, 70, 9), (5, 5, 0), (0, 4, 3), (3, 0, 4), (40, 1, 130)]
+
+
+def assert_equal(found, expected):
+    assert_close(found, expected, atol=0, rtol=0)
+
+
+def products(a, b):
+    return [x @ y for x, y in zip(a, b)]
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    made, dense = [], grouped.dense
+    monkeypatch.setattr(grouped, "dense", lambda own: made.append(own) or dense(own))
+    return made
+
+
+@pytest.fixture(autouse=True)
+def on_spoilt_memory():
+    with emulating(), spoilt_memory():
+        yield
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_lists_of_any_sizes(dtype):
+    a = [whole(m, k, dtype=dtype) for m, _, k in SIZES]
+    b = [whole(k, n, dtype=dtype) for _, n, k in SIZES]
+    assert_equal(grouped_mm(a, b), products(a, b))
+    assert grouped_mm([], []) == []
+
+
+def test_a_table_that_takes_several_launches_and_a_split():
+    a = [whole(1 + at % 5, 3 + at) for at in range(40)] + [whole(2, 5000)]
+    b = [whole(own.shape[1], 3) for own in a]
+    assert_equal(grouped_mm(a, b), products(a, b))
+
+
+def test_transposed_and_sliced_matrices_are_read_in_place(copies):
+    x, y = whole(50, 60), whole(60, 50)
+    a = [x.T[3:20, 1:38], x[1::3, 5:42], x[7:8, :37], x[:37, 9:10].T]
+    b = [y[2:39, 7:30], y.T[:37, ::2], y[:37, 4:5], x[:37]]
+    assert_equal(grouped_mm(a, b), products(a, b))
+    assert not copies
+
+
+def test_matrices_with_no_adjacent_elements_are_copied(copies):
+    x = whole(20, 20)
+    a = [x[::2, ::2], x[0, :10].expand(4, 10), torch._neg_view(x[:3, :10])]
+    b = [x[:10], x[0, 0].expand(10, 3), x.flatten().unfold(0, 6, 2)[:10]]
+    assert_equal(grouped_mm(a, b), products(a, b))
+    assert len(copies) == 5
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_experts_and_their_gradients(dtype, copies):
+    # An expert with no tokens, and tokens with no expert.
+    offs = offsets(0, 37, 37, 38, 70)
+    a = whole(75, 30, dtype=dtype)[:, 3:27].requires_grad_()
+    b = whole(5, 19, 24, dtype=dtype).mT.requires_grad_()
+    of_c = whole(75, 19, dtype=dtype)
+    results = [
+        (c, *torch.autograd.grad(c, (a, b), of_c))
+        for c in (grouped_mm(a, b, offs), by_loop(a, b, offs))
+    ]
+    assert_equal(*results)
+    assert not copies
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it emulates other GPUs")
+@pytest.mark.parametrize("arch", ["gfx906", "gfx1100", "sm_80", "sm_90a"])
+def test_deep_experts_on_each_family(arch):
+    for dtype in torch.float32, torch.float16:
+        a = whole(9, 900, dtype=dtype)
+        for shape, ends in ((900, 8), (0, 701, 734)), ((2, 900, 8), (1, 6)):
+            b, offs = whole(*shape, dtype=dtype), offsets(*ends)
+            with emulating(arch):
+                assert_equal(grouped_mm(a, b, offs), by_loop(a, b, offs))
+
+
+def test_more_experts_than_threads_and_weights_that_are_shared():
+    offs = torch.randint(0, 20, (300,)).sort().values.to(DEVICE, torch.int32)
+    a, b = whole(20, 4), whole(4, 3).expand(300, 4, 3)
+    assert_equal(grouped_mm(a, b, offs), by_loop(a, b, offs))
+
+
+def test_experts_agree_with_pytorchs_own():
+    a, b, offs = whole(24, 8), whole(3, 8, 16), offsets(8, 8, 24)
+    expected = torch._grouped_mm(a.cpu(), b.cpu(), offs.cpu())
+    assert_equal(grouped_mm(a, b, offs=offs).cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "ends", "shape"),
+    [
+        ((0, 3), (2, 3, 4), (0, 0), (0, 4)),
+        ((5, 0), (2, 0, 4), (2, 5), (5, 4)),
+        ((5, 3), (0, 3, 4), (), (5, 4)),
+        ((3, 0), (0, 4), (0, 0), (2, 3, 4)),
+        ((3, 5), (5, 4), (), (0, 3, 4)),
+    ],
+)
+def test_empty_experts_give_zeros(a, b, ends, shape):
+    found = grouped_mm(whole(*a), whole(*b), offsets(*ends))
+    assert_equal(found, torch.zeros(shape, device=DEVICE))
+
+
+@pytest.mark.parametrize(
+    ("ends", "taken"),
+    [((-5, 4, 2**31 - 1), (0, 4, 10)), ((6, 2, 5), (6, 6, 9)), ((9, 0, 9), (9, 9, 10))],
+)
+def test_unsound_offsets_stay_within_the_tokens(ends, taken):
+    for a, b in (whole(10, 4), whole(3, 4, 5)), (whole(4, 10), whole(10, 5)):
+        found = grouped_mm(a, b, offsets(*ends))
+        assert_equal(found, by_loop(a, b, offsets(*taken)))
+
+
+def leaves(*shapes):
+    options = {"dtype": torch.float64, "device": DEVICE, "requires_grad": True}
+    return [torch.randn(shape, **options) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "function"),
+    [
+        ([(2, 3), (1, 2), (3, 4), (2, 2)], lambda *x: tuple(grouped_mm(x[:2], x[2:]))),
+        ([(5, 3), (2, 3, 2)], lambda a, b: grouped_mm(a, b, offsets(1, 4))),
+        ([(3, 5), (5, 2)], lambda a, b: grouped_mm(a, b, offsets(1, 4))),
+    ],
+)
+def test_first_and_second_derivatives(shapes, function):
+    assert torch.autograd.gradcheck(function, leaves(*shapes), fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, leaves(*shapes), fast_mode=True)
+
+
+def test_only_what_is_used_gets_a_gradient():
+    shared, unused = leaves((3, 3), (3, 3))
+    fixed = whole(3, 3, dtype=torch.float64)
+    c = grouped_mm([shared, fixed, unused, fixed], [shared, shared, fixed, fixed])
+    assert [own.requires_grad for own in c] == [True, True, True, False]
+    (c[0].relu_().sum() + c[1].sum()).backward()
+    loss = (shared @ shared).relu().sum() + (fixed @ shared).sum()
+    assert_close(shared.grad, torch.autograd.grad(loss, shared)[0])
+    assert unused.grad is None
+
+
+def test_tf32_is_used_only_where_pytorch_allows_it(request):
+    a, b = [torch.randn(64, 64, device=DEVICE)], [torch.randn(64, 64, device=DEVICE)]
+
+    def error():
+        return (grouped_mm(a, b)[0] - a[0].double() @ b[0].double()).abs().max()
+
+    assert error() < 5e-5
+    settings = torch.backends.cuda.matmul
+    request.addfinalizer(
+        partial(setattr, settings, "fp32_precision", settings.fp32_precision)
+    )
+    settings.fp32_precision = "tf32"
+    # Not every GPU has it.
+    assert (0 if HAS_GPU else 1e-3) < error() < 0.1
+    with emulating("gfx906"):
+        assert HAS_GPU or error() < 5e-5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "text"),
+    [
+        (lambda x: ([x], [x, x]), ValueError, "a has 1 matrices, and b has 2"),
+        (lambda x: ([x], [x]), ValueError, r"\[2, 3\] and \[2, 3\] cannot be"),
+        (lambda x: ([x], [x[0]]), ValueError, r"b\[0\] is \[3\], and no matrix"),
+        (lambda x: ([x], [x.T.half()]), ValueError, r"b\[0\] is torch.float16"),
+        (lambda x: ([x], [x.T.to("meta")]), ValueError, "on meta"),
+        (lambda x: ([x.int()], [x.T.int()]), ValueError, "torch.int32 is none of"),
+        (lambda x: ([x.to_sparse()], [x.T]), ValueError, "sparse"),
+        (lambda x: ([x], [None]), TypeError, "a tensor is needed"),
+        (lambda x: (x, x.T), TypeError, "two tensors and `offs`"),
+        (lambda x: (x, x.T[None], [2]), TypeError, "a tensor is needed"),
+        (lambda x: (x, x.T[None], offsets(2).long()), ValueError, "torch.int32"),
+        (lambda x: (x, x.T[None], offsets(1, 2)), ValueError, "with 2 offsets"),
+        (lambda x: (x, x[None], offsets(2)), ValueError, "cannot be multiplied"),
+    ],
+)
+def test_mistakes_are_named(arguments, error, text):
+    with pytest.raises(error, match=text):
+        grouped_mm(*arguments(whole(2, 3)))
+
+
+def test_autocast_casts_as_for_torch_mm():
+    a, b = whole(5, 4, dtype=torch.bfloat16), whole(2, 4, 3).requires_grad_()
+    offs, wide = offsets(2, 5), whole(2, 2, dtype=torch.float64)
+    results = []
+    for of_experts, of_lists in (grouped_mm, grouped_mm), (by_loop, products):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            c = [of_experts(a, b, offs), *of_lists([a], [b[0]])]
+            c += of_lists([wide], [wide])
+        results.append([*c, *torch.autograd.grad(c[0].sum() + c[1].sum(), b)])
+    assert_equal(*results)
+    assert results[0][0].dtype == torch.bfloat16
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_inference_mode_and_forward_mode():
+    x = whole(3, 3)
+    with torch.inference_mode():
+        assert_equal(grouped_mm([x + 1], [x.clone().requires_grad_()]), [(x + 1) @ x])
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        grouped_mm([forward_ad.make_dual(x, x)], [x])
+
+
+@pytest.mark.slow
+def test_a_compiled_function_calls_it_eagerly():
+    def step(a, b, offs):
+        return grouped_mm(a + 1, b, offs) + grouped_mm([a], [b[0]])[0]
+
+    compiled, offs = torch.compile(step, backend="aot_eager"), offsets(1, 4)
+    for tokens in 4, 6:
+        a, b = whole(tokens, 3), whole(2, 3, 2).requires_grad_()
+        results = [own(a, b, offs) for own in (compiled, step)]
+        assert_equal(*[(c, torch.autograd.grad(c.sum(), b)) for c in results])
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_other_devices_get_the_same_from_pytorchs_operators(device):
+    def results(device):
+        x, y, z, offs = (own.detach().to(device) for own in given)
+        leaves = [own.requires_grad_() for own in (x, y, z)]
+        c = [grouped_mm(x, y, offs), grouped_mm(x.T, z, offs)]
+        c += grouped_mm([x, x.T[::2]], [y[1], z])
+        gradients = torch.autograd.grad(c, leaves, [own.detach() for own in c])
+        return [own.cpu() for own in (*c, *gradients)]
+
+    given = whole(10, 4), whole(4, 4, 3), whole(10, 2), offsets(-1, 4, 3, 7)
+    expected = results(DEVICE)
+    with emulating(""):
+        assert_equal(results(device), expected)
