@@ -13,6 +13,14 @@
 #elif defined(FOLD_TwoSums)
 #define START 0
 #define MERGE(total, extra, value, other) total += value, extra += other
+#elif defined(FOLD_SumOfExponentials)
+#define START LOWEST
+#define MERGE(total, extra, value, other)                                \
+  {                                                                      \
+    const T fade = value == total ? 1 : exp(-fabs(value - total));       \
+    extra = value > total ? extra * fade + other : extra + other * fade; \
+    total = value > total ? value : total;                               \
+  }
 #elif defined(FOLD_Product)
 #define START 1
 #define MERGE(total, extra, value, other) total *= value

@@ -18,6 +18,8 @@ using at::Tensor;
 
 // Leaves the operator that is being served to the CPU. Nothing must have been written to its arguments yet.
 [[noreturn]] void decline(std::string why);
+// Warns or throws, as WAVEFILL_FALLBACK says, around work that runs on the CPU.
+void on_the_cpu(const std::string& name, const std::string& why, const std::function<void()>& work);
 
 // An argument of the library's. It borrows from what it is made of, and declines types that have no kernels.
 // An undefined tensor is none, and a CPU's tensor without dimensions is a number.

@@ -12,6 +12,7 @@ use crate::arch::Family;
 use crate::device::Device;
 use crate::device::opencl::{self, Kernel, OpenCl, Parameter};
 use crate::error::{Error, Result};
+use crate::ops::strided::Multiplier;
 
 /// In the order of the `enum` in walk.cl.
 const FAULTS: [&str; 3] =
@@ -48,6 +49,7 @@ struct Program {
 pub struct Context {
     pub device: Arc<OpenCl>,
     pub is_cpu: bool,
+    pub multiplier: Multiplier,
     programs: Mutex<HashMap<Recipe, Arc<Program>>>,
     /// The address of a byte for each fault, once a kernel that can fail has run.
     faults: Mutex<Option<usize>>,
@@ -73,8 +75,9 @@ impl Context {
         }
         let device = OpenCl::shared(index)?;
         let is_cpu = device.arch()?.family == Family::OpenClCpu;
+        let multiplier = Multiplier::new(&device)?;
         let (programs, faults, may_have_failed) = Default::default();
-        Ok(place.get_or_init(|| Self { device, is_cpu, programs, faults, may_have_failed }))
+        Ok(place.get_or_init(|| Self { device, is_cpu, multiplier, programs, faults, may_have_failed }))
     }
 
     /// A dense tensor, with any contents.

@@ -15,6 +15,8 @@ pub enum Fold {
     Sum,
     /// `extra` is summed too.
     TwoSums,
+    /// `total` is the greatest value, and `extra` the sum of each `extra * exp(value - total)`.
+    SumOfExponentials,
     Product,
     /// NaN wins, here and below.
     Max,

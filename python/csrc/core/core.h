@@ -60,8 +60,6 @@ Draw next_draw(const std::optional<at::Generator>& generator);
 // The same memory as integers, for types that the library can only move.
 Tensor as_integers(const Tensor& tensor);
 
-// Warns or throws, as WAVEFILL_FALLBACK says, around work that runs on the CPU.
-void on_the_cpu(const std::string& name, const std::string& why, const std::function<void()>& work);
 void fall_back(const c10::OperatorHandle& op, c10::Stack* stack, const std::string& why);
 
 // A boxed kernel. It runs on its arguments' device, and falls back to the CPU when it declines.

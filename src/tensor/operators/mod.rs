@@ -2,6 +2,7 @@
 
 mod activations;
 mod arithmetic;
+mod layers;
 mod movement;
 mod pointwise;
 mod random;
@@ -42,6 +43,15 @@ const fn direct(signature: &'static str, run: Run) -> Operator {
 const TABLES: &[&[Operator]] = &[
     activations::OPERATORS,
     arithmetic::OPERATORS,
+    layers::attention::OPERATORS,
+    layers::cells::OPERATORS,
+    layers::convolution::OPERATORS,
+    layers::indexing::OPERATORS,
+    layers::losses::OPERATORS,
+    layers::norms::OPERATORS,
+    layers::pools::OPERATORS,
+    layers::products::OPERATORS,
+    layers::resampling::OPERATORS,
     movement::OPERATORS,
     random::OPERATORS,
     reductions::OPERATORS,

@@ -1,0 +1,53 @@
+// PyTorch's own checks of an operator's arguments, and the results that they call for.
+#pragma once
+
+#include <ATen/TensorMeta.h>
+
+#include "../layer.h"
+
+namespace wavefill {
+
+using MaybeTensor = std::optional<Tensor>;
+using Pair = std::tuple<Tensor, Tensor>;
+using Triple = std::tuple<Tensor, Tensor, Tensor>;
+// Which gradients a backward operator is asked for.
+using Wanted = std::array<bool, 3>;
+
+// `Meta` is an `at::meta::structured_` class. A result that is there already is only checked.
+template <class Meta>
+struct Checked final : Meta {
+  Tensor results[2];
+
+  const Tensor& maybe_get_output(int64_t index) override { return results[index]; }
+
+  void set_output_raw_strided(int64_t index, IntArrayRef sizes, IntArrayRef steps, at::TensorOptions options,
+                              at::DimnameList) override {
+    if (results[index].defined()) return;
+    const ScalarType type = options.dtype().toScalarType();
+    const auto format = options.memory_format_opt().value_or(at::MemoryFormat::Contiguous);
+    results[index] = steps.empty() ? empty(sizes, type, format) : empty_strided(sizes, steps, type);
+  }
+
+  void set_output_strided(int64_t index, IntArrayRef sizes, IntArrayRef steps, at::TensorOptions options,
+                          at::DimnameList names) override {
+    set_output_raw_strided(index, sizes, steps, options, names);
+  }
+};
+
+template <class Meta, class... Arguments>
+Tensor checked_result(const Arguments&... arguments) {
+  Checked<Meta> checked;
+  checked.meta(arguments...);
+  return std::move(checked.results[0]);
+}
+
+// A new tensor with `model`'s type, in channels_last if that is.
+inline Tensor empty_as(const Tensor& model, IntArrayRef sizes) {
+  return empty(sizes, model.scalar_type(), model.suggest_memory_format());
+}
+
+inline Tensor empty_as(const Tensor& model) { return empty_as(model, model.sizes()); }
+
+inline Tensor or_undefined(const MaybeTensor& tensor) { return tensor.value_or(Tensor()); }
+
+}  // namespace wavefill

@@ -1,0 +1,56 @@
+// Products of matrices and vectors.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/addmm_meta.h>
+#include <ATen/ops/addmv_meta.h>
+#include <ATen/ops/baddbmm_meta.h>
+#include <ATen/ops/bmm_meta.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/mm_meta.h>
+
+#include "checked.h"
+
+namespace wavefill {
+
+template <class Meta>
+static Tensor multiply(const Tensor& a, const Tensor& b) {
+  const Tensor out = checked_result<Meta>(a, b);
+  run("product", {out, a, b, 1, std::nullopt, 0});
+  return out;
+}
+
+template <class Meta>
+static Tensor multiply_add(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta,
+                           const Scalar& alpha) {
+  const Tensor out = checked_result<Meta>(addend, a, b, beta, alpha);
+  TORCH_CHECK(at::is_expandable_to(addend.sizes(), out.sizes()), "wavefill: a tensor of ", addend.sizes(),
+              " cannot be added to a product of ", out.sizes());
+  run("product", {out, a, b, alpha, addend, beta});
+  return out;
+}
+
+static Tensor activated(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta,
+                        const Scalar& alpha, bool is_gelu) {
+  Tensor out = multiply_add<at::meta::structured_addmm>(addend, a, b, beta, alpha);
+  return is_gelu ? at::gelu_(out) : out.relu_();
+}
+
+static Tensor dot(const Tensor& a, const Tensor& b) {
+  TORCH_CHECK(a.dim() == 1 && a.sizes() == b.sizes(), "wavefill: `dot` needs two vectors of one length, not ",
+              a.sizes(), " and ", b.sizes());
+  const Tensor out = empty({}, a.scalar_type());
+  run("product", {out, a, b, 1, std::nullopt, 0});
+  return out;
+}
+
+WAVEFILL_OPERATORS(products) {
+  using namespace at::meta;
+  serve({"mm", "mm.out"}, multiply<structured_mm>);
+  serve({"bmm", "bmm.out"}, multiply<structured_bmm>);
+  serve({"addmm", "addmm_", "addmm.out"}, multiply_add<structured_addmm>);
+  serve({"baddbmm", "baddbmm_", "baddbmm.out"}, multiply_add<structured_baddbmm>);
+  serve({"addmv", "addmv_", "addmv.out"}, multiply_add<structured_addmv>);
+  serve({"_addmm_activation"}, activated);
+  serve({"dot", "vdot"}, dot);
+}
+
+}  // namespace wavefill
