@@ -1,0 +1,63 @@
+"""What the benchmarks share: steps of models, and the way that they are timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+Step = Callable[[], Tensor]
+
+
+class Timing(NamedTuple):
+    """Milliseconds a step, over several rounds."""
+
+    median: float
+    least: float
+    most: float
+
+    def __str__(self) -> str:
+        return f"{self.median:.3f} ms ({self.least:.3f} to {self.most:.3f})"
+
+
+def inference(model: nn.Module, images: Tensor) -> Step:
+    model.eval()
+
+    @torch.inference_mode()
+    def step() -> Tensor:
+        scores: Tensor = model(images)
+        return scores
+
+    return step
+
+
+def training(model: nn.Module, images: Tensor, labels: Tensor) -> Step:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def measure(step: Step, device: str, seconds: float, rounds: int = 7) -> Timing:
+    """Each step is waited for, as by a caller that needs its result. One round warms up."""
+    wait = torch.get_device_module(device).synchronize
+
+    def one_round() -> float:
+        steps, start = 0, time.perf_counter()
+        while steps == 0 or time.perf_counter() - start < seconds / rounds:
+            step()
+            wait(device)
+            steps += 1
+        return 1e3 * (time.perf_counter() - start) / steps
+
+    one_round()
+    times = [one_round() for _ in range(rounds)]
+    return Timing(statistics.median(times), min(times), max(times))
