@@ -161,3 +161,12 @@ def test_memory_stays_flat_over_a_thousand_steps(name, optimizer_name):
     assert (now_allocated, now_reserved) == (allocated, reserved)
     # A step has more than 40 launches, so this is less than 32 bytes for each.
     assert now_resident - resident < 1 << 20
+
+
+def test_a_model_keeps_its_parameters_when_it_moves():
+    model = SMALL["lstm"].model()
+    weight = model.embed.weight
+    for device in ("ocl", "cpu"):
+        model.to(device)
+        assert model.embed.weight is model.decode.weight is weight
+        assert weight.device.type == device

@@ -1,0 +1,19 @@
+// `Module.to` keeps a parameter's identity only if its data can be replaced in place, which PyTorch allows
+// between its own devices alone. Without this, tied weights would come apart, and optimizers lose theirs.
+#include "core.h"
+
+namespace wavefill {
+
+static bool can_take_data(const Tensor& self, const Tensor& from) {
+  const auto is_plain = [](const Tensor& tensor) {
+    return (tensor.is_privateuseone() || tensor.is_cpu() || tensor.is_cuda()) &&
+           tensor.key_set().has(c10::DispatchKey::Dense);
+  };
+  return is_plain(self) && is_plain(from);
+}
+
+WAVEFILL_OPERATORS(parameters) {
+  kernels().impl("_has_compatible_shallow_copy_type", TORCH_FN(can_take_data));
+}
+
+}  // namespace wavefill
