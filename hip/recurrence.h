@@ -58,8 +58,8 @@ struct Recurrence {
   Strided output;
   Strided initial[2], final[2];  // the hidden state, and the cell state of an LSTM
   ADDRESS(const char) weights;   // a direction's, by gate and unit
-  ADDRESS(const float)
-  extras;  // four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias
+  // Four for each direction and unit: an LSTM's peepholes, or a GRU's candidate's bias.
+  ADDRESS(const float) extras;
   ADDRESS(const int) lengths;  // null where all are `steps`
   unsigned weight_row;         // `hidden`, and zeros up to a whole piece
   unsigned steps, batch, hidden, directions;

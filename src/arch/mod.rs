@@ -191,7 +191,7 @@ impl Arch {
 
     /// One block's waves, over the most that a unit holds.
     pub fn share_of_a_unit(&self, threads: u32) -> f64 {
-        f64::from(threads / self.family.wave()) / f64::from(self.unit_waves)
+        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.unit_waves)
     }
 
     /// The most LDS that one block may have.

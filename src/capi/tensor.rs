@@ -24,10 +24,13 @@ fn on(device: u32, work: impl FnOnce(&Context, RawStream) -> Result<()>) -> wave
 /// # Safety
 /// `out` is null or can be written.
 unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> wavefill_status {
-    // SAFETY: the caller's promise.
-    status_of(
-        || if out.is_null() { Err(null("result")) } else { make().map(|made| unsafe { out.write(made) }) },
-    )
+    status_of(|| {
+        if out.is_null() {
+            return Err(null("result"));
+        }
+        // SAFETY: the caller's promise.
+        make().map(|made| unsafe { out.write(made) })
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -74,8 +77,8 @@ unsafe extern "C" fn wavefill_ocl_device_facts(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_synchronize(device: u32) -> wavefill_status {
-    // SAFETY: the queue is the device's own.
     on(device, |context, queue| {
+        // SAFETY: the queue is the device's own.
         unsafe { context.device.synchronize(queue) }.and_then(|()| context.report_faults())
     })
 }

@@ -12,7 +12,7 @@ use crate::device::{DeviceId, Host, opencl};
 use crate::error::Error;
 use crate::kernels::{self, CodeObject};
 use crate::plan::Planner;
-use crate::record::{DeviceRecord, TunedDevice};
+use crate::record::{DeviceRecord, OPENCL_SUFFIX, TunedDevice};
 
 pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
 
@@ -248,7 +248,7 @@ impl Target {
         let (id, arch) = (DeviceId::OpenCl(index), found.arch().map_err(|error| error.to_string())?);
         let record = DeviceRecord {
             id: id.to_string(),
-            name: format!("{} (OpenCL)", found.name),
+            name: format!("{} {OPENCL_SUFFIX}", found.name),
             arch: arch.name.into(),
             units: arch.units,
             memory_bytes: Some(found.memory_bytes),

@@ -30,7 +30,7 @@ use cost::{Estimate, Kernel, RunCost};
 pub use layer_records::{Bases, Parameters};
 pub use packing::Packing;
 pub use records::Addresses;
-pub use recurrent::{Exchange, RecurrentChoice, RecurrentPlan, RecurrentShape, Tiling as RecurrentTiling};
+pub use recurrent::{Exchange, RecurrentChoice, RecurrentPlan, RecurrentShape};
 pub use rules::{Rule, TileKind};
 pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
 use shape::Shape;

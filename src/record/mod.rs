@@ -23,6 +23,8 @@ use crate::problem::{Dtype, Gemm};
 use crate::suite::{Group, Origin};
 
 pub const FORMAT_VERSION: u32 = 1;
+/// Ends the name of every OpenCL device.
+pub const OPENCL_SUFFIX: &str = "(OpenCL)";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -236,8 +238,13 @@ impl Row {
         self.group.flop / time_us / 1e3
     }
 
-    pub fn is_on_cpu(&self) -> bool {
+    /// Then its time includes the host's.
+    pub fn is_timed_by_wall(&self) -> bool {
         self.outcome.timing.is_some_and(|timing| timing.method == Method::Wall)
+    }
+
+    pub fn is_in_host_memory(&self) -> bool {
+        self.is_timed_by_wall() && !self.device.ends_with(OPENCL_SUFFIX)
     }
 
     /// What no other row of its run has.

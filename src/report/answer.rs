@@ -94,7 +94,7 @@ impl<'a> SuiteResults<'a> {
         // Nobody who has cuDNN or MIOpen runs an RNN as a loop of GEMMs.
         let plainly = |group: &'a [Row]| {
             group[0].group.rnn.is_none().then_some(())?;
-            let names = ["rocblas-batched", "cublas-batched", "rocblas-loop", "cublas-loop"];
+            let names = ["rocblas-batched", "cublas-batched", "rocblas-loop", "cublas-loop", "clblast-loop"];
             names.into_iter().find_map(|name| timed(group, name))
         };
         let standards: [&dyn Fn(&'a [Row]) -> Option<&'a Row>; 5] = [
@@ -139,7 +139,7 @@ impl<'a> SuiteResults<'a> {
                 ratio.interval.is_none_or(|(low, _)| low > 1.0) && 1.0 - 1.0 / ratio.value >= LEAST_GAIN;
             let is_offered = !is_ablation(&row.implementation) || row.implementation == self.subject();
             // Leaving a GPU would take copies, which are not in the time.
-            let leaves_gpu = row.device != standard.device && row.is_on_cpu();
+            let leaves_gpu = row.device != standard.device && row.is_in_host_memory();
             // A plain call has no index, and 0 is rocBLAS's for its own choice.
             let is_same_kernel = row.outcome.solution == standard.outcome.solution.or(Some(0))
                 && library_of(row) == library_of(standard);

@@ -118,7 +118,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             maybe(timing.map(|own| own.median_us), figure),
             maybe(timing.map(|own| own.spread()), percent),
             maybe(modelled, figure),
-            maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_on_cpu()), figure),
+            maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_timed_by_wall()), figure),
             maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
             maybe(timing.map(|own| row.gflops(own.median_us)), figure),
             maybe(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),

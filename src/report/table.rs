@@ -84,7 +84,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
             suite.speed_up(group, &peers).map(|speed_up| format!("{:.2}x", speed_up.value))
         }),
         Column::new("host", |group| {
-            let own = find(group, suite.subject()).filter(|row| !row.is_on_cpu())?;
+            let own = find(group, suite.subject()).filter(|row| !row.is_timed_by_wall())?;
             Some(format!("{} us", figure(own.outcome.timing?.host_us?)))
         }),
         Column::new("with planning", |group| {

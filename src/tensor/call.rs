@@ -56,7 +56,6 @@ impl Call<'_> {
         real -> f64: Value::Scalar(scalar) => scalar.real();
         integers -> &[i64]: Value::Integers(integers) => integers;
         text -> &str: Value::Text(text) => text;
-        ty -> Type: Value::Type(ty) => *ty;
     }
 
     /// See [`Value::operand`].

@@ -84,7 +84,8 @@ impl Runtime {
 
     /// The one that the program already has, if any: no other would know its streams or memory.
     pub fn of_this_program(vendor: Vendor) -> Result<Self> {
-        match loader::already_loaded(&Self::names_in_a_program(vendor), |library| Self::bind(vendor, library)) {
+        match loader::already_loaded(&Self::names_in_a_program(vendor), |library| Self::bind(vendor, library))
+        {
             Some(loaded) => loaded.map(|Loaded { table, path }| Self { table, vendor, path }),
             None => Self::load(vendor),
         }

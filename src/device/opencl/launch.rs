@@ -99,7 +99,7 @@ impl OpenCl {
                 NO_EVENT,
                 marked
             ))?;
-            if pace.launches % LAUNCHES_TO_A_FLUSH == 0 {
+            if pace.launches.is_multiple_of(LAUNCHES_TO_A_FLUSH) {
                 call!(clFlush(queue))?;
             }
             match (pace.launches == 0).then(|| pace.earlier.replace(Handle(event))).flatten() {

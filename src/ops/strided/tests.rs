@@ -173,8 +173,8 @@ fn sizes_that_disagree_or_lie_too_far_apart_are_refused() {
     let Some((multiplier, _)) = multipliers().next() else { return };
     let view = |sizes, steps| Strided { start: ptr::null_mut(), sizes, steps };
     let (square, far) = (view([1, 2, 2], [4, 2, 1]), view([1, 2, 2], [0, 1 << 31, 1]));
-    // SAFETY: neither call gets as far as a launch.
     let refusal = |a| {
+        // SAFETY: neither call gets as far as a launch.
         unsafe { multiplier.multiply(Dtype::F32, &a, &square, &square, 1.0, 0.0, ptr::null()) }.unwrap_err()
     };
     assert!(refusal(view([1, 2, 3], [6, 3, 1])).to_string().contains("[1, 2, 3] x [1, 2, 2]"));
