@@ -26,7 +26,8 @@ fn kind(plan: &RecurrentPlan, arch: &Arch) -> impl std::hash::Hash + Eq + use<> 
     })
 }
 
-/// Of each kind that `admits`, the way with the fewest threads. The GPU is cut to so many units.
+/// Of each kind that `admits`, the way with the fewest threads. The GPU is cut to so many units. OpenCL has no
+/// persistent kind.
 fn of_each_kind(
     units: u32,
     admits: impl Fn(&RecurrentPlan, &Arch) -> bool,
@@ -38,7 +39,7 @@ fn of_each_kind(
         let mut all = planner.recurrent_candidates(own.recurrences().next().unwrap().shape).unwrap();
         all.sort_by_key(|plan| plan.tiling.map(|own| own.teams * own.blocks * own.threads));
         all.retain(|plan| admits(plan, arch) && seen.insert(kind(plan, arch)));
-        assert!(!all.is_empty(), "{}", arch.name);
+        assert!(!all.is_empty() || arch.family.is_opencl(), "{}", arch.name);
         all.iter().map(|plan| planner.recurring_by(&own, &plan.choice()).unwrap()).collect()
     }
 }
@@ -108,7 +109,7 @@ fn a_reversed_layer_with_peepholes_is_right() {
 fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
     let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
     let program = graph.lower(Style::Pieces, Dtype::F32).unwrap();
-    for (arch, queue) in devices_for(Dtype::F32) {
+    for (arch, queue) in devices_for(Dtype::F32).into_iter().filter(|(arch, _)| !arch.family.is_opencl()) {
         let waits =
             |plan: &RecurrentPlan, _: &Arch| plan.tiling.is_some_and(|own| own.exchange == Exchange::Memory);
         let plan = &of_each_kind(2, waits)(&program, &arch)[0];

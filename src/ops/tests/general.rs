@@ -4,8 +4,9 @@ use proptest::prelude::*;
 
 use super::case::{Case, assert_right, group_of};
 use super::{WHOLE, devices_for, outputs, with_every_kernel};
+use crate::arch::Family;
 use crate::bench::{Reference, Workload};
-use crate::device::Buffer;
+use crate::device::{Buffer, opencl};
 use crate::kernels::Loop;
 use crate::ops::{GroupedGemm, Views};
 use crate::plan::tests::{plan_for, seeded};
@@ -184,7 +185,9 @@ fn thin_products_are_exact_however_their_threads_share_k() {
     ];
     for types in [(F32, F32), (Bf16, F32), (F64, F64)] {
         let cases = products.map(|product| Case::new(product, types, 1));
-        for (arch, queue) in devices_for(types.0) {
+        for (arch, queue) in
+            devices_for(types.0).into_iter().filter(|(arch, _)| arch.family != Family::OpenClCpu)
+        {
             let plans = Planner::new(&arch).candidates(&group_of(&cases));
             let thin: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Thin).collect();
             assert!(thin.iter().any(|plan| plan.tilings()[0][2] > 1));
@@ -208,6 +211,10 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
         .into_iter()
         .flat_map(|gemm| devices_for(F16).into_iter().map(move |device| (gemm, device)))
     {
+        // OpenCL's drivers allow a buffer only a share of the memory.
+        if arch.family.is_opencl() && opencl::numbered(0).unwrap().memory_bytes < 16 << 30 {
+            continue;
+        }
         let operands = gemm.elements().map(|len| Buffer::<u8>::new(&queue.device, 2 * len).unwrap());
         assert!(gemm.elements().into_array().iter().all(|&len| len > 1 << 31));
         let lines =

@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use super::*;
-use crate::arch::{Arch, Demand, OPENCL_CPU, OPENCL_GPU};
+use crate::arch::{Arch, Demand, OPENCL_CPU, OPENCL_GPU, Precision};
 use crate::bench::{Reference, Workload};
 use crate::device::gpu::{Gpu, Runtime};
-use crate::device::opencl::{self, OpenCl};
+use crate::device::opencl::OpenCl;
 use crate::device::{Device, DeviceId, Host, Shared};
 use crate::kernels::{self, precision_of, twin};
 use crate::plan::tests::{gemm, groups, plan_for, seeded};
@@ -20,7 +20,8 @@ use crate::problem::{Dtype, Gemm, Numbers, Operands, Product};
 
 const WHOLE: u32 = u32::MAX;
 
-/// The host target as each family that has its own code for the type, or the device that `WAVEFILL_TEST_DEVICE` names.
+/// The host target as each family that has its own code for the type, and OpenCL; or the device that
+/// `WAVEFILL_TEST_DEVICE` names.
 pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
     let devices: Vec<Shared> = match env::var("WAVEFILL_TEST_DEVICE").map(|name| name.parse().unwrap()) {
         Ok(DeviceId::Host(arch)) => vec![host(arch)],
@@ -33,7 +34,18 @@ pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
             let is_own = |arch: &Arch| {
                 arch.serving(precision) == precision && twin(arch.family, precision) == arch.family
             };
-            archs.into_iter().filter(is_own).map(host).collect()
+            // PoCL takes seconds to build each of a GPU's many kernels, so those run in one type.
+            let through_opencl =
+                opencl_devices().iter().filter(|device| match device.arch().unwrap().family {
+                    Family::OpenClGpu => precision == Precision::F32,
+                    _ => precision != Precision::Tf32,
+                });
+            archs
+                .into_iter()
+                .filter(is_own)
+                .map(host)
+                .chain(through_opencl.map(|own| own.clone() as _))
+                .collect()
         }
     };
     devices.iter().map(|device| (device.arch().unwrap(), Queue::of(device))).collect()
@@ -42,8 +54,7 @@ pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
 /// The first OpenCL device, with a GPU's kernels and with a CPU's. Only CI insists on one.
 pub fn opencl_devices() -> &'static [Arc<OpenCl>] {
     static BOTH: LazyLock<Vec<Arc<OpenCl>>> = LazyLock::new(|| {
-        let open = |kind| OpenCl::open(0, opencl::numbered(0)?.sized(kind)).map(Arc::new);
-        match [OPENCL_GPU, OPENCL_CPU].into_iter().map(open).collect() {
+        match [OPENCL_GPU, OPENCL_CPU].into_iter().map(|kind| OpenCl::open(0, kind).map(Arc::new)).collect() {
             Err(why) if env::var_os("CI").is_some() => panic!("CI has no OpenCL device: {why}"),
             all => all.unwrap_or_default(),
         }
@@ -227,7 +238,7 @@ fn a_group_with_nothing_to_compute_launches_nothing() {
 fn a_traced_launch_stamps_every_block_and_is_still_right() {
     let workload = Workload::new(&[gemm(70, 40, 100, 1), gemm(5, 5, 0, 2)]);
     let reference = Reference::new(&workload);
-    for (arch, device) in devices() {
+    for (arch, device) in devices().into_iter().filter(|(arch, _)| !arch.family.is_opencl()) {
         let resident = workload.upload(device.clone()).unwrap();
         for plan in Plan::all_with_depth(&workload.group, &arch, 64) {
             let (bound, mut stamps) =
