@@ -1,9 +1,13 @@
 """PyTorch on any OpenCL device, as `"ocl"`, and wavefill's kernels on CUDA and ROCm tensors."""
 
-import importlib
-
 from . import _startup
 
 _startup.check_build()
-if _startup.wants_device():
-    importlib.import_module(".ocl", __name__)
+
+# These load the library, which the check must come before.
+from .grouped import grouped_mm  # noqa: E402
+from .rnn import GRU, LSTM  # noqa: E402
+
+__all__ = ["GRU", "LSTM", "grouped_mm"]
+
+_startup.offer_device()

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import torch
 
-from . import _startup
+from . import _composed, _startup
 
 
 def register(module: ModuleType) -> None:
@@ -23,6 +23,7 @@ def register(module: ModuleType) -> None:
     if failure := layer.wavefill_layer_register():
         raise ImportError(f"wavefill cannot register its operators: {failure.decode()}")
     atexit.register(layer.wavefill_layer_finish)
+    _composed.register()
 
     torch.utils.rename_privateuse1_backend("ocl")
     torch._register_device_module("ocl", module)

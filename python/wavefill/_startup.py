@@ -1,10 +1,15 @@
 """What is checked and decided when the package is imported."""
 
 import ctypes
+import functools
 import hashlib
+import importlib
 import json
 import os
+import sys
+import warnings
 from pathlib import Path
+from typing import Any
 
 _REINSTALL = "Build it again with `pip install --no-build-isolation ./python`."
 
@@ -50,14 +55,43 @@ def setting(name: str, *choices: str) -> str:
     return value
 
 
-def wants_device() -> bool:
-    """A process has one accelerator, and `"ocl"` would take the place of one that is there."""
+def offer_device() -> None:
+    """A process has one accelerator, so `"ocl"` takes the place of another only when it is asked for."""
     choice = setting("WAVEFILL_OCL", "auto", "on", "off")
-    if choice != "auto":
-        return choice == "on"
+    if choice == "off":
+        return
+    if choice == "auto" and (other := _other_accelerator()):
+        _register_when_a_module_moves(other)
+    else:
+        importlib.import_module("wavefill.ocl")
+
+
+def _other_accelerator() -> str | None:
     own = torch.accelerator.current_accelerator()
     if own is None:
-        return True
-    is_another_backend = own.type == torch._C._get_privateuse1_backend_name()
+        return None
+    is_from_outside = own.type == torch._C._get_privateuse1_backend_name()
     # Unlike `is_available`, counting does not start CUDA, which would forbid a fork.
-    return not is_another_backend and torch.get_device_module(own).device_count() == 0
+    if is_from_outside or torch.get_device_module(own).device_count() > 0:
+        return str(own.type)
+    return None
+
+
+def _register_when_a_module_moves(other: str) -> None:
+    """PyTorch has no hook for the name of a device that it does not know."""
+    plain_to = torch.nn.Module.to
+
+    @functools.wraps(plain_to)
+    def to(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        device = args[0] if args else kwargs.get("device")
+        is_ocl = isinstance(device, str) and device.partition(":")[0] == "ocl"
+        if is_ocl and "wavefill.ocl" not in sys.modules:
+            importlib.import_module("wavefill.ocl")
+            warnings.warn(
+                f"wavefill: ocl is now this process's accelerator, and autograd no longer works on {other}. "
+                "`import wavefill.ocl` chooses that without a warning.",
+                stacklevel=2,
+            )
+        return plain_to(module, *args, **kwargs)
+
+    torch.nn.Module.to = to  # type: ignore[method-assign, assignment]

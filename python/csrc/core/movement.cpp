@@ -61,6 +61,11 @@ static Tensor cat(std::vector<Tensor> parts, int64_t dim) {
   return out;
 }
 
+static Tensor cat_for(std::vector<Tensor> parts, int64_t dim, const Tensor& out) {
+  for (const Tensor& part : parts) at::assert_no_overlap(out, part);
+  return cat(parts, dim);
+}
+
 static Tensor flip(const Tensor& self, IntArrayRef dims) {
   const auto are_flipped = at::dim_list_to_bitset(dims, self.dim());
   at::DimVector axes;
@@ -101,7 +106,8 @@ WAVEFILL_OPERATORS(movement) {
   serve({"fill_.Scalar"}, fill_with);
   serve({"fill_.Tensor"}, fill_from);
   serve({"zero_"}, zero);
-  serve({"cat", "cat.out"}, cat);
+  serve({"cat"}, cat);
+  serve({"cat.out"}, cat_for);
   serve({"flip"}, flip);
   serve({"tril", "tril_", "tril.out"}, triangle<false>);
   serve({"triu", "triu_", "triu.out"}, triangle<true>);

@@ -32,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
     chosen("elu_backward(grad_output self_or_result | alpha is_result scale input_scale)", |call| {
         has_its_sign(call, 2, 3)?;
         let statements = "const T x = self_or_result, depth = alpha * scale;
-            const T slope_below = input_scale * (is_result ? x + depth : depth * exp(x * input_scale));
+            const T slope_below = input_scale * (is_result != 0 ? x + depth : depth * exp(x * input_scale));
             out = grad_output * (x <= 0 ? slope_below : scale);";
         Ok((Reals, statements))
     }),

@@ -48,7 +48,7 @@ pub const OPERATORS: &[Operator] = &[
     chosen("clamp(self min max)", clamp),
     chosen("clamp_min(self min)", |call| if_they_fit(call, &[1], (Numbers, "maximum(self, min)"))),
     chosen("clamp_max(self max)", |call| if_they_fit(call, &[1], (Numbers, "minimum(self, max)"))),
-    chosen("where(self other | condition)", |call| masked(call, 2, (Any, "condition ? self : other"))),
+    chosen("where(self other | condition)", |call| masked(call, 2, (Any, "condition != 0 ? self : other"))),
     chosen("masked_fill(self | mask value)", masked_fill),
     fixed("heaviside(self values)", Any, "self == 0 ? values : self > 0"),
     chosen("nan_to_num(self | nan posinf neginf)", nan_to_num),
@@ -205,7 +205,7 @@ fn masked(call: &Call, mask: usize, formula: Formula) -> Result<Formula> {
 fn masked_fill(call: &Call) -> Result<Formula> {
     let is_single = !matches!(call.values.get(2), Some(Value::Tensor(value)) if !value.sizes.is_empty());
     require(is_single, "the value must be a number, or a tensor without dimensions")?;
-    if_they_fit(call, &[2], masked(call, 1, (Any, "mask ? value : self"))?)
+    if_they_fit(call, &[2], masked(call, 1, (Any, "mask != 0 ? value : self"))?)
 }
 
 fn nan_to_num(call: &Call) -> Result<Formula> {

@@ -8,6 +8,7 @@ mod pointwise;
 mod random;
 mod reductions;
 mod scans;
+mod sorting;
 
 use std::sync::LazyLock;
 
@@ -56,6 +57,7 @@ const TABLES: &[&[Operator]] = &[
     random::OPERATORS,
     reductions::OPERATORS,
     scans::OPERATORS,
+    sorting::OPERATORS,
 ];
 
 /// Leaves the call to the CPU, which has either a kernel for it or PyTorch's own words for what is wrong.

@@ -1,0 +1,35 @@
+"""A slice of PyTorch's samples, and that docs/operators.md leaves out nothing that is registered."""
+
+import re
+
+import operator_table
+import pytest
+import torch
+
+pytestmark = pytest.mark.usefixtures("ocl")
+
+
+@pytest.fixture(scope="module")
+def opinfo():
+    import opinfo
+
+    return opinfo
+
+
+@pytest.mark.parametrize("name", ["add", "sum", "cat", "where", "clamp", "cumsum", "t"])
+def test_samples(opinfo, name):
+    outcome = opinfo.run(name, "f32")
+    assert outcome.cases and not outcome.failures
+
+
+def test_neither_a_fallback_nor_a_wrong_value_passes(opinfo):
+    assert opinfo.run("i0", "f32").passes == 0
+    right = [torch.tensor([1.0, torch.inf])]
+    for wrong in ([1.001, torch.inf], [1.0, -torch.inf], [torch.nan, torch.inf]):
+        assert opinfo.difference([torch.tensor(wrong)], right, lambda: right, False)
+
+
+def test_the_table_has_every_operator_that_is_registered():
+    section = operator_table.PATH.read_text().partition("## What is registered")[2]
+    assert not operator_table.registered() - set(re.findall(r"`(\w+)`", section))
+    assert "| none |" not in section
