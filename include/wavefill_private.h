@@ -1,9 +1,9 @@
-/* What the PyTorch layer (python/csrc) needs of the library. It is private, and may change in any release: the
- * layer runs only with a library whose `wavefill_ocl_interface` is the one that it was built with.
+/* What the PyTorch layer (python/csrc) needs of the library. It is private, and may change in any release:
+ * the layer runs only with a library whose `wavefill_ocl_interface` is the one that it was built with.
  *
  * Each device has one queue, which runs in order. Only `download`, `upload` and `synchronize` wait for it.
- * Addresses on a device allow arithmetic within an allocation, but the host cannot follow them. Their top byte is
- * one more than the number of their device. */
+ * Addresses on a device allow arithmetic within an allocation, but the host cannot follow them. Their top
+ * byte is one more than the number of their device. */
 #ifndef WAVEFILL_PRIVATE_H
 #define WAVEFILL_PRIVATE_H
 

@@ -1,14 +1,17 @@
-"""What the benchmarks share: steps of models, and the way that they are timed."""
+"""What the benchmarks share: steps of models, and the way that they are run and timed."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 Step = Callable[[], Tensor]
+Result = TypeVar("Result")
 
 
 class Timing(NamedTuple):
@@ -61,3 +64,8 @@ def measure(step: Step, device: str, seconds: float, rounds: int = 7) -> Timing:
     one_round()
     times = [one_round() for _ in range(rounds)]
     return Timing(statistics.median(times), min(times), max(times))
+
+
+def in_a_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

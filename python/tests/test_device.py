@@ -104,7 +104,11 @@ def test_saved_views_come_back_on_their_device_and_share_memory(is_zip):
     file = io.BytesIO()
     saved = {"base": base, "view": base.view(3, 4).T[1:], "none": base[:0].clone()}
     torch.save(saved, file, _use_new_zipfile_serialization=is_zip)
-    for location, device in ((None, "ocl:0"), ("cpu", "cpu"), ({"ocl:0": "cpu"}, "cpu")):
+    for location, device in (
+        (None, "ocl:0"),
+        ("cpu", "cpu"),
+        ({"ocl:0": "cpu"}, "cpu"),
+    ):
         file.seek(0)
         loaded = torch.load(file, map_location=location, weights_only=True)
         assert {str(own.device) for own in loaded.values()} == {device}
@@ -121,7 +125,9 @@ def test_a_file_of_the_cpus_loads_onto_any_device(second):
     assert (loaded.device, loaded.tolist()) == (second, [1, 2])
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own))]
+)
 def test_a_modules_copy_has_memory_of_its_own(duplicate):
     layer = torch.nn.Linear(2, 3).to("ocl")
     weight = duplicate(layer).weight

@@ -21,7 +21,9 @@ slow = pytest.mark.slow
 def test_another_pytorch_is_refused(monkeypatch):
     built = torch.__version__.partition("+")[0]
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
-    with pytest.raises(ImportError, match=f"built for PyTorch {built}, and this is 2.9.1"):
+    with pytest.raises(
+        ImportError, match=f"built for PyTorch {built}, and this is 2.9.1"
+    ):
         _startup.check_build()
 
 
@@ -30,14 +32,18 @@ def test_another_library_or_no_build_is_refused(monkeypatch, tmp_path):
     with pytest.raises(ImportError, match="has not been built"):
         _startup.check_build()
     built = json.loads((PACKAGE / "built_with.json").read_text())
-    (tmp_path / "built_with.json").write_text(json.dumps(built | {"interface": "older"}))
+    (tmp_path / "built_with.json").write_text(
+        json.dumps(built | {"interface": "older"})
+    )
     with pytest.raises(ImportError, match="not the one that its layer was built for"):
         _startup.check_build()
 
 
 def test_a_wrong_setting_is_refused(monkeypatch):
     monkeypatch.setenv("WAVEFILL_OCL", "yes")
-    with pytest.raises(ValueError, match="WAVEFILL_OCL is `yes`, and not auto, on or off"):
+    with pytest.raises(
+        ValueError, match="WAVEFILL_OCL is `yes`, and not auto, on or off"
+    ):
         _startup.offer_device()
 
 
@@ -62,7 +68,9 @@ def test_beside_a_gpu_the_device_waits_to_be_asked_for_and_needs_no_opencl(tmp_p
             layer(batch).sum().backward()
         assert layer.bias.grad.tolist() == [4, 4]
     """
-    run_python(code, WAVEFILL_OCL="auto", OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="")
+    run_python(
+        code, WAVEFILL_OCL="auto", OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=""
+    )
 
 
 @pytest.mark.parametrize(

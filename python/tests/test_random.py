@@ -53,14 +53,20 @@ NORMAL = distributions.Normal(1.0, 2.0)
         pytest.param(lambda x: torch.normal(1, x.fill_(2)), NORMAL, marks=slow),
         pytest.param(lambda x: torch.normal(x.fill_(1), x + x), NORMAL, marks=slow),
         pytest.param(lambda x: x.log_normal_(1, 2).log(), NORMAL, marks=slow),
-        pytest.param(lambda x: x.cauchy_(1, 2), distributions.Cauchy(1.0, 2.0), marks=slow),
-        pytest.param(lambda x: x.exponential_(3), distributions.Exponential(3.0), marks=slow),
+        pytest.param(
+            lambda x: x.cauchy_(1, 2), distributions.Cauchy(1.0, 2.0), marks=slow
+        ),
+        pytest.param(
+            lambda x: x.exponential_(3), distributions.Exponential(3.0), marks=slow
+        ),
     ],
 )
 def test_continuous_laws(draw, law):
     """By Kolmogorov and Smirnov's test, at a level of 1e-3."""
     levels = law.cdf(draw(torch.empty(COUNT, device="ocl")).cpu())
-    assert (levels.sort().values - torch.linspace(0, 1, COUNT)).abs().max() < 1.95 / COUNT**0.5
+    assert (
+        levels.sort().values - torch.linspace(0, 1, COUNT)
+    ).abs().max() < 1.95 / COUNT**0.5
     neighbours = torch.corrcoef(torch.stack([levels[1:], levels[:-1]]))
     assert neighbours[0, 1].abs() < 4 / COUNT**0.5
 
@@ -99,4 +105,7 @@ def test_a_checkpoint_drops_the_same_elements_again():
 def test_a_permutation_has_each_number_once_and_anywhere():
     order = torch.randperm(COUNT, device="ocl").cpu()
     assert torch.equal(order.sort().values, torch.arange(COUNT))
-    assert torch.corrcoef(torch.stack([order, torch.arange(COUNT)]))[0, 1].abs() < 4 / COUNT**0.5
+    assert (
+        torch.corrcoef(torch.stack([order, torch.arange(COUNT)]))[0, 1].abs()
+        < 4 / COUNT**0.5
+    )

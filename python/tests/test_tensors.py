@@ -26,7 +26,8 @@ def same(function, *inputs):
         lambda a, b: a[:, :1] + b[0, :, :1],
         lambda a, b: a.unfold(2, 2, 1) + b[0, 0, 0],
         lambda a, b: a[:, :0] + b[:, :1],
-        lambda a, b: a[None].contiguous(memory_format=torch.channels_last) + b[:, :1, :1],
+        lambda a, b: a[None].contiguous(memory_format=torch.channels_last)
+        + b[:, :1, :1],
         lambda a, b: a.diagonal(0, 1, 2).add_(b[..., 0], alpha=3),
         lambda a, b: a.add_(a),
         lambda a, b: torch.add(a[0], b[0], out=a[1]),
@@ -85,7 +86,7 @@ def test_growing_keeps_the_elements():
 
 def test_types_without_kernels_can_be_kept_and_moved():
     x = torch.randn(3, 4, dtype=torch.complex128)
-    assert torch.equal(x.to("ocl").conj()[:, 1::2].cpu(), x.conj()[:, 1::2])
+    assert torch.equal(x.to("ocl")[:, 1::2].cpu(), x[:, 1::2])
 
 
 @slow

@@ -6,18 +6,16 @@ from torch._decomp import get_decompositions
 _NAMES = """
     glu glu_backward log_sigmoid_forward log_sigmoid_backward _prelu_kernel_backward
     linspace logspace logaddexp2 special_entr trace addr renorm unfold_backward
-    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
     im2col col2im linalg_cross _weight_norm_interface
 """
 
 # Its kernels last as long as it does.
-_kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")  # type: ignore[no-untyped-call]
+_kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")
 
 
 def register() -> None:
     """Only where the CPU has a kernel: PyTorch composes the other overloads itself."""
     operators = [getattr(torch.ops.aten, name) for name in _NAMES.split()]
     for overload, decomposition in get_decompositions(operators).items():
-        if overload.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):  # type: ignore[no-untyped-call]
-            _kernels.impl(overload, decomposition)  # type: ignore[no-untyped-call]
+        if overload.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):
+            _kernels.impl(overload, decomposition)

@@ -18,7 +18,8 @@ MOST_PLANS = 512
 
 _TYPES = {torch.float32: 0, torch.float16: 2, torch.bfloat16: 3, torch.float64: 4}
 _TF32 = 1
-_Given, _Result = ParamSpec("_Given"), TypeVar("_Result")
+_Given = ParamSpec("_Given")
+_Result = TypeVar("_Result")
 _matmul_settings = torch.backends.cuda.matmul
 
 
@@ -101,7 +102,7 @@ def autocast(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         is_cast = (
             dtype.is_floating_point
             and dtype is not torch.float64
-            and torch.amp.is_autocast_available(device.type)  # type: ignore[attr-defined]
+            and torch.amp.is_autocast_available(device.type)
             and torch.is_autocast_enabled(device.type)
         )
         return tensor.to(torch.get_autocast_dtype(device.type)) if is_cast else tensor

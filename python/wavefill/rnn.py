@@ -270,7 +270,7 @@ class LSTM(_Recurrent, nn.LSTM):
         self, input: Tensor | PackedSequence, hx: tuple[Tensor, Tensor] | None = None
     ) -> tuple[Tensor | PackedSequence, tuple[Tensor, Tensor]]:
         if not self._has_kernels():
-            return super().forward(input, hx)
+            return super().forward(input, hx)  # type: ignore[has-type, no-any-return]
         if hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
             raise TypeError("wavefill: an LSTM's state is the pair (h_0, c_0)")
         output, (h_n, c_n) = self._forward(input, hx or ())
@@ -287,6 +287,6 @@ class GRU(_Recurrent, nn.GRU):
         self, input: Tensor | PackedSequence, hx: Tensor | None = None
     ) -> tuple[Tensor | PackedSequence, Tensor]:
         if not self._has_kernels():
-            return super().forward(input, hx)
+            return super().forward(input, hx)  # type: ignore[has-type, no-any-return]
         output, (h_n,) = self._forward(input, () if hx is None else (hx,))
         return output, h_n

@@ -39,7 +39,8 @@ impl Stream {
         self.0.synchronize()
     }
 
-    /// Its `hipStream_t` or `cudaStream_t`, for events and graphs. Null on the host target.
+    /// Its `hipStream_t` or `cudaStream_t`, for events and graphs. On OpenCL, the device's one
+    /// `cl_command_queue`. Null on the host target.
     pub fn as_raw(&self) -> *mut c_void {
         self.0.stream()
     }

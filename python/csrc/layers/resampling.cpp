@@ -72,7 +72,7 @@ static Tensor pad_backward(const Tensor& grad, const Tensor& self, IntArrayRef p
 template <int axes, bool reflects>
 static void serve_padding() {
   const std::string name = c10::str(reflects ? "reflection" : "replication", "_pad", axes, "d");
-  serve({name.c_str()}, pad<axes, reflects>);
+  serve({name.c_str(), (name + ".out").c_str()}, pad<axes, reflects>);
   serve({(name + "_backward").c_str()}, pad_backward<axes, reflects>);
 }
 
