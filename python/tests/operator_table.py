@@ -8,7 +8,16 @@ import torch
 PATH = Path(__file__).resolve().parents[2] / "docs/operators.md"
 
 # Why an OpInfo's results differ from the CPU's.
-KNOWN_FAILURES = {}
+TIES = "equal elements keep their order, which the CPU's unstable sort changes"
+LENIENT = "an `out` that the CPU refuses gets the right result"
+KNOWN_FAILURES = {
+    "argsort": TIES,
+    "gather": LENIENT,
+    "linspace": "f16 is computed in f32, and not in f16",
+    "linspace.tensor_overload": "f16 is computed in f32, and not in f16",
+    "masked_select": LENIENT,
+    "sort": TIES,
+}
 
 # Operators that no sample reaches, and the tests that do.
 TESTED_ELSEWHERE = {}
@@ -17,7 +26,7 @@ INTRODUCTION = """\
 # Operators on `"ocl"`
 
 `python/tests/opinfo.py --write` makes this page. It runs PyTorch's own samples (OpInfo) on the device and on the
-CPU. This run was of PyTorch {version} on `{device}`.
+CPU, all but those of sparse tensors. This run was of PyTorch {version} on `{device}`.
 
 | Column | Its cases |
 |---|---|

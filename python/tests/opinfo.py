@@ -35,7 +35,8 @@ OTHER_TYPES = {
     "bool": torch.bool,
 }
 COLUMNS = ("f32", "gradient", "f16", "i64", "errors")
-OPINFOS = {op.full_name: op for op in op_db}
+# The device has no sparse tensors to make samples of.
+OPINFOS = {op.full_name: op for op in op_db if "sparse" not in op.name}
 
 
 @dataclass

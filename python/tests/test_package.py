@@ -39,6 +39,10 @@ def test_another_library_or_no_build_is_refused(monkeypatch, tmp_path):
         _startup.check_build()
 
 
+def test_importing_warns_of_nothing():
+    assert not run_python("import wavefill.ocl")
+
+
 def test_a_wrong_setting_is_refused(monkeypatch):
     monkeypatch.setenv("WAVEFILL_OCL", "yes")
     with pytest.raises(

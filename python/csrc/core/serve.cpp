@@ -1,4 +1,5 @@
 // Registers kernels with PyTorch's dispatcher.
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
 
@@ -111,6 +112,7 @@ class DirectKernel final : public Kernel {
     TORCH_CHECK_TYPE(c10::canCast(result.scalar_type(), target.scalar_type()), schema.name(),
                      ": a result of ", result.scalar_type(), " cannot be written to a tensor of ",
                      target.scalar_type());
+    at::assert_no_internal_overlap(target);
     if (may_resize) at::native::resize_output(target, result.sizes());
     TORCH_CHECK(target.sizes() == result.sizes(), schema.name(), ": a result of ", result.sizes(),
                 " cannot be written to a tensor of ", target.sizes());
