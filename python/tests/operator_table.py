@@ -8,15 +8,18 @@ import torch
 PATH = Path(__file__).resolve().parents[2] / "docs/operators.md"
 
 # Why an OpInfo's results differ from the CPU's.
-TIES = "equal elements keep their order, which the CPU's unstable sort changes"
+ROUNDING = "PyTorch's decomposition rounds at other steps than its CPU kernel"
+TIES = "among equal elements the first index comes first, and on the CPU any may"
 LENIENT = "an `out` that the CPU refuses gets the right result"
 KNOWN_FAILURES = {
     "argsort": TIES,
     "gather": LENIENT,
-    "linspace": "f16 is computed in f32, and not in f16",
-    "linspace.tensor_overload": "f16 is computed in f32, and not in f16",
+    "linspace": ROUNDING,
+    "linspace.tensor_overload": ROUNDING,
     "masked_select": LENIENT,
     "sort": TIES,
+    "take": LENIENT,
+    "topk": TIES,
 }
 
 # Operators that no sample reaches, and the tests that do.

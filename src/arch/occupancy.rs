@@ -73,7 +73,7 @@ impl Arch {
     }
 
     pub fn most_waves_per_simd(&self) -> u32 {
-        self.unit_waves / Self::SIMDS
+        self.unit_waves.div_ceil(Self::SIMDS)
     }
 
     /// Every architecture hands its registers out in 64 equal parts.

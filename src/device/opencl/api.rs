@@ -1,11 +1,12 @@
 //! The OpenCL library, and the devices that it lists.
 
 use std::ffi::c_void;
+use std::ptr;
 use std::sync::LazyLock;
-use std::{env, ptr};
 
 use bytemuck::Pod;
 
+use super::settings::Settings;
 use crate::arch::{Arch, OPENCL_CPU, OPENCL_GPU};
 use crate::bindings::opencl::*;
 use crate::device::loader::{self, Loaded, text_of};
@@ -166,17 +167,8 @@ impl Found {
     /// What to plan for.
     pub fn arch(&self) -> Result<Arch> {
         let holds_blocks = self.most_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
-        let kind = match env::var("WAVEFILL_OPENCL_KERNELS").unwrap_or_default().trim() {
-            "" if holds_blocks && !self.is_cpu => OPENCL_GPU,
-            "" | "cpu" => OPENCL_CPU,
-            "gpu" => OPENCL_GPU,
-            other => {
-                return Err(Error::Invalid(format!(
-                    "WAVEFILL_OPENCL_KERNELS is `{other}`, and not gpu or cpu"
-                )));
-            }
-        };
-        Ok(self.sized(kind))
+        let suited = if holds_blocks && !self.is_cpu { OPENCL_GPU } else { OPENCL_CPU };
+        Ok(self.sized(Settings::read()?.kernels.unwrap_or(suited)))
     }
 
     /// One of OpenCL's two architectures, with this device's size.

@@ -3,10 +3,11 @@
 //! OpenCL has no pointer that lasts from one launch to the next. An address here is a device's number, a segment's
 //! and an offset, and `opencl/launch.cl` makes a pointer of it.
 
-use std::{env, ptr};
+use std::ptr;
 
 use super::api::{Found, Handle, call, create};
 use super::pool::Pool;
+use super::settings::Settings;
 use crate::bindings::opencl::*;
 use crate::error::{Error, Result};
 
@@ -105,27 +106,16 @@ pub fn in_slot(address: usize, slot: usize) -> usize {
 }
 
 impl Memory {
-    pub fn new(device: u32, info: &Found) -> Result<Self> {
-        let setting = |name| env::var(name).unwrap_or_default().trim().to_owned();
-        let wrong = |name, wanted| Error::Invalid(format!("{name} is `{}`, and not {wanted}", setting(name)));
-        let is_pooled = match setting("WAVEFILL_OPENCL_POOL").as_str() {
-            "" | "on" => true,
-            "off" => false,
-            _ => return Err(wrong("WAVEFILL_OPENCL_POOL", "on or off")),
-        };
-        let cap = match setting("WAVEFILL_OPENCL_MEMORY").as_str() {
-            "" => usize::MAX,
-            bytes => bytes.parse().map_err(|_| wrong("WAVEFILL_OPENCL_MEMORY", "a number of bytes"))?,
-        };
-        Ok(Self {
+    pub fn new(device: u32, info: &Found, settings: &Settings) -> Self {
+        Self {
             device,
             segments: Vec::new(),
             pool: Pool::default(),
-            is_pooled,
-            most_bytes: cap.min(info.memory_bytes as usize),
+            is_pooled: settings.is_pooled,
+            most_bytes: settings.most_bytes.min(info.memory_bytes as usize),
             most_segment_bytes: (info.most_allocation_bytes as usize).min(ORIGIN / 2),
             statistics: Statistics::default(),
-        })
+        }
     }
 
     /// The top byte is never 0, so the host faults on such an address, and devices share none.

@@ -5,8 +5,10 @@ mod launch;
 mod memory;
 mod pool;
 mod program;
+mod settings;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,6 +19,7 @@ pub use launch::Parameter;
 use memory::Memory;
 pub use memory::{Segment, Statistics};
 pub use program::Kernel;
+use settings::Settings;
 
 use super::{Argument, Cooperation, Device, Grid, RawStream, gpu};
 use crate::arch::Arch;
@@ -34,6 +37,7 @@ pub struct OpenCl {
     queue: Handle<_cl_command_queue>,
     /// The counter that a CPU's cores take blocks by.
     tickets: Segment,
+    program_cache: Option<PathBuf>,
     kernels: Mutex<HashMap<Variant, Arc<Kernel>>>,
     /// Held from a kernel's first argument until it is queued.
     state: Mutex<State>,
@@ -64,15 +68,16 @@ impl OpenCl {
 
     /// With memory of its own, and this architecture's kernels.
     pub fn open(index: u32, arch: Arch) -> Result<Self> {
-        let info = numbered(index)?;
-        let (memory, id) = (Memory::new(index, info)?, info.id());
+        let (info, settings) = (numbered(index)?, Settings::read()?);
+        let (memory, id) = (Memory::new(index, info, &settings), info.id());
         // SAFETY: the device was listed.
         let context = unsafe { create!(clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut()))? };
         // SAFETY: the context is that device's.
         let queue = unsafe { create!(clCreateCommandQueue(context.0, id, 0))? };
         let state = Mutex::new(State { memory, pace: Pace::default(), tickets_taken: 0 });
         let tickets = Segment::new(context.0, queue.0, 4)?;
-        Ok(Self { info, arch, context, queue, tickets, kernels: Mutex::default(), state })
+        let program_cache = settings.program_cache;
+        Ok(Self { info, arch, context, queue, tickets, program_cache, kernels: Mutex::default(), state })
     }
 
     pub fn info(&self) -> &'static Found {

@@ -2,8 +2,8 @@
 
 use std::ffi::CString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::{env, fs, ptr};
+use std::path::Path;
+use std::{fs, ptr};
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -30,13 +30,6 @@ impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: this alone owns it, and the driver keeps it for its kernels.
         _ = unsafe { call!(clReleaseProgram(self.0.0)) };
-    }
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    match env::var_os("WAVEFILL_OPENCL_CACHE").filter(|named| !named.is_empty()) {
-        Some(named) => (named != "off").then(|| named.into()),
-        None => Some(dirs::cache_dir()?.join("wavefill/opencl")),
     }
 }
 
@@ -113,7 +106,10 @@ impl OpenCl {
     pub fn kernel(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
         let (source, info) = (with_includes(source, files), self.info);
         let key = format!("{}\n{}\n{}\n{OPTIONS:?}\n{source}", info.platform, info.name, info.driver);
-        let path = cache_folder().map(|folder| folder.join(format!("{:032x}", xxh3_128(key.as_bytes()))));
+        let path = self
+            .program_cache
+            .as_ref()
+            .map(|folder| folder.join(format!("{:032x}", xxh3_128(key.as_bytes()))));
         let kept = path.as_deref().and_then(read_binary);
         if let Some(kernel) =
             kept.and_then(|binary| Program::of_binary(self, &binary).ok()?.kernel(name).ok())
