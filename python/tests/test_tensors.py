@@ -89,9 +89,8 @@ def test_types_without_kernels_can_be_kept_and_moved():
     assert torch.equal(x.to("ocl")[:, 1::2].cpu(), x[:, 1::2])
 
 
-@slow
 def test_a_kernels_fault_is_raised_once_at_the_next_wait(ocl):
-    x = torch.tensor([1, 0], device="ocl")
+    x = torch.tensor([1, 0]).to("ocl")
     x // x
     with pytest.raises(RuntimeError, match="divided by zero"):
         ocl.synchronize()

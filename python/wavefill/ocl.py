@@ -73,6 +73,10 @@ def _index(device: _Device) -> int:
     return current_device() if chosen.index is None else chosen.index
 
 
+def _lazy_init() -> None:
+    """Without this, PyTorch takes the device as never started, and its `synchronize` does nothing."""
+
+
 def _is_in_bad_fork() -> bool:
     return bool(_library.wavefill_ocl_is_forked())
 
