@@ -215,14 +215,15 @@ SMALL = {
 }
 
 FULL = {
+    # On small pictures or at higher rates it is chaotic: the CPU's own f32 and f64 then part by over 1e-3.
     "googlenet": Task(
         lambda: models.GoogLeNet(
-            CLASSES, init_weights=True, dropout=0.0, dropout_aux=0.0
+            CLASSES, init_weights=False, dropout=0.0, dropout_aux=0.0
         ),
-        images(8, 64),
+        images(4, 224),
         with_auxiliaries,
-        1e-4,
         1e-5,
+        2e-6,
     ),
     "vgg16": Task(
         lambda: models.vgg16(num_classes=CLASSES, dropout=0.0),

@@ -148,6 +148,8 @@ def memory():
     ],
 )
 def test_memory_stays_flat_over_a_thousand_steps(name, optimizer_name):
+    gc.collect()
+    torch.ocl.empty_cache()
     step = stepper(name, optimizer_name, *made(name, "ocl"))
     for _ in range(20):
         step()

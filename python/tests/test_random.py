@@ -91,7 +91,6 @@ def test_rounding_to_16_bits_does_not_reach_one():
     assert torch.rand(COUNT, device="ocl", dtype=torch.bfloat16).cpu().max() < 1
 
 
-@slow
 def test_a_checkpoint_drops_the_same_elements_again():
     from torch.utils.checkpoint import checkpoint
 

@@ -73,8 +73,13 @@ def _index(device: _Device) -> int:
     return current_device() if chosen.index is None else chosen.index
 
 
+# Without these two, PyTorch takes the device as never started: its `synchronize` would not wait,
+# and a checkpoint would not save the state of the random numbers.
+_initialized = True
+
+
 def _lazy_init() -> None:
-    """Without this, PyTorch takes the device as never started, and its `synchronize` does nothing."""
+    pass
 
 
 def _is_in_bad_fork() -> bool:
