@@ -9,7 +9,7 @@ typedef JOIN(SUM, VECTOR) Vector;
 // A slab is by 16 lines, and then by k.
 typedef struct {
   Strip a[ROWS / 16][SLAB], b[COLS / 16][SLAB];
-  Strip sums[ROWS][COLS / 16];
+  Strip sums[ROWS * COLS / 16];
 } Scratch;
 
 INLINE void transpose(Strip cell[16]) {
@@ -85,7 +85,7 @@ INLINE void multiply(Scratch* scratch, int row, int col, int vectors, int depth,
   for (int j = 0; j < vectors; j++) {
     const int own = col + j * VECTOR;
     b[j] = (const Vector*)scratch->b[own / 16] + own % 16 / VECTOR;
-    kept[j] = (Vector*)scratch->sums[row] + own / VECTOR;
+    kept[j] = (Vector*)scratch->sums + (row * COLS + own) / VECTOR;
     UNROLL
     for (int i = 0; i < PATCH_ROWS; i++) patch[i][j] = starts ? 0 : kept[j][i * (COLS / VECTOR)];
   }
@@ -119,7 +119,8 @@ INLINE void run_block(Block block, const Arguments* arguments, Scratch* scratch)
   }
   const Target c = open_target(&job);
   for (int row = 0; row < rows; row++) {
-    for (int col = 0; col < cols; col += 16) deliver(&job, &c, row, col, scratch->sums[row][col / 16]);
+    for (int col = 0; col < cols; col += 16)
+      deliver(&job, &c, row, col, scratch->sums[(row * COLS + col) / 16]);
   }
 }
 
