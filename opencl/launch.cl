@@ -91,6 +91,7 @@ INLINE uint find_run(Block block, const Launch* launch) {
 
 // NaN stays NaN in both.
 INLINE float greatest(float x, float y) { return x > y || x != x ? x : y; }
-#define CLAMPED(x, least, most) ((x) < (least) ? (least) : (x) > (most) ? (most) : (x))
+#define AT_LEAST(x, least) ((x) < (least) ? (least) : (x))
+#define CLAMPED(x, least, most) (AT_LEAST(x, least) > (most) ? (most) : AT_LEAST(x, least))
 
 INLINE float logistic(float x) { return 1 / (1 + exp(-x)); }
