@@ -22,9 +22,6 @@ KNOWN_FAILURES = {
     "topk": TIES,
 }
 
-# Operators that no sample reaches, and the tests that do.
-TESTED_ELSEWHERE = {}
-
 INTRODUCTION = """\
 # Operators on `"ocl"`
 
@@ -58,10 +55,9 @@ def registered():
 
 
 def is_left_to_the_cpu(row):
-    first = next(iter(row.values()))
-    # Empty samples may pass without reaching the operator.
-    missing = [n for why, n in first.failures.items() if why.endswith("on the CPU")]
-    return 0 < first.failures.total() == sum(missing) and first.passes == 0
+    first = next((own for own in row.values() if own.cases), None)
+    falls_back = first and all("runs on the CPU" in why for why in first.failures)
+    return bool(falls_back and first.passes == 0)
 
 
 def reasons(row):
@@ -111,10 +107,6 @@ def write(rows, columns):
         operator_name(name) for own in compared if own.passes for name in own.reached
     }
     ours = registered()
-    elsewhere = [
-        f"| `{name}` | {TESTED_ELSEWHERE.get(name, 'none')} |"
-        for name in sorted(ours - reached)
-    ]
     sections = [
         INTRODUCTION.format(
             version=torch.__version__, device=torch.ocl.get_device_name()
@@ -127,12 +119,12 @@ def write(rows, columns):
         "## Passes",
         table(passing, columns, with_reasons=False),
         "## On the CPU",
-        "No f32 sample of these runs without an operator that has no OpenCL kernel.",
+        "No sample of these runs without the CPU, in f32 or in the first type that it has.",
         listed(left),
         "## What is registered",
         "These operators of `aten` have kernels, and the samples above reach them. PyTorch composes the rest from them.",
         listed(ours & reached),
-        "No sample reaches these.",
-        "\n".join(["| Operator | Its test |", "|---|---|", *elsewhere]),
+        "No sample reaches these, and so `test_unsampled.py` has a case of each.",
+        listed(ours - reached),
     ]
     PATH.write_text("\n\n".join(sections) + "\n")

@@ -4,6 +4,7 @@ import re
 
 import operator_table
 import pytest
+import test_unsampled
 import torch
 
 pytestmark = pytest.mark.usefixtures("ocl")
@@ -32,4 +33,5 @@ def test_neither_a_fallback_nor_a_wrong_value_passes(opinfo):
 def test_the_table_has_every_operator_that_is_registered():
     section = operator_table.PATH.read_text().partition("## What is registered")[2]
     assert not operator_table.registered() - set(re.findall(r"`(\w+)`", section))
-    assert "| none |" not in section
+    unsampled = re.findall(r"`(\w+)`", section.partition("No sample reaches")[2])
+    assert set(unsampled) == set(" ".join(test_unsampled.CASES).split())
