@@ -33,15 +33,15 @@ __kernel void map(const Walk walk, const index_t run PARAMETERS) {
 // a store would hold up the loads behind it.
 __kernel void map(const Walk walk, const index_t run PARAMETERS) {
   const index_t run_start = get_group_id(0) * run + get_local_id(0), threads = get_local_size(0);
+  if (run_start >= walk.count) return;
   index_t offsets_of[TURNS][WALKED] = {{0}};
   DECLARE_HELD;
   UNROLL
   for (int turn = 0; turn < TURNS; ++turn) {
-    // Past the end, the last place is computed again, and a branch need not come between the loads.
+    // Past the end, its own first place is computed again, so no branch need come between the loads.
     const index_t place = run_start + turn * threads;
-    if (TURNS == 1 && place >= walk.count) return;
     index_t* offsets = offsets_of[turn];
-    advance(offsets, &walk, min(place, walk.count - 1));
+    advance(offsets, &walk, place < walk.count ? place : run_start);
     {
       READ;
       {
