@@ -191,7 +191,7 @@ fn a_peer_that_does_not_load_is_named_with_how_to_get_it() {
             run("check small.csv").success().stderr(contains(advice)).stdout(others_ran);
         }
     }
-    sandbox.on_fake("", "devices --peers").assert().success().stdout(contains("missing: ").count(7));
+    sandbox.on_fake("", "devices --peers").assert().success().stdout(contains("missing: ").count(8));
 }
 
 #[test]

@@ -106,6 +106,8 @@ impl Sandbox {
         let mut command = self.wavefill(arguments);
         command
             .envs(["ROCM_PATH", "CUDA_PATH", "MAGMA_HOME"].map(|name| (name, &*FAKE_ROOT)))
+            // Or a real GPU would be found through OpenCL.
+            .env("OCL_ICD_VENDORS", "none.icd")
             .env("FAKE_ARCH", arch);
         command
     }
