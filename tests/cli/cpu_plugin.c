@@ -46,10 +46,17 @@ static int run_general(const WavefillGeneralGroup* group) {
   return WAVEFILL_PLUGIN_OK;
 }
 
+/* The slower variant is released just before the faster one's samples are taken. */
+static int has_released;
+
+static void release(void* state) {
+  has_released = 1;
+  free(state);
+}
+
 static int run(void* opaque) {
   const State* state = opaque;
-  static int calls;
-  if (fault("abort") || (fault("abort-late") && ++calls > 20000)) abort();
+  if (fault("abort") || (fault("abort-late") && has_released)) abort();
   if (state->general) return run_general(state->general);
   for (int64_t index = 0; index < state->group->count; index++) {
     const WavefillProduct p = state->group->products[index];
@@ -71,7 +78,7 @@ static const char* last_error(void) { return "not\ntoday"; }
 
 const WavefillPlugin* wavefill_plugin(void) {
   static WavefillPlugin plugin = {
-      WAVEFILL_PLUGIN_VERSION, WAVEFILL_PLUGIN_CPU, "plain loops", 2, 0, prepare, run, free, last_error};
+      WAVEFILL_PLUGIN_VERSION, WAVEFILL_PLUGIN_CPU, "plain loops", 2, 0, prepare, run, release, last_error};
   if (fault("load")) abort();
   if (fault("version")) plugin.version = 99;
   if (fault("stream")) plugin.platform = WAVEFILL_PLUGIN_HIP;
