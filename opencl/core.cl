@@ -76,29 +76,34 @@ INLINE void pack(const Source* source, int lines, int slab_k, int depth, Strip s
   }
 }
 
-// Adds to a patch that is `vectors` wide, or starts it.
-INLINE void multiply(Scratch* scratch, int row, int col, int vectors, int depth, bool starts) {
+// Adds to a patch that is one vector wide or two, or starts it. No loop's bound depends on `is_wide`: this may
+// be optimised before it is inlined, and a loop that stays rolled keeps the patch in memory.
+INLINE void multiply(Scratch* scratch, int row, int col, bool is_wide, int depth, bool starts) {
   const Sum* const a = (const Sum*)scratch->a[row / 16] + row % 16;
-  Vector patch[PATCH_ROWS][2], *kept[2];
+  Vector* const kept = (Vector*)scratch->sums + (row * COLS + col) / VECTOR;
+  Vector patch[PATCH_ROWS][2];
   const Vector* b[2];
   UNROLL
-  for (int j = 0; j < vectors; j++) {
+  for (int j = 0; j < 2; j++) {
     const int own = col + j * VECTOR;
     b[j] = (const Vector*)scratch->b[own / 16] + own % 16 / VECTOR;
-    kept[j] = (Vector*)scratch->sums + (row * COLS + own) / VECTOR;
+    const bool is_kept = !starts && (j == 0 || is_wide);
     UNROLL
-    for (int i = 0; i < PATCH_ROWS; i++) patch[i][j] = starts ? 0 : kept[j][i * (COLS / VECTOR)];
+    for (int i = 0; i < PATCH_ROWS; i++) patch[i][j] = is_kept ? kept[i * (COLS / VECTOR) + j] : 0;
   }
   UNROLL_BY_4
   for (int k = 0; k < depth; k++) {
     UNROLL
-    for (int i = 0; i < PATCH_ROWS * vectors; i++) {
-      patch[i / vectors][i % vectors] += a[16 * k + i / vectors] * b[i % vectors][k * (16 / VECTOR)];
+    for (int i = 0; i < PATCH_ROWS; i++) {
+      patch[i][0] += a[16 * k + i] * b[0][k * (16 / VECTOR)];
+      if (is_wide) patch[i][1] += a[16 * k + i] * b[1][k * (16 / VECTOR)];
     }
   }
   UNROLL
-  for (int i = 0; i < PATCH_ROWS * vectors; i++)
-    kept[i % vectors][i / vectors * (COLS / VECTOR)] = patch[i / vectors][i % vectors];
+  for (int i = 0; i < PATCH_ROWS; i++) {
+    kept[i * (COLS / VECTOR)] = patch[i][0];
+    if (is_wide) kept[i * (COLS / VECTOR) + 1] = patch[i][1];
+  }
 }
 
 INLINE void run_block(Block block, const Arguments* arguments, Scratch* scratch) {
@@ -112,8 +117,8 @@ INLINE void run_block(Block block, const Arguments* arguments, Scratch* scratch)
     pack(&b, cols, slab_k, depth, scratch->b);
     for (int col = 0; col < cols; col += 2 * VECTOR) {
       for (int row = 0; row < rows; row += PATCH_ROWS) {
-        cols - col > VECTOR ? multiply(scratch, row, col, 2, depth, slab_k == 0)
-                            : multiply(scratch, row, col, 1, depth, slab_k == 0);
+        cols - col > VECTOR ? multiply(scratch, row, col, true, depth, slab_k == 0)
+                            : multiply(scratch, row, col, false, depth, slab_k == 0);
       }
     }
   }
