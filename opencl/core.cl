@@ -76,8 +76,8 @@ INLINE void pack(const Source* source, int lines, int slab_k, int depth, Strip s
   }
 }
 
-// Adds to a patch that is one vector wide or two, or starts it. No loop's bound depends on `is_wide`: this may
-// be optimised before it is inlined, and a loop that stays rolled keeps the patch in memory.
+// Adds to a patch that is one vector wide or two, or starts it. No loop's bound depends on `is_wide`: this
+// may be optimised before it is inlined, and a loop that stays rolled keeps the patch in memory.
 INLINE void multiply(Scratch* scratch, int row, int col, bool is_wide, int depth, bool starts) {
   const Sum* const a = (const Sum*)scratch->a[row / 16] + row % 16;
   Vector* const kept = (Vector*)scratch->sums + (row * COLS + col) / VECTOR;
