@@ -34,7 +34,67 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-const LIBRARIES: [Library; 13] = [
+const LIBRARIES: [Library; 18] = [
+    // OpenBLAS and BLIS have the same CBLAS calls as MKL.
+    Library {
+        module: "mkl",
+        table: "Mkl",
+        header: "mkl.h",
+        functions: "cblas_[sd]gemm(_batch)? cblas_gemm_(bf16bf16|f16f16)f32 MKL_Get_Version MKL_Set_Num_Threads_Local",
+        constants: "CblasRowMajor CblasNoTrans CblasTrans",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "openblas",
+        table: "Openblas",
+        header: "openblas_config.h",
+        appendix: "#include <cblas.h>",
+        functions: "openblas_(set_num_threads|get_config) cblas_s[bh]gemm",
+        constants: "CblasRowMajor",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "blis",
+        table: "Blis",
+        header: "blis/blis.h",
+        functions: "bli_(init|thread_set_num_threads|info_get_version_str|info_get_blas_int_type_size|arch_query_id|arch_string)",
+        constants: "BLIS_ARCH_GENERIC",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "dnnl",
+        table: "Dnnl",
+        header: "dnnl.h",
+        appendix: "#include <dnnl_debug.h>\n#include <omp.h>",
+        functions: "dnnl_(version|sgemm|status2str|cpu_isa2str|get_effective_cpu_isa|engine_create) omp_set_num_threads \
+            dnnl_(stream|memory|primitive|primitive_attr|post_ops)_(create|destroy) dnnl_memory_set_data_handle \
+            dnnl_memory_desc_(create_with_strides|get_size|destroy) dnnl_matmul_primitive_desc_create dnnl_primitive_execute \
+            dnnl_primitive_desc_(query|query_md|destroy) dnnl_primitive_attr_set_(post_ops|scratchpad_mode) \
+            dnnl_post_ops_append_(eltwise|sum)",
+        constants: "dnnl_success dnnl_unimplemented dnnl_cpu dnnl_f16 dnnl_bf16 dnnl_f32 dnnl_data_type_undef \
+            dnnl_stream_default_flags dnnl_eltwise_relu dnnl_eltwise_gelu_erf dnnl_scratchpad_mode_user \
+            dnnl_query_scratchpad_md dnnl_query_impl_info_str \
+            DNNL_ARG_(SRC|WEIGHTS|BIAS|DST|SCRATCHPAD)",
+        types: "dnnl_stream_flags_t",
+        is_newer: true,
+    },
+    Library {
+        module: "libxsmm",
+        table: "Libxsmm",
+        header: "libxsmm.h",
+        functions: "libxsmm_(init|get_target_arch|cpuid_dot_pack_factor) libxsmm_dispatch_(gemm|brgemm_ext|meltw_unary)",
+        types: "libxsmm_(gemm_flags|meltw_binary_flags)",
+        constants: "LIBXSMM_DATATYPE_F64 LIBXSMM_DATATYPE_F32 LIBXSMM_DATATYPE_BF16 LIBXSMM_GEMM_FLAG_TRANS_A \
+            LIBXSMM_GEMM_FLAG_TRANS_B LIBXSMM_GEMM_FLAG_BETA_0 LIBXSMM_GEMM_FLAG_VNNI_A LIBXSMM_GEMM_BATCH_REDUCE_NONE \
+            LIBXSMM_MELTW_TYPE_UNARY_IDENTITY LIBXSMM_MELTW_TYPE_UNARY_RELU \
+            LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_VNNI2 \
+            LIBXSMM_MELTW_TYPE_BINARY_ADD LIBXSMM_MELTW_FLAG_BINARY_BCAST_COL_IN_0",
+        is_newer: true,
+        ..PLAIN
+    },
     Library {
         module: "opencl",
         table: "Cl",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::arch::installation::{named_roots, search_path, usual_root};
-use crate::arch::{Arch, PTX, Vendor};
+use crate::arch::{GpuArch, PTX, Vendor};
 use crate::source::Unit;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +45,7 @@ impl Compiler {
     }
 
     /// Its name and version, for the record of a run.
-    pub fn describe(&self, arch: &Arch) -> String {
+    pub fn describe(&self, arch: &GpuArch) -> String {
         let answer =
             self.command(arch).arg("--version").output().map(|answer| answer.stdout).unwrap_or_default();
         let answer = String::from_utf8_lossy(&answer);
@@ -53,7 +53,7 @@ impl Compiler {
         format!("{} ({})", self.name(), version.unwrap_or("version unknown").trim())
     }
 
-    fn command(&self, arch: &Arch) -> Command {
+    fn command(&self, arch: &GpuArch) -> Command {
         let mut command = Command::new(&self.path);
         if self.kind == Kind::Nvcc {
             let target = arch.name;
@@ -65,7 +65,7 @@ impl Compiler {
     }
 
     /// Builds a code object, or returns what the compiler said.
-    pub fn compile(&self, arch: &Arch, input: &Path, output: &Path, out: &Path) -> Result<String, String> {
+    pub fn compile(&self, arch: &GpuArch, input: &Path, output: &Path, out: &Path) -> Result<String, String> {
         const AMD: [&str; 7] = [
             "-x",
             "hip",
@@ -87,7 +87,7 @@ impl Compiler {
         };
         command.arg("-O3").args(Unit::of(arch).flags(out));
         command.arg(format!("-DWAVEFILL_UNIT_REGISTERS={}", arch.unit_registers));
-        command.arg(format!("-DWAVEFILL_SIMDS={}", Arch::SIMDS));
+        command.arg(format!("-DWAVEFILL_SIMDS={}", GpuArch::SIMDS));
         let answer = command.arg(input).arg("-o").arg(output).output().map_err(|error| error.to_string())?;
         let said = String::from_utf8_lossy(&[answer.stdout, answer.stderr].concat()).into_owned();
         if answer.status.success() { Ok(said) } else { Err(said) }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::arch::{Arch, Family};
+use crate::arch::{Family, GpuArch};
 use crate::table::{Entry, Loop, entries};
 
 pub const SOURCE: &str = "hip/entries.hip";
@@ -17,7 +17,7 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn of(arch: &Arch) -> Self {
+    pub fn of(arch: &GpuArch) -> Self {
         Self { name: arch.name.into(), family: arch.family, entries: entries(arch) }
     }
 
@@ -68,7 +68,7 @@ impl Unit {
 }
 
 /// Changes with anything that changes an architecture's code, and not with the directory that it is built in.
-pub fn hash(arch: &Arch, compiler: &str) -> Result<u64> {
+pub fn hash(arch: &GpuArch, compiler: &str) -> Result<u64> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     hasher.update(format!("{compiler} {:?}", entries(arch)).as_bytes());
     for file in walkdir::WalkDir::new("hip").sort_by_file_name() {

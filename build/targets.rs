@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::arch::installation::root_variables;
 use crate::arch::presence::present_archs;
-use crate::arch::{ARCHS, Arch, PTX, Vendor};
+use crate::arch::{ARCHS, GpuArch, PTX, Vendor};
 use crate::compiler::Compiler;
 use crate::source::{self, SOURCE, Unit};
 use crate::table::{Usage, entries};
@@ -76,7 +76,7 @@ pub fn build(out: &Path) -> Result<Targets> {
     Ok(targets)
 }
 
-fn choose() -> Result<(Demand, Vec<Arch>)> {
+fn choose() -> Result<(Demand, Vec<GpuArch>)> {
     let list = env::var("WAVEFILL_ARCHS").unwrap_or_default().to_lowercase();
     let names: Vec<_> = list.split([',', ';', ' ']).filter(|name| !name.is_empty()).collect();
     let (demand, mut archs): (_, Vec<_>) = match names[..] {
@@ -84,24 +84,24 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
         ["all"] => (Demand::All, ARCHS.to_vec()),
         [] => {
             let present: Vec<_> = Vendor::ALL.into_iter().flat_map(present_archs).collect();
-            for unknown in present.iter().filter(|name| Arch::named(name).is_none()) {
+            for unknown in present.iter().filter(|name| GpuArch::named(name).is_none()) {
                 println!(
                     "cargo::warning=no kernels for THIS MACHINE'S GPU, {unknown}: wavefill knows {}",
-                    Arch::names()
+                    GpuArch::names()
                 );
             }
             if present.is_empty() {
-                (Demand::Common, COMMON.split(' ').filter_map(Arch::named).collect())
+                (Demand::Common, COMMON.split(' ').filter_map(GpuArch::named).collect())
             } else {
-                (Demand::Present, present.iter().filter_map(|name| Arch::named(name)).collect())
+                (Demand::Present, present.iter().filter_map(|name| GpuArch::named(name)).collect())
             }
         }
         _ => {
             let known = |name: &&str| {
-                Arch::named(name).ok_or_else(|| {
+                GpuArch::named(name).ok_or_else(|| {
                     format!(
                         "WAVEFILL_ARCHS names `{name}`; it takes `all`, `none` or a list of {}",
-                        Arch::names()
+                        GpuArch::names()
                     )
                 })
             };
@@ -109,7 +109,7 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
         }
     };
     if archs.iter().any(|arch| arch.family.vendor() == Some(Vendor::Nvidia)) {
-        archs.extend(Arch::named(PTX));
+        archs.extend(GpuArch::named(PTX));
     }
     let mut seen = HashSet::new();
     archs.retain(|arch| seen.insert(arch.name));
@@ -117,7 +117,7 @@ fn choose() -> Result<(Demand, Vec<Arch>)> {
 }
 
 /// An empty file tells a compiler that does not know the target from a fault in the kernels.
-fn build_one(arch: &Arch, out: &Path) -> std::result::Result<Built, Failure> {
+fn build_one(arch: &GpuArch, out: &Path) -> std::result::Result<Built, Failure> {
     let vendor = arch.family.vendor().expect("OpenCL's kernels are built at run time");
     let output = out.join(format!("{}.code", arch.name));
     Unit::of(arch).write_entries(out).map_err(|error| Failure::Rejected(error.to_string()))?;
@@ -144,7 +144,7 @@ fn build_one(arch: &Arch, out: &Path) -> std::result::Result<Built, Failure> {
     Err(Failure::NoCompiler(refusals.join("; ")))
 }
 
-fn describe(arch: &Arch, compiler: String, path: PathBuf, said: &str) -> Result<Built> {
+fn describe(arch: &GpuArch, compiler: String, path: PathBuf, said: &str) -> Result<Built> {
     fs::write(path.with_extension("log"), said)?;
     let mut image = fs::read(&path)?;
     let entries = entries(arch).into_iter();

@@ -7,6 +7,10 @@
 #define DOUBLE double
 #endif
 
+// The type of an operand's elements. The low four bits are its size in bytes.
+typedef enum { TYPE_F16 = 0x02, TYPE_BF16 = 0x12, TYPE_F32 = 0x04, TYPE_F64 = 0x08 } ElementType;
+#define BYTES_OF(dtype) ((dtype) & 0xf)
+
 // Division by a run-time value as a multiplication and a shift. Exact for dividends under 2^31.
 struct Divisor {
   unsigned value;
@@ -33,7 +37,7 @@ struct Output {
   DOUBLE alpha, beta;
   unsigned row_step;
   unsigned char bias_kind, activation;
-  unsigned short element_bytes;
+  unsigned short dtype;  // an ElementType
 };
 
 // A run of equal products whose operands are evenly spaced, and how blocks share them.
@@ -122,7 +126,7 @@ struct Launch {
   ADDRESS(Stamp) stamps;  // one for each block, or null where the launch is not traced
   unsigned run_count;
   unsigned threads;
-  unsigned is_bf16;  // one kernel serves both 16-bit types
+  ElementType dtype;  // of A and B; one kernel serves both 16-bit types
   // The first block of every `runs_per_signpost`-th run, or the largest unsigned past the last. Arguments
   // need no trip to memory, so a block of a small group finds its run without one.
   unsigned runs_per_signpost;

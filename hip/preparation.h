@@ -36,5 +36,5 @@ struct BiasPairs {
   char* summed;              // by set, gate and unit
   float* extras;             // by set and unit, and zeros so far
   unsigned sets, gates, hidden;
-  unsigned element_bytes, is_bf16;
+  ElementType dtype;
 };

@@ -64,7 +64,8 @@ struct Recurrence {
   unsigned weight_row;         // `hidden`, and zeros up to a whole piece
   unsigned steps, batch, hidden, directions;
   unsigned reversed;  // a bit for each direction
-  unsigned cell, gates, phase_count, is_bf16;
+  unsigned cell, gates, phase_count;
+  ElementType dtype;
   Phase phases[2];
   unsigned gate_step;  // in `projected`
   Teams teams;

@@ -40,8 +40,8 @@ INLINE void meet(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 #if ELEMENT_BYTES == 2
 #define ELEMENT ushort
 #define SUM float
-INLINE float widened(ushort bits) { return IS_BF16 ? from_bf16(bits) : from_f16(bits); }
-INLINE ushort narrowed(float x) { return IS_BF16 ? to_bf16(x) : to_f16(x); }
+INLINE float widened(ushort bits) { return DTYPE == TYPE_BF16 ? from_bf16(bits) : from_f16(bits); }
+INLINE ushort narrowed(float x) { return DTYPE == TYPE_BF16 ? to_bf16(x) : to_f16(x); }
 #else
 #if ELEMENT_BYTES == 8
 #define ELEMENT double

@@ -31,7 +31,7 @@ INLINE Target open_target(const Job* job) {
                       c->row_step,
                       c->bias_kind,
                       c->activation,
-                      c->element_bytes == ELEMENT_BYTES};
+                      c->dtype == DTYPE};
   return own;
 }
 

@@ -37,9 +37,8 @@ INLINE Sum sum_in(Strip all, int lane) {
 }
 
 INLINE Strip widened_strip(Elements bits) {
-#if IS_BF16
-  return WIDE(as_float)(WIDE(convert_uint)(bits) << 16);
-#elif ELEMENT_BYTES == 2
+#if ELEMENT_BYTES == 2
+  if (DTYPE == TYPE_BF16) return WIDE(as_float)(WIDE(convert_uint)(bits) << 16);
   return WIDE(vload_half)(0, (const half*)&bits);
 #else
   return bits;

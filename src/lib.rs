@@ -1,4 +1,4 @@
-//! A group of differently sized GEMMs in one GPU launch, on AMD or NVIDIA.
+//! A group of differently sized GEMMs in one launch: on an AMD or NVIDIA GPU, an OpenCL device, or the CPU.
 //!
 //! 1. Open a [`Device`], and describe each [`Product`].
 //! 2. Make a [`Plan`] once. For a mixture-of-experts layer whose sizes only the GPU knows, make an [`ExpertsPlan`].
@@ -27,7 +27,7 @@ mod kernels;
 
 mod plan;
 
-mod device;
+mod backend;
 
 mod ops;
 
@@ -66,12 +66,12 @@ pub use api::{
     Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, RnnBuffers,
     RnnPlan, RnnWeights, Stream,
 };
+pub use backend::Buffer;
 /// The binary's entry point, and not for other callers: it reads the process's arguments, and runs the process's
 /// own executable as its worker.
 #[cfg(feature = "harness")]
 #[doc(hidden)]
 pub use cli::main;
-pub use device::Buffer;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use problem::{Activation, Bias, Cell, Product, Rnn};

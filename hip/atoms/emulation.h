@@ -17,9 +17,10 @@ struct LaneOperands {
 
 // Every lane's, from A elements at `a` and B at `b`.
 template <class Element, int A, int B>
-DEVICE INLINED const auto* share_operands(const unsigned* a, const unsigned* b, bool is_bf16, bool is_tf32) {
+DEVICE INLINED const auto* share_operands(const unsigned* a, const unsigned* b, ElementType dtype,
+                                          bool is_tf32) {
   const auto seen = [&](const unsigned* words, int i) {
-    const auto x = element_of<Element>(words, i, is_bf16);
+    const auto x = element_of<Element>(words, i, dtype);
     return is_tf32 ? as_tf32(x) : x;
   };
   LaneOperands<SumOf<Element>, A, B> mine;

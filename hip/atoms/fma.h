@@ -18,9 +18,9 @@ struct Fma {
   using Operand = Piece;
   static DEVICE Operand prepare(Piece piece) { return piece; }
 
-  template <bool IS_BF16, int N>
+  template <ElementType DTYPE, int N>
   static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
-    constexpr bool IS_F16 = sizeof(Element) == 2 && !IS_BF16;
+    constexpr bool IS_F16 = DTYPE == TYPE_F16;
     UNROLL
     for (unsigned e = 0; e < sizeof(Piece) / (IS_F16 ? 4 : sizeof(Element)); e++) {
       UNROLL
@@ -31,7 +31,7 @@ struct Fma {
         if constexpr (IS_F16) {
           sums[j][0] = add_pairs(sums[j][0], a->at[k], b[j].at[k]);
         } else {
-          sums[j][0] += element_of<Element>(a->at, k, IS_BF16) * element_of<Element>(b[j].at, k, IS_BF16);
+          sums[j][0] += element_of<Element>(a->at, k, DTYPE) * element_of<Element>(b[j].at, k, DTYPE);
         }
       }
     }

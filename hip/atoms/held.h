@@ -35,7 +35,7 @@ struct HeldForVectors {
   static DEVICE int first_col() { return 0; }
 
   template <class RowStart>
-  DEVICE INLINED void load_rows(RowStart row_start, int length, bool is_bf16) {
+  DEVICE INLINED void load_rows(RowStart row_start, int length, ElementType dtype) {
     constexpr int BYTES = 4 * sizeof(Element);
     UNROLL
     for (int i = 0; i < 4; i++) {
@@ -45,7 +45,7 @@ struct HeldForVectors {
         Words<BYTES> words = {};
         if (4 * slot() < length - 16 * piece) words = load<BYTES>(start + 4 * BYTES * piece);
         UNROLL
-        for (int e = 0; e < 4; e++) weights[piece][i][e] = element_of<Element>(words.at, e, is_bf16);
+        for (int e = 0; e < 4; e++) weights[piece][i][e] = element_of<Element>(words.at, e, dtype);
       }
     }
     UNROLL
@@ -109,7 +109,7 @@ struct HeldForMatrices {
     }
   }
 
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   DEVICE INLINED void add(float (&sums)[CHAINS][ATOMS][1][Atom::OUTPUTS],
                           const Piece (&state)[PIECES]) const {
     UNROLL
@@ -117,19 +117,18 @@ struct HeldForMatrices {
       const typename Atom::Operand values[] = {Atom::prepare(state[piece])};
       UNROLL
       for (int i = 0; i < ATOMS; i++)
-        Atom::template multiply<IS_BF16>(sums[piece % CHAINS][i], weights[piece] + i * Atom::LANE_ROWS,
-                                         values);
+        Atom::template multiply<DTYPE>(sums[piece % CHAINS][i], weights[piece] + i * Atom::LANE_ROWS, values);
     }
   }
 
   template <class Keep>
-  DEVICE INLINED void multiply(unsigned state, bool is_bf16, Keep keep) const {
+  DEVICE INLINED void multiply(unsigned state, ElementType dtype, Keep keep) const {
     float sums[CHAINS][ATOMS][1][Atom::OUTPUTS] = {};
     // Ahead of the branch, or AMD's compilers would wait for each read before they start the next.
     Piece pieces[PIECES];
     UNROLL
     for (int i = 0; i < PIECES; i++) pieces[i] = at_lds_place<Piece>(state + 2 * STRIDE * i);
-    is_bf16 ? add<true>(sums, pieces) : add<false>(sums, pieces);
+    dtype == TYPE_BF16 ? add<TYPE_BF16>(sums, pieces) : add<TYPE_F16>(sums, pieces);
     UNROLL
     for (int i = 0; i < ATOMS * Atom::OUTPUTS; i++) {
       const int atom = i / Atom::OUTPUTS, output = i % Atom::OUTPUTS;

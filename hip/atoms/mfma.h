@@ -21,22 +21,22 @@ struct Mfma {
   using Operand = Piece;
   static DEVICE Operand prepare(Piece piece) { return piece; }
 
-  template <bool IS_BF16, int N>
+  template <ElementType DTYPE, int N>
   static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     UNROLL
     for (int w = 0; w < 4; w += WORDS) {
       UNROLL
-      for (int j = 0; j < N; j++) issue<IS_BF16>(sums[j], a->at + w, b[j].at + w);
+      for (int j = 0; j < N; j++) issue<DTYPE>(sums[j], a->at + w, b[j].at + w);
     }
   }
 
   static DEVICE Sum settle(Sum sum) { return sum; }
 
 #if defined(WAVEFILL_HOST)
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
     constexpr int K = 4 * WORDS / sizeof(Element);
-    const auto* wave = share_operands<Element, K, K>(a, b, IS_BF16, sizeof(Element) == 4 && K > 1);
+    const auto* wave = share_operands<Element, K, K>(a, b, DTYPE, sizeof(Element) == 4 && K > 1);
     const auto *of_rows = wave + c_row(lane_index()), *of_col = wave + c_col(lane_index());
     Sum sums[4] = {d[0], d[1], d[2], d[3]};
     WRITTEN_OUT
@@ -48,13 +48,13 @@ struct Mfma {
     __builtin_memcpy(d, sums, sizeof sums);
   }
 #else
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
     Words<4 * WORDS> of_a, of_b;
     UNROLL
     for (int w = 0; w < WORDS; w++) of_a.at[w] = a[w], of_b.at[w] = b[w];
     const Vector<Sum, 4> before = {d[0], d[1], d[2], d[3]};
-    const auto sums = Instruction::template add<IS_BF16>(before, of_a, of_b);
+    const auto sums = Instruction::template add<DTYPE>(before, of_a, of_b);
     UNROLL
     for (int i = 0; i < 4; i++) d[i] = sums[i];
   }
@@ -72,7 +72,7 @@ struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {};
 
 // True f32 products and sums.
 struct MfmaF32 : Mfma<MfmaF32, float, 1> {
-  template <bool>
+  template <ElementType>
   static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<4> a, Words<4> b) {
     return MFMA(f32_16x16x4f32, float);
   }
@@ -80,7 +80,7 @@ struct MfmaF32 : Mfma<MfmaF32, float, 1> {
 
 struct MfmaF64 : Mfma<MfmaF64, double, 2> {
 #if !defined(__gfx908__)
-  template <bool>
+  template <ElementType>
   static DEVICE Vector<double, 4> add(Vector<double, 4> d, Words<8> a, Words<8> b) {
     return MFMA(f64_16x16x4f64, double);
   }
@@ -89,7 +89,7 @@ struct MfmaF64 : Mfma<MfmaF64, double, 2> {
 
 struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
 #if defined(__gfx942__)
-  template <bool>
+  template <ElementType>
   static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<8> a, Words<8> b) {
     return MFMA(f32_16x16x8_xf32, Vector<float, 2>);
   }
@@ -98,16 +98,17 @@ struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
 
 #if defined(__gfx950__)
 struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE Vector<float, 4> add(Vector<float, 4> d, Piece a, Piece b) {
-    return IS_BF16 ? MFMA(f32_16x16x32_bf16, Vector<__bf16, 8>) : MFMA(f32_16x16x32_f16, Vector<_Float16, 8>);
+    return DTYPE == TYPE_BF16 ? MFMA(f32_16x16x32_bf16, Vector<__bf16, 8>)
+                              : MFMA(f32_16x16x32_f16, Vector<_Float16, 8>);
   }
 };
 #else
 struct MfmaHalf : Mfma<MfmaHalf, Half, 2> {
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE Vector<float, 4> add(Vector<float, 4> d, Words<8> a, Words<8> b) {
-    if (!IS_BF16) return MFMA(f32_16x16x16f16, Vector<_Float16, 4>);
+    if (DTYPE == TYPE_F16) return MFMA(f32_16x16x16f16, Vector<_Float16, 4>);
 #if defined(__gfx908__)
     const auto add_word = [&](unsigned a, unsigned b) { d = MFMA(f32_16x16x8bf16, Vector<short, 2>); };
     add_word(a.at[0], b.at[0]);

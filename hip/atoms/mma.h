@@ -19,10 +19,10 @@ DEVICE unsigned round_to_tf32(unsigned x) { return float_of(x) == float_of(x) ? 
 
 #if defined(WAVEFILL_HOST)
 // Both 16 x 8 instructions take the same words. A word holds PER of k.
-template <class Element, bool IS_BF16 = false>
+template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
 DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
   constexpr int PER = 4 / sizeof(Element);
-  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, IS_BF16, PER == 1);
+  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, DTYPE, PER == 1);
   const auto *of_rows = wave + lane_index() / 4 * 4, *of_cols = wave + lane_index() % 4 * 8;
   double sums[4] = {d[0], d[1], d[2], d[3]};
   WRITTEN_OUT
@@ -50,7 +50,7 @@ DEVICE void mma_f64(double (&d)[N], const double (&a)[N / 2], double b) {
   }
 }
 #else
-template <class Element, bool IS_BF16 = false>
+template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
 DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
 #define MMA(shape, type)                                                    \
   asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type      \
@@ -59,7 +59,7 @@ DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (sizeof(Element) == 4) {
     MMA("m16n8k8", "tf32");
-  } else if constexpr (IS_BF16) {
+  } else if constexpr (DTYPE == TYPE_BF16) {
     MMA("m16n8k16", "bf16");
   } else {
     MMA("m16n8k16", "f16");
@@ -105,20 +105,20 @@ struct MmaLayout {
 };
 
 // One instruction, on words w and w + 1 of each piece.
-template <class Element, bool IS_BF16 = false>
+template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
 DEVICE void mma_on_pieces(float (&d)[4], const Piece& upper, const Piece& lower, const Piece& b, int w) {
-  mma_16x8<Element, IS_BF16>(d, {upper.at[w], lower.at[w], upper.at[w + 1], lower.at[w + 1]},
-                             {b.at[w], b.at[w + 1]});
+  mma_16x8<Element, DTYPE>(d, {upper.at[w], lower.at[w], upper.at[w + 1], lower.at[w + 1]},
+                           {b.at[w], b.at[w + 1]});
 }
 
 template <class Element>
 struct Mma : MmaLayout<16> {
-  template <bool IS_BF16, int N>
+  template <ElementType DTYPE, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     UNROLL
     for (int w = 0; w < 4; w += 2) {
       UNROLL
-      for (int j = 0; j < N; j++) mma_on_pieces<Element, IS_BF16>(sums[j], a[0], a[1], b[j], w);
+      for (int j = 0; j < N; j++) mma_on_pieces<Element, DTYPE>(sums[j], a[0], a[1], b[j], w);
     }
   }
 };
@@ -128,12 +128,12 @@ using MmaHalf = Mma<Half>;
 // The instruction wants two rows' words side by side. Where they come straight from wide reads, the assembler
 // gathers them anew for every column, unless an instruction of their own has put them there.
 struct StagedMmaHalf : MmaHalf {
-  template <bool IS_BF16, int N>
+  template <ElementType DTYPE, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     Operand rows[LANE_ROWS];
     UNROLL
     for (int i = 0; i < 4 * LANE_ROWS; i++) rows[i / 4].at[i % 4] = numbers_arrived(a[i / 4].at[i % 4]);
-    MmaHalf::multiply<IS_BF16>(sums, rows, b);
+    MmaHalf::multiply<DTYPE>(sums, rows, b);
   }
 };
 
@@ -163,7 +163,7 @@ struct SplitTf32 : MmaLayout<16> {
   }
 
   // The matrix core truncates, so it sums only these 16 of k; the vector units keep the running sums.
-  template <bool, int N>
+  template <ElementType, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     float fresh[N][OUTPUTS] = {};
     UNROLL
@@ -182,7 +182,7 @@ struct SplitTf32 : MmaLayout<16> {
 
 template <int ROWS>
 struct MmaF64 : MmaLayout<ROWS> {
-  template <bool, int N>
+  template <ElementType, int N>
   static DEVICE void multiply(double (&sums)[N][ROWS / 4], const Piece* a, const Piece (&b)[N]) {
     UNROLL
     for (int e = 0; e < 2; e++) {

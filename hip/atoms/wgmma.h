@@ -53,19 +53,19 @@ DEVICE void wgmma_add(float* d, bool keep, A a, B b) {
 
 template <int N, bool ADD>
 DEVICE void wgmma_tf32(float* d, const unsigned* registers, u64 lines) {
-  const auto* wave = share_operands<float, 4, 1>(registers, registers, false, true);
+  const auto* wave = share_operands<float, 4, 1>(registers, registers, TYPE_F32, true);
   wgmma_add<N, 8>(
       d, ADD, [&](int row, int k) { return wave[row % 8 * 4 + k % 4].a[k / 4 * 2 + row / 8]; },
       [&](int col, int k) { return as_tf32(wgmma_read<float, false>(lines, col, k)); });
 }
 
-template <int N, bool IS_BF16, bool A_ACROSS, bool B_ACROSS>
+template <int N, ElementType DTYPE, bool A_ACROSS, bool B_ACROSS>
 DEVICE void wgmma_half(float* d, u64 a, u64 b) {
   const int first_row = wave_index() % 4 * 16;
   wgmma_add<N, 16>(
       d, true,
-      [&](int row, int k) { return from_half(wgmma_read<Half, A_ACROSS>(a, first_row + row, k), IS_BF16); },
-      [&](int col, int k) { return from_half(wgmma_read<Half, B_ACROSS>(b, col, k), IS_BF16); });
+      [&](int row, int k) { return from_half(wgmma_read<Half, A_ACROSS>(a, first_row + row, k), DTYPE); },
+      [&](int col, int k) { return from_half(wgmma_read<Half, B_ACROSS>(b, col, k), DTYPE); });
 }
 
 DEVICE void wgmma_publish_lds() {}
@@ -117,7 +117,7 @@ DEVICE void wgmma_tf32(float* d, const unsigned* registers, u64 lines) {
 }
 
 // 16 of k. Both operands are in LDS, each with rows that run along k or, transposed by the hardware, ACROSS.
-template <int N, bool IS_BF16, bool A_ACROSS, bool B_ACROSS>
+template <int N, ElementType DTYPE, bool A_ACROSS, bool B_ACROSS>
 DEVICE void wgmma_half(float* d, u64 a, u64 b) {
   static_assert(N == 64 || N == 128, "no instruction is written out for this N");
 #define OPERANDS "l"(a), "l"(b), "n"(int(A_ACROSS)), "n"(int(B_ACROSS))
@@ -129,7 +129,7 @@ DEVICE void wgmma_half(float* d, u64 a, u64 b) {
                  : SUMS_32(0), SUMS_32(32)                                                                   \
                  : OPERANDS);                                                                                \
   }
-  if constexpr (IS_BF16) {
+  if constexpr (DTYPE == TYPE_BF16) {
     ISSUE("bf16")
   } else {
     ISSUE("f16")

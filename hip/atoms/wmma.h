@@ -36,10 +36,10 @@ struct Wmma {
     return all;
   }
 
-  template <bool IS_BF16, int N>
+  template <ElementType DTYPE, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     UNROLL
-    for (int j = 0; j < N; j++) issue<IS_BF16>(sums[j], *a, b[j]);
+    for (int j = 0; j < N; j++) issue<DTYPE>(sums[j], *a, b[j]);
   }
 
   static DEVICE float settle(float sum) { return sum; }
@@ -47,9 +47,9 @@ struct Wmma {
 #if defined(WAVEFILL_HOST)
   static DEVICE unsigned from_other_half(unsigned word) { return shuffle_xor(word, 16); }
 
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE void issue(float (&d)[8], const Operand& a, const Operand& b) {
-    const auto* wave = share_operands<Half, K, K>(a.at, b.at, IS_BF16, false);
+    const auto* wave = share_operands<Half, K, K>(a.at, b.at, DTYPE, false);
     const int lane = lane_index();
     for (int k = 0; k < 16; k++) {
       // On RDNA 3 A and B come from different halves here, so that halves which differ give a wrong sum.
@@ -69,13 +69,13 @@ struct Wmma {
 #else
 #define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12
 #endif
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   static DEVICE void issue(float (&d)[8], const Operand& a, const Operand& b) {
     using F16s = Vector<_Float16, K>;
     using Bf16s = Vector<short, K>;
     const Vector<float, 8> before = {d[0], d[1], d[2], d[3], d[4], d[5], d[6], d[7]};
-    const auto sums = IS_BF16 ? WMMA(bf16)(same_bits<Bf16s>(a), same_bits<Bf16s>(b), before)
-                              : WMMA(f16)(same_bits<F16s>(a), same_bits<F16s>(b), before);
+    const auto sums = DTYPE == TYPE_BF16 ? WMMA(bf16)(same_bits<Bf16s>(a), same_bits<Bf16s>(b), before)
+                                         : WMMA(f16)(same_bits<F16s>(a), same_bits<F16s>(b), before);
     UNROLL
     for (int i = 0; i < 8; i++) d[i] = sums[i];
   }

@@ -13,7 +13,8 @@ struct Channelwise {
   const Run& record;
   const Window& window;
   const char* outside;
-  bool is_bf16, has_work;
+  ElementType dtype;
+  bool has_work;
   // Lanes that share are far apart, so that neighbours read neighbouring pieces.
   unsigned slots, sharer, piece, pixel;
   Point first;
@@ -22,7 +23,7 @@ struct Channelwise {
       : record(run),
         window(window),
         outside(outside_of(at)),
-        is_bf16(launch.is_bf16),
+        dtype(launch.dtype),
         slots(WAVE >> run.log_sharers) {
     const unsigned wave = (block_index() - run.first_block) * (launch.threads / WAVE) + wave_index();
     sharer = (lane_index() << run.log_sharers) / WAVE;
@@ -52,7 +53,7 @@ struct Channelwise {
   }
 
   DEVICE float number(const Piece& from, int e) const {
-    return element_of<typename In::Element>(from.at, e, is_bf16);
+    return element_of<typename In::Element>(from.at, e, dtype);
   }
 
   static DEVICE int counted_taps(const Slide& slide, int first_place) {
@@ -100,7 +101,7 @@ struct Channelwise {
       scale = fast_reciprocal(
           larger(counted_taps(window.down, first.y) * counted_taps(window.across, first.x), 1));
     }
-    const ImageOutput<In> image(record, window, 0, is_bf16);
+    const ImageOutput<In> image(record, window, 0, dtype);
     UNROLL
     for (int e = 0; e < PIECE; e += 4) {
       float quad[4] = {scale * x[e], scale * x[e + 1], scale * x[e + 2], scale * x[e + 3]};

@@ -42,7 +42,7 @@ struct Direct {
           job, job.a, slab_k, corner.row + Atom::a_row(lane), k);
       Loader<BYTES, Share<BYTES, OF_B, Tile::LANE_COLS, COL_STEP, Tile::PIECE, K_STEP>> b(job, job.b, slab_k,
                                                                                           col, k);
-      in_its_type<In>(job, [&](bool is_bf16) INLINED {
+      in_its_type<In>(job, [&](ElementType dtype) INLINED {
         KEEP_ROLLED
         do {
           a.wait();
@@ -53,7 +53,7 @@ struct Direct {
             a.fetch_earlier(Tile::DEPTH << log_stride);
             b.fetch_earlier(Tile::DEPTH << log_stride);
           }
-          tile.multiply(is_bf16);
+          tile.multiply(dtype);
           // Or AMD's compilers move the new operands in among the multiplies, which then wait for them.
           keep_order();
         } while (earlier-- > 0);

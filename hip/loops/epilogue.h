@@ -15,20 +15,20 @@ struct Target {
   Output c;  // its addresses are the tile's own
   Sum alpha, beta;
   int rows, cols;
-  bool is_bf16;
+  ElementType dtype;
   // Whether a quad is four adjacent columns, stored as one. If not it is four rows, so that neighbouring
   // lanes still store neighbouring elements.
   bool is_wide;
   const Run* run;
   Spot spot;
 
-  DEVICE Target(const Run* at, const Run& run, Spot spot, bool is_bf16)
+  DEVICE Target(const Run* at, const Run& run, Spot spot, ElementType dtype)
       : c(run.c),
         alpha(c.alpha),
         beta(c.beta),
         rows(smaller(run.tile_rows, run.m - spot.row)),
         cols(smaller(run.tile_cols, run.n - spot.col)),
-        is_bf16(is_bf16),
+        dtype(dtype),
         run(at),
         spot(spot) {
     c.start += spot.product * c.bytes_apart + (wide_product(spot.row, c.row_step) + spot.col) * bytes();
@@ -37,7 +37,7 @@ struct Target {
     is_wide = ANY_ALIGNMENT || rows_are_aligned(c.start, c.row_step * bytes(), is_half() ? 8 : 16);
   }
 
-  DEVICE bool is_half() const { return In::BYTES == 2 && c.element_bytes == 2; }
+  DEVICE bool is_half() const { return In::BYTES == 2 && BYTES_OF(c.dtype) == 2; }
   DEVICE unsigned bytes() const { return is_half() ? 2 : sizeof(Sum); }
   DEVICE bool has(Place at) const { return at.row < rows && at.col < cols; }
 
@@ -125,7 +125,7 @@ struct Target {
     UNROLL
     for (int e = 0; e < 4; e++) {
       const char* const at = from + (e < inside ? e * step : 0);
-      x[e] += scale * (is_half() ? load_element<Half>(at, is_bf16) : load_element<Sum>(at));
+      x[e] += scale * (is_half() ? load_element<Half>(at, dtype) : load_element<Sum>(at));
     }
   }
 
@@ -133,7 +133,7 @@ struct Target {
     if (is_half()) {
       unsigned halves[4];
       UNROLL
-      for (int e = 0; e < 4; e++) halves[e] = to_half(x[e], is_bf16);
+      for (int e = 0; e < 4; e++) halves[e] = to_half(x[e], dtype);
       if (is_whole) return store<8>(to, {halves[0] | halves[1] << 16, halves[2] | halves[3] << 16});
       UNROLL
       for (int e = 0; e < 4; e++) {
@@ -164,9 +164,9 @@ struct ImageTarget : Target<In> {
   ImageOutput<In> image;
 
   DEVICE ImageTarget(const Job& job, const Run& run, Spot spot)
-      : Base(job.run, run, spot, job.is_bf16),
+      : Base(job.run, run, spot, job.dtype),
         window(job.patch.at),
-        image(run, read_table(window), spot.product, job.is_bf16) {
+        image(run, read_table(window), spot.product, job.dtype) {
     Base::is_wide = true;
   }
 
@@ -208,7 +208,7 @@ DEVICE auto target_of(const Job& job, const Run& run, Spot spot) {
   if constexpr (In::IS_CONVOLVING) {
     return ImageTarget<In>(job, run, spot);
   } else {
-    return Target<In>(job.run, run, spot, job.is_bf16);
+    return Target<In>(job.run, run, spot, job.dtype);
   }
 }
 

@@ -11,10 +11,11 @@ struct ImageOutput {
   const char *bias, *residual;
   unsigned pixel_step, residual_step;
   float least, most;
-  bool has_residual, is_bf16;
+  bool has_residual;
+  ElementType dtype;
 
   // Of one of a convolution's groups.
-  DEVICE ImageOutput(const Run& run, const Window& window, unsigned group, bool is_bf16)
+  DEVICE ImageOutput(const Run& run, const Window& window, unsigned group, ElementType dtype)
       : start(run.c.start + group * run.c.bytes_apart),
         bias(run.c.bias + group * run.c.bias_bytes_apart),
         residual(window.residual + group * run.c.bytes_apart),
@@ -23,7 +24,7 @@ struct ImageOutput {
         least(window.least),
         most(window.most),
         has_residual(window.residual != nullptr),
-        is_bf16(is_bf16) {}
+        dtype(dtype) {}
 
   // Four channels, from a multiple of four. An image is under 4 GiB.
   DEVICE void store_quad(float (&x)[4], unsigned pixel, unsigned channel) const {
@@ -32,13 +33,13 @@ struct ImageOutput {
     if (has_residual) words = load<4 * BYTES>(residual + (pixel * residual_step + channel) * BYTES);
     UNROLL
     for (int e = 0; e < 4; e++) {
-      const float added = element_of<typename In::Element>(words.at, e, is_bf16);
+      const float added = element_of<typename In::Element>(words.at, e, dtype);
       x[e] = clamped(x[e] + float_of(of_bias.at[e]) + added, least, most);
     }
     UNROLL
     for (int w = 0; w < BYTES; w++) {
-      words.at[w] = BYTES == 4 ? bits_of(x[w])
-                               : to_half(x[w % 2 * 2], is_bf16) | to_half(x[w % 2 * 2 + 1], is_bf16) << 16;
+      words.at[w] =
+          BYTES == 4 ? bits_of(x[w]) : to_half(x[w % 2 * 2], dtype) | to_half(x[w % 2 * 2 + 1], dtype) << 16;
     }
     store<4 * BYTES>(start + (pixel * pixel_step + channel) * BYTES, words);
   }

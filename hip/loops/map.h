@@ -10,13 +10,14 @@ struct Map {
   static DEVICE constexpr int lds_bytes() { return 0; }
 
   const Mapping& mapping;
-  bool is_bf16, is_inside = true;
+  ElementType dtype;
+  bool is_inside = true;
   // In elements, of this row of the first axis. They wrap as the steps do.
   unsigned offsets[MAP_INPUTS + 1] = {};
 
   static DEVICE bool has(const MapAxis& axis, unsigned place) { return place - axis.first < axis.count; }
 
-  DEVICE Map(const Mapping& mapping, unsigned row, bool is_bf16) : mapping(mapping), is_bf16(is_bf16) {
+  DEVICE Map(const Mapping& mapping, unsigned row, ElementType dtype) : mapping(mapping), dtype(dtype) {
     UNROLL
     for (unsigned i = 1; i < MAP_AXES; i++) {
       if (i >= mapping.rank) continue;
@@ -33,12 +34,12 @@ struct Map {
   }
 
   DEVICE float read(int which, unsigned place) const {
-    return load_element<typename In::Element>(mapping.inputs[which] + byte_of(which, place), is_bf16);
+    return load_element<typename In::Element>(mapping.inputs[which] + byte_of(which, place), dtype);
   }
 
   DEVICE void write(unsigned place, float x) const {
     store<In::BYTES>(mapping.output + byte_of(MAP_INPUTS, place),
-                     {In::BYTES == 2 ? to_half(x, is_bf16) : bits_of(x)});
+                     {In::BYTES == 2 ? to_half(x, dtype) : bits_of(x)});
   }
 
   DEVICE float normalised(float x, unsigned place) const {
@@ -135,10 +136,10 @@ struct Map {
     follow_earlier_launch();
     if (mapping.function == MAP_SOFTMAX || mapping.function == MAP_LOG_SOFTMAX) {
       const unsigned row = block * (THREADS / WAVE) + wave_index();
-      if (row < run.m) Map(mapping, row, launch.is_bf16).softmax(run.n);
+      if (row < run.m) Map(mapping, row, launch.dtype).softmax(run.n);
     } else if (unsigned item = block * THREADS + thread_index(); item < run.m) {
       const unsigned first = MAP_WIDTH * take_digit(item, mapping.axes[0].size);
-      Map(mapping, item, launch.is_bf16).apply(first, run.n);
+      Map(mapping, item, launch.dtype).apply(first, run.n);
     }
   }
 };

@@ -145,12 +145,13 @@ struct Pipelined {
 
   template <bool IS_BF16, bool A_ACROSS, bool B_ACROSS>
   static DEVICE void start_product(float (&sums)[SUMS], u64 a, u64 b) {
+    constexpr ElementType DTYPE = IS_BF16 ? TYPE_BF16 : TYPE_F16;
     wgmma_begin();
     UNROLL
     for (int k = 0; k < DEPTH; k += 16) {
-      wgmma_half<GROUP_COLS, IS_BF16, A_ACROSS, B_ACROSS>(sums,
-                                                          wgmma_advance(a, k * (A_ACROSS ? WGMMA_ROW : 2)),
-                                                          wgmma_advance(b, k * (B_ACROSS ? WGMMA_ROW : 2)));
+      wgmma_half<GROUP_COLS, DTYPE, A_ACROSS, B_ACROSS>(sums,
+                                                        wgmma_advance(a, k * (A_ACROSS ? WGMMA_ROW : 2)),
+                                                        wgmma_advance(b, k * (B_ACROSS ? WGMMA_ROW : 2)));
     }
     wgmma_commit();
   }
@@ -188,7 +189,7 @@ struct Pipelined {
         const u64 slab = wgmma_descriptor(stages + next * STAGE);
         start_product_as<>(sums, wgmma_advance(slab, first.row * WGMMA_ROW),
                            wgmma_advance(slab, A_BYTES + first.col * WGMMA_ROW),
-                           {job.is_bf16, a.is_across, b.is_across});
+                           {job.dtype == TYPE_BF16, a.is_across, b.is_across});
       }
       fill(copies, a, b, stages + filled * STAGE, job.depth - k - (STAGES - 1) * DEPTH);
       wgmma_wait();

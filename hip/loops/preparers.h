@@ -34,8 +34,8 @@ struct Router {
       run.count = 1;
       run.part_depth = (last / pattern.parts.value / GRAIN + 1) * GRAIN;
       run.parts = divisor_of(last / run.part_depth + 1);
-      run.a.start += wide_product(row, pattern.a.k_step) * pattern.c.element_bytes;
-      run.b.start += wide_product(row, pattern.b.k_step) * pattern.c.element_bytes;
+      run.a.start += wide_product(row, pattern.a.k_step) * BYTES_OF(pattern.c.dtype);
+      run.b.start += wide_product(row, pattern.b.k_step) * BYTES_OF(pattern.c.dtype);
       run.c.start += wide_product(expert, pattern.m) * pattern.c.bytes_apart;
       shares.write(expert, run, pattern, expert * pattern.row_tiles.value * pattern.col_tiles.value);
     });
@@ -64,11 +64,11 @@ struct Biases {
 
   static DEVICE void run(const BiasPairs& pairs) {
     const unsigned item = block_index() * THREADS + thread_index(), lines = pairs.gates * pairs.hidden;
-    const unsigned set = item / lines, line = item % lines, bytes = pairs.element_bytes;
+    const unsigned set = item / lines, line = item % lines, bytes = BYTES_OF(pairs.dtype);
     if (set >= pairs.sets) return;
     const auto value = [&](unsigned which) INLINED {
       const char* const at = read_table(pairs.given + 2 * set + which) + wide_product(line, bytes);
-      return bytes == 2 ? load_element<Half>(at, pairs.is_bf16) : load_element<float>(at);
+      return bytes == 2 ? load_element<Half>(at, pairs.dtype) : load_element<float>(at);
     };
     float sum = value(0);
     // A GRU's reset gate scales its candidate's recurrent bias.
@@ -78,6 +78,6 @@ struct Biases {
       sum += value(1);
     }
     char* const to = pairs.summed + wide_product(item, bytes);
-    bytes == 2 ? store<2>(to, {to_half(sum, pairs.is_bf16)}) : store_number(to, sum);
+    bytes == 2 ? store<2>(to, {to_half(sum, pairs.dtype)}) : store_number(to, sum);
   }
 };

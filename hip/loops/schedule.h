@@ -35,7 +35,7 @@ struct Job {
   Patch patch;
   int depth;
   const Run* run;
-  bool is_bf16;
+  ElementType dtype;
   int threads, least_tile, log_wave_rows, log_wave_cols;
 };
 
@@ -94,7 +94,7 @@ DEVICE Job job_at(const Launch& launch, const Run* at, const Run& run, Spot spot
   job.b = lines(run.b, spot.col, run.tile_cols, run.n);
   job.depth = smaller(run.part_depth, run.k - k);
   job.run = at;
-  job.is_bf16 = launch.is_bf16;
+  job.dtype = launch.dtype;
   job.threads = launch.threads;
   job.least_tile = run.least_tile;
   job.log_wave_rows = run.log_wave_rows;

@@ -85,7 +85,7 @@ struct Staged {
     }
   }
 
-  static DEVICE void multiply_slab(Tile& tile, unsigned buffer, Place corner, bool is_bf16) {
+  static DEVICE void multiply_slab(Tile& tile, unsigned buffer, Place corner, ElementType dtype) {
     static_assert(Atom::ROW_LANES % 4 == 0 && Atom::COL_LANES % 4 == 0,
                   "`staged_further` steps by four lines");
     const int lane = lane_index(), slot = WANTS_BOTH_SLOTS<Atom> ? 0 : Atom::k_slot(lane);
@@ -95,7 +95,7 @@ struct Staged {
     for (int piece = 0; piece < LINE_PIECES; piece += Atom::K_LANES) {
       tile.take([&](int i) { return operand_at(a, i * Atom::ROW_LANES, piece); },
                 [&](int j) { return operand_at(b, j * Atom::COL_LANES, piece); });
-      tile.multiply(is_bf16);
+      tile.multiply(dtype);
     }
   }
 
@@ -104,7 +104,7 @@ struct Staged {
     int earlier = (job.depth - 1u) / DEPTH;
     Stager<In::BYTES, OF_A, ROWS, THREADS> a(job, job.a, earlier * DEPTH);
     Stager<In::BYTES, OF_B, COLS, THREADS> b(job, job.b, earlier * DEPTH);
-    in_its_type<In>(job, [&](bool is_bf16) INLINED {
+    in_its_type<In>(job, [&](ElementType dtype) INLINED {
       KEEP_ROLLED
       do {
         const unsigned buffer = earlier % 2u * BUFFER;
@@ -116,7 +116,7 @@ struct Staged {
           a.fetch_earlier();
           b.fetch_earlier();
         }
-        multiply_slab(tile, buffer, corner, is_bf16);
+        multiply_slab(tile, buffer, corner, dtype);
       } while (earlier-- > 0);
     });
   }

@@ -36,7 +36,7 @@ struct Thin {
   static DEVICE unsigned add_products(Sum (&sums)[SUMS], const Job& job, const Run& run, unsigned k) {
     const unsigned step = 1 << run.log_sharers;
     const auto number = [&](const auto& words) {
-      return element_of<typename In::Element>(words.at, 0, job.is_bf16);
+      return element_of<typename In::Element>(words.at, 0, job.dtype);
     };
     KEEP_ROLLED
     for (; k + (STEPS - 1) * step < static_cast<unsigned>(job.depth); k += STEPS * step) {
@@ -99,7 +99,7 @@ struct Thin {
     }
     if (!has_tile || sharer != 0) return;
 
-    const Target<In> target(at, read_table(at), spot, launch.is_bf16);
+    const Target<In> target(at, read_table(at), spot, launch.dtype);
     KEEP_ROLLED
     for (int row = 0; row < target.rows; row++) {
       Sum quad[SIDE] = {sums[0], sums[1], sums[2], sums[3]};

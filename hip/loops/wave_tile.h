@@ -4,14 +4,14 @@
 #include "../atoms/atoms.h"
 #include "schedule.h"
 
-// Calls `loop(is_bf16)`. A branch in each pass costs less than a copy of the loop for each 16-bit type,
+// Calls `loop(dtype)`. A branch in each pass costs less than a copy of the loop for each 16-bit type,
 // unless the compiler makes it dear.
 template <class In, class Loop>
 DEVICE void in_its_type(const Job& job, Loop loop) {
   if constexpr (In::BYTES == 2 && BRANCHES_COPY_SUMS) {
-    job.is_bf16 ? loop(true) : loop(false);
+    job.dtype == TYPE_BF16 ? loop(TYPE_BF16) : loop(TYPE_F16);
   } else {
-    loop(job.is_bf16);
+    loop(job.dtype);
   }
 }
 
@@ -35,19 +35,19 @@ struct WaveTile {
     for (int j = 0; j < LANE_COLS; j++) b[j] = operand_of_column(j);
   }
 
-  template <bool IS_BF16>
+  template <ElementType DTYPE>
   DEVICE void multiply_as() {
     UNROLL
     for (int band = 0; band < BANDS; band++) {
-      Atom::template multiply<IS_BF16>(sums[band], a + band * Atom::LANE_ROWS, b);
+      Atom::template multiply<DTYPE>(sums[band], a + band * Atom::LANE_ROWS, b);
     }
   }
 
-  DEVICE void multiply(bool is_bf16) {
+  DEVICE void multiply(ElementType dtype) {
     if constexpr (In::BYTES == 2) {
-      if (is_bf16) return multiply_as<true>();
+      if (dtype == TYPE_BF16) return multiply_as<TYPE_BF16>();
     }
-    multiply_as<false>();
+    multiply_as<DEFAULT_TYPE<typename In::Element>>();
   }
 
   DEVICE typename In::Sum result(int i) const {

@@ -1,12 +1,16 @@
 // Numbers to and from the words that hold them.
 #pragma once
 
+// What an `Element` is, unless a launch says that it is bf16.
+template <class Element>
+constexpr ElementType DEFAULT_TYPE = static_cast<ElementType>(sizeof(Element));
+
 DEVICE unsigned bits_of(float x) { return same_bits<unsigned>(x); }
 DEVICE float float_of(unsigned bits) { return same_bits<float>(bits); }
 DEVICE bool is_finite(float x) { return (bits_of(x) & 0x7f800000) != 0x7f800000; }
 
-DEVICE float from_half(unsigned bits, bool is_bf16) {
-  return is_bf16 ? float_of(bits << 16) : from_f16(bits);
+DEVICE float from_half(unsigned bits, ElementType dtype) {
+  return dtype == TYPE_BF16 ? float_of(bits << 16) : from_f16(bits);
 }
 
 DEVICE unsigned to_bf16(float x) {
@@ -14,7 +18,7 @@ DEVICE unsigned to_bf16(float x) {
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-DEVICE unsigned to_half(float x, bool is_bf16) { return is_bf16 ? to_bf16(x) : to_f16(x); }
+DEVICE unsigned to_half(float x, ElementType dtype) { return dtype == TYPE_BF16 ? to_bf16(x) : to_f16(x); }
 
 // NaN stays NaN.
 DEVICE float clamped(float x, float least, float most) {
@@ -38,9 +42,10 @@ template <class Element>
 using SumOf = typename Summing<Element>::Type;
 
 template <class Element>
-DEVICE SumOf<Element> element_of(const unsigned* words, int index, bool is_bf16 = false) {
+DEVICE SumOf<Element> element_of(const unsigned* words, int index,
+                                 ElementType dtype = DEFAULT_TYPE<Element>) {
   if constexpr (sizeof(Element) == 2) {
-    return from_half(words[index / 2] >> index % 2 * 16 & 0xffff, is_bf16);
+    return from_half(words[index / 2] >> index % 2 * 16 & 0xffff, dtype);
   } else if constexpr (sizeof(Element) == 4) {
     return float_of(words[index]);
   } else {
@@ -49,8 +54,8 @@ DEVICE SumOf<Element> element_of(const unsigned* words, int index, bool is_bf16 
 }
 
 template <class Element>
-DEVICE SumOf<Element> load_element(const void* at, bool is_bf16 = false) {
-  return element_of<Element>(load<sizeof(Element)>(at).at, 0, is_bf16);
+DEVICE SumOf<Element> load_element(const void* at, ElementType dtype = DEFAULT_TYPE<Element>) {
+  return element_of<Element>(load<sizeof(Element)>(at).at, 0, dtype);
 }
 
 template <class Number>

@@ -35,6 +35,8 @@
 //   let_others_run              between two polls, by a whole wave
 #pragma once
 
+#include "../launch.h"
+
 using u64 = unsigned long long;
 
 // The bits of an f16 or a bf16.

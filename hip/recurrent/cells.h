@@ -38,6 +38,6 @@ struct Cells {
     if (ends_step && step + 1u == layer.steps) neuron.end();
     store<8>(kept, {bits_of(neuron.hidden), bits_of(neuron.memory)});
     store<In::BYTES>(operands + In::BYTES * (wide_product(line, layer.weight_row) + unit),
-                     {In::BYTES == 2 ? to_half(operand, layer.is_bf16) : bits_of(operand)});
+                     {In::BYTES == 2 ? to_half(operand, layer.dtype) : bits_of(operand)});
   }
 };

@@ -27,7 +27,7 @@ class Mail {
   };
 
   const Teams& teams;
-  const bool is_bf16;
+  const ElementType dtype;
   const unsigned polls;  // that cover one box
   char* const boxes;
   // Boxes start as zeros, so the first flag is 1.
@@ -44,7 +44,7 @@ class Mail {
 
   DEVICE Held held(unsigned word) const {
     if constexpr (sizeof(Held) == 2) {
-      return to_half(float_of(word), is_bf16);
+      return to_half(float_of(word), dtype);
     } else {
       return float_of(word);
     }
@@ -115,7 +115,7 @@ class Mail {
   // `unit` of the team's `row`, if there is such. In a cluster, no thread has more than one poll.
   DEVICE Mail(const Recurrence& layer, unsigned team, unsigned row, unsigned unit)
       : teams(layer.teams),
-        is_bf16(layer.is_bf16),
+        dtype(layer.dtype),
         polls(teams.rows * teams.row_polls.value),
         boxes(reinterpret_cast<char*>(teams.mail) + wide_product(team, 2 * polls * POLL_BYTES)) {
     const unsigned row_words = teams.row_polls.value * POLLED_WORDS;

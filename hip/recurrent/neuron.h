@@ -31,8 +31,8 @@ class Neuron {
                (time * tensor.step + row * tensor.row + direction * tensor.direction + unit * tensor.unit);
   }
 
-  DEVICE unsigned stored(float x) const { return BYTES == 2 ? to_half(x, layer.is_bf16) : bits_of(x); }
-  DEVICE float widened(unsigned word) const { return element_of<Element>(&word, 0, layer.is_bf16); }
+  DEVICE unsigned stored(float x) const { return BYTES == 2 ? to_half(x, layer.dtype) : bits_of(x); }
+  DEVICE float widened(unsigned word) const { return element_of<Element>(&word, 0, layer.dtype); }
 
   DEVICE void fetch(unsigned step) {
     UNROLL
@@ -75,8 +75,8 @@ class Neuron {
   // No other thread reads its initial state, so the final one may take its place.
   DEVICE void begin() {
     if (!is_real) return;
-    hidden = load_element<Element>(place_in(layer.initial[0]), layer.is_bf16);
-    if (layer.cell == CELL_LSTM) memory = load_element<Element>(place_in(layer.initial[1]), layer.is_bf16);
+    hidden = load_element<Element>(place_in(layer.initial[0]), layer.dtype);
+    if (layer.cell == CELL_LSTM) memory = load_element<Element>(place_in(layer.initial[1]), layer.dtype);
   }
 
   DEVICE bool has(unsigned step) const { return step < length; }

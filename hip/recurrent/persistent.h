@@ -57,7 +57,7 @@ class Persistent {
       const unsigned line = gate * layer.hidden + smaller(first_unit + unit, layer.hidden - 1);
       return all + In::BYTES * (wide_product(line, layer.weight_row) + part * DEPTH);
     };
-    weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.is_bf16);
+    weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.dtype);
     state_start = lds_place(part * DEPTH * sizeof(Held) + Weights::first_byte());
     sums_start = lds_place(teams.sums + (part * teams.rows + Weights::first_col()) * teams.sums_row +
                            4 * (tile * TILE_ROWS + Weights::first_row()));
@@ -68,7 +68,7 @@ class Persistent {
     KEEP_ROLLED
     do {
       const unsigned row = Weights::COLS == 1 ? first : smaller(first + Weights::state_row(), teams.rows - 1);
-      weights.multiply(state_start + row * teams.state_row, layer.is_bf16,
+      weights.multiply(state_start + row * teams.state_row, layer.dtype,
                        [&](int m, int n, float sum) INLINED {
                          if (Weights::COLS == 1 || first + Weights::first_col() + n < teams.rows)
                            at_lds_place<float>(sums_start + (first + n) * teams.sums_row + 4 * m) = sum;

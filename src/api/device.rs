@@ -2,58 +2,24 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::Mutex;
 
 use super::{Element, Stream};
-use crate::arch::Vendor;
-use crate::device::gpu::{Gpu, Runtime};
-use crate::device::{Buffer, DeviceId, Host, Queue, Shared, locked};
+use crate::backend::{Buffer, Queue, Shared, cpu, gpu, locked};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
 
-/// A GPU, an OpenCL device or the host target. Opening one again gives the same, and it stays open until the
-/// process ends.
+/// A GPU, an OpenCL device, the CPU or the emulator. Opening one again gives the same, and it stays open until
+/// the process ends.
 ///
 /// No call changes which GPU the calling thread has chosen.
 #[derive(Clone, Copy)]
 pub struct Device(&'static Opened);
 
 struct Opened {
-    id: DeviceId,
     shared: Shared,
     planner: Planner,
-}
-
-/// The vendor's runtime, if it has any GPU.
-fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
-    static RUNTIMES: [OnceLock<Result<(Runtime, u32)>>; 2] = [const { OnceLock::new() }; 2];
-    let load = || {
-        let runtime = Runtime::of_this_program(vendor)?;
-        match runtime.device_count()? {
-            0 => Err(Error::Unsupported("its runtime lists none".into())),
-            count => Ok((runtime, count)),
-        }
-    };
-    let found = RUNTIMES[vendor as usize].get_or_init(load).as_ref();
-    found.map_err(|why| Error::Unsupported(format!("no {vendor} GPU: {why}")))
-}
-
-fn current_gpu() -> Result<DeviceId> {
-    // Decided before any is loaded here: a CUDA program on a machine that also has ROCm means its own GPU.
-    static IN_ORDER: LazyLock<[Vendor; 2]> = LazyLock::new(|| {
-        let mut vendors = Vendor::ALL;
-        vendors.sort_by_key(|&vendor| !Runtime::is_loaded(vendor));
-        vendors
-    });
-    let mut reasons = Vec::new();
-    for vendor in *IN_ORDER {
-        match runtime(vendor) {
-            Ok((runtime, _)) => return Ok(DeviceId::Gpu(vendor, runtime.current_device())),
-            Err(why) => reasons.push(why.to_string()),
-        }
-    }
-    Err(Error::Unsupported(reasons.join("; ")))
 }
 
 impl Device {
@@ -62,36 +28,29 @@ impl Device {
     /// | `hip:N`, `cuda:N` | That GPU |
     /// | `opencl:N` | That OpenCL device, which has one stream, and takes no memory or stream of yours |
     /// | `gpu` | The one that this thread has chosen, or else the first, of the runtime that the program has loaded |
+    /// | `cpu`, `cpu:ISA` | The CPU's own kernels, on as many threads as `WAVEFILL_NUM_THREADS` says, or on all cores |
     /// | `host`, `host:ARCH` | A GPU's kernels on the CPU, far too slowly for anything but tests |
-    /// | `auto` | `gpu`, or `host` where there is none |
+    /// | `auto` | `gpu`, or `cpu` where there is none |
     pub fn open(name: &str) -> Result<Self> {
         static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let id = match name.trim().to_lowercase().as_str() {
-            "gpu" => current_gpu()?,
-            "auto" => current_gpu().unwrap_or_else(|_| DeviceId::Host(Host::default_arch())),
+            "gpu" => gpu::current()?,
+            "auto" => gpu::current().unwrap_or(cpu::best()),
             other => other.parse().map_err(|why| Error::Invalid(format!("cannot open `{name}`: {why}")))?,
         };
         let mut opened = locked(&OPENED);
-        if let Some(&known) = opened.iter().find(|known| known.0.id == id) {
+        if let Some(&known) = opened.iter().find(|known| known.0.shared.info().id == id) {
             return Ok(known);
         }
-        let shared: Shared = match id {
-            DeviceId::Host(_) | DeviceId::OpenCl(_) => id.open()?,
-            DeviceId::Gpu(vendor, index) => match runtime(vendor)? {
-                (runtime, count) if index < *count => Arc::new(Gpu::open(runtime.clone(), index)?),
-                (_, count) => {
-                    return Err(Error::Invalid(format!("there is no {id}; the runtime lists {count}")));
-                }
-            },
-        };
-        let device = Self(Box::leak(Box::new(Opened { id, planner: Planner::new(&shared.arch()?), shared })));
+        let shared = id.open()?;
+        let device = Self(Box::leak(Box::new(Opened { planner: Planner::new(&shared.arch()?), shared })));
         opened.push(device);
         Ok(device)
     }
 
-    /// False for the host target, and for a CPU's OpenCL device.
+    /// False for the CPU, for the emulator, and for a CPU's OpenCL device.
     pub fn is_gpu(&self) -> bool {
-        self.0.id.is_gpu()
+        self.0.shared.info().is_gpu
     }
 
     /// A new stream, which does not wait for the runtime's default one.
@@ -149,7 +108,7 @@ impl Device {
 /// The name that opens it, such as `hip:0`.
 impl fmt::Display for Device {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.id.fmt(out)
+        self.0.shared.info().id.fmt(out)
     }
 }
 

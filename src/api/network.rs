@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::path::Path;
 
 use super::{Binding, Device, Float, Stream};
-use crate::device::Buffer;
+use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::net::{self, Given, Program, Style};
 use crate::ops::Sequence;

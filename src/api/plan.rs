@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::{Device, Float, OutputOf, Stream};
-use crate::device::Buffer;
+use crate::backend::Buffer;
 use crate::error::Result;
 use crate::ops::{GroupedGemm, Sequence, Views};
 use crate::plan;
@@ -124,6 +124,7 @@ impl Binding {
     }
 
     /// Queues the whole group or network on its stream. On a GPU it neither allocates nor waits, so a graph can capture it.
+    /// On the CPU it returns when the work is done, and allocates nothing.
     pub fn run(&self) -> Result<()> {
         match &self.0 {
             Bound::Products(products) => products.run(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::network::{Port, require_sound};
 use super::{Binding, Device, Float, Stream};
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::net::{LayerWeights, Program, Style};
 use crate::ops::Sequence;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Element;
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 
 /// A device's work, in order. Clones are the same stream.
@@ -40,7 +40,7 @@ impl Stream {
     }
 
     /// Its `hipStream_t` or `cudaStream_t`, for events and graphs. On OpenCL, the device's one
-    /// `cl_command_queue`. Null on the host target.
+    /// `cl_command_queue`. Null on the CPU and the emulator.
     pub fn as_raw(&self) -> *mut c_void {
         self.0.stream()
     }

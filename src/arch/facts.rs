@@ -1,7 +1,7 @@
 //! Every architecture that wavefill has facts for. docs/architectures.md names the vendors' documents.
 
 use super::Family::{self, Ada, Ampere, Cdna, Gcn, Hopper, OpenClCpu, OpenClGpu, Rdna2, Rdna3, Rdna4};
-use super::{Arch, Card};
+use super::{Card, GpuArch};
 
 /// `unit` is KiB of registers and of LDS, and the most waves and blocks. `unit_flops` are operations a cycle. `whole`
 /// is units, MHz, GB/s of memory, and MiB of the last cache.
@@ -12,10 +12,10 @@ const fn arch(
     unit_flops: [u32; 4],
     card: &'static str,
     whole: [u32; 4],
-) -> Arch {
+) -> GpuArch {
     let [register_kib, lds_kib, unit_waves, unit_blocks] = unit;
     let [units, megahertz, gigabytes_per_second, cache_mib] = whole;
-    Arch {
+    GpuArch {
         name,
         family,
         units,
@@ -29,7 +29,7 @@ const fn arch(
 }
 
 #[rustfmt::skip]
-pub const ARCHS: &[Arch] = &[
+pub const ARCHS: &[GpuArch] = &[
     //                      regs  LDS waves blocks f32  tf32  half  f64   a typical card        units  MHz  GB/s cache
     arch("gfx906",  Gcn,    [256,  64, 40, 16], [ 128,    0,  256,  64], "Instinct MI50",      [ 60, 1725, 1024,   4]),
     arch("gfx908",  Cdna,   [256,  64, 40, 16], [ 256,    0, 1024,  64], "Instinct MI100",     [120, 1502, 1229,   8]),
@@ -58,9 +58,9 @@ pub const ARCHS: &[Arch] = &[
 
 /// OpenCL tells only a device's units and clock, which take the place of these. The rest is typical.
 #[rustfmt::skip]
-pub const OPENCL_GPU: Arch = arch("opencl-gpu", OpenClGpu, [256, 64, 48, 16], [256, 0, 256, 32], "", [64, 1700, 1000, 8]);
+pub const OPENCL_GPU: GpuArch = arch("opencl-gpu", OpenClGpu, [256, 64, 48, 16], [256, 0, 256, 32], "", [64, 1700, 1000, 8]);
 #[rustfmt::skip]
-pub const OPENCL_CPU: Arch = arch("opencl-cpu", OpenClCpu, [256, 64,  1,  1], [ 64, 0,  64, 32], "", [ 8, 3000,   40, 32]);
+pub const OPENCL_CPU: GpuArch = arch("opencl-cpu", OpenClCpu, [256, 64,  1,  1], [ 64, 0,  64, 32], "", [ 8, 3000,   40, 32]);
 
 /// The target whose code NVIDIA's driver compiles for whatever card it finds.
 pub const PTX: &str = "compute_80";

@@ -1,5 +1,6 @@
-//! Facts about GPUs, and occupancy from them. The build script reads this module too.
+//! Facts about GPUs and CPUs, and occupancy from them. The build script reads this module too.
 
+mod cpu;
 mod facts;
 pub mod installation;
 mod occupancy;
@@ -7,6 +8,7 @@ pub mod presence;
 
 use std::fmt;
 
+pub use cpu::{CpuArch, Isa};
 pub use facts::{ARCHS, OPENCL_CPU, OPENCL_GPU, PTX};
 pub use occupancy::{Demand, Residency};
 
@@ -18,14 +20,6 @@ pub enum Vendor {
 
 impl Vendor {
     pub const ALL: [Self; 2] = [Self::Amd, Self::Nvidia];
-
-    /// The prefix of the vendor's devices in `--device`.
-    pub fn platform(self) -> &'static str {
-        match self {
-            Self::Amd => "hip",
-            Self::Nvidia => "cuda",
-        }
-    }
 }
 
 impl fmt::Display for Vendor {
@@ -118,9 +112,67 @@ impl Precision {
     }
 }
 
+/// What a plan is made for. A unit is what runs a block: a GPU's CU, or one of a CPU's threads.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Arch {
+    Gpu(GpuArch),
+    Cpu(CpuArch),
+}
+
+impl From<&GpuArch> for Arch {
+    fn from(gpu: &GpuArch) -> Self {
+        Self::Gpu(*gpu)
+    }
+}
+
+impl From<&Self> for Arch {
+    fn from(arch: &Self) -> Self {
+        *arch
+    }
+}
+
+impl Arch {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Gpu(gpu) => gpu.name,
+            Self::Cpu(cpu) => cpu.isa.name(),
+        }
+    }
+
+    pub fn units(&self) -> u32 {
+        match self {
+            Self::Gpu(gpu) => gpu.units,
+            Self::Cpu(cpu) => cpu.threads,
+        }
+    }
+
+    pub fn gpu(&self) -> Option<&GpuArch> {
+        if let Self::Gpu(gpu) = self { Some(gpu) } else { None }
+    }
+
+    /// See `GpuArch::serving`. No CPU has tf32.
+    pub fn serving(&self, wanted: Precision) -> Precision {
+        match (self, wanted) {
+            (Self::Gpu(gpu), _) => gpu.serving(wanted),
+            (Self::Cpu(_), Precision::Tf32) => Precision::F32,
+            (Self::Cpu(_), _) => wanted,
+        }
+    }
+
+    /// How much of a unit one block takes.
+    pub fn share_of_a_unit(&self, threads: u32) -> f64 {
+        self.gpu().map_or(1.0, |gpu| gpu.share_of_a_unit(threads))
+    }
+
+    /// The most blocks that one launch may have.
+    pub fn most_blocks(&self, threads: u32) -> u64 {
+        self.gpu().map_or(i32::MAX as u64, |gpu| gpu.most_blocks(threads))
+    }
+}
+
 /// A unit is what a block runs on: AMD's compute unit (on RDNA, workgroup processor) or NVIDIA's SM.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Arch {
+pub struct GpuArch {
     pub name: &'static str,
     pub family: Family,
     /// Of a typical card; a device that is present gives its own.
@@ -145,7 +197,7 @@ pub struct Card {
     pub cache_mib: u32,
 }
 
-impl Arch {
+impl GpuArch {
     pub const SIMDS: u32 = 4;
 
     /// A row of the table, or a card that is known by its family.
@@ -216,7 +268,8 @@ mod tests {
 
     #[test]
     fn a_card_with_no_row_takes_its_familys_facts() {
-        let facts = |name| Arch::named(name).map(|arch| (arch.name, arch.family, arch.unit_registers / 256));
+        let facts =
+            |name| GpuArch::named(name).map(|arch| (arch.name, arch.family, arch.unit_registers / 256));
         for (name, family, register_kib) in [
             ("gfx1035", Family::Rdna2, 512),
             ("gfx1103", Family::Rdna3, 512),
@@ -226,7 +279,7 @@ mod tests {
             ("sm_130", Family::Ada, 256),
         ] {
             assert_eq!(facts(name), Some((name, family, register_kib)));
-            assert_eq!(Arch::named(name).unwrap().card.name, "");
+            assert_eq!(GpuArch::named(name).unwrap().card.name, "");
         }
         for unknown in ["gfx1010", "gfx11", "gfx11000", "gfx110x", "gfx900", "sm_75", "sm_8", "sm_+90", ""] {
             assert_eq!(facts(unknown), None, "{unknown}");
@@ -236,7 +289,7 @@ mod tests {
     #[test]
     fn peaks_are_the_vendors_own() {
         let assert_peak = |name, precision, tflops: f64| {
-            let ours = Arch::named(name).unwrap().peak_gflops(precision) / 1e3;
+            let ours = GpuArch::named(name).unwrap().peak_gflops(precision) / 1e3;
             assert!((ours / tflops - 1.0).abs() < 0.01, "{name} {precision:?}");
         };
         for (name, tflops) in [

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Arch, Family, Vendor};
+use super::{Family, GpuArch, Vendor};
 
 /// What one block asks of a unit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct Residency {
     pub blocks: u32,
 }
 
-impl Arch {
+impl GpuArch {
     pub fn residency(&self, demand: Demand) -> Residency {
         let block_waves = demand.threads.div_ceil(self.family.wave());
         let of_simd = |waves| (waves, waves * Self::SIMDS / block_waves);

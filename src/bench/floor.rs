@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::rotation::touched_bytes;
-use crate::arch::{Arch, Precision};
+use crate::arch::{GpuArch, Precision};
 use crate::problem::{Dtype, Gemm};
 
 /// For a faster card of the same architecture, and for clocks above the rated one.
@@ -24,7 +24,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of_gpu(arch: &Arch, dtype: Dtype) -> Self {
+    pub fn of_gpu(arch: &GpuArch, dtype: Dtype) -> Self {
         let peak = |precision| 1e3 * arch.peak_gflops(precision);
         let flop_per_us = match dtype.bytes() {
             1 => 4.0 * peak(Precision::Half),
@@ -78,7 +78,7 @@ mod tests {
 
     #[test]
     fn the_floor_is_under_what_a_card_can_do_and_within_the_margin_of_it() {
-        let limits = Limits::of_gpu(&Arch::named("gfx942").unwrap(), Dtype::F32);
+        let limits = Limits::of_gpu(&GpuArch::named("gfx942").unwrap(), Dtype::F32);
         let at_peak_us = 2.0 * 8192f64.powi(3) / 163.4e6;
         assert!((limits.least_us(&[gemm(8192, 8192, 8192, 1)]) * MARGIN / at_peak_us - 1.0).abs() < 0.01);
         // 16 GiB at 5.3 TB/s.

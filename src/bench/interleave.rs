@@ -18,13 +18,20 @@ pub fn interleave<E>(
     for entrant in (0..entrants).cycle().take_while(|_| warming.elapsed() < WARM_UP) {
         take(entrant)?;
     }
-    let (mut all, began): (Vec<_>, _) = ((0..entrants).map(|_| Samples::default()).collect(), Instant::now());
+    let (mut all, began): (Vec<Samples>, _) =
+        ((0..entrants).map(|_| Samples::default()).collect(), Instant::now());
     // A fixed order would always put one entrant behind the same other.
     let (mut order, mut random) = (Vec::from_iter(0..entrants), fastrand::Rng::with_seed(0));
     loop {
         // One that is slow leaves early. The others stay to the end, stable or not.
         order.retain(|&entrant| !all[entrant].have_had_their_time());
         let is_overtime = began.elapsed() >= BUDGET;
+        if is_overtime && entrants > 2 && all[0].len() > 0 {
+            // A speed-up needs only the two fastest, so the rest of the time goes to those near them.
+            let mut medians = Vec::from_iter(all.iter().map(Samples::median));
+            medians.sort_by(f64::total_cmp);
+            order.retain(|&entrant| !all[entrant].are_far_behind(medians[1]));
+        }
         if order.iter().all(|&entrant| all[entrant].are_enough(is_overtime)) {
             return Ok(all);
         }

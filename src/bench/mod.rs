@@ -2,6 +2,7 @@
 
 mod channel;
 mod floor;
+mod idle;
 mod interleave;
 mod network;
 mod pace;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::reference::Verdict;
 use super::workload::{Resident, Workload};
+use crate::backend::Buffer;
 use crate::contender::{Executor, NetworkTask};
-use crate::device::Buffer;
 use crate::error::{Error, Result};
 use crate::net::{Graph, Id, SeededRnn};
 use crate::ops::ALIGNMENT;

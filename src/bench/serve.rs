@@ -5,16 +5,19 @@ use std::cell::OnceCell;
 use std::io::{self, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering;
 
 use super::channel::{Channel, Named, Request, Step};
 use super::floor::Limits;
+use super::idle::{IS_WORKER, wait_until_idle};
 use super::rotation::Copies;
 use super::timer::Sample;
 use super::trial::{Entered, Finished, Runner, Trial, Wishes};
 use super::watch::Watch;
+use crate::backend::DeviceId;
 use crate::contender::{Clock, ON_PROGRESS, Venue};
-use crate::device::DeviceId;
 use crate::error::{Error, Result};
+use crate::kernels::Element;
 use crate::record::Outcome;
 
 /// The hidden subcommand that calls `serve`.
@@ -28,6 +31,7 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
         libc::signal(libc::SIGINT, libc::SIG_IGN);
         libc::signal(libc::SIGTERM, libc::SIG_IGN);
     }
+    IS_WORKER.store(true, Ordering::Relaxed);
     let socket: UnixStream = io::stdin().as_fd().try_clone_to_owned()?.into();
     let mut channel = Channel(BufReader::new(socket.try_clone()?));
     // JSON may start with spaces, and each tells the parent that a long search is no hang.
@@ -116,7 +120,13 @@ impl Heat<'_> {
 
     fn sample(&mut self, index: usize) -> Result<Sample> {
         let (runner, watch) = &mut self.runners[index];
-        let sample = runner.sample()?;
+        let mut sample = runner.sample()?;
+        if !self.venue.info().is_gpu
+            && let Ok(element) = Element::of(self.trial.dtype())
+        {
+            wait_until_idle();
+            sample.peak_gflops = Some(self.venue.cpu().measure_peak(element));
+        }
         if let Some(sensors) = self.venue.sensors().filter(|_| matches!(runner.clock(), Clock::Gpu { .. })) {
             watch.look(sensors);
         }

@@ -15,6 +15,7 @@ const STABLE: f64 = 0.01;
 /// Past either of these, as shares of the median, a row is noisy.
 const NOISY_SCATTER: f64 = 0.05;
 const NOISY_DRIFT: f64 = 0.05;
+const FAR_BEHIND: f64 = 1.03;
 pub const BUDGET: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
@@ -22,16 +23,24 @@ pub struct Samples {
     sorted: Vec<f64>,
     in_order: Vec<f64>,
     paces_us: Vec<f64>,
+    peaks_gflops: Vec<f64>,
     late: usize,
+    crowded: usize,
     spent: Duration,
 }
 
 impl Samples {
-    pub fn push(&mut self, Sample { call_us, host_was_late, pace_us }: Sample, spent: Duration) {
+    pub fn push(
+        &mut self,
+        Sample { call_us, host_was_late, pace_us, peak_gflops, was_crowded }: Sample,
+        spent: Duration,
+    ) {
         self.sorted.insert(self.sorted.partition_point(|&other| other < call_us), call_us);
         self.in_order.push(call_us);
         self.paces_us.extend(pace_us);
         self.late += usize::from(host_was_late);
+        self.peaks_gflops.extend(peak_gflops);
+        self.crowded += usize::from(was_crowded);
         self.spent += spent;
     }
 
@@ -75,6 +84,15 @@ impl Samples {
         (!self.paces_us.is_empty()).then(|| Data::new(self.paces_us.clone()).median())
     }
 
+    pub fn peak_gflops(&self) -> Option<f64> {
+        (!self.peaks_gflops.is_empty()).then(|| Data::new(self.peaks_gflops.clone()).median())
+    }
+
+    /// Whether it is so far behind this time that more samples could change no ranking.
+    pub fn are_far_behind(&self, time_us: f64) -> bool {
+        self.len() >= FEWEST_SAMPLES && self.sorted[0] > FAR_BEHIND * time_us
+    }
+
     pub fn were_mostly_late(&self) -> bool {
         2 * self.late >= self.len()
     }
@@ -83,7 +101,9 @@ impl Samples {
     pub fn noise(&self) -> Option<String> {
         let (early, late) = self.in_order.split_at(self.len() / 2);
         let drift = (Data::new(late.to_vec()).median() - Data::new(early.to_vec()).median()) / self.median();
-        if self.scatter() > NOISY_SCATTER {
+        if 2 * self.crowded >= self.len() {
+            Some("a library's idle threads never slept, and took cores".into())
+        } else if self.scatter() > NOISY_SCATTER {
             Some(format!("samples scatter by {:.0}%", 100.0 * self.scatter()))
         } else {
             (drift.abs() > NOISY_DRIFT).then(|| format!("the time drifted by {:+.0}%", 100.0 * drift))

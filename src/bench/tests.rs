@@ -8,8 +8,9 @@ use super::rotation::{Copies, Rotation};
 use super::timer::Prepared;
 use super::trial::Trial;
 use super::workload::{Resident, Workload};
+use crate::backend::emulator::{Emulator, default_arch};
+use crate::backend::{Queue, Shared};
 use crate::contender::{Clock, Contender};
-use crate::device::{Host, Queue, Shared};
 use crate::error::Result;
 use crate::plan::tests::gemm;
 use crate::problem::{Dtype, Gemm, Numbers, Product};
@@ -70,7 +71,7 @@ fn judge_variants(behaviours: &[Behaviour]) -> Outcome {
 }
 
 fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
-    let (trial, device): (_, Shared) = (Trial::new(group), Arc::new(Host::new(Host::default_arch())));
+    let (trial, device): (_, Shared) = (Trial::new(group), Arc::new(Emulator::new(default_arch())));
     let copies =
         &Copies::new(&trial.workload, &Queue::of(&device), Rotation::of(group, None), false).unwrap();
     let resident = &copies.all[0];

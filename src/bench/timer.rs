@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use statrs::statistics::{Data, Median};
 
+use super::idle::wait_until_idle;
 use super::pace::pace_us;
 use super::rotation::Copies;
+use crate::backend::Queue;
+use crate::backend::gpu::{Gpu, Graph};
 use crate::contender::{Clock, Contender, Lap, Stopwatch};
-use crate::device::Queue;
-use crate::device::gpu::{Gpu, Graph};
 use crate::error::{Error, Result};
 use crate::record::Method;
 
@@ -19,6 +20,8 @@ const SAMPLE_US: f64 = 2000.0;
 const MOST_GPU_CALLS: f64 = 20.0;
 /// A call longer than this is a sample by itself.
 const LONG_CALL_US: f64 = 20_000.0;
+/// A longer call on the CPU outgrows its caches, and waking its threads is under 1% of it.
+const LONGEST_LED_IN_US: f64 = 10_000.0;
 /// Larger graphs take minutes and gigabytes to build.
 const MOST_GRAPH_LAUNCHES: usize = 20_000;
 /// A driver's queue holds about a thousand launches, and blocks the host when it is full.
@@ -36,6 +39,8 @@ pub struct Prepared<'a> {
 /// It is for one `Prepared`, which must outlive it.
 pub struct Timer {
     pub calls: usize,
+    /// Untimed calls before a sample, where caches are warm.
+    lead_in_calls: usize,
     on_gpu: Option<OnGpu>,
     /// Why it has no graph, where it should have had one.
     pub no_graph: Option<String>,
@@ -48,6 +53,9 @@ pub struct Sample {
     pub host_was_late: bool,
     /// For a call on the CPU.
     pub pace_us: Option<f64>,
+    pub peak_gflops: Option<f64>,
+    /// Threads that were left from earlier calls never slept.
+    pub was_crowded: bool,
 }
 
 struct OnGpu {
@@ -83,7 +91,7 @@ impl Timer {
     /// It must have a clock, and have been called before, so that nothing is left to load.
     pub fn new(prepared: &Prepared) -> Result<Self> {
         let (mut timer, rotation) =
-            (Self { calls: 1, on_gpu: None, no_graph: None }, prepared.copies.rotation);
+            (Self { calls: 1, lead_in_calls: 0, on_gpu: None, no_graph: None }, prepared.copies.rotation);
         let clock = prepared.first().clock();
         if let Clock::Gpu { gpu, .. } = clock {
             timer.on_gpu = Some(OnGpu { graph: None, stopwatch: Stopwatch::new(gpu)? });
@@ -105,6 +113,10 @@ impl Timer {
             } else if can_be_captured {
                 timer.no_graph = Some("too many launches for a graph".into());
             }
+            timer.lead_in_calls = usize::from(timer.calls > 1);
+        } else if call_us <= LONGEST_LED_IN_US {
+            // They also wake its threads.
+            timer.lead_in_calls = wanted.div_ceil(4);
         }
         Ok(timer)
     }
@@ -135,7 +147,7 @@ impl Timer {
         match prepared.copies.rotation {
             rotation if rotation.sweeps_all(self.calls) => Ok(()),
             rotation if rotation.is_needed() => prepared.call(self.calls),
-            _ => prepared.call(usize::from(self.calls > 1)),
+            _ => prepared.call(self.lead_in_calls),
         }
     }
 
@@ -145,12 +157,13 @@ impl Timer {
         else {
             let queue = if let Clock::Waiting(queue) = prepared.first().clock() { Some(queue) } else { None };
             let wait = || queue.map_or(Ok(()), Queue::synchronize);
+            let (was_crowded, pace_us) = (!wait_until_idle(), Some(pace_us()));
             self.lead_in(prepared)?;
             prepared.copies.sweep(self.calls).and_then(|()| wait())?;
             let start = Instant::now();
             prepared.call(self.calls).and_then(|()| wait())?;
             let call_us = start.elapsed().as_secs_f64() * 1e6 / self.calls as f64;
-            return Ok(Sample { call_us, host_was_late: false, pace_us: Some(pace_us()) });
+            return Ok(Sample { call_us, pace_us, was_crowded, ..Sample::default() });
         };
         // SAFETY: the contenders own or borrow all that their calls use, and they outlive `self`.
         let replay = graph.as_ref().map(|graph| move || unsafe { gpu.stream.replay(graph) });
@@ -162,7 +175,7 @@ impl Timer {
             || replay.map_or(Ok(()), |replay| replay()).and_then(|()| prepared.copies.sweep(self.calls)),
             || replay.map_or_else(|| prepared.call(self.calls), |replay| replay()),
         )?;
-        Ok(Sample { call_us: us / self.calls as f64, host_was_late, pace_us: None })
+        Ok(Sample { call_us: us / self.calls as f64, host_was_late, ..Sample::default() })
     }
 
     /// The fastest of a few samples: enough to rank by, not to report.

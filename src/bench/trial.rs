@@ -307,6 +307,7 @@ impl Finished {
             scatter: samples.scatter(),
             host_us: if method == Method::Wall { Some(median_us) } else { self.host_us },
             pace_us: samples.pace_us(),
+            peak_gflops: samples.peak_gflops(),
             is_noisy: noise.is_some(),
         });
         outcome.add_note(samples.were_mostly_late().then(|| "may include the host's time".into()));

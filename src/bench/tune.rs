@@ -8,8 +8,9 @@ use super::interleave::interleave;
 use super::rotation::{Copies, Rotation};
 use super::timer::{Prepared, Timer};
 use super::trial::{Entered, Trial, Wishes};
-use crate::contender::{Implementation, Preferences, Venue, race, require_kernels_for};
+use crate::contender::{Implementation, Preferences, Venue, race};
 use crate::error::{Error, Result};
+use crate::kernels::Element;
 use crate::plan::{Chosen, Plan, RecurrentPlan};
 use crate::record::Outcome;
 use crate::suite::Recipe;
@@ -40,13 +41,14 @@ impl Trial {
     /// None for a group with nothing to compute.
     pub fn tune(&self, venue: &Venue) -> Result<Option<Search>> {
         let (group, planner) = (&self.workload.group, venue.planner()?);
-        require_kernels_for(group)?;
+        Element::of_group(group)?;
         let own = planner.plan(group)?;
         if own.blocks() == 0 {
             return Ok(None);
         }
         let queue = venue.memory_for(&Implementation::WAVEFILL)?;
-        let copies = &Copies::new(&self.workload, &queue, Rotation::of(group, None), true)?;
+        let copies =
+            &Copies::new(&self.workload, &queue, Rotation::of(group, None), venue.is_on_device(&queue))?;
         let mut seen = HashSet::new();
         let mut plans = [vec![own.clone()], planner.candidates(group)].concat();
         plans.retain(|plan| plan.modelled_us() <= HOPELESS * own.modelled_us() && seen.insert(plan.choice()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::device::sensors::Sensors;
+use crate::backend::sensors::Sensors;
 use crate::record::Clocks;
 
 /// A driver can take a millisecond to answer, in which the GPU idles.

@@ -15,8 +15,8 @@ use super::interleave::interleave;
 use super::serve::WORKER_COMMAND;
 use super::trial::{Finished, Wishes};
 use super::tune::Search;
-use crate::contender::{Implementation, Library};
-use crate::device::DeviceId;
+use crate::backend::DeviceInfo;
+use crate::contender::{Implementation, Library, cpu};
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
 use crate::record::Outcome;
@@ -40,7 +40,7 @@ pub struct Entry<'a> {
 
 /// The parent's side. The child starts on demand, and anew after any fault, which can poison a GPU's context.
 pub struct Worker {
-    device: DeviceId,
+    device: DeviceInfo,
     child: Option<(Child, Channel)>,
     /// How long an implementation may go without progress, if the user has said.
     pub timeout: Option<Duration>,
@@ -58,8 +58,8 @@ fn usual_patience(group: &[Gemm]) -> Duration {
 }
 
 impl Worker {
-    pub fn new(device: DeviceId) -> Self {
-        Self { device, child: None, timeout: None, has_hung: false }
+    pub fn new(device: &DeviceInfo) -> Self {
+        Self { device: device.clone(), child: None, timeout: None, has_hung: false }
     }
 
     /// Whether the child was stopped for want of progress on the last thing that it was asked.
@@ -115,7 +115,7 @@ impl Worker {
             return order.iter().try_for_each(|&entry| save(entry, error.clone().into()));
         }
         // Emulation can take any time.
-        let is_emulated = matches!(self.device, DeviceId::Host(_));
+        let is_emulated = self.device.is_emulated;
         let patience = |entry: usize| timeout.or((entries[entry].is_on_cpu || !is_emulated).then_some(usual));
         // Says whether the heat is over.
         let mut settle = |worker: &mut Self, entry, outcome: Outcome| {
@@ -145,9 +145,11 @@ impl Worker {
             }
         }
         // The GPU would idle, and its clocks fall, during a turn of the CPU's.
-        for is_on_cpu in [false, true] {
-            let alike =
-                Vec::from_iter((0..runners.len()).filter(|&at| entries[runners[at]].is_on_cpu == is_on_cpu));
+        let has_gpu = self.device.is_gpu;
+        for is_on_gpu in [true, false] {
+            let alike = Vec::from_iter(
+                (0..runners.len()).filter(|&at| (has_gpu && !entries[runners[at]].is_on_cpu) == is_on_gpu),
+            );
             let sample = |turn: usize| self.ask(&Step::Sample(alike[turn]), patience(runners[alike[turn]]));
             let all = match interleave(alike.len(), sample) {
                 Ok(all) => all,
@@ -201,7 +203,8 @@ impl Worker {
                 let (ours, theirs) = UnixStream::pair()?;
                 let mut command = Command::new(env::current_exe()?);
                 command
-                    .args([WORKER_COMMAND, &self.device.to_string()])
+                    .args([WORKER_COMMAND, &self.device.id.to_string()])
+                    .envs(cpu::variables(self.device.id))
                     .stdin(OwnedFd::from(theirs))
                     .stdout(io::stderr());
                 self.child.insert((command.spawn()?, Channel(BufReader::new(ours))))

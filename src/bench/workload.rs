@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::ops::{ALIGNMENT, Views};
 use crate::problem::{Dtype, Gemm, Numbers, Operands};

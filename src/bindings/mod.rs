@@ -13,19 +13,24 @@
     reason = "generated"
 )]
 
+pub mod blis;
 pub mod capi;
 pub mod clblast;
 pub mod cublas;
 pub mod cublaslt;
 pub mod cuda;
 pub mod cudnn;
+pub mod dnnl;
 pub mod hip;
 pub mod hip6;
 pub mod hipblaslt;
 pub mod kernel;
+pub mod libxsmm;
 pub mod magma;
 pub mod miopen;
+pub mod mkl;
 pub mod nvml;
+pub mod openblas;
 pub mod opencl;
 pub mod plugin;
 pub mod private;

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::boundary::listed;
+use crate::backend::{Buffer, Shared};
 use crate::bindings::capi::*;
-use crate::device::{Buffer, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Views;
 use crate::problem::{Activation, Bias, Dtype, Operands, Product};

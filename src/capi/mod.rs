@@ -25,11 +25,11 @@ use rnn::{wavefill_rnn_bind, wavefill_rnn_plan_create, wavefill_rnn_plan_destroy
 use vbatched::{wavefill_dgemm_vbatched, wavefill_sgemm_vbatched};
 
 use crate::api::{Binding, Device, RawPlan};
+use crate::backend::{Buffer, Queue};
 use crate::bindings::capi::{
     self as header, wavefill_binding, wavefill_device, wavefill_operands, wavefill_plan, wavefill_product,
     wavefill_rnn_plan, wavefill_status, wavefill_stream,
 };
-use crate::device::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::ops::GroupedGemm;
 use crate::plan::Plan;

@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use super::arguments::{element_type, flag, one_of, require_size, size};
 use super::boundary::{Handle, listed, null};
 use crate::api::{RawBuffers, RawPlan, weight_counts};
+use crate::backend::Buffer;
 use crate::bindings::capi::*;
-use crate::device::Buffer;
 use crate::error::Result;
 use crate::problem::{Cell, Rnn};
 

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_void};
 use std::slice;
 
 use super::boundary::{listed, null, status_of};
+use crate::backend::{Backend, Memory, RawStream};
 use crate::bindings::private::{self as header, *};
-use crate::device::{Device, RawStream};
 use crate::error::{Error, Result};
 use crate::tensor::operators::{Form, Operator};
 use crate::tensor::{self, Call, Context, Scalar, Tensor, Type, Value};
@@ -57,7 +57,7 @@ unsafe extern "C" fn wavefill_ocl_device_facts(
 ) -> wavefill_status {
     let make = || {
         let device = &Context::of(device)?.device;
-        let (info, memory) = (device.info(), device.memory());
+        let (info, memory) = (device.found(), device.memory());
         Ok(wavefill_ocl_facts {
             name: info.name.as_ptr().cast(),
             name_length: info.name.len(),

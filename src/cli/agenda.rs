@@ -3,22 +3,27 @@
 use indicatif::HumanBytes;
 
 use super::arguments::{Measuring, Selection};
-use super::lineup::{Entrant, Lineup};
+use super::lineup::{Entrant, Lineup, names_gpu_rule};
 use super::survey::Target;
 use super::warn;
 use super::workloads::{are_in, suites_with};
-use crate::arch::Arch;
+use crate::arch::GpuArch;
+use crate::backend::emulator;
 use crate::bench::{Rotation, Trial, Worker};
 use crate::contender::Implementation;
 use crate::record::{Cache, Machine, Scope, SuiteScope, TuningCache, Winners};
 use crate::suite::{Group, Suite};
 
-/// A log with more than any of these would take the host target minutes to hours.
+/// A log with more than any of these would take the emulator minutes to hours.
 const MOST_EMULATED_FLOP: f64 = 1e10;
 const MOST_EMULATED_BYTES: u64 = 512 << 20;
 const MOST_EMULATED_GROUPS: usize = 64;
 /// The same for RNNs, which are emulated faster.
 const MOST_EMULATED_RNN_FLOP: f64 = 2e11;
+/// The same for the native backend and its baselines.
+const MOST_CPU_FLOP: f64 = 2e11;
+const MOST_CPU_BYTES: u64 = 2 << 30;
+const MOST_CPU_GROUPS: usize = 216;
 /// The largest that a GPU has, for a cache whose size is not known.
 const ASSUMED_CACHE_MIB: u32 = 256;
 
@@ -43,14 +48,22 @@ pub struct Task {
     pub is_modelled: bool,
 }
 
+fn exceeds(suite: &Suite, groups: usize, flop: f64, bytes: u64) -> bool {
+    suite.groups.len() > groups
+        || suite.groups.iter().map(Group::flop).sum::<f64>() > flop
+        || suite.groups.iter().any(|group| Trial::bytes(group).0 > bytes)
+}
+
 fn is_large(suite: &Suite) -> bool {
-    let flop: f64 = suite.groups.iter().map(Group::flop).sum();
-    if suite.has_rnns() {
-        return flop > MOST_EMULATED_RNN_FLOP;
+    match suite.has_rnns() {
+        true => exceeds(suite, usize::MAX, MOST_EMULATED_RNN_FLOP, u64::MAX),
+        false => exceeds(suite, MOST_EMULATED_GROUPS, MOST_EMULATED_FLOP, MOST_EMULATED_BYTES),
     }
-    suite.groups.len() > MOST_EMULATED_GROUPS
-        || flop > MOST_EMULATED_FLOP
-        || suite.groups.iter().any(|group| Trial::bytes(group).0 > MOST_EMULATED_BYTES)
+}
+
+/// Such a log is a GPU's, and so with no device named it is modelled for one.
+fn is_beyond_a_cpu(suite: &Suite) -> bool {
+    suite.is_log() && !suite.has_rnns() && exceeds(suite, MOST_CPU_GROUPS, MOST_CPU_FLOP, MOST_CPU_BYTES)
 }
 
 impl Agenda {
@@ -61,8 +74,15 @@ impl Agenda {
             began_with.is_none_or(|scope| scope.suites.iter().any(|own| own.name == suite.name))
         };
         let (suites, machine) = (suites_with(&selection.workloads, &is_wanted)?, Machine::this());
-        let target = Target::of_arch(selection.device, selection.arch, &mut warn)?;
-        let mut worker = Worker::new(target.id);
+        let mut target = Target::of_arch(selection.device, selection.arch, &mut warn)?;
+        let wants_emulator = selection.emulate
+            || measuring.began_emulated
+            || names_gpu_rule(selection, measuring)
+            || suites.iter().all(is_beyond_a_cpu);
+        if wants_emulator && selection.device.is_none() && target.info.is_native_cpu() {
+            target = Target::emulating(&emulator::default_arch());
+        }
+        let mut worker = Worker::new(&target.info);
         worker.timeout = selection.timeout;
         let lineup = Lineup::new(selection, measuring, &suites, &target, &mut worker)?;
 
@@ -72,7 +92,7 @@ impl Agenda {
             let is_modelled =
                 (is_log || suite.has_rnns()) && target.is_emulated() && !selection.emulate && is_large(suite);
             let runs = |&at: &usize| {
-                lineup.entrants[at].runs_on(suite, is_modelled || (is_log && !target.is_emulated()))
+                lineup.entrants[at].runs_on(suite, &target, is_modelled || (is_log && target.info.is_gpu))
             };
             Task {
                 groups: (0..suite.groups.len()).filter(|_| are_in.next() == Some(true)).collect(),
@@ -115,10 +135,10 @@ impl Agenda {
 
     /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
     pub fn cache_bytes(&self, task: &Task, is_on_cpu: bool) -> Option<u64> {
-        let own = if is_on_cpu || !self.target.id.is_gpu() {
+        let own = if is_on_cpu || !self.target.info.is_gpu {
             self.machine.cache_bytes
         } else {
-            let card = Arch::named(&self.target.record.arch)
+            let card = GpuArch::named(&self.target.record.arch)
                 .map(|arch| arch.card)
                 .filter(|card| !card.name.is_empty());
             card.map(|card| u64::from(card.cache_mib) << 20)

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::arch::{Arch, OPENCL_CPU, OPENCL_GPU};
+use crate::arch::{GpuArch, OPENCL_CPU, OPENCL_GPU};
+use crate::backend::DeviceId;
+use crate::backend::cpu::MOST_THREADS;
 use crate::bench::WORKER_COMMAND;
-use crate::device::DeviceId;
 use crate::problem::Dtype;
 use crate::record::{Cache, Scope, Shard};
 
-/// Ragged batches of GEMMs in one GPU launch, verified and timed beside the vendor's BLAS.
+/// Ragged batches of GEMMs in one launch, verified and timed beside the vendors' libraries.
 #[derive(Parser)]
 #[command(
     name = "wavefill",
@@ -33,6 +34,9 @@ Exit status: 0 done, 1 a wrong result, a device fault or a slowdown, 2 bad input
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+    /// The CPU's threads, for wavefill and every baseline alike [default: WAVEFILL_NUM_THREADS, or all that the process may use]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_THREADS as i64))]
+    pub threads: Option<u32>,
 }
 
 #[derive(Subcommand)]
@@ -74,6 +78,9 @@ Examples:
         workloads: Workloads,
         #[command(flatten)]
         listing: Listing,
+        /// Plan for this device, as `run` names it [default: a GPU, or with none, cpu]
+        #[arg(long, value_parser = device_choice, conflicts_with = "arch")]
+        device: Option<DeviceChoice>,
         /// Also measure how long planning takes on this CPU
         #[arg(long)]
         time: bool,
@@ -111,14 +118,14 @@ Examples:
         #[arg(long)]
         csv: bool,
     },
-    /// Time the planner's candidates on a GPU, and keep each group's fastest for later runs
+    /// Time the planner's candidates, and keep each group's fastest for later runs
     #[command(
         after_help = "Examples:\n  wavefill tune googlenet\n  wavefill tune my-layers.csv --tuning mine.json"
     )]
     Tune {
         #[command(flatten)]
         workloads: Workloads,
-        /// hip:N, cuda:N or opencl:N [default: a GPU]
+        /// hip:N, cuda:N, opencl:N or cpu [default: a GPU, or with none, cpu]
         #[arg(long, value_parser = device_choice)]
         device: Option<DeviceChoice>,
         #[arg(long, value_name = "FILE", help = TUNING_HELP)]
@@ -146,8 +153,8 @@ Examples:
     Worker { device: DeviceId },
 }
 
-const DEVICE_HELP: &str = "hip:N, cuda:N, opencl:N, gpu (fails if there is none), host, or host:ARCH for that GPU's kernels on the \
-    CPU [default: a GPU, or with none, host]";
+const DEVICE_HELP: &str = "hip:N, cuda:N, opencl:N, gpu (fails if there is none), cpu, cpu:ISA such as cpu:avx2, or \
+    host and host:ARCH, which emulate a GPU's kernels [default: a GPU, or with none, cpu]";
 const TUNING_HELP: &str = "The tuning cache [default: wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
 
 #[derive(Args)]
@@ -209,10 +216,10 @@ pub struct Selection {
     pub workloads: Workloads,
     #[arg(long, value_parser = device_choice, help = DEVICE_HELP)]
     pub device: Option<DeviceChoice>,
-    /// Without --device, a GPU of this architecture, or with none, its kernels on the CPU. Such as gfx90a
+    /// Without --device, a GPU of this architecture, or with none, its kernels emulated. Such as gfx90a
     #[arg(long, value_parser = architecture)]
-    pub arch: Option<Arch>,
-    /// With no GPU, verify even a large log on the CPU, instead of only modelling it
+    pub arch: Option<GpuArch>,
+    /// With no GPU, emulate a GPU's kernels, even on a large log that would only be modelled
     #[arg(long)]
     pub emulate: bool,
     /// Only the I-th of N equal parts of the groups, counted from 1
@@ -256,13 +263,18 @@ pub struct Measuring {
     /// That of the run that is being resumed.
     #[arg(skip)]
     pub began_with: Option<Scope>,
+    #[arg(skip)]
+    pub began_emulated: bool,
+    /// False for `check`.
+    #[arg(skip = true)]
+    pub is_timed: bool,
 }
 
 #[derive(Args)]
 pub struct Listing {
     /// Such as gfx906, gfx942, gfx1100 or sm_90a [default: that of this machine's GPU]
     #[arg(long, value_parser = architecture)]
-    pub arch: Option<Arch>,
+    pub arch: Option<GpuArch>,
     /// Print CSV, and nothing else
     #[arg(long)]
     pub csv: bool,
@@ -301,10 +313,10 @@ fn batch_size(text: &str) -> Result<u32, String> {
 }
 
 /// Takes a name with its features too, as `rocminfo` prints it.
-fn architecture(text: &str) -> Result<Arch, String> {
+fn architecture(text: &str) -> Result<GpuArch, String> {
     let name = text.split(':').next().unwrap_or_default().trim().to_lowercase();
     let of_opencl = [OPENCL_GPU, OPENCL_CPU].into_iter().find(|own| own.name == name);
-    Arch::named(&name).or(of_opencl).ok_or_else(|| format!("wavefill knows {}", Arch::names()))
+    GpuArch::named(&name).or(of_opencl).ok_or_else(|| format!("wavefill knows {}", GpuArch::names()))
 }
 
 fn plugin(text: &str) -> Result<(String, PathBuf), String> {

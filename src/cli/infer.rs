@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::arguments::InferOptions;
-use super::survey::Target;
+use super::survey::{NO_GPU, Target};
 use super::{Failure, npy, say, warn};
-use crate::device::{DeviceId, Queue};
+use crate::backend::Queue;
 use crate::error::Error;
 use crate::net::{Given, Graph, Port, Style};
 use crate::ops::Sequence;
@@ -50,10 +50,11 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
     let given = inputs.iter().flatten().zip(&model.inputs).map(given).collect::<Result<Vec<_>, _>>()?;
     let graph = model.graph(&given).map_err(of_model)?;
 
-    let Target { id, arch, .. } = Target::choose(options.device, &mut warn)?;
-    arch.map_err(|why| format!("{why}\nOr pass --device host to run the kernels on the CPU."))?;
-    if matches!(id, DeviceId::Host(_)) && options.device.is_none() {
-        say("No GPU was found, so the kernels run on the host target, slowly; `wavefill devices` says why.");
+    let Target { info, arch, .. } = Target::choose(options.device, &mut warn)?;
+    arch.map_err(|why| format!("{why}\nOr pass --device cpu to run on the CPU."))?;
+    let id = info.id;
+    if info.is_native_cpu() && options.device.is_none() {
+        say(NO_GPU);
     }
     let failure = |error| match error {
         Error::Device(why) => Failure::Fault(why),

@@ -4,8 +4,8 @@ use super::arguments::Listing;
 use super::survey::listed_arch;
 use super::{say, warn};
 use crate::arch::PTX;
-use crate::device::DeviceId;
-use crate::device::gpu::{Gpu, Runtime};
+
+use crate::backend::gpu::{self, Gpu, Runtime};
 use crate::kernels::{self, code_for, entries};
 use crate::report::{csv_table, plain_table};
 
@@ -39,8 +39,9 @@ pub fn kernels(listing: &Listing) -> Result<(), String> {
         ));
     }
     let gpu = match present.map(|gpu| gpu.id) {
-        Some(id @ DeviceId::Gpu(vendor, index)) => Runtime::load(vendor)
-            .and_then(|runtime| Gpu::open(runtime, index)?.select())
+        Some(id) if let Some(vendor) = gpu::vendor_of(id) => Runtime::load(vendor)
+            .and_then(|runtime| Gpu::open(runtime, id.index()))
+            .and_then(|gpu| gpu.select().map(|()| gpu))
             .inspect_err(|error| warn(format!("cannot ask {id} for its occupancy: {error}")))
             .ok(),
         _ => None,

@@ -10,11 +10,12 @@ use super::survey::Target;
 use super::warn;
 use super::workloads::groups;
 use crate::arch::{Family, Precision, Vendor};
+use crate::backend::{DeviceInfo, emulator};
 use crate::bench::{Entry, Wishes, Worker};
 use crate::contender::{Implementation, Library, Peer, Preferences, Strategy};
-use crate::device::DeviceId;
+
 use crate::error::Error;
-use crate::kernels::precision_of;
+use crate::kernels::Element;
 use crate::net::Single;
 use crate::plan::Rule;
 use crate::problem::{Gemm, Slide, Window};
@@ -60,6 +61,7 @@ impl<'a> Libraries<'a> {
                 Peer::Dnn(vendor) => Implementation::Dnn(vendor),
                 Peer::Magma => Implementation::Magma,
                 Peer::Clblast => Implementation::Clblast(Strategy::Loop),
+                Peer::Cpu(library) => Implementation::CpuLibrary(library, library.drives[0]),
             };
             let found = self.try_out(&user).map_err(|why| format!("{why}. {}", peer.how_to_get()));
             self.known.push((peer, found));
@@ -87,7 +89,7 @@ impl<'a> Libraries<'a> {
         }
         let preferences = Preferences { most_solutions: Some(1), ..Preferences::default() };
         let wishes = Wishes { preferences, ..Wishes::default() };
-        let entry = Entry { implementation: user, wishes, is_on_cpu: false, cache_bytes: None };
+        let entry = Entry { implementation: user, wishes, is_on_cpu: library.is_on_cpu, cache_bytes: None };
         let mut outcome = Outcome::bare(Status::Failed, "");
         let Ok(()) = self.worker.run::<Infallible>(&group, &[entry], &mut |_, own| {
             outcome = own;
@@ -95,16 +97,17 @@ impl<'a> Libraries<'a> {
         });
         match outcome.status {
             Status::Failed if self.worker.has_hung() => Err(format!("{}: {}", library.path, outcome.note)),
-            Status::Failed | Status::Unsupported => {
-                Err(format!("{} seems to have no f32 kernels for this GPU: {}", library.path, outcome.note))
-            }
+            Status::Failed | Status::Unsupported => Err(format!(
+                "{} seems to have no f32 kernels for this device: {}",
+                library.path, outcome.note
+            )),
             _ => Ok(library),
         }
     }
 
     fn admit(&mut self, implementation: &Implementation, target: &Target) -> Result<Entrant, Obstacle> {
         let mut peer = implementation.peer();
-        let library = match (implementation, peer, target.id) {
+        let library = match (implementation, peer, &target.info) {
             (Implementation::Plugin { path, .. }, ..) => {
                 let file = format!("{}: ", path.display());
                 // The system's loader names the file too.
@@ -113,17 +116,17 @@ impl<'a> Libraries<'a> {
                 };
                 Some(self.worker.probe(implementation).map_err(cannot)?)
             }
-            (Implementation::AsLogged, _, DeviceId::Host(_) | DeviceId::OpenCl(_)) => {
-                let needed = if target.is_emulated() { "a GPU" } else { "HIP or CUDA" };
-                return Err(Obstacle::Device(format!("it needs {needed}, and the device is {}", target.id)));
+            (Implementation::AsLogged, _, DeviceInfo { vendor: None, id, .. }) => {
+                let needed = if target.info.has_host_memory { "a GPU" } else { "HIP or CUDA" };
+                return Err(Obstacle::Device(format!("it needs {needed}, and the device is {id}")));
             }
-            (Implementation::AsLogged, _, DeviceId::Gpu(vendor, _)) => {
+            (Implementation::AsLogged, _, &DeviceInfo { vendor: Some(vendor), .. }) => {
                 target.no_blas.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)))?;
                 peer = Some(Peer::BlasLt(vendor));
                 self.probe(Peer::BlasLt(vendor)).clone().ok()
             }
             (_, None, _) => None,
-            (_, Some(peer), id) if peer.runs_on(id) => match peer {
+            (_, Some(peer), info) if peer.runs_on(info) => match peer {
                 Peer::Blas(_) => {
                     target.no_blas.clone().map_or(Ok(None), |why| Err(Obstacle::Missing(why)))?
                 }
@@ -132,7 +135,7 @@ impl<'a> Libraries<'a> {
                     Some(self.probe(peer).clone().map_err(missing)?)
                 }
             },
-            (_, Some(peer), id) => {
+            (_, Some(peer), DeviceInfo { id, .. }) => {
                 return Err(Obstacle::Device(format!(
                     "it needs {}, and the device is {id}",
                     peer.needed_device()
@@ -144,14 +147,16 @@ impl<'a> Libraries<'a> {
 }
 
 impl Entrant {
-    /// `is_beyond_cpu` is for a suite that the CPU would take too long over.
-    pub fn runs_on(&self, suite: &Suite, is_beyond_cpu: bool) -> bool {
+    /// `is_beyond_cpu` is for a suite that a CPU would take too long over.
+    pub fn runs_on(&self, suite: &Suite, target: &Target, is_beyond_cpu: bool) -> bool {
         match self.implementation {
             Implementation::Cudnn(_) => suite.has_rnns(),
             // Each of its algorithms has a row of its own.
             Implementation::Dnn(Vendor::Nvidia) if suite.has_rnns() => self.is_named,
             Implementation::Dnn(_) => suite.has_networks(),
+            Implementation::ModelledGpu => true,
             ref own if suite.has_networks() && !own.runs_networks() => false,
+            Implementation::CpuLibrary(..) if suite.has_networks() => target.info.is_native_cpu(),
             _ if self.is_named => true,
             Implementation::AsLogged => suite.is_log(),
             Implementation::Cpu => !is_beyond_cpu,
@@ -180,7 +185,7 @@ impl Lineup {
         target: &Target,
         worker: &mut Worker,
     ) -> Result<Self, String> {
-        let known = known(selection, suites, target)?;
+        let known = known(selection, measuring, suites, target)?;
         let names: Vec<_> = known.iter().map(ToString::to_string).collect();
         let filter = |flag, values| Filter::new(flag, values, &names, WildMatch::new_case_insensitive);
         let chosen = filter("--impl", &selection.implementations)?;
@@ -190,6 +195,7 @@ impl Lineup {
         let is_named = |known: &Implementation| {
             [&chosen, &subject, &baseline].iter().any(|filter| filter.names(&known.to_string()))
         };
+        let shares_cores = !target.info.is_gpu && !target.is_emulated();
         let is_wanted = |known: &&Implementation| {
             // A library that a run began without cannot join it.
             let is_late = known.peer().is_some()
@@ -197,13 +203,18 @@ impl Lineup {
                     .began_with
                     .as_ref()
                     .is_some_and(|scope| !scope.implementations.contains(&known.to_string()));
-            let is_usual = chosen.0.is_empty() && !known.is_ablation() && !is_late;
+            let is_by_default = match known {
+                Implementation::CpuLibrary(..) => shares_cores,
+                Implementation::ModelledGpu => selection.device.is_none(),
+                other => !other.is_ablation(),
+            };
+            let is_usual = chosen.0.is_empty() && is_by_default && !is_late;
             is_usual || is_named(known) || matches!(known, Implementation::Plugin { .. })
         };
         if let Err(why) = &target.arch {
             if known.iter().filter(is_wanted).any(|wanted| matches!(wanted, Implementation::Ours(_))) {
                 return Err(format!(
-                    "{why}\nOr pass --device host to verify the kernels on the CPU, or --impl to run only peers."
+                    "{why}\nOr pass --device cpu to run on the CPU, --device host to emulate the kernels, or --impl to run only peers."
                 ));
             }
             warn(why.clone());
@@ -216,7 +227,7 @@ impl Lineup {
                 (Err(Obstacle::Missing(why)), Implementation::Plugin { name, .. }) => {
                     return Err(format!("--plugin {name}: {why}"));
                 }
-                (Err(obstacle), _) => barred.push((wanted.to_string(), obstacle)),
+                (Err(obstacle), _) => barred.push((wanted, obstacle)),
             }
         }
         // What the user could install comes first.
@@ -225,19 +236,29 @@ impl Lineup {
             for pattern in &filter.0 {
                 if !entrants.iter().any(|entrant| pattern.matches(&entrant.implementation.to_string()))
                     && let Some((_, Obstacle::Device(why) | Obstacle::Missing(why))) =
-                        barred.iter().find(|(name, _)| pattern.matches(name))
+                        barred.iter().find(|(wanted, _)| pattern.matches(&wanted.to_string()))
                 {
                     return Err(format!("{flag} {pattern}: {why}"));
                 }
             }
         }
-        let mut missing: Vec<_> = barred
-            .into_iter()
-            .filter_map(|(_, obstacle)| if let Obstacle::Missing(why) = obstacle { Some(why) } else { None })
-            .collect();
-        missing.dedup();
-        missing.into_iter().for_each(|why| warn(format!("{why}. The run goes on without it")));
-        Ok(Self { comparison: comparison(&entrants, &subject, &baseline)?, entrants })
+        let (mut comparison, mut warnings) = (comparison(&entrants, &subject, &baseline)?, Vec::new());
+        for (wanted, obstacle) in barred {
+            match (wanted, obstacle) {
+                // These are named beside each speed-up.
+                (Implementation::CpuLibrary(library, _), _) if shares_cores => {
+                    _ = comparison.missing.insert(library.name.into(), library.package.into())
+                }
+                (_, Obstacle::Missing(why)) => warnings.push(why),
+                _ => {}
+            }
+        }
+        if let Some(scope) = &measuring.began_with {
+            comparison.missing = scope.comparison.missing.clone();
+        }
+        warnings.dedup();
+        warnings.into_iter().for_each(|why| warn(format!("{why}. The run goes on without it")));
+        Ok(Self { comparison, entrants })
     }
 
     pub fn has(&self, implementation: &Implementation) -> bool {
@@ -246,13 +267,27 @@ impl Lineup {
 }
 
 /// Every name that can be asked for on this device and these suites, in the order that they run.
-fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec<Implementation>, String> {
+fn known(
+    selection: &Selection,
+    measuring: &Measuring,
+    suites: &[Suite],
+    target: &Target,
+) -> Result<Vec<Implementation>, String> {
     let (arch, all) = (target.arch.as_ref().ok(), || groups(suites).map(|(_, group)| group));
     let is_used = |precision: &Precision| {
-        arch.is_some_and(|arch| all().any(|group| arch.serving(precision_of(group.dtype())) == *precision))
+        arch.is_some_and(|arch| {
+            all().any(|group| {
+                Element::of(group.dtype()).map_or(Precision::Half, |own| arch.serving(own.precision))
+                    == *precision
+            })
+        })
     };
     let precisions: Vec<_> = Precision::ALL.into_iter().filter(is_used).collect();
-    let mut known = Implementation::built_in(arch.map(|arch| arch.family).as_slice(), &precisions);
+    let mut known =
+        Implementation::built_in(arch.and_then(|arch| Some(arch.gpu()?.family)).as_slice(), &precisions);
+    known.retain(|one| {
+        *one != Implementation::ModelledGpu || (measuring.is_timed && target.info.is_native_cpu())
+    });
     if !all().any(Group::could_be_experts) {
         known.retain(|one| *one != Implementation::Ours(Rule::Experts));
     }
@@ -260,7 +295,7 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
         let is_taken = selection.plugins.iter().any(|(name, _)| name.eq_ignore_ascii_case(&one.to_string()));
         let applies = match one {
             Implementation::AsLogged => Suite::is_log,
-            Implementation::Clblast(_) => |_: &Suite| true,
+            Implementation::Clblast(_) | Implementation::CpuLibrary(..) => |_: &Suite| true,
             Implementation::Cudnn(_) => Suite::has_rnns,
             _ => Suite::has_networks,
         };
@@ -276,7 +311,8 @@ fn known(selection: &Selection, suites: &[Suite], target: &Target) -> Result<Vec
         if let Some(prefix) = ablation_prefix(&lowercase) {
             return Err(format!("--plugin {name}: names that start with `{prefix}` are wavefill's own"));
         }
-        known.insert(known.len() - 1, Implementation::Plugin { name: name.clone(), path: path.clone() });
+        let last = known.iter().position(|one| *one == Implementation::Cpu).expect("it is built in");
+        known.insert(last, Implementation::Plugin { name: name.clone(), path: path.clone() });
     }
     Ok(known)
 }
@@ -309,5 +345,21 @@ fn comparison(entrants: &[Entrant], subject: &Filter, baseline: &Filter) -> Resu
             "--baseline has nothing to be compared with: add {subject} to --impl, or pass --subject"
         ));
     }
-    Ok(Comparison { subject: subject.to_string(), baselines, is_chosen: !baseline.0.is_empty() })
+    Ok(Comparison {
+        subject: subject.to_string(),
+        baselines,
+        is_chosen: !baseline.0.is_empty(),
+        ..Comparison::default()
+    })
+}
+
+/// Whether the user has named a rule that only a GPU's kernels have.
+pub fn names_gpu_rule(selection: &Selection, measuring: &Measuring) -> bool {
+    let all = Implementation::built_in(&[emulator::default_arch().family], &Precision::ALL);
+    let named = [&selection.implementations[..], measuring.subject.as_slice(), &measuring.baselines].concat();
+    let mut patterns = named
+        .iter()
+        .flat_map(|list| list.split(','))
+        .map(|name| WildMatch::new_case_insensitive(name.trim()));
+    patterns.any(|pattern| all.iter().any(|one| one.needs_gpu_kernels() && pattern.matches(&one.to_string())))
 }

@@ -7,9 +7,9 @@ use super::lineup::Libraries;
 use super::survey::{GET_OPENCL, Platform, Target, runtime_name};
 use super::{deliver, say, warn, workloads};
 use crate::arch::{PTX, Vendor};
+use crate::backend::{Detail, cpu, emulator, opencl};
 use crate::bench::Worker;
 use crate::contender::{Library, Peer};
-use crate::device::{DeviceId, Host, opencl};
 use crate::kernels::{CODE_OBJECTS, LEFT_OUT};
 use crate::net;
 use crate::record::Machine;
@@ -59,24 +59,22 @@ fn library(found: &Result<Library, String>) -> String {
 
 pub fn peers(device: Option<DeviceChoice>) -> Result<(), String> {
     let target = Target::choose(device, &mut warn)?;
-    if target.is_emulated() {
-        say("Peers: with no GPU, only `cpu` can run. `wavefill devices` says why none was found.");
-        for peer in Peer::all() {
-            item(
-                &peer.to_string(),
-                format!("missing: it needs {}. {}.", peer.needed_device(), peer.how_to_get()),
-            );
-        }
-        return Ok(());
-    }
-    say(format!("Peers on {} ({}, {})", target.id, target.record.name, target.record.arch));
-    let mut worker = Worker::new(target.id);
+    say(format!("Peers on {} ({}, {})", target.info.id, target.record.name, target.record.arch));
+    let mut worker = Worker::new(&target.info);
     let mut libraries = Libraries::new(&mut worker);
-    for peer in Peer::all().filter(|peer| peer.runs_on(target.id)) {
+    for peer in Peer::all()
+        .filter(|peer| peer.runs_on(&target.info) && !(target.info.is_gpu && matches!(peer, Peer::Cpu(_))))
+    {
         let found = libraries.probe(peer);
         item(
             &peer.to_string(),
             found.as_ref().map_or_else(|why| format!("missing: {why}."), |_| library(found)),
+        );
+    }
+    for peer in Peer::all().filter(|peer| target.info.has_host_memory && !peer.runs_on(&target.info)) {
+        item(
+            &peer.to_string(),
+            format!("missing: it needs {}. {}.", peer.needed_device(), peer.how_to_get()),
         );
     }
     Ok(())
@@ -119,21 +117,25 @@ pub fn devices() {
             let (name, memory) = (&own.name, HumanBytes(own.memory_bytes));
             let about =
                 format!("{name}: {} {}, {} units, {memory}; {kind}", own.platform, own.driver, own.units);
-            item(&DeviceId::OpenCl(index).to_string(), about);
+            item(&opencl::PLATFORM.device(Detail::Index(index)).to_string(), about);
         }),
         Err(why) => item("devices", format!("none found: {why}. {GET_OPENCL}.")),
     }
 
     let machine = Machine::this();
     say("CPU");
+    let sets = Vec::from_iter(cpu::instruction_sets().iter().rev().map(|isa| isa.name())).join(", ");
+    item(
+        "cpu",
+        format!("{}, {} threads; ready, with cpu:ISA for any of {sets}", machine.cpu, machine.cpu_threads),
+    );
     item(
         "host",
         format!(
-            "verifies the kernels as {}, or with host:ARCH as another GPU; never timed",
-            Host::default_arch().name
+            "emulates the GPU kernels as {}, or with host:ARCH as another GPU; never timed",
+            emulator::default_arch().name
         ),
     );
-    item("cpu", format!("{}, {} threads; the peer `cpu`", machine.cpu, machine.cpu_threads));
 
     say("GPU kernels in this build (WAVEFILL_ARCHS chooses them)");
     CODE_OBJECTS.iter().for_each(|code| item(code.arch, format!("built by {}", code.compiler)));
@@ -144,6 +146,8 @@ pub fn devices() {
     if CODE_OBJECTS.is_empty() && LEFT_OUT.is_empty() {
         item("none", "no target was chosen".into());
     }
-    say("`wavefill devices --peers` also tries hipBLASLt, cuBLASLt, MIOpen, cuDNN, MAGMA and CLBlast.");
+    say(
+        "`wavefill devices --peers` also tries hipBLASLt, cuBLASLt, MIOpen, cuDNN, MAGMA, CLBlast and the CPU's libraries.",
+    );
     platforms.iter().flat_map(Platform::alarms).for_each(warn);
 }

@@ -18,6 +18,7 @@ mod sweep;
 mod tune;
 mod workloads;
 
+use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ use std::time::Duration;
 use arguments::{Arguments, Command};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::backend::cpu;
 
 enum Failure {
     /// A wrong result, a device fault or a slowdown.
@@ -44,13 +47,38 @@ impl From<String> for Failure {
 pub fn main() -> ExitCode {
     // SAFETY: it only sets how a signal is handled. A limit on files' size is then an error like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    let (status, message) = match dispatch(Arguments::parse().command) {
+    let Arguments { command, threads } = Arguments::parse();
+    let (status, message) = match set_threads(threads).map_err(Failure::from).and_then(|()| dispatch(command))
+    {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Fault(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
     };
     complain(format!("error: {message}"));
     ExitCode::from(status)
+}
+
+/// Through the environment, which the worker process, rayon, OpenMP and PoCL all read.
+fn set_threads(asked: Option<u32>) -> Result<(), String> {
+    let set = |name: &str, threads: usize| {
+        // SAFETY: the process has no other thread yet.
+        unsafe { env::set_var(name, threads.to_string()) }
+    };
+
+    if let Some(threads) = asked {
+        set(cpu::THREADS_VARIABLE, threads as usize);
+    }
+    if env::var_os(cpu::THREADS_VARIABLE).is_some_and(|value| !value.is_empty()) {
+        let threads = cpu::threads().map_err(|error| error.to_string())?;
+        ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"]
+            .into_iter()
+            .for_each(|name| set(name, threads));
+    } else if let Some(threads @ 1..) =
+        env::var("RAYON_NUM_THREADS").ok().and_then(|text| text.parse::<usize>().ok())
+    {
+        set(cpu::THREADS_VARIABLE, threads.min(cpu::MOST_THREADS));
+    }
+    Ok(())
 }
 
 fn dispatch(command: Command) -> Result<(), Failure> {
@@ -61,7 +89,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Report { runs, out } => report::report(&runs, out.as_deref())?,
         Command::Compare { a, b, fail_above, csv } => compare::compare([a, b], fail_above, csv)?,
         Command::Check(selection) => run::check(&selection)?,
-        Command::Plan { workloads, listing, time } => plan::plan(&workloads, &listing, time)?,
+        Command::Plan { workloads, listing, device, time } => plan::plan(&workloads, &listing, device, time)?,
         Command::Tune { workloads, device, tuning } => tune::tune(&workloads, device, tuning.as_deref())?,
         Command::Kernels(listing) => kernels::kernels(&listing)?,
         Command::Suites => lists::suites(),

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use statrs::statistics::{Data, Median};
 
-use super::arguments::{Listing, Workloads};
+use super::arguments::{DeviceChoice, Listing, Workloads};
 use super::plan_recurrent::{product_cells, ranking};
-use super::survey::listed_arch;
+use super::survey::{Target, listed_arch};
 use super::workloads::{Declined, groups, suites};
 use super::{say, warn};
 use crate::arch::Arch;
-use crate::contender::require_kernels_for;
 use crate::kernels;
+use crate::kernels::Element;
 use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan};
 use crate::problem::Gemm;
 use crate::record::as_text;
@@ -37,20 +37,47 @@ const OF_A_LAUNCH: [&str; 11] = [
 ];
 const PLANNING_SAMPLED: Duration = Duration::from_millis(50);
 
-pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<(), String> {
+pub fn plan(
+    workloads: &Workloads,
+    listing: &Listing,
+    device: Option<DeviceChoice>,
+    is_timed: bool,
+) -> Result<(), String> {
     let suites = suites(workloads)?;
-    let (arch, present) = listed_arch(listing.arch)?;
-    if !arch.family.is_opencl() && kernels::usage(&arch, &kernels::EXPERTS).is_none() {
+    let (arch, card) = match listing.arch {
+        Some(_) => listed_arch(listing.arch)
+            .map(|(arch, present)| (Arch::Gpu(arch), present.map(|gpu| gpu.info.name)))?,
+        // A GPU that this build has no kernels for can still be planned for.
+        None if device.is_none()
+            && let Ok((arch, present)) = listed_arch(None) =>
+        {
+            (Arch::Gpu(arch), present.map(|gpu| gpu.info.name))
+        }
+        None => {
+            let Target { arch, info, .. } = Target::choose(device, &mut warn)?;
+            (arch?, (!info.is_emulated).then_some(info.name))
+        }
+    };
+    if arch
+        .gpu()
+        .is_some_and(|gpu| !gpu.family.is_opencl() && kernels::usage(gpu, &kernels::EXPERTS).is_none())
+    {
         warn(format!(
             "this build has no compiled kernels for {}, so their register budgets stand in",
-            arch.name
+            arch.name()
         ));
     }
-    let card = present.as_ref().map_or(arch.card.name, |gpu| &gpu.info.name);
-    let card = if card.is_empty() { "a related card" } else { card };
-    let mut text =
-        format!("Modelled for {} with {} units, as on {card}. Nothing was run.\n", arch.name, arch.units);
-
+    let card = card.as_deref().or(arch.gpu().map(|gpu| gpu.card.name)).filter(|name| !name.is_empty());
+    let (card, units) =
+        (card.unwrap_or("a related card"), if arch.gpu().is_some() { "units" } else { "threads" });
+    let mut text = format!(
+        "Modelled for {} with {} {units}, as on {card}. Nothing was run.\n",
+        arch.name(),
+        arch.units()
+    );
+    if device.is_none() && arch.gpu().is_none() {
+        text += "No GPU was found; --arch plans for one, such as --arch gfx942.\n";
+    }
     let (planner, mut lines, mut declined) = (Planner::new(&arch), Vec::new(), Declined::default());
     for (suite, group) in groups(&suites) {
         let launches = match launches(&planner, group) {
@@ -79,6 +106,8 @@ pub fn plan(workloads: &Workloads, listing: &Listing, is_timed: bool) -> Result<
     declined.tell();
     say(if listing.csv {
         csv_table(&[&["suite", "group"][..], &OF_A_PRODUCT, &OF_A_LAUNCH].concat(), lines)
+    } else if arch.gpu().is_none() {
+        text
     } else {
         text + "\nA reason names what another choice would bring, and how much longer the launch would then be."
     });
@@ -102,7 +131,7 @@ struct Told<'a> {
 
 /// The group itself, or each of a network's launches of convolutions or of a recurrence, as the kernels see them.
 fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'a, Group>, Launch)>> {
-    require_kernels_for(&group.products)?;
+    Element::of_group(&group.products)?;
     let Some(recipe) = &group.network else {
         return Ok(vec![(Cow::Borrowed(group), Launch::Products(planner.plan(&group.products)?.into()))]);
     };
@@ -197,7 +226,7 @@ fn launch_cells(
     times: [Option<f64>; 2],
 ) -> Vec<String> {
     let figures = [Some(occupancy.mean), Some(occupancy.ceiling), times[0], times[1]];
-    let mut cells = vec![arch.name.into(), arch.units.to_string(), kernel.into()];
+    let mut cells = vec![arch.name().into(), arch.units().to_string(), kernel.into()];
     cells.extend(sizes.map(|number| number.to_string()));
     cells.extend(figures.map(csv_figure));
     cells.extend([group.dtype().to_string(), group.calls.to_string()]);
@@ -209,7 +238,14 @@ fn launch_sentence(plan: &Plan, planning_us: Option<f64>) -> String {
     if plan.blocks() == 0 {
         return format!("no launch.{planned}");
     }
-    let (occupancy, residency) = (plan.occupancy(), plan.residency);
+    let (occupancy, Some(residency)) = (plan.occupancy(), plan.residency) else {
+        let (busy, us) = (100.0 * plan.occupancy().mean, plan.modelled_us());
+        return format!(
+            "{}, {} blocks. The threads are busy {busy:.0}% of the time, {us:.1} us.{planned}",
+            plan.entry.name,
+            plan.blocks()
+        );
+    };
     format!(
         "{}, {} blocks of {} threads; a unit holds {}, limited by {}. Occupancy {:.0}% of {:.0}%, {:.1} us.{planned}",
         plan.entry.name,

@@ -21,7 +21,7 @@ const SHOWN: usize = 5;
 /// The first few of `ranked`, and the best of any other kind.
 pub fn ranking(arch: &Arch, ranked: &[RecurrentPlan]) -> String {
     let row = |plan: &RecurrentPlan| {
-        let of_tiling = plan.tiling.map(|own| {
+        let of_tiling = plan.tiling.zip(arch.gpu()).map(|(own, arch)| {
             let held = 1.0 - f64::from(own.streamed_tasks(arch)) / f64::from(own.tasks());
             [own.teams.to_string(), own.blocks.to_string(), format!("{:.0}%", 100.0 * held)]
         });

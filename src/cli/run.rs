@@ -1,21 +1,23 @@
 //! The `run` and `check` commands.
 
-use std::env;
 use std::path::Path;
+use std::{env, fs};
 
 use clap::Parser;
 
 use super::agenda::Agenda;
 use super::arguments::{Arguments, Command, Measuring, RunOptions, Selection};
 use super::report::tell_answers;
+use super::survey::NO_GPU;
 use super::sweep::{Destination, sweep};
-use super::{Failure, Tell, complain, deliver, say, warn};
+use super::{Failure, Tell, complain, deliver, say, set_threads, warn};
 use crate::arch::PTX;
+use crate::backend::{DeviceId, emulator};
 use crate::contender::{Implementation, cpu};
 use crate::record::{
     Basis, Cache, DeviceRecord, FORMAT_VERSION, Line, Provenance, Row, Run, RunDirectory, Status,
 };
-use crate::report::{OURS, SuiteResults, is_report, publish, suite_table};
+use crate::report::{OURS, SuiteResults, is_for_cpu, is_report, publish, suite_table};
 
 pub fn check(selection: &Selection) -> Result<(), Failure> {
     let (agenda, worker) =
@@ -33,7 +35,11 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         if options.selection.workloads.suites.is_empty() {
             options = repeated(&out, options)?;
         }
-        options.measuring.began_with = RunDirectory::provenance(&out).ok().and_then(|earlier| earlier.scope);
+        if let Ok(earlier) = RunDirectory::provenance(&out) {
+            let device = earlier.device.id.parse().ok().filter(|id: &DeviceId| id.is_of(&emulator::PLATFORM));
+            (options.measuring.began_with, options.measuring.began_emulated) =
+                (earlier.scope, device.is_some());
+        }
         options.out = Some(out);
     }
     let RunOptions { selection, measuring, out, resume, json } = &options;
@@ -71,7 +77,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         directory.path().display()
     ));
     if agenda.target.is_emulated() && suites.iter().all(|suite| suite.summary().is_none()) {
-        tell("There is no speed-up figure: that takes a GPU.".into());
+        tell("There is no speed-up figure: emulated kernels are not timed.".into());
     }
     if *json {
         let whole = serde_json::json!({
@@ -95,9 +101,11 @@ fn repeated(directory: &Path, asked: RunOptions) -> Result<RunOptions, String> {
             "with no SUITE, --resume repeats the run's own command; to pass {flag}, give all of it"
         ));
     }
-    match Arguments::try_parse_from(RunDirectory::provenance(directory)?.command).map(|parsed| parsed.command)
-    {
-        Ok(Command::Run(mut own)) if !own.selection.workloads.suites.is_empty() => {
+    match Arguments::try_parse_from(RunDirectory::provenance(directory)?.command) {
+        Ok(Arguments { command: Command::Run(mut own), threads })
+            if !own.selection.workloads.suites.is_empty() =>
+        {
+            set_threads(threads)?;
             own.selection.timeout = asked.selection.timeout.or(own.selection.timeout);
             Ok(RunOptions { resume: true, json: asked.json, ..*own })
         }
@@ -122,6 +130,19 @@ fn provenance(agenda: &Agenda, selection: &Selection) -> Provenance {
     let mut libraries = agenda.target.libraries.clone();
     libraries.extend(agenda.lineup.entrants.iter().filter_map(|entrant| entrant.library_version()));
     libraries.insert("gemm (Rust crate)".into(), cpu::LIBRARY_VERSION.into());
+    let mut variables = Provenance::steering_variables();
+    if agenda
+        .lineup
+        .entrants
+        .iter()
+        .any(|entrant| matches!(entrant.implementation, Implementation::CpuLibrary(..)))
+    {
+        variables.extend(
+            cpu::variables(agenda.target.info.id)
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+    }
     Provenance {
         format_version: FORMAT_VERSION,
         wavefill_version: env!("CARGO_PKG_VERSION").into(),
@@ -130,7 +151,7 @@ fn provenance(agenda: &Agenda, selection: &Selection) -> Provenance {
         machine: agenda.machine.clone(),
         device: DeviceRecord { driver: agenda.target.driver(), ..agenda.target.record.clone() },
         libraries,
-        variables: Provenance::steering_variables(),
+        variables,
         scope: Some(agenda.scope(selection)),
     }
 }
@@ -139,6 +160,9 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell)
     let (device, machine) = (&agenda.target.record, &agenda.machine);
     if !agenda.target.is_emulated() {
         tell(agenda.target.introduction());
+        if agenda.target.info.is_native_cpu() {
+            introduce_cpu(agenda, selection, tell);
+        }
     } else if selection.device.is_none() {
         let kind = selection.arch.map(|arch| format!(" {}", arch.name)).unwrap_or_default();
         tell(format!("No{kind} GPU was found; `wavefill devices` says why."));
@@ -154,7 +178,10 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell)
         ));
     }
     let mut running = agenda.tasks.iter().flat_map(|task| agenda.entrants_of(task));
-    if is_timed && running.any(|entrant| entrant.implementation == Implementation::Cpu) {
+    if is_timed
+        && !agenda.target.info.is_native_cpu()
+        && running.any(|entrant| entrant.implementation == Implementation::Cpu)
+    {
         tell(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
     }
     let own = agenda.all().flat_map(|(suite, task)| task.groups.iter().map(|&at| &suite.groups[at]));
@@ -178,6 +205,21 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell)
     tell(String::new());
 }
 
+fn introduce_cpu(agenda: &Agenda, selection: &Selection, tell: Tell) {
+    if selection.device.is_none() {
+        tell(NO_GPU.into());
+    }
+    if cpu::are_libraries_held(agenda.target.info.id) {
+        tell(format!("The libraries are held to {} too, but `cpu` cannot be.", agenda.target.record.arch));
+    }
+    if fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" amx_bf16")) {
+        tell(
+            "This CPU has AMX. wavefill does not use it and the peak leaves it out, but the libraries may."
+                .into(),
+        );
+    }
+}
+
 fn print_tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
     suites.iter().for_each(|suite| tell(suite_table(suite)));
     let timings = || rows.iter().filter_map(|row| row.outcome.timing);
@@ -188,7 +230,17 @@ fn print_tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
     let ours = rows.iter().filter(|row| row.implementation == OURS);
     let launches: Vec<_> =
         ours.filter_map(|row| Some((row.outcome.status, row.outcome.launch.as_ref()?))).collect();
-    if let Some((_, launch)) = launches.first() {
+    if timings().any(|timing| timing.peak_gflops.is_some()) {
+        let mut peaks = Vec::from_iter(timings().filter_map(|timing| timing.peak_gflops));
+        peaks.sort_by(f64::total_cmp);
+        tell(format!(
+            "The peak is of multiply-adds on registers alone, measured between samples; its median is {:.0} GFLOP/s.",
+            peaks[peaks.len() / 2]
+        ));
+    }
+    if launches.iter().any(|(_, launch)| is_for_cpu(launch)) {
+        tell("Busy is the share of the threads' time that they spend in blocks, in an untimed run.".into());
+    } else if let Some((_, launch)) = launches.first() {
         let basis = if launches.iter().any(|(_, launch)| launch.basis == Basis::Measured) {
             "measured from its blocks' clocks in an untimed run (~ marks a modelled one)".into()
         } else {

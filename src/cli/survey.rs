@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 
 use super::arguments::DeviceChoice;
 use crate::arch::presence::present_archs;
-use crate::arch::{Arch, Vendor};
+use crate::arch::{Arch, GpuArch, Vendor};
+use crate::backend::gpu::{GpuInfo, Runtime};
+use crate::backend::sensors::Sensors;
+use crate::backend::{Detail, DeviceId, DeviceInfo, cpu, emulator, gpu, opencl};
 use crate::contender::{Library, Peer, load_blas};
-use crate::device::gpu::{GpuInfo, Runtime};
-use crate::device::sensors::Sensors;
-use crate::device::{DeviceId, Host, opencl};
 use crate::error::Error;
 use crate::kernels::{self, CodeObject};
 use crate::plan::Planner;
-use crate::record::{DeviceRecord, OPENCL_SUFFIX, TunedDevice};
+use crate::record::{DeviceRecord, TunedDevice};
 
 pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
+
+pub const NO_GPU: &str =
+    "No GPU was found, so wavefill runs natively on the CPU; --device host emulates the GPU kernels instead.";
 
 pub struct Platform {
     pub vendor: Vendor,
@@ -27,17 +30,17 @@ pub struct FoundGpu {
     pub id: DeviceId,
     pub info: GpuInfo,
     /// What to plan for, with this card's own units, and the kernels that it runs.
-    pub code: Result<(Arch, &'static CodeObject), String>,
+    pub code: Result<(GpuArch, &'static CodeObject), String>,
 }
 
 /// The device that a command runs on.
 pub struct Target {
-    pub id: DeviceId,
+    pub info: DeviceInfo,
     pub record: DeviceRecord,
     pub libraries: BTreeMap<String, String>,
     /// What to plan for, or why our kernels cannot run on it.
     pub arch: Result<Arch, String>,
-    /// None on the host target and on OpenCL.
+    /// Only on HIP and CUDA.
     pub code: Option<&'static CodeObject>,
     /// Why the vendor's BLAS cannot run on it.
     pub no_blas: Option<String>,
@@ -62,8 +65,11 @@ impl Platform {
                 "It needs an NVIDIA GPU that nvidia-smi lists; see also CUDA_VISIBLE_DEVICES",
             ),
         };
-        let get_blas = Peer::Blas(vendor).how_to_get();
-        let advised = |advice: &'static str| move |error: Error| format!("{error}. {advice}");
+        let get_blas = &Peer::Blas(vendor).how_to_get();
+        let advised = |advice: &str| {
+            let advice = advice.to_owned();
+            move |error: Error| format!("{error}. {advice}")
+        };
         let loaded = Runtime::load(vendor).map_err(advised(get_runtime));
         let needs_runtime = |advice| {
             loaded.as_ref().map_err(move |_| format!("it needs the {}. {advice}", runtime_name(vendor)))
@@ -105,27 +111,15 @@ impl Platform {
     fn target(&self, gpu: &FoundGpu) -> Target {
         let blas = Peer::Blas(self.vendor).to_string();
         let libraries = [(runtime_name(self.vendor), &self.runtime), (&blas, &self.blas)];
-        let GpuInfo { name, arch_name, units, memory_bytes, .. } = gpu.info.clone();
-        let code = gpu.code.as_ref().ok().map(|&(_, code)| code);
         Target {
-            id: gpu.id,
-            record: DeviceRecord {
-                id: gpu.id.to_string(),
-                name,
-                arch: arch_name,
-                units,
-                memory_bytes: Some(memory_bytes),
-                kernel_compiler: code.map(|code| code.compiler.into()),
-                kernels: code.map(|code| format!("{:016x}", code.hash)),
-                driver: None,
-            },
             libraries: libraries
                 .into_iter()
                 .filter_map(|(name, found)| Some((name.into(), found.as_ref().ok()?.version.clone())))
                 .collect(),
-            arch: gpu.code.as_ref().map(|&(arch, _)| arch).map_err(|why| gpu.alarm(why)),
-            code,
+            arch: gpu.code.as_ref().map(|&(arch, _)| Arch::Gpu(arch)).map_err(|why| gpu.alarm(why)),
+            code: gpu.code.as_ref().ok().map(|&(_, code)| code),
             no_blas: self.blas.as_ref().err().map(|why| format!("{blas} was not loaded: {why}")),
+            ..Target::new(gpu::describe(gpu.id, &gpu.info))
         }
     }
 }
@@ -149,9 +143,9 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
     let describe = |index| {
         let info = runtime.describe(index)?;
         Ok(FoundGpu {
-            id: DeviceId::Gpu(runtime.vendor, index),
+            id: gpu::id_of(runtime.vendor, index),
             code: kernels::code_for(&info.arch_name)
-                .map(|(arch, code)| (Arch { units: info.units, ..arch }, code)),
+                .map(|(arch, code)| (GpuArch { units: info.units, ..arch }, code)),
             info,
         })
     };
@@ -159,11 +153,10 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
 }
 
 impl Target {
-    /// With no choice made: a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the host target.
+    /// With no choice made: a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the CPU.
     pub fn choose(choice: Option<DeviceChoice>, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
         match choice {
-            Some(DeviceChoice::Named(DeviceId::Host(arch))) => Ok(Self::host(arch)),
-            Some(DeviceChoice::Named(id @ DeviceId::Gpu(vendor, _))) => {
+            Some(DeviceChoice::Named(id)) if let Some(vendor) = gpu::vendor_of(id) => {
                 let platform = Platform::survey(vendor);
                 let gpus = platform.gpus.as_ref().map_err(|why| format!("--device {id}: {why}"))?;
                 let gpu = gpus.iter().find(|gpu| gpu.id == id).ok_or_else(|| {
@@ -174,8 +167,8 @@ impl Target {
                 })?;
                 Ok(platform.target(gpu))
             }
-            Some(DeviceChoice::Named(id @ DeviceId::OpenCl(index))) => {
-                Self::opencl(index).map_err(|why| format!("--device {id}: {why}"))
+            Some(DeviceChoice::Named(id)) => {
+                Self::described(id).map_err(|why| format!("--device {id}: {why}"))
             }
             None | Some(DeviceChoice::AnyGpu) => {
                 let platforms = Vendor::ALL.map(Platform::survey);
@@ -190,13 +183,15 @@ impl Target {
                     .flat_map(Platform::alarms)
                     .filter(|alarm| Some(alarm) != own_alarm.as_ref())
                     .for_each(warn);
-                let fallback = || choice.is_none().then(|| Self::host(Host::default_arch()));
-                let through_opencl = || DeviceId::OpenCl(0).is_gpu().then(|| Self::opencl(0));
+                let first = opencl::PLATFORM.device(Detail::Index(0));
+                let through_opencl =
+                    || opencl::numbered(0).is_ok_and(|found| !found.is_cpu).then(|| Self::described(first));
+                let fallback = || choice.is_none().then(|| Self::described(cpu::best()));
                 chosen
                     .map(Ok)
                     .or_else(through_opencl)
-                    .transpose()?
                     .or_else(fallback)
+                    .transpose()?
                     .ok_or("--device gpu: no GPU was found; `wavefill devices` says why".into())
             }
         }
@@ -205,7 +200,7 @@ impl Target {
     /// The same, where `--arch` may say what it has to be.
     pub fn of_arch(
         choice: Option<DeviceChoice>,
-        arch: Option<Arch>,
+        arch: Option<GpuArch>,
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
         let Some(arch) = arch else { return Self::choose(choice, warn) };
@@ -214,69 +209,73 @@ impl Target {
                 "--arch {}: the host target has no OpenCL kernels; pass --device opencl:N",
                 arch.name
             )),
-            (Some(DeviceChoice::Named(DeviceId::Host(own))), _) if own == Host::default_arch() => {
-                Ok(Self::host(arch))
+            (Some(DeviceChoice::Named(id)), _) if id == emulator::id_of(&emulator::default_arch()) => {
+                Ok(Self::emulating(&arch))
             }
             (None | Some(DeviceChoice::AnyGpu), Some(gpu)) => {
                 Self::choose(Some(DeviceChoice::Named(gpu.id)), warn)
             }
-            (None, None) => Ok(Self::host(arch)),
-            _ => Self::choose(choice, warn).and_then(|target| match Arch::named(&target.record.arch) {
+            (None, None) => Ok(Self::emulating(&arch)),
+            _ => Self::choose(choice, warn).and_then(|target| match GpuArch::named(&target.record.arch) {
                 Some(own) if own.name == arch.name => Ok(target),
-                _ => Err(format!("--arch {}: the device {} is {}", arch.name, target.id, target.record.arch)),
+                _ => Err(format!(
+                    "--arch {}: the device {} is {}",
+                    arch.name, target.info.id, target.record.arch
+                )),
             }),
         }
     }
 
     pub fn is_emulated(&self) -> bool {
-        matches!(self.id, DeviceId::Host(_))
+        self.info.is_emulated
     }
 
     pub fn introduction(&self) -> String {
         let DeviceRecord { id, name, arch, units, .. } = &self.record;
-        format!("Device {id}: {name} ({arch}, {units} units).")
+        format!(
+            "Device {id}: {name} ({arch}, {units} {}).",
+            if self.info.is_native_cpu() { "threads" } else { "units" }
+        )
     }
 
     pub fn driver(&self) -> Option<String> {
-        match self.id {
-            DeviceId::Host(_) => None,
-            DeviceId::Gpu(vendor, index) => Sensors::open(&Runtime::load(vendor).ok()?, index).driver(),
-            DeviceId::OpenCl(index) => Some(opencl::numbered(index).ok()?.driver.clone()),
-        }
+        let of_vendor =
+            || Sensors::open(&Runtime::load(self.info.vendor?).ok()?, self.info.id.index()).driver();
+        self.info.driver.clone().or_else(of_vendor)
     }
 
-    fn opencl(index: u32) -> Result<Self, String> {
-        let found = opencl::numbered(index).map_err(|error| match error {
-            Error::Invalid(why) => why,
-            missing => format!("{missing}. {GET_OPENCL}"),
-        })?;
-        let (id, arch) = (DeviceId::OpenCl(index), found.arch().map_err(|error| error.to_string())?);
+    fn described(id: DeviceId) -> Result<Self, String> {
+        id.describe().map(Self::new).map_err(|error| match error {
+            Error::Unsupported(why)
+                if id.is_of(&opencl::PLATFORM) && opencl::numbered(id.index()).is_err() =>
+            {
+                format!("{why}. {GET_OPENCL}")
+            }
+            other => other.to_string(),
+        })
+    }
+
+    pub fn emulating(arch: &GpuArch) -> Self {
+        Self::described(emulator::id_of(arch)).expect("it needs nothing of the machine")
+    }
+
+    fn new(info: DeviceInfo) -> Self {
         let record = DeviceRecord {
-            id: id.to_string(),
-            name: format!("{} {OPENCL_SUFFIX}", found.name),
-            arch: arch.name.into(),
-            units: arch.units,
-            memory_bytes: Some(found.memory_bytes),
-            kernel_compiler: Some(format!("{} {}", found.platform, found.driver)),
-            kernels: Some(format!("{:016x}", kernels::opencl::hash(&arch))),
+            id: info.id.to_string(),
+            name: info.name.clone(),
+            arch: info.arch_name.clone(),
+            units: info.units,
+            memory_bytes: info.memory_bytes,
+            kernel_compiler: info.kernel_compiler.clone(),
+            kernels: info.kernels_hash.map(|hash| format!("{hash:016x}")),
             driver: None,
+            is_gpu: Some(info.is_gpu),
         };
-        Ok(Self { id, record, libraries: BTreeMap::new(), arch: Ok(arch), code: None, no_blas: None })
+        let arch = info.arch.clone().map_err(|error| error.to_string());
+        Self { info, record, libraries: BTreeMap::new(), arch, code: None, no_blas: None }
     }
 
-    fn host(arch: Arch) -> Self {
-        let id = DeviceId::Host(arch);
-        let record = DeviceRecord {
-            id: id.to_string(),
-            name: "host".into(),
-            arch: arch.name.into(),
-            units: arch.units,
-            ..DeviceRecord::default()
-        };
-        Self { id, record, libraries: BTreeMap::new(), arch: Ok(arch), code: None, no_blas: None }
-    }
-
-    /// What a tuning is kept under, and the planner that restores it. None on the host target, or with no kernels.
+    /// What a tuning is kept under, and the planner that restores it. None on the emulator, or with no kernels.
     pub fn tunable(&self) -> Option<(TunedDevice, Planner)> {
         let DeviceRecord { name, arch, units, kernels, .. } = self.record.clone();
         Some((TunedDevice { name, arch, units, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
@@ -284,14 +283,14 @@ impl Target {
 }
 
 /// The architecture that a listing is for, and this machine's GPU of that kind, whose units it then has.
-pub fn listed_arch(named: Option<Arch>) -> Result<(Arch, Option<FoundGpu>), String> {
+pub fn listed_arch(named: Option<GpuArch>) -> Result<(GpuArch, Option<FoundGpu>), String> {
     let vendors = Vendor::ALL
         .into_iter()
         .filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == Some(vendor)));
     let gpus = vendors.filter_map(|vendor| gpus_of(&Runtime::load(vendor).ok()?).ok()).flatten();
     let known = gpus.filter_map(|gpu| {
-        let arch = gpu.code.as_ref().map(|&(arch, _)| arch).ok().or(Arch::named(&gpu.info.arch_name))?;
-        Some((Arch { units: gpu.info.units, ..arch }, gpu))
+        let arch = gpu.code.as_ref().map(|&(arch, _)| arch).ok().or(GpuArch::named(&gpu.info.arch_name))?;
+        Some((GpuArch { units: gpu.info.units, ..arch }, gpu))
     });
     let present = known
         .filter(|(arch, _)| named.is_none_or(|named| named.name == arch.name))
@@ -299,5 +298,5 @@ pub fn listed_arch(named: Option<Arch>) -> Result<(Arch, Option<FoundGpu>), Stri
     present
         .map(|(arch, gpu)| (arch, Some(gpu)))
         .or(named.map(|arch| (arch, None)))
-        .ok_or_else(|| format!("no GPU was found, so name an architecture with --arch: {}", Arch::names()))
+        .ok_or_else(|| format!("no GPU was found, so name an architecture with --arch: {}", GpuArch::names()))
 }

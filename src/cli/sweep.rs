@@ -1,14 +1,17 @@
 //! Works through an agenda's groups, and hands over each row as it finishes.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::agenda::{Agenda, Task};
 use super::lineup::Entrant;
 use super::workloads::Declined;
 use super::{complain, progress_bar};
+use crate::backend::emulator;
 use crate::bench::{Entry, Wishes, Worker};
-use crate::contender::{Implementation, Preferences, modelled_facts, modelled_network, require_kernels_for};
+use crate::contender::{Implementation, Preferences, modelled_facts, modelled_network};
 use crate::error::Error;
+use crate::kernels::Element;
 use crate::plan::{Planner, Rule};
 use crate::record::{GroupRecord, Outcome, Row, RunDirectory, Status};
 use crate::suite::{Group, Suite};
@@ -28,7 +31,7 @@ fn typical_group(suite: &Suite) -> Option<&Group> {
 }
 
 fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> Outcome {
-    let facts = require_kernels_for(&group.products).and_then(|()| match (rule, &group.network) {
+    let facts = Element::of_group(&group.products).and_then(|_| match (rule, &group.network) {
         (Rule::Experts, _) => Err(Error::Unsupported("it is not modelled".into())),
         (_, Some(recipe)) => recipe.plan(planner, group.dtype()).map(|plan| modelled_network(&plan)),
         _ => planner.plan_by(rule, &group.products).map(|plan| modelled_facts(&plan, wants_timeline)),
@@ -47,6 +50,7 @@ pub fn sweep(
 ) -> Result<(), String> {
     let (is_timed, mut declined) = (matches!(to, Destination::Directory(_)), Declined::default());
     let (progress, planner) = (progress_bar(agenda.rows()), agenda.target.arch.as_ref().map(Planner::new));
+    let modelled_gpu = OnceCell::new();
     // With no timing there is no search, and a library's own first choice is what is checked.
     let most_solutions = solutions.map(|most| most as usize).or((!is_timed).then_some(1));
     for (suite, task) in agenda.all() {
@@ -88,6 +92,18 @@ pub fn sweep(
                 let (implementation, is_on_cpu) = (&entrant.implementation, entrant.is_on_cpu());
                 let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
                     && !matches!(implementation, Implementation::Ours(Rule::Tile(_) | Rule::Experts));
+                if *implementation == Implementation::ModelledGpu {
+                    save(
+                        entrant,
+                        model(
+                            modelled_gpu.get_or_init(|| Planner::new(&emulator::default_arch())),
+                            Rule::Planner,
+                            group,
+                            wants_timeline,
+                        ),
+                    )?;
+                    continue;
+                }
                 if let (true, &Implementation::Ours(rule), Ok(planner)) =
                     (task.is_modelled, implementation, &planner)
                 {
@@ -131,7 +147,11 @@ fn row_of(
         suite: suite.name.clone(),
         group: group.clone(),
         implementation: entrant.implementation.to_string(),
-        device: if entrant.is_on_cpu() { &agenda.machine.cpu } else { &agenda.target.record.name }.clone(),
+        device: match entrant.implementation {
+            Implementation::ModelledGpu => emulator::default_arch().name.into(),
+            _ if entrant.is_on_cpu() && !agenda.target.info.is_native_cpu() => agenda.machine.cpu.clone(),
+            _ => agenda.target.record.name.clone(),
+        },
         cache: task.cache,
         outcome,
     }

@@ -27,7 +27,7 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
     }
     target.arch.clone()?;
     let (device, planner) = target.tunable().ok_or_else(|| {
-        "tuning times launches, which takes a GPU; `wavefill devices` lists them, and `wavefill plan` needs none".to_owned()
+        "tuning times launches, and emulated ones are not timed; `wavefill devices` lists the other devices".to_owned()
     })?;
     let memory = [target.record.memory_bytes, Machine::this().memory_bytes];
     groups(&suites).try_for_each(|(suite, group)| check_memory(suite, group, [None; 2], memory))?;
@@ -38,7 +38,7 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
     say(target.introduction() + "\n");
 
     let (mut worker, progress, mut faults) =
-        (Worker::new(target.id), progress_bar(groups(&suites).count()), 0);
+        (Worker::new(&target.info), progress_bar(groups(&suites).count()), 0);
     for suite in &suites {
         let (mut rows, mut ratios) = (Vec::new(), Vec::new());
         for group in &suite.groups {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::{cublas, rocblas};
 use crate::arch::Vendor;
-use crate::device::gpu::{Runtime, Stream};
-use crate::device::{Buffer, Queue, Shared};
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::{Buffer, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
 use crate::problem::{Activation, Bias, Dtype, Operands};

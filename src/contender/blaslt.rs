@@ -4,8 +4,8 @@ use super::blas::{Blas, ColumnMajor};
 use super::cublas;
 use super::owned::{Owned, owned};
 use crate::arch::Vendor;
-use crate::device::gpu::Runtime;
-use crate::device::loader;
+use crate::backend::gpu::Runtime;
+use crate::backend::loader;
 use crate::error::{Error, Result};
 use crate::problem::{Activation, Bias, Dtype};
 
@@ -61,9 +61,9 @@ macro_rules! library {
                 use super::*;
                 use crate::bindings::$module as api;
                 use crate::contender::blas::{Handle, Judge, Solution, compute_type};
-                use crate::device::gpu::Stream;
-                use crate::device::loader::{Loaded, checked};
-                use crate::device::{Buffer, Shared};
+                use crate::backend::gpu::Stream;
+                use crate::backend::loader::{Loaded, checked};
+                use crate::backend::{Buffer, Shared};
 
                 const TYPES: &[(Dtype, u32)] = &[
                     (Dtype::F32, api::[<$R _32F>]),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::blas::ColumnMajor;
 use super::{Clock, Contender, Library, Strategy};
+use crate::backend::Queue;
+use crate::backend::loader::{self, Loaded, checked};
+use crate::backend::opencl::{OpenCl, Segment};
 use crate::bindings::clblast::{self as header, *};
-use crate::device::Queue;
-use crate::device::loader::{self, Loaded, checked};
-use crate::device::opencl::{OpenCl, Segment};
 use crate::error::{Error, Result};
 use crate::ops::Located;
 use crate::problem::{Dtype, Operands};
@@ -58,10 +58,7 @@ impl Clblast {
         let bind = |library| Ok(unsafe { header::Clblast::from_library(library) }?);
         let Loaded { table, path } =
             loader::load(None, &["libclblast.so.1".into(), "libclblast.so".into()], &[], bind)?;
-        // It has no call that tells its version, but its file's full name does.
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-        let version = maps.lines().find_map(|line| Some(line.split_once("libclblast.so.")?.1));
-        let library = Library::new(version.unwrap_or("of unknown version").into(), &path);
+        let library = Library::new(Library::version_in_name("libclblast.so."), &path);
         Ok(Self { api: table, device: device.clone(), queue: queue.clone(), library })
     }
 

@@ -5,10 +5,10 @@ use std::ptr;
 
 use super::blas::{Blas, ColumnMajor, Grouped, Handle, Judge, Scalar, compute_type};
 use crate::arch::Vendor;
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::loader::{self, Loaded, checked, function, status_name};
+use crate::backend::{Buffer, Shared};
 use crate::bindings::cublas::{self as api, CUBLAS_GEMM_DEFAULT as OWN_CHOICE, CUBLAS_OP_N, CUBLAS_OP_T};
-use crate::device::gpu::{Runtime, Stream};
-use crate::device::loader::{self, Loaded, checked, function, status_name};
-use crate::device::{Buffer, Shared};
 use crate::error::{Error, Result};
 use crate::problem::{Dtype, Operands};
 

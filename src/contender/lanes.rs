@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Clock;
 use super::blas::{Blas, Handle};
-use crate::device::Shared;
-use crate::device::gpu::{Event, Gpu, Stream};
+use crate::backend::Shared;
+use crate::backend::gpu::{Event, Gpu, Stream};
 use crate::error::Result;
 
 const STREAMS: usize = 16;

@@ -22,6 +22,7 @@ mod venue;
 mod wavefill;
 mod wide_sums;
 
+use std::any::Any;
 use std::path::Path;
 
 use blas::Blas;
@@ -32,10 +33,10 @@ pub use race::{ON_PROGRESS, race};
 use serde::{Deserialize, Serialize};
 pub use stopwatch::{Lap, Stopwatch};
 pub use venue::Venue;
-pub use wavefill::{modelled_facts, require_kernels_for};
+pub use wavefill::modelled_facts;
 
-use crate::device::Queue;
-use crate::device::gpu::Gpu;
+use crate::backend::gpu::Gpu;
+use crate::backend::{DeviceInfo, Queue};
 use crate::error::{Error, Result};
 use crate::ops::{Located, Views};
 use crate::plan::Chosen;
@@ -54,7 +55,7 @@ pub trait Contender {
         Ok(())
     }
 
-    /// For our own launches. On a GPU it runs the work again, traced.
+    /// For our own launches. Where blocks have a clock, it runs the work again, traced.
     fn launch_facts(&self, _wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         Ok(None)
     }
@@ -102,22 +103,19 @@ pub enum Clock<'a> {
 
 /// Where our kernels run.
 #[derive(Clone, Copy)]
-pub enum Site<'a> {
-    Host,
-    OpenCl(&'a Queue),
-    Gpu(&'a Gpu),
-}
+pub struct Site<'a>(&'a Queue);
 
 impl<'a> Site<'a> {
     fn gpu(self) -> Option<&'a Gpu> {
-        if let Self::Gpu(gpu) = self { Some(gpu) } else { None }
+        (&*self.0.device as &dyn Any).downcast_ref()
     }
 
     fn clock(self, launches_per_call: usize, can_be_captured: bool) -> Clock<'a> {
-        match self {
-            Self::Host => Clock::None,
-            Self::OpenCl(queue) => Clock::Waiting(queue),
-            Self::Gpu(gpu) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
+        match (self.gpu(), self.0.device.info()) {
+            (Some(gpu), _) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
+            (_, DeviceInfo { is_emulated: true, .. }) => Clock::None,
+            (_, DeviceInfo { has_host_memory: true, .. }) => Clock::Wall,
+            _ => Clock::Waiting(self.0),
         }
     }
 }
@@ -190,6 +188,16 @@ pub struct Library {
 impl Library {
     pub fn new(version: String, path: &Path) -> Self {
         Self { version, path: path.display().to_string(), is_on_cpu: false }
+    }
+
+    pub fn on_cpu(version: String, path: &Path) -> Self {
+        Self { is_on_cpu: true, ..Self::new(version, path) }
+    }
+
+    /// For a loaded library with no call that tells its version: what follows `stem` in its file's full name.
+    pub fn version_in_name(stem: &str) -> String {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        maps.lines().find_map(|line| Some(line.split_once(stem)?.1)).unwrap_or("of unknown version").into()
     }
 
     pub fn of(blas: &dyn Blas) -> Result<Self> {

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::cpu::{CpuLibrary, Drive, LIBRARIES};
 use crate::arch::{Family, Precision, Vendor};
-use crate::device::DeviceId;
+use crate::backend::{DeviceInfo, opencl};
 use crate::plan::{Rule, TileKind};
+use crate::record::{MODELLED_GPU, conda_install};
 
 /// Ways to drive a vendor's BLAS.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +44,14 @@ pub enum Peer {
     Dnn(Vendor),
     Magma,
     Clblast,
+    Cpu(&'static CpuLibrary),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Implementation {
     Ours(Rule),
+    /// The planner's launch on a GPU that is not there, beside a run on the CPU.
+    ModelledGpu,
     /// The call that a log records.
     AsLogged,
     Blas(Vendor, Strategy),
@@ -59,6 +64,7 @@ pub enum Implementation {
     Magma,
     /// In a loop, or batched.
     Clblast(Strategy),
+    CpuLibrary(&'static CpuLibrary, Drive),
     Plugin {
         name: String,
         path: PathBuf,
@@ -87,13 +93,24 @@ impl Implementation {
         all.extend([Loop, Streams, Batched, Grouped].map(|strategy| Self::Blas(Nvidia, strategy)));
         all.extend([Self::Searched(Peer::BlasLt(Nvidia)), Self::Dnn(Amd), Self::Dnn(Nvidia)]);
         all.extend(RnnAlgorithm::ALL.map(Self::Cudnn));
-        all.extend([Self::Magma, Self::Clblast(Loop), Self::Clblast(Batched), Self::Cpu]);
+        all.extend([Self::Magma, Self::Clblast(Loop), Self::Clblast(Batched)]);
+        all.extend(
+            LIBRARIES
+                .iter()
+                .flat_map(|library| library.drives.iter().map(|&drive| Self::CpuLibrary(library, drive))),
+        );
+        all.extend([Self::Cpu, Self::ModelledGpu]);
         all
     }
 
     /// Our kernels under another rule than the planner's. They run only when asked for, and are nobody's peers.
     pub fn is_ablation(&self) -> bool {
-        matches!(self, Self::Ours(_)) && *self != Self::WAVEFILL
+        matches!(self, Self::Ours(_) | Self::ModelledGpu) && *self != Self::WAVEFILL
+    }
+
+    /// Whether it is a rule that only a GPU's kernels have.
+    pub fn needs_gpu_kernels(&self) -> bool {
+        matches!(self, Self::Ours(Rule::Threshold | Rule::Tile(_)))
     }
 
     pub fn runs_networks(&self) -> bool {
@@ -104,12 +121,16 @@ impl Implementation {
                     | Self::Plugin { .. }
                     | Self::Blas(_, Strategy::Batched)
                     | Self::Clblast(Strategy::Batched)
+                    | Self::CpuLibrary(_, Drive::Batch)
             )
     }
 
     /// Whether a plug-in may have had its name first.
     pub fn yields_its_name(&self) -> bool {
-        matches!(self, Self::AsLogged | Self::Dnn(_) | Self::Cudnn(_) | Self::Clblast(_))
+        matches!(
+            self,
+            Self::AsLogged | Self::Dnn(_) | Self::Cudnn(_) | Self::Clblast(_) | Self::CpuLibrary(..)
+        )
     }
 
     pub fn peer(&self) -> Option<Peer> {
@@ -120,7 +141,8 @@ impl Implementation {
             Self::Cudnn(_) => Some(Peer::Dnn(Vendor::Nvidia)),
             Self::Magma => Some(Peer::Magma),
             Self::Clblast(_) => Some(Peer::Clblast),
-            Self::Ours(_) | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
+            Self::CpuLibrary(library, _) => Some(Peer::Cpu(library)),
+            Self::Ours(_) | Self::ModelledGpu | Self::AsLogged | Self::Plugin { .. } | Self::Cpu => None,
         }
     }
 }
@@ -141,6 +163,9 @@ impl fmt::Display for Implementation {
             Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
             Self::Clblast(strategy) => format!("clblast-{strategy:?}").to_lowercase(),
+            Self::CpuLibrary(library, _) if library.drives.len() == 1 => library.package.into(),
+            Self::CpuLibrary(library, drive) => format!("{}-{drive:?}", library.package).to_lowercase(),
+            Self::ModelledGpu => MODELLED_GPU.into(),
             Self::Plugin { name, .. } => name.clone(),
             Self::Cpu => "cpu".into(),
         })
@@ -150,14 +175,19 @@ impl fmt::Display for Implementation {
 impl Peer {
     pub fn all() -> impl Iterator<Item = Self> {
         let of_vendor = |vendor| [Self::Blas(vendor), Self::BlasLt(vendor), Self::Dnn(vendor)];
-        Vendor::ALL.into_iter().flat_map(of_vendor).chain([Self::Magma, Self::Clblast])
+        Vendor::ALL
+            .into_iter()
+            .flat_map(of_vendor)
+            .chain([Self::Magma, Self::Clblast])
+            .chain(LIBRARIES.iter().map(Self::Cpu))
     }
 
-    pub fn runs_on(self, device: DeviceId) -> bool {
-        match device {
-            DeviceId::Host(_) => false,
-            DeviceId::Gpu(own, _) => self == Self::Magma || self.vendor() == Some(own),
-            DeviceId::OpenCl(_) => self == Self::Clblast,
+    pub fn runs_on(self, device: &DeviceInfo) -> bool {
+        match self {
+            Self::Cpu(_) => true,
+            Self::Clblast => device.id.is_of(&opencl::PLATFORM),
+            Self::Magma => device.vendor.is_some(),
+            _ => self.vendor() == device.vendor,
         }
     }
 
@@ -165,7 +195,7 @@ impl Peer {
     pub fn vendor(self) -> Option<Vendor> {
         match self {
             Self::Blas(vendor) | Self::BlasLt(vendor) | Self::Dnn(vendor) => Some(vendor),
-            Self::Magma | Self::Clblast => None,
+            Self::Magma | Self::Clblast | Self::Cpu(_) => None,
         }
     }
 
@@ -174,8 +204,9 @@ impl Peer {
         self.vendor().map_or(any.into(), |vendor| format!("an {vendor} GPU"))
     }
 
-    pub fn how_to_get(self) -> &'static str {
-        match self {
+    pub fn how_to_get(self) -> String {
+        let advice = match self {
+            Self::Cpu(library) => return format!("Run `{}`", conda_install([library.package])),
             Self::Blas(Vendor::Amd) => {
                 "Install the rocBLAS of the same ROCm (package rocblas or librocblas-dev)"
             }
@@ -197,7 +228,8 @@ impl Peer {
             Self::Magma => {
                 "Build https://github.com/icl-utk-edu/magma as a shared library for your GPU and toolkit, and set MAGMA_HOME to it"
             }
-        }
+        };
+        advice.into()
     }
 }
 
@@ -212,6 +244,7 @@ impl fmt::Display for Peer {
             Self::Dnn(Vendor::Nvidia) => "cuDNN",
             Self::Magma => "MAGMA",
             Self::Clblast => "CLBlast",
+            Self::Cpu(library) => library.name,
         })
     }
 }

@@ -24,8 +24,8 @@ impl<Raw: Copy> Drop for Owned<Raw> {
 /// Makes one with a table's two functions for it. `$checker` is as for `checked!`.
 macro_rules! owned {
     ($checker:expr, $table:expr, $create:ident($($argument:expr),*), $destroy:ident) => {{
-        let (mut raw, destroy) = (std::ptr::null_mut(), *$crate::device::loader::function!($table, $destroy)?);
-        $crate::device::loader::checked!($checker, $table, $create(&mut raw $(, $argument)*))
+        let (mut raw, destroy) = (std::ptr::null_mut(), *$crate::backend::loader::function!($table, $destroy)?);
+        $crate::backend::loader::checked!($checker, $table, $create(&mut raw $(, $argument)*))
             .map(|()| $crate::contender::owned::Owned::new(raw, destroy))
     }};
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::{Clock, Contender, FirstRefusal, Library, Variants};
 use crate::arch::Vendor;
+use crate::backend::gpu::Gpu;
 use crate::bindings::plugin::*;
-use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::ops::Located;
 use crate::problem::Dtype;

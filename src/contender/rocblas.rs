@@ -6,13 +6,13 @@ use std::ptr;
 
 use super::blas::{Blas, ColumnMajor, Handle, Judge, Solution, compute_type};
 use crate::arch::Vendor;
+use crate::backend::Shared;
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::bindings::rocblas::{
     self as api, rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64, rocblas_datatype_i32_r as I32,
     rocblas_gemm_algo_solution_index as BY_INDEX,
 };
-use crate::device::Shared;
-use crate::device::gpu::{Runtime, Stream};
-use crate::device::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
 

@@ -7,7 +7,7 @@ use super::blas::{ColumnMajor, Solution};
 use super::lanes::{Lanes, Spread};
 use super::stopwatch::{CALLS_PER_SAMPLE, Stopwatch};
 use super::{Clock, Contender, EmptyCaches, Passes, Rotating, race};
-use crate::device::Device;
+use crate::backend::Memory;
 use crate::error::{Error, Result};
 use crate::ops::Located;
 use crate::problem::{Dtype, Gemm, Numbers};

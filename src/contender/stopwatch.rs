@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::device::gpu::{Event, Gpu};
+use crate::backend::gpu::{Event, Gpu};
 use crate::error::Result;
 
 /// Enough that reading the clock is a small part of a search's sample.

@@ -3,7 +3,7 @@
 use super::blas::{ColumnMajor, Grouped, each_product, upload_addresses};
 use super::lanes::{Lanes, Spread};
 use super::{Clock, Contender, Strategy};
-use crate::device::{Queue, Shared};
+use crate::backend::{Queue, Shared};
 use crate::error::{Error, Result};
 use crate::ops::Located;
 use crate::problem::Dtype;

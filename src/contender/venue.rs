@@ -1,27 +1,30 @@
 //! An open device, and the libraries that contenders keep on it from group to group.
 
+use std::any::Any;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::clblast::Clblast;
+use super::cpu::{Cores, CpuLibrary, Drive, GemmCrate, LIBRARIES, Opened};
 use super::lanes::Lanes;
 use super::magma::Magma;
 use super::network::{self, Dnn, Multiplier, NetworkTask};
 use super::plugin::Plugin;
 use super::searched::{self, Field, SearchWinners};
-use super::wavefill::{Wavefill, as_experts, require_kernels_for};
+use super::wavefill::{Wavefill, as_experts};
 use super::{
     Contender, Implementation, Library, Peer, Placement, Preferences, Rotating, Site, Strategy, Variants,
 };
 use super::{blas, blaslt, cpu, logged, strategies, wide_sums};
-use crate::arch::{Arch, OPENCL_GPU, Vendor};
-use crate::device::gpu::{Gpu, Runtime};
-use crate::device::opencl::OpenCl;
-use crate::device::sensors::Sensors;
-use crate::device::{Buffer, DeviceId, Host, Queue, Shared};
+use crate::arch::{GpuArch, Vendor};
+use crate::backend::gpu::Gpu;
+use crate::backend::opencl::OpenCl;
+use crate::backend::sensors::Sensors;
+use crate::backend::{Buffer, DeviceId, DeviceInfo, Queue, Shared, cpu as native};
 use crate::error::{Error, Result};
+use crate::kernels::Element;
 use crate::ops::{Located, Views};
 use crate::plan::{Chosen, Plan, Planner, Rule};
 use crate::problem::{Dtype, Gemm};
@@ -34,11 +37,13 @@ pub struct Venue {
     clblast: OnceCell<Result<Clblast>>,
     /// For each stream.
     dnn: [OnceCell<Result<Box<dyn Dnn>>>; network::MOST_STREAMS],
+    cpu_libraries: [OnceCell<Result<Opened>>; LIBRARIES.len()],
     /// They last as long as the process, like their code.
     plugins: RefCell<HashMap<PathBuf, &'static Plugin>>,
     sensors: OnceCell<Sensors>,
     gpu: Option<Arc<Gpu>>,
     opencl: Option<Arc<OpenCl>>,
+    cores: Cores,
     planner: Result<Planner>,
     device: Arc<Queue>,
     host: Arc<Queue>,
@@ -48,41 +53,55 @@ fn once<T>(cell: &OnceCell<Result<T>>, make: impl FnOnce() -> Result<T>) -> Resu
     cell.get_or_init(make).as_ref().map_err(Error::clone)
 }
 
+fn downcast<T: Any + Send + Sync>(device: &Shared) -> Option<Arc<T>> {
+    (device.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
 impl Venue {
     pub fn open(id: DeviceId) -> Result<Self> {
-        let (gpu, host) = match id {
-            DeviceId::Host(arch) => (None, Host::new(arch)),
-            DeviceId::OpenCl(_) => (None, Host::new(Host::default_arch())),
-            DeviceId::Gpu(vendor, index) => (
-                Some(Arc::new(Gpu::open(Runtime::load(vendor)?, index)?.select()?)),
-                Host::new(Host::default_arch()),
-            ),
-        };
-        let host: Shared = Arc::new(host);
-        let opencl = if let DeviceId::OpenCl(index) = id { Some(OpenCl::shared(index)?) } else { None };
-        let device = gpu.clone().map(|gpu| gpu as Shared).or(opencl.clone().map(|own| own as Shared));
-        let device = device.unwrap_or(host.clone());
-        let planner = device.arch().map(|arch| Planner::new(&arch));
-        let (blas, blas_lt, magma, clblast, dnn, plugins, sensors) = Default::default();
+        let device = id.open()?;
+        let (gpu, opencl) = (downcast::<Gpu>(&device), downcast(&device));
+        gpu.iter().try_for_each(|gpu| gpu.select())?;
+        let cpu = downcast::<native::Cpu>(&device)
+            .map_or_else(|| native::best().open().map(|cpu| downcast(&cpu).expect("it is one")), Ok)?;
+        let queue = Queue::of(&device);
+        let host =
+            if device.info().has_host_memory { queue.clone() } else { Queue::of(&(cpu.clone() as Shared)) };
+        let (blas, blas_lt, magma, clblast, dnn, cpu_libraries, plugins, sensors) = Default::default();
+        let (planner, cores) = (device.arch().map(Planner::new), Cores::new(cpu));
         Ok(Self {
             blas,
             blas_lt,
             magma,
             clblast,
             dnn,
+            cpu_libraries,
             plugins,
             sensors,
             gpu,
             opencl,
+            cores,
             planner,
-            device: Queue::of(&device),
-            host: Queue::of(&host),
+            device: queue,
+            host,
         })
     }
 
     fn site(&self) -> Site<'_> {
-        let elsewhere = if self.opencl.is_some() { Site::OpenCl(&self.device) } else { Site::Host };
-        self.gpu.as_deref().map_or(elsewhere, Site::Gpu)
+        Site(&self.device)
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        self.device.device.info()
+    }
+
+    pub fn cpu(&self) -> &native::Cpu {
+        &self.cores.cpu
+    }
+
+    fn cpu_library(&self, library: &CpuLibrary) -> Result<&Opened> {
+        let place = LIBRARIES.iter().position(|known| known == library).expect("there are no others");
+        once(&self.cpu_libraries[place], library.open)
     }
 
     fn clblast(&self) -> Result<&Clblast> {
@@ -126,6 +145,7 @@ impl Venue {
     pub fn probe(&self, implementation: &Implementation) -> Result<Library> {
         match (implementation, implementation.peer()) {
             (Implementation::Plugin { path, .. }, _) => Ok(self.plugin(path)?.library.clone()),
+            (_, Some(Peer::Cpu(library))) => Ok(self.cpu_library(library)?.1.clone()),
             (_, Some(Peer::Magma)) => Ok(self.magma()?.library.clone()),
             (_, Some(Peer::Clblast)) => Ok(self.clblast()?.library.clone()),
             (_, Some(peer @ Peer::Dnn(_))) => Ok(self.dnn(peer, 0)?.library().clone()),
@@ -137,16 +157,16 @@ impl Venue {
     /// Where an implementation wants its operands.
     pub fn memory_for(&self, implementation: &Implementation) -> Result<Arc<Queue>> {
         Ok(match implementation {
-            Implementation::Cpu => &self.host,
+            Implementation::Cpu | Implementation::CpuLibrary(..) => &self.host,
             Implementation::Plugin { path, .. } if self.plugin(path)?.gpu.is_none() => &self.host,
             _ => &self.device,
         }
         .clone())
     }
 
-    /// Whether the memory is a real device's, and not the host target's.
+    /// Whether the memory is a device's own, and not the host's.
     pub fn is_on_device(&self, queue: &Arc<Queue>) -> bool {
-        !matches!(self.site(), Site::Host) && Arc::ptr_eq(queue, &self.device)
+        !Arc::ptr_eq(queue, &self.host)
     }
 
     pub fn sensors(&self) -> Option<&Sensors> {
@@ -154,13 +174,10 @@ impl Venue {
     }
 
     /// Also where this build has no kernels for it.
-    pub fn gpu_arch(&self) -> Option<Arch> {
-        if let Some(device) = &self.opencl {
-            return (!device.info().is_cpu).then(|| device.info().sized(OPENCL_GPU));
-        }
-        let gpu = self.gpu.as_ref()?;
-        let info = gpu.runtime.describe(gpu.index).ok()?;
-        Some(Arch { units: info.units, ..Arch::named(&info.arch_name)? })
+    pub fn gpu_arch(&self) -> Option<GpuArch> {
+        let info = Some(self.info()).filter(|info| info.is_gpu)?;
+        let planned = info.arch.as_ref().ok().and_then(|arch| arch.gpu().copied());
+        Some(GpuArch { units: info.units, ..GpuArch::named(&info.arch_name).or(planned)? })
     }
 
     /// With the kinds of fp8 that this GPU has.
@@ -231,7 +248,7 @@ impl Venue {
                 }
                 Implementation::Clblast(strategy) => Ok(Box::new(self.clblast()?.prepare(strategy, &runs)?)),
                 Implementation::Magma => Ok(Box::new(self.magma()?.prepare(&runs)?)),
-                Implementation::Cpu => Ok(Box::new(cpu::Cpu::new(runs)?)),
+
                 _ => Err(Error::Unsupported("it runs only networks".into())),
             }
         };
@@ -239,6 +256,12 @@ impl Venue {
             (placement.and_then(|own| own.empty_caches), placement.map(|own| own.passes));
         let has_16_bit_c = copies[0].iter().any(|run| run.gemm.types().c.bytes() == 2);
         match *implementation {
+            Implementation::Cpu => {
+                cpu::prepare(&self.cores, &GemmCrate, &[Drive::Loop, Drive::Spread], copies)
+            }
+            Implementation::CpuLibrary(library, drive) => {
+                cpu::prepare(&self.cores, &*self.cpu_library(library)?.0, &[drive], copies)
+            }
             Implementation::Searched(peer) => searched::prepare(
                 self.lanes(peer)?,
                 copies,
@@ -269,6 +292,9 @@ impl Venue {
         match (implementation, implementation.peer()) {
             _ if !implementation.runs_networks() => Err(Error::Unsupported("it runs no networks".into())),
             (Implementation::Cpu, _) => Ok(vec![Box::new(network::Cpu::new(task))]),
+            (_, Some(Peer::Cpu(_))) if !self.info().is_native_cpu() => {
+                Err(Error::Unsupported("its other layers need --device cpu".into()))
+            }
             (_, None) => Ok(vec![Box::new(network::Ours::new(
                 task,
                 self.planner()?,
@@ -293,13 +319,13 @@ impl Venue {
                     Multiplier { prepare: &on_classic, fuses: false },
                 ];
                 let handle_of = |stream| self.dnn(peer, stream);
-                let means = (self.planner()?, &**self.gpu_for(peer)?, &handle_of as _);
+                let means = (self.planner()?, self.site(), &handle_of as _);
                 network::on_dnn(task, means, &dense, preferences.most())
             }
             (_, Some(peer)) => {
                 let multiplier = Multiplier {
                     prepare: &|runs| on(implementation, runs),
-                    fuses: matches!(peer, Peer::BlasLt(_)),
+                    fuses: matches!(peer, Peer::BlasLt(_) | Peer::Cpu(_)),
                 };
                 network::on_blas(task, self.planner()?, self.site(), &multiplier)
             }
@@ -314,7 +340,7 @@ impl Venue {
         preferences: &Preferences,
     ) -> Result<Vec<Box<dyn Contender + '_>>> {
         let (planner, copies) = (self.planner()?, placement.copies.iter());
-        require_kernels_for(group)?;
+        Element::of_group(group)?;
         if rule == Rule::Experts {
             let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
                 let (layer, row_counts, views) = as_experts(group, members)?;
@@ -333,7 +359,7 @@ impl Venue {
         let bind = |members: &Vec<Views>| -> Result<Box<dyn Contender>> {
             let mut ours = self.bind(plan.clone(), members.clone(), None)?;
             ours.is_tuned = is_tuned;
-            ours.anew = (rule == Rule::Planner && self.is_on_device(&self.device))
+            ours.anew = (rule == Rule::Planner && !self.info().is_emulated)
                 .then(|| (planner, self.device.clone(), members.clone()));
             Ok(Box::new(ours))
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use statrs::statistics::{Data, Median};
 
 use super::{Clock, Contender, Site};
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::ops::{GroupedGemm, Views};
 use crate::plan::{Plan, Planner};
@@ -41,16 +41,6 @@ impl<'a> Wavefill<'a> {
     }
 }
 
-pub fn require_kernels_for(group: &[Gemm]) -> Result<()> {
-    match group.iter().map(Gemm::dtype).find(|dtype| !dtype.is_ours()) {
-        Some(dtype) => {
-            let name = if dtype.is_fp8() { "fp8" } else { "int8" };
-            Err(Error::Unsupported(format!("{name} runs on the vendor's library alone")))
-        }
-        None => Ok(()),
-    }
-}
-
 fn is_traceable(plan: &Plan) -> bool {
     (1..=MOST_TRACED_BLOCKS).contains(&plan.blocks())
 }
@@ -61,7 +51,7 @@ pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
         occupancy: occupancy.mean,
         ceiling: occupancy.ceiling,
         basis: Basis::Modelled,
-        arch: plan.arch.name.into(),
+        arch: plan.arch.name().into(),
         modelled_us: plan.modelled_us(),
         is_tuned: false,
         timeline: (wants_timeline && is_traceable(plan)).then(|| plan.modelled_timeline()),
@@ -109,15 +99,15 @@ impl Contender for Wavefill<'_> {
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         let plan = &self.plan;
-        let measured = match self.site.gpu().filter(|_| is_traceable(plan)) {
-            Some(gpu) => plan.measured_timeline(&self.bound.trace()?, gpu.ticks_per_us()?),
+        let measured = match self.site.0.device.ticks_per_us()?.filter(|_| is_traceable(plan)) {
+            Some(ticks_per_us) => plan.measured_timeline(&self.bound.trace()?, ticks_per_us),
             None => None,
         };
         let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
         let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
         if let Some(timeline) = measured {
-            facts.occupancy =
-                timeline.mean_blocks() * plan.arch.share_of_a_unit(plan.threads) / f64::from(plan.arch.units);
+            facts.occupancy = timeline.mean_blocks() * plan.arch.share_of_a_unit(plan.threads)
+                / f64::from(plan.arch.units());
             (facts.basis, facts.timeline) = (Basis::Measured, wants_timeline.then_some(timeline));
         }
         Ok(Some(facts))

@@ -12,12 +12,12 @@ use clap::Parser;
 use tempfile::{TempDir, tempdir};
 use wildmatch::WildMatch;
 
-use crate::arch::Arch;
+use crate::arch::GpuArch;
+use crate::backend::DeviceId;
+use crate::backend::sensors::Sensors;
 use crate::cli::arguments::{Arguments, Command, DeviceChoice, Workloads};
 use crate::cli::filter::Filter;
 use crate::cli::npy;
-use crate::device::DeviceId;
-use crate::device::sensors::Sensors;
 use crate::net::{Model, Style};
 use crate::plan::{Planner, require_network_type};
 use crate::problem::Dtype;
@@ -46,7 +46,7 @@ pub const TARGETS: [Target; 7] = [
 /// Between the files of one input.
 const FORM_FEED: u8 = 0x0c;
 
-static PLANNER: LazyLock<Planner> = LazyLock::new(|| Planner::new(&Arch::named("gfx942").unwrap()));
+static PLANNER: LazyLock<Planner> = LazyLock::new(|| Planner::new(&GpuArch::named("gfx942").unwrap()));
 
 fn write(folder: &TempDir, name: &str, bytes: &[u8]) {
     let path = folder.path().join(name);

@@ -1,10 +1,13 @@
 //! The kernels in this build: code objects for GPUs, and functions for the host target.
 
+pub mod cpu;
+mod element;
 pub mod opencl;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use element::{Element, bytes_of};
 pub use table::{
     BIASES, COURIER, EXPERTS, Entry, Loop, ROUTER, Tile, Usage, convolving_entries, entries, layer_entries,
     recurrent_entries, rows_at_once, thin_entry, tiled_entries, twin,
@@ -12,9 +15,8 @@ pub use table::{
 
 use std::ffi::c_void;
 
-use crate::arch::{Arch, Demand, Family, PTX, Precision};
+use crate::arch::{Demand, Family, GpuArch, PTX};
 use crate::bindings::kernel::Lane;
-use crate::problem::Dtype;
 
 pub struct CodeObject {
     pub arch: &'static str,
@@ -37,17 +39,6 @@ pub type HostKernel = unsafe extern "C" fn(*const c_void, *mut Lane);
 // Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `built_for_host`.
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-/// What it gives for a type that has no kernels is never launched.
-pub fn precision_of(dtype: Dtype) -> Precision {
-    match dtype {
-        Dtype::F32 => Precision::F32,
-        Dtype::Tf32 => Precision::Tf32,
-        Dtype::F16 | Dtype::Bf16 => Precision::Half,
-        Dtype::F64 => Precision::F64,
-        _ => Precision::Half,
-    }
-}
-
 pub fn host_kernel(family: Family, entry: &Entry) -> HostKernel {
     built_for_host(twin(family, entry.precision), entry.name).expect("the entry point is of this family")
 }
@@ -57,12 +48,12 @@ fn built(name: &str) -> Option<&'static CodeObject> {
 }
 
 /// What the compiled entry point takes, if this build has the architecture's own code.
-pub fn usage(arch: &Arch, entry: &Entry) -> Option<Usage> {
+pub fn usage(arch: &GpuArch, entry: &Entry) -> Option<Usage> {
     built(arch.name)?.usage.get(entries(arch).iter().position(|own| own.name == entry.name)?).copied()
 }
 
 /// What a block asks of a unit. With no `usage`, the entry point's budget stands in for its registers.
-pub fn demand(arch: &Arch, entry: &Entry, usage: Option<Usage>, threads: u32, largest: Tile) -> Demand {
+pub fn demand(arch: &GpuArch, entry: &Entry, usage: Option<Usage>, threads: u32, largest: Tile) -> Demand {
     Demand {
         threads,
         registers: usage.map_or(entry.registers, |usage| usage.registers),
@@ -72,19 +63,19 @@ pub fn demand(arch: &Arch, entry: &Entry, usage: Option<Usage>, threads: u32, la
 }
 
 /// How many blocks a unit holds of a launch that lays out its own LDS.
-pub fn resident_blocks(arch: &Arch, entry: &Entry, threads: u32, lds_bytes: u32) -> u32 {
+pub fn resident_blocks(arch: &GpuArch, entry: &Entry, threads: u32, lds_bytes: u32) -> u32 {
     let demand = demand(arch, entry, usage(arch, entry), threads, entry.largest_tile());
     arch.residency(Demand { lds_bytes, ..demand }).blocks
 }
 
 /// The code that a GPU runs and the architecture to plan it for, or why there is none and what to do about it.
-pub fn code_for(arch_name: &str) -> Result<(Arch, &'static CodeObject), String> {
-    let Some(arch) = Arch::named(arch_name) else {
-        return Err(format!("wavefill has no kernels for {arch_name}; it knows {}", Arch::names()));
+pub fn code_for(arch_name: &str) -> Result<(GpuArch, &'static CodeObject), String> {
+    let Some(arch) = GpuArch::named(arch_name) else {
+        return Err(format!("wavefill has no kernels for {arch_name}; it knows {}", GpuArch::names()));
     };
     let portable = || {
-        let family = Arch::named(PTX)?.family;
-        (family.vendor() == arch.family.vendor()).then_some((Arch { family, ..arch }, built(PTX)?))
+        let family = GpuArch::named(PTX)?.family;
+        (family.vendor() == arch.family.vendor()).then_some((GpuArch { family, ..arch }, built(PTX)?))
     };
     built(arch.name).map(|code| (arch, code)).or_else(portable).ok_or_else(|| {
         let reason = LEFT_OUT.iter().find(|(name, _)| *name == arch.name);

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::{Entry, Loop};
-use crate::arch::{Arch, Family, Precision};
+use crate::arch::{Family, GpuArch};
+use crate::bindings::kernel::{ElementType, TYPE_F32};
 
 macro_rules! files {
     ($($folder:literal: $($name:literal)+;)+) => {
@@ -19,7 +20,7 @@ const FILES: &[(&str, &str)] = files!(
 );
 
 /// Changes with anything that changes an architecture's code.
-pub fn hash(arch: &Arch) -> u64 {
+pub fn hash(arch: &GpuArch) -> u64 {
     xxhash_rust::xxh3::xxh3_64(format!("{FILES:?} {:?}", super::entries(arch)).as_bytes())
 }
 
@@ -38,14 +39,16 @@ pub enum View {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Variant {
     name: &'static str,
-    is_bf16: bool,
+    dtype: ElementType,
     view: View,
     segments: usize,
 }
 
 impl Variant {
-    pub fn new(entry: &Entry, is_bf16: bool, view: View, segments: usize) -> Self {
-        Self { name: entry.name, is_bf16: is_bf16 && entry.precision == Precision::Half, view, segments }
+    pub fn new(entry: &Entry, dtype: ElementType, view: View, segments: usize) -> Self {
+        // The expert table builder serves every type, and is built once.
+        let dtype = if entry.main_loop == Loop::Experts { TYPE_F32 } else { dtype };
+        Self { name: entry.name, dtype, view, segments }
     }
 
     /// Whether one thread does all of a block's work.
@@ -68,7 +71,7 @@ impl Variant {
         for (name, value) in [
             ("SEGMENTS", self.segments as u32),
             ("ELEMENT_BYTES", entry.precision.element_bytes()),
-            ("IS_BF16", self.is_bf16.into()),
+            ("DTYPE", self.dtype),
             ("IS_SERIAL", Self::is_serial(entry, family).into()),
             ("IS_ALONE", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
             ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arch::{Arch, Family, Precision};
+use crate::arch::{Family, GpuArch, Precision};
 
 /// The main loops in `hip/loops`, `hip/recurrent` and `opencl/`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub enum Loop {
     Staged,
     Warpgroup,
     Pipelined,
-    /// For a CPU's core.
+    /// For a CPU's core, through OpenCL or natively.
     Core,
     Thin,
     /// It computes nothing, but writes the table of the launch after it.
@@ -416,7 +416,7 @@ pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = 
 }
 
 /// All that an architecture has.
-pub fn entries(arch: &Arch) -> Vec<&'static Entry> {
+pub fn entries(arch: &GpuArch) -> Vec<&'static Entry> {
     let precisions = Precision::ALL.into_iter().filter(|&precision| arch.serving(precision) == precision);
     precisions.flat_map(|precision| entries_in(arch.family, precision)).collect()
 }

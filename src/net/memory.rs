@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Style;
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::ops::{ALIGNMENT, require_range, upload_all};
 use crate::plan::{Planner, SequencePlan};

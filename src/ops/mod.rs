@@ -17,9 +17,9 @@ pub use recurrent::{BoundLayer, Stepwise};
 pub use sequence::{ALIGNMENT, Sequence, upload_all};
 pub use weights::{packed_filters, require_range, round_into};
 
-use crate::arch::{Arch, Family};
+use crate::arch::Arch;
+use crate::backend::{Argument, Buffer, Grid, Queue, RawStream};
 use crate::bindings::kernel::{Launch, Run, Stamp};
-use crate::device::{Argument, Buffer, Grid, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::kernels::{EXPERTS, Entry};
 use crate::plan::Plan;
@@ -50,9 +50,9 @@ unsafe impl Send for GroupedGemm {}
 unsafe impl Sync for GroupedGemm {}
 
 fn require_arch(planned: &Arch, queue: &Queue) -> Result<()> {
-    match queue.device.arch()?.name {
-        own if own == planned.name => Ok(()),
-        own => Err(Error::Invalid(format!("the plan is for {}, and the stream is on {own}", planned.name))),
+    match queue.device.arch()?.name() {
+        own if own == planned.name() => Ok(()),
+        own => Err(Error::Invalid(format!("the plan is for {}, and the stream is on {own}", planned.name()))),
     }
 }
 
@@ -61,8 +61,9 @@ fn grid_of(plan: &Plan) -> Grid {
 }
 
 /// At least so many threads of a kernel that prepares another launch's memory.
-fn preparing_grid(entry: &Entry, family: Family, threads: u32) -> Grid {
-    let lds_bytes = entry.lds_bytes(family, entry.threads, entry.largest_tile());
+fn preparing_grid(entry: &Entry, arch: &Arch, threads: u32) -> Grid {
+    let lds_bytes =
+        arch.gpu().map_or(0, |gpu| entry.lds_bytes(gpu.family, entry.threads, entry.largest_tile()));
     Grid::new(threads.div_ceil(entry.threads), entry.threads, lds_bytes)
 }
 
@@ -89,7 +90,7 @@ impl GroupedGemm {
             row_counts.filter(|_| plan.experts.is_some()).map_or(std::ptr::null_mut(), Buffer::as_ptr);
         Ok(Self {
             queue: queue.clone(),
-            experts_grid: plan.experts.map(|_| preparing_grid(&EXPERTS, plan.arch.family, 1)),
+            experts_grid: plan.experts.map(|_| preparing_grid(&EXPERTS, &plan.arch, 1)),
             entry: plan.entry,
             grid: grid_of(plan),
             argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },

@@ -1,7 +1,7 @@
 //! A group's operands, checked against what its products read and write.
 
 use super::overlap::{Footprint, require_apart};
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::plan::{Addresses, Plan};
 use crate::problem::{Dtype, Gemm, Operands};
@@ -34,6 +34,10 @@ impl Located {
         let strides =
             self.gemm.strides().zip(self.gemm.types()).map(|(stride, dtype)| stride * dtype.bytes());
         self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
+    }
+
+    pub fn addresses(&self, index: usize) -> Addresses {
+        Addresses { operands: self.product(index), bias: self.bias(index) }
     }
 
     /// Of a member that has one.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{GroupedGemm, Views, packed_filters};
+use crate::backend::{Argument, Buffer, Cooperation, Grid, Queue, RawStream, Shared, Teaming};
 use crate::bindings::kernel::*;
-use crate::device::{Argument, Buffer, Cooperation, Grid, Queue, RawStream, Shared, Teaming};
 use crate::error::Result;
 use crate::kernels::Entry;
 use crate::plan::{Exchange, Packing, RecurrentPlan};
@@ -199,7 +199,7 @@ impl Teamwork {
             if cooperation == Cooperation::Refused {
                 return Ok(None);
             }
-            (teams.alarm, teams.patience) = (queue.alarm()?, queue.device.patience());
+            (teams.alarm, teams.patience) = (queue.alarm()?, queue.device.spin_limit());
         }
         let zeroed_bytes = (tiling.exchange == Exchange::Memory).then(|| {
             [tiling.launched_teams * tiling.mail_words(), grid.blocks].map(|words| 4 * words as usize)

@@ -6,10 +6,10 @@ use super::recurrent::{BoundLayer, Recurrent};
 use super::weights::parameters;
 use crate::arch::Family;
 use crate::bindings::kernel::{Launch, Mapping, Stamp, Window};
-use crate::device::gpu::Graph;
-use crate::device::{Argument, Buffer, Grid, Queue, RawStream, locked};
+
+use crate::backend::{Argument, Buffer, Graph, Grid, Queue, RawStream, locked};
 use crate::error::{Error, Result};
-use crate::kernels::Entry;
+use crate::kernels::{Element, Entry};
 use crate::plan::{Bases, Parameters, Plan, SequencePlan, Workspace};
 use crate::problem::{Op, Place, Step};
 
@@ -48,7 +48,7 @@ pub struct Sequence {
     lengths: Option<[Buffer<i32>; 2]>,
     /// It is held for each run: runtimes do not let two threads launch one graph at once, and without a graph their
     /// launches would mix.
-    graph: Mutex<Option<Graph>>,
+    graph: Mutex<Option<Box<dyn Graph>>>,
     /// Whether each launch starts its blocks while the one before still runs.
     pub overlaps: bool,
     can_overlap: bool,
@@ -142,7 +142,8 @@ impl Sequence {
                 parts.push(Part::Recurrent(Recurrent::bind(recurrence, layer)?.into()));
                 continue;
             }
-            let mut argument = Launch::over(&own.runs, runs.as_ptr().cast(), launch.threads, plan.dtype);
+            let mut argument =
+                Launch::over(&own.runs, runs.as_ptr().cast(), launch.threads, Element::of(plan.dtype)?);
             match own.windows.is_empty() {
                 true => argument.mappings = others.as_ptr().cast(),
                 false => argument.windows = others.as_ptr().cast(),
@@ -153,7 +154,7 @@ impl Sequence {
         }
         Ok(Self {
             queue: queue.clone(),
-            can_overlap: plan.arch.family == Family::Hopper
+            can_overlap: plan.arch.gpu().is_some_and(|gpu| gpu.family == Family::Hopper)
                 && parts.len() > 1
                 && (plan.recurrences().next().is_none() || plan.modelled_us() < LONGEST_OVERLAPPED_US),
             parts,
@@ -171,7 +172,7 @@ impl Sequence {
         // Older drivers cannot capture such launches.
         let overlapping = self.can_overlap.then(|| self.record(true, &[]).ok().flatten()).flatten();
         let graph = match overlapping {
-            Some(graph) if self.least_us(&graph)? <= self.least_us(&plain)? => {
+            Some(graph) if self.least_us(&*graph)? <= self.least_us(&*plain)? => {
                 self.overlaps = true;
                 graph
             }
@@ -180,13 +181,14 @@ impl Sequence {
         Ok(Self { graph: Mutex::new(Some(graph)), ..self })
     }
 
-    /// None on the host target, and where a graph would be slower or too large.
-    fn record(&self, overlaps: bool, stamps: &[Buffer<Stamp>]) -> Result<Option<Graph>> {
+    /// None without graphs, and where a graph would be slower or too large.
+    fn record(&self, overlaps: bool, stamps: &[Buffer<Stamp>]) -> Result<Option<Box<dyn Graph>>> {
         if self.is_slower_in_graphs() || self.launches() > MOST_RECORDED_LAUNCHES {
             return Ok(None);
         }
         self.queue
             .device
+            .clone()
             .record(&|stream| self.enqueue(stream, Manner { is_captured: true, overlaps, stamps }))
     }
 
@@ -218,10 +220,10 @@ impl Sequence {
     }
 
     /// Replays it a few times, after the queue's work, and waits.
-    fn least_us(&self, graph: &Graph) -> Result<f64> {
+    fn least_us(&self, graph: &dyn Graph) -> Result<f64> {
         self.queue.synchronize()?;
         // SAFETY: it was recorded from `enqueue`, and nothing else uses its memory now.
-        unsafe { self.queue.device.least_us(graph) }
+        unsafe { graph.least_us() }
     }
 
     fn recurrences(&self) -> impl Iterator<Item = &Recurrent> {
@@ -250,7 +252,7 @@ impl Sequence {
         let is_captured = (graph.is_some() || self.is_slower_in_graphs()) && self.queue.is_capturing()?;
         match graph.as_ref().filter(|_| !is_captured) {
             // SAFETY: it was recorded from `enqueue`, and the stream is the queue's.
-            Some(graph) => unsafe { self.queue.device.replay(self.queue.stream(), graph) },
+            Some(graph) => unsafe { graph.replay(self.queue.stream()) },
             None => self
                 .enqueue(self.queue.stream(), Manner { is_captured, overlaps: self.overlaps, stamps: &[] }),
         }
@@ -271,7 +273,7 @@ impl Sequence {
         };
         let stamps = &self.parts.iter().map(room).collect::<Result<Vec<_>>>()?;
         match self.record(false, stamps)? {
-            Some(graph) => _ = self.least_us(&graph)?,
+            Some(graph) => _ = self.least_us(&*graph)?,
             None => (0..2).try_for_each(|_| {
                 self.enqueue(self.queue.stream(), Manner { stamps, ..Manner::default() })
             })?,

@@ -8,10 +8,14 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use statrs::statistics::Statistics;
 
-use super::cost::Costs;
+use super::cost::{Costs, Kernel};
+use super::gpu::Kernels;
+
 use super::tests::hopper;
+use super::tiling::Edges;
 use super::*;
-use crate::kernels::{Loop, Tile};
+use crate::arch::GpuArch;
+use crate::kernels::{Loop, Tile, thin_entry, tiled_entries};
 use crate::suite::BUILT_IN;
 
 #[derive(Deserialize)]
@@ -71,7 +75,7 @@ fn timed_groups() -> Vec<Timed> {
             (least(timings.iter().map(|timing| timing.time_us)), least(peers.map(|peer| peer.time_us)));
         Timed {
             suite,
-            members: Members::of(&group.products, &hopper()),
+            members: Members::of(&group.products, &Arch::Gpu(hopper())).unwrap(),
             products: group.products,
             timings,
             best_us,
@@ -84,7 +88,7 @@ fn timed_groups() -> Vec<Timed> {
 /// The constants for the direct loop, then for the warpgroup loop.
 type Fit = [Costs; 2];
 
-fn fit_by(costs: fn(&Arch, &Entry) -> Costs) -> Fit {
+fn fit_by(costs: fn(&GpuArch, &Entry) -> Costs) -> Fit {
     let entries = tiled_entries(hopper().family, Precision::F32);
     [Loop::Direct, Loop::Warpgroup]
         .map(|main_loop| costs(&hopper(), entries.iter().find(|entry| entry.main_loop == main_loop).unwrap()))
@@ -95,7 +99,7 @@ fn shipped() -> Fit {
 }
 
 /// Registers are the entry points' budgets, as the prototypes' were.
-fn planner_with(fit: &Fit) -> Planner {
+fn planner_with(fit: &Fit) -> GpuPlanner {
     let arch = hopper();
     let kernels = tiled_entries(arch.family, Precision::F32).iter().flat_map(|entry| {
         let costs = fit[usize::from(entry.main_loop == Loop::Warpgroup)];
@@ -103,7 +107,7 @@ fn planner_with(fit: &Fit) -> Planner {
             .block_waves(arch.family)
             .map(move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink))
     });
-    let (planner, thin) = (Planner::new(&arch), thin_entry(Precision::F32));
+    let (planner, thin) = (GpuPlanner::new(&arch), thin_entry(Precision::F32));
     let thin = Kernel::new(&arch, thin, None, 8, constants::costs(&arch, thin), Edges::Shrink);
     planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels {
         tiled: kernels.collect(),
@@ -114,7 +118,7 @@ fn planner_with(fit: &Fit) -> Planner {
 }
 
 /// The launch that was timed: one tile for the whole group.
-fn plan_of(group: &Timed, timing: &Timing, planner: &Planner) -> Plan {
+fn plan_of(group: &Timed, timing: &Timing, planner: &GpuPlanner) -> Plan {
     let mut kernels = planner.kernels(Precision::F32).tiled.iter();
     let kernel =
         kernels.find(|own| own.entry.name == timing.entry && own.threads == 32 * timing.waves).unwrap();

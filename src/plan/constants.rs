@@ -3,7 +3,7 @@
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use super::cost::Costs;
-use crate::arch::{Arch, Family, Precision};
+use crate::arch::{Family, GpuArch, Precision};
 use crate::kernels::{Entry, Loop};
 
 // These two, for f32 as split tf32, are fitted to timings of this design's prototypes on an H200: see `calibration`.
@@ -47,7 +47,7 @@ const TF32_WARPGROUP: Costs = Costs {
 const CELL_FLOP: f32 = 2.0 * 16.0 * 16.0 * 16.0;
 
 /// From the unit's clock and instruction rate, with latencies of the order of Hopper's. No timing stands behind it.
-pub fn derived(arch: &Arch, entry: &Entry) -> Costs {
+pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
     let cycle = (arch.card.megahertz as f32).recip();
     // Vector units lose a fifth of their issue slots to other instructions.
     let slots = if arch.family == Family::Cdna { 1.0 } else { 1.25 };
@@ -66,7 +66,7 @@ pub fn derived(arch: &Arch, entry: &Entry) -> Costs {
     // One wave has one of the unit's SIMDs. The pipelined loop's multiply runs behind its copies.
     let (pass, unaligned_pass, pass_per_cell) = match entry.main_loop {
         Loop::Pipelined => (0.28, 0.4, 0.0),
-        _ => (0.35, 0.0, (Arch::SIMDS * entry.slab(arch.family)) as f32 / 16.0 * multiply),
+        _ => (0.35, 0.0, (GpuArch::SIMDS * entry.slab(arch.family)) as f32 / 16.0 * multiply),
     };
     Costs {
         multiply,
@@ -89,7 +89,7 @@ pub fn derived(arch: &Arch, entry: &Entry) -> Costs {
 
 /// A core runs one block at a time, so a block's work is also its latency. The model takes the root of the sum of
 /// their squares, and so each has that share of the time.
-fn on_a_core(arch: &Arch, entry: &Entry) -> Costs {
+fn on_a_core(arch: &GpuArch, entry: &Entry) -> Costs {
     let cycle = FRAC_1_SQRT_2 / arch.card.megahertz as f32;
     let (multiply, fetch) = (CELL_FLOP / arch.unit_flop(entry.precision) as f32 * cycle, 96.0 * cycle);
     let cells_of_k = entry.slab(arch.family) as f32 / 16.0;
@@ -112,7 +112,7 @@ fn on_a_core(arch: &Arch, entry: &Entry) -> Costs {
     }
 }
 
-pub fn costs(arch: &Arch, entry: &Entry) -> Costs {
+pub fn costs(arch: &GpuArch, entry: &Entry) -> Costs {
     match (arch.family, entry.main_loop) {
         (Family::OpenClCpu, _) => on_a_core(arch, entry),
         // The parts of a split meet in a launch of their own.
@@ -125,7 +125,7 @@ pub fn costs(arch: &Arch, entry: &Entry) -> Costs {
             let products = if arch.family == Family::Ada { 3.0 } else { 1.0 };
             let multiply =
                 products * CELL_FLOP / (arch.unit_flop(Precision::F32) * arch.card.megahertz) as f32;
-            let pass_per_cell = TF32_DIRECT.pass_per_cell.max(Arch::SIMDS as f32 * multiply);
+            let pass_per_cell = TF32_DIRECT.pass_per_cell.max(GpuArch::SIMDS as f32 * multiply);
             Costs { multiply: multiply.max(TF32_DIRECT.multiply), pass_per_cell, ..TF32_DIRECT }
         }
         _ => derived(arch, entry),

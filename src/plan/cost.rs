@@ -2,7 +2,7 @@
 
 use super::shape::Shape;
 use super::tiling::{BlockTile, Edges, Sharing, Split};
-use crate::arch::{Arch, Residency};
+use crate::arch::{GpuArch, Residency};
 use crate::bindings::kernel::Divisor;
 use crate::kernels::{self, Entry, Loop, Tile, Usage};
 
@@ -44,7 +44,7 @@ pub struct Kernel {
     pub threads: u32,
     /// From smallest to largest.
     pub offers: Vec<Offer>,
-    arch: Arch,
+    arch: GpuArch,
     costs: Costs,
     waves: u32,
     units: Divisor,
@@ -169,7 +169,7 @@ impl TileCosts {
 
 impl Kernel {
     pub fn new(
-        arch: &Arch,
+        arch: &GpuArch,
         entry: &'static Entry,
         usage: Option<Usage>,
         waves: u32,
@@ -341,7 +341,7 @@ impl Kernel {
 }
 
 /// For `cached` bytes through the last cache, of which `distinct` differ. Whatever outgrows it comes from memory.
-pub fn traffic_us(arch: &Arch, cached: f32, distinct: f32) -> f32 {
+pub fn traffic_us(arch: &GpuArch, cached: f32, distinct: f32) -> f32 {
     let cache_rate = (CACHE_BYTES_PER_CYCLE * arch.units * arch.card.megahertz) as f32;
     let outgrown = distinct - (arch.card.cache_mib << 20) as f32;
     (cached / cache_rate).max(outgrown / (1e3 * arch.card.gigabytes_per_second as f32))

@@ -1,7 +1,7 @@
 //! Launches whose row counts, or depths, only the device knows.
 
 use super::shape::Shape;
-use super::tiling::Split;
+
 use super::{Members, Plan, Planner, fastest};
 use crate::error::{Error, Result};
 use crate::problem::{Bias, Gemm, Product};
@@ -28,7 +28,7 @@ impl Planner {
             }
         }
         layer.weights_of(experts)?;
-        let whole = Members::of(&[*layer], &self.arch);
+        let whole = self.members(&[*layer])?;
         let Some(&(_, shape)) = whole.list.first() else {
             return Ok(Plan { experts: Some(experts as u32), ..self.plan(&[*layer])? });
         };
@@ -43,17 +43,14 @@ impl Planner {
             ..whole
         };
 
-        let plans = self.all_candidates(&expected).into_iter().filter_map(|candidate| {
-            let pick = (candidate.largest, Split::at_depth(&shape, candidate.most_depth));
-            let estimate = self.assemble(candidate.kernel, &expected, std::iter::repeat(pick))?.estimate;
-            let mut plan = self.assemble(candidate.kernel, &whole, [pick])?;
+        let plans = self.tiler.for_experts(&whole, &expected).into_iter().filter_map(|mut plan| {
             let run = &mut plan.runs[0];
             // Each expert can leave all but one row of a tile unused.
             let (rows, tile_rows) = (u64::from(shape.m), u64::from(run.block.rows()));
             let down = ((rows + experts as u64 * (tile_rows - 1)) / tile_rows).min(rows);
             let blocks = down * u64::from(run.blocks / run.block.grid(&shape).0);
             run.blocks = (blocks <= self.arch.most_blocks(plan.threads)).then_some(blocks as u32)?;
-            Some(Plan { experts: Some(experts as u32), estimate, ..plan })
+            Some(Plan { experts: Some(experts as u32), ..plan })
         });
         fastest(plans).ok_or_else(|| self.too_large())
     }

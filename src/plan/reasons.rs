@@ -3,8 +3,7 @@
 use std::cmp::Ordering;
 
 use super::cost::Estimate;
-use super::{Members, Plan, PlannedRun, Planner, fastest};
-use crate::kernels::Loop;
+use super::{GpuPlanner, Members, Plan, PlannedRun, fastest};
 
 impl Plan {
     fn largest_area(&self) -> u32 {
@@ -18,8 +17,8 @@ impl Plan {
         let growth =
             terms(other.estimate).into_iter().zip(terms(self.estimate)).map(|(theirs, ours)| theirs - ours);
         let term = growth.enumerate().max_by(|x, y| x.1.total_cmp(&y.1)).map_or(0, |(term, _)| term);
-        let units = self.arch.units;
-        let rounds = |plan: &Self| plan.blocks().div_ceil(units * plan.residency.blocks);
+        let units = self.arch.units();
+        let rounds = |plan: &Self| plan.blocks().div_ceil(units * plan.resident_blocks());
         let cause = match term {
             0 | 1 if other.blocks() < units.min(self.blocks()) => {
                 format!("{} of {units} units idle", units - other.blocks())
@@ -37,22 +36,8 @@ impl Plan {
     }
 }
 
-impl Planner {
-    /// For each member of a group that `plan` planned. Percentages are of the launch's modelled time.
-    pub fn reasons(&self, plan: &Plan) -> Vec<String> {
-        let (bytes, convolves) = (plan.bytes, plan.entry.convolves);
-        let members = Members { bytes, convolves, ..Members::of(&plan.group, &self.arch) };
-        let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
-        let of_runs = if plan.entry.main_loop == Loop::Thin {
-            self.why_thin(&members, plan)
-        } else {
-            self.why_tiled(&members, plan)
-        };
-        plan.runs.iter().zip(of_runs).for_each(|(run, reason)| reasons[run.index] = reason);
-        reasons
-    }
-
-    fn why_thin(&self, members: &Members, plan: &Plan) -> Vec<String> {
+impl GpuPlanner {
+    pub(super) fn why_thin(&self, members: &Members, plan: &Plan) -> Vec<String> {
         let tiled = fastest(self.all_tiled(members));
         let tiled = tiled.map_or("out of reach".into(), |tiled| plan.against(&tiled));
         let reason = |run: &PlannedRun| match 1 << run.sharing.log_threads {
@@ -62,7 +47,7 @@ impl Planner {
         plan.runs.iter().map(reason).collect()
     }
 
-    fn why_tiled(&self, members: &Members, plan: &Plan) -> Vec<String> {
+    pub(super) fn why_tiled(&self, members: &Members, plan: &Plan) -> Vec<String> {
         // The best launch with larger tiles, with smaller ones, with a split, and with none.
         let mut rivals: [Option<Plan>; 4] = Default::default();
         for other in self.all_tiled(members) {

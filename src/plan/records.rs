@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::{Plan, PlannedRun};
 use crate::bindings::kernel::*;
-use crate::kernels::Loop;
+use crate::kernels::{Element, Loop};
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
 
 /// Where a member's first product has its operands.
@@ -96,8 +96,7 @@ impl Plan {
             given.in_order(false),
             if given.product().is_column_major { operands.swapped() } else { operands },
         );
-        let (product, bytes, row_step) =
-            (gemm.product(), gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
+        let (bytes, row_step) = (gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
         let mut strides = gemm.strides();
         if self.experts.is_some() {
             (strides.a, strides.c) = (shape.a.line as usize, row_step);
@@ -108,27 +107,7 @@ impl Plan {
         Run {
             a: Input { start: at.a.cast(), bytes_apart: apart.a, line_step: shape.a.line, k_step: shape.a.k },
             b: Input { start: at.b.cast(), bytes_apart: apart.b, line_step: shape.b.line, k_step: shape.b.k },
-            c: Output {
-                start: at.c.cast(),
-                bytes_apart: apart.c,
-                bias: bias.cast(),
-                bias_bytes_apart: product.bias_stride.wrapping_mul(bytes.c) as u64,
-                // An infinite alpha must not make NaN of an empty sum.
-                alpha: if shape.k == 0 { 0.0 } else { product.alpha },
-                beta: product.beta,
-                row_step: row_step as u32,
-                bias_kind: match product.bias {
-                    None => BIAS_NONE,
-                    Some(Bias::PerRow) => BIAS_BY_ROW,
-                    Some(Bias::PerColumn) => BIAS_BY_COLUMN,
-                } as u8,
-                activation: match product.activation {
-                    None => ACTIVATION_NONE,
-                    Some(Activation::Relu) => ACTIVATION_RELU,
-                    Some(Activation::Gelu) => ACTIVATION_GELU,
-                } as u8,
-                element_bytes: bytes.c as u16,
-            },
+            c: Output { bytes_apart: apart.c, ..Output::of(&gemm, at.c, bias) },
             partials: ptr::null_mut(),
             arrivals: ptr::null_mut(),
             first_block: 0,
@@ -153,12 +132,7 @@ impl Plan {
 
     /// The kernel's argument, for `records` whose copy on the device is at `table`.
     pub fn argument(&self, records: &[Run], table: *mut Run) -> Launch {
-        let launch = Launch::over(
-            records,
-            table,
-            self.threads,
-            self.group.first().map(Gemm::dtype).unwrap_or_default(),
-        );
+        let launch = Launch::over(records, table, self.threads, self.element);
         let Some(experts) = self.experts else { return launch };
         // Where the device writes the table, one signpost stands for all of it.
         let signposts = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
@@ -167,18 +141,46 @@ impl Plan {
 }
 
 impl Launch {
-    pub fn over(records: &[Run], table: *mut Run, threads: u32, dtype: Dtype) -> Self {
+    pub fn over(records: &[Run], table: *mut Run, threads: u32, element: Element) -> Self {
         let stride = records.len().div_ceil(SIGNPOSTS as usize);
         Self {
             runs: table,
             run_count: records.len() as u32,
             threads,
-            is_bf16: (dtype == Dtype::Bf16).into(),
+            dtype: element.tag,
             runs_per_signpost: stride as u32,
             signposts: std::array::from_fn(|i| {
                 records.get(i * stride).map_or(u32::MAX, |run| run.first_block)
             }),
             ..Self::default()
+        }
+    }
+}
+
+impl Output {
+    /// For one product, whose C and bias are at these addresses.
+    pub fn of(gemm: &Gemm, c: *mut u8, bias: *const u8) -> Self {
+        let product = gemm.product();
+        Self {
+            start: c.cast(),
+            bytes_apart: 0,
+            bias: bias.cast(),
+            bias_bytes_apart: product.bias_stride.wrapping_mul(gemm.types().c.bytes()) as u64,
+            // An infinite alpha must not make NaN of an empty sum.
+            alpha: if gemm.depth() == 0 { 0.0 } else { product.alpha },
+            beta: product.beta,
+            row_step: gemm.stored().c.leading as u32,
+            bias_kind: match product.bias {
+                None => BIAS_NONE,
+                Some(Bias::PerRow) => BIAS_BY_ROW,
+                Some(Bias::PerColumn) => BIAS_BY_COLUMN,
+            } as u8,
+            activation: match product.activation {
+                None => ACTIVATION_NONE,
+                Some(Activation::Relu) => ACTIVATION_RELU,
+                Some(Activation::Gelu) => ACTIVATION_GELU,
+            } as u8,
+            dtype: Element::planned(gemm.types().c).tag as u16,
         }
     }
 }

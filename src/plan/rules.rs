@@ -5,11 +5,10 @@ use std::fmt;
 use super::cost::Kernel;
 use super::shape::Shape;
 use super::tiling::{BlockTile, Edges, Split};
-use super::{Members, Plan, Planner, fastest};
+use super::{GpuPlanner, Members, Plan, fastest};
 use crate::arch::{Family, Precision};
-use crate::error::{Error, Result};
+
 use crate::kernels::{Loop, Tile, tiled_entries};
-use crate::problem::Gemm;
 
 /// Li et al. count this many threads for every tile, and grow tiles until a launch has no more than the threshold.
 const THREADS: u32 = 256;
@@ -54,30 +53,15 @@ impl fmt::Display for TileKind {
     }
 }
 
-impl Planner {
-    pub fn plan_by(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
-        let plan = match rule {
-            Rule::Planner => return self.plan(group),
-            Rule::Experts => return Err(Error::Invalid("experts are planned as a layer".into())),
-            Rule::Fixed => self.on_one_tile(group, |_| true),
-            Rule::Tile(kind) => {
-                let lacking =
-                    || Error::Unsupported(format!("{} has no tile {kind} for this group", self.arch.name));
-                return self.on_one_tile(group, |own| own == kind).ok_or_else(lacking);
-            }
-            Rule::Threshold => self.under_threshold(&Members::of(group, &self.arch)),
-        };
-        plan.ok_or_else(|| self.too_large())
-    }
-
-    fn on_one_tile(&self, group: &[Gemm], admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
-        let (planner, members) = (Self::with_edges(&self.arch, Edges::Whole), Members::of(group, &self.arch));
+impl GpuPlanner {
+    pub(super) fn on_one_tile(&self, members: &Members, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
+        let planner = Self::with_edges(&self.arch, Edges::Whole);
         let mut plans = Vec::new();
         for kernel in &planner.kernels(members.precision).tiled {
             for (index, offer) in kernel.offers.iter().enumerate() {
                 if admits(TileKind { main_loop: kernel.entry.main_loop, size: offer.block.size() }) {
                     let picks = members.shapes().map(|shape| (index, Split::into_parts(shape, 1)));
-                    plans.extend(planner.assemble(kernel, &members, picks));
+                    plans.extend(planner.assemble(kernel, members, picks));
                 }
             }
         }
@@ -86,7 +70,7 @@ impl Planner {
 
     /// Every product starts on the smallest tile, and all move up together as far as a tile still fits in them.
     /// One launch has one entry point, so entry points are tried in turn, from that of the smallest tiles.
-    fn under_threshold(&self, members: &Members) -> Option<Plan> {
+    pub(super) fn under_threshold(&self, members: &Members) -> Option<Plan> {
         let kernels = self
             .kernels(members.precision)
             .tiled

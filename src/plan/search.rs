@@ -7,9 +7,7 @@ use std::mem::replace;
 use super::cost::{Estimate, Kernel, Load};
 use super::shape::Shape;
 use super::tiling::Split;
-use super::{Members, Pick, Plan, Planner, fastest};
-use crate::error::Result;
-use crate::problem::Gemm;
+use super::{GpuPlanner, Members, Pick, Plan};
 
 /// A group with no more members than this is its own sketch.
 const SKETCH: usize = 21;
@@ -160,21 +158,8 @@ impl<'a> Ranking<'a> {
     }
 }
 
-impl Planner {
-    /// The group has one type.
-    pub fn plan(&self, group: &[Gemm]) -> Result<Plan> {
-        let members = Members::of(group, &self.arch);
-        let tiled = self.best_tiled(&members);
-        let thin = self.thin_candidates(&members, tiled.is_none());
-        fastest(tiled.into_iter().chain(thin)).ok_or_else(|| self.too_large())
-    }
-
-    /// The same, without the thin loop.
-    pub fn plan_tiled(&self, group: &[Gemm]) -> Result<Plan> {
-        self.best_tiled(&Members::of(group, &self.arch)).ok_or_else(|| self.too_large())
-    }
-
-    pub(super) fn best_tiled(&self, members: &Members) -> Option<Plan> {
+impl GpuPlanner {
+    pub(super) fn search(&self, members: &Members) -> Option<Plan> {
         let is_small = members.list.len() <= MOST_REFINED;
         // A small group was ranked exactly, but for the order of its blocks.
         let wanted = if is_small { 8 } else { (EXACT_MEMBERS / members.list.len()).max(1) };
@@ -193,13 +178,6 @@ impl Planner {
         }
         let (candidate, plan) = best?;
         Some(if is_small && members.list.len() > 1 { self.refine(&candidate, members, plan) } else { plan })
-    }
-
-    /// Every launch that `plan` chooses among, before it refines one: what `tune` times.
-    pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
-        let members = Members::of(group, &self.arch);
-        let tiled: Vec<_> = self.all_tiled(&members).collect();
-        [self.thin_candidates(&members, tiled.is_empty()), tiled].concat()
     }
 
     /// Every candidate that one launch can do, unrefined.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::cost::traffic_us;
 use super::mapping::Walk;
-use super::{Members, Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape};
+use super::{
+    Members, Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu,
+};
 use crate::arch::{Arch, Precision};
 use crate::error::{Error, Result};
-use crate::kernels::{self, Entry, Loop, layer_entries, precision_of};
+use crate::kernels::{self, Element, Entry, Loop, layer_entries};
 use crate::problem::{Dtype, Op, Step};
 
 /// Pools join a launch of convolutions unless its large blocks would need more rounds than this for them.
@@ -17,6 +19,8 @@ const MOST_RIDING_ROUNDS: u64 = 2;
 const TAPS_AT_ONCE: usize = 4;
 /// Lanes share a window's taps only while that leaves a unit no more threads than this.
 const BUSY_THREADS: usize = 512;
+/// The elements that a block reads on a CPU: a few microseconds of work.
+const CPU_BLOCK_READS: usize = 1 << 14;
 const START_US: f32 = 3.0;
 /// A trip to the last cache and back.
 const PASS_US: f32 = 0.35;
@@ -53,6 +57,8 @@ pub(super) struct Strands {
     pub items: usize,
     /// How many lanes share one item.
     pub log_sharers: u32,
+    /// And how many items one thread takes.
+    items_per_thread: usize,
     /// For the map.
     pub walk: Option<Walk>,
     /// How often a thread waits for memory.
@@ -63,9 +69,14 @@ pub(super) struct Strands {
 
 impl Strands {
     fn of(step: &Step, dtype: Dtype, arch: &Arch) -> Result<Self> {
+        let Some(arch) = arch.gpu() else { return Self::on_cpu(step, dtype) };
         // OpenCL has no shuffles, so there a row takes a whole block, and a window one thread.
         let (written, is_opencl) = (step.output.padded().len(), arch.family.is_opencl());
-        let wave = if is_opencl { layer_entries(precision_of(dtype))[0].threads } else { arch.family.wave() };
+        let wave = if is_opencl {
+            layer_entries(Element::of(dtype)?.precision)[0].threads
+        } else {
+            arch.family.wave()
+        };
         let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
         let Some(window) = step.op.window() else {
             let walk = Walk::of(step)?;
@@ -75,7 +86,7 @@ impl Strands {
                 _ => (0, 1),
             };
             let (items, bytes) = (walk.items(), bytes(step.inputs.len()));
-            return Ok(Self { items, log_sharers, walk: Some(walk), passes, bytes });
+            return Ok(Self { items, log_sharers, items_per_thread: 1, walk: Some(walk), passes, bytes });
         };
         let (taps, input) = (window.taps(), step.inputs[0].padded().sizes);
         let items = input[0] * window.outputs() * input[1] / dtype.piece();
@@ -87,11 +98,31 @@ impl Strands {
         let log_sharers = (0..wave.ilog2()).take_while(gains).count() as u32;
         let passes = taps.div_ceil(TAPS_AT_ONCE << log_sharers);
         let reads = if matches!(step.op, Op::Unfold(_)) { 1 } else { taps };
-        Ok(Self { items, log_sharers, walk: None, passes, bytes: bytes(reads) })
+        Ok(Self { items, log_sharers, items_per_thread: 1, walk: None, passes, bytes: bytes(reads) })
+    }
+
+    fn on_cpu(step: &Step, dtype: Dtype) -> Result<Self> {
+        let (walk, items, taps) = match step.op.window() {
+            Some(window) => {
+                let input = step.inputs[0].padded().sizes;
+                (None, input[0] * window.outputs() * input[1] / dtype.piece(), window.taps())
+            }
+            None => Walk::of(step).map(|walk| (Some(walk.clone()), walk.items(), 1))?,
+        };
+        let reads = step.output.padded().len() * taps;
+        let items_per_thread = items.div_ceil(reads.div_ceil(CPU_BLOCK_READS).max(1)).max(1);
+        Ok(Self {
+            items,
+            log_sharers: 0,
+            items_per_thread,
+            walk,
+            passes: 0,
+            bytes: (reads * dtype.bytes()) as f32,
+        })
     }
 
     pub fn blocks(&self, threads: u32) -> u64 {
-        ((self.items as u64) << self.log_sharers).div_ceil(threads.into())
+        ((self.items as u64) << self.log_sharers).div_ceil(u64::from(threads) * self.items_per_thread as u64)
     }
 }
 
@@ -117,7 +148,7 @@ impl Planner {
         levels: &[Range<usize>],
         dtype: Dtype,
     ) -> Result<SequencePlan> {
-        self.plan_steps_by(&|members| self.best_tiled(members), steps, levels, dtype)
+        self.plan_steps_by(&|members| self.tiler.best_tiled(members), steps, levels, dtype)
     }
 
     pub(super) fn plan_steps_by(
@@ -149,20 +180,23 @@ impl Planner {
             if !convolutions.is_empty() {
                 let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
                 let bytes = indices.iter().map(|&index| bytes_of(&sequence.steps[index], dtype)).sum();
-                let members = Members { bytes, convolves: true, ..Members::of(&gemms, &self.arch) };
+                let members = Members { bytes, convolves: true, ..self.members(&gemms)? };
                 let mut launch = LayerLaunch::of(rule(&members).ok_or_else(|| self.too_large())?, indices);
                 let blocks: u64 = windows.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
                 let has_room =
-                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.units);
+                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.units());
                 let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
-                if has_room && !self.arch.family.is_opencl() && !windows.iter().any(unfolds) {
+                if has_room
+                    && self.arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())
+                    && !windows.iter().any(unfolds)
+                {
                     self.board(&mut launch, std::mem::take(&mut windows), &sequence)?;
                 }
                 sequence.launches.push(launch);
             }
             for (main_loop, strands) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
                 if !strands.is_empty() {
-                    let mut launch = self.empty_launch(main_loop, precision_of(dtype));
+                    let mut launch = self.empty_launch(main_loop, Element::of(dtype)?.precision);
                     self.board(&mut launch, strands, &sequence)?;
                     sequence.launches.push(launch);
                 }
@@ -172,9 +206,15 @@ impl Planner {
     }
 
     fn empty_launch(&self, main_loop: Loop, precision: Precision) -> LayerLaunch {
-        let entry = layer_entries(precision).iter().find(|entry| entry.main_loop == main_loop);
+        let entries =
+            if self.arch.gpu().is_some() { layer_entries(precision) } else { &kernels::cpu::LAYERS };
+        let entry = entries.iter().find(|entry| entry.main_loop == main_loop);
         let entry = entry.expect("each type of network has both");
         self.launch_of(entry, entry.threads, 0)
+    }
+
+    fn start_us(&self) -> f32 {
+        if self.arch.gpu().is_some() { START_US } else { cpu::START_US }
     }
 
     /// With no blocks yet.
@@ -188,8 +228,11 @@ impl Planner {
             products: None,
             strands: Vec::new(),
             recurrence: None,
-            resident_blocks: kernels::resident_blocks(&self.arch, entry, threads, lds_bytes).max(1),
-            modelled_us: START_US.into(),
+            resident_blocks: self
+                .arch
+                .gpu()
+                .map_or(1, |gpu| kernels::resident_blocks(gpu, entry, threads, lds_bytes).max(1)),
+            modelled_us: self.start_us().into(),
         }
     }
 
@@ -236,11 +279,15 @@ impl Planner {
         {
             return Err(self.too_large());
         }
-        let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.units).into()) as f32;
+        let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.units()).into()) as f32;
         let latency = rounds * PASS_US * all.iter().map(|(_, own)| own.passes + 1).max().unwrap_or(0) as f32;
         let bytes = all.iter().map(|&(index, _)| bytes_of(&sequence.steps[index], sequence.dtype)).sum();
-        let traffic = traffic_us(&self.arch, all.iter().map(|(_, own)| own.bytes).sum(), bytes);
-        let start = f64::from(launch.products.as_ref().map_or(START_US, |plan| plan.estimate.start));
+        let cached = all.iter().map(|(_, own)| own.bytes).sum();
+        let traffic = match &self.arch {
+            Arch::Gpu(gpu) => traffic_us(gpu, cached, bytes),
+            Arch::Cpu(own) => cpu::traffic_us(own, cached),
+        };
+        let start = f64::from(launch.products.as_ref().map_or(self.start_us(), |plan| plan.estimate.start));
         launch.modelled_us = start + (launch.modelled_us - start).hypot(latency.hypot(traffic).into());
         launch.blocks = with_earlier as u32;
         for (index, strands) in all {
@@ -271,7 +318,7 @@ impl LayerLaunch {
             steps,
             strands: Vec::new(),
             recurrence: None,
-            resident_blocks: plan.residency.blocks,
+            resident_blocks: plan.resident_blocks(),
             modelled_us: plan.modelled_us(),
             products: Some(plan),
         }
@@ -288,7 +335,8 @@ impl LayerLaunch {
 
     /// The share of the GPU's places for its blocks that is taken, averaged over the launch.
     pub fn modelled_fill(&self, arch: &Arch) -> f64 {
-        let of_strands = || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.units)).min(1.0);
+        let of_strands =
+            || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.units())).min(1.0);
         self.products.as_ref().map_or_else(of_strands, |plan| plan.estimate.fill.into())
     }
 }

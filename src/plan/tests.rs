@@ -5,11 +5,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use statrs::statistics::Statistics;
 
+use super::cost::Kernel;
+use super::cpu::CpuPlanner;
 use super::*;
-use crate::arch::ARCHS;
+use crate::arch::{ARCHS, GpuArch};
 use crate::bindings::kernel::{Divisor, Run, Stamp};
-use crate::kernels::Loop;
-use crate::problem::{Operands, Product, Step};
+use crate::kernels::{Element, Loop, Tile};
+use crate::problem::{Dtype, Operands, Product, Step};
 use crate::suite::BUILT_IN;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -38,8 +40,15 @@ pub fn groups(side: u64, depth: u64, members: usize) -> impl Strategy<Value = Ve
 
 impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
-    pub fn all_with_depth(group: &[Gemm], arch: &Arch, most_depth: u32) -> Vec<Self> {
-        let (planner, members) = (Planner::new(arch), Members::of(group, arch));
+    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, most_depth: u32) -> Vec<Self> {
+        let arch = arch.into();
+        let members = Members::of(group, &arch).unwrap();
+        let planner = match arch {
+            Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
+            Arch::Cpu(cpu) => {
+                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &members, most_depth)).into();
+            }
+        };
         let plans = every_offer(&planner.kernels(members.precision).tiled)
             .map(|offer| forced(&planner, offer, &members, most_depth));
         let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_depth);
@@ -56,12 +65,21 @@ impl SequencePlan {
         arch: &Arch,
         most_depth: u32,
     ) -> Vec<Self> {
-        let planner = Planner::new(arch);
-        let plan = |offer| {
-            let rule = |members: &Members| Some(forced(&planner, offer, members, most_depth));
-            planner.plan_steps_by(&rule, steps.clone(), levels, dtype).unwrap()
+        let plan = |rule: &dyn Fn(&Members) -> Plan| {
+            Planner::new(arch)
+                .plan_steps_by(&|members| Some(rule(members)), steps.clone(), levels, dtype)
+                .unwrap()
         };
-        every_offer(&planner.kernels(precision_of(dtype)).convolving).map(plan).collect()
+        let planner = match *arch {
+            Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
+            Arch::Cpu(cpu) => {
+                return CPU_TILES
+                    .map(|tile| plan(&|members| on_cpu(&CpuPlanner(cpu), tile, members, most_depth)))
+                    .into();
+            }
+        };
+        let offers = every_offer(&planner.kernels(Element::planned(dtype).precision).convolving);
+        offers.map(|offer| plan(&|members| forced(&planner, offer, members, most_depth))).collect()
     }
 }
 
@@ -69,12 +87,26 @@ fn every_offer(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
     kernels.iter().flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)))
 }
 
-fn forced(planner: &Planner, (kernel, offer): (&Kernel, usize), members: &Members, most_depth: u32) -> Plan {
+/// A CPU's tile can have any size: these are the largest each way, and two small ones.
+const CPU_TILES: [[u32; 2]; 4] = [[256, 256], [16, 4096], [13, 48], [1, 16]];
+
+fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], members: &Members, most_depth: u32) -> Plan {
+    planner
+        .assemble(members, false, |_, shape| Some((Tile { rows, cols }, Split::at_depth(shape, most_depth))))
+        .unwrap()
+}
+
+fn forced(
+    planner: &GpuPlanner,
+    (kernel, offer): (&Kernel, usize),
+    members: &Members,
+    most_depth: u32,
+) -> Plan {
     let picks = members.shapes().map(|shape| (offer, Split::at_depth(shape, most_depth)));
     planner.assemble(kernel, members, picks).unwrap()
 }
 
-pub fn plan_for(group: &[Gemm], arch: &Arch) -> Result<Plan, Error> {
+pub fn plan_for(group: &[Gemm], arch: impl Into<Arch>) -> Result<Plan> {
     Planner::new(arch).plan(group)
 }
 
@@ -87,8 +119,8 @@ fn table(plan: &Plan) -> Vec<Run> {
     plan.records(plan.workspace(), ptr::null_mut(), &(0..plan.group.len()).map(position).collect::<Vec<_>>())
 }
 
-pub fn hopper() -> Arch {
-    Arch::named("sm_90a").unwrap()
+pub fn hopper() -> GpuArch {
+    GpuArch::named("sm_90a").unwrap()
 }
 
 proptest! {
@@ -156,12 +188,12 @@ proptest! {
 
     #[test]
     fn a_modelled_timeline_never_overfills_a_unit(group in groups(300, 300, 12), arch in prop::sample::select(ARCHS)) {
-        let plan = plan_for(&group, &Arch { units: 3, ..arch }).unwrap();
+        let plan = plan_for(&group, &GpuArch { units: 3, ..arch }).unwrap();
         let Timeline(spans) = plan.modelled_timeline();
         prop_assert_eq!(spans.len(), plan.blocks() as usize);
         for span in spans.iter().step_by(7) {
             let beside = spans.iter().filter(|other| other.unit == span.unit && (other.start_us..other.end_us).contains(&span.start_us));
-            prop_assert!(span.unit < 3 && (1..=plan.residency.blocks as usize).contains(&beside.count()));
+            prop_assert!(span.unit < 3 && (1..=plan.resident_blocks() as usize).contains(&beside.count()));
         }
     }
 
@@ -209,7 +241,7 @@ fn long_rows_get_a_tile_that_can_address_them() {
 fn a_grid_past_amds_limit_is_refused() {
     let group = [gemm(32, 32, 1, 1 << 28)];
     assert!(plan_for(&group, &hopper()).is_ok());
-    assert!(matches!(plan_for(&group, &Arch::named("gfx942").unwrap()), Err(Error::Unsupported(_))));
+    assert!(matches!(plan_for(&group, &GpuArch::named("gfx942").unwrap()), Err(Error::Unsupported(_))));
 }
 
 #[test]
@@ -227,7 +259,7 @@ fn every_block_shape_fits_on_every_architecture() {
 #[test]
 fn the_sketch_loses_little_against_scoring_every_candidate_in_full() {
     for arch in ["gfx906", "gfx942", "gfx1100", "sm_89", "sm_90a"] {
-        let planner = Planner::new(&Arch::named(arch).unwrap());
+        let planner = Planner::new(&GpuArch::named(arch).unwrap());
         let loss = |group: &[Gemm]| {
             planner.plan(group).unwrap().modelled_us()
                 / fastest(planner.candidates(group)).unwrap().modelled_us()
@@ -243,7 +275,7 @@ fn the_sketch_loses_little_against_scoring_every_candidate_in_full() {
 
 #[test]
 fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product() {
-    let planner = Planner::new(&Arch::named("gfx942").unwrap());
+    let planner = Planner::new(&GpuArch::named("gfx942").unwrap());
     let tilings = |count| {
         let group = [gemm(128, 128, 512, count), gemm(16, 40, 512, 1)];
         planner.plan_by(Rule::Threshold, &group).unwrap().tilings()
@@ -258,7 +290,8 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
 fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
     let area = |units| {
         let plan =
-            plan_for(&[gemm(256, 784, 256, 1)], &Arch { units, ..Arch::named("gfx90a").unwrap() }).unwrap();
+            plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { units, ..GpuArch::named("gfx90a").unwrap() })
+                .unwrap();
         plan.runs[0].block.rows() * plan.runs[0].block.cols()
     };
     assert!(area(4) > area(104) && area(104) > area(1000), "{:?}", [4, 104, 1000].map(area));

@@ -2,7 +2,7 @@
 
 use super::shape::{Shape, Steps};
 use super::tiling::{Sharing, Split};
-use super::{Members, Plan, PlannedRun, Planner};
+use super::{GpuPlanner, Members, Plan, PlannedRun};
 use crate::arch::Family;
 
 /// A thread with less of k than this spends longer meeting its neighbours than summing.
@@ -10,7 +10,7 @@ const SHALLOWEST: f64 = 8.0;
 /// Where threads that share k are not neighbours, this many that are read one stretch of memory.
 const NEIGHBOURS: u32 = 16;
 
-impl Planner {
+impl GpuPlanner {
     /// Those worth scoring, which are none unless some product is thin or no other launch can be made.
     pub(super) fn thin_candidates(&self, members: &Members, is_last_resort: bool) -> Vec<Plan> {
         // A CPU's core has no lanes to leave idle.

@@ -38,9 +38,9 @@ impl Timeline {
 impl Plan {
     /// Each block takes the place that is free first, for a time in proportion to its latency.
     pub fn modelled_timeline(&self) -> Timeline {
-        let units = self.arch.units;
+        let units = self.arch.units();
         let mut free: BinaryHeap<_> =
-            (0..units * self.residency.blocks).map(|place| Reverse((0, place))).collect();
+            (0..units * self.resident_blocks()).map(|place| Reverse((0, place))).collect();
         let blocks = self.runs.iter().flat_map(|run| (0..run.blocks).map(move |_| run));
         let spans = blocks.filter_map(|run| {
             let Reverse((since, place)) = free.pop()?;

@@ -56,6 +56,8 @@ pub struct Line {
     throttling: Option<String>,
     solution: Option<i32>,
     cpu_pace_us: Option<f64>,
+    peak_gflops: Option<f64>,
+    peak_share: Option<f64>,
     /// Last, because it shows if a line was cut short within it.
     noisy: Option<Flag>,
 }
@@ -141,6 +143,8 @@ impl Line {
             throttling: outcome.clocks.throttling.clone(),
             solution: outcome.solution,
             cpu_pace_us: timing.and_then(|timing| timing.pace_us).map(rounded),
+            peak_gflops: timing.and_then(|timing| timing.peak_gflops).map(rounded),
+            peak_share: row.peak_share().map(rounded),
             noisy: timing.map(|timing| if timing.is_noisy { Flag::Yes } else { Flag::No }),
         }
     }
@@ -200,6 +204,7 @@ impl Line {
             scatter: share(self.scatter).unwrap_or(implied),
             host_us: self.host_time_us.filter(|us| (0.0..TIMES.end).contains(us)),
             pace_us: self.cpu_pace_us.filter(|us| TIMES.contains(us)),
+            peak_gflops: self.peak_gflops.filter(|rate| TIMES.contains(rate)),
             is_noisy: self.noisy == Some(Flag::Yes),
         })
     }

@@ -25,8 +25,13 @@ use crate::problem::{Dtype, Gemm};
 use crate::suite::{Group, Origin};
 
 pub const FORMAT_VERSION: u32 = 1;
-/// Ends the name of every OpenCL device.
-pub const OPENCL_SUFFIX: &str = "(OpenCL)";
+/// The rows that a run on the CPU has for a GPU that is not there.
+pub const MODELLED_GPU: &str = "wavefill-gfx942";
+
+/// The command that installs these packages.
+pub fn conda_install<'a>(packages: impl IntoIterator<Item = &'a str>) -> String {
+    format!("conda install -c conda-forge {}", Vec::from_iter(packages).join(" "))
+}
 
 /// How an ablation's name starts, and no plug-in's may.
 pub fn ablation_prefix(name: &str) -> Option<&'static str> {
@@ -112,6 +117,8 @@ pub struct Timing {
     pub host_us: Option<f64>,
     /// For a call on the CPU: what a fixed piece of work took between its samples.
     pub pace_us: Option<f64>,
+    /// Likewise: the rate of multiply-adds that all the cores reached on registers alone.
+    pub peak_gflops: Option<f64>,
     pub is_noisy: bool,
 }
 
@@ -255,8 +262,9 @@ impl Row {
         self.outcome.timing.is_some_and(|timing| timing.method == Method::Wall)
     }
 
-    pub fn is_in_host_memory(&self) -> bool {
-        self.is_timed_by_wall() && !self.device.ends_with(OPENCL_SUFFIX)
+    pub fn peak_share(&self) -> Option<f64> {
+        let timing = self.outcome.timing?;
+        Some(self.gflops(timing.median_us) / timing.peak_gflops?)
     }
 
     /// What no other row of its run has.

@@ -10,7 +10,7 @@ use super::Cache;
 use crate::suite::Skipped;
 
 /// The starts of the names of variables that steer a runtime or a library.
-const STEERING: [&str; 17] = [
+const STEERING: [&str; 27] = [
     "ROCBLAS_",
     "HIPBLASLT_",
     "TENSILE_",
@@ -28,6 +28,16 @@ const STEERING: [&str; 17] = [
     "CLBLAST_",
     "WAVEFILL_OPENCL_",
     "RAYON_NUM_THREADS",
+    "OPENBLAS_",
+    "GOTO_",
+    "MKL_",
+    "BLIS_",
+    "ONEDNN_",
+    "DNNL_",
+    "LIBXSMM_",
+    "OMP_",
+    "KMP_",
+    "GOMP_",
 ];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -70,6 +80,14 @@ pub struct DeviceRecord {
     /// A hash of the kernels' source and compiler.
     pub kernels: Option<String>,
     pub driver: Option<String>,
+    /// Read it through `is_gpu()`, since a run need not have it.
+    pub is_gpu: Option<bool>,
+}
+
+impl DeviceRecord {
+    pub fn is_gpu(&self) -> bool {
+        self.is_gpu.unwrap_or(self.name != "host" && self.arch != crate::arch::OPENCL_CPU.name)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +119,22 @@ pub struct Comparison {
     pub baselines: Vec<String>,
     /// Whether the user named the baselines.
     pub is_chosen: bool,
+    /// The CPU's libraries that would have been baselines if they had loaded, each with its package.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub missing: BTreeMap<String, String>,
+}
+
+impl Comparison {
+    /// What must be said beside a speed-up, if anything.
+    pub fn caveat(&self) -> Option<String> {
+        let names = Vec::from_iter(self.missing.keys().map(String::as_str)).join(", ");
+        let install = super::conda_install(self.missing.values().map(String::as_str));
+        (!names.is_empty()).then(|| {
+            format!(
+                "Stronger baselines were missing: {names}. In an active environment, `{install}` adds them."
+            )
+        })
+    }
 }
 
 /// One part of a sweep, counted from 1.
@@ -171,7 +205,7 @@ impl Provenance {
         let (machine, device, scope) = (&self.machine, &self.device, self.scope.as_ref());
         let gib = |bytes: Option<u64>| bytes.map(|bytes| format!("{:.0} GiB", bytes as f64 / 2f64.powi(30)));
         let known = |count: usize| (count > 0).then(|| count.to_string());
-        let is_on_cpu = device.name == "host" || device.arch == crate::arch::OPENCL_CPU.name;
+        let is_on_cpu = !device.is_gpu();
         let fixed = [
             ("wavefill", Some(self.wavefill_version.clone()), true),
             ("device", Some(device.name.clone()), true),
@@ -231,7 +265,7 @@ impl Machine {
             os: System::long_os_version().unwrap_or_default(),
             kernel: System::kernel_long_version().unwrap_or_default(),
             cpu: brand.unwrap_or(env::consts::ARCH).into(),
-            cpu_threads: rayon::current_num_threads(),
+            cpu_threads: crate::backend::cpu::threads().unwrap_or(1),
             memory_bytes: installed.into_iter().chain(allowed).filter(|&bytes| bytes > 0).min(),
             cache_bytes: last_level_cache_bytes(),
         }

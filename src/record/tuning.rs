@@ -323,13 +323,13 @@ impl TuningCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::Arch;
+    use crate::arch::GpuArch;
 
     #[test]
     fn an_entry_with_no_type_or_layouts_is_for_plain_f32() {
         let text = r#"{"products": [[64, 784, 192, 1]], "kernel": "direct_32", "threads": 256, "tilings": [[16, 32, 1]]}"#;
         let (tuned, product): (Tuned, _) = (serde_json::from_str(text).unwrap(), Product::new(64, 784, 192));
-        assert!(tuned.can_run(&Planner::new(&Arch::named("gfx942").unwrap())));
+        assert!(tuned.can_run(&Planner::new(&GpuArch::named("gfx942").unwrap())));
         let is_for = |product, dtype| tuned.is_for(&[Gemm::of(product, dtype).unwrap()]);
         assert!(
             is_for(product, Dtype::F32)
@@ -344,6 +344,6 @@ mod tests {
             "is_batch_first": false, "has_bias": true, "steps": 1, "batch": 1, "lengths": []},
             "dtype": "f16", "way": "persistent", "kernel": "none", "exchange": "block", "units": 1, "rows": 1}"#;
         let tuned: TunedRnn = serde_json::from_str(text).unwrap();
-        assert!(!tuned.can_run(&Planner::new(&Arch::named("gfx942").unwrap())));
+        assert!(!tuned.can_run(&Planner::new(&GpuArch::named("gfx942").unwrap())));
     }
 }

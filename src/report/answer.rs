@@ -114,6 +114,8 @@ impl<'a> SuiteResults<'a> {
         Some(Answer {
             standard: if names == [AS_LOGGED] {
                 "as logged".into()
+            } else if names.len() > 3 {
+                "on each group's fastest baseline".into()
             } else {
                 format!("on {}", names.join(" or "))
             },
@@ -136,7 +138,7 @@ impl<'a> SuiteResults<'a> {
                 ratio.interval.is_none_or(|(low, _)| low > 1.0) && 1.0 - 1.0 / ratio.value >= LEAST_GAIN;
             let is_offered = !is_ablation(&row.implementation) || row.implementation == self.subject();
             // Leaving a GPU would take copies, which are not in the time.
-            let leaves_gpu = row.device != standard.device && row.is_in_host_memory();
+            let leaves_gpu = self.is_on_gpu(standard) && !self.is_on_gpu(row);
             // A plain call has no index, and 0 is rocBLAS's for its own choice.
             let is_same_kernel = row.outcome.solution == standard.outcome.solution.or(Some(0))
                 && library_of(row) == library_of(standard);

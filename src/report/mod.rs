@@ -22,8 +22,10 @@ pub use publish::{is_report, publish};
 use statrs::statistics::Statistics;
 pub use table::{aligned_table, csv_figure, csv_table, plain_table, suite_table};
 
+use crate::arch::Isa;
+use crate::contender::cpu::LIBRARIES;
 use crate::problem::Dtype;
-use crate::record::{Basis, Comparison, LaunchFacts, Row, Run, Status, SuiteScope};
+use crate::record::{Basis, Comparison, LaunchFacts, MODELLED_GPU, Row, Run, Status, SuiteScope};
 
 pub const OURS: &str = "wavefill";
 /// More groups than this are not all drawn or printed, but only the heaviest.
@@ -35,6 +37,10 @@ const GROUPS_PER_PAGE: usize = 36;
 pub struct SuiteResults<'a> {
     pub name: &'a str,
     groups: Vec<&'a [Row]>,
+    /// The rows for a GPU that was not there. They have their own figures, and are in no comparison.
+    modelled_gpu: Vec<&'a [Row]>,
+    /// The name of the run's device, if that is known to be a GPU.
+    gpu: Option<&'a str>,
     implementations: Vec<&'a str>,
     comparison: &'a Comparison,
     pub scope: Option<&'a SuiteScope>,
@@ -60,18 +66,27 @@ pub struct Summary {
 
 impl<'a> SuiteResults<'a> {
     pub fn of(run: &'a Run, comparison: &'a Comparison) -> Vec<Self> {
+        let device = &run.provenance.device;
+        let gpu = device.is_gpu().then_some(device.name.as_str());
         Self::split(&run.rows, comparison)
-            .map(|suite| Self { scope: run.suite_scope(suite.name), ..suite })
+            .map(|suite| Self { scope: run.suite_scope(suite.name), gpu, ..suite })
             .collect()
     }
 
     pub fn split(rows: &'a [Row], comparison: &'a Comparison) -> impl Iterator<Item = Self> {
         rows.chunk_by(|x, y| x.suite == y.suite).map(move |rows| {
-            let groups: Vec<_> = rows.chunk_by(|x, y| x.group.name == y.group.name).collect();
+            let is_for_gpu = |row: &Row| row.implementation == MODELLED_GPU && row.outcome.timing.is_none();
+            let parts = rows.chunk_by(|x, y| x.group.name == y.group.name && is_for_gpu(x) == is_for_gpu(y));
+            let (mut modelled_gpu, mut groups): (Vec<_>, Vec<_>) =
+                parts.partition(|part| is_for_gpu(&part[0]));
+            if groups.is_empty() {
+                groups = std::mem::take(&mut modelled_gpu);
+            }
+            let (name, rows) = (&rows[0].suite, Vec::from_iter(groups.iter().copied().flatten()));
             // An unfinished group lacks some, so the fullest gives the order.
             let mut implementations = Vec::new();
             let fullest = groups.iter().rev().max_by_key(|group| group.len()).copied().unwrap_or_default();
-            for name in fullest.iter().chain(rows).map(|row| row.implementation.as_str()) {
+            for name in fullest.iter().chain(rows.iter().copied()).map(|row| row.implementation.as_str()) {
                 if !implementations.contains(&name) {
                     implementations.push(name);
                 }
@@ -82,8 +97,31 @@ impl<'a> SuiteResults<'a> {
                 && ours().next().is_some()
                 && timed.all(|row| row.outcome.launch.is_none() && row.implementation != comparison.subject);
             let basis = if is_modelled { Basis::Modelled } else { Basis::Measured };
-            Self { name: &rows[0].suite, groups, implementations, comparison, scope: None, basis }
+            Self { name, groups, modelled_gpu, gpu: None, implementations, comparison, scope: None, basis }
         })
+    }
+
+    /// Its rows for a GPU that was not there, as a suite of their own.
+    fn on_modelled_gpu(&self) -> Option<Self> {
+        let (groups, implementations) = (self.modelled_gpu.clone(), vec![MODELLED_GPU]);
+        (!groups.is_empty()).then_some(Self {
+            groups,
+            modelled_gpu: Vec::new(),
+            implementations,
+            basis: Basis::Modelled,
+            ..*self
+        })
+    }
+
+    fn is_on_gpu(&self, row: &Row) -> bool {
+        !row.is_timed_by_wall() || self.gpu == Some(&row.device)
+    }
+
+    /// Those that a speed-up is over, and those that it lacks.
+    fn peers_remark(&self, peers: &[&str]) -> String {
+        let lacking = Vec::from_iter(self.comparison.missing.keys().map(String::as_str)).join(", ");
+        captions::peers(peers)
+            + &if lacking.is_empty() { lacking } else { format!(" Not installed: {lacking}.") }
     }
 
     fn subject(&self) -> &'a str {
@@ -219,7 +257,16 @@ fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
 }
 
 fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {
-    find(group, OURS)?.outcome.launch.as_ref()
+    find(group, OURS).or(find(group, MODELLED_GPU))?.outcome.launch.as_ref()
+}
+
+/// Then its occupancy is the share of the threads' time in which they had a block.
+pub fn is_for_cpu(launch: &LaunchFacts) -> bool {
+    Isa::named(&launch.arch).is_ok()
+}
+
+fn is_cpu_library(implementation: &str) -> bool {
+    LIBRARIES.iter().any(|library| implementation.split('-').next() == Some(library.package))
 }
 
 fn is_tile(implementation: &str) -> bool {

@@ -7,7 +7,7 @@ use super::document::{Block, Document};
 use super::figures::{draw_figures, is_figure};
 use super::overrides::{is_override, overrides};
 use super::{SuiteResults, sections};
-use crate::arch::Arch;
+use crate::arch::GpuArch;
 use crate::record::{Run, cannot_write, file_stem};
 
 #[derive(Default)]
@@ -38,8 +38,8 @@ pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
     let (mut published, mut names) = (Published::default(), Vec::new());
     for (number, run) in (1..).zip(runs) {
         let (comparison, device) = (run.comparison(), &run.provenance.device);
-        let arch =
-            Arch::named(&device.arch).map(|arch| Arch { units: device.units.clamp(1, 1 << 16), ..arch });
+        let arch = GpuArch::named(&device.arch)
+            .map(|arch| GpuArch { units: device.units.clamp(1, 1 << 16), ..arch });
         // Several runs may have the same suite.
         let prefix = if number == 1 { String::new() } else { format!("run{number}-") };
         let whose =

@@ -23,6 +23,7 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     };
     let heading = suite.heading("", &answer.items[0].standard.implementation, "");
     let mut source = heading.subtitle.trim_end().to_owned();
+    source.extend(suite.comparison.caveat().map(|caveat| format!(" {caveat}")));
     if suite.was_only_modelled() {
         source += " Nothing was run or verified.";
     }
@@ -120,6 +121,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_timed_by_wall()), figure),
             maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
             maybe(timing.map(|own| row.gflops(own.median_us)), figure),
+            maybe(row.peak_share(), percent),
             maybe(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),
             outcome.solution.map(|index| index.to_string()).unwrap_or_default().into(),
             outcome.note.clone().into(),
@@ -137,6 +139,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
         "host us",
         "all calls",
         "GFLOP/s",
+        "of peak",
         "MHz",
         "solution",
         "note",

@@ -2,7 +2,9 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{OURS, SuiteResults, Summary, figure, find, is_tile, our_launch, percent};
+use super::{
+    OURS, SuiteResults, Summary, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch, percent,
+};
 use crate::record::{Basis, Row, Status, rounded};
 
 pub fn aligned_table(
@@ -69,6 +71,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         rows.filter_map(|row| row.outcome.launch.as_ref()).any(|launch| launch.basis == Basis::Measured);
     let (is_weighted, is_typed) =
         (suite.groups.iter().any(|group| group[0].group.calls > 1), suite.types() != "f32");
+    let is_on_cpu = suite.groups.iter().filter_map(|group| our_launch(group)).any(is_for_cpu);
     let mut columns = vec![
         Column::new("group", |group| Some(group[0].group.name.clone())),
         Column::new("dtype", |group| is_typed.then(|| group[0].group.dtype.to_string())),
@@ -77,16 +80,25 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         Column::new("MFLOP", |group| Some(figure(group[0].group.flop / 1e6))),
     ];
     let tiles: Vec<_> = suite.implementations.iter().copied().filter(|name| is_tile(name)).collect();
+    let libraries: Vec<_> =
+        suite.implementations.iter().copied().filter(|name| is_cpu_library(name)).collect();
     for &name in &suite.implementations {
-        if tiles.len() == 1 || !is_tile(name) {
+        if libraries.len() > 3 && is_cpu_library(name) && name != suite.subject() {
+            if name == libraries[0] {
+                columns.push(Column::new("best library", |group| faulty_or_fastest(group, is_cpu_library)));
+            }
+        } else if tiles.len() == 1 || !is_tile(name) {
             columns.push(Column::new(name, move |group| find(group, name).map(result)));
         } else if name == tiles[0] {
-            columns.push(Column::new("tile-*", faulty_or_fastest_tile));
+            columns.push(Column::new("tile-*", |group| faulty_or_fastest(group, is_tile)));
         }
     }
     columns.extend([
         Column::new(if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" }, |group| {
             suite.speed_up(group, &peers).map(|speed_up| format!("{:.2}x", speed_up.value))
+        }),
+        Column::new("of peak", |group| {
+            Some(format!("{:.0}%", 100.0 * find(group, suite.subject())?.peak_share()?))
         }),
         Column::new("host", |group| {
             let own = find(group, suite.subject()).filter(|row| !row.is_timed_by_wall())?;
@@ -95,12 +107,14 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         Column::new("with planning", |group| {
             Some(format!("{} us", figure(find(group, OURS)?.outcome.with_planning_us?)))
         }),
-        Column::new("occupancy", |group| {
+        Column::new(if is_on_cpu { "busy" } else { "occupancy" }, |group| {
             let launch = our_launch(group)?;
             let mark = if has_measured && launch.basis == Basis::Modelled { "~" } else { "" };
             Some(format!("{mark}{:.0}%", 100.0 * launch.occupancy))
         }),
-        Column::new("ceiling", |group| Some(format!("{:.0}%", 100.0 * our_launch(group)?.ceiling))),
+        Column::new("ceiling", |group| {
+            Some(format!("{:.0}%", 100.0 * our_launch(group).filter(|_| !is_on_cpu)?.ceiling))
+        }),
         Column::new("error", |group| Some(format!("{:.2}", find(group, OURS)?.outcome.error?))),
     ]);
     let (listed, remark) = suite.listed();
@@ -116,6 +130,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         text += &format!(
             "{kind} of {subject} over the best of {peers}: {mean:.2}x as the geometric mean of {groups} of {all} groups; the least is {least:.2}x.\n"
         );
+        text.extend(suite.comparison.caveat().map(|caveat| caveat + "\n"));
     }
     if let Some(Summary { mean, least, .. }) = suite.summary_with_planning() {
         text += &format!(
@@ -126,13 +141,13 @@ pub fn suite_table(suite: &SuiteResults) -> String {
 }
 
 /// A column for each would not fit a terminal.
-fn faulty_or_fastest_tile(group: &[Row]) -> Option<String> {
-    let tiles = || group.iter().filter(|row| is_tile(&row.implementation));
-    let timed = tiles().filter_map(|row| Some((row.outcome.timing?.median_us, row)));
+fn faulty_or_fastest(group: &[Row], is_of_kind: fn(&str) -> bool) -> Option<String> {
+    let rows = || group.iter().filter(|row| is_of_kind(&row.implementation));
+    let timed = rows().filter_map(|row| Some((row.outcome.timing?.median_us, row)));
     let fastest = timed.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row);
-    match tiles().find(|row| row.outcome.status.is_fault()).or(fastest) {
+    match rows().find(|row| row.outcome.status.is_fault()).or(fastest) {
         Some(row) => Some(format!("{} {}", row.implementation.trim_start_matches("tile-"), result(row))),
-        None => tiles().next().map(result),
+        None => rows().next().map(result),
     }
 }
 

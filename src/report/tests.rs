@@ -3,7 +3,7 @@ use std::rc::Rc;
 
 use super::figures::{draw_figures, is_figure};
 use super::*;
-use crate::arch::Arch;
+use crate::arch::GpuArch;
 use crate::plan::tests::gemm;
 use crate::record::{Cache, GroupRecord, LaunchFacts, Method, Outcome, Status, Timing};
 use crate::suite::Group;
@@ -19,6 +19,7 @@ fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
         scatter: 0.01,
         host_us: None,
         pace_us: None,
+        peak_gflops: None,
         is_noisy: false,
     });
     let outcome =
@@ -67,7 +68,7 @@ fn rows(first_group: &str) -> Vec<Row> {
 /// The first of the names is the subject.
 fn comparing(names: &str) -> Comparison {
     let mut names = names.split(' ').map(String::from);
-    Comparison { subject: names.next().unwrap(), baselines: names.collect(), is_chosen: false }
+    Comparison { subject: names.next().unwrap(), baselines: names.collect(), ..Comparison::default() }
 }
 
 fn table(rows: &[Row], names: &str) -> String {
@@ -77,7 +78,7 @@ fn table(rows: &[Row], names: &str) -> String {
 /// Each figure's name without its suite and format, and its texts, each between bars.
 fn figures(rows: &[Row], names: &str) -> Vec<(String, String)> {
     let (directory, comparison, arch) =
-        (tempfile::tempdir().unwrap(), comparing(names), Arch::named("gfx942").unwrap());
+        (tempfile::tempdir().unwrap(), comparing(names), GpuArch::named("gfx942").unwrap());
     let suite = SuiteResults::split(rows, &comparison).next().unwrap();
     let read = |figure: std::path::PathBuf| {
         assert!(fs::read(figure.with_extension("png")).unwrap().starts_with(b"\x89PNG"));

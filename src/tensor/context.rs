@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::source::{self, Recipe};
 use super::types::Type;
 use super::view::Tensor;
-use crate::arch::Family;
-use crate::device::opencl::{self, Kernel, OpenCl, Parameter};
-use crate::device::{Device, locked};
+
+use crate::backend::opencl::{self, Kernel, OpenCl, Parameter};
+use crate::backend::{Backend, Memory, locked};
 use crate::error::{Error, Result};
 use crate::ops::strided::Multiplier;
 use crate::problem::dense_steps;
@@ -75,7 +75,7 @@ impl Context {
             return Ok(context);
         }
         let device = OpenCl::shared(index)?;
-        let is_cpu = device.arch()?.family == Family::OpenClCpu;
+        let is_cpu = !device.info().is_gpu;
         let multiplier = Multiplier::new(&device)?;
         let (programs, faults, may_have_failed) = Default::default();
         Ok(place.get_or_init(|| Self { device, is_cpu, multiplier, programs, faults, may_have_failed }))
@@ -90,7 +90,7 @@ impl Context {
 
     /// The size of a work-group on a GPU: a power of two.
     pub(super) fn threads(&self) -> usize {
-        1 << self.device.info().most_threads.clamp(1, 256).ilog2()
+        1 << self.device.found().most_threads.clamp(1, 256).ilog2()
     }
 
     /// Runs the recipe's kernel, which is built if it is new.
@@ -125,7 +125,7 @@ impl Context {
         if let Some(program) = programs.get(recipe) {
             return Ok(program.clone());
         }
-        if recipe.has_f64() && !self.device.info().has_f64 {
+        if recipe.has_f64() && !self.device.found().has_f64 {
             return Err(Error::Unsupported("the device has no f64".into()));
         }
         let text = source::text(recipe, (!self.is_cpu).then(|| self.threads()));

@@ -6,7 +6,7 @@ use super::source::{Recipe, Template};
 use super::types::Type;
 use super::view::Tensor;
 use super::walk::{self, Walk};
-use crate::device::opencl::Parameter;
+use crate::backend::opencl::Parameter;
 use crate::error::{Error, Result};
 
 /// On a CPU, fewer plain places than this are not worth another thread's waking.
@@ -80,7 +80,7 @@ impl Context {
         let is_flat = !self.is_cpu && is_plain && walk.0.len() == 1;
         let turns = if is_flat { 4 } else { 1 };
         let run = if self.is_cpu {
-            let share = count.div_ceil(4 * self.device.info().units as usize);
+            let share = count.div_ceil(4 * self.device.found().units as usize);
             if is_plain { share.max(SHORTEST_RUN).next_multiple_of(64) } else { share }
         } else {
             turns * self.threads()

@@ -3,7 +3,7 @@
 use super::types::{Scalar, Type};
 use super::view::Tensor;
 use super::walk::{Dimension, MOST_WALKED, Walk};
-use crate::device::opencl::Parameter;
+use crate::backend::opencl::Parameter;
 use crate::error::{Error, Result};
 use crate::problem::dense_steps;
 

@@ -6,7 +6,7 @@ use super::operand::{Operand, Operands, Step};
 use super::source::{Recipe, Template};
 use super::types::Type;
 use super::walk::{self, Walk};
-use crate::device::opencl::Parameter;
+use crate::backend::opencl::Parameter;
 use crate::error::{Error, Result};
 
 /// How each element's `value` and `extra` make the `total` and `extra` of a result.
@@ -123,7 +123,7 @@ impl Context {
         let (results, length, row) = (kept.count(), folded.count(), kept.inner().size);
         let blocks = if is_along { results } else { results / row * row.div_ceil(LANES_ACROSS) };
         let depth = if is_along { folded.inner().size.next_power_of_two().min(LANES_ALONG) } else { 1 };
-        let to_fill = (2 * self.device.info().units as usize / blocks)
+        let to_fill = (2 * self.device.found().units as usize / blocks)
             .min(results * length / blocks / SHORTEST_RUN / 4);
         let parts = to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).clamp(1, length.max(1));
         Split { blocks, parts, depth, is_along }
@@ -142,7 +142,7 @@ impl Context {
         };
         let blocks = results.div_ceil(threads / depth);
         let to_fill =
-            (8 * self.device.info().units as usize / blocks).min(length / (depth * 4 * SHORTEST_CHAIN));
+            (8 * self.device.found().units as usize / blocks).min(length / (depth * 4 * SHORTEST_CHAIN));
         Split { blocks, parts: to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).max(1), depth, is_along }
     }
 }

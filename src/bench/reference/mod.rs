@@ -11,8 +11,10 @@ use rayon::prelude::*;
 
 use super::tolerance::tolerance;
 use super::workload::{Workload, reach, rows_of_c};
-use crate::contender::cpu::{Second, activated, add_product};
-use crate::problem::{Bias, Dtype, Gemm, Numbers, Operands};
+use crate::contender::cpu::{Second, add_product};
+use crate::problem::{Activation, Bias, Dtype, Gemm, Numbers, Operands};
+use statrs::function::erf::erfc;
+use std::f64::consts::SQRT_2;
 
 /// A second or two of f64 on a small CPU.
 const AFFORDABLE_FLOP: f64 = 4e10;
@@ -319,3 +321,11 @@ fn expect_rows(
 
 #[cfg(test)]
 mod tests;
+
+fn activated(activation: Option<Activation>, x: f64) -> f64 {
+    match activation {
+        Some(Activation::Relu) if x < 0.0 => 0.0,
+        None | Some(Activation::Relu) => x,
+        Some(Activation::Gelu) => 0.5 * x * erfc(-x / SQRT_2),
+    }
+}

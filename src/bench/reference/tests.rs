@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::device::{Host, Queue, Shared};
+use crate::backend::emulator::{Emulator, default_arch};
+use crate::backend::{Queue, Shared};
 use crate::ops::GroupedGemm;
 use crate::plan::tests::plan_for;
 use crate::problem::Activation::{Gelu, Relu};
@@ -190,8 +191,8 @@ fn our_kernels_agree_with_it_on_each_members_bias_and_activation() {
         heads,
     ];
     let group = products.map(|product| Gemm::writing(product, Bf16, F32).unwrap());
-    let (workload, arch) = (Workload::new(&group), Host::default_arch());
-    let resident = workload.upload(Queue::of(&(Arc::new(Host::new(arch)) as Shared))).unwrap();
+    let (workload, arch) = (Workload::new(&group), default_arch());
+    let resident = workload.upload(Queue::of(&(Arc::new(Emulator::new(arch)) as Shared))).unwrap();
     let plan = plan_for(&group, &arch).unwrap();
     let bound = GroupedGemm::bind(&plan, &resident.queue, resident.members().unwrap(), None).unwrap();
     let c = resident.output_of(|| bound.run()).unwrap();

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::dnn::Dnn;
 use super::layers::{Call, Chooser};
 use super::{Multiplier, NetworkTask, Workshop};
+use crate::backend::Buffer;
+use crate::backend::gpu::{Event, Stream};
 use crate::contender::{Clock, Contender, FirstRefusal, Site, Variants};
-use crate::device::Buffer;
-use crate::device::gpu::{Event, Gpu, Stream};
 use crate::error::{Error, Result};
 use crate::net::{Program, Style};
 use crate::plan::Planner;
@@ -43,12 +43,12 @@ struct Branches<'a> {
 /// Dense layers go to the fastest of `multipliers`.
 pub fn prepare<'a>(
     task: &NetworkTask,
-    (planner, gpu, handle_of): (&'a Planner, &'a Gpu, Handles<'a, '_>),
+    (planner, site, handle_of): (&'a Planner, Site<'a>, Handles<'a, '_>),
     multipliers: &[Multiplier<'a, '_>],
     most_ways: usize,
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
-        let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, Site::Gpu(gpu))?;
+        let workshop = Workshop::new(task, Style::Packed { is_channels_last }, planner, site)?;
         if workshop.program.has_recurrence() {
             return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
         }
@@ -79,7 +79,7 @@ pub fn prepare<'a>(
             variants.push(Box::new(alone));
             variants.extend((!spread.sides.is_empty()).then(|| Box::new(spread) as Box<dyn Contender>));
         }
-        gpu.runtime.forget_error();
+        site.gpu().inspect(|gpu| gpu.runtime.forget_error());
     }
     refusal.unless_any(variants)
 }

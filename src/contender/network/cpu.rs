@@ -7,10 +7,10 @@ use rayon::prelude::*;
 
 use super::NetworkTask;
 use super::cpu_recurrent::{in_panels, recur};
+use crate::backend::{Buffer, Queue};
 use crate::contender::cpu::{Second, add_product};
 use crate::contender::real::Real;
 use crate::contender::{Clock, Contender};
-use crate::device::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::{Graph, Id};
 use crate::ops::round_into;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::rnn::{NamedWay, RnnTask};
 use super::{cudnn, miopen};
 use crate::arch::Vendor;
+use crate::backend::RawStream;
+use crate::backend::gpu::Gpu;
 use crate::contender::owned::Owned;
 use crate::contender::{Library, RnnAlgorithm};
-use crate::device::RawStream;
-use crate::device::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::problem::{Clamp, Dtype, Pooling, Slide, Window};
 

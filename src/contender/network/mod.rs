@@ -23,8 +23,8 @@ pub use products::{Multiplier, prepare as on_blas};
 pub use rnn::prepare as on_dnn_as_a_whole;
 
 use super::Site;
-use crate::device::gpu::Gpu;
-use crate::device::{Buffer, Queue};
+use crate::backend::gpu::Gpu;
+use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::{Graph, Program, SeededRnn, Style};
 use crate::ops::Sequence;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::NetworkTask;
+use crate::backend::{Buffer, Queue};
 use crate::bindings::kernel::Stamp;
 use crate::contender::{Clock, Contender, Site};
-use crate::device::{Buffer, Queue};
 use crate::error::Result;
 use crate::net::Style;
 use crate::ops::Sequence;
@@ -60,10 +60,10 @@ fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
         time_us,
     };
     LaunchFacts {
-        occupancy: mean(&|_, blocks| blocks / f64::from(arch.units)),
+        occupancy: mean(&|_, blocks| blocks / f64::from(arch.units())),
         ceiling: mean(&|launch, _| launch.resident_blocks.into()),
         basis,
-        arch: arch.name.into(),
+        arch: arch.name().into(),
         modelled_us: plan.modelled_us(),
         is_tuned: false,
         timeline: None,
@@ -75,7 +75,7 @@ pub fn modelled_network(plan: &SequencePlan) -> LaunchFacts {
     let share = |launch: &LayerLaunch| {
         (
             launch.modelled_us,
-            launch.modelled_fill(&plan.arch) * f64::from(launch.resident_blocks * plan.arch.units),
+            launch.modelled_fill(&plan.arch) * f64::from(launch.resident_blocks * plan.arch.units()),
         )
     };
     facts(plan, &Vec::from_iter(plan.launches.iter().map(share)), Basis::Modelled)
@@ -109,8 +109,8 @@ impl Contender for Ours<'_> {
     }
 
     fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
-        let measured = match self.site.gpu() {
-            Some(gpu) => measured_shares(&self.sequence.trace()?, gpu.ticks_per_us()?),
+        let measured = match self.queue.device.ticks_per_us()? {
+            Some(ticks_per_us) => measured_shares(&self.sequence.trace()?, ticks_per_us),
             None => None,
         };
         let all = measured.map_or_else(

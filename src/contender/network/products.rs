@@ -5,8 +5,8 @@
 use std::rc::Rc;
 
 use super::{NetworkTask, Workshop, epilogue, has_epilogue};
+use crate::backend::Buffer;
 use crate::contender::{Clock, Contender, Site, Variants};
-use crate::device::Buffer;
 use crate::error::{Error, Result};
 use crate::net::Style;
 use crate::ops::{BoundLayer, Located, Sequence, Stepwise, Views, packed_filters};

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 
 use super::NetworkTask;
 use super::dnn::{Dnn, Way};
+use crate::backend::gpu::Gpu;
+use crate::backend::{Buffer, Queue};
 use crate::contender::{Clock, Contender, FirstRefusal, RnnAlgorithm, Variants};
-use crate::device::gpu::Gpu;
-use crate::device::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::net::SeededRnn;
 use crate::problem::{Cell, Dtype, Tensor};

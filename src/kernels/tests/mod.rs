@@ -7,17 +7,18 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::*;
+use crate::arch::Precision;
 use crate::arch::Vendor;
 
 fn is_strict() -> bool {
     env::var_os("CI").is_some()
 }
 
-fn built(vendor: Vendor) -> Vec<(Arch, String)> {
+fn built(vendor: Vendor) -> Vec<(GpuArch, String)> {
     let archs = CODE_OBJECTS
         .iter()
         .filter(|code| code.arch != PTX)
-        .map(|code| Arch::named(code.arch).unwrap())
+        .map(|code| GpuArch::named(code.arch).unwrap())
         .filter(|arch| arch.family.vendor() == Some(vendor));
     archs.map(|arch| (arch, format!("{}/{}.code", env!("OUT_DIR"), arch.name))).collect()
 }
@@ -56,10 +57,10 @@ fn waits_while_multiplying(kernel: &str) -> bool {
 
 #[test]
 fn every_family_compiles_to_its_entry_points() {
-    let has = |family| CODE_OBJECTS.iter().any(|code| Arch::named(code.arch).unwrap().family == family);
+    let has = |family| CODE_OBJECTS.iter().any(|code| GpuArch::named(code.arch).unwrap().family == family);
     assert!(!is_strict() || (LEFT_OUT.is_empty() && Family::ALL.into_iter().all(has)), "{LEFT_OUT:?}");
     for code in CODE_OBJECTS {
-        let arch = &Arch::named(code.arch).unwrap();
+        let arch = &GpuArch::named(code.arch).unwrap();
         let (start, after_a_name) =
             if arch.name == PTX { (&b"//"[..], '(') } else { (&b"\x7fELF"[..], '\0') };
         assert!(code.image.starts_with(start) && code.image.as_ptr().addr() % 64 == 0);

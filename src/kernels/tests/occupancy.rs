@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::*;
 
 /// Each entry point's demands: at every block size and tile that a plan can give it.
-fn demands(arch: &Arch) -> Vec<Demand> {
+fn demands(arch: &GpuArch) -> Vec<Demand> {
     let mut demands = Vec::new();
     for entry in entries(arch) {
         for threads in entry.block_waves(arch.family).map(|waves| waves * arch.family.wave()) {
@@ -18,7 +18,7 @@ fn demands(arch: &Arch) -> Vec<Demand> {
 }
 
 /// With those, others that make each limit the one that binds.
-fn wide_demands(arch: &Arch) -> Vec<Demand> {
+fn wide_demands(arch: &GpuArch) -> Vec<Demand> {
     let of = |threads, registers, lds_kib: u32| Demand {
         threads,
         registers,
@@ -118,7 +118,7 @@ fn blocks_per_unit_are_those_of_cudas_calculator() {
 fn a_runtimes_count_is_explained_only_by_our_own_or_by_hips_shortcuts() {
     let explained = |arch, registers, lds_kib: u32| {
         let demand = Demand { threads: 256, registers, scalar_registers: 30, lds_bytes: lds_kib << 10 };
-        (0..100).filter(|&blocks| Arch::named(arch).unwrap().explains(demand, blocks)).collect::<Vec<_>>()
+        (0..100).filter(|&blocks| GpuArch::named(arch).unwrap().explains(demand, blocks)).collect::<Vec<_>>()
     };
     assert_eq!(explained("gfx1100", 64, 32), [1, 2, 3, 4]);
     assert_eq!(explained("gfx906", 24, 1), [8, 10]);

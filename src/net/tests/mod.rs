@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::built_in::seeded_filters;
 use super::*;
 use crate::arch::Arch;
+use crate::backend::Queue;
 use crate::contender::Executor;
-use crate::device::Queue;
 use crate::kernels::Loop;
 use crate::ops::Sequence;
 use crate::ops::tests::devices_for;
@@ -101,7 +101,7 @@ fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> 
                 let is_wrong =
                     |(x, y): (&f64, &f64)| !(x == y || (x - y).abs() <= slack || (x.is_nan() && y.is_nan()));
                 let wrong = found.iter().zip(right).position(is_wrong).map(|at| (at, found[at], right[at]));
-                assert_eq!(wrong, None, "output {number} in {dtype} on {} by {kernels:?}", arch.name);
+                assert_eq!(wrong, None, "output {number} in {dtype} on {} by {kernels:?}", arch.name());
             }
         }
     }
@@ -221,7 +221,7 @@ fn googlenet_takes_two_launches_for_each_module_and_reuses_its_memory() {
     let program = model.graph(&model.at_batch(1).unwrap()).unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
     let widths = Vec::from_iter(program.products().map(|group| group.len()));
     assert_eq!(widths, [&[1; 3][..], &[3; 18], &[1]].concat());
-    let launches = &planned(&program, &Arch::named("sm_90a").unwrap())[0].launches;
+    let launches = &planned(&program, &Arch::Gpu(crate::arch::GpuArch::named("sm_90a").unwrap()))[0].launches;
     let count = |main_loop| launches.iter().filter(|launch| launch.entry.main_loop == main_loop).count();
     assert_eq!((launches.len(), count(Loop::Map), count(Loop::Channelwise)), (28, 1, 5));
     // The first convolution's output, and the largest tensor that is alive beside it.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::super::recurrent::RecurrentLayer;
 use super::*;
+use crate::arch::GpuArch;
 use crate::plan::{Exchange, RecurrentPlan};
 use crate::problem::{Cell, Rnn};
 
@@ -14,7 +15,7 @@ fn seeded(rnn: Rnn, steps: usize, batch: usize, lengths: &[i32]) -> SeededRnn {
 }
 
 /// What makes the kernel take other branches.
-fn kind(plan: &RecurrentPlan, arch: &Arch) -> impl std::hash::Hash + Eq + use<> {
+fn kind(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use<> {
     plan.tiling.map(|own| {
         (
             own.entry.name,
@@ -26,14 +27,14 @@ fn kind(plan: &RecurrentPlan, arch: &Arch) -> impl std::hash::Hash + Eq + use<> 
     })
 }
 
-/// Of each kind that `admits`, the way with the fewest threads. The GPU is cut to so many units. OpenCL has no
-/// persistent kind.
+/// Of each kind that `admits`, the way with the fewest threads. The GPU is cut to so many units. OpenCL and the CPU
+/// have no persistent kind.
 fn of_each_kind(
     units: u32,
-    admits: impl Fn(&RecurrentPlan, &Arch) -> bool,
-) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
-    move |program, arch| {
-        let (arch, mut seen) = (&Arch { units: units.min(arch.units), ..*arch }, HashSet::new());
+    admits: impl Fn(&RecurrentPlan, &GpuArch) -> bool,
+) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> { move |program, arch| {
+let Some(arch) = arch.gpu() else { return planned(program, arch) };
+        let (arch, mut seen) = (&GpuArch { units: units.min(arch.units), ..*arch }, HashSet::new());
         let planner = Planner::new(arch);
         let own = program.plan(&planner).unwrap();
         let mut all = planner.recurrent_candidates(own.recurrences().next().unwrap().shape).unwrap();
@@ -64,7 +65,7 @@ fn deep_weights_are_summed_in_parts_and_streamed_where_they_do_not_fit() {
         [(Cell::Lstm, Dtype::F32), (Cell::GruResetBefore, Dtype::F32), (Cell::Gru, Dtype::F16)]
     {
         let graph = seeded(Rnn::new(cell, 1, 270), 3, 1, &[]).graph().unwrap();
-        let streams = |plan: &RecurrentPlan, arch: &Arch| {
+        let streams = |plan: &RecurrentPlan, arch: &GpuArch| {
             plan.tiling.is_some_and(|own| own.streamed_tasks(arch) > 0 && own.parts > 1)
         };
         assert_right(&graph, dtype, of_each_kind(2, streams));
@@ -74,7 +75,7 @@ fn deep_weights_are_summed_in_parts_and_streamed_where_they_do_not_fit() {
 #[test]
 fn many_rows_take_several_multiplies_and_several_rounds_of_polls() {
     let graph = seeded(Rnn::new(Cell::Lstm, 1, 60), 2, 17, &[]).graph().unwrap();
-    let has_all = |plan: &RecurrentPlan, _: &Arch| {
+    let has_all = |plan: &RecurrentPlan, _: &GpuArch| {
         plan.tiling.is_some_and(|own| own.rows == 17 && own.exchange == Exchange::Memory)
     };
     [Dtype::F32, Dtype::Bf16]
@@ -109,9 +110,10 @@ fn a_reversed_layer_with_peepholes_is_right() {
 fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
     let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
     let program = graph.lower(Style::Pieces, Dtype::F32).unwrap();
-    for (arch, queue) in devices_for(Dtype::F32).into_iter().filter(|(arch, _)| !arch.family.is_opencl()) {
-        let waits =
-            |plan: &RecurrentPlan, _: &Arch| plan.tiling.is_some_and(|own| own.exchange == Exchange::Memory);
+    for (arch, queue) in devices_for(Dtype::F32).into_iter().filter(|(arch, _)| arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())) {
+        let waits = |plan: &RecurrentPlan, _: &GpuArch| {
+            plan.tiling.is_some_and(|own| own.exchange == Exchange::Memory)
+        };
         let plan = &of_each_kind(2, waits)(&program, &arch)[0];
         let buffers = |ids: &[Id]| {
             Vec::from_iter(
@@ -125,26 +127,23 @@ fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
         let outcome = broken.run().and_then(|()| queue.synchronize());
         assert!(
             matches!(outcome, Err(Error::Device(why)) if why.contains("gave up waiting")),
-            "{}",
-            arch.name
-        );
-        assert_eq!(sound.run().and_then(|()| queue.synchronize()), Ok(()));
+            "{}", arch.name()); assert_eq!(sound.run().and_then(|()| queue.synchronize()), Ok(()));
     }
 }
 
 #[test]
 fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_are_units() {
-    let ranked = |arch: &Arch, cell, hidden, batch| {
+    let ranked = |arch: &GpuArch, cell, hidden, batch| {
         let program = seeded(Rnn::new(cell, 8, hidden), 100, batch, &[])
             .graph()
             .unwrap()
             .lower(Style::Pieces, Dtype::F32)
             .unwrap();
         Planner::new(arch)
-            .recurrent_candidates(planned(&program, arch)[0].recurrences().next().unwrap().shape)
+            .recurrent_candidates(planned(&program, &arch.into())[0].recurrences().next().unwrap().shape)
             .unwrap()
     };
-    let hopper = &Arch::named("sm_90a").unwrap();
+    let hopper = &GpuArch::named("sm_90a").unwrap();
     for (hidden, exchange) in [(64, Exchange::Block), (256, Exchange::Cluster), (1024, Exchange::Memory)] {
         let best = ranked(hopper, Cell::Lstm, hidden, 10)[0].tiling.unwrap();
         assert_eq!((best.exchange, best.streamed_tasks(hopper)), (exchange, 0));

@@ -9,8 +9,8 @@ mod rnn;
 pub use products::{LentExperts, LentGroup};
 pub use rnn::{LentRnn, RnnCall};
 
+use crate::backend::{Argument, Queue, RawStream};
 use crate::bindings::kernel::{Launch, PARCEL_PIECES, Parcel};
-use crate::device::{Argument, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::kernels::{COURIER, Entry};
 use crate::plan::Plan;
@@ -74,15 +74,15 @@ impl Loan<'_> {
     /// Launches a kernel of `hip/preparation.h` with at least so many threads.
     ///
     /// # Safety
-    /// As for `Device::launch`.
+    /// As for `Backend::launch`.
     unsafe fn prepare(self, entry: &Entry, threads: u32, argument: Argument) -> Result<()> {
-        let grid = super::preparing_grid(entry, self.queue.device.arch()?.family, threads);
+        let grid = super::preparing_grid(entry, &self.queue.device.arch()?, threads);
         // SAFETY: the caller's promise.
         unsafe { self.queue.device.launch(self.stream, entry, grid, argument) }
     }
 
     /// # Safety
-    /// As for `Device::launch`.
+    /// As for `Backend::launch`.
     unsafe fn multiply(self, plan: &Plan, argument: &Launch) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {

@@ -1,8 +1,8 @@
 //! Groups of products, and experts by their offsets.
 
 use super::{Lent, Loan, require_start};
+use crate::backend::Argument;
 use crate::bindings::kernel::Routing;
-use crate::device::Argument;
 use crate::error::Result;
 use crate::kernels::ROUTER;
 use crate::plan::{Addresses, Plan, Planner, Workspace};

@@ -3,10 +3,10 @@
 use std::ptr;
 
 use super::{Lent, Loan, PIECE_BYTES, require_start};
+use crate::backend::{Argument, Queue};
 use crate::bindings::kernel::{BiasPairs, Launch, Recurrence, Run, Strided, Teams};
-use crate::device::{Argument, Queue};
 use crate::error::{Error, Result};
-use crate::kernels::BIASES;
+use crate::kernels::{BIASES, Element};
 use crate::ops::ALIGNMENT;
 use crate::ops::recurrent::{Teamwork, before_first_step, cell_launch, step_through};
 use crate::plan::{Addresses, Plan, Planner, RecurrentPlan, RecurrentShape, Workspace, require_network_type};
@@ -274,8 +274,7 @@ impl LentRnn {
             sets: (rnn.layers * rnn.directions()) as u32,
             gates: rnn.cell.gates() as u32,
             hidden: rnn.hidden as u32,
-            element_bytes: dtype.bytes() as u32,
-            is_bf16: (dtype == Dtype::Bf16).into(),
+            dtype: Element::planned(dtype).tag,
         }
     }
 }

@@ -13,9 +13,9 @@ use std::sync::{Arc, Mutex};
 
 pub use convolution::{Convolution, Unknown};
 
+use crate::backend::opencl::OpenCl;
+use crate::backend::{Backend, Memory, locked};
 use crate::bindings::kernel::{BIAS_BY_COLUMN, BIAS_BY_ROW, BIAS_NONE, Contraction, Input, Output, Run};
-use crate::device::opencl::OpenCl;
-use crate::device::{Device, locked};
 use crate::error::{Error, Result};
 use crate::plan::{Addresses, Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
@@ -165,12 +165,11 @@ impl Multiplier {
         let partials = if grid.is_split { self.device.allocate(layout.partial_bytes())? } else { none };
         let run = plan.runs_with(none, partials, &[Addresses::default()]).next().expect("it is not empty");
         // An infinite alpha must not make NaN of an empty sum.
-        let c =
-            Output { alpha: if run.k == 0 { 0.0 } else { c.alpha }, element_bytes: run.c.element_bytes, ..c };
+        let c = Output { alpha: if run.k == 0 { 0.0 } else { c.alpha }, dtype: run.c.dtype, ..c };
         // SAFETY: the caller's promise. The queue is in order, so the scratch need only outlast the call.
         unsafe {
-            let (is_bf16, run) = (shape.dtype == Dtype::Bf16, Run { a, b, c, ..run });
-            let launched = self.device.launch_alone(plan.entry, grid, is_bf16, run, contraction);
+            let (dtype, run) = (plan.element.tag, Run { a, b, c, ..run });
+            let launched = self.device.launch_alone(plan.entry, grid, dtype, run, contraction);
             if grid.is_split {
                 self.device.free(partials);
             }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::device::{Buffer, Queue, Shared};
+use crate::backend::{Buffer, Queue, Shared};
 use crate::ops::tests::opencl_devices;
 use crate::plan::tests::seeded;
 use crate::problem::Numbers;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use statrs::function::erf::erfc;
 
-use crate::device::{Buffer, Queue};
+use crate::backend::{Buffer, Queue};
 use crate::ops::{GroupedGemm, Views};
 use crate::plan::Plan;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Numbers, Operands, Product};
@@ -118,6 +118,6 @@ pub fn group_of(cases: &[Case]) -> Vec<Gemm> {
 pub fn assert_right(plan: &Plan, queue: &Arc<Queue>, cases: &[Case]) {
     let (members, outputs): (Vec<_>, Vec<_>) = cases.iter().map(|case| case.upload(queue)).unzip();
     GroupedGemm::bind(plan, queue, members, None).unwrap().run().unwrap();
-    let label = format!("{} {}", plan.arch.name, plan.choice());
+    let label = format!("{} {}", plan.arch.name(), plan.choice());
     cases.iter().zip(&outputs).for_each(|(case, c)| case.assert_holds(queue, c, &label));
 }

@@ -3,10 +3,10 @@
 use proptest::prelude::*;
 
 use super::case::{Case, assert_right, group_of};
-use super::{WHOLE, devices_for, outputs, with_every_kernel};
-use crate::arch::Family;
+use super::{WHOLE, devices_for, is_opencl, outputs, with_every_kernel};
+use crate::arch::{Arch, Family};
+use crate::backend::{Buffer, opencl};
 use crate::bench::{Reference, Workload};
-use crate::device::{Buffer, opencl};
 use crate::kernels::Loop;
 use crate::ops::{GroupedGemm, Views};
 use crate::plan::tests::{plan_for, seeded};
@@ -70,13 +70,11 @@ proptest! {
 }
 
 /// The other tests cover the direct loop's smaller blocks.
-fn largest_blocks(
-    group: &[Gemm],
-    arch: &crate::arch::Arch,
-    most_depth: u32,
-) -> impl Iterator<Item = Plan> + use<> {
+fn largest_blocks(group: &[Gemm], arch: &Arch, most_depth: u32) -> impl Iterator<Item = Plan> + use<> {
     let plans = Plan::all_with_depth(group, arch, most_depth).into_iter();
-    plans.filter(|plan| plan.entry.main_loop != Loop::Direct || plan.threads == 4 * plan.arch.family.wave())
+    plans.filter(|plan| {
+        plan.entry.main_loop != Loop::Direct || plan.threads == 4 * plan.arch.gpu().unwrap().family.wave()
+    })
 }
 
 #[test]
@@ -185,8 +183,9 @@ fn thin_products_are_exact_however_their_threads_share_k() {
     ];
     for types in [(F32, F32), (Bf16, F32), (F64, F64)] {
         let cases = products.map(|product| Case::new(product, types, 1));
-        for (arch, queue) in
-            devices_for(types.0).into_iter().filter(|(arch, _)| arch.family != Family::OpenClCpu)
+        for (arch, queue) in devices_for(types.0)
+            .into_iter()
+            .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| gpu.family != Family::OpenClCpu))
         {
             let plans = Planner::new(&arch).candidates(&group_of(&cases));
             let thin: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Thin).collect();
@@ -212,7 +211,7 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
         .flat_map(|gemm| devices_for(F16).into_iter().map(move |device| (gemm, device)))
     {
         // OpenCL's drivers allow a buffer only a share of the memory.
-        if arch.family.is_opencl() && opencl::numbered(0).unwrap().memory_bytes < 16 << 30 {
+        if is_opencl(&arch) && opencl::numbered(0).unwrap().memory_bytes < 16 << 30 {
             continue;
         }
         let operands = gemm.elements().map(|len| Buffer::<u8>::new(&queue.device, 2 * len).unwrap());
@@ -292,7 +291,7 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
                         got.get(at),
                         all.expected.get(owners[at / n] * rows * n + at),
                         "{} {load:?} {at}",
-                        arch.name
+                        arch.name()
                     );
                 }
                 assert!(got.are_poison(owners.len() * n..got.len()));

@@ -1,4 +1,4 @@
-//! The kernels, on the host target in every family's lane layout, or on a GPU.
+//! The kernels, on the emulator in every family's lane layout, on OpenCL and on the CPU, or on a GPU.
 
 mod case;
 mod general;
@@ -9,34 +9,37 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 
 use super::*;
-use crate::arch::{Arch, Demand, OPENCL_CPU, OPENCL_GPU, Precision};
+use crate::arch::{Arch, Demand, Family, GpuArch, OPENCL_CPU, OPENCL_GPU, Precision};
+use crate::backend::emulator::{Emulator, default_arch};
+use crate::backend::gpu::{Gpu, Runtime, vendor_of};
+use crate::backend::opencl::OpenCl;
+use crate::backend::{Backend, DeviceId, Shared, cpu};
 use crate::bench::{Reference, Workload};
-use crate::device::gpu::{Gpu, Runtime};
-use crate::device::opencl::OpenCl;
-use crate::device::{Device, DeviceId, Host, Shared};
-use crate::kernels::{self, precision_of, twin};
+use crate::kernels::{self, Element, twin};
 use crate::plan::tests::{gemm, groups, plan_for, seeded};
 use crate::problem::{Dtype, Gemm, Numbers, Operands, Product};
 
 const WHOLE: u32 = u32::MAX;
 
-/// The host target as each family that has its own code for the type, and OpenCL; or the device that
-/// `WAVEFILL_TEST_DEVICE` names.
+/// The emulator as each family that has its own code for the type, OpenCL, and each of the CPU's instruction sets; or
+/// the device that `WAVEFILL_TEST_DEVICE` names.
 pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
-    let devices: Vec<Shared> = match env::var("WAVEFILL_TEST_DEVICE").map(|name| name.parse().unwrap()) {
-        Ok(DeviceId::Host(arch)) => vec![host(arch)],
-        Ok(DeviceId::Gpu(..)) => vec![gpu()],
-        Ok(id @ DeviceId::OpenCl(_)) => vec![id.open().unwrap()],
+    let devices: Vec<Shared> = match env::var("WAVEFILL_TEST_DEVICE")
+        .map(|name| name.parse::<DeviceId>().unwrap())
+    {
+        Ok(id) if vendor_of(id).is_some() => vec![gpu()],
+        Ok(id) => vec![id.open().unwrap()],
         Err(_) => {
             let archs = ["gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201", "sm_80", "sm_89", "sm_90a"];
-            let (archs, precision) = (archs.map(|name| Arch::named(name).unwrap()), precision_of(dtype));
+            let (archs, precision) =
+                (archs.map(|name| GpuArch::named(name).unwrap()), Element::planned(dtype).precision);
             assert_eq!(archs.map(|arch| arch.family), Family::ALL);
-            let is_own = |arch: &Arch| {
+            let is_own = |arch: &GpuArch| {
                 arch.serving(precision) == precision && twin(arch.family, precision) == arch.family
             };
             // PoCL takes seconds to build each of a GPU's many kernels, so those run in one type.
             let through_opencl =
-                opencl_devices().iter().filter(|device| match device.arch().unwrap().family {
+                opencl_devices().iter().filter(|device| match device.arch().unwrap().gpu().unwrap().family {
                     Family::OpenClGpu => precision == Precision::F32,
                     _ => precision != Precision::Tf32,
                 });
@@ -45,6 +48,8 @@ pub fn devices_for(dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
                 .filter(is_own)
                 .map(host)
                 .chain(through_opencl.map(|own| own.clone() as _))
+                // A small L2 gives small products several K-tiles.
+                .chain(cpu::instruction_sets().into_iter().map(|isa| cpu::Cpu::guarded(isa, 3, 64 << 10)))
                 .collect()
         }
     };
@@ -62,20 +67,26 @@ pub fn opencl_devices() -> &'static [Arc<OpenCl>] {
     &BOTH
 }
 
+pub fn is_opencl(arch: &Arch) -> bool {
+    arch.gpu().is_some_and(|gpu| gpu.family.is_opencl())
+}
+
 fn devices() -> Vec<(Arch, Arc<Queue>)> {
     devices_for(Dtype::F32)
 }
 
 fn gpu() -> Arc<Gpu> {
-    let Ok(Ok(DeviceId::Gpu(vendor, index))) = env::var("WAVEFILL_TEST_DEVICE").map(|name| name.parse())
-    else {
-        panic!("WAVEFILL_TEST_DEVICE must be hip:N or cuda:N, as scripts/test-gpu sets it");
-    };
-    Arc::new(Gpu::open(Runtime::load(vendor).unwrap(), index).unwrap().select().unwrap())
+    let id = env::var("WAVEFILL_TEST_DEVICE").ok().and_then(|name| name.parse::<DeviceId>().ok());
+    let vendor = id
+        .and_then(vendor_of)
+        .expect("WAVEFILL_TEST_DEVICE must be hip:N or cuda:N, as scripts/test-gpu sets it");
+    let gpu = Gpu::open(Runtime::load(vendor).unwrap(), id.unwrap().index()).unwrap();
+    gpu.select().unwrap();
+    Arc::new(gpu)
 }
 
-fn host(arch: Arch) -> Shared {
-    Arc::new(Host::new(arch))
+fn host(arch: GpuArch) -> Shared {
+    Arc::new(Emulator::new(arch))
 }
 
 /// C after each of `launches`, every one on a fresh output and in a new order of blocks and waves.
@@ -89,7 +100,7 @@ fn outputs(plan: &Plan, queue: &Arc<Queue>, workload: &Workload, launches: usize
 fn with_every_kernel(workload: &Workload, most_depth: u32, inspect: impl Fn(&Numbers, &str)) {
     for (arch, device) in devices_for(workload.group[0].dtype()) {
         for plan in Plan::all_with_depth(&workload.group, &arch, most_depth) {
-            inspect(&outputs(&plan, &device, workload, 1)[0], &format!("{} {}", arch.name, plan.choice()));
+            inspect(&outputs(&plan, &device, workload, 1)[0], &format!("{} {}", arch.name(), plan.choice()));
         }
     }
 }
@@ -114,7 +125,7 @@ proptest! {
         let reference = Reference::new(&workload);
         for (arch, device) in devices() {
             let c = &outputs(&plan_for(&group, &arch).unwrap(), &device, &workload, 1)[0];
-            prop_assert_eq!(reference.check(&workload, c).fault, None, "{}", arch.name);
+            prop_assert_eq!(reference.check(&workload, c).fault, None, "{}", arch.name());
         }
     }
 
@@ -125,8 +136,8 @@ proptest! {
         for (arch, device) in devices() {
             let plans = Plan::all_with_depth(&group, &arch, depth);
             let [first, second] = &outputs(pick.get(&plans), &device, &workload, 2)[..] else { unreachable!() };
-            prop_assert_eq!(reference.check(&workload, first).fault, None, "{}", arch.name);
-            prop_assert_eq!(first, second, "{}", arch.name);
+            prop_assert_eq!(reference.check(&workload, first).fault, None, "{}", arch.name());
+            prop_assert_eq!(first, second, "{}", arch.name());
         }
     }
 }
@@ -165,7 +176,7 @@ fn blocks_find_their_runs_in_tables_of_any_length() {
         let reference = Reference::new(&workload);
         for (arch, device) in devices() {
             let c = &outputs(&plan_for(&group, &arch).unwrap(), &device, &workload, 1)[0];
-            assert_eq!(reference.check(&workload, c).fault, None, "{runs} runs on {}", arch.name);
+            assert_eq!(reference.check(&workload, c).fault, None, "{runs} runs on {}", arch.name());
         }
     }
 }
@@ -229,16 +240,16 @@ fn sums_of_one_sign_do_not_drift_with_the_matrix_cores_truncation() {
 #[test]
 fn a_group_with_nothing_to_compute_launches_nothing() {
     let workload = Workload::new(&[gemm(0, 5, 5, 1), gemm(5, 0, 5, 3)]);
-    let plan = plan_for(&workload.group, &Host::default_arch()).unwrap();
+    let plan = plan_for(&workload.group, &default_arch()).unwrap();
     assert_eq!(plan.blocks(), 0);
-    assert_eq!(outputs(&plan, &Queue::of(&host(Host::default_arch())), &workload, 1)[0].len(), 0);
+    assert_eq!(outputs(&plan, &Queue::of(&host(default_arch())), &workload, 1)[0].len(), 0);
 }
 
 #[test]
 fn a_traced_launch_stamps_every_block_and_is_still_right() {
     let workload = Workload::new(&[gemm(70, 40, 100, 1), gemm(5, 5, 0, 2)]);
     let reference = Reference::new(&workload);
-    for (arch, device) in devices().into_iter().filter(|(arch, _)| !arch.family.is_opencl()) {
+    for (arch, device) in devices().into_iter().filter(|(arch, _)| !is_opencl(arch)) {
         let resident = workload.upload(device.clone()).unwrap();
         for plan in Plan::all_with_depth(&workload.group, &arch, 64) {
             let (bound, mut stamps) =
@@ -261,10 +272,10 @@ fn a_traced_launch_stamps_every_block_and_is_still_right() {
 #[ignore = "takes a GPU: run scripts/test-gpu"]
 fn a_unit_holds_as_many_blocks_as_the_runtime_says() {
     let gpu = gpu();
-    let arch = gpu.arch().unwrap();
+    let arch = *gpu.arch().unwrap().gpu().unwrap();
     let disagreement = |plan: &Plan| {
         let (ours, theirs) =
-            (plan.residency.blocks, gpu.resident_blocks(plan.entry, plan.threads, plan.lds_bytes).unwrap());
+            (plan.resident_blocks(), gpu.resident_blocks(plan.entry, plan.threads, plan.lds_bytes).unwrap());
         let usage = kernels::usage(&arch, plan.entry);
         let demand = kernels::demand(&arch, plan.entry, usage, plan.threads, plan.entry.largest_tile());
         // For PTX, we know only the most registers that the driver may use.

@@ -2,7 +2,7 @@
 //! kernels' instructions, with usual latencies.
 
 use super::{Exchange, RecurrentShape, Tiling};
-use crate::arch::{Arch, Family};
+use crate::arch::{Family, GpuArch};
 use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
 use crate::kernels::rows_at_once;
 use crate::plan::Plan;
@@ -57,7 +57,7 @@ impl Cost {
         Self { products, cell, rounds: 1, steps: shape.steps, start: START_US, ..Self::default() }
     }
 
-    pub(super) fn persistent(arch: &Arch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
+    pub(super) fn persistent(arch: &GpuArch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
         // A cluster lies within one of the GPU's groups of units, which leaves some of those over.
         let usable = if tiling.exchange == Exchange::Cluster {
@@ -112,7 +112,7 @@ impl Cost {
 }
 
 /// Of one phase's tasks: what the busiest SIMD issues, or else what the busiest wave waits for.
-fn product_cycles(arch: &Arch, tiling: &Tiling, tasks: u32) -> f64 {
+fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
     let (entry, tile) = (tiling.entry, tiling.entry.largest_tile());
     let at_once = rows_at_once(arch.family, entry.precision);
     let issue = if at_once == 1 {
@@ -124,10 +124,10 @@ fn product_cycles(arch: &Arch, tiling: &Tiling, tasks: u32) -> f64 {
         f64::from((tile.cols + tile.cols / 16 + 16) * cycles_per_instruction)
     } else {
         // One wave's instructions reach about two thirds of the matrix cores' rate.
-        30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * Arch::SIMDS)
+        30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * GpuArch::SIMDS)
             / f64::from(arch.unit_flop(entry.precision))
     };
-    let of_simd = f64::from(tasks.div_ceil(Arch::SIMDS)) * issue;
+    let of_simd = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
     let of_wave = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);
     f64::from(tiling.rows.div_ceil(at_once)) * of_simd.max(of_wave)
 }

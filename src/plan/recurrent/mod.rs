@@ -12,8 +12,11 @@ pub use tiling::{Exchange, Tiling};
 
 use super::{Plan, Planner};
 use crate::error::Result;
-use crate::kernels::{Entry, precision_of, recurrent_entries};
+use crate::kernels::{Element, Entry, cpu, recurrent_entries};
 use crate::problem::{Cell, Dtype, Gemm, Op, Product, Step};
+
+/// The least that a block takes, where its threads are fewer, as on a CPU.
+const CELLS_PER_BLOCK: usize = 256;
 
 /// All of a layer that bears on its plan.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -86,7 +89,8 @@ impl RecurrentShape {
 impl Planner {
     /// The cell alone, and the persistent kernels.
     fn recurrent_kernels(&self, dtype: Dtype) -> (&'static Entry, &'static [Entry]) {
-        let entries = recurrent_entries(self.arch.family, precision_of(dtype));
+        let Some(gpu) = self.arch.gpu() else { return (&cpu::CELLS, &[]) };
+        let entries = recurrent_entries(gpu.family, Element::planned(dtype).precision);
         entries.split_last().expect("each type of network has them")
     }
 
@@ -101,14 +105,15 @@ impl Planner {
     /// The fastest by the model first. There is always one.
     pub fn recurrent_candidates(&self, shape: RecurrentShape) -> Result<Vec<RecurrentPlan>> {
         let (stepwise, (_, persistent)) = (self.stepwise(shape)?, self.recurrent_kernels(shape.dtype));
-        let tiled = |tiling: Tiling| RecurrentPlan {
-            cost: Cost::persistent(&self.arch, &shape, &tiling),
-            tiling: Some(tiling),
-            ..stepwise.clone()
-        };
-        let mut all = Vec::from_iter(
-            persistent.iter().flat_map(|entry| Tiling::all(&self.arch, &shape, entry)).map(tiled),
-        );
+        let mut all = Vec::new();
+        if let Some(gpu) = self.arch.gpu() {
+            let tiled = |tiling: Tiling| RecurrentPlan {
+                cost: Cost::persistent(gpu, &shape, &tiling),
+                tiling: Some(tiling),
+                ..stepwise.clone()
+            };
+            all.extend(persistent.iter().flat_map(|entry| Tiling::all(gpu, &shape, entry)).map(tiled));
+        }
         all.push(stepwise);
         all.sort_by(|x, y| x.cost.total_us().total_cmp(&y.cost.total_us()));
         Ok(all)
@@ -133,7 +138,7 @@ impl RecurrentPlan {
 
     /// The blocks of one launch of the cell alone.
     pub fn cell_blocks(&self) -> u32 {
-        (self.shape.directions * self.shape.batch * self.shape.hidden).div_ceil(self.cells.threads as usize)
-            as u32
+        (self.shape.directions * self.shape.batch * self.shape.hidden)
+            .div_ceil(CELLS_PER_BLOCK.max(self.cells.threads as usize)) as u32
     }
 }

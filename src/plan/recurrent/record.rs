@@ -2,7 +2,8 @@
 
 use super::{RecurrentPlan, RecurrentShape};
 use crate::bindings::kernel::*;
-use crate::problem::{Cell, Dtype};
+use crate::kernels::Element;
+use crate::problem::Cell;
 
 impl RecurrentPlan {
     /// With no addresses or teams yet. A unit's gates are adjacent, as are the directions' weights, and only a second
@@ -31,7 +32,7 @@ impl RecurrentPlan {
             },
             gates: shape.cell.gates() as u32,
             phase_count: phases.len() as u32,
-            is_bf16: (shape.dtype == Dtype::Bf16).into(),
+            dtype: Element::planned(shape.dtype).tag,
             phases: [0, 1].map(phase),
             gate_step: 1,
             weight_bytes_apart: (shape.cell.gates() * shape.hidden * shape.weight_row * shape.dtype.bytes())

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::RecurrentShape;
-use crate::arch::{Arch, Family};
+use crate::arch::{Family, GpuArch};
 use crate::bindings::kernel::*;
 use crate::kernels::{Entry, rows_at_once};
 
@@ -54,7 +54,7 @@ pub struct Tiling {
 
 impl Tiling {
     /// For each number of tiles in a block, the fewest blocks that cover the layer, with each even share of the batch.
-    pub(super) fn all(arch: &Arch, shape: &RecurrentShape, entry: &'static Entry) -> Vec<Self> {
+    pub(super) fn all(arch: &GpuArch, shape: &RecurrentShape, entry: &'static Entry) -> Vec<Self> {
         let polled_words = if arch.family.is_amd() { 1 } else { 4 };
         let (row_words, batch) = ((shape.hidden as u32).next_multiple_of(polled_words), shape.batch as u32);
         let (tile, phases) = (entry.largest_tile(), shape.cell.phases());
@@ -119,7 +119,7 @@ impl Tiling {
     }
 
     /// With its threads, LDS and launched teams. None if it does not fit.
-    fn fitted(self, arch: &Arch) -> Option<Self> {
+    fn fitted(self, arch: &GpuArch) -> Option<Self> {
         let (entry, wave) = (self.entry, arch.family.wave());
         let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
         let threads = (self.tasks() * wave)
@@ -146,7 +146,7 @@ impl Tiling {
     }
 
     /// Those whose weights a block must load again in each step.
-    pub fn streamed_tasks(&self, arch: &Arch) -> u32 {
+    pub fn streamed_tasks(&self, arch: &GpuArch) -> u32 {
         self.tasks().saturating_sub(self.threads / arch.family.wave())
     }
 

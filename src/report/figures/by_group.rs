@@ -3,7 +3,9 @@
 use super::style::{self, BLUE, ORANGE};
 use crate::record::{Basis, Row};
 use crate::report::draw::{Heading, Key, Mark, Point, Rows, Series};
-use crate::report::{OURS, SuiteResults, captions, figure, find, is_tile, our_launch};
+use crate::report::{
+    OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
+};
 
 pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
 
@@ -24,9 +26,19 @@ fn chart(
 }
 
 pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    let all = suite.implementations.iter().filter(|name| !is_tile(name)).map(|&name| {
+    // A CPU's library is one series, at its best in each group.
+    let family = |name: &str| {
+        if is_cpu_library(name) { name.split('-').next().unwrap_or(name) } else { name }.to_owned()
+    };
+    let mut names =
+        Vec::from_iter(suite.implementations.iter().filter(|name| !is_tile(name)).map(|name| family(name)));
+    names.dedup();
+    let all = names.iter().map(|name| {
         series(style::of_implementation(suite, name), groups, |group| {
-            let row = find(group, name).filter(|row| row.group.flop > 0.0)?;
+            let own = group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0);
+            let (_, row) = own
+                .filter_map(|row| Some((row.outcome.timing?.median_us, row)))
+                .min_by(|x, y| x.0.total_cmp(&y.0))?;
             let (timing, value) = (row.outcome.timing?, row.gflops(row.outcome.timing?.median_us));
             let interval = Some((row.gflops(timing.high_us), row.gflops(timing.low_us)));
             Some(Point { value, interval, label: figure(value) })
@@ -69,7 +81,7 @@ pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
         "speed-up of {subject} over {other}, {:.2}× as the geometric mean of {} groups",
         summary.mean, summary.groups
     );
-    let heading = suite.heading(&what, subject, &captions::peers(&peers));
+    let heading = suite.heading(&what, subject, &suite.peers_remark(&peers));
     Some(Rows {
         reference: Some(1.0),
         ..chart(heading, &format!("Time of {other} / time of {subject}"), groups, sides)?
@@ -77,7 +89,7 @@ pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
 }
 
 pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    let arch = &groups.iter().find_map(|group| our_launch(group))?.arch;
+    let arch = &groups.iter().find_map(|group| our_launch(group)).filter(|launch| !is_for_cpu(launch))?.arch;
     let point = |share: f64| Point { value: 100.0 * share, interval: None, label: String::new() };
     let means = [(Basis::Measured, BLUE), (Basis::Modelled, style::PALETTE[4])].map(|(basis, colour)| {
         let key = style::key(format!("mean over the launch, {basis}"), colour, Mark::Bar);

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::style::{self, BLACK, PALETTE};
-use crate::arch::Arch;
-use crate::kernels::precision_of;
+use crate::arch::{GpuArch, Precision};
+use crate::kernels::Element;
 use crate::plan::Timeline;
 use crate::problem::Dtype;
 use crate::record::{Basis, LaunchFacts, Row};
 use crate::report::draw::{Bar, Cloud, Heatmap, Key, Lanes, Mark, Page, Panel, Scatter};
-use crate::report::{GROUPS_PER_PAGE, OURS, SuiteResults, captions, figure, find, is_tile};
+use crate::report::{
+    GROUPS_PER_PAGE, OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu, is_tile,
+};
 
 /// A grid has room for this many columns, and as many rows.
 const LARGEST_GRID: usize = 12;
@@ -18,7 +20,7 @@ const THROUGHPUT: &str = "Throughput (GFLOP/s, logarithmic)";
 /// Speed-up over the number of products and k: against the best of the baselines, and then against each.
 pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
     let peers = suite.timed_baselines();
-    let each = peers.chunks(1).filter(|_| peers.len() > 1);
+    let each = peers.chunks(1).filter(|own| peers.len() > 1 && !is_cpu_library(own[0]));
     [&peers[..]].into_iter().chain(each).map(|peers| grid(suite, peers)).collect()
 }
 
@@ -47,7 +49,7 @@ pub fn speed_up_grid(
     let (subject, other) = (suite.subject(), captions::best_of(peers));
     let what =
         format!("{prefix}speed-up of {subject} over {other}, {:.2}× in all", suite.summarise(speed_up)?.mean);
-    let remark = format!("Each cell is the geometric mean of its groups. {}", captions::peers(peers));
+    let remark = format!("Each cell is the geometric mean of its groups. {}", suite.peers_remark(peers));
     let heatmap = Heatmap {
         heading: suite.heading(&what, subject, &remark),
         keys: style::win_and_loss(subject, other),
@@ -76,7 +78,7 @@ pub fn distribution(suite: &SuiteResults) -> Option<Page> {
     let clouds: Vec<_> = sides.map(cloud).filter(|cloud| !cloud.points.is_empty()).collect();
     clouds.first()?;
     let what = format!("speed-up of {subject} in each group, {:.2}× as the geometric mean", summary.mean);
-    let heading = suite.heading(&what, subject, &captions::peers(&peers));
+    let heading = suite.heading(&what, subject, &suite.peers_remark(&peers));
     let upright = format!("Time of the best peer / time of {subject} (logarithmic)");
     Some(Scatter::new(heading, "MFLOP in a call (logarithmic)", &upright, clouds).draw())
 }
@@ -113,7 +115,7 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
     Some(Scatter { right_end: Some(100.0), ..Scatter::new(heading, across, THROUGHPUT, clouds) }.draw())
 }
 
-pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page> {
+pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Page> {
     let is_on_the_gpu = |name: &&str| {
         !is_tile(name)
             && suite.groups.iter().any(|group| find(group, name).is_some_and(|row| row.device == device))
@@ -124,8 +126,10 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page>
         names.filter_map(|name| cloud(suite, style::of_implementation(suite, name), intensity)).collect();
 
     // Where types are mixed, the highest roof is the only one that bounds them all.
-    let peak_of =
-        |dtype: Dtype| arch.peak_gflops(precision_of(dtype)) * if dtype.is_ours() { 1.0 } else { 2.0 };
+    let peak_of = |dtype: Dtype| {
+        Element::of(dtype)
+            .map_or(2.0 * arch.peak_gflops(Precision::Half), |own| arch.peak_gflops(own.precision))
+    };
     let peak = suite.dtypes().into_iter().map(peak_of).fold(0.0, f64::max);
     let bandwidth = f64::from(arch.card.gigabytes_per_second);
     let card = if arch.card.name.is_empty() { "a related card" } else { arch.card.name };
@@ -140,16 +144,19 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &Arch) -> Option<Page>
     Some(Scatter { roof: Some((roof, (peak / bandwidth, peak))), ..scatter }.draw())
 }
 
-pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {
+/// Of the launches on this GPU, or with none, on the CPU.
+pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
     let traced = suite.rows().filter_map(|row| {
-        let launch = row.outcome.launch.as_ref()?;
+        let launch = row.outcome.launch.as_ref().filter(|launch| is_for_cpu(launch) == gpu.is_none())?;
         Some((row, launch, launch.timeline.as_ref().filter(|timeline| timeline.length_us() > 0.0)?))
     });
     let mut traced: Vec<_> = traced.collect();
-    let first = traced.first()?.0;
+    let (first, LaunchFacts { arch, .. }, _) = *traced.first()?;
+    let (units, place, mean) =
+        if gpu.is_some() { ("units", "compute units", "occupancy") } else { ("threads", "cores", "busy") };
     traced.retain(|(row, ..)| row.group.name == first.group.name);
     let panel = |&(row, launch, timeline): &(&Row, &LaunchFacts, &Timeline)| {
-        let mut tracks = vec![Vec::new(); arch.units as usize];
+        let mut tracks = vec![Vec::new(); gpu.map_or(1, |gpu| gpu.units as usize)];
         for span in &timeline.0 {
             tracks.resize(tracks.len().max(span.unit as usize + 1), Vec::new());
             let (start, end, colour) =
@@ -157,7 +164,7 @@ pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {
             tracks[span.unit as usize].push(Bar { start, end, colour });
         }
         let caption = format!(
-            "{}: {} blocks on {} of {} units, occupancy {:.0}% ({})",
+            "{}: {} blocks on {} of {} {units}, {mean} {:.0}% ({})",
             row.implementation,
             timeline.0.len(),
             tracks.iter().filter(|track| !track.is_empty()).count(),
@@ -172,12 +179,14 @@ pub fn timeline(suite: &SuiteResults, arch: &Arch) -> Option<Page> {
     let (basis, source) = if traced.iter().any(|(_, launch, _)| launch.basis == Basis::Measured) {
         (Basis::Measured, captions::by_blocks_clocks(device))
     } else {
-        (Basis::Modelled, format!("Modelled for {}; not measured.", arch.name))
+        (Basis::Modelled, format!("Modelled for {arch}; not measured."))
     };
     let heading = captions::heading(
-        format!("{}: the blocks of {} over compute units", suite.name, group.name),
+        format!("{}: the blocks of {} over {place}", suite.name, group.name),
         basis,
-        format!("{source} A row is one of a sample of the units, a bar is a block, and a colour is a shape."),
+        format!(
+            "{source} A row is one of a sample of the {units}, a bar is a block, and a colour is a shape."
+        ),
     );
     let shapes = group
         .products

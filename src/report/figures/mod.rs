@@ -10,9 +10,10 @@ mod style;
 use std::path::{Path, PathBuf};
 
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
-use crate::arch::Arch;
+use crate::arch::GpuArch;
+use crate::backend::emulator;
 
-const KINDS: [&str; 14] = [
+const KINDS: [&str; 15] = [
     "launches",
     "latency",
     "cost",
@@ -26,6 +27,7 @@ const KINDS: [&str; 14] = [
     "grid",
     "tiles",
     "timeline",
+    "cores",
     "roofline",
 ];
 
@@ -39,12 +41,13 @@ pub fn is_figure(file_name: &str) -> bool {
 /// name and the architecture of what the kernels ran on, and the files' names start with `stem`.
 pub fn draw_figures(
     suite: &SuiteResults,
-    device: Option<(&str, &Arch)>,
+    device: Option<(&str, &GpuArch)>,
     answer: Option<&Answer>,
     (directory, stem): (&Path, &str),
 ) -> Result<Vec<PathBuf>, String> {
-    let (listed, remark) = suite.listed();
-    let paged = |chart: by_group::Figure| {
+    let modelled = suite.on_modelled_gpu();
+    let paged_of = |suite: &SuiteResults, chart: by_group::Figure| {
+        let (listed, remark) = suite.listed();
         let pages = listed.chunks(GROUPS_PER_PAGE).map(|groups| {
             let mut chart = chart(suite, groups)?;
             chart.heading.subtitle = format!("{} {remark}", chart.heading.subtitle).trim_end().into();
@@ -52,6 +55,7 @@ pub fn draw_figures(
         });
         pages.collect()
     };
+    let paged = |chart| paged_of(suite, chart);
     let pages: [Vec<_>; KINDS.len()] = [
         by_launch::launches(suite),
         by_rnn::latency(suite),
@@ -61,11 +65,15 @@ pub fn draw_figures(
         paged(by_group::throughput),
         paged(by_group::speed_ups),
         vec![by_suite::distribution(suite)],
-        paged(by_group::occupancy),
+        paged_of(modelled.as_ref().unwrap_or(suite), by_group::occupancy),
         paged(by_group::ablation),
         if suite.groups[0][0].group.rnn.is_some() { by_rnn::grids(suite) } else { by_suite::grids(suite) },
         vec![by_suite::tiles(suite)],
-        vec![device.and_then(|(_, arch)| by_suite::timeline(suite, arch))],
+        vec![match &modelled {
+            Some(modelled) => by_suite::timeline(modelled, Some(&emulator::default_arch())),
+            None => device.and_then(|(_, arch)| by_suite::timeline(suite, Some(arch))),
+        }],
+        vec![by_suite::timeline(suite, None)],
         vec![device.and_then(|(name, arch)| by_suite::roofline(suite, name, arch))],
     ];
     let mut drawn = Vec::new();

@@ -41,6 +41,11 @@ fn built_in(name: &str) -> Option<Key> {
         ("hipblaslt" | "cublaslt", "searched") => (SKY, Mark::Square),
         ("as", "logged") => (BLACK, Mark::Diamond),
         ("magma", "") => (BLACK, Mark::Triangle),
+        ("openblas", "") => (ORANGE, Mark::Triangle),
+        ("mkl", "") => (SKY, Mark::Wedge),
+        ("blis", "") => (PURPLE, Mark::Diamond),
+        ("onednn", "") => (VERMILION, Mark::Square),
+        ("libxsmm", "") => (GREEN, Mark::Triangle),
         ("cpu", "") => (GREY, Mark::Cross),
         _ => return None,
     };

@@ -1,7 +1,7 @@
 //! Operators that copy elements, or make them from their places.
 
 use super::{Operator, direct, require};
-use crate::device::Device;
+use crate::backend::{Backend, Memory};
 use crate::error::Result;
 use crate::tensor::call::Call;
 use crate::tensor::context::Context;

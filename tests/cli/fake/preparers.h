@@ -20,8 +20,8 @@ inline void route(const Routing& routing) {
     run.count = 1;
     if (routing.shares_depth) {
       run.k = rows;
-      run.a.start += row * run.a.k_step * run.c.element_bytes;
-      run.b.start += row * run.b.k_step * run.c.element_bytes;
+      run.a.start += row * run.a.k_step * BYTES_OF(run.c.dtype);
+      run.b.start += row * run.b.k_step * BYTES_OF(run.c.dtype);
       run.c.start += expert * run.m * run.c.bytes_apart;
     } else {
       run.m = rows, run.k = expert < routing.experts ? run.k : 0;

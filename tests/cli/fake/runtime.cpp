@@ -121,19 +121,19 @@ void set(Matrix to, long row, long col, double value) {
 }
 
 // What our kernels would do.
-void compute(const Launch& launch, int element_bytes) {
-  const auto type = [&](int bytes) {
-    return bytes == 8 ? F64 : bytes == 4 ? F32 : launch.is_bf16 ? BF16 : F16;
+void compute(const Launch& launch) {
+  const auto type = [](int tag) {
+    return tag == TYPE_F64 ? F64 : tag == TYPE_F32 ? F32 : tag == TYPE_BF16 ? BF16 : F16;
   };
   const auto product = [&](const Run& run, int m, long first, long first_of_b) {
     const Matrix bias = {
         run.c.bias_kind == BIAS_NONE ? nullptr : run.c.bias + first_of_b * run.c.bias_bytes_apart,
-        type(run.c.element_bytes), run.c.bias_kind == BIAS_BY_ROW, run.c.bias_kind != BIAS_BY_ROW};
+        type(run.c.dtype), run.c.bias_kind == BIAS_BY_ROW, run.c.bias_kind != BIAS_BY_ROW};
     multiply(
         m, run.n, run.k, run.c.alpha,
-        {run.a.start + first * run.a.bytes_apart, type(element_bytes), run.a.line_step, run.a.k_step},
-        {run.b.start + first_of_b * run.b.bytes_apart, type(element_bytes), run.b.k_step, run.b.line_step},
-        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.element_bytes), run.c.row_step, 1},
+        {run.a.start + first * run.a.bytes_apart, type(launch.dtype), run.a.line_step, run.a.k_step},
+        {run.b.start + first_of_b * run.b.bytes_apart, type(launch.dtype), run.b.k_step, run.b.line_step},
+        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.dtype), run.c.row_step, 1},
         {bias, run.c.activation == ACTIVATION_RELU, run.c.activation == ACTIVATION_GELU});
   };
   for (long i = 0, row = 0; i < launch.run_count; i++) {
@@ -144,10 +144,6 @@ void compute(const Launch& launch, int element_bytes) {
       for (long p = 0; p < launch.runs[i].count; p++) product(launch.runs[i], launch.runs[i].m, p, p);
     }
   }
-}
-
-int element_bytes_of(const std::string& kernel) {
-  return kernel.find("_half") != kernel.npos ? 2 : kernel.find("_f64") != kernel.npos ? 8 : 4;
 }
 
 // Launches of a network follow one another.
@@ -179,7 +175,7 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
         if (is_of_network) {
           compute_layers(launch);
         } else if (*kernel != "experts") {
-          compute(launch, element_bytes_of(*kernel));
+          compute(launch);
         }
         is_of_network ? stamp_in_turn(launch.stamps, blocks) : stamp(launch.stamps, blocks, 0);
       },

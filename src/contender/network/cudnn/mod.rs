@@ -8,10 +8,10 @@ use super::dnn::{Counted, Dnn, Filtering, Image, ONE, Way, Windowed, ZERO, count
 use super::rnn::{NamedWay, RnnTask};
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
+use crate::backend::RawStream;
+use crate::backend::loader::{self, Loaded, checked, function, status_name};
 use crate::bindings::cudnn as api;
 use crate::contender::{Library, RnnAlgorithm};
-use crate::device::RawStream;
-use crate::device::loader::{self, Loaded, checked, function, status_name};
 use crate::error::Result;
 use crate::problem::{Clamp, Dtype, Pooling};
 

@@ -3,11 +3,11 @@
 use std::ptr;
 
 use super::{Cudnn, data_type, math_type};
+use crate::backend::loader::checked;
 use crate::bindings::cudnn as api;
 use crate::contender::RnnAlgorithm;
 use crate::contender::network::dnn::{Way, ZERO, counted};
 use crate::contender::network::rnn::RnnTask;
-use crate::device::loader::checked;
 use crate::error::Result;
 use crate::net::SeededRnn;
 use crate::problem::Cell;

@@ -9,11 +9,11 @@ use std::{mem, ptr};
 use super::dnn::{Counted, Dnn, Filtering, Image, ONE, Way, Windowed, ZERO, counted, refusal};
 use super::rnn::{NamedWay, RnnTask};
 use crate::arch::Vendor;
+use crate::backend::gpu::Gpu;
+use crate::backend::loader::{self, Loaded, checked, function, status_name};
+use crate::backend::{Buffer, RawStream, Shared};
 use crate::bindings::miopen as api;
 use crate::contender::{Library, RnnAlgorithm};
-use crate::device::gpu::Gpu;
-use crate::device::loader::{self, Loaded, checked, function, status_name};
-use crate::device::{Buffer, RawStream, Shared};
 use crate::error::{Error, Result};
 use crate::problem::{Clamp, Dtype, Layout, Pooling};
 

@@ -1,10 +1,10 @@
 //! MIOpen's recurrent networks.
 
 use super::{Miopen, data_type};
+use crate::backend::loader::checked;
 use crate::bindings::miopen as api;
 use crate::contender::network::dnn::{Way, ZERO, counted};
 use crate::contender::network::rnn::RnnTask;
-use crate::device::loader::checked;
 use crate::error::Result;
 use crate::net::SeededRnn;
 use crate::problem::Cell;

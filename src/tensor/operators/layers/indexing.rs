@@ -134,7 +134,7 @@ impl<'a> Chosen<'a> {
         }
         let (length, rank) = (index.sizes[axis], index.rank());
         let is_ordered = !are_distinct && (join != REPLACE || values.steps[axis] != 0);
-        let to_fill = context.device.info().units as usize * THREADS_FOR_A_UNIT / (index.count() / length);
+        let to_fill = context.device.found().units as usize * THREADS_FOR_A_UNIT / (index.count() / length);
         let owners = if context.is_cpu || !is_ordered {
             1
         } else {

@@ -1,0 +1,116 @@
+//! Backend memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use super::Shared;
+use crate::error::{Error, Result};
+
+/// Elements in a device's memory.
+///
+/// It is a handle: clones and slices share the memory, which lasts until the last of them, and the last binding
+/// that uses it, is dropped. Freeing it waits for the device.
+pub struct Buffer<T> {
+    memory: Arc<Memory>,
+    offset: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+struct Memory {
+    device: Shared,
+    start: *mut u8,
+    is_ours: bool,
+}
+
+// SAFETY: the address is only ever handed to the device, which any thread may call.
+unsafe impl Send for Memory {}
+// SAFETY: as above.
+unsafe impl Sync for Memory {}
+
+impl<T> Buffer<T> {
+    /// Its contents are arbitrary.
+    pub(crate) fn new(device: &Shared, len: usize) -> Result<Self> {
+        // Whole words, so that it can be filled.
+        let start = device.allocate(len.saturating_mul(size_of::<T>()).saturating_add(3) & !3)?;
+        let memory = Arc::new(Memory { device: device.clone(), start, is_ours: true });
+        Ok(Self { memory, offset: 0, len, element: PhantomData })
+    }
+
+    /// # Safety
+    /// The elements are on the device, and outlast every handle and all work that uses one.
+    pub(crate) unsafe fn borrowing(device: &Shared, start: *mut T, len: usize) -> Self {
+        let memory = Arc::new(Memory { device: device.clone(), start: start.cast(), is_ours: false });
+        Self { memory, offset: 0, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its address on the device.
+    pub fn as_ptr(&self) -> *mut T {
+        self.memory.start.wrapping_add(self.offset).cast()
+    }
+
+    /// Some of its elements, which need have no particular alignment.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            return Err(Error::Invalid(format!("a buffer of {} has no elements {start}..{end}", self.len)));
+        }
+        Ok(Self { offset: self.offset + start * size_of::<T>(), len: end - start, ..self.clone() })
+    }
+
+    pub(crate) fn bytes(&self) -> Buffer<u8> {
+        let (memory, offset) = (self.memory.clone(), self.offset);
+        Buffer { memory, offset, len: self.len * size_of::<T>(), element: PhantomData }
+    }
+
+    /// Whether it starts an allocation of ours.
+    pub(super) fn is_whole(&self) -> bool {
+        self.memory.is_ours && self.offset == 0
+    }
+
+    pub(crate) fn device(&self) -> &Shared {
+        &self.memory.device
+    }
+}
+
+impl<T> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        Self { memory: self.memory.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "Buffer({} at {:?})", self.len, self.as_ptr())
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.is_ours {
+            // SAFETY: this was the last handle to the allocation.
+            unsafe { self.device.free(self.start) }
+        }
+    }
+}

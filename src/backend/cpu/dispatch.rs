@@ -1,0 +1,120 @@
+//! Which instruction sets this CPU has, and the kernels that are compiled for each.
+
+use std::hint::black_box;
+
+use super::atom::{Atom, Bf16, F16, Native};
+use super::gemm;
+use super::layers::{cells, channelwise, map};
+use super::math::Float;
+use super::passes::Passes;
+use super::simd::portable::Portable;
+use super::simd::{Halves, Vector};
+use super::work::Kernel;
+use crate::arch::Isa;
+use crate::bindings::kernel::*;
+use crate::kernels::Loop;
+
+/// From the slowest to the fastest.
+pub fn instruction_sets() -> Vec<Isa> {
+    let mut all = vec![Isa::Portable];
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::is_x86_feature_detected as has;
+        let levels = [
+            (Isa::Avx2, has!("avx2") && has!("fma") && has!("f16c")),
+            (Isa::Avx512, has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")),
+            (Isa::Avx512Bf16, has!("avx512bf16")),
+        ];
+        all.extend(levels.into_iter().take_while(|&(_, is_there)| is_there).map(|(isa, _)| isa));
+    }
+    all.extend(cfg!(target_arch = "aarch64").then_some(Isa::Neon));
+    all
+}
+
+/// For one instruction set and one element type.
+pub struct Kernels {
+    gemm: Kernel,
+    /// Channelwise, map and cells. Networks have no f64.
+    layers: Option<[Kernel; 3]>,
+    /// Makes so many passes of multiply-adds on registers alone, and counts their operations.
+    pub peak: unsafe fn(usize) -> f64,
+    pub passes: Passes,
+}
+
+impl Kernels {
+    /// They need a CPU that has `isa`.
+    pub fn new(isa: Isa, dtype: ElementType) -> Self {
+        #[cfg(target_arch = "aarch64")]
+        use std::arch::aarch64::{float32x4_t, float64x2_t};
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 if dtype == TYPE_BF16 => Self::with_layers::<super::simd::x86::Bf16Pairs>(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 | Isa::Avx512 => Self::on::<__m512, __m512d>(dtype),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => Self::on::<__m256, __m256d>(dtype),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => Self::on::<float32x4_t, float64x2_t>(dtype),
+            _ => Self::on::<Portable<f32, 4>, Portable<f64, 2>>(dtype),
+        }
+    }
+
+    fn on<Singles: Halves, Doubles: Vector>(dtype: ElementType) -> Self {
+        match dtype {
+            TYPE_F32 => Self::with_layers::<Native<Singles>>(),
+            TYPE_F16 => Self::with_layers::<F16<Singles>>(),
+            TYPE_BF16 => Self::with_layers::<Bf16<Singles>>(),
+            TYPE_F64 => Self::of::<Native<Doubles>>(),
+            _ => unreachable!("no element type has the tag {dtype}"),
+        }
+    }
+
+    fn of<A: Atom>() -> Self {
+        Self {
+            gemm: gemm::multiply::<A>,
+            layers: None,
+            peak: multiply_adds::<A::Packed>,
+            passes: Passes::of::<A>(),
+        }
+    }
+
+    fn with_layers<A: Atom<Sum = f32>>() -> Self {
+        Self { layers: Some([channelwise::run::<A>, map::run::<A>, cells::run::<A>]), ..Self::of::<A>() }
+    }
+
+    pub fn get(&self, main_loop: Loop) -> Option<Kernel> {
+        match main_loop {
+            Loop::Core => Some(self.gemm),
+            Loop::Channelwise => Some(self.layers?[0]),
+            Loop::Map => Some(self.layers?[1]),
+            Loop::Cells => Some(self.layers?[2]),
+            _ => None,
+        }
+    }
+}
+
+/// # Safety
+/// The CPU has the atom's instructions.
+unsafe fn multiply_adds<A: Atom>(passes: usize) -> f64 {
+    // More independent sums than any CPU has in flight.
+    let chains = A::Vector::REGISTERS * 3 / 4;
+    // SAFETY: the caller's promise.
+    unsafe {
+        A::Vector::enable(
+            #[inline(always)]
+            || {
+                let [a, b] = black_box([0.3, 0.7].map(|x| A::Vector::splat(Float::of(x))));
+                let mut sums = black_box([a; 24]);
+                for _ in 0..passes {
+                    for chain in 0..A::Vector::REGISTERS * 3 / 4 {
+                        sums[chain] = A::multiply_add(a, b, sums[chain]);
+                    }
+                }
+                black_box(sums);
+            },
+        )
+    }
+    (2 * passes * chains * A::K_PER_VECTOR) as f64
+}

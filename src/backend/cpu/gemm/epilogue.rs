@@ -1,0 +1,180 @@
+//! From sums to C, while they are in L1: alpha, beta, the bias, the activation, and the rounding.
+
+use std::ops::Range;
+
+use super::block::Block;
+use super::packing::taps;
+use crate::backend::cpu::atom::{Atom, Native};
+use crate::backend::cpu::math::Float;
+use crate::backend::cpu::simd::Vector;
+use crate::bindings::kernel::*;
+
+/// Sums of all a block's rows and some of its columns.
+pub struct Sums<Sum> {
+    pub start: *mut Sum,
+    pub stride: usize,
+    pub cols: Range<usize>,
+}
+
+/// # Safety
+/// The CPU has the atom's instructions, and the block's operands and its sums are there.
+#[inline(always)]
+pub unsafe fn finish<A: Atom>(block: &Block, sums: &Sums<A::Sum>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match block.window {
+            Some(window) => A::Vector::enable(
+                #[inline(always)]
+                || finish_image::<A>(block, window, sums),
+            ),
+            None if block.c_bytes() == size_of::<A::Element>() => {
+                finish_matrix::<A>(&block.output(), block.rows, sums)
+            }
+            None => finish_matrix::<Native<A::Vector>>(&block.output(), block.rows, sums),
+        }
+    }
+}
+
+/// Stores `result(sums, row, col, count)` for each vector of sums, as the elements of `C`.
+#[inline(always)]
+unsafe fn store_each<C: Atom>(
+    output: &Output,
+    rows: usize,
+    sums: &Sums<C::Sum>,
+    result: impl Fn(C::Vector, usize, usize, usize) -> C::Vector,
+) {
+    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_step as usize);
+    let (start, stride, first) = (sums.start, sums.stride, sums.cols.start);
+    let (whole, rest) = (sums.cols.len() / C::LANES, sums.cols.len() % C::LANES);
+    for row in 0..rows {
+        macro_rules! store {
+            ($at:expr, $count:expr) => {
+                // SAFETY: as for `finish`.
+                unsafe {
+                    let own = Vector::load(start.add(row * stride + $at), $count);
+                    C::store(
+                        result(own, row, first + $at, $count),
+                        c.add(row * c_stride + first + $at),
+                        $count,
+                    );
+                }
+            };
+        }
+        for vector in 0..whole {
+            store!(vector * C::LANES, C::LANES);
+        }
+        if rest > 0 {
+            store!(whole * C::LANES, rest);
+        }
+    }
+}
+
+/// `C` is the atom of C's own type. The output's C and bias start at the first of these rows.
+///
+/// # Safety
+/// As for `finish`.
+#[inline(always)]
+pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C::Sum>) {
+    let Output { alpha, beta, bias_kind, activation, .. } = *output;
+    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_step as usize);
+    let bias = output.bias.cast::<C::Element>();
+    let (zero, infinity) = (C::Sum::of(0.0), C::Sum::of(f64::INFINITY));
+    let (alpha, beta) = (C::Sum::of(alpha), C::Sum::of(beta));
+    let only_rounds = (alpha, beta, bias_kind, activation) == (Float::of(1.0), zero, 0, 0);
+    // SAFETY: as for `finish`.
+    unsafe {
+        if only_rounds {
+            return store_each::<C>(
+                output,
+                rows,
+                sums,
+                #[inline(always)]
+                |x, _, _, _| x,
+            );
+        }
+        C::Vector::enable(
+            #[inline(always)]
+            move || {
+                store_each::<C>(
+                    output,
+                    rows,
+                    sums,
+                    #[inline(always)]
+                    move |x, row, col, count| {
+                        let mut x = x.map(|x| alpha * x);
+                        if beta != zero {
+                            x = C::load(c.add(row * c_stride + col), count).mul_add(Vector::splat(beta), x);
+                        }
+                        x = match bias_kind.into() {
+                            BIAS_BY_ROW => x.add(Vector::splat(Float::of(bias.add(row).read().into()))),
+                            BIAS_BY_COLUMN => x.add(C::load(bias.add(col), count)),
+                            _ => x,
+                        };
+                        match activation.into() {
+                            ACTIVATION_RELU => x.map(|x| x.clamped(zero, infinity)),
+                            ACTIVATION_GELU => x.map(Float::gelu),
+                            _ => x,
+                        }
+                    },
+                )
+            },
+        )
+    }
+}
+
+#[inline(always)]
+unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::Sum>) {
+    let c = &block.run.c;
+    let bias = block.in_product(c.bias, c.bias_bytes_apart).cast::<A::Sum>().wrapping_add(block.col);
+    let residual =
+        block.in_product(window.residual, c.bytes_apart).cast::<A::Element>().wrapping_add(block.col);
+    let [least, most] = [window.least, window.most].map(|end| A::Sum::of(end.into()));
+    // SAFETY: as for `finish`.
+    unsafe {
+        for row in 0..block.rows {
+            let own = std::slice::from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
+            if own.iter().fold(false, |any, sum| any | sum.is_nan()) {
+                let nans = own.iter_mut().zip(sums.cols.clone()).filter(|(sum, _)| sum.is_nan());
+                nans.for_each(|(sum, col)| *sum = without_gaps::<A>(block, window, row, col));
+            }
+        }
+        store_each::<A>(
+            &block.output(),
+            block.rows,
+            sums,
+            #[inline(always)]
+            |x, row, col, count| {
+                let mut x = x.add(Vector::load(bias.add(col), count));
+                if !window.residual.is_null() {
+                    x = x.add(A::load(
+                        residual.add((block.row + row) * window.residual_step as usize + col),
+                        count,
+                    ));
+                }
+                x.map(|x| x.clamped(least, most))
+            },
+        );
+    }
+}
+
+/// Weights of -0 only fill the gaps between merged groups and after the last channel, and must not spread an input
+/// that is not finite. This is one sum without them.
+#[cold]
+unsafe fn without_gaps<A: Atom>(block: &Block, window: &Window, row: usize, col: usize) -> A::Sum {
+    let (filter, mut sum) = (Block { first_k: 0, ..*block }.b().at::<A::Element>(col, 0), 0.0);
+    for (first, from, count) in taps::<A::Element>(block, window, row, 0, block.run.k as usize) {
+        for at in 0..count {
+            // SAFETY: as for `finish`.
+            let (input, weight): (f64, f64) = unsafe {
+                (from.map_or(0.0, |from| from.add(at).read().into()), filter.add(first + at).read().into())
+            };
+            if weight != 0.0 || weight.is_sign_positive() {
+                sum += input * weight;
+            }
+        }
+        if sum.is_nan() {
+            break;
+        }
+    }
+    Float::of(sum)
+}

@@ -1,0 +1,94 @@
+//! Windows that keep their channels apart: pools and depthwise convolutions. A block takes a run of pixels.
+
+use crate::backend::cpu::atom::Atom;
+use crate::backend::cpu::math::{Float, greatest};
+use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::work::{Place, Work, pieces, share};
+use crate::bindings::kernel::*;
+
+impl Slide {
+    /// Where a tap of an output's window lies, if within the image.
+    #[inline(always)]
+    pub fn input(&self, output: u32, tap: u32) -> Option<usize> {
+        usize::try_from(self.place(output, tap)).ok().filter(|&place| place < self.inputs as usize)
+    }
+
+    #[inline(always)]
+    fn place(&self, output: u32, tap: u32) -> i64 {
+        i64::from(output) * i64::from(self.stride) + i64::from(tap) * i64::from(self.dilation.value)
+            - i64::from(self.padding)
+    }
+
+    /// The taps that a mean is divided by.
+    fn counted_taps(&self, output: u32) -> usize {
+        let counted = i64::from(self.counted_from)..self.counted_to.into();
+        (0..self.taps.value).filter(|&tap| counted.contains(&self.place(output, tap))).count()
+    }
+}
+
+/// # Safety
+/// As for `Kernel`, on a CPU with the atom's instructions.
+pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
+    // SAFETY: the caller's promise. The launch has a window for each run.
+    unsafe {
+        let Place { index, run, block, blocks } = work.find(work.block);
+        let window = &*work.launch().windows.add(index);
+        A::Vector::enable(
+            #[inline(always)]
+            || {
+                for pixel in share(run.m as usize, block, blocks) {
+                    reduce::<A>(run, window, pixel);
+                }
+            },
+        )
+    }
+}
+
+#[inline(always)]
+unsafe fn reduce<A: Atom<Sum = f32>>(run: &Run, window: &Window, pixel: usize) {
+    let Window { down, across, kind, least, most, .. } = *window;
+    let channels = window.channels.value as usize * 16 / size_of::<A::Element>();
+    let (line, x) = (pixel as u32 / across.outputs.value, pixel as u32 % across.outputs.value);
+    let (image, y) = ((line / down.outputs.value) as usize, line % down.outputs.value);
+    let output = run.c.start.cast::<A::Element>().wrapping_add(pixel * run.c.row_step as usize);
+    let counted =
+        if kind == WINDOW_MEAN { (down.counted_taps(y) * across.counted_taps(x)).max(1) } else { 1 };
+    for (channel, count) in pieces(0..channels, A::LANES) {
+        // SAFETY: as for `run`.
+        unsafe {
+            let outside = A::Vector::splat(if kind == WINDOW_MAX { f32::NEG_INFINITY } else { 0.0 });
+            let mut all = outside;
+            for tap_y in 0..down.taps.value {
+                for tap_x in 0..across.taps.value {
+                    let own = match down.input(y, tap_y).zip(across.input(x, tap_x)) {
+                        Some((y, x)) => {
+                            let from = (image * down.inputs as usize + y) * across.inputs as usize + x;
+                            let from = run.a.start.add(from * window.pixel_bytes as usize);
+                            A::load(from.cast::<A::Element>().add(channel), count)
+                        }
+                        None => outside,
+                    };
+                    let at = (tap_y * across.taps.value + tap_x) as usize * channels + channel;
+                    match kind {
+                        WINDOW_MAX => all = all.zip(own, greatest),
+                        WINDOW_MEAN => all = all.add(own),
+                        WINDOW_UNFOLD => A::store(own, output.add(at), count),
+                        _ => all = own.mul_add(Vector::load(run.b.start.cast::<f32>().add(at), count), all),
+                    }
+                }
+            }
+            if kind == WINDOW_UNFOLD {
+                continue;
+            }
+            if counted > 1 {
+                all = all.map(|sum| sum / counted as f32);
+            }
+            all = all.add(Vector::load(run.c.bias.cast::<f32>().add(channel), count));
+            if !window.residual.is_null() {
+                let first = pixel * window.residual_step as usize + channel;
+                all = all.add(A::load(window.residual.cast::<A::Element>().add(first), count));
+            }
+            A::store(all.map(|x| x.clamped(least, most)), output.add(channel), count);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Functions of one number, with no call and no branch, so that loops over them are vectorised.
+
+use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
+use std::ops::{Add, Mul};
+
+/// A type that products are summed in.
+pub trait Float:
+    Copy + Default + PartialOrd + Into<f64> + Add<Output = Self> + Mul<Output = Self> + 'static
+{
+    fn of(value: f64) -> Self;
+
+    /// In its exact form, x P(X < x) for a standard normal X, by the formulas of hip/loops/activation.h.
+    fn gelu(self) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    /// NaN stays NaN, and where the least is over the most, the most wins.
+    #[inline(always)]
+    fn clamped(self, least: Self, most: Self) -> Self {
+        let x = if self < least { least } else { self };
+        if x > most { most } else { x }
+    }
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value as Self
+    }
+
+    #[inline(always)]
+    fn gelu(self) -> Self {
+        let t = 1.0 / (1.0 + 0.231_641_9 * self.abs());
+        let series = t * polynomial(t, [0.319_381_53, -0.356_563_78, 1.781_477_9, -1.821_255_9, 1.330_274_5]);
+        let tail = 0.398_942_3 * exp(-0.5 * self * self) * series;
+        self * if self < 0.0 { tail } else { 1.0 - tail }
+    }
+}
+
+impl Float for f64 {
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn gelu(self) -> Self {
+        // Past 8.5 the tail is under f64's precision, and within it so many terms of both series are enough.
+        let x = self.clamped(-8.5, 8.5);
+        let (mut odd, mut even, mut odds, mut evens) = (1.0, 1.0, 1.0, 1.0);
+        for term in 1..=105 {
+            let n = f64::from(2 * term);
+            (even, odd) = (even * (x * x * n.recip()), odd * (x * x * (n + 1.0).recip()));
+            (evens, odds) = (evens + even, odds + odd);
+        }
+        let within = 0.5 + 0.398_942_280_401_432_7 * x * odds / evens;
+        self * if x == self { within } else { f64::from(self > 0.0) }
+    }
+}
+
+/// The constant term comes first.
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
+    let mut sum = terms[N - 1];
+    for at in (0..N - 1).rev() {
+        sum = sum * x + terms[at];
+    }
+    sum
+}
+
+/// Within 2e-7 of the result, or 0 where that is subnormal.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Adding this rounds a number to a whole one, and leaves that in the lowest bits.
+    const SHIFT: f32 = (3 << 22) as f32;
+    // ln 2 in two parts, the first of which has exact multiples.
+    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    let within = x.clamped(-86.5, 89.0);
+    let shifted = within * LOG2_E + SHIFT;
+    let rest = within - (shifted - SHIFT) * LN_2_PARTS[0] - (shifted - SHIFT) * LN_2_PARTS[1];
+    // Twice the series and half the power, so that 2^128 is never formed.
+    let twice =
+        polynomial(rest, [2.0, 2.0, 1.0, 1.0 / 3.0, 1.0 / 12.0, 1.0 / 60.0, 1.0 / 360.0, 1.0 / 2520.0]);
+    if x < -86.5 { 0.0 } else { twice * f32::from_bits(shifted.to_bits().wrapping_add(126) << 23) }
+}
+
+/// Subnormal numbers are taken for 0.
+#[inline(always)]
+pub fn ln(x: f32) -> f32 {
+    let exponent = x.to_bits().wrapping_sub((SQRT_2 / 2.0).to_bits()).cast_signed() >> 23;
+    let near_one = f32::from_bits(x.to_bits().wrapping_sub((exponent << 23).cast_unsigned()));
+    let t = (near_one - 1.0) / (near_one + 1.0);
+    let normal =
+        exponent as f32 * LN_2 + t * polynomial(t * t, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let positive = if x < f32::MIN_POSITIVE { f32::NEG_INFINITY } else { normal };
+    let finite = if x < 0.0 { f32::NAN } else { positive };
+    if x < f32::INFINITY { finite } else { x }
+}
+
+#[inline(always)]
+pub fn logistic(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+/// Near zero the closed form cancels, and five terms of the series are exact.
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    let (square, closed) = (x * x, 1.0 - 2.0 / (1.0 + exp(2.0 * x)));
+    let series = polynomial(square, [-1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
+    if square < 0.09 { x + x * square * series } else { closed }
+}
+
+/// NaN wins.
+#[inline(always)]
+pub fn greatest(x: f32, y: f32) -> f32 {
+    if x > y || x.is_nan() { x } else { y }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_follows_f64_and_keeps_nan_and_the_infinities() {
+        type Pair = (&'static str, fn(f32) -> f32, fn(f64) -> f64, f64);
+        let all: [Pair; 4] = [
+            ("exp", exp, f64::exp, 3e-7),
+            ("ln", ln, f64::ln, 4e-7),
+            ("logistic", logistic, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
+            ("tanh", tanh, f64::tanh, 1e-6),
+        ];
+        let edges = [0.0, 1e-20, 1e30, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        for (name, ours, exact, bound) in all {
+            for x in (-9000..9000).map(|at| at as f32 / 73.0).chain(edges) {
+                let (got, wanted) = (ours(x), exact(x.into()));
+                let is_near = (f64::from(got) - wanted).abs() <= bound * wanted.abs() + 1e-37;
+                let is_same = got == wanted as f32 || (got.is_nan() && wanted.is_nan());
+                assert!((is_near && wanted.is_finite()) || is_same, "{name}({x}) is {got}, not {wanted}");
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The native CPU backend. It reads the same tables as a GPU's kernels, and a block is one thread's task.
+
+#![allow(
+    clippy::needless_range_loop,
+    reason = "loops over registers must unroll, with no iterator left to inline"
+)]
+
+mod atom;
+mod dispatch;
+mod gemm;
+mod layers;
+pub mod math;
+mod passes;
+mod pool;
+mod setup;
+mod simd;
+#[cfg(all(test, feature = "harness"))]
+mod tests;
+mod work;
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use std::{env, thread};
+
+use dispatch::Kernels;
+pub use dispatch::instruction_sets;
+use gemm::Scratch;
+pub use passes::{Passes, Rows};
+use pool::Pool;
+use work::Work;
+
+use super::host_memory::{HostMemory, InHostMemory};
+use super::{Argument, Backend, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, locked};
+use crate::arch::{Arch, CpuArch, Isa};
+use crate::bindings::kernel::Stamp;
+use crate::error::{Error, Result};
+use crate::kernels::{Element, Entry, Loop};
+
+pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
+pub const MOST_THREADS: usize = 1024;
+/// For a system that does not tell.
+const ASSUMED_L2_BYTES: usize = 512 << 10;
+
+pub static PLATFORM: Platform = Platform {
+    name: "cpu",
+    forms: "`cpu`, `cpu:ISA`",
+    parse: |name| match name {
+        None => Ok(Detail::None),
+        Some(name) => Isa::named(name).map(|isa| Detail::Name(isa.name())),
+    },
+    describe: |id| Ok(describe(id, arch_of(id)?)),
+    open: |id| Ok(Arc::new(Cpu::new(id, arch_of(id)?, HostMemory::plain())?)),
+};
+
+pub struct Cpu {
+    info: DeviceInfo,
+    arch: CpuArch,
+    memory: HostMemory,
+    pool: Mutex<Pool>,
+    /// One for each thread.
+    scratches: Vec<ThreadScratch>,
+    opened: Instant,
+}
+
+/// Fresh pages, which take no memory until their thread touches them.
+struct ThreadScratch(region::Allocation);
+
+// SAFETY: it owns its pages, which any thread may unmap.
+unsafe impl Send for ThreadScratch {}
+
+// SAFETY: only the thread of that number uses it, and only within a launch.
+unsafe impl Sync for ThreadScratch {}
+
+/// What the variable says, or else the cores that the process's affinity and its cgroup leave it.
+pub fn threads() -> Result<usize> {
+    let Some(text) = env::var_os(THREADS_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+    };
+    let count = text.to_string_lossy().trim().parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
+    count.ok_or_else(|| {
+        Error::Invalid(format!("{THREADS_VARIABLE} is {text:?}, and must be from 1 to {MOST_THREADS}"))
+    })
+}
+
+fn arch_of(id: DeviceId) -> Result<CpuArch> {
+    let all = instruction_sets();
+    let isa = match id.detail {
+        Detail::Name(name) => all.iter().find(|isa| isa.name() == name),
+        _ => all.last(),
+    };
+    let lacking = || {
+        let names = Vec::from_iter(all.iter().map(|isa| isa.name())).join(", ");
+        Error::Unsupported(format!("there is no {id}; this CPU has {names}"))
+    };
+    Ok(CpuArch { isa: *isa.ok_or_else(lacking)?, threads: threads()? as u32, l2_bytes: l2_bytes() })
+}
+
+fn l2_bytes() -> usize {
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").unwrap_or_default();
+    size.trim().trim_end_matches('K').parse::<usize>().map_or(ASSUMED_L2_BYTES, |kib| kib << 10)
+}
+
+/// The processor's name for itself.
+fn model_name() -> String {
+    let all = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let name = all.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+    name.unwrap_or(env::consts::ARCH).into()
+}
+
+fn describe(id: DeviceId, arch: CpuArch) -> DeviceInfo {
+    let source =
+        [include_str!("gemm/mod.rs"), include_str!("gemm/microkernel.rs"), include_str!("gemm/dot.rs")];
+    DeviceInfo {
+        kernels_hash: Some(xxhash_rust::xxh3::xxh3_64(source.concat().as_bytes())),
+        has_host_memory: true,
+        ..DeviceInfo::new(id, model_name(), Arch::Cpu(arch))
+    }
+}
+
+/// The device with the best instruction set that the CPU has.
+pub fn best() -> DeviceId {
+    PLATFORM.device(Detail::None)
+}
+
+impl Cpu {
+    fn new(id: DeviceId, arch: CpuArch, memory: HostMemory) -> Result<Self> {
+        assert!(instruction_sets().contains(&arch.isa));
+        let refused =
+            |error: &dyn Display| Error::Device(format!("cannot start {} threads: {error}", arch.threads));
+        let pool = Pool::new(arch.threads as usize).map_err(|error| refused(&error))?;
+        let scratch =
+            |_| region::alloc(size_of::<Scratch>(), region::Protection::READ_WRITE).map(ThreadScratch);
+        let scratches =
+            (0..arch.threads).map(scratch).collect::<region::Result<_>>().map_err(|error| refused(&error))?;
+        Ok(Self {
+            info: describe(id, arch),
+            arch,
+            memory,
+            pool: pool.into(),
+            scratches,
+            opened: Instant::now(),
+        })
+    }
+
+    /// With a page that faults after each allocation.
+    #[cfg(test)]
+    pub fn guarded(isa: Isa, threads: u32, l2_bytes: usize) -> super::Shared {
+        let id = DeviceId { platform: &PLATFORM, detail: Detail::Name(isa.name()) };
+        Arc::new(Self::new(id, CpuArch { isa, threads, l2_bytes }, HostMemory::guarded()).unwrap())
+    }
+
+    pub fn passes(&self, element: Element) -> Passes {
+        Kernels::new(self.arch.isa, element.tag).passes
+    }
+
+    /// Calls `work(thread, task)` for each task, on the pool. Each thread starts on an even run of them.
+    pub fn for_each(&self, tasks: u32, work: &(dyn Fn(usize, usize) + Sync)) {
+        locked(&self.pool).for_each(tasks, &|thread, task, _| work(thread, task as usize));
+    }
+
+    /// The rate of multiply-adds on registers alone, in GFLOP/s, with all threads at once for about 0.1 ms.
+    pub fn measure_peak(&self, element: Element) -> f64 {
+        let (peak, threads) = (Kernels::new(self.arch.isa, element.tag).peak, self.arch.threads);
+        let (arrived, all) = (AtomicU32::new(0), Mutex::new(Vec::new()));
+        self.for_each(threads, &|_, _| {
+            // SAFETY: `new` checked the instruction set.
+            let run = || unsafe { peak(50_000) };
+            // Wakes the vector units, and the other threads meanwhile.
+            run();
+            arrived.fetch_add(1, Ordering::Relaxed);
+            while arrived.load(Ordering::Relaxed) < threads {
+                thread::yield_now();
+            }
+            let measured = (Instant::now(), run(), Instant::now());
+            locked(&all).push(measured);
+        });
+        let whole =
+            |x: (Instant, f64, Instant), y: (Instant, f64, Instant)| (x.0.min(y.0), x.1 + y.1, x.2.max(y.2));
+        let (start, operations, end) = locked(&all).drain(..).reduce(whole).expect("it has a thread");
+        operations / (end - start).as_secs_f64() / 1e9
+    }
+
+    /// The low word of a count of nanoseconds.
+    fn ticks(&self) -> u32 {
+        self.opened.elapsed().as_nanos() as u32
+    }
+}
+
+impl InHostMemory for Cpu {
+    fn host_memory(&self) -> &HostMemory {
+        &self.memory
+    }
+}
+
+impl Backend for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn ticks_per_us(&self) -> Result<Option<f64>> {
+        Ok(Some(1000.0))
+    }
+
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        let _alone = self.memory.lock();
+        let lacking = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
+        // SAFETY: the caller's promise.
+        let (dtype, stamps) = unsafe {
+            match argument {
+                Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.stamps),
+                Argument::Recurrence(layer) => (layer.dtype, layer.stamps),
+                Argument::Runs(launch) => return Ok(setup::table_from_counts(launch)),
+                Argument::Routing(routing) => return Ok(setup::table_from_ends(routing)),
+                Argument::Parcel(parcel) => return Ok(setup::upload_table(parcel)),
+                Argument::BiasPairs(_) => return Err(lacking()),
+            }
+        };
+        let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(lacking)?;
+        let (stamps, argument) = (stamps.expose_provenance(), &argument);
+        locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
+            let (scratch, l2_bytes) =
+                (self.scratches[thread].0.as_ptr::<Scratch>().cast_mut(), self.arch.l2_bytes);
+            let start = (stamps != 0).then(|| self.ticks());
+            // SAFETY: the caller's promise, which covers a stamp for each block, and `new` checked the instruction set.
+            unsafe {
+                kernel(&Work { argument: *argument, blocks: grid.blocks, block, next, scratch, l2_bytes });
+                if let Some(start) = start {
+                    let stamp = Stamp { start, end: self.ticks(), unit: thread as u32 };
+                    std::ptr::with_exposed_provenance_mut::<Stamp>(stamps).add(block as usize).write(stamp);
+                }
+            }
+        });
+        Ok(())
+    }
+}

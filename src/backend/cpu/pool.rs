@@ -1,0 +1,200 @@
+//! A persistent thread pool. A launch is one hand-off, and allocates nothing.
+
+use std::cell::UnsafeCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+use std::{hint, io, mem, thread};
+
+/// How long an idle worker spins before it sleeps: a few times what waking it takes.
+const SPIN: Duration = Duration::from_micros(200);
+
+// The fields of `Shared::state`, below which it counts the workers that are in the job.
+const OPEN: u64 = 1 << 31;
+const GENERATION: u64 = 1 << 32;
+
+type Job = dyn Fn(usize) + Sync;
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<thread::Thread>,
+    /// For each thread, the blocks that it has yet to start.
+    queues: Box<[BlockRange]>,
+}
+
+struct Shared {
+    state: AtomicU64,
+    /// Written only while no worker is in a job and none can enter.
+    job: UnsafeCell<&'static Job>,
+    has_panicked: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+// SAFETY: `state` orders every access to `job`.
+unsafe impl Sync for Shared {}
+
+/// The first block in the low half, and the end in the high one. It has a pair of cache lines to itself.
+#[derive(Default)]
+#[repr(align(128))]
+struct BlockRange(AtomicU64);
+
+fn packed(first: u32, end: u32) -> u64 {
+    u64::from(end) << 32 | u64::from(first)
+}
+
+fn unpacked(range: u64) -> (u32, u32) {
+    (range as u32, (range >> 32) as u32)
+}
+
+impl BlockRange {
+    /// Its first block, and the one after that if it has one.
+    fn take_first(&self) -> Option<(u32, Option<u32>)> {
+        let rest = |range| Some(unpacked(range)).filter(|(first, end)| first < end).map(|_| range + 1);
+        let (first, end) = unpacked(self.0.fetch_update(Relaxed, Relaxed, rest).ok()?);
+        Some((first, (first + 1 < end).then_some(first + 1)))
+    }
+
+    fn take_last_half(&self) -> Option<u64> {
+        let middle = |(first, end): (u32, u32)| (first < end).then(|| first + (end - first) / 2);
+        let rest = |range| Some(packed(unpacked(range).0, middle(unpacked(range))?));
+        let whole = unpacked(self.0.fetch_update(Relaxed, Relaxed, rest).ok()?);
+        Some(packed(middle(whole)?, whole.1))
+    }
+}
+
+/// Yields now and then, for a thread that shares this one's core.
+fn pause(spins: &mut u32) {
+    *spins = spins.wrapping_add(1);
+    if spins.is_multiple_of(256) { thread::yield_now() } else { hint::spin_loop() }
+}
+
+impl Shared {
+    fn serve(&self, thread: usize) {
+        let (mut last_generation, mut idle_since, mut spins) = (0, Instant::now(), 0);
+        while !self.is_closed.load(Relaxed) {
+            let is_new = |state: &u64| state & OPEN != 0 && state / GENERATION != last_generation;
+            let enter = |state| Some(state).filter(is_new).map(|state| state + 1);
+            if let Ok(state) = self.state.fetch_update(Acquire, Relaxed, enter) {
+                // SAFETY: the job stays as it is, and alive, until the workers in it have left.
+                let job = unsafe { *self.job.get() };
+                if catch_unwind(AssertUnwindSafe(|| job(thread))).is_err() {
+                    self.has_panicked.store(true, Relaxed);
+                }
+                self.state.fetch_sub(1, Release);
+                (last_generation, idle_since) = (state / GENERATION, Instant::now());
+            } else if spins % 64 == 0 && idle_since.elapsed() > SPIN {
+                thread::park();
+                idle_since = Instant::now();
+            } else {
+                pause(&mut spins);
+            }
+        }
+    }
+}
+
+impl Pool {
+    /// The thread that hands it work is one of the `threads`.
+    pub fn new(threads: usize) -> io::Result<Self> {
+        let (state, has_panicked, is_closed) = Default::default();
+        let shared = Arc::new(Shared { state, job: UnsafeCell::new(&|_| ()), has_panicked, is_closed });
+        let queues = (0..threads).map(|_| BlockRange::default()).collect();
+        let mut pool = Self { shared, workers: Vec::new(), queues };
+        for index in 1..threads {
+            let (shared, builder) = (pool.shared.clone(), thread::Builder::new().name("wavefill".into()));
+            pool.workers.push(builder.spawn(move || shared.serve(index))?.thread().clone());
+        }
+        Ok(pool)
+    }
+
+    /// Calls `work(thread, block, next)` for each block. `next` is the block that the thread expects to take next.
+    ///
+    /// Each thread starts with its own run of consecutive blocks, so neighbours share a cache, and so do repeated
+    /// launches. One that has finished steals half of what another has left.
+    pub fn for_each(&mut self, blocks: u32, work: &(dyn Fn(usize, u32, Option<u32>) + Sync)) {
+        let (queues, threads) = (&self.queues, self.queues.len().min(blocks as usize));
+        if threads <= 1 {
+            return (0..blocks)
+                .for_each(|block| work(0, block, Some(block + 1).filter(|&next| next < blocks)));
+        }
+        let first_of =
+            |thread: usize| (u64::from(blocks) * thread.min(threads) as u64 / threads as u64) as u32;
+        for (thread, queue) in queues.iter().enumerate() {
+            queue.0.store(packed(first_of(thread), first_of(thread + 1)), Relaxed);
+        }
+        self.hand_off(threads, &|thread| {
+            loop {
+                while let Some((block, next)) = queues[thread].take_first() {
+                    work(thread, block, next);
+                }
+                let mut others = queues[thread + 1..].iter().chain(&queues[..thread]);
+                let Some(stolen) = others.find_map(BlockRange::take_last_half) else { return };
+                queues[thread].0.store(stolen, Relaxed);
+            }
+        });
+    }
+
+    /// Runs `job` here, and on each worker that wakes before that returns. None is waited for that has not begun,
+    /// so the pool also works in a child of `fork`, which has no workers.
+    fn hand_off(&self, threads: usize, job: &(dyn Fn(usize) + Sync)) {
+        let Shared { state, has_panicked, .. } = &*self.shared;
+        // SAFETY: the only caller holds the pool alone, no worker is in a job, and all leave before this returns.
+        unsafe { *self.shared.job.get() = mem::transmute::<&(dyn Fn(usize) + Sync), &'static Job>(job) };
+        state.fetch_add(GENERATION + OPEN, Release);
+        self.workers[..threads - 1].iter().for_each(thread::Thread::unpark);
+        let outcome = catch_unwind(AssertUnwindSafe(|| job(0)));
+        state.fetch_sub(OPEN, AcqRel);
+        let mut spins = 0;
+        while !state.load(Acquire).is_multiple_of(OPEN) {
+            pause(&mut spins);
+        }
+        let in_worker = has_panicked.swap(false, Relaxed);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        assert!(!in_worker, "a worker of the pool panicked");
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.is_closed.store(true, Release);
+        self.workers.iter().for_each(thread::Thread::unpark);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::sync::atomic::AtomicU32;
+
+    use super::*;
+
+    #[test]
+    fn every_block_runs_once_whether_workers_spin_or_sleep() {
+        for threads in [1, 2, 7] {
+            let mut pool = Pool::new(threads).unwrap();
+            for launch in 0..3000 {
+                let runs = Vec::from_iter((0..launch % 97).map(|_| AtomicU32::new(0)));
+                pool.for_each(runs.len() as u32, &|_, block, _| {
+                    _ = runs[block as usize].fetch_add(1, Relaxed)
+                });
+                assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+                if launch % 100 == 0 {
+                    thread::sleep(3 * SPIN);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn sleeping_workers_wake_and_a_panic_in_one_reaches_the_caller() {
+        let (mut pool, all) = (Pool::new(3).unwrap(), Barrier::new(3));
+        thread::sleep(20 * SPIN);
+        let work = |thread, _, _| {
+            all.wait();
+            assert_ne!(thread, 2);
+        };
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.for_each(3, &work))).is_err());
+        pool.for_each(3, &|_, _, _| _ = all.wait());
+    }
+}

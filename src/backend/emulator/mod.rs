@@ -1,0 +1,143 @@
+//! The emulator: a GPU's kernels, compiled for the host and held to that GPU's rules. It is for checking, not speed.
+
+mod block;
+mod fiber;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::thread;
+
+use block::TeamRunner;
+
+use super::host_memory::{HostMemory, InHostMemory};
+use super::{
+    Argument, Backend, Cooperation, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, Teaming,
+};
+use crate::arch::{Arch, Family, GpuArch};
+use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
+use crate::error::{Error, Result};
+use crate::kernels::{self, Entry, HostKernel};
+
+pub static PLATFORM: Platform = Platform {
+    name: "host",
+    forms: "`host`, `host:ARCH`",
+    parse: |name| {
+        let named =
+            |name| GpuArch::named(name).ok_or_else(|| format!("`{name}` is not one of {}", GpuArch::names()));
+        name.map_or(Ok(default_arch()), named).map(|arch| Detail::Name(arch.name))
+    },
+    describe: |id| Ok(Emulator::of(id).info),
+    open: |id| Ok(Arc::new(Emulator::of(id))),
+};
+
+pub struct Emulator {
+    info: DeviceInfo,
+    arch: GpuArch,
+    memory: HostMemory,
+    /// Seeds each launch's order of blocks and waves, so that no two launches share one.
+    launches: AtomicU64,
+}
+
+pub fn default_arch() -> GpuArch {
+    GpuArch::named("gfx942").expect("the table has MI300")
+}
+
+pub fn id_of(arch: &GpuArch) -> DeviceId {
+    PLATFORM.device(Detail::Name(arch.name))
+}
+
+impl Emulator {
+    pub fn new(arch: GpuArch) -> Self {
+        let plain = DeviceInfo::new(id_of(&arch), PLATFORM.name.into(), Arch::Gpu(arch));
+        let info = DeviceInfo { is_emulated: true, has_host_memory: true, ..plain };
+        Self { info, arch, memory: HostMemory::guarded(), launches: AtomicU64::new(1) }
+    }
+
+    fn of(id: DeviceId) -> Self {
+        let named = if let Detail::Name(name) = id.detail { GpuArch::named(name) } else { None };
+        Self::new(named.unwrap_or_else(default_arch))
+    }
+}
+
+impl InHostMemory for Emulator {
+    fn host_memory(&self) -> &HostMemory {
+        &self.memory
+    }
+}
+
+impl Backend for Emulator {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        let wave = self.arch.family.wave();
+        let (team, is_resident) = match grid.teaming {
+            Teaming::Alone => (1, true),
+            Teaming::Cluster(size) => {
+                (size, self.arch.family == Family::Hopper && size <= MOST_CLUSTER_BLOCKS)
+            }
+            Teaming::Cooperative(size) => (size, self.cooperation(entry, grid)? != Cooperation::Refused),
+        };
+        let fits = (1..=self.arch.most_blocks(grid.threads)).contains(&grid.blocks.into())
+            && grid.threads <= entry.threads
+            && grid.threads.is_multiple_of(wave)
+            && grid.lds_bytes <= self.arch.block_lds_bytes()
+            && grid.blocks.is_multiple_of(team);
+        if !fits || !is_resident {
+            return Err(Error::Device(format!(
+                "{} would refuse to launch {} with {grid:?}",
+                self.arch.name, entry.name
+            )));
+        }
+        let (_alone, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
+        let kernel = kernels::host_kernel(self.arch.family, entry);
+        // SAFETY: the caller's promise.
+        unsafe { run_grid(kernel, [wave, team], grid, &argument, seed) }
+    }
+
+    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+        let room =
+            kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.units;
+        let together = if let Teaming::Cluster(size) = grid.teaming { size } else { grid.blocks };
+        Ok(if room < together { Cooperation::Refused } else { Cooperation::Anywhere })
+    }
+
+    /// Between two of a wave's polls, every block of its team has a turn.
+    fn spin_limit(&self) -> u32 {
+        256
+    }
+}
+
+/// Runs the teams in a shuffled order on every core. Most have one block.
+///
+/// # Safety
+/// `kernel` is sound to run on `argument` for every thread of `grid`.
+unsafe fn run_grid(
+    kernel: HostKernel,
+    [wave, team]: [u32; 2],
+    grid: Grid,
+    argument: &Argument,
+    seed: u64,
+) -> Result<()> {
+    let mut order: Vec<u32> = (0..grid.blocks).step_by(team as usize).collect();
+    fastrand::Rng::with_seed(seed).shuffle(&mut order);
+    let taken = AtomicUsize::new(0);
+    let take_team = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
+    let work = |core: usize| {
+        let Some(first) = take_team() else { return Ok(()) };
+        // SAFETY: the caller's promise; the runner is dropped before the argument.
+        let mut runner = unsafe {
+            TeamRunner::new(kernel, argument.as_ptr(), [wave, team], grid, seed << 16 | core as u64)?
+        };
+        [first].into_iter().chain(std::iter::from_fn(take_team)).try_for_each(|block| runner.run(block))
+    };
+    // On threads of its own: a caller's pool may be waiting for this very launch.
+    let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..cores).map(|core| scope.spawn(move || work(core))).collect();
+        others
+            .into_iter()
+            .fold(work(0), |outcome, other| outcome.and(other.join().expect("a runner does not panic")))
+    })
+}

@@ -1,0 +1,76 @@
+//! Which GPU a thread's calls go to.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::runtime::{Runtime, Table};
+use crate::backend::loader::checked;
+use crate::error::Result;
+
+/// A GPU as the runtime names it. On CUDA that is its primary context, which other libraries use too.
+pub struct Context {
+    device: i32,
+    primary: *mut c_void,
+}
+
+/// Gives the thread back the GPU that it had.
+pub struct Entered<'a> {
+    runtime: &'a Runtime,
+    /// HIP's, if it was another.
+    before: Option<i32>,
+}
+
+impl Runtime {
+    /// It is kept for the life of the process.
+    pub(super) fn context(&self, index: u32) -> Result<Context> {
+        let (device, mut primary) = (self.device(index)?, ptr::null_mut());
+        if let Table::Cuda(table) = self.table {
+            // SAFETY: `device` is the runtime's own handle, and the call writes one more.
+            unsafe { checked!(self, table, cuDevicePrimaryCtxRetain(&mut primary, device))? };
+        }
+        Ok(Context { device, primary: primary.cast() })
+    }
+
+    /// The GPU that this thread has chosen, or else the first.
+    pub fn current_device(&self) -> u32 {
+        let mut device = 0;
+        // SAFETY: each writes one integer, or fails and leaves it.
+        _ = unsafe {
+            match self.table {
+                Table::Hip(table) => checked!(self, table, hipGetDevice(&mut device)),
+                Table::Cuda(table) => checked!(self, table, cuCtxGetDevice(&mut device)),
+            }
+        };
+        device as u32
+    }
+
+    pub(super) fn enter(&self, context: &Context) -> Result<Entered<'_>> {
+        let mut before = None;
+        // SAFETY: the handles are the runtime's own.
+        unsafe {
+            match self.table {
+                Table::Hip(table) => {
+                    before = Some(self.current_device() as i32).filter(|&own| own != context.device);
+                    before.map_or(Ok(()), |_| checked!(self, table, hipSetDevice(context.device)))?;
+                }
+                Table::Cuda(table) => checked!(self, table, cuCtxPushCurrent_v2(context.primary.cast()))?,
+            }
+        }
+        Ok(Entered { runtime: self, before })
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it undoes what `enter` did, on the same thread.
+        _ = unsafe {
+            match (self.runtime.table, self.before) {
+                (Table::Hip(_), None) => Ok(()),
+                (Table::Hip(table), Some(device)) => checked!(self.runtime, table, hipSetDevice(device)),
+                (Table::Cuda(table), _) => {
+                    checked!(self.runtime, table, cuCtxPopCurrent_v2(&mut ptr::null_mut()))
+                }
+            }
+        };
+    }
+}

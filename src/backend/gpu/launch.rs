@@ -1,0 +1,119 @@
+//! The runtimes' ways to start a kernel.
+
+use std::ffi::c_void;
+use std::{mem, ptr};
+
+use super::runtime::{Runtime, Table, call, either};
+use crate::backend::loader::checked;
+use crate::backend::{Argument, Cooperation, Grid, RawStream, Teaming};
+use crate::bindings::cuda;
+use crate::error::Result;
+
+/// Lends CUDA's description of a launch.
+fn configured<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunchConfig) -> T) -> T {
+    // SAFETY: zeros are valid for all of them.
+    let ([mut overlap, mut cluster], mut config): ([cuda::CUlaunchAttribute; 2], cuda::CUlaunchConfig) =
+        unsafe { mem::zeroed() };
+    overlap.id = cuda::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    let mut attributes = Vec::from_iter(grid.overlaps.then_some(overlap));
+    if let Teaming::Cluster(size) = grid.teaming {
+        cluster.id = cuda::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+        (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) = (size, 1, 1);
+        attributes.push(cluster);
+    }
+    (config.gridDimX, config.gridDimY, config.gridDimZ) = (grid.blocks, 1, 1);
+    (config.blockDimX, config.blockDimY, config.blockDimZ) = (grid.threads, 1, 1);
+    (config.sharedMemBytes, config.hStream) = (grid.lds_bytes, stream.cast());
+    (config.attrs, config.numAttrs) = (attributes.as_mut_ptr(), attributes.len() as u32);
+    call(&config)
+}
+
+impl Runtime {
+    /// A small partition of a GPU takes only small clusters.
+    ///
+    /// # Safety
+    /// The function's module is loaded, on the thread's GPU.
+    pub(super) unsafe fn holds_a_cluster(&self, function: *mut c_void, grid: Grid) -> bool {
+        let (Table::Cuda(table), mut clusters) = (self.table, 0) else { return false };
+        // SAFETY: the caller's promise, and it writes one integer.
+        let asked = configured(ptr::null_mut(), grid, |config| unsafe {
+            checked!(self, table, cuOccupancyMaxActiveClusters(&mut clusters, function.cast(), config))
+        });
+        asked.is_ok() && clusters > 0
+    }
+
+    pub(super) fn cooperation(&self, index: u32) -> Result<Cooperation> {
+        let attribute =
+            either!(self, hipDeviceAttributeCooperativeLaunch | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
+        Ok(match self.table {
+            _ if self.attribute(self.device(index)?, attribute)? == 0 => Cooperation::Refused,
+            Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => Cooperation::Refused,
+            // Only its latest versions capture this call, and a graph may be replayed on another queue.
+            Table::Hip(_) => Cooperation::OutsideGraphs,
+            Table::Cuda(_) => Cooperation::Anywhere,
+        })
+    }
+
+    /// # Safety
+    /// As for `Backend::launch`, and the function's GPU is the thread's.
+    pub(super) unsafe fn launch(
+        &self,
+        stream: RawStream,
+        function: *mut c_void,
+        grid: Grid,
+        argument: Argument,
+    ) -> Result<()> {
+        let Grid { blocks, threads, lds_bytes, overlaps, teaming, .. } = grid;
+        let mut arguments = [argument.as_ptr().cast_mut()];
+        let arguments = arguments.as_mut_ptr();
+        // SAFETY: every entry point takes one argument, which the call copies, as it does the configuration.
+        // The rest is the caller's promise.
+        unsafe {
+            match (self.table, teaming, overlaps) {
+                (_, Teaming::Cooperative(_), _) => call!(
+                    self,
+                    hipModuleLaunchCooperativeKernel
+                        | cuLaunchCooperativeKernel(
+                            function.cast(),
+                            blocks,
+                            1,
+                            1,
+                            threads,
+                            1,
+                            1,
+                            lds_bytes,
+                            stream.cast(),
+                            arguments
+                        )
+                ),
+                (Table::Cuda(table), Teaming::Cluster(_), _) | (Table::Cuda(table), _, true) => {
+                    configured(stream, grid, |config| {
+                        checked!(
+                            self,
+                            table,
+                            cuLaunchKernelEx(config, function.cast(), arguments, ptr::null_mut())
+                        )
+                    })
+                }
+                _ => call!(
+                    self,
+                    hipModuleLaunchKernel
+                        | cuLaunchKernel(
+                            function.cast(),
+                            blocks,
+                            1,
+                            1,
+                            threads,
+                            1,
+                            1,
+                            lds_bytes,
+                            stream.cast(),
+                            arguments,
+                            ptr::null_mut()
+                        )
+                ),
+            }
+        }
+    }
+}

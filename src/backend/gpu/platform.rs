@@ -1,0 +1,87 @@
+//! Finding and opening the GPUs of HIP and of CUDA.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use super::{Gpu, GpuInfo, Runtime};
+use crate::arch::{Arch, GpuArch, Vendor};
+use crate::backend::{Detail, DeviceId, DeviceInfo, Platform};
+use crate::error::{Error, Result};
+use crate::kernels;
+
+pub static HIP: Platform = platform("hip", "`hip:N`");
+pub static CUDA: Platform = platform("cuda", "`cuda:N`");
+
+const fn platform(name: &'static str, forms: &'static str) -> Platform {
+    Platform {
+        name,
+        forms,
+        parse: Platform::numbered,
+        describe: |id| Ok(describe(id, &runtime_with(id)?.describe(id.index())?)),
+        open: |id| Ok(Arc::new(Gpu::open(runtime_with(id)?.clone(), id.index())?)),
+    }
+}
+
+fn platform_of(vendor: Vendor) -> &'static Platform {
+    if vendor == Vendor::Amd { &HIP } else { &CUDA }
+}
+
+pub fn id_of(vendor: Vendor, index: u32) -> DeviceId {
+    platform_of(vendor).device(Detail::Index(index))
+}
+
+pub fn vendor_of(id: DeviceId) -> Option<Vendor> {
+    Vendor::ALL.into_iter().find(|&vendor| id.is_of(platform_of(vendor)))
+}
+
+/// The vendor's runtime and how many GPUs it has, if any.
+fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
+    static RUNTIMES: [OnceLock<Result<(Runtime, u32)>>; 2] = [const { OnceLock::new() }; 2];
+    let load = || {
+        let runtime = Runtime::of_this_program(vendor)?;
+        match runtime.device_count()? {
+            0 => Err(Error::Unsupported("its runtime lists none".into())),
+            count => Ok((runtime, count)),
+        }
+    };
+    let found = RUNTIMES[vendor as usize].get_or_init(load).as_ref();
+    found.map_err(|why| Error::Unsupported(format!("no {vendor} GPU: {why}")))
+}
+
+fn runtime_with(id: DeviceId) -> Result<&'static Runtime> {
+    match runtime(vendor_of(id).expect("it is of these platforms"))? {
+        (runtime, count) if id.index() < *count => Ok(runtime),
+        (_, count) => Err(Error::Invalid(format!("there is no {id}; the runtime lists {count}"))),
+    }
+}
+
+/// The GPU that this thread has chosen, or else the first, of the runtime that the program has loaded.
+pub fn current() -> Result<DeviceId> {
+    // Decided before any is loaded here: a CUDA program on a machine that also has ROCm means its own GPU.
+    static IN_ORDER: LazyLock<[Vendor; 2]> = LazyLock::new(|| {
+        let mut vendors = Vendor::ALL;
+        vendors.sort_by_key(|&vendor| !Runtime::is_loaded(vendor));
+        vendors
+    });
+    let mut reasons = Vec::new();
+    for vendor in *IN_ORDER {
+        match runtime(vendor) {
+            Ok((runtime, _)) => return Ok(id_of(vendor, runtime.current_device())),
+            Err(why) => reasons.push(why.to_string()),
+        }
+    }
+    Err(Error::Unsupported(reasons.join("; ")))
+}
+
+pub fn describe(id: DeviceId, found: &GpuInfo) -> DeviceInfo {
+    let code = kernels::code_for(&found.arch_name);
+    let arch = code.clone().map(|(arch, _)| Arch::Gpu(GpuArch { units: found.units, ..arch }));
+    let (code, size) = (code.ok().map(|(_, code)| code), (found.arch_name.clone(), found.units));
+    DeviceInfo {
+        memory_bytes: Some(found.memory_bytes),
+        kernel_compiler: code.map(|code| code.compiler.into()),
+        kernels_hash: code.map(|code| code.hash),
+        is_gpu: true,
+        vendor: vendor_of(id),
+        ..DeviceInfo::without_kernels(id, found.name.clone(), size, arch.map_err(Error::Unsupported))
+    }
+}

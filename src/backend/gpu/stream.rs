@@ -1,0 +1,264 @@
+//! Streams, events and graphs.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::runtime::{Runtime, call, either};
+use crate::arch::Vendor;
+use crate::backend::locked;
+use crate::error::{Error, Result};
+
+pub struct Stream {
+    runtime: Arc<Runtime>,
+    handle: *mut c_void,
+    /// What the streams beside it wait for.
+    fork: Mutex<Option<Event>>,
+}
+
+pub struct Event {
+    runtime: Arc<Runtime>,
+    handle: *mut c_void,
+}
+
+pub struct Graph {
+    runtime: Arc<Runtime>,
+    handle: *mut c_void,
+}
+
+/// Holds a stream's later work back until it is opened or dropped.
+pub struct Gate(Sender<()>);
+
+impl Gate {
+    /// False if it had already opened by itself.
+    pub fn open(self) -> bool {
+        self.0.send(()).is_ok()
+    }
+}
+
+impl Runtime {
+    /// # Safety
+    /// The stream is alive.
+    unsafe fn capture_status(&self, stream: *mut c_void) -> Result<u32> {
+        let mut status = 0;
+        // SAFETY: the caller's promise, and it writes one enum.
+        unsafe { call!(self, hipStreamIsCapturing | cuStreamIsCapturing(stream.cast(), &mut status))? };
+        Ok(status)
+    }
+
+    /// # Safety
+    /// As above.
+    pub(super) unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let status = unsafe { self.capture_status(stream)? };
+        Ok(status != either!(self, hipStreamCaptureStatusNone | CU_STREAM_CAPTURE_STATUS_NONE))
+    }
+}
+
+impl Stream {
+    pub(super) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
+        let mut handle = ptr::null_mut::<c_void>();
+        let flags = either!(runtime, hipStreamNonBlocking | CU_STREAM_NON_BLOCKING);
+        // SAFETY: it writes one handle.
+        unsafe {
+            call!(runtime, hipStreamCreateWithFlags | cuStreamCreate((&raw mut handle).cast(), flags))?
+        };
+        Ok(Self { runtime: runtime.clone(), handle, fork: Mutex::default() })
+    }
+
+    pub fn handle(&self) -> *mut c_void {
+        self.handle
+    }
+
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        unsafe { self.runtime.is_capturing(self.handle) }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(self.runtime, hipStreamSynchronize | cuStreamSynchronize(self.handle.cast())) }
+    }
+
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe {
+            call!(self.runtime, hipEventRecord | cuEventRecord(event.handle.cast(), self.handle.cast()))
+        }
+    }
+
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe {
+            call!(
+                self.runtime,
+                hipStreamWaitEvent | cuStreamWaitEvent(self.handle.cast(), event.handle.cast(), 0)
+            )
+        }
+    }
+
+    /// What `enqueue` puts on the other streams starts behind this one, which ends up behind it. Each has an event.
+    pub fn beside<'a>(
+        &self,
+        others: impl ExactSizeIterator<Item = (&'a Self, &'a Event)> + Clone,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if others.len() > 0 {
+            self.fork(others.clone().map(|(other, _)| other))?;
+        }
+        let outcome = enqueue();
+        // Joined even after a failure, so that no stream is left at work on operands that are about to go.
+        for (other, done) in others {
+            other.record(done)?;
+            self.wait_for(done)?;
+        }
+        outcome
+    }
+
+    fn fork<'a>(&self, mut others: impl Iterator<Item = &'a Self>) -> Result<()> {
+        // Those versions name a node twice among another's dependencies, refuse that, and never end the capture.
+        if self.runtime.vendor == Vendor::Amd && self.runtime.version()? < (6, 1) && self.is_capturing()? {
+            return Err(Error::Unsupported("HIP captures several streams only from 6.1 on".into()));
+        }
+        let mut fork = locked(&self.fork);
+        let fork = match &mut *fork {
+            Some(event) => event,
+            none => none.insert(Event::new(&self.runtime, false)?),
+        };
+        self.record(fork).and_then(|()| others.try_for_each(|other| other.wait_for(fork)))
+    }
+
+    /// Records what `enqueue` puts on this stream, and on streams that wait for it, instead of running it. If
+    /// that fails and the stream still `is_capturing`, HIP has no way to end that.
+    pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        // Before HIP 6.4.1, an event that is recorded first in a capture keeps the nodes of the capture before.
+        *locked(&self.fork) = None;
+        let (runtime, mut handle) = (&self.runtime, ptr::null_mut::<c_void>());
+        let instantiate = |recorded: *mut c_void| {
+            // SAFETY: the graph is alive, and the call writes one handle.
+            unsafe {
+                call!(
+                    runtime,
+                    hipGraphInstantiateWithFlags
+                        | cuGraphInstantiateWithFlags((&raw mut handle).cast(), recorded.cast(), 0)
+                )
+            }
+        };
+        let outcome = self.with_recording(enqueue, instantiate);
+        if outcome.is_err() {
+            // HIP leaves a stream spoilt until another capture has ended on it.
+            let spoilt =
+                either!(runtime, hipStreamCaptureStatusInvalidated | CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+            // SAFETY: the stream is alive.
+            if unsafe { runtime.capture_status(self.handle) } == Ok(spoilt) {
+                _ = self.with_recording(|| Ok(()), |_| Ok(()));
+            }
+            runtime.forget_error();
+        }
+        outcome.map(|()| Graph { runtime: runtime.clone(), handle })
+    }
+
+    /// The recording lasts only while `take` has it.
+    fn with_recording(
+        &self,
+        enqueue: impl FnOnce() -> Result<()>,
+        take: impl FnOnce(*mut c_void) -> Result<()>,
+    ) -> Result<()> {
+        let (runtime, stream, mut recorded) = (&self.runtime, self.handle, ptr::null_mut::<c_void>());
+        let mode = either!(runtime, hipStreamCaptureModeRelaxed | CU_STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the stream is alive, ending writes at most one handle, and a capture that began always ends.
+        unsafe {
+            call!(runtime, hipStreamBeginCapture | cuStreamBeginCapture_v2(stream.cast(), mode))?;
+            let enqueued = enqueue();
+            let ended = call!(
+                runtime,
+                hipStreamEndCapture | cuStreamEndCapture(stream.cast(), (&raw mut recorded).cast())
+            );
+            let outcome = enqueued.and(ended).and_then(|()| take(recorded));
+            if !recorded.is_null() {
+                _ = call!(runtime, hipGraphDestroy | cuGraphDestroy(recorded.cast()));
+            }
+            outcome
+        }
+    }
+
+    /// # Safety
+    /// All the memory that the captured work uses is still allocated.
+    pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
+        // SAFETY: the stream is alive, and the rest is the caller's promise.
+        unsafe { graph.launch(self.handle) }
+    }
+
+    /// The gate opens by itself after `patience`, so a call that synchronises behind it cannot deadlock.
+    pub fn gate(&self, patience: Duration) -> Result<Gate> {
+        type Waiter = (Receiver<()>, Duration);
+        unsafe extern "C" fn wait<S>(_: *mut S, _: u32, waiter: *mut c_void) {
+            // SAFETY: this is the box made below, and the runtime calls back exactly once.
+            let (opened, patience) = *unsafe { Box::from_raw(waiter.cast::<Waiter>()) };
+            _ = opened.recv_timeout(patience);
+        }
+        let (open, opened) = mpsc::channel();
+        let waiter = Box::into_raw(Box::<Waiter>::new((opened, patience)));
+        // SAFETY: the stream is alive, and the callback owns `waiter` and calls nothing of the runtime's.
+        unsafe {
+            call!(
+                self.runtime,
+                hipStreamAddCallback | cuStreamAddCallback(self.handle.cast(), Some(wait), waiter.cast(), 0)
+            )?
+        };
+        Ok(Gate(open))
+    }
+}
+
+impl Graph {
+    /// # Safety
+    /// The stream is alive, and all the memory that the captured work uses is still allocated.
+    pub(super) unsafe fn launch(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.runtime, hipGraphLaunch | cuGraphLaunch(self.handle.cast(), stream.cast())) }
+    }
+}
+
+impl Event {
+    pub(super) fn new(runtime: &Arc<Runtime>, keeps_time: bool) -> Result<Self> {
+        let mut handle = ptr::null_mut::<c_void>();
+        let flags = match keeps_time {
+            true => either!(runtime, hipEventDefault | CU_EVENT_DEFAULT),
+            false => either!(runtime, hipEventDisableTiming | CU_EVENT_DISABLE_TIMING),
+        };
+        // SAFETY: it writes one handle.
+        unsafe { call!(runtime, hipEventCreateWithFlags | cuEventCreate((&raw mut handle).cast(), flags))? };
+        Ok(Self { runtime: runtime.clone(), handle })
+    }
+
+    /// Both events must have been reached.
+    pub fn microseconds_since(&self, earlier: &Self) -> Result<f64> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both are alive, and it writes one float.
+        unsafe {
+            call!(
+                self.runtime,
+                hipEventElapsedTime
+                    | cuEventElapsedTime(&mut milliseconds, earlier.handle.cast(), self.handle.cast())
+            )?;
+        }
+        Ok(f64::from(milliseconds) * 1e3)
+    }
+}
+
+macro_rules! destroy_on_drop {
+    ($owner:ty, $hip:ident | $cuda:ident) => {
+        impl Drop for $owner {
+            fn drop(&mut self) {
+                // SAFETY: this value alone owns the handle, and the runtime lets work in flight finish.
+                _ = unsafe { call!(self.runtime, $hip | $cuda(self.handle.cast())) };
+            }
+        }
+    };
+}
+
+destroy_on_drop!(Stream, hipStreamDestroy | cuStreamDestroy_v2);
+destroy_on_drop!(Event, hipEventDestroy | cuEventDestroy_v2);
+destroy_on_drop!(Graph, hipGraphExecDestroy | cuGraphExecDestroy);

@@ -1,0 +1,131 @@
+//! Finds a vendor's shared libraries at run time.
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+
+use libloading::Library;
+
+use crate::arch::Vendor;
+use crate::arch::installation::{named_roots, root_variables, search_path, usual_root};
+use crate::error::Error;
+
+impl From<libloading::Error> for Error {
+    fn from(error: libloading::Error) -> Self {
+        Self::Device(error.source().map_or(error.to_string(), ToString::to_string))
+    }
+}
+
+pub struct Loaded<Table: 'static> {
+    /// Never unloaded: a library's own threads and exit handlers would outlive its code.
+    pub table: &'static Table,
+    /// A bare name where the system's loader found it.
+    pub path: PathBuf,
+}
+
+/// Loads the first of `names` from the first place that has one, so that a toolkit which the environment names
+/// wins over a newer one elsewhere. `first` are folders to try before all others.
+pub fn load<Table>(
+    vendor: impl Into<Option<Vendor>>,
+    names: &[String],
+    first: &[PathBuf],
+    bind: impl FnOnce(Library) -> Result<Table, Error>,
+) -> Result<Loaded<Table>, Error> {
+    let (library, path) = find(vendor.into(), names, first).map_err(Error::Unsupported)?;
+    let table = bind(library)?;
+    Ok(Loaded { table: Box::leak(table.into()), path })
+}
+
+/// The first of `names` that is in the process already, under any path.
+pub fn already_loaded<Table>(
+    names: &[String],
+    bind: impl FnOnce(Library) -> Result<Table, Error>,
+) -> Option<Result<Loaded<Table>, Error>> {
+    let flags = libc::RTLD_NOLOAD | libc::RTLD_LAZY;
+    // SAFETY: with these flags nothing is loaded, so no initialiser runs.
+    let find = |name| Some((unsafe { libloading::os::unix::Library::open(Some(name), flags) }.ok()?, name));
+    let (library, name) = names.iter().find_map(find)?;
+    Some(bind(library.into()).map(|table| Loaded { table: Box::leak(table.into()), path: name.into() }))
+}
+
+/// Where the other libraries of this one's installation are. Nowhere, if the system's loader found it.
+pub fn beside(library: &Path) -> Vec<PathBuf> {
+    Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned))
+}
+
+pub fn folders_of(root: PathBuf) -> [PathBuf; 2] {
+    [root.join("lib64"), root.join("lib")]
+}
+
+fn find(vendor: Option<Vendor>, names: &[String], first: &[PathBuf]) -> Result<(Library, PathBuf), String> {
+    let by_system_loader = PathBuf::new();
+    let folders = first
+        .iter()
+        .cloned()
+        .chain(vendor.into_iter().flat_map(named_roots).flat_map(folders_of))
+        .chain(search_path("LD_LIBRARY_PATH"))
+        .chain([by_system_loader])
+        .chain(vendor.map(usual_root).into_iter().flat_map(folders_of));
+
+    let mut first_fault = None;
+    for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
+        // SAFETY: loading runs the library's initialisers, and it is the vendor's library, where the user put it.
+        match unsafe { Library::new(&path) } {
+            Ok(library) => return Ok((library, path)),
+            Err(error) if path.is_absolute() && path.exists() => {
+                let cause = Error::from(error);
+                first_fault.get_or_insert(format!("{} does not load: {cause}", path.display()));
+            }
+            Err(_) => {}
+        }
+    }
+    Err(first_fault.unwrap_or_else(|| {
+        let under = |vendor| {
+            let [root, other_root] = root_variables(vendor);
+            format!("under {root}, {other_root} or {}, ", usual_root(vendor).display())
+        };
+        let before: String = first.iter().map(|folder| format!("in {}, ", folder.display())).collect();
+        format!(
+            "{} not found {before}{}on LD_LIBRARY_PATH, or among the system's libraries",
+            names.join(" / "),
+            vendor.map(under).unwrap_or_default()
+        )
+    }))
+}
+
+/// A function of a generated table, or the error that the library is too old to have it.
+macro_rules! function {
+    ($table:expr, $name:ident) => {
+        $table.$name.as_ref().map_err(|_| {
+            $crate::error::Error::Unsupported(
+                concat!("the installed library is too old to have ", stringify!($name)).into(),
+            )
+        })
+    };
+}
+
+/// Calls a function of a generated table, and has `$checker.check(name, status)` judge what it returns.
+macro_rules! checked {
+    ($checker:expr, $table:expr, $name:ident($($argument:expr),*)) => {
+        $crate::backend::loader::function!($table, $name)
+            .and_then(|function| $checker.check(stringify!($name), function($($argument),*)))
+    };
+}
+pub(crate) use {checked, function};
+
+/// The text in a buffer that a C function filled.
+pub fn text_of(buffer: &[std::ffi::c_char]) -> String {
+    let bytes: &[u8] = bytemuck::cast_slice(buffer);
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// A status code's name from a library, or its number.
+///
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe fn status_name(name: *const std::ffi::c_char, status: u32) -> String {
+    if name.is_null() {
+        return format!("status {status}");
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned()
+}

@@ -1,0 +1,171 @@
+//! A device and one of its streams.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytemuck::Pod;
+
+use super::alarm::Alarm;
+use super::{Buffer, RawStream, Shared, Stream, locked};
+use crate::error::{Error, Result};
+
+/// Enough for a few bindings that are made and dropped in turn.
+const MOST_SPARES: usize = 4;
+
+pub struct Queue {
+    pub device: Shared,
+    stream: RawStream,
+    /// Workspaces that bindings have finished with. Work on one stream runs in order, so the next binding can take
+    /// one without waiting, where freeing and allocating would each stall the device.
+    spares: Mutex<Vec<Buffer<u8>>>,
+    alarm: OnceLock<Alarm>,
+    _owner: Option<Box<dyn Stream>>,
+}
+
+// SAFETY: runtimes let any thread use a stream.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    pub fn new(device: &Shared) -> Result<Arc<Self>> {
+        let owner = device.create_stream()?;
+        let stream = owner.as_ref().map_or(device.own_stream(), |stream| stream.raw());
+        Ok(Self::on(device, stream, owner))
+    }
+
+    fn on(device: &Shared, stream: RawStream, owner: Option<Box<dyn Stream>>) -> Arc<Self> {
+        let (spares, alarm) = Default::default();
+        Arc::new(Self { device: device.clone(), stream, spares, alarm, _owner: owner })
+    }
+
+    /// On the device's own stream.
+    pub fn of(device: &Shared) -> Arc<Self> {
+        // SAFETY: the device owns the stream, and the queue keeps the device.
+        unsafe { Self::borrowing(device, device.own_stream()) }
+    }
+
+    /// # Safety
+    /// The stream is of this device, and is alive whenever the queue is given work.
+    pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
+        Self::on(device, stream, None)
+    }
+
+    pub fn stream(&self) -> RawStream {
+        self.stream
+    }
+
+    pub fn require_here<T>(&self, name: &str, buffer: &Buffer<T>) -> Result<()> {
+        let is_here = Arc::ptr_eq(buffer.device(), &self.device);
+        if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
+    }
+
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        unsafe { self.device.is_capturing(self.stream) }
+    }
+
+    /// A graph would keep the address of a copy's host memory, and use it long after it is gone.
+    pub fn require_no_capture(&self) -> Result<()> {
+        match self.is_capturing()? {
+            true => Err(Error::Invalid(
+                "a graph can capture only runs: bind and copy before its capture begins".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { self.device.synchronize(self.stream)? };
+        self.check_alarm(true)
+    }
+
+    /// The word that its kernels set where a wait does not end. It lasts as long as the queue.
+    pub fn alarm(&self) -> Result<*mut u32> {
+        if self.alarm.get().is_none() {
+            _ = self.alarm.set(Alarm::new(&self.device)?);
+        }
+        Ok(self.alarm.get().expect("it was just set").as_ptr())
+    }
+
+    /// It does not wait. Once `is_idle`, a failure is told for the last time.
+    pub fn check_alarm(&self, is_idle: bool) -> Result<()> {
+        self.alarm.get().map_or(Ok(()), |alarm| alarm.check(is_idle))
+    }
+
+    /// It waits, since `values` may be pinned.
+    pub fn write<T: Pod>(&self, to: &Buffer<T>, values: &[T]) -> Result<()> {
+        self.require_here("the buffer", to)?;
+        self.require_no_capture()?;
+        if values.len() != to.len() {
+            return Err(Error::Invalid(format!(
+                "{} values do not fill a buffer of {}",
+                values.len(),
+                to.len()
+            )));
+        }
+        // SAFETY: the buffer is here and as long, and `values` stays borrowed until the copy is done.
+        let written =
+            unsafe { self.device.write(self.stream, to.as_ptr().cast(), bytemuck::cast_slice(values)) };
+        written.and(self.synchronize())
+    }
+
+    /// It refuses first, since freeing the buffer after a later refusal would spoil the caller's capture.
+    fn allocate<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.require_no_capture().and_then(|()| Buffer::new(&self.device, len))
+    }
+
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.allocate(values.len())?;
+        self.write(&buffer, values).map(|()| buffer)
+    }
+
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = self.allocate(len)?;
+        self.fill(&buffer, 0).map(|()| buffer)
+    }
+
+    /// It does not wait.
+    pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, word: u32) -> Result<()> {
+        self.require_here("the buffer", buffer)?;
+        assert!(buffer.is_whole());
+        let words = (buffer.len() * size_of::<T>()).div_ceil(4);
+        // SAFETY: our own allocations are aligned, and end on a whole word.
+        unsafe { self.device.fill(self.stream, buffer.as_ptr().cast(), word, words) }
+    }
+
+    pub fn read<T: Pod>(&self, from: &Buffer<T>, values: &mut [T]) -> Result<()> {
+        self.require_here("the buffer", from)?;
+        self.require_no_capture()?;
+        assert_eq!(values.len(), from.len());
+        // SAFETY: the buffer is here and as long.
+        unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values))? };
+        self.check_alarm(true)
+    }
+
+    pub fn download<T: Pod>(&self, from: &Buffer<T>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); from.len()];
+        self.read(from, &mut values).map(|()| values)
+    }
+
+    /// At least this many bytes, for use on this stream alone.
+    pub fn take_workspace(&self, bytes: usize) -> Result<Buffer<u8>> {
+        let mut spares = locked(&self.spares);
+        match spares.iter().position(|spare| spare.len() >= bytes) {
+            Some(smallest) => Ok(spares.remove(smallest)),
+            // With room for a later, larger plan. Host memory is cheap to allocate, and its guard page is more use
+            // right at the end.
+            None if self.device.info().has_host_memory => Buffer::new(&self.device, bytes),
+            None => Buffer::new(&self.device, bytes + bytes.min(1 << 20)),
+        }
+    }
+
+    pub fn give_back(&self, workspace: Buffer<u8>) {
+        let mut spares = locked(&self.spares);
+        let place = spares.partition_point(|spare| spare.len() < workspace.len());
+        spares.insert(place, workspace);
+        if spares.len() > MOST_SPARES {
+            spares.remove(0);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The native CPU's entry points, and the limits that its planner and its kernels share.
+
+use super::{Entry, Loop};
+use crate::arch::Precision;
+
+/// Of a tile. Each thread has scratch for the largest.
+pub const MOST_ROWS: usize = 256;
+pub const LARGEST_AREA: usize = 1 << 16;
+
+/// A block is one thread, and a tile may have any size.
+const fn entry(name: &'static str, main_loop: Loop, precision: Precision) -> Entry {
+    Entry { name, main_loop, convolves: false, precision, threads: 1, registers: 0, tiles: &[] }
+}
+
+pub fn gemm_entry(precision: Precision, convolves: bool) -> &'static Entry {
+    const CONVOLUTION: Entry = Entry { convolves: true, ..entry("cpu_conv", Loop::Core, Precision::F32) };
+    match precision {
+        _ if convolves => &CONVOLUTION,
+        Precision::F64 => &const { entry("cpu_gemm_f64", Loop::Core, Precision::F64) },
+        _ => &const { entry("cpu_gemm", Loop::Core, Precision::F32) },
+    }
+}
+
+/// Each serves every type of network.
+pub const LAYERS: [Entry; 2] = [
+    entry("cpu_channelwise", Loop::Channelwise, Precision::F32),
+    entry("cpu_map", Loop::Map, Precision::F32),
+];
+pub const CELLS: Entry = entry("cpu_cells", Loop::Cells, Precision::F32);
+
+#[inline(always)]
+pub fn knob(at: usize, default: usize) -> usize {
+    static ALL: std::sync::LazyLock<[Option<usize>; 16]> = std::sync::LazyLock::new(|| {
+        std::array::from_fn(|at| std::env::var(format!("K{at}")).ok()?.parse().ok())
+    });
+    ALL[at].unwrap_or(default)
+}

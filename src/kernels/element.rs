@@ -1,0 +1,59 @@
+//! The element types that the kernels have. Their tags are defined once, in hip/launch.h.
+
+use crate::arch::Precision;
+use crate::bindings::kernel::{ElementType, TYPE_BF16, TYPE_F16, TYPE_F32, TYPE_F64};
+use crate::error::{Error, Result};
+use crate::problem::{Dtype, Gemm};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Element {
+    pub dtype: Dtype,
+    /// What a launch tells the kernels.
+    pub tag: ElementType,
+    /// Which entry points serve it.
+    pub precision: Precision,
+}
+
+impl Element {
+    pub const ALL: [Self; 5] = [
+        Self { dtype: Dtype::F32, tag: TYPE_F32, precision: Precision::F32 },
+        Self { dtype: Dtype::Tf32, tag: TYPE_F32, precision: Precision::Tf32 },
+        Self { dtype: Dtype::F16, tag: TYPE_F16, precision: Precision::Half },
+        Self { dtype: Dtype::Bf16, tag: TYPE_BF16, precision: Precision::Half },
+        Self { dtype: Dtype::F64, tag: TYPE_F64, precision: Precision::F64 },
+    ];
+
+    pub fn of(dtype: Dtype) -> Result<Self> {
+        Self::ALL.into_iter().find(|element| element.dtype == dtype).ok_or_else(|| {
+            let name = if dtype.is_fp8() { "fp8" } else { "int8" };
+            Error::Unsupported(format!("{name} runs on the vendor's library alone"))
+        })
+    }
+
+    /// Of a group's A and B, which have one type throughout.
+    pub fn of_group(group: &[Gemm]) -> Result<Self> {
+        Self::of(group.first().map(Gemm::dtype).unwrap_or_default())
+    }
+
+    /// For a type that a planner has accepted.
+    pub fn planned(dtype: Dtype) -> Self {
+        Self::of(dtype).expect("the planner takes only types that have kernels")
+    }
+}
+
+/// As `BYTES_OF` in hip/launch.h.
+pub fn bytes_of(tag: ElementType) -> usize {
+    tag as usize & 0xf
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_has_just_our_types_and_their_tags_hold_their_sizes() {
+        assert_eq!(Element::ALL.map(|element| element.dtype), Dtype::ALL);
+        assert!(Element::ALL.iter().all(|element| bytes_of(element.tag) == element.dtype.bytes()));
+        assert!([Dtype::Fp8, Dtype::Int8].into_iter().all(|dtype| Element::of(dtype).is_err()));
+    }
+}
