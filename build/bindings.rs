@@ -34,7 +34,7 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-const LIBRARIES: [Library; 18] = [
+const LIBRARIES: [Library; 19] = [
     // OpenBLAS and BLIS have the same CBLAS calls as MKL.
     Library {
         module: "mkl",
@@ -92,6 +92,15 @@ const LIBRARIES: [Library; 18] = [
             LIBXSMM_MELTW_TYPE_UNARY_IDENTITY LIBXSMM_MELTW_TYPE_UNARY_RELU \
             LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_VNNI2 \
             LIBXSMM_MELTW_TYPE_BINARY_ADD LIBXSMM_MELTW_FLAG_BINARY_BCAST_COL_IN_0",
+        is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "libxsmm1",
+        table: "Libxsmm1",
+        header: "libxsmm_frontend.h",
+        appendix: "#include <libxsmm.h>",
+        functions: "libxsmm_([sd]mmdispatch|otrans)",
         is_newer: true,
         ..PLAIN
     },
@@ -378,12 +387,19 @@ pub fn generate() -> Result<()> {
     for library in LIBRARIES {
         let headers =
             search_path(if library.is_newer { "WAVEFILL_NEWER_HEADERS" } else { "WAVEFILL_HEADERS" });
-        if library.is_newer && !headers.iter().any(|folder| folder.join(library.header).exists()) {
+        // Its own folder comes first, since two versions of a library may both be listed.
+        let own = headers.iter().find(|folder| folder.join(library.header).exists());
+        if library.is_newer && own.is_none() {
             continue;
         }
         builder()
             .header_contents("wavefill.h", &format!("#include <{}>\n{}\n", library.header, library.appendix))
-            .clang_args(headers.iter().map(|folder| format!("-I{}", folder.display())))
+            .clang_args(
+                own.filter(|_| library.is_newer)
+                    .into_iter()
+                    .chain(&headers)
+                    .map(|folder| format!("-I{}", folder.display())),
+            )
             .clang_args([
                 "-D__HIP_PLATFORM_AMD__",
                 "-DROCBLAS_BETA_FEATURES_API",

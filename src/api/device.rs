@@ -43,7 +43,7 @@ impl Device {
             return Ok(known);
         }
         let shared = id.open()?;
-        let device = Self(Box::leak(Box::new(Opened { planner: Planner::new(&shared.arch()?), shared })));
+        let device = Self(Box::leak(Box::new(Opened { planner: Planner::new(shared.arch()?), shared })));
         opened.push(device);
         Ok(device)
     }

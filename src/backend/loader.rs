@@ -1,9 +1,11 @@
 //! Finds a vendor's shared libraries at run time.
 
 use std::error::Error as _;
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 
 use libloading::Library;
+use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::arch::Vendor;
 use crate::arch::installation::{named_roots, root_variables, search_path, usual_root};
@@ -30,7 +32,18 @@ pub fn load<Table>(
     first: &[PathBuf],
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
-    let (library, path) = find(vendor.into(), names, first).map_err(Error::Unsupported)?;
+    load_with(RTLD_LAZY | RTLD_LOCAL, vendor, names, first, bind)
+}
+
+/// The same, with these flags of `dlopen`.
+pub fn load_with<Table>(
+    flags: c_int,
+    vendor: impl Into<Option<Vendor>>,
+    names: &[String],
+    first: &[PathBuf],
+    bind: impl FnOnce(Library) -> Result<Table, Error>,
+) -> Result<Loaded<Table>, Error> {
+    let (library, path) = find(flags, vendor.into(), names, first).map_err(Error::Unsupported)?;
     let table = bind(library)?;
     Ok(Loaded { table: Box::leak(table.into()), path })
 }
@@ -42,7 +55,7 @@ pub fn already_loaded<Table>(
 ) -> Option<Result<Loaded<Table>, Error>> {
     let flags = libc::RTLD_NOLOAD | libc::RTLD_LAZY;
     // SAFETY: with these flags nothing is loaded, so no initialiser runs.
-    let find = |name| Some((unsafe { libloading::os::unix::Library::open(Some(name), flags) }.ok()?, name));
+    let find = |name| Some((unsafe { unix::Library::open(Some(name), flags) }.ok()?, name));
     let (library, name) = names.iter().find_map(find)?;
     Some(bind(library.into()).map(|table| Loaded { table: Box::leak(table.into()), path: name.into() }))
 }
@@ -56,7 +69,12 @@ pub fn folders_of(root: PathBuf) -> [PathBuf; 2] {
     [root.join("lib64"), root.join("lib")]
 }
 
-fn find(vendor: Option<Vendor>, names: &[String], first: &[PathBuf]) -> Result<(Library, PathBuf), String> {
+fn find(
+    flags: c_int,
+    vendor: Option<Vendor>,
+    names: &[String],
+    first: &[PathBuf],
+) -> Result<(Library, PathBuf), String> {
     let by_system_loader = PathBuf::new();
     let folders = first
         .iter()
@@ -69,8 +87,8 @@ fn find(vendor: Option<Vendor>, names: &[String], first: &[PathBuf]) -> Result<(
     let mut first_fault = None;
     for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
         // SAFETY: loading runs the library's initialisers, and it is the vendor's library, where the user put it.
-        match unsafe { Library::new(&path) } {
-            Ok(library) => return Ok((library, path)),
+        match unsafe { unix::Library::open(Some(&path), flags) } {
+            Ok(library) => return Ok((library.into(), path)),
             Err(error) if path.is_absolute() && path.exists() => {
                 let cause = Error::from(error);
                 first_fault.get_or_insert(format!("{} does not load: {cause}", path.display()));

@@ -9,8 +9,10 @@ use super::timer::Sample;
 const WARM_UP: Duration = Duration::from_millis(100);
 
 /// `take` gives a sample of one of the entrants. An error ends it all, and comes with that entrant's number.
+/// With `spares_the_slow`, those far behind the two fastest get fewer samples.
 pub fn interleave<E>(
     entrants: usize,
+    spares_the_slow: bool,
     mut take: impl FnMut(usize) -> Result<Sample, E>,
 ) -> Result<Vec<Samples>, (usize, E)> {
     let mut take = |entrant| take(entrant).map_err(|error| (entrant, error));
@@ -26,11 +28,11 @@ pub fn interleave<E>(
         // One that is slow leaves early. The others stay to the end, stable or not.
         order.retain(|&entrant| !all[entrant].have_had_their_time());
         let is_overtime = began.elapsed() >= BUDGET;
-        if is_overtime && entrants > 2 && all[0].len() > 0 {
+        if spares_the_slow && entrants > 2 && all[0].len() > 0 {
             // A speed-up needs only the two fastest, so the rest of the time goes to those near them.
             let mut medians = Vec::from_iter(all.iter().map(Samples::median));
             medians.sort_by(f64::total_cmp);
-            order.retain(|&entrant| !all[entrant].are_far_behind(medians[1]));
+            order.retain(|&entrant| !all[entrant].are_far_behind(medians[1], is_overtime));
         }
         if order.iter().all(|&entrant| all[entrant].are_enough(is_overtime)) {
             return Ok(all);
@@ -52,7 +54,7 @@ mod tests {
     fn a_slowdown_that_sets_in_while_sampling_hits_all_alike() {
         // From its first warm-up sample on, the machine gets slower with every sample that anyone takes.
         let mut taken = 0.0;
-        let all = interleave(3, |_| {
+        let all = interleave(3, false, |_| {
             taken += 1.0;
             Ok::<_, ()>(Sample { call_us: 1e4 + taken, ..Sample::default() })
         });

@@ -89,8 +89,10 @@ impl Samples {
     }
 
     /// Whether it is so far behind this time that more samples could change no ranking.
-    pub fn are_far_behind(&self, time_us: f64) -> bool {
-        self.len() >= FEWEST_SAMPLES && self.sorted[0] > FAR_BEHIND * time_us
+    pub fn are_far_behind(&self, time_us: f64, is_overtime: bool) -> bool {
+        let least = if self.len() >= SAMPLES_TO_TRUST { self.interval().0 } else { self.sorted[0] };
+        (self.len() >= SAMPLES_TO_TRUST || (is_overtime && self.len() >= FEWEST_SAMPLES))
+            && least > FAR_BEHIND * time_us
     }
 
     pub fn were_mostly_late(&self) -> bool {

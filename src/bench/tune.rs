@@ -127,7 +127,8 @@ impl Trial {
                 }
             });
         }
-        let all = interleave(runners.len(), |turn| runners[turn].sample()).map_err(|(_, error)| error)?;
+        let all =
+            interleave(runners.len(), false, |turn| runners[turn].sample()).map_err(|(_, error)| error)?;
         let mut timed = runners.iter().zip(all).map(|(runner, samples)| Ok(runner.finish()?.with(&samples)));
         outcomes.into_iter().filter_map(|settled| settled.map(Ok).or_else(|| timed.next())).collect()
     }

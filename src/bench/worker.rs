@@ -151,7 +151,7 @@ impl Worker {
                 (0..runners.len()).filter(|&at| (has_gpu && !entries[runners[at]].is_on_cpu) == is_on_gpu),
             );
             let sample = |turn: usize| self.ask(&Step::Sample(alike[turn]), patience(runners[alike[turn]]));
-            let all = match interleave(alike.len(), sample) {
+            let all = match interleave(alike.len(), !is_on_gpu, sample) {
                 Ok(all) => all,
                 Err((turn, error)) => {
                     self.stop();

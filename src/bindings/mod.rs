@@ -26,6 +26,7 @@ pub mod hip6;
 pub mod hipblaslt;
 pub mod kernel;
 pub mod libxsmm;
+pub mod libxsmm1;
 pub mod magma;
 pub mod miopen;
 pub mod mkl;

@@ -83,7 +83,7 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
 /// The outputs, and how many launches they took.
 fn compute(graph: &Graph, dtype: Dtype, queue: &Arc<Queue>) -> crate::Result<(Vec<Tensor>, usize)> {
     let program = graph.lower(Style::Pieces, dtype)?;
-    let plan = program.plan(&Planner::new(&queue.device.arch()?))?;
+    let plan = program.plan(&Planner::new(queue.device.arch()?))?;
     let upload = |&id: &usize| queue.upload(&graph.known(id).expect("every input was given").to_bytes(dtype));
     let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());
     let inputs = graph.inputs.iter().map(upload).collect::<crate::Result<Vec<_>>>()?;

@@ -247,7 +247,7 @@ impl Lineup {
             match (wanted, obstacle) {
                 // These are named beside each speed-up.
                 (Implementation::CpuLibrary(library, _), _) if shares_cores => {
-                    _ = comparison.missing.insert(library.name.into(), library.package.into())
+                    _ = comparison.missing.insert(library.name.into(), library.to_install().into())
                 }
                 (_, Obstacle::Missing(why)) => warnings.push(why),
                 _ => {}

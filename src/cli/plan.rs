@@ -78,7 +78,7 @@ pub fn plan(
     if device.is_none() && arch.gpu().is_none() {
         text += "No GPU was found; --arch plans for one, such as --arch gfx942.\n";
     }
-    let (planner, mut lines, mut declined) = (Planner::new(&arch), Vec::new(), Declined::default());
+    let (planner, mut lines, mut declined) = (Planner::new(arch), Vec::new(), Declined::default());
     for (suite, group) in groups(&suites) {
         let launches = match launches(&planner, group) {
             Ok(launches) => launches,

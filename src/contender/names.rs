@@ -206,7 +206,7 @@ impl Peer {
 
     pub fn how_to_get(self) -> String {
         let advice = match self {
-            Self::Cpu(library) => return format!("Run `{}`", conda_install([library.package])),
+            Self::Cpu(library) => return format!("Run `{}`", conda_install([library.to_install()])),
             Self::Blas(Vendor::Amd) => {
                 "Install the rocBLAS of the same ROCm (package rocblas or librocblas-dev)"
             }

@@ -4,7 +4,7 @@ use super::{Entry, Loop};
 use crate::arch::Precision;
 
 /// Of a tile. Each thread has scratch for the largest.
-pub const MOST_ROWS: usize = 256;
+pub const MOST_ROWS: usize = 512;
 pub const LARGEST_AREA: usize = 1 << 16;
 
 /// A block is one thread, and a tile may have any size.
@@ -27,11 +27,3 @@ pub const LAYERS: [Entry; 2] = [
     entry("cpu_map", Loop::Map, Precision::F32),
 ];
 pub const CELLS: Entry = entry("cpu_cells", Loop::Cells, Precision::F32);
-
-#[inline(always)]
-pub fn knob(at: usize, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<[Option<usize>; 16]> = std::sync::LazyLock::new(|| {
-        std::array::from_fn(|at| std::env::var(format!("K{at}")).ok()?.parse().ok())
-    });
-    ALL[at].unwrap_or(default)
-}

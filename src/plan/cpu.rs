@@ -1,43 +1,48 @@
-//! The planner for CPUs. Large tiles reuse their operands, and small ones leave no thread idle at the end, so each
-//! product gets the largest tile whose block is a small share of one thread's work.
+//! The planner for CPUs. A large tile reuses its operands, and a small one leaves the other threads less to wait for
+//! at the end. Each product gets the tile and the split with the least of both costs together.
 
 use super::planner::Tiler;
 use super::{BlockTile, Choice, Estimate, Members, Plan, PlannedRun, Rule, Shape, Sharing, Split, too_large};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
 use crate::kernels::Tile;
-use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS, gemm_entry, knob};
+use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS, gemm_entry};
 use crate::problem::Dtype;
 
 /// Of a hand-off to the pool.
 pub const START_US: f32 = 0.5;
-// The model's core is a typical one, whose cycles only size blocks against each other.
+// The model's cycles only size blocks against each other. Those of operands and reductions were fitted on a Zen 3.
 const CYCLES_PER_US: f32 = 3000.0;
 const BYTES_PER_CYCLE: f32 = 32.0;
 /// Finding a block, and setting up its loops.
-const BLOCK_CYCLES: f32 = 200.0;
-/// No block is cut below this, and tiny products are batched up to it.
-const SHORTEST_BLOCK_CYCLES: f32 = 8000.0;
-
-/// The model's cost of cutting a tile below these would outweigh the shorter tail.
-const FEWEST_ROWS: u32 = 24;
-const PANEL_VECTORS: u32 = 4;
-const SHORTEST_SLICE: u32 = 1024;
+const BLOCK_CYCLES: f32 = 400.0;
+/// For each vector of a split-K slice's sums, which another core may have to fetch.
+const REDUCTION_CYCLES: f32 = 12.0;
+/// For each vector of A that a block packs, or reads where it lies.
+const PACKED_A_CYCLES: f32 = 8.0;
+const IN_PLACE_A_CYCLES: f32 = 0.15;
+/// For each vector of B that it packs, with and without a transposition.
+const TRANSPOSED_B_CYCLES: f32 = 5.0;
+const PACKED_B_CYCLES: f32 = 3.5;
+/// About the longest K-tile that the kernels take.
+const K_TILE: u32 = 1024;
+/// Tiny products are batched up to a block of this length.
+const BATCH_CYCLES: f32 = 20_000.0;
+const SHORTEST_SLICE: u32 = 256;
 
 pub struct CpuPlanner(pub CpuArch);
 
-/// How finely work is cut.
+/// What `tune` varies.
 #[derive(Clone, Copy)]
-struct Grain {
-    blocks_per_thread: f32,
-    most_rows: u32,
-    /// C's share of L2.
-    l2_divisor: usize,
+struct Weights {
+    /// The share of the last block that the other threads wait for.
+    tail: f32,
+    /// The most that a K-tile of A, and a tile of C, may take of L2. A streams from the next level well enough.
+    a_share: f32,
+    c_share: f32,
 }
 
-fn usual() -> Grain {
-    Grain { blocks_per_thread: knob(5, 24) as f32, most_rows: knob(6, 256) as u32, l2_divisor: knob(7, 8) }
-}
+const USUAL: Weights = Weights { tail: 0.5, a_share: 2.0, c_share: 0.25 };
 
 /// The tile of `wavefill-fixed`.
 const FIXED: Tile = Tile { rows: 64, cols: 64 };
@@ -45,10 +50,14 @@ const FIXED: Tile = Tile { rows: 64, cols: 64 };
 /// What the model knows of a core, in one element type.
 struct Core {
     lanes: u32,
-    /// Values of k that a multiply-add takes, and how many of those a cycle does.
+    /// The vectors across a micro-kernel's usual tile.
+    panel: u32,
+    /// How many values of k a vector of sums takes in a cycle.
     k_per_cycle: f32,
     element_bytes: f32,
     sum_bytes: usize,
+    /// Whether A is copied even where k is adjacent.
+    packs_a: bool,
 }
 
 pub fn traffic_us(arch: &CpuArch, bytes: f32) -> f32 {
@@ -56,16 +65,21 @@ pub fn traffic_us(arch: &CpuArch, bytes: f32) -> f32 {
 }
 
 impl Core {
-    fn cycles(&self, rows: u32, cols: u32, k: u32) -> f32 {
-        // A last few columns are dot products, which take little more than their share of a vector.
-        let vectors = (cols.div_ceil(self.lanes) as f32).min(1.5 * cols as f32 / self.lanes as f32);
-        let [rows, cols, k] = [rows, cols, k].map(|size| size as f32);
-        let bytes = ((rows + cols) * k + rows * cols) * self.element_bytes;
-        rows * (vectors * k / self.k_per_cycle + 4.0) + bytes / BYTES_PER_CYCLE
+    fn packs(&self, shape: &Shape) -> bool {
+        self.packs_a || shape.a.k != 1
     }
 
-    fn of_product(&self, shape: &Shape) -> f32 {
-        self.cycles(shape.m, shape.n, shape.k)
+    /// For a tile of a product, and some of its k.
+    fn cycles(&self, shape: &Shape, rows: u32, cols: u32, k: u32) -> f32 {
+        // A last few columns are dot products, which take little more than their share of a vector.
+        let vectors = (cols.div_ceil(self.lanes) as f32).min(1.5 * cols as f32 / self.lanes as f32);
+        let per_a = if self.packs(shape) { PACKED_A_CYCLES } else { IN_PLACE_A_CYCLES };
+        let per_b = if shape.b.line == 1 { PACKED_B_CYCLES } else { TRANSPOSED_B_CYCLES };
+        let [rows, cols, k, lanes] = [rows, cols, k, self.lanes].map(|size| size as f32);
+        let operands = (per_a * rows / lanes + per_b * vectors) * k;
+        rows * (vectors * k / self.k_per_cycle + 2.0)
+            + operands
+            + rows * cols * self.element_bytes / BYTES_PER_CYCLE
     }
 }
 
@@ -79,50 +93,83 @@ impl CpuPlanner {
         let (isa, dtype, sum_bytes) = (self.0.isa, members.element.dtype, members.precision.sum_bytes());
         let pairs = if (isa, dtype) == (Isa::Avx512Bf16, Dtype::Bf16) { 2.0 } else { 1.0 };
         let pipes = if isa.vector_bytes() == 64 { 1.0 } else { 2.0 };
+        let packs_a = members.convolves || (dtype.bytes() == 2 && pairs == 1.0);
+        let panel = if matches!(isa, Isa::Portable | Isa::Avx2) { 3 } else { 4 };
         Core {
             lanes: isa.vector_bytes() / sum_bytes,
+            panel,
             k_per_cycle: pairs * pipes,
             element_bytes: dtype.bytes() as f32,
             sum_bytes: sum_bytes as usize,
+            packs_a,
         }
     }
 
-    /// The cycles that no block should pass. One thread has no tail to shorten.
-    fn longest_block(&self, members: &Members, grain: Grain) -> f32 {
+    /// What each cycle of a block's length adds to the time of its product, as a share of that: any product may be
+    /// the one that ends the launch, and then the other threads wait.
+    fn tail_cost(&self, members: &Members, weights: Weights) -> f32 {
         let core = self.core(members);
-        let all: f32 = members.shapes().map(|shape| shape.count as f32 * core.of_product(shape)).sum();
-        match self.0.threads {
-            1 => f32::INFINITY,
-            threads => (all / (threads as f32 * grain.blocks_per_thread)).max(SHORTEST_BLOCK_CYCLES),
-        }
+        let all: f32 = members
+            .shapes()
+            .map(|shape| shape.count as f32 * core.cycles(shape, shape.m, shape.n, shape.k))
+            .sum();
+        weights.tail * (self.0.threads - 1) as f32 / all.max(1.0)
     }
 
-    fn pick(&self, core: &Core, shape: &Shape, grain: Grain, longest: f32) -> (Tile, Split) {
-        let area = (self.0.l2_bytes / grain.l2_divisor / core.sum_bytes).clamp(1 << 12, LARGEST_AREA) as u32;
-        let (panel, all_vectors) = (PANEL_VECTORS * core.lanes, shape.n.div_ceil(core.lanes));
-        let cycles = |rows, vectors: u32| core.cycles(rows, shape.n.min(vectors * core.lanes), shape.k);
-        let mut rows = evened(shape.m, grain.most_rows.min(area / panel));
-        let mut vectors = evened(all_vectors, area / rows / core.lanes);
-        // Halving the longer side keeps the most reuse.
-        while cycles(rows, vectors) > longest {
-            let (can_cut_rows, can_cut_cols) = (rows >= 2 * FEWEST_ROWS, vectors > PANEL_VECTORS + 1);
-            if can_cut_cols && (!can_cut_rows || vectors * core.lanes * knob(8, 10) as u32 >= rows * 10) {
-                vectors = evened(all_vectors, vectors.div_ceil(2).max(PANEL_VECTORS));
-            } else if can_cut_rows {
-                rows = evened(shape.m, rows.div_ceil(2));
-            } else {
-                break;
+    fn pick(&self, core: &Core, shape: &Shape, weights: Weights, tail_cost: f32) -> (Tile, Split) {
+        let area = ((self.0.l2_bytes as f32 * weights.c_share) as usize / core.sum_bytes)
+            .clamp(1 << 12, LARGEST_AREA - MOST_ROWS * core.lanes as usize) as u32;
+        // A last vector is too little for a tile of its own.
+        let (panel, whole) = (core.panel * core.lanes, shape.n.div_ceil(core.lanes));
+        let spare = u32::from(whole > 1 && whole % core.panel == 1);
+        let all_vectors = whole - spare;
+        let cost = |[rows, vectors, slices]: [u32; 3]| {
+            let (down, across) = (shape.m.div_ceil(rows), all_vectors.div_ceil(vectors));
+
+            let reduction =
+                if slices > 1 { REDUCTION_CYCLES * (rows * vectors) as f32 + BLOCK_CYCLES } else { 0.0 };
+
+            let whole = core.cycles(shape, shape.m, shape.n, shape.k);
+            let repeated = (down - 1) as f32 * core.cycles(shape, 0, shape.n, shape.k)
+                + (across - 1) as f32 * core.cycles(shape, shape.m, 0, shape.k);
+            let blocks = down as f32 * across as f32 * slices as f32;
+            let all = whole + repeated + blocks * (BLOCK_CYCLES + reduction);
+            all * (1.0 + tail_cost * all / blocks)
+        };
+        // A packed A must stay in L2, and fewer rows of it leave room for a longer K-tile.
+        let (share, k) = if core.packs(shape) {
+            (weights.a_share / 2.0, K_TILE)
+        } else {
+            (weights.a_share, shape.k.clamp(1, K_TILE))
+        };
+        let most_rows = ((self.0.l2_bytes as f32 * share / k as f32) as usize / core.sum_bytes)
+            .clamp(16, MOST_ROWS) as u32;
+        let rows = evened(shape.m, most_rows.min(area / panel));
+        let mut best =
+            [rows, (area / rows / panel * core.panel).min(all_vectors.next_multiple_of(core.panel)), 1];
+        loop {
+            let [rows, vectors, slices] = best;
+            let cuts = [
+                (vectors > core.panel)
+                    .then(|| [rows, (vectors / core.panel).div_ceil(2) * core.panel, slices]),
+                (rows > 8).then(|| [evened(shape.m, rows.div_ceil(2)), vectors, slices]),
+                (shape.k / slices >= 2 * SHORTEST_SLICE).then(|| [rows, vectors, 2 * slices]),
+            ];
+            match cuts.into_iter().flatten().map(|cut| (cost(cut), cut)).min_by(|x, y| x.0.total_cmp(&y.0)) {
+                Some((least, cut)) if least < cost(best) => best = cut,
+                _ => {
+                    return (
+                        Tile { rows, cols: (vectors + spare) * core.lanes },
+                        Split::into_parts(shape, slices),
+                    );
+                }
             }
         }
-        // A reduction costs a pass over the tile for each slice, so k is split only for blocks that are far too long.
-        let excess = cycles(rows, vectors) / longest;
-        let slices = if excess > 4.0 { (excess as u32).min(shape.k / SHORTEST_SLICE) } else { 1 };
-        (Tile { rows, cols: vectors * core.lanes }, Split::into_parts(shape, slices))
     }
 
-    fn at_grain(&self, members: &Members, grain: Grain, batches: bool) -> Option<Plan> {
-        let (core, longest) = (self.core(members), self.longest_block(members, grain));
-        self.assemble(members, batches, |_, shape| Some(self.pick(&core, shape, grain, longest)))
+    fn by_weights(&self, members: &Members, weights: Weights, batches: bool) -> Option<Plan> {
+        let (core, tail_cost) = (self.core(members), self.tail_cost(members, weights));
+        self.assemble(members, batches, |_, shape| Some(self.pick(&core, shape, weights, tail_cost)))
     }
 
     /// With `batches`, a block takes several products that are each one tile. `pick` is given a member's position.
@@ -138,14 +185,24 @@ impl CpuPlanner {
             let fits = (1..=MOST_ROWS).contains(&(tile.rows as usize))
                 && (1..=LARGEST_AREA).contains(&(tile.rows as usize * tile.cols as usize))
                 && tile.cols.is_multiple_of(core.lanes);
-            let block =
-                fits.then_some(BlockTile { tile, log_wave_rows: 0, log_wave_cols: 0, least_tile: 0 })?;
+            let spare_cols = tile.cols % tile.cols.clamp(1, core.panel * core.lanes);
+            let block = fits.then_some(BlockTile {
+                tile,
+                spare_cols,
+                log_wave_rows: 0,
+                log_wave_cols: 0,
+                least_tile: 0,
+            })?;
             let (down, across) = block.grid(&shape);
             let tiles = u64::from(down).checked_mul(across.into())?.checked_mul(split.parts.into())?;
-            let of_tile =
-                core.cycles(shape.m.div_ceil(down), shape.n.div_ceil(across), shape.k.min(split.part_depth));
+            let of_tile = core.cycles(
+                &shape,
+                shape.m.div_ceil(down),
+                shape.n.div_ceil(across),
+                shape.k.min(split.part_depth),
+            );
             let batch = if batches && tiles == 1 {
-                ((SHORTEST_BLOCK_CYCLES / of_tile) as u32).clamp(1, shape.count)
+                ((BATCH_CYCLES / of_tile) as u32).clamp(1, shape.count)
             } else {
                 1
             };
@@ -161,8 +218,13 @@ impl CpuPlanner {
                 latency,
             });
         }
-        // Threads take runs of consecutive blocks, and members that are neighbours tend to be so in memory.
-        runs.sort_unstable_by_key(|run| run.index);
+        // Each thread starts on an even run of blocks, and the last to finish sets the time. So the longest come
+        // first in each run, and the shortest are left to steal.
+        runs.sort_by(|x, y| y.latency.total_cmp(&x.latency));
+        let threads = self.0.threads as usize;
+        let runs = Vec::from_iter(
+            (0..threads).flat_map(|thread| runs.iter().skip(thread).step_by(threads).cloned()),
+        );
         let (arch, blocks) = (Arch::Cpu(self.0), runs.iter().map(|run| u64::from(run.blocks)).sum::<u64>());
         let work =
             runs.iter().map(|run| run.blocks as f32 * run.latency).sum::<f32>() / self.0.threads as f32;
@@ -188,11 +250,11 @@ impl CpuPlanner {
 
 impl Tiler for CpuPlanner {
     fn best(&self, members: &Members) -> Option<Plan> {
-        self.at_grain(members, usual(), true)
+        self.by_weights(members, USUAL, true)
     }
 
     fn best_tiled(&self, members: &Members) -> Option<Plan> {
-        self.at_grain(members, usual(), false)
+        self.by_weights(members, USUAL, false)
     }
 
     fn by_rule(&self, rule: Rule, members: &Members) -> Result<Plan> {
@@ -207,13 +269,9 @@ impl Tiler for CpuPlanner {
 
     fn candidates(&self, members: &Members) -> Vec<Plan> {
         let mut plans = Vec::new();
-        for blocks_per_thread in [1.0, 3.0, 8.0, 24.0, 64.0] {
-            for (most_rows, l2_divisor) in [(256, 4), (256, 8), (128, 8), (128, 16), (64, 16)] {
-                plans.extend(self.at_grain(
-                    members,
-                    Grain { blocks_per_thread, most_rows, l2_divisor },
-                    true,
-                ));
+        for tail in [0.05, 0.2, 0.5, 1.5, 5.0] {
+            for (a_share, c_share) in [(4.0, 0.5), (2.0, 0.25), (1.0, 0.25), (0.5, 0.125), (0.25, 0.0625)] {
+                plans.extend(self.by_weights(members, Weights { tail, a_share, c_share }, true));
             }
         }
         plans
@@ -223,7 +281,7 @@ impl Tiler for CpuPlanner {
     fn for_experts(&self, whole: &Members, expected: &Members) -> Vec<Plan> {
         let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
         let roomy = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
-        let pick = self.pick(&core, &roomy, usual(), 2.0 * self.longest_block(expected, usual()));
+        let pick = self.pick(&core, &roomy, USUAL, 0.5 * self.tail_cost(expected, USUAL));
         let [expected, whole] =
             [expected, whole].map(|members| self.assemble(members, false, |_, _| Some(pick)));
         Vec::from_iter(
@@ -241,7 +299,7 @@ impl Tiler for CpuPlanner {
     fn reasons(&self, members: &Members, plan: &Plan) -> Vec<String> {
         let core = self.core(members);
         let reason = |PlannedRun { shape, block, split, blocks, .. }: &PlannedRun| {
-            let largest = self.pick(&core, shape, usual(), f32::INFINITY).0;
+            let largest = self.pick(&core, shape, USUAL, 0.0).0;
             let tile = match block.grid(shape) {
                 _ if *blocks < shape.count => {
                     format!("so small that a block takes {}", shape.count.div_ceil(*blocks))

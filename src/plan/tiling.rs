@@ -7,6 +7,8 @@ use crate::kernels::{Entry, Loop, Tile};
 /// A block's share of C: one of an entry point's tiles, which the direct loop may repeat over several waves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BlockTile {
+    /// Of its columns, those that only the last tile of a row takes. A CPU's tiles are otherwise whole panels.
+    pub spare_cols: u32,
     pub tile: Tile,
     pub log_wave_rows: u8,
     pub log_wave_cols: u8,
@@ -28,7 +30,7 @@ impl BlockTile {
     pub fn all(entry: &Entry, waves: u32, edges: Edges) -> Vec<Self> {
         let alone = |(index, &tile)| {
             let least_tile = if edges == Edges::Whole { index } else { 0 };
-            Self { tile, log_wave_rows: 0, log_wave_cols: 0, least_tile }
+            Self { tile, spare_cols: 0, log_wave_rows: 0, log_wave_cols: 0, least_tile }
         };
         let mut all: Vec<_> = (0..).zip(entry.tiles).map(alone).collect();
         if entry.main_loop == Loop::Direct {
@@ -57,7 +59,10 @@ impl BlockTile {
 
     /// How many of these cover the rows, and the columns, of C.
     pub fn grid(&self, shape: &Shape) -> (u32, u32) {
-        (shape.m.div_ceil(self.rows()), shape.n.div_ceil(self.cols()))
+        (
+            shape.m.div_ceil(self.rows()),
+            shape.n.saturating_sub(self.spare_cols).div_ceil(self.cols() - self.spare_cols).max(1),
+        )
     }
 }
 

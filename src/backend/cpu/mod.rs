@@ -110,8 +110,13 @@ fn model_name() -> String {
 }
 
 fn describe(id: DeviceId, arch: CpuArch) -> DeviceInfo {
-    let source =
-        [include_str!("gemm/mod.rs"), include_str!("gemm/microkernel.rs"), include_str!("gemm/dot.rs")];
+    // What a tuning depends on.
+    let source = [
+        include_str!("gemm/blocking.rs"),
+        include_str!("gemm/microkernel.rs"),
+        include_str!("gemm/tile.rs"),
+        include_str!("gemm/dot.rs"),
+    ];
     DeviceInfo {
         kernels_hash: Some(xxhash_rust::xxh3::xxh3_64(source.concat().as_bytes())),
         has_host_memory: true,
@@ -206,16 +211,11 @@ impl Backend for Cpu {
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let _alone = self.memory.lock();
         let lacking = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
-        // SAFETY: the caller's promise.
-        let (dtype, stamps) = unsafe {
-            match argument {
-                Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.stamps),
-                Argument::Recurrence(layer) => (layer.dtype, layer.stamps),
-                Argument::Runs(launch) => return Ok(setup::table_from_counts(launch)),
-                Argument::Routing(routing) => return Ok(setup::table_from_ends(routing)),
-                Argument::Parcel(parcel) => return Ok(setup::upload_table(parcel)),
-                Argument::BiasPairs(_) => return Err(lacking()),
-            }
+        let (dtype, stamps) = match argument {
+            Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.stamps),
+            Argument::Recurrence(layer) => (layer.dtype, layer.stamps),
+            // SAFETY: the caller's promise.
+            _ => return unsafe { setup::run(argument) }.ok_or_else(lacking),
         };
         let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(lacking)?;
         let (stamps, argument) = (stamps.expose_provenance(), &argument);

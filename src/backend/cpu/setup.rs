@@ -5,13 +5,14 @@
 
 use std::{ptr, slice};
 
+use crate::backend::Argument;
 use crate::bindings::kernel::{Divisor, Launch, Parcel, Routing, Run};
 use crate::kernels::bytes_of;
 
 /// Split-K slices start on a multiple of this, as in the planner.
 const K_GRAIN: u32 = 32;
 
-pub unsafe fn upload_table(parcel: &Parcel) {
+unsafe fn upload_table(parcel: &Parcel) {
     let (to, given) = (parcel.to.cast::<[u32; 4]>(), parcel.given as usize);
     // SAFETY: the module's terms.
     unsafe {
@@ -20,7 +21,7 @@ pub unsafe fn upload_table(parcel: &Parcel) {
     }
 }
 
-pub unsafe fn table_from_counts(launch: &Launch) {
+unsafe fn table_from_counts(launch: &Launch) {
     let experts = launch.run_count as usize;
     // SAFETY: the module's terms. The pattern follows the experts' own records.
     unsafe {
@@ -30,7 +31,7 @@ pub unsafe fn table_from_counts(launch: &Launch) {
     }
 }
 
-pub unsafe fn table_from_ends(routing: &Routing) {
+unsafe fn table_from_ends(routing: &Routing) {
     let Routing { ref pattern, runs, rows, experts, .. } = *routing;
     // SAFETY: the module's terms.
     unsafe {
@@ -109,4 +110,21 @@ unsafe fn write_depths(runs: *mut Run, pattern: &Run, shares: impl Iterator<Item
         // SAFETY: the module's terms.
         unsafe { runs.add(expert as usize).write(run) };
     }
+}
+
+/// None for an argument that no setup kernel of the CPU takes.
+///
+/// # Safety
+/// As for `Backend::launch`.
+pub unsafe fn run(argument: Argument) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match argument {
+            Argument::Runs(launch) => table_from_counts(launch),
+            Argument::Routing(routing) => table_from_ends(routing),
+            Argument::Parcel(parcel) => upload_table(parcel),
+            Argument::Recurrence(_) | Argument::BiasPairs(_) => return None,
+        }
+    }
+    Some(())
 }

@@ -36,7 +36,8 @@ pub fn share(whole: usize, part: usize, parts: usize) -> Range<usize> {
 }
 
 /// Pieces of a range, each as its start and its length.
-pub fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = (usize, usize)> {
+#[inline(always)]
+pub fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
     let (mut start, end) = (range.start, range.end);
     std::iter::from_fn(move || {
         let piece = (start < end).then(|| (start, most.min(end - start)));

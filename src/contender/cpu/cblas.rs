@@ -57,6 +57,9 @@ struct Cblas {
     bf16: Option<GemmCall<u16, f32>>,
     f16: Option<GemmCall<u16, f32>>,
     set_threads: Box<dyn Fn(usize) + Sync>,
+    /// Its batch call crashes on a product with m n k up to this.
+    largest_crashing: f64,
+    least_threaded_flop: f64,
 }
 
 fn table_in(names: &[&str], root_variable: Option<&str>) -> Result<Loaded<Mkl>> {
@@ -84,7 +87,20 @@ pub fn openblas() -> Result<Opened> {
             (*function!(own, openblas_set_num_threads)?, text(function!(own, openblas_get_config)?()));
         require_32_bit_sizes(config.contains("USE64BITINT"))?;
         let set_threads = Box::new(move |threads| set(threads as c_int));
-        let gemms = Cblas { api, bf16: own.cblas_sbgemm.ok(), f16: own.cblas_shgemm.ok(), set_threads };
+        // Up to 0.3.34, a build for several CPUs takes the offset of a small-matrix kernel for its address.
+        let patch = config
+            .strip_prefix("OpenBLAS 0.3.")
+            .and_then(|rest| rest.split([' ', '.']).next()?.parse::<u32>().ok());
+        let is_affected = config.contains("DYNAMIC_ARCH") && patch.is_some_and(|patch| patch <= 34);
+        let largest_crashing = if is_affected { 1e6 } else { 0.0 };
+        let gemms = Cblas {
+            api,
+            bf16: own.cblas_sbgemm.ok(),
+            f16: own.cblas_shgemm.ok(),
+            set_threads,
+            largest_crashing,
+            least_threaded_flop: 0.0,
+        };
         Ok((Box::new(gemms), Library::on_cpu(config.trim_start_matches("OpenBLAS ").into(), &path)))
     }
 }
@@ -102,7 +118,10 @@ pub fn mkl() -> Result<Opened> {
         let [bf16, f16] =
             [&api.cblas_gemm_bf16bf16f32, &api.cblas_gemm_f16f16f32].map(|call| call.as_ref().ok().copied());
         let set_threads = Box::new(move |threads| _ = set(threads as c_int));
-        Ok((Box::new(Cblas { api, bf16, f16, set_threads }), Library::on_cpu(version, &path)))
+        Ok((
+            Box::new(Cblas { api, bf16, f16, set_threads, largest_crashing: 0.0, least_threaded_flop: 0.0 }),
+            Library::on_cpu(version, &path),
+        ))
     }
 }
 
@@ -118,7 +137,18 @@ pub fn blis() -> Result<Opened> {
         let version = format!("{}, kernels for {kernels}", text(function!(own, bli_info_get_version_str)?()));
         let set = *function!(own, bli_thread_set_num_threads)?;
         let set_threads = Box::new(move |threads| set(threads as i64));
-        Ok((Box::new(Cblas { api, bf16: None, f16: None, set_threads }), Library::on_cpu(version, &path)))
+        // It starts its threads for every call, however small.
+        Ok((
+            Box::new(Cblas {
+                api,
+                bf16: None,
+                f16: None,
+                set_threads,
+                largest_crashing: 0.0,
+                least_threaded_flop: 1e7,
+            }),
+            Library::on_cpu(version, &path),
+        ))
     }
 }
 
@@ -191,6 +221,10 @@ impl Gemms for Cblas {
         (self.set_threads)(threads);
     }
 
+    fn is_worth_threads(&self, flop: f64) -> bool {
+        flop >= self.least_threaded_flop
+    }
+
     fn prepare(&self, call: &Call, _: Setting) -> Result<Kernel> {
         call.require_plain(&Dtype::ALL)?;
         let narrow =
@@ -205,6 +239,9 @@ impl Gemms for Cblas {
 
     fn prepare_batch(&self, members: &[(Call, Located)]) -> Result<Batch> {
         members.iter().try_for_each(|(call, _)| call.require_plain(&[Dtype::F32, Dtype::F64]))?;
+        if members.iter().any(|(_, member)| member.gemm.flop_of_one() / 2.0 <= self.largest_crashing) {
+            return Err(Error::Unsupported("this version's batch call crashes on small products".into()));
+        }
         Ok(match members.first() {
             Some((Call { input: Dtype::F64, .. }, _)) => {
                 batch(*function!(self.api, cblas_dgemm_batch)?, members, |x| x)

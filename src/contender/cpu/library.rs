@@ -57,6 +57,11 @@ pub trait Gemms: Sync {
     /// For calls from this thread.
     fn set_threads(&self, threads: usize);
 
+    /// Most libraries see for themselves that a product is too small to share.
+    fn is_worth_threads(&self, _flop: f64) -> bool {
+        true
+    }
+
     fn prepare(&self, call: &Call, setting: Setting) -> Result<Kernel>;
 
     /// Each member comes with the call for one of its products.
@@ -133,5 +138,12 @@ pub fn load<Table>(
 ) -> Result<Loaded<Table>> {
     let roots = root_variable.into_iter().chain(["CONDA_PREFIX"]).flat_map(search_path);
     let first: Vec<PathBuf> = roots.map(|root| root.join("lib")).collect();
-    loader::load(None, &Vec::from_iter(names.iter().map(|&name| name.into())), &first, bind)
+    // MKL makes its `sgemm_` global, and BLIS's own calls would then go to that.
+    loader::load_with(
+        libc::RTLD_LAZY | libc::RTLD_DEEPBIND,
+        None,
+        &Vec::from_iter(names.iter().map(|&name| name.into())),
+        &first,
+        bind,
+    )
 }

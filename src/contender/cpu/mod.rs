@@ -88,6 +88,13 @@ pub static LIBRARIES: [CpuLibrary; 5] = [
     },
 ];
 
+impl CpuLibrary {
+    /// Its package, with a version where the newest would not load here.
+    pub fn to_install(&self) -> &'static str {
+        if self.package == "libxsmm" { libxsmm::package() } else { self.package }
+    }
+}
+
 impl PartialEq for CpuLibrary {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name

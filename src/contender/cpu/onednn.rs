@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::Opened;
 use super::library::{Batch, Call, Gemms, Kernel, Setting, load};
@@ -296,10 +296,8 @@ impl Gemms for OneDnn {
         let matmul = self.matmul(call, 1, [0; 3])?;
         let scratch_bytes = matmul.scratch_bytes;
         // SAFETY: as for `Kernel`.
-        Ok(Kernel {
-            run: Arc::new(move |thread, at, scratch| unsafe { matmul.run(thread, at, scratch) }),
-            scratch_bytes,
-        })
+        let run = move |thread, at, scratch| unsafe { matmul.run(thread, at, scratch) };
+        Ok(Kernel { scratch_bytes, ..Kernel::new(run) })
     }
 
     /// A batched matmul for each shape.

@@ -40,14 +40,15 @@ struct Part {
     whole: Call,
     output: Output,
     routine: Routine,
+    /// The library's own.
+    threads: usize,
 }
 
 struct Schedule {
     parts: Vec<Part>,
     /// A part, and some of its member's products.
     tasks: Vec<(usize, Range<usize>)>,
-    /// The library's own, in each call.
-    threads: usize,
+    is_spread: bool,
     note: String,
 }
 
@@ -68,6 +69,7 @@ struct Batched<'a> {
     cores: &'a Cores,
     library: &'a dyn Gemms,
     batch: Batch,
+    threads: usize,
     /// The members whose epilogue it leaves undone.
     unfinished: Vec<Located>,
 }
@@ -134,7 +136,14 @@ impl Schedule {
                     tasks.push((products.len() * m * n * (whole.k + 1), (parts.len(), products)));
                 }
                 let routine = Routine::new(&cores.cpu, library, Call { m, n, ..whole }, setting, widens)?;
-                parts.push(Part { member, first: [row, col, 0], whole, output, routine });
+                parts.push(Part {
+                    member,
+                    first: [row, col, 0],
+                    whole,
+                    output,
+                    routine,
+                    threads: if library.is_worth_threads(gemm.flop_of_one()) { setting.threads } else { 1 },
+                });
             }
         }
         if setting.threads == 1 {
@@ -152,7 +161,7 @@ impl Schedule {
         Ok(Self {
             parts,
             tasks: tasks.into_iter().map(|(_, task)| task).collect(),
-            threads: setting.threads,
+            is_spread: setting.threads == 1,
             note,
         })
     }
@@ -212,9 +221,10 @@ pub fn prepare<'a>(
 }
 
 impl Job<'_> {
-    fn run(&self, cores: &Cores, thread: usize, task: usize) -> Result<()> {
+    fn run(&self, cores: &Cores, library: &dyn Gemms, thread: usize, task: usize) -> Result<()> {
         let ((part, products), scratch) = (&self.0.tasks[task], &mut *locked(&cores.scratches[thread].0));
-        let Part { member, first, whole, output, routine } = &self.0.parts[*part];
+        let Part { member, first, whole, output, routine, threads } = &self.0.parts[*part];
+        set_threads(library, *threads);
         // SAFETY: `Located::all` checked every product against its buffers, and the part lies within each.
         products.clone().try_for_each(|index| unsafe {
             routine.run(thread, whole.part(self.1[*member].addresses(index), *first), output, scratch)
@@ -226,13 +236,13 @@ impl Contender for Scheduled<'_> {
     fn call(&self) -> Result<()> {
         let (&Self { cores, library, .. }, job) = (self, Job(&self.schedule, &self.members));
         let (tasks, fault) = (self.schedule.tasks.len(), Mutex::new(Ok(())));
-        set_threads(library, self.schedule.threads);
-        if self.schedule.threads > 1 {
-            return (0..tasks).try_for_each(|task| job.run(cores, 0, task));
+        if !self.schedule.is_spread {
+            return (0..tasks).try_for_each(|task| job.run(cores, library, 0, task));
         }
+        // Before any worker calls it, since OpenBLAS has one setting for all threads.
+        set_threads(library, 1);
         cores.cpu.for_each(tasks as u32, &|thread, task| {
-            set_threads(library, 1);
-            if let Err(error) = job.run(cores, thread, task) {
+            if let Err(error) = job.run(cores, library, thread, task) {
                 *locked(&fault) = Err(error);
             }
         });
@@ -258,22 +268,26 @@ impl<'a> Batched<'a> {
         if members.is_empty() || members.iter().any(|member| member.gemm.depth() == 0) {
             return Err(Error::Unsupported("its batch call is not given empty products".into()));
         }
-        set_threads(library, cores.threads());
+        let (flop, count) = members
+            .iter()
+            .fold((0.0, 0), |(flop, count), member| (flop + member.gemm.flop(), count + member.gemm.count()));
+        let threads = if library.is_worth_threads(flop / count as f64) { cores.threads() } else { 1 };
+        set_threads(library, threads);
         let unfinished = Vec::from_iter(members.iter().copied().filter(|member| member.gemm.has_epilogue()));
         match prepare(|call| call) {
             Err(Error::Unsupported(_))
                 if unfinished.first().is_some_and(|member| member.gemm.types().c.bytes() >= 4) =>
             {
-                Ok(Self { cores, library, batch: prepare(Call::without_epilogue)?, unfinished })
+                Ok(Self { cores, library, threads, batch: prepare(Call::without_epilogue)?, unfinished })
             }
-            batch => Ok(Self { cores, library, batch: batch?, unfinished: Vec::new() }),
+            batch => Ok(Self { cores, library, threads, batch: batch?, unfinished: Vec::new() }),
         }
     }
 }
 
 impl Contender for Batched<'_> {
     fn call(&self) -> Result<()> {
-        set_threads(self.library, self.cores.threads());
+        set_threads(self.library, self.threads);
         (self.batch)()?;
         for member @ Located { gemm, .. } in &self.unfinished {
             let (call, passes) = (Call::of(gemm), self.cores.cpu.passes(Element::planned(gemm.types().c)));

@@ -32,8 +32,9 @@ fn kind(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use
 fn of_each_kind(
     units: u32,
     admits: impl Fn(&RecurrentPlan, &GpuArch) -> bool,
-) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> { move |program, arch| {
-let Some(arch) = arch.gpu() else { return planned(program, arch) };
+) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
+    move |program, arch| {
+        let Some(arch) = arch.gpu() else { return planned(program, arch) };
         let (arch, mut seen) = (&GpuArch { units: units.min(arch.units), ..*arch }, HashSet::new());
         let planner = Planner::new(arch);
         let own = program.plan(&planner).unwrap();
@@ -110,7 +111,10 @@ fn a_reversed_layer_with_peepholes_is_right() {
 fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
     let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
     let program = graph.lower(Style::Pieces, Dtype::F32).unwrap();
-    for (arch, queue) in devices_for(Dtype::F32).into_iter().filter(|(arch, _)| arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())) {
+    for (arch, queue) in devices_for(Dtype::F32)
+        .into_iter()
+        .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl()))
+    {
         let waits = |plan: &RecurrentPlan, _: &GpuArch| {
             plan.tiling.is_some_and(|own| own.exchange == Exchange::Memory)
         };
@@ -127,7 +131,10 @@ fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
         let outcome = broken.run().and_then(|()| queue.synchronize());
         assert!(
             matches!(outcome, Err(Error::Device(why)) if why.contains("gave up waiting")),
-            "{}", arch.name()); assert_eq!(sound.run().and_then(|()| queue.synchronize()), Ok(()));
+            "{}",
+            arch.name()
+        );
+        assert_eq!(sound.run().and_then(|()| queue.synchronize()), Ok(()));
     }
 }
 

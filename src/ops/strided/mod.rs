@@ -84,7 +84,7 @@ fn too_far_apart() -> Error {
 
 impl Multiplier {
     pub fn new(device: &Arc<OpenCl>) -> Result<Self> {
-        Ok(Self { device: device.clone(), planner: Planner::new(&device.arch()?), plans: Mutex::default() })
+        Ok(Self { device: device.clone(), planner: Planner::new(device.arch()?), plans: Mutex::default() })
     }
 
     /// C = alpha A B + beta C + bias, on tensors of matrices. C's columns or its rows are neighbours. The bias,

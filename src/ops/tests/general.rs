@@ -63,8 +63,8 @@ proptest! {
     ) {
         let cases: Vec<_> = members.iter().map(|&(product, shift)| Case::new(product, types, shift)).collect();
         for (arch, queue) in devices_for(types.0) {
-            assert_right(&plan_for(&group_of(&cases), &arch).unwrap(), &queue, &cases);
-            assert_right(pick.get(&Plan::all_with_depth(&group_of(&cases), &arch, depth)), &queue, &cases);
+            assert_right(&plan_for(&group_of(&cases), arch).unwrap(), &queue, &cases);
+            assert_right(pick.get(&Plan::all_with_depth(&group_of(&cases), arch, depth)), &queue, &cases);
         }
     }
 }
@@ -118,7 +118,7 @@ fn passed_through(values: &[f64], product: Product, dtype: Dtype) -> Vec<Numbers
         workload.b.set(index, 1.0);
     }
     let on =
-        |(arch, queue)| outputs(&plan_for(&workload.group, &arch).unwrap(), &queue, &workload, 1).remove(0);
+        |(arch, queue)| outputs(&plan_for(&workload.group, arch).unwrap(), &queue, &workload, 1).remove(0);
     devices_for(dtype).into_iter().map(on).collect()
 }
 
@@ -187,7 +187,7 @@ fn thin_products_are_exact_however_their_threads_share_k() {
             .into_iter()
             .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| gpu.family != Family::OpenClCpu))
         {
-            let plans = Planner::new(&arch).candidates(&group_of(&cases));
+            let plans = Planner::new(arch).candidates(&group_of(&cases));
             let thin: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Thin).collect();
             assert!(thin.iter().any(|plan| plan.tilings()[0][2] > 1));
             assert_right(thin[thin.len() - 1], &queue, &cases);
@@ -232,8 +232,8 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
         lines.b.iter().enumerate().for_each(|(row, line)| {
             write(line, usize::from(row % gemm.k() + 1 == gemm.k()) + row / gemm.k())
         });
-        let mut plans = Planner::new(&arch).candidates(&[gemm]);
-        plans.push(plan_for(&[gemm], &arch).unwrap());
+        let mut plans = Planner::new(arch).candidates(&[gemm]);
+        plans.push(plan_for(&[gemm], arch).unwrap());
         plans.sort_by_key(|plan| plan.entry.name);
         plans.dedup_by_key(|plan| plan.entry.name);
         for plan in plans {
@@ -271,7 +271,7 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
         // Every expert on all the rows, to pick the right ones from.
         let all = Case::new(layer.count(experts).stride_a(0), types, 0);
         for (arch, queue) in devices_for(types.0) {
-            let plan = Planner::new(&arch)
+            let plan = Planner::new(arch)
                 .plan_experts(&Gemm::writing(layer, types.0, types.1).unwrap(), experts)
                 .unwrap();
             has_split |= plan.tilings()[0][2] > 1;

@@ -99,7 +99,7 @@ fn outputs(plan: &Plan, queue: &Arc<Queue>, workload: &Workload, launches: usize
 /// Calls `inspect` with the output of every entry point, block size and tile of every family.
 fn with_every_kernel(workload: &Workload, most_depth: u32, inspect: impl Fn(&Numbers, &str)) {
     for (arch, device) in devices_for(workload.group[0].dtype()) {
-        for plan in Plan::all_with_depth(&workload.group, &arch, most_depth) {
+        for plan in Plan::all_with_depth(&workload.group, arch, most_depth) {
             inspect(&outputs(&plan, &device, workload, 1)[0], &format!("{} {}", arch.name(), plan.choice()));
         }
     }
@@ -124,7 +124,7 @@ proptest! {
         let workload = Workload::new(&group);
         let reference = Reference::new(&workload);
         for (arch, device) in devices() {
-            let c = &outputs(&plan_for(&group, &arch).unwrap(), &device, &workload, 1)[0];
+            let c = &outputs(&plan_for(&group, arch).unwrap(), &device, &workload, 1)[0];
             prop_assert_eq!(reference.check(&workload, c).fault, None, "{}", arch.name());
         }
     }
@@ -134,7 +134,7 @@ proptest! {
         let workload = Workload::new(&group);
         let reference = Reference::new(&workload);
         for (arch, device) in devices() {
-            let plans = Plan::all_with_depth(&group, &arch, depth);
+            let plans = Plan::all_with_depth(&group, arch, depth);
             let [first, second] = &outputs(pick.get(&plans), &device, &workload, 2)[..] else { unreachable!() };
             prop_assert_eq!(reference.check(&workload, first).fault, None, "{}", arch.name());
             prop_assert_eq!(first, second, "{}", arch.name());
@@ -175,7 +175,7 @@ fn blocks_find_their_runs_in_tables_of_any_length() {
         let workload = Workload::new(&group);
         let reference = Reference::new(&workload);
         for (arch, device) in devices() {
-            let c = &outputs(&plan_for(&group, &arch).unwrap(), &device, &workload, 1)[0];
+            let c = &outputs(&plan_for(&group, arch).unwrap(), &device, &workload, 1)[0];
             assert_eq!(reference.check(&workload, c).fault, None, "{runs} runs on {}", arch.name());
         }
     }
@@ -251,7 +251,7 @@ fn a_traced_launch_stamps_every_block_and_is_still_right() {
     let reference = Reference::new(&workload);
     for (arch, device) in devices().into_iter().filter(|(arch, _)| !is_opencl(arch)) {
         let resident = workload.upload(device.clone()).unwrap();
-        for plan in Plan::all_with_depth(&workload.group, &arch, 64) {
+        for plan in Plan::all_with_depth(&workload.group, arch, 64) {
             let (bound, mut stamps) =
                 (GroupedGemm::bind(&plan, &device, resident.members().unwrap(), None).unwrap(), Vec::new());
             let c = resident.output_of(|| bound.trace().map(|traced| stamps = traced)).unwrap();

@@ -15,6 +15,12 @@ pub struct Operand {
 }
 
 impl Operand {
+    /// The part that starts there.
+    #[inline(always)]
+    pub fn from<T>(self, line: usize, k: usize) -> Self {
+        Self { start: self.at::<T>(line, k).cast(), ..self }
+    }
+
     pub fn at<T>(&self, line: usize, k: usize) -> *const T {
         self.start.cast::<T>().wrapping_add(line * self.line_stride + k * self.k_stride)
     }
@@ -45,11 +51,11 @@ fn take_digit(number: &mut usize, radix: usize) -> usize {
 }
 
 impl<'a> Block<'a> {
-    /// None for the spare blocks of a launch of experts. A product's tiles are as even as whole vectors allow.
+    /// None for the spare blocks of a launch of experts. A product's tiles are as even as whole panels allow.
     ///
     /// # Safety
     /// The launch's tables are there.
-    pub unsafe fn find(work: &'a Work, block: u32, lanes: usize) -> Option<Self> {
+    pub unsafe fn find(work: &'a Work, block: u32, panel: usize) -> Option<Self> {
         // SAFETY: the caller's promise. Windows, if there are any, have an entry for each run.
         let (Place { run, block: mut rest, blocks, .. }, window) = unsafe {
             let (place, windows) = (work.find(block), work.launch().windows);
@@ -60,7 +66,12 @@ impl<'a> Block<'a> {
         let [down, across, slices] = [run.row_tiles, run.col_tiles, run.parts].map(|own| own.value as usize);
         let [row_tile, col_tile, slice] = [down, across, slices].map(|radix| take_digit(&mut rest, radix));
         let products = if blocks < count { share(count, rest, blocks) } else { rest..rest + 1 };
-        let (rows, vectors) = (share(m, row_tile, down), share(n.div_ceil(lanes), col_tile, across));
+        let rows = share(m, row_tile, down);
+        // Whole panels, of which the last takes the spare columns that `tile_cols` has room for.
+        let grain = panel.min(run.tile_cols as usize);
+        let grains =
+            share(n.saturating_sub(run.tile_cols as usize % grain).div_ceil(grain), col_tile, across);
+        let cols = grains.start * grain..if col_tile + 1 == across { n } else { grains.end * grain };
         let first_k = slice * run.part_depth as usize;
         (products.end <= count).then(|| Self {
             run,
@@ -70,8 +81,8 @@ impl<'a> Block<'a> {
             products: products.len(),
             row: rows.start,
             rows: rows.len(),
-            col: vectors.start * lanes,
-            cols: n.min(vectors.end * lanes) - vectors.start * lanes,
+            col: cols.start,
+            cols: cols.len(),
             first_k,
             k: (k - first_k).min(run.part_depth as usize),
             slice,

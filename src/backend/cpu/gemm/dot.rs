@@ -1,12 +1,14 @@
 //! Dot products, with k across a vector's lanes. They waste no lane on a skinny product, or on the last few columns
 //! of a wide one.
 
+use std::ops::Range;
+
 use super::block::Operand;
 use crate::backend::cpu::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{MOST_LANES, Vector};
 use crate::backend::cpu::work::pieces;
 
-const MOST_ROWS: usize = 4;
+pub const MOST_ROWS: usize = 4;
 
 const fn most_cols<A: Atom>() -> usize {
     A::Vector::REGISTERS / 8
@@ -20,7 +22,7 @@ pub struct Dots<Sum> {
     pub c: *mut Sum,
     pub c_stride: usize,
     pub accumulates: bool,
-    pub rows: usize,
+
     pub cols: usize,
     pub k: usize,
 }
@@ -28,8 +30,8 @@ pub struct Dots<Sum> {
 /// # Safety
 /// The CPU has the atom's instructions, and the operands are as `all` says.
 #[inline(always)]
-pub unsafe fn multiply<A: Atom>(all: &Dots<A::Sum>) {
-    for (row, rows) in pieces(0..all.rows, MOST_ROWS) {
+pub unsafe fn multiply<A: Atom>(all: &Dots<A::Sum>, rows: Range<usize>) {
+    for (row, rows) in pieces(rows, MOST_ROWS) {
         for (col, cols) in pieces(0..all.cols, most_cols::<A>()) {
             macro_rules! by_size {
                 ($($cols:literal: $($rows:literal)+;)+) => {

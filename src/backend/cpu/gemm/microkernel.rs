@@ -1,8 +1,9 @@
 //! The micro-kernel: a tile of C in registers, summed over a K-tile by outer products.
 
-use super::prefetch::Prefetcher;
+use super::prefetch::{Prefetcher, prefetch_bytes};
+
 use crate::backend::cpu::atom::{Atom, PackedElement};
-use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::{Vector, prefetch};
 
 /// Of the widest tile on any CPU.
 pub const MOST_VECTORS: usize = 5;
@@ -18,14 +19,26 @@ pub const fn most_rows<A: Atom>(vectors: usize) -> usize {
     if fitting < 8 { fitting } else { 8 }
 }
 
-/// Operands to a pass of the main loop, so that a pass is 384 multiply-adds of f32 on any CPU.
-const fn unrolled<A: Atom>() -> usize {
-    if size_of::<A::Vector>() == 64 { 1 } else { 4 }
+/// Operands to an iteration of the main loop. With more, Zen 3 loses up to a quarter of some tiles' rate.
+const UNROLLED: usize = 2;
+/// Iterations from one round of prefetches to the next, and the segments of B in a round.
+const ITERATIONS: usize = 8;
+const SEGMENTS: usize = 2;
+
+/// How many vectors wide most tiles are: the width that leaves room for the most sums.
+pub const fn usual_vectors<A: Atom>() -> usize {
+    if A::Vector::REGISTERS >= 32 { 4 } else { 3 }
 }
 
-/// How often one tile advances the prefetcher: once a pass, or as often as it reads a vector of B where it packs.
-pub fn prefetches<A: Atom>(k: usize, vectors: usize, packs: bool) -> usize {
-    k / (unrolled::<A>() * A::K_PER_LANE) * if packs { vectors } else { 1 }
+/// How often one tile advances the prefetcher. Where it packs, it does for each row of B.
+pub fn prefetches<A: Atom>(k: usize, packs: bool) -> usize {
+    let iterations = k / (UNROLLED * A::K_PER_LANE);
+    if packs { iterations * UNROLLED * A::K_PER_LANE } else { iterations.div_ceil(ITERATIONS) * SEGMENTS }
+}
+
+/// A row of the usual panel, as memory has it.
+pub const fn segment_bytes<A: Atom>() -> usize {
+    usual_vectors::<A>() * A::LANES * size_of::<A::Element>()
 }
 
 /// Tiles of one size. Strides are in elements.
@@ -63,7 +76,7 @@ pub unsafe fn multiply<A: Atom, const PACKS: bool>(tiles: &Tiles, prefetcher: &m
     macro_rules! by_size {
         ($($vectors:literal: $($rows:literal)+;)+) => {
             match (tiles.cols.div_ceil(A::LANES), tiles.rows) {
-                $($(($vectors, $rows) => if const { $vectors <= most_vectors::<A>() && $rows <= most_rows::<A>($vectors) } {
+                $($(($vectors, $rows) if const { $vectors <= most_vectors::<A>() && $rows <= most_rows::<A>($vectors) } => {
                     // SAFETY: the caller's promise.
                     return unsafe {
                         A::Vector::enable(#[inline(always)] || of_size::<A, PACKS, $rows, $vectors>(tiles, prefetcher))
@@ -88,6 +101,9 @@ unsafe fn of_size<A: Atom, const PACKS: bool, const ROWS: usize, const VECTORS: 
     let last_lanes = (tiles.cols - 1) % A::LANES + 1;
     let lanes = |vector: usize| if vector + 1 == VECTORS { last_lanes } else { A::LANES };
     let (panel_stride, mut ahead) = (if PACKS && !tiles.keeps_panel { 0 } else { VECTORS }, *prefetcher);
+    // Hidden, or the compiler would unroll them.
+    let iterations = std::hint::black_box(ITERATIONS);
+
     for _ in 0..tiles.count {
         let (mut of_a, mut of_b) = (a.cast::<PackedElement<A>>(), b.cast::<A::Element>());
         let mut panel = tiles.panel.cast::<A::Vector>();
@@ -109,7 +125,8 @@ unsafe fn of_size<A: Atom, const PACKS: bool, const ROWS: usize, const VECTORS: 
                     for at in 0..ROWS {
                         let element = A::Packed::broadcast(of_a.add(at * a_stride), $ks);
                         for vector in 0..VECTORS {
-                            sums[at][vector] = A::multiply_add(element, row[vector], sums[at][vector]);
+                            sums[at][vector] =
+                                A::multiply_add(element, row[vector], sums[at][vector]).pinned();
                         }
                     }
                     of_a = of_a.wrapping_add(A::K_PER_LANE);
@@ -117,13 +134,30 @@ unsafe fn of_size<A: Atom, const PACKS: bool, const ROWS: usize, const VECTORS: 
                     panel = panel.add(panel_stride);
                 };
             }
-            let pass = unrolled::<A>() * A::K_PER_LANE;
-            for _ in 0..k / pass {
-                for _ in 0..if PACKS { VECTORS } else { 1 } {
-                    ahead.advance();
+            for at in 0..ROWS {
+                prefetch_bytes(
+                    c.wrapping_add(steps[2] + at * c_stride * size_of::<A::Sum>()),
+                    VECTORS * size_of::<A::Vector>(),
+                );
+            }
+            let pass = UNROLLED * A::K_PER_LANE;
+            let mut left = k / pass;
+            while left > 0 {
+                for at in 0..ROWS {
+                    prefetch(of_a.wrapping_add(at * a_stride).cast::<u8>().wrapping_add(steps[0]));
                 }
-                for _ in 0..unrolled::<A>() {
-                    add_outer_product!(A::K_PER_LANE);
+                for _ in 0..if PACKS { 0 } else { SEGMENTS } {
+                    ahead.advance(segment_bytes::<A>());
+                }
+                let end = left.saturating_sub(iterations);
+                while left != end {
+                    for _ in 0..UNROLLED {
+                        for _ in 0..if PACKS { A::K_PER_LANE } else { 0 } {
+                            ahead.advance(segment_bytes::<A>());
+                        }
+                        add_outer_product!(A::K_PER_LANE);
+                    }
+                    left -= 1;
                 }
             }
             for _ in 0..k % pass {

@@ -27,12 +27,7 @@ unsafe fn transpose<V: Vector>(
                 all[at] = load(at);
             }
         }
-        for _ in 0..V::LANES.ilog2() {
-            let before = all;
-            for at in 0..V::LANES / 2 {
-                [all[2 * at], all[2 * at + 1]] = before[at].interleave(before[at + V::LANES / 2]);
-            }
-        }
+        V::transpose(&mut all);
         for at in 0..V::LANES {
             if at < kept {
                 to.add(at * stride).write(all[at]);
@@ -47,86 +42,150 @@ pub unsafe fn panel_of_columns<A: Atom>(b: Operand, cols: usize, k: usize, panel
     let vectors = cols.div_ceil(A::LANES);
     for (col, count) in pieces(0..cols, A::LANES) {
         for (first, ks) in pieces(0..k, A::K_PER_VECTOR) {
+            let (from, to) = (
+                b.from::<A::Element>(col, first),
+                panel.wrapping_add(first / A::K_PER_LANE * vectors + col / A::LANES),
+            );
             // SAFETY: the module's terms.
             unsafe {
-                let to = panel.add(first / A::K_PER_LANE * vectors + col / A::LANES);
-                transpose(
-                    count,
-                    #[inline(always)]
-                    |at| A::load_along_k(b.at(col + at, first), ks),
-                    to,
-                    vectors,
-                    A::LANES,
-                );
+                if (count, ks) == (A::LANES, A::K_PER_VECTOR) {
+                    transpose(
+                        A::LANES,
+                        #[inline(always)]
+                        |at| A::load_along_k(from.at(at, 0), A::K_PER_VECTOR),
+                        to,
+                        vectors,
+                        A::LANES,
+                    );
+                } else {
+                    transpose(
+                        count,
+                        #[inline(always)]
+                        |at| A::load_along_k(from.at(at, 0), ks),
+                        to,
+                        vectors,
+                        A::LANES,
+                    );
+                }
             }
         }
     }
 }
 
-/// Columns of B with k adjacent, from a B that has columns adjacent.
+/// Room for lines of packed elements with k adjacent.
 #[inline(always)]
-pub unsafe fn columns<T>(b: Operand, cols: usize, k: usize, to: *mut T) -> Operand {
-    for col in 0..cols {
-        for at in 0..k {
-            // SAFETY: the module's terms.
-            unsafe { to.add(col * k + at).write(b.at::<T>(col, at).read()) };
+fn room<A: Atom>(k: usize, to: *mut A::Vector) -> Operand {
+    // An odd number of vectors keeps lines out of each other's cache sets, and the spare one takes what is overwritten.
+    let vectors = (k.div_ceil(A::K_PER_VECTOR) + 1) | 1;
+    Operand { start: to.cast(), line_stride: vectors * A::K_PER_VECTOR, k_stride: 1 }
+}
+
+/// Rows of A or columns of B with k adjacent, from those that lie side by side.
+#[inline(always)]
+pub unsafe fn transposed<A: Atom>(from: Operand, lines: usize, k: usize, to: *mut A::Vector) -> Operand {
+    let packed = room::<A>(k, to);
+    // SAFETY: the module's terms.
+    unsafe {
+        match lines {
+            // The compiler drops the shuffles that so few do not need.
+            ..=2 => A::Vector::enable(
+                #[inline(always)]
+                move || transpose_all::<A>(from, lines, k, packed, 2),
+            ),
+            _ => A::Vector::enable(
+                #[inline(always)]
+                move || transpose_all::<A>(from, lines, k, packed, A::LANES),
+            ),
+        }
+    };
+    packed
+}
+
+#[inline(always)]
+unsafe fn transpose_all<A: Atom>(from: Operand, lines: usize, k: usize, packed: Operand, at_once: usize) {
+    let (stride, rest) = (packed.line_stride / A::K_PER_VECTOR, k % A::K_PER_VECTOR);
+    for (line, count) in pieces(0..lines, at_once) {
+        macro_rules! square {
+            ($first:expr, $ks:expr, $count:expr) => {
+                let to = packed.at::<PackedElement<A>>(line, $first).cast_mut().cast();
+                // SAFETY: the module's terms.
+                unsafe {
+                    transpose(
+                        $ks.div_ceil(A::K_PER_LANE),
+                        #[inline(always)]
+                        |at| {
+                            let at = at * A::K_PER_LANE;
+                            A::load_across_k(
+                                from.at(line, $first + at),
+                                from.k_stride,
+                                $count,
+                                A::K_PER_LANE.min($ks - at),
+                            )
+                        },
+                        to,
+                        stride,
+                        count.min(at_once),
+                    );
+                }
+            };
+        }
+        for first in (0..k - rest).step_by(A::K_PER_VECTOR) {
+            // A whole vector needs no mask. It may reach into later values of k, where those follow with no gap.
+            if count == A::LANES || (from.k_stride == lines && first + A::K_PER_VECTOR + A::LANES <= k) {
+                square!(first, A::K_PER_VECTOR, A::LANES);
+            } else {
+                square!(first, A::K_PER_VECTOR, count);
+            }
+        }
+        if rest > 0 {
+            square!(k - rest, rest, count);
         }
     }
-    Operand { start: to.cast(), line_stride: k, k_stride: 1 }
 }
 
 /// Packs `count` adjacent values of k, or zeros. It may write up to a vector more.
 #[inline(always)]
 unsafe fn pack_run<A: Atom>(from: Option<*const A::Element>, count: usize, to: *mut PackedElement<A>) {
-    for (at, ks) in pieces(0..count, A::K_PER_VECTOR) {
-        // SAFETY: the module's terms.
-        unsafe {
-            let operand = match from {
-                Some(from) if ks == A::K_PER_VECTOR => A::load_along_k(from.add(at), A::K_PER_VECTOR),
-                Some(from) => A::load_along_k(from.add(at), ks),
-                None => Vector::zero(),
-            };
-            to.add(at).cast::<A::Vector>().write_unaligned(operand);
+    let rest = count % A::K_PER_VECTOR;
+    // SAFETY: the module's terms.
+    unsafe {
+        let store = |at: usize, operand: A::Vector| to.add(at).cast::<A::Vector>().write_unaligned(operand);
+        let Some(from) = from else {
+            for at in 0..count.div_ceil(A::K_PER_VECTOR) {
+                store(at * A::K_PER_VECTOR, Vector::zero());
+            }
+            return;
+        };
+        for at in 0..count / A::K_PER_VECTOR {
+            store(at * A::K_PER_VECTOR, A::load_along_k(from.add(at * A::K_PER_VECTOR), A::K_PER_VECTOR));
+        }
+        if rest > 0 {
+            store(count - rest, A::load_along_k(from.add(count - rest), rest));
         }
     }
+}
+
+/// Whether the micro-kernel can read this A where it lies.
+#[inline(always)]
+pub fn is_in_place<A: Atom>(a: Operand) -> bool {
+    a.k_stride == 1 && size_of::<A::Element>() == size_of::<PackedElement<A>>()
 }
 
 /// The block's rows of A from `first_k` on, as packed elements with k adjacent. They stay in place if they are so.
 #[inline(always)]
 pub unsafe fn rows<A: Atom>(block: &Block, first_k: usize, k: usize, to: *mut A::Vector) -> Operand {
-    // An odd number of vectors keeps rows out of each other's cache sets, and the spare one takes what is overwritten.
-    let vectors = (k.div_ceil(A::K_PER_VECTOR) + 1) | 1;
-    let packed = Operand { start: to.cast(), line_stride: vectors * A::K_PER_VECTOR, k_stride: 1 };
+    let packed = room::<A>(k, to);
     let row_of = |row: usize| packed.at::<PackedElement<A>>(row, 0).cast_mut();
     // SAFETY: the module's terms.
     unsafe {
         match (block.a(), block.window) {
-            (Some(a), _) if a.k_stride == 1 && size_of::<A::Element>() == size_of::<PackedElement<A>>() => {
-                return Operand { start: a.at::<A::Element>(0, first_k).cast(), ..a };
-            }
+            (Some(a), _) if is_in_place::<A>(a) => return a.from::<A::Element>(0, first_k),
             (Some(a), _) if a.k_stride == 1 => {
                 for row in 0..block.rows {
                     pack_run::<A>(Some(a.at(row, first_k)), k, row_of(row));
                 }
             }
-            (Some(a), _) => {
-                for (first, ks) in pieces(0..k, A::K_PER_VECTOR) {
-                    for (row, count) in pieces(0..block.rows, A::LANES) {
-                        transpose(
-                            ks.div_ceil(A::K_PER_LANE),
-                            #[inline(always)]
-                            |at| {
-                                let at = at * A::K_PER_LANE;
-                                let from = a.at(row, first_k + first + at);
-                                A::load_across_k(from, a.k_stride, count, A::K_PER_LANE.min(ks - at))
-                            },
-                            row_of(row).add(first).cast(),
-                            vectors,
-                            count,
-                        );
-                    }
-                }
-            }
+            (Some(a), _) => return transposed::<A>(a.from::<A::Element>(0, first_k), block.rows, k, to),
             (None, window) => {
                 let window = window.expect("any other A is a matrix");
                 for row in 0..block.rows {

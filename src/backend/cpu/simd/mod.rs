@@ -34,6 +34,25 @@ pub trait Vector: Copy + 'static {
     /// Lanes of the two in turn: from their lower halves, and from their upper ones.
     unsafe fn interleave(self, other: Self) -> [Self; 2];
 
+    /// Of the first `LANES` of them, as a square.
+    #[inline(always)]
+    unsafe fn transpose(all: &mut [Self; MOST_LANES]) {
+        for _ in 0..Self::LANES.ilog2() {
+            let before = *all;
+            for at in 0..Self::LANES / 2 {
+                // SAFETY: the caller's promise.
+                [all[2 * at], all[2 * at + 1]] =
+                    unsafe { before[at].interleave(before[at + Self::LANES / 2]) };
+            }
+        }
+    }
+
+    /// Itself, computed here, and with no load moved ahead of it. Left to itself, the compiler loads early and spills.
+    #[inline(always)]
+    unsafe fn pinned(self) -> Self {
+        self
+    }
+
     #[inline(always)]
     unsafe fn zero() -> Self {
         // SAFETY: the caller's promise.

@@ -1,12 +1,13 @@
 //! AVX2 with FMA and F16C, AVX-512, and AVX-512's bf16 instructions.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use half::{bf16, f16};
 
 use super::portable::write_first;
-use super::{Halves, Vector, enable, intrinsics, round_to_bf16};
+use super::{Halves, MOST_LANES, Vector, enable, intrinsics, round_to_bf16};
 
 /// A `__m512` on a CPU that also has `vdpbf16ps`.
 #[derive(Clone, Copy)]
@@ -36,11 +37,25 @@ const fn in_turn<const N: usize>(first: usize) -> [u16; N] {
     indices
 }
 
+/// Defines `Vector::pinned`.
+macro_rules! pinned {
+    ($features:literal, $class:ident) => {
+        #[target_feature(enable = $features)]
+        #[inline]
+        unsafe fn pinned(mut self) -> Self {
+            // SAFETY: it is no instruction.
+            unsafe { asm!("/* {} */", inout($class) self, options(nostack, preserves_flags)) };
+            self
+        }
+    };
+}
+
 impl Vector for __m512 {
     type Scalar = f32;
     const REGISTERS: usize = 32;
 
     enable!("avx512f,avx512bw,avx512dq,avx512vl");
+    pinned!("avx512f", zmm_reg);
 
     intrinsics! {
         fn splat(value: f32) -> Self { _mm512_set1_ps(value) }
@@ -63,6 +78,7 @@ impl Vector for __m512d {
     const REGISTERS: usize = 32;
 
     enable!("avx512f,avx512bw,avx512dq,avx512vl");
+    pinned!("avx512f", zmm_reg);
 
     intrinsics! {
         fn splat(value: f64) -> Self { _mm512_set1_pd(value) }
@@ -106,6 +122,7 @@ impl Vector for WithBf16 {
     enable!("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16");
 
     intrinsics! {
+        fn pinned(self) -> Self { Self(self.0.pinned()) }
         fn splat(value: f32) -> Self { Self(Vector::splat(value)) }
         fn load(from: *const f32, count: usize) -> Self { Self(Vector::load(from, count)) }
         fn store(self, to: *mut f32, count: usize) { self.0.store(to, count) }
@@ -162,13 +179,31 @@ impl Vector for __m256 {
     const REGISTERS: usize = 16;
 
     enable!("avx2,fma,f16c");
+    pinned!("avx", ymm_reg);
 
     intrinsics! {
         fn splat(value: f32) -> Self { _mm256_set1_ps(value) }
         fn load(from: *const f32, count: usize) -> Self {
             if count == 8 { _mm256_loadu_ps(from) } else { _mm256_maskload_ps(from, word_mask(count)) }
         }
-        fn store(self, to: *mut f32, count: usize) { write_first(transmute::<Self, [f32; 8]>(self), to, count) }
+        fn store(self, to: *mut f32, count: usize) {
+            if count == 8 { _mm256_storeu_ps(to, self) } else { write_first(transmute::<Self, [f32; 8]>(self), to, count) }
+        }
+        // With half the shuffles that `interleave` would take, since only the last round crosses the register's halves.
+        fn transpose(all: &mut [Self; MOST_LANES]) {
+            for _ in 0..2 {
+                let before = *all;
+                for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                    all[to] = _mm256_unpacklo_ps(before[from], before[from + 2]);
+                    all[to + 1] = _mm256_unpackhi_ps(before[from], before[from + 2]);
+                }
+            }
+            for at in 0..4 {
+                let (upper, lower) = (all[at], all[at + 4]);
+                all[at] = _mm256_permute2f128_ps::<0x20>(upper, lower);
+                all[at + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
+            }
+        }
         fn add(self, other: Self) -> Self { _mm256_add_ps(self, other) }
         fn mul_add(self, factor: Self, sum: Self) -> Self { _mm256_fmadd_ps(self, factor, sum) }
         fn interleave(self, other: Self) -> [Self; 2] {
@@ -183,13 +218,16 @@ impl Vector for __m256d {
     const REGISTERS: usize = 16;
 
     enable!("avx2,fma,f16c");
+    pinned!("avx", ymm_reg);
 
     intrinsics! {
         fn splat(value: f64) -> Self { _mm256_set1_pd(value) }
         fn load(from: *const f64, count: usize) -> Self {
             if count == 4 { _mm256_loadu_pd(from) } else { _mm256_maskload_pd(from, word_mask(2 * count)) }
         }
-        fn store(self, to: *mut f64, count: usize) { write_first(transmute::<Self, [f64; 4]>(self), to, count) }
+        fn store(self, to: *mut f64, count: usize) {
+            if count == 4 { _mm256_storeu_pd(to, self) } else { write_first(transmute::<Self, [f64; 4]>(self), to, count) }
+        }
         fn add(self, other: Self) -> Self { _mm256_add_pd(self, other) }
         fn mul_add(self, factor: Self, sum: Self) -> Self { _mm256_fmadd_pd(self, factor, sum) }
         fn interleave(self, other: Self) -> [Self; 2] {
