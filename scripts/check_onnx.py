@@ -30,7 +30,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wavefill", type=Path, help="the binary")
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(CHECKS))
-    parser.add_argument("--device", help="as for `wavefill infer`")
+    parser.add_argument(
+        "--device", help="as for `wavefill infer`; by default, the emulator"
+    )
     parser.add_argument("--graphs", type=int, default=60, help="how many random ones")
     asked = parser.parse_intermixed_args()
     for unknown in set(asked.checks) - set(CHECKS):

@@ -18,7 +18,7 @@ def forget_plans():
 
 @contextlib.contextmanager
 def emulating(arch="gfx942"):
-    """CPU tensors take that GPU's kernels, or with "" PyTorch's operators."""
+    """CPU tensors take that GPU's kernels, or with "" what they take by default."""
     forget_plans()
     with mock.patch.dict(os.environ, WAVEFILL_EMULATE=arch):
         yield

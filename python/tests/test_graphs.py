@@ -151,7 +151,7 @@ class StandIn:
 
 
 def run_on_stand_in(stand_in):
-    grouped.target_of = rnn.target_of = lambda _: stand_in.target
+    grouped.target_of_products = rnn.target_of = lambda _: stand_in.target
     forget_plans()
     with stand_in.capturing(), pytest.raises(RuntimeError, match="before the capture"):
         grouped_mm([whole(1, 1)], [whole(1, 1)])

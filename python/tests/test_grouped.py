@@ -26,9 +26,9 @@ def copies(monkeypatch):
     return made
 
 
-@pytest.fixture(autouse=True)
-def on_spoilt_memory():
-    with emulating(), spoilt_memory():
+@pytest.fixture(autouse=True, params=["gfx942", ""], ids=["emulated", "native"])
+def on_spoilt_memory(request):
+    with emulating(request.param), spoilt_memory():
         yield
 
 
@@ -230,7 +230,7 @@ def test_a_compiled_function_calls_it_eagerly():
 
 
 @pytest.mark.parametrize("device", ["cpu"])
-def test_other_devices_get_the_same_from_pytorchs_operators(device):
+def test_other_devices_get_the_same_from_pytorchs_operators(device, monkeypatch):
     def results(device):
         x, y, z, offs = (own.detach().to(device) for own in given)
         leaves = [own.requires_grad_() for own in (x, y, z)]
@@ -241,5 +241,15 @@ def test_other_devices_get_the_same_from_pytorchs_operators(device):
 
     given = whole(10, 4), whole(4, 4, 3), whole(10, 2), offsets(-1, 4, 3, 7)
     expected = results(DEVICE)
+    monkeypatch.setattr(grouped, "target_of_products", lambda _: None)
     with emulating(""):
         assert_equal(results(device), expected)
+
+
+def test_cpu_tensors_take_our_own_kernels(monkeypatch):
+    a, b = whole(6, 5).cpu(), whole(2, 5, 4).cpu()
+    expected = [a @ b[0], torch.cat([a[:2] @ b[0], a[2:] @ b[1]])]
+    monkeypatch.delattr(torch, "mm")
+    with emulating(""):
+        found = [*grouped_mm([a], [b[0]]), grouped_mm(a, b, offsets(2, 6).cpu())]
+    assert_equal(found, expected)

@@ -69,6 +69,12 @@ def target_of(device: torch.device) -> Target | None:
     return None
 
 
+def target_of_products(device: torch.device) -> Target | None:
+    """Products also have kernels for the CPU itself."""
+    on_cpu = Target("cpu", lambda: 0, lambda: False) if device.type == "cpu" else None
+    return target_of(device) or on_cpu
+
+
 _lenders: dict[str, c_void_p] = {}
 
 

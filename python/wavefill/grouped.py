@@ -20,7 +20,7 @@ from ._lent import (
     require_alike,
     storage_of,
     takes_tf32,
-    target_of,
+    target_of_products,
 )
 
 
@@ -45,7 +45,7 @@ def grouped_mm(
       are zeros.
     - `a` [m, tokens] and `b` [tokens, n] give [experts, m, n].
 
-    On tensors that are not ROCm's or CUDA's, it is a loop of `torch.mm`.
+    On tensors that are not ROCm's, CUDA's or the CPU's, it is a loop of `torch.mm`.
     """
     if offs is not None and isinstance(a, Tensor) and isinstance(b, Tensor):
         a, b = autocast([a, b])
@@ -104,7 +104,7 @@ def _plan_group(is_tf32: bool, *keys: Key) -> _Planned:
         sizes += own
         shapes.append((own[0], own[1]))
         copied += [side * count + index for side in (0, 1) if are_copied[side]]
-    target = target_of(like.device)
+    target = target_of_products(like.device)
     plan = target and Plan("group", target, like.dtype, is_tf32, sizes)
     return _Planned(plan, shapes, copied)
 
@@ -147,7 +147,7 @@ def _plan_experts(is_tf32: bool, *keys: Key) -> _Planned:
     m, n, k = sizes[:3]
     stride_b = k * n if shares_depth or are_copied[1] else b.steps[0]
     sizes += experts, shares_depth, stride_b
-    target = target_of(like.device)
+    target = target_of_products(like.device)
     return _Planned(
         target and Plan("experts", target, like.dtype, is_tf32, sizes),
         [(experts, m, n) if shares_depth else (m, n)],

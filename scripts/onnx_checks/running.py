@@ -38,7 +38,7 @@ class Wavefill:
     def infer(
         self, model: Path, inputs: Sequence[Array], outputs: int, *flags: str
     ) -> list[Array]:
-        arguments = list(flags) + (["--device", self.device] if self.device else [])
+        arguments = list(flags) + ["--device", self.device or "host"]
         for index, values in enumerate(inputs):
             np.save(self.folder / f"x{index}.npy", values)
             arguments += ["--input", f"x{index}.npy"]

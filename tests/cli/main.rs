@@ -1,6 +1,7 @@
 //! The command, as a user runs it.
 
 mod comparing;
+mod cpu;
 mod durability;
 mod fake_gpu;
 mod from_c;

@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Makes the README's figure, and its table and those of docs/cpu.md, from results/cpu-only."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+RUNS = ROOT / "results" / "cpu-only"
+OURS = "wavefill"
+DRAWN = [("googlenet", "f32"), ("ragged", "f32"), ("vgg16", "f32")]
+WIN, LOSS = "#0072b2", "#d55e00"
+# Of the figure, in pixels.
+PANEL, LABELS, LINE, TOP = 300, 112, 17, 62
+
+Row = dict[str, str]
+Suites = dict[tuple[str, str], list["Group"]]
+
+
+class Group(NamedTuple):
+    name: str
+    speed_up: float
+    baseline: str
+    # Ours, and that baseline's.
+    peak_shares: tuple[float, float]
+
+
+def timed_rows(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
+        return [row for row in csv.DictReader(file) if row["status"] == "ok"]
+
+
+def suites_of(rows: Iterable[Row]) -> Suites:
+    by_group = defaultdict(list)
+    for row in rows:
+        by_group[row["suite"], row["dtype"], row["group"]].append(row)
+    suites: Suites = defaultdict(list)
+    for (suite, dtype, name), own in by_group.items():
+        (ours,) = (row for row in own if row["impl"] == OURS)
+        others = (row for row in own if row is not ours)
+        best = min(others, key=lambda row: float(row["time_us"]))
+        ratio = float(best["time_us"]) / float(ours["time_us"])
+        shares = float(ours["peak_share"]), float(best["peak_share"])
+        suites[suite, dtype].append(Group(name, ratio, best["impl"], shares))
+    return suites
+
+
+def table(suites: Suites, is_short: bool) -> list[str]:
+    lines = [
+        "| Suite | Speed-up | Groups lost | Worst group | Share of peak: ours | Best baseline's |",
+        "|---|--:|--:|---|--:|--:|",
+    ]
+    for (suite, dtype), groups in suites.items():
+        if is_short and (suite, dtype) not in [*DRAWN, ("experts", "bf16")]:
+            continue
+        worst = min(groups, key=lambda group: group.speed_up)
+        shares = zip(*(group.peak_shares for group in groups))
+        cells = [
+            f"`{suite}`, {dtype}",
+            f"{geometric_mean(group.speed_up for group in groups):.2f}x",
+            f"{sum(group.speed_up < 1 for group in groups)} of {len(groups)}",
+            f"{worst.speed_up:.2f}x, to `{worst.baseline}`"
+            if worst.speed_up < 1
+            else f"{worst.speed_up:.2f}x",
+            *(f"{geometric_mean(side):.0%}" for side in shares),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
+def interference(together: list[Row], alone: list[Row]) -> list[str]:
+    times = {(row["impl"], row["group"]): float(row["time_us"]) for row in alone}
+    ratios = defaultdict(list)
+    for row in together:
+        ratios[row["impl"]].append(
+            float(row["time_us"]) / times[row["impl"], row["group"]]
+        )
+    return [
+        "| `impl` | Time among all the others, over its time alone | Range over groups |",
+        "|---|--:|--:|",
+        *(
+            f"| `{name}` | {geometric_mean(own):.2f} | {min(own):.2f} to {max(own):.2f} |"
+            for name, own in ratios.items()
+        ),
+    ]
+
+
+def text(x: float, y: float, words: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
+
+
+def panel(left: int, title: str, groups: list[Group], most: float) -> list[str]:
+    """Bars start at 1, so that a loss points the other way."""
+    least = min(0.9, *(group.speed_up for group in groups))
+    scale = (PANEL - LABELS - 44) / (most - least)
+    one = left + LABELS + (1 - least) * scale
+    mean = geometric_mean(group.speed_up for group in groups)
+    parts = [text(left + 8, TOP - 12, f"{title}: {mean:.2f}×", 'font-weight="bold"')]
+    for index, (name, ratio, *_) in enumerate(groups):
+        y, end = TOP + index * LINE, one + (ratio - 1) * scale
+        parts += [
+            text(left + LABELS - 6, y + 11, name, 'text-anchor="end"'),
+            f'<rect x="{min(one, end):.1f}" y="{y + 1}" width="{abs(end - one):.1f}" '
+            f'height="{LINE - 4}" fill="{WIN if ratio >= 1 else LOSS}"/>',
+            text(max(one, end) + 4, y + 11, f"{ratio:.2f}"),
+        ]
+    line = f"M{one:.1f} {TOP - 3}v{len(groups) * LINE + 3}"
+    return [*parts, f'<path d="{line}" stroke="black"/>']
+
+
+def figure(suites: Suites, device: str) -> str:
+    drawn = [suites[key] for key in DRAWN]
+    most = max(1.1, *(group.speed_up for groups in drawn for group in groups))
+    width, height = PANEL * len(drawn), TOP + LINE * max(map(len, drawn)) + 10
+    title = (
+        "The fastest CPU baseline's time over wavefill's, in f32. "
+        f"Measured on a CPU ({device}); no GPU has run."
+    )
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        'font-family="sans-serif" font-size="12">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        text(8, 20, title, 'font-size="14"'),
+    ]
+    for index, ((suite, _), groups) in enumerate(zip(DRAWN, drawn)):
+        parts += panel(index * PANEL, suite, groups, most)
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def with_table(page: str, name: str, lines: list[str]) -> str:
+    start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+    whole = start + "\n".join(lines) + "\n" + end
+    return re.sub(f"{start}.*?{end}", lambda _: whole, page, flags=re.DOTALL)
+
+
+def files() -> dict[Path, str]:
+    """What each file should hold."""
+    rows = [
+        row
+        for folder in (RUNS, RUNS / "f32", RUNS / "bf16")
+        for row in timed_rows(folder / "results.csv")
+    ]
+    suites, readme, page = suites_of(rows), ROOT / "README.md", ROOT / "docs" / "cpu.md"
+    together, alone = (
+        timed_rows(RUNS / "together" / name) for name in ("results.csv", "alone.csv")
+    )
+    detail = with_table(page.read_text(), "speed", table(suites, is_short=False))
+    return {
+        RUNS / "speedup.svg": figure(suites, rows[-1]["device"]),
+        readme: with_table(readme.read_text(), "speed", table(suites, is_short=True)),
+        page: with_table(detail, "alone", interference(together, alone)),
+    }
+
+
+if __name__ == "__main__":
+    for path, contents in files().items():
+        path.write_text(contents)
