@@ -163,8 +163,7 @@ impl fmt::Display for Implementation {
             Self::AsLogged => "as-logged".into(),
             Self::Magma => "magma".into(),
             Self::Clblast(strategy) => format!("clblast-{strategy:?}").to_lowercase(),
-            Self::CpuLibrary(library, _) if library.drives.len() == 1 => library.package.into(),
-            Self::CpuLibrary(library, drive) => format!("{}-{drive:?}", library.package).to_lowercase(),
+            Self::CpuLibrary(library, drive) => library.name_of(*drive),
             Self::ModelledGpu => MODELLED_GPU.into(),
             Self::Plugin { name, .. } => name.clone(),
             Self::Cpu => "cpu".into(),
@@ -206,7 +205,12 @@ impl Peer {
 
     pub fn how_to_get(self) -> String {
         let advice = match self {
-            Self::Cpu(library) => return format!("Run `{}`", conda_install([library.to_install()])),
+            Self::Cpu(library) => {
+                return format!(
+                    "Run `{}`, with that environment active",
+                    conda_install([library.to_install()])
+                );
+            }
             Self::Blas(Vendor::Amd) => {
                 "Install the rocBLAS of the same ROCm (package rocblas or librocblas-dev)"
             }

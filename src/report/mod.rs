@@ -266,7 +266,9 @@ pub fn is_for_cpu(launch: &LaunchFacts) -> bool {
 }
 
 fn is_cpu_library(implementation: &str) -> bool {
-    LIBRARIES.iter().any(|library| implementation.split('-').next() == Some(library.package))
+    let mut all =
+        LIBRARIES.iter().flat_map(|library| library.drives.iter().map(|&drive| library.name_of(drive)));
+    all.any(|name| name == implementation)
 }
 
 fn is_tile(implementation: &str) -> bool {

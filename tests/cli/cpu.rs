@@ -25,7 +25,7 @@ wide,33,47,66,3,bf16,N,N,1,0,,,f32
 /// On a machine with no GPU and none of the CPU's libraries in a conda environment.
 fn plainly(sandbox: &Sandbox, arguments: &str) -> Command {
     let mut command = sandbox.on_fake("", arguments);
-    command.env_remove("CONDA_PREFIX").env_remove("MKLROOT").env_remove("RAYON_NUM_THREADS");
+    command.env_remove("RAYON_NUM_THREADS");
     command
 }
 

@@ -255,14 +255,14 @@ fn a_peer_that_does_not_load_is_named_with_how_to_get_it() {
             run("check small.csv").success().stderr(contains(advice)).stdout(others_ran);
         }
     }
-    sandbox.on_fake("", "devices --peers").assert().success().stdout(contains("missing: ").count(8));
+    sandbox.on_fake("", "devices --peers").assert().success().stdout(contains("missing: it needs").count(8));
 }
 
 #[test]
 fn a_library_with_no_kernels_for_the_gpu_is_missing_and_fails_no_row() {
     let run =
         |arguments, fault| Sandbox::new().on_fake("gfx906", arguments).env("FAKE_FAULT", fault).assert();
-    let missing = |libraries| contains("no f32 kernels for this GPU").count(libraries);
+    let missing = |libraries| contains("no f32 kernels for this device").count(libraries);
     run("devices --peers", "foreign").success().stdout(missing(2));
     run("devices --peers", "abort").success().stdout(missing(2).and(contains("SIGABRT")));
     run("check small.csv --impl *-searched", "foreign").success().stderr(missing(1));

@@ -142,7 +142,11 @@ fn bad_input_gets_status_2_and_its_cause_before_anything_is_written() {
     ] {
         sandbox.wavefill(&format!("run {arguments} --device host")).assert().code(2).stderr(contains(cause));
     }
-    sandbox.wavefill("run small.csv --device tpu:0").assert().code(2).stderr(contains("a device is `gpu`"));
+    sandbox
+        .wavefill("run small.csv --device tpu:0")
+        .assert()
+        .code(2)
+        .stderr(contains("a device is one of `gpu`"));
     assert_eq!(sandbox.files_in(""), ["bad.csv", "huge.csv", "small.csv", "small.txt"]);
 }
 

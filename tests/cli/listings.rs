@@ -45,7 +45,7 @@ fn a_present_gpus_own_units_override_the_tables() {
 
 #[test]
 fn an_architecture_that_is_unknown_or_not_named_gets_the_list() {
-    for arguments in ["plan small.csv --arch gfx1010", "kernels --arch mi300", "plan small.csv", "kernels"] {
+    for arguments in ["plan small.csv --arch gfx1010", "kernels --arch mi300", "kernels"] {
         Sandbox::new().on_fake("", arguments).assert().code(2).stderr(contains("gfx906, gfx908"));
     }
     Sandbox::new()

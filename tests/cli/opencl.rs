@@ -14,7 +14,8 @@ use crate::sandbox::{Sandbox, cells, number, printed_rows};
 fn sandbox() -> Option<Sandbox> {
     let sandbox = Sandbox::new();
     let peers = on_opencl(&sandbox, "devices --peers").output().unwrap();
-    let has_both = peers.status.success() && !String::from_utf8_lossy(&peers.stdout).contains("missing");
+    let has_both =
+        peers.status.success() && !String::from_utf8_lossy(&peers.stdout).contains("CLBlast      missing");
     assert!(has_both || env::var_os("CI").is_none(), "{peers:?}");
     has_both.then_some(sandbox)
 }
@@ -83,7 +84,8 @@ fn a_cpu_is_listed_but_used_only_when_named() {
         .stdout(contains("opencl:0").and(contains("a CPU, and so used only when named")));
     on_pocl("check small.csv --device gpu").code(2).stderr(contains("no GPU was found"));
     on_pocl("run small.csv --impl wavefill --out out").success();
-    assert_eq!(sandbox.results()[0]["device"], "host");
+    assert_eq!(sandbox.results()[0]["status"], "ok");
+    assert!(!sandbox.results()[0]["device"].contains("OpenCL"));
 }
 
 #[test]

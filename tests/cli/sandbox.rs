@@ -98,7 +98,10 @@ impl Sandbox {
         command
             .current_dir(self.0.path())
             .args(arguments.split(' '))
-            .env("XDG_CACHE_HOME", self.path("cache"));
+            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env_remove("CONDA_PREFIX")
+            .env_remove("MKLROOT")
+            .env_remove("DNNLROOT");
         command
     }
 

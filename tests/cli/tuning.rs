@@ -93,8 +93,8 @@ fn tuning_again_loses_nothing() {
 }
 
 #[test]
-fn tuning_takes_a_gpu() {
+fn emulated_kernels_are_not_tuned() {
     let sandbox = Sandbox::new();
-    on(&sandbox, "", "tune small.csv").code(2).stderr(contains("takes a GPU"));
+    on(&sandbox, "", "tune small.csv --device host").code(2).stderr(contains("emulated ones are not timed"));
     assert_eq!(sandbox.files_in(""), ["small.csv"]);
 }

@@ -242,11 +242,19 @@ impl Gemms for Cblas {
         if members.iter().any(|(_, member)| member.gemm.flop_of_one() / 2.0 <= self.largest_crashing) {
             return Err(Error::Unsupported("this version's batch call crashes on small products".into()));
         }
-        Ok(match members.first() {
-            Some((Call { input: Dtype::F64, .. }, _)) => {
-                batch(*function!(self.api, cblas_dgemm_batch)?, members, |x| x)
-            }
-            _ => batch(*function!(self.api, cblas_sgemm_batch)?, members, |x| x as f32),
-        })
+        // A call for each pair of transposes, since BLIS gives all products those of one.
+        let mut members = members.to_vec();
+        members.sort_by_key(|(call, _)| transposes(call));
+        let of_kind = |alike: &[(Call, Located)]| {
+            Ok(match alike[0].0.input {
+                Dtype::F64 => batch(*function!(self.api, cblas_dgemm_batch)?, alike, |x| x),
+                _ => batch(*function!(self.api, cblas_sgemm_batch)?, alike, |x| x as f32),
+            })
+        };
+        let calls = members
+            .chunk_by(|x, y| transposes(&x.0) == transposes(&y.0))
+            .map(of_kind)
+            .collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(move || calls.iter().try_for_each(|call| call())))
     }
 }

@@ -89,6 +89,15 @@ pub static LIBRARIES: [CpuLibrary; 5] = [
 ];
 
 impl CpuLibrary {
+    /// The `impl` name.
+    pub fn name_of(&self, drive: Drive) -> String {
+        if self.drives.len() == 1 {
+            self.package.into()
+        } else {
+            format!("{}-{drive:?}", self.package).to_lowercase()
+        }
+    }
+
     /// Its package, with a version where the newest would not load here.
     pub fn to_install(&self) -> &'static str {
         if self.package == "libxsmm" { libxsmm::package() } else { self.package }
