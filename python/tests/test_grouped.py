@@ -154,6 +154,7 @@ def test_only_what_is_used_gets_a_gradient():
     assert unused.grad is None
 
 
+@emulating()
 def test_tf32_is_used_only_where_pytorch_allows_it(request):
     a, b = [torch.randn(64, 64, device=DEVICE)], [torch.randn(64, 64, device=DEVICE)]
 
