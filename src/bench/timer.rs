@@ -158,10 +158,10 @@ impl Timer {
             let queue = if let Clock::Waiting(queue) = prepared.first().clock() { Some(queue) } else { None };
             let wait = || queue.map_or(Ok(()), Queue::synchronize);
             let is_on_gpu = queue.is_some_and(|queue| queue.device.info().is_gpu);
-let (was_crowded, pace_us) = (!is_on_gpu && !wait_until_idle(), Some(pace_us()));
-// Or the system may wake a worker on this thread's own core.
-_ = is_on_gpu || was_crowded || wait_until_idle();
-self.lead_in(prepared)?;
+            let (was_crowded, pace_us) = (!is_on_gpu && !wait_until_idle(), Some(pace_us()));
+            // Or the system may wake a worker on this thread's own core.
+            _ = is_on_gpu || was_crowded || wait_until_idle();
+            self.lead_in(prepared)?;
             prepared.copies.sweep(self.calls).and_then(|()| wait())?;
             let start = Instant::now();
             prepared.call(self.calls).and_then(|()| wait())?;

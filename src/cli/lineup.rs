@@ -193,13 +193,15 @@ impl Lineup {
             (filter("--subject", measuring.subject.as_slice())?, filter("--baseline", &measuring.baselines)?);
 
         let shares_cores = !target.info.is_gpu && !target.is_emulated();
-let is_named = |known: &Implementation| {
-let patterns = [&chosen, &subject, &baseline].into_iter().flat_map(|filter| &filter.0);
-// Beside another device, a pattern such as `*-loop` does not mean the CPU's libraries.
-let needs_a_name = !shares_cores && matches!(known, Implementation::CpuLibrary(..));
-patterns.filter(|pattern| !(needs_a_name && pattern.to_string().starts_with('*'))).any(|pattern| pattern.matches(&known.to_string()))
-};
-let is_wanted = |known: &&Implementation| {
+        let is_named = |known: &Implementation| {
+            let patterns = [&chosen, &subject, &baseline].into_iter().flat_map(|filter| &filter.0);
+            // Beside another device, a pattern such as `*-loop` does not mean the CPU's libraries.
+            let needs_a_name = !shares_cores && matches!(known, Implementation::CpuLibrary(..));
+            patterns
+                .filter(|pattern| !(needs_a_name && pattern.to_string().starts_with('*')))
+                .any(|pattern| pattern.matches(&known.to_string()))
+        };
+        let is_wanted = |known: &&Implementation| {
             // A library that a run began without cannot join it.
             let is_late = known.peer().is_some()
                 && measuring

@@ -111,14 +111,15 @@ fn every_kernel_of_every_type_is_within_the_tolerance_on_random_operands() {
 }
 
 /// C for 1 x 1 x 1 products of each value and 1.
-fn passed_through(values: &[f64], product: Product, dtype: Dtype) -> Vec<Numbers> {
+fn passed_through(values: &[f64], product: Product, dtype: Dtype) -> Vec<(Arch, Numbers)> {
     let mut workload = Workload::new(&[Gemm::of(product.count(values.len()), dtype).unwrap()]);
     for (index, &value) in values.iter().enumerate() {
         workload.a.set(index, value);
         workload.b.set(index, 1.0);
     }
-    let on =
-        |(arch, queue)| outputs(&plan_for(&workload.group, arch).unwrap(), &queue, &workload, 1).remove(0);
+    let on = |(arch, queue)| {
+        (arch, outputs(&plan_for(&workload.group, arch).unwrap(), &queue, &workload, 1).remove(0))
+    };
     devices_for(dtype).into_iter().map(on).collect()
 }
 
@@ -130,9 +131,12 @@ fn sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan() {
         let mut values: Vec<_> = (0..all.len()).step_by(7).map(|index| all.get(index)).collect();
         values.extend([f64::INFINITY, f64::NEG_INFINITY, 65504.0, 43680.0]);
         // Half of these fall midway between two neighbours.
-        for got in passed_through(&values, Product::new(1, 1, 1).alpha(1.5), dtype) {
+        for (arch, got) in passed_through(&values, Product::new(1, 1, 1).alpha(1.5), dtype) {
+            // `vdpbf16ps` is defined to take subnormal numbers for zero.
+            let least =
+                if (dtype, arch.name()) == (Bf16, "avx512bf16") { f32::MIN_POSITIVE.into() } else { 0.0 };
             for (index, &value) in values.iter().enumerate() {
-                all.set(0, value);
+                all.set(0, if value.abs() < least { 0.0 } else { value });
                 all.set(0, 1.5 * all.get(0));
                 let (got, wanted) = (got.get(index), all.get(0));
                 assert!(
@@ -158,7 +162,7 @@ fn gelu_is_as_exact_as_its_type() {
         (1e20, 1e20),
     ];
     for (dtype, slack) in [(F32, 2e-7), (F64, 4e-15)] {
-        for got in
+        for (_, got) in
             passed_through(&known.map(|(x, _)| x), Product::new(1, 1, 1).activation(Activation::Gelu), dtype)
         {
             for (index, (x, wanted)) in known.into_iter().enumerate() {

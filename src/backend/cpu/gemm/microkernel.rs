@@ -160,7 +160,10 @@ unsafe fn of_size<A: Atom, const PACKS: bool, const ROWS: usize, const VECTORS: 
                     left -= 1;
                 }
             }
-            for _ in 0..k % pass {
+            for _ in 0..k % pass / A::K_PER_LANE {
+                add_outer_product!(A::K_PER_LANE);
+            }
+            if k % A::K_PER_LANE > 0 {
                 add_outer_product!(1);
             }
             for at in 0..ROWS {
