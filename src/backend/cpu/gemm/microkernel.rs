@@ -4,6 +4,7 @@ use super::prefetch::{Prefetcher, prefetch_bytes};
 
 use crate::backend::cpu::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{Vector, prefetch};
+use crate::backend::cpu::work::pieces;
 
 /// Of the widest tile on any CPU.
 pub const MOST_VECTORS: usize = 5;
@@ -160,11 +161,8 @@ unsafe fn of_size<A: Atom, const PACKS: bool, const ROWS: usize, const VECTORS: 
                     left -= 1;
                 }
             }
-            for _ in 0..k % pass / A::K_PER_LANE {
-                add_outer_product!(A::K_PER_LANE);
-            }
-            if k % A::K_PER_LANE > 0 {
-                add_outer_product!(1);
+            for (_, ks) in pieces(0..k % pass, A::K_PER_LANE) {
+                add_outer_product!(ks);
             }
             for at in 0..ROWS {
                 for vector in 0..VECTORS {
