@@ -51,6 +51,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_those_far_behind_the_two_fastest_leave_early() {
+        let times = [10.0, 20.0, 21.0, 40.0];
+        let all = interleave(4, true, |at| Ok::<_, ()>(Sample { call_us: times[at], ..Sample::default() }));
+        assert_eq!(Vec::from_iter(all.unwrap().iter().map(Samples::len)), [15, 15, 15, 6]);
+    }
+
+    #[test]
     fn a_slowdown_that_sets_in_while_sampling_hits_all_alike() {
         // From its first warm-up sample on, the machine gets slower with every sample that anyone takes.
         let mut taken = 0.0;

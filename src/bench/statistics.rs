@@ -15,7 +15,8 @@ const STABLE: f64 = 0.01;
 /// Past either of these, as shares of the median, a row is noisy.
 const NOISY_SCATTER: f64 = 0.05;
 const NOISY_DRIFT: f64 = 0.05;
-const FAR_BEHIND: f64 = 1.03;
+const BEHIND: f64 = 1.03;
+const FAR_BEHIND: f64 = 1.15;
 pub const BUDGET: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
@@ -90,9 +91,12 @@ impl Samples {
 
     /// Whether it is so far behind this time that more samples could change no ranking.
     pub fn are_far_behind(&self, time_us: f64, is_overtime: bool) -> bool {
-        let least = if self.len() >= SAMPLES_TO_TRUST { self.interval().0 } else { self.sorted[0] };
-        (self.len() >= SAMPLES_TO_TRUST || (is_overtime && self.len() >= FEWEST_SAMPLES))
-            && least > FAR_BEHIND * time_us
+        let (least, margin) = match self.len() {
+            ..FEWEST_SAMPLES => return false,
+            SAMPLES_TO_TRUST.. => (self.interval().0, BEHIND),
+            _ => (self.sorted[0], if is_overtime { BEHIND } else { FAR_BEHIND }),
+        };
+        least > margin * time_us
     }
 
     pub fn were_mostly_late(&self) -> bool {

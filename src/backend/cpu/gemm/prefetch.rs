@@ -1,4 +1,4 @@
-//! Fetches what the next panel will read, evenly over the arithmetic of this one.
+//! Fetches what the next panel will read, during the last of the arithmetic of this one.
 
 use super::block::Operand;
 use crate::backend::cpu::simd::prefetch;
@@ -7,6 +7,9 @@ pub const LINE_BYTES: usize = 64;
 const MOST_SEGMENTS: usize = 1 << 12;
 /// Of a position in the list.
 const FRACTION_BITS: u32 = 16;
+
+/// What is fetched any sooner, the rows of A push out of L2 again.
+const LEAST_RATE: isize = 3 << (FRACTION_BITS - 2);
 
 /// Where segments of memory start. Each is as long as a row of a panel.
 #[repr(C, align(64))]
@@ -19,8 +22,9 @@ pub struct Segments {
 #[derive(Clone, Copy)]
 pub struct Prefetcher {
     starts: *const usize,
-    position: usize,
-    rate: usize,
+    /// Negative until it is time to start.
+    position: isize,
+    rate: isize,
 }
 
 /// Asks for every cache line of these bytes.
@@ -38,7 +42,7 @@ impl Prefetcher {
     pub unsafe fn advance(&mut self, segment_bytes: usize) {
         // SAFETY: the caller's promise keeps the position within the list.
         prefetch_bytes(
-            unsafe { self.starts.add(self.position >> FRACTION_BITS).read() } as *const u8,
+            unsafe { self.starts.add((self.position >> FRACTION_BITS).max(0) as usize).read() } as *const u8,
             segment_bytes,
         );
         self.position += self.rate;
@@ -94,7 +98,8 @@ impl Segments {
 
     #[inline(always)]
     pub fn spread_over(&self, calls: usize) -> Prefetcher {
-        let rate = ((self.len << FRACTION_BITS) / calls.max(1)).min(1 << FRACTION_BITS);
-        Prefetcher { starts: self.starts.as_ptr(), position: 0, rate }
+        let (end, calls) = ((self.len << FRACTION_BITS).cast_signed(), calls.max(1).cast_signed());
+        let rate = (end / calls).clamp(LEAST_RATE, 1 << FRACTION_BITS);
+        Prefetcher { starts: self.starts.as_ptr(), position: (end - rate * calls).min(0), rate }
     }
 }
