@@ -8,8 +8,8 @@ const MOST_SEGMENTS: usize = 1 << 12;
 /// Of a position in the list.
 const FRACTION_BITS: u32 = 16;
 
-/// What is fetched any sooner, the rows of A push out of L2 again.
-const LEAST_RATE: isize = 3 << (FRACTION_BITS - 2);
+/// What is fetched much sooner, the rows of A push out of L2 again. Any faster, and memory cannot keep up.
+const LEAST_RATE: isize = 1 << (FRACTION_BITS - 1);
 
 /// Where segments of memory start. Each is as long as a row of a panel.
 #[repr(C, align(64))]
