@@ -1,6 +1,7 @@
 //! Functions of one number, with no call and no branch, so that loops over them are vectorised.
 
 use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
+use std::hint::select_unpredictable;
 use std::ops::{Add, Mul};
 
 /// A type that products are summed in.
@@ -36,7 +37,7 @@ impl Float for f32 {
         let t = 1.0 / (1.0 + 0.231_641_9 * self.abs());
         let series = t * polynomial(t, [0.319_381_53, -0.356_563_78, 1.781_477_9, -1.821_255_9, 1.330_274_5]);
         let tail = 0.398_942_3 * exp(-0.5 * self * self) * series;
-        self * if self < 0.0 { tail } else { 1.0 - tail }
+        self * select_unpredictable(self < 0.0, tail, 1.0 - tail)
     }
 }
 
@@ -84,7 +85,7 @@ pub fn exp(x: f32) -> f32 {
     // Twice the series and half the power, so that 2^128 is never formed.
     let twice =
         polynomial(rest, [2.0, 2.0, 1.0, 1.0 / 3.0, 1.0 / 12.0, 1.0 / 60.0, 1.0 / 360.0, 1.0 / 2520.0]);
-    if x < -86.5 { 0.0 } else { twice * f32::from_bits(shifted.to_bits().wrapping_add(126) << 23) }
+    select_unpredictable(x < -86.5, 0.0, twice * f32::from_bits(shifted.to_bits().wrapping_add(126) << 23))
 }
 
 /// Subnormal numbers are taken for 0.

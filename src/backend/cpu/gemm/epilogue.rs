@@ -112,7 +112,10 @@ pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C
                         };
                         match activation.into() {
                             ACTIVATION_RELU => x.map(|x| x.clamped(zero, infinity)),
-                            ACTIVATION_GELU => x.map(Float::gelu),
+                            ACTIVATION_GELU => x.map(
+                                #[inline(always)]
+                                |x| x.gelu(),
+                            ),
                             _ => x,
                         }
                     },
