@@ -34,9 +34,8 @@ typedef struct wavefill_device wavefill_device;
 typedef struct wavefill_stream wavefill_stream;
 
 /* "hip:N" or "cuda:N"; "gpu" for the one that this thread has chosen; "cpu" for the CPU's own kernels,
- * or "cpu:ISA"; "host" or "host:ARCH" for a GPU's kernels emulated, which is only for tests; "auto" for "gpu",
- * or "cpu" where there is none. "opencl:N"
- * has one stream, and takes no memory or stream of yours. */
+ * or "cpu:ISA"; "host" or "host:ARCH" for a GPU's kernels emulated, which is only for tests; "auto" for
+ * "gpu", or "cpu" where there is none. "opencl:N" has one stream, and takes no memory or stream of yours. */
 wavefill_status wavefill_device_open(const char* name, wavefill_device** device);
 void wavefill_device_close(wavefill_device* device);
 
