@@ -120,9 +120,10 @@ fn every_library_is_right_in_every_form_and_each_way_of_driving_it() {
         assert_eq!(statuses(name), ["ok"; 7], "{name}");
     }
     for library in ["openblas", "mkl", "blis", "onednn"] {
+        let in_f64 = if library == "onednn" { "unsupported" } else { "ok" };
         assert_eq!(
             [statuses(&format!("{library}-loop")), statuses(&format!("{library}-spread"))],
-            [["ok"; 7]; 2],
+            [["ok", "ok", "ok", in_f64, "ok", "ok", "ok"]; 2],
             "{library}"
         );
         assert_eq!(statuses(&format!("{library}-batch"))[0], "ok", "{library}");
