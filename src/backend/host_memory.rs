@@ -5,10 +5,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::{ptr, slice};
 
 use super::guarded::Guarded;
-use super::{Memory, RawStream, locked};
+use super::{CACHE_LINE, Memory, RawStream, locked};
 use crate::error::{Error, Result};
-
-const CACHE_LINE: usize = 64;
 
 pub struct HostMemory {
     /// Held for each copy and launch, so that threads which share a buffer never race on it.

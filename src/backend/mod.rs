@@ -27,6 +27,8 @@ use crate::bindings::kernel::{BiasPairs, Launch, Parcel, Recurrence, Routing};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 
+pub const CACHE_LINE: usize = 64;
+
 static PLATFORMS: [&Platform; 5] =
     [&gpu::HIP, &gpu::CUDA, &opencl::PLATFORM, &cpu::PLATFORM, &emulator::PLATFORM];
 

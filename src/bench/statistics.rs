@@ -30,6 +30,10 @@ pub struct Samples {
     spent: Duration,
 }
 
+fn median_of(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| Data::new(values.to_vec()).median())
+}
+
 impl Samples {
     pub fn push(
         &mut self,
@@ -82,11 +86,11 @@ impl Samples {
     }
 
     pub fn pace_us(&self) -> Option<f64> {
-        (!self.paces_us.is_empty()).then(|| Data::new(self.paces_us.clone()).median())
+        median_of(&self.paces_us)
     }
 
     pub fn peak_gflops(&self) -> Option<f64> {
-        (!self.peaks_gflops.is_empty()).then(|| Data::new(self.peaks_gflops.clone()).median())
+        median_of(&self.peaks_gflops)
     }
 
     /// Whether it is so far behind this time that more samples could change no ranking.

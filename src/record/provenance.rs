@@ -125,9 +125,13 @@ pub struct Comparison {
 }
 
 impl Comparison {
+    pub fn missing_names(&self) -> String {
+        Vec::from_iter(self.missing.keys().map(String::as_str)).join(", ")
+    }
+
     /// What must be said beside a speed-up, if anything.
     pub fn caveat(&self) -> Option<String> {
-        let names = Vec::from_iter(self.missing.keys().map(String::as_str)).join(", ");
+        let names = self.missing_names();
         let install = super::conda_install(self.missing.values().map(String::as_str));
         (!names.is_empty()).then(|| {
             format!(

@@ -119,7 +119,7 @@ impl<'a> SuiteResults<'a> {
 
     /// Those that a speed-up is over, and those that it lacks.
     fn peers_remark(&self, peers: &[&str]) -> String {
-        let lacking = Vec::from_iter(self.comparison.missing.keys().map(String::as_str)).join(", ");
+        let lacking = self.comparison.missing_names();
         captions::peers(peers)
             + &if lacking.is_empty() { lacking } else { format!(" Not installed: {lacking}.") }
     }
@@ -254,6 +254,11 @@ impl<'a> SuiteResults<'a> {
 
 fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
     group.iter().find(|row| row.implementation == implementation)
+}
+
+fn fastest<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<&'a Row> {
+    let timed = rows.filter_map(|row| Some((row.outcome.timing?.median_us, row)));
+    timed.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row)
 }
 
 fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {

@@ -3,7 +3,8 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
-    OURS, SuiteResults, Summary, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch, percent,
+    OURS, SuiteResults, Summary, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
+    percent,
 };
 use crate::record::{Basis, Row, Status, rounded};
 
@@ -143,9 +144,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
 /// A column for each would not fit a terminal.
 fn faulty_or_fastest(group: &[Row], is_of_kind: fn(&str) -> bool) -> Option<String> {
     let rows = || group.iter().filter(|row| is_of_kind(&row.implementation));
-    let timed = rows().filter_map(|row| Some((row.outcome.timing?.median_us, row)));
-    let fastest = timed.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row);
-    match rows().find(|row| row.outcome.status.is_fault()).or(fastest) {
+    match rows().find(|row| row.outcome.status.is_fault()).or(fastest(rows())) {
         Some(row) => Some(format!("{} {}", row.implementation.trim_start_matches("tile-"), result(row))),
         None => rows().next().map(result),
     }

@@ -1,10 +1,10 @@
 //! OpenBLAS, MKL and BLIS, which share the CBLAS interface.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::c_int;
 
 use super::Opened;
 use super::library::{Batch, Call, Gemms, Kernel, Setting, load};
-use crate::backend::loader::{Loaded, function};
+use crate::backend::loader::{Loaded, function, status_name};
 use crate::bindings::blis::Blis;
 use crate::bindings::mkl::{CblasNoTrans, CblasRowMajor, CblasTrans, MKLVersion, Mkl};
 use crate::bindings::openblas::Openblas;
@@ -67,13 +67,6 @@ fn table_in(names: &[&str], root_variable: Option<&str>) -> Result<Loaded<Mkl>> 
     load(names, root_variable, |library| Ok(unsafe { Mkl::from_library(library) }?))
 }
 
-/// # Safety
-/// It is a C string.
-unsafe fn text(from: *const c_char) -> String {
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(from) }.to_string_lossy().trim().into()
-}
-
 fn require_32_bit_sizes(are_wide: bool) -> Result<()> {
     if are_wide { Err(Error::Unsupported("this build takes 64-bit sizes".into())) } else { Ok(()) }
 }
@@ -83,8 +76,10 @@ pub fn openblas() -> Result<Opened> {
     // SAFETY: the table was generated from this library's header, and its text is static. `api` keeps it loaded.
     unsafe {
         let own = Openblas::new(&path)?;
-        let (set, config) =
-            (*function!(own, openblas_set_num_threads)?, text(function!(own, openblas_get_config)?()));
+        let (set, config) = (
+            *function!(own, openblas_set_num_threads)?,
+            status_name(function!(own, openblas_get_config)?(), 0),
+        );
         require_32_bit_sizes(config.contains("USE64BITINT"))?;
         let set_threads = Box::new(move |threads| set(threads as c_int));
         // Up to 0.3.34, a build for several CPUs takes the offset of a small-matrix kernel for its address.
@@ -101,7 +96,7 @@ pub fn openblas() -> Result<Opened> {
             largest_crashing,
             least_threaded_flop: 0.0,
         };
-        Ok((Box::new(gemms), Library::on_cpu(config.trim_start_matches("OpenBLAS ").into(), &path)))
+        Ok((Box::new(gemms), Library::on_cpu(config.trim().trim_start_matches("OpenBLAS ").into(), &path)))
     }
 }
 
@@ -113,8 +108,12 @@ pub fn mkl() -> Result<Opened> {
     unsafe {
         let (set, mut own) = (*function!(api, MKL_Set_Num_Threads_Local)?, std::mem::zeroed::<MKLVersion>());
         function!(api, MKL_Get_Version)?(&mut own);
-        let version =
-            format!("{}.{}, kernels for {}", own.MajorVersion, own.UpdateVersion, text(own.Processor));
+        let version = format!(
+            "{}.{}, kernels for {}",
+            own.MajorVersion,
+            own.UpdateVersion,
+            status_name(own.Processor, 0).trim()
+        );
         let [bf16, f16] =
             [&api.cblas_gemm_bf16bf16f32, &api.cblas_gemm_f16f16f32].map(|call| call.as_ref().ok().copied());
         let set_threads = Box::new(move |threads| _ = set(threads as c_int));
@@ -133,8 +132,9 @@ pub fn blis() -> Result<Opened> {
         let own = Blis::new(&path)?;
         function!(own, bli_init)?();
         require_32_bit_sizes(function!(own, bli_info_get_blas_int_type_size)?() != 32)?;
-        let kernels = text(function!(own, bli_arch_string)?(function!(own, bli_arch_query_id)?()));
-        let version = format!("{}, kernels for {kernels}", text(function!(own, bli_info_get_version_str)?()));
+        let kernels = status_name(function!(own, bli_arch_string)?(function!(own, bli_arch_query_id)?()), 0);
+        let version =
+            format!("{}, kernels for {kernels}", status_name(function!(own, bli_info_get_version_str)?(), 0));
         let set = *function!(own, bli_thread_set_num_threads)?;
         let set_threads = Box::new(move |threads| set(threads as i64));
         // It starts its threads for every call, however small.
@@ -176,15 +176,16 @@ fn kernel<Input: 'static, Sum: Copy + Send + Sync + 'static>(
     })
 }
 
-fn batch<T: 'static>(gemm: BatchCall<T>, members: &[(Call, Located)], scalar: fn(f64) -> T) -> Batch {
-    let calls = || members.iter().map(|(call, _)| call);
+fn batch<T: 'static>(gemm: BatchCall<T>, problems: &[(Call, Located)], scalar: fn(f64) -> T) -> Batch {
+    let calls = || problems.iter().map(|(call, _)| call);
     let trans = [0, 1].map(|at| Vec::from_iter(calls().map(|call| transposes(call)[at])));
     let sizes = [0, 1, 2, 3, 4, 5].map(|at| Vec::from_iter(calls().map(|call| sizes(call)[at])));
     let (alphas, betas): (Vec<_>, Vec<_>) =
         calls().map(|call| (scalar(call.alpha), scalar(call.beta))).unzip();
-    let counts = Vec::from_iter(members.iter().map(|(_, member)| member.gemm.count() as c_int));
-    let products =
-        || members.iter().flat_map(|(_, member)| (0..member.gemm.count()).map(|index| member.product(index)));
+    let counts = Vec::from_iter(problems.iter().map(|(_, problem)| problem.gemm.count() as c_int));
+    let products = || {
+        problems.iter().flat_map(|(_, problem)| (0..problem.gemm.count()).map(|index| problem.product(index)))
+    };
     let addresses = [0, 1, 2].map(|at| Vec::from_iter(products().map(|own| own.into_array()[at])));
     Box::new(move || {
         let ([trans_a, trans_b], [m, n, k, lda, ldb, ldc]) =
@@ -237,21 +238,21 @@ impl Gemms for Cblas {
         }
     }
 
-    fn prepare_batch(&self, members: &[(Call, Located)]) -> Result<Batch> {
-        members.iter().try_for_each(|(call, _)| call.require_plain(&[Dtype::F32, Dtype::F64]))?;
-        if members.iter().any(|(_, member)| member.gemm.flop_of_one() / 2.0 <= self.largest_crashing) {
+    fn prepare_batch(&self, problems: &[(Call, Located)]) -> Result<Batch> {
+        problems.iter().try_for_each(|(call, _)| call.require_plain(&[Dtype::F32, Dtype::F64]))?;
+        if problems.iter().any(|(_, problem)| problem.gemm.flop_of_one() / 2.0 <= self.largest_crashing) {
             return Err(Error::Unsupported("this version's batch call crashes on small products".into()));
         }
         // A call for each pair of transposes, since BLIS gives all products those of one.
-        let mut members = members.to_vec();
-        members.sort_by_key(|(call, _)| transposes(call));
+        let mut problems = problems.to_vec();
+        problems.sort_by_key(|(call, _)| transposes(call));
         let of_kind = |alike: &[(Call, Located)]| {
             Ok(match alike[0].0.input {
                 Dtype::F64 => batch(*function!(self.api, cblas_dgemm_batch)?, alike, |x| x),
                 _ => batch(*function!(self.api, cblas_sgemm_batch)?, alike, |x| x as f32),
             })
         };
-        let calls = members
+        let calls = problems
             .chunk_by(|x, y| transposes(&x.0) == transposes(&y.0))
             .map(of_kind)
             .collect::<Result<Vec<_>>>()?;

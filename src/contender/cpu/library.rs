@@ -64,8 +64,8 @@ pub trait Gemms: Sync {
 
     fn prepare(&self, call: &Call, setting: Setting) -> Result<Kernel>;
 
-    /// Each member comes with the call for one of its products.
-    fn prepare_batch(&self, _members: &[(Call, Located)]) -> Result<Batch> {
+    /// Each problem comes with the call for one of its products.
+    fn prepare_batch(&self, _problems: &[(Call, Located)]) -> Result<Batch> {
         Err(Error::Unsupported("it has no batch call".into()))
     }
 }

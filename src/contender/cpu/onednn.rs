@@ -301,12 +301,12 @@ impl Gemms for OneDnn {
     }
 
     /// A batched matmul for each shape.
-    fn prepare_batch(&self, members: &[(Call, Located)]) -> Result<Batch> {
-        if members.iter().all(|(_, member)| member.gemm.count() == 1) {
+    fn prepare_batch(&self, problems: &[(Call, Located)]) -> Result<Batch> {
+        if problems.iter().all(|(_, problem)| problem.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
-        let prepare = |(call, member): &(Call, Located)| {
-            let (gemm, strides) = (&member.gemm, member.gemm.strides().into_array());
+        let prepare = |(call, problem): &(Call, Located)| {
+            let (gemm, strides) = (&problem.gemm, problem.gemm.strides().into_array());
             let overlap = strides
                 .into_iter()
                 .zip(gemm.stored().into_array())
@@ -314,9 +314,9 @@ impl Gemms for OneDnn {
             if gemm.count() > 1 && overlap {
                 return Err(Error::Unsupported("its batches have no shared or interleaved matrices".into()));
             }
-            Ok((self.matmul(call, gemm.count(), strides)?, member.addresses(0)))
+            Ok((self.matmul(call, gemm.count(), strides)?, problem.addresses(0)))
         };
-        let all = members.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let all = problems.iter().map(prepare).collect::<Result<Vec<_>>>()?;
         let scratch = std::cell::RefCell::new(Scratch::default());
         Ok(Box::new(move || {
             // SAFETY: as for `Batch`.

@@ -1,6 +1,7 @@
 //! One product on a library: by its own call where it has one, and else with vectorised passes before and after.
 
 use super::library::{Call, Gemms, Kernel, Setting};
+use crate::backend::CACHE_LINE;
 use crate::backend::cpu::{Cpu, Passes, Rows};
 use crate::bindings::kernel::Output;
 use crate::error::{Error, Result};
@@ -10,7 +11,6 @@ use crate::problem::{Dtype, Operands};
 
 /// Operands are widened so much of k at a time, so that the library finds them in the cache.
 const WIDENED_K: usize = 256;
-const LINE_BYTES: usize = 64;
 
 /// One thread's. It grows in the first call.
 #[derive(Default)]
@@ -39,9 +39,9 @@ enum Sums {
 impl Scratch {
     /// Parts that each start on a cache line.
     pub fn take<const N: usize>(&mut self, bytes: [usize; N]) -> [*mut u8; N] {
-        let bytes = bytes.map(|bytes| bytes.next_multiple_of(LINE_BYTES));
-        self.0.resize(self.0.len().max(bytes.iter().sum::<usize>() + LINE_BYTES), 0);
-        let mut next = self.0.as_mut_ptr().map_addr(|start| start.next_multiple_of(LINE_BYTES));
+        let bytes = bytes.map(|bytes| bytes.next_multiple_of(CACHE_LINE));
+        self.0.resize(self.0.len().max(bytes.iter().sum::<usize>() + CACHE_LINE), 0);
+        let mut next = self.0.as_mut_ptr().map_addr(|start| start.next_multiple_of(CACHE_LINE));
         bytes.map(|bytes| {
             next = next.wrapping_add(bytes);
             next.wrapping_sub(bytes)
@@ -95,11 +95,11 @@ impl Routine {
             return Ok(with(Sums::InScratch, Vec::new()));
         }
         if widens {
-            let (depth, mut kernels) =
+            let (most_k, mut kernels) =
                 (call.k.div_ceil(call.k.div_ceil(WIDENED_K)), Vec::<(_, Call, Kernel)>::new());
-            for first in (0..call.k).step_by(depth) {
+            for first in (0..call.k).step_by(most_k) {
                 let mut part =
-                    Call { k: depth.min(call.k - first), input: sum, beta: (first > 0).into(), ..plain };
+                    Call { k: most_k.min(call.k - first), input: sum, beta: (first > 0).into(), ..plain };
                 [part.leading.a, part.leading.b] = stored(&part).map(|[_, length]| length);
                 let same = kernels
                     .last()

@@ -33,9 +33,9 @@ enum Cutting {
     All,
 }
 
-/// A rectangle of C, in each of a member's products.
+/// A rectangle of C, in each of a problem's products.
 struct Part {
-    member: usize,
+    problem: usize,
     first: [usize; 3],
     whole: Call,
     output: Output,
@@ -46,7 +46,7 @@ struct Part {
 
 struct Schedule {
     parts: Vec<Part>,
-    /// A part, and some of its member's products.
+    /// A part, and some of its problem's products.
     tasks: Vec<(usize, Range<usize>)>,
     is_spread: bool,
     note: String,
@@ -56,7 +56,7 @@ struct Scheduled<'a> {
     cores: &'a Cores,
     library: &'a dyn Gemms,
     schedule: Rc<Schedule>,
-    members: Vec<Located>,
+    problems: Vec<Located>,
 }
 
 /// What the pool's threads share.
@@ -70,7 +70,7 @@ struct Batched<'a> {
     library: &'a dyn Gemms,
     batch: Batch,
     threads: usize,
-    /// The members whose epilogue it leaves undone.
+    /// The problems whose epilogue it leaves undone.
     unfinished: Vec<Located>,
 }
 
@@ -90,9 +90,9 @@ fn cut(whole: usize, parts: usize) -> impl Iterator<Item = (usize, usize)> + Clo
     (0..parts).map(move |part| (edge(part), end(part) - edge(part))).filter(|&(_, length)| length > 0)
 }
 
-/// For each member, into how many parts its rows and its columns are cut.
-fn grids(members: &[Located], threads: usize, cutting: Cutting, widens: bool) -> Vec<[usize; 2]> {
-    let share = members.iter().map(|member| member.gemm.flop()).sum::<f64>() / threads as f64;
+/// For each problem, into how many parts its rows and its columns are cut.
+fn grids(problems: &[Located], threads: usize, cutting: Cutting, widens: bool) -> Vec<[usize; 2]> {
+    let share = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>() / threads as f64;
     let grid = |Located { gemm, .. }: &Located| {
         let wanted = match cutting {
             Cutting::None => 1,
@@ -108,23 +108,23 @@ fn grids(members: &[Located], threads: usize, cutting: Cutting, widens: bool) ->
         let room = |at: usize| WIDENED_TILE[at] * if cutting == Cutting::None { threads } else { 1 };
         [0, 1].map(|at| if widens { grid[at] * sizes[at].div_ceil(grid[at] * room(at)) } else { grid[at] })
     };
-    members.iter().map(grid).collect()
+    problems.iter().map(grid).collect()
 }
 
 impl Schedule {
     fn new(
         cores: &Cores,
         library: &dyn Gemms,
-        members: &[Located],
+        problems: &[Located],
         grids: &[[usize; 2]],
         setting: Setting,
         widens: bool,
     ) -> Result<Self> {
         let (mut parts, mut tasks, threads) = (Vec::new(), Vec::new(), cores.threads());
-        let run_flop =
-            members.iter().map(|member| member.gemm.flop()).sum::<f64>() / (RUNS_PER_THREAD * threads as f64);
+        let run_flop = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>()
+            / (RUNS_PER_THREAD * threads as f64);
         set_threads(library, setting.threads);
-        for (member, (Located { gemm, .. }, &[down, across])) in members.iter().zip(grids).enumerate() {
+        for (problem, (Located { gemm, .. }, &[down, across])) in problems.iter().zip(grids).enumerate() {
             let (whole, output) = (Call::of(gemm), Output::of(gemm, std::ptr::null_mut(), std::ptr::null()));
             let run = ((run_flop / gemm.flop_of_one().max(1.0)) as usize).max(1);
             for ((row, m), (col, n)) in
@@ -137,7 +137,7 @@ impl Schedule {
                 }
                 let routine = Routine::new(&cores.cpu, library, Call { m, n, ..whole }, setting, widens)?;
                 parts.push(Part {
-                    member,
+                    problem,
                     first: [row, col, 0],
                     whole,
                     output,
@@ -174,42 +174,42 @@ pub fn prepare<'a>(
     drives: &[Drive],
     copies: Vec<Vec<Located>>,
 ) -> Result<Rotating<'a>> {
-    let (members, threads) = (&copies[0], cores.threads());
+    let (problems, threads) = (&copies[0], cores.threads());
     let is_narrow =
-        Element::of_group(&Vec::from_iter(members.first().map(|member| member.gemm)))?.dtype.bytes() == 2;
+        Element::of_group(&Vec::from_iter(problems.first().map(|problem| problem.gemm)))?.dtype.bytes() == 2;
     let (mut variants, mut refusal, mut seen) = (Vec::new(), FirstRefusal::default(), Vec::new());
     for drive in drives {
-        let (cuttings, own_threads) = match drive {
+        let (cuttings, library_threads) = match drive {
             Drive::Loop => (&[Cutting::None][..], threads),
             Drive::Spread => (&[Cutting::Largest, Cutting::All][..], 1),
             Drive::Batch => {
                 let each =
-                    copies.iter().map(|members| Ok(Box::new(Batched::new(cores, library, members)?) as _));
+                    copies.iter().map(|problems| Ok(Box::new(Batched::new(cores, library, problems)?) as _));
                 variants.extend(refusal.sift(each.collect())?);
                 continue;
             }
         };
         for widens in [false, true].into_iter().filter(|&widens| is_narrow || !widens) {
-            for grids in cuttings.iter().map(|&cutting| grids(members, threads, cutting, widens)) {
-                let key = (own_threads, widens, grids.clone());
+            for grids in cuttings.iter().map(|&cutting| grids(problems, threads, cutting, widens)) {
+                let key = (library_threads, widens, grids.clone());
                 if seen.contains(&key) {
                     continue;
                 }
                 seen.push(key);
                 for interface in 0..library.interfaces().len() {
-                    let setting = Setting { threads: own_threads, interface };
+                    let setting = Setting { threads: library_threads, interface };
                     let Some(schedule) =
-                        refusal.sift(Schedule::new(cores, library, members, &grids, setting, widens))?
+                        refusal.sift(Schedule::new(cores, library, problems, &grids, setting, widens))?
                     else {
                         continue;
                     };
                     let schedule = Rc::new(schedule);
-                    let on_copy = |members: &Vec<_>| {
+                    let on_copy = |problems: &Vec<_>| {
                         Box::new(Scheduled {
                             cores,
                             library,
                             schedule: schedule.clone(),
-                            members: members.clone(),
+                            problems: problems.clone(),
                         }) as _
                     };
                     variants.push(copies.iter().map(on_copy).collect());
@@ -223,18 +223,18 @@ pub fn prepare<'a>(
 impl Job<'_> {
     fn run(&self, cores: &Cores, library: &dyn Gemms, thread: usize, task: usize) -> Result<()> {
         let ((part, products), scratch) = (&self.0.tasks[task], &mut *locked(&cores.scratches[thread].0));
-        let Part { member, first, whole, output, routine, threads } = &self.0.parts[*part];
+        let Part { problem, first, whole, output, routine, threads } = &self.0.parts[*part];
         set_threads(library, *threads);
         // SAFETY: `Located::all` checked every product against its buffers, and the part lies within each.
         products.clone().try_for_each(|index| unsafe {
-            routine.run(thread, whole.part(self.1[*member].addresses(index), *first), output, scratch)
+            routine.run(thread, whole.part(self.1[*problem].addresses(index), *first), output, scratch)
         })
     }
 }
 
 impl Contender for Scheduled<'_> {
     fn call(&self) -> Result<()> {
-        let (&Self { cores, library, .. }, job) = (self, Job(&self.schedule, &self.members));
+        let (&Self { cores, library, .. }, job) = (self, Job(&self.schedule, &self.problems));
         let (tasks, fault) = (self.schedule.tasks.len(), Mutex::new(Ok(())));
         if !self.schedule.is_spread {
             return (0..tasks).try_for_each(|task| job.run(cores, library, 0, task));
@@ -259,24 +259,25 @@ impl Contender for Scheduled<'_> {
 }
 
 impl<'a> Batched<'a> {
-    fn new(cores: &'a Cores, library: &'a dyn Gemms, members: &[Located]) -> Result<Self> {
+    fn new(cores: &'a Cores, library: &'a dyn Gemms, problems: &[Located]) -> Result<Self> {
         let prepare = |asked: fn(Call) -> Call| {
             library.prepare_batch(&Vec::from_iter(
-                members.iter().map(|member| (asked(Call::of(&member.gemm)), *member)),
+                problems.iter().map(|problem| (asked(Call::of(&problem.gemm)), *problem)),
             ))
         };
-        if members.is_empty() || members.iter().any(|member| member.gemm.depth() == 0) {
+        if problems.is_empty() || problems.iter().any(|problem| problem.gemm.depth() == 0) {
             return Err(Error::Unsupported("its batch call is not given empty products".into()));
         }
-        let (flop, count) = members
-            .iter()
-            .fold((0.0, 0), |(flop, count), member| (flop + member.gemm.flop(), count + member.gemm.count()));
+        let (flop, count) = problems.iter().fold((0.0, 0), |(flop, count), problem| {
+            (flop + problem.gemm.flop(), count + problem.gemm.count())
+        });
         let threads = if library.is_worth_threads(flop / count as f64) { cores.threads() } else { 1 };
         set_threads(library, threads);
-        let unfinished = Vec::from_iter(members.iter().copied().filter(|member| member.gemm.has_epilogue()));
+        let unfinished =
+            Vec::from_iter(problems.iter().copied().filter(|problem| problem.gemm.has_epilogue()));
         match prepare(|call| call) {
             Err(Error::Unsupported(_))
-                if unfinished.first().is_some_and(|member| member.gemm.types().c.bytes() >= 4) =>
+                if unfinished.first().is_some_and(|problem| problem.gemm.types().c.bytes() >= 4) =>
             {
                 Ok(Self { cores, library, threads, batch: prepare(Call::without_epilogue)?, unfinished })
             }
@@ -289,9 +290,9 @@ impl Contender for Batched<'_> {
     fn call(&self) -> Result<()> {
         set_threads(self.library, self.threads);
         (self.batch)()?;
-        for member @ Located { gemm, .. } in &self.unfinished {
+        for problem @ Located { gemm, .. } in &self.unfinished {
             let (call, passes) = (Call::of(gemm), self.cores.cpu.passes(Element::planned(gemm.types().c)));
-            for at in (0..gemm.count()).map(|index| member.addresses(index)) {
+            for at in (0..gemm.count()).map(|index| problem.addresses(index)) {
                 // SAFETY: as in `Job::run`.
                 unsafe { finish_in_place(passes, &call, Output::of(gemm, at.operands.c, at.bias)) };
             }

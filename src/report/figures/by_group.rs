@@ -4,7 +4,7 @@ use super::style::{self, BLUE, ORANGE};
 use crate::record::{Basis, Row};
 use crate::report::draw::{Heading, Key, Mark, Point, Rows, Series};
 use crate::report::{
-    OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
+    OURS, SuiteResults, captions, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
 };
 
 pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
@@ -35,10 +35,9 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     names.dedup();
     let all = names.iter().map(|name| {
         series(style::of_implementation(suite, name), groups, |group| {
-            let own = group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0);
-            let (_, row) = own
-                .filter_map(|row| Some((row.outcome.timing?.median_us, row)))
-                .min_by(|x, y| x.0.total_cmp(&y.0))?;
+            let row = fastest(
+                group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0),
+            )?;
             let (timing, value) = (row.outcome.timing?, row.gflops(row.outcome.timing?.median_us));
             let interval = Some((row.gflops(timing.high_us), row.gflops(timing.low_us)));
             Some(Point { value, interval, label: figure(value) })

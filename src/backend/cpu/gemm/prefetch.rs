@@ -1,9 +1,9 @@
 //! Fetches what the next panel will read, during the last of the arithmetic of this one.
 
 use super::block::Operand;
+use crate::backend::CACHE_LINE;
 use crate::backend::cpu::simd::prefetch;
 
-pub const LINE_BYTES: usize = 64;
 const MOST_SEGMENTS: usize = 1 << 12;
 /// Of a position in the list.
 const FRACTION_BITS: u32 = 16;
@@ -30,8 +30,8 @@ pub struct Prefetcher {
 /// Asks for every cache line of these bytes.
 #[inline(always)]
 pub fn prefetch_bytes(start: *const u8, bytes: usize) {
-    for line in 0..=bytes.div_ceil(LINE_BYTES) {
-        prefetch(start.wrapping_add((line * LINE_BYTES).min(bytes - 1)));
+    for line in 0..=bytes.div_ceil(CACHE_LINE) {
+        prefetch(start.wrapping_add((line * CACHE_LINE).min(bytes - 1)));
     }
 }
 

@@ -94,8 +94,8 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
             epilogue::finish::<A>(block, &zeros)
         };
     }
-    let (depth, is_direct) = (k_tile::<A>(block, l2_bytes), block.has_no_epilogue());
-    let outer_cols = block.cols - dot_columns::<A>(block, depth.min(block.k));
+    let (most_k, is_direct) = (k_tile::<A>(block, l2_bytes), block.has_no_epilogue());
+    let outer_cols = block.cols - dot_columns::<A>(block, most_k.min(block.k));
     // The last panel takes the dot products' columns with it, unless there are no others.
     let with_dots = panels::<A>(outer_cols)
         .map(|cols| (cols.len(), cols.start..if cols.end == outer_cols { block.cols } else { cols.end }));
@@ -103,12 +103,12 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
         pieces(0..if outer_cols == 0 { block.cols } else { 0 }, MOST_LANES)
             .map(|(col, cols)| (0, col..col + cols)),
     );
-    for (first, k) in pieces(0..block.k.max(1), depth) {
-        let own = KTile { block, first, k: k.min(block.k) };
+    for (first, k) in pieces(0..block.k.max(1), most_k) {
+        let tile = KTile { block, first, k: k.min(block.k) };
         let (accumulates, is_last) =
             (first > 0 || (is_direct && block.run.c.beta != 0.0), first + k >= block.k);
         // SAFETY: the module's terms.
-        let a = unsafe { packing::rows::<A>(block, first, own.k, scratch.a.as_mut_ptr().cast()) };
+        let a = unsafe { packing::rows::<A>(block, first, tile.k, scratch.a.as_mut_ptr().cast()) };
         for (panel_cols, cols) in strips.clone() {
             let finishes = is_last && !is_direct && !block.is_split();
             scratch.ahead.clear();
@@ -122,17 +122,17 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
             }
             match next {
                 _ if panel_cols == 0 => {}
-                _ if cols.end < block.cols => own.list_panel::<A>(&mut scratch.ahead, cols.end),
+                _ if cols.end < block.cols => tile.list_panel::<A>(&mut scratch.ahead, cols.end),
                 _ if !is_last => KTile { block, first: first + k, k: k.min(block.k - first - k) }
                     .list_start::<A>(&mut scratch.ahead),
                 Some(block) => KTile { block, first: 0, k: k_tile::<A>(block, l2_bytes).min(block.k) }
                     .list_start::<A>(&mut scratch.ahead),
                 None => {}
             }
-            let sums = sums_of::<A>(block, cols, scratch, depth >= block.k);
+            let sums = sums_of::<A>(block, cols, scratch, most_k >= block.k);
             // SAFETY: the module's terms.
             unsafe {
-                multiply_strip::<A>(own, a, &sums, panel_cols, accumulates, scratch);
+                multiply_strip::<A>(tile, a, &sums, panel_cols, accumulates, scratch);
                 if finishes {
                     epilogue::finish::<A>(block, &sums);
                 }
@@ -148,17 +148,17 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
 /// All the block's rows, in a panel of `cols` columns, and as dot products in any of the sums' columns after those.
 #[inline(always)]
 unsafe fn multiply_strip<A: Atom>(
-    own: KTile,
+    tile: KTile,
     a: Operand,
     sums: &Sums<A::Sum>,
     cols: usize,
     accumulates: bool,
     scratch: &mut Scratch,
 ) {
-    let (KTile { block, k, .. }, b) = (own, own.b::<A>(sums.cols.start));
+    let (KTile { block, k, .. }, b) = (tile, tile.b::<A>(sums.cols.start));
     let (c, c_stride, dot_cols) = (sums.start.wrapping_add(cols), sums.stride, sums.cols.len() - cols);
     let mut dots =
-        Dots { a, b: own.b::<A>(sums.cols.start + cols), c, c_stride, accumulates, cols: dot_cols, k };
+        Dots { a, b: tile.b::<A>(sums.cols.start + cols), c, c_stride, accumulates, cols: dot_cols, k };
     let is_gathered = dot_cols > 0 && b.k_stride != 1;
     // SAFETY: the module's terms, and the prefetcher is spread over just these tiles.
     unsafe {
