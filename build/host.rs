@@ -20,6 +20,8 @@ pub fn units() -> Vec<Unit> {
 
 pub fn build(unit: &Unit, out: &Path) -> Result<()> {
     unit.write_entries(out)?;
+    // For the tests that build a kernel again, with a fault planted in it.
+    std::fs::write(unit.folder(out).join("flags"), unit.flags(out).join("\n"))?;
     let mut build = cc::Build::new();
     // Optimised in every profile: an unoptimised emulation takes hours. Level 3 takes twice as long to build.
     build.cpp(true).cpp_link_stdlib(None).opt_level(2).debug(false).out_dir(unit.folder(out));

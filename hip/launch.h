@@ -78,7 +78,7 @@ struct alignas(16) Window {
   unsigned kind;
   unsigned is_interleaved;  // see `Warpgroup::Filters`
   float least, most;        // what C is clamped to
-  unsigned unused;
+  unsigned used_channels;   // of a product's tap; the others only pad it to 16 bytes
 };
 
 enum {
@@ -89,6 +89,8 @@ enum {
   MAP_DIVIDE,
   MAP_TANH,
   MAP_LOGISTIC,
+  MAP_ROUND_TO_F16,
+  MAP_ROUND_TO_BF16,
   MAP_NORMALISE,
   MAP_SOFTMAX,
   MAP_LOG_SOFTMAX

@@ -43,26 +43,31 @@ INLINE Target open_target(const Job* job) {
   return image_output(job->block, job->run, window_of(job), job->product);
 }
 
-// Weights of -0 only fill gaps, and must not spread an input that is not finite. This leaves them out.
-INLINE Strip without_gaps(Job job, int row, int col) {
+// Weights of -0 only fill gaps, and must not spread an input that is not finite. This leaves them out. Where
+// no such input or overflow explains a NaN, the main loop is at fault, and the NaN stays for verification to
+// see.
+INLINE Strip without_gaps(Job job, int row, int col, Strip suspect) {
   job.first_k = 0;
   const Source a = open_source(&job, A), b = open_source(&job, B);
   const Points first = line_points(&a, row);
   BY_LANE(Strip, Sum) sums = {(Strip)0};
+  float magnitude = 0;
   KEEP_ROLLED
   for (int k = 0; k < (int)job.run->k; k++) {
+    if (k % window_of(&job)->channels.value >= window_of(&job)->used_channels) continue;
     const Points at = moved(depth_points(&a, k, 0), first, 0);
     const float input = are_inside(&a, at).s0 ? widened(a.start[at.at.s0]) : 0;
     UNROLL_BY_4
     for (int lane = 0; lane < WIDTH; lane++) {
       const float weight = widened(b.start[(ulong)min(col + lane, job.counts[B] - 1) * b.lines.at[0] + k]);
       if (as_uint(weight) != 0x80000000) sums.at[lane] += input * weight;
+      magnitude += fabs(input * weight);
     }
   }
-  return sums.all;
+  return magnitude < 0x1p126f ? suspect : sums.all;
 }
 
 INLINE void finish_strip(const Job* job, const Target* c, int row, int col, Strip sums) {
-  if (any((sums != sums) & (LANES < job->counts[B] - col))) sums = without_gaps(*job, row, col);
+  if (any((sums != sums) & (LANES < job->counts[B] - col))) sums = without_gaps(*job, row, col, sums);
   write_channels(c, job->firsts[A] + row, job->firsts[B] + col, job->counts[B] - col, sums);
 }

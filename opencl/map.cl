@@ -70,6 +70,10 @@ INLINE float applied(const Row* row, uint place) {
       return tanh(x);
     case MAP_LOGISTIC:
       return logistic(x);
+    case MAP_ROUND_TO_F16:
+      return from_f16(to_f16(x));
+    case MAP_ROUND_TO_BF16:
+      return from_bf16(to_bf16(x));
     case MAP_NORMALISE:
       return normalised(row, x, place);
     default:

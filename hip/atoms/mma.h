@@ -4,7 +4,7 @@
 #include "emulation.h"
 
 // x = high + low, both nearly tf32. Of the four products of the halves, low x low is below f32's rounding.
-// Inf and the largest floats give a half that is not finite; the epilogue mends the sums that they touch.
+// Inf, the largest floats and the smallest do not split well: see loops/recompute.h.
 struct Halves {
   unsigned high, low;
 };

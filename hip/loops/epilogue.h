@@ -7,6 +7,7 @@
 #include "activation.h"
 #include "image_output.h"
 #include "parts.h"
+#include "recompute.h"
 
 // A tile of C.
 template <class In>
@@ -72,7 +73,7 @@ struct Target {
     char* const to = c.start + (wide_product(at.row, c.row_step) + at.col) * bytes();
     const u64 step = wide_product(is_along ? 1 : afresh(c.row_step), bytes());
     if constexpr (In::IS_F32) {
-      if (!is_finite(x[0] + x[1] + x[2] + x[3])) mend(x, at, is_along, inside);
+      if (PlainSum<In>::has_suspect(x)) recompute(x, at, is_along, inside);
     }
     UNROLL
     for (Sum& sum : x) sum *= alpha;
@@ -103,21 +104,20 @@ struct Target {
   }
 
  private:
-  // Splitting an operand or a range of k can turn Inf into NaN, so a sum that is not finite is computed
-  // again as a plain loop would.
-  DEVICE void mend(float (&x)[4], Place at, bool is_along, int inside) const {
+  DEVICE void recompute(float (&x)[4], Place at, bool is_along, int inside) const {
     each_in_turn(x, [&](float sum, int e) {
-      if (e >= inside || is_finite(sum)) return sum;
+      if (e >= inside || !PlainSum<In>::is_suspect(sum)) return sum;
       const Run whole = read_table(run);
       const unsigned product = afresh(spot.product);
       const char* a = address_in<4>(whole.a, product, spot.row + at.row + (is_along ? 0 : e), 0);
       const char* b = address_in<4>(whole.b, product, spot.col + at.col + (is_along ? e : 0), 0);
-      sum = 0;
+      PlainSum<In> plain;
       KEEP_ROLLED
-      for (unsigned k = 0; k < whole.k; k++, a += 4ull * whole.a.k_step, b += 4ull * whole.b.k_step) {
-        sum += load_element<float>(a) * load_element<float>(b);
+      for (unsigned k = 0; k < whole.k && !plain.is_nan(); k++) {
+        plain.add(load_element<float>(a), load_element<float>(b));
+        a += 4ull * whole.a.k_step, b += 4ull * whole.b.k_step;
       }
-      return sum;
+      return plain.in_place_of(sum);
     });
   }
 
@@ -172,34 +172,39 @@ struct ImageTarget : Target<In> {
 
   DEVICE void store_quad(float (&x)[4], Place at, bool) const {
     const unsigned pixel = Base::spot.row + at.row, filter = Base::spot.col + at.col;
-    if constexpr (In::IS_F32) {
-      if (!is_finite(x[0] + x[1] + x[2] + x[3])) {
-        Base::each_in_turn(
-            x, [&](float sum, int e) { return is_finite(sum) ? sum : mended(pixel, filter + e); });
-      }
+    if (PlainSum<In>::has_suspect(x)) {
+      Base::each_in_turn(x, [&](float sum, int e) {
+        return PlainSum<In>::is_suspect(sum) ? recomputed(sum, pixel, filter + e) : sum;
+      });
     }
     image.store_quad(x, pixel, filter);
   }
 
  private:
-  // As `Target::mend`. A weight of -0 is only there to fill a piece or a tile, and so takes no part.
-  DEVICE float mended(unsigned pixel, unsigned filter) const {
+  // A weight of -0 only fills a gap, as between merged groups, and must not spread an input that is not
+  // finite.
+  DEVICE float recomputed(float sum, unsigned pixel, unsigned filter) const {
+    using Element = typename In::Element;
     const Run run = read_table(Base::run);
     const Window whole = read_table(window);
     const unsigned product = afresh(Base::spot.product);
-    const char* const weights = address_in<4>(run.b, product, filter, 0);
+    const char* const weights = address_in<In::BYTES>(run.b, product, filter, 0);
     const Point first = first_tap(whole, pixel);
-    float sum = 0;
+    PlainSum<In> plain;
     KEEP_ROLLED
-    for (unsigned k = 0; k < run.k; k++) {
+    for (unsigned k = 0; k < run.k && !plain.is_nan(); k++) {
+      unsigned tap = k;
+      const unsigned channel = take_digit(tap, whole.channels);
+      if (channel >= whole.used_channels) continue;
       const unsigned place = whole.is_interleaved ? k / 16 * 16 + k % 4 * 4 + k / 4 % 4 : k;
-      const float weight = load_element<float>(weights + 4ull * place);
-      const Point at = first + point_of_k<4>(whole, k);
-      if (bits_of(weight) == 0x80000000) continue;
-      const char* const from = address_in<4>(run.a, product, 0, 0) + at.byte;
-      sum += weight * load_element<float>(lies_inside(whole, at) ? from : outside_of(window));
+      const float weight = load_element<Element>(weights + 1ull * In::BYTES * place, Base::dtype);
+      const Point at = first + point_of_tap(whole, tap) + Point{channel * In::BYTES, 0, 0};
+      const char* const from = address_in<In::BYTES>(run.a, product, 0, 0) + at.byte;
+      const float input =
+          load_element<Element>(lies_inside(whole, at) ? from : outside_of(window), Base::dtype);
+      bits_of(weight) == 0x80000000 ? plain.skip(input, weight) : plain.add(input, weight);
     }
-    return sum;
+    return plain.in_place_of(sum);
   }
 };
 

@@ -67,6 +67,10 @@ struct Map {
         return hyperbolic_tangent(x);
       case MAP_LOGISTIC:
         return logistic(x);
+      case MAP_ROUND_TO_F16:
+        return from_f16(to_f16(x));
+      case MAP_ROUND_TO_BF16:
+        return from_half(to_bf16(x), TYPE_BF16);
       case MAP_NORMALISE:
         return normalised(x, place);
       default:

@@ -17,6 +17,8 @@ pub struct Model(net::Model);
 
 /// How one device computes a [`Model`] in the type `T`, for inputs of given shapes.
 ///
+/// In f32, a model of mixed precision keeps the type of each tensor. Otherwise `T` overrides the model's types.
+///
 /// It holds no address and never changes. Inputs and outputs are row-major with no gaps, as ONNX describes them.
 ///
 /// ```no_run
@@ -115,7 +117,9 @@ impl<T: Float> Network<T> {
 
     fn of(device: &Device, model: &Model, inputs: &[Given]) -> Result<Self> {
         require_network_type(T::DTYPE)?;
-        let graph = model.0.graph(inputs)?;
+        let declared = model.0.graph(inputs, None)?;
+        let graph =
+            if declared.dtype() == T::DTYPE { declared } else { model.0.graph(inputs, Some(T::DTYPE))? };
         let program = graph.lower(Style::Pieces, T::DTYPE)?;
         let shapes = [&graph.inputs, &graph.outputs]
             .map(|ids| ids.iter().map(|&id| graph.sizes(id).to_vec()).collect());
@@ -135,7 +139,10 @@ impl<T: Float> Network<T> {
     /// Its convolutions and dense layers as GEMMs, with a group for each launch that has any. Each one's m is its
     /// filters, and its n the pixels of all its images.
     pub fn products(&self) -> Vec<Vec<Product>> {
-        self.program.products().map(|group| group.into_iter().map(|(_, product)| product).collect()).collect()
+        self.program
+            .products()
+            .map(|group| group.into_iter().map(|(_, product, _)| product).collect())
+            .collect()
     }
 
     /// Packs and uploads the weights, allocates the layers' memory, and records one graph. It waits for the stream,

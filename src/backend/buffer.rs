@@ -84,9 +84,9 @@ impl<T> Buffer<T> {
         Buffer { memory, offset, len: self.len * size_of::<T>(), element: PhantomData }
     }
 
-    /// Whether it starts an allocation of ours.
-    pub(super) fn is_whole(&self) -> bool {
-        self.memory.is_ours && self.offset == 0
+    /// Whether it starts on a word of an allocation of ours.
+    pub(super) fn can_be_filled(&self) -> bool {
+        self.memory.is_ours && self.offset.is_multiple_of(4)
     }
 
     pub(crate) fn device(&self) -> &Shared {

@@ -128,9 +128,9 @@ impl Queue {
     /// It does not wait.
     pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, word: u32) -> Result<()> {
         self.require_here("the buffer", buffer)?;
-        assert!(buffer.is_whole());
+        assert!(buffer.can_be_filled());
         let words = (buffer.len() * size_of::<T>()).div_ceil(4);
-        // SAFETY: our own allocations are aligned, and end on a whole word.
+        // SAFETY: it starts on a word, and our own allocations end on one.
         unsafe { self.device.fill(self.stream, buffer.as_ptr().cast(), word, words) }
     }
 

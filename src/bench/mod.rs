@@ -26,4 +26,4 @@ pub use trial::{Trial, Wishes};
 pub use tune::Tried;
 pub use worker::{Entry, Worker};
 #[cfg(test)]
-pub use {reference::Reference, workload::Workload};
+pub use {network::Network, reference::Reference, workload::Workload};

@@ -62,20 +62,20 @@ impl Network {
             || inputs.iter().map(|range| range.clone().map(|at| workload.a.get(at)).collect()).collect();
         let exact = Executor::<f64>::lazy(&graph, None).run(values());
         // How far rounding alone moves the outputs depends on the network, so it is tried.
-        let rounded = if dtype == Dtype::F32 {
-            exact.clone()
-        } else {
-            Executor::lazy(&graph, Some(dtype)).run(values())
+        let (coarsest, rounded) = match graph.unrounded() {
+            Some((coarsest, unrounded)) => (coarsest, Executor::lazy(&unrounded, None).run(values())),
+            None if dtype == Dtype::F32 => (dtype, exact.clone()),
+            None => (dtype, Executor::lazy(&graph, Some(dtype)).run(values())),
         };
         let output = |((range, expected), rounded): ((_, Vec<f64>), Vec<f64>)| {
             let (top, drift) =
                 (largest(expected.clone()), largest(expected.iter().zip(rounded).map(|(x, y)| x - y)));
-            let tolerance = least_tolerance(dtype) * top + 4.0 * drift;
+            let tolerance = least_tolerance(coarsest) * top + 4.0 * drift;
             // Past this, a check would pass nearly anything.
             match top <= dtype.largest() && tolerance <= top / 4.0 {
                 true => Ok(Output { range, expected, tolerance }),
                 false => Err(Error::Unsupported(format!(
-                    "on seeded inputs its outputs overflow, or are lost in rounding, in {dtype}"
+                    "on seeded inputs its outputs overflow, or are lost in rounding, in {coarsest}"
                 ))),
             }
         };

@@ -203,7 +203,7 @@ pub struct Window {
     pub is_interleaved: ::core::ffi::c_uint,
     pub least: f32,
     pub most: f32,
-    pub unused: ::core::ffi::c_uint,
+    pub used_channels: ::core::ffi::c_uint,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
@@ -220,7 +220,7 @@ const _: () = {
     ["Offset of field: Window::is_interleaved"][::core::mem::offset_of!(Window, is_interleaved) - 160usize];
     ["Offset of field: Window::least"][::core::mem::offset_of!(Window, least) - 164usize];
     ["Offset of field: Window::most"][::core::mem::offset_of!(Window, most) - 168usize];
-    ["Offset of field: Window::unused"][::core::mem::offset_of!(Window, unused) - 172usize];
+    ["Offset of field: Window::used_channels"][::core::mem::offset_of!(Window, used_channels) - 172usize];
 };
 impl Default for Window {
     fn default() -> Self {
@@ -238,9 +238,11 @@ pub const MAP_MULTIPLY: _bindgen_ty_4 = 3;
 pub const MAP_DIVIDE: _bindgen_ty_4 = 4;
 pub const MAP_TANH: _bindgen_ty_4 = 5;
 pub const MAP_LOGISTIC: _bindgen_ty_4 = 6;
-pub const MAP_NORMALISE: _bindgen_ty_4 = 7;
-pub const MAP_SOFTMAX: _bindgen_ty_4 = 8;
-pub const MAP_LOG_SOFTMAX: _bindgen_ty_4 = 9;
+pub const MAP_ROUND_TO_F16: _bindgen_ty_4 = 7;
+pub const MAP_ROUND_TO_BF16: _bindgen_ty_4 = 8;
+pub const MAP_NORMALISE: _bindgen_ty_4 = 9;
+pub const MAP_SOFTMAX: _bindgen_ty_4 = 10;
+pub const MAP_LOG_SOFTMAX: _bindgen_ty_4 = 11;
 pub type _bindgen_ty_4 = ::core::ffi::c_uint;
 pub const MAP_AXES: _bindgen_ty_5 = 6;
 pub const MAP_INPUTS: _bindgen_ty_5 = 3;

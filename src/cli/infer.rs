@@ -12,7 +12,7 @@ use crate::backend::Queue;
 use crate::error::Error;
 use crate::net::{Given, Graph, Port, Style};
 use crate::ops::Sequence;
-use crate::plan::{Planner, require_network_type};
+use crate::plan::Planner;
 use crate::problem::{Dtype, Tensor};
 use crate::record::{cannot_write, replace};
 use crate::suite::Source;
@@ -21,8 +21,7 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
     let (began, file) = (Instant::now(), options.model.display());
     let of_model = |error: Error| format!("{file}: {error}");
     let model = Source::named(&options.model).open().map_err(of_model)?;
-    let dtype = options.dtype.unwrap_or(model.dtype());
-    require_network_type(dtype).map_err(|error| of_model(error) + "; choose one with --dtype")?;
+
     let (inputs, outputs) = (
         files_for("input", &options.inputs, &model.inputs)?,
         files_for("output", &options.outputs, &model.outputs)?,
@@ -48,7 +47,8 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
         Ok(Given { sizes: tensor.sizes().to_vec(), values: Some(tensor) })
     };
     let given = inputs.iter().flatten().zip(&model.inputs).map(given).collect::<Result<Vec<_>, _>>()?;
-    let graph = model.graph(&given).map_err(of_model)?;
+    let graph = model.graph(&given, options.dtype).map_err(of_model)?;
+    let dtype = graph.network_type().map_err(of_model)?;
 
     let Target { info, arch, .. } = Target::choose(options.device, &mut warn)?;
     arch.map_err(|why| format!("{why}\nOr pass --device cpu to run on the CPU."))?;

@@ -50,7 +50,7 @@ pub trait Contender {
 
     fn clock(&self) -> Clock<'_>;
 
-    /// Enqueues the poisoning of what its earlier calls left between a network's layers.
+    /// Enqueues the poisoning of what its earlier calls left in scratch memory.
     fn forget(&self) -> Result<()> {
         Ok(())
     }

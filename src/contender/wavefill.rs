@@ -93,6 +93,10 @@ impl Contender for Wavefill<'_> {
         self.bound.run()
     }
 
+    fn forget(&self) -> Result<()> {
+        self.bound.poison_scratch()
+    }
+
     fn clock(&self) -> Clock<'_> {
         self.site.clock(1 + usize::from(self.plan.experts.is_some()), true)
     }

@@ -19,7 +19,7 @@ use crate::cli::arguments::{Arguments, Command, DeviceChoice, Workloads};
 use crate::cli::filter::Filter;
 use crate::cli::npy;
 use crate::net::{Model, Style};
-use crate::plan::{Planner, require_network_type};
+use crate::plan::Planner;
 use crate::problem::Dtype;
 use crate::record::{Line, Provenance, Run, RunDirectory, TunedDevice, TuningCache};
 use crate::report::{Comparing, SuiteResults, is_report, publish, suite_table};
@@ -80,9 +80,8 @@ fn onnx(input: &[u8]) -> bool {
     let folder = folder_of(&["model.onnx"], input);
     write(&folder, "weights", &[0; 256]);
     let lowered = Model::open(&folder.path().join("model.onnx")).and_then(|model| {
-        let (dtype, batch) = (model.dtype(), model.fixed_batch().unwrap_or(2));
-        require_network_type(dtype)?;
-        model.graph(&model.at_batch(batch)?)?.lower(Style::Pieces, dtype)?.plan(&PLANNER)
+        let graph = model.graph(&model.at_batch(model.fixed_batch().unwrap_or(2))?, None)?;
+        graph.lower(Style::Pieces, graph.network_type()?)?.plan(&PLANNER)
     });
     lowered.is_ok()
 }

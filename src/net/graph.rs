@@ -3,7 +3,7 @@
 use super::Given;
 use crate::error::{Error, Result};
 use crate::problem::{
-    Arithmetic, Clamp, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
+    Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
 };
 
 /// The kernels count elements in 31 bits.
@@ -21,18 +21,21 @@ pub type Id = usize;
 
 #[derive(Debug, Clone, Default)]
 pub struct Graph {
-    values: Vec<Value>,
+    pub(super) values: Vec<Value>,
     /// Each after those that it reads.
     pub layers: Vec<Layer<Id>>,
     pub inputs: Vec<Id>,
     pub outputs: Vec<Id>,
     /// What the next layers are called.
     pub name: String,
+    /// The type that the model declares for the next tensors.
+    pub(super) declared: Dtype,
 }
 
 #[derive(Debug, Clone)]
-struct Value {
+pub(super) struct Value {
     sizes: Vec<usize>,
+    pub(super) dtype: Dtype,
     known: Option<Tensor>,
     /// An input's values may be known, and yet change from run to run.
     is_constant: bool,
@@ -106,13 +109,18 @@ impl Graph {
     }
 
     pub fn add_constant(&mut self, tensor: Tensor) -> Id {
-        self.values.push(Value { sizes: tensor.sizes().to_vec(), known: Some(tensor), is_constant: true });
+        self.values.push(Value {
+            sizes: tensor.sizes().to_vec(),
+            dtype: self.declared,
+            known: Some(tensor),
+            is_constant: true,
+        });
         self.values.len() - 1
     }
 
     fn variable(&mut self, sizes: Vec<usize>, known: Option<Tensor>) -> Result<Id> {
         require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
-        self.values.push(Value { sizes, known, is_constant: false });
+        self.values.push(Value { sizes, dtype: self.declared, known, is_constant: false });
         Ok(self.values.len() - 1)
     }
 
@@ -147,6 +155,9 @@ impl Graph {
         }
         let known = match (&op, self.known(inputs[0])) {
             (Op::View(view), Some(given)) if count <= MOST_FOLDED => Some(given.viewed(view, &sizes)),
+            (Op::Map(Arithmetic::Round(_)), Some(given)) if count <= MOST_FOLDED => {
+                fold(&op, &[given], &sizes, clamp)
+            }
             _ => None,
         };
         let output = self.variable(sizes, known)?;
@@ -252,7 +263,7 @@ impl Graph {
         if let [only] = parts[..] { Ok(only) } else { self.add(Op::Concat(axis), parts, sizes, Clamp::NONE) }
     }
 
-    fn view(&mut self, view: View, input: Id, sizes: Vec<usize>) -> Result<Id> {
+    pub(super) fn view(&mut self, view: View, input: Id, sizes: Vec<usize>) -> Result<Id> {
         self.add(Op::View(view), vec![input], sizes, Clamp::NONE)
     }
 

@@ -113,16 +113,17 @@ impl Program {
         }
     }
 
-    /// Each level's convolutions, by name, where it has any.
-    pub fn products(&self) -> impl Iterator<Item = Vec<(&str, Product)>> {
-        fn product(step: &Step) -> Option<(&str, Product)> {
+    /// Each level's convolutions, by name and with the types that the model gives them, where it has any.
+    pub fn products<'s>(&'s self) -> impl Iterator<Item = Vec<(&'s str, Product, Dtype)>> {
+        let product = |step: &'s Step| {
             let Op::Convolution(window, filters) = &step.op else { return None };
-            Some((&step.name, filters.product(window, step.output.sizes()[0])))
-        }
+            let dtype = filters.narrow_type.unwrap_or(self.dtype);
+            Some((&step.name[..], filters.product(window, step.output.sizes()[0]), dtype))
+        };
         let levels = self
             .levels
             .iter()
-            .map(|level| Vec::from_iter(self.steps[level.clone()].iter().filter_map(product)));
+            .map(move |level| Vec::from_iter(self.steps[level.clone()].iter().filter_map(product)));
         levels.filter(|level| !level.is_empty())
     }
 

@@ -6,6 +6,7 @@ mod graph;
 mod memory;
 mod onnx;
 mod place;
+mod precision;
 mod recurrent;
 mod single;
 #[cfg(test)]
@@ -96,11 +97,6 @@ impl Model {
         onnx::read(bytes, None)
     }
 
-    /// That of its first input that is no integer.
-    pub fn dtype(&self) -> Dtype {
-        self.inputs.iter().find_map(|port| port.dtype).unwrap_or_default()
-    }
-
     /// Its own, where it leaves none open.
     pub fn fixed_batch(&self) -> Option<usize> {
         let firsts = || self.inputs.iter().filter_map(|port| port.sizes.as_ref()?.first());
@@ -133,8 +129,9 @@ impl Model {
         self.inputs.iter().map(given).collect()
     }
 
-    /// With its constants folded and its layers fused.
-    pub fn graph(&self, inputs: &[Given]) -> Result<Graph> {
+    /// With its constants folded and its layers fused. Each tensor has the type that the model declares, unless
+    /// `overriding` gives one for all.
+    pub fn graph(&self, inputs: &[Given], overriding: Option<Dtype>) -> Result<Graph> {
         if inputs.len() != self.inputs.len() {
             return Err(Error::Invalid(format!(
                 "it has {} inputs, and {} were given",
@@ -152,10 +149,11 @@ impl Model {
                     given.sizes
                 )));
             }
+            graph.declared = overriding.or(port.dtype).unwrap_or_default();
             graph.input(given, port.dtype.is_none()).map_err(|error| invalid(error.to_string()))?;
         }
         let outputs = match &self.source {
-            Source::Onnx(nodes) => nodes.build(&mut graph, self)?,
+            Source::Onnx(nodes) => nodes.build(&mut graph, self, overriding)?,
             Source::BuiltIn(build) => vec![built_in::build(&mut graph, *build)?],
         };
         for (port, &id) in self.outputs.iter().zip(&outputs) {
@@ -168,6 +166,6 @@ impl Model {
             }
             graph.output(&port.name, id)?;
         }
-        Ok(graph.fused())
+        Ok(graph.fused().with_rounding())
     }
 }

@@ -41,6 +41,8 @@ pub struct GroupedGemm {
     grid: Grid,
     argument: Launch,
     workspace: Buffer<u8>,
+    /// The part of the workspace that holds split-K slices.
+    partials: Buffer<u8>,
     _operands: (Vec<Views>, Option<Buffer<i32>>),
 }
 
@@ -54,6 +56,11 @@ fn require_arch(planned: &Arch, queue: &Queue) -> Result<()> {
         own if own == planned.name() => Ok(()),
         own => Err(Error::Invalid(format!("the plan is for {}, and the stream is on {own}", planned.name()))),
     }
+}
+
+/// All ones are NaN in every type.
+fn poison(queue: &Queue, scratch: &Buffer<u8>) -> Result<()> {
+    if scratch.is_empty() { Ok(()) } else { queue.fill(scratch, u32::MAX) }
 }
 
 fn grid_of(plan: &Plan) -> Grid {
@@ -94,6 +101,7 @@ impl GroupedGemm {
             entry: plan.entry,
             grid: grid_of(plan),
             argument: Launch { row_counts: counts, ..plan.argument(&records, workspace.as_ptr().cast()) },
+            partials: workspace.slice(layout.partials..layout.bytes)?,
             workspace,
             _operands: (members, row_counts.cloned()),
         })
@@ -109,6 +117,12 @@ impl GroupedGemm {
     /// The stream is alive and of its device, and it runs on no other at the same time.
     unsafe fn run_on(&self, stream: RawStream) -> Result<()> {
         self.launch(stream, &self.argument)
+    }
+
+    /// Enqueues filling the split-K scratch with NaN. A reduction that came too early would otherwise read the last
+    /// launch's slices, which are right.
+    pub fn poison_scratch(&self) -> Result<()> {
+        poison(&self.queue, &self.partials)
     }
 
     /// Runs it, waits, and returns when and where each block ran.

@@ -52,6 +52,7 @@ pub struct Sequence {
     /// Whether each launch starts its blocks while the one before still runs.
     pub overlaps: bool,
     can_overlap: bool,
+    partials: Buffer<u8>,
     _memory: Vec<Buffer<u8>>,
 }
 
@@ -161,7 +162,8 @@ impl Sequence {
             lengths: lengths.cloned().zip(own_lengths).map(Into::into),
             graph: Mutex::default(),
             overlaps: false,
-            _memory: [storages, &weights, &uploaded, &[counters, partials]].concat(),
+            partials,
+            _memory: [storages, &weights, &uploaded, &[counters]].concat(),
         })
     }
 
@@ -230,6 +232,11 @@ impl Sequence {
         self.parts
             .iter()
             .filter_map(|part| if let Part::Recurrent(layer) = part { Some(&**layer) } else { None })
+    }
+
+    /// As `GroupedGemm::poison_scratch`.
+    pub fn poison_scratch(&self) -> Result<()> {
+        super::poison(&self.queue, &self.partials)
     }
 
     pub fn launches(&self) -> usize {

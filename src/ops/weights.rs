@@ -18,6 +18,12 @@ pub fn packed_filters(
 ) -> Result<Vec<u8>> {
     let (row, channels) = (packing.row(), filters.depth() / packing.taps);
     let (of_a_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
+    // Half of the type's least number: a negative weight that rounds to zero would pass for a gap.
+    let vanishing = match dtype {
+        Dtype::F16 => 2f32.powi(-25),
+        Dtype::Bf16 => f32::from_bits(1 << 15),
+        _ => 0.0,
+    };
     let mut bytes = vec![0; packing.groups * packing.filters * row * dtype.bytes()];
     let pack = |(own, packed): &mut (Vec<f32>, Vec<f32>), (filter, to): (usize, &mut [u8])| {
         packed.fill(-0.0);
@@ -27,7 +33,10 @@ pub fn packed_filters(
             let first = filter / of_a_group % merged * channels;
             for (tap, to) in packed.chunks_mut(packing.channels).take(packing.taps).enumerate() {
                 let from = own[tap..].iter().step_by(packing.taps);
-                to[first..].iter_mut().zip(from).for_each(|(to, weight)| *to = weight + 0.0);
+                to[first..]
+                    .iter_mut()
+                    .zip(from)
+                    .for_each(|(to, &weight)| *to = if weight.abs() <= vanishing { 0.0 } else { weight });
             }
         }
         for sixteen in packed.as_chunks_mut::<16>().0.iter_mut().filter(|_| interleaves) {

@@ -47,9 +47,12 @@ impl SequencePlan {
                 let packing = Packing::of(step, self.dtype).expect("it was planned as a product");
                 tables.runs.push(writer.of_product(run, step, &packing));
                 let is_interleaved = launch.interleaves().into();
-                tables
-                    .windows
-                    .push(Window { is_interleaved, ..writer.window(step, WINDOW_PRODUCT, packing.channels) });
+                let used_channels = (step.inputs[0].sizes()[1] / packing.groups) as u32;
+                tables.windows.push(Window {
+                    is_interleaved,
+                    used_channels,
+                    ..writer.window(step, WINDOW_PRODUCT, packing.channels)
+                });
             }
             first_block = plan.blocks();
         }

@@ -4,7 +4,7 @@ use std::array;
 
 use crate::bindings::kernel::*;
 use crate::error::{Error, Result};
-use crate::problem::{Arithmetic, Op, Step};
+use crate::problem::{Arithmetic, Dtype, Op, Step};
 
 const OUTPUT: usize = MAP_INPUTS as usize;
 
@@ -116,6 +116,8 @@ impl Walk {
                 Op::Normalise(_) => MAP_NORMALISE,
                 Op::Map(Arithmetic::Tanh) => MAP_TANH,
                 Op::Map(Arithmetic::Logistic) => MAP_LOGISTIC,
+                Op::Map(Arithmetic::Round(Dtype::F16)) => MAP_ROUND_TO_F16,
+                Op::Map(Arithmetic::Round(_)) => MAP_ROUND_TO_BF16,
                 Op::Softmax { is_logarithmic: true, .. } => MAP_LOG_SOFTMAX,
                 Op::Softmax { .. } => MAP_SOFTMAX,
                 _ => MAP_COPY,

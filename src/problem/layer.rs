@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Layout, Product, Recurrence, Tensor, View, Window};
+use super::{Dtype, Layout, Product, Recurrence, Tensor, View, Window};
 use crate::error::{Error, Result};
 
 /// `T` names a tensor: in a graph its number, and in a step its place in memory.
@@ -55,6 +55,8 @@ pub struct Filters {
     /// For each filter: what its sum is multiplied by, and what is then added.
     pub scales: Vec<f64>,
     pub shifts: Vec<f64>,
+    /// The type that the model gives its product, if that is narrower than the network's.
+    pub narrow_type: Option<Dtype>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,6 +74,8 @@ pub enum Arithmetic {
     Divide,
     Tanh,
     Logistic,
+    /// To f16 or bf16, in a network that holds its tensors in f32.
+    Round(Dtype),
 }
 
 /// x (bias + scale sum of squares)^-power, over some channels before and after its own.
@@ -135,7 +139,8 @@ impl Filters {
     pub fn new(weights: Tensor, groups: usize) -> Result<Self> {
         match weights.sizes()[0] {
             count @ 1..=Self::MOST => {
-                Ok(Self { weights, order: None, groups, scales: vec![1.0; count], shifts: vec![0.0; count] })
+                let (scales, shifts) = (vec![1.0; count], vec![0.0; count]);
+                Ok(Self { weights, order: None, groups, scales, shifts, narrow_type: None })
             }
             count => Err(Error::Invalid(format!("it has {count} filters, and may have from 1 to 2^24"))),
         }
@@ -179,6 +184,7 @@ impl Arithmetic {
             Self::Divide => x / y,
             Self::Tanh => x.tanh(),
             Self::Logistic => 1.0 / (1.0 + (-x).exp()),
+            Self::Round(dtype) => dtype.rounded(x),
         }
     }
 }

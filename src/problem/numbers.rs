@@ -48,6 +48,13 @@ impl Numbers {
 }
 
 impl Dtype {
+    /// The nearest value that it holds.
+    pub fn rounded(self, value: f64) -> f64 {
+        let mut bytes = [0; 8];
+        self.write(&mut bytes, 0, value);
+        self.read(&bytes, 0)
+    }
+
     /// A word of elements that were never written. In a float it is a NaN, and where there are several, one that
     /// arithmetic does not produce. In int32 it is at the far end of the range.
     pub fn poison(self) -> u32 {

@@ -9,7 +9,7 @@ use super::grouping::Shapes;
 use super::{Group, Suite, printable};
 use crate::error::{Error, Result};
 use crate::net::{self, Graph, Model, SeededRnn, Single, Style};
-use crate::plan::{Planner, SequencePlan, require_network_type};
+use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,12 @@ pub enum Source {
 /// All that another process needs to build the same network.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Recipe {
-    Model { source: Source, batch: usize },
+    /// Its type overrides the model's.
+    Model {
+        source: Source,
+        batch: usize,
+        dtype: Option<Dtype>,
+    },
     Logged(Single),
     Rnn(SeededRnn),
 }
@@ -45,18 +50,19 @@ impl Source {
     /// A group for each batch size. With none, for the model's own.
     pub(super) fn groups(&self, batches: &[u32], dtype: Option<Dtype>) -> Result<Vec<Group>> {
         let model = self.open()?;
-        let dtype = dtype.unwrap_or(model.dtype());
-        require_network_type(dtype)?;
+
         let own = batches.is_empty().then(|| model.fixed_batch().unwrap_or(1));
         let group = |batch: usize| {
-            let program = model.graph(&model.at_batch(batch)?)?.lower(Style::Pieces, dtype)?;
-            let group = Group::listing(format!("b{batch}"), program.products().flatten(), dtype)?;
+            let graph = model.graph(&model.at_batch(batch)?, dtype)?;
+            let program = graph.lower(Style::Pieces, graph.network_type()?)?;
+            let rows = program.products().flatten().map(|(name, product, _)| (name, product));
+            let group = Group::listing(format!("b{batch}"), rows, program.dtype)?;
             if group.products.is_empty() {
                 return Err(Error::Invalid(
                     "it has no convolution or dense layer to measure; `wavefill infer` runs it".into(),
                 ));
             }
-            Ok(Group { network: Some(Recipe::Model { source: self.clone(), batch }), ..group })
+            Ok(Group { network: Some(Recipe::Model { source: self.clone(), batch, dtype }), ..group })
         };
         batches.iter().map(|&batch| batch as usize).chain(own).map(group).collect()
     }
@@ -65,8 +71,8 @@ impl Source {
 impl Recipe {
     pub fn graph(&self) -> Result<Graph> {
         match self {
-            Self::Model { source, batch } => {
-                source.open().and_then(|model| model.graph(&model.at_batch(*batch)?))
+            Self::Model { source, batch, dtype } => {
+                source.open().and_then(|model| model.graph(&model.at_batch(*batch)?, *dtype))
             }
             Self::Logged(single) => single.graph(),
             Self::Rnn(seeded) => seeded.graph(),
@@ -107,9 +113,16 @@ impl Suite {
             };
             let of_levels = recipe.graph().and_then(|graph| {
                 let program = graph.lower(Style::Pieces, group.dtype())?;
-                let level =
-                    |(number, rows)| Group::listing(format!("{}.{number}", group.name), rows, group.dtype());
-                (1..).zip(program.products()).map(level).collect::<Result<Vec<_>>>()
+                // A launch has one type.
+                let of_one_type = program.products().flat_map(|mut level| {
+                    level.sort_by_key(|&(.., dtype)| dtype);
+                    Vec::from_iter(level.chunk_by(|x, y| x.2 == y.2).map(<[_]>::to_vec))
+                });
+                let listing = |(number, rows): (_, Vec<(_, _, _)>)| {
+                    let named = rows.iter().map(|&(name, product, _)| (name, product));
+                    Group::listing(format!("{}.{number}", group.name), named, rows[0].2)
+                };
+                (1..).zip(of_one_type).map(listing).collect::<Result<Vec<_>>>()
             });
             groups.extend(of_levels.map_err(|error| format!("{}: {error}", self.name))?);
         }

@@ -36,6 +36,9 @@ pub struct Emulator {
     memory: HostMemory,
     /// Seeds each launch's order of blocks and waves, so that no two launches share one.
     launches: AtomicU64,
+    /// An entry point, by name, and what runs in its place.
+    #[cfg(test)]
+    pub replaced: Option<(&'static str, HostKernel)>,
 }
 
 pub fn default_arch() -> GpuArch {
@@ -50,7 +53,14 @@ impl Emulator {
     pub fn new(arch: GpuArch) -> Self {
         let plain = DeviceInfo::new(id_of(&arch), PLATFORM.name.into(), Arch::Gpu(arch));
         let info = DeviceInfo { is_emulated: true, has_host_memory: true, ..plain };
-        Self { info, arch, memory: HostMemory::guarded(), launches: AtomicU64::new(1) }
+        Self {
+            info,
+            arch,
+            memory: HostMemory::guarded(),
+            launches: AtomicU64::new(1),
+            #[cfg(test)]
+            replaced: None,
+        }
     }
 
     fn of(id: DeviceId) -> Self {
@@ -92,6 +102,8 @@ impl Backend for Emulator {
         }
         let (_alone, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
         let kernel = kernels::host_kernel(self.arch.family, entry);
+        #[cfg(test)]
+        let kernel = self.replaced.filter(|(name, _)| *name == entry.name).map_or(kernel, |(_, other)| other);
         // SAFETY: the caller's promise.
         unsafe { run_grid(kernel, [wave, team], grid, &argument, seed) }
     }

@@ -149,11 +149,7 @@ impl<T: Real> Executor<T> {
     }
 
     fn rounded(&self, value: f64) -> T {
-        T::of(self.rounding.map_or(value, |dtype| {
-            let mut bytes = [0; 8];
-            dtype.write(&mut bytes, 0, value);
-            dtype.read(&bytes, 0)
-        }))
+        T::of(self.rounding.map_or(value, |dtype| dtype.rounded(value)))
     }
 
     fn weights_of(&self, layer: &Layer<Id>) -> Vec<T> {

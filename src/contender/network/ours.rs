@@ -101,6 +101,7 @@ impl Contender for Ours<'_> {
     }
 
     fn forget(&self) -> Result<()> {
+        self.sequence.poison_scratch()?;
         self.queue.fill(&self.scratch, self.plan.dtype.poison())
     }
 

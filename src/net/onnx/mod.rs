@@ -23,6 +23,7 @@ use tensors::{Beside, Element};
 use super::graph::{Graph, Id, require};
 use super::{Model, Port, Size, Source};
 use crate::error::{Error, Result};
+use crate::problem::Dtype;
 
 /// A later one may change what an operator means.
 const OPSETS: RangeInclusive<i64> = 9..=29;
@@ -181,14 +182,32 @@ fn require_operators(nodes: &[proto::Node], outputs: &[proto::Port]) -> Result<(
     }
 }
 
+/// None for integers. Most operators give the type of their first input that holds floats.
+fn output_type(node: &proto::Node, types: &HashMap<&String, Option<Dtype>>) -> Option<Dtype> {
+    let attribute = |name| node.attributes.iter().find(|attribute| attribute.name == name);
+    match node.operator.as_str() {
+        "Cast" => Element::float(attribute("to")?.int),
+        "Shape" | "Equal" => None,
+        "Constant" | "ConstantOfShape" => match attribute("value").and_then(|value| value.tensor.as_ref()) {
+            Some(tensor) => Element::float(tensor.element_type.into()),
+            None => attribute("value_int").or(attribute("value_ints")).is_none().then_some(Dtype::F32),
+        },
+        _ => node.inputs.iter().find_map(|name| *types.get(name)?),
+    }
+}
+
 impl Nodes {
     /// The graph has the model's inputs already. Returns its outputs.
-    pub fn build(&self, graph: &mut Graph, model: &Model) -> Result<Vec<Id>> {
+    pub fn build(&self, graph: &mut Graph, model: &Model, overriding: Option<Dtype>) -> Result<Vec<Id>> {
+        let mut types: HashMap<_, _> = model.inputs.iter().map(|port| (&port.name, port.dtype)).collect();
         let mut ids: HashMap<_, _> =
             model.inputs.iter().map(|port| &port.name).zip(graph.inputs.clone()).collect();
         for stored in &self.constants {
             let tensor = tensors::tensor(stored)
                 .map_err(|error| error.within(format_args!("tensor {:?}", stored.name)))?;
+            let dtype = Element::float(stored.element_type.into());
+            types.insert(&stored.name, dtype);
+            graph.declared = overriding.or(dtype).unwrap_or_default();
             ids.insert(&stored.name, graph.add_constant(tensor));
         }
         for stored in &self.nodes {
@@ -198,6 +217,9 @@ impl Nodes {
                 .iter()
                 .map(|name| ids.get(name).copied().filter(|_| !name.is_empty()))
                 .collect();
+            let dtype = output_type(stored, &types);
+            types.extend(stored.outputs.iter().map(|name| (name, dtype)));
+            graph.declared = overriding.or(dtype).unwrap_or_default();
             let build = operators::named(&stored.operator).expect("the others were refused").build;
             let mut node = Node { stored, opset: self.opset, inputs, graph, further: Vec::new() };
             let within =

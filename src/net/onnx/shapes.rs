@@ -45,17 +45,26 @@ pub fn shape(node: &mut Node) -> Result<Id> {
 /// A network computes in one type throughout, so a cast between floats does nothing.
 pub fn cast(node: &mut Node) -> Result<Id> {
     let (input, to) = (node.input(0)?, Element::numbered(needed(node.int("to")?, "type")?)?);
+    // It is the cast's own, unless one type overrides the model's.
+    let dtype = node.graph.declared;
     let is_integer = matches!(to, Element::Integer(_));
-    if is_integer == node.graph.constant(input).is_some_and(|own| own.is_integer) && to != Element::Integer(1)
-    {
-        return Ok(input);
+    match node.graph.constant(input).map(|constant| constant.is_integer) {
+        None if !is_integer => return node.graph.cast(input, dtype),
+        Some(true) if is_integer && to != Element::Integer(1) => return Ok(input),
+        Some(false) if !is_integer && node.graph.is_exact_in(input, dtype) => {
+            return Ok(node.graph.add_constant(node.constant(0)?));
+        }
+        _ => {}
     }
     let from = node.readable(0)?;
-    let values = from
-        .values()
-        .into_iter()
-        .map(|own| if to == Element::Integer(1) { f64::from(own != 0.0) } else { own });
-    Ok(node.graph.add_constant(Tensor::new(from.sizes(), values, is_integer)))
+    let cast = match to {
+        Element::Float(to) => Tensor::of_bytes(from.sizes(), from.to_bytes(to).into(), to),
+        Element::Integer(1) => {
+            Tensor::new(from.sizes(), from.values().iter().map(|&x| f64::from(x != 0.0)), true)
+        }
+        Element::Integer(_) => Tensor::new(from.sizes(), from.values(), true),
+    };
+    Ok(node.graph.add_constant(cast))
 }
 
 pub fn concat(node: &mut Node) -> Result<Id> {

@@ -23,6 +23,11 @@ pub enum Element {
 }
 
 impl Element {
+    /// None for any other kind.
+    pub fn float(number: i64) -> Option<Dtype> {
+        if let Ok(Self::Float(dtype)) = Self::numbered(number) { Some(dtype) } else { None }
+    }
+
     pub fn numbered(number: i64) -> Result<Self> {
         let name = usize::try_from(number).ok().and_then(|number| TYPE_NAMES.split_whitespace().nth(number));
         Ok(match name {

@@ -35,7 +35,8 @@ fn graph_of(last: proto::Node, sizes: &[usize]) -> Result<Graph> {
     };
     let model =
         proto::Model { graph: Some(graph), opsets: vec![proto::Opset { domain: "".into(), version: 18 }] };
-    Model::from_bytes(model.encode_to_vec().into())?.graph(&[Given { sizes: sizes.into(), values: None }])
+    Model::from_bytes(model.encode_to_vec().into())?
+        .graph(&[Given { sizes: sizes.into(), values: None }], None)
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Networks on the host target in every family's lane layout, or on a GPU, against f64.
 
+mod planted;
 mod recurrent;
 
 use std::sync::Arc;
@@ -66,7 +67,8 @@ fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Qu
     let memory = program.allocate(queue, &inputs, &buffers).unwrap();
     let sequence = Sequence::bind(plan, queue, &memory.storages).unwrap().recorded().unwrap();
     let [first, second] = [(); 2].map(|()| {
-        queue.fill(&memory.scratch, dtype.poison()).and_then(|()| sequence.run()).unwrap();
+        queue.fill(&memory.scratch, dtype.poison()).and_then(|()| sequence.poison_scratch()).unwrap();
+        sequence.run().unwrap();
         Vec::from_iter(buffers.iter().map(|buffer| queue.download(buffer).unwrap()))
     });
     assert!(first == second);
@@ -165,7 +167,7 @@ fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
 }
 
 #[test]
-fn in_f32_an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
+fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
     let sizes = [1, 6, 5, 5];
     let mut values = Tensor::seeded(&sizes, 1, 1.0).values();
     (values[0], values[149]) = (f64::INFINITY, f64::NAN);
@@ -176,7 +178,9 @@ fn in_f32_an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
     let grouped = convolve(&mut graph, x, 9, 3, [SAME; 2]);
     let rectified = graph.clamp(grouped, Clamp::RELU).unwrap();
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
-    assert_right(&finished(graph, &[rectified, pooled]), Dtype::F32, by_every_kernel(32));
+    let after = convolve(&mut graph, grouped, 3, 3, [POINT; 2]);
+    let graph = finished(graph, &[rectified, pooled, after]);
+    TYPES.into_iter().for_each(|dtype| assert_right(&graph, dtype, by_every_kernel(32)));
 }
 
 #[test]
@@ -218,7 +222,8 @@ fn concatenations_that_grow_as_densenets_do_copy_nothing() {
 #[test]
 fn googlenet_takes_two_launches_for_each_module_and_reuses_its_memory() {
     let model = Model::built_in("googlenet-net").unwrap();
-    let program = model.graph(&model.at_batch(1).unwrap()).unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let program =
+        model.graph(&model.at_batch(1).unwrap(), None).unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
     let widths = Vec::from_iter(program.products().map(|group| group.len()));
     assert_eq!(widths, [&[1; 3][..], &[3; 18], &[1]].concat());
     let launches = &planned(&program, &Arch::Gpu(crate::arch::GpuArch::named("sm_90a").unwrap()))[0].launches;

@@ -2,6 +2,7 @@
 
 mod case;
 mod general;
+pub mod planted;
 
 use std::env;
 use std::sync::LazyLock;
@@ -93,7 +94,9 @@ fn host(arch: GpuArch) -> Shared {
 fn outputs(plan: &Plan, queue: &Arc<Queue>, workload: &Workload, launches: usize) -> Vec<Numbers> {
     let resident = workload.upload(queue.clone()).unwrap();
     let bound = GroupedGemm::bind(plan, queue, resident.members().unwrap(), None).unwrap();
-    (0..launches).map(|_| resident.output_of(|| bound.run()).unwrap()).collect()
+    (0..launches)
+        .map(|_| resident.output_of(|| bound.poison_scratch().and_then(|()| bound.run())).unwrap())
+        .collect()
 }
 
 /// Calls `inspect` with the output of every entry point, block size and tile of every family.
@@ -221,6 +224,16 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop() {
                 assert_ne!(got.to_bits(), Dtype::F32.poison(), "{label}");
             }
         });
+    }
+}
+
+#[test]
+fn tiny_operands_keep_all_their_bits() {
+    for (of_a, of_b) in [(1e-36, 1.0), (1.0, 1e-37), (1e-38, 1e12)] {
+        let mut workload = Workload::new(&[gemm(20, 18, 70, 1)]);
+        floats(&mut workload.a).iter_mut().for_each(|x| *x *= of_a);
+        floats(&mut workload.b).iter_mut().for_each(|x| *x *= of_b);
+        [WHOLE, 32].into_iter().for_each(|most_depth| assert_every_kernel_is_right(&workload, most_depth));
     }
 }
 

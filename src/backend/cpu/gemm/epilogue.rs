@@ -161,12 +161,14 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
 }
 
 /// Weights of -0 only fill the gaps between merged groups and after the last channel, and must not spread an input
-/// that is not finite. This is one sum without them.
+/// that is not finite. This is one sum without them. Where no such input or overflow explains the NaN, the
+/// main loop is at fault, and the NaN stays for verification to see.
 #[cold]
 unsafe fn without_gaps<A: Atom>(block: &Block, window: &Window, row: usize, col: usize) -> A::Sum {
-    let (filter, mut sum) = (Block { first_k: 0, ..*block }.b().at::<A::Element>(col, 0), 0.0);
+    let (filter, mut sum, mut magnitude) =
+        (Block { first_k: 0, ..*block }.b().at::<A::Element>(col, 0), 0.0, 0.0);
     for (first, from, count) in taps::<A::Element>(block, window, row, 0, block.run.k as usize) {
-        for at in 0..count {
+        for at in 0..count.min(window.used_channels as usize) {
             // SAFETY: as for `finish`.
             let (input, weight): (f64, f64) = unsafe {
                 (from.map_or(0.0, |from| from.add(at).read().into()), filter.add(first + at).read().into())
@@ -174,10 +176,11 @@ unsafe fn without_gaps<A: Atom>(block: &Block, window: &Window, row: usize, col:
             if weight != 0.0 || weight.is_sign_positive() {
                 sum += input * weight;
             }
+            magnitude += (input * weight).abs();
         }
         if sum.is_nan() {
             break;
         }
     }
-    Float::of(sum)
+    Float::of(if magnitude < 2f64.powi(126) { f64::NAN } else { sum })
 }

@@ -97,6 +97,8 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
                 MAP_DIVIDE => combine(x, y, |x, y| x / y),
                 MAP_TANH => apply(x, tanh),
                 MAP_LOGISTIC => apply(x, logistic),
+                MAP_ROUND_TO_F16 => apply(x, |x| half::f16::from_f32(x).to_f32()),
+                MAP_ROUND_TO_BF16 => apply(x, |x| half::bf16::from_f32(x).to_f32()),
                 MAP_NORMALISE => {
                     let (before, squares) = (mapping.before as usize, &mut squares[..x.len()]);
                     squares.fill(0.0);

@@ -1,0 +1,89 @@
+//! Models of mixed precision. They are held in f32, and each tensor of a narrower type is rounded to it.
+
+use super::graph::{Graph, Id};
+use crate::error::{Error, Result};
+use crate::plan::require_network_type;
+use crate::problem::{Arithmetic, Dtype, Layer, Op, Pooling, View};
+
+impl Graph {
+    /// A layer that fusion does not cross, so that both tensors keep their types.
+    pub(super) fn cast(&mut self, input: Id, to: Dtype) -> Result<Id> {
+        self.declared = to;
+        match to {
+            _ if self.values[input].dtype == to => Ok(input),
+            Dtype::F16 | Dtype::Bf16 => self.activate(Arithmetic::Round(to), input),
+            _ => self.view(View::Reshape, input, self.sizes(input).to_vec()),
+        }
+    }
+
+    /// Whether a tensor keeps its values in that type.
+    pub(super) fn is_exact_in(&self, id: Id, dtype: Dtype) -> bool {
+        self.values[id].dtype == dtype || self.values[id].dtype.bytes() < dtype.bytes()
+    }
+
+    /// The type to run it in.
+    pub fn network_type(&self) -> Result<Dtype> {
+        let dtype = self.dtype();
+        require_network_type(dtype)
+            .map_err(|why| Error::Unsupported(format!("{why}; choose one with --dtype")))?;
+        Ok(dtype)
+    }
+
+    /// The type that holds all of its tensors.
+    pub fn dtype(&self) -> Dtype {
+        let tensors = self.inputs.iter().chain(self.layers.iter().flat_map(Layer::outputs));
+        let variables = tensors.filter(|&&id| self.constant(id).is_none());
+        let types = variables.chain(&self.outputs).map(|&id| self.values[id].dtype);
+        let holding_both = |x, y| match x == y {
+            true => x,
+            false if [x, y].contains(&Dtype::F64) => Dtype::F64,
+            false => Dtype::F32,
+        };
+        types.reduce(holding_both).unwrap_or_default()
+    }
+
+    /// Rounds each input, and each fused layer's result, whose type is narrower than the network's.
+    pub(super) fn with_rounding(mut self) -> Self {
+        let (network, layers) = (self.dtype(), std::mem::take(&mut self.layers));
+        let narrow_type = |graph: &Self, id: Id| {
+            Some(graph.values[id].dtype).filter(|&dtype| dtype != network && dtype.bytes() == 2)
+        };
+        // Makes `id` name the tensor before its rounding, and returns the layer that does that.
+        let rounding = |graph: &mut Self, id: &mut Id, name: &str| {
+            let dtype = narrow_type(graph, *id).filter(|_| graph.constant(*id).is_none())?;
+            graph.values.push(graph.values[*id].clone());
+            let rounded = std::mem::replace(id, graph.values.len() - 1);
+            let name = format!("{name} to {dtype}");
+            Some(Layer::new(name, Op::Map(Arithmetic::Round(dtype)), vec![*id], rounded))
+        };
+        let mut inputs = std::mem::take(&mut self.inputs);
+        self.layers = inputs.iter_mut().filter_map(|id| rounding(&mut self, id, "input")).collect();
+        self.inputs = inputs;
+        for mut layer in layers {
+            if let Op::Convolution(_, filters) = &mut layer.op {
+                filters.narrow_type = narrow_type(&self, layer.output);
+            }
+            let is_exact = matches!(
+                layer.op,
+                Op::View(_) | Op::Concat(_) | Op::Pool(_, Pooling::Max) | Op::Map(Arithmetic::Round(_))
+            );
+            let results = [&mut layer.output].into_iter().chain(&mut layer.states).filter(|_| !is_exact);
+            let after = Vec::from_iter(results.filter_map(|id| rounding(&mut self, id, &layer.name)));
+            self.layers.push(layer);
+            self.layers.extend(after);
+        }
+        self
+    }
+
+    /// The coarsest type that it rounds a computed tensor to, and the same graph with none of that rounding.
+    pub fn unrounded(&self) -> Option<(Dtype, Self)> {
+        let (mut graph, mut coarsest) = (self.clone(), None);
+        for layer in graph.layers.iter_mut().filter(|layer| !self.inputs.contains(&layer.inputs[0])) {
+            if let Op::Map(Arithmetic::Round(dtype)) = layer.op {
+                layer.op = Op::COPY;
+                coarsest = coarsest.filter(|&so_far| so_far == Dtype::Bf16).or(Some(dtype));
+            }
+        }
+        coarsest.map(|dtype| (dtype, graph))
+    }
+}
