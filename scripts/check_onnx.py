@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Checks `wavefill infer` against ONNX Runtime, the onnx package's tests and PyTorch.
 
-`nodes`, `random`, `recurrent` and `files` need onnx and onnxruntime, and are the default.
+`nodes`, `random`, `recurrent`, `precision` and `files` need onnx and onnxruntime, and are
+the default.
 `light`, `exported`, `text` and `trained` run whole networks. The last three need torch,
 torchvision and onnxscript, and `trained` needs timm, which downloads its weights.
 """
@@ -11,13 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from onnx_checks import files, networks, nodes, random_graphs, recurrent
+from onnx_checks import files, networks, nodes, precision, random_graphs, recurrent
 from onnx_checks.running import Wavefill
 
 CHECKS = (
     "nodes",
     "random",
     "recurrent",
+    "precision",
     "files",
     "light",
     "exported",
@@ -44,13 +46,14 @@ def main() -> int:
             "nodes": lambda: nodes.check(wavefill),
             "random": lambda: random_graphs.check(wavefill, asked.graphs),
             "recurrent": lambda: recurrent.check_nodes(wavefill),
+            "precision": lambda: precision.check(wavefill),
             "files": lambda: files.check(wavefill),
             "light": lambda: networks.check_light(wavefill),
             "exported": lambda: networks.check_exported(wavefill),
             "text": lambda: recurrent.check_exported(wavefill),
             "trained": lambda: networks.check_trained(wavefill),
         }
-        faults = [fault for name in asked.checks or CHECKS[:4] for fault in run[name]()]
+        faults = [fault for name in asked.checks or CHECKS[:5] for fault in run[name]()]
     for fault in faults:
         print(f"FAILED {fault}", file=sys.stderr)
     return 1 if faults else 0

@@ -41,6 +41,12 @@ mod capi;
 
 // The harness.
 #[cfg(feature = "harness")]
+mod text;
+
+#[cfg(feature = "harness")]
+mod table;
+
+#[cfg(feature = "harness")]
 mod suite;
 
 #[cfg(feature = "harness")]
@@ -71,7 +77,7 @@ pub use backend::Buffer;
 /// own executable as its worker.
 #[cfg(feature = "harness")]
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{allocator::Allocator, main};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use problem::{Activation, Bias, Cell, Product, Rnn};

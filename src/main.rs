@@ -1,3 +1,6 @@
+#[global_allocator]
+static ALLOCATOR: wavefill::Allocator = wavefill::Allocator;
+
 fn main() -> std::process::ExitCode {
     wavefill::main()
 }

@@ -97,11 +97,20 @@ def check(wavefill: Wavefill) -> Iterator[str]:
 
     for other in (
         np.asfortranarray(values),
-        *(values.astype(own) for own in ("f2", "f8", ">f4", "i8", "f4")),
+        *(values.astype(own) for own in ("f2", "f8", ">f4", "i1", "i8", "f4")),
     ):
         np.save(folder / "x.npy", other)
         yield from taken(USUAL)
     yield from taken("model.onnx --input x=x.npy --output relu1=y.npy")
+
+    pixels = np.abs(values * 30)
+    whole, as_floats = (
+        wavefill.infer(folder / "model.onnx", [given], 1)[0]
+        for given in (pixels.astype(np.uint8), pixels)
+    )
+    if not np.array_equal(whole, as_floats):
+        yield "uint8 pixels give another result than float32 ones"
+    np.save(folder / "x.npy", values)
 
     onnx.save(with_derived_weights(), folder / "derived.onnx")
     yield from taken("derived.onnx --input x.npy --output y.npy")
@@ -118,11 +127,11 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         )
 
     np.save(folder / "nhwc.npy", values.transpose(0, 2, 3, 1))
-    np.save(folder / "pixels.npy", values.astype(np.uint8))
+    np.save(folder / "complex.npy", values.astype(np.complex64))
     (folder / "cut.npy").write_bytes((folder / "x.npy").read_bytes()[:-9])
     for arguments, cause in {
         "--input nhwc.npy --output y.npy": "takes [batch, 3, 6, 5], and was given [2, 6, 5, 3]",
-        "--input pixels.npy --output y.npy": "its type is",
+        "--input complex.npy --output y.npy": "its type is",
         "--input cut.npy --output y.npy": "cut short",
         "--input model.onnx --output y.npy": "no .npy file",
         "--output y.npy": "needs an --input",

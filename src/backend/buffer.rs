@@ -80,8 +80,12 @@ impl<T> Buffer<T> {
     }
 
     pub(crate) fn bytes(&self) -> Buffer<u8> {
+        self.cast()
+    }
+
+    pub(crate) fn cast<U>(&self) -> Buffer<U> {
         let (memory, offset) = (self.memory.clone(), self.offset);
-        Buffer { memory, offset, len: self.len * size_of::<T>(), element: PhantomData }
+        Buffer { memory, offset, len: self.len * size_of::<T>() / size_of::<U>(), element: PhantomData }
     }
 
     /// Whether it starts on a word of an allocation of ours.

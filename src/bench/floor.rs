@@ -2,7 +2,6 @@
 
 use std::thread;
 
-use super::rotation::touched_bytes;
 use crate::arch::{GpuArch, Precision};
 use crate::problem::{Dtype, Gemm};
 
@@ -64,7 +63,7 @@ impl Limits {
     }
 
     pub fn least_us(&self, group: &[Gemm]) -> f64 {
-        let bytes = group.iter().map(touched_bytes).sum::<usize>() as f64;
+        let bytes = group.iter().map(Gemm::touched_bytes).sum::<usize>() as f64;
         let of_memory = (bytes - self.cache_bytes) / self.memory_bytes_per_us;
         let of_arithmetic = group.iter().map(Gemm::flop).sum::<f64>() / self.flop_per_us;
         of_arithmetic.max(bytes / self.cached_bytes_per_us).max(of_memory)

@@ -39,7 +39,7 @@ enum Ballast {
 impl Rotation {
     /// With no `cache_bytes`, caches are warm.
     pub fn of(group: &[Gemm], cache_bytes: Option<u64>) -> Self {
-        let call_bytes = group.iter().map(touched_bytes).sum::<usize>();
+        let call_bytes = group.iter().map(Gemm::touched_bytes).sum::<usize>();
         let cycle_bytes = CACHES_PER_CYCLE * cache_bytes.unwrap_or(0) as usize;
         if call_bytes == 0 || call_bytes >= cycle_bytes {
             return Self { copies: 1, call_bytes, cycle_bytes: 0 };
@@ -72,13 +72,6 @@ impl Rotation {
     pub fn sweeps_all(&self, calls: usize) -> bool {
         self.is_needed() && CACHES_PER_CYCLE * self.unswept_bytes(calls) >= self.cycle_bytes
     }
-}
-
-/// Each byte once, also where inputs overlap or C is both read and written.
-pub fn touched_bytes(gemm: &Gemm) -> usize {
-    let (m, n, k, count) = (gemm.m(), gemm.n(), gemm.depth(), gemm.count());
-    let dense = [m * k, k * n, m * n].into_iter().zip(gemm.elements().zip(gemm.types()).into_array());
-    dense.map(|(one, (spanned, dtype))| one.saturating_mul(count).min(spanned) * dtype.bytes()).sum()
 }
 
 pub fn operand_bytes(group: &[Gemm]) -> usize {
@@ -149,6 +142,6 @@ mod tests {
         let rotation = Rotation::of(&[padded], Some(1 << 20));
         assert!(rotation.copies == 1 && rotation.sweeps_all(1));
         let shared = Gemm::of(Product::new(8, 8, 8).count(10).stride_b(0), Dtype::F32).unwrap();
-        assert_eq!(touched_bytes(&shared), 21 * 256);
+        assert_eq!(shared.touched_bytes(), 21 * 256);
     }
 }

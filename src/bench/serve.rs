@@ -24,10 +24,15 @@ use crate::record::Outcome;
 pub const WORKER_COMMAND: &str = "worker";
 
 pub fn serve(device: DeviceId) -> io::Result<()> {
-    // SAFETY: these only set how signals are handled. Ctrl-C and a scheduler's signal reach both processes, and
-    // the parent must not take this one's death for a fault. It goes when the parent does, even if it hangs.
+    extern "C" fn end_group(_: libc::c_int) {
+        // SAFETY: it only sends a signal, to this process and to those that it started.
+        unsafe { libc::killpg(libc::getpid(), libc::SIGKILL) };
+    }
+    // SAFETY: these only set how signals are handled. A scheduler's signal reaches both processes, and the parent must not
+    // take this one's death for a fault. It goes when the parent does, even if it hangs, and takes its own children along.
     unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::signal(libc::SIGRTMAX(), end_group as *const () as libc::sighandler_t);
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGRTMAX());
         libc::signal(libc::SIGINT, libc::SIG_IGN);
         libc::signal(libc::SIGTERM, libc::SIG_IGN);
     }

@@ -65,6 +65,8 @@ pub struct Finished {
     method: Method,
     calls_per_sample: usize,
     host_us: Option<f64>,
+    /// As `Contender::with_planning_us` gives them.
+    planning_us: Option<[f64; 2]>,
     /// That the hardware could take.
     pub least_us: f64,
     pub disturbance: Option<String>,
@@ -266,17 +268,25 @@ impl Runner<'_> {
         let verdict = self.trial.check(&again);
         let broken_promise = self.promised_bits.filter(|&bits| bits != bits_of(&again));
         let fault = verdict.fault.or(broken_promise.map(|_| "its bits differ from the first call's".into()));
-        let (outcome, host_us) = match fault {
-            Some(fault) => (wrong(contender, verdict.error, &format!("when timed, {fault}")), None),
+        let (outcome, host_us, planning_us) = match fault {
+            Some(fault) => (wrong(contender, verdict.error, &format!("when timed, {fault}")), None, None),
             None => {
                 let mut outcome = self.trial.verified(Some(contender), self.wants_timeline)?;
-                (outcome.error, outcome.with_planning_us) = (self.error, contender.with_planning_us()?);
+                outcome.error = self.error;
                 outcome.add_note(timer.no_graph.clone());
-                (outcome, prepared.host_us()?)
+                (outcome, prepared.host_us()?, contender.with_planning_us()?)
             }
         };
         let (method, calls_per_sample) = (timer.method(), timer.calls);
-        Ok(Finished { outcome, method, calls_per_sample, host_us, least_us: 0.0, disturbance: None })
+        Ok(Finished {
+            outcome,
+            method,
+            calls_per_sample,
+            host_us,
+            planning_us,
+            least_us: 0.0,
+            disturbance: None,
+        })
     }
 }
 
@@ -297,6 +307,10 @@ impl Finished {
         }
         let noise = self.disturbance.or(samples.noise());
         outcome.status = Status::Ok;
+        // Those calls have warm caches, and come at another moment than the samples. What planning adds carries over.
+        outcome.with_planning_us = self
+            .planning_us
+            .map(|[replanned, plain]| replanned.max(median_us + (replanned - plain).max(0.0)));
         outcome.timing = Some(Timing {
             median_us,
             low_us,

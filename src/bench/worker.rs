@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -69,8 +70,10 @@ impl Worker {
 
     /// Loads the library behind an implementation, and describes it.
     pub fn probe(&mut self, implementation: &Implementation) -> Result<Library> {
+        // A vendor's library may take longer to load than the user allows a row.
+        let limit = self.timeout.filter(|_| matches!(implementation, Implementation::Plugin { .. }));
         // A library that was refused may have brought a second runtime into the process.
-        self.ask(&Request::Probe(Named::of(implementation)), Some(LEAST_PATIENCE))
+        self.ask(&Request::Probe(Named::of(implementation)), limit.or(Some(LEAST_PATIENCE)))
             .inspect_err(|_| _ = self.stop())
     }
 
@@ -206,7 +209,9 @@ impl Worker {
                     .args([WORKER_COMMAND, &self.device.id.to_string()])
                     .envs(cpu::variables(self.device.id))
                     .stdin(OwnedFd::from(theirs))
-                    .stdout(io::stderr());
+                    .stdout(io::stderr())
+                    // So that whatever a plug-in starts can be ended with it.
+                    .process_group(0);
                 self.child.insert((command.spawn()?, Channel(BufReader::new(ours))))
             }
         };
@@ -224,9 +229,10 @@ impl Worker {
     fn end(&mut self, grace: Duration) -> Option<String> {
         let (mut child, channel) = self.child.take()?;
         drop(channel);
-        let ended = wait(&mut child, grace)
-            .or_else(|| child.kill().ok().and_then(|()| wait(&mut child, TIME_TO_DIE)));
-        Some(ended.unwrap_or("it does not end".into()))
+        let ended = wait(&mut child, grace);
+        // SAFETY: it only sends a signal, to the group that the child leads.
+        unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
+        Some(ended.or_else(|| wait(&mut child, TIME_TO_DIE)).unwrap_or("it does not end".into()))
     }
 }
 

@@ -1,10 +1,8 @@
 //! The header's structs and numbers, as the library's own types.
 
-use std::ffi::c_void;
-use std::ptr;
-
 use super::boundary::listed;
-use crate::backend::{Buffer, Shared};
+use super::memory;
+use crate::backend::Shared;
 use crate::bindings::capi::*;
 use crate::error::{Error, Result};
 use crate::ops::Views;
@@ -112,17 +110,15 @@ pub unsafe fn products(start: *const wavefill_product, count: usize) -> Result<V
     all.map(|(index, given)| product(given).map_err(|error| error.in_product(index))).collect()
 }
 
-/// C gives no lengths, so each operand is taken to reach as far as its product needs.
-///
 /// # Safety
-/// It does, on this device, for as long as the views are in use.
+/// As for `memory::from`.
 pub unsafe fn views(device: &Shared, all: &[wavefill_operands]) -> Result<Vec<Views>> {
-    // SAFETY: the caller's promise covers all of it that is used.
-    let memory = unsafe { Buffer::<u8>::borrowing(device, ptr::null_mut(), usize::MAX) };
-    let from = |start: *const c_void| memory.slice(start.expose_provenance()..);
+    // SAFETY: the caller's promise.
+    let from = |name, start| unsafe { memory::from(device, name, start) };
     let views = |given: &wavefill_operands| {
-        let operands = Operands { a: from(given.a)?, b: from(given.b)?, c: from(given.c)? };
-        Ok(Views { operands, bias: (!given.bias.is_null()).then(|| from(given.bias)).transpose()? })
+        let operands = Operands { a: from("a", given.a)?, b: from("b", given.b)?, c: from("c", given.c)? };
+        Ok(Views { operands, bias: (!given.bias.is_null()).then(|| from("bias", given.bias)).transpose()? })
     };
-    all.iter().map(views).collect()
+    let of_product = |(index, given)| views(given).map_err(|error: Error| error.in_product(index));
+    all.iter().enumerate().map(of_product).collect()
 }

@@ -12,6 +12,7 @@ macro_rules! as_in_the_header {
 mod arguments;
 mod boundary;
 mod lent;
+mod memory;
 mod rnn;
 mod tensor;
 mod vbatched;
@@ -25,12 +26,12 @@ use rnn::{wavefill_rnn_bind, wavefill_rnn_plan_create, wavefill_rnn_plan_destroy
 use vbatched::{wavefill_dgemm_vbatched, wavefill_sgemm_vbatched};
 
 use crate::api::{Binding, Device, RawPlan};
-use crate::backend::{Buffer, Queue};
+use crate::backend::Queue;
 use crate::bindings::capi::{
     self as header, wavefill_binding, wavefill_device, wavefill_operands, wavefill_plan, wavefill_product,
     wavefill_rnn_plan, wavefill_status, wavefill_stream,
 };
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::ops::GroupedGemm;
 use crate::plan::Plan;
 
@@ -134,7 +135,7 @@ unsafe extern "C" fn wavefill_malloc(
     status_of(|| unsafe {
         let out = out.as_mut().ok_or_else(|| null("memory"))?;
         *out = std::ptr::null_mut();
-        *out = Handle::get(device)?.shared().allocate(bytes)?.cast();
+        *out = memory::allocate(Handle::get(device)?.shared(), bytes)?;
         Ok(())
     })
 }
@@ -142,7 +143,7 @@ unsafe extern "C" fn wavefill_malloc(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_free(device: *const wavefill_device, memory: *mut c_void) -> wavefill_status {
     // SAFETY: the header's terms.
-    status_of(|| unsafe { Handle::get(device).map(|device| device.shared().free(memory.cast())) })
+    status_of(|| unsafe { memory::free(Handle::get(device)?.shared(), memory) })
 }
 
 #[unsafe(no_mangle)]
@@ -155,7 +156,10 @@ unsafe extern "C" fn wavefill_upload(
     // SAFETY: the header's terms.
     status_of(|| unsafe {
         let queue = Handle::get(stream)?;
-        queue.write(&on_device(queue, "to", to, bytes)?, listed("from", from.cast(), bytes)?)
+        queue.write(
+            &memory::exactly(&queue.device, "to", to.cast::<u8>(), bytes)?,
+            listed("from", from.cast(), bytes)?,
+        )
     })
 }
 
@@ -174,18 +178,8 @@ unsafe extern "C" fn wavefill_download(
             (_, true) => return Err(null("to")),
             _ => slice::from_raw_parts_mut(to.cast(), bytes),
         };
-        queue.read(&on_device(queue, "from", from, bytes)?, to)
+        queue.read(&memory::exactly(&queue.device, "from", from.cast::<u8>(), bytes)?, to)
     })
-}
-
-/// # Safety
-/// `start` is null, or has that many bytes on the queue's device.
-unsafe fn on_device(queue: &Queue, name: &str, start: *const c_void, bytes: usize) -> Result<Buffer<u8>> {
-    if start.is_null() && bytes > 0 {
-        return Err(null(name));
-    }
-    // SAFETY: the caller's promise.
-    Ok(unsafe { Buffer::borrowing(&queue.device, start.cast_mut().cast(), bytes) })
 }
 
 #[unsafe(no_mangle)]
@@ -267,7 +261,7 @@ unsafe extern "C" fn wavefill_bind_experts(
             let (plan, queue) = (Handle::get(plan)?, Handle::get(stream)?);
             let experts =
                 plan.experts.ok_or_else(|| Error::Invalid("the plan is not one of experts".into()))?;
-            let counts = Buffer::borrowing(&queue.device, row_counts.cast_mut(), experts as usize);
+            let counts = memory::exactly(&queue.device, "row_counts", row_counts, experts as usize)?;
             let members = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
             GroupedGemm::bind(plan, queue, members, Some(&counts)).map(Binding::of_products)
         })

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 
 use super::arguments::{element_type, flag, one_of, require_size, size};
 use super::boundary::{Handle, listed, null};
+use super::memory;
 use crate::api::{RawBuffers, RawPlan, weight_counts};
-use crate::backend::Buffer;
+
 use crate::bindings::capi::*;
 use crate::error::Result;
 use crate::problem::{Cell, Rnn};
@@ -85,17 +86,19 @@ pub(super) unsafe extern "C" fn wavefill_rnn_bind(
             let (plan, queue, given) =
                 (Handle::get(plan)?, Handle::get(stream)?, &listed("operands", operands, 1)?[0]);
             let [of_input, of_output, of_state] = plan.shapes;
-            let tensor = |start: *const c_void, shape: [usize; 3]| {
+            let tensor = |name, start: *const c_void, shape: [usize; 3]| {
                 let bytes = shape.iter().product::<usize>() * plan.dtype.bytes();
-                (!start.is_null()).then(|| Buffer::borrowing(&queue.device, start.cast_mut().cast(), bytes))
+                (!start.is_null())
+                    .then(|| memory::exactly(&queue.device, name, start.cast::<u8>(), bytes))
+                    .transpose()
             };
+            let lengths = || memory::exactly(&queue.device, "lengths", given.lengths, of_state[1]);
             let buffers = RawBuffers {
-                input: tensor(given.input, of_input).ok_or_else(|| null("input"))?,
-                output: tensor(given.output, of_output).ok_or_else(|| null("output"))?,
-                initial: [given.h_0, given.c_0].map(|own| tensor(own, of_state)),
-                last: [given.h_n, given.c_n].map(|own| tensor(own, of_state)),
-                lengths: (!given.lengths.is_null())
-                    .then(|| Buffer::borrowing(&queue.device, given.lengths.cast_mut(), of_state[1])),
+                input: tensor("input", given.input, of_input)?.ok_or_else(|| null("input"))?,
+                output: tensor("output", given.output, of_output)?.ok_or_else(|| null("output"))?,
+                initial: [tensor("h_0", given.h_0, of_state)?, tensor("c_0", given.c_0, of_state)?],
+                last: [tensor("h_n", given.h_n, of_state)?, tensor("c_n", given.c_n, of_state)?],
+                lengths: (!given.lengths.is_null()).then(lengths).transpose()?,
             };
             plan.bind(queue, &buffers)
         })

@@ -47,7 +47,7 @@ unsafe extern "C" fn wavefill_ocl_device_count() -> u32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_is_forked() -> i32 {
-    tensor::is_forked().into()
+    crate::backend::opencl::is_forked().into()
 }
 
 #[unsafe(no_mangle)]

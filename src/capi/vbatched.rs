@@ -7,9 +7,10 @@ use std::thread::{self, ThreadId};
 use bytemuck::Pod;
 
 use super::arguments::{is_transposed, size, views};
-use super::boundary::{null, status_of};
+use super::boundary::status_of;
+use super::memory;
 use crate::api::Device;
-use crate::backend::{Buffer, Queue, locked};
+use crate::backend::{Queue, locked};
 use crate::bindings::capi::{wavefill_operands, wavefill_status};
 use crate::error::Result;
 use crate::ops::GroupedGemm;
@@ -43,11 +44,8 @@ unsafe fn queue_for(device: Device, stream: *mut c_void) -> Arc<Queue> {
 /// # Safety
 /// `list` is null, or has `count` entries on the queue's device.
 unsafe fn fetch<T: Pod>(queue: &Queue, (name, list): (&str, *const T), count: usize) -> Result<Vec<T>> {
-    if list.is_null() {
-        return Err(null(name));
-    }
     // SAFETY: the caller's promise; it is only read.
-    queue.download(&unsafe { Buffer::borrowing(&queue.device, list.cast_mut(), count) })
+    queue.download(&unsafe { memory::exactly(&queue.device, name, list, count) }?)
 }
 
 struct Call {

@@ -133,6 +133,19 @@ impl Agenda {
         self.tasks.iter().map(|task| task.groups.len() * task.entrants.len()).sum()
     }
 
+    /// Of our kernels, under each rule that runs.
+    pub fn emulated_flop(&self) -> f64 {
+        let of_suite = |(suite, task): (&Suite, &Task)| {
+            let rules = self
+                .entrants_of(task)
+                .filter(|entrant| matches!(entrant.implementation, Implementation::Ours(_)));
+            let groups =
+                task.groups.iter().map(|&at| &suite.groups[at]).filter(|group| group.dtype().is_ours());
+            rules.count() as f64 * groups.map(Group::flop).sum::<f64>()
+        };
+        self.all().filter(|(_, task)| !task.is_modelled).map(of_suite).sum()
+    }
+
     /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
     pub fn cache_bytes(&self, task: &Task, is_on_cpu: bool) -> Option<u64> {
         let own = if is_on_cpu || !self.target.info.is_gpu {

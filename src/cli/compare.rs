@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Failure, Tell, complain, deliver, say, some_of, warn};
 use crate::record::{Basis, Row, Run, as_text};
-use crate::report::{Comparing, Pair, aligned_table, csv_figure, csv_table, figure, plain_table};
+use crate::report::{Comparing, Pair, Verdict, aligned_table, csv_figure, csv_table, figure, plain_table};
 
 /// Released columns keep their names and meanings.
 const COLUMNS: [&str; 11] = [
@@ -22,8 +22,8 @@ const COLUMNS: [&str; 11] = [
 ];
 /// With more pairs than this, only those that changed most are printed.
 const MOST_PRINTED: usize = 200;
-/// Even the quietest runs' intervals reach nearly this far.
-const LEAST_BLUR: f64 = 0.05;
+/// How near to no change a pair must surely be to be the same. Even the quietest runs' intervals reach nearly this far.
+const LEAST_MARGIN: f64 = 0.05;
 
 fn open(path: PathBuf) -> Result<Run, String> {
     let mut runs = Run::open_all(std::slice::from_ref(&path), &mut warn)?;
@@ -67,6 +67,7 @@ pub fn compare([a, b]: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> R
         );
     }
 
+    let margin = fail_above.map_or(LEAST_MARGIN, |limit| LEAST_MARGIN.max(limit / 100.0));
     tell(heading);
     tell(match changes.is_empty() {
         true => "Nothing that they record of their environments differs.\n".into(),
@@ -75,26 +76,28 @@ pub fn compare([a, b]: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> R
         }
     });
     if is_csv {
-        deliver(&(csv_table(&COLUMNS, pairs.iter().chain(&totals).map(csv_cells).collect()) + "\n"))?;
+        deliver(
+            &(csv_table(&COLUMNS, pairs.iter().chain(&totals).map(|pair| csv_cells(pair, margin)).collect())
+                + "\n"),
+        )?;
     } else if !pairs.is_empty() {
-        print_pairs(&pairs, &totals);
+        print_pairs(&pairs, &totals, margin);
     }
-    let count = |verdict| pairs.iter().filter(|pair| pair.verdict() == verdict).count();
+    let count = |verdict| pairs.iter().filter(|pair| pair.verdict(margin) == verdict).count();
     tell(format!(
-        "Of {measured} measured pairs, {} are slower in B, {} faster, and {} the same within their noise.",
-        count("slower"),
-        count("faster"),
-        count("same")
+        "Of {measured} measured pairs, {} are slower in B, {} faster, {} the same to within {:.0}%, and {} inconclusive.",
+        count(Verdict::Slower),
+        count(Verdict::Faster),
+        count(Verdict::Same),
+        100.0 * margin,
+        count(Verdict::Inconclusive)
     ));
-    let lost = (!broken.is_empty())
-        .then(|| format!("rows that are wrong or failed only in B: {} ({})", broken.len(), names(&broken)));
+    let lost = (!broken.is_empty()).then(|| {
+        format!("rows that are wrong, failed or no longer timed in B: {} ({})", broken.len(), names(&broken))
+    });
     lost.iter().cloned().for_each(tell);
 
     let Some(limit) = fail_above else { return Ok(()) };
-    let is_blurred = |pair: &&Pair| pair.ratio() / pair.interval.0 > 1.0 + (limit / 100.0).max(LEAST_BLUR);
-    if let blurred @ 1.. = pairs.iter().filter(is_blurred).count() {
-        warn(format!("pairs so noisy that a slowdown of {limit}% would go unseen: {blurred} of {measured}"));
-    }
     let mut slower: Vec<_> =
         pairs.iter().chain(&totals).filter(|pair| pair.is_slower_by(limit / 100.0)).collect();
     slower.sort_by(|x, y| y.ratio().total_cmp(&x.ratio()));
@@ -108,7 +111,31 @@ pub fn compare([a, b]: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> R
         faults if faults.is_empty() && !runs[1].is_finished() && !unpaired[0].is_empty() => {
             Err("--fail-above: B is not finished, so it cannot pass".to_owned().into())
         }
-        faults if faults.is_empty() => Ok(()),
+        faults if faults.is_empty() => {
+            // Another vendor's card lacks some libraries altogether.
+            let is_other_card = runs[0].provenance.device.name != runs[1].provenance.device.name;
+            let is_expected = |row: &Row| {
+                !is_other_card || runs[1].rows.iter().any(|other| other.implementation == row.implementation)
+            };
+            let absent = Vec::from_iter(
+                unpaired[0].iter().copied().filter(|row| row.outcome.timing.is_some() && is_expected(row)),
+            );
+            let absent = (!absent.is_empty())
+                .then(|| format!("timed rows of A that B lacks: {} ({})", absent.len(), names(&absent)));
+            let doubtful =
+                Vec::from_iter(pairs.iter().filter(|pair| pair.is_in_doubt(margin)).map(|pair| name(&pair)));
+            let doubtful = (!doubtful.is_empty()).then(|| {
+                let (count, margin) = (doubtful.len(), 100.0 * margin);
+                format!(
+                    "pairs too noisy to rule out a change of {margin:.0}%: {count} of {measured} ({})",
+                    some_of(&doubtful)
+                )
+            });
+            match Vec::from_iter(absent.into_iter().chain(doubtful)).join("; ") {
+                doubts if doubts.is_empty() => Ok(()),
+                doubts => Err(Failure::Inconclusive(format!("--fail-above: inconclusive: {doubts}"))),
+            }
+        }
         faults => Err(Failure::Fault(faults.join("; "))),
     }
 }
@@ -117,7 +144,7 @@ fn group_of<'a>(pair: &Pair<'a>) -> &'a str {
     pair.group.unwrap_or("(all, weighted by calls)")
 }
 
-fn csv_cells(pair: &Pair) -> Vec<String> {
+fn csv_cells(pair: &Pair, margin: f64) -> Vec<String> {
     let is_measured = pair.basis == Basis::Measured;
     let ends = [pair.interval.0, pair.interval.1].map(|end| is_measured.then_some(end));
     let figures = [pair.times_us[0], pair.times_us[1], pair.ratio()].map(Some).into_iter().chain(ends);
@@ -126,16 +153,21 @@ fn csv_cells(pair: &Pair) -> Vec<String> {
     );
     cells.push(pair.calls.to_string());
     cells.extend(figures.map(csv_figure));
-    cells.extend([pair.verdict(), if pair.is_noisy { "yes" } else { "no" }].map(String::from));
+    cells.extend([pair.verdict(margin).to_string(), if pair.is_noisy { "yes" } else { "no" }.into()]);
     cells
 }
 
-fn print_pairs(pairs: &[Pair], totals: &[Pair]) {
+fn print_pairs(pairs: &[Pair], totals: &[Pair], margin: f64) {
     let mut shown = Vec::from_iter(pairs);
     if shown.len() > MOST_PRINTED {
         shown.sort_by(|x, y| {
-            let key =
-                |pair: &Pair| (pair.verdict() == "slower", pair.verdict() != "same", pair.ratio().ln().abs());
+            let key = |pair: &Pair| {
+                (
+                    pair.verdict(margin) == Verdict::Slower,
+                    pair.verdict(margin) != Verdict::Same,
+                    pair.ratio().ln().abs(),
+                )
+            };
             key(y).partial_cmp(&key(x)).expect("ratios are numbers")
         });
         shown.truncate(MOST_PRINTED / 4);
@@ -151,7 +183,7 @@ fn print_pairs(pairs: &[Pair], totals: &[Pair]) {
         } else {
             String::new()
         });
-        cells.push(pair.verdict().to_owned() + if pair.is_noisy { ", noisy" } else { "" });
+        cells.push(pair.verdict(margin).to_string() + if pair.is_noisy { ", noisy" } else { "" });
         cells
     };
     let header = ["suite", "group", "impl", "A (us)", "B (us)", "B/A", "95% interval", "B is"];

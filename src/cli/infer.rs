@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::arguments::InferOptions;
-use super::survey::{NO_GPU, Target};
+use super::survey::{NO_GPU, Target, emulation_forecast};
 use super::{Failure, npy, say, warn};
-use crate::backend::Queue;
+use crate::backend::{Queue, cpu};
 use crate::error::Error;
 use crate::net::{Given, Graph, Port, Style};
 use crate::ops::Sequence;
@@ -83,6 +83,12 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
 /// The outputs, and how many launches they took.
 fn compute(graph: &Graph, dtype: Dtype, queue: &Arc<Queue>) -> crate::Result<(Vec<Tensor>, usize)> {
     let program = graph.lower(Style::Pieces, dtype)?;
+    if queue.device.info().is_emulated {
+        let flop = program.products().flatten().map(|(_, own, _)| {
+            2.0 * [own.m, own.n, own.k, own.count].map(|size| size as f64).iter().product::<f64>()
+        });
+        emulation_forecast(flop.sum(), cpu::threads()?).into_iter().for_each(say);
+    }
     let plan = program.plan(&Planner::new(queue.device.arch()?))?;
     let upload = |&id: &usize| queue.upload(&graph.known(id).expect("every input was given").to_bytes(dtype));
     let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());

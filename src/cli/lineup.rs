@@ -76,7 +76,7 @@ impl<'a> Libraries<'a> {
         let mut group = Group::new(String::new(), vec![Gemm::new(16, 16, 16, 1).expect("it is small")]);
         if let Implementation::Dnn(_) = user {
             let window = Window::of(&[Slide { taps: 1, ..Slide::whole(16) }]);
-            let (has_bias, are_channels_last) = Default::default();
+            let (has_bias, has_relu, are_channels_last) = Default::default();
             group.network = Some(Recipe::Logged(Single {
                 images: 1,
                 channels: 16,
@@ -84,6 +84,7 @@ impl<'a> Libraries<'a> {
                 groups: 1,
                 window,
                 has_bias,
+                has_relu,
                 are_channels_last,
             }));
         }
@@ -167,6 +168,13 @@ impl Entrant {
     pub fn is_on_cpu(&self) -> bool {
         self.implementation == Implementation::Cpu
             || self.library.as_ref().is_some_and(|library| library.is_on_cpu)
+    }
+
+    /// A plug-in's description need not change with its code.
+    pub fn plugin_build(&self) -> Option<(String, String)> {
+        let Implementation::Plugin { name, path } = &self.implementation else { return None };
+        let hash = xxhash_rust::xxh3::xxh3_64(&std::fs::read(path).ok()?);
+        Some((format!("build of plug-in {name}"), format!("{hash:016x}")))
     }
 
     /// For the run's record.
@@ -254,9 +262,18 @@ impl Lineup {
                 (Implementation::CpuLibrary(library, _), _) if shares_cores => {
                     _ = comparison.missing.insert(library.name.into(), library.to_install().into())
                 }
-                (_, Obstacle::Missing(why)) => warnings.push(why),
+                (_, Obstacle::Missing(why)) => {
+                    comparison.missing.extend(wanted.peer().map(|peer| (peer.to_string(), String::new())));
+                    warnings.push(why);
+                }
                 _ => {}
             }
+        }
+        // It was the fastest grouped GEMM on the recorded cards, and only a plug-in runs it.
+        let is_default = chosen.0.is_empty() && selection.plugins.is_empty();
+        if is_default && target.info.vendor == Some(Vendor::Nvidia) && !suites.iter().all(Suite::has_networks)
+        {
+            comparison.missing.insert("CUTLASS".into(), String::new());
         }
         if let Some(scope) = &measuring.began_with {
             comparison.missing = scope.comparison.missing.clone();

@@ -33,7 +33,7 @@ pub fn suites() {
 
 pub fn shapes(chosen: &Workloads) -> Result<(), String> {
     if chosen.suites.len() > 1 {
-        return Err("`shapes` takes one file; to join logs, pass /dev/stdin and pipe them in".into());
+        return Err("`shapes` takes one file; to join logs, pass - and pipe them in".into());
     }
     let mut suites = workloads::suites(chosen)?.into_iter();
     suites.next().map_or(Ok(()), |suite| deliver(&suite.by_level()?.to_csv()))?;
@@ -71,11 +71,22 @@ pub fn peers(device: Option<DeviceChoice>) -> Result<(), String> {
             found.as_ref().map_or_else(|why| format!("missing: {why}."), |_| library(found)),
         );
     }
-    for peer in Peer::all().filter(|peer| target.info.has_host_memory && !peer.runs_on(&target.info)) {
+    if target.info.vendor == Some(Vendor::Nvidia) {
         item(
-            &peer.to_string(),
-            format!("missing: it needs {}. {}.", peer.needed_device(), peer.how_to_get()),
+            "CUTLASS",
+            "a plug-in: build examples/plugins/cutlass_grouped.cu as its first lines say, and pass --plugin."
+                .into(),
         );
+    }
+    for peer in Peer::all().filter(|peer| target.info.has_host_memory && !peer.runs_on(&target.info)) {
+        let first = opencl::PLATFORM.device(Detail::Index(0));
+        let there = first.describe().ok().filter(|info| peer.runs_on(info));
+        let text = match there.map(|info| Libraries::new(&mut Worker::new(&info)).probe(peer).clone()) {
+            Some(found @ Ok(_)) => format!("{}, for --device {first}", library(&found)),
+            Some(Err(why)) => format!("missing: {why}."),
+            None => format!("not tried: it needs {}. {}.", peer.needed_device(), peer.how_to_get()),
+        };
+        item(&peer.to_string(), text);
     }
     Ok(())
 }

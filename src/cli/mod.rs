@@ -1,6 +1,7 @@
 //! Arguments, progress and exit codes.
 
 mod agenda;
+pub(crate) mod allocator;
 pub(crate) mod arguments;
 mod compare;
 pub(crate) mod filter;
@@ -35,6 +36,8 @@ enum Failure {
     Fault(String),
     /// Bad input or usage.
     Usage(String),
+    /// A gate that has too little to go by.
+    Inconclusive(String),
 }
 
 impl From<String> for Failure {
@@ -53,6 +56,7 @@ pub fn main() -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Fault(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
+        Err(Failure::Inconclusive(message)) => (3, message),
     };
     complain(format!("error: {message}"));
     ExitCode::from(status)

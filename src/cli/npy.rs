@@ -8,7 +8,10 @@ use half::f16;
 use npyz::{AutoSerialize, DType, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use crate::problem::{Dtype, Layout, Tensor};
+use crate::text::read_file;
 
+/// The largest tensor, in f64.
+const LARGEST_FILE: u64 = 17 << 30;
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself reads none that is longer.
 const LONGEST_HEADER: usize = 10_000;
@@ -35,7 +38,7 @@ fn check_header(bytes: &[u8]) -> Result<(), String> {
 }
 
 pub fn read(path: &Path) -> Result<Tensor, String> {
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    let bytes = read_file(path, LARGEST_FILE).map_err(|error| error.to_string())?;
     let file = check_header(&bytes)
         .and_then(|()| NpyFile::new(&bytes[..]).map_err(|error| error.to_string()))
         .map_err(|why| format!("it is no .npy file of numbers, as `numpy.save` writes: {why}"))?;
@@ -49,12 +52,18 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
         Some((TypeChar::Float, 2)) => values_of(file, f16::to_f64),
         Some((TypeChar::Float, 4)) => values_of::<f32>(file, f64::from),
         Some((TypeChar::Float, 8)) => values_of::<f64>(file, f64::from),
+        Some((TypeChar::Uint, 1)) => values_of::<u8>(file, f64::from),
+        Some((TypeChar::Uint, 2)) => values_of::<u16>(file, f64::from),
+        Some((TypeChar::Uint, 4)) => values_of::<u32>(file, f64::from),
+        Some((TypeChar::Uint, 8)) => values_of(file, |value: u64| value as f64),
+        Some((TypeChar::Int, 1)) => values_of::<i8>(file, f64::from),
+        Some((TypeChar::Int, 2)) => values_of::<i16>(file, f64::from),
         Some((TypeChar::Int, 4)) => values_of::<i32>(file, f64::from),
         Some((TypeChar::Int, 8)) => values_of(file, |own: i64| own as f64),
         Some((TypeChar::Bool, _)) => values_of::<bool>(file, f64::from),
         _ => {
             return Err(format!(
-                "its type is {name}; save it as float16, float32 or float64, or indices as int32 or int64"
+                "its type is {name}; save it as integers, or as float16, float32 or float64"
             ));
         }
     };

@@ -14,11 +14,11 @@ use super::{say, warn};
 use crate::arch::Arch;
 use crate::kernels;
 use crate::kernels::Element;
-use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan};
+use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan, cold_us};
 use crate::problem::Gemm;
 use crate::record::as_text;
 use crate::report::{csv_figure, csv_table, plain_table};
-use crate::suite::{Group, ListedRow};
+use crate::suite::{Group, ListedRow, Suite};
 
 /// Released columns keep their names and meanings.
 const OF_A_PRODUCT: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
@@ -78,6 +78,10 @@ pub fn plan(
     if device.is_none() && arch.gpu().is_none() {
         text += "No GPU was found; --arch plans for one, such as --arch gfx942.\n";
     }
+    if arch.gpu().is_some() && suites.iter().any(Suite::is_log) {
+        text += "A log's calls find their caches cold, as they do in `run`.\n";
+    }
+    let mut planned = 0;
     let (planner, mut lines, mut declined) = (Planner::new(arch), Vec::new(), Declined::default());
     for (suite, group) in groups(&suites) {
         let launches = match launches(&planner, group) {
@@ -88,6 +92,7 @@ pub fn plan(
             }
             Err(error) => return Err(format!("group `{}` of {}: {error}", group.name, suite.name)),
         };
+        planned += 1;
         let is_timed = is_timed && group.network.is_none();
         for (group, launch) in &launches {
             let Told { mut rows, cells, prose } = match launch {
@@ -104,6 +109,9 @@ pub fn plan(
         }
     }
     declined.tell();
+    if planned == 0 {
+        return Err("nothing was planned: wavefill's kernels take none of these groups".into());
+    }
     say(if listing.csv {
         csv_table(&[&["suite", "group"][..], &OF_A_PRODUCT, &OF_A_LAUNCH].concat(), lines)
     } else if arch.gpu().is_none() {
@@ -160,17 +168,15 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
 fn of_products<'a>(planner: &Planner, group: &Group, plan: &'a Plan, is_timed: bool) -> Told<'a> {
     let planning_us = is_timed.then(|| planning_us(planner, group));
     let kernel = (plan.entry.name, [plan.threads, plan.blocks()]);
+    let us = match plan.arch.gpu().filter(|_| group.origin.is_some()) {
+        Some(arch) => cold_us(arch, plan.modelled_us(), group.least_bytes()),
+        None => plan.modelled_us(),
+    };
     Told {
         rows: product_rows(planner, plan, group),
-        cells: launch_cells(
-            group,
-            &plan.arch,
-            kernel,
-            plan.occupancy(),
-            [Some(plan.modelled_us()), planning_us],
-        ),
+        cells: launch_cells(group, &plan.arch, kernel, plan.occupancy(), [Some(us), planning_us]),
         prose: Box::new(move |rows| {
-            format!("{}\n{}", launch_sentence(plan, planning_us), plain_table(&OF_A_PRODUCT, rows))
+            format!("{}\n{}", launch_sentence(plan, us, planning_us), plain_table(&OF_A_PRODUCT, rows))
         }),
     }
 }
@@ -233,13 +239,13 @@ fn launch_cells(
     cells
 }
 
-fn launch_sentence(plan: &Plan, planning_us: Option<f64>) -> String {
+fn launch_sentence(plan: &Plan, us: f64, planning_us: Option<f64>) -> String {
     let planned = planning_us.map(|us| format!(" Planned in {us:.1} us (measured).")).unwrap_or_default();
     if plan.blocks() == 0 {
         return format!("no launch.{planned}");
     }
     let (occupancy, Some(residency)) = (plan.occupancy(), plan.residency) else {
-        let (busy, us) = (100.0 * plan.occupancy().mean, plan.modelled_us());
+        let busy = 100.0 * plan.occupancy().mean;
         return format!(
             "{}, {} blocks. The threads are busy {busy:.0}% of the time, {us:.1} us.{planned}",
             plan.entry.name,
@@ -255,7 +261,7 @@ fn launch_sentence(plan: &Plan, planning_us: Option<f64>) -> String {
         residency.limit,
         100.0 * occupancy.mean,
         100.0 * occupancy.ceiling,
-        plan.modelled_us()
+        us
     )
 }
 

@@ -52,7 +52,8 @@ pub fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
 
 pub fn tell_answers(suites: &[SuiteResults], instructions: &[String], tell: Tell) {
     for (suite, answer) in suites.iter().filter_map(|suite| Some((suite, suite.answer()?))) {
-        tell(format!("\n{}: {}\n{}", suite.name, answer.finding(), answer.advice()));
+        let headline = suite.headline().map(|text| text + "\n").unwrap_or_default();
+        tell(format!("\n{}: {headline}{}\n{}", suite.name, answer.finding(), answer.advice()));
     }
     instructions.iter().cloned().for_each(tell);
     tell(String::new());

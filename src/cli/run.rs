@@ -8,7 +8,7 @@ use clap::Parser;
 use super::agenda::Agenda;
 use super::arguments::{Arguments, Command, Measuring, RunOptions, Selection};
 use super::report::tell_answers;
-use super::survey::NO_GPU;
+use super::survey::{NO_GPU, emulation_forecast};
 use super::sweep::{Destination, sweep};
 use super::{Failure, Tell, complain, deliver, say, set_threads, warn};
 use crate::arch::PTX;
@@ -26,7 +26,31 @@ pub fn check(selection: &Selection) -> Result<(), Failure> {
     introduce(&agenda, selection, false, say);
     sweep(&agenda, worker, selection.solutions, Destination::Memory(&mut rows))?;
     print_tables(&Vec::from_iter(SuiteResults::split(&rows, &agenda.lineup.comparison)), &rows, say);
-    conclude(&rows)
+    conclude(&rows)?;
+    let is_verified = |row: &Row| row.outcome.status == Status::Verified;
+    let unverified =
+        rows.chunk_by(|x, y| x.suite == y.suite).find(|of_suite| !of_suite.iter().any(is_verified));
+    match unverified.or(rows.is_empty().then_some(&[])) {
+        Some(rows) => Err(format!("nothing was verified{}", why_nothing_ran(rows)).into()),
+        None => Ok(()),
+    }
+}
+
+/// `rows` are of one suite, and none has run.
+fn why_nothing_ran(rows: &[Row]) -> String {
+    let Some(first) = rows.first() else {
+        return ": no chosen implementation runs on the chosen groups".into();
+    };
+    match rows.iter().any(|row| row.outcome.status == Status::Modelled) {
+        true => format!(
+            " in {}, which is too large to emulate; pass --emulate, or choose some groups with --group",
+            first.suite
+        ),
+        false => format!(
+            " in {}: {} is unsupported, since {}",
+            first.suite, first.implementation, first.outcome.note
+        ),
+    }
 }
 
 pub fn run(mut options: RunOptions) -> Result<(), Failure> {
@@ -88,7 +112,12 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         });
         deliver(&format!("{whole:#}\n"))?;
     }
-    conclude(&run.rows)
+    conclude(&run.rows)?;
+    // One shard may well have only such groups.
+    match selection.shard.is_none() && run.rows.iter().all(|row| row.outcome.status == Status::Unsupported) {
+        true => Err(format!("nothing was run{}", why_nothing_ran(&run.rows)).into()),
+        false => Ok(()),
+    }
 }
 
 /// The options that the run in `directory` began with. `asked` may only say how to print and how long to wait.
@@ -129,6 +158,7 @@ fn arguments() -> impl Iterator<Item = String> {
 fn provenance(agenda: &Agenda, selection: &Selection) -> Provenance {
     let mut libraries = agenda.target.libraries.clone();
     libraries.extend(agenda.lineup.entrants.iter().filter_map(|entrant| entrant.library_version()));
+    libraries.extend(agenda.lineup.entrants.iter().filter_map(|entrant| entrant.plugin_build()));
     libraries.insert("gemm (Rust crate)".into(), cpu::LIBRARY_VERSION.into());
     let mut variables = Provenance::steering_variables();
     if agenda
@@ -169,6 +199,7 @@ fn introduce(agenda: &Agenda, selection: &Selection, is_timed: bool, tell: Tell)
     }
     if agenda.target.is_emulated() && agenda.tasks.iter().any(|task| !task.is_modelled) {
         tell(format!("The kernels are verified on the host target, as {}, and not timed.", device.arch));
+        emulation_forecast(agenda.emulated_flop(), machine.cpu_threads).into_iter().for_each(tell);
     }
     for (suite, _) in agenda.all().filter(|(_, task)| task.is_modelled) {
         tell(format!(
@@ -225,7 +256,9 @@ fn print_tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
     let timings = || rows.iter().filter_map(|row| row.outcome.timing);
     if timings().next().is_some() {
         let noisy = if timings().any(|timing| timing.is_noisy) { " ? marks a noisy one." } else { "" };
-        tell(format!("Times are measured medians for one call, with 95% intervals.{noisy}"));
+        tell(format!(
+            "Times are measured medians for one call. A repeated run falls within the ± about 95% of the time.{noisy}"
+        ));
     }
     let ours = rows.iter().filter(|row| row.implementation == OURS);
     let launches: Vec<_> =

@@ -1,6 +1,9 @@
 //! What this machine has to run on, and which of it a command will use.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indicatif::HumanDuration;
 
 use super::arguments::DeviceChoice;
 use crate::arch::presence::present_archs;
@@ -44,6 +47,21 @@ pub struct Target {
     pub code: Option<&'static CodeObject>,
     /// Why the vendor's BLAS cannot run on it.
     pub no_blas: Option<String>,
+}
+
+/// What the emulator computes on one thread in a second. It differs by some 3x with the architecture and the type.
+const EMULATED_FLOP_PER_SECOND: f64 = 5e8;
+
+/// None where emulating so much takes only seconds.
+pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {
+    let seconds = flop / EMULATED_FLOP_PER_SECOND / threads as f64;
+    (seconds > 10.0).then(|| {
+        let time = HumanDuration(Duration::from_secs_f64(seconds.min(1e12)));
+        format!(
+            "Emulating {:.0} GFLOP takes roughly {time} on {threads} threads. --device cpu is far faster.",
+            flop / 1e9
+        )
+    })
 }
 
 pub fn runtime_name(vendor: Vendor) -> &'static str {

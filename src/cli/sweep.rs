@@ -7,13 +7,14 @@ use super::agenda::{Agenda, Task};
 use super::lineup::Entrant;
 use super::workloads::Declined;
 use super::{complain, progress_bar};
+use crate::arch::GpuArch;
 use crate::backend::emulator;
 use crate::bench::{Entry, Wishes, Worker};
 use crate::contender::{Implementation, Preferences, modelled_facts, modelled_network};
 use crate::error::Error;
 use crate::kernels::Element;
-use crate::plan::{Planner, Rule};
-use crate::record::{GroupRecord, Outcome, Row, RunDirectory, Status};
+use crate::plan::{Planner, Rule, cold_us};
+use crate::record::{Cache, GroupRecord, Outcome, Row, RunDirectory, Status};
 use crate::suite::{Group, Suite};
 
 /// Where rows go. Only those that are kept are timed.
@@ -70,6 +71,11 @@ pub fn sweep(
             let mut save = |entrant: &Entrant, mut outcome: Outcome| {
                 let is_apart = pending.len() < task.entrants.len() && outcome.timing.is_some();
                 outcome.add_note(is_apart.then(|| "resumed, and so timed apart from other rows".into()));
+                if let Some(launch) = outcome.launch.as_mut().filter(|_| task.cache == Cache::Cold)
+                    && let Some(arch) = GpuArch::named(&launch.arch)
+                {
+                    launch.modelled_us = cold_us(&arch, launch.modelled_us, group.least_bytes());
+                }
                 let row = row_of(agenda, (suite, task), &record, entrant, outcome);
                 let Outcome { status, note, .. } = &row.outcome;
                 if status.is_fault() {
@@ -108,6 +114,12 @@ pub fn sweep(
                     (task.is_modelled, implementation, &planner)
                 {
                     save(entrant, model(planner, rule, group, wants_timeline))?;
+                    continue;
+                }
+                if let Some(why) =
+                    group.why_not_as_logged().filter(|_| *implementation == Implementation::AsLogged)
+                {
+                    save(entrant, Outcome::bare(Status::Unsupported, why))?;
                     continue;
                 }
                 let (tuned, origin) =

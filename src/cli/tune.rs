@@ -39,6 +39,7 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
 
     let (mut worker, progress, mut faults) =
         (Worker::new(&target.info), progress_bar(groups(&suites).count()), 0);
+    let mut tuned = 0;
     for suite in &suites {
         let (mut rows, mut ratios) = (Vec::new(), Vec::new());
         for group in &suite.groups {
@@ -75,6 +76,7 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
             }
             progress.inc(1);
         }
+        tuned += ratios.len();
         if !ratios.is_empty() {
             let (mean, most) = (ratios.iter().geometric_mean(), ratios.iter().copied().fold(1.0, f64::max));
             let summary = format!(
@@ -85,6 +87,9 @@ pub fn tune(workloads: &Workloads, device: Option<DeviceChoice>, path: Option<&P
         }
     }
     progress.finish_and_clear();
+    if tuned + faults == 0 {
+        return Err("nothing was tuned: no group has work that wavefill's kernels take".to_owned().into());
+    }
     say(format!(
         "Times are measured medians. The winners are in {}, for `run` and `check`.",
         cache.path.display()

@@ -60,8 +60,9 @@ pub trait Contender {
         Ok(None)
     }
 
-    /// For the planner's own launch on a real device: the host's time for a call that plans, binds and runs.
-    fn with_planning_us(&self) -> Result<Option<f64>> {
+    /// For the planner's own launch on a real device: by the host's clock, a call that plans, binds and runs, and one that
+    /// only runs.
+    fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
         Ok(None)
     }
 

@@ -117,18 +117,21 @@ impl Contender for Wavefill<'_> {
         Ok(Some(facts))
     }
 
-    fn with_planning_us(&self) -> Result<Option<f64>> {
+    fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
         let Some((planner, queue, members)) = &self.anew else { return Ok(None) };
         let call =
             || GroupedGemm::bind(&planner.plan(&self.plan.group)?, queue, members.clone(), None)?.run();
-        let (began, mut samples) = (Instant::now(), Vec::new());
-        while samples.len() < 3 || began.elapsed() < REPLANNING_SAMPLED {
+        let sample = |call: &dyn Fn() -> Result<()>| {
             let start = Instant::now();
-            (0..REPLANNED_CALLS).try_for_each(|_| call())?;
-            queue.synchronize()?;
-            samples.push(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLANNED_CALLS));
+            (0..REPLANNED_CALLS).try_for_each(|_| call()).and_then(|()| queue.synchronize())?;
+            Ok::<_, Error>(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLANNED_CALLS))
+        };
+        let (began, mut replanned, mut plain) = (Instant::now(), Vec::new(), Vec::new());
+        while plain.len() < 3 || began.elapsed() < REPLANNING_SAMPLED {
+            replanned.push(sample(&call)?);
+            plain.push(sample(&|| self.bound.run())?);
         }
-        Ok(Some(Data::new(samples).median()))
+        Ok(Some([replanned, plain].map(|samples| Data::new(samples).median())))
     }
 
     fn note(&self) -> Option<String> {

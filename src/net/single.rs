@@ -6,7 +6,7 @@ use super::Given;
 use super::built_in::seeded_filters;
 use super::graph::Graph;
 use crate::error::Result;
-use crate::problem::Window;
+use crate::problem::{Clamp, Window};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Single {
@@ -16,6 +16,7 @@ pub struct Single {
     pub groups: usize,
     pub window: Window,
     pub has_bias: bool,
+    pub has_relu: bool,
     /// Of the input, and of the output.
     pub are_channels_last: [bool; 2],
 }
@@ -38,6 +39,9 @@ impl Single {
         }
         let image = graph.transpose(input, order)?;
         let mut output = graph.convolve(image, self.window, filters)?;
+        if self.has_relu {
+            output = graph.clamp(output, Clamp::RELU)?;
+        }
         if self.are_channels_last[1] {
             output = graph.transpose(output, vec![0, 2, 3, 1])?;
         }
@@ -55,7 +59,7 @@ impl Single {
             name.extend((number > 1).then(|| format!(".{letter}{number}")));
         }
         name.extend(
-            [(self.are_channels_last[0], ".nhwc"), (self.has_bias, ".bias")]
+            [(self.are_channels_last[0], ".nhwc"), (self.has_bias, ".bias"), (self.has_relu, ".relu")]
                 .map(|(has, word)| if has { word } else { "" }),
         );
         name

@@ -1,5 +1,8 @@
 //! A step's weights and bias, packed as the kernels read them.
 
+use std::process;
+use std::sync::LazyLock;
+
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
@@ -46,7 +49,17 @@ pub fn packed_filters(
         Ok(())
     };
     let rows = bytes.par_chunks_mut(row * dtype.bytes()).enumerate();
-    rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack).map(|()| bytes)
+    in_parallel(|| rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack)).map(|()| bytes)
+}
+
+/// A child of `fork` has none of the shared pool's threads, and so takes a pool of its own.
+fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    static FIRST_USER: LazyLock<u32> = LazyLock::new(process::id);
+    if *FIRST_USER == process::id() {
+        return work();
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
+    pool.map_err(|error| Error::Unsupported(error.to_string()))?.install(work)
 }
 
 /// Folding can take weights and constants past the range of f16, where they would silently be infinite.

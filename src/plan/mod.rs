@@ -5,6 +5,7 @@
 #[cfg(test)]
 mod calibration;
 mod choice;
+mod cold;
 mod constants;
 mod cost;
 mod cpu;
@@ -30,6 +31,7 @@ mod timeline;
 use std::sync::Arc;
 
 pub use choice::{Choice, Chosen};
+pub use cold::cold_us;
 use cost::Estimate;
 use gpu::{GpuPlanner, Pick};
 pub use layer_records::{Bases, Parameters};

@@ -59,7 +59,9 @@ impl GpuPlanner {
                 !other.is_split(),
             ];
             for (rival, _) in rivals.iter_mut().zip(kinds).filter(|&(_, is_of_kind)| is_of_kind) {
-                *rival = fastest(rival.take().into_iter().chain([other.clone()]));
+                if rival.as_ref().is_none_or(|rival| other.estimate.time < rival.estimate.time) {
+                    *rival = Some(other.clone());
+                }
             }
         }
         let [larger, smaller, split, unsplit] = rivals.map(|rival| rival.map(|rival| plan.against(&rival)));
@@ -68,7 +70,7 @@ impl GpuPlanner {
             .iter()
             .find(|own| own.entry == plan.entry && own.threads == plan.threads);
         let kernel = kernel.expect("the plan is this planner's");
-        let largest_area = plan.largest_area();
+        let (largest_area, is_split) = (plan.largest_area(), plan.is_split());
         let largest =
             kernel.offers.iter().position(|own| own.block.rows() * own.block.cols() == largest_area);
 
@@ -88,7 +90,7 @@ impl GpuPlanner {
                 [Some("a smaller tile than its neighbours' shortens the launch".into()), None]
             };
             let depth = match own.parts {
-                1 if plan.is_split() => Some("shallow enough unsplit".into()),
+                1 if is_split => Some("shallow enough unsplit".into()),
                 1 => means("splitting k", &split),
                 _ => means("k unsplit", &unsplit),
             };

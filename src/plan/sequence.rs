@@ -21,7 +21,7 @@ const TAPS_AT_ONCE: usize = 4;
 const BUSY_THREADS: usize = 512;
 /// The elements that a block reads on a CPU: a few microseconds of work.
 const CPU_BLOCK_READS: usize = 1 << 14;
-const START_US: f32 = 3.0;
+pub(super) const START_US: f32 = 3.0;
 /// A trip to the last cache and back.
 const PASS_US: f32 = 0.35;
 

@@ -312,6 +312,13 @@ impl Gemm {
         inputs + (passes_over_c * self.outputs() * self.dtypes.c.bytes()) as f64
     }
 
+    /// Each byte once, also where inputs overlap or C is both read and written.
+    pub fn touched_bytes(&self) -> usize {
+        let (m, n, k, count) = (self.m(), self.n(), self.depth(), self.count());
+        let dense = [m * k, k * n, m * n].into_iter().zip(self.elements().zip(self.types()).into_array());
+        dense.map(|(one, (spanned, dtype))| one.saturating_mul(count).min(spanned) * dtype.bytes()).sum()
+    }
+
     pub fn flop(&self) -> f64 {
         self.flop_of_one() * self.count() as f64
     }

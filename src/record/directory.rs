@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::line::{BlockLine, LaunchLine, Line, to_csv};
+use super::rewrite::{AddedColumns, rewritten};
 use super::run::read_provenance;
 use super::table::read_text;
 use super::{Provenance, Row, Run, Scope, Status};
@@ -28,6 +29,7 @@ pub struct RunDirectory {
     synced: Instant,
     /// The keys of the rows that it had when it was resumed.
     finished: HashSet<[String; 3]>,
+    added: AddedColumns,
     /// `run.json`, locked so that two processes cannot write one run.
     _claim: File,
 }
@@ -112,7 +114,14 @@ impl RunDirectory {
     fn appending(claim: File, path: PathBuf, finished: HashSet<[String; 3]>) -> Result<Self, String> {
         let results = File::options().append(true).open(path.join(RESULTS));
         let results = results.map_err(|error| cannot_write(&path.join(RESULTS), error))?;
-        Ok(Self { path, results, synced: Instant::now(), finished, _claim: claim })
+        Ok(Self {
+            path,
+            results,
+            synced: Instant::now(),
+            finished,
+            added: AddedColumns::default(),
+            _claim: claim,
+        })
     }
 
     /// The newest under `runs/`.
@@ -151,11 +160,9 @@ impl RunDirectory {
         check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
 
         let kept: Vec<_> = run.rows.iter().filter(|row| row.outcome.status != Status::Failed).collect();
-        let (header, text) = (Line::header(), fs::read(path.join(RESULTS)).unwrap_or_default());
-        if kept.len() < run.rows.len() || !text.starts_with(&header) || !text.ends_with(b"\n") {
-            let lines = to_csv(kept.iter().map(|row| Line::of(row).stored()), false);
-            replace(&path.join(RESULTS), &[header, lines].concat())
-                .map_err(|error| cannot_write(&path.join(RESULTS), error))?;
+        let (text, added) = rewritten(&path.join(RESULTS))?;
+        if !fs::read(path.join(RESULTS)).is_ok_and(|stored| stored == text) {
+            replace(&path.join(RESULTS), &text).map_err(|error| cannot_write(&path.join(RESULTS), error))?;
         }
         for details in [BLOCKS, LAUNCHES].map(|name| path.join(name)) {
             let Ok(text) = fs::read(&details) else { continue };
@@ -164,7 +171,7 @@ impl RunDirectory {
             cut.map_err(|error| cannot_write(&details, error))?;
         }
         let finished = kept.iter().map(|row| row.key().map(String::from)).collect();
-        Self::appending(claim, path.into(), finished).map(Some)
+        Ok(Some(Self { added, ..Self::appending(claim, path.into(), finished)? }))
     }
 
     pub fn path(&self) -> &Path {
@@ -184,8 +191,7 @@ impl RunDirectory {
             cannot_write(&self.path.join(name), error)
                 + ". The finished rows are whole, and --resume completes the run"
         };
-        append(&mut self.results, &to_csv([Line::of(row).stored()], false))
-            .map_err(|error| lost(RESULTS, error))?;
+        append(&mut self.results, &self.added.line_of(row)).map_err(|error| lost(RESULTS, error))?;
         if self.synced.elapsed() >= MOST_UNSYNCED {
             self.results.sync_data().map_err(|error| lost(RESULTS, error))?;
             self.synced = Instant::now();
@@ -262,7 +268,10 @@ fn check_same(
     }
     for suite in suites {
         let stored = read_text(&suite_path(directory, &suite.name));
-        if stored.is_ok_and(|stored| stored != suite.to_csv()) {
+        let read = |stored: String| {
+            Suite::read("", "", stored.as_bytes(), None, &mut drop).map(|stored| stored.to_csv())
+        };
+        if stored.is_ok_and(|stored| read(stored) != Ok(suite.to_csv())) {
             differences.push(format!("{} had other groups or products", suite.name));
         }
     }

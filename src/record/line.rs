@@ -10,7 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::{Basis, Cache, Clocks, GroupRecord, LaunchFacts, Method, Outcome, Row, Stage, Status, Timing};
 use crate::plan::Span;
 use crate::problem::Dtype;
-use crate::suite::is_unprintable;
+use crate::text::is_unprintable;
 
 /// In microseconds. Sums and ratios of these stay finite.
 const TIMES: Range<f64> = 1e-9..1e15;
@@ -58,6 +58,8 @@ pub struct Line {
     cpu_pace_us: Option<f64>,
     peak_gflops: Option<f64>,
     peak_share: Option<f64>,
+    #[serde(default)]
+    dropped: String,
     /// Last, because it shows if a line was cut short within it.
     noisy: Option<Flag>,
 }
@@ -145,6 +147,7 @@ impl Line {
             cpu_pace_us: timing.and_then(|timing| timing.pace_us).map(rounded),
             peak_gflops: timing.and_then(|timing| timing.peak_gflops).map(rounded),
             peak_share: row.peak_share().map(rounded),
+            dropped: group.dropped.clone(),
             noisy: timing.map(|timing| if timing.is_noisy { Flag::Yes } else { Flag::No }),
         }
     }
@@ -156,8 +159,15 @@ impl Line {
         text
     }
 
-    fn texts(&mut self) -> [&mut String; 5] {
-        [&mut self.suite, &mut self.group, &mut self.r#impl, &mut self.device, &mut self.note]
+    fn texts(&mut self) -> [&mut String; 6] {
+        [
+            &mut self.suite,
+            &mut self.group,
+            &mut self.r#impl,
+            &mut self.device,
+            &mut self.note,
+            &mut self.dropped,
+        ]
     }
 
     /// As `results.csv` has it.
@@ -173,6 +183,10 @@ impl Line {
         self
     }
 
+    pub fn key_and_status(self) -> ([String; 3], Status) {
+        ([self.suite, self.group, self.r#impl], self.status)
+    }
+
     /// For a run that has no copy of its suite.
     pub fn group(&self) -> GroupRecord {
         GroupRecord {
@@ -185,6 +199,7 @@ impl Line {
             products: Vec::new(),
             rnn: None,
             origin: None,
+            dropped: self.dropped.clone(),
         }
     }
 

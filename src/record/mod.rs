@@ -3,12 +3,14 @@
 mod directory;
 mod line;
 mod provenance;
+mod rewrite;
 mod run;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
+use std::f64::consts::SQRT_2;
 use std::fmt;
 use std::rc::Rc;
 
@@ -101,6 +103,9 @@ pub enum Method {
     Wall,
 }
 
+/// What two runs differ by on the quietest machine, as a standard deviation of each.
+const LEAST_NOISE: f64 = 0.005;
+
 /// Microseconds for one call.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
@@ -123,9 +128,21 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// Half of the median's interval, as a share of the median.
-    pub fn spread(&self) -> f64 {
-        (self.high_us - self.low_us) / 2.0 / self.median_us
+    /// The standard deviation of a run's median, as a share of it. What disturbs a run's samples also shifts whole runs,
+    /// so their scatter counts undivided, and as at least `least_scatter`.
+    pub fn noise(&self, least_scatter: f64) -> f64 {
+        let of_median = (self.high_us - self.low_us) / (self.high_us + self.low_us) / 1.96;
+        of_median.hypot(self.scatter.max(least_scatter)).hypot(LEAST_NOISE)
+    }
+
+    /// How far off a repeated run's median is at most, about 95% of the time, as a share of this one.
+    pub fn repeat_margin(&self) -> f64 {
+        // A CPU's threads have slow spells of many seconds, which no sample of a short run shows. They cost short calls
+        // most. docs/measurements.md has the fit.
+
+        let unseen =
+            if self.method == Method::Wall { 0.10 + 0.35 / (1.0 + self.median_us / 200.0) } else { 0.0 };
+        (1.96 * SQRT_2 * self.noise(0.0)).hypot(unseen)
     }
 }
 
@@ -218,6 +235,7 @@ pub struct GroupRecord {
     pub products: Vec<Gemm>,
     pub rnn: Option<SeededRnn>,
     pub origin: Option<Origin>,
+    pub dropped: String,
 }
 
 impl GroupRecord {
@@ -232,6 +250,7 @@ impl GroupRecord {
             products: group.products.clone(),
             rnn: group.rnn().cloned(),
             origin: group.origin,
+            dropped: group.dropped.clone(),
         }
     }
 
@@ -255,6 +274,11 @@ pub struct Row {
 impl Row {
     pub fn gflops(&self, time_us: f64) -> f64 {
         self.group.flop / time_us / 1e3
+    }
+
+    /// Never less than the time without planning, which a stored run may have measured under other caches.
+    pub fn with_planning_us(&self) -> Option<f64> {
+        Some(self.outcome.with_planning_us?.max(self.outcome.timing?.median_us))
     }
 
     /// Then its time includes the host's.

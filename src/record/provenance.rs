@@ -119,7 +119,7 @@ pub struct Comparison {
     pub baselines: Vec<String>,
     /// Whether the user named the baselines.
     pub is_chosen: bool,
-    /// The CPU's libraries that would have been baselines if they had loaded, each with its package.
+    /// The libraries that would have been baselines if they had loaded. Each has its conda package, if that is how to get it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub missing: BTreeMap<String, String>,
 }
@@ -132,12 +132,12 @@ impl Comparison {
     /// What must be said beside a speed-up, if anything.
     pub fn caveat(&self) -> Option<String> {
         let names = self.missing_names();
-        let install = super::conda_install(self.missing.values().map(String::as_str));
-        (!names.is_empty()).then(|| {
-            format!(
-                "Stronger baselines were missing: {names}. In an active environment, `{install}` adds them."
-            )
-        })
+        let packages = self.missing.values().map(String::as_str);
+        let advice = match packages.clone().any(str::is_empty) {
+            true => "`wavefill devices --peers` says how to add them".into(),
+            false => format!("In an active environment, `{}` adds them", super::conda_install(packages)),
+        };
+        (!names.is_empty()).then(|| format!("Stronger baselines were missing: {names}. {advice}."))
     }
 }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::directory::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
 use super::line::{BlockLine, LaunchLine, Line, from_text, one_line};
-use super::table::{read_lines, read_text};
+use super::table::{Cells, read_lines, read_text};
 use super::{Comparison, FORMAT_VERSION, GroupRecord, Provenance, Row, Shard, SuiteScope, is_ablation};
 use crate::plan::Timeline;
 use crate::suite::Suite;
@@ -86,7 +86,7 @@ impl Run {
             .map(|(suite, group)| ((suite.name.clone(), group.name.clone()), Rc::new(GroupRecord::of(group))))
             .collect();
         let (mut rows, mut keys) = (Vec::new(), HashSet::new());
-        let take = |line: Line| {
+        let take = |line: Line, _: Cells| {
             let line = line.restored();
             let group = groups.entry((line.suite.clone(), line.group.clone()));
             let group = group.or_insert_with(|| Rc::new(line.group())).clone();
@@ -265,7 +265,7 @@ fn finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
 
 fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
     let (find, mut all) = (finder(rows), BTreeMap::new());
-    let take = |line: LaunchLine| {
+    let take = |line: LaunchLine, _: Cells| {
         let place = find([&line.suite, &line.group, &line.r#impl]);
         all.extend(place.map(|place| (place, line.launch)).zip(line.stage()));
         Ok(())
@@ -274,12 +274,12 @@ fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Re
     for ((place, _), stage) in all {
         rows[place].outcome.launch.iter_mut().for_each(|facts| facts.stages.push(stage.clone()));
     }
-    outcome
+    outcome.map(drop)
 }
 
 fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
     let (find, mut shapes) = (finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
-    let take = |line: BlockLine| {
+    let take = |line: BlockLine, _: Cells| {
         if let Some(place) = find([&line.suite, &line.group, &line.r#impl]) {
             let Row { group, outcome, .. } = &mut rows[place];
             let listed = || group.products.iter().map(ToString::to_string).zip(0..).collect();
@@ -292,5 +292,5 @@ fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) ->
         }
         Ok(())
     };
-    read_lines(path, take, warn)
+    read_lines(path, take, warn).map(drop)
 }

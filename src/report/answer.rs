@@ -1,14 +1,19 @@
 //! Where a suite's time goes, and what would save some of it.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
 use super::{SuiteResults, duration, percent};
 use crate::record::{Basis, Row, is_ablation};
-use crate::suite::Logger;
+use crate::suite::{Logger, is_as_logged};
 
 const AS_LOGGED: &str = "as-logged";
 /// Of a call's time. Less is within what a card's clocks do from day to day.
 const LEAST_GAIN: f64 = 0.03;
+
+/// The table has the rest.
+const MOST_ADVISED: usize = 2;
 
 /// An answer, for programs.
 #[derive(Serialize)]
@@ -26,15 +31,17 @@ pub struct Brief {
 pub struct Answer<'a> {
     /// What savings are against.
     pub standard: String,
+    /// Whether that is the calls as logged, and not the speed-up's baseline.
+    pub is_as_logged: bool,
     pub basis: Basis,
-    /// The groups that have such a time, heaviest first.
+    /// Every group that has a time, heaviest first.
     pub items: Vec<Item<'a>>,
     pub time_us: f64,
-    pub calls: u64,
+    /// Those that were timed as they were made, and those that ran without something.
+    calls: u64,
+    incomplete_calls: u64,
     /// Of the suite's whole file.
-    pub all_calls: u64,
-    /// Whether anything else has a time.
-    pub has_rivals: bool,
+    all_calls: u64,
 }
 
 /// Times are of all the group's calls.
@@ -43,13 +50,19 @@ pub struct Item<'a> {
     pub time_us: f64,
     /// The best first.
     pub changes: Vec<Change<'a>>,
+    /// Against the library's own choice, whatever the standard is.
+    pub faster_solutions: Vec<Change<'a>>,
+    /// The fastest of the others that could take the standard's place.
+    rival: Option<&'a Row>,
+    /// Whether that would save enough, if only it were sure.
+    is_unsure: bool,
 }
 
 pub struct Change<'a> {
     pub row: &'a Row,
     pub saved_us: f64,
     /// Whether the program goes on calling the same library, which only picks another of its kernels.
-    pub is_override: bool,
+    is_override: bool,
 }
 
 /// One change, made in every group where it helps.
@@ -79,80 +92,160 @@ impl Item<'_> {
     pub fn saved_us(&self) -> f64 {
         self.changes.first().map_or(0.0, |best| best.saved_us)
     }
+
+    /// What to do about its group. Nothing is said where nothing was measured against it.
+    pub fn wording(&self) -> String {
+        match (self.changes.first(), self.rival.and_then(|rival| rival.outcome.timing)) {
+            (Some(best), _) => best.wording(),
+            (None, None) => String::new(),
+            _ if self.is_unsure => "Inconclusive".into(),
+            _ => self.staying(),
+        }
+    }
+
+    /// Only a log says what a program calls now.
+    fn staying(&self) -> String {
+        match &*self.standard.implementation {
+            AS_LOGGED => "Change nothing".into(),
+            name => format!("Use {name}"),
+        }
+    }
 }
 
 impl<'a> SuiteResults<'a> {
+    /// The speed-up's baseline in this group.
+    pub(super) fn fastest_baseline(&self, group: &'a [Row]) -> Option<&'a Row> {
+        self.fastest_of(self.comparison.baselines.iter().filter_map(|name| self.timed(group, name)))
+    }
+
+    fn fastest_of(&self, rows: impl Iterator<Item = &'a Row>) -> Option<&'a Row> {
+        rows.filter_map(|row| Some((self.time_us(row)?, row)))
+            .min_by(|x, y| x.0.total_cmp(&y.0))
+            .map(|(_, row)| row)
+    }
+
     /// None if nothing has a time.
     pub fn answer(&self) -> Option<Answer<'a>> {
-        let fastest_peer = |group: &'a [Row]| {
-            let peers = self.comparison.baselines.iter().filter_map(|name| self.timed(group, name));
-            peers.min_by(|x, y| self.time_us(x).partial_cmp(&self.time_us(y)).expect("times are numbers"))
+        let item = |group: &'a [Row]| {
+            let standard = self.timed(group, AS_LOGGED).or(self.fastest_baseline(group));
+            self.item(
+                group,
+                standard.or(self.timed(group, self.subject())).or(self.fastest_of(group.iter()))?,
+            )
         };
-        // Nobody who has cuDNN or MIOpen runs an RNN as a loop of GEMMs.
-        let plainly = |group: &'a [Row]| {
-            group[0].group.rnn.is_none().then_some(())?;
-            let names = ["rocblas-batched", "cublas-batched", "rocblas-loop", "cublas-loop", "clblast-loop"];
-            names.into_iter().find_map(|name| self.timed(group, name))
-        };
-        let standards: [&dyn Fn(&'a [Row]) -> Option<&'a Row>; 5] = [
-            &|group| self.timed(group, AS_LOGGED),
-            &|group| fastest_peer(group).filter(|_| self.comparison.is_chosen),
-            &plainly,
-            &fastest_peer,
-            &|group| self.timed(group, self.subject()),
-        ];
-        let standard =
-            standards.into_iter().find(|of| self.groups.iter().any(|group| of(group).is_some()))?;
-        let mut items: Vec<_> =
-            self.groups.iter().filter_map(|group| self.item(group, standard(group)?)).collect();
+        let mut items = Vec::from_iter(self.groups.iter().copied().filter_map(item));
+        items.first()?;
         items.sort_by(|x, y| y.time_us.total_cmp(&x.time_us));
 
         let is_used = |name: &&str| items.iter().any(|item| item.standard.implementation == *name);
-        let names: Vec<_> = self.implementations.iter().copied().filter(is_used).collect();
+        let (logged, others): (Vec<_>, Vec<_>) =
+            self.implementations.iter().copied().filter(is_used).partition(|&name| name == AS_LOGGED);
+        let elsewhere = match others.len() {
+            ..=3 => format!("on {}", others.join(" or ")),
+            _ => "on each group's fastest baseline".into(),
+        };
         let total = |calls: &mut dyn Iterator<Item = u64>| calls.fold(0, u64::saturating_add);
         let listed = total(&mut self.groups.iter().map(|group| group[0].group.calls));
+        let [calls, incomplete_calls] = [true, false].map(|is_whole| {
+            let groups = items.iter().map(|item| &item.standard.group);
+            total(
+                &mut groups.filter(|group| is_as_logged(&group.dropped) == is_whole).map(|group| group.calls),
+            )
+        });
         Some(Answer {
-            standard: if names == [AS_LOGGED] {
-                "as logged".into()
-            } else if names.len() > 3 {
-                "on each group's fastest baseline".into()
-            } else {
-                format!("on {}", names.join(" or "))
+            standard: match (logged.is_empty(), others.is_empty()) {
+                (true, _) => elsewhere,
+                (_, true) => "as logged".into(),
+                _ => format!("as logged (or where that cannot run, {elsewhere})"),
             },
+            is_as_logged: !logged.is_empty(),
             basis: self.basis,
             time_us: items.iter().map(|item| item.time_us).sum(),
-            calls: total(&mut items.iter().map(|item| item.standard.group.calls)),
+            calls,
+            incomplete_calls,
             all_calls: self.scope.map_or(0, |scope| scope.calls).max(listed),
-            has_rivals: self.groups.iter().any(|group| {
-                standard(group).is_some() && group.iter().filter_map(|row| self.time_us(row)).count() > 1
-            }),
             items,
         })
     }
 
-    fn item(&self, group: &'a [Row], standard: &'a Row) -> Option<Item<'a>> {
-        let (calls, own_us) = (standard.group.calls as f64, self.time_us(standard)?);
-        let change = |row: &'a Row| {
-            let ratio = self.ratio(standard, row)?;
-            let is_sure =
-                ratio.interval.is_none_or(|(low, _)| low > 1.0) && 1.0 - 1.0 / ratio.value >= LEAST_GAIN;
+    /// The rows that could take the standard's place.
+    fn rivals(&self, group: &'a [Row], standard: &'a Row) -> impl Iterator<Item = &'a Row> {
+        group.iter().filter(move |row| {
             let is_offered = !is_ablation(&row.implementation) || row.implementation == self.subject();
             // Leaving a GPU would take copies, which are not in the time.
             let leaves_gpu = self.is_on_gpu(standard) && !self.is_on_gpu(row);
+            row.implementation != standard.implementation
+                && is_offered
+                && !leaves_gpu
+                && self.time_us(row).is_some()
+        })
+    }
+
+    /// All that would save enough, the best first, and how many of them count. One that is ahead of a sure one does.
+    fn changes(&self, group: &'a [Row], standard: &'a Row) -> (Vec<Change<'a>>, usize) {
+        let change = |row: &'a Row| {
+            let (own_us, ratio) = (self.time_us(standard)?, self.ratio(standard, row)?);
+            let is_same_library = library_of(row).is_some() && library_of(row) == library_of(standard);
             // A plain call has no index, and 0 is rocBLAS's for its own choice.
-            let is_same_kernel = row.outcome.solution == standard.outcome.solution.or(Some(0))
-                && library_of(row) == library_of(standard);
-            (is_sure && is_offered && !leaves_gpu && !is_same_kernel).then(|| Change {
+            let is_same_kernel =
+                is_same_library && row.outcome.solution == standard.outcome.solution.or(Some(0));
+            let change = Change {
                 row,
-                saved_us: calls * (own_us - own_us / ratio.value),
+                saved_us: standard.group.calls as f64 * (own_us - own_us / ratio.value),
                 is_override: row.implementation.ends_with("-searched")
                     && row.outcome.solution.is_some()
-                    && library_of(row) == library_of(standard),
-            })
+                    && is_same_library,
+            };
+
+            (1.0 - 1.0 / ratio.value >= LEAST_GAIN && !is_same_kernel)
+                .then_some((change, ratio.is_surely_above_one))
         };
-        let mut changes: Vec<_> = group.iter().filter_map(change).collect();
-        changes.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
-        Some(Item { standard, time_us: calls * own_us, changes })
+        let mut all = Vec::from_iter(self.rivals(group, standard).filter_map(change));
+        all.sort_by(|x, y| y.0.saved_us.total_cmp(&x.0.saved_us));
+        let sure = all.iter().rposition(|&(_, is_sure)| is_sure).map_or(0, |last| last + 1);
+        (all.into_iter().map(|(change, _)| change).collect(), sure)
+    }
+
+    fn item(&self, group: &'a [Row], standard: &'a Row) -> Option<Item<'a>> {
+        let (mut changes, sure) = self.changes(group, standard);
+        let is_unsure = sure == 0 && !changes.is_empty();
+        changes.truncate(sure);
+        let own_choice = [AS_LOGGED, "rocblas-batched", "rocblas-loop"]
+            .into_iter()
+            .find_map(|name| self.timed(group, name));
+        let (solutions, sure) = own_choice.map(|row| self.changes(group, row)).unwrap_or_default();
+        Some(Item {
+            standard,
+            time_us: standard.group.calls as f64 * self.time_us(standard)?,
+            changes,
+            faster_solutions: solutions.into_iter().take(sure).filter(|change| change.is_override).collect(),
+            rival: self.fastest_of(self.rivals(group, standard)),
+            is_unsure,
+        })
+    }
+
+    /// The speed-up, and who is the fastest in how many groups. None without a speed-up.
+    pub fn headline(&self) -> Option<String> {
+        let (summary, peers, subject) = (self.summary()?, self.timed_baselines(), self.subject());
+        let mut wins = Vec::<(&str, usize)>::new();
+        for &group in &self.groups {
+            let Some(row) =
+                self.fastest_of(self.timed(group, subject).into_iter().chain(self.fastest_baseline(group)))
+            else {
+                continue;
+            };
+            match wins.iter_mut().find(|(name, _)| *name == row.implementation) {
+                Some((_, count)) => *count += 1,
+                None => wins.push((&row.implementation, 1)),
+            }
+        }
+        wins.sort_by_key(|&(_, count)| Reverse(count));
+        let wins = Vec::from_iter(wins.iter().map(|(name, count)| format!("{name} in {count}"))).join(", ");
+        let baseline = if let [only] = peers[..] { only } else { "each group's fastest baseline" };
+        Some(format!(
+            "{subject} is {:.2}x as fast as {baseline}, as the geometric mean of {} groups ({}). The fastest is {wins}.",
+            summary.mean, summary.groups, self.basis
+        ))
     }
 }
 
@@ -176,10 +269,14 @@ impl Answer<'_> {
         items
     }
 
-    /// The best first.
+    /// Each change wherever it helps, the best first.
     pub fn measures(&self) -> Vec<Measure> {
+        Self::ranked(self.items.iter().flat_map(|item| &item.changes))
+    }
+
+    fn ranked<'c>(changes: impl Iterator<Item = &'c Change<'c>>) -> Vec<Measure> {
         let mut measures = Vec::<Measure>::new();
-        for change in self.items.iter().flat_map(|item| &item.changes) {
+        for change in changes {
             let wording = change.wording();
             let place = measures.iter().position(|measure| measure.change == wording).unwrap_or_else(|| {
                 measures.push(Measure { change: wording, groups: 0, saved_us: 0.0 });
@@ -225,6 +322,10 @@ impl Answer<'_> {
             duration(self.time_us),
             percent(covered)
         );
+        if self.incomplete_calls > 0 {
+            text +=
+                &format!(" It also has {} that ran without something that they had.", self.incomplete_calls);
+        }
         if self.items.len() > 1 {
             text += &format!(
                 " 80% of the time is in {} of {} groups, and {} in {} alone.",
@@ -237,28 +338,41 @@ impl Answer<'_> {
         text
     }
 
-    /// What to change.
+    /// What to change. Each group is credited to its fastest implementation alone.
     pub fn advice(&self) -> String {
-        let saving = |us: f64| format!("{} ({})", duration(us), percent(self.share(us)));
-        match self.measures().first() {
-            None if !self.has_rivals => {
-                "Nothing else has a time to set against that, so no change can be ranked.".into()
-            }
-            None => format!(
-                "Change nothing: in no group is anything else on the same device surely {:.0}% faster.",
-                100.0 * LEAST_GAIN
-            ),
-            Some(Measure { change, groups, saved_us }) => {
-                let mut text = format!(
-                    "{change} in {groups} of {} groups: it saves {}.",
-                    self.items.len(),
-                    saving(*saved_us)
-                );
-                if self.saved_us() > 1.001 * saved_us {
-                    text += &format!(" The best change for each group saves {}.", saving(self.saved_us()));
-                }
-                text
-            }
+        let (all, saving) =
+            (self.items.len(), |us: f64| format!("{} ({})", duration(us), percent(self.share(us))));
+        let best = Self::ranked(self.items.iter().filter_map(|item| item.changes.first()));
+        let mut sentences =
+            Vec::from_iter(best.iter().take(MOST_ADVISED).map(|Measure { change, groups, saved_us }| {
+                format!("{change} in {groups} of {all} groups: it saves {}.", saving(*saved_us))
+            }));
+        sentences.extend(
+            (best.len() > 1)
+                .then(|| format!("The best change for each group saves {}.", saving(self.saved_us()))),
+        );
+
+        let unchanged = || self.items.iter().filter(|item| item.changes.is_empty());
+        let (unsure, alone) = (
+            unchanged().filter(|item| item.is_unsure).count(),
+            unchanged().filter(|item| item.wording().is_empty()).count(),
+        );
+        let kept = Vec::from_iter(unchanged().filter(|item| !item.is_unsure && !item.wording().is_empty()));
+        if let Some(first) = kept.first() {
+            let is_one = kept.iter().all(|item| item.staying() == first.staying());
+            let what = if is_one { first.staying() } else { "Use the fastest that ran".into() };
+            let least = 100.0 * LEAST_GAIN;
+            sentences.push(format!(
+                "{what} in {} of {all} groups: nothing else on the same device is {least:.0}% faster.",
+                kept.len()
+            ));
         }
+        sentences.extend((unsure > 0).then(|| {
+        format!("Inconclusive in {unsure} of {all} groups: something else was faster, but by less than a repeated run could differ.")
+    }));
+        sentences.extend((alone > 0).then(|| {
+            format!("In {alone} of {all} groups nothing else was measured, so no change can be ranked.")
+        }));
+        sentences.join(" ")
     }
 }

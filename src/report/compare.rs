@@ -1,14 +1,14 @@
 //! Pairs two runs' rows, and tells a change from noise. docs/compare.md gives the method.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 
+use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 use statrs::statistics::{Data, Median};
 
-use crate::record::{Basis, Row, Run, Status, Timing};
+use crate::record::{Basis, Row, Run, Status};
 
-/// What two runs differ by on the quietest machine, as a standard deviation of each.
-const LEAST_NOISE: f64 = 0.005;
 /// The chance that any interval of a comparison misses.
 const RISK: f64 = 0.05;
 
@@ -16,7 +16,7 @@ pub struct Comparing<'a> {
     pub pairs: Vec<Pair<'a>>,
     /// For each suite and implementation with several pairs: the time weighted by the first run's calls.
     pub totals: Vec<Pair<'a>>,
-    /// Rows that the first run has a result for, and that are wrong or failed in the second.
+    /// Rows of the second run that are wrong or failed, or have no time, where the first has a result.
     pub broken: Vec<&'a Row>,
     /// Of each run: rows with a time and no partner that has one.
     pub unpaired: [Vec<&'a Row>; 2],
@@ -52,21 +52,40 @@ impl Pair<'_> {
         self.basis == Basis::Measured && self.interval.0 > 1.0 && self.ratio() > 1.0 + share
     }
 
-    pub fn verdict(&self) -> &'static str {
+    /// It is the same only if its whole interval is within `margin`, as a share, of no change.
+    pub fn verdict(&self, margin: f64) -> Verdict {
         match self.interval {
-            _ if self.basis == Basis::Modelled => "modelled",
-            (low, _) if low > 1.0 => "slower",
-            (_, high) if high < 1.0 => "faster",
-            _ => "same",
+            _ if self.basis == Basis::Modelled => Verdict::Modelled,
+            (low, _) if low > 1.0 => Verdict::Slower,
+            (_, high) if high < 1.0 => Verdict::Faster,
+            (low, high) if high.max(low.recip()) <= 1.0 + margin => Verdict::Same,
+            _ => Verdict::Inconclusive,
+        }
+    }
+
+    /// Whether a slowdown of over `margin` can be neither shown nor ruled out.
+    pub fn is_in_doubt(&self, margin: f64) -> bool {
+        match self.verdict(margin) {
+            Verdict::Slower => self.interval.1 > 1.0 + margin,
+            verdict => verdict == Verdict::Inconclusive,
         }
     }
 }
 
-/// More samples pin a run's median down, but not what the next run's will be. What disturbs a run's samples also
-/// shifts whole runs, so their scatter counts undivided. One that met a quiet moment is no surer than is `usual`.
-fn noise(timing: &Timing, usual: f64) -> f64 {
-    let of_median = (timing.high_us - timing.low_us) / (timing.high_us + timing.low_us) / 1.96;
-    of_median.hypot(timing.scatter.max(usual)).hypot(LEAST_NOISE)
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Slower,
+    Faster,
+    Same,
+    Inconclusive,
+    Modelled,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 /// The median over both runs, by device.
@@ -102,7 +121,8 @@ fn role(implementation: &str) -> String {
 fn pair<'a>(before: &'a Row, after: &Row, usual: &HashMap<&str, f64>) -> Option<Pair<'a>> {
     let ((basis, first_us), (other, second_us)) = (time_of(before)?, time_of(after)?);
     let timings = [before, after].map(|row| row.outcome.timing);
-    let noise_of = |row: &Row| row.outcome.timing.map_or(0.0, |own| noise(&own, usual[row.device.as_str()]));
+    // A row that met a quiet moment is no surer than is usual on its device.
+    let noise_of = |row: &Row| row.outcome.timing.map_or(0.0, |own| own.noise(usual[row.device.as_str()]));
     let pace_of = |row: &Row| row.outcome.timing?.pace_us.filter(|_| before.device == after.device);
     (basis == other).then(|| Pair {
         suite: &before.suite,
@@ -151,7 +171,9 @@ fn partners<'a>([earlier, later]: [&'a [Row]; 2]) -> Vec<Option<usize>> {
     };
     let mut partners: Vec<_> = earlier.iter().map(namesake).collect();
     // A log's like-named groups are numbered as they come, and another log may have them in another order.
-    let call = |row: &'a Row| Some((whose(row), row.group.origin?.logged_by, &row.group.products));
+    let call = |row: &'a Row| {
+        Some((whose(row), row.group.origin?.logged_by, &row.group.products, &row.group.dropped))
+    };
     let unclaimed = BTreeSet::from_iter(by_name.into_values()).into_iter();
     let mut by_call: HashMap<_, _> = unclaimed.filter_map(|at| Some((call(&later[at])?, at))).collect();
     for (row, partner) in earlier.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
@@ -170,7 +192,9 @@ impl<'a> Comparing<'a> {
                 is_paired[at] = true;
                 pairs.push(pair);
             } else if time_of(before).is_some() {
-                match partner.map(|at| &later[at]).filter(|after| after.outcome.status.is_fault()) {
+                let is_lost =
+                    |after: &&Row| after.outcome.status.is_fault() || before.outcome.timing.is_some();
+                match partner.map(|at| &later[at]).filter(is_lost) {
                     Some(after) => broken.push(after),
                     None => unpaired[0].push(before),
                 }
@@ -203,6 +227,7 @@ fn are_alike(before: &Row, after: &Row) -> bool {
     let mut products = x.products.iter().zip(&y.products);
     (x.flop - y.flop).abs() <= 1e-5 * x.flop
         && x.product_count == y.product_count
+        && x.dropped == y.dropped
         && x.origin.zip(y.origin).is_none_or(|(x, y)| x.logged_by == y.logged_by)
         && products.all(|(x, y)| x.product() == y.product())
 }

@@ -6,6 +6,7 @@ mod compare;
 mod document;
 mod draw;
 mod figures;
+mod install;
 mod overrides;
 mod publish;
 mod sections;
@@ -16,7 +17,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 pub use answer::Answer;
-pub use compare::{Comparing, Pair};
+pub use compare::{Comparing, Pair, Verdict};
 use draw::Heading;
 pub use publish::{is_report, publish};
 use statrs::statistics::Statistics;
@@ -52,8 +53,10 @@ pub struct SuiteResults<'a> {
 /// One row's time over another's.
 struct Ratio<'a> {
     value: f64,
-    /// From the two medians' intervals, at their extremes.
+    /// Where a repeated run's would be. The two are sampled in turn, so what slows both cancels.
     interval: Option<(f64, f64)>,
+    /// Whether it is above 1 even at the far ends of the two medians' confidence intervals.
+    is_surely_above_one: bool,
     peer: &'a str,
 }
 
@@ -148,9 +151,11 @@ impl<'a> SuiteResults<'a> {
 
     fn ratio<'r>(&self, peer: &'r Row, subject: &Row) -> Option<Ratio<'r>> {
         let timings = peer.outcome.timing.zip(subject.outcome.timing);
+        let value = self.time_us(peer)? / self.time_us(subject)?;
         Some(Ratio {
-            value: self.time_us(peer)? / self.time_us(subject)?,
-            interval: timings.map(|(peer, own)| (peer.low_us / own.high_us, peer.high_us / own.low_us)),
+            value,
+            interval: timings.map(|(peer, own)| around(value, peer.repeat_margin().max(own.repeat_margin()))),
+            is_surely_above_one: timings.map_or(value > 1.0, |(peer, own)| peer.low_us > own.high_us),
             peer: &peer.implementation,
         })
     }
@@ -188,8 +193,8 @@ impl<'a> SuiteResults<'a> {
     fn summary_with_planning(&self) -> Option<Summary> {
         let peers = self.timed_baselines();
         self.summarise(|group| {
-            let own = &find(group, self.subject())?.outcome;
-            Some(self.speed_up(group, &peers)?.value * own.timing?.median_us / own.with_planning_us?)
+            let subject = find(group, self.subject())?;
+            Some(self.speed_up(group, &peers)?.value * self.time_us(subject)? / subject.with_planning_us()?)
         })
     }
 
@@ -252,6 +257,10 @@ impl<'a> SuiteResults<'a> {
     }
 }
 
+fn around(value: f64, margin: f64) -> (f64, f64) {
+    (value / (1.0 + margin), value * (1.0 + margin))
+}
+
 fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
     group.iter().find(|row| row.implementation == implementation)
 }
@@ -268,6 +277,12 @@ fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {
 /// Then its occupancy is the share of the threads' time in which they had a block.
 pub fn is_for_cpu(launch: &LaunchFacts) -> bool {
     Isa::named(&launch.arch).is_ok()
+}
+
+/// Whether its launches and blocks have only modelled times, which would pass for parts of its measured one.
+fn is_model_of_a_timed(row: &Row) -> bool {
+    row.outcome.timing.is_some()
+        && row.outcome.launch.as_ref().is_some_and(|launch| launch.basis == Basis::Modelled)
 }
 
 fn is_cpu_library(implementation: &str) -> bool {

@@ -44,8 +44,8 @@ pub fn overrides<'a>(
     answers: impl Iterator<Item = &'a Answer<'a>>,
     provenance: &Provenance,
 ) -> (Vec<Overrides>, usize) {
-    let changes = answers.flat_map(|answer| &answer.items).flat_map(|item| &item.changes);
-    let mut changes: Vec<_> = changes.filter(|change| change.is_override).collect();
+    let mut changes =
+        Vec::from_iter(answers.flat_map(|answer| &answer.items).flat_map(|item| &item.faster_solutions));
     changes.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
     let winners = |library| {
         changes.iter().filter(move |change| library_of(change.row) == Some(library)).filter_map(|change| {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::document::{Block, Document};
 use super::figures::{draw_figures, is_figure};
+use super::install::install;
 use super::overrides::{is_override, overrides};
 use super::{SuiteResults, sections};
 use crate::arch::GpuArch;
@@ -22,18 +23,21 @@ pub fn is_report(file_name: &str) -> bool {
     is_figure(file_name) || Document::FILE_NAMES.contains(&file_name) || is_override(file_name)
 }
 
-/// Answers come first, for every suite of every run, and then the detail.
 pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
+    let draft = tempfile::Builder::new()
+        .prefix(".draft")
+        .tempdir_in(directory)
+        .map_err(|error| cannot_write(directory, error))?;
+    let published = write_all(runs, draft.path())?;
+    install(draft.path(), directory).map(|()| published)
+}
+
+/// Answers come first, for every suite of every run, and then the detail.
+fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
     let write = |name: &str, text: &str| {
         let path = directory.join(name);
         fs::write(&path, text).map_err(|error| cannot_write(&path, error))
     };
-    // Those of an earlier report would steer a program by what is no longer the answer.
-    if directory.join(Document::FILE_NAMES[0]).exists() {
-        let files = fs::read_dir(directory).into_iter().flatten().flatten();
-        let stale = files.filter(|file| file.file_name().to_str().is_some_and(is_override));
-        stale.for_each(|file| _ = fs::remove_file(file.path()));
-    }
     let (mut leading, mut detail, mut environments) = (Vec::new(), Vec::new(), Vec::new());
     let (mut published, mut names) = (Published::default(), Vec::new());
     for (number, run) in (1..).zip(runs) {

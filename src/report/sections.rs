@@ -36,8 +36,15 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
         0 => {}
         noisy => source += &format!(" Groups whose time is noisy: {noisy} of {}.", answer.items.len()),
     }
-    let mut blocks =
-        vec![Block::Verdict(format!("{} {}", answer.finding(), answer.advice())), Block::Paragraph(source)];
+    let savings = format!("{} {}", answer.finding(), answer.advice());
+    // The verdict has one baseline.
+    let mut blocks = match suite.headline() {
+        Some(headline) if answer.is_as_logged => vec![Block::Verdict(headline), Block::Paragraph(savings)],
+        headline => {
+            vec![Block::Verdict(headline.map_or(savings.clone(), |headline| format!("{headline} {savings}")))]
+        }
+    };
+    blocks.push(Block::Paragraph(source));
     let saving = |us| [Cell::number(us, duration), Cell::number(answer.share(us), percent)];
 
     let mut measures: Vec<Vec<Cell>> = Vec::new();
@@ -45,10 +52,6 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
         measures.push([[measure.change.into(), count(measure.groups)], saving(measure.saved_us)].concat());
     }
     if !measures.is_empty() {
-        let unbeaten = answer.items.iter().filter(|item| item.changes.is_empty()).count();
-        measures.extend(
-            (unbeaten > 0).then(|| [["Change nothing".into(), count(unbeaten)], saving(0.0)].concat()),
-        );
         let caption = format!("Changes, each made wherever it helps, against the time {}", answer.standard);
         blocks.push(Block::Table(Table::new(caption, &["change", "groups", "saves", "share"], measures)));
     }
@@ -64,10 +67,7 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
         let mut row = vec![group.name.clone().into(), count(group.calls)];
         row.push(Cell::number(item.time_us / group.calls as f64, duration));
         row.extend(saving(item.time_us));
-        row.push(
-            best.map_or(if answer.has_rivals { "Change nothing" } else { "" }.into(), |best| best.wording())
-                .into(),
-        );
+        row.push(item.wording().into());
         row.push(maybe(best.map(|best| item.time_us / (item.time_us - best.saved_us)), |ratio| {
             format!("{ratio:.2}x")
         }));
@@ -83,14 +83,30 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
 /// What the answer leaves out.
 pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
     let skipped = suite.scope.iter().flat_map(|scope| &scope.skipped);
-    let skipped: Vec<_> =
-        skipped.map(|own| vec![own.reason.clone().into(), count(own.lines), count(own.calls)]).collect();
+    let skipped: Vec<_> = skipped
+        .map(|own| {
+            vec![
+                own.reason.clone().into(),
+                if own.lines > 0 { count(own.lines) } else { Cell::default() },
+                count(own.calls),
+            ]
+        })
+        .collect();
     let faults = suite.rows().filter(|row| row.outcome.status.is_fault());
     let fault = |row: &Row| {
         [&row.group.name, &row.implementation, &result(row), &row.outcome.note].map(Cell::from).into()
     };
+    let incomplete =
+        suite.groups.iter().map(|group| &group[0].group).filter(|group| !group.dropped.is_empty());
+    let incomplete = incomplete
+        .map(|group| vec![group.name.clone().into(), count(group.calls), group.dropped.clone().into()]);
     let tables = [
         Table::new("Calls that are left out", &["why", "lines", "calls"], skipped),
+        Table::new(
+            "Calls that run without something that they had",
+            &["group", "calls", "dropped"],
+            incomplete.collect(),
+        ),
         Table::new(
             "Rows that are wrong or failed",
             &["group", "impl", "status", "why"],
@@ -116,7 +132,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             }
             .into(),
             maybe(timing.map(|own| own.median_us), figure),
-            maybe(timing.map(|own| own.spread()), percent),
+            maybe(timing.map(|own| own.repeat_margin()), percent),
             maybe(modelled, figure),
             maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_timed_by_wall()), figure),
             maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
@@ -125,6 +141,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             maybe(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),
             outcome.solution.map(|index| index.to_string()).unwrap_or_default().into(),
             outcome.note.clone().into(),
+            row.group.dropped.clone().into(),
         ]
     };
     let header = [
@@ -143,6 +160,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
         "MHz",
         "solution",
         "note",
+        "dropped",
     ];
     // A peer that does not apply says nothing, unless nothing else ran either.
     let telling = suite.groups.iter().flat_map(|group| {

@@ -106,7 +106,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
             Some(format!("{} us", figure(own.outcome.timing?.host_us?)))
         }),
         Column::new("with planning", |group| {
-            Some(format!("{} us", figure(find(group, OURS)?.outcome.with_planning_us?)))
+            Some(format!("{} us", figure(find(group, OURS)?.with_planning_us()?)))
         }),
         Column::new(if is_on_cpu { "busy" } else { "occupancy" }, |group| {
             let launch = our_launch(group)?;
@@ -117,6 +117,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
             Some(format!("{:.0}%", 100.0 * our_launch(group).filter(|_| !is_on_cpu)?.ceiling))
         }),
         Column::new("error", |group| Some(format!("{:.2}", find(group, OURS)?.outcome.error?))),
+        Column::new("dropped", |group| Some(group[0].group.dropped.clone()).filter(|text| !text.is_empty())),
     ]);
     let (listed, remark) = suite.listed();
     columns.retain(|column| listed.iter().any(|group| (column.cell)(group).is_some()));
@@ -154,7 +155,7 @@ pub fn result(row: &Row) -> String {
     match row.outcome.timing {
         Some(timing) => {
             let mark = if timing.is_noisy { "?" } else { "" };
-            format!("{} us ±{}{mark}", figure(timing.median_us), percent(timing.spread()))
+            format!("{} us ±{}{mark}", figure(timing.median_us), percent(timing.repeat_margin()))
         }
         None if let Some(launch) =
             row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>

@@ -207,7 +207,8 @@ fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up
         answered(&rows.concat()),
         "Weighted by calls, the time as logged is 10.2 ms (measured). That covers 1002 of 1002 calls (100.0%). \
          80% of the time is in 1 of 2 groups, and 98.0% in often alone. Use magma in 1 of 2 groups: it saves 1.00 ms (9.8%). \
-         The best change for each group saves 1.18 ms (11.6%)."
+         Use wavefill in 1 of 2 groups: it saves 180 us (1.8%). \
+ The best change for each group saves 1.18 ms (11.6%)."
     );
 }
 
@@ -215,7 +216,30 @@ fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up
 fn a_gain_that_is_small_or_unsure_or_off_the_gpu_is_no_reason_to_change() {
     let mut rows = called("g", 5, "as-logged wavefill magma cpu tile-a", &[100.0, 97.5, 80.0, 1.0, 1.0]);
     rows[2].outcome.timing.as_mut().unwrap().high_us = 99.5;
-    assert_has(&answered(&rows), "Change nothing");
+    assert_has(&answered(&rows), "Inconclusive in 1 of 1 groups");
+    rows.remove(2);
+    assert_has(&answered(&rows), "Change nothing in 1 of 1 groups");
+}
+
+#[test]
+fn nothing_is_advised_where_nothing_else_was_measured() {
+    let said = answered(&called("g", 5, "as-logged", &[100.0]));
+    assert!(said.contains("nothing else was measured") && !said.contains("Change nothing"), "{said}");
+}
+
+#[test]
+fn the_advice_has_the_speed_ups_baseline_names_the_fastest_and_covers_every_timed_group() {
+    let rows = [
+        called("both", 1, "wavefill rocblas-loop magma", &[9.0, 100.0, 4.0]),
+        called("one", 1, "wavefill magma", &[9.0, 4.0]),
+    ]
+    .concat();
+    let comparison = comparing("wavefill rocblas-loop magma");
+    let suite = SuiteResults::split(&rows, &comparison).next().unwrap();
+    let answer = suite.answer().unwrap();
+    assert_has(&suite.headline().unwrap(), "wavefill is 0.44x as fast");
+    assert_has(&answer.finding(), "the time on magma is 8.00 us (measured). That covers 2 of 2 calls");
+    assert_eq!(answer.advice(), "Use magma in 2 of 2 groups: nothing else on the same device is 3% faster.");
 }
 
 #[test]
@@ -231,4 +255,11 @@ fn three_thousand_groups_take_a_page_for_each_figure_and_the_heaviest_are_on_it(
     assert_has(&figures[0].1, "|the other 2980 groups|");
     assert_has(&figures[3].1, "The 36 heaviest of 3000 groups");
     assert_has(&figures[4].1, "|wavefill is faster: 2000 groups|a peer is faster: 1000 groups|");
+}
+
+#[test]
+fn the_printed_margin_is_that_of_a_repeated_run_and_not_of_the_median() {
+    let printed = |implementation, us| super::table::result(&row("g", implementation, Some(us)));
+    assert_eq!(printed("wavefill", 38.4), "38.4 us ±3.4%");
+    assert_eq!([38.4, 38400.0].map(|us| printed("cpu", us)), ["38.4 us ±39.5%", "38400 us ±10.7%"]);
 }

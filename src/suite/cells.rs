@@ -22,6 +22,8 @@ pub const LOGGERS: &Words<Logger> = &[
     ("pytorch", Logger::Pytorch),
     ("miopen", Logger::Miopen),
     ("deepbench", Logger::Deepbench),
+    ("cutlass", Logger::Cutlass),
+    ("aiter", Logger::Aiter),
 ];
 
 pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
@@ -33,24 +35,6 @@ pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
 
 pub fn word_for<T: PartialEq>(words: &Words<T>, value: T) -> &'static str {
     words.iter().find(|(_, own)| *own == value).map_or("", |(word, _)| word)
-}
-
-pub fn whole_number(text: &str, limit: u64) -> Result<usize, String> {
-    if let Ok(size) = text.parse::<usize>()
-        && size as u64 <= limit
-    {
-        return Ok(size);
-    }
-    // Spreadsheets write 64 as 64.0 or 64,00. Three zeros would be ambiguous: 1.000 is also a thousand.
-    let digits = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-    let digits = digits.strip_prefix('+').unwrap_or(digits);
-    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(
-            "is not a whole number of 0 or more; write digits alone, with no separator or exponent".into()
-        );
-    }
-    let size = digits.parse().ok().filter(|&size| size as u64 <= limit);
-    size.ok_or_else(|| format!("is over the limit of {limit}"))
 }
 
 /// Of a library's kernel.

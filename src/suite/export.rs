@@ -44,15 +44,11 @@ fn write_row(csv: &mut String, group: &Group, name: &str, gemm: &Gemm, count: us
     if let Some(solution) = group.origin.and_then(|origin| origin.solution) {
         write!(csv, "{solution}")?;
     }
-    writeln!(csv)
+    writeln!(csv, ",{}", cell(&group.dropped))
 }
 
 pub fn cell(name: &str) -> Cow<'_, str> {
     let mut text = as_text(name);
-    // The reader drops a second pair of quotes, so such a name needs a pair to lose.
-    if text.starts_with('"') && text.ends_with('"') {
-        text = format!("\"{text}\"").into();
-    }
     if text.contains([',', '"']) || text.starts_with(['#', '\u{feff}']) {
         text = format!("\"{}\"", text.replace('"', "\"\"")).into();
     }

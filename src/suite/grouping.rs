@@ -17,6 +17,7 @@ pub struct Row {
     pub could_be_totals: bool,
     pub calls: u64,
     pub origin: Option<Origin>,
+    pub dropped: String,
     /// Where the label is, for messages.
     pub line: usize,
     pub column: usize,
@@ -48,7 +49,12 @@ pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> R
             }
             let label = row.label.clone().unwrap_or_else(|| row.gemm.to_string());
             let name = if row.is_grouped { label } else { names.unused(label) };
-            groups.push(Group { calls: row.calls, origin: row.origin, ..Group::new(name, vec![]) });
+            groups.push(Group {
+                calls: row.calls,
+                origin: row.origin,
+                dropped: row.dropped.clone(),
+                ..Group::new(name, vec![])
+            });
         } else if let Some(why) = disagreement(&groups[place], row) {
             return Err(format!("{}: {why}", at(row)));
         }
@@ -76,9 +82,9 @@ fn disagreement(group: &Group, row: &Row) -> Option<String> {
             row.calls, group.calls
         ))
     } else {
-        (row.origin != group.origin).then(|| {
+        (row.origin != group.origin || row.dropped != group.dropped).then(|| {
             format!(
-                "this row's logged_by or logged_solution is not that of group `{name}`, which is one call"
+                "this row's logged_by, logged_solution or dropped is not that of group `{name}`, which is one call"
             )
         })
     }

@@ -6,13 +6,13 @@ mod grouping;
 mod log;
 mod network;
 mod rnn;
-mod sheet;
+
 mod source;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
 
 pub use cells::transpose_letter;
@@ -22,6 +22,7 @@ use source::Contents;
 
 use crate::net;
 use crate::problem::{Cell, Dtype, Gemm, Product};
+use crate::text::{MOST_BYTES, printable, read_file, without_gz};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Suite {
@@ -62,6 +63,16 @@ pub enum Logger {
     Pytorch,
     Miopen,
     Deepbench,
+    Cutlass,
+    Aiter,
+}
+
+/// Of a line that also asks for backward passes. Those are counted apart, so its forward call is still as logged.
+const BACKWARD_PASSES: &str = "backward passes";
+
+/// Whether a call with so much dropped is the one that was logged.
+pub fn is_as_logged(dropped: &str) -> bool {
+    dropped.is_empty() || dropped == BACKWARD_PASSES
 }
 
 /// Independent products: one launch.
@@ -75,6 +86,8 @@ pub struct Group {
     /// How often the launch was made: a weight, which never batches.
     pub calls: u64,
     pub origin: Option<Origin>,
+    /// What the logged call had that it runs without, such as `scaleA=2; swizzleA`.
+    pub dropped: String,
     /// What is run in place of the products, which are then its convolutions, and its dense and recurrent layers.
     pub network: Option<Recipe>,
 }
@@ -135,23 +148,21 @@ impl Suite {
             return built_in.suite(dtype);
         }
         let file = printable(&name_or_path.to_string_lossy());
-        let name = printable(&name_or_path.file_stem().unwrap_or_default().to_string_lossy());
-        let (source, extension) = (Source::named(name_or_path), name_or_path.extension().unwrap_or_default());
+        let unpacked = if file == "-" { Path::new("stdin") } else { without_gz(name_or_path) };
+        let name = printable(&unpacked.file_stem().unwrap_or_default().to_string_lossy());
+        let (source, extension) = (Source::named(name_or_path), unpacked.extension().unwrap_or_default());
         if matches!(source, Source::BuiltIn(_)) || extension.eq_ignore_ascii_case("onnx") {
             let groups = source.groups(batches, dtype).map_err(|error| format!("{file}: {error}"))?;
             return Ok(Self::of(name.trim().into(), groups));
         }
-        let unreadable = |error| {
-            let names =
-                [&BUILT_IN.map(|own| own.name)[..], &net::BUILT_IN.map(|own| own.0)].concat().join(", ");
-            format!(
-                "{file}: {error}. A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}"
-            )
-        };
-        let opened = File::open(name_or_path).map_err(unreadable)?;
-        let size = opened.metadata().map_err(unreadable)?.len();
-        let bytes = source::read_within(opened, size, source::MOST_BYTES).map_err(unreadable)?;
-        let bytes = bytes.ok_or_else(|| source::too_large(&file))?;
+        let bytes = read_file(name_or_path, MOST_BYTES).map_err(|error| match error.kind() {
+    ErrorKind::FileTooLarge => format!("{file}: {error}; split it, or keep only its lines of calls"),
+    ErrorKind::InvalidData => format!("{file}: {error}"),
+    _ => {
+        let names = [&BUILT_IN.map(|own| own.name)[..], &net::BUILT_IN.map(|own| own.0)].concat().join(", ");
+        format!("{file}: {error}. A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}")
+    }
+})?;
         Self::read(name.trim(), &file, &bytes, dtype, warn)
     }
 
@@ -204,7 +215,7 @@ impl Suite {
 impl Group {
     /// One that is called once, and is in no file.
     pub fn new(name: String, products: Vec<Gemm>) -> Self {
-        Self { name, products, rows: vec![], calls: 1, origin: None, network: None }
+        Self { name, products, rows: vec![], calls: 1, origin: None, dropped: String::new(), network: None }
     }
 
     pub fn dtype(&self) -> Dtype {
@@ -223,6 +234,28 @@ impl Group {
         self.products.iter().map(Gemm::bytes).sum()
     }
 
+    /// The least that a call reads or writes. A network's products repeat their inputs, so of it only the weights count.
+    pub fn least_bytes(&self) -> f64 {
+        let of_weights = |gemm: &Gemm| gemm.m() * gemm.k() * gemm.count() * gemm.dtype().bytes();
+        let bytes = self
+            .products
+            .iter()
+            .map(|gemm| if self.network.is_some() { of_weights(gemm) } else { gemm.touched_bytes() });
+        bytes.map(|bytes| bytes as f64).sum()
+    }
+
+    /// Why no call to rocBLAS or hipBLASLt would be the one that was logged.
+    pub fn why_not_as_logged(&self) -> Option<String> {
+        match self.origin?.logged_by {
+            _ if !self.dropped.is_empty() => Some(format!("the call runs without {}", self.dropped)),
+            Logger::Miopen => Some("the call was a convolution, and this is only its GEMM".into()),
+            Logger::Cutlass | Logger::Aiter => {
+                Some("the call was to a library that wavefill does not load".into())
+            }
+            _ => (self.rows.len() > 1).then(|| "the library's grouped GEMM is not run".into()),
+        }
+    }
+
     /// Whether it is several products with the same n and k.
     pub fn could_be_experts(&self) -> bool {
         self.product_count() > 1
@@ -232,13 +265,4 @@ impl Group {
 
 pub fn cell_name(cell: Cell) -> &'static str {
     cells::word_for(rnn::CELLS, cell)
-}
-
-/// It could steer a terminal, or break a line or a figure's XML.
-pub fn is_unprintable(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}')
-}
-
-fn printable(text: &str) -> String {
-    text.replace(is_unprintable, "\u{fffd}")
 }

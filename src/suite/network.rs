@@ -1,16 +1,18 @@
 //! Whole networks as groups.
 
 use std::ffi::OsString;
+use std::mem::take;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::grouping::Shapes;
-use super::{Group, Suite, printable};
+use super::{Group, Skipped, Suite};
 use crate::error::{Error, Result};
 use crate::net::{self, Graph, Model, SeededRnn, Single, Style};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Gemm, Product};
+use crate::text::{MOST_BYTES, printable, read_file, without_gz};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Source {
@@ -43,6 +45,11 @@ impl Source {
     pub fn open(&self) -> Result<Model> {
         match self {
             Self::BuiltIn(name) => Model::built_in(name),
+            Self::File(path) if without_gz(path.as_ref()) != path => {
+                let bytes = read_file(path.as_ref(), MOST_BYTES)
+                    .map_err(|error| Error::Invalid(error.to_string()))?;
+                Model::from_bytes(bytes.into())
+            }
             Self::File(path) => Model::open(path.as_ref()),
         }
     }
@@ -129,12 +136,32 @@ impl Suite {
         Ok(Self { groups, ..self })
     }
 
-    /// A log's convolutions as such, and its RNNs, where it has any.
+    /// A log's convolutions as such, and its RNNs, where it has any. Each suite's coverage is of the whole log.
     pub fn take_others(&mut self) -> Vec<Self> {
-        let both = [("conv", &mut self.convolutions), ("rnn", &mut self.rnns)]
-            .into_iter()
-            .filter(|(_, groups)| !groups.is_empty());
-        both.map(|(suffix, groups)| Self::of(format!("{}-{suffix}", self.name), std::mem::take(groups)))
+        let calls = |groups: &[Group]| groups.iter().map(|group| group.calls).fold(0, u64::saturating_add);
+        let (of_products, of_rnns) = (calls(&self.groups), calls(&self.rnns));
+        let with_elsewhere = |in_products: u64, in_rnns: u64| {
+            let others = [(in_products, ""), (in_rnns, "-rnn")].into_iter().filter(|&(calls, _)| calls > 0);
+            let elsewhere = others.map(|(calls, suffix)| Skipped {
+                reason: format!("they are in the suite {}{suffix}", self.name),
+                lines: 0,
+                calls,
+            });
+            Vec::from_iter(self.skipped.iter().cloned().chain(elsewhere))
+        };
+        let convolutions = (
+            "conv",
+            with_elsewhere(of_products - calls(&self.convolutions), of_rnns),
+            take(&mut self.convolutions),
+        );
+        let rnns = ("rnn", with_elsewhere(of_products, 0), take(&mut self.rnns));
+        self.skipped = with_elsewhere(0, of_rnns);
+        let others = [convolutions, rnns].into_iter().filter(|(.., groups)| !groups.is_empty());
+        others
+            .map(|(suffix, skipped, groups)| Self {
+                skipped,
+                ..Self::of(format!("{}-{suffix}", self.name), groups)
+            })
             .collect()
     }
 

@@ -2,17 +2,18 @@
 
 use std::fmt::Write;
 
-use super::cells::{Words, named_type, one_of, whole_number, word_for};
+use super::cells::{Words, named_type, one_of, word_for};
 use super::export::cell;
 use super::grouping::Names;
-use super::sheet::{Header, Layout, Line};
-use super::source::Lines;
-use super::table::{at_least_one, label};
+
+use super::table::{at_least_one, label, text};
 use super::{Group, Recipe, Suite};
 use crate::error::Result as Outcome;
 use crate::net::SeededRnn;
 use crate::plan::require_network_type;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
+use crate::table::{Header, Layout, Line, whole_number};
+use crate::text::Lines;
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -28,6 +29,7 @@ enum Column {
     Lengths,
     Calls,
     Dtype,
+    Dropped,
     Group,
     Set,
 }
@@ -54,6 +56,7 @@ macro_rules! layout {
                 "lengths",
                 "calls",
                 "dtype",
+                "dropped",
                 "group",
                 "set",
             ],
@@ -129,7 +132,8 @@ fn row(line: &Line, overriding: Option<Dtype>) -> Result<Group, String> {
     let by_shape =
         label(line, Column::Set)?.map_or(group.name.clone(), |set| format!("{set}.{}", group.name));
     let name = label(line, Column::Name)?.or(label(line, Column::Group)?).unwrap_or(by_shape);
-    Ok(Group { name, calls: at_least_one(line, Column::Calls, u64::MAX)? as u64, ..group })
+    let dropped = text(line, Column::Dropped).unwrap_or_default();
+    Ok(Group { name, dropped, calls: at_least_one(line, Column::Calls, u64::MAX)? as u64, ..group })
 }
 
 impl Group {
@@ -163,7 +167,7 @@ impl Suite {
     }
 
     pub(super) fn rnns_to_csv(&self) -> String {
-        let mut csv = LAYOUTS[0].columns[..=Column::Dtype as usize].join(",") + "\n";
+        let mut csv = LAYOUTS[0].columns[..=Column::Dropped as usize].join(",") + "\n";
         for group in &self.groups {
             let Some(SeededRnn { rnn, has_bias, steps, batch, lengths }) = group.rnn() else { continue };
             let Rnn { input, hidden, layers, is_bidirectional, .. } = rnn;
@@ -173,7 +177,7 @@ impl Suite {
                 csv,
                 "{name},{kind},{hidden},{batch},{steps},{input},{layers},{is_bidirectional},{has_bias},"
             );
-            _ = writeln!(csv, "{lengths},{},{}", group.calls, group.dtype());
+            _ = writeln!(csv, "{lengths},{},{},{}", group.calls, group.dtype(), cell(&group.dropped));
         }
         csv
     }

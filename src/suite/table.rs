@@ -7,10 +7,10 @@ use super::cells::{
     one_of, scalar, solution_index,
 };
 use super::grouping::{Row, gather};
-use super::sheet::{Header, Layout, Line};
-use super::source::Lines;
-use super::{Group, Origin, printable};
+use super::{Group, Origin};
 use crate::problem::{Dtype, Gemm, Operands, Product};
+use crate::table::{Header, Layout, Line};
+use crate::text::{Lines, printable};
 
 macro_rules! columns {
     ($($column:ident $name:literal),*) => {
@@ -27,7 +27,8 @@ columns! {
     Group "group", Name "name", M "m", N "n", K "k", Count "count", Calls "calls", Dtype "dtype",
     TransA "trans_a", TransB "trans_b", Alpha "alpha", Beta "beta", Lda "lda", Ldb "ldb", Ldc "ldc",
     StrideA "stride_a", StrideB "stride_b", StrideC "stride_c", DtypeB "dtype_b", OutDtype "out_dtype",
-    Bias "bias", Activation "activation", LoggedBy "logged_by", LoggedSolution "logged_solution"
+    Bias "bias", Activation "activation", LoggedBy "logged_by", LoggedSolution "logged_solution",
+    Dropped "dropped"
 }
 
 impl From<Column> for usize {
@@ -45,7 +46,7 @@ pub fn parse(
     gather(header.file, header.rows(lines, warn, |line| row(line, dtype))?, warn)
 }
 
-fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
+pub fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
     let text = printable(from_text(line.cell(column)?).trim());
     Some(if text.is_ascii() { text } else { text.nfc().collect() })
 }
@@ -53,8 +54,9 @@ fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
 /// Text that names a group.
 pub fn label(line: &Line, column: impl Into<usize> + Copy) -> Result<Option<String>, String> {
     match text(line, column) {
-        Some(label) if label.contains('\u{fffd}') => Err(line
-            .fault(column, "it has a control character or bytes that are not UTF-8; save the file as UTF-8")),
+        Some(label) if label.contains('\u{fffd}') => {
+            Err(line.fault(column, "it has a control character or a damaged one; save the file as UTF-8"))
+        }
         label => Ok(label),
     }
 }
@@ -71,6 +73,7 @@ fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
         could_be_totals: line.cell(Column::OutDtype).is_none(),
         calls: at_least_one(line, Column::Calls, u64::MAX)? as u64,
         origin: origin(line)?,
+        dropped: text(line, Column::Dropped).unwrap_or_default(),
         line: line.number,
         column: line.place(labelled_by) + 1,
     })

@@ -19,23 +19,9 @@ use crate::problem::dense_steps;
 const FAULTS: [&str; 3] =
     ["an index is out of range", "an integer was divided by zero", "a probability is not in [0, 1]"];
 
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
-
-/// Whether OpenCL was loaded in the process that this was forked from. The driver's threads are not here.
-pub fn is_forked() -> bool {
-    IS_FORKED.load(Relaxed)
-}
-
 fn contexts() -> &'static [OnceLock<Context>] {
-    extern "C" fn in_child() {
-        IS_FORKED.store(true, Relaxed);
-    }
     static CONTEXTS: OnceLock<Vec<OnceLock<Context>>> = OnceLock::new();
-    CONTEXTS.get_or_init(|| {
-        // SAFETY: the handler only stores to an atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        opencl::found().unwrap_or_default().iter().map(|_| OnceLock::new()).collect()
-    })
+    CONTEXTS.get_or_init(|| opencl::found().unwrap_or_default().iter().map(|_| OnceLock::new()).collect())
 }
 
 pub fn device_count() -> usize {
@@ -60,12 +46,7 @@ pub struct Context {
 impl Context {
     /// That of `ocl:index`, which is opened when it is first needed.
     pub fn of(index: u32) -> Result<&'static Self> {
-        if is_forked() {
-            return Err(Error::Invalid(
-                "OpenCL cannot be used in a process forked from one that had loaded it: use the `spawn` start method"
-                    .into(),
-            ));
-        }
+        opencl::require_unforked()?;
         let Some(place) = contexts().get(index as usize) else {
             let why =
                 opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));

@@ -15,6 +15,6 @@ mod view;
 mod walk;
 
 pub use call::{Call, Value};
-pub use context::{Context, device_count, is_forked};
+pub use context::{Context, device_count};
 pub use types::{Scalar, Type};
 pub use view::Tensor;

@@ -1,7 +1,4 @@
 // The C API on the stand-in runtimes, which this program links as a caller links the real ones.
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -13,10 +10,10 @@ typedef struct magma_queue {
 }* magma_queue_t;
 static void* magma_queue_get_hip_stream(magma_queue* queue) { return queue->stream; }
 
-#include "wavefill.h"
+#include "expect.h"
 
 extern "C" {
-extern int fake_slow_calls, fake_launched_on;
+extern int fake_slow_calls, fake_frees, fake_launched_on;
 int hipSetDevice(int);
 int hipGetDevice(int*);
 int hipStreamCreateWithFlags(void**, unsigned);
@@ -24,11 +21,6 @@ int hipStreamBeginCapture(void*, int);
 int hipStreamEndCapture(void*, void**);
 int hipGraphLaunch(void*, void*);
 }
-
-#define EXPECT(condition) \
-  if (!(condition)) printf("line %d: %s (%s)\n", __LINE__, #condition, wavefill_last_error()), exit(1)
-#define OK(call) EXPECT((call) == WAVEFILL_OK)
-#define REFUSED(call, text) EXPECT((call) == WAVEFILL_INVALID && strstr(wavefill_last_error(), text))
 
 static wavefill_device* device;
 static wavefill_stream* stream;
@@ -166,6 +158,19 @@ static void an_rnn_goes_on_from_its_own_state_also_in_a_graph() {
   REFUSED(wavefill_rnn_plan_create(device, WAVEFILL_F32, nullptr, &weights, 1, &plan), "`rnn` is null");
 }
 
+static void memory_that_a_capture_kept_from_being_freed_goes_with_the_next() {
+  void *first, *second, *graph;
+  OK(wavefill_malloc(device, 64, &first));
+  OK(wavefill_malloc(device, 64, &second));
+  const int frees = fake_frees;
+  hipStreamBeginCapture(native, 0);
+  OK(wavefill_free(device, first));
+  hipStreamEndCapture(native, &graph);
+  EXPECT(fake_frees == frees);
+  OK(wavefill_free(device, second));
+  EXPECT(fake_frees == frees + 2);
+}
+
 int main(int, char** arguments) {
   OK(wavefill_device_open((std::string(arguments[1]) + ":1").c_str(), &device));
   hipStreamCreateWithFlags(&native, 0);
@@ -175,4 +180,5 @@ int main(int, char** arguments) {
   magmas_call_runs_on_the_threads_gpu();
   mistakes_get_a_status_and_their_cause();
   an_rnn_goes_on_from_its_own_state_also_in_a_graph();
+  memory_that_a_capture_kept_from_being_freed_goes_with_the_next();
 }

@@ -33,7 +33,7 @@ fn a_slower_library_fails_the_gate_and_its_new_version_is_named() {
         .success()
         .stdout(contains("0 are slower in B, 2 faster"));
     compare("before before --fail-above 0").success().stdout(contains("Nothing that they record"));
-    compare("before broken --fail-above 10").code(1).stderr(contains("wrong or failed only in B: 2"));
+    compare("before broken --fail-above 10").code(1).stderr(contains("no longer timed in B: 2"));
 
     let rows = printed_rows(sandbox.wavefill("compare before after --csv"));
     assert_eq!(cells(&rows, "group ratio verdict"), ["mixed 1.5 slower", "single 1.5 slower", " 1.5 slower"]);
@@ -52,8 +52,12 @@ fn runs_on_two_vendors_pair_each_library_with_its_counterpart_and_noise_is_no_al
         .env("FAKE_FAULT", "jitter")
         .assert()
         .success();
-    let rows = printed_rows(sandbox.wavefill("compare amd nvidia --csv --fail-above 0"));
-    assert_eq!(cells(&rows, "impl verdict noisy"), ["rocblas-loop / cublas-loop same yes", "magma same no"]);
+    let rows = printed_rows(sandbox.wavefill("compare amd nvidia --csv"));
+    sandbox.wavefill("compare amd nvidia --fail-above 0").assert().code(3);
+    assert_eq!(
+        cells(&rows, "impl verdict noisy"),
+        ["rocblas-loop / cublas-loop inconclusive yes", "magma same no"]
+    );
 }
 
 #[test]
@@ -123,7 +127,7 @@ fn a_steady_row_raises_no_alarm_if_the_machine_was_noisy_or_its_pace_fell() {
 
     let header = "suite,group,impl,device,dtype,cache,status,time_us,scatter,cpu_pace_us\n";
     for (others, pace_us, code, said) in
-        [(0.001, 10, 1, "steady cpu 1.30x"), (0.2, 10, 0, "unseen: 3 of 3"), (0.001, 13, 0, "unseen: 1 of 3")]
+        [(0.001, 10, 1, "steady cpu 1.30x"), (0.2, 10, 3, "5%: 3 of 3"), (0.001, 13, 3, "5%: 1 of 3")]
     {
         for (file, us, pace_us) in [("a.csv", 100, 10), ("b.csv", 130, pace_us)] {
             let rows = [("steady", us, 0.001, pace_us), ("x", 100, others, 10), ("y", 100, others, 10)].map(
@@ -133,4 +137,30 @@ fn a_steady_row_raises_no_alarm_if_the_machine_was_noisy_or_its_pace_fell() {
         }
         sandbox.wavefill("compare a.csv b.csv --fail-above 5").assert().code(code).stderr(contains(said));
     }
+}
+
+#[test]
+fn a_gate_passes_only_on_evidence() {
+    let sandbox = Sandbox::new();
+    let table = |rows: &str| {
+        format!(
+            "suite,group,impl,device,dtype,cache,status,time_us,scatter\ns,x,k,GPU,f32,warm,ok,10,0.001\n{rows}"
+        )
+    };
+    let timed = |us, scatter| format!("s,y,k,GPU,f32,warm,ok,{us},{scatter}\n");
+    sandbox.write("a.csv", &table(&timed(100, 0.001)));
+    for (second, code, said) in [
+        (timed(101, 0.001), 0, ""),
+        (timed(290, 0.9), 3, "too noisy to rule out a change of 5%"),
+        ("s,y,k,GPU,f32,warm,unsupported,,\n".into(), 1, "no longer timed in B: 1"),
+        (String::new(), 3, "timed rows of A that B lacks: 1"),
+    ] {
+        sandbox.write("b.csv", &table(&second));
+        sandbox.wavefill("compare a.csv b.csv --fail-above 5").assert().code(code).stderr(contains(said));
+    }
+    sandbox.write("b.csv", &table(&timed(290, 0.9)));
+    assert_eq!(
+        cells(&printed_rows(sandbox.wavefill("compare a.csv b.csv --csv"))[1..2], "ratio verdict"),
+        ["2.9 inconclusive"]
+    );
 }

@@ -80,6 +80,9 @@ const WavefillPlugin* wavefill_plugin(void) {
   static WavefillPlugin plugin = {
       WAVEFILL_PLUGIN_VERSION, WAVEFILL_PLUGIN_CPU, "plain loops", 2, 0, prepare, run, release, last_error};
   if (fault("load")) abort();
+  if (fault("load-hang") || fault("child")) {
+    if (fork() == 0 || fault("load-hang")) sleep(600), _exit(0);
+  }
   if (fault("version")) plugin.version = 99;
   if (fault("stream")) plugin.platform = WAVEFILL_PLUGIN_HIP;
   if (fault("null")) plugin.run = NULL;

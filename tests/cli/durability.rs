@@ -138,3 +138,28 @@ fn resume_drops_a_line_that_a_power_cut_tore_and_refuses_another_run() {
     sandbox.wavefill("run --resume").assert().success().stderr(contains("cut short"));
     assert_eq!(fs::read_to_string(sandbox.path(&results)).unwrap(), whole);
 }
+
+#[test]
+fn resume_keeps_the_users_columns_and_remarks_and_refuses_another_build_of_a_plugin() {
+    let sandbox = sandbox();
+    sandbox.wavefill(RUN).env("PLUGIN_FAULT", "abort").assert().code(1);
+    let results = sandbox.read("out/results.csv");
+    let with_column =
+        |(at, line)| if at == 0 { format!("Mine,{line}\n") } else { format!("\"x,{at}\",{line}\n") };
+    sandbox.write(
+        "out/results.csv",
+        &("# fan at full\n".to_owned() + &String::from_iter(results.lines().enumerate().map(with_column))),
+    );
+
+    let (link, built) = (sandbox.path("own.so"), fs::read(&*ON_THE_CPU).unwrap());
+    fs::remove_file(&link).unwrap();
+    fs::write(&link, [&built[..], b"rebuilt"].concat()).unwrap();
+    sandbox.wavefill("run --resume --out out").assert().code(2).stderr(contains("build of plug-in own"));
+    fs::write(&link, built).unwrap();
+    sandbox.wavefill("run --resume --out out").assert().success();
+
+    let resumed = sandbox.read("out/results.csv");
+    sandbox.write("out/results.csv", resumed.strip_prefix("# fan at full\n").unwrap());
+    assert_complete(&sandbox);
+    assert_eq!(cells(&sandbox.results(), "Mine"), Vec::from_iter((1..=6).map(|at| format!("x,{at}"))));
+}

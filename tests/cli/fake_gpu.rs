@@ -211,13 +211,13 @@ fn cublaslt_is_also_searched_in_the_emulated_compute_types_that_it_takes() {
 fn what_nvidias_newer_calls_refuse_is_unsupported_with_its_cause() {
     let sandbox = Sandbox::new();
     let arguments = "run small.csv --group mixed --impl cublas-grouped,cublaslt-searched --out out";
-    sandbox.on_fake("sm_90", arguments).env("FAKE_FAULT", "depth").assert().success();
+    sandbox.on_fake("sm_90", arguments).env("FAKE_FAULT", "depth").assert().code(2);
     let rows = sandbox.results();
     assert_eq!(cells(&rows, "status"), ["unsupported"; 2]);
     assert!(rows.iter().all(|row| row["note"].contains("k = 0")));
 
     sandbox.write("bias.csv", "m,n,k,trans_b,dtype,out_dtype,bias\n16,32,48,T,fp8,f32,column\n");
-    sandbox.on_fake("sm_90", "run bias.csv --impl cublaslt-searched --out bias").assert().success();
+    sandbox.on_fake("sm_90", "run bias.csv --impl cublaslt-searched --out bias").assert().code(2);
     let row = &sandbox.results_in("bias")[0];
     assert!(row["status"] == "unsupported" && row["note"].contains("bias of 16 bits"), "{row:?}");
 }
@@ -255,7 +255,11 @@ fn a_peer_that_does_not_load_is_named_with_how_to_get_it() {
             run("check small.csv").success().stderr(contains(advice)).stdout(others_ran);
         }
     }
-    sandbox.on_fake("", "devices --peers").assert().success().stdout(contains("missing: it needs").count(8));
+    sandbox
+        .on_fake("", "devices --peers")
+        .assert()
+        .success()
+        .stdout(contains("not tried: it needs").count(8));
 }
 
 #[test]

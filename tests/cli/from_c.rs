@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 
+use crate::opencl;
 use crate::sandbox::{FAKE_ROOT, Sandbox, has_kernels_for};
 
 /// Cargo leaves the library beside the tests.
@@ -49,5 +50,15 @@ fn it_keeps_its_promises_on_the_callers_own_runtime() {
             .env("LD_LIBRARY_PATH", FAKE_ROOT.join("lib"))
             .env("FAKE_ARCH", format!("{arch},{arch}"));
         command.assert().success();
+    }
+}
+
+#[test]
+fn what_would_pass_the_end_of_our_own_allocation_is_refused_as_is_opencl_after_a_fork() {
+    let opencl = opencl::sandbox();
+    let sandbox = Sandbox::new();
+    let program = built(&sandbox, "c++", "-std=c++17 tests/cli/c_api_memory.cpp", None);
+    for device in ["cpu", "host"].into_iter().chain(opencl.map(|_| "opencl:0")) {
+        Command::new(&program).arg(device).env("XDG_CACHE_HOME", sandbox.path("cache")).assert().success();
     }
 }

@@ -28,10 +28,10 @@ fn a_run_on_the_host_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
     let figures = ["occupancy", "throughput", "time", "timeline"]
         .map(|kind| ["png", "svg"].map(|to| format!("small-{kind}.{to}")));
     assert_eq!(
-        sandbox.files_in("out")[..7].join(" "),
-        "blocks.csv report.html report.md report.tex results.csv run-suites run.json"
+        sandbox.files_in("out")[..8].join(" "),
+        ".wavefill-report blocks.csv report.html report.md report.tex results.csv run-suites run.json"
     );
-    assert_eq!(sandbox.files_in("out")[7..], figures.concat());
+    assert_eq!(sandbox.files_in("out")[8..], figures.concat());
     let record: serde_json::Value = serde_json::from_str(&sandbox.read("out/run.json")).unwrap();
     assert_eq!(record["format_version"], 1);
     assert_eq!(

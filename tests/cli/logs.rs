@@ -116,7 +116,7 @@ fn with_no_gpu_a_large_log_is_modelled_for_the_architecture() {
     let rows = sandbox.results();
     assert_eq!(cells(&rows, "impl status time_us error"), ["wavefill modelled  "; 2]);
     assert!(number(&rows[0], "modelled_us") > number(&rows[1], "flop") / 45.3e6);
-    sandbox.on_fake("", "check large.yaml").assert().success().stdout(contains("neither run nor verified"));
+    sandbox.on_fake("", "check large.yaml").assert().code(2).stderr(contains("nothing was verified"));
     sandbox
         .on_fake("", "check large.yaml --emulate")
         .assert()
@@ -127,4 +127,47 @@ fn with_no_gpu_a_large_log_is_modelled_for_the_architecture() {
         .assert()
         .code(2)
         .stderr(contains("is sm_90"));
+}
+
+#[test]
+fn a_call_that_lost_something_says_so_in_its_rows_and_is_neither_covered_nor_as_logged() {
+    let sandbox = Sandbox::new();
+    let call = "hipblaslt-bench -m 32 -n 16 -k 48 --transA T --compute_type f32_r";
+    sandbox.write("model.log", &format!("{call} --scaleA 2\n{call}\n"));
+    let arguments = "run model.log --impl as-logged,rocblas-loop --cache warm --out out";
+    sandbox.on_fake("gfx942", arguments).assert().success().stdout(contains("covers 1 of 2 calls"));
+    assert_eq!(
+        cells(&sandbox.results(), "impl status dropped"),
+        ["as-logged unsupported scaleA=2", "rocblas-loop ok scaleA=2", "as-logged ok ", "rocblas-loop ok "]
+    );
+    assert!(sandbox.read("out/report.md").contains("scaleA=2"));
+}
+
+#[test]
+fn a_modelled_cold_time_is_no_less_than_its_bytes_take_from_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "head.log",
+        "hipblaslt-bench -m 50000 -n 1 -k 6000 --transA T -r bf16_r --compute_type f32_r\n",
+    );
+    sandbox.on_fake("", "run head.log --arch gfx942 --impl wavefill --out out").assert().success();
+    let (row, planned) =
+        (&sandbox.results()[0], printed_rows(sandbox.wavefill("plan head.log --arch gfx942 --csv")));
+    assert_eq!(row["cache"], "cold");
+    for timed in [row, &planned[0]] {
+        assert!(number(row, "bytes") / number(timed, "modelled_us") < 5.3e6, "{timed:?}");
+    }
+}
+
+#[test]
+fn a_command_that_could_do_nothing_does_not_succeed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("fp8.csv", "m,n,k,dtype\n16,16,16,fp8\n");
+    for (command, said) in [
+        ("check fp8.csv --device host", "nothing was verified"),
+        ("plan fp8.csv --arch gfx942", "nothing was planned"),
+        ("run fp8.csv --device cpu --impl wavefill --out out", "nothing was run"),
+    ] {
+        sandbox.wavefill(command).assert().code(2).stderr(contains(said));
+    }
 }

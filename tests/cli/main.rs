@@ -7,6 +7,7 @@ mod fake_gpu;
 mod from_c;
 mod general;
 mod host;
+mod inputs;
 mod listings;
 mod logs;
 mod measuring;

@@ -154,7 +154,7 @@ fn what_cannot_be_done_with_a_network_is_refused_with_its_cause() {
     fs::copy(sandbox.path("net.onnx"), sandbox.path("net.pb")).unwrap();
     for (arguments, cause) in [
         ("run cut.onnx", "cut.onnx: it is cut short"),
-        ("run net.pb", "must end in .onnx"),
+        ("run net.pb", "name ends in .onnx"),
         ("run net.onnx --dtype tf32", "networks run in f32, f16 and bf16"),
         ("run net.onnx --impl wavefill-fixed", "none of the chosen implementations"),
         ("run net.onnx --batch 100000000", "over the limit"),

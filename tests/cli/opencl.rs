@@ -11,7 +11,7 @@ use predicates::str::contains;
 use crate::sandbox::{Sandbox, cells, number, printed_rows};
 
 /// Only CI insists on a device and CLBlast.
-fn sandbox() -> Option<Sandbox> {
+pub fn sandbox() -> Option<Sandbox> {
     let sandbox = Sandbox::new();
     let peers = on_opencl(&sandbox, "devices --peers").output().unwrap();
     let has_both =
@@ -39,6 +39,27 @@ fn a_run_is_timed_beside_clblast_under_a_name_that_says_opencl() {
     assert!(rows[..3].iter().all(|row| row["device"].contains("OpenCL") && number(row, "time_us") > 0.0));
     assert!(sandbox.read("out/run.json").contains("CLBlast"));
     sandbox.wavefill("report out --out again").assert().success();
+}
+
+#[test]
+fn on_the_cpus_own_cores_a_log_has_cpu_as_a_baseline_and_no_modelled_time_is_drawn() {
+    let Some(sandbox) = sandbox() else { return };
+    sandbox.write("model.log", "rocblas-bench -f gemm -m 32 -n 8 -k 32 --lda 32 --ldb 32 --ldc 32\n");
+    fs::write(sandbox.path("net.onnx"), include_bytes!("../data/branches.onnx")).unwrap();
+    on_opencl(&sandbox, "run model.log --cache warm --out out").assert().success();
+    assert!(cells(&sandbox.results(), "impl status").contains(&"cpu ok".into()));
+    on_opencl(&sandbox, "run net.onnx --impl wavefill --out net").assert().success();
+    let of_the_model = |name: &String| {
+        ["launches.svg", "timeline.svg", "roofline.svg"].iter().any(|end| name.ends_with(end))
+    };
+    assert!(!["out", "net"].iter().any(|out| sandbox.files_in(out).iter().any(of_the_model)));
+}
+
+#[test]
+fn an_installed_clblast_is_not_called_missing_beside_another_device() {
+    let Some(sandbox) = sandbox() else { return };
+    let found = contains("CLBlast      missing").not().and(contains("for --device opencl:0"));
+    sandbox.wavefill("devices --peers --device cpu").assert().success().stdout(found);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::time::Instant;
 use std::{env, process};
 
 use assert_cmd::assert::Assert;
@@ -139,6 +140,20 @@ fn only_a_plugin_that_asks_for_them_is_given_other_types_and_layouts() {
         sandbox.write("full.csv", GENERAL_SUITE);
         let arguments =
             format!("check full.csv --dtype {dtype} --device host --impl own --plugin own=own.so");
-        sandbox.wavefill(&arguments).assert().success().stdout(contains(format!("  {status}")));
+        let code = if status == "verified" { 0 } else { 2 };
+        sandbox.wavefill(&arguments).assert().code(code).stdout(contains(format!("  {status}")));
+    }
+}
+
+#[test]
+fn the_timeout_covers_loading_and_no_child_outlives_the_run() {
+    let sandbox = holding(&ON_THE_CPU);
+    for (fault, code, said) in [("load-hang", 2, "it hung"), ("child", 0, "")] {
+        let mut command =
+            sandbox.wavefill("check small.csv --device host --impl own --plugin own=own.so --timeout 3");
+        // Its child shares standard error, so this returns only once that has gone too.
+        let began = Instant::now();
+        command.env("PLUGIN_FAULT", fault).assert().code(code).stderr(contains(said));
+        assert!(began.elapsed().as_secs() < 500, "the child slept to its end");
     }
 }

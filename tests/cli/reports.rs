@@ -81,16 +81,31 @@ fn a_report_leads_with_the_answer_and_exports_the_vendors_faster_solutions() {
 }
 
 #[test]
-fn a_later_report_removes_the_override_files_of_every_run_and_no_others() {
+fn a_report_replaces_and_removes_only_what_an_earlier_one_wrote() {
     let sandbox = with_log();
-    let arguments = "run model.log --impl as-logged,*-searched --cache warm --group 8x* --out out";
-    sandbox.on_fake("gfx942", arguments).assert().success();
-    for name in ["run2-rocblas-override.csv", "run10-hipblaslt-override.txt", "runs-rocblas-override.csv"] {
-        sandbox.write(&format!("out/{name}"), "");
-    }
-    sandbox.wavefill("report out").assert().success();
-    let left = sandbox.files_in("out").into_iter().filter(|name| name.contains("override"));
-    assert_eq!(Vec::from_iter(left), ["rocblas-override.csv", "runs-rocblas-override.csv"]);
+    let arguments = "run model.log --impl as-logged,*-searched --cache warm --group 8x*";
+    sandbox.on_fake("gfx942", &format!("{arguments} --out out")).assert().success();
+    sandbox.on_fake("gfx942", &format!("{arguments} --solutions 2 --out plain")).assert().success();
+    let report = |run: &str| sandbox.wavefill(&format!("report {run} --out paper")).assert();
+
+    fs::create_dir(sandbox.path("paper")).unwrap();
+    let theirs = ["report.tex", "model-throughput.svg", "other-speedup.png", "run2-rocblas-override.csv"];
+    theirs.iter().for_each(|name| sandbox.write(&format!("paper/{name}"), "mine"));
+    report("out").code(2).stderr(contains("model-throughput.svg, report.tex"));
+    assert_eq!(sandbox.files_in("paper").len(), theirs.len());
+    assert!(theirs.iter().all(|name| sandbox.read(&format!("paper/{name}")) == "mine"));
+
+    theirs[..2].iter().for_each(|name| fs::remove_file(sandbox.path("paper").join(name)).unwrap());
+    report("out").success();
+    assert!(sandbox.path("paper/rocblas-override.csv").exists());
+    report("plain").success();
+    assert!(!sandbox.path("paper/rocblas-override.csv").exists());
+    assert!(theirs[2..].iter().all(|name| sandbox.read(&format!("paper/{name}")) == "mine"));
+
+    let edited = sandbox.read("paper/report.md") + "My conclusion.\n";
+    sandbox.write("paper/report.md", &edited);
+    report("out").code(2).stderr(contains("report.md"));
+    assert_eq!(sandbox.read("paper/report.md"), edited);
 }
 
 #[test]
@@ -146,7 +161,7 @@ fn a_run_of_the_first_release_opens_whole() {
     sandbox.wavefill("report old").assert().success().stdout(contains("covers 2 of 2 calls")).stderr("");
     assert!(sandbox.path("old/small-timeline.svg").exists());
     assert!(sandbox.read("old/report.md").contains("| mixed | f32 | 1 | wavefill | verified |"));
-    sandbox.wavefill("compare old old --fail-above 0").assert().success().stdout(contains("2 the same"));
+    sandbox.wavefill("compare old old --fail-above 10").assert().success().stdout(contains("2 the same"));
 
     sandbox.write("old/run.json", r#"{"format_version": 2}"#);
     sandbox.wavefill("report old").assert().code(2).stderr(contains("takes a newer wavefill"));

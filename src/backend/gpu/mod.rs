@@ -8,7 +8,7 @@ mod stream;
 
 use std::ffi::{CString, c_void};
 use std::ptr;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use context::{Context, Entered};
 pub use platform::{CUDA, HIP, current, describe, id_of, vendor_of};
@@ -17,7 +17,7 @@ use runtime::{Table, call, either};
 pub use stream::{Event, Graph, Stream};
 
 use super::loader::checked;
-use super::{Argument, Backend, Cooperation, DeviceInfo, Grid, Memory, RawStream, Teaming};
+use super::{Argument, Backend, Cooperation, DeviceInfo, Grid, Memory, RawStream, Teaming, locked};
 
 use crate::bindings::cuda;
 use crate::error::{Error, Result};
@@ -40,6 +40,18 @@ pub struct Gpu {
     /// Peers can run where our kernels cannot.
     module: Result<Module>,
     context: Context,
+    unfreed: Mutex<Vec<Allocation>>,
+}
+
+enum Allocation {
+    Device(*mut u8),
+    Host(*mut u32),
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.free_when_idle(None);
+    }
 }
 
 // SAFETY: it holds only the runtime's handles, which any thread may use, and never changes them.
@@ -62,7 +74,15 @@ impl Gpu {
         let (module, mut info) =
             (Module::load(&runtime, &found), describe(id_of(runtime.vendor, index), &found));
         info.arch = module.as_ref().map_err(Error::clone).and(info.arch);
-        Ok(Self { info, stream: Stream::new(&runtime)?, module, runtime: runtime.clone(), index, context })
+        Ok(Self {
+            info,
+            stream: Stream::new(&runtime)?,
+            module,
+            runtime: runtime.clone(),
+            index,
+            context,
+            unfreed: Mutex::default(),
+        })
     }
 
     fn enter(&self) -> Result<Entered<'_>> {
@@ -106,11 +126,27 @@ impl Gpu {
         Ok(blocks as u32)
     }
 
-    /// If the wait fails, the memory is left, since work may still use it.
-    fn free_when_idle(&self, free: impl FnOnce() -> Result<()>) {
+    /// If the wait fails, as it does during a caller's capture, work may still use the memory. It then goes with
+    /// the next that is freed, or with the device.
+    fn free_when_idle(&self, allocation: Option<Allocation>) {
+        let mut unfreed = std::mem::take(&mut *locked(&self.unfreed));
+        unfreed.extend(allocation);
+        if unfreed.is_empty() {
+            return;
+        }
         let (_entered, _shared) = (self.enter(), NO_RECORDING.read().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: it takes no arguments.
-        _ = unsafe { call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize()) }.and_then(|()| free());
+        if unsafe { call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize()) }.is_ok() {
+            // SAFETY: each was given up by its owner, and no work uses it now.
+            unfreed.retain(|allocation| unsafe {
+                match *allocation {
+                    Allocation::Device(start) => call!(self.runtime, hipFree | cuMemFree_v2(start as _)),
+                    Allocation::Host(start) => call!(self.runtime, hipHostFree | cuMemFreeHost(start.cast())),
+                }
+                .is_err()
+            });
+        }
+        locked(&self.unfreed).append(&mut unfreed);
     }
 
     fn function(&self, entry: &Entry) -> Result<*mut c_void> {
@@ -183,8 +219,7 @@ impl Memory for Gpu {
     }
 
     unsafe fn free(&self, start: *mut u8) {
-        // SAFETY: the caller's promise.
-        self.free_when_idle(|| unsafe { call!(self.runtime, hipFree | cuMemFree_v2(start as _)) });
+        self.free_when_idle(Some(Allocation::Device(start)));
     }
 
     unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
@@ -351,7 +386,6 @@ impl Backend for Gpu {
     }
 
     unsafe fn free_shared_word(&self, word: *mut u32) {
-        // SAFETY: the caller's promise.
-        self.free_when_idle(|| unsafe { call!(self.runtime, hipHostFree | cuMemFreeHost(word.cast())) });
+        self.free_when_idle(Some(Allocation::Host(word)));
     }
 }

@@ -3,6 +3,8 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
@@ -46,13 +48,33 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether OpenCL was loaded in the process that this was forked from. The driver's threads are not here.
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
+}
+
+extern "C" fn in_child() {
+    IS_FORKED.store(true, Relaxed);
+}
+
+/// Any call that waits would otherwise wait for ever.
+pub fn require_unforked() -> Result<()> {
+    let why = "OpenCL cannot be used in a process forked from one that had loaded it: start a new one (in Python, use the `spawn` start method)";
+    if is_forked() { Err(Error::Invalid(why.into())) } else { Ok(()) }
+}
+
 /// The system's loader, which finds the vendors' drivers.
 pub fn library() -> Result<&'static Loaded<Cl>> {
     static LIBRARY: LazyLock<Result<Loaded<Cl>>> = LazyLock::new(|| {
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         // SAFETY: the table was generated from the library's header.
         let bind = |library| Ok(unsafe { Cl::from_library(library) }?);
         loader::load(None, &["libOpenCL.so.1".into(), "libOpenCL.so".into()], &[], bind)
     });
+    require_unforked()?;
     LIBRARY.as_ref().map_err(Error::clone)
 }
 

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-pub use api::{Found, found, numbered};
+pub use api::{Found, found, is_forked, numbered, require_unforked};
 use api::{Handle, call, create};
 use launch::Pace;
 pub use launch::Parameter;
@@ -77,6 +77,7 @@ impl OpenCl {
     /// Each is opened once.
     pub fn shared(index: u32) -> Result<Arc<Self>> {
         static OPENED: Mutex<Vec<(u32, Arc<OpenCl>)>> = Mutex::new(Vec::new());
+        require_unforked()?;
         let mut opened = locked(&OPENED);
         if let Some((_, known)) = opened.iter().find(|(own, _)| *own == index) {
             return Ok(known.clone());
@@ -154,6 +155,7 @@ const NO_EVENT: *mut cl_event = ptr::null_mut();
 /// Every stream is the one queue.
 impl super::Memory for OpenCl {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        require_unforked()?;
         locked(&self.state)
             .memory
             .allocate(bytes, |bytes| self.lone_buffer(bytes))
@@ -212,6 +214,10 @@ impl super::Memory for OpenCl {
 impl Backend for OpenCl {
     fn info(&self) -> &DeviceInfo {
         &self.description
+    }
+
+    fn arch(&self) -> Result<Arch> {
+        require_unforked().map(|()| Arch::Gpu(self.arch))
     }
 
     fn own_stream(&self) -> RawStream {

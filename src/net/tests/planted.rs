@@ -44,6 +44,7 @@ fn convolution() -> Recipe {
         groups: 1,
         window,
         has_bias: true,
+        has_relu: true,
         are_channels_last,
     })
 }

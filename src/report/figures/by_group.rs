@@ -4,7 +4,8 @@ use super::style::{self, BLUE, ORANGE};
 use crate::record::{Basis, Row};
 use crate::report::draw::{Heading, Key, Mark, Point, Rows, Series};
 use crate::report::{
-    OURS, SuiteResults, captions, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
+    OURS, SuiteResults, around, captions, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile,
+    our_launch,
 };
 
 pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
@@ -39,7 +40,7 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
                 group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0),
             )?;
             let (timing, value) = (row.outcome.timing?, row.gflops(row.outcome.timing?.median_us));
-            let interval = Some((row.gflops(timing.high_us), row.gflops(timing.low_us)));
+            let interval = Some(around(value, timing.repeat_margin()));
             Some(Point { value, interval, label: figure(value) })
         })
     });
@@ -50,7 +51,7 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     let heading = Heading {
         title: format!("{}: throughput", suite.name),
         subtitle: format!(
-            "Measured on {}. {}; medians with 95% intervals.{}",
+            "Measured on {}. {}; medians, with the range of 95% of repeated runs.{}",
             devices.join(" and "),
             suite.conditions(),
             suite.tuning_remark()

@@ -3,7 +3,7 @@
 use super::style::{self, BLUE};
 use crate::record::{Basis, Row};
 use crate::report::draw::{Mark, Page, Point, Rows, Series};
-use crate::report::{OURS, SuiteResults, captions, duration, find};
+use crate::report::{OURS, SuiteResults, captions, duration, find, is_model_of_a_timed};
 
 /// Of a longer network, only the slowest launches get bars of their own.
 const MOST_NAMED: usize = 48;
@@ -19,7 +19,8 @@ pub fn launches(suite: &SuiteResults) -> Vec<Option<Page>> {
 }
 
 fn page(suite: &SuiteResults, row: &Row) -> Option<Page> {
-    let facts = row.outcome.launch.as_ref().filter(|facts| !facts.stages.is_empty())?;
+    let facts =
+        row.outcome.launch.as_ref().filter(|facts| !facts.stages.is_empty() && !is_model_of_a_timed(row))?;
     let (total, mut stages) = (
         facts.stages.iter().map(|stage| stage.time_us).sum::<f64>(),
         Vec::from_iter((1..).zip(&facts.stages)),

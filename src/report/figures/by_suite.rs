@@ -10,7 +10,8 @@ use crate::problem::Dtype;
 use crate::record::{Basis, LaunchFacts, Row};
 use crate::report::draw::{Bar, Cloud, Heatmap, Key, Lanes, Mark, Page, Panel, Scatter};
 use crate::report::{
-    GROUPS_PER_PAGE, OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu, is_tile,
+    GROUPS_PER_PAGE, OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu,
+    is_model_of_a_timed, is_tile,
 };
 
 /// A grid has room for this many columns, and as many rows.
@@ -116,6 +117,8 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
 }
 
 pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Page> {
+    // Nothing is known of an OpenCL device's peaks.
+    (!arch.family.is_opencl()).then_some(())?;
     let is_on_the_gpu = |name: &&str| {
         !is_tile(name)
             && suite.groups.iter().any(|group| find(group, name).is_some_and(|row| row.device == device))
@@ -147,7 +150,11 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Pa
 /// Of the launches on this GPU, or with none, on the CPU.
 pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
     let traced = suite.rows().filter_map(|row| {
-        let launch = row.outcome.launch.as_ref().filter(|launch| is_for_cpu(launch) == gpu.is_none())?;
+        let launch = row
+            .outcome
+            .launch
+            .as_ref()
+            .filter(|launch| is_for_cpu(launch) == gpu.is_none() && !is_model_of_a_timed(row))?;
         Some((row, launch, launch.timeline.as_ref().filter(|timeline| timeline.length_us() > 0.0)?))
     });
     let mut traced: Vec<_> = traced.collect();

@@ -1,7 +1,9 @@
 //! What the column-major calls of rocBLAS, hipBLASLt and PyTorch have in common.
 
+use super::CUT;
 use super::fields::{Fields, Spellings};
 use crate::problem::{Dtype, Gemm, Operands, Product};
+use crate::suite::Logger;
 use crate::suite::cells::{LARGEST_LEADING, LARGEST_STRIDE, is_transposed, scalar};
 
 pub const SIZES: [&Spellings; 3] = [&["m", "M", "sizem"], &["n", "N", "sizen"], &["k", "K", "sizek"]];
@@ -17,8 +19,6 @@ pub enum Batching {
 
 /// How a tool reads its fields.
 pub struct Dialect {
-    /// With None, they must be given.
-    pub default_size: Option<usize>,
     /// With 0, they are tight.
     pub default_leading: usize,
     pub batching: Batching,
@@ -27,11 +27,7 @@ pub struct Dialect {
 }
 
 pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Product, String> {
-    let size = |names: &Spellings| {
-        let size = fields.whole(names, Gemm::LARGEST_SIZE)?.or(dialect.default_size);
-        size.ok_or_else(|| format!("{} is missing", names[0]))
-    };
-    let (m, n, k) = (size(SIZES[0])?, size(SIZES[1])?, size(SIZES[2])?);
+    let (m, n, k) = (fields.size(SIZES[0])?, fields.size(SIZES[1])?, fields.size(SIZES[2])?);
     let trans_a = fields.value(&["transA", "transposeA"], is_transposed)?.unwrap_or(false);
     let trans_b = fields.value(&["transB", "transposeB"], is_transposed)?.unwrap_or(false);
     let count = match dialect.batching {
@@ -68,25 +64,52 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     Ok(with_c(c.filter(|_| !do_overlap)))
 }
 
-/// A type that is not named is the precision, or else follows A's. With `is_xf32`, f32 is tf32.
-pub fn types(
-    fields: &Fields,
-    precision: Option<&str>,
-    default: Dtype,
-    is_xf32: bool,
-) -> Result<Operands<Dtype>, String> {
-    let precision = precision.or_else(|| fields.text(&["r", "precision"]));
-    let named = |text: Option<&str>| text.or(precision).map(dtype).transpose();
-    let a = named(fields.text(&["a_type"]))?.unwrap_or(default);
-    let b = named(fields.text(&["b_type"]))?.unwrap_or(a);
-    let c = named(fields.text(&["d_type"]).or_else(|| fields.text(&["c_type"])))?.unwrap_or(a.usual_output());
+/// A type that is not named is the precision. With `is_xf32`, f32 is tf32.
+pub fn types(fields: &Fields, precision: &str, is_xf32: bool) -> Result<Operands<Dtype>, String> {
+    let named =
+        |names: &Spellings| dtype(names.iter().find_map(|&name| fields.text(&[name])).unwrap_or(precision));
     let input = |dtype| if is_xf32 && dtype == Dtype::F32 { Dtype::Tf32 } else { dtype };
-    Ok(Operands { a: input(a), b: input(b), c })
+    Ok(Operands {
+        a: input(named(&["a_type"])?),
+        b: input(named(&["b_type"])?),
+        c: named(&["d_type", "c_type"])?,
+    })
 }
 
-pub fn narrow_sums(fields: &Fields) -> Option<&'static str> {
-    let is_narrow = fields.text(&["compute_type"]).is_some_and(|name| name == "h" || name.contains("f16"));
-    is_narrow.then_some("calls whose compute type has 16 bits are run with f32 as that")
+/// What a call has that our products lack: another compute type than theirs, a batch of pointers, and a C that is
+/// read in another type or layout than D's.
+pub fn dropped(
+    fields: &Fields,
+    compute: &str,
+    product: &Product,
+    dtype: Dtype,
+    batching: Batching,
+) -> Result<Vec<String>, String> {
+    let compute = match compute.trim_start_matches("c_") {
+        "h" => "f16_r",
+        "s" => "f32_r",
+        "d" => "f64_r",
+        "x" => "xf32_r",
+        name if name.ends_with("_r") => name,
+        name => return Err(format!("{CUT}, or `{name}` is no compute type")),
+    };
+    let is_ours = match dtype {
+        Dtype::F64 => compute == "f64_r",
+        Dtype::Int8 => compute == "i32_r",
+        _ => ["f32_r", "xf32_r"].contains(&compute),
+    };
+    let mut dropped = Vec::from_iter((!is_ours).then(|| Fields::setting("compute_type", compute)));
+    dropped.extend((batching == Batching::Pointers && product.count > 1).then(|| "array of pointers".into()));
+    for [of_c, of_d] in [["c_type", "d_type"], ["ldc", "ldd"]] {
+        let differing = fields.text(&[of_c]).filter(|&c| fields.text(&[of_d]).is_some_and(|d| c != d));
+        dropped.extend(differing.filter(|_| product.beta != 0.0).map(|c| Fields::setting(of_c, c)));
+    }
+    Ok(dropped)
+}
+
+/// No index, 0 and -1 all leave the choice to the library. Only rocBLAS has kernels below those.
+pub fn solution(index: Option<i32>, library: Logger) -> Option<i32> {
+    index.filter(|&index| index > 0 || (library == Logger::Rocblas && index < -1))
 }
 
 pub fn dtype(name: &str) -> Result<Dtype, String> {
@@ -94,7 +117,7 @@ pub fn dtype(name: &str) -> Result<Dtype, String> {
         "h" | "f16_r" => Ok(Dtype::F16),
         "s" | "f32_r" | "float" => Ok(Dtype::F32),
         "d" => Ok(Dtype::F64),
-        "" => Err("a type has no value".into()),
+        "" => Err(format!("{CUT}: a type has no value")),
         _ if ["c", "z"].contains(&name) || name.ends_with("_c") || name.contains("complex") => {
             Err("complex numbers are not run".into())
         }

@@ -4,13 +4,14 @@ use std::array;
 
 use super::convolution::Convolution;
 use super::tally::Tally;
-use super::{Call, usual_types};
+use super::{Call, Layer, Reading, usual_types};
 use crate::problem::{Dtype, Gemm, Product, Slide};
 use crate::suite::Logger;
 use crate::suite::cells::{is_transposed, one_of};
 use crate::suite::grouping::names_totals;
-use crate::suite::sheet::{Header, Layout, Line};
-use crate::suite::source::{Contents, Lines, MOST_ROWS};
+use crate::suite::source::Contents;
+use crate::table::{Header, Layout, Line, MOST_ROWS};
+use crate::text::Lines;
 
 pub const GEMMS: Layout = Layout { columns: &["m", "n", "k", "a_t", "b_t", "set"], required: 0..5 };
 pub const CONVOLUTIONS: Layout = Layout {
@@ -38,10 +39,8 @@ pub fn parse(
             warn(format!("{}:{number}:1: skipped as a row of totals", header.file));
             continue;
         };
-        let call =
-            product.map(|product| Call::new(Logger::Deepbench, vec![product], usual_types(Dtype::F32)));
-        let slot = tally.slot(number, call, warn)?;
-        tally.count(number, slot, 1);
+        let call = product.map(|product| Call::new(vec![product], usual_types(Dtype::F32)));
+        tally.add(number, Reading::new(Logger::Deepbench, Layer::List, call))?;
     }
     tally.finish(warn)
 }

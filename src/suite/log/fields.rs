@@ -1,11 +1,13 @@
-//! One view of a command's flags and of a YAML entry's keys.
+//! One view of a command's flags, a YAML entry's keys and a table's cells.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::RUN_TOGETHER;
 use super::entries::command_in;
-use crate::suite::cells::{solution_index, whole_number};
+use super::{CUT, RUN_TOGETHER};
+use crate::problem::Gemm;
+use crate::suite::cells::solution_index;
+use crate::table::whole_number;
 
 /// A field's spellings, without their dashes. Faults call it by the first.
 pub type Spellings = [&'static str];
@@ -24,18 +26,26 @@ impl<'t> Fields<'t> {
         }
         let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
         for word in command.split_whitespace() {
-            match word.as_bytes() {
-                [b'#' | b'|' | b'&' | b';' | b'>', ..] | [b'2', b'>', ..] => break,
+            let (ends_command, bare) = (word.ends_with(';'), word.trim_matches(['"', '\'', '`', ';', ',']));
+            match bare.as_bytes() {
+                [] | [b'#' | b'|' | b'&' | b'>', ..] | [b'1' | b'2', b'>', ..] => break,
                 [b'-', b'-', ..] => {
-                    let (key, value) = word[2..].split_once('=').unwrap_or((&word[2..], ""));
+                    let (key, value) = bare[2..].split_once('=').unwrap_or((&bare[2..], ""));
                     pairs.push((key.into(), value.into()));
                 }
-                [b'-', letter] if !letter.is_ascii_digit() => pairs.push((word[1..].into(), "".into())),
-                _ => {
-                    if let Some((_, value)) = pairs.last_mut().filter(|(_, value)| value.is_empty()) {
-                        *value = word.trim_matches(['"', '\'', ';']).into();
+                [b'-'] | [b'-', b'!'..=b'-' | b'@'..=b'z'] => pairs.push((bare[1..].into(), "".into())),
+                _ => match pairs.last_mut() {
+                    Some((_, value)) if value.is_empty() => *value = bare.into(),
+                    // Such as `-m64`, which the programs refuse too.
+                    _ if bare.starts_with('-') && bare[1..].starts_with(char::is_alphabetic) => {
+                        return Err(format!("the flag `{bare}` is not known"));
                     }
-                }
+                    Some(_) => return Err(format!("{CUT}, or it has a word that is no flag's value")),
+                    None => {}
+                },
+            }
+            if ends_command {
+                break;
             }
         }
         Ok(Self { pairs })
@@ -59,7 +69,7 @@ impl<'t> Fields<'t> {
     }
 
     pub fn is_on(&self, names: &Spellings) -> bool {
-        self.text(names).is_some_and(|value| !["0", "false", "False"].contains(&value))
+        self.text(names).is_some_and(|value| !["0", "0.0", "false", "False", "FALSE"].contains(&value))
     }
 
     /// The fault leaves the value out, so that lines with the same fault are counted together.
@@ -70,7 +80,7 @@ impl<'t> Fields<'t> {
     ) -> Result<Option<T>, String> {
         match self.text(names) {
             None => Ok(None),
-            Some("") => Err(format!("{} has no value", names[0])),
+            Some("") => Err(format!("{CUT}: {} has no value", names[0])),
             Some(text) => parse(text).map(Some).map_err(|why| format!("{} {why}", names[0])),
         }
     }
@@ -83,6 +93,26 @@ impl<'t> Fields<'t> {
                 Err(_) => "is not a whole number".into(),
             })
         })
+    }
+
+    /// No line takes a default size: it may have been cut before its own.
+    pub fn size(&self, names: &Spellings) -> Result<usize, String> {
+        self.whole(names, Gemm::LARGEST_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
+    }
+
+    /// As a call's `dropped` has it.
+    pub fn setting(name: &str, value: &str) -> String {
+        if ["", "true", "True", "TRUE"].contains(&value) { name.into() } else { format!("{name}={value}") }
+    }
+
+    /// Each of these that is on, in the same form.
+    pub fn settings(&self, names: &Spellings) -> Vec<String> {
+        let on = names.iter().filter(|&&name| self.is_on(&[name]));
+        on.map(|&name| Self::setting(name, self.text(&[name]).unwrap_or_default())).collect()
+    }
+
+    pub fn push(&mut self, key: impl Into<Cow<'t, str>>, value: impl Into<Cow<'t, str>>) {
+        self.pairs.push((key.into(), value.into()));
     }
 
     pub fn index(&self, names: &Spellings) -> Result<Option<i32>, String> {

@@ -2,16 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::hash::Hash;
 
-use super::{Call, usual_types};
+use super::repeats::drop_repeats;
+use super::{Call, Layer, Reading, usual_types};
 use crate::net::{SeededRnn, Single};
 use crate::plan::require_network_type;
 use crate::problem::{Dtype, Gemm};
 use crate::suite::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
 use crate::suite::grouping::{Names, Shapes};
 use crate::suite::source::Contents;
-use crate::suite::{Group, Origin, Recipe, Skipped, printable};
+use crate::suite::{Group, Logger, Origin, Recipe, Skipped};
+use crate::text::printable;
 
 /// Reasons can quote a line, so a damaged file could have one for each.
 const REASONS_KEPT: usize = 100;
@@ -19,128 +21,100 @@ const LONGEST_REASON: usize = 160;
 const REASONS_SHOWN: usize = 10;
 const LINES_SHOWN: usize = 3;
 
-/// Where a line is counted.
-#[derive(Clone, Copy)]
-pub enum Slot {
-    /// With its place among the convolutions, if it is one too.
-    Group(usize, Option<usize>),
-    Rnn(usize),
-    Reason(usize),
+/// A call as it will run: row-major, and in the type that was asked for.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Runnable {
+    pub gemms: Vec<Gemm>,
+    solution: Option<i32>,
+    dropped: String,
+    convolution: Option<Box<Single>>,
+    rnn: Option<Box<SeededRnn>>,
 }
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Subject {
+    Call(Runnable),
+    LeftOut(String),
+}
+
+/// The lines of one layer that say the same.
+pub struct Counted {
+    pub subject: Subject,
+    pub library: Option<Logger>,
+    pub layer: Layer,
+    pub calls: u64,
+    lines: Lines,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Lines {
+    count: u64,
+    /// Their numbers, and then zeros.
+    first: [usize; LINES_SHOWN],
+}
+
+/// Where a line is counted, and how often: its call, and its backward passes.
+pub type Slots = [Option<(usize, u64)>; 2];
 
 pub struct Tally<'a> {
     file: &'a str,
     dtype: Option<Dtype>,
     most_rows: usize,
     rows: usize,
-    /// Each distinct call's place in `calls`.
-    places: HashMap<(Vec<Gemm>, Origin), usize>,
-    calls: Vec<u64>,
-    convolutions: Vec<Group>,
-    convolution_places: HashMap<(Single, Dtype), usize>,
-    rnns: Vec<Group>,
-    rnn_places: HashMap<(SeededRnn, Dtype), usize>,
-    /// With the first lines of each.
-    reasons: Vec<(Skipped, Vec<usize>)>,
-    caveats: Vec<&'static str>,
+    reasons: usize,
+    places: HashMap<(Subject, Option<Logger>, Layer), usize>,
+    /// The calls and the lines at each place.
+    counts: Vec<(u64, Lines)>,
     lines: u64,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(file: &'a str, dtype: Option<Dtype>, most_rows: usize) -> Self {
-        let (places, calls, convolutions, convolution_places, reasons, caveats) = Default::default();
-        Self {
-            file,
-            dtype,
-            most_rows,
-            rows: 0,
-            places,
-            calls,
-            convolutions,
-            convolution_places,
-            rnns: Vec::new(),
-            rnn_places: HashMap::new(),
-            reasons,
-            caveats,
-            lines: 0,
-        }
+        Self { file, dtype, most_rows, rows: 0, reasons: 0, places: HashMap::new(), counts: vec![], lines: 0 }
     }
 
-    pub fn slot(
-        &mut self,
-        number: usize,
-        call: Result<Call, String>,
-        warn: &mut dyn FnMut(String),
-    ) -> Result<Slot, String> {
-        if let Ok(Call { rnn: Some(seeded), types, .. }) = call {
-            let place = self.place_of_rnn(seeded, self.dtype.unwrap_or(types.a));
-            return Ok(place.map_or_else(|reason| Slot::Reason(self.place_of(&reason)), Slot::Rnn));
+    pub fn add(&mut self, number: usize, reading: Reading) -> Result<(), String> {
+        self.slots(number, reading).map(|slots| self.count(number, slots))
+    }
+
+    pub fn slots(&mut self, number: usize, reading: Reading) -> Result<Slots, String> {
+        let Reading { library, layer, mut calls, call, mut backward } = reading;
+        let subject = call.and_then(|call| self.runnable(call));
+        if let Some((more, _)) =
+            backward.take_if(|(_, why)| subject.as_ref().is_err_and(|reason| reason == why))
+        {
+            calls += more;
         }
-        let (file, caveat) = (self.file, call.as_ref().ok().and_then(|call| call.caveat));
-        let single = call.as_ref().ok().and_then(|call| call.convolution);
-        let launch = match call.and_then(|call| self.launch(call)) {
-            Ok(launch) => launch,
-            Err(reason) => return Ok(Slot::Reason(self.place_of(&reason))),
+        let mut place_of = |subject: Result<Runnable, String>| {
+            let mut key =
+                (subject.map_or_else(|why| Subject::LeftOut(shortened(&why)), Subject::Call), library, layer);
+            let is_known = self.places.contains_key(&key);
+            match &mut key {
+                _ if is_known => {}
+                (Subject::Call(call), ..) => self.rows += call.gemms.len(),
+                (Subject::LeftOut(why), ..) if self.reasons >= REASONS_KEPT => *why = "other reasons".into(),
+                _ => self.reasons += 1,
+            }
+            let place = *self.places.entry(key).or_insert(self.counts.len());
+            self.counts.resize(self.counts.len().max(place + 1), Default::default());
+            place
         };
-        if let Some(caveat) = caveat.filter(|caveat| !self.caveats.contains(caveat)) {
-            self.caveats.push(caveat);
-            warn(format!("{file}:{number}: {caveat}"));
-        }
-        let convolution = single.and_then(|single| self.place_of_convolution(single, &launch));
-        let place = match self.places.entry(launch) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                self.rows += new.key().0.len();
-                if self.rows > self.most_rows {
-                    let most = self.most_rows;
-                    return Err(format!(
-                        "{file}:{number}: it is over the limit of {most} distinct products; split it"
-                    ));
-                }
-                self.calls.push(0);
-                *new.insert(self.calls.len() - 1)
-            }
-        };
-        Ok(Slot::Group(place, convolution))
-    }
-
-    fn place_of_convolution(
-        &mut self,
-        single: Single,
-        (gemms, origin): &(Vec<Gemm>, Origin),
-    ) -> Option<usize> {
-        let dtype = gemms[0].dtype();
-        require_network_type(dtype)
-            .ok()
-            .filter(|()| gemms[0].flop() > 0.0 && self.convolutions.len() < self.most_rows)?;
-        Some(*self.convolution_places.entry((single, dtype)).or_insert_with(|| {
-            let name = single.name() + &if dtype == Dtype::F32 { String::new() } else { format!(".{dtype}") };
-            let (origin, network) = (Some(*origin), Some(Recipe::Logged(single)));
-            self.convolutions.push(Group { calls: 0, origin, network, ..Group::new(name, gemms.clone()) });
-            self.convolutions.len() - 1
-        }))
-    }
-
-    fn place_of_rnn(&mut self, seeded: SeededRnn, dtype: Dtype) -> Result<usize, String> {
-        let mut group =
-            Group { calls: 0, ..Group::of_rnn(seeded, dtype).map_err(|error| error.to_string())? };
-        group.name.extend((dtype != Dtype::F32).then(|| format!(".{dtype}")));
-        match self.rnn_places.entry((group.rnn().expect("it is one").clone(), dtype)) {
-            Entry::Occupied(known) => Ok(*known.get()),
-            Entry::Vacant(_) if self.rnns.len() >= self.most_rows => {
-                Err(format!("it is past the limit of {} distinct RNNs", self.most_rows))
-            }
-            Entry::Vacant(new) => {
-                self.rnns.push(group);
-                Ok(*new.insert(self.rnns.len() - 1))
-            }
+        let slots = [
+            Some((place_of(subject), calls)),
+            backward.map(|(calls, why)| (place_of(Err(why.into())), calls)),
+        ];
+        match self.rows > self.most_rows {
+            true => Err(format!(
+                "{}:{number}: it is over the limit of {} distinct products; split it",
+                self.file, self.most_rows
+            )),
+            false => Ok(slots),
         }
     }
 
-    /// Row-major, and in the type that was asked for.
-    fn launch(&self, call: Call) -> Result<(Vec<Gemm>, Origin), String> {
+    fn runnable(&self, call: Call) -> Result<Runnable, String> {
         let types = self.dtype.map_or(call.types, usual_types);
-        let mut gemms = Vec::with_capacity(call.products.len());
+        let (mut gemms, mut rnn) = (Vec::with_capacity(call.products.len()), None);
         for product in call.products {
             if types != call.types {
                 let fits =
@@ -153,95 +127,181 @@ impl<'a> Tally<'a> {
         if gemms.len() > 1 {
             group_of(String::new(), &gemms).map_err(|error| error.to_string())?;
         }
+        if let Some(seeded) = call.rnn {
+            let group = Group::of_rnn(seeded, types.a).map_err(|error| error.to_string())?;
+            (rnn, gemms) = (group.rnn().cloned().map(Box::new), group.products);
+        }
+        let dropped =
+            Vec::from_iter(call.dropped.iter().map(|what| shortened(&what.escape_default().to_string())))
+                .join("; ");
         // A kernel is for one type.
-        Ok((gemms, Origin { solution: call.origin.solution.filter(|_| types == call.types), ..call.origin }))
-    }
-
-    fn place_of(&mut self, reason: &str) -> usize {
-        let reason = printable(&reason[..reason.floor_char_boundary(LONGEST_REASON)]);
-        let known = self.reasons.iter().position(|(skipped, _)| skipped.reason == reason);
-        known.unwrap_or_else(|| {
-            if self.reasons.len() <= REASONS_KEPT {
-                let reason = if self.reasons.len() < REASONS_KEPT { reason } else { "other reasons".into() };
-                self.reasons.push((Skipped { reason, lines: 0, calls: 0 }, vec![]));
-            }
-            self.reasons.len() - 1
+        let solution = call.solution.filter(|_| types == call.types);
+        Ok(Runnable {
+            gemms,
+            solution,
+            dropped: dropped.trim().into(),
+            convolution: call.convolution.map(Box::new),
+            rnn,
         })
     }
 
-    pub fn count(&mut self, number: usize, slot: Slot, calls: u64) {
+    pub fn count(&mut self, number: usize, slots: Slots) {
         self.lines += 1;
-        let sum = match slot {
-            Slot::Group(place, convolution) => {
-                convolution.inspect(|&own| self.convolutions[own].calls += calls);
-                &mut self.calls[place]
-            }
-            Slot::Rnn(place) => &mut self.rnns[place].calls,
-            Slot::Reason(place) => {
-                let (skipped, first_lines) = &mut self.reasons[place];
-                skipped.lines += 1;
-                if first_lines.len() < LINES_SHOWN {
-                    first_lines.push(number);
-                }
-                &mut skipped.calls
-            }
-        };
-        *sum = sum.saturating_add(calls);
+        for (place, calls) in slots.into_iter().flatten() {
+            let (sum, lines) = &mut self.counts[place];
+            *sum = sum.saturating_add(calls);
+            lines.first.get_mut(lines.count as usize).into_iter().for_each(|first| *first = number);
+            lines.count += 1;
+        }
     }
 
     /// The groups are in the order of their first lines, and the reasons from the commonest.
-    pub fn finish(mut self, warn: &mut dyn FnMut(String)) -> Result<Contents, String> {
-        let file = self.file;
-        self.reasons.sort_by_key(|(skipped, _)| Reverse(skipped.lines));
-        let named = self.named_reasons();
-        if self.places.is_empty() && self.rnns.is_empty() {
-            return Err(format!("{file}: it has no call that can be run: {}", named.join("; ")));
+    pub fn finish(self, warn: &mut dyn FnMut(String)) -> Result<Contents, String> {
+        let counted = |((subject, library, layer), place): (_, usize)| {
+            let (calls, lines) = self.counts[place];
+            Counted { subject, library, layer, calls, lines }
+        };
+        let (file, mut all) = (self.file, Vec::from_iter(self.places.into_iter().map(counted)));
+        all.sort_unstable_by_key(|counted| {
+            (counted.lines.first[0], matches!(counted.subject, Subject::LeftOut(_)))
+        });
+        drop_repeats(&mut all);
+        let all_calls = all.iter().map(|counted| counted.calls).fold(0, u64::saturating_add);
+
+        let (mut products, mut convolutions, mut rnns) = (Merged::new(), Merged::new(), Merged::new());
+        let (mut reasons, mut incomplete) = (Vec::<(Skipped, Vec<usize>)>::new(), 0u64);
+        for Counted { subject, library, calls, lines, .. } in all {
+            let Runnable { gemms, solution, dropped, convolution, rnn } = match subject {
+                Subject::Call(call) => call,
+                Subject::LeftOut(reason) => {
+                    leave_out(&mut reasons, reason, calls, lines);
+                    continue;
+                }
+            };
+            incomplete =
+                incomplete.saturating_add(if crate::suite::is_as_logged(&dropped) { 0 } else { calls });
+            let (origin, dtype) = (library.map(|logged_by| Origin { logged_by, solution }), gemms[0].dtype());
+            let typed =
+                |name: String, dtype| if dtype == Dtype::F32 { name } else { format!("{name}.{dtype}") };
+            let of_file = |error| format!("{file}: {error}");
+            if let Some(seeded) = rnn {
+                let group = Group::of_rnn(*seeded.clone(), dtype).map_err(of_file)?;
+                rnns.add(
+                    (seeded, dtype),
+                    &dropped,
+                    calls,
+                    Group { name: typed(group.name.clone(), dtype), ..group },
+                );
+                continue;
+            }
+            if let Some(single) =
+                convolution.filter(|_| require_network_type(dtype.stored()).is_ok() && gemms[0].flop() > 0.0)
+            {
+                // Networks have no tf32.
+                let lacks_tf32 = (dtype == Dtype::Tf32).then_some("tf32");
+                let dropped = Vec::from_iter(
+                    Some(&dropped[..]).filter(|text| !text.is_empty()).into_iter().chain(lacks_tf32),
+                )
+                .join("; ");
+                let gemm = Gemm::of(*gemms[0].product(), dtype.stored()).map_err(of_file)?;
+                let group = Group::new(typed(single.name(), dtype.stored()), vec![gemm]);
+                convolutions.add(
+                    (*single, dtype),
+                    &dropped,
+                    calls,
+                    Group { origin, network: Some(Recipe::Logged(*single)), ..group },
+                );
+            }
+            let group = group_of(name_of(&gemms), &gemms).map_err(of_file)?;
+            products.add((gemms, origin), &dropped, calls, Group { origin, ..group });
         }
-        let skipped = Vec::from_iter(self.reasons.into_iter().map(|(skipped, _)| skipped));
+
+        reasons.sort_by_key(|(skipped, _)| Reverse(skipped.lines));
+        let named = named_reasons(&reasons);
+        if products.groups.is_empty() && rnns.groups.is_empty() {
+            let named = if named.is_empty() { "no rows follow its header".into() } else { named.join("; ") };
+            return Err(format!("{file}: it has no call that can be run: {named}"));
+        }
+        let skipped = Vec::from_iter(reasons.into_iter().map(|(skipped, _)| skipped));
         if !skipped.is_empty() {
             let lines: u64 = skipped.iter().map(|skipped| skipped.lines).sum();
             let calls = skipped.iter().map(|skipped| skipped.calls).fold(0, u64::saturating_add);
-            let all_calls = self
-                .calls
-                .iter()
-                .copied()
-                .chain(self.rnns.iter().map(|own| own.calls))
-                .fold(calls, u64::saturating_add);
             warn(format!(
-                "{file}: skipped {lines} of {} lines ({calls} of {all_calls} calls), which nothing can run",
+                "{file}: left out {calls} of {all_calls} calls, on {lines} of {} lines",
                 self.lines
             ));
             named.iter().for_each(|reason| warn(format!("{file}: {reason}")));
         }
-        let (mut launches, mut names) = (Vec::from_iter(self.places), Names::default());
-        launches.sort_unstable_by_key(|&(_, place)| place);
-        let groups = launches.into_iter().map(|((gemms, origin), place)| {
-            let group = group_of(names.unused(name_of(&gemms)), &gemms)
-                .map_err(|error| format!("{file}: {error}"))?;
-            Ok(Group { calls: self.calls[place], origin: Some(origin), ..group })
-        });
-        let (groups, mut names) = (groups.collect::<Result<_, String>>()?, Names::default());
-        self.convolutions
-            .iter_mut()
-            .chain(&mut self.rnns)
-            .for_each(|group| group.name = names.unused(group.name.clone()));
-        Ok(Contents { groups, skipped, convolutions: self.convolutions, rnns: self.rnns })
+        if incomplete > 0 {
+            warn(format!(
+                "{file}: {incomplete} of {all_calls} calls run without something that they had: see the column `dropped`"
+            ));
+        }
+        Ok(Contents {
+            groups: products.groups,
+            skipped,
+            convolutions: convolutions.groups,
+            rnns: rnns.groups,
+        })
+    }
+}
+
+/// Groups with names of their own, of which those with the same key and the same things dropped are one.
+struct Merged<Key> {
+    groups: Vec<Group>,
+    places: HashMap<(Key, String), usize>,
+    names: Names,
+}
+
+impl<Key: Eq + Hash> Merged<Key> {
+    fn new() -> Self {
+        Self { groups: vec![], places: HashMap::new(), names: Names::default() }
     }
 
-    fn named_reasons(&self) -> Vec<String> {
-        let (shown, rest) = self.reasons.split_at(self.reasons.len().min(REASONS_SHOWN));
-        let counted = |lines| format!("{lines} line{}", if lines == 1 { "" } else { "s" });
-        let mut named = Vec::from_iter(shown.iter().map(|(Skipped { reason, lines, .. }, first)| {
-            let numbers = Vec::from_iter(first.iter().map(usize::to_string)).join(", ");
-            let more = if *lines > first.len() as u64 { ", ..." } else { "" };
-            format!("{} (at {numbers}{more}): {reason}", counted(*lines))
-        }));
-        if !rest.is_empty() {
-            let lines = rest.iter().map(|(skipped, _)| skipped.lines).sum();
-            named.push(format!("{} for rarer reasons", counted(lines)));
+    fn add(&mut self, key: Key, dropped: &str, calls: u64, group: Group) {
+        let place = *self.places.entry((key, dropped.into())).or_insert(self.groups.len());
+        match self.groups.get_mut(place) {
+            Some(same) => same.calls = same.calls.saturating_add(calls),
+            None => self.groups.push(Group {
+                name: self.names.unused(group.name),
+                dropped: dropped.into(),
+                calls,
+                ..group
+            }),
         }
-        named
     }
+}
+
+fn shortened(text: &str) -> String {
+    printable(&text[..text.floor_char_boundary(LONGEST_REASON)])
+}
+
+/// Each reason comes with its first lines.
+fn leave_out(reasons: &mut Vec<(Skipped, Vec<usize>)>, reason: String, calls: u64, lines: Lines) {
+    let place = reasons.iter().position(|(skipped, _)| skipped.reason == reason).unwrap_or_else(|| {
+        reasons.push((Skipped { reason, lines: 0, calls: 0 }, vec![]));
+        reasons.len() - 1
+    });
+    let (skipped, first) = &mut reasons[place];
+    (skipped.lines, skipped.calls) = (skipped.lines + lines.count, skipped.calls.saturating_add(calls));
+    first.extend(lines.first.into_iter().filter(|&number| number > 0));
+    first.sort_unstable();
+    first.truncate(LINES_SHOWN);
+}
+
+fn named_reasons(reasons: &[(Skipped, Vec<usize>)]) -> Vec<String> {
+    let (shown, rest) = reasons.split_at(reasons.len().min(REASONS_SHOWN));
+    let counted = |lines| format!("{lines} line{}", if lines == 1 { "" } else { "s" });
+    let mut named = Vec::from_iter(shown.iter().map(|(Skipped { reason, lines, .. }, first)| {
+        let numbers = Vec::from_iter(first.iter().map(usize::to_string)).join(", ");
+        let more = if *lines > first.len() as u64 { ", ..." } else { "" };
+        format!("{} (at {numbers}{more}): {reason}", counted(*lines))
+    }));
+    if !rest.is_empty() {
+        let lines = rest.iter().map(|(skipped, _)| skipped.lines).sum();
+        named.push(format!("{} for rarer reasons", counted(lines)));
+    }
+    named
 }
 
 fn group_of(name: String, gemms: &[Gemm]) -> crate::error::Result<Group> {

@@ -7,16 +7,15 @@ use memchr::memmem::Finder;
 
 use super::blas::{self, Batching, Dialect};
 use super::fields::Fields;
-use super::hipblaslt::{WITHOUT_SCALES, with_epilogue};
-use super::{Call, usual_types, yaml};
+use super::hipblaslt::{other_bias_type, with_epilogue};
+use super::{CUT, Call, Ending, Layer, Reading, usual_types, yaml};
 use crate::problem::{Dtype, Operands};
 use crate::suite::Logger;
 
 const MARK: &str = "TunableOp_";
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
-const MALFORMED: &str = "the TunableOp row is malformed or cut short";
-const DIALECT: Dialect =
-    Dialect { default_size: None, default_leading: 0, batching: Batching::Strided, writes_d: false };
+
+const DIALECT: Dialect = Dialect { default_leading: 0, batching: Batching::Strided, writes_d: false };
 
 /// From the operator's name on. Messages name operators too, but not as a cell.
 pub fn row_in(line: &str) -> Option<&str> {
@@ -30,38 +29,59 @@ pub fn row_in(line: &str) -> Option<&str> {
     is_a_cell.then_some(row)
 }
 
-pub fn call(row: &str) -> Result<Call, String> {
-    let mut cells =
-        row.split(DELIMITERS).map(|cell| cell.trim_matches([' ', '"'])).filter(|cell| !cell.is_empty());
-    let (kind, types) = cells.next().and_then(|operator| operator.split_once(MARK)).ok_or(MALFORMED)?;
-    let mut fields = signature(cells.next().ok_or(MALFORMED)?).ok_or(MALFORMED)?;
-    let types = operand_types(types.rsplit_once('_').ok_or(MALFORMED)?.0)?;
+fn cells(row: &str) -> impl Iterator<Item = &str> {
+    row.split(DELIMITERS).map(|cell| cell.trim_matches([' ', '"'])).filter(|cell| !cell.is_empty())
+}
+
+pub fn row(row: &str) -> Reading {
+    let library = match cells(row).nth(2) {
+        Some(winner) if winner.starts_with("Gemm_Rocblas_") => Logger::Rocblas,
+        Some(winner) if winner.starts_with("Gemm_Hipblaslt_") => Logger::Hipblaslt,
+        _ => Logger::Pytorch,
+    };
+    Reading::new(library, Layer::List, call(row, library))
+}
+
+fn call(row: &str, library: Logger) -> Result<Call, String> {
+    let mut cells = cells(row);
+    let (kind, types) = cells.next().and_then(|operator| operator.split_once(MARK)).ok_or(CUT)?;
+    let mut fields = signature(cells.next().ok_or(CUT)?).ok_or(CUT)?;
+    let types = operand_types(types.rsplit_once('_').ok_or(CUT)?.0)?;
     match kind {
+        "GemmStridedBatched" if !fields.has(&["batch_count"]) => return Err(CUT.into()),
         "Gemm" | "GemmStridedBatched" | "ScaledGemm" => {}
         "GemmAndBias" => fields.pairs.push(("bias_vector".into(), "".into())),
         _ => return Err(format!("TunableOp's `{kind}` is not a GEMM")),
     }
     // With PYTORCH_TUNABLEOP_BLAS_LOG=1, a last cell has what the signature leaves out.
-    if let Some((start, end)) = row.find('{').zip(row.rfind('}')).filter(|(start, end)| start < end) {
-        let kept = ["alpha", "beta", "stride_a", "stride_b", "stride_c", "activation_type"];
-        let logged = yaml::fields(&row[start..=end])?.pairs;
+    if let Some((_, parameters)) = row.split_once("BLAS_PARAMS") {
+        let (start, end) =
+            parameters.find('{').zip(parameters.rfind('}')).filter(|(start, end)| start < end).ok_or(CUT)?;
+        let kept = [
+            "alpha",
+            "beta",
+            "stride_a",
+            "stride_b",
+            "stride_c",
+            "activation",
+            "activation_type",
+            "bias_type",
+        ];
+        let logged = yaml::fields(&parameters[start..=end])?.pairs;
         fields.pairs.extend(logged.into_iter().filter(|(key, _)| kept.contains(&&**key)));
     }
     let product = with_epilogue(blas::product(&fields, &DIALECT, types.a)?, &fields)?;
     let (winner, time) = (cells.next(), cells.next());
-    let logged_by = match winner {
-        Some(name) if name.starts_with("Gemm_Rocblas_") => Logger::Rocblas,
-        Some(name) if name.starts_with("Gemm_Hipblaslt_") => Logger::Hipblaslt,
-        _ => Logger::Pytorch,
-    };
+    // An index that ends the row may have lost digits.
     let index = winner
-        .filter(|_| logged_by != Logger::Pytorch)
+        .filter(|_| library != Logger::Pytorch && time.is_some())
         .and_then(|name| name.rsplit('_').next()?.parse().ok());
-    Ok(Call {
-        caveat: (kind == "ScaledGemm").then_some(WITHOUT_SCALES),
-        is_whole: time.is_some() || (winner.is_none() && fields.has(&["ldc"])),
-        ..Call::new(logged_by, vec![product], types).solved_by(index)
-    })
+    let scales = if fields.is_on(&["rowwise"]) { "scales for each row" } else { "scales" };
+    let mut dropped = Vec::from_iter((kind == "ScaledGemm").then(|| scales.into()));
+    dropped.extend(product.bias.and_then(|_| other_bias_type(&fields, types)));
+    // Older versions end the signature with the sizes.
+    let ending = if winner.is_some() || fields.has(&["ldc"]) { Ending::Whole } else { Ending::Doubtful };
+    Ok(Call { solution: blas::solution(index, library), dropped, ending, ..Call::new(vec![product], types) })
 }
 
 fn signature(text: &str) -> Option<Fields<'_>> {
@@ -79,8 +99,10 @@ fn signature(text: &str) -> Option<Fields<'_>> {
             Some("ld") => &["lda", "ldb", "ldc"],
             Some("rw") => &["rowwise"],
             Some("bias") => {
-                if words.next()? != "None" {
-                    fields.pairs.push(("bias_vector".into(), "".into()));
+                let name = words.next()?;
+                if name != "None" {
+                    fields.push("bias_vector", "");
+                    fields.push("bias_type", if name == "Float" { "float" } else { name });
                 }
                 return Some(fields);
             }
@@ -104,6 +126,6 @@ fn operand_types(names: &str) -> Result<Operands<Dtype>, String> {
     match types[..] {
         [all] => Ok(usual_types(all)),
         [a, b, c] => Ok(Operands { a, b, c }),
-        _ => Err(MALFORMED.into()),
+        _ => Err(CUT.into()),
     }
 }

@@ -6,7 +6,9 @@ use saphyr_parser::{Event, Parser};
 
 use super::entries::command_in;
 use super::fields::Fields;
-use crate::suite::source::{LONGEST_LINE, Lines, is_comment};
+use super::{CUT, Layer, RUN_TOGETHER, Reading, hipblaslt, rocblas};
+use crate::suite::Logger;
+use crate::text::{LONGEST_LINE, Lines, is_comment};
 
 pub const TEMPLATE: &str = "the template dialect of rocBLAS's YAML (include, Definitions, Tests, anchors, lists, ranges), which is not read";
 
@@ -35,14 +37,21 @@ pub fn entry_at<'l>(line: &'l str, below: &mut Lines) -> Option<Cow<'l, str>> {
     }
     let mut text = line.to_string();
     while let Some((_, next)) = below.clone().next()
-        && (is_blank(next) || next.len() - next.trim_start().len() > line.len() - item.len())
+        && (is_blank(next)
+            || next.len() - next.trim_start().len() > line.len() - item.len()
+            || is_wrapped(&text, next))
         && command_in(next).is_none()
         && text.len() <= LONGEST_LINE
     {
-        text.extend(["\n", next]);
+        text.extend([if is_wrapped(&text, next) { "\n " } else { "\n" }, next]);
         below.next();
     }
     describes_a_call(&text).then_some(text.into())
+}
+
+/// Whether the next line goes on in a mapping whose brace is still open.
+fn is_wrapped(text: &str, next: &str) -> bool {
+    next.contains([':', '}']) && !next.contains('{') && text.contains('{') && !text.trim_end().ends_with('}')
 }
 
 fn is_blank(line: &str) -> bool {
@@ -57,6 +66,35 @@ fn describes_a_call(text: &str) -> bool {
             || ["matmul", "gemm", "rocblas_"].iter().any(|name| value.starts_with(name))
     };
     text.match_indices("function").any(is_ours) || text.contains("transA:")
+}
+
+/// Its calls count even where it cannot be read.
+pub fn entry(text: &str) -> Reading {
+    let library = if text.contains("matmul") { Logger::Hipblaslt } else { Logger::Rocblas };
+    let counts = text.split("call_count").skip(1).filter_map(|rest| {
+        rest.trim_start_matches(['"', '\'', ':', ' ', '\n'])
+            .split([' ', ',', '}', '\n'])
+            .next()?
+            .parse::<u64>()
+            .ok()
+    });
+    let calls = counts.reduce(u64::saturating_add);
+    // hipBLASLt gives a grouped call's key no value, and so no comma either.
+    let text = match text.split_once("grouped_gemm:").filter(|(_, rest)| rest.trim_start().starts_with("m:"))
+    {
+        Some((before, rest)) => format!("{before}grouped_gemm: true,{rest}").into(),
+        None => Cow::from(text),
+    };
+    let call = match calls {
+        Some(0) => Err("call_count is 0".into()),
+        _ if text.starts_with('{') && text[1..].contains('{') => Err(RUN_TOGETHER.into()),
+        _ => fields(&text).and_then(|fields| {
+            fields.whole(&["call_count"], u64::MAX)?;
+            if library == Logger::Hipblaslt { hipblaslt::entry(&fields) } else { rocblas::entry(&fields) }
+        }),
+    };
+    let layer = if calls.is_some() { Layer::Profile } else { Layer::List };
+    Reading { calls: calls.unwrap_or(1), ..Reading::new(library, layer, call) }
 }
 
 /// Every value stays text, so a bare N is not false.
@@ -74,6 +112,7 @@ pub fn fields(entry: &str) -> Result<Fields<'_>, String> {
                 return Err(TEMPLATE.into());
             }
             Event::Scalar(text, ..) => match key.take() {
+                None if text.contains(' ') => return Err(CUT.into()),
                 None => key = Some(text),
                 Some(_) if is_range(&text) => return Err(TEMPLATE.into()),
                 Some(key) => pairs.push((key, text)),

@@ -91,7 +91,7 @@ fn a_fault_names_the_file_line_column_and_cause() {
         ("name,m,n,k\n\"a\nb\",1,2,3\n", "f.csv:2:2: column `m`: the size is missing (a quote is left open"),
         ("m,n,k,name\n1,2,3,\"a\n4,5,6,b\"\n", "f.csv:2:4: column `name`: it is cut (a quote is left open"),
         ("m,n,k,count\n1,024,512,64\n", "f.csv:2:2: column `n`: `024` could be the end of a number with"),
-        ("m\0,\0n\0,\0k\0", "f.csv:1:1: it is compressed, a workbook, UTF-16 with no byte-order mark"),
+        ("m\0,\0n\0,\0k\0", "f.csv:1:1: it is an archive, a workbook, UTF-16 with no byte-order mark"),
         ("m,n,k\n1,2\n", "f.csv:2:3: column `k`: the size is missing"),
         ("m,n,k,\n64,50,176,27\n", "f.csv:2:4: `27` is past the header's last column"),
         ("m,n,k,count\n1,2,3,0\n", "f.csv:2:4: column `count`: it must be at least 1"),
@@ -104,8 +104,9 @@ fn a_fault_names_the_file_line_column_and_cause() {
             "f.csv:2:1: column `m`: 1 of 1000000000x1000000000x1 needs an operand",
         ),
         ("m,n,k,M\n1,2,3,4\n", "f.csv:1:4: column `M`: it appears twice"),
-        ("title\nm,n,depth\n1,2,3\n", "f.csv:2:1: the header has no column k."),
-        ("", "f.csv:1:1: the file is empty. A suite is"),
+        ("title\nm,n,depth\n1,2,3\n", "f.csv:2:1: the header has no column k"),
+        ("", "f.csv:1:1: the file is empty"),
+        ("Dear all,\nhere are 3 shapes\n", "f.csv: it is in no known format"),
         ("m,n,k\n", "f.csv:1:1: no rows follow"),
         ("1,2,3\nm,n,k\n4,5,6\n", "f.csv:1:1: this looks like a product"),
         ("group,m,n,k\n\x1b[2J,1,2,3\n", "f.csv:2:1: column `group`: it has a control character"),
@@ -113,14 +114,45 @@ fn a_fault_names_the_file_line_column_and_cause() {
         let fault = parse(text).0.unwrap_err();
         assert!(fault.starts_with(message), "{fault}");
     }
-    assert!(parse(b"group,m,n,k\ncaf\xe9,1,2,3\n").0.unwrap_err().contains("save the file as UTF-8"));
+}
+
+#[test]
+fn a_table_in_latin_1_keeps_its_names() {
+    assert_eq!(names(&groups(b"group,m,n,k\ncaf\xe9,1,2,3\n")), ["café"]);
+}
+
+#[test]
+fn an_unknown_column_is_refused_if_it_could_change_the_product() {
+    let with = |column: &str, cell: &str| parse(format!("m,n,k,{column}\n4,5,6,{cell}\n"));
+    for (column, cell) in [
+        ("cuont", "4"),
+        ("B", "8"),
+        ("batch_size", "2"),
+        ("precision", "half"),
+        ("opB", "T"),
+        ("layout", "NCHW"),
+    ] {
+        let said = with(column, cell).0.unwrap_err();
+        assert!(said.starts_with(&format!("f.csv:1:4: column `{column}`: it is not known")), "{said}");
+    }
+    for (column, cell) in [
+        ("time (us)", "12"),
+        ("TFLOPS", "0.5"),
+        ("owner", "vision"),
+        ("layer", "3"),
+        ("note: batch", "8"),
+        ("B", ""),
+    ] {
+        let (read, warnings) = with(column, cell);
+        assert_eq!((read.unwrap(), warnings.len()), (groups("m,n,k\n4,5,6"), 1), "{column}");
+    }
 }
 
 #[test]
 fn what_is_skipped_but_might_have_been_meant_gets_a_warning() {
-    let (groups, warnings) = parse("group,m,n,k,cuont\n#1,1,2,3,4\n\"#2\",1,2,3,4\n");
+    let (groups, warnings) = parse("group,m,n,k,note\n#1,1,2,3,4\n\"#2\",1,2,3,4\n");
     assert_eq!(names(&groups.unwrap()), ["#2"]);
-    assert!(warnings[0].starts_with("f.csv:1:5: column `cuont`: ignored"), "{warnings:?}");
+    assert!(warnings[0].starts_with("f.csv:1:5: column `note`: ignored"), "{warnings:?}");
     assert!(warnings[1].starts_with("f.csv:2:1: skipped as a comment"), "{warnings:?}");
 }
 

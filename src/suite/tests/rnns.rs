@@ -39,8 +39,9 @@ fn deepbenchs_table_is_named_by_its_sets() {
 }
 
 #[test]
-fn a_suite_of_products_may_name_the_rnns_that_they_come_from() {
-    assert!(groups("cell,hidden,batch,steps,m,n,k\nlstm,8,2,5,32,2,8\n")[0].rnn().is_none());
+fn a_table_of_both_products_and_rnns_is_ambiguous() {
+    let said = parse("cell,hidden,batch,steps,m,n,k\nlstm,8,2,5,32,2,8\n").0.unwrap_err();
+    assert!(said.contains("column `hidden`: it is not known"), "{said}");
 }
 
 #[test]
@@ -58,15 +59,13 @@ fn a_wrong_cell_is_located() {
         let said = parse(format!("cell,hidden,batch,steps,lengths,dtype\n{row}\n")).0.unwrap_err();
         assert!(said.contains(fault), "{said}");
     }
-    assert!(
-        parse("cell,hidden,batch\nlstm,1,1\n").0.unwrap_err().contains("the header has no column steps.")
-    );
+    assert!(parse("cell,hidden,batch\nlstm,1,1\n").0.unwrap_err().contains("the header has no column steps"));
 }
 
 #[test]
 fn miopens_lines_give_each_steps_batch_or_each_sequences_length() {
-    let stepped = "MIOpenDriver rnn -n 4,4,3,1 -k 6 -H 16 -W 8 -l 3 -F 0 -b 0 -r 1 -m lstm\n";
-    let listed = "MIOpenDriver rnn_seqfp16 -n 2 -k 3 -K 3,2 -b 1 -m gru -F 1\n";
+    let stepped = "MIOpenDriver rnn -n 4,4,3,1 -k 6 -H 16 -W 8 -l 3 -F 1 -b 0 -r 1 -m lstm\n";
+    let listed = "MIOpenDriver rnn_seqfp16 -n 2 -W 32 -H 32 -k 3 -K 3,2 -b 1 -m gru -F 1\n";
     let all = suite(&format!("{stepped}{listed}{stepped}"));
     assert_eq!(names(&all.groups), ["lstm.h16.b4.t6.i8.l3.bi.ragged", "gru.h32.b2.t3.ragged.f16"]);
     let facts = |group: &Group| group.rnn().map(|own| (group.calls, own.has_bias, own.lengths.clone()));
@@ -75,7 +74,7 @@ fn miopens_lines_give_each_steps_batch_or_each_sequences_length() {
         [Some((2, false, vec![6, 3, 3, 2])), Some((1, true, vec![3, 2]))]
     );
 
-    let mut mixed = suite(&format!("MIOpenDriver conv -F 1\n{stepped}"));
+    let mut mixed = suite(&format!("MIOpenDriver conv -c 3 -H 8 -W 8 -k 4 -y 3 -x 3 -F 1\n{stepped}"));
     let others = mixed.take_others();
     assert_eq!((mixed.has_rnns(), others[1].name.as_str(), others[1].has_rnns()), (false, "f-rnn", true));
 }

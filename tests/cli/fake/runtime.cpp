@@ -14,7 +14,7 @@
 
 // Calls that allocate or wait, and the GPU that the last launch went to.
 extern "C" {
-int fake_slow_calls = 0, fake_launched_on = -1;
+int fake_slow_calls = 0, fake_frees = 0, fake_launched_on = -1;
 }
 
 namespace {
@@ -275,7 +275,7 @@ BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes),
      fake_slow_calls++; return spoils_capture() ? NOT_IN_CAPTURE : (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
 BOTH(hipHostMalloc, cuMemHostAlloc, (void** start, size_t bytes), return hipMalloc(start, bytes))
 BOTH(hipHostFree, cuMemFreeHost, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), 0))
-BOTH(hipFree, cuMemFree_v2, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), 0))
+BOTH(hipFree, cuMemFree_v2, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), fake_frees++, 0))
 BOTH(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
 BOTH(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),

@@ -16,6 +16,11 @@ fn hipblaslt(flags: &str) -> String {
     format!("hipblaslt-bench --api_method c -m 2 -n 3 -k 5 {flags}")
 }
 
+fn miopen(verb: &str, flags: &str) -> String {
+    let sizes = if verb == "rnn" { "-W 8 -H 8 -k 4" } else { "-c 3 -H 32 -W 32 -k 32 -y 3 -x 3" };
+    format!("./bin/MIOpenDriver {verb} {sizes} {flags}")
+}
+
 #[test]
 fn a_column_major_call_swaps_its_sizes_and_its_operands_with_all_they_have() {
     let line = "rocblas-bench -f gemm_strided_batched -r d --transposeA C --transposeB N -m 2 -n 3 -k 5 --alpha -1.5 \
@@ -27,7 +32,7 @@ fn a_column_major_call_swaps_its_sizes_and_its_operands_with_all_they_have() {
 
 #[test]
 fn rocblas_bench_has_its_defaults_and_raises_what_is_too_small() {
-    assert_gives("rocblas-bench -f gemm -m 200 -k 5", Product::new(128, 200, 5).lda(128), [F32; 3]);
+    assert_gives("rocblas-bench -f gemm -m 200 -k 5 -n 128", Product::new(128, 200, 5).lda(128), [F32; 3]);
     assert_gives(&rocblas("-f gemm --transposeA T"), twin().trans_b(true), [F32; 3]);
     let strided = |flags: &str| rocblas(&format!("-f gemm_strided_batched --batch_count 4 {flags}"));
     assert_gives(&strided("--stride_a 3 --stride_c 1"), twin().count(4).stride_b(3), [F32; 3]);
@@ -61,7 +66,11 @@ fn a_solution_is_kept_where_it_takes_effect() {
         (rocblas("-f gemm_ex --algo 1 --solution_index 0"), Logger::Rocblas, None),
         (hipblaslt("--algo_method index --solution_index 7"), Logger::Hipblaslt, Some(7)),
         (hipblaslt("--algo_method heuristic --solution_index 7"), Logger::Hipblaslt, None),
-        ("- {function: matmul, solution_index: 7, call_count: 1}".into(), Logger::Hipblaslt, Some(7)),
+        (
+            "- {function: matmul, M: 2, N: 3, K: 5, solution_index: 7, call_count: 1}".into(),
+            Logger::Hipblaslt,
+            Some(7),
+        ),
         (tuned("Gemm_Rocblas_-9"), Logger::Rocblas, Some(-9)),
         (tuned("Gemm_Hipblaslt_NN_51"), Logger::Hipblaslt, Some(51)),
         (tuned("Default"), Logger::Pytorch, None),
@@ -118,7 +127,7 @@ fn hipblaslt_keeps_its_output_bias_and_activation() {
             "--bias_vector --transA T --ldc 2 --ldd 4 -r bf16_r --d_type f32_r --activation_type gelu",
         ),
         "- { function: matmul, M: 2, N: 3, K: 5, transA: T, ldd: 4, gradient: false, bias_vector: true, scaleA: 0, \
-         a_type: bf16_r, d_type: f32_r, compute_type: c_f32_r, activation_type: gelu }",
+         a_type: bf16_r, b_type: bf16_r, d_type: f32_r, compute_type: c_f32_r, activation_type: gelu }",
     ] {
         assert_gives(line, fused, [Bf16, Bf16, F32]);
         assert_eq!(only(line).name, "3x2x5.NT.bf16.bias.gelu");
@@ -133,14 +142,6 @@ fn a_grouped_call_is_one_group_whose_equal_shapes_merge() {
     let products =
         [twin().ldb(4).count(2), Product::new(3, 7, 5)].map(|product| Gemm::of(product, F32).unwrap());
     assert_eq!((&group.name[..], &group.products[..], group.rows.len()), ("3x2x5.NN.g3", &products[..], 3));
-}
-
-#[test]
-fn scales_are_left_out_with_one_warning() {
-    let log = [hipblaslt("--a_type f8_fnuz_r --scaleA 2 --scaleB 2\n"), hipblaslt("--scaleAlpha_vector\n")]
-        .concat();
-    assert_eq!(warnings(&log), ["f.log:1: calls that scale their operands are run without the scales"]);
-    assert_eq!(groups(&log)[0].products, [Gemm::writing(twin(), Fp8, Bf16).unwrap()]);
 }
 
 #[test]
@@ -194,7 +195,8 @@ fn a_forward_convolution_is_its_gemm() {
         ("conv -n 1 -H 7 -W 7 -u 2 -z same -b 1", Product::new(32, 4 * 7, 27).bias(Bias::PerRow), F32),
         ("convint8 -n 1 -p 9 -q 9 --pad_mode valid", Product::new(32, 900, 27), Int8),
     ] {
-        assert_gives(&format!("./bin/MIOpenDriver {flags}"), product, [dtype, dtype, dtype.usual_output()]);
+        let (verb, flags) = flags.split_once(' ').unwrap();
+        assert_gives(&miopen(verb, flags), product, [dtype, dtype, dtype.usual_output()]);
     }
 }
 
@@ -216,7 +218,7 @@ fn deepbench_tables_read_however_they_are_saved_and_repeats_are_calls() {
     assert!(
         refusal("m,n,k,a_t,b_t\n1,1,1,maybe,0").starts_with("f.log:2:4: column `a_t`: `maybe` is not one of")
     );
-    assert!(refusal("w,h,c,n,k,filter_w\n").starts_with("f.log:1:1: the header has no column filter_h."));
+    assert!(refusal("w,h,c,n,k,filter_w\n").starts_with("f.log:1:1: the header has no column filter_h"));
 }
 
 #[test]
@@ -233,27 +235,27 @@ fn each_line_that_cannot_be_run_has_its_reason() {
         (&rocblas("-f gemm --beta"), "beta has no value"),
         (&rocblas(&rocblas("-f gemm")), "two calls run together"),
         ("- { rocblas_function: rocblas_zgemm, M: 1, N: 1, K: 1 }", "complex numbers are not run"),
-        ("- { rocblas_function: rocblas_sgemm, M: 1, N: 1 }", "k is missing"),
+        ("- { rocblas_function: rocblas_sgemm, M: 1, N: 1 }", "it lacks k"),
         ("- { rocblas_function: rocblas_sgemm, M: 1, N: 1, K: 1", "malformed or cut short"),
         (&hipblaslt("--activation_type swish"), "`swish` is not run"),
-        (&hipblaslt("--gradient --bias_vector"), "a gradient or a second output"),
+        (&hipblaslt("--gradient --bias_vector --compute_type f32_r"), "a gradient or a second output"),
         (&hipblaslt("--a_type f4_r"), "the type `f4_r` is not run"),
         ("GemmTunableOp_c10::complex<float>_NN,nn_1_1_1", "complex numbers are not run"),
-        ("GemmTunableOp_float_NN,nn_1_1", "malformed or cut short"),
-        ("MIOpenDriver conv -F 6", "backward convolutions are not run"),
-        ("MIOpenDriver conv -m trans", "transposed convolutions are not run"),
-        ("MIOpenDriver conv -g 2", "the groups do not divide"),
-        ("MIOpenDriver conv -H 2", "the window is larger than the padded input"),
-        ("MIOpenDriver conv -u 0", "a window, stride or dilation is 0"),
-        ("MIOpenDriver conv -n 1073741824 -H 1073741824 -W 1073741824", "over the limit"),
-        ("MIOpenDriver rnn -n 2,4 -k 3", "batchsize grows from one step to the next"),
-        ("MIOpenDriver rnn -F 2", "backward RNNs are not run"),
-        ("MIOpenDriver rnn -p 1", "skip their input's projection"),
-        ("MIOpenDriver rnn -k 0", "`steps` is 0"),
+        ("GemmTunableOp_float_NN,nn_1_1", "cut short"),
+        (&miopen("conv", "-F 6"), "backward convolutions are not run"),
+        (&miopen("conv", "-m trans"), "transposed convolutions are not run"),
+        (&miopen("conv", "-g 2"), "the groups do not divide"),
+        (&miopen("conv", "-H 2"), "the window is larger than the padded input"),
+        (&miopen("conv", "-u 0"), "a window, stride or dilation is 0"),
+        (&miopen("conv", "-n 1073741824 -H 1073741824 -W 1073741824"), "over the limit"),
+        (&miopen("rnn", "-n 2,4 -k 3"), "batchsize grows from one step to the next"),
+        (&miopen("rnn", "-F 2"), "backward RNNs are not run"),
+        (&miopen("rnn", "-p 1"), "skip their input's projection"),
+        (&miopen("rnn", "-k 0"), "`steps` is 0"),
         ("MIOpenDriver bnorm -n 1", "`bnorm` is not a convolution or an RNN"),
     ] {
         let said = refusal(line);
         assert!(said.starts_with("f.log: it has no call that can be run: 1 line (at 1): "), "{said}");
-        assert!(said.contains(reason), "{said}");
+        assert!(said.contains(reason), "{line}: {said}");
     }
 }

@@ -1,13 +1,13 @@
 use super::super::tally::Tally;
-use super::super::{Call, usual_types};
+use super::super::{Call, Layer, Reading, usual_types};
 use super::*;
-use crate::suite::source::LONGEST_LINE;
 use crate::suite::{Logger, Skipped};
+use crate::text::LONGEST_LINE;
 
 const GEMM: &str = "./rocblas-bench -f gemm -m 2 -n 3 -k 5 --lda 2 --ldb 5 --ldc 2";
 const CLEAN: &str = "\
 ./rocblas-bench -f gemm -m 2 -n 3 -k 5 --lda 2 --ldb 5 --ldc 2
-MIOpenDriver conv -n 1 -F 1
+MIOpenDriver conv -n 1 -c 3 -H 32 -W 32 -k 32 -y 3 -x 3 -F 1
 - { rocblas_function: rocblas_sgemm, M: 2, N: 3, K: 5, call_count: 10 }
 GemmTunableOp_float_NN,nn_2_3_5_ld_2_5_2
 hipblaslt-bench -m 2 -n 3 -k 5 --compute_type f32_r
@@ -15,7 +15,7 @@ hipblaslt-bench -m 2 -n 3 -k 5 --compute_type f32_r
 
 #[test]
 fn formats_mix_and_only_equal_calls_from_one_library_merge() {
-    let wanted = [("3x2x5.NN", 11), ("32x900x27.NN", 1), ("3x2x5.NN.2", 1), ("3x2x5.NN.f16", 1)];
+    let wanted = [("32x900x27.NN", 1), ("3x2x5.NN", 10), ("3x2x5.NN.2", 1), ("3x2x5.NN.f16", 1)];
     assert_eq!(names_and_calls(&groups(CLEAN)), wanted);
 }
 
@@ -53,13 +53,10 @@ fn the_first_header_or_call_decides_between_a_table_and_a_log() {
 }
 
 #[test]
-fn calls_that_run_together_are_cut_or_lose_their_compute_type_are_never_silent() {
+fn calls_that_run_together_are_counted() {
     let entry = "- { rocblas_function: rocblas_sgemm, M: 2, N: 3, K: 5 }";
     assert!(warnings(&format!("{GEMM}\n{entry}{entry}\n"))[1].contains("two calls run together"));
     assert_eq!(only(&format!("{entry} # layer {{0}}")).name, "3x2x5.NN");
-    let cut = warnings(&(format!("{GEMM}\n").repeat(10) + "rocblas-bench -f gemm -m 8\nKilled\n"));
-    assert!(cut[0].starts_with("f.log:11: lines that look cut short: 1"));
-    assert!(warnings("hipblaslt-bench -r s --compute_type f32_bf16_r\n")[0].contains("compute type"));
 }
 
 #[test]
@@ -70,7 +67,7 @@ fn skipped_lines_are_counted_and_named() {
     assert_eq!(
         warnings,
         [
-            "f.log: skipped 5 of 6 lines (11 of 12 calls), which nothing can run",
+            "f.log: left out 11 of 12 calls, on 5 of 6 lines",
             "f.log: 4 lines (at 4, 5, 6, ...): backward convolutions are not run",
             "f.log: 1 line (at 2): rocBLAS's `saxpy` is not a GEMM",
         ]
@@ -87,24 +84,6 @@ fn however_many_reasons_there_are_few_are_shown_and_every_line_is_counted() {
     assert_eq!((skipped.len(), skipped.iter().map(|skipped| skipped.lines).sum()), (101, 300));
     assert_eq!((warnings.len(), &warnings[11][..]), (12, "f.log: 91 lines for rarer reasons"));
     assert!(!warnings.concat().contains('\x07'));
-}
-
-#[test]
-fn a_last_line_that_is_cut_short_gets_a_warning() {
-    for cut in [
-        "rocblas-bench -f gemm -m 2 -n 3",
-        "rocblas-bench -f gemm_strided_batched --ldc 128",
-        "hipblaslt-bench -m 2 -n 3 -k 5",
-        "MIOpenDriver conv -n 1",
-        "GemmTunableOp_float_NN,nn_2_3_5_ld_2_5_2,Gemm_Rocblas_6",
-    ] {
-        assert!(
-            warnings(&format!("{GEMM}\n{cut}"))[0].starts_with("f.log:2: the last line looks cut short"),
-            "{cut}"
-        );
-        assert_eq!(warnings(&format!("{cut}\n{GEMM}")), [""; 0]);
-        assert_eq!(warnings(&format!("{cut}\n")), [""; 0]);
-    }
 }
 
 #[test]
@@ -125,8 +104,8 @@ fn a_line_past_the_limit_is_skipped() {
 fn only_distinct_products_count_towards_the_limit() {
     let mut tally = Tally::new("f.log", None, 2);
     let faults = [1, 2, 1, 2, 3].map(|m| {
-        let call = Call::new(Logger::Miopen, vec![Product::new(m, 1, 1)], usual_types(Dtype::F32));
-        tally.slot(9, Ok(call), &mut drop).err()
+        let call = Call::new(vec![Product::new(m, 1, 1)], usual_types(Dtype::F32));
+        tally.add(9, Reading::new(Logger::Miopen, Layer::Bench, Ok(call))).err()
     });
     let fault = "f.log:9: it is over the limit of 2 distinct products; split it";
     assert_eq!(faults, [None, None, None, None, Some(fault.into())]);

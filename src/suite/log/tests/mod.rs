@@ -1,5 +1,7 @@
+mod counts;
 mod formats;
 mod lines;
+mod tables;
 
 use crate::problem::{Dtype, Gemm, Operands, Product};
 use crate::suite::tests::assert_reads_back;
@@ -23,6 +25,17 @@ fn warnings(text: &str) -> Vec<String> {
 
 fn refusal(text: &str) -> String {
     read_as(text, None).0.unwrap_err()
+}
+
+/// Each reason, with its calls.
+fn left_out(text: &str) -> Vec<(String, u64)> {
+    read_as(text, None)
+        .0
+        .unwrap()
+        .skipped
+        .into_iter()
+        .map(|skipped| (skipped.reason, skipped.calls))
+        .collect()
 }
 
 fn only(text: &str) -> Group {

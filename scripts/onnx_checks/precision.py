@@ -1,0 +1,79 @@
+"""Models of mixed precision, and inputs that are not finite."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from .running import Array, Wavefill
+
+F16, F32 = TensorProto.FLOAT16, TensorProto.FLOAT
+
+
+def model(
+    nodes: list[onnx.NodeProto],
+    types: tuple[int, int],
+    values: Array,
+    **constants: Array,
+) -> onnx.ModelProto:
+    """From `x` to `y`, which have those types."""
+    graph = helper.make_graph(
+        nodes,
+        "model",
+        [helper.make_tensor_value_info("x", types[0], values.shape)],
+        [helper.make_tensor_value_info("y", types[1], None)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+    )
+
+
+def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
+    """Each with its input, and its exact output."""
+    node = helper.make_node
+    halves = np.full((1, 64), 1000, np.float16)
+    widened = [
+        node("Cast", ["x"], ["wide"], to=F32),
+        node("MatMul", ["wide", "w"], ["y"]),
+    ]
+    yield (
+        "a sum past f16's range, after a cast to f32",
+        model(widened, (F16, F32), halves, w=np.full((64, 2), 2, np.float32)),
+        halves,
+        np.full((1, 2), 128000, np.float32),
+    )
+
+    singles = np.array([[2049, 1e5, 0.1, -3]], np.float32)
+    there_and_back = [
+        node("Cast", ["x"], ["half"], to=F16),
+        node("Cast", ["half"], ["y"], to=F32),
+    ]
+    with np.errstate(over="ignore"):
+        rounded = singles.astype(np.float16).astype(np.float32)
+    yield (
+        "a cast to f16 and back",
+        model(there_and_back, (F32, F32), singles),
+        singles,
+        rounded,
+    )
+
+    for dtype, declared in ((np.float32, F32), (np.float16, F16)):
+        image = np.ones((1, 8, 1, 1), dtype)
+        image[0, 2] = np.inf
+        grouped = [node("Conv", ["x", "w"], ["y"], group=4)]
+        yield (
+            f"one Inf in a grouped convolution of {image.dtype}",
+            model(grouped, (declared, declared), image, w=np.ones((8, 2, 1, 1), dtype)),
+            image,
+            np.array([2, 2, np.inf, np.inf, 2, 2, 2, 2], dtype).reshape(image.shape),
+        )
+
+
+def check(wavefill: Wavefill) -> Iterator[str]:
+    for name, graph, values, expected in cases():
+        found = wavefill.infer(wavefill.saved(graph), [values], 1)[0]
+        if found.dtype != expected.dtype or not np.array_equal(found, expected):
+            yield f"{name}: {found.ravel()}, and not {expected.ravel()}"
+    print(f"precision: {len(list(cases()))} cases")
