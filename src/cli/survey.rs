@@ -50,7 +50,7 @@ pub struct Target {
 }
 
 /// What the emulator computes on one thread in a second. It differs by some 3x with the architecture and the type.
-const EMULATED_FLOP_PER_SECOND: f64 = 5e8;
+const EMULATED_FLOP_PER_SECOND: f64 = 7e8;
 
 /// None where emulating so much takes only seconds.
 pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {

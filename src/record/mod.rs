@@ -10,7 +10,6 @@ mod table;
 mod tests;
 mod tuning;
 
-use std::f64::consts::SQRT_2;
 use std::fmt;
 use std::rc::Rc;
 
@@ -133,16 +132,6 @@ impl Timing {
     pub fn noise(&self, least_scatter: f64) -> f64 {
         let of_median = (self.high_us - self.low_us) / (self.high_us + self.low_us) / 1.96;
         of_median.hypot(self.scatter.max(least_scatter)).hypot(LEAST_NOISE)
-    }
-
-    /// How far off a repeated run's median is at most, about 95% of the time, as a share of this one.
-    pub fn repeat_margin(&self) -> f64 {
-        // A CPU's threads have slow spells of many seconds, which no sample of a short run shows. They cost short calls
-        // most. docs/measurements.md has the fit.
-
-        let unseen =
-            if self.method == Method::Wall { 0.10 + 0.35 / (1.0 + self.median_us / 200.0) } else { 0.0 };
-        (1.96 * SQRT_2 * self.noise(0.0)).hypot(unseen)
     }
 }
 

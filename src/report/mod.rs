@@ -7,6 +7,7 @@ mod document;
 mod draw;
 mod figures;
 mod install;
+mod margin;
 mod overrides;
 mod publish;
 mod sections;
@@ -19,12 +20,13 @@ use std::collections::BTreeSet;
 pub use answer::Answer;
 pub use compare::{Comparing, Pair, Verdict};
 use draw::Heading;
+use margin::{around, repeat_margin};
 pub use publish::{is_report, publish};
 use statrs::statistics::Statistics;
 pub use table::{aligned_table, csv_figure, csv_table, plain_table, suite_table};
 
 use crate::arch::Isa;
-use crate::contender::cpu::LIBRARIES;
+use crate::contender::cpu::{Drive, LIBRARIES};
 use crate::problem::Dtype;
 use crate::record::{Basis, Comparison, LaunchFacts, MODELLED_GPU, Row, Run, Status, SuiteScope};
 
@@ -154,7 +156,7 @@ impl<'a> SuiteResults<'a> {
         let value = self.time_us(peer)? / self.time_us(subject)?;
         Some(Ratio {
             value,
-            interval: timings.map(|(peer, own)| around(value, peer.repeat_margin().max(own.repeat_margin()))),
+            interval: repeat_margin(peer).zip(repeat_margin(subject)).map(|(x, y)| around(value, x.max(y))),
             is_surely_above_one: timings.map_or(value > 1.0, |(peer, own)| peer.low_us > own.high_us),
             peer: &peer.implementation,
         })
@@ -257,10 +259,6 @@ impl<'a> SuiteResults<'a> {
     }
 }
 
-fn around(value: f64, margin: f64) -> (f64, f64) {
-    (value / (1.0 + margin), value * (1.0 + margin))
-}
-
 fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
     group.iter().find(|row| row.implementation == implementation)
 }
@@ -285,10 +283,14 @@ fn is_model_of_a_timed(row: &Row) -> bool {
         && row.outcome.launch.as_ref().is_some_and(|launch| launch.basis == Basis::Modelled)
 }
 
+fn cpu_library_drive(implementation: &str) -> Option<Drive> {
+    LIBRARIES.iter().find_map(|library| {
+        library.drives.iter().copied().find(|&drive| library.name_of(drive) == implementation)
+    })
+}
+
 fn is_cpu_library(implementation: &str) -> bool {
-    let mut all =
-        LIBRARIES.iter().flat_map(|library| library.drives.iter().map(|&drive| library.name_of(drive)));
-    all.any(|name| name == implementation)
+    cpu_library_drive(implementation).is_some()
 }
 
 fn is_tile(implementation: &str) -> bool {

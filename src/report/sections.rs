@@ -2,7 +2,7 @@
 
 use super::document::{Block, Cell, Table};
 use super::table::result;
-use super::{Answer, SuiteResults, duration, figure, percent};
+use super::{Answer, SuiteResults, duration, figure, percent, repeat_margin};
 use crate::record::{Basis, Row, Run, Status};
 
 /// The first tables name this many groups. The last has them all.
@@ -132,7 +132,7 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             }
             .into(),
             maybe(timing.map(|own| own.median_us), figure),
-            maybe(timing.map(|own| own.repeat_margin()), percent),
+            maybe(repeat_margin(row), percent),
             maybe(modelled, figure),
             maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_timed_by_wall()), figure),
             maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
     OURS, SuiteResults, Summary, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
-    percent,
+    percent, repeat_margin,
 };
 use crate::record::{Basis, Row, Status, rounded};
 
@@ -152,10 +152,10 @@ fn faulty_or_fastest(group: &[Row], is_of_kind: fn(&str) -> bool) -> Option<Stri
 }
 
 pub fn result(row: &Row) -> String {
-    match row.outcome.timing {
-        Some(timing) => {
+    match row.outcome.timing.zip(repeat_margin(row)) {
+        Some((timing, margin)) => {
             let mark = if timing.is_noisy { "?" } else { "" };
-            format!("{} us ±{}{mark}", figure(timing.median_us), percent(timing.repeat_margin()))
+            format!("{} us ±{}{mark}", figure(timing.median_us), percent(margin))
         }
         None if let Some(launch) =
             row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>

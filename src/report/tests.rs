@@ -261,5 +261,7 @@ fn three_thousand_groups_take_a_page_for_each_figure_and_the_heaviest_are_on_it(
 fn the_printed_margin_is_that_of_a_repeated_run_and_not_of_the_median() {
     let printed = |implementation, us| super::table::result(&row("g", implementation, Some(us)));
     assert_eq!(printed("wavefill", 38.4), "38.4 us ±3.4%");
-    assert_eq!([38.4, 38400.0].map(|us| printed("cpu", us)), ["38.4 us ±39.5%", "38400 us ±10.7%"]);
+    assert_eq!([38.4, 38400.0].map(|us| printed("cpu", us)), ["38.4 us ±38.7%", "38400 us ±7.0%"]);
+    let threaded = Row { implementation: "mkl-loop".into(), ..row("g", "cpu", Some(38.4)) };
+    assert!(38.4 * (1.0 + repeat_margin(&threaded).unwrap()) > 72.7);
 }

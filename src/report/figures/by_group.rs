@@ -5,7 +5,7 @@ use crate::record::{Basis, Row};
 use crate::report::draw::{Heading, Key, Mark, Point, Rows, Series};
 use crate::report::{
     OURS, SuiteResults, around, captions, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile,
-    our_launch,
+    our_launch, repeat_margin,
 };
 
 pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
@@ -39,8 +39,8 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
             let row = fastest(
                 group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0),
             )?;
-            let (timing, value) = (row.outcome.timing?, row.gflops(row.outcome.timing?.median_us));
-            let interval = Some(around(value, timing.repeat_margin()));
+            let value = row.gflops(row.outcome.timing?.median_us);
+            let interval = Some(around(value, repeat_margin(row)?));
             Some(Point { value, interval, label: figure(value) })
         })
     });
