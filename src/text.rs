@@ -67,8 +67,12 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn is_comment(line: &str) -> bool {
+    let is_spreadsheet_error = |rest: &str| {
+        ["N/A", "DIV/0!", "VALUE!", "REF!", "NUM!", "NAME?"].iter().any(|name| rest.starts_with(name))
+    };
     // A table that was copied from Markdown keeps its fence.
-    line.trim_start().starts_with('#') || line.starts_with("```")
+    line.trim_start().strip_prefix('#').is_some_and(|rest| !is_spreadsheet_error(rest))
+        || line.starts_with("```")
 }
 
 /// Numbered from 1, and ended by LF, CRLF or CR.

@@ -39,7 +39,8 @@ pub fn word_for<T: PartialEq>(words: &Words<T>, value: T) -> &'static str {
 
 /// Of a library's kernel.
 pub fn solution_index(text: &str) -> Result<i32, String> {
-    text.parse().map_err(|_| "is not a whole number of 32 bits".into())
+    // pandas writes 77 as 77.0 in a column that has gaps.
+    text.strip_suffix(".0").unwrap_or(text).parse().map_err(|_| "is not a whole number of 32 bits".into())
 }
 
 pub fn named_type(text: &str) -> Result<Dtype, String> {

@@ -8,7 +8,7 @@ use memchr::memmem::Finder;
 use super::blas::{self, Batching, Dialect};
 use super::fields::Fields;
 use super::hipblaslt::{other_bias_type, with_epilogue};
-use super::{CUT, Call, Ending, Layer, Reading, usual_types, yaml};
+use super::{CUT, Call, Ending, Layer, Reading, usual_types};
 use crate::problem::{Dtype, Operands};
 use crate::suite::Logger;
 
@@ -55,8 +55,8 @@ fn call(row: &str, library: Logger) -> Result<Call, String> {
     }
     // With PYTORCH_TUNABLEOP_BLAS_LOG=1, a last cell has what the signature leaves out.
     if let Some((_, parameters)) = row.split_once("BLAS_PARAMS") {
-        let (start, end) =
-            parameters.find('{').zip(parameters.rfind('}')).filter(|(start, end)| start < end).ok_or(CUT)?;
+        let (_, listed) =
+            parameters.split_once('}').and_then(|(inside, _)| inside.split_once('{')).ok_or(CUT)?;
         let kept = [
             "alpha",
             "beta",
@@ -67,8 +67,9 @@ fn call(row: &str, library: Logger) -> Result<Call, String> {
             "activation_type",
             "bias_type",
         ];
-        let logged = yaml::fields(&parameters[start..=end])?.pairs;
-        fields.pairs.extend(logged.into_iter().filter(|(key, _)| kept.contains(&&**key)));
+        let logged =
+            self::cells(listed).filter_map(|cell| cell.split_once(':')).filter(|(key, _)| kept.contains(key));
+        logged.for_each(|(key, value)| fields.push(key, value.trim()));
     }
     let product = with_epilogue(blas::product(&fields, &DIALECT, types.a)?, &fields)?;
     let (winner, time) = (cells.next(), cells.next());

@@ -98,7 +98,7 @@ pub fn entry(text: &str) -> Reading {
 }
 
 /// Every value stays text, so a bare N is not false.
-pub fn fields(entry: &str) -> Result<Fields<'_>, String> {
+fn fields(entry: &str) -> Result<Fields<'_>, String> {
     let (mut pairs, mut key, mut depth) = (Vec::with_capacity(32), None, 0);
     for event in Parser::new_from_str(entry) {
         let (event, _) = event.map_err(|error| match error.info() {

@@ -86,6 +86,7 @@ fn equal_shapes_in_a_group_are_counted_together() {
 fn a_fault_names_the_file_line_column_and_cause() {
     for (text, message) in [
         ("m,n,k\r\n\r\n1,x,3\r\n", "f.csv:3:2: column `n`: `x` is not a whole number"),
+        ("m,n,k\n#N/A,2,3\n4,5,6\n", "f.csv:2:1: column `m`: `#N/A` is not a whole number"),
         ("m,n,k\n1,2,-3\n", "f.csv:2:3: column `k`: `-3` is not a whole number"),
         ("m;n;k\n1.000;2;3\n", "f.csv:2:1: column `m`: `1.000` is not a whole number"),
         ("name,m,n,k\n\"a\nb\",1,2,3\n", "f.csv:2:2: column `m`: the size is missing (a quote is left open"),

@@ -160,7 +160,9 @@ fn what_a_call_is_run_without_is_in_its_row_and_keeps_it_apart() {
 fn epilogues_and_math_types_are_kept() {
     let tuned = "GemmAndBiasTunableOp_BFloat16_TN,tn_2_3_5_ld_5_5_2,Gemm_Hipblaslt_9,0.1,BLAS_PARAMS: - { function: matmul, activation: GELU }";
     let linear = Product::new(3, 2, 5).trans_b(true).bias(Bias::PerColumn);
-    assert_gives(tuned, linear.activation(Activation::Gelu), [Bf16; 3]);
+    for saved in [tuned.into(), tuned.replace(',', ";")] {
+        assert_gives(&saved, linear.activation(Activation::Gelu), [Bf16; 3]);
+    }
     let fused = "MIOpenDriver CBAInferfp16 --batchsize 2 --in_channels 3 --out_channels 8 --in_h 6 --in_w 7 --fil_h 3 --fil_w 3 --activMode 3 -F 4 -t 1";
     assert_gives(fused, Product::new(8, 40, 27).bias(Bias::PerRow).activation(Activation::Relu), [F16; 3]);
     assert_eq!(only(&format!("{MIOPEN} -t 1 -M 0")).dtype(), Tf32);
