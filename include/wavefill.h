@@ -47,9 +47,9 @@ wavefill_status wavefill_stream_synchronize(const wavefill_stream* stream);
 void wavefill_stream_destroy(wavefill_stream* stream);
 
 /* For programs that have no runtime of their own: memory from hipMalloc or cudaMalloc serves as well.
- * An OpenCL device takes no other. A copy or an operand that would pass the end of one of these allocations is
- * WAVEFILL_INVALID. `wavefill_free` waits for the device, and the copies for their stream. A binding keeps the
- * allocations that it uses until it is destroyed. */
+ * An OpenCL device takes no other. A copy or an operand that would pass the end of one of these allocations
+ * is WAVEFILL_INVALID. `wavefill_free` waits for the device, and the copies for their stream. A binding keeps
+ * the allocations that it uses until it is destroyed. */
 wavefill_status wavefill_malloc(const wavefill_device* device, size_t bytes, void** memory);
 wavefill_status wavefill_free(const wavefill_device* device, void* memory);
 wavefill_status wavefill_upload(const wavefill_stream* stream, void* to, const void* from, size_t bytes);

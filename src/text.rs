@@ -87,6 +87,11 @@ impl<'t> Lines<'t> {
         Self { rest: text, number: 0 }
     }
 
+    /// Of the last that was taken.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
     pub fn has_final_newline(&self) -> bool {
         self.rest.ends_with(['\n', '\r'])
     }

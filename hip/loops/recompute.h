@@ -10,9 +10,9 @@
 template <class In>
 class PlainSum {
   static constexpr bool SPLITS_OPERANDS = In::IS_F32 && !WAVEFILL_IS_AMD;
-  // The bits of 2^-103, under which a low half can be subnormal, and of 2^-70. A sum above that shows the
-  // loss only if the other operand is over 2^42.
-  static constexpr unsigned TINY_OPERAND = 24u << 23, TINY_SUM = 57u << 23;
+  // The bits of 2^-103, under which a low half can be subnormal, and of 2^-50. A sum above that shows the
+  // loss only if the other operand is over 2^62.
+  static constexpr unsigned TINY_OPERAND = 24u << 23, TINY_SUM = 77u << 23;
 
   float sum = 0;
   float magnitude = 0;  // bounds every operand, and every partial sum in any order

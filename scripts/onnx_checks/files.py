@@ -115,16 +115,13 @@ def check(wavefill: Wavefill) -> Iterator[str]:
     onnx.save(with_derived_weights(), folder / "derived.onnx")
     yield from taken("derived.onnx --input x.npy --output y.npy")
     build = Builder(0, opset=17)
-    large = build.node("Mul", "x", build.constant(np.array(300, np.float32)))
-    twice = build.node("Mul", large, build.constant(np.array(300, np.float32)))
     scaled = build.node(
         "Conv", "x", build.constant(np.full((4, 3, 1, 1), 7e4, np.float32))
     )
-    for output in (twice, scaled):
-        onnx.save(build.model(IMAGE, [output]), folder / "large.onnx")
-        yield from refused(
-            "large.onnx --input x.npy --output y.npy --dtype f16", "f16 cannot hold"
-        )
+    onnx.save(build.model(IMAGE, [scaled]), folder / "large.onnx")
+    yield from refused(
+        "large.onnx --input x.npy --output y.npy --dtype f16", "f16 cannot hold"
+    )
 
     np.save(folder / "nhwc.npy", values.transpose(0, 2, 3, 1))
     np.save(folder / "complex.npy", values.astype(np.complex64))

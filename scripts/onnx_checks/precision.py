@@ -30,6 +30,29 @@ def model(
     )
 
 
+def folded_cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
+    """f16 holds every tensor of these, but not their constants multiplied together."""
+    node = helper.make_node
+
+    def half(power: int, *sizes: int) -> Array:
+        return np.full(sizes, 2.0**power, np.float16)
+
+    def twice(operator: str) -> list[onnx.NodeProto]:
+        return [node(operator, ["x", "c"], ["t"]), node(operator, ["t", "c"], ["y"])]
+
+    scaled = [node("MatMul", ["x", "w"], ["t"]), node("Div", ["t", "c"], ["y"])]
+    by_alpha = [node("Gemm", ["x", "w"], ["y"], alpha=2.0**-26)]
+    for name, nodes, given, expected, constants in (
+        ("two divisions", twice("Div"), 15, -11, {"c": half(13)}),
+        ("two multiplications", twice("Mul"), -10, 8, {"c": half(9)}),
+        ("a divided product", scaled, 10, -13, {"w": half(-10, 4, 4), "c": half(15)}),
+        ("a tiny alpha", by_alpha, 12, -12, {"w": half(0, 4, 4)}),
+    ):
+        values = half(given, 1, 4)
+        graph = model(nodes, (F16, F16), values, **constants)
+        yield f"{name} in f16", graph, values, half(expected, 1, 4)
+
+
 def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
     """Each with its input, and its exact output."""
     node = helper.make_node
@@ -58,6 +81,17 @@ def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
         singles,
         rounded,
     )
+
+    pixels = np.arange(250, 256, dtype=np.uint8).reshape(2, 3)
+    turned = [node("Transpose", ["x"], ["t"]), node("Cast", ["t"], ["y"], to=F32)]
+    yield (
+        "an input that is declared as uint8",
+        model(turned, (TensorProto.UINT8, F32), pixels),
+        pixels,
+        pixels.T.astype(np.float32),
+    )
+
+    yield from folded_cases()
 
     for dtype, declared in ((np.float32, F32), (np.float16, F16)):
         image = np.ones((1, 8, 1, 1), dtype)

@@ -43,6 +43,9 @@ pub unsafe fn listed<'a, T>(name: &str, start: *const T, len: usize) -> Result<&
     match len {
         0 => Ok(&[]),
         _ if start.is_null() => Err(null(name)),
+        _ if super::memory::is_opencls(start.cast()) => {
+            Err(Error::Invalid(format!("`{name}` is an OpenCL device's memory, and must be the host's")))
+        }
         _ if len > isize::MAX as usize / size_of::<T>() => {
             Err(Error::Invalid(format!("`{name}` cannot have {len} entries")))
         }

@@ -33,6 +33,15 @@ pub fn free(device: &Shared, start: *const c_void) -> Result<()> {
     }
 }
 
+/// The host would fault on such an address.
+pub fn is_opencls(start: *const c_void) -> bool {
+    // No address of the host's has a top byte, unless it is tagged.
+    start.addr() >> 56 != 0
+        && locked(&ALLOCATIONS)
+            .iter()
+            .any(|(&(_, first), buffer)| (first..first + buffer.len()).contains(&start.addr()))
+}
+
 /// From `start` to the end of its allocation. C gives no lengths, so other memory is taken to reach as far as is needed.
 ///
 /// # Safety

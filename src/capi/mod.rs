@@ -173,11 +173,8 @@ unsafe extern "C" fn wavefill_download(
     // SAFETY: the header's terms.
     status_of(|| unsafe {
         let queue = Handle::get(stream)?;
-        let to = match (bytes, to.is_null()) {
-            (0, _) => &mut [],
-            (_, true) => return Err(null("to")),
-            _ => slice::from_raw_parts_mut(to.cast(), bytes),
-        };
+        listed("to", to.cast::<u8>(), bytes)?;
+        let to = if bytes == 0 { &mut [] } else { slice::from_raw_parts_mut(to.cast(), bytes) };
         queue.read(&memory::exactly(&queue.device, "from", from.cast::<u8>(), bytes)?, to)
     })
 }

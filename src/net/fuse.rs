@@ -1,10 +1,19 @@
 //! Moves what follows a convolution into its weights and its epilogue, and what precedes it into its window.
 
+use std::ops::RangeInclusive;
+
+use half::f16;
+
 use super::graph::{Graph, Id};
-use crate::problem::{Arithmetic, Clamp, Filters, Layer, Op, Pooling, View, Window};
+use crate::problem::{Arithmetic, Clamp, Dtype, Filters, Layer, Op, Pooling, View, Window};
+
+/// The magnitudes that f16 holds with all its bits.
+const NORMAL_F16: RangeInclusive<f64> = 1.0 / 16384.0..=65504.0;
 
 struct Fuser {
     graph: Graph,
+    /// Whether the network's constants are held in f16.
+    is_f16: bool,
     /// For each value: the layer that writes it, how often it is read, and the longest chain of layers before it.
     writers: Vec<Option<Layer<Id>>>,
     readers: Vec<usize>,
@@ -22,8 +31,9 @@ impl Graph {
     pub(super) fn fused(mut self) -> Self {
         self.drop_dead_layers();
         let (readers, count) = (self.readers(), self.value_count());
-        let layers = std::mem::take(&mut self.layers);
-        let mut fuser = Fuser { graph: self, writers: vec![None; count], readers, depths: vec![0; count] };
+        let (is_f16, layers) = (self.dtype() == Dtype::F16, std::mem::take(&mut self.layers));
+        let mut fuser =
+            Fuser { graph: self, is_f16, writers: vec![None; count], readers, depths: vec![0; count] };
         for layer in layers {
             let layer = fuser.joined(&layer).or_else(|| fuser.widened(&layer)).unwrap_or(layer);
             let output = layer.output;
@@ -32,8 +42,12 @@ impl Graph {
             fuser.writers[output] = Some(layer);
         }
         // Values are numbered in the order of their layers, and a fused layer takes the place of its last part.
-        let mut graph = fuser.graph;
-        graph.layers = fuser.writers.into_iter().flatten().collect();
+        let mut layers = Vec::new();
+        for mut layer in std::mem::take(&mut fuser.writers).into_iter().flatten() {
+            layers.extend(fuser.first_half_of_scaling(&mut layer));
+            layers.push(layer);
+        }
+        let mut graph = Graph { layers, ..fuser.graph };
         graph.drop_dead_layers();
         graph
     }
@@ -110,12 +124,32 @@ impl Fuser {
         let mut earlier = self.sole(next.input).filter(|own| own.clamp == Clamp::NONE)?.clone();
         if let (Op::Convolution(_, filters), [_]) = (&mut earlier.op, &earlier.inputs[..]) {
             next.follow(&mut filters.scales, &mut filters.shifts);
-            return Some(earlier);
+            let rounds_to_f16 = self.graph.values[next.input].dtype == Dtype::F16;
+            return (!rounds_to_f16 || weights_fit_f16(filters, &next.scales)).then_some(earlier);
         }
         let (mut both, rank) = (self.affine(&earlier)?, self.graph.sizes(layer.output).len());
         next.follow(&mut both.scales, &mut both.shifts);
+        let shifts_fit = both.shifts.iter().all(|shift| shift.abs() <= *NORMAL_F16.end());
+        (!self.is_f16 || (shifts_fit && both.scales.iter().all(is_normal_f16))).then_some(())?;
         let [scales, shifts] = [both.scales, both.shifts].map(|values| self.graph.by_channel(values, rank));
         Some(Layer { op: Op::Map(Arithmetic::Multiply), inputs: vec![both.input, scales, shifts], ..earlier })
+    }
+
+    /// A scale that f16 cannot hold, as from batch normalisation, is applied as its root twice.
+    fn first_half_of_scaling(&mut self, layer: &mut Layer<Id>) -> Option<Layer<Id>> {
+        (self.is_f16 && matches!(layer.op, Op::Map(Arithmetic::Multiply))).then_some(())?;
+        let is_held = |&scale: &f64| is_normal_f16(&scale) || f16::from_f64(scale).to_f64() == scale;
+        let Affine { input, scales, shifts } =
+            self.affine(layer).filter(|affine| !affine.scales.iter().all(is_held))?;
+        let root = |scale: &f64| if is_held(scale) { 1.0 } else { scale.abs().sqrt().log2().round().exp2() };
+        let roots = Vec::from_iter(scales.iter().map(root));
+        let rest = scales.iter().zip(&roots).map(|(scale, root)| scale / root).collect();
+        let rank = self.graph.sizes(input).len();
+        let [roots, rest, shifts] = [roots, rest, shifts].map(|values| self.graph.by_channel(values, rank));
+        self.graph.values.push(self.graph.values[layer.output].clone());
+        let between = self.graph.value_count() - 1;
+        layer.inputs = vec![between, rest, shifts];
+        Some(Layer::new(layer.name.clone(), Op::Map(Arithmetic::Multiply), vec![input, roots], between))
     }
 
     /// The later of two convolutions takes the sum, so that the earlier need not wait.
@@ -157,6 +191,27 @@ impl Fuser {
         };
         Some(Layer { op, inputs: vec![earlier.inputs[0]], ..layer.clone() })
     }
+}
+
+fn is_normal_f16(value: &f64) -> bool {
+    *value == 0.0 || NORMAL_F16.contains(&value.abs())
+}
+
+/// Whether the `scales` that were just folded in have neither taken a filter past f16's range, nor most of its
+/// weights among the subnormal numbers.
+fn weights_fit_f16(filters: &Filters, scales: &[f64]) -> bool {
+    let mut weights = Vec::new();
+    scales.iter().enumerate().filter(|(_, scale)| ![0.0, 1.0].contains(&scale.abs())).all(
+        |(filter, scale)| {
+            filters.read(filter, &mut weights);
+            let largest = f64::from(weights.iter().fold(0f32, |largest, weight| largest.max(weight.abs())));
+            if scale.abs() > 1.0 {
+                largest <= *NORMAL_F16.end()
+            } else {
+                largest == 0.0 || largest / 4.0 >= *NORMAL_F16.start()
+            }
+        },
+    )
 }
 
 impl Affine {

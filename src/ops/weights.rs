@@ -62,12 +62,12 @@ fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     pool.map_err(|error| Error::Unsupported(error.to_string()))?.install(work)
 }
 
-/// Folding can take weights and constants past the range of f16, where they would silently be infinite.
+/// A model's weights and constants may be past the range of f16, where they would silently be infinite.
 pub fn require_range(values: impl IntoIterator<Item = f64>, dtype: Dtype) -> Result<()> {
     let overflows = |value: &f64| value.is_finite() && value.abs() > f16::MAX.to_f64();
     match (dtype == Dtype::F16).then(|| values.into_iter().find(overflows)).flatten() {
         Some(value) => Err(Error::Unsupported(format!(
-            "with its arithmetic folded in, a weight or constant is {value:.1e}, which f16 cannot hold; use bf16 or f32"
+            "a weight or constant is {value:.1e}, which f16 cannot hold; use bf16 or f32"
         ))),
         None => Ok(()),
     }

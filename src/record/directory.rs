@@ -74,8 +74,14 @@ impl RunDirectory {
         let is_ours = |name: &String| {
             is_report(name) || [RESULTS, PROVENANCE, BLOCKS, LAUNCHES, SUITES].contains(&&**name)
         };
-        if let Some(name) = names.filter(is_ours).min_by_key(|name| name != RESULTS) {
-            return Err(refuse(&name));
+        if let Some(name) = names.filter(is_ours).min_by_key(|name| (is_report(name), name != RESULTS)) {
+            return Err(match is_report(&name) {
+                true => format!(
+                    "{} has {name}, which the run's report would replace; choose another directory with --out",
+                    path.display()
+                ),
+                false => refuse(&name),
+            });
         }
         // Exclusive creation also settles a race between two runs.
         let claim = File::create_new(path.join(PROVENANCE)).map_err(|error| match error.kind() {

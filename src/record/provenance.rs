@@ -135,7 +135,10 @@ impl Comparison {
         let packages = self.missing.values().map(String::as_str);
         let advice = match packages.clone().any(str::is_empty) {
             true => "`wavefill devices --peers` says how to add them".into(),
-            false => format!("In an active environment, `{}` adds them", super::conda_install(packages)),
+            false => format!(
+                "In an active environment, `{}` adds them; `wavefill devices --peers` says why one did not load",
+                super::conda_install(packages)
+            ),
         };
         (!names.is_empty()).then(|| format!("Stronger baselines were missing: {names}. {advice}."))
     }

@@ -241,7 +241,7 @@ fn results_under(path: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = match fs::read_dir(path) {
         Ok(_) if path.join(RESULTS).exists() => return Ok(vec![path.join(RESULTS)]),
         Ok(entries) => entries.flatten(),
-        Err(_) if path.is_file() => return Ok(vec![path.into()]),
+        Err(_) if path.is_file() || path == Path::new("-") => return Ok(vec![path.into()]),
         Err(error) => return Err(format!("{}: {error}", path.display())),
     };
     let has_begun = |run: &PathBuf| !fs::metadata(run.join(PROVENANCE)).is_ok_and(|own| own.len() == 0);

@@ -1,10 +1,11 @@
 //! Where a suite's time goes, and what would save some of it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{SuiteResults, duration, percent};
+use super::{SuiteResults, duration, percent, ratio_text};
 use crate::record::{Basis, Row, is_ablation};
 use crate::suite::{Logger, is_as_logged};
 
@@ -98,9 +99,13 @@ impl Item<'_> {
         match (self.changes.first(), self.rival.and_then(|rival| rival.outcome.timing)) {
             (Some(best), _) => best.wording(),
             (None, None) => String::new(),
-            _ if self.is_unsure => "Inconclusive".into(),
+            _ if self.is_unsure => format!("Inconclusive: {} was faster", self.rival_name()),
             _ => self.staying(),
         }
+    }
+
+    fn rival_name(&self) -> &str {
+        self.rival.map_or("", |rival| &rival.implementation)
     }
 
     /// Only a log says what a program calls now.
@@ -198,7 +203,7 @@ impl<'a> SuiteResults<'a> {
             };
 
             (1.0 - 1.0 / ratio.value >= LEAST_GAIN && !is_same_kernel)
-                .then_some((change, ratio.is_surely_above_one))
+                .then_some((change, ratio.interval.is_none_or(|(low, _)| low > 1.0)))
         };
         let mut all = Vec::from_iter(self.rivals(group, standard).filter_map(change));
         all.sort_by(|x, y| y.0.saved_us.total_cmp(&x.0.saved_us));
@@ -227,26 +232,27 @@ impl<'a> SuiteResults<'a> {
     /// The speed-up, and who is the fastest in how many groups. None without a speed-up.
     pub fn headline(&self) -> Option<String> {
         let (summary, peers, subject) = (self.summary()?, self.timed_baselines(), self.subject());
-        let mut wins = Vec::<(&str, usize)>::new();
-        for &group in &self.groups {
-            let Some(row) =
-                self.fastest_of(self.timed(group, subject).into_iter().chain(self.fastest_baseline(group)))
-            else {
-                continue;
-            };
-            match wins.iter_mut().find(|(name, _)| *name == row.implementation) {
-                Some((_, count)) => *count += 1,
-                None => wins.push((&row.implementation, 1)),
-            }
-        }
-        wins.sort_by_key(|&(_, count)| Reverse(count));
-        let wins = Vec::from_iter(wins.iter().map(|(name, count)| format!("{name} in {count}"))).join(", ");
+        let fastest = |&group: &&'a [Row]| {
+            self.fastest_of(self.timed(group, subject).into_iter().chain(self.fastest_baseline(group)))
+        };
+        let wins = tallied(self.groups.iter().filter_map(fastest).map(|row| &*row.implementation));
         let baseline = if let [only] = peers[..] { only } else { "each group's fastest baseline" };
         Some(format!(
-            "{subject} is {:.2}x as fast as {baseline}, as the geometric mean of {} groups ({}). The fastest is {wins}.",
-            summary.mean, summary.groups, self.basis
+            "{subject} is {}x as fast as {baseline}, as the geometric mean of {} groups ({}). The fastest is {wins}.",
+            ratio_text(summary.mean),
+            summary.groups,
+            self.basis
         ))
     }
+}
+
+/// Such as `magma in 3, wavefill in 1`.
+fn tallied<'n>(names: impl Iterator<Item = &'n str>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{name} in {count}"))).join(", ")
 }
 
 /// Which of AMD's libraries a row ran on.
@@ -353,23 +359,22 @@ impl Answer<'_> {
         );
 
         let unchanged = || self.items.iter().filter(|item| item.changes.is_empty());
-        let (unsure, alone) = (
-            unchanged().filter(|item| item.is_unsure).count(),
-            unchanged().filter(|item| item.wording().is_empty()).count(),
-        );
+        let alone = unchanged().filter(|item| item.wording().is_empty()).count();
         let kept = Vec::from_iter(unchanged().filter(|item| !item.is_unsure && !item.wording().is_empty()));
         if let Some(first) = kept.first() {
-            let is_one = kept.iter().all(|item| item.staying() == first.staying());
-            let what = if is_one { first.staying() } else { "Use the fastest that ran".into() };
+            let what = match kept.iter().all(|item| item.staying() == first.staying()) {
+                true => format!("{} in {}", first.staying(), kept.len()),
+                false => format!("Use {}", tallied(kept.iter().map(|item| &*item.standard.implementation))),
+            };
             let least = 100.0 * LEAST_GAIN;
             sentences.push(format!(
-                "{what} in {} of {all} groups: nothing else on the same device is {least:.0}% faster.",
-                kept.len()
+                "{what} of {all} groups: nothing else on the same device is {least:.0}% faster."
             ));
         }
-        sentences.extend((unsure > 0).then(|| {
-        format!("Inconclusive in {unsure} of {all} groups: something else was faster, but by less than a repeated run could differ.")
-    }));
+        let unsure = tallied(unchanged().filter(|item| item.is_unsure).map(Item::rival_name));
+        sentences.extend((!unsure.is_empty()).then(|| {
+    format!("Inconclusive: the fastest is {unsure} of {all} groups, but by less than a repeated run could differ.")
+}));
         sentences.extend((alone > 0).then(|| {
             format!("In {alone} of {all} groups nothing else was measured, so no change can be ranked.")
         }));

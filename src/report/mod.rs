@@ -57,8 +57,7 @@ struct Ratio<'a> {
     value: f64,
     /// Where a repeated run's would be. The two are sampled in turn, so what slows both cancels.
     interval: Option<(f64, f64)>,
-    /// Whether it is above 1 even at the far ends of the two medians' confidence intervals.
-    is_surely_above_one: bool,
+
     peer: &'a str,
 }
 
@@ -152,12 +151,11 @@ impl<'a> SuiteResults<'a> {
     }
 
     fn ratio<'r>(&self, peer: &'r Row, subject: &Row) -> Option<Ratio<'r>> {
-        let timings = peer.outcome.timing.zip(subject.outcome.timing);
         let value = self.time_us(peer)? / self.time_us(subject)?;
         Some(Ratio {
             value,
             interval: repeat_margin(peer).zip(repeat_margin(subject)).map(|(x, y)| around(value, x.max(y))),
-            is_surely_above_one: timings.map_or(value > 1.0, |(peer, own)| peer.low_us > own.high_us),
+
             peer: &peer.implementation,
         })
     }
@@ -308,6 +306,11 @@ pub fn duration(us: f64) -> String {
     let (unit, scale) =
         [("s", 1e6), ("ms", 1e3)].into_iter().find(|&(_, scale)| us >= scale).unwrap_or(("us", 1.0));
     format!("{} {unit}", figure(us / scale))
+}
+
+/// With two decimals, unless those would say nothing.
+pub fn ratio_text(ratio: f64) -> String {
+    if ratio < 0.1 { figure(ratio) } else { format!("{ratio:.2}") }
 }
 
 pub fn percent(share: f64) -> String {

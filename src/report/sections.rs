@@ -21,7 +21,10 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     let Some(answer) = answer else {
         return vec![Block::Verdict("Nothing has a time, so no change can be ranked.".into())];
     };
-    let heading = suite.heading("", &answer.items[0].standard.implementation, "");
+    // The verdict is about the subject, wherever there is a speed-up.
+    let about =
+        if suite.summary().is_some() { suite.subject() } else { &answer.items[0].standard.implementation };
+    let heading = suite.heading("", about, "");
     let mut source = heading.subtitle.trim_end().to_owned();
     source.extend(suite.comparison.caveat().map(|caveat| format!(" {caveat}")));
     if suite.was_only_modelled() {
@@ -83,7 +86,7 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
 /// What the answer leaves out.
 pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
     let skipped = suite.scope.iter().flat_map(|scope| &scope.skipped);
-    let skipped: Vec<_> = skipped
+    let mut skipped: Vec<_> = skipped
         .map(|own| {
             vec![
                 own.reason.clone().into(),
@@ -92,6 +95,13 @@ pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
             ]
         })
         .collect();
+    let untimed = suite.groups.iter().filter(|group| {
+        group.iter().all(|row| row.outcome.status != Status::Verified && suite.time_us(row).is_none())
+    });
+    let calls = untimed.map(|group| group[0].group.calls).fold(0, u64::saturating_add);
+    skipped.extend(
+        (calls > 0).then(|| vec!["no implementation could run it".into(), Cell::default(), count(calls)]),
+    );
     let faults = suite.rows().filter(|row| row.outcome.status.is_fault());
     let fault = |row: &Row| {
         [&row.group.name, &row.implementation, &result(row), &row.outcome.note].map(Cell::from).into()

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
     OURS, SuiteResults, Summary, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
-    percent, repeat_margin,
+    percent, ratio_text, repeat_margin,
 };
 use crate::record::{Basis, Row, Status, rounded};
 
@@ -96,7 +96,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     }
     columns.extend([
         Column::new(if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" }, |group| {
-            suite.speed_up(group, &peers).map(|speed_up| format!("{:.2}x", speed_up.value))
+            suite.speed_up(group, &peers).map(|speed_up| ratio_text(speed_up.value) + "x")
         }),
         Column::new("of peak", |group| {
             Some(format!("{:.0}%", 100.0 * find(group, suite.subject())?.peak_share()?))
@@ -127,16 +127,18 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     let table = aligned_table(&header, listed.iter().copied().map(row).collect(), |index| index > 0);
     let mut text = format!("{}\n{table}\n{remark}", suite.name).trim_end().to_owned() + "\n";
     if let Some(Summary { mean, least, groups }) = suite.summary() {
+        let [mean, least] = [mean, least].map(ratio_text);
         let kind = if suite.basis == Basis::Modelled { "Modelled speed-up" } else { "Speed-up" };
         let (subject, all, peers) = (suite.subject(), suite.groups.len(), peers.join(", "));
         text += &format!(
-            "{kind} of {subject} over the best of {peers}: {mean:.2}x as the geometric mean of {groups} of {all} groups; the least is {least:.2}x.\n"
+            "{kind} of {subject} over the best of {peers}: {mean}x as the geometric mean of {groups} of {all} groups; the least is {least}x.\n"
         );
         text.extend(suite.comparison.caveat().map(|caveat| caveat + "\n"));
     }
     if let Some(Summary { mean, least, .. }) = suite.summary_with_planning() {
+        let [mean, least] = [mean, least].map(ratio_text);
         text += &format!(
-            "If every call also plans and binds, and no peer's host time counts: {mean:.2}x; the least is {least:.2}x.\n"
+            "If every call also plans and binds, and no peer's host time counts: {mean}x; the least is {least}x.\n"
         );
     }
     text

@@ -215,8 +215,8 @@ fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up
 #[test]
 fn a_gain_that_is_small_or_unsure_or_off_the_gpu_is_no_reason_to_change() {
     let mut rows = called("g", 5, "as-logged wavefill magma cpu tile-a", &[100.0, 97.5, 80.0, 1.0, 1.0]);
-    rows[2].outcome.timing.as_mut().unwrap().high_us = 99.5;
-    assert_has(&answered(&rows), "Inconclusive in 1 of 1 groups");
+    rows[2].outcome.timing.as_mut().unwrap().scatter = 0.1;
+    assert_has(&answered(&rows), "Inconclusive: the fastest is magma in 1 of 1 groups");
     rows.remove(2);
     assert_has(&answered(&rows), "Change nothing in 1 of 1 groups");
 }

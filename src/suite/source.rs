@@ -91,6 +91,9 @@ pub fn parse(
     }
     match misses.nearest {
         _ if has_a_call => log::parse(file, all, dtype, warn),
+        _ if text.is_empty() && file == "-" => {
+            Err("standard input is empty; pipe the suite in, also for --resume".into())
+        }
         _ if text.trim().is_empty() => Err(format!("{file}:1:1: the file is empty")),
         _ if text.contains('\0') => Err(format!(
             "{file}:1:1: it is an archive, a workbook, UTF-16 with no byte-order mark, or otherwise not text. {FORMATS}"

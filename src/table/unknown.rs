@@ -5,7 +5,7 @@ use crate::problem::Dtype;
 use crate::text::{Lines, is_comment};
 
 /// Parts of names that describe a product or a layer.
-const OF_PROBLEMS: &str = "batch trans type precision layout major stride scale bias activ epilog alpha count repeat \
+const OF_PROBLEMS: &str = "batch trans type prec layout major stride scale bias activ epilog alpha count repeat \
     heads expert quant swizzle shuffle sparsity direction proj";
 /// Whole words of the names of labels and measurements.
 const OF_REMARKS: &str = "id index idx no nr number row line rank layer block stage step model network net source \
@@ -13,8 +13,8 @@ const OF_REMARKS: &str = "id index idx no nr number row line rank layer block st
     flop flops mflop mflops gflop gflops tflop tflops mac macs params bytes kb mb gb bw bandwidth speedup percent \
     share total error iters iterations";
 /// Values that describe a product, beside whole numbers and types.
-const PROBLEM_VALUES: &str =
-    "n t c nn nt tn tt row col column row_major col_major column_major true false yes no relu gelu silu";
+const PROBLEM_VALUES: &str = "n t c nn nt tn tt row col column row_major col_major column_major true false yes no relu gelu silu \
+    rowmajor colmajor columnmajor bias s d h sgemm dgemm hgemm";
 /// A column is judged by its values in this many lines.
 const SAMPLED_LINES: usize = 20;
 
@@ -31,9 +31,11 @@ fn words(name: &str) -> Vec<String> {
 }
 
 fn describes_a_problem(value: &str) -> bool {
-    whole_number(value, u64::MAX).is_ok()
-        || value.parse::<Dtype>().is_ok()
-        || PROBLEM_VALUES.split(' ').any(|word| word.eq_ignore_ascii_case(value))
+    let is_known = |part: &str| {
+        part.parse::<Dtype>().is_ok()
+            || PROBLEM_VALUES.split_whitespace().any(|word| word.eq_ignore_ascii_case(part))
+    };
+    whole_number(value, u64::MAX).is_ok() || is_known(value) || value.split(['_', '+', ' ']).all(is_known)
 }
 
 impl Header<'_> {

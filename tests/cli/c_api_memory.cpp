@@ -27,6 +27,11 @@ int main(int, char** arguments) {
           "`to` needs 512 bytes, and its allocation has 252");
   REFUSED(wavefill_download(stream, on_host, a + 1, 256), "`from` needs 256 bytes");
 
+  if (is_opencl) {
+    REFUSED(wavefill_upload(stream, a, b, 4), "must be the host's");
+    REFUSED(wavefill_download(stream, a, b, 4), "must be the host's");
+  }
+
   const wavefill_product product = wavefill_product_of(8, 8, 8);
   wavefill_plan* plan;
   wavefill_binding* binding;

@@ -84,10 +84,13 @@ pub fn product(node: &mut Node) -> Result<Id> {
     input = node.graph.transpose(input, order)?;
     let (mut sizes, count) = (node.graph.sizes(input).to_vec(), weights.sizes()[0]);
     let depth = needed(sizes.pop(), "rows")?;
-    let mut filters = Filters::new(weights, 1)?;
-    filters.scales.fill(node.float("alpha")?.unwrap_or(1.0).into());
+    let filters = Filters::new(weights, 1)?;
     let rows = node.graph.reshape(input, vec![sizes.iter().product(), depth])?;
-    let sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
+    let mut sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
+    if let Some(alpha) = node.float("alpha")?.filter(|&alpha| alpha != 1.0) {
+        let alpha = node.graph.add_constant(Tensor::scalar(alpha.into()));
+        sums = node.graph.map(Arithmetic::Multiply, sums, alpha)?;
+    }
     sizes.extend((!is_vector).then_some(count));
     let (sums, beta) = (node.graph.reshape(sums, sizes.clone())?, node.float("beta")?.unwrap_or(1.0));
     let Some(mut added) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(sums) };

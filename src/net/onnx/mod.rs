@@ -28,6 +28,9 @@ use crate::problem::Dtype;
 /// A later one may change what an operator means.
 const OPSETS: RangeInclusive<i64> = 9..=29;
 
+/// uint8, int8, uint16 and int16.
+const NARROW_INTEGERS: RangeInclusive<i32> = 2..=5;
+
 /// What a model's outputs need.
 #[derive(Debug)]
 pub struct Nodes {
@@ -75,8 +78,9 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     }
     // Older models list their weights among their inputs.
     let is_input = |port: &&proto::Port| graph.initializers.iter().all(|own| own.name != port.name);
-    let inputs = graph.inputs.iter().filter(is_input).map(|own| port(own, "input")).collect::<Result<_>>()?;
-    let outputs: Vec<_> = graph.outputs.iter().map(|own| port(own, "output")).collect::<Result<_>>()?;
+    let inputs =
+        graph.inputs.iter().filter(is_input).map(|own| port(own, "input", &nodes)).collect::<Result<_>>()?;
+    let outputs: Vec<_> = graph.outputs.iter().map(|own| port(own, "output", &[])).collect::<Result<_>>()?;
     if let Some(Port { name, .. }) = outputs.iter().find(|port| port.dtype.is_none()) {
         return Err(Error::Unsupported(format!("output {name:?} holds integers, which are not supported")));
     }
@@ -93,14 +97,42 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     Ok(Model { inputs, outputs, source: Source::Onnx(Nodes { opset, nodes, constants }) })
 }
 
-fn port(stored: &proto::Port, role: &str) -> Result<Port> {
+/// The float type that `nodes` cast a tensor to, if they do no more with it than to rearrange it first.
+fn cast_type(name: &String, nodes: &[proto::Node]) -> Option<Dtype> {
+    let (mut names, mut found) = (HashSet::from([name]), None);
+    for node in nodes {
+        match node.operator.as_str() {
+            _ if !node.inputs.iter().any(|input| names.contains(input)) => {}
+            "Shape" => {}
+            "Transpose" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Identity" => {
+                names.extend(&node.outputs)
+            }
+            "Cast" => {
+                let to = output_type(node, &HashMap::new())?;
+                (*found.get_or_insert(to) == to).then_some(())?;
+            }
+            _ => return None,
+        }
+    }
+    found
+}
+
+/// Narrow integers, such as pixels, are taken as the floats that `nodes` make of them.
+fn port(stored: &proto::Port, role: &str, nodes: &[proto::Node]) -> Result<Port> {
     let within = |error: Error| error.within(format_args!("{role} {:?}", stored.name));
     let kind = stored.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
     let kind = kind.ok_or_else(|| within(Error::Unsupported("it is not declared as a tensor".into())))?;
     let size = |own: &proto::Size| {
         own.value.and_then(|value| value.try_into().ok()).map_or(Size::Open(own.name.clone()), Size::Fixed)
     };
-    let dtype = match Element::numbered(kind.element_type.into()).map_err(within)? {
+    let as_floats = || {
+        cast_type(&stored.name, nodes)
+            .filter(|_| NARROW_INTEGERS.contains(&kind.element_type))
+            .map(Element::Float)
+    };
+    let dtype = match Element::numbered(kind.element_type.into())
+        .or_else(|error| as_floats().ok_or(within(error)))?
+    {
         Element::Float(dtype) => Some(dtype),
         Element::Integer(_) => None,
     };

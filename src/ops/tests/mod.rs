@@ -229,7 +229,7 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop() {
 
 #[test]
 fn tiny_operands_keep_all_their_bits() {
-    for (of_a, of_b) in [(1e-36, 1.0), (1.0, 1e-37), (1e-38, 1e12)] {
+    for (of_a, of_b) in [(1e-36, 1.0), (1.0, 1e-37), (1e-38, 1e12), (2e-38, 1e18)] {
         let mut workload = Workload::new(&[gemm(20, 18, 70, 1)]);
         floats(&mut workload.a).iter_mut().for_each(|x| *x *= of_a);
         floats(&mut workload.b).iter_mut().for_each(|x| *x *= of_b);

@@ -16,6 +16,8 @@ pub enum Format {
     HipblasltBench,
     HipblasltTrace,
     Miopen,
+    /// With the prefix that only its logger writes.
+    MiopenLogged,
     MiopenSearch,
     TunableOp,
     Yaml,
@@ -30,6 +32,7 @@ pub struct Entry<'t> {
     pub text: Cow<'t, str>,
     /// Of its first line and its last.
     pub widths: [usize; 2],
+    pub is_wrapped: bool,
 }
 
 static PROGRAMS: LazyLock<[(Finder, Format, &Flags); 3]> = LazyLock::new(|| {
@@ -48,8 +51,10 @@ pub fn entry_at<'t>(line: &'t str, below: &mut Lines<'t>) -> Option<Entry<'t>> {
         Cow::Owned(plain) => recognise(&plain, line.len(), &mut further)
             .map(|(format, text, width)| (format, text.into_owned().into(), width))?,
     };
+    let is_wrapped =
+        further.number() > below.number() && format != Format::Yaml && !line.trim_end().ends_with('\\');
     *below = further;
-    Some(Entry { format, text, widths: [line.len(), last_width] })
+    Some(Entry { format, text, widths: [line.len(), last_width], is_wrapped })
 }
 
 /// A line as its program wrote it, without colours or what Docker puts around it. None for a comment.
@@ -76,9 +81,13 @@ fn after_build_step(line: &str) -> Option<&str> {
 /// Also gives the width of its last line.
 fn recognise<'l>(line: &'l str, width: usize, below: &mut Lines) -> Option<(Format, Cow<'l, str>, usize)> {
     if let Some((format, flags, command)) = command_in(line) {
-        let is_search = format == Format::Miopen && line[..line.len() - command.len()].contains("LogCmdFind");
+        let format = match &line[..line.len() - command.len()] {
+            prefix if format == Format::Miopen && prefix.contains("[LogCmdFind") => Format::MiopenSearch,
+            prefix if format == Format::Miopen && prefix.contains("[LogCmd") => Format::MiopenLogged,
+            _ => format,
+        };
         let (text, width) = continued(command, flags, width, below);
-        return Some((if is_search { Format::MiopenSearch } else { format }, text, width));
+        return Some((format, text, width));
     }
     let (format, text) = if let Some(row) = tunableop::row_in(line) {
         (Format::TunableOp, row.into())
@@ -130,7 +139,10 @@ fn continued<'l>(
         let [first, second] = [(); 2].map(|()| words.next().unwrap_or_default());
         let could_be_value = || {
             let lacks_value = text.rsplit(' ').next().is_some_and(|last| last.starts_with('-'));
-            lacks_value || first.len() <= 2 || first.contains(|c: char| c == '_' || c.is_ascii_digit())
+            lacks_value
+                || second.starts_with("--")
+                || first.len() <= 2
+                || first.contains(|c: char| c == '_' || c.is_ascii_digit())
         };
         let is_full = USUAL_WIDTHS.contains(&width) || (lines > 1 && width == first_width);
         let is_wrapped = flags.has(first)

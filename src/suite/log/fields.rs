@@ -25,7 +25,9 @@ impl<'t> Fields<'t> {
             return Err(RUN_TOGETHER.into());
         }
         let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
-        for word in command.split_whitespace() {
+        // Its name, and for MIOpenDriver a verb.
+        let leading_words = if command.starts_with("MIOpenDriver") { 2 } else { 1 };
+        for (place, word) in command.split_whitespace().enumerate() {
             let (ends_command, bare) = (word.ends_with(';'), word.trim_matches(['"', '\'', '`', ';', ',']));
             match bare.as_bytes() {
                 [] | [b'#' | b'|' | b'&' | b'>', ..] | [b'1' | b'2', b'>', ..] => break,
@@ -40,8 +42,8 @@ impl<'t> Fields<'t> {
                     _ if bare.starts_with('-') && bare[1..].starts_with(char::is_alphabetic) => {
                         return Err(format!("the flag `{bare}` is not known"));
                     }
-                    Some(_) => return Err(format!("{CUT}, or it has a word that is no flag's value")),
-                    None => {}
+                    None if place < leading_words => {}
+                    _ => return Err(format!("{CUT}, or it has a word that is no flag's value")),
                 },
             }
             if ends_command {

@@ -1,5 +1,6 @@
 //! A program's flags, and what they show of whether a line is whole.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::fields::Fields;
@@ -41,6 +42,12 @@ impl Flags {
         let (last, value) = fields.pairs.last().ok_or(CUT)?;
         let is_known = |name: &str| self.known.contains(name);
         if value.is_empty() && !is_known(last) && self.known.iter().any(|name| name.starts_with(&**last)) {
+            return Err(CUT.into());
+        }
+        let is_wrapped_within = |(key, value): &(Cow<str>, Cow<str>)| {
+            !is_known(key) && is_known(format!("{key}{value}").trim_start_matches('-'))
+        };
+        if fields.pairs.iter().any(is_wrapped_within) {
             return Err(CUT.into());
         }
         // It could stand for a size or a type, unless the line has all of those.

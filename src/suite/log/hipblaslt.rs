@@ -114,8 +114,19 @@ pub fn bench(command: &str) -> Reading {
         if ending == Ending::Doubtful && fields.has(&["api_method"]) && !fields.has(&["r", "precision"]) {
             return Err(CUT.into());
         }
-        let is_by_index =
-            fields.text(&["algo_method"]).is_some_and(|method| ["index", "2"].contains(&method));
+        let is_by_index = match fields.text(&["algo_method"]) {
+            Some("index" | "2") => true,
+            None | Some("heuristic" | "all" | "0" | "1") => false,
+            Some(_) => return Err(CUT.into()),
+        };
+        // Newer loggers go on after the compute type, with the solution and then the activation.
+        let is_logged = ending == Ending::Whole
+            && ["api_method", "stride_a", "scale_type"].iter().all(|&name| fields.has(&[name]));
+        let ending = match ending {
+            _ if is_logged && fields.has(&["any_stride"]) => Ending::WholeAndNew,
+            _ if is_logged && !fields.has(&["activation_type"]) => Ending::WholeIfOld,
+            other => other,
+        };
         Ok(Call { ending, ..call(&fields, is_by_index, unknown)? })
     });
     let layer = if command.contains("--api_method cpp") { Layer::BenchOfCpp } else { Layer::Bench };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::convolution::Convolution;
 use super::fields::{Fields, Spellings};
 use super::flags::Flags;
-use super::{Call, Layer, Reading, miopen_rnn, usual_types};
+use super::{CUT, Call, Ending, Layer, Reading, miopen_rnn, usual_types};
 use crate::net::Single;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Product, Slide, Window};
 use crate::suite::{BACKWARD_PASSES, Logger};
@@ -33,15 +33,19 @@ pub static CONVOLUTION_FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     )
 });
 
-pub fn command(command: &str, layer: Layer) -> Reading {
+/// `is_logged` says that nobody typed it, so that it is cut if it ends early.
+pub fn command(command: &str, layer: Layer, is_logged: bool) -> Reading {
     let (verb, mut backward) = (command.split_whitespace().nth(1).unwrap_or_default(), None);
     let call = Fields::of_command(command).and_then(|fields| {
         let (kind, dtype) = kind_and_type(verb, &fields)?;
+        let whole =
+            |call: Call| if is_logged && call.ending != Ending::Whole { Err(CUT.into()) } else { Ok(call) };
         let mut call = match kind {
             "conv" => convolution(&fields, dtype),
             "rnn" | "rnn_seq" => miopen_rnn::call(&fields, dtype, kind == "rnn_seq"),
-            _ => return fused(&fields, dtype, kind == "CAInfer"),
-        };
+            _ => return fused(&fields, dtype, kind == "CAInfer").and_then(whole),
+        }
+        .and_then(whole);
         // A mask: 1 is forward, 2 and 4 are the gradients of the data and of the weights, and 0 stands for all.
         let passes = match fields.whole(DIRECTIONS, 7)? {
             // A line that is cut before its mask is one call.

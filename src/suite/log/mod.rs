@@ -21,6 +21,7 @@ mod traces;
 mod tunableop;
 mod yaml;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use entries::{Entry, Format, entry_at};
@@ -64,6 +65,10 @@ struct Call {
 enum Ending {
     /// It has what its logger always writes, up to the end.
     Whole,
+    /// The same, from a version that writes more fields than older ones.
+    WholeAndNew,
+    /// Whole for an older version of its logger, and cut for a newer.
+    WholeIfOld,
     /// No logger's line starts so.
     Typed,
     /// A logger's line starts so, and people also stop typing there.
@@ -130,7 +135,10 @@ fn usual_types(dtype: Dtype) -> Operands<Dtype> {
 pub fn call_at<'t>(line: &'t str, mut below: Lines<'t>) -> Option<bool> {
     let Entry { format, text, .. } = entry_at(line, &mut below)?;
     Some(
-        format == Format::Template || read(format, &text).call.is_ok_and(|call| call.ending == Ending::Whole),
+        format == Format::Template
+            || read(format, &text)
+                .call
+                .is_ok_and(|call| !matches!(call.ending, Ending::Typed | Ending::Doubtful)),
     )
 }
 
@@ -141,6 +149,8 @@ struct Cuts {
     width: Option<usize>,
     /// It is a logger's, so a line that ends early was not typed so.
     doubtful_are_cut: bool,
+    /// It is a newer logger's, so a line that ends as an older one's would is cut.
+    old_are_cut: bool,
 }
 
 #[derive(Default)]
@@ -150,6 +160,8 @@ struct Evidence {
     widest_doubtful: usize,
     whole: u64,
     doubtful: u64,
+    has_new: bool,
+    has_old: bool,
 }
 
 impl Evidence {
@@ -157,9 +169,13 @@ impl Evidence {
     fn note(&mut self, entry: &Entry, ending: Option<Ending>, is_cut: bool) {
         let [first, last] = entry.widths;
         self.widest = self.widest.max(first).max(last);
+        if is_cut || entry.is_wrapped {
+            self.widest_cut = self.widest_cut.max(first);
+        }
+        self.has_new |= ending == Some(Ending::WholeAndNew);
+        self.has_old |= ending == Some(Ending::WholeIfOld);
         match ending {
-            None if is_cut => self.widest_cut = self.widest_cut.max(first),
-            Some(Ending::Whole) => self.whole += 1,
+            Some(Ending::Whole | Ending::WholeAndNew | Ending::WholeIfOld) => self.whole += 1,
             Some(Ending::Doubtful) => {
                 self.doubtful += 1;
                 self.widest_doubtful = self.widest_doubtful.max(last);
@@ -173,6 +189,7 @@ impl Evidence {
         Cuts {
             width: Some(self.widest).filter(|&widest| widest > 0 && (widest == self.widest_cut || is_usual)),
             doubtful_are_cut: (1..=self.whole).contains(&self.doubtful),
+            old_are_cut: self.has_new && self.has_old,
         }
     }
 }
@@ -183,7 +200,14 @@ pub fn parse(
     dtype: Option<Dtype>,
     warn: &mut dyn FnMut(String),
 ) -> Result<Contents, String> {
-    let (mut tally, cuts) = count(file, lines.clone(), dtype, Cuts::default())?;
+    let (mut tally, evidence) = count(file, lines.clone(), dtype, Cuts::default())?;
+    let cuts = evidence.cuts();
+    if evidence.doubtful > 0 && cuts == Cuts::default() {
+        warn(format!(
+            "{file}: lines that stop where a logger's would go on are read as typed by hand, with the tool's defaults: {}",
+            evidence.doubtful
+        ));
+    }
     if cuts != Cuts::default() {
         drop(tally);
         (tally, _) = count(file, lines, dtype, cuts)?;
@@ -197,9 +221,10 @@ fn count<'f>(
     mut lines: Lines,
     dtype: Option<Dtype>,
     cuts: Cuts,
-) -> Result<(Tally<'f>, Cuts), String> {
+) -> Result<(Tally<'f>, Evidence), String> {
     let (mut tally, mut tables) = (Tally::new(file, dtype, MOST_ROWS), Tables::new(file, dtype));
-    let (mut remembered, mut evidence) = (HashMap::new(), Evidence::default());
+    let (mut remembered, mut evidence) = (HashMap::<(Cow<str>, _, _), _>::new(), Evidence::default());
+    let has_final_newline = lines.has_final_newline();
     while let Some((number, line)) = lines.next() {
         let Some(entry) = entry_at(line, &mut lines) else {
             if let Some(reading) = tables.read(number, line, &lines)? {
@@ -222,7 +247,14 @@ fn count<'f>(
                 let reading = read(entry.format, &entry.text);
                 let ending = reading.call.as_ref().ok().map(|call| call.ending);
                 let is_cut = reading.call.as_ref().is_err_and(|why| why.starts_with(CUT));
-                let is_doubted = is_at_cut || (cuts.doubtful_are_cut && ending == Some(Ending::Doubtful));
+                // A file that stops within a number, as when its program is killed.
+                let is_truncated = lines.is_at_end()
+                    && !has_final_newline
+                    && remembered.keys().any(|(text, ..)| text.starts_with(&*entry.text));
+                let is_doubted = is_at_cut
+                    || is_truncated
+                    || (cuts.doubtful_are_cut && ending == Some(Ending::Doubtful))
+                    || (cuts.old_are_cut && ending == Some(Ending::WholeIfOld));
                 let known = (
                     tally.slots(number, if is_doubted { reading.doubted() } else { reading })?,
                     ending,
@@ -237,7 +269,7 @@ fn count<'f>(
         tally.count(number, slots);
         evidence.note(&entry, ending, is_cut);
     }
-    Ok((tally, evidence.cuts()))
+    Ok((tally, evidence))
 }
 
 fn read(format: Format, text: &str) -> Reading {
@@ -250,8 +282,9 @@ fn read(format: Format, text: &str) -> Reading {
         Format::HipblasltBench => hipblaslt::bench(text),
         Format::RocblasTrace => traces::rocblas(text),
         Format::HipblasltTrace => traces::hipblaslt(text),
-        Format::Miopen => miopen::command(text, Layer::Bench),
-        Format::MiopenSearch => miopen::command(text, Layer::Auxiliary),
+        Format::Miopen => miopen::command(text, Layer::Bench, false),
+        Format::MiopenLogged => miopen::command(text, Layer::Bench, true),
+        Format::MiopenSearch => miopen::command(text, Layer::Auxiliary, true),
         Format::TunableOp => tunableop::row(text),
         Format::Yaml | Format::Template => yaml::entry(text),
         Format::Unread(library) => unread(format!("{library}'s log is not read")),

@@ -74,8 +74,9 @@ pub fn bench(command: &str) -> Reading {
             && (dialect.batching == Batching::Single || fields.has(BATCH))
             && (!dialect.writes_d || fields.has(&["compute_type"]));
         let (ending, unknown) = FLAGS.check(&fields, is_whole)?;
-        // The logger names an `_ex` call's types only after its sizes.
-        if ending == Ending::Doubtful && letter.is_none() && !fields.has(&["r"]) {
+        // The logger gives a batch, and an `_ex` call's types, only after its sizes.
+        let lacks_types = letter.is_none() && !fields.has(&["r"]);
+        if ending == Ending::Doubtful && (lacks_types || dialect.batching != Batching::Single) {
             return Err(CUT.into());
         }
         Ok(Call { ending, ..call(&fields, letter, &dialect, unknown)? })

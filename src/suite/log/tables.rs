@@ -23,7 +23,10 @@ fn layout_of(cells: &[&str], file: &str) -> Option<&'static Layout> {
     let has_any = |columns: &str| columns.split(' ').any(|column| names(cells, column));
     let is_its = |tool| match tool {
         Logger::Hipblaslt => has_any("hipblaslt-Gflops grouped_gemm activation_type bias_vector"),
-        Logger::Rocblas => has_any("rocblas-Gflops hipblas-Gflops input_type compute_type"),
+        Logger::Rocblas => {
+            has_any("rocblas-Gflops hipblas-Gflops input_type compute_type")
+                || cells.starts_with(&["transA", "transB", "M", "N", "K", "alpha", "lda"])
+        }
         Logger::Cutlass => has_any("OperationKind gemm_kind"),
         _ => aiter::is_header(cells, file),
     };

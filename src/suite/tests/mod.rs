@@ -132,6 +132,9 @@ fn an_unknown_column_is_refused_if_it_could_change_the_product() {
         ("precision", "half"),
         ("opB", "T"),
         ("layout", "NCHW"),
+        ("function", "dgemm"),
+        ("fused", "bias+relu"),
+        ("config", "fp16_tn"),
     ] {
         let said = with(column, cell).0.unwrap_err();
         assert!(said.starts_with(&format!("f.csv:1:4: column `{column}`: it is not known")), "{said}");

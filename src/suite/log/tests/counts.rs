@@ -34,6 +34,27 @@ fn wherever_a_line_is_cut_no_other_call_is_invented() {
 }
 
 #[test]
+fn a_loggers_line_is_known_to_be_cut_by_its_prefix_its_batch_or_its_neighbours() {
+    let (logged, _) = MIOPEN.split_once(" -u").unwrap();
+    let prefixed = |command: &str| format!("MIOpen(HIP): Command [LogCmdConvolution] {command}");
+    assert!(refusal(&prefixed(logged)).contains("cut short"));
+    assert!(warnings(logged)[0].contains("read as typed by hand"));
+    let batched = "./rocblas-bench -f gemm_batched -r f32_r --transposeA N --transposeB N -m 2 -n 3 -k 5";
+    assert!(refusal(batched).contains("cut short"));
+
+    let old = HIPBLASLT.replace("--alpha", "--stride_a 0 --scale_type f32_r --alpha")
+        + " --algo_method index --solution_index 77";
+    let new = format!("{old}12 --activation_type relu --any_stride --iters 0");
+    assert_eq!(only(&old).origin.unwrap().solution, Some(77));
+    assert_eq!(only(&format!("{new}\n{old}")).origin.unwrap().solution, Some(7712));
+    assert!(refusal(&new.replace("any_stride", "any_st\nride")).contains("cut short"));
+    let batches = format!("{batched} --ldc 2 --batch_count 128\n{batched} --ldc 2 --batch_count 12");
+    assert_eq!([&batches, &format!("{batches}\n")].map(|log| groups(log).len()), [1, 2]);
+    assert!(refusal(&new.replace("method index", "method i\nndex")).contains("cut short"));
+    assert!(refusal(&prefixed(&MIOPEN.replace("conv -n", "conv\nfp16 -n"))).contains("cut short"));
+}
+
+#[test]
 fn a_log_whose_lines_are_all_cut_at_one_width_has_no_call() {
     let start = "./rocblas-bench -f gemm -r bf16_r --transposeA N --transposeB N";
     let log = String::from_iter(
