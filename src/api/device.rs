@@ -40,7 +40,8 @@ impl Device {
         };
         let mut opened = locked(&OPENED);
         if let Some(&known) = opened.iter().find(|known| known.0.shared.info().id == id) {
-            return Ok(known);
+            // This fails in a child of `fork` that cannot use it.
+            return known.0.shared.arch().map(|_| known);
         }
         let shared = id.open()?;
         let device = Self(Box::leak(Box::new(Opened { planner: Planner::new(shared.arch()?), shared })));

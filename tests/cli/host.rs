@@ -53,7 +53,7 @@ fn a_directory_that_holds_any_part_of_a_run_is_left_alone() {
             .wavefill("run small.csv --device host --out out")
             .assert()
             .code(2)
-            .stderr(contains("already holds a run"));
+            .stderr(contains(kept).and(contains("choose another directory")));
         assert_eq!(sandbox.files_in("out"), [kept]);
         assert_eq!(sandbox.read(&format!("out/{kept}")), "precious");
     }
