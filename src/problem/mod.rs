@@ -53,10 +53,36 @@ impl Eq for Gemm {}
 
 impl Hash for Gemm {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Product { m, n, k, count, trans_a, trans_b, leading, strides, alpha, beta, .. } = self.product;
+        // A log's calls are told apart by their hashes, so no field may be left out.
+        let Product {
+            m,
+            n,
+            k,
+            count,
+            is_column_major,
+            trans_a,
+            trans_b,
+            leading,
+            strides,
+            alpha,
+            beta,
+            bias,
+            bias_stride,
+            activation,
+        } = self.product;
         // Adding zero gives -0 the bits of 0, which it equals.
         let scalars = [alpha, beta].map(|scalar| (scalar + 0.0).to_bits());
-        ([m, n, k, count], trans_a, trans_b, leading, strides, scalars, self.dtypes).hash(state);
+        (
+            [m, n, k, count],
+            [is_column_major, trans_a, trans_b],
+            leading,
+            strides,
+            scalars,
+            (bias, bias_stride),
+            activation,
+            self.dtypes,
+        )
+            .hash(state);
     }
 }
 

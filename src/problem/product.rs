@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Operands;
 
 /// Which elements of C share a value of the bias.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Bias {
     /// `m` values: one for each row, as for a convolution's filters.
@@ -15,7 +15,7 @@ pub enum Bias {
 }
 
 /// What is applied last to each element of C.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Activation {
     /// max(x, 0). NaN stays NaN.

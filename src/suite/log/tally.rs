@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use xxhash_rust::xxh3::Xxh3Default;
+
 use super::repeats::drop_repeats;
 use super::{Call, Layer, Reading, usual_types};
 use crate::net::{SeededRnn, Single};
@@ -162,13 +164,14 @@ impl<'a> Tally<'a> {
             Counted { subject, library, layer, calls, lines }
         };
         let (file, mut all) = (self.file, Vec::from_iter(self.places.into_iter().map(counted)));
+        drop(self.counts);
         all.sort_unstable_by_key(|counted| {
             (counted.lines.first[0], matches!(counted.subject, Subject::LeftOut(_)))
         });
         drop_repeats(&mut all);
         let all_calls = all.iter().map(|counted| counted.calls).fold(0, u64::saturating_add);
 
-        let (mut products, mut convolutions, mut rnns) = (Merged::new(), Merged::new(), Merged::new());
+        let [mut products, mut convolutions, mut rnns] = <[Merged; 3]>::default();
         let (mut reasons, mut incomplete) = (Vec::<(Skipped, Vec<usize>)>::new(), 0u64);
         for Counted { subject, library, calls, lines, .. } in all {
             let Runnable { gemms, solution, dropped, convolution, rnn } = match subject {
@@ -247,19 +250,19 @@ impl<'a> Tally<'a> {
 }
 
 /// Groups with names of their own, of which those with the same key and the same things dropped are one.
-struct Merged<Key> {
+#[derive(Default)]
+struct Merged {
     groups: Vec<Group>,
-    places: HashMap<(Key, String), usize>,
+    /// By a hash of those, since the keys of a million calls would take as much memory as their groups.
+    places: HashMap<u128, usize>,
     names: Names,
 }
 
-impl<Key: Eq + Hash> Merged<Key> {
-    fn new() -> Self {
-        Self { groups: vec![], places: HashMap::new(), names: Names::default() }
-    }
-
-    fn add(&mut self, key: Key, dropped: &str, calls: u64, group: Group) {
-        let place = *self.places.entry((key, dropped.into())).or_insert(self.groups.len());
+impl Merged {
+    fn add(&mut self, key: impl Hash, dropped: &str, calls: u64, group: Group) {
+        let mut hasher = Xxh3Default::new();
+        (key, dropped).hash(&mut hasher);
+        let place = *self.places.entry(hasher.digest128()).or_insert(self.groups.len());
         match self.groups.get_mut(place) {
             Some(same) => same.calls = same.calls.saturating_add(calls),
             None => self.groups.push(Group {

@@ -172,6 +172,9 @@ fn what_a_call_is_run_without_is_in_its_row_and_keeps_it_apart() {
         assert_eq!(dropped(&line), lost, "{line}");
         assert_eq!(only(&line).why_not_as_logged().is_some(), !lost.is_empty(), "{line}");
     }
+    let epilogues =
+        ["", "--bias_vector", "--activation_type relu"].map(|flags| format!("{HIPBLASLT} {flags}\n"));
+    assert_eq!(groups(epilogues.concat()).len(), 3);
     let both = format!("{HIPBLASLT} --scaleB 1\n{HIPBLASLT}\n");
     assert_eq!(names_and_calls(&groups(&both)), [("30x20x50.NT.b12", 1), ("30x20x50.NT.b12.2", 1)]);
     assert!(warnings(&both)[0].starts_with("f.log: 1 of 2 calls run without something"));
