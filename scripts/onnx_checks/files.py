@@ -97,7 +97,7 @@ def check(wavefill: Wavefill) -> Iterator[str]:
 
     for other in (
         np.asfortranarray(values),
-        *(values.astype(own) for own in ("f2", "f8", ">f4", "i1", "i8", "f4")),
+        *(values.astype(dtype) for dtype in ("f2", "f8", ">f4", "i1", "i8", "f4")),
     ):
         np.save(folder / "x.npy", other)
         yield from taken(USUAL)

@@ -101,43 +101,54 @@ pub fn compare([a, b]: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> R
     let mut slower: Vec<_> =
         pairs.iter().chain(&totals).filter(|pair| pair.is_slower_by(limit / 100.0)).collect();
     slower.sort_by(|x, y| y.ratio().total_cmp(&x.ratio()));
-    let name = |pair: &&Pair| {
-        format!("{} {} {} {:.2}x", pair.suite, group_of(pair), pair.implementation, pair.ratio())
-    };
-    let slower = Vec::from_iter(slower.iter().map(name));
+    let slower = Vec::from_iter(slower.into_iter().map(pair_name));
     let slower = (!slower.is_empty())
         .then(|| format!("significantly slower by more than {limit}%: {}", some_of(&slower)));
     match Vec::from_iter(slower.into_iter().chain(lost)) {
         faults if faults.is_empty() && !runs[1].is_finished() && !unpaired[0].is_empty() => {
             Err("--fail-above: B is not finished, so it cannot pass".to_owned().into())
         }
-        faults if faults.is_empty() => {
-            // Another vendor's card lacks some libraries altogether.
-            let is_other_card = runs[0].provenance.device.name != runs[1].provenance.device.name;
-            let is_expected = |row: &Row| {
-                !is_other_card || runs[1].rows.iter().any(|other| other.implementation == row.implementation)
-            };
-            let absent = Vec::from_iter(
-                unpaired[0].iter().copied().filter(|row| row.outcome.timing.is_some() && is_expected(row)),
-            );
-            let absent = (!absent.is_empty())
-                .then(|| format!("timed rows of A that B lacks: {} ({})", absent.len(), names(&absent)));
-            let doubtful =
-                Vec::from_iter(pairs.iter().filter(|pair| pair.is_in_doubt(margin)).map(|pair| name(&pair)));
-            let doubtful = (!doubtful.is_empty()).then(|| {
-                let (count, margin) = (doubtful.len(), 100.0 * margin);
-                format!(
-                    "pairs too noisy to rule out a change of {margin:.0}%: {count} of {measured} ({})",
-                    some_of(&doubtful)
-                )
-            });
-            match Vec::from_iter(absent.into_iter().chain(doubtful)).join("; ") {
-                doubts if doubts.is_empty() => Ok(()),
-                doubts => Err(Failure::Inconclusive(format!("--fail-above: inconclusive: {doubts}"))),
-            }
-        }
+        faults if faults.is_empty() => require_evidence(&runs, &pairs, &unpaired[0], measured, margin),
         faults => Err(Failure::Fault(faults.join("; "))),
     }
+}
+
+/// A gate that found no slowdown passes only if it could have seen one. `unpaired` are A's rows with no partner.
+fn require_evidence(
+    [a, b]: &[Run; 2],
+    pairs: &[Pair],
+    unpaired: &[&Row],
+    measured: usize,
+    margin: f64,
+) -> Result<(), Failure> {
+    // Another vendor's card lacks some libraries altogether.
+    let is_other_card = a.provenance.device.name != b.provenance.device.name;
+    let is_expected =
+        |row: &Row| !is_other_card || b.rows.iter().any(|other| other.implementation == row.implementation);
+    let absent = Vec::from_iter(
+        unpaired.iter().copied().filter(|row| row.outcome.timing.is_some() && is_expected(row)),
+    );
+    let noisy = Vec::from_iter(pairs.iter().filter(|pair| pair.is_in_doubt(margin)).map(pair_name));
+    let mut doubts = Vec::new();
+    if !absent.is_empty() {
+        doubts.push(format!("timed rows of A that B lacks: {} ({})", absent.len(), names(&absent)));
+    }
+    if !noisy.is_empty() {
+        doubts.push(format!(
+            "pairs too noisy to rule out a change of {:.0}%: {} of {measured} ({})",
+            100.0 * margin,
+            noisy.len(),
+            some_of(&noisy)
+        ));
+    }
+    match doubts.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::Inconclusive(format!("--fail-above: inconclusive: {}", doubts.join("; ")))),
+    }
+}
+
+fn pair_name(pair: &Pair) -> String {
+    format!("{} {} {} {:.2}x", pair.suite, group_of(pair), pair.implementation, pair.ratio())
 }
 
 fn group_of<'a>(pair: &Pair<'a>) -> &'a str {

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::net::{Given, Graph, Port, Style};
 use crate::ops::Sequence;
 use crate::plan::Planner;
-use crate::problem::{Dtype, Tensor};
+use crate::problem::{Dtype, Product, Tensor};
 use crate::record::{cannot_write, replace};
 use crate::suite::Source;
 
@@ -84,8 +84,8 @@ pub fn infer(options: &InferOptions) -> Result<(), Failure> {
 fn compute(graph: &Graph, dtype: Dtype, queue: &Arc<Queue>) -> crate::Result<(Vec<Tensor>, usize)> {
     let program = graph.lower(Style::Pieces, dtype)?;
     if queue.device.info().is_emulated {
-        let flop = program.products().flatten().map(|(_, own, _)| {
-            2.0 * [own.m, own.n, own.k, own.count].map(|size| size as f64).iter().product::<f64>()
+        let flop = program.products().flatten().map(|(_, Product { m, n, k, count, .. }, _)| {
+            2.0 * [m, n, k, count].map(|size| size as f64).iter().product::<f64>()
         });
         emulation_forecast(flop.sum(), cpu::threads()?).into_iter().for_each(say);
     }

@@ -263,7 +263,9 @@ impl Lineup {
                     _ = comparison.missing.insert(library.name.into(), library.to_install().into())
                 }
                 (_, Obstacle::Missing(why)) => {
-                    comparison.missing.extend(wanted.peer().map(|peer| (peer.to_string(), String::new())));
+                    comparison
+                        .missing
+                        .extend(wanted.peer().map(|baseline| (baseline.to_string(), String::new())));
                     warnings.push(why);
                 }
                 _ => {}

@@ -78,15 +78,19 @@ pub fn peers(device: Option<DeviceChoice>) -> Result<(), String> {
                 .into(),
         );
     }
-    for peer in Peer::all().filter(|peer| target.info.has_host_memory && !peer.runs_on(&target.info)) {
-        let first = opencl::PLATFORM.device(Detail::Index(0));
-        let there = first.describe().ok().filter(|info| peer.runs_on(info));
-        let text = match there.map(|info| Libraries::new(&mut Worker::new(&info)).probe(peer).clone()) {
+    if !target.info.has_host_memory {
+        return Ok(());
+    }
+    let first = opencl::PLATFORM.device(Detail::Index(0));
+    let on_opencl = first.describe().ok();
+    for baseline in Peer::all().filter(|baseline| !baseline.runs_on(&target.info)) {
+        let there = on_opencl.as_ref().filter(|info| baseline.runs_on(info));
+        let text = match there.map(|info| Libraries::new(&mut Worker::new(info)).probe(baseline).clone()) {
             Some(found @ Ok(_)) => format!("{}, for --device {first}", library(&found)),
             Some(Err(why)) => format!("missing: {why}."),
-            None => format!("not tried: it needs {}. {}.", peer.needed_device(), peer.how_to_get()),
+            None => format!("not tried: it needs {}. {}.", baseline.needed_device(), baseline.how_to_get()),
         };
-        item(&peer.to_string(), text);
+        item(&baseline.to_string(), text);
     }
     Ok(())
 }

@@ -2,8 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use half::f16;
-
 use super::graph::{Graph, Id};
 use crate::problem::{Arithmetic, Clamp, Dtype, Filters, Layer, Op, Pooling, View, Window};
 
@@ -138,7 +136,7 @@ impl Fuser {
     /// A scale that f16 cannot hold, as from batch normalisation, is applied as its root twice.
     fn first_half_of_scaling(&mut self, layer: &mut Layer<Id>) -> Option<Layer<Id>> {
         (self.is_f16 && matches!(layer.op, Op::Map(Arithmetic::Multiply))).then_some(())?;
-        let is_held = |&scale: &f64| is_normal_f16(&scale) || f16::from_f64(scale).to_f64() == scale;
+        let is_held = |&scale: &f64| is_normal_f16(&scale) || Dtype::F16.rounded(scale) == scale;
         let Affine { input, scales, shifts } =
             self.affine(layer).filter(|affine| !affine.scales.iter().all(is_held))?;
         let root = |scale: &f64| if is_held(scale) { 1.0 } else { scale.abs().sqrt().log2().round().exp2() };
@@ -146,8 +144,7 @@ impl Fuser {
         let rest = scales.iter().zip(&roots).map(|(scale, root)| scale / root).collect();
         let rank = self.graph.sizes(input).len();
         let [roots, rest, shifts] = [roots, rest, shifts].map(|values| self.graph.by_channel(values, rank));
-        self.graph.values.push(self.graph.values[layer.output].clone());
-        let between = self.graph.value_count() - 1;
+        let between = self.graph.add_like(layer.output);
         layer.inputs = vec![between, rest, shifts];
         Some(Layer::new(layer.name.clone(), Op::Map(Arithmetic::Multiply), vec![input, roots], between))
     }

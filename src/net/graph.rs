@@ -118,6 +118,12 @@ impl Graph {
         self.values.len() - 1
     }
 
+    /// Another tensor of the same sizes and type, for a layer that is put in afterwards.
+    pub(super) fn add_like(&mut self, id: Id) -> Id {
+        self.values.push(self.values[id].clone());
+        self.values.len() - 1
+    }
+
     fn variable(&mut self, sizes: Vec<usize>, known: Option<Tensor>) -> Result<Id> {
         require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
         self.values.push(Value { sizes, dtype: self.declared, known, is_constant: false });

@@ -51,8 +51,8 @@ impl Graph {
         // Makes `id` name the tensor before its rounding, and returns the layer that does that.
         let rounding = |graph: &mut Self, id: &mut Id, name: &str| {
             let dtype = narrow_type(graph, *id).filter(|_| graph.constant(*id).is_none())?;
-            graph.values.push(graph.values[*id].clone());
-            let rounded = std::mem::replace(id, graph.values.len() - 1);
+            let unrounded = graph.add_like(*id);
+            let rounded = std::mem::replace(id, unrounded);
             let name = format!("{name} to {dtype}");
             Some(Layer::new(name, Op::Map(Arithmetic::Round(dtype)), vec![*id], rounded))
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{SuiteResults, duration, percent, ratio_text};
+use super::{SuiteResults, duration, fastest_by, percent, ratio_text};
 use crate::record::{Basis, Row, is_ablation};
 use crate::suite::{Logger, is_as_logged};
 
@@ -96,12 +96,16 @@ impl Item<'_> {
 
     /// What to do about its group. Nothing is said where nothing was measured against it.
     pub fn wording(&self) -> String {
-        match (self.changes.first(), self.rival.and_then(|rival| rival.outcome.timing)) {
-            (Some(best), _) => best.wording(),
-            (None, None) => String::new(),
+        match self.changes.first() {
+            Some(best) => best.wording(),
+            None if !self.has_measured_rival() => String::new(),
             _ if self.is_unsure => format!("Inconclusive: {} was faster", self.rival_name()),
             _ => self.staying(),
         }
+    }
+
+    fn has_measured_rival(&self) -> bool {
+        self.rival.is_some_and(|rival| rival.outcome.timing.is_some())
     }
 
     fn rival_name(&self) -> &str {
@@ -119,14 +123,12 @@ impl Item<'_> {
 
 impl<'a> SuiteResults<'a> {
     /// The speed-up's baseline in this group.
-    pub(super) fn fastest_baseline(&self, group: &'a [Row]) -> Option<&'a Row> {
+    fn fastest_baseline(&self, group: &'a [Row]) -> Option<&'a Row> {
         self.fastest_of(self.comparison.baselines.iter().filter_map(|name| self.timed(group, name)))
     }
 
     fn fastest_of(&self, rows: impl Iterator<Item = &'a Row>) -> Option<&'a Row> {
-        rows.filter_map(|row| Some((self.time_us(row)?, row)))
-            .min_by(|x, y| x.0.total_cmp(&y.0))
-            .map(|(_, row)| row)
+        fastest_by(rows, |row| self.time_us(row))
     }
 
     /// None if nothing has a time.
@@ -189,14 +191,14 @@ impl<'a> SuiteResults<'a> {
     /// All that would save enough, the best first, and how many of them count. One that is ahead of a sure one does.
     fn changes(&self, group: &'a [Row], standard: &'a Row) -> (Vec<Change<'a>>, usize) {
         let change = |row: &'a Row| {
-            let (own_us, ratio) = (self.time_us(standard)?, self.ratio(standard, row)?);
+            let (standard_us, ratio) = (self.time_us(standard)?, self.ratio(standard, row)?);
             let is_same_library = library_of(row).is_some() && library_of(row) == library_of(standard);
             // A plain call has no index, and 0 is rocBLAS's for its own choice.
             let is_same_kernel =
                 is_same_library && row.outcome.solution == standard.outcome.solution.or(Some(0));
             let change = Change {
                 row,
-                saved_us: standard.group.calls as f64 * (own_us - own_us / ratio.value),
+                saved_us: standard.group.calls as f64 * (standard_us - standard_us / ratio.value),
                 is_override: row.implementation.ends_with("-searched")
                     && row.outcome.solution.is_some()
                     && is_same_library,
@@ -215,10 +217,10 @@ impl<'a> SuiteResults<'a> {
         let (mut changes, sure) = self.changes(group, standard);
         let is_unsure = sure == 0 && !changes.is_empty();
         changes.truncate(sure);
-        let own_choice = [AS_LOGGED, "rocblas-batched", "rocblas-loop"]
+        let library_default = [AS_LOGGED, "rocblas-batched", "rocblas-loop"]
             .into_iter()
             .find_map(|name| self.timed(group, name));
-        let (solutions, sure) = own_choice.map(|row| self.changes(group, row)).unwrap_or_default();
+        let (solutions, sure) = library_default.map(|row| self.changes(group, row)).unwrap_or_default();
         Some(Item {
             standard,
             time_us: standard.group.calls as f64 * self.time_us(standard)?,
@@ -231,12 +233,12 @@ impl<'a> SuiteResults<'a> {
 
     /// The speed-up, and who is the fastest in how many groups. None without a speed-up.
     pub fn headline(&self) -> Option<String> {
-        let (summary, peers, subject) = (self.summary()?, self.timed_baselines(), self.subject());
+        let (summary, baselines, subject) = (self.summary()?, self.timed_baselines(), self.subject());
         let fastest = |&group: &&'a [Row]| {
             self.fastest_of(self.timed(group, subject).into_iter().chain(self.fastest_baseline(group)))
         };
         let wins = tallied(self.groups.iter().filter_map(fastest).map(|row| &*row.implementation));
-        let baseline = if let [only] = peers[..] { only } else { "each group's fastest baseline" };
+        let baseline = if let [only] = baselines[..] { only } else { "each group's fastest baseline" };
         Some(format!(
             "{subject} is {}x as fast as {baseline}, as the geometric mean of {} groups ({}). The fastest is {wins}.",
             ratio_text(summary.mean),
@@ -359,8 +361,8 @@ impl Answer<'_> {
         );
 
         let unchanged = || self.items.iter().filter(|item| item.changes.is_empty());
-        let alone = unchanged().filter(|item| item.wording().is_empty()).count();
-        let kept = Vec::from_iter(unchanged().filter(|item| !item.is_unsure && !item.wording().is_empty()));
+        let alone = unchanged().filter(|item| !item.has_measured_rival()).count();
+        let kept = Vec::from_iter(unchanged().filter(|item| !item.is_unsure && item.has_measured_rival()));
         if let Some(first) = kept.first() {
             let what = match kept.iter().all(|item| item.staying() == first.staying()) {
                 true => format!("{} in {}", first.staying(), kept.len()),
@@ -372,9 +374,11 @@ impl Answer<'_> {
             ));
         }
         let unsure = tallied(unchanged().filter(|item| item.is_unsure).map(Item::rival_name));
-        sentences.extend((!unsure.is_empty()).then(|| {
-    format!("Inconclusive: the fastest is {unsure} of {all} groups, but by less than a repeated run could differ.")
-}));
+        if !unsure.is_empty() {
+            sentences.push(format!(
+                "Inconclusive: the fastest is {unsure} of {all} groups, but by less than a repeated run could differ."
+            ));
+        }
         sentences.extend((alone > 0).then(|| {
             format!("In {alone} of {all} groups nothing else was measured, so no change can be ranked.")
         }));

@@ -122,7 +122,8 @@ fn pair<'a>(before: &'a Row, after: &Row, usual: &HashMap<&str, f64>) -> Option<
     let ((basis, first_us), (other, second_us)) = (time_of(before)?, time_of(after)?);
     let timings = [before, after].map(|row| row.outcome.timing);
     // A row that met a quiet moment is no surer than is usual on its device.
-    let noise_of = |row: &Row| row.outcome.timing.map_or(0.0, |own| own.noise(usual[row.device.as_str()]));
+    let noise_of =
+        |row: &Row| row.outcome.timing.map_or(0.0, |timing| timing.noise(usual[row.device.as_str()]));
     let pace_of = |row: &Row| row.outcome.timing?.pace_us.filter(|_| before.device == after.device);
     (basis == other).then(|| Pair {
         suite: &before.suite,

@@ -4,7 +4,7 @@ use std::f64::consts::SQRT_2;
 
 use super::cpu_library_drive;
 use crate::contender::cpu::Drive;
-use crate::record::{Method, Row};
+use crate::record::Row;
 
 /// What holds about 95% of the time, as a share of the row's time.
 pub fn repeat_margin(row: &Row) -> Option<f64> {
@@ -14,7 +14,7 @@ pub fn repeat_margin(row: &Row) -> Option<f64> {
     // Threads have slow spells of many seconds, which no sample of a short run shows. They cost short calls most, and
     // most of all where a library's threads wait for each other within each product.
     let unsampled = match cpu_library_drive(&row.implementation) {
-        _ if timing.method != Method::Wall => 0.0,
+        _ if !row.is_timed_by_wall() => 0.0,
         Some(Drive::Loop | Drive::Batch) => falling(0.15, 0.85, 2000.0),
         _ => falling(0.06, 0.45, 100.0),
     };

@@ -57,7 +57,6 @@ struct Ratio<'a> {
     value: f64,
     /// Where a repeated run's would be. The two are sampled in turn, so what slows both cancels.
     interval: Option<(f64, f64)>,
-
     peer: &'a str,
 }
 
@@ -155,7 +154,6 @@ impl<'a> SuiteResults<'a> {
         Some(Ratio {
             value,
             interval: repeat_margin(peer).zip(repeat_margin(subject)).map(|(x, y)| around(value, x.max(y))),
-
             peer: &peer.implementation,
         })
     }
@@ -261,9 +259,16 @@ fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
     group.iter().find(|row| row.implementation == implementation)
 }
 
+/// Of those that were timed.
 fn fastest<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<&'a Row> {
-    let timed = rows.filter_map(|row| Some((row.outcome.timing?.median_us, row)));
-    timed.min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row)
+    fastest_by(rows, |row| Some(row.outcome.timing?.median_us))
+}
+
+fn fastest_by<'a>(
+    rows: impl Iterator<Item = &'a Row>,
+    time_us: impl Fn(&Row) -> Option<f64>,
+) -> Option<&'a Row> {
+    rows.filter_map(|row| Some((time_us(row)?, row))).min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row)
 }
 
 fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {

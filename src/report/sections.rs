@@ -4,6 +4,7 @@ use super::document::{Block, Cell, Table};
 use super::table::result;
 use super::{Answer, SuiteResults, duration, figure, percent, repeat_margin};
 use crate::record::{Basis, Row, Run, Status};
+use crate::suite::Skipped;
 
 /// The first tables name this many groups. The last has them all.
 const LEADING: usize = 20;
@@ -87,11 +88,11 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
 pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
     let skipped = suite.scope.iter().flat_map(|scope| &scope.skipped);
     let mut skipped: Vec<_> = skipped
-        .map(|own| {
+        .map(|Skipped { reason, lines, calls }| {
             vec![
-                own.reason.clone().into(),
-                if own.lines > 0 { count(own.lines) } else { Cell::default() },
-                count(own.calls),
+                reason.clone().into(),
+                if *lines > 0 { count(*lines) } else { Cell::default() },
+                count(*calls),
             ]
         })
         .collect();

@@ -6,7 +6,6 @@ mod grouping;
 mod log;
 mod network;
 mod rnn;
-
 mod source;
 mod table;
 #[cfg(test)]
@@ -155,14 +154,8 @@ impl Suite {
             let groups = source.groups(batches, dtype).map_err(|error| format!("{file}: {error}"))?;
             return Ok(Self::of(name.trim().into(), groups));
         }
-        let bytes = read_file(name_or_path, MOST_BYTES).map_err(|error| match error.kind() {
-    ErrorKind::FileTooLarge => format!("{file}: {error}; split it, or keep only its lines of calls"),
-    ErrorKind::InvalidData => format!("{file}: {error}"),
-    _ => {
-        let names = [&BUILT_IN.map(|own| own.name)[..], &net::BUILT_IN.map(|own| own.0)].concat().join(", ");
-        format!("{file}: {error}. A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}")
-    }
-})?;
+        let bytes = read_file(name_or_path, MOST_BYTES)
+            .map_err(|error| format!("{file}: {error}{}", advice_for(error.kind())))?;
         Self::read(name.trim(), &file, &bytes, dtype, warn)
     }
 
@@ -260,6 +253,20 @@ impl Group {
     pub fn could_be_experts(&self) -> bool {
         self.product_count() > 1
             && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
+    }
+}
+
+/// What follows the reason that a suite's file cannot be read.
+fn advice_for(kind: ErrorKind) -> String {
+    match kind {
+        ErrorKind::FileTooLarge => "; split it, or keep only its lines of calls".into(),
+        ErrorKind::InvalidData => String::new(),
+        _ => {
+            let names = [&BUILT_IN.map(|suite| suite.name)[..], &net::BUILT_IN.map(|(name, ..)| name)]
+                .concat()
+                .join(", ");
+            format!(". A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}")
+        }
     }
 }
 

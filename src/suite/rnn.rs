@@ -5,7 +5,6 @@ use std::fmt::Write;
 use super::cells::{Words, named_type, one_of, word_for};
 use super::export::cell;
 use super::grouping::Names;
-
 use super::table::{at_least_one, label, text};
 use super::{Group, Recipe, Suite};
 use crate::error::Result as Outcome;

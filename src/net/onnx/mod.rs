@@ -78,9 +78,14 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     }
     // Older models list their weights among their inputs.
     let is_input = |port: &&proto::Port| graph.initializers.iter().all(|own| own.name != port.name);
-    let inputs =
-        graph.inputs.iter().filter(is_input).map(|own| port(own, "input", &nodes)).collect::<Result<_>>()?;
-    let outputs: Vec<_> = graph.outputs.iter().map(|own| port(own, "output", &[])).collect::<Result<_>>()?;
+    let inputs = graph
+        .inputs
+        .iter()
+        .filter(is_input)
+        .map(|stored| port(stored, "input", &nodes))
+        .collect::<Result<_>>()?;
+    let outputs: Vec<_> =
+        graph.outputs.iter().map(|stored| port(stored, "output", &[])).collect::<Result<_>>()?;
     if let Some(Port { name, .. }) = outputs.iter().find(|port| port.dtype.is_none()) {
         return Err(Error::Unsupported(format!("output {name:?} holds integers, which are not supported")));
     }

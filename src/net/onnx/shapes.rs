@@ -42,7 +42,6 @@ pub fn shape(node: &mut Node) -> Result<Id> {
     Ok(node.graph.add_constant(Tensor::new(&[kept.len()], kept.iter().map(|&size| size as f64), true)))
 }
 
-/// A network computes in one type throughout, so a cast between floats does nothing.
 pub fn cast(node: &mut Node) -> Result<Id> {
     let (input, to) = (node.input(0)?, Element::numbered(needed(node.int("to")?, "type")?)?);
     // It is the cast's own, unless one type overrides the model's.

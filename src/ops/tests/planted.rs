@@ -59,18 +59,18 @@ fn assert_caught(fault: Fault, arch: &str, main_loop: Loop, (product, dtype): (P
 
 #[test]
 fn a_missing_barrier_or_wait_in_any_main_loop_fails_verification() {
-    let (shallow, deep) = (Product::new(256, 256, 27), Product::new(64, 64, 300));
+    let (small_k, large_k) = (Product::new(256, 256, 27), Product::new(64, 64, 300));
     let staged = ["loops/staged.h", "lds_barrier();", ""];
     for (fault, arch, main_loop, problem) in [
-        (staged, "gfx942", Loop::Staged, (shallow, Dtype::F32)),
-        (staged, "sm_89", Loop::Staged, (shallow, Dtype::F32)),
-        (["loops/direct.h", "lds_barrier();", ""], "sm_80", Loop::Direct, (deep, Dtype::F32)),
-        (["loops/warpgroup.h", "barrier();", ""], "sm_90a", Loop::Warpgroup, (shallow, Dtype::F32)),
+        (staged, "gfx942", Loop::Staged, (small_k, Dtype::F32)),
+        (staged, "sm_89", Loop::Staged, (small_k, Dtype::F32)),
+        (["loops/direct.h", "lds_barrier();", ""], "sm_80", Loop::Direct, (large_k, Dtype::F32)),
+        (["loops/warpgroup.h", "barrier();", ""], "sm_90a", Loop::Warpgroup, (small_k, Dtype::F32)),
         (
             ["loops/pipelined.h", "wait<STAGES - 2>", "wait<STAGES - 1>"],
             "sm_90a",
             Loop::Pipelined,
-            (deep, Dtype::Bf16),
+            (large_k, Dtype::Bf16),
         ),
         (
             ["loops/thin.h", "lds_barrier();", ""],

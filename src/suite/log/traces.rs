@@ -53,7 +53,7 @@ pub fn rocblas(line: &str) -> Reading {
                D d_type ldd stride_d batch_count compute_type algo solution_index flags";
     let is_argument = |name: &&str| {
         let is_of_extended = name.ends_with("_type")
-            || "D ldd stride_d algo solution_index flags".split(' ').any(|own| own == *name);
+            || "D ldd stride_d algo solution_index flags".split(' ').any(|argument| argument == *name);
         (is_extended || !is_of_extended)
             && (is_strided || !name.starts_with("stride"))
             && (function.contains("_batched") || *name != "batch_count")
