@@ -17,7 +17,7 @@ const TEXTS: [&str; 7] = ["suite", "group", "impl", "device", "note", "layers", 
 
 pub fn read_text(path: &Path) -> Result<String, String> {
     let cannot = |error| format!("cannot read {}: {error}", path.display());
-    if !fs::metadata(path).map_err(cannot)?.is_file() {
+    if path != Path::new("-") && !fs::metadata(path).map_err(cannot)?.is_file() {
         return Err(format!("{} is not a regular file", path.display()));
     }
     Ok(decode(&read_file(path, LARGEST_FILE).map_err(cannot)?).into())

@@ -70,6 +70,12 @@ fn results_read_the_same_after_a_spreadsheet_has_saved_them_or_the_cause_is_name
         sandbox.wavefill("compare a b.csv --csv").assert()
     };
     let expected = compare(clean.as_bytes()).success().get_output().stdout.clone();
+    sandbox
+        .wavefill("compare a - --csv")
+        .write_stdin(clean.clone())
+        .assert()
+        .success()
+        .stdout(expected.clone());
     let utf16 =
         format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let titled = format!("My run\r\n\r\n{}", clean.replace("impl", "Impl").replace('\n', "\r\n,,\r\n"));
