@@ -1,4 +1,4 @@
-//! Compiles `hip/` for the chosen GPUs and for the host target, and tells the crate what was built.
+//! Compiles `hip/` for the chosen GPUs and for the emulator, and tells the crate what was built.
 
 #[path = "src/arch/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the crate uses the rest")]
@@ -8,8 +8,8 @@ mod arch;
 mod bindings;
 #[path = "build/compiler.rs"]
 mod compiler;
-#[path = "build/host.rs"]
-mod host;
+#[path = "build/emulator.rs"]
+mod emulator;
 #[path = "build/source.rs"]
 mod source;
 #[path = "src/kernels/table.rs"]
@@ -38,7 +38,7 @@ fn main() {
 
 fn build() -> Result<()> {
     println!("cargo::rerun-if-changed=hip");
-    let others = ["WAVEFILL_ARCHS", "WAVEFILL_LINT", "PATH", arch::presence::AMD_OVERRIDE];
+    let others = ["WAVEFILL_ARCHS", "WAVEFILL_LINT", arch::presence::AMD_OVERRIDE];
     for variable in Vendor::ALL.into_iter().flat_map(root_variables).chain(others) {
         println!("cargo::rerun-if-env-changed={variable}");
     }
@@ -47,13 +47,15 @@ fn build() -> Result<()> {
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     // A lint links nothing, and so need not wait for the kernels.
-    let (units, is_lint) = (host::units(), env::var_os("WAVEFILL_LINT").is_some());
+    let is_lint = env::var_os("WAVEFILL_LINT").is_some();
+    let units = if cfg!(feature = "emulator") { emulator::units() } else { vec![] };
     let jobs = env::var("NUM_JOBS")?.parse()?;
     rayon::ThreadPoolBuilder::new().num_threads(jobs).build_global()?;
-    let (gpus, host) = rayon::join(
+    let (gpus, emulated) = rayon::join(
         || targets::build(&out),
-        || units.par_iter().filter(|_| !is_lint).try_for_each(|unit| host::build(unit, &out)),
+        || units.par_iter().filter(|_| !is_lint).try_for_each(|unit| emulator::build(unit, &out)),
     );
-    host?;
-    Ok(fs::write(out.join("kernels.rs"), gpus?.to_rust() + &host::to_rust(&units))?)
+    emulated?;
+    fs::write(out.join("emulated.rs"), emulator::to_rust(&units))?;
+    Ok(fs::write(out.join("kernels.rs"), gpus?.to_rust())?)
 }

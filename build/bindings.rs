@@ -1,4 +1,4 @@
-//! Makes `src/bindings` from the real headers, cut to what is called. `scripts/bindings` drives it.
+//! Makes `src/sys` from the real headers, cut to what is called. `scripts/bindings` drives it.
 
 use std::env;
 use std::path::PathBuf;
@@ -335,7 +335,7 @@ const LIBRARIES: [Library; 19] = [
     },
 ];
 
-/// Hides the members of an enum that are not listed.
+/// Hides the problems of an enum that are not listed.
 #[derive(Debug)]
 struct Only(&'static str);
 
@@ -367,7 +367,7 @@ pub fn generate() -> Result<()> {
     let kernel =
         builder().header("hip/recurrence.h").header("hip/primitives/lane.h").header("opencl/contraction.h");
     kernel
-        .header("hip/preparation.h")
+        .header("hip/setup.h")
         .clang_args(["-x", "c++"])
         .allowlist_file(".*(hip|opencl)/.*")
         .derive_default(true)

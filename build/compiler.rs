@@ -86,7 +86,7 @@ impl Compiler {
             Kind::Nvcc => command.args(["-x", "cu", "-cubin", "--resource-usage"]),
         };
         command.arg("-O3").args(Unit::of(arch).flags(out));
-        command.arg(format!("-DWAVEFILL_UNIT_REGISTERS={}", arch.unit_registers));
+        command.arg(format!("-DWAVEFILL_CU_REGISTERS={}", arch.cu_registers));
         command.arg(format!("-DWAVEFILL_SIMDS={}", GpuArch::SIMDS));
         let answer = command.arg(input).arg("-o").arg(output).output().map_err(|error| error.to_string())?;
         let said = String::from_utf8_lossy(&[answer.stdout, answer.stderr].concat()).into_owned();

@@ -33,7 +33,7 @@ impl Unit {
                 false => ("Tiled", format!("In{precision:?}")),
             };
             let start = format!("{main_loop:?}<{input}, {threads}");
-            let body = if tiles.is_empty() || main_loop == Loop::Thin {
+            let body = if tiles.is_empty() || main_loop == Loop::Skinny {
                 start + ">"
             } else if main_loop == Loop::Persistent {
                 format!("{start}, {}, {}>", tiles[0].rows, tiles[0].cols)
@@ -44,8 +44,8 @@ impl Unit {
             let lds_bytes = entry.lds_bytes(self.family, threads, entry.largest_tile());
             let argument = match main_loop {
                 Loop::Persistent | Loop::Cells => "Recurrence",
-                Loop::Courier => "Parcel",
-                Loop::Router => "Routing",
+                Loop::TableUpload => "UploadChunk",
+                Loop::ExpertTableBuilder => "ExpertTable",
                 Loop::Biases => "BiasPairs",
                 _ => "Launch",
             };

@@ -4,8 +4,8 @@
 //   ENTRY(name, argument, most threads, registers, LDS bytes at so many threads, loop with types and tiles)
 
 #include "launch.h"
-#include "preparation.h"
 #include "recurrence.h"
+#include "setup.h"
 
 // On the host, every family is linked into one program, each with its own meaning for the same names.
 namespace WAVEFILL_UNIT {
@@ -14,9 +14,9 @@ namespace WAVEFILL_UNIT {
 #include "loops/direct.h"
 #include "loops/experts.h"
 #include "loops/map.h"
-#include "loops/preparers.h"
+#include "loops/setup_kernels.h"
+#include "loops/skinny.h"
 #include "loops/staged.h"
-#include "loops/thin.h"
 #include "recurrent/cells.h"
 #include "recurrent/persistent.h"
 #if defined(WAVEFILL_HOPPER)
@@ -29,13 +29,14 @@ template <int LDS_BYTES, class Loop, class Argument>
 DEVICE void run_block(const Argument& launch) {
   static_assert(Loop::lds_bytes() <= LDS_BYTES, "the table gives too little LDS");
   // By a whole wave: a branch that parts its lanes here would cost the main loop registers.
-  if (launch.stamps && wave_index() == 0) store_number(&launch.stamps[block_index()].start, clock_ticks());
+  if (launch.timestamps && wave_index() == 0)
+    store_number(&launch.timestamps[block_index()].start, clock_ticks());
   Loop::run(launch);
-  if (!launch.stamps) return;
+  if (!launch.timestamps) return;
   barrier();
   if (thread_index() == 0) {
-    store_number(&launch.stamps[block_index()].end, clock_ticks());
-    store_number(&launch.stamps[block_index()].unit, unit_id());
+    store_number(&launch.timestamps[block_index()].end, clock_ticks());
+    store_number(&launch.timestamps[block_index()].cu, cu_id());
   }
 }
 

@@ -21,8 +21,8 @@ struct Divisor {
 // A or B, as lines of k: the rows of op(A), or the columns of op(B). Steps are in elements, and one is 1.
 struct Input {
   ADDRESS(const char) start;
-  unsigned long bytes_apart;  // from one product to the next
-  unsigned line_step, k_step;
+  unsigned long batch_stride_bytes;  // from one product to the next
+  unsigned line_stride, k_stride;
 };
 
 enum { BIAS_NONE, BIAS_BY_ROW, BIAS_BY_COLUMN };
@@ -31,26 +31,26 @@ enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU };
 // A row-major C = activation(alpha sums + beta C + bias). The bias has C's type.
 struct Output {
   ADDRESS(char) start;
-  unsigned long bytes_apart;
+  unsigned long batch_stride_bytes;
   ADDRESS(const char) bias;
-  unsigned long bias_bytes_apart;
+  unsigned long bias_stride_bytes;
   DOUBLE alpha, beta;
-  unsigned row_step;
+  unsigned row_stride;
   unsigned char bias_kind, activation;
   unsigned short dtype;  // an ElementType
 };
 
 // A run of equal products whose operands are evenly spaced, and how blocks share them.
-struct alignas(16) Run {
+struct alignas(16) ProblemDesc {
   Input a, b;
   Output c;
-  ADDRESS(char) partials;      // `part_bytes` of sums for each block, where k is split
+  ADDRESS(char) partials;      // `slice_bytes` of sums for each block, where k is split
   ADDRESS(unsigned) arrivals;  // one counter for each tile, where k is split; zero between launches
   unsigned first_block;
   unsigned m, n, k, count;
-  unsigned part_depth;  // how much of k one block takes
-  unsigned part_bytes;
-  Divisor row_tiles, col_tiles, parts;
+  unsigned slice_k;  // how much of k one block takes
+  unsigned slice_bytes;
+  Divisor row_tiles, col_tiles, slices;
   unsigned tile_rows, tile_cols;
   unsigned least_tile;  // of the entry point's tiles, the first that a block at an edge may fall back on
   unsigned short log_wave_rows, log_wave_cols;  // direct loop: how many waves stand side by side
@@ -59,7 +59,7 @@ struct alignas(16) Run {
 };
 
 // How a window moves along one axis of an image.
-struct Slide {
+struct ConvAxis {
   Divisor outputs, taps, dilation;
   unsigned inputs, stride, padding;  // the padding is that before the first input
   int counted_from, counted_to;      // the places that a mean is divided by
@@ -72,9 +72,9 @@ enum { WINDOW_PRODUCT, WINDOW_WEIGHTED, WINDOW_MEAN, WINDOW_MAX, WINDOW_UNFOLD }
 struct alignas(16) Window {
   unsigned outside[4];           // the piece that is read for a tap outside the image
   ADDRESS(const char) residual;  // an image that is added to C, or null
-  Slide down, across;
+  ConvAxis down, across;
   Divisor channels;  // of one tap: in a product its elements, and otherwise its pieces
-  unsigned pixel_bytes, residual_step;
+  unsigned pixel_bytes, residual_stride;
   unsigned kind;
   unsigned is_interleaved;  // see `Warpgroup::Filters`
   float least, most;        // what C is clamped to
@@ -91,16 +91,16 @@ enum {
   MAP_LOGISTIC,
   MAP_ROUND_TO_F16,
   MAP_ROUND_TO_BF16,
-  MAP_NORMALISE,
+  MAP_LRN,
   MAP_SOFTMAX,
   MAP_LOG_SOFTMAX
 };
 enum { MAP_AXES = 6, MAP_INPUTS = 3, MAP_WIDTH = 4 };
 
 struct MapAxis {
-  Divisor size;               // of the first axis, in what one thread or wave takes
-  unsigned first, count;      // the places that the inputs have; the output is `fill` at all others
-  int steps[MAP_INPUTS + 1];  // in elements, and the output's last
+  Divisor size;                 // of the first axis, in what one thread or wave takes
+  unsigned first, count;        // the places that the inputs have; the output is `fill` at all others
+  int strides[MAP_INPUTS + 1];  // in elements, and the output's last
 };
 
 // A run that computes clamp(function(x, y) + z) on tensors of any strides. Its `m` counts the work of
@@ -117,22 +117,22 @@ struct alignas(16) Mapping {
 };
 
 // When and where a block ran: the low word of a clock that all units share, and a number unique to the unit.
-struct Stamp {
-  unsigned start, end, unit;
+struct Timestamp {
+  unsigned start, end, cu;
 };
 
-enum { SIGNPOSTS = 8 };
+enum { PREFIX_SUMS = 8 };
 
 struct Launch {
-  ADDRESS(Run) runs;
-  ADDRESS(Stamp) stamps;  // one for each block, or null where the launch is not traced
-  unsigned run_count;
+  ADDRESS(ProblemDesc) descriptors;
+  ADDRESS(Timestamp) timestamps;  // one for each block, or null where the launch is not traced
+  unsigned descriptor_count;
   unsigned threads;
   ElementType dtype;  // of A and B; one kernel serves both 16-bit types
-  // The first block of every `runs_per_signpost`-th run, or the largest unsigned past the last. Arguments
+  // The first block of every `prefix_interval`-th run, or the largest unsigned past the last. Arguments
   // need no trip to memory, so a block of a small group finds its run without one.
-  unsigned runs_per_signpost;
-  unsigned signposts[SIGNPOSTS];
+  unsigned prefix_interval;
+  unsigned prefix_sums[PREFIX_SUMS];
   // Each of these has an entry for each run, in the loops that read it.
   ADDRESS(const int) row_counts;
   ADDRESS(const Window) windows;

@@ -6,7 +6,7 @@
 // Gates are in PyTorch's order. LSTM: input, forget, candidate, output. GRU: reset, update, candidate.
 enum { CELL_LSTM, CELL_GRU, CELL_GRU_RESET_BEFORE, CELL_TANH, CELL_RELU };
 
-// Where a team's blocks pass the state to each other.
+// Where a block group's blocks pass the state to each other.
 enum { WITHIN_BLOCK, WITHIN_CLUSTER, THROUGH_MEMORY };
 
 // The most that every whole GPU with clusters takes.
@@ -25,22 +25,24 @@ struct Phase {
   unsigned first_tile;  // in the persistent kernel, of a block's tiles of weights
 };
 
-// The persistent kernel. A team has some rows in one direction, and each of its blocks some hidden units.
-struct Teams {
-  ADDRESS(unsigned) mail;   // THROUGH_MEMORY: two boxes for each resident team
-  ADDRESS(unsigned) turns;  // THROUGH_MEMORY: for each block, how often it has ever posted
-  ADDRESS(unsigned) alarm;  // in the host's memory; set where a wait did not end
-  unsigned patience;        // how many polls a wait may take
+// The persistent kernel. A block group has some rows in one direction, and each of its blocks some hidden
+// units.
+struct BlockGroups {
+  ADDRESS(unsigned) exchange_buffer;  // THROUGH_MEMORY: two boxes for each resident block group
+  ADDRESS(unsigned) turns;            // THROUGH_MEMORY: for each block, how often it has ever posted
+  ADDRESS(unsigned) timeout_flag;     // in the host's memory; set where a wait did not end
+  unsigned spin_limit;                // how many polls a wait may take
   unsigned exchange;
-  unsigned threads, count, resident;  // each resident team takes every `resident`-th of `count` in turn
-  Divisor blocks, row_tiles;          // of a team, and of the batch
-  Divisor units;                      // of a block
-  unsigned rows;                      // of a team
-  Divisor parts;                      // a task is one tile of weights, and so one part of their depth
+  unsigned threads, count,
+      resident;               // each resident block group takes every `resident`-th of `count` in turn
+  Divisor blocks, row_tiles;  // of a block group, and of the batch
+  Divisor units;              // of a block
+  unsigned rows;              // of a block group
+  Divisor slices;             // a task is one tile of weights, and so one part of their depth
   unsigned tasks;
   Divisor row_polls;  // how many polls cover one row of the state
   // LDS has the state from its start, then the sums by part and row, then a cluster's mail. In bytes.
-  unsigned state_row, sums, sums_row, cluster_mail, lds_bytes;
+  unsigned state_row, sums, sums_row, cluster_exchange, lds_bytes;
 };
 
 // A launch of the cell between the GEMMs of two phases. All three are by direction, then by row.
@@ -53,7 +55,7 @@ struct Stepping {
 };
 
 struct Recurrence {
-  ADDRESS(Stamp) stamps;
+  ADDRESS(Timestamp) timestamps;
   Strided projected;
   Strided output;
   Strided initial[2], final[2];  // the hidden state, and the cell state of an LSTM
@@ -67,8 +69,8 @@ struct Recurrence {
   unsigned cell, gates, phase_count;
   ElementType dtype;
   Phase phases[2];
-  unsigned gate_step;  // in `projected`
-  Teams teams;
+  unsigned gate_stride;  // in `projected`
+  BlockGroups block_groups;
   Stepping stepping;
-  long weight_bytes_apart;  // from one direction to the next
+  long weight_stride_bytes;  // from one direction to the next
 };

@@ -1,4 +1,5 @@
-/* wavefill: a group of differently sized GEMMs in one GPU launch. Link with -lwavefill. See docs/library.md.
+/* wavefill: a group of differently sized GEMMs in one GPU launch. Link with -lwavefill. See
+ * docs/reference/library.md.
  *
  * Plan once, bind the plan to memory and a stream, then run it as often as you like. Any thread may call any
  * function, and none changes which GPU the thread has chosen. Handles may be destroyed in any order, and

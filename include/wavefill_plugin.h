@@ -1,7 +1,8 @@
 /* Puts your own grouped GEMM beside wavefill's: `wavefill run SUITE --plugin NAME=lib.so`.
  *
  * Build a shared library that defines `wavefill_plugin`. It links nothing of wavefill's. Its work is
- * verified, timed and plotted like any peer's, in a worker process, on one thread. See docs/plugins.md. */
+ * verified, timed and plotted like any peer's, in a worker process, on one thread. See
+ * docs/reference/plugins.md. */
 #ifndef WAVEFILL_PLUGIN_H
 #define WAVEFILL_PLUGIN_H
 

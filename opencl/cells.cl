@@ -23,7 +23,7 @@ INLINE float advance(Neuron* own, const Recurrence* layer, int time, __global co
   __global const Element* const inputs = place_in(own, layer->projected, time);
   const float4 extras = ((__global const float4*)pointer_to(
       own->block, layer->extras))[own->direction * layer->hidden + own->unit];
-#define INPUT(gate) widened(inputs[gate * layer->gate_step])
+#define INPUT(gate) widened(inputs[gate * layer->gate_stride])
 #define GATE(gate) (INPUT(gate) + sums[gate * layer->hidden])
   float next;
   if (layer->cell == CELL_LSTM) {

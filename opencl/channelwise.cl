@@ -7,7 +7,7 @@ typedef char Scratch;
 
 #define PIECE (16 / ELEMENT_BYTES)
 
-INLINE int counted_taps(Slide slide, int first_place) {
+INLINE int counted_taps(ConvAxis slide, int first_place) {
   int count = 0;
   for (int tap = 0, place = first_place; tap < (int)slide.taps.value; tap++, place += slide.dilation.value) {
     count += slide.counted_from <= place && place < slide.counted_to;
@@ -16,10 +16,10 @@ INLINE int counted_taps(Slide slide, int first_place) {
 }
 
 // Up to a strip of one pixel's channels.
-INLINE void reduce(Block block, __global const Run* run, __global const Window* window, uint pixel,
+INLINE void reduce(Block block, __global const ProblemDesc* run, __global const Window* window, uint pixel,
                    uint channel, int count) {
-  const Slide down = window->down, across = window->across;
-  const uint kind = window->kind, pixel_step = window->pixel_bytes / ELEMENT_BYTES;
+  const ConvAxis down = window->down, across = window->across;
+  const uint kind = window->kind, pixel_stride = window->pixel_bytes / ELEMENT_BYTES;
   __global const void *const input = pointer_to(block, run->a.start), *const weights =
                                                                           pointer_to(block, run->b.start);
   uint image = pixel;
@@ -31,7 +31,7 @@ INLINE void reduce(Block block, __global const Run* run, __global const Window* 
     UNROLL_BY_4
     for (uint j = 0; j < across.taps.value; j++, tap++) {
       const uint y = first_y + i * down.dilation.value, x = first_x + j * across.dilation.value;
-      const uint offset = ((image * down.inputs + y) * across.inputs + x) * pixel_step + channel;
+      const uint offset = ((image * down.inputs + y) * across.inputs + x) * pixel_stride + channel;
       const Strip own =
           y < down.inputs && x < across.inputs ? load_strip(dense(input, offset, count, true)) : outside;
       if (kind == WINDOW_MAX) {
@@ -39,12 +39,12 @@ INLINE void reduce(Block block, __global const Run* run, __global const Window* 
       } else if (kind == WINDOW_UNFOLD) {
         const ulong column = tap * window->channels.value * PIECE + channel;
         store_strip(
-            dense(pointer_to(block, run->c.start), (ulong)pixel * run->c.row_step + column, count, true),
+            dense(pointer_to(block, run->c.start), (ulong)pixel * run->c.row_stride + column, count, true),
             own);
       } else {
         all += kind == WINDOW_MEAN
                    ? own
-                   : own * load_strip(dense(weights, tap * run->b.k_step + channel, count, false));
+                   : own * load_strip(dense(weights, tap * run->b.k_stride + channel, count, false));
       }
     }
   }
@@ -55,7 +55,8 @@ INLINE void reduce(Block block, __global const Run* run, __global const Window* 
 
 INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* unused) {
   const uint index = find_run(block, launch);
-  __global const Run* const run = (__global const Run*)pointer_to(block, launch->runs) + index;
+  __global const ProblemDesc* const run =
+      (__global const ProblemDesc*)pointer_to(block, launch->descriptors) + index;
   __global const Window* const window = (__global const Window*)pointer_to(block, launch->windows) + index;
   const uint first = (block.index - run->first_block) * THREADS, pieces = window->channels.value;
   for (uint item = thread_index(), taken; item < THREADS; item += GROUP * taken) {

@@ -7,13 +7,13 @@
 // One of m, n and k, as up to three of a tensor's axes, from the fastest. Steps are in elements.
 struct Axes {
   Divisor inner, middle;
-  int steps[3];
+  int strides[3];
   int x_step, y_step;  // how the inner axis and the middle one move within an image
 };
 
 // B is read through a window, and is zero outside its image.
 struct Contraction {
-  Run run;                   // C's rows are its `row_step` apart
+  ProblemDesc run;           // C's rows are its `row_stride` apart
   Axes lines[2], depths[2];  // of A, and of B
   Axes cols;                 // of C
   int first, first_y, first_x;

@@ -1,14 +1,14 @@
-// The main loop for CPUs, where one core has a whole tile. It packs a slab of A and of B in cells of 16 x 16,
-// and sweeps over them with a patch of sums that fills the vector registers.
-#include "parts.cl"
+// The main loop for CPUs, where one core has a whole tile. It packs a K-tile of A and of B in cells of 16 x
+// 16, and sweeps over them with a patch of sums that fills the vector registers.
+#include "split_k.cl"
 
 typedef JOIN(SUM, VECTOR) Vector;
 // CPUs with 512-bit registers have twice as many.
 #define PATCH_ROWS (sizeof(Vector) == 64 ? 8 : 4)
 
-// A slab is by 16 lines, and then by k.
+// A K-tile is by 16 lines, and then by k.
 typedef struct {
-  Strip a[ROWS / 16][SLAB], b[COLS / 16][SLAB];
+  Strip a[ROWS / 16][K_TILE], b[COLS / 16][K_TILE];
   Strip sums[ROWS * COLS / 16];
 } Scratch;
 
@@ -58,14 +58,14 @@ INLINE void fetch_cell(const Source* source, __global const Element* start, Poin
   for (int i = count; i < 16; i++) cell[i] = 0;
 }
 
-INLINE void pack(const Source* source, int lines, int slab_k, int depth, Strip slab[][SLAB]) {
-  __global const Element* const start = slab_start(source, slab_k);
-  Points depths[SLAB / 16];
-  for (int k = 0; k < depth; k += 16) depths[k / 16] = depth_points(source, slab_k, k + LANES);
+INLINE void pack(const Source* source, int lines, int tile_k, int depth, Strip k_tile[][K_TILE]) {
+  __global const Element* const start = k_tile_start(source, tile_k);
+  Points depths[K_TILE / 16];
+  for (int k = 0; k < depth; k += 16) depths[k / 16] = depth_points(source, tile_k, k + LANES);
   for (int line = 0; line < lines; line += 16) {
     const Points firsts = line_points(source, line + LANES);
     for (int k = 0; k < depth; k += 16) {
-      Strip* const cell = &slab[line / 16][k];
+      Strip* const cell = &k_tile[line / 16][k];
       if (source->is_along_k) {
         fetch_cell(source, start, depths[k / 16], k + LANES < depth, firsts, min(lines - line, 16), cell);
         transpose(cell);
@@ -111,14 +111,14 @@ INLINE void run_block(Block block, const Arguments* arguments, Scratch* scratch)
   if (!multiplies(&job)) return;
   const Source a = open_source(&job, A), b = open_source(&job, B);
   const int rows = job.counts[A], cols = job.counts[B];
-  for (int slab_k = 0; slab_k == 0 || slab_k < job.depth; slab_k += SLAB) {
-    const int depth = min(job.depth - slab_k, SLAB);
-    pack(&a, rows, slab_k, depth, scratch->a);
-    pack(&b, cols, slab_k, depth, scratch->b);
+  for (int tile_k = 0; tile_k == 0 || tile_k < job.depth; tile_k += K_TILE) {
+    const int depth = min(job.depth - tile_k, K_TILE);
+    pack(&a, rows, tile_k, depth, scratch->a);
+    pack(&b, cols, tile_k, depth, scratch->b);
     for (int col = 0; col < cols; col += 2 * VECTOR) {
       for (int row = 0; row < rows; row += PATCH_ROWS) {
-        cols - col > VECTOR ? multiply(scratch, row, col, true, depth, slab_k == 0)
-                            : multiply(scratch, row, col, false, depth, slab_k == 0);
+        cols - col > VECTOR ? multiply(scratch, row, col, true, depth, tile_k == 0)
+                            : multiply(scratch, row, col, false, depth, tile_k == 0);
       }
     }
   }

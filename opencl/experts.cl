@@ -22,11 +22,11 @@ INLINE uint sum_before(uint own, uint most, SHARED uint* shown) {
 }
 
 INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scratch) {
-  __global Run* const runs = pointer_to(block, launch->runs);
+  __global ProblemDesc* const descriptors = pointer_to(block, launch->descriptors);
   __global const int* const counts = pointer_to(block, launch->row_counts);
-  const Run pattern = runs[launch->run_count];
-  const uint share = (launch->run_count + GROUP - 1) / GROUP, first = thread_index() * share;
-  const uint end = min(first + share, launch->run_count);
+  const ProblemDesc pattern = descriptors[launch->descriptor_count];
+  const uint share = (launch->descriptor_count + GROUP - 1) / GROUP, first = thread_index() * share;
+  const uint end = min(first + share, launch->descriptor_count);
   // Counts are not trusted: a negative one is zero, and none goes past the last row.
 #define ROWS_OF(expert, first_row) min((uint)max(counts[expert], 0), pattern.m - (first_row))
 #define TILES_OF(rows) (((rows) + pattern.tile_rows - 1) / pattern.tile_rows)
@@ -40,17 +40,17 @@ INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scra
   uint tile = sum_before(tiles, ~0u, scratch->shown[1]) * pattern.col_tiles.value;
 
   for (uint expert = first, row = first_row; expert < end; expert++) {
-    Run run = pattern;
+    ProblemDesc run = pattern;
     run.m = ROWS_OF(expert, row);
     run.count = run.m > 0;
     run.row_tiles = divisor_of(max(TILES_OF(run.m), 1u));
-    run.a.start += row * pattern.a.bytes_apart;
-    run.b.start += expert * pattern.b.bytes_apart;
-    run.c.start += row * pattern.c.bytes_apart;
-    run.c.bias += expert * pattern.c.bias_bytes_apart;
-    run.first_block = tile * pattern.parts.value;
-    run.partials += (ulong)run.first_block * pattern.part_bytes;
-    runs[expert] = run;
+    run.a.start += row * pattern.a.batch_stride_bytes;
+    run.b.start += expert * pattern.b.batch_stride_bytes;
+    run.c.start += row * pattern.c.batch_stride_bytes;
+    run.c.bias += expert * pattern.c.bias_stride_bytes;
+    run.first_block = tile * pattern.slices.value;
+    run.partials += (ulong)run.first_block * pattern.slice_bytes;
+    descriptors[expert] = run;
     row += run.m;
     tile += TILES_OF(run.m) * pattern.col_tiles.value;
   }

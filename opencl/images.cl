@@ -19,7 +19,7 @@ INLINE Source open_source(const Job* job, int which) {
   Source own = matrix_source(job, which);
   own.is_along_k = own.is_aligned = true;
   if (which == B) return own;
-  const Slide down = window_of(job)->down, across = window_of(job)->across;
+  const ConvAxis down = window_of(job)->down, across = window_of(job)->across;
   const int pixel = window_of(job)->pixel_bytes / ELEMENT_BYTES, row = pixel * across.inputs;
   const Walk lines = {across.outputs,
                       down.outputs,

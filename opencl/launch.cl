@@ -10,8 +10,8 @@
 #define alignas(bytes) __attribute__((aligned(bytes)))
 #define RECORD(name) typedef struct name name
 // clang-format off
-RECORD(Divisor); RECORD(Input); RECORD(Output); RECORD(Run); RECORD(Slide); RECORD(Window); RECORD(MapAxis);
-RECORD(Mapping); RECORD(Launch); RECORD(Stamp); RECORD(Strided); RECORD(Phase); RECORD(Teams); RECORD(Stepping);
+RECORD(Divisor); RECORD(Input); RECORD(Output); RECORD(ProblemDesc); RECORD(ConvAxis); RECORD(Window); RECORD(MapAxis);
+RECORD(Mapping); RECORD(Launch); RECORD(Timestamp); RECORD(Strided); RECORD(Phase); RECORD(BlockGroups); RECORD(Stepping);
 RECORD(Recurrence); RECORD(Axes); RECORD(Contraction);
 // clang-format on
 #include "../hip/recurrence.h"
@@ -63,7 +63,7 @@ typedef struct {
   bool adds_parts;  // the second launch, where k is split
 } Block;
 
-// See src/device/opencl/memory.rs. What null gives is not to be used.
+// See src/backend/opencl/memory.rs. What null gives is not to be used.
 INLINE __global void* pointer_to(Block block, ulong address) {
   return block.segments[(uint)(address >> 40) % SEGMENTS] + ((long)(address & 0xffffffffffUL) - (1L << 39));
 }
@@ -78,13 +78,14 @@ INLINE uint take_digit(uint* number, Divisor radix) {
 
 // The number of the last run that starts at or before this block.
 INLINE uint find_run(Block block, const Launch* launch) {
-  __global const Run* const runs = pointer_to(block, launch->runs);
+  __global const ProblemDesc* const descriptors = pointer_to(block, launch->descriptors);
   uint first = 0;
   UNROLL
-  for (int i = 1; i < SIGNPOSTS; i++) first += launch->signposts[i] <= block.index;
-  first *= launch->runs_per_signpost;
-  for (uint span = min(launch->runs_per_signpost, launch->run_count - first); span > 1; span -= span / 2) {
-    if (runs[first + span / 2].first_block <= block.index) first += span / 2;
+  for (int i = 1; i < PREFIX_SUMS; i++) first += launch->prefix_sums[i] <= block.index;
+  first *= launch->prefix_interval;
+  for (uint span = min(launch->prefix_interval, launch->descriptor_count - first); span > 1;
+       span -= span / 2) {
+    if (descriptors[first + span / 2].first_block <= block.index) first += span / 2;
   }
   return first;
 }

@@ -13,7 +13,7 @@ enum { OUTPUT = MAP_INPUTS };
 typedef struct {
   __global const Mapping* mapping;
   __global Element* tensors[MAP_INPUTS + 1];
-  uint offsets[MAP_INPUTS + 1], steps[MAP_INPUTS + 1];  // they wrap as the mapping's steps do
+  uint offsets[MAP_INPUTS + 1], strides[MAP_INPUTS + 1];  // they wrap as the mapping's steps do
   bool is_inside;
 } Row;
 
@@ -26,19 +26,20 @@ INLINE Row row_of(Block block, __global const Mapping* mapping, uint number) {
   for (int which = 0; which <= OUTPUT; which++) {
     own.tensors[which] =
         pointer_to(block, which == OUTPUT ? mapping->output : mapping->inputs[which % OUTPUT]);
-    own.steps[which] = mapping->axes[0].steps[which];
+    own.strides[which] = mapping->axes[0].strides[which];
   }
   for (uint i = 1; i < mapping->rank; i++) {
     const uint place = take_digit(&number, mapping->axes[i].size);
     own.is_inside &= has(&mapping->axes[i], place);
     UNROLL
-    for (int which = 0; which <= OUTPUT; which++) own.offsets[which] += place * mapping->axes[i].steps[which];
+    for (int which = 0; which <= OUTPUT; which++)
+      own.offsets[which] += place * mapping->axes[i].strides[which];
   }
   return own;
 }
 
 INLINE __global Element* element_at(const Row* row, int which, uint place) {
-  return row->tensors[which] + (int)(row->offsets[which] + place * row->steps[which]);
+  return row->tensors[which] + (int)(row->offsets[which] + place * row->strides[which]);
 }
 
 INLINE float input_at(const Row* row, int which, uint place) {
@@ -74,7 +75,7 @@ INLINE float applied(const Row* row, uint place) {
       return from_f16(to_f16(x));
     case MAP_ROUND_TO_BF16:
       return from_bf16(to_bf16(x));
-    case MAP_NORMALISE:
+    case MAP_LRN:
       return normalised(row, x, place);
     default:
       return x;
@@ -127,7 +128,8 @@ INLINE void softmax(const Row* row, uint length, SHARED Scratch* scratch) {
 
 INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scratch) {
   const uint index = find_run(block, launch);
-  __global const Run* const run = (__global const Run*)pointer_to(block, launch->runs) + index;
+  __global const ProblemDesc* const run =
+      (__global const ProblemDesc*)pointer_to(block, launch->descriptors) + index;
   __global const Mapping* const mapping =
       (__global const Mapping*)pointer_to(block, launch->mappings) + index;
   const uint own = block.index - run->first_block;

@@ -4,7 +4,7 @@
 #include "launch.cl"
 
 #if IS_ALONE
-typedef Run Arguments;
+typedef ProblemDesc Arguments;
 #else
 typedef Launch Arguments;
 #endif
@@ -17,6 +17,6 @@ INLINE Source open_source(const Job* job, int which) { return matrix_source(job,
 INLINE void finish_strip(const Job* job, const Target* c, int row, int col, Strip sums) {
   const uint own_row = job->firsts[A] + row, own_col = job->firsts[B] + col;
   const Spread to =
-      dense(c->start, (ulong)own_row * c->row_step + own_col, job->counts[B] - col, c->has_elements);
+      dense(c->start, (ulong)own_row * c->row_stride + own_col, job->counts[B] - col, c->has_elements);
   write_strip(c, to, own_row, own_col, sums);
 }

@@ -6,7 +6,7 @@
 typedef struct {
   Bytes start, bias;
   Sum alpha, beta;
-  uint row_step, bias_kind, activation;
+  uint row_stride, bias_kind, activation;
   bool has_elements;
 } Target;
 
@@ -24,11 +24,11 @@ INLINE Sum scalar_of(ulong bits) {
 
 INLINE Target open_target(const Job* job) {
   TABLE const Output* const c = &job->run->c;
-  const Target own = {pointer_to(job->block, c->start + job->product * c->bytes_apart),
-                      pointer_to(job->block, c->bias ? c->bias + job->product * c->bias_bytes_apart : 0),
+  const Target own = {pointer_to(job->block, c->start + job->product * c->batch_stride_bytes),
+                      pointer_to(job->block, c->bias ? c->bias + job->product * c->bias_stride_bytes : 0),
                       scalar_of(c->alpha),
                       scalar_of(c->beta),
-                      c->row_step,
+                      c->row_stride,
                       c->bias_kind,
                       c->activation,
                       c->dtype == DTYPE};

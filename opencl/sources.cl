@@ -59,15 +59,15 @@ INLINE Points line_points(const Source* source, Ints lines) {
   return own;
 }
 
-// A matrix may be longer than 32 bits can reach, but a slab of a tile is not.
-INLINE __global const Element* slab_start(const Source* source, int slab_k) {
-  return source->start + (source->is_flat ? (ulong)slab_k * (uint)source->depth.at[0] : 0);
+// A matrix may be longer than 32 bits can reach, but a K-tile of a tile is not.
+INLINE __global const Element* k_tile_start(const Source* source, int tile_k) {
+  return source->start + (source->is_flat ? (ulong)tile_k * (uint)source->depth.at[0] : 0);
 }
 
-// From `slab_start`.
-INLINE Points depth_points(const Source* source, int slab_k, Ints ks) {
+// From `k_tile_start`.
+INLINE Points depth_points(const Source* source, int tile_k, Ints ks) {
   const Points flat = {ks * source->depth.at[0], 0, 0};
-  return source->is_flat ? flat : points_on(&source->depth, ks + slab_k + (int)source->first_k);
+  return source->is_flat ? flat : points_on(&source->depth, ks + tile_k + (int)source->first_k);
 }
 
 // All ones in each lane that is.
@@ -76,11 +76,11 @@ INLINE Ints are_inside(const Source* source, Points all) {
   return (WIDE(as_uint)(all.y) < source->height) & (WIDE(as_uint)(all.x) < source->width);
 }
 
-INLINE Source flat_source(__global const Element* start, uint line_step, uint k_step) {
+INLINE Source flat_source(__global const Element* start, uint line_stride, uint k_stride) {
   Source own = {start, true};
-  own.lines.at[0] = line_step, own.depth.at[0] = k_step;
-  own.is_along_k = k_step == 1;
+  own.lines.at[0] = line_stride, own.depth.at[0] = k_stride;
+  own.is_along_k = k_stride == 1;
   own.is_aligned = (size_t)start % sizeof(Elements) == 0 &&
-                   (own.is_along_k ? line_step % WIDTH == 0 : line_step == 1 && k_step % WIDTH == 0);
+                   (own.is_along_k ? line_stride % WIDTH == 0 : line_stride == 1 && k_stride % WIDTH == 0);
   return own;
 }

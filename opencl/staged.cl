@@ -1,15 +1,15 @@
-// The main loop for GPUs. Slabs of A and B pass through local memory, and the next slab's loads are in flight
-// while this one is multiplied.
+// The main loop for GPUs. Slabs of A and B pass through local memory, and the next K-tile's loads are in
+// flight while this one is multiplied.
 //
 // A thread has up to 2 x 2 quads of 4 x 4 sums, a least tile apart. It leaves out the second row or column of
 // quads where the tile has none, so one loop serves all of an entry point's tiles.
-#include "parts.cl"
+#include "split_k.cl"
 
 #define QUAD_ROWS (ROWS / LEAST_ROWS)
 #define QUAD_COLS (COLS / LEAST_COLS)
 #define THREADS_ACROSS (LEAST_COLS / 4)
-// Of each operand's slab, for each thread.
-#define STRIPS (ROWS * SLAB / 4 / THREADS)
+// Of each operand's K-tile, for each thread.
+#define STRIPS (ROWS * K_TILE / 4 / THREADS)
 #if ROWS != COLS || THREADS != LEAST_ROWS / 4 * THREADS_ACROSS || STRIPS < 1 || STRIPS > 4
 #error "the threads do not cover these tiles"
 #endif
@@ -19,10 +19,10 @@
 
 // By operand and k.
 typedef struct {
-  Strip slabs[2][SLAB][PITCH / 4];
+  Strip k_tiles[2][K_TILE][PITCH / 4];
 } Scratch;
 
-// One thread's share of an operand's slab: a few strips, side by side.
+// One thread's share of an operand's K-tile: a few strips, side by side.
 typedef struct {
   Source source;
   int line, k;  // of its first element
@@ -41,9 +41,9 @@ INLINE Loader open_loader(const Job* job, int which) {
   Loader own = {open_source(job, which)};
   const int thread = thread_index();
   if (own.source.is_along_k) {
-    own.line = thread / (SLAB / 4), own.k = thread % (SLAB / 4) * 4, own.apart = ROWS / STRIPS;
+    own.line = thread / (K_TILE / 4), own.k = thread % (K_TILE / 4) * 4, own.apart = ROWS / STRIPS;
   } else {
-    own.line = thread % (ROWS / 4) * 4, own.k = thread / (ROWS / 4), own.apart = SLAB / STRIPS;
+    own.line = thread % (ROWS / 4) * 4, own.k = thread / (ROWS / 4), own.apart = K_TILE / STRIPS;
   }
   // In a matrix, all threads then have the same offsets, which spares each a register for every element.
   if (own.source.is_flat)
@@ -64,23 +64,24 @@ INLINE Elements fetch_strip(const Source* source, __global const Element* start,
   return own.all;
 }
 
-INLINE void fetch(Loader* own, const Job* job, int which, int slab_k) {
+INLINE void fetch(Loader* own, const Job* job, int which, int tile_k) {
   const Source* const source = &own->source;
   const bool is_along_k = source->is_along_k;
-  const Points ks = depth_points(source, slab_k, spread(own, true) + (source->is_flat ? 0 : own->k));
+  const Points ks = depth_points(source, tile_k, spread(own, true) + (source->is_flat ? 0 : own->k));
   const Points along = is_along_k ? ks : own->lines, across = is_along_k ? own->lines : ks;
-  const int lines_left = job->counts[which] - own->line, ks_left = job->depth - slab_k - own->k;
+  const int lines_left = job->counts[which] - own->line, ks_left = job->depth - tile_k - own->k;
   UNROLL
   for (int i = 0; i < STRIPS; i++) {
     const int lanes = i * own->apart >= (is_along_k ? lines_left : ks_left) ? 0
                       : is_along_k                                          ? ks_left
                                                                             : lines_left;
-    own->strips[i] = fetch_strip(source, slab_start(source, slab_k), moved(along, across, i), LANES < lanes);
+    own->strips[i] =
+        fetch_strip(source, k_tile_start(source, tile_k), moved(along, across, i), LANES < lanes);
   }
 }
 
 INLINE void stage(const Loader* own, __local Scratch* scratch, int which) {
-  __local Sum* const first = (__local Sum*)scratch->slabs[which][own->k] + own->line;
+  __local Sum* const first = (__local Sum*)scratch->k_tiles[which][own->k] + own->line;
   if (own->source.is_along_k) {
     UNROLL
     for (int at = 0; at < 4 * STRIPS; at++) {
@@ -89,21 +90,21 @@ INLINE void stage(const Loader* own, __local Scratch* scratch, int which) {
   } else {
     UNROLL
     for (int i = 0; i < STRIPS; i++)
-      *(__local Strip*)(first + i * (SLAB / STRIPS) * PITCH) = widened_strip(own->strips[i]);
+      *(__local Strip*)(first + i * (K_TILE / STRIPS) * PITCH) = widened_strip(own->strips[i]);
   }
 }
 
 INLINE void multiply(Strip sums[4 * QUAD_ROWS][QUAD_COLS], __local const Scratch* scratch, int down,
                      int across) {
   const uint thread_row = thread_index() / THREADS_ACROSS, thread_col = thread_index() % THREADS_ACROSS;
-  _Pragma("unroll 8") for (int k = 0; k < SLAB; k++) {
+  _Pragma("unroll 8") for (int k = 0; k < K_TILE; k++) {
     UNROLL
     for (int i = 0; i < QUAD_ROWS; i++) {
       UNROLL
       for (int j = 0; j < QUAD_COLS; j++) {
         if (i >= down || j >= across) continue;
-        const Strip a = scratch->slabs[A][k][thread_row + i * (LEAST_ROWS / 4)];
-        const Strip b = scratch->slabs[B][k][thread_col + j * THREADS_ACROSS];
+        const Strip a = scratch->k_tiles[A][k][thread_row + i * (LEAST_ROWS / 4)];
+        const Strip b = scratch->k_tiles[B][k][thread_col + j * THREADS_ACROSS];
         UNROLL
         for (int row = 0; row < 4; row++) sums[4 * i + row][j] += sum_in(a, row) * b;
       }
@@ -120,10 +121,10 @@ INLINE void run_block(Block block, const Arguments* arguments, __local Scratch* 
   Strip sums[4 * QUAD_ROWS][QUAD_COLS] = {{(Strip)0}};
   fetch(&a, &job, A, 0), fetch(&b, &job, B, 0);
   KEEP_ROLLED
-  for (int slab_k = 0; slab_k < job.depth; slab_k += SLAB) {
+  for (int tile_k = 0; tile_k < job.depth; tile_k += K_TILE) {
     stage(&a, scratch, A), stage(&b, scratch, B);
     meet();
-    fetch(&a, &job, A, slab_k + SLAB), fetch(&b, &job, B, slab_k + SLAB);
+    fetch(&a, &job, A, tile_k + K_TILE), fetch(&b, &job, B, tile_k + K_TILE);
     if (is_tall) {
       is_wide ? multiply(sums, scratch, 2, 2) : multiply(sums, scratch, 2, 1);
     } else {

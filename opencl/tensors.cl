@@ -11,7 +11,7 @@ typedef Contraction Arguments;
 INLINE Walk walk_of(const Axes* axes) {
   const Walk own = {axes->inner,
                     axes->middle,
-                    {axes->steps[0], axes->steps[1], axes->steps[2]},
+                    {axes->strides[0], axes->strides[1], axes->strides[2]},
                     {0, axes->y_step, 0},
                     {axes->x_step, 0, 0}};
   return own;
@@ -34,7 +34,7 @@ INLINE Source open_source(const Job* job, int which) {
 INLINE void finish_strip(const Job* job, const Target* c, int row, int col, Strip sums) {
   const uint own_row = job->firsts[A] + row, own_col = job->firsts[B] + col;
   const Walk cols = walk_of(&job->arguments->cols);
-  const long of_row = (long)own_row * c->row_step;
+  const long of_row = (long)own_row * c->row_stride;
   uint rest = own_col;
   const uint inner = take_digit(&rest, cols.inner), middle = take_digit(&rest, cols.middle);
   const int first = inner * cols.at[0] + middle * cols.at[1] + rest * cols.at[2];

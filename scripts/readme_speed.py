@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes the README's figure, and its table and those of docs/cpu.md, from results/cpu-only."""
+"""Makes the README's figure, and its table and those of docs/reference/cpu.md, from results/cpu-only."""
 
 import csv
 import re

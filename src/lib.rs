@@ -14,10 +14,10 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(feature = "harness"), allow(dead_code, unused_imports, reason = "the harness uses the rest"))]
 
-// The library. A module uses only those above it.
+// A module uses only those above it. The blank lines stop rustfmt from sorting them.
 mod error;
 
-mod bindings;
+mod sys;
 
 mod problem;
 
@@ -29,57 +29,35 @@ mod plan;
 
 mod backend;
 
-mod ops;
+mod exec;
 
 mod net;
-
-mod tensor;
 
 mod api;
 
 mod capi;
 
-// The harness.
-#[cfg(feature = "harness")]
-mod text;
+#[cfg(feature = "torch")]
+mod torch;
 
 #[cfg(feature = "harness")]
-mod table;
-
-#[cfg(feature = "harness")]
-mod suite;
-
-#[cfg(feature = "harness")]
-mod record;
-
-#[cfg(feature = "harness")]
-mod contender;
-
-#[cfg(feature = "harness")]
-mod bench;
-
-#[cfg(feature = "harness")]
-mod report;
-
-#[cfg(feature = "harness")]
-mod cli;
-
-#[cfg(all(feature = "harness", any(test, fuzzing)))]
-#[doc(hidden)]
-pub mod fuzz;
+mod harness;
 
 pub use api::{
     Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, RnnBuffers,
     RnnPlan, RnnWeights, Stream,
 };
 pub use backend::Buffer;
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
 /// The binary's entry point, and not for other callers: it reads the process's arguments, and runs the process's
 /// own executable as its worker.
 #[cfg(feature = "harness")]
 #[doc(hidden)]
-pub use cli::{allocator::Allocator, main};
-pub use error::{Error, Result};
-pub use half::{bf16, f16};
+pub use harness::cli::{allocator::Allocator, main};
+#[cfg(all(feature = "harness", fuzzing))]
+#[doc(hidden)]
+pub use harness::fuzz;
 pub use problem::{Activation, Bias, Cell, Product, Rnn};
 
 #[cfg(doctest)]

@@ -1,4 +1,4 @@
-//! The Rust API as a caller sees it: on the host target, or on the GPU that `WAVEFILL_TEST_DEVICE` names.
+//! The Rust API as a caller sees it: on the emulator, or on the GPU that `WAVEFILL_TEST_DEVICE` names.
 
 use std::{env, thread};
 

@@ -1,7 +1,7 @@
-// What the host target's matrix instructions share.
+// What the emulator's matrix instructions share.
 #pragma once
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
 // Emulation spends most of its time in these loops.
 #define WRITTEN_OUT PRAGMA(GCC unroll 32)
 

@@ -12,8 +12,8 @@ struct Fma {
   static DEVICE int k_slot(int lane) { return lane / (ROW_LANES * COL_LANES); }
   static DEVICE int c_row(int lane) { return a_row(lane); }
   static DEVICE int c_col(int lane) { return b_col(lane); }
-  static DEVICE constexpr int row_step(int) { return 0; }
-  static DEVICE constexpr int col_step(int) { return 0; }
+  static DEVICE constexpr int row_stride(int) { return 0; }
+  static DEVICE constexpr int col_stride(int) { return 0; }
 
   using Operand = Piece;
   static DEVICE Operand prepare(Piece piece) { return piece; }

@@ -134,7 +134,7 @@ struct HeldForMatrices {
       const int atom = i / Atom::OUTPUTS, output = i % Atom::OUTPUTS;
       const float sum = CHAINS == 1 ? sums[0][atom][0][output]
                                     : sums[0][atom][0][output] + sums[CHAINS - 1][atom][0][output];
-      keep(atom * (ROWS / ATOMS) + Atom::row_step(output), Atom::col_step(output), sum);
+      keep(atom * (ROWS / ATOMS) + Atom::row_stride(output), Atom::col_stride(output), sum);
     }
   }
 };

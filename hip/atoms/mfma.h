@@ -15,8 +15,8 @@ struct Mfma {
   // A lane's four rows are adjacent, but in f64 four apart.
   static DEVICE int c_row(int lane) { return lane / 16 * (sizeof(Sum) == 8 ? 1 : 4); }
   static DEVICE int c_col(int lane) { return lane % 16; }
-  static DEVICE constexpr int row_step(int i) { return i * (sizeof(Sum) == 8 ? 4 : 1); }
-  static DEVICE constexpr int col_step(int) { return 0; }
+  static DEVICE constexpr int row_stride(int i) { return i * (sizeof(Sum) == 8 ? 4 : 1); }
+  static DEVICE constexpr int col_stride(int) { return 0; }
 
   using Operand = Piece;
   static DEVICE Operand prepare(Piece piece) { return piece; }
@@ -32,7 +32,7 @@ struct Mfma {
 
   static DEVICE Sum settle(Sum sum) { return sum; }
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
   template <ElementType DTYPE>
   static DEVICE void issue(Sum (&d)[4], const unsigned* a, const unsigned* b) {
     constexpr int K = 4 * WORDS / sizeof(Element);
@@ -43,7 +43,7 @@ struct Mfma {
     for (int k = 0; k < 4 * K; k++) {
       WRITTEN_OUT
       for (int i = 0; i < 4; i++)
-        sums[i] += of_rows[k / K * 16 + row_step(i)].a[k % K] * of_col[k / K * 16].b[k % K];
+        sums[i] += of_rows[k / K * 16 + row_stride(i)].a[k % K] * of_col[k / K * 16].b[k % K];
     }
     __builtin_memcpy(d, sums, sizeof sums);
   }
@@ -61,7 +61,7 @@ struct Mfma {
 #endif
 };
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
 struct MfmaF32 : Mfma<MfmaF32, float, 1> {};
 struct MfmaF64 : Mfma<MfmaF64, double, 2> {};
 struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {};

@@ -17,7 +17,7 @@ DEVICE Halves split(unsigned x) {
 // To nearest, once the matrix core has dropped the low bits. A NaN keeps a high bit to be known by.
 DEVICE unsigned round_to_tf32(unsigned x) { return float_of(x) == float_of(x) ? x + 0x1000 : 0x7fc00000; }
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
 // Both 16 x 8 instructions take the same words. A word holds PER of k.
 template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
 DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
@@ -92,8 +92,8 @@ struct MmaLayout {
   static DEVICE int k_slot(int lane) { return lane % 4; }
   static DEVICE int c_row(int lane) { return lane / 4; }
   static DEVICE int c_col(int lane) { return lane % 4 * 2; }
-  static DEVICE constexpr int row_step(int i) { return i / 2 * 8; }
-  static DEVICE constexpr int col_step(int i) { return i % 2; }
+  static DEVICE constexpr int row_stride(int i) { return i / 2 * 8; }
+  static DEVICE constexpr int col_stride(int i) { return i % 2; }
 
   using Operand = Piece;
   static DEVICE Operand prepare(Piece piece) { return piece; }

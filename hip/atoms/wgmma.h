@@ -20,7 +20,7 @@ DEVICE u64 wgmma_descriptor(unsigned byte) {
 
 DEVICE u64 wgmma_advance(u64 descriptor, int bytes) { return descriptor + bytes / 16; }
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
 // Decodes the descriptor as the hardware does, so that a wrong address or alignment gives a wrong sum.
 template <class Element, bool ACROSS>
 DEVICE Element wgmma_read(u64 descriptor, int line, int k) {

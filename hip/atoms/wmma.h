@@ -18,8 +18,8 @@ struct Wmma {
   static DEVICE int k_slot(int lane) { return lane / 16; }
   static DEVICE int c_row(int lane) { return lane / 16 * (IS_RDNA3 ? 1 : 8); }
   static DEVICE int c_col(int lane) { return lane % 16; }
-  static DEVICE constexpr int row_step(int i) { return i * (IS_RDNA3 ? 2 : 1); }
-  static DEVICE constexpr int col_step(int) { return 0; }
+  static DEVICE constexpr int row_stride(int i) { return i * (IS_RDNA3 ? 2 : 1); }
+  static DEVICE constexpr int col_stride(int) { return 0; }
 
   // RDNA 3 wants all 16 of k in both halves of the wave, so they swap what each has loaded.
   static constexpr int K = IS_RDNA3 ? 16 : 8;
@@ -44,7 +44,7 @@ struct Wmma {
 
   static DEVICE float settle(float sum) { return sum; }
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
   static DEVICE unsigned from_other_half(unsigned word) { return shuffle_xor(word, 16); }
 
   template <ElementType DTYPE>
@@ -55,7 +55,7 @@ struct Wmma {
       // On RDNA 3 A and B come from different halves here, so that halves which differ give a wrong sum.
       const float of_b = wave[IS_RDNA3 ? lane : k / K * 16 + lane % 16].b[k % K];
       WRITTEN_OUT
-      for (int i = 0; i < 8; i++) d[i] += wave[k / K * 16 + c_row(lane) + row_step(i)].a[k % K] * of_b;
+      for (int i = 0; i < 8; i++) d[i] += wave[k / K * 16 + c_row(lane) + row_stride(i)].a[k % K] * of_b;
     }
   }
 #else

@@ -10,7 +10,7 @@ struct Channelwise {
   static constexpr int PIECE = sizeof(Piece) / In::BYTES;
   static DEVICE constexpr int lds_bytes() { return 0; }
 
-  const Run& record;
+  const ProblemDesc& record;
   const Window& window;
   const char* outside;
   ElementType dtype;
@@ -19,7 +19,7 @@ struct Channelwise {
   unsigned slots, sharer, piece, pixel;
   Point first;
 
-  DEVICE Channelwise(const Launch& launch, const Run& run, const Window* at, const Window& window)
+  DEVICE Channelwise(const Launch& launch, const ProblemDesc& run, const Window* at, const Window& window)
       : record(run),
         window(window),
         outside(outside_of(at)),
@@ -56,7 +56,7 @@ struct Channelwise {
     return element_of<typename In::Element>(from.at, e, dtype);
   }
 
-  static DEVICE int counted_taps(const Slide& slide, int first_place) {
+  static DEVICE int counted_taps(const ConvAxis& slide, int first_place) {
     const auto taps_before = [&](int place) {
       const unsigned distance = larger(place - first_place, 0) + slide.dilation.value - 1;
       return smaller(quotient_of(distance, slide.dilation), slide.taps.value);
@@ -77,7 +77,7 @@ struct Channelwise {
     } else {
       // Weights are in f32. A mean's are ones, and the same for every tap.
       for_each_tap<3>([&](unsigned tap, const Piece& got) INLINED {
-        const char* const weights = record.b.start + 4 * (tap * record.b.k_step + piece * PIECE);
+        const char* const weights = record.b.start + 4 * (tap * record.b.k_stride + piece * PIECE);
         UNROLL
         for (int e = 0; e < PIECE; e += 4) {
           const Piece four = load<16>(tap < record.k ? weights + 4 * e : outside);
@@ -111,16 +111,16 @@ struct Channelwise {
 
   // Lays the windows out as a matrix, for the libraries that multiply only those.
   DEVICE void unfold() const {
-    char* const row = record.c.start + wide_product(pixel, record.c.row_step) * In::BYTES;
+    char* const row = record.c.start + wide_product(pixel, record.c.row_stride) * In::BYTES;
     for_each_tap<4>([&](unsigned tap, const Piece& got) INLINED {
       if (has_work && tap < record.k) store<16>(row + 16 * (tap * window.channels.value + piece), got);
     });
   }
 
   static DEVICE void run(const Launch& launch) {
-    const Run* const at = find_run(launch);
-    const Window* const window_at = launch.windows + (at - launch.runs);
-    const Run run = read_table(at);
+    const ProblemDesc* const at = find_run(launch);
+    const Window* const window_at = launch.windows + (at - launch.descriptors);
+    const ProblemDesc run = read_table(at);
     const Window window = read_table(window_at);
     const Channelwise own(launch, run, window_at, window);
     follow_earlier_launch();

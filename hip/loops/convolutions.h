@@ -7,16 +7,16 @@
 template <class In, class... Tiles>
 struct Convolutions : Tiled<In, Tiles...> {
   static DEVICE void run(const Launch& launch) {
-    const Run* const at = find_run(launch);
-    const Window* const window_at = launch.windows + (at - launch.runs);
-    const Run run = read_table(at);
+    const ProblemDesc* const at = find_run(launch);
+    const Window* const window_at = launch.windows + (at - launch.descriptors);
+    const ProblemDesc run = read_table(at);
     const Window window = read_table(window_at);
     const Spot spot = find_spot(run);
     follow_earlier_launch();
     if (window.kind != WINDOW_PRODUCT) return Channelwise<In>(launch, run, window_at, window).reduce();
 
     Job job = job_at<In::BYTES>(launch, at, run, spot);
-    job.patch = {window_at, window, spot.row, spot.part * run.part_depth};
+    job.patch = {window_at, window, spot.row, spot.part * run.slice_k};
     run_smallest_tile<0, Tiles...>(job);
   }
 };

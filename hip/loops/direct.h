@@ -25,23 +25,23 @@ struct Direct {
     return worked_out(Atom::prepare(piece));
   }
 
-  // Sums the slabs `first`, `first + stride` and so on. The atom does not mind which k or column a lane
+  // Sums the K-tiles `first`, `first + stride` and so on. The atom does not mind which k or column a lane
   // holds, so each lane takes adjacent ones where it can load them at once.
   template <Access OF_A, Access OF_B>
-  static DEVICE void sum_slabs(const Job& job, Place corner, int first, int log_stride, Sum* out) {
-    constexpr int K_STEP = OF_A == SINGLY ? Atom::K_LANES : 1,
-                  COL_STEP = OF_B == ACROSS ? 1 : Atom::COL_LANES;
+  static DEVICE void sum_k_tiles(const Job& job, Place corner, int first, int log_stride, Sum* out) {
+    constexpr int K_STRIDE = OF_A == SINGLY ? Atom::K_LANES : 1,
+                  COL_STRIDE = OF_B == ACROSS ? 1 : Atom::COL_LANES;
     const int lane = lane_index(), k = Atom::k_slot(lane) * (OF_A == SINGLY ? 1 : Tile::PIECE);
-    const int slabs = (job.depth + Tile::DEPTH - 1u) / Tile::DEPTH;
+    const int k_tiles = (job.depth + Tile::DEPTH - 1u) / Tile::DEPTH;
     Tile tile;
-    if (first < slabs) {
-      int earlier = (slabs - 1 - first) >> log_stride;
-      const int slab_k = (first + (earlier << log_stride)) * Tile::DEPTH;
+    if (first < k_tiles) {
+      int earlier = (k_tiles - 1 - first) >> log_stride;
+      const int tile_k = (first + (earlier << log_stride)) * Tile::DEPTH;
       const int col = corner.col + Atom::b_col(lane) * (OF_B == ACROSS ? Tile::LANE_COLS : 1);
-      Loader<BYTES, Share<BYTES, OF_A, Tile::LANE_ROWS, Atom::ROW_LANES, Tile::PIECE, K_STEP>> a(
-          job, job.a, slab_k, corner.row + Atom::a_row(lane), k);
-      Loader<BYTES, Share<BYTES, OF_B, Tile::LANE_COLS, COL_STEP, Tile::PIECE, K_STEP>> b(job, job.b, slab_k,
-                                                                                          col, k);
+      Loader<BYTES, Share<BYTES, OF_A, Tile::LANE_ROWS, Atom::ROW_LANES, Tile::PIECE, K_STRIDE>> a(
+          job, job.a, tile_k, corner.row + Atom::a_row(lane), k);
+      Loader<BYTES, Share<BYTES, OF_B, Tile::LANE_COLS, COL_STRIDE, Tile::PIECE, K_STRIDE>> b(job, job.b,
+                                                                                              tile_k, col, k);
       in_its_type<In>(job, [&](ElementType dtype) INLINED {
         KEEP_ROLLED
         do {
@@ -78,14 +78,14 @@ struct Direct {
     const Place corner = corner_of(job, wave & (abreast - 1));
     if (corner.row < job.a.count && corner.col < job.b.count) {
       with_widest_loads<In, Tile::LANE_COLS>(job, [&](auto loads) INLINED {
-        sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, corner, wave >> log_abreast, log_deep,
-                                                                &lds_at<Sum>(wave * WAVE_BYTES));
+        sum_k_tiles<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, corner, wave >> log_abreast, log_deep,
+                                                                  &lds_at<Sum>(wave * WAVE_BYTES));
       });
     }
-    const Run run = read_table(job.run);
+    const ProblemDesc run = read_table(job.run);
     const Spot spot = find_spot(run);
     const auto target = target_of<In>(job, run, spot);
-    const Parts parts(run, spot);
+    const Slices slices(run, spot);
     const unsigned quads = abreast * QUADS;
     lds_barrier();
 
@@ -106,18 +106,18 @@ struct Direct {
       }
     };
 
-    if (parts.count > 1) {
+    if (slices.count > 1) {
       for_each_quad([&](unsigned quad, Place within, Place) {
         Sum sums[4] = {};
         add_waves(sums, quad, within);
-        parts.leave(sums, quad, quads);
+        slices.leave(sums, quad, quads);
       });
-      if (!parts.arrives_last()) return;
+      if (!slices.arrives_last()) return;
     }
     for_each_quad([&](unsigned quad, Place within, Place at) {
       Sum sums[4] = {};
-      if (parts.count > 1) {
-        parts.add(sums, quad, quads);
+      if (slices.count > 1) {
+        slices.add(sums, quad, quads);
       } else {
         add_waves(sums, quad, within);
       }

@@ -6,8 +6,8 @@
 
 #include "activation.h"
 #include "image_output.h"
-#include "parts.h"
 #include "recompute.h"
+#include "split_k.h"
 
 // A tile of C.
 template <class In>
@@ -20,10 +20,10 @@ struct Target {
   // Whether a quad is four adjacent columns, stored as one. If not it is four rows, so that neighbouring
   // lanes still store neighbouring elements.
   bool is_wide;
-  const Run* run;
+  const ProblemDesc* run;
   Spot spot;
 
-  DEVICE Target(const Run* at, const Run& run, Spot spot, ElementType dtype)
+  DEVICE Target(const ProblemDesc* at, const ProblemDesc& run, Spot spot, ElementType dtype)
       : c(run.c),
         alpha(c.alpha),
         beta(c.beta),
@@ -32,10 +32,11 @@ struct Target {
         dtype(dtype),
         run(at),
         spot(spot) {
-    c.start += spot.product * c.bytes_apart + (wide_product(spot.row, c.row_step) + spot.col) * bytes();
-    c.bias += spot.product * c.bias_bytes_apart +
+    c.start +=
+        spot.product * c.batch_stride_bytes + (wide_product(spot.row, c.row_stride) + spot.col) * bytes();
+    c.bias += spot.product * c.bias_stride_bytes +
               wide_product(c.bias_kind == BIAS_BY_ROW ? spot.row : spot.col, bytes());
-    is_wide = ANY_ALIGNMENT || rows_are_aligned(c.start, c.row_step * bytes(), is_half() ? 8 : 16);
+    is_wide = ANY_ALIGNMENT || rows_are_aligned(c.start, c.row_stride * bytes(), is_half() ? 8 : 16);
   }
 
   DEVICE bool is_half() const { return In::BYTES == 2 && BYTES_OF(c.dtype) == 2; }
@@ -70,8 +71,8 @@ struct Target {
   // `at` is inside C. The quad runs along a row, or down a column.
   DEVICE void store_quad(Sum (&x)[4], Place at, bool is_along) const {
     const int inside = is_along ? cols - at.col : rows - at.row;
-    char* const to = c.start + (wide_product(at.row, c.row_step) + at.col) * bytes();
-    const u64 step = wide_product(is_along ? 1 : afresh(c.row_step), bytes());
+    char* const to = c.start + (wide_product(at.row, c.row_stride) + at.col) * bytes();
+    const u64 step = wide_product(is_along ? 1 : afresh(c.row_stride), bytes());
     if constexpr (In::IS_F32) {
       if (PlainSum<In>::has_suspect(x)) recompute(x, at, is_along, inside);
     }
@@ -107,7 +108,7 @@ struct Target {
   DEVICE void recompute(float (&x)[4], Place at, bool is_along, int inside) const {
     each_in_turn(x, [&](float sum, int e) {
       if (e >= inside || !PlainSum<In>::is_suspect(sum)) return sum;
-      const Run whole = read_table(run);
+      const ProblemDesc whole = read_table(run);
       const unsigned product = afresh(spot.product);
       const char* a = address_in<4>(whole.a, product, spot.row + at.row + (is_along ? 0 : e), 0);
       const char* b = address_in<4>(whole.b, product, spot.col + at.col + (is_along ? e : 0), 0);
@@ -115,7 +116,7 @@ struct Target {
       KEEP_ROLLED
       for (unsigned k = 0; k < whole.k && !plain.is_nan(); k++) {
         plain.add(load_element<float>(a), load_element<float>(b));
-        a += 4ull * whole.a.k_step, b += 4ull * whole.b.k_step;
+        a += 4ull * whole.a.k_stride, b += 4ull * whole.b.k_stride;
       }
       return plain.in_place_of(sum);
     });
@@ -163,7 +164,7 @@ struct ImageTarget : Target<In> {
   const Window* window;
   ImageOutput<In> image;
 
-  DEVICE ImageTarget(const Job& job, const Run& run, Spot spot)
+  DEVICE ImageTarget(const Job& job, const ProblemDesc& run, Spot spot)
       : Base(job.run, run, spot, job.dtype),
         window(job.patch.at),
         image(run, read_table(window), spot.product, job.dtype) {
@@ -185,7 +186,7 @@ struct ImageTarget : Target<In> {
   // finite.
   DEVICE float recomputed(float sum, unsigned pixel, unsigned filter) const {
     using Element = typename In::Element;
-    const Run run = read_table(Base::run);
+    const ProblemDesc run = read_table(Base::run);
     const Window whole = read_table(window);
     const unsigned product = afresh(Base::spot.product);
     const char* const weights = address_in<In::BYTES>(run.b, product, filter, 0);
@@ -209,7 +210,7 @@ struct ImageTarget : Target<In> {
 };
 
 template <class In>
-DEVICE auto target_of(const Job& job, const Run& run, Spot spot) {
+DEVICE auto target_of(const Job& job, const ProblemDesc& run, Spot spot) {
   if constexpr (In::IS_CONVOLVING) {
     return ImageTarget<In>(job, run, spot);
   } else {
@@ -245,17 +246,17 @@ struct Epilogue {
   // Sum i belongs at corner + origin + step(i). `origin` never takes it into another chunk than step(i)'s.
   template <int N, class Step>
   static DEVICE void run(const Job& job, Sum (&sums)[N], Place corner, Place origin, Step step) {
-    const Run run = read_table(job.run);
+    const ProblemDesc run = read_table(job.run);
     const Spot spot = find_spot(run);
-    if (run.parts.value > 1) {
-      const Parts parts(run, spot);
-      parts.leave(sums, thread_index(), THREADS);
-      if (!parts.arrives_last()) return;
-      parts.add(sums, thread_index(), THREADS);
+    if (run.slices.value > 1) {
+      const Slices slices(run, spot);
+      slices.leave(sums, thread_index(), THREADS);
+      if (!slices.arrives_last()) return;
+      slices.add(sums, thread_index(), THREADS);
     } else {
       lds_barrier();
     }
-    const Run again = read_table(job.run);
+    const ProblemDesc again = read_table(job.run);
     const auto target = target_of<In>(job, again, find_spot(again));
     const unsigned area = wave_index() * WAVE_BYTES;
     Sum* const mine = &lds_at<Sum>(area) + origin.row * PITCH + origin.col;

@@ -14,7 +14,7 @@ DEVICE Divisor divisor_of(unsigned value) {
 // A thread's experts, which follow each other, and their rows.
 template <int THREADS>
 class Shares {
-  Run* const runs;
+  ProblemDesc* const descriptors;
   const unsigned all_rows, first, end;
   unsigned first_row;
 
@@ -35,7 +35,7 @@ class Shares {
   // This thread stored the count.
   DEVICE unsigned rows_of(unsigned expert, unsigned row) const {
     keep_stores_before();
-    return smaller(load<4>(&runs[expert].m).at[0], all_rows - row);
+    return smaller(load<4>(&descriptors[expert].m).at[0], all_rows - row);
   }
 
  public:
@@ -44,14 +44,14 @@ class Shares {
   // Counts are not trusted: a negative one is zero, none goes past the last row, and since they may even
   // change meanwhile, each is read once and kept in its record.
   template <class CountOf>
-  DEVICE Shares(Run* runs, unsigned experts, unsigned all_rows, CountOf count_of)
-      : runs(runs),
+  DEVICE Shares(ProblemDesc* descriptors, unsigned experts, unsigned all_rows, CountOf count_of)
+      : descriptors(descriptors),
         all_rows(all_rows),
         first(first_of(thread_index(), experts)),
         end(first_of(thread_index() + 1, experts)) {
     unsigned rows = 0;
     for (unsigned expert = first; expert < end; expert++) {
-      store_number(&runs[expert].m, larger<int>(count_of(expert), 0));
+      store_number(&descriptors[expert].m, larger<int>(count_of(expert), 0));
       rows += rows_of(expert, rows);
     }
     first_row = sum_before(rows, all_rows, &lds_at<unsigned>(0));
@@ -68,36 +68,37 @@ class Shares {
   }
 
   // `tile` is how many the experts before it have.
-  DEVICE INLINED void write(unsigned expert, Run run, const Run& pattern, unsigned tile) const {
-    run.first_block = tile * pattern.parts.value;
-    run.partials += wide_product(run.first_block, pattern.part_bytes);
+  DEVICE INLINED void write(unsigned expert, ProblemDesc run, const ProblemDesc& pattern,
+                            unsigned tile) const {
+    run.first_block = tile * pattern.slices.value;
+    run.partials += wide_product(run.first_block, pattern.slice_bytes);
     run.arrivals += tile;
     struct Pieces {
-      Piece at[sizeof(Run) / sizeof(Piece)];
+      Piece at[sizeof(ProblemDesc) / sizeof(Piece)];
     };
     const Pieces pieces = same_bits<Pieces>(run);
     UNROLL
-    for (unsigned i = 0; i < sizeof(Run) / sizeof(Piece); i++) {
-      store<16>(reinterpret_cast<Piece*>(runs + expert) + i, pieces.at[i]);
+    for (unsigned i = 0; i < sizeof(ProblemDesc) / sizeof(Piece); i++) {
+      store<16>(reinterpret_cast<Piece*>(descriptors + expert) + i, pieces.at[i]);
     }
   }
 
   // As rows of A and C. Experts from `weighted` on have no B, and write zeros.
-  DEVICE INLINED void write_rows(const Run& pattern, unsigned weighted) const {
+  DEVICE INLINED void write_rows(const ProblemDesc& pattern, unsigned weighted) const {
     const auto tiles_of = [&](unsigned rows) { return (rows + pattern.tile_rows - 1) / pattern.tile_rows; };
     unsigned tiles = 0;
     for_each([&](unsigned, unsigned, unsigned rows) INLINED { tiles += tiles_of(rows); });
     unsigned tile = sum_before(tiles, ~0u, &lds_at<unsigned>(0) + THREADS) * pattern.col_tiles.value;
     for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
-      Run run = pattern;
+      ProblemDesc run = pattern;
       run.m = rows;
       run.count = rows > 0;
       run.row_tiles = divisor_of(larger(tiles_of(rows), 1u));
-      run.a.start += row * pattern.a.bytes_apart;
-      run.b.start += expert * pattern.b.bytes_apart;
-      run.c.start += row * pattern.c.bytes_apart;
-      run.c.bias += expert * pattern.c.bias_bytes_apart;
-      if (expert >= weighted) run.k = 0, run.parts = divisor_of(1);
+      run.a.start += row * pattern.a.batch_stride_bytes;
+      run.b.start += expert * pattern.b.batch_stride_bytes;
+      run.c.start += row * pattern.c.batch_stride_bytes;
+      run.c.bias += expert * pattern.c.bias_stride_bytes;
+      if (expert >= weighted) run.k = 0, run.slices = divisor_of(1);
       write(expert, run, pattern, tile);
       tile += tiles_of(rows) * pattern.col_tiles.value;
     });
@@ -109,8 +110,9 @@ struct Experts {
   static DEVICE constexpr int lds_bytes() { return Shares<THREADS>::LDS_BYTES; }
 
   static DEVICE void run(const Launch& launch) {
-    const Run pattern = read_table(launch.runs + launch.run_count);
+    const ProblemDesc pattern = read_table(launch.descriptors + launch.descriptor_count);
     const auto count_of = [&](unsigned expert) INLINED { return read_table(launch.row_counts + expert); };
-    Shares<THREADS>(launch.runs, launch.run_count, pattern.m, count_of).write_rows(pattern, launch.run_count);
+    Shares<THREADS>(launch.descriptors, launch.descriptor_count, pattern.m, count_of)
+        .write_rows(pattern, launch.descriptor_count);
   }
 };

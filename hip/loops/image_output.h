@@ -9,18 +9,18 @@ struct ImageOutput {
   static constexpr int BYTES = In::BYTES;
   char* start;
   const char *bias, *residual;
-  unsigned pixel_step, residual_step;
+  unsigned pixel_stride, residual_stride;
   float least, most;
   bool has_residual;
   ElementType dtype;
 
   // Of one of a convolution's groups.
-  DEVICE ImageOutput(const Run& run, const Window& window, unsigned group, ElementType dtype)
-      : start(run.c.start + group * run.c.bytes_apart),
-        bias(run.c.bias + group * run.c.bias_bytes_apart),
-        residual(window.residual + group * run.c.bytes_apart),
-        pixel_step(run.c.row_step),
-        residual_step(window.residual_step),
+  DEVICE ImageOutput(const ProblemDesc& run, const Window& window, unsigned group, ElementType dtype)
+      : start(run.c.start + group * run.c.batch_stride_bytes),
+        bias(run.c.bias + group * run.c.bias_stride_bytes),
+        residual(window.residual + group * run.c.batch_stride_bytes),
+        pixel_stride(run.c.row_stride),
+        residual_stride(window.residual_stride),
         least(window.least),
         most(window.most),
         has_residual(window.residual != nullptr),
@@ -30,7 +30,7 @@ struct ImageOutput {
   DEVICE void store_quad(float (&x)[4], unsigned pixel, unsigned channel) const {
     const Piece of_bias = load<16>(bias + 4 * channel);
     Words<4 * BYTES> words = {};
-    if (has_residual) words = load<4 * BYTES>(residual + (pixel * residual_step + channel) * BYTES);
+    if (has_residual) words = load<4 * BYTES>(residual + (pixel * residual_stride + channel) * BYTES);
     UNROLL
     for (int e = 0; e < 4; e++) {
       const float added = element_of<typename In::Element>(words.at, e, dtype);
@@ -41,6 +41,6 @@ struct ImageOutput {
       words.at[w] =
           BYTES == 4 ? bits_of(x[w]) : to_half(x[w % 2 * 2], dtype) | to_half(x[w % 2 * 2 + 1], dtype) << 16;
     }
-    store<4 * BYTES>(start + (pixel * pixel_step + channel) * BYTES, words);
+    store<4 * BYTES>(start + (pixel * pixel_stride + channel) * BYTES, words);
   }
 };

@@ -1,6 +1,6 @@
-// Operands from global memory to registers, one slab of k at a time.
+// Operands from global memory to registers, one K-tile of k at a time.
 //
-// These loops walk k backwards. Only the last slab can be partial, so only the first fetch tests k, and the
+// These loops walk k backwards. Only the last K-tile can be partial, so only the first fetch tests k, and the
 // loop's own fetches are bare loads. Lines past the edge repeat the last ones; their sums are never stored.
 #pragma once
 
@@ -11,14 +11,15 @@ enum Access { SINGLY, ALONG_K, ACROSS, WINDOWED };
 
 template <int BYTES>
 DEVICE bool can_load_along_k(const Job& job, const Lines& lines) {
-  const bool is_aligned = rows_are_aligned(lines.start, (lines.line_step | job.depth) * BYTES, sizeof(Piece));
-  return lines.k_step == 1 && (ANY_ALIGNMENT || is_aligned);
+  const bool is_aligned =
+      rows_are_aligned(lines.start, (lines.line_stride | job.depth) * BYTES, sizeof(Piece));
+  return lines.k_stride == 1 && (ANY_ALIGNMENT || is_aligned);
 }
 
 template <int BYTES>
 DEVICE bool can_load_across(const Lines& lines, int width) {
-  return lines.line_step == 1 && lines.count % width == 0 &&
-         (ANY_ALIGNMENT || rows_are_aligned(lines.start, lines.k_step * BYTES, width * BYTES));
+  return lines.line_stride == 1 && lines.count % width == 0 &&
+         (ANY_ALIGNMENT || rows_are_aligned(lines.start, lines.k_stride * BYTES, width * BYTES));
 }
 
 template <Access A, Access B>
@@ -42,33 +43,34 @@ DEVICE void with_widest_loads(const Job& job, Loop loop) {
   }
 }
 
-// A thread's place in a slab. The slab's address is the same for all, and offsets in it take 32 bits.
+// A thread's place in a K-tile. The K-tile's address is the same for all, and offsets in it take 32 bits.
 template <int BYTES>
 struct Cursor {
   static constexpr unsigned SCALE = OFFSETS_ARE_BYTES ? BYTES : 1;
-  const char* slab;
+  const char* k_tile;
   unsigned first, last;  // offsets of the thread's first line, and of the last that it may load
-  unsigned line_step, k_step;
+  unsigned line_stride, k_stride;
 
-  // The slab starts `slab_k` into the job's range. Each load takes `width` lines.
-  DEVICE Cursor(const Lines& lines, int slab_k, int line, int k, int width)
-      : slab(lines.start + wide_product(slab_k, lines.k_step) * BYTES),
-        last(((lines.count - width) * lines.line_step + k * lines.k_step) * SCALE),
-        line_step(lines.line_step),
-        k_step(lines.k_step) {
-    first = (smaller(line, lines.count - width) * line_step + k * k_step) * SCALE;
+  // The K-tile starts `tile_k` into the job's range. Each load takes `width` lines.
+  DEVICE Cursor(const Lines& lines, int tile_k, int line, int k, int width)
+      : k_tile(lines.start + wide_product(tile_k, lines.k_stride) * BYTES),
+        last(((lines.count - width) * lines.line_stride + k * lines.k_stride) * SCALE),
+        line_stride(lines.line_stride),
+        k_stride(lines.k_stride) {
+    first = (smaller(line, lines.count - width) * line_stride + k * k_stride) * SCALE;
   }
 
   // Steps are under 2^31. As a signed product this is one instruction on NVIDIA, and keeps no registers.
   DEVICE void go_back(int depth) {
-    slab += static_cast<long long>(-depth * BYTES) * static_cast<int>(k_step);
+    k_tile += static_cast<long long>(-depth * BYTES) * static_cast<int>(k_stride);
   }
 };
 
-// A thread's share of a slab: LINES lines LINE_STEP apart, and in each DEPTH values of k, K_STEP apart.
-template <int BYTES, Access ACCESS, int LINES, int LINE_STEP, int DEPTH, int K_STEP, bool ONCE = false>
+// A thread's share of a K-tile: LINES lines LINE_STEP apart, and in each DEPTH values of k, K_STEP apart.
+template <int BYTES, Access ACCESS, int LINES, int LINE_STRIDE, int DEPTH, int K_STRIDE, bool ONCE = false>
 struct Share {
-  static_assert((ACCESS != ALONG_K || K_STEP == 1) && (ACCESS != ACROSS || LINE_STEP == 1), "not adjacent");
+  static_assert((ACCESS != ALONG_K || K_STRIDE == 1) && (ACCESS != ACROSS || LINE_STRIDE == 1),
+                "not adjacent");
   static constexpr int LOAD_LINES = ACCESS == ACROSS ? LINES : 1, LOAD_DEPTH = ACCESS == ALONG_K ? DEPTH : 1;
   static constexpr int LOAD_BYTES = LOAD_LINES * LOAD_DEPTH * BYTES, LOAD_WORDS = (LOAD_BYTES + 3) / 4;
   static constexpr int WORDS = LINES / LOAD_LINES * (DEPTH / LOAD_DEPTH) * LOAD_WORDS;
@@ -78,22 +80,22 @@ struct Share {
   }
 
   // Leaves zeros from `depth` on, counted from the thread's first k.
-  static DEVICE void fetch(unsigned* raw, const Cursor<BYTES>& at, int depth = DEPTH * K_STEP) {
+  static DEVICE void fetch(unsigned* raw, const Cursor<BYTES>& at, int depth = DEPTH * K_STRIDE) {
     // Each address is a shared row plus an offset. The compiler would keep every one in registers.
     const unsigned first = afresh(at.first);
     UNROLL
     for (int e = 0; e < DEPTH; e += LOAD_DEPTH) {
-      const char* const row = afresh(at.slab + wide_product(e * K_STEP * BYTES, at.k_step));
+      const char* const row = afresh(at.k_tile + wide_product(e * K_STRIDE * BYTES, at.k_stride));
       UNROLL
       for (int i = 0; i < LINES; i += LOAD_LINES) {
         const unsigned offset =
-            i == 0 ? first : smaller(first + i * LINE_STEP * at.SCALE * at.line_step, at.last);
+            i == 0 ? first : smaller(first + i * LINE_STRIDE * at.SCALE * at.line_stride, at.last);
         const char* const from = row + wide_product(offset, BYTES / at.SCALE);
         Words<LOAD_BYTES> got = {};
         if constexpr (ONCE) {
-          if (e * K_STEP < depth) got = load_once<LOAD_BYTES>(from);
+          if (e * K_STRIDE < depth) got = load_once<LOAD_BYTES>(from);
         } else {
-          if (e * K_STEP < depth) got = load<LOAD_BYTES>(from);
+          if (e * K_STRIDE < depth) got = load<LOAD_BYTES>(from);
         }
         UNROLL
         for (int w = 0; w < LOAD_WORDS; w++) raw[first_word(i, e) + w] = got.at[w];
@@ -104,7 +106,7 @@ struct Share {
   // The same where k may end within what one load takes.
   static DEVICE void fetch_last(unsigned* raw, const Cursor<BYTES>& at, int depth, bool ends_within) {
     if (ACCESS != ALONG_K || !ends_within) return fetch(raw, at, depth);
-    using Singly = Share<BYTES, SINGLY, LINES, LINE_STEP, DEPTH, K_STEP>;
+    using Singly = Share<BYTES, SINGLY, LINES, LINE_STRIDE, DEPTH, K_STRIDE>;
     unsigned elements[Singly::WORDS];
     Singly::fetch(elements, at, depth);
     UNROLL
@@ -137,10 +139,10 @@ struct Loader {
   Cursor<BYTES> at;
   unsigned raw[Mine::WORDS];
 
-  // Fetches the slab that starts `slab_k` into the job's range.
-  DEVICE Loader(const Job& job, const Lines& lines, int slab_k, int line, int k)
-      : at(lines, slab_k, line, k, Mine::LOAD_LINES) {
-    Mine::fetch_last(raw, at, job.depth - slab_k - k, ANY_ALIGNMENT && job.depth % Mine::LOAD_DEPTH != 0);
+  // Fetches the K-tile that starts `tile_k` into the job's range.
+  DEVICE Loader(const Job& job, const Lines& lines, int tile_k, int line, int k)
+      : at(lines, tile_k, line, k, Mine::LOAD_LINES) {
+    Mine::fetch_last(raw, at, job.depth - tile_k - k, ANY_ALIGNMENT && job.depth % Mine::LOAD_DEPTH != 0);
   }
 
   DEVICE void fetch_earlier(int distance) {
@@ -159,17 +161,17 @@ struct Loader {
 
 // A convolution's A. Its lines are windows, which are never laid out in memory: a piece of one is some
 // channels of a pixel, or zeros.
-template <int BYTES, int LINES, int LINE_STEP, int DEPTH, bool ONCE>
-struct Loader<BYTES, Share<BYTES, WINDOWED, LINES, LINE_STEP, DEPTH, 1, ONCE>> {
+template <int BYTES, int LINES, int LINE_STRIDE, int DEPTH, bool ONCE>
+struct Loader<BYTES, Share<BYTES, WINDOWED, LINES, LINE_STRIDE, DEPTH, 1, ONCE>> {
   static_assert(DEPTH * BYTES == sizeof(Piece), "a window is read by pieces");
-  Windows<BYTES, LINES, LINE_STEP> windows;
+  Windows<BYTES, LINES, LINE_STRIDE> windows;
   const char* outside;
   unsigned k;
   Piece raw[LINES];
 
-  DEVICE Loader(const Job& job, const Lines&, int slab_k, int line, int own_k)
-      : windows(job, line), outside(outside_of(job.patch.at)), k(job.patch.k + slab_k + own_k) {
-    fetch(slab_k + own_k < job.depth);
+  DEVICE Loader(const Job& job, const Lines&, int tile_k, int line, int own_k)
+      : windows(job, line), outside(outside_of(job.patch.at)), k(job.patch.k + tile_k + own_k) {
+    fetch(tile_k + own_k < job.depth);
   }
 
   // With no branch, so that all of the loads are in flight together.

@@ -25,12 +25,12 @@ struct Map {
       is_inside &= has(mapping.axes[i], place);
       UNROLL
       for (int which = 0; which <= MAP_INPUTS; which++)
-        offsets[which] += place * mapping.axes[i].steps[which];
+        offsets[which] += place * mapping.axes[i].strides[which];
     }
   }
 
   DEVICE long long byte_of(int which, unsigned place) const {
-    return 1ll * In::BYTES * static_cast<int>(offsets[which] + place * mapping.axes[0].steps[which]);
+    return 1ll * In::BYTES * static_cast<int>(offsets[which] + place * mapping.axes[0].strides[which]);
   }
 
   DEVICE float read(int which, unsigned place) const {
@@ -71,7 +71,7 @@ struct Map {
         return from_f16(to_f16(x));
       case MAP_ROUND_TO_BF16:
         return from_half(to_bf16(x), TYPE_BF16);
-      case MAP_NORMALISE:
+      case MAP_LRN:
         return normalised(x, place);
       default:
         return x;
@@ -133,9 +133,9 @@ struct Map {
   }
 
   static DEVICE void run(const Launch& launch) {
-    const Run* const at = find_run(launch);
-    const Run run = read_table(at);
-    const Mapping mapping = read_table(launch.mappings + (at - launch.runs));
+    const ProblemDesc* const at = find_run(launch);
+    const ProblemDesc run = read_table(at);
+    const Mapping mapping = read_table(launch.mappings + (at - launch.descriptors));
     const unsigned block = block_index() - run.first_block;
     follow_earlier_launch();
     if (mapping.function == MAP_SOFTMAX || mapping.function == MAP_LOG_SOFTMAX) {

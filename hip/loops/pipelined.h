@@ -1,5 +1,5 @@
 // The main loop for Hopper's wgmma on f16 and bf16. That instruction reads both operands from LDS and can
-// transpose either, so slabs are copied just as they lie in memory, two or three ahead of the one being
+// transpose either, so K-tiles are copied just as they lie in memory, two or three ahead of the one being
 // multiplied.
 #pragma once
 
@@ -7,22 +7,22 @@
 #include "../primitives/copies.h"
 #include "epilogue.h"
 
-// Copies one operand's slabs to LDS, as a panel of 64 x 64 for each 64 lines. All past an edge is zeros.
+// Copies one operand's K-tiles to LDS, as a panel of 64 x 64 for each 64 lines. All past an edge is zeros.
 // A convolution's filters ARE_PACKED: along k, and aligned.
 template <int LINES, int THREADS, bool ARE_PACKED>
 struct PanelCopier {
   static constexpr int PANELS = LINES / 64, PAIR_ROWS = THREADS / 32, PAIRS = 64 / PAIR_ROWS;
-  const char* slab;
+  const char* k_tile;
   unsigned row_bytes;
   int lines;
   bool is_across;  // whether rows in memory run across the lines, and not along k
   int width;       // in bytes, of the widest access that every row's start and end allow
 
   DEVICE PanelCopier(const Job& job, const Lines& from)
-      : slab(from.start), lines(from.count), is_across(!ARE_PACKED && from.k_step != 1) {
-    row_bytes = 2 * (is_across ? from.k_step : from.line_step);
+      : k_tile(from.start), lines(from.count), is_across(!ARE_PACKED && from.k_stride != 1) {
+    row_bytes = 2 * (is_across ? from.k_stride : from.line_stride);
     const auto allows = [&](int bytes) {
-      return rows_are_aligned(slab, row_bytes | 2 * (is_across ? lines : job.depth), bytes);
+      return rows_are_aligned(k_tile, row_bytes | 2 * (is_across ? lines : job.depth), bytes);
     };
     width = ARE_PACKED || allows(16) ? 16 : allows(8) ? 8 : allows(4) ? 4 : 2;
   }
@@ -31,14 +31,14 @@ struct PanelCopier {
   // shares of BYTES in a panel.
   template <int BYTES, class Visit>
   DEVICE void for_each_share(int panel, int depth, Visit visit) const {
-    constexpr int ROW_STEP = THREADS * BYTES / WGMMA_ROW;
+    constexpr int ROW_STRIDE = THREADS * BYTES / WGMMA_ROW;
     const int row = afresh(thread_index()) * BYTES / WGMMA_ROW, byte = thread_index() * BYTES % WGMMA_ROW;
     const int left = lines - 64 * panel, rows = (is_across ? depth : left) - row;
     const int inside = 2 * smaller(is_across ? left : depth, 64) - byte;
-    const char* from = slab + (row * row_bytes + byte + 64 * panel * (is_across ? 2 : row_bytes));
+    const char* from = k_tile + (row * row_bytes + byte + 64 * panel * (is_across ? 2 : row_bytes));
     UNROLL
-    for (int i = 0; i < 64 / ROW_STEP; i++, from += wide_product(ROW_STEP, row_bytes)) {
-      const int below = i * ROW_STEP;
+    for (int i = 0; i < 64 / ROW_STRIDE; i++, from += wide_product(ROW_STRIDE, row_bytes)) {
+      const int below = i * ROW_STRIDE;
       const unsigned to =
           panel * WGMMA_PANEL + wgmma_place(row + below % 8, byte) + below / 8 * 8 * WGMMA_ROW;
       visit(i, to, from, below < rows ? inside : 0);
@@ -77,15 +77,16 @@ struct PanelCopier {
     });
   }
 
-  DEVICE void advance() { slab += is_across ? wide_product(64, row_bytes) : WGMMA_ROW; }
+  DEVICE void advance() { k_tile += is_across ? wide_product(64, row_bytes) : WGMMA_ROW; }
 };
 
-// The same for a convolution's A. Eight threads take a window's slab, so each has the same k in all its rows.
+// The same for a convolution's A. Eight threads take a window's K-tile, so each has the same k in all its
+// rows.
 template <int LINES, int THREADS>
 struct WindowCopier {
-  static constexpr int ROW_STEP = THREADS / 8;
+  static constexpr int ROW_STRIDE = THREADS / 8;
   static constexpr bool is_across = false;
-  Windows<2, LINES / ROW_STEP, ROW_STEP> windows;
+  Windows<2, LINES / ROW_STRIDE, ROW_STRIDE> windows;
   unsigned k;
 
   DEVICE WindowCopier(const Job& job, const Lines&)
@@ -95,7 +96,7 @@ struct WindowCopier {
     const unsigned first = stage + wgmma_place(thread_index() / 8, thread_index() % 8 * 16);
     const bool is_in_range = static_cast<int>(thread_index() % 8 * 8) < depth;
     windows.for_each_piece(k, is_in_range, [&](int i, const char* from, bool is_inside) INLINED {
-      copies.start<16>(first + i * ROW_STEP * WGMMA_ROW, from, is_inside);
+      copies.start<16>(first + i * ROW_STRIDE * WGMMA_ROW, from, is_inside);
     });
   }
 
@@ -130,7 +131,7 @@ struct Pipelined {
     }
   }
 
-  // `depth` is what is left of k from this slab on. A batch is closed even when it is empty, so that waits
+  // `depth` is what is left of k from this K-tile on. A batch is closed even when it is empty, so that waits
   // can count them.
   static DEVICE void fill(Copies& copies, OfA& a, OfB& b, unsigned stage, int depth) {
     if (depth > 0) {
@@ -184,11 +185,11 @@ struct Pipelined {
       if (k >= 0) {
         copies.wait<STAGES - 2>();
         wgmma_publish_lds();
-        // Past this the slab is whole, and no wave still reads the one before, whose stage is filled next.
+        // Past this the K-tile is whole, and no wave still reads the one before, whose stage is filled next.
         barrier();
-        const u64 slab = wgmma_descriptor(stages + next * STAGE);
-        start_product_as<>(sums, wgmma_advance(slab, first.row * WGMMA_ROW),
-                           wgmma_advance(slab, A_BYTES + first.col * WGMMA_ROW),
+        const u64 k_tile = wgmma_descriptor(stages + next * STAGE);
+        start_product_as<>(sums, wgmma_advance(k_tile, first.row * WGMMA_ROW),
+                           wgmma_advance(k_tile, A_BYTES + first.col * WGMMA_ROW),
                            {job.dtype == TYPE_BF16, a.is_across, b.is_across});
       }
       fill(copies, a, b, stages + filled * STAGE, job.depth - k - (STAGES - 1) * DEPTH);

@@ -11,7 +11,7 @@ struct Place {
 // A tile's rows of op(A) or columns of op(B), from the start of its range of k. Steps are in elements.
 struct Lines {
   const char* start;
-  unsigned line_step, k_step;
+  unsigned line_stride, k_stride;
   int count;  // that lie inside the operand
 };
 
@@ -34,7 +34,7 @@ struct Job {
   Lines a, b;
   Patch patch;
   int depth;
-  const Run* run;
+  const ProblemDesc* run;
   ElementType dtype;
   int threads, least_tile, log_wave_rows, log_wave_cols;
 };
@@ -52,47 +52,47 @@ DEVICE unsigned quotient_of(unsigned number, Divisor radix) { return take_digit(
 
 // The last run that starts at or before this block. Past the signposts, each lane probes one run, so every
 // trip to memory narrows the range by the width of a wave.
-DEVICE const Run* find_run(const Launch& launch) {
+DEVICE const ProblemDesc* find_run(const Launch& launch) {
   unsigned first = 0;
   UNROLL
-  for (int i = 1; i < SIGNPOSTS; i++) first += launch.signposts[i] <= block_index();
-  first *= launch.runs_per_signpost;
-  for (unsigned span = launch.runs_per_signpost; span > 1;) {
+  for (int i = 1; i < PREFIX_SUMS; i++) first += launch.prefix_sums[i] <= block_index();
+  first *= launch.prefix_interval;
+  for (unsigned span = launch.prefix_interval; span > 1;) {
     span = (span + WAVE - 1) / WAVE;
     const unsigned probe = first + lane_index() * span;
-    const bool started =
-        probe < launch.run_count && read_table(&launch.runs[probe].first_block) <= block_index();
+    const bool started = probe < launch.descriptor_count &&
+                         read_table(&launch.descriptors[probe].first_block) <= block_index();
     first += (count_lanes(started) - 1) * span;
   }
-  return launch.runs + first;
+  return launch.descriptors + first;
 }
 
 // Rows of tiles change fastest, so that neighbouring blocks read the same columns of B.
-DEVICE Spot find_spot(const Run& run) {
+DEVICE Spot find_spot(const ProblemDesc& run) {
   unsigned index = block_index() - run.first_block;
   const unsigned row_tile = take_digit(index, run.row_tiles), col_tile = take_digit(index, run.col_tiles);
-  const unsigned part = take_digit(index, run.parts), product = index;
+  const unsigned part = take_digit(index, run.slices), product = index;
   return {product, row_tile * run.tile_rows, col_tile * run.tile_cols, part,
           (product * run.col_tiles.value + col_tile) * run.row_tiles.value + row_tile};
 }
 
 template <int BYTES>
 DEVICE const char* address_in(const Input& input, unsigned product, unsigned line, unsigned k) {
-  return input.start + product * input.bytes_apart +
-         (wide_product(line, input.line_step) + wide_product(k, input.k_step)) * BYTES;
+  return input.start + product * input.batch_stride_bytes +
+         (wide_product(line, input.line_stride) + wide_product(k, input.k_stride)) * BYTES;
 }
 
 template <int BYTES>
-DEVICE Job job_at(const Launch& launch, const Run* at, const Run& run, Spot spot) {
-  const unsigned k = spot.part * run.part_depth;
+DEVICE Job job_at(const Launch& launch, const ProblemDesc* at, const ProblemDesc& run, Spot spot) {
+  const unsigned k = spot.part * run.slice_k;
   const auto lines = [&](const Input& input, unsigned first, unsigned most, unsigned all) {
-    return Lines{address_in<BYTES>(input, spot.product, first, k), input.line_step, input.k_step,
+    return Lines{address_in<BYTES>(input, spot.product, first, k), input.line_stride, input.k_stride,
                  static_cast<int>(smaller(most, all - first))};
   };
   Job job;
   job.a = lines(run.a, spot.row, run.tile_rows, run.m);
   job.b = lines(run.b, spot.col, run.tile_cols, run.n);
-  job.depth = smaller(run.part_depth, run.k - k);
+  job.depth = smaller(run.slice_k, run.k - k);
   job.run = at;
   job.dtype = launch.dtype;
   job.threads = launch.threads;
@@ -125,8 +125,8 @@ struct Tiled {
   }
 
   static DEVICE void run(const Launch& launch) {
-    const Run* const at = find_run(launch);
-    const Run run = read_table(at);
+    const ProblemDesc* const at = find_run(launch);
+    const ProblemDesc run = read_table(at);
     const Spot spot = find_spot(run);
     // Where only the device knows the sizes, the launch has blocks to spare.
     if (spot.product < run.count) run_smallest_tile<0, Tiles...>(job_at<In::BYTES>(launch, at, run, spot));

@@ -1,6 +1,6 @@
-// The main loop for groups bound by arithmetic. A block fetches each slab of A and B once and shares it
-// through LDS. There are two buffers, so that the next slab is on its way during the multiply and a pass has
-// one barrier.
+// The main loop for groups bound by arithmetic. A block fetches each K-tile of A and B once and shares it
+// through LDS. There are two buffers, so that the next K-tile is on its way during the multiply and a pass
+// has one barrier.
 #pragma once
 
 #include "epilogue.h"
@@ -21,7 +21,7 @@ DEVICE Piece& staged_further(unsigned byte, unsigned lines, unsigned pieces) {
   return lds_at<Piece>((byte ^ 16 * (pieces ^ lines / 2 % 4)) + lines * LINE_BYTES);
 }
 
-// Brings one operand's slabs to LDS, a piece of some lines to each thread.
+// Brings one operand's K-tiles to LDS, a piece of some lines to each thread.
 template <int BYTES, Access ACCESS, int LINES, int THREADS>
 struct Stager {
   static constexpr int PIECE = sizeof(Piece) / BYTES;
@@ -38,14 +38,14 @@ struct Stager {
   static DEVICE Place first_piece(const Lines& lines) {
     const int thread = thread_index() % (SWEEP * LINE_PIECES);
     if (ACCESS == ACROSS) return {thread % SWEEP * OWN, thread / SWEEP};
-    const bool is_along_k = ACCESS != SINGLY || lines.k_step == 1;
+    const bool is_along_k = ACCESS != SINGLY || lines.k_stride == 1;
     return is_along_k ? Place{thread / LINE_PIECES, thread % LINE_PIECES}
                       : Place{thread % SWEEP, thread / SWEEP};
   }
 
-  DEVICE Stager(const Job& job, const Lines& lines, int slab_k)
+  DEVICE Stager(const Job& job, const Lines& lines, int tile_k)
       : byte(staged_byte(first_piece(lines).row, first_piece(lines).col)),
-        loader(job, lines, slab_k, first_piece(lines).row, first_piece(lines).col * PIECE) {}
+        loader(job, lines, tile_k, first_piece(lines).row, first_piece(lines).col * PIECE) {}
 
   DEVICE void fetch_earlier() {
     if (is_busy()) loader.fetch_earlier(LINE_PIECES * PIECE);
@@ -85,7 +85,7 @@ struct Staged {
     }
   }
 
-  static DEVICE void multiply_slab(Tile& tile, unsigned buffer, Place corner, ElementType dtype) {
+  static DEVICE void multiply_k_tile(Tile& tile, unsigned buffer, Place corner, ElementType dtype) {
     static_assert(Atom::ROW_LANES % 4 == 0 && Atom::COL_LANES % 4 == 0,
                   "`staged_further` steps by four lines");
     const int lane = lane_index(), slot = WANTS_BOTH_SLOTS<Atom> ? 0 : Atom::k_slot(lane);
@@ -100,7 +100,7 @@ struct Staged {
   }
 
   template <Access OF_A, Access OF_B>
-  static DEVICE void sum_slabs(const Job& job, Tile& tile, Place corner) {
+  static DEVICE void sum_k_tiles(const Job& job, Tile& tile, Place corner) {
     int earlier = (job.depth - 1u) / DEPTH;
     Stager<In::BYTES, OF_A, ROWS, THREADS> a(job, job.a, earlier * DEPTH);
     Stager<In::BYTES, OF_B, COLS, THREADS> b(job, job.b, earlier * DEPTH);
@@ -116,7 +116,7 @@ struct Staged {
           a.fetch_earlier();
           b.fetch_earlier();
         }
-        multiply_slab(tile, buffer, corner, dtype);
+        multiply_k_tile(tile, buffer, corner, dtype);
       } while (earlier-- > 0);
     });
   }
@@ -128,7 +128,7 @@ struct Staged {
     constexpr int LINES_ACROSS = In::BYTES == 2 ? Stager<2, ACROSS, COLS, THREADS>::OWN : 1;
     if (job.depth > 0) {
       with_widest_loads<In, LINES_ACROSS>(job, [&](auto loads) INLINED {
-        sum_slabs<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, tile, corner);
+        sum_k_tiles<decltype(loads)::OF_A, decltype(loads)::OF_B>(job, tile, corner);
       });
     }
     typename In::Sum sums[Tile::SUMS];

@@ -13,7 +13,7 @@ struct Warpgroup {
   static_assert(THREADS == 128 && COLS == 64, "each of the four waves owns 16 columns");
   using Finish = Epilogue<In, ROWS, 16, ROWS, 16, THREADS>;
 
-  // Two buffers, each the high halves of a slab of A and then, for f32, the low ones.
+  // Two buffers, each the high halves of a K-tile of A and then, for f32, the low ones.
   static constexpr int HALF = ROWS * WGMMA_ROW, BUFFER = (In::IS_F32 ? 2 : 1) * HALF;
   static constexpr int LDS_BYTES = larger(2 * BUFFER + WGMMA_ALIGNMENT, Finish::LDS_BYTES);
 
@@ -22,14 +22,14 @@ struct Warpgroup {
   // The threads share the fetch of A, each taking WIDTH adjacent values of some rows.
   template <Access ACCESS>
   struct OfA {
-    static constexpr int WIDTH = ACCESS == SINGLY ? 1 : 4, ROW_STEP = THREADS * WIDTH / DEPTH,
-                         OWN = ROWS / ROW_STEP;
-    Loader<4, Share<4, ACCESS, OWN, ROW_STEP, WIDTH, 1, ACCESS == ALONG_K>> loader;
+    static constexpr int WIDTH = ACCESS == SINGLY ? 1 : 4, ROW_STRIDE = THREADS * WIDTH / DEPTH,
+                         OWN = ROWS / ROW_STRIDE;
+    Loader<4, Share<4, ACCESS, OWN, ROW_STRIDE, WIDTH, 1, ACCESS == ALONG_K>> loader;
 
     static DEVICE unsigned row() { return thread_index() * WIDTH / DEPTH; }
     static DEVICE unsigned k() { return thread_index() * WIDTH % DEPTH; }
 
-    DEVICE OfA(const Job& job, int slab_k) : loader(job, job.a, slab_k, row(), k()) {}
+    DEVICE OfA(const Job& job, int tile_k) : loader(job, job.a, tile_k, row(), k()) {}
 
     DEVICE void stage(unsigned buffer) const {
       UNROLL
@@ -42,7 +42,7 @@ struct Warpgroup {
           low.at[e] = x.low;
         }
         // The permutation repeats every eight lines; saying so spares a register for each store.
-        const int below = i * ROW_STEP;
+        const int below = i * ROW_STRIDE;
         const unsigned to = buffer + wgmma_place(row() + below % 8, 4 * k()) + below / 8 * 8 * WGMMA_ROW;
         lds_at<Words<4 * WIDTH>>(to) = high;
         if (In::IS_F32) lds_at<Words<4 * WIDTH>>(to + HALF) = low;
@@ -52,14 +52,14 @@ struct Warpgroup {
   };
 
   // A convolution's B. A lane needs every fourth value of k, so filters are packed with each 16 of those
-  // transposed as 4 x 4, and in whole slabs. A lane's values are then two pieces of each column.
+  // transposed as 4 x 4, and in whole K-tiles. A lane's values are then two pieces of each column.
   struct Filters {
     using Mine = Share<4, ALONG_K, 2, 8, 4, 1>;
     Cursor<4> at;
     unsigned raw[2][Mine::WORDS];
 
-    DEVICE Filters(const Job&, const Lines& lines, int slab_k, int col, int k)
-        : at(lines, slab_k, col, 4 * k, 1) {
+    DEVICE Filters(const Job&, const Lines& lines, int tile_k, int col, int k)
+        : at(lines, tile_k, col, 4 * k, 1) {
       fetch_earlier(0);
     }
 
@@ -81,9 +81,9 @@ struct Warpgroup {
     for (int s = 1; s < 4; s++) wgmma_tf32<ROWS, true>(sums, b + 4 * s, wgmma_advance(a, 32 * s));
   }
 
-  // A lane's two columns are `col` and `col + COL_STEP`.
+  // A lane's two columns are `col` and `col + COL_STRIDE`.
   template <Access OF_A, Access OF_B>
-  static DEVICE void sum_slabs(const Job& job, float (&sums)[SUMS], int col) {
+  static DEVICE void sum_k_tiles(const Job& job, float (&sums)[SUMS], int col) {
     const unsigned buffers = wgmma_first_byte();
     int earlier = (job.depth - 1u) / DEPTH;
     OfA<OF_A> a(job, earlier * DEPTH);
@@ -134,21 +134,21 @@ struct Warpgroup {
   static DEVICE void run(const Job& job) {
     const bool wide_a = !In::IS_CONVOLVING && can_load_along_k<4>(job, job.a);
     const bool wide_b = wide_a && can_load_across<4>(job.b, 2);
-    const int lane = lane_index(), col = lane / 4 * (wide_b ? 2 : 1), col_step = wide_b ? 1 : 8;
+    const int lane = lane_index(), col = lane / 4 * (wide_b ? 2 : 1), col_stride = wide_b ? 1 : 8;
     const Place corner = {0, wave_index() * 16};
     float sums[SUMS] = {};
     if constexpr (In::IS_CONVOLVING) {
-      sum_slabs<WINDOWED, ALONG_K>(job, sums, corner.col + col);
+      sum_k_tiles<WINDOWED, ALONG_K>(job, sums, corner.col + col);
     } else if (job.depth > 0) {
       if (wide_b) {
-        sum_slabs<ALONG_K, ACROSS>(job, sums, corner.col + col);
+        sum_k_tiles<ALONG_K, ACROSS>(job, sums, corner.col + col);
       } else if (wide_a) {
-        sum_slabs<ALONG_K, SINGLY>(job, sums, corner.col + col);
+        sum_k_tiles<ALONG_K, SINGLY>(job, sums, corner.col + col);
       } else {
-        sum_slabs<SINGLY, SINGLY>(job, sums, corner.col + col);
+        sum_k_tiles<SINGLY, SINGLY>(job, sums, corner.col + col);
       }
     }
     Finish::run(job, sums, corner, {lane % 4 * 2, col},
-                [=](int i) { return Place{i / 4 * 8 + i % 2, i / 2 % 2 * col_step}; });
+                [=](int i) { return Place{i / 4 * 8 + i % 2, i / 2 % 2 * col_stride}; });
   }
 };

@@ -64,7 +64,7 @@ struct WaveTile {
   template <bool ADJACENT>
   static DEVICE constexpr Place step(int i) {
     const int band = i / Atom::OUTPUTS / LANE_COLS, j = i / Atom::OUTPUTS % LANE_COLS;
-    const int row = Atom::row_step(i % Atom::OUTPUTS), col = Atom::col_step(i % Atom::OUTPUTS);
+    const int row = Atom::row_stride(i % Atom::OUTPUTS), col = Atom::col_stride(i % Atom::OUTPUTS);
     return {band * ROWS / BANDS + row, ADJACENT ? col * LANE_COLS + j : j * Atom::COL_LANES + col};
   }
 };

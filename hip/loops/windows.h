@@ -39,7 +39,7 @@ DEVICE Point point_of_k(const Window& window, unsigned k) {
 }
 
 // A thread's LINES windows of a tile, LINE_STEP apart. Those past the edge repeat the last.
-template <int BYTES, int LINES, int LINE_STEP>
+template <int BYTES, int LINES, int LINE_STRIDE>
 struct Windows {
   const Window& window;
   const char* image;
@@ -48,7 +48,7 @@ struct Windows {
   DEVICE Windows(const Job& job, int line) : window(job.patch.window), image(job.a.start) {
     UNROLL
     for (int i = 0; i < LINES; i++) {
-      firsts[i] = first_tap(window, job.patch.pixel + smaller(line + i * LINE_STEP, job.a.count - 1));
+      firsts[i] = first_tap(window, job.patch.pixel + smaller(line + i * LINE_STRIDE, job.a.count - 1));
     }
   }
 

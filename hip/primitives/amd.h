@@ -11,12 +11,12 @@ constexpr int WAVE = WAVEFILL_WAVE;
 constexpr bool ANY_ALIGNMENT = true, OFFSETS_ARE_BYTES = true, BRANCHES_COPY_SUMS = true;
 
 // Asking for as many resident waves as `registers` allows holds the compiler to that budget.
-#define KERNEL(name, Argument, threads, registers, ...)                                                      \
-  extern "C"                                                                                                 \
-      __attribute__((global, amdgpu_flat_work_group_size(WAVE, threads),                                     \
-                     amdgpu_waves_per_eu(WAVEFILL_UNIT_REGISTERS / WAVEFILL_SIMDS / WAVE / registers))) void \
-      name(const Argument launch) {                                                                          \
-    __VA_ARGS__(launch);                                                                                     \
+#define KERNEL(name, Argument, threads, registers, ...)                                                    \
+  extern "C"                                                                                               \
+      __attribute__((global, amdgpu_flat_work_group_size(WAVE, threads),                                   \
+                     amdgpu_waves_per_eu(WAVEFILL_CU_REGISTERS / WAVEFILL_SIMDS / WAVE / registers))) void \
+      name(const Argument launch) {                                                                        \
+    __VA_ARGS__(launch);                                                                                   \
   }
 
 // A pointer read from memory could point anywhere; naming its space selects the faster instructions.
@@ -136,7 +136,7 @@ DEVICE unsigned hardware_field() {
 }
 
 // The fields that number the unit, its array and, before gfx12, its engine lie side by side.
-DEVICE unsigned unit_id() {
+DEVICE unsigned cu_id() {
   constexpr int HW_ID = 4, XCC_ID = 20, HW_ID1 = 23;
 #if defined(__gfx942__) || defined(__gfx950__)
   return hardware_field<XCC_ID, 0, 4>() << 8 | hardware_field<HW_ID, 8, 8>();

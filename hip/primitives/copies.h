@@ -7,7 +7,7 @@
 
 #include "primitives.h"
 
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
 // A copy spoils its target at once and lands as late as it may, so that a missing wait or barrier shows.
 class Copies {
   struct Copy {

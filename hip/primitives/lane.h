@@ -1,4 +1,4 @@
-// What the host target's runtime hands to each emulated thread. The Rust side is generated from this file.
+// What the emulator's runtime hands to each emulated thread. The Rust side is generated from this file.
 #pragma once
 
 enum Pause {
@@ -19,7 +19,7 @@ struct Lane {
   unsigned thread, block;
   unsigned side;
   char* lds;
-  char* const* team_lds;  // that of each block of its team
+  char* const* block_group_lds;  // that of each block of its block group
   Exchange* exchange;
   const void* fiber;
   void (*pause)(const void* fiber, Pause why);

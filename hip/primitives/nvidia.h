@@ -7,10 +7,10 @@
 #define KEEP_ROLLED PRAGMA(unroll 1)
 
 // Asking for as many resident blocks as `registers` allows holds the compiler to that budget.
-#define KERNEL(name, Argument, threads, registers, ...)                                                \
-  extern "C" __global__ void __launch_bounds__(threads, WAVEFILL_UNIT_REGISTERS / threads / registers) \
-      name(const Argument launch) {                                                                    \
-    __VA_ARGS__(launch);                                                                               \
+#define KERNEL(name, Argument, threads, registers, ...)                                              \
+  extern "C" __global__ void __launch_bounds__(threads, WAVEFILL_CU_REGISTERS / threads / registers) \
+      name(const Argument launch) {                                                                  \
+    __VA_ARGS__(launch);                                                                             \
   }
 
 constexpr int WAVE = 32;
@@ -118,7 +118,7 @@ DEVICE unsigned clock_ticks() {
   return nanoseconds;
 }
 
-DEVICE unsigned unit_id() {
+DEVICE unsigned cu_id() {
   unsigned id;
   asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
   return id;

@@ -24,7 +24,7 @@
 //   fast_exp2, fast_reciprocal  to within a few units in the last place
 //   fast_log2                   likewise
 //   follow_earlier_launch       until it, a block may run beside the launch before, and reads only tables
-//   count_arrival               see parts.h
+//   count_arrival               see split_k.h
 //   swapped                     the value of the lane whose number differs in the given bit
 //   post_to_device              stores a word, as a relaxed atomic that the whole GPU sees
 //   poll_device                 loads POLLED_WORDS, each as such an atomic
@@ -59,8 +59,8 @@ constexpr bool HAS_CLUSTERS = false;
 #define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define INLINED __attribute__((always_inline))
 
-#if defined(WAVEFILL_HOST)
-#include "host.h"
+#if defined(WAVEFILL_EMULATOR)
+#include "emulator.h"
 #elif defined(__HIP__)
 #include "amd.h"
 #else
@@ -104,13 +104,13 @@ DEVICE void keep_stores_before() { asm volatile("" ::: "memory"); }
 
 template <class T>
 DEVICE T& lds_at(unsigned byte) {
-#if defined(WAVEFILL_HOST)
+#if defined(WAVEFILL_EMULATOR)
   if (byte % smaller(alignof(T), sizeof(Piece)) != 0) pause_for(PAUSE_MISALIGNED);
 #endif
   return *reinterpret_cast<T*>(lds() + byte);
 }
 
-#if defined(WAVEFILL_HOST) || defined(__HIP__)
+#if defined(WAVEFILL_EMULATOR) || defined(__HIP__)
 DEVICE unsigned lds_place(unsigned byte) { return afresh(byte); }
 
 template <class T>

@@ -15,7 +15,7 @@ class Neuron {
 
   const Recurrence& layer;
   const int direction, row, unit;
-  const bool is_real;  // a team may have more units or rows than the layer
+  const bool is_real;  // a block group may have more units or rows than the layer
   unsigned length = 0;
   Sums<float> extras = {};
 
@@ -38,7 +38,7 @@ class Neuron {
     UNROLL
     for (unsigned gate = 0; gate < 4; gate++) {
       if (step < length && gate < layer.gates)
-        inputs[gate] = load<BYTES>(input_at + gate * layer.gate_step * BYTES).at[0];
+        inputs[gate] = load<BYTES>(input_at + gate * layer.gate_stride * BYTES).at[0];
     }
     input_at += input_step;
   }

@@ -1,14 +1,14 @@
 // A whole sequence in one launch, after Holmes et al.'s GRNN.
 //
 // A block owns some hidden units of some rows, with all their gates, so a thread keeps one unit's state from
-// the first step to the last. In each phase, the team passes the state round; each wave multiplies it by the
-// weights in its registers; and the units' threads add up the waves' sums and apply the cell.
+// the first step to the last. In each phase, the block group passes the state round; each wave multiplies it
+// by the weights in its registers; and the units' threads add up the waves' sums and apply the cell.
 //
 // A block with more tasks than waves loads their weights in turn. That is the slower path for large layers.
 #pragma once
 
 #include "../atoms/held.h"
-#include "mail.h"
+#include "exchange.h"
 #include "neuron.h"
 
 template <class In, int THREADS, int TILE_ROWS, int DEPTH>
@@ -20,7 +20,7 @@ class Persistent {
   static constexpr unsigned NONE = ~0u;
 
   const Recurrence& layer;
-  const Teams& teams;
+  const BlockGroups& block_groups;
   const unsigned first_unit, wave, waves, own_tasks;
   // Whether it must choose among tasks, or else just has one.
   const bool chooses;
@@ -32,15 +32,15 @@ class Persistent {
 
   DEVICE Persistent(const Recurrence& layer, unsigned rank)
       : layer(layer),
-        teams(layer.teams),
-        first_unit(rank * teams.units.value),
+        block_groups(layer.block_groups),
+        first_unit(rank * block_groups.units.value),
         wave(wave_index()),
-        waves(teams.threads / WAVE),
-        own_tasks((teams.tasks + waves - 1 - wave) / waves),
+        waves(block_groups.threads / WAVE),
+        own_tasks((block_groups.tasks + waves - 1 - wave) / waves),
         chooses(own_tasks != 1 || layer.phase_count > 1) {}
 
   DEVICE unsigned phase_of(unsigned task) const {
-    return task >= layer.phases[1].first_tile * teams.parts.value;
+    return task >= layer.phases[1].first_tile * block_groups.slices.value;
   }
 
   DEVICE Phase phase_numbered(unsigned number) const { return number ? layer.phases[1] : layer.phases[0]; }
@@ -48,9 +48,9 @@ class Persistent {
   // A phase's tiles have one unit's gates after another's. Rows past the last unit repeat it, and go unread.
   DEVICE INLINED void hold(unsigned wanted) {
     unsigned tile = task = wanted;
-    const unsigned part = take_digit(tile, teams.parts);
+    const unsigned part = take_digit(tile, block_groups.slices);
     const Phase phase = phase_numbered(phase_of(task));
-    const char* const all = direction ? layer.weights + layer.weight_bytes_apart : layer.weights;
+    const char* const all = direction ? layer.weights + layer.weight_stride_bytes : layer.weights;
     const auto row_start = [&](unsigned row) INLINED {
       unsigned unit = (tile - phase.first_tile) * TILE_ROWS + row;
       const unsigned gate = phase.first_gate + take_digit(unit, phase.gates);
@@ -59,7 +59,8 @@ class Persistent {
     };
     weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.dtype);
     state_start = lds_place(part * DEPTH * sizeof(Held) + Weights::first_byte());
-    sums_start = lds_place(teams.sums + (part * teams.rows + Weights::first_col()) * teams.sums_row +
+    sums_start = lds_place(block_groups.sums +
+                           (part * block_groups.rows + Weights::first_col()) * block_groups.sums_row +
                            4 * (tile * TILE_ROWS + Weights::first_row()));
   }
 
@@ -67,14 +68,15 @@ class Persistent {
     unsigned first = 0;
     KEEP_ROLLED
     do {
-      const unsigned row = Weights::COLS == 1 ? first : smaller(first + Weights::state_row(), teams.rows - 1);
-      weights.multiply(state_start + row * teams.state_row, layer.dtype,
-                       [&](int m, int n, float sum) INLINED {
-                         if (Weights::COLS == 1 || first + Weights::first_col() + n < teams.rows)
-                           at_lds_place<float>(sums_start + (first + n) * teams.sums_row + 4 * m) = sum;
-                       });
+      const unsigned row =
+          Weights::COLS == 1 ? first : smaller(first + Weights::state_row(), block_groups.rows - 1);
+      weights.multiply(
+          state_start + row * block_groups.state_row, layer.dtype, [&](int m, int n, float sum) INLINED {
+            if (Weights::COLS == 1 || first + Weights::first_col() + n < block_groups.rows)
+              at_lds_place<float>(sums_start + (first + n) * block_groups.sums_row + 4 * m) = sum;
+          });
       first += Weights::COLS;
-    } while (first < teams.rows);
+    } while (first < block_groups.rows);
   }
 
   // Steps go through the tasks to and fro, so the last weights of one are the first of the next, in registers
@@ -99,7 +101,7 @@ class Persistent {
   template <int GATES>
   DEVICE INLINED Sums<float> add_parts(unsigned place) const {
     const auto read = [&](unsigned part) INLINED {
-      const unsigned at = place + part * teams.rows * teams.sums_row;
+      const unsigned at = place + part * block_groups.rows * block_groups.sums_row;
       if (GATES == 4) return at_lds_place<Sums<float>>(at);
       Sums<float> sums = {};
       UNROLL
@@ -113,43 +115,44 @@ class Persistent {
     };
     // Each trip to LDS brings up to three.
     KEEP_ROLLED
-    for (unsigned part = 1; part < teams.parts.value; part += 3) {
+    for (unsigned part = 1; part < block_groups.slices.value; part += 3) {
       Sums<float> more[3] = {};
       UNROLL
       for (int i = 0; i < 3; i++) {
-        if (part + i < teams.parts.value) more[i] = read(part + i);
+        if (part + i < block_groups.slices.value) more[i] = read(part + i);
       }
       add(more[0]), add(more[1]), add(more[2]);
     }
     return all;
   }
 
-  // The thread has the block's `unit` of the team's `row`, if there is such.
-  DEVICE INLINED void run_rows(Mail<Held>& mail, unsigned first_row, unsigned row, unsigned unit) {
+  // The thread has the block's `unit` of the block group's `row`, if there is such.
+  DEVICE INLINED void run_rows(FlaggedExchange<Held>& exchange_buffer, unsigned first_row, unsigned row,
+                               unsigned unit) {
     unsigned steps = 0;
     KEEP_ROLLED
-    for (unsigned own = first_row; own < smaller(first_row + teams.rows, layer.batch); own++)
+    for (unsigned own = first_row; own < smaller(first_row + block_groups.rows, layer.batch); own++)
       steps = larger(steps, Neuron<Element>::length_of(layer, own));
     const auto sums_of = [&](Phase phase) INLINED {
-      return lds_place(teams.sums + row * teams.sums_row +
+      return lds_place(block_groups.sums + row * block_groups.sums_row +
                        4 * (phase.first_tile * TILE_ROWS + unit * phase.gates.value));
     };
     const unsigned sums[] = {sums_of(layer.phases[0]), sums_of(layer.phases[1])};
 
-    Neuron<Element> neuron(layer, direction, row < teams.rows ? first_row + row : layer.batch,
+    Neuron<Element> neuron(layer, direction, row < block_groups.rows ? first_row + row : layer.batch,
                            first_unit + unit, 0);
     neuron.begin();
-    if (steps > 0) mail.post(neuron.hidden);
+    if (steps > 0) exchange_buffer.post(neuron.hidden);
     KEEP_ROLLED
     for (unsigned step = 0, phase = 0; step < steps;) {
-      mail.receive();
+      exchange_buffer.receive();
       const unsigned own_sums = phase ? sums[1] : sums[0];
       const bool ends_step = phase + 1 == layer.phase_count, goes_on = step + ends_step < steps;
       multiply(step, phase);
       float operand = neuron.hidden;
       if (neuron.has(step))
         operand = neuron.advance(phase, [&](auto gates) INLINED { return add_parts<gates.COUNT>(own_sums); });
-      if (goes_on) mail.post(operand);
+      if (goes_on) exchange_buffer.post(operand);
       if (ends_step && neuron.has(step)) neuron.end_step(step);
       step += ends_step, phase = !ends_step;
     }
@@ -161,24 +164,25 @@ class Persistent {
   static DEVICE constexpr int lds_bytes() { return 0; }
 
   static DEVICE void run(const Recurrence& layer) {
-    const Teams& teams = layer.teams;
+    const BlockGroups& block_groups = layer.block_groups;
     unsigned place = block_index();
-    Persistent block(layer, take_digit(place, teams.blocks));
+    Persistent block(layer, take_digit(place, block_groups.blocks));
     // A tile may be deeper than the state, whose end must then be zeros.
     KEEP_ROLLED
-    for (unsigned at = 16 * thread_index(); at < teams.lds_bytes; at += 16 * teams.threads)
+    for (unsigned at = 16 * thread_index(); at < block_groups.lds_bytes; at += 16 * block_groups.threads)
       lds_at<Piece>(at) = {};
     follow_earlier_launch();
     unsigned row = thread_index();
-    const unsigned unit = take_digit(row, teams.units);
-    Mail<Held> mail(layer, place, row, block.first_unit + unit);
+    const unsigned unit = take_digit(row, block_groups.units);
+    FlaggedExchange<Held> exchange_buffer(layer, place, row, block.first_unit + unit);
     KEEP_ROLLED
-    for (unsigned team = place; team < teams.count; team += teams.resident) {
-      unsigned direction = team;
-      const unsigned row_tile = take_digit(direction, teams.row_tiles);
+    for (unsigned block_group = place; block_group < block_groups.count;
+         block_group += block_groups.resident) {
+      unsigned direction = block_group;
+      const unsigned row_tile = take_digit(direction, block_groups.row_tiles);
       if (direction != block.direction) block.direction = direction, block.task = NONE;
-      block.run_rows(mail, row_tile * teams.rows, row, unit);
+      block.run_rows(exchange_buffer, row_tile * block_groups.rows, row, unit);
     }
-    mail.close();
+    exchange_buffer.close();
   }
 };

@@ -6,7 +6,7 @@
 #if ON_CPU
 
 #define STEP(slot) walk.dimensions[0].steps[slot]
-#define AT(slot, step) (offsets[slot] + lane * LANE_STEP(slot, step))
+#define AT(slot, step) (offsets[slot] + lane * LANE_STRIDE(slot, step))
 
 __kernel void map(const Walk walk, const index_t run PARAMETERS) {
   const index_t run_start = get_global_id(0) * run, run_end = min(run_start + run, walk.count);

@@ -109,7 +109,7 @@ typedef struct {
 #else
 #define STEP(slot) kept.dimensions[0].steps[slot]
 #endif
-#define AT(slot, step) (offsets[slot] + (first_lane + lane) * LANE_STEP(slot, step))
+#define AT(slot, step) (offsets[slot] + (first_lane + lane) * LANE_STRIDE(slot, step))
 
 KERNEL {
   const index_t part = get_global_id(0) % split.parts, block = get_global_id(0) / split.parts;

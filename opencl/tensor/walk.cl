@@ -1,7 +1,7 @@
 // What both templates share: elements in memory, and the way from a place in a walk to each operand's
 // element.
 //
-// src/tensor/source.rs defines these first:
+// src/torch/source.rs defines these first:
 //   T                 the type that is computed in; IS_REAL, IS_DOUBLE, IS_BOOL, LOWEST and HIGHEST describe
 //   it index_t           int where every place and offset fits it, or else long ON_CPU            whether a
 //   work-item takes a long run of places RANK, WALKED      the most dimensions of a walk, and the number of
@@ -33,7 +33,7 @@
     const bool _is_expected = false;                                                                        \
     _Pragma("clang loop vectorize(disable)") for (index_t lane = 0; lane < lanes; ++lane) __VA_ARGS__       \
   }
-#define LANE_STEP(slot, expected) (_is_expected ? (expected) : STEP(slot))
+#define LANE_STRIDE(slot, expected) (_is_expected ? (expected) : STEP(slot))
 
 #define MEMORY(slot) , __global char *base##slot, ulong offset##slot
 #define DATA(slot, type) ((__global type*)(base##slot + offset##slot))

@@ -1,11 +1,11 @@
-"""Writes docs/operators.md from the outcomes of `opinfo.py`."""
+"""Writes docs/reference/operators.md from the outcomes of `opinfo.py`."""
 
 import textwrap
 from pathlib import Path
 
 import torch
 
-PATH = Path(__file__).resolve().parents[2] / "docs/operators.md"
+PATH = Path(__file__).resolve().parents[2] / "docs/reference/operators.md"
 
 # Why an OpInfo's results differ from the CPU's.
 ROUNDING = "PyTorch's decomposition rounds at other steps than its CPU kernel"

@@ -1,7 +1,7 @@
 """Runs PyTorch's own samples (OpInfo) on `"ocl"` and on the CPU, and compares the results.
 
 python opinfo.py add softmax    prints the outcome of these OpInfos
-python opinfo.py --write        runs them all, and writes docs/operators.md
+python opinfo.py --write        runs them all, and writes docs/reference/operators.md
 """
 
 import argparse
@@ -238,7 +238,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", help="OpInfos; all, if there are none")
     parser.add_argument("--columns", nargs="+", choices=[*COLUMNS, *OTHER_TYPES])
-    parser.add_argument("--write", action="store_true", help="write docs/operators.md")
+    parser.add_argument("--write", action="store_true", help="write docs/reference/operators.md")
     parser.add_argument("--verbose", action="store_true", help="show failing samples")
     options = parser.parse_args()
     if options.write and (options.names or options.columns):

@@ -1,4 +1,4 @@
-"""A slice of PyTorch's samples, and that docs/operators.md leaves out nothing that is registered."""
+"""A slice of PyTorch's samples, and that docs/reference/operators.md leaves out nothing that is registered."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Calls into the library on PyTorch's own memory and stream. See src/capi/lent.rs."""
+"""Calls into the library on PyTorch's own memory and stream. See src/capi/unbound.rs."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""The onnx package's own node tests, for every operator that docs/networks.md claims."""
+"""The onnx package's own node tests, for every operator that docs/reference/networks.md claims."""
 
 import re
 import warnings
@@ -14,7 +14,7 @@ from onnx.backend.test.case.test_case import TestCase
 
 from .running import Array, Refused, Wavefill
 
-MANUAL = Path(__file__).parents[2] / "docs/networks.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/networks.md"
 INTEGERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 FLOATS = (
     TensorProto.FLOAT,

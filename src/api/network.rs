@@ -7,8 +7,8 @@ use std::path::Path;
 use super::{Binding, Device, Float, Stream};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
+use crate::exec::Sequence;
 use crate::net::{self, Given, Program, Style};
-use crate::ops::Sequence;
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Dtype, Product};
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::{Device, Float, OutputOf, Stream};
 use crate::backend::Buffer;
 use crate::error::Result;
-use crate::ops::{GroupedGemm, Sequence, Views};
+use crate::exec::{GroupedGemm, Sequence, Views};
 use crate::plan;
 use crate::problem::{Dtype, Operands, Product};
 
@@ -59,8 +59,8 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// Takes one [`Buffers`] for each product. It checks that they are large enough, and that no C overlaps anything
     /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream enough scratch.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
-        let members = buffers.iter().map(|buffers| buffers.0.clone()).collect();
-        GroupedGemm::bind(&self.0, &stream.0, members, None).map(Binding::of_products)
+        let problems = buffers.iter().map(|buffers| buffers.0.clone()).collect();
+        GroupedGemm::bind(&self.0, &stream.0, problems, None).map(Binding::of_products)
     }
 }
 

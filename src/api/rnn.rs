@@ -8,8 +8,8 @@ use super::network::{Port, require_sound};
 use super::{Binding, Device, Float, Stream};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
+use crate::exec::Sequence;
 use crate::net::{LayerWeights, Program, Style};
-use crate::ops::Sequence;
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Cell, Dtype, Rnn, Tensor};
 

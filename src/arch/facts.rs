@@ -1,29 +1,29 @@
-//! Every architecture that wavefill has facts for. docs/architectures.md names the vendors' documents.
+//! Every architecture that wavefill has facts for. docs/reference/architectures.md names the vendors' documents.
 
 use super::Family::{self, Ada, Ampere, Cdna, Gcn, Hopper, OpenClCpu, OpenClGpu, Rdna2, Rdna3, Rdna4};
 use super::{Card, GpuArch};
 
-/// `unit` is KiB of registers and of LDS, and the most waves and blocks. `unit_flops` are operations a cycle. `whole`
+/// `unit` is KiB of registers and of LDS, and the most waves and blocks. `cu_flops` are operations a cycle. `whole`
 /// is units, MHz, GB/s of memory, and MiB of the last cache.
 const fn arch(
     name: &'static str,
     family: Family,
     unit: [u32; 4],
-    unit_flops: [u32; 4],
+    cu_flops: [u32; 4],
     card: &'static str,
     whole: [u32; 4],
 ) -> GpuArch {
-    let [register_kib, lds_kib, unit_waves, unit_blocks] = unit;
+    let [register_kib, lds_kib, cu_waves, cu_blocks] = unit;
     let [units, megahertz, gigabytes_per_second, cache_mib] = whole;
     GpuArch {
         name,
         family,
-        units,
-        unit_registers: register_kib * 256,
-        unit_lds_bytes: lds_kib * 1024,
-        unit_waves,
-        unit_blocks,
-        unit_flops,
+        cus: units,
+        cu_registers: register_kib * 256,
+        cu_lds_bytes: lds_kib * 1024,
+        cu_waves,
+        cu_blocks,
+        cu_flops,
         card: Card { name: card, megahertz, gigabytes_per_second, cache_mib },
     }
 }

@@ -139,9 +139,9 @@ impl Arch {
         }
     }
 
-    pub fn units(&self) -> u32 {
+    pub fn cus(&self) -> u32 {
         match self {
-            Self::Gpu(gpu) => gpu.units,
+            Self::Gpu(gpu) => gpu.cus,
             Self::Cpu(cpu) => cpu.threads,
         }
     }
@@ -160,8 +160,8 @@ impl Arch {
     }
 
     /// How much of a unit one block takes.
-    pub fn share_of_a_unit(&self, threads: u32) -> f64 {
-        self.gpu().map_or(1.0, |gpu| gpu.share_of_a_unit(threads))
+    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
+        self.gpu().map_or(1.0, |gpu| gpu.share_of_a_cu(threads))
     }
 
     /// The most blocks that one launch may have.
@@ -176,14 +176,14 @@ pub struct GpuArch {
     pub name: &'static str,
     pub family: Family,
     /// Of a typical card; a device that is present gives its own.
-    pub units: u32,
+    pub cus: u32,
     /// 32-bit registers.
-    pub unit_registers: u32,
-    pub unit_lds_bytes: u32,
-    pub unit_waves: u32,
-    pub unit_blocks: u32,
+    pub cu_registers: u32,
+    pub cu_lds_bytes: u32,
+    pub cu_waves: u32,
+    pub cu_blocks: u32,
     /// Operations in a cycle with the best instruction, by precision. Zero where it has none.
-    pub unit_flops: [u32; 4],
+    pub cu_flops: [u32; 4],
     pub card: Card,
 }
 
@@ -234,25 +234,25 @@ impl GpuArch {
 
     /// What serves a request. tf32 only permits less accuracy, so a GPU that lacks it uses f32.
     pub fn serving(&self, wanted: Precision) -> Precision {
-        if self.unit_flops[wanted as usize] == 0 { Precision::F32 } else { wanted }
+        if self.cu_flops[wanted as usize] == 0 { Precision::F32 } else { wanted }
     }
 
-    pub fn unit_flop(&self, precision: Precision) -> u32 {
-        self.unit_flops[self.serving(precision) as usize]
+    pub fn cu_flop(&self, precision: Precision) -> u32 {
+        self.cu_flops[self.serving(precision) as usize]
     }
 
     /// One block's waves, over the most that a unit holds.
-    pub fn share_of_a_unit(&self, threads: u32) -> f64 {
-        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.unit_waves)
+    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
+        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.cu_waves)
     }
 
     /// The most LDS that one block may have.
     pub fn block_lds_bytes(&self) -> u32 {
-        if self.family.is_amd() { 64 << 10 } else { self.unit_lds_bytes - 1024 }
+        if self.family.is_amd() { 64 << 10 } else { self.cu_lds_bytes - 1024 }
     }
 
     pub fn peak_gflops(&self, precision: Precision) -> f64 {
-        f64::from(self.units * self.unit_flop(precision)) * f64::from(self.card.megahertz) / 1e3
+        f64::from(self.cus * self.cu_flop(precision)) * f64::from(self.card.megahertz) / 1e3
     }
 
     /// The most blocks that one launch may have.
@@ -268,8 +268,7 @@ mod tests {
 
     #[test]
     fn a_card_with_no_row_takes_its_familys_facts() {
-        let facts =
-            |name| GpuArch::named(name).map(|arch| (arch.name, arch.family, arch.unit_registers / 256));
+        let facts = |name| GpuArch::named(name).map(|arch| (arch.name, arch.family, arch.cu_registers / 256));
         for (name, family, register_kib) in [
             ("gfx1035", Family::Rdna2, 512),
             ("gfx1103", Family::Rdna3, 512),

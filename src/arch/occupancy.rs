@@ -40,11 +40,11 @@ impl GpuArch {
         // AMD's limit on blocks is that of barriers, which a lone wave does not use.
         let needs_no_barrier = self.family.is_amd() && block_waves == 1;
         let limits = [
-            (Limit::Waves, of_unit(self.unit_waves / block_waves)),
+            (Limit::Waves, of_unit(self.cu_waves / block_waves)),
             (Limit::Registers, of_simd(self.waves_by_registers(demand.registers))),
-            (Limit::Lds, of_unit(self.unit_lds_bytes / self.lds_taken(demand.lds_bytes).max(1))),
+            (Limit::Lds, of_unit(self.cu_lds_bytes / self.lds_taken(demand.lds_bytes).max(1))),
             (Limit::ScalarRegisters, of_simd(self.waves_by_scalar_registers(demand.scalar_registers))),
-            (Limit::Blocks, of_unit(if needs_no_barrier { self.unit_waves } else { self.unit_blocks })),
+            (Limit::Blocks, of_unit(if needs_no_barrier { self.cu_waves } else { self.cu_blocks })),
         ];
         let (limit, (waves_per_simd, _)) =
             limits.into_iter().min_by_key(|&(_, allowed)| allowed).expect("there are limits");
@@ -57,14 +57,14 @@ impl GpuArch {
         let ours = self.residency(demand).blocks;
         match self.family {
             Family::Gcn | Family::Cdna => {
-                let as_hip_counts = |unit_registers| {
-                    let arch = Self { unit_waves: 32, unit_blocks: 32, unit_registers, ..*self };
+                let as_hip_counts = |cu_registers| {
+                    let arch = Self { cu_waves: 32, cu_blocks: 32, cu_registers, ..*self };
                     let scalar_registers = demand.scalar_registers.next_multiple_of(16);
-                    let by_lds = self.unit_lds_bytes / demand.lds_bytes.max(1);
+                    let by_lds = self.cu_lds_bytes / demand.lds_bytes.max(1);
                     arch.residency(Demand { scalar_registers, lds_bytes: 0, ..demand }).blocks.min(by_lds)
                 };
                 // Older versions know only GCN's file of registers.
-                [ours, as_hip_counts(self.unit_registers), as_hip_counts(1 << 16)].contains(&blocks)
+                [ours, as_hip_counts(self.cu_registers), as_hip_counts(1 << 16)].contains(&blocks)
             }
             // HIP counts one half of a workgroup processor, with registers that differ from version to version.
             family if family.is_rdna() => (ours / 4..=ours).contains(&blocks),
@@ -73,12 +73,12 @@ impl GpuArch {
     }
 
     pub fn most_waves_per_simd(&self) -> u32 {
-        self.unit_waves.div_ceil(Self::SIMDS)
+        self.cu_waves.div_ceil(Self::SIMDS)
     }
 
     /// Every architecture hands its registers out in 64 equal parts.
     fn waves_by_registers(&self, registers: u32) -> u32 {
-        let per_lane = self.unit_registers / Self::SIMDS / self.family.wave();
+        let per_lane = self.cu_registers / Self::SIMDS / self.family.wave();
         per_lane / registers.max(1).next_multiple_of(per_lane / 64)
     }
 
@@ -93,7 +93,7 @@ impl GpuArch {
     fn lds_taken(&self, bytes: u32) -> u32 {
         match self.family.vendor() {
             // LDS comes in 128 equal parts.
-            Some(Vendor::Amd) => bytes.next_multiple_of(self.unit_lds_bytes / 128),
+            Some(Vendor::Amd) => bytes.next_multiple_of(self.cu_lds_bytes / 128),
             // The driver keeps 1 KiB of each block's.
             Some(Vendor::Nvidia) => (bytes + 1024).next_multiple_of(128),
             None => bytes,

@@ -42,7 +42,7 @@ pub struct DeviceInfo {
     pub arch: Result<Arch>,
     /// These two are known even then.
     pub arch_name: String,
-    pub units: u32,
+    pub cus: u32,
     /// None where that is the host's.
     pub memory_bytes: Option<u64>,
     pub kernel_compiler: Option<String>,
@@ -67,7 +67,7 @@ impl DeviceInfo {
 
     /// With no capabilities yet.
     pub fn new(id: DeviceId, name: String, arch: Arch) -> Self {
-        Self::without_kernels(id, name, (arch.name().into(), arch.units()), Ok(arch))
+        Self::without_kernels(id, name, (arch.name().into(), arch.cus()), Ok(arch))
     }
 
     pub(super) fn without_kernels(
@@ -83,7 +83,7 @@ impl DeviceInfo {
             name,
             arch,
             arch_name,
-            units,
+            cus: units,
             memory_bytes,
             kernel_compiler,
             kernels_hash,
@@ -137,9 +137,13 @@ impl FromStr for DeviceId {
 
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let (name, detail) = text.split_once(':').map_or((text, None), |(name, detail)| (name, Some(detail)));
-        let unknown =
-            || format!("a device is one of `gpu`, {}", PLATFORMS.map(|platform| platform.forms).join(", "));
-        let platform = PLATFORMS.into_iter().find(|platform| platform.name == name).ok_or_else(unknown)?;
+        let platform = PLATFORMS.iter().find(|platform| platform.name == name).ok_or_else(|| match name {
+            "host" => "`host` is the emulator, and this build lacks the feature `emulator`".into(),
+            _ => {
+                let forms = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.forms));
+                format!("a device is one of `gpu`, {}", forms.join(", "))
+            }
+        })?;
         (platform.parse)(detail).map(|detail| platform.device(detail))
     }
 }

@@ -1,9 +1,9 @@
 //! Memory and launches. Each backend is a folder here, and a line in `PLATFORMS`.
 
-mod alarm;
 mod buffer;
 pub mod cpu;
 mod device;
+#[cfg(feature = "emulator")]
 pub mod emulator;
 pub mod gpu;
 mod guarded;
@@ -13,6 +13,7 @@ pub mod opencl;
 mod queue;
 #[cfg(feature = "harness")]
 pub mod sensors;
+mod timeout;
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -23,14 +24,20 @@ pub use device::{Detail, DeviceId, DeviceInfo, Platform};
 pub use queue::Queue;
 
 use crate::arch::Arch;
-use crate::bindings::kernel::{BiasPairs, Launch, Parcel, Recurrence, Routing};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
+use crate::sys::kernel::{BiasPairs, ExpertTable, Launch, Recurrence, UploadChunk};
 
 pub const CACHE_LINE: usize = 64;
 
-static PLATFORMS: [&Platform; 5] =
-    [&gpu::HIP, &gpu::CUDA, &opencl::PLATFORM, &cpu::PLATFORM, &emulator::PLATFORM];
+static PLATFORMS: &[&Platform] = &[
+    &gpu::HIP,
+    &gpu::CUDA,
+    &opencl::PLATFORM,
+    &cpu::PLATFORM,
+    #[cfg(feature = "emulator")]
+    &emulator::PLATFORM,
+];
 
 /// Also after a thread has panicked with it: the C API catches that, and the caller goes on.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -45,14 +52,14 @@ pub struct Grid {
     pub lds_bytes: u32,
     /// Whether its blocks may start before the launch ahead of it ends. Only for kernels that then wait for that.
     pub overlaps: bool,
-    pub teaming: Teaming,
+    pub launch_kind: LaunchKind,
     /// Whether some of its blocks share a tile's k.
     pub is_split: bool,
 }
 
-/// Which of a launch's blocks wait for each other. A team is so many consecutive ones.
+/// Which of a launch's blocks wait for each other. A block group is so many consecutive ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Teaming {
+pub enum LaunchKind {
     Alone,
     /// The hardware starts a cluster's blocks together, and they reach each other's LDS.
     Cluster(u32),
@@ -62,7 +69,7 @@ pub enum Teaming {
 
 impl Grid {
     pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
-        Self { blocks, threads, lds_bytes, overlaps: false, teaming: Teaming::Alone, is_split: false }
+        Self { blocks, threads, lds_bytes, overlaps: false, launch_kind: LaunchKind::Alone, is_split: false }
     }
 }
 
@@ -71,8 +78,8 @@ impl Grid {
 pub enum Argument<'a> {
     Runs(&'a Launch),
     Recurrence(&'a Recurrence),
-    Parcel(&'a Parcel),
-    Routing(&'a Routing),
+    UploadChunk(&'a UploadChunk),
+    ExpertTable(&'a ExpertTable),
     BiasPairs(&'a BiasPairs),
 }
 
@@ -81,8 +88,8 @@ impl Argument<'_> {
         match self {
             Self::Runs(launch) => std::ptr::from_ref(launch).cast(),
             Self::Recurrence(layer) => std::ptr::from_ref(layer).cast(),
-            Self::Parcel(parcel) => std::ptr::from_ref(parcel).cast(),
-            Self::Routing(routing) => std::ptr::from_ref(routing).cast(),
+            Self::UploadChunk(chunk) => std::ptr::from_ref(chunk).cast(),
+            Self::ExpertTable(routing) => std::ptr::from_ref(routing).cast(),
             Self::BiasPairs(pairs) => std::ptr::from_ref(pairs).cast(),
         }
     }

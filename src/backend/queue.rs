@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::Pod;
 
-use super::alarm::Alarm;
+use super::timeout::TimeoutFlag;
 use super::{Buffer, RawStream, Shared, Stream, locked};
 use crate::error::{Error, Result};
 
@@ -17,7 +17,7 @@ pub struct Queue {
     /// Workspaces that bindings have finished with. Work on one stream runs in order, so the next binding can take
     /// one without waiting, where freeing and allocating would each stall the device.
     spares: Mutex<Vec<Buffer<u8>>>,
-    alarm: OnceLock<Alarm>,
+    timeout_flag: OnceLock<TimeoutFlag>,
     _owner: Option<Box<dyn Stream>>,
 }
 
@@ -34,8 +34,8 @@ impl Queue {
     }
 
     fn on(device: &Shared, stream: RawStream, owner: Option<Box<dyn Stream>>) -> Arc<Self> {
-        let (spares, alarm) = Default::default();
-        Arc::new(Self { device: device.clone(), stream, spares, alarm, _owner: owner })
+        let (spares, timeout_flag) = Default::default();
+        Arc::new(Self { device: device.clone(), stream, spares, timeout_flag, _owner: owner })
     }
 
     /// On the device's own stream.
@@ -77,20 +77,20 @@ impl Queue {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { self.device.synchronize(self.stream)? };
-        self.check_alarm(true)
+        self.check_timeout(true)
     }
 
     /// The word that its kernels set where a wait does not end. It lasts as long as the queue.
-    pub fn alarm(&self) -> Result<*mut u32> {
-        if self.alarm.get().is_none() {
-            _ = self.alarm.set(Alarm::new(&self.device)?);
+    pub fn timeout_flag(&self) -> Result<*mut u32> {
+        if self.timeout_flag.get().is_none() {
+            _ = self.timeout_flag.set(TimeoutFlag::new(&self.device)?);
         }
-        Ok(self.alarm.get().expect("it was just set").as_ptr())
+        Ok(self.timeout_flag.get().expect("it was just set").as_ptr())
     }
 
     /// It does not wait. Once `is_idle`, a failure is told for the last time.
-    pub fn check_alarm(&self, is_idle: bool) -> Result<()> {
-        self.alarm.get().map_or(Ok(()), |alarm| alarm.check(is_idle))
+    pub fn check_timeout(&self, is_idle: bool) -> Result<()> {
+        self.timeout_flag.get().map_or(Ok(()), |timeout_flag| timeout_flag.check(is_idle))
     }
 
     /// It waits, since `values` may be pinned.
@@ -140,7 +140,7 @@ impl Queue {
         assert_eq!(values.len(), from.len());
         // SAFETY: the buffer is here and as long.
         unsafe { self.device.read(self.stream, from.as_ptr().cast(), bytemuck::cast_slice_mut(values))? };
-        self.check_alarm(true)
+        self.check_timeout(true)
     }
 
     pub fn download<T: Pod>(&self, from: &Buffer<T>) -> Result<Vec<T>> {

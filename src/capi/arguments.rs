@@ -3,10 +3,10 @@
 use super::boundary::listed;
 use super::memory;
 use crate::backend::Shared;
-use crate::bindings::capi::*;
 use crate::error::{Error, Result};
-use crate::ops::Views;
+use crate::exec::Views;
 use crate::problem::{Activation, Bias, Dtype, Operands, Product};
+use crate::sys::capi::*;
 
 /// The choice that the header gives this number.
 pub fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {

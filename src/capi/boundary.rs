@@ -5,8 +5,8 @@ use std::ffi::{CString, c_char};
 use std::panic::{self, AssertUnwindSafe};
 use std::{ptr, slice};
 
-use crate::bindings::capi::*;
 use crate::error::{Error, Result};
+use crate::sys::capi::*;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

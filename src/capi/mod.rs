@@ -1,6 +1,6 @@
 //! The C API. `include/wavefill.h` says what each function does, and its terms are what makes each call sound.
 //!
-//! `tensor` and `lent` are private to the Python package, and have terms of their own.
+//! `unbound` is private to the Python package, and has terms of its own.
 
 /// Two functions share an array only if their signatures are the same.
 macro_rules! as_in_the_header {
@@ -9,12 +9,14 @@ macro_rules! as_in_the_header {
     };
 }
 
+#[cfg(feature = "torch")]
+pub(crate) use as_in_the_header;
+
 mod arguments;
-mod boundary;
-mod lent;
+pub mod boundary;
 mod memory;
 mod rnn;
-mod tensor;
+mod unbound;
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -27,13 +29,13 @@ use vbatched::{wavefill_dgemm_vbatched, wavefill_sgemm_vbatched};
 
 use crate::api::{Binding, Device, RawPlan};
 use crate::backend::Queue;
-use crate::bindings::capi::{
+use crate::error::Error;
+use crate::exec::GroupedGemm;
+use crate::plan::Plan;
+use crate::sys::capi::{
     self as header, wavefill_binding, wavefill_device, wavefill_operands, wavefill_plan, wavefill_product,
     wavefill_rnn_plan, wavefill_status, wavefill_stream,
 };
-use crate::error::Error;
-use crate::ops::GroupedGemm;
-use crate::plan::Plan;
 
 macro_rules! handles {
     ($($opaque:ty: $name:literal => $target:ty),+) => {
@@ -259,8 +261,8 @@ unsafe extern "C" fn wavefill_bind_experts(
             let experts =
                 plan.experts.ok_or_else(|| Error::Invalid("the plan is not one of experts".into()))?;
             let counts = memory::exactly(&queue.device, "row_counts", row_counts, experts as usize)?;
-            let members = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
-            GroupedGemm::bind(plan, queue, members, Some(&counts)).map(Binding::of_products)
+            let problems = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
+            GroupedGemm::bind(plan, queue, problems, Some(&counts)).map(Binding::of_products)
         })
     }
 }

@@ -6,9 +6,9 @@ use super::arguments::{element_type, flag, one_of, require_size, size};
 use super::boundary::{Handle, listed, null};
 use super::memory;
 use crate::api::{RawBuffers, RawPlan, weight_counts};
-use crate::bindings::capi::*;
 use crate::error::Result;
 use crate::problem::{Cell, Rnn};
+use crate::sys::capi::*;
 
 fn described(given: &wavefill_rnn) -> Result<(Rnn, [usize; 2])> {
     let cells = [

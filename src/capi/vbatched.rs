@@ -11,10 +11,10 @@ use super::boundary::status_of;
 use super::memory;
 use crate::api::Device;
 use crate::backend::{Queue, locked};
-use crate::bindings::capi::{wavefill_operands, wavefill_status};
 use crate::error::Result;
-use crate::ops::GroupedGemm;
+use crate::exec::GroupedGemm;
 use crate::problem::{Dtype, Product};
+use crate::sys::capi::{wavefill_operands, wavefill_status};
 
 const MOST_QUEUES: usize = 32;
 
@@ -93,8 +93,8 @@ impl Call {
             wavefill_operands { a, b, c, bias: std::ptr::null() }
         });
         // SAFETY: the caller's promise.
-        let members = unsafe { views(device.shared(), &operands.collect::<Vec<_>>())? };
-        GroupedGemm::bind(&plan, &queue, members, None)?.run()
+        let problems = unsafe { views(device.shared(), &operands.collect::<Vec<_>>())? };
+        GroupedGemm::bind(&plan, &queue, problems, None)?.run()
     }
 }
 

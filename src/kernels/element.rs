@@ -1,9 +1,9 @@
 //! The element types that the kernels have. Their tags are defined once, in hip/launch.h.
 
 use crate::arch::Precision;
-use crate::bindings::kernel::{ElementType, TYPE_BF16, TYPE_F16, TYPE_F32, TYPE_F64};
 use crate::error::{Error, Result};
 use crate::problem::{Dtype, Gemm};
+use crate::sys::kernel::{ElementType, TYPE_BF16, TYPE_F16, TYPE_F32, TYPE_F64};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Element {

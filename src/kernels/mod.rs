@@ -1,22 +1,23 @@
-//! The kernels in this build: code objects for GPUs, and functions for the host target.
+//! The kernels in this build: code objects for GPUs, and functions for the emulator.
 
 pub mod cpu;
 mod element;
+#[cfg(feature = "emulator")]
+mod emulated;
 pub mod opencl;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use element::{Element, bytes_of};
+#[cfg(feature = "emulator")]
+pub use emulated::{EmulatedKernel, emulated_kernel};
 pub use table::{
-    BIASES, COURIER, EXPERTS, Entry, Loop, ROUTER, Tile, Usage, convolving_entries, entries, layer_entries,
-    recurrent_entries, rows_at_once, thin_entry, tiled_entries, twin,
+    BIASES, EXPERT_TABLE_BUILDER, EXPERTS, Entry, Loop, TABLE_UPLOAD, Tile, Usage, convolving_entries,
+    entries, layer_entries, recurrent_entries, rows_at_once, skinny_entry, tiled_entries,
 };
 
-use std::ffi::c_void;
-
-use crate::arch::{Demand, Family, GpuArch, PTX};
-use crate::bindings::kernel::Lane;
+use crate::arch::{Demand, GpuArch, PTX};
 
 pub struct CodeObject {
     pub arch: &'static str,
@@ -33,15 +34,8 @@ pub struct CodeObject {
 #[repr(C, align(64))]
 struct Aligned<T: ?Sized>(T);
 
-/// Runs one thread of an entry point, on its argument.
-pub type HostKernel = unsafe extern "C" fn(*const c_void, *mut Lane);
-
-// Defines CODE_OBJECTS, LEFT_OUT (targets that could not be built, with the reason) and `built_for_host`.
+// Defines CODE_OBJECTS, and LEFT_OUT: the targets that could not be built, with the reason.
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
-
-pub fn host_kernel(family: Family, entry: &Entry) -> HostKernel {
-    built_for_host(twin(family, entry.precision), entry.name).expect("the entry point is of this family")
-}
 
 fn built(name: &str) -> Option<&'static CodeObject> {
     CODE_OBJECTS.iter().find(|code| code.arch == name)

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Entry, Loop};
 use crate::arch::{Family, GpuArch};
-use crate::bindings::kernel::{ElementType, TYPE_F32};
+use crate::sys::kernel::{ElementType, TYPE_F32};
 
 macro_rules! files {
     ($($folder:literal: $($name:literal)+;)+) => {
@@ -14,9 +14,9 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files!(
     "hip": "launch.h" "recurrence.h";
-    "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "strips.cl" "sources.cl" "schedule.cl" "parts.cl";
+    "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "strips.cl" "sources.cl" "schedule.cl" "split_k.cl";
     "opencl": "output.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
-    "opencl": "staged.cl" "core.cl" "thin.cl" "experts.cl" "channelwise.cl" "map.cl" "cells.cl";
+    "opencl": "staged.cl" "core.cl" "skinny.cl" "experts.cl" "channelwise.cl" "map.cl" "cells.cl";
 );
 
 /// Changes with anything that changes an architecture's code.
@@ -53,7 +53,7 @@ impl Variant {
 
     /// Whether one thread does all of a block's work.
     pub fn is_serial(entry: &Entry, family: Family) -> bool {
-        family == Family::OpenClCpu && entry.main_loop != Loop::Thin
+        family == Family::OpenClCpu && entry.main_loop != Loop::Skinny
     }
 
     /// `vector` is the floats in one of the device's vector registers.
@@ -76,7 +76,7 @@ impl Variant {
             ("IS_ALONE", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
             ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),
             ("THREADS", entry.threads),
-            ("SLAB", entry.slab(family)),
+            ("K_TILE", entry.k_tile(family)),
             ("ROWS", largest.rows),
             ("COLS", largest.cols),
             ("LEAST_ROWS", least.rows),

@@ -13,7 +13,7 @@ pub enum Loop {
     Pipelined,
     /// For a CPU's core, through OpenCL or natively.
     Core,
-    Thin,
+    Skinny,
     /// It computes nothing, but writes the table of the launch after it.
     Experts,
     /// Pools and depthwise convolutions.
@@ -24,9 +24,9 @@ pub enum Loop {
     Persistent,
     /// Its cell alone, between the GEMMs of two steps.
     Cells,
-    /// These three prepare a caller's scratch. See `hip/preparation.h`.
-    Courier,
-    Router,
+    /// These three prepare a caller's scratch. See `hip/setup.h`.
+    TableUpload,
+    ExpertTableBuilder,
     Biases,
 }
 
@@ -71,7 +71,7 @@ pub struct Usage {
 
 impl Entry {
     /// How much of k one pass covers.
-    pub fn slab(&self, family: Family) -> u32 {
+    pub fn k_tile(&self, family: Family) -> u32 {
         let bytes = match (self.main_loop, self.precision, family) {
             (Loop::Core, ..) => return 128,
             (.., Family::OpenClGpu) => return 16,
@@ -98,15 +98,17 @@ impl Entry {
         let sum_bytes = self.precision.sum_bytes();
         match self.main_loop {
             Loop::Direct => threads / family.wave() * rows * (cols + 4) * sum_bytes,
-            Loop::Staged if family == Family::OpenClGpu => (rows + cols + 8) * self.slab(family) * sum_bytes,
+            Loop::Staged if family == Family::OpenClGpu => {
+                (rows + cols + 8) * self.k_tile(family) * sum_bytes
+            }
             Loop::Staged => (rows + cols) * 128,
             Loop::Warpgroup if self.precision == Precision::F32 => rows * 512 + 1024,
             Loop::Warpgroup => rows * 320 + 1024,
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
-            Loop::Thin => threads * rows * cols * sum_bytes,
-            Loop::Experts | Loop::Router => threads * 8,
+            Loop::Skinny => threads * rows * cols * sum_bytes,
+            Loop::Experts | Loop::ExpertTableBuilder => threads * 8,
             Loop::Core | Loop::Channelwise | Loop::Map | Loop::Cells => 0,
-            Loop::Courier | Loop::Biases => 0,
+            Loop::TableUpload | Loop::Biases => 0,
             // Its planner may take all that a block can have on any of the family.
             Loop::Persistent => match family {
                 Family::Hopper => 227 << 10,
@@ -156,15 +158,15 @@ macro_rules! for_opencl_cpus {
 }
 
 pub const EXPERTS: Entry = entry!(experts, Experts, F32, 256, 128);
-pub const COURIER: Entry = entry!(courier, Courier, F32, 256, 128);
-pub const ROUTER: Entry = entry!(router, Router, F32, 256, 128);
+pub const TABLE_UPLOAD: Entry = entry!(table_upload, TableUpload, F32, 256, 128);
+pub const EXPERT_TABLE_BUILDER: Entry = entry!(expert_table_builder, ExpertTableBuilder, F32, 256, 128);
 pub const BIASES: Entry = entry!(biases, Biases, F32, 256, 128);
 
-pub fn thin_entry(precision: Precision) -> &'static Entry {
+pub fn skinny_entry(precision: Precision) -> &'static Entry {
     match precision {
-        Precision::F32 | Precision::Tf32 => &entry!(thin, Thin, F32, 256, 128, 4 x 4),
-        Precision::Half => &entry!(thin_half, Thin, Half, 256, 128, 4 x 4),
-        Precision::F64 => &entry!(thin_f64, Thin, F64, 256, 128, 4 x 4),
+        Precision::F32 | Precision::Tf32 => &entry!(thin, Skinny, F32, 256, 128, 4 x 4),
+        Precision::Half => &entry!(thin_half, Skinny, Half, 256, 128, 4 x 4),
+        Precision::F64 => &entry!(thin_f64, Skinny, F64, 256, 128, 4 x 4),
     }
 }
 
@@ -400,12 +402,13 @@ pub fn rows_at_once(family: Family, precision: Precision) -> u32 {
     }
 }
 
-/// Those that are built as one for the host target.
+/// Those that are built as one for the emulator.
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
-    let preparers = [&COURIER, &ROUTER, &BIASES].into_iter().filter(move |_| !family.is_opencl());
-    let others = [thin_entry(precision), &EXPERTS]
+    let setup_kernels =
+        [&TABLE_UPLOAD, &EXPERT_TABLE_BUILDER, &BIASES].into_iter().filter(move |_| !family.is_opencl());
+    let others = [skinny_entry(precision), &EXPERTS]
         .into_iter()
-        .chain(preparers)
+        .chain(setup_kernels)
         .filter(move |entry| entry.precision == precision);
     let of_networks = convolving_entries(family, precision).iter().chain(layer_entries(precision));
     tiled_entries(family, precision)
@@ -421,7 +424,7 @@ pub fn entries(arch: &GpuArch) -> Vec<&'static Entry> {
     precisions.flat_map(|precision| entries_in(arch.family, precision)).collect()
 }
 
-/// The first family whose code for a precision is the same. The host target builds only that one's.
+/// The first family whose code for a precision is the same. The emulator builds only that one's.
 pub fn twin(family: Family, precision: Precision) -> Family {
     match (family, precision) {
         (Family::Rdna3 | Family::Rdna4, Precision::F32 | Precision::F64) => Family::Rdna2,

@@ -3,7 +3,7 @@
 use super::graph::{Graph, Id, elements};
 use super::{Model, Port, Size, Source};
 use crate::error::{Error, Result};
-use crate::problem::{Clamp, Dtype, Filters, Pooling, Slide, Tensor, Window};
+use crate::problem::{Clamp, ConvAxis, Dtype, Filters, Pooling, Tensor, Window};
 
 pub type Build = fn(&mut Builder, Id) -> Result<Id>;
 
@@ -61,8 +61,14 @@ pub fn seeded_filters(sizes: &[usize], groups: usize, seed: u64) -> Result<Filte
 
 impl Builder<'_> {
     fn window(&self, input: Id, taps: usize, stride: usize, padding: usize, rounds_up: bool) -> Window {
-        let slide =
-            |&inputs: &usize| Slide { inputs, taps, stride, dilation: 1, padding: [padding; 2], rounds_up };
+        let slide = |&inputs: &usize| ConvAxis {
+            inputs,
+            taps,
+            stride,
+            dilation: 1,
+            padding: [padding; 2],
+            rounds_up,
+        };
         Window::of(&Vec::from_iter(self.0.sizes(input)[2..].iter().map(slide)))
     }
 

@@ -99,7 +99,7 @@ impl Fuser {
             let tensor = self.graph.constant(id)?;
             let mut layout = tensor.layout.broadcast(sizes);
             for axis in (0..sizes.len()).filter(|&axis| axis != 1) {
-                (layout.steps[axis] == 0).then(|| layout.sizes[axis] = 1)?;
+                (layout.strides[axis] == 0).then(|| layout.sizes[axis] = 1)?;
             }
             Some(tensor.with(layout).values())
         };

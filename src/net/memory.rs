@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Style;
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::ops::{ALIGNMENT, require_range, upload_all};
+use crate::exec::{ALIGNMENT, require_range, upload_all};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Op, Product, Step, Tensor};
 

@@ -32,9 +32,9 @@ impl Style {
     pub fn is_image(self, place: &Place, dtype: Dtype) -> bool {
         let Place { layout, .. } = place;
         match self {
-            Self::Pieces => place.pixel_step(dtype.piece()).is_some(),
+            Self::Pieces => place.pixel_stride(dtype.piece()).is_some(),
             Self::Packed { .. } => {
-                layout.has_steps_of(&self.layout(&layout.sizes, dtype).0)
+                layout.has_strides_of(&self.layout(&layout.sizes, dtype).0)
                     && (layout.offset as usize).is_multiple_of(dtype.piece())
             }
         }

@@ -1,5 +1,5 @@
 //! Holds the cost model to timings of the kernels' prototypes on an H200, and fits its constants to them.
-//! docs/measurements.md says what the timings are, and has the figures that these tests print.
+//! docs/reference/measurements.md says what the timings are, and has the figures that these tests print.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,8 +15,8 @@ use super::tests::hopper;
 use super::tiling::Edges;
 use super::*;
 use crate::arch::GpuArch;
-use crate::kernels::{Loop, Tile, thin_entry, tiled_entries};
-use crate::suite::BUILT_IN;
+use crate::harness::workload::BUILT_IN;
+use crate::kernels::{Loop, Tile, skinny_entry, tiled_entries};
 
 #[derive(Deserialize)]
 struct Timing {
@@ -26,7 +26,8 @@ struct Timing {
     waves: u32,
     tile_rows: u32,
     tile_cols: u32,
-    most_depth: u32,
+    #[serde(rename = "most_depth")]
+    most_slice_k: u32,
     blocks: u32,
     time_us: f64,
 }
@@ -41,7 +42,7 @@ struct PeerTiming {
 struct Timed {
     suite: &'static str,
     products: Vec<Gemm>,
-    members: Members,
+    problems: Problems,
     timings: Vec<Timing>,
     best_us: f64,
     best_peer_us: f64,
@@ -75,7 +76,7 @@ fn timed_groups() -> Vec<Timed> {
             (least(timings.iter().map(|timing| timing.time_us)), least(peers.map(|peer| peer.time_us)));
         Timed {
             suite,
-            members: Members::of(&group.products, &Arch::Gpu(hopper())).unwrap(),
+            problems: Problems::of(&group.products, &Arch::Gpu(hopper())).unwrap(),
             products: group.products,
             timings,
             best_us,
@@ -107,7 +108,7 @@ fn planner_with(fit: &Fit) -> GpuPlanner {
             .block_waves(arch.family)
             .map(move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink))
     });
-    let (planner, thin) = (GpuPlanner::new(&arch), thin_entry(Precision::F32));
+    let (planner, thin) = (GpuPlanner::new(&arch), skinny_entry(Precision::F32));
     let thin = Kernel::new(&arch, thin, None, 8, constants::costs(&arch, thin), Edges::Shrink);
     planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels {
         tiled: kernels.collect(),
@@ -124,8 +125,8 @@ fn plan_of(group: &Timed, timing: &Timing, planner: &GpuPlanner) -> Plan {
         kernels.find(|own| own.entry.name == timing.entry && own.threads == 32 * timing.waves).unwrap();
     let size = Tile { rows: timing.tile_rows, cols: timing.tile_cols };
     let offer = kernel.offers.iter().position(|offer| offer.block.size() == size).unwrap();
-    let picks = group.members.shapes().map(|shape| (offer, Split::at_depth(shape, timing.most_depth)));
-    planner.assemble(kernel, &group.members, picks).unwrap()
+    let picks = group.problems.shapes().map(|shape| (offer, Split::at_depth(shape, timing.most_slice_k)));
+    planner.assemble(kernel, &group.problems, picks).unwrap()
 }
 
 /// The measured time of the tiling that the model ranks first.
@@ -211,7 +212,7 @@ fn the_model_counts_the_blocks_that_were_launched() {
                 timing.blocks,
                 "{} {}",
                 timing.group,
-                timing.most_depth
+                timing.most_slice_k
             );
         }
     }

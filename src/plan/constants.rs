@@ -53,7 +53,7 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
     let slots = if arch.family == Family::Cdna { 1.0 } else { 1.25 };
     // Without WMMA, bf16 is widened to f32. f16 goes in pairs, but shares its plans.
     let is_widened = entry.precision == Precision::Half && matches!(arch.family, Family::Gcn | Family::Rdna2);
-    let rate = arch.unit_flop(if is_widened { Precision::F32 } else { entry.precision });
+    let rate = arch.cu_flop(if is_widened { Precision::F32 } else { entry.precision });
     let multiply = slots * CELL_FLOP / rate as f32 * cycle;
     // A cell of f32 takes 16 cycles through a unit's L1, which loads of one element use a quarter as well.
     let size = entry.precision.element_bytes() as f32 / 4.0;
@@ -66,7 +66,7 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
     // One wave has one of the unit's SIMDs. The pipelined loop's multiply runs behind its copies.
     let (pass, unaligned_pass, pass_per_cell) = match entry.main_loop {
         Loop::Pipelined => (0.28, 0.4, 0.0),
-        _ => (0.35, 0.0, (GpuArch::SIMDS * entry.slab(arch.family)) as f32 / 16.0 * multiply),
+        _ => (0.35, 0.0, (GpuArch::SIMDS * entry.k_tile(arch.family)) as f32 / 16.0 * multiply),
     };
     Costs {
         multiply,
@@ -91,8 +91,8 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
 /// their squares, and so each has that share of the time.
 fn on_a_core(arch: &GpuArch, entry: &Entry) -> Costs {
     let cycle = FRAC_1_SQRT_2 / arch.card.megahertz as f32;
-    let (multiply, fetch) = (CELL_FLOP / arch.unit_flop(entry.precision) as f32 * cycle, 96.0 * cycle);
-    let cells_of_k = entry.slab(arch.family) as f32 / 16.0;
+    let (multiply, fetch) = (CELL_FLOP / arch.cu_flop(entry.precision) as f32 * cycle, 96.0 * cycle);
+    let cells_of_k = entry.k_tile(arch.family) as f32 / 16.0;
     Costs {
         multiply,
         fetch_a: fetch,
@@ -123,8 +123,7 @@ pub fn costs(arch: &GpuArch, entry: &Entry) -> Costs {
         (Family::Ampere | Family::Ada, Loop::Direct) => {
             // Ada's rate in the table is its vector units'. Its matrix cores are as fast, and need three products.
             let products = if arch.family == Family::Ada { 3.0 } else { 1.0 };
-            let multiply =
-                products * CELL_FLOP / (arch.unit_flop(Precision::F32) * arch.card.megahertz) as f32;
+            let multiply = products * CELL_FLOP / (arch.cu_flop(Precision::F32) * arch.card.megahertz) as f32;
             let pass_per_cell = TF32_DIRECT.pass_per_cell.max(GpuArch::SIMDS as f32 * multiply);
             Costs { multiply: multiply.max(TF32_DIRECT.multiply), pass_per_cell, ..TF32_DIRECT }
         }

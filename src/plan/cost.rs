@@ -1,10 +1,10 @@
-//! Predicts a launch's time. docs/planner.md explains the model.
+//! Predicts a launch's time. docs/internals/planner.md explains the model.
 
 use super::shape::Shape;
 use super::tiling::{BlockTile, Edges, Sharing, Split};
 use crate::arch::{GpuArch, Residency};
-use crate::bindings::kernel::Divisor;
 use crate::kernels::{self, Entry, Loop, Tile, Usage};
+use crate::sys::kernel::Divisor;
 
 /// What one main loop costs, in microseconds. A cell is 16 x 16 elements.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,7 @@ pub struct Kernel {
     costs: Costs,
     waves: u32,
     units: Divisor,
-    slab: u32,
+    k_tile: u32,
     /// As multiples of f32's.
     element_size: f32,
     sum_size: f32,
@@ -197,11 +197,11 @@ impl Kernel {
                 block,
                 lds_bytes: entry.lds_bytes(arch.family, threads, block.tile),
                 residency,
-                places: Divisor::new(arch.units * residency.blocks.max(1)),
+                places: Divisor::new(arch.cus * residency.blocks.max(1)),
                 rows: Divisor::new(block.rows()),
                 cols: Divisor::new(block.cols()),
                 edges: sizes.map(tile_costs).collect(),
-                pass_depth: Divisor::new(entry.slab(arch.family) * waves / waves_abreast),
+                pass_depth: Divisor::new(entry.k_tile(arch.family) * waves / waves_abreast),
             }
         };
         let offers = BlockTile::all(entry, waves, edges).into_iter().map(offer).collect();
@@ -212,8 +212,8 @@ impl Kernel {
             arch: *arch,
             costs,
             waves,
-            units: Divisor::new(arch.units),
-            slab: entry.slab(arch.family),
+            units: Divisor::new(arch.cus),
+            k_tile: entry.k_tile(arch.family),
             element_size: entry.precision.element_bytes() as f32 / 4.0,
             sum_size: entry.precision.sum_bytes() as f32 / 4.0,
         }
@@ -248,7 +248,7 @@ impl Kernel {
         let mean = |of_kinds: [f32; 4]| (0..4).map(|kind| shares[kind] * of_kinds[kind]).sum::<f32>();
 
         let (per_cell_of_k, c_cells) = (mean(kinds.work[usize::from(shape.unaligned)]), mean(kinds.cells));
-        let cells_of_k = ((k + self.slab - 1) & !(self.slab - 1)) as f32 / CELL as f32;
+        let cells_of_k = ((k + self.k_tile - 1) & !(self.k_tile - 1)) as f32 / CELL as f32;
         let [m, n, depth] = [m, n, k].map(|size| size as f32 / CELL as f32);
         let count = shape.count as f32;
         Load {
@@ -268,8 +268,8 @@ impl Kernel {
 
     /// Of `times` such runs.
     pub fn cost(&self, load: &Load, split: Split, times: f32) -> RunCost {
-        let (costs, parts, is_split) = (&self.costs, split.parts as f32, f32::from(split.parts > 1));
-        let passes = load.pass_depth.covering(load.k.min(split.part_depth)) as f32;
+        let (costs, parts, is_split) = (&self.costs, split.slices as f32, f32::from(split.slices > 1));
+        let passes = load.pass_depth.covering(load.k.min(split.slice_k)) as f32;
         RunCost {
             blocks: times * load.tiles * parts,
             latency: passes * load.pass
@@ -282,12 +282,12 @@ impl Kernel {
     }
 
     /// Of a run in the thin loop. A wave takes turns at the unit's issue slots and at its L1.
-    pub fn thin_cost(&self, shape: &Shape, sharing: Sharing, split: Split, blocks: u32) -> RunCost {
+    pub fn skinny_cost(&self, shape: &Shape, sharing: Sharing, split: Split, blocks: u32) -> RunCost {
         const LOAD_CYCLES: f32 = 5.0;
         const ROW_CYCLES: f32 = 25.0;
-        let (costs, tile, is_split) = (&self.costs, self.entry.largest_tile(), f32::from(split.parts > 1));
+        let (costs, tile, is_split) = (&self.costs, self.entry.largest_tile(), f32::from(split.slices > 1));
         let (rows, cols) = (shape.m.min(tile.rows) as f32, shape.n.min(tile.cols) as f32);
-        let depth = shape.k.min(split.part_depth).div_ceil(1 << sharing.log_threads) as f32;
+        let depth = shape.k.min(split.slice_k).div_ceil(1 << sharing.log_threads) as f32;
         // 16 multiply-adds in 32 lanes are an eighth of a cell's. They take four cycles to issue at the least.
         let multiply_cycles = (costs.multiply * self.arch.card.megahertz as f32 / 8.0).max(4.0);
         let meetings = f32::from(sharing.log_threads) * (1.0 + is_split);
@@ -302,7 +302,7 @@ impl Kernel {
                 + is_split * costs.meeting,
             work: cycles * (self.threads / 32) as f32 / self.arch.card.megahertz as f32,
             operand_cells: self.element_size * count * (k * (m + n) + m * n) / cell,
-            scratch_cells: is_split * self.sum_size * split.parts as f32 * count * m * n / cell,
+            scratch_cells: is_split * self.sum_size * split.slices as f32 * count * m * n / cell,
         }
     }
 
@@ -342,7 +342,7 @@ impl Kernel {
 
 /// For `cached` bytes through the last cache, of which `distinct` differ. Whatever outgrows it comes from memory.
 pub fn traffic_us(arch: &GpuArch, cached: f32, distinct: f32) -> f32 {
-    let cache_rate = (CACHE_BYTES_PER_CYCLE * arch.units * arch.card.megahertz) as f32;
+    let cache_rate = (CACHE_BYTES_PER_CYCLE * arch.cus * arch.card.megahertz) as f32;
     let outgrown = distinct - (arch.card.cache_mib << 20) as f32;
     (cached / cache_rate).max(outgrown / (1e3 * arch.card.gigabytes_per_second as f32))
 }

@@ -2,7 +2,9 @@
 //! at the end. Each product gets the tile and the split with the least of both costs together.
 
 use super::planner::Tiler;
-use super::{BlockTile, Choice, Estimate, Members, Plan, PlannedRun, Rule, Shape, Sharing, Split, too_large};
+use super::{
+    BlockTile, Choice, Estimate, Plan, PlannedRun, Problems, Rule, Shape, Sharing, Split, too_large,
+};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
 use crate::kernels::Tile;
@@ -89,11 +91,11 @@ fn evened(whole: u32, most: u32) -> u32 {
 }
 
 impl CpuPlanner {
-    fn core(&self, members: &Members) -> Core {
-        let (isa, dtype, sum_bytes) = (self.0.isa, members.element.dtype, members.precision.sum_bytes());
+    fn core(&self, problems: &Problems) -> Core {
+        let (isa, dtype, sum_bytes) = (self.0.isa, problems.element.dtype, problems.precision.sum_bytes());
         let pairs = if (isa, dtype) == (Isa::Avx512Bf16, Dtype::Bf16) { 2.0 } else { 1.0 };
         let pipes = if isa.vector_bytes() == 64 { 1.0 } else { 2.0 };
-        let packs_a = members.convolves || (dtype.bytes() == 2 && pairs == 1.0);
+        let packs_a = problems.convolves || (dtype.bytes() == 2 && pairs == 1.0);
         let panel = if matches!(isa, Isa::Portable | Isa::Avx2) { 3 } else { 4 };
         Core {
             lanes: isa.vector_bytes() / sum_bytes,
@@ -107,9 +109,9 @@ impl CpuPlanner {
 
     /// What each cycle of a block's length adds to the time of its product, as a share of that: any product may be
     /// the one that ends the launch, and then the other threads wait.
-    fn tail_cost(&self, members: &Members, weights: Weights) -> f32 {
-        let core = self.core(members);
-        let all: f32 = members
+    fn tail_cost(&self, problems: &Problems, weights: Weights) -> f32 {
+        let core = self.core(problems);
+        let all: f32 = problems
             .shapes()
             .map(|shape| shape.count as f32 * core.cycles(shape, shape.m, shape.n, shape.k))
             .sum();
@@ -160,27 +162,27 @@ impl CpuPlanner {
                 _ => {
                     return (
                         Tile { rows, cols: (vectors + spare) * core.lanes },
-                        Split::into_parts(shape, slices),
+                        Split::into_slices(shape, slices),
                     );
                 }
             }
         }
     }
 
-    fn by_weights(&self, members: &Members, weights: Weights, batches: bool) -> Option<Plan> {
-        let (core, tail_cost) = (self.core(members), self.tail_cost(members, weights));
-        self.assemble(members, batches, |_, shape| Some(self.pick(&core, shape, weights, tail_cost)))
+    fn by_weights(&self, problems: &Problems, weights: Weights, batches: bool) -> Option<Plan> {
+        let (core, tail_cost) = (self.core(problems), self.tail_cost(problems, weights));
+        self.assemble(problems, batches, |_, shape| Some(self.pick(&core, shape, weights, tail_cost)))
     }
 
-    /// With `batches`, a block takes several products that are each one tile. `pick` is given a member's position.
+    /// With `batches`, a block takes several products that are each one tile. `pick` is given a problem's position.
     pub(super) fn assemble(
         &self,
-        members: &Members,
+        problems: &Problems,
         batches: bool,
         pick: impl Fn(usize, &Shape) -> Option<(Tile, Split)>,
     ) -> Option<Plan> {
-        let (core, mut runs) = (self.core(members), Vec::with_capacity(members.list.len()));
-        for &(index, shape) in &members.list {
+        let (core, mut runs) = (self.core(problems), Vec::with_capacity(problems.list.len()));
+        for &(index, shape) in &problems.list {
             let (tile, split) = pick(index, &shape)?;
             let fits = (1..=MOST_ROWS).contains(&(tile.rows as usize))
                 && (1..=LARGEST_AREA).contains(&(tile.rows as usize * tile.cols as usize))
@@ -194,12 +196,12 @@ impl CpuPlanner {
                 least_tile: 0,
             })?;
             let (down, across) = block.grid(&shape);
-            let tiles = u64::from(down).checked_mul(across.into())?.checked_mul(split.parts.into())?;
+            let tiles = u64::from(down).checked_mul(across.into())?.checked_mul(split.slices.into())?;
             let of_tile = core.cycles(
                 &shape,
                 shape.m.div_ceil(down),
                 shape.n.div_ceil(across),
-                shape.k.min(split.part_depth),
+                shape.k.min(split.slice_k),
             );
             let batch = if batches && tiles == 1 {
                 ((BATCH_CYCLES / of_tile) as u32).clamp(1, shape.count)
@@ -234,70 +236,70 @@ impl CpuPlanner {
         let fill = if busy > 0.0 { work / busy } else { 0.0 };
         (blocks <= arch.most_blocks(1)).then(|| Plan {
             arch,
-            element: members.element,
-            entry: gemm_entry(members.precision, members.convolves),
+            element: problems.element,
+            entry: gemm_entry(problems.precision, problems.convolves),
             threads: 1,
             lds_bytes: 0,
             residency: None,
-            group: members.group.clone(),
+            group: problems.group.clone(),
             experts: None,
             runs,
-            bytes: members.bytes,
+            bytes: problems.bytes,
             estimate: Estimate { time: START_US + busy, start: START_US, work, latency, traffic: 0.0, fill },
         })
     }
 }
 
 impl Tiler for CpuPlanner {
-    fn best(&self, members: &Members) -> Option<Plan> {
-        self.by_weights(members, USUAL, true)
+    fn best(&self, problems: &Problems) -> Option<Plan> {
+        self.by_weights(problems, USUAL, true)
     }
 
-    fn best_tiled(&self, members: &Members) -> Option<Plan> {
-        self.by_weights(members, USUAL, false)
+    fn best_tiled(&self, problems: &Problems) -> Option<Plan> {
+        self.by_weights(problems, USUAL, false)
     }
 
-    fn by_rule(&self, rule: Rule, members: &Members) -> Result<Plan> {
+    fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan> {
         if rule != Rule::Fixed {
             return Err(Error::Unsupported(
                 "the rule is for a GPU's kernels; pass --device host to emulate them".into(),
             ));
         }
-        let plan = self.assemble(members, false, |_, shape| Some((FIXED, Split::into_parts(shape, 1))));
+        let plan = self.assemble(problems, false, |_, shape| Some((FIXED, Split::into_slices(shape, 1))));
         plan.ok_or_else(|| too_large(&Arch::Cpu(self.0)))
     }
 
-    fn candidates(&self, members: &Members) -> Vec<Plan> {
+    fn candidates(&self, problems: &Problems) -> Vec<Plan> {
         let mut plans = Vec::new();
         for tail in [0.05, 0.2, 0.5, 1.5, 5.0] {
             for (a_share, c_share) in [(4.0, 0.5), (2.0, 0.25), (1.0, 0.25), (0.5, 0.125), (0.25, 0.0625)] {
-                plans.extend(self.by_weights(members, Weights { tail, a_share, c_share }, true));
+                plans.extend(self.by_weights(problems, Weights { tail, a_share, c_share }, true));
             }
         }
         plans
     }
 
     /// The busiest experts set the tile. One with fewer rows reads its B once whatever the tile is.
-    fn for_experts(&self, whole: &Members, expected: &Members) -> Vec<Plan> {
+    fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan> {
         let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
         let roomy = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
         let pick = self.pick(&core, &roomy, USUAL, 0.5 * self.tail_cost(expected, USUAL));
         let [expected, whole] =
-            [expected, whole].map(|members| self.assemble(members, false, |_, _| Some(pick)));
+            [expected, whole].map(|problems| self.assemble(problems, false, |_, _| Some(pick)));
         Vec::from_iter(
             expected.zip(whole).map(|(expected, whole)| Plan { estimate: expected.estimate, ..whole }),
         )
     }
 
-    fn restore(&self, members: &Members, choice: &Choice) -> Option<Plan> {
-        self.assemble(members, true, |index, shape| {
+    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
+        self.assemble(problems, true, |index, shape| {
             let &[rows, cols, parts] = choice.tilings.get(index)?;
-            Some((Tile { rows, cols }, Split::into_parts(shape, parts)))
+            Some((Tile { rows, cols }, Split::into_slices(shape, parts)))
         })
     }
 
-    fn reasons(&self, members: &Members, plan: &Plan) -> Vec<String> {
-        let core = self.core(members);
+    fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
+        let core = self.core(problems);
         let reason = |PlannedRun { shape, block, split, blocks, .. }: &PlannedRun| {
             let largest = self.pick(&core, shape, USUAL, 0.0).0;
             let tile = match block.grid(shape) {
@@ -308,7 +310,7 @@ impl Tiler for CpuPlanner {
                 _ if block.tile == largest => "the largest tile that stays in L2".into(),
                 _ => format!("cut down from {largest}, so that all threads finish together"),
             };
-            tile + if split.parts > 1 {
+            tile + if split.slices > 1 {
                 "; k is split, since too few tiles would leave threads idle"
             } else {
                 ""

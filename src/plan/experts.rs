@@ -2,15 +2,15 @@
 
 use super::shape::Shape;
 
-use super::{Members, Plan, Planner, fastest};
+use super::{Plan, Planner, Problems, fastest};
 use crate::error::{Error, Result};
 use crate::problem::{Bias, Gemm, Product};
 
 /// Routers are uneven. These are the shares of the mean that a plan expects a quarter of the experts each to get.
 const EXPECTED_SHARES: [f64; 4] = [2.2, 1.0, 0.55, 0.25];
 const MOST_EXPERTS: usize = 1 << 16;
-/// Planning for less of k would not show whether a whole slab can be addressed.
-const DEEPEST_SLAB: usize = 64;
+/// Planning for less of k would not show whether a whole K-tile can be addressed.
+const DEEPEST_K_TILE: usize = 64;
 
 impl Planner {
     /// `layer` has all the rows that there is room for, and the B of one expert. Every expert gets the same tile and
@@ -28,7 +28,7 @@ impl Planner {
             }
         }
         layer.weights_of(experts)?;
-        let whole = self.members(&[*layer])?;
+        let whole = self.problems(&[*layer])?;
         let Some(&(_, shape)) = whole.list.first() else {
             return Ok(Plan { experts: Some(experts as u32), ..self.plan(&[*layer])? });
         };
@@ -36,7 +36,7 @@ impl Planner {
             let m = ((share * f64::from(shape.m) / experts as f64).ceil() as u32).min(shape.m);
             (0, Shape { m, count: ((experts + 3 - quarter) / 4) as u32, ..shape })
         });
-        let expected = Members {
+        let expected = Problems {
             group: whole.group.clone(),
             list: expected.filter(|(_, shape)| shape.count > 0).collect(),
             bytes: whole.bytes + ((experts - 1) * layer.k() * layer.n() * layer.dtype().bytes()) as f32,
@@ -57,11 +57,11 @@ impl Planner {
 
     /// For experts that share out `layer`'s k, as in the gradient of their weights. Each has a C of its own, and the
     /// tile and the number of parts that suit an even share.
-    pub fn plan_expert_depths(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
+    pub fn plan_ragged_k(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
         if experts > MOST_EXPERTS {
             return Err(Error::Invalid(format!("there can be at most {MOST_EXPERTS} experts")));
         }
-        let k = layer.k().div_ceil(experts.max(1)).max(DEEPEST_SLAB).min(layer.k());
+        let k = layer.k().div_ceil(experts.max(1)).max(DEEPEST_K_TILE).min(layer.k());
         let leading = layer.stored().map(|stored| Some(stored.leading));
         let even =
             layer.with(Product { k, leading, ..*layer.product() }.count(experts).stride_a(0).stride_b(0))?;

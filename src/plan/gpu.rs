@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use super::cost::{Kernel, RunCost};
 use super::planner::Tiler;
 use super::tiling::{Edges, Sharing, Split};
-use super::{Choice, Members, Plan, PlannedRun, Rule, Shape, constants, fastest, too_large};
+use super::{Choice, Plan, PlannedRun, Problems, Rule, Shape, constants, fastest, too_large};
 use crate::arch::{Arch, GpuArch, Precision};
 use crate::error::{Error, Result};
-use crate::kernels::{self, Entry, Loop, Tile, convolving_entries, thin_entry, tiled_entries};
+use crate::kernels::{self, Entry, Loop, Tile, convolving_entries, skinny_entry, tiled_entries};
 
 /// Plans for one GPU. It holds all that does not depend on the group.
 pub struct GpuPlanner {
@@ -25,7 +25,7 @@ pub(super) struct Kernels {
     pub thin: Kernel,
 }
 
-/// One member's tile, among a kernel's offers, and its split.
+/// One problem's tile, among a kernel's offers, and its split.
 pub(super) type Pick = (usize, Split);
 
 impl GpuPlanner {
@@ -48,28 +48,29 @@ impl GpuPlanner {
         self.kernels[precision as usize].get_or_init(|| Kernels {
             tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
             convolving: convolving_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
-            thin: at_each_size(thin_entry(precision)).next().expect("it has one size"),
+            thin: at_each_size(skinny_entry(precision)).next().expect("it has one size"),
         })
     }
 
-    pub(super) fn tiled_kernels(&self, members: &Members) -> &[Kernel] {
-        let kernels = self.kernels(members.precision);
-        if members.convolves { &kernels.convolving } else { &kernels.tiled }
+    pub(super) fn tiled_kernels(&self, problems: &Problems) -> &[Kernel] {
+        let kernels = self.kernels(problems.precision);
+        if problems.convolves { &kernels.convolving } else { &kernels.tiled }
     }
 
     /// None where one launch cannot do it so.
     pub(super) fn assemble(
         &self,
         kernel: &Kernel,
-        members: &Members,
+        problems: &Problems,
         picks: impl IntoIterator<Item = Pick>,
     ) -> Option<Plan> {
-        let (slab, element_bytes) = (kernel.entry.slab(self.arch.family), members.precision.element_bytes());
-        let (mut largest, mut costed) = (0, Vec::with_capacity(members.list.len()));
-        for (&(index, shape), (offer, split)) in members.list.iter().zip(picks) {
+        let (k_tile, element_bytes) =
+            (kernel.entry.k_tile(self.arch.family), problems.precision.element_bytes());
+        let (mut largest, mut costed) = (0, Vec::with_capacity(problems.list.len()));
+        for (&(index, shape), (offer, split)) in problems.list.iter().zip(picks) {
             let (block, tiles) = (kernel.offers[offer].block, kernel.offers[offer].tiles(&shape));
-            let blocks = u32::try_from(tiles.checked_mul(split.parts.into())?).ok()?;
-            shape.can_be_addressed(block.size(), slab, element_bytes).then_some(())?;
+            let blocks = u32::try_from(tiles.checked_mul(split.slices.into())?).ok()?;
+            shape.can_be_addressed(block.size(), k_tile, element_bytes).then_some(())?;
             largest = largest.max(offer);
             let (cost, sharing) = (kernel.cost(&kernel.load(offer, &shape), split, 1.0), Sharing::default());
             costed.push((
@@ -77,7 +78,7 @@ impl GpuPlanner {
                 cost,
             ));
         }
-        self.put_in_order(kernel, largest, members, &costed)
+        self.put_in_order(kernel, largest, problems, &costed)
     }
 
     /// None if the launch would have too many blocks.
@@ -85,7 +86,7 @@ impl GpuPlanner {
         &self,
         kernel: &Kernel,
         largest: usize,
-        members: &Members,
+        problems: &Problems,
         costed: &[(PlannedRun, RunCost)],
     ) -> Option<Plan> {
         // The bits of positive floats sort as their values do.
@@ -97,64 +98,64 @@ impl GpuPlanner {
         let blocks: u64 = costed.iter().map(|(run, _)| u64::from(run.blocks)).sum();
         (blocks <= self.arch.most_blocks(kernel.threads)).then(|| Plan {
             arch: Arch::Gpu(self.arch),
-            element: members.element,
+            element: problems.element,
             entry: kernel.entry,
             threads: kernel.threads,
             lds_bytes: kernel.offers[largest].lds_bytes,
             residency: Some(kernel.offers[largest].residency),
-            group: members.group.clone(),
+            group: problems.group.clone(),
             experts: None,
-            bytes: members.bytes,
-            estimate: kernel.estimate(largest, members.bytes, in_order().map(|&(_, cost)| cost)),
+            bytes: problems.bytes,
+            estimate: kernel.estimate(largest, problems.bytes, in_order().map(|&(_, cost)| cost)),
             runs: in_order().map(|&(run, _)| run).collect(),
         })
     }
 }
 
 impl Tiler for GpuPlanner {
-    fn best(&self, members: &Members) -> Option<Plan> {
-        let tiled = self.best_tiled(members);
-        let thin = self.thin_candidates(members, tiled.is_none());
+    fn best(&self, problems: &Problems) -> Option<Plan> {
+        let tiled = self.best_tiled(problems);
+        let thin = self.skinny_candidates(problems, tiled.is_none());
         fastest(tiled.into_iter().chain(thin))
     }
 
-    fn best_tiled(&self, members: &Members) -> Option<Plan> {
-        self.search(members)
+    fn best_tiled(&self, problems: &Problems) -> Option<Plan> {
+        self.search(problems)
     }
 
-    fn by_rule(&self, rule: Rule, members: &Members) -> Result<Plan> {
+    fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan> {
         let plan = match rule {
             Rule::Tile(kind) => {
                 let lacking =
                     || Error::Unsupported(format!("{} has no tile {kind} for this group", self.arch.name));
-                return self.on_one_tile(members, |own| own == kind).ok_or_else(lacking);
+                return self.on_one_tile(problems, |own| own == kind).ok_or_else(lacking);
             }
-            Rule::Threshold => self.under_threshold(members),
-            _ => self.on_one_tile(members, |_| true),
+            Rule::Threshold => self.under_threshold(problems),
+            _ => self.on_one_tile(problems, |_| true),
         };
         plan.ok_or_else(|| too_large(&Arch::Gpu(self.arch)))
     }
 
     /// None of them is refined.
-    fn candidates(&self, members: &Members) -> Vec<Plan> {
-        let tiled: Vec<_> = self.all_tiled(members).collect();
-        [self.thin_candidates(members, tiled.is_empty()), tiled].concat()
+    fn candidates(&self, problems: &Problems) -> Vec<Plan> {
+        let tiled: Vec<_> = self.all_tiled(problems).collect();
+        [self.skinny_candidates(problems, tiled.is_empty()), tiled].concat()
     }
 
-    fn for_experts(&self, whole: &Members, expected: &Members) -> Vec<Plan> {
+    fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan> {
         let plans = self.all_candidates(expected).into_iter().filter_map(|candidate| {
-            let pick = (candidate.largest, Split::at_depth(&whole.list[0].1, candidate.most_depth));
+            let pick = (candidate.largest, Split::at_depth(&whole.list[0].1, candidate.most_slice_k));
             let estimate = self.assemble(candidate.kernel, expected, std::iter::repeat(pick))?.estimate;
             Some(Plan { estimate, ..self.assemble(candidate.kernel, whole, [pick])? })
         });
         plans.collect()
     }
 
-    fn restore(&self, members: &Members, choice: &Choice) -> Option<Plan> {
-        let kernels = self.kernels(members.precision);
+    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
+        let kernels = self.kernels(problems.precision);
         if choice.kernel == kernels.thin.entry.name {
             return self
-                .on_threads(members, |index, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]));
+                .on_threads(problems, |index, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]));
         }
         let kernel = kernels
             .tiled
@@ -163,17 +164,17 @@ impl Tiler for GpuPlanner {
         let pick = |(index, shape): &(usize, Shape)| {
             let &[rows, cols, parts] = choice.tilings.get(*index)?;
             let offer = kernel.offers.iter().position(|offer| offer.block.size() == Tile { rows, cols })?;
-            Some((offer, Split::into_parts(shape, parts)))
+            Some((offer, Split::into_slices(shape, parts)))
         };
-        let picks: Option<Vec<_>> = members.list.iter().map(pick).collect();
-        self.assemble(kernel, members, picks?)
+        let picks: Option<Vec<_>> = problems.list.iter().map(pick).collect();
+        self.assemble(kernel, problems, picks?)
     }
 
-    fn reasons(&self, members: &Members, plan: &Plan) -> Vec<String> {
-        if plan.entry.main_loop == Loop::Thin {
-            self.why_thin(members, plan)
+    fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
+        if plan.entry.main_loop == Loop::Skinny {
+            self.why_skinny(problems, plan)
         } else {
-            self.why_tiled(members, plan)
+            self.why_tiled(problems, plan)
         }
     }
 }

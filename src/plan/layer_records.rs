@@ -4,8 +4,8 @@ use std::ptr;
 
 use super::sequence::{LayerLaunch, SequencePlan, Strands};
 use super::{Addresses, Packing};
-use crate::bindings::kernel::*;
 use crate::problem::{self, Op, Operands, Place, Pooling, Step};
+use crate::sys::kernel::*;
 
 /// Where a bound network's memory is.
 pub struct Bases {
@@ -26,7 +26,7 @@ pub struct Parameters {
 /// The other two are empty, or have an entry for each run.
 #[derive(Default)]
 pub struct Tables {
-    pub runs: Vec<Run>,
+    pub descriptors: Vec<ProblemDesc>,
     pub windows: Vec<Window>,
     pub mappings: Vec<Mapping>,
 }
@@ -41,11 +41,11 @@ impl SequencePlan {
         let (writer, mut tables, mut first_block) = (Writer { sequence: self, bases }, Tables::default(), 0);
         if let Some(plan) = &launch.products {
             let operands = |&index: &usize| writer.operands(index);
-            let members = Vec::from_iter(launch.steps[..plan.group.len()].iter().map(operands));
-            for (run, planned) in plan.runs_with(bases.counters, bases.partials, &members).zip(&plan.runs) {
+            let problems = Vec::from_iter(launch.steps[..plan.group.len()].iter().map(operands));
+            for (run, planned) in plan.runs_with(bases.counters, bases.partials, &problems).zip(&plan.runs) {
                 let step = &self.steps[launch.steps[planned.index]];
                 let packing = Packing::of(step, self.dtype).expect("it was planned as a product");
-                tables.runs.push(writer.of_product(run, step, &packing));
+                tables.descriptors.push(writer.of_product(run, step, &packing));
                 let is_interleaved = launch.interleaves().into();
                 let used_channels = (step.inputs[0].sizes()[1] / packing.groups) as u32;
                 tables.windows.push(Window {
@@ -60,7 +60,7 @@ impl SequencePlan {
             launch.steps[launch.steps.len() - launch.strands.len()..].iter().zip(&launch.strands)
         {
             let run = writer.of_strands(index, strands, &mut tables);
-            tables.runs.push(Run { first_block, ..run });
+            tables.descriptors.push(ProblemDesc { first_block, ..run });
             first_block += strands.blocks(launch.threads) as u32;
         }
         tables
@@ -76,8 +76,8 @@ impl Writer<'_> {
         self.address(place.storage, place.layout.offset)
     }
 
-    fn pixel_step(&self, place: &Place) -> u32 {
-        place.pixel_step(self.sequence.dtype.piece()).expect("a window's tensors are laid out as images")
+    fn pixel_stride(&self, place: &Place) -> u32 {
+        place.pixel_stride(self.sequence.dtype.piece()).expect("a window's tensors are laid out as images")
             as u32
     }
 
@@ -91,14 +91,19 @@ impl Writer<'_> {
     }
 
     /// Groups lie side by side within each pixel.
-    fn of_product(&self, run: Run, step: &Step, packing: &Packing) -> Run {
+    fn of_product(&self, run: ProblemDesc, step: &Step, packing: &Packing) -> ProblemDesc {
         let bytes = |elements: usize| (elements * self.sequence.dtype.bytes()) as u64;
-        Run {
-            a: Input { start: run.a.start, bytes_apart: bytes(packing.channels), line_step: 0, k_step: 0 },
+        ProblemDesc {
+            a: Input {
+                start: run.a.start,
+                batch_stride_bytes: bytes(packing.channels),
+                line_stride: 0,
+                k_stride: 0,
+            },
             c: Output {
-                bytes_apart: bytes(packing.filters),
-                bias_bytes_apart: (packing.filters * size_of::<f32>()) as u64,
-                row_step: self.pixel_step(&step.output),
+                batch_stride_bytes: bytes(packing.filters),
+                bias_stride_bytes: (packing.filters * size_of::<f32>()) as u64,
+                row_stride: self.pixel_stride(&step.output),
                 ..run.c
             },
             ..run
@@ -106,12 +111,13 @@ impl Writer<'_> {
     }
 
     /// Its run. Its other record goes into `tables`.
-    fn of_strands(&self, index: usize, strands: &Strands, tables: &mut Tables) -> Run {
+    fn of_strands(&self, index: usize, strands: &Strands, tables: &mut Tables) -> ProblemDesc {
         let (step, one) = (&self.sequence.steps[index], Divisor::new(1));
-        let mut run = Run { row_tiles: one, col_tiles: one, parts: one, count: 1, ..Run::default() };
+        let mut run =
+            ProblemDesc { row_tiles: one, col_tiles: one, slices: one, count: 1, ..ProblemDesc::default() };
         if let Some(walk) = &strands.walk {
             tables.mappings.push(walk.record(step, |storage, offset| self.address(storage, offset)));
-            return Run { m: strands.items as u32, n: walk.length() as u32, ..run };
+            return ProblemDesc { m: strands.items as u32, n: walk.length() as u32, ..run };
         }
         let channels = step.inputs[0].padded().sizes[1];
         let (Addresses { operands, bias }, pieces) =
@@ -125,10 +131,10 @@ impl Writer<'_> {
         };
         tables.windows.push(self.window(step, kind, pieces));
         (run.a.start, run.b.start) = (operands.a.cast(), operands.b.cast());
-        (run.c.start, run.c.bias, run.c.row_step) =
-            (operands.c.cast(), bias.cast(), self.pixel_step(&step.output));
-        run.b.k_step = if kind == WINDOW_WEIGHTED { channels as u32 } else { 0 };
-        Run {
+        (run.c.start, run.c.bias, run.c.row_stride) =
+            (operands.c.cast(), bias.cast(), self.pixel_stride(&step.output));
+        run.b.k_stride = if kind == WINDOW_WEIGHTED { channels as u32 } else { 0 };
+        ProblemDesc {
             m: (strands.items / pieces) as u32,
             k: window.taps() as u32,
             log_sharers: strands.log_sharers,
@@ -151,8 +157,8 @@ impl Writer<'_> {
             down,
             across,
             channels: Divisor::new(channels as u32),
-            pixel_bytes: self.pixel_step(&step.inputs[0]) * dtype.bytes() as u32,
-            residual_step: residual.map_or(0, |place| self.pixel_step(place)),
+            pixel_bytes: self.pixel_stride(&step.inputs[0]) * dtype.bytes() as u32,
+            residual_stride: residual.map_or(0, |place| self.pixel_stride(place)),
             kind,
             least: step.clamp.least,
             most: step.clamp.most,
@@ -161,9 +167,9 @@ impl Writer<'_> {
     }
 }
 
-fn slide(slide: &problem::Slide, counts_padding: bool) -> Slide {
+fn slide(slide: &problem::ConvAxis, counts_padding: bool) -> ConvAxis {
     let [before, after] = if counts_padding { slide.padding.map(|own| own as i32) } else { [0; 2] };
-    Slide {
+    ConvAxis {
         outputs: Divisor::new(slide.outputs() as u32),
         taps: Divisor::new(slide.taps as u32),
         dilation: Divisor::new(slide.dilation as u32),

@@ -2,9 +2,9 @@
 
 use std::array;
 
-use crate::bindings::kernel::*;
 use crate::error::{Error, Result};
 use crate::problem::{Arithmetic, Dtype, Op, Step};
+use crate::sys::kernel::*;
 
 const OUTPUT: usize = MAP_INPUTS as usize;
 
@@ -53,7 +53,7 @@ impl Walk {
             size: output.sizes[at],
             first: firsts[at],
             count: counts[at],
-            steps: layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.steps[at])),
+            steps: layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.strides[at])),
         };
         let mut others = Vec::from_iter((0..sizes.len()).map(axis));
         let mut offsets = layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.offset));
@@ -61,7 +61,7 @@ impl Walk {
 
         let along = match step.op {
             Op::Softmax { axis, .. } => Some(others.remove(axis)),
-            Op::Normalise(_) => Some(others.remove(1)),
+            Op::Lrn(_) => Some(others.remove(1)),
             _ => None,
         };
         others.retain(|axis| axis.size > 1);
@@ -99,7 +99,7 @@ impl Walk {
         let axis = |at: usize| {
             let Axis { size, first, count, steps } = self.axes.get(at).copied().unwrap_or(Axis::SINGLE);
             let size = Divisor::new(size.div_ceil(if at == 0 { self.width } else { 1 }) as u32);
-            MapAxis { size, first: first as u32, count: count as u32, steps: steps.map(|step| step as i32) }
+            MapAxis { size, first: first as u32, count: count as u32, strides: steps.map(|step| step as i32) }
         };
         let input =
             |which: usize| step.inputs.get(which).map(|own| address(own.storage, self.offsets[which]));
@@ -113,7 +113,7 @@ impl Walk {
                 Op::Map(Arithmetic::Subtract) => MAP_SUBTRACT,
                 Op::Map(Arithmetic::Multiply) => MAP_MULTIPLY,
                 Op::Map(Arithmetic::Divide) => MAP_DIVIDE,
-                Op::Normalise(_) => MAP_NORMALISE,
+                Op::Lrn(_) => MAP_LRN,
                 Op::Map(Arithmetic::Tanh) => MAP_TANH,
                 Op::Map(Arithmetic::Logistic) => MAP_LOGISTIC,
                 Op::Map(Arithmetic::Round(Dtype::F16)) => MAP_ROUND_TO_F16,
@@ -128,7 +128,7 @@ impl Walk {
         };
         match step.op {
             Op::Pad { fill, .. } => Mapping { fill, ..mapping },
-            Op::Normalise(own) => {
+            Op::Lrn(own) => {
                 let [before, after] = own.neighbours.map(|count| count.min(self.length()) as u32);
                 Mapping { bias: own.bias, scale: own.scale, power: own.power, before, after, ..mapping }
             }

@@ -22,9 +22,9 @@ mod rules;
 mod search;
 mod sequence;
 mod shape;
+mod skinny;
 #[cfg(test)]
 pub mod tests;
-mod thin;
 mod tiling;
 mod timeline;
 
@@ -60,11 +60,11 @@ pub struct Plan {
     /// None on a CPU, where a thread runs one block at a time.
     pub residency: Option<Residency>,
     pub group: Arc<[Gemm]>,
-    /// Among how many its one member's rows, or its k, are shared out, where only the device knows how.
+    /// Among how many its one problem's rows, or its k, are shared out, where only the device knows how.
     pub experts: Option<u32>,
     /// Heaviest first, so that the launch ends on short blocks. Empty products have none.
     runs: Vec<PlannedRun>,
-    /// As in `Members`. A convolution's are fewer than its product's.
+    /// As in `Problems`. A convolution's are fewer than its product's.
     bytes: f32,
     estimate: Estimate,
 }
@@ -81,7 +81,7 @@ struct PlannedRun {
     latency: f32,
 }
 
-/// How one member of a group is computed: its tile's rows and columns, and the parts of k. Zeros if it is empty.
+/// How one problem of a group is computed: its tile's rows and columns, and the parts of k. Zeros if it is empty.
 pub type Tiling = [u32; 3];
 
 /// Resident waves as a share of the most that a GPU can hold, or the share of a CPU's threads that are at work.
@@ -96,13 +96,13 @@ pub struct Occupancy {
 impl Occupancy {
     /// A unit holds `resident_blocks` of so many threads, and the share `fill` of those places is taken.
     fn new(arch: &Arch, resident_blocks: u32, threads: u32, fill: f64) -> Self {
-        let ceiling = f64::from(resident_blocks) * arch.share_of_a_unit(threads);
+        let ceiling = f64::from(resident_blocks) * arch.share_of_a_cu(threads);
         Self { ceiling, mean: ceiling * fill }
     }
 }
 
-/// A group's members that have any output, deepest first.
-struct Members {
+/// A group's problems that have any output, deepest first.
+struct Problems {
     group: Arc<[Gemm]>,
     list: Vec<(usize, Shape)>,
     element: Element,
@@ -112,7 +112,7 @@ struct Members {
     convolves: bool,
 }
 
-impl Members {
+impl Problems {
     /// The group has one type.
     fn of(group: &[Gemm], arch: &Arch) -> Result<Self> {
         let (element, is_amd) =
@@ -151,7 +151,7 @@ impl Plan {
     }
 
     pub fn is_split(&self) -> bool {
-        self.runs.iter().any(|run| run.split.parts > 1)
+        self.runs.iter().any(|run| run.split.slices > 1)
     }
 
     pub fn modelled_us(&self) -> f64 {
@@ -162,11 +162,11 @@ impl Plan {
         Occupancy::new(&self.arch, self.resident_blocks(), self.threads, self.estimate.fill.into())
     }
 
-    /// For each of the group's members.
+    /// For each of the group's problems.
     pub fn tilings(&self) -> Vec<Tiling> {
         let mut tilings = vec![[0; 3]; self.group.len()];
         for run in &self.runs {
-            tilings[run.index] = [run.block.rows(), run.block.cols(), run.split.parts];
+            tilings[run.index] = [run.block.rows(), run.block.cols(), run.split.slices];
         }
         tilings
     }

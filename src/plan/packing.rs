@@ -5,10 +5,10 @@ use crate::problem::{Dtype, Filters, Gemm, Op, Product, Step, Window};
 
 /// A matrix instruction has this many columns, so a group with fewer filters would waste the rest.
 const LEAST_FILTERS: usize = 16;
-/// Every loop's slab divides it, so that none reads a filter's row past its end.
+/// Every loop's K-tile divides it, so that none reads a filter's row past its end.
 const ROW_BYTES: usize = 128;
 
-/// Small or unaligned groups are merged into one, whose weights are zero between its members.
+/// Small or unaligned groups are merged into one, whose weights are zero between its problems.
 #[derive(Debug, Clone, Copy)]
 pub struct Packing {
     /// After merging.

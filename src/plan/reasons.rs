@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::cost::Estimate;
-use super::{GpuPlanner, Members, Plan, PlannedRun, fastest};
+use super::{GpuPlanner, Plan, PlannedRun, Problems, fastest};
 
 impl Plan {
     fn largest_area(&self) -> u32 {
@@ -17,7 +17,7 @@ impl Plan {
         let growth =
             terms(other.estimate).into_iter().zip(terms(self.estimate)).map(|(theirs, ours)| theirs - ours);
         let term = growth.enumerate().max_by(|x, y| x.1.total_cmp(&y.1)).map_or(0, |(term, _)| term);
-        let units = self.arch.units();
+        let units = self.arch.cus();
         let rounds = |plan: &Self| plan.blocks().div_ceil(units * plan.resident_blocks());
         let cause = match term {
             0 | 1 if other.blocks() < units.min(self.blocks()) => {
@@ -37,8 +37,8 @@ impl Plan {
 }
 
 impl GpuPlanner {
-    pub(super) fn why_thin(&self, members: &Members, plan: &Plan) -> Vec<String> {
-        let tiled = fastest(self.all_tiled(members));
+    pub(super) fn why_skinny(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
+        let tiled = fastest(self.all_tiled(problems));
         let tiled = tiled.map_or("out of reach".into(), |tiled| plan.against(&tiled));
         let reason = |run: &PlannedRun| match 1 << run.sharing.log_threads {
             1 => format!("a thread for each tile; a block for each: {tiled}"),
@@ -47,10 +47,10 @@ impl GpuPlanner {
         plan.runs.iter().map(reason).collect()
     }
 
-    pub(super) fn why_tiled(&self, members: &Members, plan: &Plan) -> Vec<String> {
+    pub(super) fn why_tiled(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
         // The best launch with larger tiles, with smaller ones, with a split, and with none.
         let mut rivals: [Option<Plan>; 4] = Default::default();
-        for other in self.all_tiled(members) {
+        for other in self.all_tiled(problems) {
             let by_size = other.largest_area().cmp(&plan.largest_area());
             let kinds = [
                 by_size == Ordering::Greater,
@@ -66,7 +66,7 @@ impl GpuPlanner {
         }
         let [larger, smaller, split, unsplit] = rivals.map(|rival| rival.map(|rival| plan.against(&rival)));
         let kernel = self
-            .tiled_kernels(members)
+            .tiled_kernels(problems)
             .iter()
             .find(|own| own.entry == plan.entry && own.threads == plan.threads);
         let kernel = kernel.expect("the plan is this planner's");
@@ -89,7 +89,7 @@ impl GpuPlanner {
             } else {
                 [Some("a smaller tile than its neighbours' shortens the launch".into()), None]
             };
-            let depth = match own.parts {
+            let depth = match own.slices {
                 1 if is_split => Some("shallow enough unsplit".into()),
                 1 => means("splitting k", &split),
                 _ => means("k unsplit", &unsplit),

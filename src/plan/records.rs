@@ -3,11 +3,11 @@
 use std::ptr;
 
 use super::{Plan, PlannedRun};
-use crate::bindings::kernel::*;
 use crate::kernels::{Element, Loop};
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
+use crate::sys::kernel::*;
 
-/// Where a member's first product has its operands.
+/// Where a problem's first product has its operands.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Addresses {
     pub operands: Operands<*mut u8>,
@@ -40,31 +40,31 @@ impl Workspace {
 }
 
 impl Plan {
-    fn part_bytes(&self, run: &PlannedRun) -> u32 {
+    fn slice_bytes(&self, run: &PlannedRun) -> u32 {
         let tiles =
-            if self.entry.main_loop == Loop::Thin { self.threads >> run.sharing.log_threads } else { 1 };
+            if self.entry.main_loop == Loop::Skinny { self.threads >> run.sharing.log_threads } else { 1 };
         tiles * run.block.rows() * run.block.cols() * self.entry.precision.sum_bytes()
     }
 
     /// The bytes of a run's counters, and of its parts.
     fn scratch(&self, run: &PlannedRun) -> (usize, usize) {
-        let blocks = if run.split.parts > 1 { run.blocks as usize } else { 0 };
-        (4 * blocks / run.split.parts as usize, blocks * self.part_bytes(run) as usize)
+        let blocks = if run.split.slices > 1 { run.blocks as usize } else { 0 };
+        (4 * blocks / run.split.slices as usize, blocks * self.slice_bytes(run) as usize)
     }
 
     pub fn workspace(&self) -> Workspace {
         let scratches = || self.runs.iter().map(|run| self.scratch(run));
-        let counters = (self.runs.len() + self.experts.unwrap_or(0) as usize) * size_of::<Run>();
+        let counters = (self.runs.len() + self.experts.unwrap_or(0) as usize) * size_of::<ProblemDesc>();
         let partials = (counters + scratches().map(|(bytes, _)| bytes).sum::<usize>()).next_multiple_of(256);
         Workspace { counters, partials, bytes: partials + scratches().map(|(_, bytes)| bytes).sum::<usize>() }
     }
 
-    /// The launch's table, for its own `workspace` at `start` and the addresses of each member of the group.
-    pub fn records(&self, workspace: Workspace, start: *mut u8, members: &[Addresses]) -> Vec<Run> {
+    /// The launch's table, for its own `workspace` at `start` and the addresses of each problem of the group.
+    pub fn records(&self, workspace: Workspace, start: *mut u8, problems: &[Addresses]) -> Vec<ProblemDesc> {
         let Workspace { counters, partials, .. } = workspace;
         // The device fills in the experts' own records, from the one after them.
-        let mut records = vec![Run::default(); self.experts.unwrap_or(0) as usize];
-        records.extend(self.runs_with(start.wrapping_add(counters), start.wrapping_add(partials), members));
+        let mut records = vec![ProblemDesc::default(); self.experts.unwrap_or(0) as usize];
+        records.extend(self.runs_with(start.wrapping_add(counters), start.wrapping_add(partials), problems));
         records
     }
 
@@ -73,15 +73,15 @@ impl Plan {
         &self,
         mut counters: *mut u8,
         mut partials: *mut u8,
-        members: &[Addresses],
-    ) -> impl Iterator<Item = Run> {
+        problems: &[Addresses],
+    ) -> impl Iterator<Item = ProblemDesc> {
         let mut first_block = 0;
         self.runs.iter().map(move |run| {
-            let record = Run {
+            let record = ProblemDesc {
                 partials: partials.cast(),
                 arrivals: counters.cast(),
                 first_block,
-                ..self.record(run, members[run.index])
+                ..self.record(run, problems[run.index])
             };
             let scratch = self.scratch(run);
             first_block += run.blocks;
@@ -90,24 +90,34 @@ impl Plan {
         })
     }
 
-    fn record(&self, run: &PlannedRun, Addresses { operands, bias }: Addresses) -> Run {
+    fn record(&self, run: &PlannedRun, Addresses { operands, bias }: Addresses) -> ProblemDesc {
         let (given, PlannedRun { shape, block, split, sharing, .. }) = (&self.group[run.index], run);
         let (gemm, at) = (
             given.in_order(false),
             if given.product().is_column_major { operands.swapped() } else { operands },
         );
-        let (bytes, row_step) = (gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
+        let (bytes, row_stride) = (gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
         let mut strides = gemm.strides();
         if self.experts.is_some() {
-            (strides.a, strides.c) = (shape.a.line as usize, row_step);
+            (strides.a, strides.c) = (shape.a.line as usize, row_stride);
         }
         // A stride that is never taken was never limited.
         let apart = strides.zip(bytes).map(|(stride, bytes)| stride.wrapping_mul(bytes) as u64);
         let (down, across) = block.grid(shape);
-        Run {
-            a: Input { start: at.a.cast(), bytes_apart: apart.a, line_step: shape.a.line, k_step: shape.a.k },
-            b: Input { start: at.b.cast(), bytes_apart: apart.b, line_step: shape.b.line, k_step: shape.b.k },
-            c: Output { bytes_apart: apart.c, ..Output::of(&gemm, at.c, bias) },
+        ProblemDesc {
+            a: Input {
+                start: at.a.cast(),
+                batch_stride_bytes: apart.a,
+                line_stride: shape.a.line,
+                k_stride: shape.a.k,
+            },
+            b: Input {
+                start: at.b.cast(),
+                batch_stride_bytes: apart.b,
+                line_stride: shape.b.line,
+                k_stride: shape.b.k,
+            },
+            c: Output { batch_stride_bytes: apart.c, ..Output::of(&gemm, at.c, bias) },
             partials: ptr::null_mut(),
             arrivals: ptr::null_mut(),
             first_block: 0,
@@ -115,11 +125,11 @@ impl Plan {
             n: shape.n,
             k: shape.k,
             count: shape.count,
-            part_depth: split.part_depth,
-            part_bytes: self.part_bytes(run),
+            slice_k: split.slice_k,
+            slice_bytes: self.slice_bytes(run),
             row_tiles: Divisor::new(down),
             col_tiles: Divisor::new(across),
-            parts: Divisor::new(split.parts),
+            slices: Divisor::new(split.slices),
             tile_rows: block.rows(),
             tile_cols: block.cols(),
             least_tile: block.least_tile.into(),
@@ -131,25 +141,25 @@ impl Plan {
     }
 
     /// The kernel's argument, for `records` whose copy on the device is at `table`.
-    pub fn argument(&self, records: &[Run], table: *mut Run) -> Launch {
+    pub fn argument(&self, records: &[ProblemDesc], table: *mut ProblemDesc) -> Launch {
         let launch = Launch::over(records, table, self.threads, self.element);
         let Some(experts) = self.experts else { return launch };
         // Where the device writes the table, one signpost stands for all of it.
-        let signposts = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
-        Launch { run_count: experts, runs_per_signpost: experts, signposts, ..launch }
+        let prefix_sums = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
+        Launch { descriptor_count: experts, prefix_interval: experts, prefix_sums, ..launch }
     }
 }
 
 impl Launch {
-    pub fn over(records: &[Run], table: *mut Run, threads: u32, element: Element) -> Self {
-        let stride = records.len().div_ceil(SIGNPOSTS as usize);
+    pub fn over(records: &[ProblemDesc], table: *mut ProblemDesc, threads: u32, element: Element) -> Self {
+        let stride = records.len().div_ceil(PREFIX_SUMS as usize);
         Self {
-            runs: table,
-            run_count: records.len() as u32,
+            descriptors: table,
+            descriptor_count: records.len() as u32,
             threads,
             dtype: element.tag,
-            runs_per_signpost: stride as u32,
-            signposts: std::array::from_fn(|i| {
+            prefix_interval: stride as u32,
+            prefix_sums: std::array::from_fn(|i| {
                 records.get(i * stride).map_or(u32::MAX, |run| run.first_block)
             }),
             ..Self::default()
@@ -163,13 +173,13 @@ impl Output {
         let product = gemm.product();
         Self {
             start: c.cast(),
-            bytes_apart: 0,
+            batch_stride_bytes: 0,
             bias: bias.cast(),
-            bias_bytes_apart: product.bias_stride.wrapping_mul(gemm.types().c.bytes()) as u64,
+            bias_stride_bytes: product.bias_stride.wrapping_mul(gemm.types().c.bytes()) as u64,
             // An infinite alpha must not make NaN of an empty sum.
             alpha: if gemm.depth() == 0 { 0.0 } else { product.alpha },
             beta: product.beta,
-            row_step: gemm.stored().c.leading as u32,
+            row_stride: gemm.stored().c.leading as u32,
             bias_kind: match product.bias {
                 None => BIAS_NONE,
                 Some(Bias::PerRow) => BIAS_BY_ROW,

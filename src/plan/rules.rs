@@ -5,7 +5,7 @@ use std::fmt;
 use super::cost::Kernel;
 use super::shape::Shape;
 use super::tiling::{BlockTile, Edges, Split};
-use super::{GpuPlanner, Members, Plan, fastest};
+use super::{GpuPlanner, Plan, Problems, fastest};
 use crate::arch::{Family, Precision};
 
 use crate::kernels::{Loop, Tile, tiled_entries};
@@ -54,14 +54,14 @@ impl fmt::Display for TileKind {
 }
 
 impl GpuPlanner {
-    pub(super) fn on_one_tile(&self, members: &Members, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
+    pub(super) fn on_one_tile(&self, problems: &Problems, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
         let planner = Self::with_edges(&self.arch, Edges::Whole);
         let mut plans = Vec::new();
-        for kernel in &planner.kernels(members.precision).tiled {
+        for kernel in &planner.kernels(problems.precision).tiled {
             for (index, offer) in kernel.offers.iter().enumerate() {
                 if admits(TileKind { main_loop: kernel.entry.main_loop, size: offer.block.size() }) {
-                    let picks = members.shapes().map(|shape| (index, Split::into_parts(shape, 1)));
-                    plans.extend(planner.assemble(kernel, members, picks));
+                    let picks = problems.shapes().map(|shape| (index, Split::into_slices(shape, 1)));
+                    plans.extend(planner.assemble(kernel, problems, picks));
                 }
             }
         }
@@ -70,9 +70,9 @@ impl GpuPlanner {
 
     /// Every product starts on the smallest tile, and all move up together as far as a tile still fits in them.
     /// One launch has one entry point, so entry points are tried in turn, from that of the smallest tiles.
-    pub(super) fn under_threshold(&self, members: &Members) -> Option<Plan> {
+    pub(super) fn under_threshold(&self, problems: &Problems) -> Option<Plan> {
         let kernels = self
-            .kernels(members.precision)
+            .kernels(problems.precision)
             .tiled
             .iter()
             .filter(|kernel| kernel.threads == kernel.entry.threads.min(THREADS));
@@ -81,9 +81,9 @@ impl GpuPlanner {
             let pick = |shape: &Shape| {
                 let fits = |block: BlockTile| block.rows() <= shape.m && block.cols() <= shape.n;
                 let offer = kernel.offers[..=step].iter().rposition(|offer| fits(offer.block));
-                (offer.unwrap_or(0), Split::into_parts(shape, 1))
+                (offer.unwrap_or(0), Split::into_slices(shape, 1))
             };
-            self.assemble(kernel, members, members.shapes().map(pick))
+            self.assemble(kernel, problems, problems.shapes().map(pick))
         });
         // The first that is under the threshold, or else the nearest.
         plans.min_by_key(|plan| (u64::from(plan.blocks()) * u64::from(THREADS)).max(THRESHOLD))

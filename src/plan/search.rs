@@ -7,16 +7,16 @@ use std::mem::replace;
 use super::cost::{Estimate, Kernel, Load};
 use super::shape::Shape;
 use super::tiling::Split;
-use super::{GpuPlanner, Members, Pick, Plan};
+use super::{GpuPlanner, Pick, Plan, Problems};
 
-/// A group with no more members than this is its own sketch.
+/// A group with no more problems than this is its own sketch.
 const SKETCH: usize = 21;
 const MOST_REFINED: usize = 10;
-/// Candidates are scored on the whole group until about this many members have been.
-const EXACT_MEMBERS: usize = 384;
+/// Candidates are scored on the whole group until about this many problems have been.
+const EXACT_PROBLEMS: usize = 384;
 /// The model's errors are larger than any smaller gain.
 const LEAST_GAIN: f32 = 0.02;
-/// Past this many members, splitting stops at the first step that loses.
+/// Past this many problems, splitting stops at the first step that loses.
 const CROWD: usize = 128;
 const SHALLOWEST_PART: u32 = 64;
 /// Splitting stops when the split products alone fill the GPU this many times. That also bounds scratch.
@@ -27,27 +27,27 @@ const MOST_SPLIT_ROUNDS: f32 = 4.0;
 pub(super) struct Candidate<'a> {
     pub kernel: &'a Kernel,
     pub largest: usize,
-    pub most_depth: u32,
+    pub most_slice_k: u32,
     sketched_us: f32,
 }
 
-/// Members, each with how many like it it stands for.
+/// Problems, each with how many like it it stands for.
 type Sketch = Vec<(Shape, f32)>;
 
 impl Candidate<'_> {
-    fn picks(&self, members: &Members) -> impl Iterator<Item = Pick> {
-        members
+    fn picks(&self, problems: &Problems) -> impl Iterator<Item = Pick> {
+        problems
             .shapes()
-            .map(|shape| (self.kernel.shrunk(self.largest, shape), Split::at_depth(shape, self.most_depth)))
+            .map(|shape| (self.kernel.shrunk(self.largest, shape), Split::at_depth(shape, self.most_slice_k)))
     }
 }
 
-impl Members {
+impl Problems {
     fn whole(&self) -> Sketch {
         self.shapes().map(|&shape| (shape, 1.0)).collect()
     }
 
-    /// The deepest member, which bounds the latency, and others drawn in proportion to their rough cost. They are
+    /// The deepest problem, which bounds the latency, and others drawn in proportion to their rough cost. They are
     /// drawn at even steps, so that every range of depth has its share.
     fn sketch(&self) -> Sketch {
         if self.list.len() <= SKETCH {
@@ -86,24 +86,24 @@ struct Ranking<'a> {
     units: u32,
     is_quick: bool,
     is_crowded: bool,
-    /// Each with how it splits the sketch's members, once a candidate has come that far.
+    /// Each with how it splits the sketch's problems, once a candidate has come that far.
     depths: Vec<(u32, OnceCell<Vec<Split>>)>,
-    /// Of the sketch's members, on the tiles in hand.
+    /// Of the sketch's problems, on the tiles in hand.
     loads: Vec<Load>,
     entered: Vec<Candidate<'a>>,
     best_us: f32,
 }
 
 impl<'a> Ranking<'a> {
-    fn new(members: &Members, units: u32, is_quick: bool) -> Self {
-        let sketch = if is_quick { members.sketch() } else { members.whole() };
+    fn new(problems: &Problems, units: u32, is_quick: bool) -> Self {
+        let sketch = if is_quick { problems.sketch() } else { problems.whole() };
         let depths = depths(&sketch).map(|depth| (depth, OnceCell::new())).collect();
         Self {
             sketch,
-            bytes: members.bytes,
+            bytes: problems.bytes,
             units,
             is_quick,
-            is_crowded: members.list.len() > CROWD,
+            is_crowded: problems.list.len() > CROWD,
             depths,
             loads: Vec::new(),
             entered: Vec::with_capacity(256),
@@ -125,12 +125,12 @@ impl<'a> Ranking<'a> {
             return None;
         }
         let (mut unsplit_floor, mut deeper_parts_us) = (None, f32::INFINITY);
-        for &(most_depth, ref splits) in &self.depths {
+        for &(most_slice_k, ref splits) in &self.depths {
             let splits = splits.get_or_init(|| {
-                self.sketch.iter().map(|(shape, _)| Split::at_depth(shape, most_depth)).collect()
+                self.sketch.iter().map(|(shape, _)| Split::at_depth(shape, most_slice_k)).collect()
             });
             let Some((time, floor)) = self.score(kernel, largest, splits) else { break };
-            self.entered.push(Candidate { kernel, largest, most_depth, sketched_us: time });
+            self.entered.push(Candidate { kernel, largest, most_slice_k, sketched_us: time });
             self.best_us = self.best_us.min(time);
             unsplit_floor.get_or_insert(floor);
             let has_begun_to_lose = time > replace(&mut deeper_parts_us, time);
@@ -147,7 +147,7 @@ impl<'a> Ranking<'a> {
         let (mut split_blocks, mut all_work) = (0.0, 0.0);
         let costs = self.loads.iter().zip(splits).zip(&self.sketch).map(|((load, &split), &(_, times))| {
             let cost = kernel.cost(load, split, times);
-            split_blocks += f32::from(split.parts > 1) * cost.blocks;
+            split_blocks += f32::from(split.slices > 1) * cost.blocks;
             all_work += cost.all_work();
             cost
         });
@@ -159,47 +159,47 @@ impl<'a> Ranking<'a> {
 }
 
 impl GpuPlanner {
-    pub(super) fn search(&self, members: &Members) -> Option<Plan> {
-        let is_small = members.list.len() <= MOST_REFINED;
+    pub(super) fn search(&self, problems: &Problems) -> Option<Plan> {
+        let is_small = problems.list.len() <= MOST_REFINED;
         // A small group was ranked exactly, but for the order of its blocks.
-        let wanted = if is_small { 8 } else { (EXACT_MEMBERS / members.list.len()).max(1) };
+        let wanted = if is_small { 8 } else { (EXACT_PROBLEMS / problems.list.len()).max(1) };
         let (mut best, mut scored) = (None::<(Candidate, Plan)>, 0);
-        for candidate in self.rank(members, true) {
+        for candidate in self.rank(problems, true) {
             let best_us = best.as_ref().map_or(f32::INFINITY, |(_, plan)| plan.estimate.time);
             // One more is scored where the sketch flattered those before it.
             if scored >= wanted + usize::from(candidate.sketched_us < best_us) {
                 break;
             }
-            let Some(plan) = self.realise(&candidate, members) else { continue };
+            let Some(plan) = self.realise(&candidate, problems) else { continue };
             scored += 1;
             if plan.estimate.time < best_us {
                 best = Some((candidate, plan));
             }
         }
         let (candidate, plan) = best?;
-        Some(if is_small && members.list.len() > 1 { self.refine(&candidate, members, plan) } else { plan })
+        Some(if is_small && problems.list.len() > 1 { self.refine(&candidate, problems, plan) } else { plan })
     }
 
     /// Every candidate that one launch can do, unrefined.
-    pub(super) fn all_tiled(&self, members: &Members) -> impl Iterator<Item = Plan> {
-        self.all_candidates(members)
+    pub(super) fn all_tiled(&self, problems: &Problems) -> impl Iterator<Item = Plan> {
+        self.all_candidates(problems)
             .into_iter()
-            .filter_map(move |candidate| self.realise(&candidate, members))
+            .filter_map(move |candidate| self.realise(&candidate, problems))
     }
 
-    pub(super) fn all_candidates(&self, members: &Members) -> Vec<Candidate<'_>> {
-        self.rank(members, false)
+    pub(super) fn all_candidates(&self, problems: &Problems) -> Vec<Candidate<'_>> {
+        self.rank(problems, false)
     }
 
-    fn realise(&self, candidate: &Candidate, members: &Members) -> Option<Plan> {
-        self.assemble(candidate.kernel, members, candidate.picks(members))
+    fn realise(&self, candidate: &Candidate, problems: &Problems) -> Option<Plan> {
+        self.assemble(candidate.kernel, problems, candidate.picks(problems))
     }
 
     /// Fastest first. A quick ranking is of a sketch, and leaves out launches that are unlikely to win.
-    fn rank(&self, members: &Members, is_quick: bool) -> Vec<Candidate<'_>> {
-        let mut ranking = Ranking::new(members, self.arch.units, is_quick);
+    fn rank(&self, problems: &Problems, is_quick: bool) -> Vec<Candidate<'_>> {
+        let mut ranking = Ranking::new(problems, self.arch.cus, is_quick);
         // Large tiles come first, since they are the likelier to rule others out.
-        for sizes in self.tiled_kernels(members).chunk_by(|x, y| x.entry.name == y.entry.name).rev() {
+        for sizes in self.tiled_kernels(problems).chunk_by(|x, y| x.entry.name == y.entry.name).rev() {
             // Of each tile unsplit, at the entry point's last block size. A larger block only adds work.
             let mut floors = Vec::new();
             for kernel in sizes {
@@ -220,18 +220,18 @@ impl GpuPlanner {
         ranking.entered
     }
 
-    fn refine(&self, candidate: &Candidate, members: &Members, mut best: Plan) -> Plan {
+    fn refine(&self, candidate: &Candidate, problems: &Problems, mut best: Plan) -> Plan {
         let kernel = candidate.kernel;
-        let mut picks: Vec<_> = candidate.picks(members).collect();
-        for (place, shape) in members.shapes().enumerate() {
+        let mut picks: Vec<_> = candidate.picks(problems).collect();
+        for (place, shape) in problems.shapes().enumerate() {
             let (offer, split) = picks[place];
             let tiles = (0..kernel.offers.len()).filter(|&other| other != offer).map(|other| (other, split));
-            let parts = [split.parts - 1, split.parts + 1].map(|parts| Split::into_parts(shape, parts));
-            let is_worth_trying = |other: &Split| *other != split && other.part_depth >= SHALLOWEST_PART;
+            let parts = [split.slices - 1, split.slices + 1].map(|parts| Split::into_slices(shape, parts));
+            let is_worth_trying = |other: &Split| *other != split && other.slice_k >= SHALLOWEST_PART;
             for pick in tiles.chain(parts.into_iter().filter(is_worth_trying).map(|other| (offer, other))) {
                 let kept = replace(&mut picks[place], pick);
                 let is_better = |plan: &Plan| plan.estimate.time < (1.0 - LEAST_GAIN) * best.estimate.time;
-                match self.assemble(kernel, members, picks.iter().copied()).filter(is_better) {
+                match self.assemble(kernel, problems, picks.iter().copied()).filter(is_better) {
                     Some(plan) => best = plan,
                     None => picks[place] = kept,
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cost::traffic_us;
 use super::mapping::Walk;
 use super::{
-    Members, Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu,
+    Occupancy, Packing, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu,
 };
 use crate::arch::{Arch, Precision};
 use crate::error::{Error, Result};
@@ -82,7 +82,7 @@ impl Strands {
             let walk = Walk::of(step)?;
             let (log_sharers, passes) = match step.op {
                 Op::Softmax { .. } => (wave.ilog2(), 3 * walk.length().div_ceil(4 * wave as usize)),
-                Op::Normalise(_) => (0, 4),
+                Op::Lrn(_) => (0, 4),
                 _ => (0, 1),
             };
             let (items, bytes) = (walk.items(), bytes(step.inputs.len()));
@@ -91,9 +91,7 @@ impl Strands {
         let (taps, input) = (window.taps(), step.inputs[0].padded().sizes);
         let items = input[0] * window.outputs() * input[1] / dtype.piece();
         let gains = |log: &u32| {
-            !is_opencl
-                && taps > TAPS_AT_ONCE << log
-                && items << (log + 1) <= BUSY_THREADS * arch.units as usize
+            !is_opencl && taps > TAPS_AT_ONCE << log && items << (log + 1) <= BUSY_THREADS * arch.cus as usize
         };
         let log_sharers = (0..wave.ilog2()).take_while(gains).count() as u32;
         let passes = taps.div_ceil(TAPS_AT_ONCE << log_sharers);
@@ -148,12 +146,12 @@ impl Planner {
         levels: &[Range<usize>],
         dtype: Dtype,
     ) -> Result<SequencePlan> {
-        self.plan_steps_by(&|members| self.tiler.best_tiled(members), steps, levels, dtype)
+        self.plan_steps_by(&|problems| self.tiler.best_tiled(problems), steps, levels, dtype)
     }
 
     pub(super) fn plan_steps_by(
         &self,
-        rule: &dyn Fn(&Members) -> Option<Plan>,
+        rule: &dyn Fn(&Problems) -> Option<Plan>,
         steps: Arc<[Step]>,
         levels: &[Range<usize>],
         dtype: Dtype,
@@ -180,11 +178,11 @@ impl Planner {
             if !convolutions.is_empty() {
                 let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
                 let bytes = indices.iter().map(|&index| bytes_of(&sequence.steps[index], dtype)).sum();
-                let members = Members { bytes, convolves: true, ..self.members(&gemms)? };
-                let mut launch = LayerLaunch::of(rule(&members).ok_or_else(|| self.too_large())?, indices);
+                let problems = Problems { bytes, convolves: true, ..self.problems(&gemms)? };
+                let mut launch = LayerLaunch::of(rule(&problems).ok_or_else(|| self.too_large())?, indices);
                 let blocks: u64 = windows.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
                 let has_room =
-                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.units());
+                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.cus());
                 let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
                 if has_room
                     && self.arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())
@@ -279,7 +277,7 @@ impl Planner {
         {
             return Err(self.too_large());
         }
-        let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.units()).into()) as f32;
+        let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.cus()).into()) as f32;
         let latency = rounds * PASS_US * all.iter().map(|(_, own)| own.passes + 1).max().unwrap_or(0) as f32;
         let bytes = all.iter().map(|&(index, _)| bytes_of(&sequence.steps[index], sequence.dtype)).sum();
         let cached = all.iter().map(|(_, own)| own.bytes).sum();
@@ -335,8 +333,7 @@ impl LayerLaunch {
 
     /// The share of the GPU's places for its blocks that is taken, averaged over the launch.
     pub fn modelled_fill(&self, arch: &Arch) -> f64 {
-        let of_strands =
-            || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.units())).min(1.0);
+        let of_strands = || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.cus())).min(1.0);
         self.products.as_ref().map_or_else(of_strands, |plan| plan.estimate.fill.into())
     }
 }

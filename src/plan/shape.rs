@@ -28,7 +28,7 @@ impl Shape {
     pub fn of(gemm: &Gemm, is_amd: bool) -> Self {
         let gemm = gemm.in_order(false);
         let [m, n, k, count] = [gemm.m(), gemm.n(), gemm.depth(), gemm.count()].map(|size| size as u32);
-        let steps = gemm.stored().map(|stored| stored.steps().map(|step| step as u32));
+        let steps = gemm.stored().map(|stored| stored.strides().map(|step| step as u32));
         let (a, b) = (Steps { line: steps.a[0], k: steps.a[1] }, Steps { line: steps.b[1], k: steps.b[0] });
         // AMD's wide loads may start anywhere.
         let piece = gemm.dtype().piece() as u32;
@@ -40,17 +40,17 @@ impl Shape {
     }
 
     /// Whether a matrix instruction would be mostly padding, or a block mostly idle.
-    pub fn is_thin(&self) -> bool {
+    pub fn is_skinny(&self) -> bool {
         self.m.min(self.n) <= 8 || self.m.max(self.n).max(self.k) <= 16
     }
 
-    /// The tiled loops reach a slab's elements by 32-bit byte offsets.
-    pub fn can_be_addressed(&self, tile: Tile, slab: u32, element_bytes: u32) -> bool {
+    /// The tiled loops reach a K-tile's elements by 32-bit byte offsets.
+    pub fn can_be_addressed(&self, tile: Tile, k_tile: u32, element_bytes: u32) -> bool {
         let reach = |steps: Steps, lines: u32| {
             u64::from(lines - 1) * u64::from(steps.line)
-                + u64::from(self.k.clamp(1, slab) - 1) * u64::from(steps.k)
+                + u64::from(self.k.clamp(1, k_tile) - 1) * u64::from(steps.k)
         };
         let furthest = reach(self.a, self.m.min(tile.rows)).max(reach(self.b, self.n.min(tile.cols)));
-        (furthest + u64::from(slab)) * u64::from(element_bytes) <= 1 << 32
+        (furthest + u64::from(k_tile)) * u64::from(element_bytes) <= 1 << 32
     }
 }

@@ -9,10 +9,10 @@ use super::cost::Kernel;
 use super::cpu::CpuPlanner;
 use super::*;
 use crate::arch::{ARCHS, GpuArch};
-use crate::bindings::kernel::{Divisor, Run, Stamp};
+use crate::harness::workload::BUILT_IN;
 use crate::kernels::{Element, Loop, Tile};
 use crate::problem::{Dtype, Operands, Product, Step};
-use crate::suite::BUILT_IN;
+use crate::sys::kernel::{Divisor, ProblemDesc, Timestamp};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -28,31 +28,31 @@ pub fn gemm(m: u64, n: u64, k: u64, count: u64) -> Gemm {
 }
 
 /// Sizes up to these, often zero, tiny, aligned, or one off a tile's edge.
-pub fn groups(side: u64, depth: u64, members: usize) -> impl Strategy<Value = Vec<Gemm>> {
+pub fn groups(side: u64, depth: u64, problems: usize) -> impl Strategy<Value = Vec<Gemm>> {
     let size = |most: u64| {
         let near_an_edge = (1..=most / 16, 0..3u64).prop_map(|(tiles, off)| 16 * tiles + off - 1);
         prop_oneof![1 => 0..4u64, 3 => 1..=most, 3 => (1..=most / 4).prop_map(|quads| 4 * quads), 2 => near_an_edge]
     };
-    let member =
+    let problem =
         (size(side), size(side), size(depth), 1..3u64).prop_map(|(m, n, k, count)| gemm(m, n, k, count));
-    prop::collection::vec(member, 1..=members)
+    prop::collection::vec(problem, 1..=problems)
 }
 
 impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
-    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, most_depth: u32) -> Vec<Self> {
+    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, most_slice_k: u32) -> Vec<Self> {
         let arch = arch.into();
-        let members = Members::of(group, &arch).unwrap();
+        let problems = Problems::of(group, &arch).unwrap();
         let planner = match arch {
             Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
             Arch::Cpu(cpu) => {
-                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &members, most_depth)).into();
+                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &problems, most_slice_k)).into();
             }
         };
-        let plans = every_offer(&planner.kernels(members.precision).tiled)
-            .map(|offer| forced(&planner, offer, &members, most_depth));
-        let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_depth);
-        plans.chain(planner.on_threads(&members, parts)).collect()
+        let plans = every_offer(&planner.kernels(problems.precision).tiled)
+            .map(|offer| forced(&planner, offer, &problems, most_slice_k));
+        let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_slice_k);
+        plans.chain(planner.on_threads(&problems, parts)).collect()
     }
 }
 
@@ -63,23 +63,23 @@ impl SequencePlan {
         levels: &[Range<usize>],
         dtype: Dtype,
         arch: &Arch,
-        most_depth: u32,
+        most_slice_k: u32,
     ) -> Vec<Self> {
-        let plan = |rule: &dyn Fn(&Members) -> Plan| {
+        let plan = |rule: &dyn Fn(&Problems) -> Plan| {
             Planner::new(arch)
-                .plan_steps_by(&|members| Some(rule(members)), steps.clone(), levels, dtype)
+                .plan_steps_by(&|problems| Some(rule(problems)), steps.clone(), levels, dtype)
                 .unwrap()
         };
         let planner = match *arch {
             Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
             Arch::Cpu(cpu) => {
                 return CPU_TILES
-                    .map(|tile| plan(&|members| on_cpu(&CpuPlanner(cpu), tile, members, most_depth)))
+                    .map(|tile| plan(&|problems| on_cpu(&CpuPlanner(cpu), tile, problems, most_slice_k)))
                     .into();
             }
         };
         let offers = every_offer(&planner.kernels(Element::planned(dtype).precision).convolving);
-        offers.map(|offer| plan(&|members| forced(&planner, offer, members, most_depth))).collect()
+        offers.map(|offer| plan(&|problems| forced(&planner, offer, problems, most_slice_k))).collect()
     }
 }
 
@@ -90,28 +90,30 @@ fn every_offer(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
 /// A CPU's tile can have any size: these are the largest each way, and two small ones.
 const CPU_TILES: [[u32; 2]; 4] = [[256, 256], [16, 4096], [13, 48], [1, 16]];
 
-fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], members: &Members, most_depth: u32) -> Plan {
+fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], problems: &Problems, most_slice_k: u32) -> Plan {
     planner
-        .assemble(members, false, |_, shape| Some((Tile { rows, cols }, Split::at_depth(shape, most_depth))))
+        .assemble(problems, false, |_, shape| {
+            Some((Tile { rows, cols }, Split::at_depth(shape, most_slice_k)))
+        })
         .unwrap()
 }
 
 fn forced(
     planner: &GpuPlanner,
     (kernel, offer): (&Kernel, usize),
-    members: &Members,
-    most_depth: u32,
+    problems: &Problems,
+    most_slice_k: u32,
 ) -> Plan {
-    let picks = members.shapes().map(|shape| (offer, Split::at_depth(shape, most_depth)));
-    planner.assemble(kernel, members, picks).unwrap()
+    let picks = problems.shapes().map(|shape| (offer, Split::at_depth(shape, most_slice_k)));
+    planner.assemble(kernel, problems, picks).unwrap()
 }
 
 pub fn plan_for(group: &[Gemm], arch: impl Into<Arch>) -> Result<Plan> {
     Planner::new(arch).plan(group)
 }
 
-/// The table, with each member's position in place of its addresses, and scratch at address 0.
-fn table(plan: &Plan) -> Vec<Run> {
+/// The table, with each problem's position in place of its addresses, and scratch at address 0.
+fn table(plan: &Plan) -> Vec<ProblemDesc> {
     let position = |index| Addresses {
         operands: Operands::<()>::default().map(|()| ptr::without_provenance_mut(index)),
         bias: ptr::null(),
@@ -137,24 +139,24 @@ proptest! {
             let mut rest = block - run.first_block;
             let digit = |number: &mut u32, radix: Divisor| std::mem::replace(number, *number / radix.value) % radix.value;
             // Each is a row and a column of tiles, a part and a product.
-            let tiles: Vec<_> = if plan.entry.main_loop == Loop::Thin {
-                let (part, slots) = (digit(&mut rest, run.parts), plan.threads >> run.log_sharers);
+            let tiles: Vec<_> = if plan.entry.main_loop == Loop::Skinny {
+                let (part, slots) = (digit(&mut rest, run.slices), plan.threads >> run.log_sharers);
                 let tile = |mut rest| {
                     let col_tile = digit(&mut rest, run.col_tiles);
                     [digit(&mut rest, run.row_tiles), col_tile, part, rest]
                 };
                 (rest * slots..(rest + 1) * slots).map(tile).filter(|tile| tile[3] < run.count).collect()
             } else {
-                vec![[digit(&mut rest, run.row_tiles), digit(&mut rest, run.col_tiles), digit(&mut rest, run.parts), rest]]
+                vec![[digit(&mut rest, run.row_tiles), digit(&mut rest, run.col_tiles), digit(&mut rest, run.slices), rest]]
             };
             for [row_tile, col_tile, part, product] in tiles {
                 let rows = row_tile * run.tile_rows..run.m.min((row_tile + 1) * run.tile_rows);
                 let cols = col_tile * run.tile_cols..run.n.min((col_tile + 1) * run.tile_cols);
                 for (row, col) in rows.flat_map(|row| cols.clone().map(move |col| (row, col))) {
                     let (reached, blocks) = &mut progress[run.c.start.addr()][((product * run.m + row) * run.n + col) as usize];
-                    prop_assert_eq!((*reached, *blocks), (part * run.part_depth, part));
+                    prop_assert_eq!((*reached, *blocks), (part * run.slice_k, part));
                     prop_assert!(*reached < run.k || *blocks == 0);
-                    (*reached, *blocks) = (run.k.min(*reached + run.part_depth), *blocks + 1);
+                    (*reached, *blocks) = (run.k.min(*reached + run.slice_k), *blocks + 1);
                 }
             }
         }
@@ -181,19 +183,19 @@ proptest! {
     #[test]
     fn the_fixed_rule_gives_every_block_one_whole_tile(group in groups(300, 3000, 12), arch in prop::sample::select(ARCHS)) {
         let plan = Planner::new(&arch).plan_by(Rule::Fixed, &group).unwrap();
-        let is_like_the_first = |run: &PlannedRun| run.block == plan.runs[0].block && run.split.parts == 1;
+        let is_like_the_first = |run: &PlannedRun| run.block == plan.runs[0].block && run.split.slices == 1;
         prop_assert!(plan.runs.iter().all(is_like_the_first));
         prop_assert!(plan.runs.iter().all(|run| plan.entry.tiles[usize::from(run.block.least_tile)] == run.block.tile));
     }
 
     #[test]
     fn a_modelled_timeline_never_overfills_a_unit(group in groups(300, 300, 12), arch in prop::sample::select(ARCHS)) {
-        let plan = plan_for(&group, &GpuArch { units: 3, ..arch }).unwrap();
+        let plan = plan_for(&group, &GpuArch { cus: 3, ..arch }).unwrap();
         let Timeline(spans) = plan.modelled_timeline();
         prop_assert_eq!(spans.len(), plan.blocks() as usize);
         for span in spans.iter().step_by(7) {
-            let beside = spans.iter().filter(|other| other.unit == span.unit && (other.start_us..other.end_us).contains(&span.start_us));
-            prop_assert!(span.unit < 3 && (1..=plan.resident_blocks() as usize).contains(&beside.count()));
+            let beside = spans.iter().filter(|other| other.cu == span.cu && (other.start_us..other.end_us).contains(&span.start_us));
+            prop_assert!(span.cu < 3 && (1..=plan.resident_blocks() as usize).contains(&beside.count()));
         }
     }
 
@@ -213,14 +215,14 @@ fn products_of_one_launch_get_their_own_tiles_and_splits() {
     let table = table(&plan_for(&[gemm(16, 64, 32, 1), gemm(512, 196, 4608, 1)], &hopper()).unwrap());
     let [large, small] = table[..] else { panic!("two runs") };
     assert!(large.m == 512 && large.tile_rows > small.tile_rows);
-    assert!(large.parts.value > 1 && small.parts.value == 1);
+    assert!(large.slices.value > 1 && small.slices.value == 1);
 }
 
 #[test]
 fn a_deep_product_is_spread_over_the_gpu_even_among_many_shallow_ones() {
     for arch in ARCHS {
         let table = table(&plan_for(&[gemm(1, 2, 8_000_000, 1), gemm(8, 8, 8, 20_000)], arch).unwrap());
-        assert!(table[0].parts.value >= arch.units, "{}: {}", arch.name, table[0].parts.value);
+        assert!(table[0].slices.value >= arch.cus, "{}: {}", arch.name, table[0].slices.value);
     }
 }
 
@@ -234,7 +236,7 @@ fn equal_products_take_one_record_however_many_they_are_and_tiny_ones_a_thread_e
 fn long_rows_get_a_tile_that_can_address_them() {
     assert_eq!(table(&plan_for(&[gemm(64, 64, 1 << 26, 1)], &hopper()).unwrap())[0].tile_rows, 16);
     assert!(plan_for(&[gemm(1, 1, 1 << 30, 1)], &hopper()).is_ok());
-    assert_eq!(plan_for(&[gemm(64, 64, 1 << 27, 1)], &hopper()).unwrap().entry.main_loop, Loop::Thin);
+    assert_eq!(plan_for(&[gemm(64, 64, 1 << 27, 1)], &hopper()).unwrap().entry.main_loop, Loop::Skinny);
 }
 
 #[test]
@@ -290,7 +292,7 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
 fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
     let area = |units| {
         let plan =
-            plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { units, ..GpuArch::named("gfx90a").unwrap() })
+            plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { cus: units, ..GpuArch::named("gfx90a").unwrap() })
                 .unwrap();
         plan.runs[0].block.rows() * plan.runs[0].block.cols()
     };
@@ -301,7 +303,7 @@ fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
 fn a_clock_too_coarse_for_the_blocks_gives_no_measured_timeline() {
     let plan = Planner::new(&hopper()).plan_by(Rule::Fixed, &[gemm(1, 1, 1, 2)]).unwrap();
     let timeline = |ticks: [(u32, u32); 2]| {
-        plan.measured_timeline(&ticks.map(|(start, end)| Stamp { start, end, unit: 7 }), 1000.0)
+        plan.measured_timeline(&ticks.map(|(start, end)| Timestamp { start, end, cu: 7 }), 1000.0)
     };
     assert_eq!(timeline([(0, 1024), (1024, 3072)]), None);
     assert_eq!(timeline([(0, 2000), (u32::MAX - 31, 968)]).map(|timeline| timeline.length_us()), Some(2.032));
@@ -310,14 +312,14 @@ fn a_clock_too_coarse_for_the_blocks_gives_no_measured_timeline() {
 #[test]
 fn tiny_and_deep_products_get_threads_and_large_ones_never_do() {
     for (arch, dtype) in ARCHS.iter().flat_map(|arch| Dtype::ALL.map(|dtype| (arch, dtype))) {
-        let is_thin = |products: &[Product]| {
+        let is_skinny = |products: &[Product]| {
             let group: Vec<_> = products.iter().map(|&product| Gemm::of(product, dtype).unwrap()).collect();
-            plan_for(&group, arch).unwrap().entry.main_loop == Loop::Thin
+            plan_for(&group, arch).unwrap().entry.main_loop == Loop::Skinny
         };
-        assert!(is_thin(&[Product::new(3, 4, 3).count(200_000)]), "{} {dtype}", arch.name);
-        assert!(is_thin(&[Product::new(2, 2, 3_000_000)]), "{} {dtype}", arch.name);
+        assert!(is_skinny(&[Product::new(3, 4, 3).count(200_000)]), "{} {dtype}", arch.name);
+        assert!(is_skinny(&[Product::new(2, 2, 3_000_000)]), "{} {dtype}", arch.name);
         assert!(
-            !is_thin(&[Product::new(900, 900, 300), Product::new(3, 4, 3).count(100)]),
+            !is_skinny(&[Product::new(900, 900, 300), Product::new(3, 4, 3).count(100)]),
             "{} {dtype}",
             arch.name
         );

@@ -1,8 +1,8 @@
 //! How blocks share one product.
 
 use super::shape::Shape;
-use crate::bindings::kernel::Divisor;
 use crate::kernels::{Entry, Loop, Tile};
+use crate::sys::kernel::Divisor;
 
 /// A block's share of C: one of an entry point's tiles, which the direct loop may repeat over several waves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,29 +76,29 @@ pub struct Sharing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Split {
     /// How much of k one block takes.
-    pub part_depth: u32,
+    pub slice_k: u32,
     /// How many blocks share a tile.
-    pub parts: u32,
+    pub slices: u32,
 }
 
 impl Split {
-    /// Parts start on a whole piece of A in every type, and in f32 on a whole cache line and slab.
+    /// Parts start on a whole piece of A in every type, and in f32 on a whole cache line and K-tile.
     const GRAIN: u32 = 32;
 
-    /// Even parts, as few as keep each near `most_depth`.
-    pub fn at_depth(shape: &Shape, most_depth: u32) -> Self {
+    /// Even parts, as few as keep each near `most_slice_k`.
+    pub fn at_depth(shape: &Shape, most_slice_k: u32) -> Self {
         let k = shape.k;
-        Self::into_parts(shape, if k <= most_depth { 1 } else { k.div_ceil(most_depth.max(1)) })
+        Self::into_slices(shape, if k <= most_slice_k { 1 } else { k.div_ceil(most_slice_k.max(1)) })
     }
 
     /// Even parts. The grain can make them fewer than asked for.
-    pub fn into_parts(shape: &Shape, parts: u32) -> Self {
+    pub fn into_slices(shape: &Shape, parts: u32) -> Self {
         let k = shape.k.max(1);
         if parts <= 1 {
-            return Self { part_depth: k.next_multiple_of(Self::GRAIN), parts: 1 };
+            return Self { slice_k: k.next_multiple_of(Self::GRAIN), slices: 1 };
         }
-        let part_depth = k.div_ceil(parts).next_multiple_of(Self::GRAIN);
-        Self { part_depth, parts: k.div_ceil(part_depth) }
+        let slice_k = k.div_ceil(parts).next_multiple_of(Self::GRAIN);
+        Self { slice_k, slices: k.div_ceil(slice_k) }
     }
 }
 

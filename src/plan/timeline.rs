@@ -6,14 +6,14 @@ use std::collections::BinaryHeap;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::bindings::kernel::Stamp;
+use crate::sys::kernel::Timestamp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     /// Counted from 0.
-    pub unit: u32,
-    /// The position in the group of the member that it works on.
-    pub member: usize,
+    pub cu: u32,
+    /// The position in the group of the problem that it works on.
+    pub problem: usize,
     /// From the first block's start.
     pub start_us: f32,
     pub end_us: f32,
@@ -38,7 +38,7 @@ impl Timeline {
 impl Plan {
     /// Each block takes the place that is free first, for a time in proportion to its latency.
     pub fn modelled_timeline(&self) -> Timeline {
-        let units = self.arch.units();
+        let units = self.arch.cus();
         let mut free: BinaryHeap<_> =
             (0..units * self.resident_blocks()).map(|place| Reverse((0, place))).collect();
         let blocks = self.runs.iter().flat_map(|run| (0..run.blocks).map(move |_| run));
@@ -48,7 +48,7 @@ impl Plan {
             let end_us = start_us + run.latency;
             // The bits of positive floats sort as their values do.
             free.push(Reverse((end_us.to_bits(), place)));
-            Some(Span { unit: place % units, member: run.index, start_us, end_us })
+            Some(Span { cu: place % units, problem: run.index, start_us, end_us })
         });
         let mut timeline = Timeline(spans.collect());
         let scale = (self.estimate.time - self.estimate.start) / timeline.length_us();
@@ -58,32 +58,32 @@ impl Plan {
         timeline
     }
 
-    /// From a stamp for each block. None if the clock's steps are too coarse to show the launch.
-    pub fn measured_timeline(&self, stamps: &[Stamp], ticks_per_us: f64) -> Option<Timeline> {
+    /// From a timestamp for each block. None if the clock's steps are too coarse to show the launch.
+    pub fn measured_timeline(&self, timestamps: &[Timestamp], ticks_per_us: f64) -> Option<Timeline> {
         // Only the clock's low word is kept, so times are taken as differences.
-        let origin = stamps.first()?.start;
+        let origin = timestamps.first()?.start;
         let since = |ticks: u32| i64::from(ticks.wrapping_sub(origin).cast_signed());
         let mut readings: Vec<_> =
-            stamps.iter().flat_map(|stamp| [stamp.start, stamp.end]).map(since).collect();
+            timestamps.iter().flat_map(|timestamp| [timestamp.start, timestamp.end]).map(since).collect();
         readings.sort_unstable();
         readings.dedup();
         // A step is at most the smallest gap between readings. Four of them to a block keep the mean near the truth.
         let step = readings.windows(2).map(|pair| pair[1] - pair[0]).min()?;
-        let lengths = || stamps.iter().map(|stamp| since(stamp.end) - since(stamp.start));
-        if lengths().any(i64::is_negative) || lengths().sum::<i64>() < 4 * step * stamps.len() as i64 {
+        let lengths = || timestamps.iter().map(|timestamp| since(timestamp.end) - since(timestamp.start));
+        if lengths().any(i64::is_negative) || lengths().sum::<i64>() < 4 * step * timestamps.len() as i64 {
             return None;
         }
 
-        let mut units: Vec<_> = stamps.iter().map(|stamp| stamp.unit).collect();
+        let mut units: Vec<_> = timestamps.iter().map(|timestamp| timestamp.cu).collect();
         units.sort_unstable();
         units.dedup();
         let us = |ticks| ((since(ticks) - readings[0]) as f64 / ticks_per_us) as f32;
-        let members = self.runs.iter().flat_map(|run| (0..run.blocks).map(|_| run.index));
-        let spans = stamps.iter().zip(members).map(|(stamp, member)| Span {
-            unit: units.partition_point(|&other| other < stamp.unit) as u32,
-            member,
-            start_us: us(stamp.start),
-            end_us: us(stamp.end),
+        let problems = self.runs.iter().flat_map(|run| (0..run.blocks).map(|_| run.index));
+        let spans = timestamps.iter().zip(problems).map(|(timestamp, problem)| Span {
+            cu: units.partition_point(|&other| other < timestamp.cu) as u32,
+            problem,
+            start_us: us(timestamp.start),
+            end_us: us(timestamp.end),
         });
         Some(Timeline(spans.collect()))
     }

@@ -30,7 +30,7 @@ pub enum Op {
     Unfold(Window),
     /// Of two inputs, or of one for a copy or an activation. A third is added to the result. All are broadcast.
     Map(Arithmetic),
-    Normalise(Normalising),
+    Lrn(LrnParameters),
     Softmax {
         axis: usize,
         is_logarithmic: bool,
@@ -80,7 +80,7 @@ pub enum Arithmetic {
 
 /// x (bias + scale sum of squares)^-power, over some channels before and after its own.
 #[derive(Debug, Clone, Copy)]
-pub struct Normalising {
+pub struct LrnParameters {
     pub neighbours: [usize; 2],
     pub bias: f32,
     pub scale: f32,
@@ -226,14 +226,14 @@ impl Place {
 
     pub fn is_same_as(&self, other: &Self) -> bool {
         (self.storage, self.layout.offset, self.spare) == (other.storage, other.layout.offset, other.spare)
-            && self.layout.has_steps_of(&other.layout)
+            && self.layout.has_strides_of(&other.layout)
     }
 
     /// From pixel to pixel, if it is an image whose channels can be read and written in aligned pieces of this
     /// many elements.
-    pub fn pixel_step(&self, piece: usize) -> Option<usize> {
+    pub fn pixel_stride(&self, piece: usize) -> Option<usize> {
         let channels = (2..=4).contains(&self.sizes().len()).then(|| self.sizes()[1] + self.spare)?;
-        let step = self.padded().pixel_step().map(|step| if step == 0 { channels } else { step })?;
+        let step = self.padded().pixel_stride().map(|step| if step == 0 { channels } else { step })?;
         let are_whole = [channels, step, self.layout.offset as usize].iter().all(|own| own % piece == 0);
         (are_whole && self.spare < piece && step >= channels).then_some(step)
     }

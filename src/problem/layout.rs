@@ -7,7 +7,7 @@ use std::ops::Range;
 pub struct Layout {
     pub offset: isize,
     pub sizes: Vec<usize>,
-    pub steps: Vec<isize>,
+    pub strides: Vec<isize>,
 }
 
 /// Another way to look at the same elements.
@@ -24,21 +24,21 @@ pub enum View {
 }
 
 /// The steps of a row-major tensor without gaps.
-pub fn dense_steps(sizes: &[usize]) -> Vec<isize> {
+pub fn dense_strides(sizes: &[usize]) -> Vec<isize> {
     (1..=sizes.len()).map(|axis| sizes[axis..].iter().product::<usize>() as isize).collect()
 }
 
 impl Layout {
     /// Row-major, with no gaps.
     pub fn dense(sizes: &[usize]) -> Self {
-        Self { offset: 0, sizes: sizes.to_vec(), steps: dense_steps(sizes) }
+        Self { offset: 0, sizes: sizes.to_vec(), strides: dense_strides(sizes) }
     }
 
-    /// Pixel after pixel, `pixel_step` apart. The second axis is the channels.
-    pub fn channels_last(sizes: &[usize], pixel_step: usize) -> Self {
-        let mut steps = dense_steps(&[&sizes[..1], &sizes[2..], &[pixel_step]].concat());
+    /// Pixel after pixel, `pixel_stride` apart. The second axis is the channels.
+    pub fn channels_last(sizes: &[usize], pixel_stride: usize) -> Self {
+        let mut steps = dense_strides(&[&sizes[..1], &sizes[2..], &[pixel_stride]].concat());
         steps[1..].rotate_right(1);
-        Self { offset: 0, sizes: sizes.to_vec(), steps }
+        Self { offset: 0, sizes: sizes.to_vec(), strides: steps }
     }
 
     pub fn len(&self) -> usize {
@@ -47,10 +47,10 @@ impl Layout {
 
     /// The sizes and steps of the axes that have more than one place.
     fn long_axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
-        self.sizes.iter().copied().zip(self.steps.iter().copied()).filter(|&(size, _)| size != 1)
+        self.sizes.iter().copied().zip(self.strides.iter().copied()).filter(|&(size, _)| size != 1)
     }
 
-    pub fn has_steps_of(&self, other: &Self) -> bool {
+    pub fn has_strides_of(&self, other: &Self) -> bool {
         self.long_axes().eq(other.long_axes())
     }
 
@@ -62,29 +62,29 @@ impl Layout {
     }
 
     /// What `channels_last` would take to give its steps, if anything would. None is needed for one pixel.
-    pub fn pixel_step(&self) -> Option<usize> {
+    pub fn pixel_stride(&self) -> Option<usize> {
         let pixels = (0..self.sizes.len()).rev().find(|&axis| axis != 1 && self.sizes[axis] > 1);
         let step =
-            pixels.map_or(Some(0), |axis| usize::try_from(self.steps[axis]).ok().filter(|&own| own > 0))?;
-        self.has_steps_of(&Self::channels_last(&self.sizes, step)).then_some(step)
+            pixels.map_or(Some(0), |axis| usize::try_from(self.strides[axis]).ok().filter(|&own| own > 0))?;
+        self.has_strides_of(&Self::channels_last(&self.sizes, step)).then_some(step)
     }
 
     pub fn permuted(&self, order: &[usize]) -> Self {
-        let (sizes, steps) = order.iter().map(|&axis| (self.sizes[axis], self.steps[axis])).unzip();
-        Self { offset: self.offset, sizes, steps }
+        let (sizes, steps) = order.iter().map(|&axis| (self.sizes[axis], self.strides[axis])).unzip();
+        Self { offset: self.offset, sizes, strides: steps }
     }
 
     pub fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
-        let mut part = Self { offset: self.offset + first as isize * self.steps[axis], ..self.clone() };
+        let mut part = Self { offset: self.offset + first as isize * self.strides[axis], ..self.clone() };
         part.sizes[axis] = count;
         part
     }
 
     /// Repeated to `sizes`, by NumPy's rule.
     pub fn broadcast(&self, sizes: &[usize]) -> Self {
-        let own = self.sizes.iter().zip(&self.steps).map(|(&size, &step)| if size == 1 { 0 } else { step });
+        let own = self.sizes.iter().zip(&self.strides).map(|(&size, &step)| if size == 1 { 0 } else { step });
         let steps = std::iter::repeat_n(0, sizes.len() - self.sizes.len()).chain(own).collect();
-        Self { offset: self.offset, sizes: sizes.to_vec(), steps }
+        Self { offset: self.offset, sizes: sizes.to_vec(), strides: steps }
     }
 
     /// None where the elements would have to move.
@@ -103,7 +103,7 @@ impl Layout {
             }
             (steps[axis], left, step) = (step, left / size, step * size as isize);
         }
-        Some(Self { offset: self.offset, sizes: sizes.to_vec(), steps })
+        Some(Self { offset: self.offset, sizes: sizes.to_vec(), strides: steps })
     }
 
     /// None for a reshape that would have to move the elements.
@@ -113,7 +113,7 @@ impl Layout {
             View::Transpose(ref order) => Some(self.permuted(order)),
             View::Slice { axis, first, step } => {
                 let mut part = self.narrowed(axis, first, sizes[axis]);
-                part.steps[axis] *= if sizes[axis] > 1 { step } else { 0 };
+                part.strides[axis] *= if sizes[axis] > 1 { step } else { 0 };
                 Some(part)
             }
         }
@@ -169,11 +169,11 @@ mod tests {
     #[test]
     fn a_reshape_keeps_the_order_of_the_elements_or_is_refused() {
         let image = Layout::channels_last(&[2, 6, 2, 4], 8);
-        assert_eq!((image.pixel_step(), image.reach()), (Some(8), 0..126));
+        assert_eq!((image.pixel_stride(), image.reach()), (Some(8), 0..126));
         for sizes in [&[2, 6, 8][..], &[2, 2, 3, 1, 4, 2], &[1, 2, 6, 2, 2, 2]] {
             assert_eq!(places(&image.reshaped(sizes).unwrap()), places(&image), "{sizes:?}");
         }
         assert_eq!((image.reshaped(&[2, 48]), image.reshaped(&[12, 8])), (None, None));
-        assert_eq!(Layout::dense(&[2, 6, 2, 4]).pixel_step(), None);
+        assert_eq!(Layout::dense(&[2, 6, 2, 4]).pixel_stride(), None);
     }
 }

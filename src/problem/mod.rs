@@ -14,14 +14,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 pub use dtype::Dtype;
-pub use layer::{Arithmetic, Clamp, Filters, Layer, Normalising, Op, Place, Pooling, Step};
-pub use layout::{Layout, View, dense_steps};
+pub use layer::{Arithmetic, Clamp, Filters, Layer, LrnParameters, Op, Place, Pooling, Step};
+pub use layout::{Layout, View, dense_strides};
 pub use numbers::Numbers;
 pub use product::{Activation, Bias, Product};
 pub use recurrent::{Cell, Recurrence, Rnn};
 use serde::{Deserialize, Serialize};
 pub use tensor::Tensor;
-pub use window::{Slide, Window};
+pub use window::{ConvAxis, Window};
 
 use crate::error::{Error, Result};
 
@@ -103,7 +103,7 @@ impl Stored {
     }
 
     /// To the next row, and to the next column, of op(A), op(B) or C.
-    pub fn steps(self) -> [usize; 2] {
+    pub fn strides(self) -> [usize; 2] {
         if self.is_by_columns { [1, self.leading] } else { [self.leading, 1] }
     }
 

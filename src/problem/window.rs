@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Along the height, or the width.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Slide {
+pub struct ConvAxis {
     pub inputs: usize,
     pub taps: usize,
     pub stride: usize,
@@ -15,7 +15,7 @@ pub struct Slide {
     pub rounds_up: bool,
 }
 
-impl Slide {
+impl ConvAxis {
     /// One place, which takes in every input.
     pub fn whole(inputs: usize) -> Self {
         Self { inputs, taps: inputs, stride: 1, dilation: 1, padding: [0; 2], rounds_up: false }
@@ -58,18 +58,18 @@ impl Slide {
 
 /// Down, and across. A row of one dimension is an image that is one pixel high.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Window(pub [Slide; 2]);
+pub struct Window(pub [ConvAxis; 2]);
 
 impl Window {
     /// Of one or two dimensions, or of none.
-    pub fn of(slides: &[Slide]) -> Self {
-        let mut both = [Slide::whole(1); 2];
+    pub fn of(slides: &[ConvAxis]) -> Self {
+        let mut both = [ConvAxis::whole(1); 2];
         both[2 - slides.len()..].copy_from_slice(slides);
         Self(both)
     }
 
     pub fn whole(sizes: &[usize]) -> Self {
-        Self::of(&Vec::from_iter(sizes.iter().map(|&size| Slide::whole(size))))
+        Self::of(&Vec::from_iter(sizes.iter().map(|&size| ConvAxis::whole(size))))
     }
 
     pub fn taps(&self) -> usize {

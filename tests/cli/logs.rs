@@ -1,4 +1,4 @@
-//! Imported logs, through the command. `src/suite` tests how each format is read.
+//! Imported logs, through the command. `src/harness/workload` tests how each format is read.
 
 use predicates::prelude::*;
 use predicates::str::contains;

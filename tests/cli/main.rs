@@ -3,10 +3,10 @@
 mod comparing;
 mod cpu;
 mod durability;
+mod emulator;
 mod fake_gpu;
 mod from_c;
 mod general;
-mod host;
 mod inputs;
 mod listings;
 mod logs;

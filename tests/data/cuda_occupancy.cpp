@@ -4,7 +4,7 @@
 #include <cstdio>
 
 const struct Case {
-  int version, unit_waves, unit_lds_bytes, threads, registers, lds_bytes;
+  int version, cu_waves, cu_lds_bytes, threads, registers, lds_bytes;
 } CASES[] = {
 #include "cases.inc"
 };
@@ -17,12 +17,12 @@ int main() {
     device.warpSize = 32;
     device.numSms = 1;
     device.maxThreadsPerBlock = 1024;
-    device.maxThreadsPerMultiprocessor = 32 * test.unit_waves;
+    device.maxThreadsPerMultiprocessor = 32 * test.cu_waves;
     device.regsPerBlock = device.regsPerMultiprocessor = 65536;
     device.reservedSharedMemPerBlock = 1024;
     device.sharedMemPerBlock = 48 * 1024;
-    device.sharedMemPerMultiprocessor = test.unit_lds_bytes;
-    device.sharedMemPerBlockOptin = test.unit_lds_bytes - 1024;
+    device.sharedMemPerMultiprocessor = test.cu_lds_bytes;
+    device.sharedMemPerBlockOptin = test.cu_lds_bytes - 1024;
 
     cudaOccFuncAttributes kernel;
     kernel.maxThreadsPerBlock = 1024;

@@ -11,8 +11,8 @@ use super::simd::portable::Portable;
 use super::simd::{Halves, Vector};
 use super::work::Kernel;
 use crate::arch::Isa;
-use crate::bindings::kernel::*;
 use crate::kernels::Loop;
+use crate::sys::kernel::*;
 
 /// From the slowest to the fastest.
 pub fn instruction_sets() -> Vec<Isa> {

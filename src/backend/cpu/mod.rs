@@ -34,9 +34,9 @@ use work::Work;
 use super::host_memory::{HostMemory, InHostMemory};
 use super::{Argument, Backend, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, locked};
 use crate::arch::{Arch, CpuArch, Isa};
-use crate::bindings::kernel::Stamp;
 use crate::error::{Error, Result};
 use crate::kernels::{Element, Entry, Loop};
+use crate::sys::kernel::Timestamp;
 
 pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
 pub const MOST_THREADS: usize = 1024;
@@ -211,24 +211,26 @@ impl Backend for Cpu {
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let _alone = self.memory.lock();
         let lacking = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
-        let (dtype, stamps) = match argument {
-            Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.stamps),
-            Argument::Recurrence(layer) => (layer.dtype, layer.stamps),
+        let (dtype, timestamps) = match argument {
+            Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.timestamps),
+            Argument::Recurrence(layer) => (layer.dtype, layer.timestamps),
             // SAFETY: the caller's promise.
             _ => return unsafe { setup::run(argument) }.ok_or_else(lacking),
         };
         let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(lacking)?;
-        let (stamps, argument) = (stamps.expose_provenance(), &argument);
+        let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
         locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
             let (scratch, l2_bytes) =
                 (self.scratches[thread].0.as_ptr::<Scratch>().cast_mut(), self.arch.l2_bytes);
-            let start = (stamps != 0).then(|| self.ticks());
-            // SAFETY: the caller's promise, which covers a stamp for each block, and `new` checked the instruction set.
+            let start = (timestamps != 0).then(|| self.ticks());
+            // SAFETY: the caller's promise, which covers a timestamp for each block, and `new` checked the instruction set.
             unsafe {
                 kernel(&Work { argument: *argument, blocks: grid.blocks, block, next, scratch, l2_bytes });
                 if let Some(start) = start {
-                    let stamp = Stamp { start, end: self.ticks(), unit: thread as u32 };
-                    std::ptr::with_exposed_provenance_mut::<Stamp>(stamps).add(block as usize).write(stamp);
+                    let timestamp = Timestamp { start, end: self.ticks(), cu: thread as u32 };
+                    std::ptr::with_exposed_provenance_mut::<Timestamp>(timestamps)
+                        .add(block as usize)
+                        .write(timestamp);
                 }
             }
         });

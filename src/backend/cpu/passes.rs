@@ -3,7 +3,7 @@
 use super::atom::Atom;
 use super::gemm::epilogue::{Sums, finish_matrix};
 use super::simd::Vector;
-use crate::bindings::kernel::Output;
+use crate::sys::kernel::Output;
 
 /// Rows in memory. The stride is in elements.
 #[derive(Clone, Copy)]

@@ -4,8 +4,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::backend::Queue;
-use crate::bench::{Reference, Workload};
-use crate::ops::GroupedGemm;
+use crate::exec::GroupedGemm;
+use crate::harness::reference::Reference;
+use crate::harness::reference::operands::RandomOperands;
 use crate::plan::Planner;
 use crate::plan::tests::seeded;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Product};
@@ -40,14 +41,14 @@ proptest! {
         l2_bytes in prop::sample::select(&[128 << 10, 2 << 20, 32 << 20][..]),
     ) {
         let group = Vec::from_iter(products.into_iter().map(|product| Gemm::of(product, dtype).unwrap()));
-        let workload = Workload::new(&group);
+        let workload = RandomOperands::new(&group);
         let reference = Reference::new(&workload);
         for isa in instruction_sets() {
             let plan = Planner::new(Arch::Cpu(CpuArch { isa, threads, l2_bytes })).plan(&group).unwrap();
             let [alone, shared] = [1, 3].map(|running| {
                 let queue = Queue::of(&Cpu::guarded(isa, running, l2_bytes));
                 let resident = workload.upload(queue.clone()).unwrap();
-                let bound = GroupedGemm::bind(&plan, &queue, resident.members().unwrap(), None).unwrap();
+                let bound = GroupedGemm::bind(&plan, &queue, resident.problems().unwrap(), None).unwrap();
                 resident.output_of(|| bound.run()).unwrap()
             });
             prop_assert_eq!(reference.check(&workload, &alone).fault, None, "{:?} {}", isa, plan.choice());

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::slice;
 
 use crate::backend::Argument;
-use crate::bindings::kernel::{Launch, Run};
+use crate::sys::kernel::{Launch, ProblemDesc};
 
 /// # Safety
 /// As for `Backend::launch`, and nothing else uses the scratch.
@@ -24,7 +24,7 @@ pub struct Work<'a> {
 /// A block's place in the table.
 pub struct Place<'a> {
     pub index: usize,
-    pub run: &'a Run,
+    pub run: &'a ProblemDesc,
     /// Among the run's own.
     pub block: usize,
     pub blocks: usize,
@@ -57,7 +57,7 @@ impl Work<'_> {
     pub unsafe fn find(&self, block: u32) -> Place<'_> {
         let launch = self.launch();
         // SAFETY: the caller's promise.
-        let runs = unsafe { slice::from_raw_parts(launch.runs, launch.run_count as usize) };
+        let runs = unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
         let index = runs.partition_point(|run| run.first_block <= block) - 1;
         let (run, end) = (&runs[index], runs.get(index + 1).map_or(self.blocks, |next| next.first_block));
         Place {

@@ -1,8 +1,8 @@
-//! Runs a team of blocks, with a fiber for each thread.
+//! Runs a block group of blocks, with a fiber for each thread.
 //!
 //! A wave runs all the way to the next barrier before another starts, in a new order each time. A missing
 //! barrier then shows as a wrong result, because LDS starts out as NaN. Likewise a block runs until it must wait for
-//! another, and so gets as far ahead of its team as it ever could.
+//! another, and so gets as far ahead of its block group as it ever could.
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_void};
@@ -12,11 +12,11 @@ use std::slice;
 use super::fiber::{FINISHED, Fiber, Stacks};
 use crate::backend::Grid;
 use crate::backend::guarded::Guarded;
-use crate::bindings::kernel::*;
 use crate::error::{Error, Result};
-use crate::kernels::HostKernel;
+use crate::kernels::EmulatedKernel;
+use crate::sys::kernel::*;
 
-pub struct TeamRunner {
+pub struct BlockGroupRunner {
     blocks: Vec<Block>,
     lds_bytes: usize,
     _all_lds: Vec<*mut c_char>,
@@ -38,18 +38,18 @@ struct Wave {
     _exchange: Rc<UnsafeCell<Exchange>>,
 }
 
-impl TeamRunner {
+impl BlockGroupRunner {
     /// # Safety
     /// `kernel` is sound to run on `argument` for the blocks given to `run`, and `argument` outlives the runner.
     pub unsafe fn new(
-        kernel: HostKernel,
+        kernel: EmulatedKernel,
         argument: *const c_void,
-        [wave, team]: [u32; 2],
+        [wave, block_group]: [u32; 2],
         grid: Grid,
         seed: u64,
     ) -> Result<Self> {
         let lds_bytes = grid.lds_bytes as usize;
-        let memories = (0..team).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
+        let memories = (0..block_group).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
         let all_lds = Vec::from_iter(memories.iter().map(|lds| lds.start().cast()));
         let block = |(rank, lds): (u32, Guarded)| {
             let stacks = Stacks::new()?;
@@ -57,7 +57,7 @@ impl TeamRunner {
                 let exchange = Rc::<UnsafeCell<Exchange>>::default();
                 let lane = Lane {
                     lds: lds.start().cast(),
-                    team_lds: all_lds.as_ptr(),
+                    block_group_lds: all_lds.as_ptr(),
                     exchange: exchange.get(),
                     ..Lane::default()
                 };
@@ -77,7 +77,7 @@ impl TeamRunner {
         Ok(Self { blocks, lds_bytes, _all_lds: all_lds, order: fastrand::Rng::with_seed(seed) })
     }
 
-    /// The team whose first block this is.
+    /// The block group whose first block this is.
     pub fn run(&mut self, first: u32) -> Result<()> {
         for block in &mut self.blocks {
             // SAFETY: this is the whole of its LDS, and no fiber is running.
@@ -162,10 +162,10 @@ mod tests {
     use super::super::fiber::pause;
     use super::*;
 
-    fn run(kernel: HostKernel, blocks: u32) -> Result<()> {
+    fn run(kernel: EmulatedKernel, blocks: u32) -> Result<()> {
         let grid = Grid::new(blocks, 64, 16);
         // SAFETY: the kernels below touch only their lane and LDS.
-        let mut runner = unsafe { TeamRunner::new(kernel, std::ptr::null(), [32, 1], grid, 0)? };
+        let mut runner = unsafe { BlockGroupRunner::new(kernel, std::ptr::null(), [32, 1], grid, 0)? };
         (0..blocks).try_for_each(|block| runner.run(block))
     }
 

@@ -8,9 +8,9 @@ use corosensei::stack::{DefaultStack, Stack, StackPointer};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use crate::backend::locked;
-use crate::bindings::kernel::{Lane, Pause};
 use crate::error::{Error, Result};
-use crate::kernels::HostKernel;
+use crate::kernels::EmulatedKernel;
+use crate::sys::kernel::{Lane, Pause};
 
 pub const FINISHED: Pause = Pause::MAX;
 /// Not whole pages, or the tops of all stacks would compete for the same few sets of the cache.
@@ -21,7 +21,7 @@ const MOST_SPARES: usize = 16;
 /// Is resumed with its block's index, and lives on from block to block.
 pub struct Fiber(ManuallyDrop<Coroutine<u32, Pause, (), Share>>);
 
-/// One mapping for all of a block's stacks: a team can have more threads than a process has mappings.
+/// One mapping for all of a block's stacks: a block group can have more threads than a process has mappings.
 pub struct Stacks(Option<DefaultStack>);
 
 /// One thread's part of those.
@@ -81,7 +81,7 @@ impl Fiber {
     /// # Safety
     /// `kernel` is sound to run on `argument` and `lane`, all of which outlive the fiber, as do `stacks`. No other
     /// fiber has the same thread of those.
-    pub unsafe fn new(kernel: HostKernel, argument: *const c_void, lane: Lane, stacks: &Stacks) -> Self {
+    pub unsafe fn new(kernel: EmulatedKernel, argument: *const c_void, lane: Lane, stacks: &Stacks) -> Self {
         let run = move |yielder: &Yielder<u32, Pause>, mut block| {
             loop {
                 let mut own =

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread;
 
-use block::TeamRunner;
+use block::BlockGroupRunner;
 
 use super::host_memory::{HostMemory, InHostMemory};
 use super::{
-    Argument, Backend, Cooperation, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, Teaming,
+    Argument, Backend, Cooperation, Detail, DeviceId, DeviceInfo, Grid, LaunchKind, Platform, RawStream,
 };
 use crate::arch::{Arch, Family, GpuArch};
-use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
 use crate::error::{Error, Result};
-use crate::kernels::{self, Entry, HostKernel};
+use crate::kernels::{self, EmulatedKernel, Entry};
+use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
 
 pub static PLATFORM: Platform = Platform {
     name: "host",
@@ -38,7 +38,7 @@ pub struct Emulator {
     launches: AtomicU64,
     /// An entry point, by name, and what runs in its place.
     #[cfg(test)]
-    pub replaced: Option<(&'static str, HostKernel)>,
+    pub replaced: Option<(&'static str, EmulatedKernel)>,
 }
 
 pub fn default_arch() -> GpuArch {
@@ -82,18 +82,18 @@ impl Backend for Emulator {
 
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let wave = self.arch.family.wave();
-        let (team, is_resident) = match grid.teaming {
-            Teaming::Alone => (1, true),
-            Teaming::Cluster(size) => {
+        let (block_group, is_resident) = match grid.launch_kind {
+            LaunchKind::Alone => (1, true),
+            LaunchKind::Cluster(size) => {
                 (size, self.arch.family == Family::Hopper && size <= MOST_CLUSTER_BLOCKS)
             }
-            Teaming::Cooperative(size) => (size, self.cooperation(entry, grid)? != Cooperation::Refused),
+            LaunchKind::Cooperative(size) => (size, self.cooperation(entry, grid)? != Cooperation::Refused),
         };
         let fits = (1..=self.arch.most_blocks(grid.threads)).contains(&grid.blocks.into())
             && grid.threads <= entry.threads
             && grid.threads.is_multiple_of(wave)
             && grid.lds_bytes <= self.arch.block_lds_bytes()
-            && grid.blocks.is_multiple_of(team);
+            && grid.blocks.is_multiple_of(block_group);
         if !fits || !is_resident {
             return Err(Error::Device(format!(
                 "{} would refuse to launch {} with {grid:?}",
@@ -101,48 +101,56 @@ impl Backend for Emulator {
             )));
         }
         let (_alone, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
-        let kernel = kernels::host_kernel(self.arch.family, entry);
+        let kernel = kernels::emulated_kernel(self.arch.family, entry);
         #[cfg(test)]
         let kernel = self.replaced.filter(|(name, _)| *name == entry.name).map_or(kernel, |(_, other)| other);
         // SAFETY: the caller's promise.
-        unsafe { run_grid(kernel, [wave, team], grid, &argument, seed) }
+        unsafe { run_grid(kernel, [wave, block_group], grid, &argument, seed) }
     }
 
     fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
-        let room =
-            kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.units;
-        let together = if let Teaming::Cluster(size) = grid.teaming { size } else { grid.blocks };
+        let room = kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.cus;
+        let together = if let LaunchKind::Cluster(size) = grid.launch_kind { size } else { grid.blocks };
         Ok(if room < together { Cooperation::Refused } else { Cooperation::Anywhere })
     }
 
-    /// Between two of a wave's polls, every block of its team has a turn.
+    /// Between two of a wave's polls, every block of its block group has a turn.
     fn spin_limit(&self) -> u32 {
         256
     }
 }
 
-/// Runs the teams in a shuffled order on every core. Most have one block.
+/// Runs the block groups in a shuffled order on every core. Most have one block.
 ///
 /// # Safety
 /// `kernel` is sound to run on `argument` for every thread of `grid`.
 unsafe fn run_grid(
-    kernel: HostKernel,
-    [wave, team]: [u32; 2],
+    kernel: EmulatedKernel,
+    [wave, block_group]: [u32; 2],
     grid: Grid,
     argument: &Argument,
     seed: u64,
 ) -> Result<()> {
-    let mut order: Vec<u32> = (0..grid.blocks).step_by(team as usize).collect();
+    let mut order: Vec<u32> = (0..grid.blocks).step_by(block_group as usize).collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
     let taken = AtomicUsize::new(0);
-    let take_team = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
+    let take_block_group = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
     let work = |core: usize| {
-        let Some(first) = take_team() else { return Ok(()) };
+        let Some(first) = take_block_group() else { return Ok(()) };
         // SAFETY: the caller's promise; the runner is dropped before the argument.
         let mut runner = unsafe {
-            TeamRunner::new(kernel, argument.as_ptr(), [wave, team], grid, seed << 16 | core as u64)?
+            BlockGroupRunner::new(
+                kernel,
+                argument.as_ptr(),
+                [wave, block_group],
+                grid,
+                seed << 16 | core as u64,
+            )?
         };
-        [first].into_iter().chain(std::iter::from_fn(take_team)).try_for_each(|block| runner.run(block))
+        [first]
+            .into_iter()
+            .chain(std::iter::from_fn(take_block_group))
+            .try_for_each(|block| runner.run(block))
     };
     // On threads of its own: a caller's pool may be waiting for this very launch.
     let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());

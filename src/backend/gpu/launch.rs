@@ -5,9 +5,9 @@ use std::{mem, ptr};
 
 use super::runtime::{Runtime, Table, call, either};
 use crate::backend::loader::checked;
-use crate::backend::{Argument, Cooperation, Grid, RawStream, Teaming};
-use crate::bindings::cuda;
+use crate::backend::{Argument, Cooperation, Grid, LaunchKind, RawStream};
 use crate::error::Result;
+use crate::sys::cuda;
 
 /// Lends CUDA's description of a launch.
 fn configured<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunchConfig) -> T) -> T {
@@ -17,7 +17,7 @@ fn configured<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunc
     overlap.id = cuda::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     overlap.value.programmaticStreamSerializationAllowed = 1;
     let mut attributes = Vec::from_iter(grid.overlaps.then_some(overlap));
-    if let Teaming::Cluster(size) = grid.teaming {
+    if let LaunchKind::Cluster(size) = grid.launch_kind {
         cluster.id = cuda::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) = (size, 1, 1);
         attributes.push(cluster);
@@ -64,14 +64,14 @@ impl Runtime {
         grid: Grid,
         argument: Argument,
     ) -> Result<()> {
-        let Grid { blocks, threads, lds_bytes, overlaps, teaming, .. } = grid;
+        let Grid { blocks, threads, lds_bytes, overlaps, launch_kind, .. } = grid;
         let mut arguments = [argument.as_ptr().cast_mut()];
         let arguments = arguments.as_mut_ptr();
         // SAFETY: every entry point takes one argument, which the call copies, as it does the configuration.
         // The rest is the caller's promise.
         unsafe {
-            match (self.table, teaming, overlaps) {
-                (_, Teaming::Cooperative(_), _) => call!(
+            match (self.table, launch_kind, overlaps) {
+                (_, LaunchKind::Cooperative(_), _) => call!(
                     self,
                     hipModuleLaunchCooperativeKernel
                         | cuLaunchCooperativeKernel(
@@ -87,7 +87,7 @@ impl Runtime {
                             arguments
                         )
                 ),
-                (Table::Cuda(table), Teaming::Cluster(_), _) | (Table::Cuda(table), _, true) => {
+                (Table::Cuda(table), LaunchKind::Cluster(_), _) | (Table::Cuda(table), _, true) => {
                     configured(stream, grid, |config| {
                         checked!(
                             self,

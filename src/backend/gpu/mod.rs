@@ -17,11 +17,11 @@ use runtime::{Table, call, either};
 pub use stream::{Event, Graph, Stream};
 
 use super::loader::checked;
-use super::{Argument, Backend, Cooperation, DeviceInfo, Grid, Memory, RawStream, Teaming, locked};
+use super::{Argument, Backend, Cooperation, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked};
 
-use crate::bindings::cuda;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
+use crate::sys::cuda;
 
 /// NVIDIA's kernels must ask for more than this.
 const USUAL_MOST_LDS_BYTES: u32 = 48 * 1024;
@@ -363,12 +363,12 @@ impl Backend for Gpu {
 
     fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
         let _entered = self.enter()?;
-        if let Teaming::Cluster(_) = grid.teaming {
+        if let LaunchKind::Cluster(_) = grid.launch_kind {
             // SAFETY: the module is loaded, and its GPU entered.
             let fits = unsafe { self.runtime.holds_a_cluster(self.function(entry)?, grid) };
             return Ok(if fits { Cooperation::Anywhere } else { Cooperation::Refused });
         }
-        let room = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.units;
+        let room = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
         if room < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
     }
 

@@ -74,8 +74,8 @@ pub fn current() -> Result<DeviceId> {
 
 pub fn describe(id: DeviceId, found: &GpuInfo) -> DeviceInfo {
     let code = kernels::code_for(&found.arch_name);
-    let arch = code.clone().map(|(arch, _)| Arch::Gpu(GpuArch { units: found.units, ..arch }));
-    let (code, size) = (code.ok().map(|(_, code)| code), (found.arch_name.clone(), found.units));
+    let arch = code.clone().map(|(arch, _)| Arch::Gpu(GpuArch { cus: found.cus, ..arch }));
+    let (code, size) = (code.ok().map(|(_, code)| code), (found.arch_name.clone(), found.cus));
     DeviceInfo {
         memory_bytes: Some(found.memory_bytes),
         kernel_compiler: code.map(|code| code.compiler.into()),

@@ -8,8 +8,8 @@ use libloading::Library;
 
 use crate::arch::{GpuArch, Vendor};
 use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
-use crate::bindings::{cuda, hip, hip6};
 use crate::error::{Error, Result};
+use crate::sys::{cuda, hip, hip6};
 
 pub(super) enum Table {
     Hip(Box<hip::Hip>),
@@ -34,8 +34,8 @@ macro_rules! call {
 macro_rules! either {
     ($runtime:expr, $hip:ident | $cuda:ident) => {
         match $runtime.table {
-            $crate::backend::gpu::runtime::Table::Hip(_) => $crate::bindings::hip::$hip,
-            $crate::backend::gpu::runtime::Table::Cuda(_) => $crate::bindings::cuda::$cuda,
+            $crate::backend::gpu::runtime::Table::Hip(_) => $crate::sys::hip::$hip,
+            $crate::backend::gpu::runtime::Table::Cuda(_) => $crate::sys::cuda::$cuda,
         }
     };
 }
@@ -52,7 +52,7 @@ pub struct Runtime {
 pub struct GpuInfo {
     pub name: String,
     pub arch_name: String,
-    pub units: u32,
+    pub cus: u32,
     pub memory_bytes: u64,
     /// Whether it is part of a processor, and shares its memory.
     pub is_integrated: bool,
@@ -204,7 +204,7 @@ impl Runtime {
             // Before ROCm 6.2, HIP calls every GPU discrete.
             is_integrated: self.attribute(device, integrated)? != 0 || GpuArch::is_integrated(&arch_name),
             arch_name,
-            units: self.attribute(device, units)?,
+            cus: self.attribute(device, units)?,
             memory_bytes: memory_bytes as u64,
         })
     }
@@ -219,7 +219,7 @@ impl Runtime {
         Ok(text_of(&id))
     }
 
-    /// The rate of the clock that blocks stamp themselves with.
+    /// The rate of the clock that blocks timestamp themselves with.
     pub(super) fn ticks_per_us(&self, index: u32) -> Result<f64> {
         if self.vendor == Vendor::Nvidia {
             return Ok(1000.0);
@@ -276,7 +276,7 @@ mod tests {
             let name = function!(table, hipGetErrorName).unwrap()(hip::hipErrorOutOfMemory);
             assert_eq!(status_name(name, 0), "hipErrorOutOfMemory");
             let library = Library::new(&runtime.path).unwrap();
-            let bound: Vec<_> = include_str!("../../bindings/hip.rs").split("get(b\"").skip(1).collect();
+            let bound: Vec<_> = include_str!("../../sys/hip.rs").split("get(b\"").skip(1).collect();
             assert!(bound.len() > 30);
             for name in bound.iter().map(|rest| rest.split('\\').next().unwrap()) {
                 let is_too_new =

@@ -191,16 +191,16 @@ impl Stream {
         unsafe { graph.launch(self.handle) }
     }
 
-    /// The gate opens by itself after `patience`, so a call that synchronises behind it cannot deadlock.
-    pub fn gate(&self, patience: Duration) -> Result<Gate> {
+    /// The gate opens by itself after `spin_limit`, so a call that synchronises behind it cannot deadlock.
+    pub fn gate(&self, spin_limit: Duration) -> Result<Gate> {
         type Waiter = (Receiver<()>, Duration);
         unsafe extern "C" fn wait<S>(_: *mut S, _: u32, waiter: *mut c_void) {
             // SAFETY: this is the box made below, and the runtime calls back exactly once.
-            let (opened, patience) = *unsafe { Box::from_raw(waiter.cast::<Waiter>()) };
-            _ = opened.recv_timeout(patience);
+            let (opened, spin_limit) = *unsafe { Box::from_raw(waiter.cast::<Waiter>()) };
+            _ = opened.recv_timeout(spin_limit);
         }
         let (open, opened) = mpsc::channel();
-        let waiter = Box::into_raw(Box::<Waiter>::new((opened, patience)));
+        let waiter = Box::into_raw(Box::<Waiter>::new((opened, spin_limit)));
         // SAFETY: the stream is alive, and the callback owns `waiter` and calls nothing of the runtime's.
         unsafe {
             call!(

@@ -11,8 +11,8 @@ use bytemuck::Pod;
 use super::settings::Settings;
 use crate::arch::{GpuArch, OPENCL_CPU, OPENCL_GPU};
 use crate::backend::loader::{self, Loaded, text_of};
-use crate::bindings::opencl::*;
 use crate::error::{Error, Result};
+use crate::sys::opencl::*;
 
 const INTEL: u32 = 0x8086;
 /// Intel's GPUs count as units the cores of which a block takes several.
@@ -27,7 +27,7 @@ pub struct Found {
     pub driver: String,
     pub is_cpu: bool,
     pub has_f64: bool,
-    pub units: u32,
+    pub cus: u32,
     pub memory_bytes: u64,
     /// In one block.
     pub most_threads: usize,
@@ -170,7 +170,7 @@ impl Found {
             driver: said(CL_DRIVER_VERSION)?,
             is_cpu,
             has_f64: said(CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64"),
-            units: (units / if is_intels_gpu { INTEL_CORES_IN_A_UNIT } else { 1 }).max(1),
+            cus: (units / if is_intels_gpu { INTEL_CORES_IN_A_UNIT } else { 1 }).max(1),
             memory_bytes: number(id, CL_DEVICE_GLOBAL_MEM_SIZE)?,
             most_threads: number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
             most_allocation_bytes: number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
@@ -199,7 +199,7 @@ impl Found {
         if self.megahertz >= 100 {
             kind.card.megahertz = self.megahertz;
         }
-        GpuArch { units: self.units, ..kind }
+        GpuArch { cus: self.cus, ..kind }
     }
 }
 

@@ -9,11 +9,11 @@ use super::memory::{MOST_SEGMENTS, in_slot};
 use super::{Kernel, NO_EVENT, OpenCl, State};
 use crate::arch::Precision;
 use crate::backend::{Argument, Grid, locked};
-use crate::bindings::kernel::{Contraction, ElementType, Run};
-use crate::bindings::opencl::*;
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 use crate::kernels::opencl::{Variant, View};
+use crate::sys::kernel::{Contraction, ElementType, ProblemDesc};
+use crate::sys::opencl::*;
 
 /// Some drivers start nothing until they are told to.
 const LAUNCHES_TO_A_FLUSH: u32 = 16;
@@ -155,7 +155,7 @@ impl OpenCl {
         entry: &Entry,
         grid: Grid,
         dtype: ElementType,
-        mut run: Run,
+        mut run: ProblemDesc,
         contraction: Option<&Contraction>,
     ) -> Result<()> {
         let mut buffers = [ptr::null_mut(); 8];
@@ -197,7 +197,7 @@ impl OpenCl {
         call.push(&grid.blocks)?;
         let (is_serial, blocks) = (Variant::is_serial(entry, self.arch.family), grid.blocks as usize);
         let (groups, threads) = match is_serial {
-            true => (blocks.min(GROUPS_FOR_A_CORE * self.arch.units as usize), 1),
+            true => (blocks.min(GROUPS_FOR_A_CORE * self.arch.cus as usize), 1),
             false => (blocks, grid.threads as usize),
         };
         for pass in 0..=u32::from(grid.is_split) {

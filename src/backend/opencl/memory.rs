@@ -8,8 +8,8 @@ use std::ptr;
 use super::api::{Found, Handle, call, create};
 use super::pool::Pool;
 use super::settings::Settings;
-use crate::bindings::opencl::*;
 use crate::error::{Error, Result};
+use crate::sys::opencl::*;
 
 /// A launch that reads a table is given them all.
 pub const MOST_SEGMENTS: usize = 32;

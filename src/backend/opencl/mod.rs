@@ -23,10 +23,10 @@ use settings::Settings;
 
 use super::{Argument, Backend, Detail, DeviceInfo, Grid, Platform, RawStream, locked};
 use crate::arch::{Arch, GpuArch};
-use crate::bindings::opencl::*;
 use crate::error::Result;
 use crate::kernels::Entry;
 use crate::kernels::opencl::Variant;
+use crate::sys::opencl::*;
 
 pub static PLATFORM: Platform = Platform {
     name: "opencl",

@@ -9,9 +9,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::OpenCl;
 use super::api::{Handle, call, create, text};
-use crate::bindings::opencl::*;
 use crate::error::{Error, Result};
 use crate::kernels::opencl::with_includes;
+use crate::sys::opencl::*;
 
 const OPTIONS: &std::ffi::CStr = c"-cl-std=CL1.2 -w";
 

@@ -1,4 +1,4 @@
-//! What the environment chooses. docs/opencl.md lists the variables.
+//! What the environment chooses. docs/reference/opencl.md lists the variables.
 
 use std::env;
 use std::path::PathBuf;

@@ -6,7 +6,7 @@ use std::ptr;
 use super::{Reading, Source, causes_in};
 use crate::arch::Vendor;
 use crate::backend::loader::{self, text_of};
-use crate::bindings::nvml::{self as api, NVML_SUCCESS};
+use crate::sys::nvml::{self as api, NVML_SUCCESS};
 
 const CAUSES: [(u64, &str); 5] = [
     (api::nvmlClocksEventReasonSwPowerCap as u64, "power"),

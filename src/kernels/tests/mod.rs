@@ -3,6 +3,7 @@
 
 mod occupancy;
 
+use crate::arch::Family;
 use std::process::Command;
 use std::{env, fs};
 
@@ -41,7 +42,7 @@ fn numbers_after(label: &str, text: &str) -> Vec<u32> {
 
 /// Such a kernel has neither a matrix instruction nor wide loads.
 fn takes_single_elements(entry: &Entry) -> bool {
-    entry.main_loop == Loop::Thin || (entry.tiles.is_empty() && entry.main_loop != Loop::Channelwise)
+    entry.main_loop == Loop::Skinny || (entry.tiles.is_empty() && entry.main_loop != Loop::Channelwise)
 }
 
 /// Whether straight code waits for global memory between two matrix instructions.
@@ -92,7 +93,7 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
         let kernels: Vec<_> = code.split(">:\n").skip(1).collect();
         assert_eq!(kernels.len(), entries(&arch).len());
         for (kernel, entry) in kernels.into_iter().zip(entries(&arch)) {
-            if arch.unit_flop(Precision::F32) == 512
+            if arch.cu_flop(Precision::F32) == 512
                 && (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32)
             {
                 let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| kernel.matches(name).count());

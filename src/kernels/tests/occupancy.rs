@@ -90,7 +90,7 @@ fn blocks_per_unit_are_those_of_cudas_calculator() {
     for (arch, _) in built(Vendor::Nvidia) {
         let version: u32 = arch.name.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
         for demand @ Demand { threads, registers, lds_bytes, .. } in wide_demands(&arch) {
-            let (waves, unit_lds) = (arch.unit_waves, arch.unit_lds_bytes);
+            let (waves, unit_lds) = (arch.cu_waves, arch.cu_lds_bytes);
             _ = writeln!(calls, "{{{version}, {waves}, {unit_lds}, {threads}, {registers}, {lds_bytes}}},");
             ours.push((arch.name, demand, arch.residency(demand).blocks));
         }

@@ -39,7 +39,7 @@ pub fn one_hot(node: &mut Node) -> Result<Id> {
     whole.narrowed(axis, 0, 1).for_each(|first| {
         // One that is out of range sets none.
         if let Ok(place) = place_among(indices.next().unwrap_or_default() as i64, depth as usize, "index") {
-            values[first + place * whole.steps[axis] as usize] = on;
+            values[first + place * whole.strides[axis] as usize] = on;
         }
     });
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, levels.is_integer)))
@@ -60,7 +60,7 @@ pub fn top(node: &mut Node) -> Result<Id> {
         "its k of {count} does not fit an input of {sizes:?}"
     );
     sizes[axis] = count as usize;
-    let (to, step) = (Layout::dense(&sizes), from.steps[axis] as usize);
+    let (to, step) = (Layout::dense(&sizes), from.strides[axis] as usize);
     let (mut values, mut places, mut starts) = (vec![0.0; to.len()], vec![0.0; to.len()], Vec::new());
     to.narrowed(axis, 0, 1).for_each(|start| starts.push(start));
     let mut starts = starts.into_iter();
@@ -95,7 +95,7 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
     };
     let (mut values, mut starts, mut lines) =
         (data.values(), Vec::new(), Layout { sizes: own.into(), ..Layout::dense(sizes) });
-    let step = std::mem::take(&mut lines.steps[axis]) as usize;
+    let step = std::mem::take(&mut lines.strides[axis]) as usize;
     lines.for_each(|start| starts.push(start));
     let mut terms = vec![1.0; values.len()];
     for ((start, index), update) in starts.into_iter().zip(indices.values()).zip(updates.values()) {

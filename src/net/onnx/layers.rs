@@ -3,7 +3,9 @@
 use super::node::{Node, axes_among, needed, place_among};
 use crate::error::{Error, Result};
 use crate::net::graph::{Id, elements, require};
-use crate::problem::{Arithmetic, Clamp, Filters, Gemm, Normalising, Op, Pooling, Slide, Tensor, Window};
+use crate::problem::{
+    Arithmetic, Clamp, ConvAxis, Filters, Gemm, LrnParameters, Op, Pooling, Tensor, Window,
+};
 
 /// Over the first input. A convolution's weights say how many taps there are.
 fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
@@ -36,7 +38,7 @@ fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
             |list: &Option<Vec<usize>>, place: usize, usual| list.as_ref().map_or(usual, |list| list[place]);
         let (stride, dilation) = (at(&strides, axis, 1), at(&dilations, axis, 1));
         let mut slide =
-            Slide { inputs: inputs[axis], taps: taps[axis], stride, dilation, padding: [0; 2], rounds_up };
+            ConvAxis { inputs: inputs[axis], taps: taps[axis], stride, dilation, padding: [0; 2], rounds_up };
         let last_start = slide.inputs.saturating_sub(1) / stride.max(1) * stride;
         let both = (last_start + slide.extent()).saturating_sub(slide.inputs);
         slide.padding = match mode.as_str() {
@@ -161,13 +163,13 @@ pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
 pub fn local_normalisation(node: &mut Node) -> Result<Id> {
     let ((input, sizes), size) = (node.first()?, needed(node.int("size")?, "size")?);
     require!(size > 0 && sizes.len() > 1, "a size of {size} does not fit an input of {sizes:?}");
-    let normalising = Normalising {
+    let normalising = LrnParameters {
         neighbours: [(size - 1) / 2, size / 2].map(|count| count as usize),
         bias: node.float("bias")?.unwrap_or(1.0),
         scale: node.float("alpha")?.unwrap_or(1e-4) / size as f32,
         power: node.float("beta")?.unwrap_or(0.75),
     };
-    node.graph.add(Op::Normalise(normalising), vec![input], sizes, Clamp::NONE)
+    node.graph.add(Op::Lrn(normalising), vec![input], sizes, Clamp::NONE)
 }
 
 pub fn softmax(node: &mut Node) -> Result<Id> {

@@ -1,4 +1,4 @@
-//! Reads ONNX. docs/networks.md lists what is taken.
+//! Reads ONNX. docs/reference/networks.md lists what is taken.
 
 mod indices;
 mod layers;

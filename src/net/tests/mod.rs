@@ -1,4 +1,4 @@
-//! Networks on the host target in every family's lane layout, or on a GPU, against f64.
+//! Networks on the emulator in every family's lane layout, or on a GPU, against f64.
 
 mod planted;
 mod recurrent;
@@ -9,12 +9,12 @@ use super::built_in::seeded_filters;
 use super::*;
 use crate::arch::Arch;
 use crate::backend::Queue;
-use crate::contender::Executor;
+use crate::exec::Sequence;
+use crate::exec::tests::devices_for;
+use crate::harness::implementation::Executor;
 use crate::kernels::Loop;
-use crate::ops::Sequence;
-use crate::ops::tests::devices_for;
 use crate::plan::{Planner, SequencePlan};
-use crate::problem::{Arithmetic, Clamp, Normalising, Op, Pooling, Slide, Window};
+use crate::problem::{Arithmetic, Clamp, ConvAxis, LrnParameters, Op, Pooling, Window};
 
 const TYPES: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::Bf16];
 const MEAN: Pooling = Pooling::Mean { counts_padding: true };
@@ -34,7 +34,7 @@ fn with_input(sizes: &[usize]) -> (Graph, Id) {
 fn window(graph: &Graph, x: Id, both: [Along; 2], rounds_up: bool) -> Window {
     Window([0, 1].map(|axis| {
         let ([taps, stride, dilation, before, after], inputs) = (both[axis], graph.sizes(x)[2 + axis]);
-        Slide { inputs, taps, stride, dilation, padding: [before, after], rounds_up }
+        ConvAxis { inputs, taps, stride, dilation, padding: [before, after], rounds_up }
     }))
 }
 
@@ -113,9 +113,9 @@ fn planned(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
     vec![program.plan(&Planner::new(arch)).unwrap()]
 }
 
-fn by_every_kernel(most_depth: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
+fn by_every_kernel(most_slice_k: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
-        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, most_depth)
+        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, most_slice_k)
     }
 }
 
@@ -132,10 +132,10 @@ fn every_kernel_convolves_with_any_window_whole_or_split() {
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let joined = graph.concat(vec![grouped, clamped, depthwise, pooled], 1).unwrap();
     let graph = finished(graph, &[wide, strided, joined]);
-    for (dtype, most_depth) in
+    for (dtype, most_slice_k) in
         [(Dtype::F32, u32::MAX), (Dtype::F32, 64), (Dtype::F16, 64), (Dtype::Bf16, u32::MAX)]
     {
-        assert_right(&graph, dtype, by_every_kernel(most_depth));
+        assert_right(&graph, dtype, by_every_kernel(most_slice_k));
     }
 }
 
@@ -146,8 +146,8 @@ fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
     let global = graph.reduce(x, &[2, 3], Pooling::Max).unwrap();
     let across = graph.reduce(x, &[0, 2], MEAN).unwrap();
     let sizes = graph.sizes(x).to_vec();
-    let normalising = Normalising { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
-    let normalised = graph.add(Op::Normalise(normalising), vec![x], sizes.clone(), Clamp::NONE).unwrap();
+    let normalising = LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
+    let normalised = graph.add(Op::Lrn(normalising), vec![x], sizes.clone(), Clamp::NONE).unwrap();
     let shares =
         graph.add(Op::Softmax { axis: 2, is_logarithmic: false }, vec![x], sizes, Clamp::NONE).unwrap();
     let (squashed, gated) =

@@ -2,15 +2,15 @@
 
 use super::*;
 use crate::arch::GpuArch;
-use crate::bench::Network;
-use crate::ops::tests::planted::{Fault, emulator_with};
+use crate::exec::tests::planted::{Fault, emulator_with};
+use crate::harness::reference::network::Network;
+use crate::harness::workload::NetworkSpec;
 use crate::plan::Exchange;
 use crate::problem::{Cell, Rnn};
-use crate::suite::Recipe;
 
 /// By the harness's own check.
-fn passes(recipe: &Recipe, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> bool {
-    let (network, workload) = Network::new(recipe, program.dtype).unwrap();
+fn passes(spec: &NetworkSpec, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> bool {
+    let (network, workload) = Network::new(spec, program.dtype).unwrap();
     let resident = workload.upload(queue.clone()).unwrap();
     let task = network.task(&resident).unwrap();
     let memory = program.allocate(queue, &task.inputs, &task.outputs).unwrap();
@@ -23,21 +23,21 @@ fn passes(recipe: &Recipe, program: &Program, plan: &SequencePlan, queue: &Arc<Q
 fn assert_caught(
     fault: Fault,
     arch: GpuArch,
-    recipe: &Recipe,
+    spec: &NetworkSpec,
     program: &Program,
     plan: &SequencePlan,
     main_loop: Loop,
 ) {
     let entry = plan.launches.iter().find(|launch| launch.entry.main_loop == main_loop).unwrap().entry;
     let sound = Queue::of(&crate::backend::emulator::id_of(&arch).open().unwrap());
-    assert!(passes(recipe, program, plan, &sound));
-    assert!(!passes(recipe, program, plan, &emulator_with(fault, arch, entry)), "{fault:?}");
+    assert!(passes(spec, program, plan, &sound));
+    assert!(!passes(spec, program, plan, &emulator_with(fault, arch, entry)), "{fault:?}");
 }
 
-fn convolution() -> Recipe {
-    let slide = Slide { inputs: 16, taps: 3, stride: 1, dilation: 1, padding: [1; 2], rounds_up: false };
+fn convolution() -> NetworkSpec {
+    let slide = ConvAxis { inputs: 16, taps: 3, stride: 1, dilation: 1, padding: [1; 2], rounds_up: false };
     let (window, are_channels_last) = (Window([slide; 2]), [false; 2]);
-    Recipe::Logged(Single {
+    NetworkSpec::Logged(Single {
         images: 1,
         channels: 3,
         filters: 64,
@@ -51,23 +51,23 @@ fn convolution() -> Recipe {
 
 #[test]
 fn a_missing_barrier_in_a_convolution_fails_verification() {
-    let (recipe, arch) = (convolution(), GpuArch::named("gfx942").unwrap());
+    let (spec, arch) = (convolution(), GpuArch::named("gfx942").unwrap());
     for dtype in [Dtype::F32, Dtype::F16] {
-        let program = recipe.graph().unwrap().lower(Style::Pieces, dtype).unwrap();
+        let program = spec.graph().unwrap().lower(Style::Pieces, dtype).unwrap();
         let is_staged =
             |plan: &SequencePlan| plan.launches.iter().any(|launch| launch.entry.main_loop == Loop::Staged);
         let plan = by_every_kernel(u32::MAX)(&program, &Arch::Gpu(arch)).into_iter().find(is_staged).unwrap();
-        assert_caught(["loops/staged.h", "lds_barrier();", ""], arch, &recipe, &program, &plan, Loop::Staged);
+        assert_caught(["loops/staged.h", "lds_barrier();", ""], arch, &spec, &program, &plan, Loop::Staged);
     }
 }
 
 #[test]
 fn padding_channels_that_were_never_written_fail_verification() {
-    let recipe = convolution();
-    let mut program = recipe.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let spec = convolution();
+    let mut program = spec.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
     assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.spare), 1);
     for (arch, queue) in devices_for(Dtype::F32) {
-        assert!(!passes(&recipe, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
+        assert!(!passes(&spec, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
     }
 }
 
@@ -75,10 +75,10 @@ fn padding_channels_that_were_never_written_fail_verification() {
 fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
     let rnn =
         SeededRnn { rnn: Rnn::new(Cell::Lstm, 8, 96), has_bias: true, steps: 6, batch: 2, lengths: vec![] };
-    let recipe = Recipe::Rnn(rnn);
-    let program = recipe.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
-    let stale = ["recurrent/mail.h", "if (count_lanes(stale & 1) == 0) break;", "break;"];
-    let unfenced = ["recurrent/mail.h", "lds_barrier();", ""];
+    let spec = NetworkSpec::Rnn(rnn);
+    let program = spec.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let stale = ["recurrent/exchange.h", "if (count_lanes(stale & 1) == 0) break;", "break;"];
+    let unfenced = ["recurrent/exchange.h", "lds_barrier();", ""];
     for (fault, arch, exchange) in [
         (stale, "gfx942", Exchange::Memory),
         (stale, "sm_90a", Exchange::Cluster),
@@ -93,6 +93,6 @@ fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
                 .is_some_and(|tiling| tiling.exchange == exchange && tiling.threads > arch.family.wave())
         });
         let plan = planner.recurring_by(&plan, &chosen.unwrap().choice()).unwrap();
-        assert_caught(fault, arch, &recipe, &program, &plan, Loop::Persistent);
+        assert_caught(fault, arch, &spec, &program, &plan, Loop::Persistent);
     }
 }

@@ -22,7 +22,7 @@ fn kind(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use
             own.exchange,
             own.streamed_tasks(arch) > 0,
             own.rows > 1,
-            own.launched_teams < own.teams,
+            own.launched_block_groups < own.block_groups,
         )
     })
 }
@@ -35,11 +35,11 @@ fn of_each_kind(
 ) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
         let Some(arch) = arch.gpu() else { return planned(program, arch) };
-        let (arch, mut seen) = (&GpuArch { units: units.min(arch.units), ..*arch }, HashSet::new());
+        let (arch, mut seen) = (&GpuArch { cus: units.min(arch.cus), ..*arch }, HashSet::new());
         let planner = Planner::new(arch);
         let own = program.plan(&planner).unwrap();
         let mut all = planner.recurrent_candidates(own.recurrences().next().unwrap().shape).unwrap();
-        all.sort_by_key(|plan| plan.tiling.map(|own| own.teams * own.blocks * own.threads));
+        all.sort_by_key(|plan| plan.tiling.map(|own| own.block_groups * own.blocks * own.threads));
         all.retain(|plan| admits(plan, arch) && seen.insert(kind(plan, arch)));
         assert!(!all.is_empty() || arch.family.is_opencl(), "{}", arch.name);
         all.iter().map(|plan| planner.recurring_by(&own, &plan.choice()).unwrap()).collect()
@@ -67,7 +67,7 @@ fn deep_weights_are_summed_in_parts_and_streamed_where_they_do_not_fit() {
     {
         let graph = seeded(Rnn::new(cell, 1, 270), 3, 1, &[]).graph().unwrap();
         let streams = |plan: &RecurrentPlan, arch: &GpuArch| {
-            plan.tiling.is_some_and(|own| own.streamed_tasks(arch) > 0 && own.parts > 1)
+            plan.tiling.is_some_and(|own| own.streamed_tasks(arch) > 0 && own.slices > 1)
         };
         assert_right(&graph, dtype, of_each_kind(2, streams));
     }
@@ -160,9 +160,11 @@ fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_ar
             [(Cell::Lstm, 1, 1), (Cell::GruResetBefore, 333, 1000), (Cell::Relu, 40_000, 2)]
         {
             for own in ranked(arch, cell, hidden, batch).iter().filter_map(|plan| plan.tiling) {
-                assert!(own.exchange != Exchange::Memory || own.launched_blocks() <= arch.units);
+                assert!(own.exchange != Exchange::Memory || own.launched_blocks() <= arch.cus);
                 assert!(own.lds_bytes <= arch.block_lds_bytes() && own.rows * own.units <= own.threads);
-                assert!(own.blocks * own.units >= hidden as u32 && own.teams * own.rows >= batch as u32);
+                assert!(
+                    own.blocks * own.units >= hidden as u32 && own.block_groups * own.rows >= batch as u32
+                );
             }
         }
     }

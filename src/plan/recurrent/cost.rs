@@ -3,10 +3,10 @@
 
 use super::{Exchange, RecurrentShape, Tiling};
 use crate::arch::{Family, GpuArch};
-use crate::bindings::kernel::MOST_CLUSTER_BLOCKS;
 use crate::kernels::rows_at_once;
 use crate::plan::Plan;
 use crate::plan::cost::traffic_us;
+use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
 
 /// That of a cluster's barrier. The mail has no fence, and should take less.
 const CLUSTER_US: f64 = 0.42;
@@ -61,12 +61,12 @@ impl Cost {
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
         // A cluster lies within one of the GPU's groups of units, which leaves some of those over.
         let usable = if tiling.exchange == Exchange::Cluster {
-            arch.units - arch.units / MOST_CLUSTER_BLOCKS
+            arch.cus - arch.cus / MOST_CLUSTER_BLOCKS
         } else {
-            arch.units
+            arch.cus
         };
-        let resident_teams = tiling.teams.min(usable / tiling.blocks).max(1);
-        let blocks = f64::from(resident_teams * tiling.blocks);
+        let resident_block_groups = tiling.block_groups.min(usable / tiling.blocks).max(1);
+        let blocks = f64::from(resident_block_groups * tiling.blocks);
         // Each of the resident blocks reads so many bytes, of which the given number differ in all.
         let reading_us = |bytes: f64, distinct: f64| {
             f64::from(traffic_us(arch, (bytes * blocks) as f32, distinct as f32))
@@ -75,7 +75,10 @@ impl Cost {
         let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.is_amd());
         let loading_us = |tasks: u32| {
             let bytes = f64::from(tasks * tile.rows) * f64::from(tile.cols) * shape.dtype.bytes() as f64;
-            reading_us(bytes, bytes * f64::from(tiling.blocks * resident_teams.min(shape.directions as u32)))
+            reading_us(
+                bytes,
+                bytes * f64::from(tiling.blocks * resident_block_groups.min(shape.directions as u32)),
+            )
         };
         let exchange = match tiling.exchange {
             Exchange::Block => 0.0,
@@ -96,13 +99,13 @@ impl Cost {
             exchange: phases * exchange,
             products: tiling
                 .tiles
-                .map(|tiles| product_cycles(arch, tiling, tiles * tiling.parts))
+                .map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices))
                 .iter()
                 .sum::<f64>()
                 * cycle,
             streaming: loading_us(streamed).max(TRIP_US * f64::from(streamed.div_ceil(waves))),
-            cell: phases * (CELL_CYCLES + PARTS_CYCLES * f64::from((tiling.parts - 1).div_ceil(3))) * cycle,
-            rounds: tiling.teams.div_ceil(resident_teams),
+            cell: phases * (CELL_CYCLES + PARTS_CYCLES * f64::from((tiling.slices - 1).div_ceil(3))) * cycle,
+            rounds: tiling.block_groups.div_ceil(resident_block_groups),
             steps: shape.steps,
             start: START_US
                 + loading_us(tiling.tasks() - streamed)
@@ -125,7 +128,7 @@ fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
     } else {
         // One wave's instructions reach about two thirds of the matrix cores' rate.
         30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * GpuArch::SIMDS)
-            / f64::from(arch.unit_flop(entry.precision))
+            / f64::from(arch.cu_flop(entry.precision))
     };
     let of_simd = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
     let of_wave = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);

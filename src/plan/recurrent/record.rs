@@ -1,12 +1,12 @@
 //! A recurrent layer's plan in the form that the kernels read.
 
 use super::{RecurrentPlan, RecurrentShape};
-use crate::bindings::kernel::*;
 use crate::kernels::Element;
 use crate::problem::Cell;
+use crate::sys::kernel::*;
 
 impl RecurrentPlan {
-    /// With no addresses or teams yet. A unit's gates are adjacent, as are the directions' weights, and only a second
+    /// With no addresses or block groups yet. A unit's gates are adjacent, as are the directions' weights, and only a second
     /// direction runs backwards.
     pub fn record(&self) -> Recurrence {
         let shape = self.shape;
@@ -34,8 +34,8 @@ impl RecurrentPlan {
             phase_count: phases.len() as u32,
             dtype: Element::planned(shape.dtype).tag,
             phases: [0, 1].map(phase),
-            gate_step: 1,
-            weight_bytes_apart: (shape.cell.gates() * shape.hidden * shape.weight_row * shape.dtype.bytes())
+            gate_stride: 1,
+            weight_stride_bytes: (shape.cell.gates() * shape.hidden * shape.weight_row * shape.dtype.bytes())
                 as i64,
             ..Recurrence::default()
         }

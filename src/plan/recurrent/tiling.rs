@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::RecurrentShape;
 use crate::arch::{Family, GpuArch};
-use crate::bindings::kernel::*;
 use crate::kernels::{Entry, rows_at_once};
+use crate::sys::kernel::*;
 
-/// Where a team's blocks pass the state to each other.
+/// Where a block group's blocks pass the state to each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Exchange {
@@ -28,7 +28,7 @@ impl fmt::Display for Exchange {
     }
 }
 
-/// A team has `rows` sequences in one direction, and each of its `blocks` has `units` hidden units of them.
+/// A block group has `rows` sequences in one direction, and each of its `blocks` has `units` hidden units of them.
 #[derive(Debug, Clone, Copy)]
 pub struct Tiling {
     pub entry: &'static Entry,
@@ -36,15 +36,15 @@ pub struct Tiling {
     pub units: u32,
     pub rows: u32,
     pub blocks: u32,
-    pub teams: u32,
-    /// How many teams the launch has. Any others follow in their places.
-    pub launched_teams: u32,
+    pub block_groups: u32,
+    /// How many block groups the launch has. Any others follow in their places.
+    pub launched_block_groups: u32,
     pub threads: u32,
     pub lds_bytes: u32,
     /// A block's tiles of weights in each phase, and how many lie along the weights' depth.
     pub tiles: [u32; 2],
-    pub parts: u32,
-    /// The words of a row that a team passes round, and how many one poll takes.
+    pub slices: u32,
+    /// The words of a row that a block group passes round, and how many one poll takes.
     pub row_words: u32,
     polled_words: u32,
     /// In LDS, in bytes.
@@ -63,7 +63,7 @@ impl Tiling {
                 .map(|at| phases.get(at).map_or(0, |gates| (units * gates.len() as u32).div_ceil(tile.rows)))
         };
         let mut shares = Vec::from_iter(
-            (1..=arch.units).map(|blocks| row_words.div_ceil(blocks)).filter(|&units| units <= entry.threads),
+            (1..=arch.cus).map(|blocks| row_words.div_ceil(blocks)).filter(|&units| units <= entry.threads),
         );
         shares.dedup_by_key(|units| tiles_of(*units));
 
@@ -87,24 +87,24 @@ impl Tiling {
             };
             let is_even = |rows: &u32| batch.div_ceil(batch.div_ceil(*rows)) == *rows;
             for rows in (1..=batch.min(entry.threads / units)).filter(is_even) {
-                let (teams, sums_row) = (
+                let (block_groups, sums_row) = (
                     shape.directions as u32 * batch.div_ceil(rows),
                     4 * (tiles[0] + tiles[1]) * tile.rows + 16,
                 );
                 let with = |&exchange: &Exchange| {
-                    let (launched_teams, threads, lds_bytes) = (teams, 0, 0);
+                    let (launched_block_groups, threads, lds_bytes) = (block_groups, 0, 0);
                     Self {
                         entry,
                         exchange,
                         units,
                         rows,
                         blocks,
-                        teams,
-                        launched_teams,
+                        block_groups,
+                        launched_block_groups,
                         threads,
                         lds_bytes,
                         tiles,
-                        parts,
+                        slices: parts,
                         row_words,
                         polled_words,
                         state_row,
@@ -118,7 +118,7 @@ impl Tiling {
         all
     }
 
-    /// With its threads, LDS and launched teams. None if it does not fit.
+    /// With its threads, LDS and launched block groups. None if it does not fit.
     fn fitted(self, arch: &GpuArch) -> Option<Self> {
         let (entry, wave) = (self.entry, arch.family.wave());
         let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
@@ -128,21 +128,21 @@ impl Tiling {
             .next_multiple_of(wave)
             .min(entry.threads);
         let is_cluster = self.exchange == Exchange::Cluster;
-        let lds_bytes = self.cluster_mail() + if is_cluster { 4 * self.mail_words() } else { 0 };
+        let lds_bytes = self.cluster_exchange() + if is_cluster { 4 * self.exchange_words() } else { 0 };
         let room = entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.block_lds_bytes());
         // Blocks that wait through memory get a unit each. Others need not all be resident at once.
-        let most_blocks = if self.exchange == Exchange::Memory { arch.units } else { u16::MAX.into() };
-        let launched_teams = self.teams.min(most_blocks / self.blocks);
+        let most_blocks = if self.exchange == Exchange::Memory { arch.cus } else { u16::MAX.into() };
+        let launched_block_groups = self.block_groups.min(most_blocks / self.blocks);
         (lds_bytes <= room && (!is_cluster || polls <= threads)).then_some(Self {
             threads,
             lds_bytes,
-            launched_teams,
+            launched_block_groups,
             ..self
         })
     }
 
     pub fn tasks(&self) -> u32 {
-        (self.tiles[0] + self.tiles[1]) * self.parts
+        (self.tiles[0] + self.tiles[1]) * self.slices
     }
 
     /// Those whose weights a block must load again in each step.
@@ -151,46 +151,46 @@ impl Tiling {
     }
 
     pub fn launched_blocks(&self) -> u32 {
-        self.launched_teams * self.blocks
+        self.launched_block_groups * self.blocks
     }
 
     pub(super) fn polls(&self) -> u32 {
         self.rows * self.row_words / self.polled_words
     }
 
-    /// Of one team's two boxes.
-    pub fn mail_words(&self) -> u32 {
+    /// Of one block group's two boxes.
+    pub fn exchange_words(&self) -> u32 {
         2 * self.rows * self.row_words
     }
 
-    fn cluster_mail(&self) -> u32 {
-        self.rows * (self.state_row + self.parts * self.sums_row)
+    fn cluster_exchange(&self) -> u32 {
+        self.rows * (self.state_row + self.slices * self.sums_row)
     }
 
     /// With no addresses yet.
-    pub fn record(&self, shape: &RecurrentShape) -> Teams {
-        Teams {
+    pub fn record(&self, shape: &RecurrentShape) -> BlockGroups {
+        BlockGroups {
             exchange: match self.exchange {
                 Exchange::Block => WITHIN_BLOCK,
                 Exchange::Cluster => WITHIN_CLUSTER,
                 Exchange::Memory => THROUGH_MEMORY,
             },
             threads: self.threads,
-            count: self.teams,
-            resident: self.launched_teams,
+            count: self.block_groups,
+            resident: self.launched_block_groups,
             blocks: Divisor::new(self.blocks),
-            row_tiles: Divisor::new(self.teams / shape.directions as u32),
+            row_tiles: Divisor::new(self.block_groups / shape.directions as u32),
             units: Divisor::new(self.units),
             rows: self.rows,
-            parts: Divisor::new(self.parts),
+            slices: Divisor::new(self.slices),
             tasks: self.tasks(),
             row_polls: Divisor::new(self.row_words / self.polled_words),
             state_row: self.state_row,
             sums: self.rows * self.state_row,
             sums_row: self.sums_row,
-            cluster_mail: self.cluster_mail(),
+            cluster_exchange: self.cluster_exchange(),
             lds_bytes: self.lds_bytes,
-            ..Teams::default()
+            ..BlockGroups::default()
         }
     }
 }

@@ -5,8 +5,8 @@
 //   FAKE_ARCH    the GPUs, such as gfx942, sm_90 or gfx1103,gfx906; there is none without it
 //   FAKE_FAULT   what a BLAS gets wrong: silent, spoil, abort, hang, capture, synchronize or wait;
 //                or its time: instant, slow (by half as much again) or jitter (by up to 30% each sample);
-//                or what else does: lt, magma, occupancy, stamps, foreign (Lt and MAGMA are for another GPU),
-//                cheat (a solution skips its work), integrated (the first GPU is), launch (more blocks
+//                or what else does: lt, magma, occupancy, timestamps, foreign (Lt and MAGMA are for another
+//                GPU), cheat (a solution skips its work), integrated (the first GPU is), launch (more blocks
 //                make one faster), throttle (an NVIDIA GPU is too hot), lonely (there is no cooperative
 //                launch, and no room for a cluster) or stuck (blocks give up waiting)
 #pragma once
@@ -58,10 +58,10 @@ inline int bytes_of(Type type) {
 struct Matrix {
   const void* start;
   Type type;
-  long row_step, col_step;
+  long row_stride, col_stride;
 
   Matrix further(long elements) const {
-    return {static_cast<const char*>(start) + elements * bytes_of(type), type, row_step, col_step};
+    return {static_cast<const char*>(start) + elements * bytes_of(type), type, row_stride, col_stride};
   }
 };
 

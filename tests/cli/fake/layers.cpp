@@ -16,7 +16,7 @@ float& at(const void* start, long index) { return static_cast<float*>(const_cast
 
 // Calls visit(tap, the input's pixel) for the taps that lie inside the image.
 template <class Visit>
-void for_each_tap(const Slide& down, const Slide& across, unsigned pixel, Visit visit) {
+void for_each_tap(const ConvAxis& down, const ConvAxis& across, unsigned pixel, Visit visit) {
   const unsigned x = pixel % across.outputs.value, y = pixel / across.outputs.value % down.outputs.value;
   const unsigned image = pixel / across.outputs.value / down.outputs.value;
   for (unsigned tap = 0; tap < down.taps.value * across.taps.value; tap++) {
@@ -28,40 +28,41 @@ void for_each_tap(const Slide& down, const Slide& across, unsigned pixel, Visit 
 }
 
 // Its means do not count padding.
-void compute_window(const Run& run, const Window& window) {
+void compute_window(const ProblemDesc& run, const Window& window) {
   const bool is_product = window.kind == WINDOW_PRODUCT;
   const long channels = window.channels.value * (is_product ? 1 : 4), outputs = is_product ? run.n : channels;
   for (long i = 0; i < run.m * run.count * outputs; i++) {
     const long pixel = i / outputs / run.count, group = i / outputs % run.count, own = i % outputs;
-    const char* const image = run.a.start + group * run.a.bytes_apart;
+    const char* const image = run.a.start + group * run.a.batch_stride_bytes;
     float x = window.kind == WINDOW_MAX ? -INFINITY : 0, taps = 0;
     if (window.kind == WINDOW_UNFOLD) {
       for (long tap = 0; tap < run.k; tap++)
-        at(run.c.start, pixel * run.c.row_step + tap * channels + own) = 0;
+        at(run.c.start, pixel * run.c.row_stride + tap * channels + own) = 0;
     }
     for_each_tap(window.down, window.across, pixel, [&](long tap, long from) {
       const char* const input = image + from * window.pixel_bytes;
       taps++;
       for (long c = 0, k = tap * channels; is_product && c < channels; c++, k++) {
         const long place = window.is_interleaved ? k / 16 * 16 + k % 4 * 4 + k / 4 % 4 : k;
-        x += at(input, c) * at(run.b.start + group * run.b.bytes_apart, own * run.b.line_step + place);
+        x += at(input, c) *
+             at(run.b.start + group * run.b.batch_stride_bytes, own * run.b.line_stride + place);
       }
       if (window.kind == WINDOW_MAX) x = std::max(x, at(input, own));
       if (window.kind == WINDOW_MEAN) x += (at(input, own) - x) / taps;
       if (window.kind == WINDOW_WEIGHTED) x += at(input, own) * at(run.b.start, tap * channels + own);
       if (window.kind == WINDOW_UNFOLD)
-        at(run.c.start, pixel * run.c.row_step + tap * channels + own) = at(input, own);
+        at(run.c.start, pixel * run.c.row_stride + tap * channels + own) = at(input, own);
     });
     if (window.kind == WINDOW_UNFOLD) continue;
     const long channel = group * outputs + own;
     x += at(run.c.bias, channel) +
-         (window.residual ? at(window.residual, pixel * window.residual_step + channel) : 0);
-    at(run.c.start, pixel * run.c.row_step + channel) = std::clamp(x, window.least, window.most);
+         (window.residual ? at(window.residual, pixel * window.residual_stride + channel) : 0);
+    at(run.c.start, pixel * run.c.row_stride + channel) = std::clamp(x, window.least, window.most);
   }
 }
 
 // Only copies, sums and zero padding.
-void compute_map(const Run& run, const Mapping& mapping) {
+void compute_map(const ProblemDesc& run, const Mapping& mapping) {
   for (long i = 0; i < run.m / mapping.axes[0].size.value * run.n; i++) {
     std::array<long, MAP_INPUTS + 1> offsets = {};
     bool is_inside = true;
@@ -70,7 +71,7 @@ void compute_map(const Run& run, const Mapping& mapping) {
       rest /= size;
       is_inside &= static_cast<unsigned>(place - mapping.axes[axis].first) < mapping.axes[axis].count;
       for (int which = 0; which <= MAP_INPUTS; which++)
-        offsets[which] += place * mapping.axes[axis].steps[which];
+        offsets[which] += place * mapping.axes[axis].strides[which];
     }
     float x = 0;
     for (int which = 0; is_inside && which < MAP_INPUTS; which++) {
@@ -83,7 +84,7 @@ void compute_map(const Run& run, const Mapping& mapping) {
 // Every one of the libraries' descriptors, and their handles.
 struct Thing {
   Stream* stream;
-  std::array<int, 4> sizes, steps;  // the steps are zeros unless it has gaps
+  std::array<int, 4> sizes, strides;  // the steps are zeros unless it has gaps
   bool is_channels_last, is_max, has_relu;
   std::array<int, 2> taps, padding, stride, dilation = {1, 1};
   int groups = 1;
@@ -98,13 +99,13 @@ struct Tensor {
   const void* start;
 
   int channel_step() const {
-    return is.steps[0] ? is.steps[1] : is.is_channels_last ? 1 : is.sizes[2] * is.sizes[3];
+    return is.strides[0] ? is.strides[1] : is.is_channels_last ? 1 : is.sizes[2] * is.sizes[3];
   }
 
   float& operator()(int pixel, int channel) const {
     const int plane = is.sizes[2] * is.sizes[3], image = pixel / plane, place = pixel % plane;
-    const int first = is.steps[0]           ? image * is.steps[0] + place / is.sizes[3] * is.steps[2] +
-                                                  place % is.sizes[3] * is.steps[3]
+    const int first = is.strides[0]         ? image * is.strides[0] + place / is.sizes[3] * is.strides[2] +
+                                                  place % is.sizes[3] * is.strides[3]
                       : is.is_channels_last ? pixel * is.sizes[1]
                                             : image * is.sizes[1] * plane + place;
     return at(start, first + channel * channel_step());
@@ -121,7 +122,7 @@ int slide(Thing* handle, Thing how, Tensor x, Tensor w, Tensor y, int algorithm,
       std::exchange(handle->captured_on, handle->stream->is_capturing ? handle->stream : nullptr);
   if (has_gpu("gfx") && last && handle->captured_on && last != handle->stream) abort();
   if (w.start) how.taps = {w.is.sizes[2], w.is.sizes[3]};
-  Slide slides[2] = {};
+  ConvAxis slides[2] = {};
   for (int i = 0; i < 2; i++) {
     const auto number = [](int value) { return static_cast<unsigned>(value); };
     slides[i] = {{number(y.is.sizes[2 + i])}, {number(how.taps[i])}, {number(how.dilation[i])},
@@ -165,9 +166,9 @@ struct Found {
 }  // namespace
 
 void compute_layers(const Launch& launch) {
-  for (unsigned i = 0; i < launch.run_count; i++) {
-    launch.windows ? compute_window(launch.runs[i], launch.windows[i])
-                   : compute_map(launch.runs[i], launch.mappings[i]);
+  for (unsigned i = 0; i < launch.descriptor_count; i++) {
+    launch.windows ? compute_window(launch.descriptors[i], launch.windows[i])
+                   : compute_map(launch.descriptors[i], launch.mappings[i]);
   }
 }
 
@@ -189,7 +190,7 @@ ONE(cudnnGetVersion, (), return size_t{91402})
 ONE(cudnnSetTensor4dDescriptor, (Thing* tensor, int format, int type, int n, int c, int h, int w),
     tensor->sizes = {n, c, h, w}; tensor->is_channels_last = format == 1; return type == 0 ? 0 : NOT_SUPPORTED)
 ONE(cudnnSetTensor4dDescriptorEx, (Thing* tensor, int, int n, int c, int h, int w, int of_n, int of_c, int of_h, int of_w),
-    tensor->sizes = {n, c, h, w}; tensor->steps = {of_n, of_c, of_h, of_w}; return 0)
+    tensor->sizes = {n, c, h, w}; tensor->strides = {of_n, of_c, of_h, of_w}; return 0)
 ONE(cudnnPoolingForward, (Thing* handle, Thing* how, float*, Thing* x, void* from, float*, Thing* y, void* to),
     return slide(handle, *how, {*x, from}, {}, {*y, to}, 0))
 ONE(cudnnSetFilter4dDescriptor, (Thing* filters, int type, int format, int k, int c, int h, int w),
@@ -213,8 +214,8 @@ ONE(cudnnConvolutionBiasActivationForward,
 
 ONE(miopenGetVersion, (size_t* major, size_t* minor, size_t* patch), *major = 3; *minor = 5; return give(patch, 1))
 ONE(miopenCreateWithStream, (Thing** handle, Stream* stream), return give(handle, new Thing{stream}))
-ONE(miopenSetTensorDescriptor, (Thing* tensor, int type, int rank, int* sizes, int* steps),
-    std::copy_n(sizes, rank, tensor->sizes.begin()); tensor->is_channels_last = steps[1] == 1; return type == 1 ? 0 : INVALID)
+ONE(miopenSetTensorDescriptor, (Thing* tensor, int type, int rank, int* sizes, int* strides),
+    std::copy_n(sizes, rank, tensor->sizes.begin()); tensor->is_channels_last = strides[1] == 1; return type == 1 ? 0 : INVALID)
 ONE(miopenInitConvolutionDescriptor, (Thing* how, int mode, int pad_h, int pad_w, int u, int v, int dilation_h, int dilation_w),
     return cudnnSetConvolution2dDescriptor(how, pad_h, pad_w, u, v, dilation_h, dilation_w, mode == 0, 0))
 ONE(miopenSet2dPoolingDescriptor, (Thing* how, int mode, int h, int w, int pad_h, int pad_w, int u, int v),

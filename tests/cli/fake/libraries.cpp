@@ -147,19 +147,20 @@ int batched(Handle* handle, int m, int n, int k, Scalar alpha, Stored a, Stored 
   if (!a.holds(m, k) || !b.holds(k, n) || !c.holds(m, n)) return INVALID;
   if (alpha.type != (type_of(a.type) == F64 ? F64 : type_of(a.type) == I8 ? I32 : F32)) return INVALID;
   if (is_misaligned(a.type, a.leading) || is_misaligned(b.type, b.leading)) return CUBLAS_INVALID_VALUE;
-  const int parts = handle->splits_in_place && bytes_of(type_of(c.type)) == 2 && k % SPLITS == 0 ? SPLITS : 1;
+  const int slices =
+      handle->splits_in_place && bytes_of(type_of(c.type)) == 2 && k % SPLITS == 0 ? SPLITS : 1;
   const double pace = fault("slow") ? 1.5 : 1, own_us = fault("instant") ? 1e-4 : microseconds * pace;
   return enqueue(
       handle->stream,
       [=] {
         clock_ms += own_us * (fault("jitter") ? jitter : 1) / 1000;
         if (fault("silent") || (fault("cheat") && microseconds == CHEATS_TIME)) return;
-        for (int i = 0, depth = k / parts; i < count; i++) {
+        for (int i = 0, depth = k / slices; i < count; i++) {
           const Matrix left = a.at(i), right = b.at(i);
-          for (int part = 0; part < parts; part++) {
-            multiply(m, n, depth, alpha.value, left.further(part * depth * left.col_step),
-                     right.further(part * depth * right.row_step), part ? 1 : beta.value, c.at(i),
-                     part == parts - 1 ? epilogue : Epilogue{});
+          for (int part = 0; part < slices; part++) {
+            multiply(m, n, depth, alpha.value, left.further(part * depth * left.col_stride),
+                     right.further(part * depth * right.row_stride), part ? 1 : beta.value, c.at(i),
+                     part == slices - 1 ? epilogue : Epilogue{});
           }
         }
         if (fault("spoil")) *(float*)c.at(count - 1).further(m * n - 1).start += 0.01f;
@@ -292,12 +293,12 @@ BOTH(hipblasLtMatmul, cublasLtMatmul,
      const long k = left.is_transposed() ? of_a->rows : of_a->cols;
      const long solution = *index - FIRST_LT_INDEX;
      Handle handle{stream, fault("split") && solution == FASTER};
-     const int parts = product->epilogue, of_bias = product->bias_type < 0 ? of_d->type : product->bias_type;
-     const Epilogue epilogue = {{parts & WITH_BIAS ? product->bias : nullptr, type_of(of_bias), 1, 0},
-                                bool(parts & WITH_RELU), bool(parts & WITH_GELU)};
+     const int slices = product->epilogue, of_bias = product->bias_type < 0 ? of_d->type : product->bias_type;
+     const Epilogue epilogue = {{slices & WITH_BIAS ? product->bias : nullptr, type_of(of_bias), 1, 0},
+                                bool(slices & WITH_RELU), bool(slices & WITH_GELU)};
      const Scalar of_old(beta, product->sums);
      if (of_c->type == of_d->type ? c != d : c == d || of_old.value != 0) return INVALID;
-     if (has_gpu("sm_") && parts & WITH_BIAS && type_of(of_a->type) >= E4M3 && bytes_of(type_of(of_bias)) != 2) return CUBLAS_INVALID_VALUE;
+     if (has_gpu("sm_") && slices & WITH_BIAS && type_of(of_a->type) >= E4M3 && bytes_of(type_of(of_bias)) != 2) return CUBLAS_INVALID_VALUE;
      if (solution == REFUSED || k != (right.is_transposed() ? of_b->cols : of_b->rows)) return INVALID;
      return batched(&handle, of_d->rows, of_d->cols, k, Scalar(alpha, product->sums), left, right, of_old,
                     {d, of_d->type, of_d->leading, of_d->stride}, of_d->count,

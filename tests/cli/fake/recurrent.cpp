@@ -49,7 +49,7 @@ struct Line {
       float projected[4] = {};
       for (unsigned gate = 0; gate < layer.gates; gate++) {
         own[gate] = sums[gate * hidden + unit];
-        projected[gate] = (&at(layer.projected, unit, time))[gate * layer.gate_step];
+        projected[gate] = (&at(layer.projected, unit, time))[gate * layer.gate_stride];
       }
       own[2] += layer.extras[4 * (direction * hidden + unit)];
       if (step < length()) apply(layer.cell, projected, own, h, c);
@@ -114,7 +114,7 @@ constexpr int NOT_SUPPORTED = 3000, LSTM = 2, GRU = 3, DYNAMIC = 2, SMALL = 3;
 }  // namespace
 
 void compute_recurrence(const Recurrence& layer, bool is_whole) {
-  if (fault("stuck") && layer.teams.alarm) *layer.teams.alarm = 1;
+  if (fault("stuck") && layer.block_groups.timeout_flag) *layer.block_groups.timeout_flag = 1;
   const int hidden = layer.hidden, lines = layer.gates * hidden;
   for (unsigned index = 0; index < layer.directions * layer.batch; index++) {
     const Line line = {layer, int(index / layer.batch), int(index % layer.batch)};
@@ -129,7 +129,7 @@ void compute_recurrence(const Recurrence& layer, bool is_whole) {
     };
     is_whole ? advance(-1, nullptr) : advance(layer.stepping.step, layer.stepping.sums + index * lines);
     const float* const weights =
-        reinterpret_cast<const float*>(layer.weights + line.direction * layer.weight_bytes_apart);
+        reinterpret_cast<const float*>(layer.weights + line.direction * layer.weight_stride_bytes);
     for (unsigned step = 0; is_whole && step < layer.steps; step++) {
       for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row, operand, hidden);
       advance(step, sums.data());

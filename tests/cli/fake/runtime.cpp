@@ -10,7 +10,7 @@
 
 #include "../../../hip/recurrence.h"
 #include "fake.h"
-#include "preparers.h"
+#include "setup_kernels.h"
 
 // Calls that allocate or wait, and the GPU that the last launch went to.
 extern "C" {
@@ -58,16 +58,16 @@ int write_arch_name(char* to, int device) {
 }
 
 // Each unit runs one block at a time, for 900 ticks of every 1000, on a clock that is about to wrap.
-void stamp(Stamp* stamps, unsigned blocks, unsigned first_tick) {
-  for (unsigned block = 0; stamps && block < blocks; block++) {
+void timestamp(Timestamp* timestamps, unsigned blocks, unsigned first_tick) {
+  for (unsigned block = 0; timestamps && block < blocks; block++) {
     const unsigned start = fault("stamps") ? 0 : first_tick + 1000 * (block / UNITS) + block % 2 - 500;
-    stamps[block] = {start, fault("stamps") ? 0 : start + 900, 100 + 3 * (block % UNITS)};
+    timestamps[block] = {start, fault("stamps") ? 0 : start + 900, 100 + 3 * (block % UNITS)};
   }
 }
 
 template <class T>
 T& element(Matrix matrix, long row, long col) {
-  return static_cast<T*>(const_cast<void*>(matrix.start))[row * matrix.row_step + col * matrix.col_step];
+  return static_cast<T*>(const_cast<void*>(matrix.start))[row * matrix.row_stride + col * matrix.col_stride];
 }
 
 // A float of 8 or 16 bits. Its codes up to `top` are the finite magnitudes.
@@ -125,46 +125,49 @@ void compute(const Launch& launch) {
   const auto type = [](int tag) {
     return tag == TYPE_F64 ? F64 : tag == TYPE_F32 ? F32 : tag == TYPE_BF16 ? BF16 : F16;
   };
-  const auto product = [&](const Run& run, int m, long first, long first_of_b) {
+  const auto product = [&](const ProblemDesc& run, int m, long first, long first_of_b) {
     const Matrix bias = {
-        run.c.bias_kind == BIAS_NONE ? nullptr : run.c.bias + first_of_b * run.c.bias_bytes_apart,
+        run.c.bias_kind == BIAS_NONE ? nullptr : run.c.bias + first_of_b * run.c.bias_stride_bytes,
         type(run.c.dtype), run.c.bias_kind == BIAS_BY_ROW, run.c.bias_kind != BIAS_BY_ROW};
-    multiply(
-        m, run.n, run.k, run.c.alpha,
-        {run.a.start + first * run.a.bytes_apart, type(launch.dtype), run.a.line_step, run.a.k_step},
-        {run.b.start + first_of_b * run.b.bytes_apart, type(launch.dtype), run.b.k_step, run.b.line_step},
-        run.c.beta, {run.c.start + first * run.c.bytes_apart, type(run.c.dtype), run.c.row_step, 1},
-        {bias, run.c.activation == ACTIVATION_RELU, run.c.activation == ACTIVATION_GELU});
+    multiply(m, run.n, run.k, run.c.alpha,
+             {run.a.start + first * run.a.batch_stride_bytes, type(launch.dtype), run.a.line_stride,
+              run.a.k_stride},
+             {run.b.start + first_of_b * run.b.batch_stride_bytes, type(launch.dtype), run.b.k_stride,
+              run.b.line_stride},
+             run.c.beta,
+             {run.c.start + first * run.c.batch_stride_bytes, type(run.c.dtype), run.c.row_stride, 1},
+             {bias, run.c.activation == ACTIVATION_RELU, run.c.activation == ACTIVATION_GELU});
   };
-  for (long i = 0, row = 0; i < launch.run_count; i++) {
+  for (long i = 0, row = 0; i < launch.descriptor_count; i++) {
     if (launch.row_counts) {
-      product(launch.runs[launch.run_count], launch.row_counts[i], row, i);
+      product(launch.descriptors[launch.descriptor_count], launch.row_counts[i], row, i);
       row += launch.row_counts[i];
     } else {
-      for (long p = 0; p < launch.runs[i].count; p++) product(launch.runs[i], launch.runs[i].m, p, p);
+      for (long p = 0; p < launch.descriptors[i].count; p++)
+        product(launch.descriptors[i], launch.descriptors[i].m, p, p);
     }
   }
 }
 
 // Launches of a network follow one another.
-void stamp_in_turn(Stamp* stamps, unsigned blocks) {
+void timestamp_in_turn(Timestamp* timestamps, unsigned blocks) {
   static unsigned ticks = 0;
-  stamp(stamps, blocks, std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)));
+  timestamp(timestamps, blocks, std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)));
 }
 
 // `together` is how many blocks are sure to be resident at once.
 int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
               unsigned together = 1) {
-  if (*kernel == "courier") return prepare_on(stream, deliver, argument);
-  if (*kernel == "router") return prepare_on(stream, route, argument);
+  if (*kernel == "table_upload") return prepare_on(stream, deliver, argument);
+  if (*kernel == "expert_table_builder") return prepare_on(stream, route, argument);
   if (*kernel == "biases") return prepare_on(stream, add_biases, argument);
   if (fault("launch")) microseconds += 100.0 / blocks;
   if (const bool is_whole = kernel->find("persistent") == 0; is_whole || kernel->find("cells") == 0) {
     const Recurrence layer = *static_cast<Recurrence*>(argument);
-    const bool waits_for_all = layer.teams.exchange == THROUGH_MEMORY;
-    if (is_whole && together != (waits_for_all ? blocks : layer.teams.blocks.value)) return INVALID;
+    const bool waits_for_all = layer.block_groups.exchange == THROUGH_MEMORY;
+    if (is_whole && together != (waits_for_all ? blocks : layer.block_groups.blocks.value)) return INVALID;
     return enqueue(
-        stream, [=] { compute_recurrence(layer, is_whole), stamp_in_turn(layer.stamps, blocks); },
+        stream, [=] { compute_recurrence(layer, is_whole), timestamp_in_turn(layer.timestamps, blocks); },
         microseconds);
   }
   const Launch launch = *static_cast<Launch*>(argument);
@@ -177,7 +180,8 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
         } else if (*kernel != "experts") {
           compute(launch);
         }
-        is_of_network ? stamp_in_turn(launch.stamps, blocks) : stamp(launch.stamps, blocks, 0);
+        is_of_network ? timestamp_in_turn(launch.timestamps, blocks)
+                      : timestamp(launch.timestamps, blocks, 0);
       },
       microseconds);
 }
@@ -216,15 +220,15 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
       double sum = 0;
       // The tests that time it are in f32, and must be done before the gate opens.
       if (a.type == F32) {
-        float parts[4] = {};
+        float slices[4] = {};
         int i = 0;
         for (; i + 4 <= k; i += 4) {
 #pragma GCC unroll 4
           for (int e = 0; e < 4; e++)
-            parts[e] += element<float>(a, row, i + e) * element<float>(b, i + e, col);
+            slices[e] += element<float>(a, row, i + e) * element<float>(b, i + e, col);
         }
         for (; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
-        for (float part : parts) sum += part;
+        for (float part : slices) sum += part;
       } else {
         for (int i = 0; i < k; i++) sum += of_a[long{row} * k + i] * of_b[i];
       }

@@ -3,8 +3,8 @@
 use std::ffi::c_char;
 
 use crate::backend::cpu::work::{Place, Work, share};
-use crate::bindings::kernel::{ACTIVATION_NONE, BIAS_BY_ROW, BIAS_NONE, Input, Output, Run, Window};
 use crate::kernels::bytes_of;
+use crate::sys::kernel::{ACTIVATION_NONE, BIAS_BY_ROW, BIAS_NONE, Input, Output, ProblemDesc, Window};
 
 /// A as rows, or B as columns. Strides are in elements, and one of the two is 1.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Operand {
 
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
-    pub run: &'a Run,
+    pub run: &'a ProblemDesc,
     /// Where A is the windows of an image.
     pub window: Option<&'a Window>,
     pub element_bytes: usize,
@@ -63,7 +63,7 @@ impl<'a> Block<'a> {
             (place, window)
         };
         let [m, n, k, count] = [run.m, run.n, run.k, run.count].map(|size| size as usize);
-        let [down, across, slices] = [run.row_tiles, run.col_tiles, run.parts].map(|own| own.value as usize);
+        let [down, across, slices] = [run.row_tiles, run.col_tiles, run.slices].map(|own| own.value as usize);
         let [row_tile, col_tile, slice] = [down, across, slices].map(|radix| take_digit(&mut rest, radix));
         let products = if blocks < count { share(count, rest, blocks) } else { rest..rest + 1 };
         let rows = share(m, row_tile, down);
@@ -72,7 +72,7 @@ impl<'a> Block<'a> {
         let grains =
             share(n.saturating_sub(run.tile_cols as usize % grain).div_ceil(grain), col_tile, across);
         let cols = grains.start * grain..if col_tile + 1 == across { n } else { grains.end * grain };
-        let first_k = slice * run.part_depth as usize;
+        let first_k = slice * run.slice_k as usize;
         (products.end <= count).then(|| Self {
             run,
             window,
@@ -84,7 +84,7 @@ impl<'a> Block<'a> {
             col: cols.start,
             cols: cols.len(),
             first_k,
-            k: (k - first_k).min(run.part_depth as usize),
+            k: (k - first_k).min(run.slice_k as usize),
             slice,
             tile: (rest * across + col_tile) * down + row_tile,
         })
@@ -96,7 +96,7 @@ impl<'a> Block<'a> {
 
     fn operand(&self, input: &Input, line: usize, line_stride: usize, k_stride: usize) -> Operand {
         let first = (line * line_stride + self.first_k * k_stride) * self.element_bytes;
-        let start = self.in_product(input.start, input.bytes_apart).wrapping_add(first);
+        let start = self.in_product(input.start, input.batch_stride_bytes).wrapping_add(first);
         Operand { start, line_stride, k_stride }
     }
 
@@ -104,7 +104,7 @@ impl<'a> Block<'a> {
     pub fn a(&self) -> Option<Operand> {
         let a = &self.run.a;
         let Some(window) = self.window else {
-            return Some(self.operand(a, self.row, a.line_step as usize, a.k_step as usize));
+            return Some(self.operand(a, self.row, a.line_stride as usize, a.k_stride as usize));
         };
         let is_pointwise = [&window.down, &window.across].iter().all(|axis| {
             (axis.taps.value, axis.stride, axis.padding, axis.outputs.value) == (1, 1, 0, axis.inputs)
@@ -114,7 +114,7 @@ impl<'a> Block<'a> {
 
     pub fn b(&self) -> Operand {
         let b = &self.run.b;
-        self.operand(b, self.col, b.line_step as usize, b.k_step as usize)
+        self.operand(b, self.col, b.line_stride as usize, b.k_stride as usize)
     }
 
     pub fn c_bytes(&self) -> usize {
@@ -124,8 +124,8 @@ impl<'a> Block<'a> {
     /// The block's first element of C.
     pub fn c(&self) -> *mut u8 {
         let c = &self.run.c;
-        let first = (self.row * c.row_step as usize + self.col) * self.c_bytes();
-        self.in_product(c.start, c.bytes_apart).wrapping_add(first).cast_mut()
+        let first = (self.row * c.row_stride as usize + self.col) * self.c_bytes();
+        self.in_product(c.start, c.batch_stride_bytes).wrapping_add(first).cast_mut()
     }
 
     /// With C and the bias from the block's first row and column on.
@@ -133,12 +133,12 @@ impl<'a> Block<'a> {
     pub fn output(&self) -> Output {
         let c = self.run.c;
         let first = if c.bias_kind == BIAS_BY_ROW as u8 { self.row } else { self.col };
-        let bias = self.in_product(c.bias, c.bias_bytes_apart).wrapping_add(first * self.c_bytes());
+        let bias = self.in_product(c.bias, c.bias_stride_bytes).wrapping_add(first * self.c_bytes());
         Output { start: self.c().cast(), bias: bias.cast(), ..c }
     }
 
     pub fn is_split(&self) -> bool {
-        self.run.parts.value > 1
+        self.run.slices.value > 1
     }
 
     /// Whether its sums are its result, so that the micro-kernel can write C itself.

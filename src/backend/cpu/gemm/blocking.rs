@@ -24,7 +24,7 @@ pub const fn panel_cols<A: Atom>() -> usize {
 pub fn k_tile<A: Atom>(block: &Block, l2_bytes: usize) -> usize {
     let of_panel = PANEL_BYTES / size_of::<A::Vector>() / usual_vectors::<A>() * A::K_PER_LANE;
     let (b, mut most) = (&block.run.b, of_panel);
-    if b.line_step == 1 && block.cols > A::LANES && b.k_step as usize * block.element_bytes >= FAR_BYTES {
+    if b.line_stride == 1 && block.cols > A::LANES && b.k_stride as usize * block.element_bytes >= FAR_BYTES {
         // Each row of such a panel has a page of its own, and few tiles share the cost of reaching it.
         most = most.min(16 * block.rows);
     }
@@ -62,7 +62,7 @@ pub fn row_tiles<A: Atom>(rows: usize, cols: usize) -> [(usize, usize); 2] {
 /// How many of the block's last columns are quicker as dot products. Costs are in multiply-adds of a vector.
 #[inline(always)]
 pub fn dot_columns<A: Atom>(block: &Block, k: usize) -> usize {
-    let (rows, operands, is_along_k) = (block.rows, k / A::K_PER_LANE, block.run.b.k_step == 1);
+    let (rows, operands, is_along_k) = (block.rows, k / A::K_PER_LANE, block.run.b.k_stride == 1);
     let (of_gathering, of_transposing) = if is_along_k { (0, 6 * operands) } else { (3 * operands, 0) };
     let of_column = rows * (3 * k.div_ceil(A::K_PER_VECTOR) / 2 + 5);
     // A lone vector waits for its loads.

@@ -7,7 +7,7 @@ use super::packing::taps;
 use crate::backend::cpu::atom::{Atom, Native};
 use crate::backend::cpu::math::Float;
 use crate::backend::cpu::simd::Vector;
-use crate::bindings::kernel::*;
+use crate::sys::kernel::*;
 
 /// Sums of all a block's rows and some of its columns.
 pub struct Sums<Sum> {
@@ -43,7 +43,7 @@ unsafe fn store_each<C: Atom>(
     sums: &Sums<C::Sum>,
     result: impl Fn(C::Vector, usize, usize, usize) -> C::Vector,
 ) {
-    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_step as usize);
+    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_stride as usize);
     let (start, stride, first) = (sums.start, sums.stride, sums.cols.start);
     let (whole, rest) = (sums.cols.len() / C::LANES, sums.cols.len() % C::LANES);
     for row in 0..rows {
@@ -76,7 +76,7 @@ unsafe fn store_each<C: Atom>(
 #[inline(always)]
 pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C::Sum>) {
     let Output { alpha, beta, bias_kind, activation, .. } = *output;
-    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_step as usize);
+    let (c, c_stride) = (output.start.cast::<C::Element>(), output.row_stride as usize);
     let bias = output.bias.cast::<C::Element>();
     let (zero, infinity) = (C::Sum::of(0.0), C::Sum::of(f64::INFINITY));
     let (alpha, beta) = (C::Sum::of(alpha), C::Sum::of(beta));
@@ -128,9 +128,9 @@ pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C
 #[inline(always)]
 unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::Sum>) {
     let c = &block.run.c;
-    let bias = block.in_product(c.bias, c.bias_bytes_apart).cast::<A::Sum>().wrapping_add(block.col);
+    let bias = block.in_product(c.bias, c.bias_stride_bytes).cast::<A::Sum>().wrapping_add(block.col);
     let residual =
-        block.in_product(window.residual, c.bytes_apart).cast::<A::Element>().wrapping_add(block.col);
+        block.in_product(window.residual, c.batch_stride_bytes).cast::<A::Element>().wrapping_add(block.col);
     let [least, most] = [window.least, window.most].map(|end| A::Sum::of(end.into()));
     // SAFETY: as for `finish`.
     unsafe {
@@ -150,7 +150,7 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
                 let mut x = x.add(Vector::load(bias.add(col), count));
                 if !window.residual.is_null() {
                     x = x.add(A::load(
-                        residual.add((block.row + row) * window.residual_step as usize + col),
+                        residual.add((block.row + row) * window.residual_stride as usize + col),
                         count,
                     ));
                 }

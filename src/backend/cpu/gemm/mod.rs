@@ -90,14 +90,14 @@ unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool 
                     keeps_panel: false,
                     c: block
                         .c()
-                        .wrapping_add((row * run.c.row_step as usize + cols.start) * size_of::<A::Sum>()),
-                    c_stride: run.c.row_step as usize,
+                        .wrapping_add((row * run.c.row_stride as usize + cols.start) * size_of::<A::Sum>()),
+                    c_stride: run.c.row_stride as usize,
                     accumulates: run.c.beta != 0.0,
                     rows,
                     cols: cols.len(),
                     k: block.k,
                     count: block.products,
-                    steps: [run.a.bytes_apart, run.b.bytes_apart, run.c.bytes_apart]
+                    steps: [run.a.batch_stride_bytes, run.b.batch_stride_bytes, run.c.batch_stride_bytes]
                         .map(|step| step as usize),
                 };
                 // SAFETY: as for `multiply`, and the tile lies within each of the block's products.

@@ -8,7 +8,7 @@ use super::block::{Block, Operand};
 use crate::backend::cpu::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{MOST_LANES, Vector};
 use crate::backend::cpu::work::pieces;
-use crate::bindings::kernel::Window;
+use crate::sys::kernel::Window;
 
 /// Loads `count` vectors, and stores the first `kept` of their transpose, `stride` vectors apart.
 #[inline(always)]
@@ -215,7 +215,7 @@ pub fn taps<T>(
     let (pixel, pixel_bytes) = ((block.row + row) as u32, window.pixel_bytes as usize);
     let (line, x) = (pixel / across.outputs.value, pixel % across.outputs.value);
     let (image, y) = (line / down.outputs.value, line % down.outputs.value);
-    let start = block.in_product(block.run.a.start, block.run.a.bytes_apart);
+    let start = block.in_product(block.run.a.start, block.run.a.batch_stride_bytes);
     let (tap, mut channel, mut at) = ((first_k / channels) as u32, first_k % channels, 0);
     let (mut tap_y, mut tap_x) = (tap / across.taps.value, tap % across.taps.value);
     std::iter::from_fn(move || {

@@ -12,7 +12,7 @@ use crate::backend::cpu::work::pieces;
 pub fn partial<A: Atom>(block: &Block, slice: usize) -> *mut A::Sum {
     let run = block.run;
     run.partials
-        .wrapping_add((block.tile * run.parts.value as usize + slice) * run.part_bytes as usize)
+        .wrapping_add((block.tile * run.slices.value as usize + slice) * run.slice_bytes as usize)
         .cast()
 }
 
@@ -27,11 +27,11 @@ pub unsafe fn reduce<A: Atom>(block: &Block) {
     // SAFETY: the caller's promise. The counter orders every slice's stores before the last block's loads.
     unsafe {
         let arrivals = AtomicU32::from_ptr(run.arrivals.add(block.tile));
-        if arrivals.fetch_add(1, Ordering::AcqRel) + 1 < run.parts.value {
+        if arrivals.fetch_add(1, Ordering::AcqRel) + 1 < run.slices.value {
             return;
         }
         arrivals.store(0, Ordering::Relaxed);
-        for other in (1..run.parts.value as usize).map(|slice| partial::<A>(block, slice)) {
+        for other in (1..run.slices.value as usize).map(|slice| partial::<A>(block, slice)) {
             for row in 0..block.rows {
                 for (at, count) in pieces(row * sums.stride..row * sums.stride + block.cols, A::LANES) {
                     let sum = A::Vector::load(total.add(at), count).add(Vector::load(other.add(at), count));

@@ -68,7 +68,7 @@ fn sums_of<A: Atom>(
     has_one_k_tile: bool,
 ) -> Sums<A::Sum> {
     let (start, stride) = if block.has_no_epilogue() {
-        (block.c().cast::<A::Sum>().wrapping_add(cols.start), block.run.c.row_step as usize)
+        (block.c().cast::<A::Sum>().wrapping_add(cols.start), block.run.c.row_stride as usize)
     } else if block.is_split() {
         (split::partial::<A>(block, block.slice).wrapping_add(cols.start), block.run.tile_cols as usize)
     } else {
@@ -115,7 +115,7 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
             if finishes {
                 let c = Operand {
                     start: block.c().wrapping_add(cols.start * block.c_bytes()),
-                    line_stride: block.run.c.row_step as usize,
+                    line_stride: block.run.c.row_stride as usize,
                     k_stride: 1,
                 };
                 scratch.ahead.add(c, [block.rows, cols.len()], block.c_bytes(), segment_bytes::<A>());

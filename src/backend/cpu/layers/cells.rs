@@ -8,7 +8,7 @@ use crate::backend::cpu::atom::{Atom, Native};
 use crate::backend::cpu::math::{greatest, logistic, tanh};
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::work::{Work, pieces, share};
-use crate::bindings::kernel::{self, *};
+use crate::sys::kernel::{self, *};
 
 /// Some hidden units of one sequence in one direction.
 struct Units<'a> {
@@ -122,7 +122,7 @@ impl Units<'_> {
         // SAFETY: as for `run`.
         let sums: [&[f32]; 4] = unsafe {
             for (gate, to) in inputs.iter_mut().enumerate().take(gates) {
-                self.place_in::<A>(&layer.projected, time, gate * layer.gate_step as usize)
+                self.place_in::<A>(&layer.projected, time, gate * layer.gate_stride as usize)
                     .read(0, &mut to[..count]);
             }
             for (which, to) in

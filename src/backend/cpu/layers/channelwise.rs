@@ -4,9 +4,9 @@ use crate::backend::cpu::atom::Atom;
 use crate::backend::cpu::math::{Float, greatest};
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::work::{Place, Work, pieces, share};
-use crate::bindings::kernel::*;
+use crate::sys::kernel::*;
 
-impl Slide {
+impl ConvAxis {
     /// Where a tap of an output's window lies, if within the image.
     #[inline(always)]
     pub fn input(&self, output: u32, tap: u32) -> Option<usize> {
@@ -45,12 +45,12 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
 }
 
 #[inline(always)]
-unsafe fn reduce<A: Atom<Sum = f32>>(run: &Run, window: &Window, pixel: usize) {
+unsafe fn reduce<A: Atom<Sum = f32>>(run: &ProblemDesc, window: &Window, pixel: usize) {
     let Window { down, across, kind, least, most, .. } = *window;
     let channels = window.channels.value as usize * 16 / size_of::<A::Element>();
     let (line, x) = (pixel as u32 / across.outputs.value, pixel as u32 % across.outputs.value);
     let (image, y) = ((line / down.outputs.value) as usize, line % down.outputs.value);
-    let output = run.c.start.cast::<A::Element>().wrapping_add(pixel * run.c.row_step as usize);
+    let output = run.c.start.cast::<A::Element>().wrapping_add(pixel * run.c.row_stride as usize);
     let counted =
         if kind == WINDOW_MEAN { (down.counted_taps(y) * across.counted_taps(x)).max(1) } else { 1 };
     for (channel, count) in pieces(0..channels, A::LANES) {
@@ -85,7 +85,7 @@ unsafe fn reduce<A: Atom<Sum = f32>>(run: &Run, window: &Window, pixel: usize) {
             }
             all = all.add(Vector::load(run.c.bias.cast::<f32>().add(channel), count));
             if !window.residual.is_null() {
-                let first = pixel * window.residual_step as usize + channel;
+                let first = pixel * window.residual_stride as usize + channel;
                 all = all.add(A::load(window.residual.cast::<A::Element>().add(first), count));
             }
             A::store(all.map(|x| x.clamped(least, most)), output.add(channel), count);

@@ -8,7 +8,7 @@ use crate::backend::cpu::atom::Atom;
 use crate::backend::cpu::math::{Float, exp, greatest, ln, logistic, tanh};
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::work::{Place, Work, pieces, share};
-use crate::bindings::kernel::*;
+use crate::sys::kernel::*;
 
 const OUTPUT: usize = MAP_INPUTS as usize;
 
@@ -64,11 +64,11 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
             if !places(axis).contains(&place) {
                 inside = 0..0;
             }
-            (0..=OUTPUT).for_each(|which| offsets[which] += place as isize * axis.steps[which] as isize);
+            (0..=OUTPUT).for_each(|which| offsets[which] += place as isize * axis.strides[which] as isize);
         }
         let tensor = |which: usize| {
             let start = mapping.inputs.get(which).copied().unwrap_or(mapping.output);
-            Strided::new(start, offsets[which], mapping.axes[0].steps[which] as isize)
+            Strided::new(start, offsets[which], mapping.axes[0].strides[which] as isize)
         };
         Self { mapping, tensors: std::array::from_fn(tensor), inside }
     }
@@ -99,7 +99,7 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
                 MAP_LOGISTIC => apply(x, logistic),
                 MAP_ROUND_TO_F16 => apply(x, |x| half::f16::from_f32(x).to_f32()),
                 MAP_ROUND_TO_BF16 => apply(x, |x| half::bf16::from_f32(x).to_f32()),
-                MAP_NORMALISE => {
+                MAP_LRN => {
                     let (before, squares) = (mapping.before as usize, &mut squares[..x.len()]);
                     squares.fill(0.0);
                     // The neighbour of place p is p + shift - before.

@@ -1,0 +1,124 @@
+//! A group's operands, checked against what its products read and write.
+
+use super::overlap::{Footprint, require_apart};
+use crate::backend::{Buffer, Queue};
+use crate::error::{Error, Result};
+use crate::plan::{Addresses, Plan};
+use crate::problem::{Dtype, Gemm, Operands};
+
+/// The memory of one problem of a group, from its first product's operands on.
+#[derive(Clone, Debug)]
+pub struct Views {
+    pub operands: Operands<Buffer<u8>>,
+    pub bias: Option<Buffer<u8>>,
+}
+
+/// A problem of a group, with the addresses of its first product's operands.
+#[derive(Clone, Copy)]
+pub struct Located {
+    pub gemm: Gemm,
+    first: Addresses,
+}
+
+impl Located {
+    /// The problems that have any output. Unlike our kernels, a library may read A and B where alpha is 0.
+    pub fn all(group: &[Gemm], queue: &Queue, problems: &[Views]) -> Result<Vec<Self>> {
+        let with_output = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty());
+        let locate = |(&gemm, views): (&Gemm, &Views)| {
+            Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
+        };
+        with_output.map(locate).collect()
+    }
+
+    pub fn product(&self, index: usize) -> Operands<*mut u8> {
+        let strides =
+            self.gemm.strides().zip(self.gemm.types()).map(|(stride, dtype)| stride * dtype.bytes());
+        self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
+    }
+
+    pub fn addresses(&self, index: usize) -> Addresses {
+        Addresses { operands: self.product(index), bias: self.bias(index) }
+    }
+
+    /// Of a problem that has one.
+    pub fn bias(&self, index: usize) -> *const u8 {
+        self.first.bias.wrapping_add(index * self.gemm.product().bias_stride * self.gemm.types().c.bytes())
+    }
+}
+
+impl Views {
+    /// Their addresses, if they hold this many elements.
+    fn locate(
+        &self,
+        queue: &Queue,
+        gemm: &Gemm,
+        elements: Operands<usize>,
+        of_bias: usize,
+    ) -> Result<Addresses> {
+        let address = |name: &str, buffer: &Buffer<u8>, elements: usize, dtype: Dtype| {
+            queue.require_here(name, buffer)?;
+            let (start, len) = (buffer.as_ptr(), buffer.len() / dtype.bytes());
+            let fault = match elements {
+                0 => return Ok(start),
+                _ if start.is_null() => "is null".into(),
+                _ if len < elements => format!("needs {elements} elements, and its buffer has {len}"),
+                _ if start.addr() % dtype.bytes() != 0 => format!("does not start on a whole {dtype}"),
+                _ => return Ok(start),
+            };
+            Err(Error::Invalid(format!("{name} of {gemm} {fault}")))
+        };
+        let all = Operands::NAMES.zip(self.operands.as_ref()).zip(elements.zip(gemm.types()));
+        let Operands { a, b, c } =
+            all.map(|((name, buffer), (elements, dtype))| address(name, buffer, elements, dtype));
+        let bias = match (&self.bias, gemm.product().bias) {
+            (Some(buffer), Some(_)) => address("the bias", buffer, of_bias, gemm.types().c)?,
+            (Some(_), None) => {
+                return Err(Error::Invalid(format!("{gemm} was given a bias, but planned with none")));
+            }
+            (None, _) if of_bias > 0 => {
+                return Err(Error::Invalid(format!("{gemm} was planned with a bias, but given none")));
+            }
+            (None, _) => std::ptr::null_mut(),
+        };
+        Ok(Addresses { operands: Operands { a: a?, b: b?, c: c? }, bias })
+    }
+}
+
+/// The addresses of each problem's operands, if the launch would stay within them and write none twice.
+pub fn check(
+    plan: &Plan,
+    queue: &Queue,
+    problems: &[Views],
+    row_counts: Option<&Buffer<i32>>,
+) -> Result<Vec<Addresses>> {
+    if problems.len() != plan.group.len() {
+        let (planned, given) = (plan.group.len(), problems.len());
+        return Err(Error::Invalid(format!(
+            "the plan has {planned} products, and buffers were given for {given}"
+        )));
+    }
+    let (mut addresses, mut footprints) =
+        (Vec::with_capacity(problems.len()), Vec::with_capacity(3 * problems.len()));
+    for (index, (gemm, views)) in plan.group.iter().zip(problems).enumerate() {
+        let weights = plan.experts.map_or(Ok(*gemm), |experts| gemm.weights_of(experts as usize))?;
+        let mut elements = gemm.elements();
+        if gemm.depth() == 0 {
+            (elements.a, elements.b) = (0, 0);
+        } else if plan.experts.is_some() {
+            elements.b = weights.elements().b;
+        }
+        let found = views
+            .locate(queue, gemm, elements, weights.bias_elements())
+            .map_err(|error| error.in_product(index))?;
+        footprints.extend(Footprint::all(index, &weights, gemm, found, elements));
+        addresses.push(found);
+    }
+    if let Some(experts) = plan.experts {
+        let counts = row_counts.filter(|counts| counts.len() >= experts as usize);
+        let counts = counts.filter(|counts| !counts.as_ptr().is_null() && counts.as_ptr().is_aligned());
+        let counts =
+            counts.ok_or_else(|| Error::Invalid(format!("{experts} experts need {experts} row counts")))?;
+        queue.require_here("the list of row counts", counts)?;
+    }
+    require_apart(footprints).map(|()| addresses)
+}

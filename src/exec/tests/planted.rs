@@ -1,0 +1,92 @@
+//! Kernels that are built again with a fault in their source. Verification must catch each.
+
+use std::path::Path;
+use std::process::Command;
+use std::{fs, mem};
+
+use super::*;
+use crate::kernels::{EmulatedKernel, Loop};
+
+/// In a file of `hip/`, the first of some text and what takes its place.
+pub type Fault = [&'static str; 3];
+
+/// The emulator, with that entry point built from the faulty source.
+pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<Queue> {
+    let (folder, [file, right, wrong]) = (tempfile::tempdir().unwrap(), fault);
+    let hip = Path::new(env!("CARGO_MANIFEST_DIR")).join("hip");
+    assert!(Command::new("cp").arg("-r").arg(hip.join(".")).arg(folder.path()).status().unwrap().success());
+    let source = fs::read_to_string(hip.join(file)).unwrap();
+    assert!(source.contains(right), "{file} has no `{right}`");
+    fs::write(folder.path().join(file), source.replacen(right, wrong, 1)).unwrap();
+
+    let unit = format!("wavefill_{:?}_{:?}", twin(arch.family, entry.precision), entry.precision);
+    let built = |name| fs::read_to_string(Path::new(env!("OUT_DIR")).join(unit.to_lowercase()).join(name));
+    let entries = built("entries.inc").unwrap();
+    let line = entries.lines().find(|line| line.starts_with(&format!("ENTRY({},", entry.name)));
+    fs::write(folder.path().join("entries.inc"), line.unwrap()).unwrap();
+    let mut compiler = Command::new(env::var_os("CXX").unwrap_or("c++".into()));
+    compiler.current_dir(&folder).args(built("flags").unwrap().lines());
+    compiler.args("-x c++ -O1 -fno-strict-aliasing -shared -fPIC -DWAVEFILL_EMULATOR=faulty_".split(' '));
+    assert!(compiler.args(["entries.hip", "-o", "faulty.so"]).status().unwrap().success());
+    // SAFETY: the library is an entry point for the emulator, has no initialisers, and stays loaded.
+    let kernel = unsafe {
+        let library = libloading::Library::new(folder.path().join("faulty.so")).unwrap();
+        let kernel = *library.get::<EmulatedKernel>(format!("faulty_{}", entry.name).as_bytes()).unwrap();
+        mem::forget(library);
+        kernel
+    };
+    let mut emulator = Emulator::new(arch);
+    emulator.replaced = Some((entry.name, kernel));
+    Queue::of(&(Arc::new(emulator) as Shared))
+}
+
+/// On every tile of the loop's first entry point, where more than one wave or slice shares the work.
+fn assert_caught(fault: Fault, arch: &str, main_loop: Loop, (product, dtype): (Product, Dtype), most_k: u32) {
+    let (arch, workload) =
+        (GpuArch::named(arch).unwrap(), RandomOperands::new(&[Gemm::of(product, dtype).unwrap()]));
+    let mut plans = Plan::all_with_depth(&workload.group, &arch, most_k);
+    let entry = plans.iter().find(|plan| plan.entry.main_loop == main_loop).unwrap().entry;
+    plans.retain(|plan| plan.entry.name == entry.name && plan.threads == entry.threads);
+    let (reference, faulty) = (Reference::new(&workload), emulator_with(fault, arch, entry));
+    let is_caught = |plan: &Plan, queue| {
+        outputs(plan, queue, &workload, 4).iter().any(|c| reference.check(&workload, c).fault.is_some())
+    };
+    let sound = Queue::of(&host(arch));
+    assert!(!is_caught(&plans[0], &sound));
+    let caught = plans.iter().filter(|plan| is_caught(plan, &faulty)).count();
+    assert_eq!(caught, plans.len(), "{fault:?} in {}", entry.name);
+}
+
+#[test]
+fn a_missing_barrier_or_wait_in_any_main_loop_fails_verification() {
+    let (small_k, large_k) = (Product::new(256, 256, 27), Product::new(64, 64, 300));
+    let staged = ["loops/staged.h", "lds_barrier();", ""];
+    for (fault, arch, main_loop, problem) in [
+        (staged, "gfx942", Loop::Staged, (small_k, Dtype::F32)),
+        (staged, "sm_89", Loop::Staged, (small_k, Dtype::F32)),
+        (["loops/direct.h", "lds_barrier();", ""], "sm_80", Loop::Direct, (large_k, Dtype::F32)),
+        (["loops/warpgroup.h", "barrier();", ""], "sm_90a", Loop::Warpgroup, (small_k, Dtype::F32)),
+        (
+            ["loops/pipelined.h", "wait<STAGES - 2>", "wait<STAGES - 1>"],
+            "sm_90a",
+            Loop::Pipelined,
+            (large_k, Dtype::Bf16),
+        ),
+        (
+            ["loops/skinny.h", "lds_barrier();", ""],
+            "gfx942",
+            Loop::Skinny,
+            (Product::new(2, 2, 20_000), Dtype::F32),
+        ),
+    ] {
+        assert_caught(fault, arch, main_loop, problem, WHOLE);
+    }
+}
+
+#[test]
+fn a_split_k_reduction_that_comes_early_fails_verification() {
+    let by_the_first = ["loops/split_k.h", "lds_at<unsigned>(0) != count - 1", "lds_at<unsigned>(0) != 0"];
+    for main_loop in [Loop::Direct, Loop::Staged, Loop::Skinny] {
+        assert_caught(by_the_first, "gfx942", main_loop, (Product::new(40, 40, 256), Dtype::F32), 32);
+    }
+}

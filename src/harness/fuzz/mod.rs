@@ -1,0 +1,194 @@
+//! What `scripts/fuzz` runs. A target may refuse any input, and panics where it finds a fault.
+
+mod mutation;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use clap::Parser;
+use tempfile::{TempDir, tempdir};
+use wildmatch::WildMatch;
+
+use crate::arch::GpuArch;
+use crate::backend::DeviceId;
+use crate::backend::sensors::Sensors;
+use crate::harness::cli::arguments::{Arguments, Command, DeviceChoice, Workloads};
+use crate::harness::cli::filter::Filter;
+use crate::harness::cli::npy;
+use crate::harness::report::{Comparing, SuiteResults, is_report, publish, suite_table};
+use crate::harness::store::{Line, Provenance, Run, RunDirectory, TunedDevice, TuningCache};
+use crate::harness::workload::{BUILT_IN, Suite};
+use crate::net::{Model, Style};
+use crate::plan::Planner;
+use crate::problem::Dtype;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Says whether the input was accepted.
+    pub run: fn(&[u8]) -> bool,
+    /// A change that bytes alone would rarely hit on.
+    pub mutate: fn(&[u8], u64) -> Option<Vec<u8>>,
+}
+
+pub const TARGETS: [Target; 7] = [
+    Target { name: "suite", run: suite, mutate: mutation::of_text },
+    Target { name: "onnx", run: onnx, mutate: mutation::of_model },
+    Target { name: "npy", run: array, mutate: mutation::of_array },
+    Target { name: "run", run, mutate: mutation::of_text },
+    Target { name: "tuning", run: tuning, mutate: mutation::of_text },
+    Target { name: "sensors", run: sensors, mutate: |_, _| None },
+    Target { name: "flags", run: flags, mutate: mutation::of_text },
+];
+
+/// Between the files of one input.
+const FORM_FEED: u8 = 0x0c;
+
+static PLANNER: LazyLock<Planner> = LazyLock::new(|| Planner::new(&GpuArch::named("gfx942").unwrap()));
+
+fn write(folder: &TempDir, name: &str, bytes: &[u8]) {
+    let path = folder.path().join(name);
+    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
+}
+
+/// The last file has all that remains, and an empty one is left out.
+fn folder_of(names: &[&str], input: &[u8]) -> TempDir {
+    let (folder, parts) = (tempdir().unwrap(), input.splitn(names.len(), |&byte| byte == FORM_FEED));
+    for (name, bytes) in names.iter().zip(parts).filter(|(_, bytes)| !bytes.is_empty()) {
+        write(&folder, name, bytes);
+    }
+    folder
+}
+
+fn suite(input: &[u8]) -> bool {
+    let dtype = [None, None, Some(Dtype::F16), Some(Dtype::F64)][input.len() % 4];
+    let Ok(mut suite) = Suite::read("f", "f", input, dtype, &mut drop) else { return false };
+    for suite in suite.take_others().into_iter().chain([suite]) {
+        if suite.has_networks() && !suite.has_rnns() {
+            _ = suite.by_level();
+            continue;
+        }
+        let again = Suite::read("f", "f", suite.to_csv().as_bytes(), None, &mut drop).unwrap();
+        assert_eq!(again.groups, suite.groups);
+    }
+    true
+}
+
+fn onnx(input: &[u8]) -> bool {
+    let folder = folder_of(&["model.onnx"], input);
+    write(&folder, "weights", &[0; 256]);
+    let lowered = Model::open(&folder.path().join("model.onnx")).and_then(|model| {
+        let graph = model.graph(&model.at_batch(model.fixed_batch().unwrap_or(2))?, None)?;
+        graph.lower(Style::Pieces, graph.network_type()?)?.plan(&PLANNER)
+    });
+    lowered.is_ok()
+}
+
+fn array(input: &[u8]) -> bool {
+    let folder = folder_of(&["x.npy"], input);
+    let read = || npy::read(&folder.path().join("x.npy"));
+    let Ok(tensor) = read() else { return false };
+    write(&folder, "x.npy", &npy::to_bytes(&tensor, Dtype::F64).unwrap());
+    let again = read().unwrap();
+    assert_eq!((again.sizes(), again.to_bytes(Dtype::F64)), (tensor.sizes(), tensor.to_bytes(Dtype::F64)));
+    true
+}
+
+fn run(input: &[u8]) -> bool {
+    let folder =
+        folder_of(&["results.csv", "run.json", "run-suites/s.csv", "blocks.csv", "launches.csv"], input);
+    let Ok(run) = Run::open(folder.path(), &mut drop) else { return false };
+    run.caveats();
+    let Comparing { pairs, totals, .. } = Comparing::new([&run, &run]);
+    assert!(pairs.iter().chain(&totals).all(|pair| pair.ratio() == 1.0 && !pair.is_slower_by(0.0)));
+    for suite in SuiteResults::of(&run, &run.comparison()) {
+        suite_table(&suite);
+        suite.answer().map(|answer| (answer.finding(), answer.advice()));
+    }
+    // The first copy rounds its figures.
+    let copy = copied(&run, &folder.path().join("first"));
+    let lines = |run: &Run| Vec::from_iter(run.rows.iter().map(|row| serde_json::json!(Line::of(row))));
+    assert_eq!(copy.rows.len(), run.rows.len());
+    assert_eq!(lines(&copied(&copy, &folder.path().join("second"))), lines(&copy));
+    // Drawing takes far longer than all the rest.
+    if cfg!(fuzzing) && input.len().is_multiple_of(4) {
+        _ = publish(&[run], folder.path());
+    }
+    true
+}
+
+/// Its `results.csv`, written and read back.
+fn copied(run: &Run, path: &Path) -> Run {
+    let mut directory = RunDirectory::create(Some(path), &Provenance::default(), &[], is_report).unwrap();
+    for mut row in run.rows.iter().cloned() {
+        row.outcome.launch.iter_mut().for_each(|launch| launch.timeline = None);
+        directory.append(&row).unwrap();
+    }
+    Run::open(path, &mut drop).unwrap()
+}
+
+fn tuning(input: &[u8]) -> bool {
+    let folder = folder_of(&["tuning.json"], input);
+    let cache = TuningCache::at(Some(&folder.path().join("tuning.json"))).unwrap();
+    let card = TunedDevice { name: "card".into(), arch: "gfx942".into(), units: 304, kernels: "0".into() };
+    let mut is_sound = true;
+    cache.load(Some((&card, &PLANNER)), &mut |_| is_sound = false);
+    if cache.store((&card, &PLANNER), None, &mut drop).is_ok() {
+        cache.load(Some((&card, &PLANNER)), &mut |warning| panic!("{warning}"));
+    }
+    is_sound
+}
+
+fn sensors(input: &[u8]) -> bool {
+    const METRICS: &str = "bus/pci/devices/0/gpu_metrics";
+    let root =
+        folder_of(&["module/amdgpu/version", "bus/pci/devices/0/hwmon/hwmon0/freq1_input", METRICS], input);
+    let sensors = Sensors::in_sysfs(root.path(), "0");
+    let reading = sensors.read();
+    assert_eq!(sensors.read(), reading);
+    sensors.driver().is_some() && reading.clock_mhz.is_some() && reading.throttling.is_some()
+}
+
+/// An argument to a line. No command is run, and no file that one names is opened.
+fn flags(input: &[u8]) -> bool {
+    let words = input.trim_ascii_end().split(|&byte| byte == b'\n').map(OsStr::from_bytes);
+    let Ok(arguments) = Arguments::try_parse_from([OsStr::new("wavefill")].into_iter().chain(words)) else {
+        return false;
+    };
+    let Command::Run(options) = arguments.command else { return true };
+    let (selection, Workloads { groups, batches, dtype, .. }) =
+        (&options.selection, &options.selection.workloads);
+    if let Some(DeviceChoice::Named(id)) = selection.device {
+        assert_eq!(id.to_string().parse::<DeviceId>().unwrap().to_string(), id.to_string());
+    }
+    selection.shard.inspect(|&shard| assert_eq!(shard.to_string().parse(), Ok(shard)));
+    selection.arch.inspect(|arch| _ = Planner::new(arch));
+    let Ok(suite) = BUILT_IN[1].suite(*dtype).and_then(|suite| suite.at_batches(batches)) else {
+        return false;
+    };
+    let names = Vec::from_iter(suite.groups.into_iter().map(|group| group.name));
+    let filters = [
+        Filter::new("--group", groups, &names, WildMatch::new),
+        Filter::new("--impl", &selection.implementations, &names, WildMatch::new_case_insensitive),
+    ];
+    filters.iter().all(Result::is_ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_seed_is_accepted_and_can_be_mutated() {
+        for Target { name, run, mutate } in TARGETS {
+            let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
+            for path in fs::read_dir(seeds).unwrap().map(|seed| seed.unwrap().path()) {
+                let seed = fs::read(&path).unwrap();
+                assert!(run(&seed), "{}", path.display());
+                mutate(&seed, 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! MAGMA's vbatched GEMM, by the entry point that is told the largest sizes and so does not wait for the host.
+
+use std::ffi::c_int;
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::Arc;
+
+use super::blas::{ColumnMajor, each_product, upload_addresses};
+use super::{Clock, Contender, Library};
+use crate::arch::Vendor;
+use crate::arch::installation::search_path;
+use crate::backend::gpu::Gpu;
+use crate::backend::loader::{self, Loaded, function};
+use crate::backend::{Buffer, Queue, Shared};
+use crate::error::{Error, Result};
+use crate::exec::Located;
+use crate::problem::{Dtype, Operands};
+use crate::sys::magma as api;
+
+pub struct Magma {
+    api: &'static api::Magma,
+    queue: api::magma_queue_t,
+    /// Its runtime's, where that is a shared library. MAGMA itself never says that a launch failed.
+    take_error: Option<unsafe extern "C" fn() -> c_int>,
+    gpu: Arc<Gpu>,
+    pub library: Library,
+}
+
+pub struct Vbatched<'a> {
+    magma: &'a Magma,
+    batches: Vec<Batch>,
+}
+
+/// One call has one pair of transposes and of scalars: those of `first`.
+struct Batch {
+    first: ColumnMajor,
+    /// m, n, k and the three leading dimensions, of every product.
+    sizes: Vec<Buffer<i32>>,
+    largest: [i32; 3],
+    addresses: Operands<Buffer<usize>>,
+}
+
+impl Magma {
+    pub fn load(gpu: &Arc<Gpu>) -> Result<Self> {
+        let (runtime, names) = (&gpu.runtime, ["libmagma.so.2", "libmagma.so"].map(String::from));
+        let roots = ["MAGMA_HOME", "MAGMA_ROOT"].into_iter().flat_map(search_path);
+        let first: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
+        let bind = |library| {
+            runtime.require_shared_with(&library)?;
+            let name = if runtime.vendor == Vendor::Amd { "hipGetLastError" } else { "cudaGetLastError" };
+            // SAFETY: the library has the name of the one that the bindings describe, and is never unloaded.
+            // Both runtimes' functions take nothing and return an enum.
+            unsafe {
+                Ok((
+                    library.get(name.as_bytes()).ok().map(|symbol| *symbol),
+                    api::Magma::from_library(library)?,
+                ))
+            }
+        };
+        let Loaded { table: &(take_error, ref api), path } =
+            loader::load(runtime.vendor, &names, &first, bind)?;
+        let create_queue = match runtime.vendor {
+            Vendor::Amd => &api.magma_queue_create_from_hip_internal,
+            Vendor::Nvidia => &api.magma_queue_create_from_cuda_internal,
+        };
+        let create_queue = create_queue.as_ref().map_err(|_| {
+            Error::Unsupported(format!("{} was not built for {} GPUs", path.display(), runtime.vendor))
+        })?;
+
+        // A build with 64-bit integers writes over the second word of each pair.
+        let mut version = [[-1; 2]; 3];
+        let [major, minor, micro] = version.each_mut().map(|pair| pair.as_mut_ptr());
+        // SAFETY: each has room for an integer of either size.
+        unsafe { function!(api, magma_version)?(major, minor, micro) };
+        if version[0][1] != -1 {
+            return Err(Error::Unsupported(format!("{} was built with 64-bit integers", path.display())));
+        }
+        let (mut queue, stream, nowhere) = (ptr::null_mut(), gpu.stream.handle(), c"".as_ptr());
+        // SAFETY: the stream outlives the queue, which makes its own handles where it is given none.
+        unsafe {
+            match function!(api, magma_init)?() {
+                0 => create_queue(
+                    gpu.index as i32,
+                    stream.cast(),
+                    ptr::null_mut(),
+                    ptr::null_mut(),
+                    &mut queue,
+                    nowhere,
+                    nowhere,
+                    0,
+                ),
+                status => return Err(Error::returned("magma_init", &format!("status {status}"), false)),
+            }
+        }
+        if queue.is_null() {
+            return Err(Error::Device("MAGMA could not make a queue".into()));
+        }
+        let version = version.map(|[part, _]| part.to_string()).join(".");
+        Ok(Self { api, queue, take_error, gpu: gpu.clone(), library: Library::new(version, &path) })
+    }
+
+    fn take_error(&self) -> c_int {
+        // SAFETY: it takes no arguments.
+        self.take_error.map_or(0, |take| unsafe { take() })
+    }
+
+    /// The operands must be on this GPU.
+    pub fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
+        if let Some(bytes) = runs.iter().map(|run| run.gemm.dtype().bytes()).find(|&bytes| bytes < 4) {
+            return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
+        }
+        runs.iter().try_for_each(|run| ColumnMajor::of(run, 0).require_classic("MAGMA"))?;
+        if runs.iter().any(|run| run.gemm.depth() == 0) {
+            return Err(Error::Unsupported(
+                "some versions of MAGMA leave C unwritten where k or alpha is 0".into(),
+            ));
+        }
+        let kind = |run: &Located| {
+            let own = run.gemm.product();
+            (own.trans_a, own.trans_b, own.alpha.to_bits(), own.beta.to_bits())
+        };
+        let (queue, mut runs) = (Queue::of(&(self.gpu.clone() as Shared)), runs.to_vec());
+        runs.sort_by_key(kind);
+        let batches = runs.chunk_by(|x, y| kind(x) == kind(y)).map(|alike| Batch::new(&queue, alike));
+        Ok(Vbatched { magma: self, batches: batches.collect::<Result<_>>()? })
+    }
+}
+
+impl Batch {
+    fn new(queue: &Queue, runs: &[Located]) -> Result<Self> {
+        let list = |which: usize| each_product(runs).map(move |call| call.sizes()[which]);
+        // MAGMA asks for one spare entry at the end of each list.
+        let upload = |which| queue.upload(&list(which).chain([0]).collect::<Vec<_>>());
+        Ok(Self {
+            first: ColumnMajor::of(&runs[0], 0),
+            sizes: (0..6).map(upload).collect::<Result<_>>()?,
+            largest: [0, 1, 2].map(|which| list(which).max().unwrap_or(0)),
+            addresses: upload_addresses(queue, runs)?,
+        })
+    }
+
+    fn enqueue(&self, magma: &Magma) -> Result<()> {
+        let [m, n, k, lda, ldb, ldc] = std::array::from_fn(|which| self.sizes[which].as_ptr());
+        let (at, count) = (self.addresses.as_ref().map(Buffer::as_ptr), self.addresses.c.len() as i32);
+        let (ColumnMajor { dtype, alpha, beta, .. }, [most_m, most_n, most_k]) = (&self.first, self.largest);
+        let [op_a, op_b] = self.first.operations(api::MagmaNoTrans, api::MagmaTrans);
+        macro_rules! call {
+            ($function:ident) => {
+                function!(magma.api, $function)?(
+                    op_a,
+                    op_b,
+                    m,
+                    n,
+                    k,
+                    *alpha.as_ptr(),
+                    at.a.cast(),
+                    lda,
+                    at.b.cast(),
+                    ldb,
+                    *beta.as_ptr(),
+                    at.c.cast(),
+                    ldc,
+                    count,
+                    most_m,
+                    most_n,
+                    most_k,
+                    magma.queue,
+                )
+            };
+        }
+        // SAFETY: `self` owns the lists, and `Located::all` checked what they point to against buffers on this
+        // GPU. The count comes before the largest sizes, as in MAGMA's source: its header misnames the four.
+        unsafe {
+            match dtype {
+                Dtype::F64 => call!(magmablas_dgemm_vbatched_max_nocheck),
+                _ => call!(magmablas_sgemm_vbatched_max_nocheck),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Magma {
+    fn drop(&mut self) {
+        if let Ok(destroy) = function!(self.api, magma_queue_destroy_internal) {
+            // SAFETY: this value alone owns the queue.
+            unsafe { destroy(self.queue, c"".as_ptr(), c"".as_ptr(), 0) };
+        }
+    }
+}
+
+impl Contender for Vbatched<'_> {
+    fn call(&self) -> Result<()> {
+        self.magma.take_error();
+        self.batches.iter().try_for_each(|batch| batch.enqueue(self.magma))?;
+        match self.magma.take_error() {
+            0 => Ok(()),
+            status => Err(Error::Device(format!("MAGMA's launch failed with the runtime's error {status}"))),
+        }
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        Clock::Gpu { gpu: &self.magma.gpu, launches_per_call: self.batches.len(), can_be_captured: true }
+    }
+}

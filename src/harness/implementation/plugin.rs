@@ -1,0 +1,225 @@
+//! A user's implementation, behind `include/wavefill_plugin.h`.
+
+use std::any::Any;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Clock, Contender, FirstRefusal, Library, Variants};
+use crate::arch::Vendor;
+use crate::backend::gpu::Gpu;
+use crate::error::{Error, Result};
+use crate::exec::Located;
+use crate::problem::Dtype;
+use crate::sys::plugin::*;
+
+/// Far more than can be timed. A larger number is a struct that was filled in wrongly.
+const MOST_VARIANTS: u32 = 1024;
+
+type Prepare<Raw> = unsafe extern "C" fn(*const Raw, u32, *mut *mut c_void) -> c_int;
+
+pub struct Plugin {
+    table: WavefillPlugin,
+    prepare_general: Option<Prepare<WavefillGeneralGroup>>,
+    /// None for one that runs on the CPU.
+    pub gpu: Option<Arc<Gpu>>,
+    pub library: Library,
+}
+
+struct Prepared<'a> {
+    plugin: &'a Plugin,
+    state: *mut c_void,
+    variant: u32,
+    _group: Rc<dyn Any>,
+}
+
+/// # Safety
+/// `text` is null or a C string.
+unsafe fn one_line(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())?;
+    Some(text.trim().replace(char::is_control, " ")).filter(|text| !text.is_empty())
+}
+
+impl Plugin {
+    /// `path` is absolute, so that the system's loader looks nowhere else.
+    pub fn load(path: &Path, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
+        // SAFETY: the user asked for this code to be run. It is never unloaded.
+        let library = Box::leak(Box::new(unsafe { libloading::Library::new(path)? }));
+        // SAFETY: the header gives the function this type, and every version's struct starts with its version.
+        let table = unsafe {
+            let describe = library.get::<unsafe extern "C" fn() -> *const WavefillPlugin>(b"wavefill_plugin");
+            let table =
+                describe.map_err(|_| invalid("it does not define `wavefill_plugin` with C linkage"))?();
+            match table.cast::<u32>().as_ref() {
+                None => return Err(invalid("`wavefill_plugin` returned null")),
+                Some(&WAVEFILL_PLUGIN_VERSION) => *table,
+                Some(other) => {
+                    return Err(invalid(format!(
+                        "it is for version {other} of wavefill_plugin.h, and this wavefill has version {WAVEFILL_PLUGIN_VERSION}"
+                    )));
+                }
+            }
+        };
+        if table.prepare.is_none() || table.run.is_none() || table.release.is_none() {
+            return Err(invalid("one of `prepare`, `run` and `release` is null"));
+        }
+        if !(1..=MOST_VARIANTS).contains(&table.variants) {
+            return Err(invalid(format!(
+                "`variants` is {}, and must be 1 to {MOST_VARIANTS}",
+                table.variants
+            )));
+        }
+        let on = |vendor: Vendor| {
+            let gpu = gpu.filter(|gpu| gpu.runtime.vendor == vendor);
+            let gpu =
+                gpu.ok_or_else(|| Error::Unsupported(format!("it needs an {vendor} GPU as the device")))?;
+            gpu.runtime.require_shared_with(library).map(|()| gpu.clone())
+        };
+        let gpu = match table.platform {
+            WAVEFILL_PLUGIN_CPU => None,
+            WAVEFILL_PLUGIN_HIP => Some(on(Vendor::Amd)?),
+            WAVEFILL_PLUGIN_CUDA => Some(on(Vendor::Nvidia)?),
+            other => {
+                return Err(invalid(format!("`platform` is {other}, which wavefill_plugin.h does not have")));
+            }
+        };
+        // SAFETY: the header's promise.
+        let description = unsafe { one_line(table.description) }.unwrap_or("no description".into());
+        // SAFETY: the header gives the function this type.
+        let prepare_general =
+            unsafe { library.get(b"wavefill_plugin_prepare_general") }.ok().map(|symbol| *symbol);
+        Ok(Self {
+            table,
+            prepare_general,
+            gpu,
+            library: Library {
+                is_on_cpu: table.platform == WAVEFILL_PLUGIN_CPU,
+                ..Library::new(description, path)
+            },
+        })
+    }
+
+    fn check(&self, function: &str, status: c_int) -> Result<()> {
+        if status == WAVEFILL_PLUGIN_OK as c_int {
+            return Ok(());
+        }
+        // SAFETY: the header's promise.
+        let why = self.table.last_error.and_then(|last_error| unsafe { one_line(last_error()) });
+        let said = format!("status {status}{}", why.map(|why| format!(": {why}")).unwrap_or_default());
+        Err(Error::returned(function, &said, status == WAVEFILL_PLUGIN_UNSUPPORTED as c_int))
+    }
+
+    /// Each variant that takes the group. The operands must be where the plug-in runs.
+    pub fn prepare(&self, runs: &[Located]) -> Result<Variants<'_>> {
+        let Some(dtype) = runs.first().map(|run| run.gemm.dtype()) else {
+            return Err(Error::Unsupported("there is nothing to compute".into()));
+        };
+        let type_ = match dtype {
+            Dtype::F32 => WAVEFILL_PLUGIN_F32,
+            Dtype::Tf32 => WAVEFILL_PLUGIN_TF32,
+            Dtype::F16 => WAVEFILL_PLUGIN_F16,
+            Dtype::Bf16 => WAVEFILL_PLUGIN_BF16,
+            Dtype::F64 => WAVEFILL_PLUGIN_F64,
+            _ => return Err(Error::Unsupported("plug-ins have no 8-bit types".into())),
+        };
+        if runs.iter().any(|run| run.gemm.has_epilogue()) {
+            return Err(Error::Unsupported("a plug-in has no fused bias or activation".into()));
+        }
+        if runs.iter().any(|run| run.gemm.types().c != dtype.stored()) {
+            return Err(Error::Unsupported("a plug-in writes C in the type of A and B".into()));
+        }
+        let general = |run: &Located, index| {
+            let ([m, n, k, _], at, own) =
+                (run.gemm.sizes().map(u64::cast_signed), run.product(index), run.gemm.product());
+            let [lda, ldb, ldc] = run.gemm.stored().into_array().map(|stored| stored.leading as i64);
+            let (alpha, beta, trans_a, trans_b) =
+                (own.alpha, own.beta, own.trans_a.into(), own.trans_b.into());
+            let (a, b, c) = (at.a.cast(), at.b.cast(), at.c.cast());
+            WavefillGeneralProduct { a, b, c, m, n, k, lda, ldb, ldc, alpha, beta, trans_a, trans_b }
+        };
+        let all: Vec<_> =
+            runs.iter().flat_map(|run| (0..run.gemm.count()).map(move |index| general(run, index))).collect();
+        let (count, stream) =
+            (all.len() as i64, self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle()));
+
+        if dtype == Dtype::F32 && runs.iter().all(|run| run.gemm.is_plain()) {
+            let plain = |WavefillGeneralProduct { a, b, c, m, n, k, .. }| WavefillProduct {
+                a: a.cast(),
+                b: b.cast(),
+                c: c.cast(),
+                m,
+                n,
+                k,
+            };
+            let products: Vec<_> = all.into_iter().map(plain).collect();
+            let raw = WavefillGroup { products: products.as_ptr(), count, stream };
+            return self.variants(self.table.prepare.expect("`load` checked it"), Rc::new((raw, products)));
+        }
+        let prepare = self.prepare_general.ok_or_else(|| {
+            Error::Unsupported(
+                "it takes only plain f32, since it does not define `wavefill_plugin_prepare_general`".into(),
+            )
+        })?;
+        self.variants(
+            prepare,
+            Rc::new((WavefillGeneralGroup { products: all.as_ptr(), count, stream, type_ }, all)),
+        )
+    }
+
+    /// `group` is the header's struct, and the list that it points to.
+    fn variants<Raw: 'static, List: 'static>(
+        &self,
+        prepare: Prepare<Raw>,
+        group: Rc<(Raw, List)>,
+    ) -> Result<Variants<'_>> {
+        let (mut variants, mut refusal) = (Variants::new(), FirstRefusal::default());
+        for variant in 0..self.table.variants {
+            let mut state = ptr::null_mut();
+            // SAFETY: `Located::all` checked the products against their buffers, and the group outlives the state.
+            let status = unsafe { prepare(&group.0, variant, &mut state) };
+            if refusal.sift(self.check("`prepare`", status))?.is_some() {
+                variants.push(Box::new(Prepared { plugin: self, state, variant, _group: group.clone() }));
+            }
+        }
+        refusal.unless_any(variants)
+    }
+}
+
+fn invalid(why: impl Into<String>) -> Error {
+    Error::Invalid(why.into())
+}
+
+impl Contender for Prepared<'_> {
+    fn call(&self) -> Result<()> {
+        // SAFETY: the state is the plug-in's own, and not yet released.
+        self.plugin.check("`run`", unsafe { self.plugin.table.run.expect("`load` checked it")(self.state) })
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        let (launches_per_call, can_be_captured) = (1, self.plugin.table.can_be_captured != 0);
+        self.plugin.gpu.as_ref().map_or(Clock::Wall, |gpu| Clock::Gpu {
+            gpu,
+            launches_per_call,
+            can_be_captured,
+        })
+    }
+
+    fn is_a_strangers(&self) -> bool {
+        true
+    }
+
+    fn note(&self) -> Option<String> {
+        (self.plugin.table.variants > 1).then(|| format!("variant {}", self.variant))
+    }
+}
+
+impl Drop for Prepared<'_> {
+    fn drop(&mut self) {
+        _ = self.plugin.gpu.as_ref().map(|gpu| gpu.stream.synchronize());
+        // SAFETY: its work is done, and the state is not used again.
+        unsafe { self.plugin.table.release.expect("`load` checked it")(self.state) };
+    }
+}

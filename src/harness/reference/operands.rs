@@ -1,0 +1,172 @@
+//! A group's random operands.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use crate::backend::{Buffer, Queue};
+use crate::error::Result;
+use crate::exec::{ALIGNMENT, Views};
+use crate::problem::{Dtype, Gemm, Numbers, Operands};
+
+/// All of a group's As in one arena, and likewise its Bs, Cs and biases. The group is row-major, and all its problems
+/// have the same types.
+pub struct RandomOperands {
+    pub group: Vec<Gemm>,
+    pub offsets: Vec<Operands<usize>>,
+    pub a: Numbers,
+    pub b: Numbers,
+    /// Before each call: poison, but for the elements that a beta scales.
+    pub c: Numbers,
+    pub bias: Numbers,
+    pub bias_offsets: Vec<usize>,
+}
+
+/// A workload in one device's memory.
+pub struct Resident<'a> {
+    workload: &'a RandomOperands,
+    pub queue: Arc<Queue>,
+    pub arenas: Operands<Buffer<u8>>,
+    bias: Buffer<u8>,
+}
+
+impl RandomOperands {
+    /// Operands are uniform within their type's `reach`, and the same in every run.
+    pub fn new(group: &[Gemm]) -> Self {
+        let ((offsets, lens), types) = (Self::lay_out(group), Self::types(group));
+        let (mut c, mut random) = (Numbers::poisoned(types.c, lens.c), fastrand::Rng::with_seed(3 << 60));
+        for (gemm, offsets) in group.iter().zip(&offsets).filter(|(gemm, _)| gemm.product().beta != 0.0) {
+            for start in rows_of_c(gemm, offsets.c) {
+                (start..start + gemm.n()).for_each(|index| c.set(index, uniform(types.c, &mut random)));
+            }
+        }
+        let (a, b) = (filled(types.a, lens.a, 1 << 60), filled(types.b, lens.b, 2 << 60));
+        let mut bias_len = 0;
+        let place_bias = |gemm: &Gemm| {
+            let room = gemm.bias_elements().next_multiple_of(ALIGNMENT / types.c.bytes());
+            bias_len += room;
+            bias_len - room
+        };
+        let bias_offsets = group.iter().map(place_bias).collect();
+        Self {
+            group: group.to_vec(),
+            offsets,
+            a,
+            b,
+            c,
+            bias: filled(types.c, bias_len, 4 << 60),
+            bias_offsets,
+        }
+    }
+
+    /// For a network, which reads its inputs from A and writes its outputs to C.
+    pub fn of_ports(dtype: Dtype, inputs: usize, outputs: usize) -> Self {
+        Self { a: filled(dtype, inputs, 1 << 60), c: Numbers::poisoned(dtype, outputs), ..Self::new(&[]) }
+    }
+
+    pub fn types(group: &[Gemm]) -> Operands<Dtype> {
+        group.first().map(Gemm::types).unwrap_or_default()
+    }
+
+    /// Each problem's offsets, and the arenas' lengths. An empty problem gets no room: nothing may read it.
+    pub fn lay_out(group: &[Gemm]) -> (Vec<Operands<usize>>, Operands<usize>) {
+        let mut ends = Operands::<usize>::default();
+        let place = |gemm: &Gemm| {
+            if gemm.is_empty() {
+                return ends;
+            }
+            let starts =
+                ends.zip(gemm.types()).map(|(end, dtype)| end.next_multiple_of(ALIGNMENT / dtype.bytes()));
+            ends = starts.zip(gemm.elements()).map(|(start, len)| start + len);
+            starts
+        };
+        (group.iter().map(place).collect(), ends)
+    }
+
+    /// Whether a call's result depends on the one before.
+    pub fn accumulates(&self) -> bool {
+        self.group.iter().any(|gemm| gemm.product().beta != 0.0 && !gemm.is_empty())
+    }
+
+    pub fn upload(&self, queue: Arc<Queue>) -> Result<Resident<'_>> {
+        let (a, b) = (queue.upload(self.a.bytes())?, queue.upload(self.b.bytes())?);
+        let arenas = Operands { a, b, c: Buffer::new(&queue.device, self.c.bytes().len())? };
+        Ok(Resident { workload: self, bias: queue.upload(self.bias.bytes())?, queue, arenas })
+    }
+}
+
+/// Where each row of each of a problem's products starts, in rising order.
+pub fn rows_of_c(gemm: &Gemm, first: usize) -> impl Iterator<Item = usize> + use<> {
+    let (rows, stride, leading) =
+        (if gemm.is_empty() { 0 } else { gemm.m() }, gemm.strides().c, gemm.stored().c.leading);
+    // Products that lie side by side take turns within each line.
+    let (inner, near, far) = if stride < gemm.stored().c.span() {
+        (gemm.count(), stride, leading)
+    } else {
+        (rows, leading, stride)
+    };
+    (0..gemm.count() * rows).map(move |row| first + row / inner * far + row % inner * near)
+}
+
+impl Resident<'_> {
+    pub fn problems(&self) -> Result<Vec<Views>> {
+        let RandomOperands { group, offsets, bias_offsets, .. } = self.workload;
+        let types = RandomOperands::types(group);
+        let views = |(problem, gemm): (usize, &Gemm)| {
+            let all = self.arenas.as_ref().zip(offsets[problem].zip(types));
+            let Operands { a, b, c } =
+                all.map(|(arena, (offset, dtype))| arena.slice(offset * dtype.bytes()..));
+            let bias =
+                gemm.product().bias.map(|_| self.bias.slice(bias_offsets[problem] * types.c.bytes()..));
+            Ok(Views { operands: Operands { a: a?, b: b?, c: c? }, bias: bias.transpose()? })
+        };
+        group.iter().enumerate().map(views).collect()
+    }
+
+    /// C after `compute`, from the workload's own. Where that is all poison, nothing waits before `compute`.
+    pub fn output_of(&self, compute: impl FnOnce() -> Result<()>) -> Result<Numbers> {
+        let (mut output, c) = (self.workload.c.clone(), &self.arenas.c);
+        if self.workload.accumulates() {
+            self.queue.write(c, output.bytes())?;
+        } else {
+            self.queue.fill(c, RandomOperands::types(&self.workload.group).c.poison())?;
+        }
+        compute()?;
+        self.queue.read(c, output.bytes_mut()).map(|()| output)
+    }
+
+    /// The same for some elements of C alone.
+    pub fn part_of_output(
+        &self,
+        part: Range<usize>,
+        compute: impl FnOnce() -> Result<()>,
+    ) -> Result<Numbers> {
+        let dtype = RandomOperands::types(&self.workload.group).c;
+        let bytes = part.start * dtype.bytes()..part.end * dtype.bytes();
+        let (mut output, c) = (Numbers::poisoned(dtype, part.len()), self.arenas.c.slice(bytes.clone())?);
+        self.queue.write(&c, &self.workload.c.bytes()[bytes])?;
+        compute()?;
+        self.queue.read(&c, output.bytes_mut()).map(|()| output)
+    }
+}
+
+/// No operand is further from 0.
+pub fn reach(dtype: Dtype) -> f64 {
+    if matches!(dtype, Dtype::Int8 | Dtype::Int32) { i8::MAX.into() } else { 1.0 }
+}
+
+/// Drawn in f64, so that small values have full mantissas too.
+fn uniform(dtype: Dtype, random: &mut fastrand::Rng) -> f64 {
+    reach(dtype) * (2.0 * random.f64() - 1.0)
+}
+
+fn filled(dtype: Dtype, len: usize, seed: u64) -> Numbers {
+    let mut numbers = Numbers::poisoned(dtype, len);
+    numbers.bytes_mut().par_chunks_mut(dtype.bytes() << 16).enumerate().for_each(|(chunk, bytes)| {
+        let mut random = fastrand::Rng::with_seed(seed + chunk as u64);
+        (0..bytes.len() / dtype.bytes())
+            .for_each(|index| dtype.write(bytes, index, uniform(dtype, &mut random)));
+    });
+    numbers
+}

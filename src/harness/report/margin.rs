@@ -1,0 +1,27 @@
+//! How far a repeated run's time may be from a row's. docs/reference/method.md gives the method, and measurements.md the fit.
+
+use std::f64::consts::SQRT_2;
+
+use super::cpu_library_drive;
+use crate::harness::implementation::cpu::Drive;
+use crate::harness::store::Row;
+
+/// What holds about 95% of the time, as a share of the row's time.
+pub fn repeat_margin(row: &Row) -> Option<f64> {
+    let timing = row.outcome.timing?;
+    let falling =
+        |least: f64, more: f64, halved_at_us: f64| least + more / (1.0 + timing.median_us / halved_at_us);
+    // Threads have slow spells of many seconds, which no sample of a short run shows. They cost short calls most, and
+    // most of all where a library's threads wait for each other within each product.
+    let unsampled = match cpu_library_drive(&row.implementation) {
+        _ if !row.is_timed_by_wall() => 0.0,
+        Some(Drive::Loop | Drive::Batch) => falling(0.15, 0.85, 2000.0),
+        _ => falling(0.06, 0.45, 100.0),
+    };
+    Some((1.96 * SQRT_2 * timing.noise(0.0)).hypot(unsampled))
+}
+
+/// The ends of an error bar.
+pub fn around(value: f64, margin: f64) -> (f64, f64) {
+    (value / (1.0 + margin), value * (1.0 + margin))
+}

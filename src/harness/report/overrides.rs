@@ -1,0 +1,181 @@
+//! The files that make rocBLAS and hipBLASLt pick a run's winners, with no change to the program that calls them.
+
+use std::collections::BTreeMap;
+
+use super::Answer;
+use super::answer::library_of;
+use crate::harness::store::Provenance;
+use crate::harness::workload::{Logger, transpose_letter};
+use crate::problem::{Dtype, Gemm};
+
+const FILE_NAMES: [&str; 2] = ["rocblas-override.csv", "hipblaslt-override.txt"];
+const ROCBLAS_COLUMNS: &str = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,stride_a,stride_b,stride_c,\
+    input_type,output_type,compute_type,solution_index";
+/// Newer versions find these by name, above each row. Older ones count them, and want exactly these.
+const HIPBLASLT_COLUMNS: &str = "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,stride_a,beta,ldb,stride_b,\
+    ldc,stride_c,ldd,stride_d,a_type,b_type,c_type,d_type,compute_type,scaleA,scaleB,scaleC,scaleD,amaxD,\
+    activation_type,bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,\
+    gcnArchName,CUs";
+
+pub struct Overrides {
+    pub file_name: &'static str,
+    pub text: String,
+    pub groups: usize,
+    /// What to set when running the program.
+    pub setting: &'static str,
+}
+
+/// A call in the libraries' own order, and its fastest kernel.
+struct Winner {
+    gemm: Gemm,
+    solution: i32,
+    time_us: f64,
+}
+
+/// Whether a report could give an override file this name. Those of a later run start with its number.
+pub fn is_override(file_name: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let numbered = file_name.strip_prefix("run").and_then(|rest| rest.split_once('-'));
+    FILE_NAMES.contains(&numbered.filter(|(number, _)| is_number(number)).map_or(file_name, |(_, name)| name))
+}
+
+/// For each library that has any winner, and how many winners are in none.
+pub fn overrides<'a>(
+    answers: impl Iterator<Item = &'a Answer<'a>>,
+    provenance: &Provenance,
+) -> (Vec<Overrides>, usize) {
+    let mut changes =
+        Vec::from_iter(answers.flat_map(|answer| &answer.items).flat_map(|item| &item.faster_solutions));
+    changes.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
+    let winners = |library| {
+        changes.iter().filter(move |change| library_of(change.row) == Some(library)).filter_map(|change| {
+            let (&[gemm], outcome) = (&change.row.group.products[..], &change.row.outcome) else {
+                return None;
+            };
+            Some(Winner {
+                gemm: gemm.in_order(true),
+                solution: outcome.solution?,
+                time_us: outcome.timing?.median_us,
+            })
+        })
+    };
+    let version = |name: &str| provenance.libraries.get(name).map_or("", String::as_str);
+    let of_rocblas = rocblas(winners(Logger::Rocblas), version("rocBLAS"));
+    let of_hipblaslt = hipblaslt(winners(Logger::Hipblaslt), version("hipBLASLt"), provenance);
+    let files = Vec::from_iter(of_rocblas.into_iter().chain(of_hipblaslt));
+    let left_out = changes.len() - files.iter().map(|file| file.groups).sum::<usize>();
+    (files, left_out)
+}
+
+fn type_name(dtype: Dtype) -> &'static str {
+    match dtype {
+        Dtype::F32 | Dtype::Tf32 => "f32_r",
+        Dtype::F16 => "f16_r",
+        Dtype::Bf16 => "bf16_r",
+        Dtype::F64 => "f64_r",
+        Dtype::Fp8 => "f8_r",
+        Dtype::Bf8 => "bf8_r",
+        Dtype::Fp8Fnuz => "f8_fnuz_r",
+        Dtype::Bf8Fnuz => "bf8_fnuz_r",
+        Dtype::Int8 => "i8_r",
+        Dtype::Int32 => "i32_r",
+    }
+}
+
+fn compute_name(dtype: Dtype) -> &'static str {
+    type_name(if matches!(dtype, Dtype::F64 | Dtype::Int8) { dtype.usual_output() } else { Dtype::F32 })
+}
+
+fn transposes(gemm: &Gemm) -> String {
+    format!("{},{}", transpose_letter(gemm.product().trans_a), transpose_letter(gemm.product().trans_b))
+}
+
+/// The file counts Tensile's kernels from 1, as rocBLAS's own indices did up to version 4. Since then those count
+/// down from -11, and positive ones are hipBLASLt's, which this file cannot name.
+fn tensile_index(solution: i32, version: &str) -> Option<i32> {
+    let major: u32 = version.split('.').next()?.parse().ok()?;
+    match solution {
+        ..=-11 => Some(-(solution + 10)),
+        1.. if major <= 4 => Some(solution),
+        _ => None,
+    }
+}
+
+fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overrides> {
+    let (mut rows, mut groups) = (BTreeMap::new(), 0);
+    // The file cannot tell tf32 from f32, and would hand its kernels to calls that did not ask for them.
+    for Winner { gemm, solution, .. } in winners.filter(|winner| winner.gemm.dtype() != Dtype::Tf32) {
+        let Some(index) = tensile_index(solution, version) else { continue };
+        let ([m, n, k, count], [lda, ldb, ldc]) =
+            (gemm.sizes(), gemm.stored().into_array().map(|own| own.leading));
+        // rocBLAS looks a call up with 2 for any other beta.
+        let beta = Some(gemm.product().beta).filter(|beta| [0.0, 1.0, -1.0].contains(beta)).unwrap_or(2.0);
+        let types =
+            [type_name(gemm.dtype()), type_name(gemm.types().c), compute_name(gemm.dtype())].join(",");
+        // It looks up strides too. Its plain entry points pass 0 or 1 for them, and the strided ones their own.
+        let of_one = [[0; 3], [1; 3]].into_iter().filter(|_| count == 1);
+        for [a, b, c] in of_one.chain([gemm.strides().into_array()]) {
+            let call = format!("{m},{n},{count},{k},1,{beta},{lda},{ldb},{ldc},{a},{b},{c},{types}");
+            rows.entry((transposes(&gemm), call)).or_insert(index);
+        }
+        groups += 1;
+    }
+    let lines = rows.iter().map(|((transposes, call), index)| format!("{transposes},{call},{index}\n"));
+    let text = format!("{ROCBLAS_COLUMNS}\n{}", String::from_iter(lines));
+    let setting = "ROCBLAS_USE_HIPBLASLT=0 ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH";
+    (!rows.is_empty()).then_some(Overrides { file_name: FILE_NAMES[0], text, groups, setting })
+}
+
+/// The library ignores a file that does not start with its own revision, which may be empty. Where calls differ only
+/// in what it does not look at, it tries their rows in turn.
+fn hipblaslt(
+    winners: impl Iterator<Item = Winner>,
+    version: &str,
+    provenance: &Provenance,
+) -> Option<Overrides> {
+    let revision = version.split_once('-').map_or("", |(_, revision)| revision);
+    let (mut text, mut groups) = (format!("Git Version: {revision}\n"), 0);
+    let (arch, units) = (&provenance.device.arch, provenance.device.units);
+    for Winner { gemm, solution, time_us } in winners.filter(|winner| winner.solution > 0) {
+        let ([m, n, k, count], own) = (gemm.sizes(), gemm.product());
+        let [a, b, c] = gemm
+            .stored()
+            .zip(gemm.strides())
+            .into_array()
+            .map(|(own, stride)| format!("{},{stride}", own.leading));
+        let [of_a, of_b, of_c] = gemm.types().into_array().map(|dtype| type_name(dtype.on(arch)));
+        let compute = if gemm.dtype() == Dtype::Tf32 { "xf32_r" } else { compute_name(gemm.dtype()) };
+        let activation = own.activation.map_or("none".into(), |own| format!("{own:?}").to_lowercase());
+        text += &format!(
+            "{HIPBLASLT_COLUMNS}\n{},0,{count},{m},{n},{k},{},{a},{},{b},{c},{c},{of_a},{of_b},{of_c},{of_c},{compute},\
+             0,0,0,0,0,{activation},{},{of_c},0,{:.1},{:.1},{time_us},{solution},{arch},{units}\n",
+            transposes(&gemm),
+            own.alpha,
+            own.beta,
+            u8::from(own.bias.is_some()),
+            gemm.flop() / time_us / 1e3,
+            gemm.bytes() / time_us / 1e3,
+        );
+        groups += 1;
+    }
+    (groups > 0).then_some(Overrides {
+        file_name: FILE_NAMES[1],
+        text,
+        groups,
+        setting: "HIPBLASLT_TUNING_OVERRIDE_FILE",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tensiles_kernels_go_in_rocblass_file_under_either_numbering() {
+        let indices = [(7, "4.4.1"), (-17, "5.2.0"), (7, "5.2.0"), (-9, "5.2.0"), (0, "4.4.1")];
+        assert_eq!(
+            indices.map(|(own, version)| tensile_index(own, version)),
+            [Some(7), Some(7), None, None, None]
+        );
+    }
+}

@@ -1,0 +1,98 @@
+//! Writes all of a report: figures, override files, and the document in each format.
+
+use std::fs;
+use std::path::Path;
+
+use super::document::{Block, Document};
+use super::figures::{draw_figures, is_figure};
+use super::install::install;
+use super::overrides::{is_override, overrides};
+use super::{SuiteResults, sections};
+use crate::arch::GpuArch;
+use crate::harness::store::{Run, cannot_write, file_stem};
+
+#[derive(Default)]
+pub struct Published {
+    pub figures: usize,
+    /// On using each override file.
+    pub instructions: Vec<String>,
+}
+
+/// Whether a report could write a file of this name.
+pub fn is_report(file_name: &str) -> bool {
+    is_figure(file_name) || Document::FILE_NAMES.contains(&file_name) || is_override(file_name)
+}
+
+pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
+    let draft = tempfile::Builder::new()
+        .prefix(".draft")
+        .tempdir_in(directory)
+        .map_err(|error| cannot_write(directory, error))?;
+    let published = write_all(runs, draft.path())?;
+    install(draft.path(), directory).map(|()| published)
+}
+
+/// Answers come first, for every suite of every run, and then the detail.
+fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
+    let write = |name: &str, text: &str| {
+        let path = directory.join(name);
+        fs::write(&path, text).map_err(|error| cannot_write(&path, error))
+    };
+    let (mut leading, mut detail, mut environments) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut published, mut names) = (Published::default(), Vec::new());
+    for (number, run) in (1..).zip(runs) {
+        let (comparison, device) = (run.comparison(), &run.provenance.device);
+        let arch =
+            GpuArch::named(&device.arch).map(|arch| GpuArch { cus: device.units.clamp(1, 1 << 16), ..arch });
+        // Several runs may have the same suite.
+        let prefix = if number == 1 { String::new() } else { format!("run{number}-") };
+        let whose =
+            if runs.len() == 1 { String::new() } else { format!(", in run {number} ({})", run.name()) };
+        let suites = SuiteResults::of(run, &comparison);
+        let answers: Vec<_> = suites.iter().map(SuiteResults::answer).collect();
+        leading.extend(
+            run.caveats()
+                .into_iter()
+                .map(|caveat| Block::Paragraph(format!("Incomplete or mixed{whose}. {caveat}"))),
+        );
+        for (suite, answer) in suites.iter().zip(&answers) {
+            let stem = prefix.clone() + &file_stem(suite.name);
+            let on = arch.as_ref().map(|arch| (device.name.as_str(), arch));
+            let figures = draw_figures(suite, on, answer.as_ref(), (directory, &stem))?;
+            published.figures += figures.len();
+            leading.push(Block::Section(format!("{}{whose}", suite.name)));
+            leading.extend(sections::answer(suite, answer.as_ref()).into_iter().chain(sections::gaps(suite)));
+            detail.push(Block::Section(format!("{}{whose}: in detail", suite.name)));
+            detail.extend(figures.into_iter().map(Block::Figure).chain([sections::all_rows(suite)]));
+            names.extend((!names.contains(&suite.name.to_owned())).then(|| suite.name.to_owned()));
+        }
+        let (files, left_out) = overrides(answers.iter().flatten(), &run.provenance);
+        let mut instructions = Vec::new();
+        for file in files.iter().filter(|_| !run.is_mixed()) {
+            let name = prefix.clone() + file.file_name;
+            write(&name, &file.text)?;
+            instructions.push(format!(
+                "{name} has the faster solutions of {} groups, for this GPU and version alone. Unless your program \
+                 names solutions itself, as TunableOp does, run it with {}=/path/to/{name}",
+                file.groups, file.setting
+            ));
+        }
+        if run.is_mixed() && !files.is_empty() {
+            instructions.push("The shards differ, so report each alone for its override files.".into());
+        }
+        instructions.extend((left_out > 0).then(|| {
+            format!(
+                "Faster solutions that no override file can name, and your program must ask for: {left_out}."
+            )
+        }));
+        leading.extend(instructions.iter().cloned().map(Block::Paragraph));
+        published.instructions.extend(instructions);
+        environments.extend(sections::environment(run));
+    }
+    let ending = (!environments.is_empty()).then(|| Block::Section("Environment".into()));
+    let blocks = leading.into_iter().chain(detail).chain(ending).chain(environments).collect();
+    let document = Document { title: format!("wavefill: {}", names.join(", ")), blocks };
+    let files = document.files().map_err(|error| format!("cannot read a figure back: {error}"))?;
+    files.iter().try_for_each(|(name, text)| write(name, text))?;
+    Ok(published)
+}

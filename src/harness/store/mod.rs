@@ -1,0 +1,287 @@
+//! Stored results. docs/reference/results.md describes the format.
+
+mod directory;
+mod line;
+mod provenance;
+mod rewrite;
+mod run;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tuning;
+
+use std::fmt;
+use std::rc::Rc;
+
+pub use directory::{RunDirectory, cannot_write, file_stem, replace};
+pub use line::{Line, as_text, rounded};
+pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
+pub use run::Run;
+use serde::{Deserialize, Serialize};
+pub use tuning::{TunedDevice, TuningCache, Winners};
+
+use crate::harness::workload::{Group, Origin};
+use crate::net::SeededRnn;
+use crate::plan::Timeline;
+use crate::problem::{Dtype, Gemm};
+
+pub const FORMAT_VERSION: u32 = 1;
+/// The rows that a run on the CPU has for a GPU that is not there.
+pub const MODELLED_GPU: &str = "wavefill-gfx942";
+
+/// The command that installs these packages.
+pub fn conda_install<'a>(packages: impl IntoIterator<Item = &'a str>) -> String {
+    format!("conda install -c conda-forge {}", Vec::from_iter(packages).join(" "))
+}
+
+/// How an ablation's name starts, and no plug-in's may.
+pub fn ablation_prefix(name: &str) -> Option<&'static str> {
+    ["wavefill-", "tile-"].into_iter().find(|prefix| name.starts_with(prefix))
+}
+
+/// For stored rows, which have only the name.
+pub fn is_ablation(name: &str) -> bool {
+    ablation_prefix(name).is_some()
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// Verified and timed.
+    #[default]
+    Ok,
+    /// Verified, with no time.
+    Verified,
+    /// Planned, and not run.
+    Modelled,
+    Wrong,
+    Unsupported,
+    Failed,
+}
+
+impl Status {
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Wrong | Self::Failed)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// Where operands are when a timed call starts.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Cache {
+    /// Where the call before left them
+    #[default]
+    Warm,
+    /// In memory: they rotate through more of it than the last-level cache holds
+    Cold,
+}
+
+impl fmt::Display for Cache {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// How a time was taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// Device events around a replayed graph.
+    Graph,
+    /// Device events around calls queued on a held stream.
+    Queue,
+    /// The host's clock.
+    Wall,
+}
+
+/// What two runs differ by on the quietest machine, as a standard deviation of each.
+const LEAST_NOISE: f64 = 0.005;
+
+/// Microseconds for one call.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub median_us: f64,
+    /// The median's 95% confidence interval.
+    pub low_us: f64,
+    pub high_us: f64,
+    pub samples: usize,
+    pub calls_per_sample: usize,
+    pub method: Method,
+    /// The samples' standard deviation as their quartiles give it, over the median.
+    pub scatter: f64,
+    /// What the calling thread spends on a call.
+    pub host_us: Option<f64>,
+    /// For a call on the CPU: what a fixed piece of work took between its samples.
+    pub pace_us: Option<f64>,
+    /// Likewise: the rate of multiply-adds that all the cores reached on registers alone.
+    pub peak_gflops: Option<f64>,
+    pub is_noisy: bool,
+}
+
+impl Timing {
+    /// The standard deviation of a run's median, as a share of it. What disturbs a run's samples also shifts whole runs,
+    /// so their scatter counts undivided, and as at least `least_scatter`.
+    pub fn noise(&self, least_scatter: f64) -> f64 {
+        let of_median = (self.high_us - self.low_us) / (self.high_us + self.low_us) / 1.96;
+        of_median.hypot(self.scatter.max(least_scatter)).hypot(LEAST_NOISE)
+    }
+}
+
+/// What the driver told of the GPU between a row's samples.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clocks {
+    /// Medians.
+    pub core_mhz: Option<u32>,
+    pub memory_mhz: Option<u32>,
+    /// `none`, or its causes with spaces between them.
+    pub throttling: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    Measured,
+    Modelled,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// What is known of one of our own launches, besides its time.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LaunchFacts {
+    /// Resident waves over the most that the GPU can hold: the mean over the launch, and what the kernel allows.
+    pub occupancy: f64,
+    pub ceiling: f64,
+    /// Of `occupancy`, `timeline` and `stages`.
+    pub basis: Basis,
+    pub arch: String,
+    pub modelled_us: f64,
+    pub is_tuned: bool,
+    pub timeline: Option<Timeline>,
+    /// A network's launches, in order. The other facts are then their means by time, or their sum.
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub layers: String,
+    pub kernel: String,
+    pub blocks: u32,
+    /// With the gap before it.
+    pub time_us: f64,
+}
+
+/// What became of one implementation on one group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    pub timing: Option<Timing>,
+    /// For one call, where every call plans and binds anew.
+    pub with_planning_us: Option<f64>,
+    /// The largest error, as a multiple of the tolerance.
+    pub error: Option<f64>,
+    pub launch: Option<LaunchFacts>,
+    pub clocks: Clocks,
+    /// The index of the library's kernel, where the group has one shape.
+    pub solution: Option<i32>,
+    pub note: String,
+}
+
+impl Outcome {
+    pub fn bare(status: Status, note: impl Into<String>) -> Self {
+        let (timing, with_planning_us, error, launch, clocks, solution) = Default::default();
+        Self { status, timing, with_planning_us, error, launch, clocks, solution, note: note.into() }
+    }
+
+    pub fn add_note(&mut self, remark: Option<String>) {
+        let separator = if self.note.is_empty() { "" } else { "; " };
+        self.note.extend(remark.map(|remark| separator.to_owned() + &remark));
+    }
+}
+
+/// A group, as much of it as a run's files tell.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GroupRecord {
+    pub name: String,
+    pub dtype: Dtype,
+    pub product_count: usize,
+    pub flop: f64,
+    pub bytes: f64,
+    pub calls: u64,
+    /// Empty where the run has no copy of its suite.
+    pub products: Vec<Gemm>,
+    pub rnn: Option<SeededRnn>,
+    pub origin: Option<Origin>,
+    pub dropped: String,
+}
+
+impl GroupRecord {
+    pub fn of(group: &Group) -> Self {
+        Self {
+            name: group.name.clone(),
+            dtype: group.dtype(),
+            product_count: group.product_count(),
+            flop: group.flop(),
+            bytes: group.bytes(),
+            calls: group.calls,
+            products: group.products.clone(),
+            rnn: group.rnn().cloned(),
+            origin: group.origin,
+            dropped: group.dropped.clone(),
+        }
+    }
+
+    /// The k of all its products, if they have the same.
+    pub fn common_k(&self) -> Option<usize> {
+        let k = self.products.first()?.k();
+        self.products.iter().all(|gemm| gemm.k() == k).then_some(k)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Row {
+    pub suite: String,
+    pub group: Rc<GroupRecord>,
+    pub implementation: String,
+    pub device: String,
+    pub cache: Cache,
+    pub outcome: Outcome,
+}
+
+impl Row {
+    pub fn gflops(&self, time_us: f64) -> f64 {
+        self.group.flop / time_us / 1e3
+    }
+
+    /// Never less than the time without planning, which a stored run may have measured under other caches.
+    pub fn with_planning_us(&self) -> Option<f64> {
+        Some(self.outcome.with_planning_us?.max(self.outcome.timing?.median_us))
+    }
+
+    /// Then its time includes the host's.
+    pub fn is_timed_by_wall(&self) -> bool {
+        self.outcome.timing.is_some_and(|timing| timing.method == Method::Wall)
+    }
+
+    pub fn peak_share(&self) -> Option<f64> {
+        let timing = self.outcome.timing?;
+        Some(self.gflops(timing.median_us) / timing.peak_gflops?)
+    }
+
+    /// What no other row of its run has.
+    pub fn key(&self) -> [&str; 3] {
+        [&self.suite, &self.group.name, &self.implementation]
+    }
+}

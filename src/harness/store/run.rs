@@ -1,0 +1,296 @@
+//! A run, read back from its directory, and shards merged into one.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::directory::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
+use super::line::{BlockLine, LaunchLine, Line, from_text, one_line};
+use super::table::{Cells, read_lines, read_text};
+use super::{Comparison, FORMAT_VERSION, GroupRecord, Provenance, Row, Shard, SuiteScope, is_ablation};
+use crate::harness::workload::Suite;
+use crate::plan::Timeline;
+
+pub struct Run {
+    /// Its directories: several where shards were merged, of which the first gives the provenance.
+    pub paths: Vec<PathBuf>,
+    pub provenance: Provenance,
+    /// By suite, group and implementation, in the order that they were asked for.
+    pub rows: Vec<Row>,
+    suites: Vec<Suite>,
+    shards: Vec<Shard>,
+    missing_rows: usize,
+    /// How its directories' environments differ.
+    disagreements: Vec<String>,
+}
+
+pub fn read_provenance(path: &Path) -> Result<Provenance, String> {
+    let damaged = |error| format!("{} is damaged: {error}", path.display());
+    let value: serde_json::Value = serde_json::from_str(&read_text(path)?).map_err(damaged)?;
+    match value["format_version"].as_u64() {
+        Some(newer) if newer > FORMAT_VERSION.into() => {
+            Err(format!("{} has format {newer}, which takes a newer wavefill", path.display()))
+        }
+        _ => serde_json::from_value(value).map_err(damaged),
+    }
+}
+
+impl Run {
+    /// Each path is a run's directory, its `results.csv`, or a directory of runs. Those that are parts of one
+    /// whole are merged.
+    pub fn open_all(paths: &[PathBuf], warn: &mut dyn FnMut(String)) -> Result<Vec<Self>, String> {
+        let (mut runs, mut seen) = (Vec::<Self>::new(), HashSet::new());
+        for path in paths {
+            for results in results_under(path)? {
+                if !seen.insert(fs::canonicalize(&results).unwrap_or(results.clone())) {
+                    continue;
+                }
+                let run = Self::read(&results, warn)?;
+                match runs.iter_mut().find(|earlier| earlier.is_completed_by(&run)) {
+                    Some(earlier) => earlier.absorb(run),
+                    None => runs.push(run),
+                }
+            }
+        }
+        runs.iter_mut().filter(|run| run.paths.len() > 1).for_each(Self::sort);
+        Ok(runs)
+    }
+
+    pub fn is_in(directory: &Path) -> bool {
+        directory.join(RESULTS).exists()
+    }
+
+    pub fn open(directory: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+        Self::read(&directory.join(RESULTS), warn)
+    }
+
+    fn read(results: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+        let directory = results.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        // A file of another name may have been copied from anywhere.
+        let beside =
+            |name| Some(directory.join(name)).filter(|path| path.exists() && results.ends_with(RESULTS));
+        let provenance =
+            beside(PROVENANCE).map(|path| read_provenance(&path)).transpose()?.unwrap_or_default();
+        let mut suites = Vec::new();
+        for SuiteScope { name, .. } in provenance.scope.iter().flat_map(|scope| &scope.suites) {
+            let path = suite_path(directory, name);
+            if path.exists() {
+                let (file, text) = (path.display().to_string(), read_text(&path)?);
+                suites.push(Suite::read(name, &file, text.as_bytes(), None, &mut drop)?);
+            }
+        }
+
+        let listed = suites.iter().flat_map(|suite| suite.groups.iter().map(move |group| (suite, group)));
+        let mut groups: HashMap<_, _> = listed
+            .map(|(suite, group)| ((suite.name.clone(), group.name.clone()), Rc::new(GroupRecord::of(group))))
+            .collect();
+        let (mut rows, mut keys) = (Vec::new(), HashSet::new());
+        let take = |line: Line, _: Cells| {
+            let line = line.restored();
+            let group = groups.entry((line.suite.clone(), line.group.clone()));
+            let group = group.or_insert_with(|| Rc::new(line.group())).clone();
+            let row = line.into_row(group)?;
+            if !keys.insert(row.key().map(String::from)) {
+                return Err(format!("a row above is also for {}; keep one of them", row.key().join(" ")));
+            }
+            rows.push(row);
+            Ok(())
+        };
+        read_lines(results, take, warn)?;
+        if let Some(Err(why)) = beside(BLOCKS).map(|path| add_timelines(&mut rows, &path, warn)) {
+            warn(format!("{why}. A timeline may lack blocks"));
+        }
+        if let Some(Err(why)) = beside(LAUNCHES).map(|path| add_stages(&mut rows, &path, warn)) {
+            warn(format!("{why}. A network's figure may lack launches"));
+        }
+
+        let scope = provenance.scope.as_ref();
+        let mut run = Self {
+            paths: vec![directory.into()],
+            shards: Vec::from_iter(scope.and_then(|scope| scope.shard)),
+            missing_rows: scope.map_or(0, |scope| scope.rows.saturating_sub(rows.len())),
+            disagreements: Vec::new(),
+            provenance,
+            rows,
+            suites,
+        };
+        run.sort();
+        Ok(run)
+    }
+
+    /// Rows are saved as they finish, which is in no order.
+    fn sort(&mut self) {
+        let (mut places, scope) = (HashMap::new(), self.provenance.scope.clone().unwrap_or_default());
+        let mut place = |key: (usize, &str, &str)| {
+            let next = places.len();
+            *places.entry((key.0, key.1.to_owned(), key.2.to_owned())).or_insert(next)
+        };
+        scope.implementations.iter().for_each(|name| _ = place((2, name, "")));
+        for suite in &self.suites {
+            place((0, &suite.name, ""));
+            suite.groups.iter().for_each(|group| _ = place((1, &suite.name, &group.name)));
+        }
+        let mut key = |row: &Row| {
+            [(0, &*row.suite, ""), (1, &row.suite, &row.group.name), (2, &row.implementation, "")]
+                .map(&mut place)
+        };
+        // In the file's order first, which gives their places to those that have none.
+        self.rows.iter().for_each(|row| _ = key(row));
+        self.rows.sort_by_cached_key(key);
+    }
+
+    /// Whether the other is a further shard of the same sweep, or other suites on the same device.
+    fn is_completed_by(&self, other: &Self) -> bool {
+        match (&self.shards[..], &other.shards[..]) {
+            ([first, ..], [shard]) => {
+                let own: HashSet<_> = self.rows.iter().map(|row| (&row.suite, &row.group.name)).collect();
+                let fits = |row: &Row| {
+                    self.suite_scope(&row.suite).is_none_or(|own| own.cache == row.cache)
+                        && !own.contains(&(&row.suite, &row.group.name))
+                };
+                first.count == shard.count
+                    && !self.shards.contains(shard)
+                    && self.suites == other.suites
+                    && other.rows.iter().all(fits)
+            }
+            ([], []) => {
+                let own: HashSet<_> = self.rows.iter().map(|row| &row.suite).collect();
+                self.provenance.changes_to(&other.provenance).is_empty()
+                    && self.comparison() == other.comparison()
+                    && other.rows.iter().all(|row| !own.contains(&row.suite))
+            }
+            _ => false,
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        let changes = self.provenance.changes_to(&other.provenance);
+        let place = other.paths[0].file_name().unwrap_or_default().display();
+        let material = changes.iter().filter(|change| change.is_material);
+        self.disagreements.extend(material.map(|change| format!("In the shard {place}, {change}.")));
+        if let (Some(own), Some(theirs)) = (&mut self.provenance.scope, other.provenance.scope) {
+            if other.shards.is_empty() {
+                own.suites.extend(theirs.suites);
+                self.suites.extend(other.suites);
+            } else if own.implementations != theirs.implementations {
+                let [own, theirs] = [&own.implementations, &theirs.implementations].map(|all| all.join(", "));
+                self.disagreements.push(format!("The shard {place} ran {theirs}, and the first {own}."));
+            }
+        }
+        self.paths.extend(other.paths);
+        self.rows.extend(other.rows);
+        self.shards.extend(other.shards);
+        self.missing_rows = self.missing_rows.saturating_add(other.missing_rows);
+    }
+
+    /// Its first directory's name, without the path that leads there.
+    pub fn name(&self) -> String {
+        let path = fs::canonicalize(&self.paths[0]).unwrap_or(self.paths[0].clone());
+        one_line(&path.file_name().unwrap_or_default().to_string_lossy())
+    }
+
+    pub fn suite_scope(&self, name: &str) -> Option<&SuiteScope> {
+        self.provenance.scope.as_ref()?.suites.iter().find(|suite| suite.name == name)
+    }
+
+    pub fn comparison(&self) -> Comparison {
+        self.provenance.scope.as_ref().map(|scope| scope.comparison.clone()).unwrap_or_else(|| {
+            let mut comparison = Comparison { subject: "wavefill".into(), ..Comparison::default() };
+            for Row { implementation: name, .. } in &self.rows {
+                if *name != comparison.subject && !is_ablation(name) && !comparison.baselines.contains(name) {
+                    comparison.baselines.push(name.clone());
+                }
+            }
+            comparison
+        })
+    }
+
+    /// Whether its shards ran in different environments.
+    pub fn is_mixed(&self) -> bool {
+        !self.disagreements.is_empty()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.missing_rows == 0
+            && self.shards.first().is_none_or(|own| own.count as usize == self.shards.len())
+    }
+
+    /// What keeps it from being one whole run.
+    pub fn caveats(&self) -> Vec<String> {
+        let mut caveats = self.disagreements.clone();
+        if let Some(&Shard { count, .. }) = self.shards.first() {
+            let absent =
+                (1..=count).map(|index| Shard { index, count }).filter(|one| !self.shards.contains(one));
+            let absent: Vec<_> = absent.map(|shard| shard.to_string()).collect();
+            caveats.extend(
+                (!absent.is_empty()).then(|| format!("Shards that are missing: {}.", absent.join(", "))),
+            );
+        }
+        if self.missing_rows > 0 {
+            caveats.push(format!(
+                "Rows that are not finished: {}. `run --resume` completes them.",
+                self.missing_rows
+            ));
+        }
+        caveats
+    }
+}
+
+fn results_under(path: &Path) -> Result<Vec<PathBuf>, String> {
+    let entries = match fs::read_dir(path) {
+        Ok(_) if path.join(RESULTS).exists() => return Ok(vec![path.join(RESULTS)]),
+        Ok(entries) => entries.flatten(),
+        Err(_) if path.is_file() || path == Path::new("-") => return Ok(vec![path.into()]),
+        Err(error) => return Err(format!("{}: {error}", path.display())),
+    };
+    let has_begun = |run: &PathBuf| !fs::metadata(run.join(PROVENANCE)).is_ok_and(|own| own.len() == 0);
+    let runs = entries.map(|entry| entry.path()).filter(has_begun);
+    let mut found: Vec<_> = runs.map(|run| run.join(RESULTS)).filter(|path| path.exists()).collect();
+    found.sort();
+    if found.is_empty() {
+        return Err(format!(
+            "{} holds no run: neither it nor a directory in it has {RESULTS}",
+            path.display()
+        ));
+    }
+    Ok(found)
+}
+
+/// Finds a row by its key, as a file has that.
+fn finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
+    let places: HashMap<_, _> = rows.iter().map(|row| row.key().map(String::from)).zip(0..).collect();
+    move |key| places.get(&key.map(|text| from_text(text))).copied()
+}
+
+fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+    let (find, mut all) = (finder(rows), BTreeMap::new());
+    let take = |line: LaunchLine, _: Cells| {
+        let place = find([&line.suite, &line.group, &line.r#impl]);
+        all.extend(place.map(|place| (place, line.launch)).zip(line.stage()));
+        Ok(())
+    };
+    let outcome = read_lines(path, take, warn);
+    for ((place, _), stage) in all {
+        rows[place].outcome.launch.iter_mut().for_each(|facts| facts.stages.push(stage.clone()));
+    }
+    outcome.map(drop)
+}
+
+fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+    let (find, mut shapes) = (finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
+    let take = |line: BlockLine, _: Cells| {
+        if let Some(place) = find([&line.suite, &line.group, &line.r#impl]) {
+            let Row { group, outcome, .. } = &mut rows[place];
+            let listed = || group.products.iter().map(ToString::to_string).zip(0..).collect();
+            let shapes = shapes.entry(place).or_insert_with(listed);
+            let next = shapes.len();
+            let span = line.span(*shapes.entry(line.product.clone()).or_insert(next));
+            if let Some((launch, span)) = outcome.launch.as_mut().zip(span) {
+                launch.timeline.get_or_insert(Timeline(Vec::new())).0.push(span);
+            }
+        }
+        Ok(())
+    };
+    read_lines(path, take, warn).map(drop)
+}

@@ -1,0 +1,106 @@
+//! Reads a run's CSV files: as they were written, as a crash left them, or as a spreadsheet saved them again.
+
+use std::fs;
+use std::path::Path;
+
+use csv::StringRecord;
+use serde::de::DeserializeOwned;
+
+use crate::harness::workload::table::{HeaderSearch, Layout};
+use crate::harness::workload::text::{Lines, decode, read_file};
+
+/// Some five million rows.
+const LARGEST_FILE: u64 = 1 << 30;
+/// Each of a run's tables has this column. Serde finds the others.
+const STORED: Layout = Layout { columns: &["impl"], required: 0..1 };
+const TEXTS: [&str; 7] = ["suite", "group", "impl", "device", "note", "layers", "dropped"];
+
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let cannot = |error| format!("cannot read {}: {error}", path.display());
+    if path != Path::new("-") && !fs::metadata(path).map_err(cannot)?.is_file() {
+        return Err(format!("{} is not a regular file", path.display()));
+    }
+    Ok(decode(&read_file(path, LARGEST_FILE).map_err(cannot)?).into())
+}
+
+/// One line of a table, as the file has it.
+pub struct Cells<'a> {
+    pub number: usize,
+    /// The header's names as they are written, and as our columns are spelled.
+    pub header: &'a [String],
+    pub names: &'a StringRecord,
+    pub cells: &'a [&'a str],
+}
+
+/// Hands `take` each line. A last one that was cut short is left out, with a warning. Returns the number of the header's line.
+pub fn read_lines<T: DeserializeOwned>(
+    path: &Path,
+    mut take: impl FnMut(T, Cells) -> Result<(), String>,
+    warn: &mut dyn FnMut(String),
+) -> Result<usize, String> {
+    let (text, file) = (read_text(path)?, path.display().to_string());
+    let (mut lines, mut search) = (Lines::new(&text), HeaderSearch::new(&file));
+    let header = lines
+        .find_map(|(number, line)| search.offer(number, line, |cells| STORED.fits(cells).then_some(&STORED)));
+    let Some(header) = header else {
+        // The first release wrote the header with the first row.
+        return if text.is_empty() {
+            Ok(0)
+        } else {
+            Err(format!("{file}:1: no header has the column `impl`"))
+        };
+    };
+    let names =
+        StringRecord::from_iter(header.names.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")));
+    let named = names.iter().filter(|name| !name.is_empty()).count();
+    header.for_each_line(lines, true, |line| {
+        let (at, cells) = (format!("{file}:{}", line.number), &line.cells[..]);
+        let value = match cells.len() {
+            count if count < named => Err(format!("it has {count} cells, and the header {named}")),
+            _ => {
+                let plain = StringRecord::from_iter(
+                    cells.iter().zip(&names).map(|(cell, name)| plain_cell(name, cell)),
+                );
+                plain.deserialize(Some(&names)).map_err(|error| describe(&error, &names, cells))
+            }
+        };
+        match value {
+            Err(_) if line.is_unended => {
+                warn(format!("{at}: the last line was cut short, and is left out"));
+                Ok(())
+            }
+            value => value
+                .and_then(|value| {
+                    take(value, Cells { number: line.number, header: &header.names, names: &names, cells })
+                })
+                .map_err(|why| format!("{at}: {why}")),
+        }
+    })?;
+    Ok(header.number)
+}
+
+pub fn plain_cell(name: &str, cell: &str) -> String {
+    if TEXTS.contains(&name) { cell.into() } else { plain_number(cell) }
+}
+
+/// pandas saves a count as `15.0`, and many spreadsheets 1.5 as `1,5`. `1,500` could be either of two numbers.
+fn plain_number(cell: &str) -> String {
+    let could_be_thousands =
+        |(before, after): (&str, &str)| after.len() == 3 && before.len() <= 3 && before != "0";
+    let cell = if cell.split_once(',').is_some_and(could_be_thousands) {
+        cell.into()
+    } else {
+        cell.replace(',', ".")
+    };
+    cell.strip_suffix(".0").map(String::from).unwrap_or(cell)
+}
+
+fn describe(error: &csv::Error, names: &StringRecord, record: &[&str]) -> String {
+    let csv::ErrorKind::Deserialize { err, .. } = error.kind() else { return error.to_string() };
+    match err.field().and_then(|place| names.get(place as usize).zip(record.get(place as usize))) {
+        Some((name, cell)) => {
+            format!("column `{name}`: {cell:?} is no plain number of its kind, such as 15 or 2.5")
+        }
+        None => err.kind().to_string().replace("field", "column"),
+    }
+}

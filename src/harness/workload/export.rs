@@ -1,0 +1,57 @@
+//! Writes a suite as the CSV that reads back the same.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use super::cells::{ACTIVATIONS, BIASES, LOGGERS, as_text, transpose_letter, word_for};
+use super::{Group, Suite, suite_csv};
+use crate::problem::{Gemm, Operands, Product};
+
+impl Suite {
+    /// Every column, with the values in effect.
+    pub fn to_csv(&self) -> String {
+        if self.has_rnns() {
+            return self.rnns_to_csv();
+        }
+        let mut csv = suite_csv::SUITE.columns.join(",") + "\n";
+        for group in &self.groups {
+            let listed =
+                group.rows.iter().map(|row| (&row.name[..], &group.products[row.problem], row.count));
+            let unlisted = group.products.iter().filter(|_| group.rows.is_empty());
+            for (name, gemm, count) in listed.chain(unlisted.map(|gemm| ("", gemm, gemm.count()))) {
+                write_row(&mut csv, group, name, gemm, count).expect("a string takes any text");
+            }
+        }
+        csv
+    }
+}
+
+fn write_row(csv: &mut String, group: &Group, name: &str, gemm: &Gemm, count: usize) -> fmt::Result {
+    let Product { m, n, k, trans_a, trans_b, alpha, beta, bias, activation, .. } = *gemm.product();
+    let Operands { a: dtype, b: dtype_b, c: output } = gemm.dtypes();
+    let [trans_a, trans_b] = [trans_a, trans_b].map(transpose_letter);
+    write!(csv, "{},{},{m},{n},{k},{count},{},", cell(&group.name), cell(name), group.calls)?;
+    write!(csv, "{dtype},{trans_a},{trans_b},{alpha},{beta},")?;
+    for Operands { a, b, c } in [gemm.stored().map(|stored| stored.leading), gemm.strides()] {
+        write!(csv, "{a},{b},{c},")?;
+    }
+    if dtype_b != dtype {
+        write!(csv, "{dtype_b}")?;
+    }
+    let bias = bias.map_or("", |_| word_for(BIASES, bias));
+    let activation = activation.map_or("", |_| word_for(ACTIVATIONS, activation));
+    let logged_by = group.origin.map_or("", |origin| word_for(LOGGERS, origin.logged_by));
+    write!(csv, ",{output},{bias},{activation},{logged_by},")?;
+    if let Some(solution) = group.origin.and_then(|origin| origin.solution) {
+        write!(csv, "{solution}")?;
+    }
+    writeln!(csv, ",{}", cell(&group.dropped))
+}
+
+pub fn cell(name: &str) -> Cow<'_, str> {
+    let mut text = as_text(name);
+    if text.contains([',', '"']) || text.starts_with(['#', '\u{feff}']) {
+        text = format!("\"{}\"", text.replace('"', "\"\"")).into();
+    }
+    text
+}

@@ -1,0 +1,80 @@
+//! AITER's tables of GEMMs, tuned or not: row-major activations times transposed weights.
+
+use super::fields::Fields;
+use super::{Call, NO_TYPE, blas};
+use crate::harness::workload::table::{Layout, names};
+use crate::problem::{Bias, Dtype, Gemm, Operands, Product};
+
+pub const TABLE: Layout = Layout {
+    columns: &[
+        "M",
+        "N",
+        "K",
+        "B",
+        "bias",
+        "dtype",
+        "outdtype",
+        "scaleAB",
+        "bpreshuffle",
+        "q_dtype_w",
+        "gfx",
+        "cu_num",
+        "libtype",
+        "kernelId",
+        "solidx",
+        "splitK",
+        "kernelName",
+        "errRatio",
+        "err_ratio",
+    ],
+    required: 0..3,
+};
+/// The columns from here on are in no other kind of table.
+const FIRST_DISTINCTIVE: usize = 7;
+
+/// Most of its files say their types only in their names.
+fn name_of(file: &str) -> String {
+    file.rsplit('/').next().unwrap_or(file).to_lowercase()
+}
+
+pub fn is_header(cells: &[&str], file: &str) -> bool {
+    let name = name_of(file);
+    let is_named_so =
+        ["a8w8", "a4w4", "tuned_gemm", "tuned_batched_gemm", "aiter"].iter().any(|part| name.contains(part));
+    let has_only_sizes = cells.iter().all(|cell| ["B", "M", "N", "K", ""].contains(cell));
+    (is_named_so && has_only_sizes)
+        || TABLE.columns[FIRST_DISTINCTIVE..].iter().any(|column| names(cells, column))
+}
+
+pub fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Call, String> {
+    let name = name_of(file);
+    let is_quantised = name.contains("a8w8") || fields.has(&["q_dtype_w"]);
+    let input = match fields.text(&["q_dtype_w"]).or(fields.text(&["dtype"])) {
+        _ if name.contains("a4w4") => overriding.ok_or("the type `fp4` is not run")?,
+        Some(named) => blas::dtype(named)?,
+        None if is_quantised && name.contains("blockscale") => Dtype::Fp8,
+        None if is_quantised => Dtype::Int8,
+        None if name.contains("bf16") => Dtype::Bf16,
+        None => overriding.ok_or(NO_TYPE)?,
+    };
+    let mut dropped = Vec::from_iter((is_quantised || fields.is_on(&["scaleAB"])).then(|| "scales".into()));
+    let is_shuffled = if fields.has(&["bpreshuffle"]) {
+        fields.is_on(&["bpreshuffle"])
+    } else {
+        name.contains("bpreshuffle")
+    };
+    dropped.extend(is_shuffled.then(|| "shuffled weights".into()));
+    let named_output = fields.text(&["outdtype"]).map(blas::dtype).transpose()?;
+    let output = named_output.filter(|_| input != Dtype::Int8).unwrap_or(input.usual_output());
+    dropped.extend(
+        (input == Dtype::Int8).then(|| format!("an output of {}", named_output.unwrap_or(Dtype::Bf16))),
+    );
+    let product = Product::new(fields.size(&["M"])?, fields.size(&["N"])?, fields.size(&["K"])?)
+        .trans_b(true)
+        .count(fields.whole(&["B"], Gemm::LARGEST_SIZE)?.unwrap_or(1));
+    let product = Product { bias: fields.is_on(&["bias"]).then_some(Bias::PerColumn), ..product };
+    match product.count {
+        0 => Err("the batch is empty".into()),
+        _ => Ok(Call { dropped, ..Call::new(vec![product], Operands { a: input, b: input, c: output }) }),
+    }
+}

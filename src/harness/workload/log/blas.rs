@@ -1,0 +1,126 @@
+//! What the column-major calls of rocBLAS, hipBLASLt and PyTorch have in common.
+
+use super::CUT;
+use super::fields::{Fields, Spellings};
+use crate::harness::workload::Logger;
+use crate::harness::workload::cells::{LARGEST_LEADING, LARGEST_STRIDE, is_transposed, scalar};
+use crate::problem::{Dtype, Gemm, Operands, Product};
+
+pub const SIZES: [&Spellings; 3] = [&["m", "M", "sizem"], &["n", "N", "sizen"], &["k", "K", "sizek"]];
+pub const BATCH: &Spellings = &["batch_count", "batch"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batching {
+    Single,
+    /// The log does not say where the operands are, so they are laid back to back.
+    Pointers,
+    Strided,
+}
+
+/// How a tool reads its fields.
+pub struct Dialect {
+    /// With 0, they are tight.
+    pub default_leading: usize,
+    pub batching: Batching,
+    /// Whether the output is a D, which may differ from C.
+    pub writes_d: bool,
+}
+
+pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Product, String> {
+    let (m, n, k) = (fields.size(SIZES[0])?, fields.size(SIZES[1])?, fields.size(SIZES[2])?);
+    let trans_a = fields.value(&["transA", "transposeA"], is_transposed)?.unwrap_or(false);
+    let trans_b = fields.value(&["transB", "transposeB"], is_transposed)?.unwrap_or(false);
+    let count = match dialect.batching {
+        Batching::Single => 1,
+        _ => fields.whole(BATCH, Gemm::LARGEST_SIZE)?.unwrap_or(1),
+    };
+    if count == 0 {
+        return Err("the batch is empty".into());
+    }
+    let output = |c, d| if dialect.writes_d && fields.has(&[d]) { d } else { c };
+    // The tools raise one that is too small.
+    let leading = |name, least: usize| -> Result<_, String> {
+        Ok(fields.whole(&[name], LARGEST_LEADING)?.unwrap_or(dialect.default_leading).max(least).max(1))
+    };
+    let ldc = leading(output("ldc", "ldd"), m)?;
+    let product = Product::new(m, n, k)
+        .column_major(true)
+        .count(count)
+        .trans_a(trans_a)
+        .trans_b(trans_b)
+        .alpha(fields.value(&["alpha"], |text| scalar(text, dtype))?.unwrap_or(1.0))
+        .beta(fields.value(&["beta"], |text| scalar(text, dtype))?.unwrap_or(0.0))
+        .lda(leading("lda", if trans_a { k } else { m })?)
+        .ldb(leading("ldb", if trans_b { n } else { k })?)
+        .ldc(ldc);
+    if count == 1 || dialect.batching != Batching::Strided {
+        return Ok(product);
+    }
+    let stride = |name| fields.whole(&[name], LARGEST_STRIDE);
+    let (a, b, c) = (stride("stride_a")?, stride("stride_b")?, stride(output("stride_c", "stride_d"))?);
+    let with_c = |c| Product { strides: Operands { a, b, c }, ..product };
+    // Inputs may overlap, and outputs may interleave. Outputs that overlap are moved apart, as the tools do.
+    let do_overlap = c.is_some_and(|c| c < ldc * n) && Gemm::of(with_c(c), Dtype::F32).is_err();
+    Ok(with_c(c.filter(|_| !do_overlap)))
+}
+
+/// A type that is not named is the precision. With `is_xf32`, f32 is tf32.
+pub fn types(fields: &Fields, precision: &str, is_xf32: bool) -> Result<Operands<Dtype>, String> {
+    let named =
+        |names: &Spellings| dtype(names.iter().find_map(|&name| fields.text(&[name])).unwrap_or(precision));
+    let input = |dtype| if is_xf32 && dtype == Dtype::F32 { Dtype::Tf32 } else { dtype };
+    Ok(Operands {
+        a: input(named(&["a_type"])?),
+        b: input(named(&["b_type"])?),
+        c: named(&["d_type", "c_type"])?,
+    })
+}
+
+/// What a call has that our products lack: another compute type than theirs, a batch of pointers, and a C that is
+/// read in another type or layout than D's.
+pub fn dropped(
+    fields: &Fields,
+    compute: &str,
+    product: &Product,
+    dtype: Dtype,
+    batching: Batching,
+) -> Result<Vec<String>, String> {
+    let compute = match compute.trim_start_matches("c_") {
+        "h" => "f16_r",
+        "s" => "f32_r",
+        "d" => "f64_r",
+        "x" => "xf32_r",
+        name if name.ends_with("_r") => name,
+        name => return Err(format!("{CUT}, or `{name}` is no compute type")),
+    };
+    let is_ours = match dtype {
+        Dtype::F64 => compute == "f64_r",
+        Dtype::Int8 => compute == "i32_r",
+        _ => ["f32_r", "xf32_r"].contains(&compute),
+    };
+    let mut dropped = Vec::from_iter((!is_ours).then(|| Fields::setting("compute_type", compute)));
+    dropped.extend((batching == Batching::Pointers && product.count > 1).then(|| "array of pointers".into()));
+    for [of_c, of_d] in [["c_type", "d_type"], ["ldc", "ldd"]] {
+        let differing = fields.text(&[of_c]).filter(|&c| fields.text(&[of_d]).is_some_and(|d| c != d));
+        dropped.extend(differing.filter(|_| product.beta != 0.0).map(|c| Fields::setting(of_c, c)));
+    }
+    Ok(dropped)
+}
+
+/// No index, 0 and -1 all leave the choice to the library. Only rocBLAS has kernels below those.
+pub fn solution(index: Option<i32>, library: Logger) -> Option<i32> {
+    index.filter(|&index| index > 0 || (library == Logger::Rocblas && index < -1))
+}
+
+pub fn dtype(name: &str) -> Result<Dtype, String> {
+    match name {
+        "h" | "f16_r" => Ok(Dtype::F16),
+        "s" | "f32_r" | "float" => Ok(Dtype::F32),
+        "d" => Ok(Dtype::F64),
+        "" => Err(format!("{CUT}: a type has no value")),
+        _ if ["c", "z"].contains(&name) || name.ends_with("_c") || name.contains("complex") => {
+            Err("complex numbers are not run".into())
+        }
+        _ => name.parse().map_err(|_| format!("the type `{name}` is not run")),
+    }
+}

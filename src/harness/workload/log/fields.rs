@@ -1,0 +1,141 @@
+//! One view of a command's flags, a YAML entry's keys and a table's cells.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::entries::command_in;
+use super::{CUT, RUN_TOGETHER};
+use crate::harness::workload::cells::solution_index;
+use crate::harness::workload::table::whole_number;
+use crate::problem::Gemm;
+
+/// A field's spellings, without their dashes. Faults call it by the first.
+pub type Spellings = [&'static str];
+
+/// In the order given. A flag with no value has an empty one.
+#[derive(Default)]
+pub struct Fields<'t> {
+    pub pairs: Vec<(Cow<'t, str>, Cow<'t, str>)>,
+}
+
+impl<'t> Fields<'t> {
+    /// `command` starts with the program's name, and ends where a shell would end it.
+    pub fn of_command(command: &'t str) -> Result<Self, String> {
+        if command_in(&command[1..]).is_some() {
+            return Err(RUN_TOGETHER.into());
+        }
+        let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
+        // Its name, and for MIOpenDriver a verb.
+        let leading_words = if command.starts_with("MIOpenDriver") { 2 } else { 1 };
+        for (place, word) in command.split_whitespace().enumerate() {
+            let (ends_command, bare) = (word.ends_with(';'), word.trim_matches(['"', '\'', '`', ';', ',']));
+            match bare.as_bytes() {
+                [] | [b'#' | b'|' | b'&' | b'>', ..] | [b'1' | b'2', b'>', ..] => break,
+                [b'-', b'-', ..] => {
+                    let (key, value) = bare[2..].split_once('=').unwrap_or((&bare[2..], ""));
+                    pairs.push((key.into(), value.into()));
+                }
+                [b'-'] | [b'-', b'!'..=b'-' | b'@'..=b'z'] => pairs.push((bare[1..].into(), "".into())),
+                _ => match pairs.last_mut() {
+                    Some((_, value)) if value.is_empty() => *value = bare.into(),
+                    // Such as `-m64`, which the programs refuse too.
+                    _ if bare.starts_with('-') && bare[1..].starts_with(char::is_alphabetic) => {
+                        return Err(format!("the flag `{bare}` is not known"));
+                    }
+                    None if place < leading_words => {}
+                    _ => return Err(format!("{CUT}, or it has a word that is no flag's value")),
+                },
+            }
+            if ends_command {
+                break;
+            }
+        }
+        Ok(Self { pairs })
+    }
+
+    /// The last, if there are several.
+    pub fn text(&self, names: &Spellings) -> Option<&str> {
+        for (key, value) in self.pairs.iter().rev() {
+            let key: &str = key;
+            for &name in names {
+                if key == name {
+                    return Some(value);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn has(&self, names: &Spellings) -> bool {
+        self.text(names).is_some()
+    }
+
+    pub fn is_on(&self, names: &Spellings) -> bool {
+        self.text(names).is_some_and(|value| !["0", "0.0", "false", "False", "FALSE"].contains(&value))
+    }
+
+    /// The fault leaves the value out, so that lines with the same fault are counted together.
+    pub fn value<T>(
+        &self,
+        names: &Spellings,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        match self.text(names) {
+            None => Ok(None),
+            Some("") => Err(format!("{CUT}: {} has no value", names[0])),
+            Some(text) => parse(text).map(Some).map_err(|why| format!("{} {why}", names[0])),
+        }
+    }
+
+    pub fn whole(&self, names: &Spellings, limit: u64) -> Result<Option<usize>, String> {
+        self.value(names, |text| {
+            whole_number(text, limit).map_err(|why| match text.parse::<i128>() {
+                Ok(..0) => "is negative".into(),
+                Ok(_) => why,
+                Err(_) => "is not a whole number".into(),
+            })
+        })
+    }
+
+    /// No line takes a default size: it may have been cut before its own.
+    pub fn size(&self, names: &Spellings) -> Result<usize, String> {
+        self.whole(names, Gemm::LARGEST_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
+    }
+
+    /// As a call's `dropped` has it.
+    pub fn setting(name: &str, value: &str) -> String {
+        if ["", "true", "True", "TRUE"].contains(&value) { name.into() } else { format!("{name}={value}") }
+    }
+
+    /// Each of these that is on, in the same form.
+    pub fn settings(&self, names: &Spellings) -> Vec<String> {
+        let on = names.iter().filter(|&&name| self.is_on(&[name]));
+        on.map(|&name| Self::setting(name, self.text(&[name]).unwrap_or_default())).collect()
+    }
+
+    pub fn push(&mut self, key: impl Into<Cow<'t, str>>, value: impl Into<Cow<'t, str>>) {
+        self.pairs.push((key.into(), value.into()));
+    }
+
+    pub fn index(&self, names: &Spellings) -> Result<Option<i32>, String> {
+        self.value(names, solution_index)
+    }
+
+    pub fn repeats(&self, names: &Spellings) -> usize {
+        self.pairs.iter().filter(|(key, _)| names.contains(&&**key)).count()
+    }
+
+    /// The fields of each of `count` products: the next value of a repeated key, or else its last.
+    pub fn problems(&self, count: usize) -> impl Iterator<Item = Fields<'_>> {
+        let mut by_key = HashMap::<&str, Vec<&str>>::new();
+        self.pairs.iter().for_each(|(key, value)| by_key.entry(key).or_default().push(value));
+        let mut lists = Vec::from_iter(by_key);
+        lists.sort_unstable();
+        (0..count).map(move |problem| {
+            let own = lists
+                .iter()
+                .map(|(key, values)| ((*key).into(), values[problem.min(values.len() - 1)].into()));
+            Fields { pairs: own.collect() }
+        })
+    }
+}

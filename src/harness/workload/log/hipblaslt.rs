@@ -1,0 +1,212 @@
+//! hipBLASLt's bench log (`HIPBLASLT_LOG_MASK=32`), its profile log (64), and hipblaslt-bench's results and tuning files.
+
+use std::sync::LazyLock;
+
+use super::blas::{self, Batching, Dialect, SIZES};
+use super::fields::Fields;
+use super::flags::Flags;
+use super::{CUT, Call, Ending, Layer, NO_TYPE, Reading};
+use crate::harness::workload::Logger;
+use crate::harness::workload::cells::{ACTIVATIONS, one_of};
+use crate::harness::workload::table::Layout;
+use crate::problem::{Bias, Dtype, Operands, Product};
+
+/// What a call can have that our products lack.
+const DROPPED: [&str; 15] = [
+    "scaleA",
+    "scaleB",
+    "scaleC",
+    "scaleD",
+    "scaleAlpha_vector",
+    "amaxScaleA",
+    "amaxScaleB",
+    "amaxD",
+    "swizzleA",
+    "swizzleB",
+    "compute_input_typeA",
+    "compute_input_typeB",
+    "bias_stride",
+    "splitk",
+    "wgm",
+];
+
+pub static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+    Flags::new(
+        "api_method? grouped_gemm? m n k lda ldb ldc ldd lde? stride_a? stride_b? stride_c? stride_d? stride_e? alpha \
+         alphai? beta betai? transA transB batch_count batch_mode? scaleA? scaleB? scaleC? scaleD? swizzleA? swizzleB? \
+         scaleAlpha_vector? gradient? use_e? bias_vector? bias_source? bias_stride? a_type b_type c_type d_type scale_type? \
+         bias_type? aux_type? splitk? wgm? compute_type",
+        &["k"],
+        "sizem sizen sizek M N K batch f function r precision compute_input_typeA compute_input_typeB activation_type \
+         activation_arg1 activation_arg2 amaxScaleA amaxScaleB amaxD device_scalar_alpha c_equal_d c_noalias_d any_stride \
+         algo_method solution_index solution_Name kernel_name requested_solution call_count initialization i iters j \
+         cold_iters device workspace function_filter rotating skip_slow_solution_ratio HMM v verify ulp adaptive \
+         use_user_args log_function_name print_kernel_info use_gpu_timer flush dump_matrix yaml data",
+    )
+});
+
+pub const TABLE: Layout = Layout {
+    columns: &[
+        "m",
+        "n",
+        "k",
+        "transA",
+        "transB",
+        "function",
+        "grouped_gemm",
+        "batch_count",
+        "alpha",
+        "beta",
+        "lda",
+        "ldb",
+        "ldc",
+        "ldd",
+        "stride_a",
+        "stride_b",
+        "stride_c",
+        "stride_d",
+        "a_type",
+        "b_type",
+        "c_type",
+        "d_type",
+        "compute_type",
+        "scaleA",
+        "scaleB",
+        "scaleC",
+        "scaleD",
+        "amaxD",
+        "swizzleA",
+        "swizzleB",
+        "swizzle_a",
+        "swizzle_b",
+        "activation_type",
+        "bias_vector",
+        "bias_type",
+        "aux_type",
+        "splitk",
+        "wgm",
+        "solution_index",
+        "rotating_buffer",
+        "flush",
+        "use_gpu_timer",
+        "kernel_name",
+        "solution_name",
+        "gcnArchName",
+        "CUs",
+        "atol",
+        "rtol",
+        "batch",
+        "samples",
+        "cv",
+        "rel_iqr",
+        "status",
+    ],
+    required: 0..5,
+};
+
+pub fn bench(command: &str) -> Reading {
+    let call = Fields::of_command(command).and_then(|fields| {
+        if fields.has(&["yaml", "data"]) {
+            return Err("its problems are in another file".into());
+        }
+        let (ending, unknown) = FLAGS.check(&fields, fields.has(&["compute_type"]))?;
+        // The logger names its types only after its sizes.
+        if ending == Ending::Doubtful && fields.has(&["api_method"]) && !fields.has(&["r", "precision"]) {
+            return Err(CUT.into());
+        }
+        let is_by_index = match fields.text(&["algo_method"]) {
+            Some("index" | "2") => true,
+            None | Some("heuristic" | "all" | "0" | "1") => false,
+            Some(_) => return Err(CUT.into()),
+        };
+        // Newer loggers go on after the compute type, with the solution and then the activation.
+        let is_logged = ending == Ending::Whole
+            && ["api_method", "stride_a", "scale_type"].iter().all(|&name| fields.has(&[name]));
+        let ending = match ending {
+            _ if is_logged && fields.has(&["any_stride"]) => Ending::WholeAndNew,
+            _ if is_logged && !fields.has(&["activation_type"]) => Ending::WholeIfOld,
+            other => other,
+        };
+        Ok(Call { ending, ..call(&fields, is_by_index, unknown)? })
+    });
+    let layer = if command.contains("--api_method cpp") { Layer::BenchOfCpp } else { Layer::Bench };
+    Reading::new(Logger::Hipblaslt, layer, call)
+}
+
+/// Of a YAML entry or a trace line. A profile says which kernel ran.
+pub fn entry(fields: &Fields) -> Result<Call, String> {
+    let is_by_index = match fields.text(&["algo_method"]) {
+        Some(method) => ["index", "2"].contains(&method),
+        None => fields.has(&["call_count"]),
+    };
+    call(fields, is_by_index, FLAGS.unknown(fields))
+}
+
+pub fn table_row(row: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
+    let mut fields = Fields::default();
+    // This `batch` counts timed calls.
+    for (key, cell) in row.pairs.iter().filter(|(key, _)| key != "batch") {
+        let key = match &**key {
+            "swizzle_a" => "swizzleA",
+            "swizzle_b" => "swizzleB",
+            other => other,
+        };
+        // A grouped call lists its sizes: `(48,7)`.
+        cell.trim_matches(['(', ')']).split(',').for_each(|value| fields.push(key, value.trim()));
+    }
+    // Versions up to 6.2 give only D's type.
+    if !fields.has(&["a_type"]) {
+        overriding.ok_or(NO_TYPE)?;
+        fields.pairs.retain(|(key, _)| !key.ends_with("_type") || key == "activation_type");
+    }
+    call(&fields, true, vec![])
+}
+
+fn call(fields: &Fields, is_by_index: bool, unknown: Vec<String>) -> Result<Call, String> {
+    if fields.is_on(&["gradient"]) || fields.is_on(&["use_e"]) {
+        return Err("epilogues with a gradient or a second output are not run".into());
+    }
+    let compute = fields.text(&["compute_type"]).unwrap_or("f32_r");
+    let is_xf32 = compute == "x" || compute.contains("xf32");
+    let types = blas::types(fields, fields.text(&["r", "precision"]).unwrap_or("f16_r"), is_xf32)?;
+    let batching = if fields.is_on(&["batch_mode"]) { Batching::Pointers } else { Batching::Strided };
+    let dialect = Dialect { default_leading: 0, batching, writes_d: true };
+    let product = |fields: &Fields| with_epilogue(blas::product(fields, &dialect, types.a)?, fields);
+    // A grouped call repeats its sizes. Any other takes the first.
+    let products = match SIZES.map(|size| fields.repeats(size)).into_iter().max() {
+        Some(count @ 2..) => {
+            let count = if fields.is_on(&["grouped_gemm"]) { count } else { 1 };
+            fields.problems(count).map(|problem| product(&problem)).collect::<Result<_, _>>()?
+        }
+        _ => vec![product(fields)?],
+    };
+    let mut dropped = fields.settings(&DROPPED);
+    dropped.extend(blas::dropped(fields, compute, &products[0], types.a, batching)?);
+    dropped.extend(products[0].bias.and_then(|_| other_bias_type(fields, types)));
+    dropped.extend(
+        fields.settings(&["activation_arg1"]).into_iter().filter(|_| products[0].activation.is_some()),
+    );
+    dropped.extend(unknown);
+    let index = if is_by_index { fields.index(&["solution_index"])? } else { None };
+    Ok(Call { solution: blas::solution(index, Logger::Hipblaslt), dropped, ..Call::new(products, types) })
+}
+
+/// Our bias has C's type.
+pub fn other_bias_type(fields: &Fields, types: Operands<Dtype>) -> Option<String> {
+    let named = fields.text(&["bias_type"]).filter(|name| !["", "default"].contains(name))?;
+    (blas::dtype(name_in_f32(named)) != Ok(types.c)).then(|| Fields::setting("bias_type", named))
+}
+
+/// TunableOp calls a tf32 product's bias xf32.
+fn name_in_f32(name: &str) -> &str {
+    name.strip_prefix('x').unwrap_or(name)
+}
+
+/// The bias has a value for each row of the column-major D.
+pub fn with_epilogue(product: Product, fields: &Fields) -> Result<Product, String> {
+    let activation = fields.value(&["activation_type", "activation"], |name| {
+        one_of(ACTIVATIONS, name).map_err(|_| format!("`{name}` is not run: only relu and gelu are"))
+    })?;
+    let bias = fields.is_on(&["bias_vector"]).then_some(Bias::PerRow);
+    Ok(Product { bias, activation: activation.flatten(), ..product })
+}

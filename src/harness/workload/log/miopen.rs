@@ -1,0 +1,178 @@
+//! MIOpenDriver's commands, which MIOpen logs with `MIOPEN_ENABLE_LOGGING_CMD=1`.
+
+use std::sync::LazyLock;
+
+use super::convolution::Convolution;
+use super::fields::{Fields, Spellings};
+use super::flags::Flags;
+use super::{CUT, Call, Ending, Layer, Reading, miopen_rnn, usual_types};
+use crate::harness::workload::{BACKWARD_PASSES, Logger};
+use crate::net::Single;
+use crate::problem::{Activation, Bias, ConvAxis, Dtype, Gemm, Product, Window};
+
+pub const DIRECTIONS: &Spellings = &["forw", "F"];
+/// The input, window, pad, stride and dilation of the depth, the height and the width.
+const AXES: [[&Spellings; 5]; 3] = [
+    [&["in_d", "!"], &["fil_d", "@"], &["pad_d", "$"], &["conv_stride_d", "#"], &["dilation_d", "^"]],
+    [&["in_h", "H"], &["fil_h", "y"], &["pad_h", "p"], &["conv_stride_h", "u"], &["dilation_h", "l"]],
+    [&["in_w", "W"], &["fil_w", "x"], &["pad_w", "q"], &["conv_stride_w", "v"], &["dilation_w", "j"]],
+];
+
+/// Of `conv` and of the fused `CBAInfer`.
+pub static CONVOLUTION_FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+    Flags::new(
+        "n c in_d? H W k fil_d? y x pad_d? p q conv_stride_d? u v dilation_d? l j spatial_dim? in_layout? fil_layout? \
+         out_layout? m? g? F?",
+        &["x", "q", "v", "j", "g"],
+        "batchsize in_channels out_channels in_h in_w fil_h fil_w pad_h pad_w conv_stride_h conv_stride_w dilation_h \
+         dilation_w ! @ $ # ^ _ group_count mode forw pad_mode z bias b pad_val r trans_output_pad_d trans_output_pad_h \
+         trans_output_pad_w % Y X in_cast_type wei_cast_type out_cast_type U R T math_type M I f O tensor_vect Z \
+         vector_length L iter i verify V verification_cache C time t wall w search s printconv P dump_output o in_data d \
+         weights e in_bias a dout_data D solution S gpualloc G init_output_nan N tuning_policy & \
+         fusion_mode J activMode bnMode alpha A beta B gamma dot_graph",
+    )
+});
+
+/// `is_logged` says that nobody typed it, so that it is cut if it ends early.
+pub fn command(command: &str, layer: Layer, is_logged: bool) -> Reading {
+    let (verb, mut backward) = (command.split_whitespace().nth(1).unwrap_or_default(), None);
+    let call = Fields::of_command(command).and_then(|fields| {
+        let (kind, dtype) = kind_and_type(verb, &fields)?;
+        let whole =
+            |call: Call| if is_logged && call.ending != Ending::Whole { Err(CUT.into()) } else { Ok(call) };
+        let mut call = match kind {
+            "conv" => convolution(&fields, dtype),
+            "rnn" | "rnn_seq" => miopen_rnn::call(&fields, dtype, kind == "rnn_seq"),
+            _ => return fused(&fields, dtype, kind == "CAInfer").and_then(whole),
+        }
+        .and_then(whole);
+        // A mask: 1 is forward, 2 and 4 are the gradients of the data and of the weights, and 0 stands for all.
+        let passes = match fields.whole(DIRECTIONS, 7)? {
+            // A line that is cut before its mask is one call.
+            None if call.is_err() => 1,
+            None | Some(0) => 7,
+            Some(mask) => mask,
+        };
+        let why =
+            if kind == "conv" { "backward convolutions are not run" } else { "backward RNNs are not run" };
+        backward = Some(((passes >> 1).count_ones().into(), why)).filter(|&(count, _)| count > 0);
+        if passes & 1 == 0 {
+            backward = backward.map(|(count, why)| (count - 1, why)).filter(|&(count, _)| count > 0);
+            return Err(why.into());
+        }
+        call.iter_mut().for_each(|call| call.dropped.extend(backward.map(|_| BACKWARD_PASSES.into())));
+        call
+    });
+    Reading { backward, ..Reading::new(Logger::Miopen, layer, call) }
+}
+
+fn kind_and_type(verb: &str, fields: &Fields) -> Result<(&'static str, Dtype), String> {
+    let kinds = ["conv", "rnn_seq", "rnn", "CBAInfer", "CAInfer"];
+    let named = kinds.into_iter().find_map(|kind| Some((kind, verb.strip_prefix(kind)?)));
+    // For some fusions the logger leaves the verb out, all but its type.
+    let unnamed = fields.has(&["J"]).then_some(("CBAInfer", if verb.starts_with('-') { "" } else { verb }));
+    let (kind, suffix) =
+        named.or(unnamed).ok_or_else(|| format!("MIOpen's `{verb}` is not a convolution or an RNN"))?;
+    let dtype = match suffix {
+        "" => Dtype::F32,
+        "bfp16" => Dtype::Bf16,
+        "bfp8" => Dtype::Bf8,
+        name => name.parse().map_err(|_| format!("MIOpen's `{verb}` has a type that is not run"))?,
+    };
+    Ok((kind, dtype))
+}
+
+fn convolution(fields: &Fields, dtype: Dtype) -> Result<Call, String> {
+    let (ending, mut dropped) = CONVOLUTION_FLAGS.check(fields, fields.has(DIRECTIONS))?;
+    match fields.text(&["mode", "m"]) {
+        None | Some("conv") => {}
+        Some("trans") => return Err("transposed convolutions are not run".into()),
+        Some(_) => return Err("mode is neither conv nor trans".into()),
+    }
+    for names in [["in_cast_type", "U"], ["wei_cast_type", "R"], ["out_cast_type", "T"], ["tensor_vect", "Z"]]
+    {
+        let given = fields.text(&names).filter(|value| !["-1", "0"].contains(value));
+        dropped.extend(given.map(|value| Fields::setting(names[0], value)));
+    }
+    let allows_tf32 = dtype == Dtype::F32 && fields.text(&["math_type", "M"]) == Some("0");
+    let call = with_epilogue(
+        fields,
+        if allows_tf32 { Dtype::Tf32 } else { dtype },
+        100,
+        [fields.is_on(&["bias", "b"]), false],
+    )?;
+    Ok(Call { ending, dropped, ..call })
+}
+
+/// A convolution with any of a bias, batch normalisation and an activation.
+fn fused(fields: &Fields, dtype: Dtype, has_no_bias: bool) -> Result<Call, String> {
+    let (ending, mut dropped) = CONVOLUTION_FLAGS.check(fields, fields.has(&["g", "group_count", "t"]))?;
+    let mode = fields.whole(&["fusion_mode", "F", "J"], 6)?.unwrap_or(if has_no_bias { 5 } else { 0 });
+    if mode == 2 {
+        return Err("batch normalisation alone is not a convolution".into());
+    }
+    dropped.extend([0, 1, 3].contains(&mode).then(|| "batch normalisation".into()));
+    let activation = if [3, 6].contains(&mode) { Some("0") } else { fields.text(&["activMode", "m"]) };
+    match activation {
+        Some("0" | "3") => {}
+        Some(other) => dropped.push(Fields::setting("activMode", other)),
+        None => dropped.push("an activation that MIOpen does not log".into()),
+    }
+    let call = with_epilogue(fields, dtype, 32, [[0, 4, 6].contains(&mode), activation == Some("3")])?;
+    Ok(Call { ending, dropped, ..call })
+}
+
+/// The batch comes first in a logged line, and so alone among the sizes may take the driver's default.
+fn with_epilogue(
+    fields: &Fields,
+    dtype: Dtype,
+    default_images: usize,
+    [has_bias, has_relu]: [bool; 2],
+) -> Result<Call, String> {
+    let or = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    let spatial = match or(&["spatial_dim", "_"], 2)? {
+        2 => &AXES[1..],
+        3 => &AXES[..],
+        _ => return Err("spatial_dim is neither 2 nor 3".into()),
+    };
+    let axes = spatial.iter().map(|&[input, window, pad, stride, dilation]| {
+        Ok(ConvAxis {
+            inputs: fields.size(input)?,
+            taps: fields.size(window)?,
+            padding: [or(pad, 0)?; 2],
+            stride: or(stride, 1)?,
+            dilation: or(dilation, 1)?,
+            rounds_up: false,
+        })
+    });
+    let mut axes = axes.collect::<Result<Vec<_>, String>>()?;
+    pad(&mut axes, fields.text(&["pad_mode", "z"]));
+    let (images, groups) = (or(&["batchsize", "n"], default_images)?, or(&["group_count", "g"], 1)?.max(1));
+    let (channels, filters) = (fields.size(&["in_channels", "c"])?, fields.size(&["out_channels", "k"])?);
+    let product = Product {
+        bias: has_bias.then_some(Bias::PerRow),
+        activation: has_relu.then_some(Activation::Relu),
+        ..Convolution { images, channels, filters, groups, axes: &axes }.product()?
+    };
+    let is_last = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
+    let are_channels_last = [is_last(&["in_layout", "I"]), is_last(&["out_layout", "O"])];
+    let single =
+        |window| Single { images, channels, filters, groups, window, has_bias, has_relu, are_channels_last };
+    let convolution = (axes.len() == 2).then(|| single(Window::of(&axes)));
+    Ok(Call { convolution, ..Call::new(vec![product], usual_types(dtype)) })
+}
+
+/// As the driver does it: equally on both sides, and not at all if a window is dilated.
+fn pad(axes: &mut [ConvAxis], mode: Option<&str>) {
+    if !(axes.iter().all(|axis| axis.dilation == 1) || axes.iter().all(|axis| axis.taps == 1)) {
+        return;
+    }
+    for ConvAxis { inputs, taps, padding, stride, .. } in axes {
+        let last_step = inputs.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
+        match mode {
+            Some("same") => *padding = [taps.saturating_sub(last_step) / 2; 2],
+            Some("valid") => *padding = [0; 2],
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! MIOpenDriver's `rnn` and `rnn_seq` commands.
+
+use std::sync::LazyLock;
+
+use super::fields::Fields;
+use super::flags::Flags;
+use super::miopen::DIRECTIONS;
+use super::{Call, usual_types};
+use crate::harness::workload::cells::one_of;
+use crate::harness::workload::rnn::{CELLS, listed};
+use crate::net::SeededRnn;
+use crate::problem::{Cell, Dtype, Gemm, Rnn};
+
+/// Where sequences differ in length, each has its own listed.
+const MOST_UNEQUAL: usize = 1 << 16;
+
+static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+    Flags::new(
+        "n W H l b m p r q? k K? a? I? c? F?",
+        &[],
+        "batchsize batch_size in_h in_vec hid_h num_layer bias mode inputmode bidirection use_padding seq_len \
+         seq_len_array rnnalgo io_layout fwdtype forw datatype f use_dropout U dropout P seed_low L seed_high M iter i \
+         verify V time t wall w dump_output o",
+    )
+});
+
+pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool) -> Result<Call, String> {
+    let (ending, mut dropped) = FLAGS.check(fields, fields.has(DIRECTIONS))?;
+    dropped.extend(fields.is_on(&["use_dropout", "U"]).then(|| "dropout".into()));
+    dropped.extend(
+        (fields.text(&["fwdtype", "c"]) == Some("0")).then(|| "what training keeps of each step".into()),
+    );
+    Ok(Call {
+        rnn: Some(seeded(fields, lists_lengths)?),
+        ending,
+        dropped,
+        ..Call::new(vec![], usual_types(dtype))
+    })
+}
+
+/// `rnn_seq` lists the sequences' lengths, and `rnn` each step's batch.
+fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
+    let size = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    if size(&["inputmode", "p"], 0)? != 0 {
+        return Err("RNNs that skip their input's projection are not run".into());
+    }
+    let cell = fields.value(&["mode", "m"], |text| one_of(CELLS, text))?.unwrap_or(Cell::Tanh);
+    let rnn = Rnn::new(cell, fields.size(&["in_h", "in_vec", "W"])?, fields.size(&["hid_h", "H"])?)
+        .layers(size(&["num_layer", "l"], 1)?)
+        .bidirectional(fields.is_on(&["bidirection", "r"]));
+    let steps = fields.size(&["seq_len", "k"])?;
+    let batches = fields
+        .value(&["batchsize", "batch_size", "n"], listed)?
+        .filter(|all| !all.is_empty())
+        .unwrap_or(vec![4]);
+    let lengths = match lists_lengths {
+        true => fields.value(&["seq_len_array", "K"], listed)?.unwrap_or_default(),
+        false => lengths_of(&batches[..batches.len().min(steps.max(1))], steps)?,
+    };
+    Ok(SeededRnn { rnn, has_bias: fields.is_on(&["bias", "b"]), steps, batch: batches[0] as usize, lengths })
+}
+
+/// The last batch goes on for all further steps.
+fn lengths_of(batches: &[i32], steps: usize) -> Result<Vec<i32>, String> {
+    let (first, last) = (batches[0], batches[batches.len() - 1]);
+    if !batches.is_sorted_by(|x, y| x >= y) {
+        return Err("batchsize grows from one step to the next".into());
+    }
+    if first != last && first as usize > MOST_UNEQUAL {
+        return Err(format!("it has over {MOST_UNEQUAL} sequences of unequal lengths"));
+    }
+    let length =
+        |row: i32| if row < last { steps } else { batches.partition_point(|&batch| batch > row) } as i32;
+    Ok((0..if first == last { 0 } else { first }).map(length).collect())
+}

@@ -1,0 +1,332 @@
+//! Counts a log's lines: equal calls become one group, and the rest are counted by reason.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::repeats::drop_repeats;
+use super::{Call, Layer, Reading, usual_types};
+use crate::harness::workload::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
+use crate::harness::workload::grouping::{Names, Shapes};
+use crate::harness::workload::source::Contents;
+use crate::harness::workload::text::printable;
+use crate::harness::workload::{Group, Logger, NetworkSpec, Origin, Skipped};
+use crate::net::{SeededRnn, Single};
+use crate::plan::require_network_type;
+use crate::problem::{Dtype, Gemm};
+
+/// Reasons can quote a line, so a damaged file could have one for each.
+const REASONS_KEPT: usize = 100;
+const LONGEST_REASON: usize = 160;
+const REASONS_SHOWN: usize = 10;
+const LINES_SHOWN: usize = 3;
+
+/// A call as it will run: row-major, and in the type that was asked for.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Runnable {
+    pub gemms: Vec<Gemm>,
+    solution: Option<i32>,
+    dropped: String,
+    convolution: Option<Box<Single>>,
+    rnn: Option<Box<SeededRnn>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Subject {
+    Call(Runnable),
+    LeftOut(String),
+}
+
+/// The lines of one layer that say the same.
+pub struct Counted {
+    pub subject: Subject,
+    pub library: Option<Logger>,
+    pub layer: Layer,
+    pub calls: u64,
+    lines: Lines,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Lines {
+    count: u64,
+    /// Their numbers, and then zeros.
+    first: [usize; LINES_SHOWN],
+}
+
+/// Where a line is counted, and how often: its call, and its backward passes.
+pub type Slots = [Option<(usize, u64)>; 2];
+
+pub struct Tally<'a> {
+    file: &'a str,
+    dtype: Option<Dtype>,
+    most_rows: usize,
+    rows: usize,
+    reasons: usize,
+    places: HashMap<(Subject, Option<Logger>, Layer), usize>,
+    /// The calls and the lines at each place.
+    counts: Vec<(u64, Lines)>,
+    lines: u64,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(file: &'a str, dtype: Option<Dtype>, most_rows: usize) -> Self {
+        Self { file, dtype, most_rows, rows: 0, reasons: 0, places: HashMap::new(), counts: vec![], lines: 0 }
+    }
+
+    pub fn add(&mut self, number: usize, reading: Reading) -> Result<(), String> {
+        self.slots(number, reading).map(|slots| self.count(number, slots))
+    }
+
+    pub fn slots(&mut self, number: usize, reading: Reading) -> Result<Slots, String> {
+        let Reading { library, layer, mut calls, call, mut backward } = reading;
+        let subject = call.and_then(|call| self.runnable(call));
+        if let Some((more, _)) =
+            backward.take_if(|(_, why)| subject.as_ref().is_err_and(|reason| reason == why))
+        {
+            calls += more;
+        }
+        let mut place_of = |subject: Result<Runnable, String>| {
+            let mut key =
+                (subject.map_or_else(|why| Subject::LeftOut(shortened(&why)), Subject::Call), library, layer);
+            let is_known = self.places.contains_key(&key);
+            match &mut key {
+                _ if is_known => {}
+                (Subject::Call(call), ..) => self.rows += call.gemms.len(),
+                (Subject::LeftOut(why), ..) if self.reasons >= REASONS_KEPT => *why = "other reasons".into(),
+                _ => self.reasons += 1,
+            }
+            let place = *self.places.entry(key).or_insert(self.counts.len());
+            self.counts.resize(self.counts.len().max(place + 1), Default::default());
+            place
+        };
+        let slots = [
+            Some((place_of(subject), calls)),
+            backward.map(|(calls, why)| (place_of(Err(why.into())), calls)),
+        ];
+        match self.rows > self.most_rows {
+            true => Err(format!(
+                "{}:{number}: it is over the limit of {} distinct products; split it",
+                self.file, self.most_rows
+            )),
+            false => Ok(slots),
+        }
+    }
+
+    fn runnable(&self, call: Call) -> Result<Runnable, String> {
+        let types = self.dtype.map_or(call.types, usual_types);
+        let (mut gemms, mut rnn) = (Vec::with_capacity(call.products.len()), None);
+        for product in call.products {
+            if types != call.types {
+                let fits =
+                    |value: f64| scalar(&value.to_string(), types.a).map_err(|why| format!("a scalar {why}"));
+                fits(product.alpha).and(fits(product.beta))?;
+            }
+            gemms.push(Gemm::typed(product, types).map_err(|error| error.to_string())?.in_order(false));
+        }
+        // Equal shapes can pass a limit together.
+        if gemms.len() > 1 {
+            group_of(String::new(), &gemms).map_err(|error| error.to_string())?;
+        }
+        if let Some(seeded) = call.rnn {
+            let group = Group::of_rnn(seeded, types.a).map_err(|error| error.to_string())?;
+            (rnn, gemms) = (group.rnn().cloned().map(Box::new), group.products);
+        }
+        let dropped =
+            Vec::from_iter(call.dropped.iter().map(|what| shortened(&what.escape_default().to_string())))
+                .join("; ");
+        // A kernel is for one type.
+        let solution = call.solution.filter(|_| types == call.types);
+        Ok(Runnable {
+            gemms,
+            solution,
+            dropped: dropped.trim().into(),
+            convolution: call.convolution.map(Box::new),
+            rnn,
+        })
+    }
+
+    pub fn count(&mut self, number: usize, slots: Slots) {
+        self.lines += 1;
+        for (place, calls) in slots.into_iter().flatten() {
+            let (sum, lines) = &mut self.counts[place];
+            *sum = sum.saturating_add(calls);
+            lines.first.get_mut(lines.count as usize).into_iter().for_each(|first| *first = number);
+            lines.count += 1;
+        }
+    }
+
+    /// The groups are in the order of their first lines, and the reasons from the commonest.
+    pub fn finish(self, warn: &mut dyn FnMut(String)) -> Result<Contents, String> {
+        let counted = |((subject, library, layer), place): (_, usize)| {
+            let (calls, lines) = self.counts[place];
+            Counted { subject, library, layer, calls, lines }
+        };
+        let (file, mut all) = (self.file, Vec::from_iter(self.places.into_iter().map(counted)));
+        drop(self.counts);
+        all.sort_unstable_by_key(|counted| {
+            (counted.lines.first[0], matches!(counted.subject, Subject::LeftOut(_)))
+        });
+        drop_repeats(&mut all);
+        let all_calls = all.iter().map(|counted| counted.calls).fold(0, u64::saturating_add);
+
+        let [mut products, mut convolutions, mut rnns] = <[Merged; 3]>::default();
+        let (mut reasons, mut incomplete) = (Vec::<(Skipped, Vec<usize>)>::new(), 0u64);
+        for Counted { subject, library, calls, lines, .. } in all {
+            let Runnable { gemms, solution, dropped, convolution, rnn } = match subject {
+                Subject::Call(call) => call,
+                Subject::LeftOut(reason) => {
+                    leave_out(&mut reasons, reason, calls, lines);
+                    continue;
+                }
+            };
+            incomplete = incomplete.saturating_add(if crate::harness::workload::is_as_logged(&dropped) {
+                0
+            } else {
+                calls
+            });
+            let (origin, dtype) = (library.map(|logged_by| Origin { logged_by, solution }), gemms[0].dtype());
+            let typed =
+                |name: String, dtype| if dtype == Dtype::F32 { name } else { format!("{name}.{dtype}") };
+            let of_file = |error| format!("{file}: {error}");
+            if let Some(seeded) = rnn {
+                let group = Group::of_rnn(*seeded.clone(), dtype).map_err(of_file)?;
+                rnns.add(
+                    (seeded, dtype),
+                    &dropped,
+                    calls,
+                    Group { name: typed(group.name.clone(), dtype), ..group },
+                );
+                continue;
+            }
+            if let Some(single) =
+                convolution.filter(|_| require_network_type(dtype.stored()).is_ok() && gemms[0].flop() > 0.0)
+            {
+                // Networks have no tf32.
+                let lacks_tf32 = (dtype == Dtype::Tf32).then_some("tf32");
+                let dropped = Vec::from_iter(
+                    Some(&dropped[..]).filter(|text| !text.is_empty()).into_iter().chain(lacks_tf32),
+                )
+                .join("; ");
+                let gemm = Gemm::of(*gemms[0].product(), dtype.stored()).map_err(of_file)?;
+                let group = Group::new(typed(single.name(), dtype.stored()), vec![gemm]);
+                convolutions.add(
+                    (*single, dtype),
+                    &dropped,
+                    calls,
+                    Group { origin, network: Some(NetworkSpec::Logged(*single)), ..group },
+                );
+            }
+            let group = group_of(name_of(&gemms), &gemms).map_err(of_file)?;
+            products.add((gemms, origin), &dropped, calls, Group { origin, ..group });
+        }
+
+        reasons.sort_by_key(|(skipped, _)| Reverse(skipped.lines));
+        let named = named_reasons(&reasons);
+        if products.groups.is_empty() && rnns.groups.is_empty() {
+            let named = if named.is_empty() { "no rows follow its header".into() } else { named.join("; ") };
+            return Err(format!("{file}: it has no call that can be run: {named}"));
+        }
+        let skipped = Vec::from_iter(reasons.into_iter().map(|(skipped, _)| skipped));
+        if !skipped.is_empty() {
+            let lines: u64 = skipped.iter().map(|skipped| skipped.lines).sum();
+            let calls = skipped.iter().map(|skipped| skipped.calls).fold(0, u64::saturating_add);
+            warn(format!(
+                "{file}: left out {calls} of {all_calls} calls, on {lines} of {} lines",
+                self.lines
+            ));
+            named.iter().for_each(|reason| warn(format!("{file}: {reason}")));
+        }
+        if incomplete > 0 {
+            warn(format!(
+                "{file}: {incomplete} of {all_calls} calls run without something that they had: see the column `dropped`"
+            ));
+        }
+        Ok(Contents {
+            groups: products.groups,
+            skipped,
+            convolutions: convolutions.groups,
+            rnns: rnns.groups,
+        })
+    }
+}
+
+/// Groups with names of their own, of which those with the same key and the same things dropped are one.
+#[derive(Default)]
+struct Merged {
+    groups: Vec<Group>,
+    /// By a hash of those, since the keys of a million calls would take as much memory as their groups.
+    places: HashMap<u128, usize>,
+    names: Names,
+}
+
+impl Merged {
+    fn add(&mut self, key: impl Hash, dropped: &str, calls: u64, group: Group) {
+        let mut hasher = Xxh3Default::new();
+        (key, dropped).hash(&mut hasher);
+        let place = *self.places.entry(hasher.digest128()).or_insert(self.groups.len());
+        match self.groups.get_mut(place) {
+            Some(same) => same.calls = same.calls.saturating_add(calls),
+            None => self.groups.push(Group {
+                name: self.names.unused(group.name),
+                dropped: dropped.into(),
+                calls,
+                ..group
+            }),
+        }
+    }
+}
+
+fn shortened(text: &str) -> String {
+    printable(&text[..text.floor_char_boundary(LONGEST_REASON)])
+}
+
+/// Each reason comes with its first lines.
+fn leave_out(reasons: &mut Vec<(Skipped, Vec<usize>)>, reason: String, calls: u64, lines: Lines) {
+    let place = reasons.iter().position(|(skipped, _)| skipped.reason == reason).unwrap_or_else(|| {
+        reasons.push((Skipped { reason, lines: 0, calls: 0 }, vec![]));
+        reasons.len() - 1
+    });
+    let (skipped, first) = &mut reasons[place];
+    (skipped.lines, skipped.calls) = (skipped.lines + lines.count, skipped.calls.saturating_add(calls));
+    first.extend(lines.first.into_iter().filter(|&number| number > 0));
+    first.sort_unstable();
+    first.truncate(LINES_SHOWN);
+}
+
+fn named_reasons(reasons: &[(Skipped, Vec<usize>)]) -> Vec<String> {
+    let (shown, rest) = reasons.split_at(reasons.len().min(REASONS_SHOWN));
+    let counted = |lines| format!("{lines} line{}", if lines == 1 { "" } else { "s" });
+    let mut named = Vec::from_iter(shown.iter().map(|(Skipped { reason, lines, .. }, first)| {
+        let numbers = Vec::from_iter(first.iter().map(usize::to_string)).join(", ");
+        let more = if *lines > first.len() as u64 { ", ..." } else { "" };
+        format!("{} (at {numbers}{more}): {reason}", counted(*lines))
+    }));
+    if !rest.is_empty() {
+        let lines = rest.iter().map(|(skipped, _)| skipped.lines).sum();
+        named.push(format!("{} for rarer reasons", counted(lines)));
+    }
+    named
+}
+
+fn group_of(name: String, gemms: &[Gemm]) -> crate::error::Result<Group> {
+    let (mut group, mut shapes) = (Group::new(name, vec![]), Shapes::default());
+    gemms.iter().try_for_each(|&gemm| shapes.add(0, &mut group, String::new(), gemm))?;
+    Ok(group)
+}
+
+/// Such as `64x512x512.NT.b128.bf16.bias.relu`. A grouped call has its first product's name, and `.g` and its length.
+fn name_of(gemms: &[Gemm]) -> String {
+    let (gemm, own) = (&gemms[0], gemms[0].product());
+    let mut name = format!("{gemm}.{}{}", transpose_letter(own.trans_a), transpose_letter(own.trans_b));
+    let suffixes = [
+        (gemms.len() > 1).then(|| format!("g{}", gemms.len())),
+        (own.count > 1).then(|| format!("b{}", own.count)),
+        (gemm.dtype() != Dtype::F32).then(|| gemm.dtype().to_string()),
+        own.bias.map(|_| "bias".into()),
+        own.activation.map(|_| word_for(ACTIVATIONS, own.activation).into()),
+    ];
+    suffixes.iter().flatten().for_each(|suffix| name.extend([".", suffix]));
+    name
+}

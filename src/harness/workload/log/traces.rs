@@ -1,0 +1,158 @@
+//! The traces of rocBLAS (`ROCBLAS_LAYER=1`) and hipBLASLt (`HIPBLASLT_LOG_MASK=2`), and other libraries' lines of calls.
+
+use std::collections::HashMap;
+
+use super::entries::Format;
+use super::fields::Fields;
+use super::{CUT, Call, Layer, Reading, hipblaslt, rocblas};
+use crate::harness::workload::Logger;
+
+const HIPBLASLT_MARK: &str = "[Trace][rocblaslt_matmul]";
+/// What marks a call in the logs that are not read.
+const UNREAD: [(&str, &str); 3] = [
+    ("[Trace][cublasLt", "cuBLASLt"),
+    (") function cublasStatus_t cublas", "cuBLAS"),
+    ("_verbose,", "oneDNN"),
+];
+/// The starts of the names of rocBLAS's functions that compute nothing, and of its reports on a call's inner steps.
+const NO_CALLS: [&str; 11] = [
+    "create_",
+    "destroy_",
+    "set_",
+    "get_",
+    "query_",
+    "start_",
+    "stop_",
+    "is_",
+    "initialize",
+    "internal",
+    "gemm_source_",
+];
+
+/// From the function's name on.
+pub fn call_in(line: &str) -> Option<(Format, &str)> {
+    if let Some(start) = line.find(HIPBLASLT_MARK) {
+        return Some((Format::HipblasltTrace, &line[start + HIPBLASLT_MARK.len()..]));
+    }
+    if let Some(&(_, library)) = UNREAD.iter().find(|(mark, _)| line.contains(mark)) {
+        let is_call =
+            line.contains(",exec,") || ["gemm", "Gemm", "Matmul]"].iter().any(|name| line.contains(name));
+        return (is_call && !line.contains(",create")).then_some((Format::Unread(library), ""));
+    }
+    let call = line.trim_end().rsplit(' ').next()?;
+    let (name, _) = call.strip_prefix("rocblas_")?.split_once(',')?;
+    (!NO_CALLS.iter().any(|start| name.starts_with(start)) && !name.starts_with("status"))
+        .then_some((Format::RocblasTrace, call))
+}
+
+/// Its arguments, in the order of the function's own.
+pub fn rocblas(line: &str) -> Reading {
+    let (function, arguments) = line.split_once(',').unwrap_or((line, ""));
+    let (is_extended, is_strided) = (function.contains("_ex"), function.contains("_strided"));
+    let all = "transA transB m n k alpha _ a_type lda stride_a _ b_type ldb stride_b beta _ c_type ldc stride_c \
+               D d_type ldd stride_d batch_count compute_type algo solution_index flags";
+    let is_argument = |name: &&str| {
+        let is_of_extended = name.ends_with("_type")
+            || "D ldd stride_d algo solution_index flags".split(' ').any(|argument| argument == *name);
+        (is_extended || !is_of_extended)
+            && (is_strided || !name.starts_with("stride"))
+            && (function.contains("_batched") || *name != "batch_count")
+    };
+    let (names, mut values) = (all.split_whitespace().filter(is_argument), arguments.split(','));
+    let mut fields = Fields::default();
+    fields.push("function", function);
+    let is_whole = names.into_iter().all(|name| {
+        values
+            .next()
+            .inspect(|&value| {
+                fields.pairs.extend((!["_", "D"].contains(&name)).then(|| (name.into(), value.into())))
+            })
+            .is_some()
+    });
+    // The atomics mode ends every line.
+    let is_cut = function.contains("gemm") && !(is_whole && values.next().is_some());
+    Reading::new(
+        Logger::Rocblas,
+        Layer::Trace,
+        if is_cut { Err(CUT.into()) } else { rocblas::entry(&fields) },
+    )
+}
+
+pub fn hipblaslt(line: &str) -> Reading {
+    Reading::new(Logger::Hipblaslt, Layer::Trace, matmul(line))
+}
+
+fn settings(text: &str) -> HashMap<&str, &str> {
+    text.split_whitespace().filter_map(|word| word.split_once('=')).collect()
+}
+
+/// As the bench log names it: `R_16BF` is `bf16_r`.
+fn type_name(name: &str) -> &str {
+    match name.trim_end_matches("_FNUZ") {
+        "R_16F" => "f16_r",
+        "R_16BF" => "bf16_r",
+        "R_32F" => "f32_r",
+        "R_64F" => "f64_r",
+        "R_8I" => "i8_r",
+        "R_8F_E4M3" => "f8_r",
+        "R_8F_E5M2" => "bf8_r",
+        _ => name,
+    }
+}
+
+fn matmul(line: &str) -> Result<Call, String> {
+    let descriptor = |name: &str| {
+        let inside = line.split_once(&format!(" {name}=[")).and_then(|(_, rest)| rest.split_once(']'));
+        inside.map(|(inside, _)| settings(inside)).ok_or(CUT)
+    };
+    let (compute, scalars) = (descriptor("computeDesc")?, settings(line));
+    let (mut fields, operation) = (Fields::default(), |key| compute.get(key).copied().ok_or(CUT));
+    scalars.get("stream").ok_or(CUT)?;
+    for (operand, name) in ["a", "b", "c", "d"].into_iter().zip(["Adesc", "Bdesc", "Cdesc", "Ddesc"]) {
+        let matrix = descriptor(name)?;
+        let get = |key| matrix.get(key).copied().ok_or(CUT);
+        fields.push(format!("{operand}_type"), type_name(get("type")?));
+        fields.push(format!("ld{operand}"), get("ld")?);
+        let sizes = match operand {
+            "a" => vec![("k", if operation("transA")? == "OP_N" { "cols" } else { "rows" })],
+            "d" => vec![
+                ("m", "rows"),
+                ("n", "cols"),
+                ("batch_count", "batch_count"),
+                ("batch_mode", "batch_mode"),
+            ],
+            _ => vec![],
+        };
+        let stride = (format!("stride_{operand}"), "batch_stride");
+        for (key, source) in sizes.into_iter().map(|(key, source)| (key.to_owned(), source)).chain([stride]) {
+            matrix.get(source).into_iter().for_each(|&value| fields.push(key.clone(), value));
+        }
+    }
+    for key in ["transA", "transB"] {
+        fields.push(key, operation(key)?.trim_start_matches("OP_"));
+    }
+    ["alpha", "beta"]
+        .into_iter()
+        .for_each(|key| fields.pairs.extend(scalars.get(key).map(|&value| (key.into(), value.into()))));
+    fields.pairs.extend(scalars.get("alphaVector").map(|_| ("scaleAlpha_vector".into(), "".into())));
+    fields.pairs.extend(compute.get("biasType").map(|name| ("bias_type".into(), type_name(name).into())));
+    let compute_type =
+        match operation("computeType")?.trim_start_matches("COMPUTE_").trim_end_matches("_PEDANTIC") {
+            "16F" => "f16_r".into(),
+            "32F" => "f32_r".into(),
+            "32XF" => "xf32_r".into(),
+            "64F" => "f64_r".into(),
+            "32I" => "i32_r".into(),
+            other => other.to_lowercase() + "_r",
+        };
+    fields.push("compute_type", compute_type);
+    for part in operation("epilogue")?.split('_') {
+        match part {
+            "ROCBLASLT" | "EPILOGUE" | "DEFAULT" | "EXT" => {}
+            "BIAS" => fields.push("bias_vector", ""),
+            "AUX" | "DGELU" | "DRELU" | "BGRAD" | "BGRADA" | "BGRADB" => fields.push("gradient", ""),
+            activation => fields.push("activation_type", activation.to_lowercase()),
+        }
+    }
+    hipblaslt::entry(&fields)
+}

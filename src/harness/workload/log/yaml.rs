@@ -1,0 +1,128 @@
+//! The YAML lists of rocBLAS and hipBLASLt. Entries are parsed one by one, since other text can lie between them.
+
+use std::borrow::Cow;
+
+use saphyr_parser::{Event, Parser};
+
+use super::entries::command_in;
+use super::fields::Fields;
+use super::{CUT, Layer, RUN_TOGETHER, Reading, hipblaslt, rocblas};
+use crate::harness::workload::Logger;
+use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment};
+
+pub const TEMPLATE: &str = "the template dialect of rocBLAS's YAML (include, Definitions, Tests, anchors, lists, ranges), which is not read";
+
+pub fn starts_a_template(line: &str, mut below: Lines) -> bool {
+    let is_include = line.starts_with("include:") && line.contains(".yaml");
+    is_include
+        || (["Definitions:", "Tests:"].contains(&line.trim_end())
+            && below
+                .find(|(_, line)| !is_blank(line))
+                .is_some_and(|(_, line)| line.trim_start().starts_with("- ")))
+}
+
+/// A mapping in braces, after any text, or a list's item with the lines indented under it.
+pub fn entry_at<'l>(line: &'l str, below: &mut Lines) -> Option<Cow<'l, str>> {
+    let braced = line.rfind('{').map(|start| &line[start..]);
+    if braced.is_some_and(|braced| braced.contains('}')) {
+        let span = |(start, _): (usize, &str)| Some(start..start + 2 + line[start + 1..].find(['{', '}'])?);
+        let mut calls =
+            line.match_indices('{').filter_map(span).filter(|own| describes_a_call(&line[own.clone()]));
+        let first = calls.next()?;
+        return Some(line[first.start..calls.next_back().unwrap_or(first).end].into());
+    }
+    let item = line.trim_start();
+    if !(item.starts_with("- ") || item == "-") {
+        return braced.filter(|cut_short| describes_a_call(cut_short)).map(Cow::from);
+    }
+    let mut text = line.to_string();
+    while let Some((_, next)) = below.clone().next()
+        && (is_blank(next)
+            || next.len() - next.trim_start().len() > line.len() - item.len()
+            || is_wrapped(&text, next))
+        && command_in(next).is_none()
+        && text.len() <= LONGEST_LINE
+    {
+        text.extend([if is_wrapped(&text, next) { "\n " } else { "\n" }, next]);
+        below.next();
+    }
+    describes_a_call(&text).then_some(text.into())
+}
+
+/// Whether the next line goes on in a mapping whose brace is still open.
+fn is_wrapped(text: &str, next: &str) -> bool {
+    next.contains([':', '}']) && !next.contains('{') && text.contains('{') && !text.trim_end().ends_with('}')
+}
+
+fn is_blank(line: &str) -> bool {
+    line.trim().is_empty() || is_comment(line)
+}
+
+/// Other programs print mappings too, some with a key `function`.
+fn describes_a_call(text: &str) -> bool {
+    let is_ours = |(at, key): (usize, &str)| {
+        let value = text[at + key.len()..].trim_start_matches(['"', '\'', ':', ' ']);
+        text[..at].ends_with("rocblas_")
+            || ["matmul", "gemm", "rocblas_"].iter().any(|name| value.starts_with(name))
+    };
+    text.match_indices("function").any(is_ours) || text.contains("transA:")
+}
+
+/// Its calls count even where it cannot be read.
+pub fn entry(text: &str) -> Reading {
+    let library = if text.contains("matmul") { Logger::Hipblaslt } else { Logger::Rocblas };
+    let counts = text.split("call_count").skip(1).filter_map(|rest| {
+        rest.trim_start_matches(['"', '\'', ':', ' ', '\n'])
+            .split([' ', ',', '}', '\n'])
+            .next()?
+            .parse::<u64>()
+            .ok()
+    });
+    let calls = counts.reduce(u64::saturating_add);
+    // hipBLASLt gives a grouped call's key no value, and so no comma either.
+    let text = match text.split_once("grouped_gemm:").filter(|(_, rest)| rest.trim_start().starts_with("m:"))
+    {
+        Some((before, rest)) => format!("{before}grouped_gemm: true,{rest}").into(),
+        None => Cow::from(text),
+    };
+    let call = match calls {
+        Some(0) => Err("call_count is 0".into()),
+        _ if text.starts_with('{') && text[1..].contains('{') => Err(RUN_TOGETHER.into()),
+        _ => fields(&text).and_then(|fields| {
+            fields.whole(&["call_count"], u64::MAX)?;
+            if library == Logger::Hipblaslt { hipblaslt::entry(&fields) } else { rocblas::entry(&fields) }
+        }),
+    };
+    let layer = if calls.is_some() { Layer::Profile } else { Layer::List };
+    Reading { calls: calls.unwrap_or(1), ..Reading::new(library, layer, call) }
+}
+
+/// Every value stays text, so a bare N is not false.
+fn fields(entry: &str) -> Result<Fields<'_>, String> {
+    let (mut pairs, mut key, mut depth) = (Vec::with_capacity(32), None, 0);
+    for event in Parser::new_from_str(entry) {
+        let (event, _) = event.map_err(|error| match error.info() {
+            why if why.contains("anchor") => TEMPLATE,
+            _ => "the YAML entry is malformed or cut short",
+        })?;
+        match event {
+            Event::MappingStart(..) if depth == 0 => depth += 1,
+            Event::SequenceStart(..) if depth == 0 => {}
+            Event::MappingStart(..) | Event::SequenceStart(..) | Event::Alias(_) => {
+                return Err(TEMPLATE.into());
+            }
+            Event::Scalar(text, ..) => match key.take() {
+                None if text.contains(' ') => return Err(CUT.into()),
+                None => key = Some(text),
+                Some(_) if is_range(&text) => return Err(TEMPLATE.into()),
+                Some(key) => pairs.push((key, text)),
+            },
+            _ => {}
+        }
+    }
+    Ok(Fields { pairs })
+}
+
+fn is_range(value: &str) -> bool {
+    value.starts_with(|c: char| c.is_ascii_digit()) && value.contains("..")
+}

@@ -1,0 +1,160 @@
+//! The suite CSV format.
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::cells::{
+    ACTIVATIONS, BIASES, LARGEST_LEADING, LARGEST_STRIDE, LOGGERS, from_text, is_transposed, named_type,
+    one_of, scalar, solution_index,
+};
+use super::grouping::{Row, gather};
+use super::{Group, Origin};
+use crate::harness::workload::table::{Header, Layout, Line};
+use crate::harness::workload::text::{Lines, printable};
+use crate::problem::{Dtype, Gemm, Operands, Product};
+
+macro_rules! columns {
+    ($($column:ident $name:literal),*) => {
+        #[derive(Clone, Copy)]
+        enum Column { $($column),* }
+
+        pub const SUITE: Layout =
+            Layout { columns: &[$($name),*], required: Column::M as usize..Column::K as usize + 1 };
+    };
+}
+
+// In the order in which they are written.
+columns! {
+    Group "group", Name "name", M "m", N "n", K "k", Count "count", Calls "calls", Dtype "dtype",
+    TransA "trans_a", TransB "trans_b", Alpha "alpha", Beta "beta", Lda "lda", Ldb "ldb", Ldc "ldc",
+    StrideA "stride_a", StrideB "stride_b", StrideC "stride_c", DtypeB "dtype_b", OutDtype "out_dtype",
+    Bias "bias", Activation "activation", LoggedBy "logged_by", LoggedSolution "logged_solution",
+    Dropped "dropped"
+}
+
+impl From<Column> for usize {
+    fn from(column: Column) -> Self {
+        column as Self
+    }
+}
+
+pub fn parse(
+    header: &Header,
+    lines: Lines,
+    dtype: Option<Dtype>,
+    warn: &mut dyn FnMut(String),
+) -> Result<Vec<Group>, String> {
+    gather(header.file, header.rows(lines, warn, |line| row(line, dtype))?, warn)
+}
+
+pub fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
+    let text = printable(from_text(line.cell(column)?).trim());
+    Some(if text.is_ascii() { text } else { text.nfc().collect() })
+}
+
+/// Text that names a group.
+pub fn label(line: &Line, column: impl Into<usize> + Copy) -> Result<Option<String>, String> {
+    match text(line, column) {
+        Some(label) if label.contains('\u{fffd}') => {
+            Err(line.fault(column, "it has a control character or a damaged one; save the file as UTF-8"))
+        }
+        label => Ok(label),
+    }
+}
+
+fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
+    let gemm = gemm(line, dtype)?;
+    let is_grouped = line.cell(Column::Group).is_some();
+    let labelled_by = if is_grouped { Column::Group } else { Column::Name };
+    Ok(Row {
+        gemm,
+        name: text(line, Column::Name).unwrap_or_default(),
+        label: label(line, labelled_by)?,
+        is_grouped,
+        could_be_totals: line.cell(Column::OutDtype).is_none(),
+        calls: at_least_one(line, Column::Calls, u64::MAX)? as u64,
+        origin: origin(line)?,
+        dropped: text(line, Column::Dropped).unwrap_or_default(),
+        line: line.number,
+        column: line.place(labelled_by) + 1,
+    })
+}
+
+pub fn at_least_one(line: &Line, column: impl Into<usize> + Copy, limit: u64) -> Result<usize, String> {
+    match line.whole(column, limit)? {
+        Some(0) => Err(line.fault(column, "it must be at least 1")),
+        number => Ok(number.unwrap_or(1)),
+    }
+}
+
+fn origin(line: &Line) -> Result<Option<Origin>, String> {
+    let solution = line.value(Column::LoggedSolution, solution_index)?;
+    match line.value(Column::LoggedBy, |text| one_of(LOGGERS, text))? {
+        None if solution.is_some() => {
+            Err(line.fault(Column::LoggedSolution, "it needs logged_by, to say whose index it is"))
+        }
+        logged_by => Ok(logged_by.map(|logged_by| Origin { logged_by, solution })),
+    }
+}
+
+fn types(line: &Line, overriding: Option<Dtype>) -> Result<Operands<Dtype>, String> {
+    let own = |column| line.value(column, named_type);
+    let (a, b, c) = match (overriding, own(Column::Dtype)?, own(Column::DtypeB)?, own(Column::OutDtype)?) {
+        (Some(dtype), ..) => (dtype, None, None),
+        (None, a, b, c) => (a.unwrap_or_default(), b, c),
+    };
+    Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.usual_output()) })
+}
+
+fn gemm(line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
+    let types = types(line, overriding)?;
+    let scalar = |column| line.value(column, |text| scalar(text, types.a));
+    let distances = |[a, b, c]: [Column; 3], limit| -> Result<_, String> {
+        Ok(Operands { a: line.whole(a, limit)?, b: line.whole(b, limit)?, c: line.whole(c, limit)? })
+    };
+    let tight = Product::new(line.size(Column::M)?, line.size(Column::N)?, line.size(Column::K)?)
+        .count(at_least_one(line, Column::Count, Gemm::LARGEST_SIZE)?)
+        .trans_a(line.value(Column::TransA, is_transposed)?.unwrap_or(false))
+        .trans_b(line.value(Column::TransB, is_transposed)?.unwrap_or(false))
+        .alpha(scalar(Column::Alpha)?.unwrap_or(1.0))
+        .beta(scalar(Column::Beta)?.unwrap_or(0.0));
+    let strides = distances([Column::StrideA, Column::StrideB, Column::StrideC], LARGEST_STRIDE)?;
+    let product = Product {
+        leading: distances([Column::Lda, Column::Ldb, Column::Ldc], LARGEST_LEADING)?,
+        strides: strides.map(|stride| stride.filter(|_| tight.count > 1)),
+        bias: line.value(Column::Bias, |text| one_of(BIASES, text))?.flatten(),
+        activation: line.value(Column::Activation, |text| one_of(ACTIVATIONS, text))?.flatten(),
+        ..tight
+    };
+    Gemm::typed(product, types).map_err(|error| {
+        first_fault(line, tight, product, types).unwrap_or_else(|| line.fault(Column::M, error))
+    })
+}
+
+/// Takes the cells one at a time, so that a fault is laid at its own column.
+fn first_fault(line: &Line, tight: Product, whole: Product, types: Operands<Dtype>) -> Option<String> {
+    type Step = fn(&mut Product, &Product);
+    let steps: [(Column, Step); 8] = [
+        (Column::Lda, |part, whole| part.leading.a = whole.leading.a),
+        (Column::Ldb, |part, whole| part.leading.b = whole.leading.b),
+        (Column::Ldc, |part, whole| part.leading.c = whole.leading.c),
+        (Column::StrideA, |part, whole| part.strides.a = whole.strides.a),
+        (Column::StrideB, |part, whole| part.strides.b = whole.strides.b),
+        (Column::StrideC, |part, whole| part.strides.c = whole.strides.c),
+        (Column::Bias, |part, whole| part.bias = whole.bias),
+        (Column::Activation, |part, whole| part.activation = whole.activation),
+    ];
+    let fault = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.fault(column, error));
+    let mut part = tight;
+    fault(Column::M, Gemm::of(tight, Dtype::F32))
+        .or_else(|| fault(Column::Dtype, Gemm::of(tight, types.a)))
+        .or_else(|| {
+            fault(Column::DtypeB, Gemm::typed(tight, Operands { c: types.a.usual_output(), ..types }))
+        })
+        .or_else(|| fault(Column::OutDtype, Gemm::typed(tight, types)))
+        .or_else(|| {
+            steps.into_iter().find_map(|(column, step)| {
+                step(&mut part, &whole);
+                fault(column, Gemm::typed(part, types))
+            })
+        })
+}

@@ -1,0 +1,157 @@
+//! What tensors need of a device: its programs, temporaries, and the faults that its kernels have met.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::source::{self, NetworkSpec};
+use super::types::Type;
+use super::view::Tensor;
+
+use crate::backend::opencl::{self, Kernel, OpenCl, Parameter};
+use crate::backend::{Backend, Memory, locked};
+use crate::error::{Error, Result};
+use crate::problem::dense_strides;
+use crate::torch::strided::Multiplier;
+
+/// In the order of the `enum` in walk.cl.
+const FAULTS: [&str; 3] =
+    ["an index is out of range", "an integer was divided by zero", "a probability is not in [0, 1]"];
+
+fn contexts() -> &'static [OnceLock<Context>] {
+    static CONTEXTS: OnceLock<Vec<OnceLock<Context>>> = OnceLock::new();
+    CONTEXTS.get_or_init(|| opencl::found().unwrap_or_default().iter().map(|_| OnceLock::new()).collect())
+}
+
+pub fn device_count() -> usize {
+    contexts().len()
+}
+
+struct Program {
+    kernel: Kernel,
+    can_fail: bool,
+}
+
+pub struct Context {
+    pub device: Arc<OpenCl>,
+    pub is_cpu: bool,
+    pub multiplier: Multiplier,
+    programs: Mutex<HashMap<NetworkSpec, Arc<Program>>>,
+    /// The address of a byte for each fault, once a kernel that can fail has run.
+    faults: Mutex<Option<usize>>,
+    may_have_failed: AtomicBool,
+}
+
+impl Context {
+    /// That of `ocl:index`, which is opened when it is first needed.
+    pub fn of(index: u32) -> Result<&'static Self> {
+        opencl::require_unforked()?;
+        let Some(place) = contexts().get(index as usize) else {
+            let why =
+                opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
+            return Err(Error::Invalid(format!("there is no device ocl:{index}: {why}")));
+        };
+        if let Some(context) = place.get() {
+            return Ok(context);
+        }
+        let device = OpenCl::shared(index)?;
+        let is_cpu = !device.info().is_gpu;
+        let multiplier = Multiplier::new(&device)?;
+        let (programs, faults, may_have_failed) = Default::default();
+        Ok(place.get_or_init(|| Self { device, is_cpu, multiplier, programs, faults, may_have_failed }))
+    }
+
+    /// A dense tensor, with any contents.
+    pub fn temporary(&self, ty: Type, sizes: &[usize]) -> Result<Temporary<'_>> {
+        let start = self.device.allocate((sizes.iter().product::<usize>() * ty.bytes()).max(1))?;
+        let tensor = Tensor { start, ty, sizes: sizes.to_vec(), steps: dense_strides(sizes) };
+        Ok(Temporary { device: &self.device, tensor })
+    }
+
+    /// The size of a work-group on a GPU: a power of two.
+    pub(super) fn threads(&self) -> usize {
+        1 << self.device.found().most_threads.clamp(1, 256).ilog2()
+    }
+
+    /// Runs the recipe's kernel, which is built if it is new.
+    ///
+    /// # Safety
+    /// The grid and the parameters are what the kernel expects, and keep it within live memory.
+    pub(super) unsafe fn launch(
+        &self,
+        spec: &NetworkSpec,
+        groups: usize,
+        parameters: &[Parameter],
+    ) -> Result<()> {
+        let program = self.program(spec)?;
+        let threads = if self.is_cpu { 1 } else { self.threads() };
+        if !program.can_fail {
+            // SAFETY: the caller's promise.
+            return unsafe { self.device.run(&program.kernel, groups, threads, parameters) };
+        }
+        let mut faults = locked(&self.faults);
+        let marks = match *faults {
+            Some(marks) => marks,
+            None => *faults.insert(self.cleared(self.device.allocate(FAULTS.len().next_multiple_of(4))?)?),
+        };
+        self.may_have_failed.store(true, Relaxed);
+        let parameters = [parameters, &[Parameter::Address(marks as *const u8)]].concat();
+        // SAFETY: the caller's promise; such a kernel takes the marks last.
+        unsafe { self.device.run(&program.kernel, groups, threads, &parameters) }
+    }
+
+    fn program(&self, spec: &NetworkSpec) -> Result<Arc<Program>> {
+        let mut programs = locked(&self.programs);
+        if let Some(program) = programs.get(spec) {
+            return Ok(program.clone());
+        }
+        if spec.has_f64() && !self.device.found().has_f64 {
+            return Err(Error::Unsupported("the device has no f64".into()));
+        }
+        let text = source::text(spec, (!self.is_cpu).then(|| self.threads()));
+        let kernel = self.device.kernel(&text, &[], spec.kernel_name())?;
+        let program = Arc::new(Program { kernel, can_fail: spec.can_fail() });
+        programs.insert(spec.clone(), program.clone());
+        Ok(program)
+    }
+
+    fn cleared(&self, marks: *mut u8) -> Result<usize> {
+        // SAFETY: they were allocated as whole words.
+        unsafe { self.device.fill(self.device.own_stream(), marks.cast(), 0, FAULTS.len().div_ceil(4)) }?;
+        Ok(marks as usize)
+    }
+
+    /// Fails, once, if a kernel has. It waits only if one could have.
+    pub fn report_faults(&self) -> Result<()> {
+        let faults = locked(&self.faults);
+        let Some(marks) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
+        let mut found = [0; FAULTS.len()];
+        // SAFETY: there is a mark for each fault.
+        unsafe { self.device.read(self.device.own_stream(), marks as *const u8, &mut found) }?;
+        let Some(fault) = found.iter().position(|&mark| mark != 0) else { return Ok(()) };
+        self.cleared(marks as *mut u8)?;
+        Err(Error::Invalid(format!("{}, in an operator that was queued earlier", FAULTS[fault])))
+    }
+}
+
+/// A tensor whose memory goes back to the allocator. The queue is in order, so it need only outlive its launches.
+pub struct Temporary<'a> {
+    device: &'a OpenCl,
+    tensor: Tensor,
+}
+
+impl Deref for Temporary<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.tensor
+    }
+}
+
+impl Drop for Temporary<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it came from `allocate`, and is dropped once.
+        unsafe { self.device.free(self.tensor.start) }
+    }
+}
