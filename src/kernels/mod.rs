@@ -12,6 +12,8 @@ mod tests;
 pub use element::{Element, bytes_of};
 #[cfg(feature = "emulator")]
 pub use emulated::{EmulatedKernel, emulated_kernel};
+#[cfg(test)]
+pub use table::twin;
 pub use table::{
     BIASES, EXPERT_TABLE_BUILDER, EXPERTS, Entry, Loop, TABLE_UPLOAD, Tile, Usage, convolving_entries,
     entries, layer_entries, recurrent_entries, rows_at_once, skinny_entry, tiled_entries,
