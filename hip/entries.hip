@@ -1,13 +1,13 @@
 // Layer 4: the entry points. The build writes `entries.inc` from the table in src/kernels/table.rs, with one
 // line for each entry point of the target:
 //
-//   ENTRY(name, argument, most threads, registers, LDS bytes at so many threads, loop with types and tiles)
+//   ENTRY(name, argument, max threads, registers, LDS bytes at max threads, loop with types and tiles)
 
 #include "launch.h"
 #include "recurrence.h"
 #include "setup.h"
 
-// On the host, every family is linked into one program, each with its own meaning for the same names.
+// The emulator links every family into one program, and each gives the same names another meaning.
 namespace WAVEFILL_UNIT {
 
 #include "loops/convolutions.h"
@@ -28,7 +28,7 @@ namespace WAVEFILL_UNIT {
 template <int LDS_BYTES, class Loop, class Argument>
 DEVICE void run_block(const Argument& launch) {
   static_assert(Loop::lds_bytes() <= LDS_BYTES, "the table gives too little LDS");
-  // By a whole wave: a branch that parts its lanes here would cost the main loop registers.
+  // A whole wave stores this: a divergent branch here would cost the main loop registers.
   if (launch.timestamps && wave_index() == 0)
     store_number(&launch.timestamps[block_index()].start, clock_ticks());
   Loop::run(launch);

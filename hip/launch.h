@@ -1,4 +1,4 @@
-// What the library hands to a kernel. The Rust side of these structs is generated from this file.
+// The arguments and tables that the library passes to kernels. Their Rust side is generated from this file.
 #pragma once
 
 // OpenCL C reads this file too, where an address is a number and there may be no doubles.
@@ -18,7 +18,7 @@ struct Divisor {
   unsigned shift;  // ceil(log2 value)
 };
 
-// A or B, as lines of k: the rows of op(A), or the columns of op(B). Steps are in elements, and one is 1.
+// A or B, as lines along K: the rows of op(A), or the columns of op(B). Strides are in elements; one is 1.
 struct Input {
   ADDRESS(const char) start;
   unsigned long batch_stride_bytes;  // from one product to the next
@@ -40,45 +40,45 @@ struct Output {
   unsigned short dtype;  // an ElementType
 };
 
-// A run of equal products whose operands are evenly spaced, and how blocks share them.
+// A problem descriptor: `count` equal products with evenly spaced operands, and how blocks divide them.
 struct alignas(16) ProblemDesc {
   Input a, b;
   Output c;
-  ADDRESS(char) partials;      // `slice_bytes` of sums for each block, where k is split
-  ADDRESS(unsigned) arrivals;  // one counter for each tile, where k is split; zero between launches
+  ADDRESS(char) partials;      // split-K: `slice_bytes` of partial sums for each block
+  ADDRESS(unsigned) arrivals;  // split-K: a counter for each tile, zero between launches
   unsigned first_block;
   unsigned m, n, k, count;
-  unsigned slice_k;  // how much of k one block takes
+  unsigned slice_k;  // the K of one split-K slice
   unsigned slice_bytes;
   Divisor row_tiles, col_tiles, slices;
   unsigned tile_rows, tile_cols;
-  unsigned least_tile;  // of the entry point's tiles, the first that a block at an edge may fall back on
-  unsigned short log_wave_rows, log_wave_cols;  // direct loop: how many waves stand side by side
-  unsigned log_sharers;                         // thin loop: how many threads share a tile's k,
+  unsigned least_tile;  // index of the smallest of the entry point's tiles that an edge block may use
+  unsigned short log_wave_rows, log_wave_cols;  // direct loop: the grid of waves over a tile
+  unsigned log_sharers;                         // skinny loop: how many threads split a tile's K,
   unsigned are_sharers_adjacent;                // and whether they are neighbours
 };
 
 // How a window moves along one axis of an image.
 struct ConvAxis {
   Divisor outputs, taps, dilation;
-  unsigned inputs, stride, padding;  // the padding is that before the first input
-  int counted_from, counted_to;      // the places that a mean is divided by
+  unsigned inputs, stride, padding;  // `padding` is what precedes the first input
+  int counted_from, counted_to;      // the range of positions that a mean's divisor counts
 };
 
 enum { WINDOW_PRODUCT, WINDOW_WEIGHTED, WINDOW_MEAN, WINDOW_MAX, WINDOW_UNFOLD };
 
-// What a run needs besides, where A and C are images: pixel after pixel, each with its channels in whole
-// pieces. A's steps are 0, and the bias is always there and in f32.
+// What a problem also needs where A and C are channels-last images, with each pixel padded to whole 16-byte
+// vectors. A's strides are 0, and there is always a bias, in f32.
 struct alignas(16) Window {
-  unsigned outside[4];           // the piece that is read for a tap outside the image
+  unsigned outside[4];           // the vector that is read for a tap outside the image
   ADDRESS(const char) residual;  // an image that is added to C, or null
   ConvAxis down, across;
-  Divisor channels;  // of one tap: in a product its elements, and otherwise its pieces
+  Divisor channels;  // per tap: in elements for WINDOW_PRODUCT, and otherwise in vectors
   unsigned pixel_bytes, residual_stride;
   unsigned kind;
   unsigned is_interleaved;  // see `Warpgroup::Filters`
   float least, most;        // what C is clamped to
-  unsigned used_channels;   // of a product's tap; the others only pad it to 16 bytes
+  unsigned used_channels;   // of `channels` in a product; the rest pad a tap to 16 bytes
 };
 
 enum {
@@ -98,25 +98,25 @@ enum {
 enum { MAP_AXES = 6, MAP_INPUTS = 3, MAP_WIDTH = 4 };
 
 struct MapAxis {
-  Divisor size;                 // of the first axis, in what one thread or wave takes
-  unsigned first, count;        // the places that the inputs have; the output is `fill` at all others
-  int strides[MAP_INPUTS + 1];  // in elements, and the output's last
+  Divisor size;                 // the first axis counts work items, not elements
+  unsigned first, count;        // the positions that the inputs cover; elsewhere the output is `fill`
+  int strides[MAP_INPUTS + 1];  // in elements; the last is the output's
 };
 
-// A run that computes clamp(function(x, y) + z) on tensors of any strides. Its `m` counts the work of
-// threads or waves, and its `n` is the length of the first axis.
+// An elementwise problem, clamp(function(x, y) + z), on tensors of any strides. Its descriptor's `m` counts
+// work items, one for each thread or wave, and `n` is the length of the first axis.
 struct alignas(16) Mapping {
   ADDRESS(const char) inputs[MAP_INPUTS];  // y and z may be null
   ADDRESS(char) output;
   MapAxis axes[MAP_AXES];  // the fastest first
   unsigned rank, function;
   float least, most, fill;
-  // For MAP_NORMALISE: x (bias + scale sum of squares)^-power, over its neighbours along the first axis.
+  // MAP_LRN is x (bias + scale * sum of squares)^-power, over x's neighbours along the first axis.
   float bias, scale, power;
   unsigned before, after;
 };
 
-// When and where a block ran: the low word of a clock that all units share, and a number unique to the unit.
+// When and where a block ran: the low word of a clock that all CUs share, and a number unique to the CU.
 struct Timestamp {
   unsigned start, end, cu;
 };
@@ -129,11 +129,11 @@ struct Launch {
   unsigned descriptor_count;
   unsigned threads;
   ElementType dtype;  // of A and B; one kernel serves both 16-bit types
-  // The first block of every `prefix_interval`-th run, or the largest unsigned past the last. Arguments
-  // need no trip to memory, so a block of a small group finds its run without one.
+  // The first block of every `prefix_interval`-th descriptor, and UINT_MAX past the last. Reading an argument
+  // takes no trip to memory, so in a small group a block finds its descriptor without one.
   unsigned prefix_interval;
   unsigned prefix_sums[PREFIX_SUMS];
-  // Each of these has an entry for each run, in the loops that read it.
+  // These are parallel to `descriptors`, and set only for the loops that read them.
   ADDRESS(const int) row_counts;
   ADDRESS(const Window) windows;
   ADDRESS(const Mapping) mappings;

@@ -1,10 +1,10 @@
-// What a product is, where its operands are tensors of any strides: a convolution, or one of its gradients.
-// The Rust side is generated from this file.
+// A product whose operands are tensors of any strides: a convolution, or one of its gradients. The Rust side
+// is generated from this file.
 #pragma once
 
 #include "../hip/launch.h"
 
-// One of m, n and k, as up to three of a tensor's axes, from the fastest. Steps are in elements.
+// One of M, N and K, as up to three of a tensor's axes, fastest first. Strides are in elements.
 struct Axes {
   Divisor inner, middle;
   int strides[3];
@@ -18,5 +18,5 @@ struct Contraction {
   Axes cols;                 // of C
   int first, first_y, first_x;
   unsigned height, width;
-  unsigned char is_windowed, are_along_k[2], are_aligned[2];  // as in sources.cl
+  unsigned char is_windowed, are_along_k[2], are_aligned[2];  // as in operands.cl
 };

@@ -1,24 +1,24 @@
-// Writes the table of a launch whose row counts are in device memory, as hip/loops/experts.h does.
+// Writes the descriptors of a launch whose row counts are in device memory, as hip/loops/experts.h does.
 #include "launch.cl"
 
 typedef Launch Arguments;
 typedef struct {
-  uint shown[2][GROUP];
+  uint counts[2][GROUP];
 } Scratch;
 
 INLINE Divisor divisor_of(uint value) {
   const uint shift = 31 - clz(2 * value - 1);
-  const Divisor own = {value, (((1UL << shift) - value) << 32) / value + 1, shift};
-  return own;
+  const Divisor divisor = {value, (((1UL << shift) - value) << 32) / value + 1, shift};
+  return divisor;
 }
 
-// The sum of `own` over the threads before this one, or `most` if that is less.
-INLINE uint sum_before(uint own, uint most, SHARED uint* shown) {
-  shown[thread_index()] = own;
-  meet();
+// The exclusive prefix sum of `count` over the block's threads, capped at `limit`.
+INLINE uint prefix_sum(uint count, uint limit, SHARED uint* counts) {
+  counts[thread_index()] = count;
+  block_barrier();
   ulong sum = 0;
-  for (uint thread = 0; thread < thread_index(); thread++) sum += shown[thread];
-  return min(sum, (ulong)most);
+  for (uint thread = 0; thread < thread_index(); thread++) sum += counts[thread];
+  return min(sum, (ulong)limit);
 }
 
 INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scratch) {
@@ -33,26 +33,26 @@ INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scra
 
   uint rows = 0, tiles = 0;
   for (uint expert = first; expert < end; expert++) rows += ROWS_OF(expert, rows);
-  const uint first_row = sum_before(rows, pattern.m, scratch->shown[0]);
+  const uint first_row = prefix_sum(rows, pattern.m, scratch->counts[0]);
   for (uint expert = first, row = first_row; expert < end; row += ROWS_OF(expert, row), expert++) {
     tiles += TILES_OF(ROWS_OF(expert, row));
   }
-  uint tile = sum_before(tiles, ~0u, scratch->shown[1]) * pattern.col_tiles.value;
+  uint tile = prefix_sum(tiles, ~0u, scratch->counts[1]) * pattern.col_tiles.value;
 
   for (uint expert = first, row = first_row; expert < end; expert++) {
-    ProblemDesc run = pattern;
-    run.m = ROWS_OF(expert, row);
-    run.count = run.m > 0;
-    run.row_tiles = divisor_of(max(TILES_OF(run.m), 1u));
-    run.a.start += row * pattern.a.batch_stride_bytes;
-    run.b.start += expert * pattern.b.batch_stride_bytes;
-    run.c.start += row * pattern.c.batch_stride_bytes;
-    run.c.bias += expert * pattern.c.bias_stride_bytes;
-    run.first_block = tile * pattern.slices.value;
-    run.partials += (ulong)run.first_block * pattern.slice_bytes;
-    descriptors[expert] = run;
-    row += run.m;
-    tile += TILES_OF(run.m) * pattern.col_tiles.value;
+    ProblemDesc desc = pattern;
+    desc.m = ROWS_OF(expert, row);
+    desc.count = desc.m > 0;
+    desc.row_tiles = divisor_of(max(TILES_OF(desc.m), 1u));
+    desc.a.start += row * pattern.a.batch_stride_bytes;
+    desc.b.start += expert * pattern.b.batch_stride_bytes;
+    desc.c.start += row * pattern.c.batch_stride_bytes;
+    desc.c.bias += expert * pattern.c.bias_stride_bytes;
+    desc.first_block = tile * pattern.slices.value;
+    desc.partials += (ulong)desc.first_block * pattern.slice_bytes;
+    descriptors[expert] = desc;
+    row += desc.m;
+    tile += TILES_OF(desc.m) * pattern.col_tiles.value;
   }
 }
 

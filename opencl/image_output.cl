@@ -1,7 +1,7 @@
-// From sums to an image: the bias, the residual and the clamp.
+// A convolution's epilogue: the bias, the residual and the clamp.
 #pragma once
 
-#include "strips.cl"
+#include "vectors.cl"
 
 typedef struct {
   Bytes start, bias, residual;
@@ -10,25 +10,25 @@ typedef struct {
   bool has_residual;
 } ImageOutput;
 
-// Of one of a convolution's groups.
-INLINE ImageOutput image_output(Block block, __global const ProblemDesc* run, __global const Window* window,
+// The output of one of a convolution's groups.
+INLINE ImageOutput image_output(Block block, __global const ProblemDesc* desc, __global const Window* window,
                                 uint group) {
-  const ulong apart = group * run->c.batch_stride_bytes;
-  const ImageOutput own = {pointer_to(block, run->c.start + apart),
-                           pointer_to(block, run->c.bias + group * run->c.bias_stride_bytes),
-                           pointer_to(block, window->residual + apart),
-                           run->c.row_stride,
-                           window->residual_stride,
-                           window->least,
-                           window->most,
-                           window->residual != 0};
-  return own;
+  const ulong group_offset = group * desc->c.batch_stride_bytes;
+  const ImageOutput output = {pointer_to(block, desc->c.start + group_offset),
+                              pointer_to(block, desc->c.bias + group * desc->c.bias_stride_bytes),
+                              pointer_to(block, window->residual + group_offset),
+                              desc->c.row_stride,
+                              window->residual_stride,
+                              window->least,
+                              window->most,
+                              window->residual != 0};
+  return output;
 }
 
-INLINE void write_channels(const ImageOutput* image, uint pixel, uint first, int count, Strip x) {
-  x += load_strip(dense(image->bias, first, count, false));
+INLINE void write_channels(const ImageOutput* image, uint pixel, uint first, int count, Vec x) {
+  x += load_vec(dense(image->bias, first, count, false));
   if (image->has_residual)
-    x += load_strip(dense(image->residual, pixel * image->residual_stride + first, count, true));
-  store_strip(dense(image->start, pixel * image->pixel_stride + first, count, true),
-              CLAMPED(x, (Strip)image->least, (Strip)image->most));
+    x += load_vec(dense(image->residual, pixel * image->residual_stride + first, count, true));
+  store_vec(dense(image->start, pixel * image->pixel_stride + first, count, true),
+            CLAMPED(x, (Vec)image->least, (Vec)image->most));
 }

@@ -1,4 +1,4 @@
-// What every entry point shares: the records that the library hands it, its types, and its memory.
+// What every entry point shares: the structs that the library passes it, its types, and its memory.
 //
 // src/kernels/opencl.rs defines the sizes and switches, such as THREADS, ELEMENT_BYTES and IS_SERIAL.
 #pragma once
@@ -8,11 +8,11 @@
 #define ADDRESS(to) ulong
 #define DOUBLE ulong
 #define alignas(bytes) __attribute__((aligned(bytes)))
-#define RECORD(name) typedef struct name name
+#define TYPEDEF(name) typedef struct name name
 // clang-format off
-RECORD(Divisor); RECORD(Input); RECORD(Output); RECORD(ProblemDesc); RECORD(ConvAxis); RECORD(Window); RECORD(MapAxis);
-RECORD(Mapping); RECORD(Launch); RECORD(Timestamp); RECORD(Strided); RECORD(Phase); RECORD(BlockGroups); RECORD(Stepping);
-RECORD(Recurrence); RECORD(Axes); RECORD(Contraction);
+TYPEDEF(Divisor); TYPEDEF(Input); TYPEDEF(Output); TYPEDEF(ProblemDesc); TYPEDEF(ConvAxis); TYPEDEF(Window); TYPEDEF(MapAxis);
+TYPEDEF(Mapping); TYPEDEF(Launch); TYPEDEF(Timestamp); TYPEDEF(Strided); TYPEDEF(Phase); TYPEDEF(BlockGroups); TYPEDEF(Stepping);
+TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction);
 // clang-format on
 #include "../hip/recurrence.h"
 #include "contraction.h"
@@ -28,15 +28,15 @@ RECORD(Recurrence); RECORD(Axes); RECORD(Contraction);
 #define GROUP 1
 #define SHARED __private
 INLINE uint thread_index(void) { return 0; }
-INLINE void meet(void) {}
+INLINE void block_barrier(void) {}
 #else
 #define GROUP THREADS
 #define SHARED __local
 INLINE uint thread_index(void) { return get_local_id(0); }
-INLINE void meet(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+INLINE void block_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
 #endif
 
-// What memory holds, and what is computed in.
+// `Element` is the type in memory, and `Sum` the type of the arithmetic.
 #if ELEMENT_BYTES == 2
 #define ELEMENT ushort
 #define SUM float
@@ -60,24 +60,24 @@ typedef __global char* Bytes;
 typedef struct {
   SHARED const Bytes* segments;
   uint index;
-  bool adds_parts;  // the second launch, where k is split
+  bool is_reduction;  // split-K's second launch, which adds the slices
 } Block;
 
-// See src/backend/opencl/memory.rs. What null gives is not to be used.
+// Turns an address from src/backend/opencl/memory.rs into a pointer. Null gives one that must not be used.
 INLINE __global void* pointer_to(Block block, ulong address) {
   return block.segments[(uint)(address >> 40) % SEGMENTS] + ((long)(address & 0xffffffffffUL) - (1L << 39));
 }
 
-// Takes the lowest digit off a number of mixed radix.
-INLINE uint take_digit(uint* number, Divisor radix) {
-  const uint quotient = ((uint)((ulong)*number * radix.magic >> 32) + *number) >> radix.shift;
-  const uint digit = *number - quotient * radix.value;
+// Divides `number` in place, and returns the remainder.
+INLINE uint divmod(uint* number, Divisor divisor) {
+  const uint quotient = ((uint)((ulong)*number * divisor.magic >> 32) + *number) >> divisor.shift;
+  const uint rest = *number - quotient * divisor.value;
   *number = quotient;
-  return digit;
+  return rest;
 }
 
-// The number of the last run that starts at or before this block.
-INLINE uint find_run(Block block, const Launch* launch) {
+// The index of the last descriptor that starts at or before this block.
+INLINE uint find_problem(Block block, const Launch* launch) {
   __global const ProblemDesc* const descriptors = pointer_to(block, launch->descriptors);
   uint first = 0;
   UNROLL
@@ -91,7 +91,7 @@ INLINE uint find_run(Block block, const Launch* launch) {
 }
 
 // NaN stays NaN in both.
-INLINE float greatest(float x, float y) { return x > y || x != x ? x : y; }
+INLINE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 #define AT_LEAST(x, least) ((x) < (least) ? (least) : (x))
 #define CLAMPED(x, least, most) (AT_LEAST(x, least) > (most) ? (most) : AT_LEAST(x, least))
 

@@ -1,9 +1,9 @@
-// The view of plain products. A view gives a loop `open_source`, `open_target` and `finish_strip`.
+// The view for plain matrices. A view gives a main loop `open_operand`, `open_output` and `finish_vec`.
 #pragma once
 
 #include "launch.cl"
 
-#if IS_ALONE
+#if IS_SINGLE_PROBLEM
 typedef ProblemDesc Arguments;
 #else
 typedef Launch Arguments;
@@ -11,12 +11,12 @@ typedef Launch Arguments;
 
 #include "output.cl"
 
-INLINE Source open_source(const Job* job, int which) { return matrix_source(job, which); }
+INLINE Operand open_operand(const Job* job, int which) { return matrix_operand(job, which); }
 
-// At a place in the tile.
-INLINE void finish_strip(const Job* job, const Target* c, int row, int col, Strip sums) {
-  const uint own_row = job->firsts[A] + row, own_col = job->firsts[B] + col;
-  const Spread to =
-      dense(c->start, (ulong)own_row * c->row_stride + own_col, job->counts[B] - col, c->has_elements);
-  write_strip(c, to, own_row, own_col, sums);
+// Runs the epilogue on one vector of sums, at `row` and `col` within the tile.
+INLINE void finish_vec(const Job* job, const OutputTile* c, int row, int col, Vec sums) {
+  const uint c_row = job->firsts[A] + row, c_col = job->firsts[B] + col;
+  const VecRef to =
+      dense(c->start, (ulong)c_row * c->row_stride + c_col, job->counts[B] - col, c->has_elements);
+  write_vec(c, to, c_row, c_col, sums);
 }

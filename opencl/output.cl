@@ -8,9 +8,9 @@ typedef struct {
   Sum alpha, beta;
   uint row_stride, bias_kind, activation;
   bool has_elements;
-} Target;
+} OutputTile;
 
-// Many devices have no doubles to convert from.
+// Converts a double's bits by hand, because many devices have no doubles.
 INLINE Sum scalar_of(ulong bits) {
 #if ELEMENT_BYTES == 8
   return as_double(bits);
@@ -22,27 +22,28 @@ INLINE Sum scalar_of(ulong bits) {
 #endif
 }
 
-INLINE Target open_target(const Job* job) {
-  TABLE const Output* const c = &job->run->c;
-  const Target own = {pointer_to(job->block, c->start + job->product * c->batch_stride_bytes),
-                      pointer_to(job->block, c->bias ? c->bias + job->product * c->bias_stride_bytes : 0),
-                      scalar_of(c->alpha),
-                      scalar_of(c->beta),
-                      c->row_stride,
-                      c->bias_kind,
-                      c->activation,
-                      c->dtype == DTYPE};
-  return own;
+INLINE OutputTile open_output(const Job* job) {
+  TABLE const Output* const c = &job->desc->c;
+  const OutputTile output = {
+      pointer_to(job->block, c->start + job->product * c->batch_stride_bytes),
+      pointer_to(job->block, c->bias ? c->bias + job->product * c->bias_stride_bytes : 0),
+      scalar_of(c->alpha),
+      scalar_of(c->beta),
+      c->row_stride,
+      c->bias_kind,
+      c->activation,
+      c->dtype == DTYPE};
+  return output;
 }
 
-// `row` and `col` are C's own.
-INLINE void write_strip(const Target* c, Spread to, uint row, uint col, Strip x) {
+// `row` and `col` count from the start of C, not of the tile.
+INLINE void write_vec(const OutputTile* c, VecRef to, uint row, uint col, Vec x) {
   x *= c->alpha;
-  if (c->beta != 0) x += c->beta * load_strip(to);
+  if (c->beta != 0) x += c->beta * load_vec(to);
   if (c->bias_kind == BIAS_BY_ROW) x += load_lane(dense(c->bias, row, 1, c->has_elements), 0);
-  if (c->bias_kind == BIAS_BY_COLUMN) x += load_strip(dense(c->bias, col, to.count, c->has_elements));
-  // No caller of a lone run asks for one, and GELU is half of what there is to compile.
-  if (!IS_ALONE && c->activation == ACTIVATION_RELU) x = x < 0 ? 0 : x;
-  if (!IS_ALONE && c->activation == ACTIVATION_GELU) x *= erfc(x * -rsqrt((Sum)2)) / 2;
-  store_strip(to, x);
+  if (c->bias_kind == BIAS_BY_COLUMN) x += load_vec(dense(c->bias, col, to.count, c->has_elements));
+  // No single-problem caller asks for an activation, and GELU is half of the code to compile.
+  if (!IS_SINGLE_PROBLEM && c->activation == ACTIVATION_RELU) x = x < 0 ? 0 : x;
+  if (!IS_SINGLE_PROBLEM && c->activation == ACTIVATION_GELU) x *= erfc(x * -rsqrt((Sum)2)) / 2;
+  store_vec(to, x);
 }

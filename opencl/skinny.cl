@@ -1,71 +1,72 @@
-// The main loop for products too small or too thin for a block's tile. A tile of 4 x 4 belongs to one thread,
-// or to several that share its k. Its offsets take 64 bits, so it also serves rows that lie very far apart.
+// The main loop for products too small or too skinny for a block's tile. A 4 x 4 tile belongs to one thread,
+// or to several that split its K. Offsets take 64 bits, so it also serves very large strides.
 
 typedef struct {
-  Strip sums[4][THREADS];
+  Vec sums[4][THREADS];
 } Scratch;
 
 // Lines past the edge repeat the last.
-INLINE Strip lines_at(const Source* source, int count, uint k) {
-  BY_LANE(Strip, Sum) own;
+INLINE Vec lines_at(const Operand* operand, int count, uint k) {
+  BY_LANE(Vec, Sum) values;
   UNROLL
   for (int i = 0; i < 4; i++) {
-    own.at[i] = widened(k_tile_start(source, k)[(ulong)min(i, count - 1) * (uint)source->lines.at[0]]);
+    values.at[i] = widened(k_tile_start(operand, k)[(ulong)min(i, count - 1) * (uint)operand->lines.at[0]]);
   }
-  return own.all;
+  return values.all;
 }
 
 INLINE void run_block(Block block, const Arguments* arguments, __local Scratch* scratch) {
   Job job = job_of(block, arguments);
-  const uint thread = thread_index(), slices = job.run->slices.value, log_sharers = job.run->log_sharers;
-  const uint sharers = 1 << log_sharers, slots = THREADS >> log_sharers;
-  const bool are_adjacent = job.run->are_sharers_adjacent;
-  const uint sharer = are_adjacent ? thread & (sharers - 1) : thread * sharers / THREADS;
+  const uint thread = thread_index(), slices = job.desc->slices.value, log_sharers = job.desc->log_sharers;
+  const uint k_threads = 1 << log_sharers, slots = THREADS >> log_sharers;
+  const bool are_adjacent = job.desc->are_sharers_adjacent;
+  const uint k_thread = are_adjacent ? thread & (k_threads - 1) : thread * k_threads / THREADS;
   const uint slot = are_adjacent ? thread >> log_sharers : thread & (slots - 1),
-             apart = are_adjacent ? 1 : slots;
+             thread_stride = are_adjacent ? 1 : slots;
 
-  // Here `tile` counts blocks' worth of tiles, since those meet as one.
-  job.tile = block.index - job.run->first_block;
-  job.part = take_digit(&job.tile, job.run->slices);
+  // Here `tile` counts whole blocks of tiles, since split-K reduces those together.
+  job.tile = block.index - job.desc->first_block;
+  job.slice = divmod(&job.tile, job.desc->slices);
   job.product = job.tile * slots + slot;
-  const uint col_tile = take_digit(&job.product, job.run->col_tiles);
-  place_job(&job, take_digit(&job.product, job.run->row_tiles), col_tile);
-  const bool has_work = job.product < job.run->count && (!block.adds_parts || (slices > 1 && job.part == 0));
+  const uint col_tile = divmod(&job.product, job.desc->col_tiles);
+  place_job(&job, divmod(&job.product, job.desc->row_tiles), col_tile);
+  const bool has_work =
+      job.product < job.desc->count && (!block.is_reduction || (slices > 1 && job.slice == 0));
 
-  Strip sums[4] = {(Strip)0};
-  if (has_work && block.adds_parts) {
-    for (uint part = sharer; part < slices; part += sharers) {
+  Vec sums[4] = {(Vec)0};
+  if (has_work && block.is_reduction) {
+    for (uint slice = k_thread; slice < slices; slice += k_threads) {
       UNROLL
-      for (int row = 0; row < 4; row++) sums[row] += part_of(&job, part)[row * slots + slot];
+      for (int row = 0; row < 4; row++) sums[row] += partials_of(&job, slice)[row * slots + slot];
     }
   } else if (has_work) {
-    const Source a = open_source(&job, A), b = open_source(&job, B);
+    const Operand a = open_operand(&job, A), b = open_operand(&job, B);
     UNROLL_BY_4
-    for (int k = sharer; k < job.depth; k += sharers) {
-      const Strip of_a = lines_at(&a, job.counts[A], k), of_b = lines_at(&b, job.counts[B], k);
+    for (int k = k_thread; k < job.k_size; k += k_threads) {
+      const Vec of_a = lines_at(&a, job.counts[A], k), of_b = lines_at(&b, job.counts[B], k);
       UNROLL
       for (int row = 0; row < 4; row++) sums[row] += sum_in(of_a, row) * of_b;
     }
   }
 
-  // A tile's total ends with the first of its threads.
+  // A tree reduction leaves a tile's total with the first of its threads.
   UNROLL
   for (int row = 0; row < 4; row++) scratch->sums[row][thread] = sums[row];
-  for (uint takers = sharers / 2; takers > 0; takers /= 2) {
-    meet();
-    for (int row = 0; row < 4 && sharer < takers; row++) {
-      scratch->sums[row][thread] += scratch->sums[row][thread + takers * apart];
+  for (uint active = k_threads / 2; active > 0; active /= 2) {
+    block_barrier();
+    for (int row = 0; row < 4 && k_thread < active; row++) {
+      scratch->sums[row][thread] += scratch->sums[row][thread + active * thread_stride];
     }
   }
-  if (!has_work || sharer != 0) return;
+  if (!has_work || k_thread != 0) return;
 
-  const Target c = open_target(&job);
+  const OutputTile c = open_output(&job);
   KEEP_ROLLED
   for (int row = 0; row < job.counts[A]; row++) {
-    if (slices > 1 && !block.adds_parts) {
-      part_of(&job, job.part)[row * slots + slot] = scratch->sums[row][thread];
+    if (slices > 1 && !block.is_reduction) {
+      partials_of(&job, job.slice)[row * slots + slot] = scratch->sums[row][thread];
     } else {
-      finish_strip(&job, &c, row, 0, scratch->sums[row][thread]);
+      finish_vec(&job, &c, row, 0, scratch->sums[row][thread]);
     }
   }
 }

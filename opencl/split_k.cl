@@ -1,35 +1,35 @@
-// Where the blocks that split a tile's k meet. Each leaves its sums in scratch. A second launch of the same
-// blocks adds them in the order of k, so results repeat bit for bit.
+// The split-K reduction. Each slice's block stores its partial sums in the workspace. A second launch of the
+// same blocks adds them in the order of K, so results repeat bit for bit.
 #pragma once
 
-// Of the tile's own sums.
-INLINE void deliver(const Job* job, const Target* c, int row, int col, Strip sums) {
-  if (job->run->slices.value == 1) {
-    finish_strip(job, c, row, col, sums);
+// Sends a vector of the block's sums to C, or to the workspace where K is split.
+INLINE void store_sums(const Job* job, const OutputTile* c, int row, int col, Vec sums) {
+  if (job->desc->slices.value == 1) {
+    finish_vec(job, c, row, col, sums);
   } else {
-    part_of(job, job->part)[(row * job->run->tile_cols + col) / WIDTH] = sums;
+    partials_of(job, job->slice)[(row * job->desc->tile_cols + col) / WIDTH] = sums;
   }
 }
 
-// Each of a tile's blocks takes a share of its strips.
-INLINE void add_parts(const Job* job) {
-  const uint slices = job->run->slices.value, across = job->run->tile_cols / WIDTH;
+// Adds the slices. Each of a tile's blocks takes a share of its vectors.
+INLINE void reduce_slices(const Job* job) {
+  const uint slices = job->desc->slices.value, across = job->desc->tile_cols / WIDTH;
   if (slices == 1) return;
-  const Target c = open_target(job);
-  for (uint strip = job->part * GROUP + thread_index(); strip < job->counts[A] * across;
-       strip += slices * GROUP) {
-    const int row = strip / across, col = strip % across * WIDTH;
+  const OutputTile c = open_output(job);
+  for (uint vec = job->slice * GROUP + thread_index(); vec < job->counts[A] * across; vec += slices * GROUP) {
+    const int row = vec / across, col = vec % across * WIDTH;
     if (col >= job->counts[B]) continue;
-    Strip sums = 0;
+    Vec sums = 0;
     UNROLL_BY_4
-    for (uint part = 0; part < slices; part++) sums += part_of(job, part)[strip];
-    finish_strip(job, &c, row, col, sums);
+    for (uint slice = 0; slice < slices; slice++) sums += partials_of(job, slice)[vec];
+    finish_vec(job, &c, row, col, sums);
   }
 }
 
-// Whether the block has products to sum. Where only the device knows the sizes, a launch has blocks to spare.
-INLINE bool multiplies(const Job* job) {
-  if (job->product >= job->run->count) return false;
-  if (job->block.adds_parts) add_parts(job);
-  return !job->block.adds_parts;
+// Returns whether the block should run the main loop. In the reduction launch it reduces instead. Where only
+// the device knows the sizes, a launch also has spare blocks.
+INLINE bool needs_main_loop(const Job* job) {
+  if (job->product >= job->desc->count) return false;
+  if (job->block.is_reduction) reduce_slices(job);
+  return !job->block.is_reduction;
 }

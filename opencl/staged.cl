@@ -1,100 +1,102 @@
-// The main loop for GPUs. Slabs of A and B pass through local memory, and the next K-tile's loads are in
+// The main loop for GPUs. K-tiles of A and B pass through local memory, and the next K-tile's loads are in
 // flight while this one is multiplied.
 //
-// A thread has up to 2 x 2 quads of 4 x 4 sums, a least tile apart. It leaves out the second row or column of
-// quads where the tile has none, so one loop serves all of an entry point's tiles.
+// A thread has up to 2 x 2 quads of 4 x 4 sums, at a stride of the smallest tile. It leaves out the second
+// row or column of quads where the tile has none, so one loop serves all of an entry point's tiles.
 #include "split_k.cl"
 
-#define QUAD_ROWS (ROWS / LEAST_ROWS)
-#define QUAD_COLS (COLS / LEAST_COLS)
-#define THREADS_ACROSS (LEAST_COLS / 4)
-// Of each operand's K-tile, for each thread.
-#define STRIPS (ROWS * K_TILE / 4 / THREADS)
-#if ROWS != COLS || THREADS != LEAST_ROWS / 4 * THREADS_ACROSS || STRIPS < 1 || STRIPS > 4
+#define QUAD_ROWS (ROWS / MIN_ROWS)
+#define QUAD_COLS (COLS / MIN_COLS)
+#define THREADS_ACROSS (MIN_COLS / 4)
+// How many vectors of each operand's K-tile a thread loads.
+#define VECS (ROWS * K_TILE / 4 / THREADS)
+#if ROWS != COLS || THREADS != MIN_ROWS / 4 * THREADS_ACROSS || VECS < 1 || VECS > 4
 #error "the threads do not cover these tiles"
 #endif
 
-// The spare strip spreads a transposing store over the banks.
+// The spare vector spreads a transposing store over the banks.
 #define PITCH (ROWS + 4)
 
-// By operand and k.
+// The K-tiles, indexed by operand and then by k.
 typedef struct {
-  Strip k_tiles[2][K_TILE][PITCH / 4];
+  Vec k_tiles[2][K_TILE][PITCH / 4];
 } Scratch;
 
-// One thread's share of an operand's K-tile: a few strips, side by side.
+// One thread's share of an operand's K-tile: a few vectors, side by side.
 typedef struct {
-  Source source;
+  Operand operand;
   int line, k;  // of its first element
-  int apart;    // its strips
+  int stride;   // between its vectors
   Points lines;
-  Elements strips[STRIPS];
+  Elements vecs[VECS];
 } Loader;
 
-// From a thread's first element: to a strip's others where it runs this way, and otherwise to the other
-// strips.
-INLINE Ints spread(const Loader* own, bool is_of_k) {
-  return LANES * (own->source.is_along_k == is_of_k ? 1 : own->apart);
+// Offsets from a thread's first element, along K or across it: to the vector's other lanes if vectors lie in
+// that direction, and otherwise to the thread's other vectors.
+INLINE Ints lane_offsets(const Loader* loader, bool is_of_k) {
+  return LANES * (loader->operand.is_along_k == is_of_k ? 1 : loader->stride);
 }
 
 INLINE Loader open_loader(const Job* job, int which) {
-  Loader own = {open_source(job, which)};
+  Loader loader = {open_operand(job, which)};
   const int thread = thread_index();
-  if (own.source.is_along_k) {
-    own.line = thread / (K_TILE / 4), own.k = thread % (K_TILE / 4) * 4, own.apart = ROWS / STRIPS;
+  if (loader.operand.is_along_k) {
+    loader.line = thread / (K_TILE / 4), loader.k = thread % (K_TILE / 4) * 4, loader.stride = ROWS / VECS;
   } else {
-    own.line = thread % (ROWS / 4) * 4, own.k = thread / (ROWS / 4), own.apart = K_TILE / STRIPS;
+    loader.line = thread % (ROWS / 4) * 4, loader.k = thread / (ROWS / 4), loader.stride = K_TILE / VECS;
   }
   // In a matrix, all threads then have the same offsets, which spares each a register for every element.
-  if (own.source.is_flat)
-    own.source.start += own.line * own.source.lines.at[0] + own.k * own.source.depth.at[0];
-  own.lines = line_points(&own.source, spread(&own, false) + (own.source.is_flat ? 0 : own.line));
-  return own;
+  if (loader.operand.is_flat)
+    loader.operand.start += loader.line * loader.operand.lines.at[0] + loader.k * loader.operand.ks.at[0];
+  loader.lines =
+      line_points(&loader.operand, lane_offsets(&loader, false) + (loader.operand.is_flat ? 0 : loader.line));
+  return loader;
 }
 
-// It leaves the elements as they were loaded: widening them would wait for them.
-INLINE Elements fetch_strip(const Source* source, __global const Element* start, Points at, Ints wanted) {
-  wanted &= are_inside(source, at);
-  if (source->is_aligned && wanted.LAST) return *(__global const Elements*)(start + at.at.s0);
-  BY_LANE(Elements, Element) own = {(Elements)0};
+// Returns the elements as loaded: converting them now would wait for the loads.
+INLINE Elements fetch_vec(const Operand* operand, __global const Element* start, Points at, Ints wanted) {
+  wanted &= are_inside(operand, at);
+  if (operand->is_aligned && wanted.LAST) return *(__global const Elements*)(start + at.at.s0);
+  BY_LANE(Elements, Element) loaded = {(Elements)0};
   UNROLL
   for (int lane = 0; lane < 4; lane++) {
-    if (int_in(wanted, lane)) own.at[lane] = start[int_in(at.at, lane)];
+    if (int_in(wanted, lane)) loaded.at[lane] = start[int_in(at.at, lane)];
   }
-  return own.all;
+  return loaded.all;
 }
 
-INLINE void fetch(Loader* own, const Job* job, int which, int tile_k) {
-  const Source* const source = &own->source;
-  const bool is_along_k = source->is_along_k;
-  const Points ks = depth_points(source, tile_k, spread(own, true) + (source->is_flat ? 0 : own->k));
-  const Points along = is_along_k ? ks : own->lines, across = is_along_k ? own->lines : ks;
-  const int lines_left = job->counts[which] - own->line, ks_left = job->depth - tile_k - own->k;
+INLINE void fetch(Loader* loader, const Job* job, int which, int tile_k) {
+  const Operand* const operand = &loader->operand;
+  const bool is_along_k = operand->is_along_k;
+  const Points ks =
+      k_points_of(operand, tile_k, lane_offsets(loader, true) + (operand->is_flat ? 0 : loader->k));
+  const Points along = is_along_k ? ks : loader->lines, across = is_along_k ? loader->lines : ks;
+  const int lines_left = job->counts[which] - loader->line, ks_left = job->k_size - tile_k - loader->k;
   UNROLL
-  for (int i = 0; i < STRIPS; i++) {
-    const int lanes = i * own->apart >= (is_along_k ? lines_left : ks_left) ? 0
-                      : is_along_k                                          ? ks_left
-                                                                            : lines_left;
-    own->strips[i] =
-        fetch_strip(source, k_tile_start(source, tile_k), moved(along, across, i), LANES < lanes);
+  for (int i = 0; i < VECS; i++) {
+    const int lanes = i * loader->stride >= (is_along_k ? lines_left : ks_left) ? 0
+                      : is_along_k                                              ? ks_left
+                                                                                : lines_left;
+    loader->vecs[i] =
+        fetch_vec(operand, k_tile_start(operand, tile_k), moved(along, across, i), LANES < lanes);
   }
 }
 
-INLINE void stage(const Loader* own, __local Scratch* scratch, int which) {
-  __local Sum* const first = (__local Sum*)scratch->k_tiles[which][own->k] + own->line;
-  if (own->source.is_along_k) {
+INLINE void stage(const Loader* loader, __local Scratch* scratch, int which) {
+  __local Sum* const first = (__local Sum*)scratch->k_tiles[which][loader->k] + loader->line;
+  if (loader->operand.is_along_k) {
     UNROLL
-    for (int at = 0; at < 4 * STRIPS; at++) {
-      first[at % 4 * PITCH + at / 4 * (ROWS / STRIPS)] = sum_in(widened_strip(own->strips[at / 4]), at % 4);
+    for (int at = 0; at < 4 * VECS; at++) {
+      first[at % 4 * PITCH + at / 4 * (ROWS / VECS)] = sum_in(widened_vec(loader->vecs[at / 4]), at % 4);
     }
   } else {
     UNROLL
-    for (int i = 0; i < STRIPS; i++)
-      *(__local Strip*)(first + i * (K_TILE / STRIPS) * PITCH) = widened_strip(own->strips[i]);
+    for (int i = 0; i < VECS; i++)
+      *(__local Vec*)(first + i * (K_TILE / VECS) * PITCH) = widened_vec(loader->vecs[i]);
   }
 }
 
-INLINE void multiply(Strip sums[4 * QUAD_ROWS][QUAD_COLS], __local const Scratch* scratch, int down,
+INLINE void multiply(Vec sums[4 * QUAD_ROWS][QUAD_COLS], __local const Scratch* scratch, int down,
                      int across) {
   const uint thread_row = thread_index() / THREADS_ACROSS, thread_col = thread_index() % THREADS_ACROSS;
   _Pragma("unroll 8") for (int k = 0; k < K_TILE; k++) {
@@ -103,8 +105,8 @@ INLINE void multiply(Strip sums[4 * QUAD_ROWS][QUAD_COLS], __local const Scratch
       UNROLL
       for (int j = 0; j < QUAD_COLS; j++) {
         if (i >= down || j >= across) continue;
-        const Strip a = scratch->k_tiles[A][k][thread_row + i * (LEAST_ROWS / 4)];
-        const Strip b = scratch->k_tiles[B][k][thread_col + j * THREADS_ACROSS];
+        const Vec a = scratch->k_tiles[A][k][thread_row + i * (MIN_ROWS / 4)];
+        const Vec b = scratch->k_tiles[B][k][thread_col + j * THREADS_ACROSS];
         UNROLL
         for (int row = 0; row < 4; row++) sums[4 * i + row][j] += sum_in(a, row) * b;
       }
@@ -114,36 +116,36 @@ INLINE void multiply(Strip sums[4 * QUAD_ROWS][QUAD_COLS], __local const Scratch
 
 INLINE void run_block(Block block, const Arguments* arguments, __local Scratch* scratch) {
   const Job job = tiled_job(block, arguments);
-  if (!multiplies(&job)) return;
-  const bool is_tall = QUAD_ROWS > 1 && job.counts[A] > LEAST_ROWS;
-  const bool is_wide = QUAD_COLS > 1 && job.counts[B] > LEAST_COLS;
+  if (!needs_main_loop(&job)) return;
+  const bool is_tall = QUAD_ROWS > 1 && job.counts[A] > MIN_ROWS;
+  const bool is_wide = QUAD_COLS > 1 && job.counts[B] > MIN_COLS;
   Loader a = open_loader(&job, A), b = open_loader(&job, B);
-  Strip sums[4 * QUAD_ROWS][QUAD_COLS] = {{(Strip)0}};
+  Vec sums[4 * QUAD_ROWS][QUAD_COLS] = {{(Vec)0}};
   fetch(&a, &job, A, 0), fetch(&b, &job, B, 0);
   KEEP_ROLLED
-  for (int tile_k = 0; tile_k < job.depth; tile_k += K_TILE) {
+  for (int tile_k = 0; tile_k < job.k_size; tile_k += K_TILE) {
     stage(&a, scratch, A), stage(&b, scratch, B);
-    meet();
+    block_barrier();
     fetch(&a, &job, A, tile_k + K_TILE), fetch(&b, &job, B, tile_k + K_TILE);
     if (is_tall) {
       is_wide ? multiply(sums, scratch, 2, 2) : multiply(sums, scratch, 2, 1);
     } else {
       is_wide ? multiply(sums, scratch, 1, 2) : multiply(sums, scratch, 1, 1);
     }
-    meet();
+    block_barrier();
   }
 
-  const Target c = open_target(&job);
+  const OutputTile c = open_output(&job);
   KEEP_ROLLED
   for (int i = 0; i < (is_tall ? 8 : 4); i++) {
-    const int row = thread_index() / THREADS_ACROSS * 4 + i % 4 + i / 4 * LEAST_ROWS;
+    const int row = thread_index() / THREADS_ACROSS * 4 + i % 4 + i / 4 * MIN_ROWS;
     KEEP_ROLLED
     for (int j = 0; j < QUAD_COLS; j++) {
-      const int col = thread_index() % THREADS_ACROSS * 4 + j * LEAST_COLS;
-      const Strip own = j ? sums[0][QUAD_COLS - 1] : sums[0][0];
-      if (row < job.counts[A] && col < job.counts[B]) deliver(&job, &c, row, col, own);
+      const int col = thread_index() % THREADS_ACROSS * 4 + j * MIN_COLS;
+      const Vec row_sums = j ? sums[0][QUAD_COLS - 1] : sums[0][0];
+      if (row < job.counts[A] && col < job.counts[B]) store_sums(&job, &c, row, col, row_sums);
     }
-    // The rows move up, since registers cannot be picked by a run-time index.
+    // The rows shift up, because registers cannot be indexed at run time.
     UNROLL
     for (int at = QUAD_COLS; at < 4 * QUAD_ROWS * QUAD_COLS; at++) {
       sums[at / QUAD_COLS - 1][at % QUAD_COLS] = sums[at / QUAD_COLS][at % QUAD_COLS];

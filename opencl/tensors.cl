@@ -1,5 +1,4 @@
-// The view of a convolution, or one of its gradients, on tensors of any strides. Nothing is packed or
-// unfolded.
+// The view for a convolution, or one of its gradients, on tensors of any strides. Nothing is packed.
 #pragma once
 
 #include "launch.cl"
@@ -8,38 +7,40 @@ typedef Contraction Arguments;
 
 #include "output.cl"
 
-INLINE Walk walk_of(const Axes* axes) {
-  const Walk own = {axes->inner,
-                    axes->middle,
-                    {axes->strides[0], axes->strides[1], axes->strides[2]},
-                    {0, axes->y_step, 0},
-                    {axes->x_step, 0, 0}};
-  return own;
+INLINE IndexMap index_map_of(const Axes* axes) {
+  const IndexMap map = {axes->inner,
+                        axes->middle,
+                        {axes->strides[0], axes->strides[1], axes->strides[2]},
+                        {0, axes->y_step, 0},
+                        {axes->x_step, 0, 0}};
+  return map;
 }
 
-INLINE Source open_source(const Job* job, int which) {
-  const Contraction* const all = job->arguments;
-  Source own = {start_of(job, which), false, walk_of(&all->lines[which]), walk_of(&all->depths[which])};
-  own.first_line = job->firsts[which], own.first_k = job->first_k;
-  own.is_along_k = all->are_along_k[which];
-  own.is_aligned = all->are_aligned[which] && (size_t)own.start % sizeof(Elements) == 0;
+INLINE Operand open_operand(const Job* job, int which) {
+  const Contraction* const contraction = job->arguments;
+  Operand operand = {start_of(job, which), false, index_map_of(&contraction->lines[which]),
+                     index_map_of(&contraction->depths[which])};
+  operand.first_line = job->firsts[which], operand.first_k = job->first_k;
+  operand.is_along_k = contraction->are_along_k[which];
+  operand.is_aligned = contraction->are_aligned[which] && (size_t)operand.start % sizeof(Elements) == 0;
   if (which == B) {
-    own.is_windowed = all->is_windowed;
-    own.first = all->first, own.first_y = all->first_y, own.first_x = all->first_x;
-    own.height = all->height, own.width = all->width;
+    operand.is_windowed = contraction->is_windowed;
+    operand.first = contraction->first, operand.first_y = contraction->first_y,
+    operand.first_x = contraction->first_x;
+    operand.height = contraction->height, operand.width = contraction->width;
   }
-  return own;
+  return operand;
 }
 
-INLINE void finish_strip(const Job* job, const Target* c, int row, int col, Strip sums) {
-  const uint own_row = job->firsts[A] + row, own_col = job->firsts[B] + col;
-  const Walk cols = walk_of(&job->arguments->cols);
-  const long of_row = (long)own_row * c->row_stride;
-  uint rest = own_col;
-  const uint inner = take_digit(&rest, cols.inner), middle = take_digit(&rest, cols.middle);
+INLINE void finish_vec(const Job* job, const OutputTile* c, int row, int col, Vec sums) {
+  const uint c_row = job->firsts[A] + row, c_col = job->firsts[B] + col;
+  const IndexMap cols = index_map_of(&job->arguments->cols);
+  const long of_row = (long)c_row * c->row_stride;
+  uint rest = c_col;
+  const uint inner = divmod(&rest, cols.inner), middle = divmod(&rest, cols.middle);
   const int first = inner * cols.at[0] + middle * cols.at[1] + rest * cols.at[2];
-  Spread to = dense(c->start, of_row + first, job->counts[B] - col, c->has_elements);
+  VecRef to = dense(c->start, of_row + first, job->counts[B] - col, c->has_elements);
   to.is_dense = cols.at[0] == 1 && inner + WIDTH <= cols.inner.value;
-  if (!to.is_dense) to.offsets = points_on(&cols, (int)own_col + LANES).at - first;
-  write_strip(c, to, own_row, own_col, sums);
+  if (!to.is_dense) to.offsets = points_on(&cols, (int)c_col + LANES).at - first;
+  write_vec(c, to, c_row, c_col, sums);
 }

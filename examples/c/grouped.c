@@ -1,8 +1,8 @@
 /* wavefill from C: a planned group, a layer of experts, and the one-shot call. From the repository's root:
  *
  *   cargo build --release
- *   cc examples/c/grouped.c -I include -L target/release -lwavefill -Wl,-rpath,"$PWD/target/release" &&
- * ./a.out
+ *   cc examples/c/grouped.c -I include -L target/release -lwavefill -Wl,-rpath,"$PWD/target/release"
+ *   ./a.out
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,17 +72,17 @@ static void experts(const void* tokens, const void* weights) {
   wavefill_plan_destroy(plan);
 }
 
-/* As in MAGMA, all is column-major and every list is on the device. */
+/* As in MAGMA, everything is column-major and every array is on the device. */
 static void one_shot(const float* a, const float* b) {
   float* c[] = {(float*)on_device(ZEROS, 16), (float*)on_device(ZEROS, 12)};
   const float *as[] = {a, a}, *bs[] = {b, b};
   const int m[] = {2, 3}, n[] = {2, 1}, k[] = {3, 2};
-  const int *on_m = (int*)on_device(m, sizeof m), *on_n = (int*)on_device(n, sizeof n),
-            *on_k = (int*)on_device(k, sizeof k);
-  check(wavefill_sgemm_vbatched(WAVEFILL_NO_TRANS, WAVEFILL_NO_TRANS, on_m, on_n, on_k, 2,
-                                (const float**)on_device(as, sizeof as), on_m,
-                                (const float**)on_device(bs, sizeof bs), on_k, 0,
-                                (float**)on_device(c, sizeof c), on_m, 2, NULL));
+  const int *device_m = (int*)on_device(m, sizeof m), *device_n = (int*)on_device(n, sizeof n),
+            *device_k = (int*)on_device(k, sizeof k);
+  check(wavefill_sgemm_vbatched(WAVEFILL_NO_TRANS, WAVEFILL_NO_TRANS, device_m, device_n, device_k, 2,
+                                (const float**)on_device(as, sizeof as), device_m,
+                                (const float**)on_device(bs, sizeof bs), device_k, 0,
+                                (float**)on_device(c, sizeof c), device_m, 2, NULL));
   show("vbatched", c[0], 4);
   show("vbatched", c[1], 3);
 }

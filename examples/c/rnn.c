@@ -1,4 +1,4 @@
-/* A stream fed to an RNN in two pieces: cc examples/c/rnn.c -Iinclude -Ltarget/release -lwavefill */
+/* A stream fed to an RNN in two chunks: cc examples/c/rnn.c -Iinclude -Ltarget/release -lwavefill */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,27 +16,27 @@ int main(void) {
 
   /* One ReLU unit, which adds its input to half of its state. */
   enum { STEPS = 3 };
-  const float of_input = 1, of_state = 0.5f, zero = 0, pieces[][STEPS] = {{4, 2, 6}, {0, 2, -9}};
+  const float input_weight = 1, state_weight = 0.5f, zero = 0, chunks[][STEPS] = {{4, 2, 6}, {0, 2, -9}};
   const wavefill_rnn rnn = wavefill_rnn_of(WAVEFILL_RNN_RELU, 1, 1, STEPS, 1);
-  const wavefill_rnn_weights weights = {&of_input, &of_state, NULL, NULL};
+  const wavefill_rnn_weights weights = {&input_weight, &state_weight, NULL, NULL};
   wavefill_rnn_plan* plan;
   check(wavefill_rnn_plan_create(device, WAVEFILL_F32, &rnn, &weights, 1, &plan));
 
   void *input, *output, *state;
-  check(wavefill_malloc(device, sizeof pieces[0], &input));
-  check(wavefill_malloc(device, sizeof pieces[0], &output));
+  check(wavefill_malloc(device, sizeof chunks[0], &input));
+  check(wavefill_malloc(device, sizeof chunks[0], &output));
   check(wavefill_malloc(device, sizeof zero, &state));
   check(wavefill_upload(stream, state, &zero, sizeof zero));
   const wavefill_rnn_operands operands = {.input = input, .output = output, .h_0 = state, .h_n = state};
   wavefill_binding* binding;
   check(wavefill_rnn_bind(plan, stream, &operands, &binding));
 
-  for (int piece = 0; piece < 2; piece++) {
-    float found[STEPS];
-    check(wavefill_upload(stream, input, pieces[piece], sizeof found));
+  for (int chunk = 0; chunk < 2; chunk++) {
+    float outputs[STEPS];
+    check(wavefill_upload(stream, input, chunks[chunk], sizeof outputs));
     check(wavefill_run(binding));
-    check(wavefill_download(stream, found, output, sizeof found));
-    printf("%g %g %g\n", found[0], found[1], found[2]);
+    check(wavefill_download(stream, outputs, output, sizeof outputs));
+    printf("%g %g %g\n", outputs[0], outputs[1], outputs[2]);
   }
 
   wavefill_binding_destroy(binding);

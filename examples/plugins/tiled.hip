@@ -13,7 +13,7 @@ namespace {
 
 constexpr int TILE = 16;
 // AMD GPUs take under 2^32 threads in a launch.
-constexpr size_t MOST_BLOCKS = UINT32_MAX / (TILE * TILE);
+constexpr size_t MAX_BLOCKS = UINT32_MAX / (TILE * TILE);
 
 // One block's share: the tile of one product's C that starts at this row and column.
 struct Job {
@@ -45,11 +45,11 @@ struct Launch {
   hipStream_t stream;
 };
 
-const char* why = nullptr;
+const char* error_text = nullptr;
 
 int status_of(hipError_t error) {
   if (error == hipSuccess) return WAVEFILL_PLUGIN_OK;
-  why = hipGetErrorName(error);
+  error_text = hipGetErrorName(error);
   return WAVEFILL_PLUGIN_FAILED;
 }
 
@@ -65,8 +65,8 @@ int prepare(const WavefillGroup* group, uint32_t /* variant */, void** state) {
     for (int64_t row = 0; row < p->m; row += TILE) {
       for (int64_t col = 0; col < p->n; col += TILE) jobs.push_back({*p, row, col});
     }
-    if (jobs.size() > MOST_BLOCKS) {
-      why = "too many tiles for one launch";
+    if (jobs.size() > MAX_BLOCKS) {
+      error_text = "too many tiles for one launch";
       return WAVEFILL_PLUGIN_UNSUPPORTED;
     }
   }
@@ -101,7 +101,7 @@ const WavefillPlugin* wavefill_plugin() {
       prepare,
       run,
       release,
-      [] { return why; },
+      [] { return error_text; },
   };
   return &plugin;
 }

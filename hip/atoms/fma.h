@@ -1,10 +1,10 @@
-// The vector units' fused multiply-add, for types that a GPU has no faster way to.
+// The vector units' fused multiply-add, for types that a GPU has no faster instruction for.
 #pragma once
 
-template <class Element, int COLS, int DEPTHS>
+template <class Element, int COLS, int K_SPLIT>
 struct Fma {
   using Sum = SumOf<Element>;
-  static constexpr int COL_LANES = COLS, K_LANES = DEPTHS, ROW_LANES = WAVE / COLS / DEPTHS;
+  static constexpr int COL_LANES = COLS, K_LANES = K_SPLIT, ROW_LANES = WAVE / COLS / K_SPLIT;
   static constexpr int LANE_ROWS = 1, OUTPUTS = 1;
 
   static DEVICE int a_row(int lane) { return lane / COL_LANES % ROW_LANES; }
@@ -15,14 +15,14 @@ struct Fma {
   static DEVICE constexpr int row_stride(int) { return 0; }
   static DEVICE constexpr int col_stride(int) { return 0; }
 
-  using Operand = Piece;
-  static DEVICE Operand prepare(Piece piece) { return piece; }
+  using Operand = Vec16;
+  static DEVICE Operand prepare(Vec16 vec) { return vec; }
 
   template <ElementType DTYPE, int N>
   static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     constexpr bool IS_F16 = DTYPE == TYPE_F16;
     UNROLL
-    for (unsigned e = 0; e < sizeof(Piece) / (IS_F16 ? 4 : sizeof(Element)); e++) {
+    for (unsigned e = 0; e < sizeof(Vec16) / (IS_F16 ? 4 : sizeof(Element)); e++) {
       UNROLL
       for (int j = 0; j < N; j++) {
         // Neighbours take k in another order, so that their operands lie in different register banks.
@@ -40,21 +40,21 @@ struct Fma {
   // Adds the products of two pairs of f16, which is one instruction wherever this atom serves f16.
   static DEVICE float add_pairs(float sum, unsigned a, unsigned b) {
 #if defined(__HIP__)
-    return __builtin_amdgcn_fdot2(same_bits<Vector<_Float16, 2>>(a), same_bits<Vector<_Float16, 2>>(b), sum,
+    return __builtin_amdgcn_fdot2(bit_cast<Vector<_Float16, 2>>(a), bit_cast<Vector<_Float16, 2>>(b), sum,
                                   false);
 #else
     return sum + from_f16(a & 0xffff) * from_f16(b & 0xffff) + from_f16(a >> 16) * from_f16(b >> 16);
 #endif
   }
 
-  // Lanes that split k each hold a part of the same sum.
-  static DEVICE Sum settle(Sum sum) {
+  // Lanes that split K each hold a partial sum of the same element.
+  static DEVICE Sum reduce_lanes(Sum sum) {
     UNROLL
     for (int mask = ROW_LANES * COL_LANES; mask < WAVE; mask *= 2) {
-      auto other = same_bits<Words<sizeof sum>>(sum);
+      auto other = bit_cast<Words<sizeof sum>>(sum);
       UNROLL
       for (unsigned& word : other.at) word = shuffle_xor(word, mask);
-      sum += same_bits<Sum>(other);
+      sum += bit_cast<Sum>(other);
     }
     return sum;
   }

@@ -1,4 +1,4 @@
-// CDNA's v_mfma instructions of 16 x 16, which differ in type and in how many words of k a lane gives each.
+// CDNA's 16 x 16 v_mfma instructions, which differ in type and in how many words of K a lane supplies.
 #pragma once
 
 #include "emulation.h"
@@ -18,8 +18,8 @@ struct Mfma {
   static DEVICE constexpr int row_stride(int i) { return i * (sizeof(Sum) == 8 ? 4 : 1); }
   static DEVICE constexpr int col_stride(int) { return 0; }
 
-  using Operand = Piece;
-  static DEVICE Operand prepare(Piece piece) { return piece; }
+  using Operand = Vec16;
+  static DEVICE Operand prepare(Vec16 vec) { return vec; }
 
   template <ElementType DTYPE, int N>
   static DEVICE void multiply(Sum (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
@@ -30,7 +30,7 @@ struct Mfma {
     }
   }
 
-  static DEVICE Sum settle(Sum sum) { return sum; }
+  static DEVICE Sum reduce_lanes(Sum sum) { return sum; }
 
 #if defined(WAVEFILL_EMULATOR)
   template <ElementType DTYPE>
@@ -39,9 +39,9 @@ struct Mfma {
     const auto* wave = share_operands<Element, K, K>(a, b, DTYPE, sizeof(Element) == 4 && K > 1);
     const auto *of_rows = wave + c_row(lane_index()), *of_col = wave + c_col(lane_index());
     Sum sums[4] = {d[0], d[1], d[2], d[3]};
-    WRITTEN_OUT
+    EMULATOR_UNROLL
     for (int k = 0; k < 4 * K; k++) {
-      WRITTEN_OUT
+      EMULATOR_UNROLL
       for (int i = 0; i < 4; i++)
         sums[i] += of_rows[k / K * 16 + row_stride(i)].a[k % K] * of_col[k / K * 16].b[k % K];
     }
@@ -68,7 +68,7 @@ struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {};
 struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {};
 #else
 #define MFMA(name, ...) \
-  __builtin_amdgcn_mfma_##name(same_bits<__VA_ARGS__>(a), same_bits<__VA_ARGS__>(b), d, 0, 0, 0)
+  __builtin_amdgcn_mfma_##name(bit_cast<__VA_ARGS__>(a), bit_cast<__VA_ARGS__>(b), d, 0, 0, 0)
 
 // True f32 products and sums.
 struct MfmaF32 : Mfma<MfmaF32, float, 1> {
@@ -99,7 +99,7 @@ struct MfmaXf32 : Mfma<MfmaXf32, float, 2> {
 #if defined(__gfx950__)
 struct MfmaHalf : Mfma<MfmaHalf, Half, 4> {
   template <ElementType DTYPE>
-  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Piece a, Piece b) {
+  static DEVICE Vector<float, 4> add(Vector<float, 4> d, Vec16 a, Vec16 b) {
     return DTYPE == TYPE_BF16 ? MFMA(f32_16x16x32_bf16, Vector<__bf16, 8>)
                               : MFMA(f32_16x16x32_f16, Vector<_Float16, 8>);
   }

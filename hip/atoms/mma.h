@@ -14,36 +14,36 @@ DEVICE Halves split(unsigned x) {
   return {high, bits_of(float_of(x) - float_of(high))};
 }
 
-// To nearest, once the matrix core has dropped the low bits. A NaN keeps a high bit to be known by.
+// Rounds to nearest, given that the matrix core drops the low bits. A NaN keeps a high bit, to stay a NaN.
 DEVICE unsigned round_to_tf32(unsigned x) { return float_of(x) == float_of(x) ? x + 0x1000 : 0x7fc00000; }
 
 #if defined(WAVEFILL_EMULATOR)
-// Both 16 x 8 instructions take the same words. A word holds PER of k.
+// Both 16 x 8 instructions take the same words. A word holds PER_WORD values of k.
 template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
 DEVICE void mma_16x8(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-  constexpr int PER = 4 / sizeof(Element);
-  const auto* wave = share_operands<Element, 4 * PER, 2 * PER>(a, b, DTYPE, PER == 1);
+  constexpr int PER_WORD = 4 / sizeof(Element);
+  const auto* wave = share_operands<Element, 4 * PER_WORD, 2 * PER_WORD>(a, b, DTYPE, PER_WORD == 1);
   const auto *of_rows = wave + lane_index() / 4 * 4, *of_cols = wave + lane_index() % 4 * 8;
   double sums[4] = {d[0], d[1], d[2], d[3]};
-  WRITTEN_OUT
-  for (int k = 0; k < 8 * PER; k++) {
-    const int word = k / PER;
-    WRITTEN_OUT
+  EMULATOR_UNROLL
+  for (int k = 0; k < 8 * PER_WORD; k++) {
+    const int word = k / PER_WORD;
+    EMULATOR_UNROLL
     for (int i = 0; i < 4; i++) {
-      sums[i] += static_cast<double>(of_rows[word % 4].a[(word / 4 * 2 + i / 2) * PER + k % PER]) *
-                 of_cols[i % 2 * 4 + word % 4].b[word / 4 * PER + k % PER];
+      sums[i] += static_cast<double>(of_rows[word % 4].a[(word / 4 * 2 + i / 2) * PER_WORD + k % PER_WORD]) *
+                 of_cols[i % 2 * 4 + word % 4].b[word / 4 * PER_WORD + k % PER_WORD];
     }
   }
-  WRITTEN_OUT
+  EMULATOR_UNROLL
   for (int i = 0; i < 4; i++) d[i] = truncated(sums[i]);
 }
 
 // A lane brings one value of k for each 8 rows.
 template <int N>
 DEVICE void mma_f64(double (&d)[N], const double (&a)[N / 2], double b) {
-  LaneOperands<double, N / 2, 1> mine = {{}, {b}};
-  for (int i = 0; i < N / 2; i++) mine.a[i] = a[i];
-  const auto* wave = share_with_wave(mine);
+  LaneOperands<double, N / 2, 1> operands = {{}, {b}};
+  for (int i = 0; i < N / 2; i++) operands.a[i] = a[i];
+  const auto* wave = share_with_wave(operands);
   for (int i = 0; i < N; i++) {
     const int row = lane_index() / 4, col = lane_index() % 4 * 2 + i % 2;
     for (int k = 0; k < 4; k++) d[i] += wave[row * 4 + k].a[i / 2] * wave[col * 4 + k].b[0];
@@ -95,18 +95,18 @@ struct MmaLayout {
   static DEVICE constexpr int row_stride(int i) { return i / 2 * 8; }
   static DEVICE constexpr int col_stride(int i) { return i % 2; }
 
-  using Operand = Piece;
-  static DEVICE Operand prepare(Piece piece) { return piece; }
+  using Operand = Vec16;
+  static DEVICE Operand prepare(Vec16 vec) { return vec; }
 
   template <class Sum>
-  static DEVICE Sum settle(Sum sum) {
+  static DEVICE Sum reduce_lanes(Sum sum) {
     return sum;
   }
 };
 
-// One instruction, on words w and w + 1 of each piece.
+// One instruction, on words w and w + 1 of each vector.
 template <class Element, ElementType DTYPE = DEFAULT_TYPE<Element>>
-DEVICE void mma_on_pieces(float (&d)[4], const Piece& upper, const Piece& lower, const Piece& b, int w) {
+DEVICE void mma_on_vecs(float (&d)[4], const Vec16& upper, const Vec16& lower, const Vec16& b, int w) {
   mma_16x8<Element, DTYPE>(d, {upper.at[w], lower.at[w], upper.at[w + 1], lower.at[w + 1]},
                            {b.at[w], b.at[w + 1]});
 }
@@ -118,44 +118,44 @@ struct Mma : MmaLayout<16> {
     UNROLL
     for (int w = 0; w < 4; w += 2) {
       UNROLL
-      for (int j = 0; j < N; j++) mma_on_pieces<Element, DTYPE>(sums[j], a[0], a[1], b[j], w);
+      for (int j = 0; j < N; j++) mma_on_vecs<Element, DTYPE>(sums[j], a[0], a[1], b[j], w);
     }
   }
 };
 
 using MmaHalf = Mma<Half>;
 
-// The instruction wants two rows' words side by side. Where they come straight from wide reads, the assembler
-// gathers them anew for every column, unless an instruction of their own has put them there.
+// The instruction takes two rows' words in adjacent registers. If they come straight from wide reads, the
+// assembler gathers them again for every column. Passing them through one instruction makes it gather once.
 struct StagedMmaHalf : MmaHalf {
   template <ElementType DTYPE, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
     Operand rows[LANE_ROWS];
     UNROLL
-    for (int i = 0; i < 4 * LANE_ROWS; i++) rows[i / 4].at[i % 4] = numbers_arrived(a[i / 4].at[i % 4]);
+    for (int i = 0; i < 4 * LANE_ROWS; i++) rows[i / 4].at[i % 4] = wait_for_floats(a[i / 4].at[i % 4]);
     MmaHalf::multiply<DTYPE>(sums, rows, b);
   }
 };
 
 struct MmaTf32 : Mma<float> {
-  static DEVICE Operand prepare(Piece piece) {
+  static DEVICE Operand prepare(Vec16 vec) {
     UNROLL
-    for (unsigned& word : piece.at) word = round_to_tf32(word);
-    return piece;
+    for (unsigned& word : vec.at) word = round_to_tf32(word);
+    return vec;
   }
 };
 
-// As exact as f32, by three products of the operands' halves.
+// As accurate as f32, by three products of the operands' halves.
 struct SplitTf32 : MmaLayout<16> {
   struct Operand {
-    Piece high, low;
+    Vec16 high, low;
   };
 
-  static DEVICE Operand prepare(Piece piece) {
+  static DEVICE Operand prepare(Vec16 vec) {
     Operand both;
     UNROLL
     for (int w = 0; w < 4; w++) {
-      const Halves x = split(piece.at[w]);
+      const Halves x = split(vec.at[w]);
       both.high.at[w] = x.high;
       both.low.at[w] = x.low;
     }
@@ -165,25 +165,25 @@ struct SplitTf32 : MmaLayout<16> {
   // The matrix core truncates, so it sums only these 16 of k; the vector units keep the running sums.
   template <ElementType, int N>
   static DEVICE void multiply(float (&sums)[N][OUTPUTS], const Operand* a, const Operand (&b)[N]) {
-    float fresh[N][OUTPUTS] = {};
+    float partial[N][OUTPUTS] = {};
     UNROLL
     for (int w = 0; w < 4; w += 2) {
       UNROLL
       for (int j = 0; j < N; j++) {
-        mma_on_pieces<float>(fresh[j], a[0].low, a[1].low, b[j].high, w);
-        mma_on_pieces<float>(fresh[j], a[0].high, a[1].high, b[j].low, w);
-        mma_on_pieces<float>(fresh[j], a[0].high, a[1].high, b[j].high, w);
+        mma_on_vecs<float>(partial[j], a[0].low, a[1].low, b[j].high, w);
+        mma_on_vecs<float>(partial[j], a[0].high, a[1].high, b[j].low, w);
+        mma_on_vecs<float>(partial[j], a[0].high, a[1].high, b[j].high, w);
       }
     }
     UNROLL
-    for (int i = 0; i < N * OUTPUTS; i++) sums[i / OUTPUTS][i % OUTPUTS] += fresh[i / OUTPUTS][i % OUTPUTS];
+    for (int i = 0; i < N * OUTPUTS; i++) sums[i / OUTPUTS][i % OUTPUTS] += partial[i / OUTPUTS][i % OUTPUTS];
   }
 };
 
 template <int ROWS>
 struct MmaF64 : MmaLayout<ROWS> {
   template <ElementType, int N>
-  static DEVICE void multiply(double (&sums)[N][ROWS / 4], const Piece* a, const Piece (&b)[N]) {
+  static DEVICE void multiply(double (&sums)[N][ROWS / 4], const Vec16* a, const Vec16 (&b)[N]) {
     UNROLL
     for (int e = 0; e < 2; e++) {
       double of_a[ROWS / 8];

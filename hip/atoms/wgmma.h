@@ -1,21 +1,21 @@
-// Hopper's wgmma: four waves multiply 64 rows by N columns, in the background, between `wgmma_begin` and
-// `wgmma_wait`. A wave has 16 of the rows, and its sums lie as those of N / 8 mma instructions side by side.
+// Hopper's wgmma: four waves multiply 64 rows by N columns asynchronously, between `wgmma_begin` and
+// `wgmma_wait`. A wave has 16 rows, and its sums are laid out as those of N / 8 mma instructions.
 #pragma once
 
 #include "mma.h"
 
-// An operand in LDS is rows of 128 bytes. The pieces of each row are permuted by the row's number, which the
+// An operand in LDS is rows of 128 bytes. Each row's vectors are swizzled by the row's number, which the
 // hardware takes from the address: hence the alignment. A panel is 64 rows.
 constexpr int WGMMA_ROW = 128, WGMMA_PANEL = 64 * WGMMA_ROW, WGMMA_ALIGNMENT = 1024;
 
 DEVICE unsigned wgmma_first_byte() { return (0u - lds_address(lds())) % WGMMA_ALIGNMENT; }
-DEVICE unsigned wgmma_place(unsigned row, unsigned byte) { return row * WGMMA_ROW + (byte ^ row % 8 * 16); }
+DEVICE unsigned wgmma_offset(unsigned row, unsigned byte) { return row * WGMMA_ROW + (byte ^ row % 8 * 16); }
 
 // Where rows run along k, the distance between panels is not used.
 DEVICE u64 wgmma_descriptor(unsigned byte) {
-  constexpr u64 SWIZZLE_128_BYTES = 1ull << 62, EIGHT_ROWS_APART = 8ull * WGMMA_ROW / 16 << 32,
-                PANELS_APART = WGMMA_PANEL / 16 << 16;
-  return SWIZZLE_128_BYTES | EIGHT_ROWS_APART | PANELS_APART | lds_address(lds() + byte) / 16;
+  constexpr u64 SWIZZLE_128_BYTES = 1ull << 62, EIGHT_ROW_STRIDE = 8ull * WGMMA_ROW / 16 << 32,
+                PANEL_STRIDE = WGMMA_PANEL / 16 << 16;
+  return SWIZZLE_128_BYTES | EIGHT_ROW_STRIDE | PANEL_STRIDE | lds_address(lds() + byte) / 16;
 }
 
 DEVICE u64 wgmma_advance(u64 descriptor, int bytes) { return descriptor + bytes / 16; }
@@ -34,13 +34,13 @@ DEVICE Element wgmma_read(u64 descriptor, int line, int k) {
 
 // Adds to each of this thread's sums the products of a(its row in the wave, k) and b(its column, k).
 template <int N, int K, class A, class B>
-DEVICE void wgmma_add(float* d, bool keep, A a, B b) {
+DEVICE void wgmma_add(float* d, bool accumulates, A a, B b) {
   double rows[2][K];
   for (int i = 0; i < 2 * K; i++) rows[i / K][i % K] = a(lane_index() / 4 + i / K * 8, i % K);
   for (int j = 0; j < N / 4; j++) {
     float *upper = d + j / 2 * 4 + j % 2, *lower = upper + 2;
-    double sums[2] = {keep ? *upper : 0, keep ? *lower : 0};
-    WRITTEN_OUT
+    double sums[2] = {accumulates ? *upper : 0, accumulates ? *lower : 0};
+    EMULATOR_UNROLL
     for (int k = 0; k < K; k++) {
       const double of_b = b(j / 2 * 8 + lane_index() % 4 * 2 + j % 2, k);
       sums[0] += rows[0][k] * of_b;
@@ -90,7 +90,7 @@ DEVICE void wgmma_pin(T (&)[N]) {}
 #define WGMMA(shape, type, sums, rest) \
   "wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" sums "}, " rest ";"
 
-// 8 of k. The rows come from registers, laid out in each wave as mma's A, and the columns are lines in LDS.
+// K is 8. The rows come from registers, laid out in each wave as mma's A, and the columns are lines in LDS.
 template <int N, bool ADD>
 DEVICE void wgmma_tf32(float* d, const unsigned* registers, u64 lines) {
   static_assert(N == 16 || N == 32 || N == 48 || N == 64, "no instruction is written out for this N");
@@ -116,7 +116,7 @@ DEVICE void wgmma_tf32(float* d, const unsigned* registers, u64 lines) {
 #undef OPERANDS
 }
 
-// 16 of k. Both operands are in LDS, each with rows that run along k or, transposed by the hardware, ACROSS.
+// K is 16. Both operands are in LDS, with rows along K, or ACROSS it for the hardware to transpose.
 template <int N, ElementType DTYPE, bool A_ACROSS, bool B_ACROSS>
 DEVICE void wgmma_half(float* d, u64 a, u64 b) {
   static_assert(N == 64 || N == 128, "no instruction is written out for this N");

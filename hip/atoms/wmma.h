@@ -24,14 +24,14 @@ struct Wmma {
   // RDNA 3 wants all 16 of k in both halves of the wave, so they swap what each has loaded.
   static constexpr int K = IS_RDNA3 ? 16 : 8;
   using Operand = Words<2 * K>;
-  static DEVICE Operand prepare(Piece piece) {
+  static DEVICE Operand prepare(Vec16 vec) {
     Operand all;
     const bool is_first = k_slot(lane_index()) == 0;
     UNROLL
     for (int w = 0; w < 4; w++) {
-      const unsigned own = piece.at[w], other = IS_RDNA3 ? from_other_half(own) : own;
-      all.at[w] = is_first ? own : other;
-      if (IS_RDNA3) all.at[K / 2 - 4 + w] = is_first ? other : own;
+      const unsigned loaded = vec.at[w], other = IS_RDNA3 ? from_other_half(loaded) : loaded;
+      all.at[w] = is_first ? loaded : other;
+      if (IS_RDNA3) all.at[K / 2 - 4 + w] = is_first ? other : loaded;
     }
     return all;
   }
@@ -42,7 +42,7 @@ struct Wmma {
     for (int j = 0; j < N; j++) issue<DTYPE>(sums[j], *a, b[j]);
   }
 
-  static DEVICE float settle(float sum) { return sum; }
+  static DEVICE float reduce_lanes(float sum) { return sum; }
 
 #if defined(WAVEFILL_EMULATOR)
   static DEVICE unsigned from_other_half(unsigned word) { return shuffle_xor(word, 16); }
@@ -52,9 +52,9 @@ struct Wmma {
     const auto* wave = share_operands<Half, K, K>(a.at, b.at, DTYPE, false);
     const int lane = lane_index();
     for (int k = 0; k < 16; k++) {
-      // On RDNA 3 A and B come from different halves here, so that halves which differ give a wrong sum.
+      // On RDNA 3, A and B are read from different halves, so that halves which differ give a wrong sum.
       const float of_b = wave[IS_RDNA3 ? lane : k / K * 16 + lane % 16].b[k % K];
-      WRITTEN_OUT
+      EMULATOR_UNROLL
       for (int i = 0; i < 8; i++) d[i] += wave[k / K * 16 + c_row(lane) + row_stride(i)].a[k % K] * of_b;
     }
   }
@@ -74,8 +74,8 @@ struct Wmma {
     using F16s = Vector<_Float16, K>;
     using Bf16s = Vector<short, K>;
     const Vector<float, 8> before = {d[0], d[1], d[2], d[3], d[4], d[5], d[6], d[7]};
-    const auto sums = DTYPE == TYPE_BF16 ? WMMA(bf16)(same_bits<Bf16s>(a), same_bits<Bf16s>(b), before)
-                                         : WMMA(f16)(same_bits<F16s>(a), same_bits<F16s>(b), before);
+    const auto sums = DTYPE == TYPE_BF16 ? WMMA(bf16)(bit_cast<Bf16s>(a), bit_cast<Bf16s>(b), before)
+                                         : WMMA(f16)(bit_cast<F16s>(a), bit_cast<F16s>(b), before);
     UNROLL
     for (int i = 0; i < 8; i++) d[i] = sums[i];
   }

@@ -22,7 +22,7 @@ DEVICE float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-// Their formula 26.2.11, over the series of exp(x^2 / 2). No term is negative, so none cancels.
+// Abramowitz and Stegun's 26.2.11, over the series of exp(x^2 / 2). No term is negative, so none cancels.
 DEVICE double gelu(double x) {
   const double square = x * x;
   if (!(square < 72)) return x * (x < 0 ? 0.0 : 1.0);

@@ -7,16 +7,16 @@
 template <class In, class... Tiles>
 struct Convolutions : Tiled<In, Tiles...> {
   static DEVICE void run(const Launch& launch) {
-    const ProblemDesc* const at = find_run(launch);
+    const ProblemDesc* const at = find_problem(launch);
     const Window* const window_at = launch.windows + (at - launch.descriptors);
-    const ProblemDesc run = read_table(at);
+    const ProblemDesc desc = read_table(at);
     const Window window = read_table(window_at);
-    const Spot spot = find_spot(run);
-    follow_earlier_launch();
-    if (window.kind != WINDOW_PRODUCT) return Channelwise<In>(launch, run, window_at, window).reduce();
+    const TileId tile_id = find_tile(desc);
+    wait_for_previous_launch();
+    if (window.kind != WINDOW_PRODUCT) return Channelwise<In>(launch, desc, window_at, window).reduce();
 
-    Job job = job_at<In::BYTES>(launch, at, run, spot);
-    job.patch = {window_at, window, spot.row, spot.part * run.slice_k};
+    Job job = job_at<In::BYTES>(launch, at, desc, tile_id);
+    job.conv = {window_at, window, tile_id.row, tile_id.slice * desc.slice_k};
     run_smallest_tile<0, Tiles...>(job);
   }
 };

@@ -1,7 +1,7 @@
-// Writes the table of a launch whose row counts are in device memory. It is one block, launched just before.
+// Writes the descriptors of a launch whose row counts are in device memory. It is one block, run just before.
 //
-// Each expert has the next rows of one A and one C, and a B of its own. After the experts' records comes
-// a pattern for them, whose `m` is all the rows that there is room for, and whose A and C are a row apart.
+// Each expert has the next rows of one A and one C, and its own B. The experts' descriptors are followed by a
+// pattern for them. Its `m` is the capacity in rows, and the batch strides of its A and C are one row.
 #pragma once
 
 #include "schedule.h"
@@ -11,53 +11,53 @@ DEVICE Divisor divisor_of(unsigned value) {
   return {value, static_cast<unsigned>((((1ull << shift) - value) << 32) / value + 1), shift};
 }
 
-// A thread's experts, which follow each other, and their rows.
+// One thread's consecutive experts, and their rows.
 template <int THREADS>
-class Shares {
+class ExpertRange {
   ProblemDesc* const descriptors;
   const unsigned all_rows, first, end;
   unsigned first_row;
 
-  // The sum of `own` over the threads before this one, or `most` if that is less.
-  static DEVICE unsigned sum_before(unsigned own, unsigned most, unsigned* shown) {
-    shown[thread_index()] = own;
+  // The exclusive prefix sum of `count` over the block's threads, capped at `limit`.
+  static DEVICE unsigned prefix_sum(unsigned count, unsigned limit, unsigned* counts) {
+    counts[thread_index()] = count;
     lds_barrier();
     u64 sum = 0;
     UNROLL_BY(8)
-    for (unsigned thread = 0; thread < thread_index(); thread++) sum += shown[thread];
-    return smaller<u64>(sum, most);
+    for (unsigned thread = 0; thread < thread_index(); thread++) sum += counts[thread];
+    return min_of<u64>(sum, limit);
   }
 
   static DEVICE unsigned first_of(unsigned thread, unsigned experts) {
-    return smaller(thread * ((experts + THREADS - 1) / THREADS), experts);
+    return min_of(thread * ((experts + THREADS - 1) / THREADS), experts);
   }
 
-  // This thread stored the count.
+  // Reads back the count that this thread stored, and caps it at the rows that are left.
   DEVICE unsigned rows_of(unsigned expert, unsigned row) const {
-    keep_stores_before();
-    return smaller(load<4>(&descriptors[expert].m).at[0], all_rows - row);
+    compiler_fence();
+    return min_of(load<4>(&descriptors[expert].m).at[0], all_rows - row);
   }
 
  public:
   static constexpr int LDS_BYTES = 2 * THREADS * sizeof(unsigned);
 
-  // Counts are not trusted: a negative one is zero, none goes past the last row, and since they may even
-  // change meanwhile, each is read once and kept in its record.
+  // Counts are not trusted: a negative one is zero, and none goes past the last row. They may even change
+  // meanwhile, so each is read once and kept in its descriptor.
   template <class CountOf>
-  DEVICE Shares(ProblemDesc* descriptors, unsigned experts, unsigned all_rows, CountOf count_of)
+  DEVICE ExpertRange(ProblemDesc* descriptors, unsigned experts, unsigned all_rows, CountOf count_of)
       : descriptors(descriptors),
         all_rows(all_rows),
         first(first_of(thread_index(), experts)),
         end(first_of(thread_index() + 1, experts)) {
     unsigned rows = 0;
     for (unsigned expert = first; expert < end; expert++) {
-      store_number(&descriptors[expert].m, larger<int>(count_of(expert), 0));
+      store_number(&descriptors[expert].m, max_of<int>(count_of(expert), 0));
       rows += rows_of(expert, rows);
     }
-    first_row = sum_before(rows, all_rows, &lds_at<unsigned>(0));
+    first_row = prefix_sum(rows, all_rows, &lds_at<unsigned>(0));
   }
 
-  // Calls visit(expert, its first row, its rows), which may write that expert's record.
+  // Calls visit(expert, its first row, its rows), which may write that expert's descriptor.
   template <class Visit>
   DEVICE INLINED void for_each(Visit visit) const {
     for (unsigned expert = first, row = first_row; expert < end; expert++) {
@@ -67,39 +67,39 @@ class Shares {
     }
   }
 
-  // `tile` is how many the experts before it have.
-  DEVICE INLINED void write(unsigned expert, ProblemDesc run, const ProblemDesc& pattern,
+  // Stores an expert's descriptor. `tile` counts the tiles of the experts before it.
+  DEVICE INLINED void write(unsigned expert, ProblemDesc desc, const ProblemDesc& pattern,
                             unsigned tile) const {
-    run.first_block = tile * pattern.slices.value;
-    run.partials += wide_product(run.first_block, pattern.slice_bytes);
-    run.arrivals += tile;
-    struct Pieces {
-      Piece at[sizeof(ProblemDesc) / sizeof(Piece)];
+    desc.first_block = tile * pattern.slices.value;
+    desc.partials += mul_wide(desc.first_block, pattern.slice_bytes);
+    desc.arrivals += tile;
+    struct Vecs {
+      Vec16 at[sizeof(ProblemDesc) / sizeof(Vec16)];
     };
-    const Pieces pieces = same_bits<Pieces>(run);
+    const Vecs vecs = bit_cast<Vecs>(desc);
     UNROLL
-    for (unsigned i = 0; i < sizeof(ProblemDesc) / sizeof(Piece); i++) {
-      store<16>(reinterpret_cast<Piece*>(descriptors + expert) + i, pieces.at[i]);
+    for (unsigned i = 0; i < sizeof(ProblemDesc) / sizeof(Vec16); i++) {
+      store<16>(reinterpret_cast<Vec16*>(descriptors + expert) + i, vecs.at[i]);
     }
   }
 
-  // As rows of A and C. Experts from `weighted` on have no B, and write zeros.
+  // Writes descriptors for experts that divide M. Those from `weighted` on have no B, and write zeros.
   DEVICE INLINED void write_rows(const ProblemDesc& pattern, unsigned weighted) const {
     const auto tiles_of = [&](unsigned rows) { return (rows + pattern.tile_rows - 1) / pattern.tile_rows; };
     unsigned tiles = 0;
     for_each([&](unsigned, unsigned, unsigned rows) INLINED { tiles += tiles_of(rows); });
-    unsigned tile = sum_before(tiles, ~0u, &lds_at<unsigned>(0) + THREADS) * pattern.col_tiles.value;
+    unsigned tile = prefix_sum(tiles, ~0u, &lds_at<unsigned>(0) + THREADS) * pattern.col_tiles.value;
     for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
-      ProblemDesc run = pattern;
-      run.m = rows;
-      run.count = rows > 0;
-      run.row_tiles = divisor_of(larger(tiles_of(rows), 1u));
-      run.a.start += row * pattern.a.batch_stride_bytes;
-      run.b.start += expert * pattern.b.batch_stride_bytes;
-      run.c.start += row * pattern.c.batch_stride_bytes;
-      run.c.bias += expert * pattern.c.bias_stride_bytes;
-      if (expert >= weighted) run.k = 0, run.slices = divisor_of(1);
-      write(expert, run, pattern, tile);
+      ProblemDesc desc = pattern;
+      desc.m = rows;
+      desc.count = rows > 0;
+      desc.row_tiles = divisor_of(max_of(tiles_of(rows), 1u));
+      desc.a.start += row * pattern.a.batch_stride_bytes;
+      desc.b.start += expert * pattern.b.batch_stride_bytes;
+      desc.c.start += row * pattern.c.batch_stride_bytes;
+      desc.c.bias += expert * pattern.c.bias_stride_bytes;
+      if (expert >= weighted) desc.k = 0, desc.slices = divisor_of(1);
+      write(expert, desc, pattern, tile);
       tile += tiles_of(rows) * pattern.col_tiles.value;
     });
   }
@@ -107,12 +107,12 @@ class Shares {
 
 template <class, int THREADS>
 struct Experts {
-  static DEVICE constexpr int lds_bytes() { return Shares<THREADS>::LDS_BYTES; }
+  static DEVICE constexpr int lds_bytes() { return ExpertRange<THREADS>::LDS_BYTES; }
 
   static DEVICE void run(const Launch& launch) {
     const ProblemDesc pattern = read_table(launch.descriptors + launch.descriptor_count);
     const auto count_of = [&](unsigned expert) INLINED { return read_table(launch.row_counts + expert); };
-    Shares<THREADS>(launch.descriptors, launch.descriptor_count, pattern.m, count_of)
+    ExpertRange<THREADS>(launch.descriptors, launch.descriptor_count, pattern.m, count_of)
         .write_rows(pattern, launch.descriptor_count);
   }
 };

@@ -1,5 +1,5 @@
-// From sums to an image: the bias, the residual and the clamp. A slice of a concatenation is only an image
-// whose pixels lie further apart.
+// A convolution's epilogue: the bias, the residual and the clamp. A slice of a concatenation is just an image
+// with a larger pixel stride.
 #pragma once
 
 #include "schedule.h"
@@ -14,21 +14,21 @@ struct ImageOutput {
   bool has_residual;
   ElementType dtype;
 
-  // Of one of a convolution's groups.
-  DEVICE ImageOutput(const ProblemDesc& run, const Window& window, unsigned group, ElementType dtype)
-      : start(run.c.start + group * run.c.batch_stride_bytes),
-        bias(run.c.bias + group * run.c.bias_stride_bytes),
-        residual(window.residual + group * run.c.batch_stride_bytes),
-        pixel_stride(run.c.row_stride),
+  // The output of one of a convolution's groups.
+  DEVICE ImageOutput(const ProblemDesc& desc, const Window& window, unsigned group, ElementType dtype)
+      : start(desc.c.start + group * desc.c.batch_stride_bytes),
+        bias(desc.c.bias + group * desc.c.bias_stride_bytes),
+        residual(window.residual + group * desc.c.batch_stride_bytes),
+        pixel_stride(desc.c.row_stride),
         residual_stride(window.residual_stride),
         least(window.least),
         most(window.most),
         has_residual(window.residual != nullptr),
         dtype(dtype) {}
 
-  // Four channels, from a multiple of four. An image is under 4 GiB.
+  // Stores four channels, from a multiple of four. An image is under 4 GiB, so offsets take 32 bits.
   DEVICE void store_quad(float (&x)[4], unsigned pixel, unsigned channel) const {
-    const Piece of_bias = load<16>(bias + 4 * channel);
+    const Vec16 of_bias = load<16>(bias + 4 * channel);
     Words<4 * BYTES> words = {};
     if (has_residual) words = load<4 * BYTES>(residual + (pixel * residual_stride + channel) * BYTES);
     UNROLL

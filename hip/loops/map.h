@@ -1,5 +1,5 @@
-// All that a network does between its windows: arithmetic with broadcasting, changes of layout, padding,
-// activations, local response normalisation and softmax. Strides are free, so elements move one at a time.
+// A network's layers that have no window: arithmetic with broadcasting, changes of layout, padding,
+// activations, LRN and softmax. Strides are arbitrary, so elements move one at a time.
 #pragma once
 
 #include "activation.h"
@@ -12,7 +12,7 @@ struct Map {
   const Mapping& mapping;
   ElementType dtype;
   bool is_inside = true;
-  // In elements, of this row of the first axis. They wrap as the steps do.
+  // Where this row of the first axis starts in each tensor, in elements. Negative strides wrap around.
   unsigned offsets[MAP_INPUTS + 1] = {};
 
   static DEVICE bool has(const MapAxis& axis, unsigned place) { return place - axis.first < axis.count; }
@@ -21,7 +21,7 @@ struct Map {
     UNROLL
     for (unsigned i = 1; i < MAP_AXES; i++) {
       if (i >= mapping.rank) continue;
-      const unsigned place = take_digit(row, mapping.axes[i].size);
+      const unsigned place = divmod(row, mapping.axes[i].size);
       is_inside &= has(mapping.axes[i], place);
       UNROLL
       for (int which = 0; which <= MAP_INPUTS; which++)
@@ -42,11 +42,11 @@ struct Map {
                      {In::BYTES == 2 ? to_half(x, dtype) : bits_of(x)});
   }
 
-  DEVICE float normalised(float x, unsigned place) const {
-    const unsigned end = smaller(place + mapping.after + 1, mapping.axes[0].count);
+  DEVICE float lrn(float x, unsigned place) const {
+    const unsigned end = min_of(place + mapping.after + 1, mapping.axes[0].count);
     float squares = 0;
     KEEP_ROLLED
-    for (unsigned other = place - smaller(place, mapping.before); other < end; other++) {
+    for (unsigned other = place - min_of(place, mapping.before); other < end; other++) {
       const float neighbour = read(0, other);
       squares += neighbour * neighbour;
     }
@@ -72,7 +72,7 @@ struct Map {
       case MAP_ROUND_TO_BF16:
         return from_half(to_bf16(x), TYPE_BF16);
       case MAP_LRN:
-        return normalised(x, place);
+        return lrn(x, place);
       default:
         return x;
     }
@@ -98,9 +98,9 @@ struct Map {
     }
   }
 
-  // Folds `of` each place of the row over the wave.
+  // Reduces `of(place)` over the row with `fold`, across the wave.
   template <class Of, class Fold>
-  static DEVICE float over_row(unsigned length, float all, Of of, Fold fold) {
+  static DEVICE float reduce_row(unsigned length, float all, Of of, Fold fold) {
     UNROLL_BY(4)
     for (unsigned place = lane_index(); place < length; place += WAVE) all = fold(all, of(place));
     UNROLL
@@ -111,20 +111,20 @@ struct Map {
   DEVICE void softmax(unsigned length) const {
     const auto input = [&](unsigned place) { return read(0, place); };
     const float top =
-        over_row(length, float_of(0xff800000), input, [](float x, float y) { return greatest(x, y); });
+        reduce_row(length, float_of(0xff800000), input, [](float x, float y) { return max_or_nan(x, y); });
     const auto power = [&](unsigned place) { return fast_exp2(1.44269504f * (input(place) - top)); };
     const auto add = [](float x, float y) { return x + y; };
     if (mapping.function == MAP_SOFTMAX) {
-      const float scale = 1 / over_row(length, 0, power, add);
+      const float scale = 1 / reduce_row(length, 0, power, add);
       UNROLL_BY(4)
       for (unsigned place = lane_index(); place < length; place += WAVE) write(place, scale * power(place));
       return;
     }
-    // The largest one's power is kept out of the sum, or it would swallow small ones.
-    const float ties = over_row(length, 0, [&](unsigned place) { return input(place) == top; }, add);
+    // The maximum's own term, 1, is kept out of the sum, or it would swallow the small terms.
+    const float ties = reduce_row(length, 0, [&](unsigned place) { return input(place) == top; }, add);
     const float rest =
         ties - 1 +
-        over_row(length, 0, [&](unsigned place) { return input(place) == top ? 0 : power(place); }, add);
+        reduce_row(length, 0, [&](unsigned place) { return input(place) == top ? 0 : power(place); }, add);
     const float logarithm =
         rest < 0.01f ? rest * (1 - rest * (0.5f - rest / 3)) : 0.69314718f * fast_log2(1 + rest);
     KEEP_ROLLED
@@ -133,17 +133,17 @@ struct Map {
   }
 
   static DEVICE void run(const Launch& launch) {
-    const ProblemDesc* const at = find_run(launch);
-    const ProblemDesc run = read_table(at);
+    const ProblemDesc* const at = find_problem(launch);
+    const ProblemDesc desc = read_table(at);
     const Mapping mapping = read_table(launch.mappings + (at - launch.descriptors));
-    const unsigned block = block_index() - run.first_block;
-    follow_earlier_launch();
+    const unsigned block = block_index() - desc.first_block;
+    wait_for_previous_launch();
     if (mapping.function == MAP_SOFTMAX || mapping.function == MAP_LOG_SOFTMAX) {
       const unsigned row = block * (THREADS / WAVE) + wave_index();
-      if (row < run.m) Map(mapping, row, launch.dtype).softmax(run.n);
-    } else if (unsigned item = block * THREADS + thread_index(); item < run.m) {
-      const unsigned first = MAP_WIDTH * take_digit(item, mapping.axes[0].size);
-      Map(mapping, item, launch.dtype).apply(first, run.n);
+      if (row < desc.m) Map(mapping, row, launch.dtype).softmax(desc.n);
+    } else if (unsigned item = block * THREADS + thread_index(); item < desc.m) {
+      const unsigned first = MAP_WIDTH * divmod(item, mapping.axes[0].size);
+      Map(mapping, item, launch.dtype).apply(first, desc.n);
     }
   }
 };

@@ -17,7 +17,7 @@ class PlainSum {
   float sum = 0;
   float magnitude = 0;  // bounds every operand, and every partial sum in any order
 
-  // Orders numbers by magnitude, but with zero last: zeros are common, and exact.
+  // A key that orders numbers by magnitude, but with zero last: zeros are common, and exact.
   static DEVICE unsigned rank_of(unsigned bits) { return 2 * bits - 1; }
 
  public:
@@ -26,18 +26,18 @@ class PlainSum {
   }
 
   static DEVICE bool has_suspect(const float (&x)[4]) {
-    const unsigned least = smaller(smaller(rank_of(bits_of(x[0])), rank_of(bits_of(x[1]))),
-                                   smaller(rank_of(bits_of(x[2])), rank_of(bits_of(x[3]))));
-    return !is_finite(x[0] + x[1] + x[2] + x[3]) || (SPLITS_OPERANDS && least < rank_of(TINY_SUM));
+    const unsigned min_rank = min_of(min_of(rank_of(bits_of(x[0])), rank_of(bits_of(x[1]))),
+                                     min_of(rank_of(bits_of(x[2])), rank_of(bits_of(x[3]))));
+    return !is_finite(x[0] + x[1] + x[2] + x[3]) || (SPLITS_OPERANDS && min_rank < rank_of(TINY_SUM));
   }
 
-  // No further term can change it.
+  // No further term can change a NaN.
   DEVICE bool is_nan() const { return sum != sum; }
 
-  // For a pair that the main loop multiplied, though it is no term of the sum.
+  // Accounts for a pair that the main loop multiplied, though it is not a term of the sum.
   DEVICE void skip(float a, float b) {
     magnitude += __builtin_fabsf(a * b) + __builtin_fabsf(a) + __builtin_fabsf(b);
-    if (SPLITS_OPERANDS && smaller(rank_of(bits_of(a)), rank_of(bits_of(b))) < rank_of(TINY_OPERAND))
+    if (SPLITS_OPERANDS && min_of(rank_of(bits_of(a)), rank_of(bits_of(b))) < rank_of(TINY_OPERAND))
       magnitude = float_of(0x7f800000);
   }
 
@@ -46,7 +46,7 @@ class PlainSum {
     skip(a, b);
   }
 
-  // An Inf that nothing explains becomes NaN, which no activation hides.
+  // The value to store for a suspect sum. An unexplained Inf becomes NaN, which no activation hides.
   DEVICE float in_place_of(float suspect) const {
     if (!(magnitude < 0x1p126f)) return sum;
     return is_finite(suspect) ? suspect : float_of(0x7fc00000);

@@ -1,28 +1,28 @@
-// From a block's index to its work.
+// The tile scheduler: from a block's index to its work.
 #pragma once
 
 #include "../launch.h"
 #include "../primitives/primitives.h"
 
-struct Place {
+struct Coord {
   int row, col;
 };
 
-// A tile's rows of op(A) or columns of op(B), from the start of its range of k. Steps are in elements.
+// A tile's lines (rows of op(A), or columns of op(B)), from the start of its slice. Strides are in elements.
 struct Lines {
   const char* start;
   unsigned line_stride, k_stride;
-  int count;  // that lie inside the operand
+  int count;  // how many lie inside the operand
 };
 
-// A tile, and one part of its k.
-struct Spot {
-  unsigned product, row, col, part;
-  unsigned tile;  // its number within the run
+// A tile of C, and one split-K slice of it.
+struct TileId {
+  unsigned product, row, col, slice;
+  unsigned tile;  // the tile's number among its descriptor's
 };
 
 // Where a convolution's tile starts, among the windows of its image.
-struct Patch {
+struct ConvTile {
   const Window* at;
   Window window;
   unsigned pixel, k;
@@ -32,27 +32,27 @@ struct Patch {
 // starts, to spare the loop's registers.
 struct Job {
   Lines a, b;
-  Patch patch;
-  int depth;
-  const ProblemDesc* run;
+  ConvTile conv;
+  int k_size;
+  const ProblemDesc* desc;
   ElementType dtype;
   int threads, least_tile, log_wave_rows, log_wave_cols;
 };
 
-// Takes the lowest digit off a number of mixed radix.
-DEVICE unsigned take_digit(unsigned& number, Divisor radix) {
-  const unsigned high = wide_product(number, radix.magic) >> 32;
-  const unsigned quotient = (high + number) >> radix.shift;
-  const unsigned digit = number - quotient * radix.value;
+// Divides `number` in place, and returns the remainder.
+DEVICE unsigned divmod(unsigned& number, Divisor divisor) {
+  const unsigned high = mul_wide(number, divisor.magic) >> 32;
+  const unsigned quotient = (high + number) >> divisor.shift;
+  const unsigned remainder = number - quotient * divisor.value;
   number = quotient;
-  return digit;
+  return remainder;
 }
 
-DEVICE unsigned quotient_of(unsigned number, Divisor radix) { return take_digit(number, radix), number; }
+DEVICE unsigned quotient_of(unsigned number, Divisor divisor) { return divmod(number, divisor), number; }
 
-// The last run that starts at or before this block. Past the signposts, each lane probes one run, so every
-// trip to memory narrows the range by the width of a wave.
-DEVICE const ProblemDesc* find_run(const Launch& launch) {
+// Finds the last descriptor that starts at or before this block. The launch's prefix sums give a range. Then
+// each lane probes one descriptor, so every trip to memory narrows the range by the width of a wave.
+DEVICE const ProblemDesc* find_problem(const Launch& launch) {
   unsigned first = 0;
   UNROLL
   for (int i = 1; i < PREFIX_SUMS; i++) first += launch.prefix_sums[i] <= block_index();
@@ -68,42 +68,41 @@ DEVICE const ProblemDesc* find_run(const Launch& launch) {
 }
 
 // Rows of tiles change fastest, so that neighbouring blocks read the same columns of B.
-DEVICE Spot find_spot(const ProblemDesc& run) {
-  unsigned index = block_index() - run.first_block;
-  const unsigned row_tile = take_digit(index, run.row_tiles), col_tile = take_digit(index, run.col_tiles);
-  const unsigned part = take_digit(index, run.slices), product = index;
-  return {product, row_tile * run.tile_rows, col_tile * run.tile_cols, part,
-          (product * run.col_tiles.value + col_tile) * run.row_tiles.value + row_tile};
+DEVICE TileId find_tile(const ProblemDesc& desc) {
+  unsigned index = block_index() - desc.first_block;
+  const unsigned row_tile = divmod(index, desc.row_tiles), col_tile = divmod(index, desc.col_tiles);
+  const unsigned slice = divmod(index, desc.slices), product = index;
+  return {product, row_tile * desc.tile_rows, col_tile * desc.tile_cols, slice,
+          (product * desc.col_tiles.value + col_tile) * desc.row_tiles.value + row_tile};
 }
 
 template <int BYTES>
 DEVICE const char* address_in(const Input& input, unsigned product, unsigned line, unsigned k) {
   return input.start + product * input.batch_stride_bytes +
-         (wide_product(line, input.line_stride) + wide_product(k, input.k_stride)) * BYTES;
+         (mul_wide(line, input.line_stride) + mul_wide(k, input.k_stride)) * BYTES;
 }
 
 template <int BYTES>
-DEVICE Job job_at(const Launch& launch, const ProblemDesc* at, const ProblemDesc& run, Spot spot) {
-  const unsigned k = spot.part * run.slice_k;
-  const auto lines = [&](const Input& input, unsigned first, unsigned most, unsigned all) {
-    return Lines{address_in<BYTES>(input, spot.product, first, k), input.line_stride, input.k_stride,
-                 static_cast<int>(smaller(most, all - first))};
+DEVICE Job job_at(const Launch& launch, const ProblemDesc* at, const ProblemDesc& desc, TileId tile_id) {
+  const unsigned k = tile_id.slice * desc.slice_k;
+  const auto lines = [&](const Input& input, unsigned first, unsigned tile_lines, unsigned all) {
+    return Lines{address_in<BYTES>(input, tile_id.product, first, k), input.line_stride, input.k_stride,
+                 static_cast<int>(min_of(tile_lines, all - first))};
   };
   Job job;
-  job.a = lines(run.a, spot.row, run.tile_rows, run.m);
-  job.b = lines(run.b, spot.col, run.tile_cols, run.n);
-  job.depth = smaller(run.slice_k, run.k - k);
-  job.run = at;
+  job.a = lines(desc.a, tile_id.row, desc.tile_rows, desc.m);
+  job.b = lines(desc.b, tile_id.col, desc.tile_cols, desc.n);
+  job.k_size = min_of(desc.slice_k, desc.k - k);
+  job.desc = at;
   job.dtype = launch.dtype;
   job.threads = launch.threads;
-  job.least_tile = run.least_tile;
-  job.log_wave_rows = run.log_wave_rows;
-  job.log_wave_cols = run.log_wave_cols;
+  job.least_tile = desc.least_tile;
+  job.log_wave_rows = desc.log_wave_rows;
+  job.log_wave_cols = desc.log_wave_cols;
   return job;
 }
 
-// Runs the first tile that covers what is left of C, so a block at an edge does less than a whole tile's
-// work.
+// Runs the smallest tile that covers what is left of C, so that a block at an edge does less work.
 template <int INDEX, class Tile, class... Larger>
 DEVICE void run_smallest_tile(const Job& job) {
   if constexpr (sizeof...(Larger) > 0) {
@@ -119,16 +118,17 @@ DEVICE void run_smallest_tile(const Job& job) {
 template <class In, class... Tiles>
 struct Tiled {
   static DEVICE constexpr int lds_bytes() {
-    int most = 0;
-    ((most = larger(most, Tiles::LDS_BYTES)), ...);
-    return most;
+    int max_bytes = 0;
+    ((max_bytes = max_of(max_bytes, Tiles::LDS_BYTES)), ...);
+    return max_bytes;
   }
 
   static DEVICE void run(const Launch& launch) {
-    const ProblemDesc* const at = find_run(launch);
-    const ProblemDesc run = read_table(at);
-    const Spot spot = find_spot(run);
-    // Where only the device knows the sizes, the launch has blocks to spare.
-    if (spot.product < run.count) run_smallest_tile<0, Tiles...>(job_at<In::BYTES>(launch, at, run, spot));
+    const ProblemDesc* const at = find_problem(launch);
+    const ProblemDesc desc = read_table(at);
+    const TileId tile_id = find_tile(desc);
+    // Where only the device knows the sizes, the launch has spare blocks.
+    if (tile_id.product < desc.count)
+      run_smallest_tile<0, Tiles...>(job_at<In::BYTES>(launch, at, desc, tile_id));
   }
 };

@@ -1,4 +1,4 @@
-// The kernels that prepare a caller's scratch. See setup.h.
+// The setup kernels, which prepare a caller-owned workspace. See setup.h.
 #pragma once
 
 #include "../setup.h"
@@ -10,54 +10,54 @@ struct TableUpload {
 
   static DEVICE void run(const UploadChunk& chunk) {
     const unsigned index = block_index() * THREADS + thread_index();
-    Piece piece = {};
+    Vec16 vec = {};
     if (index < chunk.given) {
       UNROLL
-      for (int i = 0; i < 4; i++) piece.at[i] = chunk.words[index][i];
+      for (int i = 0; i < 4; i++) vec.at[i] = chunk.words[index][i];
     }
-    if (index < chunk.vectors) store<16>(chunk.to + 16ull * index, piece);
+    if (index < chunk.vectors) store<16>(chunk.to + 16ull * index, vec);
   }
 };
 
-// It is one block.
+// Builds the experts' descriptors from their offsets. It runs as one block.
 template <class, int THREADS>
 struct ExpertTableBuilder {
-  static DEVICE constexpr int lds_bytes() { return Shares<THREADS>::LDS_BYTES; }
+  static DEVICE constexpr int lds_bytes() { return ExpertRange<THREADS>::LDS_BYTES; }
 
-  // Every expert has the same blocks, and splits its own k among as many of them as it can keep busy.
-  static DEVICE INLINED void write_depths(const Shares<THREADS>& shares, const ProblemDesc& pattern) {
+  // For experts that divide K. Each has the same blocks, and splits its K among as many as it can keep busy.
+  static DEVICE INLINED void write_ragged_k(const ExpertRange<THREADS>& experts, const ProblemDesc& pattern) {
     constexpr unsigned GRAIN = 32;  // as in the planner's splits
-    shares.for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
-      const unsigned last = larger(rows, 1u) - 1;
-      ProblemDesc run = pattern;
-      run.k = rows;
-      run.count = 1;
-      run.slice_k = (last / pattern.slices.value / GRAIN + 1) * GRAIN;
-      run.slices = divisor_of(last / run.slice_k + 1);
-      run.a.start += wide_product(row, pattern.a.k_stride) * BYTES_OF(pattern.c.dtype);
-      run.b.start += wide_product(row, pattern.b.k_stride) * BYTES_OF(pattern.c.dtype);
-      run.c.start += wide_product(expert, pattern.m) * pattern.c.batch_stride_bytes;
-      shares.write(expert, run, pattern, expert * pattern.row_tiles.value * pattern.col_tiles.value);
+    experts.for_each([&](unsigned expert, unsigned row, unsigned rows) INLINED {
+      const unsigned last = max_of(rows, 1u) - 1;
+      ProblemDesc desc = pattern;
+      desc.k = rows;
+      desc.count = 1;
+      desc.slice_k = (last / pattern.slices.value / GRAIN + 1) * GRAIN;
+      desc.slices = divisor_of(last / desc.slice_k + 1);
+      desc.a.start += mul_wide(row, pattern.a.k_stride) * BYTES_OF(pattern.c.dtype);
+      desc.b.start += mul_wide(row, pattern.b.k_stride) * BYTES_OF(pattern.c.dtype);
+      desc.c.start += mul_wide(expert, pattern.m) * pattern.c.batch_stride_bytes;
+      experts.write(expert, desc, pattern, expert * pattern.row_tiles.value * pattern.col_tiles.value);
     });
   }
 
-  static DEVICE void run(const ExpertTable& routing) {
-    const ProblemDesc pattern = routing.pattern;
+  static DEVICE void run(const ExpertTable& table) {
+    const ProblemDesc pattern = table.pattern;
     KEEP_ROLLED
-    for (unsigned at = thread_index(); at < routing.counters; at += THREADS)
+    for (unsigned at = thread_index(); at < table.counters; at += THREADS)
       store_number(pattern.arrivals + at, 0u);
-    const auto end_of = [&](unsigned expert) INLINED { return larger(read_table(routing.ends + expert), 0); };
+    const auto end_of = [&](unsigned expert) INLINED { return max_of(read_table(table.ends + expert), 0); };
     const auto count_of = [&](unsigned expert) INLINED -> int {
-      if (expert == routing.experts) return routing.rows;
+      if (expert == table.experts) return table.rows;
       return end_of(expert) - (expert > 0 ? end_of(expert - 1) : 0);
     };
-    const Shares<THREADS> shares(routing.descriptors, routing.experts + !routing.is_ragged_k, routing.rows,
-                                 count_of);
-    routing.is_ragged_k ? write_depths(shares, pattern) : shares.write_rows(pattern, routing.experts);
+    const ExpertRange<THREADS> experts(table.descriptors, table.experts + !table.is_ragged_k, table.rows,
+                                       count_of);
+    table.is_ragged_k ? write_ragged_k(experts, pattern) : experts.write_rows(pattern, table.experts);
   }
 };
 
-// A thread has one unit of one gate.
+// Each thread adds the biases of one hidden unit of one gate.
 template <class, int THREADS>
 struct Biases {
   static DEVICE constexpr int lds_bytes() { return 0; }
@@ -67,7 +67,7 @@ struct Biases {
     const unsigned set = item / lines, line = item % lines, bytes = BYTES_OF(pairs.dtype);
     if (set >= pairs.sets) return;
     const auto value = [&](unsigned which) INLINED {
-      const char* const at = read_table(pairs.given + 2 * set + which) + wide_product(line, bytes);
+      const char* const at = read_table(pairs.given + 2 * set + which) + mul_wide(line, bytes);
       return bytes == 2 ? load_element<Half>(at, pairs.dtype) : load_element<float>(at);
     };
     float sum = value(0);
@@ -77,7 +77,7 @@ struct Biases {
     } else {
       sum += value(1);
     }
-    char* const to = pairs.summed + wide_product(item, bytes);
+    char* const to = pairs.summed + mul_wide(item, bytes);
     bytes == 2 ? store<2>(to, {to_half(sum, pairs.dtype)}) : store_number(to, sum);
   }
 };

@@ -1,40 +1,40 @@
-// Where the blocks that split a tile's k meet.
+// The split-K reduction.
 //
-// Each leaves its sums in scratch and counts itself in. The last to arrive adds all the parts in the order of
-// k, so the result does not depend on which block that is, and no block waits.
+// Each slice's block stores its partial sums in the workspace and increments the tile's counter. The last to
+// arrive adds all slices in the order of K, so the result does not depend on timing, and no block waits.
 #pragma once
 
 #include "schedule.h"
 
 struct Slices {
   char* first;
-  unsigned count, own, bytes;
+  unsigned count, this_slice, bytes;
   unsigned* arrivals;
 
-  DEVICE Slices(const ProblemDesc& run, Spot spot)
-      : first(run.partials + wide_product(spot.tile * run.slices.value, run.slice_bytes)),
-        count(run.slices.value),
-        own(spot.part),
-        bytes(run.slice_bytes),
-        arrivals(run.arrivals + spot.tile) {}
+  DEVICE Slices(const ProblemDesc& desc, TileId tile_id)
+      : first(desc.partials + mul_wide(tile_id.tile * desc.slices.value, desc.slice_bytes)),
+        count(desc.slices.value),
+        this_slice(tile_id.slice),
+        bytes(desc.slice_bytes),
+        arrivals(desc.arrivals + tile_id.tile) {}
 
-  // A thread's sums lie in scratch as pieces, the first at `slot` and the others `slots` apart.
+  // Stores a thread's sums as vectors, the first at `slot` and the others at a stride of `slots`.
   template <class Sum, int N>
-  DEVICE void leave(const Sum (&sums)[N], unsigned slot, unsigned slots) const {
-    constexpr int PER = Sums<Sum>::N;
-    static_assert(N % PER == 0, "parts move as whole pieces");
-    char* const to = first + wide_product(own, bytes) + 16 * slot;
+  DEVICE void store_partials(const Sum (&sums)[N], unsigned slot, unsigned slots) const {
+    constexpr int PER_VEC = Sums<Sum>::N;
+    static_assert(N % PER_VEC == 0, "partial sums move as whole vectors");
+    char* const to = first + mul_wide(this_slice, bytes) + 16 * slot;
     UNROLL
-    for (int i = 0; i < N / PER; i++) {
-      Sums<Sum> piece;
+    for (int i = 0; i < N / PER_VEC; i++) {
+      Sums<Sum> vec;
       UNROLL
-      for (int e = 0; e < PER; e++) piece.at[e] = sums[i * PER + e];
-      store<16>(to + 16 * i * slots, same_bits<Piece>(piece));
+      for (int e = 0; e < PER_VEC; e++) vec.at[e] = sums[i * PER_VEC + e];
+      store<16>(to + 16 * i * slots, bit_cast<Vec16>(vec));
     }
   }
 
-  // `count_arrival` returns how many came before, and takes the counter from `last` back to zero for the next
-  // launch. This uses the first word of LDS.
+  // Whether this is the tile's last block to arrive. `count_arrival` returns how many came before, and resets
+  // the counter for the next launch when that is `last`. This uses the first word of LDS.
   DEVICE bool arrives_last() const {
     release_to_device();
     barrier();
@@ -46,28 +46,28 @@ struct Slices {
     return true;
   }
 
-  // Of the parts `earliest`, `earliest + step` and so on.
+  // Sets `sums` to the total of the slices `first_slice`, `first_slice + stride` and so on.
   template <class Sum, int N>
-  DEVICE void add(Sum (&sums)[N], unsigned slot, unsigned slots, unsigned earliest = 0,
-                  unsigned step = 1) const {
+  DEVICE void sum_partials(Sum (&sums)[N], unsigned slot, unsigned slots, unsigned first_slice = 0,
+                           unsigned stride = 1) const {
     // More loads in flight than these would spill.
-    constexpr int PER = Sums<Sum>::N, PIECES = smaller(N / PER, 8),
-                  PARTS_IN_FLIGHT = PIECES <= 2    ? 4
-                                    : N / PER <= 8 ? 2
-                                                   : 1;
-    static_assert(N % (PER * PIECES) == 0, "the pieces come in whole batches");
+    constexpr int PER_VEC = Sums<Sum>::N, VECS = min_of(N / PER_VEC, 8),
+                  SLICES_IN_FLIGHT = VECS <= 2          ? 4
+                                     : N / PER_VEC <= 8 ? 2
+                                                        : 1;
+    static_assert(N % (PER_VEC * VECS) == 0, "the vectors come in whole batches");
     UNROLL
     for (int i = 0; i < N; i++) sums[i] = 0;
     UNROLL
-    for (int done = 0; done < N / PER; done += PIECES) {
-      const char* from = first + wide_product(earliest, bytes) + 16 * (slot + done * slots);
-      UNROLL_BY(PARTS_IN_FLIGHT)
-      for (unsigned part = earliest; part < count; part += step, from += wide_product(step, bytes)) {
+    for (int done = 0; done < N / PER_VEC; done += VECS) {
+      const char* from = first + mul_wide(first_slice, bytes) + 16 * (slot + done * slots);
+      UNROLL_BY(SLICES_IN_FLIGHT)
+      for (unsigned slice = first_slice; slice < count; slice += stride, from += mul_wide(stride, bytes)) {
         UNROLL
-        for (int i = 0; i < PIECES; i++) {
-          const auto piece = same_bits<Sums<Sum>>(load_once<16>(from + 16 * i * slots));
+        for (int i = 0; i < VECS; i++) {
+          const auto vec = bit_cast<Sums<Sum>>(load_once<16>(from + 16 * i * slots));
           UNROLL
-          for (int e = 0; e < PER; e++) sums[(done + i) * PER + e] += piece.at[e];
+          for (int e = 0; e < PER_VEC; e++) sums[(done + i) * PER_VEC + e] += vec.at[e];
         }
       }
     }

@@ -1,6 +1,5 @@
-// The main loop for Hopper's wgmma on tf32. That instruction wants k contiguous in LDS but takes its other
-// operand from registers in any order, so this computes C transposed: B goes straight to registers, and A
-// through LDS.
+// The main loop for Hopper's wgmma on tf32. That instruction needs K contiguous in LDS, but takes its other
+// operand from registers in any order. So this computes C transposed: B goes to registers, and A through LDS.
 #pragma once
 
 #include "../atoms/wgmma.h"
@@ -9,31 +8,31 @@
 
 template <class In, int THREADS, int TILE_ROWS, int TILE_COLS>
 struct Warpgroup {
-  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, DEPTH = WGMMA_ROW / 4, SUMS = ROWS / 2;
+  static constexpr int ROWS = TILE_ROWS, COLS = TILE_COLS, K_TILE = WGMMA_ROW / 4, SUMS = ROWS / 2;
   static_assert(THREADS == 128 && COLS == 64, "each of the four waves owns 16 columns");
-  using Finish = Epilogue<In, ROWS, 16, ROWS, 16, THREADS>;
+  using TileEpilogue = Epilogue<In, ROWS, 16, ROWS, 16, THREADS>;
 
   // Two buffers, each the high halves of a K-tile of A and then, for f32, the low ones.
   static constexpr int HALF = ROWS * WGMMA_ROW, BUFFER = (In::IS_F32 ? 2 : 1) * HALF;
-  static constexpr int LDS_BYTES = larger(2 * BUFFER + WGMMA_ALIGNMENT, Finish::LDS_BYTES);
+  static constexpr int LDS_BYTES = max_of(2 * BUFFER + WGMMA_ALIGNMENT, TileEpilogue::LDS_BYTES);
 
   static DEVICE Halves prepare(unsigned x) { return In::IS_F32 ? split(x) : Halves{round_to_tf32(x), 0}; }
 
   // The threads share the fetch of A, each taking WIDTH adjacent values of some rows.
   template <Access ACCESS>
   struct OfA {
-    static constexpr int WIDTH = ACCESS == SINGLY ? 1 : 4, ROW_STRIDE = THREADS * WIDTH / DEPTH,
-                         OWN = ROWS / ROW_STRIDE;
-    Loader<4, Share<4, ACCESS, OWN, ROW_STRIDE, WIDTH, 1, ACCESS == ALONG_K>> loader;
+    static constexpr int WIDTH = ACCESS == SCALAR ? 1 : 4, ROW_STRIDE = THREADS * WIDTH / K_TILE,
+                         THREAD_ROWS = ROWS / ROW_STRIDE;
+    Loader<4, Fragment<4, ACCESS, THREAD_ROWS, ROW_STRIDE, WIDTH, 1, ACCESS == ALONG_K>> loader;
 
-    static DEVICE unsigned row() { return thread_index() * WIDTH / DEPTH; }
-    static DEVICE unsigned k() { return thread_index() * WIDTH % DEPTH; }
+    static DEVICE unsigned row() { return thread_index() * WIDTH / K_TILE; }
+    static DEVICE unsigned k() { return thread_index() * WIDTH % K_TILE; }
 
     DEVICE OfA(const Job& job, int tile_k) : loader(job, job.a, tile_k, row(), k()) {}
 
     DEVICE void stage(unsigned buffer) const {
       UNROLL
-      for (int i = 0; i < OWN; i++) {
+      for (int i = 0; i < THREAD_ROWS; i++) {
         Words<4 * WIDTH> high, low;
         UNROLL
         for (int e = 0; e < WIDTH; e++) {
@@ -43,7 +42,7 @@ struct Warpgroup {
         }
         // The permutation repeats every eight lines; saying so spares a register for each store.
         const int below = i * ROW_STRIDE;
-        const unsigned to = buffer + wgmma_place(row() + below % 8, 4 * k()) + below / 8 * 8 * WGMMA_ROW;
+        const unsigned to = buffer + wgmma_offset(row() + below % 8, 4 * k()) + below / 8 * 8 * WGMMA_ROW;
         lds_at<Words<4 * WIDTH>>(to) = high;
         if (In::IS_F32) lds_at<Words<4 * WIDTH>>(to + HALF) = low;
       }
@@ -51,27 +50,27 @@ struct Warpgroup {
     }
   };
 
-  // A convolution's B. A lane needs every fourth value of k, so filters are packed with each 16 of those
-  // transposed as 4 x 4, and in whole K-tiles. A lane's values are then two pieces of each column.
+  // A convolution's B. A lane needs every fourth value of k, so filters are packed in whole K-tiles, with
+  // each 16 values transposed as 4 x 4. A lane's values are then two vectors of each column.
   struct Filters {
-    using Mine = Share<4, ALONG_K, 2, 8, 4, 1>;
+    using ThreadFragment = Fragment<4, ALONG_K, 2, 8, 4, 1>;
     Cursor<4> at;
-    unsigned raw[2][Mine::WORDS];
+    unsigned raw[2][ThreadFragment::WORDS];
 
     DEVICE Filters(const Job&, const Lines& lines, int tile_k, int col, int k)
         : at(lines, tile_k, col, 4 * k, 1) {
-      fetch_earlier(0);
+      fetch_previous(0);
     }
 
-    DEVICE void fetch_earlier(int distance) {
+    DEVICE void fetch_previous(int distance) {
       at.go_back(distance);
       Cursor<4> second = at;
       second.first += 16 * at.SCALE, second.last += 16 * at.SCALE;
-      Mine::fetch(raw[0], at);
-      Mine::fetch(raw[1], second);
+      ThreadFragment::fetch(raw[0], at);
+      ThreadFragment::fetch(raw[1], second);
     }
 
-    DEVICE unsigned word(int col, int w) const { return Mine::word(raw[w / 4], col, w % 4); }
+    DEVICE unsigned word(int col, int w) const { return ThreadFragment::word(raw[w / 4], col, w % 4); }
   };
 
   template <bool ADD>
@@ -85,31 +84,32 @@ struct Warpgroup {
   template <Access OF_A, Access OF_B>
   static DEVICE void sum_k_tiles(const Job& job, float (&sums)[SUMS], int col) {
     const unsigned buffers = wgmma_first_byte();
-    int earlier = (job.depth - 1u) / DEPTH;
-    OfA<OF_A> a(job, earlier * DEPTH);
-    using Columns = Loader<4, Share<4, OF_B == ACROSS ? ACROSS : SINGLY, 2, OF_B == ACROSS ? 1 : 8, 8, 4>>;
-    Either<In::IS_CONVOLVING, Filters, Columns> b(job, job.b, earlier * DEPTH, col, lane_index() % 4);
+    int k_tiles_left = (job.k_size - 1u) / K_TILE;
+    OfA<OF_A> a(job, k_tiles_left * K_TILE);
+    using Columns = Loader<4, Fragment<4, OF_B == ACROSS ? ACROSS : SCALAR, 2, OF_B == ACROSS ? 1 : 8, 8, 4>>;
+    Conditional<In::IS_CONVOLVING, Filters, Columns> b(job, job.b, k_tiles_left * K_TILE, col,
+                                                       lane_index() % 4);
     // The matrix core truncates, so for f32 the vector units keep the running sums.
-    float fresh[SUMS] = {};
-    auto& in_flight = In::IS_F32 ? fresh : sums;
+    float partial[SUMS] = {};
+    auto& in_flight = In::IS_F32 ? partial : sums;
     KEEP_ROLLED
     do {
       // Both operands are used up before either is fetched again: a wait for one load, and the fence in
       // `stage`, would also wait for the other's that were made since.
-      a.stage(buffers + earlier % 2u * BUFFER);
+      a.stage(buffers + k_tiles_left % 2u * BUFFER);
       unsigned b_high[16], b_low[16];
       UNROLL
       for (int i = 0; i < 16; i++) {
         const Halves x = prepare(b.word(i % 2, i / 2));
-        b_high[i] = worked_out(x.high);
-        if (In::IS_F32) b_low[i] = worked_out(x.low);
+        b_high[i] = materialized(x.high);
+        if (In::IS_F32) b_low[i] = materialized(x.low);
       }
-      if (earlier > 0) {
-        a.loader.fetch_earlier(DEPTH);
-        b.fetch_earlier(DEPTH);
+      if (k_tiles_left > 0) {
+        a.loader.fetch_previous(K_TILE);
+        b.fetch_previous(K_TILE);
       }
       barrier();
-      const u64 a_high = wgmma_descriptor(buffers + earlier % 2u * BUFFER);
+      const u64 a_high = wgmma_descriptor(buffers + k_tiles_left % 2u * BUFFER);
       wgmma_pin(b_high);
       if (In::IS_F32) wgmma_pin(b_low);
       wgmma_begin();
@@ -126,29 +126,29 @@ struct Warpgroup {
       if (In::IS_F32) {
         wgmma_pin(b_low);
         UNROLL
-        for (int i = 0; i < SUMS; i++) sums[i] += fresh[i];
+        for (int i = 0; i < SUMS; i++) sums[i] += partial[i];
       }
-    } while (earlier-- > 0);
+    } while (k_tiles_left-- > 0);
   }
 
   static DEVICE void run(const Job& job) {
     const bool wide_a = !In::IS_CONVOLVING && can_load_along_k<4>(job, job.a);
     const bool wide_b = wide_a && can_load_across<4>(job.b, 2);
     const int lane = lane_index(), col = lane / 4 * (wide_b ? 2 : 1), col_stride = wide_b ? 1 : 8;
-    const Place corner = {0, wave_index() * 16};
+    const Coord corner = {0, wave_index() * 16};
     float sums[SUMS] = {};
     if constexpr (In::IS_CONVOLVING) {
       sum_k_tiles<WINDOWED, ALONG_K>(job, sums, corner.col + col);
-    } else if (job.depth > 0) {
+    } else if (job.k_size > 0) {
       if (wide_b) {
         sum_k_tiles<ALONG_K, ACROSS>(job, sums, corner.col + col);
       } else if (wide_a) {
-        sum_k_tiles<ALONG_K, SINGLY>(job, sums, corner.col + col);
+        sum_k_tiles<ALONG_K, SCALAR>(job, sums, corner.col + col);
       } else {
-        sum_k_tiles<SINGLY, SINGLY>(job, sums, corner.col + col);
+        sum_k_tiles<SCALAR, SCALAR>(job, sums, corner.col + col);
       }
     }
-    Finish::run(job, sums, corner, {lane % 4 * 2, col},
-                [=](int i) { return Place{i / 4 * 8 + i % 2, i / 2 % 2 * col_stride}; });
+    TileEpilogue::run(job, sums, corner, {lane % 4 * 2, col},
+                      [=](int i) { return Coord{i / 4 * 8 + i % 2, i / 2 % 2 * col_stride}; });
   }
 };

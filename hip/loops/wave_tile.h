@@ -4,10 +4,10 @@
 #include "../atoms/atoms.h"
 #include "schedule.h"
 
-// Calls `loop(dtype)`. A branch in each pass costs less than a copy of the loop for each 16-bit type,
-// unless the compiler makes it dear.
+// Calls `loop(dtype)`. A branch in each pass costs less than a copy of the loop for each 16-bit type, except
+// where the compiler copies the sums at that branch.
 template <class In, class Loop>
-DEVICE void in_its_type(const Job& job, Loop loop) {
+DEVICE void dispatch_dtype(const Job& job, Loop loop) {
   if constexpr (In::BYTES == 2 && BRANCHES_COPY_SUMS) {
     job.dtype == TYPE_BF16 ? loop(TYPE_BF16) : loop(TYPE_F16);
   } else {
@@ -17,16 +17,16 @@ DEVICE void in_its_type(const Job& job, Loop loop) {
 
 template <class In, class Atom, int ROWS, int COLS>
 struct WaveTile {
-  // A lane brings a piece for each of its rows and columns.
+  // A lane brings a vector for each of its rows and columns.
   static constexpr int LANE_ROWS = ROWS / Atom::ROW_LANES, LANE_COLS = COLS / Atom::COL_LANES;
-  static constexpr int PIECE = sizeof(Piece) / In::BYTES, DEPTH = PIECE * Atom::K_LANES;
+  static constexpr int PER_VEC = sizeof(Vec16) / In::BYTES, K_TILE = PER_VEC * Atom::K_LANES;
   static constexpr int BANDS = LANE_ROWS / Atom::LANE_ROWS, SUMS = BANDS * LANE_COLS * Atom::OUTPUTS;
   static_assert(SUMS > 0, "the tile is smaller than the atom");
 
   typename Atom::Operand a[LANE_ROWS], b[LANE_COLS];
   typename In::Sum sums[BANDS][LANE_COLS][Atom::OUTPUTS] = {};
 
-  // Apart from `multiply`, so that the next loads can go into the same registers in between.
+  // Separate from `multiply`, so that the next loads can go into the same registers in between.
   template <class Row, class Column>
   DEVICE void take(Row operand_of_row, Column operand_of_column) {
     UNROLL
@@ -51,18 +51,18 @@ struct WaveTile {
   }
 
   DEVICE typename In::Sum result(int i) const {
-    return Atom::settle(
+    return Atom::reduce_lanes(
         sums[i / Atom::OUTPUTS / LANE_COLS][i / Atom::OUTPUTS % LANE_COLS][i % Atom::OUTPUTS]);
   }
 
-  // Result i belongs at origin + step(i). The columns that a lane brought were ADJACENT, or COL_LANES apart.
+  // Result i belongs at origin + offset_of(i). A lane's columns are ADJACENT, or at a stride of COL_LANES.
   template <bool ADJACENT>
-  static DEVICE Place origin() {
+  static DEVICE Coord origin() {
     return {Atom::c_row(lane_index()), Atom::c_col(lane_index()) * (ADJACENT ? LANE_COLS : 1)};
   }
 
   template <bool ADJACENT>
-  static DEVICE constexpr Place step(int i) {
+  static DEVICE constexpr Coord offset_of(int i) {
     const int band = i / Atom::OUTPUTS / LANE_COLS, j = i / Atom::OUTPUTS % LANE_COLS;
     const int row = Atom::row_stride(i % Atom::OUTPUTS), col = Atom::col_stride(i % Atom::OUTPUTS);
     return {band * ROWS / BANDS + row, ADJACENT ? col * LANE_COLS + j : j * Atom::COL_LANES + col};

@@ -1,5 +1,4 @@
-// The primitives on AMD GPUs. Only compiler built-ins are used, so that any clang can build them without
-// ROCm.
+// The primitives on AMD GPUs. They use only compiler built-ins, so any clang can build them without ROCm.
 #pragma once
 
 #define DEVICE __attribute__((device, always_inline)) inline
@@ -38,7 +37,7 @@ DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-// On RDNA the fences above also empty the L0 cache, and only recent compilers can hold a fence to LDS.
+// On RDNA the fences above also invalidate the L0 cache, and only recent compilers can limit a fence to LDS.
 DEVICE void lds_barrier() {
 #if defined(__GFX12__)
   asm volatile("s_wait_dscnt 0" ::: "memory");
@@ -56,16 +55,16 @@ DEVICE void wave_barrier() {
 }
 
 template <class To, class From>
-DEVICE To same_bits(const From& from) {
+DEVICE To bit_cast(const From& from) {
   return __builtin_bit_cast(To, from);
 }
 
-DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+DEVICE unsigned pack_halves(unsigned x, unsigned y, bool high) {
   return __builtin_amdgcn_perm(y, x, high ? 0x07060302 : 0x05040100);
 }
 
-DEVICE float from_f16(unsigned bits) { return same_bits<_Float16>(static_cast<Half>(bits)); }
-DEVICE unsigned to_f16(float x) { return same_bits<Half>(static_cast<_Float16>(x)); }
+DEVICE float from_f16(unsigned bits) { return bit_cast<_Float16>(static_cast<Half>(bits)); }
+DEVICE unsigned to_f16(float x) { return bit_cast<Half>(static_cast<_Float16>(x)); }
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
 DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
@@ -103,7 +102,7 @@ DEVICE Words<BYTES> load(const void* at) {
     return {*(const IN_GLOBAL Half*)at};
   } else {
     const auto words = ((const IN_GLOBAL Unaligned<BYTES>*)at)->words;
-    return same_bits<Words<BYTES>>(words);
+    return bit_cast<Words<BYTES>>(words);
   }
 }
 
@@ -117,7 +116,7 @@ DEVICE void store(void* at, Words<BYTES> x) {
   if constexpr (BYTES == 2) {
     *(IN_GLOBAL Half*)at = x.at[0];
   } else {
-    ((IN_GLOBAL Unaligned<BYTES>*)at)->words = same_bits<Vector<unsigned, BYTES / 4>>(x);
+    ((IN_GLOBAL Unaligned<BYTES>*)at)->words = bit_cast<Vector<unsigned, BYTES / 4>>(x);
   }
 }
 
@@ -135,7 +134,7 @@ DEVICE unsigned hardware_field() {
   return __builtin_amdgcn_s_getreg(REGISTER | FIRST_BIT << 6 | (BITS - 1) << 11);
 }
 
-// The fields that number the unit, its array and, before gfx12, its engine lie side by side.
+// The hardware's fields for the CU, its shader array and (before gfx12) its shader engine are adjacent.
 DEVICE unsigned cu_id() {
   constexpr int HW_ID = 4, XCC_ID = 20, HW_ID1 = 23;
 #if defined(__gfx942__) || defined(__gfx950__)
@@ -149,16 +148,16 @@ DEVICE unsigned cu_id() {
 }
 
 // Without this, the compiler waits for the value only at its use, and then also for every load issued since.
-DEVICE unsigned arrived(unsigned x) {
+DEVICE unsigned wait_for_load(unsigned x) {
   asm volatile("" : "+v"(x));
   return x;
 }
 
-DEVICE unsigned numbers_arrived(unsigned x) { return arrived(x); }
-DEVICE unsigned afresh(unsigned x) { return arrived(x); }
-DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+DEVICE unsigned wait_for_floats(unsigned x) { return wait_for_load(x); }
+DEVICE unsigned opaque(unsigned x) { return wait_for_load(x); }
+DEVICE void sched_barrier() { __builtin_amdgcn_sched_barrier(0); }
 
-DEVICE const char* afresh(const char* at) {
+DEVICE const char* opaque(const char* at) {
   u64 address = reinterpret_cast<u64>(at);
   const unsigned low = __builtin_amdgcn_readfirstlane(address),
                  high = __builtin_amdgcn_readfirstlane(address >> 32);
@@ -167,7 +166,7 @@ DEVICE const char* afresh(const char* at) {
   return reinterpret_cast<const char*>(address);
 }
 
-DEVICE void follow_earlier_launch() {}
+DEVICE void wait_for_previous_launch() {}
 
 constexpr int AGENT = 4, SYSTEM = 5;
 
@@ -180,29 +179,29 @@ DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
   return before;
 }
 
-// Within four lanes, as part of the instruction that uses it.
+// DPP permutes within four lanes, as part of the instruction that uses the value.
 template <int BIT>
-DEVICE float swapped(float x) {
+DEVICE float swap_lanes(float x) {
   static_assert(BIT == 1 || BIT == 2, "DPP permutes only four lanes freely");
   constexpr int ORDER = BIT == 1 ? 0b10'11'00'01 : 0b01'00'11'10, ALL = 0xf;
-  return same_bits<float>(__builtin_amdgcn_mov_dpp(same_bits<int>(x), ORDER, ALL, ALL, true));
+  return bit_cast<float>(__builtin_amdgcn_mov_dpp(bit_cast<int>(x), ORDER, ALL, ALL, true));
 }
 
-// LLVM has no atomic load of several words. At agent scope these pass the caches that not all units share,
-// which on MI300 include each die's L2.
+// LLVM has no atomic load of several words. At agent scope these bypass every cache that some CUs do not
+// share, which on MI300 includes each die's L2.
 constexpr int POLLED_WORDS = 1;
-DEVICE void post_to_device(void* at, unsigned word) {
+DEVICE void send_to_device(void* at, unsigned word) {
   __hip_atomic_store((IN_GLOBAL unsigned*)at, word, __ATOMIC_RELAXED, AGENT);
 }
 DEVICE Words<4> poll_device(const void* at) {
   return {__hip_atomic_load((const IN_GLOBAL unsigned*)at, __ATOMIC_RELAXED, AGENT)};
 }
 
-DEVICE void post_to_host(unsigned* at, unsigned word) {
+DEVICE void send_to_host(unsigned* at, unsigned word) {
   __hip_atomic_store((IN_GLOBAL unsigned*)at, word, __ATOMIC_RELAXED, SYSTEM);
 }
 DEVICE unsigned poll_host(const unsigned* at) {
   return __hip_atomic_load((const IN_GLOBAL unsigned*)at, __ATOMIC_RELAXED, SYSTEM);
 }
 
-DEVICE void let_others_run() {}
+DEVICE void yield_to_other_blocks() {}

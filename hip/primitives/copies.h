@@ -1,6 +1,6 @@
-// NVIDIA's copies from global memory to LDS, which go on in the background and take no registers.
+// NVIDIA's asynchronous copies from global memory to LDS (cp.async), which take no registers.
 //
-//   start<BYTES>(to, from, is_read)  copies, or without reading writes zeros
+//   start<BYTES>(to, from, is_read)  starts a copy, or a fill with zeros if not `is_read`
 //   commit()                         closes a batch
 //   wait<N>()                        until all of this thread's batches but the last N are done
 #pragma once
@@ -8,14 +8,14 @@
 #include "primitives.h"
 
 #if defined(WAVEFILL_EMULATOR)
-// A copy spoils its target at once and lands as late as it may, so that a missing wait or barrier shows.
+// A copy poisons its target at once and lands as late as it may, so that a missing wait or barrier shows.
 class Copies {
   struct Copy {
-    unsigned to, bytes, kept, batch;
+    unsigned to, bytes, read_bytes, batch;
     const char* from;
   };
-  static constexpr unsigned ROOM = 128;
-  Copy queue[ROOM];
+  static constexpr unsigned CAPACITY = 128;
+  Copy queue[CAPACITY];
   unsigned started = 0, landed = 0, batches = 0;
 
  public:
@@ -23,23 +23,23 @@ class Copies {
   void start(unsigned to, const char* from, bool is_read) {
     if (is_read) require_aligned(from, BYTES);
     __builtin_memset(&lds_at<Words<BYTES>>(to), 0xff, BYTES);
-    queue[started++ % ROOM] = {to, BYTES, is_read ? BYTES : 0u, batches, from};
+    queue[started++ % CAPACITY] = {to, BYTES, is_read ? BYTES : 0u, batches, from};
   }
 
   void commit() { batches++; }
 
   template <int N>
   void wait() {
-    for (; landed < started && queue[landed % ROOM].batch + N < batches; landed++) {
-      const Copy& copy = queue[landed % ROOM];
+    for (; landed < started && queue[landed % CAPACITY].batch + N < batches; landed++) {
+      const Copy& copy = queue[landed % CAPACITY];
       __builtin_memset(lds() + copy.to, 0, copy.bytes);
-      __builtin_memcpy(lds() + copy.to, copy.from, copy.kept);
+      __builtin_memcpy(lds() + copy.to, copy.from, copy.read_bytes);
     }
   }
 };
 #else
 struct Copies {
-  // Only whole pieces can go past the L1.
+  // Only 16-byte copies can bypass the L1.
   template <int BYTES>
   DEVICE void start(unsigned to, const char* from, bool is_read) {
 #define COPY(cache)                                                                                 \

@@ -1,4 +1,4 @@
-// The primitives on the emulator, where each thread is a fiber that pauses to meet its wave or block.
+// The primitives on the emulator, where each thread is a fiber that pauses to synchronise with others.
 #pragma once
 
 #include "lane.h"
@@ -33,20 +33,20 @@ DEVICE unsigned block_index() { return running->block; }
 DEVICE int wave_index() { return running->thread / WAVE; }
 
 DEVICE char* lds() { return running->lds; }
-// A block's LDS need not start on more than a 16-byte boundary, so here it does not.
+// A GPU promises only 16-byte alignment for a block's LDS, so the emulator gives no more.
 DEVICE unsigned lds_address(const char* at) { return 1040 + (at - lds()); }
 
 DEVICE void barrier() { pause_for(PAUSE_FOR_BLOCK); }
 DEVICE void lds_barrier() { barrier(); }
 DEVICE void wave_barrier() { pause_for(PAUSE_FOR_WAVE); }
 
-// Shows `mine` to the wave, and returns every lane's.
+// Publishes this lane's value to the wave, and returns every lane's.
 template <class T>
-DEVICE const T* share_with_wave(const T& mine) {
+DEVICE const T* share_with_wave(const T& value) {
   auto& side = running->exchange->sides[running->side ^= 1];
-  static_assert(sizeof side >= WAVE * sizeof mine, "the exchange holds too little");
+  static_assert(sizeof side >= WAVE * sizeof value, "the exchange holds too little");
   T* const lanes = reinterpret_cast<T*>(side);
-  lanes[thread_index() % WAVE] = mine;
+  lanes[thread_index() % WAVE] = value;
   wave_barrier();
   return lanes;
 }
@@ -63,29 +63,29 @@ DEVICE unsigned shuffle_xor(unsigned x, int mask) {
 }
 
 template <class To, class From>
-DEVICE To same_bits(const From& from) {
+DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof from, "the types differ in size");
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
   return to;
 }
 
-DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+DEVICE unsigned pack_halves(unsigned x, unsigned y, bool high) {
   return high ? x >> 16 | (y & 0xffff0000) : (x & 0xffff) | y << 16;
 }
 
 // By hand, since compilers before GCC 12 have no such type. Scaling moves the exponent, of subnormals too.
 DEVICE float from_f16(unsigned bits) {
   const unsigned size = (bits & 0x7fff) << 13, sign = (bits & 0x8000) << 16;
-  const unsigned scaled = same_bits<unsigned>(same_bits<float>(size) * 0x1p112f);
-  return same_bits<float>(sign | (size >= 0x7c00 << 13 ? size | 0x7f800000 : scaled));
+  const unsigned scaled = bit_cast<unsigned>(bit_cast<float>(size) * 0x1p112f);
+  return bit_cast<float>(sign | (size >= 0x7c00 << 13 ? size | 0x7f800000 : scaled));
 }
 
 DEVICE unsigned to_f16(float x) {
-  const unsigned sign = same_bits<unsigned>(x) >> 16 & 0x8000, bits = same_bits<unsigned>(x) & 0x7fffffff;
-  const float size = same_bits<float>(bits);
+  const unsigned sign = bit_cast<unsigned>(x) >> 16 & 0x8000, bits = bit_cast<unsigned>(x) & 0x7fffffff;
+  const float size = bit_cast<float>(bits);
   if (!(size < 65520)) return sign | (size != size ? 0x7e00 : 0x7c00);
-  if (size < 0x1p-14f) return sign | (same_bits<unsigned>(size + 0.5f) & 0x7ff);
+  if (size < 0x1p-14f) return sign | (bit_cast<unsigned>(size + 0.5f) & 0x7ff);
   return sign | (bits - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
 }
 
@@ -122,19 +122,19 @@ DEVICE void store(void* at, Words<BYTES> x) {
   __builtin_memcpy(at, &x, BYTES);
 }
 
-// Only the order of its ticks means anything.
+// A counter: only the order of its ticks means anything.
 DEVICE unsigned clock_ticks() {
   static unsigned ticks;
   return __atomic_add_fetch(&ticks, 1, __ATOMIC_RELAXED);
 }
 DEVICE unsigned cu_id() { return 0; }
 
-DEVICE unsigned arrived(unsigned x) { return x; }
-DEVICE unsigned numbers_arrived(unsigned x) { return x; }
-DEVICE unsigned afresh(unsigned x) { return x; }
-DEVICE const char* afresh(const char* at) { return at; }
+DEVICE unsigned wait_for_load(unsigned x) { return x; }
+DEVICE unsigned wait_for_floats(unsigned x) { return x; }
+DEVICE unsigned opaque(unsigned x) { return x; }
+DEVICE const char* opaque(const char* at) { return at; }
 
-DEVICE void follow_earlier_launch() {}
+DEVICE void wait_for_previous_launch() {}
 
 // A block's fibers share one system thread, so the atomic orders all of their accesses.
 DEVICE void release_to_device() {}
@@ -146,26 +146,26 @@ DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
 }
 
 template <int BIT>
-DEVICE float swapped(float x) {
+DEVICE float swap_lanes(float x) {
   return share_with_wave(x)[(thread_index() % WAVE) ^ BIT];
 }
 
 // A block group's blocks share one system thread.
 constexpr int POLLED_WORDS = WAVEFILL_IS_AMD ? 1 : 4;
-DEVICE void post_to_device(void* at, unsigned word) { store<4>(at, {word}); }
+DEVICE void send_to_device(void* at, unsigned word) { store<4>(at, {word}); }
 DEVICE auto poll_device(const void* at) { return load<4 * POLLED_WORDS>(at); }
 
 #if defined(WAVEFILL_HOPPER)
-DEVICE void post_to_cluster(unsigned rank, unsigned place, unsigned word) {
-  post_to_device(running->block_group_lds[rank] + place, word);
+DEVICE void send_to_cluster(unsigned rank, unsigned place, unsigned word) {
+  send_to_device(running->block_group_lds[rank] + place, word);
 }
-DEVICE Piece poll_cluster(unsigned place) { return poll_device(lds() + place); }
+DEVICE Vec16 poll_cluster(unsigned place) { return poll_device(lds() + place); }
 DEVICE void cluster_barrier() { pause_for(PAUSE_FOR_CLUSTER); }
 #endif
 
-DEVICE void post_to_host(unsigned* at, unsigned word) { __atomic_store_n(at, word, __ATOMIC_RELAXED); }
+DEVICE void send_to_host(unsigned* at, unsigned word) { __atomic_store_n(at, word, __ATOMIC_RELAXED); }
 DEVICE unsigned poll_host(const unsigned* at) { return __atomic_load_n(at, __ATOMIC_RELAXED); }
 
-DEVICE void keep_order() {}
+DEVICE void sched_barrier() {}
 
-DEVICE void let_others_run() { pause_for(PAUSE_FOR_OTHERS); }
+DEVICE void yield_to_other_blocks() { pause_for(PAUSE_FOR_OTHERS); }

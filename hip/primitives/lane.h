@@ -5,7 +5,7 @@ enum Pause {
   PAUSE_FOR_WAVE,
   PAUSE_FOR_BLOCK,
   PAUSE_FOR_CLUSTER,
-  PAUSE_FOR_OTHERS,  // it waits for another block
+  PAUSE_FOR_OTHERS,  // the thread is polling for another block
   PAUSE_MISALIGNED,  // a fault: the thread is never resumed
 };
 
@@ -19,7 +19,7 @@ struct Lane {
   unsigned thread, block;
   unsigned side;
   char* lds;
-  char* const* block_group_lds;  // that of each block of its block group
+  char* const* block_group_lds;  // the LDS of each block in this block group
   Exchange* exchange;
   const void* fiber;
   void (*pause)(const void* fiber, Pause why);

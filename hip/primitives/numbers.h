@@ -1,12 +1,12 @@
-// Numbers to and from the words that hold them.
+// Conversions between numbers and the 32-bit words that hold them.
 #pragma once
 
-// What an `Element` is, unless a launch says that it is bf16.
+// The tag of an `Element`. A 16-bit one is f16 unless the launch says bf16.
 template <class Element>
 constexpr ElementType DEFAULT_TYPE = static_cast<ElementType>(sizeof(Element));
 
-DEVICE unsigned bits_of(float x) { return same_bits<unsigned>(x); }
-DEVICE float float_of(unsigned bits) { return same_bits<float>(bits); }
+DEVICE unsigned bits_of(float x) { return bit_cast<unsigned>(x); }
+DEVICE float float_of(unsigned bits) { return bit_cast<float>(bits); }
 DEVICE bool is_finite(float x) { return (bits_of(x) & 0x7f800000) != 0x7f800000; }
 
 DEVICE float from_half(unsigned bits, ElementType dtype) {
@@ -26,20 +26,20 @@ DEVICE float clamped(float x, float least, float most) {
   return x > most ? most : x;
 }
 
-// NaN wins.
-DEVICE float greatest(float x, float y) { return x > y || x != x ? x : y; }
+// Returns NaN if either is NaN.
+DEVICE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
 
-// What products of an element type are summed in.
+// The accumulator type for an element type.
 template <class Element>
-struct Summing {
+struct Accumulator {
   using Type = float;
 };
 template <>
-struct Summing<double> {
+struct Accumulator<double> {
   using Type = double;
 };
 template <class Element>
-using SumOf = typename Summing<Element>::Type;
+using SumOf = typename Accumulator<Element>::Type;
 
 template <class Element>
 DEVICE SumOf<Element> element_of(const unsigned* words, int index,
@@ -49,7 +49,7 @@ DEVICE SumOf<Element> element_of(const unsigned* words, int index,
   } else if constexpr (sizeof(Element) == 4) {
     return float_of(words[index]);
   } else {
-    return same_bits<double>(static_cast<u64>(words[2 * index + 1]) << 32 | words[2 * index]);
+    return bit_cast<double>(static_cast<u64>(words[2 * index + 1]) << 32 | words[2 * index]);
   }
 }
 
@@ -60,10 +60,10 @@ DEVICE SumOf<Element> load_element(const void* at, ElementType dtype = DEFAULT_T
 
 template <class Number>
 DEVICE void store_number(void* at, Number x) {
-  store<sizeof x>(at, same_bits<Words<sizeof x>>(x));
+  store<sizeof x>(at, bit_cast<Words<sizeof x>>(x));
 }
 
-// The sums that fill a piece.
+// One 16-byte vector of sums.
 template <class Sum>
 struct alignas(16) Sums {
   static constexpr int N = 16 / sizeof(Sum);

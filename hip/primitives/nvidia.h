@@ -33,13 +33,13 @@ DEVICE int count_lanes(bool vote) { return __popc(__ballot_sync(~0u, vote)); }
 DEVICE unsigned shuffle_xor(unsigned x, int mask) { return __shfl_xor_sync(~0u, x, mask); }
 
 template <class To, class From>
-DEVICE To same_bits(const From& from) {
+DEVICE To bit_cast(const From& from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;
 }
 
-DEVICE unsigned pair_up(unsigned x, unsigned y, bool high) {
+DEVICE unsigned pack_halves(unsigned x, unsigned y, bool high) {
   return __byte_perm(x, y, high ? 0x7632 : 0x5410);
 }
 
@@ -71,9 +71,8 @@ DEVICE int leading_zeros(unsigned x) { return __clz(x); }
 
 template <class T>
 DEVICE T read_table(const T* at) {
-  asm volatile(
-      ""
-      : "+l"(at));  // each call reads afresh, where the compiler would hold an earlier read in registers
+  // Makes each call read again, where the compiler would keep an earlier read in registers.
+  asm volatile("" : "+l"(at));
   __builtin_assume(__isGlobal(at));
   return *at;
 }
@@ -93,13 +92,13 @@ DEVICE Words<BYTES> load(const void* at) {
     asm volatile("ld.global.ca.u16 %0, [%1];" : "=r"(word) : "l"(at));
     return {word};
   } else {
-    return same_bits<Words<BYTES>>(__ldca(as_vector<BYTES>(at)));
+    return bit_cast<Words<BYTES>>(__ldca(as_vector<BYTES>(at)));
   }
 }
 
 template <int BYTES>
 DEVICE Words<BYTES> load_once(const void* at) {
-  return same_bits<Words<BYTES>>(__ldcg(as_vector<BYTES>(at)));
+  return bit_cast<Words<BYTES>>(__ldcg(as_vector<BYTES>(at)));
 }
 
 template <int BYTES>
@@ -124,34 +123,34 @@ DEVICE unsigned cu_id() {
   return id;
 }
 
-DEVICE unsigned arrived(unsigned x) { return x; }
+DEVICE unsigned wait_for_load(unsigned x) { return x; }
 
-// The assembler waits only at a true use. This one changes nothing but one NaN, into another.
-DEVICE unsigned numbers_arrived(unsigned x) {
+// The assembler waits only at a real use. This one changes no value, except one NaN into another.
+DEVICE unsigned wait_for_floats(unsigned x) {
   asm volatile("min.u32 %0, %0, 0xfffffffe;" : "+r"(x));
   return x;
 }
 
-DEVICE unsigned afresh(unsigned x) {
+DEVICE unsigned opaque(unsigned x) {
   asm volatile("" : "+r"(x));
   return x;
 }
 
-DEVICE const char* afresh(const char* at) {
+DEVICE const char* opaque(const char* at) {
   asm("" : "+l"(at));
   return at;
 }
 
-// Where LDS starts is in a special register, which is slow to read.
-DEVICE unsigned lds_place(unsigned byte) { return afresh(lds_address(lds()) + byte); }
+// The base of LDS is in a special register that is slow to read, so it is added once.
+DEVICE unsigned lds_handle(unsigned byte) { return opaque(lds_address(lds()) + byte); }
 
 template <class T>
-DEVICE T& at_lds_place(unsigned place) {
+DEVICE T& at_lds_handle(unsigned place) {
   return *static_cast<T*>(__cvta_shared_to_generic(place));
 }
 
-// The next launch is let in only after the wait, so that at most one is ever ahead.
-DEVICE void follow_earlier_launch() {
+// The next launch may start only after this wait, so that at most one launch is ever ahead.
+DEVICE void wait_for_previous_launch() {
 #if defined(WAVEFILL_HOPPER)
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
@@ -168,39 +167,39 @@ DEVICE unsigned count_arrival(unsigned* counter, unsigned last) {
 }
 
 template <int BIT>
-DEVICE float swapped(float x) {
+DEVICE float swap_lanes(float x) {
   return __shfl_xor_sync(~0u, x, BIT);
 }
 
 // PTX takes a vector's words as separate accesses, each with the given order and scope.
 constexpr int POLLED_WORDS = 4;
-#define POLL(how, ...)                                                                      \
-  Piece piece;                                                                              \
-  asm volatile("ld.relaxed." how ".v4.u32 {%0,%1,%2,%3}, [%4];"                             \
-               : "=r"(piece.at[0]), "=r"(piece.at[1]), "=r"(piece.at[2]), "=r"(piece.at[3]) \
-               : __VA_ARGS__                                                                \
-               : "memory");                                                                 \
-  return piece
+#define POLL(how, ...)                                                              \
+  Vec16 vec;                                                                        \
+  asm volatile("ld.relaxed." how ".v4.u32 {%0,%1,%2,%3}, [%4];"                     \
+               : "=r"(vec.at[0]), "=r"(vec.at[1]), "=r"(vec.at[2]), "=r"(vec.at[3]) \
+               : __VA_ARGS__                                                        \
+               : "memory");                                                         \
+  return vec
 
-DEVICE void post_to_device(void* at, unsigned word) {
+DEVICE void send_to_device(void* at, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
 }
-DEVICE Piece poll_device(const void* at) { POLL("gpu.global", "l"(at)); }
+DEVICE Vec16 poll_device(const void* at) { POLL("gpu.global", "l"(at)); }
 
 #if defined(WAVEFILL_HOPPER)
-DEVICE void post_to_cluster(unsigned rank, unsigned place, unsigned word) {
+DEVICE void send_to_cluster(unsigned rank, unsigned place, unsigned word) {
   unsigned there;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(place), "r"(rank));
   asm volatile("st.relaxed.cluster.shared::cluster.u32 [%0], %1;" ::"r"(there), "r"(word) : "memory");
 }
-DEVICE Piece poll_cluster(unsigned place) { POLL("cluster.shared::cta", "r"(place)); }
+DEVICE Vec16 poll_cluster(unsigned place) { POLL("cluster.shared::cta", "r"(place)); }
 DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
 }
 #endif
 #undef POLL
 
-DEVICE void post_to_host(unsigned* at, unsigned word) {
+DEVICE void send_to_host(unsigned* at, unsigned word) {
   asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
 }
 DEVICE unsigned poll_host(const unsigned* at) {
@@ -209,6 +208,6 @@ DEVICE unsigned poll_host(const unsigned* at) {
   return word;
 }
 
-DEVICE void keep_order() {}
+DEVICE void sched_barrier() {}
 
-DEVICE void let_others_run() {}
+DEVICE void yield_to_other_blocks() {}

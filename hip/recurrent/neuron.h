@@ -19,13 +19,13 @@ class Neuron {
   unsigned length = 0;
   Sums<float> extras = {};
 
-  // The next step's projected inputs, as they were loaded: widening them would wait for them.
+  // The next step's projected inputs, as loaded: converting them now would wait for the loads.
   unsigned inputs[4] = {};
-  // Of the inputs to load next and the output to store next, and the bytes from each step's to the next's.
+  // The next inputs to load and output to store, and their strides in bytes from one step to the next.
   char *input_at = nullptr, *output_at = nullptr;
-  long long input_step, output_step;
+  long long input_stride, output_stride;
 
-  DEVICE char* place_in(const Strided& tensor, int time = 0) const {
+  DEVICE char* address_of(const Strided& tensor, int time = 0) const {
     return tensor.start +
            1ll * BYTES *
                (time * tensor.step + row * tensor.row + direction * tensor.direction + unit * tensor.unit);
@@ -40,7 +40,7 @@ class Neuron {
       if (step < length && gate < layer.gates)
         inputs[gate] = load<BYTES>(input_at + gate * layer.gate_stride * BYTES).at[0];
     }
-    input_at += input_step;
+    input_at += input_stride;
   }
 
  public:
@@ -50,10 +50,10 @@ class Neuron {
 
   static DEVICE unsigned length_of(const Recurrence& layer, unsigned row) {
     if (!layer.lengths) return layer.steps;
-    return smaller<unsigned>(larger<int>(load<4>(layer.lengths + row).at[0], 0), layer.steps);
+    return min_of<unsigned>(max_of<int>(load<4>(layer.lengths + row).at[0], 0), layer.steps);
   }
 
-  // Ready for `step`. Backwards, a sequence starts at its own last input.
+  // Prepares for `step`. In reverse, a sequence starts at its own last input.
   DEVICE Neuron(const Recurrence& layer, unsigned direction, unsigned row, unsigned unit, unsigned step)
       : layer(layer),
         direction(direction),
@@ -62,37 +62,38 @@ class Neuron {
         is_real(row < layer.batch && unit < layer.hidden) {
     if (is_real) {
       length = length_of(layer, row);
-      extras = same_bits<Sums<float>>(load<16>(layer.extras + 4ull * (direction * layer.hidden + unit)));
+      extras = bit_cast<Sums<float>>(load<16>(layer.extras + 4ull * (direction * layer.hidden + unit)));
     }
     const int sign = layer.reversed >> direction & 1 ? -1 : 1;
     const int time = step >= length ? 0 : sign < 0 ? length - 1 - step : step;
-    if (is_real) input_at = place_in(layer.projected, time), output_at = place_in(layer.output, time);
-    input_step = 1ll * sign * BYTES * layer.projected.step,
-    output_step = 1ll * sign * BYTES * layer.output.step;
+    if (is_real) input_at = address_of(layer.projected, time), output_at = address_of(layer.output, time);
+    input_stride = 1ll * sign * BYTES * layer.projected.step,
+    output_stride = 1ll * sign * BYTES * layer.output.step;
     fetch(step);
   }
 
-  // No other thread reads its initial state, so the final one may take its place.
+  // Loads the initial state. No other thread reads it, so the final state may overwrite it.
   DEVICE void begin() {
     if (!is_real) return;
-    hidden = load_element<Element>(place_in(layer.initial[0]), layer.dtype);
-    if (layer.cell == CELL_LSTM) memory = load_element<Element>(place_in(layer.initial[1]), layer.dtype);
+    hidden = load_element<Element>(address_of(layer.initial[0]), layer.dtype);
+    if (layer.cell == CELL_LSTM) memory = load_element<Element>(address_of(layer.initial[1]), layer.dtype);
   }
 
   DEVICE bool has(unsigned step) const { return step < length; }
 
-  // Of a step that it has. `add_up(Gates<N>)` gives the sums of the phase's N gates. The result is what the
-  // next product multiplies.
+  // Applies the cell in one phase of a step that the sequence has. `add_up(Gates<N>)` gives the sums of the
+  // phase's N gates. Returns the next product's operand.
   template <class AddUp>
   DEVICE INLINED float advance(unsigned phase, AddUp add_up) {
     const auto input = [&](int gate) INLINED { return widened(inputs[gate]); };
     float next;
     if (layer.cell == CELL_LSTM) {
-      // All that can be is added before the sums are there.
-      const float to_admit = input(0) + extras.at[0] * memory, to_keep = input(1) + extras.at[1] * memory;
+      // Whatever does not need the sums is added first, while they are on their way.
+      const float input_gate = input(0) + extras.at[0] * memory,
+                  forget_gate = input(1) + extras.at[1] * memory;
       const Sums<float> sums = add_up(Gates<4>{});
-      memory = logistic(to_keep + sums.at[1]) * memory +
-               logistic(to_admit + sums.at[0]) * hyperbolic_tangent(input(2) + sums.at[2]);
+      memory = logistic(forget_gate + sums.at[1]) * memory +
+               logistic(input_gate + sums.at[0]) * hyperbolic_tangent(input(2) + sums.at[2]);
       next = logistic(input(3) + sums.at[3] + extras.at[2] * memory) * hyperbolic_tangent(memory);
     } else if (layer.gates == 3 && layer.phase_count == 1) {
       const Sums<float> sums = add_up(Gates<3>{});
@@ -105,25 +106,26 @@ class Neuron {
       return widened(stored(logistic(input(0) + sums.at[0]) * hidden));
     } else {
       const float total = (phase ? input(2) + extras.at[0] : input(0)) + add_up(Gates<1>{}).at[0];
-      next = layer.cell == CELL_RELU ? greatest(total, 0) : hyperbolic_tangent(total);
+      next = layer.cell == CELL_RELU ? max_or_nan(total, 0) : hyperbolic_tangent(total);
       if (phase) next += memory * (hidden - next);
     }
     return hidden = widened(stored(next));
   }
 
-  // After the last phase of a step that it has.
+  // Stores a step's output after its last phase, and prefetches the next step's inputs.
   DEVICE void end_step(unsigned step) {
     fetch(step + 1);
     store<BYTES>(output_at, {stored(hidden)});
-    output_at += output_step;
+    output_at += output_stride;
   }
 
-  // Past a sequence's end, its outputs are zeros.
+  // Stores the final state, and zeros for the outputs past the sequence's end.
   DEVICE void end() const {
     if (!is_real) return;
-    store<BYTES>(place_in(layer.final[0]), {stored(hidden)});
-    if (layer.cell == CELL_LSTM) store<BYTES>(place_in(layer.final[1]), {stored(memory)});
+    store<BYTES>(address_of(layer.final[0]), {stored(hidden)});
+    if (layer.cell == CELL_LSTM) store<BYTES>(address_of(layer.final[1]), {stored(memory)});
     KEEP_ROLLED
-    for (unsigned time = length; time < layer.steps; time++) store<BYTES>(place_in(layer.output, time), {0});
+    for (unsigned time = length; time < layer.steps; time++)
+      store<BYTES>(address_of(layer.output, time), {0});
   }
 };

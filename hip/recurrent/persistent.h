@@ -1,29 +1,29 @@
 // A whole sequence in one launch, after Holmes et al.'s GRNN.
 //
 // A block owns some hidden units of some rows, with all their gates, so a thread keeps one unit's state from
-// the first step to the last. In each phase, the block group passes the state round; each wave multiplies it
-// by the weights in its registers; and the units' threads add up the waves' sums and apply the cell.
+// the first step to the last. In each phase, the block group exchanges the state; each wave multiplies it by
+// the weights in its registers; and the units' threads add up the waves' sums and apply the cell.
 //
 // A block with more tasks than waves loads their weights in turn. That is the slower path for large layers.
 #pragma once
 
-#include "../atoms/held.h"
+#include "../atoms/register_weights.h"
 #include "exchange.h"
 #include "neuron.h"
 
-template <class In, int THREADS, int TILE_ROWS, int DEPTH>
+template <class In, int THREADS, int TILE_ROWS, int K_TILE>
 class Persistent {
   using Element = typename In::Element;
-  using Weights = HeldWeights<In, DEPTH>;
-  using Held = typename Weights::State;
+  using Weights = RegisterWeights<In, K_TILE>;
+  using State = typename Weights::State;
   static_assert(Weights::ROWS == TILE_ROWS, "the table gives the tile other rows");
   static constexpr unsigned NONE = ~0u;
 
   const Recurrence& layer;
   const BlockGroups& block_groups;
-  const unsigned first_unit, wave, waves, own_tasks;
-  // Whether it must choose among tasks, or else just has one.
-  const bool chooses;
+  const unsigned first_unit, wave, waves, wave_tasks;
+  // False where the wave has one task and the layer one phase, so that the weights never change.
+  const bool switches_tasks;
   unsigned direction = NONE;
 
   // The task whose weights are held: its number, and where this lane's state and sums start in LDS.
@@ -36,8 +36,8 @@ class Persistent {
         first_unit(rank * block_groups.units.value),
         wave(wave_index()),
         waves(block_groups.threads / WAVE),
-        own_tasks((block_groups.tasks + waves - 1 - wave) / waves),
-        chooses(own_tasks != 1 || layer.phase_count > 1) {}
+        wave_tasks((block_groups.tasks + waves - 1 - wave) / waves),
+        switches_tasks(wave_tasks != 1 || layer.phase_count > 1) {}
 
   DEVICE unsigned phase_of(unsigned task) const {
     return task >= layer.phases[1].first_tile * block_groups.slices.value;
@@ -45,23 +45,23 @@ class Persistent {
 
   DEVICE Phase phase_numbered(unsigned number) const { return number ? layer.phases[1] : layer.phases[0]; }
 
-  // A phase's tiles have one unit's gates after another's. Rows past the last unit repeat it, and go unread.
-  DEVICE INLINED void hold(unsigned wanted) {
+  // Loads a task's weights. A phase's rows are by unit, then by gate. Those past the last unit repeat it.
+  DEVICE INLINED void load_task(unsigned wanted) {
     unsigned tile = task = wanted;
-    const unsigned part = take_digit(tile, block_groups.slices);
+    const unsigned slice = divmod(tile, block_groups.slices);
     const Phase phase = phase_numbered(phase_of(task));
     const char* const all = direction ? layer.weights + layer.weight_stride_bytes : layer.weights;
     const auto row_start = [&](unsigned row) INLINED {
       unsigned unit = (tile - phase.first_tile) * TILE_ROWS + row;
-      const unsigned gate = phase.first_gate + take_digit(unit, phase.gates);
-      const unsigned line = gate * layer.hidden + smaller(first_unit + unit, layer.hidden - 1);
-      return all + In::BYTES * (wide_product(line, layer.weight_row) + part * DEPTH);
+      const unsigned gate = phase.first_gate + divmod(unit, phase.gates);
+      const unsigned line = gate * layer.hidden + min_of(first_unit + unit, layer.hidden - 1);
+      return all + In::BYTES * (mul_wide(line, layer.weight_row) + slice * K_TILE);
     };
-    weights.load_rows(row_start, layer.weight_row - part * DEPTH, layer.dtype);
-    state_start = lds_place(part * DEPTH * sizeof(Held) + Weights::first_byte());
-    sums_start = lds_place(block_groups.sums +
-                           (part * block_groups.rows + Weights::first_col()) * block_groups.sums_row +
-                           4 * (tile * TILE_ROWS + Weights::first_row()));
+    weights.load_rows(row_start, layer.weight_row - slice * K_TILE, layer.dtype);
+    state_start = lds_handle(slice * K_TILE * sizeof(State) + Weights::first_byte());
+    sums_start = lds_handle(block_groups.sums +
+                            (slice * block_groups.rows + Weights::first_col()) * block_groups.sums_row +
+                            4 * (tile * TILE_ROWS + Weights::first_row()));
   }
 
   DEVICE INLINED void multiply_held() const {
@@ -69,43 +69,43 @@ class Persistent {
     KEEP_ROLLED
     do {
       const unsigned row =
-          Weights::COLS == 1 ? first : smaller(first + Weights::state_row(), block_groups.rows - 1);
+          Weights::COLS == 1 ? first : min_of(first + Weights::lane_state_row(), block_groups.rows - 1);
       weights.multiply(
           state_start + row * block_groups.state_row, layer.dtype, [&](int m, int n, float sum) INLINED {
             if (Weights::COLS == 1 || first + Weights::first_col() + n < block_groups.rows)
-              at_lds_place<float>(sums_start + (first + n) * block_groups.sums_row + 4 * m) = sum;
+              at_lds_handle<float>(sums_start + (first + n) * block_groups.sums_row + 4 * m) = sum;
           });
       first += Weights::COLS;
     } while (first < block_groups.rows);
   }
 
-  // Steps go through the tasks to and fro, so the last weights of one are the first of the next, in registers
-  // and in the caches.
+  // Alternate steps take the tasks in reverse, so that one step's last weights are the next one's first,
+  // still in registers and in the caches.
   DEVICE INLINED void multiply(unsigned step, unsigned phase) {
     unsigned done = 0;
     KEEP_ROLLED
     do {
-      // With a `continue` for this, ROCm 5.2 keeps two copies of the weights.
+      // With a `continue` instead of this flag, ROCm 5.2 keeps two copies of the weights.
       bool is_due = true;
-      if (UNLIKELY(chooses || task == NONE)) {
-        const unsigned wanted = wave + waves * (step % 2 ? own_tasks - 1 - done : done);
-        is_due = own_tasks && phase_of(wanted) == phase;
-        if (is_due && wanted != task) hold(wanted);
+      if (UNLIKELY(switches_tasks || task == NONE)) {
+        const unsigned wanted = wave + waves * (step % 2 ? wave_tasks - 1 - done : done);
+        is_due = wave_tasks && phase_of(wanted) == phase;
+        if (is_due && wanted != task) load_task(wanted);
       }
       if (is_due) multiply_held();
-    } while (UNLIKELY(++done < own_tasks));
+    } while (UNLIKELY(++done < wave_tasks));
     lds_barrier();
   }
 
-  // In the order of the parts.
+  // Adds the slices' sums in order, so that results repeat bit for bit.
   template <int GATES>
-  DEVICE INLINED Sums<float> add_parts(unsigned place) const {
-    const auto read = [&](unsigned part) INLINED {
-      const unsigned at = place + part * block_groups.rows * block_groups.sums_row;
-      if (GATES == 4) return at_lds_place<Sums<float>>(at);
+  DEVICE INLINED Sums<float> add_slices(unsigned place) const {
+    const auto read = [&](unsigned slice) INLINED {
+      const unsigned at = place + slice * block_groups.rows * block_groups.sums_row;
+      if (GATES == 4) return at_lds_handle<Sums<float>>(at);
       Sums<float> sums = {};
       UNROLL
-      for (int gate = 0; gate < GATES; gate++) sums.at[gate] = at_lds_place<float>(at + 4 * gate);
+      for (int gate = 0; gate < GATES; gate++) sums.at[gate] = at_lds_handle<float>(at + 4 * gate);
       return sums;
     };
     Sums<float> all = read(0);
@@ -113,46 +113,48 @@ class Persistent {
       UNROLL
       for (int gate = 0; gate < GATES; gate++) all.at[gate] += more.at[gate];
     };
-    // Each trip to LDS brings up to three.
+    // Up to three reads from LDS are in flight at once.
     KEEP_ROLLED
-    for (unsigned part = 1; part < block_groups.slices.value; part += 3) {
+    for (unsigned slice = 1; slice < block_groups.slices.value; slice += 3) {
       Sums<float> more[3] = {};
       UNROLL
       for (int i = 0; i < 3; i++) {
-        if (part + i < block_groups.slices.value) more[i] = read(part + i);
+        if (slice + i < block_groups.slices.value) more[i] = read(slice + i);
       }
       add(more[0]), add(more[1]), add(more[2]);
     }
     return all;
   }
 
-  // The thread has the block's `unit` of the block group's `row`, if there is such.
-  DEVICE INLINED void run_rows(FlaggedExchange<Held>& exchange_buffer, unsigned first_row, unsigned row,
+  // Runs a tile of rows through every step. The thread has the block's `unit` of `row`, if those exist.
+  DEVICE INLINED void run_rows(FlaggedExchange<State>& exchange, unsigned first_row, unsigned row,
                                unsigned unit) {
     unsigned steps = 0;
     KEEP_ROLLED
-    for (unsigned own = first_row; own < smaller(first_row + block_groups.rows, layer.batch); own++)
-      steps = larger(steps, Neuron<Element>::length_of(layer, own));
+    for (unsigned batch_row = first_row; batch_row < min_of(first_row + block_groups.rows, layer.batch);
+         batch_row++)
+      steps = max_of(steps, Neuron<Element>::length_of(layer, batch_row));
     const auto sums_of = [&](Phase phase) INLINED {
-      return lds_place(block_groups.sums + row * block_groups.sums_row +
-                       4 * (phase.first_tile * TILE_ROWS + unit * phase.gates.value));
+      return lds_handle(block_groups.sums + row * block_groups.sums_row +
+                        4 * (phase.first_tile * TILE_ROWS + unit * phase.gates.value));
     };
     const unsigned sums[] = {sums_of(layer.phases[0]), sums_of(layer.phases[1])};
 
     Neuron<Element> neuron(layer, direction, row < block_groups.rows ? first_row + row : layer.batch,
                            first_unit + unit, 0);
     neuron.begin();
-    if (steps > 0) exchange_buffer.post(neuron.hidden);
+    if (steps > 0) exchange.send(neuron.hidden);
     KEEP_ROLLED
     for (unsigned step = 0, phase = 0; step < steps;) {
-      exchange_buffer.receive();
-      const unsigned own_sums = phase ? sums[1] : sums[0];
+      exchange.receive();
+      const unsigned phase_sums = phase ? sums[1] : sums[0];
       const bool ends_step = phase + 1 == layer.phase_count, goes_on = step + ends_step < steps;
       multiply(step, phase);
       float operand = neuron.hidden;
       if (neuron.has(step))
-        operand = neuron.advance(phase, [&](auto gates) INLINED { return add_parts<gates.COUNT>(own_sums); });
-      if (goes_on) exchange_buffer.post(operand);
+        operand =
+            neuron.advance(phase, [&](auto gates) INLINED { return add_slices<gates.COUNT>(phase_sums); });
+      if (goes_on) exchange.send(operand);
       if (ends_step && neuron.has(step)) neuron.end_step(step);
       step += ends_step, phase = !ends_step;
     }
@@ -166,23 +168,23 @@ class Persistent {
   static DEVICE void run(const Recurrence& layer) {
     const BlockGroups& block_groups = layer.block_groups;
     unsigned place = block_index();
-    Persistent block(layer, take_digit(place, block_groups.blocks));
-    // A tile may be deeper than the state, whose end must then be zeros.
+    Persistent block(layer, divmod(place, block_groups.blocks));
+    // A tile's K may exceed the state's length, so the state must be padded with zeros.
     KEEP_ROLLED
     for (unsigned at = 16 * thread_index(); at < block_groups.lds_bytes; at += 16 * block_groups.threads)
-      lds_at<Piece>(at) = {};
-    follow_earlier_launch();
+      lds_at<Vec16>(at) = {};
+    wait_for_previous_launch();
     unsigned row = thread_index();
-    const unsigned unit = take_digit(row, block_groups.units);
-    FlaggedExchange<Held> exchange_buffer(layer, place, row, block.first_unit + unit);
+    const unsigned unit = divmod(row, block_groups.units);
+    FlaggedExchange<State> exchange(layer, place, row, block.first_unit + unit);
     KEEP_ROLLED
     for (unsigned block_group = place; block_group < block_groups.count;
          block_group += block_groups.resident) {
       unsigned direction = block_group;
-      const unsigned row_tile = take_digit(direction, block_groups.row_tiles);
+      const unsigned row_tile = divmod(direction, block_groups.row_tiles);
       if (direction != block.direction) block.direction = direction, block.task = NONE;
-      block.run_rows(exchange_buffer, row_tile * block_groups.rows, row, unit);
+      block.run_rows(exchange, row_tile * block_groups.rows, row, unit);
     }
-    exchange_buffer.close();
+    exchange.close();
   }
 };

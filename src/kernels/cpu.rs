@@ -3,7 +3,7 @@
 use super::{Entry, Loop};
 use crate::arch::Precision;
 
-/// Of a tile. Each thread has scratch for the largest.
+/// The limits of a tile. Each thread has scratch for the largest.
 pub const MOST_ROWS: usize = 512;
 pub const LARGEST_AREA: usize = 1 << 16;
 
@@ -21,7 +21,7 @@ pub fn gemm_entry(precision: Precision, convolves: bool) -> &'static Entry {
     }
 }
 
-/// Each serves every type of network.
+/// These serve networks of every type.
 pub const LAYERS: [Entry; 2] = [
     entry("cpu_channelwise", Loop::Channelwise, Precision::F32),
     entry("cpu_map", Loop::Map, Precision::F32),

@@ -8,7 +8,7 @@ use crate::sys::kernel::{ElementType, TYPE_BF16, TYPE_F16, TYPE_F32, TYPE_F64};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Element {
     pub dtype: Dtype,
-    /// What a launch tells the kernels.
+    /// How a launch names the type to the kernels.
     pub tag: ElementType,
     /// Which entry points serve it.
     pub precision: Precision,
@@ -30,12 +30,12 @@ impl Element {
         })
     }
 
-    /// Of a group's A and B, which have one type throughout.
+    /// The type of A and B, which is the same throughout a group.
     pub fn of_group(group: &[Gemm]) -> Result<Self> {
         Self::of(group.first().map(Gemm::dtype).unwrap_or_default())
     }
 
-    /// For a type that a planner has accepted.
+    /// As `of`, for a type that a planner has already accepted.
     pub fn planned(dtype: Dtype) -> Self {
         Self::of(dtype).expect("the planner takes only types that have kernels")
     }

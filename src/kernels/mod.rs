@@ -24,9 +24,9 @@ use crate::arch::{Demand, GpuArch, PTX};
 pub struct CodeObject {
     pub arch: &'static str,
     pub compiler: &'static str,
-    /// In the order of the table. Empty for PTX, which has no registers until the driver compiles it.
+    /// Each entry point's usage, in the table's order. Empty for PTX, which has no registers until it is loaded.
     usage: &'static [Usage],
-    /// Of the source and the compiler.
+    /// A hash of the source and the compiler.
     pub hash: u64,
     pub image: &'static [u8],
 }
@@ -43,12 +43,12 @@ fn built(name: &str) -> Option<&'static CodeObject> {
     CODE_OBJECTS.iter().find(|code| code.arch == name)
 }
 
-/// What the compiled entry point takes, if this build has the architecture's own code.
+/// The compiled entry point's resources, if this build has a code object for the architecture.
 pub fn usage(arch: &GpuArch, entry: &Entry) -> Option<Usage> {
-    built(arch.name)?.usage.get(entries(arch).iter().position(|own| own.name == entry.name)?).copied()
+    built(arch.name)?.usage.get(entries(arch).iter().position(|other| other.name == entry.name)?).copied()
 }
 
-/// What a block asks of a unit. With no `usage`, the entry point's budget stands in for its registers.
+/// The resources that a block needs on a CU. With no `usage`, the entry point's budget stands in for its registers.
 pub fn demand(arch: &GpuArch, entry: &Entry, usage: Option<Usage>, threads: u32, largest: Tile) -> Demand {
     Demand {
         threads,
@@ -58,7 +58,7 @@ pub fn demand(arch: &GpuArch, entry: &Entry, usage: Option<Usage>, threads: u32,
     }
 }
 
-/// How many blocks a unit holds of a launch that lays out its own LDS.
+/// How many blocks fit on a CU, for a launch that lays out its own LDS.
 pub fn resident_blocks(arch: &GpuArch, entry: &Entry, threads: u32, lds_bytes: u32) -> u32 {
     let demand = demand(arch, entry, usage(arch, entry), threads, entry.largest_tile());
     arch.residency(Demand { lds_bytes, ..demand }).blocks

@@ -1,4 +1,4 @@
-//! The OpenCL kernels' source, as a device is given it to build.
+//! Assembles the source that an OpenCL driver builds for each kernel.
 
 use std::fmt::Write;
 
@@ -14,7 +14,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files!(
     "hip": "launch.h" "recurrence.h";
-    "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "strips.cl" "sources.cl" "schedule.cl" "split_k.cl";
+    "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "vectors.cl" "operands.cl" "schedule.cl" "split_k.cl";
     "opencl": "output.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
     "opencl": "staged.cl" "core.cl" "skinny.cl" "experts.cl" "channelwise.cl" "map.cl" "cells.cl";
 );
@@ -28,10 +28,10 @@ pub fn hash(arch: &GpuArch) -> u64 {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum View {
     Matrices,
-    /// The same, of one run that comes as an argument.
+    /// Matrices too, for one problem whose descriptor is the kernel's argument.
     LoneMatrices,
     Images,
-    /// Of one run too.
+    /// Strided tensors, also for one problem.
     Tensors,
 }
 
@@ -56,10 +56,10 @@ impl Variant {
         family == Family::OpenClCpu && entry.main_loop != Loop::Skinny
     }
 
-    /// `vector` is the floats in one of the device's vector registers.
+    /// The program's source, before includes are expanded. `vector` is how many floats a vector register holds.
     pub fn source(&self, entry: &Entry, family: Family, vector: u32) -> String {
         let (mut source, largest) = (String::new(), entry.largest_tile());
-        let least = entry.tiles.first().unwrap_or(&largest);
+        let smallest = entry.tiles.first().unwrap_or(&largest);
         let each_segment = |text: fn(usize) -> String| (0..self.segments).map(text).collect::<String>();
         for (name, value) in [
             ("NAME", entry.name.to_owned()),
@@ -73,14 +73,14 @@ impl Variant {
             ("ELEMENT_BYTES", entry.precision.element_bytes()),
             ("DTYPE", self.dtype),
             ("IS_SERIAL", Self::is_serial(entry, family).into()),
-            ("IS_ALONE", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
+            ("IS_SINGLE_PROBLEM", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
             ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),
             ("THREADS", entry.threads),
             ("K_TILE", entry.k_tile(family)),
             ("ROWS", largest.rows),
             ("COLS", largest.cols),
-            ("LEAST_ROWS", least.rows),
-            ("LEAST_COLS", least.cols),
+            ("MIN_ROWS", smallest.rows),
+            ("MIN_COLS", smallest.cols),
         ] {
             _ = writeln!(source, "#define {name} {value}");
         }
@@ -97,20 +97,20 @@ impl Variant {
     }
 }
 
-/// With each file that it includes in its place, once: a driver has no folder to look in.
+/// Expands each `#include` in place, once, since a driver has no folder to look in. `files` adds to our own.
 pub fn with_includes(source: &str, files: &[(&str, &str)]) -> String {
-    fn expand<'a>(source: &str, unread: &mut Vec<(&'a str, &'a str)>, whole: &mut String) {
+    fn expand<'a>(source: &str, unread: &mut Vec<(&'a str, &'a str)>, expanded: &mut String) {
         for line in source.lines().filter(|&line| line != "#pragma once") {
             let Some(path) = line.strip_prefix("#include \"").and_then(|rest| rest.split('"').next()) else {
-                whole.extend([line, "\n"]);
+                expanded.extend([line, "\n"]);
                 continue;
             };
             if let Some(at) = unread.iter().position(|(name, _)| path.rsplit('/').next() == Some(name)) {
-                expand(unread.remove(at).1, unread, whole);
+                expand(unread.remove(at).1, unread, expanded);
             }
         }
     }
-    let mut whole = String::new();
-    expand(source, &mut [files, FILES].concat(), &mut whole);
-    whole
+    let mut expanded = String::new();
+    expand(source, &mut [files, FILES].concat(), &mut expanded);
+    expanded
 }

@@ -14,24 +14,24 @@ pub enum Loop {
     /// For a CPU's core, through OpenCL or natively.
     Core,
     Skinny,
-    /// It computes nothing, but writes the table of the launch after it.
+    /// Writes the descriptors of the next launch, from row counts in device memory.
     Experts,
     /// Pools and depthwise convolutions.
     Channelwise,
-    /// The rest of a network.
+    /// A network's other layers: elementwise operations, copies, LRN and softmax.
     Map,
     /// A recurrent layer's whole sequence.
     Persistent,
-    /// Its cell alone, between the GEMMs of two steps.
+    /// A recurrent layer's cell alone, between the GEMMs of two steps.
     Cells,
-    /// These three prepare a caller's scratch. See `hip/setup.h`.
+    /// This and the next two are the setup kernels, which prepare a caller-owned workspace. See `hip/setup.h`.
     TableUpload,
     ExpertTableBuilder,
     Biases,
 }
 
-/// A block's share of C, or in the direct loop a wave's, or in the thin one a thread's. In the persistent one, the
-/// weights that a wave holds.
+/// A block's share of C. In the direct loop it is a wave's, and in the skinny loop a thread's. In the persistent
+/// kernel it is the weights that a wave holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tile {
     pub rows: u32,
@@ -51,26 +51,26 @@ pub struct Entry {
     /// Whether A is the windows of an image.
     pub convolves: bool,
     pub precision: Precision,
-    /// The direct loop also takes any smaller power of two of whole waves.
+    /// Threads per block. The direct loop also takes any smaller power of two of whole waves.
     pub threads: u32,
-    /// The compiler is held to this many for each thread.
+    /// The budget of registers per thread, which the compiler is held to.
     pub registers: u32,
     /// From smallest to largest. The largest sets the registers of all, so there are few.
     pub tiles: &'static [Tile],
 }
 
-/// What a compiled entry point takes.
+/// The resources that a compiled entry point uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Usage {
     pub registers: u32,
     pub scalar_registers: u32,
-    /// Apart from what a launch asks for.
+    /// Static LDS, without what a launch adds.
     pub lds_bytes: u32,
     pub scratch_bytes: u32,
 }
 
 impl Entry {
-    /// How much of k one pass covers.
+    /// How much of K one pass of the main loop covers.
     pub fn k_tile(&self, family: Family) -> u32 {
         let bytes = match (self.main_loop, self.precision, family) {
             (Loop::Core, ..) => return 128,
@@ -88,12 +88,12 @@ impl Entry {
 
     /// The numbers of waves that a block can have.
     pub fn block_waves(&self, family: Family) -> impl Iterator<Item = u32> + use<> {
-        let most = self.threads / family.wave();
-        let least = if self.main_loop == Loop::Direct { 1 } else { most };
-        (0..=most.ilog2()).map(|log| 1 << log).filter(move |&waves| waves >= least)
+        let max_waves = self.threads / family.wave();
+        let min_waves = if self.main_loop == Loop::Direct { 1 } else { max_waves };
+        (0..=max_waves.ilog2()).map(|log| 1 << log).filter(move |&waves| waves >= min_waves)
     }
 
-    /// For a launch that uses no tile larger than this one. The kernels assert the formula at compile time.
+    /// The LDS of a launch whose largest tile is this one. The kernels assert at compile time that it is enough.
     pub fn lds_bytes(&self, family: Family, threads: u32, Tile { rows, cols }: Tile) -> u32 {
         let sum_bytes = self.precision.sum_bytes();
         match self.main_loop {
@@ -109,7 +109,7 @@ impl Entry {
             Loop::Experts | Loop::ExpertTableBuilder => threads * 8,
             Loop::Core | Loop::Channelwise | Loop::Map | Loop::Cells => 0,
             Loop::TableUpload | Loop::Biases => 0,
-            // Its planner may take all that a block can have on any of the family.
+            // The planner lays this out, and may take as much as a block can have on any GPU of the family.
             Loop::Persistent => match family {
                 Family::Hopper => 227 << 10,
                 Family::Ampere => 163 << 10,
@@ -140,12 +140,12 @@ macro_rules! convolving {
     };
 }
 
-/// Here a thread has whole quads of 4 x 4, and the registers are only expected: OpenCL has no way to limit them.
+/// A thread has whole quads of 4 x 4. The register counts are estimates, since OpenCL has no way to limit them.
 macro_rules! for_opencl_gpus {
-    ($kind:ident, $precision:ident, $small:ident, $middling:ident, $large:ident) => {
+    ($kind:ident, $precision:ident, $small:ident, $medium:ident, $large:ident) => {
         &[
             $kind!($small, Staged, $precision, 64, 96, 32 x 32),
-            $kind!($middling, Staged, $precision, 128, 128, 32 x 64, 64 x 64),
+            $kind!($medium, Staged, $precision, 128, 128, 32 x 64, 64 x 64),
             $kind!($large, Staged, $precision, 256, 160, 64 x 64, 64 x 128, 128 x 128),
         ]
     };
@@ -334,7 +334,7 @@ pub fn convolving_entries(family: Family, precision: Precision) -> &'static [Ent
     }
 }
 
-/// For the layers that are no products: the channelwise loop, and the map.
+/// The entry points for layers that are not products: the channelwise loop, and the map.
 pub fn layer_entries(precision: Precision) -> &'static [Entry] {
     match precision {
         Precision::F32 => &[entry!(channelwise, Channelwise, F32, 256, 96), entry!(map, Map, F32, 256, 128)],
@@ -345,7 +345,7 @@ pub fn layer_entries(precision: Precision) -> &'static [Entry] {
     }
 }
 
-/// The persistent kernels, from the shallowest tile, and last the cell alone.
+/// The persistent kernels, in order of their tile's K, and then the cell alone.
 pub fn recurrent_entries(family: Family, precision: Precision) -> &'static [Entry] {
     use Family::*;
     use Precision::*;
@@ -402,7 +402,7 @@ pub fn rows_at_once(family: Family, precision: Precision) -> u32 {
     }
 }
 
-/// Those that are built as one for the emulator.
+/// A family's entry points of one precision. The emulator compiles these as one unit.
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
     let setup_kernels =
         [&TABLE_UPLOAD, &EXPERT_TABLE_BUILDER, &BIASES].into_iter().filter(move |_| !family.is_opencl());
@@ -418,7 +418,7 @@ pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = 
         .chain(recurrent_entries(family, precision))
 }
 
-/// All that an architecture has.
+/// All of an architecture's entry points.
 pub fn entries(arch: &GpuArch) -> Vec<&'static Entry> {
     let precisions = Precision::ALL.into_iter().filter(|&precision| arch.serving(precision) == precision);
     precisions.flat_map(|precision| entries_in(arch.family, precision)).collect()

@@ -1,4 +1,4 @@
-//! Runs a block group of blocks, with a fiber for each thread.
+//! Runs a block group, with a fiber for each thread.
 //!
 //! A wave runs all the way to the next barrier before another starts, in a new order each time. A missing
 //! barrier then shows as a wrong result, because LDS starts out as NaN. Likewise a block runs until it must wait for
@@ -23,7 +23,7 @@ pub struct BlockGroupRunner {
     order: fastrand::Rng,
 }
 
-/// Its fibers are dropped before what they use.
+/// The fields are in this order so that the fibers are dropped before the memory that they use.
 struct Block {
     waves: Vec<Wave>,
     rank: u32,
@@ -33,7 +33,7 @@ struct Block {
 
 struct Wave {
     lanes: Vec<Fiber>,
-    /// Why it last stopped. One that waits for others is ready to go on.
+    /// Why the wave last stopped. `PAUSE_FOR_OTHERS` means that it is ready to go on.
     pause: Pause,
     _exchange: Rc<UnsafeCell<Exchange>>,
 }
@@ -44,12 +44,12 @@ impl BlockGroupRunner {
     pub unsafe fn new(
         kernel: EmulatedKernel,
         argument: *const c_void,
-        [wave, block_group]: [u32; 2],
+        [wave, group_blocks]: [u32; 2],
         grid: Grid,
         seed: u64,
     ) -> Result<Self> {
         let lds_bytes = grid.lds_bytes as usize;
-        let memories = (0..block_group).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
+        let memories = (0..group_blocks).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
         let all_lds = Vec::from_iter(memories.iter().map(|lds| lds.start().cast()));
         let block = |(rank, lds): (u32, Guarded)| {
             let stacks = Stacks::new()?;
@@ -77,14 +77,14 @@ impl BlockGroupRunner {
         Ok(Self { blocks, lds_bytes, _all_lds: all_lds, order: fastrand::Rng::with_seed(seed) })
     }
 
-    /// The block group whose first block this is.
+    /// Runs the block group that starts at block `first`.
     pub fn run(&mut self, first: u32) -> Result<()> {
         for block in &mut self.blocks {
             // SAFETY: this is the whole of its LDS, and no fiber is running.
             unsafe { slice::from_raw_parts_mut(block.lds.start(), self.lds_bytes) }.fill(0xff);
             block.release();
         }
-        let fault = |block, what| Error::Device(format!("the host target stopped block {block}: {what}"));
+        let fault = |block, what| Error::Device(format!("the emulator stopped block {block}: {what}"));
         loop {
             self.order.shuffle(&mut self.blocks);
             for block in &mut self.blocks {
@@ -107,7 +107,7 @@ impl Block {
         self.waves.iter_mut().for_each(|wave| wave.pause = PAUSE_FOR_OTHERS);
     }
 
-    /// Until it ends, or waits for another block.
+    /// Runs the block until it ends or waits for another block.
     fn advance(&mut self, index: u32, order: &mut fastrand::Rng) -> std::result::Result<(), &'static str> {
         loop {
             order.shuffle(&mut self.waves);
@@ -122,7 +122,7 @@ impl Block {
     }
 }
 
-/// `PAUSE_FOR_OTHERS` while any can go on.
+/// Why all of the waves stopped, or `PAUSE_FOR_OTHERS` while any can go on.
 fn common_pause<'a>(
     waves: impl Iterator<Item = &'a Wave> + Clone,
 ) -> std::result::Result<Pause, &'static str> {

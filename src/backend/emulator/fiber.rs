@@ -13,23 +13,23 @@ use crate::kernels::EmulatedKernel;
 use crate::sys::kernel::{Lane, Pause};
 
 pub const FINISHED: Pause = Pause::MAX;
-/// Not whole pages, or the tops of all stacks would compete for the same few sets of the cache.
+/// This is not a whole number of pages, or the tops of all stacks would compete for the same few cache sets.
 const STACK_BYTES: usize = 32 * 1024 + 9 * 64;
-const MOST_THREADS: usize = 512;
-const MOST_SPARES: usize = 16;
+const MAX_THREADS: usize = 512;
+const MAX_SPARES: usize = 16;
 
-/// Is resumed with its block's index, and lives on from block to block.
-pub struct Fiber(ManuallyDrop<Coroutine<u32, Pause, (), Share>>);
+/// One emulated thread. It is resumed with a block's index, and reused from block to block.
+pub struct Fiber(ManuallyDrop<Coroutine<u32, Pause, (), ThreadStack>>);
 
 /// One mapping for all of a block's stacks: a block group can have more threads than a process has mappings.
 pub struct Stacks(Option<DefaultStack>);
 
-/// One thread's part of those.
-struct Share(StackPointer);
+/// One thread's stack within `Stacks`.
+struct ThreadStack(StackPointer);
 
-// SAFETY: it is aligned, and its `Stacks` outlive it. Only the first thread's has a guard page right below it, but all
+// SAFETY: the stack is aligned, and its `Stacks` outlive it. Only the first thread's has a guard page right below it, but all
 // run the same code, which does not recurse and whose frames take under a third of the room.
-unsafe impl Stack for Share {
+unsafe impl Stack for ThreadStack {
     fn base(&self) -> StackPointer {
         self.0.saturating_add(STACK_BYTES)
     }
@@ -39,7 +39,7 @@ unsafe impl Stack for Share {
     }
 }
 
-/// Mapping them anew would take longer than most launches do.
+/// Stacks are kept for reuse, because mapping new ones would take longer than most launches do.
 fn spares() -> MutexGuard<'static, Vec<DefaultStack>> {
     static SPARES: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
     locked(&SPARES)
@@ -48,18 +48,19 @@ fn spares() -> MutexGuard<'static, Vec<DefaultStack>> {
 impl Stacks {
     pub fn new() -> Result<Self> {
         let spare = spares().pop();
-        let whole = spare.map_or_else(|| DefaultStack::new(MOST_THREADS * STACK_BYTES), Ok);
-        whole
+        let mapping = spare.map_or_else(|| DefaultStack::new(MAX_THREADS * STACK_BYTES), Ok);
+        mapping
             .map(Some)
             .map(Self)
             .map_err(|error| Error::Device(format!("no stacks for a block's threads: {error}")))
     }
 
-    fn of(&self, thread: usize) -> Share {
-        assert!(thread < MOST_THREADS);
-        let top = self.0.as_ref().expect("it is taken only when dropped").base().get();
-        Share(
-            StackPointer::new(top - (MOST_THREADS - thread) * STACK_BYTES).expect("it is within the mapping"),
+    fn of(&self, thread: usize) -> ThreadStack {
+        assert!(thread < MAX_THREADS);
+        let top = self.0.as_ref().expect("the mapping is taken only when dropped").base().get();
+        ThreadStack(
+            StackPointer::new(top - (MAX_THREADS - thread) * STACK_BYTES)
+                .expect("the stack is within the mapping"),
         )
     }
 }
@@ -67,7 +68,7 @@ impl Stacks {
 impl Drop for Stacks {
     fn drop(&mut self) {
         let mut spares = spares();
-        let has_room = spares.len() < MOST_SPARES;
+        let has_room = spares.len() < MAX_SPARES;
         spares.extend(self.0.take().filter(|_| has_room));
     }
 }
@@ -80,14 +81,14 @@ pub unsafe extern "C" fn pause(fiber: *const c_void, why: Pause) {
 impl Fiber {
     /// # Safety
     /// `kernel` is sound to run on `argument` and `lane`, all of which outlive the fiber, as do `stacks`. No other
-    /// fiber has the same thread of those.
+    /// fiber has the same thread of `stacks`.
     pub unsafe fn new(kernel: EmulatedKernel, argument: *const c_void, lane: Lane, stacks: &Stacks) -> Self {
         let run = move |yielder: &Yielder<u32, Pause>, mut block| {
             loop {
-                let mut own =
+                let mut running =
                     Lane { block, fiber: std::ptr::from_ref(yielder).cast(), pause: Some(pause), ..lane };
                 // SAFETY: the caller's promise.
-                unsafe { kernel(argument, &mut own) };
+                unsafe { kernel(argument, &mut running) };
                 block = yielder.suspend(FINISHED);
             }
         };

@@ -36,7 +36,7 @@ pub struct Emulator {
     memory: HostMemory,
     /// Seeds each launch's order of blocks and waves, so that no two launches share one.
     launches: AtomicU64,
-    /// An entry point, by name, and what runs in its place.
+    /// The name of an entry point, and a kernel that a test runs in its place.
     #[cfg(test)]
     pub replaced: Option<(&'static str, EmulatedKernel)>,
 }
@@ -82,7 +82,7 @@ impl Backend for Emulator {
 
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let wave = self.arch.family.wave();
-        let (block_group, is_resident) = match grid.launch_kind {
+        let (group_blocks, is_resident) = match grid.launch_kind {
             LaunchKind::Alone => (1, true),
             LaunchKind::Cluster(size) => {
                 (size, self.arch.family == Family::Hopper && size <= MOST_CLUSTER_BLOCKS)
@@ -93,45 +93,46 @@ impl Backend for Emulator {
             && grid.threads <= entry.threads
             && grid.threads.is_multiple_of(wave)
             && grid.lds_bytes <= self.arch.block_lds_bytes()
-            && grid.blocks.is_multiple_of(block_group);
+            && grid.blocks.is_multiple_of(group_blocks);
         if !fits || !is_resident {
             return Err(Error::Device(format!(
                 "{} would refuse to launch {} with {grid:?}",
                 self.arch.name, entry.name
             )));
         }
-        let (_alone, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
+        let (_guard, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
         let kernel = kernels::emulated_kernel(self.arch.family, entry);
         #[cfg(test)]
         let kernel = self.replaced.filter(|(name, _)| *name == entry.name).map_or(kernel, |(_, other)| other);
         // SAFETY: the caller's promise.
-        unsafe { run_grid(kernel, [wave, block_group], grid, &argument, seed) }
+        unsafe { run_grid(kernel, [wave, group_blocks], grid, &argument, seed) }
     }
 
     fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
-        let room = kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.cus;
-        let together = if let LaunchKind::Cluster(size) = grid.launch_kind { size } else { grid.blocks };
-        Ok(if room < together { Cooperation::Refused } else { Cooperation::Anywhere })
+        let capacity =
+            kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.cus;
+        let co_resident = if let LaunchKind::Cluster(size) = grid.launch_kind { size } else { grid.blocks };
+        Ok(if capacity < co_resident { Cooperation::Refused } else { Cooperation::Anywhere })
     }
 
-    /// Between two of a wave's polls, every block of its block group has a turn.
+    /// This can be small, because every block of the group gets a turn between two of a wave's polls.
     fn spin_limit(&self) -> u32 {
         256
     }
 }
 
-/// Runs the block groups in a shuffled order on every core. Most have one block.
+/// Runs the block groups in a shuffled order on every core. In an ordinary launch each block is its own group.
 ///
 /// # Safety
 /// `kernel` is sound to run on `argument` for every thread of `grid`.
 unsafe fn run_grid(
     kernel: EmulatedKernel,
-    [wave, block_group]: [u32; 2],
+    [wave, group_blocks]: [u32; 2],
     grid: Grid,
     argument: &Argument,
     seed: u64,
 ) -> Result<()> {
-    let mut order: Vec<u32> = (0..grid.blocks).step_by(block_group as usize).collect();
+    let mut order: Vec<u32> = (0..grid.blocks).step_by(group_blocks as usize).collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut order);
     let taken = AtomicUsize::new(0);
     let take_block_group = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
@@ -142,7 +143,7 @@ unsafe fn run_grid(
             BlockGroupRunner::new(
                 kernel,
                 argument.as_ptr(),
-                [wave, block_group],
+                [wave, group_blocks],
                 grid,
                 seed << 16 | core as u64,
             )?
@@ -152,7 +153,7 @@ unsafe fn run_grid(
             .chain(std::iter::from_fn(take_block_group))
             .try_for_each(|block| runner.run(block))
     };
-    // On threads of its own: a caller's pool may be waiting for this very launch.
+    // These are new threads, because a caller's pool may be waiting for this very launch.
     let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());
     thread::scope(|scope| {
         let others: Vec<_> = (1..cores).map(|core| scope.spawn(move || work(core))).collect();

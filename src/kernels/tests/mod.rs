@@ -1,38 +1,30 @@
-//! What the GPU compilers made of the kernels. `scripts/test` builds every family and sets `CI`, which
-//! makes a missing compiler a failure.
+//! Checks on what the GPU compilers made of the kernels.
 
 mod occupancy;
 
-use crate::arch::Family;
 use std::process::Command;
 use std::{env, fs};
 
 use super::*;
-use crate::arch::Precision;
-use crate::arch::Vendor;
+use crate::arch::{Family, Precision, Vendor};
 
-fn is_strict() -> bool {
-    env::var_os("CI").is_some()
-}
-
-fn built(vendor: Vendor) -> Vec<(GpuArch, String)> {
+/// Each of a vendor's targets in this build, with the path of its code object. There must be one.
+fn code_objects(vendor: Vendor) -> Vec<(GpuArch, String)> {
     let archs = CODE_OBJECTS
         .iter()
         .filter(|code| code.arch != PTX)
         .map(|code| GpuArch::named(code.arch).unwrap())
         .filter(|arch| arch.family.vendor() == Some(vendor));
-    archs.map(|arch| (arch, format!("{}/{}.code", env!("OUT_DIR"), arch.name))).collect()
+    let objects = Vec::from_iter(archs.map(|arch| (arch, format!("{}/{}.code", env!("OUT_DIR"), arch.name))));
+    assert!(!objects.is_empty(), "this build has no {vendor:?} target: {LEFT_OUT:?}");
+    objects
 }
 
-/// None where the tool is missing and that is allowed.
-fn output_of(tool: &str, arguments: &[&str]) -> Option<String> {
-    let output = Command::new(tool)
-        .args(arguments)
-        .output()
-        .inspect_err(|error| assert!(!is_strict(), "{tool}: {error}"))
-        .ok()?;
+fn output_of(tool: &str, arguments: &[&str]) -> String {
+    let output =
+        Command::new(tool).args(arguments).output().unwrap_or_else(|error| panic!("{tool}: {error}"));
     assert!(output.status.success(), "{tool}: {}", String::from_utf8_lossy(&output.stderr));
-    Some(String::from_utf8(output.stdout).unwrap())
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// The number that follows each `label`.
@@ -40,12 +32,12 @@ fn numbers_after(label: &str, text: &str) -> Vec<u32> {
     text.split(label).skip(1).map(|rest| rest.split_whitespace().next().unwrap().parse().unwrap()).collect()
 }
 
-/// Such a kernel has neither a matrix instruction nor wide loads.
+/// Whether a kernel is expected to have neither a matrix instruction nor wide loads.
 fn takes_single_elements(entry: &Entry) -> bool {
     entry.main_loop == Loop::Skinny || (entry.tiles.is_empty() && entry.main_loop != Loop::Channelwise)
 }
 
-/// Whether straight code waits for global memory between two matrix instructions.
+/// Whether branch-free code waits for global memory between two matrix instructions.
 fn waits_while_multiplying(kernel: &str) -> bool {
     let is_matrix = |line: &&str| line.contains("v_mfma") || line.contains("v_wmma");
     kernel.split("branch").any(|straight| {
@@ -57,9 +49,16 @@ fn waits_while_multiplying(kernel: &str) -> bool {
 }
 
 #[test]
-fn every_family_compiles_to_its_entry_points() {
+#[ignore = "needs a target of every GPU family in the build"]
+fn every_family_compiles() {
     let has = |family| CODE_OBJECTS.iter().any(|code| GpuArch::named(code.arch).unwrap().family == family);
-    assert!(!is_strict() || (LEFT_OUT.is_empty() && Family::ALL.into_iter().all(has)), "{LEFT_OUT:?}");
+    assert!(LEFT_OUT.is_empty() && Family::ALL.into_iter().all(has), "{LEFT_OUT:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU target in the build"]
+fn each_code_object_has_its_entry_points() {
+    assert_ne!(CODE_OBJECTS.len(), 0, "this build has no GPU target: {LEFT_OUT:?}");
     for code in CODE_OBJECTS {
         let arch = &GpuArch::named(code.arch).unwrap();
         let (start, after_a_name) =
@@ -78,9 +77,10 @@ fn every_family_compiles_to_its_entry_points() {
 }
 
 #[test]
+#[ignore = "needs an AMD target in the build, and LLVM 22's tools"]
 fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
-    for (arch, path) in built(Vendor::Amd) {
-        let Some(notes) = output_of("llvm-readelf-22", &["--notes", &path]) else { return };
+    for (arch, path) in code_objects(Vendor::Amd) {
+        let notes = output_of("llvm-readelf-22", &["--notes", &path]);
         assert_eq!(
             numbers_after(".private_segment_fixed_size:", &notes),
             vec![0; entries(&arch).len()],
@@ -89,7 +89,7 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
         );
         assert_eq!(numbers_after(".wavefront_size:", &notes), vec![arch.family.wave(); entries(&arch).len()]);
 
-        let Some(code) = output_of("llvm-objdump-22", &["-d", &path]) else { return };
+        let code = output_of("llvm-objdump-22", &["-d", &path]);
         let kernels: Vec<_> = code.split(">:\n").skip(1).collect();
         assert_eq!(kernels.len(), entries(&arch).len());
         for (kernel, entry) in kernels.into_iter().zip(entries(&arch)) {
@@ -132,7 +132,7 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
             );
             assert!(!waits_while_multiplying(kernel), "{label}");
             if entry.main_loop == Loop::Persistent {
-                // A poll that one unit's or one die's cache could answer would never see the post.
+                // A poll that one CU's or one die's cache could answer would never see another block's store.
                 let scope = match (arch.family, arch.name) {
                     (_, "gfx942" | "gfx950") => " sc1",
                     (Family::Rdna4, _) => " scope:SCOPE_DEV",
@@ -149,8 +149,9 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA target in the build, and cuobjdump"]
 fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
-    for (arch, path) in built(Vendor::Nvidia) {
+    for (arch, path) in code_objects(Vendor::Nvidia) {
         let log = fs::read_to_string(path.replace(".code", ".log")).unwrap();
         assert_eq!(
             log.matches(" 0 bytes stack frame, 0 bytes spill stores").count(),
@@ -160,7 +161,7 @@ fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
         );
         assert!(!log.contains("serialized"), "{log}");
 
-        let Some(code) = output_of("cuobjdump", &["-sass", &path]) else { return };
+        let code = output_of("cuobjdump", &["-sass", &path]);
         for entry in entries(&arch) {
             let kernel = code
                 .split("Function : ")

@@ -17,7 +17,7 @@ fn demands(arch: &GpuArch) -> Vec<Demand> {
     demands
 }
 
-/// With those, others that make each limit the one that binds.
+/// The same demands, and synthetic ones that make each limit in turn the one that binds.
 fn wide_demands(arch: &GpuArch) -> Vec<Demand> {
     let of = |threads, registers, lds_kib: u32| Demand {
         threads,
@@ -32,8 +32,9 @@ fn wide_demands(arch: &GpuArch) -> Vec<Demand> {
 }
 
 #[test]
+#[ignore = "needs an AMD target in the build"]
 fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
-    for (arch, path) in built(Vendor::Amd) {
+    for (arch, path) in code_objects(Vendor::Amd) {
         let remarks = fs::read_to_string(path.replace(".code", ".log")).unwrap();
         // The compiler knows nothing of the LDS that a launch adds.
         let ours = entries(&arch).into_iter().map(|entry| {
@@ -50,8 +51,9 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
 }
 
 #[test]
+#[ignore = "needs an AMD target in the build, and clang 22"]
 fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
-    for (arch, _) in built(Vendor::Amd) {
+    for (arch, _) in code_objects(Vendor::Amd) {
         let (demands, mut source) = (wide_demands(&arch), String::new());
         for (index, Demand { threads, registers, lds_bytes, .. }) in demands.iter().enumerate() {
             let lds = format!(
@@ -71,7 +73,7 @@ fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
         let (target, path) = (format!("--offload-arch={}", arch.name), path.to_str().unwrap());
         let flags =
             ["-O1", "-S", "-o", "-", "--offload-device-only", "-nogpulib", "-nogpuinc", &target, path];
-        let Some(assembly) = output_of("clang-22", &flags) else { return };
+        let assembly = output_of("clang-22", &flags);
 
         let [registers, lds, llvms] =
             ["; NumVgprs:", "; LDSByteSize:", "; Occupancy:"].map(|label| numbers_after(label, &assembly));
@@ -85,29 +87,25 @@ fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
 }
 
 #[test]
-fn blocks_per_unit_are_those_of_cudas_calculator() {
+#[ignore = "needs an NVIDIA target in the build, and CUDA's headers"]
+fn blocks_per_sm_are_those_of_cudas_calculator() {
     let (mut calls, mut ours) = (String::new(), Vec::new());
-    for (arch, _) in built(Vendor::Nvidia) {
+    for (arch, _) in code_objects(Vendor::Nvidia) {
         let version: u32 = arch.name.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
         for demand @ Demand { threads, registers, lds_bytes, .. } in wide_demands(&arch) {
-            let (waves, unit_lds) = (arch.cu_waves, arch.cu_lds_bytes);
-            _ = writeln!(calls, "{{{version}, {waves}, {unit_lds}, {threads}, {registers}, {lds_bytes}}},");
+            let (waves, cu_lds) = (arch.cu_waves, arch.cu_lds_bytes);
+            _ = writeln!(calls, "{{{version}, {waves}, {cu_lds}, {threads}, {registers}, {lds_bytes}}},");
             ours.push((arch.name, demand, arch.residency(demand).blocks));
         }
     }
-    let Some(headers) = env::var_os("CUDA_PATH")
-        .map(|root| format!("-I{}/include", root.display()))
-        .filter(|_| !ours.is_empty())
-    else {
-        return assert!(!is_strict(), "CUDA_PATH is not set");
-    };
+    let headers = format!("-I{}/include", env::var("CUDA_PATH").expect("CUDA_PATH is not set"));
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("cases.inc"), calls).unwrap();
     let (cases, program) = (format!("-I{}", folder.path().display()), folder.path().join("calculator"));
     let (source, program) =
         (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cuda_occupancy.cpp"), program.to_str().unwrap());
-    output_of("c++", &[&headers, &cases, source, "-o", program]).unwrap();
-    let theirs = numbers_after("blocks", &output_of(program, &[]).unwrap());
+    output_of("c++", &[&headers, &cases, source, "-o", program]);
+    let theirs = numbers_after("blocks", &output_of(program, &[]));
     assert_eq!(theirs.len(), ours.len());
     for ((arch, demand, ours), theirs) in ours.into_iter().zip(theirs) {
         assert_eq!(ours, theirs, "{arch} {demand:?}");

@@ -1,14 +1,17 @@
 // Stand-ins for the vendors' runtimes and libraries, so that the harness's side of them is tested with no
-// GPU. Work runs as plain loops, or joins a graph; the clock counts operations, at 5 us each unless said
-// otherwise.
+// GPU. Work runs as plain loops, or joins a graph. The clock counts operations, at 5 us each by default.
 //
 //   FAKE_ARCH    the GPUs, such as gfx942, sm_90 or gfx1103,gfx906; there is none without it
-//   FAKE_FAULT   what a BLAS gets wrong: silent, spoil, abort, hang, capture, synchronize or wait;
-//                or its time: instant, slow (by half as much again) or jitter (by up to 30% each sample);
-//                or what else does: lt, magma, occupancy, timestamps, foreign (Lt and MAGMA are for another
-//                GPU), cheat (a solution skips its work), integrated (the first GPU is), launch (more blocks
-//                make one faster), throttle (an NVIDIA GPU is too hot), lonely (there is no cooperative
-//                launch, and no room for a cluster) or stuck (blocks give up waiting)
+//   FAKE_FAULT   one of these, or of those in libraries.cpp:
+//     silent, spoil, abort, hang   a BLAS computes nothing, gets one element wrong, aborts or hangs
+//     capture, synchronize, wait   a BLAS cannot be captured, drains its stream, or waits even in a capture
+//     instant, slow, jitter        a BLAS takes no time, 50% longer, or up to 30% more or less each sample
+//     cheat                        a BLAS has a solution that skips its work
+//     lt, magma, foreign           Lt fails to start, MAGMA aborts, or both are built for another GPU
+//     occupancy, stamps            the runtime's occupancy is wrong, or the timestamps are zeros
+//     integrated, throttle         the first GPU is integrated, or an NVIDIA GPU is too hot
+//     launch                       more blocks make a launch faster
+//     lonely, stuck                there are no cooperative launches or clusters, or blocks time out
 #pragma once
 
 #include <cstdlib>
@@ -22,7 +25,7 @@ using Work = std::function<void()>;
 
 struct Stream {
   bool is_capturing = false, is_joined = true;
-  bool is_spoilt = false;  // as HIP leaves it after a spoilt capture, until the next
+  bool is_invalidated = false;  // HIP leaves a stream so after an invalidated capture, until the next one
   std::thread callback;
   Work held;  // a fill behind a callback waits, so that work on other streams can overtake it
 
@@ -46,7 +49,7 @@ int enqueue(Stream* stream, Work work, double microseconds = 5);
 struct Launch;
 void compute_layers(const Launch& launch);
 struct Recurrence;
-void compute_recurrence(const Recurrence& layer, bool is_whole);
+void compute_recurrence(const Recurrence& layer, bool is_persistent);
 
 enum Type { F32, F64, F16, BF16, I8, I32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, UNKNOWN };
 
@@ -54,13 +57,13 @@ inline int bytes_of(Type type) {
   return type == F64 ? 8 : type == F32 || type == I32 ? 4 : type == F16 || type == BF16 ? 2 : 1;
 }
 
-// Steps are to the next row, and to the next column.
+// A matrix of any type, with its strides in elements.
 struct Matrix {
   const void* start;
   Type type;
   long row_stride, col_stride;
 
-  Matrix further(long elements) const {
+  Matrix advanced(long elements) const {
     return {static_cast<const char*>(start) + elements * bytes_of(type), type, row_stride, col_stride};
   }
 };

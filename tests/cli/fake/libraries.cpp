@@ -51,7 +51,7 @@ constexpr int SOLUTIONS = 4, FASTER = 2, REFUSED = 3;
 // The Lt libraries count theirs from here.
 constexpr int FIRST_LT_INDEX = 1000;
 
-// Since ROCm 7, rocBLAS counts its own kernels down from -11. This goes either way.
+// Since ROCm 7, rocBLAS counts its own kernels down from -11. This converts in either direction.
 int renumbered(int solution) { return FAKE_ROCM < 7 || solution == 0 ? solution : -10 - solution; }
 
 constexpr double CHEATS_TIME = 1;
@@ -103,7 +103,7 @@ Type sums_of(int compute) {
 }
 
 // All but NVIDIA's libraries call a transpose 112.
-struct Stored {
+struct Operand {
   const void* start;
   int type;
   long leading, stride = 0;
@@ -114,8 +114,8 @@ struct Stored {
     return type_of(type) != UNKNOWN && leading >= std::max(1, is_transposed() ? cols : rows);
   }
   Matrix at(long index) const {
-    return Matrix{start, type_of(type), is_transposed() ? leading : 1, is_transposed() ? 1 : leading}.further(
-        index * stride);
+    return Matrix{start, type_of(type), is_transposed() ? leading : 1, is_transposed() ? 1 : leading}
+        .advanced(index * stride);
   }
 };
 
@@ -132,12 +132,12 @@ struct Scalar {
         type(type) {}
 };
 
-// As NVIDIA's do, they take 8-bit operands only in lines of whole words, or for fp8 of 16 bytes.
+// NVIDIA's libraries need 8-bit operands' leading dimensions in whole words, or for fp8 in whole 16 bytes.
 bool is_misaligned(int type, long leading) {
   return has_gpu("sm_") && bytes_of(type_of(type)) == 1 && leading % (type_of(type) == I8 ? 4 : 16) != 0;
 }
 
-int batched(Handle* handle, int m, int n, int k, Scalar alpha, Stored a, Stored b, Scalar beta, Stored c,
+int batched(Handle* handle, int m, int n, int k, Scalar alpha, Operand a, Operand b, Scalar beta, Operand c,
             int count = 1, double microseconds = 5, Epilogue epilogue = {}) {
   if (fault("abort")) puts("a library's last words"), fflush(stdout), abort();
   while (fault("hang")) pause();
@@ -149,21 +149,22 @@ int batched(Handle* handle, int m, int n, int k, Scalar alpha, Stored a, Stored 
   if (is_misaligned(a.type, a.leading) || is_misaligned(b.type, b.leading)) return CUBLAS_INVALID_VALUE;
   const int slices =
       handle->splits_in_place && bytes_of(type_of(c.type)) == 2 && k % SPLITS == 0 ? SPLITS : 1;
-  const double pace = fault("slow") ? 1.5 : 1, own_us = fault("instant") ? 1e-4 : microseconds * pace;
+  const double slowdown = fault("slow") ? 1.5 : 1,
+               duration_us = fault("instant") ? 1e-4 : microseconds * slowdown;
   return enqueue(
       handle->stream,
       [=] {
-        clock_ms += own_us * (fault("jitter") ? jitter : 1) / 1000;
+        clock_ms += duration_us * (fault("jitter") ? jitter : 1) / 1000;
         if (fault("silent") || (fault("cheat") && microseconds == CHEATS_TIME)) return;
-        for (int i = 0, depth = k / slices; i < count; i++) {
+        for (int i = 0, slice_k = k / slices; i < count; i++) {
           const Matrix left = a.at(i), right = b.at(i);
-          for (int part = 0; part < slices; part++) {
-            multiply(m, n, depth, alpha.value, left.further(part * depth * left.col_stride),
-                     right.further(part * depth * right.row_stride), part ? 1 : beta.value, c.at(i),
-                     part == slices - 1 ? epilogue : Epilogue{});
+          for (int slice = 0; slice < slices; slice++) {
+            multiply(m, n, slice_k, alpha.value, left.advanced(slice * slice_k * left.col_stride),
+                     right.advanced(slice * slice_k * right.row_stride), slice ? 1 : beta.value, c.at(i),
+                     slice == slices - 1 ? epilogue : Epilogue{});
           }
         }
-        if (fault("spoil")) *(float*)c.at(count - 1).further(m * n - 1).start += 0.01f;
+        if (fault("spoil")) *(float*)c.at(count - 1).advanced(m * n - 1).start += 0.01f;
       },
       0);
 }
@@ -184,7 +185,7 @@ int describe(Description* product, std::array<int, 5> numbers, int attribute, co
 
 // Beside an output of fp8, cuBLASLt reads a C of 16 bits.
 template <class Result>
-int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int room, Result* results, int* found) {
+int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int capacity, Result* results, int* found) {
   const bool is_c_apart = has_gpu("sm_") && bytes_of(type_of(d->type)) == 1;
   if (fault("depth") && a->rows * a->cols == 0) return CUBLAS_INVALID_VALUE;
   if (fault("foreign") || type_of(a->type) == UNKNOWN || type_of(b->type) == UNKNOWN ||
@@ -192,7 +193,7 @@ int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int room, Result*
       (is_c_apart ? bytes_of(type_of(c->type)) != 2 : c->type != d->type)) {
     return has_gpu("sm_") ? CUBLAS_INVALID_VALUE : HIPBLAS_INVALID_VALUE;
   }
-  for (*found = 0; *found < room && *found < SOLUTIONS; ++*found)
+  for (*found = 0; *found < capacity && *found < SOLUTIONS; ++*found)
     results[*found] = {{FIRST_LT_INDEX + *found}};
   return 0;
 }
@@ -201,7 +202,7 @@ int list_solutions(Layout* a, Layout* b, Layout* c, Layout* d, int room, Result*
 
 // clang-format off
 ONE(rocblas_get_version_string, (char* text, size_t), strcpy(text, FAKE_ROCM < 7 ? "4.4.0" : "5.2.0"); return 0)
-ONE(cublasGetProperty, (int part, int* value), return give(value, part == 0 ? 13 : 0))
+ONE(cublasGetProperty, (int property, int* value), return give(value, property == 0 ? 13 : 0))
 ONE(rocblas_set_atomics_mode, (Handle*, int), return 0)
 ONE(cublasSetMathMode, (Handle* handle, int mode), return give(&handle->splits_in_place, fault("split") && mode != NO_NARROW_SUMS))
 ONE(cublasSetWorkspace_v2, (Handle*, void*, size_t), return 0)
@@ -218,13 +219,13 @@ BOTH(rocblas_set_stream, cublasSetStream_v2, (Handle* handle, Stream* stream), r
                      {c, type, ldc, stride_c}, count)) \
   ONE(magmablas_##letter##gemm_vbatched_max_nocheck, \
       (int op_a, int op_b, int* m, int* n, int* k, T alpha, T** a, int* lda, T** b, int* ldb, T beta, T** c, int* ldc, \
-       int count, int most_m, int most_n, int most_k, Stream* queue), \
+       int count, int max_m, int max_n, int max_k, Stream* queue), \
       if (fault("foreign")) last_error = INVALID; \
       else enqueue(queue, [=] { \
         for (int i = 0; i < count; i++) { \
-          multiply(std::min(m[i], most_m), std::min(n[i], most_n), std::min(k[i], most_k), alpha, \
-                   Stored{a[i], type, lda[i], 0, op_a}.at(0), Stored{b[i], type, ldb[i], 0, op_b}.at(0), beta, \
-                   Stored{c[i], type, ldc[i]}.at(0)); \
+          multiply(std::min(m[i], max_m), std::min(n[i], max_n), std::min(k[i], max_k), alpha, \
+                   Operand{a[i], type, lda[i], 0, op_a}.at(0), Operand{b[i], type, ldb[i], 0, op_b}.at(0), beta, \
+                   Operand{c[i], type, ldc[i]}.at(0)); \
         } \
       }, 7))
 TYPED(s, float, 0)
@@ -253,7 +254,7 @@ ONE(cublasGemmGroupedBatchedEx,
     }
     return status)
 
-// Its arguments up to the algorithm are those of the call that it lists solutions for.
+// Up to the algorithm, listing solutions takes the same arguments as the call itself.
 #define EXTENDED STRIDED, void* d, int of_d, int, long, int count, int compute, int
 ONE(rocblas_gemm_strided_batched_ex_get_solutions, (EXTENDED, unsigned, int* list, int* size),
     for (int i = 1; list && i < SOLUTIONS; i++) list[i - 1] = renumbered(i);
@@ -281,24 +282,24 @@ BOTH(hipblasLtMatrixLayoutCreate, cublasLtMatrixLayoutCreate, (Layout** layout, 
 BOTH(hipblasLtMatrixLayoutDestroy, cublasLtMatrixLayoutDestroy, (Layout* layout), delete layout; return 0)
 ONE(hipblasLtMatrixLayoutSetAttribute, (Layout* layout, int attribute, void* value, size_t), return set_layout(layout, attribute, 0, value))
 ONE(cublasLtMatrixLayoutSetAttribute, (Layout* layout, int attribute, void* value, size_t), return set_layout(layout, attribute, 5, value))
-ONE(hipblasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int room, Heuristic<3>* results, int* found),
-    return list_solutions(a, b, c, d, room, results, found))
-ONE(cublasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int room, Heuristic<8>* results, int* found),
-    return list_solutions(a, b, c, d, room, results, found))
+ONE(hipblasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int capacity, Heuristic<3>* results, int* found),
+    return list_solutions(a, b, c, d, capacity, results, found))
+ONE(cublasLtMatmulAlgoGetHeuristic, (void*, void*, Layout* a, Layout* b, Layout* c, Layout* d, void*, int capacity, Heuristic<8>* results, int* found),
+    return list_solutions(a, b, c, d, capacity, results, found))
 BOTH(hipblasLtMatmul, cublasLtMatmul,
      (void*, Description* product, void* alpha, void* a, Layout* of_a, void* b, Layout* of_b, void* beta, void* c, Layout* of_c,
       void* d, Layout* of_d, long* index, void*, size_t, Stream* stream),
-     const Stored left = {a, of_a->type, of_a->leading, of_a->stride, product->op_a};
-     const Stored right = {b, of_b->type, of_b->leading, of_b->stride, product->op_b};
+     const Operand left = {a, of_a->type, of_a->leading, of_a->stride, product->op_a};
+     const Operand right = {b, of_b->type, of_b->leading, of_b->stride, product->op_b};
      const long k = left.is_transposed() ? of_a->rows : of_a->cols;
      const long solution = *index - FIRST_LT_INDEX;
      Handle handle{stream, fault("split") && solution == FASTER};
-     const int slices = product->epilogue, of_bias = product->bias_type < 0 ? of_d->type : product->bias_type;
-     const Epilogue epilogue = {{slices & WITH_BIAS ? product->bias : nullptr, type_of(of_bias), 1, 0},
-                                bool(slices & WITH_RELU), bool(slices & WITH_GELU)};
+     const int flags = product->epilogue, of_bias = product->bias_type < 0 ? of_d->type : product->bias_type;
+     const Epilogue epilogue = {{flags & WITH_BIAS ? product->bias : nullptr, type_of(of_bias), 1, 0},
+                                bool(flags & WITH_RELU), bool(flags & WITH_GELU)};
      const Scalar of_old(beta, product->sums);
      if (of_c->type == of_d->type ? c != d : c == d || of_old.value != 0) return INVALID;
-     if (has_gpu("sm_") && slices & WITH_BIAS && type_of(of_a->type) >= E4M3 && bytes_of(type_of(of_bias)) != 2) return CUBLAS_INVALID_VALUE;
+     if (has_gpu("sm_") && flags & WITH_BIAS && type_of(of_a->type) >= E4M3 && bytes_of(type_of(of_bias)) != 2) return CUBLAS_INVALID_VALUE;
      if (solution == REFUSED || k != (right.is_transposed() ? of_b->cols : of_b->rows)) return INVALID;
      return batched(&handle, of_d->rows, of_d->cols, k, Scalar(alpha, product->sums), left, right, of_old,
                     {d, of_d->type, of_d->leading, of_d->stride}, of_d->count,

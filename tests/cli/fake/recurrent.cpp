@@ -9,7 +9,7 @@
 
 namespace {
 
-// Both have PyTorch's order of gates, and their biases.
+// Applies a cell. `x` and `sums` are in PyTorch's order of gates, and include their biases.
 void apply(int cell, const float* x, const float* sums, float& h, float& c) {
   const auto gate = [&](int i) { return 1 / (1 + std::exp(-x[i] - sums[i])); };
   if (cell == CELL_LSTM) c = gate(1) * c + gate(0) * std::tanh(x[2] + sums[2]), h = gate(3) * std::tanh(c);
@@ -25,7 +25,7 @@ float dot(const float* x, const float* y, int count) {
 }
 
 // One direction of one row of one of our layers.
-struct Line {
+struct Sequence {
   const Recurrence& layer;
   int direction, row;
 
@@ -41,18 +41,18 @@ struct Line {
     const int hidden = layer.hidden, is_lstm = layer.cell == CELL_LSTM;
     const int time = step < length() && (layer.reversed >> direction & 1) ? length() - 1 - step : step;
     for (int unit = 0; unit < hidden; unit++) {
-      float &h = state[2 * unit], &c = state[2 * unit + 1], own[4] = {};
+      float &h = state[2 * unit], &c = state[2 * unit + 1], gate_sums[4] = {};
       if (step < 0) {
         h = at(layer.initial[0], unit), c = is_lstm ? at(layer.initial[1], unit) : 0;
         continue;
       }
       float projected[4] = {};
       for (unsigned gate = 0; gate < layer.gates; gate++) {
-        own[gate] = sums[gate * hidden + unit];
+        gate_sums[gate] = sums[gate * hidden + unit];
         projected[gate] = (&at(layer.projected, unit, time))[gate * layer.gate_stride];
       }
-      own[2] += layer.extras[4 * (direction * hidden + unit)];
-      if (step < length()) apply(layer.cell, projected, own, h, c);
+      gate_sums[2] += layer.extras[4 * (direction * hidden + unit)];
+      if (step < length()) apply(layer.cell, projected, gate_sums, h, c);
       at(layer.output, unit, time) = step < length() ? h : 0;
       if (step + 1u == layer.steps) at(layer.final[0], unit) = h;
       if (step + 1u == layer.steps && is_lstm) at(layer.final[1], unit) = c;
@@ -61,30 +61,30 @@ struct Line {
 };
 
 // A library's descriptor of a network, or of its sequences.
-struct Described {
+struct RnnDescriptor {
   int algorithm, cell, hidden, layers, directions, has_bias, is_built, width, steps;
   std::vector<int> lengths;
 
   // Each matrix has room for the widest input, and then its bias.
-  static constexpr int WIDEST = 32;
-  int matrix(int layer, int gate) const { return (layer * 8 + gate) * hidden * (WIDEST + 1); }
-  int bias(int layer, int gate) const { return matrix(layer, gate) + hidden * WIDEST; }
+  static constexpr int MAX_WIDTH = 32;
+  int matrix(int layer, int gate) const { return (layer * 8 + gate) * hidden * (MAX_WIDTH + 1); }
+  int bias(int layer, int gate) const { return matrix(layer, gate) + hidden * MAX_WIDTH; }
   size_t bytes() const { return 4 * matrix(layers * directions, 0); }
 };
 
-// The libraries number their cells alike. `order` has a library's number for each of PyTorch's gates.
-void forward(Described how, Described x, std::vector<int> order, const float* from, float* to,
+// Both libraries number their cells alike. `order` has the library's number for each of PyTorch's gates.
+void forward(RnnDescriptor rnn, RnnDescriptor x, std::vector<int> order, const float* from, float* to,
              const float* h_0, float* h_n, const float* c_0, float* c_n, const float* w) {
-  const int cell = std::vector<int>{CELL_RELU, CELL_TANH, CELL_LSTM, CELL_GRU}[how.cell],
+  const int cell = std::vector<int>{CELL_RELU, CELL_TANH, CELL_LSTM, CELL_GRU}[rnn.cell],
             gates = order.size();
-  const int hidden = how.hidden, batch = x.lengths.size();
+  const int hidden = rnn.hidden, batch = x.lengths.size();
   std::vector<float> input(from, from + x.steps * batch * x.width), output;
-  for (int layer = 0, width = x.width; layer < how.layers;
-       layer++, input = output, width = how.directions * hidden) {
-    output.assign(x.steps * batch * how.directions * hidden, 0);
-    for (int line = 0; line < how.directions * batch; line++) {
-      const int direction = line / batch, row = line % batch, own = layer * how.directions + direction;
-      const int state = (own * batch + row) * hidden;
+  for (int layer = 0, width = x.width; layer < rnn.layers;
+       layer++, input = output, width = rnn.directions * hidden) {
+    output.assign(x.steps * batch * rnn.directions * hidden, 0);
+    for (int line = 0; line < rnn.directions * batch; line++) {
+      const int direction = line / batch, row = line % batch, set = layer * rnn.directions + direction;
+      const int state = (set * batch + row) * hidden;
       std::vector<float> h(h_0 + state, h_0 + state + hidden), c(hidden);
       if (c_0) std::copy_n(c_0 + state, hidden, c.begin());
       for (int step = 0; step < x.lengths[row]; step++) {
@@ -93,13 +93,13 @@ void forward(Described how, Described x, std::vector<int> order, const float* fr
         for (int unit = 0; unit < hidden; unit++) {
           float sides[2][4];
           for (int i = 0; i < 2 * gates; i++) {
-            const int side = i / gates, gate = side * gates + order[i % gates], depth = side ? hidden : width;
-            sides[side][i % gates] = dot(w + how.matrix(own, gate) + unit * depth,
-                                         side ? before.data() : &input[place * width], depth) +
-                                     (how.has_bias ? w[how.bias(own, gate) + unit] : 0);
+            const int side = i / gates, gate = side * gates + order[i % gates], k = side ? hidden : width;
+            sides[side][i % gates] =
+                dot(w + rnn.matrix(set, gate) + unit * k, side ? before.data() : &input[place * width], k) +
+                (rnn.has_bias ? w[rnn.bias(set, gate) + unit] : 0);
           }
           apply(cell, sides[0], sides[1], h[unit], c[unit]);
-          output[(place * how.directions + direction) * hidden + unit] = h[unit];
+          output[(place * rnn.directions + direction) * hidden + unit] = h[unit];
         }
       }
       std::copy(h.begin(), h.end(), h_n + state);
@@ -113,24 +113,24 @@ constexpr int NOT_SUPPORTED = 3000, LSTM = 2, GRU = 3, DYNAMIC = 2, SMALL = 3;
 
 }  // namespace
 
-void compute_recurrence(const Recurrence& layer, bool is_whole) {
+void compute_recurrence(const Recurrence& layer, bool is_persistent) {
   if (fault("stuck") && layer.block_groups.timeout_flag) *layer.block_groups.timeout_flag = 1;
   const int hidden = layer.hidden, lines = layer.gates * hidden;
   for (unsigned index = 0; index < layer.directions * layer.batch; index++) {
-    const Line line = {layer, int(index / layer.batch), int(index % layer.batch)};
-    std::vector<float> own_state(2 * hidden), own_operand(hidden), sums(lines);
-    float* const state = is_whole ? own_state.data() : layer.stepping.kept + 2 * index * hidden;
-    float* const operand = is_whole
-                               ? own_operand.data()
+    const Sequence sequence = {layer, int(index / layer.batch), int(index % layer.batch)};
+    std::vector<float> local_state(2 * hidden), local_operand(hidden), sums(lines);
+    float* const state = is_persistent ? local_state.data() : layer.stepping.kept + 2 * index * hidden;
+    float* const operand = is_persistent
+                               ? local_operand.data()
                                : reinterpret_cast<float*>(layer.stepping.operands) + index * layer.weight_row;
     const auto advance = [&](int step, const float* given) {
-      line.step(step, state, given);
+      sequence.step(step, state, given);
       for (int unit = 0; unit < hidden; unit++) operand[unit] = state[2 * unit];
     };
-    is_whole ? advance(-1, nullptr) : advance(layer.stepping.step, layer.stepping.sums + index * lines);
+    is_persistent ? advance(-1, nullptr) : advance(layer.stepping.step, layer.stepping.sums + index * lines);
     const float* const weights =
-        reinterpret_cast<const float*>(layer.weights + line.direction * layer.weight_stride_bytes);
-    for (unsigned step = 0; is_whole && step < layer.steps; step++) {
+        reinterpret_cast<const float*>(layer.weights + sequence.direction * layer.weight_stride_bytes);
+    for (unsigned step = 0; is_persistent && step < layer.steps; step++) {
       for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row, operand, hidden);
       advance(step, sums.data());
     }
@@ -138,46 +138,46 @@ void compute_recurrence(const Recurrence& layer, bool is_whole) {
 }
 
 // clang-format off
-#define MADE(amd, nvidia) \
-  BOTH(miopenCreate##amd, cudnnCreate##nvidia, (Described** own), return give(own, new Described{})) \
-  BOTH(miopenDestroy##amd, cudnnDestroy##nvidia, (Described* own), delete own; return 0)
-MADE(RNNDescriptor, RNNDescriptor)
-MADE(SeqTensorDescriptor, RNNDataDescriptor)
-MADE(DropoutDescriptor, DropoutDescriptor)
+#define CREATE_AND_DESTROY(amd, nvidia) \
+  BOTH(miopenCreate##amd, cudnnCreate##nvidia, (RnnDescriptor** descriptor), return give(descriptor, new RnnDescriptor{})) \
+  BOTH(miopenDestroy##amd, cudnnDestroy##nvidia, (RnnDescriptor* descriptor), delete descriptor; return 0)
+CREATE_AND_DESTROY(RNNDescriptor, RNNDescriptor)
+CREATE_AND_DESTROY(SeqTensorDescriptor, RNNDataDescriptor)
+CREATE_AND_DESTROY(DropoutDescriptor, DropoutDescriptor)
 BOTH(cudnnSetDropoutDescriptor, cudnnSetTensorNdDescriptor, (), return 0)
-BOTH(miopenSetRNNDataSeqTensorDescriptor, cudnnSetRNNDataDescriptor, (Described* x, int, int, int steps, int batch, int width, int* lengths),
+BOTH(miopenSetRNNDataSeqTensorDescriptor, cudnnSetRNNDataDescriptor, (RnnDescriptor* x, int, int, int steps, int batch, int width, int* lengths),
      x->steps = steps; x->width = width; x->lengths.assign(lengths, lengths + batch); return 0)
 
-// Any other kind of arithmetic would let it use tf32. Only its standard algorithm takes padding.
+// Any other math type would let cuDNN use tf32. Only its standard algorithm takes padding.
 ONE(cudnnSetRNNDescriptor_v8,
-    (Described* how, int algorithm, int cell, int bias, int is_both, int, int, int, int math, int, int hidden, int, int layers, void*, int is_padded),
+    (RnnDescriptor* rnn, int algorithm, int cell, int bias, int is_both, int, int, int, int math, int, int hidden, int, int layers, void*, int is_padded),
     const int FMA = 3;
-    *how = {algorithm, cell, hidden, layers, 1 + is_both, bias};
+    *rnn = {algorithm, cell, hidden, layers, 1 + is_both, bias};
     return math != FMA ? INVALID : is_padded && algorithm != 0 ? NOT_SUPPORTED : 0)
-ONE(cudnnBuildRNNDynamic, (void*, Described* how), return give(&how->is_built, true))
-ONE(cudnnGetRNNWeightSpaceSize, (void*, Described* how, size_t* bytes), return give(bytes, how->bytes()))
-ONE(cudnnGetRNNTempSpaceSizes, (void*, Described*, int, void*, size_t* bytes), return give(bytes, 64))
-ONE(cudnnGetRNNWeightParams, (void*, Described* how, int layer, size_t, float* w, int gate, void*, float** matrix, void*, float** bias),
-    *matrix = w + how->matrix(layer, gate); return give(bias, how->has_bias ? w + how->bias(layer, gate) : nullptr))
+ONE(cudnnBuildRNNDynamic, (void*, RnnDescriptor* rnn), return give(&rnn->is_built, true))
+ONE(cudnnGetRNNWeightSpaceSize, (void*, RnnDescriptor* rnn, size_t* bytes), return give(bytes, rnn->bytes()))
+ONE(cudnnGetRNNTempSpaceSizes, (void*, RnnDescriptor*, int, void*, size_t* bytes), return give(bytes, 64))
+ONE(cudnnGetRNNWeightParams, (void*, RnnDescriptor* rnn, int layer, size_t, float* w, int gate, void*, float** matrix, void*, float** bias),
+    *matrix = w + rnn->matrix(layer, gate); return give(bias, rnn->has_bias ? w + rnn->bias(layer, gate) : nullptr))
 ONE(cudnnRNNForward,
-    (Stream** handle, Described* how, int, int*, Described* x, float* from, void*, float* to, void*, float* h_0, float* h_n, void*, float* c_0,
+    (Stream** handle, RnnDescriptor* rnn, int, int*, RnnDescriptor* x, float* from, void*, float* to, void*, float* h_0, float* h_n, void*, float* c_0,
      float* c_n, size_t, float* w),
-    if (how->algorithm == DYNAMIC && !how->is_built) return INVALID;
-    if (how->algorithm == SMALL && how->hidden > 4) return NOT_SUPPORTED;
-    const auto order = how->cell == LSTM ? std::vector{0, 1, 2, 3} : how->cell == GRU ? std::vector{0, 1, 2} : std::vector{0};
-    return enqueue(*handle, [=] { forward(*how, *x, order, from, to, h_0, h_n, c_0, c_n, w); }, 40 - 10 * how->algorithm))
+    if (rnn->algorithm == DYNAMIC && !rnn->is_built) return INVALID;
+    if (rnn->algorithm == SMALL && rnn->hidden > 4) return NOT_SUPPORTED;
+    const auto order = rnn->cell == LSTM ? std::vector{0, 1, 2, 3} : rnn->cell == GRU ? std::vector{0, 1, 2} : std::vector{0};
+    return enqueue(*handle, [=] { forward(*rnn, *x, order, from, to, h_0, h_n, c_0, c_n, w); }, 40 - 10 * rnn->algorithm))
 
-ONE(miopenSetRNNDescriptor, (Described* how, int hidden, int layers, int, int is_both, int cell, int bias, int algorithm),
-    *how = {algorithm, cell, hidden, layers, 1 + is_both, bias}; return 0)
-ONE(miopenGetRNNParamsSize, (void*, Described* how, void*, size_t* bytes), return give(bytes, how->bytes()))
-ONE(miopenGetRNNTempSpaceSizes, (void*, Described*, void*, int is_inference, size_t* bytes, size_t* reserve),
+ONE(miopenSetRNNDescriptor, (RnnDescriptor* rnn, int hidden, int layers, int, int is_both, int cell, int bias, int algorithm),
+    *rnn = {algorithm, cell, hidden, layers, 1 + is_both, bias}; return 0)
+ONE(miopenGetRNNParamsSize, (void*, RnnDescriptor* rnn, void*, size_t* bytes), return give(bytes, rnn->bytes()))
+ONE(miopenGetRNNTempSpaceSizes, (void*, RnnDescriptor*, void*, int is_inference, size_t* bytes, size_t* reserve),
     *reserve = is_inference ? 0 : 32; return give(bytes, 64))
-ONE(miopenGetRNNLayerParamOffset, (Described* how, int layer, void*, int gate, void*, size_t* at), return give(at, how->matrix(layer, gate)))
-ONE(miopenGetRNNLayerBiasOffset, (Described* how, int layer, void*, int gate, void*, size_t* at), return give(at, how->bias(layer, gate)))
+ONE(miopenGetRNNLayerParamOffset, (RnnDescriptor* rnn, int layer, void*, int gate, void*, size_t* at), return give(at, rnn->matrix(layer, gate)))
+ONE(miopenGetRNNLayerBiasOffset, (RnnDescriptor* rnn, int layer, void*, int gate, void*, size_t* at), return give(at, rnn->bias(layer, gate)))
 ONE(miopenRNNForward,
-    (Stream** handle, Described* how, int, Described* x, float* from, void*, float* h_0, float* h_n, void*, float* c_0, float* c_n, void*,
+    (Stream** handle, RnnDescriptor* rnn, int, RnnDescriptor* x, float* from, void*, float* h_0, float* h_n, void*, float* c_0, float* c_n, void*,
      float* to, float* w, size_t, void*, size_t, void* reserve, size_t reserve_bytes),
     if (!reserve || reserve_bytes < 32) return INVALID;
-    const auto order = how->cell == LSTM ? std::vector{0, 1, 3, 2} : how->cell == GRU ? std::vector{1, 0, 2} : std::vector{0};
-    return enqueue(*handle, [=] { forward(*how, *x, order, from, to, h_0, h_n, c_0, c_n, w); }, 40))
+    const auto order = rnn->cell == LSTM ? std::vector{0, 1, 3, 2} : rnn->cell == GRU ? std::vector{1, 0, 2} : std::vector{0};
+    return enqueue(*handle, [=] { forward(*rnn, *x, order, from, to, h_0, h_n, c_0, c_n, w); }, 40))
 // clang-format on

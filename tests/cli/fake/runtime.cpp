@@ -12,7 +12,7 @@
 #include "fake.h"
 #include "setup_kernels.h"
 
-// Calls that allocate or wait, and the GPU that the last launch went to.
+// Tests read these: counts of calls that allocate or wait and of frees, and the GPU of the last launch.
 extern "C" {
 int fake_slow_calls = 0, fake_frees = 0, fake_launched_on = -1;
 }
@@ -29,20 +29,20 @@ struct Event {
 };
 
 constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_IN_CAPTURE = 900, INVALIDATED = 901, UNJOINED = 904,
-              UNITS = 8;
+              CUS = 8;
 // No machine has this domain, so no real card's sensors are read.
 constexpr char PCI_ID[] = "FFFE:FE:1F.7";
 
 Graph* capture = nullptr;
 std::vector<Stream*> forked;
-// Unless a capture is relaxed, a call that allocates, frees or waits for the device fails, and spoils it.
-bool is_capture_strict = false, is_capture_spoilt = false;
+// Unless a capture is relaxed, a call that allocates, frees or waits for the device fails and invalidates it.
+bool is_capture_strict = false, is_capture_invalidated = false;
 
-bool spoils_capture() { return is_capture_spoilt |= is_capture_strict, is_capture_strict; }
+bool invalidates_capture() { return is_capture_invalidated |= is_capture_strict, is_capture_strict; }
 
-// Waiting for work that is being captured does so in any mode.
+// Waiting for work that is being captured invalidates the capture in any mode.
 int wait_for(bool is_captured) {
-  fake_slow_calls++, is_capture_spoilt |= is_captured;
+  fake_slow_calls++, is_capture_invalidated |= is_captured;
   return is_captured ? NOT_IN_CAPTURE : 0;
 }
 
@@ -57,11 +57,11 @@ int write_arch_name(char* to, int device) {
   return sprintf(to, "%s:xnack-", archs()[device].c_str()) < 0 ? INVALID : 0;
 }
 
-// Each unit runs one block at a time, for 900 ticks of every 1000, on a clock that is about to wrap.
-void timestamp(Timestamp* timestamps, unsigned blocks, unsigned first_tick) {
+// Each CU runs one block at a time, for 900 ticks of every 1000, on a clock that is about to wrap.
+void write_timestamps(Timestamp* timestamps, unsigned blocks, unsigned first_tick) {
   for (unsigned block = 0; timestamps && block < blocks; block++) {
-    const unsigned start = fault("stamps") ? 0 : first_tick + 1000 * (block / UNITS) + block % 2 - 500;
-    timestamps[block] = {start, fault("stamps") ? 0 : start + 900, 100 + 3 * (block % UNITS)};
+    const unsigned start = fault("stamps") ? 0 : first_tick + 1000 * (block / CUS) + block % 2 - 500;
+    timestamps[block] = {start, fault("stamps") ? 0 : start + 900, 100 + 3 * (block % CUS)};
   }
 }
 
@@ -106,7 +106,7 @@ double get(Matrix from, long row, long col) {
   return std::ldexp(bits & sign ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
 }
 
-// What is too large becomes the largest in 8 bits, and infinite in 16.
+// On overflow, an 8-bit float saturates and a 16-bit one becomes infinite.
 void set(Matrix to, long row, long col, double value) {
   if (to.type == F64) return void(element<double>(to, row, col) = value);
   if (to.type == F32) return void(element<float>(to, row, col) = value);
@@ -120,23 +120,23 @@ void set(Matrix to, long row, long col, double value) {
   element<unsigned short>(to, row, col) = std::min<long>(size, top + 1) | of_sign;
 }
 
-// What our kernels would do.
+// Computes what our GEMM kernels would.
 void compute(const Launch& launch) {
   const auto type = [](int tag) {
     return tag == TYPE_F64 ? F64 : tag == TYPE_F32 ? F32 : tag == TYPE_BF16 ? BF16 : F16;
   };
-  const auto product = [&](const ProblemDesc& run, int m, long first, long first_of_b) {
+  const auto product = [&](const ProblemDesc& desc, int m, long first, long first_of_b) {
     const Matrix bias = {
-        run.c.bias_kind == BIAS_NONE ? nullptr : run.c.bias + first_of_b * run.c.bias_stride_bytes,
-        type(run.c.dtype), run.c.bias_kind == BIAS_BY_ROW, run.c.bias_kind != BIAS_BY_ROW};
-    multiply(m, run.n, run.k, run.c.alpha,
-             {run.a.start + first * run.a.batch_stride_bytes, type(launch.dtype), run.a.line_stride,
-              run.a.k_stride},
-             {run.b.start + first_of_b * run.b.batch_stride_bytes, type(launch.dtype), run.b.k_stride,
-              run.b.line_stride},
-             run.c.beta,
-             {run.c.start + first * run.c.batch_stride_bytes, type(run.c.dtype), run.c.row_stride, 1},
-             {bias, run.c.activation == ACTIVATION_RELU, run.c.activation == ACTIVATION_GELU});
+        desc.c.bias_kind == BIAS_NONE ? nullptr : desc.c.bias + first_of_b * desc.c.bias_stride_bytes,
+        type(desc.c.dtype), desc.c.bias_kind == BIAS_BY_ROW, desc.c.bias_kind != BIAS_BY_ROW};
+    multiply(m, desc.n, desc.k, desc.c.alpha,
+             {desc.a.start + first * desc.a.batch_stride_bytes, type(launch.dtype), desc.a.line_stride,
+              desc.a.k_stride},
+             {desc.b.start + first_of_b * desc.b.batch_stride_bytes, type(launch.dtype), desc.b.k_stride,
+              desc.b.line_stride},
+             desc.c.beta,
+             {desc.c.start + first * desc.c.batch_stride_bytes, type(desc.c.dtype), desc.c.row_stride, 1},
+             {bias, desc.c.activation == ACTIVATION_RELU, desc.c.activation == ACTIVATION_GELU});
   };
   for (long i = 0, row = 0; i < launch.descriptor_count; i++) {
     if (launch.row_counts) {
@@ -150,24 +150,27 @@ void compute(const Launch& launch) {
 }
 
 // Launches of a network follow one another.
-void timestamp_in_turn(Timestamp* timestamps, unsigned blocks) {
+void write_next_timestamps(Timestamp* timestamps, unsigned blocks) {
   static unsigned ticks = 0;
-  timestamp(timestamps, blocks, std::exchange(ticks, ticks + 1000 * (blocks / UNITS + 2)));
+  write_timestamps(timestamps, blocks, std::exchange(ticks, ticks + 1000 * (blocks / CUS + 2)));
 }
 
-// `together` is how many blocks are sure to be resident at once.
+// `co_resident` is how many blocks are sure to be resident at once.
 int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
-              unsigned together = 1) {
-  if (*kernel == "table_upload") return prepare_on(stream, deliver, argument);
-  if (*kernel == "expert_table_builder") return prepare_on(stream, route, argument);
-  if (*kernel == "biases") return prepare_on(stream, add_biases, argument);
+              unsigned co_resident = 1) {
+  if (*kernel == "table_upload") return enqueue_setup_kernel(stream, upload_chunk, argument);
+  if (*kernel == "expert_table_builder") return enqueue_setup_kernel(stream, build_expert_table, argument);
+  if (*kernel == "biases") return enqueue_setup_kernel(stream, add_biases, argument);
   if (fault("launch")) microseconds += 100.0 / blocks;
-  if (const bool is_whole = kernel->find("persistent") == 0; is_whole || kernel->find("cells") == 0) {
+  if (const bool is_persistent = kernel->find("persistent") == 0;
+      is_persistent || kernel->find("cells") == 0) {
     const Recurrence layer = *static_cast<Recurrence*>(argument);
     const bool waits_for_all = layer.block_groups.exchange == THROUGH_MEMORY;
-    if (is_whole && together != (waits_for_all ? blocks : layer.block_groups.blocks.value)) return INVALID;
+    if (is_persistent && co_resident != (waits_for_all ? blocks : layer.block_groups.blocks.value))
+      return INVALID;
     return enqueue(
-        stream, [=] { compute_recurrence(layer, is_whole), timestamp_in_turn(layer.timestamps, blocks); },
+        stream,
+        [=] { compute_recurrence(layer, is_persistent), write_next_timestamps(layer.timestamps, blocks); },
         microseconds);
   }
   const Launch launch = *static_cast<Launch*>(argument);
@@ -180,8 +183,8 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
         } else if (*kernel != "experts") {
           compute(launch);
         }
-        is_of_network ? timestamp_in_turn(launch.timestamps, blocks)
-                      : timestamp(launch.timestamps, blocks, 0);
+        is_of_network ? write_next_timestamps(launch.timestamps, blocks)
+                      : write_timestamps(launch.timestamps, blocks, 0);
       },
       microseconds);
 }
@@ -202,7 +205,7 @@ thread_local std::vector<int> chosen = {0};
 
 int enqueue(Stream* stream, Work work, double microseconds) {
   const Work timed = [=] { work(), clock_ms += microseconds / 1000; };
-  if (!stream || stream->is_spoilt) return INVALID;
+  if (!stream || stream->is_invalidated) return INVALID;
   stream->release();
   stream->is_joined = false;
   stream->is_capturing ? capture->push_back(timed) : timed();
@@ -218,17 +221,17 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
     for (size_t i = 0; i < of_b.size(); i++) of_b[i] = get(b, i, col);
     for (int row = 0; row < m; row++) {
       double sum = 0;
-      // The tests that time it are in f32, and must be done before the gate opens.
+      // The tests that time this are in f32, and it must finish before the timer's gate opens.
       if (a.type == F32) {
-        float slices[4] = {};
+        float partials[4] = {};
         int i = 0;
         for (; i + 4 <= k; i += 4) {
 #pragma GCC unroll 4
           for (int e = 0; e < 4; e++)
-            slices[e] += element<float>(a, row, i + e) * element<float>(b, i + e, col);
+            partials[e] += element<float>(a, row, i + e) * element<float>(b, i + e, col);
         }
         for (; i < k; i++) sum += element<float>(a, row, i) * element<float>(b, i, col);
-        for (float part : slices) sum += part;
+        for (float partial : partials) sum += partial;
       } else {
         for (int i = 0; i < k; i++) sum += of_a[long{row} * k + i] * of_b[i];
       }
@@ -256,30 +259,30 @@ ONE(cuCtxPopCurrent_v2, (void**), chosen.pop_back(); return 0)
 BOTH(hipDeviceSynchronize, cuCtxSynchronize, (), return wait_for(capture))
 BOTH(hipGetLastError, cudaGetLastError, (), return std::exchange(last_error, 0))
 ONE(hipDeviceGetAttribute, (int* value, int attribute, int device),
-    const int INTEGRATED = 16, UNIT_COUNT = 63, CLOCK_KILOHERTZ = 10017, COOPERATES = 10;
+    const int INTEGRATED = 16, CU_COUNT = 63, CLOCK_KILOHERTZ = 10017, COOPERATES = 10;
     if (attribute == COOPERATES) return give(value, !fault("lonely"));
     if (attribute == INTEGRATED) return give(value, fault("integrated") && device == 0);
-    return give(value, attribute == UNIT_COUNT ? UNITS : attribute == CLOCK_KILOHERTZ ? 1000000 : 0))
+    return give(value, attribute == CU_COUNT ? CUS : attribute == CLOCK_KILOHERTZ ? 1000000 : 0))
 #if FAKE_ROCM < 6
 ONE(hipGetDeviceProperties, (char* properties, int device), return write_arch_name(properties + 396, device))
 #else
 ONE(hipGetDevicePropertiesR0600, (char* properties, int device), return write_arch_name(properties + 1160, device))
 #endif
 ONE(cuDeviceGetAttribute, (int* value, int attribute, int),
-    const int UNIT_COUNT = 16, MAJOR = 75, MINOR = 76, COOPERATES = 95, version = atoi(getenv("FAKE_ARCH") + 3);
+    const int CU_COUNT = 16, MAJOR = 75, MINOR = 76, COOPERATES = 95, version = atoi(getenv("FAKE_ARCH") + 3);
     if (attribute == COOPERATES) return give(value, !fault("lonely"));
-    return give(value, attribute == MAJOR ? version / 10 : attribute == MINOR ? version % 10 : attribute == UNIT_COUNT ? UNITS : 0))
+    return give(value, attribute == MAJOR ? version / 10 : attribute == MINOR ? version % 10 : attribute == CU_COUNT ? CUS : 0))
 BOTH(hipGetDeviceCount, cuDeviceGetCount, (int* count), return give(count, archs().size()))
 BOTH(hipDeviceGet, cuDeviceGet, (int* device, int index), return give(device, index))
 BOTH(hipDeviceGetName, cuDeviceGetName, (char* name, int, int), strcpy(name, "Fake GPU"); return 0)
-BOTH(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char* id, int room, int), snprintf(id, room, "%s", PCI_ID); return 0)
+BOTH(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char* id, int capacity, int), snprintf(id, capacity, "%s", PCI_ID); return 0)
 BOTH(hipDeviceTotalMem, cuDeviceTotalMem_v2, (size_t* bytes, int), return give(bytes, 1 << 30))
 
 BOTH(hipMalloc, cuMemAlloc_v2, (void** start, size_t bytes),
-     fake_slow_calls++; return spoils_capture() ? NOT_IN_CAPTURE : (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
+     fake_slow_calls++; return invalidates_capture() ? NOT_IN_CAPTURE : (*start = malloc(bytes)) ? 0 : OUT_OF_MEMORY)
 BOTH(hipHostMalloc, cuMemHostAlloc, (void** start, size_t bytes), return hipMalloc(start, bytes))
-BOTH(hipHostFree, cuMemFreeHost, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), 0))
-BOTH(hipFree, cuMemFree_v2, (void* start), return spoils_capture() ? NOT_IN_CAPTURE : (free(start), fake_frees++, 0))
+BOTH(hipHostFree, cuMemFreeHost, (void* start), return invalidates_capture() ? NOT_IN_CAPTURE : (free(start), 0))
+BOTH(hipFree, cuMemFree_v2, (void* start), return invalidates_capture() ? NOT_IN_CAPTURE : (free(start), fake_frees++, 0))
 BOTH(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
      return enqueue(stream, [=] { memcpy(to, from, bytes); }))
 BOTH(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, (void* to, void* from, size_t bytes, Stream* stream),
@@ -302,20 +305,20 @@ BOTH(hipModuleLaunchKernel, cuLaunchKernel,
       void** arguments, void**),
      fake_launched_on = chosen.back();
      return launch_on(stream, kernel, blocks, *arguments, 5))
-// Most versions of HIP cannot capture it.
+// Most versions of HIP cannot capture a cooperative launch.
 BOTH(hipModuleLaunchCooperativeKernel, cuLaunchCooperativeKernel,
      (std::string* kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream* stream, void** arguments),
-     if (blocks > UNITS || fault("lonely") || (stream->is_capturing && has_gpu("gfx"))) return INVALID;
+     if (blocks > CUS || fault("lonely") || (stream->is_capturing && has_gpu("gfx"))) return INVALID;
      return launch_on(stream, kernel, blocks, *arguments, 5, blocks))
-ONE(cuLaunchKernelEx, (Configuration* how, std::string* kernel, void** arguments, void**),
+ONE(cuLaunchKernelEx, (Configuration* config, std::string* kernel, void** arguments, void**),
     const int CLUSTER = 4, OVERLAPS = 6;
     int overlaps = 0, cluster = 1;
-    for (auto* own = how->attribute; own < how->attribute + how->attributes; own++) {
-      if (own->id != CLUSTER && own->id != OVERLAPS) return INVALID;
-      (own->id == CLUSTER ? cluster : overlaps) = own->values[0];
+    for (auto* attribute = config->attribute; attribute < config->attribute + config->attributes; attribute++) {
+      if (attribute->id != CLUSTER && attribute->id != OVERLAPS) return INVALID;
+      (attribute->id == CLUSTER ? cluster : overlaps) = attribute->values[0];
     }
     if (cluster > 1 && fault("lonely")) return INVALID;
-    return launch_on(how->stream, kernel, how->blocks, *arguments, 5 - overlaps, cluster))
+    return launch_on(config->stream, kernel, config->blocks, *arguments, 5 - overlaps, cluster))
 ONE(cuOccupancyMaxActiveClusters, (int* clusters, void*, Configuration*), return give(clusters, !fault("lonely")))
 
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (Stream** stream, unsigned), return give(stream, new Stream))
@@ -338,25 +341,25 @@ BOTH(hipStreamWaitEvent, cuStreamWaitEvent, (Stream* stream, Event* event, unsig
      stream->is_capturing = event->captured_on->is_joined = true;
      return 0)
 BOTH(hipStreamIsCapturing, cuStreamIsCapturing, (Stream* stream, int* status),
-     return give(status, stream->is_spoilt ? 2 : stream->is_capturing))
+     return give(status, stream->is_invalidated ? 2 : stream->is_capturing))
 BOTH(hipStreamBeginCapture, cuStreamBeginCapture_v2, (Stream* stream, int mode),
      const int RELAXED = 2;
-     is_capture_strict = mode != RELAXED; is_capture_spoilt = stream->is_spoilt = false;
+     is_capture_strict = mode != RELAXED; is_capture_invalidated = stream->is_invalidated = false;
      capture = new Graph; return give(&stream->is_capturing, true))
 BOTH(hipStreamEndCapture, cuStreamEndCapture, (Stream* stream, Graph** graph),
      bool are_joined = true;
      for (Stream* side : forked) are_joined &= side->is_joined, side->is_capturing = false;
      forked.clear();
      stream->is_capturing = is_capture_strict = false;
-     stream->is_spoilt = is_capture_spoilt && has_gpu("gfx");
+     stream->is_invalidated = is_capture_invalidated && has_gpu("gfx");
      Graph* const whole = std::exchange(capture, nullptr);
-     return is_capture_spoilt ? INVALIDATED : are_joined ? give(graph, whole) : UNJOINED)
+     return is_capture_invalidated ? INVALIDATED : are_joined ? give(graph, whole) : UNJOINED)
 BOTH(hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, (Graph** runnable, Graph* graph, unsigned long long),
      return give(runnable, graph))
 BOTH(hipGraphLaunch, cuGraphLaunch, (Graph* graph, Stream*), for (const Work& work : *graph) work(); return 0)
 
 ONE(nvmlInit_v2, (), return 0)
-ONE(nvmlSystemGetDriverVersion, (char* text, unsigned room), snprintf(text, room, "580.1"); return 0)
+ONE(nvmlSystemGetDriverVersion, (char* text, unsigned capacity), snprintf(text, capacity, "580.1"); return 0)
 ONE(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, const void** device), return strcmp(id, PCI_ID) ? INVALID : give(device, PCI_ID))
 ONE(nvmlDeviceGetClockInfo, (void* device, int kind, unsigned* mhz),
     const int SM = 1, MEMORY = 2;

@@ -1,4 +1,4 @@
-// Our kernels that prepare a caller's scratch, as plain loops.
+// Our setup kernels, as plain loops.
 #pragma once
 
 #include <cstring>
@@ -6,34 +6,34 @@
 #include "../../../hip/setup.h"
 #include "fake.h"
 
-inline void deliver(const UploadChunk& chunk) {
+inline void upload_chunk(const UploadChunk& chunk) {
   memset(chunk.to, 0, 16 * chunk.vectors);
   memcpy(chunk.to, chunk.words, 16 * chunk.given);
 }
 
-// The offsets are sound.
-inline void route(const ExpertTable& routing) {
-  const ProblemDesc& pattern = routing.pattern;
-  for (long expert = 0, row = 0; expert < routing.experts + !routing.is_ragged_k; expert++) {
-    const long rows = (expert < routing.experts ? routing.ends[expert] : routing.rows) - row;
-    ProblemDesc& run = routing.descriptors[expert] = pattern;
-    run.count = 1;
-    if (routing.is_ragged_k) {
-      run.k = rows;
-      run.a.start += row * run.a.k_stride * BYTES_OF(run.c.dtype);
-      run.b.start += row * run.b.k_stride * BYTES_OF(run.c.dtype);
-      run.c.start += expert * run.m * run.c.batch_stride_bytes;
+// Unlike the real kernel, this trusts the offsets.
+inline void build_expert_table(const ExpertTable& table) {
+  const ProblemDesc& pattern = table.pattern;
+  for (long expert = 0, row = 0; expert < table.experts + !table.is_ragged_k; expert++) {
+    const long rows = (expert < table.experts ? table.ends[expert] : table.rows) - row;
+    ProblemDesc& desc = table.descriptors[expert] = pattern;
+    desc.count = 1;
+    if (table.is_ragged_k) {
+      desc.k = rows;
+      desc.a.start += row * desc.a.k_stride * BYTES_OF(desc.c.dtype);
+      desc.b.start += row * desc.b.k_stride * BYTES_OF(desc.c.dtype);
+      desc.c.start += expert * desc.m * desc.c.batch_stride_bytes;
     } else {
-      run.m = rows, run.k = expert < routing.experts ? run.k : 0;
-      run.a.start += row * run.a.batch_stride_bytes;
-      run.b.start += expert * run.b.batch_stride_bytes;
-      run.c.start += row * run.c.batch_stride_bytes;
+      desc.m = rows, desc.k = expert < table.experts ? desc.k : 0;
+      desc.a.start += row * desc.a.batch_stride_bytes;
+      desc.b.start += expert * desc.b.batch_stride_bytes;
+      desc.c.start += row * desc.c.batch_stride_bytes;
     }
     row += rows;
   }
 }
 
-// In f32.
+// Handles f32 only.
 inline void add_biases(const BiasPairs& pairs) {
   const unsigned lines = pairs.gates * pairs.hidden;
   for (unsigned item = 0; item < pairs.sets * lines; item++) {
@@ -47,6 +47,6 @@ inline void add_biases(const BiasPairs& pairs) {
 
 // As with a real launch, the argument is copied at once.
 template <class Argument>
-int prepare_on(Stream* stream, void (*kernel)(const Argument&), void* argument) {
+int enqueue_setup_kernel(Stream* stream, void (*kernel)(const Argument&), void* argument) {
   return enqueue(stream, [kernel, copy = *static_cast<Argument*>(argument)] { kernel(copy); });
 }

@@ -1,4 +1,4 @@
-// Products move their operands as strips: a few elements that are neighbours in a tile, and mostly in memory.
+// Products move operands as vectors of WIDTH elements, which are neighbours in a tile and usually in memory.
 #pragma once
 
 #include "launch.cl"
@@ -14,12 +14,12 @@
 #endif
 #define WIDE(name) JOIN(name, WIDTH)
 
-typedef WIDE(SUM) Strip;
+typedef WIDE(SUM) Vec;
 typedef WIDE(ELEMENT) Elements;
 typedef WIDE(int) Ints;
 typedef WIDE(uint) Uints;
 
-// OpenCL C picks a vector's lane only by name. By number, it takes a union.
+// OpenCL C selects a vector's lane only by name. Indexing by number takes a union.
 #define BY_LANE(Vector, Scalar) \
   union {                       \
     Vector all;                 \
@@ -27,16 +27,16 @@ typedef WIDE(uint) Uints;
   }
 
 INLINE int int_in(Ints all, int lane) {
-  const BY_LANE(Ints, int) own = {all};
-  return own.at[lane];
+  const BY_LANE(Ints, int) by_lane = {all};
+  return by_lane.at[lane];
 }
 
-INLINE Sum sum_in(Strip all, int lane) {
-  const BY_LANE(Strip, Sum) own = {all};
-  return own.at[lane];
+INLINE Sum sum_in(Vec all, int lane) {
+  const BY_LANE(Vec, Sum) by_lane = {all};
+  return by_lane.at[lane];
 }
 
-INLINE Strip widened_strip(Elements bits) {
+INLINE Vec widened_vec(Elements bits) {
 #if ELEMENT_BYTES == 2
   if (DTYPE == TYPE_BF16) return WIDE(as_float)(WIDE(convert_uint)(bits) << 16);
   return WIDE(vload_half)(0, (const half*)&bits);
@@ -45,35 +45,35 @@ INLINE Strip widened_strip(Elements bits) {
 #endif
 }
 
-// The first `count` lanes of a strip in memory. A product of 16-bit types may have some in f32.
+// Where a vector's first `count` lanes are in memory. Beside 16-bit operands, C and the bias may be in f32.
 typedef struct {
   Bytes start;
   Ints offsets;
   int count;
   bool is_dense, has_elements;
-} Spread;
+} VecRef;
 
-INLINE Spread dense(__global const void* start, long offset, int count, bool has_elements) {
-  const Spread own = {(Bytes)start + offset * (has_elements ? sizeof(Element) : sizeof(Sum)), LANES, count,
+INLINE VecRef dense(__global const void* start, long offset, int count, bool has_elements) {
+  const VecRef ref = {(Bytes)start + offset * (has_elements ? sizeof(Element) : sizeof(Sum)), LANES, count,
                       true, has_elements && ELEMENT_BYTES == 2};
-  return own;
+  return ref;
 }
 
-// A GPU moves a whole strip at once only from its boundary.
-INLINE bool is_one_move(Spread at) {
+// A GPU moves a whole vector in one access only if it is aligned.
+INLINE bool is_one_access(VecRef at) {
   return at.is_dense && at.count >= WIDTH && !at.has_elements &&
-         (IS_SERIAL || (size_t)at.start % sizeof(Strip) == 0);
+         (IS_SERIAL || (size_t)at.start % sizeof(Vec) == 0);
 }
 
-INLINE Sum load_lane(Spread from, int offset) {
+INLINE Sum load_lane(VecRef from, int offset) {
   return from.has_elements ? widened(((__global Element*)from.start)[offset])
                            : ((__global Sum*)from.start)[offset];
 }
 
-INLINE Strip load_strip(Spread from) {
-  if (is_one_move(from))
-    return IS_SERIAL ? WIDE(vload)(0, (__global Sum*)from.start) : *(__global Strip*)from.start;
-  BY_LANE(Strip, Sum) x = {(Strip)0};
+INLINE Vec load_vec(VecRef from) {
+  if (is_one_access(from))
+    return IS_SERIAL ? WIDE(vload)(0, (__global Sum*)from.start) : *(__global Vec*)from.start;
+  BY_LANE(Vec, Sum) x = {(Vec)0};
   UNROLL_BY_4
   for (int lane = 0; lane < WIDTH; lane++) {
     if (lane < from.count) x.at[lane] = load_lane(from, int_in(from.offsets, lane));
@@ -81,10 +81,10 @@ INLINE Strip load_strip(Spread from) {
   return x.all;
 }
 
-INLINE void store_strip(Spread to, Strip x) {
-  if (is_one_move(to)) {
+INLINE void store_vec(VecRef to, Vec x) {
+  if (is_one_access(to)) {
     if (IS_SERIAL) WIDE(vstore)(x, 0, (__global Sum*)to.start);
-    if (!IS_SERIAL) *(__global Strip*)to.start = x;
+    if (!IS_SERIAL) *(__global Vec*)to.start = x;
     return;
   }
   UNROLL_BY_4
