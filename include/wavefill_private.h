@@ -119,6 +119,62 @@ wavefill_status wavefill_ocl_result_type(const wavefill_ocl_call* call, wavefill
 /* The results of those two forms follow the arguments. WAVEFILL_UNSUPPORTED leaves the call to the CPU. */
 wavefill_status wavefill_ocl_run(const wavefill_ocl_call* call);
 
+/* ---- GEMMs and RNNs on PyTorch's ROCm, CUDA and CPU tensors ----
+ *
+ * The package calls these through python/wavefill/_abi.py, which scripts/bindings generates from this file.
+ *
+ * PyTorch owns the operands, the workspace and the stream, and each may differ on every run. The workspace is
+ * 16-byte aligned, and its contents do not matter. Until the stream is done, the plan's device holds the
+ * workspace and every operand, and nothing that is written overlaps anything else. A run only launches
+ * kernels, so a graph can capture it. Flags are zero or not, and strides are in elements. */
+
+typedef struct wavefill_torch_context wavefill_torch_context;
+typedef struct wavefill_torch_plan wavefill_torch_plan;
+
+/* Allocates the device's timeout flag, so that no later call allocates. The context is never closed. */
+wavefill_status wavefill_torch_open(const wavefill_device* device, wavefill_torch_context** context);
+
+/* Row-major C = op(A) op(B), with no gaps in C. `stride_b` goes from one expert's B to the next. */
+typedef struct wavefill_torch_gemm {
+  size_t m, n, k, trans_a, lda, trans_b, ldb, stride_b;
+} wavefill_torch_gemm;
+
+typedef struct wavefill_torch_rnn {
+  size_t is_lstm; /* or else a GRU */
+  size_t input_size, hidden_size, layers, bidirectional, batch_first, has_bias, steps, batch;
+  /* The input is `input_count` matrices, which together have a row for each step of each sequence. With
+   * `input_batch_first`, consecutive rows are steps of one sequence. */
+  size_t input_count, input_stride, input_trans, input_ld, input_batch_first;
+  /* The first stride of each initial state goes to the next layer or direction. */
+  size_t h_0_layer_stride, h_0_batch_stride, h_0_unit_stride;
+  size_t c_0_layer_stride, c_0_batch_stride, c_0_unit_stride;
+} wavefill_torch_rnn;
+
+wavefill_status wavefill_torch_plan_gemms(const wavefill_torch_context* context, int32_t dtype,
+                                          const wavefill_torch_gemm* gemms, size_t count,
+                                          wavefill_torch_plan** plan);
+/* The experts divide m, and each has a B. With `is_ragged_k` they divide k, and each has a C. */
+wavefill_status wavefill_torch_plan_experts(const wavefill_torch_context* context, int32_t dtype,
+                                            const wavefill_torch_gemm* layer, size_t experts,
+                                            int32_t is_ragged_k, wavefill_torch_plan** plan);
+wavefill_status wavefill_torch_plan_rnn(const wavefill_torch_context* context, int32_t dtype,
+                                        const wavefill_torch_rnn* rnn, wavefill_torch_plan** plan);
+size_t wavefill_torch_workspace_bytes(const wavefill_torch_plan* plan);
+/* Queued work and captured graphs do not need the plan. */
+void wavefill_torch_plan_destroy(wavefill_torch_plan* plan);
+
+/* These two ignore the bias. `ends` is on the device, and has each expert's end offset. */
+wavefill_status wavefill_torch_run_gemms(const wavefill_torch_plan* plan, void* stream, void* workspace,
+                                         const wavefill_operands* operands, size_t count);
+wavefill_status wavefill_torch_run_experts(const wavefill_torch_plan* plan, void* stream, void* workspace,
+                                           const wavefill_operands* operands, const int32_t* ends);
+/* The weights are on the device. They, the output and the final states have no gaps, except that each row of
+ * `weight_hh` is 16-byte aligned and padded with zeros. Initial states and lengths may be null. The lengths
+ * are not copied, and must not change during the run. */
+wavefill_status wavefill_torch_run_rnn(const wavefill_torch_plan* plan, void* stream, void* workspace,
+                                       const wavefill_rnn_operands* operands,
+                                       const wavefill_rnn_weights* weights, size_t count);
+
 #ifdef __cplusplus
 }
 #endif

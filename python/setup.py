@@ -58,7 +58,9 @@ def rust_library() -> Path:
             "WAVEFILL_LIBRARY to a libwavefill.so that was built from this source."
         )
     target = Path(os.environ.get("CARGO_TARGET_DIR") or REPOSITORY / "target")
-    options = ("--locked", "--release", "--lib", "--no-default-features")
+    # WAVEFILL_EMULATE, which the package's tests use, needs the emulator.
+    features = ("--no-default-features", "--features", "torch,emulator")
+    options = ("--locked", "--release", "--lib", *features)
     manifest = REPOSITORY / "Cargo.toml"
     run("cargo", "build", *options, "--manifest-path", manifest, "--target-dir", target)
     return target.absolute() / "release/libwavefill.so"
@@ -68,7 +70,9 @@ def check_interface(library: Path) -> None:
     try:
         interface = ctypes.CDLL(str(library)).wavefill_ocl_interface
     except (OSError, AttributeError) as error:
-        raise SystemExit(f"{library} is no library of wavefill's: {error}") from None
+        raise SystemExit(
+            f"{library} is not wavefill's library with the feature `torch`: {error}"
+        ) from None
     interface.restype = ctypes.c_char_p
     if interface().decode() != INTERFACE:
         raise SystemExit(f"{library} was built from another version of this source.")
@@ -93,7 +97,7 @@ class Compiler:
         self.library_folders = library_paths()
 
     def compile(self, folder: Path) -> Path:
-        """An object is named for all that it was made from, and so is never stale."""
+        """An object file is named by a hash of all its inputs, so it is never stale."""
         sources = sorted(folder.glob("*.cpp"))
         headers = sorted([*folder.glob("*.h"), *folder.parent.glob("*.h")])
         texts = [path.read_text() for path in sources + headers]
@@ -125,12 +129,12 @@ class Build(build_ext):
     def run(self) -> None:
         package = (HERE if self.inplace else Path(self.build_lib)) / "wavefill"
         package.mkdir(parents=True, exist_ok=True)
-        library, own = rust_library(), package / "libwavefill.so"
+        library, packaged = rust_library(), package / "libwavefill.so"
         check_interface(library)
-        if library.resolve() != own.resolve():
-            # A process that has the old file loaded keeps it.
-            own.unlink(missing_ok=True)
-            shutil.copy(library, own)
+        if library.resolve() != packaged.resolve():
+            # Overwriting the file would corrupt any process that has it loaded.
+            packaged.unlink(missing_ok=True)
+            shutil.copy(library, packaged)
         Compiler(Path(self.build_temp)).build(package / "libwavefill_torch.so")
         facts = {"torch": TORCH_VERSION, "interface": digest(INTERFACE)}
         (package / "built_with.json").write_text(json.dumps(facts))
@@ -141,7 +145,7 @@ class Build(build_ext):
 
 setup(
     version=f"{VERSION}+torch{TORCH_VERSION}",
-    # It makes the wheel one for this platform.
+    # Declaring an extension makes the wheel specific to this platform.
     ext_modules=[Extension("wavefill.libwavefill_torch", sources=[])],
     cmdclass={"build_ext": Build},
 )

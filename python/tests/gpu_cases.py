@@ -1,4 +1,4 @@
-"""What the tests of grouped_mm and the RNNs share. With no GPU, they run on the host target."""
+"""What the tests of grouped_mm and the RNNs share. With no GPU, they run on the emulator."""
 
 import contextlib
 import os
@@ -11,23 +11,23 @@ HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 
 
-def forget_plans():
+def clear_plans():
     for cache in grouped._plan_group, grouped._plan_experts, rnn._plan:
         cache.cache_clear()
 
 
 @contextlib.contextmanager
 def emulating(arch="gfx942"):
-    """CPU tensors take that GPU's kernels, or with "" what they take by default."""
-    forget_plans()
+    """Runs CPU tensors on that GPU's emulated kernels, or with "" as they run by default."""
+    clear_plans()
     with mock.patch.dict(os.environ, WAVEFILL_EMULATE=arch):
         yield
-    forget_plans()
+    clear_plans()
 
 
 @contextlib.contextmanager
-def spoilt_memory():
-    """Outputs and scratch start as NaN, so that what is left unwritten shows. It lists them."""
+def poisoned_memory():
+    """Fills new outputs and workspaces with NaN, so that unwritten elements show. Yields the list of them."""
     made = []
 
     def new_empty(like, shape):
@@ -38,8 +38,8 @@ def spoilt_memory():
         yield made
 
 
-def whole(*shape, dtype=torch.float32):
-    """Small whole numbers, whose products are exact in any order."""
+def integers(*shape, dtype=torch.float32):
+    """Small integers, whose products are exact in any order."""
     return torch.randint(-2, 3, shape).to(DEVICE, dtype)
 
 
@@ -50,19 +50,19 @@ def offsets(*ends):
 def by_loop(a, b, offs):
     """Either form of experts, from `torch.mm`."""
     ends = offs.tolist()
-    shares = [slice(*bounds) for bounds in zip([0, *ends], ends)]
+    ranges = [slice(*bounds) for bounds in zip([0, *ends], ends)]
     if b.dim() == 2:
-        return torch.stack([a[:, own] @ b[own] for own in shares])
+        return torch.stack([a[:, tokens] @ b[tokens] for tokens in ranges])
     rest = a.new_zeros(len(a) - ends[-1], b.shape[2])
-    return torch.cat([*(a[own] @ b[at] for at, own in enumerate(shares)), rest])
+    return torch.cat([*(a[tokens] @ b[at] for at, tokens in enumerate(ranges)), rest])
 
 
-def twins(ours, *sizes, dtype=torch.float32, **options):
+def with_reference(ours, *sizes, dtype=torch.float32, **options):
     """One of our RNNs, and `torch.nn`'s with the same weights, in f64 on the CPU."""
-    theirs = getattr(torch.nn, ours.__name__)(*sizes, **options).to(dtype)
+    reference = getattr(torch.nn, ours.__name__)(*sizes, **options).to(dtype)
     ours = ours(*sizes, **options).to(DEVICE, dtype).requires_grad_(False)
-    ours.load_state_dict(theirs.state_dict())
-    return ours, theirs.double().requires_grad_(False)
+    ours.load_state_dict(reference.state_dict())
+    return ours, reference.double().requires_grad_(False)
 
 
 def widened(value):
@@ -73,6 +73,6 @@ def widened(value):
     return value.to("cpu", torch.float64)
 
 
-def assert_follows(results, theirs, *arguments, tolerance=1e-5):
-    expected = theirs(*widened(arguments))
+def assert_matches(results, reference, *arguments, tolerance=1e-5):
+    expected = reference(*widened(arguments))
     torch.testing.assert_close(widened(results), expected, atol=tolerance, rtol=0)

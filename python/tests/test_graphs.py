@@ -1,6 +1,6 @@
-"""Streams and captured graphs: on a GPU, and on the stand-in runtimes of tests/cli/fake.
+"""Streams and captured graphs: on a GPU, and on the fake runtimes of tests/cli/fake.
 
-As a program, it runs the stand-in's side, which must not share a process with a real runtime.
+As a program, it runs the fake runtime's side, which must not share a process with a real runtime.
 """
 
 import contextlib
@@ -15,23 +15,23 @@ import torch
 from gpu_cases import (
     DEVICE,
     HAS_GPU,
-    assert_follows,
+    assert_matches,
     by_loop,
-    forget_plans,
+    clear_plans,
     offsets,
-    spoilt_memory,
-    twins,
-    whole,
+    poisoned_memory,
+    with_reference,
+    integers,
 )
 from torch.testing import assert_close
-from wavefill import GRU, LSTM, _lent, grouped, grouped_mm, rnn
+from wavefill import GRU, LSTM, _plans, grouped, grouped_mm, rnn
 
 NO_KERNELS = 77
 
 
 def replay_lists(capture):
-    a = [whole(1 + at, 5) for at in range(30)]
-    b = [whole(5, 30 - at) for at in range(30)]
+    a = [integers(1 + at, 5) for at in range(30)]
+    b = [integers(5, 30 - at) for at in range(30)]
     c, replay = capture(lambda: grouped_mm(a, b))
     for _ in range(2):
         a[25].add_(1)
@@ -40,12 +40,12 @@ def replay_lists(capture):
 
 
 def replay_experts_with_their_gradients(capture):
-    a, b = whole(20, 6).requires_grad_(), whole(3, 6, 4).requires_grad_()
-    offs, of_c = offsets(0, 0, 0), whole(20, 4)
+    a, b = integers(20, 6).requires_grad_(), integers(3, 6, 4).requires_grad_()
+    offs, grad_c = offsets(0, 0, 0), integers(20, 4)
 
     def step(multiply):
         c = multiply(a, b, offs)
-        return c.detach(), *torch.autograd.grad(c, (a, b), of_c)
+        return c.detach(), *torch.autograd.grad(c, (a, b), grad_c)
 
     results, replay = capture(lambda: step(grouped_mm))
     for ends in (5, 5, 20), (1, 12, 17):
@@ -55,16 +55,16 @@ def replay_experts_with_their_gradients(capture):
 
 
 def replay_rnns(capture):
-    # The second one's blocks wait for each other, which HIP's graphs cannot have.
+    # The GRU needs a cooperative launch, which HIP's graphs cannot capture.
     for kind, hidden in (LSTM, 8), (GRU, 256):
-        ours, theirs = twins(kind, 5, hidden, 2, bidirectional=True)
+        ours, reference = with_reference(kind, 5, hidden, 2, bidirectional=True)
         x = torch.randn(6, 1, 5, device=DEVICE)
         results, replay = capture(lambda: ours(x))
         for _ in range(2):
             x.normal_()
-            ours.weight_hh_l1_reverse.neg_(), theirs.weight_hh_l1_reverse.neg_()
+            ours.weight_hh_l1_reverse.neg_(), reference.weight_hh_l1_reverse.neg_()
             replay()
-            assert_follows(results, theirs, x)
+            assert_matches(results, reference, x)
 
 
 REPLAYS = [replay_lists, replay_experts_with_their_gradients, replay_rnns]
@@ -80,10 +80,10 @@ def test_graphs_on_a_gpu(replays):
         with torch.cuda.stream(side):
             call()
         torch.cuda.current_stream().wait_stream(side)
-        forget_plans()
+        clear_plans()
         with torch.cuda.graph(graph, stream=side):
             results = call()
-        forget_plans()
+        clear_plans()
         return results, graph.replay
 
     replays(capture)
@@ -91,7 +91,7 @@ def test_graphs_on_a_gpu(replays):
 
 @needs_a_gpu
 def test_work_queues_behind_the_current_streams():
-    (ours, theirs), x = twins(GRU, 8, 8), torch.zeros(4, 8, device=DEVICE)
+    (ours, reference), x = with_reference(GRU, 8, 8), torch.zeros(4, 8, device=DEVICE)
     ours(x), grouped_mm([x], [x.T]), torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
@@ -100,11 +100,11 @@ def test_work_queues_behind_the_current_streams():
         assert not torch.cuda.current_stream().query(), "a call waited"
     torch.cuda.synchronize()
     assert c.eq(8).all()
-    assert_follows(results, theirs, x)
+    assert_matches(results, reference, x)
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the GPU itself is tested")
-def test_graphs_on_the_stand_in_runtimes(tmp_path):
+def test_graphs_on_the_fake_runtimes(tmp_path):
     fake = Path(__file__).parents[2] / "tests/cli/fake"
     sources = [fake / f"{name}.cpp" for name in ("runtime", "layers", "recurrent")]
     library = tmp_path / "lib/libamdhip64.so.7"
@@ -118,54 +118,54 @@ def test_graphs_on_the_stand_in_runtimes(tmp_path):
     assert done.returncode == 0
 
 
-class StandIn:
-    """CPU tensors pass for a GPU's, since the stand-in's memory is the host's."""
+class FakeGpu:
+    """CPU tensors pass for a GPU's, since the fake runtime's memory is the host's."""
 
     def __init__(self, runtime, name):
         self.runtime, self.graph = runtime, ctypes.c_void_p()
-        self.usual, self.side = ctypes.c_void_p(), ctypes.c_void_p()
-        for stream in self.usual, self.side:
+        self.default, self.side = ctypes.c_void_p(), ctypes.c_void_p()
+        for stream in self.default, self.side:
             runtime.hipStreamCreateWithFlags(ctypes.byref(stream), 0)
-        self.current = self.usual
-        self.target = _lent.Target(
+        self.current = self.default
+        self.target = _plans.Target(
             name, lambda: self.current.value, lambda: self.current is self.side
         )
 
     @contextlib.contextmanager
     def capturing(self):
         slow_calls = ctypes.c_int.in_dll(self.runtime, "fake_slow_calls")
-        before, self.current, strictly = slow_calls.value, self.side, 0
-        self.runtime.hipStreamBeginCapture(self.side, strictly)
+        before, self.current, global_mode = slow_calls.value, self.side, 0
+        self.runtime.hipStreamBeginCapture(self.side, global_mode)
         yield
         assert not self.runtime.hipStreamEndCapture(self.side, ctypes.byref(self.graph))
         assert slow_calls.value == before, "a call allocated or waited"
-        self.current = self.usual
+        self.current = self.default
 
     def capture(self, call):
         # As PyTorch's allocator does, the graph keeps the memory of the capture's tensors.
-        with self.capturing(), spoilt_memory() as pool:
+        with self.capturing(), poisoned_memory() as pool:
             results = call()
-            forget_plans()
+            clear_plans()
         assert results[0].isnan().all(), "a call ran on another stream"
         return results, lambda pool=pool: self.runtime.hipGraphLaunch(self.graph, None)
 
 
-def run_on_stand_in(stand_in):
-    grouped.target_of_products = rnn.target_of = lambda _: stand_in.target
-    forget_plans()
-    with stand_in.capturing(), pytest.raises(RuntimeError, match="before the capture"):
-        grouped_mm([whole(1, 1)], [whole(1, 1)])
+def run_on_fake_gpu(fake_gpu):
+    grouped.target_of_products = rnn.target_of = lambda _: fake_gpu.target
+    clear_plans()
+    with fake_gpu.capturing(), pytest.raises(RuntimeError, match="before the capture"):
+        grouped_mm([integers(1, 1)], [integers(1, 1)])
     assert grouped_mm([torch.ones(1, 2)], [torch.ones(2, 1)])[0] == 2
     for replays in REPLAYS:
-        replays(stand_in.capture)
+        replays(fake_gpu.capture)
 
-    (ours, theirs), x = twins(GRU, 5, 256), torch.randn(6, 5)
+    (ours, reference), x = with_reference(GRU, 5, 256), torch.randn(6, 5)
     os.environ["FAKE_FAULT"] = "stuck"
     ours(x)
     del os.environ["FAKE_FAULT"]
     with pytest.raises(RuntimeError, match="gave up waiting"):
         ours(x)
-    assert_follows(ours(x), theirs, x)
+    assert_matches(ours(x), reference, x)
 
 
 def main(library):
@@ -174,7 +174,7 @@ def main(library):
     for name, arch in ("hip:1", "gfx942"), ("cuda:1", "sm_90"):
         os.environ["FAKE_ARCH"] = f"{arch},{arch}"
         try:
-            run_on_stand_in(StandIn(runtime, name))
+            run_on_fake_gpu(FakeGpu(runtime, name))
             has_run = True
         except RuntimeError as error:
             if "this build has no kernels" not in str(error):

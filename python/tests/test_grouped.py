@@ -2,7 +2,15 @@ from functools import partial
 
 import pytest
 import torch
-from gpu_cases import DEVICE, HAS_GPU, by_loop, emulating, offsets, spoilt_memory, whole
+from gpu_cases import (
+    DEVICE,
+    HAS_GPU,
+    by_loop,
+    emulating,
+    offsets,
+    poisoned_memory,
+    integers,
+)
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from wavefill import grouped, grouped_mm
@@ -22,32 +30,34 @@ def products(a, b):
 @pytest.fixture
 def copies(monkeypatch):
     made, dense = [], grouped.dense
-    monkeypatch.setattr(grouped, "dense", lambda own: made.append(own) or dense(own))
+    monkeypatch.setattr(
+        grouped, "dense", lambda tensor: made.append(tensor) or dense(tensor)
+    )
     return made
 
 
 @pytest.fixture(autouse=True, params=["gfx942", ""], ids=["emulated", "native"])
-def on_spoilt_memory(request):
-    with emulating(request.param), spoilt_memory():
+def on_poisoned_memory(request):
+    with emulating(request.param), poisoned_memory():
         yield
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_lists_of_any_sizes(dtype):
-    a = [whole(m, k, dtype=dtype) for m, _, k in SIZES]
-    b = [whole(k, n, dtype=dtype) for _, n, k in SIZES]
+    a = [integers(m, k, dtype=dtype) for m, _, k in SIZES]
+    b = [integers(k, n, dtype=dtype) for _, n, k in SIZES]
     assert_equal(grouped_mm(a, b), products(a, b))
     assert grouped_mm([], []) == []
 
 
 def test_a_table_that_takes_several_launches_and_a_split():
-    a = [whole(1 + at % 5, 3 + at) for at in range(40)] + [whole(2, 5000)]
-    b = [whole(own.shape[1], 3) for own in a]
+    a = [integers(1 + at % 5, 3 + at) for at in range(40)] + [integers(2, 5000)]
+    b = [integers(matrix.shape[1], 3) for matrix in a]
     assert_equal(grouped_mm(a, b), products(a, b))
 
 
 def test_transposed_and_sliced_matrices_are_read_in_place(copies):
-    x, y = whole(50, 60), whole(60, 50)
+    x, y = integers(50, 60), integers(60, 50)
     a = [x.T[3:20, 1:38], x[1::3, 5:42], x[7:8, :37], x[:37, 9:10].T]
     b = [y[2:39, 7:30], y.T[:37, ::2], y[:37, 4:5], x[:37]]
     assert_equal(grouped_mm(a, b), products(a, b))
@@ -55,7 +65,7 @@ def test_transposed_and_sliced_matrices_are_read_in_place(copies):
 
 
 def test_matrices_with_no_adjacent_elements_are_copied(copies):
-    x = whole(20, 20)
+    x = integers(20, 20)
     a = [x[::2, ::2], x[0, :10].expand(4, 10), torch._neg_view(x[:3, :10])]
     b = [x[:10], x[0, 0].expand(10, 3), x.flatten().unfold(0, 6, 2)[:10]]
     assert_equal(grouped_mm(a, b), products(a, b))
@@ -66,11 +76,11 @@ def test_matrices_with_no_adjacent_elements_are_copied(copies):
 def test_experts_and_their_gradients(dtype, copies):
     # An expert with no tokens, and tokens with no expert.
     offs = offsets(0, 37, 37, 38, 70)
-    a = whole(75, 30, dtype=dtype)[:, 3:27].requires_grad_()
-    b = whole(5, 19, 24, dtype=dtype).mT.requires_grad_()
-    of_c = whole(75, 19, dtype=dtype)
+    a = integers(75, 30, dtype=dtype)[:, 3:27].requires_grad_()
+    b = integers(5, 19, 24, dtype=dtype).mT.requires_grad_()
+    grad_c = integers(75, 19, dtype=dtype)
     results = [
-        (c, *torch.autograd.grad(c, (a, b), of_c))
+        (c, *torch.autograd.grad(c, (a, b), grad_c))
         for c in (grouped_mm(a, b, offs), by_loop(a, b, offs))
     ]
     assert_equal(*results)
@@ -79,23 +89,23 @@ def test_experts_and_their_gradients(dtype, copies):
 
 @pytest.mark.skipif(HAS_GPU, reason="it emulates other GPUs")
 @pytest.mark.parametrize("arch", ["gfx906", "gfx1100", "sm_80", "sm_90a"])
-def test_deep_experts_on_each_family(arch):
+def test_large_k_experts_on_each_family(arch):
     for dtype in torch.float32, torch.float16:
-        a = whole(9, 900, dtype=dtype)
+        a = integers(9, 900, dtype=dtype)
         for shape, ends in ((900, 8), (0, 701, 734)), ((2, 900, 8), (1, 6)):
-            b, offs = whole(*shape, dtype=dtype), offsets(*ends)
+            b, offs = integers(*shape, dtype=dtype), offsets(*ends)
             with emulating(arch):
                 assert_equal(grouped_mm(a, b, offs), by_loop(a, b, offs))
 
 
 def test_more_experts_than_threads_and_weights_that_are_shared():
     offs = torch.randint(0, 20, (300,)).sort().values.to(DEVICE, torch.int32)
-    a, b = whole(20, 4), whole(4, 3).expand(300, 4, 3)
+    a, b = integers(20, 4), integers(4, 3).expand(300, 4, 3)
     assert_equal(grouped_mm(a, b, offs), by_loop(a, b, offs))
 
 
 def test_experts_agree_with_pytorchs_own():
-    a, b, offs = whole(24, 8), whole(3, 8, 16), offsets(8, 8, 24)
+    a, b, offs = integers(24, 8), integers(3, 8, 16), offsets(8, 8, 24)
     expected = torch._grouped_mm(a.cpu(), b.cpu(), offs.cpu())
     assert_equal(grouped_mm(a, b, offs=offs).cpu(), expected)
 
@@ -111,7 +121,7 @@ def test_experts_agree_with_pytorchs_own():
     ],
 )
 def test_empty_experts_give_zeros(a, b, ends, shape):
-    found = grouped_mm(whole(*a), whole(*b), offsets(*ends))
+    found = grouped_mm(integers(*a), integers(*b), offsets(*ends))
     assert_equal(found, torch.zeros(shape, device=DEVICE))
 
 
@@ -119,8 +129,11 @@ def test_empty_experts_give_zeros(a, b, ends, shape):
     ("ends", "taken"),
     [((-5, 4, 2**31 - 1), (0, 4, 10)), ((6, 2, 5), (6, 6, 9)), ((9, 0, 9), (9, 9, 10))],
 )
-def test_unsound_offsets_stay_within_the_tokens(ends, taken):
-    for a, b in (whole(10, 4), whole(3, 4, 5)), (whole(4, 10), whole(10, 5)):
+def test_invalid_offsets_stay_within_the_tokens(ends, taken):
+    for a, b in (
+        (integers(10, 4), integers(3, 4, 5)),
+        (integers(4, 10), integers(10, 5)),
+    ):
         found = grouped_mm(a, b, offsets(*ends))
         assert_equal(found, by_loop(a, b, offsets(*taken)))
 
@@ -145,9 +158,9 @@ def test_first_and_second_derivatives(shapes, function):
 
 def test_only_what_is_used_gets_a_gradient():
     shared, unused = leaves((3, 3), (3, 3))
-    fixed = whole(3, 3, dtype=torch.float64)
+    fixed = integers(3, 3, dtype=torch.float64)
     c = grouped_mm([shared, fixed, unused, fixed], [shared, shared, fixed, fixed])
-    assert [own.requires_grad for own in c] == [True, True, True, False]
+    assert [output.requires_grad for output in c] == [True, True, True, False]
     (c[0].relu_().sum() + c[1].sum()).backward()
     loss = (shared @ shared).relu().sum() + (fixed @ shared).sum()
     assert_close(shared.grad, torch.autograd.grad(loss, shared)[0])
@@ -178,7 +191,11 @@ def test_tf32_is_used_only_where_pytorch_allows_it(request):
     [
         (lambda x: ([x], [x, x]), ValueError, "a has 1 matrices, and b has 2"),
         (lambda x: ([x], [x]), ValueError, r"\[2, 3\] and \[2, 3\] cannot be"),
-        (lambda x: ([x], [x[0]]), ValueError, r"b\[0\] is \[3\], and no matrix"),
+        (
+            lambda x: ([x], [x[0]]),
+            ValueError,
+            r"b\[0\] is \[3\], which is not a matrix",
+        ),
         (lambda x: ([x], [x.T.half()]), ValueError, r"b\[0\] is torch.float16"),
         (lambda x: ([x], [x.T.to("meta")]), ValueError, "on meta"),
         (lambda x: ([x.int()], [x.T.int()]), ValueError, "torch.int32 is none of"),
@@ -193,17 +210,17 @@ def test_tf32_is_used_only_where_pytorch_allows_it(request):
 )
 def test_mistakes_are_named(arguments, error, text):
     with pytest.raises(error, match=text):
-        grouped_mm(*arguments(whole(2, 3)))
+        grouped_mm(*arguments(integers(2, 3)))
 
 
 def test_autocast_casts_as_for_torch_mm():
-    a, b = whole(5, 4, dtype=torch.bfloat16), whole(2, 4, 3).requires_grad_()
-    offs, wide = offsets(2, 5), whole(2, 2, dtype=torch.float64)
+    a, b = integers(5, 4, dtype=torch.bfloat16), integers(2, 4, 3).requires_grad_()
+    offs, wide = offsets(2, 5), integers(2, 2, dtype=torch.float64)
     results = []
-    for of_experts, of_lists in (grouped_mm, grouped_mm), (by_loop, products):
+    for on_experts, on_lists in (grouped_mm, grouped_mm), (by_loop, products):
         with torch.autocast(DEVICE, torch.bfloat16):
-            c = [of_experts(a, b, offs), *of_lists([a], [b[0]])]
-            c += of_lists([wide], [wide])
+            c = [on_experts(a, b, offs), *on_lists([a], [b[0]])]
+            c += on_lists([wide], [wide])
         results.append([*c, *torch.autograd.grad(c[0].sum() + c[1].sum(), b)])
     assert_equal(*results)
     assert results[0][0].dtype == torch.bfloat16
@@ -211,7 +228,7 @@ def test_autocast_casts_as_for_torch_mm():
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_inference_mode_and_forward_mode():
-    x = whole(3, 3)
+    x = integers(3, 3)
     with torch.inference_mode():
         assert_equal(grouped_mm([x + 1], [x.clone().requires_grad_()]), [(x + 1) @ x])
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
@@ -225,22 +242,22 @@ def test_a_compiled_function_calls_it_eagerly():
 
     compiled, offs = torch.compile(step, backend="aot_eager"), offsets(1, 4)
     for tokens in 4, 6:
-        a, b = whole(tokens, 3), whole(2, 3, 2).requires_grad_()
-        results = [own(a, b, offs) for own in (compiled, step)]
+        a, b = integers(tokens, 3), integers(2, 3, 2).requires_grad_()
+        results = [function(a, b, offs) for function in (compiled, step)]
         assert_equal(*[(c, torch.autograd.grad(c.sum(), b)) for c in results])
 
 
 @pytest.mark.parametrize("device", ["cpu"])
 def test_other_devices_get_the_same_from_pytorchs_operators(device, monkeypatch):
     def results(device):
-        x, y, z, offs = (own.detach().to(device) for own in given)
-        leaves = [own.requires_grad_() for own in (x, y, z)]
+        x, y, z, offs = (tensor.detach().to(device) for tensor in given)
+        leaves = [tensor.requires_grad_() for tensor in (x, y, z)]
         c = [grouped_mm(x, y, offs), grouped_mm(x.T, z, offs)]
         c += grouped_mm([x, x.T[::2]], [y[1], z])
-        gradients = torch.autograd.grad(c, leaves, [own.detach() for own in c])
-        return [own.cpu() for own in (*c, *gradients)]
+        gradients = torch.autograd.grad(c, leaves, [output.detach() for output in c])
+        return [tensor.cpu() for tensor in (*c, *gradients)]
 
-    given = whole(10, 4), whole(4, 4, 3), whole(10, 2), offsets(-1, 4, 3, 7)
+    given = integers(10, 4), integers(4, 4, 3), integers(10, 2), offsets(-1, 4, 3, 7)
     expected = results(DEVICE)
     monkeypatch.setattr(grouped, "target_of_products", lambda _: None)
     with emulating(""):
@@ -248,7 +265,7 @@ def test_other_devices_get_the_same_from_pytorchs_operators(device, monkeypatch)
 
 
 def test_cpu_tensors_take_our_own_kernels(monkeypatch):
-    a, b = whole(6, 5).cpu(), whole(2, 5, 4).cpu()
+    a, b = integers(6, 5).cpu(), integers(2, 5, 4).cpu()
     expected = [a @ b[0], torch.cat([a[:2] @ b[0], a[2:] @ b[1]])]
     monkeypatch.delattr(torch, "mm")
     with emulating(""):

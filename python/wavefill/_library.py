@@ -1,4 +1,4 @@
-"""The Rust library that lies beside this file, and its errors as exceptions."""
+"""The Rust library beside this file, and its errors as exceptions."""
 
 import ctypes
 from pathlib import Path

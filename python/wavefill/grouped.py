@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
-from ._lent import (
-    MOST_PLANS,
-    Form,
+from . import _abi
+from ._plans import (
+    MAX_PLANS,
     Key,
     Plan,
+    TensorSpec,
     autocast,
     dense,
     key_of,
@@ -68,95 +69,115 @@ class _Planned(NamedTuple):
     # None where PyTorch multiplies.
     plan: Plan | None
     shapes: list[tuple[int, ...]]
-    # The places of the operands that must be made dense.
+    # The indices of the operands that must be made contiguous.
     copied: list[int]
 
 
-def _product_sizes(a: Form, b: Form) -> tuple[list[int], list[bool]]:
-    """Of their last two axes, as the library takes them; and which must be made dense."""
-    (m, k), (depth, n) = a.shape[-2:], b.shape[-2:]
-    if k != depth:
+class _Matrix(NamedTuple):
+    is_transposed: bool
+    leading: int
+    is_copied: bool
+
+
+def _matrix(spec: TensorSpec) -> _Matrix:
+    """How the kernels read a tensor's last two axes."""
+    storage = (
+        None if spec.is_negated else storage_of(spec.shape[-2:], spec.strides[-2:])
+    )
+    return _Matrix(*(storage or (False, spec.shape[-1])), is_copied=storage is None)
+
+
+def _gemm(a: TensorSpec, b: TensorSpec, stride_b: int = 0) -> bytes:
+    (m, k), (rows_of_b, n) = a.shape[-2:], b.shape[-2:]
+    if k != rows_of_b:
         raise ValueError(
             f"wavefill: {list(a.shape)} and {list(b.shape)} cannot be multiplied"
         )
-    sizes, are_copied = [m, n, k], []
-    for own in a, b:
-        storage = None if own.is_negated else storage_of(own.shape[-2:], own.steps[-2:])
-        sizes += storage or (False, own.shape[-1])
-        are_copied.append(storage is None)
-    return sizes, are_copied
+    (trans_a, lda, _), (trans_b, ldb, _) = _matrix(a), _matrix(b)
+    return _abi.wavefill_torch_gemm(
+        m=m,
+        n=n,
+        k=k,
+        trans_a=trans_a,
+        lda=lda,
+        trans_b=trans_b,
+        ldb=ldb,
+        stride_b=stride_b,
+    )
 
 
-@functools.lru_cache(MOST_PLANS)
+@functools.lru_cache(MAX_PLANS)
 def _plan_group(is_tf32: bool, *keys: Key) -> _Planned:
     count = len(keys) // 2
     names = [f"{side}[{index}]" for side in "ab" for index in range(count)]
-    forms = [Form(*key) for key in keys]
-    for name, form in zip(names, forms):
-        if len(form.shape) != 2:
-            raise ValueError(f"wavefill: {name} is {list(form.shape)}, and no matrix")
-    like = require_alike(dict(zip(names, forms)))
-    sizes: list[int] = []
-    shapes: list[tuple[int, ...]] = []
-    copied: list[int] = []
-    for index in range(count):
-        own, are_copied = _product_sizes(forms[index], forms[count + index])
-        sizes += own
-        shapes.append((own[0], own[1]))
-        copied += [side * count + index for side in (0, 1) if are_copied[side]]
-    target = target_of_products(like.device)
-    plan = target and Plan("group", target, like.dtype, is_tf32, sizes)
-    return _Planned(plan, shapes, copied)
+    specs = [TensorSpec(*key) for key in keys]
+    for name, spec in zip(names, specs):
+        if len(spec.shape) != 2:
+            raise ValueError(
+                f"wavefill: {name} is {list(spec.shape)}, which is not a matrix"
+            )
+    like = require_alike(dict(zip(names, specs)))
+    pairs = list(zip(specs, specs[count:]))
+    gemms = b"".join(_gemm(a, b) for a, b in pairs)
+    target, create = target_of_products(like.device), _abi.wavefill_torch_plan_gemms
+    return _Planned(
+        target and Plan(create, target, like.dtype, is_tf32, gemms, count),
+        [(a.shape[0], b.shape[1]) for a, b in pairs],
+        [index for index, spec in enumerate(specs) if _matrix(spec).is_copied],
+    )
 
 
 def _multiply_group(matrices: list[Tensor]) -> list[Tensor]:
-    """They are all the As, and then all the Bs."""
+    """`matrices` has all the As, and then all the Bs."""
     if not matrices:
         return []
-    keys = [key_of(own) for own in matrices]
+    keys = [key_of(matrix) for matrix in matrices]
     like = matrices[0]
     plan, shapes, copied = _plan_group(takes_tf32(like.dtype), *keys)
     if plan is None:
         return list(map(torch.mm, matrices, matrices[len(shapes) :]))
-    for place in copied:
-        matrices[place] = dense(matrices[place])
+    for index in copied:
+        matrices[index] = dense(matrices[index])
     outputs = [like.new_empty(shape) for shape in shapes]
-    members = zip(matrices, matrices[len(shapes) :], outputs)
-    plan.run(like, [own.data_ptr() for member in members for own in member])
+    operands = [
+        _abi.wavefill_operands(a=a.data_ptr(), b=b.data_ptr(), c=c.data_ptr())
+        for a, b, c in zip(matrices, matrices[len(shapes) :], outputs)
+    ]
+    plan.run(_abi.wavefill_torch_run_gemms, like, b"".join(operands), len(operands))
     return outputs
 
 
-@functools.lru_cache(MOST_PLANS)
+@functools.lru_cache(MAX_PLANS)
 def _plan_experts(is_tf32: bool, *keys: Key) -> _Planned:
-    a, b, offs = (Form(*key) for key in keys)
+    a, b, offs = (TensorSpec(*key) for key in keys)
     like = require_alike({"a": a, "b": b})
     if (offs.dtype, offs.device, len(offs.shape)) != (torch.int32, a.device, 1):
         raise ValueError(
             f"wavefill: offs must be a vector of torch.int32 on {a.device}, and is "
             f"{list(offs.shape)} of {offs.dtype} on {offs.device}"
         )
-    experts, shares_depth = offs.shape[0], len(b.shape) == 2
-    if len(a.shape) != 2 or not (shares_depth or b.shape[:-2] == (experts,)):
+    experts, is_ragged_k = offs.shape[0], len(b.shape) == 2
+    if len(a.shape) != 2 or not (is_ragged_k or b.shape[:-2] == (experts,)):
         raise ValueError(
             f"wavefill: with {experts} offsets, a and b must be [tokens, k] and "
             f"[{experts}, k, n], or [m, tokens] and [tokens, n]; "
             f"they are {list(a.shape)} and {list(b.shape)}"
         )
-    sizes, are_copied = _product_sizes(a, b)
-    are_copied.append(offs.is_negated or (experts > 1 and offs.steps[0] != 1))
-    m, n, k = sizes[:3]
-    stride_b = k * n if shares_depth or are_copied[1] else b.steps[0]
-    sizes += experts, shares_depth, stride_b
-    target = target_of_products(like.device)
+    are_copied = [_matrix(a).is_copied, _matrix(b).is_copied]
+    are_copied.append(offs.is_negated or (experts > 1 and offs.strides[0] != 1))
+    (m, k), n = a.shape, b.shape[-1]
+    layer = _gemm(a, b, k * n if is_ragged_k or are_copied[1] else b.strides[0])
+    target, create = target_of_products(like.device), _abi.wavefill_torch_plan_experts
     return _Planned(
-        target and Plan("experts", target, like.dtype, is_tf32, sizes),
-        [(experts, m, n) if shares_depth else (m, n)],
-        [place for place, is_copied in enumerate(are_copied) if is_copied],
+        target
+        and Plan(create, target, like.dtype, is_tf32, layer, experts, is_ragged_k),
+        [(experts, m, n) if is_ragged_k else (m, n)],
+        [index for index, is_copied in enumerate(are_copied) if is_copied],
     )
 
 
-def _shares(offs: Tensor, tokens: int) -> Iterator[slice]:
-    """Each expert's tokens, as the router kernel deals them even from unsound offsets."""
+def _token_ranges(offs: Tensor, tokens: int) -> Iterator[slice]:
+    """Each expert's tokens, as the expert table builder assigns them, even for invalid offsets."""
     ends, start = [max(end, 0) for end in offs.tolist()], 0
     for before, end in zip([0, *ends], ends):
         stop = min(start + max(end - before, 0), tokens)
@@ -165,12 +186,14 @@ def _shares(offs: Tensor, tokens: int) -> Iterator[slice]:
 
 
 def _loop_over_experts(a: Tensor, b: Tensor, offs: Tensor, output: Tensor) -> Tensor:
-    shares_depth = b.dim() == 2
-    for expert, own in enumerate(_shares(offs, len(b) if shares_depth else len(a))):
-        if shares_depth:
-            torch.mm(a[:, own], b[own], out=output[expert])
+    is_ragged_k = b.dim() == 2
+    for expert, tokens in enumerate(
+        _token_ranges(offs, len(b) if is_ragged_k else len(a))
+    ):
+        if is_ragged_k:
+            torch.mm(a[:, tokens], b[tokens], out=output[expert])
         else:
-            torch.mm(a[own], b[expert], out=output[own])
+            torch.mm(a[tokens], b[expert], out=output[tokens])
     return output
 
 
@@ -181,24 +204,30 @@ def _multiply_experts(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
         return _loop_over_experts(a, b, offs, a.new_zeros(shape))
     if copied:
         a, b, offs = (
-            dense(own) if place in copied else own
-            for place, own in enumerate((a, b, offs))
+            dense(tensor) if index in copied else tensor
+            for index, tensor in enumerate((a, b, offs))
         )
     output = a.new_empty(shape)
-    plan.run(a, (a.data_ptr(), b.data_ptr(), output.data_ptr(), offs.data_ptr()))
+    operands = _abi.wavefill_operands(
+        a=a.data_ptr(), b=b.data_ptr(), c=output.data_ptr()
+    )
+    plan.run(_abi.wavefill_torch_run_experts, a, operands, offs.data_ptr())
     return output
 
 
 class _Group(torch.autograd.Function):
-    """All the gradients that are needed are one more group."""
+    """The backward pass computes all the gradients that are needed as one more group."""
 
     @staticmethod
     def forward(ctx: Any, *matrices: Tensor) -> tuple[Tensor, ...]:
         outputs = _multiply_group(list(matrices))
         count, needs = len(outputs), ctx.needs_input_grad
-        # Each is needed only for its partner's gradient.
+        # An A is needed only for its B's gradient, and a B only for its A's.
         ctx.save_for_backward(
-            *(own if needs[at - count] else None for at, own in enumerate(matrices))
+            *(
+                matrix if needs[at - count] else None
+                for at, matrix in enumerate(matrices)
+            )
         )
         ctx.mark_non_differentiable(
             *(c for at, c in enumerate(outputs) if not (needs[at] or needs[count + at]))
@@ -207,21 +236,21 @@ class _Group(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *of_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        count, saved, needs = len(of_outputs), ctx.saved_tensors, ctx.needs_input_grad
+    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        count, saved, needs = len(grad_outputs), ctx.saved_tensors, ctx.needs_input_grad
         pairs = {}
-        for at, of_c in enumerate(of_outputs):
-            if of_c is not None and needs[at]:
-                pairs[at] = of_c, saved[count + at].mT
-            if of_c is not None and needs[count + at]:
-                pairs[count + at] = saved[at].mT, of_c
+        for at, grad_c in enumerate(grad_outputs):
+            if grad_c is not None and needs[at]:
+                pairs[at] = grad_c, saved[count + at].mT
+            if grad_c is not None and needs[count + at]:
+                pairs[count + at] = saved[at].mT, grad_c
         lefts, rights = ([pair[side] for pair in pairs.values()] for side in (0, 1))
         gradients = dict(zip(pairs, grouped_mm(lefts, rights)))
         return tuple(gradients.get(at) for at in range(2 * count))
 
 
 class _Experts(torch.autograd.Function):
-    """The gradients of each of the two forms are made of those forms."""
+    """The gradients of ragged rows and of ragged K are again products of those two kinds."""
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
@@ -231,13 +260,13 @@ class _Experts(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, of_c: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    def backward(ctx: Any, grad_c: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         a, b, offs = ctx.saved_tensors
-        of_a = of_b = None
+        grad_a = grad_b = None
         if b is not None and b.dim() == 3:
-            of_a = grouped_mm(of_c, b.mT, offs)
+            grad_a = grouped_mm(grad_c, b.mT, offs)
         elif b is not None:
-            of_a = grouped_mm(b, of_c.mT, offs).mT
+            grad_a = grouped_mm(b, grad_c.mT, offs).mT
         if a is not None:
-            of_b = grouped_mm(a.mT, of_c, offs)
-        return of_a, of_b, None
+            grad_b = grouped_mm(a.mT, grad_c, offs)
+        return grad_a, grad_b, None

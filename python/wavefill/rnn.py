@@ -5,15 +5,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from ._lent import (
-    MOST_PLANS,
-    Form,
+import torch
+from torch import Tensor, nn
+
+from . import _abi
+from ._plans import (
+    MAX_PLANS,
     Key,
     Plan,
+    TensorSpec,
     autocast,
     dense,
     key_of,
@@ -25,30 +27,30 @@ from ._lent import (
     target_of,
 )
 
-# Each row of the recurrent weights starts on so many bytes.
-_PIECE_BYTES = 16
+# Each row of the recurrent weights is aligned to this many bytes.
+_VECTOR_BYTES = 16
 
 
 class _Network(NamedTuple):
-    """In the order that the library takes."""
+    """Its fields are named as in `wavefill_torch_rnn`."""
 
     is_lstm: bool
-    width: int
-    hidden: int
+    input_size: int
+    hidden_size: int
     layers: int
-    is_bidirectional: bool
-    is_batch_first: bool
+    bidirectional: bool
+    batch_first: bool
     has_bias: bool
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        lines = (4 if self.is_lstm else 3) * self.hidden
-        suffixes = ("", "_reverse")[: 1 + self.is_bidirectional]
+        lines = (4 if self.is_lstm else 3) * self.hidden_size
+        suffixes = ("", "_reverse")[: 1 + self.bidirectional]
         shapes: dict[str, tuple[int, ...]] = {}
         for layer in range(self.layers):
-            width = len(suffixes) * self.hidden if layer else self.width
+            width = len(suffixes) * self.hidden_size if layer else self.input_size
             for suffix in suffixes:
                 shapes[f"weight_ih_l{layer}{suffix}"] = lines, width
-                shapes[f"weight_hh_l{layer}{suffix}"] = lines, self.hidden
+                shapes[f"weight_hh_l{layer}{suffix}"] = lines, self.hidden_size
                 if self.has_bias:
                     shapes[f"bias_ih_l{layer}{suffix}"] = (lines,)
                     shapes[f"bias_hh_l{layer}{suffix}"] = (lines,)
@@ -60,95 +62,124 @@ class _Planned(NamedTuple):
     plan: Plan | None
     output_shape: tuple[int, ...]
     state_shape: tuple[int, ...]
-    # The places, among the input, the states and the weights, of what must be made dense.
+    # The indices, among the input, the states and the weights, of what must be made contiguous.
     copied: list[int]
 
 
-def _dense_steps(shape: Sequence[int]) -> tuple[int, ...]:
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _as_matrices(shape: Sequence[int], steps: Sequence[int]) -> list[int] | None:
-    """An input by step, sequence and feature, as the fewest evenly spaced matrices.
+class _Input(NamedTuple):
+    """The input as evenly spaced matrices. Fewer matrices compare as less."""
 
-    That is how many, how far apart, their storage, and whether their rows run along the steps.
-    """
-    ways = []
+    matrices: int
+    stride: int
+    is_transposed: bool
+    leading: int
+    # Whether consecutive rows are steps of one sequence.
+    is_batch_first: bool
+
+
+def _as_matrices(shape: Sequence[int], strides: Sequence[int]) -> _Input | None:
+    """Views an input of [step, sequence, feature] as the fewest matrices, if it can be read in place."""
+    views = []
     for outer, inner in (0, 1), (1, 0):
         count, rows = shape[outer], shape[inner]
-        if steps[outer] == rows * steps[inner]:
-            joined = storage_of((count * rows, shape[2]), (steps[inner], steps[2]))
-            ways += [[1, 0, *joined, outer]] if joined else []
-        each = storage_of((rows, shape[2]), (steps[inner], steps[2]))
-        ways += [[count, steps[outer], *each, outer]] if each else []
-    return min(ways, default=None)
+        if strides[outer] == rows * strides[inner]:
+            joined = storage_of((count * rows, shape[2]), (strides[inner], strides[2]))
+            views += [_Input(1, 0, *joined, outer == 1)] if joined else []
+        each = storage_of((rows, shape[2]), (strides[inner], strides[2]))
+        views += [_Input(count, strides[outer], *each, outer == 1)] if each else []
+    return min(views, default=None)
 
 
-@functools.lru_cache(MOST_PLANS)
+@functools.lru_cache(MAX_PLANS)
 def _plan(network: _Network, state_count: int, is_tf32: bool, *keys: Key) -> _Planned:
     weight_shapes = network.weight_shapes()
     names = ["the input", *("h_0", "c_0")[:state_count], *weight_shapes]
-    forms = [Form(*key) for key in keys]
-    given = require_alike(dict(zip(names, forms)))
+    specs = [TensorSpec(*key) for key in keys]
+    given = require_alike(dict(zip(names, specs)))
     if given.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         raise ValueError(
             f"wavefill: RNNs run in float32, float16 and bfloat16, not in {given.dtype}"
         )
-    if len(given.shape) not in (2, 3) or given.shape[-1] != network.width:
+    if len(given.shape) not in (2, 3) or given.shape[-1] != network.input_size:
         raise ValueError(
             f"wavefill: the input is {list(given.shape)}, and must have 2 or 3 "
-            f"dimensions, of which the last is {network.width}"
+            f"dimensions, of which the last is {network.input_size}"
         )
     is_batched = len(given.shape) == 3
 
     def by_step(values: Sequence[int]) -> Sequence[int]:
         if not is_batched:
             return values[0], 1, values[1]
-        return (values[1], values[0], values[2]) if network.is_batch_first else values
+        return (values[1], values[0], values[2]) if network.batch_first else values
 
-    shape, directions = by_step(given.shape), 1 + network.is_bidirectional
+    shape, directions = by_step(given.shape), 1 + network.bidirectional
     steps, batch = shape[:2]
     if steps == 0:
         raise ValueError("wavefill: the input has no steps")
-    state_shape = (network.layers * directions, *[batch] * is_batched, network.hidden)
-    output_shape = (*given.shape[:-1], directions * network.hidden)
+    state_shape = (
+        network.layers * directions,
+        *[batch] * is_batched,
+        network.hidden_size,
+    )
+    output_shape = (*given.shape[:-1], directions * network.hidden_size)
     needed = [given.shape, *[state_shape] * state_count, *weight_shapes.values()]
-    for name, form, own in zip(names, forms, needed):
-        if tuple(form.shape) != tuple(own):
+    for name, spec, expected in zip(names, specs, needed):
+        if tuple(spec.shape) != tuple(expected):
             raise ValueError(
-                f"wavefill: {name} is {list(form.shape)}, and must be {list(own)}"
+                f"wavefill: {name} is {list(spec.shape)}, and must be {list(expected)}"
             )
     if batch == 0:
         return _Planned(None, output_shape, state_shape, [])
 
-    def is_readable(place: int) -> bool:
-        form = forms[place]
-        if form.is_negated:
+    def is_readable(index: int) -> bool:
+        spec = specs[index]
+        if spec.is_negated:
             return False
-        if place == 0:
-            return _as_matrices(shape, by_step(form.steps)) is not None
-        return place <= state_count or form.steps == _dense_steps(form.shape)
+        if index == 0:
+            return _as_matrices(shape, by_step(spec.strides)) is not None
+        return index <= state_count or spec.strides == _dense_strides(spec.shape)
 
-    copied = [place for place in range(len(forms)) if not is_readable(place)]
-    read_steps = [
-        _dense_steps(form.shape) if place in copied else form.steps
-        for place, form in enumerate(forms[: 1 + state_count])
+    copied = [index for index in range(len(specs)) if not is_readable(index)]
+    read_strides = [
+        _dense_strides(spec.shape) if index in copied else spec.strides
+        for index, spec in enumerate(specs[: 1 + state_count])
     ]
-    matrices = _as_matrices(shape, by_step(read_steps[0]))
+    view = _as_matrices(shape, by_step(read_strides[0]))
     target = target_of(given.device)
-    assert matrices is not None and target is not None
-    sizes = [*network, steps, batch, *matrices]
-    for own in read_steps[1:]:
-        sizes += own if is_batched else (own[0], 0, own[1])
-    sizes += [0, 0, 0] * (2 - state_count)
-    plan = Plan("rnn", target, given.dtype, is_tf32, sizes)
+    assert view is not None and target is not None
+    states = [
+        strides if is_batched else (strides[0], 0, strides[1])
+        for strides in read_strides[1:]
+    ]
+    h_0, c_0, *_ = *states, (0, 0, 0), (0, 0, 0)
+    sizes = _abi.wavefill_torch_rnn(
+        **network._asdict(),
+        steps=steps,
+        batch=batch,
+        input_count=view.matrices,
+        input_stride=view.stride,
+        input_trans=view.is_transposed,
+        input_ld=view.leading,
+        input_batch_first=view.is_batch_first,
+        h_0_layer_stride=h_0[0],
+        h_0_batch_stride=h_0[1],
+        h_0_unit_stride=h_0[2],
+        c_0_layer_stride=c_0[0],
+        c_0_batch_stride=c_0[1],
+        c_0_unit_stride=c_0[2],
+    )
+    plan = Plan(_abi.wavefill_torch_plan_rnn, target, given.dtype, is_tf32, sizes)
     return _Planned(plan, output_shape, state_shape, copied)
 
 
-def _in_whole_pieces(weights: Tensor) -> Tensor:
-    """A copy of recurrent weights whose rows all start on a piece."""
-    piece, (lines, hidden) = _PIECE_BYTES // weights.itemsize, weights.shape
-    padded = weights.new_zeros(lines, hidden + -hidden % piece)
+def _with_aligned_rows(weights: Tensor) -> Tensor:
+    """A copy of recurrent weights whose rows are padded to whole 16-byte vectors."""
+    vector, (lines, hidden) = _VECTOR_BYTES // weights.itemsize, weights.shape
+    padded = weights.new_zeros(lines, hidden + -hidden % vector)
     padded[:, :hidden] = weights
     return padded
 
@@ -156,9 +187,9 @@ def _in_whole_pieces(weights: Tensor) -> Tensor:
 def _launch(
     network: _Network, state_count: int, lengths: Tensor | None, *operands: Tensor
 ) -> tuple[Tensor, ...]:
-    """From the input, the states and the weights, to the output and the final states."""
+    """Takes the input, the initial states and the weights. Returns the output and the final states."""
     tensors, input = list(operands), operands[0]
-    keys = [key_of(own) for own in tensors]
+    keys = [key_of(tensor) for tensor in tensors]
     plan, output_shape, state_shape, copied = _plan(
         network, state_count, takes_tf32(input.dtype), *keys
     )
@@ -167,25 +198,45 @@ def _launch(
     if plan is None:
         return output, *finals
 
-    for place in copied:
-        tensors[place] = dense(tensors[place])
-    first_weight, of_a_set = 1 + state_count, 4 if network.has_bias else 2
-    row_bytes = network.hidden * input.itemsize
-    for place in range(first_weight + 1, len(tensors), of_a_set):
-        if (tensors[place].data_ptr() | row_bytes) % _PIECE_BYTES:
-            tensors[place] = _in_whole_pieces(tensors[place])
-    given = [own.data_ptr() for own in tensors]
-    addresses = [given[0], output.data_ptr(), *[*given[1:first_weight], 0, 0][:2]]
-    addresses += finals[0].data_ptr(), finals[-1].data_ptr()
-    addresses.append(0 if lengths is None else lengths.data_ptr())
-    for place in range(first_weight, len(given), of_a_set):
-        addresses += [*given[place : place + of_a_set], 0, 0][:4]
-    plan.run(input, addresses)
+    for index in copied:
+        tensors[index] = dense(tensors[index])
+    first_weight, per_set = 1 + state_count, 4 if network.has_bias else 2
+    row_bytes = network.hidden_size * input.itemsize
+    for index in range(first_weight + 1, len(tensors), per_set):
+        if (tensors[index].data_ptr() | row_bytes) % _VECTOR_BYTES:
+            tensors[index] = _with_aligned_rows(tensors[index])
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    input_and_states = _abi.wavefill_rnn_operands(
+        input=addresses[0],
+        output=output.data_ptr(),
+        h_0=addresses[1] if state_count > 0 else 0,
+        c_0=addresses[2] if state_count > 1 else 0,
+        h_n=finals[0].data_ptr(),
+        c_n=finals[-1].data_ptr(),
+        lengths=0 if lengths is None else lengths.data_ptr(),
+    )
+    # The tensors are in the order of `weight_shapes`.
+    weights = [
+        _abi.wavefill_rnn_weights(
+            weight_ih=addresses[at],
+            weight_hh=addresses[at + 1],
+            bias_ih=addresses[at + 2] if network.has_bias else 0,
+            bias_hh=addresses[at + 3] if network.has_bias else 0,
+        )
+        for at in range(first_weight, len(addresses), per_set)
+    ]
+    plan.run(
+        _abi.wavefill_torch_run_rnn,
+        input,
+        input_and_states,
+        b"".join(weights),
+        len(weights),
+    )
     return output, *finals
 
 
 class _WithoutGradients(torch.autograd.Function):
-    """A model may run outside `no_grad`, but a gradient must not go missing in silence."""
+    """A model may run outside `no_grad`, but a backward pass must fail, not silently lose a gradient."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
@@ -200,15 +251,15 @@ class _WithoutGradients(torch.autograd.Function):
 
 
 class _Recurrent(nn.RNNBase):
-    def __init__(self, *arguments: Any, **named: Any) -> None:
-        super().__init__(*arguments, **named)
+    def __init__(self, *arguments: Any, **kwargs: Any) -> None:
+        super().__init__(*arguments, **kwargs)
         if self.proj_size:
             raise NotImplementedError(
                 "wavefill: proj_size is not supported; use torch.nn.LSTM"
             )
 
     def flatten_parameters(self) -> None:
-        """Does nothing: the kernels read each weight where it lies."""
+        """Does nothing: the kernels read each weight in place."""
 
     def _has_kernels(self) -> bool:
         return target_of(self.weight_hh_l0.device) is not None  # type: ignore[arg-type]
@@ -219,21 +270,21 @@ class _Recurrent(nn.RNNBase):
     ) -> tuple[Tensor | PackedSequence, list[Tensor]]:
         if not isinstance(input, PackedSequence):
             return self._run(input, states, None)
-        # Without its indices, it is padded and packed again in its sorted order.
+        # Without its indices, the input stays in sorted order while it is padded and packed again.
         order, back = input.sorted_indices, input.unsorted_indices
         in_order = PackedSequence(input.data, input.batch_sizes)
         padded, lengths = pad_packed_sequence(in_order, self.batch_first)
         if order is not None:
-            # Any other is refused further on.
+            # A state of the wrong shape is left as it is, for `_plan` to refuse.
             states = [
-                own[:, order] if own.shape[1:-1] == order.shape else own
-                for own in states
+                state[:, order] if state.shape[1:-1] == order.shape else state
+                for state in states
             ]
         output, finals = self._run(
             padded, states, lengths.to(padded.device, torch.int32)
         )
         packed = pack_padded_sequence(output, lengths, self.batch_first)
-        finals = finals if back is None else [own[:, back] for own in finals]
+        finals = finals if back is None else [state[:, back] for state in finals]
         return PackedSequence(packed.data, input.batch_sizes, order, back), finals
 
     def _run(

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{Binding, Device, Float, Stream};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
-use crate::exec::Sequence;
+use crate::exec::Executable;
 use crate::net::{self, Given, Program, Style};
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Dtype, Product};
@@ -173,7 +173,7 @@ impl<T: Float> Network<T> {
             [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|own| own.bytes())));
         stream.0.require_no_capture()?;
         let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
-        Ok(Binding::of_network(Sequence::bind(&self.plan, &stream.0, &memory.storages)?.recorded()?))
+        Ok(Binding(Executable::bind_network(&self.plan, &stream.0, &memory.storages)?.recorded()?))
     }
 }
 

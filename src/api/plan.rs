@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::{Device, Float, OutputOf, Stream};
 use crate::backend::Buffer;
 use crate::error::Result;
-use crate::exec::{GroupedGemm, Sequence, Views};
+use crate::exec::{Executable, Views};
 use crate::plan;
 use crate::problem::{Dtype, Operands, Product};
 
@@ -43,12 +43,7 @@ pub struct Buffers<I, O = I>(Views, PhantomData<(I, O)>);
 /// A plan with its operands, its stream and scratch of its own. It keeps all of them alive.
 ///
 /// A graph that captured it must not be replayed once it is dropped, nor while it runs on another stream.
-pub struct Binding(Bound);
-
-enum Bound {
-    Products(GroupedGemm),
-    Network(Sequence),
-}
+pub struct Binding(pub(crate) Executable);
 
 impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// Checks the products, and chooses each one's tile and split. It does not use the device.
@@ -60,7 +55,7 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
     /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream enough scratch.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
         let problems = buffers.iter().map(|buffers| buffers.0.clone()).collect();
-        GroupedGemm::bind(&self.0, &stream.0, problems, None).map(Binding::of_products)
+        Executable::bind_gemms(&self.0, &stream.0, problems, None).map(Binding)
     }
 }
 
@@ -86,8 +81,7 @@ impl<I: Float, O: OutputOf<I>> ExpertsPlan<I, O> {
         buffers: &Buffers<I, O>,
         row_counts: &Buffer<i32>,
     ) -> Result<Binding> {
-        GroupedGemm::bind(&self.0, &stream.0, vec![buffers.0.clone()], Some(row_counts))
-            .map(Binding::of_products)
+        Executable::bind_gemms(&self.0, &stream.0, vec![buffers.0.clone()], Some(row_counts)).map(Binding)
     }
 }
 
@@ -115,21 +109,10 @@ impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
 }
 
 impl Binding {
-    pub(crate) fn of_products(products: GroupedGemm) -> Self {
-        Self(Bound::Products(products))
-    }
-
-    pub(super) fn of_network(sequence: Sequence) -> Self {
-        Self(Bound::Network(sequence))
-    }
-
     /// Queues the whole group or network on its stream. On a GPU it neither allocates nor waits, so a graph can capture it.
     /// On the CPU it returns when the work is done, and allocates nothing.
     pub fn run(&self) -> Result<()> {
-        match &self.0 {
-            Bound::Products(products) => products.run(),
-            Bound::Network(network) => network.run(),
-        }
+        self.0.run()
     }
 }
 

@@ -8,7 +8,7 @@ use super::network::{Port, require_sound};
 use super::{Binding, Device, Float, Stream};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::exec::Sequence;
+use crate::exec::Executable;
 use crate::net::{LayerWeights, Program, Style};
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Cell, Dtype, Rnn, Tensor};
@@ -249,12 +249,13 @@ impl RawPlan {
         };
         let memory =
             self.program.allocate(queue, &with_states(input, initial)?, &with_states(output, last)?)?;
-        let sequence = Sequence::bind_with_lengths(&self.plan, queue, &memory.storages, lengths.as_ref())?;
+        let executable =
+            Executable::bind_with_lengths(&self.plan, queue, &memory.storages, lengths.as_ref())?;
         // Recording may run it.
         let saved = in_place.iter().map(|state| queue.download(state)).collect::<Result<Vec<_>>>()?;
-        let recorded = sequence.recorded();
+        let recorded = executable.recorded();
         in_place.iter().zip(saved).try_for_each(|(state, values)| queue.write(state, &values))?;
-        queue.synchronize().and(recorded).map(Binding::of_network)
+        queue.synchronize().and(recorded).map(Binding)
     }
 }
 

@@ -8,6 +8,26 @@ use std::{ptr, slice};
 use crate::error::{Error, Result};
 use crate::sys::capi::*;
 
+/// Checks at compile time that each function has its signature in the module `header`: two functions can share an
+/// array only if their signatures are the same.
+macro_rules! as_in_the_header {
+    ($($function:ident)+) => {
+        const _: () = { $(_ = [header::$function, $function];)+ };
+    };
+}
+
+/// Implements `Handle` for each of the header's opaque types.
+macro_rules! handles {
+    ($($opaque:ty: $name:literal => $target:ty),+) => {
+        $(impl Handle for $opaque {
+            type Target = $target;
+            const NAME: &str = $name;
+        })+
+    };
+}
+
+pub(crate) use {as_in_the_header, handles};
+
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }

@@ -1,50 +1,32 @@
-//! The C API. `include/wavefill.h` says what each function does, and its terms are what makes each call sound.
-//!
-//! `unbound` is private to the Python package, and has terms of its own.
-
-/// Two functions share an array only if their signatures are the same.
-macro_rules! as_in_the_header {
-    ($($function:ident)+) => {
-        const _: () = { $(_ = [header::$function, $function];)+ };
-    };
-}
-
-#[cfg(feature = "torch")]
-pub(crate) use as_in_the_header;
+//! The C API. `include/wavefill.h` says what each function does, and the terms on which a call is sound.
 
 mod arguments;
 pub mod boundary;
+#[cfg(feature = "torch")]
+mod caller_workspace;
 mod memory;
 mod rnn;
-mod unbound;
+
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::slice;
 use std::sync::Arc;
 
-use boundary::{Handle, listed, null, status_of};
+pub(crate) use boundary::as_in_the_header;
+use boundary::{Handle, handles, listed, null, status_of};
 use rnn::{wavefill_rnn_bind, wavefill_rnn_plan_create, wavefill_rnn_plan_destroy};
 use vbatched::{wavefill_dgemm_vbatched, wavefill_sgemm_vbatched};
 
 use crate::api::{Binding, Device, RawPlan};
 use crate::backend::Queue;
 use crate::error::Error;
-use crate::exec::GroupedGemm;
+use crate::exec::Executable;
 use crate::plan::Plan;
 use crate::sys::capi::{
     self as header, wavefill_binding, wavefill_device, wavefill_operands, wavefill_plan, wavefill_product,
     wavefill_rnn_plan, wavefill_status, wavefill_stream,
 };
-
-macro_rules! handles {
-    ($($opaque:ty: $name:literal => $target:ty),+) => {
-        $(impl Handle for $opaque {
-            type Target = $target;
-            const NAME: &str = $name;
-        })+
-    };
-}
 
 handles!(
     wavefill_device: "device" => Device,
@@ -235,13 +217,13 @@ unsafe extern "C" fn wavefill_bind(
     unsafe {
         Handle::create(out, || {
             let (plan, queue) = (Handle::get(plan)?, Handle::get(stream)?);
-            GroupedGemm::bind(
+            Executable::bind_gemms(
                 plan,
                 queue,
                 arguments::views(&queue.device, listed("operands", operands, count)?)?,
                 None,
             )
-            .map(Binding::of_products)
+            .map(Binding)
         })
     }
 }
@@ -262,7 +244,7 @@ unsafe extern "C" fn wavefill_bind_experts(
                 plan.experts.ok_or_else(|| Error::Invalid("the plan is not one of experts".into()))?;
             let counts = memory::exactly(&queue.device, "row_counts", row_counts, experts as usize)?;
             let problems = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
-            GroupedGemm::bind(plan, queue, problems, Some(&counts)).map(Binding::of_products)
+            Executable::bind_gemms(plan, queue, problems, Some(&counts)).map(Binding)
         })
     }
 }

@@ -12,7 +12,7 @@ use super::memory;
 use crate::api::Device;
 use crate::backend::{Queue, locked};
 use crate::error::Result;
-use crate::exec::GroupedGemm;
+use crate::exec::Executable;
 use crate::problem::{Dtype, Product};
 use crate::sys::capi::{wavefill_operands, wavefill_status};
 
@@ -94,7 +94,7 @@ impl Call {
         });
         // SAFETY: the caller's promise.
         let problems = unsafe { views(device.shared(), &operands.collect::<Vec<_>>())? };
-        GroupedGemm::bind(&plan, &queue, problems, None)?.run()
+        Executable::bind_gemms(&plan, &queue, problems, None)?.run()
     }
 }
 

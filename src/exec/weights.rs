@@ -7,12 +7,28 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::plan::Packing;
 use crate::problem::{Dtype, Filters, Op, Step};
 
-/// For each filter, tap after tap, and in each the channels. What only fills a gap is -0, and no true weight is,
-/// so that the kernels can tell them apart where an input is not finite.
+/// Tensors are aligned to this many bytes, as separate allocations would be, so that no library loses its aligned kernels.
+pub const ALIGNMENT: usize = 256;
+
+/// Uploads the arrays to one allocation.
+pub fn upload_all(queue: &Queue, arrays: &[Vec<u8>]) -> Result<Vec<Buffer<u8>>> {
+    let padded_len = |bytes: &Vec<u8>| bytes.len().next_multiple_of(ALIGNMENT);
+    let (whole, mut end) = (Buffer::<u8>::new(&queue.device, arrays.iter().map(padded_len).sum())?, 0);
+    let upload = |bytes: &Vec<u8>| {
+        let slice = whole.slice(end..end + bytes.len())?;
+        end += padded_len(bytes);
+        queue.write(&slice, bytes).map(|()| slice)
+    };
+    arrays.iter().map(upload).collect()
+}
+
+/// Packs by filter, then tap, then channel. Padding is -0 and no real weight is, so that the kernels can tell them
+/// apart where an input is not finite.
 pub fn packed_filters(
     filters: &Filters,
     packing: &Packing,
@@ -20,26 +36,26 @@ pub fn packed_filters(
     interleaves: bool,
 ) -> Result<Vec<u8>> {
     let (row, channels) = (packing.row(), filters.depth() / packing.taps);
-    let (of_a_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
-    // Half of the type's least number: a negative weight that rounds to zero would pass for a gap.
-    let vanishing = match dtype {
+    let (per_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
+    // Half of the type's smallest subnormal. A negative weight that rounds to -0 would be taken for padding.
+    let underflow = match dtype {
         Dtype::F16 => 2f32.powi(-25),
         Dtype::Bf16 => f32::from_bits(1 << 15),
         _ => 0.0,
     };
     let mut bytes = vec![0; packing.groups * packing.filters * row * dtype.bytes()];
-    let pack = |(own, packed): &mut (Vec<f32>, Vec<f32>), (filter, to): (usize, &mut [u8])| {
+    let pack = |(weights, packed): &mut (Vec<f32>, Vec<f32>), (filter, to): (usize, &mut [u8])| {
         packed.fill(-0.0);
         if filter < filters.count() {
-            filters.read(filter, own);
-            require_range(own.iter().map(|&weight| weight.into()), dtype)?;
-            let first = filter / of_a_group % merged * channels;
+            filters.read(filter, weights);
+            require_range(weights.iter().map(|&weight| weight.into()), dtype)?;
+            let first = filter / per_group % merged * channels;
             for (tap, to) in packed.chunks_mut(packing.channels).take(packing.taps).enumerate() {
-                let from = own[tap..].iter().step_by(packing.taps);
+                let from = weights[tap..].iter().step_by(packing.taps);
                 to[first..]
                     .iter_mut()
                     .zip(from)
-                    .for_each(|(to, &weight)| *to = if weight.abs() <= vanishing { 0.0 } else { weight });
+                    .for_each(|(to, &weight)| *to = if weight.abs() <= underflow { 0.0 } else { weight });
             }
         }
         for sixteen in packed.as_chunks_mut::<16>().0.iter_mut().filter(|_| interleaves) {
@@ -52,7 +68,7 @@ pub fn packed_filters(
     in_parallel(|| rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack)).map(|()| bytes)
 }
 
-/// A child of `fork` has none of the shared pool's threads, and so takes a pool of its own.
+/// A child of `fork` has none of the global pool's threads, so it makes a new pool.
 fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     static FIRST_USER: LazyLock<u32> = LazyLock::new(process::id);
     if *FIRST_USER == process::id() {
@@ -62,7 +78,7 @@ fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     pool.map_err(|error| Error::Unsupported(error.to_string()))?.install(work)
 }
 
-/// A model's weights and constants may be past the range of f16, where they would silently be infinite.
+/// Refuses weights and constants beyond the range of f16, which would silently become infinite.
 pub fn require_range(values: impl IntoIterator<Item = f64>, dtype: Dtype) -> Result<()> {
     let overflows = |value: &f64| value.is_finite() && value.abs() > f16::MAX.to_f64();
     match (dtype == Dtype::F16).then(|| values.into_iter().find(overflows)).flatten() {
@@ -101,10 +117,10 @@ pub fn parameters(step: &Step, dtype: Dtype, interleaves: bool) -> Result<[Vec<u
     if let Some(packing) = Packing::of(step, dtype) {
         return Ok([packed_filters(filters, &packing, dtype, interleaves)?, bytes(bias)]);
     }
-    let (mut by_tap, mut own) = (vec![0.0; window.taps() * channels], Vec::new());
+    let (mut by_tap, mut weights) = (vec![0.0; window.taps() * channels], Vec::new());
     for filter in 0..filters.count() {
-        filters.read(filter, &mut own);
-        by_tap[filter..].iter_mut().step_by(channels).zip(&own).for_each(|(to, &weight)| *to = weight);
+        filters.read(filter, &mut weights);
+        by_tap[filter..].iter_mut().step_by(channels).zip(&weights).for_each(|(to, &weight)| *to = weight);
     }
     Ok([by_tap, bias].map(bytes))
 }

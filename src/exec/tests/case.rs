@@ -5,7 +5,7 @@ use std::sync::Arc;
 use statrs::function::erf::erfc;
 
 use crate::backend::{Buffer, Queue};
-use crate::exec::{GroupedGemm, Views};
+use crate::exec::{Executable, Views};
 use crate::plan::Plan;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Numbers, Operands, Product};
 
@@ -117,7 +117,7 @@ pub fn group_of(cases: &[Case]) -> Vec<Gemm> {
 
 pub fn assert_right(plan: &Plan, queue: &Arc<Queue>, cases: &[Case]) {
     let (problems, outputs): (Vec<_>, Vec<_>) = cases.iter().map(|case| case.upload(queue)).unzip();
-    GroupedGemm::bind(plan, queue, problems, None).unwrap().run().unwrap();
+    Executable::bind_gemms(plan, queue, problems, None).unwrap().run().unwrap();
     let label = format!("{} {}", plan.arch.name(), plan.choice());
     cases.iter().zip(&outputs).for_each(|(case, c)| case.assert_holds(queue, c, &label));
 }

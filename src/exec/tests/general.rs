@@ -6,7 +6,7 @@ use super::case::{Case, assert_right, group_of};
 use super::{WHOLE, devices_for, is_opencl, outputs, with_every_kernel};
 use crate::arch::{Arch, Family};
 use crate::backend::{Buffer, opencl};
-use crate::exec::{GroupedGemm, Views};
+use crate::exec::{Executable, Views};
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
 use crate::kernels::Loop;
@@ -243,10 +243,15 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
         plans.dedup_by_key(|plan| plan.entry.name);
         for plan in plans {
             lines.c.iter().for_each(|line| write(line, 0));
-            GroupedGemm::bind(&plan, &queue, vec![Views { operands: operands.clone(), bias: None }], None)
-                .unwrap()
-                .run()
-                .unwrap();
+            Executable::bind_gemms(
+                &plan,
+                &queue,
+                vec![Views { operands: operands.clone(), bias: None }],
+                None,
+            )
+            .unwrap()
+            .run()
+            .unwrap();
             for (row, line) in lines.c.iter().enumerate() {
                 let wanted = half::f16::from_f32(((1 + row % 3) * (1 + row / gemm.m() * gemm.k())) as f32);
                 assert_eq!(
@@ -281,7 +286,7 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
                 .unwrap();
             has_split |= plan.tilings()[0][2] > 1;
             let ((views, c), counts) = (all.upload(&queue), queue.zeros(experts).unwrap());
-            let bound = GroupedGemm::bind(&plan, &queue, vec![views], Some(&counts)).unwrap();
+            let bound = Executable::bind_gemms(&plan, &queue, vec![views], Some(&counts)).unwrap();
             for load in loads {
                 let mut got = all.operands.c.clone();
                 queue.write(&counts, load).unwrap();

@@ -5,21 +5,25 @@ mod general;
 pub mod planted;
 
 use std::env;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::arch::{Arch, Demand, Family, GpuArch, OPENCL_CPU, OPENCL_GPU, Precision};
+use crate::backend::Queue;
 use crate::backend::emulator::{Emulator, default_arch};
 use crate::backend::gpu::{Gpu, Runtime, vendor_of};
 use crate::backend::opencl::OpenCl;
 use crate::backend::{Backend, DeviceId, Shared, cpu};
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
+use crate::kernels::Entry;
 use crate::kernels::{self, Element, twin};
+use crate::plan::Plan;
 use crate::plan::tests::{gemm, groups, plan_for, seeded};
 use crate::problem::{Dtype, Gemm, Numbers, Operands, Product};
+use crate::sys::kernel::Timestamp;
 
 const WHOLE: u32 = u32::MAX;
 
@@ -94,7 +98,7 @@ fn host(arch: GpuArch) -> Shared {
 /// C after each of `launches`, every one on a fresh output and in a new order of blocks and waves.
 fn outputs(plan: &Plan, queue: &Arc<Queue>, workload: &RandomOperands, launches: usize) -> Vec<Numbers> {
     let resident = workload.upload(queue.clone()).unwrap();
-    let bound = GroupedGemm::bind(plan, queue, resident.problems().unwrap(), None).unwrap();
+    let bound = Executable::bind_gemms(plan, queue, resident.problems().unwrap(), None).unwrap();
     (0..launches)
         .map(|_| resident.output_of(|| bound.poison_scratch().and_then(|()| bound.run())).unwrap())
         .collect()
@@ -268,9 +272,11 @@ fn a_traced_launch_timestamps_every_block_and_is_still_right() {
     for (arch, device) in devices().into_iter().filter(|(arch, _)| !is_opencl(arch)) {
         let resident = workload.upload(device.clone()).unwrap();
         for plan in Plan::all_with_depth(&workload.group, arch, 64) {
-            let (bound, mut timestamps) =
-                (GroupedGemm::bind(&plan, &device, resident.problems().unwrap(), None).unwrap(), Vec::new());
-            let c = resident.output_of(|| bound.trace().map(|traced| timestamps = traced)).unwrap();
+            let (bound, mut timestamps) = (
+                Executable::bind_gemms(&plan, &device, resident.problems().unwrap(), None).unwrap(),
+                Vec::new(),
+            );
+            let c = resident.output_of(|| bound.trace().map(|traced| timestamps = traced.concat())).unwrap();
             let is_stamped = |timestamp: &Timestamp| {
                 (timestamp.start, timestamp.end) != (0, 0)
                     && timestamp.end.wrapping_sub(timestamp.start) < 1 << 31

@@ -8,7 +8,7 @@ use statrs::statistics::{Data, Median};
 use super::{Clock, Contender, Site};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::exec::{GroupedGemm, Views};
+use crate::exec::{Executable, Views};
 use crate::harness::store::{Basis, LaunchFacts};
 use crate::plan::{Plan, Planner};
 use crate::problem::{Gemm, Product};
@@ -21,7 +21,7 @@ const REPLANNED_CALLS: u32 = 10;
 
 pub struct Wavefill<'a> {
     plan: Plan,
-    bound: GroupedGemm,
+    bound: Executable,
     site: Site<'a>,
     pub is_tuned: bool,
     /// What it takes to plan and bind again, where that is to be timed.
@@ -36,7 +36,7 @@ impl<'a> Wavefill<'a> {
         problems: Vec<Views>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
-        let bound = GroupedGemm::bind(&plan, queue, problems, row_counts)?;
+        let bound = Executable::bind_gemms(&plan, queue, problems, row_counts)?;
         Ok(Self { bound, plan, site, is_tuned: false, anew: None })
     }
 }
@@ -98,13 +98,15 @@ impl Contender for Wavefill<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.site.clock(1 + usize::from(self.plan.experts.is_some()), true)
+        self.site.clock(self.bound.launches(), true)
     }
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         let plan = &self.plan;
         let measured = match self.site.0.device.ticks_per_us()?.filter(|_| is_traceable(plan)) {
-            Some(ticks_per_us) => plan.measured_timeline(&self.bound.trace()?, ticks_per_us),
+            Some(ticks_per_us) => {
+                plan.measured_timeline(&self.bound.trace()?.pop().unwrap_or_default(), ticks_per_us)
+            }
             None => None,
         };
         let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
@@ -120,7 +122,7 @@ impl Contender for Wavefill<'_> {
     fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
         let Some((planner, queue, problems)) = &self.anew else { return Ok(None) };
         let call =
-            || GroupedGemm::bind(&planner.plan(&self.plan.group)?, queue, problems.clone(), None)?.run();
+            || Executable::bind_gemms(&planner.plan(&self.plan.group)?, queue, problems.clone(), None)?.run();
         let sample = |call: &dyn Fn() -> Result<()>| {
             let start = Instant::now();
             (0..REPLANNED_CALLS).try_for_each(|_| call()).and_then(|()| queue.synchronize())?;

@@ -9,7 +9,7 @@ use super::built_in::seeded_filters;
 use super::*;
 use crate::arch::Arch;
 use crate::backend::Queue;
-use crate::exec::Sequence;
+use crate::exec::Executable;
 use crate::exec::tests::devices_for;
 use crate::harness::implementation::Executor;
 use crate::kernels::Loop;
@@ -65,10 +65,10 @@ fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Qu
     };
     let buffers = Vec::from_iter(graph.outputs.iter().map(poison));
     let memory = program.allocate(queue, &inputs, &buffers).unwrap();
-    let sequence = Sequence::bind(plan, queue, &memory.storages).unwrap().recorded().unwrap();
+    let executable = Executable::bind_network(plan, queue, &memory.storages).unwrap().recorded().unwrap();
     let [first, second] = [(); 2].map(|()| {
-        queue.fill(&memory.scratch, dtype.poison()).and_then(|()| sequence.poison_scratch()).unwrap();
-        sequence.run().unwrap();
+        queue.fill(&memory.scratch, dtype.poison()).and_then(|()| executable.poison_scratch()).unwrap();
+        executable.run().unwrap();
         Vec::from_iter(buffers.iter().map(|buffer| queue.download(buffer).unwrap()))
     });
     assert!(first == second);

@@ -14,9 +14,9 @@ fn passes(spec: &NetworkSpec, program: &Program, plan: &SequencePlan, queue: &Ar
     let resident = workload.upload(queue.clone()).unwrap();
     let task = network.task(&resident).unwrap();
     let memory = program.allocate(queue, &task.inputs, &task.outputs).unwrap();
-    let sequence = Sequence::bind(plan, queue, &memory.storages).unwrap();
+    let executable = Executable::bind_network(plan, queue, &memory.storages).unwrap();
     let output = resident
-        .output_of(|| queue.fill(&memory.scratch, program.dtype.poison()).and_then(|()| sequence.run()));
+        .output_of(|| queue.fill(&memory.scratch, program.dtype.poison()).and_then(|()| executable.run()));
     network.check(&output.unwrap()).fault.is_none()
 }
 

@@ -125,7 +125,7 @@ fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
             )
         };
         let memory = program.allocate(&queue, &buffers(&graph.inputs), &buffers(&graph.outputs)).unwrap();
-        let bind = || Sequence::bind(plan, &queue, &memory.storages).unwrap();
+        let bind = || Executable::bind_network(plan, &queue, &memory.storages).unwrap();
         let (mut broken, sound) = (bind(), bind());
         broken.lose_a_block();
         let outcome = broken.run().and_then(|()| queue.synchronize());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::NetworkTask;
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::exec::Sequence;
+use crate::exec::Executable;
 use crate::harness::implementation::{Clock, Contender, Site};
 use crate::harness::store::{Basis, LaunchFacts, Stage};
 use crate::net::Style;
@@ -14,7 +14,7 @@ use crate::sys::kernel::Timestamp;
 
 pub struct Ours<'a> {
     plan: SequencePlan,
-    sequence: Sequence,
+    executable: Executable,
     queue: Arc<Queue>,
     scratch: Buffer<u8>,
     site: Site<'a>,
@@ -37,8 +37,8 @@ impl<'a> Ours<'a> {
             None
         };
         let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
-        let sequence = Sequence::bind(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, sequence, queue: task.queue.clone(), scratch: memory.scratch, site, is_tuned })
+        let executable = Executable::bind_network(&plan, &task.queue, &memory.storages)?.recorded()?;
+        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, site, is_tuned })
     }
 }
 
@@ -100,21 +100,21 @@ fn measured_shares(all: &[Vec<Timestamp>], ticks_per_us: f64) -> Option<Vec<Shar
 
 impl Contender for Ours<'_> {
     fn call(&self) -> Result<()> {
-        self.sequence.run()
+        self.executable.run()
     }
 
     fn forget(&self) -> Result<()> {
-        self.sequence.poison_scratch()?;
+        self.executable.poison_scratch()?;
         self.queue.fill(&self.scratch, self.plan.dtype.poison())
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.site.clock(self.sequence.launches(), !self.sequence.is_slower_in_graphs())
+        self.site.clock(self.executable.launches(), !self.executable.is_slower_in_graphs())
     }
 
     fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
         let measured = match self.queue.device.ticks_per_us()? {
-            Some(ticks_per_us) => measured_shares(&self.sequence.trace()?, ticks_per_us),
+            Some(ticks_per_us) => measured_shares(&self.executable.trace()?, ticks_per_us),
             None => None,
         };
         let all = measured.map_or_else(
@@ -125,11 +125,11 @@ impl Contender for Ours<'_> {
     }
 
     fn note(&self) -> Option<String> {
-        let overlapped = if self.sequence.overlaps { ", overlapped" } else { "" };
-        let mut note = format!("launches: {}{overlapped}", self.sequence.launches());
+        let overlapped = if self.executable.overlaps { ", overlapped" } else { "" };
+        let mut note = format!("launches: {}{overlapped}", self.executable.launches());
         let planned = self.plan.recurrences().filter(|own| own.tiling.is_none()).count();
         match self.plan.recurrences().next() {
-            Some(_) if self.sequence.stepwise_layers() > planned => {
+            Some(_) if self.executable.stepwise_layers() > planned => {
                 note += "; a GEMM for each step, since the GPU cannot keep the blocks together"
             }
             first => note.extend(first.map(|own| format!("; {}", own.choice()))),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::{FallbackExecutor, NetworkTask, epilogue, has_epilogue};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
-use crate::exec::{BoundLayer, Located, Sequence, Stepwise, Views, packed_filters};
+use crate::exec::{Executable, Located, Stepwise, Views, packed_filters};
 use crate::harness::implementation::{Clock, Contender, Site, Variants};
 use crate::net::Style;
 use crate::plan::{Packing, Planner, RecurrentShape};
@@ -34,7 +34,7 @@ pub(super) struct Multiplication<'s> {
 /// Independent convolutions, from their laid-out windows on.
 pub(super) struct Multiplied<'a> {
     variants: Variants<'a>,
-    epilogues: Sequence,
+    epilogues: Executable,
 }
 
 /// A recurrent layer, with the variants of each phase's product.
@@ -42,7 +42,7 @@ struct Stepped<'a>(Stepwise, Vec<Variants<'a>>);
 
 struct Level<'a> {
     /// All that comes before its products.
-    before: Sequence,
+    before: Executable,
     multiplied: Option<Multiplied<'a>>,
     recurrences: Vec<Stepped<'a>>,
 }
@@ -67,13 +67,12 @@ impl<'a> Stepped<'a> {
         multiplier: &Multiplier<'a, '_>,
     ) -> Result<Self> {
         let plan = fallback.planner.stepwise(shape)?;
-        let layer = BoundLayer::new(&plan, step, &fallback.queue, &fallback.storages.borrow(), None)?;
-        let stepwise = Stepwise::new(layer, &plan)?;
+        let stepwise = Stepwise::bind(plan, step, &fallback.queue, &fallback.storages.borrow())?;
         let on_library = |(gemm, views): &(Gemm, Views)| {
             fallback.queue.fill(&views.operands.a, SMALL)?;
             (multiplier.prepare)(Located::all(&[*gemm], &fallback.queue, std::slice::from_ref(views))?)
         };
-        let phases = stepwise.products.iter().map(on_library).collect::<Result<_>>()?;
+        let phases = stepwise.gemms.iter().map(on_library).collect::<Result<_>>()?;
         Ok(Self(stepwise, phases))
     }
 }
@@ -82,7 +81,7 @@ impl<'a> Level<'a> {
     /// Each of its products' variants, with how often it is called.
     fn products(&self) -> impl Iterator<Item = (&Variants<'a>, usize)> {
         let stepped = self.recurrences.iter().flat_map(|Stepped(own, phases)| {
-            phases.iter().map(|all| (all, (own.launches() - 1) / phases.len()))
+            phases.iter().map(|all| (all, (own.cell_launches() - 1) / phases.len()))
         });
         self.multiplied.iter().map(|own| (&own.variants, 1)).chain(stepped)
     }
@@ -219,7 +218,7 @@ impl Contender for Variant<'_> {
         for level in &self.0.levels {
             launches +=
                 level.before.launches() + level.multiplied.as_ref().map_or(0, |own| own.epilogues.launches());
-            launches += level.recurrences.iter().map(|own| own.0.launches()).sum::<usize>();
+            launches += level.recurrences.iter().map(|own| own.0.cell_launches()).sum::<usize>();
             for (all, calls) in level.products() {
                 if let Clock::Gpu { launches_per_call, can_be_captured, .. } = variant(all, self.1).clock() {
                     launches += calls * launches_per_call;

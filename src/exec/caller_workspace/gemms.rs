@@ -1,0 +1,107 @@
+//! A group of GEMMs, and a layer of experts that is described by offsets.
+
+use super::call::{Call, require_aligned};
+use crate::error::{Error, Result};
+use crate::exec::Executable;
+use crate::exec::launch::{Kernel, KernelArgument};
+use crate::kernels::EXPERT_TABLE_BUILDER;
+use crate::plan::{Addresses, Plan, Planner, Workspace};
+use crate::problem::{Gemm, Operands};
+use crate::sys::kernel::ExpertTable;
+
+pub struct GemmsPlan {
+    plan: Plan,
+    pub layout: Workspace,
+}
+
+/// Each expert takes the next rows, while any are left: as many as its end offset exceeds the previous one.
+pub struct ExpertsPlan {
+    plan: Plan,
+    pub layout: Workspace,
+    experts: usize,
+    /// The size that the experts divide.
+    rows: usize,
+    is_ragged_k: bool,
+}
+
+fn checked_addresses(gemm: &Gemm, operands: Operands<*mut u8>) -> Result<Addresses> {
+    for ((name, start), elements) in Operands::NAMES.zip(operands).zip(gemm.elements()).into_array() {
+        require_aligned(name, start, elements > 0, gemm.dtype().bytes())?;
+    }
+    Ok(Addresses { operands, bias: std::ptr::null() })
+}
+
+impl GemmsPlan {
+    pub fn new(plan: Plan) -> Self {
+        Self { layout: plan.workspace(), plan }
+    }
+
+    /// # Safety
+    /// See `Call`.
+    pub unsafe fn run(
+        &self,
+        call: Call,
+        operands: impl ExactSizeIterator<Item = Operands<*mut u8>>,
+    ) -> Result<()> {
+        let (plan, planned, given) = (&self.plan, self.plan.group.len(), operands.len());
+        if planned != given {
+            return Err(Error::Invalid(format!("the plan has {planned} products, and {given} were given")));
+        }
+        let check = |(index, (gemm, operands))| {
+            checked_addresses(gemm, operands).map_err(|error| error.in_product(index))
+        };
+        let problems = plan.group.iter().zip(operands).enumerate().map(check).collect::<Result<Vec<_>>>()?;
+        let build = |executable: &mut Executable| {
+            let gemm = executable.gemm(plan, &executable.descriptors(plan, &problems));
+            executable.push(gemm);
+        };
+        // SAFETY: the caller's promise.
+        unsafe { call.run(&plan.arch, self.layout, build) }
+    }
+}
+
+impl ExpertsPlan {
+    /// The experts divide the rows of A and C, and each has a B. Rows of C that no expert takes become zeros. With
+    /// `is_ragged_k`, they divide the columns of A and the rows of B instead, and each has a C, of A's type.
+    pub fn new(planner: &Planner, layer: &Gemm, experts: usize, is_ragged_k: bool) -> Result<Self> {
+        let plan = match is_ragged_k {
+            true => planner.plan_ragged_k(layer, experts)?,
+            // The extra expert writes the zeros.
+            false => planner.plan_experts(layer, experts + 1)?,
+        };
+        let rows = if is_ragged_k { layer.k() } else { layer.m() };
+        Ok(Self { layout: plan.workspace(), plan, experts, rows, is_ragged_k })
+    }
+
+    /// # Safety
+    /// See `Call`. `ends` is on the device too, and has each expert's end offset.
+    pub unsafe fn run(&self, call: Call, mut operands: Operands<*mut u8>, ends: *const i32) -> Result<()> {
+        let &Self { ref plan, layout, experts, rows, is_ragged_k } = self;
+        // With no experts, there is no B to read.
+        if experts == 0 {
+            operands.b = operands.a;
+        }
+        let problem = [checked_addresses(&plan.group[0], operands)?];
+        require_aligned("the list of offsets", ends.cast(), experts > 0, size_of::<i32>())?;
+        let build = |executable: &mut Executable| {
+            let [descriptors, counters, partials] =
+                [0, layout.counters, layout.partials].map(|at| executable.at(at));
+            let Some(pattern) = plan.runs_with(counters, partials, &problem).next() else { return };
+            let table = ExpertTable {
+                pattern,
+                descriptors: descriptors.cast(),
+                ends,
+                experts: experts as u32,
+                rows: rows as u32,
+                counters: (layout.counter_bytes() / size_of::<u32>()) as u32,
+                is_ragged_k: is_ragged_k.into(),
+                ..ExpertTable::default()
+            };
+            let argument = KernelArgument::ExpertTable(table.into());
+            executable.push(Kernel::setup(&EXPERT_TABLE_BUILDER, &plan.arch, 1, argument));
+            executable.push(Kernel::gemm(plan, plan.argument(&[pattern], descriptors.cast())));
+        };
+        // SAFETY: the caller's promise. Whatever the offsets are, the table stays within the operands and the grid.
+        unsafe { call.run(&plan.arch, layout, build) }
+    }
+}

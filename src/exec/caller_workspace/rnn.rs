@@ -1,0 +1,254 @@
+//! An RNN that reads PyTorch's weights in place. Nothing is packed, so nothing can go stale.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::call::{Call, VECTOR_BYTES, require_aligned};
+use crate::backend::Queue;
+use crate::error::{Error, Result};
+use crate::exec::launch::{Kernel, KernelArgument};
+use crate::exec::recurrent::{RecurrentLayer, Scratch};
+use crate::exec::{ALIGNMENT, Executable};
+use crate::kernels::{BIASES, Element};
+use crate::plan::{Addresses, Plan, Planner, RecurrentShape, Workspace, require_network_type};
+use crate::problem::{Bias, Cell, Dtype, Gemm, Operands, Product, Rnn};
+use crate::sys::capi::{wavefill_rnn_operands as RnnTensors, wavefill_rnn_weights as RnnWeights};
+use crate::sys::kernel::{BiasPairs, ProblemDesc, Recurrence, Strided};
+
+/// All of a call but its addresses. The cell is an LSTM or a GRU.
+#[derive(Debug, Clone, Copy)]
+pub struct RnnSpec {
+    pub rnn: Rnn,
+    /// tf32 affects only the input projections.
+    pub dtype: Dtype,
+    pub has_bias: bool,
+    pub steps: usize,
+    pub batch: usize,
+    /// The input, as the As of this product. Together they have a row for each step of each sequence.
+    pub input: Product,
+    /// Whether those rows are ordered by sequence and then by step.
+    pub is_input_batch_first: bool,
+    /// For h_0 and c_0, the strides to the next layer or direction, the next sequence, and the next unit.
+    pub initial_strides: [[usize; 3]; 2],
+}
+
+pub struct RnnPlan {
+    spec: RnnSpec,
+    /// The first layer's input projection, and one for any later layers. Those read the output, which every layer writes.
+    projections: Vec<Plan>,
+    recurrent: RecurrentLayer,
+    pub layout: Workspace,
+    offsets: Offsets,
+}
+
+/// Offsets in the workspace. The layers share all that they can.
+struct Offsets {
+    /// One vector of zeros, which stands for a missing initial state.
+    zeros: usize,
+    extras: usize,
+    biases: usize,
+    projected: usize,
+    recurrent: Scratch<usize>,
+}
+
+impl RnnSpec {
+    /// The kernels index elements with 31 bits.
+    fn check(&self) -> Result<()> {
+        let Self { rnn, steps, batch, input, .. } = *self;
+        require_network_type(self.dtype.stored()).and(rnn.check(steps, batch))?;
+        if input.m.checked_mul(input.count) != Some(steps * batch) {
+            return Err(Error::Invalid("the input needs a row for each step of each sequence".into()));
+        }
+        let state_shape = [rnn.layers * rnn.directions(), batch, rnn.hidden];
+        let product = |sizes: &[usize]| sizes.iter().copied().fold(1, usize::saturating_mul);
+        let [h_span, c_span] = self.initial_strides.map(|strides| {
+            let spans = strides.iter().zip(state_shape).map(|(stride, size)| stride.saturating_mul(size - 1));
+            spans.fold(0, usize::saturating_add)
+        });
+        let sizes = [
+            ("projected inputs; feed it in pieces", product(&[steps, batch, rnn.directions(), rnn.lines()])),
+            ("a state", product(&state_shape).max(h_span).max(c_span)),
+            ("biases", product(&[state_shape[0], rnn.lines()])),
+        ];
+        match sizes.into_iter().find(|&(_, elements)| elements > i32::MAX as usize) {
+            Some((name, _)) => Err(Error::Unsupported(format!("it needs over 2^31 elements for {name}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// One problem for each direction. A row of the result is ordered by direction, gate and unit.
+    fn projection(&self, planner: &Planner, rows: Product, width: usize) -> Result<Plan> {
+        let (lines, directions) = (self.rnn.lines(), self.rnn.directions());
+        let bias = self.has_bias.then_some(Bias::PerColumn);
+        let product =
+            Product { n: lines, k: width, bias, ..rows }.trans_b(true).stride_b(0).ldc(directions * lines);
+        planner.plan(&vec![Gemm::writing(product, self.dtype, self.dtype.stored())?; directions])
+    }
+
+    fn check_addresses(&self, tensors: &RnnTensors, weights: &[RnnWeights]) -> Result<()> {
+        let (bytes, sets, given) =
+            (self.dtype.bytes(), self.rnn.layers * self.rnn.directions(), weights.len());
+        if sets != given {
+            return Err(Error::Invalid(format!("it needs {sets} sets of weights, and {given} were given")));
+        }
+        let require =
+            |name, start: *const c_void, is_used, bytes| require_aligned(name, start.cast(), is_used, bytes);
+        require("the input", tensors.input, true, bytes)?;
+        require("the output", tensors.output, true, bytes)?;
+        require("h_n", tensors.h_n, true, bytes)?;
+        require("c_n", tensors.c_n, self.rnn.cell == Cell::Lstm, bytes)?;
+        require("h_0", tensors.h_0, !tensors.h_0.is_null(), bytes)?;
+        require("c_0", tensors.c_0, !tensors.c_0.is_null(), bytes)?;
+        require("the list of lengths", tensors.lengths.cast(), !tensors.lengths.is_null(), size_of::<i32>())?;
+        weights.iter().try_for_each(|set| {
+            require("weight_ih", set.weight_ih, true, bytes)?;
+            require("weight_hh", set.weight_hh, true, VECTOR_BYTES)?;
+            require("bias_ih", set.bias_ih, self.has_bias, bytes)?;
+            require("bias_hh", set.bias_hh, self.has_bias, bytes)
+        })
+    }
+}
+
+impl RnnPlan {
+    /// It allocates only if the queue has no timeout flag yet.
+    pub fn new(planner: &Planner, queue: &Queue, spec: RnnSpec) -> Result<Self> {
+        spec.check()?;
+        let RnnSpec { rnn, steps, batch, .. } = spec;
+        let (dtype, directions, hidden) = (spec.dtype.stored(), rnn.directions(), rnn.hidden);
+        let rows = [spec.input, Product::new(steps * batch, 0, 0)].into_iter().zip(0..rnn.layers);
+        let projections = rows.map(|(rows, layer)| spec.projection(planner, rows, rnn.input_of(layer)));
+        let projections = projections.collect::<Result<Vec<_>>>()?;
+        let weight_row = hidden.next_multiple_of(dtype.piece());
+        let shape = RecurrentShape { cell: rnn.cell, steps, batch, directions, hidden, weight_row, dtype };
+        let recurrent = RecurrentLayer::new(planner.recurrent_candidates(shape)?.swap_remove(0), queue)?;
+
+        let [counter_bytes, partial_bytes] =
+            Workspace::shared_by(projections.iter().chain(recurrent.gemms()));
+        let (sets, descriptors) =
+            (rnn.layers * directions, rnn.layers * (directions + recurrent.gemms().len()));
+        let mut end = descriptors * size_of::<ProblemDesc>() + sets * size_of::<[usize; 2]>();
+        let mut take = |bytes: usize| {
+            end = end.next_multiple_of(ALIGNMENT) + bytes;
+            end - bytes
+        };
+        let [buffer, turns, operands, sums, kept] = recurrent.scratch_bytes();
+        // Each call clears these first five.
+        let [counters, zeros, buffer, turns, extras] =
+            [counter_bytes, VECTOR_BYTES, buffer, turns, sets * hidden * size_of::<[f32; 4]>()]
+                .map(&mut take);
+        let line_bytes = rnn.lines() * dtype.bytes();
+        let [partials, biases, projected, operands, sums, kept, bytes] = [
+            partial_bytes,
+            sets * line_bytes,
+            steps * batch * directions * line_bytes,
+            operands,
+            sums,
+            kept,
+            0,
+        ]
+        .map(take);
+        let offsets =
+            Offsets { zeros, extras, biases, projected, recurrent: [buffer, turns, operands, sums, kept] };
+        Ok(Self { spec, projections, recurrent, layout: Workspace { counters, partials, bytes }, offsets })
+    }
+
+    /// # Safety
+    /// See `Call`. The tensors and weights are laid out as `wavefill_torch_run_rnn` says in its header.
+    pub unsafe fn run(&self, call: Call, tensors: &RnnTensors, weights: &[RnnWeights]) -> Result<()> {
+        self.spec.check_addresses(tensors, weights)?;
+        let (queue, stream) = (call.queue, call.stream);
+        // SAFETY: the caller's promise, and `new` gave everything its room in the layout.
+        unsafe {
+            if let Err(timeout) = queue.check_timeout(false) {
+                // A second check clears the flag, once the blocks that still spin have seen it and stopped.
+                let is_idle = !queue.device.is_capturing(stream)? && queue.device.synchronize(stream).is_ok();
+                return queue.check_timeout(is_idle).and(Err(timeout));
+            }
+            call.run(&self.projections[0].arch, self.layout, |executable| {
+                self.build(executable, tensors, weights)
+            })
+        }
+    }
+
+    fn build(&self, executable: &mut Executable, tensors: &RnnTensors, weights: &[RnnWeights]) {
+        let (RnnSpec { rnn, dtype, has_bias, .. }, offsets) = (self.spec, &self.offsets);
+        let (directions, line_bytes) = (rnn.directions(), rnn.lines() * dtype.bytes());
+        if has_bias {
+            let biases = weights.iter().flat_map(|set| [set.bias_ih, set.bias_hh]);
+            let pairs = BiasPairs {
+                timestamps: ptr::null_mut(),
+                given: executable
+                    .add_table(&Vec::from_iter(biases.map(<*const _>::expose_provenance)))
+                    .cast(),
+                summed: executable.at(offsets.biases).cast(),
+                extras: executable.at(offsets.extras).cast(),
+                sets: weights.len() as u32,
+                gates: rnn.cell.gates() as u32,
+                hidden: rnn.hidden as u32,
+                dtype: Element::planned(dtype).tag,
+            };
+            let (arch, threads) = (&self.projections[0].arch, pairs.sets * pairs.gates * pairs.hidden);
+            executable.push(Kernel::setup(&BIASES, arch, threads, KernelArgument::BiasPairs(pairs)));
+        }
+        let scratch = offsets.recurrent.map(|offset| executable.at(offset));
+        for (layer, weights) in weights.chunks(directions).enumerate() {
+            let a = if layer == 0 { tensors.input.cast_mut() } else { tensors.output }.cast();
+            let problem = |(direction, set): (usize, &RnnWeights)| {
+                let (b, c) = (
+                    set.weight_ih.cast_mut().cast(),
+                    executable.at(offsets.projected + direction * line_bytes),
+                );
+                let bias = executable.at(offsets.biases + (layer * directions + direction) * line_bytes);
+                Addresses { operands: Operands { a, b, c }, bias }
+            };
+            let (plan, problems) =
+                (&self.projections[layer.min(1)], Vec::from_iter(weights.iter().enumerate().map(problem)));
+            let projection = executable.gemm(plan, &executable.descriptors(plan, &problems));
+            executable.push(projection);
+            let argument = self.argument(executable, layer, tensors, weights);
+            self.recurrent.add_to(executable, argument, scratch);
+        }
+    }
+
+    /// `weights` has this layer's, one set for each direction.
+    fn argument(
+        &self,
+        executable: &Executable,
+        layer: usize,
+        tensors: &RnnTensors,
+        weights: &[RnnWeights],
+    ) -> Recurrence {
+        let (RnnSpec { rnn, dtype, steps, batch, initial_strides, .. }, offsets) = (self.spec, &self.offsets);
+        let (hidden, directions) = (rnn.hidden, rnn.directions());
+        let strided = |start: *const c_void, strides: [usize; 4]| {
+            let [step, row, direction, unit] = strides.map(|stride| stride as i32);
+            Strided { start: start.cast_mut().cast(), step, row, direction, unit }
+        };
+        let sequences = |start, is_batch_first, width: usize| {
+            let [step, row] =
+                if is_batch_first { [1, steps] } else { [batch, 1] }.map(|rows| rows * directions * width);
+            strided(start, [step, row, width, 1])
+        };
+        let state = |start: *const c_void, [set, row, unit]: [usize; 3]| match start.is_null() {
+            true => strided(executable.at(offsets.zeros).cast(), [0; 4]),
+            false => strided(
+                start.wrapping_byte_add(layer * directions * set * dtype.bytes()),
+                [0, row, set, unit],
+            ),
+        };
+        let is_batch_first = if layer == 0 { self.spec.is_input_batch_first } else { rnn.is_batch_first };
+        let [forward, backward] = [0, directions - 1].map(|direction| weights[direction].weight_hh);
+        Recurrence {
+            projected: sequences(executable.at(offsets.projected).cast(), is_batch_first, rnn.lines()),
+            gate_stride: hidden as u32,
+            output: sequences(tensors.output, rnn.is_batch_first, hidden),
+            initial: [state(tensors.h_0, initial_strides[0]), state(tensors.c_0, initial_strides[1])],
+            final_: [tensors.h_n, tensors.c_n].map(|start| state(start, [batch * hidden, hidden, 1])),
+            weights: forward.cast(),
+            weight_stride_bytes: backward.addr().wrapping_sub(forward.addr()) as i64,
+            extras: executable.at(offsets.extras).cast::<f32>().wrapping_add(4 * layer * directions * hidden),
+            lengths: tensors.lengths,
+            ..self.recurrent.plan.record()
+        }
+    }
+}

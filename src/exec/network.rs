@@ -1,0 +1,224 @@
+//! Binds a network, which may have recurrent layers.
+
+use std::ptr;
+use std::sync::Arc;
+
+use super::executable::{Executable, require_arch};
+use super::launch::{Kernel, KernelArgument, Recurrent};
+use super::operands::Views;
+use super::recurrent::{RecurrentLayer, Scratch};
+use super::weights::{ALIGNMENT, packed_filters, parameters, upload_all};
+use crate::arch::Family;
+use crate::backend::{Buffer, Grid, Queue, RawStream};
+use crate::error::{Error, Result};
+use crate::kernels::Element;
+use crate::plan::{Bases, Packing, Parameters, Plan, RecurrentPlan, SequencePlan, Workspace};
+use crate::problem::{Gemm, Op, Operands, Place, Step};
+use crate::sys::kernel::{Launch, Mapping, ProblemDesc, Recurrence, Strided, Window};
+
+/// Overlap saves a few microseconds. On a slower recurrent network, that is not worth the runs that it takes to time.
+const MAX_OVERLAPPED_US: f64 = 1000.0;
+
+/// A step has a problem descriptor with a window or a mapping, or if it is recurrent at most two descriptors.
+const TABLE_BYTES_PER_STEP: usize = 2 * size_of::<ProblemDesc>() + size_of::<Window>() + size_of::<Mapping>();
+
+fn require_within(place: &Place, storages: &[Buffer<u8>], element_bytes: usize) -> Result<()> {
+    let (reach, storage) = (place.padded().reach(), &storages[place.storage]);
+    let fits = reach.start >= 0 && reach.end as usize * element_bytes <= storage.len().min(u32::MAX as usize);
+    match fits && storage.as_ptr().addr() % 16 == 0 {
+        true => Ok(()),
+        false => Err(Error::Invalid(format!("a tensor of {:?} does not fit its memory", place.sizes()))),
+    }
+}
+
+impl Executable {
+    /// Packs and uploads the weights, and waits for the stream. Call `recorded` on the result to run it as a graph.
+    pub fn bind_network(plan: &SequencePlan, queue: &Arc<Queue>, storages: &[Buffer<u8>]) -> Result<Self> {
+        Self::bind_with_lengths(plan, queue, storages, None)
+    }
+
+    /// As `bind_network`. `lengths` is on the device, and has an entry for each sequence of every recurrent layer.
+    pub fn bind_with_lengths(
+        plan: &SequencePlan,
+        queue: &Arc<Queue>,
+        storages: &[Buffer<u8>],
+        lengths: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        require_arch(&plan.arch, queue)?;
+        queue.require_no_capture()?;
+        storages.iter().try_for_each(|storage| queue.require_here("a tensor", storage))?;
+        let mut places = plan.steps.iter().flat_map(Step::tensors);
+        places.try_for_each(|place| require_within(place, storages, plan.dtype.bytes()))?;
+
+        let (mut packed, mut layers) = (vec![[Vec::new(), Vec::new()]; plan.steps.len()], Vec::new());
+        for launch in &plan.launches {
+            layers
+                .push(launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue)).transpose()?);
+            for (index, step) in launch.steps.iter().map(|&index| (index, &plan.steps[index])) {
+                if matches!(step.op, Op::Convolution(..) | Op::Pool(..)) {
+                    packed[index] = parameters(step, plan.dtype, launch.interleaves())
+                        .map_err(|error| error.within(&step.name))?;
+                }
+            }
+        }
+        let weights = upload_all(queue, &packed.into_flattened())?;
+
+        let gemms = plan.launches.iter().filter_map(|launch| launch.products.as_ref());
+        let [counter_bytes, partial_bytes] =
+            Workspace::shared_by(gemms.chain(layers.iter().flatten().flat_map(RecurrentLayer::gemms)));
+        let counters = plan.steps.len() * TABLE_BYTES_PER_STEP;
+        let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
+        let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
+        let mut bound = Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout);
+        bound.memory = [storages, &weights].concat();
+        let lengths_copy = lengths.map(|given| queue.zeros::<i32>(given.len())).transpose()?;
+        bound.lengths = lengths.zip(lengths_copy.as_ref()).map(|(given, copy)| [given.bytes(), copy.bytes()]);
+
+        let of_step =
+            |[weights, bias]: &[Buffer<u8>; 2]| Parameters { weights: weights.as_ptr(), bias: bias.as_ptr() };
+        let bases = Bases {
+            storages: storages.iter().map(Buffer::as_ptr).collect(),
+            parameters: weights.as_chunks().0.iter().map(of_step).collect(),
+            counters: bound.at(counters),
+            partials: bound.at(partials),
+        };
+        for (launch, layer) in plan.launches.iter().zip(&layers) {
+            if let Some(layer) = layer {
+                let step = &plan.steps[launch.steps[0]];
+                let memory = LayerMemory::new(layer, step, queue, storages, lengths_copy.as_ref())?;
+                layer.add_to(&mut bound, memory.argument, memory.scratch_addresses());
+                bound.memory.extend(memory.buffers);
+                continue;
+            }
+            let tables = plan.tables(launch, &bases);
+            let table = bound.add_table(&tables.descriptors);
+            let mut argument =
+                Launch::over(&tables.descriptors, table, launch.threads, Element::of(plan.dtype)?);
+            match tables.windows.is_empty() {
+                true => argument.mappings = bound.add_table(&tables.mappings),
+                false => argument.windows = bound.add_table(&tables.windows),
+            }
+            let is_split = launch.products.as_ref().is_some_and(Plan::is_split);
+            let grid = Grid { is_split, ..Grid::new(launch.blocks, launch.threads, launch.lds_bytes) };
+            bound.push(Kernel { entry: launch.entry, grid, argument: KernelArgument::Table(argument) });
+        }
+        bound.checks_timeout = true;
+        bound.can_overlap = plan.arch.gpu().is_some_and(|gpu| gpu.family == Family::Hopper)
+            && plan.launches.len() > 1
+            && (plan.recurrences().next().is_none() || plan.modelled_us() < MAX_OVERLAPPED_US);
+        bound.upload_tables().and_then(|()| queue.synchronize()).map(|()| bound)
+    }
+}
+
+/// A recurrent step's weights and scratch on the device.
+struct LayerMemory {
+    argument: Recurrence,
+    weights: Buffer<u8>,
+    scratch: Scratch<Option<Buffer<u8>>>,
+    /// All that was allocated for the layer.
+    buffers: Vec<Buffer<u8>>,
+}
+
+impl LayerMemory {
+    /// The step's tensors lie within `storages`. `lengths`, if given, replaces the step's constant lengths.
+    fn new(
+        layer: &RecurrentLayer,
+        step: &Step,
+        queue: &Queue,
+        storages: &[Buffer<u8>],
+        lengths: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        let (Op::Recur(op), shape) = (&step.op, layer.plan.shape) else {
+            unreachable!("only a recurrent step has such a plan")
+        };
+        let packed =
+            packed_filters(&op.weights, &Packing::dense(&op.weights, shape.dtype), shape.dtype, false);
+        let weights = queue.upload(&packed.map_err(|error| error.within(&step.name))?)?;
+        let extras = queue.upload(&op.extras)?;
+        let constant_lengths = || op.lengths.as_ref().map(|lengths| queue.upload(lengths));
+        let lengths = lengths.cloned().map(Ok).or_else(constant_lengths).transpose()?;
+
+        // `axes` says which of the tensor's axes are its steps, sequences, directions and units.
+        let strided = |place: &Place, axes: [usize; 4]| {
+            let [step, row, direction, unit] =
+                axes.map(|axis| place.layout.strides.get(axis).map_or(0, |&stride| stride as i32));
+            let offset = place.layout.offset * shape.dtype.bytes() as isize;
+            let start = storages[place.storage].as_ptr().wrapping_offset(offset).cast();
+            Strided { start, step, row, direction, unit }
+        };
+        let states = |places: &[Place]| {
+            [0, 1].map(|at| places.get(at).map(|state| strided(state, [3, 1, 0, 2])).unwrap_or_default())
+        };
+        let projected = &step.inputs[0];
+        assert!(shape.cell.gates() == 1 || projected.layout.strides[4] == 1, "a unit's gates are adjacent");
+        let argument = Recurrence {
+            projected: strided(projected, [0, 1, 2, 3]),
+            output: strided(&step.output, [0, 1, 2, 3]),
+            initial: states(&step.inputs[1..]),
+            final_: states(&step.states),
+            weights: weights.as_ptr().cast(),
+            extras: extras.as_ptr().cast(),
+            lengths: lengths.as_ref().map_or(ptr::null(), |lengths| lengths.as_ptr()),
+            reversed: u32::from(op.is_backwards(0)) | u32::from(op.is_backwards(1)) << 1,
+            ..layer.plan.record()
+        };
+
+        let [a, b, c, d, e] =
+            layer.scratch_bytes().map(|bytes| (bytes > 0).then(|| queue.zeros(bytes)).transpose());
+        let scratch = [a?, b?, c?, d?, e?];
+        let mut buffers = vec![weights.clone(), extras.bytes()];
+        buffers.extend(scratch.iter().flatten().cloned().chain(lengths.map(|lengths| lengths.bytes())));
+        Ok(Self { argument, weights, scratch, buffers })
+    }
+
+    fn scratch_addresses(&self) -> Scratch<*mut u8> {
+        self.scratch.each_ref().map(|buffer| buffer.as_ref().map_or(ptr::null_mut(), Buffer::as_ptr))
+    }
+}
+
+/// A recurrent layer that runs step by step with a baseline's GEMMs between our cells.
+pub struct Stepwise {
+    queue: Arc<Queue>,
+    launches: Recurrent,
+    /// The GEMM of each phase of a step.
+    pub gemms: Vec<(Gemm, Views)>,
+    _memory: Vec<Buffer<u8>>,
+}
+
+impl Stepwise {
+    /// The step's tensors lie within `storages`.
+    pub fn bind(
+        plan: RecurrentPlan,
+        step: &Step,
+        queue: &Arc<Queue>,
+        storages: &[Buffer<u8>],
+    ) -> Result<Self> {
+        let layer = RecurrentLayer::stepwise(plan);
+        let memory = LayerMemory::new(&layer, step, queue, storages, None)?;
+        let [_, _, Some(a), Some(sums), _] = &memory.scratch else { unreachable!("no layer is empty") };
+        let with_views = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
+            let (b, c) = (memory.weights.slice(b_offset..)?, sums.slice(c_offset..)?);
+            Ok((plan.group[0], Views { operands: Operands { a: a.clone(), b, c }, bias: None }))
+        };
+        Ok(Self {
+            queue: queue.clone(),
+            launches: layer.launches(memory.argument, memory.scratch_addresses()),
+            gemms: layer.gemms().iter().zip(layer.phase_offsets()).map(with_views).collect::<Result<_>>()?,
+            _memory: [storages, &memory.buffers].concat(),
+        })
+    }
+
+    /// One more than the number of GEMMs.
+    pub fn cell_launches(&self) -> usize {
+        self.launches.cell_launches()
+    }
+
+    /// `gemm` enqueues the GEMM of the phase that it is given, on the same stream.
+    ///
+    /// # Safety
+    /// The stream is alive and of its device, and the layer runs on no other at the same time.
+    pub unsafe fn enqueue(&self, stream: RawStream, gemm: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        // SAFETY: the caller's promise, and `self` keeps all the memory that the cells use.
+        unsafe { self.launches.enqueue_steps(&self.queue.device, stream, gemm) }
+    }
+}
