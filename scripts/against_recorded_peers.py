@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Sets a run on an H100 or H200 beside the peers' recorded times on those cards.
+"""Compares a run on an H100 or H200 with the baselines' recorded times on those cards.
 
-It prints the speed-up over the best of all peers, those that this run lacked
-included, and fails if the harness drove a peer over 10% slower than its record.
+It prints the speed-up over the best baseline, whether run or recorded, and fails
+if a baseline ran more than 10% slower in the harness than in the record.
 """
 
 import argparse
@@ -23,15 +23,15 @@ Times = dict[tuple[str, str], dict[str, float]]
 
 
 def read_times(path: Path, dtype: str) -> Times:
-    """Ours with planning is read as an implementation of its own."""
+    """A time with planning is read as a separate implementation."""
     times: Times = defaultdict(dict)
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file, restval=""):
             if row["time_us"] and row.get("dtype", dtype) == dtype:
-                of_group = times[row["suite"], row["group"]]
-                of_group[row["impl"]] = float(row["time_us"])
+                group_times = times[row["suite"], row["group"]]
+                group_times[row["impl"]] = float(row["time_us"])
                 if with_planning := row.get("time_with_planning_us"):
-                    of_group[f"{row['impl']} with planning"] = float(with_planning)
+                    group_times[f"{row['impl']} with planning"] = float(with_planning)
     return times
 
 
@@ -43,15 +43,17 @@ def speed_ups(run: Times, recorded: Times, subject: str) -> dict[str, list[float
     by_suite: dict[str, list[float]] = defaultdict(list)
     for key, times in run.items():
         if subject in times and key in recorded:
-            peers = [time for name, time in times.items() if not name.startswith(OURS)]
-            best = min([*peers, *recorded[key].values()])
-            # A network's batch sizes have aims of their own.
+            baselines = [
+                time for name, time in times.items() if not name.startswith(OURS)
+            ]
+            best = min([*baselines, *recorded[key].values()])
+            # Each batch size of a network is reported separately.
             name = " ".join(key) if key[0].endswith("-net") else key[0]
             by_suite[name].append(best / times[subject])
     return by_suite
 
 
-def slow_peers(run: Times, recorded: Times) -> list[str]:
+def slow_baselines(run: Times, recorded: Times) -> list[str]:
     return [
         f"{' '.join(key)} {name}: {time:.2f} us, recorded {record:.2f}"
         for key, times in run.items()
@@ -74,10 +76,10 @@ def main() -> int:
     lines, slow = [], []
     for dtype, run in runs.items():
         recorded = read_record(dtype)
-        slow += slow_peers(run, recorded)
+        slow += slow_baselines(run, recorded)
         lines += [
-            f"{suite}, {dtype}, {subject}: {geometric_mean(values):.2f}x the best peer, "
-            f"run or recorded, over {len(values)} groups; the least is {min(values):.2f}x"
+            f"{suite}, {dtype}, {subject}: {geometric_mean(values):.2f}x the best baseline, "
+            f"run or recorded, over {len(values)} groups; the minimum is {min(values):.2f}x"
             for subject in SUBJECTS
             for suite, values in speed_ups(run, recorded, subject).items()
         ]

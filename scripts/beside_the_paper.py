@@ -12,15 +12,15 @@ PAPER = "2.60x on an MI50 and 2.79x on an MI100"
 
 def comparison(times: Times) -> list[str]:
     lines = [f"GoogLeNet in f32. Over MAGMA, Yang et al. report {PAPER}."]
-    for (suite, group), of_group in times.items():
-        if suite == "googlenet-net" and (ours := of_group.get("wavefill")):
+    for (suite, group), group_times in times.items():
+        if suite == "googlenet-net" and (ours := group_times.get("wavefill")):
             lines.append(f"  {group}: wavefill took {ours:.1f} us, measured")
             lines += [
                 f"    {time / ours:6.2f}x over {name}, which took {time:.1f} us"
-                for name, time in of_group.items()
+                for name, time in group_times.items()
                 if not name.startswith(OURS)
             ]
-            if "magma" not in of_group:
+            if "magma" not in group_times:
                 lines.append("    MAGMA was not measured")
     return lines if lines[1:] else [*lines, "  This run did not time it on a GPU."]
 

@@ -8,15 +8,20 @@ import sys
 from collections.abc import Iterator
 from itertools import product
 
-LEAST = 16
+MIN_SIZE = 16
 
 
 def rows(seed: int) -> Iterator[tuple[str, int, int, int]]:
     draw = random.Random(seed).randint
-    for count, side, depth in product((8, 32, 256), (128, 512), (128, 512)):
-        group = f"b{count}.mn{side}.k{depth}"
+    for count, max_mn, max_k in product((8, 32, 256), (128, 512), (128, 512)):
+        group = f"b{count}.mn{max_mn}.k{max_k}"
         for _ in range(count):
-            yield group, draw(LEAST, side), draw(LEAST, side), draw(LEAST, depth)
+            yield (
+                group,
+                draw(MIN_SIZE, max_mn),
+                draw(MIN_SIZE, max_mn),
+                draw(MIN_SIZE, max_k),
+            )
 
 
 def main() -> None:

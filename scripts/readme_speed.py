@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes the README's figure, and its table and those of docs/reference/cpu.md, from results/cpu-only."""
+"""Makes the README's figure and table, and the tables of docs/reference/cpu.md, from results/cpu-only."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ RUNS = ROOT / "results" / "cpu-only"
 OURS = "wavefill"
 DRAWN = [("googlenet", "f32"), ("ragged", "f32"), ("vgg16", "f32")]
 WIN, LOSS = "#0072b2", "#d55e00"
-# Of the figure, in pixels.
+# The figure's dimensions, in pixels.
 PANEL, LABELS, LINE, TOP = 300, 112, 17, 62
 
 Row = dict[str, str]
@@ -26,7 +26,7 @@ class Group(NamedTuple):
     name: str
     speed_up: float
     baseline: str
-    # Ours, and that baseline's.
+    # The share of peak throughput that wavefill reaches, and then the baseline's.
     peak_shares: tuple[float, float]
 
 
@@ -40,9 +40,9 @@ def suites_of(rows: Iterable[Row]) -> Suites:
     for row in rows:
         by_group[row["suite"], row["dtype"], row["group"]].append(row)
     suites: Suites = defaultdict(list)
-    for (suite, dtype, name), own in by_group.items():
-        (ours,) = (row for row in own if row["impl"] == OURS)
-        others = (row for row in own if row is not ours)
+    for (suite, dtype, name), group_rows in by_group.items():
+        (ours,) = (row for row in group_rows if row["impl"] == OURS)
+        others = (row for row in group_rows if row is not ours)
         best = min(others, key=lambda row: float(row["time_us"]))
         ratio = float(best["time_us"]) / float(ours["time_us"])
         shares = float(ours["peak_share"]), float(best["peak_share"])
@@ -84,8 +84,8 @@ def interference(together: list[Row], alone: list[Row]) -> list[str]:
         "| `impl` | Time among all the others, over its time alone | Range over groups |",
         "|---|--:|--:|",
         *(
-            f"| `{name}` | {geometric_mean(own):.2f} | {min(own):.2f} to {max(own):.2f} |"
-            for name, own in ratios.items()
+            f"| `{name}` | {geometric_mean(by_group):.2f} | {min(by_group):.2f} to {max(by_group):.2f} |"
+            for name, by_group in ratios.items()
         ),
     ]
 
@@ -94,11 +94,11 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
 
 
-def panel(left: int, title: str, groups: list[Group], most: float) -> list[str]:
+def panel(left: int, title: str, groups: list[Group], x_max: float) -> list[str]:
     """Bars start at 1, so that a loss points the other way."""
-    least = min(0.9, *(group.speed_up for group in groups))
-    scale = (PANEL - LABELS - 44) / (most - least)
-    one = left + LABELS + (1 - least) * scale
+    x_min = min(0.9, *(group.speed_up for group in groups))
+    scale = (PANEL - LABELS - 44) / (x_max - x_min)
+    one = left + LABELS + (1 - x_min) * scale
     mean = geometric_mean(group.speed_up for group in groups)
     parts = [text(left + 8, TOP - 12, f"{title}: {mean:.2f}×", 'font-weight="bold"')]
     for index, (name, ratio, *_) in enumerate(groups):
@@ -115,7 +115,7 @@ def panel(left: int, title: str, groups: list[Group], most: float) -> list[str]:
 
 def figure(suites: Suites, device: str) -> str:
     drawn = [suites[key] for key in DRAWN]
-    most = max(1.1, *(group.speed_up for groups in drawn for group in groups))
+    x_max = max(1.1, *(group.speed_up for groups in drawn for group in groups))
     width, height = PANEL * len(drawn), TOP + LINE * max(map(len, drawn)) + 10
     title = (
         "The fastest CPU baseline's time over wavefill's, in f32. "
@@ -128,7 +128,7 @@ def figure(suites: Suites, device: str) -> str:
         text(8, 20, title, 'font-size="14"'),
     ]
     for index, ((suite, _), groups) in enumerate(zip(DRAWN, drawn)):
-        parts += panel(index * PANEL, suite, groups, most)
+        parts += panel(index * PANEL, suite, groups, x_max)
     return "\n".join([*parts, "</svg>\n"])
 
 
@@ -139,13 +139,17 @@ def with_table(page: str, name: str, lines: list[str]) -> str:
 
 
 def files() -> dict[Path, str]:
-    """What each file should hold."""
+    """Returns the contents that each generated file should have."""
     rows = [
         row
         for folder in (RUNS, RUNS / "f32", RUNS / "bf16")
         for row in timed_rows(folder / "results.csv")
     ]
-    suites, readme, page = suites_of(rows), ROOT / "README.md", ROOT / "docs" / "cpu.md"
+    suites, readme, page = (
+        suites_of(rows),
+        ROOT / "README.md",
+        ROOT / "docs/reference/cpu.md",
+    )
     together, alone = (
         timed_rows(RUNS / "together" / name) for name in ("results.csv", "alone.csv")
     )

@@ -31,7 +31,7 @@ def printed_times(report: str) -> Times:
 
 
 def summary(runs: list[Times]) -> str:
-    """Of every ordered pair of runs."""
+    """Summarises every ordered pair of runs."""
     pairs = [
         (abs(second[key][0] / time - 1), margin)
         for first, second in itertools.permutations(runs, 2)
@@ -50,6 +50,6 @@ def summary(runs: list[Times]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=Path, nargs="+", help="directories of one command")
+    parser.add_argument("runs", type=Path, nargs="+", help="runs of the same command")
     reports = [run / "report.md" for run in parser.parse_args().runs]
     print(summary([printed_times(report.read_text()) for report in reports]))

@@ -14,12 +14,12 @@ static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the same contract as the system's allocator requires.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller upholds the same contract as the system's allocator requires.
         unsafe { System.dealloc(start, layout) }
     }
 }
@@ -41,7 +41,7 @@ fn a_run_on_the_cpu_allocates_nothing() -> wavefill::Result<()> {
     let outputs = products.iter().map(|_| stream.zeros(200 * 196)).collect::<wavefill::Result<Vec<_>>>()?;
     let buffers = Vec::from_iter(outputs.iter().map(|c| Buffers::new(&input, &input, c)));
     let binding = Plan::<f32>::new(&device, &products)?.bind(&stream, &buffers)?;
-    // A thread allocates as it starts.
+    // The worker threads allocate as they start, so wait for that to end.
     std::thread::sleep(Duration::from_millis(500));
 
     let before = ALLOCATIONS.load(Ordering::Relaxed);

@@ -21,7 +21,7 @@ fn refusal<T>(outcome: Result<T, Error>) -> String {
 
 #[test]
 fn one_plan_serves_many_threads_and_streams_each_with_its_own_scratch() {
-    // Deep enough to be split between blocks.
+    // K is large enough for split-K.
     const K: usize = 20_000;
     let plan = Plan::<f32>::new(&open().0, &[Product::new(2, 2, K)]).unwrap();
     thread::scope(|scope| {
@@ -57,7 +57,7 @@ fn a_binding_outlives_its_plan_and_buffers_and_sees_new_values() {
 }
 
 #[test]
-fn the_callers_own_memory_and_stream_serve() {
+fn the_callers_memory_and_stream_can_be_used() {
     let (device, ours) = open();
     let memory = ours.upload(&[2.0, 3.0, 0.0]).unwrap();
     // SAFETY: `ours` and `memory` outlast both.
@@ -88,25 +88,25 @@ fn what_is_not_read_needs_no_memory() {
 }
 
 #[test]
-fn a_product_that_contradicts_itself_is_refused_with_its_place() {
-    let (device, sound) = (open().0, Product::new(4, 5, 6));
+fn a_product_that_contradicts_itself_is_refused_with_its_index() {
+    let (device, valid) = (open().0, Product::new(4, 5, 6));
     for (product, why) in [
-        (sound.lda(5), "product 1: lda is 5, less than the 6 elements of a row of A"),
+        (valid.lda(5), "product 1: lda is 5, less than the 6 elements of a row of A"),
         (
-            sound.column_major(true).trans_b(true).ldb(4),
+            valid.column_major(true).trans_b(true).ldb(4),
             "ldb is 4, less than the 5 elements of a column of B",
         ),
-        (sound.count(2).stride_c(0), "with stride_c 0, the 2 outputs of 4x5x6 overlap"),
-        (sound.count(2).ldc(9).stride_c(5), "overlap"),
-        (sound.count(3).stride_a(usize::MAX), "over the limit of 2^40"),
-        (sound.ldc(usize::MAX), "ldc is 18446744073709551615, over the limit"),
+        (valid.count(2).stride_c(0), "with stride_c 0, the 2 outputs of 4x5x6 overlap"),
+        (valid.count(2).ldc(9).stride_c(5), "overlap"),
+        (valid.count(3).stride_a(usize::MAX), "over the limit of 2^40"),
+        (valid.ldc(usize::MAX), "ldc is 18446744073709551615, over the limit"),
         (Product::new(usize::MAX, 1, 1), "m is 18446744073709551615, over the limit"),
     ] {
-        let said = refusal(Plan::<f32>::new(&device, &[sound, product]));
-        assert!(said.contains(why), "{said}");
+        let message = refusal(Plan::<f32>::new(&device, &[valid, product]));
+        assert!(message.contains(why), "{message}");
     }
-    assert!(refusal(ExpertsPlan::<f32>::new(&device, sound.column_major(true), 2)).contains("row-major"));
-    assert!(refusal(ExpertsPlan::<f32>::new(&device, sound, 0)).contains("1 to 65536 experts"));
+    assert!(refusal(ExpertsPlan::<f32>::new(&device, valid.column_major(true), 2)).contains("row-major"));
+    assert!(refusal(ExpertsPlan::<f32>::new(&device, valid, 0)).contains("1 to 65536 experts"));
 }
 
 #[test]
@@ -135,8 +135,8 @@ fn binding_checks_every_buffer() {
         (&biased, vec![whole.clone()], "planned with a bias, but given none"),
         (&biased, vec![whole.clone().bias(&of(4))], "the bias of 4x5x6 needs 5 elements"),
     ] {
-        let said = refusal(plan.bind(&stream, &buffers));
-        assert!(said.contains(why), "{said}");
+        let message = refusal(plan.bind(&stream, &buffers));
+        assert!(message.contains(why), "{message}");
     }
     assert!(refusal(plan.bind(&elsewhere, &[whole])).contains("the stream is on gfx906"));
     assert_eq!(refusal(c.slice(30..41)), "a buffer of 40 has no elements 30..41");
@@ -168,7 +168,7 @@ fn outputs_may_share_rows_but_no_element() {
     }
     assert!(refusal(bind(left, &from(6), 8)).starts_with("A of product 1 overlaps C of product 0"));
 
-    // Two branches' channels of two images.
+    // Two branches write their own channels of each of two images.
     let branches = [1, 2].map(|channels| Product::new(channels, 2, channels).count(2).stride_c(6));
     let plan = Plan::new(&device, &branches).unwrap();
     let bind = |start| plan.bind(&stream, &[&all, &from(start)].map(|c| Buffers::new(&ones, &ones, c)));
@@ -191,17 +191,17 @@ fn a_network_gives_each_image_of_a_batch_what_it_gives_that_image_alone() {
     let (all, logits) = (stream.upload(&images).unwrap(), stream.zeros(48).unwrap());
     three.bind(&stream, &[&all], &[&logits]).unwrap().run().unwrap();
 
-    let (image, own) = (stream.zeros(243).unwrap(), stream.zeros(16).unwrap());
+    let (image, alone) = (stream.zeros(243).unwrap(), stream.zeros(16).unwrap());
     let one = Network::with_shapes(&device, &model, &[&[1, 3, 9, 9]])
         .unwrap()
-        .bind(&stream, &[&image], &[&own])
+        .bind(&stream, &[&image], &[&alone])
         .unwrap();
     drop(model);
     for (values, together) in images.chunks(243).zip(stream.download(&logits).unwrap().chunks(16)) {
         stream.write(&image, values).and_then(|()| one.run()).unwrap();
         assert!(
             stream
-                .download(&own)
+                .download(&alone)
                 .unwrap()
                 .iter()
                 .zip(together)
@@ -226,7 +226,7 @@ fn a_network_refuses_shapes_and_buffers_that_do_not_fit() {
     assert!(refusal(network.bind(&stream, &[], &[])).contains("it has 1 inputs"));
 }
 
-fn waves(len: usize, phase: f32) -> Vec<f32> {
+fn sines(len: usize, phase: f32) -> Vec<f32> {
     (0..len).map(|at| 0.5 * (at as f32 * 1.7 + phase).sin()).collect()
 }
 
@@ -234,45 +234,49 @@ fn waves(len: usize, phase: f32) -> Vec<f32> {
 #[test]
 fn an_rnn_takes_pytorchs_layout() {
     let (device, stream) = open();
-    for (cell, lines, expected) in [
+    for (cell, gate_rows, expected) in [
         (Cell::Lstm, 8, [-0.031084, -0.150534, 0.112784, -0.232743]),
         (Cell::Gru, 6, [-0.021356, -0.095865, 0.200372, -0.293204]),
     ] {
-        let (ih, hh, bias_ih, bias_hh) =
-            (waves(2 * lines, 0.0), waves(2 * lines, 1.0), waves(lines, 2.0), waves(lines, 3.0));
+        let (ih, hh, bias_ih, bias_hh) = (
+            sines(2 * gate_rows, 0.0),
+            sines(2 * gate_rows, 1.0),
+            sines(gate_rows, 2.0),
+            sines(gate_rows, 3.0),
+        );
         let weights = RnnWeights::new(&ih, &hh).biases(&bias_ih, &bias_hh);
         let plan = RnnPlan::new(&device, &Rnn::new(cell, 2, 2), &[weights], 2, 1).unwrap();
-        let (input, output) = (stream.upload(&waves(4, 4.0)).unwrap(), stream.zeros(4).unwrap());
+        let (input, output) = (stream.upload(&sines(4, 4.0)).unwrap(), stream.zeros(4).unwrap());
         plan.bind(&stream, &RnnBuffers::new(&input, &output)).unwrap().run().unwrap();
-        let found = stream.download(&output).unwrap();
-        assert!(found.iter().zip(expected).all(|(x, y): (_, f32)| (x - y).abs() < 1e-6), "{found:?}");
+        let actual = stream.download(&output).unwrap();
+        assert!(actual.iter().zip(expected).all(|(x, y): (_, f32)| (x - y).abs() < 1e-6), "{actual:?}");
     }
 }
 
 #[test]
-fn a_stream_fed_in_pieces_of_changing_lengths_ends_as_when_fed_whole() {
+fn a_sequence_fed_in_chunks_of_changing_lengths_gives_the_same_results() {
     let ((device, stream), rnn) = (open(), Rnn::new(Cell::Lstm, 4, 4).layers(2));
-    let (ih, hh, all) = (waves(64, 0.0), waves(64, 1.0), waves(7 * 4, 2.0));
-    let ends = |steps: usize, pieces: &[usize]| {
+    let (ih, hh, all) = (sines(64, 0.0), sines(64, 1.0), sines(7 * 4, 2.0));
+    let run = |steps: usize, chunks: &[usize]| {
         let plan = RnnPlan::new(&device, &rnn, &[RnnWeights::new(&ih, &hh); 2], steps, 1).unwrap();
         let [input, output, h, c] = [4 * steps, 4 * steps, 8, 8].map(|len| stream.zeros::<f32>(len).unwrap());
         let (lengths, mut rest, mut outputs) = (stream.zeros(1).unwrap(), &all[..], Vec::new());
         let buffers = RnnBuffers::new(&input, &output).h_0(&h).h_n(&h).c_0(&c).c_n(&c).lengths(&lengths);
         let binding = plan.bind(&stream, &buffers).unwrap();
-        for &length in pieces {
+        for &length in chunks {
             // What lies past the end has no effect.
-            let piece =
+            let chunk =
                 [rest.split_off(..4 * length).unwrap(), &vec![f32::NAN; 4 * (steps - length)]].concat();
-            stream.write(&input, &piece).and(stream.write(&lengths, &[length as i32])).unwrap();
+            stream.write(&input, &chunk).and(stream.write(&lengths, &[length as i32])).unwrap();
             binding.run().unwrap();
-            let found = stream.download(&output).unwrap();
-            assert!(found[4 * length..].iter().all(|&x| x == 0.0));
-            outputs.extend_from_slice(&found[..4 * length]);
+            let actual = stream.download(&output).unwrap();
+            assert!(actual[4 * length..].iter().all(|&x| x == 0.0));
+            outputs.extend_from_slice(&actual[..4 * length]);
         }
         [outputs, stream.download(&h).unwrap(), stream.download(&c).unwrap()].concat()
     };
-    let (whole, pieced) = (ends(7, &[7]), ends(4, &[4, 0, 1, 2]));
-    assert!(whole.iter().zip(&pieced).all(|(x, y)| (x - y).abs() < 1e-6 && *x != 0.0), "{pieced:?}");
+    let (whole, chunked) = (run(7, &[7]), run(4, &[4, 0, 1, 2]));
+    assert!(whole.iter().zip(&chunked).all(|(x, y)| (x - y).abs() < 1e-6 && *x != 0.0), "{chunked:?}");
 }
 
 #[test]

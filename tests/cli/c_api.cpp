@@ -55,7 +55,7 @@ static void a_captured_run_follows_the_row_counts_and_neither_allocates_nor_wait
   wavefill_binding_destroy(binding);
 }
 
-static void binding_anew_reuses_scratch_and_leaves_the_threads_gpu_alone() {
+static void binding_again_reuses_scratch_and_leaves_the_threads_gpu_alone() {
   const int slow_calls = fake_slow_calls;
   for (int m = 1; m <= 4; m++) {
     const wavefill_product product = wavefill_product_of(m, 1, 1);
@@ -110,10 +110,10 @@ static void mistakes_get_a_status_and_their_cause() {
   REFUSED(plan_as(WAVEFILL_F64), "f16 cannot be written as f64");
   REFUSED(plan_as(9), "`c_type` is 9");
   OK(plan_as(WAVEFILL_F32));
-  const wavefill_operands no_b = {a, nullptr, c, nullptr}, askew = {a, b, (char*)c + 2, nullptr},
+  const wavefill_operands no_b = {a, nullptr, c, nullptr}, misaligned = {a, b, (char*)c + 2, nullptr},
                           in_place = {c, b, c, nullptr};
   REFUSED(wavefill_bind(plan, stream, &no_b, 1, &binding), "B of 2x2x1 is null");
-  REFUSED(wavefill_bind(plan, stream, &askew, 1, &binding), "C of 2x2x1 does not start on a whole f32");
+  REFUSED(wavefill_bind(plan, stream, &misaligned, 1, &binding), "C of 2x2x1 does not start on a whole f32");
   REFUSED(wavefill_bind(plan, stream, &in_place, 1, &binding), "overlaps");
   REFUSED(wavefill_bind(plan, stream, nullptr, 1, &binding), "`operands` is null");
   REFUSED(wavefill_bind_experts(plan, stream, &OPERANDS, nullptr, &binding), "not one of experts");
@@ -122,9 +122,9 @@ static void mistakes_get_a_status_and_their_cause() {
   wavefill_plan_destroy(nullptr);
 }
 
-// Too large for a block, so its blocks wait for each other. Each unit adds one to its own state in every
-// step.
-static void an_rnn_goes_on_from_its_own_state_also_in_a_graph() {
+// This RNN is too large for one block, so its blocks wait for each other. Each hidden unit adds one to its
+// state in every step.
+static void an_rnn_continues_from_its_last_state_also_in_a_graph() {
   const int UNITS = 512, STEPS = 40;
   std::vector<float> ones(UNITS, 1), identity(UNITS * UNITS), output(STEPS * UNITS), state(UNITS, 100);
   for (int unit = 0; unit < UNITS; unit++) identity[unit * (UNITS + 1)] = 1;
@@ -158,7 +158,7 @@ static void an_rnn_goes_on_from_its_own_state_also_in_a_graph() {
   REFUSED(wavefill_rnn_plan_create(device, WAVEFILL_F32, nullptr, &weights, 1, &plan), "`rnn` is null");
 }
 
-static void memory_that_a_capture_kept_from_being_freed_goes_with_the_next() {
+static void a_free_during_a_capture_is_deferred_to_the_next_free() {
   void *first, *second, *graph;
   OK(wavefill_malloc(device, 64, &first));
   OK(wavefill_malloc(device, 64, &second));
@@ -176,9 +176,9 @@ int main(int, char** arguments) {
   hipStreamCreateWithFlags(&native, 0);
   OK(wavefill_stream_wrap(device, native, &stream));
   a_captured_run_follows_the_row_counts_and_neither_allocates_nor_waits();
-  binding_anew_reuses_scratch_and_leaves_the_threads_gpu_alone();
+  binding_again_reuses_scratch_and_leaves_the_threads_gpu_alone();
   magmas_call_runs_on_the_threads_gpu();
   mistakes_get_a_status_and_their_cause();
-  an_rnn_goes_on_from_its_own_state_also_in_a_graph();
-  memory_that_a_capture_kept_from_being_freed_goes_with_the_next();
+  an_rnn_continues_from_its_last_state_also_in_a_graph();
+  a_free_during_a_capture_is_deferred_to_the_next_free();
 }

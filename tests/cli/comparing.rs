@@ -44,7 +44,7 @@ fn a_slower_library_fails_the_gate_and_its_new_version_is_named() {
 }
 
 #[test]
-fn runs_on_two_vendors_pair_each_library_with_its_counterpart_and_noise_is_no_alarm() {
+fn runs_on_two_vendors_pair_each_library_with_its_counterpart_and_noise_is_not_a_regression() {
     let sandbox = Sandbox::new();
     sandbox.on_fake("gfx942", &format!("{RUN} amd --group single")).assert().success();
     sandbox
@@ -111,7 +111,7 @@ fn a_logs_calls_pair_in_any_order_and_an_unfinished_run_cannot_pass() {
     }
     let compare = || sandbox.wavefill("compare a b --fail-above 5").assert();
     compare().success().stdout(contains("Of 2 measured pairs")).stderr("");
-    // Two logs of one name are not parts of one.
+    // Two different logs with the same name are not merged as shards of one run.
     sandbox
         .wavefill("report a b")
         .assert()
@@ -126,7 +126,7 @@ fn a_logs_calls_pair_in_any_order_and_an_unfinished_run_cannot_pass() {
 }
 
 #[test]
-fn a_steady_row_raises_no_alarm_if_the_machine_was_noisy_or_its_pace_fell() {
+fn a_steady_row_is_inconclusive_if_the_machine_was_noisy_or_slowed_down() {
     let sandbox = Sandbox::new();
     sandbox.wavefill("run small.csv --group single --device host --impl cpu --out out").assert().success();
     assert!(number(&sandbox.results()[0], "cpu_pace_us") > 0.0);

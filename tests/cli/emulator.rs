@@ -1,4 +1,4 @@
-//! What needs no GPU.
+//! Runs on the emulator (`--device host`), and the handling of arguments.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use predicates::str::contains;
 use crate::sandbox::{SMALL_SUITE, Sandbox, cells, number};
 
 #[test]
-fn a_run_on_the_host_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
+fn a_run_on_the_emulator_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
     let sandbox = Sandbox::new();
     let said = contains("verified on the host target").and(contains("modelled for gfx942"));
     sandbox.wavefill("run small.csv --device host --out out").assert().success().stdout(said).stderr("");
@@ -32,7 +32,7 @@ fn a_run_on_the_host_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
         ".wavefill-report blocks.csv report.html report.md report.tex results.csv run-suites run.json"
     );
     assert_eq!(sandbox.files_in("out")[8..], figures.concat());
-    let record: serde_json::Value = serde_json::from_str(&sandbox.read("out/run.json")).unwrap();
+    let record = sandbox.record("out");
     assert_eq!(record["format_version"], 1);
     assert_eq!(
         record["command"],

@@ -1,14 +1,17 @@
-//! The harness's side of a GPU, against the stand-in libraries of `fake/`.
+//! The harness on a GPU, with the stand-in libraries of `fake/`.
 
+use assert_cmd::Command;
 use predicates::prelude::*;
 use predicates::str::contains;
 
-use crate::sandbox::{FAKE_ROOT, Sandbox, cells, fake_root, has_kernels_for, number, rows_of};
+use crate::sandbox::{FAKE_ROOT, Sandbox, cells, fake_root, number, rows_of};
 
-fn run_peers(arch: &str, fault: &str, status: i32) -> Sandbox {
+fn run_baselines(arch: &str, fault: &str, status: i32) -> Sandbox {
     let sandbox = Sandbox::new();
-    let peers = "*-loop,*-streams,*-batched,cpu".to_owned() + if arch == "sm_90" { ",*-grouped" } else { "" };
-    let mut command = sandbox.on_fake(arch, &format!("run small.csv --out out --group mixed --impl {peers}"));
+    let baselines =
+        "*-loop,*-streams,*-batched,cpu".to_owned() + if arch == "sm_90" { ",*-grouped" } else { "" };
+    let mut command =
+        sandbox.on_fake(arch, &format!("run small.csv --out out --group mixed --impl {baselines}"));
     command.env("FAKE_FAULT", fault).assert().code(status).stdout(contains("last words").not());
     sandbox
 }
@@ -16,7 +19,7 @@ fn run_peers(arch: &str, fault: &str, status: i32) -> Sandbox {
 #[test]
 fn every_rocblas_strategy_is_verified_and_timed_in_a_graph() {
     // The fake clock takes 5 us for each call: there are 20 products of 3 shapes.
-    let rows = run_peers("gfx942", "", 0).results();
+    let rows = run_baselines("gfx942", "", 0).results();
     let expected =
         ["rocblas-loop ok graph 100.0", "rocblas-streams ok graph 100.0", "rocblas-batched ok graph 15.0"];
     assert_eq!(cells(&rows[..3], "impl status timing time_us"), expected);
@@ -29,7 +32,7 @@ fn every_rocblas_strategy_is_verified_and_timed_in_a_graph() {
 
 #[test]
 fn every_cublas_strategy_is_verified_and_timed() {
-    let sandbox = run_peers("sm_90", "", 0);
+    let sandbox = run_baselines("sm_90", "", 0);
     let expected = [
         "cublas-loop ok graph",
         "cublas-streams ok graph",
@@ -42,8 +45,8 @@ fn every_cublas_strategy_is_verified_and_timed() {
 }
 
 #[test]
-fn where_capture_fails_the_peers_are_timed_without_a_graph() {
-    let rows = run_peers("gfx942", "capture", 0).results();
+fn where_capture_fails_the_baselines_are_timed_without_a_graph() {
+    let rows = run_baselines("gfx942", "capture", 0).results();
     assert_eq!(
         cells(&rows[..2], "status timing time_us note"),
         ["ok queue 100.0 no graph: rocblas_sgemm returned fake_status"; 2]
@@ -51,8 +54,8 @@ fn where_capture_fails_the_peers_are_timed_without_a_graph() {
 }
 
 #[test]
-fn a_stream_serves_again_after_a_wait_has_spoilt_its_capture() {
-    let rows = run_peers("gfx942", "wait", 0).results();
+fn a_stream_is_usable_again_after_a_wait_invalidates_its_capture() {
+    let rows = run_baselines("gfx942", "wait", 0).results();
     assert_eq!(cells(&rows[..3], "status timing"), ["ok queue"; 3]);
 }
 
@@ -70,33 +73,31 @@ fn an_old_hip_times_several_streams_without_a_graph() {
 
 #[test]
 fn a_call_that_synchronises_behind_the_gate_ends_and_its_row_says_so() {
-    let rows = run_peers("sm_90", "synchronize", 0).results();
+    let rows = run_baselines("sm_90", "synchronize", 0).results();
     assert_eq!(cells(&rows[3..4], "impl status note"), ["cublas-grouped ok may include the host's time"]);
     assert_eq!(cells(&rows[..1], "impl status note"), ["cublas-loop ok "]);
 }
 
 #[test]
-fn a_peer_that_writes_nothing_or_spoils_an_element_is_wrong_and_gets_no_time() {
+fn a_baseline_that_writes_nothing_or_spoils_an_element_is_wrong_and_gets_no_time() {
     for fault in ["silent", "spoil"] {
-        let rows = run_peers("sm_90", fault, 1).results();
+        let rows = run_baselines("sm_90", fault, 1).results();
         assert_eq!(cells(&rows[..4], "status time_us gflops"), ["wrong  "; 4]);
         assert_eq!(rows[4]["status"], "ok");
     }
 }
 
 #[test]
-fn a_peer_that_aborts_fails_its_own_row_and_the_rest_still_run() {
-    let rows = run_peers("gfx942", "abort", 1).results();
+fn a_baseline_that_aborts_fails_its_own_row_and_the_rest_still_run() {
+    let rows = run_baselines("gfx942", "abort", 1).results();
     assert_eq!(cells(&rows, "status"), ["failed", "failed", "failed", "ok"]);
     assert!(rows[0]["note"].contains("SIGABRT"), "{}", rows[0]["note"]);
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
 fn on_a_gpu_ours_is_timed_and_compared() {
     for (arch, batched) in [("gfx942", "rocblas-batched"), ("sm_90", "cublas-batched")] {
-        if !has_kernels_for(arch) {
-            continue;
-        }
         let sandbox = Sandbox::new();
         let arguments = "run small.csv --device gpu --impl wavefill,*-batched --out out";
         sandbox
@@ -113,15 +114,15 @@ fn on_a_gpu_ours_is_timed_and_compared() {
 }
 
 #[test]
-fn a_gpu_with_no_kernels_is_never_passed_over() {
-    let (sandbox, alarm) = (Sandbox::new(), || contains("cuda:0 (Fake GPU) IS PRESENT BUT HAS NO KERNELS"));
-    sandbox.on_fake("sm_52", "run small.csv").assert().code(2).stderr(alarm());
-    sandbox.on_fake("sm_52", "devices").assert().success().stderr(alarm());
-    sandbox.on_fake("sm_52", "check small.csv --impl cublas-loop").assert().success().stderr(alarm());
+fn a_gpu_with_no_kernels_is_never_silently_ignored() {
+    let (sandbox, warning) = (Sandbox::new(), || contains("cuda:0 (Fake GPU) IS PRESENT BUT HAS NO KERNELS"));
+    sandbox.on_fake("sm_52", "run small.csv").assert().code(2).stderr(warning());
+    sandbox.on_fake("sm_52", "devices").assert().success().stderr(warning());
+    sandbox.on_fake("sm_52", "check small.csv --impl cublas-loop").assert().success().stderr(warning());
 }
 
 #[test]
-fn with_no_gpu_the_default_is_the_host_and_asking_for_a_gpu_fails() {
+fn with_no_gpu_the_default_is_the_cpu_and_asking_for_a_gpu_fails() {
     let sandbox = Sandbox::new();
     sandbox.on_fake("", "check small.csv").assert().success().stdout(contains("No GPU was found"));
     sandbox.on_fake("", "check small.csv --device gpu").assert().code(2).stderr(contains("no GPU was found"));
@@ -145,7 +146,7 @@ fn a_group_that_the_gpu_cannot_hold_is_refused() {
 }
 
 #[test]
-fn each_variable_that_a_module_sets_leads_to_the_libraries() {
+fn the_libraries_are_found_through_each_environment_variable() {
     let (sandbox, lib) = (Sandbox::new(), FAKE_ROOT.join("lib"));
     for (variable, value, library) in [
         ("ROCM_PATH", &*FAKE_ROOT, "librocblas.so.5"),
@@ -161,32 +162,32 @@ fn each_variable_that_a_module_sets_leads_to_the_libraries() {
 #[test]
 fn a_searched_library_runs_each_shape_on_its_fastest_solution() {
     // There are 3 shapes. The library's own choice takes 5 us, and the best of its 4 solutions 2 us.
-    // Another is faster still, but wrong.
-    for (arch, most, expected) in [
+    // Another solution is faster still, but wrong.
+    for (arch, max_solutions, expected) in [
         ("gfx942", 9, &["rocblas-searched ok 6.0", "hipblaslt-searched ok 6.0"][..]),
         ("gfx942", 2, &["rocblas-searched ok 15.0", "hipblaslt-searched ok 15.0"]),
         ("sm_90", 9, &["cublaslt-searched ok 6.0"]),
     ] {
         let (sandbox, flags) =
-            (Sandbox::new(), format!("--group mixed --impl *-searched --solutions {most}"));
+            (Sandbox::new(), format!("--group mixed --impl *-searched --solutions {max_solutions}"));
         let mut command = sandbox.on_fake(arch, &format!("run small.csv --out out {flags}"));
         command.env("FAKE_FAULT", "cheat").assert().success();
         assert_eq!(cells(&sandbox.results(), "impl status time_us"), expected);
-        assert!(sandbox.results()[0]["note"].contains(&format!("up to {}", most.min(4))));
+        assert!(sandbox.results()[0]["note"].contains(&format!("up to {}", max_solutions.min(4))));
     }
 }
 
 #[test]
-fn a_k_that_is_split_in_a_16_bit_c_costs_no_library_its_row() {
+fn a_library_that_reduces_split_k_in_16_bits_is_rerun_without_it() {
     let sandbox = Sandbox::new();
-    sandbox.write("deep.csv", "group,m,n,k,dtype\ndeep,3,3,3,f16\ndeep,32,32,256,f16\nflat,8,8,8,f16\n");
-    let arguments = "run deep.csv --impl cublas-loop,cublas-streams,cublaslt-searched --out out";
+    sandbox.write("split.csv", "group,m,n,k,dtype\nsplit,3,3,3,f16\nsplit,32,32,256,f16\nflat,8,8,8,f16\n");
+    let arguments = "run split.csv --impl cublas-loop,cublas-streams,cublaslt-searched --out out";
     sandbox.on_fake("sm_90", arguments).env("FAKE_FAULT", "split").assert().success();
     let rows = sandbox.results();
-    // The faster solution, of 2 us, is dropped only for the deep product.
+    // The faster solution, of 2 us, is dropped only for the product with a large K.
     assert_eq!(cells(&rows, "time_us"), ["10.0", "10.0", "7.0", "5.0", "5.0", "2.0"]);
-    let are_told = Vec::from_iter(rows.iter().map(|row| row["note"].contains("no reduction in 16 bits")));
-    assert_eq!(are_told, [true, true, false, false, false, false]);
+    let have_note = Vec::from_iter(rows.iter().map(|row| row["note"].contains("no reduction in 16 bits")));
+    assert_eq!(have_note, [true, true, false, false, false, false]);
 }
 
 #[test]
@@ -223,7 +224,7 @@ fn what_nvidias_newer_calls_refuse_is_unsupported_with_its_cause() {
 }
 
 #[test]
-fn the_shape_that_a_library_is_tried_out_on_is_still_searched() {
+fn the_shape_that_a_library_is_probed_with_is_still_searched() {
     let sandbox = Sandbox::new();
     sandbox.write("one.csv", "m,n,k\n16,16,16\n");
     sandbox.on_fake("gfx942", "run one.csv --impl hipblaslt-searched --out out").assert().success();
@@ -241,19 +242,30 @@ fn magma_is_one_call_for_the_group_on_either_vendors_gpu() {
     }
 }
 
+/// A fault that stops a library from loading, the baseline that is lost, and the advice that wavefill gives.
+const LOAD_FAULTS: [(&str, &str, &str); 2] =
+    [("lt", "hipblaslt-searched", "Install the hipBLASLt"), ("magma", "magma", "MAGMA_HOME")];
+
 #[test]
-fn a_peer_that_does_not_load_is_named_with_how_to_get_it() {
+#[ignore = "needs kernels for gfx942"]
+fn by_default_a_baseline_that_does_not_load_is_left_out_with_a_warning() {
+    for (fault, name, advice) in LOAD_FAULTS {
+        let outcome = Sandbox::new().on_fake("gfx942", "check small.csv").env("FAKE_FAULT", fault).assert();
+        outcome
+            .success()
+            .stderr(contains(advice))
+            .stdout(contains("rocblas-searched").and(contains(name).not()));
+    }
+}
+
+#[test]
+fn a_baseline_that_does_not_load_is_named_with_how_to_get_it() {
     let sandbox = Sandbox::new();
-    for (fault, name, advice) in
-        [("lt", "hipblaslt-searched", "Install the hipBLASLt"), ("magma", "magma", "MAGMA_HOME")]
-    {
+    for (fault, name, advice) in LOAD_FAULTS {
         let run = |arguments: &str| sandbox.on_fake("gfx942", arguments).env("FAKE_FAULT", fault).assert();
         run(&format!("check small.csv --impl {name},cpu")).code(2).stderr(contains(advice));
-        let others_ran = contains("rocblas-searched").and(contains(name).not());
+
         run("devices --peers").success().stdout(contains("missing: ").count(1).and(contains(advice)));
-        if has_kernels_for("gfx942") {
-            run("check small.csv").success().stderr(contains(advice)).stdout(others_ran);
-        }
     }
     sandbox
         .on_fake("", "devices --peers")
@@ -274,7 +286,7 @@ fn a_library_with_no_kernels_for_the_gpu_is_missing_and_fails_no_row() {
 
 #[test]
 fn an_older_rocm_is_paired_with_its_own_libraries() {
-    for (rocm, names, peers) in [
+    for (rocm, names, baselines) in [
         (5, "amdhip64.so.5 rocblas.so.0", &["rocblas-searched"][..]),
         (5, "amdhip64.so.5 rocblas.so.3", &["rocblas-searched"]),
         (6, "amdhip64.so.6 rocblas.so.4 hipblaslt.so.0", &["rocblas-searched", "hipblaslt-searched"]),
@@ -287,7 +299,7 @@ fn an_older_rocm_is_paired_with_its_own_libraries() {
             .assert()
             .success()
             .stdout(contains("(gfx90a, 8 units)"));
-        assert_eq!(cells(&sandbox.results(), "impl"), peers);
+        assert_eq!(cells(&sandbox.results(), "impl"), baselines);
     }
 }
 
@@ -301,22 +313,19 @@ fn a_discrete_gpu_is_chosen_before_an_integrated_one() {
 }
 
 #[test]
+#[ignore = "needs kernels for sm_90a"]
 fn a_newer_nvidia_gpu_runs_from_ptx_and_is_told_so() {
-    if has_kernels_for("sm_90a") {
-        let sandbox = Sandbox::new();
-        let told = contains("from PTX").and(contains("WAVEFILL_ARCHS=sm_130"));
-        sandbox.on_fake("sm_130", "check small.csv --impl wavefill").assert().success().stderr(told);
-    }
+    let sandbox = Sandbox::new();
+    let notice = contains("from PTX").and(contains("WAVEFILL_ARCHS=sm_130"));
+    sandbox.on_fake("sm_130", "check small.csv --impl wavefill").assert().success().stderr(notice);
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942"]
 fn occupancy_is_measured_from_the_blocks_clocks_or_else_marked_as_modelled() {
-    if !has_kernels_for("gfx942") {
-        return;
-    }
     let run = |fault| {
         let sandbox = Sandbox::new();
-        // The tile has blocks of 4 waves, of the 32 that a unit holds. 16 of them take two turns on 8 units.
+        // The tile has blocks of 4 waves, of the 32 that a CU holds. 16 blocks take two rounds on 8 CUs.
         sandbox.write("even.csv", "m,n,k\n256,256,1\n");
         let arguments = "run even.csv --impl wavefill,tile-staged-64x64 --out out";
         sandbox.on_fake("gfx942", arguments).env("FAKE_FAULT", fault).assert().success();
@@ -342,4 +351,22 @@ fn the_subject_and_the_baseline_run_even_where_impl_leaves_them_out() {
     let said = contains("Speed-up of rocblas-batched over the best of rocblas-loop: 6.67x");
     sandbox.on_fake("gfx942", arguments).assert().success().stdout(said);
     assert!(sandbox.read("out/small-speedup.svg").contains("rocblas-batched over rocblas-loop, 6.67×"));
+}
+
+/// The baselines that `devices --peers` lists as missing, except those named in `excused`.
+pub fn missing_baselines(mut listing: Command, excused: &str) -> Vec<String> {
+    let listed = String::from_utf8(listing.assert().success().get_output().stdout.clone()).unwrap();
+    let is_excused = |name: &str| excused.split(',').any(|other| other.trim().eq_ignore_ascii_case(name));
+    let names = listed.lines().filter_map(|line| Some(line.split_once(" missing: ")?.0.trim()));
+    names.filter(|name| !is_excused(name)).map(String::from).collect()
+}
+
+#[test]
+fn a_missing_baseline_is_noticed_unless_it_is_excused() {
+    let sandbox = Sandbox::new();
+    let listing = || sandbox.on_fake("gfx942", "devices --peers");
+    assert_eq!(missing_baselines(listing(), ""), [""; 0]);
+    let (mut bare, root) = (listing(), fake_root(7, "amdhip64.so.7 rocblas.so.5"));
+    bare.env("ROCM_PATH", &root).env("MAGMA_HOME", &root);
+    assert_eq!(missing_baselines(bare, "magma"), ["hipBLASLt", "MIOpen"]);
 }

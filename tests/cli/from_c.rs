@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 
-use crate::opencl;
-use crate::sandbox::{FAKE_ROOT, Sandbox, has_kernels_for};
+use crate::sandbox::{FAKE_ROOT, Sandbox};
 
-/// Cargo leaves the library beside the tests.
-fn built(sandbox: &Sandbox, compiler: &str, arguments: &str, also: Option<&Path>) -> PathBuf {
+/// Builds a program and links it to the shared library, which cargo leaves beside the tests.
+fn build_program(sandbox: &Sandbox, compiler: &str, arguments: &str, runtime: Option<&Path>) -> PathBuf {
     let (program, library) =
         (sandbox.path("program"), env::current_exe().unwrap().with_file_name("libwavefill.so"));
     let mut command = Command::new(compiler);
@@ -20,30 +19,29 @@ fn built(sandbox: &Sandbox, compiler: &str, arguments: &str, also: Option<&Path>
         "-Werror",
         "-Iinclude",
     ]);
-    command.args(arguments.split(' ')).arg(library).args(also).arg("-o").arg(&program).assert().success();
+    command.args(arguments.split(' ')).arg(library).args(runtime).arg("-o").arg(&program).assert().success();
     program
 }
 
 #[test]
 fn the_examples_build_and_are_right() {
     let sandbox = Sandbox::new();
-    Command::new(built(&sandbox, "cc", "-std=c99 examples/c/grouped.c", None)).assert().success().stdout(
+    Command::new(build_program(&sandbox, "cc", "-std=c99 examples/c/grouped.c", None)).assert().success().stdout(
         "A B: 4 -1 10 -1\nrelu(bias - A B'): 9 0 6 0\nexperts: 1 -1 -1\nvbatched: 2 4 -2 0\nvbatched: 2 4 6\n",
     );
-    Command::new(built(&sandbox, "cc", "-std=c99 examples/c/rnn.c", None))
+    Command::new(build_program(&sandbox, "cc", "-std=c99 examples/c/rnn.c", None))
         .assert()
         .success()
         .stdout("4 4 8\n4 4 0\n");
 }
 
 #[test]
-fn it_keeps_its_promises_on_the_callers_own_runtime() {
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn the_c_api_works_on_the_runtime_that_the_caller_links() {
     let sandbox = Sandbox::new();
     let runtime = FAKE_ROOT.join("lib/libamdhip64.so.7");
-    let program = built(&sandbox, "c++", "-std=c++17 tests/cli/c_api.cpp", Some(&runtime));
-    for (platform, arch) in
-        [("hip", "gfx942"), ("cuda", "sm_90")].into_iter().filter(|(_, arch)| has_kernels_for(arch))
-    {
+    let program = build_program(&sandbox, "c++", "-std=c++17 tests/cli/c_api.cpp", Some(&runtime));
+    for (platform, arch) in [("hip", "gfx942"), ("cuda", "sm_90")] {
         let mut command = Command::new(&program);
         command
             .arg(platform)
@@ -53,12 +51,21 @@ fn it_keeps_its_promises_on_the_callers_own_runtime() {
     }
 }
 
-#[test]
-fn what_would_pass_the_end_of_our_own_allocation_is_refused_as_is_opencl_after_a_fork() {
-    let opencl = opencl::sandbox();
+fn check_memory_mistakes(devices: &[&str]) {
     let sandbox = Sandbox::new();
-    let program = built(&sandbox, "c++", "-std=c++17 tests/cli/c_api_memory.cpp", None);
-    for device in ["cpu", "host"].into_iter().chain(opencl.map(|_| "opencl:0")) {
+    let program = build_program(&sandbox, "c++", "-std=c++17 tests/cli/c_api_memory.cpp", None);
+    for device in devices {
         Command::new(&program).arg(device).env("XDG_CACHE_HOME", sandbox.path("cache")).assert().success();
     }
+}
+
+#[test]
+fn an_access_past_the_end_of_an_allocation_is_refused() {
+    check_memory_mistakes(&["cpu", "host"]);
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn opencl_refuses_accesses_out_of_bounds_and_any_use_after_a_fork() {
+    check_memory_mistakes(&["opencl:0"]);
 }

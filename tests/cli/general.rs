@@ -2,7 +2,7 @@
 
 use predicates::str::contains;
 
-use crate::sandbox::{Sandbox, cells, has_kernels_for, number, printed_rows};
+use crate::sandbox::{Sandbox, cells, number, printed_rows};
 
 pub const GENERAL_SUITE: &str = "\
 group,m,n,k,count,trans_a,trans_b,alpha,beta,lda,ldb,ldc
@@ -14,7 +14,7 @@ full,9,7,5,1,,,,,6,8,9
 pub const TYPES: [&str; 5] = ["f32", "tf32", "f16", "bf16", "f64"];
 
 #[test]
-fn every_type_is_verified_on_the_host_target_and_timed_on_the_cpu() {
+fn every_type_is_verified_on_the_emulator_and_timed_on_the_cpu() {
     for dtype in TYPES {
         let sandbox = Sandbox::new();
         sandbox.write(
@@ -29,8 +29,9 @@ fn every_type_is_verified_on_the_host_target_and_timed_on_the_cpu() {
 }
 
 #[test]
-fn every_peer_runs_every_type_and_layout() {
-    for arch in ["gfx942", "sm_90"].into_iter().filter(|arch| has_kernels_for(arch)) {
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn every_baseline_runs_every_type_and_layout() {
+    for arch in ["gfx942", "sm_90"] {
         for dtype in TYPES {
             let sandbox = Sandbox::new();
             sandbox.write("full.csv", GENERAL_SUITE);
@@ -64,10 +65,8 @@ fn experts_also_run_from_row_counts_on_the_device() {
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942"]
 fn on_a_gpu_the_time_with_planning_is_reported_too() {
-    if !has_kernels_for("gfx942") {
-        return;
-    }
     let sandbox = Sandbox::new();
     let mut command = sandbox.on_fake(
         "gfx942",
@@ -79,16 +78,14 @@ fn on_a_gpu_the_time_with_planning_is_reported_too() {
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942"]
 fn a_tuned_launch_is_used_only_for_its_own_type_and_layout() {
-    if !has_kernels_for("gfx942") {
-        return;
-    }
     let sandbox = Sandbox::new();
     sandbox.write("plain.csv", "m,n,k\n20,30,40\n");
-    sandbox.write("turned.csv", "m,n,k,trans_a\n20,30,40,T\n");
-    sandbox.on_fake("gfx942", "tune turned.csv --dtype f16").assert().success();
+    sandbox.write("transposed.csv", "m,n,k,trans_a\n20,30,40,T\n");
+    sandbox.on_fake("gfx942", "tune transposed.csv --dtype f16").assert().success();
     for (arguments, is_tuned) in
-        [("turned.csv --dtype f16", true), ("turned.csv", false), ("plain.csv --dtype f16", false)]
+        [("transposed.csv --dtype f16", true), ("transposed.csv", false), ("plain.csv --dtype f16", false)]
     {
         let outcome = sandbox
             .on_fake("gfx942", &format!("check {arguments} --impl wavefill"))

@@ -1,4 +1,4 @@
-//! How a file can reach the command.
+//! Input files: gzipped, piped or too large.
 
 use std::fs;
 use std::io::Write;
@@ -43,7 +43,7 @@ fn under_a_limit_on_memory_a_large_file_is_refused() {
     sandbox.write("many.csv", &format!("m,n,k\n{}", "1,2,3\n".repeat(1_900_000)));
     let (mut command, limit) =
         (sandbox.process("shapes many.csv"), libc::rlimit { rlim_cur: 400 << 20, rlim_max: 400 << 20 });
-    // SAFETY: between fork and exec it makes one system call.
+    // SAFETY: the closure makes one system call, which is safe between fork and exec.
     unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_AS, &limit))) };
     assert_cmd::Command::from(command).assert().code(2).stderr(contains("out of memory"));
 }

@@ -3,20 +3,20 @@
 use predicates::prelude::*;
 use predicates::str::contains;
 
-use crate::sandbox::{Sandbox, cells, has_kernels_for, number, printed_rows};
+use crate::sandbox::{Sandbox, cells, number, printed_rows};
 
 #[test]
-fn plan_has_a_row_for_each_of_the_files_with_a_tile_a_split_and_a_reason() {
+fn plan_has_a_row_for_each_problem_with_a_tile_a_split_and_a_reason() {
     let sandbox = Sandbox::new();
     sandbox.write(
-        "own.csv",
-        "group,name,m,n,k\ng,=deep,64,49,9000\ng,none,0,4,4\ng,again,64,49,9000\nh,,3,3,3\n",
+        "shapes.csv",
+        "group,name,m,n,k\ng,=large,64,49,9000\ng,none,0,4,4\ng,again,64,49,9000\nh,,3,3,3\n",
     );
     for arch in ["gfx906", "GFX90A:xnack-", "gfx942", "gfx1035", "gfx1201", "sm_89", "sm_90", "sm_130"] {
-        let rows = printed_rows(sandbox.on_fake("", &format!("plan own.csv --arch {arch} --csv")));
+        let rows = printed_rows(sandbox.on_fake("", &format!("plan shapes.csv --arch {arch} --csv")));
         assert_eq!(
             cells(&rows, "group name k count"),
-            ["g '=deep 9000 1", "g none 4 1", "g again 9000 1", "h  3 1"]
+            ["g '=large 9000 1", "g none 4 1", "g again 9000 1", "h  3 1"]
         );
         assert!(
             number(&rows[0], "k_split") > 1.0 && rows[0]["reason"].contains("k unsplit: "),
@@ -35,7 +35,7 @@ fn plan_says_that_it_is_modelled_and_can_time_itself() {
 }
 
 #[test]
-fn a_present_gpus_own_units_override_the_tables() {
+fn a_present_gpus_cu_count_overrides_the_table() {
     let units =
         |present, flag| printed_rows(Sandbox::new().on_fake(present, &format!("plan small.csv --csv{flag}")));
     assert_eq!(cells(&units("gfx942", "")[..1], "arch units"), ["gfx942 8"]);
@@ -56,10 +56,8 @@ fn an_architecture_that_is_unknown_or_not_named_gets_the_list() {
 }
 
 #[test]
-fn kernels_lists_what_each_takes_and_what_limits_it() {
-    if !has_kernels_for("gfx942") {
-        return;
-    }
+#[ignore = "needs kernels for gfx942"]
+fn kernels_lists_the_resources_of_each_and_what_limits_its_occupancy() {
     let (sandbox, arguments) = (Sandbox::new(), "kernels --arch gfx942 --csv");
     let header = predicates::str::starts_with(
         "kernel,threads,vgprs,lds_bytes,scratch_bytes,waves_per_simd,limited_by",

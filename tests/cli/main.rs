@@ -2,6 +2,7 @@
 
 mod comparing;
 mod cpu;
+mod cpu_libraries;
 mod durability;
 mod emulator;
 mod fake_gpu;

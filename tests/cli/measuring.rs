@@ -1,10 +1,10 @@
-//! Cold caches, host time, clocks, noise, and times that cannot be.
+//! Cold caches, host time, clocks, noise, and impossible times.
 
 use std::collections::HashSet;
 
 use predicates::str::contains;
 
-use crate::plugins::{ON_THE_CPU, holding};
+use crate::plugins::{CPU_PLUGIN, with_plugin};
 use crate::sandbox::{Row, Sandbox, cells, number};
 
 fn run_with_fault(arch: &str, fault: &str, status: i32) -> Row {
@@ -15,12 +15,11 @@ fn run_with_fault(arch: &str, fault: &str, status: i32) -> Row {
 }
 
 #[test]
-fn cold_calls_go_round_more_memory_than_the_cache() {
-    let sandbox = holding(&ON_THE_CPU);
-    // A call touches 64 KiB and a little.
+fn cold_calls_rotate_through_more_memory_than_the_cache() {
+    let sandbox = with_plugin(&CPU_PLUGIN);
+    // A call touches a little over 64 KiB.
     sandbox.write("one.csv", "m,n,k\n1,128,128\n");
-    let arguments =
-        "run one.csv --device host --impl own --plugin own=own.so --cache cold --cache-mib 1 --out out";
+    let arguments = "run one.csv --device host --impl custom --plugin custom=plugin.so --cache cold --cache-mib 1 --out out";
     let outcome = sandbox.wavefill(arguments).env("PLUGIN_FAULT", "tell").assert().success();
     let said = String::from_utf8_lossy(&outcome.get_output().stderr).into_owned();
     assert_eq!(said.lines().filter(|line| line.starts_with("A is at")).collect::<HashSet<_>>().len(), 32);
@@ -45,7 +44,7 @@ fn on_a_gpu_a_cold_sample_has_each_copy_once_and_the_sweep_is_not_timed() {
 }
 
 #[test]
-fn a_row_has_the_hosts_time_and_what_the_driver_tells() {
+fn a_row_has_the_hosts_time_and_the_drivers_clocks_and_throttling() {
     let columns = "clock_mhz memory_clock_mhz throttling noisy";
     let rows = [("sm_90", ""), ("sm_90", "throttle"), ("gfx942", "")]
         .map(|(arch, fault)| run_with_fault(arch, fault, 0));
@@ -68,10 +67,10 @@ fn a_time_that_the_hardware_cannot_have_taken_is_rejected() {
 }
 
 #[test]
-fn a_groups_implementations_get_the_same_number_of_turns() {
+fn a_groups_implementations_get_the_same_number_of_samples() {
     let sandbox = Sandbox::new();
     sandbox.write("one.csv", "m,n,k\n4,4,4\n");
-    // MAGMA's time is steady at once, and it stays in for as long as the other is not.
+    // MAGMA's time is steady at once, but it is sampled for as long as the noisy implementation is.
     let mut command = sandbox.on_fake("gfx942", "run one.csv --impl *-loop,magma --out out");
     command.env("FAKE_FAULT", "jitter").assert().success();
     let rows = sandbox.results();
@@ -84,7 +83,10 @@ fn json_is_all_that_is_printed_and_has_the_rows_and_the_answer() {
     let sandbox = Sandbox::new();
     let outcome =
         sandbox.on_fake("gfx942", "run small.csv --impl *-batched,*-loop --json --out out").assert();
-    let whole: serde_json::Value = serde_json::from_slice(&outcome.success().get_output().stdout).unwrap();
-    assert_eq!([&whole["results"][0]["time_us"], &whole["answers"][0]["weighted_time_us"]], [100.0, 20.0]);
-    assert_eq!([&whole["directory"], &whole["run"]["libraries"]["rocBLAS"]], ["out", "5.2.0"]);
+    let printed: serde_json::Value = serde_json::from_slice(&outcome.success().get_output().stdout).unwrap();
+    assert_eq!(
+        [&printed["results"][0]["time_us"], &printed["answers"][0]["weighted_time_us"]],
+        [100.0, 20.0]
+    );
+    assert_eq!([&printed["directory"], &printed["run"]["libraries"]["rocBLAS"]], ["out", "5.2.0"]);
 }

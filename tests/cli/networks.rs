@@ -1,4 +1,4 @@
-//! Whole networks in the harness. `scripts/check_onnx.py` checks `infer`.
+//! Whole networks in the harness. `tests/onnx/check_onnx.py` checks `infer`.
 //!
 //! `data/branches.onnx` has seeded weights and an open batch of 3x9x9 images. After a 3x3 convolution come three
 //! branches: a 1x1; a 1x1 and a 3x3 in two groups; a max pool and a 1x1. Their concatenation is added to a 1x1 of
@@ -8,7 +8,7 @@ use std::fs;
 
 use predicates::str::contains;
 
-use crate::sandbox::{Sandbox, cells, has_kernels_for, number, printed_rows, rows_of};
+use crate::sandbox::{Sandbox, cells, number, printed_rows, rows_of};
 
 const LOG: &str = "\
 MIOpenDriver conv -n 2 -c 4 -H 7 -W 6 -k 8 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -F 1
@@ -33,9 +33,9 @@ fn with_no_gpu_each_batch_is_verified_and_its_launches_are_modelled_and_drawn_ag
     assert_eq!(number(&rows[2], "flop"), 3.0 * number(&rows[0], "flop"));
 
     let launches = rows_of(sandbox.read("out/launches.csv").as_bytes());
-    let of_one = Vec::from_iter(launches.iter().filter(|row| row["group"] == "b1"));
-    assert_eq!(of_one[2]["layers"], "one + reduce + pool");
-    let sum: f64 = of_one.iter().map(|row| number(row, "time_us")).sum();
+    let batch_1 = Vec::from_iter(launches.iter().filter(|row| row["group"] == "b1"));
+    assert_eq!(batch_1[2]["layers"], "one + reduce + pool");
+    let sum: f64 = batch_1.iter().map(|row| number(row, "time_us")).sum();
     assert!((sum / number(&rows[0], "modelled_us") - 1.0).abs() < 1e-4);
     sandbox.wavefill("report out --out again").assert().success();
     let figure = sandbox.read("again/net-launches-2.svg");
@@ -46,7 +46,7 @@ fn with_no_gpu_each_batch_is_verified_and_its_launches_are_modelled_and_drawn_ag
 }
 
 #[test]
-fn its_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions() {
+fn a_networks_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions() {
     let sandbox = with_model();
     let rows = printed_rows(sandbox.wavefill("shapes net.onnx --batch 2"));
     let expected =
@@ -59,11 +59,9 @@ fn its_shapes_are_a_suite_with_a_group_for_each_set_of_independent_convolutions(
 }
 
 #[test]
-fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each_blas() {
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn on_a_gpu_a_network_is_timed_beside_miopen_or_cudnn_at_its_best_and_beside_each_blas() {
     for (arch, library, fused, batch) in [("gfx942", "miopen", 3, 1), ("sm_90", "cudnn", 6, 2)] {
-        if !has_kernels_for(arch) {
-            continue;
-        }
         let sandbox = with_model();
         sandbox.on_fake(arch, &format!("run net.onnx --batch {batch} --out out")).assert().success();
         let rows = sandbox.results();
@@ -86,51 +84,47 @@ fn on_a_gpu_it_is_timed_beside_the_library_of_layers_at_its_best_and_beside_each
 
 /// `data/uneven.onnx` pads its convolution only at the ends, and then has a dilated pool.
 #[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
 fn a_window_that_a_library_lacks_does_not_cost_it_the_row() {
     for (arch, library) in [("gfx942", "miopen"), ("sm_90", "cudnn")] {
-        if has_kernels_for(arch) {
-            let sandbox = Sandbox::new();
-            fs::write(sandbox.path("net.onnx"), include_bytes!("../data/uneven.onnx")).unwrap();
-            sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out")).assert().success();
-            assert_eq!(cells(&sandbox.results(), "impl status"), [format!("{library} ok")]);
-        }
+        let sandbox = Sandbox::new();
+        fs::write(sandbox.path("net.onnx"), include_bytes!("../data/uneven.onnx")).unwrap();
+        sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out")).assert().success();
+        assert_eq!(cells(&sandbox.results(), "impl status"), [format!("{library} ok")]);
     }
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
 fn a_dense_layer_runs_on_the_classic_blas_where_that_is_faster() {
     for (arch, library) in [("gfx942", "miopen"), ("sm_90", "cudnn")] {
-        if has_kernels_for(arch) {
-            let [usual, slowed] = ["", "vector"].map(|fault| {
-                let sandbox = with_model();
-                let mut command = sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out"));
-                command.env("FAKE_FAULT", fault).assert().success();
-                number(&sandbox.results()[0], "time_us")
-            });
-            // The classic call and our epilogue take 10 us, and the Lt library 2 or 52.
-            assert!(usual < slowed && slowed < usual + 10.0, "{usual} {slowed}");
-        }
+        let [usual, slowed] = ["", "vector"].map(|fault| {
+            let sandbox = with_model();
+            let mut command = sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out"));
+            command.env("FAKE_FAULT", fault).assert().success();
+            number(&sandbox.results()[0], "time_us")
+        });
+        // The classic call and our epilogue take 10 us, and the Lt library 2 or 52.
+        assert!(usual < slowed && slowed < usual + 10.0, "{usual} {slowed}");
     }
 }
 
 #[test]
-fn the_two_vendors_libraries_of_layers_are_compared_with_each_other() {
-    if has_kernels_for("gfx942") && has_kernels_for("sm_90") {
-        let sandbox = with_model();
-        sandbox.on_fake("gfx942", "run net.onnx --impl miopen --out amd").assert().success();
-        sandbox.on_fake("sm_90", "run net.onnx --impl cudnn --out nvidia").assert().success();
-        let rows = printed_rows(sandbox.wavefill("compare amd nvidia --csv"));
-        assert_eq!(cells(&rows, "impl"), ["miopen / cudnn"]);
-    }
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn miopen_and_cudnn_are_compared_with_each_other() {
+    let sandbox = with_model();
+    sandbox.on_fake("gfx942", "run net.onnx --impl miopen --out amd").assert().success();
+    sandbox.on_fake("sm_90", "run net.onnx --impl cudnn --out nvidia").assert().success();
+    let rows = printed_rows(sandbox.wavefill("compare amd nvidia --csv"));
+    assert_eq!(cells(&rows, "impl"), ["miopen / cudnn"]);
 }
 
 #[test]
+#[ignore = "needs kernels for sm_90a"]
 fn a_library_that_spoils_a_layer_is_wrong() {
-    if has_kernels_for("sm_90") {
-        let sandbox = with_model();
-        let mut command = sandbox.on_fake("sm_90", "check net.onnx --impl cudnn");
-        command.env("FAKE_FAULT", "spoil").assert().code(1).stderr(contains("cudnn: wrong: element"));
-    }
+    let sandbox = with_model();
+    let mut command = sandbox.on_fake("sm_90", "check net.onnx --impl cudnn");
+    command.env("FAKE_FAULT", "spoil").assert().code(1).stderr(contains("cudnn: wrong: element"));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The command on an OpenCL device, beside the real CLBlast.
 
+use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
-use std::{env, fs};
 
 use assert_cmd::Command;
 use predicates::prelude::*;
@@ -10,17 +10,7 @@ use predicates::str::contains;
 
 use crate::sandbox::{Sandbox, cells, number, printed_rows};
 
-/// Only CI insists on a device and CLBlast.
-pub fn sandbox() -> Option<Sandbox> {
-    let sandbox = Sandbox::new();
-    let peers = on_opencl(&sandbox, "devices --peers").output().unwrap();
-    let has_both =
-        peers.status.success() && !String::from_utf8_lossy(&peers.stdout).contains("CLBlast      missing");
-    assert!(has_both || env::var_os("CI").is_none(), "{peers:?}");
-    has_both.then_some(sandbox)
-}
-
-/// PoCL builds slowly, so the tests share what it has built.
+/// PoCL builds slowly, so the tests share its cache.
 fn on_opencl(sandbox: &Sandbox, arguments: &str) -> Command {
     let mut command = sandbox.wavefill(&format!("{arguments} --device opencl:0"));
     command.env("POCL_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("pocl"));
@@ -28,8 +18,9 @@ fn on_opencl(sandbox: &Sandbox, arguments: &str) -> Command {
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn a_run_is_timed_beside_clblast_under_a_name_that_says_opencl() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     sandbox.write("s.csv", "group,m,n,k,count\nmixed,33,20,17,1\nmixed,8,40,64,3\nflat,5,5,0,1\n");
     on_opencl(&sandbox, "run s.csv --impl wavefill,clblast-* --out out").assert().success();
     let rows = sandbox.results();
@@ -42,29 +33,32 @@ fn a_run_is_timed_beside_clblast_under_a_name_that_says_opencl() {
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn on_the_cpus_own_cores_a_log_has_cpu_as_a_baseline_and_no_modelled_time_is_drawn() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     sandbox.write("model.log", "rocblas-bench -f gemm -m 32 -n 8 -k 32 --lda 32 --ldb 32 --ldc 32\n");
     fs::write(sandbox.path("net.onnx"), include_bytes!("../data/branches.onnx")).unwrap();
     on_opencl(&sandbox, "run model.log --cache warm --out out").assert().success();
     assert!(cells(&sandbox.results(), "impl status").contains(&"cpu ok".into()));
     on_opencl(&sandbox, "run net.onnx --impl wavefill --out net").assert().success();
-    let of_the_model = |name: &String| {
+    let is_modelled = |name: &String| {
         ["launches.svg", "timeline.svg", "roofline.svg"].iter().any(|end| name.ends_with(end))
     };
-    assert!(!["out", "net"].iter().any(|out| sandbox.files_in(out).iter().any(of_the_model)));
+    assert!(!["out", "net"].iter().any(|out| sandbox.files_in(out).iter().any(is_modelled)));
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn an_installed_clblast_is_not_called_missing_beside_another_device() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     let found = contains("CLBlast      missing").not().and(contains("for --device opencl:0"));
     sandbox.wavefill("devices --peers --device cpu").assert().success().stdout(found);
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn networks_and_rnns_are_verified() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     fs::write(sandbox.path("net.onnx"), include_bytes!("../data/branches.onnx")).unwrap();
     sandbox.write("r.csv", "cell,hidden,batch,steps,layers,bidirectional,lengths\ngru,5,2,3,2,yes,3 1\n");
     let verified = predicate::function(|table: &str| table.matches("verified").count() >= 4);
@@ -75,8 +69,9 @@ fn networks_and_rnns_are_verified() {
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn built_programs_are_kept_on_disk_and_a_damaged_one_is_built_again() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     let check =
         || _ = on_opencl(&sandbox, "check small.csv --group single --impl wavefill").assert().success();
     check();
@@ -94,8 +89,9 @@ fn built_programs_are_kept_on_disk_and_a_damaged_one_is_built_again() {
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn a_cpu_is_listed_but_used_only_when_named() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     let on_pocl = |arguments| {
         let mut command = sandbox.on_fake("", arguments);
         command.env("OCL_ICD_VENDORS", "pocl.icd").assert()
@@ -110,8 +106,9 @@ fn a_cpu_is_listed_but_used_only_when_named() {
 }
 
 #[test]
+#[ignore = "needs PoCL and CLBlast"]
 fn what_is_missing_or_misspelt_is_named() {
-    let Some(sandbox) = sandbox() else { return };
+    let sandbox = Sandbox::new();
     let refusal = |name, value| {
         on_opencl(&sandbox, "check small.csv --impl wavefill").env(name, value).assert().code(2)
     };

@@ -4,7 +4,6 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Instant;
-use std::{env, process};
 
 use assert_cmd::assert::Assert;
 use predicates::str::contains;
@@ -12,39 +11,39 @@ use predicates::str::contains;
 use crate::general::GENERAL_SUITE;
 use crate::sandbox::{FAKE_ROOT, Sandbox, cells, compiled};
 
-pub static ON_THE_CPU: LazyLock<PathBuf> =
+pub static CPU_PLUGIN: LazyLock<PathBuf> =
     LazyLock::new(|| compiled("cc", "-std=c99 -pedantic -Werror tests/cli/cpu_plugin.c"));
 
-/// It holds the library as `own.so`.
-pub fn holding(library: &PathBuf) -> Sandbox {
+/// A sandbox that holds the library as `plugin.so`.
+pub fn with_plugin(library: &PathBuf) -> Sandbox {
     let sandbox = Sandbox::new();
-    symlink(library, sandbox.path("own.so")).unwrap();
+    symlink(library, sandbox.path("plugin.so")).unwrap();
     sandbox
 }
 
 fn run_with_fault(fault: &str) -> (Sandbox, Assert) {
-    let sandbox = holding(&ON_THE_CPU);
-    let arguments = "run small.csv --group mixed --device host --impl cpu,wavefill-fixed --plugin Own=own.so --subject own --out out";
+    let sandbox = with_plugin(&CPU_PLUGIN);
+    let arguments = "run small.csv --group mixed --device host --impl cpu,wavefill-fixed --plugin Custom=plugin.so --subject custom --out out";
     let outcome = sandbox.wavefill(arguments).env("PLUGIN_FAULT", fault).assert();
     (sandbox, outcome)
 }
 
 #[test]
-fn a_plugin_is_verified_timed_and_plotted_like_any_peer() {
+fn a_plugin_is_verified_timed_and_plotted_like_any_baseline() {
     let (sandbox, outcome) = run_with_fault("picky");
-    outcome.success().stdout(contains("Speed-up of Own over the best of cpu"));
+    outcome.success().stdout(contains("Speed-up of Custom over the best of cpu"));
     let rows = sandbox.results();
     assert_eq!(
         cells(&rows, "impl status timing"),
-        ["wavefill-fixed verified ", "Own ok wall", "cpu ok wall"]
+        ["wavefill-fixed verified ", "Custom ok wall", "cpu ok wall"]
     );
     assert!(rows[1]["note"].starts_with("variant 1") && rows[1]["device"] == rows[2]["device"]);
-    assert!(sandbox.read("out/run.json").contains("\"plug-in Own\": \"plain loops\""));
-    assert!(sandbox.read("out/small-throughput.svg").contains("\nOwn\n"));
+    assert!(sandbox.read("out/run.json").contains("\"plug-in Custom\": \"plain loops\""));
+    assert!(sandbox.read("out/small-throughput.svg").contains("\nCustom\n"));
 }
 
 #[test]
-fn one_that_goes_wrong_loses_its_own_row_and_no_other() {
+fn a_plugin_that_goes_wrong_loses_its_own_row_and_no_other() {
     for (fault, code, status, note) in [
         ("spoil", 1, "wrong", "(variant 1)"),
         ("scribble", 1, "wrong", "it changed A or B"),
@@ -61,30 +60,31 @@ fn one_that_goes_wrong_loses_its_own_row_and_no_other() {
 }
 
 #[test]
-fn one_that_ignores_its_stream_is_wrong() {
-    let sandbox = holding(&ON_THE_CPU);
-    let mut command = sandbox.on_fake("gfx942", "run small.csv --impl own --plugin own=own.so --out out");
+fn a_plugin_that_ignores_its_stream_is_wrong() {
+    let sandbox = with_plugin(&CPU_PLUGIN);
+    let mut command =
+        sandbox.on_fake("gfx942", "run small.csv --impl custom --plugin custom=plugin.so --out out");
     command.env("PLUGIN_FAULT", "stream").assert().code(1).stderr(contains("did not wait for the stream"));
     assert_eq!(cells(&sandbox.results(), "status time_us"), ["wrong "; 2]);
 }
 
 #[test]
-fn one_that_cannot_be_used_is_refused_before_anything_is_written() {
+fn a_plugin_that_cannot_be_used_is_refused_before_anything_is_written() {
     for (fault, cause) in [("version", "for version 99"), ("null", "is null"), ("load", "SIGABRT")] {
         let (sandbox, outcome) = run_with_fault(fault);
         outcome.code(2).stderr(contains(cause));
-        assert_eq!(sandbox.files_in(""), ["own.so", "small.csv"]);
+        assert_eq!(sandbox.files_in(""), ["plugin.so", "small.csv"]);
     }
-    let sandbox = holding(&FAKE_ROOT.join("library.so"));
+    let sandbox = with_plugin(&FAKE_ROOT.join("library.so"));
     for (plugin, cause) in [
-        ("own.so", "write NAME=FILE"),
+        ("plugin.so", "write NAME=FILE"),
         ("a=lost.so", "lost.so: No such file"),
         ("a=small.csv", "--plugin a: "),
-        ("a=own.so", "does not define `wavefill_plugin`"),
-        ("@a=own.so", "a name starts with a letter"),
-        ("MAGMA=own.so", "has that name"),
-        ("a=own.so --plugin A=own.so", "has that name"),
-        ("wavefill-2=own.so", "wavefill's own"),
+        ("a=plugin.so", "does not define `wavefill_plugin`"),
+        ("@a=plugin.so", "a name starts with a letter"),
+        ("MAGMA=plugin.so", "has that name"),
+        ("a=plugin.so --plugin A=plugin.so", "has that name"),
+        ("wavefill-2=plugin.so", "wavefill's own"),
     ] {
         sandbox
             .wavefill(&format!("check small.csv --device host --plugin {plugin}"))
@@ -97,8 +97,9 @@ fn one_that_cannot_be_used_is_refused_before_anything_is_written() {
 #[test]
 fn the_hip_example_computes_right_results_and_is_timed_in_a_graph() {
     let source = "-std=c++17 -Itests/cli/fake -x c++ examples/plugins/tiled.hip -x none";
-    let sandbox = holding(&compiled("c++", &format!("{source} {}", FAKE_ROOT.join("library.so").display())));
-    let flags = "--impl tiled --plugin tiled=own.so";
+    let sandbox =
+        with_plugin(&compiled("c++", &format!("{source} {}", FAKE_ROOT.join("library.so").display())));
+    let flags = "--impl tiled --plugin tiled=plugin.so";
     sandbox
         .on_fake("gfx942", &format!("check small.csv {flags}"))
         .assert()
@@ -113,13 +114,11 @@ fn the_hip_example_computes_right_results_and_is_timed_in_a_graph() {
 }
 
 #[test]
+#[ignore = "needs hipcc and the HIP runtime"]
 fn the_hip_example_builds_with_hipcc_and_loads_with_the_real_runtime() {
-    if env::var_os("CI").is_none() && process::Command::new("hipcc").arg("--help").output().is_err() {
-        return;
-    }
     let sandbox =
-        holding(&compiled("hipcc", "-Wall -Werror --offload-arch=gfx906 examples/plugins/tiled.hip"));
-    let arguments = "check small.csv --impl tiled --plugin tiled=own.so";
+        with_plugin(&compiled("hipcc", "-Wall -Werror --offload-arch=gfx906 examples/plugins/tiled.hip"));
+    let arguments = "check small.csv --impl tiled --plugin tiled=plugin.so";
     sandbox
         .wavefill(&format!("{arguments} --device host"))
         .assert()
@@ -132,14 +131,14 @@ fn the_hip_example_builds_with_hipcc_and_loads_with_the_real_runtime() {
 fn only_a_plugin_that_asks_for_them_is_given_other_types_and_layouts() {
     let general = compiled("cc", "-std=c99 -pedantic -Werror -DGENERAL tests/cli/cpu_plugin.c");
     for (library, dtype, status) in [
-        (&*ON_THE_CPU, "f32", "unsupported"),
+        (&*CPU_PLUGIN, "f32", "unsupported"),
         (&general, "f64", "verified"),
         (&general, "f16", "unsupported"),
     ] {
-        let sandbox = holding(library);
+        let sandbox = with_plugin(library);
         sandbox.write("full.csv", GENERAL_SUITE);
         let arguments =
-            format!("check full.csv --dtype {dtype} --device host --impl own --plugin own=own.so");
+            format!("check full.csv --dtype {dtype} --device host --impl custom --plugin custom=plugin.so");
         let code = if status == "verified" { 0 } else { 2 };
         sandbox.wavefill(&arguments).assert().code(code).stdout(contains(format!("  {status}")));
     }
@@ -147,11 +146,11 @@ fn only_a_plugin_that_asks_for_them_is_given_other_types_and_layouts() {
 
 #[test]
 fn the_timeout_covers_loading_and_no_child_outlives_the_run() {
-    let sandbox = holding(&ON_THE_CPU);
+    let sandbox = with_plugin(&CPU_PLUGIN);
     for (fault, code, said) in [("load-hang", 2, "it hung"), ("child", 0, "")] {
-        let mut command =
-            sandbox.wavefill("check small.csv --device host --impl own --plugin own=own.so --timeout 3");
-        // Its child shares standard error, so this returns only once that has gone too.
+        let mut command = sandbox
+            .wavefill("check small.csv --device host --impl custom --plugin custom=plugin.so --timeout 3");
+        // The plug-in's child shares standard error, so this returns only after the child has exited too.
         let began = Instant::now();
         command.env("PLUGIN_FAULT", fault).assert().code(code).stderr(contains(said));
         assert!(began.elapsed().as_secs() < 500, "the child slept to its end");

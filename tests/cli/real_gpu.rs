@@ -6,23 +6,16 @@ use assert_cmd::Command;
 use predicates::prelude::*;
 use predicates::str::contains;
 
+use crate::fake_gpu::missing_baselines;
 use crate::general::{GENERAL_SUITE, TYPES};
-use crate::sandbox::{Sandbox, cells, fake_root, number};
+use crate::sandbox::{Sandbox, cells, number};
 
 fn on_the_gpu(sandbox: &Sandbox, arguments: &str) -> Command {
     let device = env::var("WAVEFILL_TEST_DEVICE").expect("scripts/test-gpu sets WAVEFILL_TEST_DEVICE");
     sandbox.wavefill(&format!("{arguments} --device {device}"))
 }
 
-/// The baselines that `devices --peers` lists as missing, but for those named in `excused`.
-fn missing_baselines(mut listing: Command, excused: &str) -> Vec<String> {
-    let listed = String::from_utf8(listing.assert().success().get_output().stdout.clone()).unwrap();
-    let is_excused = |name: &str| excused.split(',').any(|other| other.trim().eq_ignore_ascii_case(name));
-    let names = listed.lines().filter_map(|line| Some(line.split_once(" missing: ")?.0.trim()));
-    names.filter(|name| !is_excused(name)).map(String::from).collect()
-}
-
-/// Without this a test of the baselines would pass on none. The vendor's BLAS cannot be excused.
+/// Fails if a baseline is missing, or else a test could pass without running any. The vendor's BLAS cannot be excused.
 fn assert_baselines_ran(sandbox: &Sandbox, arguments: &str) -> assert_cmd::assert::Assert {
     let excused = env::var("WAVEFILL_TEST_WITHOUT").unwrap_or_default();
     let missing = missing_baselines(on_the_gpu(sandbox, "devices --peers"), &excused);
@@ -31,24 +24,14 @@ fn assert_baselines_ran(sandbox: &Sandbox, arguments: &str) -> assert_cmd::asser
 }
 
 #[test]
-fn a_missing_baseline_is_noticed_unless_it_is_excused() {
-    let sandbox = Sandbox::new();
-    let listing = || sandbox.on_fake("gfx942", "devices --peers");
-    assert_eq!(missing_baselines(listing(), ""), [""; 0]);
-    let (mut bare, root) = (listing(), fake_root(7, "amdhip64.so.7 rocblas.so.5"));
-    bare.env("ROCM_PATH", &root).env("MAGMA_HOME", &root);
-    assert_eq!(missing_baselines(bare, "magma"), ["hipBLASLt", "MIOpen"]);
-}
-
-#[test]
-#[ignore = "takes a GPU: run scripts/test-gpu"]
+#[ignore = "needs a GPU: run scripts/test-gpu"]
 fn every_rule_tile_and_baseline_is_right() {
     let all_ran = contains("tile-*").and(contains("wavefill-threshold"));
     assert_baselines_ran(&Sandbox::new(), "check small.csv --impl *").stdout(all_ran);
 }
 
 #[test]
-#[ignore = "takes a GPU: run scripts/test-gpu"]
+#[ignore = "needs a GPU: run scripts/test-gpu"]
 fn a_tuned_launch_is_timed_in_a_graph_and_its_blocks_are_traced() {
     let sandbox = Sandbox::new();
     sandbox.write("one.csv", "m,n,k\n16,16,64\n");
@@ -65,7 +48,7 @@ fn a_tuned_launch_is_timed_in_a_graph_and_its_blocks_are_traced() {
 }
 
 #[test]
-#[ignore = "takes a GPU: run scripts/test-gpu"]
+#[ignore = "needs a GPU: run scripts/test-gpu"]
 fn every_baseline_is_right_in_every_type_and_layout() {
     let sandbox = Sandbox::new();
     sandbox.write("full.csv", GENERAL_SUITE);

@@ -1,6 +1,6 @@
 //! The `report` command, its files, and shards.
 
-use std::{env, fs, process};
+use std::{fs, process};
 
 use predicates::prelude::*;
 use predicates::str::contains;
@@ -8,11 +8,11 @@ use predicates::str::contains;
 use crate::logs::with_log;
 use crate::sandbox::{Sandbox, cells};
 
-/// Clicks on headings as a reader would, and writes down what the page then shows.
-const READER: &str = r#"<script>
-const table = [...document.querySelectorAll("table")].find((own) => own.tHead.textContent.includes("device us"));
+/// A script that clicks on the table's headings, and replaces the page with what it then showed.
+const CLICK_SCRIPT: &str = r#"<script>
+const table = [...document.querySelectorAll("table")].find((candidate) => candidate.tHead.textContent.includes("device us"));
 const after = (heading) => {
-  [...table.tHead.querySelectorAll("button")].find((own) => own.textContent == heading).click();
+  [...table.tHead.querySelectorAll("button")].find((button) => button.textContent == heading).click();
   return [...table.tBodies[0].rows].map((row) => row.cells[0].textContent).join(" ");
 };
 const isDrawn = (svg) => svg.getBoundingClientRect().height > 100 && svg.querySelector("text");
@@ -22,19 +22,18 @@ document.body.replaceChildren(encodeURIComponent(seen.join("|")));
 </script>"#;
 
 #[test]
+#[ignore = "needs Chromium"]
 fn the_page_sorts_in_a_browser_needs_no_other_file_and_keeps_names_as_text() {
     let sandbox = Sandbox::new();
     sandbox.write("s.csv", "name,m,n,k,calls\ng10,2,2,2,9\n</script><img/src=x>,3,3,3,10\ng9,4,4,4,200\n");
     sandbox.on_fake("gfx942", "run s.csv --impl *-loop --out out").assert().success();
-    sandbox.write("alone.html", &sandbox.read("out/report.html").replace("</body>", READER));
+    sandbox.write("alone.html", &sandbox.read("out/report.html").replace("</body>", CLICK_SCRIPT));
 
     let mut browser = process::Command::new("chromium-headless-shell");
     browser.args(["--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]);
     browser.arg(format!("--user-data-dir={}", sandbox.path("profile").display()));
-    let output = match browser.arg(format!("file://{}", sandbox.path("alone.html").display())).output() {
-        Ok(output) => String::from_utf8(output.stdout).unwrap(),
-        Err(error) => return assert!(env::var_os("CI").is_none(), "{error}"),
-    };
+    browser.arg(format!("file://{}", sandbox.path("alone.html").display()));
+    let output = String::from_utf8(browser.output().expect("chromium-headless-shell").stdout).unwrap();
     let odd = "%3C%2Fscript%3E%3Cimg%2Fsrc%3Dx%3E";
     let seen =
         format!("<body>g9 {odd} g10|g10 {odd} g9|{odd} g9 g10|3|0|0").replace(' ', "%20").replace('|', "%7C");

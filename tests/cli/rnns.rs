@@ -3,7 +3,7 @@
 use predicates::prelude::*;
 use predicates::str::contains;
 
-use crate::sandbox::{Sandbox, cells, has_kernels_for, number, printed_rows};
+use crate::sandbox::{Sandbox, cells, number, printed_rows};
 
 const SUITE: &str = "\
 name,cell,hidden,batch,steps,input,layers,bidirectional,bias,lengths
@@ -11,10 +11,10 @@ a,lstm,4,1,3
 b,lstm,8,2,3
 ragged,gru,4,2,3,3,2,yes,no,3 1
 ";
-/// Too large for one block, and long enough to be worth a cooperative launch.
+/// An RNN that is too large for one block, and long enough to be worth a cooperative launch.
 const LARGE: &str = "cell,hidden,batch,steps,input\nlstm,256,1,40,4\n";
 
-fn with(suite: &str) -> Sandbox {
+fn with_suite(suite: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("r.csv", suite);
     sandbox
@@ -28,22 +28,20 @@ fn grnn_is_planned_with_its_reasons() {
     let last = "gru.h1024.b20.launch2 layer 1 3072 20 1024 persistent_128";
     assert_eq!(cells(&rows[35..], "group name m n k kernel"), [last]);
     assert!(rows[35]["reason"].contains("through memory: 100 steps of"));
-    let told = contains("within a cluster").and(contains("a GEMM for each step"));
-    sandbox.wavefill("plan grnn --arch sm_90a --group lstm.h256.b1").assert().success().stdout(told);
+    let reasons = contains("within a cluster").and(contains("a GEMM for each step"));
+    sandbox.wavefill("plan grnn --arch sm_90a --group lstm.h256.b1").assert().success().stdout(reasons);
 }
 
 #[test]
+#[ignore = "needs kernels for sm_90a"]
 fn each_of_cudnns_algorithms_has_a_row_and_the_figures_are_drawn_again_by_report() {
-    if !has_kernels_for("sm_90") {
-        return;
-    }
-    let sandbox = with(SUITE);
+    let sandbox = with_suite(SUITE);
     sandbox.on_fake("sm_90", "run r.csv --impl wavefill,cublas-loop,cudnn-* --out out").assert().success();
     let rows = sandbox.results();
     let times = |group: usize| cells(&rows[6 * group + 1..][..5], "impl time_us").join(", ");
-    // The projection and its bias, and then the cell before and after each of three products.
-    let alike = "cublas-loop 45.0, cudnn-standard 40.0, cudnn-persist-static 30.0, cudnn-persist-dynamic 20.0, cudnn-persist-small ";
-    assert_eq!([times(0), times(1)], [format!("{alike}10.0"), alike.into()]);
+    // `cublas-loop` makes 9 launches: the projection, its bias, three products, and the cell before and after each.
+    let shared = "cublas-loop 45.0, cudnn-standard 40.0, cudnn-persist-static 30.0, cudnn-persist-dynamic 20.0, cudnn-persist-small ";
+    assert_eq!([times(0), times(1)], [format!("{shared}10.0"), shared.into()]);
     assert_eq!(cells(&rows[12..16], "status"), ["ok", "ok", "ok", "unsupported"]);
     assert!(
         rows[0]["note"]
@@ -60,20 +58,17 @@ fn each_of_cudnns_algorithms_has_a_row_and_the_figures_are_drawn_again_by_report
 }
 
 #[test]
-fn on_amd_every_peer_is_verified() {
-    if has_kernels_for("gfx942") {
-        let (sandbox, all) = (with(SUITE), "wavefill,miopen,rocblas-streams,hipblaslt-searched,magma,cpu");
-        let output = sandbox.on_fake("gfx942", &format!("check r.csv --impl {all}")).assert().success();
-        output.stdout(contains("unsupported").not()).stderr("");
-    }
+#[ignore = "needs kernels for gfx942"]
+fn on_amd_every_baseline_is_verified() {
+    let (sandbox, all) = (with_suite(SUITE), "wavefill,miopen,rocblas-streams,hipblaslt-searched,magma,cpu");
+    let output = sandbox.on_fake("gfx942", &format!("check r.csv --impl {all}")).assert().success();
+    output.stdout(contains("unsupported").not()).stderr("");
 }
 
 #[test]
-fn blocks_that_wait_are_launched_together_or_not_at_all_and_a_vain_wait_fails() {
-    if !has_kernels_for("gfx942") {
-        return;
-    }
-    let sandbox = with(LARGE);
+#[ignore = "needs kernels for gfx942"]
+fn blocks_that_wait_for_each_other_launch_cooperatively_and_a_timeout_fails() {
+    let sandbox = with_suite(LARGE);
     let check =
         |fault| sandbox.on_fake("gfx942", "check r.csv --impl wavefill").env("FAKE_FAULT", fault).assert();
     // The stand-in refuses to start such blocks in any other way.
@@ -83,26 +78,22 @@ fn blocks_that_wait_are_launched_together_or_not_at_all_and_a_vain_wait_fails() 
 }
 
 #[test]
+#[ignore = "needs kernels for sm_90a"]
 fn a_gpu_with_no_room_for_a_cluster_takes_a_gemm_for_each_step() {
-    if !has_kernels_for("sm_90") {
-        return;
-    }
-    let sandbox = with("cell,hidden,batch,steps,input\nlstm,256,1,40,4\n");
-    for (fault, way) in [("", "within a cluster"), ("lonely", "cannot keep the blocks together")] {
+    let sandbox = with_suite(LARGE);
+    for (fault, expected) in [("", "within a cluster"), ("lonely", "cannot keep the blocks together")] {
         let out = format!("out{fault}");
         let mut command = sandbox.on_fake("sm_90", &format!("run r.csv --impl wavefill --out {out}"));
         command.env("FAKE_FAULT", fault).assert().success();
         let note = &sandbox.results_in(&out)[0]["note"];
-        assert!(note.contains(way), "{note}");
+        assert!(note.contains(expected), "{note}");
     }
 }
 
 #[test]
+#[ignore = "needs kernels for sm_90a"]
 fn tune_times_the_best_few_and_a_run_uses_the_winner() {
-    if !has_kernels_for("sm_90") {
-        return;
-    }
-    let sandbox = with("cell,hidden,batch,steps,input\nlstm,16,1,2,4\n");
+    let sandbox = with_suite("cell,hidden,batch,steps,input\nlstm,16,1,2,4\n");
     let on = |arguments: &str| {
         sandbox.on_fake("sm_90", arguments).env("FAKE_FAULT", "launch").assert().success().stderr("")
     };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::{LazyLock, OnceLock};
-use std::{env, fs, process};
+use std::{fs, process};
 
 use assert_cmd::Command;
 use tempfile::TempDir;
@@ -21,8 +21,8 @@ single,20,30,40,1
 pub type Row = HashMap<String, String>;
 
 pub static FAKE_ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let of_nvidia = "cuda.so.1 cublas.so.13 cublasLt.so.13 cudnn.so.9 nvidia-ml.so.1";
-    fake_root(7, &format!("amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 MIOpen.so.1 magma.so.2 {of_nvidia}"))
+    let nvidia = "cuda.so.1 cublas.so.13 cublasLt.so.13 cudnn.so.9 nvidia-ml.so.1";
+    fake_root(7, &format!("amdhip64.so.7 rocblas.so.5 hipblaslt.so.1 MIOpen.so.1 magma.so.2 {nvidia}"))
 });
 
 /// A toolkit's root, with the stand-ins of `fake/`. All its libraries are one file, so that they share their state.
@@ -44,13 +44,13 @@ fn new_library_path() -> PathBuf {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep().join("library.so")
 }
 
-/// A shared library, in a new directory. `arguments` are split at spaces, and taken from the repository's root.
+/// Compiles a shared library into a new directory. `arguments` are split at spaces, with paths relative to the repository.
 pub fn compiled(compiler: &str, arguments: &str) -> PathBuf {
     let library = new_library_path();
     let mut command = process::Command::new(compiler);
     command
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        // Or hipcc takes NVIDIA's side where it finds nvcc.
+        // Otherwise hipcc compiles for NVIDIA if it finds nvcc.
         .env("HIP_PLATFORM", "amd")
         .args(["-O1", "-shared", "-fPIC", "-Iinclude", "-o"])
         .arg(&library);
@@ -58,18 +58,10 @@ pub fn compiled(compiler: &str, arguments: &str) -> PathBuf {
     library
 }
 
-/// Kernels for a GPU take its compiler, which only CI insists on.
-pub fn has_kernels_for(arch: &str) -> bool {
-    let is_built =
-        Sandbox::new().on_fake("", &format!("kernels --arch {arch}")).output().unwrap().status.success();
-    assert!(is_built || env::var_os("CI").is_none(), "this build has no kernels for {arch}");
-    is_built
-}
-
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
-    /// It holds `small.csv`.
+    /// A new directory that holds `small.csv`.
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
         sandbox.write("small.csv", SMALL_SUITE);
@@ -105,29 +97,35 @@ impl Sandbox {
         command
     }
 
+    /// The command on the stand-in libraries, with one GPU for each of the comma-separated names in `arch`.
     pub fn on_fake(&self, arch: &str, arguments: &str) -> Command {
         let mut command = self.wavefill(arguments);
         command
             .envs(["ROCM_PATH", "CUDA_PATH", "MAGMA_HOME"].map(|name| (name, &*FAKE_ROOT)))
-            // Or a real GPU would be found through OpenCL.
+            // Otherwise a real GPU would be found through OpenCL.
             .env("OCL_ICD_VENDORS", "none.icd")
             .env("FAKE_ARCH", arch);
         command
+    }
+
+    /// The `run.json` of a run's directory.
+    pub fn record(&self, directory: &str) -> serde_json::Value {
+        serde_json::from_str(&self.read(&format!("{directory}/run.json"))).unwrap()
     }
 
     pub fn results(&self) -> Vec<Row> {
         self.results_in("out")
     }
 
-    /// In the order that they were asked for. The file has them as they finished.
+    /// A run's rows in the order that they were requested. The file has them in the order that they finished.
     pub fn results_in(&self, directory: &str) -> Vec<Row> {
         let mut rows = rows_of(self.read(&format!("{directory}/results.csv")).as_bytes());
-        let record: serde_json::Value =
-            serde_json::from_str(&self.read(&format!("{directory}/run.json"))).unwrap();
+        let record = self.record(directory);
         let (order, groups) =
             (record["scope"]["implementations"].as_array().unwrap(), cells(&rows, "suite group"));
         rows.sort_by_cached_key(|row| {
-            let group = groups.iter().position(|own| *own == format!("{} {}", row["suite"], row["group"]));
+            let group =
+                groups.iter().position(|group| *group == format!("{} {}", row["suite"], row["group"]));
             (group, order.iter().position(|name| *name == row["impl"]))
         });
         rows
@@ -146,6 +144,10 @@ pub fn cells(rows: &[Row], columns: &str) -> Vec<String> {
     rows.iter()
         .map(|row| columns.split(' ').map(|column| row[column].as_str()).collect::<Vec<_>>().join(" "))
         .collect()
+}
+
+pub fn rows_for<'a>(rows: &'a [Row], implementation: &str) -> Vec<&'a Row> {
+    rows.iter().filter(|row| row["impl"] == implementation).collect()
 }
 
 pub fn rows_of(csv: &[u8]) -> Vec<Row> {

@@ -5,7 +5,7 @@ use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, has_kernels_for, number};
+use crate::sandbox::{Sandbox, number};
 
 const CACHE: &str = "cache/wavefill/tuning.json";
 const SUITE: &str = "m,n,k\n17,17,256\n";
@@ -14,8 +14,8 @@ fn on(sandbox: &Sandbox, arch: &str, arguments: &str) -> Assert {
     sandbox.on_fake(arch, arguments).env("FAKE_FAULT", "launch").assert()
 }
 
-fn tuned() -> Option<Sandbox> {
-    let sandbox = has_kernels_for("gfx942").then(Sandbox::new)?;
+fn tuned() -> Sandbox {
+    let sandbox = Sandbox::new();
     sandbox.write("one.csv", SUITE);
     on(&sandbox, "gfx942", "tune one.csv")
         .success()
@@ -23,7 +23,7 @@ fn tuned() -> Option<Sandbox> {
             contains("x the best's time, as the geometric mean of 1 groups").and(contains("1.000x").not()),
         )
         .stderr("");
-    Some(sandbox)
+    sandbox
 }
 
 fn stored(sandbox: &Sandbox) -> Value {
@@ -31,8 +31,9 @@ fn stored(sandbox: &Sandbox) -> Value {
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942"]
 fn a_run_uses_the_winner_unless_told_not_to() {
-    let Some(sandbox) = tuned() else { return };
+    let sandbox = tuned();
     let run = |flags: &str| {
         on(&sandbox, "gfx942", &format!("run one.csv --impl wavefill --out out{flags}")).success().stderr("");
         let row = sandbox.results().remove(0);
@@ -42,13 +43,14 @@ fn a_run_uses_the_winner_unless_told_not_to() {
     };
     let (with, without) = (run(""), run(" --no-tuning"));
     assert_eq!([with.0, without.0], ["tuned", ""]);
-    // The most blocks that any candidate has: 4 tiles, in 4 parts.
+    // The most blocks that any candidate has: 4 tiles, in 4 split-K slices.
     assert!((with.1 - (5.0 + 100.0 / 16.0)).abs() < 1e-3 && with.1 < without.1, "{} {}", with.1, without.1);
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942"]
 fn a_stale_damaged_or_newer_cache_is_ignored_with_a_warning() {
-    let Some(sandbox) = tuned() else { return };
+    let sandbox = tuned();
     let changed = |pointer: &str, value: Value| {
         let mut cache = stored(&sandbox);
         *cache.pointer_mut(pointer).unwrap() = value;
@@ -71,8 +73,9 @@ fn a_stale_damaged_or_newer_cache_is_ignored_with_a_warning() {
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
 fn tuning_again_loses_nothing() {
-    let Some(sandbox) = tuned().filter(|_| has_kernels_for("sm_90a")) else { return };
+    let sandbox = tuned();
     on(&sandbox, "gfx942", "tune one.csv small.csv --group 17x*,single").success();
     on(&sandbox, "sm_90", "tune one.csv").success();
     let groups = |device: usize| stored(&sandbox)["devices"][device]["groups"].as_array().unwrap().len();

@@ -1,4 +1,4 @@
-"""Files and arguments as users have them, good and bad."""
+"""Good and bad files and arguments for `wavefill infer`."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from .random_graphs import Builder
 from .running import Wavefill, relative_error
 
 IMAGE = ("x", 3, 6, 5)
-USUAL = "model.onnx --input x.npy --output y.npy"
+ARGUMENTS = "model.onnx --input x.npy --output y.npy"
 
 
 def small() -> onnx.ModelProto:
@@ -20,7 +20,7 @@ def small() -> onnx.ModelProto:
 
 
 def with_derived_weights() -> onnx.ModelProto:
-    """The same, with the centres of its weights kept apart and padded back, as in RepVGG."""
+    """`small`, with the centres of its filters stored separately and padded back, as in RepVGG."""
     weights, bias = map(numpy_helper.to_array, small().graph.initializer)
     centres, rims = weights[:, :, 1:2, 1:2], weights.copy()
     rims[:, :, 1, 1] = 0
@@ -34,7 +34,7 @@ def with_derived_weights() -> onnx.ModelProto:
 
 
 def broken_models() -> Iterator[tuple[bytes, str]]:
-    """Each with what its message must say."""
+    """Yields each model with a part of the error message that it must cause."""
     whole = small().SerializeToString()
     yield b"", "empty"
     yield b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"
@@ -85,7 +85,7 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         }:
             yield f"infer {arguments} was refused, and changed a file"
 
-    def taken(arguments: str) -> Iterator[str]:
+    def accepted(arguments: str) -> Iterator[str]:
         cases.append(arguments)
         (folder / "y.npy").unlink(missing_ok=True)
         done = wavefill.command("infer", *arguments.split())
@@ -100,20 +100,20 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         *(values.astype(dtype) for dtype in ("f2", "f8", ">f4", "i1", "i8", "f4")),
     ):
         np.save(folder / "x.npy", other)
-        yield from taken(USUAL)
-    yield from taken("model.onnx --input x=x.npy --output relu1=y.npy")
+        yield from accepted(ARGUMENTS)
+    yield from accepted("model.onnx --input x=x.npy --output relu1=y.npy")
 
     pixels = np.abs(values * 30)
-    whole, as_floats = (
+    as_bytes, as_floats = (
         wavefill.infer(folder / "model.onnx", [given], 1)[0]
         for given in (pixels.astype(np.uint8), pixels)
     )
-    if not np.array_equal(whole, as_floats):
+    if not np.array_equal(as_bytes, as_floats):
         yield "uint8 pixels give another result than float32 ones"
     np.save(folder / "x.npy", values)
 
     onnx.save(with_derived_weights(), folder / "derived.onnx")
-    yield from taken("derived.onnx --input x.npy --output y.npy")
+    yield from accepted("derived.onnx --input x.npy --output y.npy")
     build = Builder(0, opset=17)
     scaled = build.node(
         "Conv", "x", build.constant(np.full((4, 3, 1, 1), 7e4, np.float32))
@@ -153,10 +153,10 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         "model.onnx --input x.npy --output weights.bin", "is no .npy file"
     )
     (folder / "weights.bin").write_bytes(b"1234")
-    yield from refused(USUAL, "cut short")
+    yield from refused(ARGUMENTS, "cut short")
     (folder / "weights.bin").unlink()
-    yield from refused(USUAL, "weights.bin")
-    yield from taken(f"sub/{USUAL}")
+    yield from refused(ARGUMENTS, "weights.bin")
+    yield from accepted(f"sub/{ARGUMENTS}")
     escaping = onnx.load(folder / "model.onnx", load_external_data=False)
     escaping.graph.initializer[0].external_data[0].value = "../sub/weights.bin"
     for contents, cause in [
@@ -164,5 +164,5 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         *broken_models(),
     ]:
         (folder / "model.onnx").write_bytes(contents)
-        yield from refused(USUAL, cause)
+        yield from refused(ARGUMENTS, cause)
     print(f"files: {len(cases)} cases")

@@ -13,8 +13,8 @@ from .running import TOLERANCE, Array, Refused, Wavefill
 T = TypeVar("T")
 # A name, and its channels, height and width.
 Image = tuple[str, int, int, int]
-# One for each kind of main loop and wave size.
-HOSTS = ("gfx942", "sm_90a", "gfx906", "gfx1100", "sm_80")
+# The emulated targets, which cover each kind of main loop and wave size.
+ARCHS = ("gfx942", "sm_90a", "gfx906", "gfx1100", "sm_80")
 
 
 class Builder:
@@ -24,8 +24,8 @@ class Builder:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def between(self, least: int, most: int) -> int:
-        return int(self.random.integers(least, most + 1))
+    def between(self, low: int, high: int) -> int:
+        return int(self.random.integers(low, high + 1))
 
     def one_of(self, choices: Sequence[T]) -> T:
         return choices[self.between(0, len(choices) - 1)]
@@ -36,8 +36,8 @@ class Builder:
         )
         return self.constants[-1].name
 
-    def uniform(self, *shape: int, least: float = -1, most: float = 1) -> str:
-        return self.constant(self.random.uniform(least, most, shape).astype(np.float32))
+    def uniform(self, *shape: int, low: float = -1, high: float = 1) -> str:
+        return self.constant(self.random.uniform(low, high, shape).astype(np.float32))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator.lower()}{len(self.nodes)}"
@@ -47,7 +47,7 @@ class Builder:
     def window(
         self, x: Image, keeps_size: bool, dilates: bool
     ) -> tuple[dict[str, Any], int, int]:
-        """Its attributes, and the output's height and width."""
+        """Returns a random window's attributes, and the output's height and width."""
         axes = []
         for size in x[2:]:
             taps, dilation = (
@@ -92,12 +92,12 @@ class Builder:
         )
         attributes, height, width = self.window(x, keeps_size, dilates=True)
         shape = (filters, x[1] // groups, *attributes["kernel_shape"])
-        reach = float(np.sqrt(6 / np.prod(shape[1:])))
-        inputs = [self.uniform(*shape, least=-reach, most=reach), self.uniform(filters)]
+        bound = float(np.sqrt(6 / np.prod(shape[1:])))
+        inputs = [self.uniform(*shape, low=-bound, high=bound), self.uniform(filters)]
         name = self.node(
             "Conv", x[0], *inputs[: self.between(1, 2)], group=groups, **attributes
         )
-        return self.finish((name, filters, height, width))
+        return self.epilogue((name, filters, height, width))
 
     def pool(self, x: Image, keeps_size: bool = False) -> Image:
         attributes, height, width = self.window(x, keeps_size, dilates=False)
@@ -108,8 +108,8 @@ class Builder:
         )
         return name, x[1], height, width
 
-    def finish(self, x: Image) -> Image:
-        """Some of what can follow a convolution, in any order."""
+    def epilogue(self, x: Image) -> Image:
+        """Appends up to three elementwise operators, such as follow a convolution."""
         name, channels = x[:2]
         for _ in range(self.between(0, 3)):
             operator = self.one_of(
@@ -123,19 +123,19 @@ class Builder:
                 name = self.node(
                     operator,
                     name,
-                    self.uniform(least=-2, most=0),
-                    self.uniform(least=1, most=3),
+                    self.uniform(low=-2, high=0),
+                    self.uniform(low=1, high=3),
                 )
             elif operator == "BatchNormalization":
                 statistics = [self.uniform(channels) for _ in range(3)]
                 name = self.node(
-                    operator, name, *statistics, self.uniform(channels, least=0.3)
+                    operator, name, *statistics, self.uniform(channels, low=0.3)
                 )
             else:
                 shape = self.one_of(
                     [(channels, 1, 1), (1, channels, 1, 1), (), (x[3],)]
                 )
-                pair = [name, self.uniform(*shape, least=0.5, most=1.5)]
+                pair = [name, self.uniform(*shape, low=0.5, high=1.5)]
                 name = self.node(
                     operator,
                     *(pair[::-1] if operator != "Div" and self.between(0, 1) else pair),
@@ -143,17 +143,17 @@ class Builder:
         return name, x[1], x[2], x[3]
 
     def branches(self, x: Image) -> Image:
-        ways: list[Callable[[], Image]] = [
+        kinds: list[Callable[[], Image]] = [
             lambda: x,
             lambda: self.convolve(x, True),
             lambda: self.convolve(self.convolve(x, True), True),
             lambda: self.pool(x, True),
             lambda: self.convolve(self.pool(x, True), True),
         ]
-        parts = [self.one_of(ways)() for _ in range(self.between(2, 4))]
-        channels = sum(part[1] for part in parts)
+        branches = [self.one_of(kinds)() for _ in range(self.between(2, 4))]
+        channels = sum(branch[1] for branch in branches)
         return (
-            self.node("Concat", *(part[0] for part in parts), axis=1),
+            self.node("Concat", *(branch[0] for branch in branches), axis=1),
             channels,
             x[2],
             x[3],
@@ -162,7 +162,7 @@ class Builder:
     def residual(self, x: Image) -> Image:
         deeper = self.convolve(self.convolve(x, True), True, x[1])
         other = self.convolve(x, True, x[1]) if self.between(0, 1) else x
-        return self.finish(
+        return self.epilogue(
             (
                 self.node(self.one_of(["Add", "Sum"]), other[0], deeper[0]),
                 x[1],
@@ -186,7 +186,7 @@ class Builder:
             return self.node("Reshape", name, shape), height, channels, width
         if kind == 2:
             return (
-                self.node("Concat", name, self.finish(x)[0], axis=2),
+                self.node("Concat", name, self.epilogue(x)[0], axis=2),
                 channels,
                 2 * height,
                 width,
@@ -219,16 +219,16 @@ class Builder:
     def classify(self, x: Image) -> str:
         if self.between(0, 1):
             x = self.node("GlobalAveragePool", x[0]), x[1], 1, 1
-        depth, classes, is_transposed = (
+        features, classes, is_transposed = (
             x[1] * x[2] * x[3],
             self.between(2, 40),
             self.between(0, 1),
         )
-        shape, reach = (
-            (classes, depth) if is_transposed else (depth, classes),
-            depth**-0.5,
+        shape, bound = (
+            (classes, features) if is_transposed else (features, classes),
+            features**-0.5,
         )
-        weights = self.uniform(*shape, least=-reach, most=reach), self.uniform(classes)
+        weights = self.uniform(*shape, low=-bound, high=bound), self.uniform(classes)
         logits = self.node(
             "Gemm", self.node("Flatten", x[0]), *weights, transB=is_transposed
         )
@@ -249,7 +249,7 @@ class Builder:
 
 
 def graph(seed: int) -> tuple[onnx.ModelProto, Array]:
-    """With an input."""
+    """Returns a random model and an input for it."""
     build = Builder(seed)
     images: list[Image] = [
         (
@@ -269,7 +269,7 @@ def graph(seed: int) -> tuple[onnx.ModelProto, Array]:
     ]
     for _ in range(build.between(2, 6)):
         images.append(build.one_of(blocks)(images[-1]))
-    # The last image shows faults that a classifier would average away.
+    # The last image shows errors that a classifier would average away.
     outputs = dict.fromkeys(
         [images[-1][0], build.classify(images[-1]), build.one_of(images[1:])[0]]
     )
@@ -283,16 +283,18 @@ def check(wavefill: Wavefill, count: int) -> Iterator[str]:
     errors = []
     for seed in range(count):
         model, values = graph(seed)
-        own = dataclasses.replace(
-            wavefill, device=wavefill.device or f"host:{HOSTS[seed % len(HOSTS)]}"
+        on_device = dataclasses.replace(
+            wavefill, device=wavefill.device or f"host:{ARCHS[seed % len(ARCHS)]}"
         )
         try:
-            errors.append(own.error_against_runtime(own.saved(model), [values]))
-        except Refused as fault:
-            yield f"random graph {seed}: {fault}"
+            errors.append(
+                on_device.error_against_runtime(wavefill.saved(model), [values])
+            )
+        except Refused as refusal:
+            yield f"random graph {seed}: {refusal}"
             continue
         if errors[-1] > TOLERANCE:
-            yield f"random graph {seed} on {own.device}: an error of {errors[-1]:.1e}"
+            yield f"random graph {seed} on {on_device.device}: an error of {errors[-1]:.1e}"
     print(
         f"random: the largest error in {len(errors)} graphs is {max(errors, default=0):.1e}"
     )

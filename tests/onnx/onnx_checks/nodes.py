@@ -14,7 +14,7 @@ from onnx.backend.test.case.test_case import TestCase
 
 from .running import Array, Refused, Wavefill
 
-MANUAL = Path(__file__).parents[2] / "docs/reference/networks.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/networks.md"
 INTEGERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 FLOATS = (
     TensorProto.FLOAT,
@@ -41,13 +41,13 @@ def as_array(value: object) -> Array:
 
 
 def why_left_out(case: TestCase) -> str | None:
-    """By what the case is, and never by what wavefill made of it."""
+    """The reason depends only on the case, never on wavefill's result for it."""
     assert case.model and case.data_sets
     graph = case.model.graph
     types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
     if not types <= {*INTEGERS, *FLOATS}:
         return "other types, sequences and optionals"
-    inputs, outputs = ([as_array(own) for own in side] for side in case.data_sets[0])
+    inputs, outputs = (list(map(as_array, side)) for side in case.data_sets[0])
     operators = {node.op_type for node in graph.node}
     reasons = {
         "training mode": "training" in case.name
@@ -59,15 +59,15 @@ def why_left_out(case: TestCase) -> str | None:
         )
         and inputs[0].ndim > 4,
         "batches of weights": "MatMul" in operators and inputs[1].ndim > 2,
-        "empty tensors": any(own.size == 0 for own in outputs)
-        or any(own.size == 0 and own.dtype.kind != "i" for own in inputs),
+        "empty tensors": any(array.size == 0 for array in outputs)
+        or any(array.size == 0 and array.dtype.kind != "i" for array in inputs),
         "an opset before 9": case.model.opset_import[0].version < 9,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 def with_float_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Integers are only ever constants, so they are seen through a cast."""
+    """wavefill has no integer outputs, so each one is cast to float."""
     for port in model.graph.output:
         if port.type.tensor_type.elem_type in INTEGERS:
             cast = helper.make_node(
@@ -90,13 +90,15 @@ def run(wavefill: Wavefill, case: TestCase) -> None:
     )
     flags = ("--dtype", "bf16" if is_bf16 else "f32")
     for inputs, outputs in case.data_sets:
-        found = wavefill.infer(
-            path, [as_array(own) for own in inputs], len(outputs), *flags
+        results = wavefill.infer(
+            path, list(map(as_array, inputs)), len(outputs), *flags
         )
-        for own, expected in zip(found, map(as_array, outputs), strict=True):
-            assert own.shape == expected.shape, f"{own.shape} is not {expected.shape}"
+        for actual, expected in zip(results, map(as_array, outputs), strict=True):
+            assert actual.shape == expected.shape, (
+                f"{actual.shape} is not {expected.shape}"
+            )
             np.testing.assert_allclose(
-                own, expected.astype(own.dtype), case.rtol, case.atol
+                actual, expected.astype(actual.dtype), case.rtol, case.atol
             )
 
 
@@ -106,17 +108,17 @@ def check(wavefill: Wavefill) -> Iterator[str]:
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases()
     for case in cases:
-        own = {node.op_type for node in case.model.graph.node} if case.model else {""}
-        if not own <= operators:
+        used = {node.op_type for node in case.model.graph.node} if case.model else {""}
+        if not used <= operators:
             continue
         if reason := why_left_out(case):
             left_out[reason].append(case.name.removeprefix("test_"))
             continue
         try:
             run(wavefill, case)
-            tested, passed = tested | own, passed + 1
-        except (Refused, AssertionError) as fault:
-            yield f"{case.name}: {fault}"
+            tested, passed = tested | used, passed + 1
+        except (Refused, AssertionError) as failure:
+            yield f"{case.name}: {failure}"
     print(
         f"nodes: {passed} tests of {len(tested)} operators pass, from onnx {onnx.__version__}"
     )

@@ -2,7 +2,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from against_recorded_peers import read_record, read_times, slow_peers, speed_ups
+from against_recorded_peers import read_record, read_times, slow_baselines, speed_ups
 
 RUN = {
     ("s", "a"): {"wavefill": 2.0, "cublas-loop": 10.9, "wavefill-fixed": 3.0},
@@ -12,8 +12,8 @@ RUN = {
 RECORD = {("s", group): {"cublas-loop": 10.0, "cutlass": 6.0} for group in "ab"}
 
 
-class AgainstRecordedPeers(unittest.TestCase):
-    def test_the_best_peer_may_be_run_or_recorded(self):
+class AgainstRecordedBaselines(unittest.TestCase):
+    def test_the_best_baseline_may_be_run_or_recorded(self):
         self.assertEqual(speed_ups(RUN, RECORD, "wavefill"), {"s": [3.0, 0.5]})
 
     def test_each_batch_of_a_network_stands_alone(self):
@@ -21,17 +21,17 @@ class AgainstRecordedPeers(unittest.TestCase):
         expected = {"googlenet-net b1": [3.87], "googlenet-net b8": [6.78]}
         self.assertEqual(speed_ups(run, read_record("f16"), "wavefill"), expected)
 
-    def test_only_a_peer_over_ten_percent_slower_is_named(self):
+    def test_only_a_baseline_over_ten_percent_slower_is_named(self):
         slow = ["s b cublas-loop: 11.10 us, recorded 10.00"]
-        self.assertEqual(slow_peers(RUN, RECORD), slow)
+        self.assertEqual(slow_baselines(RUN, RECORD), slow)
 
-    def test_every_recorded_group_has_the_strongest_peer(self):
+    def test_every_recorded_group_has_the_strongest_baseline(self):
         groups = read_record("f32").values()
         self.assertEqual(sum("cutlass-grouped" in times for times in groups), 43)
         groups = read_record("bf16").values()
         self.assertEqual(sum("cutlass-hopper" in times for times in groups), 4)
 
-    def test_only_the_types_own_rows_are_read(self):
+    def test_only_rows_of_the_given_type_are_read(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "results.csv"
             path.write_text(

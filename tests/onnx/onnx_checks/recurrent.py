@@ -21,24 +21,24 @@ def seeded_node(seed: int) -> tuple[onnx.ModelProto, list[Array]]:
     rng = np.random.default_rng(seed)
     operator, direction = list(GATES)[seed % 3], DIRECTIONS[seed // 3 % 3]
     steps, batch, width, hidden = (
-        int(rng.integers(1, most)) for most in (9, 5, 20, 40)
+        int(rng.integers(1, high)) for high in (9, 5, 20, 40)
     )
-    count, lines = 1 + (direction == "bidirectional"), GATES[operator] * hidden
+    count, gate_rows = 1 + (direction == "bidirectional"), GATES[operator] * hidden
 
-    def drawn(*shape: int, reach: float = hidden**-0.5) -> Array:
-        return rng.uniform(-reach, reach, shape).astype(np.float32)
+    def drawn(*shape: int, bound: float = hidden**-0.5) -> Array:
+        return rng.uniform(-bound, bound, shape).astype(np.float32)
 
     optional = {
-        "B": drawn(count, 2 * lines),
+        "B": drawn(count, 2 * gate_rows),
         "lengths": rng.integers(1, steps + 1, batch).astype(np.int32),
-        "h": drawn(count, batch, hidden, reach=1),
+        "h": drawn(count, batch, hidden, bound=1),
     }
     outputs = ["Y", "Y_h"]
     attributes: dict[str, Any] = {"direction": direction, "hidden_size": hidden}
     if operator == "LSTM":
         optional |= {
-            "c": drawn(count, batch, hidden, reach=2),
-            "P": drawn(count, 3 * hidden, reach=1),
+            "c": drawn(count, batch, hidden, bound=2),
+            "P": drawn(count, 3 * hidden, bound=1),
         }
         outputs.append("Y_c")
     elif operator == "GRU":
@@ -46,11 +46,11 @@ def seeded_node(seed: int) -> tuple[onnx.ModelProto, list[Array]]:
     elif seed // 9 % 2:
         attributes["activations"] = ["Relu"] * count
     tensors = {
-        "X": drawn(steps, batch, width, reach=1),
-        "W": drawn(count, lines, width),
-        "R": drawn(count, lines, hidden),
+        "X": drawn(steps, batch, width, bound=1),
+        "W": drawn(count, gate_rows, width),
+        "R": drawn(count, gate_rows, hidden),
     }
-    tensors |= {name: own for name, own in optional.items() if rng.random() < 0.7}
+    tensors |= {name: array for name, array in optional.items() if rng.random() < 0.7}
     names = ["X", "W", "R", *(name if name in tensors else "" for name in optional)]
     outputs[int(rng.integers(len(outputs)))] *= int(rng.random() < 0.6)
 
@@ -60,16 +60,16 @@ def seeded_node(seed: int) -> tuple[onnx.ModelProto, list[Array]]:
         "seeded",
         [
             helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(own.dtype), own.shape
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
             )
-            for name, own in fed.items()
+            for name, array in fed.items()
         ],
         [
             helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
             for name in outputs
             if name
         ],
-        [numpy_helper.from_array(own, name) for name, own in tensors.items()],
+        [numpy_helper.from_array(array, name) for name, array in tensors.items()],
     )
     model = helper.make_model(
         graph, ir_version=8, opset_imports=[helper.make_opsetid("", 14)]
@@ -79,15 +79,15 @@ def seeded_node(seed: int) -> tuple[onnx.ModelProto, list[Array]]:
 
 def summary(what: str, errors: dict[str, float | str]) -> Iterator[str]:
     largest = max(
-        (own for own in errors.values() if isinstance(own, float)), default=np.nan
+        (error for error in errors.values() if isinstance(error, float)), default=np.nan
     )
     print(
         f"{what}: {len(errors)} against ONNX Runtime; the largest error is {largest:.1e}"
     )
     yield from (
-        f"{name}: {own}"
-        for name, own in errors.items()
-        if isinstance(own, str) or own > TOLERANCE
+        f"{name}: {error}"
+        for name, error in errors.items()
+        if isinstance(error, str) or error > TOLERANCE
     )
 
 
@@ -109,7 +109,7 @@ def check_nodes(wavefill: Wavefill) -> Iterator[str]:
 
 
 def text_models() -> dict[str, tuple[Any, tuple[Any, ...], tuple[bool, ...]]]:
-    """Each with its inputs, and whether each of PyTorch's exporters that takes it is the new one."""
+    """Returns each model with its inputs, and the values of `dynamo` that can export it."""
     import torch
     from torch import nn
     from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -123,16 +123,16 @@ def text_models() -> dict[str, tuple[Any, tuple[Any, ...], tuple[bool, ...]]]:
         def forward(self, *inputs: Any) -> Any:
             return self.run(self, *inputs)
 
-    def characters(own: Any, tokens: Any, h: Any, c: Any) -> Any:
-        y, (h, c) = own.rnn(own.embed(tokens), (h, c))
-        return torch.log_softmax(own.head(y), -1), h, c
+    def characters(model: Any, tokens: Any, h: Any, c: Any) -> Any:
+        y, (h, c) = model.rnn(model.embed(tokens), (h, c))
+        return torch.log_softmax(model.head(y), -1), h, c
 
-    def one_hot(own: Any, tokens: Any) -> Any:
-        y, _ = own.rnn(nn.functional.one_hot(tokens, WORDS).float())
-        return own.head(y).softmax(-1)
+    def one_hot(model: Any, tokens: Any) -> Any:
+        y, _ = model.rnn(nn.functional.one_hot(tokens, WORDS).float())
+        return model.head(y).softmax(-1)
 
-    def pooled(own: Any, tokens: Any) -> Any:
-        y, h = own.rnn(own.embed(tokens))
+    def pooled(model: Any, tokens: Any) -> Any:
+        y, h = model.rnn(model.embed(tokens))
         pools = (
             y.max(1)[0],
             y.mean(1),
@@ -140,13 +140,13 @@ def text_models() -> dict[str, tuple[Any, tuple[Any, ...], tuple[bool, ...]]]:
             y[:, -1],
             torch.cat([h[-2], h[-1]], 1).tanh(),
         )
-        return tuple(own.head(pool).sigmoid() for pool in pools)
+        return tuple(model.head(pool).sigmoid() for pool in pools)
 
-    def packed(own: Any, tokens: Any, lengths: Any) -> Any:
-        y, (h, _) = own.rnn(
-            pack_padded_sequence(own.embed(tokens), lengths, True, False)
+    def packed(model: Any, tokens: Any, lengths: Any) -> Any:
+        y, (h, _) = model.rnn(
+            pack_padded_sequence(model.embed(tokens), lengths, True, False)
         )
-        return own.head(torch.cat([h[0], h[1]], 1)), pad_packed_sequence(y, True)[0]
+        return model.head(torch.cat([h[0], h[1]], 1)), pad_packed_sequence(y, True)[0]
 
     torch.manual_seed(0)
     tokens, states = torch.randint(WORDS, (3, 7)), torch.randn(2, 2, 3, HIDDEN)
@@ -180,9 +180,9 @@ def check_exported(wavefill: Wavefill) -> Iterator[str]:
 
     path, errors = wavefill.folder / "text.onnx", {}
     for name, (model, inputs, exporters) in text_models().items():
-        for is_new in exporters:
+        for dynamo in exporters:
             axes = (
-                {} if is_new else {"dynamic_axes": {"tokens": {0: "batch", 1: "steps"}}}
+                {} if dynamo else {"dynamic_axes": {"tokens": {0: "batch", 1: "steps"}}}
             )
             with warnings.catch_warnings(action="ignore"):
                 torch.onnx.export(
@@ -190,11 +190,11 @@ def check_exported(wavefill: Wavefill) -> Iterator[str]:
                     inputs,
                     path,
                     input_names=["tokens"],
-                    dynamo=is_new,
+                    dynamo=dynamo,
                     verbose=False,
                     **axes,
                 )
-            errors[f"{name}, dynamo={is_new}"] = error_of(
-                wavefill, onnx.load(path), [own.numpy() for own in inputs]
+            errors[f"{name}, dynamo={dynamo}"] = error_of(
+                wavefill, onnx.load(path), [tensor.numpy() for tensor in inputs]
             )
     return summary("text", errors)

@@ -15,7 +15,7 @@ class ReadmeSpeed(unittest.TestCase):
         times = [("a", "wavefill", 20), ("a", "x", 90), ("a", "y", 40)]
         times += [("b", "wavefill", 40), ("b", "x", 20), ("b", "y", 50)]
         names = "googlenet", "ragged", "vgg16"
-        suites = suites_of(row(suite, *own) for suite in names for own in times)
+        suites = suites_of(row(suite, *timing) for suite in names for timing in times)
         self.assertEqual(
             table(suites, is_short=True)[2],
             "| `googlenet`, f32 | 1.00x | 1 of 2 | 0.50x, to `x` | 35% | 35% |",

@@ -35,16 +35,18 @@ def main() -> int:
     parser.add_argument(
         "--device", help="as for `wavefill infer`; by default, the emulator"
     )
-    parser.add_argument("--graphs", type=int, default=60, help="how many random ones")
-    asked = parser.parse_intermixed_args()
-    for unknown in set(asked.checks) - set(CHECKS):
+    parser.add_argument("--graphs", type=int, default=60, help="how many random graphs")
+    arguments = parser.parse_intermixed_args()
+    for unknown in set(arguments.checks) - set(CHECKS):
         parser.error(f"no check is named {unknown}")
 
     with tempfile.TemporaryDirectory() as folder:
-        wavefill = Wavefill(asked.wavefill.resolve(), asked.device, Path(folder))
+        wavefill = Wavefill(
+            arguments.wavefill.resolve(), arguments.device, Path(folder)
+        )
         run = {
             "nodes": lambda: nodes.check(wavefill),
-            "random": lambda: random_graphs.check(wavefill, asked.graphs),
+            "random": lambda: random_graphs.check(wavefill, arguments.graphs),
             "recurrent": lambda: recurrent.check_nodes(wavefill),
             "precision": lambda: precision.check(wavefill),
             "files": lambda: files.check(wavefill),
@@ -53,10 +55,14 @@ def main() -> int:
             "text": lambda: recurrent.check_exported(wavefill),
             "trained": lambda: networks.check_trained(wavefill),
         }
-        faults = [fault for name in asked.checks or CHECKS[:5] for fault in run[name]()]
-    for fault in faults:
-        print(f"FAILED {fault}", file=sys.stderr)
-    return 1 if faults else 0
+        failures = [
+            failure
+            for name in arguments.checks or CHECKS[:5]
+            for failure in run[name]()
+        ]
+    for failure in failures:
+        print(f"FAILED {failure}", file=sys.stderr)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-# Of an output's largest value.
+# The largest error allowed, relative to an output's largest value.
 TOLERANCE = 1e-4
 
 
@@ -27,8 +27,8 @@ class Wavefill:
     folder: Path
 
     def command(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
-        whole = [self.binary, *arguments]
-        return subprocess.run(whole, cwd=self.folder, capture_output=True, text=True)
+        argv = [self.binary, *arguments]
+        return subprocess.run(argv, cwd=self.folder, capture_output=True, text=True)
 
     def saved(self, model: onnx.ModelProto) -> Path:
         path = self.folder / "model.onnx"
@@ -44,7 +44,7 @@ class Wavefill:
             arguments += ["--input", f"x{index}.npy"]
         names = [f"y{index}.npy" for index in range(outputs)]
         done = self.command(
-            "infer", model, *arguments, *(f"--output={own}" for own in names)
+            "infer", model, *arguments, *(f"--output={name}" for name in names)
         )
         if done.returncode:
             raise Refused(f"status {done.returncode}: {done.stderr.strip()}")
@@ -55,20 +55,20 @@ class Wavefill:
     ) -> float:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        # Its own fusions are not what is being tested.
+        # ONNX Runtime's fusions are not what is being tested.
         options.graph_optimization_level = (
             onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         )
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         names = [port.name for port in session.get_inputs()]
         expected = session.run(None, dict(zip(names, inputs, strict=True)))
-        found = self.infer(model, inputs, len(expected), *flags)
-        return max(map(relative_error, found, expected))
+        actual = self.infer(model, inputs, len(expected), *flags)
+        return max(map(relative_error, actual, expected))
 
 
-def relative_error(found: Array, expected: Array) -> float:
-    """As a share of the largest expected value. Infinite for a NaN or another shape."""
-    if found.shape != expected.shape:
+def relative_error(actual: Array, expected: Array) -> float:
+    """The error relative to the largest expected value; infinite for a NaN or a wrong shape."""
+    if actual.shape != expected.shape:
         return np.inf
-    error = np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-30)
+    error = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1e-30)
     return np.inf if np.isnan(error) else float(error)

@@ -4,7 +4,7 @@ from beside_the_paper import comparison
 
 
 class BesideThePaper(unittest.TestCase):
-    def test_each_peer_of_the_network_has_a_speed_up(self):
+    def test_each_baseline_of_the_network_has_a_speed_up(self):
         times = {
             ("googlenet", "3a.reduce"): {"wavefill": 1.0, "magma": 9.0},
             ("googlenet-net", "b1"): {"wavefill": 200.0, "magma": 500.0},
@@ -21,7 +21,7 @@ class BesideThePaper(unittest.TestCase):
             ],
         )
 
-    def test_a_run_with_no_gpu_has_none(self):
+    def test_a_run_with_no_gpu_has_no_speed_up(self):
         paper, ours = comparison({("googlenet-net", "b1"): {"cpu": 9e4}})
         self.assertIn("2.60x", paper)
         self.assertIn("did not time it", ours)

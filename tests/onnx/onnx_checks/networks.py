@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from .running import TOLERANCE, Array, Refused, Wavefill, relative_error
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
-# Each with the size of its images, and its options.
+# torchvision's models, each with its image size and its constructor's options.
 EXPORTED: dict[str, tuple[int, dict[str, bool]]] = {
     "googlenet": (224, {"init_weights": False, "transform_input": True}),
     "inception_v3": (299, {"init_weights": False, "transform_input": True}),
@@ -26,7 +26,7 @@ EXPORTED: dict[str, tuple[int, dict[str, bool]]] = {
     "densenet121": (224, {}),
     "mobilenet_v2": (224, {}),
 }
-# Whether it is the exporter of `torch.export`, which also writes external data, and the opset.
+# Pairs of (dynamo, opset). The dynamo exporter also writes external data.
 EXPORTERS = ((False, 9), (False, 17), (True, 21))
 
 
@@ -37,8 +37,8 @@ def images(count: int, side: int) -> Array:
 def compare(wavefill: Wavefill, name: str, path: Path, values: Array) -> Iterator[str]:
     try:
         error = wavefill.error_against_runtime(path, [values])
-    except Refused as fault:
-        yield f"{name}: {fault}"
+    except Refused as refusal:
+        yield f"{name}: {refusal}"
         return
     print(f"{name}: an error of {error:.1e}", flush=True)
     if error > TOLERANCE:
@@ -48,13 +48,15 @@ def compare(wavefill: Wavefill, name: str, path: Path, values: Array) -> Iterato
 def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """A light model has one value for all its weights, and a softmax that hides its logits."""
     graph, random = model.graph, np.random.default_rng(0)
-    shapes = {own.name: numpy_helper.to_array(own) for own in graph.initializer}
+    shapes = {
+        tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer
+    }
     roles = {
         name: (node.op_type, at)
         for node in graph.node
         for at, name in enumerate(node.input)
     }
-    for node in [own for own in graph.node if own.op_type == "ConstantOfShape"]:
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
         shape, role = shapes[node.input[0]], roles.get(node.output[0])
         if role in (
             ("BatchNormalization", 1),
@@ -70,10 +72,10 @@ def with_seeded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
             numpy_helper.from_array(values.astype(np.float32), node.output[0])
         )
         graph.node.remove(node)
-    for node in [own for own in graph.node if own.op_type == "Softmax"]:
+    for node in [node for node in graph.node if node.op_type == "Softmax"]:
         node.op_type = "Identity"
         del node.attribute[:]
-    # Before this, each initializer must be an input too.
+    # Before IR version 4, each initializer must be an input too.
     model.ir_version = 4
     return model
 
@@ -88,13 +90,13 @@ def check_light(wavefill: Wavefill) -> Iterator[str]:
         yield from compare(wavefill, f"{path.stem}, seeded", seeded, images(1, 224))
 
 
-def export(model: Any, side: int, path: Path, is_new: bool, opset: int) -> None:
+def export(model: Any, side: int, path: Path, dynamo: bool, opset: int) -> None:
     import torch
 
     example = (torch.from_numpy(images(2, side)),)
     dynamic: dict[str, object] = (
         {"dynamic_shapes": ({0: "batch"},)}
-        if is_new
+        if dynamo
         else {"dynamic_axes": {"x": {0: "batch"}}}
     )
     with warnings.catch_warnings(action="ignore"):
@@ -103,7 +105,7 @@ def export(model: Any, side: int, path: Path, is_new: bool, opset: int) -> None:
             example,
             path,
             input_names=["x"],
-            dynamo=is_new,
+            dynamo=dynamo,
             opset_version=opset,
             verbose=False,
             **dynamic,
@@ -111,7 +113,7 @@ def export(model: Any, side: int, path: Path, is_new: bool, opset: int) -> None:
 
 
 def seeded_model(name: str, side: int, options: dict[str, bool]) -> Any:
-    """With weights and statistics that carry the input through to the logits."""
+    """Its weights and statistics are scaled so that the input still affects the logits."""
     import torch
     import torchvision
 
@@ -133,15 +135,18 @@ def check_exported(wavefill: Wavefill) -> Iterator[str]:
     path = wavefill.folder / "exported.onnx"
     for name, (side, options) in EXPORTED.items():
         model = seeded_model(name, side, options)
-        for is_new, opset in EXPORTERS:
+        for dynamo, opset in EXPORTERS:
             # Opset 9 cannot say that a pool rounds up.
             rounds_up = any(
                 getattr(layer, "ceil_mode", False) for layer in model.modules()
             )
-            own = 10 if opset == 9 and rounds_up else opset
-            export(model, side, path, is_new, own)
+            version = 10 if opset == 9 and rounds_up else opset
+            export(model, side, path, dynamo, version)
             yield from compare(
-                wavefill, f"{name}, opset {own}", path, images(1 + (opset == 17), side)
+                wavefill,
+                f"{name}, opset {version}",
+                path,
+                images(1 + (opset == 17), side),
             )
 
 
@@ -157,7 +162,10 @@ def check_trained(wavefill: Wavefill) -> Iterator[str]:
     # Noise at four scales, so that the images differ in what they resemble.
     noises = [torch.from_numpy(images(1, side)) for side in (4, 14, 56, 224)]
     batch = torch.cat(
-        [torch.nn.functional.interpolate(own, 224, mode="bicubic") for own in noises]
+        [
+            torch.nn.functional.interpolate(noise, 224, mode="bicubic")
+            for noise in noises
+        ]
     )
     expected = model(batch).detach().numpy()
     found = wavefill.infer(path, [batch.numpy()], 1)[0]

@@ -17,7 +17,7 @@ def model(
     values: Array,
     **constants: Array,
 ) -> onnx.ModelProto:
-    """From `x` to `y`, which have those types."""
+    """A model with the input `x` and the output `y`, whose element types are `types`."""
     graph = helper.make_graph(
         nodes,
         "model",
@@ -31,7 +31,7 @@ def model(
 
 
 def folded_cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
-    """f16 holds every tensor of these, but not their constants multiplied together."""
+    """Each tensor of these models fits in f16, but the product of their constants does not."""
     node = helper.make_node
 
     def half(power: int, *sizes: int) -> Array:
@@ -54,7 +54,7 @@ def folded_cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
 
 
 def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
-    """Each with its input, and its exact output."""
+    """Yields a name, a model, its input and its exact output."""
     node = helper.make_node
     halves = np.full((1, 64), 1000, np.float16)
     widened = [
@@ -83,10 +83,10 @@ def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
     )
 
     pixels = np.arange(250, 256, dtype=np.uint8).reshape(2, 3)
-    turned = [node("Transpose", ["x"], ["t"]), node("Cast", ["t"], ["y"], to=F32)]
+    transposed = [node("Transpose", ["x"], ["t"]), node("Cast", ["t"], ["y"], to=F32)]
     yield (
         "an input that is declared as uint8",
-        model(turned, (TensorProto.UINT8, F32), pixels),
+        model(transposed, (TensorProto.UINT8, F32), pixels),
         pixels,
         pixels.T.astype(np.float32),
     )
@@ -107,7 +107,7 @@ def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
 
 def check(wavefill: Wavefill) -> Iterator[str]:
     for name, graph, values, expected in cases():
-        found = wavefill.infer(wavefill.saved(graph), [values], 1)[0]
-        if found.dtype != expected.dtype or not np.array_equal(found, expected):
-            yield f"{name}: {found.ravel()}, and not {expected.ravel()}"
+        actual = wavefill.infer(wavefill.saved(graph), [values], 1)[0]
+        if actual.dtype != expected.dtype or not np.array_equal(actual, expected):
+            yield f"{name}: {actual.ravel()}, and not {expected.ravel()}"
     print(f"precision: {len(list(cases()))} cases")
