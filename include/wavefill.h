@@ -2,7 +2,7 @@
  * docs/reference/library.md.
  *
  * Plan once, bind the plan to memory and a stream, then run it as often as you like. Any thread may call any
- * function, and none changes which GPU the thread has chosen. Handles may be destroyed in any order, and
+ * function, and none changes the thread's current GPU. Handles may be destroyed in any order, and
  * destroying a null one does nothing. */
 #ifndef WAVEFILL_H
 #define WAVEFILL_H
@@ -18,12 +18,12 @@ typedef int32_t wavefill_status;
 enum {
   WAVEFILL_OK = 0,
   WAVEFILL_INVALID = 1,      /* the arguments contradict each other; nothing was queued */
-  WAVEFILL_UNSUPPORTED = 2,  /* they are sound, but this build or device cannot serve them, or has no room */
+  WAVEFILL_UNSUPPORTED = 2,  /* they are valid, but this build or device cannot run them, or lacks memory */
   WAVEFILL_DEVICE_ERROR = 3, /* the runtime or a kernel failed */
   WAVEFILL_INTERNAL_ERROR = 4
 };
 
-/* Why this thread's last call that failed did so, or "". It lasts until the thread's next failure. */
+/* The message of this thread's last failed call, or "". It lasts until the thread's next failure. */
 const char* wavefill_last_error(void);
 
 /* Such as "0.1.0". */
@@ -34,20 +34,20 @@ const char* wavefill_version(void);
 typedef struct wavefill_device wavefill_device;
 typedef struct wavefill_stream wavefill_stream;
 
-/* "hip:N" or "cuda:N"; "gpu" for the one that this thread has chosen; "cpu" for the CPU's own kernels,
+/* "hip:N" or "cuda:N"; "gpu" for this thread's current one; "cpu" for the CPU's own kernels,
  * or "cpu:ISA"; "host" or "host:ARCH" for a GPU's kernels emulated, which is only for tests; "auto" for
  * "gpu", or "cpu" where there is none. "opencl:N" has one stream, and takes no memory or stream of yours. */
 wavefill_status wavefill_device_open(const char* name, wavefill_device** device);
 void wavefill_device_close(wavefill_device* device);
 
 wavefill_status wavefill_stream_create(const wavefill_device* device, wavefill_stream** stream);
-/* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. The handle that means
- * each thread's own default stream must be wrapped for each thread apart. */
+/* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. The per-thread default
+ * stream must be wrapped separately on each thread. */
 wavefill_status wavefill_stream_wrap(const wavefill_device* device, void* native, wavefill_stream** stream);
 wavefill_status wavefill_stream_synchronize(const wavefill_stream* stream);
 void wavefill_stream_destroy(wavefill_stream* stream);
 
-/* For programs that have no runtime of their own: memory from hipMalloc or cudaMalloc serves as well.
+/* For programs that have no runtime of their own: memory from hipMalloc or cudaMalloc works as well.
  * An OpenCL device takes no other. A copy or an operand that would pass the end of one of these allocations
  * is WAVEFILL_INVALID. `wavefill_free` waits for the device, and the copies for their stream. A binding keeps
  * the allocations that it uses until it is destroyed. */
@@ -58,7 +58,7 @@ wavefill_status wavefill_download(const wavefill_stream* stream, void* to, const
 
 /* ---- Plan, bind, run ---- */
 
-/* WAVEFILL_TF32 is f32 in memory, of which products may use only 11 bits. */
+/* WAVEFILL_TF32 is f32 in memory, of which products may use only 11 significant bits. */
 enum { WAVEFILL_F32 = 0, WAVEFILL_TF32 = 1, WAVEFILL_F16 = 2, WAVEFILL_BF16 = 3, WAVEFILL_F64 = 4 };
 enum { WAVEFILL_NO_BIAS = 0, WAVEFILL_BIAS_PER_ROW = 1, WAVEFILL_BIAS_PER_COLUMN = 2 };
 enum { WAVEFILL_NO_ACTIVATION = 0, WAVEFILL_RELU = 1, WAVEFILL_GELU = 2 };
@@ -66,7 +66,7 @@ enum { WAVEFILL_NO_ACTIVATION = 0, WAVEFILL_RELU = 1, WAVEFILL_GELU = 2 };
 enum { WAVEFILL_TIGHT = -1 };
 
 /* `count` times C = activation(alpha op(A) op(B) + beta C + bias), where op(A) is m x k and op(B) is k x n.
- * Start from `wavefill_product_of`. Distances are in elements. */
+ * Start from `wavefill_product_of`. Strides are in elements. */
 typedef struct wavefill_product {
   uint32_t struct_size;
   int32_t column_major, trans_a, trans_b; /* 0 or 1 */
@@ -99,7 +99,7 @@ wavefill_status wavefill_plan_create(const wavefill_device* device, int32_t type
                                      const wavefill_product* products, size_t count, wavefill_plan** plan);
 
 /* A mixture-of-experts layer, whose row counts only the device knows. The experts take the rows of one A in
- * turn, and write the same rows of one C. `layer` is row-major: its m is all the rows that there is room for,
+ * turn, and write the same rows of one C. `layer` is row-major: its m is the most rows that A and C hold,
  * and `stride_b` and `stride_bias` go from one expert to the next. */
 wavefill_status wavefill_plan_create_experts(const wavefill_device* device, int32_t type, int32_t c_type,
                                              const wavefill_product* layer, size_t experts,
@@ -148,17 +148,17 @@ static inline wavefill_rnn wavefill_rnn_of(int32_t cell, int64_t input, int64_t 
   return rnn;
 }
 
-/* One layer's in one direction, in the host's memory, with PyTorch's names and shapes. A bias may be null. */
+/* One layer's weights in one direction, on the host, with PyTorch's names and shapes. A bias may be null. */
 typedef struct wavefill_rnn_weights {
   const void *weight_ih, *weight_hh, *bias_ih, *bias_hh;
 } wavefill_rnn_weights;
 
-/* On the device, with PyTorch's names and shapes, no gaps, and all but `lengths` starting on 16 bytes. All
- * but the first two may be null: a missing initial state is zeros. A final state may be just where its
- * initial one is, so that each run goes on from the last. Nothing else that is written may overlap anything.
+/* On the device, with PyTorch's names and shapes, no gaps, and all but `lengths` 16-byte aligned. All
+ * but the first two may be null: a missing initial state is zeros. A final state may share its initial one's
+ * address, so that each run continues from the last. Nothing else that is written may overlap anything.
  *
- * `lengths` has one for each sequence, and each run starts by copying it. They are taken as at least 0 and at
- * most `steps`. */
+ * `lengths` has one for each sequence, and each run starts by copying it. They are clamped to 0 and `steps`.
+ */
 typedef struct wavefill_rnn_operands {
   const void* input;
   void* output;
@@ -170,15 +170,15 @@ typedef struct wavefill_rnn_operands {
 typedef struct wavefill_rnn_plan wavefill_rnn_plan;
 
 /* `type` is WAVEFILL_F32, WAVEFILL_F16 or WAVEFILL_BF16, for weights and operands alike. There are `count`
- * weights: each layer's forward ones, and then any backward ones. They are copied. */
+ * weights: each layer's forward set, and then any backward set. They are copied. */
 wavefill_status wavefill_rnn_plan_create(const wavefill_device* device, int32_t type, const wavefill_rnn* rnn,
                                          const wavefill_rnn_weights* weights, size_t count,
                                          wavefill_rnn_plan** plan);
 void wavefill_rnn_plan_destroy(wavefill_rnn_plan* plan);
 
 /* Uploads the weights, and waits for the stream. It may write the outputs, but leaves the initial state as it
- * was. `wavefill_run` runs the binding. If its blocks ever wait for each other in vain, its outputs are not
- * to be used, and the stream's next run of it, download or synchronisation fails. */
+ * was. `wavefill_run` runs the binding. If its blocks ever time out waiting for each other, its outputs are
+ * not to be used, and the stream's next run of it, download or synchronisation fails. */
 wavefill_status wavefill_rnn_bind(const wavefill_rnn_plan* plan, const wavefill_stream* stream,
                                   const wavefill_rnn_operands* operands, wavefill_binding** binding);
 

@@ -1,7 +1,7 @@
 /* Puts your own grouped GEMM beside wavefill's: `wavefill run SUITE --plugin NAME=lib.so`.
  *
  * Build a shared library that defines `wavefill_plugin`. It links nothing of wavefill's. Its work is
- * verified, timed and plotted like any peer's, in a worker process, on one thread. See
+ * verified, timed and plotted like any baseline's, in a worker process, on one thread. See
  * docs/reference/plugins.md. */
 #ifndef WAVEFILL_PLUGIN_H
 #define WAVEFILL_PLUGIN_H
@@ -42,10 +42,10 @@ typedef struct WavefillPlugin {
   uint32_t platform;       /* WAVEFILL_PLUGIN_CPU, _HIP or _CUDA */
   const char* description; /* for the record of a run: what it is, with its version */
 
-  /* How many ways it has to compute a group, such as tile shapes: at least 1. Each is prepared and timed,
+  /* How many configurations it has for a group, such as tile shapes: at least 1. Each is prepared and timed,
    * and the fastest stands for the plug-in. Several may be prepared at once. */
   uint32_t variants;
-  /* 1 if `run` may be captured in a graph, as ours and the peers' are. That takes a `run` which only
+  /* 1 if `run` may be captured in a graph, as ours and the baselines' are. That takes a `run` which only
    * enqueues: it does not synchronise, allocate or copy from the host. */
   uint32_t can_be_captured;
 
@@ -63,9 +63,9 @@ typedef struct WavefillPlugin {
 __attribute__((visibility("default"))) const WavefillPlugin* wavefill_plugin(void);
 
 /* A plug-in that also defines the function below is given the groups that `prepare` cannot describe: those of
- * another type, or with a transpose, a scalar or a leading dimension. To any other they are unsupported. */
+ * another type, or with a transpose, a scalar or a leading dimension. Without it, they are unsupported. */
 
-/* Of A, B and C. Products of 16-bit types are summed in f32. TF32 is f32 that may be multiplied as tf32. */
+/* The type of A, B and C. 16-bit types accumulate in f32. TF32 is f32 that may be multiplied as tf32. */
 enum {
   WAVEFILL_PLUGIN_F32 = 0,
   WAVEFILL_PLUGIN_TF32 = 1,

@@ -1,9 +1,10 @@
-/* What the PyTorch layer (python/csrc) needs of the library. It is private, and may change in any release:
- * the layer runs only with a library whose `wavefill_ocl_interface` is the one that it was built with.
+/* What the Python package and its C++ layer need of the library. It is private, and may change in any
+ * release: the layer runs only with a library whose `wavefill_ocl_interface` is the one that it was built
+ * with.
  *
- * Each device has one queue, which runs in order. Only `download`, `upload` and `synchronize` wait for it.
- * Addresses on a device allow arithmetic within an allocation, but the host cannot follow them. Their top
- * byte is one more than the number of their device. */
+ * Each OpenCL device has one queue, which runs in order. Only `download`, `upload` and `synchronize` wait for
+ * it. Addresses on a device allow arithmetic within an allocation, but the host cannot dereference them.
+ * Their top byte is one more than the number of their device. */
 #ifndef WAVEFILL_PRIVATE_H
 #define WAVEFILL_PRIVATE_H
 
@@ -18,7 +19,7 @@ const char* wavefill_ocl_interface(void);
 
 /* ---- Devices and memory ---- */
 
-/* None where OpenCL cannot be loaded. Any call on a device then says why. */
+/* Zero if OpenCL cannot be loaded. Any call on a device then says why. */
 uint32_t wavefill_ocl_device_count(void);
 /* Whether this process was forked from one that had loaded OpenCL. It can use no device. */
 int32_t wavefill_ocl_is_forked(void);
@@ -38,12 +39,12 @@ wavefill_status wavefill_ocl_synchronize(uint32_t device);
 wavefill_status wavefill_ocl_empty_cache(uint32_t device);
 wavefill_status wavefill_ocl_reset_peaks(uint32_t device);
 
-/* Without room it is WAVEFILL_UNSUPPORTED, and the error's text starts with "out of memory". */
+/* Without enough memory it returns WAVEFILL_UNSUPPORTED, and the error's text starts with "out of memory". */
 wavefill_status wavefill_ocl_allocate(uint32_t device, size_t bytes, void** memory);
 void wavefill_ocl_free(uint32_t device, void* memory);
 wavefill_status wavefill_ocl_upload(uint32_t device, void* to, const void* from, size_t bytes);
 wavefill_status wavefill_ocl_download(uint32_t device, void* to, const void* from, size_t bytes);
-/* The two do not overlap. */
+/* The two ranges do not overlap. */
 wavefill_status wavefill_ocl_copy(uint32_t device, void* to, const void* from, size_t bytes);
 
 /* ---- Operators ---- */
@@ -102,14 +103,14 @@ typedef struct wavefill_ocl_operator {
   uint32_t results;
 } wavefill_ocl_operator;
 
-/* Operators are numbered from zero. It is WAVEFILL_INVALID after the last. */
+/* Operators are numbered from zero. Past the last, this returns WAVEFILL_INVALID. */
 wavefill_status wavefill_ocl_describe(uint32_t number, wavefill_ocl_operator* description);
 
 typedef struct wavefill_ocl_call {
   uint32_t number;
   uint32_t device;
   wavefill_ocl_type promoted;     /* what the arguments that decide the type promote to */
-  wavefill_ocl_type default_real; /* what integers become where only reals will do */
+  wavefill_ocl_type default_real; /* what integers become for an operator that needs reals */
   const wavefill_ocl_value* values;
   size_t count;
 } wavefill_ocl_call;

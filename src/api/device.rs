@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 use crate::plan::{Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
 
-/// A GPU, an OpenCL device, the CPU or the emulator. Opening one again gives the same, and it stays open until
-/// the process ends.
+/// A GPU, an OpenCL device, the CPU or the emulator. Opening it again gives the same device, which stays
+/// open until the process ends.
 ///
-/// No call changes which GPU the calling thread has chosen.
+/// No call changes the calling thread's current GPU.
 #[derive(Clone, Copy)]
 pub struct Device(&'static Opened);
 
@@ -27,9 +27,9 @@ impl Device {
     /// |---|---|
     /// | `hip:N`, `cuda:N` | That GPU |
     /// | `opencl:N` | That OpenCL device, which has one stream, and takes no memory or stream of yours |
-    /// | `gpu` | The one that this thread has chosen, or else the first, of the runtime that the program has loaded |
+    /// | `gpu` | This thread's current GPU, or else the first, in the runtime that the program has loaded |
     /// | `cpu`, `cpu:ISA` | The CPU's own kernels, on as many threads as `WAVEFILL_NUM_THREADS` says, or on all cores |
-    /// | `host`, `host:ARCH` | A GPU's kernels on the CPU, far too slowly for anything but tests |
+    /// | `host`, `host:ARCH` | The emulator: a GPU's kernels on the CPU, far too slow for anything but tests |
     /// | `auto` | `gpu`, or `cpu` where there is none |
     pub fn open(name: &str) -> Result<Self> {
         static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -40,7 +40,7 @@ impl Device {
         };
         let mut opened = locked(&OPENED);
         if let Some(&known) = opened.iter().find(|known| known.0.shared.info().id == id) {
-            // This fails in a child of `fork` that cannot use it.
+            // `arch` fails in a child of `fork` that cannot use the device.
             return known.0.shared.arch().map(|_| known);
         }
         let shared = id.open()?;
@@ -63,8 +63,8 @@ impl Device {
     ///
     /// # Safety
     /// It is a stream of this device (on CUDA, of its primary context), and is alive whenever the result, a clone of
-    /// it or a [`Binding`](crate::Binding) on it is called. If it is the handle for each thread's own default stream,
-    /// they all stay on one thread.
+    /// it or a [`Binding`](crate::Binding) on it is called. If it is the per-thread default stream, they are all
+    /// used on one thread.
     pub unsafe fn stream_from_raw(&self, stream: *mut c_void) -> Stream {
         // SAFETY: the caller's promise.
         Stream(unsafe { Queue::borrowing(&self.0.shared, stream) })

@@ -1,4 +1,4 @@
-//! The public API: thin, typed handles on the modules above.
+//! The public API: typed handles that wrap `plan`, `exec` and `net`.
 
 mod device;
 mod network;
@@ -27,10 +27,10 @@ mod sealed {
 /// What a [`Buffer`](crate::Buffer) can hold: `f32`, `f64`, [`f16`], [`bf16`], and `i32` for row counts and lengths.
 pub trait Element: sealed::Element {}
 
-/// A type of C for products of `Input`: that type itself, or for [`f16`] and [`bf16`] also `f32`.
+/// An element type that C may have when A and B are `Input`: that type itself, or for [`f16`] and [`bf16`] also `f32`.
 pub trait OutputOf<Input: Float>: Float {}
 
-/// A type of A and B. The 16-bit ones are summed in `f32`.
+/// An element type of A and B. Products of the 16-bit types accumulate in `f32`.
 pub trait Float: Element + sealed::Float {}
 
 macro_rules! float {

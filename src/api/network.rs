@@ -35,32 +35,33 @@ pub struct Model(net::Model);
 pub struct Network<T> {
     program: Program,
     plan: SequencePlan,
-    /// Of the inputs, and of the outputs.
+    /// The inputs' shapes, and the outputs'.
     shapes: [Vec<Vec<usize>>; 2],
     element: PhantomData<T>,
 }
 
 /// A caller's tensor.
-pub(super) struct Port<'a> {
+pub(super) struct BoundTensor<'a> {
     pub name: String,
     pub buffer: Buffer<u8>,
     pub shape: &'a [usize],
     pub is_written: bool,
 }
 
-impl Port<'_> {
+impl BoundTensor<'_> {
     pub fn overlaps(&self, other: &Buffer<u8>) -> bool {
         let end = |buffer: &Buffer<u8>| buffer.as_ptr().wrapping_add(buffer.len());
         other.as_ptr() < end(&self.buffer) && self.buffer.as_ptr() < end(other)
     }
 }
 
-/// Each has just its elements and is aligned, and none that is written overlaps another.
-pub(super) fn require_sound(ports: &[Port], dtype: Dtype) -> Result<()> {
-    for (index, port @ Port { name, buffer, shape, is_written }) in ports.iter().enumerate() {
+/// Checks that each buffer is aligned and exactly its tensor's size, and that none that is written overlaps another.
+pub(super) fn check_tensors(tensors: &[BoundTensor], dtype: Dtype) -> Result<()> {
+    for (index, tensor @ BoundTensor { name, buffer, shape, is_written }) in tensors.iter().enumerate() {
         let (len, start) = (buffer.len() / dtype.bytes(), buffer.as_ptr().addr());
-        let clashes = |other: &&Port| (*is_written || other.is_written) && port.overlaps(&other.buffer);
-        let fault = match ports[..index].iter().find(clashes) {
+        let clashes =
+            |other: &&BoundTensor| (*is_written || other.is_written) && tensor.overlaps(&other.buffer);
+        let fault = match tensors[..index].iter().find(clashes) {
             _ if len != shape.iter().product::<usize>() => {
                 format!("is {shape:?}, and its buffer has {len} elements")
             }
@@ -79,7 +80,7 @@ impl Model {
         net::Model::open(path.as_ref()).map(Self).map_err(|error| error.within(path.as_ref().display()))
     }
 
-    /// The contents of an ONNX file that has no external data.
+    /// Reads the contents of an ONNX file that has no external data.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         net::Model::from_bytes(bytes.into()).map(Self)
     }
@@ -89,29 +90,29 @@ impl Model {
         net::Model::built_in(name).map(Self)
     }
 
-    /// In the order that a [`Network`] takes them.
+    /// The inputs' names, in the order that a [`Network`] takes them.
     pub fn input_names(&self) -> Vec<&str> {
         self.0.inputs.iter().map(|port| port.name.as_str()).collect()
     }
 
-    /// In the order that a [`Network`] gives them.
+    /// The outputs' names, in the order that a [`Network`] writes them.
     pub fn output_names(&self) -> Vec<&str> {
         self.0.outputs.iter().map(|port| port.name.as_str()).collect()
     }
 }
 
 impl<T: Float> Network<T> {
-    /// For a model that leaves no size open but the batch's. It does not use the device.
+    /// Plans a model whose only dynamic size is the batch's. It does not use the device.
     pub fn new(device: &Device, model: &Model, batch: usize) -> Result<Self> {
         Self::of(device, model, &model.0.at_batch(batch)?)
     }
 
-    /// The same with a shape for each input, for a model that leaves other sizes open too.
+    /// Plans a model that has other dynamic sizes too, from a shape for each input.
     pub fn with_shapes(device: &Device, model: &Model, shapes: &[&[usize]]) -> Result<Self> {
         Self::of(
             device,
             model,
-            &Vec::from_iter(shapes.iter().map(|own| Given { sizes: own.to_vec(), values: None })),
+            &Vec::from_iter(shapes.iter().map(|shape| Given { sizes: shape.to_vec(), values: None })),
         )
     }
 
@@ -126,12 +127,12 @@ impl<T: Float> Network<T> {
         Ok(Self { plan: program.plan(device.planner())?, program, shapes, element: PhantomData })
     }
 
-    /// In the model's order.
+    /// The inputs' shapes, in the model's order.
     pub fn input_shapes(&self) -> &[Vec<usize>] {
         &self.shapes[0]
     }
 
-    /// In the model's order.
+    /// The outputs' shapes, in the model's order.
     pub fn output_shapes(&self) -> &[Vec<usize>] {
         &self.shapes[1]
     }
@@ -148,9 +149,9 @@ impl<T: Float> Network<T> {
     /// Packs and uploads the weights, allocates the layers' memory, and records one graph. It waits for the stream,
     /// and may run the network a few times, so the outputs' old values are lost.
     ///
-    /// Each buffer has just its tensor's elements and starts on 16 bytes, and no output overlaps another buffer.
+    /// Each buffer is exactly its tensor's size and 16-byte aligned, and no output overlaps another buffer.
     pub fn bind(&self, stream: &Stream, inputs: &[&Buffer<T>], outputs: &[&Buffer<T>]) -> Result<Binding> {
-        let mut ports = Vec::new();
+        let mut tensors = Vec::new();
         for ((role, buffers), shapes) in
             [("input", inputs), ("output", outputs)].into_iter().zip(&self.shapes)
         {
@@ -161,16 +162,18 @@ impl<T: Float> Network<T> {
                     buffers.len()
                 )));
             }
-            ports.extend(buffers.iter().zip(shapes).enumerate().map(|(index, (buffer, shape))| Port {
-                name: format!("{role} {index}"),
-                buffer: buffer.bytes(),
-                shape,
-                is_written: role == "output",
+            tensors.extend(buffers.iter().zip(shapes).enumerate().map(|(index, (buffer, shape))| {
+                BoundTensor {
+                    name: format!("{role} {index}"),
+                    buffer: buffer.bytes(),
+                    shape,
+                    is_written: role == "output",
+                }
             }));
         }
-        require_sound(&ports, T::DTYPE)?;
+        check_tensors(&tensors, T::DTYPE)?;
         let [inputs, outputs] =
-            [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|own| own.bytes())));
+            [inputs, outputs].map(|buffers| Vec::from_iter(buffers.iter().map(|buffer| buffer.bytes())));
         stream.0.require_no_capture()?;
         let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
         Ok(Binding(Executable::bind_network(&self.plan, &stream.0, &memory.storages)?.recorded()?))

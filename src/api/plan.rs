@@ -40,19 +40,19 @@ pub struct ExpertsPlan<I, O = I>(plan::Plan, PhantomData<(I, O)>);
 #[derive(Clone, Debug)]
 pub struct Buffers<I, O = I>(Views, PhantomData<(I, O)>);
 
-/// A plan with its operands, its stream and scratch of its own. It keeps all of them alive.
+/// A plan with its operands, its stream and its workspace. It keeps all of them alive.
 ///
 /// A graph that captured it must not be replayed once it is dropped, nor while it runs on another stream.
 pub struct Binding(pub(crate) Executable);
 
 impl<I: Float, O: OutputOf<I>> Plan<I, O> {
-    /// Checks the products, and chooses each one's tile and split. It does not use the device.
+    /// Checks the products, and chooses each one's tile and split-K. It does not use the device.
     pub fn new(device: &Device, products: &[Product]) -> Result<Self> {
         Ok(Self(device.plan(products, I::DTYPE, O::DTYPE)?, PhantomData))
     }
 
     /// Takes one [`Buffers`] for each product. It checks that they are large enough, and that no C overlaps anything
-    /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream enough scratch.
+    /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream a large enough workspace.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
         let problems = buffers.iter().map(|buffers| buffers.0.clone()).collect();
         Executable::bind_gemms(&self.0, &stream.0, problems, None).map(Binding)
@@ -60,20 +60,20 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
 }
 
 impl Plan<f32> {
-    /// Lets products use only 11 bits of each operand, which is faster where the GPU has tf32.
+    /// Lets products use only 11 significant bits of each operand, which is faster where the GPU has tf32.
     pub fn tf32(device: &Device, products: &[Product]) -> Result<Self> {
         Ok(Self(device.plan(products, Dtype::Tf32, Dtype::F32)?, PhantomData))
     }
 }
 
 impl<I: Float, O: OutputOf<I>> ExpertsPlan<I, O> {
-    /// `layer` is row-major. Its m is all the rows that there is room for, and [`Product::stride_b`] goes from one
+    /// `layer` is row-major. Its m is the most rows that the buffers hold, and [`Product::stride_b`] goes from one
     /// expert to the next.
     pub fn new(device: &Device, layer: Product, experts: usize) -> Result<Self> {
         Ok(Self(device.plan_experts(layer, experts, I::DTYPE, O::DTYPE)?, PhantomData))
     }
 
-    /// As [`Plan::bind`]. Each run reads `row_counts`, one for each expert, when its turn on the stream comes.
+    /// As [`Plan::bind`]. Each run reads `row_counts`, one for each expert, when it executes on the device.
     /// A negative count is taken as 0, and rows past the layer's m are dropped.
     pub fn bind(
         &self,

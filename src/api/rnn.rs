@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::network::{Port, require_sound};
+use super::network::{BoundTensor, check_tensors};
 use super::{Binding, Device, Float, Stream};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
@@ -43,15 +43,15 @@ pub struct RawPlan {
     rnn: Rnn,
     program: Program,
     plan: SequencePlan,
-    /// Of the input, the output and a state.
+    /// The shapes of the input, the output and a state.
     pub shapes: [[usize; 3]; 3],
     pub dtype: Dtype,
 }
 
-/// An [`RnnPlan`]'s memory, with PyTorch's names and shapes. A state is by layer and direction, by sequence, and by unit.
+/// An [`RnnPlan`]'s memory, with PyTorch's names and shapes. A state's shape is [layers * directions, batch, hidden].
 ///
-/// A missing initial state is zeros. A final state may be the very buffer of its initial one, so that each run goes on
-/// from the last.
+/// A missing initial state is zeros. A final state may be the same buffer as its initial one, so that each run
+/// continues from the last.
 #[derive(Clone, Debug)]
 pub struct RnnBuffers<T>(RawBuffers, PhantomData<T>);
 
@@ -66,15 +66,15 @@ pub struct RawBuffers {
 }
 
 impl<'a, T: Float> RnnWeights<'a, T> {
-    /// With no biases. Each has a row for each gate's every unit.
+    /// Weights without biases. Each matrix has a row for every unit of every gate.
     pub fn new(weight_ih: &'a [T], weight_hh: &'a [T]) -> Self {
         Self(
-            [Some(weight_ih), Some(weight_hh), None, None].map(|own| own.map(bytemuck::cast_slice)),
+            [Some(weight_ih), Some(weight_hh), None, None].map(|values| values.map(bytemuck::cast_slice)),
             PhantomData,
         )
     }
 
-    /// Each has a value for each gate's every unit.
+    /// Adds the biases. Each has a value for every unit of every gate.
     #[must_use]
     pub fn biases(mut self, bias_ih: &'a [T], bias_hh: &'a [T]) -> Self {
         (self.0[2], self.0[3]) = (Some(bytemuck::cast_slice(bias_ih)), Some(bytemuck::cast_slice(bias_hh)));
@@ -117,7 +117,7 @@ impl<T: Float> RnnBuffers<T> {
         self
     }
 
-    /// One for each sequence, in any order. Each run starts by copying them, and takes them as at least 0 and at most the
+    /// Each sequence's length, which need not be sorted. Each run starts by copying them, and clamps them to 0 and the
     /// plan's steps. Past a sequence's end, its outputs are zeros and its inputs have no effect.
     #[must_use]
     pub fn lengths(mut self, lengths: &Buffer<i32>) -> Self {
@@ -127,7 +127,7 @@ impl<T: Float> RnnBuffers<T> {
 }
 
 impl<T: Float> RnnPlan<T> {
-    /// `weights` has each layer's forward ones, and then any backward ones. They are copied. It does not use the device.
+    /// `weights` has each layer's forward set, and then any backward set. They are copied. It does not use the device.
     pub fn new(
         device: &Device,
         rnn: &Rnn,
@@ -135,25 +135,25 @@ impl<T: Float> RnnPlan<T> {
         steps: usize,
         batch: usize,
     ) -> Result<Self> {
-        let weights = Vec::from_iter(weights.iter().map(|own| own.0));
+        let weights = Vec::from_iter(weights.iter().map(|set| set.0));
         Ok(Self(RawPlan::new(device, T::DTYPE, rnn, &weights, [steps, batch])?, PhantomData))
     }
 
     /// Uploads the weights, allocates the layers' memory, and waits for the stream. It may write the outputs, but leaves
     /// the initial state as it was.
     ///
-    /// Each buffer has just its tensor's elements, and all but the lengths start on 16 bytes.
+    /// Each buffer is exactly its tensor's size, and all but the lengths are 16-byte aligned.
     ///
-    /// If a run's blocks ever wait for each other in vain, the binding's next run fails, as does the stream's next download
+    /// If a run's blocks ever time out waiting for each other, the binding's next run fails, as does the stream's next download
     /// or synchronisation.
     pub fn bind(&self, stream: &Stream, buffers: &RnnBuffers<T>) -> Result<Binding> {
         self.0.bind(&stream.0, &buffers.0)
     }
 }
 
-/// The elements of each of `RawWeights`, at its place in the list. The sizes were checked.
-pub fn weight_counts(rnn: &Rnn, place: usize) -> [usize; 4] {
-    [rnn.input_of(place / rnn.directions()), rnn.hidden, 1, 1].map(|width| rnn.lines().saturating_mul(width))
+/// The number of elements in each of the `RawWeights` at this index of the list. `rnn` has been checked.
+pub fn weight_counts(rnn: &Rnn, index: usize) -> [usize; 4] {
+    [rnn.input_of(index / rnn.directions()), rnn.hidden, 1, 1].map(|width| rnn.lines().saturating_mul(width))
 }
 
 impl RawPlan {
@@ -175,14 +175,14 @@ impl RawPlan {
         let of_layer = |(layer, both): (usize, &[RawWeights])| {
             let joined = |which: usize| {
                 let (count, mut bytes) = (weight_counts(rnn, layer * directions)[which], Vec::new());
-                for (own, suffix) in both.iter().zip(["", "_reverse"]) {
-                    match own[which].map(|given| (given, given.len() / dtype.bytes())) {
+                for (set, suffix) in both.iter().zip(["", "_reverse"]) {
+                    match set[which].map(|given| (given, given.len() / dtype.bytes())) {
                         Some((given, len)) if len == count => bytes.extend(given),
                         None if which >= 2 => bytes.resize(bytes.len() + count * dtype.bytes(), 0),
                         other => {
                             let (name, len) = (
                                 ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][which],
-                                other.map_or(0, |own| own.1),
+                                other.map_or(0, |(_, len)| len),
                             );
                             return Err(Error::Invalid(format!(
                                 "{name}_l{layer}{suffix} needs {count} elements, and has {len}"
@@ -207,51 +207,60 @@ impl RawPlan {
     }
 
     pub fn bind(&self, queue: &Arc<Queue>, buffers: &RawBuffers) -> Result<Binding> {
-        let (RawBuffers { input, output, initial, last, lengths }, [of_input, of_output, of_state]) =
+        let (RawBuffers { input, output, initial, last, lengths }, [input_shape, output_shape, state_shape]) =
             (buffers, &self.shapes);
         if self.rnn.cell != Cell::Lstm && (initial[1].is_some() || last[1].is_some()) {
             return Err(Error::Invalid("only an LSTM has a cell state".into()));
         }
-        let port =
-            |name: &str, buffer, shape, is_written| Port { name: name.into(), buffer, shape, is_written };
-        let mut ports = vec![
-            port("the input", input.clone(), of_input, false),
-            port("the output", output.clone(), of_output, true),
+        let tensor = |name: &str, buffer, shape, is_written| BoundTensor {
+            name: name.into(),
+            buffer,
+            shape,
+            is_written,
+        };
+        let mut tensors = vec![
+            tensor("the input", input.clone(), input_shape, false),
+            tensor("the output", output.clone(), output_shape, true),
         ];
-        let (mut in_place, span) = (Vec::new(), |own: &Buffer<u8>| (own.as_ptr(), own.len()));
+        let (mut in_place, span) = (Vec::new(), |buffer: &Buffer<u8>| (buffer.as_ptr(), buffer.len()));
         for ((first, last), names) in initial.iter().zip(last).zip([["h_0", "h_n"], ["c_0", "c_n"]]) {
-            match first.as_ref().filter(|own| Some(span(own)) == last.as_ref().map(span)) {
+            match first.as_ref().filter(|first| Some(span(first)) == last.as_ref().map(span)) {
                 Some(both) => in_place.push(both),
-                None => ports.extend(first.clone().map(|own| port(names[0], own, of_state, false))),
+                None => {
+                    tensors.extend(first.clone().map(|first| tensor(names[0], first, state_shape, false)))
+                }
             }
-            ports.extend(last.clone().map(|own| port(names[1], own, of_state, true)));
+            tensors.extend(last.clone().map(|last| tensor(names[1], last, state_shape, true)));
         }
-        require_sound(&ports, self.dtype)?;
+        check_tensors(&tensors, self.dtype)?;
         if let Some(lengths) = lengths {
             queue.require_here("the list of lengths", lengths)?;
-            if lengths.len() != of_state[1] || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null() {
+            if lengths.len() != state_shape[1] || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null()
+            {
                 return Err(Error::Invalid(format!(
-                    "a batch of {0} needs {0} lengths, on whole words",
-                    of_state[1]
+                    "a batch of {0} needs {0} lengths, aligned to 4 bytes",
+                    state_shape[1]
                 )));
             }
-            if let Some(other) = ports.iter().find(|own| own.is_written && own.overlaps(&lengths.bytes())) {
+            if let Some(other) =
+                tensors.iter().find(|tensor| tensor.is_written && tensor.overlaps(&lengths.bytes()))
+            {
                 return Err(Error::Invalid(format!("{} overlaps the lengths", other.name)));
             }
         }
 
         queue.require_no_capture()?;
         let with_states = |first: &Buffer<u8>, states: &[Option<Buffer<u8>>]| {
-            let zeros = || queue.zeros(of_state.iter().product::<usize>() * self.dtype.bytes());
+            let zeros = || queue.zeros(state_shape.iter().product::<usize>() * self.dtype.bytes());
             let states =
-                states[..self.rnn.cell.states()].iter().map(|own| own.clone().map_or_else(zeros, Ok));
+                states[..self.rnn.cell.states()].iter().map(|state| state.clone().map_or_else(zeros, Ok));
             [Ok(first.clone())].into_iter().chain(states).collect::<Result<Vec<_>>>()
         };
         let memory =
             self.program.allocate(queue, &with_states(input, initial)?, &with_states(output, last)?)?;
         let executable =
             Executable::bind_with_lengths(&self.plan, queue, &memory.storages, lengths.as_ref())?;
-        // Recording may run it.
+        // Recording may run the network, which would advance a state that is updated in place.
         let saved = in_place.iter().map(|state| queue.download(state)).collect::<Result<Vec<_>>>()?;
         let recorded = executable.recorded();
         in_place.iter().zip(saved).try_for_each(|(state, values)| queue.write(state, &values))?;

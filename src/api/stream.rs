@@ -8,7 +8,7 @@ use super::Element;
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 
-/// A device's work, in order. Clones are the same stream.
+/// A queue of work that a device runs in order. Clones are the same stream.
 #[derive(Clone)]
 pub struct Stream(pub(crate) Arc<Queue>);
 
@@ -18,23 +18,23 @@ impl Stream {
         self.0.upload(values)
     }
 
-    /// A new buffer of zeros. It waits for the stream, so that any other may use the buffer at once.
+    /// A new buffer of zeros. It waits for the stream, so that any other stream may use the buffer at once.
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.0.zeros(len)?;
         self.synchronize().map(|()| buffer)
     }
 
-    /// Replaces all of a buffer's values, after the stream's earlier work. It waits for that.
+    /// Replaces all of a buffer's values after the stream's earlier work, and waits until that is done.
     pub fn write<T: Element>(&self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
         self.0.write(buffer, values)
     }
 
-    /// A buffer's values, after the stream's earlier work. It waits for that.
+    /// Waits for the stream's earlier work, and returns a buffer's values.
     pub fn download<T: Element>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         self.0.download(buffer)
     }
 
-    /// Waits for its work. A fault in a kernel shows here.
+    /// Waits for the stream's work. A fault in a kernel is reported here.
     pub fn synchronize(&self) -> Result<()> {
         self.0.synchronize()
     }

@@ -8,9 +8,9 @@ use crate::exec::Views;
 use crate::problem::{Activation, Bias, Dtype, Operands, Product};
 use crate::sys::capi::*;
 
-/// The choice that the header gives this number.
+/// The choice that has this number in the header.
 pub fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
-    let found = choices.iter().find(|(own, _)| own.cast_signed() == number).map(|&(_, choice)| choice);
+    let found = choices.iter().find(|(value, _)| value.cast_signed() == number).map(|&(_, choice)| choice);
     found.ok_or_else(|| {
         Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"))
     })
@@ -20,16 +20,16 @@ pub fn flag(name: &str, number: i32) -> Result<bool> {
     one_of(name, number, &[(0, false), (1, true)])
 }
 
-/// `maker` is the header's function that sets a struct's size.
+/// `constructor` is the header's function that sets a struct's size.
 ///
 /// # Safety
-/// `start` is null, or points to a version of the struct. Every one starts with its size.
-pub unsafe fn require_size<T>(name: &str, start: *const T, maker: &str) -> Result<()> {
+/// `start` is null, or points to some version of the struct. Every version starts with its size.
+pub unsafe fn require_size<T>(name: &str, start: *const T, constructor: &str) -> Result<()> {
     // SAFETY: the caller's promise.
     match unsafe { listed(name, start.cast::<u32>(), 1)? }[0] {
         bytes if bytes as usize == size_of::<T>() => Ok(()),
         other => Err(Error::Invalid(format!(
-            "`struct_size` is {other}: start from {maker}, with a header no newer than this library"
+            "`struct_size` is {other}: start from {constructor}, with a header no newer than this library"
         ))),
     }
 }
@@ -54,14 +54,13 @@ pub fn element_type(number: i32) -> Result<Dtype> {
     one_of("type", number, &DTYPES)
 }
 
-/// Of A and B, and of C.
+/// The type of A and B, and that of C.
 pub fn types(dtype: i32, c_type: i32) -> Result<(Dtype, Dtype)> {
     Ok((element_type(dtype)?, one_of("c_type", c_type, &DTYPES)?.stored()))
 }
 
 fn product(given: &wavefill_product) -> Result<Product> {
-    let distance =
-        |name, number| (number != i64::from(WAVEFILL_TIGHT)).then(|| size(name, number)).transpose();
+    let stride = |name, number| (number != i64::from(WAVEFILL_TIGHT)).then(|| size(name, number)).transpose();
     let biases = [
         (WAVEFILL_NO_BIAS, None),
         (WAVEFILL_BIAS_PER_ROW, Some(Bias::PerRow)),
@@ -81,14 +80,14 @@ fn product(given: &wavefill_product) -> Result<Product> {
         trans_a: flag("trans_a", given.trans_a)?,
         trans_b: flag("trans_b", given.trans_b)?,
         leading: Operands {
-            a: distance("lda", given.lda)?,
-            b: distance("ldb", given.ldb)?,
-            c: distance("ldc", given.ldc)?,
+            a: stride("lda", given.lda)?,
+            b: stride("ldb", given.ldb)?,
+            c: stride("ldc", given.ldc)?,
         },
         strides: Operands {
-            a: distance("stride_a", given.stride_a)?,
-            b: distance("stride_b", given.stride_b)?,
-            c: distance("stride_c", given.stride_c)?,
+            a: stride("stride_a", given.stride_a)?,
+            b: stride("stride_b", given.stride_b)?,
+            c: stride("stride_c", given.stride_c)?,
         },
         alpha: given.alpha,
         beta: given.beta,

@@ -48,7 +48,7 @@ pub fn status_of(call: impl FnOnce() -> Result<()>) -> wavefill_status {
             (WAVEFILL_INTERNAL_ERROR, format!("a fault in wavefill: {}", text.unwrap_or("cause unknown")))
         }
     };
-    // A thread that is ending has no place left for it.
+    // An exiting thread's locals may be destroyed already.
     _ = LAST_ERROR.try_with(|last| last.replace(CString::new(text.replace('\0', " ")).unwrap_or_default()));
     status as wavefill_status
 }
@@ -63,7 +63,7 @@ pub unsafe fn listed<'a, T>(name: &str, start: *const T, len: usize) -> Result<&
     match len {
         0 => Ok(&[]),
         _ if start.is_null() => Err(null(name)),
-        _ if super::memory::is_opencls(start.cast()) => {
+        _ if super::memory::is_opencl_address(start.cast()) => {
             Err(Error::Invalid(format!("`{name}` is an OpenCL device's memory, and must be the host's")))
         }
         _ if len > isize::MAX as usize / size_of::<T>() => {
@@ -74,7 +74,7 @@ pub unsafe fn listed<'a, T>(name: &str, start: *const T, len: usize) -> Result<&
     }
 }
 
-/// One of the header's opaque types, and what it stands for.
+/// One of the header's opaque types. A pointer to it is really a `Box<Target>`.
 pub trait Handle: Sized {
     type Target;
     const NAME: &str;
@@ -118,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_becomes_a_status_and_a_text_that_is_the_threads_own() {
+    fn a_panic_becomes_a_status_and_a_thread_local_message() {
         // SAFETY: it is always a C string.
         let text = || unsafe { CStr::from_ptr(last_error()) }.to_str().unwrap().to_owned();
         assert_eq!(status_of(|| panic!("tile {}", 7)), WAVEFILL_INTERNAL_ERROR as i32);

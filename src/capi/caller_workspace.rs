@@ -8,7 +8,7 @@ use super::boundary::{Handle, as_in_the_header, handles, listed, status_of};
 use crate::api::Device;
 use crate::backend::Queue;
 use crate::error::{Error, Result};
-use crate::exec::caller_workspace::{Call, ExpertsPlan, GemmsPlan, RnnPlan, RnnSpec};
+use crate::exec::caller_workspace::{Call, ExpertsPlan, RnnPlan, RnnSpec};
 use crate::problem::{Cell, Dtype, Gemm, Operands, Product, Rnn};
 use crate::sys::capi::{wavefill_device, wavefill_operands, wavefill_rnn_operands, wavefill_rnn_weights};
 use crate::sys::private::{self as header, *};
@@ -19,7 +19,7 @@ pub struct Context {
 }
 
 pub enum Plan {
-    Gemms(Box<GemmsPlan>),
+    Gemms(Box<crate::plan::Plan>),
     Experts(Box<ExpertsPlan>),
     Rnn(Box<RnnPlan>),
 }
@@ -117,7 +117,7 @@ unsafe extern "C" fn wavefill_torch_plan_gemms(
     unsafe {
         create_plan(context, dtype, out, |context, dtype| {
             let products = Vec::from_iter(aligned("gemms", gemms, count)?.iter().map(product));
-            Ok(Plan::Gemms(GemmsPlan::new(context.device.plan(&products, dtype, dtype.stored())?).into()))
+            Ok(Plan::Gemms(context.device.plan(&products, dtype, dtype.stored())?.into()))
         })
     }
 }
@@ -163,9 +163,9 @@ unsafe extern "C" fn wavefill_torch_plan_rnn(
 unsafe extern "C" fn wavefill_torch_workspace_bytes(plan: *const wavefill_torch_plan) -> usize {
     // SAFETY: the header's terms.
     unsafe { Handle::get(plan) }.map_or(0, |(_, plan)| match plan {
-        Plan::Gemms(plan) => plan.layout.bytes,
-        Plan::Experts(plan) => plan.layout.bytes,
-        Plan::Rnn(plan) => plan.layout.bytes,
+        Plan::Gemms(plan) => plan.workspace().bytes,
+        Plan::Experts(experts) => experts.plan.workspace().bytes,
+        Plan::Rnn(rnn) => rnn.layout.bytes,
     })
 }
 
@@ -190,8 +190,8 @@ unsafe extern "C" fn wavefill_torch_run_gemms(
     // SAFETY: the header's terms.
     status_of(|| unsafe {
         let (queue, Plan::Gemms(plan)) = Handle::get(plan)? else { return wrong_kind() };
-        let operands = aligned("operands", operands, count)?.iter().map(addresses);
-        plan.run(Call { queue, stream, workspace: workspace.cast() }, operands)
+        let operands = Vec::from_iter(aligned("operands", operands, count)?.iter().map(addresses));
+        Call { queue, stream, workspace: workspace.cast() }.run_gemms(plan, &operands)
     })
 }
 

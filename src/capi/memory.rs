@@ -1,4 +1,4 @@
-//! The caller's addresses as buffers. One within an allocation of `wavefill_malloc` is held to that.
+//! The caller's addresses as buffers. An address within an allocation of `wavefill_malloc` is bounds-checked.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -8,7 +8,7 @@ use super::boundary::null;
 use crate::backend::{Buffer, Shared, locked, opencl};
 use crate::error::{Error, Result};
 
-/// By device and address. A binding shares those that it uses, so one that is freed early serves nothing else meanwhile.
+/// Keyed by device and address. A binding holds those that it uses, so one that is freed early is not reused under it.
 static ALLOCATIONS: Mutex<BTreeMap<(usize, usize), Buffer<u8>>> = Mutex::new(BTreeMap::new());
 
 fn key(device: &Shared, start: *const c_void) -> (usize, usize) {
@@ -23,7 +23,7 @@ pub fn allocate(device: &Shared, bytes: usize) -> Result<*mut c_void> {
 }
 
 pub fn free(device: &Shared, start: *const c_void) -> Result<()> {
-    // Freeing waits for the device, and so comes after the lock.
+    // Freeing waits for the device, so it happens after the lock is released.
     let removed = locked(&ALLOCATIONS).remove(&key(device, start));
     match removed.is_some() || start.is_null() {
         true => Ok(()),
@@ -33,31 +33,31 @@ pub fn free(device: &Shared, start: *const c_void) -> Result<()> {
     }
 }
 
-/// The host would fault on such an address.
-pub fn is_opencls(start: *const c_void) -> bool {
-    // No address of the host's has a top byte, unless it is tagged.
+/// Whether it points into an OpenCL device's memory, where the host would fault.
+pub fn is_opencl_address(start: *const c_void) -> bool {
+    // A host address has a zero top byte unless it is tagged, so this rarely takes the lock.
     start.addr() >> 56 != 0
         && locked(&ALLOCATIONS)
             .iter()
             .any(|(&(_, first), buffer)| (first..first + buffer.len()).contains(&start.addr()))
 }
 
-/// From `start` to the end of its allocation. C gives no lengths, so other memory is taken to reach as far as is needed.
+/// The buffer from `start` to the end of its allocation. C gives no lengths, so other memory is taken to be long enough.
 ///
 /// # Safety
-/// It does, on this device, for as long as the buffer is in use.
+/// Such memory is long enough, and is on this device for as long as the buffer is in use.
 pub unsafe fn from(device: &Shared, name: &str, start: *const c_void) -> Result<Buffer<u8>> {
     let (key, all) = (key(device, start), locked(&ALLOCATIONS));
     let nearest =
         all.range((key.0, 0)..=key).next_back().map(|(&(_, first), buffer)| (key.1 - first, buffer));
     // An OpenCL address means something only to our own allocator.
-    let takes_others = start.is_null() || !device.info().id.is_of(&opencl::PLATFORM);
+    let takes_foreign = start.is_null() || !device.info().id.is_of(&opencl::PLATFORM);
     match nearest {
-        // Just past the end, other memory may start.
-        Some((offset, buffer)) if offset < buffer.len() + usize::from(!takes_others) => {
+        // An address just past the end may be the start of the caller's own memory.
+        Some((offset, buffer)) if offset < buffer.len() + usize::from(!takes_foreign) => {
             buffer.slice(offset..)
         }
-        _ if takes_others => {
+        _ if takes_foreign => {
             // SAFETY: the caller's promise.
             Ok(unsafe { Buffer::borrowing(device, start.cast_mut().cast(), usize::MAX - key.1) })
         }
@@ -67,7 +67,7 @@ pub unsafe fn from(device: &Shared, name: &str, start: *const c_void) -> Result<
     }
 }
 
-/// Just so many elements.
+/// The buffer of exactly `len` elements at `start`.
 ///
 /// # Safety
 /// As for `from`.

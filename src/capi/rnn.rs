@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::problem::{Cell, Rnn};
 use crate::sys::capi::*;
 
-fn described(given: &wavefill_rnn) -> Result<(Rnn, [usize; 2])> {
+fn parse_rnn(given: &wavefill_rnn) -> Result<(Rnn, [usize; 2])> {
     let cells = [
         (WAVEFILL_LSTM, Cell::Lstm),
         (WAVEFILL_GRU, Cell::Gru),
@@ -43,12 +43,12 @@ pub(super) unsafe extern "C" fn wavefill_rnn_plan_create(
     unsafe {
         Handle::create(out, || {
             require_size("rnn", rnn, "wavefill_rnn_of")?;
-            let (dtype, (rnn, sizes)) = (element_type(dtype)?, described(&*rnn)?);
-            let of_place = |(place, own): (usize, &wavefill_rnn_weights)| {
+            let (dtype, (rnn, sizes)) = (element_type(dtype)?, parse_rnn(&*rnn)?);
+            let read_set = |(index, set): (usize, &wavefill_rnn_weights)| {
                 let mut all = [None; 4];
-                let given = [own.weight_ih, own.weight_hh, own.bias_ih, own.bias_hh]
+                let given = [set.weight_ih, set.weight_hh, set.bias_ih, set.bias_hh]
                     .into_iter()
-                    .zip(weight_counts(&rnn, place));
+                    .zip(weight_counts(&rnn, index));
                 for (to, (start, count)) in
                     all.iter_mut().zip(given).filter(|(_, (start, _))| !start.is_null())
                 {
@@ -59,7 +59,7 @@ pub(super) unsafe extern "C" fn wavefill_rnn_plan_create(
             let weights = listed("weights", weights, count)?
                 .iter()
                 .enumerate()
-                .map(of_place)
+                .map(read_set)
                 .collect::<Result<Vec<_>>>()?;
             RawPlan::new(Handle::get(device)?, dtype, &rnn, &weights, sizes)
         })
@@ -84,19 +84,19 @@ pub(super) unsafe extern "C" fn wavefill_rnn_bind(
         Handle::create(out, || {
             let (plan, queue, given) =
                 (Handle::get(plan)?, Handle::get(stream)?, &listed("operands", operands, 1)?[0]);
-            let [of_input, of_output, of_state] = plan.shapes;
+            let [input_shape, output_shape, state_shape] = plan.shapes;
             let tensor = |name, start: *const c_void, shape: [usize; 3]| {
                 let bytes = shape.iter().product::<usize>() * plan.dtype.bytes();
                 (!start.is_null())
                     .then(|| memory::exactly(&queue.device, name, start.cast::<u8>(), bytes))
                     .transpose()
             };
-            let lengths = || memory::exactly(&queue.device, "lengths", given.lengths, of_state[1]);
+            let lengths = || memory::exactly(&queue.device, "lengths", given.lengths, state_shape[1]);
             let buffers = RawBuffers {
-                input: tensor("input", given.input, of_input)?.ok_or_else(|| null("input"))?,
-                output: tensor("output", given.output, of_output)?.ok_or_else(|| null("output"))?,
-                initial: [tensor("h_0", given.h_0, of_state)?, tensor("c_0", given.c_0, of_state)?],
-                last: [tensor("h_n", given.h_n, of_state)?, tensor("c_n", given.c_n, of_state)?],
+                input: tensor("input", given.input, input_shape)?.ok_or_else(|| null("input"))?,
+                output: tensor("output", given.output, output_shape)?.ok_or_else(|| null("output"))?,
+                initial: [tensor("h_0", given.h_0, state_shape)?, tensor("c_0", given.c_0, state_shape)?],
+                last: [tensor("h_n", given.h_n, state_shape)?, tensor("c_n", given.c_n, state_shape)?],
                 lengths: (!given.lengths.is_null()).then(lengths).transpose()?,
             };
             plan.bind(queue, &buffers)

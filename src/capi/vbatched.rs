@@ -16,23 +16,23 @@ use crate::exec::Executable;
 use crate::problem::{Dtype, Product};
 use crate::sys::capi::{wavefill_operands, wavefill_status};
 
-const MOST_QUEUES: usize = 32;
+const MAX_QUEUES: usize = 32;
 
-/// Queues are kept for their scratch. The thread is part of the key, since one handle names every thread's own
-/// default stream.
+/// Queues are cached so that their workspaces are reused. The thread is part of the key, since the per-thread default
+/// stream has the same handle on every thread.
 ///
 /// # Safety
 /// `stream` is a live stream of the device.
 unsafe fn queue_for(device: Device, stream: *mut c_void) -> Arc<Queue> {
     static QUEUES: Mutex<Vec<(ThreadId, Arc<Queue>)>> = Mutex::new(Vec::new());
     let (mut queues, thread) = (locked(&QUEUES), thread::current().id());
-    let is_it = |(owner, queue): &&(_, Arc<Queue>)| {
+    let is_match = |(owner, queue): &&(_, Arc<Queue>)| {
         (*owner, queue.stream()) == (thread, stream) && Arc::ptr_eq(&queue.device, device.shared())
     };
-    if let Some((_, known)) = queues.iter().find(is_it) {
+    if let Some((_, known)) = queues.iter().find(is_match) {
         return known.clone();
     }
-    if queues.len() == MOST_QUEUES {
+    if queues.len() == MAX_QUEUES {
         queues.remove(0);
     }
     // SAFETY: the caller's promise, each time that it is used.
@@ -63,7 +63,7 @@ struct Call {
 impl Call {
     /// # Safety
     /// As the header says.
-    unsafe fn make(self) -> Result<()> {
+    unsafe fn run(self) -> Result<()> {
         const SIZES: [&str; 6] = ["m", "n", "k", "lda", "ldb", "ldc"];
         let ([trans_a, trans_b], [alpha, beta]) = (self.transposes, self.scalars);
         let (trans_a, trans_b) = (is_transposed("trans_a", trans_a)?, is_transposed("trans_b", trans_b)?);
@@ -128,7 +128,7 @@ macro_rules! vbatched {
                 stream,
             };
             // SAFETY: the header's terms.
-            status_of(|| unsafe { call.make() })
+            status_of(|| unsafe { call.run() })
         }
     };
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::NoUninit;
 
-use super::launch::{Kernel, Node, Options, Recurrent};
+use super::launch::{Kernel, Options};
 use crate::arch::Arch;
 use crate::backend::{Buffer, Graph, Queue, RawStream, locked};
 use crate::error::{Error, Result};
@@ -34,9 +34,9 @@ const MAX_GRAPH_LAUNCHES: usize = 10_000;
 /// If it is ours, the host initialises it once. If it is the caller's, the list starts with kernels that do.
 pub struct Executable {
     pub(super) queue: Arc<Queue>,
-    pub(super) nodes: Vec<Node>,
+    pub(super) kernels: Vec<Kernel>,
     workspace: Buffer<u8>,
-    layout: Workspace,
+    pub(super) layout: Workspace,
     /// The tables that are yet to be uploaded.
     pub(super) tables: Vec<u8>,
     /// Whether the workspace returns to the stream's pool when this is dropped.
@@ -76,7 +76,7 @@ impl Executable {
     pub(super) fn new(queue: &Arc<Queue>, workspace: Buffer<u8>, layout: Workspace) -> Self {
         Self {
             queue: queue.clone(),
-            nodes: Vec::new(),
+            kernels: Vec::new(),
             workspace,
             layout,
             tables: Vec::new(),
@@ -111,10 +111,6 @@ impl Executable {
     /// Adds the descriptors to the tables, and returns the launch that reads them.
     pub(super) fn gemm(&mut self, plan: &Plan, descriptors: &[ProblemDesc]) -> Kernel {
         Kernel::gemm(plan, plan.argument(descriptors, self.add_table(descriptors)))
-    }
-
-    pub(super) fn push(&mut self, kernel: Kernel) {
-        self.nodes.push(Node::Kernel(kernel));
     }
 
     /// Enqueues a copy of the tables and the zeros from the host, without waiting for it.
@@ -177,7 +173,14 @@ impl Executable {
         self.enqueue(stream, true, false, &[])
     }
 
-    /// `timestamps` is empty, or has a buffer for each node.
+    /// Runs what `bind_stepwise` made. `gemm` enqueues, in place of ours, the GEMM of the phase that it is given.
+    pub fn run_with_gemms(&self, gemm: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        let layer = self.kernels[0].stepwise(false).expect("it was bound to run step by step");
+        // SAFETY: the queue's stream is alive, and `self` keeps all the memory that the cells use.
+        unsafe { layer.enqueue_steps(&self.queue.device, self.queue.stream(), gemm) }
+    }
+
+    /// `timestamps` is empty, or has a buffer for each kernel.
     fn enqueue(
         &self,
         stream: RawStream,
@@ -190,12 +193,12 @@ impl Executable {
             // SAFETY: both are on this device and equally long, and the copy is an allocation of its own.
             unsafe { device.copy(stream, given.as_ptr(), copy.as_ptr(), copy.len()) }?;
         }
-        self.nodes.iter().enumerate().try_for_each(|(index, node)| {
+        self.kernels.iter().enumerate().try_for_each(|(index, kernel)| {
             let timestamps = timestamps.get(index).map_or(ptr::null_mut(), Buffer::as_ptr);
             let options = Options { is_captured, overlaps: overlaps && index > 0, timestamps };
             // SAFETY: binding checked every operand against memory on this device, which `self` keeps, and freeing
             // any waits for the device. Only Hopper's launches overlap, and there each kernel waits for the previous.
-            unsafe { node.enqueue(device, stream, options) }
+            unsafe { kernel.enqueue(device, stream, options) }
         })
     }
 
@@ -214,10 +217,10 @@ impl Executable {
         unsafe { graph.least_us() }
     }
 
-    /// Runs without overlap, waits, and returns when and where each node's blocks ran. It keeps the last of a few
+    /// Runs without overlap, waits, and returns when and where each kernel's blocks ran. It keeps the last of a few
     /// runs, so that caches and clocks are as they are when it is timed.
     pub fn trace(&self) -> Result<Vec<Vec<Timestamp>>> {
-        let timestamps = self.nodes.iter().map(|node| self.queue.zeros(node.traced_blocks() as usize));
+        let timestamps = self.kernels.iter().map(|kernel| self.queue.zeros(kernel.grid.blocks as usize));
         let timestamps = timestamps.collect::<Result<Vec<_>>>()?;
         let has_graph = locked(&self.graph).is_some();
         match if has_graph { self.record(false, &timestamps)? } else { None } {
@@ -235,30 +238,28 @@ impl Executable {
     }
 
     pub fn launches(&self) -> usize {
-        self.nodes.iter().map(Node::launches).sum()
-    }
-
-    fn recurrent_layers(&self) -> impl Iterator<Item = &Recurrent> {
-        self.nodes
-            .iter()
-            .filter_map(|node| if let Node::Recurrent(layer) = node { Some(&**layer) } else { None })
+        let count = |kernel: &Kernel| match kernel.stepwise(false) {
+            Some(layer) => 1 + 2 * layer.argument.steps as usize * layer.gemms.len(),
+            None => 1,
+        };
+        self.kernels.iter().map(count).sum()
     }
 
     /// Whether a graph cannot capture one of its persistent launches, and would run that layer step by step.
     pub fn is_slower_in_graphs(&self) -> bool {
-        self.recurrent_layers().any(|layer| layer.persistent.is_some() && !layer.gemms.is_empty())
+        self.kernels.iter().any(|kernel| kernel.stepwise(true).is_some() && kernel.stepwise(false).is_none())
     }
 
     /// How many of its recurrent layers always run step by step.
     pub fn stepwise_layers(&self) -> usize {
-        self.recurrent_layers().filter(|layer| layer.persistent.is_none()).count()
+        self.kernels.iter().filter_map(|kernel| kernel.stepwise(false)).count()
     }
 
     /// Makes the last launch, a persistent one, run as if the device had never started its last block.
     #[cfg(test)]
     pub fn lose_a_block(&mut self) {
-        let Some(Node::Recurrent(layer)) = self.nodes.last_mut() else { panic!("it ends with a recurrence") };
-        let (_, grid) = layer.persistent.as_mut().unwrap();
+        let Kernel { grid, argument, .. } = self.kernels.last_mut().unwrap();
+        let super::launch::KernelArgument::Recurrent(layer) = argument else { panic!("it is not recurrent") };
         grid.blocks -= 1;
         grid.launch_kind = crate::backend::LaunchKind::Cooperative(grid.blocks);
         layer.argument.block_groups.spin_limit = 256;

@@ -31,9 +31,9 @@ impl Executable {
             bound.memory.push(row_counts.bytes());
             // One block rewrites the table. Whatever the row counts are, it stays within the operands and the grid.
             let threads = plan.blocks().min(1);
-            bound.push(Kernel::setup(&EXPERTS, &plan.arch, threads, KernelArgument::Table(argument)));
+            bound.kernels.push(Kernel::setup(&EXPERTS, &plan.arch, threads, KernelArgument::Table(argument)));
         }
-        bound.push(Kernel::gemm(plan, argument));
+        bound.kernels.push(Kernel::gemm(plan, argument));
         bound.memory.reserve(3 * problems.len());
         for Views { operands, bias } in problems {
             bound.memory.extend(operands.into_array().into_iter().chain(bias));

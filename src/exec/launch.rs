@@ -1,4 +1,4 @@
-//! What an executable's list holds: kernels with their arguments, and recurrent layers.
+//! One entry of an executable's list.
 
 use crate::arch::Arch;
 use crate::backend::{Argument, Grid, RawStream, Shared};
@@ -7,21 +7,16 @@ use crate::kernels::Entry;
 use crate::plan::Plan;
 use crate::sys::kernel::*;
 
-pub enum Node {
-    Kernel(Kernel),
-    Recurrent(Box<Recurrent>),
-}
-
-/// One launch.
 pub struct Kernel {
     pub entry: &'static Entry,
     pub grid: Grid,
     pub argument: KernelArgument,
 }
 
-/// All but the first are for the setup kernels, which prepare a caller-owned workspace and are never traced.
+/// The last three are for the setup kernels that prepare a caller-owned workspace, which are never traced.
 pub enum KernelArgument {
     Table(Launch),
+    Recurrent(Box<Recurrent>),
     #[cfg(feature = "torch")]
     UploadChunk(Box<UploadChunk>),
     #[cfg(feature = "torch")]
@@ -30,68 +25,27 @@ pub enum KernelArgument {
     BiasPairs(BiasPairs),
 }
 
-/// A recurrent layer: one persistent launch where that can run, and otherwise a GEMM and a cell for each step.
+/// A recurrent layer. Its `Kernel` is the persistent launch, and has no blocks if that cannot run. The layer then
+/// takes a GEMM and a cell for each phase of each step, as it does in a graph that cannot capture the launch.
 pub struct Recurrent {
     pub argument: Recurrence,
-    pub persistent: Option<(&'static Entry, Grid)>,
     pub cell: (&'static Entry, Grid),
-    /// The GEMM of each phase of a step. Empty if the persistent launch can always run, even in a graph.
+    /// The GEMM of each phase. Empty if the persistent launch can always run.
     pub gemms: Vec<Kernel>,
 }
 
-/// How a node is enqueued.
+/// How a kernel is enqueued.
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     pub is_captured: bool,
     /// Whether its blocks may start before the previous launch ends.
     pub overlaps: bool,
-    /// Null, or room for `Node::traced_blocks`.
+    /// Null, or room for one for each block.
     pub timestamps: *mut Timestamp,
 }
 
 pub fn grid_of(plan: &Plan) -> Grid {
     Grid { is_split: plan.is_split(), ..Grid::new(plan.blocks(), plan.threads, plan.lds_bytes) }
-}
-
-impl Node {
-    /// The number of launches outside a graph.
-    pub fn launches(&self) -> usize {
-        match self {
-            Self::Recurrent(layer) if layer.persistent.is_none() => 2 * layer.cell_launches() - 1,
-            _ => 1,
-        }
-    }
-
-    /// Zero for a layer that runs step by step.
-    pub fn traced_blocks(&self) -> u32 {
-        match self {
-            Self::Kernel(kernel) => kernel.grid.blocks,
-            Self::Recurrent(layer) => layer.persistent.map_or(0, |(_, grid)| grid.blocks),
-        }
-    }
-
-    /// # Safety
-    /// The stream is alive and of the device, which holds all the memory that the node names until it has run. A
-    /// kernel that overlaps the previous launch waits for it before touching memory.
-    pub unsafe fn enqueue(&self, device: &Shared, stream: RawStream, options: Options) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let layer = match self {
-                Self::Kernel(kernel) => return kernel.enqueue(device, stream, options),
-                Self::Recurrent(layer) => layer,
-            };
-            let Options { is_captured, overlaps, timestamps } = options;
-            match layer.persistent.filter(|_| layer.gemms.is_empty() || !is_captured) {
-                Some((entry, grid)) => {
-                    let argument = Recurrence { timestamps, ..layer.argument };
-                    device.launch(stream, entry, Grid { overlaps, ..grid }, Argument::Recurrence(&argument))
-                }
-                None => layer.enqueue_steps(device, stream, &|phase| {
-                    layer.gemms[phase].enqueue(device, stream, Options::default())
-                }),
-            }
-        }
-    }
 }
 
 impl Kernel {
@@ -106,15 +60,21 @@ impl Kernel {
         Self { entry: plan.entry, grid: grid_of(plan), argument: KernelArgument::Table(argument) }
     }
 
+    /// Its recurrent layer, if that runs step by step in or outside a graph.
+    pub fn stepwise(&self, is_captured: bool) -> Option<&Recurrent> {
+        let KernelArgument::Recurrent(layer) = &self.argument else { return None };
+        (self.grid.blocks == 0 || (is_captured && !layer.gemms.is_empty())).then_some(layer)
+    }
+
     /// # Safety
-    /// As for `Node::enqueue`.
-    unsafe fn enqueue(&self, device: &Shared, stream: RawStream, options: Options) -> Result<()> {
-        if self.grid.blocks == 0 {
-            return Ok(());
-        }
+    /// The stream is alive and of the device, which holds all the memory that the argument names until the kernel has
+    /// run. A kernel that overlaps the previous launch waits for it before touching memory.
+    pub unsafe fn enqueue(&self, device: &Shared, stream: RawStream, options: Options) -> Result<()> {
+        let Options { is_captured, overlaps, timestamps } = options;
         let argument = match &self.argument {
-            KernelArgument::Table(table) => {
-                Argument::Runs(&Launch { timestamps: options.timestamps, ..*table })
+            KernelArgument::Table(table) => Argument::Runs(&Launch { timestamps, ..*table }),
+            KernelArgument::Recurrent(layer) => {
+                Argument::Recurrence(&Recurrence { timestamps, ..layer.argument })
             }
             #[cfg(feature = "torch")]
             KernelArgument::UploadChunk(chunk) => Argument::UploadChunk(chunk),
@@ -125,22 +85,23 @@ impl Kernel {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            device.launch(stream, self.entry, Grid { overlaps: options.overlaps, ..self.grid }, argument)
+            match self.stepwise(is_captured) {
+                Some(layer) => layer.enqueue_steps(device, stream, &|phase| {
+                    layer.gemms[phase].enqueue(device, stream, Options::default())
+                }),
+                None if self.grid.blocks == 0 => Ok(()),
+                None => device.launch(stream, self.entry, Grid { overlaps, ..self.grid }, argument),
+            }
         }
     }
 }
 
 impl Recurrent {
-    /// When it runs step by step. That is one more than its GEMMs.
-    pub fn cell_launches(&self) -> usize {
-        1 + self.argument.steps as usize * self.argument.phase_count as usize
-    }
-
     /// Enqueues the cell once to load the initial state, and then a GEMM and the cell for each phase of each step.
     /// `gemm` enqueues the GEMM of the phase that it is given, on the same stream.
     ///
     /// # Safety
-    /// As for `Node::enqueue`.
+    /// As for `Kernel::enqueue`.
     pub unsafe fn enqueue_steps(
         &self,
         device: &Shared,

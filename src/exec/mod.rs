@@ -15,7 +15,7 @@ mod weights;
 
 pub use executable::Executable;
 pub use launch::grid_of;
-pub use network::Stepwise;
+
 pub use operands::{Located, Views};
 pub use weights::{ALIGNMENT, packed_filters, require_range, round_into, upload_all};
 

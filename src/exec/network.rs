@@ -4,12 +4,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::executable::{Executable, require_arch};
-use super::launch::{Kernel, KernelArgument, Recurrent};
+use super::launch::{Kernel, KernelArgument};
 use super::operands::Views;
-use super::recurrent::{RecurrentLayer, Scratch};
+use super::recurrent::RecurrentLayer;
 use super::weights::{ALIGNMENT, packed_filters, parameters, upload_all};
 use crate::arch::Family;
-use crate::backend::{Buffer, Grid, Queue, RawStream};
+use crate::backend::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
 use crate::kernels::Element;
 use crate::plan::{Bases, Packing, Parameters, Plan, RecurrentPlan, SequencePlan, Workspace};
@@ -64,30 +64,24 @@ impl Executable {
         let weights = upload_all(queue, &packed.into_flattened())?;
 
         let gemms = plan.launches.iter().filter_map(|launch| launch.products.as_ref());
-        let [counter_bytes, partial_bytes] =
-            Workspace::shared_by(gemms.chain(layers.iter().flatten().flat_map(RecurrentLayer::gemms)));
-        let counters = plan.steps.len() * TABLE_BYTES_PER_STEP;
-        let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
-        let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
-        let mut bound = Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout);
+        let gemms = gemms.chain(layers.iter().flatten().flat_map(RecurrentLayer::gemms));
+        let mut bound = Self::for_steps(queue, plan.steps.len(), gemms)?;
         bound.memory = [storages, &weights].concat();
-        let lengths_copy = lengths.map(|given| queue.zeros::<i32>(given.len())).transpose()?;
-        bound.lengths = lengths.zip(lengths_copy.as_ref()).map(|(given, copy)| [given.bytes(), copy.bytes()]);
+        if let Some(given) = lengths {
+            bound.lengths = Some([given.bytes(), queue.zeros::<i32>(given.len())?.bytes()]);
+        }
 
         let of_step =
             |[weights, bias]: &[Buffer<u8>; 2]| Parameters { weights: weights.as_ptr(), bias: bias.as_ptr() };
         let bases = Bases {
             storages: storages.iter().map(Buffer::as_ptr).collect(),
             parameters: weights.as_chunks().0.iter().map(of_step).collect(),
-            counters: bound.at(counters),
-            partials: bound.at(partials),
+            counters: bound.at(bound.layout.counters),
+            partials: bound.at(bound.layout.partials),
         };
         for (launch, layer) in plan.launches.iter().zip(&layers) {
             if let Some(layer) = layer {
-                let step = &plan.steps[launch.steps[0]];
-                let memory = LayerMemory::new(layer, step, queue, storages, lengths_copy.as_ref())?;
-                layer.add_to(&mut bound, memory.argument, memory.scratch_addresses());
-                bound.memory.extend(memory.buffers);
+                bound.add_recurrent(layer, &plan.steps[launch.steps[0]], storages)?;
                 continue;
             }
             let tables = plan.tables(launch, &bases);
@@ -100,7 +94,11 @@ impl Executable {
             }
             let is_split = launch.products.as_ref().is_some_and(Plan::is_split);
             let grid = Grid { is_split, ..Grid::new(launch.blocks, launch.threads, launch.lds_bytes) };
-            bound.push(Kernel { entry: launch.entry, grid, argument: KernelArgument::Table(argument) });
+            bound.kernels.push(Kernel {
+                entry: launch.entry,
+                grid,
+                argument: KernelArgument::Table(argument),
+            });
         }
         bound.checks_timeout = true;
         bound.can_overlap = plan.arch.gpu().is_some_and(|gpu| gpu.family == Family::Hopper)
@@ -108,26 +106,43 @@ impl Executable {
             && (plan.recurrences().next().is_none() || plan.modelled_us() < MAX_OVERLAPPED_US);
         bound.upload_tables().and_then(|()| queue.synchronize()).map(|()| bound)
     }
-}
 
-/// A recurrent step's weights and scratch on the device.
-struct LayerMemory {
-    argument: Recurrence,
-    weights: Buffer<u8>,
-    scratch: Scratch<Option<Buffer<u8>>>,
-    /// All that was allocated for the layer.
-    buffers: Vec<Buffer<u8>>,
-}
+    /// Binds one recurrent step for `run_with_gemms`, and also returns the GEMM of each phase. The plan has no tiling,
+    /// and the step's tensors lie within `storages`.
+    pub fn bind_stepwise(
+        plan: RecurrentPlan,
+        step: &Step,
+        queue: &Arc<Queue>,
+        storages: &[Buffer<u8>],
+    ) -> Result<(Self, Vec<(Gemm, Views)>)> {
+        let layer = RecurrentLayer::new(plan, queue)?;
+        let mut bound = Self::for_steps(queue, 1, layer.gemms())?;
+        bound.memory = storages.to_vec();
+        let gemms = bound.add_recurrent(&layer, step, storages)?;
+        bound.upload_tables().map(|()| (bound, gemms))
+    }
 
-impl LayerMemory {
-    /// The step's tensors lie within `storages`. `lengths`, if given, replaces the step's constant lengths.
-    fn new(
+    /// Allocates a workspace for the tables of so many steps, and for the split-K scratch that the GEMMs share.
+    fn for_steps<'a>(
+        queue: &Arc<Queue>,
+        steps: usize,
+        gemms: impl IntoIterator<Item = &'a Plan>,
+    ) -> Result<Self> {
+        let (counters, [counter_bytes, partial_bytes]) =
+            (steps * TABLE_BYTES_PER_STEP, Workspace::shared_by(gemms));
+        let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
+        let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
+        Ok(Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout))
+    }
+
+    /// Uploads the step's weights, allocates its scratch, and returns the GEMMs that it has added with it.
+    fn add_recurrent(
+        &mut self,
         layer: &RecurrentLayer,
         step: &Step,
-        queue: &Queue,
         storages: &[Buffer<u8>],
-        lengths: Option<&Buffer<i32>>,
-    ) -> Result<Self> {
+    ) -> Result<Vec<(Gemm, Views)>> {
+        let queue = &self.queue;
         let (Op::Recur(op), shape) = (&step.op, layer.plan.shape) else {
             unreachable!("only a recurrent step has such a plan")
         };
@@ -135,8 +150,10 @@ impl LayerMemory {
             packed_filters(&op.weights, &Packing::dense(&op.weights, shape.dtype), shape.dtype, false);
         let weights = queue.upload(&packed.map_err(|error| error.within(&step.name))?)?;
         let extras = queue.upload(&op.extras)?;
-        let constant_lengths = || op.lengths.as_ref().map(|lengths| queue.upload(lengths));
-        let lengths = lengths.cloned().map(Ok).or_else(constant_lengths).transpose()?;
+        let lengths = match &self.lengths {
+            Some([_, copy]) => Some(copy.cast()),
+            None => op.lengths.as_ref().map(|lengths| queue.upload(lengths)).transpose()?,
+        };
 
         // `axes` says which of the tensor's axes are its steps, sequences, directions and units.
         let strided = |place: &Place, axes: [usize; 4]| {
@@ -166,59 +183,16 @@ impl LayerMemory {
         let [a, b, c, d, e] =
             layer.scratch_bytes().map(|bytes| (bytes > 0).then(|| queue.zeros(bytes)).transpose());
         let scratch = [a?, b?, c?, d?, e?];
-        let mut buffers = vec![weights.clone(), extras.bytes()];
-        buffers.extend(scratch.iter().flatten().cloned().chain(lengths.map(|lengths| lengths.bytes())));
-        Ok(Self { argument, weights, scratch, buffers })
-    }
-
-    fn scratch_addresses(&self) -> Scratch<*mut u8> {
-        self.scratch.each_ref().map(|buffer| buffer.as_ref().map_or(ptr::null_mut(), Buffer::as_ptr))
-    }
-}
-
-/// A recurrent layer that runs step by step with a baseline's GEMMs between our cells.
-pub struct Stepwise {
-    queue: Arc<Queue>,
-    launches: Recurrent,
-    /// The GEMM of each phase of a step.
-    pub gemms: Vec<(Gemm, Views)>,
-    _memory: Vec<Buffer<u8>>,
-}
-
-impl Stepwise {
-    /// The step's tensors lie within `storages`.
-    pub fn bind(
-        plan: RecurrentPlan,
-        step: &Step,
-        queue: &Arc<Queue>,
-        storages: &[Buffer<u8>],
-    ) -> Result<Self> {
-        let layer = RecurrentLayer::stepwise(plan);
-        let memory = LayerMemory::new(&layer, step, queue, storages, None)?;
-        let [_, _, Some(a), Some(sums), _] = &memory.scratch else { unreachable!("no layer is empty") };
+        let addresses =
+            scratch.each_ref().map(|buffer| buffer.as_ref().map_or(ptr::null_mut(), Buffer::as_ptr));
+        layer.add_to(self, argument, addresses);
+        self.memory.extend([weights.clone(), extras.bytes()]);
+        self.memory.extend(scratch.iter().flatten().cloned().chain(lengths.map(|lengths| lengths.bytes())));
+        let [_, _, Some(a), Some(sums), _] = scratch else { return Ok(Vec::new()) };
         let with_views = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
-            let (b, c) = (memory.weights.slice(b_offset..)?, sums.slice(c_offset..)?);
+            let (b, c) = (weights.slice(b_offset..)?, sums.slice(c_offset..)?);
             Ok((plan.group[0], Views { operands: Operands { a: a.clone(), b, c }, bias: None }))
         };
-        Ok(Self {
-            queue: queue.clone(),
-            launches: layer.launches(memory.argument, memory.scratch_addresses()),
-            gemms: layer.gemms().iter().zip(layer.phase_offsets()).map(with_views).collect::<Result<_>>()?,
-            _memory: [storages, &memory.buffers].concat(),
-        })
-    }
-
-    /// One more than the number of GEMMs.
-    pub fn cell_launches(&self) -> usize {
-        self.launches.cell_launches()
-    }
-
-    /// `gemm` enqueues the GEMM of the phase that it is given, on the same stream.
-    ///
-    /// # Safety
-    /// The stream is alive and of its device, and the layer runs on no other at the same time.
-    pub unsafe fn enqueue(&self, stream: RawStream, gemm: &dyn Fn(usize) -> Result<()>) -> Result<()> {
-        // SAFETY: the caller's promise, and `self` keeps all the memory that the cells use.
-        unsafe { self.launches.enqueue_steps(&self.queue.device, stream, gemm) }
+        layer.gemms().iter().zip(layer.phase_offsets()).map(with_views).collect()
     }
 }

@@ -1,12 +1,12 @@
 //! A group's operands, checked against what its products read and write.
 
-use super::overlap::{Footprint, require_apart};
+use super::overlap::{Footprint, require_disjoint};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::plan::{Addresses, Plan};
 use crate::problem::{Dtype, Gemm, Operands};
 
-/// The memory of one problem of a group, from its first product's operands on.
+/// The buffers of one problem of a group. Each starts at the operand of the problem's first product.
 #[derive(Clone, Debug)]
 pub struct Views {
     pub operands: Operands<Buffer<u8>>,
@@ -21,7 +21,7 @@ pub struct Located {
 }
 
 impl Located {
-    /// The problems that have any output. Unlike our kernels, a library may read A and B where alpha is 0.
+    /// The problems that have any output. Unlike our kernels, a baseline may read A and B even when alpha is 0.
     pub fn all(group: &[Gemm], queue: &Queue, problems: &[Views]) -> Result<Vec<Self>> {
         let with_output = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty());
         let locate = |(&gemm, views): (&Gemm, &Views)| {
@@ -40,20 +40,20 @@ impl Located {
         Addresses { operands: self.product(index), bias: self.bias(index) }
     }
 
-    /// Of a problem that has one.
+    /// The address is meaningless unless the problem has a bias.
     pub fn bias(&self, index: usize) -> *const u8 {
         self.first.bias.wrapping_add(index * self.gemm.product().bias_stride * self.gemm.types().c.bytes())
     }
 }
 
 impl Views {
-    /// Their addresses, if they hold this many elements.
+    /// The buffers' addresses, after checking that they hold this many elements.
     fn locate(
         &self,
         queue: &Queue,
         gemm: &Gemm,
         elements: Operands<usize>,
-        of_bias: usize,
+        bias_elements: usize,
     ) -> Result<Addresses> {
         let address = |name: &str, buffer: &Buffer<u8>, elements: usize, dtype: Dtype| {
             queue.require_here(name, buffer)?;
@@ -71,11 +71,11 @@ impl Views {
         let Operands { a, b, c } =
             all.map(|((name, buffer), (elements, dtype))| address(name, buffer, elements, dtype));
         let bias = match (&self.bias, gemm.product().bias) {
-            (Some(buffer), Some(_)) => address("the bias", buffer, of_bias, gemm.types().c)?,
+            (Some(buffer), Some(_)) => address("the bias", buffer, bias_elements, gemm.types().c)?,
             (Some(_), None) => {
                 return Err(Error::Invalid(format!("{gemm} was given a bias, but planned with none")));
             }
-            (None, _) if of_bias > 0 => {
+            (None, _) if bias_elements > 0 => {
                 return Err(Error::Invalid(format!("{gemm} was planned with a bias, but given none")));
             }
             (None, _) => std::ptr::null_mut(),
@@ -84,7 +84,8 @@ impl Views {
     }
 }
 
-/// The addresses of each problem's operands, if the launch would stay within them and write none twice.
+/// The addresses of each problem's operands, after checking that the launch stays within them and that no output
+/// overlaps anything.
 pub fn check(
     plan: &Plan,
     queue: &Queue,
@@ -107,11 +108,11 @@ pub fn check(
         } else if plan.experts.is_some() {
             elements.b = weights.elements().b;
         }
-        let found = views
+        let located = views
             .locate(queue, gemm, elements, weights.bias_elements())
             .map_err(|error| error.in_product(index))?;
-        footprints.extend(Footprint::all(index, &weights, gemm, found, elements));
-        addresses.push(found);
+        footprints.extend(Footprint::all(index, &weights, gemm, located, elements));
+        addresses.push(located);
     }
     if let Some(experts) = plan.experts {
         let counts = row_counts.filter(|counts| counts.len() >= experts as usize);
@@ -120,5 +121,5 @@ pub fn check(
             counts.ok_or_else(|| Error::Invalid(format!("{experts} experts need {experts} row counts")))?;
         queue.require_here("the list of row counts", counts)?;
     }
-    require_apart(footprints).map(|()| addresses)
+    require_disjoint(footprints).map(|()| addresses)
 }

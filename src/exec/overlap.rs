@@ -11,7 +11,7 @@ pub struct Footprint {
     name: &'static str,
     start: usize,
     end: usize,
-    /// From row to row, and from product to product. Each covers all of the operand.
+    /// The pattern of its rows, and that of its products. Each alone covers every byte of the operand.
     patterns: [Pattern; 2],
 }
 
@@ -23,7 +23,7 @@ struct Pattern {
 }
 
 impl Footprint {
-    /// Those that span any `elements`. `weights` is `gemm`, or for experts what `weights_of` gives.
+    /// The footprints of a problem's operands, except empty ones. `weights` is `gemm`, or for experts `gemm.weights_of`.
     pub fn all(
         problem: usize,
         weights: &Gemm,
@@ -31,15 +31,15 @@ impl Footprint {
         at: Addresses,
         elements: Operands<usize>,
     ) -> impl Iterator<Item = Self> + use<> {
-        let solid = |name, start: usize, bytes: usize| {
+        let contiguous = |name, start: usize, bytes: usize| {
             let patterns = [Pattern { period: bytes, width: bytes }; 2];
             Self { problem, name, start, end: start.saturating_add(bytes), patterns }
         };
-        let (own, is_shared_out) = (gemm.stored().zip(gemm.strides()), weights.count() != gemm.count());
-        let all = Operands::NAMES.zip(at.operands).zip(elements.zip(gemm.types())).zip(own);
+        let (layouts, is_experts) = (gemm.stored().zip(gemm.strides()), weights.count() != gemm.count());
+        let all = Operands::NAMES.zip(at.operands).zip(elements.zip(gemm.types())).zip(layouts);
         let matrices = all.map(|(((name, start), (elements, dtype)), (stored, stride))| {
-            let mut footprint = solid(name, start.addr(), elements * dtype.bytes());
-            if elements == 0 || (is_shared_out && name == "B") {
+            let mut footprint = contiguous(name, start.addr(), elements * dtype.bytes());
+            if elements == 0 || (is_experts && name == "B") {
                 return footprint;
             }
             let pattern =
@@ -54,29 +54,29 @@ impl Footprint {
             }
             footprint
         });
-        let bias = solid("the bias", at.bias.addr(), weights.bias_elements() * gemm.types().c.bytes());
+        let bias = contiguous("the bias", at.bias.addr(), weights.bias_elements() * gemm.types().c.bytes());
         matrices.into_array().into_iter().chain([bias]).filter(|footprint| footprint.start < footprint.end)
     }
 
-    /// Whether it keeps to the gaps of one that starts no later.
-    fn is_beside(&self, earlier: &Self) -> bool {
-        earlier.patterns.iter().zip(self.patterns).any(|(theirs, own)| {
-            let width = if own.period == theirs.period { own.width } else { self.end - self.start };
-            let place = (self.start - earlier.start) % theirs.period;
-            theirs.width <= place && place + width <= theirs.period
+    /// Whether it lies wholly in the gaps of a footprint that starts no later.
+    fn fits_gaps_of(&self, earlier: &Self) -> bool {
+        earlier.patterns.iter().zip(self.patterns).any(|(theirs, ours)| {
+            let width = if ours.period == theirs.period { ours.width } else { self.end - self.start };
+            let offset = (self.start - earlier.start) % theirs.period;
+            theirs.width <= offset && offset + width <= theirs.period
         })
     }
 }
 
-pub fn require_apart(mut footprints: Vec<Footprint>) -> Result<()> {
+pub fn require_disjoint(mut footprints: Vec<Footprint>) -> Result<()> {
     footprints.sort_unstable_by_key(|footprint| footprint.start);
-    // Those that reach as far as the one in hand. Inputs may overlap, so many of them cost nothing.
+    // The earlier footprints that reach the current one. Inputs may overlap, so only outputs are compared with them.
     let (mut outputs, mut inputs) = (Vec::<Footprint>::new(), Vec::new());
     for footprint in footprints {
         let is_output = footprint.name == "C";
         for earlier in [&mut outputs, &mut inputs].into_iter().take(1 + usize::from(is_output)) {
             earlier.retain(|other| other.end > footprint.start);
-            if let Some(other) = earlier.iter().find(|other| !footprint.is_beside(other)) {
+            if let Some(other) = earlier.iter().find(|other| !footprint.fits_gaps_of(other)) {
                 return Err(Error::Invalid(format!(
                     "{} of product {} overlaps {} of product {}. An output may lie in another operand's gaps only \
                      where both have the same leading dimension or the same stride",

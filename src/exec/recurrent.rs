@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::executable::Executable;
-use super::launch::{Node, Recurrent};
+use super::launch::{Kernel, KernelArgument, Recurrent};
 use crate::backend::{Cooperation, Grid, LaunchKind, Queue};
 use crate::error::Result;
 use crate::kernels::Entry;
@@ -26,13 +26,11 @@ pub struct RecurrentLayer {
 pub type Scratch<T> = [T; 5];
 
 impl RecurrentLayer {
-    pub fn stepwise(plan: RecurrentPlan) -> Self {
-        Self { plan, persistent: None, block_groups: BlockGroups::default(), may_step: true }
-    }
-
     /// It allocates only if the queue has no timeout flag yet.
     pub fn new(plan: RecurrentPlan, queue: &Queue) -> Result<Self> {
-        let Some(tiling) = plan.tiling else { return Ok(Self::stepwise(plan)) };
+        let stepwise =
+            |plan| Ok(Self { plan, persistent: None, block_groups: BlockGroups::default(), may_step: true });
+        let Some(tiling) = plan.tiling else { return stepwise(plan) };
         let launch_kind = match tiling.exchange {
             Exchange::Block => LaunchKind::Alone,
             Exchange::Cluster => LaunchKind::Cluster(tiling.blocks),
@@ -43,7 +41,7 @@ impl RecurrentLayer {
         let (mut block_groups, mut may_step) = (tiling.record(&plan.shape), false);
         if tiling.exchange != Exchange::Block {
             match queue.device.cooperation(tiling.entry, grid)? {
-                Cooperation::Refused => return Ok(Self::stepwise(plan)),
+                Cooperation::Refused => return stepwise(plan),
                 cooperation => may_step = cooperation != Cooperation::Anywhere,
             }
             block_groups.timeout_flag = queue.timeout_flag()?;
@@ -77,28 +75,25 @@ impl RecurrentLayer {
         phases.map(move |gates| line_bytes.map(|bytes| gates.start * shape.hidden * bytes))
     }
 
-    /// The layer's launches, without its GEMMs. `argument` has the addresses of its tensors and weights.
-    pub fn launches(&self, mut argument: Recurrence, scratch: Scratch<*mut u8>) -> Recurrent {
-        let [buffer, turns, operands, sums, kept] = scratch;
+    /// `argument` has the addresses of the layer's tensors and weights. Each GEMM takes one descriptor in the tables.
+    pub fn add_to(&self, executable: &mut Executable, mut argument: Recurrence, scratch: Scratch<*mut u8>) {
+        let [buffer, turns, a, sums, kept] = scratch;
         argument.block_groups =
             BlockGroups { exchange_buffer: buffer.cast(), turns: turns.cast(), ..self.block_groups };
         argument.stepping =
-            Stepping { operands: operands.cast(), sums: sums.cast(), kept: kept.cast(), step: -1, phase: 0 };
-        let cell = (self.plan.cells, Grid::new(self.plan.cell_blocks(), self.plan.cells.threads, 0));
-        Recurrent { argument, persistent: self.persistent, cell, gemms: Vec::new() }
-    }
-
-    /// Adds `launches` with their GEMMs, each of which takes one problem descriptor in the tables.
-    pub fn add_to(&self, executable: &mut Executable, argument: Recurrence, scratch: Scratch<*mut u8>) {
-        let (mut launches, [_, _, a, sums, _]) = (self.launches(argument, scratch), scratch);
-        for (plan, [b_offset, c_offset]) in self.gemms().iter().zip(self.phase_offsets()) {
+            Stepping { operands: a.cast(), sums: sums.cast(), kept: kept.cast(), step: -1, phase: 0 };
+        let gemm = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
             let b = argument.weights.cast::<u8>().cast_mut().wrapping_add(b_offset);
             let operands = Operands { a, b, c: sums.wrapping_add(c_offset) };
             let mut descriptors = executable.descriptors(plan, &[Addresses { operands, bias: ptr::null() }]);
             // A caller's two directions may have their weights in separate allocations.
             descriptors[0].b.batch_stride_bytes = argument.weight_stride_bytes as u64;
-            launches.gemms.push(executable.gemm(plan, &descriptors));
-        }
-        executable.nodes.push(Node::Recurrent(launches.into()));
+            executable.gemm(plan, &descriptors)
+        };
+        let gemms = self.gemms().iter().zip(self.phase_offsets()).map(gemm).collect();
+        let cell = (self.plan.cells, Grid::new(self.plan.cell_blocks(), self.plan.cells.threads, 0));
+        let (entry, grid) = self.persistent.unwrap_or((cell.0, Grid { blocks: 0, ..cell.1 }));
+        let argument = KernelArgument::Recurrent(Recurrent { argument, cell, gemms }.into());
+        executable.kernels.push(Kernel { entry, grid, argument });
     }
 }

@@ -6,7 +6,7 @@ use crate::arch::Arch;
 use crate::backend::{Buffer, Queue, RawStream};
 use crate::error::{Error, Result};
 use crate::exec::Executable;
-use crate::exec::launch::{Kernel, KernelArgument, Node};
+use crate::exec::launch::{Kernel, KernelArgument};
 use crate::kernels::TABLE_UPLOAD;
 use crate::plan::Workspace;
 use crate::sys::kernel::{CHUNK_VECTORS, UploadChunk};
@@ -54,14 +54,9 @@ impl Call<'_> {
             chunk.to = self.workspace.wrapping_add(start).cast();
             [chunk.given, chunk.vectors] =
                 [given.len(), end - start].map(|bytes| bytes.div_ceil(VECTOR_BYTES) as u32);
-            Node::Kernel(Kernel::setup(
-                &TABLE_UPLOAD,
-                arch,
-                chunk.vectors,
-                KernelArgument::UploadChunk(chunk),
-            ))
+            Kernel::setup(&TABLE_UPLOAD, arch, chunk.vectors, KernelArgument::UploadChunk(chunk))
         });
-        executable.nodes.splice(..0, uploads);
+        executable.kernels.splice(..0, uploads);
         // SAFETY: the caller's promise.
         unsafe { executable.submit(self.stream) }
     }

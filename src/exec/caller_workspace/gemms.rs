@@ -5,19 +5,14 @@ use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::exec::launch::{Kernel, KernelArgument};
 use crate::kernels::EXPERT_TABLE_BUILDER;
-use crate::plan::{Addresses, Plan, Planner, Workspace};
+use crate::plan::{Addresses, Plan, Planner};
 use crate::problem::{Gemm, Operands};
 use crate::sys::kernel::ExpertTable;
 
-pub struct GemmsPlan {
-    plan: Plan,
-    pub layout: Workspace,
-}
-
 /// Each expert takes the next rows, while any are left: as many as its end offset exceeds the previous one.
 pub struct ExpertsPlan {
-    plan: Plan,
-    pub layout: Workspace,
+    pub plan: Plan,
+
     experts: usize,
     /// The size that the experts divide.
     rows: usize,
@@ -31,32 +26,24 @@ fn checked_addresses(gemm: &Gemm, operands: Operands<*mut u8>) -> Result<Address
     Ok(Addresses { operands, bias: std::ptr::null() })
 }
 
-impl GemmsPlan {
-    pub fn new(plan: Plan) -> Self {
-        Self { layout: plan.workspace(), plan }
-    }
-
+impl Call<'_> {
     /// # Safety
     /// See `Call`.
-    pub unsafe fn run(
-        &self,
-        call: Call,
-        operands: impl ExactSizeIterator<Item = Operands<*mut u8>>,
-    ) -> Result<()> {
-        let (plan, planned, given) = (&self.plan, self.plan.group.len(), operands.len());
+    pub unsafe fn run_gemms(self, plan: &Plan, operands: &[Operands<*mut u8>]) -> Result<()> {
+        let (planned, given) = (plan.group.len(), operands.len());
         if planned != given {
             return Err(Error::Invalid(format!("the plan has {planned} products, and {given} were given")));
         }
-        let check = |(index, (gemm, operands))| {
+        let check = |(index, (gemm, &operands))| {
             checked_addresses(gemm, operands).map_err(|error| error.in_product(index))
         };
         let problems = plan.group.iter().zip(operands).enumerate().map(check).collect::<Result<Vec<_>>>()?;
         let build = |executable: &mut Executable| {
             let gemm = executable.gemm(plan, &executable.descriptors(plan, &problems));
-            executable.push(gemm);
+            executable.kernels.push(gemm);
         };
         // SAFETY: the caller's promise.
-        unsafe { call.run(&plan.arch, self.layout, build) }
+        unsafe { self.run(&plan.arch, plan.workspace(), build) }
     }
 }
 
@@ -70,13 +57,13 @@ impl ExpertsPlan {
             false => planner.plan_experts(layer, experts + 1)?,
         };
         let rows = if is_ragged_k { layer.k() } else { layer.m() };
-        Ok(Self { layout: plan.workspace(), plan, experts, rows, is_ragged_k })
+        Ok(Self { plan, experts, rows, is_ragged_k })
     }
 
     /// # Safety
     /// See `Call`. `ends` is on the device too, and has each expert's end offset.
     pub unsafe fn run(&self, call: Call, mut operands: Operands<*mut u8>, ends: *const i32) -> Result<()> {
-        let &Self { ref plan, layout, experts, rows, is_ragged_k } = self;
+        let (&Self { ref plan, experts, rows, is_ragged_k }, layout) = (self, self.plan.workspace());
         // With no experts, there is no B to read.
         if experts == 0 {
             operands.b = operands.a;
@@ -98,8 +85,8 @@ impl ExpertsPlan {
                 ..ExpertTable::default()
             };
             let argument = KernelArgument::ExpertTable(table.into());
-            executable.push(Kernel::setup(&EXPERT_TABLE_BUILDER, &plan.arch, 1, argument));
-            executable.push(Kernel::gemm(plan, plan.argument(&[pattern], descriptors.cast())));
+            executable.kernels.push(Kernel::setup(&EXPERT_TABLE_BUILDER, &plan.arch, 1, argument));
+            executable.kernels.push(Kernel::gemm(plan, plan.argument(&[pattern], descriptors.cast())));
         };
         // SAFETY: the caller's promise. Whatever the offsets are, the table stays within the operands and the grid.
         unsafe { call.run(&plan.arch, layout, build) }

@@ -8,5 +8,5 @@ mod gemms;
 mod rnn;
 
 pub use call::Call;
-pub use gemms::{ExpertsPlan, GemmsPlan};
+pub use gemms::ExpertsPlan;
 pub use rnn::{RnnPlan, RnnSpec};

@@ -188,7 +188,7 @@ impl RnnPlan {
                 dtype: Element::planned(dtype).tag,
             };
             let (arch, threads) = (&self.projections[0].arch, pairs.sets * pairs.gates * pairs.hidden);
-            executable.push(Kernel::setup(&BIASES, arch, threads, KernelArgument::BiasPairs(pairs)));
+            executable.kernels.push(Kernel::setup(&BIASES, arch, threads, KernelArgument::BiasPairs(pairs)));
         }
         let scratch = offsets.recurrent.map(|offset| executable.at(offset));
         for (layer, weights) in weights.chunks(directions).enumerate() {
@@ -204,7 +204,7 @@ impl RnnPlan {
             let (plan, problems) =
                 (&self.projections[layer.min(1)], Vec::from_iter(weights.iter().enumerate().map(problem)));
             let projection = executable.gemm(plan, &executable.descriptors(plan, &problems));
-            executable.push(projection);
+            executable.kernels.push(projection);
             let argument = self.argument(executable, layer, tensors, weights);
             self.recurrent.add_to(executable, argument, scratch);
         }

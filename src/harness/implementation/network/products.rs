@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::{FallbackExecutor, NetworkTask, epilogue, has_epilogue};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
-use crate::exec::{Executable, Located, Stepwise, Views, packed_filters};
+use crate::exec::{Executable, Located, Views, packed_filters};
 use crate::harness::implementation::{Clock, Contender, Site, Variants};
 use crate::net::Style;
 use crate::plan::{Packing, Planner, RecurrentShape};
@@ -37,8 +37,8 @@ pub(super) struct Multiplied<'a> {
     epilogues: Executable,
 }
 
-/// A recurrent layer, with the variants of each phase's product.
-struct Stepped<'a>(Stepwise, Vec<Variants<'a>>);
+/// A recurrent layer, with the variants of each phase's product. Its launches alternate between cells and products.
+struct Stepped<'a>(Executable, Vec<Variants<'a>>);
 
 struct Level<'a> {
     /// All that comes before its products.
@@ -67,21 +67,22 @@ impl<'a> Stepped<'a> {
         multiplier: &Multiplier<'a, '_>,
     ) -> Result<Self> {
         let plan = fallback.planner.stepwise(shape)?;
-        let stepwise = Stepwise::bind(plan, step, &fallback.queue, &fallback.storages.borrow())?;
+        let (cells, gemms) =
+            Executable::bind_stepwise(plan, step, &fallback.queue, &fallback.storages.borrow())?;
         let on_library = |(gemm, views): &(Gemm, Views)| {
             fallback.queue.fill(&views.operands.a, SMALL)?;
             (multiplier.prepare)(Located::all(&[*gemm], &fallback.queue, std::slice::from_ref(views))?)
         };
-        let phases = stepwise.gemms.iter().map(on_library).collect::<Result<_>>()?;
-        Ok(Self(stepwise, phases))
+        let phases = gemms.iter().map(on_library).collect::<Result<_>>()?;
+        Ok(Self(cells, phases))
     }
 }
 
 impl<'a> Level<'a> {
     /// Each of its products' variants, with how often it is called.
     fn products(&self) -> impl Iterator<Item = (&Variants<'a>, usize)> {
-        let stepped = self.recurrences.iter().flat_map(|Stepped(own, phases)| {
-            phases.iter().map(|all| (all, (own.cell_launches() - 1) / phases.len()))
+        let stepped = self.recurrences.iter().flat_map(|Stepped(cells, phases)| {
+            phases.iter().map(|all| (all, cells.launches() / 2 / phases.len()))
         });
         self.multiplied.iter().map(|own| (&own.variants, 1)).chain(stepped)
     }
@@ -199,12 +200,10 @@ pub fn prepare<'a>(
 
 impl Contender for Variant<'_> {
     fn call(&self) -> Result<()> {
-        let stream = self.0.fallback.queue.stream();
         self.0.levels.iter().try_for_each(|Level { before, multiplied, recurrences }| {
             before.run().and_then(|()| multiplied.iter().try_for_each(|own| own.call(self.1)))?;
-            // SAFETY: the stream is the device's own, on which the library's work ends up too.
-            recurrences.iter().try_for_each(|Stepped(own, phases)| unsafe {
-                own.enqueue(stream, &|phase| variant(&phases[phase], self.1).call())
+            recurrences.iter().try_for_each(|Stepped(cells, phases)| {
+                cells.run_with_gemms(&|phase| variant(&phases[phase], self.1).call())
             })
         })
     }
@@ -218,7 +217,8 @@ impl Contender for Variant<'_> {
         for level in &self.0.levels {
             launches +=
                 level.before.launches() + level.multiplied.as_ref().map_or(0, |own| own.epilogues.launches());
-            launches += level.recurrences.iter().map(|own| own.0.cell_launches()).sum::<usize>();
+            launches +=
+                level.recurrences.iter().map(|Stepped(cells, _)| cells.launches().div_ceil(2)).sum::<usize>();
             for (all, calls) in level.products() {
                 if let Clock::Gpu { launches_per_call, can_be_captured, .. } = variant(all, self.1).clock() {
                     launches += calls * launches_per_call;
