@@ -15,12 +15,11 @@ use wildmatch::WildMatch;
 use crate::arch::GpuArch;
 use crate::backend::DeviceId;
 use crate::backend::sensors::Sensors;
-use crate::harness::cli::arguments::{Arguments, Command, DeviceChoice, Workloads};
-use crate::harness::cli::filter::Filter;
-use crate::harness::cli::npy;
+use crate::harness::cli::arguments::{Arguments, Command};
+use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::report::{Comparing, SuiteResults, is_report, publish, suite_table};
 use crate::harness::store::{Line, Provenance, Run, RunDirectory, TunedDevice, TuningCache};
-use crate::harness::workload::{BUILT_IN, Suite};
+use crate::harness::workload::{BUILT_IN, Filter, Suite, SuiteArguments, npy};
 use crate::net::{Model, Style};
 use crate::plan::Planner;
 use crate::problem::Dtype;
@@ -158,20 +157,20 @@ fn flags(input: &[u8]) -> bool {
         return false;
     };
     let Command::Run(options) = arguments.command else { return true };
-    let (selection, Workloads { groups, batches, dtype, .. }) =
-        (&options.selection, &options.selection.workloads);
-    if let Some(DeviceChoice::Named(id)) = selection.device {
+    let (arguments, SuiteArguments { groups, batches, dtype, .. }) =
+        (&options.arguments, &options.arguments.workloads);
+    if let Some(DeviceChoice::Named(id)) = arguments.device {
         assert_eq!(id.to_string().parse::<DeviceId>().unwrap().to_string(), id.to_string());
     }
-    selection.shard.inspect(|&shard| assert_eq!(shard.to_string().parse(), Ok(shard)));
-    selection.arch.inspect(|arch| _ = Planner::new(arch));
+    arguments.shard.inspect(|&shard| assert_eq!(shard.to_string().parse(), Ok(shard)));
+    arguments.arch.inspect(|arch| _ = Planner::new(arch));
     let Ok(suite) = BUILT_IN[1].suite(*dtype).and_then(|suite| suite.at_batches(batches)) else {
         return false;
     };
     let names = Vec::from_iter(suite.groups.into_iter().map(|group| group.name));
     let filters = [
         Filter::new("--group", groups, &names, WildMatch::new),
-        Filter::new("--impl", &selection.implementations, &names, WildMatch::new_case_insensitive),
+        Filter::new("--impl", &arguments.implementations, &names, WildMatch::new_case_insensitive),
     ];
     filters.iter().all(Result::is_ok)
 }

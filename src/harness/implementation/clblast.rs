@@ -3,21 +3,80 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::blas::ColumnMajor;
-use super::{Clock, Contender, Library, Strategy};
+use super::blas::interface::ColumnMajor;
+use super::context::downcast;
+use super::{
+    Clock, Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
+    Preferences, PreparedCall, Rotating, RunsOn, Support, Variants, list, network,
+};
+use crate::backend::DeviceInfo;
 use crate::backend::Queue;
 use crate::backend::loader::{self, Loaded, checked};
 use crate::backend::opencl::{OpenCl, Segment};
 use crate::error::{Error, Result};
 use crate::exec::Located;
+use crate::harness::workload::Suite;
 use crate::problem::{Dtype, Operands};
 use crate::sys::clblast::{self as header, *};
 
-pub struct Clblast {
+const LIBRARY: Library = Library {
+    name: "CLBlast",
+    runs_on: RunsOn::OpenCl,
+    install: Install::Instructions(
+        "Install CLBlast 1.4 or later (package libclblast1), or put it on LD_LIBRARY_PATH",
+    ),
+};
+
+struct ClblastBaseline {
+    is_batched: bool,
+}
+
+pub fn implementations() -> Implementations {
+    list([false, true].map(|is_batched| ClblastBaseline { is_batched }))
+}
+
+fn open(context: &Context) -> Result<&Clblast> {
+    let device =
+        downcast(&context.queue.device).ok_or_else(|| Error::Unsupported("CLBlast needs OpenCL".into()))?;
+    context.load_once(LIBRARY.name, || Clblast::load(&device, &context.queue))
+}
+
+impl Implementation for ClblastBaseline {
+    fn name(&self) -> String {
+        if self.is_batched { "clblast-batched" } else { "clblast-loop" }.into()
+    }
+
+    fn library(&self) -> Option<Library> {
+        Some(LIBRARY)
+    }
+
+    fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
+        Ok(open(context)?.library.clone())
+    }
+
+    fn supports(&self, suite: &Suite, _: &DeviceInfo) -> Support {
+        Support::when(!(self.is_batched && suite.has_networks()))
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        task.on_each_copy(|problems| open(context)?.prepare(self.is_batched, problems))
+    }
+
+    fn prepare_network<'a>(
+        &self,
+        context: &'a Context,
+        task: &NetworkTask,
+        preferences: &Preferences,
+    ) -> Result<Variants<'a>> {
+        network::on_gemms(self, false, context, task, preferences)
+    }
+}
+
+struct Clblast {
     api: &'static header::Clblast,
     device: Arc<OpenCl>,
     queue: Arc<Queue>,
-    pub library: Library,
+    library: LoadedLibrary,
 }
 
 /// An operand as a buffer, and an offset in elements.
@@ -33,7 +92,7 @@ struct Call {
     at: Operands<Matrix>,
 }
 
-pub struct Calls<'a> {
+struct Calls<'a> {
     library: &'a Clblast,
     calls: Vec<Call>,
     /// Without it, each call that pads its operands would allocate.
@@ -53,12 +112,12 @@ macro_rules! of_type {
 }
 
 impl Clblast {
-    pub fn load(device: &Arc<OpenCl>, queue: &Arc<Queue>) -> Result<Self> {
+    fn load(device: &Arc<OpenCl>, queue: &Arc<Queue>) -> Result<Self> {
         // SAFETY: the table was generated from the library's header.
         let bind = |library| Ok(unsafe { header::Clblast::from_library(library) }?);
         let Loaded { table, path } =
             loader::load(None, &["libclblast.so.1".into(), "libclblast.so".into()], &[], bind)?;
-        let library = Library::new(Library::version_in_name("libclblast.so."), &path);
+        let library = LoadedLibrary::new(LoadedLibrary::version_in_name("libclblast.so."), &path);
         Ok(Self { api: table, device: device.clone(), queue: queue.clone(), library })
     }
 
@@ -119,8 +178,7 @@ impl Clblast {
         Ok(bytes)
     }
 
-    pub fn prepare(&self, strategy: Strategy, runs: &[Located]) -> Result<Calls<'_>> {
-        let is_batched = strategy == Strategy::Batched;
+    fn prepare(&self, is_batched: bool, runs: &[Located]) -> Result<Calls<'_>> {
         if is_batched && runs.iter().all(|run| run.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
@@ -135,7 +193,7 @@ impl Clblast {
     }
 }
 
-impl Contender for Calls<'_> {
+impl PreparedCall for Calls<'_> {
     fn call(&self) -> Result<()> {
         let (library, scratch) = (self.library, self.scratch.buffer().cast());
         let (mut queue, no_event) = (library.queue.stream().cast(), ptr::null_mut());

@@ -5,28 +5,83 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::Arc;
 
-use super::blas::{ColumnMajor, each_product, upload_addresses};
-use super::{Clock, Contender, Library};
+use super::blas::interface::{ColumnMajor, each_product, upload_addresses};
+use super::{
+    Clock, Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
+    Preferences, PreparedCall, Rotating, RunsOn, Support, Variants, list, network,
+};
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
+use crate::backend::DeviceInfo;
 use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, function};
 use crate::backend::{Buffer, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::exec::Located;
+use crate::harness::workload::Suite;
 use crate::problem::{Dtype, Operands};
 use crate::sys::magma as api;
 
-pub struct Magma {
+const LIBRARY: Library = Library {
+    name: "MAGMA",
+    runs_on: RunsOn::AnyGpu,
+    install: Install::Instructions(
+        "Build https://github.com/icl-utk-edu/magma as a shared library for your GPU and toolkit, \
+         and set MAGMA_HOME to it",
+    ),
+};
+
+struct MagmaBaseline;
+
+pub fn implementations() -> Implementations {
+    list([MagmaBaseline])
+}
+
+fn open(context: &Context) -> Result<&Magma> {
+    context.load_once(LIBRARY.name, || Magma::load(context.gpu_for(LIBRARY)?))
+}
+
+impl Implementation for MagmaBaseline {
+    fn name(&self) -> String {
+        "magma".into()
+    }
+
+    fn library(&self) -> Option<Library> {
+        Some(LIBRARY)
+    }
+
+    fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
+        Ok(open(context)?.library.clone())
+    }
+
+    fn supports(&self, _: &Suite, _: &DeviceInfo) -> Support {
+        Support::Yes
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        task.on_each_copy(|problems| open(context)?.prepare(problems))
+    }
+
+    fn prepare_network<'a>(
+        &self,
+        context: &'a Context,
+        task: &NetworkTask,
+        preferences: &Preferences,
+    ) -> Result<Variants<'a>> {
+        network::on_gemms(self, false, context, task, preferences)
+    }
+}
+
+struct Magma {
     api: &'static api::Magma,
     queue: api::magma_queue_t,
     /// Its runtime's, where that is a shared library. MAGMA itself never says that a launch failed.
     take_error: Option<unsafe extern "C" fn() -> c_int>,
     gpu: Arc<Gpu>,
-    pub library: Library,
+    library: LoadedLibrary,
 }
 
-pub struct Vbatched<'a> {
+struct Vbatched<'a> {
     magma: &'a Magma,
     batches: Vec<Batch>,
 }
@@ -41,7 +96,7 @@ struct Batch {
 }
 
 impl Magma {
-    pub fn load(gpu: &Arc<Gpu>) -> Result<Self> {
+    fn load(gpu: &Arc<Gpu>) -> Result<Self> {
         let (runtime, names) = (&gpu.runtime, ["libmagma.so.2", "libmagma.so"].map(String::from));
         let roots = ["MAGMA_HOME", "MAGMA_ROOT"].into_iter().flat_map(search_path);
         let first: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
@@ -96,7 +151,7 @@ impl Magma {
             return Err(Error::Device("MAGMA could not make a queue".into()));
         }
         let version = version.map(|[part, _]| part.to_string()).join(".");
-        Ok(Self { api, queue, take_error, gpu: gpu.clone(), library: Library::new(version, &path) })
+        Ok(Self { api, queue, take_error, gpu: gpu.clone(), library: LoadedLibrary::new(version, &path) })
     }
 
     fn take_error(&self) -> c_int {
@@ -105,7 +160,7 @@ impl Magma {
     }
 
     /// The operands must be on this GPU.
-    pub fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
+    fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
         if let Some(bytes) = runs.iter().map(|run| run.gemm.dtype().bytes()).find(|&bytes| bytes < 4) {
             return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
         }
@@ -189,7 +244,7 @@ impl Drop for Magma {
     }
 }
 
-impl Contender for Vbatched<'_> {
+impl PreparedCall for Vbatched<'_> {
     fn call(&self) -> Result<()> {
         self.magma.take_error();
         self.batches.iter().try_for_each(|batch| batch.enqueue(self.magma))?;

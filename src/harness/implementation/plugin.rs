@@ -2,12 +2,15 @@
 
 use std::any::Any;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Clock, Contender, FirstRefusal, Library, Variants};
+use super::{
+    Clock, Context, FirstRefusal, GemmTask, Implementation, LoadedLibrary, PreparedCall, Role, Rotating,
+    Variants,
+};
 use crate::arch::Vendor;
 use crate::backend::gpu::Gpu;
 use crate::error::{Error, Result};
@@ -20,12 +23,54 @@ const MOST_VARIANTS: u32 = 1024;
 
 type Prepare<Raw> = unsafe extern "C" fn(*const Raw, u32, *mut *mut c_void) -> c_int;
 
-pub struct Plugin {
+/// A plug-in as `--plugin` names it.
+pub struct PluginFile {
+    pub name: String,
+    pub path: PathBuf,
+}
+
+impl PluginFile {
+    /// A plug-in is never unloaded, so it keeps its GPU open for as long as the process lasts.
+    fn open(&self, context: &Context) -> Result<&'static Plugin> {
+        let load = || Ok(&*Box::leak(Box::new(Plugin::load(&self.path, context.gpu.as_ref())?)));
+        context.load_once(&format!("{:?}", self.path), load).copied()
+    }
+}
+
+impl Implementation for PluginFile {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn role(&self) -> Role<'_> {
+        Role::Plugin(&self.path)
+    }
+
+    fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
+        Ok(self.open(context)?.library.clone())
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        let (plugin, mut by_variant) = (self.open(context)?, Rotating::new());
+        for (copy, problems) in task.copies.iter().enumerate() {
+            let variants = plugin.prepare(problems)?;
+            if copy == 0 {
+                by_variant.resize_with(variants.len(), Vec::new);
+            } else if variants.len() != by_variant.len() {
+                return Err(Error::Unsupported("it takes some copies of the operands and not others".into()));
+            }
+            by_variant.iter_mut().zip(variants).for_each(|(calls, call)| calls.push(call));
+        }
+        Ok(by_variant)
+    }
+}
+
+struct Plugin {
     table: WavefillPlugin,
     prepare_general: Option<Prepare<WavefillGeneralGroup>>,
     /// None for one that runs on the CPU.
-    pub gpu: Option<Arc<Gpu>>,
-    pub library: Library,
+    gpu: Option<Arc<Gpu>>,
+    library: LoadedLibrary,
 }
 
 struct Prepared<'a> {
@@ -45,7 +90,7 @@ unsafe fn one_line(text: *const c_char) -> Option<String> {
 
 impl Plugin {
     /// `path` is absolute, so that the system's loader looks nowhere else.
-    pub fn load(path: &Path, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
+    fn load(path: &Path, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
         // SAFETY: the user asked for this code to be run. It is never unloaded.
         let library = Box::leak(Box::new(unsafe { libloading::Library::new(path)? }));
         // SAFETY: the header gives the function this type, and every version's struct starts with its version.
@@ -95,9 +140,9 @@ impl Plugin {
             table,
             prepare_general,
             gpu,
-            library: Library {
+            library: LoadedLibrary {
                 is_on_cpu: table.platform == WAVEFILL_PLUGIN_CPU,
-                ..Library::new(description, path)
+                ..LoadedLibrary::new(description, path)
             },
         })
     }
@@ -113,7 +158,7 @@ impl Plugin {
     }
 
     /// Each variant that takes the group. The operands must be where the plug-in runs.
-    pub fn prepare(&self, runs: &[Located]) -> Result<Variants<'_>> {
+    fn prepare(&self, runs: &[Located]) -> Result<Variants<'_>> {
         let Some(dtype) = runs.first().map(|run| run.gemm.dtype()) else {
             return Err(Error::Unsupported("there is nothing to compute".into()));
         };
@@ -192,7 +237,7 @@ fn invalid(why: impl Into<String>) -> Error {
     Error::Invalid(why.into())
 }
 
-impl Contender for Prepared<'_> {
+impl PreparedCall for Prepared<'_> {
     fn call(&self) -> Result<()> {
         // SAFETY: the state is the plug-in's own, and not yet released.
         self.plugin.check("`run`", unsafe { self.plugin.table.run.expect("`load` checked it")(self.state) })
@@ -207,7 +252,7 @@ impl Contender for Prepared<'_> {
         })
     }
 
-    fn is_a_strangers(&self) -> bool {
+    fn is_untrusted(&self) -> bool {
         true
     }
 

@@ -3,54 +3,61 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::trial::Options;
-use crate::arch::{Family, Precision};
+use super::workload::Spec;
 use crate::error::{Error, Result};
-use crate::harness::implementation::Implementation;
-use crate::harness::workload::NetworkSpec;
-use crate::problem::Gemm;
+use crate::harness::implementation::{Implementation, PluginFile, Role, registry};
+
+/// The hidden subcommand that starts a worker.
+pub const WORKER_COMMAND: &str = "worker";
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Probe(Named),
-    Tune(Vec<Gemm>, Option<NetworkSpec>),
+    Tune(Spec),
     /// Steps follow, until one closes it.
-    Open(Vec<Gemm>, Option<NetworkSpec>),
+    Open(Spec),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Step {
-    /// Verifies one. It is settled, or else it is the next of the runners. With a cache's size, it runs cold.
-    Enter(Named, Options, Option<u64>),
+    /// Verifies an implementation. The answer is its outcome, or none if it is to be timed: then it takes the next index.
+    Enter(Entry),
     Sample(usize),
     Finish(usize),
     Close,
 }
 
+/// One implementation that is to run on a group.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub implementation: Named,
+    pub options: Options,
+    pub is_on_cpu: bool,
+    /// The size of the cache that its operands are to be kept out of. None for warm caches.
+    pub cache_bytes: Option<u64>,
+}
+
 /// An implementation's name, and its file if it is a plug-in.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Named(String, Option<OsString>);
 
 impl Named {
-    pub fn of(implementation: &Implementation) -> Self {
-        let file =
-            if let Implementation::Plugin { path, .. } = implementation { Some(path.into()) } else { None };
-        Self(implementation.to_string(), file)
+    pub fn of(implementation: &dyn Implementation) -> Self {
+        let file = if let Role::Plugin(path) = implementation.role() { Some(path.into()) } else { None };
+        Self(implementation.name(), file)
     }
 
-    pub fn resolve(self) -> Result<Implementation> {
+    pub fn resolve(self) -> Result<Rc<dyn Implementation>> {
         match self {
-            Self(name, Some(file)) => Ok(Implementation::Plugin { name, path: file.into() }),
-            Self(name, None) => {
-                Implementation::built_in(&[&Family::ALL[..], &Family::OPENCL].concat(), &Precision::ALL)
-                    .into_iter()
-                    .find(|known| known.to_string() == name)
-                    .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}")))
-            }
+            Self(name, Some(file)) => Ok(Rc::new(PluginFile { name, path: file.into() })),
+            Self(name, None) => registry::named(&name)
+                .ok_or_else(|| Error::Invalid(format!("no implementation is named {name}"))),
         }
     }
 }

@@ -1,23 +1,38 @@
-//! Verifies and times implementations.
+//! Chooses a device and implementations, and verifies, times and tunes them in a worker process.
 
+pub mod arguments;
 mod channel;
+mod config;
+pub mod discovery;
 mod floor;
 mod idle;
+mod infer;
 mod interleave;
 mod pace;
+mod probe;
 mod rotation;
+mod selection;
 mod serve;
 mod statistics;
+mod sweep;
+mod target;
 #[cfg(test)]
 mod tests;
 mod timer;
 mod trial;
 mod tune;
+mod tuner;
 mod watch;
 mod worker;
+mod workload;
 
-pub use rotation::Rotation;
-pub use serve::{WORKER_COMMAND, serve};
-pub use trial::{Options, Trial};
-pub use tune::Tried;
-pub use worker::{Entry, Worker};
+pub use channel::WORKER_COMMAND;
+pub use config::RunConfig;
+pub use infer::Inference;
+pub use probe::Prober;
+pub use serve::serve;
+pub use sweep::{Destination, Progress, sweep};
+pub use target::{NO_GPU, Target, emulation_forecast};
+pub use tune::Search;
+pub use tuner::Tuner;
+pub use worker::Worker;

@@ -45,7 +45,7 @@ impl Rotation {
             return Self { copies: 1, call_bytes, cycle_bytes: 0 };
         }
         // Padded rows take memory, and no cache.
-        let affordable = 2 * cycle_bytes / operand_bytes(group).max(1);
+        let affordable = 2 * cycle_bytes / RandomOperands::bytes(group).max(1);
         let copies = cycle_bytes.div_ceil(call_bytes).min(affordable).clamp(1, MOST_COPIES);
         Self { copies, call_bytes, cycle_bytes }
     }
@@ -61,7 +61,7 @@ impl Rotation {
 
     /// The memory that it takes besides the first copy.
     pub fn extra_bytes(&self, group: &[Gemm]) -> u64 {
-        ((self.copies - 1) * operand_bytes(group) + self.cycle_bytes) as u64
+        ((self.copies - 1) * RandomOperands::bytes(group) + self.cycle_bytes) as u64
     }
 
     fn unswept_bytes(&self, calls: usize) -> usize {
@@ -72,11 +72,6 @@ impl Rotation {
     pub fn sweeps_all(&self, calls: usize) -> bool {
         self.is_needed() && CACHES_PER_CYCLE * self.unswept_bytes(calls) >= self.cycle_bytes
     }
-}
-
-pub fn operand_bytes(group: &[Gemm]) -> usize {
-    let lens = RandomOperands::lay_out(group).1.zip(RandomOperands::types(group));
-    lens.into_array().iter().map(|(len, dtype)| len * dtype.bytes()).sum()
 }
 
 impl<'a> Copies<'a> {

@@ -7,21 +7,20 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
 
-use super::channel::{Channel, Named, Request, Step};
+use super::channel::{Channel, Entry, Request, Step};
 use super::floor::Limits;
 use super::idle::{IS_WORKER, wait_until_idle};
 use super::rotation::Copies;
 use super::timer::Sample;
-use super::trial::{Entered, Finished, Options, Runner, Trial};
+use super::trial::{Entered, Finished, Timed, Trial};
+use super::tune::tune;
 use super::watch::Watch;
+use super::workload::Spec;
 use crate::backend::DeviceId;
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, ON_PROGRESS, Venue};
+use crate::harness::implementation::{Clock, Context, ON_PROGRESS};
 use crate::harness::store::Outcome;
 use crate::kernels::Element;
-
-/// The hidden subcommand that calls `serve`.
-pub const WORKER_COMMAND: &str = "worker";
 
 pub fn serve(device: DeviceId) -> io::Result<()> {
     extern "C" fn end_group(_: libc::c_int) {
@@ -43,25 +42,20 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));
     // On one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
     rayon::scope(|_| {
-        let venue =
-            Venue::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
+        let context =
+            Context::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
         while let Some(request) = channel.receive()? {
-            match (request, &venue) {
+            match (request, &context) {
                 (_, Err(error)) => channel.send(&Err::<(), _>(error)),
-                (Request::Probe(named), Ok(venue)) => {
-                    channel.send(&named.resolve().and_then(|implementation| venue.probe(&implementation)))
+                (Request::Probe(named), Ok(context)) => {
+                    channel.send(&named.resolve().and_then(|found| found.probe(context)))
                 }
-                (Request::Tune(group, None), Ok(venue)) => channel.send(&Trial::new(&group).tune(venue)),
-                (Request::Tune(group, Some(spec)), Ok(venue)) => channel.send(
-                    &Trial::of_network(&spec, group).and_then(|trial| trial.tune_recurrence(venue, &spec)),
-                ),
-                (Request::Open(group, network), Ok(venue)) => {
-                    let trial = venue.in_own_types(&group).and_then(|group| match network {
-                        Some(spec) => Trial::of_network(&spec, group),
-                        None => Ok(Trial::new(&group)),
-                    });
-                    match trial {
-                        Ok(trial) => take_steps(&mut channel, venue, &trial),
+                (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, &*spec.workload())),
+                (Request::Open(spec), Ok(context)) => {
+                    let workload =
+                        context.in_native_types(&spec.gemms).map(|gemms| Spec { gemms, ..spec }.workload());
+                    match workload.as_deref().map_err(Error::clone).and_then(Trial::new) {
+                        Ok(trial) => take_steps(&mut channel, context, &trial),
                         Err(error) => channel.send(&Err::<(), _>(error)),
                     }
                 }
@@ -72,28 +66,26 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
 }
 
 /// All implementations of a group that run in one memory share their operands, so that none is luckier in them.
-struct Heat<'a> {
-    venue: &'a Venue,
-    trial: &'a Trial,
+struct Round<'a> {
+    context: &'a Context,
+    trial: &'a Trial<'a>,
     /// On the host, and on the device.
     copies: &'a [OnceCell<Result<Copies<'a>>>; 2],
-    runners: Vec<(Box<Runner<'a>>, Watch)>,
+    to_time: Vec<(Box<Timed<'a>>, Watch)>,
 }
 
-fn take_steps(channel: &mut Channel, venue: &Venue, trial: &Trial) -> io::Result<()> {
+fn take_steps<'a>(channel: &mut Channel, context: &'a Context, trial: &'a Trial<'a>) -> io::Result<()> {
     let copies = Default::default();
-    let mut heat = Heat { venue, trial, copies: &copies, runners: Vec::new() };
+    let mut round = Round { context, trial, copies: &copies, to_time: Vec::new() };
     channel.send(&Ok::<_, Error>(()))?;
     while let Some(step) = channel.receive()? {
         match step {
-            Step::Enter(named, options, cache_bytes) => {
-                channel.send(&heat.enter(named, &options, cache_bytes))
-            }
-            Step::Sample(index) => channel.send(&heat.sample(index)),
-            Step::Finish(index) => channel.send(&heat.finish(index)),
+            Step::Enter(entry) => channel.send(&round.enter(entry)),
+            Step::Sample(index) => channel.send(&round.sample(index)),
+            Step::Finish(index) => channel.send(&round.finish(index)),
             Step::Close => {
                 // Here, so that a crash in a release is not laid to the next group.
-                drop(heat);
+                drop(round);
                 return channel.send(&Ok::<_, Error>(()));
             }
         }?;
@@ -101,54 +93,51 @@ fn take_steps(channel: &mut Channel, venue: &Venue, trial: &Trial) -> io::Result
     Ok(())
 }
 
-impl Heat<'_> {
-    fn enter(
-        &mut self,
-        named: Named,
-        options: &Options,
-        cache_bytes: Option<u64>,
-    ) -> Result<Option<Box<Outcome>>> {
-        let (implementation, workload) = (named.resolve()?, &self.trial.workload);
-        let queue = self.venue.memory_for(&implementation)?;
-        let (is_on_device, rotation) = (self.venue.is_on_device(&queue), self.trial.rotation(cache_bytes));
+impl Round<'_> {
+    fn enter(&mut self, entry: Entry) -> Result<Option<Box<Outcome>>> {
+        let (context, &Trial { workload, operands }) = (self.context, self.trial);
+        let is_on_device = !entry.is_on_cpu && !context.info().has_host_memory;
+        let queue = if is_on_device { &context.queue } else { &context.host_queue };
         let copies = self.copies[usize::from(is_on_device)]
-            .get_or_init(|| Copies::new(workload, &queue, rotation, is_on_device));
+            .get_or_init(|| Copies::new(operands, queue, workload.rotation(entry.cache_bytes), is_on_device));
         let copies = copies.as_ref().map_err(Error::clone)?;
-        let variants = self.trial.prepare(self.venue, &implementation, copies, &options.preferences)?;
-        Ok(match self.trial.enter(variants, options)? {
+        context.gpu.iter().for_each(|gpu| gpu.runtime.forget_error());
+        let implementation = entry.implementation.resolve()?;
+        let variants = workload.prepare(context, &*implementation, copies, &entry.options.preferences)?;
+        Ok(match self.trial.enter(variants, &entry.options)? {
             Entered::Settled(outcome) => Some(outcome),
-            Entered::ToBeTimed(runner) => {
-                self.runners.push((runner, Watch::default()));
+            Entered::ToBeTimed(timed) => {
+                self.to_time.push((timed, Watch::default()));
                 None
             }
         })
     }
 
     fn sample(&mut self, index: usize) -> Result<Sample> {
-        let (runner, watch) = &mut self.runners[index];
-        let mut sample = runner.sample()?;
-        if !self.venue.info().is_gpu
-            && let Ok(element) = Element::of(self.trial.dtype())
+        let (timed, watch) = &mut self.to_time[index];
+        let mut sample = timed.sample()?;
+        if !self.context.info().is_gpu
+            && let Ok(element) = Element::of(self.trial.workload.dtype())
         {
             wait_until_idle();
-            sample.peak_gflops = Some(self.venue.cpu().measure_peak(element));
+            sample.peak_gflops = Some(self.context.cpu.measure_peak(element));
         }
-        if let Some(sensors) = self.venue.sensors().filter(|_| matches!(runner.clock(), Clock::Gpu { .. })) {
+        if let Some(sensors) = self.context.sensors().filter(|_| matches!(timed.clock(), Clock::Gpu { .. })) {
             watch.look(sensors);
         }
         Ok(sample)
     }
 
     fn finish(&self, index: usize) -> Result<Finished> {
-        let ((runner, watch), dtype) = (&self.runners[index], self.trial.dtype());
-        let of_gpu = || self.venue.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
-        let limits = match runner.clock() {
+        let ((timed, watch), dtype) = (&self.to_time[index], self.trial.workload.dtype());
+        let of_gpu = || self.context.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
+        let limits = match timed.clock() {
             Clock::Gpu { .. } => of_gpu(),
             Clock::Waiting(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
             Clock::Wall | Clock::None => Some(Limits::of_cpu(dtype)),
         };
-        let mut finished = runner.finish()?;
-        finished.least_us = limits.map_or(0.0, |limits| self.trial.least_us(&limits));
+        let mut finished = timed.finish()?;
+        finished.least_us = limits.map_or(0.0, |limits| self.trial.workload.floor_us(&limits));
         (finished.outcome.clocks, finished.disturbance) = (watch.clocks(), watch.disturbance());
         Ok(finished)
     }

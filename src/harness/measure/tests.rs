@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::rotation::{Copies, Rotation};
-use super::timer::Prepared;
+use super::timer::Variant;
 use super::trial::Trial;
+use super::workload::Spec;
 use crate::backend::emulator::{Emulator, default_arch};
 use crate::backend::{Queue, Shared};
 use crate::error::Result;
-use crate::harness::implementation::{Clock, Contender};
+use crate::harness::implementation::{Clock, PreparedCall};
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::{RandomOperands, Resident};
 use crate::harness::store::{Outcome, Status};
@@ -49,7 +50,7 @@ struct Scripted<'a> {
     resident: &'a Resident<'a>,
 }
 
-impl Contender for Scripted<'_> {
+impl PreparedCall for Scripted<'_> {
     fn call(&self) -> Result<()> {
         let output = (self.behaviour)(self.right.clone(), self.calls.replace(self.calls.get() + 1));
         output.map_or(Ok(()), |output| {
@@ -71,14 +72,15 @@ fn judge_variants(behaviours: &[Behaviour]) -> Outcome {
 }
 
 fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
-    let (trial, device): (_, Shared) = (Trial::new(group), Arc::new(Emulator::new(default_arch())));
-    let copies =
-        &Copies::new(&trial.workload, &Queue::of(&device), Rotation::of(group, None), false).unwrap();
+    let workload = Spec { gemms: group.to_vec(), network: None }.workload();
+    let (trial, device): (_, Shared) =
+        (Trial::new(&*workload).unwrap(), Arc::new(Emulator::new(default_arch())));
+    let copies = &Copies::new(trial.operands, &Queue::of(&device), Rotation::of(group, None), false).unwrap();
     let resident = &copies.all[0];
-    let right: Vec<f32> = bytemuck::cast_slice(plain_loop(&trial.workload, |x| x).bytes()).into();
+    let right: Vec<f32> = bytemuck::cast_slice(plain_loop(trial.operands, |x| x).bytes()).into();
     let scripted = |&behaviour| Scripted { right: right.clone(), behaviour, calls: Cell::new(0), resident };
     let variants =
-        behaviours.iter().map(|behaviour| Prepared { each: vec![Box::new(scripted(behaviour))], copies });
+        behaviours.iter().map(|behaviour| Variant { each: vec![Box::new(scripted(behaviour))], copies });
     trial.judge(vec![variants.collect()]).unwrap().remove(0)
 }
 

@@ -11,7 +11,7 @@ use super::rotation::Copies;
 use crate::backend::Queue;
 use crate::backend::gpu::{Gpu, Graph};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, Contender, Lap, Stopwatch};
+use crate::harness::implementation::{Clock, Lap, PreparedCall, Stopwatch};
 use crate::harness::store::Method;
 
 /// A sample holds about this much work, so that starting it and reading the clock do not count.
@@ -31,12 +31,12 @@ const HOST_SAMPLES: usize = 7;
 const HOST_SAMPLED: Duration = Duration::from_millis(50);
 
 /// One variant of an implementation, prepared on each copy of the operands.
-pub struct Prepared<'a> {
-    pub each: Vec<Box<dyn Contender + 'a>>,
+pub struct Variant<'a> {
+    pub each: Vec<Box<dyn PreparedCall + 'a>>,
     pub copies: &'a Copies<'a>,
 }
 
-/// It is for one `Prepared`, which must outlive it.
+/// It is for one `Variant`, which must outlive it.
 pub struct Timer {
     pub calls: usize,
     /// Untimed calls before a sample, where caches are warm.
@@ -63,13 +63,13 @@ struct OnGpu {
     stopwatch: Stopwatch,
 }
 
-impl Prepared<'_> {
-    pub fn first(&self) -> &dyn Contender {
+impl Variant<'_> {
+    pub fn first(&self) -> &dyn PreparedCall {
         &*self.each[0]
     }
 
     fn call(&self, calls: usize) -> Result<()> {
-        self.each.iter().cycle().take(calls).try_for_each(|contender| contender.call())
+        self.each.iter().cycle().take(calls).try_for_each(|call| call.call())
     }
 
     /// What the host spends to enqueue a call, with no graph and no wait for the GPU.
@@ -89,7 +89,7 @@ impl Prepared<'_> {
 
 impl Timer {
     /// It must have a clock, and have been called before, so that nothing is left to load.
-    pub fn new(prepared: &Prepared) -> Result<Self> {
+    pub fn new(prepared: &Variant) -> Result<Self> {
         let (mut timer, rotation) =
             (Self { calls: 1, lead_in_calls: 0, on_gpu: None, no_graph: None }, prepared.copies.rotation);
         let clock = prepared.first().clock();
@@ -121,9 +121,9 @@ impl Timer {
         Ok(timer)
     }
 
-    fn capture(&mut self, gpu: &Gpu, prepared: &Prepared, calls: usize) -> Result<()> {
+    fn capture(&mut self, gpu: &Gpu, prepared: &Variant, calls: usize) -> Result<()> {
         // A first call on a copy may allocate, which a capture must not.
-        prepared.each.iter().take(calls).skip(1).try_for_each(|contender| contender.call())?;
+        prepared.each.iter().take(calls).skip(1).try_for_each(|call| call.call())?;
         match (gpu.stream.capture(|| prepared.call(calls)), &mut self.on_gpu) {
             (Ok(graph), Some(on_gpu)) => (on_gpu.graph, self.calls) = (Some(graph), calls),
             (Err(error), _) if gpu.stream.is_capturing()? => {
@@ -143,7 +143,7 @@ impl Timer {
     }
 
     /// Untimed calls that leave the caches as its own would, after another implementation has had its turn.
-    fn lead_in(&self, prepared: &Prepared) -> Result<()> {
+    fn lead_in(&self, prepared: &Variant) -> Result<()> {
         match prepared.copies.rotation {
             rotation if rotation.sweeps_all(self.calls) => Ok(()),
             rotation if rotation.is_needed() => prepared.call(self.calls),
@@ -151,7 +151,7 @@ impl Timer {
         }
     }
 
-    pub fn sample(&self, prepared: &Prepared) -> Result<Sample> {
+    pub fn sample(&self, prepared: &Variant) -> Result<Sample> {
         let (Clock::Gpu { gpu, .. }, Some(OnGpu { graph, stopwatch })) =
             (prepared.first().clock(), &self.on_gpu)
         else {
@@ -182,7 +182,7 @@ impl Timer {
     }
 
     /// The fastest of a few samples: enough to rank by, not to report.
-    pub fn least_us(prepared: &Prepared, samples: usize) -> Result<f64> {
+    pub fn least_us(prepared: &Variant, samples: usize) -> Result<f64> {
         let timer = Self::new(prepared)?;
         (0..samples).try_fold(f64::INFINITY, |least, _| Ok(least.min(timer.sample(prepared)?.call_us)))
     }

@@ -11,33 +11,24 @@ use std::{env, thread};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::channel::{Channel, Named, Request, Step};
+use super::channel::{Channel, Entry, Named, Request, Step, WORKER_COMMAND};
 use super::interleave::interleave;
-use super::serve::WORKER_COMMAND;
-use super::trial::{Finished, Options};
+use super::trial::Finished;
 use super::tune::Search;
+use super::workload::Spec;
 use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Implementation, Library, cpu};
+use crate::harness::implementation::{Implementation, LoadedLibrary, Role, cpu};
 use crate::harness::store::Outcome;
 use crate::harness::workload::Group;
 use crate::problem::Gemm;
 
 /// Enough for a library to load its kernels from a slow file system.
-const LEAST_SPIN_LIMIT: Duration = Duration::from_secs(120);
+const MIN_TIMEOUT: Duration = Duration::from_secs(120);
 /// For a child to end by itself, so that profilers and sanitizers can report.
 const TIME_TO_END: Duration = Duration::from_secs(60);
 /// A process that is stuck in a driver outlasts even a kill.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
-
-/// One implementation that is to run on a group.
-pub struct Entry<'a> {
-    pub implementation: &'a Implementation,
-    pub options: Options,
-    pub is_on_cpu: bool,
-    /// The cache that its operands are to be kept out of, if they are.
-    pub cache_bytes: Option<u64>,
-}
 
 /// The parent's side. The child starts on demand, and anew after any fault, which can poison a GPU's context.
 pub struct Worker {
@@ -52,10 +43,10 @@ pub struct Worker {
 type Save<'a, E> = &'a mut dyn FnMut(usize, Outcome) -> std::result::Result<(), E>;
 
 /// A second for each GFLOP and a millisecond for each product is slower than any real implementation.
-fn usual_spin_limit(group: &[Gemm]) -> Duration {
+fn default_timeout(group: &[Gemm]) -> Duration {
     let seconds: f64 =
         group.iter().map(|gemm| (gemm.flop() + 10.0 * gemm.bytes()) / 1e9 + gemm.count() as f64 / 1e3).sum();
-    LEAST_SPIN_LIMIT + Duration::from_secs_f64(seconds.min(1e6))
+    MIN_TIMEOUT + Duration::from_secs_f64(seconds.min(1e6))
 }
 
 impl Worker {
@@ -69,21 +60,18 @@ impl Worker {
     }
 
     /// Loads the library behind an implementation, and describes it.
-    pub fn probe(&mut self, implementation: &Implementation) -> Result<Library> {
+    pub fn probe(&mut self, implementation: &dyn Implementation) -> Result<LoadedLibrary> {
         // A vendor's library may take longer to load than the user allows a row.
-        let limit = self.timeout.filter(|_| matches!(implementation, Implementation::Plugin { .. }));
+        let limit = self.timeout.filter(|_| matches!(implementation.role(), Role::Plugin(_)));
         // A library that was refused may have brought a second runtime into the process.
-        self.ask(&Request::Probe(Named::of(implementation)), limit.or(Some(LEAST_SPIN_LIMIT)))
+        self.ask(&Request::Probe(Named::of(implementation)), limit.or(Some(MIN_TIMEOUT)))
             .inspect_err(|_| _ = self.stop())
     }
 
     /// None for a group with nothing to compute.
     pub fn tune(&mut self, group: &Group) -> Result<Option<Search>> {
-        self.ask(
-            &Request::Tune(group.products.clone(), group.network.clone()),
-            Some(usual_spin_limit(&group.products)),
-        )
-        .inspect_err(|_| _ = self.stop())
+        self.ask(&Request::Tune(Spec::of(group)), Some(default_timeout(&group.products)))
+            .inspect_err(|_| _ = self.stop())
     }
 
     /// Settles every entry, unless `save` fails.
@@ -91,7 +79,7 @@ impl Worker {
         let mut pending = Vec::from_iter(0..entries.len());
         while !pending.is_empty() {
             let (order, mut entered) = (pending.clone(), 0);
-            self.heat(group, entries, &order, &mut entered, &mut |entry, outcome| {
+            self.round(group, entries, &order, &mut entered, &mut |entry, outcome| {
                 pending.retain(|&other| other != entry);
                 save(entry, outcome)
             })?;
@@ -102,7 +90,7 @@ impl Worker {
     }
 
     /// Goes on until the first fault, and so settles at least one.
-    fn heat<E>(
+    fn round<E>(
         &mut self,
         group: &Group,
         entries: &[Entry],
@@ -110,16 +98,15 @@ impl Worker {
         entered: &mut usize,
         save: Save<E>,
     ) -> std::result::Result<(), E> {
-        let (usual, timeout) = (usual_spin_limit(&group.products), self.timeout);
-        if let Err(error) =
-            self.ask::<()>(&Request::Open(group.products.clone(), group.network.clone()), Some(usual))
-        {
+        let (usual, timeout) = (default_timeout(&group.products), self.timeout);
+        if let Err(error) = self.ask::<()>(&Request::Open(Spec::of(group)), Some(usual)) {
             self.stop();
             return order.iter().try_for_each(|&entry| save(entry, error.clone().into()));
         }
         // Emulation can take any time.
         let is_emulated = self.device.is_emulated;
-        let patience = |entry: usize| timeout.or((entries[entry].is_on_cpu || !is_emulated).then_some(usual));
+        let timeout_of =
+            |entry: usize| timeout.or((entries[entry].is_on_cpu || !is_emulated).then_some(usual));
         // Says whether the heat is over.
         let mut settle = |worker: &mut Self, entry, outcome: Outcome| {
             let is_fault = outcome.status.is_fault();
@@ -130,16 +117,15 @@ impl Worker {
             Ok(worker.child.is_none())
         };
 
-        let mut runners = Vec::new();
+        let mut to_time = Vec::new();
         for &entry in order {
-            let Entry { implementation, options, cache_bytes, .. } = &entries[entry];
             *entered += 1;
-            let step = Step::Enter(Named::of(implementation), options.clone(), *cache_bytes);
+            let step = Step::Enter(entries[entry].clone());
             match self
-                .ask::<Option<Outcome>>(&step, patience(entry))
+                .ask::<Option<Outcome>>(&step, timeout_of(entry))
                 .unwrap_or_else(|error| Some(error.into()))
             {
-                None => runners.push(entry),
+                None => to_time.push(entry),
                 Some(outcome) => {
                     if settle(self, entry, outcome)? {
                         return Ok(());
@@ -151,19 +137,19 @@ impl Worker {
         let has_gpu = self.device.is_gpu;
         for is_on_gpu in [true, false] {
             let alike = Vec::from_iter(
-                (0..runners.len()).filter(|&at| (has_gpu && !entries[runners[at]].is_on_cpu) == is_on_gpu),
+                (0..to_time.len()).filter(|&at| (has_gpu && !entries[to_time[at]].is_on_cpu) == is_on_gpu),
             );
-            let sample = |turn: usize| self.ask(&Step::Sample(alike[turn]), patience(runners[alike[turn]]));
+            let sample = |turn: usize| self.ask(&Step::Sample(alike[turn]), timeout_of(to_time[alike[turn]]));
             let all = match interleave(alike.len(), !is_on_gpu, sample) {
                 Ok(all) => all,
                 Err((turn, error)) => {
                     self.stop();
-                    return settle(self, runners[alike[turn]], error.into()).map(drop);
+                    return settle(self, to_time[alike[turn]], error.into()).map(drop);
                 }
             };
             for (at, samples) in alike.into_iter().zip(all) {
-                let finished = self.ask::<Finished>(&Step::Finish(at), patience(runners[at]));
-                if settle(self, runners[at], finished.map_or_else(Outcome::from, |own| own.with(&samples)))? {
+                let finished = self.ask::<Finished>(&Step::Finish(at), timeout_of(to_time[at]));
+                if settle(self, to_time[at], finished.map_or_else(Outcome::from, |own| own.with(&samples)))? {
                     return Ok(());
                 }
             }
@@ -172,18 +158,14 @@ impl Worker {
         Ok(())
     }
 
-    fn ask<T: DeserializeOwned>(
-        &mut self,
-        request: &impl Serialize,
-        patience: Option<Duration>,
-    ) -> Result<T> {
+    fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize, timeout: Option<Duration>) -> Result<T> {
         self.has_hung = false;
-        match self.exchange(request, patience) {
+        match self.exchange(request, timeout) {
             Ok(Some(answer)) => answer,
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 self.has_hung = true;
                 self.end(Duration::ZERO);
-                let seconds = patience.unwrap_or_default().as_secs_f32();
+                let seconds = timeout.unwrap_or_default().as_secs_f32();
                 Err(Error::Device(format!(
                     "it hung, and was stopped after {seconds:.1} s with no progress (--timeout)"
                 )))
@@ -198,7 +180,7 @@ impl Worker {
     fn exchange<T: DeserializeOwned>(
         &mut self,
         request: &impl Serialize,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> io::Result<Option<T>> {
         let (_, channel) = match &mut self.child {
             Some(child) => child,
@@ -215,8 +197,8 @@ impl Worker {
                 self.child.insert((command.spawn()?, Channel(BufReader::new(ours))))
             }
         };
-        channel.0.get_ref().set_read_timeout(patience)?;
-        channel.0.get_ref().set_write_timeout(patience)?;
+        channel.0.get_ref().set_read_timeout(timeout)?;
+        channel.0.get_ref().set_write_timeout(timeout)?;
         channel.send(request)?;
         channel.receive()
     }
@@ -236,11 +218,11 @@ impl Worker {
     }
 }
 
-fn wait(child: &mut Child, patience: Duration) -> Option<String> {
+fn wait(child: &mut Child, timeout: Duration) -> Option<String> {
     let began = Instant::now();
     loop {
         match child.try_wait() {
-            Ok(None) if began.elapsed() < patience => thread::sleep(Duration::from_millis(2)),
+            Ok(None) if began.elapsed() < timeout => thread::sleep(Duration::from_millis(2)),
             Ok(status) => return status.map(|status| status.to_string()),
             Err(error) => return Some(error.to_string()),
         }

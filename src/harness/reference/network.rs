@@ -3,21 +3,21 @@
 use std::ops::Range;
 
 use super::Verdict;
+use super::interpreter::evaluate;
 use super::operands::{RandomOperands, Resident};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::ALIGNMENT;
-use crate::harness::implementation::{Executor, NetworkTask};
+
 use crate::harness::workload::NetworkSpec;
-use crate::net::{Graph, Id, SeededRnn};
-use crate::problem::{Dtype, Gemm, Numbers};
+use crate::net::{Graph, Id};
+use crate::problem::{Dtype, Numbers};
 
 /// Of an output's largest value.
 const F32_TOLERANCE: f64 = 1e-4;
 
 pub struct Network {
-    graph: Graph,
-    rnn: Option<SeededRnn>,
+    pub graph: Graph,
     dtype: Dtype,
     /// In the workload's A.
     inputs: Vec<Range<usize>>,
@@ -60,12 +60,12 @@ impl Network {
         let workload = RandomOperands::of_ports(dtype, input_len, output_len);
         let values =
             || inputs.iter().map(|range| range.clone().map(|at| workload.a.get(at)).collect()).collect();
-        let exact = Executor::<f64>::lazy(&graph, None).run(values());
+        let exact = evaluate(&graph, None, values());
         // How far rounding alone moves the outputs depends on the network, so it is tried.
         let (coarsest, rounded) = match graph.unrounded() {
-            Some((coarsest, unrounded)) => (coarsest, Executor::lazy(&unrounded, None).run(values())),
+            Some((coarsest, unrounded)) => (coarsest, evaluate(&unrounded, None, values())),
             None if dtype == Dtype::F32 => (dtype, exact.clone()),
-            None => (dtype, Executor::lazy(&graph, Some(dtype)).run(values())),
+            None => (dtype, evaluate(&graph, Some(dtype), values())),
         };
         let output = |((range, expected), rounded): ((_, Vec<f64>), Vec<f64>)| {
             let (top, drift) =
@@ -80,29 +80,24 @@ impl Network {
             }
         };
         let outputs = outputs.into_iter().zip(exact).zip(rounded).map(output).collect::<Result<_>>()?;
-        Ok((Self { graph, rnn: spec.rnn().cloned(), dtype, inputs, outputs }, workload))
+        Ok((Self { graph, dtype, inputs, outputs }, workload))
     }
 
-    /// About what it needs on a GPU and on the host, from its products.
-    pub fn bytes(products: &[Gemm]) -> (u64, u64) {
-        let weights: usize = products.iter().map(|gemm| gemm.m() * gemm.k() * gemm.count()).sum();
-        let elements = weights + 3 * products.iter().map(Gemm::outputs).max().unwrap_or(0);
-        ((elements * RandomOperands::types(products).a.bytes()) as u64, 12 * elements as u64)
-    }
-
-    pub fn task(&self, resident: &Resident) -> Result<NetworkTask<'_>> {
+    /// The buffers of its inputs, and of its outputs.
+    pub fn buffers(&self, resident: &Resident) -> Result<[Vec<Buffer<u8>>; 2]> {
         let (arenas, size) = (&resident.arenas, self.dtype.bytes());
         let slice =
             |arena: &Buffer<u8>, range: &Range<usize>| arena.slice(range.start * size..range.end * size);
-        Ok(NetworkTask {
-            graph: &self.graph,
-            rnn: self.rnn.as_ref(),
-            dtype: self.dtype,
-            queue: resident.queue.clone(),
-            inputs: self.inputs.iter().map(|range| slice(&arenas.a, range)).collect::<Result<_>>()?,
-            outputs: self.outputs.iter().map(|own| slice(&arenas.c, &own.range)).collect::<Result<_>>()?,
-            layer_tolerance: least_tolerance(self.dtype) / if self.dtype == Dtype::F32 { 4.0 } else { 1.0 },
-        })
+        let inputs = self.inputs.iter().map(|range| slice(&arenas.a, range)).collect::<Result<_>>()?;
+        Ok([
+            inputs,
+            self.outputs.iter().map(|output| slice(&arenas.c, &output.range)).collect::<Result<_>>()?,
+        ])
+    }
+
+    /// How far two algorithms for one layer may differ, as a share of its largest value.
+    pub fn layer_tolerance(&self) -> f64 {
+        least_tolerance(self.dtype) / if self.dtype == Dtype::F32 { 4.0 } else { 1.0 }
     }
 
     pub fn check(&self, found: &Numbers) -> Verdict {

@@ -84,6 +84,17 @@ impl RandomOperands {
         (group.iter().map(place).collect(), ends)
     }
 
+    /// The size of a group's A, B and C together.
+    pub fn bytes(group: &[Gemm]) -> usize {
+        Self::lay_out(group)
+            .1
+            .zip(Self::types(group))
+            .into_array()
+            .iter()
+            .map(|(len, dtype)| len * dtype.bytes())
+            .sum()
+    }
+
     /// Whether a call's result depends on the one before.
     pub fn accumulates(&self) -> bool {
         self.group.iter().any(|gemm| gemm.product().beta != 0.0 && !gemm.is_empty())

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use super::operands::RandomOperands;
 use super::*;
 use crate::backend::emulator::{Emulator, default_arch};
 use crate::backend::{Queue, Shared};
-use crate::exec::GroupedGemm;
+use crate::exec::Executable;
 use crate::plan::tests::plan_for;
 use crate::problem::Activation::{Gelu, Relu};
 use crate::problem::Dtype::{Bf8, Bf8Fnuz, Bf16, F16, F32, Fp8, Fp8Fnuz, Int8, Int32};
 use crate::problem::Product;
+use crate::problem::{Bias, Dtype, Gemm, Numbers};
 
 fn workload(product: Product, dtype: Dtype, output: Dtype) -> RandomOperands {
     RandomOperands::new(&[Gemm::writing(product, dtype, output).unwrap()])
@@ -194,7 +196,7 @@ fn our_kernels_agree_with_it_on_each_problems_bias_and_activation() {
     let (workload, arch) = (RandomOperands::new(&group), default_arch());
     let resident = workload.upload(Queue::of(&(Arc::new(Emulator::new(arch)) as Shared))).unwrap();
     let plan = plan_for(&group, &arch).unwrap();
-    let bound = GroupedGemm::bind(&plan, &resident.queue, resident.problems().unwrap(), None).unwrap();
+    let bound = Executable::bind_gemms(&plan, &resident.queue, resident.problems().unwrap(), None).unwrap();
     let c = resident.output_of(|| bound.run()).unwrap();
     assert_eq!([1, 4].map(|width| fault(&workload, width, &c)), [""; 2]);
 }

@@ -260,9 +260,9 @@ fn tallied<'n>(names: impl Iterator<Item = &'n str>) -> String {
 /// Which of AMD's libraries a row ran on.
 pub fn library_of(row: &Row) -> Option<Logger> {
     let says = |start: &str| row.implementation.starts_with(start);
-    let ran_on = |library| says(AS_LOGGED) && row.outcome.note.split("; ").any(|part| part == library);
-    let of_rocblas = (says("rocblas-") || ran_on("on rocBLAS")).then_some(Logger::Rocblas);
-    of_rocblas.or((says("hipblaslt-") || ran_on("on hipBLASLt")).then_some(Logger::Hipblaslt))
+    let ran_on = |library| row.outcome.library.as_deref() == Some(library);
+    let of_rocblas = (says("rocblas-") || ran_on("rocBLAS")).then_some(Logger::Rocblas);
+    of_rocblas.or((says("hipblaslt-") || ran_on("hipBLASLt")).then_some(Logger::Hipblaslt))
 }
 
 impl Answer<'_> {

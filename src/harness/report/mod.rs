@@ -12,6 +12,7 @@ mod overrides;
 mod publish;
 mod sections;
 mod table;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,7 @@ pub use answer::Answer;
 pub use compare::{Comparing, Pair, Verdict};
 use draw::Heading;
 use margin::{around, repeat_margin};
-pub use publish::{is_report, publish};
+pub use publish::{is_report, publish, report_directory};
 use statrs::statistics::Statistics;
 pub use table::{aligned_table, csv_figure, csv_table, plain_table, suite_table};
 

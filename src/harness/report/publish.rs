@@ -1,7 +1,7 @@
 //! Writes all of a report: figures, override files, and the document in each format.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::document::{Block, Document};
 use super::figures::{draw_figures, is_figure};
@@ -95,4 +95,32 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
     let files = document.files().map_err(|error| format!("cannot read a figure back: {error}"))?;
     files.iter().try_for_each(|(name, text)| write(name, text))?;
     Ok(published)
+}
+
+/// Makes the directory that a report of `runs` goes to. It must hold no other run.
+pub fn report_directory<'a>(
+    runs: &'a [Run],
+    paths: &'a [PathBuf],
+    out: Option<&'a Path>,
+) -> Result<&'a Path, String> {
+    if runs.iter().all(|run| run.rows.is_empty()) {
+        return Err(format!("{} has no finished rows", paths[0].display()));
+    }
+    let directory = out.unwrap_or(if paths[0].is_dir() { &paths[0] } else { &runs[0].paths[0] });
+    let cannot = |error| {
+        format!("cannot make the directory {}: {error}; choose another with --out", directory.display())
+    };
+    let place = fs::create_dir_all(directory).and_then(|()| fs::canonicalize(directory)).map_err(cannot)?;
+    let is_reported = runs
+        .iter()
+        .flat_map(|run| &run.paths)
+        .any(|path| fs::canonicalize(path).is_ok_and(|path| path == place));
+    if Run::is_in(directory) && !is_reported {
+        return Err(format!(
+            "{} holds another run, whose report this would replace; choose another with --out",
+            directory.display()
+        ));
+    }
+
+    Ok(directory)
 }

@@ -60,6 +60,8 @@ pub struct Line {
     peak_share: Option<f64>,
     #[serde(default)]
     dropped: String,
+    tuned: Option<Flag>,
+    library: Option<String>,
     /// Last, because it shows if a line was cut short within it.
     noisy: Option<Flag>,
 }
@@ -69,6 +71,12 @@ pub struct Line {
 enum Flag {
     Yes,
     No,
+}
+
+impl From<bool> for Flag {
+    fn from(is_set: bool) -> Self {
+        if is_set { Self::Yes } else { Self::No }
+    }
 }
 
 /// A measured one can pass 1.
@@ -148,7 +156,9 @@ impl Line {
             peak_gflops: timing.and_then(|timing| timing.peak_gflops).map(rounded),
             peak_share: row.peak_share().map(rounded),
             dropped: group.dropped.clone(),
-            noisy: timing.map(|timing| if timing.is_noisy { Flag::Yes } else { Flag::No }),
+            tuned: launch.map(|launch| launch.is_tuned.into()),
+            library: outcome.library.clone(),
+            noisy: timing.map(|timing| timing.is_noisy.into()),
         }
     }
 
@@ -180,6 +190,19 @@ impl Line {
         self.texts().into_iter().for_each(|text| *text = from_text(text));
         // As a suite's are.
         self.group = self.group.nfc().collect();
+        self.migrated()
+    }
+
+    /// Version 0.1.0 had no columns `tuned` and `library`, and put these fixed words in the note. Nothing else reads a note.
+    fn migrated(mut self) -> Self {
+        let has = |words: &str| self.note.split("; ").any(|part| part == words);
+        if self.tuned.is_none() && has("tuned") {
+            self.tuned = Some(Flag::Yes);
+        }
+        if self.library.is_none() && self.r#impl == "as-logged" {
+            let libraries = ["rocBLAS", "hipBLASLt", "cuBLAS", "cuBLASLt"];
+            self.library = libraries.into_iter().find(|name| has(&format!("on {name}"))).map(String::from);
+        }
         self
     }
 
@@ -232,7 +255,7 @@ impl Line {
             basis: if basis == "measured" { Basis::Measured } else { Basis::Modelled },
             arch: one_line(arch),
             modelled_us: self.modelled_us.filter(|us| TIMES.contains(us)).unwrap_or(0.0),
-            is_tuned: self.note.split("; ").any(|part| part == "tuned"),
+            is_tuned: self.tuned == Some(Flag::Yes),
             timeline: None,
             stages: Vec::new(),
         })
@@ -264,6 +287,7 @@ impl Line {
                 throttling: self.throttling.as_deref().map(one_line),
             },
             solution: self.solution,
+            library: self.library.filter(|name| name.chars().all(char::is_alphanumeric)),
             note: self.note,
         };
         let Self { suite, r#impl: implementation, device, cache, .. } = self;

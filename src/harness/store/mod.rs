@@ -196,13 +196,15 @@ pub struct Outcome {
     pub clocks: Clocks,
     /// The index of the library's kernel, where the group has one shape.
     pub solution: Option<i32>,
+    /// The library that `as-logged` called.
+    pub library: Option<String>,
     pub note: String,
 }
 
 impl Outcome {
     pub fn bare(status: Status, note: impl Into<String>) -> Self {
-        let (timing, with_planning_us, error, launch, clocks, solution) = Default::default();
-        Self { status, timing, with_planning_us, error, launch, clocks, solution, note: note.into() }
+        let (timing, with_planning_us, error, launch, clocks, solution, library) = Default::default();
+        Self { status, timing, with_planning_us, error, launch, clocks, solution, library, note: note.into() }
     }
 
     pub fn add_note(&mut self, remark: Option<String>) {

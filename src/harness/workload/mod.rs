@@ -1,10 +1,13 @@
 //! Workloads: built-in suites and users' files, as groups of products.
 
 mod cells;
+mod choice;
 mod export;
+mod filter;
 mod grouping;
 mod log;
 mod network;
+pub mod npy;
 mod rnn;
 mod source;
 mod suite_csv;
@@ -17,6 +20,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 pub use cells::transpose_letter;
+pub use choice::{SuiteArguments, UnsupportedGroups, Warn, groups, some_of, suites, suites_with};
+pub use filter::Filter;
 pub use network::{NetworkSpec, Source};
 use serde::{Deserialize, Serialize};
 use source::Contents;

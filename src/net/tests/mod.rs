@@ -11,7 +11,7 @@ use crate::arch::Arch;
 use crate::backend::Queue;
 use crate::exec::Executable;
 use crate::exec::tests::devices_for;
-use crate::harness::implementation::Executor;
+use crate::harness::reference::evaluate;
 use crate::kernels::Loop;
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Arithmetic, Clamp, ConvAxis, LrnParameters, Op, Pooling, Window};
@@ -82,8 +82,8 @@ fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> 
     let program = graph.lower(Style::Pieces, dtype).unwrap();
     let values =
         |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
-    let expected = Executor::<f64>::lazy(graph, Some(dtype))
-        .run(inputs(graph, dtype).zip(&graph.inputs).map(values).collect());
+    let expected =
+        evaluate(graph, Some(dtype), inputs(graph, dtype).zip(&graph.inputs).map(values).collect());
     let share = match dtype {
         Dtype::F32 => 4e-6,
         Dtype::F16 => 2f64.powi(-9),

@@ -12,8 +12,8 @@ use crate::problem::{Cell, Rnn};
 fn passes(spec: &NetworkSpec, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> bool {
     let (network, workload) = Network::new(spec, program.dtype).unwrap();
     let resident = workload.upload(queue.clone()).unwrap();
-    let task = network.task(&resident).unwrap();
-    let memory = program.allocate(queue, &task.inputs, &task.outputs).unwrap();
+    let [inputs, outputs] = network.buffers(&resident).unwrap();
+    let memory = program.allocate(queue, &inputs, &outputs).unwrap();
     let executable = Executable::bind_network(plan, queue, &memory.storages).unwrap();
     let output = resident
         .output_of(|| queue.fill(&memory.scratch, program.dtype.poison()).and_then(|()| executable.run()));

@@ -7,7 +7,7 @@ use super::library::{Batch, Call, Gemms, Kernel, Setting, load};
 use crate::backend::loader::{Loaded, function, status_name};
 use crate::error::{Error, Result};
 use crate::exec::Located;
-use crate::harness::implementation::Library;
+use crate::harness::implementation::LoadedLibrary;
 use crate::problem::Dtype;
 use crate::sys::blis::Blis;
 use crate::sys::mkl::{CblasNoTrans, CblasRowMajor, CblasTrans, MKLVersion, Mkl};
@@ -96,7 +96,10 @@ pub fn openblas() -> Result<Opened> {
             largest_crashing,
             least_threaded_flop: 0.0,
         };
-        Ok((Box::new(gemms), Library::on_cpu(config.trim().trim_start_matches("OpenBLAS ").into(), &path)))
+        Ok((
+            Box::new(gemms),
+            LoadedLibrary::on_cpu(config.trim().trim_start_matches("OpenBLAS ").into(), &path),
+        ))
     }
 }
 
@@ -119,7 +122,7 @@ pub fn mkl() -> Result<Opened> {
         let set_threads = Box::new(move |threads| _ = set(threads as c_int));
         Ok((
             Box::new(Cblas { api, bf16, f16, set_threads, largest_crashing: 0.0, least_threaded_flop: 0.0 }),
-            Library::on_cpu(version, &path),
+            LoadedLibrary::on_cpu(version, &path),
         ))
     }
 }
@@ -147,7 +150,7 @@ pub fn blis() -> Result<Opened> {
                 largest_crashing: 0.0,
                 least_threaded_flop: 1e7,
             }),
-            Library::on_cpu(version, &path),
+            LoadedLibrary::on_cpu(version, &path),
         ))
     }
 }

@@ -1,10 +1,10 @@
-//! The `gemm` crate: the baseline that needs no install, and the arithmetic of the reference.
+//! The `gemm` crate: the baseline that needs no install.
 
 use gemm::Parallelism;
 
 use super::library::{Call, Gemms, Kernel, Setting};
 use crate::error::Result;
-use crate::harness::implementation::real::Real;
+
 use crate::problem::{Dtype, Operands};
 
 /// As pinned in Cargo.toml.
@@ -34,8 +34,10 @@ impl Gemms for GemmCrate {
             // SAFETY: as for `Kernel`.
             unsafe {
                 match is_double {
-                    true => form.multiply::<f64>(at.operands.map(<*mut u8>::cast), threads > 1),
-                    false => form.multiply::<f32>(at.operands.map(<*mut u8>::cast), threads > 1),
+                    true => form.multiply::<f64>(at.operands.map(<*mut u8>::cast), |x| x, threads > 1),
+                    false => {
+                        form.multiply::<f32>(at.operands.map(<*mut u8>::cast), |x| x as f32, threads > 1)
+                    }
                 }
             }
             Ok(())
@@ -46,12 +48,12 @@ impl Gemms for GemmCrate {
 impl Form {
     /// # Safety
     /// The operands have these sizes and steps, and nothing else uses C.
-    unsafe fn multiply<T: Real>(&self, at: Operands<*mut T>, is_parallel: bool) {
+    unsafe fn multiply<T: 'static>(&self, at: Operands<*mut T>, narrow: fn(f64) -> T, is_parallel: bool) {
         let parallelism = if is_parallel { Parallelism::Rayon(0) } else { Parallelism::None };
         let ([m, n, k], Operands { a, b, c }) =
             (self.sizes, self.steps.map(|steps| steps.map(usize::cast_signed)));
         // The crate's first scalar scales C and its second the product: the reverse of BLAS.
-        let (reads_c, of_c, of_product) = (self.beta != 0.0, T::of(self.beta), T::of(self.alpha));
+        let (reads_c, of_c, of_product) = (self.beta != 0.0, narrow(self.beta), narrow(self.alpha));
         // SAFETY: the caller's promise.
         unsafe {
             gemm::gemm(
@@ -88,7 +90,7 @@ pub enum Second {
 }
 
 /// C += A op(B), on tight rows.
-pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], second: Second, c: &mut [T]) {
+pub fn add_product(sizes @ [m, n, k]: [usize; 3], a: &[f32], b: &[f32], second: Second, c: &mut [f32]) {
     assert!(a.len() == m * k && b.len() == k * n && c.len() == m * n);
     let form = Form {
         sizes,
@@ -102,5 +104,5 @@ pub fn add_product<T: Real>(sizes @ [m, n, k]: [usize; 3], a: &[T], b: &[T], sec
     };
     let at = Operands { a: a.as_ptr().cast_mut(), b: b.as_ptr().cast_mut(), c: c.as_mut_ptr() };
     // SAFETY: the sizes were just checked, and only C is written.
-    unsafe { form.multiply(at, second != Second::Panel) }
+    unsafe { form.multiply(at, |x| x as f32, second != Second::Panel) }
 }

@@ -7,6 +7,7 @@ use crate::arch::installation::search_path;
 use crate::backend::loader::{self, Loaded};
 use crate::error::{Error, Result};
 use crate::exec::Located;
+use crate::harness::implementation::LoadedLibrary;
 use crate::plan::Addresses;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
 
@@ -43,6 +44,8 @@ pub struct Kernel {
 }
 
 type Run = dyn Fn(usize, Addresses, *mut u8) -> Result<()> + Send + Sync;
+
+pub type Opened = (Box<dyn Gemms>, LoadedLibrary);
 
 /// Computes a whole group, whose operands must outlast it.
 pub type Batch = Box<dyn Fn() -> Result<()>>;

@@ -11,7 +11,7 @@ use crate::backend::cpu;
 use crate::backend::loader::{Loaded, checked, function, status_name};
 use crate::error::{Error, Result};
 use crate::exec::Located;
-use crate::harness::implementation::Library;
+use crate::harness::implementation::LoadedLibrary;
 use crate::harness::implementation::owned::{Owned, owned};
 use crate::plan::Addresses;
 use crate::problem::{Activation, Bias, Dtype};
@@ -74,7 +74,10 @@ pub fn open() -> Result<Opened> {
         let dnnl_version_t { major, minor, patch, .. } = *function!(api, dnnl_version)?();
         let isa = function!(api, dnnl_get_effective_cpu_isa)?();
         let kernels = status_name(function!(api, dnnl_cpu_isa2str)?(isa), isa).replace("cpu_isa_", "");
-        Ok((Box::new(own), Library::on_cpu(format!("{major}.{minor}.{patch}, kernels for {kernels}"), &path)))
+        Ok((
+            Box::new(own),
+            LoadedLibrary::on_cpu(format!("{major}.{minor}.{patch}, kernels for {kernels}"), &path),
+        ))
     }
 }
 

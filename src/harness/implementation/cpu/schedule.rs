@@ -3,17 +3,48 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::library::{Batch, Call, Gemms, Setting};
-use super::routine::{Routine, finish_in_place};
-use super::{Cores, Drive};
-use crate::backend::locked;
+use super::routine::{Routine, Scratch, finish_in_place};
+use crate::backend::cpu::Cpu;
+use crate::backend::{Backend, locked};
 use crate::error::{Error, Result};
 use crate::exec::Located;
-use crate::harness::implementation::{Clock, Contender, FirstRefusal, Rotating};
+use crate::harness::implementation::{Clock, FirstRefusal, PreparedCall, Rotating};
 use crate::kernels::Element;
 use crate::sys::kernel::Output;
+
+/// Ways to use the cores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drive {
+    /// A call for each product, on the library's own threads.
+    Loop,
+    /// Single-threaded calls for products and their parts, dealt to a pool.
+    Spread,
+    Batch,
+}
+
+/// The pool that baselines are spread over, which is the native backend's, and each of its threads' scratch.
+pub struct Cores {
+    pub cpu: Arc<Cpu>,
+    scratches: Vec<ThreadScratch>,
+}
+
+/// On cache lines of its own, since each task takes the lock.
+#[derive(Default)]
+#[repr(align(128))]
+struct ThreadScratch(Mutex<Scratch>);
+
+impl Cores {
+    pub fn new(cpu: Arc<Cpu>) -> Self {
+        Self { scratches: (0..cpu.info().cus).map(|_| ThreadScratch::default()).collect(), cpu }
+    }
+
+    fn threads(&self) -> usize {
+        self.scratches.len()
+    }
+}
 
 /// The rows and columns that one thread widens at a time.
 const WIDENED_TILE: [usize; 2] = [512, 512];
@@ -232,7 +263,7 @@ impl Job<'_> {
     }
 }
 
-impl Contender for Scheduled<'_> {
+impl PreparedCall for Scheduled<'_> {
     fn call(&self) -> Result<()> {
         let (&Self { cores, library, .. }, job) = (self, Job(&self.schedule, &self.problems));
         let (tasks, fault) = (self.schedule.tasks.len(), Mutex::new(Ok(())));
@@ -286,7 +317,7 @@ impl<'a> Batched<'a> {
     }
 }
 
-impl Contender for Batched<'_> {
+impl PreparedCall for Batched<'_> {
     fn call(&self) -> Result<()> {
         set_threads(self.library, self.threads);
         (self.batch)()?;

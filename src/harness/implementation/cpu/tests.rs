@@ -1,8 +1,12 @@
 use std::any::Any;
+use std::sync::Arc;
 
-use super::*;
+use super::gemm_crate::GemmCrate;
+use super::library::Gemms;
+use super::schedule::{Cores, Drive, prepare};
+use crate::backend::cpu::Cpu;
 use crate::backend::{Queue, Shared, cpu};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::exec::Located;
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;

@@ -8,7 +8,7 @@ use super::{FallbackExecutor, Multiplier, NetworkTask};
 use crate::backend::Buffer;
 use crate::backend::gpu::{Event, Stream};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, Contender, FirstRefusal, Site, Variants};
+use crate::harness::implementation::{Clock, FirstRefusal, PreparedCall, Site, Variants};
 use crate::net::{Program, Style};
 use crate::plan::Planner;
 use crate::problem::{Layout, Op, Step};
@@ -77,7 +77,7 @@ pub fn prepare<'a>(
         if let Some(chosen) = refusal.sift(choose(is_channels_last))? {
             let (alone, spread) = (Branches::new(&chosen, false)?, Branches::new(&chosen, true)?);
             variants.push(Box::new(alone));
-            variants.extend((!spread.sides.is_empty()).then(|| Box::new(spread) as Box<dyn Contender>));
+            variants.extend((!spread.sides.is_empty()).then(|| Box::new(spread) as Box<dyn PreparedCall>));
         }
         site.gpu().inspect(|gpu| gpu.runtime.forget_error());
     }
@@ -137,7 +137,7 @@ impl<'a> Branches<'a> {
     }
 }
 
-impl Contender for Branches<'_> {
+impl PreparedCall for Branches<'_> {
     fn call(&self) -> Result<()> {
         let (Chosen { handles, fallback, .. }, steps) = (&*self.chosen, 0..self.turns.len());
         let sides = self.sides.iter().map(|(stream, done)| (stream, done));
@@ -148,8 +148,8 @@ impl Contender for Branches<'_> {
             .and(handles.iter().try_for_each(|dnn| unsafe { dnn.set_stream(fallback.gpu().stream.handle()) }))
     }
 
-    fn forget(&self) -> Result<()> {
-        self.chosen.fallback.forget()
+    fn poison_scratch(&self) -> Result<()> {
+        self.chosen.fallback.poison_scratch()
     }
 
     fn clock(&self) -> Clock<'_> {
@@ -161,7 +161,7 @@ impl Contender for Branches<'_> {
             self.chosen
                 .calls
                 .iter()
-                .filter_map(|call| if let Call::Library(own) = call { Some(&own.way) } else { None })
+                .filter_map(|call| if let Call::LoadedLibrary(own) = call { Some(&own.way) } else { None })
         };
         let (layout, fused) = (
             if self.chosen.is_channels_last { "NHWC" } else { "NCHW" },

@@ -3,21 +3,37 @@
 use std::ffi::c_void;
 use std::ptr;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::rnn::{NamedWay, RnnTask};
-use super::{cudnn, miopen};
-use crate::arch::Vendor;
+
 use crate::backend::RawStream;
-use crate::backend::gpu::Gpu;
+
 use crate::error::{Error, Result};
+use crate::harness::implementation::LoadedLibrary;
 use crate::harness::implementation::owned::Owned;
-use crate::harness::implementation::{Library, RnnAlgorithm};
 use crate::problem::{Clamp, ConvAxis, Dtype, Pooling, Window};
+
+/// cuDNN's algorithms for an RNN.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RnnAlgorithm {
+    Standard,
+    PersistStatic,
+    PersistDynamic,
+    PersistSmall,
+}
+
+impl RnnAlgorithm {
+    pub const ALL: [Self; 4] =
+        [Self::Standard, Self::PersistStatic, Self::PersistDynamic, Self::PersistSmall];
+
+    pub fn name(self) -> &'static str {
+        ["standard", "persist-static", "persist-dynamic", "persist-small"][self as usize]
+    }
+}
 
 /// A library and one handle, which must outlive all that it gives, and serves one stream at a time.
 pub trait Dnn {
-    fn library(&self) -> &Library;
+    fn library(&self) -> &LoadedLibrary;
 
     /// # Safety
     /// The stream is of its GPU, and alive during the calls that follow.
@@ -102,11 +118,4 @@ pub(super) use counted;
 /// These libraries call invalid whatever they lack, so any status is a refusal. A fault shows in the stream.
 pub fn refusal(function: &str, status: &str) -> Error {
     Error::returned(function, status, true)
-}
-
-pub fn load(gpu: &Arc<Gpu>) -> Result<Box<dyn Dnn>> {
-    Ok(match gpu.runtime.vendor {
-        Vendor::Amd => Box::new(miopen::Miopen::load(gpu)?),
-        Vendor::Nvidia => Box::new(cudnn::Cudnn::load()?),
-    })
 }

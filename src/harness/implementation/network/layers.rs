@@ -9,9 +9,9 @@ use super::products::{Multiplication, Multiplied, Multiplier};
 use super::{FallbackExecutor, epilogue, has_epilogue};
 use crate::backend::{Buffer, RawStream};
 use crate::error::{Error, Result};
-use crate::exec::{Sequence, round_into};
+use crate::exec::{Executable, round_into};
 use crate::harness::implementation::stopwatch::{CALLS_PER_SAMPLE, Stopwatch};
-use crate::harness::implementation::{FirstRefusal, ON_PROGRESS, race};
+use crate::harness::implementation::{FirstRefusal, ON_PROGRESS, successive_halving};
 use crate::net::Style;
 use crate::problem::{ConvAxis, Dtype, Filters, Layout, Op, Place, Pooling, Product, Step, Tensor, Window};
 
@@ -19,18 +19,18 @@ use crate::problem::{ConvAxis, Dtype, Filters, Layout, Op, Place, Pooling, Produ
 const MOST_WORKSPACE_BYTES: usize = 2 << 30;
 
 pub enum Call<'a> {
-    Library(Surrounded),
+    LoadedLibrary(Surrounded),
     /// On the vendor's BLAS, which stays on the GPU's own stream.
     Dense(Multiplied<'a>),
-    Ours(Sequence),
+    Ours(Executable),
 }
 
 /// A library's way, with our kernels for what it leaves undone.
 pub struct Surrounded {
-    padding: Option<Rc<Sequence>>,
+    padding: Option<Rc<Executable>>,
     pub way: Way,
     /// The epilogue, or the copy into a concatenation, or both in one pass.
-    finish: Option<Rc<Sequence>>,
+    finish: Option<Rc<Executable>>,
 }
 
 pub struct Chooser<'a, 'b> {
@@ -61,7 +61,7 @@ impl Surrounded {
 
 impl Call<'_> {
     pub fn workspace_bytes(&self) -> usize {
-        if let Self::Library(own) = self { own.way.workspace_bytes } else { 0 }
+        if let Self::LoadedLibrary(own) = self { own.way.workspace_bytes } else { 0 }
     }
 
     /// # Safety
@@ -70,7 +70,7 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Library(own) => own.enqueue(dnn, stream, workspace),
+                Self::LoadedLibrary(own) => own.enqueue(dnn, stream, workspace),
                 Self::Dense(multiplied) => multiplied.call(0),
                 Self::Ours(sequence) => sequence.run_on(stream),
             }
@@ -107,7 +107,7 @@ impl<'a> Chooser<'a, '_> {
         let call = match &step.op {
             Op::Convolution(window, filters) => self.run(self.convolution(step, window, filters)?),
             &Op::Pool(window, pooling) => {
-                let alone = |way| Call::Library(Surrounded { padding: None, way, finish: None });
+                let alone = |way| Call::LoadedLibrary(Surrounded { padding: None, way, finish: None });
                 match self.pool(step, window, pooling).map(alone).and_then(|call| self.run(call)) {
                     Err(Error::Unsupported(_)) => self.run(Call::Ours(self.fallback.pool(step)?)),
                     call => call,
@@ -206,7 +206,7 @@ impl<'a> Chooser<'a, '_> {
             };
             let surround = |way: Way| {
                 let finish = epilogue.clone().filter(|_| !way.is_fused).or(copy.clone());
-                Call::Library(Surrounded { padding: padding.clone(), way, finish })
+                Call::LoadedLibrary(Surrounded { padding: padding.clone(), way, finish })
             };
             Ok(ways.map_err(|error| error.within(&step.name))?.into_iter().map(surround).collect())
         };
@@ -230,7 +230,7 @@ impl<'a> Chooser<'a, '_> {
     }
 
     /// The libraries pad both sides alike. Where that gives another output, a launch of ours pads the input.
-    fn evenly_padded(&self, step: &Step, window: Window) -> Result<(Place, Window, Option<Rc<Sequence>>)> {
+    fn evenly_padded(&self, step: &Step, window: Window) -> Result<(Place, Window, Option<Rc<Executable>>)> {
         let evenly = |own: &ConvAxis| {
             ConvAxis { padding: [own.padding[0]; 2], ..*own }.checked().map(|own| own.outputs())
         };
@@ -292,6 +292,6 @@ impl<'a> Chooser<'a, '_> {
         let time = |way: &Call, samples| {
             stopwatch.least_us(gpu, samples, || run(way), || (0..CALLS_PER_SAMPLE).try_for_each(|_| run(way)))
         };
-        race(sound, time)?.ok_or_else(|| lacks(step, &format!("{dtype} kernel for it")))
+        successive_halving(sound, time)?.ok_or_else(|| lacks(step, &format!("{dtype} kernel for it")))
     }
 }

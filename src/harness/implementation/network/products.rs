@@ -8,7 +8,7 @@ use super::{FallbackExecutor, NetworkTask, epilogue, has_epilogue};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::{Executable, Located, Views, packed_filters};
-use crate::harness::implementation::{Clock, Contender, Site, Variants};
+use crate::harness::implementation::{Clock, PreparedCall, Site, Variants};
 use crate::net::Style;
 use crate::plan::{Packing, Planner, RecurrentShape};
 use crate::problem::{Activation, Bias, Clamp, Gemm, Layout, Op, Operands, Product, Step};
@@ -55,7 +55,7 @@ struct Levels<'a> {
 /// Every level in the same one of the library's variants.
 struct Variant<'a>(Rc<Levels<'a>>, usize);
 
-fn variant<'v>(all: &'v Variants, wanted: usize) -> &'v dyn Contender {
+fn variant<'v>(all: &'v Variants, wanted: usize) -> &'v dyn PreparedCall {
     &*all[wanted.min(all.len() - 1)]
 }
 
@@ -195,10 +195,12 @@ pub fn prepare<'a>(
     }
     let count = levels.iter().flat_map(Level::products).map(|(all, _)| all.len()).max().unwrap_or(1);
     let levels = Rc::new(Levels { levels, fallback });
-    Ok((0..count).map(|variant| Box::new(Variant(levels.clone(), variant)) as Box<dyn Contender>).collect())
+    Ok((0..count)
+        .map(|variant| Box::new(Variant(levels.clone(), variant)) as Box<dyn PreparedCall>)
+        .collect())
 }
 
-impl Contender for Variant<'_> {
+impl PreparedCall for Variant<'_> {
     fn call(&self) -> Result<()> {
         self.0.levels.iter().try_for_each(|Level { before, multiplied, recurrences }| {
             before.run().and_then(|()| multiplied.iter().try_for_each(|own| own.call(self.1)))?;
@@ -208,8 +210,8 @@ impl Contender for Variant<'_> {
         })
     }
 
-    fn forget(&self) -> Result<()> {
-        self.0.fallback.forget()
+    fn poison_scratch(&self) -> Result<()> {
+        self.0.fallback.poison_scratch()
     }
 
     fn clock(&self) -> Clock<'_> {

@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 
 use super::NetworkTask;
+use super::dnn::RnnAlgorithm;
 use super::dnn::{Dnn, Way};
 use crate::backend::gpu::Gpu;
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, Contender, FirstRefusal, RnnAlgorithm, Variants};
+use crate::harness::implementation::{Clock, FirstRefusal, PreparedCall, Variants};
 use crate::net::SeededRnn;
 use crate::problem::{Cell, Dtype, Tensor};
 
@@ -124,7 +125,7 @@ pub fn prepare<'a>(
     refusal.unless_any(variants)
 }
 
-impl Contender for Whole<'_> {
+impl PreparedCall for Whole<'_> {
     fn call(&self) -> Result<()> {
         // SAFETY: the stream is the GPU's own.
         unsafe { self.dnn.set_stream(self.gpu.stream.handle())? };

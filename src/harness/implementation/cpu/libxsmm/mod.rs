@@ -8,7 +8,7 @@ use super::Opened;
 use super::library::{Call, Gemms, Kernel, Setting, load};
 use crate::backend::loader::{Loaded, function, status_name};
 use crate::error::Result;
-use crate::harness::implementation::Library;
+use crate::harness::implementation::LoadedLibrary;
 use crate::plan::Addresses;
 use crate::problem::{Dtype, Operands};
 use crate::sys::libxsmm::Libxsmm;
@@ -62,8 +62,8 @@ pub fn open() -> Result<Opened> {
             Ok(_) => Box::new(api),
             Err(_) => Box::new(Libxsmm1::new(&path)?),
         };
-        let version = format!("{}, kernels for {kernels}", Library::version_in_name("libxsmm.so."));
-        Ok((Box::new(Blocked(generator)), Library::on_cpu(version, &path)))
+        let version = format!("{}, kernels for {kernels}", LoadedLibrary::version_in_name("libxsmm.so."));
+        Ok((Box::new(Blocked(generator)), LoadedLibrary::on_cpu(version, &path)))
     }
 }
 

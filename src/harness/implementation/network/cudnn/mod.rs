@@ -11,7 +11,8 @@ use crate::arch::installation::search_path;
 use crate::backend::RawStream;
 use crate::backend::loader::{self, Loaded, checked, function, status_name};
 use crate::error::Result;
-use crate::harness::implementation::{Library, RnnAlgorithm};
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::network::dnn::RnnAlgorithm;
 use crate::problem::{Clamp, Dtype, Pooling};
 use crate::sys::cudnn as api;
 
@@ -21,7 +22,7 @@ struct Api(&'static api::Cudnn);
 pub struct Cudnn {
     api: Api,
     handle: Counted<api::cudnnContext>,
-    library: Library,
+    library: LoadedLibrary,
 }
 
 impl Api {
@@ -92,7 +93,7 @@ impl Cudnn {
         // Version 9 gave the minor number a second digit.
         let major = if number < 10_000 { 1000 } else { 10_000 };
         let version = format!("{}.{}.{}", number / major, number % major / 100, number % 100);
-        Ok(Self { api, handle, library: Library::new(version, &path) })
+        Ok(Self { api, handle, library: LoadedLibrary::new(version, &path) })
     }
 
     /// # Safety
@@ -204,7 +205,7 @@ impl Cudnn {
 }
 
 impl Dnn for Cudnn {
-    fn library(&self) -> &Library {
+    fn library(&self) -> &LoadedLibrary {
         &self.library
     }
 

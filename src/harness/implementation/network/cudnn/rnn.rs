@@ -5,7 +5,7 @@ use std::ptr;
 use super::{Cudnn, data_type, math_type};
 use crate::backend::loader::checked;
 use crate::error::Result;
-use crate::harness::implementation::RnnAlgorithm;
+use crate::harness::implementation::network::dnn::RnnAlgorithm;
 use crate::harness::implementation::network::dnn::{Way, ZERO, counted};
 use crate::harness::implementation::network::rnn::RnnTask;
 use crate::net::SeededRnn;

@@ -13,7 +13,8 @@ use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, checked, function, status_name};
 use crate::backend::{Buffer, RawStream, Shared};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Library, RnnAlgorithm};
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::network::dnn::RnnAlgorithm;
 use crate::problem::{Clamp, Dtype, Layout, Pooling};
 use crate::sys::miopen as api;
 
@@ -29,7 +30,7 @@ pub struct Miopen {
     api: Api,
     handle: Counted<api::miopenHandle>,
     device: Shared,
-    library: Library,
+    library: LoadedLibrary,
 }
 
 type Tensor = Counted<api::miopenTensorDescriptor>;
@@ -103,7 +104,7 @@ impl Miopen {
             api,
             handle,
             device: gpu.clone(),
-            library: Library::new(format!("{major}.{minor}.{patch}"), &path),
+            library: LoadedLibrary::new(format!("{major}.{minor}.{patch}"), &path),
         })
     }
 
@@ -231,7 +232,7 @@ impl Miopen {
 }
 
 impl Dnn for Miopen {
-    fn library(&self) -> &Library {
+    fn library(&self) -> &LoadedLibrary {
         &self.library
     }
 

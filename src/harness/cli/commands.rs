@@ -1,0 +1,176 @@
+//! Hands each command's arguments to the harness, and prints what comes back.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use super::arguments::{Command, InferOptions};
+use super::output::{Failure, complain, deliver, progress_bar, say, warn};
+use super::run;
+use crate::arch::Vendor;
+use crate::backend::cpu;
+use crate::error::Error;
+use crate::harness::measure::arguments::DeviceChoice;
+use crate::harness::measure::discovery::Platform;
+use crate::harness::measure::{Inference, NO_GPU, Progress, Target, Tuner, emulation_forecast, serve};
+use crate::harness::report::terminal::compare::Gate;
+use crate::harness::report::terminal::{self, kernels, machine, plan, tuning};
+use crate::harness::report::{SuiteResults, publish, report_directory};
+use crate::harness::store::Run;
+use crate::harness::workload::{SuiteArguments, groups, suites};
+
+pub fn dispatch(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Run(options) => run::run(*options)?,
+        Command::Check(arguments) => run::check(&arguments)?,
+        Command::Infer(options) => infer(&options)?,
+        Command::Shapes(workloads) => shapes(&workloads)?,
+        Command::Report { runs, out } => report(&runs, out.as_deref())?,
+        Command::Compare { a, b, fail_above, csv } => compare([a, b], fail_above, csv)?,
+        Command::Plan { workloads, listing, device, time } => {
+            let request = plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time };
+            say(plan::listing(&suites(&workloads, &mut warn)?, request, &mut warn)?);
+        }
+        Command::Tune { workloads, device, tuning } => tune(&workloads, device, tuning.as_deref())?,
+        Command::Kernels(listing) => say(kernels::listing(listing.arch, listing.csv, &mut warn)?),
+        Command::Suites => say(machine::suites()),
+        Command::Devices { peers: true, device } => {
+            machine::baselines(&Target::choose(device, &mut warn)?, say)
+        }
+        Command::Devices { .. } => {
+            let platforms = Vendor::ALL.map(Platform::discover);
+            machine::devices(&platforms, say);
+            platforms.iter().flat_map(Platform::warnings).for_each(warn);
+        }
+        Command::Worker { device } => {
+            serve(device).map_err(|error| Failure::Fault(format!("the worker lost its parent: {error}")))?
+        }
+    }
+    Ok(())
+}
+
+fn infer(options: &InferOptions) -> Result<(), Failure> {
+    let began = Instant::now();
+    let inference = Inference::new(&options.model, &options.inputs, &options.outputs, options.dtype)?;
+    let Target { info, arch, .. } = Target::choose(options.device, &mut warn)?;
+    arch.map_err(|why| format!("{why}\nOr pass --device cpu to run on the CPU."))?;
+    let failure = |error| match error {
+        Error::Device(why) => Failure::Fault(why),
+        other => Failure::Usage(format!("{}: {other}", options.model.display())),
+    };
+    if info.is_emulated {
+        emulation_forecast(inference.flop(), cpu::threads().map_err(failure)?).into_iter().for_each(say);
+    } else if info.is_native_cpu() && options.device.is_none() {
+        say(NO_GPU.into());
+    }
+    let (results, launches) = inference.run(info.id).map_err(failure)?;
+    let (seconds, dtype, id) = (began.elapsed().as_secs_f64(), inference.program.dtype, info.id);
+    inference.write(&results, say)?;
+    say(format!(
+        "In {dtype} on {id}. Launches: {launches}. The first result took {seconds:.2} s from the start."
+    ));
+    Ok(())
+}
+
+fn shapes(chosen: &SuiteArguments) -> Result<(), String> {
+    if chosen.suites.len() > 1 {
+        return Err("`shapes` takes one file; to join logs, pass - and pipe them in".into());
+    }
+    let mut suites = suites(chosen, &mut warn)?.into_iter();
+    suites.next().map_or(Ok(()), |suite| deliver(&suite.by_level()?.to_csv()))?;
+    for count in suites.map(|rnns| rnns.groups.len()) {
+        warn(format!(
+            "RNNs that are left out: {count}. Their table has other columns, so pass their lines alone"
+        ));
+    }
+    Ok(())
+}
+
+fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
+    let runs = Run::open_all(paths, &mut warn)?;
+    let directory = report_directory(&runs, paths, out)?;
+    let published = publish(&runs, directory)?;
+    for (number, run) in (1..).zip(&runs) {
+        run.caveats().into_iter().for_each(warn);
+        if runs.len() > 1 {
+            say(format!("\nRun {number} ({}):", run.name()));
+        }
+        let instructions = if number == runs.len() { &published.instructions[..] } else { &[] };
+        terminal::run::answers(&SuiteResults::of(run, &run.comparison()), instructions, say);
+    }
+    if runs.len() > 1 {
+        say("These runs are not shards of one run, so each has its own sections. `wavefill compare` pairs two.".into());
+    }
+    say(format!(
+        "Wrote report.html, report.md, report.tex and {} figures to {}",
+        published.figures,
+        directory.display()
+    ));
+    Ok(())
+}
+
+fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result<(), Failure> {
+    let printout = terminal::compare::compare(paths, fail_above, is_csv, &mut warn)?;
+    let tell = if is_csv { complain } else { say };
+    tell(printout.heading);
+    printout.table.map_or(Ok(()), |table| deliver(&(table + "\n")))?;
+    tell(printout.conclusion);
+    match printout.gate {
+        Gate::Passed => Ok(()),
+        Gate::Failed(why) => Err(Failure::Fault(why)),
+        Gate::Inconclusive(why) => Err(Failure::Inconclusive(why)),
+        Gate::Refused(why) => Err(Failure::Usage(why)),
+    }
+}
+
+fn tune(
+    workloads: &SuiteArguments,
+    device: Option<DeviceChoice>,
+    path: Option<&Path>,
+) -> Result<(), Failure> {
+    let (suites, target) = (suites(workloads, &mut warn)?, Target::choose(device, &mut warn)?);
+    let mut tuner = Tuner::new(&suites, &target, path, &mut warn)?;
+    say(terminal::run::device(&target) + "\n");
+    let (progress, mut tuned, mut faults) = (progress_bar(groups(&suites).count()), 0, 0);
+    for suite in &suites {
+        let mut searches = Vec::new();
+        for group in &suite.groups {
+            progress.begin(suite, group);
+            match tuner.search(group) {
+                Ok(Some(search)) => {
+                    if suite.has_rnns() {
+                        progress.suspend(|| {
+                            say(format!("{} {}\n{}\n", suite.name, group.name, tuning::candidates(&search)))
+                        });
+                    }
+                    tuner.keep(group, &search, &mut warn)?;
+                    searches.push((group, search));
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    faults += usize::from(!matches!(error, Error::Unsupported(_)));
+                    progress.fault(format!("{} {}: not tuned: {error}", suite.name, group.name));
+                }
+            }
+            progress.advance(1);
+        }
+        tuned += searches.len();
+        if !searches.is_empty() {
+            progress.suspend(|| say(format!("{}\n{}\n", suite.name, tuning::winners(&searches))));
+        }
+    }
+    progress.finish_and_clear();
+    if tuned + faults == 0 {
+        return Err(Failure::Usage(
+            "nothing was tuned: no group has work that wavefill's kernels take".into(),
+        ));
+    }
+    say(format!(
+        "Times are measured medians. The winners are in {}, for `run` and `check`.",
+        tuner.cache.path.display()
+    ));
+    if faults == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Fault(format!("groups that were wrong or failed: {faults}")))
+    }
+}

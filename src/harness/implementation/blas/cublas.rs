@@ -1,0 +1,210 @@
+//! cuBLAS, in its default math mode, where f32 is true f32.
+
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use super::interface::{Blas, ColumnMajor, Grouped, Handle, Judge, Scalar, compute_type};
+use crate::arch::Vendor;
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::loader::{self, Loaded, checked, function, status_name};
+use crate::backend::{Buffer, Shared};
+use crate::error::{Error, Result};
+use crate::problem::{Dtype, Operands};
+use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as OWN_CHOICE, CUBLAS_OP_N, CUBLAS_OP_T};
+
+/// What NVIDIA recommends for Hopper. Without a workspace of its own, a captured call allocates inside the graph.
+pub const WORKSPACE_BYTES: usize = 32 << 20;
+
+const TYPES: [(Dtype, api::cudaDataType); 6] = [
+    (Dtype::F32, api::CUDA_R_32F),
+    (Dtype::F16, api::CUDA_R_16F),
+    (Dtype::Bf16, api::CUDA_R_16BF),
+    (Dtype::F64, api::CUDA_R_64F),
+    (Dtype::Int8, api::CUDA_R_8I),
+    (Dtype::Int32, api::CUDA_R_32I),
+];
+
+#[derive(Clone, Copy)]
+struct Api(&'static api::Cublas);
+
+pub struct Cublas {
+    api: Api,
+    path: PathBuf,
+}
+
+struct CublasHandle {
+    api: Api,
+    raw: api::cublasHandle_t,
+    workspace: Buffer<u32>,
+}
+
+impl Api {
+    fn check(self, function: &str, status: api::cublasStatus_t) -> Result<()> {
+        self.judge(function, status, false)
+    }
+
+    fn judge(self, function: &str, status: api::cublasStatus_t, is_special: bool) -> Result<()> {
+        if status == api::CUBLAS_STATUS_SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: it takes any status and returns a static string.
+        let name = unsafe { status_name(function!(self.0, cublasGetStatusName)?(status), status) };
+        let is_invalid =
+            matches!(status, api::CUBLAS_STATUS_INVALID_VALUE | api::CUBLAS_STATUS_ARCH_MISMATCH);
+        let is_refusal = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_special && is_invalid);
+        Err(Error::returned(function, &name, is_refusal))
+    }
+}
+
+/// The library's names, from the newest that the driver can run.
+pub fn sonames(library: &str, runtime: &Runtime) -> Result<Vec<String>> {
+    Ok((11..=runtime.version()?.0.clamp(11, 13))
+        .rev()
+        .map(|major| format!("lib{library}.so.{major}"))
+        .collect())
+}
+
+impl Cublas {
+    pub fn load(runtime: &Runtime) -> Result<Self> {
+        let names = sonames("cublas", runtime)?;
+        // SAFETY: the library has the name of the one that the bindings describe.
+        let bind = |library| Ok(unsafe { api::Cublas::from_library(library)? });
+        let Loaded { table, path } = loader::load(Vendor::Nvidia, &names, &[], bind)?;
+        Ok(Self { api: Api(table), path })
+    }
+}
+
+impl Blas for Cublas {
+    fn version(&self) -> Result<String> {
+        let part = |property| {
+            let mut value = 0;
+            // SAFETY: it writes one integer.
+            unsafe { checked!(self.api, self.api.0, cublasGetProperty(property, &mut value)) }.map(|()| value)
+        };
+        Ok(format!("{}.{}.{}", part(api::MAJOR_VERSION)?, part(api::MINOR_VERSION)?, part(api::PATCH_LEVEL)?))
+    }
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
+        let (api, mut raw, workspace) =
+            (self.api, ptr::null_mut(), Buffer::new(device, WORKSPACE_BYTES / 4)?);
+        // SAFETY: the first call writes one handle, which the others take; it owns the workspace, and the stream
+        // is alive.
+        unsafe {
+            checked!(api, api.0, cublasCreate_v2(&mut raw))?;
+            let handle = CublasHandle { api, raw, workspace };
+            // In this order, because setting the stream resets the workspace.
+            checked!(api, api.0, cublasSetStream_v2(raw, stream.handle().cast()))?;
+            checked!(
+                api,
+                api.0,
+                cublasSetWorkspace_v2(raw, handle.workspace.as_ptr().cast(), WORKSPACE_BYTES)
+            )?;
+            Ok(Box::new(handle))
+        }
+    }
+}
+
+/// In memory, and in the arithmetic.
+fn types(call: &ColumnMajor) -> Result<(Operands<api::cudaDataType>, api::cublasComputeType_t)> {
+    call.require_classic("cuBLAS")?;
+    let compute = [
+        api::CUBLAS_COMPUTE_32F,
+        api::CUBLAS_COMPUTE_32F_FAST_TF32,
+        api::CUBLAS_COMPUTE_64F,
+        api::CUBLAS_COMPUTE_32I,
+    ];
+    Ok((call.types_among(&TYPES)?, compute_type(call.dtype, compute)))
+}
+
+impl Handle for CublasHandle {
+    fn allow_narrow_sums(&self, is_allowed: bool) -> Result<()> {
+        let mode = match is_allowed {
+            true => api::CUBLAS_DEFAULT_MATH,
+            false => api::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+        };
+        // SAFETY: the handle is alive.
+        unsafe { checked!(self.api, self.api.0, cublasSetMathMode(self.raw, mode)) }
+    }
+
+    unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
+        let &ColumnMajor { m, n, k, at, leading: ld, .. } = call;
+        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
+        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
+        // SAFETY: the caller's promise; scalars are read from the host before the call returns.
+        unsafe {
+            checked!(
+                Judge::of(call, self.api, Api::judge),
+                self.api.0,
+                cublasGemmEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, at.b, of.b, ld.b, beta, at.c,
+                    of.c, ld.c, compute, OWN_CHOICE
+                )
+            )
+        }
+    }
+
+    unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
+        let &ColumnMajor { m, n, k, at, leading: ld, strides, .. } = call;
+        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
+        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
+        // SAFETY: as in `gemm`.
+        unsafe {
+            checked!(
+                Judge::of(call, self.api, Api::judge),
+                self.api.0,
+                cublasGemmStridedBatchedEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
+                    strides.b, beta, at.c, of.c, ld.c, strides.c, count, compute, OWN_CHOICE
+                )
+            )
+        }
+    }
+
+    unsafe fn grouped(&self, Grouped { shapes, counts, addresses }: &Grouped) -> Result<()> {
+        let (call, at) = (&shapes[0], addresses.as_ref().map(Buffer::as_ptr));
+        let (of, compute) = types(call)?;
+        let operations = [0, 1].map(|which| {
+            Vec::from_iter(shapes.iter().map(|call| call.operations(CUBLAS_OP_N, CUBLAS_OP_T)[which]))
+        });
+        let sizes: [Vec<_>; 6] =
+            std::array::from_fn(|which| shapes.iter().map(|call| call.sizes()[which]).collect());
+        let packed = |pick: fn(&ColumnMajor) -> &Scalar| {
+            let mut words = vec![0u64; shapes.len()];
+            let bytes = shapes.iter().flat_map(|call| pick(call).bytes(call.dtype));
+            bytemuck::cast_slice_mut::<_, u8>(&mut words)
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(to, byte)| *to = *byte);
+            words
+        };
+        let scalars = [packed(|call| &call.alpha), packed(|call| &call.beta)];
+        let [op_a, op_b] = operations.each_ref().map(Vec::as_ptr);
+        let [m, n, k, lda, ldb, ldc] = sizes.each_ref().map(Vec::as_ptr);
+        let [alpha, beta] = scalars.each_ref().map(|list| list.as_ptr().cast());
+        let (a, b, c, len, counts) =
+            (at.a.cast(), at.b.cast(), at.c.cast(), counts.len() as i32, counts.as_ptr());
+        // SAFETY: the caller's promise; every host array has an entry for each shape, and is read before the call
+        // returns.
+        unsafe {
+            checked!(
+                Judge::of(call, self.api, Api::judge).excusing_no_depth(shapes),
+                self.api.0,
+                cublasGemmGroupedBatchedEx(
+                    self.raw, op_a, op_b, m, n, k, alpha, a, of.a, lda, b, of.b, ldb, beta, c, of.c, ldc,
+                    len, counts, compute
+                )
+            )
+        }
+    }
+}
+
+impl Drop for CublasHandle {
+    fn drop(&mut self) {
+        // SAFETY: this value alone owns the handle.
+        _ = unsafe { checked!(self.api, self.api.0, cublasDestroy_v2(self.raw)) };
+    }
+}

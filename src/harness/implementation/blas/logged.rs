@@ -1,0 +1,103 @@
+//! A call as its log records it: to the library that logged it, which chooses its own kernel unless the log names one.
+
+use super::libraries::VendorBlas;
+use super::searched::{self, Field};
+use super::strategies::{self, Strategy};
+use crate::arch::Vendor;
+use crate::backend::DeviceInfo;
+use crate::error::{Error, Result};
+use crate::harness::implementation::{
+    Clock, Context, GemmTask, Implementation, PreparedCall, Role, Rotating, Support,
+};
+use crate::harness::workload::{Logger, Suite};
+
+pub struct AsLogged;
+
+struct LoggedCall<'a> {
+    call: Box<dyn PreparedCall + 'a>,
+    blas: VendorBlas,
+    logged_solution: Option<i32>,
+}
+
+impl Implementation for AsLogged {
+    fn name(&self) -> String {
+        "as-logged".into()
+    }
+
+    fn role(&self) -> Role<'_> {
+        Role::AsLogged
+    }
+
+    fn is_offered(&self, suites: &[Suite]) -> bool {
+        suites.iter().any(Suite::is_log)
+    }
+
+    fn supports(&self, suite: &Suite, _: &DeviceInfo) -> Support {
+        match (suite.has_networks(), suite.is_log()) {
+            (true, _) => Support::No,
+            (false, true) => Support::Yes,
+            (false, false) => Support::IfNamed,
+        }
+    }
+
+    /// On the other vendor's GPU, a library's counterpart stands for it.
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        let vendor = context.info().vendor.ok_or_else(|| Error::Unsupported("it needs a GPU".into()))?;
+        let (classic, lt) = (VendorBlas::Classic(vendor), VendorBlas::Lt(vendor));
+        let (copies, origin) = (&task.copies, task.preferences.origin);
+        let logged_by = origin.map(|origin| origin.logged_by);
+        let on = |blas: VendorBlas| {
+            let logger = if blas == classic { Logger::Rocblas } else { Logger::Hipblaslt };
+            let is_same_library = vendor == Vendor::Amd && logged_by == Some(logger);
+            let logged_solution = origin.and_then(|origin| origin.solution).filter(|_| is_same_library);
+            let opened = blas.open(context)?;
+            let calls = if blas == classic && logged_solution.is_none() {
+                let is_batched = copies[0].iter().any(|problem| problem.gemm.count() > 1);
+                let strategy = if is_batched { Strategy::Batched } else { Strategy::Loop };
+                let on_copy = |problems: &Vec<_>| strategies::prepare(strategy, &opened.0, problems.clone());
+                copies.iter().map(on_copy).collect::<Result<_>>()?
+            } else {
+                let field = Field::Logged(logged_solution);
+                searched::prepare(opened, copies.clone(), task.flush_caches(), None, field)?.remove(0)
+            };
+            let logged = |call| Box::new(LoggedCall { call, blas, logged_solution }) as Box<dyn PreparedCall>;
+            Ok(vec![calls.into_iter().map(logged).collect()])
+        };
+        let needs_lt =
+            copies[0].iter().any(|problem| problem.gemm.has_epilogue() || problem.gemm.dtype().is_fp8());
+        match (needs_lt, logged_by) {
+            (true, _) => on(lt),
+            // Older GPUs have no hipBLASLt, and a program would call rocBLAS there.
+            (false, Some(Logger::Hipblaslt)) => on(lt).or_else(|error| match error {
+                Error::Unsupported(_) => on(classic),
+                _ => Err(error),
+            }),
+            _ => on(classic),
+        }
+    }
+}
+
+impl PreparedCall for LoggedCall<'_> {
+    fn call(&self) -> Result<()> {
+        self.call.call()
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        self.call.clock()
+    }
+
+    fn solution(&self) -> Option<i32> {
+        self.call.solution()
+    }
+
+    fn library(&self) -> Option<&'static str> {
+        Some(self.blas.library().name)
+    }
+
+    fn note(&self) -> Option<String> {
+        let missed =
+            self.logged_solution.filter(|&logged| self.solution().is_some_and(|used| used != logged));
+        let missed = missed.map(|index| format!("; its own choice, since it has no solution {index} here"));
+        Some(format!("on {}{}", self.blas.library().name, missed.unwrap_or_default()))
+    }
+}

@@ -1,0 +1,213 @@
+//! rocBLAS.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use super::interface::{Blas, ColumnMajor, Handle, Judge, Solution, compute_type};
+use crate::arch::Vendor;
+use crate::backend::Shared;
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
+use crate::error::{Error, Result};
+use crate::problem::Dtype;
+use crate::sys::rocblas::{
+    self as api, rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64, rocblas_datatype_i32_r as I32,
+    rocblas_gemm_algo_solution_index as BY_INDEX,
+};
+
+const TYPES: [(Dtype, api::rocblas_datatype); 6] = [
+    (Dtype::F32, F32),
+    (Dtype::F16, api::rocblas_datatype_f16_r),
+    (Dtype::Bf16, api::rocblas_datatype_bf16_r),
+    (Dtype::F64, F64),
+    (Dtype::Int8, api::rocblas_datatype_i8_r),
+    (Dtype::Int32, I32),
+];
+
+#[derive(Clone, Copy)]
+struct Api(&'static api::Rocblas);
+
+pub struct Rocblas {
+    api: Api,
+    path: PathBuf,
+}
+
+struct RocblasHandle {
+    api: Api,
+    raw: api::rocblas_handle,
+    allows_tf32: Cell<bool>,
+}
+
+impl Api {
+    fn check(self, function: &str, status: api::rocblas_status) -> Result<()> {
+        self.judge(function, status, false)
+    }
+
+    fn judge(self, function: &str, status: api::rocblas_status, is_special: bool) -> Result<()> {
+        if status == api::rocblas_status_success {
+            return Ok(());
+        }
+        // SAFETY: it takes any status and returns a static string.
+        let name = unsafe { status_name(function!(self.0, rocblas_status_to_string)?(status), status) };
+        let is_invalid =
+            matches!(status, api::rocblas_status_invalid_size | api::rocblas_status_invalid_value);
+        let is_refusal = status == api::rocblas_status_not_implemented || (is_special && is_invalid);
+        Err(Error::returned(function, &name, is_refusal))
+    }
+}
+
+impl Rocblas {
+    /// Only one that was linked against this HIP will do: another would bring a second runtime, which does not
+    /// know our streams or memory.
+    pub fn load(runtime: &Runtime) -> Result<Self> {
+        let sonames: &[u32] = match runtime.version()?.0 {
+            ..=5 => &[3, 0],
+            6 => &[4],
+            _ => &[5],
+        };
+        let names: Vec<_> = sonames.iter().map(|soname| format!("librocblas.so.{soname}")).collect();
+        // SAFETY: the library has the name of the one that the bindings describe.
+        let bind = |library| Ok(unsafe { api::Rocblas::from_library(library)? });
+        let Loaded { table, path } = loader::load(Vendor::Amd, &names, &loader::beside(&runtime.path), bind)?;
+        Ok(Self { api: Api(table), path })
+    }
+}
+
+impl Blas for Rocblas {
+    fn version(&self) -> Result<String> {
+        let mut text = [0; 256];
+        // SAFETY: it is told the length of `text`.
+        unsafe { checked!(self.api, self.api.0, rocblas_get_version_string(text.as_mut_ptr(), text.len()))? };
+        // A build with no commit hash leaves a dot at the end.
+        Ok(text_of(&text).trim_end_matches('.').into())
+    }
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn handle(&self, _: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
+        let (api, mut raw) = (self.api, ptr::null_mut());
+        // SAFETY: the first call writes one handle, which the others take; the stream is alive.
+        unsafe {
+            checked!(api, api.0, rocblas_create_handle(&mut raw))?;
+            let handle = RocblasHandle { api, raw, allows_tf32: Cell::new(false) };
+            checked!(api, api.0, rocblas_set_stream(raw, stream.handle().cast()))?;
+            // The default differs between versions. Atomics are rocBLAS at its fastest.
+            checked!(api, api.0, rocblas_set_atomics_mode(raw, api::rocblas_atomics_allowed))?;
+            Ok(Box::new(handle))
+        }
+    }
+}
+
+impl RocblasHandle {
+    /// Sets the handle's mode for a call, and gives its transposes. Before ROCm 6 there is no tf32, and f32 serves.
+    fn ready_for(&self, call: &ColumnMajor) -> Result<[api::rocblas_operation; 2]> {
+        call.require_classic("rocBLAS")?;
+        let is_tf32 = call.dtype == Dtype::Tf32;
+        if self.allows_tf32.replace(is_tf32) != is_tf32 && self.api.0.rocblas_set_math_mode.is_ok() {
+            // SAFETY: the handle is alive; 0 is the default mode, and 1 is rocblas_xf32_xdl_math_op.
+            unsafe { checked!(self.api, self.api.0, rocblas_set_math_mode(self.raw, is_tf32.into()))? };
+        }
+        Ok(call.operations(api::rocblas_operation_none, api::rocblas_operation_transpose))
+    }
+}
+
+/// Calls a function whose arguments start as those of `rocblas_gemm_strided_batched_ex`, with D the same as C.
+macro_rules! extended {
+    ($handle:expr, $function:ident, $call:expr, $count:expr, $($rest:expr),+) => {{
+        let (&ColumnMajor { m, n, k, dtype, alpha, beta, at, leading: ld, strides, .. }, [op_a, op_b]) =
+            ($call, $handle.ready_for($call)?);
+        let (of, compute) = ($call.types_among(&TYPES)?, compute_type(dtype, [F32, F32, F64, I32]));
+        checked!(Judge::of($call, $handle.api, Api::judge), $handle.api.0, $function(
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
+            strides.b, beta.as_ptr(), at.c, of.c, ld.c, strides.c, at.c, of.c, ld.c, strides.c, $count, compute,
+            $($rest),+
+        ))
+    }};
+}
+
+/// Calls `rocblas_?gemm`, or with strides and a count `rocblas_?gemm_strided_batched`.
+macro_rules! typed {
+    ($handle:expr, $function:ident, $call:expr $(, $strides:expr, $count:expr)?) => {{
+        let (&ColumnMajor { m, n, k, alpha, beta, at, leading: ld, .. }, [op_a, op_b]) = ($call, $handle.ready_for($call)?);
+        checked!($handle.api, $handle.api.0, $function(
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a.cast(), ld.a $(, $strides.a)?, at.b.cast(), ld.b
+            $(, $strides.b)?, beta.as_ptr(), at.c.cast(), ld.c $(, $strides.c, $count)?
+        ))
+    }};
+}
+
+/// The typed calls have paths of their own for thin products. Only the extended one sums 16-bit types in f32, or
+/// has int8.
+impl Handle for RocblasHandle {
+    unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
+        // SAFETY: the caller's promise; scalars are read from the host before the call returns.
+        unsafe {
+            match call.dtype {
+                Dtype::F32 | Dtype::Tf32 => typed!(self, rocblas_sgemm, call),
+                Dtype::F64 => typed!(self, rocblas_dgemm, call),
+                _ => self.strided_batched(call, 1),
+            }
+        }
+    }
+
+    unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
+        // SAFETY: as in `gemm`.
+        unsafe {
+            match call.dtype {
+                Dtype::F32 | Dtype::Tf32 => {
+                    typed!(self, rocblas_sgemm_strided_batched, call, call.strides, count)
+                }
+                Dtype::F64 => typed!(self, rocblas_dgemm_strided_batched, call, call.strides, count),
+                _ => self.solve(call, count, &Solution::holding(&0)),
+            }
+        }
+    }
+
+    fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
+        let list = |indices: *mut i32, len: &mut i32| -> Result<()> {
+            // SAFETY: it reads no operand, and writes `len`, or up to that many indices.
+            unsafe {
+                extended!(
+                    self,
+                    rocblas_gemm_strided_batched_ex_get_solutions,
+                    call,
+                    count,
+                    BY_INDEX,
+                    0,
+                    indices,
+                    len
+                )
+            }
+        };
+        let mut len = 0;
+        list(ptr::null_mut(), &mut len)?;
+        let mut indices = vec![0; len.max(0) as usize];
+        if len > 0 {
+            list(indices.as_mut_ptr(), &mut len)?;
+        }
+        indices.truncate(len.max(0) as usize);
+        // Index 0 is the library's own choice.
+        Ok([0].iter().chain(&indices).take(most).map(Solution::holding).collect())
+    }
+
+    unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
+        let index = solution.first_int();
+        let algorithm = if index == 0 { api::rocblas_gemm_algo_standard } else { BY_INDEX };
+        // SAFETY: as in `gemm`, and the index is one of `solutions`.
+        unsafe { extended!(self, rocblas_gemm_strided_batched_ex, call, count, algorithm, index, 0) }
+    }
+
+    fn index_of(&self, solution: &Solution) -> Option<i32> {
+        Some(solution.first_int())
+    }
+}
+
+impl Drop for RocblasHandle {
+    fn drop(&mut self) {
+        // SAFETY: this value alone owns the handle.
+        _ = unsafe { checked!(self.api, self.api.0, rocblas_destroy_handle(self.raw)) };
+    }
+}

@@ -1,0 +1,92 @@
+//! The worker's open device, and the libraries that stay loaded on it from group to group.
+
+use std::any::Any;
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use elsa::FrozenMap;
+
+use super::call::Site;
+use super::library::Library;
+use crate::arch::GpuArch;
+use crate::backend::cpu::{self, Cpu};
+use crate::backend::gpu::Gpu;
+use crate::backend::sensors::Sensors;
+use crate::backend::{DeviceId, DeviceInfo, Queue, Shared};
+use crate::error::{Error, Result};
+use crate::plan::Planner;
+use crate::problem::{Dtype, Gemm};
+
+pub struct Context {
+    // It comes first, so that the libraries' handles are dropped before their streams.
+    loaded: FrozenMap<String, Box<dyn Any>>,
+    sensors: OnceCell<Sensors>,
+    planner: Result<Planner>,
+    pub gpu: Option<Arc<Gpu>>,
+    pub cpu: Arc<Cpu>,
+    pub queue: Arc<Queue>,
+    /// The same as `queue` where the device computes in the host's memory.
+    pub host_queue: Arc<Queue>,
+}
+
+pub fn downcast<T: Any + Send + Sync>(device: &Shared) -> Option<Arc<T>> {
+    (device.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
+impl Context {
+    pub fn open(id: DeviceId) -> Result<Self> {
+        let device = id.open()?;
+        let gpu = downcast::<Gpu>(&device);
+        gpu.iter().try_for_each(|gpu| gpu.select())?;
+        let cpu: Arc<Cpu> = match downcast(&device) {
+            Some(cpu) => cpu,
+            None => downcast(&cpu::best().open()?).expect("the CPU's platform opens a CPU"),
+        };
+        let queue = Queue::of(&device);
+        let host_queue =
+            if device.info().has_host_memory { queue.clone() } else { Queue::of(&(cpu.clone() as Shared)) };
+        let planner = device.arch().map(Planner::new);
+        Ok(Self { loaded: FrozenMap::new(), sensors: OnceCell::new(), planner, gpu, cpu, queue, host_queue })
+    }
+
+    /// Calls `load` the first time that `key` is asked for, and keeps its result, a failure too.
+    pub fn load_once<T: Any>(&self, key: &str, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let kept = self.loaded.get(key).unwrap_or_else(|| self.loaded.insert(key.into(), Box::new(load())));
+        kept.downcast_ref::<Result<T>>().expect("a key has one type").as_ref().map_err(Error::clone)
+    }
+
+    pub fn site(&self) -> Site<'_> {
+        Site(&self.queue)
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        self.queue.device.info()
+    }
+
+    pub fn gpu_for(&self, library: Library) -> Result<&Arc<Gpu>> {
+        let gpu = self.gpu.as_ref().filter(|_| library.runs_on.includes(self.info()));
+        gpu.ok_or_else(|| Error::Unsupported(format!("{} cannot run on this device", library.name)))
+    }
+
+    pub fn sensors(&self) -> Option<&Sensors> {
+        self.gpu.as_ref().map(|gpu| self.sensors.get_or_init(|| Sensors::open(&gpu.runtime, gpu.index)))
+    }
+
+    /// The GPU's architecture, even where this build has no kernels for it.
+    pub fn gpu_arch(&self) -> Option<GpuArch> {
+        let info = Some(self.info()).filter(|info| info.is_gpu)?;
+        let planned = info.arch.as_ref().ok().and_then(|arch| arch.gpu().copied());
+        Some(GpuArch { cus: info.cus, ..GpuArch::named(&info.arch_name).or(planned)? })
+    }
+
+    /// The same GEMMs in the kinds of fp8 that this GPU has.
+    pub fn in_native_types(&self, group: &[Gemm]) -> Result<Vec<Gemm>> {
+        let arch = group.iter().any(|gemm| gemm.dtype().is_fp8()).then(|| self.gpu_arch()).flatten();
+        let native = |dtype: Dtype| arch.map_or(dtype, |arch| dtype.on(arch.name));
+        group.iter().map(|gemm| Gemm::typed(*gemm.product(), gemm.dtypes().map(native))).collect()
+    }
+
+    pub fn planner(&self) -> Result<&Planner> {
+        self.planner.as_ref().map_err(Error::clone)
+    }
+}

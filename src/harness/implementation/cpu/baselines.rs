@@ -1,0 +1,101 @@
+//! The CPU's baselines as implementations: each library under each schedule, and `cpu`.
+
+use super::gemm_crate::GemmCrate;
+use super::libraries::{CpuLibrary, LIBRARIES};
+use super::library::Opened;
+use super::network::CpuNetwork;
+use super::schedule::{self, Cores, Drive};
+use crate::backend::DeviceInfo;
+use crate::error::Result;
+use crate::harness::implementation::{
+    Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
+    Preferences, Rotating, RunsOn, Support, Variants, list, network,
+};
+use crate::harness::workload::Suite;
+
+/// The name of the baseline that needs no install.
+pub const BUILT_IN: &str = "cpu";
+
+struct BuiltIn;
+
+struct OnLibrary(&'static CpuLibrary, Drive);
+
+pub fn implementations() -> Implementations {
+    let on_libraries = LIBRARIES
+        .iter()
+        .flat_map(|library| library.drives.iter().map(move |&drive| OnLibrary(library, drive)));
+    [list(on_libraries), list([BuiltIn])].concat()
+}
+
+fn cores(context: &Context) -> Result<&Cores> {
+    context.load_once("the CPU's cores", || Ok(Cores::new(context.cpu.clone())))
+}
+
+impl Implementation for BuiltIn {
+    fn name(&self) -> String {
+        BUILT_IN.into()
+    }
+
+    fn is_on_cpu(&self) -> bool {
+        true
+    }
+
+    fn supports(&self, _: &Suite, _: &DeviceInfo) -> Support {
+        Support::Yes
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        schedule::prepare(cores(context)?, &GemmCrate, &[Drive::Loop, Drive::Spread], task.copies)
+    }
+
+    fn prepare_network<'a>(
+        &self,
+        _: &'a Context,
+        task: &NetworkTask,
+        _: &Preferences,
+    ) -> Result<Variants<'a>> {
+        Ok(vec![Box::new(CpuNetwork::new(task))])
+    }
+}
+
+impl OnLibrary {
+    fn open<'a>(&self, context: &'a Context) -> Result<&'a Opened> {
+        context.load_once(self.0.name, self.0.open)
+    }
+}
+
+impl Implementation for OnLibrary {
+    fn name(&self) -> String {
+        self.0.name_of(self.1)
+    }
+
+    fn library(&self) -> Option<Library> {
+        Some(Library {
+            name: self.0.name,
+            runs_on: RunsOn::Cpu,
+            install: Install::CondaPackage(self.0.to_install()),
+        })
+    }
+
+    fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
+        Ok(self.open(context)?.1.clone())
+    }
+
+    /// A network's other layers run on our kernels, which must share the library's memory.
+    fn supports(&self, suite: &Suite, device: &DeviceInfo) -> Support {
+        Support::when(!suite.has_networks() || (self.1 != Drive::Batch && device.is_native_cpu()))
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        schedule::prepare(cores(context)?, &*self.open(context)?.0, &[self.1], task.copies)
+    }
+
+    fn prepare_network<'a>(
+        &self,
+        context: &'a Context,
+        task: &NetworkTask,
+        preferences: &Preferences,
+    ) -> Result<Variants<'a>> {
+        network::on_gemms(self, true, context, task, preferences)
+    }
+}

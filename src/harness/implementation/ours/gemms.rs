@@ -1,0 +1,146 @@
+//! Our kernels, on a plan.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use statrs::statistics::{Data, Median};
+
+use crate::backend::{Buffer, Queue};
+use crate::error::{Error, Result};
+use crate::exec::{Executable, Views};
+use crate::harness::implementation::{Clock, PreparedCall, Site};
+use crate::harness::store::{Basis, LaunchFacts};
+use crate::plan::{Plan, Planner};
+use crate::problem::{Gemm, Product};
+
+/// Past this, timestamps and a timeline would take more memory and time than they are worth.
+const MOST_TRACED_BLOCKS: u32 = 1 << 20;
+const REPLANNING_SAMPLED: Duration = Duration::from_millis(50);
+/// Enough that the one wait at the end is a small part of a sample.
+const REPLANNED_CALLS: u32 = 10;
+
+pub struct BoundGemms<'a> {
+    plan: Plan,
+    bound: Executable,
+    site: Site<'a>,
+    pub is_tuned: bool,
+    /// What it takes to plan and bind again, where that is to be timed.
+    pub anew: Option<(&'a Planner, Arc<Queue>, Vec<Views>)>,
+}
+
+impl<'a> BoundGemms<'a> {
+    pub fn new(
+        plan: Plan,
+        queue: &Arc<Queue>,
+        site: Site<'a>,
+        problems: Vec<Views>,
+        row_counts: Option<&Buffer<i32>>,
+    ) -> Result<Self> {
+        let bound = Executable::bind_gemms(&plan, queue, problems, row_counts)?;
+        Ok(Self { bound, plan, site, is_tuned: false, anew: None })
+    }
+}
+
+fn is_traceable(plan: &Plan) -> bool {
+    (1..=MOST_TRACED_BLOCKS).contains(&plan.blocks())
+}
+
+pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
+    let occupancy = plan.occupancy();
+    LaunchFacts {
+        occupancy: occupancy.mean,
+        ceiling: occupancy.ceiling,
+        basis: Basis::Modelled,
+        arch: plan.arch.name().into(),
+        modelled_us: plan.modelled_us(),
+        is_tuned: false,
+        timeline: (wants_timeline && is_traceable(plan)).then(|| plan.modelled_timeline()),
+        stages: Vec::new(),
+    }
+}
+
+/// A group as one layer of experts: the layer, each expert's rows, and the operands.
+pub fn as_experts(group: &[Gemm], problems: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
+    let refusal = || {
+        Error::Unsupported(
+            "experts differ only in m, and here each operand must be a multiple of 256 bytes".into(),
+        )
+    };
+    let mut experts = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty()).peekable();
+    let &(first, views) = experts.peek().ok_or_else(refusal)?;
+    // A layer has one bias and one spacing, where problems each have their own.
+    if first.product().bias.is_some() || first.product().strides != Default::default() {
+        return Err(Error::Unsupported("here experts take no bias and no strides".into()));
+    }
+    let but_for_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };
+    let (mut row_counts, mut next) = (Vec::new(), views.operands.as_ref().map(Buffer::as_ptr));
+    for (gemm, own) in experts {
+        let is_next = own.operands.as_ref().map(Buffer::as_ptr) == next;
+        if !is_next || gemm.product().trans_a || but_for_rows(gemm) != but_for_rows(first) {
+            return Err(refusal());
+        }
+        let bytes =
+            gemm.strides().zip(gemm.types()).map(|(stride, dtype)| gemm.count() * stride * dtype.bytes());
+        next = next.zip(bytes).map(|(start, bytes)| start.wrapping_add(bytes));
+        row_counts.resize(row_counts.len() + gemm.count(), gemm.m() as i32);
+    }
+    let m = row_counts.iter().map(|&rows| rows as usize).sum();
+    Ok((first.with(Product { m, ..but_for_rows(first) })?, row_counts, views.clone()))
+}
+
+impl PreparedCall for BoundGemms<'_> {
+    fn call(&self) -> Result<()> {
+        self.bound.run()
+    }
+
+    fn poison_scratch(&self) -> Result<()> {
+        self.bound.poison_scratch()
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        self.site.clock(self.bound.launches(), true)
+    }
+
+    fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
+        let plan = &self.plan;
+        let measured = match self.site.0.device.ticks_per_us()?.filter(|_| is_traceable(plan)) {
+            Some(ticks_per_us) => {
+                plan.measured_timeline(&self.bound.trace()?.pop().unwrap_or_default(), ticks_per_us)
+            }
+            None => None,
+        };
+        let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
+        let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
+        if let Some(timeline) = measured {
+            facts.occupancy =
+                timeline.mean_blocks() * plan.arch.share_of_a_cu(plan.threads) / f64::from(plan.arch.cus());
+            (facts.basis, facts.timeline) = (Basis::Measured, wants_timeline.then_some(timeline));
+        }
+        Ok(Some(facts))
+    }
+
+    fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
+        let Some((planner, queue, problems)) = &self.anew else { return Ok(None) };
+        let call =
+            || Executable::bind_gemms(&planner.plan(&self.plan.group)?, queue, problems.clone(), None)?.run();
+        let sample = |call: &dyn Fn() -> Result<()>| {
+            let start = Instant::now();
+            (0..REPLANNED_CALLS).try_for_each(|_| call()).and_then(|()| queue.synchronize())?;
+            Ok::<_, Error>(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLANNED_CALLS))
+        };
+        let (began, mut replanned, mut plain) = (Instant::now(), Vec::new(), Vec::new());
+        while plain.len() < 3 || began.elapsed() < REPLANNING_SAMPLED {
+            replanned.push(sample(&call)?);
+            plain.push(sample(&|| self.bound.run())?);
+        }
+        Ok(Some([replanned, plain].map(|samples| Data::new(samples).median())))
+    }
+
+    fn note(&self) -> Option<String> {
+        self.is_tuned.then(|| "tuned".into())
+    }
+
+    fn repeats_exactly(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,117 @@
+//! Our kernels as implementations: `wavefill`, and the same kernels under simpler tiling rules.
+
+use super::gemms::{BoundGemms, as_experts};
+use super::network::BoundNetwork;
+use crate::arch::{Family, Precision};
+use crate::backend::{Buffer, DeviceInfo};
+use crate::error::{Error, Result};
+use crate::exec::Views;
+use crate::harness::implementation::{
+    Context, GemmTask, Implementation, Implementations, NetworkTask, Preferences, PreparedCall, Role,
+    Rotating, Support, Variants, list,
+};
+use crate::harness::store::MODELLED_GPU;
+use crate::harness::workload::{Group, Suite};
+use crate::kernels::Element;
+use crate::plan::{Chosen, Plan, Rule, TileKind};
+
+pub struct Ours(Rule);
+
+pub const WAVEFILL: Ours = Ours(Rule::Planner);
+
+pub fn implementations(families: &[Family], precisions: &[Precision]) -> Implementations {
+    let tiles = families.iter().flat_map(|&family| TileKind::all(family, precisions)).map(Rule::Tile);
+    list([Rule::Planner, Rule::Fixed, Rule::Threshold, Rule::Experts].into_iter().chain(tiles).map(Ours))
+}
+
+fn bind<'a>(
+    context: &'a Context,
+    plan: Plan,
+    buffers: Vec<Views>,
+    row_counts: Option<&Buffer<i32>>,
+) -> Result<BoundGemms<'a>> {
+    BoundGemms::new(plan, &context.queue, context.site(), buffers, row_counts)
+}
+
+impl Implementation for Ours {
+    fn name(&self) -> String {
+        match self.0 {
+            Rule::Planner => "wavefill".into(),
+            Rule::Fixed => "wavefill-fixed".into(),
+            Rule::Threshold => "wavefill-threshold".into(),
+            Rule::Experts => "wavefill-experts".into(),
+            Rule::Tile(kind) => format!("tile-{kind}"),
+        }
+    }
+
+    fn role(&self) -> Role<'_> {
+        Role::Wavefill(self.0)
+    }
+
+    fn is_offered(&self, suites: &[Suite]) -> bool {
+        self.0 != Rule::Experts || suites.iter().flat_map(|suite| &suite.groups).any(Group::could_be_experts)
+    }
+
+    fn supports(&self, suite: &Suite, _: &DeviceInfo) -> Support {
+        Support::when(self.0 == Rule::Planner || !suite.has_networks())
+    }
+
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+        let group = task.group.expect("our networks plan their own GEMMs");
+        let (rule, planner, gemms) = (self.0, context.planner()?, group.gemms);
+        Element::of_group(gemms)?;
+        if rule == Rule::Experts {
+            let bind_copy = |buffers: &Vec<Views>| -> Result<Box<dyn PreparedCall>> {
+                let (layer, row_counts, views) = as_experts(gemms, buffers)?;
+                let plan = planner.plan_experts(&layer, row_counts.len());
+                let plan = plan.map_err(|error| Error::Unsupported(error.to_string()))?;
+                Ok(Box::new(bind(context, plan, vec![views], Some(&context.queue.upload(&row_counts)?))?))
+            };
+            return Ok(vec![group.buffers.iter().map(bind_copy).collect::<Result<_>>()?]);
+        }
+        let tuned = match &task.preferences.tuned {
+            Some(Chosen::Launch(choice)) => planner.restore(gemms, choice),
+            _ => None,
+        };
+        let (is_tuned, plan) = (tuned.is_some(), tuned.map_or_else(|| planner.plan_by(rule, gemms), Ok)?);
+        let bind_copy = |buffers: &Vec<Views>| -> Result<Box<dyn PreparedCall>> {
+            let mut bound = bind(context, plan.clone(), buffers.clone(), None)?;
+            bound.is_tuned = is_tuned;
+            bound.anew = (rule == Rule::Planner && !context.info().is_emulated)
+                .then(|| (planner, context.queue.clone(), buffers.clone()));
+            Ok(Box::new(bound))
+        };
+        Ok(vec![group.buffers.iter().map(bind_copy).collect::<Result<_>>()?])
+    }
+
+    fn prepare_network<'a>(
+        &self,
+        context: &'a Context,
+        task: &NetworkTask,
+        preferences: &Preferences,
+    ) -> Result<Variants<'a>> {
+        Ok(vec![Box::new(BoundNetwork::new(
+            task,
+            context.planner()?,
+            context.site(),
+            preferences.tuned.as_ref(),
+        )?)])
+    }
+}
+
+/// See [`Role::ModelledGpu`].
+pub struct ModelledGpu;
+
+impl Implementation for ModelledGpu {
+    fn name(&self) -> String {
+        MODELLED_GPU.into()
+    }
+
+    fn role(&self) -> Role<'_> {
+        Role::ModelledGpu
+    }
+
+    fn supports(&self, _: &Suite, _: &DeviceInfo) -> Support {
+        Support::Yes
+    }
+}

@@ -1,0 +1,10 @@
+//! Our own kernels.
+
+mod gemms;
+mod implementations;
+mod network;
+
+pub use gemms::modelled_facts;
+pub use implementations::WAVEFILL;
+pub(super) use implementations::{ModelledGpu, implementations};
+pub use network::modelled_network;

@@ -1,0 +1,86 @@
+//! What an implementation is asked to prepare: a group of GEMMs, or a network.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::call::{PreparedCall, Rotating};
+use crate::backend::{Buffer, Queue};
+use crate::error::Result;
+use crate::exec::{Located, Views};
+use crate::harness::workload::Origin;
+use crate::net::{Graph, SeededRnn};
+use crate::plan::Chosen;
+use crate::problem::{Dtype, Gemm};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Preferences {
+    /// A tuned launch, to use in place of the planner's choice.
+    pub tuned: Option<Chosen>,
+    /// How many of a library's kernels to search for each shape, if not all.
+    pub max_solutions: Option<usize>,
+    pub origin: Option<Origin>,
+}
+
+impl Preferences {
+    pub fn solution_limit(&self) -> usize {
+        self.max_solutions.unwrap_or(usize::MAX)
+    }
+}
+
+/// Independent GEMMs, on operands that outlast whatever is prepared for them.
+pub struct GemmTask<'a> {
+    /// The problems that have an output. With cold caches there are several copies of the operands.
+    pub copies: Vec<Vec<Located>>,
+    pub preferences: &'a Preferences,
+    /// None for the GEMMs within a network.
+    pub group: Option<&'a WholeGroup<'a>>,
+}
+
+/// What the harness offers where the GEMMs are all that is measured.
+pub struct WholeGroup<'a> {
+    pub gemms: &'a [Gemm],
+    /// Each problem's buffers, for each copy of the operands.
+    pub buffers: Vec<Vec<Views>>,
+    pub flush_caches: FlushCaches<'a>,
+    pub verify: Verify<'a>,
+}
+
+/// Runs work on the first copy, and says whether its output passes verification: that of one problem, or of all.
+pub type Verify<'a> = &'a dyn Fn(Option<&Located>, &dyn Fn() -> Result<()>) -> Result<bool>;
+
+/// Enqueues a flush of the caches. None where calls are timed warm.
+pub type FlushCaches<'a> = Option<&'a dyn Fn() -> Result<()>>;
+
+impl<'a> GemmTask<'a> {
+    /// For an implementation with one variant.
+    pub fn on_each_copy<'c, T: PreparedCall + 'c>(
+        &self,
+        prepare: impl Fn(&[Located]) -> Result<T>,
+    ) -> Result<Rotating<'c>> {
+        let calls =
+            self.copies.iter().map(|problems| Ok(Box::new(prepare(problems)?) as Box<dyn PreparedCall>));
+        Ok(vec![calls.collect::<Result<_>>()?])
+    }
+
+    pub fn flush_caches(&self) -> FlushCaches<'a> {
+        self.group?.flush_caches
+    }
+
+    pub fn verify(&self) -> Option<Verify<'a>> {
+        Some(self.group?.verify)
+    }
+}
+
+/// A network, and where its inputs and outputs are.
+pub struct NetworkTask<'a> {
+    pub graph: &'a Graph,
+    /// What the graph was made from, if it is one RNN.
+    pub rnn: Option<&'a SeededRnn>,
+    pub dtype: Dtype,
+    pub queue: Arc<Queue>,
+    pub inputs: Vec<Buffer<u8>>,
+    pub outputs: Vec<Buffer<u8>>,
+    /// How far two of a library's ways to compute one layer may differ, as a share of its largest value.
+    pub layer_tolerance: f64,
+}

@@ -1,0 +1,140 @@
+//! Finds this machine's GPU runtimes, their GPUs and their BLAS.
+
+use crate::arch::presence::present_archs;
+use crate::arch::{GpuArch, Vendor};
+use crate::backend::DeviceId;
+use crate::backend::gpu::{self, Gpu, GpuInfo, Runtime};
+use crate::error::Error;
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::blas::VendorBlas;
+use crate::kernels::{self, CodeObject};
+
+pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
+
+pub struct Platform {
+    pub vendor: Vendor,
+    pub runtime: Result<LoadedLibrary, String>,
+    pub gpus: Result<Vec<FoundGpu>, String>,
+    pub blas: Result<LoadedLibrary, String>,
+}
+
+pub struct FoundGpu {
+    pub id: DeviceId,
+    pub info: GpuInfo,
+    /// What to plan for, with this card's own units, and the kernels that it runs.
+    pub code: Result<(GpuArch, &'static CodeObject), String>,
+}
+
+pub fn runtime_name(vendor: Vendor) -> &'static str {
+    match vendor {
+        Vendor::Amd => "HIP runtime",
+        Vendor::Nvidia => "CUDA driver",
+    }
+}
+
+impl Platform {
+    pub fn discover(vendor: Vendor) -> Self {
+        let (get_runtime, get_gpu) = match vendor {
+            Vendor::Amd => (
+                "Install ROCm, or set ROCM_PATH to it",
+                "It needs an AMD GPU, the amdgpu driver, and access to /dev/kfd (the render group); see also HIP_VISIBLE_DEVICES",
+            ),
+            Vendor::Nvidia => (
+                "It comes with NVIDIA's driver; in a container, pass the GPU in",
+                "It needs an NVIDIA GPU that nvidia-smi lists; see also CUDA_VISIBLE_DEVICES",
+            ),
+        };
+        let get_blas = &VendorBlas::Classic(vendor).library().how_to_get();
+        let advised = |advice: &str| {
+            let advice = advice.to_owned();
+            move |error: Error| format!("{error}. {advice}")
+        };
+        let loaded = Runtime::load(vendor).map_err(advised(get_runtime));
+        let needs_runtime = |advice| {
+            loaded.as_ref().map_err(move |_| format!("it needs the {}. {advice}", runtime_name(vendor)))
+        };
+
+        let gpus = loaded
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|runtime| gpus_of(runtime).map_err(advised(get_gpu)));
+        let runtime = loaded.as_ref().map_err(String::clone).map(|runtime| {
+            let version = runtime.version().map(|(major, minor)| format!("{major}.{minor}"));
+            LoadedLibrary::new(version.unwrap_or("of unknown version".into()), &runtime.path)
+        });
+        let blas = needs_runtime(get_blas)
+            .and_then(|runtime| VendorBlas::Classic(vendor).describe(runtime).map_err(advised(get_blas)));
+        Self { vendor, runtime, gpus, blas }
+    }
+
+    pub fn found(&self) -> &[FoundGpu] {
+        self.gpus.as_deref().unwrap_or_default()
+    }
+
+    /// What is wrong with GPUs that the machine has, but that our kernels cannot run on.
+    pub fn warnings(&self) -> Vec<String> {
+        match &self.gpus {
+            Ok(gpus) => {
+                gpus.iter().filter_map(|gpu| gpu.code.as_ref().err().map(|why| gpu.warning(why))).collect()
+            }
+            Err(why) => {
+                let present = present_archs(self.vendor).join(", ");
+                Vec::from_iter((!present.is_empty()).then(|| {
+                    format!("an {} GPU ({present}) IS PRESENT BUT CANNOT BE USED: {why}", self.vendor)
+                }))
+            }
+        }
+    }
+}
+
+impl FoundGpu {
+    pub fn open(&self) -> Result<Gpu, Error> {
+        let runtime = Runtime::load(gpu::vendor_of(self.id).expect("HIP or CUDA found it"))?;
+        Gpu::open(runtime, self.id.index()).and_then(|gpu| gpu.select().map(|()| gpu))
+    }
+
+    /// The least is preferred: one that has kernels, and then a discrete one.
+    pub fn rank(&self) -> (bool, bool) {
+        (self.code.is_err(), self.info.is_integrated)
+    }
+
+    pub fn warning(&self, why: &str) -> String {
+        format!("{} ({}) IS PRESENT BUT HAS NO KERNELS: {why}", self.id, self.info.name)
+    }
+}
+
+fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
+    let count = runtime.device_count()?;
+    if count == 0 {
+        return Err(Error::Unsupported(format!("the {} reports no GPU", runtime_name(runtime.vendor))));
+    }
+    let describe = |index| {
+        let info = runtime.describe(index)?;
+        Ok(FoundGpu {
+            id: gpu::id_of(runtime.vendor, index),
+            code: kernels::code_for(&info.arch_name)
+                .map(|(arch, code)| (GpuArch { cus: info.cus, ..arch }, code)),
+            info,
+        })
+    };
+    (0..count).map(describe).collect()
+}
+
+/// The architecture that a listing is for, and this machine's GPU of that kind, whose units it then has.
+pub fn listed_arch(named: Option<GpuArch>) -> Result<(GpuArch, Option<FoundGpu>), String> {
+    let vendors = Vendor::ALL
+        .into_iter()
+        .filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == Some(vendor)));
+    let gpus = vendors.filter_map(|vendor| gpus_of(&Runtime::load(vendor).ok()?).ok()).flatten();
+    let known = gpus.filter_map(|gpu| {
+        let arch = gpu.code.as_ref().map(|&(arch, _)| arch).ok().or(GpuArch::named(&gpu.info.arch_name))?;
+        Some((GpuArch { cus: gpu.info.cus, ..arch }, gpu))
+    });
+    let present = known
+        .filter(|(arch, _)| named.is_none_or(|named| named.name == arch.name))
+        .min_by_key(|(_, gpu)| gpu.rank());
+    present
+        .map(|(arch, gpu)| (arch, Some(gpu)))
+        .or(named.map(|arch| (arch, None)))
+        .ok_or_else(|| format!("no GPU was found, so name an architecture with --arch: {}", GpuArch::names()))
+}

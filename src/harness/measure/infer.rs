@@ -1,0 +1,166 @@
+//! Runs a model once, from `.npy` files to `.npy` files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::backend::{DeviceId, Queue};
+use crate::error::Error;
+use crate::exec::Executable;
+use crate::harness::store::{cannot_write, replace};
+use crate::harness::workload::{Source, npy};
+use crate::net::{Given, Graph, Model, Port, Program, Style};
+use crate::plan::Planner;
+use crate::problem::{Dtype, Product, Tensor};
+
+/// A model with its inputs read, and its output files checked.
+pub struct Inference {
+    model: Model,
+    graph: Graph,
+    pub program: Program,
+    outputs: Vec<Option<PathBuf>>,
+}
+
+impl Inference {
+    /// `inputs` and `outputs` are each `[NAME=]FILE`.
+    pub fn new(
+        path: &Path,
+        inputs: &[PathBuf],
+        outputs: &[PathBuf],
+        dtype: Option<Dtype>,
+    ) -> Result<Self, String> {
+        let file = path.display();
+        let of_model = |error: Error| format!("{file}: {error}");
+        let model = Source::named(path).open().map_err(of_model)?;
+        let (inputs, outputs) =
+            (files_for("input", inputs, &model.inputs)?, files_for("output", outputs, &model.outputs)?);
+        if let Some((port, _)) = model.inputs.iter().zip(&inputs).find(|(_, path)| path.is_none()) {
+            return Err(format!(
+                "{file}: input {:?}, of the shape {}, needs an --input",
+                port.name,
+                port.shape()
+            ));
+        }
+        require_apart(path, &inputs, &outputs)?;
+        let given = |(path, port): (&PathBuf, &Port)| {
+            let tensor = npy::read(path).map_err(|why| format!("{}: {why}", path.display()))?;
+            if port.dtype.is_none() && !tensor.is_integer {
+                return Err(format!(
+                    "{}: it holds floats, and input {:?} takes integers",
+                    path.display(),
+                    port.name
+                ));
+            }
+            Ok(Given { sizes: tensor.sizes().to_vec(), values: Some(tensor) })
+        };
+        let given = inputs.iter().flatten().zip(&model.inputs).map(given).collect::<Result<Vec<_>, _>>()?;
+        let graph = model.graph(&given, dtype).map_err(of_model)?;
+        let program =
+            graph.network_type().and_then(|dtype| graph.lower(Style::Pieces, dtype)).map_err(of_model)?;
+        Ok(Self { model, graph, program, outputs })
+    }
+
+    pub fn flop(&self) -> f64 {
+        let of_product = |Product { m, n, k, count, .. }| {
+            2.0 * [m, n, k, count].map(|size| size as f64).iter().product::<f64>()
+        };
+        self.program.products().flatten().map(|(_, product, _)| of_product(product)).sum()
+    }
+
+    /// The outputs, and how many launches they took.
+    pub fn run(&self, device: DeviceId) -> crate::Result<(Vec<Tensor>, usize)> {
+        let (Self { graph, program, .. }, dtype) = (self, self.program.dtype);
+        let queue = &Queue::of(&device.open()?);
+        let plan = program.plan(&Planner::new(queue.device.arch()?))?;
+        let upload =
+            |&id: &usize| queue.upload(&graph.known(id).expect("every input was given").to_bytes(dtype));
+        let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());
+        let inputs = graph.inputs.iter().map(upload).collect::<crate::Result<Vec<_>>>()?;
+        let outputs = graph.outputs.iter().map(allocate).collect::<crate::Result<Vec<_>>>()?;
+        let sequence =
+            Executable::bind_network(&plan, queue, &program.allocate(queue, &inputs, &outputs)?.storages)?;
+        // For one run, a graph would cost more than it saves.
+        sequence.run()?;
+        let download =
+            |(&id, buffer)| Ok(Tensor::of_bytes(graph.sizes(id), queue.download(buffer)?.into(), dtype));
+        Ok((
+            graph.outputs.iter().zip(&outputs).map(download).collect::<crate::Result<_>>()?,
+            sequence.launches(),
+        ))
+    }
+
+    /// Writes the outputs that have a file, and tells of each.
+    pub fn write(&self, results: &[Tensor], tell: fn(String)) -> Result<(), String> {
+        for ((port, path), result) in self.model.outputs.iter().zip(&self.outputs).zip(results) {
+            let Some(path) = path else { continue };
+            let written = npy::to_bytes(result, port.dtype.unwrap_or_default()).and_then(|bytes| match path
+                .metadata()
+            {
+                // A device or a pipe, which must not be replaced.
+                Ok(found) if !found.is_file() => fs::write(path, bytes),
+                _ => replace(&fs::canonicalize(path).unwrap_or(path.clone()), &bytes),
+            });
+            written.map_err(|error| cannot_write(path, error))?;
+            tell(format!("Wrote {:?}, of {:?}, to {}", port.name, result.sizes(), path.display()));
+        }
+        Ok(())
+    }
+}
+
+/// Those that have no `NAME=` go to the other ports, in order.
+fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Option<PathBuf>>, String> {
+    let names = || Vec::from_iter(ports.iter().map(|port| format!("{:?}", port.name))).join(", ");
+    let (mut files, mut unnamed) = (vec![None; ports.len()], Vec::new());
+    for argument in arguments {
+        let after = |port: &Port| argument.to_str()?.strip_prefix(&port.name)?.strip_prefix('=');
+        match ports.iter().enumerate().find_map(|(place, port)| Some((place, after(port)?))) {
+            Some((place, _)) if files[place].is_some() => {
+                return Err(format!("--{role} names {:?} twice", ports[place].name));
+            }
+            Some((place, file)) => files[place] = Some(file.into()),
+            None => match argument.to_str().and_then(|text| text.split_once('=')) {
+                Some((name, _)) if !name.contains('/') && !argument.exists() => {
+                    return Err(format!(
+                        "--{role}: no {role} is named {name:?}; there are {}. For a file, start with ./",
+                        names()
+                    ));
+                }
+                _ => unnamed.push(argument.clone()),
+            },
+        }
+    }
+    let mut unnamed = unnamed.into_iter();
+    files.iter_mut().filter(|file| file.is_none()).for_each(|file| *file = unnamed.next());
+    match unnamed.next() {
+        Some(extra) => {
+            Err(format!("--{role} {} is one too many; the model's {role}s are {}", extra.display(), names()))
+        }
+        None => Ok(files),
+    }
+}
+
+/// No output may replace what is read, or another output.
+fn require_apart(
+    model: &Path,
+    inputs: &[Option<PathBuf>],
+    outputs: &[Option<PathBuf>],
+) -> Result<(), String> {
+    let read = inputs.iter().flatten().map(PathBuf::as_path).chain([model]);
+    let mut taken = Vec::from_iter(read.filter_map(|path| path.canonicalize().ok()));
+    for path in outputs.iter().flatten() {
+        let folder = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let new = folder
+            .canonicalize()
+            .map_err(|error| cannot_write(path, error))?
+            .join(path.file_name().unwrap_or_default());
+        let whole = path.canonicalize().unwrap_or(new);
+        if taken.contains(&whole) {
+            return Err(cannot_write(path, "the command already reads or writes that file"));
+        }
+        // Such as the model's external data.
+        if path.metadata().is_ok_and(|own| own.is_file() && own.len() > 0) && !npy::is_one(path) {
+            return Err(cannot_write(path, "it exists, and is no .npy file"));
+        }
+        taken.push(whole);
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Works through a run's groups, and hands over each row as it finishes.
+
+use std::cell::LazyCell;
+use std::rc::Rc;
+
+use super::channel::{Entry, Named};
+use super::config::{RunConfig, SuiteConfig};
+use super::selection::Selected;
+use super::trial::Options;
+use super::worker::Worker;
+use super::workload::Spec;
+use crate::arch::GpuArch;
+use crate::backend::emulator;
+use crate::error::Error;
+use crate::harness::implementation::{Preferences, Role};
+use crate::harness::store::{Cache, GroupRecord, Outcome, Row, RunDirectory, Status};
+use crate::harness::workload::{Group, Suite, UnsupportedGroups};
+use crate::kernels::Element;
+use crate::plan::{Planner, Rule, cold_us};
+
+/// Is told how a sweep goes, as it goes.
+pub trait Progress {
+    fn begin(&self, suite: &Suite, group: &Group);
+    fn advance(&self, rows: usize);
+    /// A row is wrong, or has failed.
+    fn fault(&self, message: String);
+}
+
+/// Where rows go. Only those that are kept are timed.
+pub enum Destination<'a> {
+    Memory(&'a mut Vec<Row>),
+    Directory(&'a mut RunDirectory),
+}
+
+/// The group whose blocks are drawn: the middle one by work.
+fn typical_group(suite: &Suite) -> Option<&Group> {
+    let mut groups: Vec<_> =
+        suite.groups.iter().filter(|group| group.flop() > 0.0 && group.dtype().is_ours()).collect();
+    groups.sort_by(|x, y| x.flop().total_cmp(&y.flop()));
+    groups.get(groups.len() / 2).copied()
+}
+
+fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> Outcome {
+    let facts = Element::of_group(&group.products).and_then(|_| match rule {
+        Rule::Experts => Err(Error::Unsupported("it is not modelled".into())),
+        _ => Spec::of(group).workload().model(planner, rule, wants_timeline),
+    });
+    match facts {
+        Ok(facts) => Outcome { launch: Some(facts), ..Outcome::bare(Status::Modelled, "") },
+        Err(error) => Outcome::bare(Status::Unsupported, error.to_string()),
+    }
+}
+
+/// Returns the groups that `wavefill` did not take.
+pub fn sweep(
+    config: &RunConfig,
+    mut worker: Worker,
+    solutions: Option<u32>,
+    mut to: Destination,
+    progress: &dyn Progress,
+) -> Result<UnsupportedGroups, String> {
+    let (is_timed, mut unsupported) = (matches!(to, Destination::Directory(_)), UnsupportedGroups::default());
+    let planner = config.target.arch.as_ref().map(Planner::new);
+    let modelled_gpu = LazyCell::new(|| Planner::new(&emulator::default_arch()));
+    // With no timing there is no search, and a library's own first choice is what is checked.
+    let max_solutions = solutions.map(|most| most as usize).or((!is_timed).then_some(1));
+    for (suite, suite_config) in config.all() {
+        let typical = typical_group(suite).filter(|_| is_timed);
+        for group in suite_config.groups.iter().map(|&at| &suite.groups[at]) {
+            progress.begin(suite, group);
+            let is_pending = |selected: &&Selected| match &to {
+                Destination::Directory(run) => !run.has([&suite.name, &group.name, &selected.name]),
+                Destination::Memory(_) => true,
+            };
+            let pending: Vec<_> = config.implementations_of(suite_config).filter(is_pending).collect();
+            progress.advance(suite_config.implementations.len() - pending.len());
+
+            let (record, mut finished) = (Rc::new(GroupRecord::of(group)), Vec::new());
+            let mut save = |selected: &Selected, mut outcome: Outcome| {
+                let is_apart = pending.len() < suite_config.implementations.len() && outcome.timing.is_some();
+                outcome.add_note(is_apart.then(|| "resumed, and so timed apart from other rows".into()));
+                if let Some(launch) = outcome.launch.as_mut().filter(|_| suite_config.cache == Cache::Cold)
+                    && let Some(arch) = GpuArch::named(&launch.arch)
+                {
+                    launch.modelled_us = cold_us(&arch, launch.modelled_us, group.least_bytes());
+                }
+                let row = row_of(config, (suite, suite_config), &record, selected, outcome);
+                let Outcome { status, note, .. } = &row.outcome;
+                if status.is_fault() {
+                    progress.fault(format!("{}: {status}: {note}", row.key().join(" ")));
+                }
+                // Baselines often do not apply, which the table shows. Ours not applying needs its reason.
+                if *status == Status::Unsupported && selected.role() == Role::WAVEFILL {
+                    unsupported.add(note, suite, group);
+                }
+                progress.advance(1);
+                if let Destination::Directory(run) = &mut to {
+                    return run.append(&row);
+                }
+                finished.push(row);
+                Ok(())
+            };
+
+            let (mut running, mut entries) = (Vec::new(), Vec::new());
+            for selected in pending.iter().copied() {
+                let (role, is_on_cpu) = (selected.role(), selected.is_on_cpu());
+                let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
+                    && !matches!(role, Role::Wavefill(Rule::Tile(_) | Rule::Experts));
+                let without_running = match (role, &planner) {
+                    (Role::ModelledGpu, _) => {
+                        Some(model(&modelled_gpu, Rule::Planner, group, wants_timeline))
+                    }
+                    (Role::Wavefill(rule), Ok(planner)) if suite_config.is_modelled => {
+                        Some(model(planner, rule, group, wants_timeline))
+                    }
+                    (Role::AsLogged, _) => {
+                        group.why_not_as_logged().map(|why| Outcome::bare(Status::Unsupported, why))
+                    }
+                    _ => None,
+                };
+                if let Some(outcome) = without_running {
+                    save(selected, outcome)?;
+                    continue;
+                }
+                let tuned = (role == Role::WAVEFILL).then(|| config.tuned.of(group)).flatten();
+                let preferences = Preferences { tuned, max_solutions, origin: group.origin };
+                entries.push(Entry {
+                    implementation: Named::of(&*selected.implementation),
+                    options: Options { is_timed, wants_timeline, preferences },
+                    is_on_cpu,
+                    cache_bytes: config.cache_bytes(suite_config, is_on_cpu).filter(|_| is_timed),
+                });
+                running.push(selected);
+            }
+            worker.run(group, &entries, &mut |at, outcome| save(running[at], outcome))?;
+            if let Destination::Memory(rows) = &mut to {
+                let place =
+                    |row: &Row| pending.iter().position(|selected| selected.name == row.implementation);
+                finished.sort_by_cached_key(place);
+                rows.append(&mut finished);
+            }
+        }
+    }
+    Ok(unsupported)
+}
+
+fn row_of(
+    config: &RunConfig,
+    (suite, suite_config): (&Suite, &SuiteConfig),
+    group: &Rc<GroupRecord>,
+    selected: &Selected,
+    outcome: Outcome,
+) -> Row {
+    Row {
+        suite: suite.name.clone(),
+        group: group.clone(),
+        implementation: selected.name.clone(),
+        device: match selected.role() {
+            Role::ModelledGpu => emulator::default_arch().name.into(),
+            _ if selected.is_on_cpu() && !config.target.info.is_native_cpu() => config.machine.cpu.clone(),
+            _ => config.target.record.name.clone(),
+        },
+        cache: suite_config.cache,
+        outcome,
+    }
+}

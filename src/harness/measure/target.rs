@@ -1,0 +1,186 @@
+//! Chooses the device that a command runs on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use indicatif::HumanDuration;
+
+use super::arguments::DeviceChoice;
+use super::discovery::{FoundGpu, GET_OPENCL, Platform, listed_arch, runtime_name};
+use crate::arch::{Arch, GpuArch, Vendor};
+use crate::backend::gpu::{self, Runtime};
+use crate::backend::sensors::Sensors;
+use crate::backend::{Detail, DeviceId, DeviceInfo, cpu, emulator, opencl};
+use crate::error::Error;
+use crate::harness::implementation::blas::VendorBlas;
+use crate::harness::store::{DeviceRecord, TunedDevice};
+use crate::kernels::CodeObject;
+use crate::plan::Planner;
+
+pub const NO_GPU: &str =
+    "No GPU was found, so wavefill runs natively on the CPU; --device host emulates the GPU kernels instead.";
+
+/// The device that a command runs on.
+pub struct Target {
+    pub info: DeviceInfo,
+    pub record: DeviceRecord,
+    pub libraries: BTreeMap<String, String>,
+    /// What to plan for, or why our kernels cannot run on it.
+    pub arch: Result<Arch, String>,
+    /// Only on HIP and CUDA.
+    pub code: Option<&'static CodeObject>,
+    /// Why the vendor's BLAS cannot run on it.
+    pub no_blas: Option<String>,
+}
+
+/// What the emulator computes on one thread in a second. It differs by some 3x with the architecture and the type.
+const EMULATED_FLOP_PER_SECOND: f64 = 7e8;
+
+/// None where emulating so much takes only seconds.
+pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {
+    let seconds = flop / EMULATED_FLOP_PER_SECOND / threads as f64;
+    (seconds > 10.0).then(|| {
+        let time = HumanDuration(Duration::from_secs_f64(seconds.min(1e12)));
+        format!(
+            "Emulating {:.0} GFLOP takes roughly {time} on {threads} threads. --device cpu is far faster.",
+            flop / 1e9
+        )
+    })
+}
+
+impl Target {
+    fn of_gpu(platform: &Platform, gpu: &FoundGpu) -> Self {
+        let blas = VendorBlas::Classic(platform.vendor).library().name;
+        let libraries = [(runtime_name(platform.vendor), &platform.runtime), (blas, &platform.blas)];
+        Self {
+            libraries: libraries
+                .into_iter()
+                .filter_map(|(name, found)| Some((name.into(), found.as_ref().ok()?.version.clone())))
+                .collect(),
+            arch: gpu.code.as_ref().map(|&(arch, _)| Arch::Gpu(arch)).map_err(|why| gpu.warning(why)),
+            code: gpu.code.as_ref().ok().map(|&(_, code)| code),
+            no_blas: platform.blas.as_ref().err().map(|why| format!("{blas} was not loaded: {why}")),
+            ..Self::new(gpu::describe(gpu.id, &gpu.info))
+        }
+    }
+
+    /// With no choice made: a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the CPU.
+    pub fn choose(choice: Option<DeviceChoice>, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+        match choice {
+            Some(DeviceChoice::Named(id)) if let Some(vendor) = gpu::vendor_of(id) => {
+                let platform = Platform::discover(vendor);
+                let gpus = platform.gpus.as_ref().map_err(|why| format!("--device {id}: {why}"))?;
+                let gpu = gpus.iter().find(|gpu| gpu.id == id).ok_or_else(|| {
+                    format!(
+                        "--device {id}: there is only {}",
+                        gpus.iter().map(|gpu| gpu.id.to_string()).collect::<Vec<_>>().join(", ")
+                    )
+                })?;
+                Ok(Self::of_gpu(&platform, gpu))
+            }
+            Some(DeviceChoice::Named(id)) => {
+                Self::described(id).map_err(|why| format!("--device {id}: {why}"))
+            }
+            None | Some(DeviceChoice::AnyGpu) => {
+                let platforms = Vendor::ALL.map(Platform::discover);
+                let gpus = platforms
+                    .iter()
+                    .flat_map(|platform| platform.found().iter().map(move |gpu| (platform, gpu)));
+                let chosen =
+                    gpus.min_by_key(|(_, gpu)| gpu.rank()).map(|(platform, gpu)| Self::of_gpu(platform, gpu));
+                let chosen_gpus_warning = chosen.as_ref().and_then(|target| target.arch.clone().err());
+                platforms
+                    .iter()
+                    .flat_map(Platform::warnings)
+                    .filter(|warning| Some(warning) != chosen_gpus_warning.as_ref())
+                    .for_each(warn);
+                let first = opencl::PLATFORM.device(Detail::Index(0));
+                let through_opencl =
+                    || opencl::numbered(0).is_ok_and(|found| !found.is_cpu).then(|| Self::described(first));
+                let fallback = || choice.is_none().then(|| Self::described(cpu::best()));
+                chosen
+                    .map(Ok)
+                    .or_else(through_opencl)
+                    .or_else(fallback)
+                    .transpose()?
+                    .ok_or("--device gpu: no GPU was found; `wavefill devices` says why".into())
+            }
+        }
+    }
+
+    /// The same, where `--arch` may say what it has to be.
+    pub fn of_arch(
+        choice: Option<DeviceChoice>,
+        arch: Option<GpuArch>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
+        let Some(arch) = arch else { return Self::choose(choice, warn) };
+        match (choice, listed_arch(Some(arch))?.1) {
+            _ if arch.family.is_opencl() => Err(format!(
+                "--arch {}: the emulator has no OpenCL kernels; pass --device opencl:N",
+                arch.name
+            )),
+            (Some(DeviceChoice::Named(id)), _) if id == emulator::id_of(&emulator::default_arch()) => {
+                Ok(Self::emulating(&arch))
+            }
+            (None | Some(DeviceChoice::AnyGpu), Some(gpu)) => {
+                Self::choose(Some(DeviceChoice::Named(gpu.id)), warn)
+            }
+            (None, None) => Ok(Self::emulating(&arch)),
+            _ => Self::choose(choice, warn).and_then(|target| match GpuArch::named(&target.record.arch) {
+                Some(own) if own.name == arch.name => Ok(target),
+                _ => Err(format!(
+                    "--arch {}: the device {} is {}",
+                    arch.name, target.info.id, target.record.arch
+                )),
+            }),
+        }
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.info.is_emulated
+    }
+
+    pub fn driver(&self) -> Option<String> {
+        let of_vendor =
+            || Sensors::open(&Runtime::load(self.info.vendor?).ok()?, self.info.id.index()).driver();
+        self.info.driver.clone().or_else(of_vendor)
+    }
+
+    fn described(id: DeviceId) -> Result<Self, String> {
+        id.describe().map(Self::new).map_err(|error| match error {
+            Error::Unsupported(why)
+                if id.is_of(&opencl::PLATFORM) && opencl::numbered(id.index()).is_err() =>
+            {
+                format!("{why}. {GET_OPENCL}")
+            }
+            other => other.to_string(),
+        })
+    }
+
+    pub fn emulating(arch: &GpuArch) -> Self {
+        Self::described(emulator::id_of(arch)).expect("it needs nothing of the machine")
+    }
+
+    fn new(info: DeviceInfo) -> Self {
+        let record = DeviceRecord {
+            id: info.id.to_string(),
+            name: info.name.clone(),
+            arch: info.arch_name.clone(),
+            units: info.cus,
+            memory_bytes: info.memory_bytes,
+            kernel_compiler: info.kernel_compiler.clone(),
+            kernels: info.kernels_hash.map(|hash| format!("{hash:016x}")),
+            driver: None,
+            is_gpu: Some(info.is_gpu),
+        };
+        let arch = info.arch.clone().map_err(|error| error.to_string());
+        Self { info, record, libraries: BTreeMap::new(), arch, code: None, no_blas: None }
+    }
+
+    /// What a tuning is kept under, and the planner that restores it. None on the emulator, or with no kernels.
+    pub fn tunable(&self) -> Option<(TunedDevice, Planner)> {
+        let DeviceRecord { name, arch, units, kernels, .. } = self.record.clone();
+        Some((TunedDevice { name, arch, units, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
+    }
+}

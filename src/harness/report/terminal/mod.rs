@@ -1,0 +1,10 @@
+//! What each command prints. These functions only make text: `cli` writes it.
+
+pub mod compare;
+pub mod kernels;
+pub mod machine;
+pub mod plan;
+mod recurrent;
+pub mod run;
+pub mod tuning;
+mod words;

@@ -1,0 +1,44 @@
+//! What `tune` prints.
+
+use statrs::statistics::Statistics;
+
+use crate::harness::measure::Search;
+use crate::harness::report::{figure, plain_table};
+use crate::harness::workload::Group;
+
+/// Every configuration that was considered for one group.
+pub fn candidates(search: &Search) -> String {
+    let rows = search.candidates.iter().map(|candidate| {
+        vec![
+            candidate.choice.to_string(),
+            figure(candidate.modelled_us),
+            candidate.fastest_us.map(figure).unwrap_or_default(),
+        ]
+    });
+    plain_table(&["configuration", "modelled_us", "fastest_sample_us"], rows.collect())
+}
+
+/// For at least one of a suite's groups.
+pub fn winners(searches: &[(&Group, Search)]) -> String {
+    let ratio = |search: &Search| search.planner_us / search.best_us;
+    let rows = searches.iter().map(|(group, search)| {
+        let [planner_us, best_us] = [search.planner_us, search.best_us].map(figure);
+        let launches = search.candidates.len().to_string();
+        vec![
+            group.name.clone(),
+            launches,
+            planner_us,
+            best_us,
+            format!("{:.3}", ratio(search)),
+            search.best.to_string(),
+        ]
+    });
+    let ratios = || searches.iter().map(|(_, search)| ratio(search));
+    format!(
+        "{}\nThe planner's choice takes {:.3}x the best's time, as the geometric mean of {} groups; the most is {:.3}x.",
+        plain_table(&["group", "launches", "planner_us", "best_us", "planner/best", "best"], rows.collect()),
+        ratios().geometric_mean(),
+        searches.len(),
+        ratios().fold(1.0, f64::max)
+    )
+}

@@ -1,0 +1,155 @@
+//! The suites and groups that a command's arguments choose.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use clap::Args;
+use wildmatch::WildMatch;
+
+use super::filter::Filter;
+use super::{Group, Skipped, Suite};
+use crate::problem::Dtype;
+
+/// Is given each warning, as soon as it is known.
+pub type Warn<'a> = &'a mut dyn FnMut(String);
+
+#[derive(Args)]
+pub struct SuiteArguments {
+    /// A built-in suite; a CSV file with the columns m,n,k; an .onnx model; or a log of rocBLAS, hipBLASLt,
+    /// MIOpenDriver or TunableOp, or a DeepBench table
+    #[arg(required = true, value_name = "SUITE")]
+    pub suites: Vec<PathBuf>,
+    /// Only these groups, separated by commas; * and ? are wildcards
+    #[arg(long = "group", value_name = "NAMES")]
+    pub groups: Vec<String>,
+    /// Images in a batch, for networks, whose groups are bN, and for googlenet and vgg16, whose groups above 1
+    /// are GROUP.bN
+    #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',', value_parser = batch_size)]
+    pub batches: Vec<u32>,
+    /// The type of every product: f32, tf32, f16, bf16 or f64 [default: the suite's own, or f32]
+    #[arg(long, value_name = "TYPE")]
+    pub dtype: Option<Dtype>,
+}
+
+fn batch_size(text: &str) -> Result<u32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&size| size > 0)
+        .ok_or("a batch is a whole number of images, 1 or more".into())
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of<T: Display>(names: &[T]) -> String {
+    let first: Vec<_> = names.iter().take(5).map(T::to_string).collect();
+    let more = names.len() - first.len();
+    first.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+}
+
+/// The groups that our kernels do not take, by reason. A log can have thousands.
+#[derive(Default)]
+pub struct UnsupportedGroups(BTreeMap<String, Vec<String>>);
+
+impl UnsupportedGroups {
+    pub fn add(&mut self, why: &str, suite: &Suite, group: &Group) {
+        self.0.entry(why.into()).or_default().push(format!("{} {}", suite.name, group.name));
+    }
+
+    pub fn warn(self, warn: Warn) {
+        for (why, names) in self.0 {
+            warn(format!(
+                "groups that `wavefill` does not run: {} ({}): {why}",
+                names.len(),
+                some_of(&names)
+            ));
+        }
+    }
+}
+
+pub fn groups(suites: &[Suite]) -> impl Iterator<Item = (&Suite, &Group)> {
+    suites.iter().flat_map(|suite| suite.groups.iter().map(move |group| (suite, group)))
+}
+
+/// With a log's RNNs, but not its true convolutions.
+pub fn suites(workloads: &SuiteArguments, warn: Warn) -> Result<Vec<Suite>, String> {
+    suites_with(workloads, &Suite::has_rnns, warn)
+}
+
+/// After a log come its true convolutions and its RNNs, each as a suite of their own, if that `is_wanted`.
+pub fn suites_with(
+    workloads: &SuiteArguments,
+    is_wanted: &dyn Fn(&Suite) -> bool,
+    warn: Warn,
+) -> Result<Vec<Suite>, String> {
+    let (mut suites, mut batches) = (Vec::<Suite>::new(), workloads.batches.clone());
+    batches.sort();
+    batches.dedup();
+    for path in &workloads.suites {
+        let suite = Suite::open(path, workloads.dtype, &batches, warn)?;
+        if suites.iter().any(|earlier| earlier.name == suite.name) {
+            return Err(format!(
+                "two suites are named `{}`, and their results could not be told apart; drop or rename one",
+                suite.name
+            ));
+        }
+        suites.push(suite);
+    }
+
+    if batches.iter().any(|&batch| batch > 1) {
+        let others: Vec<_> = suites
+            .iter()
+            .filter(|suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks()))
+            .map(|suite| suite.name.as_str())
+            .collect();
+        let remark =
+            format!("--batch applies to networks, googlenet and vgg16, not to {}", others.join(", "));
+        match others.len() {
+            0 => {}
+            all if all == suites.len() => return Err(remark),
+            _ => warn(remark),
+        }
+        suites = suites.into_iter().map(|suite| suite.at_batches(&batches)).collect::<Result<_, _>>()?;
+    }
+
+    for place in (0..suites.len()).rev() {
+        for own in suites[place].take_others().into_iter().rev().filter(is_wanted) {
+            if suites.iter().any(|other| other.name == own.name) {
+                let kind = if own.has_rnns() { "RNNs" } else { "true convolutions" };
+                warn(format!(
+                    "{} is not run as {kind}, since a suite is already named {}",
+                    suites[place].name, own.name
+                ));
+            } else {
+                suites.insert(place + 1, own);
+            }
+        }
+    }
+
+    if workloads.groups.is_empty() {
+        return Ok(suites);
+    }
+    let mut seen = HashSet::new();
+    let names: Vec<_> = suites
+        .iter()
+        .flat_map(|suite| suite.groups.iter().flat_map(|group| suite.names_of(group)))
+        .filter(|&name| seen.insert(name))
+        .map(String::from)
+        .collect();
+    let filter = Filter::new("--group", &workloads.groups, &names, WildMatch::new)?;
+    for suite in &mut suites {
+        let all = std::mem::take(&mut suite.groups).into_iter();
+        let (kept, others): (_, Vec<_>) =
+            all.partition(|group| suite.names_of(group).any(|name| filter.admits(name)));
+        let (lines, calls) =
+            (others.len() as u64, others.iter().map(|group| group.calls).fold(0, u64::saturating_add));
+        suite.skipped.extend((lines > 0).then(|| Skipped {
+            reason: "not chosen by --group".into(),
+            lines,
+            calls,
+        }));
+        suite.groups = kept;
+    }
+    suites.retain(|suite| !suite.groups.is_empty());
+    Ok(suites)
+}
