@@ -1,19 +1,19 @@
-// The element-wise template: the same statements at every place of a walk.
+// The element-wise template: it runs STATEMENTS at every index of a loop nest.
 //
-// READ declares the inputs and the outputs by their names, and WRITE stores the outputs. Both find an element
-// with AT(slot, step), where the step is the one that is expected along the innermost dimension.
+// READ declares the inputs and outputs under their names, and WRITE stores the outputs. Both address an
+// element with AT(slot, stride), where `stride` is the innermost stride that the kernel is specialised for.
 
 #if ON_CPU
 
-#define STEP(slot) walk.dimensions[0].steps[slot]
-#define AT(slot, step) (offsets[slot] + lane * LANE_STRIDE(slot, step))
+#define STRIDE(slot) nest.dimensions[0].strides[slot]
+#define AT(slot, stride) (offsets[slot] + lane * LANE_STRIDE(slot, stride))
 
-__kernel void map(const Walk walk, const index_t run PARAMETERS) {
-  const index_t run_start = get_global_id(0) * run, run_end = min(run_start + run, walk.count);
-  for (index_t place = run_start; place < run_end;) {
-    index_t offsets[WALKED] = {0};
-    advance(offsets, &walk, place);
-    const index_t lanes = rest_of_row(&walk, place, run_end);
+__kernel void map(const LoopNest nest, const index_t chunk PARAMETERS) {
+  const index_t chunk_start = get_global_id(0) * chunk, chunk_end = min(chunk_start + chunk, nest.count);
+  for (index_t flat = chunk_start; flat < chunk_end;) {
+    index_t offsets[STRIDED] = {0};
+    advance(offsets, &nest, flat);
+    const index_t lanes = rest_of_row(&nest, flat, chunk_end);
     EACH_LANE(lanes, {
       READ;
       {
@@ -21,27 +21,27 @@ __kernel void map(const Walk walk, const index_t run PARAMETERS) {
       }
       WRITE;
     });
-    place += lanes;
+    flat += lanes;
   }
 }
 
 #else
 
-#define AT(slot, step) offsets[slot]
+#define AT(slot, stride) offsets[slot]
 
-// A work-item takes TURNS places, a work-group apart. It stores nothing until it has been to all of them, as
-// a store would hold up the loads behind it.
-__kernel WHOLE_GROUPS void map(const Walk walk, const index_t run PARAMETERS) {
-  const index_t run_start = get_group_id(0) * run + get_local_id(0), threads = get_local_size(0);
-  if (run_start >= walk.count) return;
-  index_t offsets_of[TURNS][WALKED] = {{0}};
+// A work-item computes ITEMS elements, a work-group apart. It stores them only at the end, since a store
+// would stall the loads after it.
+__kernel FIXED_GROUP_SIZE void map(const LoopNest nest, const index_t chunk PARAMETERS) {
+  const index_t chunk_start = get_group_id(0) * chunk + get_local_id(0), threads = get_local_size(0);
+  if (chunk_start >= nest.count) return;
+  index_t offsets_of[ITEMS][STRIDED] = {{0}};
   DECLARE_HELD;
   UNROLL
-  for (int turn = 0; turn < TURNS; ++turn) {
-    // Past the end, its own first place is computed again, so no branch need come between the loads.
-    const index_t place = run_start + turn * threads;
-    index_t* offsets = offsets_of[turn];
-    advance(offsets, &walk, place < walk.count ? place : run_start);
+  for (int item = 0; item < ITEMS; ++item) {
+    // Past the end, recompute the first element, so that there is no branch between the loads.
+    const index_t flat = chunk_start + item * threads;
+    index_t* offsets = offsets_of[item];
+    advance(offsets, &nest, flat < nest.count ? flat : chunk_start);
     {
       READ;
       {
@@ -51,9 +51,9 @@ __kernel WHOLE_GROUPS void map(const Walk walk, const index_t run PARAMETERS) {
     }
   }
   UNROLL
-  for (int turn = 0; turn < TURNS; ++turn) {
-    const index_t* offsets = offsets_of[turn];
-    if (run_start + turn * threads < walk.count) {
+  for (int item = 0; item < ITEMS; ++item) {
+    const index_t* offsets = offsets_of[item];
+    if (chunk_start + item * threads < nest.count) {
       WRITE_HELD;
     }
   }

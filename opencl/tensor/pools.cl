@@ -1,6 +1,6 @@
 // The windows of a max pool, along one axis.
 
-// Without taps, the windows share out the inputs as evenly as they can.
+// `taps` is the window's size. Zero means an adaptive pool, whose windows divide the inputs evenly.
 typedef struct {
   index_t inputs, outputs, taps, stride, padding, dilation;
 } Pool;
@@ -9,12 +9,13 @@ typedef struct {
   index_t first, end;
 } Span;
 
-// The places, among `others`, that overlap one of `count`.
-INLINE Span overlapping(index_t place, index_t count, index_t others) {
-  return (Span){(long)place * others / count, ((long)(place + 1) * others + count - 1) / count};
+// Divides a line into `count` cells and into `others` cells, and gives those of the second that overlap
+// `cell`.
+INLINE Span overlapping(index_t cell, index_t count, index_t others) {
+  return (Span){(long)cell * others / count, ((long)(cell + 1) * others + count - 1) / count};
 }
 
-// The inputs of an output, a dilation apart. None is padding.
+// The inputs in an output's window, without the padding. They are `dilation` apart.
 INLINE Span window(Pool pool, index_t output) {
   if (pool.taps == 0) return overlapping(output, pool.outputs, pool.inputs);
   index_t first = output * pool.stride - pool.padding;
@@ -23,7 +24,7 @@ INLINE Span window(Pool pool, index_t output) {
   return (Span){first, end};
 }
 
-// The outputs whose windows reach over an input.
+// The outputs whose windows span an input.
 INLINE Span windows_around(Pool pool, index_t input) {
   if (pool.taps == 0) return overlapping(input, pool.inputs, pool.outputs);
   const index_t last_start = input + pool.padding, first_start = last_start - (pool.taps - 1) * pool.dilation;

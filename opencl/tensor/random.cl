@@ -1,5 +1,4 @@
-// Random numbers without a state: each is a function of a seed, the count of draws so far, and an element's
-// index.
+// Counter-based random numbers: each is a function of the seed, the draw counter and the element's index.
 
 // Philox4x32-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3". It gives 64 of the 128
 // bits.
@@ -15,17 +14,17 @@ INLINE ulong random_bits(ulong seed, ulong draw, ulong index) {
   return (ulong)b << 32 | a;
 }
 
-// A draw has two independent sets of bits.
+// Each element has two independent words of random bits, `which` = 0 and 1.
 #define BITS(which) random_bits(seed, draws + (which), index)
 
-// In [0, 1), and in (0, 1).
+// UNIFORM is in [0, 1), and UNIFORM_OPEN is in (0, 1).
 #if IS_DOUBLE
 #define UNIFORM(which) ((BITS(which) >> 11) * 0x1p-53)
-#define INSIDE(which) ((BITS(which) >> 11 | 1) * 0x1p-53)
+#define UNIFORM_OPEN(which) ((BITS(which) >> 11 | 1) * 0x1p-53)
 #else
 #define UNIFORM(which) ((int)(BITS(which) >> 40) * 0x1p-24f)
-#define INSIDE(which) ((int)(BITS(which) >> 40 | 1) * 0x1p-24f)
+#define UNIFORM_OPEN(which) ((int)(BITS(which) >> 40 | 1) * 0x1p-24f)
 #endif
 
-// By Box and Muller's transform.
-#define NORMAL (sqrt(-2 * log(INSIDE(0))) * cospi(2 * UNIFORM(1)))
+// The Box-Muller transform.
+#define NORMAL (sqrt(-2 * log(UNIFORM_OPEN(0))) * cospi(2 * UNIFORM(1)))

@@ -1,11 +1,10 @@
-// The reduction template. Each place of the walk `kept` has a result, folded from the places of the walk
-// `folded`.
+// The reduction template. Each index of the nest `kept` has one result, reduced over the nest `reduced`.
 //
-// At each element, ELEMENT sets `value`, and `extra` if the fold has one. FINISH makes the outputs from
-// `total`, `extra` and `count`. Where results are few, `folded` is cut into parts, whose totals a second
-// launch merges. The order of folding depends on the shapes alone, so results repeat.
+// ELEMENT sets `value` for each element, and `extra` if the fold has one. FINISH computes the outputs from
+// `total`, `extra` and `count`. If there are few results, `reduced` is split into slices, and a second launch
+// merges their totals. The order depends only on the shapes, so results are deterministic.
 
-// A fold is a START for `total` and `extra`, and a way to MERGE another pair into them.
+// A fold defines START, the initial `total`, and MERGE, which combines another pair into `total` and `extra`.
 #define IS_NAN(number) ((number) != (number))
 #if defined(FOLD_Sum)
 #define START 0
@@ -15,11 +14,11 @@
 #define MERGE(total, extra, value, other) total += value, extra += other
 #elif defined(FOLD_SumOfExponentials)
 #define START LOWEST
-#define MERGE(total, extra, value, other)                                \
-  {                                                                      \
-    const T fade = value == total ? 1 : exp(-fabs(value - total));       \
-    extra = value > total ? extra * fade + other : extra + other * fade; \
-    total = value > total ? value : total;                               \
+#define MERGE(total, extra, value, other)                                      \
+  {                                                                            \
+    const T rescale = value == total ? 1 : exp(-fabs(value - total));          \
+    extra = value > total ? extra * rescale + other : extra + other * rescale; \
+    total = value > total ? value : total;                                     \
   }
 #elif defined(FOLD_Product)
 #define START 1
@@ -33,7 +32,7 @@
 #endif
 
 #if defined(FOLD_ArgMax) || defined(FOLD_ArgMin)
-// NaN beats every number, and of equals the first wins.
+// NaN beats every number, and ties go to the lowest index.
 typedef index_t Extra;
 #define START_EXTRA (sizeof(index_t) == 8 ? LONG_MAX : INT_MAX)
 #define MERGE(total, extra, value, other)                                           \
@@ -57,17 +56,17 @@ typedef struct {
 } Partial;
 
 typedef struct {
-  index_t parts, part_length;
-  // How many partial results each result is merged from, in the second launch. It is zero in the first.
+  index_t slices, slice_length;
+  // In the second launch, the number of partial results to merge into each result. It is zero in the first.
   index_t merged;
-  // How many lanes share a result, and whether they are neighbours.
-  index_t depth, is_along;
+  // How many lanes share a result, and whether those lanes are adjacent, as they are in an inner reduction.
+  index_t lanes_per_result, is_inner;
 } Split;
 
-#define PARTIAL(part, result) DATA(_partials, Partial)[(part) * kept.count + (result)]
-#define KERNEL                                                          \
-  __kernel WHOLE_GROUPS void reduce(const Walk kept, const Walk folded, \
-                                    const Split split MEMORY(_partials) PARAMETERS)
+#define PARTIAL(slice, result) DATA(_partials, Partial)[(slice) * kept.count + (result)]
+#define KERNEL                                                                       \
+  __kernel FIXED_GROUP_SIZE void reduce(const LoopNest kept, const LoopNest reduced, \
+                                        const Split split MEMORY(_partials) PARAMETERS)
 
 #define TAKE_ELEMENT(into, into_extra)     \
   {                                        \
@@ -80,44 +79,45 @@ typedef struct {
     MERGE(into, into_extra, value, extra); \
   }
 
-#define TAKE_PARTIAL(into, into_extra, part, result)       \
+#define TAKE_PARTIAL(into, into_extra, slice, result)      \
   {                                                        \
-    const Partial partial = PARTIAL(part, result);         \
+    const Partial partial = PARTIAL(slice, result);        \
     MERGE(into, into_extra, partial.total, partial.extra); \
   }
 
-#define DELIVER(its_total, its_extra, part, result)          \
-  if (split.parts > 1) {                                     \
-    PARTIAL(part, result) = (Partial){its_total, its_extra}; \
-  } else {                                                   \
-    const T total = its_total;                               \
-    const Extra extra = its_extra;                           \
-    const index_t count = folded.count;                      \
-    READ_FOR_FINISH;                                         \
-    {                                                        \
-      FINISH;                                                \
-    }                                                        \
-    WRITE;                                                   \
+#define STORE_RESULT(final_total, final_extra, slice, result)     \
+  if (split.slices > 1) {                                         \
+    PARTIAL(slice, result) = (Partial){final_total, final_extra}; \
+  } else {                                                        \
+    const T total = final_total;                                  \
+    const Extra extra = final_extra;                              \
+    const index_t count = reduced.count;                          \
+    READ_FOR_FINISH;                                              \
+    {                                                             \
+      FINISH;                                                     \
+    }                                                             \
+    WRITE;                                                        \
   }
 
 #if ON_CPU
 
-// A work-item folds into LANES totals side by side, which the compiler makes vectors of. They run ALONG the
-// innermost folded dimension, for one result, or across the innermost kept one, for a result each.
-#if ALONG
-#define STEP(slot) folded.dimensions[0].steps[slot]
+// A work-item keeps LANES accumulators, which the compiler vectorises. In an inner reduction they run along
+// the innermost reduced dimension and share one result. Otherwise they run along the innermost kept
+// dimension, with a result each.
+#if IS_INNER
+#define STRIDE(slot) reduced.dimensions[0].strides[slot]
 #else
-#define STEP(slot) kept.dimensions[0].steps[slot]
+#define STRIDE(slot) kept.dimensions[0].strides[slot]
 #endif
-#define AT(slot, step) (offsets[slot] + (first_lane + lane) * LANE_STRIDE(slot, step))
+#define AT(slot, stride) (offsets[slot] + (first_lane + lane) * LANE_STRIDE(slot, stride))
 
 KERNEL {
-  const index_t part = get_global_id(0) % split.parts, block = get_global_id(0) / split.parts;
+  const index_t slice = get_global_id(0) % split.slices, block = get_global_id(0) / split.slices;
   const index_t row = kept.dimensions[0].size, blocks_in_row = (row + LANES - 1) / LANES;
-  const index_t result = ALONG ? block : block / blocks_in_row * row + block % blocks_in_row * LANES;
-  const index_t results = ALONG ? 1 : min((index_t)LANES, rest_of_row(&kept, result, kept.count));
-  const index_t lanes = ALONG ? split.depth : results;
-  index_t origin[WALKED] = {0};
+  const index_t result = IS_INNER ? block : block / blocks_in_row * row + block % blocks_in_row * LANES;
+  const index_t results = IS_INNER ? 1 : min((index_t)LANES, rest_of_row(&kept, result, kept.count));
+  const index_t lanes = IS_INNER ? split.lanes_per_result : results;
+  index_t origin[STRIDED] = {0};
   advance(origin, &kept, result);
 
   T totals[LANES];
@@ -128,68 +128,71 @@ KERNEL {
     for (index_t lane = 0; lane < results; ++lane)
       TAKE_PARTIAL(totals[lane], extras[lane], earlier, result + lane);
   }
-  const index_t part_end = min((part + 1) * split.part_length, folded.count);
-  for (index_t place = part * split.part_length; place < part_end;) {
-    index_t offsets[WALKED];
+  const index_t slice_end = min((slice + 1) * split.slice_length, reduced.count);
+  for (index_t flat = slice * split.slice_length; flat < slice_end;) {
+    index_t offsets[STRIDED];
     UNROLL
-    for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
-    advance(offsets, &folded, place);
-    const index_t stretch = ALONG ? rest_of_row(&folded, place, part_end) : results;
-    for (index_t first_lane = 0; first_lane < stretch; first_lane += lanes) {
-      const index_t active = min(lanes, stretch - first_lane);
+    for (int slot = 0; slot < STRIDED; ++slot) offsets[slot] = origin[slot];
+    advance(offsets, &reduced, flat);
+    const index_t span = IS_INNER ? rest_of_row(&reduced, flat, slice_end) : results;
+    for (index_t first_lane = 0; first_lane < span; first_lane += lanes) {
+      const index_t active = min(lanes, span - first_lane);
       EACH_LANE(active, TAKE_ELEMENT(totals[lane], extras[lane]));
     }
-    place += ALONG ? stretch : 1;
+    flat += IS_INNER ? span : 1;
   }
-  for (index_t apart = ALONG ? lanes / 2 : 0; apart > 0; apart /= 2) {
-    for (index_t lane = 0; lane < apart; ++lane) {
-      MERGE(totals[lane], extras[lane], totals[lane + apart], extras[lane + apart]);
+  for (index_t distance = IS_INNER ? lanes / 2 : 0; distance > 0; distance /= 2) {
+    for (index_t lane = 0; lane < distance; ++lane) {
+      MERGE(totals[lane], extras[lane], totals[lane + distance], extras[lane + distance]);
     }
   }
   const index_t *offsets = origin, first_lane = 0;
   const bool _is_expected = false;
-  for (index_t lane = 0; lane < results; ++lane) DELIVER(totals[lane], extras[lane], part, result + lane);
+  for (index_t lane = 0; lane < results; ++lane)
+    STORE_RESULT(totals[lane], extras[lane], slice, result + lane);
 }
 
 #else
 
-#define AT(slot, step) offsets[slot]
+#define AT(slot, stride) offsets[slot]
 
-// A work-group has `depth` work-items for each of its results, laid out so that neighbours read neighbours.
+// Each result has `lanes_per_result` work-items, arranged so that loads are coalesced.
 KERNEL {
   __local T totals[LANES];
   __local Extra extras[LANES];
-  const index_t lane = get_local_id(0), results = get_local_size(0) / split.depth;
-  const index_t part = (index_t)get_group_id(0) % split.parts, block = (index_t)get_group_id(0) / split.parts;
-  const index_t level = split.is_along ? lane % split.depth : lane / results;
-  const index_t result = block * results + (split.is_along ? lane / split.depth : lane % results);
-  index_t origin[WALKED] = {0};
+  const index_t lane = get_local_id(0), results = get_local_size(0) / split.lanes_per_result;
+  const index_t slice = (index_t)get_group_id(0) % split.slices,
+                block = (index_t)get_group_id(0) / split.slices;
+  const index_t sub_lane = split.is_inner ? lane % split.lanes_per_result : lane / results;
+  const index_t result = block * results + (split.is_inner ? lane / split.lanes_per_result : lane % results);
+  index_t origin[STRIDED] = {0};
 
-  T own_total = START;
-  Extra own_extra = START_EXTRA;
+  T lane_total = START;
+  Extra lane_extra = START_EXTRA;
   if (result < kept.count) {
     advance(origin, &kept, result);
-    for (index_t earlier = level; earlier < split.merged; earlier += split.depth) {
-      TAKE_PARTIAL(own_total, own_extra, earlier, result);
+    for (index_t earlier = sub_lane; earlier < split.merged; earlier += split.lanes_per_result) {
+      TAKE_PARTIAL(lane_total, lane_extra, earlier, result);
     }
-    const index_t part_end = min((part + 1) * split.part_length, folded.count);
-    for (index_t place = part * split.part_length + level; place < part_end; place += split.depth) {
-      index_t offsets[WALKED];
+    const index_t slice_end = min((slice + 1) * split.slice_length, reduced.count);
+    for (index_t flat = slice * split.slice_length + sub_lane; flat < slice_end;
+         flat += split.lanes_per_result) {
+      index_t offsets[STRIDED];
       UNROLL
-      for (int slot = 0; slot < WALKED; ++slot) offsets[slot] = origin[slot];
-      advance(offsets, &folded, place);
-      TAKE_ELEMENT(own_total, own_extra);
+      for (int slot = 0; slot < STRIDED; ++slot) offsets[slot] = origin[slot];
+      advance(offsets, &reduced, flat);
+      TAKE_ELEMENT(lane_total, lane_extra);
     }
   }
-  totals[lane] = own_total, extras[lane] = own_extra;
-  for (index_t apart = split.depth / 2; apart > 0; apart /= 2) {
+  totals[lane] = lane_total, extras[lane] = lane_extra;
+  for (index_t distance = split.lanes_per_result / 2; distance > 0; distance /= 2) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    const index_t partner = lane + (split.is_along ? apart : apart * results);
-    if (level < apart) MERGE(totals[lane], extras[lane], totals[partner], extras[partner]);
+    const index_t partner = lane + (split.is_inner ? distance : distance * results);
+    if (sub_lane < distance) MERGE(totals[lane], extras[lane], totals[partner], extras[partner]);
   }
   const index_t* offsets = origin;
-  if (level == 0 && result < kept.count) {
-    DELIVER(totals[lane], extras[lane], part, result);
+  if (sub_lane == 0 && result < kept.count) {
+    STORE_RESULT(totals[lane], extras[lane], slice, result);
   }
 }
 

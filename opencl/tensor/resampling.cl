@@ -1,17 +1,16 @@
 // Which inputs each output reads along an axis, and with what weights. One of these kinds is defined:
-//   WINDOW              an average of `taps`, `stride` apart. `scale` is the divisor, unless it is zero; then
-//   the
-//                       inputs are counted, and the padding too if `shift` is set
-//   ADAPTIVE            an average of windows that share out the inputs as evenly as they can
-//   NEAREST, LINEAR     outputs lie `scale` inputs apart, and a place is measured `shift` from its element's
-//   edge REPLICATE, REFLECT  `padding` outputs come before the first input
+// - WINDOW averages windows of `taps` inputs, `stride` apart. It divides by `scale` or, if that is zero, by
+// the number of inputs, which includes the padding if `shift` is set.
+// - ADAPTIVE averages windows that divide the inputs evenly.
+// - NEAREST and LINEAR put outputs `scale` inputs apart, and sample `shift` from an element's edge.
+// - REPLICATE and REFLECT put `padding` outputs before the first input.
 
 typedef struct {
   index_t inputs, outputs, taps, stride, padding;
   T scale, shift;
 } Axis;
 
-// It lies within the inputs, whatever the axis says. `fraction` is the share of the second of two.
+// The inputs of one output, always within range. `fraction` is the weight of the second input in LINEAR.
 typedef struct {
   index_t first, end;
   T divisor, fraction;
@@ -34,12 +33,12 @@ INLINE Span span(Axis axis, index_t output) {
   const index_t end = ((long)(output + 1) * axis.inputs - 1) / axis.outputs + 1;
   return (Span){first, end, end - first, 0};
 #elif defined(NEAREST)
-  // PyTorch rounds the place to f32, whatever the tensor's type.
+  // PyTorch rounds the coordinate to f32, whatever the tensor's type.
   return single(axis, (index_t)(float)((output + axis.shift) * axis.scale));
 #elif defined(LINEAR)
-  const T place = fmax((output + axis.shift) * axis.scale - axis.shift, 0);
-  const index_t first = inside(axis, (index_t)place), end = min(first + 2, axis.inputs);
-  return (Span){first, end, 1, end - first == 2 ? place - first : 0};
+  const T coordinate = fmax((output + axis.shift) * axis.scale - axis.shift, 0);
+  const index_t first = inside(axis, (index_t)coordinate), end = min(first + 2, axis.inputs);
+  return (Span){first, end, 1, end - first == 2 ? coordinate - first : 0};
 #elif defined(REPLICATE)
   return single(axis, output - axis.padding);
 #else
@@ -48,9 +47,9 @@ INLINE Span span(Axis axis, index_t output) {
 #endif
 }
 
-INLINE T share(Span own, index_t input) {
+INLINE T tap_weight(Span window, index_t input) {
 #ifdef LINEAR
-  return input == own.first ? 1 - own.fraction : own.fraction;
+  return input == window.first ? 1 - window.fraction : window.fraction;
 #else
   return 1;
 #endif
@@ -59,7 +58,8 @@ INLINE T share(Span own, index_t input) {
 // FOR_EACH_READER visits the outputs that read an input, so that a gradient is gathered and needs no atomic.
 #ifdef REFLECT
 
-// The input itself, or its image in the first or the last input. It is -1 where there is none.
+// The output that copies an input directly (`which` = 0), or mirrored at the start (1) or the end (2). It is
+// -1 if there is none.
 INLINE index_t image(Axis axis, index_t input, int which) {
   const index_t mirror = which == 1 ? 0 : axis.inputs - 1;
   const index_t output = axis.padding + (which == 0 ? input : 2 * mirror - input);
@@ -72,7 +72,7 @@ INLINE index_t image(Axis axis, index_t input, int which) {
 
 #else
 
-// Spans never move back, so a search finds the first exactly, however their places were rounded.
+// Spans are monotonic, so a binary search finds the first reader exactly, whatever the rounding.
 INLINE index_t first_reader(Axis axis, index_t input) {
   index_t low = 0;
   for (index_t high = axis.outputs; low < high;) {

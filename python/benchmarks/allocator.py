@@ -22,8 +22,8 @@ def perceptron(device: str, batch: int) -> timing.Step:
 
 class Figures(NamedTuple):
     run: networks.Run
-    allocations_a_step: int
-    most_reserved: int
+    allocations_per_step: int
+    max_reserved: int
 
 
 def figures(
@@ -31,12 +31,12 @@ def figures(
 ) -> Figures:
     os.environ["WAVEFILL_OPENCL_POOL"] = pool
     run = networks.run(workload, device, batch, seconds)
-    most_reserved = wavefill.ocl.max_memory_reserved(device)
+    max_reserved = wavefill.ocl.max_memory_reserved(device)
     step, counts = workload(device, batch), []
     for _ in range(4):
         step()
         counts.append(wavefill.ocl.memory_stats(device)["num_device_alloc"])
-    return Figures(run, counts[-1] - counts[-2], most_reserved)
+    return Figures(run, counts[-1] - counts[-2], max_reserved)
 
 
 def main() -> None:
@@ -54,10 +54,10 @@ def main() -> None:
             raise SystemExit(f"{title}: the cache changes the results")
         gain = off.run.time.median / on.run.time.median
         print(f"\n{title}, batch {batch}: {gain:.2f}x")
-        for label, own in (("cache", on), ("none", off)):
+        for label, measured in (("cache", on), ("none", off)):
             print(
-                f"  {label:6} {own.run.time}, {own.allocations_a_step} driver allocations "
-                f"a step, at most {own.most_reserved / 2**20:.0f} MiB reserved"
+                f"  {label:6} {measured.run.time}, {measured.allocations_a_step} driver allocations "
+                f"a step, at most {measured.most_reserved / 2**20:.0f} MiB reserved"
             )
 
 

@@ -20,7 +20,7 @@ Workload = Callable[[str, int], timing.Step]
 
 def googlenet(device: str, batch: int) -> timing.Step:
     model = torchvision.models.GoogLeNet(aux_logits=False, init_weights=False)
-    # Without this the images would fade from layer to layer, and any result would pass the check.
+    # Without this the activations would vanish with depth, and any result would pass the check.
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
             nn.init.kaiming_normal_(module.weight)
@@ -83,15 +83,19 @@ def main() -> None:
         print(f"\n{title}, batch {batch}")
         expected: Tensor | None = None
         for device in devices:
-            own = timing.in_a_fresh_process(run, workload, device, batch, given.seconds)
-            results = torch.tensor(own.first_results)
+            measured = timing.in_a_fresh_process(
+                run, workload, device, batch, given.seconds
+            )
+            results = torch.tensor(measured.first_results)
             expected = results if expected is None else expected
             error = ((results - expected).abs().max() / expected.abs().max()).item()
             if not error <= 1e-4:
                 raise SystemExit(
                     f"{device}'s results differ from the CPU's by {error:.1e}"
                 )
-            print(f"  {device:6} {own.time}, error {error:.0e}, on {own.device_name}")
+            print(
+                f"  {device:6} {measured.time}, error {error:.0e}, on {measured.device_name}"
+            )
 
 
 if __name__ == "__main__":

@@ -18,15 +18,15 @@ import wavefill
 from torch import Tensor
 
 Call = Callable[[], Sequence[Tensor]]
-# Of the root mean square error, as a share of the result's.
+# Bounds on the relative root mean square error.
 TOLERANCES = {"float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
-SAMPLES, SECONDS_FOR_A_SAMPLE = 9, 0.02
+SAMPLES, SECONDS_PER_SAMPLE = 9, 0.02
 
 
 class Case(NamedTuple):
     name: str
     expected: Sequence[Tensor]
-    contenders: dict[str, Call]
+    implementations: dict[str, Call]
 
 
 def ragged(like: Tensor, count: int, largest: int) -> Case:
@@ -52,7 +52,7 @@ def experts(like: Tensor, count: int, tokens: int, k: int, n: int) -> Case:
     offs = torch.tensor(ends, dtype=torch.int32, device=like.device)
 
     def loop(a: Tensor, b: Tensor) -> Sequence[Tensor]:
-        """It is given the offsets on the host, for nothing."""
+        """The baseline gets the offsets on the host for free."""
         c = a.new_empty(tokens, n)
         for weights, start, end in zip(b, [0, *ends], ends):
             torch.mm(a[start:end], weights, out=c[start:end])
@@ -111,7 +111,7 @@ def as_graph(call: Call) -> Call:
 
 
 def median_us(call: Call) -> float:
-    """By the wall's clock over calls in a row, so the slower of the host and the GPU counts."""
+    """Wall-clock time of back-to-back calls, so the slower of the host and the GPU counts."""
 
     def seconds_each(calls: int) -> float:
         torch.cuda.synchronize()
@@ -121,12 +121,12 @@ def median_us(call: Call) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / calls
 
-    calls = 1 + int(SECONDS_FOR_A_SAMPLE / seconds_each(10))
+    calls = 1 + int(SECONDS_PER_SAMPLE / seconds_each(10))
     return 1e6 * statistics.median(seconds_each(calls) for _ in range(SAMPLES))
 
 
 def measure(case: Case, call: Call, tolerance: float) -> tuple[str, str]:
-    """A status, and a time if it is right and on a GPU."""
+    """Returns a status, and a time if the result is correct and the device is a GPU."""
     if not error_of(call(), case.expected) <= tolerance:
         return "wrong", ""
     return "ok", f"{median_us(call):.1f}" if case.expected[0].is_cuda else ""
@@ -152,7 +152,7 @@ def main() -> int:
     out, has_failed = csv.writer(sys.stdout), False
     out.writerow(["device", "dtype", "case", "impl", "timing", "status", "time_us"])
     for case in cases(like, not like.is_cuda):
-        for name, eager in case.contenders.items():
+        for name, eager in case.implementations.items():
             for timing in ("eager", "graph")[: 1 + like.is_cuda]:
                 try:
                     call = eager if timing == "eager" else as_graph(eager)

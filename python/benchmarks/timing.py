@@ -1,4 +1,4 @@
-"""What the benchmarks share: steps of models, and the way that they are run and timed."""
+"""What the benchmarks share: inference and training steps, and their timing."""
 
 import multiprocessing
 import statistics
@@ -15,11 +15,11 @@ Result = TypeVar("Result")
 
 
 class Timing(NamedTuple):
-    """Milliseconds a step, over several rounds."""
+    """Milliseconds per step, over several rounds."""
 
     median: float
-    least: float
-    most: float
+    fastest: float
+    slowest: float
 
     def __str__(self) -> str:
         return f"{self.median:.3f} ms ({self.least:.3f} to {self.most:.3f})"
@@ -50,7 +50,7 @@ def training(model: nn.Module, images: Tensor, labels: Tensor) -> Step:
 
 
 def measure(step: Step, device: str, seconds: float, rounds: int = 7) -> Timing:
-    """Each step is waited for, as by a caller that needs its result. One round warms up."""
+    """Synchronizes after each step, as a caller that needs its result would. One round warms up."""
     wait = torch.get_device_module(device).synchronize
 
     def one_round() -> float:

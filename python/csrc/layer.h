@@ -1,7 +1,7 @@
-// What a function needs to serve one of PyTorch's operators by the library's direct operators.
+// Helpers for implementing a PyTorch operator with the library's direct operators.
 //
-// Each folder beside this file is compiled as one translation unit, because PyTorch's headers take longer
-// than our code. The files of a folder therefore share their private names.
+// Each folder beside this file is compiled as one translation unit, because PyTorch's headers take longer to
+// compile than our code. Static names must therefore be unique within a folder.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -16,13 +16,13 @@ using at::Scalar;
 using at::ScalarType;
 using at::Tensor;
 
-// Leaves the operator that is being served to the CPU. Nothing must have been written to its arguments yet.
+// Makes the current operator fall back to the CPU. Call it before writing to any argument.
 [[noreturn]] void decline(std::string why);
-// Warns or throws, as WAVEFILL_FALLBACK says, around work that runs on the CPU.
+// Runs `work`, a CPU fallback, with a warning or an error as WAVEFILL_FALLBACK says.
 void on_the_cpu(const std::string& name, const std::string& why, const std::function<void()>& work);
 
-// An argument of the library's. It borrows from what it is made of, and declines types that have no kernels.
-// An undefined tensor is none, and a CPU's tensor without dimensions is a number.
+// An argument for the library. It borrows from its source, and declines types that have no kernels. An
+// undefined tensor becomes none, and a zero-dimensional CPU tensor becomes a scalar.
 struct Value : wavefill_ocl_value {
   Value(std::nullopt_t = std::nullopt) : wavefill_ocl_value{} {}
   Value(const Tensor& tensor);
@@ -39,19 +39,19 @@ struct Value : wavefill_ocl_value {
   Value(const std::optional<Present>& maybe) : Value(maybe ? Value(*maybe) : Value()) {}
 };
 
-// Queues the direct operator of this name on the current device. It declines if the library does.
+// Queues the named direct operator on the current device. It declines if the library does not support it.
 void run(std::string_view name, c10::ArrayRef<Value> values);
 
 // New tensors on the current device, without a trip through the dispatcher.
 Tensor empty(IntArrayRef sizes, ScalarType type, at::MemoryFormat format = at::MemoryFormat::Contiguous);
-Tensor empty_strided(IntArrayRef sizes, IntArrayRef steps, ScalarType type);
+Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, ScalarType type);
 
 // Operators of `aten`, such as "addmm" or "addmm.out".
 using Names = std::initializer_list<const char*>;
 
 // Takes the first `count` arguments, which it may move from, and pushes its results.
 using Boxed = std::function<void(c10::IValue* arguments, c10::Stack& results)>;
-void serve_boxed(Names names, size_t count, Boxed function);
+void implement_boxed(Names names, size_t count, Boxed function);
 
 template <class Result, class... Parameters, size_t... indices>
 void call_unboxed(Result (*function)(Parameters...), c10::IValue* arguments, c10::Stack& results,
@@ -63,27 +63,27 @@ void call_unboxed(Result (*function)(Parameters...), c10::IValue* arguments, c10
       &results);
 }
 
-// Makes `function` the kernel of these operators. It takes the schema's first arguments, with `int64_t` for
-// SymInt, and runs with their device as the current one. A tensor on another device is an error, unless it is
-// the CPU's and has no dimensions, or is in a list of optional tensors, as indices are.
+// Registers `function` as the kernel of these operators. It takes the schema's leading arguments, with
+// `int64_t` for SymInt, and runs with their device current. A tensor on another device is an error, unless it
+// is a zero-dimensional CPU tensor or is in a list of optional tensors, as indices are.
 //
-// One function serves the `out=` and in-place forms too: a result that is not already the tensor which the
-// schema returns is copied to that. Only a function that takes the `out=` arguments has to resize them.
+// The same function can implement the `out=` and in-place forms: its result is copied to the tensor that the
+// schema returns, unless it is that tensor. Only a function that takes `out=` itself has to resize it.
 template <class Result, class... Parameters>
-void serve(Names names, Result (*function)(Parameters...)) {
-  serve_boxed(names, sizeof...(Parameters), [function](c10::IValue* arguments, c10::Stack& results) {
+void implement(Names names, Result (*function)(Parameters...)) {
+  implement_boxed(names, sizeof...(Parameters), [function](c10::IValue* arguments, c10::Stack& results) {
     call_unboxed(function, arguments, results, std::index_sequence_for<Parameters...>());
   });
 }
 
-// For operators whose CPU kernels touch no element: they make views, or only call other operators.
-void serve_by_cpu_kernels(Names names);
+// Reuses the CPU's kernels for operators that touch no element: views, and those that only call others.
+void reuse_cpu_kernels(Names names);
 
-// Opens a block that runs when the layer is loaded: `WAVEFILL_OPERATORS(pools) { serve({...}, pool); }`.
-#define WAVEFILL_OPERATORS(group)                                                \
-  static void serve_##group();                                                   \
-  static const bool group##_are_served = ::wavefill::when_loaded(serve_##group); \
-  static void serve_##group()
+// Opens a block that runs when the layer is loaded: `WAVEFILL_OPERATORS(pools) { implement({...}, pool); }`.
+#define WAVEFILL_OPERATORS(group)                                                       \
+  static void register_##group();                                                       \
+  static const bool group##_are_registered = ::wavefill::when_loaded(register_##group); \
+  static void register_##group()
 
 bool when_loaded(void (*registration)());
 

@@ -1,4 +1,4 @@
-"""The tests use the `wavefill` that is installed or on PYTHONPATH. An operator on the CPU is an error."""
+"""The tests use the `wavefill` that is installed or on PYTHONPATH. A CPU fallback is an error."""
 
 import os
 
@@ -15,11 +15,23 @@ def seeded():
     torch.manual_seed(0)
 
 
+def lacking(reason):
+    """Skips a test that lacks a device. In CI, which must have them all, it fails instead."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def ocl():
-    """`torch.ocl`. In CI, a test that lacks a device fails instead of passing over it."""
+    """`torch.ocl`, with at least one device."""
     import wavefill  # noqa: F401
 
     if not (hasattr(torch, "ocl") and torch.ocl.is_available()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no ocl device")
+        lacking("there is no ocl device")
     return torch.ocl
+
+
+@pytest.fixture
+def second_device(ocl):
+    if ocl.device_count() < 2:
+        lacking("there is only one ocl device")
+    return torch.device("ocl:1")

@@ -101,7 +101,7 @@ def mnist():
 def with_auxiliaries(outputs, labels):
     main, *auxiliaries = outputs
     return F.cross_entropy(main, labels) + 0.3 * sum(
-        F.cross_entropy(own, labels) for own in auxiliaries
+        F.cross_entropy(scores, labels) for scores in auxiliaries
     )
 
 
@@ -136,11 +136,11 @@ def pictures_with_noise():
 
 
 def evidence_bound(outputs, pictures):
-    """For each pixel."""
+    """The negative evidence lower bound, per pixel."""
     decoded, mean, log_variance = outputs
     divergence = -0.5 * torch.sum(1 + log_variance - mean.pow(2) - log_variance.exp())
-    misfit = F.binary_cross_entropy(decoded, pictures, reduction="sum")
-    return (misfit + divergence) / pictures.numel()
+    reconstruction = F.binary_cross_entropy(decoded, pictures, reduction="sum")
+    return (reconstruction + divergence) / pictures.numel()
 
 
 def super_resolution():
@@ -178,7 +178,7 @@ class LanguageModel(nn.Module):
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.places = (
+        self.embed, self.positions = (
             nn.Embedding(WORDS, 32),
             nn.Parameter(torch.randn(8, 32)),
         )
@@ -186,7 +186,9 @@ class Transformer(nn.Module):
         self.encode, self.decode = nn.TransformerEncoder(layer, 2), nn.Linear(32, WORDS)
 
     def forward(self, words):
-        return self.decode(self.encode(self.embed(words) + self.places)).flatten(0, 1)
+        return self.decode(self.encode(self.embed(words) + self.positions)).flatten(
+            0, 1
+        )
 
 
 def text():
@@ -215,7 +217,7 @@ SMALL = {
 }
 
 FULL = {
-    # On small pictures or at higher rates it is chaotic: the CPU's own f32 and f64 then part by over 1e-3.
+    # With smaller images or higher rates, training is chaotic: even the CPU's f32 and f64 differ by over 1e-3.
     "googlenet": Task(
         lambda: models.GoogLeNet(
             CLASSES, init_weights=False, dropout=0.0, dropout_aux=0.0

@@ -44,7 +44,7 @@ distributions.
 
 
 def operator_name(name):
-    """Without its namespace, overload, or the mark of the in-place form."""
+    """Strips the namespace, the overload, and the in-place form's underscore."""
     name = name.removeprefix("aten::").partition(".")[0]
     return name if name.endswith("__") else name.removesuffix("_")
 
@@ -55,13 +55,15 @@ def registered():
 
 
 def is_left_to_the_cpu(row):
-    first = next((own for own in row.values() if own.cases), None)
+    first = next((outcome for outcome in row.values() if outcome.cases), None)
     falls_back = first and all("runs on the CPU" in why for why in first.failures)
     return bool(falls_back and first.passes == 0)
 
 
 def reasons(row):
-    return list(dict.fromkeys(why for own in row.values() for why in own.failures))
+    return list(
+        dict.fromkeys(why for outcome in row.values() for why in outcome.failures)
+    )
 
 
 def unexplained(name, row):
@@ -80,10 +82,10 @@ def table(rows, columns, with_reasons):
     for name, row in rows.items():
         lines.append([f"`{name}`", *(cell(row[column]) for column in columns)])
         if with_reasons:
-            whys = [why for why in reasons(row) if "runs on the CPU" in why]
-            if len(whys) < len(reasons(row)):
-                whys += unexplained(name, row) or [KNOWN_FAILURES[name]]
-            lines[-1].append("; ".join(whys))
+            causes = [why for why in reasons(row) if "runs on the CPU" in why]
+            if len(causes) < len(reasons(row)):
+                causes += unexplained(name, row) or [KNOWN_FAILURES[name]]
+            lines[-1].append("; ".join(causes))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -97,14 +99,19 @@ def write(rows, columns):
     served = {
         name: row
         for name, row in rows.items()
-        if name not in left and any(own.cases for own in row.values())
+        if name not in left and any(outcome.cases for outcome in row.values())
     }
     failing = {name: row for name, row in served.items() if reasons(row)}
     passing = {name: row for name, row in served.items() if name not in failing}
     outcomes = [outcome for row in served.values() for outcome in row.values()]
-    compared = [row[own] for row in served.values() for own in row if own != "errors"]
+    compared = [
+        row[column] for row in served.values() for column in row if column != "errors"
+    ]
     reached = {
-        operator_name(name) for own in compared if own.passes for name in own.reached
+        operator_name(name)
+        for outcome in compared
+        if outcome.passes
+        for name in outcome.reached
     }
     ours = registered()
     sections = [
@@ -112,7 +119,7 @@ def write(rows, columns):
             version=torch.__version__, device=torch.ocl.get_device_name()
         ).strip(),
         f"{len(passing)} OpInfos pass whole, and {len(failing)} in part: "
-        f"{sum(own.passes for own in outcomes):,} of their {sum(own.cases for own in outcomes):,} cases. "
+        f"{sum(outcome.passes for outcome in outcomes):,} of their {sum(outcome.cases for outcome in outcomes):,} cases. "
         f"{len(left)} more run on the CPU.",
         "## Known failures",
         table(failing, columns, with_reasons=True),

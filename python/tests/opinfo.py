@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import wavefill.ocl  # noqa: F401
 
-# Both relative and absolute. Integers must be equal.
+# Each tolerance is both relative and absolute. Integers must be equal.
 TOLERANCES = {
     torch.float64: 1e-9,
     torch.float32: 1e-4,
@@ -41,10 +41,10 @@ OPINFOS = {op.full_name: op for op in op_db if "sparse" not in op.name}
 
 @dataclass
 class Outcome:
-    """Of one OpInfo, in one column."""
+    """The results of one OpInfo in one column."""
 
     cases: int = 0
-    # Those that passed by their shapes and types alone, as their values are random or not set.
+    # The cases that were compared by shape and type alone, as their values are random or uninitialised.
     shapes_only: int = 0
     failures: Counter = field(default_factory=Counter)
     reached: set = field(default_factory=set)
@@ -59,7 +59,7 @@ def fallback(setting):
 
 
 def copied(arguments, device, wider=False):
-    """With the same strides, offsets and sharing of memory."""
+    """Copies the arguments to a device, keeping their strides, offsets and aliasing."""
     storages = {}
 
     def copy(value):
@@ -67,13 +67,13 @@ def copied(arguments, device, wider=False):
             return value if device == "ocl" else type(value)("cpu")
         if not isinstance(value, torch.Tensor):
             return value
-        place = value.device if device == "ocl" else device
+        target = value.device if device == "ocl" else device
         storage = value.untyped_storage()
         if storage.data_ptr() not in storages or not storage.nbytes():
             whole = value.new_empty(0, dtype=torch.uint8).set_(storage)
-            storages[storage.data_ptr()] = whole.to(place, copy=True).untyped_storage()
+            storages[storage.data_ptr()] = whole.to(target, copy=True).untyped_storage()
         layout = value.storage_offset(), value.shape, value.stride()
-        made = value.new_empty(0, device=place)
+        made = value.new_empty(0, device=target)
         made.set_(storages[storage.data_ptr()], *layout)
         made = made.double() if wider and made.is_floating_point() else made
         return made.requires_grad_(value.requires_grad)
@@ -106,7 +106,9 @@ def gradients(op, sample, input, args, kwargs):
     results = tensors_of(sample.output_process_fn_grad(op(input, *args, **kwargs)))
     results = [result for result in results if result.requires_grad]
     source = torch.Generator().manual_seed(0)
-    weights = [torch.randn(own.shape, generator=source).to(own) for own in results]
+    weights = [
+        torch.randn(result.shape, generator=source).to(result) for result in results
+    ]
     leaves = [leaf for leaf in tensors_of((input, args, kwargs)) if leaf.requires_grad]
     return torch.autograd.grad(results, leaves, weights, materialize_grads=True)
 
@@ -136,26 +138,28 @@ def cases_of(op, column):
 
 
 def attempt(op, form, sample, device, wider=False):
-    """The results, on the CPU, or the exception."""
+    """Returns the results as CPU tensors, or the exception that was raised."""
     try:
         arguments = copied((sample.input, sample.args, sample.kwargs), device, wider)
         results = tree_leaves(form(op, sample, *arguments))
-        return tree_map_only(torch.Tensor, lambda own: own.detach().cpu(), results)
+        return tree_map_only(
+            torch.Tensor, lambda result: result.detach().cpu(), results
+        )
     except Exception as error:
         return error
     finally:
-        # A fault that is still to be reported must not be laid to the next case.
+        # Clear any pending fault, or it would be blamed on the next case.
         if device == "ocl":
             with contextlib.suppress(RuntimeError):
                 torch.ocl.synchronize()
 
 
-def worst_miss(result, exact):
+def max_error(result, exact):
     return (result.double() - exact).nan_to_num(0, 0, 0).abs().max()
 
 
 def difference(actual, expected, exactly, by_shape):
-    """What is wrong, or None. `exactly` gives the CPU's results in f64."""
+    """Describes the mismatch, or returns None. `exactly` gives the CPU's results in f64."""
     if len(actual) != len(expected):
         return "the number of results differs"
     for index, (ours, theirs) in enumerate(zip(actual, expected)):
@@ -177,7 +181,7 @@ def difference(actual, expected, exactly, by_shape):
         exact = exactly()
         if isinstance(exact, Exception):
             return "values differ"
-        if worst_miss(ours, exact[index]) > 2 * worst_miss(theirs, exact[index]):
+        if max_error(ours, exact[index]) > 2 * max_error(theirs, exact[index]):
             return "values differ"
     return None
 
@@ -192,7 +196,7 @@ def reason_of(error):
 
 @contextlib.contextmanager
 def recording(names):
-    """Adds the operators that run, those within others too."""
+    """Adds the name of every operator that runs to `names`, including nested ones."""
     with torch.autograd.profiler.profile() as profile:
         yield
     names.update(event.name() for event in profile.kineto_results.events())
@@ -206,7 +210,7 @@ def run(name, column, show=lambda *failure: None):
         cases = [(case, attempt(op, *case, "cpu")) for case in cases_of(op, column)]
         # Outside the column of errors, the CPU's refusal leaves nothing to compare with.
         is_error = column == "errors"
-        cases = [own for own in cases if isinstance(own[1], Exception) == is_error]
+        cases = [pair for pair in cases if isinstance(pair[1], Exception) == is_error]
         runs = []
         with fallback("warn" if is_error else "error"), recording(outcome.reached):
             for case, _ in cases:
@@ -238,7 +242,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", help="OpInfos; all, if there are none")
     parser.add_argument("--columns", nargs="+", choices=[*COLUMNS, *OTHER_TYPES])
-    parser.add_argument("--write", action="store_true", help="write docs/reference/operators.md")
+    parser.add_argument(
+        "--write", action="store_true", help="write docs/reference/operators.md"
+    )
     parser.add_argument("--verbose", action="store_true", help="show failing samples")
     options = parser.parse_args()
     if options.write and (options.names or options.columns):
@@ -262,7 +268,7 @@ def main():
                 break
     if options.write:
         operator_table.write(rows, COLUMNS)
-    sys.exit(any(operator_table.unexplained(*own) for own in rows.items()))
+    sys.exit(any(operator_table.unexplained(*entry) for entry in rows.items()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""For what is decided once in a process."""
+"""Runs code in a new process, to test settings that are read only once."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def run_python(code, *, first_on_path=None, fails=False, **environment):
-    """Gives what it wrote to stderr."""
+    """Runs `code`, checks its exit status, and returns its stderr."""
     paths = [first_on_path, Path(__file__).parent, *sys.path]
     environment["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
     done = subprocess.run(

@@ -1,4 +1,4 @@
-"""`torch.ocl`: devices, memory, saving, and life beside threads and other processes."""
+"""`torch.ocl`: devices, memory, saving, and use with threads and other processes."""
 
 import copy
 import io
@@ -12,13 +12,6 @@ from processes import run_python
 from torch.utils.data import DataLoader
 
 pytestmark = pytest.mark.usefixtures("ocl")
-
-
-@pytest.fixture
-def second(ocl):
-    if ocl.device_count() < 2:
-        pytest.skip("there is one device")
-    return torch.device("ocl:1")
 
 
 def test_a_device_that_is_not_there_is_named(ocl):
@@ -37,22 +30,22 @@ def test_a_device_that_is_not_there_is_named(ocl):
     assert ocl.current_device() == 0 and ocl.get_device_name()
 
 
-def test_the_current_device_is_the_threads_own(ocl, second):
+def test_each_thread_has_a_current_device(ocl, second_device):
     seen = []
     with ocl.device(1):
-        assert torch.empty(1, device="ocl").device == second
+        assert torch.empty(1, device="ocl").device == second_device
         thread = threading.Thread(target=lambda: seen.append(ocl.current_device()))
         thread.start()
         thread.join()
     assert (seen, ocl.current_device()) == ([0], 0)
 
 
-def test_gradients_cross_between_devices(ocl, second):
+def test_gradients_cross_between_devices(ocl, second_device):
     x = torch.tensor([1.0, 2.0], device="ocl", requires_grad=True)
-    before = ocl.memory_allocated(second)
-    there = x.to(second)
-    assert ocl.memory_allocated(second) > before
-    (there * there).backward(torch.tensor([1.0, 3.0], device=second))
+    before = ocl.memory_allocated(second_device)
+    there = x.to(second_device)
+    assert ocl.memory_allocated(second_device) > before
+    (there * there).backward(torch.tensor([1.0, 3.0], device=second_device))
     assert x.grad.device == x.device and x.grad.tolist() == [2, 12]
     with pytest.raises(RuntimeError, match="same device.*ocl:0 and on ocl:1"):
         x + there
@@ -111,22 +104,22 @@ def test_saved_views_come_back_on_their_device_and_share_memory(is_zip):
     ):
         file.seek(0)
         loaded = torch.load(file, map_location=location, weights_only=True)
-        assert {str(own.device) for own in loaded.values()} == {device}
+        assert {str(tensor.device) for tensor in loaded.values()} == {device}
         assert loaded["view"].stride() == (1, 4) and loaded["none"].numel() == 0
         assert loaded["view"].data_ptr() == loaded["base"].data_ptr() + 4
         assert loaded["base"].tolist() == base.tolist()
 
 
-def test_a_file_of_the_cpus_loads_onto_any_device(second):
+def test_a_saved_cpu_tensor_loads_onto_any_device(second_device):
     file = io.BytesIO()
     torch.save(torch.tensor([1, 2]), file)
     file.seek(0)
-    loaded = torch.load(file, map_location=second)
-    assert (loaded.device, loaded.tolist()) == (second, [1, 2])
+    loaded = torch.load(file, map_location=second_device)
+    assert (loaded.device, loaded.tolist()) == (second_device, [1, 2])
 
 
 @pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own))]
+    "duplicate", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))]
 )
 def test_a_modules_copy_has_memory_of_its_own(duplicate):
     layer = torch.nn.Linear(2, 3).to("ocl")
@@ -141,7 +134,7 @@ def test_a_tensor_prints_as_on_the_cpu():
     assert repr(x.to("ocl")) == repr(x)[:-1] + ", device='ocl:0')"
 
 
-def test_a_copy_that_need_not_block_has_its_values_at_once():
+def test_a_non_blocking_copy_has_its_values_at_once():
     x = torch.arange(5.0)
     pinned = x.pin_memory()
     assert pinned[1:].is_pinned() and not x.is_pinned()
@@ -181,8 +174,8 @@ def test_an_operator_without_a_kernel_warns_once_and_runs(monkeypatch):
         result = torch.special.airy_ai(there)
         torch.special.airy_ai(there, out=(out := there.new_empty(0)))
     assert len(caught) == 1 and "aten::special_airy_ai" in str(caught[0].message)
-    for own in (result, out):
-        assert own.is_ocl and torch.equal(own.cpu(), torch.special.airy_ai(x))
+    for tensor in (result, out):
+        assert tensor.is_ocl and torch.equal(tensor.cpu(), torch.special.airy_ai(x))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 """Layers against the CPU, where PyTorch's operator samples do not reach: modules, layouts, long
-rows, repeated indices and bad ones. Those that need programs of their own are slow."""
+rows, repeated indices and bad ones. Tests that compile extra kernels are marked slow."""
 
 import copy
 
@@ -25,14 +25,18 @@ def results(device, module, call, inputs):
         copy.deepcopy(module).to(device),
         tree_map_only(torch.Tensor, leaf, inputs),
     )
-    outputs = [own for own in tree_leaves(call(module, *inputs)) if own is not None]
-    ends = [own for own in outputs if own.requires_grad]
+    outputs = [
+        output for output in tree_leaves(call(module, *inputs)) if output is not None
+    ]
+    ends = [output for output in outputs if output.requires_grad]
     if not ends:
         return outputs
     draws = torch.Generator().manual_seed(1)
-    weights = [torch.randn(own.shape, generator=draws).to(own) for own in ends]
+    weights = [torch.randn(end.shape, generator=draws).to(end) for end in ends]
     leaves = [
-        own for own in (*tree_leaves(inputs), *module.parameters()) if own.requires_grad
+        tensor
+        for tensor in (*tree_leaves(inputs), *module.parameters())
+        if tensor.requires_grad
     ]
     return [*outputs, *torch.autograd.grad(ends, leaves, weights), *module.buffers()]
 
@@ -42,14 +46,16 @@ def compare(module, *inputs, call=nn.Module.__call__):
         results(device, module, call, inputs) for device in ("ocl", "cpu")
     )
     assert ours[0].device.type == "ocl"
-    for own, other in zip(ours, expected, strict=True):
-        scale = other.abs().max().item() if other.is_floating_point() else 0
-        assert_close(own.cpu(), other, rtol=0, atol=2e-5 * max(scale, 0.1))
+    for actual, wanted in zip(ours, expected, strict=True):
+        scale = wanted.abs().max().item() if wanted.is_floating_point() else 0
+        assert_close(actual.cpu(), wanted, rtol=0, atol=2e-5 * max(scale, 0.1))
     return ours, expected
 
 
 def compare_function(function, *inputs):
-    return compare(nn.Identity(), *inputs, call=lambda _, *own: function(*own))
+    return compare(
+        nn.Identity(), *inputs, call=lambda _, *arguments: function(*arguments)
+    )
 
 
 IMAGE_LAYERS = {
@@ -123,9 +129,9 @@ def test_dropout_between_recurrent_layers_has_the_right_gradient(kind):
     layers = kind(2, 3, num_layers=2, dropout=0.5).to("ocl", torch.float64)
     steps = torch.randn(3, 2, 2, dtype=torch.float64).to("ocl").requires_grad_()
 
-    def with_the_same_draws(own):
+    def with_the_same_draws(sequence):
         torch.manual_seed(1)
-        return layers(own)[0]
+        return layers(sequence)[0]
 
     assert not torch.equal(layers(steps)[0], layers(steps)[0])
     assert torch.autograd.gradcheck(with_the_same_draws, steps)
@@ -144,7 +150,7 @@ def test_scaled_dot_product_attention(mask):
             query, key, value, given, is_causal=mask == "causal"
         )
 
-    compare_function(attend, *(torch.randn(2, 3, places, 8) for places in (5, 6, 6)))
+    compare_function(attend, *(torch.randn(2, 3, length, 8) for length in (5, 6, 6)))
 
 
 @slow
@@ -179,16 +185,16 @@ def test_the_fast_path_of_attention_gives_its_weights():
         compare(
             attention,
             torch.randn(3, 6, 16),
-            call=lambda layer, own: layer(own, own, own),
+            call=lambda layer, tokens: layer(tokens, tokens, tokens),
         )
 
 
-def test_long_rows_are_reduced_in_parts():
+def test_long_rows_are_reduced_in_slices():
     scores, labels = 30 * torch.randn(2, 300_000), torch.tensor([7, 299_999])
     compare_function(F.cross_entropy, scores, labels)
 
 
-def test_a_norm_keeps_a_small_spread_around_a_large_mean():
+def test_a_norm_keeps_a_small_variance_around_a_large_mean():
     images = 1000 + torch.randn(4, 3, 32, 32)
     ours = nn.BatchNorm2d(3).to("ocl")(images.to("ocl"))
     assert_close(
@@ -199,7 +205,7 @@ def test_a_norm_keeps_a_small_spread_around_a_large_mean():
     )
 
 
-def test_repeated_indices_are_served_in_the_cpus_order():
+def test_repeated_indices_are_applied_in_the_cpus_order():
     indices, values = torch.randint(40, (5000,)), torch.randn(5000, 3)
     for name in ("index_add", "index_copy"):
         ours = getattr(torch.zeros(40, 3).to("ocl"), name)(

@@ -21,14 +21,15 @@ def no_fallback(monkeypatch):
     monkeypatch.setenv("WAVEFILL_FALLBACK", "error")
 
 
-def made(name, *place):
-    """The model and its batch, the same wherever they are put."""
+def model_and_batch(name, *placement):
+    """The model and its batch, with the same values on any device."""
     torch.manual_seed(0)
     model, batch = TASKS[name].model(), TASKS[name].batch()
     moved = [
-        own.to(*place) if own.is_floating_point() else own.to(place[0]) for own in batch
+        tensor.to(*placement) if tensor.is_floating_point() else tensor.to(placement[0])
+        for tensor in batch
     ]
-    return model.to(*place), moved
+    return model.to(*placement), moved
 
 
 def stepper(name, optimizer_name, model, batch):
@@ -52,13 +53,13 @@ def stepper(name, optimizer_name, model, batch):
     return step
 
 
-def losses(name, optimizer_name, *place):
-    step = stepper(name, optimizer_name, *made(name, *place))
+def losses(name, optimizer_name, *placement):
+    step = stepper(name, optimizer_name, *model_and_batch(name, *placement))
     return torch.tensor([step() for _ in range(STEPS)], dtype=torch.float64)
 
 
 def difference(ours, expected):
-    """Absolute, and relative where a loss is below one."""
+    """The largest error: absolute, or relative where a loss is below one."""
     return ((ours - expected).abs() / expected.clamp(max=1)).max().item()
 
 
@@ -71,7 +72,7 @@ def assert_near(ours, expected, tolerance, floor=0.0, label=""):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_inference_gives_the_cpus_outputs(name):
-    model, (*inputs, _) = made(name, "cpu")
+    model, (*inputs, _) = model_and_batch(name, "cpu")
     with torch.no_grad():
         # With the statistics of a batch, a deep model's outputs still depend on its inputs.
         for module in model.modules():
@@ -79,31 +80,31 @@ def test_inference_gives_the_cpus_outputs(name):
                 module.momentum = 1.0
         model(*inputs)
         expected = model.eval()(*inputs)
-        ours = copy.deepcopy(model).to("ocl")(*(own.to("ocl") for own in inputs))
+        ours = copy.deepcopy(model).to("ocl")(*(tensor.to("ocl") for tensor in inputs))
     if isinstance(ours, torch.Tensor):
         ours, expected = [ours], [expected]
-    for own, other in zip(ours, expected, strict=True):
-        assert own.device.type == "ocl"
-        assert_near(own, other, 1e-4)
+    for actual, wanted in zip(ours, expected, strict=True):
+        assert actual.device.type == "ocl"
+        assert_near(actual, wanted, 1e-4)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_gradient_and_running_statistic_is_the_cpus(name):
-    """Adam hides a gradient's scale, and a loss hides a small parameter's."""
+    """Comparing losses is not enough: Adam ignores a gradient's scale, and small parameters hardly count."""
 
-    def after_backward(*place):
-        model, (*inputs, target) = made(name, *place)
+    def after_backward(*placement):
+        model, (*inputs, target) = model_and_batch(name, *placement)
         TASKS[name].loss(model(*inputs), target).backward()
-        return {key: own.grad for key, own in model.named_parameters()} | {
-            key: own.double() if place[0] == "cpu" else own
-            for key, own in model.named_buffers()
+        return {key: parameter.grad for key, parameter in model.named_parameters()} | {
+            key: buffer.double() if placement[0] == "cpu" else buffer
+            for key, buffer in model.named_buffers()
         }
 
     # In f32, a deep model has some ReLU whose input rounds to the other side of zero.
     dtype, tolerance = (torch.float64, 1e-9) if name in FULL else (torch.float32, 1e-4)
     ours, expected = after_backward("ocl", dtype), after_backward("cpu", dtype)
-    for key, own in ours.items():
-        assert_near(own, expected[key], tolerance, floor=1e-4, label=key)
+    for key, actual in ours.items():
+        assert_near(actual, expected[key], tolerance, floor=1e-4, label=key)
 
 
 @pytest.mark.parametrize("optimizer_name", ["sgd", "adam"])
@@ -129,7 +130,7 @@ def test_training_repeats_bit_for_bit(name):
 
 
 def memory():
-    """The bytes that tensors hold, that the driver has given, and that the process has in RAM."""
+    """The bytes that tensors hold, that are reserved from the driver, and that are resident in RAM."""
     gc.collect()
     torch.ocl.synchronize()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
@@ -150,7 +151,7 @@ def memory():
 def test_memory_stays_flat_over_a_thousand_steps(name, optimizer_name):
     gc.collect()
     torch.ocl.empty_cache()
-    step = stepper(name, optimizer_name, *made(name, "ocl"))
+    step = stepper(name, optimizer_name, *model_and_batch(name, "ocl"))
     for _ in range(20):
         step()
     allocated, reserved, resident = memory()

@@ -1,4 +1,4 @@
-"""Building and importing: what must match, and what must be left as it was."""
+"""Building and importing: version checks, and that an import leaves other devices alone."""
 
 import json
 import os

@@ -32,7 +32,7 @@ def test_another_devices_generator_and_state_are_refused(ocl):
 
 
 @pytest.mark.filterwarnings("ignore:wavefill")
-def test_our_seed_decides_what_the_cpu_draws_for_us(ocl, monkeypatch):
+def test_the_devices_seed_decides_a_cpu_fallbacks_numbers(ocl, monkeypatch):
     monkeypatch.setenv("WAVEFILL_FALLBACK", "warn")
     rates, results = torch.full((20,), 9.0).to("ocl"), []
     for seed in (1, 1, 2):
@@ -45,7 +45,7 @@ NORMAL = distributions.Normal(1.0, 2.0)
 
 
 @pytest.mark.parametrize(
-    ("draw", "law"),
+    ("draw", "distribution"),
     [
         (lambda x: x.uniform_(-1, 3), distributions.Uniform(-1.0, 3.0)),
         (lambda x: x.normal_(1, 2), NORMAL),
@@ -61,9 +61,9 @@ NORMAL = distributions.Normal(1.0, 2.0)
         ),
     ],
 )
-def test_continuous_laws(draw, law):
-    """By Kolmogorov and Smirnov's test, at a level of 1e-3."""
-    levels = law.cdf(draw(torch.empty(COUNT, device="ocl")).cpu())
+def test_continuous_distributions(draw, distribution):
+    """A Kolmogorov-Smirnov test, at a significance level of 1e-3."""
+    levels = distribution.cdf(draw(torch.empty(COUNT, device="ocl")).cpu())
     assert (
         levels.sort().values - torch.linspace(0, 1, COUNT)
     ).abs().max() < 1.95 / COUNT**0.5
@@ -81,7 +81,7 @@ def test_continuous_laws(draw, law):
         (lambda x: torch.dropout(x.fill_(3), 0.25, True), [0.25, 0, 0, 0, 0.75]),
     ],
 )
-def test_discrete_laws(draw, shares):
+def test_discrete_distributions(draw, shares):
     counts = draw(torch.empty(COUNT, device="ocl")).cpu().long().bincount()
     assert (counts / COUNT).tolist() == pytest.approx(shares, abs=2 / COUNT**0.5)
 

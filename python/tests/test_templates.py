@@ -1,4 +1,4 @@
-"""The map and reduction templates, in both flavours, at sizes where work is split."""
+"""The map and reduction templates, in their CPU and GPU variants, at sizes where work is split."""
 
 import os
 
@@ -9,13 +9,13 @@ from processes import run_python
 pytestmark = pytest.mark.usefixtures("ocl")
 
 
-def whole(*shape):
-    """Small whole numbers, whose sums are exact in any order."""
+def integers(*shape):
+    """Small integers in f32, whose sums are exact in any order."""
     return torch.randint(-9, 10, shape).float()
 
 
-def same(function, *inputs):
-    actual = function(*(own.to("ocl") for own in inputs))
+def assert_same(function, *inputs):
+    actual = function(*(tensor.to("ocl") for tensor in inputs))
     torch.testing.assert_close(
         actual, function(*inputs), rtol=0, atol=0, check_device=False
     )
@@ -23,13 +23,15 @@ def same(function, *inputs):
 
 def check_maps():
     for count in (1, 255, 1025, 70_001):
-        same(torch.add, whole(count), whole(count))
-    same(lambda a, b: a[1:, ::2] + b.T[:-1, 1::2], whole(131, 258), whole(258, 131))
-    same(torch.add, whole(3, 5, 41, 43), whole(5, 1, 1))
+        assert_same(torch.add, integers(count), integers(count))
+    assert_same(
+        lambda a, b: a[1:, ::2] + b.T[:-1, 1::2], integers(131, 258), integers(258, 131)
+    )
+    assert_same(torch.add, integers(3, 5, 41, 43), integers(5, 1, 1))
 
 
 def check_reductions():
-    # One result of many parts, many of few elements, and each kind of neighbour.
+    # One long reduction, many short ones, inner and outer ones, two axes at once, and an empty one.
     for shape, dims in (
         ((300_007,), 0),
         ((5003, 3), 1),
@@ -38,37 +40,37 @@ def check_reductions():
         ((5, 19, 23, 3), (0, 2)),
         ((4, 0), 1),
     ):
-        same(lambda x, dims=dims: x.sum(dims), whole(*shape))
-    same(lambda x: x[::2, ::3].sum(1), whole(9, 700))
+        assert_same(lambda x, dims=dims: x.sum(dims), integers(*shape))
+    assert_same(lambda x: x[::2, ::3].sum(1), integers(9, 700))
 
 
 def check_extremes():
-    x = whole(3, 100_003)
+    x = integers(3, 100_003)
     x[1, [77_777, 99_999]] = torch.nan
-    same(lambda x: x.argmax(1), x)
+    assert_same(lambda x: x.argmax(1), x)
 
 
 def check_cat():
-    parts = [whole(2, channels, 5, 7) for channels in (3, 0, 1, 8, 2, 5, 4)]
-    same(lambda *parts: torch.cat(parts, 1), *parts)
-    same(lambda a, b: torch.cat([a.mT, b[:, ::2].mT], 1), parts[0], parts[3])
+    parts = [integers(2, channels, 5, 7) for channels in (3, 0, 1, 8, 2, 5, 4)]
+    assert_same(lambda *parts: torch.cat(parts, 1), *parts)
+    assert_same(lambda a, b: torch.cat([a.mT, b[:, ::2].mT], 1), parts[0], parts[3])
 
 
 CHECKS = (check_maps, check_reductions, check_extremes, check_cat)
 
 
 @pytest.mark.parametrize("check", CHECKS)
-def test_the_devices_own_flavour(check):
+def test_the_devices_default_variant(check):
     check()
 
 
-def test_the_other_flavour():
+def test_the_other_variant():
     other = "cpu" if os.environ.get("WAVEFILL_OPENCL_KERNELS") == "gpu" else "gpu"
     code = "import wavefill.ocl, test_templates\nfor check in test_templates.CHECKS: check()"
     run_python(code, WAVEFILL_OPENCL_KERNELS=other)
 
 
-def test_a_long_sum_keeps_its_digits():
+def test_a_long_sum_stays_accurate():
     total = torch.full((1 << 24,), 0.1, device="ocl").sum().item()
     assert total == pytest.approx(0.1 * (1 << 24), rel=1e-4)
 

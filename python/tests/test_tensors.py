@@ -1,4 +1,4 @@
-"""Views, promotion, and the in-place and `out=` forms. They keep to few operators, as each costs a build."""
+"""Views, promotion, and the in-place and `out=` forms. They use few operators, as each compiles a kernel."""
 
 import copy
 
@@ -10,9 +10,9 @@ pytestmark = pytest.mark.usefixtures("ocl")
 slow = pytest.mark.slow
 
 
-def same(function, *inputs):
-    """In values, type and strides, and in what becomes of the inputs."""
-    moved = [own.to("ocl") for own in inputs]
+def assert_same(function, *inputs):
+    """Compares the result's values, type and strides with the CPU's, and the inputs afterwards."""
+    moved = [tensor.to("ocl") for tensor in inputs]
     actual, expected = function(*moved), function(*inputs)
     assert actual.is_ocl and actual.stride() == expected.stride()
     assert_close([actual, *moved], [expected, *inputs], check_device=False)
@@ -39,7 +39,7 @@ def same(function, *inputs):
     ],
 )
 def test_views(function):
-    same(function, torch.randn(2, 3, 4), torch.randn(2, 3, 4))
+    assert_same(function, torch.randn(2, 3, 4), torch.randn(2, 3, 4))
 
 
 @pytest.mark.parametrize(
@@ -52,9 +52,9 @@ def test_views(function):
     ],
 )
 def test_promotion(first, second):
-    a, b = (torch.randint(0, 100, (5,)).to(own) for own in (first, second))
-    same(torch.add, a, b)
-    same(lambda a: a + 0.5, a)
+    a, b = (torch.randint(0, 100, (5,)).to(dtype) for dtype in (first, second))
+    assert_same(torch.add, a, b)
+    assert_same(lambda a: a + 0.5, a)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_optimisers_follow_the_cpu(kind, options, foreach):
         optimiser = kind(parameters.parameters(), lr=0.1, foreach=foreach, **options)
         for _ in range(3):
             optimiser.zero_grad()
-            sum((own * own).sum() for own in parameters).backward()
+            sum((parameter * parameter).sum() for parameter in parameters).backward()
             torch.nn.utils.clip_grad_norm_(parameters.parameters(), 1, foreach=foreach)
             optimiser.step()
         return list(parameters)

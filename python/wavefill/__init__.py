@@ -4,7 +4,7 @@ from . import _startup
 
 _startup.check_build()
 
-# These load the library, which the check must come before.
+# These imports load the library, so they must follow the check.
 from .grouped import grouped_mm  # noqa: E402
 from .rnn import GRU, LSTM  # noqa: E402
 

@@ -11,12 +11,12 @@ from . import _composed, _startup
 
 
 def register(module: ModuleType) -> None:
-    """`module` becomes `torch.ocl`. Nothing here loads OpenCL."""
+    """Registers `module` as `torch.ocl`, without loading OpenCL."""
     _startup.setting("WAVEFILL_FALLBACK", "warn", "error")
     holder = torch._C._get_privateuse1_backend_name()
     if holder != "privateuseone":
         raise ImportError(
-            f"PyTorch has room for one backend from outside, and `{holder}` has taken it."
+            f"PyTorch allows one out-of-tree backend, and `{holder}` is already registered."
         )
     layer = ctypes.CDLL(str(Path(__file__).with_name("libwavefill_torch.so")))
     layer.wavefill_layer_register.restype = ctypes.c_char_p

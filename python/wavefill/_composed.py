@@ -1,4 +1,4 @@
-"""Operators that PyTorch's own decompositions make of ours. They run in Python, and so are the rarer ones."""
+"""Less common operators, implemented by PyTorch's Python decompositions into ours."""
 
 import torch
 from torch._decomp import decomposition_table, get_decompositions
@@ -9,27 +9,27 @@ _NAMES = """
     im2col col2im linalg_cross _weight_norm_interface
 """
 
-# Its kernels last as long as it does.
+# This must stay alive, or its kernels are unregistered.
 _kernels = torch.library.Library("aten", "IMPL", "PrivateUse1")
 
 
 def _linspace(
     start: float, end: float, steps: int, *, out: torch.Tensor
 ) -> torch.Tensor:
-    """PyTorch's kernels cut the ends of a line of integers, and its decomposition does not."""
+    """PyTorch's kernels truncate the end points for an integer type, but its decomposition does not."""
     if not (out.is_floating_point() or out.is_complex()):
         start, end = int(start), int(end)
-    line = decomposition_table[torch.ops.aten.linspace.default]
-    made = line(start, end, steps, dtype=out.dtype, device=out.device)
+    decomposition = decomposition_table[torch.ops.aten.linspace.default]
+    values = decomposition(start, end, steps, dtype=out.dtype, device=out.device)
     return (
-        out.resize_(steps).copy_(made)
+        out.resize_(steps).copy_(values)
         if out.numel() != steps
-        else out.copy_(made.view(out.shape))
+        else out.copy_(values.view(out.shape))
     )
 
 
 def register() -> None:
-    """Only where the CPU has a kernel: PyTorch composes the other overloads itself."""
+    """Registers the overloads that have a CPU kernel. PyTorch composes the others itself."""
     operators = [getattr(torch.ops.aten, name) for name in _NAMES.split()]
     for overload, decomposition in get_decompositions(operators).items():
         if overload.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):

@@ -1,4 +1,4 @@
-"""What is checked and decided when the package is imported."""
+"""Import-time checks of the build, and the decision whether to register `"ocl"`."""
 
 import ctypes
 import functools
@@ -56,7 +56,7 @@ def setting(name: str, *choices: str) -> str:
 
 
 def offer_device() -> None:
-    """A process has one accelerator, so `"ocl"` takes the place of another only when it is asked for."""
+    """A process has one accelerator, so `"ocl"` replaces another only on request."""
     choice = setting("WAVEFILL_OCL", "auto", "on", "off")
     if choice == "off":
         return
@@ -67,18 +67,18 @@ def offer_device() -> None:
 
 
 def _other_accelerator() -> str | None:
-    own = torch.accelerator.current_accelerator()
-    if own is None:
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None:
         return None
-    is_from_outside = own.type == torch._C._get_privateuse1_backend_name()
-    # Unlike `is_available`, counting does not start CUDA, which would forbid a fork.
-    if is_from_outside or torch.get_device_module(own).device_count() > 0:
-        return str(own.type)
+    is_from_outside = accelerator.type == torch._C._get_privateuse1_backend_name()
+    # Unlike `is_available`, counting does not start CUDA, which would break a later fork.
+    if is_from_outside or torch.get_device_module(accelerator).device_count() > 0:
+        return str(accelerator.type)
     return None
 
 
 def _register_when_a_module_moves(other: str) -> None:
-    """PyTorch has no hook for the name of a device that it does not know."""
+    """Wraps `Module.to`, as PyTorch has no hook for an unknown device name."""
     plain_to = torch.nn.Module.to
 
     @functools.wraps(plain_to)

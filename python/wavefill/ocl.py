@@ -43,7 +43,7 @@ __all__ = [
     "synchronize",
 ]
 
-# None, and a device without an index, are the current one.
+# None, or a device without an index, means the current device.
 _Device = torch.device | str | int | None
 
 
@@ -73,7 +73,7 @@ def _index(device: _Device) -> int:
     return current_device() if chosen.index is None else chosen.index
 
 
-# Without these two, PyTorch takes the device as never started: its `synchronize` would not wait,
+# Without these two, PyTorch treats the device as uninitialised: its `synchronize` would not wait,
 # and a checkpoint would not save the state of the random numbers.
 _initialized = True
 
@@ -123,17 +123,17 @@ def get_device_name(device: _Device = None) -> str:
 
 
 def current_stream(device: _Device = None) -> torch.Stream:
-    """A device has no other."""
+    """Each device has exactly one stream."""
     return torch.accelerator.current_stream(_index(device))
 
 
 def synchronize(device: _Device = None) -> None:
-    """Waits for all that is queued, and raises a fault that a kernel has met."""
+    """Waits for all queued work, and raises any fault that a kernel has hit."""
     torch.accelerator.synchronize(_index(device))
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    """None, so `torch.autocast` warns and stays off."""
+    """There are none, so `torch.autocast` warns and stays off."""
     return []
 
 
@@ -159,7 +159,7 @@ def max_memory_allocated(device: _Device = None) -> int:
 
 
 def memory_reserved(device: _Device = None) -> int:
-    """The bytes that the driver has given: those of tensors, and those of the cache."""
+    """The bytes allocated from the driver, for tensors and for the cache."""
     return torch.accelerator.memory_reserved(_index(device))
 
 
@@ -172,13 +172,13 @@ def reset_peak_memory_stats(device: _Device = None) -> None:
 
 
 def empty_cache() -> None:
-    """Gives the drivers back every segment in which no tensor lies."""
+    """Returns every cached segment that holds no tensor to its driver."""
     torch.accelerator.empty_cache()
 
 
 @functools.cache
 def _generators() -> list[torch.Generator]:
-    """One for each device that there could be, so that seeding does not load OpenCL."""
+    """A generator for every possible device, so that seeding does not load OpenCL."""
     return list(torch.ops.wavefill_ocl.default_generators())
 
 

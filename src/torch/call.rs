@@ -17,7 +17,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// A tensor or a number, converted to the type that is computed in. Anything else is absent.
+    /// A tensor or a number becomes an operand of the compute type. Any other value is an absent operand.
     pub fn operand(&self) -> Operand<'_> {
         match self {
             Self::Tensor(tensor) => Operand::Tensor(tensor),
@@ -29,20 +29,20 @@ impl Value<'_> {
 
 pub struct Call<'a> {
     pub context: &'static Context,
-    /// For a pointwise operator, what the arguments that decide the type promote to.
+    /// The type that a pointwise operator's arguments promote to.
     pub promoted: Type,
-    /// What integers become where only reals will do.
+    /// PyTorch's default floating-point type, which integers become in operators such as `sqrt`.
     pub default_real: Type,
     pub values: Vec<Value<'a>>,
 }
 
-/// Methods that give the value at an index, if it is of one kind.
+/// Defines methods that return the argument at an index, or an error if it is of another kind.
 macro_rules! getters {
     ($($name:ident -> $result:ty: $pattern:pat => $value:expr;)+) => {
         $(pub fn $name(&self, index: usize) -> Result<$result> {
             match self.values.get(index) {
                 Some($pattern) => Ok($value),
-                _ => Err(Error::Invalid(format!("argument {index} is no {}", stringify!($name)))),
+                _ => Err(Error::Invalid(format!("argument {index} is not a valid {}", stringify!($name)))),
             }
         })+
     };
@@ -67,7 +67,6 @@ impl Call<'_> {
         Ok(self.integer(index)? != 0)
     }
 
-    /// See [`Value::operand`].
     pub fn operand(&self, index: usize) -> Operand<'_> {
         self.values.get(index).map_or(Operand::Absent, Value::operand)
     }

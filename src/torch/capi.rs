@@ -1,14 +1,17 @@
-//! The PyTorch layer's functions. `include/wavefill_private.h` says what each does, and on what terms.
+//! The C functions that the PyTorch layer calls. `include/wavefill_private.h` documents them.
 
 use std::ffi::{c_char, c_void};
 use std::slice;
 
+use super::call::{Call, Value};
+use super::context::{Context, device_count};
+use super::operators::{self, Form, Operator};
+use super::types::{Scalar, Type};
+use super::view::Tensor;
 use crate::backend::{Backend, Memory, RawStream};
 use crate::capi::boundary::{listed, null, status_of};
 use crate::error::{Error, Result};
 use crate::sys::private::{self as header, *};
-use crate::torch::operators::{Form, Operator};
-use crate::torch::{self, Call, Context, Scalar, Tensor, Type, Value};
 
 crate::capi::as_in_the_header!(
     wavefill_ocl_interface wavefill_ocl_device_count wavefill_ocl_is_forked wavefill_ocl_device_facts
@@ -17,13 +20,13 @@ crate::capi::as_in_the_header!(
     wavefill_ocl_result_type wavefill_ocl_run
 );
 
-fn on(device: u32, work: impl FnOnce(&Context, RawStream) -> Result<()>) -> wavefill_status {
+fn with_queue(device: u32, work: impl FnOnce(&Context, RawStream) -> Result<()>) -> wavefill_status {
     status_of(|| Context::of(device).and_then(|context| work(context, context.device.own_stream())))
 }
 
 /// # Safety
 /// `out` is null or can be written.
-unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> wavefill_status {
+unsafe fn write_result<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> wavefill_status {
     status_of(|| {
         if out.is_null() {
             return Err(null("result"));
@@ -42,7 +45,7 @@ unsafe extern "C" fn wavefill_ocl_interface() -> *const c_char {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_device_count() -> u32 {
-    std::panic::catch_unwind(torch::device_count).unwrap_or(0) as u32
+    std::panic::catch_unwind(device_count).unwrap_or(0) as u32
 }
 
 #[unsafe(no_mangle)]
@@ -71,13 +74,13 @@ unsafe extern "C" fn wavefill_ocl_device_facts(
             has_f64: info.has_f64.into(),
         })
     };
-    // SAFETY: the header's terms.
-    unsafe { give(facts, make) }
+    // SAFETY: the caller meets the header's requirements.
+    unsafe { write_result(facts, make) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_synchronize(device: u32) -> wavefill_status {
-    on(device, |context, queue| {
+    with_queue(device, |context, queue| {
         // SAFETY: the queue is the device's own.
         unsafe { context.device.synchronize(queue) }.and_then(|()| context.report_faults())
     })
@@ -99,13 +102,13 @@ unsafe extern "C" fn wavefill_ocl_allocate(
     bytes: usize,
     memory: *mut *mut c_void,
 ) -> wavefill_status {
-    // SAFETY: the header's terms.
-    unsafe { give(memory, || Ok(Context::of(device)?.device.allocate(bytes)?.cast())) }
+    // SAFETY: the caller meets the header's requirements.
+    unsafe { write_result(memory, || Ok(Context::of(device)?.device.allocate(bytes)?.cast())) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_free(device: u32, memory: *mut c_void) {
-    // SAFETY: the header's terms.
+    // SAFETY: the caller meets the header's requirements.
     status_of(|| Context::of(device).map(|context| unsafe { context.device.free(memory.cast()) }));
 }
 
@@ -116,8 +119,8 @@ unsafe extern "C" fn wavefill_ocl_upload(
     from: *const c_void,
     bytes: usize,
 ) -> wavefill_status {
-    // SAFETY: the header's terms.
-    on(device, |context, queue| unsafe {
+    // SAFETY: the caller meets the header's requirements.
+    with_queue(device, |context, queue| unsafe {
         context.device.write(queue, to.cast(), listed("from", from.cast(), bytes)?)
     })
 }
@@ -129,11 +132,11 @@ unsafe extern "C" fn wavefill_ocl_download(
     from: *const c_void,
     bytes: usize,
 ) -> wavefill_status {
-    on(device, |context, queue| {
+    with_queue(device, |context, queue| {
         if to.is_null() {
             return Err(null("to"));
         }
-        // SAFETY: the header's terms.
+        // SAFETY: the caller meets the header's requirements.
         unsafe { context.device.read(queue, from.cast(), slice::from_raw_parts_mut(to.cast(), bytes)) }?;
         context.report_faults()
     })
@@ -146,8 +149,8 @@ unsafe extern "C" fn wavefill_ocl_copy(
     from: *const c_void,
     bytes: usize,
 ) -> wavefill_status {
-    // SAFETY: the header's terms.
-    on(device, |context, queue| unsafe { context.device.copy(queue, from.cast(), to.cast(), bytes) })
+    // SAFETY: the caller meets the header's requirements.
+    with_queue(device, |context, queue| unsafe { context.device.copy(queue, from.cast(), to.cast(), bytes) })
 }
 
 #[unsafe(no_mangle)]
@@ -166,8 +169,8 @@ unsafe extern "C" fn wavefill_ocl_describe(
         },
         results: operator.results(),
     };
-    // SAFETY: the header's terms.
-    unsafe { give(description, || Operator::numbered(number).map(describe)) }
+    // SAFETY: the caller meets the header's requirements.
+    unsafe { write_result(description, || operators::numbered(number).map(describe)) }
 }
 
 #[unsafe(no_mangle)]
@@ -175,24 +178,26 @@ unsafe extern "C" fn wavefill_ocl_result_type(
     call: *const wavefill_ocl_call,
     ty: *mut wavefill_ocl_type,
 ) -> wavefill_status {
-    // SAFETY: the header's terms.
+    // SAFETY: the caller meets the header's requirements.
     unsafe {
-        give(ty, || read_call(call).and_then(|(operator, call)| Ok(operator.result_type(&call)? as u32)))
+        write_result(ty, || {
+            read_call(call).and_then(|(operator, call)| Ok(operator.result_type(&call)? as u32))
+        })
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_ocl_run(call: *const wavefill_ocl_call) -> wavefill_status {
-    // SAFETY: the header's terms.
+    // SAFETY: the caller meets the header's requirements.
     status_of(|| unsafe { read_call(call) }.and_then(|(operator, call)| operator.run(&call)))
 }
 
 fn read_type(ty: wavefill_ocl_type) -> Result<Type> {
-    Type::ALL.get(ty as usize).copied().ok_or_else(|| Error::Invalid(format!("{ty} is no type")))
+    Type::ALL.get(ty as usize).copied().ok_or_else(|| Error::Invalid(format!("{ty} is not a valid type")))
 }
 
 /// # Safety
-/// The header's terms, for as long as the result lasts.
+/// `call` meets the header's requirements for as long as the result lives.
 unsafe fn read_call<'a>(call: *const wavefill_ocl_call) -> Result<(&'static Operator, Call<'a>)> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -203,7 +208,7 @@ unsafe fn read_call<'a>(call: *const wavefill_ocl_call) -> Result<(&'static Oper
         }
         let (promoted, default_real) = (read_type(call.promoted)?, read_type(call.default_real)?);
         Ok((
-            Operator::numbered(call.number)?,
+            operators::numbered(call.number)?,
             Call { context: Context::of(call.device)?, promoted, default_real, values },
         ))
     }
@@ -220,7 +225,7 @@ unsafe fn read_value<'a>(value: &wavefill_ocl_value) -> Result<Value<'a>> {
             start: value.start.cast(),
             ty: read_type(value.type_)?,
             sizes: integers(value.sizes)?.iter().map(|&size| size as usize).collect(),
-            steps: integers(value.steps)?.iter().map(|&step| step as isize).collect(),
+            strides: integers(value.steps)?.iter().map(|&stride| stride as isize).collect(),
         }),
         WAVEFILL_OCL_FLAG => Value::Scalar(Scalar::Flag(value.integer != 0)),
         WAVEFILL_OCL_INTEGER => Value::Scalar(Scalar::Integer(value.integer)),
@@ -232,6 +237,6 @@ unsafe fn read_value<'a>(value: &wavefill_ocl_value) -> Result<Value<'a>> {
             Value::Text(str::from_utf8(bytes).map_err(|why| Error::Invalid(why.to_string()))?)
         }
         WAVEFILL_OCL_TYPE => Value::Type(read_type(value.type_)?),
-        other => return Err(Error::Invalid(format!("{other} is no kind of value"))),
+        other => return Err(Error::Invalid(format!("{other} is not a valid kind of value"))),
     })
 }

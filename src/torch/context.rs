@@ -1,21 +1,21 @@
-//! What tensors need of a device: its programs, temporaries, and the faults that its kernels have met.
+//! The state kept for each device: compiled kernels, temporary tensors, and the faults that kernels have raised.
 
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::source::{self, NetworkSpec};
+use super::source;
+use super::spec::KernelSpec;
+use super::strided::StridedGemm;
 use super::types::Type;
 use super::view::Tensor;
-
 use crate::backend::opencl::{self, Kernel, OpenCl, Parameter};
 use crate::backend::{Backend, Memory, locked};
 use crate::error::{Error, Result};
 use crate::problem::dense_strides;
-use crate::torch::strided::Multiplier;
 
-/// In the order of the `enum` in walk.cl.
+/// The message for each fault, in the order of the `enum` in common.cl.
 const FAULTS: [&str; 3] =
     ["an index is out of range", "an integer was divided by zero", "a probability is not in [0, 1]"];
 
@@ -36,36 +36,36 @@ struct Program {
 pub struct Context {
     pub device: Arc<OpenCl>,
     pub is_cpu: bool,
-    pub multiplier: Multiplier,
-    programs: Mutex<HashMap<NetworkSpec, Arc<Program>>>,
-    /// The address of a byte for each fault, once a kernel that can fail has run.
+    pub gemm: StridedGemm,
+    programs: Mutex<HashMap<KernelSpec, Arc<Program>>>,
+    /// The device address of one flag byte for each fault. It is allocated when a kernel that can fail first runs.
     faults: Mutex<Option<usize>>,
     may_have_failed: AtomicBool,
 }
 
 impl Context {
-    /// That of `ocl:index`, which is opened when it is first needed.
+    /// The context of `ocl:index`. The device is opened on first use.
     pub fn of(index: u32) -> Result<&'static Self> {
         opencl::require_unforked()?;
-        let Some(place) = contexts().get(index as usize) else {
+        let Some(cell) = contexts().get(index as usize) else {
             let why =
                 opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
             return Err(Error::Invalid(format!("there is no device ocl:{index}: {why}")));
         };
-        if let Some(context) = place.get() {
+        if let Some(context) = cell.get() {
             return Ok(context);
         }
         let device = OpenCl::shared(index)?;
         let is_cpu = !device.info().is_gpu;
-        let multiplier = Multiplier::new(&device)?;
+        let gemm = StridedGemm::new(&device)?;
         let (programs, faults, may_have_failed) = Default::default();
-        Ok(place.get_or_init(|| Self { device, is_cpu, multiplier, programs, faults, may_have_failed }))
+        Ok(cell.get_or_init(|| Self { device, is_cpu, gemm, programs, faults, may_have_failed }))
     }
 
-    /// A dense tensor, with any contents.
+    /// Allocates an uninitialised contiguous tensor.
     pub fn temporary(&self, ty: Type, sizes: &[usize]) -> Result<Temporary<'_>> {
         let start = self.device.allocate((sizes.iter().product::<usize>() * ty.bytes()).max(1))?;
-        let tensor = Tensor { start, ty, sizes: sizes.to_vec(), steps: dense_strides(sizes) };
+        let tensor = Tensor { start, ty, sizes: sizes.to_vec(), strides: dense_strides(sizes) };
         Ok(Temporary { device: &self.device, tensor })
     }
 
@@ -74,13 +74,13 @@ impl Context {
         1 << self.device.found().most_threads.clamp(1, 256).ilog2()
     }
 
-    /// Runs the recipe's kernel, which is built if it is new.
+    /// Queues the spec's kernel, compiling it on first use.
     ///
     /// # Safety
     /// The grid and the parameters are what the kernel expects, and keep it within live memory.
     pub(super) unsafe fn launch(
         &self,
-        spec: &NetworkSpec,
+        spec: &KernelSpec,
         groups: usize,
         parameters: &[Parameter],
     ) -> Result<()> {
@@ -91,17 +91,17 @@ impl Context {
             return unsafe { self.device.run(&program.kernel, groups, threads, parameters) };
         }
         let mut faults = locked(&self.faults);
-        let marks = match *faults {
-            Some(marks) => marks,
+        let flags = match *faults {
+            Some(flags) => flags,
             None => *faults.insert(self.cleared(self.device.allocate(FAULTS.len().next_multiple_of(4))?)?),
         };
         self.may_have_failed.store(true, Relaxed);
-        let parameters = [parameters, &[Parameter::Address(marks as *const u8)]].concat();
-        // SAFETY: the caller's promise; such a kernel takes the marks last.
+        let parameters = [parameters, &[Parameter::Address(flags as *const u8)]].concat();
+        // SAFETY: the caller's promise; a kernel that can fail takes the fault flags last.
         unsafe { self.device.run(&program.kernel, groups, threads, &parameters) }
     }
 
-    fn program(&self, spec: &NetworkSpec) -> Result<Arc<Program>> {
+    fn program(&self, spec: &KernelSpec) -> Result<Arc<Program>> {
         let mut programs = locked(&self.programs);
         if let Some(program) = programs.get(spec) {
             return Ok(program.clone());
@@ -116,26 +116,27 @@ impl Context {
         Ok(program)
     }
 
-    fn cleared(&self, marks: *mut u8) -> Result<usize> {
-        // SAFETY: they were allocated as whole words.
-        unsafe { self.device.fill(self.device.own_stream(), marks.cast(), 0, FAULTS.len().div_ceil(4)) }?;
-        Ok(marks as usize)
+    fn cleared(&self, flags: *mut u8) -> Result<usize> {
+        // SAFETY: the flags were allocated as whole words.
+        unsafe { self.device.fill(self.device.own_stream(), flags.cast(), 0, FAULTS.len().div_ceil(4)) }?;
+        Ok(flags as usize)
     }
 
-    /// Fails, once, if a kernel has. It waits only if one could have.
+    /// Returns a kernel's fault as an error, and clears it. It waits for the queue only if a kernel that can fail
+    /// has run since the last call.
     pub fn report_faults(&self) -> Result<()> {
         let faults = locked(&self.faults);
-        let Some(marks) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
+        let Some(flags) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
         let mut found = [0; FAULTS.len()];
-        // SAFETY: there is a mark for each fault.
-        unsafe { self.device.read(self.device.own_stream(), marks as *const u8, &mut found) }?;
-        let Some(fault) = found.iter().position(|&mark| mark != 0) else { return Ok(()) };
-        self.cleared(marks as *mut u8)?;
+        // SAFETY: there is a flag for each fault.
+        unsafe { self.device.read(self.device.own_stream(), flags as *const u8, &mut found) }?;
+        let Some(fault) = found.iter().position(|&flag| flag != 0) else { return Ok(()) };
+        self.cleared(flags as *mut u8)?;
         Err(Error::Invalid(format!("{}, in an operator that was queued earlier", FAULTS[fault])))
     }
 }
 
-/// A tensor whose memory goes back to the allocator. The queue is in order, so it need only outlive its launches.
+/// A tensor that is freed when dropped. The queue is in order, so it may be dropped once its kernels are queued.
 pub struct Temporary<'a> {
     device: &'a OpenCl,
     tensor: Tensor,
@@ -151,7 +152,7 @@ impl Deref for Temporary<'_> {
 
 impl Drop for Temporary<'_> {
     fn drop(&mut self) {
-        // SAFETY: it came from `allocate`, and is dropped once.
+        // SAFETY: the memory came from `allocate`, and is freed once.
         unsafe { self.device.free(self.tensor.start) }
     }
 }

@@ -1,22 +1,19 @@
 //! Strided tensors on OpenCL devices: what the PyTorch layer runs.
 //!
-//! Two templates make the kernels. A [`map::Map`] runs statements at every element, and a [`reduce::Reduction`]
-//! folds an expression over dimensions. The [`operators`] are made of those.
+//! Most kernels come from two templates in opencl/tensor. A [`spec::Map`] runs statements at every element, and a
+//! [`spec::Reduction`] folds an expression over dimensions. [`strided`] runs GEMMs and convolutions on the
+//! library's own kernels. The [`operators`] are built from these, and [`capi`] offers them to python/csrc.
 
 mod call;
 mod capi;
 mod context;
+mod loop_nest;
 mod map;
 mod operand;
-pub mod operators;
+mod operators;
 mod reduce;
 mod source;
+mod spec;
 mod strided;
 mod types;
 mod view;
-mod walk;
-
-pub use call::{Call, Value};
-pub use context::{Context, device_count};
-pub use types::{Scalar, Type};
-pub use view::Tensor;

@@ -1,64 +1,66 @@
-//! What a name in a kernel's statements stands for.
+//! The operands of a map or a reduction: what each name in its statements stands for.
 
+use super::loop_nest::{Dimension, LoopNest, MAX_STRIDED};
 use super::types::{Scalar, Type};
 use super::view::Tensor;
-use super::walk::{Dimension, MOST_WALKED, Walk};
 use crate::backend::opencl::Parameter;
 use crate::error::{Error, Result};
 use crate::problem::dense_strides;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Operand<'a> {
-    /// This place's element, as a `T`. An input is broadcast.
+    /// The tensor's element at the current index, converted to `T`. An input is broadcast.
     Tensor(&'a Tensor),
-    /// Likewise, but in the tensor's own type.
+    /// Like `Tensor`, but not converted.
     Raw(&'a Tensor),
-    /// Any element: `name(offset)` loads one in the tensor's own type, and `set_name(offset, value)` stores one.
-    /// The statements answer for the offset, and for no place writing what another reads.
-    Whole(&'a Tensor),
+    /// Random access: `name(offset)` loads an element in the tensor's own type, and `set_name(offset, value)`
+    /// stores one. The statements must keep offsets in range, and must not race with other work-items.
+    Buffer(&'a Tensor),
     /// A `T`.
     Scalar(Scalar),
     /// An `index_t`.
     Size(isize),
     /// A `long`.
     Long(i64),
-    /// The sum of this place's coordinates, each times its step: an `index_t`. Missing steps are the first ones.
-    Position(&'a [isize]),
-    /// This place's row-major index.
+    /// The dot product of the current coordinates and these strides, as an `index_t`. If there are fewer strides
+    /// than dimensions, they apply to the last ones.
+    Offset(&'a [isize]),
+    /// The current row-major index.
     Index,
-    /// An input that is zero, or an output that is not stored. `has_name` is false for it alone.
+    /// An input that reads as zero, or an output that is not stored. The macro `has_name` is false only for this
+    /// kind.
     Absent,
 }
 
-/// How a program expects an operand to move along the innermost dimension. It serves other steps more slowly.
+/// The innermost stride that a kernel is specialised for. Other strides take a slower path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Step {
+pub enum InnerStride {
     Zero,
     One,
     Any,
 }
 
-impl Step {
+impl InnerStride {
     pub fn along(inner: &Dimension, slot: usize) -> Self {
-        if inner.size > 1 && inner.steps[slot] == 0 { Self::Zero } else { Self::One }
+        if inner.size > 1 && inner.strides[slot] == 0 { Self::Zero } else { Self::One }
     }
 }
 
-/// As much of an operand as its program depends on.
+/// The part of an operand that is known when its kernel is compiled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
-    Element { ty: Type, is_raw: bool, step: Step },
-    Whole(Type),
+    Element { ty: Type, is_raw: bool, stride: InnerStride },
+    Buffer(Type),
     Scalar,
     Size,
     Long,
-    Position,
+    Offset,
     Absent,
 }
 
 impl Role {
-    pub fn is_walked(self) -> bool {
-        matches!(self, Self::Element { .. } | Self::Position)
+    pub fn is_strided(self) -> bool {
+        matches!(self, Self::Element { .. } | Self::Offset)
     }
 }
 
@@ -73,15 +75,15 @@ impl Operands<'_> {
         self.outputs.iter().chain(self.inputs)
     }
 
-    /// The dimensions of `sizes`, innermost first, with each walked operand's steps.
+    /// The dimensions of `sizes`, innermost first, with the strides of each strided operand.
     pub fn dimensions(&self, sizes: &[usize]) -> Result<Vec<Dimension>> {
         let mut dimensions: Vec<_> = sizes.iter().rev().map(|&size| Dimension::new(size)).collect();
-        let mut slots = 0..MOST_WALKED;
+        let mut slots = 0..MAX_STRIDED;
         for operand in self.all() {
             let dense;
-            let (own_sizes, steps) = match operand {
-                Operand::Tensor(tensor) | Operand::Raw(tensor) => (&tensor.sizes[..], &tensor.steps[..]),
-                Operand::Position(steps) => (sizes, *steps),
+            let (operand_sizes, strides) = match operand {
+                Operand::Tensor(tensor) | Operand::Raw(tensor) => (&tensor.sizes[..], &tensor.strides[..]),
+                Operand::Offset(strides) => (sizes, *strides),
                 Operand::Index => {
                     dense = dense_strides(sizes);
                     (sizes, &dense[..])
@@ -89,54 +91,56 @@ impl Operands<'_> {
                 _ => continue,
             };
             let slot = slots.next().expect("a kernel has too many operands");
-            let mut pairs = own_sizes.iter().rev().zip(sizes.iter().rev());
-            if own_sizes.len() > sizes.len() || pairs.any(|(&own, &size)| own != size && own != 1) {
+            let mut pairs = operand_sizes.iter().rev().zip(sizes.iter().rev());
+            if operand_sizes.len() > sizes.len() || pairs.any(|(&given, &size)| given != size && given != 1) {
                 return Err(Error::Invalid(format!(
-                    "a tensor of {own_sizes:?} does not broadcast to {sizes:?}"
+                    "a tensor of {operand_sizes:?} does not broadcast to {sizes:?}"
                 )));
             }
-            for ((dimension, &size), &step) in
-                dimensions.iter_mut().zip(own_sizes.iter().rev()).zip(steps.iter().rev())
+            for ((dimension, &size), &stride) in
+                dimensions.iter_mut().zip(operand_sizes.iter().rev()).zip(strides.iter().rev())
             {
-                dimension.steps[slot] = if size == 1 { 0 } else { step };
+                dimension.strides[slot] = if size == 1 { 0 } else { stride };
             }
         }
         Ok(dimensions)
     }
 
-    /// `expected` gives the step of the walked operand in a slot.
-    pub fn roles(&self, expected: impl Fn(usize) -> Step) -> Vec<Role> {
+    /// `expected` gives the innermost stride of the strided operand in a slot.
+    pub fn roles(&self, expected: impl Fn(usize) -> InnerStride) -> Vec<Role> {
         let role = |operand: &Operand| match *operand {
-            Operand::Tensor(tensor) => Role::Element { ty: tensor.ty, is_raw: false, step: Step::Any },
-            Operand::Raw(tensor) => Role::Element { ty: tensor.ty, is_raw: true, step: Step::Any },
-            Operand::Whole(tensor) => Role::Whole(tensor.ty),
+            Operand::Tensor(tensor) => {
+                Role::Element { ty: tensor.ty, is_raw: false, stride: InnerStride::Any }
+            }
+            Operand::Raw(tensor) => Role::Element { ty: tensor.ty, is_raw: true, stride: InnerStride::Any },
+            Operand::Buffer(tensor) => Role::Buffer(tensor.ty),
             Operand::Scalar(_) => Role::Scalar,
             Operand::Size(_) => Role::Size,
             Operand::Long(_) => Role::Long,
-            Operand::Position(_) | Operand::Index => Role::Position,
+            Operand::Offset(_) | Operand::Index => Role::Offset,
             Operand::Absent => Role::Absent,
         };
         let mut roles: Vec<_> = self.all().map(role).collect();
-        for (slot, role) in roles.iter_mut().filter(|role| role.is_walked()).enumerate() {
-            if let Role::Element { step, .. } = role {
-                *step = expected(slot);
+        for (slot, role) in roles.iter_mut().filter(|role| role.is_strided()).enumerate() {
+            if let Role::Element { stride, .. } = role {
+                *stride = expected(slot);
             }
         }
         roles
     }
 
-    /// Whether a place or an offset may be too large for 32 bits. There is room for a launch to overshoot.
-    pub fn are_wide(&self, walks: &[&Walk]) -> bool {
-        let reach = |operand: &Operand| match operand {
-            Operand::Whole(tensor) => tensor.reach(),
+    /// Whether an index or an offset may overflow 32 bits, with a margin for the last work-group's overshoot.
+    pub fn need_64_bits(&self, nests: &[&LoopNest]) -> bool {
+        let max_offset = |operand: &Operand| match operand {
+            Operand::Buffer(tensor) => tensor.max_offset(),
             Operand::Size(size) => size.unsigned_abs(),
             _ => 0,
         };
-        let walked = walks.iter().map(|walk| walk.reach()).sum();
-        self.all().map(reach).fold(walked, usize::max) >= 3 << 29
+        let of_nests = nests.iter().map(|nest| nest.max_offset()).sum();
+        self.all().map(max_offset).fold(of_nests, usize::max) >= 3 << 29
     }
 
-    /// Room for the numbers among them, which `parameters` borrows.
+    /// The bytes of each scalar operand, for `parameters` to borrow.
     pub fn numbers(&self, ty: Type) -> Vec<[u8; 8]> {
         let bytes = |operand: &Operand| match *operand {
             Operand::Scalar(scalar) => scalar.to_bytes(ty),
@@ -154,13 +158,13 @@ impl Operands<'_> {
         index: Type,
     ) -> impl Iterator<Item = Parameter<'a>> {
         self.all().zip(numbers).filter_map(move |(operand, number)| match operand {
-            Operand::Tensor(tensor) | Operand::Raw(tensor) | Operand::Whole(tensor) => {
+            Operand::Tensor(tensor) | Operand::Raw(tensor) | Operand::Buffer(tensor) => {
                 Some(Parameter::Address(tensor.start))
             }
             Operand::Scalar(_) => Some(Parameter::Bytes(&number[..ty.bytes()])),
             Operand::Size(_) => Some(Parameter::Bytes(&number[..index.bytes()])),
             Operand::Long(_) => Some(Parameter::Bytes(number)),
-            Operand::Position(_) | Operand::Index | Operand::Absent => None,
+            Operand::Offset(_) | Operand::Index | Operand::Absent => None,
         })
     }
 }

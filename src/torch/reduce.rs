@@ -1,59 +1,32 @@
-//! An expression that is folded over some dimensions of a shape.
+//! Launches reductions, and chooses how their work is split.
 
 use super::context::Context;
-use super::map::{Map, SHORTEST_RUN, USUAL_RANK};
-use super::operand::{Operand, Operands, Step};
-use super::source::{NetworkSpec, Template};
+use super::loop_nest::{self, LoopNest};
+use super::map::{MIN_CHUNK, SHARED_RANK};
+use super::operand::{InnerStride, Operand, Operands};
+use super::spec::{KernelSpec, Reduction, Template};
 use super::types::Type;
-use super::walk::{self, Walk};
 use crate::backend::opencl::Parameter;
 use crate::error::{Error, Result};
 
-/// How each element's `value` and `extra` make the `total` and `extra` of a result.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fold {
-    Sum,
-    /// `extra` is summed too.
-    TwoSums,
-    /// `total` is the greatest value, and `extra` the sum of each `extra * exp(value - total)`.
-    SumOfExponentials,
-    Product,
-    /// NaN wins, here and below.
-    Max,
-    Min,
-    /// `extra` is an index. That of the greatest value is kept: the least one, among equals.
-    ArgMax,
-    ArgMin,
-}
+/// The most elements that one lane accumulates in sequence. This bounds a sum's rounding error.
+const MAX_CHAIN: usize = 4096;
 
-#[derive(Debug, Clone, Copy)]
-pub struct Reduction {
-    pub fold: Fold,
-    /// Statements that assign `value`, and `extra` if the fold has one; or an expression for `value`.
-    pub element: &'static str,
-    /// Names all operands. Its statements make the outputs from `total`, `extra` and the `count` of elements. They
-    /// may read those inputs that do not vary within a result.
-    pub finish: Map,
-}
+/// The accumulators that a CPU's work-item keeps in an inner reduction, and in an outer one.
+const INNER_LANES: usize = 64;
+const OUTER_LANES: usize = 256;
 
-/// A lane adds no more elements than this in a row, which bounds the rounding error of a sum.
-const LONGEST_CHAIN: usize = 4096;
-
-/// The totals that a work-item of a CPU keeps, along a row and across rows.
-const LANES_ALONG: usize = 64;
-const LANES_ACROSS: usize = 256;
-
-/// How a launch shares out the work. reduce.cl has the same names.
+/// How a launch divides the work. `Split` in reduce.cl describes the fields.
 struct Split {
     blocks: usize,
-    parts: usize,
-    depth: usize,
-    is_along: bool,
+    slices: usize,
+    lanes_per_result: usize,
+    is_inner: bool,
 }
 
 impl Context {
-    /// Computes in `ty` over `sizes`, to which the inputs broadcast. The dimensions that the outputs would be
-    /// broadcast along are folded.
+    /// Reduces over the shape `sizes`, computing in `ty`. The inputs broadcast to that shape, and the dimensions in
+    /// which the outputs have size one are reduced.
     pub fn reduce(
         &self,
         reduction: &Reduction,
@@ -63,122 +36,131 @@ impl Context {
         inputs: &[Operand],
     ) -> Result<()> {
         let operands = Operands { outputs, inputs };
-        let (kept, folded, is_along) = walks(&operands, sizes)?;
+        let (kept, reduced, is_inner) = nests(&operands, sizes)?;
         if kept.count() == 0 {
             return Ok(());
         }
         let first = if self.is_cpu {
-            self.cpu_split(&kept, &folded, is_along)
+            self.cpu_split(&kept, &reduced, is_inner)
         } else {
-            self.gpu_split(kept.count(), folded.count(), is_along)
+            self.gpu_split(kept.count(), reduced.count(), is_inner)
         };
-        let (lanes, inner) = match (self.is_cpu, is_along) {
-            (true, true) => (LANES_ALONG, Some(folded.inner())),
-            (true, false) => (LANES_ACROSS, Some(kept.inner())),
+        let (lanes, inner) = match (self.is_cpu, is_inner) {
+            (true, true) => (INNER_LANES, Some(reduced.inner())),
+            (true, false) => (OUTER_LANES, Some(kept.inner())),
             (false, _) => (self.threads(), None),
         };
         let Reduction { fold, element, finish } = *reduction;
-        let template = Template::Reduce { fold, element, lanes, is_along: self.is_cpu && is_along };
-        let (ty, index) = (ty.computed(), self.index_type(&operands, &[&kept, &folded]));
-        let rank = kept.0.len().max(folded.0.len()).max(USUAL_RANK);
+        let template = Template::Reduce { fold, element, lanes, is_inner: self.is_cpu && is_inner };
+        let (ty, index) = (ty.compute_type(), self.index_type(&operands, &[&kept, &reduced]));
+        let rank = kept.0.len().max(reduced.0.len()).max(SHARED_RANK);
         let results =
             outputs.iter().filter(|output| matches!(output, Operand::Tensor(_) | Operand::Raw(_))).count();
         let roles = operands.roles(|slot| {
-            inner.filter(|_| slot >= results).map_or(Step::Any, |inner| Step::along(inner, slot))
+            inner
+                .filter(|_| slot >= results)
+                .map_or(InnerStride::Any, |inner| InnerStride::along(inner, slot))
         });
-        let spec = NetworkSpec { map: finish, template, ty, index, rank, roles };
+        let spec = KernelSpec { map: finish, template, ty, index, rank, roles };
 
         // A partial result has at most two fields of 8 bytes.
-        let partials = (first.parts > 1)
-            .then(|| self.temporary(Type::I64, &[first.parts, kept.count(), 2]))
+        let partials = (first.slices > 1)
+            .then(|| self.temporary(Type::I64, &[first.slices, kept.count(), 2]))
             .transpose()?;
-        let [kept_bytes, folded_bytes] =
-            [&kept, &folded].map(|walk| walk.to_bytes(rank, spec.walked(), index));
+        let [kept_bytes, reduced_bytes] =
+            [&kept, &reduced].map(|nest| nest.to_bytes(rank, spec.strided_count(), index));
         let numbers = operands.numbers(ty);
-        let launch = |split: &Split, part_length: usize, merged: usize| {
-            let words = [split.parts, part_length, merged, split.depth, split.is_along.into()];
-            let words = walk::to_bytes(&words, index);
+        let launch = |split: &Split, slice_length: usize, merged: usize| {
+            let words = [split.slices, slice_length, merged, split.lanes_per_result, split.is_inner.into()];
+            let words = loop_nest::to_bytes(&words, index);
             let mut parameters =
-                Vec::from([&kept_bytes, &folded_bytes, &words].map(|bytes| Parameter::Bytes(bytes)));
+                Vec::from([&kept_bytes, &reduced_bytes, &words].map(|bytes| Parameter::Bytes(bytes)));
             parameters.push(Parameter::Address(
                 partials.as_ref().map_or(std::ptr::null(), |partials| partials.start),
             ));
             parameters.extend(operands.parameters(&numbers, ty, index));
-            // SAFETY: these are reduce.cl's parameters, the walks stay within each tensor, and each part has room.
-            unsafe { self.launch(&spec, split.blocks * split.parts, &parameters) }
+            // SAFETY: these are reduce.cl's parameters, the nests stay within each tensor, and each slice has room.
+            unsafe { self.launch(&spec, split.blocks * split.slices, &parameters) }
         };
-        launch(&first, folded.count().div_ceil(first.parts), 0)?;
-        if first.parts > 1 {
+        launch(&first, reduced.count().div_ceil(first.slices), 0)?;
+        if first.slices > 1 {
             let merge = if self.is_cpu {
-                Split { depth: 1, ..first }
+                Split { lanes_per_result: 1, ..first }
             } else {
-                self.gpu_split(kept.count(), first.parts, false)
+                self.gpu_split(kept.count(), first.slices, false)
             };
-            launch(&Split { parts: 1, ..merge }, 0, first.parts)?;
+            launch(&Split { slices: 1, ..merge }, 0, first.slices)?;
         }
         Ok(())
     }
 
-    fn cpu_split(&self, kept: &Walk, folded: &Walk, is_along: bool) -> Split {
-        let (results, length, row) = (kept.count(), folded.count(), kept.inner().size);
-        let blocks = if is_along { results } else { results / row * row.div_ceil(LANES_ACROSS) };
-        let depth = if is_along { folded.inner().size.next_power_of_two().min(LANES_ALONG) } else { 1 };
+    fn cpu_split(&self, kept: &LoopNest, reduced: &LoopNest, is_inner: bool) -> Split {
+        let (results, length, row) = (kept.count(), reduced.count(), kept.inner().size);
+        let blocks = if is_inner { results } else { results / row * row.div_ceil(OUTER_LANES) };
+        let lanes_per_result =
+            if is_inner { reduced.inner().size.next_power_of_two().min(INNER_LANES) } else { 1 };
         let to_fill =
-            (2 * self.device.found().cus as usize / blocks).min(results * length / blocks / SHORTEST_RUN / 4);
-        let parts = to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).clamp(1, length.max(1));
-        Split { blocks, parts, depth, is_along }
+            (2 * self.device.found().cus as usize / blocks).min(results * length / blocks / MIN_CHUNK / 4);
+        let slices = to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).clamp(1, length.max(1));
+        Split { blocks, slices, lanes_per_result, is_inner }
     }
 
-    fn gpu_split(&self, results: usize, length: usize, is_along: bool) -> Split {
-        // A work-item is worth starting for this many elements, and so many neighbours read a whole line.
-        const SHORTEST_CHAIN: usize = 8;
-        const NEIGHBOURS: usize = 32;
+    fn gpu_split(&self, results: usize, length: usize, is_inner: bool) -> Split {
+        // A work-item needs this many elements to be worth starting, and this many adjacent ones read a cache line.
+        const MIN_CHAIN: usize = 8;
+        const COALESCED: usize = 32;
         let threads = self.threads();
-        let useful = length.div_ceil(SHORTEST_CHAIN).next_power_of_two();
-        let depth = if is_along {
-            useful.max(NEIGHBOURS).min(length.next_power_of_two()).min(threads)
+        let useful = length.div_ceil(MIN_CHAIN).next_power_of_two();
+        let lanes_per_result = if is_inner {
+            useful.max(COALESCED).min(length.next_power_of_two()).min(threads)
         } else {
-            useful.min(threads / results.next_power_of_two().min(NEIGHBOURS).min(threads))
+            useful.min(threads / results.next_power_of_two().min(COALESCED).min(threads))
         };
-        let blocks = results.div_ceil(threads / depth);
+        let blocks = results.div_ceil(threads / lanes_per_result);
         let to_fill =
-            (8 * self.device.found().cus as usize / blocks).min(length / (depth * 4 * SHORTEST_CHAIN));
-        Split { blocks, parts: to_fill.max(length.div_ceil(depth * LONGEST_CHAIN)).max(1), depth, is_along }
+            (8 * self.device.found().cus as usize / blocks).min(length / (lanes_per_result * 4 * MIN_CHAIN));
+        Split {
+            blocks,
+            slices: to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).max(1),
+            lanes_per_result,
+            is_inner,
+        }
     }
 }
 
-/// The kept dimensions, the folded ones, and whether the largest input's memory runs along the folded.
-fn walks(operands: &Operands, sizes: &[usize]) -> Result<(Walk, Walk, bool)> {
-    let walked = |operand: &&Operand| {
-        matches!(operand, Operand::Tensor(_) | Operand::Raw(_) | Operand::Position(_) | Operand::Index)
+/// The kept dimensions, the reduced ones, and whether this is an inner reduction: one whose largest input is most
+/// nearly contiguous along a reduced dimension.
+fn nests(operands: &Operands, sizes: &[usize]) -> Result<(LoopNest, LoopNest, bool)> {
+    let is_strided = |operand: &&Operand| {
+        matches!(operand, Operand::Tensor(_) | Operand::Raw(_) | Operand::Offset(_) | Operand::Index)
     };
     let tensors = || {
-        operands.all().filter(walked).enumerate().filter_map(|(slot, operand)| match *operand {
+        operands.all().filter(is_strided).enumerate().filter_map(|(slot, operand)| match *operand {
             Operand::Tensor(tensor) | Operand::Raw(tensor) => Some((slot, tensor)),
             _ => None,
         })
     };
     let mut results =
-        tensors().take(operands.outputs.iter().filter(walked).count()).map(|(_, tensor)| &tensor.sizes);
+        tensors().take(operands.outputs.iter().filter(is_strided).count()).map(|(_, tensor)| &tensor.sizes);
     let Some(result) = results.next().filter(|&first| results.all(|other| other == first)) else {
         return Err(Error::Invalid("the results of a reduction must have one shape".into()));
     };
     let leader =
         tensors().min_by_key(|(_, tensor)| std::cmp::Reverse(tensor.count())).map_or(0, |(slot, _)| slot);
 
-    let (mut kept, mut folded) = (Vec::new(), Vec::new());
+    let (mut kept, mut reduced) = (Vec::new(), Vec::new());
     let result_sizes = result.iter().rev().chain(std::iter::repeat(&1));
     for (dimension, &size) in operands.dimensions(sizes)?.into_iter().zip(result_sizes) {
-        if size == dimension.size { &mut kept } else { &mut folded }.push(dimension);
+        if size == dimension.size { &mut kept } else { &mut reduced }.push(dimension);
     }
-    let (kept, folded) = (Walk::new(kept, leader), Walk::new(folded, leader));
-    let distance = |walk: &Walk| walk.inner().steps[leader].unsigned_abs().wrapping_sub(1);
-    // Lanes would idle along a very short row, if the other walk has a longer one.
-    let is_short = |walk: &Walk, other: &Walk| walk.inner().size < other.inner().size.min(8);
-    let is_along = if distance(&folded) <= distance(&kept) {
-        !is_short(&folded, &kept)
+    let (kept, reduced) = (LoopNest::new(kept, leader), LoopNest::new(reduced, leader));
+    let distance = |nest: &LoopNest| nest.inner().strides[leader].unsigned_abs().wrapping_sub(1);
+    // Lanes would idle along a very short row, so prefer the other nest if its row is longer.
+    let is_short = |nest: &LoopNest, other: &LoopNest| nest.inner().size < other.inner().size.min(8);
+    let is_inner = if distance(&reduced) <= distance(&kept) {
+        !is_short(&reduced, &kept)
     } else {
-        is_short(&kept, &folded)
+        is_short(&kept, &reduced)
     };
-    Ok((kept, folded, is_along))
+    Ok((kept, reduced, is_inner))
 }

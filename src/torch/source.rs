@@ -1,72 +1,10 @@
-//! The source of a program: the macros that fit a template in opencl/tensor to its statements and operands.
+//! Generates a kernel's source: a template from opencl/tensor, after macros for its statements and operands.
 
-use std::hash::{Hash, Hasher};
-
-use super::map::Map;
-use super::operand::{Role, Step};
-use super::reduce::Fold;
+use super::operand::{InnerStride, Role};
+use super::spec::{KernelSpec, Template, mentions, words};
 use super::types::Type;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Template {
-    /// On a GPU, a work-item takes `turns` places.
-    Map { turns: usize },
-    /// `element` is folded, and the map's statements finish. `is_along` matters only on a CPU.
-    Reduce { fold: Fold, element: &'static str, lanes: usize, is_along: bool },
-}
-
-/// All that a program depends on. Sizes, steps and numbers are not among it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NetworkSpec {
-    pub map: Map,
-    pub template: Template,
-    /// What is computed in.
-    pub ty: Type,
-    pub index: Type,
-    pub rank: usize,
-    pub roles: Vec<Role>,
-}
-
-/// Every launch looks its recipe up, so the long texts are left out.
-impl Hash for NetworkSpec {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.map.statements.len(), self.map.statements.get(..24), self.map.inputs.len(), self.ty)
-            .hash(hasher);
-    }
-}
-
-impl NetworkSpec {
-    pub fn kernel_name(&self) -> &'static str {
-        if matches!(self.template, Template::Map { .. }) { "map" } else { "reduce" }
-    }
-
-    pub fn has_f64(&self) -> bool {
-        let is_f64 =
-            |role: &Role| matches!(role, Role::Element { ty: Type::F64, .. } | Role::Whole(Type::F64));
-        self.ty == Type::F64 || self.roles.iter().any(is_f64)
-    }
-
-    pub fn can_fail(&self) -> bool {
-        let element = if let Template::Reduce { element, .. } = self.template { element } else { "" };
-        [self.map.statements, element, self.map.functions].iter().any(|text| mentions(text, "FAIL"))
-    }
-
-    /// The number of operands that move with the places. An array in OpenCL C cannot be empty.
-    pub fn walked(&self) -> usize {
-        self.roles.iter().filter(|role| role.is_walked()).count().max(1)
-    }
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-        .filter(|word| !word.is_empty())
-}
-
-fn mentions(text: &str, name: &str) -> bool {
-    words(text).any(|word| word == name)
-}
-
-/// An operand as the source knows it. `number` counts all operands, and `slot` those that are walked.
+/// An operand with its name. `number` is its index among all operands, and `slot` among the strided ones.
 struct Named<'a> {
     name: &'a str,
     role: Role,
@@ -78,38 +16,38 @@ impl Named<'_> {
     fn parameter(&self) -> String {
         let number = self.number;
         match self.role {
-            Role::Element { .. } | Role::Whole(_) => format!(" MEMORY({number})"),
+            Role::Element { .. } | Role::Buffer(_) => format!(" MEMORY({number})"),
             Role::Scalar => format!(", const T number{number}"),
             Role::Size => format!(", const index_t number{number}"),
             Role::Long => format!(", const long number{number}"),
-            Role::Position | Role::Absent => String::new(),
+            Role::Offset | Role::Absent => String::new(),
         }
     }
 
     fn variable(&self) -> &'static str {
         match self.role {
             Role::Element { ty, is_raw: true, .. } => ty.variable(),
-            Role::Size | Role::Position => "index_t",
+            Role::Size | Role::Offset => "index_t",
             Role::Long => "long",
             _ => "T",
         }
     }
 
-    fn expected_step(&self) -> String {
+    fn expected_stride(&self) -> String {
         match self.role {
-            Role::Element { step: Step::Zero, .. } => "0".into(),
-            Role::Element { step: Step::One, .. } => "1".into(),
-            _ => format!("STEP({})", self.slot),
+            Role::Element { stride: InnerStride::Zero, .. } => "0".into(),
+            Role::Element { stride: InnerStride::One, .. } => "1".into(),
+            _ => format!("STRIDE({})", self.slot),
         }
     }
 
-    fn step_check(&self) -> String {
-        let check = || format!("STEP({}) == {} && ", self.slot, self.expected_step());
-        self.role.is_walked().then(check).unwrap_or_default()
+    fn stride_check(&self) -> String {
+        let check = || format!("STRIDE({}) == {} && ", self.slot, self.expected_stride());
+        self.role.is_strided().then(check).unwrap_or_default()
     }
 
     fn offset(&self) -> String {
-        format!("AT({}, {})", self.slot, self.expected_step())
+        format!("AT({}, {})", self.slot, self.expected_stride())
     }
 
     fn converted(&self, value: &str) -> String {
@@ -121,9 +59,9 @@ impl Named<'_> {
             Role::Element { ty, .. } => {
                 self.converted(&format!("LOAD_{ty}({}, {})", self.number, self.offset()))
             }
-            Role::Position => self.offset(),
+            Role::Offset => self.offset(),
             Role::Absent => "0".into(),
-            Role::Whole(_) => return String::new(),
+            Role::Buffer(_) => return String::new(),
             Role::Scalar | Role::Size | Role::Long => format!("number{}", self.number),
         };
         format!("const {} {} = {value}; ", self.variable(), self.name)
@@ -137,7 +75,7 @@ impl Named<'_> {
     fn macros(&self) -> String {
         let Self { name, number, .. } = self;
         let presence = format!("#define has_{name} {}\n", u8::from(self.role != Role::Absent));
-        let Role::Whole(ty) = self.role else { return presence };
+        let Role::Buffer(ty) = self.role else { return presence };
         format!(
             "{presence}#define {name}(at) LOAD_{ty}({number}, at)\n\
              #define set_{name}(at, value) STORE_{ty}({number}, at, value)\n"
@@ -149,7 +87,7 @@ fn each<'a>(operands: &[Named<'a>], text: impl Fn(&Named<'a>) -> String) -> Stri
     operands.iter().map(text).collect()
 }
 
-/// On one line, as a macro needs. Text without a semicolon is an expression for `target`.
+/// Joins statements into one line for a macro. Text without a semicolon is assigned to `target`.
 fn statements(text: &str, target: &str) -> String {
     let lines: Vec<_> = text.lines().filter_map(|line| line.split("//").next()).collect();
     if text.contains(';') { lines.join(" ") } else { format!("{target} = {}", lines.join(" ")) }
@@ -157,18 +95,18 @@ fn statements(text: &str, target: &str) -> String {
 
 fn limits(ty: Type) -> (String, String) {
     match ty.range() {
-        Some((least, greatest)) => (format!("({} - 1)", least + 1), greatest.to_string()),
+        Some((min, max)) => (format!("({} - 1)", min + 1), max.to_string()),
         None => ("-INFINITY".into(), "INFINITY".into()),
     }
 }
 
-/// `threads` is the size of a work-group, except on a CPU.
-pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
-    let NetworkSpec { map, ty, .. } = *spec;
+/// `threads` is the size of a work-group, or `None` on a CPU.
+pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
+    let KernelSpec { map, ty, .. } = *spec;
     let names: Vec<_> = words(map.outputs).chain(words(map.inputs)).collect();
     assert_eq!(names.len(), spec.roles.len(), "the operands of `{}` are {names:?}", map.statements);
     let named = |(number, (&name, &role))| {
-        let slot = spec.roles[..number].iter().filter(|role: &&Role| role.is_walked()).count();
+        let slot = spec.roles[..number].iter().filter(|role: &&Role| role.is_strided()).count();
         Named { name, role, number, slot }
     };
     let operands: Vec<_> = names.iter().zip(&spec.roles).enumerate().map(named).collect();
@@ -179,7 +117,7 @@ pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
         each(inputs, |input| if is_used(input.name) { input.read() } else { String::new() })
     };
     let declared = each(outputs, |output| match output.role {
-        Role::Whole(_) => String::new(),
+        Role::Buffer(_) => String::new(),
         _ => format!("{} {} = 0; ", output.variable(), output.name),
     });
     let (read_all, body) = (read(map.statements) + &declared, statements(map.statements, names[0]));
@@ -195,23 +133,23 @@ pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
         ("HIGHEST", format!("((T){highest})")),
         ("index_t", spec.index.variable().into()),
         ("ON_CPU", flag(threads.is_none())),
-        // Or a driver may give a kernel so many registers that it takes only smaller groups.
+        // Without this, a driver may use so many registers that a full work-group cannot launch.
         (
-            "WHOLE_GROUPS",
+            "FIXED_GROUP_SIZE",
             threads
                 .map(|all| format!("__attribute__((reqd_work_group_size({all}, 1, 1)))"))
                 .unwrap_or_default(),
         ),
         ("RANK", spec.rank.to_string()),
-        ("WALKED", spec.walked().to_string()),
+        ("STRIDED", spec.strided_count().to_string()),
         ("PARAMETERS", each(&operands, Named::parameter) + faults),
-        ("STEPS_ARE_EXPECTED", each(&operands, Named::step_check) + "true"),
+        ("STRIDES_ARE_EXPECTED", each(&operands, Named::stride_check) + "true"),
         ("WRITE", each(outputs, |output| output.write(output.name))),
     ];
     let fold_name;
     let template = match spec.template {
-        Template::Map { turns } => {
-            let held = |output: &Named| format!("held{}[turn]", output.number);
+        Template::Map { items } => {
+            let held = |output: &Named| format!("held{}[item]", output.number);
             let hold = |output: &Named| match output.role {
                 Role::Element { .. } => format!("{} = {}; ", held(output), output.name),
                 _ => String::new(),
@@ -219,17 +157,17 @@ pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
             macros.extend([
                 ("READ", read_all),
                 ("STATEMENTS", body),
-                ("TURNS", turns.to_string()),
+                ("ITEMS", items.to_string()),
                 (
                     "DECLARE_HELD",
-                    each(outputs, |output| format!("{} held{}[TURNS]; ", output.variable(), output.number)),
+                    each(outputs, |output| format!("{} held{}[ITEMS]; ", output.variable(), output.number)),
                 ),
                 ("HOLD", each(outputs, hold)),
                 ("WRITE_HELD", each(outputs, |output| output.write(&held(output)))),
             ]);
             include_str!("../../opencl/tensor/map.cl")
         }
-        Template::Reduce { fold, element, lanes, is_along } => {
+        Template::Reduce { fold, element, lanes, is_inner } => {
             fold_name = format!("FOLD_{fold:?}");
             macros.extend([
                 (fold_name.as_str(), String::new()),
@@ -238,7 +176,7 @@ pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
                 ("READ_FOR_FINISH", read_all),
                 ("FINISH", body),
                 ("LANES", lanes.to_string()),
-                ("ALONG", flag(is_along)),
+                ("IS_INNER", flag(is_inner)),
             ]);
             include_str!("../../opencl/tensor/reduce.cl")
         }
@@ -246,7 +184,7 @@ pub fn text(spec: &NetworkSpec, threads: Option<usize>) -> String {
     let macros: String = macros.iter().map(|(name, text)| format!("#define {name} {text}\n")).collect();
     [
         &macros,
-        include_str!("../../opencl/tensor/walk.cl"),
+        include_str!("../../opencl/tensor/common.cl"),
         include_str!("../../opencl/tensor/functions.cl"),
         map.functions,
         &each(&operands, Named::macros),

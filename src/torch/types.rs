@@ -1,10 +1,10 @@
-//! The types of a tensor's elements, and single numbers.
+//! Element types and scalars.
 
 use std::fmt;
 
 use half::{bf16, f16};
 
-/// In the order of the private header.
+/// The variants are in the order of `wavefill_ocl_type` in include/wavefill_private.h.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
@@ -37,33 +37,33 @@ impl Type {
         matches!(self, F16 | Bf16 | F32 | F64)
     }
 
-    /// What arithmetic on it is done in.
-    pub fn computed(self) -> Self {
+    /// The type that arithmetic is done in: f32 for the 16-bit floats.
+    pub fn compute_type(self) -> Self {
         if matches!(self, F16 | Bf16) { F32 } else { self }
     }
 
-    /// The integers of the same size, as which it can be moved unchanged.
+    /// The integer type of the same size, for copying elements bit for bit.
     pub fn bits(self) -> Self {
         [U8, I16, I32, I64][self.bytes().ilog2() as usize]
     }
 
-    /// The least and the greatest value, if it is not real.
+    /// The minimum and maximum of an integer or bool type.
     pub fn range(self) -> Option<(i64, i64)> {
-        let greatest = i64::MAX >> (64 - 8 * self.bytes());
+        let max = i64::MAX >> (64 - 8 * self.bytes());
         match self {
             Bool => Some((0, 1)),
             U8 => Some((0, 255)),
-            _ => (!self.is_real()).then_some((-greatest - 1, greatest)),
+            _ => (!self.is_real()).then_some((-max - 1, max)),
         }
     }
 
     /// The greatest finite value.
-    pub fn greatest(self) -> f64 {
+    pub fn max_finite(self) -> f64 {
         match self {
             F16 => f16::MAX.into(),
             Bf16 => bf16::MAX.into(),
             F32 => f32::MAX.into(),
-            _ => self.range().map_or(f64::MAX, |(_, greatest)| greatest as f64),
+            _ => self.range().map_or(f64::MAX, |(_, max)| max as f64),
         }
     }
 
@@ -111,12 +111,12 @@ impl Scalar {
     pub fn fits(self, ty: Type) -> bool {
         match ty.range() {
             _ if ty == Bool => true,
-            Some((least, greatest)) => (least as f64..=greatest as f64).contains(&self.real()),
-            None => !self.real().is_finite() || self.real().abs() <= ty.greatest(),
+            Some((min, max)) => (min as f64..=max as f64).contains(&self.real()),
+            None => !self.real().is_finite() || self.real().abs() <= ty.max_finite(),
         }
     }
 
-    /// With no more digits than a 16-bit real has, if `ty` is one.
+    /// Rounds to `ty` if that is a 16-bit float.
     pub fn rounded(self, ty: Type) -> Self {
         match ty {
             F16 => Self::Real(f16::from_f32(self.real() as f32).into()),
@@ -125,9 +125,9 @@ impl Scalar {
         }
     }
 
-    /// As a variable of `ty`, which is the first of these bytes.
+    /// The value in `ty`'s compute type, in the leading bytes.
     pub fn to_bytes(self, ty: Type) -> [u8; 8] {
-        match ty.computed() {
+        match ty.compute_type() {
             Bool => u64::from(self.real() != 0.0).to_le_bytes(),
             F32 => u64::from((self.real() as f32).to_bits()).to_le_bytes(),
             F64 => self.real().to_le_bytes(),

@@ -1,19 +1,19 @@
-//! A tensor: elements of one type at regular steps in a device's memory.
+//! A strided view of device memory.
 
 use super::types::Type;
 
-/// Whoever makes one answers for all of its elements lying in one allocation. Its views then do too.
+/// Its creator must ensure that all elements lie in one allocation. Views derived from it then do too.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tensor {
     pub start: *mut u8,
     pub ty: Type,
     pub sizes: Vec<usize>,
     /// In elements.
-    pub steps: Vec<isize>,
+    pub strides: Vec<isize>,
 }
 
-/// The steps of the position that is the coordinate along `axis`.
-pub fn unit_steps(rank: usize, axis: usize) -> Vec<isize> {
+/// The strides that make an `Operand::Offset` equal to the coordinate along `axis`.
+pub fn unit_strides(rank: usize, axis: usize) -> Vec<isize> {
     (0..rank).map(|other| isize::from(other == axis)).collect()
 }
 
@@ -26,101 +26,102 @@ impl Tensor {
         self.sizes.iter().product()
     }
 
-    /// How many elements lie between its first and its last in memory.
-    pub fn reach(&self) -> usize {
+    /// The distance in memory from the first element to the last, in elements.
+    pub fn max_offset(&self) -> usize {
         self.sizes
             .iter()
-            .zip(&self.steps)
-            .map(|(size, step)| size.saturating_sub(1) * step.unsigned_abs())
+            .zip(&self.strides)
+            .map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs())
             .sum()
     }
 
-    /// Whether its elements fill the memory from its start, in any order.
+    /// Whether the elements fill memory without gaps or overlaps, in any order of axes.
     pub fn is_dense(&self) -> bool {
-        let mut axes: Vec<_> = self.steps.iter().zip(&self.sizes).filter(|(_, size)| **size != 1).collect();
+        let mut axes: Vec<_> = self.strides.iter().zip(&self.sizes).filter(|(_, size)| **size != 1).collect();
         axes.sort_unstable();
-        let next = |filled: isize, (&step, &size): (&isize, &usize)| {
-            (step == filled).then(|| filled * size as isize)
+        let next = |filled: isize, (&stride, &size): (&isize, &usize)| {
+            (stride == filled).then(|| filled * size as isize)
         };
         axes.into_iter().try_fold(1, next).is_some()
     }
 
-    /// The same memory as integers, so that one program moves all types of a size.
+    /// The same memory as integers, so that one kernel copies all types of a size.
     pub fn as_bits(&self) -> Self {
         Self { ty: self.ty.bits(), ..self.clone() }
     }
 
-    /// `length` of the places along `axis`, from `first`.
-    pub fn narrowed(&self, axis: usize, first: usize, length: usize) -> Self {
+    /// The slice `first..first + length` along `axis`.
+    pub fn narrow(&self, axis: usize, first: usize, length: usize) -> Self {
         assert!(first + length <= self.sizes[axis], "a slice leaves its tensor");
         let mut view = self.clone();
-        view.start = self.start.wrapping_offset(first as isize * self.steps[axis] * self.ty.bytes() as isize);
+        view.start =
+            self.start.wrapping_offset(first as isize * self.strides[axis] * self.ty.bytes() as isize);
         view.sizes[axis] = length;
         view
     }
 
-    /// Backwards along `axis`.
-    pub fn flipped(&self, axis: usize) -> Self {
+    pub fn flip(&self, axis: usize) -> Self {
         let mut view = self.clone();
-        view.start = self.narrowed(axis, self.sizes[axis].saturating_sub(1), 0).start;
-        view.steps[axis] = -self.steps[axis];
+        view.start = self.narrow(axis, self.sizes[axis].saturating_sub(1), 0).start;
+        view.strides[axis] = -self.strides[axis];
         view
     }
 
-    /// With an axis of size one before `axis`.
-    pub fn with_axis(&self, axis: usize) -> Self {
+    /// Inserts an axis of size one before `axis`.
+    pub fn unsqueeze(&self, axis: usize) -> Self {
         let mut view = self.clone();
         view.sizes.insert(axis, 1);
-        view.steps.insert(axis, 0);
+        view.strides.insert(axis, 0);
         view
     }
 
-    /// With axes of size one in front, until it has `rank`.
-    pub fn raised(&self, rank: usize) -> Self {
-        (self.rank()..rank).fold(self.clone(), |view, _| view.with_axis(0))
+    /// Prepends axes of size one until the tensor has `rank`.
+    pub fn with_rank(&self, rank: usize) -> Self {
+        (self.rank()..rank).fold(self.clone(), |view, _| view.unsqueeze(0))
     }
 
-    /// With `count` axes of size one behind, so that it broadcasts along an earlier axis.
-    pub fn followed_by(&self, count: usize) -> Self {
+    /// Appends `count` axes of size one, so that the tensor lines up with earlier axes when it is broadcast.
+    pub fn with_trailing_axes(&self, count: usize) -> Self {
         let mut view = self.clone();
         view.sizes.resize(self.rank() + count, 1);
-        view.steps.resize(self.rank() + count, 0);
+        view.strides.resize(self.rank() + count, 0);
         view
     }
 
-    /// With `axis` as two, of which the outer has `parts` places.
+    /// Splits `axis` into two, of which the outer has the size `parts`.
     pub fn split(&self, axis: usize, parts: usize) -> Self {
-        let (mut view, each) = (self.with_axis(axis), self.sizes[axis] / parts.max(1));
+        let (mut view, each) = (self.unsqueeze(axis), self.sizes[axis] / parts.max(1));
         view.sizes[axis..axis + 2].copy_from_slice(&[parts, each]);
-        view.steps[axis] = self.steps[axis] * each as isize;
+        view.strides[axis] = self.strides[axis] * each as isize;
         view
     }
 
-    pub fn swapped(&self, one: usize, other: usize) -> Self {
+    pub fn transpose(&self, one: usize, other: usize) -> Self {
         let mut view = self.clone();
         view.sizes.swap(one, other);
-        view.steps.swap(one, other);
+        view.strides.swap(one, other);
         view
     }
 
-    /// Repeated along its axes of size one, and cut short along the others. None if it is too small.
-    pub fn fitted(&self, sizes: &[usize]) -> Option<Self> {
-        let mut view = self.raised(sizes.len());
-        for ((own, step), &size) in view.sizes.iter().zip(&mut view.steps).zip(sizes) {
-            match *own {
-                1 => *step = 0,
-                own if own < size => return None,
+    /// Broadcasts axes of size one to `sizes`, and crops the others. Returns `None` if an axis is too short.
+    pub fn expand_or_crop(&self, sizes: &[usize]) -> Option<Self> {
+        let mut view = self.with_rank(sizes.len());
+        for ((&current, stride), &size) in view.sizes.iter().zip(&mut view.strides).zip(sizes) {
+            match current {
+                1 => *stride = 0,
+                _ if current < size => return None,
                 _ => {}
             }
         }
         (view.rank() == sizes.len()).then(|| Self { sizes: sizes.to_vec(), ..view })
     }
 
-    /// The steps of the position at which each line or plane along `axes` starts.
-    pub fn steps_without(&self, axes: &[usize]) -> Vec<isize> {
-        let mut steps = self.steps.clone();
-        axes.iter().for_each(|&axis| steps[axis] = 0);
-        steps
+    /// The strides with those of `axes` zeroed. They give the offset at which each line or plane along `axes`
+    /// starts.
+    pub fn strides_without(&self, axes: &[usize]) -> Vec<isize> {
+        let mut strides = self.strides.clone();
+        axes.iter().for_each(|&axis| strides[axis] = 0);
+        strides
     }
 
     pub fn sizes_with(&self, axis: usize, size: usize) -> Vec<usize> {

@@ -1,4 +1,4 @@
-// PyTorch's way to the library's caching allocator, and host memory that counts as pinned.
+// PyTorch's interface to the library's caching allocator, and host memory that counts as pinned.
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
@@ -8,9 +8,9 @@
 
 namespace wavefill {
 
-static std::atomic<bool> are_used[MOST_DEVICES];
+static std::atomic<bool> are_used[MAX_DEVICES];
 
-bool has_been_used(DeviceIndex device) { return 0 <= device && device < MOST_DEVICES && are_used[device]; }
+bool has_been_used(DeviceIndex device) { return 0 <= device && device < MAX_DEVICES && are_used[device]; }
 
 DeviceIndex device_of(const void* address) {
   return address ? (reinterpret_cast<uintptr_t>(address) >> 56) - 1 : current_device();
@@ -32,8 +32,8 @@ struct DeviceMemory final : c10::DeviceAllocator {
     void* address = nullptr;
     if (!has_been_used(device)) {
       facts_of(device);
-      TORCH_CHECK(device < MOST_DEVICES, "wavefill: only the first ", int{MOST_DEVICES},
-                  " devices are served");
+      TORCH_CHECK(device < MAX_DEVICES, "wavefill: only the first ", int{MAX_DEVICES},
+                  " devices are supported");
       are_used[device] = true;
     }
     if (bytes > 0) check(wavefill_ocl_allocate(device, bytes, &address));
@@ -52,7 +52,7 @@ struct DeviceMemory final : c10::DeviceAllocator {
   void resetPeakStats(DeviceIndex device) override { check(wavefill_ocl_reset_peaks(device)); }
 
   void emptyCache(c10::MempoolId_t) override {
-    for (DeviceIndex device = 0; device < MOST_DEVICES; ++device) {
+    for (DeviceIndex device = 0; device < MAX_DEVICES; ++device) {
       if (has_been_used(device)) check(wavefill_ocl_empty_cache(device));
     }
   }
@@ -73,7 +73,7 @@ struct DeviceMemory final : c10::DeviceAllocator {
   }
 };
 
-// Copies wait, and so gain nothing from locked pages. This lets code that pins its tensors run.
+// Copies are synchronous, so the pages are not really locked. This only lets code that pins tensors run.
 struct PinnedMemory final : c10::Allocator {
   static PinnedMemory& only() {
     static auto* memory = new PinnedMemory;

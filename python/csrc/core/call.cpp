@@ -85,9 +85,10 @@ void for_each_operator(const std::function<void(uint32_t, std::string_view, wave
 void run(std::string_view name, c10::ArrayRef<Value> values) {
   static const auto& numbers = *[] {
     auto* all = new std::unordered_map<std::string_view, uint32_t>;
-    for_each_operator([&](uint32_t number, std::string_view its_name, wavefill_ocl_operator description) {
-      if (description.form == WAVEFILL_OCL_DIRECT) all->emplace(its_name, number);
-    });
+    for_each_operator(
+        [&](uint32_t number, std::string_view operator_name, wavefill_ocl_operator description) {
+          if (description.form == WAVEFILL_OCL_DIRECT) all->emplace(operator_name, number);
+        });
     return all;
   }();
   const auto found = numbers.find(name);

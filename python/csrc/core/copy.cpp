@@ -9,29 +9,29 @@ namespace wavefill {
 
 static bool is_ocl(const Tensor& tensor) { return tensor.is_privateuseone(); }
 
-// Whether the same bytes mean the same numbers in both.
-static bool read_alike(const Tensor& one, const Tensor& other) {
+// Whether both tensors interpret their bytes in the same way.
+static bool same_encoding(const Tensor& one, const Tensor& other) {
   return one.dtype() == other.dtype() && one.is_conj() == other.is_conj() && one.is_neg() == other.is_neg();
 }
 
-static bool lie_alike(const Tensor& one, const Tensor& other) {
-  return read_alike(one, other) && one.sizes() == other.sizes() && one.strides() == other.strides();
+static bool same_layout(const Tensor& one, const Tensor& other) {
+  return same_encoding(one, other) && one.sizes() == other.sizes() && one.strides() == other.strides();
 }
 
-// A dense tensor, which lies as `model` does if that is dense too.
+// A new dense tensor, with `model`'s strides if `model` is dense.
 static Tensor dense_like(const Tensor& model, at::Device device) {
-  Tensor made = at::empty_like(model, model.options().device(device));
-  made._set_conj(model.is_conj()), made._set_neg(model.is_neg());
-  return made;
+  Tensor dense = at::empty_like(model, model.options().device(device));
+  dense._set_conj(model.is_conj()), dense._set_neg(model.is_neg());
+  return dense;
 }
 
-// The bytes of a dense tensor on the current device.
-static void* start_of(const Tensor& tensor) {
+// The address of a dense tensor on the current device.
+static void* address_of(const Tensor& tensor) {
   return (has_kernels(tensor.scalar_type()) ? Value(tensor) : Value(as_integers(tensor))).start;
 }
 
 static void copy_within(const Tensor& to, const Tensor& from) {
-  if (read_alike(to, from) && !has_kernels(to.scalar_type())) {
+  if (same_encoding(to, from) && !has_kernels(to.scalar_type())) {
     return run("copy", {as_integers(to), as_integers(from)});
   }
   if (to.is_neg() != from.is_neg()) decline("it has no kernel for a negated view");
@@ -39,21 +39,22 @@ static void copy_within(const Tensor& to, const Tensor& from) {
 }
 
 static void upload(const Tensor& to, const Tensor& from) {
-  const OnDevice guard(to.device().index());
-  const Tensor there = to.is_non_overlapping_and_dense() ? to : dense_like(to, to.device());
-  const Tensor here =
-      from.is_cpu() && lie_alike(there, from) ? from : dense_like(there, at::kCPU).copy_(from);
-  check(wavefill_ocl_upload(current_device(), start_of(there), here.const_data_ptr(), here.nbytes()));
-  if (!there.is_same(to)) copy_within(to, there);
+  const ScopedDevice guard(to.device().index());
+  const Tensor on_device = to.is_non_overlapping_and_dense() ? to : dense_like(to, to.device());
+  const Tensor on_host =
+      from.is_cpu() && same_layout(on_device, from) ? from : dense_like(on_device, at::kCPU).copy_(from);
+  check(wavefill_ocl_upload(current_device(), address_of(on_device), on_host.const_data_ptr(),
+                            on_host.nbytes()));
+  if (!on_device.is_same(to)) copy_within(to, on_device);
 }
 
 static void download(const Tensor& to, const Tensor& from) {
-  const OnDevice guard(from.device().index());
-  const Tensor there = from.is_non_overlapping_and_dense() ? from : dense_like(from, from.device());
-  if (!there.is_same(from)) copy_within(there, from);
-  const Tensor here = to.is_cpu() && lie_alike(there, to) ? to : dense_like(there, at::kCPU);
-  check(wavefill_ocl_download(current_device(), here.data_ptr(), start_of(there), here.nbytes()));
-  if (!here.is_same(to)) to.copy_(here);
+  const ScopedDevice guard(from.device().index());
+  const Tensor on_device = from.is_non_overlapping_and_dense() ? from : dense_like(from, from.device());
+  if (!on_device.is_same(from)) copy_within(on_device, from);
+  const Tensor on_host = to.is_cpu() && same_layout(on_device, to) ? to : dense_like(on_device, at::kCPU);
+  check(wavefill_ocl_download(current_device(), on_host.data_ptr(), address_of(on_device), on_host.nbytes()));
+  if (!on_host.is_same(to)) to.copy_(on_host);
 }
 
 static Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
@@ -61,7 +62,8 @@ static Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   TORCH_CHECK(at::is_expandable_to(from.sizes(), to.sizes()), "wavefill: a tensor of ", from.sizes(),
               " cannot be copied to one of ", to.sizes());
   if (to.numel() == 0) return to;
-  if (to.is_alias_of(from) && to.storage_offset() == from.storage_offset() && lie_alike(to, from)) return to;
+  if (to.is_alias_of(from) && to.storage_offset() == from.storage_offset() && same_layout(to, from))
+    return to;
   at::assert_no_internal_overlap(to);
   if (to.device() != from.device()) {
     is_ocl(to) ? upload(to, from) : download(to, from);
@@ -69,7 +71,7 @@ static Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   }
   at::assert_no_partial_overlap(to, from);
   try {
-    const OnDevice guard(to.device().index());
+    const ScopedDevice guard(to.device().index());
     copy_within(to, from);
   } catch (const Declined& declined) {
     on_the_cpu("aten::copy_", declined.why, [&] { upload(to, from); });
@@ -77,7 +79,7 @@ static Tensor& copy(Tensor& to, const Tensor& from, bool /*non_blocking*/) {
   return to;
 }
 
-// PyTorch's fallback writes its results back by this.
+// PyTorch's CPU fallback uses this to write its results back.
 static Tensor copy_and_resize(const Tensor& from, const Tensor& to) {
   return to.resize_(from.sizes()).copy_(from);
 }
@@ -90,7 +92,7 @@ static Scalar only_element(const Tensor& self) {
 WAVEFILL_OPERATORS(copies) {
   kernels().impl("copy_", TORCH_FN(copy));
   kernels().impl("_copy_from_and_resize", TORCH_FN(copy_and_resize));
-  serve({"_local_scalar_dense"}, only_element);
+  implement({"_local_scalar_dense"}, only_element);
 }
 
 }  // namespace wavefill

@@ -11,7 +11,7 @@ using c10::DeviceIndex;
 using c10::IValue;
 
 constexpr auto OCL = c10::DeviceType::PrivateUse1;
-constexpr DeviceIndex MOST_DEVICES = 32;
+constexpr DeviceIndex MAX_DEVICES = 32;
 
 struct Declined {
   std::string why;
@@ -19,7 +19,7 @@ struct Declined {
 
 // Throws the library's last error, unless the status is WAVEFILL_OK.
 void check(wavefill_status status);
-// Likewise, but it declines what the library does not support.
+// Like `check`, but declines on WAVEFILL_UNSUPPORTED.
 void check_or_decline(wavefill_status status);
 
 bool has_kernels(ScalarType type);
@@ -30,15 +30,15 @@ void for_each_operator(const std::function<void(uint32_t, std::string_view, wave
 
 DeviceIndex current_device();
 
-// Makes a device the current one while it lasts. A negative index changes nothing.
-class OnDevice {
+// Makes a device current for the guard's lifetime. A negative index changes nothing.
+class ScopedDevice {
  public:
-  explicit OnDevice(DeviceIndex index);
-  OnDevice(const OnDevice&) = delete;
-  ~OnDevice();
+  explicit ScopedDevice(DeviceIndex index);
+  ScopedDevice(const ScopedDevice&) = delete;
+  ~ScopedDevice();
 
  private:
-  DeviceIndex earlier;
+  DeviceIndex previous;
 };
 
 bool has_been_used(DeviceIndex device);
@@ -50,11 +50,11 @@ bool is_pinned(const void* address);
 const at::Generator& default_generator(DeviceIndex device);
 at::Generator new_generator(DeviceIndex device);
 
-// What a kernel makes its random numbers from.
+// The generator state from which a kernel computes its random numbers.
 struct Draw {
   int64_t seed, count;
 };
-// From the current device's generator, if none is given.
+// Returns the generator's state and advances it. The default is the current device's generator.
 Draw next_draw(const std::optional<at::Generator>& generator);
 
 // The same memory as integers, for types that the library can only move.
@@ -74,7 +74,7 @@ class Kernel : public c10::OperatorKernel {
   virtual void compute(Arguments arguments, c10::Stack& results) const = 0;
 
   const c10::FunctionSchema& schema;
-  // For each result, the argument that it is, if the operator is in-place or has `out=`.
+  // For each result, the index of the argument that it is written to, in the in-place and `out=` forms.
   std::vector<std::optional<size_t>> targets;
 
  private:

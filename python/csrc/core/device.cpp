@@ -12,16 +12,17 @@ static thread_local DeviceIndex current = 0;
 
 DeviceIndex current_device() { return current; }
 
-OnDevice::OnDevice(DeviceIndex index) : earlier(current) { current = index < 0 ? current : index; }
-OnDevice::~OnDevice() { current = earlier; }
+ScopedDevice::ScopedDevice(DeviceIndex index) : previous(current) { current = index < 0 ? current : index; }
+ScopedDevice::~ScopedDevice() { current = previous; }
 
-static DeviceIndex device_count() { return std::min<uint32_t>(wavefill_ocl_device_count(), MOST_DEVICES); }
+static DeviceIndex device_count() { return std::min<uint32_t>(wavefill_ocl_device_count(), MAX_DEVICES); }
 
 static void synchronize(DeviceIndex device) {
   check(wavefill_ocl_synchronize(device < 0 ? current : device));
 }
 
-// Copies between devices wait, so no stream has to wait for an event. One that is timed waits when recorded.
+// Copies between devices are synchronous, so no stream ever waits for an event. Recording a timed event
+// synchronizes, and reads the host's clock.
 struct Event {
   DeviceIndex device;
   std::chrono::steady_clock::time_point time;
@@ -41,9 +42,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   at::Device exchangeDevice(at::Device device) const override {
-    const at::Device earlier = getDevice();
+    const at::Device previous = getDevice();
     setDevice(device);
-    return earlier;
+    return previous;
   }
 
   c10::Stream getStream(at::Device device) const override {
@@ -108,7 +109,7 @@ WAVEFILL_OPERATORS(devices) {
 
 // A driver may crash if the process ends while it builds or runs a kernel.
 extern "C" C10_EXPORT void wavefill_layer_finish() {
-  for (DeviceIndex device = 0; device < MOST_DEVICES; ++device) {
+  for (DeviceIndex device = 0; device < MAX_DEVICES; ++device) {
     if (has_been_used(device)) wavefill_ocl_synchronize(device);
   }
 }

@@ -40,11 +40,11 @@ static DeviceIndex first_device(c10::ArrayRef<IValue> arguments) {
   return -1;
 }
 
-// The CPU draws from a generator that ours seeds, so that our seed and state still decide the result.
+// Seeds a CPU generator from the device's, so that the device's seed and state still decide the result.
 static void replace_generator(const c10::FunctionSchema& schema, c10::Stack& stack) {
   const std::optional<int> index = schema.argumentIndexWithName("generator");
   if (!index) return;
-  const OnDevice guard(first_device(torch::jit::last(stack, schema.arguments().size())));
+  const ScopedDevice guard(first_device(torch::jit::last(stack, schema.arguments().size())));
   IValue& generator = torch::jit::peek(stack, *index, schema.arguments().size());
   const Draw draw = next_draw(generator.toOptional<at::Generator>());
   generator = at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(draw.seed) + draw.count));

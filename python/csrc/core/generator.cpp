@@ -1,22 +1,22 @@
-// A generator is a seed and a count of draws. The kernels make each number from those and its index.
+// A generator is a seed and a counter. Kernels compute each random number from these and the element's index.
 #include <ATen/EmptyTensor.h>
 
 #include "core.h"
 
 namespace wavefill {
 
-// A kernel may use two sets of bits for an element.
-constexpr int64_t DRAWS_IN_A_CALL = 2;
+// A kernel may use two words of random bits for each element.
+constexpr int64_t DRAWS_PER_CALL = 2;
 
-struct Counter final : c10::GeneratorImpl {
-  Counter(DeviceIndex device, Draw state)
+struct PhiloxGenerator final : c10::GeneratorImpl {
+  PhiloxGenerator(DeviceIndex device, Draw state)
       : GeneratorImpl({OCL, device}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state(state) {}
 
   void set_current_seed(uint64_t seed) override { state = {int64_t(seed), 0}; }
   uint64_t current_seed() const override { return state.seed; }
   void set_offset(uint64_t offset) override { state.count = offset; }
   uint64_t get_offset() const override { return state.count; }
-  Counter* clone_impl() const override { return new Counter(device_.index(), state); }
+  PhiloxGenerator* clone_impl() const override { return new PhiloxGenerator(device_.index(), state); }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom());
@@ -40,15 +40,15 @@ struct Counter final : c10::GeneratorImpl {
 };
 
 at::Generator new_generator(DeviceIndex device) {
-  return at::make_generator<Counter>(device < 0 ? current_device() : device,
-                                     Draw{c10::default_rng_seed_val, 0});
+  return at::make_generator<PhiloxGenerator>(device < 0 ? current_device() : device,
+                                             Draw{c10::default_rng_seed_val, 0});
 }
 
-// They exist apart from their devices, so that seeding does not load OpenCL.
+// The generators are made without opening their devices, so that seeding does not load OpenCL.
 static std::vector<at::Generator>& default_generators() {
   static auto* all = [] {
     auto* made = new std::vector<at::Generator>;
-    for (DeviceIndex device = 0; device < MOST_DEVICES; ++device) {
+    for (DeviceIndex device = 0; device < MAX_DEVICES; ++device) {
       made->emplace_back(new_generator(device)).seed();
     }
     return made;
@@ -57,7 +57,7 @@ static std::vector<at::Generator>& default_generators() {
 }
 
 const at::Generator& default_generator(DeviceIndex device) {
-  TORCH_CHECK(device < MOST_DEVICES, "wavefill: there is no device ocl:", int{device});
+  TORCH_CHECK(device < MAX_DEVICES, "wavefill: there is no device ocl:", int{device});
   return default_generators()[device < 0 ? current_device() : device];
 }
 
@@ -65,10 +65,10 @@ Draw next_draw(const std::optional<at::Generator>& generator) {
   const at::Generator& chosen = generator && generator->defined() ? *generator : default_generator(-1);
   TORCH_CHECK(chosen.device().type() == OCL, "wavefill: expected a generator for ocl, and not for ",
               chosen.device().type());
-  auto* counter = chosen.get<Counter>();
-  const std::lock_guard lock(counter->mutex_);
-  const Draw draw = counter->state;
-  counter->state.count += DRAWS_IN_A_CALL;
+  auto* philox = chosen.get<PhiloxGenerator>();
+  const std::lock_guard lock(philox->mutex_);
+  const Draw draw = philox->state;
+  philox->state.count += DRAWS_PER_CALL;
   return draw;
 }
 

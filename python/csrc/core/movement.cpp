@@ -12,7 +12,7 @@
 namespace wavefill {
 
 static Tensor fill_with(const Tensor& self, const Scalar& value) {
-  // The CPU rounds it, and refuses one that overflows.
+  // PyTorch's CPU code rounds the value to the tensor's type, and rejects one that overflows.
   const Tensor element =
       at::detail::scalar_tensor_static(self.is_neg() ? -value : value, self.scalar_type(), at::kCPU);
   if (has_kernels(self.scalar_type())) {
@@ -37,7 +37,7 @@ static Tensor zero(const Tensor& self) { return fill_with(self, 0); }
 static Tensor cat(std::vector<Tensor> parts, int64_t dim) {
   TORCH_CHECK_VALUE(!parts.empty(), "wavefill: `cat` needs at least one tensor");
   const ScalarType type = at::native::result_type(at::TensorList(parts));
-  // An empty vector joins anything.
+  // PyTorch ignores empty 1D tensors here, whatever the shapes of the others.
   const auto is_skipped = [](const Tensor& part) { return part.dim() == 1 && part.numel() == 0; };
   parts.erase(std::remove_if(parts.begin(), parts.end(), is_skipped), parts.end());
   if (parts.empty()) return empty({0}, type);
@@ -61,7 +61,7 @@ static Tensor cat(std::vector<Tensor> parts, int64_t dim) {
   return out;
 }
 
-static Tensor cat_for(std::vector<Tensor> parts, int64_t dim, const Tensor& out) {
+static Tensor cat_out(std::vector<Tensor> parts, int64_t dim, const Tensor& out) {
   for (const Tensor& part : parts) at::assert_no_overlap(out, part);
   return cat(parts, dim);
 }
@@ -103,18 +103,18 @@ static Tensor eye(int64_t rows, int64_t columns, const Tensor& out) {
 static Tensor square_eye(int64_t rows, const Tensor& out) { return eye(rows, rows, out); }
 
 WAVEFILL_OPERATORS(movement) {
-  serve({"fill_.Scalar"}, fill_with);
-  serve({"fill_.Tensor"}, fill_from);
-  serve({"zero_"}, zero);
-  serve({"cat"}, cat);
-  serve({"cat.out"}, cat_for);
-  serve({"flip"}, flip);
-  serve({"tril", "tril_", "tril.out"}, triangle<false>);
-  serve({"triu", "triu_", "triu.out"}, triangle<true>);
-  serve({"arange.start_out"}, arange);
-  serve({"eye.m_out"}, eye);
-  serve({"eye.out"}, square_eye);
-  serve_by_cpu_kernels({"roll"});
+  implement({"fill_.Scalar"}, fill_with);
+  implement({"fill_.Tensor"}, fill_from);
+  implement({"zero_"}, zero);
+  implement({"cat"}, cat);
+  implement({"cat.out"}, cat_out);
+  implement({"flip"}, flip);
+  implement({"tril", "tril_", "tril.out"}, triangle<false>);
+  implement({"triu", "triu_", "triu.out"}, triangle<true>);
+  implement({"arange.start_out"}, arange);
+  implement({"eye.m_out"}, eye);
+  implement({"eye.out"}, square_eye);
+  reuse_cpu_kernels({"roll"});
 }
 
 }  // namespace wavefill

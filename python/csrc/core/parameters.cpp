@@ -1,5 +1,6 @@
 // `Module.to` keeps a parameter's identity only if its data can be replaced in place, which PyTorch allows
-// between its own devices alone. Without this, tied weights would come apart, and optimizers lose theirs.
+// only between its built-in devices. Without this, tied weights would separate and optimizers lose their
+// parameters.
 #include "core.h"
 
 namespace wavefill {

@@ -1,4 +1,4 @@
-// Running sums and products, and operators whose results the host has to wait for.
+// Cumulative sums and products, and operators whose results the host must wait for.
 #include <ATen/ExpandUtils.h>
 
 #include "core.h"
@@ -7,8 +7,8 @@ namespace wavefill {
 
 static Tensor scan(const char* name, const Tensor& self, int64_t dim, std::optional<ScalarType> dtype) {
   const int64_t axis = at::maybe_wrap_dim(dim, self.dim());
-  const bool is_whole = at::isIntegralType(self.scalar_type(), /*includeBool=*/true);
-  const Tensor out = empty(self.sizes(), dtype.value_or(is_whole ? at::kLong : self.scalar_type()));
+  const bool is_integral = at::isIntegralType(self.scalar_type(), /*includeBool=*/true);
+  const Tensor out = empty(self.sizes(), dtype.value_or(is_integral ? at::kLong : self.scalar_type()));
   if (self.dim() == 0) return out.copy_(self);
   run(name, {out, self, axis});
   return out;
@@ -17,18 +17,18 @@ static Tensor scan(const char* name, const Tensor& self, int64_t dim, std::optio
 constexpr char SUMS[] = "cumsum", PRODUCTS[] = "cumprod";
 
 template <const char* name>
-static Tensor scan_anew(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype) {
+static Tensor scan_new(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype) {
   return scan(name, self, dim, dtype);
 }
 
 template <const char* name>
-static Tensor scan_for(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype, const Tensor& out) {
+static Tensor scan_out(const Tensor& self, int64_t dim, std::optional<ScalarType> dtype, const Tensor& out) {
   TORCH_CHECK(!dtype || dtype == out.scalar_type(), "wavefill: `out` is of ", out.scalar_type(),
               ", and `dtype` is ", *dtype);
   return scan(name, self, dim, out.scalar_type());
 }
 
-// How many places of the mask are set up to and with each, and in all.
+// The mask's inclusive prefix sum, and its total.
 static std::pair<Tensor, int64_t> ranks_of(const Tensor& mask) {
   const Tensor ranks = scan(SUMS, mask.reshape(-1), 0, at::kLong);
   return {ranks.view(mask.sizes()), mask.numel() == 0 ? 0 : ranks.select(0, -1).item<int64_t>()};
@@ -56,13 +56,13 @@ static bool equal(const Tensor& self, const Tensor& other) {
 }
 
 WAVEFILL_OPERATORS(scans) {
-  serve({"cumsum"}, scan_anew<SUMS>);
-  serve({"cumsum.out"}, scan_for<SUMS>);
-  serve({"cumprod"}, scan_anew<PRODUCTS>);
-  serve({"cumprod.out"}, scan_for<PRODUCTS>);
-  serve({"masked_select", "masked_select.out"}, masked_select);
-  serve({"nonzero", "nonzero.out"}, nonzero);
-  serve({"equal"}, equal);
+  implement({"cumsum"}, scan_new<SUMS>);
+  implement({"cumsum.out"}, scan_out<SUMS>);
+  implement({"cumprod"}, scan_new<PRODUCTS>);
+  implement({"cumprod.out"}, scan_out<PRODUCTS>);
+  implement({"masked_select", "masked_select.out"}, masked_select);
+  implement({"nonzero", "nonzero.out"}, nonzero);
+  implement({"equal"}, equal);
 }
 
 }  // namespace wavefill

@@ -1,4 +1,4 @@
-// Sorting, and what is made of it.
+// `sort`, and the operators that are built on it.
 #include <ATen/WrapDimUtils.h>
 
 #include "core.h"
@@ -19,7 +19,7 @@ static Sorted sort_stably(const Tensor& self, std::optional<bool> /*is_stable*/,
   return {values, indices};
 }
 
-static Sorted top(const Tensor& self, int64_t count, int64_t dim, bool is_largest) {
+static Sorted topk(const Tensor& self, int64_t count, int64_t dim, bool is_largest) {
   const auto [values, indices] = sort_stably(self, true, dim, is_largest);
   const int64_t length = self.dim() == 0 ? 1 : self.size(dim);
   TORCH_CHECK(0 <= count && count <= length, "wavefill: `topk` cannot take ", count, " of ", length);
@@ -30,17 +30,17 @@ static Sorted top(const Tensor& self, int64_t count, int64_t dim, bool is_larges
   return {first(values), first(indices)};
 }
 
-static Tensor shuffled(int64_t count, std::optional<at::Generator> source, const Tensor& out) {
-  // The CPU knows how far each narrower type can count.
+static Tensor randperm(int64_t count, std::optional<at::Generator> generator, const Tensor& out) {
+  // PyTorch's CPU kernel checks that a narrower type can hold the count.
   if (out.scalar_type() != at::kLong) decline("it has a kernel only for Long");
-  const Tensor keys = empty({count}, at::kLong).random_(source);
+  const Tensor keys = empty({count}, at::kLong).random_(generator);
   return std::get<1>(sort_stably(keys, true, 0, false));
 }
 
 WAVEFILL_OPERATORS(sorting) {
-  serve({"sort.stable", "sort.values_stable"}, sort_stably);
-  serve({"topk", "topk.values"}, top);
-  serve({"randperm.generator_out"}, shuffled);
+  implement({"sort.stable", "sort.values_stable"}, sort_stably);
+  implement({"topk", "topk.values"}, topk);
+  implement({"randperm.generator_out"}, randperm);
 }
 
 }  // namespace wavefill

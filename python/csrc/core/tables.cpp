@@ -1,5 +1,6 @@
-// The library's pointwise, reducing and random operators. Each serves every overload of PyTorch's operator of
-// the same name whose arguments it has names for, in-place and `out=` forms among them.
+// Registers the library's pointwise, reduction and random operators. Each implements every overload of the
+// PyTorch operator of the same name whose arguments its signature covers, including in-place and `out=`
+// forms.
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/WrapDimUtilsMulti.h>
@@ -18,9 +19,9 @@ using Values = c10::SmallVector<Value, 8>;
 // The library's operator, and where its arguments are in a schema.
 struct Binding {
   uint32_t number;
-  std::vector<std::optional<int>> places;
-  // So many of the first decide the type.
-  size_t deciding;
+  std::vector<std::optional<int>> positions;
+  // How many of the leading arguments take part in type promotion.
+  size_t promoted_count;
 };
 
 class TableKernel : public Kernel {
@@ -31,15 +32,15 @@ class TableKernel : public Kernel {
  protected:
   Values read(Arguments arguments) const {
     Values values;
-    for (const std::optional<int> place : binding.places) {
-      const IValue* argument = place ? &arguments[*place] : nullptr;
+    for (const std::optional<int> position : binding.positions) {
+      const IValue* argument = position ? &arguments[*position] : nullptr;
       if (!argument || argument->isNone()) {
         values.emplace_back();
       } else if (argument->isTensor()) {
         values.emplace_back(argument->toTensor());
       } else if (argument->isString()) {
         values.emplace_back(argument->toStringView());
-      } else if (place == dtype_place) {
+      } else if (position == dtype_position) {
         values.emplace_back(argument->toScalarType());
       } else {
         values.emplace_back(argument->toScalar());
@@ -55,24 +56,24 @@ class TableKernel : public Kernel {
   }
 
   ScalarType result_type(const Values& values, ScalarType promoted) const {
-    const wavefill_ocl_call asked = call(values, promoted);
+    const wavefill_ocl_call request = call(values, promoted);
     wavefill_ocl_type type;
-    check_or_decline(wavefill_ocl_result_type(&asked, &type));
+    check_or_decline(wavefill_ocl_result_type(&request, &type));
     return from_library(type);
   }
 
   void launch(const Values& values, ScalarType promoted) const {
-    const wavefill_ocl_call asked = call(values, promoted);
-    check_or_decline(wavefill_ocl_run(&asked));
+    const wavefill_ocl_call request = call(values, promoted);
+    check_or_decline(wavefill_ocl_run(&request));
   }
 
-  // Undefined where the operator makes this result.
+  // The tensor that a result is written to, or an undefined one if the operator allocates it.
   Tensor target(Arguments arguments, size_t result) const {
     return targets[result] ? arguments[*targets[result]].toTensor() : Tensor();
   }
 
   const Binding binding;
-  const std::optional<int> dtype_place = schema.argumentIndexWithName("dtype");
+  const std::optional<int> dtype_position = schema.argumentIndexWithName("dtype");
 };
 
 class PointwiseKernel final : public TableKernel {
@@ -80,8 +81,8 @@ class PointwiseKernel final : public TableKernel {
 
   ScalarType promoted_type(Arguments arguments) const {
     at::native::ResultTypeState state;
-    for (size_t index = 0; index < binding.deciding; ++index) {
-      const IValue& argument = arguments[*binding.places[index]];
+    for (size_t index = 0; index < binding.promoted_count; ++index) {
+      const IValue& argument = arguments[*binding.positions[index]];
       if (argument.isTensor()) {
         state = at::native::update_result_type_state(argument.toTensor(), state);
       } else if (!argument.isNone()) {
@@ -104,7 +105,7 @@ class PointwiseKernel final : public TableKernel {
     config.declare_static_dtype_and_device(type, {OCL, current_device()});
     for (size_t index = 0; index < values.size(); ++index) {
       if (values[index].kind != WAVEFILL_OCL_TENSOR) continue;
-      config.add_const_input(arguments[*binding.places[index]].toTensor());
+      config.add_const_input(arguments[*binding.positions[index]].toTensor());
     }
     const Tensor out = config.build().output();
     values.emplace_back(out);
@@ -116,48 +117,48 @@ class PointwiseKernel final : public TableKernel {
 class ReductionKernel final : public TableKernel {
   using TableKernel::TableKernel;
 
-  std::bitset<at::dim_bitset_size> folded_axes(Arguments arguments, int64_t rank) const {
+  std::bitset<at::dim_bitset_size> reduced_axes(Arguments arguments, int64_t rank) const {
     at::DimVector axes;
-    if (dim_place && arguments[*dim_place].isInt()) axes.push_back(arguments[*dim_place].toInt());
-    const bool is_list = dim_place && arguments[*dim_place].isList();
-    if (is_list) axes = arguments[*dim_place].toDimVector();
-    auto folded = at::dim_list_to_bitset(IntArrayRef(axes), rank);
-    return axes.empty() && !(is_list && takes_empty_list_as_none) ? folded.set() : folded;
+    if (dim_position && arguments[*dim_position].isInt()) axes.push_back(arguments[*dim_position].toInt());
+    const bool is_list = dim_position && arguments[*dim_position].isList();
+    if (is_list) axes = arguments[*dim_position].toDimVector();
+    auto reduced = at::dim_list_to_bitset(IntArrayRef(axes), rank);
+    return axes.empty() && !(is_list && takes_empty_list_as_none) ? reduced.set() : reduced;
   }
 
   void compute(Arguments arguments, c10::Stack& results) const override {
     const Tensor& self = arguments[0].toTensor();
-    const auto folded = folded_axes(arguments, self.dim());
-    const bool keeps = keepdim_place && arguments[*keepdim_place].toBool();
+    const auto reduced = reduced_axes(arguments, self.dim());
+    const bool keeps = keepdim_position && arguments[*keepdim_position].toBool();
     at::DimVector sizes, kept_sizes;
     for (int64_t axis = 0; axis < self.dim(); ++axis) {
-      kept_sizes.push_back(folded[axis] ? 1 : self.size(axis));
-      if (keeps || !folded[axis]) sizes.push_back(kept_sizes.back());
+      kept_sizes.push_back(reduced[axis] ? 1 : self.size(axis));
+      if (keeps || !reduced[axis]) sizes.push_back(kept_sizes.back());
     }
 
     Values values = read(arguments);
     if (values[0].kind != WAVEFILL_OCL_TENSOR) decline("its input is on the CPU");
-    // Without a `dtype`, that of `out=` is computed in.
-    if (dtype_place && targets[0] && values[1].kind == WAVEFILL_OCL_NONE) {
+    // Without a `dtype`, the reduction computes in the type of `out=`.
+    if (dtype_position && targets[0] && values[1].kind == WAVEFILL_OCL_NONE) {
       values[1] = target(arguments, 0).scalar_type();
     }
     const ScalarType first_type = result_type(values, self.scalar_type());
-    at::DimVector kept_steps[2];
+    at::DimVector kept_strides[2];
     for (size_t index = 0; index < targets.size(); ++index) {
       const ScalarType type = schema.returns()[index].name() == "indices" ? at::kLong : first_type;
       const Tensor out =
-          targets[index] ? fitted(target(arguments, index), sizes, type, self) : empty(sizes, type);
-      for (int64_t axis = 0, own = 0; axis < self.dim(); ++axis) {
-        kept_steps[index].push_back(keeps || !folded[axis] ? out.stride(own++) : 0);
+          targets[index] ? resized_out(target(arguments, index), sizes, type, self) : empty(sizes, type);
+      for (int64_t axis = 0, out_axis = 0; axis < self.dim(); ++axis) {
+        kept_strides[index].push_back(keeps || !reduced[axis] ? out.stride(out_axis++) : 0);
       }
       Value& kept = values.emplace_back(out);
-      kept.length = self.dim(), kept.sizes = kept_sizes.data(), kept.steps = kept_steps[index].data();
+      kept.length = self.dim(), kept.sizes = kept_sizes.data(), kept.steps = kept_strides[index].data();
       results.emplace_back(out);
     }
     launch(values, self.scalar_type());
   }
 
-  static Tensor fitted(const Tensor& out, IntArrayRef sizes, ScalarType type, const Tensor& input) {
+  static Tensor resized_out(const Tensor& out, IntArrayRef sizes, ScalarType type, const Tensor& input) {
     if (out.scalar_type() != type) decline(c10::str("`out` is not of ", type));
     if (out.is_alias_of(input)) decline("`out` shares the input's memory");
     at::native::resize_output(out, sizes);
@@ -165,8 +166,8 @@ class ReductionKernel final : public TableKernel {
     return out;
   }
 
-  const std::optional<int> dim_place = schema.argumentIndexWithName("dim");
-  const std::optional<int> keepdim_place = schema.argumentIndexWithName("keepdim");
+  const std::optional<int> dim_position = schema.argumentIndexWithName("dim");
+  const std::optional<int> keepdim_position = schema.argumentIndexWithName("keepdim");
   const bool takes_empty_list_as_none = schema.name() == "aten::any" || schema.name() == "aten::all";
 };
 
@@ -184,7 +185,8 @@ class RandomKernel final : public TableKernel {
   }
 };
 
-// None unless the operator has a name for each argument that the layer does not deal with.
+// Matches a signature to a schema. It fails if the schema has an argument that neither the signature names
+// nor this layer handles.
 static std::optional<Binding> bind(uint32_t number, wavefill_ocl_operator description,
                                    const c10::FunctionSchema& schema) {
   const std::string signature(description.signature, description.signature_length - 1);
@@ -193,14 +195,14 @@ static std::optional<Binding> bind(uint32_t number, wavefill_ocl_operator descri
   size_t named = 0;
   for (std::string word; words >> word;) {
     if (word == "|") {
-      binding.deciding = binding.places.size();
-    } else if (binding.places.emplace_back(schema.argumentIndexWithName(word))) {
+      binding.promoted_count = binding.positions.size();
+    } else if (binding.positions.emplace_back(schema.argumentIndexWithName(word))) {
       ++named;
     } else if (description.form != WAVEFILL_OCL_REDUCTION) {
       return std::nullopt;
     }
   }
-  if (binding.deciding == 0) binding.deciding = binding.places.size();
+  if (binding.promoted_count == 0) binding.promoted_count = binding.positions.size();
   for (const c10::Argument& argument : schema.arguments()) {
     const std::string& name = argument.name();
     named += argument.is_out() || name == "dim" || name == "keepdim" || name == "generator";
@@ -221,7 +223,7 @@ WAVEFILL_OPERATORS(tables) {
   std::unordered_multimap<std::string, c10::OperatorHandle> overloads;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
-    // Autograd sees through the implicit composites, and has no gradient for them.
+    // Implicit composites have no gradient formulas, so overriding them would break autograd.
     if (!op || op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) continue;
     if (op->hasKernelForDispatchKey(DispatchKey::CPU) ||
         op->hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd)) {

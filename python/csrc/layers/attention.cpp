@@ -20,7 +20,7 @@ static Tensor safe_softmax(const Tensor& self, int64_t dim, std::optional<Scalar
   return softmax_of(self.to(type), dim, type, false, true);
 }
 
-// A mask of the second type has a row of keys for each sample, which all heads and queries share.
+// A mask of type 1 is a key padding mask: one row for each sample, shared by all heads and queries.
 static Tensor masked_softmax(const Tensor& self, const Tensor& mask, std::optional<int64_t> dim,
                              std::optional<int64_t> mask_type) {
   TORCH_CHECK(mask.scalar_type() == at::kBool, "wavefill: a softmax needs a mask of bools");
@@ -44,7 +44,7 @@ static Triple split_heads(const Tensor& projected, const Tensor& bias, int64_t h
   return {out[0], out[1], out[2]};
 }
 
-// The device has no nested tensors. Told that its mask makes none, nn.TransformerEncoder keeps the padding.
+// The device has no nested tensors. Answering false here makes nn.TransformerEncoder keep the padding.
 static bool makes_nested_tensor() { return false; }
 
 static Tensor nested_tensor() {
@@ -53,16 +53,16 @@ static Tensor nested_tensor() {
 }
 
 WAVEFILL_OPERATORS(attention) {
-  serve({"_softmax", "_softmax.out"}, softmax<false>);
-  serve({"_log_softmax", "_log_softmax.out"}, softmax<true>);
-  serve({"_softmax_backward_data", "_softmax_backward_data.out"}, softmax_backward<false>);
-  serve({"_log_softmax_backward_data", "_log_softmax_backward_data.out"}, softmax_backward<true>);
-  serve({"_safe_softmax"}, safe_softmax);
-  serve({"_masked_softmax"}, masked_softmax);
-  serve({"_transform_bias_rescale_qkv"}, split_heads);
-  serve({"_nested_tensor_from_mask_left_aligned"}, makes_nested_tensor);
-  serve({"_nested_tensor_from_mask"}, nested_tensor);
-  serve_by_cpu_kernels({"_native_multi_head_attention", "_transformer_encoder_layer_fwd"});
+  implement({"_softmax", "_softmax.out"}, softmax<false>);
+  implement({"_log_softmax", "_log_softmax.out"}, softmax<true>);
+  implement({"_softmax_backward_data", "_softmax_backward_data.out"}, softmax_backward<false>);
+  implement({"_log_softmax_backward_data", "_log_softmax_backward_data.out"}, softmax_backward<true>);
+  implement({"_safe_softmax"}, safe_softmax);
+  implement({"_masked_softmax"}, masked_softmax);
+  implement({"_transform_bias_rescale_qkv"}, split_heads);
+  implement({"_nested_tensor_from_mask_left_aligned"}, makes_nested_tensor);
+  implement({"_nested_tensor_from_mask"}, nested_tensor);
+  reuse_cpu_kernels({"_native_multi_head_attention", "_transformer_encoder_layer_fwd"});
 }
 
 }  // namespace wavefill

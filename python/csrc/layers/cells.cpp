@@ -1,4 +1,4 @@
-// The steps of nn.LSTM and nn.GRU. PyTorch loops over time, layers and directions, and makes the products.
+// One time step of nn.LSTM and nn.GRU. PyTorch loops over time, layers and directions, and runs the GEMMs.
 #include "checked.h"
 
 namespace wavefill {
@@ -22,9 +22,9 @@ static Triple lstm_cell(const Tensor& from_input, const Tensor& from_state, cons
 
 static Triple lstm_cell_backward(const MaybeTensor& grad_hy, const MaybeTensor& grad_cy, const Tensor& cx,
                                  const Tensor& cy, const Tensor& saved, bool is_biased) {
-  const Tensor of_cx = rows_for(cx), of_gates = rows_for(cx, 4);
-  run("lstm_cell_backward", {of_cx, dense(saved), of_gates, cx, cy, grad_hy, grad_cy});
-  return {of_gates, of_cx, is_biased ? of_gates.sum(0) : Tensor()};
+  const Tensor grad_cx = rows_for(cx), grad_gates = rows_for(cx, 4);
+  run("lstm_cell_backward", {grad_cx, dense(saved), grad_gates, cx, cy, grad_hy, grad_cy});
+  return {grad_gates, grad_cx, is_biased ? grad_gates.sum(0) : Tensor()};
 }
 
 static Pair gru_cell(const Tensor& from_input, const Tensor& from_state, const Tensor& hx,
@@ -38,17 +38,17 @@ static Pair gru_cell(const Tensor& from_input, const Tensor& from_state, const T
 static std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tensor& grad,
                                                                             const Tensor& saved,
                                                                             bool is_biased) {
-  const Tensor of_hx = rows_for(grad), of_input = rows_for(grad, 3), of_state = rows_for(grad, 3);
-  run("gru_cell_backward", {of_hx, dense(saved), of_input, of_state, grad});
-  return {of_input, of_state, of_hx, is_biased ? of_input.sum(0) : Tensor(),
-          is_biased ? of_state.sum(0) : Tensor()};
+  const Tensor grad_hx = rows_for(grad), grad_input = rows_for(grad, 3), grad_state = rows_for(grad, 3);
+  run("gru_cell_backward", {grad_hx, dense(saved), grad_input, grad_state, grad});
+  return {grad_input, grad_state, grad_hx, is_biased ? grad_input.sum(0) : Tensor(),
+          is_biased ? grad_state.sum(0) : Tensor()};
 }
 
 WAVEFILL_OPERATORS(cells) {
-  serve({"_thnn_fused_lstm_cell"}, lstm_cell);
-  serve({"_thnn_fused_lstm_cell_backward_impl"}, lstm_cell_backward);
-  serve({"_thnn_fused_gru_cell"}, gru_cell);
-  serve({"_thnn_fused_gru_cell_backward"}, gru_cell_backward);
+  implement({"_thnn_fused_lstm_cell"}, lstm_cell);
+  implement({"_thnn_fused_lstm_cell_backward_impl"}, lstm_cell_backward);
+  implement({"_thnn_fused_gru_cell"}, gru_cell);
+  implement({"_thnn_fused_gru_cell_backward"}, gru_cell_backward);
 }
 
 }  // namespace wavefill

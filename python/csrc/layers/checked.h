@@ -1,4 +1,4 @@
-// PyTorch's own checks of an operator's arguments, and the results that they call for.
+// Runs PyTorch's meta functions, which check an operator's arguments and give its results' shapes.
 #pragma once
 
 #include <ATen/TensorMeta.h>
@@ -11,26 +11,26 @@ using MaybeTensor = std::optional<Tensor>;
 using Pair = std::tuple<Tensor, Tensor>;
 using Triple = std::tuple<Tensor, Tensor, Tensor>;
 // Which gradients a backward operator is asked for.
-using Wanted = std::array<bool, 3>;
+using GradientMask = std::array<bool, 3>;
 
-// `Meta` is an `at::meta::structured_` class. A result that is there already is only checked.
+// `Meta` is an `at::meta::structured_` class. A result is allocated, unless it was set beforehand.
 template <class Meta>
 struct Checked final : Meta {
   Tensor results[2];
 
   const Tensor& maybe_get_output(int64_t index) override { return results[index]; }
 
-  void set_output_raw_strided(int64_t index, IntArrayRef sizes, IntArrayRef steps, at::TensorOptions options,
-                              at::DimnameList) override {
+  void set_output_raw_strided(int64_t index, IntArrayRef sizes, IntArrayRef strides,
+                              at::TensorOptions options, at::DimnameList) override {
     if (results[index].defined()) return;
     const ScalarType type = options.dtype().toScalarType();
     const auto format = options.memory_format_opt().value_or(at::MemoryFormat::Contiguous);
-    results[index] = steps.empty() ? empty(sizes, type, format) : empty_strided(sizes, steps, type);
+    results[index] = strides.empty() ? empty(sizes, type, format) : empty_strided(sizes, strides, type);
   }
 
-  void set_output_strided(int64_t index, IntArrayRef sizes, IntArrayRef steps, at::TensorOptions options,
+  void set_output_strided(int64_t index, IntArrayRef sizes, IntArrayRef strides, at::TensorOptions options,
                           at::DimnameList names) override {
-    set_output_raw_strided(index, sizes, steps, options, names);
+    set_output_raw_strided(index, sizes, strides, options, names);
   }
 };
 
@@ -41,7 +41,7 @@ Tensor checked_result(const Arguments&... arguments) {
   return std::move(checked.results[0]);
 }
 
-// A new tensor with `model`'s type, in channels_last if that is.
+// A new tensor with `model`'s type and memory format.
 inline Tensor empty_as(const Tensor& model, IntArrayRef sizes) {
   return empty(sizes, model.scalar_type(), model.suggest_memory_format());
 }

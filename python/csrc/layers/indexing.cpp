@@ -8,8 +8,8 @@ namespace wavefill {
 
 using Indices = c10::List<MaybeTensor>;
 
-// By NumPy's rules: masks become coordinates, and the indices broadcast. Their shape takes the place of their
-// dimensions if those are neighbours, and comes first if not.
+// Applies NumPy's rules: masks become coordinates, and the indices broadcast together. Their shape replaces
+// the indexed dimensions if those are adjacent, and comes first otherwise.
 struct Indexed {
   Indexed(const Tensor& self, const Indices& given) : tensor(self) {
     TORCH_CHECK_INDEX(int64_t(given.size()) <= self.dim(), "wavefill: ", given.size(),
@@ -27,14 +27,14 @@ struct Indexed {
     if (!at::native::hasContiguousSubspace(indices)) {
       std::tie(tensor, indices) = at::native::transposeToFront(self, indices);
     }
-    for (int64_t own = 0; own < tensor.dim(); ++own) {
-      const Tensor& index = indices[own];
+    for (int64_t dimension = 0; dimension < tensor.dim(); ++dimension) {
+      const Tensor& index = indices[dimension];
       if (!index.defined()) {
-        sizes.push_back(tensor.size(own)), flat_sizes.push_back(tensor.size(own));
+        sizes.push_back(tensor.size(dimension)), flat_sizes.push_back(tensor.size(dimension));
         continue;
       }
       if (vectors.empty()) {
-        axis = own;
+        axis = dimension;
         sizes.append(index.sizes().begin(), index.sizes().end()), flat_sizes.push_back(index.numel());
       }
       vectors.push_back(index.reshape(-1).to(self.device()));
@@ -50,7 +50,7 @@ struct Indexed {
   Tensor tensor;
   int64_t axis = 0;
   std::vector<Tensor> vectors;
-  // Of what is chosen, and of that with one dimension for the indices.
+  // The shape of the selection, and that shape with the indices' dimensions flattened into one.
   at::DimVector sizes, flat_sizes;
 };
 
@@ -74,14 +74,14 @@ static Tensor index_put(const Tensor& self, const Indices& indices, const Tensor
   TORCH_CHECK(at::is_expandable_to(values.sizes(), indexed.sizes), "wavefill: values of ", values.sizes(),
               " do not broadcast to the ", IntArrayRef(indexed.sizes), " that the indices choose");
   const Tensor flat = values.to(self.device()).expand(indexed.sizes).reshape(indexed.flat_sizes);
-  const char* join = accumulates ? "add" : given == 1 && masks == 1 ? "replace distinct" : "replace";
-  indexed.run_with("scatter", {flat, indexed.tensor, indexed.axis, true, join, true});
+  const char* combine = accumulates ? "add" : given == 1 && masks == 1 ? "replace distinct" : "replace";
+  indexed.run_with("scatter", {flat, indexed.tensor, indexed.axis, true, combine, true});
   return self;
 }
 
 WAVEFILL_OPERATORS(indexing) {
-  serve({"index.Tensor", "index.Tensor_out"}, index);
-  serve({"_index_put_impl_"}, index_put);
+  implement({"index.Tensor", "index.Tensor_out"}, index);
+  implement({"_index_put_impl_"}, index_put);
 }
 
 }  // namespace wavefill

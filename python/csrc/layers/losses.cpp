@@ -76,16 +76,16 @@ static Tensor nll_backward(const Tensor& grad, const Tensor& self, const Tensor&
 }
 
 WAVEFILL_OPERATORS(losses) {
-  serve({"mse_loss", "mse_loss.out"}, mse);
-  serve({"mse_loss_backward"}, mse_backward);
-  serve({"huber_loss"}, with_knee<true>);
-  serve({"huber_loss_backward"}, with_knee_backward<true>);
-  serve({"smooth_l1_loss"}, with_knee<false>);
-  serve({"smooth_l1_loss_backward"}, with_knee_backward<false>);
-  serve({"binary_cross_entropy"}, cross_entropy);
-  serve({"binary_cross_entropy_backward"}, cross_entropy_backward);
-  serve({"nll_loss_forward", "nll_loss2d_forward"}, nll);
-  serve({"nll_loss_backward", "nll_loss2d_backward"}, nll_backward);
+  implement({"mse_loss", "mse_loss.out"}, mse);
+  implement({"mse_loss_backward"}, mse_backward);
+  implement({"huber_loss"}, with_knee<true>);
+  implement({"huber_loss_backward"}, with_knee_backward<true>);
+  implement({"smooth_l1_loss"}, with_knee<false>);
+  implement({"smooth_l1_loss_backward"}, with_knee_backward<false>);
+  implement({"binary_cross_entropy"}, cross_entropy);
+  implement({"binary_cross_entropy_backward"}, cross_entropy_backward);
+  implement({"nll_loss_forward", "nll_loss2d_forward"}, nll);
+  implement({"nll_loss_backward", "nll_loss2d_backward"}, nll_backward);
 }
 
 }  // namespace wavefill

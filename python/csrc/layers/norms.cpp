@@ -1,4 +1,4 @@
-// Batch, layer and group norms. Statistics are made in f32 at least, and then given the CPU's type for them.
+// Batch, layer and group norms. Statistics are computed in at least f32, and returned in the CPU's type.
 #include <ATen/OpMathType.h>
 
 #include "checked.h"
@@ -9,7 +9,7 @@ static Tensor statistic(const Tensor& input, IntArrayRef sizes) {
   return empty(sizes, at::toOpMathType(input.scalar_type()));
 }
 
-// That of the first parameter, or else the input's.
+// The type of the first parameter that is given, or else the input's.
 static ScalarType parameter_type(const Tensor& input, std::initializer_list<const MaybeTensor*> parameters) {
   for (const MaybeTensor* parameter : parameters) {
     if (*parameter && (*parameter)->defined()) return (*parameter)->scalar_type();
@@ -44,17 +44,17 @@ static Triple batch_norm_alone(const Tensor& input, const MaybeTensor& weight, c
 static Triple batch_norm_backward(const Tensor& grad, const Tensor& input, const MaybeTensor& weight,
                                   const MaybeTensor& running_mean, const MaybeTensor& running_var,
                                   const MaybeTensor& saved_mean, const MaybeTensor& saved_invstd,
-                                  bool is_training, double eps, Wanted wanted) {
+                                  bool is_training, double eps, GradientMask wanted) {
   const Tensor mean = or_undefined(is_training ? saved_mean : running_mean);
   const Tensor spread = or_undefined(is_training ? saved_invstd : running_var);
   TORCH_CHECK(mean.defined() && spread.defined(), "wavefill: a batch norm's gradient needs its statistics");
-  const Tensor of_input = wanted[0] ? empty_as(input) : Tensor();
-  const Tensor of_weight = statistic(input, input.size(1)), of_bias = statistic(input, input.size(1));
-  run("batch_norm_backward",
-      {of_input, input, mean, spread, weight, of_weight, of_bias, grad, is_training ? Value() : Value(eps)});
+  const Tensor grad_input = wanted[0] ? empty_as(input) : Tensor();
+  const Tensor grad_weight = statistic(input, input.size(1)), grad_bias = statistic(input, input.size(1));
+  run("batch_norm_backward", {grad_input, input, mean, spread, weight, grad_weight, grad_bias, grad,
+                              is_training ? Value() : Value(eps)});
   const ScalarType type = parameter_type(input, {&weight, &running_mean, &saved_mean});
-  return {of_input, wanted[1] ? as_type(of_weight, type) : Tensor(),
-          wanted[2] ? as_type(of_bias, type) : Tensor()};
+  return {grad_input, wanted[1] ? as_type(grad_weight, type) : Tensor(),
+          wanted[2] ? as_type(grad_bias, type) : Tensor()};
 }
 
 static Triple normalize(const char* name, const Tensor& out, const Tensor& input, IntArrayRef statistic_sizes,
@@ -65,15 +65,16 @@ static Triple normalize(const char* name, const Tensor& out, const Tensor& input
   return {out, as_type(mean, type), as_type(invstd, type)};
 }
 
-static Triple normalize_backward(const char* name, const Tensor& of_input, const Tensor& grad,
+static Triple normalize_backward(const char* name, const Tensor& grad_input, const Tensor& grad,
                                  const Tensor& input, const Tensor& mean, const Tensor& invstd,
-                                 const MaybeTensor& weight, IntArrayRef parameter_sizes, Wanted wanted) {
+                                 const MaybeTensor& weight, IntArrayRef parameter_sizes,
+                                 GradientMask wanted) {
   const auto parameter = [&](bool is_wanted) {
     return is_wanted ? empty(parameter_sizes, mean.scalar_type()) : Tensor();
   };
-  const Tensor of_weight = parameter(wanted[1]), of_bias = parameter(wanted[2]);
-  run(name, {of_input, input, mean, invstd, weight, of_weight, of_bias, grad});
-  return {of_input, of_weight, of_bias};
+  const Tensor grad_weight = parameter(wanted[1]), grad_bias = parameter(wanted[2]);
+  run(name, {grad_input, input, mean, invstd, weight, grad_weight, grad_bias, grad});
+  return {grad_input, grad_weight, grad_bias};
 }
 
 // The sizes of a layer norm's statistics.
@@ -99,10 +100,10 @@ static Triple layer_norm(const Tensor& input, IntArrayRef shape, const MaybeTens
 
 static Triple layer_norm_backward(const Tensor& grad, const Tensor& input, IntArrayRef shape,
                                   const Tensor& mean, const Tensor& invstd, const MaybeTensor& weight,
-                                  const MaybeTensor& bias, Wanted wanted) {
+                                  const MaybeTensor& bias, GradientMask wanted) {
   const at::DimVector sizes = layer_statistics(input, shape, weight, bias);
-  const Tensor of_input = wanted[0] ? empty(input.sizes(), input.scalar_type()) : Tensor();
-  return normalize_backward("layer_norm_backward", of_input, grad, input, mean.reshape(sizes),
+  const Tensor grad_input = wanted[0] ? empty(input.sizes(), input.scalar_type()) : Tensor();
+  return normalize_backward("layer_norm_backward", grad_input, grad, input, mean.reshape(sizes),
                             invstd.reshape(sizes), weight, shape, wanted);
 }
 
@@ -113,21 +114,21 @@ static Triple group_norm(const Tensor& input, const MaybeTensor& weight, const M
 
 static Triple group_norm_backward(const Tensor& grad, const Tensor& input, const Tensor& mean,
                                   const Tensor& invstd, const MaybeTensor& weight, int64_t, int64_t, int64_t,
-                                  int64_t, Wanted wanted) {
+                                  int64_t, GradientMask wanted) {
   return normalize_backward("group_norm_backward", wanted[0] ? empty_as(input) : Tensor(), grad, input, mean,
                             invstd, weight, input.size(1), wanted);
 }
 
 WAVEFILL_OPERATORS(norms) {
-  serve({"native_batch_norm", "native_batch_norm.out", "_native_batch_norm_legit",
-         "_native_batch_norm_legit.out"},
-        batch_norm);
-  serve({"_native_batch_norm_legit.no_stats", "_native_batch_norm_legit.no_stats_out"}, batch_norm_alone);
-  serve({"native_batch_norm_backward"}, batch_norm_backward);
-  serve({"native_layer_norm"}, layer_norm);
-  serve({"native_layer_norm_backward"}, layer_norm_backward);
-  serve({"native_group_norm"}, group_norm);
-  serve({"native_group_norm_backward"}, group_norm_backward);
+  implement({"native_batch_norm", "native_batch_norm.out", "_native_batch_norm_legit",
+             "_native_batch_norm_legit.out"},
+            batch_norm);
+  implement({"_native_batch_norm_legit.no_stats", "_native_batch_norm_legit.no_stats_out"}, batch_norm_alone);
+  implement({"native_batch_norm_backward"}, batch_norm_backward);
+  implement({"native_layer_norm"}, layer_norm);
+  implement({"native_layer_norm_backward"}, layer_norm_backward);
+  implement({"native_group_norm"}, group_norm);
+  implement({"native_group_norm_backward"}, group_norm_backward);
 }
 
 }  // namespace wavefill

@@ -1,4 +1,4 @@
-// Pools of the greatest element and of the average. PyTorch makes planes of lines.
+// Max and average pooling. PyTorch turns 1D into 2D.
 #include <ATen/ops/adaptive_max_pool2d_backward_meta.h>
 #include <ATen/ops/adaptive_max_pool2d_meta.h>
 #include <ATen/ops/avg_pool2d_backward_meta.h>
@@ -12,21 +12,23 @@
 
 namespace wavefill {
 
-static Pair max_pool(const Tensor& self, IntArrayRef taps, IntArrayRef stride, IntArrayRef padding,
-                     IntArrayRef dilation, bool rounds_up) {
+static Pair max_pool(const Tensor& self, IntArrayRef kernel_size, IntArrayRef stride, IntArrayRef padding,
+                     IntArrayRef dilation, bool ceil_mode) {
   Checked<at::meta::structured_max_pool2d_with_indices> checked;
-  checked.meta(self, taps, stride, padding, dilation, rounds_up);
+  checked.meta(self, kernel_size, stride, padding, dilation, ceil_mode);
   const auto& [out, indices] = checked.results;
-  run("max_pool", {out, indices, self, taps, stride.empty() ? taps : stride, padding, dilation});
+  run("max_pool",
+      {out, indices, self, kernel_size, stride.empty() ? kernel_size : stride, padding, dilation});
   return {out, indices};
 }
 
-static Tensor max_pool_backward(const Tensor& grad, const Tensor& self, IntArrayRef taps, IntArrayRef stride,
-                                IntArrayRef padding, IntArrayRef dilation, bool rounds_up,
+static Tensor max_pool_backward(const Tensor& grad, const Tensor& self, IntArrayRef kernel_size,
+                                IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool ceil_mode,
                                 const Tensor& indices) {
   const Tensor out = checked_result<at::meta::structured_max_pool2d_with_indices_backward>(
-      grad, self, taps, stride, padding, dilation, rounds_up, indices);
-  run("max_pool_backward", {out, indices, grad, taps, stride.empty() ? taps : stride, padding, dilation});
+      grad, self, kernel_size, stride, padding, dilation, ceil_mode, indices);
+  run("max_pool_backward",
+      {out, indices, grad, kernel_size, stride.empty() ? kernel_size : stride, padding, dilation});
   return out;
 }
 
@@ -44,15 +46,15 @@ static Tensor adaptive_max_pool_backward(const Tensor& grad, const Tensor& self,
   return out;
 }
 
-// Backward, `tensors` are the gradient and the input.
+// In the backward pass, `source` is the gradient and `input` is the forward pass's input.
 template <class Meta, int axes, class... Tensors>
-static Tensor avg_pool(const Tensor& source, const Tensors&... input, IntArrayRef taps, IntArrayRef stride,
-                       IntArrayRef padding, bool rounds_up, bool counts_padding,
+static Tensor avg_pool(const Tensor& source, const Tensors&... input, IntArrayRef kernel_size,
+                       IntArrayRef stride, IntArrayRef padding, bool ceil_mode, bool count_include_pad,
                        std::optional<int64_t> divisor) {
-  const Tensor out =
-      checked_result<Meta>(source, input..., taps, stride, padding, rounds_up, counts_padding, divisor);
-  run("avg_pool", {out, source, axes, sizeof...(input) != 0, taps, stride.empty() ? taps : stride, padding,
-                   counts_padding, divisor});
+  const Tensor out = checked_result<Meta>(source, input..., kernel_size, stride, padding, ceil_mode,
+                                          count_include_pad, divisor);
+  run("avg_pool", {out, source, axes, sizeof...(input) != 0, kernel_size,
+                   stride.empty() ? kernel_size : stride, padding, count_include_pad, divisor});
   return out;
 }
 
@@ -76,18 +78,18 @@ static Tensor adaptive_avg_pool_backward(const Tensor& grad, const Tensor& self)
 
 WAVEFILL_OPERATORS(pools) {
   using namespace at::meta;
-  serve({"max_pool2d_with_indices"}, max_pool);
-  serve({"max_pool2d_with_indices_backward"}, max_pool_backward);
-  serve({"adaptive_max_pool2d"}, adaptive_max_pool);
-  serve({"adaptive_max_pool2d_backward"}, adaptive_max_pool_backward);
-  serve({"avg_pool2d", "avg_pool2d.out"}, avg_pool<structured_avg_pool2d, 2>);
-  serve({"avg_pool3d", "avg_pool3d.out"}, avg_pool<structured_avg_pool3d, 3>);
-  serve({"avg_pool2d_backward"}, avg_pool<structured_avg_pool2d_backward, 2, Tensor>);
-  serve({"avg_pool3d_backward"}, avg_pool<structured_avg_pool3d_backward, 3, Tensor>);
-  serve({"_adaptive_avg_pool2d"}, adaptive_avg_pool<2>);
-  serve({"_adaptive_avg_pool3d"}, adaptive_avg_pool<3>);
-  serve({"_adaptive_avg_pool2d_backward"}, adaptive_avg_pool_backward<2>);
-  serve({"_adaptive_avg_pool3d_backward"}, adaptive_avg_pool_backward<3>);
+  implement({"max_pool2d_with_indices"}, max_pool);
+  implement({"max_pool2d_with_indices_backward"}, max_pool_backward);
+  implement({"adaptive_max_pool2d"}, adaptive_max_pool);
+  implement({"adaptive_max_pool2d_backward"}, adaptive_max_pool_backward);
+  implement({"avg_pool2d", "avg_pool2d.out"}, avg_pool<structured_avg_pool2d, 2>);
+  implement({"avg_pool3d", "avg_pool3d.out"}, avg_pool<structured_avg_pool3d, 3>);
+  implement({"avg_pool2d_backward"}, avg_pool<structured_avg_pool2d_backward, 2, Tensor>);
+  implement({"avg_pool3d_backward"}, avg_pool<structured_avg_pool3d_backward, 3, Tensor>);
+  implement({"_adaptive_avg_pool2d"}, adaptive_avg_pool<2>);
+  implement({"_adaptive_avg_pool3d"}, adaptive_avg_pool<3>);
+  implement({"_adaptive_avg_pool2d_backward"}, adaptive_avg_pool_backward<2>);
+  implement({"_adaptive_avg_pool3d_backward"}, adaptive_avg_pool_backward<3>);
 }
 
 }  // namespace wavefill

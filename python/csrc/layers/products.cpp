@@ -44,13 +44,13 @@ static Tensor dot(const Tensor& a, const Tensor& b) {
 
 WAVEFILL_OPERATORS(products) {
   using namespace at::meta;
-  serve({"mm", "mm.out"}, multiply<structured_mm>);
-  serve({"bmm", "bmm.out"}, multiply<structured_bmm>);
-  serve({"addmm", "addmm_", "addmm.out"}, multiply_add<structured_addmm>);
-  serve({"baddbmm", "baddbmm_", "baddbmm.out"}, multiply_add<structured_baddbmm>);
-  serve({"addmv", "addmv_", "addmv.out"}, multiply_add<structured_addmv>);
-  serve({"_addmm_activation"}, activated);
-  serve({"dot", "vdot"}, dot);
+  implement({"mm", "mm.out"}, multiply<structured_mm>);
+  implement({"bmm", "bmm.out"}, multiply<structured_bmm>);
+  implement({"addmm", "addmm_", "addmm.out"}, multiply_add<structured_addmm>);
+  implement({"baddbmm", "baddbmm_", "baddbmm.out"}, multiply_add<structured_baddbmm>);
+  implement({"addmv", "addmv_", "addmv.out"}, multiply_add<structured_addmv>);
+  implement({"_addmm_activation"}, activated);
+  implement({"dot", "vdot"}, dot);
 }
 
 }  // namespace wavefill

@@ -1,4 +1,4 @@
-// Interpolation and padding, of lines, planes and volumes.
+// Interpolation and padding, in 1D, 2D and 3D.
 #include <ATen/ops/native_channel_shuffle_native.h>
 
 #include "checked.h"
@@ -9,12 +9,12 @@ static bool are_positive(IntArrayRef sizes) {
   return std::all_of(sizes.begin(), sizes.end(), [](int64_t size) { return size > 0; });
 }
 
-// The schemas differ only in their arguments' count: the source, the output's last sizes, backward the
-// input's sizes, `align_corners` if it is linear, and a factor for each axis.
-static void serve_interpolation(const std::string& name, const char* mode, int axes, bool is_backward) {
+// The schemas differ only in which arguments they have: the source, the output's spatial sizes, the input's
+// sizes (backward only), `align_corners` (linear only), and a scale factor for each axis.
+static void implement_interpolation(const std::string& name, const char* mode, int axes, bool is_backward) {
   const bool is_linear = std::string_view(mode) == "linear";
   const size_t count = 2 + is_backward + is_linear + axes;
-  serve_boxed({name.c_str()}, count, [=](c10::IValue* arguments, c10::Stack& results) {
+  implement_boxed({name.c_str()}, count, [=](c10::IValue* arguments, c10::Stack& results) {
     const Tensor& source = arguments[0].toTensor();
     const at::DimVector last_sizes = arguments[1].toDimVector();
     const at::DimVector input = is_backward ? arguments[2].toDimVector() : at::DimVector(source.sizes());
@@ -70,10 +70,10 @@ static Tensor pad_backward(const Tensor& grad, const Tensor& self, IntArrayRef p
 }
 
 template <int axes, bool reflects>
-static void serve_padding() {
+static void implement_padding() {
   const std::string name = c10::str(reflects ? "reflection" : "replication", "_pad", axes, "d");
-  serve({name.c_str(), (name + ".out").c_str()}, pad<axes, reflects>);
-  serve({(name + "_backward").c_str()}, pad_backward<axes, reflects>);
+  implement({name.c_str(), (name + ".out").c_str()}, pad<axes, reflects>);
+  implement({(name + "_backward").c_str()}, pad_backward<axes, reflects>);
 }
 
 WAVEFILL_OPERATORS(resampling) {
@@ -82,13 +82,13 @@ WAVEFILL_OPERATORS(resampling) {
     for (const auto& [name, mode] :
          {std::pair{"upsample_nearest", "nearest"}, std::pair{"_upsample_nearest_exact", "nearest-exact"},
           std::pair{linear[axes - 1], "linear"}}) {
-      serve_interpolation(c10::str(name, axes, "d"), mode, axes, false);
-      serve_interpolation(c10::str(name, axes, "d_backward"), mode, axes, true);
+      implement_interpolation(c10::str(name, axes, "d"), mode, axes, false);
+      implement_interpolation(c10::str(name, axes, "d_backward"), mode, axes, true);
     }
   }
-  serve_padding<1, true>(), serve_padding<2, true>(), serve_padding<3, true>();
-  serve_padding<1, false>(), serve_padding<2, false>(), serve_padding<3, false>();
-  serve({"channel_shuffle"}, at::native::math_channel_shuffle);
+  implement_padding<1, true>(), implement_padding<2, true>(), implement_padding<3, true>();
+  implement_padding<1, false>(), implement_padding<2, false>(), implement_padding<3, false>();
+  implement({"channel_shuffle"}, at::native::math_channel_shuffle);
 }
 
 }  // namespace wavefill

@@ -1,4 +1,4 @@
-// Reading and writing along one dimension, at places that a tensor of indices chooses.
+// Gather and scatter along one dimension.
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/gather_meta.h>
 #include <ATen/ops/index_add_meta.h>
@@ -42,22 +42,23 @@ static Tensor embedding_backward(const Tensor& grad, const Tensor& indices, int6
   return out;
 }
 
-// How values join the elements that they are written to.
-struct Joining {
+// How values are combined with the elements that they are written to.
+struct Combining {
   std::string_view name;
   bool keeps_target = true;
 };
 
-// `check` is PyTorch's, which also refuses a `self` that overlaps. Out of place, it gives a new tensor.
+// `Meta` checks the arguments, and rejects a `self` that overlaps them. Out of place, it allocates the
+// result.
 template <class Meta, class... Rest>
-static Tensor write(bool is_in_place, Joining joining, Value values, const Tensor& self, int64_t dim,
+static Tensor write(bool is_in_place, Combining combining, Value values, const Tensor& self, int64_t dim,
                     const Tensor& index, const Rest&... rest) {
   Checked<Meta> checked;
   if (is_in_place) checked.results[0] = self;
   checked.meta(self, dim, index, rest...);
   const Tensor out = is_in_place ? self : checked.results[0].copy_(self);
-  run("scatter",
-      {values, out, c10::maybe_wrap_dim(dim, self.dim()), false, joining.name, joining.keeps_target, index});
+  run("scatter", {values, out, c10::maybe_wrap_dim(dim, self.dim()), false, combining.name,
+                  combining.keeps_target, index});
   return out;
 }
 
@@ -73,8 +74,8 @@ struct Writers {
   }
 
   template <class Meta, class Values>
-  static Tensor join(const Tensor& self, int64_t dim, const Tensor& index, const Values& values,
-                     std::string_view name) {
+  static Tensor combine(const Tensor& self, int64_t dim, const Tensor& index, const Values& values,
+                        std::string_view name) {
     return write<Meta>(is_in_place, {name}, values, self, dim, index, values, name);
   }
 
@@ -92,18 +93,18 @@ struct Writers {
                                                  alpha);
   }
 
-  // The functions above serve `name.overload` or `name_.overload`.
-  static void serve_all(Names with_tensor, Names with_number, Names adding, Names joining_tensor,
-                        Names joining_number, Names reducing, Names index_adding, Names index_copying) {
+  // Registers the functions above, under their out-of-place or in-place names.
+  static void implement_all(Names with_tensor, Names with_number, Names adding, Names combining_tensor,
+                            Names combining_number, Names reducing, Names index_adding, Names index_copying) {
     using namespace at::meta;
-    serve(with_tensor, replace<structured_scatter_src, Tensor>);
-    serve(with_number, replace<structured_scatter_value, Scalar>);
-    serve(adding, add);
-    serve(joining_tensor, join<structured_scatter_reduce, Tensor>);
-    serve(joining_number, join<structured_scatter_value_reduce, Scalar>);
-    serve(reducing, reduce);
-    serve(index_adding, index_add);
-    serve(index_copying, replace<structured_index_copy, Tensor>);
+    implement(with_tensor, replace<structured_scatter_src, Tensor>);
+    implement(with_number, replace<structured_scatter_value, Scalar>);
+    implement(adding, add);
+    implement(combining_tensor, combine<structured_scatter_reduce, Tensor>);
+    implement(combining_number, combine<structured_scatter_value_reduce, Scalar>);
+    implement(reducing, reduce);
+    implement(index_adding, index_add);
+    implement(index_copying, replace<structured_index_copy, Tensor>);
   }
 };
 
@@ -118,20 +119,20 @@ static Tensor index_fill(const Tensor& self, int64_t dim, const Tensor& index, c
 }
 
 WAVEFILL_OPERATORS(scatter) {
-  serve({"gather", "gather.out"}, gather);
-  serve({"index_select", "index_select.out"}, index_select);
-  serve({"take", "take.out"}, take);
-  serve({"embedding_dense_backward"}, embedding_backward);
-  serve({"index_fill_.int_Scalar"}, index_fill<Scalar>);
-  serve({"index_fill_.int_Tensor"}, index_fill<Tensor>);
-  Writers<false>::serve_all({"scatter.src", "scatter.src_out"}, {"scatter.value", "scatter.value_out"},
-                            {"scatter_add", "scatter_add.out"}, {"scatter.reduce", "scatter.reduce_out"},
-                            {"scatter.value_reduce", "scatter.value_reduce_out"},
-                            {"scatter_reduce.two", "scatter_reduce.two_out"}, {"index_add", "index_add.out"},
-                            {"index_copy", "index_copy.out"});
-  Writers<true>::serve_all({"scatter_.src"}, {"scatter_.value"}, {"scatter_add_"}, {"scatter_.reduce"},
-                           {"scatter_.value_reduce"}, {"scatter_reduce_.two"}, {"index_add_"},
-                           {"index_copy_"});
+  implement({"gather", "gather.out"}, gather);
+  implement({"index_select", "index_select.out"}, index_select);
+  implement({"take", "take.out"}, take);
+  implement({"embedding_dense_backward"}, embedding_backward);
+  implement({"index_fill_.int_Scalar"}, index_fill<Scalar>);
+  implement({"index_fill_.int_Tensor"}, index_fill<Tensor>);
+  Writers<false>::implement_all({"scatter.src", "scatter.src_out"}, {"scatter.value", "scatter.value_out"},
+                                {"scatter_add", "scatter_add.out"}, {"scatter.reduce", "scatter.reduce_out"},
+                                {"scatter.value_reduce", "scatter.value_reduce_out"},
+                                {"scatter_reduce.two", "scatter_reduce.two_out"},
+                                {"index_add", "index_add.out"}, {"index_copy", "index_copy.out"});
+  Writers<true>::implement_all({"scatter_.src"}, {"scatter_.value"}, {"scatter_add_"}, {"scatter_.reduce"},
+                               {"scatter_.value_reduce"}, {"scatter_reduce_.two"}, {"index_add_"},
+                               {"index_copy_"});
 }
 
 }  // namespace wavefill

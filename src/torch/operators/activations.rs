@@ -1,8 +1,9 @@
 //! Activation functions, and their gradients.
 
+use super::checks::{require, unsupported};
+use super::operator::{Operator, chosen, fixed};
 use super::pointwise::Domain::*;
-use super::pointwise::{Formula, chosen, fixed, if_they_fit};
-use super::{Operator, declined, require};
+use super::pointwise::{Formula, if_they_fit};
 use crate::error::Result;
 use crate::torch::call::Call;
 
@@ -20,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     ),
     fixed("leaky_relu(self | negative_slope)", Reals, "self > 0 ? self : self * negative_slope"),
     chosen("leaky_relu_backward(grad_output self | negative_slope self_is_result)", |call| {
-        has_its_sign(call, 2, 3)?;
+        require_known_sign(call, 2, 3)?;
         Ok((Reals, "self > 0 ? grad_output : grad_output * negative_slope"))
     }),
     fixed("_prelu_kernel(self weight)", Reals, "self > 0 ? self : self * weight"),
@@ -30,9 +31,9 @@ pub const OPERATORS: &[Operator] = &[
         "self > 0 ? self * scale : expm1(self * input_scale) * alpha * scale",
     ),
     chosen("elu_backward(grad_output self_or_result | alpha is_result scale input_scale)", |call| {
-        has_its_sign(call, 2, 3)?;
-        let statements = "const T x = self_or_result, depth = alpha * scale;
-            const T slope_below = input_scale * (is_result != 0 ? x + depth : depth * exp(x * input_scale));
+        require_known_sign(call, 2, 3)?;
+        let statements = "const T x = self_or_result, saturation = alpha * scale;
+            const T slope_below = input_scale * (is_result != 0 ? x + saturation : saturation * exp(x * input_scale));
             out = grad_output * (x <= 0 ? slope_below : scale);";
         Ok((Reals, statements))
     }),
@@ -101,8 +102,8 @@ pub const OPERATORS: &[Operator] = &[
     fixed("native_dropout_backward(grad_output | mask scale)", Reals, "grad_output * mask * scale"),
 ];
 
-/// A negative slope loses the sign of the input, which the gradient needs.
-fn has_its_sign(call: &Call, slope: usize, is_result: usize) -> Result<()> {
+/// The gradient needs the input's sign, which the result of an in-place call has lost if the slope is negative.
+fn require_known_sign(call: &Call, slope: usize, is_result: usize) -> Result<()> {
     let holds = !call.is_set(is_result)? || call.real(slope)? >= 0.0;
     require(holds, "with a negative slope, the in-place form has no gradient")
 }
@@ -111,6 +112,6 @@ fn gelu(approximate: &str, exact: &'static str, by_tanh: &'static str) -> Result
     match approximate {
         "none" => Ok((Reals, exact)),
         "tanh" => Ok((Reals, by_tanh)),
-        other => declined(format!("`{other}` is no approximation")),
+        other => unsupported(format!("`{other}` is not a valid approximation")),
     }
 }

@@ -1,8 +1,9 @@
 //! Pointwise arithmetic, comparisons and functions.
 
+use super::checks::{require, unsupported};
+use super::operator::{Operator, chosen, fixed};
 use super::pointwise::Domain::*;
-use super::pointwise::{Formula, chosen, fixed, if_they_fit};
-use super::{Operator, declined, require};
+use super::pointwise::{Formula, if_they_fit};
 use crate::error::Result;
 use crate::torch::call::{Call, Value};
 use crate::torch::types::{Scalar, Type};
@@ -25,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
     chosen("pow(self exponent)", power),
     fixed("addcmul(self tensor1 tensor2 | value)", Numbers, "self + value * tensor1 * tensor2"),
     fixed("addcdiv(self tensor1 tensor2 | value)", Reals, "self + value * tensor1 / tensor2"),
-    // Each end is met exactly.
+    // The two forms make the result exact at weights of 0 and 1.
     fixed(
         "lerp(self end weight)",
         Reals,
@@ -35,12 +36,12 @@ pub const OPERATORS: &[Operator] = &[
     fixed("abs(self)", Numbers, "magnitude(self)"),
     fixed("sign(self)", Any, SIGN),
     fixed("sgn(self)", Any, SIGN),
-    chosen("ceil(self)", |call| to_whole(call, "ceil(self)")),
-    chosen("floor(self)", |call| to_whole(call, "floor(self)")),
-    chosen("round(self)", |call| to_whole(call, "rint(self)")),
-    chosen("trunc(self)", |call| to_whole(call, "trunc(self)")),
+    chosen("ceil(self)", |call| rounding(call, "ceil(self)")),
+    chosen("floor(self)", |call| rounding(call, "floor(self)")),
+    chosen("round(self)", |call| rounding(call, "rint(self)")),
+    chosen("trunc(self)", |call| rounding(call, "trunc(self)")),
     fixed("frac(self)", Reals, "self - trunc(self)"),
-    // Choices.
+    // Selection.
     fixed("maximum(self other)", Any, "maximum(self, other)"),
     fixed("minimum(self other)", Any, "minimum(self, other)"),
     fixed("fmax(self other)", Any, "other != other || self > other ? self : other"),
@@ -52,23 +53,23 @@ pub const OPERATORS: &[Operator] = &[
     chosen("masked_fill(self | mask value)", masked_fill),
     fixed("heaviside(self values)", Any, "self == 0 ? values : self > 0"),
     chosen("nan_to_num(self | nan posinf neginf)", nan_to_num),
-    // Tests.
-    fixed("eq(self other)", Test, "self == other"),
-    fixed("ne(self other)", Test, "self != other"),
-    fixed("lt(self other)", Test, "self < other"),
-    fixed("le(self other)", Test, "self <= other"),
-    fixed("gt(self other)", Test, "self > other"),
-    fixed("ge(self other)", Test, "self >= other"),
-    fixed("isnan(self)", Test, "self != self"),
-    fixed("isposinf(self)", Test, "IS_REAL && self == HIGHEST"),
-    fixed("isneginf(self)", Test, "IS_REAL && self == LOWEST"),
+    // Predicates.
+    fixed("eq(self other)", Predicate, "self == other"),
+    fixed("ne(self other)", Predicate, "self != other"),
+    fixed("lt(self other)", Predicate, "self < other"),
+    fixed("le(self other)", Predicate, "self <= other"),
+    fixed("gt(self other)", Predicate, "self > other"),
+    fixed("ge(self other)", Predicate, "self >= other"),
+    fixed("isnan(self)", Predicate, "self != self"),
+    fixed("isposinf(self)", Predicate, "IS_REAL && self == HIGHEST"),
+    fixed("isneginf(self)", Predicate, "IS_REAL && self == LOWEST"),
     chosen("signbit(self)", |call| {
-        Ok((Test, if call.promoted.is_real() { "signbit(self)" } else { "self < 0" }))
+        Ok((Predicate, if call.promoted.is_real() { "signbit(self)" } else { "self < 0" }))
     }),
-    fixed("logical_not(self)", Test, "self == 0"),
-    fixed("logical_and(self other)", Test, "(self != 0) & (other != 0)"),
-    fixed("logical_or(self other)", Test, "(self != 0) | (other != 0)"),
-    fixed("logical_xor(self other)", Test, "(self != 0) ^ (other != 0)"),
+    fixed("logical_not(self)", Predicate, "self == 0"),
+    fixed("logical_and(self other)", Predicate, "(self != 0) & (other != 0)"),
+    fixed("logical_or(self other)", Predicate, "(self != 0) | (other != 0)"),
+    fixed("logical_xor(self other)", Predicate, "(self != 0) ^ (other != 0)"),
     // Bits.
     fixed("bitwise_not(self)", Bits, "IS_BOOL ? !self : ~self"),
     fixed("bitwise_and(self other)", Bits, "self & other"),
@@ -122,8 +123,8 @@ pub const OPERATORS: &[Operator] = &[
 
 fn scaled(call: &Call, formula: Formula) -> Result<Formula> {
     match call.scalar(2)? {
-        Scalar::Real(_) if !call.promoted.is_real() => declined("integers cannot be scaled by a real"),
-        Scalar::Flag(_) if call.promoted != Type::Bool => declined("only bools can be scaled by a bool"),
+        Scalar::Real(_) if !call.promoted.is_real() => unsupported("integers cannot be scaled by a real"),
+        Scalar::Flag(_) if call.promoted != Type::Bool => unsupported("only bools can be scaled by a bool"),
         _ => Ok(formula),
     }
 }
@@ -134,12 +135,12 @@ fn difference(call: &Call, expression: &'static str) -> Result<Formula> {
         other => matches!(other, Value::Scalar(Scalar::Flag(_))),
     };
     if call.values.iter().take(2).any(is_bool) {
-        return declined("bools cannot be subtracted");
+        return unsupported("bools cannot be subtracted");
     }
     scaled(call, (Numbers, expression))
 }
 
-/// For reals, and for integers.
+/// A division's statements without and with a check for an integer divisor of zero.
 macro_rules! division {
     ($function:literal) => {
         [
@@ -164,14 +165,14 @@ fn rounded_division(call: &Call) -> Result<Formula> {
     match call.values.get(2) {
         Some(Value::Text("floor")) => dividing(call, FLOORED_QUOTIENT),
         Some(Value::Text("trunc")) => dividing(call, TRUNCATED_QUOTIENT),
-        Some(Value::Text(other)) => declined(format!("`{other}` is no way to round")),
+        Some(Value::Text(other)) => unsupported(format!("`{other}` is not a rounding mode")),
         _ => Ok((ToReal, "self / other")),
     }
 }
 
 fn power(call: &Call) -> Result<Formula> {
     let expression = match (call.number(1).map(Scalar::real), call.promoted.is_real()) {
-        (Some(..0.0), false) => return declined("integers have no negative powers"),
+        (Some(..0.0), false) => return unsupported("integers have no negative powers"),
         (Some(1.0), _) => "self",
         (Some(2.0), _) => "self * self",
         (Some(3.0), _) => "self * self * self",
@@ -184,21 +185,21 @@ fn power(call: &Call) -> Result<Formula> {
     if_they_fit(call, &[1], (Numbers, expression))
 }
 
-fn to_whole(call: &Call, expression: &'static str) -> Result<Formula> {
+fn rounding(call: &Call, expression: &'static str) -> Result<Formula> {
     Ok((Numbers, if call.promoted.is_real() { expression } else { "self" }))
 }
 
 fn clamp(call: &Call) -> Result<Formula> {
     let is_bounded = call.values.iter().skip(1).take(2).any(|bound| !matches!(bound, Value::None));
     require(is_bounded, "at least one of `min` and `max` must be given")?;
-    let statements = "const T raised = has_min ? maximum(self, min) : self; out = has_max ? minimum(raised, max) : raised;";
+    let statements = "const T floored = has_min ? maximum(self, min) : self; out = has_max ? minimum(floored, max) : floored;";
     if_they_fit(call, &[1, 2], (Numbers, statements))
 }
 
 fn masked(call: &Call, mask: usize, formula: Formula) -> Result<Formula> {
     match call.values.get(mask) {
         Some(Value::Tensor(Tensor { ty: Type::Bool, .. }) | Value::Scalar(Scalar::Flag(_))) => Ok(formula),
-        _ => declined("the mask is not of bools"),
+        _ => unsupported("the mask is not of bools"),
     }
 }
 
@@ -210,13 +211,13 @@ fn masked_fill(call: &Call) -> Result<Formula> {
 
 fn nan_to_num(call: &Call) -> Result<Formula> {
     macro_rules! up_to {
-        ($greatest:literal) => {
+        ($max_finite:literal) => {
             concat!(
-                "const T greatest = ",
-                $greatest,
+                "const T max_finite = ",
+                $max_finite,
                 ";
-                out = self == INFINITY ? (has_posinf ? posinf : greatest) : self;
-                out = self == -INFINITY ? (has_neginf ? neginf : -greatest) : out;
+                out = self == INFINITY ? (has_posinf ? posinf : max_finite) : self;
+                out = self == -INFINITY ? (has_neginf ? neginf : -max_finite) : out;
                 out = self != self ? nan : out;"
             )
         };

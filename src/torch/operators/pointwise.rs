@@ -1,13 +1,13 @@
 //! Operators that are one expression of their broadcast arguments.
 
-use super::{Form, Operator, declined, no_kernel_for};
+use super::checks::{no_kernel_for, unsupported};
 use crate::error::Result;
 use crate::torch::call::Call;
-use crate::torch::map::Map;
 use crate::torch::operand::Operand;
+use crate::torch::spec::Map;
 use crate::torch::types::Type;
 
-/// The promoted types that an expression takes. Unless it says otherwise, the result has that type too.
+/// The promoted types that an expression accepts. The result has the promoted type, unless noted.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Domain {
     Any,
@@ -17,10 +17,10 @@ pub enum Domain {
     Integers,
     /// Integers and bool.
     Bits,
-    /// Any, and all but reals become the default real type.
+    /// Any type, with integers and bool converted to the default floating-point type.
     ToReal,
-    /// Any, and the result is bool.
-    Test,
+    /// Any type, with a bool result.
+    Predicate,
 }
 
 pub type Formula = (Domain, &'static str);
@@ -28,29 +28,20 @@ pub type Formula = (Domain, &'static str);
 #[derive(Clone, Copy)]
 pub enum Rule {
     Fixed(Formula),
-    /// It may refuse the arguments.
+    /// A function picks the formula from the arguments, or rejects them.
     Chosen(fn(&Call) -> Result<Formula>),
 }
 
-/// The expression names the arguments as the signature does, which is as PyTorch's schema does.
-pub const fn fixed(signature: &'static str, domain: Domain, expression: &'static str) -> Operator {
-    Operator { signature, form: Form::Pointwise(Rule::Fixed((domain, expression))) }
-}
-
-pub const fn chosen(signature: &'static str, choose: fn(&Call) -> Result<Formula>) -> Operator {
-    Operator { signature, form: Form::Pointwise(Rule::Chosen(choose)) }
-}
-
-/// The formula, unless a number among these arguments would overflow the promoted type.
+/// Returns `formula`, unless a scalar among `arguments` overflows the promoted type.
 pub fn if_they_fit(call: &Call, arguments: &[usize], formula: Formula) -> Result<Formula> {
     match arguments.iter().filter_map(|&index| call.number(index)).all(|scalar| scalar.fits(call.promoted)) {
         true => Ok(formula),
-        false => declined(format!("a number does not fit {}", call.promoted)),
+        false => unsupported(format!("a number does not fit {}", call.promoted)),
     }
 }
 
 impl Rule {
-    /// With the type that it is computed from.
+    /// The formula for this call, and the type that it computes in.
     fn formula(self, call: &Call) -> Result<(Formula, Type)> {
         let formula = match self {
             Self::Fixed(formula) => formula,
@@ -59,7 +50,7 @@ impl Rule {
         let ty = call.promoted;
         let is_taken = match formula.0 {
             Domain::ToReal if !ty.is_real() => return Ok((formula, call.default_real)),
-            Domain::Any | Domain::ToReal | Domain::Test => true,
+            Domain::Any | Domain::ToReal | Domain::Predicate => true,
             Domain::Numbers => ty != Type::Bool,
             Domain::Reals => ty.is_real(),
             Domain::Integers => !ty.is_real() && ty != Type::Bool,
@@ -69,15 +60,15 @@ impl Rule {
     }
 
     pub fn result_type(self, call: &Call) -> Result<Type> {
-        self.formula(call).map(|((domain, _), ty)| if domain == Domain::Test { Type::Bool } else { ty })
+        self.formula(call).map(|((domain, _), ty)| if domain == Domain::Predicate { Type::Bool } else { ty })
     }
 
     pub fn run(self, names: &'static str, call: &Call) -> Result<()> {
         let ((domain, expression), ty) = self.formula(call)?;
         let count = call.values.len().saturating_sub(1);
         let input = |index| match call.operand(index) {
-            // A 16-bit 0.1 equals the number 0.1.
-            Operand::Scalar(scalar) if domain == Domain::Test => Operand::Scalar(scalar.rounded(ty)),
+            // Round the scalar as the tensor was rounded, so that an f16 0.1 compares equal to 0.1.
+            Operand::Scalar(scalar) if domain == Domain::Predicate => Operand::Scalar(scalar.rounded(ty)),
             other => other,
         };
         let inputs: Vec<_> = (0..count).map(input).collect();

@@ -1,15 +1,12 @@
-//! Operators that draw random numbers. What an element gets depends on its index, and not on the layout.
+//! Operators that draw random numbers. An element's value depends on its logical index, not on the layout.
 
-use super::{Form, Operator, Run, declined, direct, only_real, require};
+use super::checks::{only_real, require, unsupported};
+use super::operator::{Operator, direct, random};
 use crate::error::Result;
 use crate::torch::call::{Call, Value};
-use crate::torch::map::Map;
 use crate::torch::operand::Operand;
+use crate::torch::spec::Map;
 use crate::torch::types::{Scalar, Type};
-
-const fn random(signature: &'static str, run: Run) -> Operator {
-    Operator { signature, form: Form::Random(run) }
-}
 
 pub const OPERATORS: &[Operator] = &[
     random("uniform_(self | from to)", uniform),
@@ -23,11 +20,11 @@ pub const OPERATORS: &[Operator] = &[
     }),
     random("cauchy_(self | median sigma)", |call| {
         require(call.real(2)? > 0.0, "`sigma` must be positive")?;
-        reals(call, "a + b * tanpi(INSIDE(0) - REAL(0.5))")
+        reals(call, "a + b * tanpi(UNIFORM_OPEN(0) - REAL(0.5))")
     }),
     random("exponential_(self | lambd)", |call| {
         require(call.real(1)? > 0.0, "`lambd` must be positive")?;
-        reals(call, "-log(INSIDE(0)) / a")
+        reals(call, "-log(UNIFORM_OPEN(0)) / a")
     }),
     random("bernoulli_(self | p)", bernoulli),
     random("random_(self)", |call| integers(call, 0, None)),
@@ -38,7 +35,8 @@ pub const OPERATORS: &[Operator] = &[
     direct("dropout(out mask source keep seed draws)", dropout),
 ];
 
-/// The statements call the parameters `a`, `b` and `c`. The call ends with the generator's state.
+/// Runs `statements`, which call the distribution's parameters `a`, `b` and `c`. The call's last two arguments are
+/// the generator's seed and counter.
 fn draw(
     call: &Call,
     ty: Type,
@@ -69,15 +67,15 @@ fn reals(call: &Call, expression: &'static str) -> Result<()> {
 
 fn uniform(call: &Call) -> Result<()> {
     let (ty, from, to) = (real_type(call)?, call.real(1)?, call.real(2)?);
-    let fits = [from, to, to - from].iter().all(|bound| bound.abs() <= ty.greatest());
+    let fits = [from, to, to - from].iter().all(|bound| bound.abs() <= ty.max_finite());
     require(from <= to && fits, "it needs `from` <= `to`, and a range that the type can hold")?;
-    // Rounding must not reach `to`.
+    // Clamp to the largest stored value below `to`, which rounding could otherwise reach.
     let stored = |real: f64| {
         if ty == Type::F64 { real } else { f64::from(Scalar::Real(real).rounded(ty).real() as f32) }
     };
     let gaps = std::iter::successors(Some(to - to.next_down()), |gap| Some(2.0 * gap));
-    let greatest = gaps.map(|gap| stored(to - gap)).find(|&below| below < stored(to)).unwrap_or(from);
-    let parameters = [from, to - from, greatest.max(from)].map(|real| Operand::Scalar(Scalar::Real(real)));
+    let max_below = gaps.map(|gap| stored(to - gap)).find(|&below| below < stored(to)).unwrap_or(from);
+    let parameters = [from, to - from, max_below.max(from)].map(|real| Operand::Scalar(Scalar::Real(real)));
     draw(call, ty, Operand::Absent, "minimum(a + b * UNIFORM(0), c)", parameters)
 }
 
@@ -94,20 +92,20 @@ fn bernoulli(call: &Call) -> Result<()> {
 
 fn integers(call: &Call, from: i64, to: Option<i64>) -> Result<()> {
     let ty = call.tensor(0)?.ty;
-    // A real type counts without gaps up to here.
+    // A floating-point type holds every integer up to this one.
     let exact = match ty {
         Type::F16 => 1 << half::f16::MANTISSA_DIGITS,
         Type::Bf16 => 1 << half::bf16::MANTISSA_DIGITS,
         Type::F32 => 1 << f32::MANTISSA_DIGITS,
         _ => 1i64 << f64::MANTISSA_DIGITS,
     };
-    let (least, greatest) = ty.range().unwrap_or((-exact, exact));
+    let (min, max) = ty.range().unwrap_or((-exact, exact));
     require(to.is_none_or(|to| from < to), "`from` must be less than `to`")?;
-    let last = to.map_or(greatest, |to| to - 1);
-    if from < least || last > greatest || from > last {
-        return declined(format!("{ty} does not hold every integer of the range"));
+    let last = to.map_or(max, |to| to - 1);
+    if from < min || last > max || from > last {
+        return unsupported(format!("{ty} does not hold every integer of the range"));
     }
-    // All 2^64 integers make a count of zero.
+    // The count wraps to zero for the full 64-bit range.
     let parameters =
         [Operand::Long(from), Operand::Long(last.wrapping_sub(from).wrapping_add(1)), Operand::Absent];
     draw(call, Type::I64, Operand::Absent, "a + (b == 0 ? BITS(0) : BITS(0) % (ulong)b)", parameters)

@@ -1,91 +1,77 @@
-//! Operators that fold some dimensions of one tensor.
+//! Operators that reduce some dimensions of one tensor.
 
-use super::{Form, Operator, Run, declined, no_kernel_for, only_real, require};
+use super::checks::{no_kernel_for, only_real, require, unsupported};
+use super::operator::{Operator, reducer};
 use crate::error::Result;
 use crate::problem::dense_strides;
 use crate::torch::call::{Call, Value};
-use crate::torch::map::Map;
 use crate::torch::operand::Operand;
-use crate::torch::reduce::{Fold, Reduction};
+use crate::torch::spec::{Fold, Map, Reduction};
 use crate::torch::types::{Scalar, Type};
 use crate::torch::view::Tensor;
 
-type ResultType = fn(&Call) -> Result<Type>;
-
-#[derive(Clone, Copy)]
-pub struct Reducer {
-    pub results: u32,
-    /// Of the first. A second has that too, unless PyTorch calls it `indices`.
-    pub result_type: ResultType,
-    pub run: Run,
-}
-
-const fn reducer(signature: &'static str, results: u32, result_type: ResultType, run: Run) -> Operator {
-    Operator { signature, form: Form::Reduction(Reducer { results, result_type, run }) }
-}
-
 pub const OPERATORS: &[Operator] = &[
-    reducer("sum(self | dtype)", 1, accumulated, |call| simple(call, Fold::Sum, "self", "total")),
-    reducer("nansum(self | dtype)", 1, accumulated, nansum),
-    reducer("prod(self | dtype)", 1, accumulated, |call| simple(call, Fold::Product, "self", "total")),
-    reducer("mean(self | dtype)", 1, real, |call| simple(call, Fold::Sum, "self", "total / count")),
-    reducer("amax(self)", 1, same, |call| extreme(call, Fold::Max, 1)),
-    reducer("amin(self)", 1, same, |call| extreme(call, Fold::Min, 1)),
-    reducer("max(self)", 1, same, |call| extreme(call, Fold::Max, 1)),
-    reducer("min(self)", 1, same, |call| extreme(call, Fold::Min, 1)),
-    reducer("aminmax(self)", 2, same, |call| {
+    reducer("sum(self | dtype)", 1, sum_dtype, |call| simple(call, Fold::Sum, "self", "total")),
+    reducer("nansum(self | dtype)", 1, sum_dtype, nansum),
+    reducer("prod(self | dtype)", 1, sum_dtype, |call| simple(call, Fold::Product, "self", "total")),
+    reducer("mean(self | dtype)", 1, real_dtype, |call| simple(call, Fold::Sum, "self", "total / count")),
+    reducer("amax(self)", 1, input_dtype, |call| extreme(call, Fold::Max, 1)),
+    reducer("amin(self)", 1, input_dtype, |call| extreme(call, Fold::Min, 1)),
+    reducer("max(self)", 1, input_dtype, |call| extreme(call, Fold::Max, 1)),
+    reducer("min(self)", 1, input_dtype, |call| extreme(call, Fold::Min, 1)),
+    reducer("aminmax(self)", 2, input_dtype, |call| {
         extreme(call, Fold::Min, 1).and_then(|()| extreme(call, Fold::Max, 2))
     }),
-    reducer("max(self)", 2, same, |call| located(call, Fold::ArgMax)),
-    reducer("min(self)", 2, same, |call| located(call, Fold::ArgMin)),
-    reducer("argmax(self)", 1, |_| Ok(Type::I64), |call| located(call, Fold::ArgMax)),
-    reducer("argmin(self)", 1, |_| Ok(Type::I64), |call| located(call, Fold::ArgMin)),
-    reducer("any(self)", 1, truth, |call| tested(call, Fold::Max, Type::Bool)),
-    reducer("all(self)", 1, truth, |call| tested(call, Fold::Min, Type::Bool)),
-    reducer("count_nonzero(self)", 1, |_| Ok(Type::I64), |call| tested(call, Fold::Sum, Type::I64)),
-    reducer("var(self | correction)", 1, real, |call| spread(call, false)),
-    reducer("std(self | correction)", 1, real, |call| spread(call, true)),
-    reducer("var_mean(self | correction)", 2, real, |call| spread(call, false)),
-    reducer("std_mean(self | correction)", 2, real, |call| spread(call, true)),
-    reducer("linalg_vector_norm(self | dtype ord)", 1, widened, norm),
-    reducer("norm(self | dtype p)", 1, real, norm),
+    reducer("max(self)", 2, input_dtype, |call| arg_extreme(call, Fold::ArgMax)),
+    reducer("min(self)", 2, input_dtype, |call| arg_extreme(call, Fold::ArgMin)),
+    reducer("argmax(self)", 1, |_| Ok(Type::I64), |call| arg_extreme(call, Fold::ArgMax)),
+    reducer("argmin(self)", 1, |_| Ok(Type::I64), |call| arg_extreme(call, Fold::ArgMin)),
+    reducer("any(self)", 1, any_all_dtype, |call| reduce_nonzero(call, Fold::Max, Type::Bool)),
+    reducer("all(self)", 1, any_all_dtype, |call| reduce_nonzero(call, Fold::Min, Type::Bool)),
+    reducer("count_nonzero(self)", 1, |_| Ok(Type::I64), |call| reduce_nonzero(call, Fold::Sum, Type::I64)),
+    reducer("var(self | correction)", 1, real_dtype, |call| variance_or_std(call, false)),
+    reducer("std(self | correction)", 1, real_dtype, |call| variance_or_std(call, true)),
+    reducer("var_mean(self | correction)", 2, real_dtype, |call| variance_or_std(call, false)),
+    reducer("std_mean(self | correction)", 2, real_dtype, |call| variance_or_std(call, true)),
+    reducer("linalg_vector_norm(self | dtype ord)", 1, norm_dtype, norm),
+    reducer("norm(self | dtype p)", 1, real_dtype, norm),
 ];
 
-fn same(call: &Call) -> Result<Type> {
+fn input_dtype(call: &Call) -> Result<Type> {
     Ok(call.tensor(0)?.ty)
 }
 
-fn asked(call: &Call) -> Option<Type> {
+fn requested_dtype(call: &Call) -> Option<Type> {
     if let Some(Value::Type(ty)) = call.values.get(1) { Some(*ty) } else { None }
 }
 
-fn accumulated(call: &Call) -> Result<Type> {
-    let own = same(call)?;
-    Ok(asked(call).unwrap_or(if own.is_real() { own } else { Type::I64 }))
+fn sum_dtype(call: &Call) -> Result<Type> {
+    let input_type = input_dtype(call)?;
+    Ok(requested_dtype(call).unwrap_or(if input_type.is_real() { input_type } else { Type::I64 }))
 }
 
-fn real(call: &Call) -> Result<Type> {
-    only_real(asked(call).unwrap_or(same(call)?))
+fn real_dtype(call: &Call) -> Result<Type> {
+    only_real(requested_dtype(call).unwrap_or(input_dtype(call)?))
 }
 
-fn widened(call: &Call) -> Result<Type> {
-    let (own, ty) = (same(call)?, real(call)?);
-    if own == ty || own.is_real() && own.bytes() < ty.bytes() {
+fn norm_dtype(call: &Call) -> Result<Type> {
+    let (input_type, ty) = (input_dtype(call)?, real_dtype(call)?);
+    if input_type == ty || input_type.is_real() && input_type.bytes() < ty.bytes() {
         Ok(ty)
     } else {
-        declined(format!("{ty} does not widen {own}"))
+        unsupported(format!("{ty} does not widen {input_type}"))
     }
 }
 
-fn truth(call: &Call) -> Result<Type> {
-    Ok(if same(call)? == Type::U8 { Type::U8 } else { Type::Bool })
+fn any_all_dtype(call: &Call) -> Result<Type> {
+    Ok(if input_dtype(call)? == Type::U8 { Type::U8 } else { Type::Bool })
 }
 
-fn last<'a>(call: &'a Call) -> Result<&'a Tensor> {
+fn last_tensor<'a>(call: &'a Call) -> Result<&'a Tensor> {
     call.tensor(call.values.len().saturating_sub(1))
 }
 
-/// Folds an expression of `self` and `parameter`, in `ty`.
+/// Reduces an expression of `self` and `parameter` into `out`, computing in `ty`.
 fn fold_into(
     call: &Call,
     out: &Tensor,
@@ -98,24 +84,24 @@ fn fold_into(
 }
 
 fn simple(call: &Call, fold: Fold, element: &'static str, finish: &'static str) -> Result<()> {
-    let out = last(call)?;
+    let out = last_tensor(call)?;
     let fold = if (out.ty, fold) == (Type::Bool, Fold::Sum) { Fold::Max } else { fold };
     fold_into(call, out, out.ty, (fold, element, finish), [call.operand(0), Operand::Absent])
 }
 
 fn nansum(call: &Call) -> Result<()> {
-    let out = last(call)?;
+    let out = last_tensor(call)?;
     if out.ty == Type::Bool {
         return no_kernel_for(out.ty);
     }
-    let steps = (Fold::Sum, "self == self ? self : 0", "total");
-    fold_into(call, out, out.ty, steps, [Operand::Raw(call.tensor(0)?), Operand::Absent])
+    let formula = (Fold::Sum, "self == self ? self : 0", "total");
+    fold_into(call, out, out.ty, formula, [Operand::Raw(call.tensor(0)?), Operand::Absent])
 }
 
-fn tested(call: &Call, fold: Fold, ty: Type) -> Result<()> {
+fn reduce_nonzero(call: &Call, fold: Fold, ty: Type) -> Result<()> {
     fold_into(
         call,
-        last(call)?,
+        last_tensor(call)?,
         ty,
         (fold, "self != 0", "total"),
         [Operand::Raw(call.tensor(0)?), Operand::Absent],
@@ -132,29 +118,29 @@ fn extreme(call: &Call, fold: Fold, out: usize) -> Result<()> {
     fold_into(call, out, out.ty, (fold, "self", "total"), [call.operand(0), Operand::Absent])
 }
 
-fn located(call: &Call, fold: Fold) -> Result<()> {
-    let (input, indices) = (call.tensor(0)?, last(call)?);
+fn arg_extreme(call: &Call, fold: Fold) -> Result<()> {
+    let (input, indices) = (call.tensor(0)?, last_tensor(call)?);
     require_elements(input, indices)?;
-    let folded: Vec<_> = input
+    let reduced: Vec<_> = input
         .sizes
         .iter()
         .zip(&indices.sizes)
         .map(|(&size, &kept)| if kept == 1 { size } else { 1 })
         .collect();
-    let mut steps = dense_strides(&folded);
-    steps.iter_mut().zip(folded).for_each(|(step, size)| *step *= isize::from(size != 1));
+    let mut strides = dense_strides(&reduced);
+    strides.iter_mut().zip(reduced).for_each(|(stride, size)| *stride *= isize::from(size != 1));
 
     let finish = Map::new("best where", "self index", "best = total, where = extra;");
     let reduction = Reduction { fold, element: "value = self, extra = index;", finish };
     let values = if call.values.len() > 2 { call.operand(1) } else { Operand::Absent };
-    let inputs = [Operand::Tensor(input), Operand::Position(&steps)];
+    let inputs = [Operand::Tensor(input), Operand::Offset(&strides)];
     call.context.reduce(&reduction, input.ty, &input.sizes, &[values, Operand::Raw(indices)], &inputs)
 }
 
-/// In two passes, which keeps the digits of a small spread around a large mean.
-fn spread(call: &Call, is_deviation: bool) -> Result<()> {
+/// Takes two passes, to stay accurate when the variance is small and the mean is large.
+fn variance_or_std(call: &Call, is_std: bool) -> Result<()> {
     let (input, out) = (call.tensor(0)?, call.tensor(2)?);
-    let mean = call.context.temporary(input.ty.computed(), &out.sizes)?;
+    let mean = call.context.temporary(input.ty.compute_type(), &out.sizes)?;
     fold_into(
         call,
         &mean,
@@ -168,22 +154,22 @@ fn spread(call: &Call, is_deviation: bool) -> Result<()> {
         element: "(self - mean) * (self - mean)",
         finish: Map::new(
             "out mean_out",
-            "self mean correction is_deviation",
+            "self mean correction is_std",
             "const T variance = total / fmax(count - correction, 0);
-            out = is_deviation ? sqrt(variance) : variance, mean_out = mean;",
+            out = is_std ? sqrt(variance) : variance, mean_out = mean;",
         ),
     };
     let correction = Operand::Scalar(call.number(1).unwrap_or(Scalar::Integer(1)));
-    let inputs = [call.operand(0), Operand::Tensor(&mean), correction, Operand::Size(is_deviation.into())];
+    let inputs = [call.operand(0), Operand::Tensor(&mean), correction, Operand::Size(is_std.into())];
     call.context.reduce(&SQUARES, input.ty, &input.sizes, &[call.operand(2), call.operand(3)], &inputs)
 }
 
 fn norm(call: &Call) -> Result<()> {
-    let (order, out) = (call.number(2).map_or(2.0, Scalar::real), last(call)?);
+    let (order, out) = (call.number(2).map_or(2.0, Scalar::real), last_tensor(call)?);
     if order < 0.0 || order.is_infinite() {
         require_elements(call.tensor(0)?, out)?;
     }
-    let steps = match order {
+    let formula = match order {
         0.0 => (Fold::Sum, "self != 0", "total"),
         1.0 => (Fold::Sum, "fabs(self)", "total"),
         2.0 => (Fold::Sum, "self * self", "sqrt(total)"),
@@ -191,5 +177,5 @@ fn norm(call: &Call) -> Result<()> {
         f64::NEG_INFINITY => (Fold::Min, "fabs(self)", "total"),
         _ => (Fold::Sum, "pow(fabs(self), parameter)", "pow(total, 1 / parameter)"),
     };
-    fold_into(call, out, out.ty, steps, [call.operand(0), Operand::Scalar(Scalar::Real(order))])
+    fold_into(call, out, out.ty, formula, [call.operand(0), Operand::Scalar(Scalar::Real(order))])
 }

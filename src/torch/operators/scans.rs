@@ -1,92 +1,94 @@
-//! Running sums and products, and the selection that they make possible.
+//! Cumulative sums and products, and the stream compaction that is built on them.
 
-use super::{Operator, direct, require};
+use super::checks::require;
+use super::operator::{Operator, direct};
 use crate::error::Result;
 use crate::torch::call::Call;
-use crate::torch::map::Map;
-use crate::torch::operand::Operand::{self, Position, Raw, Size, Whole};
+use crate::torch::operand::Operand::{self, Buffer, Offset, Raw, Size};
+use crate::torch::spec::Map;
 use crate::torch::types::Type;
-use crate::torch::view::{Tensor, unit_steps};
+use crate::torch::view::{Tensor, unit_strides};
 
 pub const OPERATORS: &[Operator] = &[
-    direct("cumsum(out source axis)", |call| scan(call, "#define EMPTY 0\n#define JOIN +=\n")),
-    direct("cumprod(out source axis)", |call| scan(call, "#define EMPTY 1\n#define JOIN *=\n")),
+    direct("cumsum(out source axis)", |call| scan(call, "#define IDENTITY 0\n#define ACCUMULATE +=\n")),
+    direct("cumprod(out source axis)", |call| scan(call, "#define IDENTITY 1\n#define ACCUMULATE *=\n")),
     direct("masked_select(out mask ranks source)", |call| {
         select(call, call.tensor(0)?, Raw(call.tensor(3)?))
     }),
     direct("nonzero(out mask ranks)", nonzero),
 ];
 
-/// A row up to this long is one work-item's.
-const LONGEST_WHOLE_ROW: usize = 1024;
+/// One work-item scans a row of up to this length.
+const MAX_UNSPLIT_ROW: usize = 1024;
 
-const PIECE_TOTALS: Map = Map::new(
+const SEGMENT_TOTALS: Map = Map::new(
     "total",
-    "source from source_step length piece piece_length",
-    "total = EMPTY;
-    const index_t first = piece * piece_length;
-    for (index_t at = first; at < min(first + piece_length, length); ++at) {
-      total JOIN TO_T(source(from + at * source_step));
+    "source from source_stride length segment segment_length",
+    "total = IDENTITY;
+    const index_t first = segment * segment_length;
+    for (index_t at = first; at < min(first + segment_length, length); ++at) {
+      total ACCUMULATE TO_T(source(from + at * source_stride));
     }",
 );
 
 const RUNNING_TOTALS: Map = Map::new(
     "out",
-    "source from source_step length piece piece_length to out_step earlier its_row earlier_step",
-    "T total = EMPTY;
-    for (index_t at = 0; at < piece; ++at) total JOIN earlier(its_row + at * earlier_step);
-    const index_t first = piece * piece_length;
-    for (index_t at = first; at < min(first + piece_length, length); ++at) {
-      total JOIN TO_T(source(from + at * source_step));
+    "source from source_stride length segment segment_length to out_stride earlier totals_row earlier_stride",
+    "T total = IDENTITY;
+    for (index_t at = 0; at < segment; ++at) total ACCUMULATE earlier(totals_row + at * earlier_stride);
+    const index_t first = segment * segment_length;
+    for (index_t at = first; at < min(first + segment_length, length); ++at) {
+      total ACCUMULATE TO_T(source(from + at * source_stride));
       total = TO_T(total);
-      set_out(to + at * out_step, total);
+      set_out(to + at * out_stride, total);
     }",
 );
 
-/// A long row is cut into as many pieces as each has elements, and each piece starts from the totals before it.
+/// Splits a long row into about sqrt(length) segments. One launch totals each segment, and a second scans each,
+/// starting from the totals of those before it.
 fn scan(call: &Call, operation: &'static str) -> Result<()> {
     let (out, source, axis) = (call.tensor(0)?, call.tensor(1)?, call.integer(2)? as usize);
     require(out.sizes == source.sizes && axis < out.rank(), "the result does not fit the source")?;
     let length = out.sizes[axis];
-    let piece_length =
-        if out.ty == Type::Bool { length.max(1) } else { length.isqrt().max(LONGEST_WHOLE_ROW) };
-    let sizes = out.sizes_with(axis, length.div_ceil(piece_length));
-    let totals = call.context.temporary(out.ty.computed(), &sizes)?;
+    let segment_length =
+        if out.ty == Type::Bool { length.max(1) } else { length.isqrt().max(MAX_UNSPLIT_ROW) };
+    let sizes = out.sizes_with(axis, length.div_ceil(segment_length));
+    let totals = call.context.temporary(out.ty.compute_type(), &sizes)?;
 
-    let [from, to, its_row] = [source, out, &totals].map(|tensor| tensor.steps_without(&[axis]));
-    let piece = unit_steps(sizes.len(), axis);
-    let step = |tensor: &Tensor| Size(tensor.steps[axis]);
+    let [from, to, totals_row] = [source, out, &totals].map(|tensor| tensor.strides_without(&[axis]));
+    let segment = unit_strides(sizes.len(), axis);
+    let stride = |tensor: &Tensor| Size(tensor.strides[axis]);
     let reading = [
-        Whole(source),
-        Position(&from),
-        step(source),
+        Buffer(source),
+        Offset(&from),
+        stride(source),
         Size(length as isize),
-        Position(&piece),
-        Size(piece_length as isize),
+        Offset(&segment),
+        Size(segment_length as isize),
     ];
     if sizes[axis] > 1 {
-        call.context.map(&PIECE_TOTALS.with(operation), out.ty, &totals, &reading)?;
+        call.context.map(&SEGMENT_TOTALS.with(operation), out.ty, &totals, &reading)?;
     }
-    let writing = [Position(&to), step(out), Whole(&totals), Position(&its_row), step(&totals)];
+    let writing = [Offset(&to), stride(out), Buffer(&totals), Offset(&totals_row), stride(&totals)];
     call.context.map_over(
         &RUNNING_TOTALS.with(operation),
         out.ty,
         &sizes,
-        &[Whole(out)],
+        &[Buffer(out)],
         &[&reading[..], &writing].concat(),
     )
 }
 
-/// `ranks` counts the places of the mask that are set, up to and with each.
+/// Packs the elements of `source` where the mask is set. `ranks` is the mask's inclusive prefix sum.
 fn select(call: &Call, out: &Tensor, source: Operand) -> Result<()> {
     const SELECT: Map =
-        Map::new("out", "mask rank source out_step", "if (mask) set_out((rank - 1) * out_step, source);");
+        Map::new("out", "mask rank source out_stride", "if (mask) set_out((rank - 1) * out_stride, source);");
     let (mask, ranks) = (call.tensor(1)?, call.tensor(2)?);
-    let inputs = [Raw(mask), Raw(ranks), source, Size(out.steps[0])];
-    call.context.map_over(&SELECT, Type::I64, &ranks.sizes, &[Whole(out)], &inputs)
+    let inputs = [Raw(mask), Raw(ranks), source, Size(out.strides[0])];
+    call.context.map_over(&SELECT, Type::I64, &ranks.sizes, &[Buffer(out)], &inputs)
 }
 
 fn nonzero(call: &Call) -> Result<()> {
     let (out, rank) = (call.tensor(0)?, call.tensor(1)?.rank());
-    (0..rank).try_for_each(|axis| select(call, &out.narrowed(1, axis, 1), Position(&unit_steps(rank, axis))))
+    (0..rank).try_for_each(|axis| select(call, &out.narrow(1, axis, 1), Offset(&unit_strides(rank, axis))))
 }

@@ -1,120 +1,120 @@
-//! A product whose m, n and k are made of tensors' axes, in the form of `opencl/contraction.h`.
+//! Builds the descriptor of an implicit GEMM (`opencl/contraction.h`), whose m, n and k each span tensor axes.
 
 use crate::sys::kernel::{Axes, Contraction, Divisor};
 
-/// The elements that a GPU's thread loads at once, and the most that anything does.
-const STRIP: isize = 4;
-const LONGEST_STRIP: usize = 16;
+/// The elements in a GPU thread's vector load, and in the widest load on any device.
+const VECTOR_LENGTH: isize = 4;
+const MAX_VECTOR_LENGTH: usize = 16;
 
-/// The axes of an index, from the fastest.
+/// One of m, n and k, as up to three tensor axes, the fastest first.
 #[derive(Clone, Copy)]
 pub struct Index {
     pub sizes: [usize; 3],
-    pub steps: [isize; 3],
-    /// How the first moves across an image, and the second down it.
-    pub moves: [isize; 2],
+    pub strides: [isize; 3],
+    /// The pixels moved in x by a step along the first axis, and in y by a step along the second.
+    pub pixel_strides: [isize; 2],
 }
 
 pub struct Operand {
     pub lines: Index,
-    pub depth: Index,
+    pub k: Index,
 }
 
-/// Where B's first element is in its image, and that image's size. Each is across, and then down.
+/// The position of B's first element in its image, and the image's size and strides. Each pair is x, then y.
 pub struct Window {
     pub first: [isize; 2],
     pub size: [usize; 2],
-    pub steps: [isize; 2],
+    pub strides: [isize; 2],
 }
 
 impl Index {
-    pub fn new(sizes: [usize; 3], steps: [isize; 3]) -> Self {
-        Self { sizes, steps, moves: [0; 2] }
+    pub fn new(sizes: [usize; 3], strides: [isize; 3]) -> Self {
+        Self { sizes, strides, pixel_strides: [0; 2] }
     }
 
-    pub fn single(size: usize, step: isize) -> Self {
-        Self::new([size, 1, 1], [step, 0, 0])
+    pub fn single(size: usize, stride: isize) -> Self {
+        Self::new([size, 1, 1], [stride, 0, 0])
     }
 
     pub fn length(&self) -> usize {
         self.sizes.iter().product()
     }
 
-    /// The same places by as few axes as can be, so that strips are whole more often.
+    /// Merges contiguous axes, so that more loads are whole vectors.
     fn merged(self) -> Self {
-        if self.moves != [0; 2] {
+        if self.pixel_strides != [0; 2] {
             return self;
         }
-        let (mut own, mut last) = (Self::single(1, 1), 0);
-        for (size, step) in self.sizes.into_iter().zip(self.steps).filter(|&(size, _)| size != 1) {
-            if own.sizes[last] == 1 || own.steps[last] * own.sizes[last] as isize != step {
-                last += usize::from(own.sizes[last] != 1);
-                own.steps[last] = step;
+        let (mut merged, mut last) = (Self::single(1, 1), 0);
+        for (size, stride) in self.sizes.into_iter().zip(self.strides).filter(|&(size, _)| size != 1) {
+            if merged.sizes[last] == 1 || merged.strides[last] * merged.sizes[last] as isize != stride {
+                last += usize::from(merged.sizes[last] != 1);
+                merged.strides[last] = stride;
             }
-            own.sizes[last] *= size;
+            merged.sizes[last] *= size;
         }
-        own
+        merged
     }
 
-    /// How thinly a strip along it is spread in memory.
-    fn sparseness(&self) -> usize {
+    /// How far a vector along this index is spread in memory. Loads run along the index with the lower figure.
+    fn spread(&self) -> usize {
         let first = self.sizes.iter().position(|&size| size > 1);
         first.map_or(usize::MAX, |axis| {
-            self.steps[axis].unsigned_abs().max(1) * LONGEST_STRIP / self.sizes[axis].min(LONGEST_STRIP)
+            self.strides[axis].unsigned_abs().max(1) * MAX_VECTOR_LENGTH
+                / self.sizes[axis].min(MAX_VECTOR_LENGTH)
         })
     }
 
-    /// How far it moves in the image along one axis, from the least to the most.
+    /// The minimum and maximum displacement in the image along one axis.
     fn sweep(&self, axis: usize) -> [isize; 2] {
-        let end = self.moves[axis] * self.sizes[axis].saturating_sub(1) as isize;
+        let end = self.pixel_strides[axis] * self.sizes[axis].saturating_sub(1) as isize;
         [end.min(0), end.max(0)]
     }
 
-    fn record(&self) -> Axes {
+    fn axes(&self) -> Axes {
         let [inner, middle, _] = self.sizes.map(|size| Divisor::new(size.max(1) as u32));
-        let [x_step, y_step] = self.moves.map(|step| step as i32);
-        Axes { inner, middle, strides: self.steps.map(|step| step as i32), x_step, y_step }
+        let [x_step, y_step] = self.pixel_strides.map(|stride| stride as i32);
+        Axes { inner, middle, strides: self.strides.map(|stride| stride as i32), x_step, y_step }
     }
 }
 
 impl Operand {
     fn is_along_k(&self) -> bool {
-        self.depth.sparseness() < self.lines.sparseness()
+        self.k.spread() < self.lines.spread()
     }
 
-    /// Whether each strip is dense, and on a boundary if `first` is.
+    /// Whether every vector load is contiguous and aligned, given the offset `first` of the first element.
     fn is_aligned(&self, first: isize) -> bool {
-        let (along, across) =
-            if self.is_along_k() { (self.depth, self.lines) } else { (self.lines, self.depth) };
-        let others = [along.sizes[0] as isize, along.steps[1], along.steps[2], first];
-        along.steps[0] == 1
-            && along.moves == [0; 2]
-            && others.into_iter().chain(across.steps).all(|step| step % STRIP == 0)
+        let (along, across) = if self.is_along_k() { (self.k, self.lines) } else { (self.lines, self.k) };
+        let others = [along.sizes[0] as isize, along.strides[1], along.strides[2], first];
+        along.strides[0] == 1
+            && along.pixel_strides == [0; 2]
+            && others.into_iter().chain(across.strides).all(|stride| stride % VECTOR_LENGTH == 0)
     }
 }
 
 impl Window {
-    fn is_ever_left(&self, b: &Operand) -> bool {
+    fn is_exceeded_by(&self, b: &Operand) -> bool {
         (0..2).any(|axis| {
-            let [least, most] =
-                [0, 1].map(|end| self.first[axis] + b.lines.sweep(axis)[end] + b.depth.sweep(axis)[end]);
-            least < 0 || most >= self.size[axis] as isize
+            let [min, max] =
+                [0, 1].map(|end| self.first[axis] + b.lines.sweep(axis)[end] + b.k.sweep(axis)[end]);
+            min < 0 || max >= self.size[axis] as isize
         })
     }
 }
 
-/// With no run yet. `cols` are those of C.
+/// Builds a contraction, leaving its problem descriptor for the launch to fill in. `cols` indexes C's columns.
 pub fn contraction(a: Operand, mut b: Operand, window: Window, cols: Index) -> Contraction {
-    let first = window.first[0] * window.steps[0] + window.first[1] * window.steps[1];
-    let is_windowed = window.is_ever_left(&b);
+    let first = window.first[0] * window.strides[0] + window.first[1] * window.strides[1];
+    let is_windowed = window.is_exceeded_by(&b);
     if !is_windowed {
-        (b.lines.moves, b.depth.moves) = ([0; 2], [0; 2]);
+        (b.lines.pixel_strides, b.k.pixel_strides) = ([0; 2], [0; 2]);
     }
-    let [a, b] = [a, b].map(|own| Operand { lines: own.lines.merged(), depth: own.depth.merged() });
+    let [a, b] = [a, b].map(|Operand { lines, k }| Operand { lines: lines.merged(), k: k.merged() });
     Contraction {
-        lines: [a.lines.record(), b.lines.record()],
-        depths: [a.depth.record(), b.depth.record()],
-        cols: cols.merged().record(),
+        lines: [a.lines.axes(), b.lines.axes()],
+        depths: [a.k.axes(), b.k.axes()],
+        cols: cols.merged().axes(),
         first: first as i32,
         first_x: window.first[0] as i32,
         first_y: window.first[1] as i32,

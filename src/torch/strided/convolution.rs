@@ -1,13 +1,15 @@
-//! A convolution and its two gradients, each as products that read their operands in place.
+//! A convolution and its two gradients as implicit GEMMs, which read their operands in place.
+
+use std::ops::Neg;
 
 use super::contraction::{Index, Operand, Window, contraction};
-use super::{MOST_REACH, Multiplier, Shape, Strided, too_far_apart};
+use super::gemm::{MAX_OFFSET, Shape, Strided, StridedGemm, offset_overflow};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
 use crate::sys::kernel::{BIAS_BY_ROW, BIAS_NONE, Input, Output};
 
-/// As in PyTorch: images by channels by rows by columns, and filters by a group's channels by rows by columns.
-/// Each pair is down, and then across.
+/// Axes are in PyTorch's order: NCHW for the input and output, and KCRS for the filters, whose C is that of one
+/// group. Each pair is height, then width.
 #[derive(Debug, Clone, Copy)]
 pub struct Convolution {
     pub input: Strided<4>,
@@ -17,65 +19,74 @@ pub struct Convolution {
     pub padding: [usize; 2],
     pub dilation: [usize; 2],
     pub groups: usize,
-    /// Null, or dense with an element for each filter. Only the output takes it.
+    /// Null, or contiguous with an element for each filter. Only the forward pass adds it.
     pub bias: *const u8,
 }
 
-/// The tensor that is written. Where that is not the output, it and the output are gradients.
+/// Which tensor is computed: the output, or the gradient of the input or of the filters. In the backward passes,
+/// `output` holds the output's gradient.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Unknown {
-    Output,
-    Input,
-    Filters,
+pub enum Pass {
+    Forward,
+    BackwardData,
+    BackwardFilter,
 }
 
-/// A tensor as the kernels walk it: the places of a plane, and two more axes.
+/// One group of a tensor, as planes and two outer axes.
 #[derive(Clone, Copy)]
 struct Planes {
     start: *mut u8,
-    /// Across, and then down.
+    /// Width, then height.
     size: [usize; 2],
-    steps: [isize; 2],
-    /// Each a size and a step: images or filters, and channels, of one group.
+    strides: [isize; 2],
+    /// The size and stride of the images (or filters), and of the channels.
     outer: [(usize, isize); 2],
-    /// From one group to the next.
+    /// The stride between groups, which the GEMM treats as its batch.
     batch_stride_bytes: u64,
 }
 
-/// Along one axis, the taps that reach every `stride`-th input from some first.
+/// The filter taps that touch one phase of the input along an axis: every `stride`-th element from a given first.
 #[derive(Clone, Copy)]
-struct Reaching {
+struct PhaseTaps {
     first_tap: usize,
     taps: usize,
-    taps_apart: usize,
-    /// The output that joins the first tap to the first input, and how far back each next tap's is.
+    tap_stride: usize,
+    /// The output at which the first tap meets the first input, and the (negative) distance to that of the next
+    /// tap.
     first_output: isize,
-    outputs_apart: isize,
+    output_stride: isize,
 }
 
 impl Planes {
-    /// Groups share out the axis `shared`.
-    fn of(tensor: &Strided<4>, shared: usize, groups: usize, dtype: Dtype) -> Self {
-        let (Strided { start, mut sizes, .. }, steps) =
-            (*tensor, tensor.tidied().steps.map(|step| step as isize));
-        sizes[shared] /= groups;
-        let batch_stride_bytes = (sizes[shared] * steps[shared] as usize * dtype.bytes()) as u64;
-        let outer = [(sizes[0], steps[0]), (sizes[1], steps[1])];
-        Self { start, size: [sizes[3], sizes[2]], steps: [steps[3], steps[2]], outer, batch_stride_bytes }
-    }
-
-    /// So many of a plane's places, so far apart, for each along one of the outer axes.
-    fn walk(&self, size: [usize; 2], moves: [isize; 2], outer: usize) -> Index {
-        let (count, step) = self.outer[outer];
-        Index {
-            sizes: [size[0], size[1], count],
-            steps: [moves[0] * self.steps[0], moves[1] * self.steps[1], step],
-            moves,
+    /// `grouped_axis` is the axis that is divided among the groups.
+    fn of(tensor: &Strided<4>, grouped_axis: usize, groups: usize, dtype: Dtype) -> Self {
+        let (Strided { start, mut sizes, .. }, strides) =
+            (*tensor, tensor.normalized().strides.map(|stride| stride as isize));
+        sizes[grouped_axis] /= groups;
+        let batch_stride_bytes =
+            (sizes[grouped_axis] * strides[grouped_axis] as usize * dtype.bytes()) as u64;
+        let outer = [(sizes[0], strides[0]), (sizes[1], strides[1])];
+        Self {
+            start,
+            size: [sizes[3], sizes[2]],
+            strides: [strides[3], strides[2]],
+            outer,
+            batch_stride_bytes,
         }
     }
 
-    fn whole(&self, outer: usize) -> Index {
-        Index { moves: [0; 2], ..self.walk(self.size, [1; 2], outer) }
+    /// An index over `size` pixels, `pixel_strides` apart, and then over one of the outer axes.
+    fn pixels_by(&self, size: [usize; 2], pixel_strides: [isize; 2], outer: usize) -> Index {
+        let (count, stride) = self.outer[outer];
+        Index {
+            sizes: [size[0], size[1], count],
+            strides: [pixel_strides[0] * self.strides[0], pixel_strides[1] * self.strides[1], stride],
+            pixel_strides,
+        }
+    }
+
+    fn all_pixels_by(&self, outer: usize) -> Index {
+        Index { pixel_strides: [0; 2], ..self.pixels_by(self.size, [1; 2], outer) }
     }
 
     fn along(&self, outer: usize) -> Index {
@@ -83,21 +94,21 @@ impl Planes {
     }
 
     fn window(&self, first: [isize; 2]) -> Window {
-        Window { first, size: self.size, steps: self.steps }
+        Window { first, size: self.size, strides: self.strides }
     }
 
-    /// So many of each plane's places, from `first` and so far apart.
-    fn picked(&self, first: [usize; 2], size: [usize; 2], apart: [usize; 2], dtype: Dtype) -> Self {
-        let offset = first[0] as isize * self.steps[0] + first[1] as isize * self.steps[1];
-        let steps = [0, 1].map(|axis| self.steps[axis] * apart[axis] as isize);
-        Self { start: self.start.wrapping_offset(offset * dtype.bytes() as isize), size, steps, ..*self }
+    /// A view of `size` pixels of each plane, from `first` and `spacing` apart.
+    fn subsample(&self, first: [usize; 2], size: [usize; 2], spacing: [usize; 2], dtype: Dtype) -> Self {
+        let offset = first[0] as isize * self.strides[0] + first[1] as isize * self.strides[1];
+        let strides = [0, 1].map(|axis| self.strides[axis] * spacing[axis] as isize);
+        Self { start: self.start.wrapping_offset(offset * dtype.bytes() as isize), size, strides, ..*self }
     }
 
     fn input(&self) -> Input {
         Input { start: self.start.cast(), batch_stride_bytes: self.batch_stride_bytes, ..Input::default() }
     }
 
-    /// Its rows are along one outer axis.
+    /// The tensor as C, whose rows run along one outer axis.
     fn output(&self, outer: usize) -> Output {
         let (start, row_stride) = (self.start.cast(), self.outer[outer].1 as u32);
         Output {
@@ -110,31 +121,31 @@ impl Planes {
     }
 }
 
-impl Reaching {
+impl PhaseTaps {
     fn new(first_input: usize, taps: usize, [stride, padding, dilation]: [isize; 3]) -> Self {
         let ahead = |tap: usize| first_input as isize + padding - tap as isize * dilation;
-        let mut all = (0..taps).filter(|&tap| ahead(tap) % stride == 0);
-        let (taps, first_tap) = (all.clone().count(), all.next().unwrap_or(0));
-        let taps_apart = all.next().map_or(1, |second| second - first_tap);
-        let outputs_apart = -(taps_apart as isize) * dilation / stride;
-        Self { first_tap, taps, taps_apart, first_output: ahead(first_tap) / stride, outputs_apart }
+        let mut touching = (0..taps).filter(|&tap| ahead(tap) % stride == 0);
+        let (taps, first_tap) = (touching.clone().count(), touching.next().unwrap_or(0));
+        let tap_stride = touching.next().map_or(1, |second| second - first_tap);
+        let output_stride = -(tap_stride as isize) * dilation / stride;
+        Self { first_tap, taps, tap_stride, first_output: ahead(first_tap) / stride, output_stride }
     }
 }
 
 impl Convolution {
     fn check(&self) -> Result<()> {
-        let ([images, channels, ..], [filters, each, ..]) = (self.input.sizes, self.filters.sizes);
+        let ([images, channels, ..], [filters, group_channels, ..]) = (self.input.sizes, self.filters.sizes);
         if self.groups == 0 || self.stride.contains(&0) || self.dilation.contains(&0) {
             return Err(Error::Invalid(
                 "a convolution's groups, strides and dilations must be positive".into(),
             ));
-        } else if channels != each * self.groups
+        } else if channels != group_channels * self.groups
             || filters % self.groups != 0
             || self.output.sizes[..2] != [images, filters]
         {
             let sizes = [self.input, self.filters, self.output].map(|tensor| tensor.sizes);
             return Err(Error::Invalid(format!(
-                "the sizes {sizes:?} are no convolution in {} groups",
+                "the sizes {sizes:?} do not describe a convolution in {} groups",
                 self.groups
             )));
         }
@@ -142,81 +153,87 @@ impl Convolution {
             let (outputs, taps) = (self.output.sizes[2 + axis], self.filters.sizes[2 + axis]);
             outputs * self.stride[axis] + taps * self.dilation[axis] + self.padding[axis]
         };
-        let is_near =
-            |tensor: &Strided<4>| tensor.reach(tensor.sizes).max(tensor.sizes.iter().product()) < MOST_REACH;
-        let are_near = [self.input, self.filters, self.output].iter().all(is_near)
-            && swept(0).max(swept(1)) < MOST_REACH;
-        if are_near { Ok(()) } else { Err(too_far_apart()) }
+        let fits = |tensor: &Strided<4>| {
+            tensor.max_offset(tensor.sizes).max(tensor.sizes.iter().product()) < MAX_OFFSET
+        };
+        let all_fit =
+            [self.input, self.filters, self.output].iter().all(fits) && swept(0).max(swept(1)) < MAX_OFFSET;
+        if all_fit { Ok(()) } else { Err(offset_overflow()) }
     }
 }
 
-impl Multiplier {
-    /// Writes all of the unknown tensor from the other two. Taps outside the input count as zeros.
+impl StridedGemm {
+    /// Computes the tensor that `pass` names from the other two. The input is padded with zeros.
     ///
     /// # Safety
-    /// All lie in this device's memory, and the unknown overlaps nothing, itself included.
-    pub unsafe fn convolve(&self, dtype: Dtype, all: &Convolution, unknown: Unknown) -> Result<()> {
-        all.check()?;
-        let [input, filters, output] = [(&all.input, 1), (&all.filters, 0), (&all.output, 1)]
-            .map(|(own, shared)| Planes::of(own, shared, all.groups, dtype));
+    /// All tensors are in this device's memory, and the result overlaps neither the others nor itself.
+    pub unsafe fn convolve(&self, dtype: Dtype, conv: &Convolution, pass: Pass) -> Result<()> {
+        conv.check()?;
+        let [input, filters, output] = [(&conv.input, 1), (&conv.filters, 0), (&conv.output, 1)]
+            .map(|(tensor, grouped_axis)| Planes::of(tensor, grouped_axis, conv.groups, dtype));
         let [stride, padding, dilation] =
-            [all.stride, all.padding, all.dilation].map(|[down, across]| [across as isize, down as isize]);
-        let (pixels, taps) = (input.walk(output.size, stride, 0), input.walk(filters.size, dilation, 1));
-        let padded = input.window(padding.map(|own| -own));
-        let launch =
-            |(a, of_a): (Planes, Operand), (b, of_b): (Planes, Operand), window, c: Output, cols: Index| {
-                let k = if b.size.contains(&0) { 0 } else { of_a.depth.length() };
-                let sizes = [of_a.lines.length(), cols.length(), k, all.groups];
-                if sizes[..2].contains(&0) {
-                    return Ok(());
-                }
-                let (shape, contraction) =
-                    (Shape { dtype, sizes, are_transposed: None }, contraction(of_a, of_b, window, cols));
-                // SAFETY: the caller's promise. A and C are walked by their own sizes, and B only within its window.
-                unsafe { self.launch(shape, [a.input(), b.input()], c, Some(&contraction)) }
-            };
-        match unknown {
-            Unknown::Output => {
+            [conv.stride, conv.padding, conv.dilation].map(|[y, x]| [x as isize, y as isize]);
+        let (pixels, taps) =
+            (input.pixels_by(output.size, stride, 0), input.pixels_by(filters.size, dilation, 1));
+        let padded = input.window(padding.map(isize::neg));
+        let launch = |(a, a_index): (Planes, Operand),
+                      (b, b_index): (Planes, Operand),
+                      window,
+                      c: Output,
+                      cols: Index| {
+            let k = if b.size.contains(&0) { 0 } else { a_index.k.length() };
+            let sizes = [a_index.lines.length(), cols.length(), k, conv.groups];
+            if sizes[..2].contains(&0) {
+                return Ok(());
+            }
+            let (shape, contraction) =
+                (Shape { dtype, sizes, are_transposed: None }, contraction(a_index, b_index, window, cols));
+            // SAFETY: the caller's promise. A and C are indexed within their sizes, and B within its window.
+            unsafe { self.launch(shape, [a.input(), b.input()], c, Some(&contraction)) }
+        };
+        match pass {
+            Pass::Forward => {
                 let c = Output {
-                    bias: all.bias.cast(),
+                    bias: conv.bias.cast(),
                     bias_stride_bytes: (filters.outer[0].0 * dtype.bytes()) as u64,
-                    bias_kind: if all.bias.is_null() { BIAS_NONE } else { BIAS_BY_ROW } as u8,
+                    bias_kind: if conv.bias.is_null() { BIAS_NONE } else { BIAS_BY_ROW } as u8,
                     ..output.output(1)
                 };
                 let (a, b) = (
-                    Operand { lines: filters.along(0), depth: filters.whole(1) },
-                    Operand { lines: pixels, depth: taps },
+                    Operand { lines: filters.along(0), k: filters.all_pixels_by(1) },
+                    Operand { lines: pixels, k: taps },
                 );
-                launch((filters, a), (input, b), padded, c, output.whole(0))
+                launch((filters, a), (input, b), padded, c, output.all_pixels_by(0))
             }
-            Unknown::Filters => {
+            Pass::BackwardFilter => {
                 let (a, b) = (
-                    Operand { lines: output.along(1), depth: output.whole(0) },
-                    Operand { lines: taps, depth: pixels },
+                    Operand { lines: output.along(1), k: output.all_pixels_by(0) },
+                    Operand { lines: taps, k: pixels },
                 );
-                launch((output, a), (input, b), padded, filters.output(0), filters.whole(1))
+                launch((output, a), (input, b), padded, filters.output(0), filters.all_pixels_by(1))
             }
-            // Inputs that are a stride apart meet the same taps, so each such set is a convolution with no holes.
-            Unknown::Input => {
-                let apart = stride.map(|own| own as usize);
-                let firsts = |axis: usize| 0..apart[axis].min(input.size[axis]);
+            // Inputs that are a stride apart meet the same taps, so each such phase is one dense convolution.
+            Pass::BackwardData => {
+                let spacing = stride.map(isize::unsigned_abs);
+                let firsts = |axis: usize| 0..spacing[axis].min(input.size[axis]);
                 firsts(1).flat_map(|y| firsts(0).map(move |x| [x, y])).try_for_each(|first| {
-                    let axes = [0, 1].map(|i| {
-                        Reaching::new(first[i], filters.size[i], [stride[i], padding[i], dilation[i]])
+                    let phases = [0, 1].map(|i| {
+                        PhaseTaps::new(first[i], filters.size[i], [stride[i], padding[i], dilation[i]])
                     });
-                    let size = [0, 1].map(|i| (input.size[i] - first[i]).div_ceil(apart[i]));
-                    let (input, taps) = (input.picked(first, size, apart, dtype), axes.map(|own| own.taps));
-                    let filters = filters.picked(
-                        axes.map(|own| own.first_tap),
+                    let size = [0, 1].map(|i| (input.size[i] - first[i]).div_ceil(spacing[i]));
+                    let (input, taps) =
+                        (input.subsample(first, size, spacing, dtype), phases.map(|phase| phase.taps));
+                    let filters = filters.subsample(
+                        phases.map(|phase| phase.first_tap),
                         taps,
-                        axes.map(|own| own.taps_apart),
+                        phases.map(|phase| phase.tap_stride),
                         dtype,
                     );
-                    let a = Operand { lines: filters.along(1), depth: filters.whole(0) };
-                    let depth = output.walk(taps, axes.map(|own| own.outputs_apart), 1);
-                    let b = Operand { lines: output.walk(size, [1; 2], 0), depth };
-                    let window = output.window(axes.map(|own| own.first_output));
-                    launch((filters, a), (output, b), window, input.output(1), input.whole(0))
+                    let a = Operand { lines: filters.along(1), k: filters.all_pixels_by(0) };
+                    let k = output.pixels_by(taps, phases.map(|phase| phase.output_stride), 1);
+                    let b = Operand { lines: output.pixels_by(size, [1; 2], 0), k };
+                    let window = output.window(phases.map(|phase| phase.first_output));
+                    launch((filters, a), (output, b), window, input.output(1), input.all_pixels_by(0))
                 })
             }
         }

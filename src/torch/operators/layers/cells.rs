@@ -1,17 +1,18 @@
 //! One step of an LSTM or a GRU after its two products, and the gradients of that step.
 //!
-//! A place is one unit of one sample. The gates are in PyTorch's order, side by side in each sample's row.
+//! A work-item computes one hidden unit of one sample. A sample's row holds the gates in PyTorch's order.
 
-use super::{real_type, require_sizes, size};
+use super::size;
 use crate::error::Result;
 use crate::problem::dense_strides;
 use crate::torch::call::Call;
-use crate::torch::map::Map;
-use crate::torch::operand::Operand::{self, Position, Whole};
-use crate::torch::operators::{Operator, direct, require};
+use crate::torch::operand::Operand::{self, Buffer, Offset};
+use crate::torch::operators::checks::{real_type, require, require_sizes};
+use crate::torch::operators::operator::{Operator, direct};
+use crate::torch::spec::Map;
 use crate::torch::view::Tensor;
 
-/// `saved` is what the gradient needs of the gates.
+/// `saved` keeps the gate activations for the backward pass.
 pub const OPERATORS: &[Operator] = &[
     direct("lstm_cell(saved hy cy cx from_input from_state input_bias state_bias)", |call| {
         forward(call, &LSTM, 4, 4)
@@ -27,7 +28,7 @@ macro_rules! cell {
     ($gates:literal, $statements:literal) => {
         Map::new(
             "saved hy cy",
-            "before from_input from_state input_bias state_bias is_biased sample unit units",
+            "previous from_input from_state input_bias state_bias is_biased sample unit units",
             concat!(
                 "enum { GATES = ",
                 $gates,
@@ -48,46 +49,46 @@ macro_rules! cell {
 
 const LSTM: Map = cell!(
     4,
-    "const T admit = sigmoid(x[0] + h[0]), keep = sigmoid(x[1] + h[1]);
-    const T fresh = tanh(x[2] + h[2]), show = sigmoid(x[3] + h[3]);
-    cy = keep * before + admit * fresh, hy = show * tanh(cy);
-    const T all[] = {admit, keep, fresh, show};"
+    "const T in_gate = sigmoid(x[0] + h[0]), forget = sigmoid(x[1] + h[1]);
+    const T cell = tanh(x[2] + h[2]), out_gate = sigmoid(x[3] + h[3]);
+    cy = forget * previous + in_gate * cell, hy = out_gate * tanh(cy);
+    const T all[] = {in_gate, forget, cell, out_gate};"
 );
 
 const GRU: Map = cell!(
     3,
-    "const T reset = sigmoid(x[0] + h[0]), keep = sigmoid(x[1] + h[1]), fresh = tanh(x[2] + reset * h[2]);
-    hy = fresh + keep * (before - fresh);
-    const T all[] = {reset, keep, fresh, before, h[2]};"
+    "const T reset = sigmoid(x[0] + h[0]), update = sigmoid(x[1] + h[1]), candidate = tanh(x[2] + reset * h[2]);
+    hy = candidate + update * (previous - candidate);
+    const T all[] = {reset, update, candidate, previous, h[2]};"
 );
 
 const LSTM_GRADIENT: Map = Map::new(
     "grad_cx grad_gates",
     "saved cx cy grad_hy grad_cy sample unit units",
     "const index_t at = sample * 4 * units + unit;
-    const T admit = saved(at), keep = saved(at + units), fresh = saved(at + 2 * units), show = saved(at + 3 * units);
-    const T shown = tanh(cy), grad = grad_hy * show * (1 - shown * shown) + grad_cy;
-    set_grad_gates(at, grad * fresh * admit * (1 - admit));
-    set_grad_gates(at + units, grad * cx * keep * (1 - keep));
-    set_grad_gates(at + 2 * units, grad * admit * (1 - fresh * fresh));
-    set_grad_gates(at + 3 * units, grad_hy * shown * show * (1 - show));
-    grad_cx = grad * keep;",
+    const T in_gate = saved(at), forget = saved(at + units), cell = saved(at + 2 * units), out_gate = saved(at + 3 * units);
+    const T tanh_cy = tanh(cy), grad = grad_hy * out_gate * (1 - tanh_cy * tanh_cy) + grad_cy;
+    set_grad_gates(at, grad * cell * in_gate * (1 - in_gate));
+    set_grad_gates(at + units, grad * cx * forget * (1 - forget));
+    set_grad_gates(at + 2 * units, grad * in_gate * (1 - cell * cell));
+    set_grad_gates(at + 3 * units, grad_hy * tanh_cy * out_gate * (1 - out_gate));
+    grad_cx = grad * forget;",
 );
 
 const GRU_GRADIENT: Map = Map::new(
     "grad_hx grad_x grad_h",
     "saved grad_hy sample unit units",
     "const index_t at = sample * 5 * units + unit, to = sample * 3 * units + unit;
-    const T reset = saved(at), keep = saved(at + units), fresh = saved(at + 2 * units);
-    const T of_fresh = grad_hy * (1 - keep) * (1 - fresh * fresh);
-    const T of_keep = grad_hy * (saved(at + 3 * units) - fresh) * keep * (1 - keep);
-    const T of_reset = of_fresh * saved(at + 4 * units) * reset * (1 - reset);
-    set_grad_x(to, of_reset), set_grad_x(to + units, of_keep), set_grad_x(to + 2 * units, of_fresh);
-    set_grad_h(to, of_reset), set_grad_h(to + units, of_keep), set_grad_h(to + 2 * units, of_fresh * reset);
-    grad_hx = grad_hy * keep;",
+    const T reset = saved(at), update = saved(at + units), candidate = saved(at + 2 * units);
+    const T d_candidate = grad_hy * (1 - update) * (1 - candidate * candidate);
+    const T d_update = grad_hy * (saved(at + 3 * units) - candidate) * update * (1 - update);
+    const T d_reset = d_candidate * saved(at + 4 * units) * reset * (1 - reset);
+    set_grad_x(to, d_reset), set_grad_x(to + units, d_update), set_grad_x(to + 2 * units, d_candidate);
+    set_grad_h(to, d_reset), set_grad_h(to + units, d_update), set_grad_h(to + 2 * units, d_candidate * reset);
+    grad_hx = grad_hy * update;",
 );
 
-/// The argument as a whole, if it is dense and has `parts` elements for each of `state`'s.
+/// The argument as a buffer. It must be contiguous, with `parts` elements for each element of `state`.
 fn rows<'a>(call: &'a Call, index: usize, state: &Tensor, parts: usize) -> Result<Operand<'a>> {
     let tensor = call.tensor(index)?;
     real_type([tensor, state])?;
@@ -96,12 +97,12 @@ fn rows<'a>(call: &'a Call, index: usize, state: &Tensor, parts: usize) -> Resul
         tensor,
         &state.sizes_with(state.rank() - 1, parts * state.sizes[state.rank() - 1]),
     )?;
-    let mut axes = tensor.sizes.iter().zip(&tensor.steps).zip(dense_strides(&tensor.sizes));
+    let mut axes = tensor.sizes.iter().zip(&tensor.strides).zip(dense_strides(&tensor.sizes));
     require(
-        tensor.count() == 0 || axes.all(|((&size, &step), dense)| size == 1 || step == dense),
+        tensor.count() == 0 || axes.all(|((&size, &stride), dense)| size == 1 || stride == dense),
         "the gates are not dense",
     )?;
-    Ok(Whole(tensor))
+    Ok(Buffer(tensor))
 }
 
 /// The argument, which must be a matrix of samples by units.
@@ -110,8 +111,8 @@ fn state<'a>(call: &'a Call, index: usize) -> Result<&'a Tensor> {
     require(state.rank() == 2, "the state must be a matrix").map(|()| state)
 }
 
-fn step(call: &Call, map: &Map, state: &Tensor, outputs: &[Operand], inputs: &[Operand]) -> Result<()> {
-    let inputs = [inputs, &[Position(&[1, 0]), Position(&[0, 1]), size(state.sizes[1])]].concat();
+fn time_step(call: &Call, map: &Map, state: &Tensor, outputs: &[Operand], inputs: &[Operand]) -> Result<()> {
+    let inputs = [inputs, &[Offset(&[1, 0]), Offset(&[0, 1]), size(state.sizes[1])]].concat();
     call.context.map_over(map, state.ty, &state.sizes, outputs, &inputs)
 }
 
@@ -119,23 +120,23 @@ fn forward(call: &Call, map: &Map, gates: usize, saved: usize) -> Result<()> {
     let state = state(call, 3)?;
     let products = [rows(call, 4, state, gates)?, rows(call, 5, state, gates)?];
     let is_biased = call.maybe_tensor(6)?.or(call.maybe_tensor(7)?).is_some();
-    let sample = Tensor { sizes: state.sizes[1..].to_vec(), steps: state.steps[1..].to_vec(), ..*state };
-    // Without biases the products stand in for them, unread, so that one program serves.
+    let sample = Tensor { sizes: state.sizes[1..].to_vec(), strides: state.strides[1..].to_vec(), ..*state };
+    // If there are no biases, the products are passed in their place and not read, so one kernel covers both cases.
     let biases =
         if is_biased { [rows(call, 6, &sample, gates)?, rows(call, 7, &sample, gates)?] } else { products };
     let inputs = [&[call.operand(3)], &products[..], &biases, &[size(is_biased.into())]].concat();
-    step(call, map, state, &[rows(call, 0, state, saved)?, call.operand(1), call.operand(2)], &inputs)
+    time_step(call, map, state, &[rows(call, 0, state, saved)?, call.operand(1), call.operand(2)], &inputs)
 }
 
 fn lstm_backward(call: &Call) -> Result<()> {
     let state = state(call, 0)?;
     let inputs =
         [rows(call, 1, state, 4)?, call.operand(3), call.operand(4), call.operand(5), call.operand(6)];
-    step(call, &LSTM_GRADIENT, state, &[call.operand(0), rows(call, 2, state, 4)?], &inputs)
+    time_step(call, &LSTM_GRADIENT, state, &[call.operand(0), rows(call, 2, state, 4)?], &inputs)
 }
 
 fn gru_backward(call: &Call) -> Result<()> {
     let state = state(call, 0)?;
     let outputs = [call.operand(0), rows(call, 2, state, 3)?, rows(call, 3, state, 3)?];
-    step(call, &GRU_GRADIENT, state, &outputs, &[rows(call, 1, state, 5)?, call.operand(4)])
+    time_step(call, &GRU_GRADIENT, state, &outputs, &[rows(call, 1, state, 5)?, call.operand(4)])
 }

@@ -1,16 +1,16 @@
-//! Losses, each one launch forward and one backward. A result with an element for each input is not reduced.
+//! Losses. Each takes one launch forward and one backward. An output with the input's shape means no reduction.
 
-use super::{optional, real, real_type, require_sizes, size};
+use super::{optional, real, size};
 use crate::error::Result;
 use crate::torch::call::Call;
-use crate::torch::map::Map;
-use crate::torch::operand::Operand::{self, Absent, Long, Position, Raw, Size, Whole};
-use crate::torch::operators::{Operator, declined, direct, require};
-use crate::torch::reduce::{Fold, Reduction};
+use crate::torch::operand::Operand::{self, Absent, Buffer, Long, Offset, Raw, Size};
+use crate::torch::operators::checks::{real_type, require, require_sizes, unsupported};
+use crate::torch::operators::operator::{Operator, direct};
+use crate::torch::spec::{Fold, Map, Reduction};
 use crate::torch::types::Type;
-use crate::torch::view::{Tensor, unit_steps};
+use crate::torch::view::{Tensor, unit_strides};
 
-/// `knee` is where a loss turns from a parabola into a line.
+/// `knee` is Huber's `delta` or smooth L1's `beta`: the error at which the loss turns from quadratic to linear.
 pub const OPERATORS: &[Operator] = &[
     direct("loss(out x target weight is_mean name knee)", loss),
     direct("loss_backward(out x target weight is_mean name knee grad)", loss_backward),
@@ -18,15 +18,15 @@ pub const OPERATORS: &[Operator] = &[
     direct("nll_loss_backward(out grad target weights is_mean ignored total_weight)", nll_loss_backward),
 ];
 
-/// A loss, and its slope in `x`.
-macro_rules! with_slope {
-    ($loss:literal, $slope:literal) => {
+/// The statements for a loss, and for its derivative with respect to `x`.
+macro_rules! with_derivative {
+    ($loss:literal, $derivative:literal) => {
         (
-            concat!("const T miss = x - target; ", $loss, "; if (has_weight) value *= weight;"),
+            concat!("const T diff = x - target; ", $loss, "; if (has_weight) value *= weight;"),
             concat!(
-                "const T miss = x - target; out = (",
-                $slope,
-                ") * grad * (has_weight ? weight * share : share);"
+                "const T diff = x - target; out = (",
+                $derivative,
+                ") * grad * (has_weight ? weight * scale : scale);"
             ),
         )
     };
@@ -34,22 +34,22 @@ macro_rules! with_slope {
 
 fn formulas(call: &Call) -> Result<(&'static str, &'static str)> {
     Ok(match call.text(5)? {
-        "mse" => with_slope!("value = miss * miss", "2 * miss"),
-        "huber" => with_slope!(
-            "value = fabs(miss) < knee ? miss * miss / 2 : knee * (fabs(miss) - knee / 2)",
-            "minimum(maximum(miss, -knee), knee)"
+        "mse" => with_derivative!("value = diff * diff", "2 * diff"),
+        "huber" => with_derivative!(
+            "value = fabs(diff) < knee ? diff * diff / 2 : knee * (fabs(diff) - knee / 2)",
+            "minimum(maximum(diff, -knee), knee)"
         ),
-        "smooth_l1" => with_slope!(
-            "value = fabs(miss) < knee ? miss * miss / (2 * knee) : fabs(miss) - knee / 2",
-            "miss <= -knee ? -1 : miss >= knee ? 1 : miss / knee"
+        "smooth_l1" => with_derivative!(
+            "value = fabs(diff) < knee ? diff * diff / (2 * knee) : fabs(diff) - knee / 2",
+            "diff <= -knee ? -1 : diff >= knee ? 1 : diff / knee"
         ),
-        // PyTorch bounds the logarithms and the divisor so, to keep both finite.
-        "binary_cross_entropy" => with_slope!(
+        // PyTorch clamps the logarithms and the divisor at these values, to keep the results finite.
+        "binary_cross_entropy" => with_derivative!(
             "if (!(x >= 0 && x <= 1 && target >= 0 && target <= 1)) FAIL(PROBABILITY_OUT_OF_RANGE);
             value = (target - 1) * fmax(log1p(-x), -100) - target * fmax(log(x), -100)",
-            "miss / maximum((1 - x) * x, 1e-12f)"
+            "diff / maximum((1 - x) * x, 1e-12f)"
         ),
-        other => return declined(format!("`{other}` is no loss")),
+        other => return unsupported(format!("`{other}` is not a valid loss")),
     })
 }
 
@@ -68,41 +68,41 @@ fn loss(call: &Call) -> Result<()> {
 }
 
 fn loss_backward(call: &Call) -> Result<()> {
-    let (out, map) = (call.tensor(0)?, Map::new("out", "x target weight knee grad share", formulas(call)?.1));
-    let share = real(if call.is_set(4)? { (out.count() as f64).recip() } else { 1.0 });
-    let inputs = [call.operand(1), call.operand(2), call.operand(3), call.operand(6), call.operand(7), share];
+    let (out, map) = (call.tensor(0)?, Map::new("out", "x target weight knee grad scale", formulas(call)?.1));
+    let scale = real(if call.is_set(4)? { (out.count() as f64).recip() } else { 1.0 });
+    let inputs = [call.operand(1), call.operand(2), call.operand(3), call.operand(6), call.operand(7), scale];
     call.context.map(&map, real_type([out])?, out, &inputs)
 }
 
-/// The operands `target ignored classes weights weight_step is_weighted`, for scores with the classes on axis 1.
+/// The operands `target ignored classes weights weight_stride is_weighted`, for scores with the classes on axis 1.
 fn classes<'a>(call: &'a Call, scores: &'a Tensor, target: &'a Tensor) -> Result<[Operand<'a>; 6]> {
     let weights = call.maybe_tensor(3)?;
     real_type([call.tensor(0)?, call.tensor(1)?].into_iter().chain(weights))?;
     if !matches!(target.ty, Type::I64 | Type::U8) {
-        return declined(format!("it has no kernel for targets of {}", target.ty));
+        return unsupported(format!("it has no kernel for targets of {}", target.ty));
     }
     require_sizes("the target, with an axis for the classes,", target, &scores.sizes_with(1, 1))?;
     weights.map_or(Ok(()), |weights| require_sizes("the weights", weights, &scores.sizes[1..2]))?;
-    let (step, is_weighted) = (weights.map_or(0, |own| own.steps[0]), weights.is_some().into());
+    let (stride, is_weighted) = (weights.map_or(0, |weights| weights.strides[0]), weights.is_some().into());
     Ok([
         Raw(target),
         Long(call.integer(5)?),
         size(scores.sizes[1]),
-        Whole(weights.unwrap_or(scores)),
-        Size(step),
+        Buffer(weights.unwrap_or(scores)),
+        Size(stride),
         size(is_weighted),
     ])
 }
 
-/// A lone sample is a batch of one.
+/// Treats an unbatched sample as a batch of one.
 fn batched(scores: &Tensor, target: &Tensor) -> Result<(Tensor, Tensor)> {
     require(scores.rank() > 0, "it needs a score for each class")?;
-    Ok((scores.raised(2), per_class(target)))
+    Ok((scores.with_rank(2), per_class(target)))
 }
 
-/// A tensor with an element for each sample, or one for all, so that it broadcasts along the classes.
+/// Reshapes a per-sample tensor or a scalar so that it broadcasts along the classes.
 fn per_class(tensor: &Tensor) -> Tensor {
-    tensor.raised(1).with_axis(1)
+    tensor.with_rank(1).unsqueeze(1)
 }
 
 fn nll_loss(call: &Call) -> Result<()> {
@@ -112,18 +112,18 @@ fn nll_loss(call: &Call) -> Result<()> {
             if (target != ignored && (target < 0 || target >= classes)) {
               FAIL(INDEX_OUT_OF_RANGE);
             } else if (target != ignored) {
-              extra = is_weighted ? weights(target * weight_step) : 1;
-              value = -extra * x(from + target * class_step);
+              extra = is_weighted ? weights(target * weight_stride) : 1;
+              value = -extra * x(from + target * class_stride);
             }",
         finish: Map::new(
             "out total_weight",
-            "target ignored classes weights weight_step is_weighted x from class_step is_mean",
+            "target ignored classes weights weight_stride is_weighted x from class_stride is_mean",
             "out = is_mean ? total / extra : total, total_weight = extra;",
         ),
     };
     let (out, (x, target)) = (per_class(call.tensor(0)?), batched(call.tensor(1)?, call.tensor(2)?)?);
-    let (total_weight, from) = (call.tensor(6).ok().map(per_class), x.steps_without(&[1]));
-    let more = [Whole(&x), Position(&from), Size(x.steps[1]), size(call.is_set(4)?.into())];
+    let (total_weight, from) = (call.tensor(6).ok().map(per_class), x.strides_without(&[1]));
+    let more = [Buffer(&x), Offset(&from), Size(x.strides[1]), size(call.is_set(4)?.into())];
     let (inputs, outputs) = (
         [&classes(call, &x, &target)?[..], &more].concat(),
         [Operand::Tensor(&out), optional(total_weight.as_ref())],
@@ -134,17 +134,17 @@ fn nll_loss(call: &Call) -> Result<()> {
 fn nll_loss_backward(call: &Call) -> Result<()> {
     const AT_TARGETS: Map = Map::new(
         "out",
-        "target ignored classes weights weight_step is_weighted own_class grad total_weight",
+        "target ignored classes weights weight_stride is_weighted this_class grad total_weight",
         "if (target != ignored && (target < 0 || target >= classes)) FAIL(INDEX_OUT_OF_RANGE);
-        if (target == own_class && target != ignored) {
-          out = -(has_total_weight ? grad / total_weight : grad) * (is_weighted ? weights(target * weight_step) : 1);
+        if (target == this_class && target != ignored) {
+          out = -(has_total_weight ? grad / total_weight : grad) * (is_weighted ? weights(target * weight_stride) : 1);
         }",
     );
     let (grad, (out, target)) = (per_class(call.tensor(1)?), batched(call.tensor(0)?, call.tensor(2)?)?);
     let (class, total_weight) =
-        (unit_steps(out.rank(), 1), if call.is_set(4)? { call.operand(6) } else { Absent });
+        (unit_strides(out.rank(), 1), if call.is_set(4)? { call.operand(6) } else { Absent });
     let inputs =
-        [&classes(call, &out, &target)?[..], &[Position(&class), Operand::Tensor(&grad), total_weight]]
+        [&classes(call, &out, &target)?[..], &[Offset(&class), Operand::Tensor(&grad), total_weight]]
             .concat();
     call.context.map(&AT_TARGETS, out.ty, &out, &inputs)
 }

@@ -1,15 +1,15 @@
 //! Batch, layer and group norms. They differ only in the axes along which statistics and parameters are shared.
 
-use super::{optional, real, real_type, require_sizes};
+use super::{optional, real};
 use crate::error::Result;
 use crate::torch::call::Call;
-use crate::torch::map::Map;
 use crate::torch::operand::Operand::{self, Absent};
-use crate::torch::operators::{Operator, declined, direct, require};
-use crate::torch::reduce::{Fold, Reduction};
+use crate::torch::operators::checks::{real_type, require, require_sizes, unsupported};
+use crate::torch::operators::operator::{Operator, direct};
+use crate::torch::spec::{Fold, Map, Reduction};
 use crate::torch::view::Tensor;
 
-/// `invstd` is the reciprocal of the deviation. A batch norm without `mean` uses the running statistics.
+/// `invstd` is 1 / standard deviation. A batch norm without `mean` uses the running statistics.
 pub const OPERATORS: &[Operator] = &[
     direct("batch_norm(out x mean invstd weight bias running_mean running_var eps momentum)", |call| {
         forward(call, &by_channel(call, 8)?)
@@ -28,8 +28,8 @@ pub const OPERATORS: &[Operator] = &[
 const MEAN: Reduction =
     Reduction { fold: Fold::Sum, element: "x", finish: Map::new("mean", "x", "total / count") };
 
-/// A second pass keeps the digits of a small spread around a large mean.
-const SPREAD: Reduction = Reduction {
+/// The variance takes a second pass, to stay accurate when it is small and the mean is large.
+const VARIANCE: Reduction = Reduction {
     fold: Fold::Sum,
     element: "(x - mean) * (x - mean)",
     finish: Map::new(
@@ -41,7 +41,7 @@ const SPREAD: Reduction = Reduction {
     ),
 };
 
-/// With `eps`, the spread is a variance.
+/// `spread` is the variance if `eps` is given, and `invstd` otherwise.
 const NORMALIZE: Map = Map::new(
     "out",
     "x mean spread weight bias eps",
@@ -54,11 +54,12 @@ const SUMS: Reduction = Reduction {
     finish: Map::new("projection sum", "x mean invstd grad weight", "sum = total, projection = extra;"),
 };
 
-/// A `weight` went into the sums, and a `gain` did not. Without sums, the statistics were constants.
+/// The scale is passed as `weight` if the sums include it, and as `gain` if they do not. The sums are absent when
+/// the statistics are constants, as in evaluation mode.
 const INPUT_GRADIENT: Map = Map::new(
     "out",
-    "x mean invstd grad weight gain projection sum share",
-    "const T through_statistics = has_sum ? (sum + (x - mean) * invstd * projection) * share : 0;
+    "x mean invstd grad weight gain projection sum inverse_count",
+    "const T through_statistics = has_sum ? (sum + (x - mean) * invstd * projection) * inverse_count : 0;
     out = ((has_weight ? grad * weight : grad) - through_statistics) * (has_gain ? invstd * gain : invstd);",
 );
 
@@ -79,12 +80,12 @@ fn by_channel(call: &Call, end: usize) -> Result<Views> {
     require(x.rank() >= 2, "it needs a batch of channels")?;
     for view in views[2..end].iter_mut().flatten() {
         require_sizes("a parameter or statistic", view, &x.sizes[1..2])?;
-        *view = view.followed_by(x.rank() - 2);
+        *view = view.with_trailing_axes(x.rank() - 2);
     }
     Ok(views)
 }
 
-/// The channels become two axes: the groups, and the channels of each.
+/// Splits the channel axis into groups, and channels within a group.
 fn by_group(call: &Call) -> Result<Views> {
     let ([x, mean], mut views) = (call.tensors(1)?, as_given(call)?);
     let fits = x.rank() >= 2 && mean.rank() == 2 && x.sizes[1].checked_rem(mean.sizes[1]) == Some(0);
@@ -93,19 +94,19 @@ fn by_group(call: &Call) -> Result<Views> {
     for (index, view) in views.iter_mut().enumerate() {
         let Some(view) = view else { continue };
         *view = match index {
-            2 | 3 => view.followed_by(1 + plane),
+            2 | 3 => view.with_trailing_axes(1 + plane),
             4..7 => require_sizes("a parameter", view, &x.sizes[1..2])
-                .map(|()| view.split(0, groups).followed_by(plane))?,
+                .map(|()| view.split(0, groups).with_trailing_axes(plane))?,
             _ => require_sizes("a gradient", view, &x.sizes).map(|()| view.split(1, groups))?,
         };
     }
     Ok(views)
 }
 
-/// `x`, if all have its type or the one that it is computed in.
+/// Returns `x`, after checking that every tensor has its type or its compute type.
 fn input(views: &Views) -> Result<&Tensor> {
-    let Some(x) = &views[1] else { return declined("it has no input") };
-    match views.iter().flatten().find(|other| other.ty != x.ty && other.ty != x.ty.computed()) {
+    let Some(x) = &views[1] else { return unsupported("it has no input") };
+    match views.iter().flatten().find(|other| other.ty != x.ty && other.ty != x.ty.compute_type()) {
         Some(other) => real_type([x, other]),
         None => real_type([x]),
     }
@@ -130,18 +131,18 @@ fn forward(call: &Call, views: &Views) -> Result<()> {
     }
     context.reduce(&MEAN, *ty, sizes, &[mean], &[x])?;
     let inputs = [x, mean, running_mean, running_var, eps, call.operand(9)];
-    context.reduce(&SPREAD, *ty, sizes, &[invstd, running_mean, running_var], &inputs)?;
+    context.reduce(&VARIANCE, *ty, sizes, &[invstd, running_mean, running_var], &inputs)?;
     context.map_over(&NORMALIZE, *ty, sizes, &[out], &[x, mean, invstd, weight, bias, Absent])
 }
 
-/// A channel has one weight, so the parameters' gradients are also the sums that the input's needs.
-/// With `eps`, the statistics are the running mean and variance.
+/// A channel has one weight, so the parameters' gradients are also the sums that the input's gradient needs. If
+/// `eps` is given, the statistics are the running mean and variance.
 fn batch_backward(call: &Call) -> Result<()> {
     let (mut views, eps, context) = (by_channel(call, 7)?, call.operand(8), call.context);
     let is_training = matches!(eps, Absent);
     let inverted;
     if let (Some(variance), false) = (&mut views[3], is_training) {
-        inverted = context.temporary(variance.ty.computed(), &variance.sizes)?;
+        inverted = context.temporary(variance.ty.compute_type(), &variance.sizes)?;
         let inputs = [Operand::Tensor(variance), eps];
         context.map(
             &Map::new("out", "variance eps", "1 / sqrt(variance + eps)"),
@@ -164,8 +165,8 @@ fn batch_backward(call: &Call) -> Result<()> {
         return Ok(());
     }
     let [projection, sum] = if is_training { [grad_weight, grad_bias] } else { [Absent; 2] };
-    let share = real(whole.sizes[1] as f64 / whole.count() as f64);
-    let inputs = [x, mean, invstd, grad, Absent, weight, projection, sum, share];
+    let inverse_count = real(whole.sizes[1] as f64 / whole.count() as f64);
+    let inputs = [x, mean, invstd, grad, Absent, weight, projection, sum, inverse_count];
     context.map_over(&INPUT_GRADIENT, whole.ty, &whole.sizes, &[out], &inputs)
 }
 
@@ -177,16 +178,16 @@ fn backward(call: &Call, views: &Views) -> Result<()> {
         context.reduce(&SUMS, ty, sizes, &[grad_weight, grad_bias], &[x, mean, invstd, grad, Absent])?;
     }
     let (Some(_), Some(statistic)) = (&views[0], &views[2]) else { return Ok(()) };
-    let temporary = || context.temporary(ty.computed(), &statistic.sizes);
+    let temporary = || context.temporary(ty.compute_type(), &statistic.sizes);
     let sums = [temporary()?, temporary()?];
-    let [projection, sum] = sums.each_ref().map(|own| Operand::Tensor(own));
+    let [projection, sum] = sums.each_ref().map(|sum| Operand::Tensor(sum));
     context.reduce(&SUMS, ty, sizes, &[projection, sum], &[x, mean, invstd, grad, weight])?;
-    let share = real(statistic.count() as f64 / whole.count() as f64);
+    let inverse_count = real(statistic.count() as f64 / whole.count() as f64);
     context.map_over(
         &INPUT_GRADIENT,
         ty,
         sizes,
         &[out],
-        &[x, mean, invstd, grad, weight, Absent, projection, sum, share],
+        &[x, mean, invstd, grad, weight, Absent, projection, sum, inverse_count],
     )
 }

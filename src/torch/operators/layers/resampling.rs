@@ -1,17 +1,18 @@
 //! Average pools, interpolation and padding: each output is a weighted sum of a few neighbouring inputs.
 //!
-//! They all treat each axis by itself, so a pass along one axis serves lines, planes and volumes.
+//! All are separable, so one kernel along a single axis covers 1D, 2D and 3D.
 
-use super::{real, real_type, require_sizes, same_type, size};
+use super::{real, size};
 use crate::error::Result;
 use crate::torch::call::Call;
 use crate::torch::context::Temporary;
-use crate::torch::map::Map;
-use crate::torch::operand::Operand::{Position, Size, Whole};
-use crate::torch::operators::{Operator, declined, direct, require};
-use crate::torch::view::{Tensor, unit_steps};
+use crate::torch::operand::Operand::{Buffer, Offset, Size};
+use crate::torch::operators::checks::{real_type, require, require_sizes, same_type, unsupported};
+use crate::torch::operators::operator::{Operator, direct};
+use crate::torch::spec::Map;
+use crate::torch::view::{Tensor, unit_strides};
 
-/// Each works on the last `axes` axes. Backward, `source` is the gradient of the output.
+/// Each works on the last `axes` axes. In the backward pass, `source` is the output's gradient.
 pub const OPERATORS: &[Operator] = &[
     direct("avg_pool(out source axes is_backward taps stride padding counts_padding divisor)", avg_pool),
     direct("adaptive_avg_pool(out source axes is_backward)", adaptive_avg_pool),
@@ -19,7 +20,7 @@ pub const OPERATORS: &[Operator] = &[
     direct("pad(out source axes is_backward reflects padding)", pad),
 ];
 
-/// One axis. resampling.cl says what each kind makes of the numbers.
+/// The parameters of one axis. resampling.cl says what they mean for each kind.
 #[derive(Clone, Copy, Default)]
 struct Axis {
     inputs: usize,
@@ -31,23 +32,23 @@ struct Axis {
     shift: f64,
 }
 
-/// The maps of a kind, forward and backward.
+/// The forward and backward maps for one of resampling.cl's kinds.
 macro_rules! kind {
     ($name:literal) => {
         [
             kind!(
                 $name,
-                "const Span own = span(axis, own_place);
-                for (index_t input = own.first; input < own.end; ++input) {
-                  out += share(own, input) * source(from + input * source_step);
+                "const Span window = span(axis, position);
+                for (index_t input = window.first; input < window.end; ++input) {
+                  out += tap_weight(window, input) * source(from + input * source_stride);
                 }
-                out /= own.divisor;"
+                out /= window.divisor;"
             ),
             kind!(
                 $name,
-                "FOR_EACH_READER(output, axis, own_place) {
-                  const Span its = span(axis, output);
-                  out += share(its, own_place) * source(from + output * source_step) / its.divisor;
+                "FOR_EACH_READER(output, axis, position) {
+                  const Span window = span(axis, output);
+                  out += tap_weight(window, position) * source(from + output * source_stride) / window.divisor;
                 }"
             ),
         ]
@@ -55,14 +56,15 @@ macro_rules! kind {
     ($name:literal, $statements:literal) => {
         Map::new(
             "out",
-            "source from source_step own_place inputs outputs taps stride padding scale shift",
+            "source from source_stride position inputs outputs taps stride padding scale shift",
             concat!("const Axis axis = {inputs, outputs, taps, stride, padding, scale, shift};", $statements),
         )
         .with(concat!("#define ", $name, "\n", include_str!("../../../../opencl/tensor/resampling.cl")))
     };
 }
 
-/// Runs a pass for each axis that `describe` keeps. It is given each one's number, and its two sizes.
+/// Runs one pass for each axis. `describe` gets the axis's number and sizes, and fills in the other parameters, or
+/// returns `None` to skip the axis.
 fn resample(
     call: &Call,
     maps: [Map; 2],
@@ -87,18 +89,19 @@ fn resample(
         return call.context.copy(out, source);
     }
 
-    let mut between: Option<Temporary> = None;
-    for (done, &(axis, own)) in passes.iter().enumerate() {
-        let source: &Tensor = between.as_deref().unwrap_or(source);
+    let mut intermediate: Option<Temporary> = None;
+    for (done, &(axis, pass)) in passes.iter().enumerate() {
+        let source: &Tensor = intermediate.as_deref().unwrap_or(source);
         let sizes = source.sizes_with(axis, out.sizes[axis]);
-        let next =
-            (done + 1 < passes.len()).then(|| call.context.temporary(ty.computed(), &sizes)).transpose()?;
-        let (from, place) = (source.steps_without(&[axis]), unit_steps(rank, axis));
+        let next = (done + 1 < passes.len())
+            .then(|| call.context.temporary(ty.compute_type(), &sizes))
+            .transpose()?;
+        let (from, coordinate) = (source.strides_without(&[axis]), unit_strides(rank, axis));
         let inputs = [
-            &[Whole(source), Position(&from), Size(source.steps[axis]), Position(&place)][..],
-            &[own.inputs, own.outputs].map(size),
-            &[own.taps, own.stride, own.padding].map(Size),
-            &[own.scale, own.shift].map(real),
+            &[Buffer(source), Offset(&from), Size(source.strides[axis]), Offset(&coordinate)][..],
+            &[pass.inputs, pass.outputs].map(size),
+            &[pass.taps, pass.stride, pass.padding].map(Size),
+            &[pass.scale, pass.shift].map(real),
         ];
         call.context.map(
             &maps[usize::from(is_backward)],
@@ -106,7 +109,7 @@ fn resample(
             next.as_deref().unwrap_or(out),
             &inputs.concat(),
         )?;
-        between = next;
+        intermediate = next;
     }
     Ok(())
 }
@@ -115,7 +118,7 @@ fn avg_pool(call: &Call) -> Result<()> {
     real_type(call.tensors::<2>(0)?)?;
     resample(call, kind!("WINDOW"), |number, axis| {
         let of = |index| {
-            call.integers(index).map(|all| all.get(number).or(all.first()).map_or(0, |&own| own as isize))
+            call.integers(index).map(|all| all.get(number).or(all.first()).map_or(0, |&given| given as isize))
         };
         let (scale, shift) = match call.real(8) {
             Ok(divisor) => (if number == 0 { divisor } else { 1.0 }, 0.0),
@@ -137,7 +140,7 @@ fn interpolate(call: &Call) -> Result<()> {
         "nearest" => (kind!("NEAREST"), 0.0),
         "nearest-exact" => (kind!("NEAREST"), 0.5),
         "linear" => (kind!("LINEAR"), if aligns_corners { 0.0 } else { 0.5 }),
-        other => return declined(format!("`{other}` is no mode")),
+        other => return unsupported(format!("`{other}` is not a valid mode")),
     };
     resample(call, maps, |number, axis| {
         let (inputs, outputs) = (axis.inputs as f64, axis.outputs as f64);

@@ -1,11 +1,11 @@
-// What both templates share: elements in memory, and the way from a place in a walk to each operand's
-// element.
+// What both templates share: loads and stores, and the offset of each operand at an index of a loop nest.
 //
 // src/torch/source.rs defines these first:
-//   T                 the type that is computed in; IS_REAL, IS_DOUBLE, IS_BOOL, LOWEST and HIGHEST describe
-//   it index_t           int where every place and offset fits it, or else long ON_CPU            whether a
-//   work-item takes a long run of places RANK, WALKED      the most dimensions of a walk, and the number of
-//   operands that move with it PARAMETERS        the kernel's parameters for the operands
+// - T: the compute type, which IS_REAL, IS_DOUBLE, IS_BOOL, LOWEST and HIGHEST describe.
+// - index_t: int if every index and offset fits, or else long.
+// - ON_CPU: whether each work-item loops over a long chunk of elements.
+// - RANK and STRIDED: the maximum rank of a loop nest, and the number of strided operands.
+// - PARAMETERS: the kernel's parameters for the operands.
 
 #include "numbers.cl"
 
@@ -23,17 +23,17 @@
 
 #define UNROLL _Pragma("unroll")
 
-// A CPU's loop over `lane`, twice: as vectors for the steps that the program expects, and plainly for any
-// others. A place reads only its own element of a tensor that is also written.
+// A CPU's loop over `lane`, in two versions: vectorised for the expected strides, and scalar for any others.
+// Vectorising is safe, as an iteration reads only its own element of a tensor that is also written.
 #define EACH_LANE(lanes, ...)                                                                               \
-  if (STEPS_ARE_EXPECTED) {                                                                                 \
+  if (STRIDES_ARE_EXPECTED) {                                                                               \
     const bool _is_expected = true;                                                                         \
     _Pragma("clang loop vectorize(assume_safety)") for (index_t lane = 0; lane < lanes; ++lane) __VA_ARGS__ \
   } else {                                                                                                  \
     const bool _is_expected = false;                                                                        \
     _Pragma("clang loop vectorize(disable)") for (index_t lane = 0; lane < lanes; ++lane) __VA_ARGS__       \
   }
-#define LANE_STRIDE(slot, expected) (_is_expected ? (expected) : STEP(slot))
+#define LANE_STRIDE(slot, expected) (_is_expected ? (expected) : STRIDE(slot))
 
 #define MEMORY(slot) , __global char *base##slot, ulong offset##slot
 #define DATA(slot, type) ((__global type*)(base##slot + offset##slot))
@@ -61,44 +61,44 @@
 #define STORE_f32(slot, at, value) (DATA(slot, float)[at] = (value))
 #define STORE_f64(slot, at, value) (DATA(slot, double)[at] = (value))
 
-// Leaves a mark that the host reports when it next waits. The order is that of `FAULTS` in context.rs.
+// FAIL sets a flag that the host reports when it next waits. The order matches `FAULTS` in context.rs.
 enum { INDEX_OUT_OF_RANGE, DIVISION_BY_ZERO, PROBABILITY_OUT_OF_RANGE };
 #define FAIL(fault) (DATA(_faults, uchar)[fault] = 1)
 
 typedef struct {
   index_t size;
-  // Dividing by the size is a multiplication and a shift, where indices have 32 bits.
+  // With 32-bit indices, division by `size` is a multiplication and a shift.
   index_t multiplier, shift;
-  index_t steps[WALKED];
+  index_t strides[STRIDED];
 } Dimension;
 
 // The innermost dimension is the first.
 typedef struct {
   index_t count, rank;
   Dimension dimensions[RANK];
-} Walk;
+} LoopNest;
 
-INLINE index_t quotient(index_t place, const Dimension* dimension) {
-  if (sizeof(index_t) == 8) return place / dimension->size;
-  return (mul_hi((uint)place, (uint)dimension->multiplier) + (uint)place) >> dimension->shift;
+INLINE index_t quotient(index_t flat, const Dimension* dimension) {
+  if (sizeof(index_t) == 8) return flat / dimension->size;
+  return (mul_hi((uint)flat, (uint)dimension->multiplier) + (uint)flat) >> dimension->shift;
 }
 
-// Moves each operand's offset to a place of the walk.
-INLINE void advance(index_t offsets[WALKED], const Walk* walk, index_t place) {
+// Adds to each operand's offset its displacement at the flat index `flat`.
+INLINE void advance(index_t offsets[STRIDED], const LoopNest* nest, index_t flat) {
   UNROLL
   for (int axis = 0; axis < RANK; ++axis) {
-    if (axis > 0 && axis >= walk->rank) break;
-    const Dimension* dimension = &walk->dimensions[axis];
-    const index_t outer = axis + 1 < RANK && axis + 1 < walk->rank ? quotient(place, dimension) : 0;
-    const index_t coordinate = place - outer * dimension->size;
+    if (axis > 0 && axis >= nest->rank) break;
+    const Dimension* dimension = &nest->dimensions[axis];
+    const index_t outer = axis + 1 < RANK && axis + 1 < nest->rank ? quotient(flat, dimension) : 0;
+    const index_t coordinate = flat - outer * dimension->size;
     UNROLL
-    for (int slot = 0; slot < WALKED; ++slot) offsets[slot] += coordinate * dimension->steps[slot];
-    place = outer;
+    for (int slot = 0; slot < STRIDED; ++slot) offsets[slot] += coordinate * dimension->strides[slot];
+    flat = outer;
   }
 }
 
-// How many places there are from this one to the end of its row, or to `end`.
-INLINE index_t rest_of_row(const Walk* walk, index_t place, index_t end) {
-  const index_t row = walk->dimensions[0].size;
-  return min(row - place % row, end - place);
+// The number of elements from `flat` to the end of its row, or to `end` if that is nearer.
+INLINE index_t rest_of_row(const LoopNest* nest, index_t flat, index_t end) {
+  const index_t row = nest->dimensions[0].size;
+  return min(row - flat % row, end - flat);
 }

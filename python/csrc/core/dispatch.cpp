@@ -7,7 +7,7 @@
 
 namespace wavefill {
 
-// It is never destroyed, as other threads may still run operators while the process ends.
+// The library is leaked on purpose, as other threads may still run operators while the process exits.
 torch::Library& kernels() {
   static auto* library =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, "wavefill", 0);
@@ -21,7 +21,8 @@ static std::vector<void (*)()>& registrations() {
 
 bool when_loaded(void (*registration)()) { return registrations().push_back(registration), true; }
 
-// Apart from loading, where an exception would end the process. It gives null, or what went wrong.
+// Python calls this after loading, since an exception during loading would end the process. It returns null
+// or an error message.
 extern "C" C10_EXPORT const char* wavefill_layer_register() {
   try {
     for (const auto registration : std::exchange(registrations(), {})) registration();
@@ -51,7 +52,7 @@ void Kernel::install(std::unique_ptr<Kernel> kernel) {
 DeviceIndex Kernel::common_device(Arguments arguments) const {
   std::optional<at::Device> common;
   for (size_t index = 0; index < arguments.size(); ++index) {
-    const auto meet = [&](const Tensor& tensor) {
+    const auto visit = [&](const Tensor& tensor) {
       if (!tensor.defined()) return;
       if (tensor.is_cpu() && tensor.dim() == 0 && !schema.arguments()[index].alias_info()) return;
       TORCH_CHECK(!common || *common == tensor.device(),
@@ -61,9 +62,9 @@ DeviceIndex Kernel::common_device(Arguments arguments) const {
     };
     const IValue& argument = arguments[index];
     if (argument.isTensor()) {
-      meet(argument.toTensor());
+      visit(argument.toTensor());
     } else if (argument.isTensorList()) {
-      for (const IValue& element : argument.toListRef()) meet(element.toTensor());
+      for (const IValue& element : argument.toListRef()) visit(element.toTensor());
     } else if (argument.isDevice() && !common) {
       common = argument.toDevice();
     }
@@ -77,7 +78,7 @@ void Kernel::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, c10:
   const Arguments arguments = torch::jit::last(*stack, schema.arguments().size());
   c10::Stack results;
   try {
-    const OnDevice guard(common_device(arguments));
+    const ScopedDevice guard(common_device(arguments));
     compute(arguments, results);
   } catch (const Declined& declined) {
     return fall_back(op, stack, declined.why);
@@ -95,19 +96,20 @@ class DirectKernel final : public Kernel {
 
  private:
   void compute(Arguments arguments, c10::Stack& results) const override {
-    // The CPU needs the originals, if the function declines.
+    // The function may move from its arguments, and the CPU fallback needs the originals.
     c10::SmallVector<IValue, 12> taken(arguments.begin(), arguments.begin() + count);
     function(taken.data(), results);
     TORCH_CHECK(results.size() == targets.size(), "wavefill: a function's results do not fit ", schema);
     for (size_t index = 0; index < targets.size(); ++index) {
       if (!targets[index]) continue;
       const IValue& target = arguments[*targets[index]];
-      deliver(results[index].toTensor(), target.toTensor(), schema.arguments()[*targets[index]].is_out());
+      write_to_target(results[index].toTensor(), target.toTensor(),
+                      schema.arguments()[*targets[index]].is_out());
       results[index] = target;
     }
   }
 
-  void deliver(const Tensor& result, const Tensor& target, bool may_resize) const {
+  void write_to_target(const Tensor& result, const Tensor& target, bool may_resize) const {
     if (!result.defined() || result.is_same(target)) return;
     TORCH_CHECK_TYPE(c10::canCast(result.scalar_type(), target.scalar_type()), schema.name(),
                      ": a result of ", result.scalar_type(), " cannot be written to a tensor of ",
@@ -123,7 +125,7 @@ class DirectKernel final : public Kernel {
   Boxed function;
 };
 
-void serve_boxed(Names names, size_t count, Boxed function) {
+void implement_boxed(Names names, size_t count, Boxed function) {
   for (const std::string name : names) {
     const size_t dot = std::min(name.find('.'), name.size());
     const std::string base = "aten::" + name.substr(0, dot),
@@ -137,7 +139,7 @@ static void by_cpu_kernel(const c10::OperatorHandle& op, c10::Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
 }
 
-void serve_by_cpu_kernels(Names names) {
+void reuse_cpu_kernels(Names names) {
   for (const char* name : names)
     kernels().impl(name, torch::CppFunction::makeFromBoxedFunction<by_cpu_kernel>());
 }
