@@ -61,9 +61,8 @@ def is_left_to_the_cpu(row):
 
 
 def reasons(row):
-    return list(
-        dict.fromkeys(why for outcome in row.values() for why in outcome.failures)
-    )
+    failures = (why for outcome in row.values() for why in outcome.failures)
+    return list(dict.fromkeys(failures))
 
 
 def unexplained(name, row):

@@ -53,9 +53,7 @@ def compare(module, *inputs, call=nn.Module.__call__):
 
 
 def compare_function(function, *inputs):
-    return compare(
-        nn.Identity(), *inputs, call=lambda _, *arguments: function(*arguments)
-    )
+    return compare(nn.Identity(), *inputs, call=lambda _, *args: function(*args))
 
 
 IMAGE_LAYERS = {

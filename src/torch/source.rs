@@ -124,6 +124,7 @@ pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
     let faults = if spec.can_fail() { " MEMORY(_faults)" } else { "" };
     let (lowest, highest) = limits(ty);
     let flag = |is_set| u8::from(is_set).to_string();
+    let fixed_size = |size| format!("__attribute__((reqd_work_group_size({size}, 1, 1)))");
     let mut macros = vec![
         ("T", ty.variable().into()),
         ("IS_REAL", flag(ty.is_real())),
@@ -134,12 +135,7 @@ pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
         ("index_t", spec.index.variable().into()),
         ("ON_CPU", flag(threads.is_none())),
         // Without this, a driver may use so many registers that a full work-group cannot launch.
-        (
-            "FIXED_GROUP_SIZE",
-            threads
-                .map(|all| format!("__attribute__((reqd_work_group_size({all}, 1, 1)))"))
-                .unwrap_or_default(),
-        ),
+        ("FIXED_GROUP_SIZE", threads.map(fixed_size).unwrap_or_default()),
         ("RANK", spec.rank.to_string()),
         ("STRIDED", spec.strided_count().to_string()),
         ("PARAMETERS", each(&operands, Named::parameter) + faults),

@@ -28,11 +28,8 @@ impl Tensor {
 
     /// The distance in memory from the first element to the last, in elements.
     pub fn max_offset(&self) -> usize {
-        self.sizes
-            .iter()
-            .zip(&self.strides)
-            .map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs())
-            .sum()
+        let axes = self.sizes.iter().zip(&self.strides);
+        axes.map(|(size, stride)| size.saturating_sub(1) * stride.unsigned_abs()).sum()
     }
 
     /// Whether the elements fill memory without gaps or overlaps, in any order of axes.

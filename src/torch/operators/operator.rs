@@ -18,8 +18,7 @@ pub enum Form {
 
 #[derive(Clone, Copy)]
 pub struct Operator {
-    /// The name and arguments, such as `add(self other | alpha)`. A direct operator's arguments are only
-    /// documentation.
+    /// The name and arguments, such as `add(self other | alpha)`. A direct operator's names are not parsed.
     pub signature: &'static str,
     pub form: Form,
 }

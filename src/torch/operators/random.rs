@@ -56,13 +56,8 @@ fn real_type(call: &Call) -> Result<Type> {
 }
 
 fn reals(call: &Call, expression: &'static str) -> Result<()> {
-    draw(
-        call,
-        real_type(call)?,
-        Operand::Absent,
-        expression,
-        [call.operand(1), call.operand(2), Operand::Absent],
-    )
+    let parameters = [call.operand(1), call.operand(2), Operand::Absent];
+    draw(call, real_type(call)?, Operand::Absent, expression, parameters)
 }
 
 fn uniform(call: &Call) -> Result<()> {

@@ -99,13 +99,8 @@ fn nansum(call: &Call) -> Result<()> {
 }
 
 fn reduce_nonzero(call: &Call, fold: Fold, ty: Type) -> Result<()> {
-    fold_into(
-        call,
-        last_tensor(call)?,
-        ty,
-        (fold, "self != 0", "total"),
-        [Operand::Raw(call.tensor(0)?), Operand::Absent],
-    )
+    let inputs = [Operand::Raw(call.tensor(0)?), Operand::Absent];
+    fold_into(call, last_tensor(call)?, ty, (fold, "self != 0", "total"), inputs)
 }
 
 fn require_elements(input: &Tensor, out: &Tensor) -> Result<()> {
@@ -121,12 +116,8 @@ fn extreme(call: &Call, fold: Fold, out: usize) -> Result<()> {
 fn arg_extreme(call: &Call, fold: Fold) -> Result<()> {
     let (input, indices) = (call.tensor(0)?, last_tensor(call)?);
     require_elements(input, indices)?;
-    let reduced: Vec<_> = input
-        .sizes
-        .iter()
-        .zip(&indices.sizes)
-        .map(|(&size, &kept)| if kept == 1 { size } else { 1 })
-        .collect();
+    let pairs = input.sizes.iter().zip(&indices.sizes);
+    let reduced: Vec<_> = pairs.map(|(&size, &kept)| if kept == 1 { size } else { 1 }).collect();
     let mut strides = dense_strides(&reduced);
     strides.iter_mut().zip(reduced).for_each(|(stride, size)| *stride *= isize::from(size != 1));
 
@@ -141,13 +132,8 @@ fn arg_extreme(call: &Call, fold: Fold) -> Result<()> {
 fn variance_or_std(call: &Call, is_std: bool) -> Result<()> {
     let (input, out) = (call.tensor(0)?, call.tensor(2)?);
     let mean = call.context.temporary(input.ty.compute_type(), &out.sizes)?;
-    fold_into(
-        call,
-        &mean,
-        input.ty,
-        (Fold::Sum, "self", "total / count"),
-        [call.operand(0), Operand::Absent],
-    )?;
+    let average = (Fold::Sum, "self", "total / count");
+    fold_into(call, &mean, input.ty, average, [call.operand(0), Operand::Absent])?;
 
     const SQUARES: Reduction = Reduction {
         fold: Fold::Sum,

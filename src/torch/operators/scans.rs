@@ -70,13 +70,8 @@ fn scan(call: &Call, operation: &'static str) -> Result<()> {
         call.context.map(&SEGMENT_TOTALS.with(operation), out.ty, &totals, &reading)?;
     }
     let writing = [Offset(&to), stride(out), Buffer(&totals), Offset(&totals_row), stride(&totals)];
-    call.context.map_over(
-        &RUNNING_TOTALS.with(operation),
-        out.ty,
-        &sizes,
-        &[Buffer(out)],
-        &[&reading[..], &writing].concat(),
-    )
+    let inputs = [&reading[..], &writing].concat();
+    call.context.map_over(&RUNNING_TOTALS.with(operation), out.ty, &sizes, &[Buffer(out)], &inputs)
 }
 
 /// Packs the elements of `source` where the mask is set. `ranks` is the mask's inclusive prefix sum.

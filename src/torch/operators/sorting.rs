@@ -45,13 +45,8 @@ fn sort(call: &Call) -> Result<()> {
         for bits in [2 * half - 1].into_iter().chain(distances) {
             let row = [Offset(&values.strides), Offset(&along), Size(values.strides[axis]), Size(length)];
             let inputs = [&row[..], &[Size(bits), is_descending]].concat();
-            call.context.map_over(
-                &EXCHANGE,
-                values.ty,
-                &values.sizes,
-                &[Buffer(values), Buffer(indices)],
-                &inputs,
-            )?;
+            let outputs = [Buffer(values), Buffer(indices)];
+            call.context.map_over(&EXCHANGE, values.ty, &values.sizes, &outputs, &inputs)?;
         }
     }
     Ok(())

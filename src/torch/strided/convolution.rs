@@ -66,13 +66,8 @@ impl Planes {
         let batch_stride_bytes =
             (sizes[grouped_axis] * strides[grouped_axis] as usize * dtype.bytes()) as u64;
         let outer = [(sizes[0], strides[0]), (sizes[1], strides[1])];
-        Self {
-            start,
-            size: [sizes[3], sizes[2]],
-            strides: [strides[3], strides[2]],
-            outer,
-            batch_stride_bytes,
-        }
+        let (size, strides) = ([sizes[3], sizes[2]], [strides[3], strides[2]]);
+        Self { start, size, strides, outer, batch_stride_bytes }
     }
 
     /// An index over `size` pixels, `pixel_strides` apart, and then over one of the outer axes.
@@ -111,13 +106,8 @@ impl Planes {
     /// The tensor as C, whose rows run along one outer axis.
     fn output(&self, outer: usize) -> Output {
         let (start, row_stride) = (self.start.cast(), self.outer[outer].1 as u32);
-        Output {
-            start,
-            batch_stride_bytes: self.batch_stride_bytes,
-            alpha: 1.0,
-            row_stride,
-            ..Output::default()
-        }
+        let batch_stride_bytes = self.batch_stride_bytes;
+        Output { start, batch_stride_bytes, alpha: 1.0, row_stride, ..Output::default() }
     }
 }
 
@@ -176,11 +166,8 @@ impl StridedGemm {
         let (pixels, taps) =
             (input.pixels_by(output.size, stride, 0), input.pixels_by(filters.size, dilation, 1));
         let padded = input.window(padding.map(isize::neg));
-        let launch = |(a, a_index): (Planes, Operand),
-                      (b, b_index): (Planes, Operand),
-                      window,
-                      c: Output,
-                      cols: Index| {
+        type Source = (Planes, Operand);
+        let launch = |(a, a_index): Source, (b, b_index): Source, window, c: Output, cols: Index| {
             let k = if b.size.contains(&0) { 0 } else { a_index.k.length() };
             let sizes = [a_index.lines.length(), cols.length(), k, conv.groups];
             if sizes[..2].contains(&0) {
@@ -199,17 +186,13 @@ impl StridedGemm {
                     bias_kind: if conv.bias.is_null() { BIAS_NONE } else { BIAS_BY_ROW } as u8,
                     ..output.output(1)
                 };
-                let (a, b) = (
-                    Operand { lines: filters.along(0), k: filters.all_pixels_by(1) },
-                    Operand { lines: pixels, k: taps },
-                );
+                let a = Operand { lines: filters.along(0), k: filters.all_pixels_by(1) };
+                let b = Operand { lines: pixels, k: taps };
                 launch((filters, a), (input, b), padded, c, output.all_pixels_by(0))
             }
             Pass::BackwardFilter => {
-                let (a, b) = (
-                    Operand { lines: output.along(1), k: output.all_pixels_by(0) },
-                    Operand { lines: taps, k: pixels },
-                );
+                let a = Operand { lines: output.along(1), k: output.all_pixels_by(0) };
+                let b = Operand { lines: taps, k: pixels };
                 launch((output, a), (input, b), padded, filters.output(0), filters.all_pixels_by(1))
             }
             // Inputs that are a stride apart meet the same taps, so each such phase is one dense convolution.
@@ -223,12 +206,9 @@ impl StridedGemm {
                     let size = [0, 1].map(|i| (input.size[i] - first[i]).div_ceil(spacing[i]));
                     let (input, taps) =
                         (input.subsample(first, size, spacing, dtype), phases.map(|phase| phase.taps));
-                    let filters = filters.subsample(
-                        phases.map(|phase| phase.first_tap),
-                        taps,
-                        phases.map(|phase| phase.tap_stride),
-                        dtype,
-                    );
+                    let first_tap = phases.map(|phase| phase.first_tap);
+                    let filters =
+                        filters.subsample(first_tap, taps, phases.map(|phase| phase.tap_stride), dtype);
                     let a = Operand { lines: filters.along(1), k: filters.all_pixels_by(0) };
                     let k = output.pixels_by(taps, phases.map(|phase| phase.output_stride), 1);
                     let b = Operand { lines: output.pixels_by(size, [1; 2], 0), k };

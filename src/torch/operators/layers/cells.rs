@@ -66,7 +66,8 @@ const LSTM_GRADIENT: Map = Map::new(
     "grad_cx grad_gates",
     "saved cx cy grad_hy grad_cy sample unit units",
     "const index_t at = sample * 4 * units + unit;
-    const T in_gate = saved(at), forget = saved(at + units), cell = saved(at + 2 * units), out_gate = saved(at + 3 * units);
+    const T in_gate = saved(at), forget = saved(at + units);
+    const T cell = saved(at + 2 * units), out_gate = saved(at + 3 * units);
     const T tanh_cy = tanh(cy), grad = grad_hy * out_gate * (1 - tanh_cy * tanh_cy) + grad_cy;
     set_grad_gates(at, grad * cell * in_gate * (1 - in_gate));
     set_grad_gates(at + units, grad * cx * forget * (1 - forget));

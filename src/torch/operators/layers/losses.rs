@@ -58,13 +58,8 @@ fn loss(call: &Call) -> Result<()> {
     let finish = Map::new("out", "x target weight knee is_mean", "is_mean ? total / count : total");
     let inputs =
         [call.operand(1), call.operand(2), call.operand(3), call.operand(6), size(call.is_set(4)?.into())];
-    call.context.reduce(
-        &Reduction { fold: Fold::Sum, element, finish },
-        real_type([out])?,
-        &x.sizes,
-        &[call.operand(0)],
-        &inputs,
-    )
+    let reduction = Reduction { fold: Fold::Sum, element, finish };
+    call.context.reduce(&reduction, real_type([out])?, &x.sizes, &[call.operand(0)], &inputs)
 }
 
 fn loss_backward(call: &Call) -> Result<()> {

@@ -121,13 +121,8 @@ fn forward(call: &Call, views: &Views) -> Result<()> {
     let (Tensor { ty, sizes, .. }, context, eps) = (input(views)?, call.context, call.operand(8));
     let [out, x, mean, invstd, weight, bias, running_mean, running_var] = operands(views);
     if matches!(mean, Absent) {
-        return context.map_over(
-            &NORMALIZE,
-            *ty,
-            sizes,
-            &[out],
-            &[x, running_mean, running_var, weight, bias, eps],
-        );
+        let inputs = [x, running_mean, running_var, weight, bias, eps];
+        return context.map_over(&NORMALIZE, *ty, sizes, &[out], &inputs);
     }
     context.reduce(&MEAN, *ty, sizes, &[mean], &[x])?;
     let inputs = [x, mean, running_mean, running_var, eps, call.operand(9)];
@@ -144,23 +139,14 @@ fn batch_backward(call: &Call) -> Result<()> {
     if let (Some(variance), false) = (&mut views[3], is_training) {
         inverted = context.temporary(variance.ty.compute_type(), &variance.sizes)?;
         let inputs = [Operand::Tensor(variance), eps];
-        context.map(
-            &Map::new("out", "variance eps", "1 / sqrt(variance + eps)"),
-            inverted.ty,
-            &inverted,
-            &inputs,
-        )?;
+        let invert = Map::new("out", "variance eps", "1 / sqrt(variance + eps)");
+        context.map(&invert, inverted.ty, &inverted, &inputs)?;
         *variance = inverted.clone();
     }
     let (whole, [out, x, mean, invstd, weight, grad_weight, grad_bias, grad]) =
         (input(&views)?, operands(&views));
-    context.reduce(
-        &SUMS,
-        whole.ty,
-        &whole.sizes,
-        &[grad_weight, grad_bias],
-        &[x, mean, invstd, grad, Absent],
-    )?;
+    let inputs = [x, mean, invstd, grad, Absent];
+    context.reduce(&SUMS, whole.ty, &whole.sizes, &[grad_weight, grad_bias], &inputs)?;
     if matches!(out, Absent) {
         return Ok(());
     }
@@ -183,11 +169,6 @@ fn backward(call: &Call, views: &Views) -> Result<()> {
     let [projection, sum] = sums.each_ref().map(|sum| Operand::Tensor(sum));
     context.reduce(&SUMS, ty, sizes, &[projection, sum], &[x, mean, invstd, grad, weight])?;
     let inverse_count = real(statistic.count() as f64 / whole.count() as f64);
-    context.map_over(
-        &INPUT_GRADIENT,
-        ty,
-        sizes,
-        &[out],
-        &[x, mean, invstd, grad, weight, Absent, projection, sum, inverse_count],
-    )
+    let inputs = [x, mean, invstd, grad, weight, Absent, projection, sum, inverse_count];
+    context.map_over(&INPUT_GRADIENT, ty, sizes, &[out], &inputs)
 }

@@ -80,13 +80,8 @@ fn backward(call: &Call) -> Result<()> {
     let axes = [grad.rank() - 2, grad.rank() - 1];
     let (from, [row_stride, column_stride]) =
         (argmax.strides_without(&axes), axes.map(|axis| Size(argmax.strides[axis])));
-    search(
-        call,
-        &BACKWARD,
-        [out, grad],
-        &[Operand::Tensor(out)],
-        &[Buffer(argmax), Offset(&from), row_stride, column_stride],
-    )
+    let more = [Buffer(argmax), Offset(&from), row_stride, column_stride];
+    search(call, &BACKWARD, [out, grad], &[Operand::Tensor(out)], &more)
 }
 
 /// `before` and `after` have the sizes of the pool's input and output.

@@ -62,20 +62,10 @@ fn product(call: &Call) -> Result<()> {
             b.transpose(1, 2).unsqueeze(1),
             addend.map(|addend| addend.with_trailing_axes(1)),
         );
-        let inputs = [
-            Operand::Tensor(&a),
-            Operand::Tensor(&b),
-            call.operand(3),
-            optional(addend.as_ref()),
-            call.operand(5),
-        ];
-        return call.context.reduce(
-            &DOT_PRODUCTS,
-            ty,
-            &sizes,
-            &[Operand::Tensor(&out.with_trailing_axes(1))],
-            &inputs,
-        );
+        let [a, b] = [&a, &b].map(Operand::Tensor);
+        let inputs = [a, b, call.operand(3), optional(addend.as_ref()), call.operand(5)];
+        let out = out.with_trailing_axes(1);
+        return call.context.reduce(&DOT_PRODUCTS, ty, &sizes, &[Operand::Tensor(&out)], &inputs);
     }
     let (bias, beta) = match addend {
         None => (ptr::null(), 0.0),

@@ -73,11 +73,8 @@ fn resample(
     let ([out, source], count, is_backward) = (call.tensors(0)?, call.integer(2)? as usize, call.is_set(3)?);
     let (ty, rank) = (same_type([out, source])?, out.rank());
     require(count <= rank && source.rank() == rank, "it has too few dimensions")?;
-    require_sizes(
-        "the source",
-        source,
-        &[&out.sizes[..rank - count], &source.sizes[rank - count..]].concat(),
-    )?;
+    let source_sizes = [&out.sizes[..rank - count], &source.sizes[rank - count..]].concat();
+    require_sizes("the source", source, &source_sizes)?;
     let (before, after) = if is_backward { (out, source) } else { (source, out) };
     let mut passes = Vec::new();
     for axis in rank - count..rank {
@@ -103,12 +100,8 @@ fn resample(
             &[pass.taps, pass.stride, pass.padding].map(Size),
             &[pass.scale, pass.shift].map(real),
         ];
-        call.context.map(
-            &maps[usize::from(is_backward)],
-            ty,
-            next.as_deref().unwrap_or(out),
-            &inputs.concat(),
-        )?;
+        let map = maps[usize::from(is_backward)];
+        call.context.map(&map, ty, next.as_deref().unwrap_or(out), &inputs.concat())?;
         intermediate = next;
     }
     Ok(())
