@@ -56,8 +56,8 @@ def main() -> None:
         print(f"\n{title}, batch {batch}: {gain:.2f}x")
         for label, measured in (("cache", on), ("none", off)):
             print(
-                f"  {label:6} {measured.run.time}, {measured.allocations_a_step} driver allocations "
-                f"a step, at most {measured.most_reserved / 2**20:.0f} MiB reserved"
+                f"  {label:6} {measured.run.time}, {measured.allocations_per_step} driver allocations "
+                f"a step, at most {measured.max_reserved / 2**20:.0f} MiB reserved"
             )
 
 

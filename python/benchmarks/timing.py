@@ -22,7 +22,7 @@ class Timing(NamedTuple):
     slowest: float
 
     def __str__(self) -> str:
-        return f"{self.median:.3f} ms ({self.least:.3f} to {self.most:.3f})"
+        return f"{self.median:.3f} ms ({self.fastest:.3f} to {self.slowest:.3f})"
 
 
 def inference(model: nn.Module, images: Tensor) -> Step:
