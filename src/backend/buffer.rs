@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::Shared;
+use super::device::Shared;
 use crate::error::{Error, Result};
 
 /// Elements in a device's memory.

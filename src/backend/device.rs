@@ -1,11 +1,94 @@
 //! Devices as users name them, and what each can do. Callers ask for a capability, and not for a kind.
 
+use std::any::Any;
 use std::fmt;
-use std::str::FromStr;
+use std::sync::Arc;
 
-use super::{PLATFORMS, Shared};
+use super::launch::{Argument, Cooperation, Grid};
+use super::resources::{Graph, Memory, RawStream, Stream};
 use crate::arch::{Arch, Vendor};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::kernels::Entry;
+
+/// Any thread may call it. A stream's work runs in the order given, and only `read` is sure to wait for it.
+///
+/// A backend needs only `info` and `launch`. The defaults are those of one without streams, graphs, a timer or
+/// cooperative launches.
+pub trait Backend: Memory + Any + Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// # Safety
+    /// `argument` and `grid` come from a plan for `entry` on this architecture, and all the memory that its table
+    /// names is on this device and outlives the launch.
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()>;
+
+    fn own_stream(&self) -> RawStream {
+        std::ptr::null_mut()
+    }
+
+    /// None where all streams are its own.
+    fn create_stream(&self) -> Result<Option<Box<dyn Stream>>> {
+        Ok(None)
+    }
+
+    /// # Safety
+    /// The stream is alive and of this device.
+    unsafe fn synchronize(&self, _stream: RawStream) -> Result<()> {
+        Ok(())
+    }
+
+    /// What `enqueue` puts on a stream of its own, as a graph.
+    fn record(self: Arc<Self>, _enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<Box<dyn Graph>>> {
+        Ok(None)
+    }
+
+    /// Whether the stream's work is being recorded in a graph.
+    ///
+    /// # Safety
+    /// As for `synchronize`.
+    unsafe fn is_capturing(&self, _stream: RawStream) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The rate of the clock in its blocks' timestamps, if those measure anything.
+    fn ticks_per_us(&self) -> Result<Option<f64>> {
+        Ok(None)
+    }
+
+    /// Whether it is sure to hold a cluster of these blocks at once, or in a cooperative launch all of them.
+    fn cooperation(&self, _entry: &Entry, _grid: Grid) -> Result<Cooperation> {
+        Ok(Cooperation::Refused)
+    }
+
+    /// How often a block may poll for another before it gives up.
+    fn spin_limit(&self) -> u32 {
+        0
+    }
+
+    /// An aligned word of the host's memory, which kernels reach at the same address.
+    fn allocate_shared_word(&self) -> Result<*mut u32> {
+        match self.info() {
+            DeviceInfo { has_host_memory: true, .. } => self.allocate(4).map(<*mut u8>::cast),
+            DeviceInfo { id, .. } => Err(Error::Unsupported(format!("{id} shares no memory with the host"))),
+        }
+    }
+
+    /// Waits for all of the device's work first.
+    ///
+    /// # Safety
+    /// `word` came from `allocate_shared_word` and is not used again.
+    unsafe fn free_shared_word(&self, word: *mut u32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.free(word.cast()) }
+    }
+
+    /// What to plan for, or why this build cannot run its kernels here.
+    fn arch(&self) -> Result<Arch> {
+        self.info().arch.clone()
+    }
+}
+
+pub type Shared = Arc<dyn Backend>;
 
 /// One backend's devices.
 pub struct Platform {
@@ -67,31 +150,20 @@ impl DeviceInfo {
 
     /// With no capabilities yet.
     pub fn new(id: DeviceId, name: String, arch: Arch) -> Self {
-        Self::without_kernels(id, name, (arch.name().into(), arch.cus()), Ok(arch))
-    }
-
-    pub(super) fn without_kernels(
-        id: DeviceId,
-        name: String,
-        (arch_name, units): (String, u32),
-        arch: Result<Arch>,
-    ) -> Self {
-        let (memory_bytes, kernel_compiler, kernels_hash, driver, vendor) = Default::default();
-        let (is_gpu, is_emulated, has_host_memory) = Default::default();
         Self {
             id,
             name,
-            arch,
-            arch_name,
-            cus: units,
-            memory_bytes,
-            kernel_compiler,
-            kernels_hash,
-            driver,
-            is_gpu,
-            is_emulated,
-            has_host_memory,
-            vendor,
+            arch_name: arch.name().into(),
+            cus: arch.cus(),
+            arch: Ok(arch),
+            memory_bytes: None,
+            kernel_compiler: None,
+            kernels_hash: None,
+            driver: None,
+            is_gpu: false,
+            is_emulated: false,
+            has_host_memory: false,
+            vendor: None,
         }
     }
 }
@@ -102,7 +174,7 @@ impl Platform {
     }
 
     /// A `parse` for devices that are numbered.
-    pub(super) fn numbered(text: Option<&str>) -> std::result::Result<Detail, String> {
+    pub(super) fn parse_index(text: Option<&str>) -> std::result::Result<Detail, String> {
         text.unwrap_or("0").parse().map(Detail::Index).map_err(|_| "write a number after the colon".into())
     }
 }
@@ -129,22 +201,6 @@ impl DeviceId {
 impl PartialEq for DeviceId {
     fn eq(&self, other: &Self) -> bool {
         self.is_of(other.platform) && self.detail == other.detail
-    }
-}
-
-impl FromStr for DeviceId {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let (name, detail) = text.split_once(':').map_or((text, None), |(name, detail)| (name, Some(detail)));
-        let platform = PLATFORMS.iter().find(|platform| platform.name == name).ok_or_else(|| match name {
-            "host" => "`host` is the emulator, and this build lacks the feature `emulator`".into(),
-            _ => {
-                let forms = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.forms));
-                format!("a device is one of `gpu`, {}", forms.join(", "))
-            }
-        })?;
-        (platform.parse)(detail).map(|detail| platform.device(detail))
     }
 }
 

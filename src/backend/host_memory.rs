@@ -5,8 +5,11 @@ use std::sync::{Mutex, MutexGuard};
 use std::{ptr, slice};
 
 use super::guarded::Guarded;
-use super::{CACHE_LINE, Memory, RawStream, locked};
+use super::lock::locked;
+use super::resources::{Memory, RawStream};
 use crate::error::{Error, Result};
+
+pub const CACHE_LINE: usize = 64;
 
 pub struct HostMemory {
     /// Held for each copy and launch, so that threads which share a buffer never race on it.

@@ -4,8 +4,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::Pod;
 
+use super::buffer::Buffer;
+use super::device::Shared;
+use super::lock::locked;
+use super::resources::{RawStream, Stream};
 use super::timeout::TimeoutFlag;
-use super::{Buffer, RawStream, Shared, Stream, locked};
 use crate::error::{Error, Result};
 
 /// Enough for a few bindings that are made and dropped in turn.

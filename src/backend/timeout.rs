@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::Shared;
+use super::device::Shared;
 use crate::error::{Error, Result};
 
 pub struct TimeoutFlag {

@@ -2,11 +2,11 @@
 
 use std::hint::black_box;
 
-use super::atom::{Atom, Bf16, F16, Native};
 use super::gemm;
 use super::layers::{cells, channelwise, map};
 use super::math::Float;
 use super::passes::Passes;
+use super::simd::atom::{Atom, Bf16, F16, Native};
 use super::simd::portable::Portable;
 use super::simd::{Halves, Vector};
 use super::work::Kernel;

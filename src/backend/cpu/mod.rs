@@ -5,11 +5,10 @@
     reason = "loops over registers must unroll, with no iterator left to inline"
 )]
 
-mod atom;
 mod dispatch;
 mod gemm;
 mod layers;
-pub mod math;
+mod math;
 mod passes;
 mod pool;
 mod setup;
@@ -221,7 +220,7 @@ impl Backend for Cpu {
         let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
         locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
             let (scratch, l2_bytes) =
-                (self.scratches[thread].0.as_ptr::<Scratch>().cast_mut(), self.arch.l2_bytes);
+                (self.scratches[thread].0.as_ptr::<u8>().cast_mut(), self.arch.l2_bytes);
             let start = (timestamps != 0).then(|| self.ticks());
             // SAFETY: the caller's promise, which covers a timestamp for each block, and `new` checked the instruction set.
             unsafe {

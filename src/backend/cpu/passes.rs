@@ -1,8 +1,8 @@
 //! The backend's conversions and its epilogue as passes of their own, for baselines whose libraries lack them.
 
-use super::atom::Atom;
 use super::gemm::epilogue::{Sums, finish_matrix};
 use super::simd::Vector;
+use super::simd::atom::Atom;
 use crate::sys::kernel::Output;
 
 /// Rows in memory. The stride is in elements.

@@ -17,7 +17,8 @@ pub struct Work<'a> {
     pub block: u32,
     /// The block that this thread expects to take next.
     pub next: Option<u32>,
-    pub scratch: *mut super::gemm::Scratch,
+    /// The thread's `gemm::Scratch`.
+    pub scratch: *mut u8,
     pub l2_bytes: usize,
 }
 

@@ -50,7 +50,7 @@ impl Runtime {
         unsafe {
             match self.table {
                 Table::Hip(table) => {
-                    before = Some(self.current_device() as i32).filter(|&own| own != context.device);
+                    before = Some(self.current_device() as i32).filter(|&current| current != context.device);
                     before.map_or(Ok(()), |_| checked!(self, table, hipSetDevice(context.device)))?;
                 }
                 Table::Cuda(table) => checked!(self, table, cuCtxPushCurrent_v2(context.primary.cast()))?,

@@ -67,52 +67,27 @@ impl Runtime {
         let Grid { blocks, threads, lds_bytes, overlaps, launch_kind, .. } = grid;
         let mut arguments = [argument.as_ptr().cast_mut()];
         let arguments = arguments.as_mut_ptr();
+        macro_rules! launch {
+            ($hip:ident | $cuda:ident $(, $extra:expr)?) => {
+                call!(self, $hip | $cuda(
+                    function.cast(), blocks, 1, 1, threads, 1, 1, lds_bytes, stream.cast(), arguments $(, $extra)?
+                ))
+            };
+        }
         // SAFETY: every entry point takes one argument, which the call copies, as it does the configuration.
         // The rest is the caller's promise.
         unsafe {
             match (self.table, launch_kind, overlaps) {
-                (_, LaunchKind::Cooperative(_), _) => call!(
-                    self,
-                    hipModuleLaunchCooperativeKernel
-                        | cuLaunchCooperativeKernel(
-                            function.cast(),
-                            blocks,
-                            1,
-                            1,
-                            threads,
-                            1,
-                            1,
-                            lds_bytes,
-                            stream.cast(),
-                            arguments
-                        )
-                ),
+                (_, LaunchKind::Cooperative(_), _) => {
+                    launch!(hipModuleLaunchCooperativeKernel | cuLaunchCooperativeKernel)
+                }
                 (Table::Cuda(table), LaunchKind::Cluster(_), _) | (Table::Cuda(table), _, true) => {
                     configured(stream, grid, |config| {
-                        checked!(
-                            self,
-                            table,
-                            cuLaunchKernelEx(config, function.cast(), arguments, ptr::null_mut())
-                        )
+                        let extra = ptr::null_mut();
+                        checked!(self, table, cuLaunchKernelEx(config, function.cast(), arguments, extra))
                     })
                 }
-                _ => call!(
-                    self,
-                    hipModuleLaunchKernel
-                        | cuLaunchKernel(
-                            function.cast(),
-                            blocks,
-                            1,
-                            1,
-                            threads,
-                            1,
-                            1,
-                            lds_bytes,
-                            stream.cast(),
-                            arguments,
-                            ptr::null_mut()
-                        )
-                ),
+                _ => launch!(hipModuleLaunchKernel | cuLaunchKernel, ptr::null_mut()),
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::{Gpu, GpuInfo, Runtime};
+use super::device::Gpu;
+use super::runtime::{GpuInfo, Runtime};
 use crate::arch::{Arch, GpuArch, Vendor};
 use crate::backend::{Detail, DeviceId, DeviceInfo, Platform};
 use crate::error::{Error, Result};
@@ -15,9 +16,16 @@ const fn platform(name: &'static str, forms: &'static str) -> Platform {
     Platform {
         name,
         forms,
-        parse: Platform::numbered,
+        parse: Platform::parse_index,
         describe: |id| Ok(describe(id, &runtime_with(id)?.describe(id.index())?)),
         open: |id| Ok(Arc::new(Gpu::open(runtime_with(id)?.clone(), id.index())?)),
+    }
+}
+
+impl Gpu {
+    pub fn open(runtime: Runtime, index: u32) -> Result<Self> {
+        let info = describe(id_of(runtime.vendor, index), &runtime.describe(index)?);
+        Self::new(runtime, info)
     }
 }
 
@@ -72,16 +80,22 @@ pub fn current() -> Result<DeviceId> {
     Err(Error::Unsupported(reasons.join("; ")))
 }
 
-pub fn describe(id: DeviceId, found: &GpuInfo) -> DeviceInfo {
-    let code = kernels::code_for(&found.arch_name);
-    let arch = code.clone().map(|(arch, _)| Arch::Gpu(GpuArch { cus: found.cus, ..arch }));
-    let (code, size) = (code.ok().map(|(_, code)| code), (found.arch_name.clone(), found.cus));
+pub fn describe(id: DeviceId, gpu: &GpuInfo) -> DeviceInfo {
+    let built = kernels::code_for(&gpu.arch_name).map_err(Error::Unsupported);
+    let code = built.as_ref().ok().map(|&(_, code)| code);
     DeviceInfo {
-        memory_bytes: Some(found.memory_bytes),
+        id,
+        name: gpu.name.clone(),
+        arch: built.map(|(arch, _)| Arch::Gpu(GpuArch { cus: gpu.cus, ..arch })),
+        arch_name: gpu.arch_name.clone(),
+        cus: gpu.cus,
+        memory_bytes: Some(gpu.memory_bytes),
         kernel_compiler: code.map(|code| code.compiler.into()),
         kernels_hash: code.map(|code| code.hash),
+        driver: None,
         is_gpu: true,
+        is_emulated: false,
+        has_host_memory: false,
         vendor: vendor_of(id),
-        ..DeviceInfo::without_kernels(id, found.name.clone(), size, arch.map_err(Error::Unsupported))
     }
 }

@@ -264,11 +264,9 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs the HIP runtime"]
     fn the_real_hip_runtime_loads_and_has_every_function_that_is_bound() {
-        let runtime = match Runtime::load(Vendor::Amd) {
-            Ok(runtime) => runtime,
-            Err(error) => return assert!(std::env::var_os("CI").is_none(), "{error}"),
-        };
+        let runtime = Runtime::load(Vendor::Amd).unwrap();
         assert!((5..=7).contains(&runtime.version().unwrap().0));
         let Table::Hip(table) = runtime.table else { panic!("it is HIP") };
         // SAFETY: it takes any status, and the library is loaded already. Symbols are only looked up.

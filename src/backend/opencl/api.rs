@@ -119,6 +119,17 @@ macro_rules! create {
 }
 pub(super) use {call, create};
 
+pub const NO_EVENT: *mut cl_event = ptr::null_mut();
+
+pub struct Kernel(pub(super) Handle<_cl_kernel>);
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: this alone owns it, and the driver keeps it for the work that is queued.
+        _ = unsafe { call!(clReleaseKernel(self.0.0)) };
+    }
+}
+
 /// `ask` takes the room that there is, where, and a place for the length.
 pub fn text(ask: impl Fn(usize, *mut c_void, *mut usize) -> Result<()>) -> Result<String> {
     let mut len = 0;
@@ -194,7 +205,7 @@ impl Found {
     }
 
     /// One of OpenCL's two architectures, with this device's size.
-    pub fn sized(&self, mut kind: GpuArch) -> GpuArch {
+    fn sized(&self, mut kind: GpuArch) -> GpuArch {
         // Some drivers do not know their clock.
         if self.megahertz >= 100 {
             kind.card.megahertz = self.megahertz;
@@ -216,7 +227,7 @@ pub fn found() -> Result<&'static [Found]> {
             // One broken driver must not hide the others.
             all.extend(ids.into_iter().filter_map(|id| Found::describe(platform, id).ok().flatten()));
         }
-        all.sort_by_key(|own| (own.is_cpu, own.is_integrated));
+        all.sort_by_key(|device| (device.is_cpu, device.is_integrated));
         Ok(all)
     });
     ALL.as_deref().map_err(Error::clone)

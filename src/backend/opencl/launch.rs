@@ -4,11 +4,11 @@ use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
-use super::api::{Handle, call};
+use super::api::{Handle, Kernel, NO_EVENT, call, require_unforked};
+use super::device::{OpenCl, Pace, State};
 use super::memory::{MOST_SEGMENTS, in_slot};
-use super::{Kernel, NO_EVENT, OpenCl, State};
-use crate::arch::Precision;
-use crate::backend::{Argument, Grid, locked};
+use crate::arch::{Arch, Precision};
+use crate::backend::{Argument, Backend, DeviceInfo, Grid, RawStream, locked};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 use crate::kernels::opencl::{Variant, View};
@@ -27,13 +27,6 @@ pub enum Parameter<'a> {
     /// Fills two: `__global char* base, ulong offset`. Null gives null and 0.
     Address(*const u8),
     Bytes(&'a [u8]),
-}
-
-#[derive(Default)]
-pub struct Pace {
-    launches: u32,
-    /// Of the launch at the last wait.
-    earlier: Option<Handle<_cl_event>>,
 }
 
 /// Sets a kernel's arguments in turn. The device's state is held meanwhile.
@@ -68,7 +61,7 @@ impl OpenCl {
             match parameter {
                 Parameter::Bytes(bytes) => call.push(bytes)?,
                 Parameter::Address(start) => {
-                    let (buffer, offset) = state.place_of(start.addr())?;
+                    let (buffer, offset) = state.memory.locate_or_null(start.addr())?;
                     call.push(&buffer).and_then(|()| call.push(&offset))?;
                 }
             }
@@ -84,21 +77,12 @@ impl OpenCl {
             return Ok(());
         }
         pace.launches = (pace.launches + 1) % LAUNCHES_TO_A_WAIT;
-        let (queue, all, mut event) = (self.queue.0, groups * threads, ptr::null_mut());
-        let marked = if pace.launches == 0 { &raw mut event } else { NO_EVENT };
+        let (queue, size, mut event) = (self.queue.0, groups * threads, ptr::null_mut());
+        let signal = if pace.launches == 0 { &raw mut event } else { NO_EVENT };
         // SAFETY: the caller's promise. Each event is released once, after its wait.
         unsafe {
-            call!(clEnqueueNDRangeKernel(
-                queue,
-                kernel.0.0,
-                1,
-                ptr::null(),
-                &all,
-                &threads,
-                0,
-                NO_EVENT,
-                marked
-            ))?;
+            let (kernel, offset) = (kernel.0.0, ptr::null());
+            call!(clEnqueueNDRangeKernel(queue, kernel, 1, offset, &size, &threads, 0, NO_EVENT, signal))?;
             if pace.launches.is_multiple_of(LAUNCHES_TO_A_FLUSH) {
                 call!(clFlush(queue))?;
             }
@@ -124,28 +108,6 @@ impl OpenCl {
         Ok(kernels.entry(variant).or_insert(kernel.into()).clone())
     }
 
-    /// # Safety
-    /// As for `Backend::launch`.
-    pub(super) unsafe fn launch_on_table(&self, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
-        let dtype = match argument {
-            Argument::Runs(launch) => launch.dtype,
-            Argument::Recurrence(layer) => layer.dtype,
-            _ => return Err(Error::Unsupported(format!("OpenCL has no `{}` kernel", entry.name))),
-        };
-        let view = if entry.convolves { View::Images } else { View::Matrices };
-        let kernel = self.built(entry, Variant::new(entry, dtype, view, MOST_SEGMENTS))?;
-        let mut state = locked(&self.state);
-        let buffers = state.memory.all_buffers()?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| match argument {
-                Argument::Runs(launch) => call.push(launch),
-                Argument::Recurrence(layer) => call.push(layer),
-                _ => unreachable!("it was refused"),
-            })
-        }
-    }
-
     /// A launch of one run, which goes as an argument, and so needs no copy to the device first.
     ///
     /// # Safety
@@ -163,7 +125,7 @@ impl OpenCl {
         let kernel = self.built(entry, Variant::new(entry, dtype, view, buffers.len()))?;
         let mut state = locked(&self.state);
         let mut moved = |slot: usize, start: *const c_char| {
-            buffers[slot] = state.place_of(start.addr())?.0;
+            buffers[slot] = state.memory.locate_or_null(start.addr())?.0;
             Ok::<*mut c_char, Error>(ptr::without_provenance_mut(in_slot(start.addr(), slot)))
         };
         (run.a.start, run.b.start) = (moved(0, run.a.start)?, moved(1, run.b.start)?);
@@ -172,7 +134,7 @@ impl OpenCl {
         // SAFETY: the caller's promise.
         unsafe {
             self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| match contraction {
-                Some(&own) => call.push(&Contraction { run, ..own }),
+                Some(&contraction) => call.push(&Contraction { run: desc, ..contraction }),
                 None => call.push(&run),
             })
         }
@@ -193,7 +155,7 @@ impl OpenCl {
     ) -> Result<()> {
         let mut call = Call { kernel, next: 0 };
         push_records(&mut call)?;
-        buffers.iter().chain(&[self.tickets.buffer()]).try_for_each(|own| call.push(own))?;
+        buffers.iter().chain(&[self.tickets.buffer()]).try_for_each(|buffer| call.push(buffer))?;
         call.push(&grid.blocks)?;
         let (is_serial, blocks) = (Variant::is_serial(entry, self.arch.family), grid.blocks as usize);
         let (groups, threads) = match is_serial {
@@ -214,8 +176,41 @@ impl OpenCl {
     }
 }
 
-impl State {
-    fn place_of(&self, address: usize) -> Result<(cl_mem, usize)> {
-        if address == 0 { Ok((ptr::null_mut(), 0)) } else { self.memory.locate(address, 0) }
+impl Backend for OpenCl {
+    fn info(&self) -> &DeviceInfo {
+        &self.description
+    }
+
+    fn arch(&self) -> Result<Arch> {
+        require_unforked().map(|()| Arch::Gpu(self.arch))
+    }
+
+    fn own_stream(&self) -> RawStream {
+        self.queue.0.cast()
+    }
+
+    unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        let dtype = match argument {
+            Argument::Runs(launch) => launch.dtype,
+            Argument::Recurrence(layer) => layer.dtype,
+            _ => return Err(Error::Unsupported(format!("OpenCL has no `{}` kernel", entry.name))),
+        };
+        let view = if entry.convolves { View::Images } else { View::Matrices };
+        let kernel = self.built(entry, Variant::new(entry, dtype, view, MOST_SEGMENTS))?;
+        let mut state = locked(&self.state);
+        let buffers = state.memory.all_buffers()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |call| match argument {
+                Argument::Runs(launch) => call.push(launch),
+                Argument::Recurrence(layer) => call.push(layer),
+                _ => unreachable!("it was refused"),
+            })
+        }
+    }
+
+    unsafe fn synchronize(&self, _: RawStream) -> Result<()> {
+        // SAFETY: the queue is alive.
+        unsafe { call!(clFinish(self.queue.0)) }
     }
 }

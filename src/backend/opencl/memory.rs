@@ -5,7 +5,7 @@
 
 use std::ptr;
 
-use super::api::{Found, Handle, call, create};
+use super::api::{Found, Handle, NO_EVENT, call, create};
 use super::pool::Pool;
 use super::settings::Settings;
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ pub struct Segment {
     bytes: usize,
 }
 
-pub struct Memory {
+pub struct Allocator {
     device: u32,
     segments: Vec<Option<Segment>>,
     pool: Pool,
@@ -51,22 +51,12 @@ pub struct Memory {
 impl Segment {
     /// Of zeros in its first word. Drivers find room for a buffer only at its first use, and so it is used here.
     pub fn new(context: cl_context, queue: cl_command_queue, bytes: usize) -> Result<Self> {
-        let (zero, none) = (0u32, ptr::null_mut());
+        let zero = ptr::from_ref(&0u32).cast();
         // SAFETY: the context and queue are alive, and the pattern is copied at once.
         unsafe {
             let buffer = create!(clCreateBuffer(context, CL_MEM_READ_WRITE.into(), bytes, ptr::null_mut()))?;
-            let own = Self { buffer, bytes };
-            call!(clEnqueueFillBuffer(
-                queue,
-                own.buffer(),
-                (&raw const zero).cast(),
-                4,
-                0,
-                4,
-                0,
-                none,
-                none
-            ))?;
+            let segment = Self { buffer, bytes };
+            call!(clEnqueueFillBuffer(queue, segment.buffer(), zero, 4, 0, 4, 0, NO_EVENT, NO_EVENT))?;
             call!(clFinish(queue)).map(|()| own)
         }
     }
@@ -105,7 +95,7 @@ pub fn in_slot(address: usize, slot: usize) -> usize {
     if address == 0 { 0 } else { address ^ (slot_of(address) ^ slot) << OFFSET_BITS }
 }
 
-impl Memory {
+impl Allocator {
     pub fn new(device: u32, info: &Found, settings: &Settings) -> Self {
         Self {
             device,
@@ -134,6 +124,10 @@ impl Memory {
                 "{bytes} bytes at {address:#x} are not in this OpenCL device's memory"
             ))),
         }
+    }
+
+    pub fn locate_or_null(&self, address: usize) -> Result<(cl_mem, usize)> {
+        if address == 0 { Ok((ptr::null_mut(), 0)) } else { self.locate(address, 0) }
     }
 
     /// Null for a slot that has none.
@@ -218,8 +212,10 @@ impl Memory {
 
     fn release_if_idle(&mut self, slot: usize) {
         let start = self.start_of(slot);
-        let idle =
-            self.segments.get_mut(slot).and_then(|own| own.take_if(|own| self.pool.remove(start, own.bytes)));
+        let idle = self
+            .segments
+            .get_mut(slot)
+            .and_then(|entry| entry.take_if(|segment| self.pool.remove(start, segment.bytes)));
         self.statistics.reserved -= idle.map_or(0, |own| own.bytes);
     }
 }

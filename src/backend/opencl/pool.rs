@@ -41,7 +41,7 @@ impl Pool {
         let before = self.free.range(..start).next_back().filter(|&(at, len)| at + len == start);
         let neighbours = [before, self.free.get_key_value(&(start + bytes))];
         let mut joined = (start, bytes);
-        for (at, len) in neighbours.map(|own| own.map(|(&at, &len)| (at, len))).into_iter().flatten() {
+        for (at, len) in neighbours.map(|block| block.map(|(&at, &len)| (at, len))).into_iter().flatten() {
             self.remove(at, len);
             joined = (joined.0.min(at), joined.1 + len);
         }

@@ -7,24 +7,15 @@ use std::{fs, ptr};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::OpenCl;
-use super::api::{Handle, call, create, text};
+use super::api::{Handle, Kernel, call, create, text};
+use super::device::OpenCl;
 use crate::error::{Error, Result};
 use crate::kernels::opencl::with_includes;
 use crate::sys::opencl::*;
 
 const OPTIONS: &std::ffi::CStr = c"-cl-std=CL1.2 -w";
 
-pub struct Kernel(pub(super) Handle<_cl_kernel>);
-
 struct Program(Handle<_cl_program>);
-
-impl Drop for Kernel {
-    fn drop(&mut self) {
-        // SAFETY: this alone owns it, and the driver keeps it for the work that is queued.
-        _ = unsafe { call!(clReleaseKernel(self.0.0)) };
-    }
-}
 
 impl Drop for Program {
     fn drop(&mut self) {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Causes, Reading, Source, causes_in};
+use super::source::{Causes, Reading, Source, causes_in};
 
 /// Of the status that is the same on every chip. The hot spot's bit is left out: some cards set it when idle.
 const CAUSES: [(u64, &str); 3] = [(0xff, "power"), (0xff << 16, "current"), (0xffef << 32, "thermal")];

@@ -2,30 +2,17 @@
 
 mod amd;
 mod nvidia;
+mod source;
 
-use std::collections::BTreeSet;
 use std::path::Path;
+
+pub use source::Reading;
+use source::Source;
 
 use super::gpu::Runtime;
 use crate::arch::Vendor;
 
 pub struct Sensors(Option<Box<dyn Source>>);
-
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct Reading {
-    pub clock_mhz: Option<u32>,
-    pub memory_mhz: Option<u32>,
-    /// Of "power", "thermal", "current" and "hardware". None where the driver does not tell.
-    pub throttling: Option<Causes>,
-}
-
-type Causes = BTreeSet<&'static str>;
-
-trait Source {
-    fn driver(&self) -> Option<String>;
-
-    fn read(&self) -> Reading;
-}
 
 impl Sensors {
     /// It may know nothing.
@@ -53,9 +40,4 @@ impl Sensors {
     pub fn read(&self) -> Reading {
         self.0.as_ref().map(|source| source.read()).unwrap_or_default()
     }
-}
-
-/// Those whose masks meet `bits`.
-fn causes_in(bits: u64, masks: &[(u64, &'static str)]) -> Causes {
-    masks.iter().filter(|(mask, _)| bits & mask != 0).map(|&(_, cause)| cause).collect()
 }

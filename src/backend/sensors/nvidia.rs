@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::ptr;
 
-use super::{Reading, Source, causes_in};
+use super::source::{Reading, Source, causes_in};
 use crate::arch::Vendor;
 use crate::backend::loader::{self, text_of};
 use crate::sys::nvml::{self as api, NVML_SUCCESS};

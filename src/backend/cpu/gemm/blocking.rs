@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::block::Block;
 use super::microkernel::{most_rows, most_vectors, usual_vectors};
 use super::packing::is_in_place;
-use crate::backend::cpu::atom::{Atom, PackedElement};
+use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 
 /// Of a usual panel. It streams from L2, and reloading C after so much of k costs under 1%.
 pub const PANEL_BYTES: usize = 96 << 10;

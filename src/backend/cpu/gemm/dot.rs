@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::block::Operand;
-use crate::backend::cpu::atom::{Atom, PackedElement};
+use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{MOST_LANES, Vector};
 use crate::backend::cpu::work::pieces;
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::packing::taps;
-use crate::backend::cpu::atom::{Atom, Native};
 use crate::backend::cpu::math::Float;
 use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::atom::{Atom, Native};
 use crate::sys::kernel::*;
 
 /// Sums of all a block's rows and some of its columns.

@@ -2,7 +2,7 @@
 
 use super::prefetch::{Prefetcher, prefetch_bytes};
 
-use crate::backend::cpu::atom::{Atom, PackedElement};
+use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{Vector, prefetch};
 use crate::backend::cpu::work::pieces;
 

@@ -7,32 +7,19 @@ pub mod epilogue;
 mod microkernel;
 mod packing;
 mod prefetch;
+mod scratch;
 mod split;
 mod tile;
 
 use block::Block;
-use blocking::{MOST_PACKED_BYTES, PANEL_BYTES, dot_columns, panel_cols, panels, row_tiles};
-use microkernel::{MOST_VECTORS, Tiles};
+use blocking::{dot_columns, panel_cols, panels, row_tiles};
+use microkernel::Tiles;
 use packing::is_in_place;
-use prefetch::Segments;
+pub use scratch::Scratch;
 
-use super::atom::Atom;
 use super::simd::Vector;
+use super::simd::atom::Atom;
 use super::work::Work;
-use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS};
-
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
-/// A thread's own memory, with room for f64. Any bytes are valid.
-pub struct Scratch {
-    ahead: Segments,
-    a: [Line; MOST_PACKED_BYTES / 64 + MOST_ROWS * 3],
-    panel: [Line; 2 * PANEL_BYTES / 64],
-    /// Of B, for dot products: less than a vector of them.
-    columns: [Line; PANEL_BYTES / 64],
-    sums: [Line; LARGEST_AREA / 8 + MOST_ROWS * (MOST_VECTORS + 2)],
-}
 
 /// # Safety
 /// As for `Kernel`, on a CPU with the atom's instructions.
@@ -40,8 +27,10 @@ pub unsafe fn multiply<A: Atom>(work: &Work) {
     // SAFETY: the caller's promise.
     unsafe {
         let Some(block) = Block::find(work, work.block, panel_cols::<A>()) else { return };
-        let (next, scratch) =
-            (work.next.and_then(|next| Block::find(work, next, panel_cols::<A>())), &mut *work.scratch);
+        let (next, scratch) = (
+            work.next.and_then(|next| Block::find(work, next, panel_cols::<A>())),
+            &mut *work.scratch.cast::<Scratch>(),
+        );
         A::Vector::enable(
             #[inline(always)]
             || {

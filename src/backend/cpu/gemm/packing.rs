@@ -5,7 +5,7 @@
 //! whole vectors at the destination.
 
 use super::block::{Block, Operand};
-use crate::backend::cpu::atom::{Atom, PackedElement};
+use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 use crate::backend::cpu::simd::{MOST_LANES, Vector};
 use crate::backend::cpu::work::pieces;
 use crate::sys::kernel::Window;

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::block::Block;
 use super::epilogue::{self, Sums};
-use crate::backend::cpu::atom::Atom;
 use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::atom::Atom;
 use crate::backend::cpu::work::pieces;
 
 /// The sums of one split-K slice of the block's tile.

@@ -13,9 +13,10 @@ use super::epilogue::{self, Sums};
 use super::microkernel::{self, Tiles, most_rows, prefetches, segment_bytes, usual_vectors};
 use super::packing::{self, is_in_place};
 use super::prefetch::Segments;
-use super::{Scratch, split};
-use crate::backend::cpu::atom::{Atom, PackedElement};
+use super::scratch::Scratch;
+use super::split;
 use crate::backend::cpu::simd::MOST_LANES;
+use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 use crate::backend::cpu::work::pieces;
 
 /// Dot products follow the last panel by so much of A, which is then still in the cache.

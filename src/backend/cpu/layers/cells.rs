@@ -4,9 +4,9 @@ use std::slice;
 
 use super::{STRIP, Strided, Strip};
 use crate::backend::Argument;
-use crate::backend::cpu::atom::{Atom, Native};
 use crate::backend::cpu::math::{greatest, logistic, tanh};
 use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::atom::{Atom, Native};
 use crate::backend::cpu::work::{Work, pieces, share};
 use crate::sys::kernel::{self, *};
 

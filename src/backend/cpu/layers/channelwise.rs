@@ -1,8 +1,8 @@
 //! Windows that keep their channels apart: pools and depthwise convolutions. A block takes a run of pixels.
 
-use crate::backend::cpu::atom::Atom;
 use crate::backend::cpu::math::{Float, greatest};
 use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::atom::Atom;
 use crate::backend::cpu::work::{Place, Work, pieces, share};
 use crate::sys::kernel::*;
 

@@ -4,9 +4,9 @@
 use std::ops::Range;
 
 use super::{STRIP, Strided, Strip, apply, combine};
-use crate::backend::cpu::atom::Atom;
 use crate::backend::cpu::math::{Float, exp, greatest, ln, logistic, tanh};
 use crate::backend::cpu::simd::Vector;
+use crate::backend::cpu::simd::atom::Atom;
 use crate::backend::cpu::work::{Place, Work, pieces, share};
 use crate::sys::kernel::*;
 

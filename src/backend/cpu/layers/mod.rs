@@ -4,7 +4,7 @@ pub mod cells;
 pub mod channelwise;
 pub mod map;
 
-use super::atom::Atom;
+use super::simd::atom::Atom;
 use super::simd::{MOST_LANES, Vector};
 use super::work::pieces;
 

@@ -1,5 +1,6 @@
 //! One vector register of each instruction set. All that the CPU's kernels know of an instruction set is here.
 
+pub mod atom;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod portable;
@@ -150,5 +151,4 @@ macro_rules! enable {
     };
 }
 
-use enable;
-pub(super) use intrinsics;
+use {enable, intrinsics};

@@ -6,6 +6,7 @@ use std::mem::transmute;
 
 use half::{bf16, f16};
 
+use super::atom::Atom;
 use super::portable::write_first;
 use super::{Halves, MOST_LANES, Vector, enable, intrinsics, round_to_bf16};
 
@@ -135,7 +136,7 @@ impl Vector for WithBf16 {
 /// `vdpbf16ps` adds to each f32 lane the products of a pair of bf16. It takes subnormal numbers for zero.
 pub struct Bf16Pairs;
 
-impl super::super::atom::Atom for Bf16Pairs {
+impl Atom for Bf16Pairs {
     type Element = bf16;
     type Sum = f32;
     type Vector = WithBf16;

@@ -4,8 +4,7 @@ use std::marker::PhantomData;
 
 use half::{bf16, f16};
 
-use super::math::Float;
-use super::simd::{Halves, Vector, intrinsics};
+use super::{Float, Halves, Vector, intrinsics};
 
 /// An operand is a vector whose lanes each hold `K_PER_LANE` consecutive values of k, as the multiply takes them.
 ///

@@ -1,0 +1,381 @@
+//! An open GPU: its loaded kernels, its memory, and its `Backend` implementation.
+
+use std::ffi::{CString, c_void};
+use std::ptr;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use super::context::{Context, Entered};
+use super::runtime::{Runtime, Table, call, either};
+use super::stream::{Event, Graph, Stream};
+use crate::backend::loader::checked;
+use crate::backend::{
+    Argument, Backend, Cooperation, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources,
+};
+use crate::error::{Error, Result};
+use crate::kernels::{self, Entry};
+use crate::sys::cuda;
+
+/// NVIDIA's kernels must ask for more than this.
+const USUAL_MOST_LDS_BYTES: u32 = 48 * 1024;
+
+/// A wait for the whole device spoils any capture, on HIP even another device's. So frees share this, and a
+/// recording has it alone.
+static NO_RECORDING: RwLock<()> = RwLock::new(());
+
+/// As a `Backend` it leaves a thread's choice of GPU as it was. Its streams and events want `select` first.
+pub struct Gpu {
+    info: DeviceInfo,
+    pub runtime: Arc<Runtime>,
+    pub index: u32,
+    /// Carries all of this device's own work.
+    pub stream: Stream,
+    /// Peers can run where our kernels cannot.
+    module: Result<Module>,
+    context: Context,
+    unfreed: Mutex<Vec<Allocation>>,
+}
+
+enum Allocation {
+    Device(*mut u8),
+    Host(*mut u32),
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.free_when_idle(None);
+    }
+}
+
+// SAFETY: it holds only the runtime's handles, which any thread may use, and never changes them.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+struct Module {
+    runtime: Arc<Runtime>,
+    handle: *mut c_void,
+    functions: Vec<(&'static Entry, *mut c_void)>,
+}
+
+impl Gpu {
+    pub(super) fn new(runtime: Runtime, mut info: DeviceInfo) -> Result<Self> {
+        let (runtime, index) = (Arc::new(runtime), info.id.index());
+        let context = runtime.context(index)?;
+        let _entered = runtime.enter(&context)?;
+        let module = Module::load(&runtime, &info.arch_name);
+        info.arch = module.as_ref().map_err(Error::clone).and(info.arch);
+        Ok(Self {
+            info,
+            stream: Stream::new(&runtime)?,
+            module,
+            runtime: runtime.clone(),
+            index,
+            context,
+            unfreed: Mutex::default(),
+        })
+    }
+
+    fn enter(&self) -> Result<Entered<'_>> {
+        self.runtime.enter(&self.context)
+    }
+
+    /// Makes it this thread's GPU for good, as the vendors' libraries need.
+    pub fn select(&self) -> Result<()> {
+        self.enter().map(std::mem::forget)
+    }
+
+    pub fn new_stream(&self) -> Result<Stream> {
+        Stream::new(&self.runtime)
+    }
+
+    /// For ordering only, which is cheaper.
+    pub fn new_event(&self) -> Result<Event> {
+        Event::new(&self.runtime, false)
+    }
+
+    pub fn new_timing_event(&self) -> Result<Event> {
+        Event::new(&self.runtime, true)
+    }
+
+    /// How many such blocks a unit holds at once, as the runtime reckons it.
+    pub fn resident_blocks(&self, entry: &Entry, threads: u32, lds_bytes: u32) -> Result<u32> {
+        let (function, mut blocks) = (self.function(entry)?, 0);
+        // SAFETY: the function's module is loaded, and the call writes one integer.
+        unsafe {
+            call!(
+                self.runtime,
+                hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+                    | cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                        &mut blocks,
+                        function.cast(),
+                        threads as i32,
+                        lds_bytes as usize
+                    )
+            )?
+        };
+        Ok(blocks as u32)
+    }
+
+    /// If the wait fails, as it does during a caller's capture, work may still use the memory. It then goes with
+    /// the next that is freed, or with the device.
+    fn free_when_idle(&self, allocation: Option<Allocation>) {
+        let mut unfreed = std::mem::take(&mut *locked(&self.unfreed));
+        unfreed.extend(allocation);
+        if unfreed.is_empty() {
+            return;
+        }
+        let (_entered, _shared) = (self.enter(), NO_RECORDING.read().unwrap_or_else(PoisonError::into_inner));
+        // SAFETY: it takes no arguments.
+        if unsafe { call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize()) }.is_ok() {
+            // SAFETY: each was given up by its owner, and no work uses it now.
+            unfreed.retain(|allocation| unsafe {
+                match *allocation {
+                    Allocation::Device(start) => call!(self.runtime, hipFree | cuMemFree_v2(start as _)),
+                    Allocation::Host(start) => call!(self.runtime, hipHostFree | cuMemFreeHost(start.cast())),
+                }
+                .is_err()
+            });
+        }
+        locked(&self.unfreed).append(&mut unfreed);
+    }
+
+    fn function(&self, entry: &Entry) -> Result<*mut c_void> {
+        let function = self.module()?.functions.iter().find(|(loaded, _)| loaded.name == entry.name);
+        Ok(function.expect("the entry point is of this architecture").1)
+    }
+
+    fn module(&self) -> Result<&Module> {
+        self.module.as_ref().map_err(Error::clone)
+    }
+}
+
+impl Module {
+    fn load(runtime: &Arc<Runtime>, arch_name: &str) -> Result<Self> {
+        let (arch, code) = kernels::code_for(arch_name).map_err(Error::Unsupported)?;
+        let mut handle = ptr::null_mut::<c_void>();
+        // SAFETY: the image is a whole code object that lives for ever, and the call writes one handle.
+        unsafe {
+            call!(
+                runtime,
+                hipModuleLoadData | cuModuleLoadData((&raw mut handle).cast(), code.image.as_ptr().cast())
+            )
+        }
+        .map_err(|error| Error::Device(format!("{error}: is the driver older than {}?", code.compiler)))?;
+        let mut module = Self { runtime: runtime.clone(), handle, functions: vec![] };
+        for entry in kernels::entries(&arch) {
+            let name = CString::new(entry.name).expect("an identifier has no NUL");
+            let mut function = ptr::null_mut::<c_void>();
+            // SAFETY: the module is loaded, the name is a C string, and the call writes one handle.
+            unsafe {
+                call!(
+                    runtime,
+                    hipModuleGetFunction
+                        | cuModuleGetFunction((&raw mut function).cast(), handle.cast(), name.as_ptr())
+                )?
+            };
+            let lds_bytes = entry.lds_bytes(arch.family, entry.threads, entry.largest_tile());
+            if let (Table::Cuda(table), USUAL_MOST_LDS_BYTES..) = (runtime.table, lds_bytes) {
+                let most = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the function's module is loaded.
+                unsafe {
+                    checked!(runtime, table, cuFuncSetAttribute(function.cast(), most, lds_bytes as i32))?
+                };
+            }
+            module.functions.push((entry, function));
+        }
+        Ok(module)
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: this value alone owns the module, and every buffer that a launch used has waited and gone.
+        _ = unsafe { call!(self.runtime, hipModuleUnload | cuModuleUnload(self.handle.cast())) };
+    }
+}
+
+impl Memory for Gpu {
+    fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        let _entered = self.enter()?;
+        let mut start = ptr::null_mut::<u8>();
+        // SAFETY: it writes one 64-bit address.
+        match unsafe { call!(self.runtime, hipMalloc | cuMemAlloc_v2((&raw mut start).cast(), bytes.max(1))) }
+        {
+            Err(Error::Unsupported(cause)) => {
+                Err(Error::Unsupported(format!("the GPU has no room for {bytes} more bytes ({cause})")))
+            }
+            outcome => outcome.map(|()| start),
+        }
+    }
+
+    unsafe fn free(&self, start: *mut u8) {
+        self.free_when_idle(Some(Allocation::Device(start)));
+    }
+
+    unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
+        if !from.is_empty() {
+            let _entered = self.enter()?;
+            // SAFETY: the caller's promise; `from` is only read.
+            unsafe {
+                call!(
+                    self.runtime,
+                    hipMemcpyHtoDAsync
+                        | cuMemcpyHtoDAsync_v2(to as _, from.as_ptr() as _, from.len(), stream.cast())
+                )?
+            };
+        }
+        Ok(())
+    }
+
+    unsafe fn read(&self, stream: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
+        if !to.is_empty() {
+            let _entered = self.enter()?;
+            // SAFETY: the caller's promise; `to` stays borrowed until the copy is done.
+            unsafe {
+                call!(
+                    self.runtime,
+                    hipMemcpyDtoHAsync
+                        | cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as _, to.len(), stream.cast())
+                )?
+            };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.synchronize(stream) }
+    }
+
+    unsafe fn copy(&self, stream: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(
+                self.runtime,
+                hipMemcpyDtoDAsync | cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, stream.cast())
+            )
+        }
+    }
+
+    unsafe fn fill(&self, stream: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(
+                self.runtime,
+                hipMemsetD32Async | cuMemsetD32Async(to as _, word as _, count, stream.cast())
+            )
+        }
+    }
+}
+
+/// A graph with its device, which must be the thread's whenever it is launched.
+struct Recording {
+    graph: Graph,
+    gpu: Arc<Gpu>,
+}
+
+impl resources::Graph for Recording {
+    unsafe fn replay(&self, stream: RawStream) -> Result<()> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.graph.launch(stream) }
+    }
+
+    unsafe fn least_us(&self) -> Result<f64> {
+        let (gpu, _entered) = (&self.gpu, self.gpu.enter()?);
+        let (stream, start, end) = (gpu.new_stream()?, gpu.new_timing_event()?, gpu.new_timing_event()?);
+        (0..4).try_fold(f64::INFINITY, |least, _| {
+            stream.record(&start)?;
+            // SAFETY: the caller's promise.
+            unsafe { stream.replay(&self.graph)? };
+            stream.record(&end).and_then(|()| stream.synchronize())?;
+            Ok(least.min(end.microseconds_since(&start)?))
+        })
+    }
+}
+
+impl resources::Stream for Stream {
+    fn raw(&self) -> RawStream {
+        self.handle()
+    }
+}
+
+impl Backend for Gpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn own_stream(&self) -> RawStream {
+        self.stream.handle()
+    }
+
+    fn create_stream(&self) -> Result<Option<Box<dyn resources::Stream>>> {
+        let _entered = self.enter()?;
+        Ok(Some(Box::new(self.new_stream()?)))
+    }
+
+    fn record(
+        self: Arc<Self>,
+        enqueue: &dyn Fn(RawStream) -> Result<()>,
+    ) -> Result<Option<Box<dyn resources::Graph>>> {
+        // The caller's stream may be the default one, which cannot be captured, or in use by another thread.
+        let _entered = self.enter()?;
+        let (stream, _alone) =
+            (self.new_stream()?, NO_RECORDING.write().unwrap_or_else(PoisonError::into_inner));
+        Ok(Some(Box::new(Recording {
+            graph: stream.capture(|| enqueue(stream.handle()))?,
+            gpu: self.clone(),
+        })))
+    }
+
+    fn ticks_per_us(&self) -> Result<Option<f64>> {
+        self.runtime.ticks_per_us(self.index).map(Some)
+    }
+
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.is_capturing(stream) }
+    }
+
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.runtime, hipStreamSynchronize | cuStreamSynchronize(stream.cast())) }
+    }
+
+    unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
+        let (function, _entered) = (self.function(entry)?, self.enter()?);
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.launch(stream, function, grid, argument) }
+    }
+
+    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+        let _entered = self.enter()?;
+        if let LaunchKind::Cluster(_) = grid.launch_kind {
+            // SAFETY: the module is loaded, and its GPU entered.
+            let fits = unsafe { self.runtime.holds_a_cluster(self.function(entry)?, grid) };
+            return Ok(if fits { Cooperation::Anywhere } else { Cooperation::Refused });
+        }
+        let room = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
+        if room < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
+    }
+
+    /// A trip to the last cache takes at least a fifth of a microsecond, so this is over six seconds.
+    fn spin_limit(&self) -> u32 {
+        1 << 25
+    }
+
+    fn allocate_shared_word(&self) -> Result<*mut u32> {
+        let (_entered, mut word) = (self.enter()?, ptr::null_mut::<u32>());
+        let flags = either!(self.runtime, hipHostMallocCoherent | CU_MEMHOSTALLOC_DEVICEMAP);
+        // SAFETY: it writes one address. On 64-bit Linux, the GPU has the same one for it.
+        unsafe { call!(self.runtime, hipHostMalloc | cuMemHostAlloc((&raw mut word).cast(), 4, flags))? };
+        Ok(word)
+    }
+
+    unsafe fn free_shared_word(&self, word: *mut u32) {
+        self.free_when_idle(Some(Allocation::Host(word)));
+    }
+}

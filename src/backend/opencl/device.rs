@@ -1,0 +1,132 @@
+//! An open OpenCL device, and its memory operations.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use super::api::{Found, Handle, Kernel, NO_EVENT, call, require_unforked};
+use super::memory::{Allocator, Segment, Statistics};
+use crate::arch::GpuArch;
+use crate::backend::{DeviceInfo, Memory, RawStream, locked};
+use crate::error::Result;
+use crate::kernels::opencl::Variant;
+use crate::sys::opencl::*;
+
+/// It is never closed: a driver may be gone by the time that a process's statics are.
+pub struct OpenCl {
+    pub(super) description: DeviceInfo,
+    pub(super) info: &'static Found,
+    pub(super) arch: GpuArch,
+    pub(super) context: Handle<_cl_context>,
+    /// In order, so a block that is freed can serve the next work at once.
+    pub(super) queue: Handle<_cl_command_queue>,
+    /// The counter that a CPU's cores take blocks by.
+    pub(super) tickets: Segment,
+    pub(super) program_cache: Option<PathBuf>,
+    pub(super) kernels: Mutex<HashMap<Variant, Arc<Kernel>>>,
+    /// Held from a kernel's first argument until it is queued.
+    pub(super) state: Mutex<State>,
+}
+
+pub struct State {
+    pub(super) memory: Allocator,
+    pub(super) pace: Pace,
+    pub(super) tickets_taken: u32,
+}
+
+#[derive(Default)]
+pub struct Pace {
+    pub launches: u32,
+    /// Of the launch at the last wait.
+    pub earlier: Option<Handle<_cl_event>>,
+}
+
+impl OpenCl {
+    pub fn found(&self) -> &'static Found {
+        self.info
+    }
+
+    pub fn memory(&self) -> Statistics {
+        locked(&self.state).memory.statistics
+    }
+
+    /// Gives the driver back every segment that holds nothing.
+    pub fn empty_cache(&self) {
+        locked(&self.state).memory.empty_cache();
+    }
+
+    pub fn reset_peaks(&self) {
+        let all = &mut locked(&self.state).memory.statistics;
+        (all.peak_allocated, all.peak_reserved) = (all.allocated, all.reserved);
+    }
+
+    /// The buffer that these bytes lie in, and where. It lasts as long as their allocation.
+    pub fn locate(&self, start: *const u8, bytes: usize) -> Result<(cl_mem, usize)> {
+        locked(&self.state).memory.locate(start.addr(), bytes)
+    }
+
+    /// A buffer outside the pool, for a library that takes no offset.
+    pub fn lone_buffer(&self, bytes: usize) -> Result<Segment> {
+        Segment::new(self.context.0, self.queue.0, bytes.max(4))
+    }
+
+    /// OpenCL refuses a command on no bytes.
+    fn on_bytes(
+        &self,
+        start: *const u8,
+        bytes: usize,
+        work: impl FnOnce(cl_mem, usize) -> Result<()>,
+    ) -> Result<()> {
+        if bytes == 0 { Ok(()) } else { self.locate(start, bytes).and_then(|(buffer, at)| work(buffer, at)) }
+    }
+}
+
+/// Every stream is the one queue.
+impl Memory for OpenCl {
+    fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        require_unforked()?;
+        locked(&self.state)
+            .memory
+            .allocate(bytes, |bytes| self.lone_buffer(bytes))
+            .map(ptr::without_provenance_mut)
+    }
+
+    unsafe fn free(&self, start: *mut u8) {
+        locked(&self.state).memory.free(start.addr());
+    }
+
+    unsafe fn write(&self, _: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
+        let (queue, bytes, from) = (self.queue.0, from.len(), from.as_ptr().cast());
+        // SAFETY: the bytes lie in that buffer, and the call returns only once it has read `from`.
+        self.on_bytes(to, bytes, |buffer, at| unsafe {
+            call!(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, at, bytes, from, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+
+    unsafe fn read(&self, _: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
+        let (queue, bytes, to) = (self.queue.0, to.len(), to.as_mut_ptr().cast());
+        // SAFETY: as in `write`.
+        self.on_bytes(from, bytes, |buffer, at| unsafe {
+            call!(clEnqueueReadBuffer(queue, buffer, CL_TRUE, at, bytes, to, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+
+    unsafe fn copy(&self, _: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        self.on_bytes(from, bytes, |source, from| {
+            let (queue, (target, to)) = (self.queue.0, self.locate(to, bytes)?);
+            // SAFETY: the bytes lie in those buffers.
+            unsafe {
+                call!(clEnqueueCopyBuffer(queue, source, target, from, to, bytes, 0, NO_EVENT, NO_EVENT))
+            }
+        })
+    }
+
+    unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
+        let (queue, bytes, word) = (self.queue.0, 4 * count, (&raw const word).cast());
+        // SAFETY: the bytes lie in that buffer, and the pattern is copied at once.
+        self.on_bytes(to.cast(), bytes, |buffer, at| unsafe {
+            call!(clEnqueueFillBuffer(queue, buffer, word, 4, at, bytes, 0, NO_EVENT, NO_EVENT))
+        })
+    }
+}

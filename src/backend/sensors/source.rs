@@ -1,0 +1,24 @@
+//! What each vendor's driver reports.
+
+use std::collections::BTreeSet;
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Reading {
+    pub clock_mhz: Option<u32>,
+    pub memory_mhz: Option<u32>,
+    /// Of "power", "thermal", "current" and "hardware". None where the driver does not tell.
+    pub throttling: Option<Causes>,
+}
+
+pub type Causes = BTreeSet<&'static str>;
+
+pub trait Source {
+    fn driver(&self) -> Option<String>;
+
+    fn read(&self) -> Reading;
+}
+
+/// Those whose masks meet `bits`.
+pub fn causes_in(bits: u64, masks: &[(u64, &'static str)]) -> Causes {
+    masks.iter().filter(|(mask, _)| bits & mask != 0).map(|&(_, cause)| cause).collect()
+}
