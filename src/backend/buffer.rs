@@ -1,4 +1,4 @@
-//! Backend memory.
+//! A shared handle to device memory.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,39 +10,39 @@ use crate::error::{Error, Result};
 
 /// Elements in a device's memory.
 ///
-/// It is a handle: clones and slices share the memory, which lasts until the last of them, and the last binding
-/// that uses it, is dropped. Freeing it waits for the device.
+/// Clones and slices share the memory. It is freed when the last of them, and the last binding that uses it, is
+/// dropped. Freeing waits for the device.
 pub struct Buffer<T> {
-    memory: Arc<Memory>,
+    memory: Arc<Allocation>,
     offset: usize,
     len: usize,
     element: PhantomData<T>,
 }
 
-struct Memory {
+struct Allocation {
     device: Shared,
     start: *mut u8,
-    is_ours: bool,
+    is_owned: bool,
 }
 
 // SAFETY: the address is only ever handed to the device, which any thread may call.
-unsafe impl Send for Memory {}
+unsafe impl Send for Allocation {}
 // SAFETY: as above.
-unsafe impl Sync for Memory {}
+unsafe impl Sync for Allocation {}
 
 impl<T> Buffer<T> {
-    /// Its contents are arbitrary.
+    /// Allocates without initialising.
     pub(crate) fn new(device: &Shared, len: usize) -> Result<Self> {
-        // Whole words, so that it can be filled.
+        // Rounded up to whole words, which `Queue::fill` writes.
         let start = device.allocate(len.saturating_mul(size_of::<T>()).saturating_add(3) & !3)?;
-        let memory = Arc::new(Memory { device: device.clone(), start, is_ours: true });
+        let memory = Arc::new(Allocation { device: device.clone(), start, is_owned: true });
         Ok(Self { memory, offset: 0, len, element: PhantomData })
     }
 
     /// # Safety
     /// The elements are on the device, and outlast every handle and all work that uses one.
     pub(crate) unsafe fn borrowing(device: &Shared, start: *mut T, len: usize) -> Self {
-        let memory = Arc::new(Memory { device: device.clone(), start: start.cast(), is_ours: false });
+        let memory = Arc::new(Allocation { device: device.clone(), start: start.cast(), is_owned: false });
         Self { memory, offset: 0, len, element: PhantomData }
     }
 
@@ -51,17 +51,17 @@ impl<T> Buffer<T> {
         self.len
     }
 
-    /// Whether it has no elements.
+    /// Whether the buffer has no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Its address on the device.
+    /// The address of the first element on the device.
     pub fn as_ptr(&self) -> *mut T {
         self.memory.start.wrapping_add(self.offset).cast()
     }
 
-    /// Some of its elements, which need have no particular alignment.
+    /// A buffer that shares a range of these elements. The range needs no particular alignment.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
@@ -88,9 +88,9 @@ impl<T> Buffer<T> {
         Buffer { memory, offset, len: self.len * size_of::<T>() / size_of::<U>(), element: PhantomData }
     }
 
-    /// Whether it starts on a word of an allocation of ours.
+    /// Whether the buffer is word-aligned and lies in memory that `new` allocated.
     pub(super) fn can_be_filled(&self) -> bool {
-        self.memory.is_ours && self.offset.is_multiple_of(4)
+        self.memory.is_owned && self.offset.is_multiple_of(4)
     }
 
     pub(crate) fn device(&self) -> &Shared {
@@ -110,9 +110,9 @@ impl<T> fmt::Debug for Buffer<T> {
     }
 }
 
-impl Drop for Memory {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.is_ours {
+        if self.is_owned {
             // SAFETY: this was the last handle to the allocation.
             unsafe { self.device.free(self.start) }
         }

@@ -1,4 +1,4 @@
-//! Devices as users name them, and what each can do. Callers ask for a capability, and not for a kind.
+//! The `Backend` trait, how devices are named, and their capabilities. Callers test a capability, not a kind.
 
 use std::any::Any;
 use std::fmt;
@@ -10,39 +10,40 @@ use crate::arch::{Arch, Vendor};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 
-/// Any thread may call it. A stream's work runs in the order given, and only `read` is sure to wait for it.
+/// An open device, which any thread may call. A stream's work runs in order, and of the operations that enqueue work
+/// only `read` is sure to wait for it.
 ///
-/// A backend needs only `info` and `launch`. The defaults are those of one without streams, graphs, a timer or
-/// cooperative launches.
+/// Besides `Memory`, only `info` and `launch` are required. The defaults suit a backend without streams, graphs, a
+/// timer or cooperative launches.
 pub trait Backend: Memory + Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
     /// # Safety
-    /// `argument` and `grid` come from a plan for `entry` on this architecture, and all the memory that its table
-    /// names is on this device and outlives the launch.
+    /// `argument` and `grid` come from a plan for `entry` on this architecture, and all memory that the argument points
+    /// to is on this device and outlives the launch.
     unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()>;
 
     fn own_stream(&self) -> RawStream {
         std::ptr::null_mut()
     }
 
-    /// None where all streams are its own.
+    /// Returns `None` if the backend has only its main stream.
     fn create_stream(&self) -> Result<Option<Box<dyn Stream>>> {
         Ok(None)
     }
 
     /// # Safety
-    /// The stream is alive and of this device.
+    /// The stream is alive and belongs to this device.
     unsafe fn synchronize(&self, _stream: RawStream) -> Result<()> {
         Ok(())
     }
 
-    /// What `enqueue` puts on a stream of its own, as a graph.
+    /// Captures what `enqueue` puts on a new stream. Returns `None` if the backend has no graphs.
     fn record(self: Arc<Self>, _enqueue: &dyn Fn(RawStream) -> Result<()>) -> Result<Option<Box<dyn Graph>>> {
         Ok(None)
     }
 
-    /// Whether the stream's work is being recorded in a graph.
+    /// Whether the stream's work is being captured in a graph.
     ///
     /// # Safety
     /// As for `synchronize`.
@@ -50,22 +51,22 @@ pub trait Backend: Memory + Any + Send + Sync {
         Ok(false)
     }
 
-    /// The rate of the clock in its blocks' timestamps, if those measure anything.
+    /// The rate of the clock in blocks' timestamps, or `None` if they do not measure time.
     fn ticks_per_us(&self) -> Result<Option<f64>> {
         Ok(None)
     }
 
-    /// Whether it is sure to hold a cluster of these blocks at once, or in a cooperative launch all of them.
+    /// Whether a cluster of these blocks, or all blocks of a cooperative launch, are sure to be resident together.
     fn cooperation(&self, _entry: &Entry, _grid: Grid) -> Result<Cooperation> {
         Ok(Cooperation::Refused)
     }
 
-    /// How often a block may poll for another before it gives up.
+    /// How many times a block polls for another before it gives up.
     fn spin_limit(&self) -> u32 {
         0
     }
 
-    /// An aligned word of the host's memory, which kernels reach at the same address.
+    /// Allocates an aligned word of host memory that kernels can access at the same address.
     fn allocate_shared_word(&self) -> Result<*mut u32> {
         match self.info() {
             DeviceInfo { has_host_memory: true, .. } => self.allocate(4).map(<*mut u8>::cast),
@@ -73,7 +74,7 @@ pub trait Backend: Memory + Any + Send + Sync {
         }
     }
 
-    /// Waits for all of the device's work first.
+    /// Frees the word once all of the device's work has finished.
     ///
     /// # Safety
     /// `word` came from `allocate_shared_word` and is not used again.
@@ -82,7 +83,7 @@ pub trait Backend: Memory + Any + Send + Sync {
         unsafe { self.free(word.cast()) }
     }
 
-    /// What to plan for, or why this build cannot run its kernels here.
+    /// The architecture to plan for, or why this build cannot run its kernels on the device.
     fn arch(&self) -> Result<Arch> {
         self.info().arch.clone()
     }
@@ -90,15 +91,15 @@ pub trait Backend: Memory + Any + Send + Sync {
 
 pub type Shared = Arc<dyn Backend>;
 
-/// One backend's devices.
+/// How one backend's devices are named, described and opened.
 pub struct Platform {
-    /// What their names start with.
+    /// The part of a device's name before the colon.
     pub name: &'static str,
-    /// How those are written, for messages.
+    /// The syntax of the names, for error messages.
     pub forms: &'static str,
-    /// Reads what follows the colon.
+    /// Parses the part of a name after the colon.
     pub parse: fn(Option<&str>) -> std::result::Result<Detail, String>,
-    /// Without opening it, which may take seconds.
+    /// Describes a device without opening it, since that can take seconds.
     pub describe: fn(DeviceId) -> Result<DeviceInfo>,
     pub open: fn(DeviceId) -> Result<Shared>,
 }
@@ -107,7 +108,7 @@ pub struct Platform {
 pub enum Detail {
     None,
     Index(u32),
-    /// Of an architecture or an instruction set.
+    /// The name of an architecture or an instruction set.
     Name(&'static str),
 }
 
@@ -121,34 +122,34 @@ pub struct DeviceId {
 pub struct DeviceInfo {
     pub id: DeviceId,
     pub name: String,
-    /// What to plan for, or why this build cannot run its kernels here.
+    /// The architecture to plan for, or why this build cannot run its kernels on the device.
     pub arch: Result<Arch>,
-    /// These two are known even then.
+    /// `arch_name` and `cus` are known even when `arch` is an error.
     pub arch_name: String,
     pub cus: u32,
-    /// None where that is the host's.
+    /// `None` if the device uses host memory.
     pub memory_bytes: Option<u64>,
     pub kernel_compiler: Option<String>,
-    /// Of the kernels' source and compiler. None where they cannot be timed.
+    /// A hash of the kernels' source and compiler, or `None` if the kernels cannot be timed.
     pub kernels_hash: Option<u64>,
     pub driver: Option<String>,
-    /// If not, it computes on the host's cores.
+    /// False if the device computes on the host's cores.
     pub is_gpu: bool,
-    /// Then its times mean nothing.
+    /// An emulated device's times mean nothing.
     pub is_emulated: bool,
-    /// Whether its addresses are the process's own.
+    /// Whether the host can dereference the device's addresses.
     pub has_host_memory: bool,
-    /// Whose runtime it has, and so whose libraries run on it.
+    /// The vendor whose runtime drives the device, and whose libraries therefore run on it.
     pub vendor: Option<Vendor>,
 }
 
 impl DeviceInfo {
-    /// Whether it computes in the process's own threads and memory, as a CPU's libraries do.
+    /// Whether the device computes in this process's threads and memory, as CPU libraries do.
     pub fn is_native_cpu(&self) -> bool {
         self.has_host_memory && !self.is_emulated
     }
 
-    /// With no capabilities yet.
+    /// Describes a device with no capabilities, which the caller then fills in.
     pub fn new(id: DeviceId, name: String, arch: Arch) -> Self {
         Self {
             id,
@@ -192,7 +193,7 @@ impl DeviceId {
         self.platform.name == platform.name
     }
 
-    /// Zero where devices are not numbered.
+    /// The device's number, or 0 on a platform that does not number them.
     pub fn index(self) -> u32 {
         if let Detail::Index(index) = self.detail { index } else { 0 }
     }

@@ -4,7 +4,7 @@ use region::{Allocation, Protection};
 
 use crate::error::{Error, Result};
 
-/// Ends within 16 bytes of the upper guard, since reading past the end is the usual mistake.
+/// The memory ends within 16 bytes of the upper guard page, since reading past the end is the usual mistake.
 pub struct Guarded {
     start: *mut u8,
     _pages: Allocation,
@@ -15,17 +15,17 @@ unsafe impl Send for Guarded {}
 
 impl Guarded {
     pub fn new(bytes: usize) -> Result<Self> {
-        let refused =
+        let failed =
             |cause: String| Error::Unsupported(format!("the host cannot provide {bytes} bytes: {cause}"));
         let page = region::page::size();
         let total = bytes.checked_next_multiple_of(page).and_then(|inner| inner.checked_add(2 * page));
-        let total = total.ok_or_else(|| refused("too large".into()))?;
-        let mut pages = region::alloc(total, Protection::NONE).map_err(|error| refused(error.to_string()))?;
+        let total = total.ok_or_else(|| failed("too large".into()))?;
+        let mut pages = region::alloc(total, Protection::NONE).map_err(|error| failed(error.to_string()))?;
         let (inner, inner_bytes) = (pages.as_mut_ptr::<u8>().wrapping_add(page), total - 2 * page);
         if inner_bytes > 0 {
             // SAFETY: the range lies within the pages just mapped, which nothing else uses.
             unsafe { region::protect(inner, inner_bytes, Protection::READ_WRITE) }
-                .map_err(|error| refused(error.to_string()))?;
+                .map_err(|error| failed(error.to_string()))?;
         }
         Ok(Self { start: inner.wrapping_add(inner_bytes - bytes.next_multiple_of(16)), _pages: pages })
     }
@@ -40,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_byte_after_the_last_is_out_of_reach() {
+    fn the_byte_after_the_last_is_protected() {
         let memory = Guarded::new(4800).unwrap();
         let protection = |offset| region::query(memory.start().wrapping_add(offset)).unwrap().protection();
         assert_eq!(protection(0), Protection::READ_WRITE);

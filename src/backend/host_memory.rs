@@ -1,4 +1,4 @@
-//! The process's own memory, for the backends that compute in it.
+//! `Memory` for the backends that compute in host memory.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
@@ -13,8 +13,8 @@ pub const CACHE_LINE: usize = 64;
 
 pub struct HostMemory {
     /// Held for each copy and launch, so that threads which share a buffer never race on it.
-    turn: Mutex<()>,
-    /// The allocations, where each is followed by a page that faults.
+    access: Mutex<()>,
+    /// The live allocations by address, if each is to be followed by a guard page.
     guarded: Option<Mutex<HashMap<usize, Guarded>>>,
 }
 
@@ -24,7 +24,7 @@ pub trait InHostMemory {
 
 impl HostMemory {
     pub fn plain() -> Self {
-        Self { turn: Mutex::default(), guarded: None }
+        Self { access: Mutex::default(), guarded: None }
     }
 
     pub fn guarded() -> Self {
@@ -32,16 +32,16 @@ impl HostMemory {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, ()> {
-        locked(&self.turn)
+        locked(&self.access)
     }
 }
 
 impl<T: InHostMemory> Memory for T {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
-        if let Some(all) = &self.host_memory().guarded {
+        if let Some(allocations) = &self.host_memory().guarded {
             let memory = Guarded::new(bytes)?;
             let start = memory.start();
-            locked(all).insert(start.addr(), memory);
+            locked(allocations).insert(start.addr(), memory);
             return Ok(start);
         }
         let mut start = ptr::null_mut();
@@ -54,7 +54,7 @@ impl<T: InHostMemory> Memory for T {
 
     unsafe fn free(&self, start: *mut u8) {
         match &self.host_memory().guarded {
-            Some(all) => _ = locked(all).remove(&start.addr()),
+            Some(allocations) => _ = locked(allocations).remove(&start.addr()),
             // SAFETY: the caller's promise. No work is queued, since each launch has ended when it returns.
             None => unsafe { libc::free(start.cast()) },
         }
@@ -71,14 +71,14 @@ impl<T: InHostMemory> Memory for T {
     }
 
     unsafe fn copy(&self, _: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        let _alone = self.host_memory().lock();
+        let _guard = self.host_memory().lock();
         // SAFETY: the caller's promise; this device's memory is the process's own.
         unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
         Ok(())
     }
 
     unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
-        let _alone = self.host_memory().lock();
+        let _guard = self.host_memory().lock();
         // SAFETY: as in `copy`.
         unsafe { slice::from_raw_parts_mut(to, count) }.fill(word);
         Ok(())

@@ -5,20 +5,20 @@ use std::ptr;
 
 use crate::sys::kernel::{BiasPairs, ExpertTable, Launch, Recurrence, UploadChunk};
 
-/// The size of a launch.
+/// The size of a launch, and how its blocks are scheduled.
 #[derive(Debug, Clone, Copy)]
 pub struct Grid {
     pub blocks: u32,
     pub threads: u32,
     pub lds_bytes: u32,
-    /// Whether its blocks may start before the launch ahead of it ends. Only for kernels that then wait for that.
+    /// Whether blocks may start before the previous launch ends. The kernel must then wait for that launch itself.
     pub overlaps: bool,
     pub launch_kind: LaunchKind,
-    /// Whether some of its blocks share a tile's k.
+    /// Whether the launch uses split-K.
     pub is_split: bool,
 }
 
-/// Which of a launch's blocks wait for each other. A block group is so many consecutive ones.
+/// Whether a launch's blocks may wait for each other. The number is the consecutive blocks in a block group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LaunchKind {
     Alone,
@@ -34,7 +34,7 @@ impl Grid {
     }
 }
 
-/// What an entry point takes.
+/// The one argument of a kernel.
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
     Runs(&'a Launch),
@@ -56,11 +56,11 @@ impl Argument<'_> {
     }
 }
 
-// SAFETY: it is only read, and blocks reach the memory that it names as they do on a GPU: each its own part, or
-// through the counters and the mail.
+// SAFETY: the argument is only read. Blocks use the memory that it points to as they do on a GPU: each has its own
+// part, or synchronises through the counters and the flagged exchange.
 unsafe impl Sync for Argument<'_> {}
 
-/// How far a device runs a cooperative launch.
+/// Where a device supports a cluster or a cooperative launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cooperation {
     Refused,

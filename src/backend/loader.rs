@@ -20,35 +20,35 @@ impl From<libloading::Error> for Error {
 pub struct Loaded<Table: 'static> {
     /// Never unloaded: a library's own threads and exit handlers would outlive its code.
     pub table: &'static Table,
-    /// A bare name where the system's loader found it.
+    /// Only a file name if the system's loader found the library.
     pub path: PathBuf,
 }
 
-/// Loads the first of `names` from the first place that has one, so that a toolkit which the environment names
-/// wins over a newer one elsewhere. `first` are folders to try before all others.
+/// Loads the first of `names` from the first folder that has one, so that a toolkit named by the environment wins over
+/// a newer one elsewhere. The `preferred` folders are searched first.
 pub fn load<Table>(
     vendor: impl Into<Option<Vendor>>,
     names: &[String],
-    first: &[PathBuf],
+    preferred: &[PathBuf],
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
-    load_with(RTLD_LAZY | RTLD_LOCAL, vendor, names, first, bind)
+    load_with(RTLD_LAZY | RTLD_LOCAL, vendor, names, preferred, bind)
 }
 
-/// The same, with these flags of `dlopen`.
+/// Like `load`, with these `dlopen` flags.
 pub fn load_with<Table>(
     flags: c_int,
     vendor: impl Into<Option<Vendor>>,
     names: &[String],
-    first: &[PathBuf],
+    preferred: &[PathBuf],
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
-    let (library, path) = find(flags, vendor.into(), names, first).map_err(Error::Unsupported)?;
+    let (library, path) = find(flags, vendor.into(), names, preferred).map_err(Error::Unsupported)?;
     let table = bind(library)?;
     Ok(Loaded { table: Box::leak(table.into()), path })
 }
 
-/// The first of `names` that is in the process already, under any path.
+/// Binds the first of `names` that the process has already loaded, from any path.
 pub fn already_loaded<Table>(
     names: &[String],
     bind: impl FnOnce(Library) -> Result<Table, Error>,
@@ -60,7 +60,7 @@ pub fn already_loaded<Table>(
     Some(bind(library.into()).map(|table| Loaded { table: Box::leak(table.into()), path: name.into() }))
 }
 
-/// Where the other libraries of this one's installation are. Nowhere, if the system's loader found it.
+/// The folder of this library, to search for others of its installation. Empty if the system's loader found it.
 pub fn beside(library: &Path) -> Vec<PathBuf> {
     Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned))
 }
@@ -73,10 +73,10 @@ fn find(
     flags: c_int,
     vendor: Option<Vendor>,
     names: &[String],
-    first: &[PathBuf],
+    preferred: &[PathBuf],
 ) -> Result<(Library, PathBuf), String> {
     let by_system_loader = PathBuf::new();
-    let folders = first
+    let folders = preferred
         .iter()
         .cloned()
         .chain(vendor.into_iter().flat_map(named_roots).flat_map(folders_of))
@@ -84,24 +84,24 @@ fn find(
         .chain([by_system_loader])
         .chain(vendor.map(usual_root).into_iter().flat_map(folders_of));
 
-    let mut first_fault = None;
+    let mut first_error = None;
     for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
-        // SAFETY: loading runs the library's initialisers, and it is the vendor's library, where the user put it.
+        // SAFETY: loading runs the library's initialisers. It is a vendor's library that the user installed.
         match unsafe { unix::Library::open(Some(&path), flags) } {
             Ok(library) => return Ok((library.into(), path)),
             Err(error) if path.is_absolute() && path.exists() => {
                 let cause = Error::from(error);
-                first_fault.get_or_insert(format!("{} does not load: {cause}", path.display()));
+                first_error.get_or_insert(format!("{} does not load: {cause}", path.display()));
             }
             Err(_) => {}
         }
     }
-    Err(first_fault.unwrap_or_else(|| {
+    Err(first_error.unwrap_or_else(|| {
         let under = |vendor| {
             let [root, other_root] = root_variables(vendor);
             format!("under {root}, {other_root} or {}, ", usual_root(vendor).display())
         };
-        let before: String = first.iter().map(|folder| format!("in {}, ", folder.display())).collect();
+        let before: String = preferred.iter().map(|folder| format!("in {}, ", folder.display())).collect();
         format!(
             "{} not found {before}{}on LD_LIBRARY_PATH, or among the system's libraries",
             names.join(" / "),
@@ -121,7 +121,7 @@ macro_rules! function {
     };
 }
 
-/// Calls a function of a generated table, and has `$checker.check(name, status)` judge what it returns.
+/// Calls a function of a generated table, and passes its status to `$checker.check(name, status)`.
 macro_rules! checked {
     ($checker:expr, $table:expr, $name:ident($($argument:expr),*)) => {
         $crate::backend::loader::function!($table, $name)
@@ -136,7 +136,7 @@ pub fn text_of(buffer: &[std::ffi::c_char]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
-/// A status code's name from a library, or its number.
+/// The name that a library gave a status code, or its number if there is none.
 ///
 /// # Safety
 /// `name` is null or a C string.

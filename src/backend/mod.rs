@@ -1,4 +1,4 @@
-//! Memory and launches. Each backend is a folder here, and a line in `PLATFORMS`.
+//! Devices: their memory and their launches. Each backend is a folder here and a line in `PLATFORMS`.
 
 mod buffer;
 pub mod cpu;

@@ -11,14 +11,14 @@ use super::resources::{RawStream, Stream};
 use super::timeout::TimeoutFlag;
 use crate::error::{Error, Result};
 
-/// Enough for a few bindings that are made and dropped in turn.
-const MOST_SPARES: usize = 4;
+/// Enough spare workspaces for a few bindings that are created and dropped in turn.
+const MAX_SPARES: usize = 4;
 
 pub struct Queue {
     pub device: Shared,
     stream: RawStream,
-    /// Workspaces that bindings have finished with. Work on one stream runs in order, so the next binding can take
-    /// one without waiting, where freeing and allocating would each stall the device.
+    /// Workspaces of dropped bindings, by size. A stream's work runs in order, so the next binding can reuse one
+    /// without waiting, whereas freeing and allocating would each stall the device.
     spares: Mutex<Vec<Buffer<u8>>>,
     timeout_flag: OnceLock<TimeoutFlag>,
     _owner: Option<Box<dyn Stream>>,
@@ -41,14 +41,14 @@ impl Queue {
         Arc::new(Self { device: device.clone(), stream, spares, timeout_flag, _owner: owner })
     }
 
-    /// On the device's own stream.
+    /// A queue on the device's main stream.
     pub fn of(device: &Shared) -> Arc<Self> {
         // SAFETY: the device owns the stream, and the queue keeps the device.
         unsafe { Self::borrowing(device, device.own_stream()) }
     }
 
     /// # Safety
-    /// The stream is of this device, and is alive whenever the queue is given work.
+    /// The stream belongs to this device, and is alive whenever the queue is given work.
     pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
         Self::on(device, stream, None)
     }
@@ -67,7 +67,7 @@ impl Queue {
         unsafe { self.device.is_capturing(self.stream) }
     }
 
-    /// A graph would keep the address of a copy's host memory, and use it long after it is gone.
+    /// Fails during a capture, since a graph would keep a copy's host address and use it after it was freed.
     pub fn require_no_capture(&self) -> Result<()> {
         match self.is_capturing()? {
             true => Err(Error::Invalid(
@@ -83,7 +83,7 @@ impl Queue {
         self.check_timeout(true)
     }
 
-    /// The word that its kernels set where a wait does not end. It lasts as long as the queue.
+    /// The word that a kernel sets when it exceeds its spin limit. It lives as long as the queue.
     pub fn timeout_flag(&self) -> Result<*mut u32> {
         if self.timeout_flag.get().is_none() {
             _ = self.timeout_flag.set(TimeoutFlag::new(&self.device)?);
@@ -91,12 +91,12 @@ impl Queue {
         Ok(self.timeout_flag.get().expect("it was just set").as_ptr())
     }
 
-    /// It does not wait. Once `is_idle`, a failure is told for the last time.
+    /// Fails if a kernel has timed out, without waiting. If `is_idle`, the flag is also cleared.
     pub fn check_timeout(&self, is_idle: bool) -> Result<()> {
         self.timeout_flag.get().map_or(Ok(()), |timeout_flag| timeout_flag.check(is_idle))
     }
 
-    /// It waits, since `values` may be pinned.
+    /// Waits for the copy, since `values` may be pinned.
     pub fn write<T: Pod>(&self, to: &Buffer<T>, values: &[T]) -> Result<()> {
         self.require_here("the buffer", to)?;
         self.require_no_capture()?;
@@ -113,7 +113,7 @@ impl Queue {
         written.and(self.synchronize())
     }
 
-    /// It refuses first, since freeing the buffer after a later refusal would spoil the caller's capture.
+    /// Checks for a capture first, since freeing the buffer after a later error would invalidate that capture.
     fn allocate<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.require_no_capture().and_then(|()| Buffer::new(&self.device, len))
     }
@@ -128,12 +128,12 @@ impl Queue {
         self.fill(&buffer, 0).map(|()| buffer)
     }
 
-    /// It does not wait.
+    /// Enqueues the fill without waiting for it.
     pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, word: u32) -> Result<()> {
         self.require_here("the buffer", buffer)?;
         assert!(buffer.can_be_filled());
         let words = (buffer.len() * size_of::<T>()).div_ceil(4);
-        // SAFETY: it starts on a word, and our own allocations end on one.
+        // SAFETY: the buffer starts on a word, and `Buffer::new` rounds allocations up to one.
         unsafe { self.device.fill(self.stream, buffer.as_ptr().cast(), word, words) }
     }
 
@@ -151,13 +151,13 @@ impl Queue {
         self.read(from, &mut values).map(|()| values)
     }
 
-    /// At least this many bytes, for use on this stream alone.
+    /// A workspace of at least this many bytes, for use on this stream only.
     pub fn take_workspace(&self, bytes: usize) -> Result<Buffer<u8>> {
         let mut spares = locked(&self.spares);
         match spares.iter().position(|spare| spare.len() >= bytes) {
             Some(smallest) => Ok(spares.remove(smallest)),
-            // With room for a later, larger plan. Host memory is cheap to allocate, and its guard page is more use
-            // right at the end.
+            // Device memory gets headroom for a later, larger plan. Host memory is cheap to allocate, and an exact size
+            // keeps the guard page right after the workspace.
             None if self.device.info().has_host_memory => Buffer::new(&self.device, bytes),
             None => Buffer::new(&self.device, bytes + bytes.min(1 << 20)),
         }
@@ -165,9 +165,9 @@ impl Queue {
 
     pub fn give_back(&self, workspace: Buffer<u8>) {
         let mut spares = locked(&self.spares);
-        let place = spares.partition_point(|spare| spare.len() < workspace.len());
-        spares.insert(place, workspace);
-        if spares.len() > MOST_SPARES {
+        let index = spares.partition_point(|spare| spare.len() < workspace.len());
+        spares.insert(index, workspace);
+        if spares.len() > MAX_SPARES {
             spares.remove(0);
         }
     }

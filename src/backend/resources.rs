@@ -4,23 +4,23 @@ use std::ffi::c_void;
 
 use crate::error::Result;
 
-/// A stream as the runtime knows it. A backend that has none does all work at once, and takes any.
+/// The runtime's handle of a stream. A backend without streams ignores it.
 pub type RawStream = *mut c_void;
 
-/// A device's memory. Every stream that it is given must be alive and of this device.
+/// A device's memory. Every stream passed in must be alive and belong to this device.
 pub trait Memory {
-    /// At least 16-byte aligned, and never null.
+    /// The address is at least 16-byte aligned, and never null.
     fn allocate(&self, bytes: usize) -> Result<*mut u8>;
 
-    /// Work that is queued may still use it.
+    /// The backend keeps the memory valid for work that is already queued.
     ///
     /// # Safety
     /// `start` came from `allocate` and is not used again.
     unsafe fn free(&self, start: *mut u8);
 
     /// # Safety
-    /// `to` is on this device and has room for `from`. Runtimes have read ordinary memory by the time that this
-    /// returns, but pinned memory must stay as it is until the stream gets there.
+    /// `to` is on this device and has room for `from`. Pageable memory has been read when this returns, but pinned
+    /// memory must not change until the stream reaches the copy.
     unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()>;
 
     /// # Safety
@@ -41,13 +41,13 @@ pub trait Stream {
     fn raw(&self) -> RawStream;
 }
 
-/// Recorded launches.
+/// Launches that were captured for replay.
 ///
 /// # Safety
-/// All the memory that they use is still allocated, and any stream is alive and of their device.
+/// All memory that the launches use is still allocated, and any stream is alive and belongs to their device.
 pub trait Graph {
     unsafe fn replay(&self, stream: RawStream) -> Result<()>;
 
-    /// The fastest of a few replays on a stream of its own, for which it waits.
+    /// Replays the graph a few times on a new stream, waits, and returns the fastest time.
     unsafe fn least_us(&self) -> Result<f64>;
 }

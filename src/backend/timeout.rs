@@ -1,4 +1,4 @@
-//! How kernels say that a wait did not end. The host reads it with no call to the runtime.
+//! The flag that a kernel sets when it exceeds its spin limit. The host reads it without calling the runtime.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -22,11 +22,11 @@ impl TimeoutFlag {
     }
 
     fn atomic(&self) -> &AtomicU32 {
-        // SAFETY: it is aligned and lasts as long as `self`, and kernels too use only atomics on it.
+        // SAFETY: the word is aligned and lives as long as `self`, and kernels also access it only atomically.
         unsafe { AtomicU32::from_ptr(self.word) }
     }
 
-    /// Fails if it is raised. It is lowered only where `is_idle`: blocks that still wait stop when they see it.
+    /// Fails if the flag is set. It is cleared only if `is_idle`, since blocks that still wait must see it to stop.
     pub fn check(&self, is_idle: bool) -> Result<()> {
         if self.atomic().load(Ordering::Relaxed) == 0 {
             return Ok(());
@@ -36,7 +36,7 @@ impl TimeoutFlag {
         }
         Err(Error::Device(
             "a recurrent layer's blocks gave up waiting for each other, so its results are wrong: \
-             something kept part of the GPU from them for many seconds"
+             other work occupied part of the GPU for many seconds"
                 .into(),
         ))
     }
@@ -44,7 +44,7 @@ impl TimeoutFlag {
 
 impl Drop for TimeoutFlag {
     fn drop(&mut self) {
-        // SAFETY: this value alone owns it.
+        // SAFETY: this value alone owns the word.
         unsafe { self.device.free_shared_word(self.word) }
     }
 }

@@ -14,9 +14,9 @@ use crate::arch::Isa;
 use crate::kernels::Loop;
 use crate::sys::kernel::*;
 
-/// From the slowest to the fastest.
+/// The instruction sets that this CPU has, from the slowest to the fastest.
 pub fn instruction_sets() -> Vec<Isa> {
-    let mut all = vec![Isa::Portable];
+    let mut available = vec![Isa::Portable];
     #[cfg(target_arch = "x86_64")]
     {
         use std::is_x86_feature_detected as has;
@@ -25,24 +25,24 @@ pub fn instruction_sets() -> Vec<Isa> {
             (Isa::Avx512, has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")),
             (Isa::Avx512Bf16, has!("avx512bf16")),
         ];
-        all.extend(levels.into_iter().take_while(|&(_, is_there)| is_there).map(|(isa, _)| isa));
+        available.extend(levels.into_iter().take_while(|&(_, is_present)| is_present).map(|(isa, _)| isa));
     }
-    all.extend(cfg!(target_arch = "aarch64").then_some(Isa::Neon));
-    all
+    available.extend(cfg!(target_arch = "aarch64").then_some(Isa::Neon));
+    available
 }
 
-/// For one instruction set and one element type.
+/// The kernels for one instruction set and one element type.
 pub struct Kernels {
     gemm: Kernel,
-    /// Channelwise, map and cells. Networks have no f64.
+    /// The channelwise, map and cells kernels. `None` for f64, which networks do not support.
     layers: Option<[Kernel; 3]>,
-    /// Makes so many passes of multiply-adds on registers alone, and counts their operations.
+    /// Runs this many iterations of multiply-adds on registers only, and returns the FLOP count.
     pub peak: unsafe fn(usize) -> f64,
     pub passes: Passes,
 }
 
 impl Kernels {
-    /// They need a CPU that has `isa`.
+    /// The kernels may be called only on a CPU that has `isa`.
     pub fn new(isa: Isa, dtype: ElementType) -> Self {
         #[cfg(target_arch = "aarch64")]
         use std::arch::aarch64::{float32x4_t, float64x2_t};
@@ -97,8 +97,8 @@ impl Kernels {
 
 /// # Safety
 /// The CPU has the atom's instructions.
-unsafe fn multiply_adds<A: Atom>(passes: usize) -> f64 {
-    // More independent sums than any CPU has in flight.
+unsafe fn multiply_adds<A: Atom>(iterations: usize) -> f64 {
+    // More independent accumulators than any CPU has multiply-adds in flight.
     let chains = A::Vector::REGISTERS * 3 / 4;
     // SAFETY: the caller's promise.
     unsafe {
@@ -107,7 +107,7 @@ unsafe fn multiply_adds<A: Atom>(passes: usize) -> f64 {
             || {
                 let [a, b] = black_box([0.3, 0.7].map(|x| A::Vector::splat(Float::of(x))));
                 let mut sums = black_box([a; 24]);
-                for _ in 0..passes {
+                for _ in 0..iterations {
                     for chain in 0..A::Vector::REGISTERS * 3 / 4 {
                         sums[chain] = A::multiply_add(a, b, sums[chain]);
                     }
@@ -116,5 +116,5 @@ unsafe fn multiply_adds<A: Atom>(passes: usize) -> f64 {
             },
         )
     }
-    (2 * passes * chains * A::K_PER_VECTOR) as f64
+    (2 * iterations * chains * A::K_PER_VECTOR) as f64
 }

@@ -1,16 +1,16 @@
-//! Functions of one number, with no call and no branch, so that loops over them are vectorised.
+//! Scalar functions without calls or branches, so that loops over them are vectorised.
 
 use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
 use std::hint::select_unpredictable;
 use std::ops::{Add, Mul};
 
-/// A type that products are summed in.
+/// An accumulator type.
 pub trait Float:
     Copy + Default + PartialOrd + Into<f64> + Add<Output = Self> + Mul<Output = Self> + 'static
 {
     fn of(value: f64) -> Self;
 
-    /// In its exact form, x P(X < x) for a standard normal X, by the formulas of hip/loops/activation.h.
+    /// The exact GELU, x P(X < x) for a standard normal X, by the formulas of hip/loops/activation.h.
     fn gelu(self) -> Self;
 
     #[inline(always)]
@@ -18,11 +18,11 @@ pub trait Float:
         self.partial_cmp(&self).is_none()
     }
 
-    /// NaN stays NaN, and where the least is over the most, the most wins.
+    /// NaN stays NaN. If `min` exceeds `max`, the result is `max`.
     #[inline(always)]
-    fn clamped(self, least: Self, most: Self) -> Self {
-        let x = if self < least { least } else { self };
-        if x > most { most } else { x }
+    fn clamped(self, min: Self, max: Self) -> Self {
+        let x = if self < min { min } else { self };
+        if x > max { max } else { x }
     }
 }
 
@@ -49,7 +49,7 @@ impl Float for f64 {
 
     #[inline(always)]
     fn gelu(self) -> Self {
-        // Past 8.5 the tail is under f64's precision, and within it so many terms of both series are enough.
+        // Beyond 8.5 the tail is below f64's precision, and up to there 105 terms of each series are enough.
         let x = self.clamped(-8.5, 8.5);
         let (mut odd, mut even, mut odds, mut evens) = (1.0, 1.0, 1.0, 1.0);
         for term in 1..=105 {
@@ -62,7 +62,7 @@ impl Float for f64 {
     }
 }
 
-/// The constant term comes first.
+/// Evaluates a polynomial whose coefficients start with the constant term.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
     let mut sum = terms[N - 1];
@@ -72,12 +72,12 @@ fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
     sum
 }
 
-/// Within 2e-7 of the result, or 0 where that is subnormal.
+/// The relative error is within 2e-7. A subnormal result is flushed to 0.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding this rounds a number to a whole one, and leaves that in the lowest bits.
+    // Adding this rounds a number to an integer, and leaves that in the lowest bits.
     const SHIFT: f32 = (3 << 22) as f32;
-    // ln 2 in two parts, the first of which has exact multiples.
+    // ln 2 in two parts. Multiples of the first are exact.
     const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let within = x.clamped(-86.5, 89.0);
     let shifted = within * LOG2_E + SHIFT;
@@ -88,7 +88,7 @@ pub fn exp(x: f32) -> f32 {
     select_unpredictable(x < -86.5, 0.0, twice * f32::from_bits(shifted.to_bits().wrapping_add(126) << 23))
 }
 
-/// Subnormal numbers are taken for 0.
+/// Subnormal inputs count as 0.
 #[inline(always)]
 pub fn ln(x: f32) -> f32 {
     let exponent = x.to_bits().wrapping_sub((SQRT_2 / 2.0).to_bits()).cast_signed() >> 23;
@@ -102,11 +102,11 @@ pub fn ln(x: f32) -> f32 {
 }
 
 #[inline(always)]
-pub fn logistic(x: f32) -> f32 {
+pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// Near zero the closed form cancels, and five terms of the series are exact.
+/// Near zero the closed form suffers cancellation, and five terms of the series reach f32's precision.
 #[inline(always)]
 pub fn tanh(x: f32) -> f32 {
     let (square, closed) = (x * x, 1.0 - 2.0 / (1.0 + exp(2.0 * x)));
@@ -114,9 +114,9 @@ pub fn tanh(x: f32) -> f32 {
     if square < 0.09 { x + x * square * series } else { closed }
 }
 
-/// NaN wins.
+/// The larger of the two, or NaN if either is NaN.
 #[inline(always)]
-pub fn greatest(x: f32, y: f32) -> f32 {
+pub fn max_or_nan(x: f32, y: f32) -> f32 {
     if x > y || x.is_nan() { x } else { y }
 }
 
@@ -125,12 +125,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_follows_f64_and_keeps_nan_and_the_infinities() {
+    fn each_function_matches_f64_and_preserves_nan_and_infinities() {
         type Pair = (&'static str, fn(f32) -> f32, fn(f64) -> f64, f64);
         let all: [Pair; 4] = [
             ("exp", exp, f64::exp, 3e-7),
             ("ln", ln, f64::ln, 4e-7),
-            ("logistic", logistic, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
+            ("logistic", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
             ("tanh", tanh, f64::tanh, 1e-6),
         ];
         let edges = [0.0, 1e-20, 1e30, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

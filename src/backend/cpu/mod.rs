@@ -39,7 +39,7 @@ use crate::sys::kernel::Timestamp;
 
 pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
 pub const MOST_THREADS: usize = 1024;
-/// For a system that does not tell.
+/// The L2 size to assume if sysfs does not report one.
 const ASSUMED_L2_BYTES: usize = 512 << 10;
 
 pub static PLATFORM: Platform = Platform {
@@ -58,7 +58,7 @@ pub struct Cpu {
     arch: CpuArch,
     memory: HostMemory,
     pool: Mutex<Pool>,
-    /// One for each thread.
+    /// One scratch for each thread of the pool.
     scratches: Vec<ThreadScratch>,
     opened: Instant,
 }
@@ -69,10 +69,10 @@ struct ThreadScratch(region::Allocation);
 // SAFETY: it owns its pages, which any thread may unmap.
 unsafe impl Send for ThreadScratch {}
 
-// SAFETY: only the thread of that number uses it, and only within a launch.
+// SAFETY: only the pool's thread with the same index uses it, and only during a launch.
 unsafe impl Sync for ThreadScratch {}
 
-/// What the variable says, or else the cores that the process's affinity and its cgroup leave it.
+/// The thread count: `WAVEFILL_NUM_THREADS`, or else the cores that the process's affinity and cgroup allow.
 pub fn threads() -> Result<usize> {
     let Some(text) = env::var_os(THREADS_VARIABLE).filter(|text| !text.is_empty()) else {
         return Ok(thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
@@ -84,16 +84,16 @@ pub fn threads() -> Result<usize> {
 }
 
 fn arch_of(id: DeviceId) -> Result<CpuArch> {
-    let all = instruction_sets();
+    let available = instruction_sets();
     let isa = match id.detail {
-        Detail::Name(name) => all.iter().find(|isa| isa.name() == name),
-        _ => all.last(),
+        Detail::Name(name) => available.iter().find(|isa| isa.name() == name),
+        _ => available.last(),
     };
-    let lacking = || {
-        let names = Vec::from_iter(all.iter().map(|isa| isa.name())).join(", ");
+    let unsupported = || {
+        let names = Vec::from_iter(available.iter().map(|isa| isa.name())).join(", ");
         Error::Unsupported(format!("there is no {id}; this CPU has {names}"))
     };
-    Ok(CpuArch { isa: *isa.ok_or_else(lacking)?, threads: threads()? as u32, l2_bytes: l2_bytes() })
+    Ok(CpuArch { isa: *isa.ok_or_else(unsupported)?, threads: threads()? as u32, l2_bytes: l2_bytes() })
 }
 
 fn l2_bytes() -> usize {
@@ -101,15 +101,16 @@ fn l2_bytes() -> usize {
     size.trim().trim_end_matches('K').parse::<usize>().map_or(ASSUMED_L2_BYTES, |kib| kib << 10)
 }
 
-/// The processor's name for itself.
+/// The CPU's model name, or its architecture if Linux reports none.
 fn model_name() -> String {
-    let all = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let name = all.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let name =
+        cpuinfo.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
     name.unwrap_or(env::consts::ARCH).into()
 }
 
 fn describe(id: DeviceId, arch: CpuArch) -> DeviceInfo {
-    // What a tuning depends on.
+    // Tuning results depend on these sources, so changing one makes them stale.
     let source = [
         include_str!("gemm/blocking.rs"),
         include_str!("gemm/microkernel.rs"),
@@ -131,13 +132,13 @@ pub fn best() -> DeviceId {
 impl Cpu {
     fn new(id: DeviceId, arch: CpuArch, memory: HostMemory) -> Result<Self> {
         assert!(instruction_sets().contains(&arch.isa));
-        let refused =
+        let failed =
             |error: &dyn Display| Error::Device(format!("cannot start {} threads: {error}", arch.threads));
-        let pool = Pool::new(arch.threads as usize).map_err(|error| refused(&error))?;
+        let pool = Pool::new(arch.threads as usize).map_err(|error| failed(&error))?;
         let scratch =
             |_| region::alloc(size_of::<Scratch>(), region::Protection::READ_WRITE).map(ThreadScratch);
         let scratches =
-            (0..arch.threads).map(scratch).collect::<region::Result<_>>().map_err(|error| refused(&error))?;
+            (0..arch.threads).map(scratch).collect::<region::Result<_>>().map_err(|error| failed(&error))?;
         Ok(Self {
             info: describe(id, arch),
             arch,
@@ -148,7 +149,7 @@ impl Cpu {
         })
     }
 
-    /// With a page that faults after each allocation.
+    /// A CPU device with a guard page after each allocation.
     #[cfg(test)]
     pub fn guarded(isa: Isa, threads: u32, l2_bytes: usize) -> super::Shared {
         let id = DeviceId { platform: &PLATFORM, detail: Detail::Name(isa.name()) };
@@ -159,34 +160,35 @@ impl Cpu {
         Kernels::new(self.arch.isa, element.tag).passes
     }
 
-    /// Calls `work(thread, task)` for each task, on the pool. Each thread starts on an even run of them.
+    /// Calls `work(thread, task)` for each task, on the pool. Each thread starts with an equal range of tasks.
     pub fn for_each(&self, tasks: u32, work: &(dyn Fn(usize, usize) + Sync)) {
         locked(&self.pool).for_each(tasks, &|thread, task, _| work(thread, task as usize));
     }
 
-    /// The rate of multiply-adds on registers alone, in GFLOP/s, with all threads at once for about 0.1 ms.
+    /// Measures peak GFLOP/s: multiply-adds on registers only, on all threads at once for about 0.1 ms.
     pub fn measure_peak(&self, element: Element) -> f64 {
         let (peak, threads) = (Kernels::new(self.arch.isa, element.tag).peak, self.arch.threads);
-        let (arrived, all) = (AtomicU32::new(0), Mutex::new(Vec::new()));
+        let (arrived, measurements) = (AtomicU32::new(0), Mutex::new(Vec::new()));
         self.for_each(threads, &|_, _| {
             // SAFETY: `new` checked the instruction set.
             let run = || unsafe { peak(50_000) };
-            // Wakes the vector units, and the other threads meanwhile.
+            // Warms up the vector units while the other threads wake.
             run();
             arrived.fetch_add(1, Ordering::Relaxed);
             while arrived.load(Ordering::Relaxed) < threads {
                 thread::yield_now();
             }
             let measured = (Instant::now(), run(), Instant::now());
-            locked(&all).push(measured);
+            locked(&measurements).push(measured);
         });
-        let whole =
+        let merge =
             |x: (Instant, f64, Instant), y: (Instant, f64, Instant)| (x.0.min(y.0), x.1 + y.1, x.2.max(y.2));
-        let (start, operations, end) = locked(&all).drain(..).reduce(whole).expect("it has a thread");
+        let (start, operations, end) =
+            locked(&measurements).drain(..).reduce(merge).expect("it has a thread");
         operations / (end - start).as_secs_f64() / 1e9
     }
 
-    /// The low word of a count of nanoseconds.
+    /// The low 32 bits of the nanoseconds since the device was opened.
     fn ticks(&self) -> u32 {
         self.opened.elapsed().as_nanos() as u32
     }
@@ -208,15 +210,15 @@ impl Backend for Cpu {
     }
 
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
-        let _alone = self.memory.lock();
-        let lacking = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
+        let _guard = self.memory.lock();
+        let unsupported = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
         let (dtype, timestamps) = match argument {
             Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.timestamps),
             Argument::Recurrence(layer) => (layer.dtype, layer.timestamps),
             // SAFETY: the caller's promise.
-            _ => return unsafe { setup::run(argument) }.ok_or_else(lacking),
+            _ => return unsafe { setup::run(argument) }.ok_or_else(unsupported),
         };
-        let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(lacking)?;
+        let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(unsupported)?;
         let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
         locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
             let (scratch, l2_bytes) =

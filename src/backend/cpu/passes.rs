@@ -1,4 +1,4 @@
-//! The backend's conversions and its epilogue as passes of their own, for baselines whose libraries lack them.
+//! The backend's type conversion and epilogue as separate passes, for baselines whose libraries lack them.
 
 use super::gemm::epilogue::{Sums, finish_matrix};
 use super::simd::Vector;
@@ -14,12 +14,12 @@ pub struct Rows {
     pub stride: usize,
 }
 
-/// For one element type. Both need the memory that they are given.
+/// The passes for one element type. Both are unsafe because the memory passed to them must be valid.
 #[derive(Clone, Copy)]
 pub struct Passes {
-    /// Copies rows of elements to tight rows in the type of their sums.
+    /// Converts rows of elements to contiguous rows of the accumulator type.
     pub widen: unsafe fn(Rows, *mut u8),
-    /// Makes C of rows of sums, which may be C itself where beta is 0.
+    /// Applies the epilogue to rows of sums and writes C. If beta is 0, the sums may be C itself.
     pub finish: unsafe fn(Rows, &Output),
 }
 

@@ -1,4 +1,4 @@
-//! A persistent thread pool. A launch is one hand-off, and allocates nothing.
+//! A persistent thread pool with work stealing. A launch dispatches one job, and allocates nothing.
 
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{hint, io, mem, thread};
 
-/// How long an idle worker spins before it sleeps: a few times what waking it takes.
+/// How long an idle worker spins before it sleeps: a few times the cost of waking it.
 const SPIN: Duration = Duration::from_micros(200);
 
-// The fields of `Shared::state`, below which it counts the workers that are in the job.
+// Fields of `Shared::state`. The bits below `OPEN` count the workers that are running the job.
 const OPEN: u64 = 1 << 31;
 const GENERATION: u64 = 1 << 32;
 
@@ -35,7 +35,7 @@ struct Shared {
 // SAFETY: `state` orders every access to `job`.
 unsafe impl Sync for Shared {}
 
-/// The first block in the low half, and the end in the high one. It has a pair of cache lines to itself.
+/// A range of blocks, with its start in the low half and its end in the high one. Aligned against false sharing.
 #[derive(Default)]
 #[repr(align(128))]
 struct BlockRange(AtomicU64);
@@ -49,14 +49,14 @@ fn unpacked(range: u64) -> (u32, u32) {
 }
 
 impl BlockRange {
-    /// Its first block, and the one after that if it has one.
+    /// Takes the first block, and also returns the one after it if the range has one.
     fn take_first(&self) -> Option<(u32, Option<u32>)> {
         let rest = |range| Some(unpacked(range)).filter(|(first, end)| first < end).map(|_| range + 1);
         let (first, end) = unpacked(self.0.fetch_update(Relaxed, Relaxed, rest).ok()?);
         Some((first, (first + 1 < end).then_some(first + 1)))
     }
 
-    fn take_last_half(&self) -> Option<u64> {
+    fn steal_half(&self) -> Option<u64> {
         let middle = |(first, end): (u32, u32)| (first < end).then(|| first + (end - first) / 2);
         let rest = |range| Some(packed(unpacked(range).0, middle(unpacked(range))?));
         let whole = unpacked(self.0.fetch_update(Relaxed, Relaxed, rest).ok()?);
@@ -64,14 +64,14 @@ impl BlockRange {
     }
 }
 
-/// Yields now and then, for a thread that shares this one's core.
+/// Spins once, and yields occasionally in case another thread shares this core.
 fn pause(spins: &mut u32) {
     *spins = spins.wrapping_add(1);
     if spins.is_multiple_of(256) { thread::yield_now() } else { hint::spin_loop() }
 }
 
 impl Shared {
-    fn serve(&self, thread: usize) {
+    fn worker_loop(&self, thread: usize) {
         let (mut last_generation, mut idle_since, mut spins) = (0, Instant::now(), 0);
         while !self.is_closed.load(Relaxed) {
             let is_new = |state: &u64| state & OPEN != 0 && state / GENERATION != last_generation;
@@ -95,7 +95,7 @@ impl Shared {
 }
 
 impl Pool {
-    /// The thread that hands it work is one of the `threads`.
+    /// `threads` includes the calling thread, which also works.
     pub fn new(threads: usize) -> io::Result<Self> {
         let (state, has_panicked, is_closed) = Default::default();
         let shared = Arc::new(Shared { state, job: UnsafeCell::new(&|_| ()), has_panicked, is_closed });
@@ -103,15 +103,15 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new(), queues };
         for index in 1..threads {
             let (shared, builder) = (pool.shared.clone(), thread::Builder::new().name("wavefill".into()));
-            pool.workers.push(builder.spawn(move || shared.serve(index))?.thread().clone());
+            pool.workers.push(builder.spawn(move || shared.worker_loop(index))?.thread().clone());
         }
         Ok(pool)
     }
 
     /// Calls `work(thread, block, next)` for each block. `next` is the block that the thread expects to take next.
     ///
-    /// Each thread starts with its own run of consecutive blocks, so neighbours share a cache, and so do repeated
-    /// launches. One that has finished steals half of what another has left.
+    /// Each thread starts with its own range of consecutive blocks, so that neighbouring blocks and repeated launches
+    /// share a cache. A thread that finishes steals half of another's remaining blocks.
     pub fn for_each(&mut self, blocks: u32, work: &(dyn Fn(usize, u32, Option<u32>) + Sync)) {
         let (queues, threads) = (&self.queues, self.queues.len().min(blocks as usize));
         if threads <= 1 {
@@ -123,21 +123,21 @@ impl Pool {
         for (thread, queue) in queues.iter().enumerate() {
             queue.0.store(packed(first_of(thread), first_of(thread + 1)), Relaxed);
         }
-        self.hand_off(threads, &|thread| {
+        self.dispatch(threads, &|thread| {
             loop {
                 while let Some((block, next)) = queues[thread].take_first() {
                     work(thread, block, next);
                 }
                 let mut others = queues[thread + 1..].iter().chain(&queues[..thread]);
-                let Some(stolen) = others.find_map(BlockRange::take_last_half) else { return };
+                let Some(stolen) = others.find_map(BlockRange::steal_half) else { return };
                 queues[thread].0.store(stolen, Relaxed);
             }
         });
     }
 
-    /// Runs `job` here, and on each worker that wakes before that returns. None is waited for that has not begun,
-    /// so the pool also works in a child of `fork`, which has no workers.
-    fn hand_off(&self, threads: usize, job: &(dyn Fn(usize) + Sync)) {
+    /// Runs `job` on this thread, and on each worker that wakes before this thread finishes it. Workers that have not
+    /// started are not waited for, so the pool also works in a forked child, which has none.
+    fn dispatch(&self, threads: usize, job: &(dyn Fn(usize) + Sync)) {
         let Shared { state, has_panicked, .. } = &*self.shared;
         // SAFETY: the only caller holds the pool alone, no worker is in a job, and all leave before this returns.
         unsafe { *self.shared.job.get() = mem::transmute::<&(dyn Fn(usize) + Sync), &'static Job>(job) };

@@ -1,4 +1,4 @@
-//! What only the CPU has. The tests of `ops` and `net` also run on each of its instruction sets.
+//! Tests of the CPU's own paths. The tests of `exec` and `net` also run on each instruction set.
 
 use proptest::prelude::*;
 
@@ -11,7 +11,7 @@ use crate::plan::Planner;
 use crate::plan::tests::seeded;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Product};
 
-/// Of each kind that has a path of its own: square, tiny and many, skinny each way, and with a large k.
+/// Products for each code path: square, many tiny ones, skinny in M, skinny in N, and with a large K.
 fn products() -> impl Strategy<Value = Product> {
     let sizes = prop_oneof![
         (1..600usize, 1..200usize, 0..300usize, 1..2usize),
@@ -45,20 +45,20 @@ proptest! {
         let reference = Reference::new(&workload);
         for isa in instruction_sets() {
             let plan = Planner::new(Arch::Cpu(CpuArch { isa, threads, l2_bytes })).plan(&group).unwrap();
-            let [alone, shared] = [1, 3].map(|running| {
+            let [serial, parallel] = [1, 3].map(|running| {
                 let queue = Queue::of(&Cpu::guarded(isa, running, l2_bytes));
                 let resident = workload.upload(queue.clone()).unwrap();
                 let bound = GroupedGemm::bind(&plan, &queue, resident.problems().unwrap(), None).unwrap();
                 resident.output_of(|| bound.run()).unwrap()
             });
-            prop_assert_eq!(reference.check(&workload, &alone).fault, None, "{:?} {}", isa, plan.choice());
-            prop_assert!(alone == shared, "{:?} {}", isa, plan.choice());
+            prop_assert_eq!(reference.check(&workload, &serial).fault, None, "{:?} {}", isa, plan.choice());
+            prop_assert!(serial == parallel, "{:?} {}", isa, plan.choice());
         }
     }
 }
 
 #[test]
-fn a_lone_product_is_shared_out_and_tiny_ones_are_batched() {
+fn a_single_product_is_spread_over_threads_and_tiny_ones_are_batched() {
     let planner = Planner::new(Arch::Cpu(CpuArch { isa: Isa::Avx2, threads: 8, l2_bytes: 1 << 20 }));
     let plan = |m, n, k, count| planner.plan(&[Gemm::new(m, n, k, count).unwrap()]).unwrap();
     assert!(plan(256, 256, 256, 1).blocks() >= 8);

@@ -1,4 +1,4 @@
-//! What a kernel is given for one block: its launch's table, and the thread's scratch.
+//! What a CPU kernel is given for one block: the launch's argument and the thread's scratch.
 
 use std::ops::Range;
 use std::slice;
@@ -12,7 +12,7 @@ pub type Kernel = unsafe fn(&Work);
 
 pub struct Work<'a> {
     pub argument: Argument<'a>,
-    /// Of the whole launch.
+    /// The number of blocks in the launch.
     pub blocks: u32,
     pub block: u32,
     /// The block that this thread expects to take next.
@@ -22,28 +22,28 @@ pub struct Work<'a> {
     pub l2_bytes: usize,
 }
 
-/// A block's place in the table.
-pub struct Place<'a> {
+/// A block's problem descriptor, and that descriptor's index in the table.
+pub struct Location<'a> {
     pub index: usize,
-    pub run: &'a ProblemDesc,
-    /// Among the run's own.
+    pub desc: &'a ProblemDesc,
+    /// The block's index among the descriptor's `blocks` blocks.
     pub block: usize,
     pub blocks: usize,
 }
 
-/// The `part`-th of so many even parts.
-pub fn share(whole: usize, part: usize, parts: usize) -> Range<usize> {
-    if parts == 1 { 0..whole } else { whole * part / parts..whole * (part + 1) / parts }
+/// Part `part` of `0..total`, when that is cut into `parts` nearly equal ranges.
+pub fn partition(total: usize, part: usize, parts: usize) -> Range<usize> {
+    if parts == 1 { 0..total } else { total * part / parts..total * (part + 1) / parts }
 }
 
-/// Pieces of a range, each as its start and its length.
+/// Cuts a range into chunks of at most `max_len`, and yields the start and length of each.
 #[inline(always)]
-pub fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+pub fn chunks(range: Range<usize>, max_len: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
     let (mut start, end) = (range.start, range.end);
     std::iter::from_fn(move || {
-        let piece = (start < end).then(|| (start, most.min(end - start)));
-        start += most;
-        piece
+        let chunk = (start < end).then(|| (start, max_len.min(end - start)));
+        start += max_len;
+        chunk
     })
 }
 
@@ -54,18 +54,20 @@ impl Work<'_> {
     }
 
     /// # Safety
-    /// The launch's table is there, and has a run.
-    pub unsafe fn find(&self, block: u32) -> Place<'_> {
+    /// The launch's table is valid and not empty.
+    pub unsafe fn find(&self, block: u32) -> Location<'_> {
         let launch = self.launch();
         // SAFETY: the caller's promise.
-        let runs = unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
-        let index = runs.partition_point(|run| run.first_block <= block) - 1;
-        let (run, end) = (&runs[index], runs.get(index + 1).map_or(self.blocks, |next| next.first_block));
-        Place {
+        let descriptors =
+            unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
+        let index = descriptors.partition_point(|desc| desc.first_block <= block) - 1;
+        let (desc, end) =
+            (&descriptors[index], descriptors.get(index + 1).map_or(self.blocks, |next| next.first_block));
+        Location {
             index,
-            run,
-            block: (block - run.first_block) as usize,
-            blocks: (end - run.first_block) as usize,
+            desc,
+            block: (block - desc.first_block) as usize,
+            blocks: (end - desc.first_block) as usize,
         }
     }
 }

@@ -7,21 +7,21 @@ use super::runtime::{Runtime, Table};
 use crate::backend::loader::checked;
 use crate::error::Result;
 
-/// A GPU as the runtime names it. On CUDA that is its primary context, which other libraries use too.
+/// The runtime's handles of a GPU. On CUDA they include its primary context, which other libraries use too.
 pub struct Context {
     device: i32,
     primary: *mut c_void,
 }
 
-/// Gives the thread back the GPU that it had.
+/// Restores the thread's previous GPU when dropped.
 pub struct Entered<'a> {
     runtime: &'a Runtime,
-    /// HIP's, if it was another.
-    before: Option<i32>,
+    /// On HIP, the previous device if it was a different one.
+    previous: Option<i32>,
 }
 
 impl Runtime {
-    /// It is kept for the life of the process.
+    /// The context is retained for the life of the process.
     pub(super) fn context(&self, index: u32) -> Result<Context> {
         let (device, mut primary) = (self.device(index)?, ptr::null_mut());
         if let Table::Cuda(table) = self.table {
@@ -31,7 +31,7 @@ impl Runtime {
         Ok(Context { device, primary: primary.cast() })
     }
 
-    /// The GPU that this thread has chosen, or else the first.
+    /// The thread's current GPU, or the first if it has none.
     pub fn current_device(&self) -> u32 {
         let mut device = 0;
         // SAFETY: each writes one integer, or fails and leaves it.
@@ -45,18 +45,19 @@ impl Runtime {
     }
 
     pub(super) fn enter(&self, context: &Context) -> Result<Entered<'_>> {
-        let mut before = None;
+        let mut previous = None;
         // SAFETY: the handles are the runtime's own.
         unsafe {
             match self.table {
                 Table::Hip(table) => {
-                    before = Some(self.current_device() as i32).filter(|&current| current != context.device);
-                    before.map_or(Ok(()), |_| checked!(self, table, hipSetDevice(context.device)))?;
+                    previous =
+                        Some(self.current_device() as i32).filter(|&current| current != context.device);
+                    previous.map_or(Ok(()), |_| checked!(self, table, hipSetDevice(context.device)))?;
                 }
                 Table::Cuda(table) => checked!(self, table, cuCtxPushCurrent_v2(context.primary.cast()))?,
             }
         }
-        Ok(Entered { runtime: self, before })
+        Ok(Entered { runtime: self, previous })
     }
 }
 
@@ -64,7 +65,7 @@ impl Drop for Entered<'_> {
     fn drop(&mut self) {
         // SAFETY: it undoes what `enter` did, on the same thread.
         _ = unsafe {
-            match (self.runtime.table, self.before) {
+            match (self.runtime.table, self.previous) {
                 (Table::Hip(_), None) => Ok(()),
                 (Table::Hip(table), Some(device)) => checked!(self.runtime, table, hipSetDevice(device)),
                 (Table::Cuda(table), _) => {

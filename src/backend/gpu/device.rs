@@ -15,24 +15,24 @@ use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
 use crate::sys::cuda;
 
-/// NVIDIA's kernels must ask for more than this.
-const USUAL_MOST_LDS_BYTES: u32 = 48 * 1024;
+/// On NVIDIA, a kernel must opt in to more shared memory than this.
+const DEFAULT_MAX_LDS_BYTES: u32 = 48 * 1024;
 
-/// A wait for the whole device spoils any capture, on HIP even another device's. So frees share this, and a
-/// recording has it alone.
-static NO_RECORDING: RwLock<()> = RwLock::new(());
+/// Synchronising a device invalidates any capture, on HIP even one on another device. So frees hold this lock shared,
+/// and a capture holds it exclusively.
+static CAPTURE_LOCK: RwLock<()> = RwLock::new(());
 
-/// As a `Backend` it leaves a thread's choice of GPU as it was. Its streams and events want `select` first.
+/// `Backend` methods restore the thread's current GPU. Call `select` before using streams and events directly.
 pub struct Gpu {
     info: DeviceInfo,
     pub runtime: Arc<Runtime>,
     pub index: u32,
-    /// Carries all of this device's own work.
+    /// The device's main stream.
     pub stream: Stream,
-    /// Peers can run where our kernels cannot.
+    /// An error if our kernels cannot be loaded. Baselines can still run then.
     module: Result<Module>,
     context: Context,
-    unfreed: Mutex<Vec<Allocation>>,
+    pending_frees: Mutex<Vec<Allocation>>,
 }
 
 enum Allocation {
@@ -71,7 +71,7 @@ impl Gpu {
             runtime: runtime.clone(),
             index,
             context,
-            unfreed: Mutex::default(),
+            pending_frees: Mutex::default(),
         })
     }
 
@@ -79,7 +79,7 @@ impl Gpu {
         self.runtime.enter(&self.context)
     }
 
-    /// Makes it this thread's GPU for good, as the vendors' libraries need.
+    /// Makes this the thread's current GPU and leaves it so, as the vendors' libraries require.
     pub fn select(&self) -> Result<()> {
         self.enter().map(std::mem::forget)
     }
@@ -88,7 +88,7 @@ impl Gpu {
         Stream::new(&self.runtime)
     }
 
-    /// For ordering only, which is cheaper.
+    /// An event without timing, which is cheaper.
     pub fn new_event(&self) -> Result<Event> {
         Event::new(&self.runtime, false)
     }
@@ -97,7 +97,7 @@ impl Gpu {
         Event::new(&self.runtime, true)
     }
 
-    /// How many such blocks a unit holds at once, as the runtime reckons it.
+    /// How many such blocks fit on a CU at once, according to the runtime.
     pub fn resident_blocks(&self, entry: &Entry, threads: u32, lds_bytes: u32) -> Result<u32> {
         let (function, mut blocks) = (self.function(entry)?, 0);
         // SAFETY: the function's module is loaded, and the call writes one integer.
@@ -116,19 +116,19 @@ impl Gpu {
         Ok(blocks as u32)
     }
 
-    /// If the wait fails, as it does during a caller's capture, work may still use the memory. It then goes with
-    /// the next that is freed, or with the device.
+    /// Synchronises the device and frees the allocation. If synchronising fails, as it does during a caller's capture,
+    /// the allocation is kept until the next free or until the device is dropped.
     fn free_when_idle(&self, allocation: Option<Allocation>) {
-        let mut unfreed = std::mem::take(&mut *locked(&self.unfreed));
-        unfreed.extend(allocation);
-        if unfreed.is_empty() {
+        let mut pending_frees = std::mem::take(&mut *locked(&self.pending_frees));
+        pending_frees.extend(allocation);
+        if pending_frees.is_empty() {
             return;
         }
-        let (_entered, _shared) = (self.enter(), NO_RECORDING.read().unwrap_or_else(PoisonError::into_inner));
+        let (_entered, _shared) = (self.enter(), CAPTURE_LOCK.read().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: it takes no arguments.
         if unsafe { call!(self.runtime, hipDeviceSynchronize | cuCtxSynchronize()) }.is_ok() {
-            // SAFETY: each was given up by its owner, and no work uses it now.
-            unfreed.retain(|allocation| unsafe {
+            // SAFETY: each allocation was released by its owner, and the device is idle.
+            pending_frees.retain(|allocation| unsafe {
                 match *allocation {
                     Allocation::Device(start) => call!(self.runtime, hipFree | cuMemFree_v2(start as _)),
                     Allocation::Host(start) => call!(self.runtime, hipHostFree | cuMemFreeHost(start.cast())),
@@ -136,7 +136,7 @@ impl Gpu {
                 .is_err()
             });
         }
-        locked(&self.unfreed).append(&mut unfreed);
+        locked(&self.pending_frees).append(&mut pending_frees);
     }
 
     fn function(&self, entry: &Entry) -> Result<*mut c_void> {
@@ -174,11 +174,15 @@ impl Module {
                 )?
             };
             let lds_bytes = entry.lds_bytes(arch.family, entry.threads, entry.largest_tile());
-            if let (Table::Cuda(table), USUAL_MOST_LDS_BYTES..) = (runtime.table, lds_bytes) {
-                let most = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            if let (Table::Cuda(table), DEFAULT_MAX_LDS_BYTES..) = (runtime.table, lds_bytes) {
+                let attribute = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 // SAFETY: the function's module is loaded.
                 unsafe {
-                    checked!(runtime, table, cuFuncSetAttribute(function.cast(), most, lds_bytes as i32))?
+                    checked!(
+                        runtime,
+                        table,
+                        cuFuncSetAttribute(function.cast(), attribute, lds_bytes as i32)
+                    )?
                 };
             }
             module.functions.push((entry, function));
@@ -189,7 +193,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: this value alone owns the module, and every buffer that a launch used has waited and gone.
+        // SAFETY: this value alone owns the module. Buffers keep the device alive, and freeing them waited for it.
         _ = unsafe { call!(self.runtime, hipModuleUnload | cuModuleUnload(self.handle.cast())) };
     }
 }
@@ -269,13 +273,13 @@ impl Memory for Gpu {
     }
 }
 
-/// A graph with its device, which must be the thread's whenever it is launched.
-struct Recording {
+/// A graph and its GPU, which must be the thread's current one whenever the graph is launched.
+struct DeviceGraph {
     graph: Graph,
     gpu: Arc<Gpu>,
 }
 
-impl resources::Graph for Recording {
+impl resources::Graph for DeviceGraph {
     unsafe fn replay(&self, stream: RawStream) -> Result<()> {
         let _entered = self.gpu.enter()?;
         // SAFETY: the caller's promise.
@@ -285,12 +289,12 @@ impl resources::Graph for Recording {
     unsafe fn least_us(&self) -> Result<f64> {
         let (gpu, _entered) = (&self.gpu, self.gpu.enter()?);
         let (stream, start, end) = (gpu.new_stream()?, gpu.new_timing_event()?, gpu.new_timing_event()?);
-        (0..4).try_fold(f64::INFINITY, |least, _| {
+        (0..4).try_fold(f64::INFINITY, |fastest, _| {
             stream.record(&start)?;
             // SAFETY: the caller's promise.
             unsafe { stream.replay(&self.graph)? };
             stream.record(&end).and_then(|()| stream.synchronize())?;
-            Ok(least.min(end.microseconds_since(&start)?))
+            Ok(fastest.min(end.microseconds_since(&start)?))
         })
     }
 }
@@ -321,9 +325,9 @@ impl Backend for Gpu {
     ) -> Result<Option<Box<dyn resources::Graph>>> {
         // The caller's stream may be the default one, which cannot be captured, or in use by another thread.
         let _entered = self.enter()?;
-        let (stream, _alone) =
-            (self.new_stream()?, NO_RECORDING.write().unwrap_or_else(PoisonError::into_inner));
-        Ok(Some(Box::new(Recording {
+        let (stream, _exclusive) =
+            (self.new_stream()?, CAPTURE_LOCK.write().unwrap_or_else(PoisonError::into_inner));
+        Ok(Some(Box::new(DeviceGraph {
             graph: stream.capture(|| enqueue(stream.handle()))?,
             gpu: self.clone(),
         })))
@@ -355,14 +359,14 @@ impl Backend for Gpu {
         let _entered = self.enter()?;
         if let LaunchKind::Cluster(_) = grid.launch_kind {
             // SAFETY: the module is loaded, and its GPU entered.
-            let fits = unsafe { self.runtime.holds_a_cluster(self.function(entry)?, grid) };
+            let fits = unsafe { self.runtime.fits_a_cluster(self.function(entry)?, grid) };
             return Ok(if fits { Cooperation::Anywhere } else { Cooperation::Refused });
         }
-        let room = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
-        if room < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
+        let capacity = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
+        if capacity < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
     }
 
-    /// A trip to the last cache takes at least a fifth of a microsecond, so this is over six seconds.
+    /// A poll of the last-level cache takes at least 0.2 µs, so this is over six seconds.
     fn spin_limit(&self) -> u32 {
         1 << 25
     }
@@ -370,7 +374,7 @@ impl Backend for Gpu {
     fn allocate_shared_word(&self) -> Result<*mut u32> {
         let (_entered, mut word) = (self.enter()?, ptr::null_mut::<u32>());
         let flags = either!(self.runtime, hipHostMallocCoherent | CU_MEMHOSTALLOC_DEVICEMAP);
-        // SAFETY: it writes one address. On 64-bit Linux, the GPU has the same one for it.
+        // SAFETY: it writes one address. On 64-bit Linux, that address is also valid on the GPU.
         unsafe { call!(self.runtime, hipHostMalloc | cuMemHostAlloc((&raw mut word).cast(), 4, flags))? };
         Ok(word)
     }

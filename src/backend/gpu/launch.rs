@@ -1,4 +1,4 @@
-//! The runtimes' ways to start a kernel.
+//! Plain, cooperative and cluster launches.
 
 use std::ffi::c_void;
 use std::{mem, ptr};
@@ -9,9 +9,9 @@ use crate::backend::{Argument, Cooperation, Grid, LaunchKind, RawStream};
 use crate::error::Result;
 use crate::sys::cuda;
 
-/// Lends CUDA's description of a launch.
-fn configured<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunchConfig) -> T) -> T {
-    // SAFETY: zeros are valid for all of them.
+/// Calls `call` with CUDA's launch configuration, whose attributes live only for that call.
+fn with_launch_config<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunchConfig) -> T) -> T {
+    // SAFETY: all-zero bytes are valid for these C structs.
     let ([mut overlap, mut cluster], mut config): ([cuda::CUlaunchAttribute; 2], cuda::CUlaunchConfig) =
         unsafe { mem::zeroed() };
     overlap.id = cuda::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -30,17 +30,17 @@ fn configured<T>(stream: RawStream, grid: Grid, call: impl FnOnce(&cuda::CUlaunc
 }
 
 impl Runtime {
-    /// A small partition of a GPU takes only small clusters.
+    /// Whether one cluster can be resident. A small partition of a GPU holds only small clusters.
     ///
     /// # Safety
     /// The function's module is loaded, on the thread's GPU.
-    pub(super) unsafe fn holds_a_cluster(&self, function: *mut c_void, grid: Grid) -> bool {
+    pub(super) unsafe fn fits_a_cluster(&self, function: *mut c_void, grid: Grid) -> bool {
         let (Table::Cuda(table), mut clusters) = (self.table, 0) else { return false };
         // SAFETY: the caller's promise, and it writes one integer.
-        let asked = configured(ptr::null_mut(), grid, |config| unsafe {
+        let queried = with_launch_config(ptr::null_mut(), grid, |config| unsafe {
             checked!(self, table, cuOccupancyMaxActiveClusters(&mut clusters, function.cast(), config))
         });
-        asked.is_ok() && clusters > 0
+        queried.is_ok() && clusters > 0
     }
 
     pub(super) fn cooperation(&self, index: u32) -> Result<Cooperation> {
@@ -49,14 +49,14 @@ impl Runtime {
         Ok(match self.table {
             _ if self.attribute(self.device(index)?, attribute)? == 0 => Cooperation::Refused,
             Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => Cooperation::Refused,
-            // Only its latest versions capture this call, and a graph may be replayed on another queue.
+            // Only the latest HIP versions can capture this launch, and a graph may be replayed on another queue.
             Table::Hip(_) => Cooperation::OutsideGraphs,
             Table::Cuda(_) => Cooperation::Anywhere,
         })
     }
 
     /// # Safety
-    /// As for `Backend::launch`, and the function's GPU is the thread's.
+    /// As for `Backend::launch`, and the function's GPU is the thread's current one.
     pub(super) unsafe fn launch(
         &self,
         stream: RawStream,
@@ -82,7 +82,7 @@ impl Runtime {
                     launch!(hipModuleLaunchCooperativeKernel | cuLaunchCooperativeKernel)
                 }
                 (Table::Cuda(table), LaunchKind::Cluster(_), _) | (Table::Cuda(table), _, true) => {
-                    configured(stream, grid, |config| {
+                    with_launch_config(stream, grid, |config| {
                         let extra = ptr::null_mut();
                         checked!(self, table, cuLaunchKernelEx(config, function.cast(), arguments, extra))
                     })

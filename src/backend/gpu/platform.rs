@@ -17,8 +17,8 @@ const fn platform(name: &'static str, forms: &'static str) -> Platform {
         name,
         forms,
         parse: Platform::parse_index,
-        describe: |id| Ok(describe(id, &runtime_with(id)?.describe(id.index())?)),
-        open: |id| Ok(Arc::new(Gpu::open(runtime_with(id)?.clone(), id.index())?)),
+        describe: |id| Ok(describe(id, &runtime_for(id)?.describe(id.index())?)),
+        open: |id| Ok(Arc::new(Gpu::open(runtime_for(id)?.clone(), id.index())?)),
     }
 }
 
@@ -41,7 +41,7 @@ pub fn vendor_of(id: DeviceId) -> Option<Vendor> {
     Vendor::ALL.into_iter().find(|&vendor| id.is_of(platform_of(vendor)))
 }
 
-/// The vendor's runtime and how many GPUs it has, if any.
+/// The vendor's runtime and its number of GPUs. Fails if it has none.
 fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
     static RUNTIMES: [OnceLock<Result<(Runtime, u32)>>; 2] = [const { OnceLock::new() }; 2];
     let load = || {
@@ -51,20 +51,20 @@ fn runtime(vendor: Vendor) -> Result<&'static (Runtime, u32)> {
             count => Ok((runtime, count)),
         }
     };
-    let found = RUNTIMES[vendor as usize].get_or_init(load).as_ref();
-    found.map_err(|why| Error::Unsupported(format!("no {vendor} GPU: {why}")))
+    let loaded = RUNTIMES[vendor as usize].get_or_init(load).as_ref();
+    loaded.map_err(|why| Error::Unsupported(format!("no {vendor} GPU: {why}")))
 }
 
-fn runtime_with(id: DeviceId) -> Result<&'static Runtime> {
+fn runtime_for(id: DeviceId) -> Result<&'static Runtime> {
     match runtime(vendor_of(id).expect("it is of these platforms"))? {
         (runtime, count) if id.index() < *count => Ok(runtime),
         (_, count) => Err(Error::Invalid(format!("there is no {id}; the runtime lists {count}"))),
     }
 }
 
-/// The GPU that this thread has chosen, or else the first, of the runtime that the program has loaded.
+/// The thread's current GPU, or else the first. A runtime that the program has already loaded is preferred.
 pub fn current() -> Result<DeviceId> {
-    // Decided before any is loaded here: a CUDA program on a machine that also has ROCm means its own GPU.
+    // Decided before we load either runtime, so that a CUDA program on a machine with ROCm too gets its own GPU.
     static IN_ORDER: LazyLock<[Vendor; 2]> = LazyLock::new(|| {
         let mut vendors = Vendor::ALL;
         vendors.sort_by_key(|&vendor| !Runtime::is_loaded(vendor));

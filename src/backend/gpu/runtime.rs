@@ -16,8 +16,8 @@ pub(super) enum Table {
     Cuda(Box<cuda::Cuda>),
 }
 
-/// Calls the HIP function or its CUDA twin. Arguments are checked against both signatures, so handles pass as
-/// `as _`, and constants as `either!`.
+/// Calls the HIP function or its CUDA equivalent. The arguments must fit both signatures, so pass handles with `as _`
+/// and constants with `either!`.
 macro_rules! call {
     ($runtime:expr, $hip:ident | $cuda:ident ($($argument:expr),*)) => {
         match $runtime.table {
@@ -54,7 +54,7 @@ pub struct GpuInfo {
     pub arch_name: String,
     pub cus: u32,
     pub memory_bytes: u64,
-    /// Whether it is part of a processor, and shares its memory.
+    /// Whether the GPU is part of a processor and shares its memory.
     pub is_integrated: bool,
 }
 
@@ -67,7 +67,7 @@ impl Runtime {
     }
 
     /// PyTorch's ROCm wheels bring a runtime whose file has no version in its name.
-    fn names_in_a_program(vendor: Vendor) -> Vec<String> {
+    fn names_when_loaded(vendor: Vendor) -> Vec<String> {
         let unversioned = (vendor == Vendor::Amd).then(|| "libamdhip64.so".into());
         Self::names(vendor).into_iter().chain(unversioned).collect()
     }
@@ -79,12 +79,12 @@ impl Runtime {
     }
 
     pub fn is_loaded(vendor: Vendor) -> bool {
-        loader::already_loaded(&Self::names_in_a_program(vendor), |_| Ok(())).is_some()
+        loader::already_loaded(&Self::names_when_loaded(vendor), |_| Ok(())).is_some()
     }
 
-    /// The one that the program already has, if any: no other would know its streams or memory.
+    /// The runtime that the program has already loaded, if any, since another would not know its streams or memory.
     pub fn of_this_program(vendor: Vendor) -> Result<Self> {
-        match loader::already_loaded(&Self::names_in_a_program(vendor), |library| Self::bind(vendor, library))
+        match loader::already_loaded(&Self::names_when_loaded(vendor), |library| Self::bind(vendor, library))
         {
             Some(loaded) => loaded.map(|Loaded { table, path }| Self { table, vendor, path }),
             None => Self::load(vendor),
@@ -122,7 +122,7 @@ impl Runtime {
         ))
     }
 
-    /// Major and minor: of HIP, or of the newest CUDA that the driver supports.
+    /// The major and minor version of HIP, or of the newest CUDA that the driver supports.
     pub fn version(&self) -> Result<(u32, u32)> {
         let mut version = 0;
         // SAFETY: it writes one integer.
@@ -194,7 +194,7 @@ impl Runtime {
             call!(self, hipDeviceTotalMem | cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
         }
         let arch_name = self.arch_name(device)?;
-        let units =
+        let cus =
             either!(self, hipDeviceAttributeMultiprocessorCount | CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         // Some ROCm installations have no marketing name for a card.
         let name = Some(text_of(&name)).filter(|name| !name.is_empty());
@@ -204,31 +204,31 @@ impl Runtime {
             // Before ROCm 6.2, HIP calls every GPU discrete.
             is_integrated: self.attribute(device, integrated)? != 0 || GpuArch::is_integrated(&arch_name),
             arch_name,
-            cus: self.attribute(device, units)?,
+            cus: self.attribute(device, cus)?,
             memory_bytes: memory_bytes as u64,
         })
     }
 
-    /// As domain:bus:device.function. Unlike its index, it is the same to the driver's other interfaces.
+    /// The GPU's domain:bus:device.function. Unlike its index, this is the same in sysfs and NVML.
     pub fn pci_id(&self, index: u32) -> Result<String> {
         let (device, mut id) = (self.device(index)?, [0; 32]);
-        // SAFETY: it is told the length of `id`.
+        // SAFETY: the call is given the length of `id`.
         unsafe {
             call!(self, hipDeviceGetPCIBusId | cuDeviceGetPCIBusId(id.as_mut_ptr(), id.len() as i32, device))?
         };
         Ok(text_of(&id))
     }
 
-    /// The rate of the clock that blocks timestamp themselves with.
+    /// The rate of the clock in blocks' timestamps.
     pub(super) fn ticks_per_us(&self, index: u32) -> Result<f64> {
         if self.vendor == Vendor::Nvidia {
             return Ok(1000.0);
         }
         let device = self.device(index)?;
-        let told = self.attribute(device, hip::hipDeviceAttributeWallClockRate);
-        Ok(match (told, self.arch_name(device)?.as_str()) {
+        let reported = self.attribute(device, hip::hipDeviceAttributeWallClockRate);
+        Ok(match (reported, self.arch_name(device)?.as_str()) {
             (Ok(kilohertz @ 1..), _) => f64::from(kilohertz) / 1e3,
-            // Older runtimes do not know.
+            // Older runtimes do not report the rate.
             (_, "gfx906" | "gfx908" | "gfx90a") => 25.0,
             _ => 100.0,
         })
@@ -248,7 +248,7 @@ impl Runtime {
         Ok(())
     }
 
-    /// HIP remembers an error until asked, and rocBLAS, a plug-in or the calling program would take it for its own.
+    /// Clears HIP's last error, which rocBLAS, a plug-in or the calling program would otherwise take for its own.
     pub fn forget_error(&self) {
         if let Table::Hip(table) = self.table
             && let Ok(last_error) = function!(table, hipGetLastError)

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 pub struct Stream {
     runtime: Arc<Runtime>,
     handle: *mut c_void,
-    /// What the streams beside it wait for.
+    /// The event that the other streams wait for in `fork_join`.
     fork: Mutex<Option<Event>>,
 }
 
@@ -32,7 +32,7 @@ pub struct Graph {
 pub struct Gate(Sender<()>);
 
 impl Gate {
-    /// False if it had already opened by itself.
+    /// Returns false if the gate had already timed out.
     pub fn open(self) -> bool {
         self.0.send(()).is_ok()
     }
@@ -49,7 +49,7 @@ impl Runtime {
     }
 
     /// # Safety
-    /// As above.
+    /// The stream is alive.
     pub(super) unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
         // SAFETY: the caller's promise.
         let status = unsafe { self.capture_status(stream)? };
@@ -99,7 +99,7 @@ impl Stream {
         }
     }
 
-    /// What `enqueue` puts on the other streams starts behind this one, which ends up behind it. Each has an event.
+    /// Makes the other streams wait for this one, calls `enqueue`, then makes this one wait for each through its event.
     pub fn beside<'a>(
         &self,
         others: impl ExactSizeIterator<Item = (&'a Self, &'a Event)> + Clone,
@@ -109,7 +109,7 @@ impl Stream {
             self.fork(others.clone().map(|(other, _)| other))?;
         }
         let outcome = enqueue();
-        // Joined even after a failure, so that no stream is left at work on operands that are about to go.
+        // Join even after a failure, so that no stream still works on operands that are about to be freed.
         for (other, done) in others {
             other.record(done)?;
             self.wait_for(done)?;
@@ -118,7 +118,7 @@ impl Stream {
     }
 
     fn fork<'a>(&self, mut others: impl Iterator<Item = &'a Self>) -> Result<()> {
-        // Those versions name a node twice among another's dependencies, refuse that, and never end the capture.
+        // Those versions list a node's dependency twice, reject that themselves, and never end the capture.
         if self.runtime.vendor == Vendor::Amd && self.runtime.version()? < (6, 1) && self.is_capturing()? {
             return Err(Error::Unsupported("HIP captures several streams only from 6.1 on".into()));
         }
@@ -130,10 +130,10 @@ impl Stream {
         self.record(fork).and_then(|()| others.try_for_each(|other| other.wait_for(fork)))
     }
 
-    /// Records what `enqueue` puts on this stream, and on streams that wait for it, instead of running it. If
-    /// that fails and the stream still `is_capturing`, HIP has no way to end that.
+    /// Captures what `enqueue` puts on this stream, and on streams that wait for it, instead of running it. If this
+    /// fails and the stream still `is_capturing`, HIP offers no way to end the capture.
     pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        // Before HIP 6.4.1, an event that is recorded first in a capture keeps the nodes of the capture before.
+        // Before HIP 6.4.1, an event that is recorded first in a capture keeps the previous capture's nodes.
         *locked(&self.fork) = None;
         let (runtime, mut handle) = (&self.runtime, ptr::null_mut::<c_void>());
         let instantiate = |recorded: *mut c_void| {
@@ -148,11 +148,11 @@ impl Stream {
         };
         let outcome = self.with_recording(enqueue, instantiate);
         if outcome.is_err() {
-            // HIP leaves a stream spoilt until another capture has ended on it.
-            let spoilt =
+            // HIP leaves a stream invalidated until another capture has ended on it.
+            let invalidated =
                 either!(runtime, hipStreamCaptureStatusInvalidated | CU_STREAM_CAPTURE_STATUS_INVALIDATED);
             // SAFETY: the stream is alive.
-            if unsafe { runtime.capture_status(self.handle) } == Ok(spoilt) {
+            if unsafe { runtime.capture_status(self.handle) } == Ok(invalidated) {
                 _ = self.with_recording(|| Ok(()), |_| Ok(()));
             }
             runtime.forget_error();
@@ -160,11 +160,11 @@ impl Stream {
         outcome.map(|()| Graph { runtime: runtime.clone(), handle })
     }
 
-    /// The recording lasts only while `take` has it.
+    /// Captures a graph and passes it to `consume`, after which it is destroyed.
     fn with_recording(
         &self,
         enqueue: impl FnOnce() -> Result<()>,
-        take: impl FnOnce(*mut c_void) -> Result<()>,
+        consume: impl FnOnce(*mut c_void) -> Result<()>,
     ) -> Result<()> {
         let (runtime, stream, mut recorded) = (&self.runtime, self.handle, ptr::null_mut::<c_void>());
         let mode = either!(runtime, hipStreamCaptureModeRelaxed | CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -176,7 +176,7 @@ impl Stream {
                 runtime,
                 hipStreamEndCapture | cuStreamEndCapture(stream.cast(), (&raw mut recorded).cast())
             );
-            let outcome = enqueued.and(ended).and_then(|()| take(recorded));
+            let outcome = enqueued.and(ended).and_then(|()| consume(recorded));
             if !recorded.is_null() {
                 _ = call!(runtime, hipGraphDestroy | cuGraphDestroy(recorded.cast()));
             }
@@ -191,16 +191,16 @@ impl Stream {
         unsafe { graph.launch(self.handle) }
     }
 
-    /// The gate opens by itself after `spin_limit`, so a call that synchronises behind it cannot deadlock.
-    pub fn gate(&self, spin_limit: Duration) -> Result<Gate> {
+    /// The gate opens by itself after `timeout`, so a call that synchronises behind it cannot deadlock.
+    pub fn gate(&self, timeout: Duration) -> Result<Gate> {
         type Waiter = (Receiver<()>, Duration);
         unsafe extern "C" fn wait<S>(_: *mut S, _: u32, waiter: *mut c_void) {
             // SAFETY: this is the box made below, and the runtime calls back exactly once.
-            let (opened, spin_limit) = *unsafe { Box::from_raw(waiter.cast::<Waiter>()) };
-            _ = opened.recv_timeout(spin_limit);
+            let (opened, timeout) = *unsafe { Box::from_raw(waiter.cast::<Waiter>()) };
+            _ = opened.recv_timeout(timeout);
         }
         let (open, opened) = mpsc::channel();
-        let waiter = Box::into_raw(Box::<Waiter>::new((opened, spin_limit)));
+        let waiter = Box::into_raw(Box::<Waiter>::new((opened, timeout)));
         // SAFETY: the stream is alive, and the callback owns `waiter` and calls nothing of the runtime's.
         unsafe {
             call!(
@@ -222,9 +222,9 @@ impl Graph {
 }
 
 impl Event {
-    pub(super) fn new(runtime: &Arc<Runtime>, keeps_time: bool) -> Result<Self> {
+    pub(super) fn new(runtime: &Arc<Runtime>, has_timing: bool) -> Result<Self> {
         let mut handle = ptr::null_mut::<c_void>();
-        let flags = match keeps_time {
+        let flags = match has_timing {
             true => either!(runtime, hipEventDefault | CU_EVENT_DEFAULT),
             false => either!(runtime, hipEventDisableTiming | CU_EVENT_DISABLE_TIMING),
         };

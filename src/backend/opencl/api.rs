@@ -15,13 +15,13 @@ use crate::error::{Error, Result};
 use crate::sys::opencl::*;
 
 const INTEL: u32 = 0x8086;
-/// Intel's GPUs count as units the cores of which a block takes several.
-const INTEL_CORES_IN_A_UNIT: u32 = 16;
-/// What the GPUs' kernels need of a block.
+/// Intel's GPUs report execution units as compute units, but a block spans several of them.
+const INTEL_EUS_PER_CU: u32 = 16;
+/// The threads and local memory that a block of the GPU kernels needs.
 const BLOCK_THREADS: usize = 256;
 const BLOCK_LOCAL_BYTES: u64 = 32 << 10;
 
-pub struct Found {
+pub struct Properties {
     pub name: String,
     pub platform: String,
     pub driver: String,
@@ -29,11 +29,11 @@ pub struct Found {
     pub has_f64: bool,
     pub cus: u32,
     pub memory_bytes: u64,
-    /// In one block.
+    /// The largest work-group size.
     pub most_threads: usize,
-    pub(super) most_allocation_bytes: u64,
-    /// The floats in one of its vector registers.
-    pub(super) vector: u32,
+    pub(super) max_allocation_bytes: u64,
+    /// How many floats a native vector holds.
+    pub(super) vector_floats: u32,
     is_integrated: bool,
     megahertz: u32,
     local_bytes: u64,
@@ -50,16 +50,16 @@ unsafe impl<T> Sync for Handle<T> {}
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Whether OpenCL was loaded in the process that this was forked from. The driver's threads are not here.
+/// Whether this process was forked from one that had loaded OpenCL, and so lacks the driver's threads.
 pub fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }
 
-extern "C" fn in_child() {
+extern "C" fn mark_forked() {
     IS_FORKED.store(true, Relaxed);
 }
 
-/// Any call that waits would otherwise wait for ever.
+/// Fails in a forked process, where any blocking call would hang.
 pub fn require_unforked() -> Result<()> {
     let why = "OpenCL cannot be used in a process forked from one that had loaded it: start a new one (in Python, use the `spawn` start method)";
     if is_forked() { Err(Error::Invalid(why.into())) } else { Ok(()) }
@@ -69,7 +69,7 @@ pub fn require_unforked() -> Result<()> {
 pub fn library() -> Result<&'static Loaded<Cl>> {
     static LIBRARY: LazyLock<Result<Loaded<Cl>>> = LazyLock::new(|| {
         // SAFETY: the handler only stores to an atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        unsafe { libc::pthread_atfork(None, None, Some(mark_forked)) };
         // SAFETY: the table was generated from the library's header.
         let bind = |library| Ok(unsafe { Cl::from_library(library) }?);
         loader::load(None, &["libOpenCL.so.1".into(), "libOpenCL.so".into()], &[], bind)
@@ -106,7 +106,7 @@ macro_rules! call {
     };
 }
 
-/// Calls one that returns an object, and takes a place for its status last.
+/// Calls a function that returns an object, and whose last parameter receives the status.
 macro_rules! create {
     ($name:ident($($argument:expr),*)) => {
         $crate::backend::opencl::api::library().and_then(|library| {
@@ -125,70 +125,74 @@ pub struct Kernel(pub(super) Handle<_cl_kernel>);
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: this alone owns it, and the driver keeps it for the work that is queued.
+        // SAFETY: this value alone owns the kernel, and the driver retains it for queued work.
         _ = unsafe { call!(clReleaseKernel(self.0.0)) };
     }
 }
 
-/// `ask` takes the room that there is, where, and a place for the length.
-pub fn text(ask: impl Fn(usize, *mut c_void, *mut usize) -> Result<()>) -> Result<String> {
+/// Reads a string. `query` takes a buffer's capacity, the buffer, and where to write the string's length.
+pub fn text(query: impl Fn(usize, *mut c_void, *mut usize) -> Result<()>) -> Result<String> {
     let mut len = 0;
-    ask(0, ptr::null_mut(), &mut len)?;
+    query(0, ptr::null_mut(), &mut len)?;
     let mut buffer = vec![0; len];
-    ask(len, buffer.as_mut_ptr().cast(), ptr::null_mut()).map(|()| text_of(&buffer).trim().to_owned())
+    query(len, buffer.as_mut_ptr().cast(), ptr::null_mut()).map(|()| text_of(&buffer).trim().to_owned())
 }
 
-/// Empty where the call fails, as it does for a loader with no drivers and a driver with no devices.
-fn listed<T>(ask: impl Fn(u32, *mut *mut T, *mut u32) -> Result<()>) -> Vec<*mut T> {
+/// Reads a list of handles. It is empty if the call fails, as it does when there are no drivers or devices.
+fn list<T>(query: impl Fn(u32, *mut *mut T, *mut u32) -> Result<()>) -> Vec<*mut T> {
     let mut count = 0;
-    _ = ask(0, ptr::null_mut(), &mut count);
+    _ = query(0, ptr::null_mut(), &mut count);
     let mut all = vec![ptr::null_mut(); count as usize];
-    ask(count, all.as_mut_ptr(), ptr::null_mut()).map(|()| all).unwrap_or_default()
+    query(count, all.as_mut_ptr(), ptr::null_mut()).map(|()| all).unwrap_or_default()
 }
 
-fn number<T: Pod>(device: cl_device_id, what: u32) -> Result<T> {
+fn query_value<T: Pod>(device: cl_device_id, parameter: u32) -> Result<T> {
     let mut value = T::zeroed();
-    // SAFETY: the device was listed, and the call writes no more than it is told there is room for.
+    // SAFETY: the device was listed, and the call is given the size of `value`.
     unsafe {
-        call!(clGetDeviceInfo(device, what, size_of::<T>(), (&raw mut value).cast(), ptr::null_mut()))?
+        call!(clGetDeviceInfo(device, parameter, size_of::<T>(), (&raw mut value).cast(), ptr::null_mut()))?
     };
     Ok(value)
 }
 
-impl Found {
-    /// None for one that cannot build and run our kernels.
+impl Properties {
+    /// Returns `None` for a device that cannot build and run our kernels.
     fn describe(platform: cl_platform_id, id: cl_device_id) -> Result<Option<Self>> {
-        // SAFETY: both were listed, and `text` gives the room that it says.
-        let (said, platform) = unsafe {
+        // SAFETY: both were listed, and `text` passes a buffer with its true capacity.
+        let (query_text, platform) = unsafe {
             (
-                |what| text(|room, to, len| call!(clGetDeviceInfo(id, what, room, to, len))),
-                text(|room, to, len| call!(clGetPlatformInfo(platform, CL_PLATFORM_NAME, room, to, len)))?,
+                |parameter| {
+                    text(|capacity, to, len| call!(clGetDeviceInfo(id, parameter, capacity, to, len)))
+                },
+                text(|capacity, to, len| {
+                    call!(clGetPlatformInfo(platform, CL_PLATFORM_NAME, capacity, to, len))
+                })?,
             )
         };
-        let has = |what| number::<u32>(id, what).is_ok_and(|answer| answer != 0);
-        let language = said(CL_DEVICE_OPENCL_C_VERSION)?;
+        let has = |parameter| query_value::<u32>(id, parameter).is_ok_and(|answer| answer != 0);
+        let language = query_text(CL_DEVICE_OPENCL_C_VERSION)?;
         if ![CL_DEVICE_AVAILABLE, CL_DEVICE_COMPILER_AVAILABLE, CL_DEVICE_ENDIAN_LITTLE].into_iter().all(has)
             || language.as_str() < "OpenCL C 1.2"
         {
             return Ok(None);
         }
-        let is_cpu = number::<u64>(id, CL_DEVICE_TYPE)? & u64::from(CL_DEVICE_TYPE_CPU) != 0;
-        let is_intels_gpu = !is_cpu && number::<u32>(id, CL_DEVICE_VENDOR_ID)? == INTEL;
-        let units: u32 = number(id, CL_DEVICE_MAX_COMPUTE_UNITS)?;
+        let is_cpu = query_value::<u64>(id, CL_DEVICE_TYPE)? & u64::from(CL_DEVICE_TYPE_CPU) != 0;
+        let is_intel_gpu = !is_cpu && query_value::<u32>(id, CL_DEVICE_VENDOR_ID)? == INTEL;
+        let compute_units: u32 = query_value(id, CL_DEVICE_MAX_COMPUTE_UNITS)?;
         Ok(Some(Self {
-            name: said(CL_DEVICE_NAME)?,
+            name: query_text(CL_DEVICE_NAME)?,
             platform,
-            driver: said(CL_DRIVER_VERSION)?,
+            driver: query_text(CL_DRIVER_VERSION)?,
             is_cpu,
-            has_f64: said(CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64"),
-            cus: (units / if is_intels_gpu { INTEL_CORES_IN_A_UNIT } else { 1 }).max(1),
-            memory_bytes: number(id, CL_DEVICE_GLOBAL_MEM_SIZE)?,
-            most_threads: number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
-            most_allocation_bytes: number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
-            vector: number(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT)?,
+            has_f64: query_text(CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64"),
+            cus: (compute_units / if is_intel_gpu { INTEL_EUS_PER_CU } else { 1 }).max(1),
+            memory_bytes: query_value(id, CL_DEVICE_GLOBAL_MEM_SIZE)?,
+            most_threads: query_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
+            max_allocation_bytes: query_value(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+            vector_floats: query_value(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT)?,
             is_integrated: has(CL_DEVICE_HOST_UNIFIED_MEMORY),
-            megahertz: number(id, CL_DEVICE_MAX_CLOCK_FREQUENCY)?,
-            local_bytes: number(id, CL_DEVICE_LOCAL_MEM_SIZE)?,
+            megahertz: query_value(id, CL_DEVICE_MAX_CLOCK_FREQUENCY)?,
+            local_bytes: query_value(id, CL_DEVICE_LOCAL_MEM_SIZE)?,
             id: Handle(id),
         }))
     }
@@ -197,15 +201,15 @@ impl Found {
         self.id.0
     }
 
-    /// What to plan for.
+    /// The architecture to plan for.
     pub fn arch(&self) -> Result<GpuArch> {
-        let holds_blocks = self.most_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
-        let suited = if holds_blocks && !self.is_cpu { OPENCL_GPU } else { OPENCL_CPU };
-        Ok(self.sized(Settings::read()?.kernels.unwrap_or(suited)))
+        let fits_gpu_blocks = self.most_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
+        let default = if fits_gpu_blocks && !self.is_cpu { OPENCL_GPU } else { OPENCL_CPU };
+        Ok(self.specialize(Settings::read()?.kernels.unwrap_or(default)))
     }
 
-    /// One of OpenCL's two architectures, with this device's size.
-    fn sized(&self, mut kind: GpuArch) -> GpuArch {
+    /// One of the two OpenCL architectures, with this device's CUs and clock.
+    fn specialize(&self, mut kind: GpuArch) -> GpuArch {
         // Some drivers do not know their clock.
         if self.megahertz >= 100 {
             kind.card.megahertz = self.megahertz;
@@ -214,18 +218,19 @@ impl Found {
     }
 }
 
-/// Discrete GPUs first, and CPUs last.
-pub fn found() -> Result<&'static [Found]> {
-    static ALL: LazyLock<Result<Vec<Found>>> = LazyLock::new(|| {
+/// All usable devices, with discrete GPUs first and CPUs last.
+pub fn found() -> Result<&'static [Properties]> {
+    static ALL: LazyLock<Result<Vec<Properties>>> = LazyLock::new(|| {
         library()?;
         let (mut all, any) = (Vec::new(), CL_DEVICE_TYPE_ALL.into());
-        // SAFETY: `listed` gives the room that it says.
-        for platform in listed(|room, to, count| unsafe { call!(clGetPlatformIDs(room, to, count)) }) {
+        // SAFETY: `list` passes a buffer with its true capacity.
+        for platform in list(|capacity, to, count| unsafe { call!(clGetPlatformIDs(capacity, to, count)) }) {
             // SAFETY: as above.
-            let ids =
-                listed(|room, to, count| unsafe { call!(clGetDeviceIDs(platform, any, room, to, count)) });
+            let ids = list(|capacity, to, count| unsafe {
+                call!(clGetDeviceIDs(platform, any, capacity, to, count))
+            });
             // One broken driver must not hide the others.
-            all.extend(ids.into_iter().filter_map(|id| Found::describe(platform, id).ok().flatten()));
+            all.extend(ids.into_iter().filter_map(|id| Properties::describe(platform, id).ok().flatten()));
         }
         all.sort_by_key(|device| (device.is_cpu, device.is_integrated));
         Ok(all)
@@ -233,7 +238,7 @@ pub fn found() -> Result<&'static [Found]> {
     ALL.as_deref().map_err(Error::clone)
 }
 
-pub fn numbered(index: u32) -> Result<&'static Found> {
+pub fn numbered(index: u32) -> Result<&'static Properties> {
     match found()? {
         [] => Err(Error::Unsupported("no driver offers a device with OpenCL C 1.2".into())),
         all => all.get(index as usize).ok_or_else(|| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use super::api::{Found, Handle, Kernel, NO_EVENT, call, require_unforked};
+use super::api::{Handle, Kernel, NO_EVENT, Properties, call, require_unforked};
 use super::memory::{Allocator, Segment, Statistics};
 use crate::arch::GpuArch;
 use crate::backend::{DeviceInfo, Memory, RawStream, locked};
@@ -13,45 +13,45 @@ use crate::error::Result;
 use crate::kernels::opencl::Variant;
 use crate::sys::opencl::*;
 
-/// It is never closed: a driver may be gone by the time that a process's statics are.
+/// A device is never closed, since its driver may be unloaded before a process's statics are dropped.
 pub struct OpenCl {
-    pub(super) description: DeviceInfo,
-    pub(super) info: &'static Found,
+    pub(super) info: DeviceInfo,
+    pub(super) properties: &'static Properties,
     pub(super) arch: GpuArch,
     pub(super) context: Handle<_cl_context>,
-    /// In order, so a block that is freed can serve the next work at once.
+    /// The queue is in order, so freed memory can be reused by the next work at once.
     pub(super) queue: Handle<_cl_command_queue>,
-    /// The counter that a CPU's cores take blocks by.
-    pub(super) tickets: Segment,
+    /// The atomic counter from which a CPU's cores take their next block.
+    pub(super) block_counter: Segment,
     pub(super) program_cache: Option<PathBuf>,
     pub(super) kernels: Mutex<HashMap<Variant, Arc<Kernel>>>,
-    /// Held from a kernel's first argument until it is queued.
+    /// Locked from setting a kernel's first argument until the kernel is enqueued.
     pub(super) state: Mutex<State>,
 }
 
 pub struct State {
     pub(super) memory: Allocator,
-    pub(super) pace: Pace,
-    pub(super) tickets_taken: u32,
+    pub(super) throttle: Throttle,
+    pub(super) counter_value: u32,
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct Throttle {
     pub launches: u32,
-    /// Of the launch at the last wait.
-    pub earlier: Option<Handle<_cl_event>>,
+    /// The event of the launch at the previous wait.
+    pub last_event: Option<Handle<_cl_event>>,
 }
 
 impl OpenCl {
-    pub fn found(&self) -> &'static Found {
-        self.info
+    pub fn found(&self) -> &'static Properties {
+        self.properties
     }
 
     pub fn memory(&self) -> Statistics {
         locked(&self.state).memory.statistics
     }
 
-    /// Gives the driver back every segment that holds nothing.
+    /// Returns every unused segment to the driver.
     pub fn empty_cache(&self) {
         locked(&self.state).memory.empty_cache();
     }
@@ -61,7 +61,7 @@ impl OpenCl {
         (all.peak_allocated, all.peak_reserved) = (all.allocated, all.reserved);
     }
 
-    /// The buffer that these bytes lie in, and where. It lasts as long as their allocation.
+    /// The buffer that holds these bytes, and their offset in it. The buffer lives as long as their allocation.
     pub fn locate(&self, start: *const u8, bytes: usize) -> Result<(cl_mem, usize)> {
         locked(&self.state).memory.locate(start.addr(), bytes)
     }
@@ -71,8 +71,8 @@ impl OpenCl {
         Segment::new(self.context.0, self.queue.0, bytes.max(4))
     }
 
-    /// OpenCL refuses a command on no bytes.
-    fn on_bytes(
+    /// Calls `work` with the bytes' buffer and offset, unless there are none: OpenCL rejects an empty command.
+    fn with_buffer(
         &self,
         start: *const u8,
         bytes: usize,
@@ -82,7 +82,7 @@ impl OpenCl {
     }
 }
 
-/// Every stream is the one queue.
+/// The stream is ignored, since the device has one queue.
 impl Memory for OpenCl {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
         require_unforked()?;
@@ -99,7 +99,7 @@ impl Memory for OpenCl {
     unsafe fn write(&self, _: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
         let (queue, bytes, from) = (self.queue.0, from.len(), from.as_ptr().cast());
         // SAFETY: the bytes lie in that buffer, and the call returns only once it has read `from`.
-        self.on_bytes(to, bytes, |buffer, at| unsafe {
+        self.with_buffer(to, bytes, |buffer, at| unsafe {
             call!(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, at, bytes, from, 0, NO_EVENT, NO_EVENT))
         })
     }
@@ -107,13 +107,13 @@ impl Memory for OpenCl {
     unsafe fn read(&self, _: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
         let (queue, bytes, to) = (self.queue.0, to.len(), to.as_mut_ptr().cast());
         // SAFETY: as in `write`.
-        self.on_bytes(from, bytes, |buffer, at| unsafe {
+        self.with_buffer(from, bytes, |buffer, at| unsafe {
             call!(clEnqueueReadBuffer(queue, buffer, CL_TRUE, at, bytes, to, 0, NO_EVENT, NO_EVENT))
         })
     }
 
     unsafe fn copy(&self, _: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        self.on_bytes(from, bytes, |source, from| {
+        self.with_buffer(from, bytes, |source, from| {
             let (queue, (target, to)) = (self.queue.0, self.locate(to, bytes)?);
             // SAFETY: the bytes lie in those buffers.
             unsafe {
@@ -125,7 +125,7 @@ impl Memory for OpenCl {
     unsafe fn fill(&self, _: RawStream, to: *mut u32, word: u32, count: usize) -> Result<()> {
         let (queue, bytes, word) = (self.queue.0, 4 * count, (&raw const word).cast());
         // SAFETY: the bytes lie in that buffer, and the pattern is copied at once.
-        self.on_bytes(to.cast(), bytes, |buffer, at| unsafe {
+        self.with_buffer(to.cast(), bytes, |buffer, at| unsafe {
             call!(clEnqueueFillBuffer(queue, buffer, word, 4, at, bytes, 0, NO_EVENT, NO_EVENT))
         })
     }

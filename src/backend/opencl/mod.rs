@@ -1,4 +1,4 @@
-//! An OpenCL device: one context, one queue and one caching allocator, for all that a process does on it.
+//! OpenCL devices. A process has one context, one command queue and one caching allocator on each.
 
 mod api;
 mod device;
@@ -11,10 +11,10 @@ mod settings;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use api::{Found, create};
 pub use api::{Kernel, found, is_forked, numbered, require_unforked};
+use api::{Properties, create};
 pub use device::OpenCl;
-use device::{Pace, State};
+use device::{State, Throttle};
 pub use launch::Parameter;
 use memory::Allocator;
 pub use memory::Segment;
@@ -29,26 +29,26 @@ pub static PLATFORM: Platform = Platform {
     forms: "`opencl:N`",
     parse: Platform::parse_index,
     describe: |id| {
-        let found = numbered(id.index())?;
-        Ok(describe(id.index(), found, found.arch()?))
+        let properties = numbered(id.index())?;
+        Ok(describe(id.index(), properties, properties.arch()?))
     },
     open: |id| Ok(OpenCl::shared(id.index())?),
 };
 
-fn describe(index: u32, found: &Found, arch: GpuArch) -> DeviceInfo {
-    let (id, name) = (PLATFORM.device(Detail::Index(index)), format!("{} (OpenCL)", found.name));
+fn describe(index: u32, properties: &Properties, arch: GpuArch) -> DeviceInfo {
+    let (id, name) = (PLATFORM.device(Detail::Index(index)), format!("{} (OpenCL)", properties.name));
     DeviceInfo {
-        memory_bytes: Some(found.memory_bytes),
-        kernel_compiler: Some(format!("{} {}", found.platform, found.driver)),
+        memory_bytes: Some(properties.memory_bytes),
+        kernel_compiler: Some(format!("{} {}", properties.platform, properties.driver)),
         kernels_hash: Some(crate::kernels::opencl::hash(&arch)),
-        driver: Some(found.driver.clone()),
-        is_gpu: !found.is_cpu,
+        driver: Some(properties.driver.clone()),
+        is_gpu: !properties.is_cpu,
         ..DeviceInfo::new(id, name, Arch::Gpu(arch))
     }
 }
 
 impl OpenCl {
-    /// Each is opened once.
+    /// The process's one instance of the device, opened on first use.
     pub fn shared(index: u32) -> Result<Arc<Self>> {
         static OPENED: Mutex<Vec<(u32, Arc<OpenCl>)>> = Mutex::new(Vec::new());
         require_unforked()?;
@@ -61,24 +61,24 @@ impl OpenCl {
         Ok(device)
     }
 
-    /// With memory of its own, and this architecture's kernels.
+    /// Opens a separate instance, with its own memory and this architecture's kernels.
     pub fn open(index: u32, arch: GpuArch) -> Result<Self> {
-        let (info, settings) = (numbered(index)?, Settings::read()?);
-        let (memory, id) = (Allocator::new(index, info, &settings), info.id());
+        let (properties, settings) = (numbered(index)?, Settings::read()?);
+        let (memory, id) = (Allocator::new(index, properties, &settings), properties.id());
         // SAFETY: the device was listed.
         let context = unsafe { create!(clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut()))? };
         // SAFETY: the context is that device's.
         let queue = unsafe { create!(clCreateCommandQueue(context.0, id, 0))? };
-        let state = Mutex::new(State { memory, pace: Pace::default(), tickets_taken: 0 });
-        let tickets = Segment::new(context.0, queue.0, 4)?;
+        let state = Mutex::new(State { memory, throttle: Throttle::default(), counter_value: 0 });
+        let block_counter = Segment::new(context.0, queue.0, 4)?;
         let program_cache = settings.program_cache;
         Ok(Self {
-            description: describe(index, info, arch),
-            info,
+            info: describe(index, properties, arch),
+            properties,
             arch,
             context,
             queue,
-            tickets,
+            block_counter,
             program_cache,
             kernels: Mutex::default(),
             state,

@@ -1,4 +1,4 @@
-//! Builds kernels, and keeps what was built on disk.
+//! Builds kernels, and caches their binaries on disk.
 
 use std::ffi::CString;
 use std::io::Write;
@@ -19,7 +19,7 @@ struct Program(Handle<_cl_program>);
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // SAFETY: this alone owns it, and the driver keeps it for its kernels.
+        // SAFETY: this value alone owns the program, and the driver retains it for its kernels.
         _ = unsafe { call!(clReleaseProgram(self.0.0)) };
     }
 }
@@ -40,32 +40,36 @@ fn write_binary(path: &Path, binary: impl FnOnce() -> Option<Vec<u8>>) -> Option
 }
 
 impl Program {
-    fn of_source(device: &OpenCl, source: &str) -> Result<Self> {
+    fn from_source(device: &OpenCl, source: &str) -> Result<Self> {
         let (mut start, len) = (source.as_ptr().cast(), source.len());
         // SAFETY: the context is alive, and the one text has this length.
         Self(unsafe { create!(clCreateProgramWithSource(device.context.0, 1, &mut start, &len))? })
-            .built(device)
+            .build(device)
     }
 
-    fn of_binary(device: &OpenCl, binary: &[u8]) -> Result<Self> {
-        let (mut start, len, id) = (binary.as_ptr(), binary.len(), device.info.id());
+    fn from_binary(device: &OpenCl, binary: &[u8]) -> Result<Self> {
+        let (mut start, len, id) = (binary.as_ptr(), binary.len(), device.properties.id());
         // SAFETY: as above, and this driver made these very bytes for this device.
         let program = unsafe {
             create!(clCreateProgramWithBinary(device.context.0, 1, &id, &len, &mut start, ptr::null_mut()))?
         };
-        Self(program).built(device)
+        Self(program).build(device)
     }
 
-    fn built(self, device: &OpenCl) -> Result<Self> {
-        let (program, id) = (self.0.0, device.info.id());
-        // SAFETY: the program is of this device, and `text` gives the room that it says.
+    fn build(self, device: &OpenCl) -> Result<Self> {
+        let (program, id) = (self.0.0, device.properties.id());
+        // SAFETY: the program belongs to this device, and `text` passes a buffer with its true capacity.
         unsafe {
             call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut())).map_err(
                 |error| {
-                    let log = text(|room, to, len| {
-                        call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, room, to, len))
+                    let log = text(|capacity, to, len| {
+                        call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, capacity, to, len))
                     });
-                    Error::Device(format!("{error} on {}:\n{}", device.info.name, log.unwrap_or_default()))
+                    Error::Device(format!(
+                        "{error} on {}:\n{}",
+                        device.properties.name,
+                        log.unwrap_or_default()
+                    ))
                 },
             )?;
         }
@@ -73,14 +77,14 @@ impl Program {
     }
 
     fn binary(&self) -> Option<Vec<u8>> {
-        // SAFETY: the program has one device, so each answer is one word; the second is where there is room for it all.
-        let ask = |what, word: *mut usize| unsafe {
+        // SAFETY: the program has one device, so each query takes one word. The second points to a large enough buffer.
+        let query = |what, word: *mut usize| unsafe {
             call!(clGetProgramInfo(self.0.0, what, size_of::<usize>(), word.cast(), ptr::null_mut())).ok()
         };
         let mut len = 0;
-        ask(CL_PROGRAM_BINARY_SIZES, &mut len)?;
+        query(CL_PROGRAM_BINARY_SIZES, &mut len)?;
         let mut binary = vec![0u8; len];
-        ask(CL_PROGRAM_BINARIES, &mut binary.as_mut_ptr().expose_provenance())?;
+        query(CL_PROGRAM_BINARIES, &mut binary.as_mut_ptr().expose_provenance())?;
         (len > 0).then_some(binary)
     }
 
@@ -92,22 +96,25 @@ impl Program {
 }
 
 impl OpenCl {
-    /// `source` may include any of `files`, each a name and a text, and those in `opencl/`. A cache that cannot be
-    /// read or written only costs time.
+    /// Builds the kernel `name`. `source` may include those in `opencl/` and any of `files`, each a name and a text. A
+    /// cache that cannot be read or written only costs time.
     pub fn kernel(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
-        let (source, info) = (with_includes(source, files), self.info);
-        let key = format!("{}\n{}\n{}\n{OPTIONS:?}\n{source}", info.platform, info.name, info.driver);
+        let (source, properties) = (with_includes(source, files), self.properties);
+        let key = format!(
+            "{}\n{}\n{}\n{OPTIONS:?}\n{source}",
+            properties.platform, properties.name, properties.driver
+        );
         let path = self
             .program_cache
             .as_ref()
             .map(|folder| folder.join(format!("{:032x}", xxh3_128(key.as_bytes()))));
-        let kept = path.as_deref().and_then(read_binary);
+        let cached = path.as_deref().and_then(read_binary);
         if let Some(kernel) =
-            kept.and_then(|binary| Program::of_binary(self, &binary).ok()?.kernel(name).ok())
+            cached.and_then(|binary| Program::from_binary(self, &binary).ok()?.kernel(name).ok())
         {
             return Ok(kernel);
         }
-        let program = Program::of_source(self, &source).map_err(|error| error.within(name))?;
+        let program = Program::from_source(self, &source).map_err(|error| error.within(name))?;
         path.and_then(|path| write_binary(&path, || program.binary()));
         program.kernel(name)
     }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::source::{Causes, Reading, Source, causes_in};
 
-/// Of the status that is the same on every chip. The hot spot's bit is left out: some cards set it when idle.
+/// Masks of the chip-independent throttle status. The hot spot's bit is left out: some cards set it when idle.
 const CAUSES: [(u64, &str); 3] = [(0xff, "power"), (0xff << 16, "current"), (0xffef << 32, "thermal")];
-/// What each count is of: PROCHOT, the package's power, and the heat of the socket, regulators and memory.
+/// The cause behind each counter: PROCHOT, package power, and socket, regulator and memory temperature.
 const COUNTED: [&str; 5] = ["thermal", "power", "thermal", "thermal", "thermal"];
 
 type Counts = [Option<u32>; COUNTED.len()];
@@ -44,7 +44,7 @@ impl Metrics {
             7 | 8 => 44,
             _ => return Counts::default(),
         };
-        std::array::from_fn(|which| self.field(first + 4 * which).map(u32::from_ne_bytes))
+        std::array::from_fn(|index| self.field(first + 4 * index).map(u32::from_ne_bytes))
     }
 
     /// Revisions 4 and 5 have a status too, but the driver always writes 0 there.
@@ -84,7 +84,7 @@ impl Sysfs {
 }
 
 impl Source for Sysfs {
-    /// The driver that comes with Linux itself has no version.
+    /// The driver in the mainline Linux kernel has no version.
     fn driver(&self) -> Option<String> {
         line_of(&self.module.join("version"))
     }
@@ -115,7 +115,7 @@ mod tests {
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
     }
 
-    /// All ones, but for the header and these words.
+    /// Writes a `gpu_metrics` file that is all ones, except for the header and these words.
     fn write_metrics(root: &TempDir, [format, revision]: [u8; 2], offset: usize, words: &[u32]) {
         let mut bytes = [&120u16.to_ne_bytes()[..], &[format, revision], &[0xff; 116]].concat();
         bytes[offset..][..4 * words.len()].copy_from_slice(bytemuck::cast_slice(words));
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_status_names_its_causes_and_one_that_is_not_kept_is_not_taken_for_none() {
+    fn a_status_names_its_causes_and_a_missing_one_is_unknown() {
         let root = tempdir().unwrap();
         for (version, offset, words, expected) in [
             ([1, 1], 68, &[0][..], Some("")),
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn counts_tell_of_throttling_since_the_last_reading() {
+    fn counters_report_throttling_since_the_last_reading() {
         for (revision, offset) in [(6, 36), (7, 44), (8, 44)] {
             let root = tempdir().unwrap();
             write_metrics(&root, [1, revision], offset, &[3, 900, 0, 0, 7]);

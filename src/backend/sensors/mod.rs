@@ -1,4 +1,4 @@
-//! A GPU's clocks, and what holds them down, as far as its driver tells.
+//! A GPU's clocks and why they are throttled, as far as its driver reports them.
 
 mod amd;
 mod nvidia;
@@ -15,7 +15,7 @@ use crate::arch::Vendor;
 pub struct Sensors(Option<Box<dyn Source>>);
 
 impl Sensors {
-    /// It may know nothing.
+    /// Never fails: without a usable driver interface, every reading is empty.
     pub fn open(runtime: &Runtime, index: u32) -> Self {
         let pci_id = runtime.pci_id(index).ok();
         Self(pci_id.and_then(|id| -> Option<Box<dyn Source>> {
@@ -31,12 +31,12 @@ impl Sensors {
         Self(Some(Box::new(amd::Sysfs::open(root, pci_id))))
     }
 
-    /// The version of the kernel's driver.
+    /// The version of the kernel-mode driver.
     pub fn driver(&self) -> Option<String> {
         self.0.as_ref()?.driver()
     }
 
-    /// Where the driver keeps counts, the throttling is all that there was since the last reading, or since `open`.
+    /// If the driver has throttle counters, the causes cover the time since the last reading, or since `open`.
     pub fn read(&self) -> Reading {
         self.0.as_ref().map(|source| source.read()).unwrap_or_default()
     }

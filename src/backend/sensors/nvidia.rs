@@ -53,7 +53,7 @@ impl Source for Nvml {
     fn driver(&self) -> Option<String> {
         let get = self.api.nvmlSystemGetDriverVersion.as_ref().ok()?;
         let mut text = [0; api::NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE as usize];
-        // SAFETY: it is told the length of `text`.
+        // SAFETY: the call is given the length of `text`.
         (unsafe { get(text.as_mut_ptr(), text.len() as u32) } == NVML_SUCCESS).then(|| text_of(&text))
     }
 

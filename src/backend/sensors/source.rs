@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 pub struct Reading {
     pub clock_mhz: Option<u32>,
     pub memory_mhz: Option<u32>,
-    /// Of "power", "thermal", "current" and "hardware". None where the driver does not tell.
+    /// Any of "power", "thermal", "current" and "hardware", or `None` if the driver does not report throttling.
     pub throttling: Option<Causes>,
 }
 
@@ -18,7 +18,7 @@ pub trait Source {
     fn read(&self) -> Reading;
 }
 
-/// Those whose masks meet `bits`.
+/// The causes whose masks have a bit in common with `bits`.
 pub fn causes_in(bits: u64, masks: &[(u64, &'static str)]) -> Causes {
     masks.iter().filter(|(mask, _)| bits & mask != 0).map(|&(_, cause)| cause).collect()
 }

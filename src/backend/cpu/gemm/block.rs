@@ -2,11 +2,11 @@
 
 use std::ffi::c_char;
 
-use crate::backend::cpu::work::{Place, Work, share};
+use crate::backend::cpu::work::{Location, Work, partition};
 use crate::kernels::bytes_of;
 use crate::sys::kernel::{ACTIVATION_NONE, BIAS_BY_ROW, BIAS_NONE, Input, Output, ProblemDesc, Window};
 
-/// A as rows, or B as columns. Strides are in elements, and one of the two is 1.
+/// A view of A or B, where a line is a row of A or a column of B. Strides are in elements, and one of them is 1.
 #[derive(Clone, Copy)]
 pub struct Operand {
     pub start: *const u8,
@@ -15,7 +15,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    /// The part that starts there.
+    /// The view that starts at this line and k.
     #[inline(always)]
     pub fn from<T>(self, line: usize, k: usize) -> Self {
         Self { start: self.at::<T>(line, k).cast(), ..self }
@@ -28,18 +28,18 @@ impl Operand {
 
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
-    pub run: &'a ProblemDesc,
-    /// Where A is the windows of an image.
+    pub desc: &'a ProblemDesc,
+    /// Set for a convolution, whose A is the windows of an image.
     pub window: Option<&'a Window>,
     pub element_bytes: usize,
-    /// It takes several only where each is one tile.
+    /// A block has several products only if each is a single tile.
     pub product: usize,
     pub products: usize,
     pub row: usize,
     pub rows: usize,
     pub col: usize,
     pub cols: usize,
-    /// Its slice of k, which is the `slice`-th of the run's `tile`-th tile.
+    /// The block's range of K, which is split-K slice `slice` of the descriptor's tile number `tile`.
     pub first_k: usize,
     pub k: usize,
     pub slice: usize,
@@ -51,30 +51,32 @@ fn take_digit(number: &mut usize, radix: usize) -> usize {
 }
 
 impl<'a> Block<'a> {
-    /// None for the spare blocks of a launch of experts. A product's tiles are as even as whole panels allow.
+    /// Returns `None` for an expert launch's spare blocks. A product's tiles are as equal as whole panels allow.
     ///
     /// # Safety
-    /// The launch's tables are there.
+    /// The launch's tables are valid.
     pub unsafe fn find(work: &'a Work, block: u32, panel: usize) -> Option<Self> {
-        // SAFETY: the caller's promise. Windows, if there are any, have an entry for each run.
-        let (Place { run, block: mut rest, blocks, .. }, window) = unsafe {
+        // SAFETY: the caller's promise. If there are windows, there is one for each descriptor.
+        let (Location { desc, block: mut rest, blocks, .. }, window) = unsafe {
             let (place, windows) = (work.find(block), work.launch().windows);
             let window = (!windows.is_null()).then(|| &*windows.add(place.index));
             (place, window)
         };
-        let [m, n, k, count] = [run.m, run.n, run.k, run.count].map(|size| size as usize);
-        let [down, across, slices] = [run.row_tiles, run.col_tiles, run.slices].map(|own| own.value as usize);
-        let [row_tile, col_tile, slice] = [down, across, slices].map(|radix| take_digit(&mut rest, radix));
-        let products = if blocks < count { share(count, rest, blocks) } else { rest..rest + 1 };
-        let rows = share(m, row_tile, down);
-        // Whole panels, of which the last takes the spare columns that `tile_cols` has room for.
-        let grain = panel.min(run.tile_cols as usize);
+        let [m, n, k, count] = [desc.m, desc.n, desc.k, desc.count].map(|size| size as usize);
+        let [row_tiles, col_tiles, slices] =
+            [desc.row_tiles, desc.col_tiles, desc.slices].map(|divisor| divisor.value as usize);
+        let [row_tile, col_tile, slice] =
+            [row_tiles, col_tiles, slices].map(|radix| take_digit(&mut rest, radix));
+        let products = if blocks < count { partition(count, rest, blocks) } else { rest..rest + 1 };
+        let rows = partition(m, row_tile, row_tiles);
+        // Tiles consist of whole panels. The last also takes the leftover columns that `tile_cols` has room for.
+        let grain = panel.min(desc.tile_cols as usize);
         let grains =
-            share(n.saturating_sub(run.tile_cols as usize % grain).div_ceil(grain), col_tile, across);
-        let cols = grains.start * grain..if col_tile + 1 == across { n } else { grains.end * grain };
-        let first_k = slice * run.slice_k as usize;
+            partition(n.saturating_sub(desc.tile_cols as usize % grain).div_ceil(grain), col_tile, col_tiles);
+        let cols = grains.start * grain..if col_tile + 1 == col_tiles { n } else { grains.end * grain };
+        let first_k = slice * desc.slice_k as usize;
         (products.end <= count).then(|| Self {
-            run,
+            desc,
             window,
             element_bytes: bytes_of(work.launch().dtype),
             product: products.start,
@@ -84,9 +86,9 @@ impl<'a> Block<'a> {
             col: cols.start,
             cols: cols.len(),
             first_k,
-            k: (k - first_k).min(run.slice_k as usize),
+            k: (k - first_k).min(desc.slice_k as usize),
             slice,
-            tile: (rest * across + col_tile) * down + row_tile,
+            tile: (rest * col_tiles + col_tile) * row_tiles + row_tile,
         })
     }
 
@@ -100,9 +102,9 @@ impl<'a> Block<'a> {
         Operand { start, line_stride, k_stride }
     }
 
-    /// From the block's first row and first k on. None for windows that are not the rows of a matrix.
+    /// A, from the block's first row and k on. `None` for a convolution whose windows are not the rows of a matrix.
     pub fn a(&self) -> Option<Operand> {
-        let a = &self.run.a;
+        let a = &self.desc.a;
         let Some(window) = self.window else {
             return Some(self.operand(a, self.row, a.line_stride as usize, a.k_stride as usize));
         };
@@ -113,37 +115,37 @@ impl<'a> Block<'a> {
     }
 
     pub fn b(&self) -> Operand {
-        let b = &self.run.b;
+        let b = &self.desc.b;
         self.operand(b, self.col, b.line_stride as usize, b.k_stride as usize)
     }
 
     pub fn c_bytes(&self) -> usize {
-        bytes_of(self.run.c.dtype.into())
+        bytes_of(self.desc.c.dtype.into())
     }
 
     /// The block's first element of C.
     pub fn c(&self) -> *mut u8 {
-        let c = &self.run.c;
+        let c = &self.desc.c;
         let first = (self.row * c.row_stride as usize + self.col) * self.c_bytes();
         self.in_product(c.start, c.batch_stride_bytes).wrapping_add(first).cast_mut()
     }
 
-    /// With C and the bias from the block's first row and column on.
+    /// The output, with C and the bias offset to the block's first row and column.
     #[inline(always)]
     pub fn output(&self) -> Output {
-        let c = self.run.c;
+        let c = self.desc.c;
         let first = if c.bias_kind == BIAS_BY_ROW as u8 { self.row } else { self.col };
         let bias = self.in_product(c.bias, c.bias_stride_bytes).wrapping_add(first * self.c_bytes());
         Output { start: self.c().cast(), bias: bias.cast(), ..c }
     }
 
     pub fn is_split(&self) -> bool {
-        self.run.slices.value > 1
+        self.desc.slices.value > 1
     }
 
-    /// Whether its sums are its result, so that the micro-kernel can write C itself.
+    /// Whether the sums are the final result, so that the micro-kernel can write C directly.
     pub fn has_no_epilogue(&self) -> bool {
-        let c = &self.run.c;
+        let c = &self.desc.c;
         (c.alpha, c.bias_kind, c.activation) == (1.0, BIAS_NONE as u8, ACTIVATION_NONE as u8)
             && [0.0, 1.0].contains(&c.beta)
             && self.c_bytes() >= size_of::<f32>()

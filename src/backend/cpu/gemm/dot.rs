@@ -5,16 +5,16 @@ use std::ops::Range;
 
 use super::block::Operand;
 use crate::backend::cpu::simd::atom::{Atom, PackedElement};
-use crate::backend::cpu::simd::{MOST_LANES, Vector};
-use crate::backend::cpu::work::pieces;
+use crate::backend::cpu::simd::{MAX_LANES, Vector};
+use crate::backend::cpu::work::chunks;
 
-pub const MOST_ROWS: usize = 4;
+pub const MAX_ROWS: usize = 4;
 
-const fn most_cols<A: Atom>() -> usize {
+const fn max_cols<A: Atom>() -> usize {
     A::Vector::REGISTERS / 8
 }
 
-/// Both operands have k adjacent, and A's elements are packed ones.
+/// A set of dot products. Both operands are contiguous in k, and A has the packed element type.
 #[derive(Clone, Copy)]
 pub struct Dots<Sum> {
     pub a: Operand,
@@ -28,17 +28,17 @@ pub struct Dots<Sum> {
 }
 
 /// # Safety
-/// The CPU has the atom's instructions, and the operands are as `all` says.
+/// The CPU has the atom's instructions, and the operands are as `dots` says.
 #[inline(always)]
-pub unsafe fn multiply<A: Atom>(all: &Dots<A::Sum>, rows: Range<usize>) {
-    for (row, rows) in pieces(rows, MOST_ROWS) {
-        for (col, cols) in pieces(0..all.cols, most_cols::<A>()) {
+pub unsafe fn multiply<A: Atom>(dots: &Dots<A::Sum>, rows: Range<usize>) {
+    for (row, rows) in chunks(rows, MAX_ROWS) {
+        for (col, cols) in chunks(0..dots.cols, max_cols::<A>()) {
             macro_rules! by_size {
                 ($($cols:literal: $($rows:literal)+;)+) => {
                     match (cols, rows) {
-                        $($(($cols, $rows) => if const { $cols <= most_cols::<A>() } {
+                        $($(($cols, $rows) => if const { $cols <= max_cols::<A>() } {
                             // SAFETY: the caller's promise.
-                            unsafe { A::Vector::enable(#[inline(always)] || of_size::<A, $rows, $cols>(all, row, col)) }
+                            unsafe { A::Vector::enable(#[inline(always)] || multiply_fixed::<A, $rows, $cols>(dots, row, col)) }
                         })+)+
                         _ => unreachable!("the registers hold no such tile"),
                     }
@@ -52,46 +52,51 @@ pub unsafe fn multiply<A: Atom>(all: &Dots<A::Sum>, rows: Range<usize>) {
 /// # Safety
 /// As for `multiply`.
 #[inline(always)]
-unsafe fn of_size<A: Atom, const ROWS: usize, const COLS: usize>(all: &Dots<A::Sum>, row: usize, col: usize) {
-    let (a, b) = (all.a.at::<PackedElement<A>>(row, 0), all.b.at::<A::Element>(col, 0));
+unsafe fn multiply_fixed<A: Atom, const ROWS: usize, const COLS: usize>(
+    dots: &Dots<A::Sum>,
+    row: usize,
+    col: usize,
+) {
+    let (a, b) = (dots.a.at::<PackedElement<A>>(row, 0), dots.b.at::<A::Element>(col, 0));
     // SAFETY: the caller's promise.
     unsafe {
-        let mut sums = [A::Vector::zero(); MOST_LANES];
+        let mut sums = [A::Vector::zero(); MAX_LANES];
         macro_rules! add_products {
             ($k:expr, $count:expr) => {
                 let mut columns = [A::Vector::zero(); COLS];
                 for col in 0..COLS {
-                    columns[col] = A::load_along_k(b.add(col * all.b.line_stride + $k), $count);
+                    columns[col] = A::load_along_k(b.add(col * dots.b.line_stride + $k), $count);
                 }
                 for row in 0..ROWS {
-                    let of_a = A::Packed::load_along_k(a.add(row * all.a.line_stride + $k), $count);
+                    let a_values = A::Packed::load_along_k(a.add(row * dots.a.line_stride + $k), $count);
                     for col in 0..COLS {
-                        sums[row * COLS + col] = A::multiply_add(of_a, columns[col], sums[row * COLS + col]);
+                        sums[row * COLS + col] =
+                            A::multiply_add(a_values, columns[col], sums[row * COLS + col]);
                     }
                 }
             };
         }
-        let (whole, rest) = (all.k / A::K_PER_VECTOR, all.k % A::K_PER_VECTOR);
+        let (whole, rest) = (dots.k / A::K_PER_VECTOR, dots.k % A::K_PER_VECTOR);
         for vector in 0..whole {
             add_products!(vector * A::K_PER_VECTOR, A::K_PER_VECTOR);
         }
         if rest > 0 {
-            add_products!(all.k - rest, rest);
+            add_products!(dots.k - rest, rest);
         }
-        let at_once = A::LANES.min((ROWS * COLS).next_power_of_two());
-        for group in 0..(ROWS * COLS).div_ceil(at_once) {
-            let totals = sum_lanes(&mut sums[group * at_once..][..at_once]).lanes();
-            for own in 0..at_once.min(ROWS * COLS - group * at_once) {
-                let at = group * at_once + own;
-                let to = all.c.add((row + at / COLS) * all.c_stride + col + at % COLS);
-                let total = totals[own * A::LANES / at_once];
-                to.write(if all.accumulates { to.read() + total } else { total });
+        let group_size = A::LANES.min((ROWS * COLS).next_power_of_two());
+        for group in 0..(ROWS * COLS).div_ceil(group_size) {
+            let totals = sum_lanes(&mut sums[group * group_size..][..group_size]).lanes();
+            for member in 0..group_size.min(ROWS * COLS - group * group_size) {
+                let at = group * group_size + member;
+                let to = dots.c.add((row + at / COLS) * dots.c_stride + col + at % COLS);
+                let total = totals[member * A::LANES / group_size];
+                to.write(if dots.accumulates { to.read() + total } else { total });
             }
         }
     }
 }
 
-/// The sum of each vector's lanes, at even steps in one vector. They are a power of two, and at most `LANES`.
+/// Sums each vector's lanes into evenly spaced lanes of one. `vectors.len()` is a power of two, at most `LANES`.
 ///
 /// # Safety
 /// As for `Vector`.

@@ -1,4 +1,4 @@
-//! From sums to C, while they are in L1: alpha, beta, the bias, the activation, and the rounding.
+//! The epilogue, applied while the sums are in L1: alpha, beta, the bias, the activation and the rounding.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ pub struct Sums<Sum> {
 }
 
 /// # Safety
-/// The CPU has the atom's instructions, and the block's operands and its sums are there.
+/// The CPU has the atom's instructions, and the block's operands and sums are valid.
 #[inline(always)]
 pub unsafe fn finish<A: Atom>(block: &Block, sums: &Sums<A::Sum>) {
     // SAFETY: the caller's promise.
@@ -51,9 +51,9 @@ unsafe fn store_each<C: Atom>(
             ($at:expr, $count:expr) => {
                 // SAFETY: as for `finish`.
                 unsafe {
-                    let own = Vector::load(start.add(row * stride + $at), $count);
+                    let values = Vector::load(start.add(row * stride + $at), $count);
                     C::store(
-                        result(own, row, first + $at, $count),
+                        result(values, row, first + $at, $count),
                         c.add(row * c_stride + first + $at),
                         $count,
                     );
@@ -127,17 +127,17 @@ pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C
 
 #[inline(always)]
 unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::Sum>) {
-    let c = &block.run.c;
+    let c = &block.desc.c;
     let bias = block.in_product(c.bias, c.bias_stride_bytes).cast::<A::Sum>().wrapping_add(block.col);
     let residual =
         block.in_product(window.residual, c.batch_stride_bytes).cast::<A::Element>().wrapping_add(block.col);
-    let [least, most] = [window.least, window.most].map(|end| A::Sum::of(end.into()));
+    let [min, max] = [window.least, window.most].map(|bound| A::Sum::of(bound.into()));
     // SAFETY: as for `finish`.
     unsafe {
         for row in 0..block.rows {
-            let own = std::slice::from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
-            if own.iter().fold(false, |any, sum| any | sum.is_nan()) {
-                let nans = own.iter_mut().zip(sums.cols.clone()).filter(|(sum, _)| sum.is_nan());
+            let row_sums = std::slice::from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
+            if row_sums.iter().fold(false, |any, sum| any | sum.is_nan()) {
+                let nans = row_sums.iter_mut().zip(sums.cols.clone()).filter(|(sum, _)| sum.is_nan());
                 nans.for_each(|(sum, col)| *sum = without_gaps::<A>(block, window, row, col));
             }
         }
@@ -154,20 +154,20 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
                         count,
                     ));
                 }
-                x.map(|x| x.clamped(least, most))
+                x.map(|x| x.clamped(min, max))
             },
         );
     }
 }
 
-/// Weights of -0 only fill the gaps between merged groups and after the last channel, and must not spread an input
-/// that is not finite. This is one sum without them. Where no such input or overflow explains the NaN, the
-/// main loop is at fault, and the NaN stays for verification to see.
+/// Recomputes a NaN sum without the weights of -0. Those only pad merged groups and the last channel, and must not
+/// spread a non-finite input. If neither such an input nor an overflow explains the NaN, the main loop is at fault, and
+/// the NaN is kept for verification to see.
 #[cold]
 unsafe fn without_gaps<A: Atom>(block: &Block, window: &Window, row: usize, col: usize) -> A::Sum {
     let (filter, mut sum, mut magnitude) =
         (Block { first_k: 0, ..*block }.b().at::<A::Element>(col, 0), 0.0, 0.0);
-    for (first, from, count) in taps::<A::Element>(block, window, row, 0, block.run.k as usize) {
+    for (first, from, count) in taps::<A::Element>(block, window, row, 0, block.desc.k as usize) {
         for at in 0..count.min(window.used_channels as usize) {
             // SAFETY: as for `finish`.
             let (input, weight): (f64, f64) = unsafe {

@@ -37,26 +37,26 @@ pub unsafe fn multiply<A: Atom>(work: &Work) {
                 if block.products > 1 && multiply_batch::<A>(&block, scratch) {
                     return;
                 }
-                let mut own = Block { products: 1, ..block };
-                for later in (0..block.products).rev() {
-                    let following = Block { product: own.product + 1, ..own };
+                let mut current = Block { products: 1, ..block };
+                for remaining in (0..block.products).rev() {
+                    let following = Block { product: current.product + 1, ..current };
                     tile::multiply::<A>(
-                        &own,
-                        if later > 0 { Some(&following) } else { next.as_ref() },
+                        &current,
+                        if remaining > 0 { Some(&following) } else { next.as_ref() },
                         scratch,
                         work.l2_bytes,
                     );
-                    own = following;
+                    current = following;
                 }
             },
         )
     }
 }
 
-/// The path for tiny products: the micro-kernel itself loops over them. False if they need packing or an epilogue.
+/// The fast path for tiny products: the micro-kernel loops over the batch. False if they need packing or an epilogue.
 #[inline(always)]
 unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool {
-    let (Some(a), b, run) = (block.a(), block.b(), block.run) else { return false };
+    let (Some(a), b, desc) = (block.a(), block.b(), block.desc) else { return false };
     if !is_in_place::<A>(a)
         || b.line_stride != 1
         || !block.has_no_epilogue()
@@ -64,8 +64,8 @@ unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool 
     {
         return false;
     }
-    scratch.ahead.clear();
-    let mut idle = scratch.ahead.spread_over(0);
+    scratch.prefetch_list.clear();
+    let mut idle = scratch.prefetch_list.spread_over(0);
     for cols in panels::<A>(block.cols) {
         let mut row = 0;
         for (rows, count) in row_tiles::<A>(block.rows, cols.len()) {
@@ -79,15 +79,19 @@ unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool 
                     keeps_panel: false,
                     c: block
                         .c()
-                        .wrapping_add((row * run.c.row_stride as usize + cols.start) * size_of::<A::Sum>()),
-                    c_stride: run.c.row_stride as usize,
-                    accumulates: run.c.beta != 0.0,
+                        .wrapping_add((row * desc.c.row_stride as usize + cols.start) * size_of::<A::Sum>()),
+                    c_stride: desc.c.row_stride as usize,
+                    accumulates: desc.c.beta != 0.0,
                     rows,
                     cols: cols.len(),
                     k: block.k,
                     count: block.products,
-                    steps: [run.a.batch_stride_bytes, run.b.batch_stride_bytes, run.c.batch_stride_bytes]
-                        .map(|step| step as usize),
+                    stride_bytes: [
+                        desc.a.batch_stride_bytes,
+                        desc.b.batch_stride_bytes,
+                        desc.c.batch_stride_bytes,
+                    ]
+                    .map(|stride| stride as usize),
                 };
                 // SAFETY: as for `multiply`, and the tile lies within each of the block's products.
                 unsafe { microkernel::multiply::<A, true>(&tiles, &mut idle) };

@@ -1,4 +1,4 @@
-//! Copies of the operands that the micro-kernels cannot read where they lie.
+//! Packs the operands that the micro-kernels cannot read in place.
 //!
 //! # Safety
 //! Each function needs a CPU with the atom's instructions, operands of the sizes that it is given, and room for
@@ -6,8 +6,8 @@
 
 use super::block::{Block, Operand};
 use crate::backend::cpu::simd::atom::{Atom, PackedElement};
-use crate::backend::cpu::simd::{MOST_LANES, Vector};
-use crate::backend::cpu::work::pieces;
+use crate::backend::cpu::simd::{MAX_LANES, Vector};
+use crate::backend::cpu::work::chunks;
 use crate::sys::kernel::Window;
 
 /// Loads `count` vectors, and stores the first `kept` of their transpose, `stride` vectors apart.
@@ -19,34 +19,34 @@ unsafe fn transpose<V: Vector>(
     stride: usize,
     kept: usize,
 ) {
-    // SAFETY: the module's terms.
+    // SAFETY: see the module's docs.
     unsafe {
-        let mut all = [V::zero(); MOST_LANES];
+        let mut vectors = [V::zero(); MAX_LANES];
         for at in 0..V::LANES {
             if at < count {
-                all[at] = load(at);
+                vectors[at] = load(at);
             }
         }
-        V::transpose(&mut all);
+        V::transpose(&mut vectors);
         for at in 0..V::LANES {
             if at < kept {
-                to.add(at * stride).write(all[at]);
+                to.add(at * stride).write(vectors[at]);
             }
         }
     }
 }
 
-/// A panel for the micro-kernel, from columns of B that have k adjacent.
+/// Packs a panel for the micro-kernel from a B that is contiguous in k.
 #[inline(always)]
 pub unsafe fn panel_of_columns<A: Atom>(b: Operand, cols: usize, k: usize, panel: *mut A::Vector) {
     let vectors = cols.div_ceil(A::LANES);
-    for (col, count) in pieces(0..cols, A::LANES) {
-        for (first, ks) in pieces(0..k, A::K_PER_VECTOR) {
+    for (col, count) in chunks(0..cols, A::LANES) {
+        for (first, ks) in chunks(0..k, A::K_PER_VECTOR) {
             let (from, to) = (
                 b.from::<A::Element>(col, first),
                 panel.wrapping_add(first / A::K_PER_LANE * vectors + col / A::LANES),
             );
-            // SAFETY: the module's terms.
+            // SAFETY: see the module's docs.
             unsafe {
                 if (count, ks) == (A::LANES, A::K_PER_VECTOR) {
                     transpose(
@@ -72,22 +72,22 @@ pub unsafe fn panel_of_columns<A: Atom>(b: Operand, cols: usize, k: usize, panel
     }
 }
 
-/// Room for lines of packed elements with k adjacent.
+/// The layout of packed lines at `to`, which are contiguous in k.
 #[inline(always)]
-fn room<A: Atom>(k: usize, to: *mut A::Vector) -> Operand {
-    // An odd number of vectors keeps lines out of each other's cache sets, and the spare one takes what is overwritten.
+fn packed_layout<A: Atom>(k: usize, to: *mut A::Vector) -> Operand {
+    // An odd stride in vectors avoids cache set conflicts, and the spare vector absorbs stores past a line's end.
     let vectors = (k.div_ceil(A::K_PER_VECTOR) + 1) | 1;
     Operand { start: to.cast(), line_stride: vectors * A::K_PER_VECTOR, k_stride: 1 }
 }
 
-/// Rows of A or columns of B with k adjacent, from those that lie side by side.
+/// Packs rows of A or columns of B that are strided in k, so that they become contiguous in k.
 #[inline(always)]
 pub unsafe fn transposed<A: Atom>(from: Operand, lines: usize, k: usize, to: *mut A::Vector) -> Operand {
-    let packed = room::<A>(k, to);
-    // SAFETY: the module's terms.
+    let packed = packed_layout::<A>(k, to);
+    // SAFETY: see the module's docs.
     unsafe {
         match lines {
-            // The compiler drops the shuffles that so few do not need.
+            // With a constant 2, the compiler drops the shuffles that the other lines would need.
             ..=2 => A::Vector::enable(
                 #[inline(always)]
                 move || transpose_all::<A>(from, lines, k, packed, 2),
@@ -102,13 +102,19 @@ pub unsafe fn transposed<A: Atom>(from: Operand, lines: usize, k: usize, to: *mu
 }
 
 #[inline(always)]
-unsafe fn transpose_all<A: Atom>(from: Operand, lines: usize, k: usize, packed: Operand, at_once: usize) {
+unsafe fn transpose_all<A: Atom>(
+    from: Operand,
+    lines: usize,
+    k: usize,
+    packed: Operand,
+    lines_per_square: usize,
+) {
     let (stride, rest) = (packed.line_stride / A::K_PER_VECTOR, k % A::K_PER_VECTOR);
-    for (line, count) in pieces(0..lines, at_once) {
+    for (line, count) in chunks(0..lines, lines_per_square) {
         macro_rules! square {
             ($first:expr, $ks:expr, $count:expr) => {
                 let to = packed.at::<PackedElement<A>>(line, $first).cast_mut().cast();
-                // SAFETY: the module's terms.
+                // SAFETY: see the module's docs.
                 unsafe {
                     transpose(
                         $ks.div_ceil(A::K_PER_LANE),
@@ -124,13 +130,13 @@ unsafe fn transpose_all<A: Atom>(from: Operand, lines: usize, k: usize, packed: 
                         },
                         to,
                         stride,
-                        count.min(at_once),
+                        count.min(lines_per_square),
                     );
                 }
             };
         }
         for first in (0..k - rest).step_by(A::K_PER_VECTOR) {
-            // A whole vector needs no mask. It may reach into later values of k, where those follow with no gap.
+            // A full load needs no mask. It may read into later values of k, if those follow without a gap.
             if count == A::LANES || (from.k_stride == lines && first + A::K_PER_VECTOR + A::LANES <= k) {
                 square!(first, A::K_PER_VECTOR, A::LANES);
             } else {
@@ -145,9 +151,9 @@ unsafe fn transpose_all<A: Atom>(from: Operand, lines: usize, k: usize, packed: 
 
 /// Packs `count` adjacent values of k, or zeros. It may write up to a vector more.
 #[inline(always)]
-unsafe fn pack_run<A: Atom>(from: Option<*const A::Element>, count: usize, to: *mut PackedElement<A>) {
+unsafe fn pack_contiguous<A: Atom>(from: Option<*const A::Element>, count: usize, to: *mut PackedElement<A>) {
     let rest = count % A::K_PER_VECTOR;
-    // SAFETY: the module's terms.
+    // SAFETY: see the module's docs.
     unsafe {
         let store = |at: usize, operand: A::Vector| to.add(at).cast::<A::Vector>().write_unaligned(operand);
         let Some(from) = from else {
@@ -165,24 +171,24 @@ unsafe fn pack_run<A: Atom>(from: Option<*const A::Element>, count: usize, to: *
     }
 }
 
-/// Whether the micro-kernel can read this A where it lies.
+/// Whether the micro-kernel can read this A without packing.
 #[inline(always)]
 pub fn is_in_place<A: Atom>(a: Operand) -> bool {
     a.k_stride == 1 && size_of::<A::Element>() == size_of::<PackedElement<A>>()
 }
 
-/// The block's rows of A from `first_k` on, as packed elements with k adjacent. They stay in place if they are so.
+/// The block's rows of A from `first_k` on, contiguous in k and of the packed type. Copies only if it must.
 #[inline(always)]
 pub unsafe fn rows<A: Atom>(block: &Block, first_k: usize, k: usize, to: *mut A::Vector) -> Operand {
-    let packed = room::<A>(k, to);
+    let packed = packed_layout::<A>(k, to);
     let row_of = |row: usize| packed.at::<PackedElement<A>>(row, 0).cast_mut();
-    // SAFETY: the module's terms.
+    // SAFETY: see the module's docs.
     unsafe {
         match (block.a(), block.window) {
             (Some(a), _) if is_in_place::<A>(a) => return a.from::<A::Element>(0, first_k),
             (Some(a), _) if a.k_stride == 1 => {
                 for row in 0..block.rows {
-                    pack_run::<A>(Some(a.at(row, first_k)), k, row_of(row));
+                    pack_contiguous::<A>(Some(a.at(row, first_k)), k, row_of(row));
                 }
             }
             (Some(a), _) => return transposed::<A>(a.from::<A::Element>(0, first_k), block.rows, k, to),
@@ -192,7 +198,7 @@ pub unsafe fn rows<A: Atom>(block: &Block, first_k: usize, k: usize, to: *mut A:
                     for (at, from, count) in
                         taps::<A::Element>(block, window, row, block.first_k + first_k, k)
                     {
-                        pack_run::<A>(from, count, row_of(row).add(at));
+                        pack_contiguous::<A>(from, count, row_of(row).add(at));
                     }
                 }
             }
@@ -201,8 +207,8 @@ pub unsafe fn rows<A: Atom>(block: &Block, first_k: usize, k: usize, to: *mut A:
     packed
 }
 
-/// The part of a window that each of its taps is, for one of a block's rows and `k` values from `first_k` on: where
-/// it starts among those, its channels unless it lies outside the image, and how many.
+/// Cuts `k` values of one row's window, from `first_k` on, into taps. Yields each tap's offset among those values, its
+/// channels' address (`None` for padding), and their number.
 #[inline(always)]
 pub fn taps<T>(
     block: &Block,
@@ -215,7 +221,7 @@ pub fn taps<T>(
     let (pixel, pixel_bytes) = ((block.row + row) as u32, window.pixel_bytes as usize);
     let (line, x) = (pixel / across.outputs.value, pixel % across.outputs.value);
     let (image, y) = (line / down.outputs.value, line % down.outputs.value);
-    let start = block.in_product(block.run.a.start, block.run.a.batch_stride_bytes);
+    let start = block.in_product(block.desc.a.start, block.desc.a.batch_stride_bytes);
     let (tap, mut channel, mut at) = ((first_k / channels) as u32, first_k % channels, 0);
     let (mut tap_y, mut tap_x) = (tap / across.taps.value, tap % across.taps.value);
     std::iter::from_fn(move || {

@@ -1,24 +1,25 @@
-//! Fetches what the next panel will read, during the last of the arithmetic of this one.
+//! Prefetches what the next panel will read, towards the end of the current panel's arithmetic.
 
 use super::block::Operand;
 use crate::backend::CACHE_LINE;
 use crate::backend::cpu::simd::prefetch;
 
-const MOST_SEGMENTS: usize = 1 << 12;
-/// Of a position in the list.
+const MAX_SEGMENTS: usize = 1 << 12;
+/// A position in the list is a fixed-point number with this many fractional bits.
 const FRACTION_BITS: u32 = 16;
 
-/// What is fetched much sooner, the rows of A push out of L2 again. Any faster, and memory cannot keep up.
-const LEAST_RATE: isize = 1 << (FRACTION_BITS - 1);
+/// The lowest rate. Data that is fetched much earlier is evicted from L2 by the rows of A. The highest is one segment
+/// for each call, since memory cannot keep up with more.
+const MIN_RATE: isize = 1 << (FRACTION_BITS - 1);
 
-/// Where segments of memory start. Each is as long as a row of a panel.
+/// The addresses of the segments to prefetch. A segment is as long as a row of a panel.
 #[repr(C, align(64))]
-pub struct Segments {
-    starts: [usize; MOST_SEGMENTS + 1],
+pub struct PrefetchList {
+    starts: [usize; MAX_SEGMENTS + 1],
     len: usize,
 }
 
-/// A walk through a list, which the micro-kernel keeps in registers.
+/// A cursor in a `PrefetchList`, which the micro-kernel keeps in registers.
 #[derive(Clone, Copy)]
 pub struct Prefetcher {
     starts: *const usize,
@@ -27,7 +28,7 @@ pub struct Prefetcher {
     rate: isize,
 }
 
-/// Asks for every cache line of these bytes.
+/// Prefetches every cache line of these bytes.
 #[inline(always)]
 pub fn prefetch_bytes(start: *const u8, bytes: usize) {
     for line in 0..=bytes.div_ceil(CACHE_LINE) {
@@ -37,7 +38,7 @@ pub fn prefetch_bytes(start: *const u8, bytes: usize) {
 
 impl Prefetcher {
     /// # Safety
-    /// It is called no more often than `Segments::spread_over` was told, and the list is still there.
+    /// The list is still alive, and this is called at most as often as `PrefetchList::spread_over` was told.
     #[inline(always)]
     pub unsafe fn advance(&mut self, segment_bytes: usize) {
         // SAFETY: the caller's promise keeps the position within the list.
@@ -49,24 +50,24 @@ impl Prefetcher {
     }
 }
 
-impl Segments {
+impl PrefetchList {
     #[inline(always)]
     pub fn clear(&mut self) {
-        // What an empty list gives is in the cache already.
+        // An empty list yields its own address, which is already in the cache.
         (self.len, self.starts[0]) = (0, self.starts.as_ptr().addr());
     }
 
     #[inline(always)]
-    fn add_evenly(&mut self, first: usize, count: usize, step: usize) {
-        let end = MOST_SEGMENTS.min(self.len + count);
+    fn add_strided(&mut self, first: usize, count: usize, stride: usize) {
+        let end = MAX_SEGMENTS.min(self.len + count);
         let mut next = first;
         for start in &mut self.starts[self.len..end] {
-            (*start, next) = (next, next.wrapping_add(step));
+            (*start, next) = (next, next.wrapping_add(stride));
         }
         self.len = end;
     }
 
-    /// So many rows of A or columns of B, with `k` values each.
+    /// Adds `lines` rows of A or columns of B, with `k` values each.
     #[inline(always)]
     pub fn add(
         &mut self,
@@ -82,12 +83,12 @@ impl Segments {
         };
         let (start, length, stride) = (operand.start.addr(), length * element_bytes, stride * element_bytes);
         if stride <= length {
-            self.add_evenly(start, (rows * stride).div_ceil(segment_bytes), segment_bytes);
+            self.add_strided(start, (rows * stride).div_ceil(segment_bytes), segment_bytes);
         } else if length <= segment_bytes {
-            self.add_evenly(start, rows, stride);
+            self.add_strided(start, rows, stride);
         } else {
             (0..rows).for_each(|row| {
-                self.add_evenly(
+                self.add_strided(
                     start.wrapping_add(row * stride),
                     length.div_ceil(segment_bytes),
                     segment_bytes,
@@ -99,7 +100,7 @@ impl Segments {
     #[inline(always)]
     pub fn spread_over(&self, calls: usize) -> Prefetcher {
         let (end, calls) = ((self.len << FRACTION_BITS).cast_signed(), calls.max(1).cast_signed());
-        let rate = (end / calls).clamp(LEAST_RATE, 1 << FRACTION_BITS);
+        let rate = (end / calls).clamp(MIN_RATE, 1 << FRACTION_BITS);
         Prefetcher { starts: self.starts.as_ptr(), position: (end - rate * calls).min(0), rate }
     }
 }

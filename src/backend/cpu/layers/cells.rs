@@ -1,19 +1,19 @@
-//! A recurrent layer's cell, between the GEMMs of two steps. A block takes a run of hidden units.
+//! A recurrent layer's cell, which runs between the GEMMs of two time steps. A block has a range of hidden units.
 
 use std::slice;
 
 use super::{STRIP, Strided, Strip};
 use crate::backend::Argument;
-use crate::backend::cpu::math::{greatest, logistic, tanh};
+use crate::backend::cpu::math::{max_or_nan, sigmoid, tanh};
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::simd::atom::{Atom, Native};
-use crate::backend::cpu::work::{Work, pieces, share};
+use crate::backend::cpu::work::{Work, chunks, partition};
 use crate::sys::kernel::{self, *};
 
 /// Some hidden units of one sequence in one direction.
 struct Units<'a> {
     layer: &'a Recurrence,
-    /// Counts directions, and in each the sequences.
+    /// `direction * batch + sequence`.
     line: usize,
     first: usize,
     count: usize,
@@ -25,7 +25,7 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
     let Argument::Recurrence(layer) = work.argument else { unreachable!("the kernel takes a layer") };
     let (hidden, lines) = (layer.hidden as usize, (layer.directions * layer.batch) as usize);
     let (items, mut strips) =
-        (share(lines * hidden, work.block as usize, work.blocks as usize), [[0.0; STRIP]; 8]);
+        (partition(lines * hidden, work.block as usize, work.blocks as usize), [[0.0; STRIP]; 8]);
     // SAFETY: the caller's promise.
     unsafe {
         A::Vector::enable(
@@ -33,7 +33,7 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
             || {
                 for line in items.start / hidden..items.end.div_ceil(hidden) {
                     let unit = |item: usize| item.saturating_sub(line * hidden).min(hidden);
-                    for (first, count) in pieces(unit(items.start)..unit(items.end), STRIP) {
+                    for (first, count) in chunks(unit(items.start)..unit(items.end), STRIP) {
                         Units { layer, line, first, count }.advance::<A>(&mut strips);
                     }
                 }
@@ -42,25 +42,25 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
     }
 }
 
-/// Its unsafe methods have the terms of `run`.
+/// The unsafe methods have the requirements of `run`.
 impl Units<'_> {
     fn direction_and_row(&self) -> (usize, usize) {
         (self.line / self.layer.batch as usize, self.line % self.layer.batch as usize)
     }
 
-    fn place_in<A: Atom<Sum = f32>>(&self, tensor: &kernel::Strided, time: i32, offset: usize) -> Strided<A> {
+    fn strip_of<A: Atom<Sum = f32>>(&self, tensor: &kernel::Strided, time: i32, offset: usize) -> Strided<A> {
         let (direction, row) = self.direction_and_row();
-        let places = [
+        let coordinates = [
             (time as usize, tensor.step),
             (row, tensor.row),
             (direction, tensor.direction),
             (self.first, tensor.unit),
         ];
-        let first: isize = places.iter().map(|&(place, stride)| place as isize * stride as isize).sum();
+        let first: isize = coordinates.iter().map(|&(place, stride)| place as isize * stride as isize).sum();
         Strided::new(tensor.start, first + offset as isize, tensor.unit as isize)
     }
 
-    /// One phase of one step, or before the first step the initial state.
+    /// Computes one phase of one time step, or loads the initial state before the first step.
     #[inline(always)]
     unsafe fn advance<A: Atom<Sum = f32>>(&self, strips: &mut [Strip; 8]) {
         let (&Self { layer, line, first, count }, (direction, row)) = (self, self.direction_and_row());
@@ -73,48 +73,48 @@ impl Units<'_> {
         );
         // SAFETY: as for `run`. No other block has these units.
         unsafe {
-            // `hidden` is always a value of the layer's type. `memory` is an LSTM's cell state, or between a GRU's two
-            // phases its update gate.
-            let [hidden, memory] = [0, 1].map(|at| {
+            // `hidden` is always rounded to the layer's type. `state` is an LSTM's cell state, or a GRU's update gate
+            // between its two phases.
+            let [hidden, state] = [0, 1].map(|at| {
                 slice::from_raw_parts_mut(layer.stepping.kept.add((2 * line + at) * width + first), count)
             });
             let steps = layer.steps as i32;
             let length =
                 if layer.lengths.is_null() { steps } else { layer.lengths.add(row).read().clamp(0, steps) };
             if step < 0 {
-                self.place_in::<A>(&layer.initial[0], 0, 0).read(0, hidden);
+                self.strip_of::<A>(&layer.initial[0], 0, 0).read(0, hidden);
                 if is_lstm {
-                    self.place_in::<A>(&layer.initial[1], 0, 0).read(0, memory);
+                    self.strip_of::<A>(&layer.initial[1], 0, 0).read(0, state);
                 }
                 operand.write(0, hidden);
             } else if step < length {
-                // Backwards, a sequence starts at its own last input.
+                // In the reverse direction, each sequence starts at its own last input.
                 let time = if layer.reversed >> direction & 1 == 1 { length - 1 - step } else { step };
-                operand.write(0, self.cell::<A>(time, hidden, memory, strips));
+                operand.write(0, self.cell::<A>(time, hidden, state, strips));
                 if ends_step {
                     operand.read(0, hidden);
-                    self.place_in::<A>(&layer.output, time, 0).write(0, hidden);
+                    self.strip_of::<A>(&layer.output, time, 0).write(0, hidden);
                 }
             } else if ends_step {
-                self.place_in::<A>(&layer.output, step, 0).write(0, &[0.0; STRIP][..count]);
+                self.strip_of::<A>(&layer.output, step, 0).write(0, &[0.0; STRIP][..count]);
             }
             if ends_step && step + 1 == steps {
-                self.place_in::<A>(&layer.final_[0], 0, 0).write(0, hidden);
+                self.strip_of::<A>(&layer.final_[0], 0, 0).write(0, hidden);
                 if is_lstm {
-                    self.place_in::<A>(&layer.final_[1], 0, 0).write(0, memory);
+                    self.strip_of::<A>(&layer.final_[1], 0, 0).write(0, state);
                 }
             }
         }
     }
 
-    /// What the next product multiplies.
+    /// Evaluates the cell, and returns the A operand of the next GEMM.
     #[inline(always)]
     unsafe fn cell<'s, A: Atom<Sum = f32>>(
         &self,
         time: i32,
         hidden: &[f32],
-        memory: &mut [f32],
-        [inputs @ .., of_input, of_forget, of_output, next]: &'s mut [Strip; 8],
+        state: &mut [f32],
+        [inputs @ .., input_peephole, forget_peephole, output_peephole, next]: &'s mut [Strip; 8],
     ) -> &'s [f32] {
         let (&Self { layer, line, first, count }, (direction, _)) = (self, self.direction_and_row());
         let (gates, width, count) = (layer.gates as usize, layer.hidden as usize, count.min(STRIP));
@@ -122,20 +122,22 @@ impl Units<'_> {
         // SAFETY: as for `run`.
         let sums: [&[f32]; 4] = unsafe {
             for (gate, to) in inputs.iter_mut().enumerate().take(gates) {
-                self.place_in::<A>(&layer.projected, time, gate * layer.gate_stride as usize)
+                self.strip_of::<A>(&layer.projected, time, gate * layer.gate_stride as usize)
                     .read(0, &mut to[..count]);
             }
-            for (which, to) in
-                [&mut *of_input, of_forget, of_output].into_iter().enumerate().take(used_extras)
+            for (which, to) in [&mut *input_peephole, forget_peephole, output_peephole]
+                .into_iter()
+                .enumerate()
+                .take(used_extras)
             {
                 let offset = 4 * (direction * width + first) + which;
                 Strided::<Native<A::Vector>>::new(layer.extras, offset as isize, 4).read(0, &mut to[..count]);
             }
-            let of_gate =
+            let gate_sums =
                 |gate: usize| layer.stepping.sums.add((line * gates + gate.min(gates - 1)) * width + first);
-            [0, 1, 2, 3].map(|gate| slice::from_raw_parts(of_gate(gate), count))
+            [0, 1, 2, 3].map(|gate| slice::from_raw_parts(gate_sums(gate), count))
         };
-        let (hidden, memory, candidate_bias) = (&hidden[..count], &mut memory[..count], &*of_input);
+        let (hidden, state, candidate_bias) = (&hidden[..count], &mut state[..count], &*input_peephole);
         let (sums, inputs) =
             ([&sums[0][..count], &sums[1][..count], &sums[2][..count], &sums[3][..count]], &*inputs);
         let gate = |gate: usize, at: usize| inputs[gate][at] + sums[gate][at];
@@ -148,25 +150,25 @@ impl Units<'_> {
         }
         match (layer.cell, layer.stepping.phase) {
             (CELL_LSTM, _) => each!(|at| {
-                let before = memory[at];
-                memory[at] = logistic(gate(1, at) + of_forget[at] * before) * before
-                    + logistic(gate(0, at) + of_input[at] * before) * tanh(gate(2, at));
-                logistic(gate(3, at) + of_output[at] * memory[at]) * tanh(memory[at])
+                let before = state[at];
+                state[at] = sigmoid(gate(1, at) + forget_peephole[at] * before) * before
+                    + sigmoid(gate(0, at) + input_peephole[at] * before) * tanh(gate(2, at));
+                sigmoid(gate(3, at) + output_peephole[at] * state[at]) * tanh(state[at])
             }),
             (CELL_GRU, _) => each!(|at| {
                 let candidate =
-                    tanh(inputs[2][at] + logistic(gate(0, at)) * (sums[2][at] + candidate_bias[at]));
-                candidate + logistic(gate(1, at)) * (hidden[at] - candidate)
+                    tanh(inputs[2][at] + sigmoid(gate(0, at)) * (sums[2][at] + candidate_bias[at]));
+                candidate + sigmoid(gate(1, at)) * (hidden[at] - candidate)
             }),
             (CELL_GRU_RESET_BEFORE, 0) => each!(|at| {
-                memory[at] = logistic(gate(1, at));
-                logistic(gate(0, at)) * hidden[at]
+                state[at] = sigmoid(gate(1, at));
+                sigmoid(gate(0, at)) * hidden[at]
             }),
             (CELL_GRU_RESET_BEFORE, _) => each!(|at| {
                 let candidate = tanh(gate(2, at) + candidate_bias[at]);
-                candidate + memory[at] * (hidden[at] - candidate)
+                candidate + state[at] * (hidden[at] - candidate)
             }),
-            (CELL_RELU, _) => each!(|at| greatest(gate(0, at), 0.0)),
+            (CELL_RELU, _) => each!(|at| max_or_nan(gate(0, at), 0.0)),
             _ => each!(|at| tanh(gate(0, at))),
         }
         &next[..count]

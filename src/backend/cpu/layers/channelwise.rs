@@ -1,13 +1,13 @@
-//! Windows that keep their channels apart: pools and depthwise convolutions. A block takes a run of pixels.
+//! Layers that do not mix channels: pooling and depthwise convolutions. A block has a range of pixels.
 
-use crate::backend::cpu::math::{Float, greatest};
+use crate::backend::cpu::math::{Float, max_or_nan};
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::simd::atom::Atom;
-use crate::backend::cpu::work::{Place, Work, pieces, share};
+use crate::backend::cpu::work::{Location, Work, chunks, partition};
 use crate::sys::kernel::*;
 
 impl ConvAxis {
-    /// Where a tap of an output's window lies, if within the image.
+    /// The input coordinate of one tap of an output's window, or `None` if that is padding.
     #[inline(always)]
     pub fn input(&self, output: u32, tap: u32) -> Option<usize> {
         usize::try_from(self.place(output, tap)).ok().filter(|&place| place < self.inputs as usize)
@@ -19,7 +19,7 @@ impl ConvAxis {
             - i64::from(self.padding)
     }
 
-    /// The taps that a mean is divided by.
+    /// How many taps an average is divided by.
     fn counted_taps(&self, output: u32) -> usize {
         let counted = i64::from(self.counted_from)..self.counted_to.into();
         (0..self.taps.value).filter(|&tap| counted.contains(&self.place(output, tap))).count()
@@ -29,15 +29,15 @@ impl ConvAxis {
 /// # Safety
 /// As for `Kernel`, on a CPU with the atom's instructions.
 pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
-    // SAFETY: the caller's promise. The launch has a window for each run.
+    // SAFETY: the caller's promise. The launch has a window for each descriptor.
     unsafe {
-        let Place { index, run, block, blocks } = work.find(work.block);
+        let Location { index, desc, block, blocks } = work.find(work.block);
         let window = &*work.launch().windows.add(index);
         A::Vector::enable(
             #[inline(always)]
             || {
-                for pixel in share(run.m as usize, block, blocks) {
-                    reduce::<A>(run, window, pixel);
+                for pixel in partition(desc.m as usize, block, blocks) {
+                    reduce::<A>(desc, window, pixel);
                 }
             },
         )
@@ -45,35 +45,38 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
 }
 
 #[inline(always)]
-unsafe fn reduce<A: Atom<Sum = f32>>(run: &ProblemDesc, window: &Window, pixel: usize) {
-    let Window { down, across, kind, least, most, .. } = *window;
+unsafe fn reduce<A: Atom<Sum = f32>>(desc: &ProblemDesc, window: &Window, pixel: usize) {
+    let Window { down, across, kind, least: min, most: max, .. } = *window;
     let channels = window.channels.value as usize * 16 / size_of::<A::Element>();
     let (line, x) = (pixel as u32 / across.outputs.value, pixel as u32 % across.outputs.value);
     let (image, y) = ((line / down.outputs.value) as usize, line % down.outputs.value);
-    let output = run.c.start.cast::<A::Element>().wrapping_add(pixel * run.c.row_stride as usize);
+    let output = desc.c.start.cast::<A::Element>().wrapping_add(pixel * desc.c.row_stride as usize);
     let counted =
         if kind == WINDOW_MEAN { (down.counted_taps(y) * across.counted_taps(x)).max(1) } else { 1 };
-    for (channel, count) in pieces(0..channels, A::LANES) {
+    for (channel, count) in chunks(0..channels, A::LANES) {
         // SAFETY: as for `run`.
         unsafe {
             let outside = A::Vector::splat(if kind == WINDOW_MAX { f32::NEG_INFINITY } else { 0.0 });
-            let mut all = outside;
+            let mut result = outside;
             for tap_y in 0..down.taps.value {
                 for tap_x in 0..across.taps.value {
-                    let own = match down.input(y, tap_y).zip(across.input(x, tap_x)) {
+                    let input = match down.input(y, tap_y).zip(across.input(x, tap_x)) {
                         Some((y, x)) => {
                             let from = (image * down.inputs as usize + y) * across.inputs as usize + x;
-                            let from = run.a.start.add(from * window.pixel_bytes as usize);
+                            let from = desc.a.start.add(from * window.pixel_bytes as usize);
                             A::load(from.cast::<A::Element>().add(channel), count)
                         }
                         None => outside,
                     };
                     let at = (tap_y * across.taps.value + tap_x) as usize * channels + channel;
                     match kind {
-                        WINDOW_MAX => all = all.zip(own, greatest),
-                        WINDOW_MEAN => all = all.add(own),
-                        WINDOW_UNFOLD => A::store(own, output.add(at), count),
-                        _ => all = own.mul_add(Vector::load(run.b.start.cast::<f32>().add(at), count), all),
+                        WINDOW_MAX => result = result.zip(input, max_or_nan),
+                        WINDOW_MEAN => result = result.add(input),
+                        WINDOW_UNFOLD => A::store(input, output.add(at), count),
+                        _ => {
+                            result =
+                                input.mul_add(Vector::load(desc.b.start.cast::<f32>().add(at), count), result)
+                        }
                     }
                 }
             }
@@ -81,14 +84,14 @@ unsafe fn reduce<A: Atom<Sum = f32>>(run: &ProblemDesc, window: &Window, pixel: 
                 continue;
             }
             if counted > 1 {
-                all = all.map(|sum| sum / counted as f32);
+                result = result.map(|sum| sum / counted as f32);
             }
-            all = all.add(Vector::load(run.c.bias.cast::<f32>().add(channel), count));
+            result = result.add(Vector::load(desc.c.bias.cast::<f32>().add(channel), count));
             if !window.residual.is_null() {
                 let first = pixel * window.residual_stride as usize + channel;
-                all = all.add(A::load(window.residual.cast::<A::Element>().add(first), count));
+                result = result.add(A::load(window.residual.cast::<A::Element>().add(first), count));
             }
-            A::store(all.map(|x| x.clamped(least, most)), output.add(channel), count);
+            A::store(result.map(|x| x.clamped(min, max)), output.add(channel), count);
         }
     }
 }

@@ -1,14 +1,14 @@
-//! The layers of a network that are no products. They compute in f32, on strips of a row.
+//! A network's layers other than GEMMs. They compute in f32, on one strip of a row at a time.
 
 pub mod cells;
 pub mod channelwise;
 pub mod map;
 
 use super::simd::atom::Atom;
-use super::simd::{MOST_LANES, Vector};
-use super::work::pieces;
+use super::simd::{MAX_LANES, Vector};
+use super::work::chunks;
 
-/// Elements at a time.
+/// The elements in a strip.
 const STRIP: usize = 256;
 type Strip = [f32; STRIP];
 
@@ -19,7 +19,7 @@ struct Strided<A: Atom> {
 }
 
 impl<A: Atom<Sum = f32>> Strided<A> {
-    /// From `offset` elements after `start` on.
+    /// The first element is `offset` elements after `start`.
     fn new<T>(start: *const T, offset: isize, stride: isize) -> Self {
         Self { start: start.cast::<A::Element>().wrapping_offset(offset).cast_mut(), stride }
     }
@@ -29,13 +29,13 @@ impl<A: Atom<Sum = f32>> Strided<A> {
     }
 
     /// # Safety
-    /// The CPU has the atom's instructions, and the elements from `first` on are there.
+    /// The CPU has the atom's instructions, and the elements from `first` on are valid.
     #[inline(always)]
     unsafe fn read(&self, first: usize, to: &mut [f32]) {
-        for (at, count) in pieces(0..to.len(), A::LANES) {
+        for (at, count) in chunks(0..to.len(), A::LANES) {
             // SAFETY: the caller's promise.
             unsafe {
-                let mut gathered = [self.at(first + at).read(); MOST_LANES];
+                let mut gathered = [self.at(first + at).read(); MAX_LANES];
                 if !(0..=1).contains(&self.stride) {
                     (1..count).for_each(|lane| gathered[lane] = self.at(first + at + lane).read());
                 }
@@ -46,13 +46,13 @@ impl<A: Atom<Sum = f32>> Strided<A> {
     }
 
     /// # Safety
-    /// As for `read`, and nothing else uses them.
+    /// As for `read`, and nothing else uses those elements.
     #[inline(always)]
     unsafe fn write(&self, first: usize, from: &[f32]) {
-        for (at, count) in pieces(0..from.len(), A::LANES) {
+        for (at, count) in chunks(0..from.len(), A::LANES) {
             // SAFETY: the caller's promise. No element is wider than a lane, so the array has room.
             unsafe {
-                let (numbers, mut rounded) = (Vector::load(from.as_ptr().add(at), count), [0f32; MOST_LANES]);
+                let (numbers, mut rounded) = (Vector::load(from.as_ptr().add(at), count), [0f32; MAX_LANES]);
                 let rounded = rounded.as_mut_ptr().cast::<A::Element>();
                 A::store(numbers, if self.stride == 1 { self.at(first + at) } else { rounded }, count);
                 if self.stride != 1 {
@@ -63,17 +63,17 @@ impl<A: Atom<Sum = f32>> Strided<A> {
     }
 }
 
-/// Sets each of `all` to `function` of it and of the same place in `others`.
+/// Replaces each value with `function` of it and the corresponding one of `others`.
 #[inline(always)]
-fn combine(all: &mut [f32], others: &[f32], function: impl Fn(f32, f32) -> f32) {
-    for (x, &y) in all.iter_mut().zip(others) {
+fn combine(values: &mut [f32], others: &[f32], function: impl Fn(f32, f32) -> f32) {
+    for (x, &y) in values.iter_mut().zip(others) {
         *x = function(*x, y);
     }
 }
 
 #[inline(always)]
-fn apply(all: &mut [f32], function: impl Fn(f32) -> f32) {
-    for x in all {
+fn apply(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    for x in values {
         *x = function(*x);
     }
 }

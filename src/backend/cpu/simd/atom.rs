@@ -1,4 +1,4 @@
-//! How a vector multiplies each element type.
+//! Atoms: how each element type is loaded, multiplied and stored with one instruction set's vectors.
 
 use std::marker::PhantomData;
 
@@ -6,23 +6,23 @@ use half::{bf16, f16};
 
 use super::{Float, Halves, Vector, intrinsics};
 
-/// An operand is a vector whose lanes each hold `K_PER_LANE` consecutive values of k, as the multiply takes them.
+/// An "operand" here is a vector whose lanes each hold `K_PER_LANE` consecutive values of k.
 ///
 /// # Safety
 /// As for `Vector`.
 pub trait Atom: 'static {
-    /// What memory holds.
+    /// The element type in memory.
     type Element: Copy + Into<f64>;
     type Sum: Float;
     type Vector: Vector<Scalar = Self::Sum>;
-    /// The atom for operands once they are packed, which for most 16-bit types is as f32.
+    /// The atom for packed operands. Most 16-bit types are packed as f32.
     type Packed: Atom<Sum = Self::Sum, Vector = Self::Vector>;
     const K_PER_LANE: usize = 1;
     const LANES: usize = Self::Vector::LANES;
-    /// The values of k in an operand that lies along k.
+    /// How many values of k an operand holds when it is loaded along k.
     const K_PER_VECTOR: usize = Self::LANES * Self::K_PER_LANE;
 
-    /// Elements as numbers, one to a lane.
+    /// Loads one element into each lane, converted to `Sum`.
     unsafe fn load(from: *const Self::Element, count: usize) -> Self::Vector;
     unsafe fn store(numbers: Self::Vector, to: *mut Self::Element, count: usize);
 
@@ -41,9 +41,9 @@ pub trait Atom: 'static {
     }
 }
 
-/// Elements of the vector's own type.
+/// The atom for elements of the vector's own type.
 pub struct Native<V>(PhantomData<V>);
-/// These two are widened to f32 as they are loaded.
+/// `F16` and `Bf16` widen elements to f32 as they load them.
 pub struct F16<V>(PhantomData<V>);
 pub struct Bf16<V>(PhantomData<V>);
 

@@ -1,4 +1,4 @@
-//! One vector register of each instruction set. All that the CPU's kernels know of an instruction set is here.
+//! The vector types. All that the CPU's kernels know of an instruction set is in this module.
 
 pub mod atom;
 #[cfg(target_arch = "aarch64")]
@@ -11,19 +11,19 @@ use half::{bf16, f16};
 
 use super::math::Float;
 
-/// Of any vector.
-pub const MOST_LANES: usize = 16;
+/// The lanes of the widest vector.
+pub const MAX_LANES: usize = 16;
 
 /// # Safety
-/// Every method needs a CPU with the vector's instruction set. Those that take a `count` touch only so many
-/// elements, from 1 to `LANES`, at any alignment. Lanes that a load leaves out are zero.
+/// Every method needs a CPU with the vector's instruction set. One that takes a `count` accesses only that many
+/// elements, from 1 to `LANES`, at any alignment. A load zeroes the remaining lanes.
 pub trait Vector: Copy + 'static {
     type Scalar: Float;
     const LANES: usize = size_of::<Self>() / size_of::<Self::Scalar>();
-    /// How many the CPU has.
+    /// How many vector registers the instruction set has.
     const REGISTERS: usize;
 
-    /// Compiles `work` as a function of its own, for this instruction set. All that it calls must be inlined.
+    /// Compiles `work` as a separate function with this instruction set enabled. All that it calls must be inlined.
     unsafe fn enable<R>(work: impl FnOnce() -> R) -> R;
 
     unsafe fn splat(value: Self::Scalar) -> Self;
@@ -32,23 +32,23 @@ pub trait Vector: Copy + 'static {
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
 
-    /// Lanes of the two in turn: from their lower halves, and from their upper ones.
+    /// Alternates the two vectors' lanes. The first result has their lower halves, and the second their upper ones.
     unsafe fn interleave(self, other: Self) -> [Self; 2];
 
-    /// Of the first `LANES` of them, as a square.
+    /// Transposes the square matrix that the first `LANES` vectors form.
     #[inline(always)]
-    unsafe fn transpose(all: &mut [Self; MOST_LANES]) {
+    unsafe fn transpose(rows: &mut [Self; MAX_LANES]) {
         for _ in 0..Self::LANES.ilog2() {
-            let before = *all;
+            let before = *rows;
             for at in 0..Self::LANES / 2 {
                 // SAFETY: the caller's promise.
-                [all[2 * at], all[2 * at + 1]] =
+                [rows[2 * at], rows[2 * at + 1]] =
                     unsafe { before[at].interleave(before[at + Self::LANES / 2]) };
             }
         }
     }
 
-    /// Itself, computed here, and with no load moved ahead of it. Left to itself, the compiler loads early and spills.
+    /// Returns `self`, as a barrier that later loads cannot cross. Otherwise the compiler loads early and spills.
     #[inline(always)]
     unsafe fn pinned(self) -> Self {
         self
@@ -61,14 +61,14 @@ pub trait Vector: Copy + 'static {
     }
 
     #[inline(always)]
-    unsafe fn lanes(self) -> [Self::Scalar; MOST_LANES] {
-        let mut lanes = [Self::Scalar::of(0.0); MOST_LANES];
+    unsafe fn lanes(self) -> [Self::Scalar; MAX_LANES] {
+        let mut lanes = [Self::Scalar::of(0.0); MAX_LANES];
         // SAFETY: the caller's promise, and the array has room.
         unsafe { self.store(lanes.as_mut_ptr(), Self::LANES) };
         lanes
     }
 
-    /// The compiler vectorises a `function` that has no calls.
+    /// Applies `function` to each pair of lanes. The compiler vectorises it if it makes no calls.
     #[inline(always)]
     unsafe fn zip(self, other: Self, function: impl Fn(Self::Scalar, Self::Scalar) -> Self::Scalar) -> Self {
         // SAFETY: the caller's promise, and the array is long enough.
@@ -94,7 +94,7 @@ pub trait Vector: Copy + 'static {
     }
 }
 
-/// A vector of f32, to and from the 16-bit types. Stores round to nearest.
+/// Conversions between a vector of f32 and the 16-bit types. Stores round to nearest.
 ///
 /// # Safety
 /// As for `Vector`.
@@ -112,7 +112,7 @@ fn round_to_bf16(x: f32) -> f32 {
     if x.is_nan() { f32::NAN } else { f32::from_bits(bits.wrapping_add(0x7fff + (bits >> 16 & 1))) }
 }
 
-/// Asks for a cache line in L2. Any address will do.
+/// Prefetches a cache line into L2. The address need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -128,13 +128,13 @@ pub fn prefetch(address: *const u8) {
     _ = address;
 }
 
-/// Defines methods that are always inlined, and whose bodies are unsafe only as the method itself is.
+/// Defines always-inlined unsafe methods, whose bodies rely only on the method's own safety requirements.
 macro_rules! intrinsics {
     ($(fn $name:ident($($parameters:tt)*) $(-> $result:ty)? $body:block)+) => {$(
         #[inline(always)]
         #[allow(unused_unsafe, reason = "some are plain code")]
         unsafe fn $name($($parameters)*) $(-> $result)? {
-            // SAFETY: the caller's promise, as the trait words it.
+            // SAFETY: the caller meets the trait's requirements.
             unsafe { $body }
         }
     )+};

@@ -1,4 +1,4 @@
-//! Arm's NEON. It has no masks, so the last lanes of a row move through an array.
+//! Arm's NEON. It has no masks, so a partial vector is loaded and stored through an array.
 
 use std::arch::aarch64::*;
 use std::arch::asm;

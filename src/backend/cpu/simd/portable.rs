@@ -32,7 +32,7 @@ pub unsafe fn write_first<T: Copy, const N: usize>(lanes: [T; N], to: *mut T, co
         if count == N {
             return to.cast::<[T; N]>().write_unaligned(lanes);
         }
-        // A store for each bit of the count, where a loop would become a call to `memcpy`.
+        // One store for each set bit of the count, since a loop would become a call to `memcpy`.
         for part in [4, 2, 1] {
             if part < N && count & part != 0 {
                 let first = count & !(2 * part - 1);

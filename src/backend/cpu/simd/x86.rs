@@ -8,28 +8,28 @@ use half::{bf16, f16};
 
 use super::atom::Atom;
 use super::portable::write_first;
-use super::{Halves, MOST_LANES, Vector, enable, intrinsics, round_to_bf16};
+use super::{Halves, MAX_LANES, Vector, enable, intrinsics, round_to_bf16};
 
 /// A `__m512` on a CPU that also has `vdpbf16ps`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct WithBf16(__m512);
 
-/// AVX-512's mask of the first lanes.
+/// The AVX-512 mask of the first `count` lanes.
 #[inline(always)]
 fn mask(count: usize) -> u32 {
     ((1u64 << count) - 1) as u32
 }
 
-/// AVX2's mask of the first 32-bit lanes.
+/// The AVX2 mask of the first `count` 32-bit lanes.
 #[inline(always)]
 unsafe fn word_mask(count: usize) -> __m256i {
     // SAFETY: the caller has AVX2.
     unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
 }
 
-/// The indices that interleave `N` lanes of two vectors of so many, from lane `first` on.
-const fn in_turn<const N: usize>(first: usize) -> [u16; N] {
+/// The permutation that interleaves two vectors of `N` lanes, from lane `first` on.
+const fn interleave_indices<const N: usize>(first: usize) -> [u16; N] {
     let (mut indices, mut lane) = ([0; N], 0);
     while lane < N {
         indices[lane] = (lane % 2 * N + first + lane / 2) as u16;
@@ -44,7 +44,7 @@ macro_rules! pinned {
         #[target_feature(enable = $features)]
         #[inline]
         unsafe fn pinned(mut self) -> Self {
-            // SAFETY: it is no instruction.
+            // SAFETY: the assembly is only a comment.
             unsafe { asm!("/* {} */", inout($class) self, options(nostack, preserves_flags)) };
             self
         }
@@ -65,7 +65,7 @@ impl Vector for __m512 {
         fn add(self, other: Self) -> Self { _mm512_add_ps(self, other) }
         fn mul_add(self, factor: Self, sum: Self) -> Self { _mm512_fmadd_ps(self, factor, sum) }
         fn interleave(self, other: Self) -> [Self; 2] {
-            let [low, high]: [__m256i; 2] = transmute(const { [in_turn::<16>(0), in_turn(8)] });
+            let [low, high]: [__m256i; 2] = transmute(const { [interleave_indices::<16>(0), interleave_indices(8)] });
             [
                 _mm512_permutex2var_ps(self, _mm512_cvtepu16_epi32(low), other),
                 _mm512_permutex2var_ps(self, _mm512_cvtepu16_epi32(high), other),
@@ -88,7 +88,7 @@ impl Vector for __m512d {
         fn add(self, other: Self) -> Self { _mm512_add_pd(self, other) }
         fn mul_add(self, factor: Self, sum: Self) -> Self { _mm512_fmadd_pd(self, factor, sum) }
         fn interleave(self, other: Self) -> [Self; 2] {
-            let [low, high]: [__m128i; 2] = transmute(const { [in_turn::<8>(0), in_turn(4)] });
+            let [low, high]: [__m128i; 2] = transmute(const { [interleave_indices::<8>(0), interleave_indices(4)] });
             [
                 _mm512_permutex2var_pd(self, _mm512_cvtepu16_epi64(low), other),
                 _mm512_permutex2var_pd(self, _mm512_cvtepu16_epi64(high), other),
@@ -133,7 +133,7 @@ impl Vector for WithBf16 {
     }
 }
 
-/// `vdpbf16ps` adds to each f32 lane the products of a pair of bf16. It takes subnormal numbers for zero.
+/// `vdpbf16ps` adds the products of a pair of bf16 to each f32 lane. It treats subnormal numbers as zero.
 pub struct Bf16Pairs;
 
 impl Atom for Bf16Pairs {
@@ -158,7 +158,7 @@ impl Atom for Bf16Pairs {
                 1 => _mm256_setzero_si256(),
                 _ => _mm256_maskz_loadu_epi16(mask(count) as u16, from.add(k_stride).cast()),
             };
-            let indices: __m512i = transmute(const { in_turn::<32>(0) });
+            let indices: __m512i = transmute(const { interleave_indices::<32>(0) });
             let pairs = _mm512_permutex2var_epi16(_mm512_castsi256_si512(first), indices, _mm512_castsi256_si512(second));
             WithBf16(_mm512_castsi512_ps(pairs))
         }
@@ -173,7 +173,7 @@ impl Atom for Bf16Pairs {
     }
 }
 
-// AMD's masked stores of 256 bits are microcoded, so these store the last lanes of a row from an array.
+// AMD's masked 256-bit stores are microcoded, so the AVX2 vectors store a partial vector from an array.
 
 impl Vector for __m256 {
     type Scalar = f32;
@@ -190,19 +190,19 @@ impl Vector for __m256 {
         fn store(self, to: *mut f32, count: usize) {
             if count == 8 { _mm256_storeu_ps(to, self) } else { write_first(transmute::<Self, [f32; 8]>(self), to, count) }
         }
-        // With half the shuffles that `interleave` would take, since only the last round crosses the register's halves.
-        fn transpose(all: &mut [Self; MOST_LANES]) {
+        // This takes half the shuffles of the default, since only the last round crosses the 128-bit halves.
+        fn transpose(rows: &mut [Self; MAX_LANES]) {
             for _ in 0..2 {
-                let before = *all;
+                let before = *rows;
                 for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-                    all[to] = _mm256_unpacklo_ps(before[from], before[from + 2]);
-                    all[to + 1] = _mm256_unpackhi_ps(before[from], before[from + 2]);
+                    rows[to] = _mm256_unpacklo_ps(before[from], before[from + 2]);
+                    rows[to + 1] = _mm256_unpackhi_ps(before[from], before[from + 2]);
                 }
             }
             for at in 0..4 {
-                let (upper, lower) = (all[at], all[at + 4]);
-                all[at] = _mm256_permute2f128_ps::<0x20>(upper, lower);
-                all[at + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
+                let (upper, lower) = (rows[at], rows[at + 4]);
+                rows[at] = _mm256_permute2f128_ps::<0x20>(upper, lower);
+                rows[at + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
             }
         }
         fn add(self, other: Self) -> Self { _mm256_add_ps(self, other) }
@@ -238,7 +238,7 @@ impl Vector for __m256d {
     }
 }
 
-/// Up to eight 16-bit elements. AVX2 masks only whole words, so an odd last one is loaded by itself.
+/// Loads up to eight 16-bit elements. AVX2 masks only 32-bit words, so an odd last one is loaded separately.
 ///
 /// # Safety
 /// As for `Vector::load`.
