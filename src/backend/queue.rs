@@ -69,12 +69,8 @@ impl Queue {
 
     /// Fails during a capture, since a graph would keep a copy's host address and use it after it was freed.
     pub fn require_no_capture(&self) -> Result<()> {
-        match self.is_capturing()? {
-            true => Err(Error::Invalid(
-                "a graph can capture only runs: bind and copy before its capture begins".into(),
-            )),
-            false => Ok(()),
-        }
+        let why = "a graph can capture only runs: bind and copy before its capture begins";
+        if self.is_capturing()? { Err(Error::Invalid(why.into())) } else { Ok(()) }
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -101,11 +97,8 @@ impl Queue {
         self.require_here("the buffer", to)?;
         self.require_no_capture()?;
         if values.len() != to.len() {
-            return Err(Error::Invalid(format!(
-                "{} values do not fill a buffer of {}",
-                values.len(),
-                to.len()
-            )));
+            let why = format!("{} values do not fill a buffer of {}", values.len(), to.len());
+            return Err(Error::Invalid(why));
         }
         // SAFETY: the buffer is here and as long, and `values` stays borrowed until the copy is done.
         let written =

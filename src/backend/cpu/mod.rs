@@ -139,14 +139,8 @@ impl Cpu {
             |_| region::alloc(size_of::<Scratch>(), region::Protection::READ_WRITE).map(ThreadScratch);
         let scratches =
             (0..arch.threads).map(scratch).collect::<region::Result<_>>().map_err(|error| failed(&error))?;
-        Ok(Self {
-            info: describe(id, arch),
-            arch,
-            memory,
-            pool: pool.into(),
-            scratches,
-            opened: Instant::now(),
-        })
+        let (info, opened) = (describe(id, arch), Instant::now());
+        Ok(Self { info, arch, memory, pool: pool.into(), scratches, opened })
     }
 
     /// A CPU device with a guard page after each allocation.

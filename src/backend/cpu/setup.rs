@@ -10,7 +10,7 @@ use crate::kernels::bytes_of;
 use crate::sys::kernel::{Divisor, ExpertTable, Launch, ProblemDesc, UploadChunk};
 
 /// Split-K slices start on a multiple of this, as in the planner.
-const K_ALIGNMENT: u32 = 32;
+const K_ALIGN: u32 = 32;
 
 unsafe fn upload_table(chunk: &UploadChunk) {
     let (to, given) = (chunk.to.cast::<[u32; 4]>(), chunk.given as usize);
@@ -27,7 +27,7 @@ unsafe fn table_from_counts(launch: &Launch) {
     unsafe {
         let (pattern, counts) =
             (launch.descriptors.add(experts).read(), slice::from_raw_parts(launch.row_counts, experts));
-        write_ragged_m(launch.descriptors, &pattern, row_ranges(counts.iter().copied(), pattern.m), experts);
+        write_ragged_m(launch.descriptors, &pattern, ranges(counts.iter().copied(), pattern.m), experts);
     }
 }
 
@@ -40,19 +40,16 @@ unsafe fn table_from_ends(table: &ExpertTable) {
             |expert: usize| expert.checked_sub(1).map_or(0, |at| table.ends.add(at).read().max(0));
         let counts = (0..experts as usize).map(|expert| end_before(expert + 1) - end_before(expert));
         match table.is_ragged_k {
-            0 => write_ragged_m(
-                descriptors,
-                pattern,
-                row_ranges(counts.chain([i32::MAX]), rows),
-                experts as usize,
-            ),
-            _ => write_ragged_k(descriptors, pattern, row_ranges(counts, rows)),
+            0 => {
+                write_ragged_m(descriptors, pattern, ranges(counts.chain([i32::MAX]), rows), experts as usize)
+            }
+            _ => write_ragged_k(descriptors, pattern, ranges(counts, rows)),
         }
     }
 }
 
 /// Each expert's first row and row count. A negative count is taken as zero, and none goes past the last row.
-fn row_ranges(counts: impl Iterator<Item = i32>, rows: u32) -> impl Iterator<Item = (u64, u32)> {
+fn ranges(counts: impl Iterator<Item = i32>, rows: u32) -> impl Iterator<Item = (u64, u32)> {
     counts.scan(0, move |first, count| {
         let taken = count.max(0).cast_unsigned().min(rows - *first);
         *first += taken;
@@ -75,15 +72,15 @@ fn offset(count: u64, bytes: u64) -> usize {
     count.wrapping_mul(bytes) as usize
 }
 
-/// The experts divide the rows of A and C. Those from `experts_with_weights` on have no B, and write zeros.
+/// The experts divide the rows of A and C. Those from `with_weights` on have no B, and write zeros.
 unsafe fn write_ragged_m(
-    descriptors: *mut ProblemDesc,
+    table: *mut ProblemDesc,
     pattern: &ProblemDesc,
-    row_ranges: impl Iterator<Item = (u64, u32)>,
-    experts_with_weights: usize,
+    ranges: impl Iterator<Item = (u64, u32)>,
+    with_weights: usize,
 ) {
     let mut tile = 0;
-    for (expert, (row, rows)) in row_ranges.enumerate() {
+    for (expert, (row, rows)) in ranges.enumerate() {
         let tiles_down = rows.div_ceil(pattern.tile_rows);
         let row_tiles = Divisor::new(tiles_down.max(1));
         let mut desc =
@@ -92,25 +89,25 @@ unsafe fn write_ragged_m(
         desc.b.start = desc.b.start.wrapping_add(offset(expert as u64, desc.b.batch_stride_bytes));
         desc.c.start = desc.c.start.wrapping_add(offset(row, desc.c.batch_stride_bytes));
         desc.c.bias = desc.c.bias.wrapping_add(offset(expert as u64, desc.c.bias_stride_bytes));
-        if expert >= experts_with_weights {
+        if expert >= with_weights {
             (desc.k, desc.slices) = (0, Divisor::new(1));
         }
         // SAFETY: see the module's docs.
-        unsafe { descriptors.add(expert).write(desc) };
+        unsafe { table.add(expert).write(desc) };
         tile += tiles_down * pattern.col_tiles.value;
     }
 }
 
 /// The experts divide K. Each gets the same number of blocks, and splits its K over as many as it can keep busy.
 unsafe fn write_ragged_k(
-    descriptors: *mut ProblemDesc,
+    table: *mut ProblemDesc,
     pattern: &ProblemDesc,
-    row_ranges: impl Iterator<Item = (u64, u32)>,
+    ranges: impl Iterator<Item = (u64, u32)>,
 ) {
     let (tiles, bytes) =
         (pattern.row_tiles.value * pattern.col_tiles.value, bytes_of(pattern.c.dtype.into()) as u64);
-    for (expert, (first_k, k)) in (0..).zip(row_ranges) {
-        let slice_k = k.max(1).div_ceil(pattern.slices.value).next_multiple_of(K_ALIGNMENT);
+    for (expert, (first_k, k)) in (0..).zip(ranges) {
+        let slice_k = k.max(1).div_ceil(pattern.slices.value).next_multiple_of(K_ALIGN);
         let slices = Divisor::new(k.max(1).div_ceil(slice_k));
         let mut desc = ProblemDesc { k, count: 1, slice_k, slices, ..from_tile(pattern, expert * tiles) };
         desc.a.start = desc.a.start.wrapping_add(offset(first_k * u64::from(desc.a.k_stride), bytes));
@@ -120,7 +117,7 @@ unsafe fn write_ragged_k(
             .start
             .wrapping_add(offset(u64::from(expert) * u64::from(desc.m), desc.c.batch_stride_bytes));
         // SAFETY: see the module's docs.
-        unsafe { descriptors.add(expert as usize).write(desc) };
+        unsafe { table.add(expert as usize).write(desc) };
     }
 }
 

@@ -58,11 +58,9 @@ impl Work<'_> {
     pub unsafe fn find(&self, block: u32) -> Location<'_> {
         let launch = self.launch();
         // SAFETY: the caller's promise.
-        let descriptors =
-            unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
-        let index = descriptors.partition_point(|desc| desc.first_block <= block) - 1;
-        let (desc, end) =
-            (&descriptors[index], descriptors.get(index + 1).map_or(self.blocks, |next| next.first_block));
+        let table = unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
+        let index = table.partition_point(|desc| desc.first_block <= block) - 1;
+        let (desc, end) = (&table[index], table.get(index + 1).map_or(self.blocks, |next| next.first_block));
         Location {
             index,
             desc,

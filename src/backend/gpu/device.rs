@@ -64,15 +64,8 @@ impl Gpu {
         let _entered = runtime.enter(&context)?;
         let module = Module::load(&runtime, &info.arch_name);
         info.arch = module.as_ref().map_err(Error::clone).and(info.arch);
-        Ok(Self {
-            info,
-            stream: Stream::new(&runtime)?,
-            module,
-            runtime: runtime.clone(),
-            index,
-            context,
-            pending_frees: Mutex::default(),
-        })
+        let (stream, pending_frees) = (Stream::new(&runtime)?, Mutex::default());
+        Ok(Self { info, stream, module, runtime: runtime.clone(), index, context, pending_frees })
     }
 
     fn enter(&self) -> Result<Entered<'_>> {
@@ -100,17 +93,13 @@ impl Gpu {
     /// How many such blocks fit on a CU at once, according to the runtime.
     pub fn resident_blocks(&self, entry: &Entry, threads: u32, lds_bytes: u32) -> Result<u32> {
         let (function, mut blocks) = (self.function(entry)?, 0);
+        let (threads, lds) = (threads as i32, lds_bytes as usize);
         // SAFETY: the function's module is loaded, and the call writes one integer.
         unsafe {
             call!(
                 self.runtime,
                 hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
-                    | cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                        &mut blocks,
-                        function.cast(),
-                        threads as i32,
-                        lds_bytes as usize
-                    )
+                    | cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, function.cast(), threads, lds)
             )?
         };
         Ok(blocks as u32)
@@ -140,12 +129,9 @@ impl Gpu {
     }
 
     fn function(&self, entry: &Entry) -> Result<*mut c_void> {
-        let function = self.module()?.functions.iter().find(|(loaded, _)| loaded.name == entry.name);
+        let module = self.module.as_ref().map_err(Error::clone)?;
+        let function = module.functions.iter().find(|(loaded, _)| loaded.name == entry.name);
         Ok(function.expect("the entry point is of this architecture").1)
-    }
-
-    fn module(&self) -> Result<&Module> {
-        self.module.as_ref().map_err(Error::clone)
     }
 }
 
@@ -217,29 +203,26 @@ impl Memory for Gpu {
     }
 
     unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {
-        if !from.is_empty() {
-            let _entered = self.enter()?;
-            // SAFETY: the caller's promise; `from` is only read.
-            unsafe {
-                call!(
-                    self.runtime,
-                    hipMemcpyHtoDAsync
-                        | cuMemcpyHtoDAsync_v2(to as _, from.as_ptr() as _, from.len(), stream.cast())
-                )?
-            };
+        let (bytes, from) = (from.len(), from.as_ptr());
+        if bytes == 0 {
+            return Ok(());
         }
-        Ok(())
+        let (runtime, _entered) = (&self.runtime, self.enter()?);
+        // SAFETY: the caller's promise; `from` is only read.
+        unsafe {
+            call!(runtime, hipMemcpyHtoDAsync | cuMemcpyHtoDAsync_v2(to as _, from as _, bytes, stream as _))
+        }
     }
 
     unsafe fn read(&self, stream: RawStream, from: *const u8, to: &mut [u8]) -> Result<()> {
-        if !to.is_empty() {
-            let _entered = self.enter()?;
+        let (bytes, to) = (to.len(), to.as_mut_ptr());
+        if bytes > 0 {
+            let (runtime, _entered) = (&self.runtime, self.enter()?);
             // SAFETY: the caller's promise; `to` stays borrowed until the copy is done.
             unsafe {
                 call!(
-                    self.runtime,
-                    hipMemcpyDtoHAsync
-                        | cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from as _, to.len(), stream.cast())
+                    runtime,
+                    hipMemcpyDtoHAsync | cuMemcpyDtoHAsync_v2(to as _, from as _, bytes, stream as _)
                 )?
             };
         }
@@ -248,13 +231,10 @@ impl Memory for Gpu {
     }
 
     unsafe fn copy(&self, stream: RawStream, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        let _entered = self.enter()?;
+        let (runtime, _entered) = (&self.runtime, self.enter()?);
         // SAFETY: the caller's promise.
         unsafe {
-            call!(
-                self.runtime,
-                hipMemcpyDtoDAsync | cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, stream.cast())
-            )
+            call!(runtime, hipMemcpyDtoDAsync | cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, stream as _))
         }
     }
 
@@ -262,13 +242,10 @@ impl Memory for Gpu {
         if count == 0 {
             return Ok(());
         }
-        let _entered = self.enter()?;
+        let (runtime, _entered) = (&self.runtime, self.enter()?);
         // SAFETY: the caller's promise.
         unsafe {
-            call!(
-                self.runtime,
-                hipMemsetD32Async | cuMemsetD32Async(to as _, word as _, count, stream.cast())
-            )
+            call!(runtime, hipMemsetD32Async | cuMemsetD32Async(to as _, word as _, count, stream as _))
         }
     }
 }
@@ -327,10 +304,8 @@ impl Backend for Gpu {
         let _entered = self.enter()?;
         let (stream, _exclusive) =
             (self.new_stream()?, CAPTURE_LOCK.write().unwrap_or_else(PoisonError::into_inner));
-        Ok(Some(Box::new(DeviceGraph {
-            graph: stream.capture(|| enqueue(stream.handle()))?,
-            gpu: self.clone(),
-        })))
+        let graph = stream.capture(|| enqueue(stream.handle()))?;
+        Ok(Some(Box::new(DeviceGraph { graph, gpu: self.clone() })))
     }
 
     fn ticks_per_us(&self) -> Result<Option<f64>> {

@@ -161,12 +161,8 @@ impl Properties {
         // SAFETY: both were listed, and `text` passes a buffer with its true capacity.
         let (query_text, platform) = unsafe {
             (
-                |parameter| {
-                    text(|capacity, to, len| call!(clGetDeviceInfo(id, parameter, capacity, to, len)))
-                },
-                text(|capacity, to, len| {
-                    call!(clGetPlatformInfo(platform, CL_PLATFORM_NAME, capacity, to, len))
-                })?,
+                |parameter| text(|size, to, len| call!(clGetDeviceInfo(id, parameter, size, to, len))),
+                text(|size, to, len| call!(clGetPlatformInfo(platform, CL_PLATFORM_NAME, size, to, len)))?,
             )
         };
         let has = |parameter| query_value::<u32>(id, parameter).is_ok_and(|answer| answer != 0);
@@ -224,11 +220,10 @@ pub fn found() -> Result<&'static [Properties]> {
         library()?;
         let (mut all, any) = (Vec::new(), CL_DEVICE_TYPE_ALL.into());
         // SAFETY: `list` passes a buffer with its true capacity.
-        for platform in list(|capacity, to, count| unsafe { call!(clGetPlatformIDs(capacity, to, count)) }) {
+        for platform in list(|size, to, count| unsafe { call!(clGetPlatformIDs(size, to, count)) }) {
             // SAFETY: as above.
-            let ids = list(|capacity, to, count| unsafe {
-                call!(clGetDeviceIDs(platform, any, capacity, to, count))
-            });
+            let ids =
+                list(|size, to, count| unsafe { call!(clGetDeviceIDs(platform, any, size, to, count)) });
             // One broken driver must not hide the others.
             all.extend(ids.into_iter().filter_map(|id| Properties::describe(platform, id).ok().flatten()));
         }

@@ -92,13 +92,13 @@ impl OpenCl {
             if throttle.launches.is_multiple_of(LAUNCHES_PER_FLUSH) {
                 call!(clFlush(queue))?;
             }
-            match (throttle.launches == 0).then(|| throttle.last_event.replace(Handle(event))).flatten() {
-                Some(Handle(last_event)) => {
-                    call!(clWaitForEvents(1, &last_event)).and(call!(clReleaseEvent(last_event)))
-                }
-                None => Ok(()),
+            if throttle.launches == 0
+                && let Some(Handle(previous)) = throttle.last_event.replace(Handle(event))
+            {
+                call!(clWaitForEvents(1, &previous)).and(call!(clReleaseEvent(previous)))?;
             }
         }
+        Ok(())
     }
 
     fn compiled(&self, entry: &Entry, variant: Variant) -> Result<Arc<Kernel>> {

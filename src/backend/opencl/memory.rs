@@ -153,10 +153,9 @@ impl Allocator {
                 self.device
             ))
         })?;
-        let statistics = &mut self.statistics;
-        (statistics.allocated, statistics.allocations) =
-            (statistics.allocated + bytes, statistics.allocations + 1);
-        statistics.peak_allocated = statistics.peak_allocated.max(statistics.allocated);
+        let stats = &mut self.statistics;
+        (stats.allocated, stats.allocations) = (stats.allocated + bytes, stats.allocations + 1);
+        stats.peak_allocated = stats.peak_allocated.max(stats.allocated);
         Ok(start)
     }
 
@@ -171,13 +170,12 @@ impl Allocator {
         }
         let share = self.statistics.reserved / (2 * MAX_SEGMENTS) * self.segments.iter().flatten().count();
         let preferred = if self.is_pooled { share.max(MIN_SEGMENT_BYTES) } else { 0 };
-        let available = self.max_bytes.saturating_sub(self.statistics.reserved).min(self.max_segment_bytes);
-        self.add_segment((preferred.min(available) / ALIGNMENT * ALIGNMENT).max(bytes), &new).or_else(
-            |_| {
-                self.empty_cache();
-                self.add_segment(bytes, &new)
-            },
-        )?;
+        let room = self.max_bytes.saturating_sub(self.statistics.reserved).min(self.max_segment_bytes);
+        let size = (preferred.min(room) / ALIGNMENT * ALIGNMENT).max(bytes);
+        self.add_segment(size, &new).or_else(|_| {
+            self.empty_cache();
+            self.add_segment(bytes, &new)
+        })?;
         Ok(self.pool.take(bytes).expect("the new segment has room"))
     }
 
@@ -196,10 +194,9 @@ impl Allocator {
         self.segments.extend((slot == self.segments.len()).then_some(None));
         self.segments[slot] = Some(segment);
         self.pool.add(self.start_of(slot), bytes);
-        let statistics = &mut self.statistics;
-        (statistics.reserved, statistics.driver_allocations) =
-            (statistics.reserved + bytes, statistics.driver_allocations + 1);
-        statistics.peak_reserved = statistics.peak_reserved.max(statistics.reserved);
+        let stats = &mut self.statistics;
+        (stats.reserved, stats.driver_allocations) = (stats.reserved + bytes, stats.driver_allocations + 1);
+        stats.peak_reserved = stats.peak_reserved.max(stats.reserved);
         Ok(())
     }
 

@@ -71,17 +71,8 @@ impl OpenCl {
         let queue = unsafe { create!(clCreateCommandQueue(context.0, id, 0))? };
         let state = Mutex::new(State { memory, throttle: Throttle::default(), counter_value: 0 });
         let block_counter = Segment::new(context.0, queue.0, 4)?;
-        let program_cache = settings.program_cache;
-        Ok(Self {
-            info: describe(index, properties, arch),
-            properties,
-            arch,
-            context,
-            queue,
-            block_counter,
-            program_cache,
-            kernels: Mutex::default(),
-            state,
-        })
+        let (info, program_cache) = (describe(index, properties, arch), settings.program_cache);
+        let kernels = Mutex::default();
+        Ok(Self { info, properties, arch, context, queue, block_counter, program_cache, kernels, state })
     }
 }

@@ -60,18 +60,15 @@ impl Program {
         let (program, id) = (self.0.0, device.properties.id());
         // SAFETY: the program belongs to this device, and `text` passes a buffer with its true capacity.
         unsafe {
-            call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut())).map_err(
-                |error| {
-                    let log = text(|capacity, to, len| {
-                        call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, capacity, to, len))
-                    });
-                    Error::Device(format!(
-                        "{error} on {}:\n{}",
-                        device.properties.name,
-                        log.unwrap_or_default()
-                    ))
-                },
-            )?;
+            if let Err(error) =
+                call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut()))
+            {
+                let log = text(|size, to, len| {
+                    call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, size, to, len))
+                });
+                let (name, log) = (&device.properties.name, log.unwrap_or_default());
+                return Err(Error::Device(format!("{error} on {name}:\n{log}")));
+            }
         }
         Ok(self)
     }
@@ -104,10 +101,8 @@ impl OpenCl {
             "{}\n{}\n{}\n{OPTIONS:?}\n{source}",
             properties.platform, properties.name, properties.driver
         );
-        let path = self
-            .program_cache
-            .as_ref()
-            .map(|folder| folder.join(format!("{:032x}", xxh3_128(key.as_bytes()))));
+        let file = format!("{:032x}", xxh3_128(key.as_bytes()));
+        let path = self.program_cache.as_ref().map(|folder| folder.join(file));
         let cached = path.as_deref().and_then(read_binary);
         if let Some(kernel) =
             cached.and_then(|binary| Program::from_binary(self, &binary).ok()?.kernel(name).ok())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::block::Block;
-use super::microkernel::{max_rows, max_vectors, preferred_vectors};
+use super::microkernel::{max_rows, max_vectors, panel_vectors};
 use super::packing::is_in_place;
 use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 
@@ -11,35 +11,33 @@ use crate::backend::cpu::simd::atom::{Atom, PackedElement};
 pub const PANEL_BYTES: usize = 96 << 10;
 /// The limit on the size of a packed K-tile of A.
 pub const MAX_PACKED_BYTES: usize = 512 << 10;
-const LARGE_STRIDE_BYTES: usize = 2048;
+/// Rows of B with at least this stride count as being on different pages.
+const FAR_BYTES: usize = 2048;
 /// K-tiles start on a whole vector of any type.
-const K_ALIGNMENT: usize = 32;
+const K_ALIGN: usize = 32;
 
 pub const fn panel_cols<A: Atom>() -> usize {
-    preferred_vectors::<A>() * A::LANES
+    panel_vectors::<A>() * A::LANES
 }
 
 /// The length of the block's K-tiles, which are nearly equal. A packed A takes at most half of L2.
 #[inline(always)]
 pub fn k_tile<A: Atom>(block: &Block, l2_bytes: usize) -> usize {
-    let panel_k = PANEL_BYTES / size_of::<A::Vector>() / preferred_vectors::<A>() * A::K_PER_LANE;
-    let (b, mut max_k) = (&block.desc.b, panel_k);
-    if b.line_stride == 1
-        && block.cols > A::LANES
-        && b.k_stride as usize * block.element_bytes >= LARGE_STRIDE_BYTES
-    {
+    let panel_k = PANEL_BYTES / size_of::<A::Vector>() / panel_vectors::<A>() * A::K_PER_LANE;
+    let (b, mut limit) = (&block.desc.b, panel_k);
+    if b.line_stride == 1 && block.cols > A::LANES && b.k_stride as usize * block.element_bytes >= FAR_BYTES {
         // Each row of such a panel is on a different page, and few tiles share the cost of reaching it.
-        max_k = max_k.min(16 * block.rows);
+        limit = limit.min(16 * block.rows);
     }
     if !block.a().is_some_and(is_in_place::<A>) {
-        max_k =
-            max_k.min((l2_bytes / 2).min(MAX_PACKED_BYTES) / (block.rows * size_of::<PackedElement<A>>()));
+        limit =
+            limit.min((l2_bytes / 2).min(MAX_PACKED_BYTES) / (block.rows * size_of::<PackedElement<A>>()));
     }
-    let max_k = (max_k / K_ALIGNMENT * K_ALIGNMENT).max(K_ALIGNMENT);
-    if block.k <= max_k {
+    let limit = (limit / K_ALIGN * K_ALIGN).max(K_ALIGN);
+    if block.k <= limit {
         block.k.max(1)
     } else {
-        block.k.div_ceil(block.k.div_ceil(max_k)).next_multiple_of(K_ALIGNMENT)
+        block.k.div_ceil(block.k.div_ceil(limit)).next_multiple_of(K_ALIGN)
     }
 }
 
@@ -47,11 +45,8 @@ pub fn k_tile<A: Atom>(block: &Block, l2_bytes: usize) -> usize {
 #[inline(always)]
 pub fn panels<A: Atom>(cols: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let vectors = cols.div_ceil(A::LANES);
-    let count = if vectors <= max_vectors::<A>() {
-        vectors.min(1)
-    } else {
-        vectors.div_ceil(preferred_vectors::<A>())
-    };
+    let count =
+        if vectors <= max_vectors::<A>() { vectors.min(1) } else { vectors.div_ceil(panel_vectors::<A>()) };
     let width = (vectors as u32 / count.max(1) as u32) as usize;
     let wider = vectors - width * count;
     let edge = move |at: usize| cols.min((at * width + at.min(wider)) * A::LANES);

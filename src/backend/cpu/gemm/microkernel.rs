@@ -27,7 +27,7 @@ const ITERATIONS: usize = 8;
 const SEGMENTS: usize = 2;
 
 /// How many vectors wide most tiles are: the width that leaves room for the most sums.
-pub const fn preferred_vectors<A: Atom>() -> usize {
+pub const fn panel_vectors<A: Atom>() -> usize {
     if A::Vector::REGISTERS >= 32 { 4 } else { 3 }
 }
 
@@ -37,12 +37,12 @@ pub fn prefetches<A: Atom>(k: usize, packs: bool) -> usize {
     if packs { iterations * UNROLL * A::K_PER_LANE } else { iterations.div_ceil(ITERATIONS) * SEGMENTS }
 }
 
-/// The size of an unpacked row of a panel of the preferred width.
+/// The size of an unpacked row of a panel that is `panel_vectors` wide.
 pub const fn segment_bytes<A: Atom>() -> usize {
-    preferred_vectors::<A>() * A::LANES * size_of::<A::Element>()
+    panel_vectors::<A>() * A::LANES * size_of::<A::Element>()
 }
 
-/// `count` tiles of the same size. Strides are in elements unless named otherwise.
+/// `count` tiles of the same size. Strides are in elements unless noted.
 #[derive(Clone, Copy)]
 pub struct Tiles {
     /// A has the packed element type, and is contiguous in k.
@@ -63,8 +63,8 @@ pub struct Tiles {
     pub cols: usize,
     pub k: usize,
     pub count: usize,
-    /// The strides of A, B and C from one tile to the next.
-    pub stride_bytes: [usize; 3],
+    /// The strides in bytes of A, B and C from one tile to the next.
+    pub strides: [usize; 3],
 }
 
 /// With `PACKS`, reads B in place and writes the panel for the tiles below, so packing needs no separate pass.
@@ -98,7 +98,7 @@ unsafe fn multiply_fixed<A: Atom, const PACKS: bool, const ROWS: usize, const VE
     tiles: &Tiles,
     prefetcher: &mut Prefetcher,
 ) {
-    let Tiles { mut a, a_stride, mut b, b_stride, mut c, c_stride, k, stride_bytes, .. } = *tiles;
+    let Tiles { mut a, a_stride, mut b, b_stride, mut c, c_stride, k, strides, .. } = *tiles;
     let last_lanes = (tiles.cols - 1) % A::LANES + 1;
     let lanes = |vector: usize| if vector + 1 == VECTORS { last_lanes } else { A::LANES };
     let (panel_stride, mut ahead) = (if PACKS && !tiles.keeps_panel { 0 } else { VECTORS }, *prefetcher);
@@ -137,7 +137,7 @@ unsafe fn multiply_fixed<A: Atom, const PACKS: bool, const ROWS: usize, const VE
             }
             for at in 0..ROWS {
                 prefetch_bytes(
-                    c.wrapping_add(stride_bytes[2] + at * c_stride * size_of::<A::Sum>()),
+                    c.wrapping_add(strides[2] + at * c_stride * size_of::<A::Sum>()),
                     VECTORS * size_of::<A::Vector>(),
                 );
             }
@@ -145,7 +145,7 @@ unsafe fn multiply_fixed<A: Atom, const PACKS: bool, const ROWS: usize, const VE
             let mut left = k / pass;
             while left > 0 {
                 for at in 0..ROWS {
-                    prefetch(a_at.wrapping_add(at * a_stride).cast::<u8>().wrapping_add(stride_bytes[0]));
+                    prefetch(a_at.wrapping_add(at * a_stride).cast::<u8>().wrapping_add(strides[0]));
                 }
                 for _ in 0..if PACKS { 0 } else { SEGMENTS } {
                     ahead.advance(segment_bytes::<A>());
@@ -179,11 +179,7 @@ unsafe fn multiply_fixed<A: Atom, const PACKS: bool, const ROWS: usize, const VE
                 }
             }
         }
-        (a, b, c) = (
-            a.wrapping_add(stride_bytes[0]),
-            b.wrapping_add(stride_bytes[1]),
-            c.wrapping_add(stride_bytes[2]),
-        );
+        (a, b, c) = (a.wrapping_add(strides[0]), b.wrapping_add(strides[1]), c.wrapping_add(strides[2]));
     }
     *prefetcher = ahead;
 }

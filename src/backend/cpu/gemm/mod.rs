@@ -64,8 +64,8 @@ unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool 
     {
         return false;
     }
-    scratch.prefetch_list.clear();
-    let mut idle = scratch.prefetch_list.spread_over(0);
+    scratch.upcoming.clear();
+    let mut idle = scratch.upcoming.spread_over(0);
     for cols in panels::<A>(block.cols) {
         let mut row = 0;
         for (rows, count) in row_tiles::<A>(block.rows, cols.len()) {
@@ -86,7 +86,7 @@ unsafe fn multiply_batch<A: Atom>(block: &Block, scratch: &mut Scratch) -> bool 
                     cols: cols.len(),
                     k: block.k,
                     count: block.products,
-                    stride_bytes: [
+                    strides: [
                         desc.a.batch_stride_bytes,
                         desc.b.batch_stride_bytes,
                         desc.c.batch_stride_bytes,

@@ -102,15 +102,9 @@ pub unsafe fn transposed<A: Atom>(from: Operand, lines: usize, k: usize, to: *mu
 }
 
 #[inline(always)]
-unsafe fn transpose_all<A: Atom>(
-    from: Operand,
-    lines: usize,
-    k: usize,
-    packed: Operand,
-    lines_per_square: usize,
-) {
+unsafe fn transpose_all<A: Atom>(from: Operand, lines: usize, k: usize, packed: Operand, width: usize) {
     let (stride, rest) = (packed.line_stride / A::K_PER_VECTOR, k % A::K_PER_VECTOR);
-    for (line, count) in chunks(0..lines, lines_per_square) {
+    for (line, count) in chunks(0..lines, width) {
         macro_rules! square {
             ($first:expr, $ks:expr, $count:expr) => {
                 let to = packed.at::<PackedElement<A>>(line, $first).cast_mut().cast();
@@ -130,7 +124,7 @@ unsafe fn transpose_all<A: Atom>(
                         },
                         to,
                         stride,
-                        count.min(lines_per_square),
+                        count.min(width),
                     );
                 }
             };

@@ -10,7 +10,7 @@ pub struct Line([u8; 64]);
 
 /// The buffers are sized for f64. Any bit pattern is valid.
 pub struct Scratch {
-    pub prefetch_list: PrefetchList,
+    pub upcoming: PrefetchList,
     pub a: [Line; MAX_PACKED_BYTES / 64 + MOST_ROWS * 3],
     pub panel: [Line; 2 * PANEL_BYTES / 64],
     /// The packed columns of B for dot products, which are fewer than a vector's lanes.

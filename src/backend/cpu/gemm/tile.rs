@@ -10,7 +10,7 @@ use super::block::{Block, Operand};
 use super::blocking::{dot_columns, k_tile, panel_cols, panels, row_tiles};
 use super::dot::{self, Dots};
 use super::epilogue::{self, Sums};
-use super::microkernel::{self, Tiles, max_rows, preferred_vectors, prefetches, segment_bytes};
+use super::microkernel::{self, Tiles, max_rows, panel_vectors, prefetches, segment_bytes};
 use super::packing::{self, is_in_place};
 use super::prefetch::PrefetchList;
 use super::scratch::Scratch;
@@ -38,20 +38,20 @@ impl KTile<'_> {
 
     /// Adds the panel of B that starts at this column to the prefetch list.
     #[inline(always)]
-    fn list_panel<A: Atom>(&self, prefetch_list: &mut PrefetchList, col: usize) {
+    fn list_panel<A: Atom>(&self, upcoming: &mut PrefetchList, col: usize) {
         let cols = panel_cols::<A>().min(self.block.cols - col);
-        prefetch_list.add(self.b::<A>(col), [cols, self.k], size_of::<A::Element>(), segment_bytes::<A>());
+        upcoming.add(self.b::<A>(col), [cols, self.k], size_of::<A::Element>(), segment_bytes::<A>());
     }
 
     /// Adds what is read first: a panel of B, and all of A if A needs packing, or else its first tile.
     #[inline(always)]
-    fn list_start<A: Atom>(&self, prefetch_list: &mut PrefetchList) {
-        self.list_panel::<A>(prefetch_list, 0);
+    fn list_start<A: Atom>(&self, upcoming: &mut PrefetchList) {
+        self.list_panel::<A>(upcoming, 0);
         if let Some(a) = self.block.a() {
             let row_limit =
-                if is_in_place::<A>(a) { max_rows::<A>(preferred_vectors::<A>()) } else { usize::MAX };
+                if is_in_place::<A>(a) { max_rows::<A>(panel_vectors::<A>()) } else { usize::MAX };
             let sizes = [self.block.rows.min(row_limit), self.k];
-            prefetch_list.add(
+            upcoming.add(
                 a.from::<A::Element>(0, self.first),
                 sizes,
                 size_of::<A::Element>(),
@@ -113,22 +113,22 @@ pub unsafe fn multiply<A: Atom>(block: &Block, next: Option<&Block>, scratch: &m
         let a = unsafe { packing::rows::<A>(block, first, tile.k, scratch.a.as_mut_ptr().cast()) };
         for (panel_cols, cols) in strips.clone() {
             let finishes = is_last && !is_direct && !block.is_split();
-            scratch.prefetch_list.clear();
+            scratch.upcoming.clear();
             if finishes {
                 let c = Operand {
                     start: block.c().wrapping_add(cols.start * block.c_bytes()),
                     line_stride: block.desc.c.row_stride as usize,
                     k_stride: 1,
                 };
-                scratch.prefetch_list.add(c, [block.rows, cols.len()], block.c_bytes(), segment_bytes::<A>());
+                scratch.upcoming.add(c, [block.rows, cols.len()], block.c_bytes(), segment_bytes::<A>());
             }
             match next {
                 _ if panel_cols == 0 => {}
-                _ if cols.end < block.cols => tile.list_panel::<A>(&mut scratch.prefetch_list, cols.end),
+                _ if cols.end < block.cols => tile.list_panel::<A>(&mut scratch.upcoming, cols.end),
                 _ if !is_last => KTile { block, first: first + k, k: k.min(block.k - first - k) }
-                    .list_start::<A>(&mut scratch.prefetch_list),
+                    .list_start::<A>(&mut scratch.upcoming),
                 Some(block) => KTile { block, first: 0, k: k_tile::<A>(block, l2_bytes).min(block.k) }
-                    .list_start::<A>(&mut scratch.prefetch_list),
+                    .list_start::<A>(&mut scratch.upcoming),
                 None => {}
             }
             let sums = sums_of::<A>(block, cols, scratch, max_k >= block.k);
@@ -185,7 +185,7 @@ unsafe fn multiply_strip<A: Atom>(
         }
         let others = heights[0].1 + heights[1].1 - 1;
         let mut prefetcher =
-            scratch.prefetch_list.spread_over(prefetches::<A>(k, packs) + others * prefetches::<A>(k, false));
+            scratch.upcoming.spread_over(prefetches::<A>(k, packs) + others * prefetches::<A>(k, false));
         let row_bytes = [a.line_stride * size_of::<PackedElement<A>>(), 0, c_stride * size_of::<A::Sum>()];
         let lag = if dot_cols > 0 {
             DOT_LAG_BYTES / (k.max(1) * size_of::<PackedElement<A>>())
@@ -216,7 +216,7 @@ unsafe fn multiply_strip<A: Atom>(
                     cols,
                     k,
                     count,
-                    stride_bytes: row_bytes.map(|bytes| rows * bytes),
+                    strides: row_bytes.map(|bytes| rows * bytes),
                 };
                 match std::mem::take(&mut packs) {
                     true => microkernel::multiply::<A, true>(&tiles, &mut prefetcher),

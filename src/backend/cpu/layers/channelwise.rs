@@ -57,7 +57,7 @@ unsafe fn reduce<A: Atom<Sum = f32>>(desc: &ProblemDesc, window: &Window, pixel:
         // SAFETY: as for `run`.
         unsafe {
             let outside = A::Vector::splat(if kind == WINDOW_MAX { f32::NEG_INFINITY } else { 0.0 });
-            let mut result = outside;
+            let mut acc = outside;
             for tap_y in 0..down.taps.value {
                 for tap_x in 0..across.taps.value {
                     let input = match down.input(y, tap_y).zip(across.input(x, tap_x)) {
@@ -70,12 +70,11 @@ unsafe fn reduce<A: Atom<Sum = f32>>(desc: &ProblemDesc, window: &Window, pixel:
                     };
                     let at = (tap_y * across.taps.value + tap_x) as usize * channels + channel;
                     match kind {
-                        WINDOW_MAX => result = result.zip(input, max_or_nan),
-                        WINDOW_MEAN => result = result.add(input),
+                        WINDOW_MAX => acc = acc.zip(input, max_or_nan),
+                        WINDOW_MEAN => acc = acc.add(input),
                         WINDOW_UNFOLD => A::store(input, output.add(at), count),
                         _ => {
-                            result =
-                                input.mul_add(Vector::load(desc.b.start.cast::<f32>().add(at), count), result)
+                            acc = input.mul_add(Vector::load(desc.b.start.cast::<f32>().add(at), count), acc)
                         }
                     }
                 }
@@ -84,14 +83,14 @@ unsafe fn reduce<A: Atom<Sum = f32>>(desc: &ProblemDesc, window: &Window, pixel:
                 continue;
             }
             if counted > 1 {
-                result = result.map(|sum| sum / counted as f32);
+                acc = acc.map(|sum| sum / counted as f32);
             }
-            result = result.add(Vector::load(desc.c.bias.cast::<f32>().add(channel), count));
+            acc = acc.add(Vector::load(desc.c.bias.cast::<f32>().add(channel), count));
             if !window.residual.is_null() {
                 let first = pixel * window.residual_stride as usize + channel;
-                result = result.add(A::load(window.residual.cast::<A::Element>().add(first), count));
+                acc = acc.add(A::load(window.residual.cast::<A::Element>().add(first), count));
             }
-            A::store(result.map(|x| x.clamped(min, max)), output.add(channel), count);
+            A::store(acc.map(|x| x.clamped(min, max)), output.add(channel), count);
         }
     }
 }
