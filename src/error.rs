@@ -1,13 +1,13 @@
-//! Why the library could not do something.
+//! The library's error type.
 
 /// Why a call failed. Its text names the cause.
 #[derive(Debug, Clone, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Error {
-    /// The request is sound, but this implementation or device cannot serve it.
+    /// The request is valid, but this implementation or device does not support it.
     #[error("{0}")]
     Unsupported(String),
-    /// The request contradicts itself.
+    /// The arguments are invalid, or contradict each other.
     #[error("{0}")]
     Invalid(String),
     /// A runtime, a library or a kernel failed.
@@ -16,7 +16,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The same kind of fault, with where it was found.
+    /// Prefixes the message with where the error was found.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         let placed = |why| format!("{place}: {why}");
         match self {
@@ -26,7 +26,7 @@ impl Error {
         }
     }
 
-    /// The same, where that is one of a caller's products.
+    /// Prefixes the message with the index of the caller's product.
     pub(crate) fn in_product(self, index: usize) -> Self {
         self.within(format_args!("product {index}"))
     }

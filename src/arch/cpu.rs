@@ -1,4 +1,4 @@
-//! The little that planning needs to know of a CPU.
+//! What the planner needs to know about a CPU.
 
 /// The instruction sets that the CPU's kernels are compiled for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Isa {
 pub struct CpuArch {
     pub isa: Isa,
     pub threads: u32,
-    /// Of one core.
+    /// The size of one core's L2.
     pub l2_bytes: usize,
 }
 

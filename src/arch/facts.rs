@@ -1,24 +1,24 @@
-//! Every architecture that wavefill has facts for. docs/reference/architectures.md names the vendors' documents.
+//! The table of GPU architectures. docs/reference/architectures.md cites the vendors' documents.
 
 use super::Family::{self, Ada, Ampere, Cdna, Gcn, Hopper, OpenClCpu, OpenClGpu, Rdna2, Rdna3, Rdna4};
-use super::{Card, GpuArch};
+use super::gpu::{Card, GpuArch};
 
-/// `unit` is KiB of registers and of LDS, and the most waves and blocks. `cu_flops` are operations a cycle. `whole`
-/// is units, MHz, GB/s of memory, and MiB of the last cache.
+/// `per_cu` is KiB of registers, KiB of LDS, and the maximum waves and blocks. `cu_flops` is operations per cycle.
+/// `per_card` is CUs, MHz, GB/s of memory, and MiB of last-level cache.
 const fn arch(
     name: &'static str,
     family: Family,
-    unit: [u32; 4],
+    per_cu: [u32; 4],
     cu_flops: [u32; 4],
     card: &'static str,
-    whole: [u32; 4],
+    per_card: [u32; 4],
 ) -> GpuArch {
-    let [register_kib, lds_kib, cu_waves, cu_blocks] = unit;
-    let [units, megahertz, gigabytes_per_second, cache_mib] = whole;
+    let [register_kib, lds_kib, cu_waves, cu_blocks] = per_cu;
+    let [cus, megahertz, gigabytes_per_second, cache_mib] = per_card;
     GpuArch {
         name,
         family,
-        cus: units,
+        cus,
         cu_registers: register_kib * 256,
         cu_lds_bytes: lds_kib * 1024,
         cu_waves,
@@ -30,7 +30,7 @@ const fn arch(
 
 #[rustfmt::skip]
 pub const ARCHS: &[GpuArch] = &[
-    //                      regs  LDS waves blocks f32  tf32  half  f64   a typical card        units  MHz  GB/s cache
+    //                      regs  LDS waves blocks f32  tf32  half  f64   a typical card          CUs  MHz  GB/s cache
     arch("gfx906",  Gcn,    [256,  64, 40, 16], [ 128,    0,  256,  64], "Instinct MI50",      [ 60, 1725, 1024,   4]),
     arch("gfx908",  Cdna,   [256,  64, 40, 16], [ 256,    0, 1024,  64], "Instinct MI100",     [120, 1502, 1229,   8]),
     arch("gfx90a",  Cdna,   [512,  64, 32, 16], [ 256,    0, 1024, 256], "Instinct MI210",     [104, 1700, 1638,   8]),
@@ -45,28 +45,28 @@ pub const ARCHS: &[GpuArch] = &[
     arch("gfx1151", Rdna3,  [768, 128, 64, 32], [ 512,    0, 1024,   8], "Radeon 8060S",       [ 20, 2900,  256,  32]),
     arch("gfx1200", Rdna4,  [768, 128, 64, 32], [ 512,    0, 2048,   8], "Radeon RX 9060 XT",  [ 16, 3130,  320,  32]),
     arch("gfx1201", Rdna4,  [768, 128, 64, 32], [ 512,    0, 2048,   8], "Radeon RX 9070 XT",  [ 32, 2970,  640,  64]),
-    // Where f32 is split into tf32, it has a third of that rate.
+    // Where f32 is computed as three tf32 products, its rate is a third of tf32's.
     arch("sm_80",   Ampere, [256, 164, 64, 32], [ 341, 1024, 2048, 128], "A100 SXM",           [108, 1410, 2039,  40]),
     arch("sm_86",   Ada,    [256, 100, 48, 16], [ 256,  256,  512,   4], "GeForce RTX 3090",   [ 82, 1695,  936,   6]),
     arch("sm_89",   Ada,    [256, 100, 48, 24], [ 256,  256,  512,   4], "GeForce RTX 4090",   [128, 2520, 1008,  72]),
     arch("sm_90a",  Hopper, [256, 228, 64, 32], [ 683, 2048, 4096, 256], "H100 SXM",           [132, 1980, 3350,  50]),
     arch("sm_100",  Ampere, [256, 228, 64, 32], [1365, 4096, 8192, 128], "B200",               [148, 1965, 7700, 126]),
     arch("sm_120",  Ada,    [256, 100, 48, 24], [ 256,  256,  512,   4], "GeForce RTX 5090",   [170, 2407, 1792,  96]),
-    // The least that any NVIDIA GPU since Ampere has.
+    // The minimum that every NVIDIA GPU since Ampere has.
     arch(PTX,       Ada,    [256, 100, 48, 16], [ 256,  256,  512,   4], "",                   [ 82, 1695,  936,   6]),
 ];
 
-/// OpenCL tells only a device's units and clock, which take the place of these. The rest is typical.
+/// OpenCL reports only a device's CU count and clock, which replace those here. The other figures are typical ones.
 #[rustfmt::skip]
 pub const OPENCL_GPU: GpuArch = arch("opencl-gpu", OpenClGpu, [256, 64, 48, 16], [256, 0, 256, 32], "", [64, 1700, 1000, 8]);
 #[rustfmt::skip]
 pub const OPENCL_CPU: GpuArch = arch("opencl-cpu", OpenClCpu, [256, 64,  1,  1], [ 64, 0,  64, 32], "", [ 8, 3000,   40, 32]);
 
-/// The target whose code NVIDIA's driver compiles for whatever card it finds.
+/// The virtual target, whose PTX NVIDIA's driver compiles for whichever card is present.
 pub const PTX: &str = "compute_80";
 
-/// An architecture with no row takes the facts of the row that the start of its name leads to.
-pub const RELATIVES: [(&str, &str); 6] = [
+/// An architecture that is not in the table uses a relative's row. Each pair is a name's prefix, and that row.
+const RELATIVES: [(&str, &str); 6] = [
     ("gfx103", "gfx1032"),
     ("gfx11", "gfx1102"),
     ("gfx12", "gfx1200"),
@@ -75,5 +75,102 @@ pub const RELATIVES: [(&str, &str); 6] = [
     ("sm_12", "sm_120"),
 ];
 
-/// Parts of a processor, for runtimes that do not say so.
-pub const INTEGRATED: [&str; 5] = ["gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx115"];
+/// Name prefixes of integrated GPUs, for runtimes that do not report this.
+const INTEGRATED: [&str; 5] = ["gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx115"];
+
+impl GpuArch {
+    /// Looks a name up in the table, or falls back on the row of a related architecture.
+    pub fn named(name: &str) -> Option<Self> {
+        let row = |name: &str| ARCHS.iter().find(|arch| arch.name == name).copied();
+        // Drivers report Hopper as sm_90; its kernels need the `a` target.
+        row(if name == "sm_90" { "sm_90a" } else { name }).or_else(|| {
+            let number =
+                |prefix| name.strip_prefix(prefix)?.parse::<u16>().ok().filter(|_| !name.contains('+'));
+            let relative = RELATIVES.iter().find(|(start, _)| name.starts_with(start));
+            let relative = relative.filter(|(_, row)| row.len() == name.len()).map(|&(_, row)| row);
+            let relative = match (number("gfx"), number("sm_")) {
+                (Some(_), _) => row(relative?)?,
+                (_, Some(80..)) => row(relative.unwrap_or(PTX))?,
+                _ => return None,
+            };
+            // Leaking is harmless, since a program looks up only a few names.
+            Some(Self {
+                name: String::leak(name.into()),
+                card: Card { name: "", ..relative.card },
+                ..relative
+            })
+        })
+    }
+
+    pub fn names() -> String {
+        let rows: Vec<_> = ARCHS.iter().map(|arch| arch.name).collect();
+        format!("{}, other gfx103x, gfx11xx and gfx12xx, and other NVIDIA GPUs past sm_80", rows.join(", "))
+    }
+
+    pub fn is_integrated(name: &str) -> bool {
+        INTEGRATED.iter().any(|start| name.starts_with(start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::Precision;
+
+    #[test]
+    fn a_card_with_no_row_takes_its_familys_facts() {
+        let facts = |name| GpuArch::named(name).map(|arch| (arch.name, arch.family, arch.cu_registers / 256));
+        for (name, family, register_kib) in [
+            ("gfx1035", Family::Rdna2, 512),
+            ("gfx1103", Family::Rdna3, 512),
+            ("gfx1202", Family::Rdna4, 768),
+            ("sm_87", Family::Ada, 256),
+            ("sm_103", Family::Ampere, 256),
+            ("sm_130", Family::Ada, 256),
+        ] {
+            assert_eq!(facts(name), Some((name, family, register_kib)));
+            assert_eq!(GpuArch::named(name).unwrap().card.name, "");
+        }
+        for unknown in ["gfx1010", "gfx11", "gfx11000", "gfx110x", "gfx900", "sm_75", "sm_8", "sm_+90", ""] {
+            assert_eq!(facts(unknown), None, "{unknown}");
+        }
+    }
+
+    #[test]
+    fn peak_rates_match_the_vendors_figures() {
+        let assert_peak = |name, precision, tflops: f64| {
+            let ours = GpuArch::named(name).unwrap().peak_gflops(precision) / 1e3;
+            assert!((ours / tflops - 1.0).abs() < 0.01, "{name} {precision:?}");
+        };
+        for (name, tflops) in [
+            ("gfx906", 13.3),
+            ("gfx908", 46.1),
+            ("gfx90a", 45.3),
+            ("gfx942", 163.4),
+            ("gfx950", 157.3),
+            ("gfx1030", 23.0),
+            ("gfx1100", 61.4),
+            ("gfx1201", 48.7),
+            ("sm_80", 156.0 / 3.0),
+            ("sm_89", 82.6),
+            // Dense tf32, which is quoted at 1830 MHz.
+            ("sm_90a", 494.7 / 3.0 * 1980.0 / 1830.0),
+        ] {
+            assert_peak(name, Precision::F32, tflops);
+        }
+        for (name, precision, tflops) in [
+            ("gfx908", Precision::Half, 184.6),
+            ("gfx90a", Precision::F64, 45.3),
+            ("gfx942", Precision::Half, 1307.4),
+            ("gfx942", Precision::Tf32, 653.7),
+            ("gfx950", Precision::F64, 78.6),
+            ("gfx1100", Precision::Half, 122.8),
+            ("gfx1201", Precision::Half, 195.0),
+            ("sm_80", Precision::Half, 312.0),
+            ("sm_80", Precision::F64, 19.5),
+            ("sm_90a", Precision::F64, 66.9),
+        ] {
+            assert_peak(name, precision, tflops);
+        }
+    }
+}

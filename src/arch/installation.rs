@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Vendor;
 
-/// The variables that a cluster's modules set to a toolkit's root.
+/// The environment variables that name a toolkit's root, as a cluster's modules set them.
 pub fn root_variables(vendor: Vendor) -> [&'static str; 2] {
     match vendor {
         Vendor::Amd => ["ROCM_PATH", "HIP_PATH"],
@@ -18,7 +18,7 @@ pub fn named_roots(vendor: Vendor) -> Vec<PathBuf> {
     values.filter(|value| !value.is_empty()).map(PathBuf::from).collect()
 }
 
-/// Where the vendor's installer puts it.
+/// Where the vendor's installer puts the toolkit.
 pub fn usual_root(vendor: Vendor) -> PathBuf {
     PathBuf::from(match vendor {
         Vendor::Amd => "/opt/rocm",

@@ -1,10 +1,10 @@
-//! How many waves and blocks of a kernel a compute unit holds at once.
+//! Occupancy: how many waves and blocks of a kernel can be resident on a CU.
 
 use std::fmt;
 
 use super::{Family, GpuArch, Vendor};
 
-/// What one block asks of a unit.
+/// The resources that one block needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Demand {
     pub threads: u32,
@@ -25,26 +25,26 @@ pub enum Limit {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Residency {
-    /// The most on any one SIMD, which is LLVM's meaning of occupancy.
+    /// The maximum on any one SIMD, which is what LLVM calls occupancy.
     pub waves_per_simd: u32,
     pub limit: Limit,
-    /// On the whole unit. A block is resident whole or not at all, so this can come to fewer waves.
+    /// Resident blocks per CU. Only whole blocks fit, so these may have fewer waves than `waves_per_simd` allows.
     pub blocks: u32,
 }
 
 impl GpuArch {
-    pub fn residency(&self, demand: Demand) -> Residency {
-        let block_waves = demand.threads.div_ceil(self.family.wave());
-        let of_simd = |waves| (waves, waves * Self::SIMDS / block_waves);
-        let of_unit = |blocks: u32| (blocks.saturating_mul(block_waves).div_ceil(Self::SIMDS), blocks);
-        // AMD's limit on blocks is that of barriers, which a lone wave does not use.
+    pub fn residency(&self, block: Demand) -> Residency {
+        let block_waves = block.threads.div_ceil(self.family.wave());
+        let per_simd = |waves| (waves, waves * Self::SIMDS / block_waves);
+        let per_cu = |blocks: u32| (blocks.saturating_mul(block_waves).div_ceil(Self::SIMDS), blocks);
+        // AMD limits blocks by the number of hardware barriers, which a block of one wave does not use.
         let needs_no_barrier = self.family.is_amd() && block_waves == 1;
         let limits = [
-            (Limit::Waves, of_unit(self.cu_waves / block_waves)),
-            (Limit::Registers, of_simd(self.waves_by_registers(demand.registers))),
-            (Limit::Lds, of_unit(self.cu_lds_bytes / self.lds_taken(demand.lds_bytes).max(1))),
-            (Limit::ScalarRegisters, of_simd(self.waves_by_scalar_registers(demand.scalar_registers))),
-            (Limit::Blocks, of_unit(if needs_no_barrier { self.cu_waves } else { self.cu_blocks })),
+            (Limit::Waves, per_cu(self.cu_waves / block_waves)),
+            (Limit::Registers, per_simd(self.waves_by_registers(block.registers))),
+            (Limit::Lds, per_cu(self.cu_lds_bytes / self.allocated_lds(block.lds_bytes).max(1))),
+            (Limit::ScalarRegisters, per_simd(self.waves_by_scalar_registers(block.scalar_registers))),
+            (Limit::Blocks, per_cu(if needs_no_barrier { self.cu_waves } else { self.cu_blocks })),
         ];
         let (limit, (waves_per_simd, _)) =
             limits.into_iter().min_by_key(|&(_, allowed)| allowed).expect("there are limits");
@@ -52,18 +52,18 @@ impl GpuArch {
         Residency { waves_per_simd, limit, blocks }
     }
 
-    /// Whether a runtime's count of blocks on a unit is ours, or what HIP's known shortcuts make of it.
-    pub fn explains(&self, demand: Demand, blocks: u32) -> bool {
-        let ours = self.residency(demand).blocks;
+    /// Whether a runtime's count of blocks per CU equals ours, or differs only by HIP's known approximations.
+    pub fn explains(&self, block: Demand, blocks: u32) -> bool {
+        let ours = self.residency(block).blocks;
         match self.family {
             Family::Gcn | Family::Cdna => {
                 let as_hip_counts = |cu_registers| {
                     let arch = Self { cu_waves: 32, cu_blocks: 32, cu_registers, ..*self };
-                    let scalar_registers = demand.scalar_registers.next_multiple_of(16);
-                    let by_lds = self.cu_lds_bytes / demand.lds_bytes.max(1);
-                    arch.residency(Demand { scalar_registers, lds_bytes: 0, ..demand }).blocks.min(by_lds)
+                    let scalar_registers = block.scalar_registers.next_multiple_of(16);
+                    let by_lds = self.cu_lds_bytes / block.lds_bytes.max(1);
+                    arch.residency(Demand { scalar_registers, lds_bytes: 0, ..block }).blocks.min(by_lds)
                 };
-                // Older versions know only GCN's file of registers.
+                // Older versions of HIP assume GCN's register file.
                 [ours, as_hip_counts(self.cu_registers), as_hip_counts(1 << 16)].contains(&blocks)
             }
             // HIP counts one half of a workgroup processor, with registers that differ from version to version.
@@ -76,13 +76,13 @@ impl GpuArch {
         self.cu_waves.div_ceil(Self::SIMDS)
     }
 
-    /// Every architecture hands its registers out in 64 equal parts.
+    /// On every architecture, the allocation granule is 1/64 of the register file.
     fn waves_by_registers(&self, registers: u32) -> u32 {
         let per_lane = self.cu_registers / Self::SIMDS / self.family.wave();
         per_lane / registers.max(1).next_multiple_of(per_lane / 64)
     }
 
-    /// Only GCN and CDNA share a file of them, of 800 for each SIMD.
+    /// Only GCN and CDNA share scalar registers among waves: 800 for each SIMD.
     fn waves_by_scalar_registers(&self, registers: u32) -> u32 {
         match self.family {
             Family::Gcn | Family::Cdna => 800 / registers.max(1),
@@ -90,11 +90,11 @@ impl GpuArch {
         }
     }
 
-    fn lds_taken(&self, bytes: u32) -> u32 {
+    fn allocated_lds(&self, bytes: u32) -> u32 {
         match self.family.vendor() {
-            // LDS comes in 128 equal parts.
+            // The allocation granule is 1/128 of LDS.
             Some(Vendor::Amd) => bytes.next_multiple_of(self.cu_lds_bytes / 128),
-            // The driver keeps 1 KiB of each block's.
+            // The driver reserves 1 KiB for each block.
             Some(Vendor::Nvidia) => (bytes + 1024).next_multiple_of(128),
             None => bytes,
         }

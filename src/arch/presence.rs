@@ -1,4 +1,4 @@
-//! The GPUs that the machine's drivers report, asked without any vendor library.
+//! Detects the machine's GPUs without loading any vendor library.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,10 +6,10 @@ use std::{env, fs};
 
 use super::Vendor;
 
-/// Makes ROCm take every GPU for another. Owners of Radeons that rocBLAS lacks often set it.
+/// This variable makes ROCm treat every GPU as another architecture. It is often set for Radeons that rocBLAS lacks.
 pub const AMD_OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
-/// The architecture of each of the vendor's GPUs, such as `gfx90a` or `sm_89`, and any that they pass for.
+/// The architecture of each of the vendor's GPUs, such as `gfx90a` or `sm_89`, and any that `AMD_OVERRIDE` names.
 pub fn present_archs(vendor: Vendor) -> Vec<String> {
     match vendor {
         Vendor::Amd => {
@@ -32,8 +32,8 @@ fn arch_of_override(version: &str) -> Option<String> {
     parts?.try_into().ok().map(amd_name)
 }
 
-fn amd_name([major, minor, step]: [u32; 3]) -> String {
-    format!("gfx{major}{minor:x}{step:x}")
+fn amd_name([major, minor, stepping]: [u32; 3]) -> String {
+    format!("gfx{major}{minor:x}{stepping:x}")
 }
 
 fn amd_archs(nodes: &Path) -> Vec<String> {

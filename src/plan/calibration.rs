@@ -1,5 +1,5 @@
-//! Holds the cost model to timings of the kernels' prototypes on an H200, and fits its constants to them.
-//! docs/reference/measurements.md says what the timings are, and has the figures that these tests print.
+//! Checks the cost model against timings of the kernels' prototypes on an H200, and fits its constants to them.
+//! docs/reference/measurements.md describes the timings, and has the figures that these tests print.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -8,15 +8,15 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use statrs::statistics::Statistics;
 
-use super::cost::{Costs, Kernel};
-use super::gpu::Kernels;
-
+use super::gpu::constants;
+use super::gpu::cost::{Costs, Kernel};
+use super::gpu::planner::{GpuPlanner, Kernels};
 use super::tests::hopper;
-use super::tiling::Edges;
-use super::*;
-use crate::arch::GpuArch;
+use super::{Edges, Plan, Problems, Split};
+use crate::arch::{Arch, GpuArch, Precision};
 use crate::harness::workload::BUILT_IN;
-use crate::kernels::{Loop, Tile, skinny_entry, tiled_entries};
+use crate::kernels::{Entry, Loop, Tile, skinny_entry, tiled_entries};
+use crate::problem::Gemm;
 
 #[derive(Deserialize)]
 struct Timing {
@@ -27,13 +27,13 @@ struct Timing {
     tile_rows: u32,
     tile_cols: u32,
     #[serde(rename = "most_depth")]
-    most_slice_k: u32,
+    max_slice_k: u32,
     blocks: u32,
     time_us: f64,
 }
 
 #[derive(Deserialize)]
-struct PeerTiming {
+struct BaselineTiming {
     suite: String,
     group: String,
     time_us: f64,
@@ -45,7 +45,7 @@ struct Timed {
     problems: Problems,
     timings: Vec<Timing>,
     best_us: f64,
-    best_peer_us: f64,
+    best_baseline_us: f64,
 }
 
 const SUITES: [&str; 3] = ["googlenet", "ragged", "vgg16"];
@@ -55,7 +55,7 @@ fn read<T: for<'a> Deserialize<'a>>(path: &str) -> impl Iterator<Item = T> + use
     reader.into_deserialize().map(|row| row.unwrap())
 }
 
-fn least(times: impl Iterator<Item = f64>) -> f64 {
+fn minimum(times: impl Iterator<Item = f64>) -> f64 {
     times.fold(f64::INFINITY, f64::min)
 }
 
@@ -64,23 +64,26 @@ fn timed_groups() -> Vec<Timed> {
     for timing in read::<Timing>("tests/data/prototype-timings.csv") {
         timings.entry((timing.suite.clone(), timing.group.clone())).or_default().push(timing);
     }
-    let peers: Vec<PeerTiming> = read("results/recorded-peers/hopper-f32.csv").collect();
+    let baselines: Vec<BaselineTiming> = read("results/recorded-peers/hopper-f32.csv").collect();
     let suites = BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name));
     let groups = suites.flat_map(|built_in| {
         built_in.suite(None).unwrap().groups.into_iter().map(|group| (built_in.name, group))
     });
     let timed = groups.map(|(suite, group)| {
         let timings = timings.remove(&(suite.into(), group.name.clone())).unwrap();
-        let peers = peers.iter().filter(|peer| peer.suite == suite && peer.group == group.name);
-        let (best_us, best_peer_us) =
-            (least(timings.iter().map(|timing| timing.time_us)), least(peers.map(|peer| peer.time_us)));
+        let baselines =
+            baselines.iter().filter(|baseline| baseline.suite == suite && baseline.group == group.name);
+        let (best_us, best_baseline_us) = (
+            minimum(timings.iter().map(|timing| timing.time_us)),
+            minimum(baselines.map(|baseline| baseline.time_us)),
+        );
         Timed {
             suite,
             problems: Problems::of(&group.products, &Arch::Gpu(hopper())).unwrap(),
             products: group.products,
             timings,
             best_us,
-            best_peer_us,
+            best_baseline_us,
         }
     });
     timed.collect()
@@ -99,7 +102,7 @@ fn shipped() -> Fit {
     fit_by(constants::costs)
 }
 
-/// Registers are the entry points' budgets, as the prototypes' were.
+/// Assumes that each entry point uses its whole register budget, as the prototypes did.
 fn planner_with(fit: &Fit) -> GpuPlanner {
     let arch = hopper();
     let kernels = tiled_entries(arch.family, Precision::F32).iter().flat_map(|entry| {
@@ -108,12 +111,12 @@ fn planner_with(fit: &Fit) -> GpuPlanner {
             .block_waves(arch.family)
             .map(move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink))
     });
-    let (planner, thin) = (GpuPlanner::new(&arch), skinny_entry(Precision::F32));
-    let thin = Kernel::new(&arch, thin, None, 8, constants::costs(&arch, thin), Edges::Shrink);
+    let (planner, skinny) = (GpuPlanner::new(&arch), skinny_entry(Precision::F32));
+    let skinny = Kernel::new(&arch, skinny, None, 8, constants::costs(&arch, skinny), Edges::Shrink);
     planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels {
         tiled: kernels.collect(),
         convolving: Vec::new(),
-        thin,
+        skinny,
     });
     planner
 }
@@ -121,11 +124,12 @@ fn planner_with(fit: &Fit) -> GpuPlanner {
 /// The launch that was timed: one tile for the whole group.
 fn plan_of(group: &Timed, timing: &Timing, planner: &GpuPlanner) -> Plan {
     let mut kernels = planner.kernels(Precision::F32).tiled.iter();
-    let kernel =
-        kernels.find(|own| own.entry.name == timing.entry && own.threads == 32 * timing.waves).unwrap();
+    let kernel = kernels
+        .find(|kernel| kernel.entry.name == timing.entry && kernel.threads == 32 * timing.waves)
+        .unwrap();
     let size = Tile { rows: timing.tile_rows, cols: timing.tile_cols };
-    let offer = kernel.offers.iter().position(|offer| offer.block.size() == size).unwrap();
-    let picks = group.problems.shapes().map(|shape| (offer, Split::at_depth(shape, timing.most_slice_k)));
+    let option = kernel.options.iter().position(|option| option.block.size() == size).unwrap();
+    let picks = group.problems.shapes().map(|shape| (option, Split::with_max_k(shape, timing.max_slice_k)));
     planner.assemble(kernel, &group.problems, picks).unwrap()
 }
 
@@ -137,8 +141,8 @@ fn chosen_us(group: &Timed, fit: &Fit) -> f64 {
     predicted.min_by(|x, y| x.0.total_cmp(&y.0)).unwrap().1
 }
 
-/// Squared errors of log time. Tilings near a group's best count the most, since only they are ever chosen.
-fn misfit(groups: &[&Timed], fit: &Fit) -> f64 {
+/// The squared error of log time. Tilings near a group's best weigh the most, since only they are ever chosen.
+fn fit_error(groups: &[&Timed], fit: &Fit) -> f64 {
     let planner = planner_with(fit);
     let of_group = |group: &&Timed| {
         let errors = group.timings.iter().map(|timing| {
@@ -151,10 +155,10 @@ fn misfit(groups: &[&Timed], fit: &Fit) -> f64 {
     groups.par_iter().map(of_group).collect::<Vec<_>>().iter().sum()
 }
 
-/// Pattern search from the derived constants, so that it knows nothing of groups that it is not given.
+/// Pattern search. It starts from the derived constants, so that held-out groups cannot influence it.
 fn fit_to(groups: &[&Timed]) -> Fit {
     let mut fit = [fit_by(constants::derived)[0]; 2];
-    let (mut step, mut lowest) = (2.0f32, misfit(groups, &fit));
+    let (mut step, mut lowest) = (2.0f32, fit_error(groups, &fit));
     while step > 1.01 {
         let before = lowest;
         for (main_loop, constant) in
@@ -163,7 +167,7 @@ fn fit_to(groups: &[&Timed]) -> Fit {
             for factor in [step, step.recip()] {
                 let mut trial = fit;
                 *constants_of(&mut trial[main_loop])[constant] *= factor;
-                let error = misfit(groups, &trial);
+                let error = fit_error(groups, &trial);
                 if error < lowest * 0.9999 {
                     (fit, lowest) = (trial, error);
                     break;
@@ -181,21 +185,21 @@ fn fit_to(groups: &[&Timed]) -> Fit {
 fn constants_of(costs: &mut Costs) -> [&mut f32; 14] {
     let Costs {
         multiply, fetch_a, fetch_b, unaligned_a, unaligned_b, wave, store, scratch,
-        pass, pass_per_cell, quad, meeting, quad_per_part, start,
+        iteration, iteration_per_cell, quad, reduction, quad_per_slice, start,
     ..} = costs;
     [multiply, fetch_a, fetch_b, unaligned_a, unaligned_b, wave, store, scratch,
-     pass, pass_per_cell, quad, meeting, quad_per_part, start]
+     iteration, iteration_per_cell, quad, reduction, quad_per_slice, start]
 }
 
-/// Prints how the chosen tilings did on each suite, and returns the worst suite's loss against the search.
+/// Prints how the chosen tilings did on each suite, and returns the worst suite's time over that of the best tilings.
 fn report(groups: &[Timed], chosen: &[f64]) -> f64 {
     let loss_on = |suite| {
         let pairs = || groups.iter().zip(chosen).filter(|(group, _)| group.suite == suite);
-        let speed_ups = || pairs().map(|(group, time)| group.best_peer_us / time);
+        let speed_ups = || pairs().map(|(group, time)| group.best_baseline_us / time);
         let loss = Statistics::geometric_mean(pairs().map(|(group, time)| time / group.best_us));
-        let (mean, worst) = (Statistics::geometric_mean(speed_ups()), least(speed_ups()));
+        let (mean, worst) = (Statistics::geometric_mean(speed_ups()), minimum(speed_ups()));
         println!(
-            "{suite}: {loss:.3} of the best tiling's time; {mean:.2}x the best peer, worst group {worst:.2}x"
+            "{suite}: {loss:.3} of the best tiling's time; {mean:.2}x the best baseline, worst group {worst:.2}x"
         );
         loss
     };
@@ -207,13 +211,8 @@ fn the_model_counts_the_blocks_that_were_launched() {
     let planner = planner_with(&shipped());
     for group in timed_groups() {
         for timing in &group.timings {
-            assert_eq!(
-                plan_of(&group, timing, &planner).blocks(),
-                timing.blocks,
-                "{} {}",
-                timing.group,
-                timing.most_slice_k
-            );
+            let blocks = plan_of(&group, timing, &planner).blocks();
+            assert_eq!(blocks, timing.blocks, "{} {}", timing.group, timing.max_slice_k);
         }
     }
 }
@@ -234,7 +233,7 @@ fn refit() {
     println!("{fit:#.4?}\nOn the groups fitted to:");
     report(&groups, &groups.iter().map(|group| chosen_us(group, &fit)).collect::<Vec<_>>());
 
-    // Groups of equal shapes share a fold, or one would give the other away.
+    // Groups of equal shapes share a fold, so that none leaks into its own training set.
     let fold_of =
         |group: &Timed| groups.iter().position(|other| other.products == group.products).unwrap() % FOLDS;
     let fits = std::array::from_fn::<_, FOLDS, _>(|fold| {

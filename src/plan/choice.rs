@@ -1,10 +1,10 @@
-//! A plan in a form that can be stored.
+//! A plan's decisions, in the form that the tuning cache stores.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, RecurrentChoice, Tiling};
+use super::launch::{Plan, Tiling};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Choice {
@@ -13,11 +13,49 @@ pub struct Choice {
     pub(super) tilings: Vec<Tiling>,
 }
 
-/// What a search settles for a group.
+/// How the blocks of a block group exchange the hidden state after each time step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exchange {
+    Block,
+    Cluster,
+    Memory,
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Block => "within a block",
+            Self::Cluster => "within a cluster",
+            Self::Memory => "through memory",
+        })
+    }
+}
+
+/// A recurrent layer's plan. `units` and `rows` are a block's hidden units and sequences.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "way", rename_all = "lowercase")]
+pub enum RecurrentChoice {
+    Stepwise,
+    Persistent { kernel: String, exchange: Exchange, units: u32, rows: u32 },
+}
+
+impl fmt::Display for RecurrentChoice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Stepwise => out.write_str("a GEMM for each step"),
+            Self::Persistent { kernel, exchange, units, rows } => {
+                write!(out, "{kernel}, {units} hidden units x batch {rows} per block, exchange {exchange}")
+            }
+        }
+    }
+}
+
+/// The result of tuning a group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Chosen {
     Launch(Choice),
-    /// For all of an RNN's layers.
+    /// Applies to every layer of an RNN.
     Recurrence(RecurrentChoice),
 }
 
@@ -30,14 +68,13 @@ impl fmt::Display for Chosen {
     }
 }
 
-/// The kernel and its block, the largest tile and the most parts.
 impl fmt::Display for Choice {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let [rows, cols, parts] =
-            [0, 1, 2].map(|at| self.tilings.iter().map(|own| own[at]).max().unwrap_or(0));
+        let [rows, cols, slices] =
+            [0, 1, 2].map(|at| self.tilings.iter().map(|tiling| tiling[at]).max().unwrap_or(0));
         write!(
             out,
-            "{} with {} threads, tiles to {rows}x{cols}, k in up to {parts}",
+            "{} with {} threads, tiles up to {rows}x{cols}, split-K up to {slices}",
             self.kernel, self.threads
         )
     }

@@ -1,9 +1,9 @@
-//! The planner for CPUs. A large tile reuses its operands, and a small one leaves the other threads less to wait for
-//! at the end. Each product gets the tile and the split with the least of both costs together.
+//! The planner for CPUs. Large tiles reuse operands better, and small ones leave threads idle for less time at the end.
+//! Each problem gets the tile and split that minimise the sum of both costs.
 
-use super::planner::Tiler;
 use super::{
-    BlockTile, Choice, Estimate, Plan, PlannedRun, Problems, Rule, Shape, Sharing, Split, too_large,
+    BlockTile, Choice, Estimate, Plan, PlannedProblem, Problems, Rule, Shape, Split, ThreadSplit, Tiler,
+    too_large,
 };
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
@@ -11,40 +11,40 @@ use crate::kernels::Tile;
 use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS, gemm_entry};
 use crate::problem::Dtype;
 
-/// Of a hand-off to the pool.
+/// The time to hand a launch to the thread pool.
 pub const START_US: f32 = 0.5;
-// The model's cycles only size blocks against each other. Those of operands and reductions were fitted on a Zen 3.
+// The model's cycles serve only to compare blocks. Those for operands and reductions were fitted on a Zen 3.
 const CYCLES_PER_US: f32 = 3000.0;
 const BYTES_PER_CYCLE: f32 = 32.0;
 /// Finding a block, and setting up its loops.
 const BLOCK_CYCLES: f32 = 400.0;
 /// For each vector of a split-K slice's sums, which another core may have to fetch.
 const REDUCTION_CYCLES: f32 = 12.0;
-/// For each vector of A that a block packs, or reads where it lies.
+/// For each vector of A that a block packs, or reads in place.
 const PACKED_A_CYCLES: f32 = 8.0;
 const IN_PLACE_A_CYCLES: f32 = 0.15;
-/// For each vector of B that it packs, with and without a transposition.
+/// For each vector of B that a block packs, with and without transposing it.
 const TRANSPOSED_B_CYCLES: f32 = 5.0;
 const PACKED_B_CYCLES: f32 = 3.5;
 /// About the longest K-tile that the kernels take.
 const K_TILE: u32 = 1024;
-/// Tiny products are batched up to a block of this length.
+/// A block takes several tiny products, up to this many cycles.
 const BATCH_CYCLES: f32 = 20_000.0;
-const SHORTEST_SLICE: u32 = 256;
+const MIN_SLICE_K: u32 = 256;
 
 pub struct CpuPlanner(pub CpuArch);
 
 /// What `tune` varies.
 #[derive(Clone, Copy)]
-struct Weights {
-    /// The share of the last block that the other threads wait for.
+struct Heuristics {
+    /// The fraction of the last block's time that the other threads spend waiting.
     tail: f32,
-    /// The most that a K-tile of A, and a tile of C, may take of L2. A streams from the next level well enough.
+    /// Limits on a K-tile of A and on a tile of C, relative to L2's size. A streams well from L3, so it may exceed L2.
     a_share: f32,
     c_share: f32,
 }
 
-const USUAL: Weights = Weights { tail: 0.5, a_share: 2.0, c_share: 0.25 };
+const DEFAULT: Heuristics = Heuristics { tail: 0.5, a_share: 2.0, c_share: 0.25 };
 
 /// The tile of `wavefill-fixed`.
 const FIXED: Tile = Tile { rows: 64, cols: 64 };
@@ -54,11 +54,11 @@ struct Core {
     lanes: u32,
     /// The vectors across a micro-kernel's usual tile.
     panel: u32,
-    /// How many values of k a vector of sums takes in a cycle.
+    /// Multiply-adds per cycle in each lane.
     k_per_cycle: f32,
     element_bytes: f32,
     sum_bytes: usize,
-    /// Whether A is copied even where k is adjacent.
+    /// Whether A is packed even when it is contiguous along K.
     packs_a: bool,
 }
 
@@ -71,9 +71,9 @@ impl Core {
         self.packs_a || shape.a.k != 1
     }
 
-    /// For a tile of a product, and some of its k.
+    /// The cycles for a `rows` x `cols` tile and this much of K.
     fn cycles(&self, shape: &Shape, rows: u32, cols: u32, k: u32) -> f32 {
-        // A last few columns are dot products, which take little more than their share of a vector.
+        // A few leftover columns are computed as dot products, which cost little more than their share of a vector.
         let vectors = (cols.div_ceil(self.lanes) as f32).min(1.5 * cols as f32 / self.lanes as f32);
         let per_a = if self.packs(shape) { PACKED_A_CYCLES } else { IN_PLACE_A_CYCLES };
         let per_b = if shape.b.line == 1 { PACKED_B_CYCLES } else { TRANSPOSED_B_CYCLES };
@@ -85,9 +85,9 @@ impl Core {
     }
 }
 
-/// The size of even tiles of at most `most`.
-fn evened(whole: u32, most: u32) -> u32 {
-    whole.div_ceil(whole.div_ceil(most))
+/// The tile size, at most `max`, that divides `whole` most evenly among the fewest tiles.
+fn even_tile(whole: u32, max: u32) -> u32 {
+    whole.div_ceil(whole.div_ceil(max))
 }
 
 impl CpuPlanner {
@@ -107,30 +107,28 @@ impl CpuPlanner {
         }
     }
 
-    /// What each cycle of a block's length adds to the time of its product, as a share of that: any product may be
-    /// the one that ends the launch, and then the other threads wait.
-    fn tail_cost(&self, problems: &Problems, weights: Weights) -> f32 {
+    /// The relative cost that each cycle of a block's length adds to its problem. Any problem may end the launch, and
+    /// the other threads then wait for its last block.
+    fn tail_cost(&self, problems: &Problems, heuristics: Heuristics) -> f32 {
         let core = self.core(problems);
         let all: f32 = problems
             .shapes()
             .map(|shape| shape.count as f32 * core.cycles(shape, shape.m, shape.n, shape.k))
             .sum();
-        weights.tail * (self.0.threads - 1) as f32 / all.max(1.0)
+        heuristics.tail * (self.0.threads - 1) as f32 / all.max(1.0)
     }
 
-    fn pick(&self, core: &Core, shape: &Shape, weights: Weights, tail_cost: f32) -> (Tile, Split) {
-        let area = ((self.0.l2_bytes as f32 * weights.c_share) as usize / core.sum_bytes)
+    fn pick(&self, core: &Core, shape: &Shape, heuristics: Heuristics, tail_cost: f32) -> (Tile, Split) {
+        let area = ((self.0.l2_bytes as f32 * heuristics.c_share) as usize / core.sum_bytes)
             .clamp(1 << 12, LARGEST_AREA - MOST_ROWS * core.lanes as usize) as u32;
-        // A last vector is too little for a tile of its own.
+        // One leftover vector of columns joins the last tile, since it is too small to be a tile.
         let (panel, whole) = (core.panel * core.lanes, shape.n.div_ceil(core.lanes));
         let spare = u32::from(whole > 1 && whole % core.panel == 1);
         let all_vectors = whole - spare;
         let cost = |[rows, vectors, slices]: [u32; 3]| {
             let (down, across) = (shape.m.div_ceil(rows), all_vectors.div_ceil(vectors));
-
             let reduction =
                 if slices > 1 { REDUCTION_CYCLES * (rows * vectors) as f32 + BLOCK_CYCLES } else { 0.0 };
-
             let whole = core.cycles(shape, shape.m, shape.n, shape.k);
             let repeated = (down - 1) as f32 * core.cycles(shape, 0, shape.n, shape.k)
                 + (across - 1) as f32 * core.cycles(shape, shape.m, 0, shape.k);
@@ -140,13 +138,13 @@ impl CpuPlanner {
         };
         // A packed A must stay in L2, and fewer rows of it leave room for a longer K-tile.
         let (share, k) = if core.packs(shape) {
-            (weights.a_share / 2.0, K_TILE)
+            (heuristics.a_share / 2.0, K_TILE)
         } else {
-            (weights.a_share, shape.k.clamp(1, K_TILE))
+            (heuristics.a_share, shape.k.clamp(1, K_TILE))
         };
-        let most_rows = ((self.0.l2_bytes as f32 * share / k as f32) as usize / core.sum_bytes)
+        let max_rows = ((self.0.l2_bytes as f32 * share / k as f32) as usize / core.sum_bytes)
             .clamp(16, MOST_ROWS) as u32;
-        let rows = evened(shape.m, most_rows.min(area / panel));
+        let rows = even_tile(shape.m, max_rows.min(area / panel));
         let mut best =
             [rows, (area / rows / panel * core.panel).min(all_vectors.next_multiple_of(core.panel)), 1];
         loop {
@@ -154,83 +152,61 @@ impl CpuPlanner {
             let cuts = [
                 (vectors > core.panel)
                     .then(|| [rows, (vectors / core.panel).div_ceil(2) * core.panel, slices]),
-                (rows > 8).then(|| [evened(shape.m, rows.div_ceil(2)), vectors, slices]),
-                (shape.k / slices >= 2 * SHORTEST_SLICE).then(|| [rows, vectors, 2 * slices]),
+                (rows > 8).then(|| [even_tile(shape.m, rows.div_ceil(2)), vectors, slices]),
+                (shape.k / slices >= 2 * MIN_SLICE_K).then(|| [rows, vectors, 2 * slices]),
             ];
             match cuts.into_iter().flatten().map(|cut| (cost(cut), cut)).min_by(|x, y| x.0.total_cmp(&y.0)) {
-                Some((least, cut)) if least < cost(best) => best = cut,
-                _ => {
-                    return (
-                        Tile { rows, cols: (vectors + spare) * core.lanes },
-                        Split::into_slices(shape, slices),
-                    );
-                }
+                Some((cut_cost, cut)) if cut_cost < cost(best) => best = cut,
+                _ => break,
             }
         }
+        let [rows, vectors, slices] = best;
+        (Tile { rows, cols: (vectors + spare) * core.lanes }, Split::into_slices(shape, slices))
     }
 
-    fn by_weights(&self, problems: &Problems, weights: Weights, batches: bool) -> Option<Plan> {
-        let (core, tail_cost) = (self.core(problems), self.tail_cost(problems, weights));
-        self.assemble(problems, batches, |_, shape| Some(self.pick(&core, shape, weights, tail_cost)))
+    fn plan_with(&self, problems: &Problems, heuristics: Heuristics, batches: bool) -> Option<Plan> {
+        let (core, tail_cost) = (self.core(problems), self.tail_cost(problems, heuristics));
+        self.assemble(problems, batches, |_, shape| Some(self.pick(&core, shape, heuristics, tail_cost)))
     }
 
-    /// With `batches`, a block takes several products that are each one tile. `pick` is given a problem's position.
+    /// With `batches`, a block may take several one-tile products. `pick` is given a problem's index in the group.
     pub(super) fn assemble(
         &self,
         problems: &Problems,
         batches: bool,
         pick: impl Fn(usize, &Shape) -> Option<(Tile, Split)>,
     ) -> Option<Plan> {
-        let (core, mut runs) = (self.core(problems), Vec::with_capacity(problems.list.len()));
+        let (core, mut planned) = (self.core(problems), Vec::with_capacity(problems.list.len()));
         for &(index, shape) in &problems.list {
             let (tile, split) = pick(index, &shape)?;
             let fits = (1..=MOST_ROWS).contains(&(tile.rows as usize))
                 && (1..=LARGEST_AREA).contains(&(tile.rows as usize * tile.cols as usize))
                 && tile.cols.is_multiple_of(core.lanes);
-            let spare_cols = tile.cols % tile.cols.clamp(1, core.panel * core.lanes);
-            let block = fits.then_some(BlockTile {
-                tile,
-                spare_cols,
-                log_wave_rows: 0,
-                log_wave_cols: 0,
-                least_tile: 0,
-            })?;
+            let extra_cols = tile.cols % tile.cols.clamp(1, core.panel * core.lanes);
+            let block = fits.then_some(BlockTile { extra_cols, ..BlockTile::new(tile) })?;
             let (down, across) = block.grid(&shape);
             let tiles = u64::from(down).checked_mul(across.into())?.checked_mul(split.slices.into())?;
-            let of_tile = core.cycles(
-                &shape,
-                shape.m.div_ceil(down),
-                shape.n.div_ceil(across),
-                shape.k.min(split.slice_k),
-            );
-            let batch = if batches && tiles == 1 {
-                ((BATCH_CYCLES / of_tile) as u32).clamp(1, shape.count)
-            } else {
-                1
-            };
+            let (rows, cols) = (shape.m.div_ceil(down), shape.n.div_ceil(across));
+            let tile_cycles = core.cycles(&shape, rows, cols, shape.k.min(split.slice_k));
+            let max_batch = if batches && tiles == 1 { shape.count } else { 1 };
+            let batch = ((BATCH_CYCLES / tile_cycles) as u32).clamp(1, max_batch);
             let blocks = u32::try_from(tiles.checked_mul(shape.count.div_ceil(batch).into())?).ok()?;
-            let latency = (BLOCK_CYCLES + batch as f32 * of_tile) / CYCLES_PER_US;
-            runs.push(PlannedRun {
-                index,
-                shape,
-                block,
-                sharing: Sharing::default(),
-                split,
-                blocks,
-                latency,
-            });
+            let latency = (BLOCK_CYCLES + batch as f32 * tile_cycles) / CYCLES_PER_US;
+            let thread_split = ThreadSplit::default();
+            planned.push(PlannedProblem { index, shape, block, thread_split, split, blocks, latency });
         }
-        // Each thread starts on an even run of blocks, and the last to finish sets the time. So the longest come
-        // first in each run, and the shortest are left to steal.
-        runs.sort_by(|x, y| y.latency.total_cmp(&x.latency));
+        // Each thread starts with an equal range of blocks. Within each range the longest come first, which leaves the
+        // shortest for other threads to steal.
+        planned.sort_by(|x, y| y.latency.total_cmp(&x.latency));
         let threads = self.0.threads as usize;
-        let runs = Vec::from_iter(
-            (0..threads).flat_map(|thread| runs.iter().skip(thread).step_by(threads).cloned()),
+        let planned = Vec::from_iter(
+            (0..threads).flat_map(|thread| planned.iter().skip(thread).step_by(threads).cloned()),
         );
-        let (arch, blocks) = (Arch::Cpu(self.0), runs.iter().map(|run| u64::from(run.blocks)).sum::<u64>());
-        let work =
-            runs.iter().map(|run| run.blocks as f32 * run.latency).sum::<f32>() / self.0.threads as f32;
-        let latency = runs.iter().map(|run| run.latency).fold(0.0, f32::max);
+        let (arch, blocks) =
+            (Arch::Cpu(self.0), planned.iter().map(|problem| u64::from(problem.blocks)).sum::<u64>());
+        let work = planned.iter().map(|problem| problem.blocks as f32 * problem.latency).sum::<f32>()
+            / self.0.threads as f32;
+        let latency = planned.iter().map(|problem| problem.latency).fold(0.0, f32::max);
         // On average, the other threads wait for half of the last block.
         let busy = (work + 0.5 * latency * (1.0 - 1.0 / self.0.threads as f32)).max(latency);
         let fill = if busy > 0.0 { work / busy } else { 0.0 };
@@ -243,7 +219,7 @@ impl CpuPlanner {
             residency: None,
             group: problems.group.clone(),
             experts: None,
-            runs,
+            problems: planned,
             bytes: problems.bytes,
             estimate: Estimate { time: START_US + busy, start: START_US, work, latency, traffic: 0.0, fill },
         })
@@ -252,17 +228,17 @@ impl CpuPlanner {
 
 impl Tiler for CpuPlanner {
     fn best(&self, problems: &Problems) -> Option<Plan> {
-        self.by_weights(problems, USUAL, true)
+        self.plan_with(problems, DEFAULT, true)
     }
 
     fn best_tiled(&self, problems: &Problems) -> Option<Plan> {
-        self.by_weights(problems, USUAL, false)
+        self.plan_with(problems, DEFAULT, false)
     }
 
     fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan> {
         if rule != Rule::Fixed {
             return Err(Error::Unsupported(
-                "the rule is for a GPU's kernels; pass --device host to emulate them".into(),
+                "this tiling rule needs a GPU's kernels; pass --device host to emulate them".into(),
             ));
         }
         let plan = self.assemble(problems, false, |_, shape| Some((FIXED, Split::into_slices(shape, 1))));
@@ -273,17 +249,17 @@ impl Tiler for CpuPlanner {
         let mut plans = Vec::new();
         for tail in [0.05, 0.2, 0.5, 1.5, 5.0] {
             for (a_share, c_share) in [(4.0, 0.5), (2.0, 0.25), (1.0, 0.25), (0.5, 0.125), (0.25, 0.0625)] {
-                plans.extend(self.by_weights(problems, Weights { tail, a_share, c_share }, true));
+                plans.extend(self.plan_with(problems, Heuristics { tail, a_share, c_share }, true));
             }
         }
         plans
     }
 
-    /// The busiest experts set the tile. One with fewer rows reads its B once whatever the tile is.
+    /// The busiest experts set the tile. An expert with fewer rows reads its B once, whatever the tile is.
     fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan> {
         let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
-        let roomy = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
-        let pick = self.pick(&core, &roomy, USUAL, 0.5 * self.tail_cost(expected, USUAL));
+        let doubled = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
+        let pick = self.pick(&core, &doubled, DEFAULT, 0.5 * self.tail_cost(expected, DEFAULT));
         let [expected, whole] =
             [expected, whole].map(|problems| self.assemble(problems, false, |_, _| Some(pick)));
         Vec::from_iter(
@@ -293,29 +269,28 @@ impl Tiler for CpuPlanner {
 
     fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
         self.assemble(problems, true, |index, shape| {
-            let &[rows, cols, parts] = choice.tilings.get(index)?;
-            Some((Tile { rows, cols }, Split::into_slices(shape, parts)))
+            let &[rows, cols, slices] = choice.tilings.get(index)?;
+            Some((Tile { rows, cols }, Split::into_slices(shape, slices)))
         })
     }
 
     fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
         let core = self.core(problems);
-        let reason = |PlannedRun { shape, block, split, blocks, .. }: &PlannedRun| {
-            let largest = self.pick(&core, shape, USUAL, 0.0).0;
+        let reason = |PlannedProblem { shape, block, split, blocks, .. }: &PlannedProblem| {
+            let largest = self.pick(&core, shape, DEFAULT, 0.0).0;
             let tile = match block.grid(shape) {
                 _ if *blocks < shape.count => {
-                    format!("so small that a block takes {}", shape.count.div_ceil(*blocks))
+                    format!("so small that each block computes {} products", shape.count.div_ceil(*blocks))
                 }
                 (1, 1) => "one tile covers it".into(),
-                _ if block.tile == largest => "the largest tile that stays in L2".into(),
-                _ => format!("cut down from {largest}, so that all threads finish together"),
+                _ if block.tile == largest => "the largest tile that fits in L2".into(),
+                _ => {
+                    format!("smaller than the {largest} that fits in L2, so that the threads finish together")
+                }
             };
-            tile + if split.slices > 1 {
-                "; k is split, since too few tiles would leave threads idle"
-            } else {
-                ""
-            }
+            let split_k = if split.slices > 1 { "; K is split to keep all threads busy" } else { "" };
+            tile + split_k
         };
-        plan.runs.iter().map(reason).collect()
+        plan.problems.iter().map(reason).collect()
     }
 }

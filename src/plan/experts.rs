@@ -1,27 +1,25 @@
-//! Launches whose row counts, or depths, only the device knows.
+//! Mixture-of-experts launches, where only the device knows each expert's M or K.
 
-use super::shape::Shape;
-
-use super::{Plan, Planner, Problems, fastest};
+use super::{Plan, Planner, Problems, Shape, fastest};
 use crate::error::{Error, Result};
 use crate::problem::{Bias, Gemm, Product};
 
-/// Routers are uneven. These are the shares of the mean that a plan expects a quarter of the experts each to get.
+/// Routing is uneven. The plan expects each quarter of the experts to get these multiples of the mean row count.
 const EXPECTED_SHARES: [f64; 4] = [2.2, 1.0, 0.55, 0.25];
-const MOST_EXPERTS: usize = 1 << 16;
-/// Planning for less of k would not show whether a whole K-tile can be addressed.
-const DEEPEST_K_TILE: usize = 64;
+const MAX_EXPERTS: usize = 1 << 16;
+/// The plan assumes at least this K, so that it checks that a whole K-tile can be addressed.
+const MAX_K_TILE: usize = 64;
 
 impl Planner {
-    /// `layer` has all the rows that there is room for, and the B of one expert. Every expert gets the same tile and
-    /// split, and the launch has blocks enough however the rows fall.
+    /// `layer` has the maximum total number of rows, and the B of one expert. Every expert gets the same tile and
+    /// split, and the launch has enough blocks for any distribution of the rows.
     pub fn plan_experts(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
         let product = layer.product();
         for (is_wrong, why) in [
-            (!(1..=MOST_EXPERTS).contains(&experts), format!("there must be 1 to {MOST_EXPERTS} experts")),
-            (product.is_column_major, "experts share out rows, so C must be row-major".into()),
-            (product.count != 1, "the number of experts takes the place of `count`".into()),
-            (product.bias == Some(Bias::PerRow), "an expert's bias has a value for each column".into()),
+            (!(1..=MAX_EXPERTS).contains(&experts), format!("there must be 1 to {MAX_EXPERTS} experts")),
+            (product.is_column_major, "experts divide the rows among them, so C must be row-major".into()),
+            (product.count != 1, "`count` must be 1, since the number of experts is given separately".into()),
+            (product.bias == Some(Bias::PerRow), "an expert's bias must be per column".into()),
         ] {
             if is_wrong {
                 return Err(Error::Invalid(why));
@@ -44,24 +42,24 @@ impl Planner {
         };
 
         let plans = self.tiler.for_experts(&whole, &expected).into_iter().filter_map(|mut plan| {
-            let run = &mut plan.runs[0];
+            let problem = &mut plan.problems[0];
             // Each expert can leave all but one row of a tile unused.
-            let (rows, tile_rows) = (u64::from(shape.m), u64::from(run.block.rows()));
+            let (rows, tile_rows) = (u64::from(shape.m), u64::from(problem.block.rows()));
             let down = ((rows + experts as u64 * (tile_rows - 1)) / tile_rows).min(rows);
-            let blocks = down * u64::from(run.blocks / run.block.grid(&shape).0);
-            run.blocks = (blocks <= self.arch.most_blocks(plan.threads)).then_some(blocks as u32)?;
+            let blocks = down * u64::from(problem.blocks / problem.block.grid(&shape).0);
+            problem.blocks = (blocks <= self.arch.most_blocks(plan.threads)).then_some(blocks as u32)?;
             Some(Plan { experts: Some(experts as u32), ..plan })
         });
         fastest(plans).ok_or_else(|| self.too_large())
     }
 
-    /// For experts that share out `layer`'s k, as in the gradient of their weights. Each has a C of its own, and the
-    /// tile and the number of parts that suit an even share.
+    /// Plans for experts that divide `layer`'s K, as in the gradient of their weights. Each has its own C, and all get
+    /// the tile and split that suit an even share of K.
     pub fn plan_ragged_k(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
-        if experts > MOST_EXPERTS {
-            return Err(Error::Invalid(format!("there can be at most {MOST_EXPERTS} experts")));
+        if experts > MAX_EXPERTS {
+            return Err(Error::Invalid(format!("there can be at most {MAX_EXPERTS} experts")));
         }
-        let k = layer.k().div_ceil(experts.max(1)).max(DEEPEST_K_TILE).min(layer.k());
+        let k = layer.k().div_ceil(experts.max(1)).max(MAX_K_TILE).min(layer.k());
         let leading = layer.stored().map(|stored| Some(stored.leading));
         let even =
             layer.with(Product { k, leading, ..*layer.product() }.count(experts).stride_a(0).stride_b(0))?;

@@ -1,4 +1,4 @@
-//! The order in which the map walks over a step's elements, and its record.
+//! The loop nest of an elementwise, padding, softmax or LRN step, and the `Mapping` that describes it to the kernel.
 
 use std::array;
 
@@ -11,34 +11,34 @@ const OUTPUT: usize = MAP_INPUTS as usize;
 #[derive(Debug, Clone, Copy)]
 struct Axis {
     size: usize,
-    /// The places that the inputs have.
+    /// The range of indices that the inputs cover. The rest is padding.
     first: usize,
     count: usize,
-    steps: [isize; OUTPUT + 1],
+    strides: [isize; OUTPUT + 1],
 }
 
 #[derive(Debug, Clone)]
-pub struct Walk {
-    /// The fastest first.
+pub struct LoopNest {
+    /// Innermost first.
     axes: Vec<Axis>,
-    /// Of each tensor's place 0, which for padding lies outside the input.
+    /// Each tensor's offset at index 0. With padding, that lies outside the input.
     offsets: [isize; OUTPUT + 1],
     /// How much of the first axis one thread or wave takes.
     width: usize,
 }
 
 impl Axis {
-    const SINGLE: Self = Self { size: 1, first: 0, count: 1, steps: [0; OUTPUT + 1] };
+    const SINGLE: Self = Self { size: 1, first: 0, count: 1, strides: [0; OUTPUT + 1] };
 
-    /// Whether `outer` goes on just where it ends, in every tensor.
-    fn runs_into(&self, outer: &Self) -> bool {
+    /// Whether this axis and `outer` can be merged, because together they are evenly spaced in every tensor.
+    fn merges_with(&self, outer: &Self) -> bool {
         self.count == self.size
             && outer.count == outer.size
-            && self.steps.map(|step| step * self.size as isize) == outer.steps
+            && self.strides.map(|stride| stride * self.size as isize) == outer.strides
     }
 }
 
-impl Walk {
+impl LoopNest {
     pub fn of(step: &Step) -> Result<Self> {
         let (output, sizes) = (step.output.padded(), step.output.sizes());
         let (firsts, counts) = match &step.op {
@@ -53,11 +53,11 @@ impl Walk {
             size: output.sizes[at],
             first: firsts[at],
             count: counts[at],
-            steps: layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.strides[at])),
+            strides: layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |layout| layout.strides[at])),
         };
         let mut others = Vec::from_iter((0..sizes.len()).map(axis));
-        let mut offsets = layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |own| own.offset));
-        offsets[0] -= others.iter().map(|axis| axis.first as isize * axis.steps[0]).sum::<isize>();
+        let mut offsets = layouts.each_ref().map(|layout| layout.as_ref().map_or(0, |layout| layout.offset));
+        offsets[0] -= others.iter().map(|axis| axis.first as isize * axis.strides[0]).sum::<isize>();
 
         let along = match step.op {
             Op::Softmax { axis, .. } => Some(others.remove(axis)),
@@ -65,27 +65,27 @@ impl Walk {
             _ => None,
         };
         others.retain(|axis| axis.size > 1);
-        others.sort_by_key(|axis| axis.steps[OUTPUT].abs());
+        others.sort_by_key(|axis| axis.strides[OUTPUT].abs());
         others.dedup_by(|outer, inner| {
-            let joins = inner.runs_into(outer);
-            if joins {
+            let merges = inner.merges_with(outer);
+            if merges {
                 inner.size *= outer.size;
                 inner.count = inner.size;
             }
-            joins
+            merges
         });
         let mut axes = Vec::from_iter(along.into_iter().chain(others));
         axes.extend(axes.is_empty().then_some(Axis::SINGLE));
         if axes.len() > MAP_AXES as usize {
             return Err(Error::Unsupported(format!(
-                "it has more than {MAP_AXES} axes that cannot be joined"
+                "it has more than {MAP_AXES} axes that cannot be merged"
             )));
         }
         let width = if matches!(step.op, Op::Softmax { .. }) { axes[0].size } else { MAP_WIDTH as usize };
         Ok(Self { axes, offsets, width })
     }
 
-    /// Of the first axis.
+    /// The size of the innermost axis.
     pub fn length(&self) -> usize {
         self.axes[0].size
     }
@@ -94,15 +94,20 @@ impl Walk {
         self.length().div_ceil(self.width) * self.axes[1..].iter().map(|axis| axis.size).product::<usize>()
     }
 
-    /// `address` takes a storage and an element's offset in it.
+    /// `address` maps a buffer's index and an element's offset to a device address.
     pub fn record(&self, step: &Step, address: impl Fn(usize, isize) -> *mut u8) -> Mapping {
         let axis = |at: usize| {
-            let Axis { size, first, count, steps } = self.axes.get(at).copied().unwrap_or(Axis::SINGLE);
+            let Axis { size, first, count, strides } = self.axes.get(at).copied().unwrap_or(Axis::SINGLE);
             let size = Divisor::new(size.div_ceil(if at == 0 { self.width } else { 1 }) as u32);
-            MapAxis { size, first: first as u32, count: count as u32, strides: steps.map(|step| step as i32) }
+            MapAxis {
+                size,
+                first: first as u32,
+                count: count as u32,
+                strides: strides.map(|stride| stride as i32),
+            }
         };
         let input =
-            |which: usize| step.inputs.get(which).map(|own| address(own.storage, self.offsets[which]));
+            |which: usize| step.inputs.get(which).map(|input| address(input.storage, self.offsets[which]));
         let mapping = Mapping {
             inputs: array::from_fn(|which| input(which).unwrap_or_default().cast_const().cast()),
             output: address(step.output.storage, self.offsets[OUTPUT]).cast(),
@@ -128,9 +133,9 @@ impl Walk {
         };
         match step.op {
             Op::Pad { fill, .. } => Mapping { fill, ..mapping },
-            Op::Lrn(own) => {
-                let [before, after] = own.neighbours.map(|count| count.min(self.length()) as u32);
-                Mapping { bias: own.bias, scale: own.scale, power: own.power, before, after, ..mapping }
+            Op::Lrn(lrn) => {
+                let [before, after] = lrn.neighbours.map(|count| count.min(self.length()) as u32);
+                Mapping { bias: lrn.bias, scale: lrn.scale, power: lrn.power, before, after, ..mapping }
             }
             _ => mapping,
         }

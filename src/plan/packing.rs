@@ -1,19 +1,19 @@
-//! A convolution as the products that the kernels compute.
+//! How a convolution's filters are packed, and the implicit GEMM that the kernels then compute.
 
 use crate::error::Result;
 use crate::problem::{Dtype, Filters, Gemm, Op, Product, Step, Window};
 
 /// A matrix instruction has this many columns, so a group with fewer filters would waste the rest.
-const LEAST_FILTERS: usize = 16;
-/// Every loop's K-tile divides it, so that none reads a filter's row past its end.
+const MIN_FILTERS: usize = 16;
+/// Filters are padded to a multiple of this. Every loop's K-tile divides it, so none reads past a filter's end.
 const ROW_BYTES: usize = 128;
 
-/// Small or unaligned groups are merged into one, whose weights are zero between its problems.
+/// Small or unaligned groups are merged into larger ones with block-diagonal weights.
 #[derive(Debug, Clone, Copy)]
 pub struct Packing {
-    /// After merging.
+    /// The number of groups after merging.
     pub groups: usize,
-    /// Of one such group, in whole pieces.
+    /// Channels and filters per merged group, rounded up to whole 16-byte vectors.
     pub channels: usize,
     pub filters: usize,
     pub taps: usize,
@@ -22,7 +22,7 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// None for a step that is no convolution, or a depthwise one.
+    /// None if the step is not a convolution, or is depthwise.
     pub fn of(step: &Step, dtype: Dtype) -> Option<Self> {
         let Op::Convolution(window, filters) = &step.op else { return None };
         let is_depthwise =
@@ -30,31 +30,31 @@ impl Packing {
         (!is_depthwise).then(|| Self::new(window, filters, step.output.sizes()[0], dtype))
     }
 
-    /// Of a matrix with a row for each filter.
+    /// The packing of a plain matrix with a row for each filter.
     pub fn dense(filters: &Filters, dtype: Dtype) -> Self {
         Self::new(&Window::whole(&[]), filters, 1, dtype)
     }
 
     fn new(window: &Window, filters: &Filters, images: usize, dtype: Dtype) -> Self {
-        let (piece, groups, taps) = (dtype.piece(), filters.groups, window.taps());
+        let (vector, groups, taps) = (dtype.piece(), filters.groups, window.taps());
         let sizes =
-            |merged: usize| [filters.depth() / taps, filters.count() / groups].map(|own| merged * own);
-        let will_do = |&merged: &usize| {
+            |merged: usize| [filters.depth() / taps, filters.count() / groups].map(|size| merged * size);
+        let is_enough = |&merged: &usize| {
             groups % merged == 0
-                && sizes(merged).iter().all(|size| size % piece == 0)
-                && sizes(merged)[1] >= LEAST_FILTERS
+                && sizes(merged).iter().all(|size| size % vector == 0)
+                && sizes(merged)[1] >= MIN_FILTERS
         };
-        let merged = (1..groups).find(will_do).unwrap_or(groups);
-        let [channels, filters] = sizes(merged).map(|size| size.next_multiple_of(piece));
+        let merged = (1..groups).find(is_enough).unwrap_or(groups);
+        let [channels, filters] = sizes(merged).map(|size| size.next_multiple_of(vector));
         Self { groups: groups / merged, channels, filters, taps, pixels: images * window.outputs(), dtype }
     }
 
-    /// From one packed filter to the next.
+    /// The stride between packed filters, in elements.
     pub fn row(&self) -> usize {
         (self.taps * self.channels).next_multiple_of(ROW_BYTES / self.dtype.bytes())
     }
 
-    /// The windows, as if they were laid out, times the filters.
+    /// The implicit GEMM: the im2col matrix times the filters.
     pub fn gemm(&self) -> Result<Gemm> {
         let product = Product::new(self.pixels, self.filters, self.taps * self.channels);
         Gemm::of(product.trans_b(true).ldb(self.row()).count(self.groups), self.dtype)

@@ -1,20 +1,21 @@
-//! A plan in the form that the kernels read.
+//! Builds the problem descriptors and the argument that a plan's kernel reads.
 
 use std::ptr;
 
-use super::{Plan, PlannedRun};
+use super::shape::Strides;
+use super::{Plan, PlannedProblem};
 use crate::kernels::{Element, Loop};
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
 use crate::sys::kernel::*;
 
-/// Where a problem's first product has its operands.
+/// The addresses of the operands of a batch's first product.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Addresses {
     pub operands: Operands<*mut u8>,
     pub bias: *const u8,
 }
 
-/// Offsets in a launch's own memory, which starts with its table. The counters must start at zero.
+/// Byte offsets in a launch's workspace, which starts with the descriptor table. The counters must start at zero.
 #[derive(Debug, Clone, Copy)]
 pub struct Workspace {
     pub counters: usize,
@@ -31,93 +32,91 @@ impl Workspace {
         self.bytes - self.partials
     }
 
-    /// The bytes of counters, and of partials, that serve all of these launches one after another.
+    /// The bytes of counters and of partial sums that these launches need if they run one after another.
     pub fn shared_by<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> [usize; 2] {
-        plans.into_iter().map(Plan::workspace).fold([0; 2], |[counters, partials], own| {
-            [counters.max(own.counter_bytes()), partials.max(own.partial_bytes())]
+        plans.into_iter().map(Plan::workspace).fold([0; 2], |[counters, partials], workspace| {
+            [counters.max(workspace.counter_bytes()), partials.max(workspace.partial_bytes())]
         })
     }
 }
 
 impl Plan {
-    fn slice_bytes(&self, run: &PlannedRun) -> u32 {
-        let tiles =
-            if self.entry.main_loop == Loop::Skinny { self.threads >> run.sharing.log_threads } else { 1 };
-        tiles * run.block.rows() * run.block.cols() * self.entry.precision.sum_bytes()
+    fn slice_bytes(&self, problem: &PlannedProblem) -> u32 {
+        let tiles = if self.entry.main_loop == Loop::Skinny {
+            self.threads >> problem.thread_split.log_threads
+        } else {
+            1
+        };
+        tiles * problem.block.area() * self.entry.precision.sum_bytes()
     }
 
-    /// The bytes of a run's counters, and of its parts.
-    fn scratch(&self, run: &PlannedRun) -> (usize, usize) {
-        let blocks = if run.split.slices > 1 { run.blocks as usize } else { 0 };
-        (4 * blocks / run.split.slices as usize, blocks * self.slice_bytes(run) as usize)
+    /// The bytes of a problem's split-K counters, and of its partial sums.
+    fn scratch(&self, problem: &PlannedProblem) -> (usize, usize) {
+        let blocks = if problem.split.slices > 1 { problem.blocks as usize } else { 0 };
+        (4 * blocks / problem.split.slices as usize, blocks * self.slice_bytes(problem) as usize)
     }
 
     pub fn workspace(&self) -> Workspace {
-        let scratches = || self.runs.iter().map(|run| self.scratch(run));
-        let counters = (self.runs.len() + self.experts.unwrap_or(0) as usize) * size_of::<ProblemDesc>();
+        let scratches = || self.problems.iter().map(|problem| self.scratch(problem));
+        let counters = (self.problems.len() + self.experts.unwrap_or(0) as usize) * size_of::<ProblemDesc>();
         let partials = (counters + scratches().map(|(bytes, _)| bytes).sum::<usize>()).next_multiple_of(256);
         Workspace { counters, partials, bytes: partials + scratches().map(|(_, bytes)| bytes).sum::<usize>() }
     }
 
-    /// The launch's table, for its own `workspace` at `start` and the addresses of each problem of the group.
-    pub fn records(&self, workspace: Workspace, start: *mut u8, problems: &[Addresses]) -> Vec<ProblemDesc> {
-        let Workspace { counters, partials, .. } = workspace;
-        // The device fills in the experts' own records, from the one after them.
-        let mut records = vec![ProblemDesc::default(); self.experts.unwrap_or(0) as usize];
-        records.extend(self.runs_with(start.wrapping_add(counters), start.wrapping_add(partials), problems));
-        records
+    /// The descriptor table, given the workspace at `start` and the addresses of each problem of the group.
+    pub fn records(&self, workspace: Workspace, start: *mut u8, addresses: &[Addresses]) -> Vec<ProblemDesc> {
+        let [counters, partials] = [workspace.counters, workspace.partials].map(|at| start.wrapping_add(at));
+        // A setup kernel fills in each expert's descriptor, from the template that follows them.
+        let mut descriptors = vec![ProblemDesc::default(); self.experts.unwrap_or(0) as usize];
+        descriptors.extend(self.runs_with(counters, partials, addresses));
+        descriptors
     }
 
-    /// The same with scratch from anywhere, and for experts only their pattern.
+    /// The descriptors, with split-K scratch memory at these addresses. For experts, only the template.
     pub fn runs_with(
         &self,
         mut counters: *mut u8,
         mut partials: *mut u8,
-        problems: &[Addresses],
+        addresses: &[Addresses],
     ) -> impl Iterator<Item = ProblemDesc> {
         let mut first_block = 0;
-        self.runs.iter().map(move |run| {
-            let record = ProblemDesc {
+        self.problems.iter().map(move |problem| {
+            let descriptor = ProblemDesc {
                 partials: partials.cast(),
                 arrivals: counters.cast(),
                 first_block,
-                ..self.record(run, problems[run.index])
+                ..self.descriptor(problem, addresses[problem.index])
             };
-            let scratch = self.scratch(run);
-            first_block += run.blocks;
+            let scratch = self.scratch(problem);
+            first_block += problem.blocks;
             (counters, partials) = (counters.wrapping_add(scratch.0), partials.wrapping_add(scratch.1));
-            record
+            descriptor
         })
     }
 
-    fn record(&self, run: &PlannedRun, Addresses { operands, bias }: Addresses) -> ProblemDesc {
-        let (given, PlannedRun { shape, block, split, sharing, .. }) = (&self.group[run.index], run);
-        let (gemm, at) = (
-            given.in_order(false),
-            if given.product().is_column_major { operands.swapped() } else { operands },
-        );
+    fn descriptor(&self, problem: &PlannedProblem, Addresses { operands, bias }: Addresses) -> ProblemDesc {
+        let PlannedProblem { index, shape, block, split, thread_split, .. } = problem;
+        let gemm = self.group[*index].in_order(false);
+        let pointers =
+            if self.group[*index].product().is_column_major { operands.swapped() } else { operands };
         let (bytes, row_stride) = (gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
         let mut strides = gemm.strides();
         if self.experts.is_some() {
             (strides.a, strides.c) = (shape.a.line as usize, row_stride);
         }
-        // A stride that is never taken was never limited.
-        let apart = strides.zip(bytes).map(|(stride, bytes)| stride.wrapping_mul(bytes) as u64);
+        // The stride of a batch of one is not validated, so this may overflow. It is then never used.
+        let batch_strides = strides.zip(bytes).map(|(stride, bytes)| stride.wrapping_mul(bytes) as u64);
         let (down, across) = block.grid(shape);
+        let input = |start: *mut u8, batch_stride_bytes, Strides { line, k }| Input {
+            start: start.cast(),
+            batch_stride_bytes,
+            line_stride: line,
+            k_stride: k,
+        };
         ProblemDesc {
-            a: Input {
-                start: at.a.cast(),
-                batch_stride_bytes: apart.a,
-                line_stride: shape.a.line,
-                k_stride: shape.a.k,
-            },
-            b: Input {
-                start: at.b.cast(),
-                batch_stride_bytes: apart.b,
-                line_stride: shape.b.line,
-                k_stride: shape.b.k,
-            },
-            c: Output { batch_stride_bytes: apart.c, ..Output::of(&gemm, at.c, bias) },
+            a: input(pointers.a, batch_strides.a, shape.a),
+            b: input(pointers.b, batch_strides.b, shape.b),
+            c: Output { batch_stride_bytes: batch_strides.c, ..Output::of(&gemm, pointers.c, bias) },
             partials: ptr::null_mut(),
             arrivals: ptr::null_mut(),
             first_block: 0,
@@ -126,41 +125,46 @@ impl Plan {
             k: shape.k,
             count: shape.count,
             slice_k: split.slice_k,
-            slice_bytes: self.slice_bytes(run),
+            slice_bytes: self.slice_bytes(problem),
             row_tiles: Divisor::new(down),
             col_tiles: Divisor::new(across),
             slices: Divisor::new(split.slices),
             tile_rows: block.rows(),
             tile_cols: block.cols(),
-            least_tile: block.least_tile.into(),
+            least_tile: block.min_tile.into(),
             log_wave_rows: block.log_wave_rows.into(),
             log_wave_cols: block.log_wave_cols.into(),
-            log_sharers: sharing.log_threads.into(),
-            are_sharers_adjacent: sharing.are_adjacent.into(),
+            log_sharers: thread_split.log_threads.into(),
+            are_sharers_adjacent: thread_split.are_adjacent.into(),
         }
     }
 
-    /// The kernel's argument, for `records` whose copy on the device is at `table`.
-    pub fn argument(&self, records: &[ProblemDesc], table: *mut ProblemDesc) -> Launch {
-        let launch = Launch::over(records, table, self.threads, self.element);
+    /// The kernel's argument, for `descriptors` whose copy on the device is at `table`.
+    pub fn argument(&self, descriptors: &[ProblemDesc], table: *mut ProblemDesc) -> Launch {
+        let launch = Launch::over(descriptors, table, self.threads, self.element);
         let Some(experts) = self.experts else { return launch };
-        // Where the device writes the table, one signpost stands for all of it.
+        // The device builds the table, so the host knows only the first prefix sum. Its interval spans the whole table.
         let prefix_sums = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
         Launch { descriptor_count: experts, prefix_interval: experts, prefix_sums, ..launch }
     }
 }
 
 impl Launch {
-    pub fn over(records: &[ProblemDesc], table: *mut ProblemDesc, threads: u32, element: Element) -> Self {
-        let stride = records.len().div_ceil(PREFIX_SUMS as usize);
+    pub fn over(
+        descriptors: &[ProblemDesc],
+        table: *mut ProblemDesc,
+        threads: u32,
+        element: Element,
+    ) -> Self {
+        let stride = descriptors.len().div_ceil(PREFIX_SUMS as usize);
         Self {
             descriptors: table,
-            descriptor_count: records.len() as u32,
+            descriptor_count: descriptors.len() as u32,
             threads,
             dtype: element.tag,
             prefix_interval: stride as u32,
             prefix_sums: std::array::from_fn(|i| {
-                records.get(i * stride).map_or(u32::MAX, |run| run.first_block)
+                descriptors.get(i * stride).map_or(u32::MAX, |problem| problem.first_block)
             }),
             ..Self::default()
         }
@@ -168,7 +172,7 @@ impl Launch {
 }
 
 impl Output {
-    /// For one product, whose C and bias are at these addresses.
+    /// The output of a single product, whose C and bias are at these addresses.
     pub fn of(gemm: &Gemm, c: *mut u8, bias: *const u8) -> Self {
         let product = gemm.product();
         Self {

@@ -1,31 +1,29 @@
-//! From a network's steps to its launches. Steps that wait for none of each other share as few as they can.
+//! Turns a network's steps into launches. Steps that do not depend on each other share as few launches as possible.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cost::traffic_us;
-use super::mapping::Walk;
-use super::{
-    Occupancy, Packing, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu,
-};
+use super::Problems;
+use super::gpu::cost::{START_US, traffic_us};
+use super::mapping::LoopNest;
+use super::{Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu};
 use crate::arch::{Arch, Precision};
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
-use crate::problem::{Dtype, Op, Step};
+use crate::problem::{Dtype, Op, Step, Window};
 
 /// Pools join a launch of convolutions unless its large blocks would need more rounds than this for them.
-const MOST_RIDING_ROUNDS: u64 = 2;
-/// What the channelwise loop has in flight at once.
-const TAPS_AT_ONCE: usize = 4;
-/// Lanes share a window's taps only while that leaves a unit no more threads than this.
+const MAX_POOL_ROUNDS: u64 = 2;
+/// The number of taps whose loads the channelwise loop has in flight at once.
+const TAPS_IN_FLIGHT: usize = 4;
+/// Lanes divide a window's taps among them only while that gives a CU at most this many threads.
 const BUSY_THREADS: usize = 512;
 /// The elements that a block reads on a CPU: a few microseconds of work.
 const CPU_BLOCK_READS: usize = 1 << 14;
-pub(super) const START_US: f32 = 3.0;
-/// A trip to the last cache and back.
-const PASS_US: f32 = 0.35;
+/// The latency of a load from the last-level cache.
+const LOAD_LATENCY_US: f32 = 0.35;
 
-/// Like a `Plan`, it holds no address.
+/// A network's launches. Like a `Plan`, it holds no addresses.
 #[derive(Debug, Clone)]
 pub struct SequencePlan {
     pub arch: Arch,
@@ -40,34 +38,33 @@ pub struct LayerLaunch {
     pub threads: u32,
     pub lds_bytes: u32,
     pub blocks: u32,
-    /// The numbers of its steps: those of `products` first, and then those of `strands`.
+    /// The indices of its steps: first those of `products`, and then those of `untiled`.
     pub steps: Vec<usize>,
     pub products: Option<Plan>,
-    pub(super) strands: Vec<Strands>,
-    /// Where its one step is a recurrence. That may take launches of its own for every step of the sequence.
+    pub(super) untiled: Vec<UntiledStep>,
+    /// Set if the launch's one step is a recurrent layer, which may itself take launches for every time step.
     pub recurrence: Option<RecurrentPlan>,
-    /// How many of its blocks a unit holds.
+    /// The number of its blocks that fit on one CU.
     pub resident_blocks: u32,
     pub modelled_us: f64,
 }
 
-/// A step that is shared out by threads, and not by tiles.
+/// A step that is not a GEMM. Its work items are divided among threads, not tiles.
 #[derive(Debug, Clone)]
-pub(super) struct Strands {
+pub(super) struct UntiledStep {
     pub items: usize,
-    /// How many lanes share one item.
-    pub log_sharers: u32,
-    /// And how many items one thread takes.
+    /// log2 of the number of lanes that share one item.
+    pub log_lanes: u32,
     items_per_thread: usize,
-    /// For the map.
-    pub walk: Option<Walk>,
+    /// None for a step with a window.
+    pub nest: Option<LoopNest>,
     /// How often a thread waits for memory.
-    passes: usize,
-    /// Through the cache.
+    round_trips: usize,
+    /// The traffic through the cache.
     bytes: f32,
 }
 
-impl Strands {
+impl UntiledStep {
     fn of(step: &Step, dtype: Dtype, arch: &Arch) -> Result<Self> {
         let Some(arch) = arch.gpu() else { return Self::on_cpu(step, dtype) };
         // OpenCL has no shuffles, so there a row takes a whole block, and a window one thread.
@@ -79,53 +76,51 @@ impl Strands {
         };
         let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
         let Some(window) = step.op.window() else {
-            let walk = Walk::of(step)?;
-            let (log_sharers, passes) = match step.op {
-                Op::Softmax { .. } => (wave.ilog2(), 3 * walk.length().div_ceil(4 * wave as usize)),
+            let nest = LoopNest::of(step)?;
+            let (log_lanes, round_trips) = match step.op {
+                Op::Softmax { .. } => (wave.ilog2(), 3 * nest.length().div_ceil(4 * wave as usize)),
                 Op::Lrn(_) => (0, 4),
                 _ => (0, 1),
             };
-            let (items, bytes) = (walk.items(), bytes(step.inputs.len()));
-            return Ok(Self { items, log_sharers, items_per_thread: 1, walk: Some(walk), passes, bytes });
+            let (items, bytes) = (nest.items(), bytes(step.inputs.len()));
+            return Ok(Self { items, log_lanes, items_per_thread: 1, nest: Some(nest), round_trips, bytes });
         };
-        let (taps, input) = (window.taps(), step.inputs[0].padded().sizes);
-        let items = input[0] * window.outputs() * input[1] / dtype.piece();
+        let (taps, items) = (window.taps(), output_vectors(step, window, dtype));
         let gains = |log: &u32| {
-            !is_opencl && taps > TAPS_AT_ONCE << log && items << (log + 1) <= BUSY_THREADS * arch.cus as usize
+            !is_opencl
+                && taps > TAPS_IN_FLIGHT << log
+                && items << (log + 1) <= BUSY_THREADS * arch.cus as usize
         };
-        let log_sharers = (0..wave.ilog2()).take_while(gains).count() as u32;
-        let passes = taps.div_ceil(TAPS_AT_ONCE << log_sharers);
+        let log_lanes = (0..wave.ilog2()).take_while(gains).count() as u32;
+        let round_trips = taps.div_ceil(TAPS_IN_FLIGHT << log_lanes);
         let reads = if matches!(step.op, Op::Unfold(_)) { 1 } else { taps };
-        Ok(Self { items, log_sharers, items_per_thread: 1, walk: None, passes, bytes: bytes(reads) })
+        Ok(Self { items, log_lanes, items_per_thread: 1, nest: None, round_trips, bytes: bytes(reads) })
     }
 
     fn on_cpu(step: &Step, dtype: Dtype) -> Result<Self> {
-        let (walk, items, taps) = match step.op.window() {
-            Some(window) => {
-                let input = step.inputs[0].padded().sizes;
-                (None, input[0] * window.outputs() * input[1] / dtype.piece(), window.taps())
-            }
-            None => Walk::of(step).map(|walk| (Some(walk.clone()), walk.items(), 1))?,
+        let (nest, items, taps) = match step.op.window() {
+            Some(window) => (None, output_vectors(step, window, dtype), window.taps()),
+            None => LoopNest::of(step).map(|nest| (Some(nest.clone()), nest.items(), 1))?,
         };
         let reads = step.output.padded().len() * taps;
         let items_per_thread = items.div_ceil(reads.div_ceil(CPU_BLOCK_READS).max(1)).max(1);
-        Ok(Self {
-            items,
-            log_sharers: 0,
-            items_per_thread,
-            walk,
-            passes: 0,
-            bytes: (reads * dtype.bytes()) as f32,
-        })
+        let bytes = (reads * dtype.bytes()) as f32;
+        Ok(Self { items, log_lanes: 0, items_per_thread, nest, round_trips: 0, bytes })
     }
 
     pub fn blocks(&self, threads: u32) -> u64 {
-        ((self.items as u64) << self.log_sharers).div_ceil(u64::from(threads) * self.items_per_thread as u64)
+        ((self.items as u64) << self.log_lanes).div_ceil(u64::from(threads) * self.items_per_thread as u64)
     }
 }
 
-/// What must come from memory or stay in the cache.
-fn bytes_of(step: &Step, dtype: Dtype) -> f32 {
+/// The work items of a step with a window: one for each output pixel and 16-byte vector of channels.
+fn output_vectors(step: &Step, window: &Window, dtype: Dtype) -> usize {
+    let input = step.inputs[0].padded().sizes;
+    input[0] * window.outputs() * input[1] / dtype.piece()
+}
+
+/// The step's memory footprint, including its weights.
+fn footprint(step: &Step, dtype: Dtype) -> f32 {
     let weights = if let Op::Convolution(_, filters) = &step.op { filters.weights.layout.len() } else { 0 };
     let tensors = step.tensors().map(|place| place.layout.len());
     ((weights + tensors.sum::<usize>()) * dtype.bytes()) as f32
@@ -139,7 +134,7 @@ pub fn require_network_type(dtype: Dtype) -> Result<()> {
 }
 
 impl Planner {
-    /// Each level's steps wait only for those of earlier levels.
+    /// The steps of a level depend only on those of earlier levels.
     pub fn plan_steps(
         &self,
         steps: Arc<[Step]>,
@@ -171,31 +166,31 @@ impl Planner {
                     Some(packing) => convolutions.push((index, packing.gemm().map_err(named)?)),
                     None => {
                         let list = if step.op.window().is_some() { &mut windows } else { &mut maps };
-                        list.push((index, Strands::of(step, dtype, &self.arch).map_err(named)?));
+                        list.push((index, UntiledStep::of(step, dtype, &self.arch).map_err(named)?));
                     }
                 }
             }
             if !convolutions.is_empty() {
                 let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
-                let bytes = indices.iter().map(|&index| bytes_of(&sequence.steps[index], dtype)).sum();
+                let bytes = indices.iter().map(|&index| footprint(&sequence.steps[index], dtype)).sum();
                 let problems = Problems { bytes, convolves: true, ..self.problems(&gemms)? };
                 let mut launch = LayerLaunch::of(rule(&problems).ok_or_else(|| self.too_large())?, indices);
-                let blocks: u64 = windows.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
+                let blocks: u64 = windows.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
                 let has_room =
-                    blocks <= MOST_RIDING_ROUNDS * u64::from(launch.resident_blocks * self.arch.cus());
+                    blocks <= MAX_POOL_ROUNDS * u64::from(launch.resident_blocks * self.arch.cus());
                 let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
                 if has_room
                     && self.arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())
                     && !windows.iter().any(unfolds)
                 {
-                    self.board(&mut launch, std::mem::take(&mut windows), &sequence)?;
+                    self.append_untiled(&mut launch, std::mem::take(&mut windows), &sequence)?;
                 }
                 sequence.launches.push(launch);
             }
-            for (main_loop, strands) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
-                if !strands.is_empty() {
+            for (main_loop, untiled) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
+                if !untiled.is_empty() {
                     let mut launch = self.empty_launch(main_loop, Element::of(dtype)?.precision);
-                    self.board(&mut launch, strands, &sequence)?;
+                    self.append_untiled(&mut launch, untiled, &sequence)?;
                     sequence.launches.push(launch);
                 }
             }
@@ -207,7 +202,7 @@ impl Planner {
         let entries =
             if self.arch.gpu().is_some() { layer_entries(precision) } else { &kernels::cpu::LAYERS };
         let entry = entries.iter().find(|entry| entry.main_loop == main_loop);
-        let entry = entry.expect("each type of network has both");
+        let entry = entry.expect("every network type has both loops");
         self.launch_of(entry, entry.threads, 0)
     }
 
@@ -215,7 +210,7 @@ impl Planner {
         if self.arch.gpu().is_some() { START_US } else { cpu::START_US }
     }
 
-    /// With no blocks yet.
+    /// A launch that has no blocks yet.
     fn launch_of(&self, entry: &'static Entry, threads: u32, lds_bytes: u32) -> LayerLaunch {
         LayerLaunch {
             entry,
@@ -224,7 +219,7 @@ impl Planner {
             blocks: 0,
             steps: Vec::new(),
             products: None,
-            strands: Vec::new(),
+            untiled: Vec::new(),
             recurrence: None,
             resident_blocks: self
                 .arch
@@ -236,7 +231,9 @@ impl Planner {
 
     fn recurrent_launch(&self, plan: RecurrentPlan, step: usize) -> LayerLaunch {
         let (launch, blocks) = match plan.tiling {
-            Some(own) => (self.launch_of(own.entry, own.threads, own.lds_bytes), own.launched_blocks()),
+            Some(tiling) => {
+                (self.launch_of(tiling.entry, tiling.threads, tiling.lds_bytes), tiling.launched_blocks())
+            }
             None => (self.launch_of(plan.cells, plan.cells.threads, 0), plan.cell_blocks()),
         };
         LayerLaunch {
@@ -248,49 +245,54 @@ impl Planner {
         }
     }
 
-    /// The same plan with every recurrence run in that way. None unless all can be: files can say anything.
+    /// Applies `choice` to every recurrent layer. None if it does not fit one of them, since it may come from a file.
     pub fn recurring_by(&self, plan: &SequencePlan, choice: &RecurrentChoice) -> Option<SequencePlan> {
-        let again = |launch: &LayerLaunch| {
-            let Some(own) = &launch.recurrence else { return Some(launch.clone()) };
-            let chosen =
-                self.recurrent_candidates(own.shape).ok()?.into_iter().find(|own| own.choice() == *choice)?;
+        let replanned = |launch: &LayerLaunch| {
+            let Some(current) = &launch.recurrence else { return Some(launch.clone()) };
+            let chosen = self
+                .recurrent_candidates(current.shape)
+                .ok()?
+                .into_iter()
+                .find(|candidate| candidate.choice() == *choice)?;
             Some(self.recurrent_launch(chosen, launch.steps[0]))
         };
         Some(SequencePlan {
-            launches: plan.launches.iter().map(again).collect::<Option<_>>()?,
+            launches: plan.launches.iter().map(replanned).collect::<Option<_>>()?,
             ..plan.clone()
         })
     }
 
-    /// Puts their blocks after those that the launch has.
-    fn board(
+    /// Appends the blocks of these steps to the launch.
+    fn append_untiled(
         &self,
         launch: &mut LayerLaunch,
-        all: Vec<(usize, Strands)>,
+        all: Vec<(usize, UntiledStep)>,
         sequence: &SequencePlan,
     ) -> Result<()> {
-        let blocks: u64 = all.iter().map(|(_, own)| own.blocks(launch.threads)).sum();
+        let blocks: u64 = all.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
         let with_earlier = blocks + u64::from(launch.blocks);
-        // The kernels divide a thread's number by multiplying, which is exact only below this.
+        // The kernels divide a thread's index with a `Divisor`, which is exact only below 2^31.
         if with_earlier > self.arch.most_blocks(launch.threads)
             || blocks * u64::from(launch.threads) >= 1 << 31
         {
             return Err(self.too_large());
         }
         let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.cus()).into()) as f32;
-        let latency = rounds * PASS_US * all.iter().map(|(_, own)| own.passes + 1).max().unwrap_or(0) as f32;
-        let bytes = all.iter().map(|&(index, _)| bytes_of(&sequence.steps[index], sequence.dtype)).sum();
-        let cached = all.iter().map(|(_, own)| own.bytes).sum();
+        let latency = rounds
+            * LOAD_LATENCY_US
+            * all.iter().map(|(_, step)| step.round_trips + 1).max().unwrap_or(0) as f32;
+        let bytes = all.iter().map(|&(index, _)| footprint(&sequence.steps[index], sequence.dtype)).sum();
+        let cached = all.iter().map(|(_, step)| step.bytes).sum();
         let traffic = match &self.arch {
             Arch::Gpu(gpu) => traffic_us(gpu, cached, bytes),
-            Arch::Cpu(own) => cpu::traffic_us(own, cached),
+            Arch::Cpu(processor) => cpu::traffic_us(processor, cached),
         };
         let start = f64::from(launch.products.as_ref().map_or(self.start_us(), |plan| plan.estimate.start));
         launch.modelled_us = start + (launch.modelled_us - start).hypot(latency.hypot(traffic).into());
         launch.blocks = with_earlier as u32;
-        for (index, strands) in all {
+        for (index, untiled) in all {
             launch.steps.push(index);
-            launch.strands.push(strands);
+            launch.untiled.push(untiled);
         }
         Ok(())
     }
@@ -314,7 +316,7 @@ impl LayerLaunch {
             lds_bytes: plan.lds_bytes,
             blocks: plan.blocks(),
             steps,
-            strands: Vec::new(),
+            untiled: Vec::new(),
             recurrence: None,
             resident_blocks: plan.resident_blocks(),
             modelled_us: plan.modelled_us(),
@@ -331,9 +333,10 @@ impl LayerLaunch {
         Occupancy::new(arch, self.resident_blocks, self.threads, self.modelled_fill(arch))
     }
 
-    /// The share of the GPU's places for its blocks that is taken, averaged over the launch.
+    /// The fraction of the GPU's block slots that is in use, averaged over the launch.
     pub fn modelled_fill(&self, arch: &Arch) -> f64 {
-        let of_strands = || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.cus())).min(1.0);
-        self.products.as_ref().map_or_else(of_strands, |plan| plan.estimate.fill.into())
+        let untiled_fill =
+            || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.cus())).min(1.0);
+        self.products.as_ref().map_or_else(untiled_fill, |plan| plan.estimate.fill.into())
     }
 }

@@ -1,17 +1,20 @@
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use statrs::statistics::Statistics;
 
-use super::cost::Kernel;
 use super::cpu::CpuPlanner;
+use super::gpu::GpuPlanner;
+use super::gpu::cost::Kernel;
 use super::*;
-use crate::arch::{ARCHS, GpuArch};
+use crate::arch::{ARCHS, Arch, GpuArch};
+use crate::error::{Error, Result};
 use crate::harness::workload::BUILT_IN;
 use crate::kernels::{Element, Loop, Tile};
-use crate::problem::{Dtype, Operands, Product, Step};
+use crate::problem::{Dtype, Gemm, Operands, Product, Step};
 use crate::sys::kernel::{Divisor, ProblemDesc, Timestamp};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -27,43 +30,43 @@ pub fn gemm(m: u64, n: u64, k: u64, count: u64) -> Gemm {
     Gemm::new(m, n, k, count).unwrap()
 }
 
-/// Sizes up to these, often zero, tiny, aligned, or one off a tile's edge.
-pub fn groups(side: u64, depth: u64, problems: usize) -> impl Strategy<Value = Vec<Gemm>> {
-    let size = |most: u64| {
-        let near_an_edge = (1..=most / 16, 0..3u64).prop_map(|(tiles, off)| 16 * tiles + off - 1);
-        prop_oneof![1 => 0..4u64, 3 => 1..=most, 3 => (1..=most / 4).prop_map(|quads| 4 * quads), 2 => near_an_edge]
+/// Random groups within these limits. Sizes are often zero, tiny, aligned, or one off a tile's edge.
+pub fn groups(max_side: u64, max_k: u64, max_problems: usize) -> impl Strategy<Value = Vec<Gemm>> {
+    let size = |max: u64| {
+        let near_an_edge = (1..=max / 16, 0..3u64).prop_map(|(tiles, off)| 16 * tiles + off - 1);
+        prop_oneof![1 => 0..4u64, 3 => 1..=max, 3 => (1..=max / 4).prop_map(|quads| 4 * quads), 2 => near_an_edge]
     };
-    let problem =
-        (size(side), size(side), size(depth), 1..3u64).prop_map(|(m, n, k, count)| gemm(m, n, k, count));
-    prop::collection::vec(problem, 1..=problems)
+    let problem = (size(max_side), size(max_side), size(max_k), 1..3u64)
+        .prop_map(|(m, n, k, count)| gemm(m, n, k, count));
+    prop::collection::vec(problem, 1..=max_problems)
 }
 
 impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
-    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, most_slice_k: u32) -> Vec<Self> {
+    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, max_slice_k: u32) -> Vec<Self> {
         let arch = arch.into();
         let problems = Problems::of(group, &arch).unwrap();
         let planner = match arch {
             Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
             Arch::Cpu(cpu) => {
-                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &problems, most_slice_k)).into();
+                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &problems, max_slice_k)).into();
             }
         };
-        let plans = every_offer(&planner.kernels(problems.precision).tiled)
-            .map(|offer| forced(&planner, offer, &problems, most_slice_k));
-        let parts = |index: usize, _| (group[index].k() as u32).div_ceil(most_slice_k);
-        plans.chain(planner.on_threads(&problems, parts)).collect()
+        let plans = every_option(&planner.kernels(problems.precision).tiled)
+            .map(|option| forced(&planner, option, &problems, max_slice_k));
+        let slices = |index: usize, _| (group[index].k() as u32).div_ceil(max_slice_k);
+        plans.chain(planner.skinny_plan(&problems, slices)).collect()
     }
 }
 
 impl SequencePlan {
-    /// The same for a network, with all its convolutions on each in turn.
+    /// A plan for each entry point, block size and tile, which all of the network's convolutions use.
     pub fn all_with_depth(
         steps: &Arc<[Step]>,
         levels: &[Range<usize>],
         dtype: Dtype,
         arch: &Arch,
-        most_slice_k: u32,
+        max_slice_k: u32,
     ) -> Vec<Self> {
         let plan = |rule: &dyn Fn(&Problems) -> Plan| {
             Planner::new(arch)
@@ -74,37 +77,37 @@ impl SequencePlan {
             Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
             Arch::Cpu(cpu) => {
                 return CPU_TILES
-                    .map(|tile| plan(&|problems| on_cpu(&CpuPlanner(cpu), tile, problems, most_slice_k)))
+                    .map(|tile| plan(&|problems| on_cpu(&CpuPlanner(cpu), tile, problems, max_slice_k)))
                     .into();
             }
         };
-        let offers = every_offer(&planner.kernels(Element::planned(dtype).precision).convolving);
-        offers.map(|offer| plan(&|problems| forced(&planner, offer, problems, most_slice_k))).collect()
+        let options = every_option(&planner.kernels(Element::planned(dtype).precision).convolving);
+        options.map(|option| plan(&|problems| forced(&planner, option, problems, max_slice_k))).collect()
     }
 }
 
-fn every_offer(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
-    kernels.iter().flat_map(|kernel| (0..kernel.offers.len()).map(move |at| (kernel, at)))
+fn every_option(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
+    kernels.iter().flat_map(|kernel| (0..kernel.options.len()).map(move |at| (kernel, at)))
 }
 
-/// A CPU's tile can have any size: these are the largest each way, and two small ones.
+/// A CPU's tile can have any size. These are the tallest, the widest, and two small ones.
 const CPU_TILES: [[u32; 2]; 4] = [[256, 256], [16, 4096], [13, 48], [1, 16]];
 
-fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], problems: &Problems, most_slice_k: u32) -> Plan {
+fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], problems: &Problems, max_slice_k: u32) -> Plan {
     planner
         .assemble(problems, false, |_, shape| {
-            Some((Tile { rows, cols }, Split::at_depth(shape, most_slice_k)))
+            Some((Tile { rows, cols }, Split::with_max_k(shape, max_slice_k)))
         })
         .unwrap()
 }
 
 fn forced(
     planner: &GpuPlanner,
-    (kernel, offer): (&Kernel, usize),
+    (kernel, option): (&Kernel, usize),
     problems: &Problems,
-    most_slice_k: u32,
+    max_slice_k: u32,
 ) -> Plan {
-    let picks = problems.shapes().map(|shape| (offer, Split::at_depth(shape, most_slice_k)));
+    let picks = problems.shapes().map(|shape| (option, Split::with_max_k(shape, max_slice_k)));
     planner.assemble(kernel, problems, picks).unwrap()
 }
 
@@ -135,28 +138,28 @@ proptest! {
         // For each element: how far along k its blocks have come, and how many there were.
         let mut progress: Vec<_> = group.iter().map(|gemm| vec![(0, 0); gemm.outputs()]).collect();
         for block in 0..plan.blocks() {
-            let run = table.iter().rfind(|run| run.first_block <= block).unwrap();
-            let mut rest = block - run.first_block;
+            let desc = table.iter().rfind(|desc| desc.first_block <= block).unwrap();
+            let mut rest = block - desc.first_block;
             let digit = |number: &mut u32, radix: Divisor| std::mem::replace(number, *number / radix.value) % radix.value;
-            // Each is a row and a column of tiles, a part and a product.
+            // Each is [row of tiles, column of tiles, split-K slice, product in the batch].
             let tiles: Vec<_> = if plan.entry.main_loop == Loop::Skinny {
-                let (part, slots) = (digit(&mut rest, run.slices), plan.threads >> run.log_sharers);
+                let (slice, slots) = (digit(&mut rest, desc.slices), plan.threads >> desc.log_sharers);
                 let tile = |mut rest| {
-                    let col_tile = digit(&mut rest, run.col_tiles);
-                    [digit(&mut rest, run.row_tiles), col_tile, part, rest]
+                    let col_tile = digit(&mut rest, desc.col_tiles);
+                    [digit(&mut rest, desc.row_tiles), col_tile, slice, rest]
                 };
-                (rest * slots..(rest + 1) * slots).map(tile).filter(|tile| tile[3] < run.count).collect()
+                (rest * slots..(rest + 1) * slots).map(tile).filter(|tile| tile[3] < desc.count).collect()
             } else {
-                vec![[digit(&mut rest, run.row_tiles), digit(&mut rest, run.col_tiles), digit(&mut rest, run.slices), rest]]
+                vec![[digit(&mut rest, desc.row_tiles), digit(&mut rest, desc.col_tiles), digit(&mut rest, desc.slices), rest]]
             };
-            for [row_tile, col_tile, part, product] in tiles {
-                let rows = row_tile * run.tile_rows..run.m.min((row_tile + 1) * run.tile_rows);
-                let cols = col_tile * run.tile_cols..run.n.min((col_tile + 1) * run.tile_cols);
+            for [row_tile, col_tile, slice, product] in tiles {
+                let rows = row_tile * desc.tile_rows..desc.m.min((row_tile + 1) * desc.tile_rows);
+                let cols = col_tile * desc.tile_cols..desc.n.min((col_tile + 1) * desc.tile_cols);
                 for (row, col) in rows.flat_map(|row| cols.clone().map(move |col| (row, col))) {
-                    let (reached, blocks) = &mut progress[run.c.start.addr()][((product * run.m + row) * run.n + col) as usize];
-                    prop_assert_eq!((*reached, *blocks), (part * run.slice_k, part));
-                    prop_assert!(*reached < run.k || *blocks == 0);
-                    (*reached, *blocks) = (run.k.min(*reached + run.slice_k), *blocks + 1);
+                    let (reached, blocks) = &mut progress[desc.c.start.addr()][((product * desc.m + row) * desc.n + col) as usize];
+                    prop_assert_eq!((*reached, *blocks), (slice * desc.slice_k, slice));
+                    prop_assert!(*reached < desc.k || *blocks == 0);
+                    (*reached, *blocks) = (desc.k.min(*reached + desc.slice_k), *blocks + 1);
                 }
             }
         }
@@ -183,13 +186,13 @@ proptest! {
     #[test]
     fn the_fixed_rule_gives_every_block_one_whole_tile(group in groups(300, 3000, 12), arch in prop::sample::select(ARCHS)) {
         let plan = Planner::new(&arch).plan_by(Rule::Fixed, &group).unwrap();
-        let is_like_the_first = |run: &PlannedRun| run.block == plan.runs[0].block && run.split.slices == 1;
-        prop_assert!(plan.runs.iter().all(is_like_the_first));
-        prop_assert!(plan.runs.iter().all(|run| plan.entry.tiles[usize::from(run.block.least_tile)] == run.block.tile));
+        let is_like_the_first = |problem: &PlannedProblem| problem.block == plan.problems[0].block && problem.split.slices == 1;
+        prop_assert!(plan.problems.iter().all(is_like_the_first));
+        prop_assert!(plan.problems.iter().all(|problem| plan.entry.tiles[usize::from(problem.block.min_tile)] == problem.block.tile));
     }
 
     #[test]
-    fn a_modelled_timeline_never_overfills_a_unit(group in groups(300, 300, 12), arch in prop::sample::select(ARCHS)) {
+    fn a_modelled_timeline_never_overfills_a_cu(group in groups(300, 300, 12), arch in prop::sample::select(ARCHS)) {
         let plan = plan_for(&group, &GpuArch { cus: 3, ..arch }).unwrap();
         let Timeline(spans) = plan.modelled_timeline();
         prop_assert_eq!(spans.len(), plan.blocks() as usize);
@@ -205,7 +208,7 @@ proptest! {
         for dividend in [near, near - near % value, (near - near % value).saturating_sub(1), i32::MAX as u32] {
             let high = ((u64::from(dividend) * u64::from(magic)) >> 32) as u32;
             prop_assert_eq!((high + dividend) >> shift, dividend / value);
-            prop_assert_eq!(divisor.covering(dividend), dividend.div_ceil(value));
+            prop_assert_eq!(divisor.ceil_div(dividend), dividend.div_ceil(value));
         }
     }
 }
@@ -213,13 +216,13 @@ proptest! {
 #[test]
 fn products_of_one_launch_get_their_own_tiles_and_splits() {
     let table = table(&plan_for(&[gemm(16, 64, 32, 1), gemm(512, 196, 4608, 1)], &hopper()).unwrap());
-    let [large, small] = table[..] else { panic!("two runs") };
+    let [large, small] = table[..] else { panic!("expected two descriptors") };
     assert!(large.m == 512 && large.tile_rows > small.tile_rows);
     assert!(large.slices.value > 1 && small.slices.value == 1);
 }
 
 #[test]
-fn a_deep_product_is_spread_over_the_gpu_even_among_many_shallow_ones() {
+fn a_large_k_is_spread_over_the_gpu_even_among_many_tiny_products() {
     for arch in ARCHS {
         let table = table(&plan_for(&[gemm(1, 2, 8_000_000, 1), gemm(8, 8, 8, 20_000)], arch).unwrap());
         assert!(table[0].slices.value >= arch.cus, "{}: {}", arch.name, table[0].slices.value);
@@ -227,7 +230,7 @@ fn a_deep_product_is_spread_over_the_gpu_even_among_many_shallow_ones() {
 }
 
 #[test]
-fn equal_products_take_one_record_however_many_they_are_and_tiny_ones_a_thread_each() {
+fn a_batch_takes_one_descriptor_and_tiny_products_a_thread_each() {
     let plan = plan_for(&[gemm(2, 3, 2, 500_000)], &hopper()).unwrap();
     assert_eq!((table(&plan).len(), plan.blocks()), (1, 500_000u32.div_ceil(256)));
 }
@@ -259,7 +262,7 @@ fn every_block_shape_fits_on_every_architecture() {
 }
 
 #[test]
-fn the_sketch_loses_little_against_scoring_every_candidate_in_full() {
+fn the_sample_loses_little_against_scoring_every_candidate_in_full() {
     for arch in ["gfx906", "gfx942", "gfx1100", "sm_89", "sm_90a"] {
         let planner = Planner::new(&GpuArch::named(arch).unwrap());
         let loss = |group: &[Gemm]| {
@@ -290,11 +293,10 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
 
 #[test]
 fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
-    let area = |units| {
-        let plan =
-            plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { cus: units, ..GpuArch::named("gfx90a").unwrap() })
-                .unwrap();
-        plan.runs[0].block.rows() * plan.runs[0].block.cols()
+    let area = |cus| {
+        let plan = plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { cus, ..GpuArch::named("gfx90a").unwrap() })
+            .unwrap();
+        plan.problems[0].block.area()
     };
     assert!(area(4) > area(104) && area(104) > area(1000), "{:?}", [4, 104, 1000].map(area));
 }
@@ -310,7 +312,7 @@ fn a_clock_too_coarse_for_the_blocks_gives_no_measured_timeline() {
 }
 
 #[test]
-fn tiny_and_deep_products_get_threads_and_large_ones_never_do() {
+fn tiny_outputs_get_the_skinny_loop_and_large_ones_never_do() {
     for (arch, dtype) in ARCHS.iter().flat_map(|arch| Dtype::ALL.map(|dtype| (arch, dtype))) {
         let is_skinny = |products: &[Product]| {
             let group: Vec<_> = products.iter().map(|&product| Gemm::of(product, dtype).unwrap()).collect();
@@ -318,10 +320,7 @@ fn tiny_and_deep_products_get_threads_and_large_ones_never_do() {
         };
         assert!(is_skinny(&[Product::new(3, 4, 3).count(200_000)]), "{} {dtype}", arch.name);
         assert!(is_skinny(&[Product::new(2, 2, 3_000_000)]), "{} {dtype}", arch.name);
-        assert!(
-            !is_skinny(&[Product::new(900, 900, 300), Product::new(3, 4, 3).count(100)]),
-            "{} {dtype}",
-            arch.name
-        );
+        let mixed = [Product::new(900, 900, 300), Product::new(3, 4, 3).count(100)];
+        assert!(!is_skinny(&mixed), "{} {dtype}", arch.name);
     }
 }

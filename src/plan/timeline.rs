@@ -1,4 +1,4 @@
-//! When and where a launch's blocks run: from their own clocks, or by the model.
+//! When and where a launch's blocks run, as measured by their timestamps or as modelled.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,11 +10,11 @@ use crate::sys::kernel::Timestamp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Span {
-    /// Counted from 0.
+    /// The CU's index, from 0.
     pub cu: u32,
-    /// The position in the group of the problem that it works on.
+    /// The index in the group of the block's problem.
     pub problem: usize,
-    /// From the first block's start.
+    /// Times are relative to the first block's start.
     pub start_us: f32,
     pub end_us: f32,
 }
@@ -36,19 +36,19 @@ impl Timeline {
 }
 
 impl Plan {
-    /// Each block takes the place that is free first, for a time in proportion to its latency.
+    /// Each block takes the first slot that becomes free, for a time in proportion to its latency.
     pub fn modelled_timeline(&self) -> Timeline {
-        let units = self.arch.cus();
+        let cus = self.arch.cus();
         let mut free: BinaryHeap<_> =
-            (0..units * self.resident_blocks()).map(|place| Reverse((0, place))).collect();
-        let blocks = self.runs.iter().flat_map(|run| (0..run.blocks).map(move |_| run));
-        let spans = blocks.filter_map(|run| {
-            let Reverse((since, place)) = free.pop()?;
+            (0..cus * self.resident_blocks()).map(|slot| Reverse((0, slot))).collect();
+        let blocks = self.problems.iter().flat_map(|problem| (0..problem.blocks).map(move |_| problem));
+        let spans = blocks.filter_map(|problem| {
+            let Reverse((since, slot)) = free.pop()?;
             let start_us = f32::from_bits(since);
-            let end_us = start_us + run.latency;
+            let end_us = start_us + problem.latency;
             // The bits of positive floats sort as their values do.
-            free.push(Reverse((end_us.to_bits(), place)));
-            Some(Span { cu: place % units, problem: run.index, start_us, end_us })
+            free.push(Reverse((end_us.to_bits(), slot)));
+            Some(Span { cu: slot % cus, problem: problem.index, start_us, end_us })
         });
         let mut timeline = Timeline(spans.collect());
         let scale = (self.estimate.time - self.estimate.start) / timeline.length_us();
@@ -58,7 +58,7 @@ impl Plan {
         timeline
     }
 
-    /// From a timestamp for each block. None if the clock's steps are too coarse to show the launch.
+    /// Takes one timestamp for each block. None if the clock is too coarse to resolve the blocks.
     pub fn measured_timeline(&self, timestamps: &[Timestamp], ticks_per_us: f64) -> Option<Timeline> {
         // Only the clock's low word is kept, so times are taken as differences.
         let origin = timestamps.first()?.start;
@@ -67,20 +67,22 @@ impl Plan {
             timestamps.iter().flat_map(|timestamp| [timestamp.start, timestamp.end]).map(since).collect();
         readings.sort_unstable();
         readings.dedup();
-        // A step is at most the smallest gap between readings. Four of them to a block keep the mean near the truth.
-        let step = readings.windows(2).map(|pair| pair[1] - pair[0]).min()?;
+        // The clock's resolution is at most the smallest gap between readings. Blocks must average four times that.
+        let resolution = readings.windows(2).map(|pair| pair[1] - pair[0]).min()?;
         let lengths = || timestamps.iter().map(|timestamp| since(timestamp.end) - since(timestamp.start));
-        if lengths().any(i64::is_negative) || lengths().sum::<i64>() < 4 * step * timestamps.len() as i64 {
+        if lengths().any(i64::is_negative)
+            || lengths().sum::<i64>() < 4 * resolution * timestamps.len() as i64
+        {
             return None;
         }
 
-        let mut units: Vec<_> = timestamps.iter().map(|timestamp| timestamp.cu).collect();
-        units.sort_unstable();
-        units.dedup();
+        let mut cus: Vec<_> = timestamps.iter().map(|timestamp| timestamp.cu).collect();
+        cus.sort_unstable();
+        cus.dedup();
         let us = |ticks| ((since(ticks) - readings[0]) as f64 / ticks_per_us) as f32;
-        let problems = self.runs.iter().flat_map(|run| (0..run.blocks).map(|_| run.index));
-        let spans = timestamps.iter().zip(problems).map(|(timestamp, problem)| Span {
-            cu: units.partition_point(|&other| other < timestamp.cu) as u32,
+        let indices = self.problems.iter().flat_map(|problem| (0..problem.blocks).map(|_| problem.index));
+        let spans = timestamps.iter().zip(indices).map(|(timestamp, problem)| Span {
+            cu: cus.partition_point(|&other| other < timestamp.cu) as u32,
             problem,
             start_us: us(timestamp.start),
             end_us: us(timestamp.end),

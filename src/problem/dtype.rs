@@ -1,4 +1,4 @@
-//! The types of elements.
+//! Element types.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 pub enum Dtype {
     #[default]
     F32,
-    /// f32 in memory, of which a product may use only 11 bits.
+    /// Stored as f32, but a multiply may use only 11 significant bits.
     Tf32,
     F16,
     Bf16,
     F64,
-    /// E4M3, as the GPU at hand has it. This and those below are the harness's, for the vendors' libraries alone.
+    /// OCP E4M3. This type and those below are only for benchmarking the vendors' libraries.
     Fp8,
-    /// E5M2, likewise.
+    /// OCP E5M2.
     Bf8,
-    /// What gfx942 has for those two: one more in the exponent's bias, and neither -0 nor infinities.
+    /// gfx942's variants of those two: the exponent's bias is one higher, and there is no -0 or infinity.
     Fp8Fnuz,
     Bf8Fnuz,
     Int8,
@@ -28,7 +28,7 @@ pub enum Dtype {
 }
 
 impl Dtype {
-    /// Those that our kernels have.
+    /// The types that wavefill has kernels for.
     pub const ALL: [Self; 5] = [Self::F32, Self::Tf32, Self::F16, Self::Bf16, Self::F64];
 
     pub fn bytes(self) -> usize {
@@ -40,7 +40,7 @@ impl Dtype {
         }
     }
 
-    /// The elements of the widest load.
+    /// The number of elements in a 16-byte vector, which is the widest load.
     pub fn piece(self) -> usize {
         16 / self.bytes()
     }
@@ -53,7 +53,7 @@ impl Dtype {
         self.bytes() == 1 && self != Self::Int8
     }
 
-    /// As a GPU of this architecture has it.
+    /// Replaces fp8 and bf8 with the variants that this architecture implements.
     pub fn on(self, arch_name: &str) -> Self {
         match (self, arch_name.starts_with("gfx94")) {
             (Self::Fp8, true) => Self::Fp8Fnuz,
@@ -62,7 +62,7 @@ impl Dtype {
         }
     }
 
-    /// What C is, unless it is said.
+    /// The default type of C, for inputs of this type.
     pub fn usual_output(self) -> Self {
         match self {
             Self::Int8 => Self::Int32,
@@ -71,7 +71,7 @@ impl Dtype {
         }
     }
 
-    /// As memory holds it.
+    /// The type in memory, where tf32 is f32.
     pub fn stored(self) -> Self {
         if self == Self::Tf32 { Self::F32 } else { self }
     }
@@ -86,7 +86,7 @@ impl fmt::Display for Dtype {
 impl FromStr for Dtype {
     type Err = String;
 
-    /// Also takes the names that NumPy, PyTorch and rocBLAS give them.
+    /// Also accepts the names that NumPy, PyTorch and rocBLAS use.
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim().to_lowercase();
         Ok(match text.trim_start_matches("torch.").trim_end_matches("_r") {

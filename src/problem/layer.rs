@@ -1,24 +1,21 @@
-//! One layer of a network. An image's axes are the batch, the channels, and up to two more.
+//! One layer of a network. An image's axes are the batch, the channels, and up to two spatial axes.
 
-use std::sync::Arc;
+use super::{Dtype, Filters, Layout, Recurrence, View, Window};
 
-use super::{Dtype, Layout, Product, Recurrence, Tensor, View, Window};
-use crate::error::{Error, Result};
-
-/// `T` names a tensor: in a graph its number, and in a step its place in memory.
+/// `T` identifies a tensor: by its index in a graph, and by its `Placement` in a step.
 #[derive(Debug, Clone)]
 pub struct Layer<T> {
     pub name: String,
     pub op: Op,
     pub inputs: Vec<T>,
     pub output: T,
-    /// A recurrence's further outputs.
+    /// A recurrent layer's final states, which are further outputs.
     pub states: Vec<T>,
-    /// It is applied last.
+    /// Applied to the output last.
     pub clamp: Clamp,
 }
 
-/// A layer that moves elements, and so is no concatenation or view.
+/// A layer whose tensors are placed in memory. It is never a concatenation or a view, which need no kernel.
 pub type Step = Layer<Place>;
 
 #[derive(Debug, Clone)]
@@ -26,9 +23,9 @@ pub enum Op {
     /// A second input is added to the result. A dense layer's window is its whole input.
     Convolution(Window, Filters),
     Pool(Window, Pooling),
-    /// Lays the windows out as the rows of a matrix.
+    /// im2col: writes each window as a row of a matrix.
     Unfold(Window),
-    /// Of two inputs, or of one for a copy or an activation. A third is added to the result. All are broadcast.
+    /// An elementwise function of one or two inputs. A third input is added to the result. All are broadcast.
     Map(Arithmetic),
     Lrn(LrnParameters),
     Softmax {
@@ -40,23 +37,9 @@ pub enum Op {
         before: Vec<usize>,
         fill: f32,
     },
-    /// Along this axis.
+    /// Concatenation along this axis.
     Concat(usize),
     View(View),
-}
-
-#[derive(Debug, Clone)]
-pub struct Filters {
-    /// For each filter, its group's channels, and for each of those the taps.
-    pub weights: Tensor,
-    /// Where `weights` has each filter, if not in order.
-    pub order: Option<Arc<[usize]>>,
-    pub groups: usize,
-    /// For each filter: what its sum is multiplied by, and what is then added.
-    pub scales: Vec<f64>,
-    pub shifts: Vec<f64>,
-    /// The type that the model gives its product, if that is narrower than the network's.
-    pub narrow_type: Option<Dtype>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,11 +57,11 @@ pub enum Arithmetic {
     Divide,
     Tanh,
     Logistic,
-    /// To f16 or bf16, in a network that holds its tensors in f32.
+    /// Rounds to f16 or bf16, in a network that holds its tensors in f32.
     Round(Dtype),
 }
 
-/// x (bias + scale sum of squares)^-power, over some channels before and after its own.
+/// Local response normalisation: x (bias + scale * sum of squares)^-power, summed over neighbouring channels.
 #[derive(Debug, Clone, Copy)]
 pub struct LrnParameters {
     pub neighbours: [usize; 2],
@@ -87,19 +70,19 @@ pub struct LrnParameters {
     pub power: f32,
 }
 
-/// Where the least is over the most, the most wins. NaN stays NaN.
+/// If `min` exceeds `max`, the result is `max`. NaN stays NaN.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Clamp {
     pub least: f32,
     pub most: f32,
 }
 
-/// A tensor in one of a network's blocks of memory.
+/// Where a tensor lies in one of a network's buffers.
 #[derive(Debug, Clone)]
 pub struct Place {
     pub storage: usize,
     pub layout: Layout,
-    /// The channels after its own that its writer must make finite, since readers take whole pieces.
+    /// Extra channels after the tensor's. The writer must make them finite, since readers load whole 16-byte vectors.
     pub spare: usize,
 }
 
@@ -116,7 +99,7 @@ impl<T> Layer<T> {
         [&self.output].into_iter().chain(&self.states)
     }
 
-    /// All that it reads or writes.
+    /// Every tensor that the layer reads or writes.
     pub fn tensors(&self) -> impl Iterator<Item = &T> {
         self.inputs.iter().chain(self.outputs())
     }
@@ -130,47 +113,6 @@ impl Op {
             Self::Convolution(window, _) | Self::Pool(window, _) | Self::Unfold(window) => Some(window),
             _ => None,
         }
-    }
-}
-
-impl Filters {
-    pub const MOST: usize = 1 << 24;
-
-    pub fn new(weights: Tensor, groups: usize) -> Result<Self> {
-        match weights.sizes()[0] {
-            count @ 1..=Self::MOST => {
-                let (scales, shifts) = (vec![1.0; count], vec![0.0; count]);
-                Ok(Self { weights, order: None, groups, scales, shifts, narrow_type: None })
-            }
-            count => Err(Error::Invalid(format!("it has {count} filters, and may have from 1 to 2^24"))),
-        }
-    }
-
-    pub fn count(&self) -> usize {
-        self.scales.len()
-    }
-
-    /// The weights of one.
-    pub fn depth(&self) -> usize {
-        self.weights.layout.len() / self.count()
-    }
-
-    /// Whether they make a dense layer, which is one plain product in any layout.
-    pub fn is_dense(&self, window: &Window) -> bool {
-        window.is_whole() && self.groups == 1
-    }
-
-    /// One filter's weights, scaled.
-    pub fn read(&self, filter: usize, into: &mut Vec<f32>) {
-        into.clear();
-        let row = self.order.as_ref().map_or(filter, |order| order[filter]);
-        let (own, scale) = (self.weights.with(self.weights.layout.narrowed(0, row, 1)), self.scales[filter]);
-        own.for_each(|weight| into.push((scale * weight) as f32));
-    }
-
-    /// As the papers count it: one for each group, whose m is its filters and whose n is all the pixels.
-    pub fn product(&self, window: &Window, images: usize) -> Product {
-        Product::new(self.count() / self.groups, images * window.outputs(), self.depth()).count(self.groups)
     }
 }
 
@@ -209,7 +151,7 @@ impl Place {
         &self.layout.sizes
     }
 
-    /// With its spare channels.
+    /// The layout including the padding channels.
     pub fn padded(&self) -> Layout {
         match self.spare {
             0 => self.layout.clone(),
@@ -217,7 +159,7 @@ impl Place {
         }
     }
 
-    /// Some places along an axis.
+    /// The slice of `count` indices from `first` along an axis.
     pub fn part(&self, axis: usize, first: usize, count: usize) -> Self {
         let has_last_channel = axis != 1 || first + count == self.sizes()[1];
         let layout = self.layout.narrowed(axis, first, count);
@@ -229,12 +171,13 @@ impl Place {
             && self.layout.has_strides_of(&other.layout)
     }
 
-    /// From pixel to pixel, if it is an image whose channels can be read and written in aligned pieces of this
-    /// many elements.
-    pub fn pixel_stride(&self, piece: usize) -> Option<usize> {
+    /// The pixel stride, if this is a channels-last image that can be accessed in aligned vectors of this length.
+    pub fn pixel_stride(&self, vector: usize) -> Option<usize> {
         let channels = (2..=4).contains(&self.sizes().len()).then(|| self.sizes()[1] + self.spare)?;
-        let step = self.padded().pixel_stride().map(|step| if step == 0 { channels } else { step })?;
-        let are_whole = [channels, step, self.layout.offset as usize].iter().all(|own| own % piece == 0);
-        (are_whole && self.spare < piece && step >= channels).then_some(step)
+        let stride =
+            self.padded().pixel_stride().map(|stride| if stride == 0 { channels } else { stride })?;
+        let is_aligned =
+            [channels, stride, self.layout.offset as usize].iter().all(|size| size % vector == 0);
+        (is_aligned && self.spare < vector && stride >= channels).then_some(stride)
     }
 }

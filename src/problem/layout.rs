@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// In elements. The step of an axis with one place means nothing.
+/// The offset and strides are in elements. The stride of an axis of size 1 is ignored.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Layout {
     pub offset: isize,
@@ -10,11 +10,11 @@ pub struct Layout {
     pub strides: Vec<isize>,
 }
 
-/// Another way to look at the same elements.
+/// A change of layout that moves no elements.
 #[derive(Debug, Clone, PartialEq)]
 pub enum View {
     Reshape,
-    /// Each new axis's number among the old.
+    /// For each new axis, the index of the old one.
     Transpose(Vec<usize>),
     Slice {
         axis: usize,
@@ -23,7 +23,7 @@ pub enum View {
     },
 }
 
-/// The steps of a row-major tensor without gaps.
+/// The strides of a dense row-major tensor.
 pub fn dense_strides(sizes: &[usize]) -> Vec<isize> {
     (1..=sizes.len()).map(|axis| sizes[axis..].iter().product::<usize>() as isize).collect()
 }
@@ -34,18 +34,18 @@ impl Layout {
         Self { offset: 0, sizes: sizes.to_vec(), strides: dense_strides(sizes) }
     }
 
-    /// Pixel after pixel, `pixel_stride` apart. The second axis is the channels.
+    /// NHWC order in memory. In `sizes`, the channels are still the second axis.
     pub fn channels_last(sizes: &[usize], pixel_stride: usize) -> Self {
-        let mut steps = dense_strides(&[&sizes[..1], &sizes[2..], &[pixel_stride]].concat());
-        steps[1..].rotate_right(1);
-        Self { offset: 0, sizes: sizes.to_vec(), strides: steps }
+        let mut strides = dense_strides(&[&sizes[..1], &sizes[2..], &[pixel_stride]].concat());
+        strides[1..].rotate_right(1);
+        Self { offset: 0, sizes: sizes.to_vec(), strides }
     }
 
     pub fn len(&self) -> usize {
         self.sizes.iter().product()
     }
 
-    /// The sizes and steps of the axes that have more than one place.
+    /// The sizes and strides of the axes whose size is not 1.
     fn long_axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.sizes.iter().copied().zip(self.strides.iter().copied()).filter(|&(size, _)| size != 1)
     }
@@ -54,56 +54,57 @@ impl Layout {
         self.long_axes().eq(other.long_axes())
     }
 
-    /// From its lowest element to past its highest. It is not empty.
+    /// The offsets from the lowest element to just past the highest. The tensor must not be empty.
     pub fn reach(&self) -> Range<isize> {
-        let ends = || self.long_axes().map(|(size, step)| (size as isize - 1) * step);
+        let ends = || self.long_axes().map(|(size, stride)| (size as isize - 1) * stride);
         let (below, above) = (ends().filter(|end| *end < 0), ends().filter(|end| *end > 0));
         self.offset + below.sum::<isize>()..self.offset + above.sum::<isize>() + 1
     }
 
-    /// What `channels_last` would take to give its steps, if anything would. None is needed for one pixel.
+    /// The pixel stride, if this layout is channels-last. It is 0 if there is only one pixel.
     pub fn pixel_stride(&self) -> Option<usize> {
         let pixels = (0..self.sizes.len()).rev().find(|&axis| axis != 1 && self.sizes[axis] > 1);
-        let step =
-            pixels.map_or(Some(0), |axis| usize::try_from(self.strides[axis]).ok().filter(|&own| own > 0))?;
-        self.has_strides_of(&Self::channels_last(&self.sizes, step)).then_some(step)
+        let stride = pixels
+            .map_or(Some(0), |axis| usize::try_from(self.strides[axis]).ok().filter(|&stride| stride > 0))?;
+        self.has_strides_of(&Self::channels_last(&self.sizes, stride)).then_some(stride)
     }
 
     pub fn permuted(&self, order: &[usize]) -> Self {
-        let (sizes, steps) = order.iter().map(|&axis| (self.sizes[axis], self.strides[axis])).unzip();
-        Self { offset: self.offset, sizes, strides: steps }
+        let (sizes, strides) = order.iter().map(|&axis| (self.sizes[axis], self.strides[axis])).unzip();
+        Self { offset: self.offset, sizes, strides }
     }
 
     pub fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
-        let mut part = Self { offset: self.offset + first as isize * self.strides[axis], ..self.clone() };
-        part.sizes[axis] = count;
-        part
+        let mut slice = Self { offset: self.offset + first as isize * self.strides[axis], ..self.clone() };
+        slice.sizes[axis] = count;
+        slice
     }
 
-    /// Repeated to `sizes`, by NumPy's rule.
+    /// Broadcasts to `sizes`, by NumPy's rule.
     pub fn broadcast(&self, sizes: &[usize]) -> Self {
-        let own = self.sizes.iter().zip(&self.strides).map(|(&size, &step)| if size == 1 { 0 } else { step });
-        let steps = std::iter::repeat_n(0, sizes.len() - self.sizes.len()).chain(own).collect();
-        Self { offset: self.offset, sizes: sizes.to_vec(), strides: steps }
+        let kept =
+            self.sizes.iter().zip(&self.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
+        let strides = std::iter::repeat_n(0, sizes.len() - self.sizes.len()).chain(kept).collect();
+        Self { offset: self.offset, sizes: sizes.to_vec(), strides }
     }
 
     /// None where the elements would have to move.
     pub fn reshaped(&self, sizes: &[usize]) -> Option<Self> {
-        let (mut axes, mut steps) = (self.long_axes().rev(), vec![0; sizes.len()]);
-        // What is left of a run of evenly spaced elements.
-        let (mut left, mut step) = (1, 0);
+        let (mut axes, mut strides) = (self.long_axes().rev(), vec![0; sizes.len()]);
+        // `left` elements, evenly spaced by `stride`, have yet to be given to new axes.
+        let (mut left, mut stride) = (1, 0);
         for (axis, &size) in sizes.iter().enumerate().rev().filter(|_| self.len() > 0) {
             while left % size != 0 {
-                let (more, own_step) = axes.next()?;
+                let (more, outer_stride) = axes.next()?;
                 if left == 1 {
-                    step = own_step;
+                    stride = outer_stride;
                 }
-                (own_step == step * left as isize).then_some(())?;
+                (outer_stride == stride * left as isize).then_some(())?;
                 left *= more;
             }
-            (steps[axis], left, step) = (step, left / size, step * size as isize);
+            (strides[axis], left, stride) = (stride, left / size, stride * size as isize);
         }
-        Some(Self { offset: self.offset, sizes: sizes.to_vec(), strides: steps })
+        Some(Self { offset: self.offset, sizes: sizes.to_vec(), strides })
     }
 
     /// None for a reshape that would have to move the elements.
@@ -112,44 +113,44 @@ impl Layout {
             View::Reshape => self.reshaped(sizes),
             View::Transpose(ref order) => Some(self.permuted(order)),
             View::Slice { axis, first, step } => {
-                let mut part = self.narrowed(axis, first, sizes[axis]);
-                part.strides[axis] *= if sizes[axis] > 1 { step } else { 0 };
-                Some(part)
+                let mut slice = self.narrowed(axis, first, sizes[axis]);
+                slice.strides[axis] *= if sizes[axis] > 1 { step } else { 0 };
+                Some(slice)
             }
         }
     }
 
-    /// Calls visit(the first, how many, their step) for each line of elements, in row-major order.
+    /// Calls `visit(offset, count, stride)` for each line of evenly spaced elements, in row-major order.
     pub fn for_each_line(&self, mut visit: impl FnMut(isize, usize, isize)) {
         if self.len() == 0 {
             return;
         }
         let mut outer = Vec::from_iter(self.long_axes());
-        let (mut count, step) = outer.pop().unwrap_or((1, 0));
-        while let Some((size, _)) = outer.pop_if(|(_, own)| *own == step * count as isize) {
+        let (mut count, stride) = outer.pop().unwrap_or((1, 0));
+        while let Some((size, _)) = outer.pop_if(|(_, next)| *next == stride * count as isize) {
             count *= size;
         }
         for line in 0..self.len() / count {
-            let place = |(rest, at): (usize, isize), &(size, own): &(usize, isize)| {
-                (rest / size, at + (rest % size) as isize * own)
+            let offset = |(rest, at): (usize, isize), &(size, axis_stride): &(usize, isize)| {
+                (rest / size, at + (rest % size) as isize * axis_stride)
             };
-            visit(outer.iter().rev().fold((line, self.offset), place).1, count, step);
+            visit(outer.iter().rev().fold((line, self.offset), offset).1, count, stride);
         }
     }
 
-    /// Each element's place, in row-major order.
+    /// Visits each element's offset, in row-major order.
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
-        self.for_each_line(|first, count, step| {
-            (0..count as isize).for_each(|at| visit((first + at * step) as usize))
+        self.for_each_line(|first, count, stride| {
+            (0..count as isize).for_each(|at| visit((first + at * stride) as usize))
         });
     }
 
-    /// What is left inside some padding.
+    /// The interior of a padded tensor: `sizes` elements along each axis, after `before` of padding.
     pub fn within(&self, before: &[usize], sizes: &[usize]) -> Self {
-        (0..sizes.len()).fold(self.clone(), |own, axis| own.narrowed(axis, before[axis], sizes[axis]))
+        (0..sizes.len()).fold(self.clone(), |layout, axis| layout.narrowed(axis, before[axis], sizes[axis]))
     }
 
-    /// Puts row-major values in their places.
+    /// Copies dense row-major values into this layout.
     pub fn scatter<T: Copy>(&self, from: &[T], to: &mut [T]) {
         let mut next = 0..;
         self.for_each(|at| to[at] = from[next.next().unwrap_or_default()]);
@@ -160,9 +161,9 @@ impl Layout {
 mod tests {
     use super::*;
 
-    fn places(layout: &Layout) -> Vec<usize> {
+    fn offsets(layout: &Layout) -> Vec<usize> {
         let mut all = Vec::new();
-        layout.for_each(|place| all.push(place));
+        layout.for_each(|offset| all.push(offset));
         all
     }
 
@@ -171,7 +172,7 @@ mod tests {
         let image = Layout::channels_last(&[2, 6, 2, 4], 8);
         assert_eq!((image.pixel_stride(), image.reach()), (Some(8), 0..126));
         for sizes in [&[2, 6, 8][..], &[2, 2, 3, 1, 4, 2], &[1, 2, 6, 2, 2, 2]] {
-            assert_eq!(places(&image.reshaped(sizes).unwrap()), places(&image), "{sizes:?}");
+            assert_eq!(offsets(&image.reshaped(sizes).unwrap()), offsets(&image), "{sizes:?}");
         }
         assert_eq!((image.reshaped(&[2, 48]), image.reshaped(&[12, 8])), (None, None));
         assert_eq!(Layout::dense(&[2, 6, 2, 4]).pixel_stride(), None);

@@ -1,4 +1,4 @@
-//! Elements in the host's memory, of a type that is known only at run time.
+//! A host buffer whose element type is known only at run time.
 
 use half::{bf16, f16};
 
@@ -48,15 +48,15 @@ impl Numbers {
 }
 
 impl Dtype {
-    /// The nearest value that it holds.
+    /// Rounds `value` to this type.
     pub fn rounded(self, value: f64) -> f64 {
         let mut bytes = [0; 8];
         self.write(&mut bytes, 0, value);
         self.read(&bytes, 0)
     }
 
-    /// A word of elements that were never written. In a float it is a NaN, and where there are several, one that
-    /// arithmetic does not produce. In int32 it is at the far end of the range.
+    /// The 32-bit pattern that marks memory as never written. In float types it is a NaN, if possible one that
+    /// arithmetic never produces. In int32 it is close to the maximum.
     pub fn poison(self) -> u32 {
         match self {
             Self::Fp8 | Self::Bf8 => 0xffff_ffff,
@@ -77,7 +77,6 @@ impl Dtype {
         }
     }
 
-    /// `bytes` starts on an element.
     pub fn read(self, bytes: &[u8], index: usize) -> f64 {
         let at = &bytes[index * self.bytes()..][..self.bytes()];
         match self {
@@ -91,7 +90,7 @@ impl Dtype {
         }
     }
 
-    /// It rounds to the type of the sums first, as the kernels do.
+    /// Rounds to the accumulator's type first, as the kernels do.
     pub fn write(self, bytes: &mut [u8], index: usize, value: f64) {
         let at = &mut bytes[index * self.bytes()..][..self.bytes()];
         match self {

@@ -26,7 +26,8 @@ pub enum Activation {
 
 /// C = activation(alpha op(A) op(B) + beta C + bias), where op(A) is m x k and op(B) is k x n.
 ///
-/// It starts as one row-major C = A B with tight rows. Distances are in elements. It is checked when it is planned.
+/// The default is one dense row-major C = A B. Leading dimensions and strides are in elements. The values are validated
+/// when the product is planned.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Product {
@@ -82,27 +83,27 @@ impl Product {
         Self { trans_b, ..self }
     }
 
-    /// From one stored row of A to the next, or in column-major order from column to column.
+    /// A's leading dimension: the stride between its stored rows, or in column-major order between its columns.
     pub fn lda(self, lda: usize) -> Self {
         Self { leading: Operands { a: Some(lda), ..self.leading }, ..self }
     }
 
-    /// The same for B.
+    /// B's leading dimension.
     pub fn ldb(self, ldb: usize) -> Self {
         Self { leading: Operands { b: Some(ldb), ..self.leading }, ..self }
     }
 
-    /// The same for C.
+    /// C's leading dimension.
     pub fn ldc(self, ldc: usize) -> Self {
         Self { leading: Operands { c: Some(ldc), ..self.leading }, ..self }
     }
 
-    /// With 0, A and B are not read.
+    /// Scales op(A) op(B). If it is 0, A and B are not read.
     pub fn alpha(self, alpha: f64) -> Self {
         Self { alpha, ..self }
     }
 
-    /// With 0, C is not read.
+    /// Scales the old C. If it is 0, C is not read.
     pub fn beta(self, beta: f64) -> Self {
         Self { beta, ..self }
     }
@@ -117,27 +118,27 @@ impl Product {
         Self { activation: Some(activation), ..self }
     }
 
-    /// Stands for this many products, whose operands lie back to back unless strides say otherwise.
+    /// Makes this a strided batch of `count` products. By default their operands lie back to back.
     pub fn count(self, count: usize) -> Self {
         Self { count, ..self }
     }
 
-    /// From one product's A to the next's. With 0 they share one.
+    /// A's batch stride. If it is 0, the products share one A.
     pub fn stride_a(self, stride: usize) -> Self {
         Self { strides: Operands { a: Some(stride), ..self.strides }, ..self }
     }
 
-    /// The same for B.
+    /// B's batch stride. If it is 0, the products share one B.
     pub fn stride_b(self, stride: usize) -> Self {
         Self { strides: Operands { b: Some(stride), ..self.strides }, ..self }
     }
 
-    /// The same for C, which products cannot share.
+    /// C's batch stride. The outputs must not overlap.
     pub fn stride_c(self, stride: usize) -> Self {
         Self { strides: Operands { c: Some(stride), ..self.strides }, ..self }
     }
 
-    /// The same for the bias, which they share unless this is set.
+    /// The bias's batch stride. The default is 0: the products share one bias.
     pub fn stride_bias(self, bias_stride: usize) -> Self {
         Self { bias_stride, ..self }
     }

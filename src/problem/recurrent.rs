@@ -13,11 +13,12 @@ use crate::error::{Error, Result};
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Cell {
-    /// Input, forget, candidate and output.
+    /// Four gates: input, forget, candidate and output.
     Lstm,
-    /// Reset, update and candidate. The reset gate scales the candidate's recurrent product, as in PyTorch and cuDNN.
+    /// Three gates: reset, update and candidate. The reset gate scales the candidate's recurrent product, as in PyTorch
+    /// and cuDNN.
     Gru,
-    /// The same, but the reset gate scales the state before that product, as in Cho et al. and by default in ONNX.
+    /// A GRU whose reset gate scales the state before that product, as in Cho et al. and by default in ONNX.
     GruResetBefore,
     /// One gate, through tanh.
     Tanh,
@@ -37,21 +38,21 @@ pub struct Rnn {
     pub(crate) is_batch_first: bool,
 }
 
-/// One layer, from its projected inputs on.
+/// The sequential part of one layer, which follows the projection of its inputs.
 ///
-/// It reads those, by step, row, direction, unit and gate, and then each initial state, by direction, row and unit. Its
-/// output is by step, row, direction and unit, and its final states are as the initial ones.
+/// Its inputs are the projection, as [step, row, direction, unit, gate], and the initial states, as [direction, row,
+/// unit]. Its outputs are [step, row, direction, unit], and final states laid out like the initial ones.
 #[derive(Debug, Clone)]
 pub struct Recurrence {
     pub cell: Cell,
-    /// By direction, gate and unit.
+    /// The recurrent weights: one filter for each [direction, gate, unit].
     pub weights: Filters,
-    /// By direction and unit: an LSTM's peepholes for its input, forget and output gates, or the recurrent bias of a
-    /// GRU's candidate. All other biases are in the projection.
+    /// For each [direction, unit]: an LSTM's peepholes for its input, forget and output gates, or the recurrent bias of
+    /// a GRU's candidate. All other biases are in the projection.
     pub extras: Arc<[[f32; 4]]>,
-    /// Whether its only direction is backwards. A second always is.
+    /// Whether the first direction runs backwards. The second always does.
     pub is_reversed: bool,
-    /// Of each row, unless all have every step.
+    /// The length of each sequence of the batch. None if all have the full length.
     pub lengths: Option<Arc<[i32]>>,
 }
 
@@ -64,12 +65,12 @@ impl Cell {
         }
     }
 
-    /// The hidden one, and an LSTM's cell state.
+    /// The number of states: the hidden state, and in an LSTM the cell state too.
     pub(crate) fn states(self) -> usize {
         1 + usize::from(self == Self::Lstm)
     }
 
-    /// The gates of each of a step's products. Each product needs all units of the one before.
+    /// The gates that each of a time step's GEMMs computes. A second GEMM needs the whole result of the first.
     pub(crate) fn phases(self) -> Vec<Range<usize>> {
         let first = if self == Self::GruResetBefore { 2 } else { self.gates() };
         [0..first, first..self.gates()].into_iter().filter(|gates| !gates.is_empty()).collect()
@@ -77,9 +78,9 @@ impl Cell {
 }
 
 impl Rnn {
-    const MOST_LAYERS: usize = 1024;
+    const MAX_LAYERS: usize = 1024;
 
-    /// One layer in one direction, whose inputs and outputs are by step and then by sequence.
+    /// One layer in one direction, whose input and output are [step, sequence, feature].
     pub fn new(cell: Cell, input: usize, hidden: usize) -> Self {
         Self { cell, input, hidden, layers: 1, is_bidirectional: false, is_batch_first: false }
     }
@@ -94,7 +95,7 @@ impl Rnn {
         Self { is_bidirectional, ..self }
     }
 
-    /// Whether the input and the output are by sequence and then by step. States are not affected.
+    /// Whether the input and output are [sequence, step, feature] instead. States are not affected.
     pub fn batch_first(self, is_batch_first: bool) -> Self {
         Self { is_batch_first, ..self }
     }
@@ -107,19 +108,19 @@ impl Rnn {
         if layer == 0 { self.input } else { self.directions() * self.hidden }
     }
 
-    /// The rows of one direction's weights.
+    /// The number of rows in one direction's weight matrix.
     pub(crate) fn lines(&self) -> usize {
         self.cell.gates() * self.hidden
     }
 
-    /// So that products of its sizes do not overflow.
+    /// Limits the sizes, so that multiplying them cannot overflow.
     pub(crate) fn check(&self, steps: usize, batch: usize) -> Result<()> {
         let sizes = [("input", self.input), ("hidden", self.hidden), ("steps", steps), ("batch", batch)];
         let limited = sizes.map(|(name, size)| (name, size, 1 << 30));
-        let mut all = limited.into_iter().chain([("layers", self.layers, Self::MOST_LAYERS)]);
-        match all.find(|&(_, size, most)| !(1..=most).contains(&size)) {
-            Some((name, size, most)) => {
-                Err(Error::Invalid(format!("`{name}` is {size}, and must be from 1 to {most}")))
+        let mut all = limited.into_iter().chain([("layers", self.layers, Self::MAX_LAYERS)]);
+        match all.find(|&(_, size, max)| !(1..=max).contains(&size)) {
+            Some((name, size, max)) => {
+                Err(Error::Invalid(format!("`{name}` is {size}, and must be from 1 to {max}")))
             }
             None => Ok(()),
         }

@@ -1,4 +1,4 @@
-//! A constant in the host's memory.
+//! A constant tensor in host memory.
 
 use std::fmt;
 
@@ -6,11 +6,11 @@ use bytes::Bytes;
 
 use super::{Dtype, Layout, View};
 
-/// A view of shared elements, so that a model's weights stay where its file was read to.
+/// A view of shared elements, so that a model's weights are not copied out of the buffer that holds its file.
 #[derive(Clone)]
 pub struct Tensor {
     pub layout: Layout,
-    /// Sizes and indices. They are held as f64.
+    /// Whether it holds sizes or indices. Those are stored as f64.
     pub is_integer: bool,
     elements: Elements,
 }
@@ -18,22 +18,22 @@ pub struct Tensor {
 #[derive(Clone)]
 enum Elements {
     Stored(Bytes, Dtype),
-    /// Uniform within `reach` of 0, and drawn only when they are read.
+    /// Random values, uniform within `bound` of 0, which are generated only when they are read.
     Seeded {
         seed: u64,
-        reach: f32,
+        bound: f32,
     },
 }
 
 impl Tensor {
-    /// `bytes` has just these elements.
+    /// `bytes` holds exactly these elements, in row-major order.
     pub fn of_bytes(sizes: &[usize], bytes: Bytes, dtype: Dtype) -> Self {
         Self { layout: Layout::dense(sizes), is_integer: false, elements: Elements::Stored(bytes, dtype) }
     }
 
     pub fn new(sizes: &[usize], values: impl IntoIterator<Item = f64>, is_integer: bool) -> Self {
-        let whole = |value: f64| if is_integer { value.trunc() } else { value };
-        let bytes = values.into_iter().flat_map(|value| whole(value).to_ne_bytes()).collect();
+        let truncated = |value: f64| if is_integer { value.trunc() } else { value };
+        let bytes = values.into_iter().flat_map(|value| truncated(value).to_ne_bytes()).collect();
         Self { is_integer, ..Self::of_bytes(sizes, bytes, Dtype::F64) }
     }
 
@@ -41,8 +41,8 @@ impl Tensor {
         Self::new(&[], [value], false)
     }
 
-    pub fn seeded(sizes: &[usize], seed: u64, reach: f32) -> Self {
-        Self { layout: Layout::dense(sizes), is_integer: false, elements: Elements::Seeded { seed, reach } }
+    pub fn seeded(sizes: &[usize], seed: u64, bound: f32) -> Self {
+        Self { layout: Layout::dense(sizes), is_integer: false, elements: Elements::Seeded { seed, bound } }
     }
 
     pub fn sizes(&self) -> &[usize] {
@@ -62,19 +62,19 @@ impl Tensor {
         self.layout.viewed(view, sizes).map_or_else(moved, |layout| self.with(layout))
     }
 
-    /// In row-major order.
+    /// Visits each value, in row-major order.
     pub fn for_each(&self, mut visit: impl FnMut(f64)) {
         match &self.elements {
-            // Weights are mostly of this type, and their loop is most of the time that loading takes.
+            // A fast path: most weights are f32, and reading them dominates the time to load a model.
             Elements::Stored(bytes, Dtype::F32) => {
                 let words = bytes.as_chunks().0;
                 self.layout.for_each(|at| visit(f32::from_le_bytes(words[at]).into()));
             }
             Elements::Stored(bytes, dtype) => self.layout.for_each(|at| visit(dtype.read(bytes, at))),
-            &Elements::Seeded { seed, reach } => self.layout.for_each(|at| {
+            &Elements::Seeded { seed, bound } => self.layout.for_each(|at| {
                 // The generator mixes well only between states that are far apart.
                 let state = ((seed << 32) + at as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                visit((reach * (2.0 * fastrand::Rng::with_seed(state).f32() - 1.0)).into());
+                visit((bound * (2.0 * fastrand::Rng::with_seed(state).f32() - 1.0)).into());
             }),
         }
     }
@@ -85,7 +85,7 @@ impl Tensor {
         values
     }
 
-    /// In row-major order, rounded to a type.
+    /// The values in row-major order, rounded to `dtype`.
     pub fn to_bytes(&self, dtype: Dtype) -> Vec<u8> {
         let (mut bytes, mut index) = (vec![0; self.layout.len() * dtype.bytes()], 0..);
         self.for_each(|value| dtype.write(&mut bytes, index.next().unwrap_or_default(), value));

@@ -1,8 +1,8 @@
-//! A window that slides over an image.
+//! The geometry of a convolution's or a pool's window.
 
 use serde::{Deserialize, Serialize};
 
-/// Along the height, or the width.
+/// How the window moves along the height or the width. `taps` is the kernel size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConvAxis {
     pub inputs: usize,
@@ -11,17 +11,17 @@ pub struct ConvAxis {
     pub dilation: usize,
     /// Before the first input, and after the last.
     pub padding: [usize; 2],
-    /// Whether there is a last place where the window hangs over the padding's end.
+    /// ONNX's `ceil_mode`: whether the last window may hang over the end of the padding.
     pub rounds_up: bool,
 }
 
 impl ConvAxis {
-    /// One place, which takes in every input.
+    /// A single window that covers all inputs.
     pub fn whole(inputs: usize) -> Self {
         Self { inputs, taps: inputs, stride: 1, dilation: 1, padding: [0; 2], rounds_up: false }
     }
 
-    /// Every number is at most 2^30.
+    /// Validates the geometry. The caller has already limited every field to 2^30.
     pub fn checked(self) -> Result<Self, String> {
         if [self.taps, self.stride, self.dilation].contains(&0) {
             Err("a window, stride or dilation is 0".into())
@@ -32,7 +32,7 @@ impl ConvAxis {
         }
     }
 
-    /// From its first tap to past its last.
+    /// The dilated kernel size.
     pub fn extent(&self) -> usize {
         self.dilation * self.taps.saturating_sub(1) + 1
     }
@@ -45,26 +45,26 @@ impl ConvAxis {
         if !self.rounds_up {
             return (self.padded() - self.extent()) / self.stride + 1;
         }
-        // No place may start in the padding at the end.
-        let most = (self.padding[0] + self.inputs).div_ceil(self.stride);
-        most.min((self.padded() + self.stride - 1 - self.extent()) / self.stride + 1)
+        // No window may start in the trailing padding.
+        let max = (self.padding[0] + self.inputs).div_ceil(self.stride);
+        max.min((self.padded() + self.stride - 1 - self.extent()) / self.stride + 1)
     }
 
-    /// How far its last place reaches past the last input.
+    /// How far the last window reaches past the last input.
     pub fn overhang(&self) -> usize {
         ((self.outputs() - 1) * self.stride + self.extent()).saturating_sub(self.padding[0] + self.inputs)
     }
 }
 
-/// Down, and across. A row of one dimension is an image that is one pixel high.
+/// The vertical axis and the horizontal one. A 1D input is an image that is one pixel high.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window(pub [ConvAxis; 2]);
 
 impl Window {
-    /// Of one or two dimensions, or of none.
-    pub fn of(slides: &[ConvAxis]) -> Self {
+    /// Takes up to two axes. Missing ones have size 1.
+    pub fn of(axes: &[ConvAxis]) -> Self {
         let mut both = [ConvAxis::whole(1); 2];
-        both[2 - slides.len()..].copy_from_slice(slides);
+        both[2 - axes.len()..].copy_from_slice(axes);
         Self(both)
     }
 
@@ -76,18 +76,18 @@ impl Window {
         self.0[0].taps * self.0[1].taps
     }
 
-    /// Of one image.
+    /// The number of output pixels in one image.
     pub fn outputs(&self) -> usize {
         self.0[0].outputs() * self.0[1].outputs()
     }
 
-    /// As a dense layer's is.
+    /// Whether one window covers the whole input, as in a fully connected layer.
     pub fn is_whole(&self) -> bool {
-        self.0.iter().all(|slide| slide.taps == slide.inputs && slide.padding == [0; 2])
+        self.0.iter().all(|axis| axis.taps == axis.inputs && axis.padding == [0; 2])
     }
 
-    /// Whether each pixel is a window.
+    /// Whether this is a 1x1 window with stride 1 and no padding.
     pub fn is_pointwise(&self) -> bool {
-        self.0.iter().all(|slide| slide.taps == 1 && slide.stride == 1 && slide.padding == [0; 2])
+        self.0.iter().all(|axis| axis.taps == 1 && axis.stride == 1 && axis.padding == [0; 2])
     }
 }

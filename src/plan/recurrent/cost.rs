@@ -1,42 +1,42 @@
-//! What a recurrent layer costs. Only the exchanges' times were measured, on an H100; the rest is counted from the
-//! kernels' instructions, with usual latencies.
+//! The cost model of a recurrent layer. Only the exchanges were timed, on an H100. The rest is counted from the
+//! kernels' instructions, with typical latencies.
 
-use super::{Exchange, RecurrentShape, Tiling};
+use super::{RecurrentShape, Tiling};
 use crate::arch::{Family, GpuArch};
 use crate::kernels::rows_at_once;
-use crate::plan::Plan;
-use crate::plan::cost::traffic_us;
+use crate::plan::gpu::cost::traffic_us;
+use crate::plan::{Exchange, Plan};
 use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
 
-/// That of a cluster's barrier. The mail has no fence, and should take less.
+/// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
 const CLUSTER_US: f64 = 0.42;
-/// Of words that carry their own flag, among so many blocks.
+/// The flagged exchange through memory, as (blocks, microseconds). Other counts are interpolated.
 const MEMORY_US: [(f64, f64); 2] = [(16.0, 0.50), (128.0, 0.76)];
-/// AMD's polls go further: on MI300, past each die's L2.
+/// AMD's polls travel further: on MI300, past each die's L2.
 const AMD_MEMORY_FACTOR: f64 = 2.0;
-/// A further round of polls, behind the first.
+/// Each round of polls after the first.
 const TRIP_US: f64 = 0.3;
 /// Two barriers, a trip to LDS, and the chain of exponentials.
 const CELL_CYCLES: f64 = 400.0;
-/// For each three further parts of a sum.
-const PARTS_CYCLES: f64 = 70.0;
-/// Reading the state before a multiply, and the shuffles after it. Only another wave can fill this time.
+/// For every three further split-K slices of a sum.
+const SLICES_CYCLES: f64 = 70.0;
+/// Reading the state before a multiply, and the shuffles after it. Only another wave can hide this time.
 const TAIL_CYCLES: f64 = 90.0;
-const UNIT_BYTES_PER_CYCLE: f64 = 64.0;
+const CU_BYTES_PER_CYCLE: f64 = 64.0;
 const START_US: f64 = 3.0;
-/// HIP hands a cooperative launch to a queue of its own.
+/// The extra cost of a cooperative launch, which HIP sends to a separate queue.
 const AMD_COOPERATIVE_US: f64 = 15.0;
 const CELL_LAUNCH_US: f64 = 2.0;
 
-/// In microseconds. The first four are of one step.
+/// In microseconds. The first four fields are per time step.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Cost {
     pub exchange: f64,
     pub products: f64,
-    /// Loading the weights that are not held.
+    /// Reloading the weights that do not fit in registers.
     pub streaming: f64,
     pub cell: f64,
-    /// How often the GPU goes through all steps, each time for other rows.
+    /// How many times the GPU goes through all time steps, each time for other sequences of the batch.
     pub rounds: u32,
     steps: usize,
     start: f64,
@@ -59,33 +59,26 @@ impl Cost {
 
     pub(super) fn persistent(arch: &GpuArch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
-        // A cluster lies within one of the GPU's groups of units, which leaves some of those over.
-        let usable = if tiling.exchange == Exchange::Cluster {
-            arch.cus - arch.cus / MOST_CLUSTER_BLOCKS
-        } else {
-            arch.cus
-        };
-        let resident_block_groups = tiling.block_groups.min(usable / tiling.blocks).max(1);
-        let blocks = f64::from(resident_block_groups * tiling.blocks);
-        // Each of the resident blocks reads so many bytes, of which the given number differ in all.
+        // A cluster must lie within one GPC, which leaves some SMs unused.
+        let unused = if tiling.exchange == Exchange::Cluster { arch.cus / MOST_CLUSTER_BLOCKS } else { 0 };
+        let resident = tiling.block_groups.min((arch.cus - unused) / tiling.blocks).max(1);
+        let blocks = f64::from(resident * tiling.blocks);
+        // The time for each resident block to read `bytes`, where `distinct` bytes are read in all.
         let reading_us = |bytes: f64, distinct: f64| {
             f64::from(traffic_us(arch, (bytes * blocks) as f32, distinct as f32))
-                .max(bytes / UNIT_BYTES_PER_CYCLE * cycle)
+                .max(bytes / CU_BYTES_PER_CYCLE * cycle)
         };
         let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.is_amd());
         let loading_us = |tasks: u32| {
             let bytes = f64::from(tasks * tile.rows) * f64::from(tile.cols) * shape.dtype.bytes() as f64;
-            reading_us(
-                bytes,
-                bytes * f64::from(tiling.blocks * resident_block_groups.min(shape.directions as u32)),
-            )
+            reading_us(bytes, bytes * f64::from(tiling.blocks * resident.min(shape.directions as u32)))
         };
         let exchange = match tiling.exchange {
             Exchange::Block => 0.0,
             Exchange::Cluster => CLUSTER_US,
             Exchange::Memory => {
-                let [(few, least), (many, most)] = MEMORY_US;
-                let latency = least + (most - least) * (blocks - few).max(0.0) / (many - few);
+                let [(few, few_us), (many, many_us)] = MEMORY_US;
+                let latency = few_us + (many_us - few_us) * (blocks - few).max(0.0) / (many - few);
                 let trips = tiling.polls().div_ceil(tiling.threads * if is_amd { 8 } else { 4 });
                 // The measured times include one row.
                 let volume = reading_us(f64::from(4 * (tiling.rows - 1) * tiling.row_words), 0.0);
@@ -94,18 +87,14 @@ impl Cost {
             }
         };
         let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave());
+        let cycles = tiling.tiles.map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices));
         let is_cooperative = is_amd && tiling.exchange == Exchange::Memory;
         Self {
             exchange: phases * exchange,
-            products: tiling
-                .tiles
-                .map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices))
-                .iter()
-                .sum::<f64>()
-                * cycle,
+            products: cycles.iter().sum::<f64>() * cycle,
             streaming: loading_us(streamed).max(TRIP_US * f64::from(streamed.div_ceil(waves))),
-            cell: phases * (CELL_CYCLES + PARTS_CYCLES * f64::from((tiling.slices - 1).div_ceil(3))) * cycle,
-            rounds: tiling.block_groups.div_ceil(resident_block_groups),
+            cell: phases * (CELL_CYCLES + SLICES_CYCLES * f64::from((tiling.slices - 1).div_ceil(3))) * cycle,
+            rounds: tiling.block_groups.div_ceil(resident),
             steps: shape.steps,
             start: START_US
                 + loading_us(tiling.tasks() - streamed)
@@ -114,7 +103,7 @@ impl Cost {
     }
 }
 
-/// Of one phase's tasks: what the busiest SIMD issues, or else what the busiest wave waits for.
+/// The cycles of one phase: the busiest SIMD's issue time or the busiest wave's latency, whichever is longer.
 fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
     let (entry, tile) = (tiling.entry, tiling.entry.largest_tile());
     let at_once = rows_at_once(arch.family, entry.precision);
@@ -130,7 +119,7 @@ fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
         30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * GpuArch::SIMDS)
             / f64::from(arch.cu_flop(entry.precision))
     };
-    let of_simd = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
-    let of_wave = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);
-    f64::from(tiling.rows.div_ceil(at_once)) * of_simd.max(of_wave)
+    let simd_cycles = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
+    let wave_cycles = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);
+    f64::from(tiling.rows.div_ceil(at_once)) * simd_cycles.max(wave_cycles)
 }

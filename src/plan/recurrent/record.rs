@@ -1,13 +1,13 @@
-//! A recurrent layer's plan in the form that the kernels read.
+//! Builds the argument of a recurrent layer's kernels.
 
-use super::{RecurrentPlan, RecurrentShape};
+use super::RecurrentPlan;
 use crate::kernels::Element;
 use crate::problem::Cell;
 use crate::sys::kernel::*;
 
 impl RecurrentPlan {
-    /// With no addresses or block groups yet. A unit's gates are adjacent, as are the directions' weights, and only a second
-    /// direction runs backwards.
+    /// The caller fills in the addresses and block groups. This assumes that a unit's gates are adjacent, that the
+    /// directions' weights are too, and that only the second direction runs backwards.
     pub fn record(&self) -> Recurrence {
         let shape = self.shape;
         let phases = shape.cell.phases();
@@ -39,14 +39,5 @@ impl RecurrentPlan {
                 as i64,
             ..Recurrence::default()
         }
-    }
-}
-
-impl RecurrentShape {
-    /// Of the operands, the sums and what is kept, in `Stepping`.
-    pub fn stepping_bytes(&self) -> [usize; 3] {
-        let of_sums = self.hidden * size_of::<f32>();
-        [self.weight_row * self.dtype.bytes(), self.cell.gates() * of_sums, 2 * of_sums]
-            .map(|of_a_row| self.directions * self.batch * of_a_row)
     }
 }

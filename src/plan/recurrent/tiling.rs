@@ -1,34 +1,12 @@
-//! How the persistent kernel's blocks share a layer, and its record.
-
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+//! How the persistent kernel divides a layer among blocks.
 
 use super::RecurrentShape;
 use crate::arch::{Family, GpuArch};
 use crate::kernels::{Entry, rows_at_once};
+use crate::plan::Exchange;
 use crate::sys::kernel::*;
 
-/// Where a block group's blocks pass the state to each other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exchange {
-    Block,
-    Cluster,
-    Memory,
-}
-
-impl fmt::Display for Exchange {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Block => "within a block",
-            Self::Cluster => "within a cluster",
-            Self::Memory => "through memory",
-        })
-    }
-}
-
-/// A block group has `rows` sequences in one direction, and each of its `blocks` has `units` hidden units of them.
+/// A block group runs `rows` sequences in one direction, and each of its `blocks` computes `units` hidden units.
 #[derive(Debug, Clone, Copy)]
 pub struct Tiling {
     pub entry: &'static Entry,
@@ -37,23 +15,23 @@ pub struct Tiling {
     pub rows: u32,
     pub blocks: u32,
     pub block_groups: u32,
-    /// How many block groups the launch has. Any others follow in their places.
+    /// How many block groups are launched. If there are more, each launched one runs several in turn.
     pub launched_block_groups: u32,
     pub threads: u32,
     pub lds_bytes: u32,
-    /// A block's tiles of weights in each phase, and how many lie along the weights' depth.
+    /// A block's tiles of weights along the hidden units, in each phase, and the number of split-K slices.
     pub tiles: [u32; 2],
     pub slices: u32,
-    /// The words of a row that a block group passes round, and how many one poll takes.
+    /// The 32-bit words that are exchanged for one row of the state, and how many of them one poll reads.
     pub row_words: u32,
     polled_words: u32,
-    /// In LDS, in bytes.
+    /// Row strides in LDS, in bytes.
     state_row: u32,
     sums_row: u32,
 }
 
 impl Tiling {
-    /// For each number of tiles in a block, the fewest blocks that cover the layer, with each even share of the batch.
+    /// For each tile count per block, the fewest blocks that cover the layer, with every even division of the batch.
     pub(super) fn all(arch: &GpuArch, shape: &RecurrentShape, entry: &'static Entry) -> Vec<Self> {
         let polled_words = if arch.family.is_amd() { 1 } else { 4 };
         let (row_words, batch) = ((shape.hidden as u32).next_multiple_of(polled_words), shape.batch as u32);
@@ -62,21 +40,21 @@ impl Tiling {
             [0, 1]
                 .map(|at| phases.get(at).map_or(0, |gates| (units * gates.len() as u32).div_ceil(tile.rows)))
         };
-        let mut shares = Vec::from_iter(
+        let mut unit_counts = Vec::from_iter(
             (1..=arch.cus).map(|blocks| row_words.div_ceil(blocks)).filter(|&units| units <= entry.threads),
         );
-        shares.dedup_by_key(|units| tiles_of(*units));
+        unit_counts.dedup_by_key(|units| tiles_of(*units));
 
         // Matrix cores read several rows of the state at once, which must start in different banks.
-        let (parts, is_on_vectors) =
+        let (slices, is_on_vectors) =
             (row_words.div_ceil(tile.cols), rows_at_once(arch.family, entry.precision) == 1);
         let state_row = match (is_on_vectors, arch.family.is_amd()) {
-            (true, _) => 4 * parts * tile.cols,
-            (_, true) => 2 * parts * tile.cols + 16,
-            (_, false) => 2 * parts * tile.cols + 64,
+            (true, _) => 4 * slices * tile.cols,
+            (_, true) => 2 * slices * tile.cols + 16,
+            (_, false) => 2 * slices * tile.cols + 64,
         };
         let mut all = Vec::new();
-        for units in shares {
+        for units in unit_counts {
             let (blocks, tiles) = (row_words.div_ceil(units), tiles_of(units));
             let exchanges: &[_] = match blocks {
                 1 => &[Exchange::Block],
@@ -87,38 +65,32 @@ impl Tiling {
             };
             let is_even = |rows: &u32| batch.div_ceil(batch.div_ceil(*rows)) == *rows;
             for rows in (1..=batch.min(entry.threads / units)).filter(is_even) {
-                let (block_groups, sums_row) = (
-                    shape.directions as u32 * batch.div_ceil(rows),
-                    4 * (tiles[0] + tiles[1]) * tile.rows + 16,
-                );
-                let with = |&exchange: &Exchange| {
-                    let (launched_block_groups, threads, lds_bytes) = (block_groups, 0, 0);
-                    Self {
-                        entry,
-                        exchange,
-                        units,
-                        rows,
-                        blocks,
-                        block_groups,
-                        launched_block_groups,
-                        threads,
-                        lds_bytes,
-                        tiles,
-                        slices: parts,
-                        row_words,
-                        polled_words,
-                        state_row,
-                        sums_row,
-                    }
-                    .fitted(arch)
+                let block_groups = shape.directions as u32 * batch.div_ceil(rows);
+                let sums_row = 4 * (tiles[0] + tiles[1]) * tile.rows + 16;
+                let with = |&exchange: &Exchange| Self {
+                    entry,
+                    exchange,
+                    units,
+                    rows,
+                    blocks,
+                    block_groups,
+                    launched_block_groups: 0,
+                    threads: 0,
+                    lds_bytes: 0,
+                    tiles,
+                    slices,
+                    row_words,
+                    polled_words,
+                    state_row,
+                    sums_row,
                 };
-                all.extend(exchanges.iter().filter_map(with));
+                all.extend(exchanges.iter().filter_map(|exchange| with(exchange).fitted(arch)));
             }
         }
         all
     }
 
-    /// With its threads, LDS and launched block groups. None if it does not fit.
+    /// Fills in the threads, LDS and launched block groups. None if the tiling does not fit.
     fn fitted(self, arch: &GpuArch) -> Option<Self> {
         let (entry, wave) = (self.entry, arch.family.wave());
         let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
@@ -129,23 +101,20 @@ impl Tiling {
             .min(entry.threads);
         let is_cluster = self.exchange == Exchange::Cluster;
         let lds_bytes = self.cluster_exchange() + if is_cluster { 4 * self.exchange_words() } else { 0 };
-        let room = entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.block_lds_bytes());
-        // Blocks that wait through memory get a unit each. Others need not all be resident at once.
-        let most_blocks = if self.exchange == Exchange::Memory { arch.cus } else { u16::MAX.into() };
-        let launched_block_groups = self.block_groups.min(most_blocks / self.blocks);
-        (lds_bytes <= room && (!is_cluster || polls <= threads)).then_some(Self {
-            threads,
-            lds_bytes,
-            launched_block_groups,
-            ..self
-        })
+        let max_lds_bytes =
+            entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.block_lds_bytes());
+        // Blocks that exchange through memory must all be resident, so each gets a CU. Others need not be.
+        let max_blocks = if self.exchange == Exchange::Memory { arch.cus } else { u16::MAX.into() };
+        let launched_block_groups = self.block_groups.min(max_blocks / self.blocks);
+        let fits = lds_bytes <= max_lds_bytes && (!is_cluster || polls <= threads);
+        fits.then_some(Self { threads, lds_bytes, launched_block_groups, ..self })
     }
 
     pub fn tasks(&self) -> u32 {
         (self.tiles[0] + self.tiles[1]) * self.slices
     }
 
-    /// Those whose weights a block must load again in each step.
+    /// The tasks whose weights do not stay in registers, and so are reloaded in each time step.
     pub fn streamed_tasks(&self, arch: &GpuArch) -> u32 {
         self.tasks().saturating_sub(self.threads / arch.family.wave())
     }
@@ -158,7 +127,7 @@ impl Tiling {
         self.rows * self.row_words / self.polled_words
     }
 
-    /// Of one block group's two boxes.
+    /// The size of one block group's two exchange buffers.
     pub fn exchange_words(&self) -> u32 {
         2 * self.rows * self.row_words
     }
@@ -167,7 +136,7 @@ impl Tiling {
         self.rows * (self.state_row + self.slices * self.sums_row)
     }
 
-    /// With no addresses yet.
+    /// The caller fills in the addresses.
     pub fn record(&self, shape: &RecurrentShape) -> BlockGroups {
         BlockGroups {
             exchange: match self.exchange {

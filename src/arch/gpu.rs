@@ -1,0 +1,63 @@
+//! The resources and rates of one GPU architecture.
+
+use super::{Family, Precision};
+
+/// A CU is what a block runs on: AMD's compute unit (on RDNA, a workgroup processor) or NVIDIA's SM.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct GpuArch {
+    pub name: &'static str,
+    pub family: Family,
+    /// A typical card's count, unless a real device has reported one.
+    pub cus: u32,
+    /// The number of 32-bit registers.
+    pub cu_registers: u32,
+    pub cu_lds_bytes: u32,
+    pub cu_waves: u32,
+    pub cu_blocks: u32,
+    /// Operations per cycle with the fastest instruction, by `Precision`. Zero if that is unsupported.
+    pub cu_flops: [u32; 4],
+    pub card: Card,
+}
+
+/// A typical card of an architecture.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Card {
+    /// Empty if the figures are borrowed from a related architecture.
+    pub name: &'static str,
+    pub megahertz: u32,
+    pub gigabytes_per_second: u32,
+    pub cache_mib: u32,
+}
+
+impl GpuArch {
+    pub const SIMDS: u32 = 4;
+
+    /// The precision that is used when `wanted` is asked for. A GPU without tf32 uses f32, which is more accurate.
+    pub fn serving(&self, wanted: Precision) -> Precision {
+        if self.cu_flops[wanted as usize] == 0 { Precision::F32 } else { wanted }
+    }
+
+    pub fn cu_flop(&self, precision: Precision) -> u32 {
+        self.cu_flops[self.serving(precision) as usize]
+    }
+
+    /// The fraction of a CU's wave slots that one block takes.
+    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
+        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.cu_waves)
+    }
+
+    /// The most LDS that one block may have.
+    pub fn block_lds_bytes(&self) -> u32 {
+        if self.family.is_amd() { 64 << 10 } else { self.cu_lds_bytes - 1024 }
+    }
+
+    pub fn peak_gflops(&self, precision: Precision) -> f64 {
+        f64::from(self.cus * self.cu_flop(precision)) * f64::from(self.card.megahertz) / 1e3
+    }
+
+    /// The most blocks that one launch may have.
+    pub fn most_blocks(&self, threads: u32) -> u64 {
+        let by_threads = if self.family.is_amd() { u32::MAX / threads } else { u32::MAX };
+        u64::from(by_threads.min(i32::MAX as u32))
+    }
+}

@@ -1,0 +1,348 @@
+//! A validated GEMM problem.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bias, Dtype, Operands, Product};
+use crate::error::{Error, Result};
+
+/// A validated `Product` with its element types. Leading dimensions and batch strides that equal their defaults are
+/// stored as `None`, so that equal problems compare equal.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(Product, Operands<Dtype>)", try_from = "(Product, Operands<Dtype>)")]
+pub struct Gemm {
+    product: Product,
+    /// A and B differ only where they are the two kinds of fp8.
+    dtypes: Operands<Dtype>,
+}
+
+impl From<Gemm> for (Product, Operands<Dtype>) {
+    fn from(gemm: Gemm) -> Self {
+        (gemm.product, gemm.dtypes)
+    }
+}
+
+impl TryFrom<(Product, Operands<Dtype>)> for Gemm {
+    type Error = Error;
+
+    fn try_from((product, dtypes): (Product, Operands<Dtype>)) -> Result<Self> {
+        Self::typed(product, dtypes)
+    }
+}
+
+/// Alpha and beta are never NaN in the harness, which is the only code that uses a `Gemm` as a key.
+impl Eq for Gemm {}
+
+impl Hash for Gemm {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // A log's calls are told apart by their hashes, so no field may be left out.
+        let Product {
+            m,
+            n,
+            k,
+            count,
+            is_column_major,
+            trans_a,
+            trans_b,
+            leading,
+            strides,
+            alpha,
+            beta,
+            bias,
+            bias_stride,
+            activation,
+        } = self.product;
+        // Adding zero gives -0 the bits of 0, which it equals.
+        let scalars = [alpha, beta].map(|scalar| (scalar + 0.0).to_bits());
+        ([m, n, k, count], [is_column_major, trans_a, trans_b], leading, strides).hash(state);
+        (scalars, bias, bias_stride, activation, self.dtypes).hash(state);
+    }
+}
+
+/// One matrix as it is stored: `lines` rows or columns of `length` elements each, at a stride of `leading`.
+#[derive(Debug, Clone, Copy)]
+pub struct StoredMatrix {
+    pub lines: usize,
+    pub length: usize,
+    pub leading: usize,
+    /// Whether those lines are the columns of op(A), op(B) or C.
+    pub is_by_columns: bool,
+}
+
+impl StoredMatrix {
+    /// The number of elements from the first to the last, including gaps.
+    pub fn span(self) -> usize {
+        if self.lines == 0 || self.length == 0 { 0 } else { (self.lines - 1) * self.leading + self.length }
+    }
+
+    /// The row stride and the column stride of op(A), op(B) or C.
+    pub fn strides(self) -> [usize; 2] {
+        if self.is_by_columns { [1, self.leading] } else { [self.leading, 1] }
+    }
+
+    fn default_stride(self) -> usize {
+        if self.length == 0 { 0 } else { self.lines * self.leading }
+    }
+}
+
+impl Gemm {
+    /// This limit lets the kernels step past an edge without overflowing 32 bits.
+    pub const LARGEST_SIZE: u64 = 1 << 30;
+    pub const LARGEST_LEADING: u64 = u32::MAX as u64;
+    /// In elements: more than any device's memory, yet small enough that sums of sizes cannot overflow.
+    const MAX_OPERAND_ELEMENTS: u128 = 1 << 40;
+
+    /// `count` row-major f32 products C = A B, whose operands lie back to back.
+    pub fn new(m: u64, n: u64, k: u64, count: u64) -> Result<Self> {
+        Self::of(Product::new(m as usize, n as usize, k as usize).count(count as usize), Dtype::F32)
+    }
+
+    /// A and B are `dtype`, and C has the default output type for it.
+    pub fn of(product: Product, dtype: Dtype) -> Result<Self> {
+        Self::writing(product, dtype, dtype.usual_output())
+    }
+
+    pub fn writing(product: Product, dtype: Dtype, output: Dtype) -> Result<Self> {
+        Self::typed(product, Operands { a: dtype, b: dtype, c: output })
+    }
+
+    /// Another product of the same types.
+    pub fn with(&self, product: Product) -> Result<Self> {
+        Self::typed(product, self.dtypes)
+    }
+
+    pub fn typed(product: Product, dtypes: Operands<Dtype>) -> Result<Self> {
+        let invalid = |why| Err(Error::Invalid(why));
+        let Product { m, n, k, count, .. } = product;
+        for (name, size) in [("m", m), ("n", n), ("k", k), ("count", count)] {
+            if size as u64 > Self::LARGEST_SIZE {
+                return invalid(format!("{name} is {size}, over the limit of {}", Self::LARGEST_SIZE));
+            }
+        }
+        if let Some(why) = type_error(&product, dtypes) {
+            return invalid(why);
+        }
+        let mut gemm = Self { product, dtypes };
+        let stored = gemm.stored();
+        for (name, StoredMatrix { length, leading, .. }) in Operands::NAMES.zip(stored).into_array() {
+            let line = if product.is_column_major { "column" } else { "row" };
+            let why = if leading < length {
+                format!("less than the {length} elements of a {line} of {name}")
+            } else if leading as u64 > Self::LARGEST_LEADING {
+                format!("over the limit of {}", Self::LARGEST_LEADING)
+            } else {
+                continue;
+            };
+            return invalid(format!("ld{} is {leading}, {why}", name.to_lowercase()));
+        }
+        let strides = gemm.strides();
+        let batch_span =
+            |span: usize, stride: usize| span as u128 + stride as u128 * count.saturating_sub(1) as u128;
+        let spans = stored.zip(strides).map(|(stored, stride)| batch_span(stored.span(), stride));
+        let elements = spans.into_array().into_iter().fold(batch_span(0, product.bias_stride), u128::max);
+        if elements > Self::MAX_OPERAND_ELEMENTS {
+            return invalid(format!(
+                "{count} of {gemm} needs an operand of {elements} elements, over the limit of 2^40"
+            ));
+        }
+        if count > 1 && strides.c < stored.c.span() && !gemm.are_side_by_side(stored.c, strides.c) {
+            return invalid(format!("with stride_c {}, the {count} outputs of {gemm} overlap", strides.c));
+        }
+        gemm.product.strides = product
+            .strides
+            .zip(stored)
+            .map(|(stride, stored)| stride.filter(|&stride| stride != stored.default_stride()));
+        gemm.product.leading =
+            stored.map(|stored| (stored.leading > stored.length.max(1)).then_some(stored.leading));
+        Ok(gemm)
+    }
+
+    /// Whether the batch's matrices are interleaved within the same rows or columns, as attention heads are.
+    pub fn are_side_by_side(&self, stored: StoredMatrix, stride: usize) -> bool {
+        stride >= stored.length && (self.count() - 1) * stride + stored.length <= stored.leading
+    }
+
+    pub fn product(&self) -> &Product {
+        &self.product
+    }
+
+    /// The type of A, which is also B's unless fp8 is mixed with bf8.
+    pub fn dtype(&self) -> Dtype {
+        self.dtypes.a
+    }
+
+    pub fn dtypes(&self) -> Operands<Dtype> {
+        self.dtypes
+    }
+
+    pub fn has_epilogue(&self) -> bool {
+        self.product.bias.is_some() || self.product.activation.is_some()
+    }
+
+    /// The types in memory, where tf32 is f32.
+    pub fn types(&self) -> Operands<Dtype> {
+        self.dtypes.map(Dtype::stored)
+    }
+
+    pub fn m(&self) -> usize {
+        self.product.m
+    }
+
+    pub fn n(&self) -> usize {
+        self.product.n
+    }
+
+    pub fn k(&self) -> usize {
+        self.product.k
+    }
+
+    pub fn count(&self) -> usize {
+        self.product.count
+    }
+
+    /// K, or 0 if alpha rounds to 0 in the accumulator's type, since A and B are then not read.
+    pub fn depth(&self) -> usize {
+        if self.as_summed(self.product.alpha) == 0.0 { 0 } else { self.k() }
+    }
+
+    pub fn as_summed(&self, scalar: f64) -> f64 {
+        if self.dtype() == Dtype::F64 { scalar } else { f64::from(scalar as f32) }
+    }
+
+    /// The arguments that `new` takes.
+    pub fn sizes(&self) -> [u64; 4] {
+        [self.m(), self.n(), self.k(), self.count()].map(|size| size as u64)
+    }
+
+    /// Whether this is a dense row-major C = A B, as `new` gives, in any type.
+    pub fn is_plain(&self) -> bool {
+        self.product == Product::new(self.m(), self.n(), self.k()).count(self.count())
+    }
+
+    /// The number of elements of C, over the whole batch.
+    pub fn outputs(&self) -> usize {
+        self.m() * self.n() * self.count()
+    }
+
+    /// A product with k = 0 is not empty: it scales C.
+    pub fn is_empty(&self) -> bool {
+        self.m() == 0 || self.n() == 0 || self.count() == 0
+    }
+
+    pub fn stored(&self) -> Operands<StoredMatrix> {
+        let Product { m, n, k, trans_a, trans_b, is_column_major, leading, .. } = self.product;
+        let shapes = Operands { a: (m, k, trans_a), b: (k, n, trans_b), c: (m, n, false) };
+        shapes.zip(leading).map(|((rows, cols, is_transposed), leading)| {
+            let is_by_columns = is_transposed != is_column_major;
+            let (lines, length) = if is_by_columns { (cols, rows) } else { (rows, cols) };
+            StoredMatrix { lines, length, leading: leading.unwrap_or(length.max(1)), is_by_columns }
+        })
+    }
+
+    /// The batch strides, in elements.
+    pub fn strides(&self) -> Operands<usize> {
+        self.product
+            .strides
+            .zip(self.stored())
+            .map(|(stride, stored)| stride.unwrap_or(stored.default_stride()))
+    }
+
+    /// The number of elements that each operand spans, over the whole batch.
+    pub fn elements(&self) -> Operands<usize> {
+        self.stored().zip(self.strides()).map(|(stored, stride)| self.spanned(stored.span(), stride))
+    }
+
+    /// The number of elements that the bias spans, over the whole batch.
+    pub fn bias_elements(&self) -> usize {
+        let length =
+            self.product.bias.map_or(0, |bias| if bias == Bias::PerRow { self.m() } else { self.n() });
+        self.spanned(length, self.product.bias_stride)
+    }
+
+    fn spanned(&self, one: usize, stride: usize) -> usize {
+        if one == 0 || self.is_empty() { 0 } else { one + (self.count() - 1) * stride }
+    }
+
+    /// The same memory, described in the given order. Changing the order gives C' = op(B)' op(A)', so A and B swap.
+    pub fn in_order(&self, is_column_major: bool) -> Self {
+        let old = self.product;
+        if old.is_column_major == is_column_major {
+            return *self;
+        }
+        let product = Product {
+            m: old.n,
+            n: old.m,
+            is_column_major,
+            trans_a: old.trans_b,
+            trans_b: old.trans_a,
+            leading: old.leading.swapped(),
+            strides: old.strides.swapped(),
+            bias: old.bias.map(|bias| if bias == Bias::PerRow { Bias::PerColumn } else { Bias::PerRow }),
+            ..old
+        };
+        Self { product, dtypes: self.dtypes.swapped() }
+    }
+
+    /// A batch of one-row products whose Bs and biases are those of all the experts of this layer.
+    pub fn weights_of(&self, experts: usize) -> Result<Self> {
+        let one_row =
+            Product { m: self.m().min(1), ..self.product }.count(experts).stride_a(0).stride_c(self.n());
+        self.with(one_row)
+    }
+
+    /// The minimum number of bytes that must be read and written.
+    pub fn bytes(&self) -> f64 {
+        if self.is_empty() {
+            return 0.0;
+        }
+        let copies = self.product.strides.map(|stride| if stride == Some(0) { 1 } else { self.count() });
+        let inputs =
+            (copies.a * self.m() + copies.b * self.n()) as f64 * (self.depth() * self.dtype().bytes()) as f64;
+        let passes_over_c = if self.product.beta == 0.0 { 1 } else { 2 };
+        inputs + (passes_over_c * self.outputs() * self.dtypes.c.bytes()) as f64
+    }
+
+    /// The memory footprint: each byte counts once, even if inputs overlap or C is both read and written.
+    pub fn touched_bytes(&self) -> usize {
+        let (m, n, k, count) = (self.m(), self.n(), self.depth(), self.count());
+        let dense = [m * k, k * n, m * n].into_iter().zip(self.elements().zip(self.types()).into_array());
+        dense.map(|(one, (spanned, dtype))| one.saturating_mul(count).min(spanned) * dtype.bytes()).sum()
+    }
+
+    pub fn flop(&self) -> f64 {
+        self.flop_of_one() * self.count() as f64
+    }
+
+    pub fn flop_of_one(&self) -> f64 {
+        2.0 * (self.m() * self.n()) as f64 * self.depth() as f64
+    }
+}
+
+fn type_error(product: &Product, Operands { a, b, c }: Operands<Dtype>) -> Option<String> {
+    let can_be_written = match a {
+        Dtype::Int32 => return Some("int32 is only the output of int8".into()),
+        Dtype::F16 | Dtype::Bf16 => c == a || c == Dtype::F32,
+        _ if a.is_fp8() => c.is_fp8() || [Dtype::F16, Dtype::Bf16, Dtype::F32].contains(&c),
+        _ => c == a.usual_output(),
+    };
+    let is_integer = |scalar: f64| f64::from(scalar as i32) == scalar;
+    if a != b && !(a.is_fp8() && b.is_fp8()) {
+        Some(format!("A is {a} and B is {b}, but their types must match unless they are fp8 and bf8"))
+    } else if !can_be_written {
+        Some(format!("a product of {a} cannot be written as {c}"))
+    } else if a == Dtype::Int8 && !(is_integer(product.alpha) && is_integer(product.beta)) {
+        Some("with int8 inputs, alpha and beta must be integers".into())
+    } else if (a == Dtype::Int8 || c.is_fp8()) && (product.bias.is_some() || product.activation.is_some()) {
+        Some(format!("an output of {c} takes no bias or activation"))
+    } else {
+        None
+    }
+}
+
+impl fmt::Display for Gemm {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}x{}x{}", self.m(), self.n(), self.k())
+    }
+}
