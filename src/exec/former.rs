@@ -1,16 +1,14 @@
-//! The former names of `Executable::bind_gemms` and `Executable::bind_network`.
+//! The former name of `Executable::bind_gemms`.
 
 use std::sync::Arc;
 
 use super::{Executable, Views};
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::plan::{Plan, SequencePlan};
+use crate::plan::Plan;
 
 pub struct GroupedGemm;
-pub type Sequence = Executable;
 
-#[allow(dead_code)]
 impl GroupedGemm {
     pub fn bind(
         plan: &Plan,
@@ -19,11 +17,5 @@ impl GroupedGemm {
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Executable> {
         Executable::bind_gemms(plan, queue, problems, row_counts)
-    }
-}
-
-impl Executable {
-    pub fn bind(plan: &SequencePlan, queue: &Arc<Queue>, storages: &[Buffer<u8>]) -> Result<Self> {
-        Self::bind_network(plan, queue, storages)
     }
 }

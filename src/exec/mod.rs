@@ -19,6 +19,7 @@ pub use launch::grid_of;
 pub use operands::{Located, Views};
 pub use weights::{ALIGNMENT, packed_filters, require_range, round_into, upload_all};
 
+#[cfg(test)]
 mod former;
-#[allow(unused_imports)]
-pub use former::{GroupedGemm, Sequence};
+#[cfg(test)]
+pub use former::GroupedGemm;
