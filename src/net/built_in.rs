@@ -1,13 +1,14 @@
-//! Networks that need no file. Their weights are seeded, at the scale that keeps a signal's size through ReLUs.
+//! Networks that need no file. Their weights are seeded with He's initialisation, which keeps activations at a steady
+//! scale through ReLUs.
 
 use super::graph::{Graph, Id, elements};
-use super::{Model, Port, Size, Source};
-use crate::error::{Error, Result};
-use crate::problem::{Clamp, ConvAxis, Dtype, Filters, Pooling, Tensor, Window};
+
+use crate::error::Result;
+use crate::problem::{Clamp, ConvAxis, Filters, Pooling, Tensor, Window};
 
 pub type Build = fn(&mut Builder, Id) -> Result<Id>;
 
-/// Each one's name, what it is, and its layers.
+/// Each network's name, its description, and the function that adds its layers.
 pub const BUILT_IN: [(&str, &str, Build); 2] = [
     ("googlenet-net", "GoogLeNet from image to logits, with 5x5 branches and no LRN", googlenet),
     ("vgg16-net", "VGG-16 from image to logits, with its three dense layers", vgg16),
@@ -29,39 +30,20 @@ const INCEPTIONS: [(&str, [usize; 6]); 9] = [
 
 pub struct Builder<'a>(&'a mut Graph);
 
-impl Model {
-    pub fn built_in(name: &str) -> Result<Self> {
-        let Some(&(_, _, build)) = BUILT_IN.iter().find(|own| own.0 == name) else {
-            let names = BUILT_IN.map(|own| own.0).join(" and ");
-            return Err(Error::Invalid(format!("no network is named {name:?}; there are {names}")));
-        };
-        let port = |name: &str, sizes: &[usize]| {
-            let sizes =
-                [Size::Open("batch".into())].into_iter().chain(sizes.iter().copied().map(Size::Fixed));
-            vec![Port { name: name.into(), dtype: Some(Dtype::F32), sizes: Some(sizes.collect()) }]
-        };
-        Ok(Self {
-            inputs: port("image", &[3, 224, 224]),
-            outputs: port("logits", &[1000]),
-            source: Source::BuiltIn(build),
-        })
-    }
-}
-
 pub fn build(graph: &mut Graph, layers: Build) -> Result<Id> {
     let image = graph.inputs[0];
     layers(&mut Builder(graph), image)
 }
 
 pub fn seeded_filters(sizes: &[usize], groups: usize, seed: u64) -> Result<Filters> {
-    let depth = elements(sizes)? / sizes[0].max(1);
-    let filters = Filters::new(Tensor::seeded(sizes, 2 * seed, (6.0 / depth as f32).sqrt()), groups)?;
+    let fan_in = elements(sizes)? / sizes[0].max(1);
+    let filters = Filters::new(Tensor::seeded(sizes, 2 * seed, (6.0 / fan_in as f32).sqrt()), groups)?;
     Ok(Filters { shifts: Tensor::seeded(&sizes[..1], 2 * seed + 1, 0.1).values(), ..filters })
 }
 
 impl Builder<'_> {
     fn window(&self, input: Id, taps: usize, stride: usize, padding: usize, rounds_up: bool) -> Window {
-        let slide = |&inputs: &usize| ConvAxis {
+        let axis = |&inputs: &usize| ConvAxis {
             inputs,
             taps,
             stride,
@@ -69,25 +51,25 @@ impl Builder<'_> {
             padding: [padding; 2],
             rounds_up,
         };
-        Window::of(&Vec::from_iter(self.0.sizes(input)[2..].iter().map(slide)))
+        Window::of(&Vec::from_iter(self.0.sizes(input)[2..].iter().map(axis)))
     }
 
-    fn linear(&mut self, name: &str, input: Id, window: Window, count: usize) -> Result<Id> {
-        let filters =
-            seeded_filters(&[count, self.0.sizes(input)[1] * window.taps()], 1, self.0.layers.len() as u64)?;
+    fn linear(&mut self, name: &str, input: Id, window: Window, channels: usize) -> Result<Id> {
+        let fan_in = self.0.sizes(input)[1] * window.taps();
+        let filters = seeded_filters(&[channels, fan_in], 1, self.0.layers.len() as u64)?;
         self.0.name = name.into();
         self.0.convolve(input, window, filters)
     }
 
-    fn convolve(&mut self, name: &str, input: Id, count: usize, taps: usize, stride: usize) -> Result<Id> {
-        let sums = self.linear(name, input, self.window(input, taps, stride, taps / 2, false), count)?;
+    fn convolve(&mut self, name: &str, input: Id, channels: usize, taps: usize, stride: usize) -> Result<Id> {
+        let sums = self.linear(name, input, self.window(input, taps, stride, taps / 2, false), channels)?;
         self.0.clamp(sums, Clamp::RELU)
     }
 
-    fn dense(&mut self, name: &str, input: Id, count: usize) -> Result<Id> {
-        let (images, depth) = (self.0.sizes(input)[0], self.0.sizes(input)[1..].iter().product());
-        let flat = self.0.reshape(input, vec![images, depth])?;
-        self.linear(name, flat, Window::whole(&[]), count)
+    fn dense(&mut self, name: &str, input: Id, channels: usize) -> Result<Id> {
+        let (images, fan_in) = (self.0.sizes(input)[0], self.0.sizes(input)[1..].iter().product());
+        let flat = self.0.reshape(input, vec![images, fan_in])?;
+        self.linear(name, flat, Window::whole(&[]), channels)
     }
 
     fn max_pool(&mut self, name: &str, input: Id, taps: usize, stride: usize) -> Result<Id> {
@@ -102,18 +84,18 @@ fn googlenet(net: &mut Builder, image: Id) -> Result<Id> {
     x = net.max_pool("pool1", x, 3, 2)?;
     x = net.convolve("conv2.reduce", x, 64, 1, 1)?;
     x = net.convolve("conv2", x, 192, 3, 1)?;
-    for (module, [one, to_three, three, to_five, five, of_pool]) in INCEPTIONS {
+    for (module, [one, to_three, three, to_five, five, pool_projection]) in INCEPTIONS {
         if module.ends_with('a') {
             x = net.max_pool(&format!("pool.{module}"), x, 3, 2)?;
         }
         let named = |branch: &str| format!("{module}.{branch}");
         let mut branches = vec![net.convolve(&named("1x1"), x, one, 1, 1)?];
-        for (taps, reduced, count) in [(3, to_three, three), (5, to_five, five)] {
-            let narrow = net.convolve(&named(&format!("{taps}x{taps}_reduce")), x, reduced, 1, 1)?;
-            branches.push(net.convolve(&named(&format!("{taps}x{taps}")), narrow, count, taps, 1)?);
+        for (taps, reduced, channels) in [(3, to_three, three), (5, to_five, five)] {
+            let reduction = net.convolve(&named(&format!("{taps}x{taps}_reduce")), x, reduced, 1, 1)?;
+            branches.push(net.convolve(&named(&format!("{taps}x{taps}")), reduction, channels, taps, 1)?);
         }
         let pooled = net.max_pool(&named("pool"), x, 3, 1)?;
-        branches.push(net.convolve(&named("pool_proj"), pooled, of_pool, 1, 1)?);
+        branches.push(net.convolve(&named("pool_proj"), pooled, pool_projection, 1, 1)?);
         x = net.0.concat(branches, 1)?;
     }
     net.0.name = "mean".into();
@@ -122,9 +104,9 @@ fn googlenet(net: &mut Builder, image: Id) -> Result<Id> {
 }
 
 fn vgg16(net: &mut Builder, mut x: Id) -> Result<Id> {
-    for (stage, (layers, count)) in (1..).zip([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)]) {
+    for (stage, (layers, channels)) in (1..).zip([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)]) {
         for layer in 1..=layers {
-            x = net.convolve(&format!("conv{stage}_{layer}"), x, count, 3, 1)?;
+            x = net.convolve(&format!("conv{stage}_{layer}"), x, channels, 3, 1)?;
         }
         x = net.max_pool(&format!("pool{stage}"), x, 2, 2)?;
     }

@@ -1,35 +1,37 @@
-//! Layers on tensors of known sizes. Each is checked as it is added, and computed at once if its inputs are constants.
+//! A graph of layers on tensors of known sizes. Each layer is checked as it is added, and folded into a constant if
+//! its inputs are constants.
 
-use super::Given;
+use super::port::Given;
 use crate::error::{Error, Result};
 use crate::problem::{
     Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
 };
 
 /// The kernels count elements in 31 bits.
-const MOST_ELEMENTS: usize = (1 << 31) - 1;
-/// Of a constant that is computed from others, at eight bytes each. The fuzzer's is small, so that any large
-/// allocation is one that escaped it.
-const MOST_FOLDED: usize = if cfg!(fuzzing) { 1 << 16 } else { 1 << 28 };
+const MAX_ELEMENTS: usize = (1 << 31) - 1;
+/// The limit on a folded constant's elements, which take eight bytes each. It is small when fuzzing, so that any
+/// large allocation shows a missing check.
+const MAX_FOLDED: usize = if cfg!(fuzzing) { 1 << 16 } else { 1 << 28 };
 
-/// Each run of consecutive places that is gathered is a value of its own.
-const MOST_RUNS: usize = MOST_FOLDED >> 6;
-/// As in NumPy.
-pub const MOST_AXES: usize = 64;
+/// Each range of consecutive indices in a gather becomes a value of the graph.
+const MAX_GATHERED_RANGES: usize = MAX_FOLDED >> 6;
+/// NumPy's limit.
+pub const MAX_AXES: usize = 64;
 
+/// The index of a value (a tensor) in its graph.
 pub type Id = usize;
 
 #[derive(Debug, Clone, Default)]
 pub struct Graph {
     pub(super) values: Vec<Value>,
-    /// Each after those that it reads.
+    /// In topological order.
     pub layers: Vec<Layer<Id>>,
     pub inputs: Vec<Id>,
     pub outputs: Vec<Id>,
-    /// What the next layers are called.
+    /// The name given to the layers that are added next.
     pub name: String,
-    /// The type that the model declares for the next tensors.
-    pub(super) declared: Dtype,
+    /// The type that the model declares for the values that are added next.
+    pub(super) declared_dtype: Dtype,
 }
 
 #[derive(Debug, Clone)]
@@ -37,7 +39,7 @@ pub(super) struct Value {
     sizes: Vec<usize>,
     pub(super) dtype: Dtype,
     known: Option<Tensor>,
-    /// An input's values may be known, and yet change from run to run.
+    /// False for an input whose values are known now but may change from run to run.
     is_constant: bool,
 }
 
@@ -51,29 +53,29 @@ macro_rules! require {
 }
 pub(super) use require;
 
-/// How many a tensor has, if that and each of its steps is within the limit.
+/// A tensor's number of elements. It fails if that, or any stride of an empty tensor, is over the limit.
 pub fn elements(sizes: &[usize]) -> Result<usize> {
-    require!(sizes.len() <= MOST_AXES, "a tensor of {} axes is over the limit of {MOST_AXES}", sizes.len());
-    let all = sizes.iter().try_fold(1usize, |all, &size| all.checked_mul(size.max(1)));
-    match all.is_some_and(|all| all <= MOST_ELEMENTS) {
+    require!(sizes.len() <= MAX_AXES, "a tensor of {} axes is over the limit of {MAX_AXES}", sizes.len());
+    let span = sizes.iter().try_fold(1usize, |span, &size| span.checked_mul(size.max(1)));
+    match span.is_some_and(|span| span <= MAX_ELEMENTS) {
         true => Ok(sizes.iter().product()),
         false => Err(Error::Invalid(format!("a tensor of {sizes:?} is over the limit of 2^31 elements"))),
     }
 }
 
-/// The same for a constant that is computed from others.
+/// Like `elements`, with the lower limit of a folded constant.
 pub fn foldable(sizes: &[usize]) -> Result<usize> {
     let count = elements(sizes)?;
-    require!(count <= MOST_FOLDED, "a computed constant of {sizes:?} is over the limit of 2^28 elements");
+    require!(count <= MAX_FOLDED, "a computed constant of {sizes:?} is over the limit of 2^28 elements");
     Ok(count)
 }
 
-/// By NumPy's rule.
-pub fn broadcast(of_x: &[usize], of_y: &[usize]) -> Result<Vec<usize>> {
+/// The shape of an element-wise result, by NumPy's rule.
+pub fn broadcast(x_sizes: &[usize], y_sizes: &[usize]) -> Result<Vec<usize>> {
     let (mut sizes, shorter) =
-        if of_x.len() < of_y.len() { (of_y.to_vec(), of_x) } else { (of_x.to_vec(), of_y) };
+        if x_sizes.len() < y_sizes.len() { (y_sizes.to_vec(), x_sizes) } else { (x_sizes.to_vec(), y_sizes) };
     for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
-        require!(*size == other || *size == 1 || other == 1, "{of_x:?} and {of_y:?} do not broadcast");
+        require!(*size == other || *size == 1 || other == 1, "{x_sizes:?} and {y_sizes:?} do not broadcast");
         *size = if *size == 1 { other } else { *size };
     }
     Ok(sizes)
@@ -103,7 +105,7 @@ impl Graph {
         self.known(id).filter(|_| self.values[id].is_constant)
     }
 
-    /// Also those of an input that was given, and of its views.
+    /// The values of a constant, of an input that came with values, or of a view of such an input.
     pub fn known(&self, id: Id) -> Option<&Tensor> {
         self.values[id].known.as_ref()
     }
@@ -111,14 +113,14 @@ impl Graph {
     pub fn add_constant(&mut self, tensor: Tensor) -> Id {
         self.values.push(Value {
             sizes: tensor.sizes().to_vec(),
-            dtype: self.declared,
+            dtype: self.declared_dtype,
             known: Some(tensor),
             is_constant: true,
         });
         self.values.len() - 1
     }
 
-    /// Another tensor of the same sizes and type, for a layer that is put in afterwards.
+    /// Adds a value with the sizes and type of `id`, for a layer that a later pass inserts.
     pub(super) fn add_like(&mut self, id: Id) -> Id {
         self.values.push(self.values[id].clone());
         self.values.len() - 1
@@ -126,7 +128,7 @@ impl Graph {
 
     fn variable(&mut self, sizes: Vec<usize>, known: Option<Tensor>) -> Result<Id> {
         require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
-        self.values.push(Value { sizes, dtype: self.declared, known, is_constant: false });
+        self.values.push(Value { sizes, dtype: self.declared_dtype, known, is_constant: false });
         Ok(self.values.len() - 1)
     }
 
@@ -152,16 +154,18 @@ impl Graph {
     pub fn add(&mut self, op: Op, inputs: Vec<Id>, sizes: Vec<usize>, clamp: Clamp) -> Result<Id> {
         let (count, constants) =
             (elements(&sizes)?, Option::<Vec<_>>::from_iter(inputs.iter().map(|&id| self.constant(id))));
-        let is_affordable = |all: &Vec<&Tensor>| match &op {
-            Op::View(view) => count <= MOST_FOLDED || all[0].layout.viewed(view, &sizes).is_some(),
-            _ => count <= MOST_FOLDED,
+        let is_affordable = |constants: &Vec<&Tensor>| match &op {
+            Op::View(view) => count <= MAX_FOLDED || constants[0].layout.viewed(view, &sizes).is_some(),
+            _ => count <= MAX_FOLDED,
         };
-        if let Some(folded) = constants.filter(is_affordable).and_then(|all| fold(&op, &all, &sizes, clamp)) {
+        if let Some(folded) =
+            constants.filter(is_affordable).and_then(|constants| fold(&op, &constants, &sizes, clamp))
+        {
             return Ok(self.add_constant(folded));
         }
         let known = match (&op, self.known(inputs[0])) {
-            (Op::View(view), Some(given)) if count <= MOST_FOLDED => Some(given.viewed(view, &sizes)),
-            (Op::Map(Arithmetic::Round(_)), Some(given)) if count <= MOST_FOLDED => {
+            (Op::View(view), Some(given)) if count <= MAX_FOLDED => Some(given.viewed(view, &sizes)),
+            (Op::Map(Arithmetic::Round(_)), Some(given)) if count <= MAX_FOLDED => {
                 fold(&op, &[given], &sizes, clamp)
             }
             _ => None,
@@ -171,10 +175,10 @@ impl Graph {
         Ok(output)
     }
 
-    /// Its output, and its final states.
+    /// Returns the layer's output and its final states.
     pub(super) fn add_recurrence(&mut self, layer: Recurrence, inputs: Vec<Id>) -> Result<(Id, Vec<Id>)> {
         let output = self.variable(self.sizes(inputs[0])[..4].to_vec(), None)?;
-        let states = inputs[1..].iter().map(|&own| self.variable(self.sizes(own).to_vec(), None));
+        let states = inputs[1..].iter().map(|&initial| self.variable(self.sizes(initial).to_vec(), None));
         let states = states.collect::<Result<Vec<_>>>()?;
         self.layers.push(Layer {
             states: states.clone(),
@@ -184,16 +188,17 @@ impl Graph {
     }
 
     fn windowed(&mut self, op: Op, input: Id, channels: usize) -> Result<Id> {
-        let (sizes, slides) = (self.sizes(input), op.window().expect("it has one").0);
+        let (sizes, axes) =
+            (self.sizes(input), op.window().expect("only convolutions and pools come here").0);
         require!(
-            slides.iter().all(|own| own.padded() as u64 <= Gemm::LARGEST_SIZE),
+            axes.iter().all(|axis| axis.padded() as u64 <= Gemm::LARGEST_SIZE),
             "its padded input is over the limit of 2^30"
         );
-        let outputs = slides[4 - sizes.len()..].iter().map(|slide| slide.outputs());
+        let outputs = axes[4 - sizes.len()..].iter().map(|axis| axis.outputs());
         self.add(op, vec![input], [sizes[0], channels].into_iter().chain(outputs).collect(), Clamp::NONE)
     }
 
-    /// The window is over this input, which is an image.
+    /// `window` must have been made for this input's height and width.
     pub fn convolve(&mut self, input: Id, window: Window, filters: Filters) -> Result<Id> {
         let (channels, count, groups) = (self.sizes(input)[1], filters.count(), filters.groups);
         require!(channels > 0, "its input has no channels");
@@ -209,13 +214,13 @@ impl Graph {
     }
 
     pub fn pool(&mut self, input: Id, window: Window, pooling: Pooling) -> Result<Id> {
-        let is_within = window.0.iter().all(|slide| slide.padding.iter().all(|&pad| pad < slide.extent()));
-        require!(is_within, "its padding is as large as its window");
-        elements(&window.0.map(|slide| slide.taps))?;
+        let padding_fits = window.0.iter().all(|axis| axis.padding.iter().all(|&pad| pad < axis.extent()));
+        require!(padding_fits, "its padding is as large as its window");
+        elements(&window.0.map(|axis| axis.taps))?;
         self.windowed(Op::Pool(window, pooling), input, self.sizes(input)[1])
     }
 
-    /// Over some axes, in rising order, which keep one place each.
+    /// Reduces over `axes`, which are in ascending order and keep a size of 1.
     pub fn reduce(&mut self, input: Id, axes: &[usize], pooling: Pooling) -> Result<Id> {
         let sizes = self.sizes(input).to_vec();
         require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
@@ -236,7 +241,7 @@ impl Graph {
         self.add(Op::COPY, vec![input], self.sizes(input).to_vec(), clamp)
     }
 
-    /// Of one input.
+    /// Applies a function of one argument to each element.
     pub fn activate(&mut self, function: Arithmetic, input: Id) -> Result<Id> {
         self.add(Op::Map(function), vec![input], self.sizes(input).to_vec(), Clamp::NONE)
     }
@@ -246,7 +251,7 @@ impl Graph {
         self.add(Op::Map(arithmetic), vec![x, y], sizes, Clamp::NONE)
     }
 
-    /// One value for each channel of a tensor of this rank.
+    /// Adds a constant that broadcasts one value to each channel of a tensor of this rank.
     pub fn by_channel(&mut self, values: Vec<f64>, rank: usize) -> Id {
         let sizes = [vec![values.len()], vec![1; rank.saturating_sub(2)]].concat();
         self.add_constant(Tensor::new(&sizes, values, false))
@@ -255,13 +260,13 @@ impl Graph {
     /// Empty parts are left out.
     pub fn concat(&mut self, mut parts: Vec<Id>, axis: usize) -> Result<Id> {
         let mut sizes = self.sizes(parts[0]).to_vec();
-        let but_for_axis = |own: &[usize]| {
-            own.len() == sizes.len() && (0..own.len()).all(|at| at == axis || own[at] == sizes[at])
+        let matches_off_axis = |other: &[usize]| {
+            other.len() == sizes.len() && (0..other.len()).all(|at| at == axis || other[at] == sizes[at])
         };
-        if let Some(&odd) = parts.iter().find(|&&part| !but_for_axis(self.sizes(part))) {
+        if let Some(&mismatched) = parts.iter().find(|&&part| !matches_off_axis(self.sizes(part))) {
             return Err(Error::Invalid(format!(
                 "{sizes:?} and {:?} differ in more than axis {axis}",
-                self.sizes(odd)
+                self.sizes(mismatched)
             )));
         }
         sizes[axis] = parts.iter().map(|&part| self.sizes(part)[axis]).sum();
@@ -274,44 +279,48 @@ impl Graph {
     }
 
     pub fn reshape(&mut self, input: Id, sizes: Vec<usize>) -> Result<Id> {
-        let own = self.sizes(input);
-        require!(elements(&sizes)? == elements(own)?, "{own:?} cannot be reshaped to {sizes:?}");
-        if own == sizes { Ok(input) } else { self.view(View::Reshape, input, sizes) }
+        let before = self.sizes(input);
+        require!(elements(&sizes)? == elements(before)?, "{before:?} cannot be reshaped to {sizes:?}");
+        if before == sizes { Ok(input) } else { self.view(View::Reshape, input, sizes) }
     }
 
     pub fn transpose(&mut self, input: Id, order: Vec<usize>) -> Result<Id> {
-        let own = self.sizes(input);
-        let is_order = order.len() == own.len() && (0..own.len()).all(|axis| order.contains(&axis));
-        require!(is_order, "{order:?} is no order of the axes of {own:?}");
-        let sizes = order.iter().map(|&axis| own[axis]).collect();
+        let before = self.sizes(input);
+        let is_permutation =
+            order.len() == before.len() && (0..before.len()).all(|axis| order.contains(&axis));
+        require!(is_permutation, "{order:?} is not a permutation of the axes of {before:?}");
+        let sizes = order.iter().map(|&axis| before[axis]).collect();
         if order.is_sorted() { Ok(input) } else { self.view(View::Transpose(order), input, sizes) }
     }
 
-    /// The places are all within the input.
+    /// The caller has checked that all indices are in range.
     pub fn slice(&mut self, input: Id, axis: usize, first: usize, count: usize, step: isize) -> Result<Id> {
         let mut sizes = self.sizes(input).to_vec();
-        let is_all = std::mem::replace(&mut sizes[axis], count) == count && step == 1;
-        if is_all { Ok(input) } else { self.view(View::Slice { axis, first, step }, input, sizes) }
+        let is_whole_axis = std::mem::replace(&mut sizes[axis], count) == count && step == 1;
+        if is_whole_axis { Ok(input) } else { self.view(View::Slice { axis, first, step }, input, sizes) }
     }
 
-    /// The places are all within the input.
-    pub fn gather(&mut self, input: Id, axis: usize, places: &[usize]) -> Result<Id> {
-        let runs = places.chunk_by(|&x, &y| x + 1 == y).map(|run| (run[0], run.len()));
-        require!(runs.clone().count() <= MOST_RUNS, "it takes over {MOST_RUNS} separate runs of places");
-        let runs = runs.chain(places.is_empty().then_some((0, 0)));
+    /// The caller has checked that all indices are in range.
+    pub fn gather(&mut self, input: Id, axis: usize, indices: &[usize]) -> Result<Id> {
+        let ranges = indices.chunk_by(|&x, &y| x + 1 == y).map(|range| (range[0], range.len()));
+        require!(
+            ranges.clone().count() <= MAX_GATHERED_RANGES,
+            "it gathers more than {MAX_GATHERED_RANGES} separate ranges of indices"
+        );
+        let ranges = ranges.chain(indices.is_empty().then_some((0, 0)));
         let parts =
-            runs.map(|(first, count)| self.slice(input, axis, first, count, 1)).collect::<Result<_>>()?;
+            ranges.map(|(first, count)| self.slice(input, axis, first, count, 1)).collect::<Result<_>>()?;
         self.concat(parts, axis)
     }
 }
 
-/// None for the layers that are left to the device even so.
+/// Computes a layer on constants. Returns None for the kinds that run on the device even then.
 fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Tensor> {
     let (whole, is_integer) = (Layout::dense(sizes), inputs.iter().all(|tensor| tensor.is_integer));
     match *op {
         Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
         Op::Map(arithmetic) => {
-            let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|own| own.broadcast(sizes).values());
+            let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|input| input.broadcast(sizes).values());
             Some(Tensor::new(
                 sizes,
                 xs.iter().zip(ys).map(|(&x, y)| clamp.of(arithmetic.of(x, y))),

@@ -1,4 +1,4 @@
-//! Models of mixed precision. They are held in f32, and each tensor of a narrower type is rounded to it.
+//! Models of mixed precision. All tensors are stored in f32, and those of a narrower type are rounded to it.
 
 use super::graph::{Graph, Id};
 use crate::error::{Error, Result};
@@ -6,9 +6,9 @@ use crate::plan::require_network_type;
 use crate::problem::{Arithmetic, Dtype, Layer, Op, Pooling, View};
 
 impl Graph {
-    /// A layer that fusion does not cross, so that both tensors keep their types.
+    /// Adds a layer that fusion does not cross, so that the tensors on both sides keep their types.
     pub(super) fn cast(&mut self, input: Id, to: Dtype) -> Result<Id> {
-        self.declared = to;
+        self.declared_dtype = to;
         match to {
             _ if self.values[input].dtype == to => Ok(input),
             Dtype::F16 | Dtype::Bf16 => self.activate(Arithmetic::Round(to), input),
@@ -16,12 +16,12 @@ impl Graph {
         }
     }
 
-    /// Whether a tensor keeps its values in that type.
+    /// Whether `dtype` holds every value of the tensor exactly.
     pub(super) fn is_exact_in(&self, id: Id, dtype: Dtype) -> bool {
         self.values[id].dtype == dtype || self.values[id].dtype.bytes() < dtype.bytes()
     }
 
-    /// The type to run it in.
+    /// The type that the network runs in. It fails if the kernels lack that type.
     pub fn network_type(&self) -> Result<Dtype> {
         let dtype = self.dtype();
         require_network_type(dtype)
@@ -29,17 +29,17 @@ impl Graph {
         Ok(dtype)
     }
 
-    /// The type that holds all of its tensors.
+    /// The narrowest type that holds all of the graph's tensors.
     pub fn dtype(&self) -> Dtype {
         let tensors = self.inputs.iter().chain(self.layers.iter().flat_map(Layer::outputs));
         let variables = tensors.filter(|&&id| self.constant(id).is_none());
         let types = variables.chain(&self.outputs).map(|&id| self.values[id].dtype);
-        let holding_both = |x, y| match x == y {
+        let common_type = |x, y| match x == y {
             true => x,
             false if [x, y].contains(&Dtype::F64) => Dtype::F64,
             false => Dtype::F32,
         };
-        types.reduce(holding_both).unwrap_or_default()
+        types.reduce(common_type).unwrap_or_default()
     }
 
     /// Rounds each input, and each fused layer's result, whose type is narrower than the network's.
@@ -48,7 +48,7 @@ impl Graph {
         let narrow_type = |graph: &Self, id: Id| {
             Some(graph.values[id].dtype).filter(|&dtype| dtype != network && dtype.bytes() == 2)
         };
-        // Makes `id` name the tensor before its rounding, and returns the layer that does that.
+        // Points `id` at a new, unrounded value, and returns the layer that rounds it to the old one.
         let rounding = |graph: &mut Self, id: &mut Id, name: &str| {
             let dtype = narrow_type(graph, *id).filter(|_| graph.constant(*id).is_none())?;
             let unrounded = graph.add_like(*id);
@@ -75,7 +75,7 @@ impl Graph {
         self
     }
 
-    /// The coarsest type that it rounds a computed tensor to, and the same graph with none of that rounding.
+    /// The coarsest type that any computed tensor is rounded to, and this graph without that rounding.
     pub fn unrounded(&self) -> Option<(Dtype, Self)> {
         let (mut graph, mut coarsest) = (self.clone(), None);
         for layer in graph.layers.iter_mut().filter(|layer| !self.inputs.contains(&layer.inputs[0])) {

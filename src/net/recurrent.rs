@@ -1,30 +1,29 @@
-//! Recurrent layers in a graph: one product projects the inputs of all steps, and a recurrence takes them from there.
+//! Recurrent layers in a graph. One GEMM projects the inputs of all time steps, and a recurrence consumes the result.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Given;
 use super::graph::{Graph, Id, elements, require};
+use super::port::Given;
 use crate::error::{Error, Result};
 use crate::problem::{Cell, Dtype, Filters, Product, Recurrence, Rnn, Tensor, Window};
 
-/// One layer's, by direction, gate and unit.
+/// One layer's weights. The matrices have a row for each direction, gate and hidden unit, in that order.
 #[derive(Debug, Clone)]
 pub struct LayerWeights {
-    /// A row for each of those.
     pub input: Tensor,
     pub recurrent: Tensor,
-    /// That which goes with each of the two. One that is missing is empty.
+    /// The input bias and the recurrent bias. A missing one is empty.
     pub biases: [Vec<f64>; 2],
 }
 
 pub struct RecurrentLayer<'a> {
     pub cell: Cell,
     pub weights: &'a LayerWeights,
-    /// Where the weights have each of PyTorch's gates.
+    /// For each gate in PyTorch's order, its position in the weights.
     pub gate_order: &'a [usize],
-    /// By direction, by the input, forget and output gates, and by unit. It is empty if there are none.
+    /// Indexed by direction, gate (input, forget, output) and hidden unit. Empty if the layer has none.
     pub peepholes: &'a [f64],
     pub is_reversed: bool,
     pub is_batch_first: bool,
@@ -39,12 +38,13 @@ pub struct SeededRnn {
     pub has_bias: bool,
     pub steps: usize,
     pub batch: usize,
-    /// Of each sequence. It is empty where all have every step.
+    /// The length of each sequence. Empty if all have `steps`.
     pub lengths: Vec<i32>,
 }
 
 impl Graph {
-    /// The layer's output, by step, row, direction and unit, and its final states. All sizes were found to agree.
+    /// Adds a layer whose sizes the caller has checked. Returns its output, indexed by time step, sequence, direction
+    /// and hidden unit, and its final states.
     pub fn recur(
         &mut self,
         layer: &RecurrentLayer,
@@ -52,28 +52,30 @@ impl Graph {
         initial: [Option<Id>; 2],
     ) -> Result<(Id, Vec<Id>)> {
         let &RecurrentLayer { cell, weights, gate_order, peepholes, is_reversed, is_batch_first, .. } = layer;
-        let (&[outer, inner, width], &[lines, hidden]) = (self.sizes(input), weights.recurrent.sizes())
+        let (&[outer, inner, width], &[weight_rows, hidden]) = (self.sizes(input), weights.recurrent.sizes())
         else {
-            unreachable!("the caller has checked")
+            unreachable!("the caller has checked the ranks")
         };
-        let (gates, directions) = (cell.gates(), lines / cell.gates() / hidden);
-        let line = |direction: usize, gate: usize, unit: usize| {
+        let (gates, directions) = (cell.gates(), weight_rows / cell.gates() / hidden);
+        let weight_row = |direction: usize, gate: usize, unit: usize| {
             (direction * gates + gate_order[gate]) * hidden + unit
         };
-        let bias = |which: usize, line: usize| weights.biases[which].get(line).copied().unwrap_or(0.0);
+        let bias = |which: usize, row: usize| weights.biases[which].get(row).copied().unwrap_or(0.0);
         let is_gru_candidate = |gate| gates == 3 && gate == 2;
 
-        let by_unit = (0..lines).map(|at| (at / gates / hidden, at % gates, at / gates % hidden));
+        let by_unit = (0..weight_rows).map(|at| (at / gates / hidden, at % gates, at / gates % hidden));
         let shift = |(direction, gate, unit)| {
-            let own = line(direction, gate, unit);
-            bias(0, own) + if is_gru_candidate(gate) { 0.0 } else { bias(1, own) }
+            let row = weight_row(direction, gate, unit);
+            bias(0, row) + if is_gru_candidate(gate) { 0.0 } else { bias(1, row) }
         };
         let projection = Filters {
-            order: Some(by_unit.clone().map(|(direction, gate, unit)| line(direction, gate, unit)).collect()),
+            order: Some(
+                by_unit.clone().map(|(direction, gate, unit)| weight_row(direction, gate, unit)).collect(),
+            ),
             shifts: by_unit.map(shift).collect(),
             ..Filters::new(weights.input.clone(), 1)?
         };
-        elements(&[outer, inner, lines])
+        elements(&[outer, inner, weight_rows])
             .map_err(|error| Error::Invalid(format!("its projected inputs: {error}; feed it in pieces")))?;
         let (name, rows) = (self.name.clone(), self.reshape(input, vec![outer * inner, width])?);
         self.name += " projection";
@@ -86,12 +88,13 @@ impl Graph {
         let extra = |at: usize| {
             let (direction, unit) = (at / hidden, at % hidden);
             std::array::from_fn(|which| match which {
-                0 if gates == 3 => bias(1, line(direction, 2, unit)) as f32,
+                0 if gates == 3 => bias(1, weight_row(direction, 2, unit)) as f32,
                 ..3 if !peepholes.is_empty() => peepholes[(direction * 3 + which) * hidden + unit] as f32,
                 _ => 0.0,
             })
         };
-        let order = (0..lines).map(|at| line(at / hidden / gates, at / hidden % gates, at % hidden));
+        let order =
+            (0..weight_rows).map(|at| weight_row(at / hidden / gates, at / hidden % gates, at % hidden));
         let recurrence = Recurrence {
             cell,
             weights: Filters { order: Some(order.collect()), ..Filters::new(weights.recurrent.clone(), 1)? },
@@ -102,15 +105,15 @@ impl Graph {
         let zeros = Tensor::scalar(0.0).broadcast(&[directions, self.sizes(projected)[1], hidden]);
         let initial = initial[..cell.states()]
             .iter()
-            .map(|own| own.unwrap_or_else(|| self.add_constant(zeros.clone())));
+            .map(|state| state.unwrap_or_else(|| self.add_constant(zeros.clone())));
         let inputs = [projected].into_iter().chain(initial).collect();
         self.add_recurrence(recurrence, inputs)
     }
 }
 
 impl Rnn {
-    /// Its inputs are the sequences and then each initial state, and its outputs likewise, all as PyTorch has them.
-    /// The sizes were checked, and each layer has its weights.
+    /// The inputs are the sequences and then the initial states, and the outputs likewise, in PyTorch's layouts. The
+    /// caller has checked the sizes, and gives weights for every layer.
     pub(crate) fn graph(
         &self,
         weights: &[LayerWeights],
@@ -126,8 +129,8 @@ impl Rnn {
         for (number, weights) in weights.iter().enumerate() {
             graph.name = format!("layer {}", number + 1);
             let mut initial = [None; 2];
-            for (own, &all) in initial.iter_mut().zip(&states) {
-                *own = Some(graph.slice(all, 0, number * directions, directions, 1)?);
+            for (state, &stacked) in initial.iter_mut().zip(&states) {
+                *state = Some(graph.slice(stacked, 0, number * directions, directions, 1)?);
             }
             let layer = RecurrentLayer {
                 cell: self.cell,
@@ -142,7 +145,7 @@ impl Rnn {
             let output = graph
                 .transpose(output, if self.is_batch_first { vec![1, 0, 2, 3] } else { (0..4).collect() })?;
             sequences = graph.reshape(output, vec![outer[0], outer[1], directions * self.hidden])?;
-            finals.iter_mut().zip(last).for_each(|(all, own)| all.push(own));
+            finals.iter_mut().zip(last).for_each(|(layers, state)| layers.push(state));
         }
         graph.output("output", sequences)?;
         for parts in finals.into_iter().take(self.cell.states()) {
@@ -154,48 +157,48 @@ impl Rnn {
 }
 
 impl SeededRnn {
-    /// With lengths that are all `steps` left unsaid. It is refused if its tensors would be too large in this type.
+    /// Checks the sizes against the limits for `dtype`, and clears `lengths` if all equal `steps`.
     pub fn checked(mut self, dtype: Dtype) -> Result<Self> {
         let Self { rnn, steps, batch, .. } = self;
         rnn.check(steps, batch)?;
         let count = self.lengths.len();
         require!(count == 0 || count == batch, "it has {count} lengths for a batch of {batch}");
         require!(
-            self.lengths.iter().all(|&own| (1..=steps).contains(&(own as usize))),
+            self.lengths.iter().all(|&length| (1..=steps).contains(&(length as usize))),
             "each length must be from 1 to its {steps} steps"
         );
-        let (lines, widest) =
+        let (weight_rows, widest) =
             (rnn.directions() * rnn.lines(), rnn.input.max(rnn.input_of(rnn.layers - 1)).max(rnn.hidden));
-        elements(&[lines, widest])?;
-        let longest = elements(&[steps, batch, lines.max(widest).next_multiple_of(dtype.piece())])?;
+        elements(&[weight_rows, widest])?;
+        let longest = elements(&[steps, batch, weight_rows.max(widest).next_multiple_of(dtype.piece())])?;
         require!(
             longest * dtype.bytes() <= u32::MAX as usize,
             "its inputs, or their projection, are over the limit of 4 GiB"
         );
-        if self.lengths.iter().all(|&own| own as usize == steps) {
+        if self.lengths.iter().all(|&length| length as usize == steps) {
             self.lengths.clear();
         }
         Ok(self)
     }
 
-    /// At the scale that PyTorch starts from, at which a state forgets its errors.
+    /// Seeded weights at PyTorch's initial scale, at which rounding errors in the state die away.
     pub fn weights(&self) -> Vec<LayerWeights> {
-        let (rnn, lines) = (self.rnn, self.rnn.directions() * self.rnn.lines());
-        let of_layer = |layer: usize| {
-            let seeded = |number: u64, sizes: &[usize], depth: usize| {
-                Tensor::seeded(sizes, 4 * layer as u64 + number, (depth as f32).sqrt().recip())
+        let (rnn, weight_rows) = (self.rnn, self.rnn.directions() * self.rnn.lines());
+        let layer_weights = |layer: usize| {
+            let seeded = |number: u64, sizes: &[usize], fan_in: usize| {
+                Tensor::seeded(sizes, 4 * layer as u64 + number, (fan_in as f32).sqrt().recip())
             };
             let bias = |number| {
-                if self.has_bias { seeded(number, &[lines], rnn.hidden).values() } else { Vec::new() }
+                if self.has_bias { seeded(number, &[weight_rows], rnn.hidden).values() } else { Vec::new() }
             };
             let width = rnn.input_of(layer);
             LayerWeights {
-                input: seeded(0, &[lines, width], width),
-                recurrent: seeded(1, &[lines, rnn.hidden], rnn.hidden),
+                input: seeded(0, &[weight_rows, width], width),
+                recurrent: seeded(1, &[weight_rows, rnn.hidden], rnn.hidden),
                 biases: [2, 3].map(bias),
             }
         };
-        (0..rnn.layers).map(of_layer).collect()
+        (0..rnn.layers).map(layer_weights).collect()
     }
 
     pub fn graph(&self) -> Result<Graph> {
@@ -203,11 +206,12 @@ impl SeededRnn {
         self.rnn.graph(&self.weights(), [self.steps, self.batch], lengths)
     }
 
-    /// Each layer's projection and its recurrent products, of the steps that the sequences have. m is the weights' rows.
+    /// Each layer's projection and recurrence as GEMMs: m is the weights' rows, and n the time steps of all
+    /// sequences.
     pub fn products(&self) -> impl Iterator<Item = (&'static str, Product)> {
-        let (rnn, each) = (self.rnn, self.lengths.iter().map(|&own| own as usize));
-        let rows = if self.lengths.is_empty() { self.steps * self.batch } else { each.sum() };
-        let product = move |depth| Product::new(rnn.lines(), rows, depth).count(rnn.directions());
+        let (rnn, lengths) = (self.rnn, self.lengths.iter().map(|&length| length as usize));
+        let rows = if self.lengths.is_empty() { self.steps * self.batch } else { lengths.sum() };
+        let product = move |k| Product::new(rnn.lines(), rows, k).count(rnn.directions());
         (0..rnn.layers).flat_map(move |layer| {
             [("projection", product(rnn.input_of(layer))), ("recurrence", product(rnn.hidden))]
         })

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Given;
 use super::built_in::seeded_filters;
 use super::graph::Graph;
+use super::port::Given;
 use crate::error::Result;
 use crate::problem::{Clamp, Window};
 
@@ -17,22 +17,22 @@ pub struct Single {
     pub window: Window,
     pub has_bias: bool,
     pub has_relu: bool,
-    /// Of the input, and of the output.
+    /// Whether the input and the output are NHWC.
     pub are_channels_last: [bool; 2],
 }
 
 impl Single {
     pub fn graph(&self) -> Result<Graph> {
-        let (mut graph, [down, across]) = (Graph::default(), self.window.0);
+        let (mut graph, [height, width]) = (Graph::default(), self.window.0);
         let (mut sizes, mut order) =
-            (vec![self.images, self.channels, down.inputs, across.inputs], vec![0, 1, 2, 3]);
+            (vec![self.images, self.channels, height.inputs, width.inputs], vec![0, 1, 2, 3]);
         if self.are_channels_last[0] {
             sizes[1..].rotate_left(1);
             order[1..].rotate_right(1);
         }
         let input = graph.input(&Given { sizes, values: None }, false)?;
         graph.name = "convolution".into();
-        let sizes = [self.filters, self.channels / self.groups, down.taps, across.taps];
+        let sizes = [self.filters, self.channels / self.groups, height.taps, width.taps];
         let mut filters = seeded_filters(&sizes, self.groups, 0)?;
         if !self.has_bias {
             filters.shifts.fill(0.0);
@@ -48,14 +48,14 @@ impl Single {
         graph.output("output", output).map(|()| graph)
     }
 
-    /// Such as `8x64x56x56.k128.3x3.s2.g2.nhwc.bias`.
+    /// A name such as `8x64x56x56.k128.3x3.s2.g2.nhwc.bias`.
     pub fn name(&self) -> String {
-        let (Self { images, channels, filters, groups, .. }, [down, across]) = (self, self.window.0);
+        let (Self { images, channels, filters, groups, .. }, [height, width]) = (self, self.window.0);
         let mut name = format!(
             "{images}x{channels}x{}x{}.k{filters}.{}x{}",
-            down.inputs, across.inputs, down.taps, across.taps
+            height.inputs, width.inputs, height.taps, width.taps
         );
-        for (letter, number) in [('s', down.stride), ('d', down.dilation), ('g', *groups)] {
+        for (letter, number) in [('s', height.stride), ('d', height.dilation), ('g', *groups)] {
             name.extend((number > 1).then(|| format!(".{letter}{number}")));
         }
         name.extend(

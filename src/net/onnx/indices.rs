@@ -1,17 +1,21 @@
 //! The operators that work on tokens, lengths and shapes. They take only constants.
 
-use super::node::{Node, needed, place_among};
+use super::node::{Node, required, resolve_index};
 use crate::error::{Error, Result};
 use crate::net::graph::{Id, broadcast, foldable, require};
 use crate::problem::{Layout, Tensor};
 
-/// Of its first `N` inputs, broadcast together.
-fn elementwise<const N: usize>(node: &mut Node, is_integer: bool, of: fn([f64; N]) -> f64) -> Result<Id> {
-    let inputs = (0..N).map(|index| node.readable(index)).collect::<Result<Vec<_>>>()?;
-    let sizes = inputs.iter().try_fold(Vec::new(), |all, own| broadcast(&all, own.sizes()))?;
-    let (count, all) =
-        (foldable(&sizes)?, Vec::from_iter(inputs.iter().map(|own| own.broadcast(&sizes).values())));
-    let values = (0..count).map(|at| of(std::array::from_fn(|which| all[which][at])));
+/// Applies `function` to the first `N` inputs, broadcast together.
+fn elementwise<const N: usize>(
+    node: &mut Node,
+    is_integer: bool,
+    function: fn([f64; N]) -> f64,
+) -> Result<Id> {
+    let inputs = (0..N).map(|index| node.small_constant(index)).collect::<Result<Vec<_>>>()?;
+    let sizes = inputs.iter().try_fold(Vec::new(), |sizes, input| broadcast(&sizes, input.sizes()))?;
+    let (count, elements) =
+        (foldable(&sizes)?, Vec::from_iter(inputs.iter().map(|input| input.broadcast(&sizes).values())));
+    let values = (0..count).map(|at| function(std::array::from_fn(|which| elements[which][at])));
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, is_integer)))
 }
 
@@ -19,88 +23,89 @@ pub fn equal(node: &mut Node) -> Result<Id> {
     elementwise(node, true, |[x, y]| f64::from(x == y))
 }
 
-pub fn choose(node: &mut Node) -> Result<Id> {
-    elementwise(node, node.readable(1)?.is_integer, |[condition, x, y]| if condition != 0.0 { x } else { y })
+pub fn select(node: &mut Node) -> Result<Id> {
+    let is_integer = node.small_constant(1)?.is_integer;
+    elementwise(node, is_integer, |[condition, x, y]| if condition != 0.0 { x } else { y })
 }
 
 pub fn one_hot(node: &mut Node) -> Result<Id> {
-    let (indices, depth, levels) =
-        (node.readable(0)?, needed(node.scalar("depth", 1)?, "depth")? as i64, node.readable(2)?);
+    let indices = node.small_constant(0)?;
+    let (depth, levels) = (required(node.scalar("depth", 1)?, "depth")? as i64, node.small_constant(2)?);
     let (&[off, on], 1..) = (&levels.values()[..], depth) else {
         return Err(Error::Invalid("it takes a depth of at least 1, and two values".into()));
     };
-    let (mut sizes, axis) = (
-        indices.sizes().to_vec(),
-        place_among(node.int("axis")?.unwrap_or(-1), indices.sizes().len() + 1, "axis")?,
-    );
+    let mut sizes = indices.sizes().to_vec();
+    let axis = resolve_index(node.int("axis")?.unwrap_or(-1), sizes.len() + 1, "axis")?;
     sizes.insert(axis, depth as usize);
     let (mut values, whole, mut indices) =
         (vec![off; foldable(&sizes)?], Layout::dense(&sizes), indices.values().into_iter());
     whole.narrowed(axis, 0, 1).for_each(|first| {
-        // One that is out of range sets none.
-        if let Ok(place) = place_among(indices.next().unwrap_or_default() as i64, depth as usize, "index") {
-            values[first + place * whole.strides[axis] as usize] = on;
+        // An index that is out of range sets no element.
+        if let Ok(index) = resolve_index(indices.next().unwrap_or_default() as i64, depth as usize, "index") {
+            values[first + index * whole.strides[axis] as usize] = on;
         }
     });
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, levels.is_integer)))
 }
 
 /// Among equal values, the earlier comes first.
-pub fn top(node: &mut Node) -> Result<Id> {
-    let (input, count) = (
-        node.readable(0)?,
-        needed(node.int("k")?.or(node.list("K", 1)?.and_then(|own| own.first().copied())), "k")?,
-    );
-    let (mut sizes, axis) =
-        (input.sizes().to_vec(), place_among(node.int("axis")?.unwrap_or(-1), input.sizes().len(), "axis")?);
-    let (from, all, sign) =
+pub fn top_k(node: &mut Node) -> Result<Id> {
+    let input = node.small_constant(0)?;
+    let count = required(node.int("k")?.or(node.list("K", 1)?.and_then(|list| list.first().copied())), "k")?;
+    let mut sizes = input.sizes().to_vec();
+    let axis = resolve_index(node.int("axis")?.unwrap_or(-1), sizes.len(), "axis")?;
+    let (from, elements, sign) =
         (Layout::dense(&sizes), input.values(), if node.int("largest")? == Some(0) { 1.0 } else { -1.0 });
     require!(
         (1..=sizes[axis] as i64).contains(&count),
         "its k of {count} does not fit an input of {sizes:?}"
     );
     sizes[axis] = count as usize;
-    let (to, step) = (Layout::dense(&sizes), from.strides[axis] as usize);
-    let (mut values, mut places, mut starts) = (vec![0.0; to.len()], vec![0.0; to.len()], Vec::new());
+    let (to, stride) = (Layout::dense(&sizes), from.strides[axis] as usize);
+    let (mut values, mut positions, mut starts) = (vec![0.0; to.len()], vec![0.0; to.len()], Vec::new());
     to.narrowed(axis, 0, 1).for_each(|start| starts.push(start));
     let mut starts = starts.into_iter();
     from.narrowed(axis, 0, 1).for_each(|first| {
-        let mut line =
-            Vec::from_iter((0..from.sizes[axis]).map(|place| (all[first + place * step], place as f64)));
+        let mut line = Vec::from_iter(
+            (0..from.sizes[axis]).map(|index| (elements[first + index * stride], index as f64)),
+        );
         line.sort_by(|x, y| (sign * x.0).total_cmp(&(sign * y.0)));
-        for (at, own) in (starts.next().unwrap_or_default()..).step_by(step).zip(&line[..count as usize]) {
-            (values[at], places[at]) = *own;
+        for (at, &ranked) in
+            (starts.next().unwrap_or_default()..).step_by(stride).zip(&line[..count as usize])
+        {
+            (values[at], positions[at]) = ranked;
         }
     });
-    node.further.push(node.graph.add_constant(Tensor::new(&sizes, places, true)));
+    node.extra_outputs.push(node.graph.add_constant(Tensor::new(&sizes, positions, true)));
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, input.is_integer)))
 }
 
 pub fn scatter(node: &mut Node) -> Result<Id> {
-    let (data, indices, updates) = (node.readable(0)?, node.readable(1)?, node.readable(2)?);
-    let (sizes, own) = (data.sizes(), indices.sizes());
-    let axis = place_among(node.int("axis")?.unwrap_or(0), sizes.len(), "axis")?;
-    let fits = own == updates.sizes()
-        && own.len() == sizes.len()
-        && (0..own.len()).all(|at| at == axis || own[at] <= sizes[at]);
-    require!(fits, "indices of {own:?} and updates of {:?} do not fit {sizes:?}", updates.sizes());
+    let (data, indices, updates) =
+        (node.small_constant(0)?, node.small_constant(1)?, node.small_constant(2)?);
+    let (sizes, index_sizes) = (data.sizes(), indices.sizes());
+    let axis = resolve_index(node.int("axis")?.unwrap_or(0), sizes.len(), "axis")?;
+    let fits = index_sizes == updates.sizes()
+        && index_sizes.len() == sizes.len()
+        && (0..index_sizes.len()).all(|at| at == axis || index_sizes[at] <= sizes[at]);
+    require!(fits, "indices of {index_sizes:?} and updates of {:?} do not fit {sizes:?}", updates.sizes());
     let reduction = node.text("reduction")?;
-    let join: fn(f64, f64) -> f64 = match reduction.as_deref() {
+    let combine: fn(f64, f64) -> f64 = match reduction.as_deref() {
         None | Some("none") => |_, new| new,
         Some("add" | "mean") => |old, new| old + new,
         Some("mul") => |old, new| old * new,
         Some("max") => f64::max,
         Some("min") => f64::min,
-        Some(other) => return Err(Error::Invalid(format!("{other:?} is no reduction"))),
+        Some(other) => return Err(Error::Invalid(format!("{other:?} is not a valid reduction"))),
     };
     let (mut values, mut starts, mut lines) =
-        (data.values(), Vec::new(), Layout { sizes: own.into(), ..Layout::dense(sizes) });
-    let step = std::mem::take(&mut lines.strides[axis]) as usize;
+        (data.values(), Vec::new(), Layout { sizes: index_sizes.into(), ..Layout::dense(sizes) });
+    let stride = std::mem::take(&mut lines.strides[axis]) as usize;
     lines.for_each(|start| starts.push(start));
     let mut terms = vec![1.0; values.len()];
     for ((start, index), update) in starts.into_iter().zip(indices.values()).zip(updates.values()) {
-        let at = start + step * place_among(index as i64, sizes[axis], "index")?;
-        (values[at], terms[at]) = (join(values[at], update), terms[at] + 1.0);
+        let at = start + stride * resolve_index(index as i64, sizes[axis], "index")?;
+        (values[at], terms[at]) = (combine(values[at], update), terms[at] + 1.0);
     }
     if reduction.as_deref() == Some("mean") {
         for (sum, terms) in values.iter_mut().zip(terms) {

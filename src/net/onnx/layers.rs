@@ -1,17 +1,17 @@
-//! The operators that compute.
+//! The operators that compute: convolutions, dense layers, pools, normalisations and arithmetic.
 
-use super::node::{Node, axes_among, needed, place_among};
+use super::node::{Node, required, resolve_axes, resolve_index};
 use crate::error::{Error, Result};
 use crate::net::graph::{Id, elements, require};
 use crate::problem::{
     Arithmetic, Clamp, ConvAxis, Filters, Gemm, LrnParameters, Op, Pooling, Tensor, Window,
 };
 
-/// Over the first input. A convolution's weights say how many taps there are.
+/// The window over the node's first input. A convolution passes the `taps` that its weights have.
 fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
-    let (_, sizes) = node.first()?;
+    let (_, sizes) = node.first_input()?;
     let inputs = sizes.get(2..).unwrap_or_default();
-    require!(!inputs.is_empty(), "its input of {sizes:?} is no image");
+    require!(!inputs.is_empty(), "its input of {sizes:?} has no spatial axes");
     if inputs.len() > 2 {
         return Err(Error::Unsupported("windows of three or more dimensions are not supported".into()));
     }
@@ -19,38 +19,39 @@ fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
         let Some(listed) = node.ints(name)? else { return Ok(None) };
         require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
         require!(
-            listed.iter().all(|&own| own as u64 <= Gemm::LARGEST_SIZE),
+            listed.iter().all(|&number| number as u64 <= Gemm::LARGEST_SIZE),
             "its {name} {listed:?} is out of range"
         );
-        Ok(Some(Vec::from_iter(listed.iter().map(|&own| own as usize))))
+        Ok(Some(Vec::from_iter(listed.iter().map(|&number| number as usize))))
     };
     let (rank, stated) = (inputs.len(), list("kernel_shape", inputs.len())?);
-    let taps = needed(taps.or(stated.as_deref()), "kernel_shape")?;
+    let taps = required(taps.or(stated.as_deref()), "kernel_shape")?;
     require!(
-        taps.len() == rank && stated.as_ref().is_none_or(|own| own == taps),
+        taps.len() == rank && stated.as_ref().is_none_or(|stated| stated == taps),
         "its weights' window {taps:?} does not fit"
     );
     let (strides, dilations, pads) =
         (list("strides", rank)?, list("dilations", rank)?, list("pads", 2 * rank)?);
     let (mode, rounds_up) = (node.text("auto_pad")?.unwrap_or_default(), node.flag("ceil_mode")?);
-    let slide = |axis: usize| {
-        let at =
-            |list: &Option<Vec<usize>>, place: usize, usual| list.as_ref().map_or(usual, |list| list[place]);
+    let conv_axis = |axis: usize| {
+        let at = |list: &Option<Vec<usize>>, index: usize, default| {
+            list.as_ref().map_or(default, |list| list[index])
+        };
         let (stride, dilation) = (at(&strides, axis, 1), at(&dilations, axis, 1));
-        let mut slide =
+        let mut along =
             ConvAxis { inputs: inputs[axis], taps: taps[axis], stride, dilation, padding: [0; 2], rounds_up };
-        let last_start = slide.inputs.saturating_sub(1) / stride.max(1) * stride;
-        let both = (last_start + slide.extent()).saturating_sub(slide.inputs);
-        slide.padding = match mode.as_str() {
+        let last_start = along.inputs.saturating_sub(1) / stride.max(1) * stride;
+        let total = (last_start + along.extent()).saturating_sub(along.inputs);
+        along.padding = match mode.as_str() {
             "" | "NOTSET" => [at(&pads, axis, 0), at(&pads, rank + axis, 0)],
             "VALID" => [0; 2],
-            "SAME_UPPER" => [both / 2, both.div_ceil(2)],
-            "SAME_LOWER" => [both.div_ceil(2), both / 2],
-            _ => return Err(Error::Invalid(format!("{mode:?} is no auto_pad"))),
+            "SAME_UPPER" => [total / 2, total.div_ceil(2)],
+            "SAME_LOWER" => [total.div_ceil(2), total / 2],
+            _ => return Err(Error::Invalid(format!("{mode:?} is not a valid auto_pad"))),
         };
-        slide.checked().map_err(Error::Invalid)
+        along.checked().map_err(Error::Invalid)
     };
-    Ok(Window::of(&(0..rank).map(slide).collect::<Result<Vec<_>>>()?))
+    Ok(Window::of(&(0..rank).map(conv_axis).collect::<Result<Vec<_>>>()?))
 }
 
 pub fn convolution(node: &mut Node) -> Result<Id> {
@@ -70,7 +71,7 @@ pub fn convolution(node: &mut Node) -> Result<Id> {
 }
 
 /// `Gemm` and `MatMul`, as a dense layer.
-pub fn product(node: &mut Node) -> Result<Id> {
+pub fn dense(node: &mut Node) -> Result<Id> {
     let (mut input, mut weights) = (node.input(0)?, node.constant(1)?);
     let is_vector = weights.sizes().len() == 1;
     weights = match weights.sizes().len() {
@@ -85,9 +86,9 @@ pub fn product(node: &mut Node) -> Result<Id> {
     }
     input = node.graph.transpose(input, order)?;
     let (mut sizes, count) = (node.graph.sizes(input).to_vec(), weights.sizes()[0]);
-    let depth = needed(sizes.pop(), "rows")?;
+    let k = required(sizes.pop(), "rows")?;
     let filters = Filters::new(weights, 1)?;
-    let rows = node.graph.reshape(input, vec![sizes.iter().product(), depth])?;
+    let rows = node.graph.reshape(input, vec![sizes.iter().product(), k])?;
     let mut sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
     if let Some(alpha) = node.float("alpha")?.filter(|&alpha| alpha != 1.0) {
         let alpha = node.graph.add_constant(Tensor::scalar(alpha.into()));
@@ -110,13 +111,13 @@ pub fn pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
 }
 
 pub fn global_pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
-    let (input, sizes) = node.first()?;
+    let (input, sizes) = node.first_input()?;
     node.graph.reduce(input, &Vec::from_iter(2..sizes.len()), pooling)
 }
 
 pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
-    let (input, sizes) = node.first()?;
-    let mut axes = axes_among(&node.list("axes", 1)?.unwrap_or_default(), sizes.len())?;
+    let (input, sizes) = node.first_input()?;
+    let mut axes = resolve_axes(&node.list("axes", 1)?.unwrap_or_default(), sizes.len())?;
     if axes.is_empty() && !node.flag("noop_with_empty_axes")? {
         axes.extend(0..sizes.len());
     }
@@ -127,23 +128,24 @@ pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
 }
 
 pub fn sum(node: &mut Node) -> Result<Id> {
-    let (all, means) = (elements(&node.first()?.1)?, reduce(node, Pooling::Mean { counts_padding: false })?);
-    let count = node.graph.add_constant(Tensor::scalar((all / elements(node.graph.sizes(means))?) as f64));
+    let (total, means) =
+        (elements(&node.first_input()?.1)?, reduce(node, Pooling::Mean { counts_padding: false })?);
+    let count = node.graph.add_constant(Tensor::scalar((total / elements(node.graph.sizes(means))?) as f64));
     node.graph.map(Arithmetic::Multiply, means, count)
 }
 
-fn training() -> Error {
+fn training_error() -> Error {
     Error::Unsupported("it is in training mode; export the model after `eval()`".into())
 }
 
 pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
     if node.flag("training_mode")? || node.stored.outputs.iter().skip(1).any(|name| !name.is_empty()) {
-        return Err(training());
+        return Err(training_error());
     }
-    let ((input, sizes), epsilon) = (node.first()?, f64::from(node.float("epsilon")?.unwrap_or(1e-5)));
+    let ((input, sizes), epsilon) = (node.first_input()?, f64::from(node.float("epsilon")?.unwrap_or(1e-5)));
     let channels = sizes.get(1).copied().unwrap_or(1);
-    let of_channels = |index| {
-        let values = node.readable(index)?.values();
+    let per_channel = |index| {
+        let values = node.small_constant(index)?.values();
         require!(
             values.len() == channels,
             "it has {channels} channels, and {} values for them",
@@ -152,7 +154,7 @@ pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
         Ok(values)
     };
     let (gains, biases, means, variances) =
-        (of_channels(1)?, of_channels(2)?, of_channels(3)?, of_channels(4)?);
+        (per_channel(1)?, per_channel(2)?, per_channel(3)?, per_channel(4)?);
     let scales = Vec::from_iter((0..channels).map(|at| gains[at] / (variances[at] + epsilon).sqrt()));
     let shifts = Vec::from_iter((0..channels).map(|at| biases[at] - means[at] * scales[at]));
     let [scales, shifts] = [scales, shifts].map(|values| node.graph.by_channel(values, sizes.len()));
@@ -160,43 +162,44 @@ pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
     node.graph.map(Arithmetic::Add, scaled, shifts)
 }
 
-pub fn local_normalisation(node: &mut Node) -> Result<Id> {
-    let ((input, sizes), size) = (node.first()?, needed(node.int("size")?, "size")?);
+pub fn lrn(node: &mut Node) -> Result<Id> {
+    let ((input, sizes), size) = (node.first_input()?, required(node.int("size")?, "size")?);
     require!(size > 0 && sizes.len() > 1, "a size of {size} does not fit an input of {sizes:?}");
-    let normalising = LrnParameters {
+    let parameters = LrnParameters {
         neighbours: [(size - 1) / 2, size / 2].map(|count| count as usize),
         bias: node.float("bias")?.unwrap_or(1.0),
         scale: node.float("alpha")?.unwrap_or(1e-4) / size as f32,
         power: node.float("beta")?.unwrap_or(0.75),
     };
-    node.graph.add(Op::Lrn(normalising), vec![input], sizes, Clamp::NONE)
+    node.graph.add(Op::Lrn(parameters), vec![input], sizes, Clamp::NONE)
 }
 
 pub fn softmax(node: &mut Node) -> Result<Id> {
-    // Before opset 13 it is over the axis and all that follow it.
-    let ((input, sizes), flattens) = (node.first()?, node.opset < 13);
-    let axis = place_among(node.int("axis")?.unwrap_or(if flattens { 1 } else { -1 }), sizes.len(), "axis")?;
-    let seen =
+    // Before opset 13, softmax is over the axis and all that follow it.
+    let ((input, sizes), flattens) = (node.first_input()?, node.opset < 13);
+    let axis =
+        resolve_index(node.int("axis")?.unwrap_or(if flattens { 1 } else { -1 }), sizes.len(), "axis")?;
+    let row_sizes =
         if flattens { [&sizes[..axis], &[sizes[axis..].iter().product()]].concat() } else { sizes.clone() };
-    let rows = node.graph.reshape(input, seen.clone())?;
+    let rows = node.graph.reshape(input, row_sizes.clone())?;
     let is_logarithmic = node.stored.operator == "LogSoftmax";
-    let output = node.graph.add(Op::Softmax { axis, is_logarithmic }, vec![rows], seen, Clamp::NONE)?;
+    let output = node.graph.add(Op::Softmax { axis, is_logarithmic }, vec![rows], row_sizes, Clamp::NONE)?;
     node.graph.reshape(output, sizes)
 }
 
 pub fn clip(node: &mut Node) -> Result<Id> {
-    let least = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.least);
-    let most = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.most);
-    node.graph.clamp(node.input(0)?, Clamp { least, most })
+    let min = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.least);
+    let max = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.most);
+    node.graph.clamp(node.input(0)?, Clamp { least: min, most: max })
 }
 
 pub fn arithmetic(node: &mut Node, arithmetic: Arithmetic) -> Result<Id> {
     let inputs = node.all_inputs()?;
     require!(inputs.len() == 2 || node.stored.operator == "Sum", "it takes two inputs");
-    inputs[1..].iter().try_fold(inputs[0], |all, &next| node.graph.map(arithmetic, all, next))
+    inputs[1..].iter().try_fold(inputs[0], |result, &next| node.graph.map(arithmetic, result, next))
 }
 
 pub fn dropout(node: &mut Node) -> Result<Id> {
     let trains = node.scalar("training_mode", 2)?.is_some_and(|mode| mode != 0.0);
-    if trains && node.scalar("ratio", 1)? != Some(0.0) { Err(training()) } else { node.input(0) }
+    if trains && node.scalar("ratio", 1)? != Some(0.0) { Err(training_error()) } else { node.input(0) }
 }

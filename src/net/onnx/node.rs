@@ -1,8 +1,8 @@
-//! One node's inputs and attributes.
+//! Reads one node's inputs and attributes, for the operators' functions.
 
 use super::proto;
 use crate::error::{Error, Result};
-use crate::net::graph::{Graph, Id, MOST_AXES, foldable, require};
+use crate::net::graph::{Graph, Id, MAX_AXES, foldable, require};
 use crate::problem::Tensor;
 
 // The kinds of attribute, by their numbers in `onnx.proto`.
@@ -15,29 +15,32 @@ const TEXTS: i32 = 8;
 pub struct Node<'a> {
     pub stored: &'a proto::Node,
     pub opset: i64,
-    /// None for one that is left out.
+    /// None for an optional input that is left out.
     pub inputs: Vec<Option<Id>>,
     pub graph: &'a mut Graph,
-    /// Its outputs after the first, once it is built.
-    pub further: Vec<Id>,
+    /// An operator with several outputs puts those after the first here.
+    pub extra_outputs: Vec<Id>,
 }
 
-/// Counted from the end if it is negative.
-pub fn place_among(place: i64, count: usize, what: &str) -> Result<usize> {
+/// Checks an index against `count`. A negative index counts from the end.
+pub fn resolve_index(index: i64, count: usize, what: &str) -> Result<usize> {
     let count = count as i64;
-    require!((-count..count).contains(&place), "{what} {place} is not among {count}");
-    Ok(place.rem_euclid(count) as usize)
+    require!((-count..count).contains(&index), "{what} {index} is out of range for a size of {count}");
+    Ok(index.rem_euclid(count) as usize)
 }
 
-/// All different.
-pub fn axes_among(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let all = axes.iter().map(|&axis| place_among(axis, rank, "axis")).collect::<Result<Vec<_>>>()?;
-    require!((0..all.len()).all(|at| !all[..at].contains(&all[at])), "{axes:?} has an axis twice");
-    Ok(all)
+/// Resolves each axis, and refuses duplicates.
+pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let resolved = axes.iter().map(|&axis| resolve_index(axis, rank, "axis")).collect::<Result<Vec<_>>>()?;
+    require!(
+        (0..resolved.len()).all(|at| !resolved[..at].contains(&resolved[at])),
+        "{axes:?} has an axis twice"
+    );
+    Ok(resolved)
 }
 
-pub fn needed<T>(value: Option<T>, name: &str) -> Result<T> {
-    value.ok_or_else(|| Error::Invalid(format!("it lacks its {name}")))
+pub fn required<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| Error::Invalid(format!("its {name} is missing")))
 }
 
 impl Node<'_> {
@@ -46,7 +49,7 @@ impl Node<'_> {
     }
 
     pub fn input(&self, index: usize) -> Result<Id> {
-        needed(self.optional(index), &format!("input {}", index + 1))
+        required(self.optional(index), &format!("input {}", index + 1))
     }
 
     pub fn all_inputs(&self) -> Result<Vec<Id>> {
@@ -54,7 +57,7 @@ impl Node<'_> {
     }
 
     /// The first input, and its sizes.
-    pub fn first(&self) -> Result<(Id, Vec<usize>)> {
+    pub fn first_input(&self) -> Result<(Id, Vec<usize>)> {
         self.input(0).map(|id| (id, self.graph.sizes(id).to_vec()))
     }
 
@@ -67,31 +70,28 @@ impl Node<'_> {
         })
     }
 
-    /// A constant whose values will all be read out. A few bytes can describe one of billions.
-    pub fn readable(&self, index: usize) -> Result<Tensor> {
+    /// A constant that is small enough to expand. A few bytes of a model can describe billions of elements.
+    pub fn small_constant(&self, index: usize) -> Result<Tensor> {
         self.constant(index).and_then(|tensor| foldable(tensor.sizes()).map(|_| tensor))
     }
 
-    /// A constant input that may be left out.
+    /// The values of an optional constant input.
     pub fn values(&self, index: usize) -> Result<Option<Vec<f64>>> {
-        self.optional(index).map(|_| self.readable(index).map(|tensor| tensor.values())).transpose()
+        self.optional(index).map(|_| self.small_constant(index).map(|tensor| tensor.values())).transpose()
     }
 
     fn count(&self, index: usize) -> Option<usize> {
         self.optional(index).map(|id| self.graph.sizes(id).iter().product())
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&proto::Attribute> {
-        self.stored.attributes.iter().find(|own| own.name == name)
-    }
-
     fn of_kind(&self, name: &str, kind: i32) -> Result<Option<&proto::Attribute>> {
-        require!(self.attribute(name).is_none_or(|own| own.kind == kind), "its {name} is of the wrong type");
-        Ok(self.attribute(name))
+        let attribute = self.stored.attribute(name);
+        require!(attribute.is_none_or(|attribute| attribute.kind == kind), "its {name} is of the wrong type");
+        Ok(attribute)
     }
 
     pub fn int(&self, name: &str) -> Result<Option<i64>> {
-        Ok(self.of_kind(name, INT)?.map(|own| own.int))
+        Ok(self.of_kind(name, INT)?.map(|attribute| attribute.int))
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
@@ -99,31 +99,34 @@ impl Node<'_> {
     }
 
     pub fn float(&self, name: &str) -> Result<Option<f32>> {
-        Ok(self.of_kind(name, FLOAT)?.map(|own| own.float))
+        Ok(self.of_kind(name, FLOAT)?.map(|attribute| attribute.float))
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.of_kind(name, TEXT)?.map(|own| String::from_utf8_lossy(&own.text).into()))
+        Ok(self.of_kind(name, TEXT)?.map(|attribute| String::from_utf8_lossy(&attribute.text).into()))
     }
 
     pub fn texts(&self, name: &str) -> Result<Vec<String>> {
-        let all = self.of_kind(name, TEXTS)?.into_iter().flat_map(|own| &own.texts);
-        Ok(all.map(|own| String::from_utf8_lossy(own).into()).collect())
+        let texts = self.of_kind(name, TEXTS)?.into_iter().flat_map(|attribute| &attribute.texts);
+        Ok(texts.map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
-        Ok(self.of_kind(name, INTS)?.map(|own| own.ints.clone()))
+        Ok(self.of_kind(name, INTS)?.map(|attribute| attribute.ints.clone()))
     }
 
-    /// What older opsets have as an attribute, and newer ones as an input.
+    /// A list that older opsets give as the attribute `name`, and newer ones as the input `index`.
     pub fn list(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
-        let count = self.count(index).max(self.attribute(name).map(|own| own.ints.len())).unwrap_or(0);
-        require!(count <= 2 * MOST_AXES, "its {name} has {count} numbers, which is more than any axes need");
+        let count = self
+            .count(index)
+            .max(self.stored.attribute(name).map(|attribute| attribute.ints.len()))
+            .unwrap_or(0);
+        require!(count <= 2 * MAX_AXES, "its {name} has {count} numbers, which is more than any axes need");
         let given = self.values(index)?.map(|values| values.iter().map(|&value| value as i64).collect());
         Ok(self.ints(name)?.or(given))
     }
 
-    /// The same for one number.
+    /// Like `list`, for a single number.
     pub fn scalar(&self, name: &str, index: usize) -> Result<Option<f32>> {
         require!(self.count(index).is_none_or(|count| count == 1), "its {name} is not one number");
         Ok(self.float(name)?.or(self.values(index)?.map(|values| values[0] as f32)))

@@ -1,4 +1,4 @@
-//! The fields of ONNX's messages that are read, by their numbers in its `onnx.proto`.
+//! The fields of ONNX's messages that wavefill reads. The tags are those of `onnx.proto`.
 
 use bytes::Bytes;
 use prost::Message;
@@ -26,9 +26,9 @@ pub struct Graph {
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<Port>,
+    pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<Port>,
+    pub outputs: Vec<ValueInfo>,
     #[prost(bytes = "bytes", repeated, tag = "15")]
     pub sparse_initializers: Vec<Bytes>,
 }
@@ -79,7 +79,7 @@ pub struct Tensor {
     pub element_type: i32,
     #[prost(float, repeated, tag = "4")]
     pub floats: Vec<f32>,
-    /// Also the bits of 16-bit floats.
+    /// This field also holds the bits of 16-bit floats.
     #[prost(int32, repeated, tag = "5")]
     pub ints: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
@@ -105,21 +105,21 @@ pub struct Entry {
 }
 
 #[derive(Clone, Message)]
-pub struct Port {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub kind: Option<Kind>,
+    pub kind: Option<Type>,
 }
 
 #[derive(Clone, Message)]
-pub struct Kind {
+pub struct Type {
     #[prost(message, optional, tag = "1")]
-    pub tensor: Option<TensorKind>,
+    pub tensor: Option<TensorType>,
 }
 
 #[derive(Clone, Message)]
-pub struct TensorKind {
+pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub element_type: i32,
     #[prost(message, optional, tag = "2")]
@@ -129,13 +129,19 @@ pub struct TensorKind {
 #[derive(Clone, Message)]
 pub struct Shape {
     #[prost(message, repeated, tag = "1")]
-    pub sizes: Vec<Size>,
+    pub sizes: Vec<Dimension>,
 }
 
 #[derive(Clone, Message)]
-pub struct Size {
+pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub value: Option<i64>,
     #[prost(string, tag = "2")]
     pub name: String,
+}
+
+impl Node {
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
 }

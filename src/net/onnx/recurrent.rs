@@ -6,7 +6,7 @@ use crate::net::graph::{Id, require};
 use crate::net::recurrent::{LayerWeights, RecurrentLayer};
 use crate::problem::{Cell, Tensor, View};
 
-// The numbers of their inputs.
+// The positions of their inputs.
 const INPUT_WEIGHTS: usize = 1;
 const RECURRENT_WEIGHTS: usize = 2;
 const BIASES: usize = 3;
@@ -14,24 +14,24 @@ const LENGTHS: usize = 4;
 const INITIAL: [usize; 2] = [5, 6];
 const PEEPHOLES: usize = 7;
 
-/// With where ONNX has each of PyTorch's gates.
+/// The node's cell, and for each gate in PyTorch's order its position in ONNX's.
 fn cell(node: &Node, directions: usize) -> Result<(Cell, &'static [usize])> {
     let named = node.texts("activations")?;
-    let are_named = |usual: &str| {
+    let are_named = |default: &str| {
         // An RNN's default list is for two directions, and some writers give it for one.
-        let is_all = |count: usize| named.join(" ").eq_ignore_ascii_case(&vec![usual; count].join(" "));
-        is_all(directions) || is_all(2)
+        let repeats = |count: usize| named.join(" ").eq_ignore_ascii_case(&vec![default; count].join(" "));
+        repeats(directions) || repeats(2)
     };
-    let is_usual = |usual| named.is_empty() || are_named(usual);
+    let is_default = |default| named.is_empty() || are_named(default);
     if node.flag("input_forget")? {
         return Err(Error::Unsupported("coupled input and forget gates are not supported".into()));
     }
     Ok(match node.stored.operator.as_str() {
-        "LSTM" if is_usual("Sigmoid Tanh Tanh") => (Cell::Lstm, &[0, 2, 3, 1]),
-        "GRU" if is_usual("Sigmoid Tanh") => {
+        "LSTM" if is_default("Sigmoid Tanh Tanh") => (Cell::Lstm, &[0, 2, 3, 1]),
+        "GRU" if is_default("Sigmoid Tanh") => {
             (if node.flag("linear_before_reset")? { Cell::Gru } else { Cell::GruResetBefore }, &[1, 0, 2])
         }
-        "RNN" if is_usual("Tanh") => (Cell::Tanh, &[0]),
+        "RNN" if is_default("Tanh") => (Cell::Tanh, &[0]),
         "RNN" if are_named("Relu") => (Cell::Relu, &[0]),
         _ => {
             return Err(Error::Unsupported(format!(
@@ -41,11 +41,11 @@ fn cell(node: &Node, directions: usize) -> Result<(Cell, &'static [usize])> {
     })
 }
 
-fn require_sizes(node: &Node, index: usize, wanted: &[usize]) -> Result<()> {
-    let Some(found) = node.optional(index).map(|id| node.graph.sizes(id)) else { return Ok(()) };
+fn require_sizes(node: &Node, index: usize, expected: &[usize]) -> Result<()> {
+    let Some(given) = node.optional(index).map(|id| node.graph.sizes(id)) else { return Ok(()) };
     require!(
-        found == wanted,
-        "its input {:?} is {found:?}, and should be {wanted:?}",
+        given == expected,
+        "its input {:?} is {given:?}, and should be {expected:?}",
         node.stored.inputs[index]
     );
     Ok(())
@@ -56,10 +56,10 @@ pub fn recurrent(node: &mut Node) -> Result<Id> {
         None | Some("forward") => (1, false),
         Some("reverse") => (1, true),
         Some("bidirectional") => (2, false),
-        Some(other) => return Err(Error::Invalid(format!("{other:?} is no direction"))),
+        Some(other) => return Err(Error::Invalid(format!("{other:?} is not a valid direction"))),
     };
     let ((cell, gate_order), is_batch_first) = (cell(node, directions)?, node.flag("layout")?);
-    let ((input, sizes), recurrent) = (node.first()?, node.constant(RECURRENT_WEIGHTS)?);
+    let ((input, sizes), recurrent) = (node.first_input()?, node.constant(RECURRENT_WEIGHTS)?);
     let &[outer, inner, width] = &sizes[..] else {
         return Err(Error::Invalid(format!("its input is {sizes:?}, and should have three axes")));
     };
@@ -71,39 +71,41 @@ pub fn recurrent(node: &mut Node) -> Result<Id> {
         "its hidden_size of {stated} does not fit weights of {:?}",
         recurrent.sizes()
     );
-    let (lines, state_order) = (cell.gates() * hidden, if is_batch_first { [1, 0, 2] } else { [0, 1, 2] });
+    let (weight_rows, state_order) =
+        (cell.gates() * hidden, if is_batch_first { [1, 0, 2] } else { [0, 1, 2] });
     let state = state_order.map(|axis| [directions, batch, hidden][axis]);
-    require_sizes(node, INPUT_WEIGHTS, &[directions, lines, width])?;
-    require_sizes(node, RECURRENT_WEIGHTS, &[directions, lines, hidden])?;
-    require_sizes(node, BIASES, &[directions, 2 * lines])?;
+    require_sizes(node, INPUT_WEIGHTS, &[directions, weight_rows, width])?;
+    require_sizes(node, RECURRENT_WEIGHTS, &[directions, weight_rows, hidden])?;
+    require_sizes(node, BIASES, &[directions, 2 * weight_rows])?;
     require_sizes(node, LENGTHS, &[batch])?;
     require_sizes(node, PEEPHOLES, &[directions, 3 * hidden])?;
     require!(cell == Cell::Lstm || node.inputs.len() <= INITIAL[1], "it has too many inputs");
     let mut initial = [None; 2];
-    for (own, index) in initial.iter_mut().zip(INITIAL) {
+    for (slot, index) in initial.iter_mut().zip(INITIAL) {
         require_sizes(node, index, &state)?;
-        *own = node.optional(index).map(|id| node.graph.transpose(id, state_order.into())).transpose()?;
+        *slot = node.optional(index).map(|id| node.graph.transpose(id, state_order.into())).transpose()?;
     }
 
     let lengths = node.values(LENGTHS)?;
-    let odd = lengths.iter().flatten().find(|own| !(0.0..=steps as f64).contains(own));
+    let invalid = lengths.iter().flatten().find(|length| !(0.0..=steps as f64).contains(length));
     require!(
-        odd.is_none(),
+        invalid.is_none(),
         "a sequence's length is {}, and its input has {steps} steps",
-        odd.unwrap_or(&0.0)
+        invalid.unwrap_or(&0.0)
     );
-    let (both, given) =
+    let (biases, peepholes) =
         (node.values(BIASES)?.unwrap_or_default(), node.values(PEEPHOLES)?.unwrap_or_default());
-    let rows = |tensor: Tensor| tensor.viewed(&View::Reshape, &[directions * lines, tensor.sizes()[2]]);
+    let rows = |tensor: Tensor| tensor.viewed(&View::Reshape, &[directions * weight_rows, tensor.sizes()[2]]);
     let weights = LayerWeights {
         input: rows(node.constant(INPUT_WEIGHTS)?),
         recurrent: rows(recurrent),
-        biases: [0, 1].map(|which| both.chunks(lines).skip(which).step_by(2).flatten().copied().collect()),
+        biases: [0, 1]
+            .map(|which| biases.chunks(weight_rows).skip(which).step_by(2).flatten().copied().collect()),
     };
-    // ONNX has the output gate's before the forget gate's.
-    let peepholes = given
+    // ONNX has the output gate's peephole before the forget gate's.
+    let peepholes = peepholes
         .chunks(3 * hidden)
-        .flat_map(|own| [0, 2, 1].map(|gate| &own[gate * hidden..][..hidden]).concat());
+        .flat_map(|direction| [0, 2, 1].map(|gate| &direction[gate * hidden..][..hidden]).concat());
     let layer = RecurrentLayer {
         cell,
         weights: &weights,
@@ -111,10 +113,10 @@ pub fn recurrent(node: &mut Node) -> Result<Id> {
         peepholes: &Vec::from_iter(peepholes),
         is_reversed,
         is_batch_first,
-        lengths: lengths.map(|all| all.iter().map(|&own| own as i32).collect()),
+        lengths: lengths.map(|lengths| lengths.iter().map(|&length| length as i32).collect()),
     };
     let (output, finals) = node.graph.recur(&layer, input, initial)?;
-    node.further =
+    node.extra_outputs =
         finals.into_iter().map(|id| node.graph.transpose(id, state_order.into())).collect::<Result<_>>()?;
     node.graph.transpose(output, if is_batch_first { vec![1, 0, 2, 3] } else { vec![0, 2, 1, 3] })
 }

@@ -1,4 +1,4 @@
-//! A model's constants, from within its file or beside it.
+//! A model's constants, stored in its file or as external data.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,24 +11,24 @@ use crate::error::{Error, Result};
 use crate::net::graph::{elements, require};
 use crate::problem::{Dtype, Tensor};
 
-/// By their numbers in `onnx.proto`.
+/// ONNX's element types, in the order of their codes in `onnx.proto`.
 const TYPE_NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 \
     complex64 complex128 bfloat16";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Element {
+pub enum ElementType {
     Float(Dtype),
-    /// Of so many bytes. Truth values are among them.
+    /// An integer of this many bytes. Booleans count as integers.
     Integer(usize),
 }
 
-impl Element {
-    /// None for any other kind.
+impl ElementType {
+    /// The float type with this code, or None for any other type.
     pub fn float(number: i64) -> Option<Dtype> {
-        if let Ok(Self::Float(dtype)) = Self::numbered(number) { Some(dtype) } else { None }
+        if let Ok(Self::Float(dtype)) = Self::from_code(number) { Some(dtype) } else { None }
     }
 
-    pub fn numbered(number: i64) -> Result<Self> {
+    pub fn from_code(number: i64) -> Result<Self> {
         let name = usize::try_from(number).ok().and_then(|number| TYPE_NAMES.split_whitespace().nth(number));
         Ok(match name {
             Some("float") => Self::Float(Dtype::F32),
@@ -50,41 +50,43 @@ pub fn sizes_of(listed: &[i64]) -> Result<Vec<usize>> {
     elements(&sizes).map(|_| sizes)
 }
 
-/// Only a tensor that is within the file, or has been through `Beside::fill`.
+/// An external tensor must have been through `ExternalData::fill` first.
 pub fn tensor(stored: &proto::Tensor) -> Result<Tensor> {
-    let (sizes, element) = (sizes_of(&stored.sizes)?, Element::numbered(stored.element_type.into())?);
+    let (sizes, element) = (sizes_of(&stored.sizes)?, ElementType::from_code(stored.element_type.into())?);
     let width = match element {
-        Element::Float(dtype) => dtype.bytes(),
-        Element::Integer(bytes) => bytes,
+        ElementType::Float(dtype) => dtype.bytes(),
+        ElementType::Integer(width) => width,
     };
     let bytes: Bytes = match element {
         _ if !stored.raw.is_empty() => stored.raw.clone(),
-        Element::Float(Dtype::F32) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.floats)),
-        Element::Float(Dtype::F64) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.doubles)),
-        Element::Integer(8) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
+        ElementType::Float(Dtype::F32) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.floats)),
+        ElementType::Float(Dtype::F64) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.doubles)),
+        ElementType::Integer(8) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
         _ => stored.ints.iter().flat_map(|int| int.to_le_bytes().into_iter().take(width)).collect(),
     };
-    let needed = elements(&sizes)? * width;
-    require!(bytes.len() == needed, "its shape {sizes:?} takes {needed} bytes, and it has {}", bytes.len());
-    let signed = |own: &[u8]| {
-        own.iter()
-            .rev()
-            .skip(1)
-            .fold(i64::from(own[width - 1] as i8), |high, &low| high << 8 | i64::from(low))
+    let expected = elements(&sizes)? * width;
+    require!(
+        bytes.len() == expected,
+        "its shape {sizes:?} takes {expected} bytes, and it has {}",
+        bytes.len()
+    );
+    let signed = |integer: &[u8]| {
+        let top = i64::from(integer[width - 1] as i8);
+        integer.iter().rev().skip(1).fold(top, |high, &low| high << 8 | i64::from(low)) as f64
     };
     Ok(match element {
-        Element::Float(dtype) => Tensor::of_bytes(&sizes, bytes, dtype),
-        Element::Integer(_) => Tensor::new(&sizes, bytes.chunks(width).map(|own| signed(own) as f64), true),
+        ElementType::Float(dtype) => Tensor::of_bytes(&sizes, bytes, dtype),
+        ElementType::Integer(_) => Tensor::new(&sizes, bytes.chunks(width).map(signed), true),
     })
 }
 
 /// The files of external data, each read once.
-pub struct Beside<'a> {
+pub struct ExternalData<'a> {
     pub folder: Option<&'a Path>,
     pub files: HashMap<String, Bytes>,
 }
 
-impl Beside<'_> {
+impl ExternalData<'_> {
     pub fn fill(&mut self, stored: &mut proto::Tensor) -> Result<()> {
         if !stored.is_external {
             return Ok(());
@@ -110,7 +112,7 @@ impl Beside<'_> {
         }
         let number = |key| {
             let parsed = entry(key).map(|text| text.parse::<usize>()).transpose();
-            parsed.map_err(|_| invalid(format!("its {key} is no whole number")))
+            parsed.map_err(|_| invalid(format!("its {key} is not a whole number")))
         };
         let (file, start) = (&self.files[location], number("offset")?.unwrap_or(0));
         let end = number("length")?.map_or(file.len().max(start), |length| start.saturating_add(length));

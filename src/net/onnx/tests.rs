@@ -1,5 +1,5 @@
 use super::*;
-use crate::net::Given;
+use crate::net::{Given, Model};
 
 const FLOAT: i32 = 1;
 const INT64: i32 = 7;
@@ -20,11 +20,11 @@ fn list(name: &str, longs: &[i64]) -> proto::Tensor {
     proto::Tensor { name, sizes, longs, element_type: INT64, ..Default::default() }
 }
 
-/// From an input `x` of these sizes to the output `y`. `vast` is a constant of 2^30 zeros.
+/// The graph from an input `x` of these sizes through `last` to the output `y`. `vast` is a constant of 2^30 zeros.
 fn graph_of(last: proto::Node, sizes: &[usize]) -> Result<Graph> {
-    let port = |name: &str| proto::Port {
+    let port = |name: &str| proto::ValueInfo {
         name: name.into(),
-        kind: Some(proto::Kind { tensor: Some(proto::TensorKind { element_type: FLOAT, shape: None }) }),
+        kind: Some(proto::Type { tensor: Some(proto::TensorType { element_type: FLOAT, shape: None }) }),
     };
     let graph = proto::Graph {
         nodes: vec![node("ConstantOfShape", "many", "vast"), last],
@@ -53,11 +53,11 @@ fn a_few_bytes_cannot_ask_for_billions_of_values() {
         (node("Reshape", "x vast", "y"), "its shape has 1073741824 numbers"),
         (node("Clip", "x vast", "y"), "its min is not one number"),
     ] {
-        let said = graph_of(last, &[2]).unwrap_err().to_string();
-        assert!(said.contains(why), "{said}");
+        let message = graph_of(last, &[2]).unwrap_err().to_string();
+        assert!(message.contains(why), "{message}");
     }
-    let said = graph_of(node("Relu", "x", "y"), &[1; 65]).unwrap_err().to_string();
-    assert!(said.contains("65 axes is over the limit of 64"), "{said}");
+    let message = graph_of(node("Relu", "x", "y"), &[1; 65]).unwrap_err().to_string();
+    assert!(message.contains("65 axes is over the limit of 64"), "{message}");
 }
 
 #[test]

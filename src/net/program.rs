@@ -1,9 +1,8 @@
-//! Steps in levels, and the memory that they share.
+//! A lowered network: its steps sorted into levels of independent ones, and its tensors' memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Style;
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::exec::{ALIGNMENT, require_range, upload_all};
@@ -14,10 +13,10 @@ use crate::problem::{Dtype, Op, Product, Step, Tensor};
 #[derive(Debug, Clone)]
 pub struct Program {
     pub dtype: Dtype,
-    /// Level by level. Each is in the first level after all that it waits for.
+    /// Sorted by level. Each step is in the first level after all those that it waits for.
     pub steps: Arc<[Step]>,
     pub levels: Vec<Range<usize>>,
-    /// For each step, those that wrote what it reads.
+    /// For each step, the steps that write its inputs.
     pub waits: Vec<Vec<usize>>,
     pub storages: Vec<Storage>,
     pub scratch_bytes: usize,
@@ -34,7 +33,7 @@ pub enum Role {
     Input(usize),
     Output(usize),
     Constant(Tensor),
-    /// From this byte of the scratch on.
+    /// At this byte offset in the scratch buffer.
     Scratch(usize),
 }
 
@@ -45,12 +44,12 @@ pub struct Memory {
 }
 
 impl Program {
-    /// Each step comes after those that it waits for.
+    /// `steps` are in topological order. Tensors share scratch memory only if the program `runs_by_level`.
     pub(super) fn new(
         steps: Vec<(Step, Vec<usize>)>,
         storages: Vec<Storage>,
-        style: Style,
         dtype: Dtype,
+        runs_by_level: bool,
     ) -> Result<Self> {
         if let Some(large) = storages.iter().find(|storage| storage.bytes > u32::MAX as usize) {
             return Err(Error::Invalid(format!(
@@ -67,7 +66,7 @@ impl Program {
         order.iter().enumerate().for_each(|(rank, &step)| ranks[step] = rank);
         let ranges = order
             .chunk_by(|&x, &y| levels[x] == levels[y])
-            .map(|own| ranks[own[0]]..ranks[own[0]] + own.len());
+            .map(|level| ranks[level[0]]..ranks[level[0]] + level.len());
         let mut program = Self {
             dtype,
             steps: order.iter().map(|&step| steps[step].0.clone()).collect(),
@@ -79,28 +78,26 @@ impl Program {
             storages,
             scratch_bytes: 0,
         };
-        // Branches on streams do not go level by level.
-        program.share_scratch(style == Style::Pieces);
+        program.assign_scratch(runs_by_level);
         Ok(program)
     }
 
-    /// The largest first, each at the lowest address that is free in all of its levels.
-    fn share_scratch(&mut self, goes_by_levels: bool) {
-        let mut lives = vec![(usize::MAX, 0); self.storages.len()];
+    /// Places the largest tensor first, each at the lowest offset that is free throughout its lifetime.
+    fn assign_scratch(&mut self, runs_by_level: bool) {
+        let mut lifetimes = vec![(usize::MAX, 0); self.storages.len()];
         for (level, steps) in self.levels.iter().enumerate() {
             for place in self.steps[steps.clone()].iter().flat_map(Step::tensors) {
-                lives[place.storage] = (lives[place.storage].0.min(level), level);
+                lifetimes[place.storage] = (lifetimes[place.storage].0.min(level), level);
             }
         }
-        let mut all = Vec::from_iter(self.storages.iter_mut().zip(lives));
-        all.sort_by_key(|(storage, _)| std::cmp::Reverse(storage.bytes));
-        // By their first bytes.
+        let mut by_size = Vec::from_iter(self.storages.iter_mut().zip(lifetimes));
+        by_size.sort_by_key(|(storage, _)| std::cmp::Reverse(storage.bytes));
+        // Sorted by offset.
         let mut taken = Vec::<(Range<usize>, (usize, usize))>::new();
-        for (Storage { bytes, role }, (first, last)) in all {
+        for (Storage { bytes, role }, (first, last)) in by_size {
             let Role::Scratch(start) = role else { continue };
-            for (other, _) in
-                taken.iter().filter(|(_, life)| !goes_by_levels || (life.0 <= last && first <= life.1))
-            {
+            let overlaps = |(from, until)| !runs_by_level || (from <= last && first <= until);
+            for (other, _) in taken.iter().filter(|&&(_, lifetime)| overlaps(lifetime)) {
                 if other.start < *start + *bytes {
                     *start = other.end.next_multiple_of(ALIGNMENT).max(*start);
                 }
@@ -113,7 +110,7 @@ impl Program {
         }
     }
 
-    /// Each level's convolutions, by name and with the types that the model gives them, where it has any.
+    /// The convolutions of each level that has any: each one's name, GEMM and declared type.
     pub fn products<'s>(&'s self) -> impl Iterator<Item = Vec<(&'s str, Product, Dtype)>> {
         let product = |step: &'s Step| {
             let Op::Convolution(window, filters) = &step.op else { return None };
@@ -135,7 +132,7 @@ impl Program {
         planner.plan_steps(self.steps.clone(), &self.levels, self.dtype)
     }
 
-    /// There is a buffer for each of its inputs and outputs.
+    /// `inputs` and `outputs` have one buffer for each of the graph's.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
         let constant = |storage: &Storage| match &storage.role {
             Role::Constant(tensor) => {

@@ -1,0 +1,253 @@
+//! Lowers a graph to steps. Concatenations and views copy nothing wherever their inputs can be written in place.
+
+use std::collections::HashMap;
+
+use super::graph::{Graph, Id};
+use super::program::{Program, Role, Storage};
+use crate::error::Result;
+use crate::problem::{Dtype, Layer, Layout, Op, Place, Step, View};
+
+/// The memory layout that convolutions and pools need for their images.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// For our kernels: channels last and padded to whole 16-byte vectors, with any stride between pixels.
+    Pieces,
+    /// For the vendors' libraries: NCHW or NHWC, with no padding.
+    Packed { is_channels_last: bool },
+}
+
+impl Style {
+    /// A tensor's layout and its number of padding channels. Ranks other than 2 to 4 are row-major.
+    pub fn layout(self, sizes: &[usize], dtype: Dtype) -> (Layout, usize) {
+        let spare = match self {
+            _ if !(2..=4).contains(&sizes.len()) => None,
+            Self::Pieces => Some(sizes[1].next_multiple_of(dtype.piece()) - sizes[1]),
+            Self::Packed { is_channels_last } => is_channels_last.then_some(0),
+        };
+        spare.map_or((Layout::dense(sizes), 0), |spare| {
+            (Layout::channels_last(sizes, sizes[1] + spare), spare)
+        })
+    }
+
+    /// Whether a convolution or pool can read and write this place without a copy.
+    pub fn is_image(self, place: &Place, dtype: Dtype) -> bool {
+        let Place { layout, .. } = place;
+        match self {
+            Self::Pieces => place.pixel_stride(dtype.piece()).is_some(),
+            Self::Packed { .. } => {
+                layout.has_strides_of(&self.layout(&layout.sizes, dtype).0)
+                    && (layout.offset as usize).is_multiple_of(dtype.piece())
+            }
+        }
+    }
+}
+
+/// Where a value is, and the steps that wrote it.
+#[derive(Clone)]
+struct Placed {
+    place: Place,
+    writers: Vec<usize>,
+}
+
+struct Placer<'a> {
+    graph: &'a Graph,
+    style: Style,
+    dtype: Dtype,
+    storages: Vec<Storage>,
+    /// Each step, with the steps that it waits for.
+    steps: Vec<(Step, Vec<usize>)>,
+    /// Where a value should be written so that its readers need no copy.
+    destinations: HashMap<Id, Place>,
+    placed: HashMap<Id, Placed>,
+    /// Values that were copied into the image layout for a convolution or pool.
+    image_copies: HashMap<Id, Placed>,
+}
+
+impl Graph {
+    /// The program's inputs and outputs are row-major and contiguous.
+    pub fn lower(&self, style: Style, dtype: Dtype) -> Result<Program> {
+        let (storages, steps, destinations, placed, image_copies) = Default::default();
+        let mut placer =
+            Placer { graph: self, style, dtype, storages, steps, destinations, placed, image_copies };
+        for (index, &id) in self.inputs.iter().enumerate() {
+            let place = placer.new_dense(id, Role::Input(index));
+            placer.placed.insert(id, Placed { place, writers: Vec::new() });
+        }
+        let output = |(index, &id)| (id, placer.new_dense(id, Role::Output(index)));
+        let outputs = Vec::from_iter(self.outputs.iter().enumerate().map(output));
+        placer.choose_destinations(&outputs);
+        self.layers.iter().for_each(|layer| placer.lower(layer));
+        outputs.iter().for_each(|(id, place)| _ = placer.copy_to("output", *id, place));
+        // A vendor's library runs branches on streams, not level by level, so its tensors cannot share memory.
+        Program::new(placer.steps, placer.storages, dtype, style == Style::Pieces)
+    }
+}
+
+impl Placer<'_> {
+    fn new_storage(&mut self, layout: Layout, spare: usize, role: Role) -> Place {
+        let place = Place { storage: self.storages.len(), layout, spare };
+        self.storages.push(Storage { bytes: place.padded().len() * self.dtype.bytes(), role });
+        place
+    }
+
+    fn new_dense(&mut self, id: Id, role: Role) -> Place {
+        self.new_storage(Layout::dense(self.graph.sizes(id)), 0, role)
+    }
+
+    fn new_image(&mut self, id: Id) -> Place {
+        let (layout, spare) = self.style.layout(self.graph.sizes(id), self.dtype);
+        self.new_storage(layout, spare, Role::Scratch(0))
+    }
+
+    /// The place of each of a concatenation's inputs within `whole`.
+    fn parts(&self, inputs: &[Id], axis: usize, whole: &Place) -> Vec<(Id, Place)> {
+        let mut first = 0;
+        let part = |&id: &Id| {
+            let count = self.graph.sizes(id)[axis];
+            first += count;
+            (id, whole.part(axis, first - count, count))
+        };
+        inputs.iter().map(part).collect()
+    }
+
+    /// Goes from the last layer to the first, so that a nested concatenation lies within the outer one.
+    fn choose_destinations(&mut self, outputs: &[(Id, Place)]) {
+        let graph = self.graph;
+        let ops: HashMap<_, _> =
+            graph.layers.iter().flat_map(|layer| layer.outputs().map(|&id| (id, &layer.op))).collect();
+        let readers = graph.readers();
+        let propose = |placer: &mut Self, (id, place): (Id, Place)| {
+            let can_write = match ops.get(&id) {
+                None | Some(Op::View(View::Slice { .. })) => false,
+                Some(Op::Softmax { .. } | Op::Recur(_) | Op::View(_)) => place.spare == 0,
+                // A library's convolution can be followed by a pass of our own, which writes to any layout.
+                Some(Op::Convolution(window, filters))
+                    if placer.style != Style::Pieces && readers[id] == 1 && !filters.is_dense(window) =>
+                {
+                    true
+                }
+                Some(op) => op.window().is_none() || placer.style.is_image(&place, placer.dtype),
+            };
+            if can_write {
+                placer.destinations.entry(id).or_insert(place);
+            }
+        };
+        outputs.iter().for_each(|output| propose(self, output.clone()));
+        for Layer { op, inputs, output, .. } in graph.layers.iter().rev() {
+            match (op, self.destinations.get(output).cloned()) {
+                (&Op::Concat(axis), destination) => {
+                    let whole = destination.or_else(|| self.existing_concatenation(inputs, axis, *output));
+                    let whole = whole.unwrap_or_else(|| self.new_image(*output));
+                    self.parts(inputs, axis, &whole).into_iter().for_each(|part| propose(self, part));
+                    self.destinations.insert(*output, whole);
+                }
+                (Op::View(view), Some(destination)) => {
+                    let layout = match view {
+                        View::Transpose(order) => {
+                            let mut inverse = Vec::from_iter(0..order.len());
+                            inverse.sort_by_key(|&axis| order[axis]);
+                            Some(destination.layout.permuted(&inverse))
+                        }
+                        _ => destination.layout.reshaped(graph.sizes(inputs[0])),
+                    };
+                    if let Some(layout) = layout {
+                        propose(self, (inputs[0], Place { layout, ..destination }));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Finds where a later concatenation already has these inputs side by side, as in DenseNet.
+    fn existing_concatenation(&self, inputs: &[Id], axis: usize, output: Id) -> Option<Place> {
+        let (first, last) = (self.destinations.get(&inputs[0])?, self.destinations.get(inputs.last()?)?);
+        let layout = first.layout.narrowed(axis, 0, self.graph.sizes(output)[axis]);
+        let whole = Place { storage: first.storage, layout, spare: last.spare };
+        let is_in_place = |(id, part): &(Id, Place)| {
+            self.destinations.get(id).is_some_and(|destination| destination.is_same_as(part))
+        };
+        self.parts(inputs, axis, &whole).iter().all(is_in_place).then_some(whole)
+    }
+
+    /// Where a value is. A constant gets its storage on first use.
+    fn locate(&mut self, id: Id) -> Placed {
+        if let Some(tensor) = self.graph.constant(id).filter(|_| !self.placed.contains_key(&id)) {
+            let place = self.new_dense(id, Role::Constant(tensor.clone()));
+            self.placed.insert(id, Placed { place, writers: Vec::new() });
+        }
+        self.placed[&id].clone()
+    }
+
+    fn emit(&mut self, layer: Layer<Placed>) -> Placed {
+        let Layer { name, op, inputs, output: Placed { place, .. }, states, clamp } = layer;
+        let waits = inputs.iter().flat_map(|placed| placed.writers.clone()).collect();
+        let [inputs, states] =
+            [inputs, states].map(|tensors| tensors.into_iter().map(|placed| placed.place).collect());
+        self.steps.push((Step { name, op, inputs, output: place.clone(), states, clamp }, waits));
+        Placed { place, writers: vec![self.steps.len() - 1] }
+    }
+
+    /// Copies the value to `place`, unless it is there already.
+    fn copy_to(&mut self, name: &str, id: Id, place: &Place) -> Placed {
+        let placed = self.locate(id);
+        if placed.place.is_same_as(place) {
+            return placed;
+        }
+        let output = Placed { place: place.clone(), writers: Vec::new() };
+        self.emit(Layer::copy(format!("copy for {name}"), placed, output))
+    }
+
+    fn as_image(&mut self, name: &str, id: Id) -> Placed {
+        let placed = self.image_copies.get(&id).cloned().unwrap_or_else(|| self.locate(id));
+        if self.style.is_image(&placed.place, self.dtype) {
+            return placed;
+        }
+        let place = self.new_image(id);
+        let copy = self.copy_to(name, id, &place);
+        self.image_copies.insert(id, copy.clone());
+        copy
+    }
+
+    fn lower(&mut self, &Layer { ref name, ref op, ref inputs, output, ref states, clamp }: &Layer<Id>) {
+        let destination = self.destinations.get(&output).cloned();
+        let placed = match op {
+            Op::View(view) => {
+                let (sizes, mut placed) = (self.graph.sizes(output), self.locate(inputs[0]));
+                if placed.place.layout.viewed(view, sizes).is_none() {
+                    let allows_view = |place: &&Place| place.layout.viewed(view, sizes).is_some();
+                    let wanted = self.destinations.get(&inputs[0]).filter(allows_view);
+                    let place =
+                        wanted.cloned().unwrap_or_else(|| self.new_dense(inputs[0], Role::Scratch(0)));
+                    placed = self.copy_to(name, inputs[0], &place);
+                }
+                let layout = placed.place.layout.viewed(view, sizes).expect("the copy allows this view");
+                Placed { place: Place { layout, spare: 0, ..placed.place }, ..placed }
+            }
+            &Op::Concat(axis) => {
+                let place = destination.expect("every concatenation is given a destination");
+                let parts = self.parts(inputs, axis, &place);
+                let writers = parts.iter().flat_map(|(id, part)| self.copy_to(name, *id, part).writers);
+                Placed { place, writers: writers.collect() }
+            }
+            _ => {
+                let read =
+                    |&id: &Id| if op.window().is_some() { self.as_image(name, id) } else { self.locate(id) };
+                let inputs = inputs.iter().map(read).collect();
+                let writers = vec![self.steps.len()];
+                let mut written = |&id: &Id| {
+                    let place = self.destinations.get(&id).cloned().unwrap_or_else(|| match op {
+                        Op::Softmax { .. } | Op::Recur(_) => self.new_dense(id, Role::Scratch(0)),
+                        _ => self.new_image(id),
+                    });
+                    let placed = Placed { place, writers: writers.clone() };
+                    self.placed.insert(id, placed.clone());
+                    placed
+                };
+                let (output, states) = (written(&output), states.iter().map(written).collect());
+                self.emit(Layer { name: name.clone(), op: op.clone(), inputs, output, states, clamp })
+            }
+        };
+        self.placed.insert(output, placed);
+    }
+}

@@ -1,0 +1,51 @@
+//! The inputs and outputs of a model.
+
+use crate::problem::{Dtype, Tensor};
+
+/// An input or output, as the model declares it.
+#[derive(Debug, Clone)]
+pub struct Port {
+    pub name: String,
+    /// None for a tensor of integers.
+    pub dtype: Option<Dtype>,
+    /// None if the model does not even state the rank.
+    pub sizes: Option<Vec<Size>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Size {
+    Fixed(usize),
+    /// A dynamic size, with its name, which may be empty.
+    Open(String),
+}
+
+/// What is known of an input when the network is planned.
+#[derive(Debug, Clone)]
+pub struct Given {
+    pub sizes: Vec<usize>,
+    /// The values are read only where a layer needs a constant, such as its weights or a shape.
+    pub values: Option<Tensor>,
+}
+
+impl Port {
+    /// The shape as messages show it, such as `[batch, 3, 224, 224]`.
+    pub fn shape(&self) -> String {
+        let text = |size: &Size| match size {
+            Size::Fixed(size) => size.to_string(),
+            Size::Open(name) if name.is_empty() => "?".into(),
+            Size::Open(name) => name.escape_debug().to_string(),
+        };
+        let listed = |sizes: &Vec<Size>| format!("[{}]", Vec::from_iter(sizes.iter().map(text)).join(", "));
+        self.sizes.as_ref().map_or("unstated".into(), listed)
+    }
+
+    /// Whether `sizes` match the declared shape. The axes before `from_axis` are not compared.
+    pub(super) fn admits(&self, sizes: &[usize], from_axis: usize) -> bool {
+        let differs =
+            |(declared, &size): (&Size, &usize)| matches!(*declared, Size::Fixed(fixed) if fixed != size);
+        let fits = |declared: &Vec<Size>| {
+            declared.len() == sizes.len() && !declared.iter().zip(sizes).skip(from_axis).any(differs)
+        };
+        self.sizes.as_ref().is_none_or(fits)
+    }
+}
