@@ -1,15 +1,16 @@
-//! The values in a suite's cells, as people and spreadsheets write them. A fault follows the cell's text.
+//! Parses the values in a suite's cells, as people and spreadsheets write them. Each error is worded to follow the
+//! cell's text, as in "`x` is neither N nor T".
 
 use std::borrow::Cow;
 
 use super::Logger;
 use crate::problem::{Activation, Bias, Dtype};
 
-/// What the vendors' libraries take.
+/// The largest leading dimension and batch stride that the vendors' libraries take.
 pub const LARGEST_LEADING: u64 = i32::MAX as u64;
 pub const LARGEST_STRIDE: u64 = i64::MAX as u64;
 
-/// What a column can say, and what each word means.
+/// The words that a column accepts, each with its meaning.
 pub type Words<T> = [(&'static str, T)];
 
 pub const BIASES: &Words<Option<Bias>> =
@@ -27,17 +28,17 @@ pub const LOGGERS: &Words<Logger> = &[
 ];
 
 pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
-    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
-    found.ok_or_else(|| {
+    let matched = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
+    matched.ok_or_else(|| {
         format!("is not one of {}", Vec::from_iter(words.iter().map(|(word, _)| *word)).join(", "))
     })
 }
 
 pub fn word_for<T: PartialEq>(words: &Words<T>, value: T) -> &'static str {
-    words.iter().find(|(_, own)| *own == value).map_or("", |(word, _)| word)
+    words.iter().find(|(_, meaning)| *meaning == value).map_or("", |(word, _)| word)
 }
 
-/// Of a library's kernel.
+/// Parses the index of a library's kernel.
 pub fn solution_index(text: &str) -> Result<i32, String> {
     // pandas writes 77 as 77.0 in a column that has gaps.
     text.strip_suffix(".0").unwrap_or(text).parse().map_err(|_| "is not a whole number of 32 bits".into())
@@ -47,7 +48,7 @@ pub fn named_type(text: &str) -> Result<Dtype, String> {
     text.parse().map_err(|why| format!("is no type; {why}"))
 }
 
-/// Alpha or beta, which all types but f64 take as f32.
+/// Parses alpha or beta. Every type but f64 takes them as f32.
 pub fn scalar(text: &str, dtype: Dtype) -> Result<f64, String> {
     let value = text.parse().or_else(|_| localised(text))?;
     if !value.is_finite() {
@@ -60,7 +61,7 @@ pub fn scalar(text: &str, dtype: Dtype) -> Result<f64, String> {
     }
 }
 
-/// With a decimal comma or a typeset minus. NaN if it is no number.
+/// Parses a number with a decimal comma or a typeset minus. Returns NaN if the text is not a number.
 fn localised(text: &str) -> Result<f64, String> {
     let plain = text.replace('\u{2212}', "-");
     if let Some((whole, rest)) = plain.trim_start_matches(['+', '-']).split_once(',')
@@ -89,7 +90,7 @@ pub fn transpose_letter(is_transposed: bool) -> char {
     if is_transposed { 'T' } else { 'N' }
 }
 
-/// An apostrophe keeps a spreadsheet from running a name as a formula.
+/// Puts an apostrophe before a name that a spreadsheet would run as a formula.
 pub fn as_text(name: &str) -> Cow<'_, str> {
     if is_like_a_formula(name) { format!("'{name}").into() } else { name.into() }
 }

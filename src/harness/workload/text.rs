@@ -1,4 +1,4 @@
-//! From a user's file to its lines.
+//! Reads a user's file, and splits it into lines.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -12,7 +12,8 @@ pub const MOST_BYTES: u64 = 2 << 30;
 pub const LONGEST_LINE: usize = 1 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// A file, or for `-` standard input, unpacked if it is gzip. Past `limit` bytes it is `FileTooLarge`.
+/// Reads a file, or standard input for `-`, and unpacks it if it is gzip. More than `limit` bytes give
+/// `FileTooLarge`.
 pub fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let (source, size): (Box<dyn Read>, _) = match path == Path::new("-") {
         true => (Box::new(io::stdin()), 0),
@@ -33,7 +34,7 @@ pub fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-/// A pipe gives its `size` as 0.
+/// `size` is the expected number of bytes, or 0 if that is unknown, as for a pipe.
 fn read_within(source: impl Read, size: u64, limit: u64) -> io::Result<Vec<u8>> {
     let too_large =
         || io::Error::new(ErrorKind::FileTooLarge, format!("it is over the limit of {} GiB", limit >> 30));
@@ -45,19 +46,19 @@ fn read_within(source: impl Read, size: u64, limit: u64) -> io::Result<Vec<u8>> 
     if source.into_inner().read(&mut [0])? == 0 { Ok(bytes) } else { Err(too_large()) }
 }
 
-/// `model.log.gz` is named as `model.log` is.
+/// Strips a final `.gz`, so that `model.log.gz` gets the same name as `model.log`.
 pub fn without_gz(path: &Path) -> &Path {
     let is_packed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
     path.file_stem().filter(|_| is_packed).map_or(path, Path::new)
 }
 
-/// UTF-8, what a byte-order mark says, or Latin-1 as Windows saves it.
+/// Decodes as the byte-order mark says, or else as UTF-8, or failing that as Windows-1252.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let is_latin = str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some());
     if is_latin { WINDOWS_1252 } else { UTF_8 }.decode(bytes).0
 }
 
-/// It could steer a terminal, or break a line or a figure's XML.
+/// Whether the character could control a terminal, or break a line or a figure's XML.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
@@ -75,7 +76,7 @@ pub fn is_comment(line: &str) -> bool {
         || line.starts_with("```")
 }
 
-/// Numbered from 1, and ended by LF, CRLF or CR.
+/// A text's lines, numbered from 1. They may end in LF, CRLF or CR.
 #[derive(Clone)]
 pub struct Lines<'t> {
     rest: &'t str,
@@ -87,7 +88,7 @@ impl<'t> Lines<'t> {
         Self { rest: text, number: 0 }
     }
 
-    /// Of the last that was taken.
+    /// The number of the line that was returned last.
     pub fn number(&self) -> usize {
         self.number
     }

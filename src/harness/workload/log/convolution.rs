@@ -1,4 +1,4 @@
-//! A forward convolution as its GEMM.
+//! The GEMM that a forward convolution amounts to.
 
 use crate::problem::{ConvAxis, Product};
 

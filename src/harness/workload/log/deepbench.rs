@@ -2,9 +2,9 @@
 
 use std::array;
 
+use super::call::{Call, LogLayer, Parsed, usual_types};
 use super::convolution::Convolution;
 use super::tally::Tally;
-use super::{Call, Layer, Reading, usual_types};
 use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{is_transposed, one_of};
 use crate::harness::workload::grouping::names_totals;
@@ -40,12 +40,12 @@ pub fn parse(
             continue;
         };
         let call = product.map(|product| Call::new(vec![product], usual_types(Dtype::F32)));
-        tally.add(number, Reading::new(Logger::Deepbench, Layer::List, call))?;
+        tally.add(number, Parsed::new(Logger::Deepbench, LogLayer::List, call))?;
     }
     tally.finish(warn)
 }
 
-/// A wrong cell stops the table, as in a suite. The inner fault only skips its row.
+/// The outer error, a bad cell, refuses the whole table as in a suite. The inner error only skips its row.
 type Row = Result<Result<Product, String>, String>;
 
 fn gemm(line: &Line) -> Row {

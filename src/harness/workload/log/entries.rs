@@ -5,59 +5,63 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use super::call::{LogLayer, Parsed, RUN_TOGETHER};
+use super::fields::Fields;
 use super::flags::Flags;
-use super::{USUAL_WIDTHS, hipblaslt, miopen, rocblas, traces, tunableop, yaml};
+use super::format::{Command, CommandLine, Format};
+use super::formats::FORMATS;
 use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Format {
-    RocblasBench,
-    RocblasTrace,
-    HipblasltBench,
-    HipblasltTrace,
-    Miopen,
-    /// With the prefix that only its logger writes.
-    MiopenLogged,
-    MiopenSearch,
-    TunableOp,
-    Yaml,
-    Template,
-    /// A call to this library, which is only counted.
-    Unread(&'static str),
-}
+/// Where terminals and editors often cut or wrap a line.
+pub const USUAL_WIDTHS: [usize; 3] = [80, 100, 120];
 
+/// The text of one logged call.
 pub struct Entry<'t> {
-    pub format: Format,
-    /// Without the text before it.
+    pub format: &'static Format,
+    /// The call alone, with its lines joined.
     pub text: Cow<'t, str>,
-    /// Of its first line and its last.
+    /// Which of a command's `tags` stood before it.
+    pub tag: Option<&'static str>,
+    /// The widths of its first and last lines in the file.
     pub widths: [usize; 2],
+    /// Whether it is a command that spans lines with no backslash.
     pub is_wrapped: bool,
 }
 
-static PROGRAMS: LazyLock<[(Finder, Format, &Flags); 3]> = LazyLock::new(|| {
-    [
-        (Finder::new("rocblas-bench"), Format::RocblasBench, &*rocblas::FLAGS),
-        (Finder::new("hipblaslt-bench"), Format::HipblasltBench, &*hipblaslt::FLAGS),
-        (Finder::new("MIOpenDriver"), Format::Miopen, &*miopen::CONVOLUTION_FLAGS),
-    ]
-});
-
-/// The entry that starts on this line. Takes from `below` the lines that it goes on in.
-pub fn entry_at<'t>(line: &'t str, below: &mut Lines<'t>) -> Option<Entry<'t>> {
-    let mut further = below.clone();
-    let (format, text, last_width) = match program_output(line)? {
-        Cow::Borrowed(plain) => recognise(plain, line.len(), &mut further)?,
-        Cow::Owned(plain) => recognise(&plain, line.len(), &mut further)
-            .map(|(format, text, width)| (format, text.into_owned().into(), width))?,
-    };
-    let is_wrapped =
-        further.number() > below.number() && format != Format::Yaml && !line.trim_end().ends_with('\\');
-    *below = further;
-    Some(Entry { format, text, widths: [line.len(), last_width], is_wrapped })
+impl Entry<'_> {
+    pub fn read(&self) -> Parsed {
+        let text = &*self.text;
+        match self.format {
+            _ if text.len() > LONGEST_LINE => Parsed::new(
+                None,
+                LogLayer::List,
+                Err(format!("the line is over the limit of {LONGEST_LINE} bytes")),
+            ),
+            Format::Command(command) => {
+                let fields = match command_in(&text[1..]) {
+                    Some(_) => Err(RUN_TOGETHER.into()),
+                    None => Fields::of_command(text, command.has_verb),
+                };
+                (command.read)(CommandLine { text, fields, tag: self.tag })
+            }
+            Format::Line { read, .. } | Format::Block { read, .. } => read(text),
+            Format::Table(_) | Format::Refused { .. } => unreachable!("neither kind has entries to read"),
+        }
+    }
 }
 
-/// A line as its program wrote it, without colours or what Docker puts around it. None for a comment.
+/// The entry that starts on this line. Any further lines of it are taken from `below`.
+pub fn entry_at<'t>(line: &'t str, below: &mut Lines<'t>) -> Option<Entry<'t>> {
+    match program_output(line)? {
+        Cow::Borrowed(output) => recognise(output, line, below),
+        Cow::Owned(output) => {
+            let Entry { format, text, tag, widths, is_wrapped } = recognise(&output, line, below)?;
+            Some(Entry { format, text: text.into_owned().into(), tag, widths, is_wrapped })
+        }
+    }
+}
+
+/// A line as its program wrote it, without colour codes or what Docker adds. Returns None for a comment.
 pub fn program_output(line: &str) -> Option<Cow<'_, str>> {
     let from_json =
         || Some(serde_json::from_str::<serde_json::Value>(line).ok()?["log"].as_str()?.trim_end().to_owned());
@@ -78,52 +82,57 @@ fn after_build_step(line: &str) -> Option<&str> {
     (step.parse::<u32>().is_ok() && seconds.contains('.') && seconds.parse::<f32>().is_ok()).then_some(output)
 }
 
-/// Also gives the width of its last line.
-fn recognise<'l>(line: &'l str, width: usize, below: &mut Lines) -> Option<(Format, Cow<'l, str>, usize)> {
-    if let Some((format, flags, command)) = command_in(line) {
-        let format = match &line[..line.len() - command.len()] {
-            prefix if format == Format::Miopen && prefix.contains("[LogCmdFind") => Format::MiopenSearch,
-            prefix if format == Format::Miopen && prefix.contains("[LogCmd") => Format::MiopenLogged,
-            _ => format,
-        };
-        let (text, width) = continued(command, flags, width, below);
-        return Some((format, text, width));
+/// `output` is the `program_output` of `line`.
+fn recognise<'l>(output: &'l str, line: &str, below: &mut Lines) -> Option<Entry<'l>> {
+    if let Some((format, command, start)) = command_in(output) {
+        let tag = command.tags.iter().copied().find(|tag| output[..start].contains(tag));
+        let first_number = below.number();
+        let (text, last_width) = continued(&output[start..], command.flags, line.len(), below);
+        let is_wrapped = below.number() > first_number && !line.trim_end().ends_with('\\');
+        return Some(Entry { format, text, tag, widths: [line.len(), last_width], is_wrapped });
     }
-    let (format, text) = if let Some(row) = tunableop::row_in(line) {
-        (Format::TunableOp, row.into())
-    } else if let Some((format, call)) = traces::call_in(line) {
-        (format, call.into())
-    } else if yaml::starts_a_template(line, below.clone()) {
-        (Format::Template, line.into())
-    } else {
-        (Format::Yaml, yaml::entry_at(line, below)?)
-    };
-    Some((format, text, width))
+    FORMATS.iter().find_map(|&format| {
+        let mut rest = below.clone();
+        let text = match format {
+            Format::Line { find, .. } => find(output)?.into(),
+            Format::Block { find, .. } => find(output, &mut rest, |line| command_in(line).is_some())?,
+            Format::Refused { starts, .. } if starts(output, below.clone()) => output.into(),
+            _ => return None,
+        };
+        *below = rest;
+        Some(Entry { format, text, tag: None, widths: [line.len(); 2], is_wrapped: false })
+    })
 }
 
-/// From the program's name on. Flags must follow, since the programs also name themselves in messages.
-pub fn command_in(line: &str) -> Option<(Format, &'static Flags, &str)> {
-    PROGRAMS.iter().find_map(|&(ref program, format, flags)| {
+/// Finds a command, and the offset of its program's name. Flags must follow the name, since the programs also name
+/// themselves in messages.
+fn command_in(line: &str) -> Option<(&'static Format, &'static Command, usize)> {
+    static COMMANDS: LazyLock<Vec<(&Format, &Command, Finder)>> = LazyLock::new(|| {
+        let with_finder = |&format: &&'static Format| match format {
+            Format::Command(command) => Some((format, command, Finder::new(command.program))),
+            _ => None,
+        };
+        FORMATS.iter().filter_map(with_finder).collect()
+    });
+    COMMANDS.iter().find_map(|&(format, command, ref finder)| {
         let mut from = 0;
         loop {
-            let start = from + program.find(&line.as_bytes()[from..])?;
-            from = start + program.needle().len();
+            let start = from + finder.find(&line.as_bytes()[from..])?;
+            from = start + command.program.len();
             let rest = line[from..].strip_prefix(".exe").unwrap_or(&line[from..]);
-            let mut words = rest.strip_prefix(char::is_whitespace).unwrap_or_default().split_whitespace();
+            let words = rest.strip_prefix(char::is_whitespace).unwrap_or_default().split_whitespace();
             let is_flag = |word: &str| word == "\\" || (word.starts_with('-') && word != "-");
-            // MIOpenDriver has a verb before its flags, and a long prefix, after which a line may well be cut.
-            let is_logged = || line[..start].contains("Command [LogCmd");
-            if words.next().is_some_and(is_flag)
-                || (format == Format::Miopen && (words.next().is_some_and(is_flag) || is_logged()))
+            if words.take(1 + usize::from(command.has_verb)).any(is_flag)
+                || command.log_prefix.is_some_and(|prefix| line[..start].contains(prefix))
             {
-                return Some((format, flags, &line[start..]));
+                return Some((format, command, start));
             }
         }
     })
 }
 
-/// Joins the lines that a backslash continues, or that were wrapped. A word that was wrapped in its middle becomes two,
-/// which no command takes.
+/// Joins a command's lines, whether a backslash continues them or they were wrapped, and returns the last one's width
+/// too. A word that was wrapped in the middle becomes two words, which the parser then refuses.
 fn continued<'l>(
     command: &'l str,
     flags: &Flags,
@@ -161,11 +170,11 @@ fn continued<'l>(
 }
 
 fn without_colours(line: &str) -> String {
-    let mut pieces = line.split('\x1b');
-    let first = pieces.next().unwrap_or_default();
-    let after_codes = pieces.map(|piece| match piece.strip_prefix('[') {
+    let mut segments = line.split('\x1b');
+    let first = segments.next().unwrap_or_default();
+    let after_codes = segments.map(|segment| match segment.strip_prefix('[') {
         Some(code) => code.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest),
-        None => piece,
+        None => segment,
     });
     [first].into_iter().chain(after_codes).collect()
 }

@@ -3,16 +3,15 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::entries::command_in;
-use super::{CUT, RUN_TOGETHER};
+use super::call::CUT;
 use crate::harness::workload::cells::solution_index;
 use crate::harness::workload::table::whole_number;
 use crate::problem::Gemm;
 
-/// A field's spellings, without their dashes. Faults call it by the first.
+/// A field's spellings, without their dashes. Errors use the first.
 pub type Spellings = [&'static str];
 
-/// In the order given. A flag with no value has an empty one.
+/// Keys and values in the order given. A flag with no value has an empty one.
 #[derive(Default)]
 pub struct Fields<'t> {
     pub pairs: Vec<(Cow<'t, str>, Cow<'t, str>)>,
@@ -20,14 +19,10 @@ pub struct Fields<'t> {
 
 impl<'t> Fields<'t> {
     /// `command` starts with the program's name, and ends where a shell would end it.
-    pub fn of_command(command: &'t str) -> Result<Self, String> {
-        if command_in(&command[1..]).is_some() {
-            return Err(RUN_TOGETHER.into());
-        }
+    pub fn of_command(command: &'t str, has_verb: bool) -> Result<Self, String> {
         let mut pairs = Vec::<(Cow<str>, Cow<str>)>::with_capacity(32);
-        // Its name, and for MIOpenDriver a verb.
-        let leading_words = if command.starts_with("MIOpenDriver") { 2 } else { 1 };
-        for (place, word) in command.split_whitespace().enumerate() {
+
+        for (position, word) in command.split_whitespace().enumerate() {
             let (ends_command, bare) = (word.ends_with(';'), word.trim_matches(['"', '\'', '`', ';', ',']));
             match bare.as_bytes() {
                 [] | [b'#' | b'|' | b'&' | b'>', ..] | [b'1' | b'2', b'>', ..] => break,
@@ -42,7 +37,7 @@ impl<'t> Fields<'t> {
                     _ if bare.starts_with('-') && bare[1..].starts_with(char::is_alphabetic) => {
                         return Err(format!("the flag `{bare}` is not known"));
                     }
-                    None if place < leading_words => {}
+                    None if position <= usize::from(has_verb) => {}
                     _ => return Err(format!("{CUT}, or it has a word that is no flag's value")),
                 },
             }
@@ -53,7 +48,7 @@ impl<'t> Fields<'t> {
         Ok(Self { pairs })
     }
 
-    /// The last, if there are several.
+    /// A field's value. If it is repeated, the last one counts.
     pub fn text(&self, names: &Spellings) -> Option<&str> {
         for (key, value) in self.pairs.iter().rev() {
             let key: &str = key;
@@ -74,7 +69,7 @@ impl<'t> Fields<'t> {
         self.text(names).is_some_and(|value| !["0", "0.0", "false", "False", "FALSE"].contains(&value))
     }
 
-    /// The fault leaves the value out, so that lines with the same fault are counted together.
+    /// The error leaves the value out, so that lines with the same problem are counted together.
     pub fn value<T>(
         &self,
         names: &Spellings,
@@ -87,7 +82,7 @@ impl<'t> Fields<'t> {
         }
     }
 
-    pub fn whole(&self, names: &Spellings, limit: u64) -> Result<Option<usize>, String> {
+    pub fn integer(&self, names: &Spellings, limit: u64) -> Result<Option<usize>, String> {
         self.value(names, |text| {
             whole_number(text, limit).map_err(|why| match text.parse::<i128>() {
                 Ok(..0) => "is negative".into(),
@@ -97,17 +92,17 @@ impl<'t> Fields<'t> {
         })
     }
 
-    /// No line takes a default size: it may have been cut before its own.
+    /// A size has no default, since the line may have been cut before it.
     pub fn size(&self, names: &Spellings) -> Result<usize, String> {
-        self.whole(names, Gemm::LARGEST_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
+        self.integer(names, Gemm::LARGEST_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
     }
 
-    /// As a call's `dropped` has it.
+    /// Formats a field for a call's `dropped` list.
     pub fn setting(name: &str, value: &str) -> String {
         if ["", "true", "True", "TRUE"].contains(&value) { name.into() } else { format!("{name}={value}") }
     }
 
-    /// Each of these that is on, in the same form.
+    /// The `setting` of each of these fields that is on.
     pub fn settings(&self, names: &Spellings) -> Vec<String> {
         let on = names.iter().filter(|&&name| self.is_on(&[name]));
         on.map(|&name| Self::setting(name, self.text(&[name]).unwrap_or_default())).collect()
@@ -125,17 +120,18 @@ impl<'t> Fields<'t> {
         self.pairs.iter().filter(|(key, _)| names.contains(&&**key)).count()
     }
 
-    /// The fields of each of `count` products: the next value of a repeated key, or else its last.
+    /// Splits a grouped call into its `count` products. Each takes the next value of a repeated key, or else the
+    /// key's last.
     pub fn problems(&self, count: usize) -> impl Iterator<Item = Fields<'_>> {
         let mut by_key = HashMap::<&str, Vec<&str>>::new();
         self.pairs.iter().for_each(|(key, value)| by_key.entry(key).or_default().push(value));
         let mut lists = Vec::from_iter(by_key);
         lists.sort_unstable();
         (0..count).map(move |problem| {
-            let own = lists
+            let pairs = lists
                 .iter()
                 .map(|(key, values)| ((*key).into(), values[problem.min(values.len() - 1)].into()));
-            Fields { pairs: own.collect() }
+            Fields { pairs: pairs.collect() }
         })
     }
 }

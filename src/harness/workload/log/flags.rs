@@ -1,21 +1,22 @@
-//! A program's flags, and what they show of whether a line is whole.
+//! A program's flags, and what they show about whether a line is complete.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use super::call::{CUT, Ending};
 use super::fields::Fields;
-use super::{CUT, Ending};
 
 pub struct Flags {
     known: HashSet<&'static str>,
-    /// What the library's logger writes, in order, each with whether it always does.
+    /// The flags that the library's logger writes, in order, each with whether it always does.
     logged: Vec<(&'static str, bool)>,
-    /// Those of the logger's flags after which people also stop typing.
+    /// The logger's flags after which a person might also stop typing.
     natural_ends: &'static [&'static str],
 }
 
 impl Flags {
-    /// Names have spaces between them, and no dashes. In `logged`, `?` follows one that is not always there.
+    /// The names are separated by spaces and have no dashes. In `logged`, `?` marks a flag that is not always
+    /// written.
     pub fn new(logged: &'static str, natural_ends: &'static [&'static str], others: &'static str) -> Self {
         let logged = Vec::from_iter(
             logged.split_whitespace().map(|name| (name.trim_end_matches('?'), !name.ends_with('?'))),
@@ -24,20 +25,21 @@ impl Flags {
         Self { known, logged, natural_ends }
     }
 
-    /// Whether the word is one of them, with its dashes.
+    /// Whether the word is a known flag, with its dashes.
     pub fn has(&self, word: &str) -> bool {
         let name = word.strip_prefix("--").or(word.strip_prefix('-').filter(|letter| letter.len() == 1));
         name.is_some_and(|name| self.known.contains(name.split('=').next().unwrap_or(name)))
     }
 
-    /// The fields that it does not know, as they are recorded among what a call is run without.
+    /// The unknown fields, formatted for a call's `dropped` list.
     pub fn unknown(&self, fields: &Fields) -> Vec<String> {
         let unknown = fields.pairs.iter().filter(|(key, _)| !self.known.contains(&**key));
         unknown.map(|(key, value)| Fields::setting(key, value)).collect()
     }
 
-    /// How a command ends, and its unknown flags. `is_whole` says that it has the last flag that its logger always writes.
-    pub fn check(&self, fields: &Fields, is_whole: bool) -> Result<(Ending, Vec<String>), String> {
+    /// Returns how a command ends, and its unknown flags. `is_complete` says that it has the last flag that its logger
+    /// always writes.
+    pub fn check(&self, fields: &Fields, is_complete: bool) -> Result<(Ending, Vec<String>), String> {
         let always = || self.logged.iter().filter(|(_, always)| *always).map(|&(name, _)| name);
         let (last, value) = fields.pairs.last().ok_or(CUT)?;
         let is_known = |name: &str| self.known.contains(name);
@@ -50,14 +52,14 @@ impl Flags {
         if fields.pairs.iter().any(is_wrapped_within) {
             return Err(CUT.into());
         }
-        // It could stand for a size or a type, unless the line has all of those.
+        // An unknown flag could stand for a size or a type, unless the line has all of those.
         if let Some((unknown, _)) = fields.pairs.iter().find(|(key, _)| !is_known(key))
-            && !(is_whole && always().all(|name| fields.has(&[name])))
+            && !(is_complete && always().all(|name| fields.has(&[name])))
         {
             return Err(format!("the flag `{unknown}` is not known"));
         }
-        if is_whole {
-            return Ok((Ending::Whole, self.unknown(fields)));
+        if is_complete {
+            return Ok((Ending::Complete, self.unknown(fields)));
         }
         // A grouped call repeats its flags.
         let mut seen = HashSet::new();
@@ -67,9 +69,9 @@ impl Flags {
         let starts_as_logged =
             given.all(|(key, name)| key == name) && self.logged.iter().any(|(name, _)| name == last);
         match starts_as_logged {
-            false => Ok((Ending::Typed, vec![])),
+            false => Ok((Ending::HandTyped, vec![])),
             true if self.natural_ends.contains(&&**last) && !value.is_empty() => {
-                Ok((Ending::Doubtful, vec![]))
+                Ok((Ending::Ambiguous, vec![]))
             }
             true => Err(CUT.into()),
         }

@@ -1,41 +1,40 @@
-//! Other tools' tables of GEMMs, alone or within a log. They have m, n and k as a suite does, in other meanings.
+//! Finds other tools' tables of GEMMs, alone or within a log. Like a suite they have columns m, n and k, but with
+//! other meanings.
 
 use std::collections::HashSet;
 
+use super::call::{CUT, LogLayer, Parsed};
 use super::entries::program_output;
 use super::fields::Fields;
-use super::{CUT, Layer, Reading, aiter, cutlass, hipblaslt, rocblas};
-use crate::harness::workload::Logger;
-use crate::harness::workload::cells::is_transposed;
-use crate::harness::workload::table::{Header, HeaderSearch, Layout, Splitter, names, whole_number};
+use super::format::{Format, Table};
+use super::formats::FORMATS;
+use crate::harness::workload::table::{Header, HeaderSearch, Splitter, names};
 use crate::harness::workload::text::Lines;
 use crate::problem::Dtype;
 
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
-const TOOLS: [(Logger, &Layout); 4] = [
-    (Logger::Hipblaslt, &hipblaslt::TABLE),
-    (Logger::Rocblas, &rocblas::TABLE),
-    (Logger::Cutlass, &cutlass::TABLE),
-    (Logger::Aiter, &aiter::TABLE),
-];
+/// Only our suites have these, and a suite may well have copied another column from a tool's table.
+const SUITE_COLUMNS: [&str; 4] = ["group", "count", "calls", "logged_by"];
 
-fn layout_of(cells: &[&str], file: &str) -> Option<&'static Layout> {
-    let has_any = |columns: &str| columns.split(' ').any(|column| names(cells, column));
-    let is_its = |tool| match tool {
-        Logger::Hipblaslt => has_any("hipblaslt-Gflops grouped_gemm activation_type bias_vector"),
-        Logger::Rocblas => {
-            has_any("rocblas-Gflops hipblas-Gflops input_type compute_type")
-                || cells.starts_with(&["transA", "transB", "M", "N", "K", "alpha", "lda"])
-        }
-        Logger::Cutlass => has_any("OperationKind gemm_kind"),
-        _ => aiter::is_header(cells, file),
-    };
-    let (_, layout) = TOOLS.into_iter().find(|&(tool, layout)| layout.fits(cells) && is_its(tool))?;
-    // A suite of ours may have taken a column from one of them.
-    (!has_any("group count calls logged_by")).then_some(layout)
+/// The line as the header of a tool's table, with that tool's format.
+fn header_in<'f>(
+    search: &mut HeaderSearch<'f>,
+    number: usize,
+    text: &str,
+) -> Option<(Header<'f>, &'static Table)> {
+    let (file, mut matched) = (search.file, None);
+    let header = search.offer(number, text, |cells| {
+        matched = FORMATS.iter().find_map(|&format| match format {
+            Format::Table(table) if table.layout.fits(cells) && (table.is_header)(cells, file) => Some(table),
+            _ => None,
+        });
+        let table = matched?;
+        (!SUITE_COLUMNS.iter().any(|column| names(cells, column))).then_some(&table.layout)
+    });
+    header.zip(matched)
 }
 
-/// Without what stands before its first cell, such as a time or hipblaslt-bench's `[0]:`.
+/// Strips what stands before the first cell, such as a time or hipblaslt-bench's `[0]:`.
 fn from_first_cell(line: &str) -> Option<&str> {
     let first = line[..line.find(DELIMITERS)?].trim_end();
     let start = first.rfind([' ', ']']).filter(|_| !first.contains('"')).map_or(0, |at| at + 1);
@@ -43,8 +42,7 @@ fn from_first_cell(line: &str) -> Option<&str> {
 }
 
 pub fn has_table_header(search: &mut HeaderSearch, line: &str) -> bool {
-    let file = search.file;
-    let header = |text: &str| search.offer(0, from_first_cell(text)?, |cells| layout_of(cells, file));
+    let header = |text: &str| header_in(search, 0, from_first_cell(text)?);
     program_output(line).as_deref().and_then(header).is_some()
 }
 
@@ -52,8 +50,8 @@ pub fn has_table_header(search: &mut HeaderSearch, line: &str) -> bool {
 pub struct Tables<'f> {
     search: HeaderSearch<'f>,
     dtype: Option<Dtype>,
-    /// With its text: the benchmarks print it again above each row.
-    current: Option<(String, Header<'f>, Splitter)>,
+    /// The last header, with its text, since the benchmarks print it again above each row.
+    current: Option<(String, Header<'f>, &'static Table, Splitter)>,
     /// A problem has a row for each kernel that was tried on it, and counts once.
     seen: HashSet<String>,
 }
@@ -63,56 +61,46 @@ impl<'f> Tables<'f> {
         Self { search: HeaderSearch::new(file), dtype, current: None, seen: HashSet::new() }
     }
 
-    pub fn read(&mut self, number: usize, line: &str, below: &Lines) -> Result<Option<Reading>, String> {
+    pub fn read(&mut self, number: usize, line: &str, below: &Lines) -> Result<Option<Parsed>, String> {
         let (file, output) = (self.search.file, program_output(line));
         let Some(text) = output.as_deref().and_then(from_first_cell) else { return Ok(None) };
         if self.current.as_ref().is_some_and(|(header, ..)| header == text) {
             return Ok(None);
         }
-        if let Some(header) = self.search.offer(number, text, |cells| layout_of(cells, file)) {
+        if let Some((header, table)) = header_in(&mut self.search, number, text) {
             header.ignored_columns(below.clone())?;
             let splitter = header.splitter();
-            self.current = Some((text.into(), header, splitter));
+            self.current = Some((text.into(), header, table, splitter));
             return Ok(None);
         }
-        let Some((_, header, splitter)) = &mut self.current else { return Ok(None) };
-        let (library, _) =
-            TOOLS.into_iter().find(|(_, layout)| *layout == header.layout).expect("it is one of them");
+        let Some((_, header, table, splitter)) = &mut self.current else { return Ok(None) };
+
         let cells = with_lists_joined(&header.line(splitter, number, text).cells);
         let mut fields = Fields::default();
-        for (column, place) in header.known_columns() {
+        for (column, position) in header.known_columns() {
             fields.pairs.extend(
-                cells.get(place).filter(|cell| !cell.is_empty()).map(|cell| (column.into(), cell.into())),
+                cells.get(position).filter(|cell| !cell.is_empty()).map(|cell| (column.into(), cell.into())),
             );
         }
-        let is_row = match library {
-            Logger::Hipblaslt | Logger::Rocblas => {
-                fields.text(&["transA"]).is_some_and(|cell| is_transposed(cell).is_ok())
-            }
-            _ => cells.iter().any(|cell| whole_number(cell, u64::MAX).is_ok()),
-        };
-        if !is_row {
+        if !(table.is_row)(&fields, &cells) {
             return Ok(None);
         }
         let sizes = Vec::from_iter(
             header.layout.columns[..3].iter().map(|&size| fields.text(&[size]).map(String::from)),
         );
         let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let call = match library {
-            _ if cells.len() < width => Err(CUT.into()),
-            _ if cells[width..].iter().any(|cell| !cell.is_empty()) => {
+        let call = match cells.get(width..) {
+            None => Err(CUT.into()),
+            Some(extra) if extra.iter().any(|cell| !cell.is_empty()) => {
                 Err("the row has more cells than its header".into())
             }
-            Logger::Hipblaslt => hipblaslt::table_row(fields, self.dtype),
-            Logger::Rocblas => rocblas::table_row(fields, self.dtype),
-            Logger::Cutlass => cutlass::table_row(fields),
-            _ => aiter::table_row(fields, file, self.dtype),
+            Some(_) => (table.read)(fields, file, self.dtype),
         };
         let problem = call.as_ref().map(|call| (&call.products, call.types, &call.dropped));
-        let is_new = self.seen.insert(format!("{:?}", (library, sizes, problem)));
-        // With no type it cannot be matched with the command that it answers.
-        let layer = if call.is_ok() { Layer::Results } else { Layer::Auxiliary };
-        Ok(is_new.then(|| Reading::new(library, layer, call)))
+        let is_new = self.seen.insert(format!("{:?}", (table.library, sizes, problem)));
+        // A row that gives no call, as when it lacks a type, cannot be matched with the command that printed it.
+        let layer = if call.is_ok() { LogLayer::Results } else { LogLayer::Auxiliary };
+        Ok(is_new.then(|| Parsed::new(table.library, layer, call)))
     }
 }
 

@@ -6,109 +6,76 @@ use std::hash::Hash;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::repeats::drop_repeats;
-use super::{Call, Layer, Reading, usual_types};
+use super::call::{Call, LogLayer, Parsed, usual_types};
+use super::counted::{Counted, LINES_SHOWN, LineNumbers, Outcome, Runnable, drop_repeats};
 use crate::harness::workload::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
 use crate::harness::workload::grouping::{Names, Shapes};
 use crate::harness::workload::source::Contents;
 use crate::harness::workload::text::printable;
-use crate::harness::workload::{Group, Logger, NetworkSpec, Origin, Skipped};
-use crate::net::{SeededRnn, Single};
+use crate::harness::workload::{Group, Logger, NetworkSpec, Origin, Skipped, is_as_logged};
+
 use crate::plan::require_network_type;
 use crate::problem::{Dtype, Gemm};
 
-/// Reasons can quote a line, so a damaged file could have one for each.
-const REASONS_KEPT: usize = 100;
-const LONGEST_REASON: usize = 160;
+/// Reasons can quote their line, so a damaged file could otherwise have one for each line.
+const MAX_REASONS: usize = 100;
+const MAX_REASON_BYTES: usize = 160;
 const REASONS_SHOWN: usize = 10;
-const LINES_SHOWN: usize = 3;
 
-/// A call as it will run: row-major, and in the type that was asked for.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Runnable {
-    pub gemms: Vec<Gemm>,
-    solution: Option<i32>,
-    dropped: String,
-    convolution: Option<Box<Single>>,
-    rnn: Option<Box<SeededRnn>>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub enum Subject {
-    Call(Runnable),
-    LeftOut(String),
-}
-
-/// The lines of one layer that say the same.
-pub struct Counted {
-    pub subject: Subject,
-    pub library: Option<Logger>,
-    pub layer: Layer,
-    pub calls: u64,
-    lines: Lines,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Lines {
-    count: u64,
-    /// Their numbers, and then zeros.
-    first: [usize; LINES_SHOWN],
-}
-
-/// Where a line is counted, and how often: its call, and its backward passes.
+/// The counter that a line adds to and by how many calls: first for its call, then for its backward passes.
 pub type Slots = [Option<(usize, u64)>; 2];
 
 pub struct Tally<'a> {
     file: &'a str,
     dtype: Option<Dtype>,
-    most_rows: usize,
+    max_rows: usize,
     rows: usize,
     reasons: usize,
-    places: HashMap<(Subject, Option<Logger>, Layer), usize>,
-    /// The calls and the lines at each place.
-    counts: Vec<(u64, Lines)>,
+    indices: HashMap<(Outcome, Option<Logger>, LogLayer), usize>,
+    /// The calls and lines at each of the `indices`.
+    counts: Vec<(u64, LineNumbers)>,
     lines: u64,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(file: &'a str, dtype: Option<Dtype>, most_rows: usize) -> Self {
-        Self { file, dtype, most_rows, rows: 0, reasons: 0, places: HashMap::new(), counts: vec![], lines: 0 }
+    pub fn new(file: &'a str, dtype: Option<Dtype>, max_rows: usize) -> Self {
+        Self { file, dtype, max_rows, rows: 0, reasons: 0, indices: HashMap::new(), counts: vec![], lines: 0 }
     }
 
-    pub fn add(&mut self, number: usize, reading: Reading) -> Result<(), String> {
-        self.slots(number, reading).map(|slots| self.count(number, slots))
+    pub fn add(&mut self, number: usize, parsed: Parsed) -> Result<(), String> {
+        self.slots(number, parsed).map(|slots| self.count(number, slots))
     }
 
-    pub fn slots(&mut self, number: usize, reading: Reading) -> Result<Slots, String> {
-        let Reading { library, layer, mut calls, call, mut backward } = reading;
-        let subject = call.and_then(|call| self.runnable(call));
+    pub fn slots(&mut self, number: usize, parsed: Parsed) -> Result<Slots, String> {
+        let Parsed { library, layer, mut calls, call, mut backward } = parsed;
+        let outcome = call.and_then(|call| self.runnable(call));
         if let Some((more, _)) =
-            backward.take_if(|(_, why)| subject.as_ref().is_err_and(|reason| reason == why))
+            backward.take_if(|(_, why)| outcome.as_ref().is_err_and(|reason| reason == why))
         {
             calls += more;
         }
-        let mut place_of = |subject: Result<Runnable, String>| {
+        let mut index_of = |outcome: Result<Runnable, String>| {
             let mut key =
-                (subject.map_or_else(|why| Subject::LeftOut(shortened(&why)), Subject::Call), library, layer);
-            let is_known = self.places.contains_key(&key);
+                (outcome.map_or_else(|why| Outcome::LeftOut(shortened(&why)), Outcome::Call), library, layer);
+            let is_known = self.indices.contains_key(&key);
             match &mut key {
                 _ if is_known => {}
-                (Subject::Call(call), ..) => self.rows += call.gemms.len(),
-                (Subject::LeftOut(why), ..) if self.reasons >= REASONS_KEPT => *why = "other reasons".into(),
+                (Outcome::Call(call), ..) => self.rows += call.gemms.len(),
+                (Outcome::LeftOut(why), ..) if self.reasons >= MAX_REASONS => *why = "other reasons".into(),
                 _ => self.reasons += 1,
             }
-            let place = *self.places.entry(key).or_insert(self.counts.len());
-            self.counts.resize(self.counts.len().max(place + 1), Default::default());
-            place
+            let index = *self.indices.entry(key).or_insert(self.counts.len());
+            self.counts.resize(self.counts.len().max(index + 1), Default::default());
+            index
         };
         let slots = [
-            Some((place_of(subject), calls)),
-            backward.map(|(calls, why)| (place_of(Err(why.into())), calls)),
+            Some((index_of(outcome), calls)),
+            backward.map(|(calls, why)| (index_of(Err(why.into())), calls)),
         ];
-        match self.rows > self.most_rows {
+        match self.rows > self.max_rows {
             true => Err(format!(
                 "{}:{number}: it is over the limit of {} distinct products; split it",
-                self.file, self.most_rows
+                self.file, self.max_rows
             )),
             false => Ok(slots),
         }
@@ -125,7 +92,7 @@ impl<'a> Tally<'a> {
             }
             gemms.push(Gemm::typed(product, types).map_err(|error| error.to_string())?.in_order(false));
         }
-        // Equal shapes can pass a limit together.
+        // Products of equal shape are merged, and together they can pass a limit.
         if gemms.len() > 1 {
             group_of(String::new(), &gemms).map_err(|error| error.to_string())?;
         }
@@ -136,7 +103,7 @@ impl<'a> Tally<'a> {
         let dropped =
             Vec::from_iter(call.dropped.iter().map(|what| shortened(&what.escape_default().to_string())))
                 .join("; ");
-        // A kernel is for one type.
+        // A solution index holds only for the type that was logged.
         let solution = call.solution.filter(|_| types == call.types);
         Ok(Runnable {
             gemms,
@@ -149,49 +116,45 @@ impl<'a> Tally<'a> {
 
     pub fn count(&mut self, number: usize, slots: Slots) {
         self.lines += 1;
-        for (place, calls) in slots.into_iter().flatten() {
-            let (sum, lines) = &mut self.counts[place];
+        for (index, calls) in slots.into_iter().flatten() {
+            let (sum, lines) = &mut self.counts[index];
             *sum = sum.saturating_add(calls);
             lines.first.get_mut(lines.count as usize).into_iter().for_each(|first| *first = number);
             lines.count += 1;
         }
     }
 
-    /// The groups are in the order of their first lines, and the reasons from the commonest.
+    /// Returns the groups in the order of their first lines, and the reasons with the commonest first.
     pub fn finish(self, warn: &mut dyn FnMut(String)) -> Result<Contents, String> {
-        let counted = |((subject, library, layer), place): (_, usize)| {
-            let (calls, lines) = self.counts[place];
-            Counted { subject, library, layer, calls, lines }
+        let counted = |((outcome, library, layer), index): (_, usize)| {
+            let (calls, lines) = self.counts[index];
+            Counted { outcome, library, layer, calls, lines }
         };
-        let (file, mut all) = (self.file, Vec::from_iter(self.places.into_iter().map(counted)));
+        let (file, mut all) = (self.file, Vec::from_iter(self.indices.into_iter().map(counted)));
         drop(self.counts);
         all.sort_unstable_by_key(|counted| {
-            (counted.lines.first[0], matches!(counted.subject, Subject::LeftOut(_)))
+            (counted.lines.first[0], matches!(counted.outcome, Outcome::LeftOut(_)))
         });
         drop_repeats(&mut all);
         let all_calls = all.iter().map(|counted| counted.calls).fold(0, u64::saturating_add);
 
         let [mut products, mut convolutions, mut rnns] = <[Merged; 3]>::default();
         let (mut reasons, mut incomplete) = (Vec::<(Skipped, Vec<usize>)>::new(), 0u64);
-        for Counted { subject, library, calls, lines, .. } in all {
-            let Runnable { gemms, solution, dropped, convolution, rnn } = match subject {
-                Subject::Call(call) => call,
-                Subject::LeftOut(reason) => {
+        for Counted { outcome, library, calls, lines, .. } in all {
+            let Runnable { gemms, solution, dropped, convolution, rnn } = match outcome {
+                Outcome::Call(call) => call,
+                Outcome::LeftOut(reason) => {
                     leave_out(&mut reasons, reason, calls, lines);
                     continue;
                 }
             };
-            incomplete = incomplete.saturating_add(if crate::harness::workload::is_as_logged(&dropped) {
-                0
-            } else {
-                calls
-            });
+            incomplete = incomplete.saturating_add(if is_as_logged(&dropped) { 0 } else { calls });
             let (origin, dtype) = (library.map(|logged_by| Origin { logged_by, solution }), gemms[0].dtype());
             let typed =
                 |name: String, dtype| if dtype == Dtype::F32 { name } else { format!("{name}.{dtype}") };
-            let of_file = |error| format!("{file}: {error}");
+            let in_file = |error| format!("{file}: {error}");
             if let Some(seeded) = rnn {
-                let group = Group::of_rnn(*seeded.clone(), dtype).map_err(of_file)?;
+                let group = Group::of_rnn(*seeded.clone(), dtype).map_err(in_file)?;
                 rnns.add(
                     (seeded, dtype),
                     &dropped,
@@ -209,7 +172,7 @@ impl<'a> Tally<'a> {
                     Some(&dropped[..]).filter(|text| !text.is_empty()).into_iter().chain(lacks_tf32),
                 )
                 .join("; ");
-                let gemm = Gemm::of(*gemms[0].product(), dtype.stored()).map_err(of_file)?;
+                let gemm = Gemm::of(*gemms[0].product(), dtype.stored()).map_err(in_file)?;
                 let group = Group::new(typed(single.name(), dtype.stored()), vec![gemm]);
                 convolutions.add(
                     (*single, dtype),
@@ -218,7 +181,7 @@ impl<'a> Tally<'a> {
                     Group { origin, network: Some(NetworkSpec::Logged(*single)), ..group },
                 );
             }
-            let group = group_of(name_of(&gemms), &gemms).map_err(of_file)?;
+            let group = group_of(name_of(&gemms), &gemms).map_err(in_file)?;
             products.add((gemms, origin), &dropped, calls, Group { origin, ..group });
         }
 
@@ -252,12 +215,12 @@ impl<'a> Tally<'a> {
     }
 }
 
-/// Groups with names of their own, of which those with the same key and the same things dropped are one.
+/// Groups with unique names. Calls with the same key and the same `dropped` list merge into one.
 #[derive(Default)]
 struct Merged {
     groups: Vec<Group>,
-    /// By a hash of those, since the keys of a million calls would take as much memory as their groups.
-    places: HashMap<u128, usize>,
+    /// Keyed by a hash, since the keys of a million calls would take as much memory as their groups.
+    indices: HashMap<u128, usize>,
     names: Names,
 }
 
@@ -265,8 +228,8 @@ impl Merged {
     fn add(&mut self, key: impl Hash, dropped: &str, calls: u64, group: Group) {
         let mut hasher = Xxh3Default::new();
         (key, dropped).hash(&mut hasher);
-        let place = *self.places.entry(hasher.digest128()).or_insert(self.groups.len());
-        match self.groups.get_mut(place) {
+        let index = *self.indices.entry(hasher.digest128()).or_insert(self.groups.len());
+        match self.groups.get_mut(index) {
             Some(same) => same.calls = same.calls.saturating_add(calls),
             None => self.groups.push(Group {
                 name: self.names.unused(group.name),
@@ -279,16 +242,16 @@ impl Merged {
 }
 
 fn shortened(text: &str) -> String {
-    printable(&text[..text.floor_char_boundary(LONGEST_REASON)])
+    printable(&text[..text.floor_char_boundary(MAX_REASON_BYTES)])
 }
 
-/// Each reason comes with its first lines.
-fn leave_out(reasons: &mut Vec<(Skipped, Vec<usize>)>, reason: String, calls: u64, lines: Lines) {
-    let place = reasons.iter().position(|(skipped, _)| skipped.reason == reason).unwrap_or_else(|| {
+/// Adds lines to their reason's totals, and keeps the first few line numbers.
+fn leave_out(reasons: &mut Vec<(Skipped, Vec<usize>)>, reason: String, calls: u64, lines: LineNumbers) {
+    let index = reasons.iter().position(|(skipped, _)| skipped.reason == reason).unwrap_or_else(|| {
         reasons.push((Skipped { reason, lines: 0, calls: 0 }, vec![]));
         reasons.len() - 1
     });
-    let (skipped, first) = &mut reasons[place];
+    let (skipped, first) = &mut reasons[index];
     (skipped.lines, skipped.calls) = (skipped.lines + lines.count, skipped.calls.saturating_add(calls));
     first.extend(lines.first.into_iter().filter(|&number| number > 0));
     first.sort_unstable();
@@ -316,16 +279,18 @@ fn group_of(name: String, gemms: &[Gemm]) -> crate::error::Result<Group> {
     Ok(group)
 }
 
-/// Such as `64x512x512.NT.b128.bf16.bias.relu`. A grouped call has its first product's name, and `.g` and its length.
+/// A name such as `64x512x512.NT.b128.bf16.bias.relu`. A grouped call is named for its first product, with `.g` and
+/// the number of products.
 fn name_of(gemms: &[Gemm]) -> String {
-    let (gemm, own) = (&gemms[0], gemms[0].product());
-    let mut name = format!("{gemm}.{}{}", transpose_letter(own.trans_a), transpose_letter(own.trans_b));
+    let (gemm, product) = (&gemms[0], gemms[0].product());
+    let mut name =
+        format!("{gemm}.{}{}", transpose_letter(product.trans_a), transpose_letter(product.trans_b));
     let suffixes = [
         (gemms.len() > 1).then(|| format!("g{}", gemms.len())),
-        (own.count > 1).then(|| format!("b{}", own.count)),
+        (product.count > 1).then(|| format!("b{}", product.count)),
         (gemm.dtype() != Dtype::F32).then(|| gemm.dtype().to_string()),
-        own.bias.map(|_| "bias".into()),
-        own.activation.map(|_| word_for(ACTIVATIONS, own.activation).into()),
+        product.bias.map(|_| "bias".into()),
+        product.activation.map(|_| word_for(ACTIVATIONS, product.activation).into()),
     ];
     suffixes.iter().flatten().for_each(|suffix| name.extend([".", suffix]));
     name

@@ -1,4 +1,4 @@
-//! From a line to its cells.
+//! Splits a line into cells.
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
@@ -35,7 +35,7 @@ impl Splitter {
                 break;
             }
         }
-        // Only within quotes is a line's end part of a cell.
+        // The reader copies a newline to its output only inside quotes.
         let is_open = self.reader.read_field(b"\n", &mut self.bytes[end..]).2 > 0;
         let (joined, mut start) = (str::from_utf8(&self.bytes[..end]).unwrap_or_default(), 0);
         let cell =

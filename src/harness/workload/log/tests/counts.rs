@@ -1,4 +1,4 @@
-//! Every call is either run as it was logged or counted against the coverage, once.
+//! Every call is counted exactly once: either it runs as logged, or it counts against the coverage.
 
 use super::*;
 use crate::problem::Dtype::{Bf16, F16, F32, Fp8, Tf32};

@@ -3,8 +3,8 @@ use crate::harness::workload::{Logger, Origin};
 use crate::problem::Dtype::{Bf8, Bf16, F16, F32, F64, Fp8, Int8, Int32, Tf32};
 use crate::problem::{Activation, Bias};
 
-/// The row-major twin of a column-major call with m = 2, n = 3 and k = 5.
-fn twin() -> Product {
+/// The row-major equivalent of a column-major call with m = 2, n = 3 and k = 5.
+fn row_major() -> Product {
     Product::new(3, 2, 5)
 }
 
@@ -25,7 +25,7 @@ fn miopen(verb: &str, flags: &str) -> String {
 fn a_column_major_call_swaps_its_sizes_and_its_operands_with_all_they_have() {
     let line = "rocblas-bench -f gemm_strided_batched -r d --transposeA C --transposeB N -m 2 -n 3 -k 5 --alpha -1.5 \
                 --lda 6 --stride_a 0 --ldb 7 --stride_b 100 --beta 1 --ldc 8 --stride_c 200 --batch 4 -i 97";
-    let product = twin().count(4).trans_b(true).alpha(-1.5).beta(1.0).lda(7).ldb(6).ldc(8);
+    let product = row_major().count(4).trans_b(true).alpha(-1.5).beta(1.0).lda(7).ldb(6).ldc(8);
     assert_gives(line, product.stride_a(100).stride_b(0).stride_c(200), [F64; 3]);
     assert_eq!(names_and_calls(&[only(line)]), [("3x2x5.NT.b4.f64", 1)]);
 }
@@ -33,17 +33,17 @@ fn a_column_major_call_swaps_its_sizes_and_its_operands_with_all_they_have() {
 #[test]
 fn rocblas_bench_has_its_defaults_and_raises_what_is_too_small() {
     assert_gives("rocblas-bench -f gemm -m 200 -k 5 -n 128", Product::new(128, 200, 5).lda(128), [F32; 3]);
-    assert_gives(&rocblas("-f gemm --transposeA T"), twin().trans_b(true), [F32; 3]);
+    assert_gives(&rocblas("-f gemm --transposeA T"), row_major().trans_b(true), [F32; 3]);
     let strided = |flags: &str| rocblas(&format!("-f gemm_strided_batched --batch_count 4 {flags}"));
-    assert_gives(&strided("--stride_a 3 --stride_c 1"), twin().count(4).stride_b(3), [F32; 3]);
-    assert_gives(&strided("--ldc 8 --stride_c 2"), twin().count(4).ldc(8).stride_c(2), [F32; 3]);
-    assert_gives(&strided("--stride_a 99 --batch_count 1"), twin(), [F32; 3]);
-    assert_gives(&rocblas("-f gemm_batched --stride_a 0 --batch_count 4"), twin().count(4), [F32; 3]);
-    assert_gives(&rocblas("-f gemm --batch_count 4"), twin(), [F32; 3]);
+    assert_gives(&strided("--stride_a 3 --stride_c 1"), row_major().count(4).stride_b(3), [F32; 3]);
+    assert_gives(&strided("--ldc 8 --stride_c 2"), row_major().count(4).ldc(8).stride_c(2), [F32; 3]);
+    assert_gives(&strided("--stride_a 99 --batch_count 1"), row_major(), [F32; 3]);
+    assert_gives(&rocblas("-f gemm_batched --stride_a 0 --batch_count 4"), row_major().count(4), [F32; 3]);
+    assert_gives(&rocblas("-f gemm --batch_count 4"), row_major(), [F32; 3]);
 }
 
 #[test]
-fn rocblas_names_its_types_in_several_ways() {
+fn rocblas_names_its_types_in_several_forms() {
     for (flags, types) in [
         ("-f gemm -r h", [F16; 3]),
         ("-f gemm_64 --precision=f32_r --math_mode 1", [Tf32, Tf32, F32]),
@@ -52,9 +52,9 @@ fn rocblas_names_its_types_in_several_ways() {
         ("-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r", [Int8, Int8, Int32]),
         ("-f gemm_ex3 --a_type f8_r --b_type bf8_r --d_type f16_r", [Bf8, Fp8, F16]),
     ] {
-        assert_gives(&rocblas(flags), twin(), types);
+        assert_gives(&rocblas(flags), row_major(), types);
     }
-    assert_gives(&rocblas("-f gemm_ex --ldd 9"), twin().ldc(9), [F32; 3]);
+    assert_gives(&rocblas("-f gemm_ex --ldd 9"), row_major().ldc(9), [F32; 3]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_profiles_calls_are_summed_and_never_batched() {
              stride_a: 10, stride_b: 0, stride_c: 6, batch_count: 4, call_count: {calls} }}\n"
         )
     };
-    assert_gives(&entry(240), twin().count(4).stride_a(0), [F16; 3]);
+    assert_gives(&entry(240), row_major().count(4).stride_a(0), [F16; 3]);
     assert_eq!(names_and_calls(&groups(entry(240) + &entry(2) + &entry(240))), [("3x2x5.NN.b4.f16", 482)]);
     assert_eq!(groups(entry(u64::MAX) + &entry(2))[0].calls, u64::MAX);
 }
@@ -100,7 +100,7 @@ fn a_yaml_entry_reads_the_same_in_any_style_and_its_missing_lds_are_tight() {
         "---\n- transA: T\n  rocblas_function: rocblas_sgemm\n\n  M: 2 # rows\n  N: 3\n  K: 5\n  ldb: 9\n...",
         "- {\"rocblas_function\": \"rocblas_sgemm\", \"transA\": \"T\", \"M\": 2, \"N\": 3, \"K\": 5, \"ldb\": 9}",
     ] {
-        assert_gives(entry, twin().trans_b(true).lda(9), [F32; 3]);
+        assert_gives(entry, row_major().trans_b(true).lda(9), [F32; 3]);
     }
 }
 
@@ -119,9 +119,9 @@ fn the_template_dialect_is_refused_by_name() {
 
 #[test]
 fn hipblaslt_keeps_its_output_bias_and_activation() {
-    assert_gives(&hipblaslt("--stride_a 0 --stride_d 0 --batch_count 1"), twin(), [F16; 3]);
-    assert_gives(&hipblaslt("-r f32_r --compute_type xf32_r"), twin(), [Tf32, Tf32, F32]);
-    let fused = twin().trans_b(true).ldc(4).bias(Bias::PerColumn).activation(Activation::Gelu);
+    assert_gives(&hipblaslt("--stride_a 0 --stride_d 0 --batch_count 1"), row_major(), [F16; 3]);
+    assert_gives(&hipblaslt("-r f32_r --compute_type xf32_r"), row_major(), [Tf32, Tf32, F32]);
+    let fused = row_major().trans_b(true).ldc(4).bias(Bias::PerColumn).activation(Activation::Gelu);
     for line in [
         &hipblaslt(
             "--bias_vector --transA T --ldc 2 --ldd 4 -r bf16_r --d_type f32_r --activation_type gelu",
@@ -140,21 +140,21 @@ fn a_grouped_call_is_one_group_whose_equal_shapes_merge() {
     let group =
         only(&hipblaslt("--lda 4 --grouped_gemm -m 7 -n 3 -k 5 --lda 7 -m 2 -n 3 -k 5 --lda 4 -r f32_r"));
     let products =
-        [twin().ldb(4).count(2), Product::new(3, 7, 5)].map(|product| Gemm::of(product, F32).unwrap());
+        [row_major().ldb(4).count(2), Product::new(3, 7, 5)].map(|product| Gemm::of(product, F32).unwrap());
     assert_eq!((&group.name[..], &group.products[..], group.rows.len()), ("3x2x5.NN.g3", &products[..], 3));
 }
 
 #[test]
 fn tunableop_rows_are_column_major_whether_tuned_or_not() {
-    let biased = twin().trans_b(true).bias(Bias::PerColumn);
+    let biased = row_major().trans_b(true).bias(Bias::PerColumn);
     for (row, product, types) in [
-        ("Validator,PT_VERSION,2.9\nGemmTunableOp_Half_NN,nn_2_3_5,Default,0.1", twin(), [F16; 3]),
+        ("Validator,PT_VERSION,2.9\nGemmTunableOp_Half_NN,nn_2_3_5,Default,0.1", row_major(), [F16; 3]),
         (
             "\"GemmTunableOp_double_NT\";\"nt_2_3_5_ld_4_6_8\"",
-            twin().trans_a(true).lda(6).ldb(4).ldc(8),
+            row_major().trans_a(true).lda(6).ldb(4).ldc(8),
             [F64; 3],
         ),
-        ("GemmStridedBatchedTunableOp_float_NN,nn_2_3_5_B_9_ld_2_5_2", twin().count(9), [F32; 3]),
+        ("GemmStridedBatchedTunableOp_float_NN,nn_2_3_5_B_9_ld_2_5_2", row_major().count(9), [F32; 3]),
         ("GemmAndBiasTunableOp_BFloat16_TN,tn_2_3_5_ld_5_5_2", biased, [Bf16; 3]),
         (
             "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e5m2_Half_TN,tn_2_3_5_ld_5_5_2_rw_1_bias_Half",
@@ -163,12 +163,12 @@ fn tunableop_rows_are_column_major_whether_tuned_or_not() {
         ),
         (
             "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_float_NN,nn_2_3_5_ld_2_5_2_rw_0_bias_None",
-            twin(),
+            row_major(),
             [Fp8, Fp8, F32],
         ),
         (
             "GemmTunableOp_tf32_NN,nn_2_3_5,BLAS_PARAMS: - { function: matmul, beta: 1 }",
-            twin().beta(1.0),
+            row_major().beta(1.0),
             [Tf32, Tf32, F32],
         ),
     ] {
@@ -254,8 +254,8 @@ fn each_line_that_cannot_be_run_has_its_reason() {
         (&miopen("rnn", "-k 0"), "`steps` is 0"),
         ("MIOpenDriver bnorm -n 1", "`bnorm` is not a convolution or an RNN"),
     ] {
-        let said = refusal(line);
-        assert!(said.starts_with("f.log: it has no call that can be run: 1 line (at 1): "), "{said}");
-        assert!(said.contains(reason), "{line}: {said}");
+        let message = refusal(line);
+        assert!(message.starts_with("f.log: it has no call that can be run: 1 line (at 1): "), "{message}");
+        assert!(message.contains(reason), "{line}: {message}");
     }
 }

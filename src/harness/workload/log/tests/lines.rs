@@ -1,5 +1,5 @@
+use super::super::call::{Call, LogLayer, Parsed, usual_types};
 use super::super::tally::Tally;
-use super::super::{Call, Layer, Reading, usual_types};
 use super::*;
 use crate::harness::workload::text::LONGEST_LINE;
 use crate::harness::workload::{Logger, Skipped};
@@ -96,17 +96,17 @@ fn an_overriding_type_resets_the_output_and_drops_the_solution() {
 
 #[test]
 fn a_line_past_the_limit_is_skipped() {
-    let said = warnings(&format!("{GEMM}\n{GEMM}{}\n", " -i 1".repeat(LONGEST_LINE / 5)));
-    assert_eq!(said[1], "f.log: 1 line (at 2): the line is over the limit of 1048576 bytes");
+    let message = warnings(&format!("{GEMM}\n{GEMM}{}\n", " -i 1".repeat(LONGEST_LINE / 5)));
+    assert_eq!(message[1], "f.log: 1 line (at 2): the line is over the limit of 1048576 bytes");
 }
 
 #[test]
 fn only_distinct_products_count_towards_the_limit() {
     let mut tally = Tally::new("f.log", None, 2);
-    let faults = [1, 2, 1, 2, 3].map(|m| {
+    let errors = [1, 2, 1, 2, 3].map(|m| {
         let call = Call::new(vec![Product::new(m, 1, 1)], usual_types(Dtype::F32));
-        tally.add(9, Reading::new(Logger::Miopen, Layer::Bench, Ok(call))).err()
+        tally.add(9, Parsed::new(Logger::Miopen, LogLayer::Bench, Ok(call))).err()
     });
-    let fault = "f.log:9: it is over the limit of 2 distinct products; split it";
-    assert_eq!(faults, [None, None, None, None, Some(fault.into())]);
+    let error = "f.log:9: it is over the limit of 2 distinct products; split it";
+    assert_eq!(errors, [None, None, None, None, Some(error.into())]);
 }

@@ -27,7 +27,7 @@ fn refusal(text: &str) -> String {
     read_as(text, None).0.unwrap_err()
 }
 
-/// Each reason, with its calls.
+/// Each reason that lines were left out, with its number of calls.
 fn left_out(text: &str) -> Vec<(String, u64)> {
     read_as(text, None)
         .0

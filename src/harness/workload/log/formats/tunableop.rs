@@ -6,19 +6,22 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::blas::{self, Batching, Dialect};
-use super::fields::Fields;
 use super::hipblaslt::{other_bias_type, with_epilogue};
-use super::{CUT, Call, Ending, Layer, Reading, usual_types};
 use crate::harness::workload::Logger;
+use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, Parsed, usual_types};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::format::Format;
 use crate::problem::{Dtype, Operands};
+
+pub static ROW: Format = Format::Line { find: row_in, read: row };
 
 const MARK: &str = "TunableOp_";
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
 
 const DIALECT: Dialect = Dialect { default_leading: 0, batching: Batching::Strided, writes_d: false };
 
-/// From the operator's name on. Messages name operators too, but not as a cell.
-pub fn row_in(line: &str) -> Option<&str> {
+/// The line from the operator's name on. Messages name operators too, but not as a whole cell.
+fn row_in(line: &str) -> Option<&str> {
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARK));
     let before = line[..FINDER.find(line.as_bytes())?].trim_end_matches(|c: char| c.is_ascii_alphanumeric());
     let row = &line[before.len()..];
@@ -33,13 +36,13 @@ fn cells(row: &str) -> impl Iterator<Item = &str> {
     row.split(DELIMITERS).map(|cell| cell.trim_matches([' ', '"'])).filter(|cell| !cell.is_empty())
 }
 
-pub fn row(row: &str) -> Reading {
+fn row(row: &str) -> Parsed {
     let library = match cells(row).nth(2) {
         Some(winner) if winner.starts_with("Gemm_Rocblas_") => Logger::Rocblas,
         Some(winner) if winner.starts_with("Gemm_Hipblaslt_") => Logger::Hipblaslt,
         _ => Logger::Pytorch,
     };
-    Reading::new(library, Layer::List, call(row, library))
+    Parsed::new(library, LogLayer::List, call(row, library))
 }
 
 fn call(row: &str, library: Logger) -> Result<Call, String> {
@@ -81,7 +84,7 @@ fn call(row: &str, library: Logger) -> Result<Call, String> {
     let mut dropped = Vec::from_iter((kind == "ScaledGemm").then(|| scales.into()));
     dropped.extend(product.bias.and_then(|_| other_bias_type(&fields, types)));
     // Older versions end the signature with the sizes.
-    let ending = if winner.is_some() || fields.has(&["ldc"]) { Ending::Whole } else { Ending::Doubtful };
+    let ending = if winner.is_some() || fields.has(&["ldc"]) { Ending::Complete } else { Ending::Ambiguous };
     Ok(Call { solution: blas::solution(index, library), dropped, ending, ..Call::new(vec![product], types) })
 }
 
@@ -112,7 +115,8 @@ fn signature(text: &str) -> Option<Fields<'_>> {
     }
 }
 
-/// One name for all, or those of A, B and C. The names of 8 bits and fewer have underscores of their own.
+/// Parses one name for all operands, or those of A, B and C. The names of 8-bit and 4-bit types contain an
+/// underscore.
 fn operand_types(names: &str) -> Result<Operands<Dtype>, String> {
     let (mut types, mut rest) = (Vec::new(), names);
     while !rest.is_empty() {

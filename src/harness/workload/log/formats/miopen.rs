@@ -2,24 +2,35 @@
 
 use std::sync::LazyLock;
 
-use super::convolution::Convolution;
-use super::fields::{Fields, Spellings};
-use super::flags::Flags;
-use super::{CUT, Call, Ending, Layer, Reading, miopen_rnn, usual_types};
+use super::miopen_rnn;
+use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, Parsed, usual_types};
+use crate::harness::workload::log::convolution::Convolution;
+use crate::harness::workload::log::fields::{Fields, Spellings};
+use crate::harness::workload::log::flags::Flags;
+use crate::harness::workload::log::format::{Command, CommandLine, Format};
 use crate::harness::workload::{BACKWARD_PASSES, Logger};
 use crate::net::Single;
 use crate::problem::{Activation, Bias, ConvAxis, Dtype, Gemm, Product, Window};
 
-pub const DIRECTIONS: &Spellings = &["forw", "F"];
-/// The input, window, pad, stride and dilation of the depth, the height and the width.
+pub static DRIVER: Format = Format::Command(Command {
+    has_verb: true,
+    log_prefix: Some("Command [LogCmd"),
+    tags: &[SEARCH_TAG, "[LogCmd"],
+    ..Command::new("MIOpenDriver", &CONVOLUTION_FLAGS, read)
+});
+
+/// Marks a search for a kernel, which is not a call.
+const SEARCH_TAG: &str = "[LogCmdFind";
+const DIRECTIONS: &Spellings = &["forw", "F"];
+/// For the depth, height and width in turn: the flags of the input size, window, padding, stride and dilation.
 const AXES: [[&Spellings; 5]; 3] = [
     [&["in_d", "!"], &["fil_d", "@"], &["pad_d", "$"], &["conv_stride_d", "#"], &["dilation_d", "^"]],
     [&["in_h", "H"], &["fil_h", "y"], &["pad_h", "p"], &["conv_stride_h", "u"], &["dilation_h", "l"]],
     [&["in_w", "W"], &["fil_w", "x"], &["pad_w", "q"], &["conv_stride_w", "v"], &["dilation_w", "j"]],
 ];
 
-/// Of `conv` and of the fused `CBAInfer`.
-pub static CONVOLUTION_FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+/// The flags of `conv` and of the fused `CBAInfer`.
+static CONVOLUTION_FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     Flags::new(
         "n c in_d? H W k fil_d? y x pad_d? p q conv_stride_d? u v dilation_d? l j spatial_dim? in_layout? fil_layout? \
          out_layout? m? g? F?",
@@ -33,21 +44,24 @@ pub static CONVOLUTION_FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     )
 });
 
-/// `is_logged` says that nobody typed it, so that it is cut if it ends early.
-pub fn command(command: &str, layer: Layer, is_logged: bool) -> Reading {
-    let (verb, mut backward) = (command.split_whitespace().nth(1).unwrap_or_default(), None);
-    let call = Fields::of_command(command).and_then(|fields| {
+fn read(command: CommandLine) -> Parsed {
+    let layer = if command.tag == Some(SEARCH_TAG) { LogLayer::Auxiliary } else { LogLayer::Bench };
+    // Nobody typed a line that has the logger's tag, so if it ends early it was cut.
+    let is_logged = command.tag.is_some();
+    let (verb, mut backward) = (command.text.split_whitespace().nth(1).unwrap_or_default(), None);
+    let call = command.fields.and_then(|fields| {
         let (kind, dtype) = kind_and_type(verb, &fields)?;
-        let whole =
-            |call: Call| if is_logged && call.ending != Ending::Whole { Err(CUT.into()) } else { Ok(call) };
+        let unless_cut = |call: Call| {
+            if is_logged && call.ending != Ending::Complete { Err(CUT.into()) } else { Ok(call) }
+        };
         let mut call = match kind {
             "conv" => convolution(&fields, dtype),
-            "rnn" | "rnn_seq" => miopen_rnn::call(&fields, dtype, kind == "rnn_seq"),
-            _ => return fused(&fields, dtype, kind == "CAInfer").and_then(whole),
+            "rnn" | "rnn_seq" => miopen_rnn::call(&fields, dtype, kind == "rnn_seq", fields.has(DIRECTIONS)),
+            _ => return fused(&fields, dtype, kind == "CAInfer").and_then(unless_cut),
         }
-        .and_then(whole);
+        .and_then(unless_cut);
         // A mask: 1 is forward, 2 and 4 are the gradients of the data and of the weights, and 0 stands for all.
-        let passes = match fields.whole(DIRECTIONS, 7)? {
+        let passes = match fields.integer(DIRECTIONS, 7)? {
             // A line that is cut before its mask is one call.
             None if call.is_err() => 1,
             None | Some(0) => 7,
@@ -63,7 +77,7 @@ pub fn command(command: &str, layer: Layer, is_logged: bool) -> Reading {
         call.iter_mut().for_each(|call| call.dropped.extend(backward.map(|_| BACKWARD_PASSES.into())));
         call
     });
-    Reading { backward, ..Reading::new(Logger::Miopen, layer, call) }
+    Parsed { backward, ..Parsed::new(Logger::Miopen, layer, call) }
 }
 
 fn kind_and_type(verb: &str, fields: &Fields) -> Result<(&'static str, Dtype), String> {
@@ -107,7 +121,7 @@ fn convolution(fields: &Fields, dtype: Dtype) -> Result<Call, String> {
 /// A convolution with any of a bias, batch normalisation and an activation.
 fn fused(fields: &Fields, dtype: Dtype, has_no_bias: bool) -> Result<Call, String> {
     let (ending, mut dropped) = CONVOLUTION_FLAGS.check(fields, fields.has(&["g", "group_count", "t"]))?;
-    let mode = fields.whole(&["fusion_mode", "F", "J"], 6)?.unwrap_or(if has_no_bias { 5 } else { 0 });
+    let mode = fields.integer(&["fusion_mode", "F", "J"], 6)?.unwrap_or(if has_no_bias { 5 } else { 0 });
     if mode == 2 {
         return Err("batch normalisation alone is not a convolution".into());
     }
@@ -122,15 +136,16 @@ fn fused(fields: &Fields, dtype: Dtype, has_no_bias: bool) -> Result<Call, Strin
     Ok(Call { ending, dropped, ..call })
 }
 
-/// The batch comes first in a logged line, and so alone among the sizes may take the driver's default.
+/// The batch size comes first in a logged line, so no cut can lose it. It is the one size that may take a default.
 fn with_epilogue(
     fields: &Fields,
     dtype: Dtype,
     default_images: usize,
     [has_bias, has_relu]: [bool; 2],
 ) -> Result<Call, String> {
-    let or = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
-    let spatial = match or(&["spatial_dim", "_"], 2)? {
+    let size_or =
+        |names, default| fields.integer(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    let spatial = match size_or(&["spatial_dim", "_"], 2)? {
         2 => &AXES[1..],
         3 => &AXES[..],
         _ => return Err("spatial_dim is neither 2 nor 3".into()),
@@ -139,38 +154,39 @@ fn with_epilogue(
         Ok(ConvAxis {
             inputs: fields.size(input)?,
             taps: fields.size(window)?,
-            padding: [or(pad, 0)?; 2],
-            stride: or(stride, 1)?,
-            dilation: or(dilation, 1)?,
+            padding: [size_or(pad, 0)?; 2],
+            stride: size_or(stride, 1)?,
+            dilation: size_or(dilation, 1)?,
             rounds_up: false,
         })
     });
     let mut axes = axes.collect::<Result<Vec<_>, String>>()?;
     pad(&mut axes, fields.text(&["pad_mode", "z"]));
-    let (images, groups) = (or(&["batchsize", "n"], default_images)?, or(&["group_count", "g"], 1)?.max(1));
+    let (images, groups) =
+        (size_or(&["batchsize", "n"], default_images)?, size_or(&["group_count", "g"], 1)?.max(1));
     let (channels, filters) = (fields.size(&["in_channels", "c"])?, fields.size(&["out_channels", "k"])?);
     let product = Product {
         bias: has_bias.then_some(Bias::PerRow),
         activation: has_relu.then_some(Activation::Relu),
         ..Convolution { images, channels, filters, groups, axes: &axes }.product()?
     };
-    let is_last = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
-    let are_channels_last = [is_last(&["in_layout", "I"]), is_last(&["out_layout", "O"])];
+    let is_nhwc = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
+    let are_channels_last = [is_nhwc(&["in_layout", "I"]), is_nhwc(&["out_layout", "O"])];
     let single =
         |window| Single { images, channels, filters, groups, window, has_bias, has_relu, are_channels_last };
     let convolution = (axes.len() == 2).then(|| single(Window::of(&axes)));
     Ok(Call { convolution, ..Call::new(vec![product], usual_types(dtype)) })
 }
 
-/// As the driver does it: equally on both sides, and not at all if a window is dilated.
+/// Applies `pad_mode` as the driver does: equally on both sides, and not at all if a window is dilated.
 fn pad(axes: &mut [ConvAxis], mode: Option<&str>) {
     if !(axes.iter().all(|axis| axis.dilation == 1) || axes.iter().all(|axis| axis.taps == 1)) {
         return;
     }
     for ConvAxis { inputs, taps, padding, stride, .. } in axes {
-        let last_step = inputs.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
+        let remainder = inputs.checked_rem(*stride).filter(|&rest| rest != 0).unwrap_or(*stride);
         match mode {
-            Some("same") => *padding = [taps.saturating_sub(last_step) / 2; 2],
+            Some("same") => *padding = [taps.saturating_sub(remainder) / 2; 2],
             Some("valid") => *padding = [0; 2],
             _ => {}
         }

@@ -4,15 +4,23 @@ use std::borrow::Cow;
 
 use saphyr_parser::{Event, Parser};
 
-use super::entries::command_in;
-use super::fields::Fields;
-use super::{CUT, Layer, RUN_TOGETHER, Reading, hipblaslt, rocblas};
+use super::{hipblaslt, rocblas};
 use crate::harness::workload::Logger;
+use crate::harness::workload::log::call::{CUT, LogLayer, Parsed, RUN_TOGETHER};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::format::Format;
 use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment};
 
-pub const TEMPLATE: &str = "the template dialect of rocBLAS's YAML (include, Definitions, Tests, anchors, lists, ranges), which is not read";
+pub static ENTRY: Format = Format::Block { find: entry_at, read: entry };
+pub static TEMPLATE: Format = Format::Refused {
+    starts: starts_a_template,
+    what: TEMPLATE_DIALECT,
+    advice: "Run it with rocblas-bench under ROCBLAS_LAYER=2, and give that log",
+};
 
-pub fn starts_a_template(line: &str, mut below: Lines) -> bool {
+const TEMPLATE_DIALECT: &str = "the template dialect of rocBLAS's YAML (include, Definitions, Tests, anchors, lists, ranges), which is not read";
+
+fn starts_a_template(line: &str, mut below: Lines) -> bool {
     let is_include = line.starts_with("include:") && line.contains(".yaml");
     is_include
         || (["Definitions:", "Tests:"].contains(&line.trim_end())
@@ -21,13 +29,13 @@ pub fn starts_a_template(line: &str, mut below: Lines) -> bool {
                 .is_some_and(|(_, line)| line.trim_start().starts_with("- ")))
 }
 
-/// A mapping in braces, after any text, or a list's item with the lines indented under it.
-pub fn entry_at<'l>(line: &'l str, below: &mut Lines) -> Option<Cow<'l, str>> {
+/// An entry is a mapping in braces after any other text, or a list item with the lines indented under it.
+fn entry_at<'l>(line: &'l str, below: &mut Lines, is_command: fn(&str) -> bool) -> Option<Cow<'l, str>> {
     let braced = line.rfind('{').map(|start| &line[start..]);
     if braced.is_some_and(|braced| braced.contains('}')) {
         let span = |(start, _): (usize, &str)| Some(start..start + 2 + line[start + 1..].find(['{', '}'])?);
         let mut calls =
-            line.match_indices('{').filter_map(span).filter(|own| describes_a_call(&line[own.clone()]));
+            line.match_indices('{').filter_map(span).filter(|span| describes_a_call(&line[span.clone()]));
         let first = calls.next()?;
         return Some(line[first.start..calls.next_back().unwrap_or(first).end].into());
     }
@@ -40,7 +48,7 @@ pub fn entry_at<'l>(line: &'l str, below: &mut Lines) -> Option<Cow<'l, str>> {
         && (is_blank(next)
             || next.len() - next.trim_start().len() > line.len() - item.len()
             || is_wrapped(&text, next))
-        && command_in(next).is_none()
+        && !is_command(next)
         && text.len() <= LONGEST_LINE
     {
         text.extend([if is_wrapped(&text, next) { "\n " } else { "\n" }, next]);
@@ -49,7 +57,7 @@ pub fn entry_at<'l>(line: &'l str, below: &mut Lines) -> Option<Cow<'l, str>> {
     describes_a_call(&text).then_some(text.into())
 }
 
-/// Whether the next line goes on in a mapping whose brace is still open.
+/// Whether the next line continues a mapping whose brace is still open.
 fn is_wrapped(text: &str, next: &str) -> bool {
     next.contains([':', '}']) && !next.contains('{') && text.contains('{') && !text.trim_end().ends_with('}')
 }
@@ -60,16 +68,16 @@ fn is_blank(line: &str) -> bool {
 
 /// Other programs print mappings too, some with a key `function`.
 fn describes_a_call(text: &str) -> bool {
-    let is_ours = |(at, key): (usize, &str)| {
+    let names_a_blas_function = |(at, key): (usize, &str)| {
         let value = text[at + key.len()..].trim_start_matches(['"', '\'', ':', ' ']);
         text[..at].ends_with("rocblas_")
             || ["matmul", "gemm", "rocblas_"].iter().any(|name| value.starts_with(name))
     };
-    text.match_indices("function").any(is_ours) || text.contains("transA:")
+    text.match_indices("function").any(names_a_blas_function) || text.contains("transA:")
 }
 
-/// Its calls count even where it cannot be read.
-pub fn entry(text: &str) -> Reading {
+/// An entry's `call_count` is counted even if the rest cannot be read.
+fn entry(text: &str) -> Parsed {
     let library = if text.contains("matmul") { Logger::Hipblaslt } else { Logger::Rocblas };
     let counts = text.split("call_count").skip(1).filter_map(|rest| {
         rest.trim_start_matches(['"', '\'', ':', ' ', '\n'])
@@ -89,12 +97,12 @@ pub fn entry(text: &str) -> Reading {
         Some(0) => Err("call_count is 0".into()),
         _ if text.starts_with('{') && text[1..].contains('{') => Err(RUN_TOGETHER.into()),
         _ => fields(&text).and_then(|fields| {
-            fields.whole(&["call_count"], u64::MAX)?;
+            fields.integer(&["call_count"], u64::MAX)?;
             if library == Logger::Hipblaslt { hipblaslt::entry(&fields) } else { rocblas::entry(&fields) }
         }),
     };
-    let layer = if calls.is_some() { Layer::Profile } else { Layer::List };
-    Reading { calls: calls.unwrap_or(1), ..Reading::new(library, layer, call) }
+    let layer = if calls.is_some() { LogLayer::Profile } else { LogLayer::List };
+    Parsed { calls: calls.unwrap_or(1), ..Parsed::new(library, layer, call) }
 }
 
 /// Every value stays text, so a bare N is not false.
@@ -102,19 +110,19 @@ fn fields(entry: &str) -> Result<Fields<'_>, String> {
     let (mut pairs, mut key, mut depth) = (Vec::with_capacity(32), None, 0);
     for event in Parser::new_from_str(entry) {
         let (event, _) = event.map_err(|error| match error.info() {
-            why if why.contains("anchor") => TEMPLATE,
+            why if why.contains("anchor") => TEMPLATE_DIALECT,
             _ => "the YAML entry is malformed or cut short",
         })?;
         match event {
             Event::MappingStart(..) if depth == 0 => depth += 1,
             Event::SequenceStart(..) if depth == 0 => {}
             Event::MappingStart(..) | Event::SequenceStart(..) | Event::Alias(_) => {
-                return Err(TEMPLATE.into());
+                return Err(TEMPLATE_DIALECT.into());
             }
             Event::Scalar(text, ..) => match key.take() {
                 None if text.contains(' ') => return Err(CUT.into()),
                 None => key = Some(text),
-                Some(_) if is_range(&text) => return Err(TEMPLATE.into()),
+                Some(_) if is_range(&text) => return Err(TEMPLATE_DIALECT.into()),
                 Some(key) => pairs.push((key, text)),
             },
             _ => {}

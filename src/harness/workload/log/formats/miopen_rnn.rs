@@ -2,17 +2,17 @@
 
 use std::sync::LazyLock;
 
-use super::fields::Fields;
-use super::flags::Flags;
-use super::miopen::DIRECTIONS;
-use super::{Call, usual_types};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::flags::Flags;
+
 use crate::harness::workload::cells::one_of;
+use crate::harness::workload::log::call::{Call, usual_types};
 use crate::harness::workload::rnn::{CELLS, listed};
 use crate::net::SeededRnn;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
 
-/// Where sequences differ in length, each has its own listed.
-const MOST_UNEQUAL: usize = 1 << 16;
+/// Sequences of unequal lengths have each length stored, so their number is limited.
+const MAX_UNEQUAL_SEQUENCES: usize = 1 << 16;
 
 static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     Flags::new(
@@ -24,8 +24,8 @@ static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     )
 });
 
-pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool) -> Result<Call, String> {
-    let (ending, mut dropped) = FLAGS.check(fields, fields.has(DIRECTIONS))?;
+pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool, is_complete: bool) -> Result<Call, String> {
+    let (ending, mut dropped) = FLAGS.check(fields, is_complete)?;
     dropped.extend(fields.is_on(&["use_dropout", "U"]).then(|| "dropout".into()));
     dropped.extend(
         (fields.text(&["fwdtype", "c"]) == Some("0")).then(|| "what training keeps of each step".into()),
@@ -40,7 +40,7 @@ pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool) -> Result<Call, 
 
 /// `rnn_seq` lists the sequences' lengths, and `rnn` each step's batch.
 fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
-    let size = |names, default| fields.whole(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    let size = |names, default| fields.integer(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
     if size(&["inputmode", "p"], 0)? != 0 {
         return Err("RNNs that skip their input's projection are not run".into());
     }
@@ -51,7 +51,7 @@ fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
     let steps = fields.size(&["seq_len", "k"])?;
     let batches = fields
         .value(&["batchsize", "batch_size", "n"], listed)?
-        .filter(|all| !all.is_empty())
+        .filter(|batches| !batches.is_empty())
         .unwrap_or(vec![4]);
     let lengths = match lists_lengths {
         true => fields.value(&["seq_len_array", "K"], listed)?.unwrap_or_default(),
@@ -60,14 +60,14 @@ fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
     Ok(SeededRnn { rnn, has_bias: fields.is_on(&["bias", "b"]), steps, batch: batches[0] as usize, lengths })
 }
 
-/// The last batch goes on for all further steps.
+/// The sequences' lengths from each time step's batch size. The last batch size holds for all further steps.
 fn lengths_of(batches: &[i32], steps: usize) -> Result<Vec<i32>, String> {
     let (first, last) = (batches[0], batches[batches.len() - 1]);
     if !batches.is_sorted_by(|x, y| x >= y) {
         return Err("batchsize grows from one step to the next".into());
     }
-    if first != last && first as usize > MOST_UNEQUAL {
-        return Err(format!("it has over {MOST_UNEQUAL} sequences of unequal lengths"));
+    if first != last && first as usize > MAX_UNEQUAL_SEQUENCES {
+        return Err(format!("it has over {MAX_UNEQUAL_SEQUENCES} sequences of unequal lengths"));
     }
     let length =
         |row: i32| if row < last { steps } else { batches.partition_point(|&batch| batch > row) } as i32;

@@ -3,15 +3,16 @@
 use std::sync::LazyLock;
 
 use super::blas::{self, Batching, Dialect, SIZES};
-use super::fields::Fields;
-use super::flags::Flags;
-use super::{CUT, Call, Ending, Layer, NO_TYPE, Reading};
 use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{ACTIVATIONS, one_of};
-use crate::harness::workload::table::Layout;
+use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, NO_TYPE, Parsed};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::flags::Flags;
+use crate::harness::workload::log::format::{Command, CommandLine, Format, Table};
+use crate::harness::workload::table::{Layout, names};
 use crate::problem::{Bias, Dtype, Operands, Product};
 
-/// What a call can have that our products lack.
+/// The settings that our products lack, and so run without.
 const DROPPED: [&str; 15] = [
     "scaleA",
     "scaleB",
@@ -30,7 +31,9 @@ const DROPPED: [&str; 15] = [
     "wgm",
 ];
 
-pub static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+pub static BENCH: Format = Format::Command(Command::new("hipblaslt-bench", &FLAGS, bench));
+
+static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     Flags::new(
         "api_method? grouped_gemm? m n k lda ldb ldc ldd lde? stride_a? stride_b? stride_c? stride_d? stride_e? alpha \
          alphai? beta betai? transA transB batch_count batch_mode? scaleA? scaleB? scaleC? scaleD? swizzleA? swizzleB? \
@@ -45,73 +48,31 @@ pub static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     )
 });
 
-pub const TABLE: Layout = Layout {
-    columns: &[
-        "m",
-        "n",
-        "k",
-        "transA",
-        "transB",
-        "function",
-        "grouped_gemm",
-        "batch_count",
-        "alpha",
-        "beta",
-        "lda",
-        "ldb",
-        "ldc",
-        "ldd",
-        "stride_a",
-        "stride_b",
-        "stride_c",
-        "stride_d",
-        "a_type",
-        "b_type",
-        "c_type",
-        "d_type",
-        "compute_type",
-        "scaleA",
-        "scaleB",
-        "scaleC",
-        "scaleD",
-        "amaxD",
-        "swizzleA",
-        "swizzleB",
-        "swizzle_a",
-        "swizzle_b",
-        "activation_type",
-        "bias_vector",
-        "bias_type",
-        "aux_type",
-        "splitk",
-        "wgm",
-        "solution_index",
-        "rotating_buffer",
-        "flush",
-        "use_gpu_timer",
-        "kernel_name",
-        "solution_name",
-        "gcnArchName",
-        "CUs",
-        "atol",
-        "rtol",
-        "batch",
-        "samples",
-        "cv",
-        "rel_iqr",
-        "status",
-    ],
-    required: 0..5,
-};
+pub static TABLE: Format = Format::Table(Table {
+    library: Logger::Hipblaslt,
+    layout: Layout { columns: COLUMNS, required: 0..5 },
+    is_header,
+    is_row: blas::is_row,
+    read: |row, _, overriding| table_row(row, overriding),
+});
+#[rustfmt::skip]
+const COLUMNS: &[&str] = &[
+    "m", "n", "k", "transA", "transB", "function", "grouped_gemm", "batch_count", "alpha", "beta", "lda",
+    "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d", "a_type", "b_type", "c_type",
+    "d_type", "compute_type", "scaleA", "scaleB", "scaleC", "scaleD", "amaxD", "swizzleA", "swizzleB",
+    "swizzle_a", "swizzle_b", "activation_type", "bias_vector", "bias_type", "aux_type", "splitk", "wgm",
+    "solution_index", "rotating_buffer", "flush", "use_gpu_timer", "kernel_name", "solution_name",
+    "gcnArchName", "CUs", "atol", "rtol", "batch", "samples", "cv", "rel_iqr", "status",
+];
 
-pub fn bench(command: &str) -> Reading {
-    let call = Fields::of_command(command).and_then(|fields| {
+fn bench(command: CommandLine) -> Parsed {
+    let call = command.fields.and_then(|fields| {
         if fields.has(&["yaml", "data"]) {
             return Err("its problems are in another file".into());
         }
         let (ending, unknown) = FLAGS.check(&fields, fields.has(&["compute_type"]))?;
         // The logger names its types only after its sizes.
-        if ending == Ending::Doubtful && fields.has(&["api_method"]) && !fields.has(&["r", "precision"]) {
+        if ending == Ending::Ambiguous && fields.has(&["api_method"]) && !fields.has(&["r", "precision"]) {
             return Err(CUT.into());
         }
         let is_by_index = match fields.text(&["algo_method"]) {
@@ -120,20 +81,21 @@ pub fn bench(command: &str) -> Reading {
             Some(_) => return Err(CUT.into()),
         };
         // Newer loggers go on after the compute type, with the solution and then the activation.
-        let is_logged = ending == Ending::Whole
+        let is_logged = ending == Ending::Complete
             && ["api_method", "stride_a", "scale_type"].iter().all(|&name| fields.has(&[name]));
         let ending = match ending {
-            _ if is_logged && fields.has(&["any_stride"]) => Ending::WholeAndNew,
-            _ if is_logged && !fields.has(&["activation_type"]) => Ending::WholeIfOld,
+            _ if is_logged && fields.has(&["any_stride"]) => Ending::CompleteAndNew,
+            _ if is_logged && !fields.has(&["activation_type"]) => Ending::CompleteIfOld,
             other => other,
         };
         Ok(Call { ending, ..call(&fields, is_by_index, unknown)? })
     });
-    let layer = if command.contains("--api_method cpp") { Layer::BenchOfCpp } else { Layer::Bench };
-    Reading::new(Logger::Hipblaslt, layer, call)
+    let layer =
+        if command.text.contains("--api_method cpp") { LogLayer::BenchOfCpp } else { LogLayer::Bench };
+    Parsed::new(Logger::Hipblaslt, layer, call)
 }
 
-/// Of a YAML entry or a trace line. A profile says which kernel ran.
+/// Reads a YAML entry or a trace line. A profile, which has a `call_count`, names the kernel that ran.
 pub fn entry(fields: &Fields) -> Result<Call, String> {
     let is_by_index = match fields.text(&["algo_method"]) {
         Some(method) => ["index", "2"].contains(&method),
@@ -142,9 +104,15 @@ pub fn entry(fields: &Fields) -> Result<Call, String> {
     call(fields, is_by_index, FLAGS.unknown(fields))
 }
 
-pub fn table_row(row: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
+fn is_header(cells: &[&str], _file: &str) -> bool {
+    ["hipblaslt-Gflops", "grouped_gemm", "activation_type", "bias_vector"]
+        .iter()
+        .any(|column| names(cells, column))
+}
+
+fn table_row(row: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
     let mut fields = Fields::default();
-    // This `batch` counts timed calls.
+    // The column `batch` counts timed calls, not products.
     for (key, cell) in row.pairs.iter().filter(|(key, _)| key != "batch") {
         let key = match &**key {
             "swizzle_a" => "swizzleA",
@@ -191,7 +159,7 @@ fn call(fields: &Fields, is_by_index: bool, unknown: Vec<String>) -> Result<Call
     Ok(Call { solution: blas::solution(index, Logger::Hipblaslt), dropped, ..Call::new(products, types) })
 }
 
-/// Our bias has C's type.
+/// The `dropped` entry for a bias that is not of C's type, as ours always is.
 pub fn other_bias_type(fields: &Fields, types: Operands<Dtype>) -> Option<String> {
     let named = fields.text(&["bias_type"]).filter(|name| !["", "default"].contains(name))?;
     (blas::dtype(name_in_f32(named)) != Ok(types.c)).then(|| Fields::setting("bias_type", named))

@@ -4,19 +4,22 @@
 use std::sync::LazyLock;
 
 use super::blas::{self, BATCH, Batching, Dialect};
-use super::fields::Fields;
-use super::flags::Flags;
-use super::{CUT, Call, Ending, Layer, NO_TYPE, Reading};
 use crate::harness::workload::Logger;
-use crate::harness::workload::table::Layout;
+use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, NO_TYPE, Parsed};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::flags::Flags;
+use crate::harness::workload::log::format::{Command, CommandLine, Format, Table};
+use crate::harness::workload::table::{Layout, names};
 use crate::problem::Dtype;
 
-/// Of rocblas-bench's leading dimensions.
+/// rocblas-bench's default for a leading dimension.
 const DEFAULT_LEADING: usize = 128;
-/// Of `--flags`: packed int8, the two alternative implementations of f16, and stochastic rounding.
+/// The bits of `--flags` that change results: packed int8, two other f16 implementations, and stochastic rounding.
 const NUMERIC_FLAGS: u32 = 1 | 4 | 16 | 32;
 
-pub static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
+pub static BENCH: Format = Format::Command(Command::new("rocblas-bench", &FLAGS, bench));
+
+static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     Flags::new(
         "f r? transposeA transposeB m n k alpha a_type? lda stride_a? b_type? ldb stride_b? beta c_type? ldc stride_c? \
          d_type? ldd? stride_d? batch_count? compute_type?",
@@ -30,74 +33,61 @@ pub static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
     )
 });
 
-pub const TABLE: Layout = Layout {
-    columns: &[
-        "M",
-        "N",
-        "K",
-        "transA",
-        "transB",
-        "function",
-        "a_type",
-        "b_type",
-        "c_type",
-        "d_type",
-        "compute_type",
-        "input_type",
-        "output_type",
-        "alpha",
-        "beta",
-        "lda",
-        "ldb",
-        "ldc",
-        "ldd",
-        "stride_a",
-        "stride_b",
-        "stride_c",
-        "stride_d",
-        "batch_count",
-        "solution_index",
-        "cold_iters",
-        "hot_iters",
-        "norm_error_1",
-        "norm_error_2",
-    ],
-    required: 0..5,
-};
+pub static TABLE: Format = Format::Table(Table {
+    library: Logger::Rocblas,
+    layout: Layout { columns: COLUMNS, required: 0..5 },
+    is_header,
+    is_row: blas::is_row,
+    read: |row, _, overriding| table_row(row, overriding),
+});
+#[rustfmt::skip]
+const COLUMNS: &[&str] = &[
+    "M", "N", "K", "transA", "transB", "function", "a_type", "b_type", "c_type", "d_type", "compute_type",
+    "input_type", "output_type", "alpha", "beta", "lda", "ldb", "ldc", "ldd", "stride_a", "stride_b",
+    "stride_c", "stride_d", "batch_count", "solution_index", "cold_iters", "hot_iters", "norm_error_1",
+    "norm_error_2",
+];
 
-pub fn bench(command: &str) -> Reading {
-    // The inner GEMMs of a call, which newer versions log too, name that call.
-    let layer = if command.contains(" parent_api=") { Layer::Auxiliary } else { Layer::Bench };
-    let call = Fields::of_command(command).and_then(|fields| {
+fn bench(command: CommandLine) -> Parsed {
+    // Newer versions also log the inner GEMMs of a call, and name that call as their parent.
+    let layer = if command.text.contains(" parent_api=") { LogLayer::Auxiliary } else { LogLayer::Bench };
+    let call = command.fields.and_then(|fields| {
         let (letter, dialect) = function(&fields, DEFAULT_LEADING)?;
-        let is_whole = fields.has(&["ldc"])
+        let is_complete = fields.has(&["ldc"])
             && (dialect.batching == Batching::Single || fields.has(BATCH))
             && (!dialect.writes_d || fields.has(&["compute_type"]));
-        let (ending, unknown) = FLAGS.check(&fields, is_whole)?;
+        let (ending, unknown) = FLAGS.check(&fields, is_complete)?;
         // The logger gives a batch, and an `_ex` call's types, only after its sizes.
         let lacks_types = letter.is_none() && !fields.has(&["r"]);
-        if ending == Ending::Doubtful && (lacks_types || dialect.batching != Batching::Single) {
+        if ending == Ending::Ambiguous && (lacks_types || dialect.batching != Batching::Single) {
             return Err(CUT.into());
         }
         Ok(Call { ending, ..call(&fields, letter, &dialect, unknown)? })
     });
-    Reading::new(Logger::Rocblas, layer, call)
+    Parsed::new(Logger::Rocblas, layer, call)
 }
 
-/// Of a YAML entry or a trace line.
+/// Reads a YAML entry or a trace line.
 pub fn entry(fields: &Fields) -> Result<Call, String> {
     let (letter, dialect) = function(fields, 0)?;
     call(fields, letter, &dialect, FLAGS.unknown(fields))
 }
 
-/// The types are there only with `--log_datatype`, and the function with `--log_function_name`.
-pub fn table_row(mut fields: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
+fn is_header(cells: &[&str], _file: &str) -> bool {
+    ["rocblas-Gflops", "hipblas-Gflops", "input_type", "compute_type"]
+        .iter()
+        .any(|column| names(cells, column))
+        || cells.starts_with(&["transA", "transB", "M", "N", "K", "alpha", "lda"])
+}
+
+/// A table has the types only with `--log_datatype`, and the function only with `--log_function_name`.
+fn table_row(mut fields: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
     for (column, types) in [("input_type", ["a_type", "b_type"]), ("output_type", ["c_type", "d_type"])] {
         let named = fields.text(&[column]).map(String::from);
         types.into_iter().zip(named.iter().cycle()).for_each(|(key, name)| fields.push(key, name.clone()));
     }
     if !fields.has(&["a_type"]) {
-        // The overriding type takes its place.
+        // Any type will do here, since the overriding type replaces it.
         fields.push("precision", overriding.map(|_| "f32_r").ok_or(NO_TYPE)?);
     }
     if !fields.has(&["function"]) {
@@ -109,7 +99,7 @@ pub fn table_row(mut fields: Fields, overriding: Option<Dtype>) -> Result<Call, 
     call(&fields, letter, &dialect, vec![])
 }
 
-/// The letter of its precision, if its name has one, and how it reads its fields.
+/// Parses the function's name into its precision letter, if it has one, and its dialect.
 fn function<'f>(fields: &'f Fields, default_leading: usize) -> Result<(Option<&'f str>, Dialect), String> {
     let name = fields.text(&["rocblas_function", "function", "f"]).filter(|name| !name.is_empty());
     let name = name.ok_or("no function is named")?.trim_start_matches("rocblas_").trim_end_matches("_64");

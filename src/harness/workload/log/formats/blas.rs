@@ -1,9 +1,9 @@
 //! What the column-major calls of rocBLAS, hipBLASLt and PyTorch have in common.
 
-use super::CUT;
-use super::fields::{Fields, Spellings};
 use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{LARGEST_LEADING, LARGEST_STRIDE, is_transposed, scalar};
+use crate::harness::workload::log::call::CUT;
+use crate::harness::workload::log::fields::{Fields, Spellings};
 use crate::problem::{Dtype, Gemm, Operands, Product};
 
 pub const SIZES: [&Spellings; 3] = [&["m", "M", "sizem"], &["n", "N", "sizen"], &["k", "K", "sizek"]];
@@ -19,11 +19,16 @@ pub enum Batching {
 
 /// How a tool reads its fields.
 pub struct Dialect {
-    /// With 0, they are tight.
+    /// The leading dimension that a missing one defaults to. 0 means no padding.
     pub default_leading: usize,
     pub batching: Batching,
     /// Whether the output is a D, which may differ from C.
     pub writes_d: bool,
+}
+
+/// Tells a row of a results table from other output.
+pub fn is_row(fields: &Fields, _cells: &[String]) -> bool {
+    fields.text(&["transA"]).is_some_and(|cell| is_transposed(cell).is_ok())
 }
 
 pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Product, String> {
@@ -32,15 +37,15 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     let trans_b = fields.value(&["transB", "transposeB"], is_transposed)?.unwrap_or(false);
     let count = match dialect.batching {
         Batching::Single => 1,
-        _ => fields.whole(BATCH, Gemm::LARGEST_SIZE)?.unwrap_or(1),
+        _ => fields.integer(BATCH, Gemm::LARGEST_SIZE)?.unwrap_or(1),
     };
     if count == 0 {
         return Err("the batch is empty".into());
     }
     let output = |c, d| if dialect.writes_d && fields.has(&[d]) { d } else { c };
-    // The tools raise one that is too small.
-    let leading = |name, least: usize| -> Result<_, String> {
-        Ok(fields.whole(&[name], LARGEST_LEADING)?.unwrap_or(dialect.default_leading).max(least).max(1))
+    // The tools raise a leading dimension that is too small.
+    let leading = |name, min: usize| -> Result<_, String> {
+        Ok(fields.integer(&[name], LARGEST_LEADING)?.unwrap_or(dialect.default_leading).max(min).max(1))
     };
     let ldc = leading(output("ldc", "ldd"), m)?;
     let product = Product::new(m, n, k)
@@ -56,7 +61,7 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     if count == 1 || dialect.batching != Batching::Strided {
         return Ok(product);
     }
-    let stride = |name| fields.whole(&[name], LARGEST_STRIDE);
+    let stride = |name| fields.integer(&[name], LARGEST_STRIDE);
     let (a, b, c) = (stride("stride_a")?, stride("stride_b")?, stride(output("stride_c", "stride_d"))?);
     let with_c = |c| Product { strides: Operands { a, b, c }, ..product };
     // Inputs may overlap, and outputs may interleave. Outputs that overlap are moved apart, as the tools do.
@@ -64,7 +69,7 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     Ok(with_c(c.filter(|_| !do_overlap)))
 }
 
-/// A type that is not named is the precision. With `is_xf32`, f32 is tf32.
+/// A type that is not named defaults to `precision`. With `is_xf32`, f32 inputs become tf32.
 pub fn types(fields: &Fields, precision: &str, is_xf32: bool) -> Result<Operands<Dtype>, String> {
     let named =
         |names: &Spellings| dtype(names.iter().find_map(|&name| fields.text(&[name])).unwrap_or(precision));
@@ -76,8 +81,8 @@ pub fn types(fields: &Fields, precision: &str, is_xf32: bool) -> Result<Operands
     })
 }
 
-/// What a call has that our products lack: another compute type than theirs, a batch of pointers, and a C that is
-/// read in another type or layout than D's.
+/// What a call has that our products lack: a different compute type, a batch of pointers, or a C that is read in
+/// another type or layout than D.
 pub fn dropped(
     fields: &Fields,
     compute: &str,
@@ -100,14 +105,14 @@ pub fn dropped(
     };
     let mut dropped = Vec::from_iter((!is_ours).then(|| Fields::setting("compute_type", compute)));
     dropped.extend((batching == Batching::Pointers && product.count > 1).then(|| "array of pointers".into()));
-    for [of_c, of_d] in [["c_type", "d_type"], ["ldc", "ldd"]] {
-        let differing = fields.text(&[of_c]).filter(|&c| fields.text(&[of_d]).is_some_and(|d| c != d));
-        dropped.extend(differing.filter(|_| product.beta != 0.0).map(|c| Fields::setting(of_c, c)));
+    for [c_field, d_field] in [["c_type", "d_type"], ["ldc", "ldd"]] {
+        let differing = fields.text(&[c_field]).filter(|&c| fields.text(&[d_field]).is_some_and(|d| c != d));
+        dropped.extend(differing.filter(|_| product.beta != 0.0).map(|c| Fields::setting(c_field, c)));
     }
     Ok(dropped)
 }
 
-/// No index, 0 and -1 all leave the choice to the library. Only rocBLAS has kernels below those.
+/// No index, 0 and -1 all leave the choice of kernel to the library. Only rocBLAS has indices below -1.
 pub fn solution(index: Option<i32>, library: Logger) -> Option<i32> {
     index.filter(|&index| index > 0 || (library == Logger::Rocblas && index < -1))
 }

@@ -2,66 +2,69 @@
 
 use std::collections::HashMap;
 
-use super::entries::Format;
-use super::fields::Fields;
-use super::{CUT, Call, Layer, Reading, hipblaslt, rocblas};
+use super::{hipblaslt, rocblas};
 use crate::harness::workload::Logger;
+use crate::harness::workload::log::call::{CUT, Call, LogLayer, Parsed};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::format::Format;
 
-const HIPBLASLT_MARK: &str = "[Trace][rocblaslt_matmul]";
-/// What marks a call in the logs that are not read.
-const UNREAD: [(&str, &str); 3] = [
+pub static HIPBLASLT: Format = Format::Line {
+    find: |line| line.split_once("[Trace][rocblaslt_matmul]").map(|(_, call)| call),
+    read: |call| Parsed::new(Logger::Hipblaslt, LogLayer::Trace, matmul(call)),
+};
+pub static ROCBLAS: Format = Format::Line { find: rocblas_call_in, read: rocblas_call };
+/// These calls are only counted, so that the log's coverage includes them.
+pub static UNREAD: Format = Format::Line {
+    find: unread_call_in,
+    read: |library| Parsed::new(None, LogLayer::List, Err(format!("{library}'s log is not read"))),
+};
+
+/// The text that marks a line of each log that is not read.
+const UNREAD_MARKS: [(&str, &str); 3] = [
     ("[Trace][cublasLt", "cuBLASLt"),
     (") function cublasStatus_t cublas", "cuBLAS"),
     ("_verbose,", "oneDNN"),
 ];
-/// The starts of the names of rocBLAS's functions that compute nothing, and of its reports on a call's inner steps.
-const NO_CALLS: [&str; 11] = [
-    "create_",
-    "destroy_",
-    "set_",
-    "get_",
-    "query_",
-    "start_",
-    "stop_",
-    "is_",
-    "initialize",
-    "internal",
-    "gemm_source_",
-];
+/// Prefixes of rocBLAS's functions that compute nothing, and of its reports on a call's inner steps.
+const NON_CALL_PREFIXES: &str =
+    "create_ destroy_ set_ get_ query_ start_ stop_ is_ initialize internal gemm_source_ status";
 
-/// From the function's name on.
-pub fn call_in(line: &str) -> Option<(Format, &str)> {
-    if let Some(start) = line.find(HIPBLASLT_MARK) {
-        return Some((Format::HipblasltTrace, &line[start + HIPBLASLT_MARK.len()..]));
-    }
-    if let Some(&(_, library)) = UNREAD.iter().find(|(mark, _)| line.contains(mark)) {
-        let is_call =
-            line.contains(",exec,") || ["gemm", "Gemm", "Matmul]"].iter().any(|name| line.contains(name));
-        return (is_call && !line.contains(",create")).then_some((Format::Unread(library), ""));
-    }
-    let call = line.trim_end().rsplit(' ').next()?;
-    let (name, _) = call.strip_prefix("rocblas_")?.split_once(',')?;
-    (!NO_CALLS.iter().any(|start| name.starts_with(start)) && !name.starts_with("status"))
-        .then_some((Format::RocblasTrace, call))
+fn unread_library(line: &str) -> Option<&'static str> {
+    UNREAD_MARKS.iter().find(|(mark, _)| line.contains(mark)).map(|&(_, library)| library)
 }
 
-/// Its arguments, in the order of the function's own.
-pub fn rocblas(line: &str) -> Reading {
+/// Returns the library's name, which is all that is read of the call.
+fn unread_call_in(line: &str) -> Option<&str> {
+    let library = unread_library(line)?;
+    let is_call = [",exec,", "gemm", "Gemm", "Matmul]"].iter().any(|name| line.contains(name));
+    (is_call && !line.contains(",create")).then_some(library)
+}
+
+/// The line from the function's name on.
+fn rocblas_call_in(line: &str) -> Option<&str> {
+    let call = line.trim_end().rsplit(' ').next()?;
+    let (name, _) = call.strip_prefix("rocblas_")?.split_once(',')?;
+    (!NON_CALL_PREFIXES.split(' ').any(|start| name.starts_with(start)) && unread_library(line).is_none())
+        .then_some(call)
+}
+
+/// A trace lists the arguments with no names, in the order of the function's parameters.
+fn rocblas_call(line: &str) -> Parsed {
     let (function, arguments) = line.split_once(',').unwrap_or((line, ""));
     let (is_extended, is_strided) = (function.contains("_ex"), function.contains("_strided"));
-    let all = "transA transB m n k alpha _ a_type lda stride_a _ b_type ldb stride_b beta _ c_type ldc stride_c \
+    let parameters = "transA transB m n k alpha _ a_type lda stride_a _ b_type ldb stride_b beta _ c_type ldc stride_c \
                D d_type ldd stride_d batch_count compute_type algo solution_index flags";
     let is_argument = |name: &&str| {
-        let is_of_extended = name.ends_with("_type")
+        let is_only_in_ex = name.ends_with("_type")
             || "D ldd stride_d algo solution_index flags".split(' ').any(|argument| argument == *name);
-        (is_extended || !is_of_extended)
+        (is_extended || !is_only_in_ex)
             && (is_strided || !name.starts_with("stride"))
             && (function.contains("_batched") || *name != "batch_count")
     };
-    let (names, mut values) = (all.split_whitespace().filter(is_argument), arguments.split(','));
+    let (names, mut values) = (parameters.split_whitespace().filter(is_argument), arguments.split(','));
     let mut fields = Fields::default();
     fields.push("function", function);
-    let is_whole = names.into_iter().all(|name| {
+    let is_complete = names.into_iter().all(|name| {
         values
             .next()
             .inspect(|&value| {
@@ -70,23 +73,19 @@ pub fn rocblas(line: &str) -> Reading {
             .is_some()
     });
     // The atomics mode ends every line.
-    let is_cut = function.contains("gemm") && !(is_whole && values.next().is_some());
-    Reading::new(
+    let is_cut = function.contains("gemm") && !(is_complete && values.next().is_some());
+    Parsed::new(
         Logger::Rocblas,
-        Layer::Trace,
+        LogLayer::Trace,
         if is_cut { Err(CUT.into()) } else { rocblas::entry(&fields) },
     )
-}
-
-pub fn hipblaslt(line: &str) -> Reading {
-    Reading::new(Logger::Hipblaslt, Layer::Trace, matmul(line))
 }
 
 fn settings(text: &str) -> HashMap<&str, &str> {
     text.split_whitespace().filter_map(|word| word.split_once('=')).collect()
 }
 
-/// As the bench log names it: `R_16BF` is `bf16_r`.
+/// Translates a type to the bench log's name for it: `R_16BF` becomes `bf16_r`.
 fn type_name(name: &str) -> &str {
     match name.trim_end_matches("_FNUZ") {
         "R_16F" => "f16_r",

@@ -1,53 +1,44 @@
 //! AITER's tables of GEMMs, tuned or not: row-major activations times transposed weights.
 
-use super::fields::Fields;
-use super::{Call, NO_TYPE, blas};
-use crate::harness::workload::table::{Layout, names};
+use super::blas;
+use crate::harness::workload::Logger;
+use crate::harness::workload::log::call::{Call, NO_TYPE};
+use crate::harness::workload::log::fields::Fields;
+use crate::harness::workload::log::format::{Format, Table};
+use crate::harness::workload::table::{Layout, names, whole_number};
 use crate::problem::{Bias, Dtype, Gemm, Operands, Product};
 
-pub const TABLE: Layout = Layout {
-    columns: &[
-        "M",
-        "N",
-        "K",
-        "B",
-        "bias",
-        "dtype",
-        "outdtype",
-        "scaleAB",
-        "bpreshuffle",
-        "q_dtype_w",
-        "gfx",
-        "cu_num",
-        "libtype",
-        "kernelId",
-        "solidx",
-        "splitK",
-        "kernelName",
-        "errRatio",
-        "err_ratio",
-    ],
-    required: 0..3,
-};
+pub static TABLE: Format = Format::Table(Table {
+    library: Logger::Aiter,
+    layout: Layout { columns: COLUMNS, required: 0..3 },
+    is_header,
+    is_row: |_, cells| cells.iter().any(|cell| whole_number(cell, u64::MAX).is_ok()),
+    read: table_row,
+});
+#[rustfmt::skip]
+const COLUMNS: &[&str] = &[
+    "M", "N", "K", "B", "bias", "dtype", "outdtype", "scaleAB", "bpreshuffle", "q_dtype_w", "gfx", "cu_num",
+    "libtype", "kernelId", "solidx", "splitK", "kernelName", "errRatio", "err_ratio",
+];
 /// The columns from here on are in no other kind of table.
 const FIRST_DISTINCTIVE: usize = 7;
 
-/// Most of its files say their types only in their names.
-fn name_of(file: &str) -> String {
+/// The name in lower case. Most of AITER's files state their types only there.
+fn file_name(file: &str) -> String {
     file.rsplit('/').next().unwrap_or(file).to_lowercase()
 }
 
-pub fn is_header(cells: &[&str], file: &str) -> bool {
-    let name = name_of(file);
-    let is_named_so =
+fn is_header(cells: &[&str], file: &str) -> bool {
+    let name = file_name(file);
+    let has_aiter_name =
         ["a8w8", "a4w4", "tuned_gemm", "tuned_batched_gemm", "aiter"].iter().any(|part| name.contains(part));
     let has_only_sizes = cells.iter().all(|cell| ["B", "M", "N", "K", ""].contains(cell));
-    (is_named_so && has_only_sizes)
-        || TABLE.columns[FIRST_DISTINCTIVE..].iter().any(|column| names(cells, column))
+    (has_aiter_name && has_only_sizes)
+        || COLUMNS[FIRST_DISTINCTIVE..].iter().any(|column| names(cells, column))
 }
 
-pub fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Call, String> {
-    let name = name_of(file);
+fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Call, String> {
+    let name = file_name(file);
     let is_quantised = name.contains("a8w8") || fields.has(&["q_dtype_w"]);
     let input = match fields.text(&["q_dtype_w"]).or(fields.text(&["dtype"])) {
         _ if name.contains("a4w4") => overriding.ok_or("the type `fp4` is not run")?,
@@ -71,7 +62,7 @@ pub fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Resul
     );
     let product = Product::new(fields.size(&["M"])?, fields.size(&["N"])?, fields.size(&["K"])?)
         .trans_b(true)
-        .count(fields.whole(&["B"], Gemm::LARGEST_SIZE)?.unwrap_or(1));
+        .count(fields.integer(&["B"], Gemm::LARGEST_SIZE)?.unwrap_or(1));
     let product = Product { bias: fields.is_on(&["bias"]).then_some(Bias::PerColumn), ..product };
     match product.count {
         0 => Err("the batch is empty".into()),
