@@ -26,6 +26,3 @@ pub use port::{Given, Port};
 pub use program::Program;
 pub use recurrent::{LayerWeights, SeededRnn};
 pub use single::Single;
-
-#[cfg(test)]
-use crate::{error::Error, problem::Dtype, problem::Tensor};

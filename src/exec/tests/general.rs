@@ -1,11 +1,12 @@
-//! Every type, layout and epilogue.
+//! Tests of every type, layout and epilogue.
 
 use proptest::prelude::*;
 
 use super::case::{Case, assert_right, group_of};
-use super::{WHOLE, devices_for, is_opencl, outputs, with_every_kernel};
+use super::devices::{Devices, device_tests};
+use super::{UNSPLIT, outputs, with_every_kernel};
 use crate::arch::{Arch, Family};
-use crate::backend::{Buffer, opencl};
+use crate::backend::Buffer;
 use crate::exec::{Executable, Views};
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
@@ -18,9 +19,20 @@ use crate::problem::{Activation, Bias, Gemm, Numbers, Operands, Product};
 const TYPES: [(Dtype, Dtype); 7] =
     [(F32, F32), (Tf32, F32), (F16, F16), (F16, F32), (Bf16, Bf16), (Bf16, F32), (F64, F64)];
 
-/// Sizes are often tiny or aligned, and every option is often left alone.
+device_tests!(
+    any_product_is_exact_as_planned_and_on_any_tiling,
+    every_kernel_is_exact_on_each_load_path,
+    every_kernel_of_every_type_is_within_the_tolerance_on_random_operands,
+    sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan,
+    gelu_is_as_exact_as_its_type,
+    skinny_products_are_exact_however_their_threads_share_k,
+    experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_there_are,
+);
+
+/// Random products, each with its operands' offset. Sizes are often tiny or aligned, and each option is often left at
+/// its default.
 fn products() -> impl Strategy<Value = (Product, usize)> {
-    let size = |most: usize| prop_oneof![1 => 0..5usize, 2 => 1..=most, 3 => (1..=most / 8).prop_map(|eights| 8 * eights)];
+    let size = |max: usize| prop_oneof![1 => 0..5usize, 2 => 1..=max, 3 => (1..=max / 8).prop_map(|eights| 8 * eights)];
     let padding = || prop_oneof![3 => Just(0), 1 => Just(8), 1 => 1..6usize];
     let scalars = (
         prop::sample::select(&[1.0, 1.0, 0.0, -2.0, 0.125][..]),
@@ -52,34 +64,30 @@ fn products() -> impl Strategy<Value = (Product, usize)> {
     )
 }
 
-proptest! {
-    #![proptest_config(seeded(100))]
-
-    #[test]
-    fn any_product_is_exact_as_planned_and_on_any_tiling(
+fn any_product_is_exact_as_planned_and_on_any_tiling(devices: Devices) {
+    proptest!(seeded(100), |(
         problems in prop::collection::vec(products(), 1..4),
         types in prop::sample::select(&TYPES[..]),
         pick: prop::sample::Index,
-        depth in 1..300u32,
-    ) {
+        max_slice_k in 1..300u32,
+    )| {
         let cases: Vec<_> = problems.iter().map(|&(product, shift)| Case::new(product, types, shift)).collect();
-        for (arch, queue) in devices_for(types.0) {
+        for (arch, queue) in devices.open(types.0) {
             assert_right(&plan_for(&group_of(&cases), arch).unwrap(), &queue, &cases);
-            assert_right(pick.get(&Plan::all_with_depth(&group_of(&cases), arch, depth)), &queue, &cases);
+            assert_right(pick.get(&Plan::all_with_depth(&group_of(&cases), arch, max_slice_k)), &queue, &cases);
         }
-    }
+    });
 }
 
-/// The other tests cover the direct loop's smaller blocks.
-fn largest_blocks(group: &[Gemm], arch: &Arch, most_slice_k: u32) -> impl Iterator<Item = Plan> + use<> {
-    let plans = Plan::all_with_depth(group, arch, most_slice_k).into_iter();
+/// Every plan, but for the direct loop only its largest block. Other tests cover its smaller blocks.
+fn largest_blocks(group: &[Gemm], arch: &Arch, max_slice_k: u32) -> impl Iterator<Item = Plan> + use<> {
+    let plans = Plan::all_with_depth(group, arch, max_slice_k).into_iter();
     plans.filter(|plan| {
         plan.entry.main_loop != Loop::Direct || plan.threads == 4 * plan.arch.gpu().unwrap().family.wave()
     })
 }
 
-#[test]
-fn every_kernel_is_exact_in_each_way_of_loading() {
+fn every_kernel_is_exact_on_each_load_path(devices: Devices) {
     let products = [
         Product::new(130, 136, 200).beta(1.0),
         Product::new(72, 40, 72).trans_b(true).bias(Bias::PerColumn).activation(Activation::Relu),
@@ -90,29 +98,28 @@ fn every_kernel_is_exact_in_each_way_of_loading() {
         Product::new(20, 30, 0).alpha(f64::INFINITY).beta(-0.5),
         Product::new(20, 30, 40).alpha(0.0),
     ];
-    for (types, most_slice_k) in TYPES.into_iter().zip([WHOLE, 64].into_iter().cycle()) {
+    for (types, max_slice_k) in TYPES.into_iter().zip([UNSPLIT, 64].into_iter().cycle()) {
         let cases = products.map(|product| Case::new(product, types, 0));
-        for (arch, queue) in devices_for(types.0) {
-            largest_blocks(&group_of(&cases), &arch, most_slice_k)
+        for (arch, queue) in devices.open(types.0) {
+            largest_blocks(&group_of(&cases), &arch, max_slice_k)
                 .for_each(|plan| assert_right(&plan, &queue, &cases));
         }
     }
 }
 
-#[test]
-fn every_kernel_of_every_type_is_within_the_tolerance_on_random_operands() {
+fn every_kernel_of_every_type_is_within_the_tolerance_on_random_operands(devices: Devices) {
     for dtype in [Tf32, F16, Bf16, F64] {
         let workload =
             RandomOperands::new(&[Gemm::of(Product::new(17, 24, 520).alpha(0.3).beta(0.7), dtype).unwrap()]);
         let reference = Reference::new(&workload);
-        with_every_kernel(&workload, 256, |c, label| {
+        with_every_kernel(devices, &workload, 256, |c, label| {
             assert_eq!(reference.check(&workload, c).fault, None, "{label}")
         });
     }
 }
 
-/// C for 1 x 1 x 1 products of each value and 1.
-fn passed_through(values: &[f64], product: Product, dtype: Dtype) -> Vec<(Arch, Numbers)> {
+/// Multiplies each value by 1, as a batch of 1 x 1 x 1 products, and returns C from each device.
+fn passed_through(devices: Devices, values: &[f64], product: Product, dtype: Dtype) -> Vec<(Arch, Numbers)> {
     let mut workload = RandomOperands::new(&[Gemm::of(product.count(values.len()), dtype).unwrap()]);
     for (index, &value) in values.iter().enumerate() {
         workload.a.set(index, value);
@@ -121,27 +128,26 @@ fn passed_through(values: &[f64], product: Product, dtype: Dtype) -> Vec<(Arch, 
     let on = |(arch, queue)| {
         (arch, outputs(&plan_for(&workload.group, arch).unwrap(), &queue, &workload, 1).remove(0))
     };
-    devices_for(dtype).into_iter().map(on).collect()
+    devices.open(dtype).into_iter().map(on).collect()
 }
 
-#[test]
-fn sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan() {
+fn sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan(devices: Devices) {
     for dtype in [F16, Bf16] {
         let mut all = Numbers::poisoned(dtype, 1 << 16);
         all.bytes_mut().copy_from_slice(bytemuck::cast_slice(&Vec::from_iter(0..=u16::MAX)));
         let mut values: Vec<_> = (0..all.len()).step_by(7).map(|index| all.get(index)).collect();
         values.extend([f64::INFINITY, f64::NEG_INFINITY, 65504.0, 43680.0]);
         // Half of these fall midway between two neighbours.
-        for (arch, got) in passed_through(&values, Product::new(1, 1, 1).alpha(1.5), dtype) {
+        for (arch, got) in passed_through(devices, &values, Product::new(1, 1, 1).alpha(1.5), dtype) {
             // `vdpbf16ps` is defined to take subnormal numbers for zero.
-            let least =
+            let min =
                 if (dtype, arch.name()) == (Bf16, "avx512bf16") { f32::MIN_POSITIVE.into() } else { 0.0 };
             for (index, &value) in values.iter().enumerate() {
-                all.set(0, if value.abs() < least { 0.0 } else { value });
+                all.set(0, if value.abs() < min { 0.0 } else { value });
                 all.set(0, 1.5 * all.get(0));
-                let (got, wanted) = (got.get(index), all.get(0));
+                let (got, expected) = (got.get(index), all.get(0));
                 assert!(
-                    got == wanted || (got.is_nan() && wanted.is_nan()),
+                    got == expected || (got.is_nan() && expected.is_nan()),
                     "{dtype}: {got} for 1.5 x {value}"
                 );
             }
@@ -149,9 +155,8 @@ fn sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan() {
     }
 }
 
-#[test]
-fn gelu_is_as_exact_as_its_type() {
-    // By mpmath, at 30 digits.
+fn gelu_is_as_exact_as_its_type(devices: Devices) {
+    // These were computed with mpmath, at 30 digits.
     let known = [
         (-9.0, -1.0157295653584567e-18),
         (-5.0, -1.4332578593959696e-6),
@@ -162,13 +167,16 @@ fn gelu_is_as_exact_as_its_type() {
         (8.0, 7.999999999999995),
         (1e20, 1e20),
     ];
-    for (dtype, slack) in [(F32, 2e-7), (F64, 4e-15)] {
-        for (_, got) in
-            passed_through(&known.map(|(x, _)| x), Product::new(1, 1, 1).activation(Activation::Gelu), dtype)
-        {
-            for (index, (x, wanted)) in known.into_iter().enumerate() {
+    for (dtype, tolerance) in [(F32, 2e-7), (F64, 4e-15)] {
+        for (_, got) in passed_through(
+            devices,
+            &known.map(|(x, _)| x),
+            Product::new(1, 1, 1).activation(Activation::Gelu),
+            dtype,
+        ) {
+            for (index, (x, expected)) in known.into_iter().enumerate() {
                 assert!(
-                    (got.get(index) - wanted).abs() <= slack * x.abs(),
+                    (got.get(index) - expected).abs() <= tolerance * x.abs(),
                     "{dtype}: {} at {x}",
                     got.get(index)
                 );
@@ -177,8 +185,7 @@ fn gelu_is_as_exact_as_its_type() {
     }
 }
 
-#[test]
-fn thin_products_are_exact_however_their_threads_share_k() {
+fn skinny_products_are_exact_however_their_threads_share_k(devices: Devices) {
     let products = [
         Product::new(1, 2, 70_000),
         Product::new(2, 3, 2).count(3000).beta(1.0),
@@ -188,37 +195,45 @@ fn thin_products_are_exact_however_their_threads_share_k() {
     ];
     for types in [(F32, F32), (Bf16, F32), (F64, F64)] {
         let cases = products.map(|product| Case::new(product, types, 1));
-        for (arch, queue) in devices_for(types.0)
+        for (arch, queue) in devices
+            .open(types.0)
             .into_iter()
             .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| gpu.family != Family::OpenClCpu))
         {
             let plans = Planner::new(arch).candidates(&group_of(&cases));
-            let thin: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Skinny).collect();
-            assert!(thin.iter().any(|plan| plan.tilings()[0][2] > 1));
-            assert_right(thin[thin.len() - 1], &queue, &cases);
+            let skinny: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Skinny).collect();
+            assert!(skinny.iter().any(|plan| plan.tilings()[0][2] > 1));
+            assert_right(skinny[skinny.len() - 1], &queue, &cases);
         }
     }
 }
 
-/// The buffers span gigabytes, of which only a few pages are ever touched.
 #[test]
 fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
+    assert_large_offsets_work(Devices::Default);
+}
+
+/// An OpenCL driver allows one buffer only a share of the memory.
+#[test]
+#[ignore = "needs PoCL with 16 GiB of memory"]
+fn offsets_past_two_to_the_31_elements_work_on_opencl_with_large_memory() {
+    assert_large_offsets_work(Devices::OpenCl);
+}
+
+/// The buffers span gigabytes, of which only a few pages are ever touched.
+fn assert_large_offsets_work(devices: Devices) {
     let far = (1 << 31) + 8;
-    let apart = [
+    let products = [
         Product::new(3, 5, 8).count(2).stride_a(far).stride_b(far).stride_c(far),
-        // Rows that only the thin loop can reach, and then rows that the tiled loops must.
+        // Rows that only the skinny loop can reach, and then rows that the tiled loops must.
         Product::new(2, 5, 2).lda(far).ldb(far).ldc(far),
         Product::new(300, 5, 300).lda(far / 290).ldb(far / 290).ldc(far / 290),
     ];
-    for (gemm, (arch, queue)) in apart
+    for (gemm, (arch, queue)) in products
         .map(|product| Gemm::of(product, F16).unwrap())
         .into_iter()
-        .flat_map(|gemm| devices_for(F16).into_iter().map(move |device| (gemm, device)))
+        .flat_map(|gemm| devices.open(F16).into_iter().map(move |device| (gemm, device)))
     {
-        // OpenCL's drivers allow a buffer only a share of the memory.
-        if is_opencl(&arch) && opencl::numbered(0).unwrap().memory_bytes < 16 << 30 {
-            continue;
-        }
         let operands = gemm.elements().map(|len| Buffer::<u8>::new(&queue.device, 2 * len).unwrap());
         assert!(gemm.elements().into_array().iter().all(|&len| len > 1 << 31));
         let lines =
@@ -243,20 +258,13 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
         plans.dedup_by_key(|plan| plan.entry.name);
         for plan in plans {
             lines.c.iter().for_each(|line| write(line, 0));
-            Executable::bind_gemms(
-                &plan,
-                &queue,
-                vec![Views { operands: operands.clone(), bias: None }],
-                None,
-            )
-            .unwrap()
-            .run()
-            .unwrap();
+            let problems = vec![Views { operands: operands.clone(), bias: None }];
+            Executable::bind_gemms(&plan, &queue, problems, None).unwrap().run().unwrap();
             for (row, line) in lines.c.iter().enumerate() {
-                let wanted = half::f16::from_f32(((1 + row % 3) * (1 + row / gemm.m() * gemm.k())) as f32);
+                let expected = half::f16::from_f32(((1 + row % 3) * (1 + row / gemm.m() * gemm.k())) as f32);
                 assert_eq!(
                     queue.download(line).unwrap(),
-                    wanted.to_ne_bytes().repeat(gemm.n()),
+                    expected.to_ne_bytes().repeat(gemm.n()),
                     "{} {row}",
                     plan.choice()
                 );
@@ -265,8 +273,7 @@ fn offsets_past_two_to_the_31_elements_work_in_every_operand() {
     }
 }
 
-#[test]
-fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_there_are() {
+fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_there_are(devices: Devices) {
     let many: Vec<_> = (0..300).map(|expert| i32::from(expert % 9 == 0)).collect();
     let few: [&[i32]; 5] =
         [&[40, 0, 1, 70, 0], &[0, 0, 0, 0, 150], &[0; 5], &[-7, 100, i32::MAX, i32::MAX, 5], &[1; 5]];
@@ -278,9 +285,9 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
     ] {
         let (Product { m: rows, n, .. }, experts) = (layer, loads[0].len());
         let layer = layer.bias(Bias::PerColumn).stride_bias(n);
-        // Every expert on all the rows, to pick the right ones from.
+        // This applies every expert to every row, and the expected rows are picked from it.
         let all = Case::new(layer.count(experts).stride_a(0), types, 0);
-        for (arch, queue) in devices_for(types.0) {
+        for (arch, queue) in devices.open(types.0) {
             let plan = Planner::new(arch)
                 .plan_experts(&Gemm::writing(layer, types.0, types.1).unwrap(), experts)
                 .unwrap();
@@ -308,5 +315,5 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
             }
         }
     }
-    assert!(has_split);
+    assert!(has_split || devices == Devices::OpenCl);
 }

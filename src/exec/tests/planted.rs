@@ -1,23 +1,26 @@
-//! Kernels that are built again with a fault in their source. Verification must catch each.
+//! Kernels rebuilt with a fault planted in their source. Verification must catch each one.
 
 use std::path::Path;
 use std::process::Command;
-use std::{fs, mem};
+use std::{env, fs, mem};
 
 use super::*;
-use crate::kernels::{EmulatedKernel, Loop};
+use crate::arch::GpuArch;
+use crate::backend::Shared;
+use crate::backend::emulator::Emulator;
+use crate::kernels::{EmulatedKernel, Entry, Loop, twin};
 
-/// In a file of `hip/`, the first of some text and what takes its place.
+/// A file in `hip/`, some text in it, and the replacement for its first occurrence.
 pub type Fault = [&'static str; 3];
 
-/// The emulator, with that entry point built from the faulty source.
+/// An emulator whose kernel for `entry` is built from the faulty source.
 pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<Queue> {
-    let (folder, [file, right, wrong]) = (tempfile::tempdir().unwrap(), fault);
+    let (folder, [file, original, replacement]) = (tempfile::tempdir().unwrap(), fault);
     let hip = Path::new(env!("CARGO_MANIFEST_DIR")).join("hip");
     assert!(Command::new("cp").arg("-r").arg(hip.join(".")).arg(folder.path()).status().unwrap().success());
     let source = fs::read_to_string(hip.join(file)).unwrap();
-    assert!(source.contains(right), "{file} has no `{right}`");
-    fs::write(folder.path().join(file), source.replacen(right, wrong, 1)).unwrap();
+    assert!(source.contains(original), "{file} has no `{original}`");
+    fs::write(folder.path().join(file), source.replacen(original, replacement, 1)).unwrap();
 
     let unit = format!("wavefill_{:?}_{:?}", twin(arch.family, entry.precision), entry.precision);
     let built = |name| fs::read_to_string(Path::new(env!("OUT_DIR")).join(unit.to_lowercase()).join(name));
@@ -40,19 +43,25 @@ pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<
     Queue::of(&(Arc::new(emulator) as Shared))
 }
 
-/// On every tile of the loop's first entry point, where more than one wave or slice shares the work.
-fn assert_caught(fault: Fault, arch: &str, main_loop: Loop, (product, dtype): (Product, Dtype), most_k: u32) {
+/// Checks every tile of the loop's first entry point, at its full block size.
+fn assert_caught(
+    fault: Fault,
+    arch: &str,
+    main_loop: Loop,
+    (product, dtype): (Product, Dtype),
+    max_slice_k: u32,
+) {
     let (arch, workload) =
         (GpuArch::named(arch).unwrap(), RandomOperands::new(&[Gemm::of(product, dtype).unwrap()]));
-    let mut plans = Plan::all_with_depth(&workload.group, &arch, most_k);
+    let mut plans = Plan::all_with_depth(&workload.group, &arch, max_slice_k);
     let entry = plans.iter().find(|plan| plan.entry.main_loop == main_loop).unwrap().entry;
     plans.retain(|plan| plan.entry.name == entry.name && plan.threads == entry.threads);
     let (reference, faulty) = (Reference::new(&workload), emulator_with(fault, arch, entry));
     let is_caught = |plan: &Plan, queue| {
         outputs(plan, queue, &workload, 4).iter().any(|c| reference.check(&workload, c).fault.is_some())
     };
-    let sound = Queue::of(&host(arch));
-    assert!(!is_caught(&plans[0], &sound));
+    let correct = Queue::of(&emulator(arch));
+    assert!(!is_caught(&plans[0], &correct));
     let caught = plans.iter().filter(|plan| is_caught(plan, &faulty)).count();
     assert_eq!(caught, plans.len(), "{fault:?} in {}", entry.name);
 }
@@ -79,14 +88,15 @@ fn a_missing_barrier_or_wait_in_any_main_loop_fails_verification() {
             (Product::new(2, 2, 20_000), Dtype::F32),
         ),
     ] {
-        assert_caught(fault, arch, main_loop, problem, WHOLE);
+        assert_caught(fault, arch, main_loop, problem, UNSPLIT);
     }
 }
 
 #[test]
 fn a_split_k_reduction_that_comes_early_fails_verification() {
-    let by_the_first = ["loops/split_k.h", "lds_at<unsigned>(0) != count - 1", "lds_at<unsigned>(0) != 0"];
+    let first_slice_reduces =
+        ["loops/split_k.h", "lds_at<unsigned>(0) != count - 1", "lds_at<unsigned>(0) != 0"];
     for main_loop in [Loop::Direct, Loop::Staged, Loop::Skinny] {
-        assert_caught(by_the_first, "gfx942", main_loop, (Product::new(40, 40, 256), Dtype::F32), 32);
+        assert_caught(first_slice_reduces, "gfx942", main_loop, (Product::new(40, 40, 256), Dtype::F32), 32);
     }
 }

@@ -1,4 +1,4 @@
-//! Networks on the emulator in every family's lane layout, or on a GPU, against f64.
+//! Runs networks on the same devices as the GEMM tests, and compares them with the f64 reference.
 
 mod planted;
 mod recurrent;
@@ -10,19 +10,26 @@ use super::*;
 use crate::arch::Arch;
 use crate::backend::Queue;
 use crate::exec::Executable;
-use crate::exec::tests::devices_for;
+use crate::exec::tests::devices::{Devices, device_tests};
 use crate::harness::reference::evaluate;
 use crate::kernels::Loop;
 use crate::plan::{Planner, SequencePlan};
-use crate::problem::{Arithmetic, Clamp, ConvAxis, LrnParameters, Op, Pooling, Window};
+use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, LrnParameters, Op, Pooling, Tensor, Window};
 
 const TYPES: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::Bf16];
 const MEAN: Pooling = Pooling::Mean { counts_padding: true };
 
-/// Taps, stride, dilation, and the padding before and after.
-type Along = [usize; 5];
-const POINT: Along = [1, 1, 1, 0, 0];
-const SAME: Along = [3, 1, 1, 1, 1];
+/// A window along one axis: taps, stride, dilation, and the padding before and after.
+type AxisSpec = [usize; 5];
+const POINT: AxisSpec = [1, 1, 1, 0, 0];
+const SAME: AxisSpec = [3, 1, 1, 1, 1];
+
+device_tests!(
+    every_kernel_convolves_with_any_window_whole_or_split,
+    the_other_layers_are_right_on_channels_that_fill_no_vector,
+    an_input_that_is_not_finite_reaches_only_its_own_windows_and_group,
+    concatenations_that_grow_as_densenets_do_copy_nothing,
+);
 
 fn with_input(sizes: &[usize]) -> (Graph, Id) {
     let mut graph = Graph::default();
@@ -31,17 +38,17 @@ fn with_input(sizes: &[usize]) -> (Graph, Id) {
     (graph, input)
 }
 
-fn window(graph: &Graph, x: Id, both: [Along; 2], rounds_up: bool) -> Window {
+fn window(graph: &Graph, x: Id, axes: [AxisSpec; 2], rounds_up: bool) -> Window {
     Window([0, 1].map(|axis| {
-        let ([taps, stride, dilation, before, after], inputs) = (both[axis], graph.sizes(x)[2 + axis]);
+        let ([taps, stride, dilation, before, after], inputs) = (axes[axis], graph.sizes(x)[2 + axis]);
         ConvAxis { inputs, taps, stride, dilation, padding: [before, after], rounds_up }
     }))
 }
 
-fn convolve(graph: &mut Graph, x: Id, count: usize, groups: usize, both: [Along; 2]) -> Id {
-    let sizes = [count, graph.sizes(x)[1] / groups, both[0][0], both[1][0]];
+fn convolve(graph: &mut Graph, x: Id, count: usize, groups: usize, axes: [AxisSpec; 2]) -> Id {
+    let sizes = [count, graph.sizes(x)[1] / groups, axes[0][0], axes[1][0]];
     let filters = seeded_filters(&sizes, groups, graph.layers.len() as u64).unwrap();
-    graph.convolve(x, window(graph, x, both, false), filters).unwrap()
+    graph.convolve(x, window(graph, x, axes, false), filters).unwrap()
 }
 
 fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
@@ -49,14 +56,14 @@ fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
     graph.fused()
 }
 
-/// Seeded, where the graph does not know them.
+/// The graph's inputs. Those whose values it does not know are seeded.
 fn inputs(graph: &Graph, dtype: Dtype) -> impl Iterator<Item = Vec<u8>> {
-    let of =
+    let tensor =
         |&id: &Id| graph.known(id).cloned().unwrap_or(Tensor::seeded(graph.sizes(id), 90 + id as u64, 1.0));
-    graph.inputs.iter().map(of).map(move |tensor| tensor.to_bytes(dtype))
+    graph.inputs.iter().map(tensor).map(move |tensor| tensor.to_bytes(dtype))
 }
 
-/// From poisoned memory, and the same bits on a second run.
+/// Runs the plan twice from poisoned memory, and checks that both runs give the same bits.
 fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> Vec<Vec<f64>> {
     let dtype = program.dtype;
     let inputs = Vec::from_iter(inputs(graph, dtype).map(|bytes| queue.upload(&bytes).unwrap()));
@@ -77,32 +84,42 @@ fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Qu
     first.into_iter().zip(&graph.outputs).map(values).collect()
 }
 
-/// `plans` gives those to try on a device. The reference rounds where the kernels do.
-fn assert_right(graph: &Graph, dtype: Dtype, plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>) {
+/// `plans` gives the plans to try on a device. The reference rounds wherever the kernels do.
+fn assert_right(
+    devices: Devices,
+    graph: &Graph,
+    dtype: Dtype,
+    plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>,
+) {
     let program = graph.lower(Style::Pieces, dtype).unwrap();
     let values =
         |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
-    let expected =
+    let references =
         evaluate(graph, Some(dtype), inputs(graph, dtype).zip(&graph.inputs).map(values).collect());
-    let share = match dtype {
+    let relative_tolerance = match dtype {
         Dtype::F32 => 4e-6,
         Dtype::F16 => 2f64.powi(-9),
         _ => 2f64.powi(-6),
     };
-    for (arch, queue) in devices_for(dtype) {
+    for (arch, queue) in devices.open(dtype) {
         for plan in plans(&program, &arch) {
-            let products =
-                plan.launches.iter().filter_map(|own| Some(own.products.as_ref()?.choice().to_string()));
-            let kernels =
-                Vec::from_iter(products.chain(plan.recurrences().map(|own| own.choice().to_string())));
-            for (number, (found, right)) in
-                outputs(graph, &program, &plan, &queue).iter().zip(&expected).enumerate()
+            let products = plan
+                .launches
+                .iter()
+                .filter_map(|launch| Some(launch.products.as_ref()?.choice().to_string()));
+            let kernels = Vec::from_iter(
+                products.chain(plan.recurrences().map(|recurrence| recurrence.choice().to_string())),
+            );
+            for (number, (actual, expected)) in
+                outputs(graph, &program, &plan, &queue).iter().zip(&references).enumerate()
             {
-                let slack =
-                    share * right.iter().filter(|x| x.is_finite()).fold(0f64, |top, x| top.max(x.abs()));
-                let is_wrong =
-                    |(x, y): (&f64, &f64)| !(x == y || (x - y).abs() <= slack || (x.is_nan() && y.is_nan()));
-                let wrong = found.iter().zip(right).position(is_wrong).map(|at| (at, found[at], right[at]));
+                let tolerance = relative_tolerance
+                    * expected.iter().filter(|x| x.is_finite()).fold(0f64, |max, x| max.max(x.abs()));
+                let is_wrong = |(x, y): (&f64, &f64)| {
+                    !(x == y || (x - y).abs() <= tolerance || (x.is_nan() && y.is_nan()))
+                };
+                let wrong =
+                    actual.iter().zip(expected).position(is_wrong).map(|at| (at, actual[at], expected[at]));
                 assert_eq!(wrong, None, "output {number} in {dtype} on {} by {kernels:?}", arch.name());
             }
         }
@@ -113,14 +130,13 @@ fn planned(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
     vec![program.plan(&Planner::new(arch)).unwrap()]
 }
 
-fn by_every_kernel(most_slice_k: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
+fn by_every_kernel(max_slice_k: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
-        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, most_slice_k)
+        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, max_slice_k)
     }
 }
 
-#[test]
-fn every_kernel_convolves_with_any_window_whole_or_split() {
+fn every_kernel_convolves_with_any_window_whole_or_split(devices: Devices) {
     let (mut graph, x) = with_input(&[2, 24, 9, 8]);
     let wide = convolve(&mut graph, x, 136, 1, [POINT, [2, 1, 1, 1, 0]]);
     let strided = convolve(&mut graph, x, 10, 1, [[3, 2, 2, 3, 0], [2, 3, 1, 0, 1]]);
@@ -132,42 +148,40 @@ fn every_kernel_convolves_with_any_window_whole_or_split() {
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let joined = graph.concat(vec![grouped, clamped, depthwise, pooled], 1).unwrap();
     let graph = finished(graph, &[wide, strided, joined]);
-    for (dtype, most_slice_k) in
+    for (dtype, max_slice_k) in
         [(Dtype::F32, u32::MAX), (Dtype::F32, 64), (Dtype::F16, 64), (Dtype::Bf16, u32::MAX)]
     {
-        assert_right(&graph, dtype, by_every_kernel(most_slice_k));
+        assert_right(devices, &graph, dtype, by_every_kernel(max_slice_k));
     }
 }
 
-#[test]
-fn the_other_layers_are_right_on_channels_that_fill_no_piece() {
+fn the_other_layers_are_right_on_channels_that_fill_no_vector(devices: Devices) {
     let (mut graph, x) = with_input(&[2, 5, 11, 7]);
     let rounded = graph.pool(x, window(&graph, x, [[3, 2, 1, 1, 0], [2, 2, 2, 1, 1]], true), MEAN).unwrap();
     let global = graph.reduce(x, &[2, 3], Pooling::Max).unwrap();
     let across = graph.reduce(x, &[0, 2], MEAN).unwrap();
     let sizes = graph.sizes(x).to_vec();
-    let normalising = LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
-    let normalised = graph.add(Op::Lrn(normalising), vec![x], sizes.clone(), Clamp::NONE).unwrap();
-    let shares =
+    let parameters = LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
+    let normalised = graph.add(Op::Lrn(parameters), vec![x], sizes.clone(), Clamp::NONE).unwrap();
+    let softmax =
         graph.add(Op::Softmax { axis: 2, is_logarithmic: false }, vec![x], sizes, Clamp::NONE).unwrap();
-    let (squashed, gated) =
+    let (tanh, sigmoid) =
         (graph.activate(Arithmetic::Tanh, x).unwrap(), graph.activate(Arithmetic::Logistic, x).unwrap());
-    let logarithms = graph
+    let log_softmax = graph
         .add(Op::Softmax { axis: 1, is_logarithmic: true }, vec![x], graph.sizes(x).to_vec(), Clamp::NONE)
         .unwrap();
     let (depthwise, narrow) =
         (convolve(&mut graph, x, 5, 5, [SAME; 2]), convolve(&mut graph, x, 3, 1, [SAME; 2]));
-    let joined = graph.concat(vec![narrow, normalised, shares, depthwise, narrow], 1).unwrap();
+    let joined = graph.concat(vec![narrow, normalised, softmax, depthwise, narrow], 1).unwrap();
     let reversed = graph.slice(joined, 3, 6, 4, -2).unwrap();
     let pad = Op::Pad { before: vec![0, 1, 0, 2], fill: 0.25 };
     let padded = graph.add(pad, vec![reversed], vec![2, 23, 12, 6], Clamp::NONE).unwrap();
     let last = convolve(&mut graph, padded, 7, 1, [POINT; 2]);
-    let graph = finished(graph, &[rounded, global, across, joined, last, squashed, gated, logarithms]);
-    TYPES.into_iter().for_each(|dtype| assert_right(&graph, dtype, planned));
+    let graph = finished(graph, &[rounded, global, across, joined, last, tanh, sigmoid, log_softmax]);
+    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, planned));
 }
 
-#[test]
-fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
+fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group(devices: Devices) {
     let sizes = [1, 6, 5, 5];
     let mut values = Tensor::seeded(&sizes, 1, 1.0).values();
     (values[0], values[149]) = (f64::INFINITY, f64::NAN);
@@ -180,7 +194,7 @@ fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group() {
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let after = convolve(&mut graph, grouped, 3, 3, [POINT; 2]);
     let graph = finished(graph, &[rectified, pooled, after]);
-    TYPES.into_iter().for_each(|dtype| assert_right(&graph, dtype, by_every_kernel(32)));
+    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, by_every_kernel(32)));
 }
 
 #[test]
@@ -201,8 +215,7 @@ fn scaling_a_residual_and_a_clamp_go_into_the_later_convolution_unless_another_l
     }
 }
 
-#[test]
-fn concatenations_that_grow_as_densenets_do_copy_nothing() {
+fn concatenations_that_grow_as_densenets_do_copy_nothing(devices: Devices) {
     let (mut graph, x) = with_input(&[2, 8, 4, 4]);
     let mut features = vec![convolve(&mut graph, x, 8, 1, [POINT; 2])];
     for _ in 0..4 {
@@ -216,7 +229,7 @@ fn concatenations_that_grow_as_densenets_do_copy_nothing() {
         2,
         "the input's and the output's"
     );
-    assert_right(&graph, Dtype::F16, planned);
+    assert_right(devices, &graph, Dtype::F16, planned);
 }
 
 #[test]

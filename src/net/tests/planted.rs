@@ -1,4 +1,4 @@
-//! Faults that are planted in a network's kernels or steps. None may be repaired in silence.
+//! Faults planted in a network's kernels or steps. Verification must catch each one.
 
 use super::*;
 use crate::arch::GpuArch;
@@ -8,7 +8,9 @@ use crate::harness::workload::NetworkSpec;
 use crate::plan::Exchange;
 use crate::problem::{Cell, Rnn};
 
-/// By the harness's own check.
+device_tests!(padding_channels_that_were_never_written_fail_verification,);
+
+/// Whether the plan passes the harness's verification.
 fn passes(spec: &NetworkSpec, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> bool {
     let (network, workload) = Network::new(spec, program.dtype).unwrap();
     let resident = workload.upload(queue.clone()).unwrap();
@@ -29,14 +31,14 @@ fn assert_caught(
     main_loop: Loop,
 ) {
     let entry = plan.launches.iter().find(|launch| launch.entry.main_loop == main_loop).unwrap().entry;
-    let sound = Queue::of(&crate::backend::emulator::id_of(&arch).open().unwrap());
-    assert!(passes(spec, program, plan, &sound));
+    let correct = Queue::of(&crate::backend::emulator::id_of(&arch).open().unwrap());
+    assert!(passes(spec, program, plan, &correct));
     assert!(!passes(spec, program, plan, &emulator_with(fault, arch, entry)), "{fault:?}");
 }
 
 fn convolution() -> NetworkSpec {
-    let slide = ConvAxis { inputs: 16, taps: 3, stride: 1, dilation: 1, padding: [1; 2], rounds_up: false };
-    let (window, are_channels_last) = (Window([slide; 2]), [false; 2]);
+    let axis = ConvAxis { inputs: 16, taps: 3, stride: 1, dilation: 1, padding: [1; 2], rounds_up: false };
+    let (window, are_channels_last) = (Window([axis; 2]), [false; 2]);
     NetworkSpec::Logged(Single {
         images: 1,
         channels: 3,
@@ -61,12 +63,11 @@ fn a_missing_barrier_in_a_convolution_fails_verification() {
     }
 }
 
-#[test]
-fn padding_channels_that_were_never_written_fail_verification() {
+fn padding_channels_that_were_never_written_fail_verification(devices: Devices) {
     let spec = convolution();
     let mut program = spec.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
     assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.spare), 1);
-    for (arch, queue) in devices_for(Dtype::F32) {
+    for (arch, queue) in devices.open(Dtype::F32) {
         assert!(!passes(&spec, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
     }
 }

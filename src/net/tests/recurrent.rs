@@ -1,97 +1,109 @@
-//! Recurrent layers in every kind of plan, against the f64 loop.
+//! Recurrent layers in every kind of plan, against the f64 reference.
 
 use std::collections::HashSet;
 
 use super::super::recurrent::RecurrentLayer;
 use super::*;
 use crate::arch::GpuArch;
+use crate::error::Error;
+use crate::exec::tests::devices::is_opencl;
 use crate::plan::{Exchange, RecurrentPlan};
 use crate::problem::{Cell, Rnn};
 
 const CELLS: [Cell; 5] = [Cell::Lstm, Cell::Gru, Cell::GruResetBefore, Cell::Tanh, Cell::Relu];
 
+device_tests!(
+    every_cell_is_right_in_both_directions_on_unequal_sequences_by_every_exchange,
+    weights_of_large_k_are_split_and_streamed_where_they_do_not_fit,
+    many_rows_take_several_multiplies_and_several_rounds_of_polls,
+    layers_follow_each_other_with_the_batch_first,
+    a_reversed_layer_with_peepholes_is_right,
+);
+
 fn seeded(rnn: Rnn, steps: usize, batch: usize, lengths: &[i32]) -> SeededRnn {
     SeededRnn { rnn, has_bias: true, steps, batch, lengths: lengths.into() }
 }
 
-/// What makes the kernel take other branches.
-fn kind(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use<> {
-    plan.tiling.map(|own| {
+/// The properties of a plan that make the kernel take different branches.
+fn code_path(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use<> {
+    plan.tiling.map(|tiling| {
         (
-            own.entry.name,
-            own.exchange,
-            own.streamed_tasks(arch) > 0,
-            own.rows > 1,
-            own.launched_block_groups < own.block_groups,
+            tiling.entry.name,
+            tiling.exchange,
+            tiling.streamed_tasks(arch) > 0,
+            tiling.rows > 1,
+            tiling.launched_block_groups < tiling.block_groups,
         )
     })
 }
 
-/// Of each kind that `admits`, the way with the fewest threads. The GPU is cut to so many units. OpenCL and the CPU
-/// have no persistent kind.
-fn of_each_kind(
-    units: u32,
+/// For each code path among the plans that `admits` accepts, the configuration with the fewest threads, on a GPU
+/// limited to `cus`. OpenCL and the CPU have no persistent kernel.
+fn for_each_code_path(
+    cus: u32,
     admits: impl Fn(&RecurrentPlan, &GpuArch) -> bool,
 ) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
         let Some(arch) = arch.gpu() else { return planned(program, arch) };
-        let (arch, mut seen) = (&GpuArch { cus: units.min(arch.cus), ..*arch }, HashSet::new());
+        let (arch, mut seen) = (&GpuArch { cus: cus.min(arch.cus), ..*arch }, HashSet::new());
         let planner = Planner::new(arch);
-        let own = program.plan(&planner).unwrap();
-        let mut all = planner.recurrent_candidates(own.recurrences().next().unwrap().shape).unwrap();
-        all.sort_by_key(|plan| plan.tiling.map(|own| own.block_groups * own.blocks * own.threads));
-        all.retain(|plan| admits(plan, arch) && seen.insert(kind(plan, arch)));
+        let default = program.plan(&planner).unwrap();
+        let mut all = planner.recurrent_candidates(default.recurrences().next().unwrap().shape).unwrap();
+        all.sort_by_key(|plan| {
+            plan.tiling.map(|tiling| tiling.block_groups * tiling.blocks * tiling.threads)
+        });
+        all.retain(|plan| admits(plan, arch) && seen.insert(code_path(plan, arch)));
         assert!(!all.is_empty() || arch.family.is_opencl(), "{}", arch.name);
-        all.iter().map(|plan| planner.recurring_by(&own, &plan.choice()).unwrap()).collect()
+        all.iter().map(|plan| planner.recurring_by(&default, &plan.choice()).unwrap()).collect()
     }
 }
 
-#[test]
-fn every_cell_is_right_in_both_directions_on_unequal_sequences_by_every_exchange() {
+fn every_cell_is_right_in_both_directions_on_unequal_sequences_by_every_exchange(devices: Devices) {
     for (cell, dtype) in CELLS
         .into_iter()
         .zip([Dtype::F32; 5])
         .chain([(Cell::Lstm, Dtype::F16), (Cell::GruResetBefore, Dtype::Bf16)])
     {
-        // More units than one tile has, and no whole number of pieces.
+        // More hidden units than one tile has, and not a whole number of vectors.
         let hidden = if cell.gates() == 1 { 67 } else { 23 };
         let graph = seeded(Rnn::new(cell, 3, hidden).bidirectional(true), 5, 3, &[2, 5, 0]).graph().unwrap();
-        assert_right(&graph, dtype, of_each_kind(4, |plan, _| plan.tiling.is_none_or(|own| own.rows > 1)));
+        assert_right(
+            devices,
+            &graph,
+            dtype,
+            for_each_code_path(4, |plan, _| plan.tiling.is_none_or(|tiling| tiling.rows > 1)),
+        );
     }
 }
 
-#[test]
-fn deep_weights_are_summed_in_parts_and_streamed_where_they_do_not_fit() {
+fn weights_of_large_k_are_split_and_streamed_where_they_do_not_fit(devices: Devices) {
     for (cell, dtype) in
         [(Cell::Lstm, Dtype::F32), (Cell::GruResetBefore, Dtype::F32), (Cell::Gru, Dtype::F16)]
     {
         let graph = seeded(Rnn::new(cell, 1, 270), 3, 1, &[]).graph().unwrap();
         let streams = |plan: &RecurrentPlan, arch: &GpuArch| {
-            plan.tiling.is_some_and(|own| own.streamed_tasks(arch) > 0 && own.slices > 1)
+            plan.tiling.is_some_and(|tiling| tiling.streamed_tasks(arch) > 0 && tiling.slices > 1)
         };
-        assert_right(&graph, dtype, of_each_kind(2, streams));
+        assert_right(devices, &graph, dtype, for_each_code_path(2, streams));
     }
 }
 
-#[test]
-fn many_rows_take_several_multiplies_and_several_rounds_of_polls() {
+fn many_rows_take_several_multiplies_and_several_rounds_of_polls(devices: Devices) {
     let graph = seeded(Rnn::new(Cell::Lstm, 1, 60), 2, 17, &[]).graph().unwrap();
     let has_all = |plan: &RecurrentPlan, _: &GpuArch| {
-        plan.tiling.is_some_and(|own| own.rows == 17 && own.exchange == Exchange::Memory)
+        plan.tiling.is_some_and(|tiling| tiling.rows == 17 && tiling.exchange == Exchange::Memory)
     };
     [Dtype::F32, Dtype::Bf16]
         .into_iter()
-        .for_each(|dtype| assert_right(&graph, dtype, of_each_kind(8, has_all)));
+        .for_each(|dtype| assert_right(devices, &graph, dtype, for_each_code_path(8, has_all)));
 }
 
-#[test]
-fn layers_follow_each_other_with_the_batch_first() {
+fn layers_follow_each_other_with_the_batch_first(devices: Devices) {
     let rnn = Rnn::new(Cell::Lstm, 5, 6).layers(3).bidirectional(true).batch_first(true);
-    assert_right(&seeded(rnn, 4, 2, &[3, 4]).graph().unwrap(), Dtype::F32, planned);
+    assert_right(devices, &seeded(rnn, 4, 2, &[3, 4]).graph().unwrap(), Dtype::F32, planned);
 }
 
-#[test]
-fn a_reversed_layer_with_peepholes_is_right() {
+fn a_reversed_layer_with_peepholes_is_right(devices: Devices) {
     let ((mut graph, x), weights) =
         (with_input(&[4, 2, 3]), seeded(Rnn::new(Cell::Lstm, 3, 5), 4, 2, &[]).weights());
     let layer = RecurrentLayer {
@@ -104,21 +116,22 @@ fn a_reversed_layer_with_peepholes_is_right() {
         lengths: Some([4, 1].into()),
     };
     let (output, states) = graph.recur(&layer, x, [None; 2]).unwrap();
-    assert_right(&finished(graph, &[states[1], output]), Dtype::F32, planned);
+    assert_right(devices, &finished(graph, &[states[1], output]), Dtype::F32, planned);
 }
 
 #[test]
-fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
+fn passing_the_spin_limit_is_an_error_and_the_stream_goes_on() {
     let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
     let program = graph.lower(Style::Pieces, Dtype::F32).unwrap();
-    for (arch, queue) in devices_for(Dtype::F32)
+    for (arch, queue) in Devices::Default
+        .open(Dtype::F32)
         .into_iter()
-        .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl()))
+        .filter(|(arch, _)| arch.gpu().is_some() && !is_opencl(arch))
     {
         let waits = |plan: &RecurrentPlan, _: &GpuArch| {
-            plan.tiling.is_some_and(|own| own.exchange == Exchange::Memory)
+            plan.tiling.is_some_and(|tiling| tiling.exchange == Exchange::Memory)
         };
-        let plan = &of_each_kind(2, waits)(&program, &arch)[0];
+        let plan = &for_each_code_path(2, waits)(&program, &arch)[0];
         let buffers = |ids: &[Id]| {
             Vec::from_iter(
                 ids.iter().map(|&id| queue.zeros(4 * graph.sizes(id).iter().product::<usize>()).unwrap()),
@@ -126,7 +139,7 @@ fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
         };
         let memory = program.allocate(&queue, &buffers(&graph.inputs), &buffers(&graph.outputs)).unwrap();
         let bind = || Executable::bind_network(plan, &queue, &memory.storages).unwrap();
-        let (mut broken, sound) = (bind(), bind());
+        let (mut broken, intact) = (bind(), bind());
         broken.lose_a_block();
         let outcome = broken.run().and_then(|()| queue.synchronize());
         assert!(
@@ -134,12 +147,12 @@ fn a_wait_that_cannot_end_is_an_error_and_the_stream_goes_on() {
             "{}",
             arch.name()
         );
-        assert_eq!(sound.run().and_then(|()| queue.synchronize()), Ok(()));
+        assert_eq!(intact.run().and_then(|()| queue.synchronize()), Ok(()));
     }
 }
 
 #[test]
-fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_are_units() {
+fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_are_cus() {
     let ranked = |arch: &GpuArch, cell, hidden, batch| {
         let program = seeded(Rnn::new(cell, 8, hidden), 100, batch, &[])
             .graph()
@@ -159,11 +172,15 @@ fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_ar
         for (cell, hidden, batch) in
             [(Cell::Lstm, 1, 1), (Cell::GruResetBefore, 333, 1000), (Cell::Relu, 40_000, 2)]
         {
-            for own in ranked(arch, cell, hidden, batch).iter().filter_map(|plan| plan.tiling) {
-                assert!(own.exchange != Exchange::Memory || own.launched_blocks() <= arch.cus);
-                assert!(own.lds_bytes <= arch.block_lds_bytes() && own.rows * own.units <= own.threads);
+            for tiling in ranked(arch, cell, hidden, batch).iter().filter_map(|plan| plan.tiling) {
+                assert!(tiling.exchange != Exchange::Memory || tiling.launched_blocks() <= arch.cus);
                 assert!(
-                    own.blocks * own.units >= hidden as u32 && own.block_groups * own.rows >= batch as u32
+                    tiling.lds_bytes <= arch.block_lds_bytes()
+                        && tiling.rows * tiling.units <= tiling.threads
+                );
+                assert!(
+                    tiling.blocks * tiling.units >= hidden as u32
+                        && tiling.block_groups * tiling.rows >= batch as u32
                 );
             }
         }
