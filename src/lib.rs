@@ -8,11 +8,10 @@
 //! A whole network goes the same way: open a [`Model`], plan it as a [`Network`], and bind that. So does a
 //! recurrent one: describe an [`Rnn`], and plan it with its [`RnnWeights`] as an [`RnnPlan`].
 //!
-//! The README has an example. The default feature, `harness`, is the `wavefill` command: a program that only calls
-//! the library turns it off.
+//! docs/guide/call-the-library.md has an example. The default feature, `harness`, is the `wavefill` command: a program
+//! that only calls the library turns it off. The feature `emulator` adds the device `host`.
 
 #![warn(missing_docs)]
-#![cfg_attr(not(feature = "harness"), allow(dead_code, unused_imports, reason = "the harness uses the rest"))]
 
 // A module uses only those above it. The blank lines stop rustfmt from sorting them.
 mod error;
@@ -61,5 +60,5 @@ pub use harness::fuzz;
 pub use problem::{Activation, Bias, Cell, Product, Rnn};
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/guide/call-the-library.md")]
+struct Guide;

@@ -18,8 +18,3 @@ pub use launch::grid_of;
 
 pub use operands::{Located, Views};
 pub use weights::{ALIGNMENT, packed_filters, require_range, round_into, upload_all};
-
-#[cfg(test)]
-mod former;
-#[cfg(test)]
-pub use former::GroupedGemm;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::backend::Queue;
-use crate::exec::GroupedGemm;
+use crate::exec::Executable;
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
 use crate::plan::Planner;
@@ -48,7 +48,7 @@ proptest! {
             let [serial, parallel] = [1, 3].map(|running| {
                 let queue = Queue::of(&Cpu::guarded(isa, running, l2_bytes));
                 let resident = workload.upload(queue.clone()).unwrap();
-                let bound = GroupedGemm::bind(&plan, &queue, resident.problems().unwrap(), None).unwrap();
+                let bound = Executable::bind_gemms(&plan, &queue, resident.problems().unwrap(), None).unwrap();
                 resident.output_of(|| bound.run()).unwrap()
             });
             prop_assert_eq!(reference.check(&workload, &serial).fault, None, "{:?} {}", isa, plan.choice());
