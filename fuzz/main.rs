@@ -12,8 +12,8 @@ use std::{env, fs, panic, process};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use wavefill::fuzz::{TARGETS, Target};
 
-/// No input of a few kilobytes has a use for more at once.
-const LARGEST_ALLOCATION: usize = 256 << 20;
+/// No input of a few kilobytes justifies a larger allocation.
+const MAX_ALLOCATION: usize = 256 << 20;
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("WAVEFILL_FUZZ").unwrap_or_default();
@@ -21,16 +21,16 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 });
 static FAULT: Mutex<Option<PathBuf>> = Mutex::new(None);
 
-/// libFuzzer's own limit on an allocation needs a sanitizer.
-struct Limited;
+/// Aborts on a huge allocation. libFuzzer's own limit works only with a sanitizer.
+struct LimitedAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Limited = Limited;
+static ALLOCATOR: LimitedAllocator = LimitedAllocator;
 
 // SAFETY: each call goes to the system's allocator, or ends the process.
-unsafe impl GlobalAlloc for Limited {
+unsafe impl GlobalAlloc for LimitedAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() > LARGEST_ALLOCATION {
+        if layout.size() > MAX_ALLOCATION {
             eprintln!("an allocation of {} bytes\n{}", layout.size(), Backtrace::capture());
             process::abort();
         }
@@ -48,8 +48,8 @@ fn collect_panics() {
     LazyLock::force(&TARGET);
     let Some(folder) = env::var_os("WAVEFILL_FUZZ_FAULTS").map(PathBuf::from) else { return };
     panic::set_hook(Box::new(move |panic| {
-        let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        let name = place.rsplit("src/").next().unwrap_or_default().replace(['/', ':'], "-");
+        let location = panic.location().map(ToString::to_string).unwrap_or_default();
+        let name = location.rsplit("src/").next().unwrap_or_default().replace(['/', ':'], "-");
         *FAULT.lock().unwrap() = Some(folder.join(format!("panic-{name}")));
     }));
 }
@@ -63,13 +63,13 @@ fuzz_target!(init: collect_panics(), |input: &[u8]| {
     }
 });
 
-fuzz_mutator!(|buffer: &mut [u8], size: usize, most: usize, seed: u32| {
+fuzz_mutator!(|buffer: &mut [u8], size: usize, max_size: usize, seed: u32| {
     let mutated = seed.is_multiple_of(2).then(|| (TARGET.mutate)(&buffer[..size], seed.into())).flatten();
-    match mutated.filter(|mutated| mutated.len() <= most) {
+    match mutated.filter(|mutated| mutated.len() <= max_size) {
         Some(mutated) => {
             buffer[..mutated.len()].copy_from_slice(&mutated);
             mutated.len()
         }
-        None => fuzzer_mutate(buffer, size, most),
+        None => fuzzer_mutate(buffer, size, max_size),
     }
 });

@@ -1,12 +1,12 @@
-//! Running out of memory is a refusal with a message, where Rust would abort.
+//! Turns running out of memory into an error message and exit status 2, where Rust would abort.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
 
-/// The system's, for the command alone.
+/// Wraps the system allocator. Only the command installs it, never the library.
 pub struct Allocator;
 
-/// It allocates nothing. Finished rows are already on disk.
+/// Exits if `memory` is null, without allocating. Finished rows are already on disk.
 fn or_exit(memory: *mut u8, bytes: usize) -> *mut u8 {
     if memory.is_null() {
         let mut text = [0; 256];
@@ -16,7 +16,7 @@ fn or_exit(memory: *mut u8, bytes: usize) -> *mut u8 {
             "error: out of memory: the system refused {bytes} more bytes. Raise the limit (see `ulimit -v`), or make the input smaller"
         );
         let len = 256 - rest.len();
-        // SAFETY: `text` has so many bytes, and nothing runs after `_exit`.
+        // SAFETY: `text` has at least `len` bytes, and nothing runs after `_exit`.
         unsafe {
             libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), len);
             libc::_exit(2);

@@ -37,7 +37,7 @@ Exit status: 0 done, 1 a wrong result, a device fault or a slowdown, 2 bad input
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// The CPU's threads, for wavefill and every baseline alike [default: WAVEFILL_NUM_THREADS, or all that the process may use]
+    /// CPU threads, for wavefill and every baseline alike [default: WAVEFILL_NUM_THREADS, or all available]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_THREADS as i64))]
     pub threads: Option<u32>,
 }
@@ -71,29 +71,29 @@ Examples:
   wavefill check hard-cases
   wavefill check my-layers.csv --impl wavefill --device host:sm_90a")]
     Check(RunArguments),
-    /// Show each product's tile and split, and the reasons. It needs no GPU
+    /// Show the tile and split-K chosen for each product, and why. Needs no GPU
     #[command(after_help = "\
 Examples:
   wavefill plan googlenet --arch gfx942
   wavefill plan my-layers.csv --arch sm_90a --csv")]
     Plan {
         #[command(flatten)]
-        workloads: SuiteArguments,
+        suite_arguments: SuiteArguments,
         #[command(flatten)]
-        listing: Listing,
-        /// Plan for this device, as `run` names it [default: a GPU, or with none, cpu]
+        listing: ListingOptions,
+        /// Plan for this device, named as for `run` [default: a GPU if there is one, otherwise cpu]
         #[arg(long, value_parser = device_choice, conflicts_with = "arch")]
         device: Option<DeviceChoice>,
         /// Also measure how long planning takes on this CPU
         #[arg(long)]
         time: bool,
     },
-    /// Print what one log, suite or model holds, as a suite CSV
+    /// Print the shapes in one log, suite or model, as a suite CSV
     #[command(
         after_help = "Examples:\n  wavefill shapes rocblas.log > model.csv\n  wavefill shapes vgg16 --batch 8"
     )]
     Shapes(SuiteArguments),
-    /// Write figures, tables and an HTML page of finished runs, merging shards. It needs no device
+    /// Write figures, tables and an HTML page for finished runs, merging shards. Needs no device
     #[command(
         after_help = "Examples:\n  wavefill report runs/2026-01-31-120000\n  wavefill report sweep/* --out merged"
     )]
@@ -101,23 +101,24 @@ Examples:
         /// A run's directory, or a directory of its shards
         #[arg(required = true, value_name = "DIR")]
         runs: Vec<PathBuf>,
-        /// Where to write [default: the first directory]
+        /// The output directory [default: the first DIR]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    /// Give the ratio of B's times to A's, and what changed between them. It needs no device
+    /// Show the ratio of B's times to A's, and what changed between the two runs. Needs no device
     #[command(
         after_help = "Examples:\n  wavefill compare before after\n  wavefill compare before after --fail-above 5"
     )]
     Compare {
         /// A run's directory, its results.csv, or a directory of its shards
         a: PathBuf,
-        /// The same
+        /// The run to compare with A, in any of the same forms
         b: PathBuf,
-        /// Exit with 1 if a time is surely longer in B, and by more than this many percent, or is now wrong or failed
+        /// Exit with 1 if a time in B is significantly longer, by more than this percentage, or a result is now wrong
+        /// or failed
         #[arg(long, value_name = "PCT", value_parser = percentage)]
         fail_above: Option<f64>,
-        /// Print every pair as CSV, and the rest to standard error
+        /// Print every pair as CSV, and everything else to standard error
         #[arg(long)]
         csv: bool,
     },
@@ -127,28 +128,28 @@ Examples:
     )]
     Tune {
         #[command(flatten)]
-        workloads: SuiteArguments,
-        /// hip:N, cuda:N, opencl:N or cpu [default: a GPU, or with none, cpu]
+        suite_arguments: SuiteArguments,
+        /// hip:N, cuda:N, opencl:N or cpu [default: a GPU if there is one, otherwise cpu]
         #[arg(long, value_parser = device_choice)]
         device: Option<DeviceChoice>,
         #[arg(long, value_name = "FILE", help = TUNING_HELP)]
         tuning: Option<PathBuf>,
     },
-    /// List an architecture's kernels, with their registers, LDS and occupancy. It needs no GPU
+    /// List an architecture's kernels, with their registers, LDS and occupancy. Needs no GPU
     #[command(
         after_help = "Examples:\n  wavefill kernels --arch gfx942\n  wavefill kernels --arch sm_90a --csv"
     )]
-    Kernels(Listing),
+    Kernels(ListingOptions),
     /// List the built-in suites
     #[command(after_help = "Example:\n  wavefill suites")]
     Suites,
-    /// List the devices and libraries that were found, and how to get those that were not
+    /// List the devices and libraries that were found, and how to install the missing ones
     #[command(after_help = "Example:\n  ROCM_PATH=/opt/rocm-6.4.0 wavefill devices")]
     Devices {
-        /// List instead the baselines that a run would have, and how to get those that it would lack
+        /// List the baselines that a run would use instead, and how to install the missing ones
         #[arg(long)]
         peers: bool,
-        /// Whose baselines [default: the device that `run` would choose]
+        /// The device whose baselines to list [default: the one that `run` would choose]
         #[arg(long, value_parser = device_choice, requires = "peers")]
         device: Option<DeviceChoice>,
     },
@@ -161,15 +162,15 @@ pub struct RunOptions {
     #[command(flatten)]
     pub arguments: RunArguments,
     #[command(flatten)]
-    pub timing_arguments: TimingArguments,
-    /// Where to write. It must not hold a run already [default: a new directory under runs/]
+    pub timing: TimingArguments,
+    /// The output directory, which must not already hold a run [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Complete the run in --out, or the newest under runs/, and try its failed rows again. With no SUITE, it
-    /// repeats that run's command
+    /// Complete the run in --out, or the newest under runs/, and retry its failed rows. Without a SUITE, repeat that
+    /// run's command
     #[arg(long)]
     pub resume: bool,
-    /// Print the results as JSON, and the rest to standard error
+    /// Print the results as JSON, and everything else to standard error
     #[arg(long)]
     pub json: bool,
 }
@@ -178,22 +179,22 @@ pub struct RunOptions {
 pub struct InferOptions {
     /// An ONNX file, or a built-in network
     pub model: PathBuf,
-    /// One for each of the model's inputs, in its order or by name
+    /// A file for each of the model's inputs, in order or by name
     #[arg(long = "input", value_name = "[NAME=]X.npy")]
     pub inputs: Vec<PathBuf>,
-    /// The same for its outputs, of which some may be left out
+    /// A file for each output to save, in order or by name
     #[arg(long = "output", value_name = "[NAME=]Y.npy", required = true)]
     pub outputs: Vec<PathBuf>,
     #[arg(long, value_parser = device_choice, help = DEVICE_HELP)]
     pub device: Option<DeviceChoice>,
-    /// What to compute in: f32, f16 or bf16 [default: the type of the model's input]
+    /// The type to compute in: f32, f16 or bf16 [default: the type of the model's input]
     #[arg(long, value_name = "TYPE")]
     pub dtype: Option<Dtype>,
 }
 
 #[derive(Args)]
-pub struct Listing {
-    /// Such as gfx906, gfx942, gfx1100 or sm_90a [default: that of this machine's GPU]
+pub struct ListingOptions {
+    /// The architecture, such as gfx906, gfx942, gfx1100 or sm_90a [default: that of this machine's GPU]
     #[arg(long, value_parser = architecture)]
     pub arch: Option<GpuArch>,
     /// Print CSV, and nothing else
@@ -204,5 +205,5 @@ pub struct Listing {
 fn percentage(text: &str) -> Result<f64, String> {
     let value =
         text.trim().trim_end_matches('%').trim_end().parse().ok().filter(|value| (0.0..1e9).contains(value));
-    value.ok_or("write a number of percent, 0 or more, such as 5 or 2.5".into())
+    value.ok_or("write a percentage, 0 or more, such as 5 or 2.5".into())
 }

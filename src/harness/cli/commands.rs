@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::arguments::{Command, InferOptions};
-use super::output::{Failure, complain, deliver, progress_bar, say, warn};
+use super::output::{Failure, eprint_line, print_line, print_result, progress_bar, warn};
 use super::run;
 use crate::arch::Vendor;
 use crate::backend::cpu;
@@ -23,22 +23,24 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Run(options) => run::run(*options)?,
         Command::Check(arguments) => run::check(&arguments)?,
         Command::Infer(options) => infer(&options)?,
-        Command::Shapes(workloads) => shapes(&workloads)?,
+        Command::Shapes(suite_arguments) => shapes(&suite_arguments)?,
         Command::Report { runs, out } => report(&runs, out.as_deref())?,
         Command::Compare { a, b, fail_above, csv } => compare([a, b], fail_above, csv)?,
-        Command::Plan { workloads, listing, device, time } => {
+        Command::Plan { suite_arguments, listing, device, time } => {
             let request = plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time };
-            say(plan::listing(&suites(&workloads, &mut warn)?, request, &mut warn)?);
+            print_line(plan::listing(&suites(&suite_arguments, &mut warn)?, request, &mut warn)?);
         }
-        Command::Tune { workloads, device, tuning } => tune(&workloads, device, tuning.as_deref())?,
-        Command::Kernels(listing) => say(kernels::listing(listing.arch, listing.csv, &mut warn)?),
-        Command::Suites => say(machine::suites()),
+        Command::Tune { suite_arguments, device, tuning } => {
+            tune(&suite_arguments, device, tuning.as_deref())?
+        }
+        Command::Kernels(listing) => print_line(kernels::listing(listing.arch, listing.csv, &mut warn)?),
+        Command::Suites => print_line(machine::suites()),
         Command::Devices { peers: true, device } => {
-            machine::baselines(&Target::choose(device, &mut warn)?, say)
+            machine::baselines(&Target::choose(device, &mut warn)?, print_line)
         }
         Command::Devices { .. } => {
             let platforms = Vendor::ALL.map(Platform::discover);
-            machine::devices(&platforms, say);
+            machine::devices(&platforms, print_line);
             platforms.iter().flat_map(Platform::warnings).for_each(warn);
         }
         Command::Worker { device } => {
@@ -58,14 +60,16 @@ fn infer(options: &InferOptions) -> Result<(), Failure> {
         other => Failure::Usage(format!("{}: {other}", options.model.display())),
     };
     if info.is_emulated {
-        emulation_forecast(inference.flop(), cpu::threads().map_err(failure)?).into_iter().for_each(say);
+        emulation_forecast(inference.flop(), cpu::threads().map_err(failure)?)
+            .into_iter()
+            .for_each(print_line);
     } else if info.is_native_cpu() && options.device.is_none() {
-        say(NO_GPU.into());
+        print_line(NO_GPU.into());
     }
     let (results, launches) = inference.run(info.id).map_err(failure)?;
     let (seconds, dtype, id) = (began.elapsed().as_secs_f64(), inference.program.dtype, info.id);
-    inference.write(&results, say)?;
-    say(format!(
+    inference.write(&results, print_line)?;
+    print_line(format!(
         "In {dtype} on {id}. Launches: {launches}. The first result took {seconds:.2} s from the start."
     ));
     Ok(())
@@ -76,10 +80,10 @@ fn shapes(chosen: &SuiteArguments) -> Result<(), String> {
         return Err("`shapes` takes one file; to join logs, pass - and pipe them in".into());
     }
     let mut suites = suites(chosen, &mut warn)?.into_iter();
-    suites.next().map_or(Ok(()), |suite| deliver(&suite.by_level()?.to_csv()))?;
+    suites.next().map_or(Ok(()), |suite| print_result(&suite.by_level()?.to_csv()))?;
     for count in suites.map(|rnns| rnns.groups.len()) {
         warn(format!(
-            "RNNs that are left out: {count}. Their table has other columns, so pass their lines alone"
+            "RNNs that are left out: {count}. Their table has different columns, so pass their lines separately"
         ));
     }
     Ok(())
@@ -92,15 +96,15 @@ fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
     for (number, run) in (1..).zip(&runs) {
         run.caveats().into_iter().for_each(warn);
         if runs.len() > 1 {
-            say(format!("\nRun {number} ({}):", run.name()));
+            print_line(format!("\nRun {number} ({}):", run.name()));
         }
         let instructions = if number == runs.len() { &published.instructions[..] } else { &[] };
-        terminal::run::answers(&SuiteResults::of(run, &run.comparison()), instructions, say);
+        terminal::run::answers(&SuiteResults::of(run, &run.comparison()), instructions, print_line);
     }
     if runs.len() > 1 {
-        say("These runs are not shards of one run, so each has its own sections. `wavefill compare` pairs two.".into());
+        print_line("These runs are not shards of one run, so each has its own sections. `wavefill compare` pairs two.".into());
     }
-    say(format!(
+    print_line(format!(
         "Wrote report.html, report.md, report.tex and {} figures to {}",
         published.figures,
         directory.display()
@@ -110,10 +114,10 @@ fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
 
 fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result<(), Failure> {
     let printout = terminal::compare::compare(paths, fail_above, is_csv, &mut warn)?;
-    let tell = if is_csv { complain } else { say };
-    tell(printout.heading);
-    printout.table.map_or(Ok(()), |table| deliver(&(table + "\n")))?;
-    tell(printout.conclusion);
+    let print = if is_csv { eprint_line } else { print_line };
+    print(printout.heading);
+    printout.table.map_or(Ok(()), |table| print_result(&(table + "\n")))?;
+    print(printout.conclusion);
     match printout.gate {
         Gate::Passed => Ok(()),
         Gate::Failed(why) => Err(Failure::Fault(why)),
@@ -123,13 +127,13 @@ fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result
 }
 
 fn tune(
-    workloads: &SuiteArguments,
+    suite_arguments: &SuiteArguments,
     device: Option<DeviceChoice>,
     path: Option<&Path>,
 ) -> Result<(), Failure> {
-    let (suites, target) = (suites(workloads, &mut warn)?, Target::choose(device, &mut warn)?);
+    let (suites, target) = (suites(suite_arguments, &mut warn)?, Target::choose(device, &mut warn)?);
     let mut tuner = Tuner::new(&suites, &target, path, &mut warn)?;
-    say(terminal::run::device(&target) + "\n");
+    print_line(terminal::run::device(&target) + "\n");
     let (progress, mut tuned, mut faults) = (progress_bar(groups(&suites).count()), 0, 0);
     for suite in &suites {
         let mut searches = Vec::new();
@@ -139,7 +143,12 @@ fn tune(
                 Ok(Some(search)) => {
                     if suite.has_rnns() {
                         progress.suspend(|| {
-                            say(format!("{} {}\n{}\n", suite.name, group.name, tuning::candidates(&search)))
+                            print_line(format!(
+                                "{} {}\n{}\n",
+                                suite.name,
+                                group.name,
+                                tuning::candidates(&search)
+                            ))
                         });
                     }
                     tuner.keep(group, &search, &mut warn)?;
@@ -155,7 +164,7 @@ fn tune(
         }
         tuned += searches.len();
         if !searches.is_empty() {
-            progress.suspend(|| say(format!("{}\n{}\n", suite.name, tuning::winners(&searches))));
+            progress.suspend(|| print_line(format!("{}\n{}\n", suite.name, tuning::winners(&searches))));
         }
     }
     progress.finish_and_clear();
@@ -164,7 +173,7 @@ fn tune(
             "nothing was tuned: no group has work that wavefill's kernels take".into(),
         ));
     }
-    say(format!(
+    print_line(format!(
         "Times are measured medians. The winners are in {}, for `run` and `check`.",
         tuner.cache.path.display()
     ));

@@ -11,12 +11,12 @@ use std::process::ExitCode;
 
 use arguments::Arguments;
 use clap::Parser;
-use output::{Failure, complain};
+use output::{Failure, eprint_line};
 use threads::set_threads;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    // SAFETY: it only sets how a signal is handled. A limit on files' size is then an error like a full disk.
+    // SAFETY: it only sets how a signal is handled. Exceeding the file size limit is then an error, like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let Arguments { command, threads } = Arguments::parse();
     let (status, message) =
@@ -26,6 +26,6 @@ pub fn main() -> ExitCode {
             Err(Failure::Usage(message)) => (2, message),
             Err(Failure::Inconclusive(message)) => (3, message),
         };
-    complain(format!("error: {message}"));
+    eprint_line(format!("error: {message}"));
     ExitCode::from(status)
 }

@@ -13,7 +13,7 @@ pub enum Failure {
     Fault(String),
     /// Bad input or usage.
     Usage(String),
-    /// A gate that has too little to go by.
+    /// A comparison that is too noisy to pass `--fail-above`.
     Inconclusive(String),
 }
 
@@ -23,13 +23,13 @@ impl From<String> for Failure {
     }
 }
 
-/// A reader that has gone, as `head` does, is no reason to abandon a run.
-pub fn say(text: String) {
+/// Ignores errors: a closed pipe, as after `head`, is no reason to abandon a run.
+pub fn print_line(text: String) {
     _ = writeln!(io::stdout(), "{text}");
 }
 
-/// For output that is the command's whole result, where a part must not pass for all of it.
-pub fn deliver(text: &str) -> Result<(), String> {
+/// Prints a command's whole result. A failed write is an error, so that truncated output does not pass for complete.
+pub fn print_result(text: &str) -> Result<(), String> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(format!("cannot write the output: {error}"))
@@ -38,15 +38,15 @@ pub fn deliver(text: &str) -> Result<(), String> {
     }
 }
 
-pub fn complain(text: String) {
+pub fn eprint_line(text: String) {
     _ = writeln!(io::stderr(), "{text}");
 }
 
 pub fn warn(text: String) {
-    complain(format!("warning: {text}"));
+    eprint_line(format!("warning: {text}"));
 }
 
-/// It clears itself when it is dropped.
+/// The bar clears itself when it is dropped.
 pub fn progress_bar(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}");
     let progress = ProgressBar::new(steps as u64).with_style(style.expect("the template is well formed"));
@@ -64,6 +64,6 @@ impl Progress for ProgressBar {
     }
 
     fn fault(&self, message: String) {
-        self.suspend(|| complain(message));
+        self.suspend(|| eprint_line(message));
     }
 }

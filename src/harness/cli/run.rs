@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Parser;
 
 use super::arguments::{Arguments, Command, RunOptions};
-use super::output::{Failure, complain, deliver, progress_bar, say, warn};
+use super::output::{Failure, eprint_line, print_line, print_result, progress_bar, warn};
 use super::threads::set_threads;
 use crate::backend::{DeviceId, emulator};
 use crate::harness::measure::arguments::{RunArguments, TimingArguments};
@@ -22,7 +22,7 @@ pub fn check(arguments: &RunArguments) -> Result<(), Failure> {
         &mut warn,
     )?;
     let mut rows = Vec::new();
-    introduce(&config, arguments, false, say, &mut warn);
+    introduce(&config, arguments, false, print_line, &mut warn);
     let unsupported = sweep(
         &config,
         worker,
@@ -31,8 +31,8 @@ pub fn check(arguments: &RunArguments) -> Result<(), Failure> {
         &progress_bar(config.rows()),
     )?;
     unsupported.warn(&mut warn);
-    tables(&Vec::from_iter(SuiteResults::split(&rows, &config.selection.comparison)), &rows, say);
-    conclude(&rows)?;
+    tables(&Vec::from_iter(SuiteResults::split(&rows, &config.selection.comparison)), &rows, print_line);
+    require_no_faults(&rows)?;
     let is_verified = |row: &Row| row.outcome.status == Status::Verified;
     let unverified =
         rows.chunk_by(|x, y| x.suite == y.suite).find(|of_suite| !of_suite.iter().any(is_verified));
@@ -45,19 +45,19 @@ pub fn check(arguments: &RunArguments) -> Result<(), Failure> {
 pub fn run(mut options: RunOptions) -> Result<(), Failure> {
     if options.resume {
         let out = options.out.take().map_or_else(RunDirectory::latest, Ok)?;
-        if options.arguments.workloads.suites.is_empty() {
-            options = repeated(&out, options)?;
+        if options.arguments.suite_arguments.suites.is_empty() {
+            options = original_options(&out, options)?;
         }
         if let Ok(earlier) = RunDirectory::provenance(&out) {
             let device = earlier.device.id.parse().ok().filter(|id: &DeviceId| id.is_of(&emulator::PLATFORM));
-            (options.timing_arguments.began_with, options.timing_arguments.began_emulated) =
+            (options.timing.resumed_scope, options.timing.resumes_emulated_run) =
                 (earlier.scope, device.is_some());
         }
         options.out = Some(out);
     }
-    let RunOptions { arguments, timing_arguments, out, resume, json } = &options;
-    let tell: Tell = if *json { complain } else { say };
-    let (config, worker) = RunConfig::new(arguments, timing_arguments, &mut warn)?;
+    let RunOptions { arguments, timing, out, resume, json } = &options;
+    let print: Tell = if *json { eprint_line } else { print_line };
+    let (config, worker) = RunConfig::new(arguments, timing, &mut warn)?;
     let provenance =
         config.provenance(arguments, ["wavefill".into()].into_iter().chain(command_line()).collect());
     let earlier = out
@@ -70,9 +70,9 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
     };
     if *resume {
         let (finished, path) = (directory.finished_rows(), directory.path().display());
-        tell(format!("Rows that {path} has already: {finished} of {}.", config.rows()));
+        print(format!("Rows that {path} has already: {finished} of {}.", config.rows()));
     }
-    introduce(&config, arguments, true, tell, &mut warn);
+    introduce(&config, arguments, true, print, &mut warn);
     let unsupported = sweep(
         &config,
         worker,
@@ -84,52 +84,52 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
 
     let run = Run::open(directory.path(), &mut warn)?;
     let suites = SuiteResults::of(&run, &config.selection.comparison);
-    tables(&suites, &run.rows, tell);
+    tables(&suites, &run.rows, print);
     let published = publish(std::slice::from_ref(&run), directory.path()).map_err(|why| {
         format!(
-            "{why}. The results are whole, and `wavefill report {}` writes the rest",
+            "{why}. The results are complete, and `wavefill report {}` writes the rest",
             directory.path().display()
         )
     })?;
-    answers(&suites, &published.instructions, tell);
-    tell(format!(
+    answers(&suites, &published.instructions, print);
+    print(format!(
         "Wrote results.csv, run.json, report.html and {} figures, as SVG and PNG, to {}",
         published.figures,
         directory.path().display()
     ));
     if config.target.is_emulated() && suites.iter().all(|suite| suite.summary().is_none()) {
-        tell("There is no speed-up figure: emulated kernels are not timed.".into());
+        print("There is no speed-up figure: emulated kernels are not timed.".into());
     }
     if *json {
-        let whole = serde_json::json!({
+        let document = serde_json::json!({
             "directory": directory.path().to_string_lossy(),
             "run": run.provenance,
             "answers": Vec::from_iter(suites.iter().filter_map(|suite| Some(suite.answer()?.brief()))),
             "results": Vec::from_iter(run.rows.iter().map(Line::of)),
         });
-        deliver(&format!("{whole:#}\n"))?;
+        print_result(&format!("{document:#}\n"))?;
     }
-    conclude(&run.rows)?;
-    // One shard may well have only such groups.
+    require_no_faults(&run.rows)?;
+    // A single shard may legitimately hold only unsupported groups.
     match arguments.shard.is_none() && run.rows.iter().all(|row| row.outcome.status == Status::Unsupported) {
         true => Err(format!("nothing was run{}", why_nothing_ran(&run.rows)).into()),
         false => Ok(()),
     }
 }
 
-/// The options that the run in `directory` began with. `asked` may only say how to print and how long to wait.
-fn repeated(directory: &Path, asked: RunOptions) -> Result<RunOptions, String> {
-    let is_free = |flag: &str| {
+/// The options that the run in `directory` began with. `asked` may only change `--json` and `--timeout`.
+fn original_options(directory: &Path, asked: RunOptions) -> Result<RunOptions, String> {
+    let is_allowed = |flag: &str| {
         ["--resume", "--out", "--json", "--timeout"].contains(&flag.split('=').next().unwrap_or(""))
     };
-    if let Some(flag) = command_line().find(|word| word.starts_with("--") && !is_free(word)) {
+    if let Some(flag) = command_line().find(|word| word.starts_with("--") && !is_allowed(word)) {
         return Err(format!(
-            "with no SUITE, --resume repeats the run's own command; to pass {flag}, give all of it"
+            "with no SUITE, --resume repeats the run's own command; to pass {flag}, give the whole command"
         ));
     }
     match Arguments::try_parse_from(RunDirectory::provenance(directory)?.command) {
         Ok(Arguments { command: Command::Run(mut original), threads })
-            if !original.arguments.workloads.suites.is_empty() =>
+            if !original.arguments.suite_arguments.suites.is_empty() =>
         {
             set_threads(threads)?;
             original.arguments.timeout = asked.arguments.timeout.or(original.arguments.timeout);
@@ -152,7 +152,7 @@ fn command_line() -> impl Iterator<Item = String> {
     env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned())
 }
 
-fn conclude(rows: &[Row]) -> Result<(), Failure> {
+fn require_no_faults(rows: &[Row]) -> Result<(), Failure> {
     match rows.iter().filter(|row| row.outcome.status.is_fault()).count() {
         0 => Ok(()),
         faults => Err(Failure::Fault(format!("{faults} of {} results are wrong or failed", rows.len()))),

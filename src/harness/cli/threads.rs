@@ -4,7 +4,7 @@ use std::env;
 
 use crate::backend::cpu;
 
-/// Through the environment, which the worker process, rayon, OpenMP and PoCL all read.
+/// Sets the thread count in the environment, which the worker process, rayon, OpenMP and PoCL all read.
 pub fn set_threads(asked: Option<u32>) -> Result<(), String> {
     let set = |name: &str, threads: usize| {
         // SAFETY: the process has no other thread yet.

@@ -1,4 +1,4 @@
-//! What `scripts/fuzz` runs. A target may refuse any input, and panics where it finds a fault.
+//! The targets that `scripts/fuzz` runs. A target may reject any input, and panics when it finds a bug.
 
 mod mutation;
 
@@ -26,9 +26,9 @@ use crate::problem::Dtype;
 
 pub struct Target {
     pub name: &'static str,
-    /// Says whether the input was accepted.
+    /// Returns whether the input was accepted.
     pub run: fn(&[u8]) -> bool,
-    /// A change that bytes alone would rarely hit on.
+    /// A format-aware mutation, which random byte changes would rarely produce.
     pub mutate: fn(&[u8], u64) -> Option<Vec<u8>>,
 }
 
@@ -42,7 +42,7 @@ pub const TARGETS: [Target; 7] = [
     Target { name: "flags", run: flags, mutate: mutation::of_text },
 ];
 
-/// Between the files of one input.
+/// Separates the files within one input.
 const FORM_FEED: u8 = 0x0c;
 
 static PLANNER: LazyLock<Planner> = LazyLock::new(|| Planner::new(&GpuArch::named("gfx942").unwrap()));
@@ -52,7 +52,7 @@ fn write(folder: &TempDir, name: &str, bytes: &[u8]) {
     fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, bytes)).unwrap();
 }
 
-/// The last file has all that remains, and an empty one is left out.
+/// Splits `input` into files with these names. The last gets the remainder, and empty files are not created.
 fn folder_of(names: &[&str], input: &[u8]) -> TempDir {
     let (folder, parts) = (tempdir().unwrap(), input.splitn(names.len(), |&byte| byte == FORM_FEED));
     for (name, bytes) in names.iter().zip(parts).filter(|(_, bytes)| !bytes.is_empty()) {
@@ -106,20 +106,20 @@ fn run(input: &[u8]) -> bool {
         suite_table(&suite);
         suite.answer().map(|answer| (answer.finding(), answer.advice()));
     }
-    // The first copy rounds its figures.
-    let copy = copied(&run, &folder.path().join("first"));
+    // The first copy rounds its numbers, so compare it with a second.
+    let copy = round_trip(&run, &folder.path().join("first"));
     let lines = |run: &Run| Vec::from_iter(run.rows.iter().map(|row| serde_json::json!(Line::of(row))));
     assert_eq!(copy.rows.len(), run.rows.len());
-    assert_eq!(lines(&copied(&copy, &folder.path().join("second"))), lines(&copy));
-    // Drawing takes far longer than all the rest.
+    assert_eq!(lines(&round_trip(&copy, &folder.path().join("second"))), lines(&copy));
+    // Drawing takes far longer than everything else, so only some inputs are drawn.
     if cfg!(fuzzing) && input.len().is_multiple_of(4) {
         _ = publish(&[run], folder.path());
     }
     true
 }
 
-/// Its `results.csv`, written and read back.
-fn copied(run: &Run, path: &Path) -> Run {
+/// Writes the run's `results.csv` to `path`, and reads it back.
+fn round_trip(run: &Run, path: &Path) -> Run {
     let mut directory = RunDirectory::create(Some(path), &Provenance::default(), &[], is_report).unwrap();
     for mut row in run.rows.iter().cloned() {
         row.outcome.launch.iter_mut().for_each(|launch| launch.timeline = None);
@@ -132,12 +132,12 @@ fn tuning(input: &[u8]) -> bool {
     let folder = folder_of(&["tuning.json"], input);
     let cache = TuningCache::at(Some(&folder.path().join("tuning.json"))).unwrap();
     let card = TunedDevice { name: "card".into(), arch: "gfx942".into(), units: 304, kernels: "0".into() };
-    let mut is_sound = true;
-    cache.load(Some((&card, &PLANNER)), &mut |_| is_sound = false);
+    let mut is_valid = true;
+    cache.load(Some((&card, &PLANNER)), &mut |_| is_valid = false);
     if cache.store((&card, &PLANNER), None, &mut drop).is_ok() {
         cache.load(Some((&card, &PLANNER)), &mut |warning| panic!("{warning}"));
     }
-    is_sound
+    is_valid
 }
 
 fn sensors(input: &[u8]) -> bool {
@@ -150,7 +150,7 @@ fn sensors(input: &[u8]) -> bool {
     sensors.driver().is_some() && reading.clock_mhz.is_some() && reading.throttling.is_some()
 }
 
-/// An argument to a line. No command is run, and no file that one names is opened.
+/// Parses one argument per line. No command is run, and no file that an argument names is opened.
 fn flags(input: &[u8]) -> bool {
     let words = input.trim_ascii_end().split(|&byte| byte == b'\n').map(OsStr::from_bytes);
     let Ok(arguments) = Arguments::try_parse_from([OsStr::new("wavefill")].into_iter().chain(words)) else {
@@ -158,7 +158,7 @@ fn flags(input: &[u8]) -> bool {
     };
     let Command::Run(options) = arguments.command else { return true };
     let (arguments, SuiteArguments { groups, batches, dtype, .. }) =
-        (&options.arguments, &options.arguments.workloads);
+        (&options.arguments, &options.arguments.suite_arguments);
     if let Some(DeviceChoice::Named(id)) = arguments.device {
         assert_eq!(id.to_string().parse::<DeviceId>().unwrap().to_string(), id.to_string());
     }

@@ -1,4 +1,4 @@
-//! Mutations that keep a format whole, and put a number at the edge of a type or a limit.
+//! Mutations that keep a format valid, and put a number at the boundary of a type or a limit.
 
 use fastrand::Rng;
 use prost::Message;
@@ -9,7 +9,7 @@ fn pick<'a, T>(rng: &mut Rng, all: &'a mut [T]) -> Option<&'a mut T> {
     rng.choice(all)
 }
 
-fn edge(rng: &mut Rng) -> i128 {
+fn boundary_value(rng: &mut Rng) -> i128 {
     let size = match rng.u8(..4) {
         0 | 1 => rng.i128(0..6),
         2 => (1 << [15, 16, 30, 31, 32, 62, 63, 64][rng.usize(..8)]) + rng.i128(-1..=1),
@@ -24,7 +24,7 @@ pub fn of_text(input: &[u8], seed: u64) -> Option<Vec<u8>> {
     let mut runs = Vec::from_iter(input.chunk_by(|x, y| x.is_ascii_digit() == y.is_ascii_digit()));
     let number = match rng.u8(..8) {
         0 => rng.choice(["1e308", "1e-320", "1e15", "1e-9", "NaN", "inf", "-inf", "-0", ""])?.into(),
-        _ => edge(rng).to_string(),
+        _ => boundary_value(rng).to_string(),
     };
     let mut numbers = Vec::from_iter(runs.iter_mut().filter(|run| run[0].is_ascii_digit()));
     **pick(rng, &mut numbers)? = number.as_bytes();
@@ -48,7 +48,7 @@ pub fn of_model(input: &[u8], seed: u64) -> Option<Vec<u8>> {
             let sizes =
                 &mut pick(rng, &mut graph.inputs)?.kind.as_mut()?.tensor.as_mut()?.shape.as_mut()?.sizes;
             change_length(rng, sizes);
-            pick(rng, sizes)?.value = Some(edge(rng) as i64);
+            pick(rng, sizes)?.value = Some(boundary_value(rng) as i64);
         }
         4 => pick(rng, &mut graph.outputs)?.kind.as_mut()?.tensor.as_mut()?.shape = None,
         5..9 => pick(rng, &mut graph.initializers).map(|tensor| change_tensor(rng, tensor))?,
@@ -64,7 +64,7 @@ pub fn of_model(input: &[u8], seed: u64) -> Option<Vec<u8>> {
     Some(model.encode_to_vec())
 }
 
-/// Now and then.
+/// Occasionally adds or removes an element.
 fn change_length<T: Default>(rng: &mut Rng, list: &mut Vec<T>) {
     match rng.u8(..8) {
         0 => list.push(T::default()),
@@ -76,20 +76,20 @@ fn change_length<T: Default>(rng: &mut Rng, list: &mut Vec<T>) {
 fn change_list(rng: &mut Rng, list: &mut Vec<i64>) {
     change_length(rng, list);
     if let Some(number) = pick(rng, list) {
-        *number = edge(rng) as i64;
+        *number = boundary_value(rng) as i64;
     }
 }
 
 fn change_attribute(rng: &mut Rng, nodes: &mut [Node]) -> Option<()> {
     let node = pick(rng, nodes)?;
     let Attribute { int, float, ints, tensor, .. } = pick(rng, &mut node.attributes)?;
-    (*int, *float) = (edge(rng) as i64, edge(rng) as f32);
+    (*int, *float) = (boundary_value(rng) as i64, boundary_value(rng) as f32);
     change_list(rng, ints);
     tensor.iter_mut().for_each(|tensor| change_tensor(rng, tensor));
     Some(())
 }
 
-/// Its shape or one of its integers. It keeps as many elements as a small shape needs.
+/// Changes a tensor's shape or one of its integers. For a small shape, the data is resized to match.
 fn change_tensor(rng: &mut Rng, tensor: &mut Tensor) {
     const INT64: i32 = 7;
     let count = |sizes: &[i64]| {
@@ -99,7 +99,7 @@ fn change_tensor(rng: &mut Rng, tensor: &mut Tensor) {
     if let Some(word) =
         pick(rng, raw.as_chunks_mut().0).filter(|_| tensor.element_type == INT64 && rng.bool())
     {
-        *word = (edge(rng) as i64).to_le_bytes();
+        *word = (boundary_value(rng) as i64).to_le_bytes();
     } else {
         let width = count(&tensor.sizes).and_then(|count| raw.len().checked_div(count)).unwrap_or(4);
         change_list(rng, &mut tensor.sizes);

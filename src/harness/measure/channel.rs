@@ -1,4 +1,4 @@
-//! What the parent and its worker say to each other: lines of JSON, over a socket.
+//! The protocol between the parent and its worker: lines of JSON over a socket.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
@@ -18,16 +18,17 @@ pub const WORKER_COMMAND: &str = "worker";
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Probe(Named),
+    Probe(ImplementationId),
     Tune(Spec),
-    /// Steps follow, until one closes it.
+    /// Starts a group. `Step`s follow, up to `Step::Close`.
     Open(Spec),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Step {
-    /// Verifies an implementation. The answer is its outcome, or none if it is to be timed: then it takes the next index.
-    Enter(Entry),
+    /// Verifies an implementation. The reply is its outcome, or None if it is to be timed. Those to be timed are
+    /// numbered in order, for `Sample` and `Finish`.
+    Verify(Entry),
     Sample(usize),
     Finish(usize),
     Close,
@@ -36,7 +37,7 @@ pub enum Step {
 /// One implementation that is to run on a group.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
-    pub implementation: Named,
+    pub implementation: ImplementationId,
     pub options: Options,
     pub is_on_cpu: bool,
     /// The size of the cache that its operands are to be kept out of. None for warm caches.
@@ -45,9 +46,9 @@ pub struct Entry {
 
 /// An implementation's name, and its file if it is a plug-in.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Named(String, Option<OsString>);
+pub struct ImplementationId(String, Option<OsString>);
 
-impl Named {
+impl ImplementationId {
     pub fn of(implementation: &dyn Implementation) -> Self {
         let file = if let Role::Plugin(path) = implementation.role() { Some(path.into()) } else { None };
         Self(implementation.name(), file)
@@ -69,7 +70,7 @@ impl Channel {
         self.0.get_mut().write_all((serde_json::to_string(message)? + "\n").as_bytes())
     }
 
-    /// None once the other side has gone.
+    /// Returns None once the other side has closed the socket.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         let mut line = String::new();
         self.0.read_line(&mut line)?;

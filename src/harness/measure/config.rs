@@ -1,4 +1,4 @@
-//! From arguments to what will run. Whatever can be refused is refused here, before any work starts.
+//! Turns arguments into the configuration of a run. Bad input is rejected here, before any work starts.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,19 +18,19 @@ use crate::harness::store::{
 };
 use crate::harness::workload::{Group, Suite, Warn, groups, suites_with};
 
-/// A group costs about this much in sampling, however small it is.
-const FLOP_OF_ANY_GROUP: f64 = 1e10;
-/// A log with more than any of these would take the emulator minutes to hours.
-const MOST_EMULATED_FLOP: f64 = 1e10;
-const MOST_EMULATED_BYTES: u64 = 512 << 20;
-const MOST_EMULATED_GROUPS: usize = 64;
-/// The same for RNNs, which are emulated faster.
-const MOST_EMULATED_RNN_FLOP: f64 = 2e11;
-/// The same for the native backend and its baselines.
-const MOST_CPU_FLOP: f64 = 2e11;
-const MOST_CPU_BYTES: u64 = 2 << 30;
-const MOST_CPU_GROUPS: usize = 216;
-/// The largest that a GPU has, for a cache whose size is not known.
+/// The fixed cost of sampling any group, as equivalent work, for balancing shards.
+const GROUP_OVERHEAD_FLOP: f64 = 1e10;
+/// A log beyond any of these limits would take the emulator minutes to hours.
+const MAX_EMULATED_FLOP: f64 = 1e10;
+const MAX_EMULATED_BYTES: u64 = 512 << 20;
+const MAX_EMULATED_GROUPS: usize = 64;
+/// RNNs are emulated faster, so their limit is higher.
+const MAX_EMULATED_RNN_FLOP: f64 = 2e11;
+/// The corresponding limits for the native CPU backend and its baselines.
+const MAX_CPU_FLOP: f64 = 2e11;
+const MAX_CPU_BYTES: u64 = 2 << 30;
+const MAX_CPU_GROUPS: usize = 216;
+/// Used when a cache's size is unknown. It is the largest that any GPU has.
 const ASSUMED_CACHE_MIB: u32 = 256;
 
 pub struct RunConfig {
@@ -43,14 +43,14 @@ pub struct RunConfig {
     cache_mib: Option<u32>,
 }
 
-/// How the suite in the same place is run.
+/// How the suite at the same index of `RunConfig::suites` is run.
 pub struct SuiteConfig {
-    /// The places of the groups that this shard has.
+    /// The indices of the groups that belong to this shard.
     pub groups: Vec<usize>,
-    /// The places of the entrants that run on it.
+    /// The indices, in the selection, of the implementations that run on the suite.
     pub implementations: Vec<usize>,
     pub cache: Cache,
-    /// Whether our kernels are only planned for it.
+    /// Whether our kernels are only planned and modelled, because the suite is too large to emulate.
     pub is_modelled: bool,
 }
 
@@ -60,58 +60,60 @@ fn exceeds(suite: &Suite, groups: usize, flop: f64, bytes: u64) -> bool {
         || suite.groups.iter().any(|group| Spec::of(group).workload().memory_bytes()[0] > bytes)
 }
 
-fn is_large(suite: &Suite) -> bool {
+fn is_too_large_to_emulate(suite: &Suite) -> bool {
     match suite.has_rnns() {
-        true => exceeds(suite, usize::MAX, MOST_EMULATED_RNN_FLOP, u64::MAX),
-        false => exceeds(suite, MOST_EMULATED_GROUPS, MOST_EMULATED_FLOP, MOST_EMULATED_BYTES),
+        true => exceeds(suite, usize::MAX, MAX_EMULATED_RNN_FLOP, u64::MAX),
+        false => exceeds(suite, MAX_EMULATED_GROUPS, MAX_EMULATED_FLOP, MAX_EMULATED_BYTES),
     }
 }
 
-/// Such a log is a GPU's, and so with no device named it is modelled for one.
-fn is_beyond_a_cpu(suite: &Suite) -> bool {
-    suite.is_log() && !suite.has_rnns() && exceeds(suite, MOST_CPU_GROUPS, MOST_CPU_FLOP, MOST_CPU_BYTES)
+/// A log this large came from a GPU, so unless a device is named it is modelled for a GPU.
+fn is_gpu_sized_log(suite: &Suite) -> bool {
+    suite.is_log() && !suite.has_rnns() && exceeds(suite, MAX_CPU_GROUPS, MAX_CPU_FLOP, MAX_CPU_BYTES)
 }
 
 impl RunConfig {
-    /// Also gives the worker, which has loaded the libraries.
+    /// Also returns the worker process, which has already loaded the libraries.
     pub fn new(
         arguments: &RunArguments,
-        timing_arguments: &TimingArguments,
+        timing: &TimingArguments,
         warn: Warn,
     ) -> Result<(Self, Worker), String> {
-        let began_with = timing_arguments.began_with.as_ref();
+        let resumed_scope = timing.resumed_scope.as_ref();
         let is_wanted = |suite: &Suite| {
-            began_with.is_none_or(|scope| scope.suites.iter().any(|own| own.name == suite.name))
+            resumed_scope.is_none_or(|scope| scope.suites.iter().any(|recorded| recorded.name == suite.name))
         };
-        let (suites, machine) = (suites_with(&arguments.workloads, &is_wanted, warn)?, Machine::this());
-        let mut target = Target::of_arch(arguments.device, arguments.arch, warn)?;
+        let (suites, machine) = (suites_with(&arguments.suite_arguments, &is_wanted, warn)?, Machine::this());
+        let mut target = Target::choose_for_arch(arguments.device, arguments.arch, warn)?;
         let wants_emulator = arguments.emulate
-            || timing_arguments.began_emulated
-            || names_gpu_rule(arguments, timing_arguments)
-            || suites.iter().all(is_beyond_a_cpu);
+            || timing.resumes_emulated_run
+            || names_gpu_rule(arguments, timing)
+            || suites.iter().all(is_gpu_sized_log);
         if wants_emulator && arguments.device.is_none() && target.info.is_native_cpu() {
             target = Target::emulating(&emulator::default_arch());
         }
         let mut worker = Worker::new(&target.info);
         worker.timeout = arguments.timeout;
-        let selection = Selection::new((arguments, timing_arguments), &suites, &target, &mut worker, warn)?;
+        let selection = Selection::new(arguments, timing, &suites, &target, &mut worker, warn)?;
 
-        let mut are_in = are_in(arguments.shard, &suites).into_iter();
+        let mut are_in_shard = shard_membership(arguments.shard, &suites).into_iter();
         let suite_config = |suite: &Suite| {
             let is_log = suite.is_log();
-            let is_modelled =
-                (is_log || suite.has_rnns()) && target.is_emulated() && !arguments.emulate && is_large(suite);
-            let runs = |&at: &usize| {
-                selection.implementations[at].runs_on(
+            let is_modelled = (is_log || suite.has_rnns())
+                && target.is_emulated()
+                && !arguments.emulate
+                && is_too_large_to_emulate(suite);
+            let runs = |&index: &usize| {
+                selection.implementations[index].runs_on(
                     suite,
                     &target,
                     is_modelled || (is_log && target.info.is_gpu),
                 )
             };
             SuiteConfig {
-                groups: (0..suite.groups.len()).filter(|_| are_in.next() == Some(true)).collect(),
+                groups: (0..suite.groups.len()).filter(|_| are_in_shard.next() == Some(true)).collect(),
                 implementations: (0..selection.implementations.len()).filter(runs).collect(),
-                cache: timing_arguments.cache.unwrap_or(if is_log { Cache::Cold } else { Cache::Warm }),
+                cache: timing.cache.unwrap_or(if is_log { Cache::Cold } else { Cache::Warm }),
                 is_modelled,
             }
         };
@@ -121,7 +123,7 @@ impl RunConfig {
             .zip(&suite_configs)
             .find(|(suite, suite_config)| suite_config.implementations.is_empty() && !suite.is_log())
         {
-            let kind = if suite.has_networks() { "a network" } else { "no network" };
+            let kind = if suite.has_networks() { "a network" } else { "not a network" };
             return Err(format!("{} is {kind}, and none of the chosen implementations runs it", suite.name));
         }
 
@@ -131,18 +133,11 @@ impl RunConfig {
         let wants_tuning = !arguments.no_tuning
             && selection.implementations.iter().any(|selected| selected.role() == Role::WAVEFILL);
         let cache = TuningCache::at(arguments.tuning.as_deref()).filter(|_| wants_tuning);
-        let tunable = target.tunable();
-        let tunable = tunable.as_ref().map(|(device, planner)| (device, planner));
-        let tuned = cache.map(|cache| cache.load(tunable, warn)).unwrap_or_default();
-        let config = Self {
-            suite_configs,
-            suites,
-            selection,
-            tuned,
-            target,
-            machine,
-            cache_mib: timing_arguments.cache_mib,
-        };
+        let tuning_key = target.tuning_key();
+        let tuning_key = tuning_key.as_ref().map(|(device, planner)| (device, planner));
+        let tuned = cache.map(|cache| cache.load(tuning_key, warn)).unwrap_or_default();
+        let config =
+            Self { suite_configs, suites, selection, tuned, target, machine, cache_mib: timing.cache_mib };
         config.check_memory().map(|()| (config, worker))
     }
 
@@ -154,17 +149,14 @@ impl RunConfig {
         &'a self,
         suite_config: &'a SuiteConfig,
     ) -> impl Iterator<Item = &'a Selected> {
-        suite_config.implementations.iter().map(|&at| &self.selection.implementations[at])
+        suite_config.implementations.iter().map(|&index| &self.selection.implementations[index])
     }
 
     pub fn rows(&self) -> usize {
-        self.suite_configs
-            .iter()
-            .map(|suite_config| suite_config.groups.len() * suite_config.implementations.len())
-            .sum()
+        self.suite_configs.iter().map(|config| config.groups.len() * config.implementations.len()).sum()
     }
 
-    /// Of our kernels, under each rule that runs.
+    /// The work that the emulator will do, summed over the selected tiling rules.
     pub fn emulated_flop(&self) -> f64 {
         let of_suite = |(suite, suite_config): (&Suite, &SuiteConfig)| {
             let rules = self
@@ -173,16 +165,16 @@ impl RunConfig {
             let groups = suite_config
                 .groups
                 .iter()
-                .map(|&at| &suite.groups[at])
+                .map(|&index| &suite.groups[index])
                 .filter(|group| group.dtype().is_ours());
             rules.count() as f64 * groups.map(Group::flop).sum::<f64>()
         };
         self.all().filter(|(_, suite_config)| !suite_config.is_modelled).map(of_suite).sum()
     }
 
-    /// The cache that a task's operands are kept out of, if any: the GPU's or the CPU's.
+    /// The size of the GPU's or the CPU's cache that operands must be kept out of. None for warm caches.
     pub fn cache_bytes(&self, suite_config: &SuiteConfig, is_on_cpu: bool) -> Option<u64> {
-        let own = if is_on_cpu || !self.target.info.is_gpu {
+        let detected = if is_on_cpu || !self.target.info.is_gpu {
             self.machine.cache_bytes
         } else {
             let card = GpuArch::named(&self.target.record.arch)
@@ -190,7 +182,7 @@ impl RunConfig {
                 .filter(|card| !card.name.is_empty());
             card.map(|card| u64::from(card.cache_mib) << 20)
         };
-        let bytes = self.cache_mib.map(|mib| u64::from(mib) << 20).or(own);
+        let bytes = self.cache_mib.map(|mib| u64::from(mib) << 20).or(detected);
         (suite_config.cache == Cache::Cold).then(|| bytes.unwrap_or(u64::from(ASSUMED_CACHE_MIB) << 20))
     }
 
@@ -208,7 +200,7 @@ impl RunConfig {
             suite_config
                 .groups
                 .iter()
-                .try_for_each(|&at| check_memory(suite, &suite.groups[at], caches, memory))?;
+                .try_for_each(|&index| check_memory(suite, &suite.groups[index], caches, memory))?;
         }
         Ok(())
     }
@@ -220,7 +212,7 @@ impl RunConfig {
         libraries.insert("gemm (Rust crate)".into(), cpu::LIBRARY_VERSION.into());
         for selected in &self.selection.implementations {
             libraries.extend(selected.loaded.clone().map(|(name, library)| (name, library.version)));
-            // A plug-in's description need not change with its code.
+            // A plug-in's code can change while its description stays the same.
             if let Role::Plugin(path) = selected.role()
                 && let Ok(bytes) = std::fs::read(path)
             {
@@ -250,18 +242,21 @@ impl RunConfig {
 
     fn scope(&self, arguments: &RunArguments) -> Scope {
         let of_suite = |(suite, suite_config): (&Suite, &SuiteConfig)| {
-            let calls =
-                suite.groups.iter().map(|group| group.calls).chain(suite.skipped.iter().map(|own| own.calls));
+            let calls = suite
+                .groups
+                .iter()
+                .map(|group| group.calls)
+                .chain(suite.skipped.iter().map(|skipped| skipped.calls));
             let (name, skipped) = (suite.name.clone(), suite.skipped.clone());
             SuiteScope { name, cache: suite_config.cache, calls: calls.fold(0, u64::saturating_add), skipped }
         };
-        let is_used = |&at: &usize| {
-            self.suite_configs.iter().any(|suite_config| suite_config.implementations.contains(&at))
+        let is_used = |&index: &usize| {
+            self.suite_configs.iter().any(|suite_config| suite_config.implementations.contains(&index))
         };
         let used = (0..self.selection.implementations.len()).filter(is_used);
         Scope {
             suites: self.all().map(of_suite).collect(),
-            implementations: used.map(|at| self.selection.implementations[at].name.clone()).collect(),
+            implementations: used.map(|index| self.selection.implementations[index].name.clone()).collect(),
             comparison: self.selection.comparison.clone(),
             shard: arguments.shard,
             solutions: arguments.solutions,
@@ -271,7 +266,7 @@ impl RunConfig {
     }
 }
 
-/// `caches` and `memory` are the GPU's and the host's, in bytes.
+/// Fails if the group does not fit in memory. `caches` and `memory` are each `[GPU, host]`, in bytes.
 pub fn check_memory(
     suite: &Suite,
     group: &Group,
@@ -280,10 +275,10 @@ pub fn check_memory(
 ) -> Result<(), String> {
     let workload = Spec::of(group).workload();
     let warm = workload.memory_bytes();
-    for (at, place) in ["the GPU", "the host"].into_iter().enumerate() {
-        let needed = warm[at] + workload.rotation(caches[at]).extra_bytes(&group.products);
-        if let Some(has) = memory[at].filter(|&has| needed > has) {
-            let advice = if warm[at] > has { "make it smaller" } else { "pass --cache warm" };
+    for (index, place) in ["the GPU", "the host"].into_iter().enumerate() {
+        let needed = warm[index] + workload.rotation(caches[index]).extra_bytes(&group.products);
+        if let Some(has) = memory[index].filter(|&has| needed > has) {
+            let advice = if warm[index] > has { "make it smaller" } else { "pass --cache warm" };
             let (needed, has) = (HumanBytes(needed), HumanBytes(has));
             return Err(format!(
                 "group `{}` of {} needs {needed} on {place}, which has {has}; {advice}, or leave it out with --group",
@@ -294,18 +289,19 @@ pub fn check_memory(
     Ok(())
 }
 
-/// For each of `groups`, whether the shard has it. The heaviest goes first, each to the shard that has least.
-fn are_in(shard: Option<Shard>, suites: &[Suite]) -> Vec<bool> {
-    let costs: Vec<_> = groups(suites).map(|(_, group)| (group.flop() + FLOP_OF_ANY_GROUP) as u128).collect();
+/// Whether each group belongs to the shard. Groups are assigned heaviest first, each to the least loaded shard.
+fn shard_membership(shard: Option<Shard>, suites: &[Suite]) -> Vec<bool> {
+    let costs: Vec<_> =
+        groups(suites).map(|(_, group)| (group.flop() + GROUP_OVERHEAD_FLOP) as u128).collect();
     let Some(shard) = shard else { return vec![true; costs.len()] };
-    let (mut order, mut are_in) = (Vec::from_iter(0..costs.len()), vec![false; costs.len()]);
+    let (mut order, mut are_in_shard) = (Vec::from_iter(0..costs.len()), vec![false; costs.len()]);
     order.sort_by_key(|&group| Reverse(costs[group]));
     let mut loads: BinaryHeap<_> = (1..=shard.count).map(|index| Reverse((0, index))).collect();
     for group in order {
-        let mut least = loads.peek_mut().expect("there is a shard");
-        let Reverse((load, index)) = &mut *least;
+        let mut lightest = loads.peek_mut().expect("there is a shard");
+        let Reverse((load, index)) = &mut *lightest;
         *load += costs[group];
-        are_in[group] = *index == shard.index;
+        are_in_shard[group] = *index == shard.index;
     }
-    are_in
+    are_in_shard
 }

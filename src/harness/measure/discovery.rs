@@ -14,14 +14,14 @@ pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libope
 pub struct Platform {
     pub vendor: Vendor,
     pub runtime: Result<LoadedLibrary, String>,
-    pub gpus: Result<Vec<FoundGpu>, String>,
+    pub gpus: Result<Vec<DetectedGpu>, String>,
     pub blas: Result<LoadedLibrary, String>,
 }
 
-pub struct FoundGpu {
+pub struct DetectedGpu {
     pub id: DeviceId,
     pub info: GpuInfo,
-    /// What to plan for, with this card's own units, and the kernels that it runs.
+    /// The architecture to plan for, with this card's CU count, and the code object that it runs.
     pub code: Result<(GpuArch, &'static CodeObject), String>,
 }
 
@@ -34,7 +34,7 @@ pub fn runtime_name(vendor: Vendor) -> &'static str {
 
 impl Platform {
     pub fn discover(vendor: Vendor) -> Self {
-        let (get_runtime, get_gpu) = match vendor {
+        let (runtime_advice, gpu_advice) = match vendor {
             Vendor::Amd => (
                 "Install ROCm, or set ROCM_PATH to it",
                 "It needs an AMD GPU, the amdgpu driver, and access to /dev/kfd (the render group); see also HIP_VISIBLE_DEVICES",
@@ -44,12 +44,12 @@ impl Platform {
                 "It needs an NVIDIA GPU that nvidia-smi lists; see also CUDA_VISIBLE_DEVICES",
             ),
         };
-        let get_blas = &VendorBlas::Classic(vendor).library().how_to_get();
-        let advised = |advice: &str| {
+        let blas_advice = &VendorBlas::Classic(vendor).library().how_to_get();
+        let with_advice = |advice: &str| {
             let advice = advice.to_owned();
             move |error: Error| format!("{error}. {advice}")
         };
-        let loaded = Runtime::load(vendor).map_err(advised(get_runtime));
+        let loaded = Runtime::load(vendor).map_err(with_advice(runtime_advice));
         let needs_runtime = |advice| {
             loaded.as_ref().map_err(move |_| format!("it needs the {}. {advice}", runtime_name(vendor)))
         };
@@ -57,21 +57,22 @@ impl Platform {
         let gpus = loaded
             .as_ref()
             .map_err(String::clone)
-            .and_then(|runtime| gpus_of(runtime).map_err(advised(get_gpu)));
+            .and_then(|runtime| gpus_of(runtime).map_err(with_advice(gpu_advice)));
         let runtime = loaded.as_ref().map_err(String::clone).map(|runtime| {
             let version = runtime.version().map(|(major, minor)| format!("{major}.{minor}"));
             LoadedLibrary::new(version.unwrap_or("of unknown version".into()), &runtime.path)
         });
-        let blas = needs_runtime(get_blas)
-            .and_then(|runtime| VendorBlas::Classic(vendor).describe(runtime).map_err(advised(get_blas)));
+        let blas = needs_runtime(blas_advice).and_then(|runtime| {
+            VendorBlas::Classic(vendor).describe(runtime).map_err(with_advice(blas_advice))
+        });
         Self { vendor, runtime, gpus, blas }
     }
 
-    pub fn found(&self) -> &[FoundGpu] {
+    pub fn detected_gpus(&self) -> &[DetectedGpu] {
         self.gpus.as_deref().unwrap_or_default()
     }
 
-    /// What is wrong with GPUs that the machine has, but that our kernels cannot run on.
+    /// A warning for each GPU that is present, but that our kernels cannot run on.
     pub fn warnings(&self) -> Vec<String> {
         match &self.gpus {
             Ok(gpus) => {
@@ -87,13 +88,13 @@ impl Platform {
     }
 }
 
-impl FoundGpu {
+impl DetectedGpu {
     pub fn open(&self) -> Result<Gpu, Error> {
         let runtime = Runtime::load(gpu::vendor_of(self.id).expect("HIP or CUDA found it"))?;
         Gpu::open(runtime, self.id.index()).and_then(|gpu| gpu.select().map(|()| gpu))
     }
 
-    /// The least is preferred: one that has kernels, and then a discrete one.
+    /// Lower is better: a GPU that has kernels comes first, and then a discrete one.
     pub fn rank(&self) -> (bool, bool) {
         (self.code.is_err(), self.info.is_integrated)
     }
@@ -103,14 +104,14 @@ impl FoundGpu {
     }
 }
 
-fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
+fn gpus_of(runtime: &Runtime) -> Result<Vec<DetectedGpu>, Error> {
     let count = runtime.device_count()?;
     if count == 0 {
         return Err(Error::Unsupported(format!("the {} reports no GPU", runtime_name(runtime.vendor))));
     }
     let describe = |index| {
         let info = runtime.describe(index)?;
-        Ok(FoundGpu {
+        Ok(DetectedGpu {
             id: gpu::id_of(runtime.vendor, index),
             code: kernels::code_for(&info.arch_name)
                 .map(|(arch, code)| (GpuArch { cus: info.cus, ..arch }, code)),
@@ -120,8 +121,9 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<FoundGpu>, Error> {
     (0..count).map(describe).collect()
 }
 
-/// The architecture that a listing is for, and this machine's GPU of that kind, whose units it then has.
-pub fn listed_arch(named: Option<GpuArch>) -> Result<(GpuArch, Option<FoundGpu>), String> {
+/// The architecture that `plan` or `kernels` should list. If this machine has such a GPU, it is returned too, and the
+/// architecture has its CU count.
+pub fn listed_arch(named: Option<GpuArch>) -> Result<(GpuArch, Option<DetectedGpu>), String> {
     let vendors = Vendor::ALL
         .into_iter()
         .filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == Some(vendor)));

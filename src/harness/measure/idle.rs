@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// Longer than any runtime spins by default.
-const LONGEST_WAIT: Duration = Duration::from_millis(250);
+const MAX_WAIT: Duration = Duration::from_millis(250);
 
-/// Only in the worker is every thread some implementation's.
+/// Set in the worker process. Elsewhere, as in tests, other threads are unrelated and are not waited for.
 pub static IS_WORKER: AtomicBool = AtomicBool::new(false);
 
 fn running_threads() -> usize {
@@ -18,11 +18,11 @@ fn running_threads() -> usize {
     states.filter(|line| line.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R'))).count()
 }
 
-/// False if some thread of this process kept running.
+/// Returns false if another thread of this process was still running at the timeout.
 pub fn wait_until_idle() -> bool {
     let began = Instant::now();
     while IS_WORKER.load(Ordering::Relaxed) && running_threads() > 1 {
-        if began.elapsed() > LONGEST_WAIT {
+        if began.elapsed() > MAX_WAIT {
             return false;
         }
         std::thread::yield_now();

@@ -35,12 +35,12 @@ impl Inference {
             (files_for("input", inputs, &model.inputs)?, files_for("output", outputs, &model.outputs)?);
         if let Some((port, _)) = model.inputs.iter().zip(&inputs).find(|(_, path)| path.is_none()) {
             return Err(format!(
-                "{file}: input {:?}, of the shape {}, needs an --input",
+                "{file}: input {:?}, of shape {}, needs an --input",
                 port.name,
                 port.shape()
             ));
         }
-        require_apart(path, &inputs, &outputs)?;
+        require_no_overwrite(path, &inputs, &outputs)?;
         let given = |(path, port): (&PathBuf, &Port)| {
             let tensor = npy::read(path).map_err(|why| format!("{}: {why}", path.display()))?;
             if port.dtype.is_none() && !tensor.is_integer {
@@ -66,7 +66,7 @@ impl Inference {
         self.program.products().flatten().map(|(_, product, _)| of_product(product)).sum()
     }
 
-    /// The outputs, and how many launches they took.
+    /// Returns the outputs, and the number of launches.
     pub fn run(&self, device: DeviceId) -> crate::Result<(Vec<Tensor>, usize)> {
         let (Self { graph, program, .. }, dtype) = (self, self.program.dtype);
         let queue = &Queue::of(&device.open()?);
@@ -76,47 +76,47 @@ impl Inference {
         let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());
         let inputs = graph.inputs.iter().map(upload).collect::<crate::Result<Vec<_>>>()?;
         let outputs = graph.outputs.iter().map(allocate).collect::<crate::Result<Vec<_>>>()?;
-        let sequence =
+        let executable =
             Executable::bind_network(&plan, queue, &program.allocate(queue, &inputs, &outputs)?.storages)?;
         // For one run, a graph would cost more than it saves.
-        sequence.run()?;
+        executable.run()?;
         let download =
             |(&id, buffer)| Ok(Tensor::of_bytes(graph.sizes(id), queue.download(buffer)?.into(), dtype));
         Ok((
             graph.outputs.iter().zip(&outputs).map(download).collect::<crate::Result<_>>()?,
-            sequence.launches(),
+            executable.launches(),
         ))
     }
 
-    /// Writes the outputs that have a file, and tells of each.
-    pub fn write(&self, results: &[Tensor], tell: fn(String)) -> Result<(), String> {
+    /// Writes the outputs that have a file, and prints a line for each.
+    pub fn write(&self, results: &[Tensor], print: fn(String)) -> Result<(), String> {
         for ((port, path), result) in self.model.outputs.iter().zip(&self.outputs).zip(results) {
             let Some(path) = path else { continue };
             let written = npy::to_bytes(result, port.dtype.unwrap_or_default()).and_then(|bytes| match path
                 .metadata()
             {
                 // A device or a pipe, which must not be replaced.
-                Ok(found) if !found.is_file() => fs::write(path, bytes),
+                Ok(metadata) if !metadata.is_file() => fs::write(path, bytes),
                 _ => replace(&fs::canonicalize(path).unwrap_or(path.clone()), &bytes),
             });
             written.map_err(|error| cannot_write(path, error))?;
-            tell(format!("Wrote {:?}, of {:?}, to {}", port.name, result.sizes(), path.display()));
+            print(format!("Wrote {:?}, of shape {:?}, to {}", port.name, result.sizes(), path.display()));
         }
         Ok(())
     }
 }
 
-/// Those that have no `NAME=` go to the other ports, in order.
+/// Assigns each `[NAME=]FILE` to a port. Files without a name go to the remaining ports, in order.
 fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Option<PathBuf>>, String> {
     let names = || Vec::from_iter(ports.iter().map(|port| format!("{:?}", port.name))).join(", ");
     let (mut files, mut unnamed) = (vec![None; ports.len()], Vec::new());
     for argument in arguments {
         let after = |port: &Port| argument.to_str()?.strip_prefix(&port.name)?.strip_prefix('=');
-        match ports.iter().enumerate().find_map(|(place, port)| Some((place, after(port)?))) {
-            Some((place, _)) if files[place].is_some() => {
-                return Err(format!("--{role} names {:?} twice", ports[place].name));
+        match ports.iter().enumerate().find_map(|(index, port)| Some((index, after(port)?))) {
+            Some((index, _)) if files[index].is_some() => {
+                return Err(format!("--{role} names {:?} twice", ports[index].name));
             }
-            Some((place, file)) => files[place] = Some(file.into()),
+            Some((index, file)) => files[index] = Some(file.into()),
             None => match argument.to_str().and_then(|text| text.split_once('=')) {
                 Some((name, _)) if !name.contains('/') && !argument.exists() => {
                     return Err(format!(
@@ -138,8 +138,8 @@ fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Op
     }
 }
 
-/// No output may replace what is read, or another output.
-fn require_apart(
+/// Fails if an output would overwrite the model, an input or another output.
+fn require_no_overwrite(
     model: &Path,
     inputs: &[Option<PathBuf>],
     outputs: &[Option<PathBuf>],
@@ -147,20 +147,20 @@ fn require_apart(
     let read = inputs.iter().flatten().map(PathBuf::as_path).chain([model]);
     let mut taken = Vec::from_iter(read.filter_map(|path| path.canonicalize().ok()));
     for path in outputs.iter().flatten() {
-        let folder = path.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let new = folder
             .canonicalize()
             .map_err(|error| cannot_write(path, error))?
             .join(path.file_name().unwrap_or_default());
-        let whole = path.canonicalize().unwrap_or(new);
-        if taken.contains(&whole) {
+        let resolved = path.canonicalize().unwrap_or(new);
+        if taken.contains(&resolved) {
             return Err(cannot_write(path, "the command already reads or writes that file"));
         }
-        // Such as the model's external data.
-        if path.metadata().is_ok_and(|own| own.is_file() && own.len() > 0) && !npy::is_one(path) {
+        // This protects other files, such as the model's external data.
+        if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !npy::is_one(path) {
             return Err(cannot_write(path, "it exists, and is no .npy file"));
         }
-        taken.push(whole);
+        taken.push(resolved);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Samples implementations in turn, so that whatever drifts meanwhile hits all alike.
+//! Samples implementations in turn, so that any drift in the machine's speed affects them all alike.
 
 use std::time::{Duration, Instant};
 
@@ -8,40 +8,40 @@ use super::timer::Sample;
 /// Long enough for clocks to rise after the idle time of verification.
 const WARM_UP: Duration = Duration::from_millis(100);
 
-/// `take` gives a sample of one of the entrants. An error ends it all, and comes with that entrant's number.
-/// With `spares_the_slow`, those far behind the two fastest get fewer samples.
+/// `take` samples the implementation with the given index. An error ends the sampling, and is returned with that index.
+/// With `drops_slow_early`, implementations far behind the two fastest get fewer samples.
 pub fn interleave<E>(
-    entrants: usize,
-    spares_the_slow: bool,
+    count: usize,
+    drops_slow_early: bool,
     mut take: impl FnMut(usize) -> Result<Sample, E>,
 ) -> Result<Vec<Samples>, (usize, E)> {
-    let mut take = |entrant| take(entrant).map_err(|error| (entrant, error));
+    let mut take = |index| take(index).map_err(|error| (index, error));
     let warming = Instant::now();
-    for entrant in (0..entrants).cycle().take_while(|_| warming.elapsed() < WARM_UP) {
-        take(entrant)?;
+    for index in (0..count).cycle().take_while(|_| warming.elapsed() < WARM_UP) {
+        take(index)?;
     }
     let (mut all, began): (Vec<Samples>, _) =
-        ((0..entrants).map(|_| Samples::default()).collect(), Instant::now());
-    // A fixed order would always put one entrant behind the same other.
-    let (mut order, mut random) = (Vec::from_iter(0..entrants), fastrand::Rng::with_seed(0));
+        ((0..count).map(|_| Samples::default()).collect(), Instant::now());
+    // Shuffle, because in a fixed order each implementation would always follow the same one.
+    let (mut order, mut random) = (Vec::from_iter(0..count), fastrand::Rng::with_seed(0));
     loop {
-        // One that is slow leaves early. The others stay to the end, stable or not.
-        order.retain(|&entrant| !all[entrant].have_had_their_time());
+        // An implementation leaves once it has used its time budget. The others stay to the end, stable or not.
+        order.retain(|&index| !all[index].have_used_budget());
         let is_overtime = began.elapsed() >= BUDGET;
-        if spares_the_slow && entrants > 2 && all[0].len() > 0 {
-            // A speed-up needs only the two fastest, so the rest of the time goes to those near them.
+        if drops_slow_early && count > 2 && all[0].len() > 0 {
+            // A speed-up needs only the two fastest, so the remaining time goes to them and to those close to them.
             let mut medians = Vec::from_iter(all.iter().map(Samples::median));
             medians.sort_by(f64::total_cmp);
-            order.retain(|&entrant| !all[entrant].are_far_behind(medians[1], is_overtime));
+            order.retain(|&index| !all[index].are_far_behind(medians[1], is_overtime));
         }
-        if order.iter().all(|&entrant| all[entrant].are_enough(is_overtime)) {
+        if order.iter().all(|&index| all[index].are_enough(is_overtime)) {
             return Ok(all);
         }
         random.shuffle(&mut order);
-        for &entrant in &order {
+        for &index in &order {
             let start = Instant::now();
-            let sample = take(entrant)?;
-            all[entrant].push(sample, start.elapsed());
+            let sample = take(index)?;
+            all[index].push(sample, start.elapsed());
         }
     }
 }
@@ -59,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_slowdown_that_sets_in_while_sampling_hits_all_alike() {
-        // From its first warm-up sample on, the machine gets slower with every sample that anyone takes.
+        // The machine gets slower with every sample, from the first warm-up on.
         let mut taken = 0.0;
         let all = interleave(3, false, |_| {
             taken += 1.0;
@@ -67,7 +67,9 @@ mod tests {
         });
         let all = all.unwrap();
         assert!(
-            all.iter().all(|own| own.len() == all[0].len() && (own.median() - all[0].median()).abs() < 3.0)
+            all.iter()
+                .all(|samples| samples.len() == all[0].len()
+                    && (samples.median() - all[0].median()).abs() < 3.0)
         );
     }
 }

@@ -1,6 +1,7 @@
 //! Chooses a device and implementations, and verifies, times and tunes them in a worker process.
 
 pub mod arguments;
+mod canary;
 mod channel;
 mod config;
 pub mod discovery;
@@ -8,7 +9,7 @@ mod floor;
 mod idle;
 mod infer;
 mod interleave;
-mod pace;
+mod monitor;
 mod probe;
 mod rotation;
 mod selection;
@@ -22,7 +23,6 @@ mod timer;
 mod trial;
 mod tune;
 mod tuner;
-mod watch;
 mod worker;
 mod workload;
 

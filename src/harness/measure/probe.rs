@@ -1,9 +1,9 @@
-//! Has the worker load and try each library once. Loading can abort, and so is not done in this process.
+//! Loads and tries each library once, in the worker process, because loading can abort.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 
-use super::channel::{Entry, Named};
+use super::channel::{Entry, ImplementationId};
 use super::trial::Options;
 use super::worker::Worker;
 use crate::harness::implementation::{Implementation, Library, LoadedLibrary, Preferences, registry};
@@ -22,25 +22,26 @@ impl<'a> Prober<'a> {
         Self { worker, results: HashMap::new() }
     }
 
-    /// A failure says how to get the library.
+    /// An error includes how to install the library.
     pub fn probe(&mut self, library: Library) -> Result<LoadedLibrary, String> {
-        let try_first_user = || {
-            let (_, user) = registry::libraries()
+        let load = || {
+            let (_, implementation) = registry::libraries()
                 .into_iter()
                 .find(|(known, _)| *known == library)
                 .expect("it is built in");
-            try_out(self.worker, &*user).map_err(|why| format!("{why}. {}", library.how_to_get()))
+            smoke_test(self.worker, &*implementation)
+                .map_err(|why| format!("{why}. {}", library.how_to_get()))
         };
-        self.results.entry(library.name).or_insert_with(try_first_user).clone()
+        self.results.entry(library.name).or_insert_with(load).clone()
     }
 }
 
-/// A library loads even on a GPU that it has no kernels for. Only running something shows that.
-fn try_out(worker: &mut Worker, user: &dyn Implementation) -> Result<LoadedLibrary, String> {
-    let library = worker.probe(user).map_err(|error| error.to_string())?;
+/// Runs a tiny problem, because a library loads even on a GPU that it has no kernels for.
+fn smoke_test(worker: &mut Worker, implementation: &dyn Implementation) -> Result<LoadedLibrary, String> {
+    let library = worker.probe(implementation).map_err(|error| error.to_string())?;
     let mut group = Group::new(String::new(), vec![Gemm::new(16, 16, 16, 1).expect("it is small")]);
-    // One that a run with no network does not offer takes only networks.
-    if !user.is_offered(&[]) {
+    // An implementation that is not offered without networks runs only networks.
+    if !implementation.is_offered(&[]) {
         let window = Window::of(&[ConvAxis { taps: 1, ..ConvAxis::whole(16) }]);
         let (has_bias, has_relu, are_channels_last) = Default::default();
         let convolution = Single {
@@ -57,8 +58,12 @@ fn try_out(worker: &mut Worker, user: &dyn Implementation) -> Result<LoadedLibra
     }
     let preferences = Preferences { max_solutions: Some(1), ..Preferences::default() };
     let options = Options { preferences, ..Options::default() };
-    let entry =
-        Entry { implementation: Named::of(user), options, is_on_cpu: library.is_on_cpu, cache_bytes: None };
+    let entry = Entry {
+        implementation: ImplementationId::of(implementation),
+        options,
+        is_on_cpu: library.is_on_cpu,
+        cache_bytes: None,
+    };
     let mut outcome = Outcome::bare(Status::Failed, "");
     let Ok(()) = worker.run::<Infallible>(&group, &[entry], &mut |_, finished| {
         outcome = finished;

@@ -1,4 +1,5 @@
-//! Cold caches: calls go round copies of the operands, and what those lack of twice the cache is swept besides.
+//! Keeps caches cold. Calls rotate through copies of the operands, and a buffer is touched before each sample, so that
+//! twice the cache's size passes between two uses of a copy.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -7,31 +8,31 @@ use rayon::prelude::*;
 
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::harness::reference::operands::{RandomOperands, Resident};
+use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::problem::Gemm;
 
-/// Each costs every implementation a preparation, and a graph a call.
-const MOST_COPIES: usize = 256;
-/// A cache does not drop lines in the order that they came.
+/// Each copy costs every implementation a preparation, and adds a call to its graph.
+const MAX_COPIES: usize = 256;
+/// Twice the cache's size, because a cache does not evict lines in strict order.
 const CACHES_PER_CYCLE: usize = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rotation {
     pub copies: usize,
-    /// What a call touches.
+    /// The bytes that one call touches.
     call_bytes: usize,
-    /// What must be touched between two uses of a copy. Nothing where caches are warm, or one call is enough.
+    /// The bytes to touch between two uses of a copy. It is 0 for warm caches, or if one call touches enough.
     cycle_bytes: usize,
 }
 
-/// A workload in one device's memory, as often as its rotation asks.
+/// The copies of the operands that a rotation needs, in one device's memory.
 pub struct Copies<'a> {
-    pub all: Vec<Resident<'a>>,
+    pub all: Vec<DeviceOperands<'a>>,
     pub rotation: Rotation,
-    ballast: Ballast,
+    flush_buffer: FlushBuffer,
 }
 
-enum Ballast {
+enum FlushBuffer {
     OnDevice(Arc<Queue>, Buffer<u8>),
     OnHost(Vec<u8>),
 }
@@ -44,14 +45,14 @@ impl Rotation {
         if call_bytes == 0 || call_bytes >= cycle_bytes {
             return Self { copies: 1, call_bytes, cycle_bytes: 0 };
         }
-        // Padded rows take memory, and no cache.
-        let affordable = 2 * cycle_bytes / RandomOperands::bytes(group).max(1);
-        let copies = cycle_bytes.div_ceil(call_bytes).min(affordable).clamp(1, MOST_COPIES);
+        // Padding takes memory without filling the cache, so limit the copies' total size too.
+        let max_copies = 2 * cycle_bytes / RandomOperands::bytes(group).max(1);
+        let copies = cycle_bytes.div_ceil(call_bytes).min(max_copies).clamp(1, MAX_COPIES);
         Self { copies, call_bytes, cycle_bytes }
     }
 
-    /// For a network, whose weights each implementation keeps in its own form.
-    pub fn by_sweep_alone(cache_bytes: Option<u64>) -> Self {
+    /// For a network. Each implementation keeps the weights in its own layout, so there are no copies to rotate.
+    pub fn flush_only(cache_bytes: Option<u64>) -> Self {
         Self { copies: 1, call_bytes: 0, cycle_bytes: CACHES_PER_CYCLE * cache_bytes.unwrap_or(0) as usize }
     }
 
@@ -59,52 +60,52 @@ impl Rotation {
         self.cycle_bytes > 0
     }
 
-    /// The memory that it takes besides the first copy.
+    /// The memory needed beyond the first copy.
     pub fn extra_bytes(&self, group: &[Gemm]) -> u64 {
         ((self.copies - 1) * RandomOperands::bytes(group) + self.cycle_bytes) as u64
     }
 
-    fn unswept_bytes(&self, calls: usize) -> usize {
+    fn flush_bytes(&self, calls: usize) -> usize {
         self.cycle_bytes.saturating_sub(calls * self.call_bytes)
     }
 
-    /// Whether the sweep before this many calls empties the cache by itself, whatever ran before it.
-    pub fn sweeps_all(&self, calls: usize) -> bool {
-        self.is_needed() && CACHES_PER_CYCLE * self.unswept_bytes(calls) >= self.cycle_bytes
+    /// Whether the flush before this many calls evicts the whole cache by itself.
+    pub fn flush_evicts_all(&self, calls: usize) -> bool {
+        self.is_needed() && CACHES_PER_CYCLE * self.flush_bytes(calls) >= self.cycle_bytes
     }
 }
 
 impl<'a> Copies<'a> {
     pub fn new(
-        workload: &'a RandomOperands,
+        operands: &'a RandomOperands,
         queue: &Arc<Queue>,
         rotation: Rotation,
         is_on_device: bool,
     ) -> Result<Self> {
         let copy = |_| {
-            let resident = workload.upload(queue.clone())?;
-            // Arbitrary bits could be denormal, and slow.
-            if workload.accumulates() {
-                queue.write(&resident.arenas.c, workload.c.bytes())?;
+            let resident = operands.upload(queue.clone())?;
+            // Uninitialised values could be denormal, and so slow.
+            if operands.accumulates() {
+                queue.write(&resident.arenas.c, operands.c.bytes())?;
             }
             Ok(resident)
         };
-        let ballast = match rotation.cycle_bytes {
+        let flush_buffer = match rotation.cycle_bytes {
             bytes @ 1.. if is_on_device => {
-                Ballast::OnDevice(queue.clone(), Buffer::new(&queue.device, bytes)?)
+                FlushBuffer::OnDevice(queue.clone(), Buffer::new(&queue.device, bytes)?)
             }
-            bytes => Ballast::OnHost(vec![1; bytes]),
+            bytes => FlushBuffer::OnHost(vec![1; bytes]),
         };
-        Ok(Self { all: (0..rotation.copies).map(copy).collect::<Result<_>>()?, rotation, ballast })
+        Ok(Self { all: (0..rotation.copies).map(copy).collect::<Result<_>>()?, rotation, flush_buffer })
     }
 
-    /// Touches what the next `calls` calls, each on a copy of its own, lack of a cycle. A device's is only enqueued.
-    pub fn sweep(&self, calls: usize) -> Result<()> {
-        match (&self.ballast, self.rotation.unswept_bytes(calls)) {
+    /// Touches the part of a cycle that the next `calls` calls will not. On a device, the work is only enqueued.
+    pub fn flush(&self, calls: usize) -> Result<()> {
+        match (&self.flush_buffer, self.rotation.flush_bytes(calls)) {
             (_, 0) => Ok(()),
-            (Ballast::OnDevice(queue, buffer), bytes) => queue.fill(&buffer.slice(..bytes)?, 1),
-            (Ballast::OnHost(all), bytes) => {
-                // On every thread, since each has caches of its own.
+            (FlushBuffer::OnDevice(queue, buffer), bytes) => queue.fill(&buffer.slice(..bytes)?, 1),
+            (FlushBuffer::OnHost(all), bytes) => {
+                // Use every thread, since each core has private caches.
                 let read_lines = |part: &[u8]| part.iter().step_by(64).fold(0, |sum, byte| sum ^ byte);
                 all[..bytes].par_chunks(1 << 16).for_each(|part| _ = black_box(read_lines(part)));
                 Ok(())
@@ -120,11 +121,11 @@ mod tests {
     use crate::problem::{Dtype, Product};
 
     #[test]
-    fn copies_and_the_sweep_together_are_twice_the_cache() {
+    fn copies_and_the_flush_together_are_twice_the_cache() {
         let rotation = |gemm| Rotation::of(&[gemm], Some(1 << 20));
-        let (middling, small) = (rotation(gemm(128, 128, 128, 1)), rotation(gemm(8, 8, 8, 1)));
-        assert_eq!((middling.copies, middling.unswept_bytes(11), middling.sweeps_all(11)), (11, 0, false));
-        assert_eq!((small.copies, small.unswept_bytes(256)), (256, (2 << 20) - 256 * 768));
+        let (medium, small) = (rotation(gemm(128, 128, 128, 1)), rotation(gemm(8, 8, 8, 1)));
+        assert_eq!((medium.copies, medium.flush_bytes(11), medium.flush_evicts_all(11)), (11, 0, false));
+        assert_eq!((small.copies, small.flush_bytes(256)), (256, (2 << 20) - 256 * 768));
         assert!(
             !rotation(gemm(512, 512, 512, 1)).is_needed()
                 && !Rotation::of(&[gemm(8, 8, 8, 1)], None).is_needed()
@@ -135,7 +136,7 @@ mod tests {
     fn padding_and_a_shared_operand_do_not_count_as_touched() {
         let padded = Gemm::of(Product::new(64, 8, 8).lda(1 << 16), Dtype::F32).unwrap();
         let rotation = Rotation::of(&[padded], Some(1 << 20));
-        assert!(rotation.copies == 1 && rotation.sweeps_all(1));
+        assert!(rotation.copies == 1 && rotation.flush_evicts_all(1));
         let shared = Gemm::of(Product::new(8, 8, 8).count(10).stride_b(0), Dtype::F32).unwrap();
         assert_eq!(shared.touched_bytes(), 21 * 256);
     }

@@ -1,4 +1,4 @@
-//! Which implementations run, and which of them speed-ups compare.
+//! Selects the implementations that run, and the subject and baselines of the speed-ups.
 
 use std::rc::Rc;
 
@@ -28,7 +28,7 @@ pub struct Selection {
 pub struct Selected {
     pub implementation: Rc<dyn Implementation>,
     pub name: String,
-    /// The library or plug-in that the worker loaded for it, under the name that the run's record gives that.
+    /// The library or plug-in that the worker loaded for it, with the name that `run.json` records.
     pub loaded: Option<(String, LoadedLibrary)>,
     /// Whether the user asked for it by name.
     is_named: bool,
@@ -36,13 +36,14 @@ pub struct Selected {
 
 /// Why an implementation cannot run.
 enum Obstacle {
-    /// It could not run on this device, whatever was installed.
+    /// It does not support this device, whatever is installed.
     Device(String),
+    /// Its library or plug-in could not be loaded.
     Missing(String),
 }
 
 impl Selected {
-    /// `is_too_large_for_cpu` is for a suite that a CPU would take too long over.
+    /// With `is_too_large_for_cpu`, an implementation on the CPU runs only if the user named it.
     pub fn runs_on(&self, suite: &Suite, target: &Target, is_too_large_for_cpu: bool) -> bool {
         match self.implementation.supports(suite, &target.info) {
             Support::No => false,
@@ -60,7 +61,7 @@ impl Selected {
     }
 }
 
-/// Loads what an implementation needs, and gives [`Selected::loaded`].
+/// Loads the library or plug-in that an implementation needs, and returns the value of [`Selected::loaded`].
 fn load(
     implementation: &dyn Implementation,
     target: &Target,
@@ -76,11 +77,11 @@ fn load(
         ))),
     };
     // The vendor's classic BLAS was already loaded, with its runtime.
-    let require_blas = || target.no_blas.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)));
+    let require_blas = || target.blas_error.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)));
     match (implementation.role(), implementation.library()) {
         (Role::Plugin(path), _) => {
             let file = format!("{}: ", path.display());
-            // The system's loader names the file too.
+            // The dynamic loader's message may already start with the file's name.
             let missing = |error: crate::Error| {
                 Obstacle::Missing(file.clone() + error.to_string().trim_start_matches(&file))
             };
@@ -106,7 +107,8 @@ fn load(
 
 impl Selection {
     pub fn new(
-        (arguments, timing): (&RunArguments, &TimingArguments),
+        arguments: &RunArguments,
+        timing: &TimingArguments,
         suites: &[Suite],
         target: &Target,
         worker: &mut Worker,
@@ -126,30 +128,31 @@ impl Selection {
         let patterns =
             || filters.iter().flat_map(|(flag, filter)| filter.0.iter().map(move |pattern| (flag, pattern)));
 
-        let shares_cores = !target.info.is_gpu && !target.is_emulated();
-        // Beside another device, a CPU's library runs only when named, and a pattern such as `*-loop` does not name it.
-        let needs_its_name = |implementation: &dyn Implementation| {
-            !shares_cores && implementation.is_on_cpu() && implementation.library().is_some()
+        let is_cpu_run = !target.info.is_gpu && !target.is_emulated();
+        // With a GPU or the emulator, a CPU library runs only when named, and a pattern such as `*-loop` does not
+        // count.
+        let must_be_named = |implementation: &dyn Implementation| {
+            !is_cpu_run && implementation.is_on_cpu() && implementation.library().is_some()
         };
         let is_named = |implementation: &dyn Implementation| {
             patterns().any(|(_, pattern)| {
                 pattern.matches(&implementation.name())
-                    && !(needs_its_name(implementation) && pattern.to_string().starts_with('*'))
+                    && !(must_be_named(implementation) && pattern.to_string().starts_with('*'))
             })
         };
         wanted.retain(|implementation| {
-            // A library that a run began without cannot join it.
-            let is_late = implementation.library().is_some()
+            // A library that was absent when a run began does not join it on resuming.
+            let was_absent = implementation.library().is_some()
                 && timing
-                    .began_with
+                    .resumed_scope
                     .as_ref()
                     .is_some_and(|scope| !scope.implementations.contains(&implementation.name()));
             let is_default = match implementation.role() {
                 Role::Plugin(_) => return true,
                 Role::ModelledGpu => arguments.device.is_none(),
-                role => !role.is_ablation() && !needs_its_name(&**implementation),
+                role => !role.is_ablation() && !must_be_named(&**implementation),
             };
-            (chosen.0.is_empty() && is_default && !is_late) || is_named(&**implementation)
+            (chosen.0.is_empty() && is_default && !was_absent) || is_named(&**implementation)
         });
         if let Err(why) = &target.arch {
             if wanted.iter().any(|implementation| matches!(implementation.role(), Role::Wavefill(_))) {
@@ -172,7 +175,7 @@ impl Selection {
                 (Err(obstacle), _) => left_out.push((name, implementation.library(), obstacle)),
             }
         }
-        // What the user could install comes first.
+        // Prefer to report an obstacle that the user can fix by installing something.
         left_out.sort_by_key(|(.., obstacle)| matches!(obstacle, Obstacle::Device(_)));
         for (flag, pattern) in patterns() {
             if !implementations.iter().any(|selected| pattern.matches(&selected.name))
@@ -187,8 +190,8 @@ impl Selection {
         for (_, library, obstacle) in left_out {
             let Obstacle::Missing(why) = obstacle else { continue };
             match library.map(|library| (library.name, library.install)) {
-                // These are named beside each speed-up, so they need no warning.
-                Some((name, Install::CondaPackage(package))) if shares_cores => {
+                // Missing CPU libraries are listed beside each speed-up, so they need no warning.
+                Some((name, Install::CondaPackage(package))) if is_cpu_run => {
                     comparison.missing.insert(name.into(), package.into());
                 }
                 other => {
@@ -203,7 +206,7 @@ impl Selection {
         {
             comparison.missing.insert("CUTLASS".into(), String::new());
         }
-        if let Some(scope) = &timing.began_with {
+        if let Some(scope) = &timing.resumed_scope {
             comparison.missing = scope.comparison.missing.clone();
         }
         warnings.dedup();
@@ -230,7 +233,9 @@ fn offered(
     let mut offered =
         registry::built_in(arch.and_then(|arch| Some(arch.gpu()?.family)).as_slice(), &precisions);
     let models_a_gpu = timing.is_timed && target.info.is_native_cpu();
-    offered.retain(|one| one.is_offered(suites) && (one.role() != Role::ModelledGpu || models_a_gpu));
+    offered.retain(|candidate| {
+        candidate.is_offered(suites) && (candidate.role() != Role::ModelledGpu || models_a_gpu)
+    });
     for (name, path) in &arguments.plugins {
         let lowercase = name.to_lowercase();
         if registry::named(name).is_some()
@@ -249,18 +254,19 @@ fn offered(
 }
 
 fn comparison(all: &[Selected], subject: &Filter, baseline: &Filter) -> Result<Comparison, String> {
-    let (subject, is_ablation) = match Vec::from_iter(all.iter().filter(|one| subject.names(&one.name)))[..] {
-        [] => (WAVEFILL.name(), false),
-        [one] => (one.name.clone(), one.role().is_ablation()),
-        [first, second, ..] => {
-            return Err(format!(
-                "--subject names one implementation, not both {} and {}",
-                first.name, second.name
-            ));
-        }
-    };
+    let (subject, is_ablation) =
+        match Vec::from_iter(all.iter().filter(|selected| subject.names(&selected.name)))[..] {
+            [] => (WAVEFILL.name(), false),
+            [selected] => (selected.name.clone(), selected.role().is_ablation()),
+            [first, second, ..] => {
+                return Err(format!(
+                    "--subject names one implementation, not both {} and {}",
+                    first.name, second.name
+                ));
+            }
+        };
     let is_chosen = !baseline.0.is_empty();
-    // Our kernels under one rule are no baseline of the same kernels under another.
+    // By default, our kernels under one tiling rule are not a baseline for our kernels under another.
     let is_default = |role: Role| !(role.is_ablation() || (is_ablation && role == Role::WAVEFILL));
     let is_baseline = |other: &&Selected| {
         other.name != subject
@@ -272,7 +278,7 @@ fn comparison(all: &[Selected], subject: &Filter, baseline: &Filter) -> Result<C
             "--baseline names only {subject}, which is the subject; choose another with --subject"
         ));
     }
-    if is_chosen && !all.iter().any(|one| one.name == subject) {
+    if is_chosen && !all.iter().any(|selected| selected.name == subject) {
         return Err(format!(
             "--baseline has nothing to be compared with: add {subject} to --impl, or pass --subject"
         ));
@@ -283,7 +289,7 @@ fn comparison(all: &[Selected], subject: &Filter, baseline: &Filter) -> Result<C
 /// Whether the user has named a tiling rule that only a GPU's kernels have.
 pub fn names_gpu_rule(arguments: &RunArguments, timing: &TimingArguments) -> bool {
     let mut rules = registry::built_in(&[emulator::default_arch().family], &Precision::ALL);
-    rules.retain(|one| matches!(one.role(), Role::Wavefill(Rule::Threshold | Rule::Tile(_))));
+    rules.retain(|rule| matches!(rule.role(), Role::Wavefill(Rule::Threshold | Rule::Tile(_))));
     let lists = arguments.implementations.iter().chain(&timing.subject).chain(&timing.baselines);
     let mut patterns =
         lists.flat_map(|list| list.split(',')).map(|name| WildMatch::new_case_insensitive(name.trim()));

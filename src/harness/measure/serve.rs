@@ -1,5 +1,5 @@
-//! The worker's side. Its socket is its standard input, and what libraries print goes to standard error, so that
-//! spoils neither the exchange nor the table.
+//! The worker process. Its socket is its standard input, and its standard output is redirected to standard error, so
+//! that what libraries print corrupts neither the protocol nor the table.
 
 use std::cell::OnceCell;
 use std::io::{self, BufReader, Write};
@@ -10,11 +10,11 @@ use std::sync::atomic::Ordering;
 use super::channel::{Channel, Entry, Request, Step};
 use super::floor::Limits;
 use super::idle::{IS_WORKER, wait_until_idle};
+use super::monitor::ClockMonitor;
 use super::rotation::Copies;
 use super::timer::Sample;
-use super::trial::{Entered, Finished, Timed, Trial};
+use super::trial::{Measurement, Timed, Trial, Verification};
 use super::tune::tune;
-use super::watch::Watch;
 use super::workload::Spec;
 use crate::backend::DeviceId;
 use crate::error::{Error, Result};
@@ -23,14 +23,15 @@ use crate::harness::store::Outcome;
 use crate::kernels::Element;
 
 pub fn serve(device: DeviceId) -> io::Result<()> {
-    extern "C" fn end_group(_: libc::c_int) {
+    extern "C" fn kill_process_group(_: libc::c_int) {
         // SAFETY: it only sends a signal, to this process and to those that it started.
         unsafe { libc::killpg(libc::getpid(), libc::SIGKILL) };
     }
-    // SAFETY: these only set how signals are handled. A scheduler's signal reaches both processes, and the parent must not
-    // take this one's death for a fault. It goes when the parent does, even if it hangs, and takes its own children along.
+    // SAFETY: these only set how signals are handled. A job scheduler signals both processes, and the parent must not
+    // mistake the worker's death for a fault. So the worker ignores those signals, and kills its process group when the
+    // parent dies.
     unsafe {
-        libc::signal(libc::SIGRTMAX(), end_group as *const () as libc::sighandler_t);
+        libc::signal(libc::SIGRTMAX(), kill_process_group as *const () as libc::sighandler_t);
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGRTMAX());
         libc::signal(libc::SIGINT, libc::SIG_IGN);
         libc::signal(libc::SIGTERM, libc::SIG_IGN);
@@ -38,24 +39,24 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     IS_WORKER.store(true, Ordering::Relaxed);
     let socket: UnixStream = io::stdin().as_fd().try_clone_to_owned()?.into();
     let mut channel = Channel(BufReader::new(socket.try_clone()?));
-    // JSON may start with spaces, and each tells the parent that a long search is no hang.
+    // A space is a heartbeat: JSON may start with spaces, and each resets the parent's timeout in a long search.
     ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));
-    // On one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
+    // Run on one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
     rayon::scope(|_| {
         let context =
             Context::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
         while let Some(request) = channel.receive()? {
             match (request, &context) {
                 (_, Err(error)) => channel.send(&Err::<(), _>(error)),
-                (Request::Probe(named), Ok(context)) => {
-                    channel.send(&named.resolve().and_then(|found| found.probe(context)))
+                (Request::Probe(id), Ok(context)) => {
+                    channel.send(&id.resolve().and_then(|implementation| implementation.probe(context)))
                 }
                 (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, &*spec.workload())),
                 (Request::Open(spec), Ok(context)) => {
                     let workload =
                         context.in_native_types(&spec.gemms).map(|gemms| Spec { gemms, ..spec }.workload());
                     match workload.as_deref().map_err(Error::clone).and_then(Trial::new) {
-                        Ok(trial) => take_steps(&mut channel, context, &trial),
+                        Ok(trial) => serve_group(&mut channel, context, &trial),
                         Err(error) => channel.send(&Err::<(), _>(error)),
                     }
                 }
@@ -65,26 +66,26 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     })
 }
 
-/// All implementations of a group that run in one memory share their operands, so that none is luckier in them.
+/// The implementations of one group. They share their operands, so that none gets a luckier placement in memory.
 struct Round<'a> {
     context: &'a Context,
     trial: &'a Trial<'a>,
-    /// On the host, and on the device.
+    /// The copies on the host and on the device, each made on first use.
     copies: &'a [OnceCell<Result<Copies<'a>>>; 2],
-    to_time: Vec<(Box<Timed<'a>>, Watch)>,
+    to_time: Vec<(Box<Timed<'a>>, ClockMonitor)>,
 }
 
-fn take_steps<'a>(channel: &mut Channel, context: &'a Context, trial: &'a Trial<'a>) -> io::Result<()> {
+fn serve_group<'a>(channel: &mut Channel, context: &'a Context, trial: &'a Trial<'a>) -> io::Result<()> {
     let copies = Default::default();
     let mut round = Round { context, trial, copies: &copies, to_time: Vec::new() };
     channel.send(&Ok::<_, Error>(()))?;
     while let Some(step) = channel.receive()? {
         match step {
-            Step::Enter(entry) => channel.send(&round.enter(entry)),
+            Step::Verify(entry) => channel.send(&round.verify(entry)),
             Step::Sample(index) => channel.send(&round.sample(index)),
             Step::Finish(index) => channel.send(&round.finish(index)),
             Step::Close => {
-                // Here, so that a crash in a release is not laid to the next group.
+                // Release before replying, so that a crash in a destructor is not blamed on the next group.
                 drop(round);
                 return channel.send(&Ok::<_, Error>(()));
             }
@@ -94,7 +95,7 @@ fn take_steps<'a>(channel: &mut Channel, context: &'a Context, trial: &'a Trial<
 }
 
 impl Round<'_> {
-    fn enter(&mut self, entry: Entry) -> Result<Option<Box<Outcome>>> {
+    fn verify(&mut self, entry: Entry) -> Result<Option<Box<Outcome>>> {
         let (context, &Trial { workload, operands }) = (self.context, self.trial);
         let is_on_device = !entry.is_on_cpu && !context.info().has_host_memory;
         let queue = if is_on_device { &context.queue } else { &context.host_queue };
@@ -104,17 +105,17 @@ impl Round<'_> {
         context.gpu.iter().for_each(|gpu| gpu.runtime.forget_error());
         let implementation = entry.implementation.resolve()?;
         let variants = workload.prepare(context, &*implementation, copies, &entry.options.preferences)?;
-        Ok(match self.trial.enter(variants, &entry.options)? {
-            Entered::Settled(outcome) => Some(outcome),
-            Entered::ToBeTimed(timed) => {
-                self.to_time.push((timed, Watch::default()));
+        Ok(match self.trial.verify(variants, &entry.options)? {
+            Verification::Final(outcome) => Some(outcome),
+            Verification::ToBeTimed(timed) => {
+                self.to_time.push((timed, ClockMonitor::default()));
                 None
             }
         })
     }
 
     fn sample(&mut self, index: usize) -> Result<Sample> {
-        let (timed, watch) = &mut self.to_time[index];
+        let (timed, monitor) = &mut self.to_time[index];
         let mut sample = timed.sample()?;
         if !self.context.info().is_gpu
             && let Ok(element) = Element::of(self.trial.workload.dtype())
@@ -123,22 +124,22 @@ impl Round<'_> {
             sample.peak_gflops = Some(self.context.cpu.measure_peak(element));
         }
         if let Some(sensors) = self.context.sensors().filter(|_| matches!(timed.clock(), Clock::Gpu { .. })) {
-            watch.look(sensors);
+            monitor.poll(sensors);
         }
         Ok(sample)
     }
 
-    fn finish(&self, index: usize) -> Result<Finished> {
-        let ((timed, watch), dtype) = (&self.to_time[index], self.trial.workload.dtype());
+    fn finish(&self, index: usize) -> Result<Measurement> {
+        let ((timed, monitor), dtype) = (&self.to_time[index], self.trial.workload.dtype());
         let of_gpu = || self.context.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
         let limits = match timed.clock() {
             Clock::Gpu { .. } => of_gpu(),
             Clock::Waiting(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
             Clock::Wall | Clock::None => Some(Limits::of_cpu(dtype)),
         };
-        let mut finished = timed.finish()?;
-        finished.least_us = limits.map_or(0.0, |limits| self.trial.workload.floor_us(&limits));
-        (finished.outcome.clocks, finished.disturbance) = (watch.clocks(), watch.disturbance());
-        Ok(finished)
+        let mut measurement = timed.finish()?;
+        measurement.floor_us = limits.map_or(0.0, |limits| self.trial.workload.floor_us(&limits));
+        (measurement.outcome.clocks, measurement.clock_noise) = (monitor.clocks(), monitor.clock_noise());
+        Ok(measurement)
     }
 }

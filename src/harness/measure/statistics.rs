@@ -7,14 +7,15 @@ use statrs::statistics::{Data, Median, OrderStatistics};
 
 use super::timer::Sample;
 
-/// The fewest samples that have a 95% interval at all. They are taken however long that takes.
-const FEWEST_SAMPLES: usize = 6;
-const SAMPLES_TO_TRUST: usize = 15;
-/// The interval's half-width over the median, at which the median counts as stable.
-const STABLE: f64 = 0.01;
-/// Past either of these, as shares of the median, a row is noisy.
+/// The fewest samples that give a 95% interval. They are taken however long that takes.
+const MIN_SAMPLES: usize = 6;
+const MIN_STABLE_SAMPLES: usize = 15;
+/// The median is stable once the interval's half-width is at most this fraction of it.
+const STABLE_HALF_WIDTH: f64 = 0.01;
+/// A row is noisy if its scatter or its drift exceeds this fraction of the median.
 const NOISY_SCATTER: f64 = 0.05;
 const NOISY_DRIFT: f64 = 0.05;
+/// The ratios to a faster implementation's time at which sampling may stop early. See `are_far_behind`.
 const BEHIND: f64 = 1.03;
 const FAR_BEHIND: f64 = 1.15;
 pub const BUDGET: Duration = Duration::from_secs(2);
@@ -23,10 +24,10 @@ pub const BUDGET: Duration = Duration::from_secs(2);
 pub struct Samples {
     sorted: Vec<f64>,
     in_order: Vec<f64>,
-    paces_us: Vec<f64>,
+    canaries_us: Vec<f64>,
     peaks_gflops: Vec<f64>,
     late: usize,
-    crowded: usize,
+    contended: usize,
     spent: Duration,
 }
 
@@ -37,15 +38,15 @@ fn median_of(values: &[f64]) -> Option<f64> {
 impl Samples {
     pub fn push(
         &mut self,
-        Sample { call_us, host_was_late, pace_us, peak_gflops, was_crowded }: Sample,
+        Sample { call_us, host_was_late, canary_us, peak_gflops, had_spinning_threads }: Sample,
         spent: Duration,
     ) {
         self.sorted.insert(self.sorted.partition_point(|&other| other < call_us), call_us);
         self.in_order.push(call_us);
-        self.paces_us.extend(pace_us);
+        self.canaries_us.extend(canary_us);
         self.late += usize::from(host_was_late);
         self.peaks_gflops.extend(peak_gflops);
-        self.crowded += usize::from(was_crowded);
+        self.contended += usize::from(had_spinning_threads);
         self.spent += spent;
     }
 
@@ -57,8 +58,8 @@ impl Samples {
         (self.sorted[(self.len() - 1) / 2] + self.sorted[self.len() / 2]) / 2.0
     }
 
-    /// By order statistics, which assume nothing of the distribution: the number of samples below the true median
-    /// is binomial.
+    /// The median's 95% interval, from order statistics. That assumes nothing of the distribution: the number of
+    /// samples below the true median is binomial.
     pub fn interval(&self) -> (f64, f64) {
         let below = Binomial::new(0.5, self.len() as u64).expect("a half is a probability");
         let rank = (below.inverse_cdf(0.025) as usize).max(1);
@@ -66,52 +67,52 @@ impl Samples {
     }
 
     pub fn is_stable(&self) -> bool {
-        self.len() >= SAMPLES_TO_TRUST && {
+        self.len() >= MIN_STABLE_SAMPLES && {
             let (low, high) = self.interval();
-            (high - low) / 2.0 <= STABLE * self.median()
+            (high - low) / 2.0 <= STABLE_HALF_WIDTH * self.median()
         }
     }
 
-    pub fn have_had_their_time(&self) -> bool {
-        self.spent >= BUDGET && self.len() >= FEWEST_SAMPLES
+    pub fn have_used_budget(&self) -> bool {
+        self.spent >= BUDGET && self.len() >= MIN_SAMPLES
     }
 
     pub fn are_enough(&self, is_overtime: bool) -> bool {
-        self.is_stable() || (is_overtime && self.len() >= SAMPLES_TO_TRUST)
+        self.is_stable() || (is_overtime && self.len() >= MIN_STABLE_SAMPLES)
     }
 
-    /// A normal distribution's quartiles are 1.349 deviations apart, and an outlier does not move them.
+    /// A robust standard deviation, over the median. A normal distribution's quartiles are 1.349 deviations apart.
     pub fn scatter(&self) -> f64 {
         Data::new(self.sorted.clone()).interquartile_range() / 1.349 / self.median()
     }
 
-    pub fn pace_us(&self) -> Option<f64> {
-        median_of(&self.paces_us)
+    pub fn canary_us(&self) -> Option<f64> {
+        median_of(&self.canaries_us)
     }
 
     pub fn peak_gflops(&self) -> Option<f64> {
         median_of(&self.peaks_gflops)
     }
 
-    /// Whether it is so far behind this time that more samples could change no ranking.
+    /// Whether the samples are so much slower than `time_us` that more of them could not change the ranking.
     pub fn are_far_behind(&self, time_us: f64, is_overtime: bool) -> bool {
-        let (least, margin) = match self.len() {
-            ..FEWEST_SAMPLES => return false,
-            SAMPLES_TO_TRUST.. => (self.interval().0, BEHIND),
+        let (lower_bound, margin) = match self.len() {
+            ..MIN_SAMPLES => return false,
+            MIN_STABLE_SAMPLES.. => (self.interval().0, BEHIND),
             _ => (self.sorted[0], if is_overtime { BEHIND } else { FAR_BEHIND }),
         };
-        least > margin * time_us
+        lower_bound > margin * time_us
     }
 
     pub fn were_mostly_late(&self) -> bool {
         2 * self.late >= self.len()
     }
 
-    /// Why they are noisy, if they are.
+    /// Why the samples are noisy, if they are.
     pub fn noise(&self) -> Option<String> {
         let (early, late) = self.in_order.split_at(self.len() / 2);
         let drift = (Data::new(late.to_vec()).median() - Data::new(early.to_vec()).median()) / self.median();
-        if 2 * self.crowded >= self.len() {
+        if 2 * self.contended >= self.len() {
             Some("a library's idle threads never slept, and took cores".into())
         } else if self.scatter() > NOISY_SCATTER {
             Some(format!("samples scatter by {:.0}%", 100.0 * self.scatter()))
@@ -169,7 +170,7 @@ mod tests {
 
     #[test]
     fn slow_calls_still_get_enough_samples_for_an_interval() {
-        assert!(!taking(60.0, [1.0; 5]).have_had_their_time());
-        assert!(taking(60.0, [1.0; 6]).have_had_their_time());
+        assert!(!taking(60.0, [1.0; 5]).have_used_budget());
+        assert!(taking(60.0, [1.0; 6]).have_used_budget());
     }
 }

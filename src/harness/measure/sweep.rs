@@ -1,9 +1,9 @@
-//! Works through a run's groups, and hands over each row as it finishes.
+//! Runs every selected implementation on every group, and saves each row as it finishes.
 
 use std::cell::LazyCell;
 use std::rc::Rc;
 
-use super::channel::{Entry, Named};
+use super::channel::{Entry, ImplementationId};
 use super::config::{RunConfig, SuiteConfig};
 use super::selection::Selected;
 use super::trial::Options;
@@ -18,21 +18,21 @@ use crate::harness::workload::{Group, Suite, UnsupportedGroups};
 use crate::kernels::Element;
 use crate::plan::{Planner, Rule, cold_us};
 
-/// Is told how a sweep goes, as it goes.
+/// Receives a sweep's progress.
 pub trait Progress {
     fn begin(&self, suite: &Suite, group: &Group);
     fn advance(&self, rows: usize);
-    /// A row is wrong, or has failed.
+    /// Reports a row that is wrong or has failed.
     fn fault(&self, message: String);
 }
 
-/// Where rows go. Only those that are kept are timed.
+/// Where rows are saved. They are timed only if they go to a directory.
 pub enum Destination<'a> {
     Memory(&'a mut Vec<Row>),
     Directory(&'a mut RunDirectory),
 }
 
-/// The group whose blocks are drawn: the middle one by work.
+/// The group whose block timeline is drawn: the median by FLOP.
 fn typical_group(suite: &Suite) -> Option<&Group> {
     let mut groups: Vec<_> =
         suite.groups.iter().filter(|group| group.flop() > 0.0 && group.dtype().is_ours()).collect();
@@ -51,24 +51,25 @@ fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> 
     }
 }
 
-/// Returns the groups that `wavefill` did not take.
+/// Returns the groups that `wavefill` does not support.
 pub fn sweep(
     config: &RunConfig,
     mut worker: Worker,
     solutions: Option<u32>,
-    mut to: Destination,
+    mut destination: Destination,
     progress: &dyn Progress,
 ) -> Result<UnsupportedGroups, String> {
-    let (is_timed, mut unsupported) = (matches!(to, Destination::Directory(_)), UnsupportedGroups::default());
+    let (is_timed, mut unsupported) =
+        (matches!(destination, Destination::Directory(_)), UnsupportedGroups::default());
     let planner = config.target.arch.as_ref().map(Planner::new);
     let modelled_gpu = LazyCell::new(|| Planner::new(&emulator::default_arch()));
-    // With no timing there is no search, and a library's own first choice is what is checked.
-    let max_solutions = solutions.map(|most| most as usize).or((!is_timed).then_some(1));
+    // Without timing there is no search, so a library's first choice of kernel is the one checked.
+    let max_solutions = solutions.map(|limit| limit as usize).or((!is_timed).then_some(1));
     for (suite, suite_config) in config.all() {
         let typical = typical_group(suite).filter(|_| is_timed);
-        for group in suite_config.groups.iter().map(|&at| &suite.groups[at]) {
+        for group in suite_config.groups.iter().map(|&index| &suite.groups[index]) {
             progress.begin(suite, group);
-            let is_pending = |selected: &&Selected| match &to {
+            let is_pending = |selected: &&Selected| match &destination {
                 Destination::Directory(run) => !run.has([&suite.name, &group.name, &selected.name]),
                 Destination::Memory(_) => true,
             };
@@ -77,8 +78,11 @@ pub fn sweep(
 
             let (record, mut finished) = (Rc::new(GroupRecord::of(group)), Vec::new());
             let mut save = |selected: &Selected, mut outcome: Outcome| {
-                let is_apart = pending.len() < suite_config.implementations.len() && outcome.timing.is_some();
-                outcome.add_note(is_apart.then(|| "resumed, and so timed apart from other rows".into()));
+                let is_timed_separately =
+                    pending.len() < suite_config.implementations.len() && outcome.timing.is_some();
+                outcome.add_note(
+                    is_timed_separately.then(|| "resumed, and so timed apart from other rows".into()),
+                );
                 if let Some(launch) = outcome.launch.as_mut().filter(|_| suite_config.cache == Cache::Cold)
                     && let Some(arch) = GpuArch::named(&launch.arch)
                 {
@@ -89,12 +93,12 @@ pub fn sweep(
                 if status.is_fault() {
                     progress.fault(format!("{}: {status}: {note}", row.key().join(" ")));
                 }
-                // Baselines often do not apply, which the table shows. Ours not applying needs its reason.
+                // An unsupported baseline is common, and the table shows it. For `wavefill`, the user is also told why.
                 if *status == Status::Unsupported && selected.role() == Role::WAVEFILL {
                     unsupported.add(note, suite, group);
                 }
                 progress.advance(1);
-                if let Destination::Directory(run) = &mut to {
+                if let Destination::Directory(run) = &mut destination {
                     return run.append(&row);
                 }
                 finished.push(row);
@@ -125,18 +129,18 @@ pub fn sweep(
                 let tuned = (role == Role::WAVEFILL).then(|| config.tuned.of(group)).flatten();
                 let preferences = Preferences { tuned, max_solutions, origin: group.origin };
                 entries.push(Entry {
-                    implementation: Named::of(&*selected.implementation),
+                    implementation: ImplementationId::of(&*selected.implementation),
                     options: Options { is_timed, wants_timeline, preferences },
                     is_on_cpu,
                     cache_bytes: config.cache_bytes(suite_config, is_on_cpu).filter(|_| is_timed),
                 });
                 running.push(selected);
             }
-            worker.run(group, &entries, &mut |at, outcome| save(running[at], outcome))?;
-            if let Destination::Memory(rows) = &mut to {
-                let place =
+            worker.run(group, &entries, &mut |index, outcome| save(running[index], outcome))?;
+            if let Destination::Memory(rows) = &mut destination {
+                let position =
                     |row: &Row| pending.iter().position(|selected| selected.name == row.implementation);
-                finished.sort_by_cached_key(place);
+                finished.sort_by_cached_key(position);
                 rows.append(&mut finished);
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::HumanDuration;
 
 use super::arguments::DeviceChoice;
-use super::discovery::{FoundGpu, GET_OPENCL, Platform, listed_arch, runtime_name};
+use super::discovery::{DetectedGpu, GET_OPENCL, Platform, listed_arch, runtime_name};
 use crate::arch::{Arch, GpuArch, Vendor};
 use crate::backend::gpu::{self, Runtime};
 use crate::backend::sensors::Sensors;
@@ -25,18 +25,18 @@ pub struct Target {
     pub info: DeviceInfo,
     pub record: DeviceRecord,
     pub libraries: BTreeMap<String, String>,
-    /// What to plan for, or why our kernels cannot run on it.
+    /// The architecture to plan for, or why our kernels cannot run on the device.
     pub arch: Result<Arch, String>,
-    /// Only on HIP and CUDA.
+    /// The code object that it runs. Only HIP and CUDA devices have one.
     pub code: Option<&'static CodeObject>,
     /// Why the vendor's BLAS cannot run on it.
-    pub no_blas: Option<String>,
+    pub blas_error: Option<String>,
 }
 
-/// What the emulator computes on one thread in a second. It differs by some 3x with the architecture and the type.
+/// The emulator's speed on one thread. It varies by about 3x with the architecture and the type.
 const EMULATED_FLOP_PER_SECOND: f64 = 7e8;
 
-/// None where emulating so much takes only seconds.
+/// A message that says how long emulation will take. None if it takes only seconds.
 pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {
     let seconds = flop / EMULATED_FLOP_PER_SECOND / threads as f64;
     (seconds > 10.0).then(|| {
@@ -49,7 +49,7 @@ pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {
 }
 
 impl Target {
-    fn of_gpu(platform: &Platform, gpu: &FoundGpu) -> Self {
+    fn of_gpu(platform: &Platform, gpu: &DetectedGpu) -> Self {
         let blas = VendorBlas::Classic(platform.vendor).library().name;
         let libraries = [(runtime_name(platform.vendor), &platform.runtime), (blas, &platform.blas)];
         Self {
@@ -59,12 +59,12 @@ impl Target {
                 .collect(),
             arch: gpu.code.as_ref().map(|&(arch, _)| Arch::Gpu(arch)).map_err(|why| gpu.warning(why)),
             code: gpu.code.as_ref().ok().map(|&(_, code)| code),
-            no_blas: platform.blas.as_ref().err().map(|why| format!("{blas} was not loaded: {why}")),
+            blas_error: platform.blas.as_ref().err().map(|why| format!("{blas} was not loaded: {why}")),
             ..Self::new(gpu::describe(gpu.id, &gpu.info))
         }
     }
 
-    /// With no choice made: a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the CPU.
+    /// The default is a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the CPU.
     pub fn choose(choice: Option<DeviceChoice>, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
         match choice {
             Some(DeviceChoice::Named(id)) if let Some(vendor) = gpu::vendor_of(id) => {
@@ -78,14 +78,12 @@ impl Target {
                 })?;
                 Ok(Self::of_gpu(&platform, gpu))
             }
-            Some(DeviceChoice::Named(id)) => {
-                Self::described(id).map_err(|why| format!("--device {id}: {why}"))
-            }
+            Some(DeviceChoice::Named(id)) => Self::of_id(id).map_err(|why| format!("--device {id}: {why}")),
             None | Some(DeviceChoice::AnyGpu) => {
                 let platforms = Vendor::ALL.map(Platform::discover);
                 let gpus = platforms
                     .iter()
-                    .flat_map(|platform| platform.found().iter().map(move |gpu| (platform, gpu)));
+                    .flat_map(|platform| platform.detected_gpus().iter().map(move |gpu| (platform, gpu)));
                 let chosen =
                     gpus.min_by_key(|(_, gpu)| gpu.rank()).map(|(platform, gpu)| Self::of_gpu(platform, gpu));
                 let chosen_gpus_warning = chosen.as_ref().and_then(|target| target.arch.clone().err());
@@ -96,8 +94,8 @@ impl Target {
                     .for_each(warn);
                 let first = opencl::PLATFORM.device(Detail::Index(0));
                 let through_opencl =
-                    || opencl::numbered(0).is_ok_and(|found| !found.is_cpu).then(|| Self::described(first));
-                let fallback = || choice.is_none().then(|| Self::described(cpu::best()));
+                    || opencl::numbered(0).is_ok_and(|found| !found.is_cpu).then(|| Self::of_id(first));
+                let fallback = || choice.is_none().then(|| Self::of_id(cpu::best()));
                 chosen
                     .map(Ok)
                     .or_else(through_opencl)
@@ -108,8 +106,8 @@ impl Target {
         }
     }
 
-    /// The same, where `--arch` may say what it has to be.
-    pub fn of_arch(
+    /// Like `choose`, but `--arch` may require an architecture.
+    pub fn choose_for_arch(
         choice: Option<DeviceChoice>,
         arch: Option<GpuArch>,
         warn: &mut dyn FnMut(String),
@@ -128,7 +126,7 @@ impl Target {
             }
             (None, None) => Ok(Self::emulating(&arch)),
             _ => Self::choose(choice, warn).and_then(|target| match GpuArch::named(&target.record.arch) {
-                Some(own) if own.name == arch.name => Ok(target),
+                Some(actual) if actual.name == arch.name => Ok(target),
                 _ => Err(format!(
                     "--arch {}: the device {} is {}",
                     arch.name, target.info.id, target.record.arch
@@ -147,7 +145,7 @@ impl Target {
         self.info.driver.clone().or_else(of_vendor)
     }
 
-    fn described(id: DeviceId) -> Result<Self, String> {
+    fn of_id(id: DeviceId) -> Result<Self, String> {
         id.describe().map(Self::new).map_err(|error| match error {
             Error::Unsupported(why)
                 if id.is_of(&opencl::PLATFORM) && opencl::numbered(id.index()).is_err() =>
@@ -159,7 +157,7 @@ impl Target {
     }
 
     pub fn emulating(arch: &GpuArch) -> Self {
-        Self::described(emulator::id_of(arch)).expect("it needs nothing of the machine")
+        Self::of_id(emulator::id_of(arch)).expect("the emulator is always available")
     }
 
     fn new(info: DeviceInfo) -> Self {
@@ -175,11 +173,11 @@ impl Target {
             is_gpu: Some(info.is_gpu),
         };
         let arch = info.arch.clone().map_err(|error| error.to_string());
-        Self { info, record, libraries: BTreeMap::new(), arch, code: None, no_blas: None }
+        Self { info, record, libraries: BTreeMap::new(), arch, code: None, blas_error: None }
     }
 
-    /// What a tuning is kept under, and the planner that restores it. None on the emulator, or with no kernels.
-    pub fn tunable(&self) -> Option<(TunedDevice, Planner)> {
+    /// The device's key in the tuning cache, and a planner for it. None on the emulator, or without kernels.
+    pub fn tuning_key(&self) -> Option<(TunedDevice, Planner)> {
         let DeviceRecord { name, arch, units, kernels, .. } = self.record.clone();
         Some((TunedDevice { name, arch, units, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
     }

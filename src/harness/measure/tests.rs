@@ -1,4 +1,4 @@
-//! What the harness makes of implementations that are wrong in known ways.
+//! Checks that the harness catches implementations that are wrong in known ways.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use crate::backend::{Queue, Shared};
 use crate::error::Result;
 use crate::harness::implementation::{Clock, PreparedCall};
 use crate::harness::reference::Reference;
-use crate::harness::reference::operands::{RandomOperands, Resident};
+use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::store::{Outcome, Status};
 use crate::plan::tests::gemm;
 use crate::problem::{Dtype, Gemm, Numbers, Product};
 
 /// A plain loop on tight rows, with each operand passed through `round`, and each running sum through `keep`.
-fn rounding_loop(workload: &RandomOperands, round: fn(f32) -> f32, keep: fn(f32) -> f32) -> Numbers {
-    let mut c = workload.c.clone();
-    for (gemm, offsets) in workload.group.iter().zip(&workload.offsets) {
+fn rounding_loop(operands: &RandomOperands, round: fn(f32) -> f32, keep: fn(f32) -> f32) -> Numbers {
+    let mut c = operands.c.clone();
+    for (gemm, offsets) in operands.group.iter().zip(&operands.offsets) {
         let (m, n, k) = (gemm.m(), gemm.n(), gemm.k());
         for at in 0..gemm.outputs() {
             let (a, b) = (offsets.a + at / n * k, offsets.b + at / n / m * k * n + at % n);
-            let term = |i| round(workload.a.get(a + i) as f32) * round(workload.b.get(b + i * n) as f32);
+            let term = |i| round(operands.a.get(a + i) as f32) * round(operands.b.get(b + i * n) as f32);
             let before = if gemm.product().beta == 0.0 { 0.0 } else { c.get(offsets.c + at) as f32 };
             c.set(offsets.c + at, (0..k).fold(before, |sum, i| keep(sum + term(i))).into());
         }
@@ -32,22 +32,22 @@ fn rounding_loop(workload: &RandomOperands, round: fn(f32) -> f32, keep: fn(f32)
     c
 }
 
-fn plain_loop(workload: &RandomOperands, round: fn(f32) -> f32) -> Numbers {
-    rounding_loop(workload, round, |sum| sum)
+fn plain_loop(operands: &RandomOperands, round: fn(f32) -> f32) -> Numbers {
+    rounding_loop(operands, round, |sum| sum)
 }
 
 fn to_tf32(x: f32) -> f32 {
     f32::from_bits((x.to_bits() + 0x1000) & 0xffff_e000)
 }
 
-/// Is given the right answer and the number of its call, and returns what to write.
+/// Takes the right answer and the call's number, and returns what to write to C.
 type Behaviour = fn(Vec<f32>, u32) -> Option<Vec<f32>>;
 
 struct Scripted<'a> {
     right: Vec<f32>,
     behaviour: Behaviour,
     calls: Cell<u32>,
-    resident: &'a Resident<'a>,
+    resident: &'a DeviceOperands<'a>,
 }
 
 impl PreparedCall for Scripted<'_> {
@@ -81,7 +81,7 @@ fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
     let scripted = |&behaviour| Scripted { right: right.clone(), behaviour, calls: Cell::new(0), resident };
     let variants =
         behaviours.iter().map(|behaviour| Variant { each: vec![Box::new(scripted(behaviour))], copies });
-    trial.judge(vec![variants.collect()]).unwrap().remove(0)
+    trial.verify_and_time(vec![variants.collect()]).unwrap().remove(0)
 }
 
 fn judge(behaviour: Behaviour) -> Outcome {
@@ -109,12 +109,12 @@ fn a_right_implementation_is_timed() {
 }
 
 #[test]
-fn one_that_writes_nothing_is_wrong_and_gets_no_time() {
+fn an_implementation_that_writes_nothing_is_wrong_and_gets_no_time() {
     assert_wrong(judge(|_, _| None), "C[0,0] of product 1 of 1 of shape 5x7x30 was never written");
 }
 
 #[test]
-fn one_that_spoils_one_element_of_the_last_product_is_wrong_and_gets_no_time() {
+fn an_implementation_that_spoils_one_element_of_the_last_product_is_wrong_and_gets_no_time() {
     assert_wrong(
         judge(|right, _| with_last(right, |x| x + 1e-4)),
         "C[8,3] of product 3 of 3 of shape 9x4x100",
@@ -130,7 +130,7 @@ fn one_wrong_variant_makes_the_implementation_wrong_wherever_it_stands() {
 }
 
 #[test]
-fn one_that_writes_between_products_is_wrong() {
+fn an_implementation_that_writes_between_products_is_wrong() {
     assert_wrong(
         judge(|right, _| Some(right.iter().map(|&x| if x.is_nan() { 0.0 } else { x }).collect())),
         "wrote outside",
@@ -138,12 +138,12 @@ fn one_that_writes_between_products_is_wrong() {
 }
 
 #[test]
-fn one_that_stops_working_once_it_is_timed_is_wrong() {
+fn an_implementation_that_stops_working_once_it_is_timed_is_wrong() {
     assert_wrong(judge(|right, call| (call == 0).then_some(right)), "when timed, C[0,0]");
 }
 
 #[test]
-fn one_that_promises_the_same_bits_is_held_to_it() {
+fn an_implementation_that_promises_the_same_bits_is_held_to_it() {
     assert_wrong(
         judge(|right, call| if call == 0 { Some(right) } else { with_last(right, f32::next_up) }),
         "bits differ",
@@ -153,27 +153,27 @@ fn one_that_promises_the_same_bits_is_held_to_it() {
 #[test]
 fn the_tolerance_passes_f32_and_fails_tf32_whether_or_not_columns_are_folded() {
     for k in [1, 8, 27, 576, 4608] {
-        let workload = RandomOperands::new(&[gemm(24, 200, k, 1)]);
-        let (in_f32, in_tf32) = (plain_loop(&workload, |x| x), plain_loop(&workload, to_tf32));
-        for reference in [1, 7, 64].map(|width| Reference::folding(&workload, width)) {
-            assert!(reference.check(&workload, &in_f32).error.unwrap() < 0.5, "k = {k}");
-            assert!(reference.check(&workload, &in_tf32).error.unwrap() > 10.0, "k = {k}");
+        let operands = RandomOperands::new(&[gemm(24, 200, k, 1)]);
+        let (in_f32, in_tf32) = (plain_loop(&operands, |x| x), plain_loop(&operands, to_tf32));
+        for reference in [1, 7, 64].map(|width| Reference::folding(&operands, width)) {
+            assert!(reference.check(&operands, &in_f32).error.unwrap() < 0.5, "k = {k}");
+            assert!(reference.check(&operands, &in_tf32).error.unwrap() > 10.0, "k = {k}");
         }
     }
 }
 
 #[test]
-fn zeros_do_not_pass_for_a_very_deep_product() {
-    let workload = RandomOperands::new(&[gemm(1, 2, 8_000_000, 1)]);
-    let reference = Reference::new(&workload);
-    assert!(reference.check(&workload, &plain_loop(&workload, |_| 0.0)).fault.is_some());
-    assert_eq!(reference.check(&workload, &plain_loop(&workload, |x| x)).fault, None);
+fn zeros_do_not_pass_for_a_product_with_a_very_large_k() {
+    let operands = RandomOperands::new(&[gemm(1, 2, 8_000_000, 1)]);
+    let reference = Reference::new(&operands);
+    assert!(reference.check(&operands, &plain_loop(&operands, |_| 0.0)).fault.is_some());
+    assert_eq!(reference.check(&operands, &plain_loop(&operands, |x| x)).fault, None);
 }
 
 #[test]
 fn a_folded_check_still_covers_every_element_and_its_place() {
-    let workload = RandomOperands::new(&[gemm(3, 150, 64, 2)]);
-    let (reference, right) = (Reference::folding(&workload, 64), plain_loop(&workload, |x| x));
+    let operands = RandomOperands::new(&[gemm(3, 150, 64, 2)]);
+    let (reference, right) = (Reference::folding(&operands, 64), plain_loop(&operands, |x| x));
     for at in 0..right.len() {
         let (mut spoiled, mut swapped) = (right.clone(), right.clone());
         let next = (at + 1) % right.len();
@@ -181,8 +181,8 @@ fn a_folded_check_still_covers_every_element_and_its_place() {
         swapped.set(at, right.get(next));
         swapped.set(next, right.get(at));
         assert!(
-            reference.check(&workload, &spoiled).fault.is_some()
-                && reference.check(&workload, &swapped).fault.is_some(),
+            reference.check(&operands, &spoiled).fault.is_some()
+                && reference.check(&operands, &swapped).fault.is_some(),
             "{at}"
         );
     }
@@ -190,10 +190,10 @@ fn a_folded_check_still_covers_every_element_and_its_place() {
 
 #[test]
 fn the_reference_is_right_across_its_panels() {
-    let workload = RandomOperands::new(&[gemm(515, 3, 1030, 2), gemm(2, 1100, 5, 1)]);
+    let operands = RandomOperands::new(&[gemm(515, 3, 1030, 2), gemm(2, 1100, 5, 1)]);
     for width in [1, 2] {
         assert_eq!(
-            Reference::folding(&workload, width).check(&workload, &plain_loop(&workload, |x| x)).fault,
+            Reference::folding(&operands, width).check(&operands, &plain_loop(&operands, |x| x)).fault,
             None
         );
     }
@@ -210,10 +210,10 @@ fn each_types_tolerance_passes_sums_in_f32_and_fails_the_next_coarser_arithmetic
         (Dtype::Bf16, Some(same), [same, to_bf16]),
         (Dtype::F64, None, [same, same]),
     ] {
-        let workload = RandomOperands::new(&[Gemm::of(Product::new(24, 200, 576), dtype).unwrap()]);
-        let error = |c: Numbers| Reference::new(&workload).check(&workload, &c).error.unwrap();
-        assert!(right.is_none_or(|round| error(plain_loop(&workload, round)) < 0.5), "{dtype}");
-        assert!(error(rounding_loop(&workload, of_operands, of_sums)) > 1.2, "{dtype}");
+        let operands = RandomOperands::new(&[Gemm::of(Product::new(24, 200, 576), dtype).unwrap()]);
+        let error = |c: Numbers| Reference::new(&operands).check(&operands, &c).error.unwrap();
+        assert!(right.is_none_or(|round| error(plain_loop(&operands, round)) < 0.5), "{dtype}");
+        assert!(error(rounding_loop(&operands, of_operands, of_sums)) > 1.2, "{dtype}");
     }
 }
 

@@ -9,12 +9,12 @@ use super::timer::{Sample, Timer, Variant};
 use super::workload::Workload;
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Clock, Preferences, PreparedCall, successive_halving};
-use crate::harness::reference::operands::{RandomOperands, Resident};
+use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::store::{Method, Outcome, Status, Timing};
 use crate::problem::Numbers;
 
-/// Long enough for work on another stream to have written some of C.
-const HEAD_START: Duration = Duration::from_millis(20);
+/// How long the stream is held back: long enough for work on another stream to have written some of C.
+const GATE_DELAY: Duration = Duration::from_millis(20);
 
 /// Verifies and times implementations on one workload, whose operands they all share.
 pub struct Trial<'a> {
@@ -29,36 +29,38 @@ pub struct Options {
     pub preferences: Preferences,
 }
 
-pub enum Entered<'a> {
-    Settled(Box<Outcome>),
+/// The result of verifying an implementation.
+pub enum Verification<'a> {
+    /// It is wrong, or it is right but will not be timed.
+    Final(Box<Outcome>),
     ToBeTimed(Box<Timed<'a>>),
 }
 
 /// A verified implementation's fastest variant.
 pub struct Timed<'a> {
-    /// Made for the first sample. Until then, another's first call could make a library move its workspace from
-    /// under the graph. It is dropped first.
+    /// Created at the first sample. Any earlier, another implementation's first call could make a library move the
+    /// workspace that the graph refers to. It is declared first so that it is dropped first.
     timer: Option<Timer>,
-    prepared: Variant<'a>,
+    variant: Variant<'a>,
     trial: &'a Trial<'a>,
     error: Option<f64>,
-    /// Of its first output, if it promises the same again.
-    promised_bits: Option<u64>,
+    /// The hash of its first output, if it claims to be bitwise reproducible.
+    first_hash: Option<u64>,
     wants_timeline: bool,
 }
 
-/// All of a timed row but what its samples say.
+/// The worker's part of a timed row. The parent adds the statistics of the samples.
 #[derive(Serialize, Deserialize)]
-pub struct Finished {
+pub struct Measurement {
     pub outcome: Outcome,
     method: Method,
     calls_per_sample: usize,
     host_us: Option<f64>,
-    /// As `PreparedCall::with_planning_us` gives them.
+    /// The result of `PreparedCall::with_planning_us`.
     planning_us: Option<[f64; 2]>,
-    /// That the hardware could take.
-    pub least_us: f64,
-    pub disturbance: Option<String>,
+    /// The shortest time that the hardware allows.
+    pub floor_us: f64,
+    pub clock_noise: Option<String>,
 }
 
 fn wrong(call: &dyn PreparedCall, error: Option<f64>, fault: &str) -> Outcome {
@@ -66,7 +68,7 @@ fn wrong(call: &dyn PreparedCall, error: Option<f64>, fault: &str) -> Outcome {
     Outcome { error, ..Outcome::bare(Status::Wrong, fault.to_owned() + &note) }
 }
 
-fn bits_of(numbers: &Numbers) -> u64 {
+fn hash_of(numbers: &Numbers) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::default().hash_one(numbers.bytes())
 }
@@ -76,21 +78,21 @@ impl<'a> Trial<'a> {
         Ok(Self { workload, operands: workload.operands()? })
     }
 
-    /// Every variant must be right. The fastest is the one that is timed.
-    pub fn enter(&'a self, variants: Vec<Variant<'a>>, options: &Options) -> Result<Entered<'a>> {
-        let (mut error, mut promised_bits) = (None, None);
-        for prepared in &variants {
-            let (variant, resident) = (prepared.first(), &prepared.copies.all[0]);
-            let output = resident.output_of(|| variant.poison_scratch().and_then(|()| variant.call()))?;
+    /// Verifies every variant, and picks the fastest to be timed.
+    pub fn verify(&'a self, variants: Vec<Variant<'a>>, options: &Options) -> Result<Verification<'a>> {
+        let (mut error, mut first_hash) = (None, None);
+        for variant in &variants {
+            let (call, resident) = (variant.first(), &variant.copies.all[0]);
+            let output = resident.output_of(|| call.poison_scratch().and_then(|()| call.call()))?;
             let verdict = self.workload.check(&output)?;
-            promised_bits = (options.is_timed && variant.repeats_exactly()).then(|| bits_of(&output));
+            first_hash = (options.is_timed && call.repeats_exactly()).then(|| hash_of(&output));
             drop(output);
             let fault = match verdict.fault {
-                None => self.misconduct(variant, resident)?.map(|fault| wrong(variant, None, fault)),
-                Some(fault) => Some(wrong(variant, verdict.error, &fault)),
+                None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, fault)),
+                Some(fault) => Some(wrong(call, verdict.error, &fault)),
             };
             if let Some(outcome) = fault {
-                return Ok(Entered::Settled(outcome.into()));
+                return Ok(Verification::Final(outcome.into()));
             }
             error = error.into_iter().chain(verdict.error).reduce(f64::max);
         }
@@ -99,30 +101,36 @@ impl<'a> Trial<'a> {
         if !options.is_timed || !has_clock || self.operands.c.len() == 0 {
             let shown = (variants.len() == 1).then(|| variants[0].first());
             let outcome = Outcome { error, ..self.verified(shown, options.wants_timeline)? };
-            return Ok(Entered::Settled(outcome.into()));
+            return Ok(Verification::Final(outcome.into()));
         }
         let fastest =
-            successive_halving(variants, |prepared, samples| Timer::least_us(prepared, samples).map(Some))?;
-        let (prepared, wants_timeline) = (fastest.expect("none drops out"), options.wants_timeline);
-        let timed = Timed { timer: None, prepared, trial: self, error, promised_bits, wants_timeline };
-        Ok(Entered::ToBeTimed(timed.into()))
+            successive_halving(variants, |variant, samples| Timer::min_us(variant, samples).map(Some))?;
+        let (variant, wants_timeline) = (fastest.expect("no variant drops out"), options.wants_timeline);
+        let timed = Timed { timer: None, variant, trial: self, error, first_hash, wants_timeline };
+        Ok(Verification::ToBeTimed(timed.into()))
     }
 
-    /// What one whose output is right has done wrong all the same.
-    fn misconduct(&self, variant: &dyn PreparedCall, resident: &Resident) -> Result<Option<&'static str>> {
-        if !variant.is_untrusted() {
+    /// Checks that a plug-in whose output is right also leaves A and B alone, and uses the stream that it is given.
+    fn contract_violation(
+        &self,
+        call: &dyn PreparedCall,
+        resident: &DeviceOperands,
+    ) -> Result<Option<&'static str>> {
+        if !call.is_untrusted() {
             return Ok(None);
         }
-        // The others share the operands, and would get the blame.
-        for (arena, own) in [(&resident.arenas.a, &self.operands.a), (&resident.arenas.b, &self.operands.b)] {
-            if resident.queue.download(arena)? != own.bytes() {
+        // The other implementations share the operands, and would be blamed for the wrong results.
+        for (arena, original) in
+            [(&resident.arenas.a, &self.operands.a), (&resident.arenas.b, &self.operands.b)]
+        {
+            if resident.queue.download(arena)? != original.bytes() {
                 return Ok(Some("it changed A or B"));
             }
         }
-        let Clock::Gpu { gpu, .. } = variant.clock() else { return Ok(None) };
-        // The stream poisons C only once the gate opens by itself, and so spoils work that ran on any other.
-        let _gate = gpu.stream.gate(HEAD_START)?;
-        let verdict = self.workload.check(&resident.output_of(|| variant.call())?)?;
+        let Clock::Gpu { gpu, .. } = call.clock() else { return Ok(None) };
+        // The gate holds the stream back, so C is poisoned late. That overwrites work which ran on another stream.
+        let _gate = gpu.stream.gate(GATE_DELAY)?;
+        let verdict = self.workload.check(&resident.output_of(|| call.call())?)?;
         Ok(verdict.fault.map(|_| "its work did not wait for the stream that it was given"))
     }
 
@@ -141,58 +149,58 @@ impl<'a> Trial<'a> {
 
 impl Timed<'_> {
     pub fn clock(&self) -> Clock<'_> {
-        self.prepared.first().clock()
+        self.variant.first().clock()
     }
 
     pub fn sample(&mut self) -> Result<Sample> {
         let timer = match &mut self.timer {
             Some(timer) => timer,
-            None => self.timer.insert(Timer::new(&self.prepared)?),
+            None => self.timer.insert(Timer::new(&self.variant)?),
         };
-        timer.sample(&self.prepared)
+        timer.sample(&self.variant)
     }
 
-    /// Only after a sample.
-    pub fn finish(&self) -> Result<Finished> {
-        let Self { prepared, trial: Trial { operands, .. }, .. } = self;
+    /// Verifies the output of the timed calls. It requires at least one earlier sample.
+    pub fn finish(&self) -> Result<Measurement> {
+        let Self { variant, trial: Trial { operands, .. }, .. } = self;
         let timer = self.timer.as_ref().ok_or_else(|| Error::Invalid("it was never sampled".into()))?;
-        let last = (timer.calls - 1) % prepared.each.len();
-        let (call, resident) = (&*prepared.each[last], &prepared.copies.all[last]);
-        // A graph that lost its work, or a kernel that is right only once, would otherwise post a record.
-        let mut again =
-            resident.output_of(|| call.poison_scratch().and_then(|()| timer.sample(prepared).map(drop)))?;
-        // A sample's calls build on each other there, so only a sample that changed nothing is sure to be wrong.
-        if operands.accumulates() && again != operands.c {
-            again = resident.output_of(|| call.call())?;
+        let last = (timer.calls - 1) % variant.each.len();
+        let (call, resident) = (&*variant.each[last], &variant.copies.all[last]);
+        // Otherwise a graph that captured no work, or a kernel that is right only once, would report a record time.
+        let mut output =
+            resident.output_of(|| call.poison_scratch().and_then(|()| timer.sample(variant).map(drop)))?;
+        // With a nonzero beta, a sample's calls accumulate into C. If they changed C at all, check one call instead.
+        if operands.accumulates() && output != operands.c {
+            output = resident.output_of(|| call.call())?;
         }
-        let verdict = self.trial.workload.check(&again)?;
-        let broken_promise = self.promised_bits.filter(|&bits| bits != bits_of(&again));
-        let fault = verdict.fault.or(broken_promise.map(|_| "its bits differ from the first call's".into()));
+        let verdict = self.trial.workload.check(&output)?;
+        let changed_hash = self.first_hash.filter(|&hash| hash != hash_of(&output));
+        let fault = verdict.fault.or(changed_hash.map(|_| "its bits differ from the first call's".into()));
         let (outcome, host_us, planning_us) = match fault {
             Some(fault) => (wrong(call, verdict.error, &format!("when timed, {fault}")), None, None),
             None => {
                 let mut outcome = self.trial.verified(Some(call), self.wants_timeline)?;
                 outcome.error = self.error;
                 outcome.add_note(timer.no_graph.clone());
-                (outcome, prepared.host_us()?, call.with_planning_us()?)
+                (outcome, variant.host_us()?, call.with_planning_us()?)
             }
         };
         let (method, calls_per_sample) = (timer.method(), timer.calls);
-        Ok(Finished {
+        Ok(Measurement {
             outcome,
             method,
             calls_per_sample,
             host_us,
             planning_us,
-            least_us: 0.0,
-            disturbance: None,
+            floor_us: 0.0,
+            clock_noise: None,
         })
     }
 }
 
-impl Finished {
-    pub fn with(self, samples: &Samples) -> Outcome {
-        let Self { mut outcome, method, calls_per_sample, least_us, .. } = self;
+impl Measurement {
+    pub fn into_outcome(self, samples: &Samples) -> Outcome {
+        let Self { mut outcome, method, calls_per_sample, floor_us, .. } = self;
         let (median_us, (low_us, high_us)) = (samples.median(), samples.interval());
         if outcome.status.is_fault() {
             return outcome;
@@ -200,14 +208,14 @@ impl Finished {
         if low_us <= 0.0 {
             return Error::Device("the clock saw no time pass during its calls".into()).into();
         }
-        if median_us < least_us {
+        if median_us < floor_us {
             let why =
-                format!("{median_us:.3e} us is faster than the hardware can be: it needs {least_us:.3e} us");
+                format!("{median_us:.3e} us is faster than the hardware can be: it needs {floor_us:.3e} us");
             return Outcome { error: outcome.error, ..Outcome::bare(Status::Wrong, why) };
         }
-        let noise = self.disturbance.or(samples.noise());
+        let noise = self.clock_noise.or(samples.noise());
         outcome.status = Status::Ok;
-        // Those calls have warm caches, and come at another moment than the samples. What planning adds carries over.
+        // Planning was timed with warm caches, and apart from the samples, so its overhead is added to their median.
         outcome.with_planning_us = self
             .planning_us
             .map(|[replanned, plain]| replanned.max(median_us + (replanned - plain).max(0.0)));
@@ -220,7 +228,7 @@ impl Finished {
             method,
             scatter: samples.scatter(),
             host_us: if method == Method::Wall { Some(median_us) } else { self.host_us },
-            pace_us: samples.pace_us(),
+            pace_us: samples.canary_us(),
             peak_gflops: samples.peak_gflops(),
             is_noisy: noise.is_some(),
         });

@@ -1,11 +1,11 @@
-//! Times the launches that the planner chooses among, to find the fastest in fact.
+//! Times the planner's candidate launches, to find the one that is really fastest.
 
 use serde::{Deserialize, Serialize};
 
 use super::interleave::interleave;
 use super::rotation::Copies;
 use super::timer::{Timer, Variant};
-use super::trial::{Entered, Options, Trial};
+use super::trial::{Options, Trial, Verification};
 use super::workload::{Candidate, Workload};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Context, Preferences, WAVEFILL, successive_halving};
@@ -21,7 +21,7 @@ pub struct Search {
     pub planner_us: f64,
 }
 
-/// None for a group with nothing to compute.
+/// Returns None for a group with nothing to compute.
 pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>> {
     let mut candidates = workload.tuning_candidates(context.planner()?)?;
     if candidates.is_empty() {
@@ -33,23 +33,26 @@ pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>
         let preferences = Preferences { tuned: Some(candidate.choice.clone()), ..Preferences::default() };
         Ok(workload.prepare(context, &WAVEFILL, copies, &preferences)?.swap_remove(0))
     };
-    let winner = successive_halving(0..candidates.len(), |&at, samples| {
-        let launch = match bind(&candidates[at]) {
+    let winner = successive_halving(0..candidates.len(), |&index, samples| {
+        let launch = match bind(&candidates[index]) {
             // Its workspace does not fit.
             Err(Error::Unsupported(_)) => return Ok(None),
             bound => bound?,
         };
         launch.first().call()?;
-        let (us, fastest_us) = (Timer::least_us(&launch, samples)?, &mut candidates[at].fastest_us);
+        let (us, fastest_us) = (Timer::min_us(&launch, samples)?, &mut candidates[index].fastest_us);
         *fastest_us = Some(us.min(fastest_us.unwrap_or(us)));
         Ok(Some(us))
     })?;
 
-    // Both are verified and timed afresh, as `run` would: the search's own times favour whichever was lucky.
-    let finalists =
-        Vec::from_iter([0].into_iter().chain(winner.filter(|&at| at != 0)).map(|at| &candidates[at]));
-    let outcomes =
-        trial.judge(finalists.iter().map(|finalist| Ok(vec![bind(finalist)?])).collect::<Result<_>>()?)?;
+    // The planner's choice and the winner are verified and timed afresh, as `run` would, because the search's times
+    // favour whichever candidate was lucky.
+    let finalists = Vec::from_iter(
+        [0].into_iter().chain(winner.filter(|&index| index != 0)).map(|index| &candidates[index]),
+    );
+    let outcomes = trial.verify_and_time(
+        finalists.iter().map(|finalist| Ok(vec![bind(finalist)?])).collect::<Result<_>>()?,
+    )?;
     let time = |(Candidate { choice, .. }, outcome): (&Candidate, Outcome)| {
         let fault = || Error::Device(format!("{choice} is {}: {}", outcome.status, outcome.note));
         outcome.timing.map(|timing| (timing.median_us, choice.clone())).ok_or_else(fault)
@@ -57,26 +60,29 @@ pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>
     let times: Vec<_> = finalists.into_iter().zip(outcomes).map(time).collect::<Result<_>>()?;
     let planner_us = times[0].0;
     let (best_us, best) =
-        times.into_iter().min_by(|x, y| x.0.total_cmp(&y.0)).expect("the planner's is there");
+        times.into_iter().min_by(|x, y| x.0.total_cmp(&y.0)).expect("the planner's choice is a finalist");
     Ok(Some(Search { candidates, best, best_us, planner_us }))
 }
 
 impl<'a> Trial<'a> {
     /// Verifies and times implementations, each given as its variants, within this process.
-    pub fn judge(&'a self, implementations: Vec<Vec<Variant<'a>>>) -> Result<Vec<Outcome>> {
+    pub fn verify_and_time(&'a self, implementations: Vec<Vec<Variant<'a>>>) -> Result<Vec<Outcome>> {
         let (mut outcomes, mut to_time) = (Vec::new(), Vec::new());
         for variants in implementations {
-            outcomes.push(match self.enter(variants, &Options { is_timed: true, ..Options::default() })? {
-                Entered::Settled(outcome) => Some(*outcome),
-                Entered::ToBeTimed(timed) => {
-                    to_time.push(timed);
-                    None
-                }
-            });
+            outcomes.push(
+                match self.verify(variants, &Options { is_timed: true, ..Options::default() })? {
+                    Verification::Final(outcome) => Some(*outcome),
+                    Verification::ToBeTimed(timed) => {
+                        to_time.push(timed);
+                        None
+                    }
+                },
+            );
         }
         let all =
             interleave(to_time.len(), false, |turn| to_time[turn].sample()).map_err(|(_, error)| error)?;
-        let mut timed = to_time.iter().zip(all).map(|(timed, samples)| Ok(timed.finish()?.with(&samples)));
-        outcomes.into_iter().filter_map(|settled| settled.map(Ok).or_else(|| timed.next())).collect()
+        let mut timed =
+            to_time.iter().zip(all).map(|(timed, samples)| Ok(timed.finish()?.into_outcome(&samples)));
+        outcomes.into_iter().filter_map(|outcome| outcome.map(Ok).or_else(|| timed.next())).collect()
     }
 }

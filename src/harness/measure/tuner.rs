@@ -18,7 +18,7 @@ pub struct Tuner {
 }
 
 impl Tuner {
-    /// Whatever can be refused is refused here, before any search.
+    /// Bad input is rejected here, before any search.
     pub fn new(suites: &[Suite], target: &Target, path: Option<&Path>, warn: Warn) -> Result<Self, String> {
         if let Some(Suite { name, .. }) =
             suites.iter().find(|suite| suite.has_networks() && !suite.has_rnns())
@@ -28,7 +28,7 @@ impl Tuner {
             ));
         }
         target.arch.clone()?;
-        let (device, planner) = target.tunable().ok_or(
+        let (device, planner) = target.tuning_key().ok_or(
             "tuning times launches, and emulated ones are not timed; `wavefill devices` lists the other devices",
         )?;
         let memory = [target.record.memory_bytes, Machine::this().memory_bytes];
@@ -38,7 +38,7 @@ impl Tuner {
         Ok(Self { cache, device, planner, worker: Worker::new(&target.info) })
     }
 
-    /// None for a group with nothing to compute.
+    /// Returns None for a group with nothing to compute.
     pub fn search(&mut self, group: &Group) -> crate::Result<Option<Search>> {
         self.worker.tune(group)
     }

@@ -15,7 +15,7 @@ pub fn add_product([m, n, k]: [usize; 3], a: &[f64], b: &[f64], b_strides: [usiz
     let [b_row, b_col, a_row, c_row] = [b_strides[0], b_strides[1], k, n].map(usize::cast_signed);
     c.par_chunks_mut(ROWS_PER_TASK * n).zip(a.par_chunks(ROWS_PER_TASK * k)).for_each(|(c, a)| {
         let (rows, a, b, c) = (c.len() / n, a.as_ptr(), b.as_ptr(), c.as_mut_ptr());
-        // SAFETY: the assertions hold each operand to its sizes and strides, and this task alone has these rows of C.
+        // SAFETY: the assertions check each operand's length and strides, and only this task writes these rows of C.
         unsafe { matrixmultiply::dgemm(rows, k, n, 1.0, a, a_row, 1, b, b_row, b_col, 1.0, c, c_row, 1) }
     });
 }

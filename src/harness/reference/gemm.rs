@@ -1,8 +1,8 @@
 //! Checks an output against f64.
 //!
-//! Where the whole product is too costly, adjacent columns are folded into one by random weights, in B and in C
-//! alike. Every element still counts, and the same bound applies to the weighted sums. That takes a C which is
-//! linear in B. Of any other, one column of each fold is compared, and the rest must have been written.
+//! Where the full product is too costly, adjacent columns of B, and likewise of C, are folded into one by a sum with
+//! random weights. Every element still counts, and the same bound applies to the weighted sums. That requires C to be
+//! linear in B. Otherwise one column of each fold is compared, and the rest only have to have been written.
 
 use std::f64::consts::SQRT_2;
 use std::ops::Range;
@@ -12,17 +12,16 @@ use rayon::prelude::*;
 use statrs::function::erf::erfc;
 
 use super::dgemm::add_product;
-use super::operands::{RandomOperands, reach, rows_of_c};
+use super::operands::{RandomOperands, max_magnitude, rows_of_c};
+use super::tolerance::tolerance;
 use super::verdict::Verdict;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Numbers, Operands};
 
-use super::tolerance::tolerance;
-
 /// A second or two of f64 on a small CPU.
-const AFFORDABLE_FLOP: f64 = 4e10;
-/// Folding w columns lets one element be up to 2 sqrt(w) tolerances off unseen.
-const WIDEST_FOLD: usize = 64;
-/// The side of the pieces that are held in f64 at once.
+const FLOP_BUDGET: f64 = 4e10;
+/// Folding w columns can hide an error of up to 2 sqrt(w) tolerances in one element.
+const MAX_FOLD_WIDTH: usize = 64;
+/// The side of the square panels that are converted to f64 at a time.
 const PANEL: usize = 512;
 
 #[derive(Clone, Copy, Default)]
@@ -32,7 +31,7 @@ struct Expected {
 }
 
 pub struct Reference {
-    /// For each problem, a row for each row of each product.
+    /// For each problem, its expected values by product, row and fold.
     problems: Vec<(Fold, Vec<Expected>)>,
 }
 
@@ -41,12 +40,12 @@ pub struct Reference {
 struct Matrix<'a> {
     numbers: &'a Numbers,
     first: usize,
-    steps: [usize; 2],
+    strides: [usize; 2],
 }
 
 impl Matrix<'_> {
     fn index(&self, row: usize, col: usize) -> usize {
-        self.first + row * self.steps[0] + col * self.steps[1]
+        self.first + row * self.strides[0] + col * self.strides[1]
     }
 
     fn get(&self, row: usize, col: usize) -> f64 {
@@ -58,32 +57,33 @@ impl Matrix<'_> {
     }
 }
 
-/// By column, repeating. The period is prime so that neighbouring folds differ.
+/// The weight of each column, repeating. The period is prime so that neighbouring folds differ.
 static WEIGHTS: LazyLock<[f64; 1021]> = LazyLock::new(|| {
     let mut random = fastrand::Rng::with_seed(0);
     std::array::from_fn(|_| (0.5 + 0.5 * random.f64()) * if random.bool() { 1.0 } else { -1.0 })
 });
 
-/// How one problem's rows are cut into runs of columns.
+/// How one problem's rows are divided into folds of adjacent columns.
 #[derive(Clone, Copy)]
 struct Fold {
     width: usize,
     n: usize,
-    /// Otherwise one column stands for each run.
+    /// Whether a fold is a weighted sum. If not, one sampled column represents it.
     is_weighted: bool,
 }
 
 impl Fold {
     fn new(gemm: &Gemm, width: usize) -> Self {
-        let (own, output) = (gemm.product(), gemm.types().c);
-        // Nine standard deviations of the sum, and all that is added to it.
-        let furthest = own.alpha.abs() * 3.0 * (own.k as f64).sqrt() * reach(gemm.dtype()).powi(2)
-            + (own.beta.abs() + 1.0) * reach(output);
-        let is_linear = own.activation.is_none() && !output.is_fp8() && furthest < output.largest();
-        Self { width, n: own.n, is_weighted: width > 1 && is_linear }
+        let (product, output) = (gemm.product(), gemm.types().c);
+        // C must not saturate: allow nine standard deviations of the sum, plus beta's term and the bias.
+        let max_output =
+            product.alpha.abs() * 3.0 * (product.k as f64).sqrt() * max_magnitude(gemm.dtype()).powi(2)
+                + (product.beta.abs() + 1.0) * max_magnitude(output);
+        let is_linear = product.activation.is_none() && !output.is_fp8() && max_output < output.largest();
+        Self { width, n: product.n, is_weighted: width > 1 && is_linear }
     }
 
-    /// In a row.
+    /// The number of folds in a row.
     fn count(&self) -> usize {
         self.n.div_ceil(self.width)
     }
@@ -92,7 +92,7 @@ impl Fold {
         index * self.width..self.n.min((index + 1) * self.width)
     }
 
-    /// It moves from fold to fold, so that every place in a tile has its turn.
+    /// The column that represents a fold. Its offset varies between folds, so every column of a tile gets checked.
     fn sample(&self, index: usize) -> usize {
         let columns = self.columns(index);
         if self.width == 1 { index } else { columns.start + index * 67 % columns.len() }
@@ -109,16 +109,16 @@ impl Fold {
         terms.fold((0.0, 0.0), |(sum, squares), x| (sum + x, squares + x * x))
     }
 
-    /// A column of a fold of C that is not compared, but cannot be right.
-    fn blank(&self, c: Matrix, row: usize, index: usize) -> Option<usize> {
+    /// In a sampled fold of C, a column that was never written or is NaN.
+    fn unwritten(&self, c: Matrix, row: usize, index: usize) -> Option<usize> {
         let is_sampled = self.width > 1 && !self.is_weighted;
-        let is_blank = |&col: &usize| c.is_poison(row, col) || c.get(row, col).is_nan();
-        is_sampled.then(|| self.columns(index).find(is_blank))?
+        let is_unwritten = |&col: &usize| c.is_poison(row, col) || c.get(row, col).is_nan();
+        is_sampled.then(|| self.columns(index).find(is_unwritten))?
     }
 
-    /// What to compare of a fold of C.
+    /// The value to compare for a fold of C.
     fn output(&self, c: Matrix, row: usize, index: usize) -> f64 {
-        if self.blank(c, row, index).is_some() { f64::NAN } else { self.sums(c, row, index).0 }
+        if self.unwritten(c, row, index).is_some() { f64::NAN } else { self.sums(c, row, index).0 }
     }
 
     fn describe(&self, gemm: &Gemm, c: Matrix, at: usize, expected: Expected) -> String {
@@ -128,7 +128,7 @@ impl Fold {
         if let Some(col) = self.columns(index).find(|&col| c.is_poison(row, col)) {
             return format!("C[{row},{col}] of {product} was never written");
         }
-        if let Some(col) = self.blank(c, row, index) {
+        if let Some(col) = self.unwritten(c, row, index) {
             return format!("C[{row},{col}] of {product} is NaN");
         }
         let place = if self.is_weighted {
@@ -142,13 +142,13 @@ impl Fold {
 }
 
 impl Reference {
-    pub fn new(workload: &RandomOperands) -> Self {
-        Self::folding(workload, Self::fold_width(&workload.group))
+    pub fn new(operands: &RandomOperands) -> Self {
+        Self::folding(operands, Self::fold_width(&operands.group))
     }
 
     fn fold_width(group: &[Gemm]) -> usize {
-        let excess = group.iter().map(Gemm::flop).sum::<f64>() / AFFORDABLE_FLOP;
-        (excess.ceil() as usize).clamp(1, WIDEST_FOLD)
+        let excess = group.iter().map(Gemm::flop).sum::<f64>() / FLOP_BUDGET;
+        (excess.ceil() as usize).clamp(1, MAX_FOLD_WIDTH)
     }
 
     /// The memory that a group's reference takes.
@@ -160,59 +160,59 @@ impl Reference {
             .sum()
     }
 
-    pub fn folding(workload: &RandomOperands, width: usize) -> Self {
+    pub fn folding(operands: &RandomOperands, width: usize) -> Self {
         let problem = |(problem, gemm): (usize, &Gemm)| {
-            let (fold, own) = (Fold::new(gemm, width), gemm.product());
+            let (fold, product) = (Fold::new(gemm, width), gemm.product());
             let folds = fold.count();
             let mut expected = vec![Expected::default(); gemm.count() * gemm.m() * folds];
-            let (offsets, strides, stored) = (workload.offsets[problem], gemm.strides(), gemm.stored());
-            expected.par_chunks_mut((gemm.m() * folds).max(1)).enumerate().for_each(|(index, product)| {
-                let arenas = Operands { a: &workload.a, b: &workload.b, c: &workload.c };
-                let matrices = arenas.zip(stored).zip(offsets.zip(strides)).map(
+            let (offsets, batch_strides, stored) = (operands.offsets[problem], gemm.strides(), gemm.stored());
+            expected.par_chunks_mut((gemm.m() * folds).max(1)).enumerate().for_each(|(index, of_product)| {
+                let arenas = Operands { a: &operands.a, b: &operands.b, c: &operands.c };
+                let matrices = arenas.zip(stored).zip(offsets.zip(batch_strides)).map(
                     |((numbers, stored), (offset, stride))| Matrix {
                         numbers,
                         first: offset + index * stride,
-                        steps: stored.strides(),
+                        strides: stored.strides(),
                     },
                 );
-                let bias = own.bias.map(|bias| Matrix {
-                    numbers: &workload.bias,
-                    first: workload.bias_offsets[problem] + index * own.bias_stride,
-                    steps: if bias == Bias::PerRow { [1, 0] } else { [0, 1] },
+                let bias = product.bias.map(|bias| Matrix {
+                    numbers: &operands.bias,
+                    first: operands.bias_offsets[problem] + index * product.bias_stride,
+                    strides: if bias == Bias::PerRow { [1, 0] } else { [0, 1] },
                 });
-                for (panel, rows) in product.chunks_mut(PANEL * folds).enumerate() {
+                for (panel, rows) in of_product.chunks_mut(PANEL * folds).enumerate() {
                     expect_rows(gemm, &fold, matrices, bias, panel * PANEL, rows);
                 }
             });
             (fold, expected)
         };
-        Self { problems: workload.group.par_iter().enumerate().map(problem).collect() }
+        Self { problems: operands.group.par_iter().enumerate().map(problem).collect() }
     }
 
     pub fn is_folded(&self) -> bool {
         self.problems.iter().any(|(fold, _)| fold.is_weighted)
     }
 
-    /// Whether some elements are only seen to have been written.
+    /// Whether some elements are only checked to have been written.
     pub fn is_sampled(&self) -> bool {
         self.problems.iter().any(|(fold, _)| fold.width > 1 && !fold.is_weighted)
     }
 
-    /// `c` is the whole arena, which was the workload's before the call.
-    pub fn check(&self, workload: &RandomOperands, c: &Numbers) -> Verdict {
-        self.check_problems(workload, workload.offsets.iter().map(|offsets| offsets.c).enumerate(), c)
+    /// Checks the whole arena `c`, which held `operands.c` before the call.
+    pub fn check(&self, operands: &RandomOperands, c: &Numbers) -> Verdict {
+        self.check_problems(operands, operands.offsets.iter().map(|offsets| offsets.c).enumerate(), c)
     }
 
-    /// Each is given with where it starts in `c`, in rising order.
+    /// Checks some problems, each given as its index and its offset in `c`, in increasing order of offset.
     pub fn check_problems(
         &self,
-        workload: &RandomOperands,
+        operands: &RandomOperands,
         problems: impl IntoIterator<Item = (usize, usize)>,
         c: &Numbers,
     ) -> Verdict {
         let (mut worst, mut fault, mut end) = (0.0, None, 0);
         for (problem, first) in problems {
-            let (gemm, (fold, expected)) = (&workload.group[problem], &self.problems[problem]);
+            let (gemm, (fold, expected)) = (&operands.group[problem], &self.problems[problem]);
             if rows_of_c(gemm, first)
                 .any(|start| !c.are_poison(std::mem::replace(&mut end, start + gemm.n())..start))
             {
@@ -221,9 +221,9 @@ impl Reference {
                     fault: Some(format!("it wrote outside its output, before a row of {gemm}")),
                 };
             }
-            let (m, folds, stride, steps) =
+            let (m, folds, stride, strides) =
                 (gemm.m(), fold.count(), gemm.strides().c, gemm.stored().c.strides());
-            let output = |at: usize| Matrix { numbers: c, first: first + at / folds / m * stride, steps };
+            let output = |at: usize| Matrix { numbers: c, first: first + at / folds / m * stride, strides };
             let got = |at: usize| fold.output(output(at), at / folds % m, at % folds);
             let errors = expected
                 .par_iter()
@@ -248,7 +248,7 @@ impl Expected {
         {
             return 0.0;
         }
-        // There an integer may be clamped, or wrap around. fp8 is clamped.
+        // Out of range, int32 may saturate or wrap around. fp8 must saturate.
         if dtype == Dtype::Int32
             && [self.value as i32, self.value as i64 as i32].map(f64::from).contains(&got)
             && self.value.abs() > dtype.largest()
@@ -272,7 +272,7 @@ impl Expected {
 fn expect_rows(
     gemm: &Gemm,
     fold: &Fold,
-    of: Operands<Matrix>,
+    matrices: Operands<Matrix>,
     bias: Option<Matrix>,
     first_row: usize,
     expected: &mut [Expected],
@@ -284,26 +284,26 @@ fn expect_rows(
     for cols in panels(folds) {
         let (mut sums, mut squares) =
             (vec![0.0; rows.len() * cols.len()], vec![0.0; rows.len() * cols.len()]);
-        for depths in panels(gemm.depth()) {
-            let of_a = rows.clone().flat_map(|row| depths.clone().map(move |depth| of.a.get(row, depth)));
+        for ks in panels(gemm.depth()) {
+            let of_a = rows.clone().flat_map(|row| ks.clone().map(move |k| matrices.a.get(row, k)));
             let (a, a_squared): (Vec<_>, Vec<_>) = of_a.map(|x| (x, x * x)).unzip();
-            let of_b =
-                depths.clone().flat_map(|depth| cols.clone().map(move |col| fold.sums(of.b, depth, col)));
+            let of_b = ks.clone().flat_map(|k| cols.clone().map(move |col| fold.sums(matrices.b, k, col)));
             let (b, b_squared): (Vec<_>, Vec<_>) = of_b.unzip();
-            let (sizes, b_strides) = ([rows.len(), cols.len(), depths.len()], [cols.len(), 1]);
+            let (sizes, b_strides) = ([rows.len(), cols.len(), ks.len()], [cols.len(), 1]);
             add_product(sizes, &a, &b, b_strides, &mut sums);
             add_product(sizes, &a_squared, &b_squared, b_strides, &mut squares);
         }
         let places = rows.clone().flat_map(|row| cols.clone().map(move |col| (row, col)));
         for ((row, col), (sum, squared)) in places.zip(sums.into_iter().zip(squares)) {
-            let (before, before_squared) = if beta == 0.0 { (0.0, 0.0) } else { fold.sums(of.c, row, col) };
+            let (before, before_squared) =
+                if beta == 0.0 { (0.0, 0.0) } else { fold.sums(matrices.c, row, col) };
             let (added, added_squared) = bias.map_or((0.0, 0.0), |bias| fold.sums(bias, row, col));
             let value = alpha * sum + beta * before + added;
-            let spread =
+            let norm =
                 (alpha * squared.sqrt()).hypot(beta * before_squared.sqrt()).hypot(added_squared.sqrt());
             expected[(row - first_row) * folds + col] = Expected {
                 value: activated(gemm.product().activation, value),
-                tolerance: tolerance(gemm, value, spread),
+                tolerance: tolerance(gemm, value, norm),
             };
         }
     }

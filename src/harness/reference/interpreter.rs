@@ -1,4 +1,4 @@
-//! A network's graph in f64, each layer by its definition, on row-major tensors.
+//! Evaluates a network's graph in f64, each layer by its definition, on row-major tensors.
 
 use rayon::prelude::*;
 
@@ -37,10 +37,8 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             recur(recurrence, sizes, &inputs, &weights_of(&recurrence.weights, &round), &round)
         } else {
             let (min, max) = (f64::from(layer.clamp.least), f64::from(layer.clamp.most));
-            // Unlike `f64::max`, a comparison keeps NaN.
-            let clamp = |x: f64| {
-                Some(if x < min { min } else { x }).filter(|&x| x.is_nan() || x <= max).unwrap_or(max)
-            };
+            // `f64::max` alone would drop a NaN.
+            let clamp = |x: f64| if x.is_nan() { x } else { x.max(min).min(max) };
             vec![
                 compute(&layer.op, sizes, &inputs, &round).into_par_iter().map(|x| round(clamp(x))).collect(),
             ]
@@ -65,7 +63,7 @@ impl Input<'_> {
         self.values[places.fold(0, |flat, (&size, &place)| flat * size + if size == 1 { 0 } else { place })]
     }
 
-    /// Its element at `index`, with `place` instead along one axis.
+    /// Its element at `index`, with the coordinate along `axis` replaced by `place`.
     fn along(&self, index: &mut [usize], axis: usize, place: usize) -> f64 {
         let before = std::mem::replace(&mut index[axis], place);
         (self.at(index), index[axis] = before).0
@@ -115,13 +113,18 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
         &Op::Softmax { axis, is_logarithmic } => {
             let mut reduced = sizes.to_vec();
             reduced[axis] = 1;
+            // The maximum is subtracted first. Added to the logarithm, a huge one, as in a mask, would absorb it.
+            let maxima = tabulate(&reduced, |index| {
+                (0..sizes[axis]).map(|place| x.along(index, axis, place)).fold(f64::NEG_INFINITY, f64::max)
+            });
+            let maxima = Input { sizes: &reduced, values: &maxima };
             let log_sums = tabulate(&reduced, |index| {
-                let line = Vec::from_iter((0..sizes[axis]).map(|place| x.along(index, axis, place)));
-                let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-                max + line.iter().map(|x| (x - max).exp()).sum::<f64>().ln()
+                let max = maxima.at(index);
+                (0..sizes[axis]).map(|place| (x.along(index, axis, place) - max).exp()).sum::<f64>().ln()
             });
             tabulate(sizes, |index| {
-                let log = x.at(index) - Input { sizes: &reduced, values: &log_sums }.at(index);
+                let log =
+                    x.at(index) - maxima.at(index) - Input { sizes: &reduced, values: &log_sums }.at(index);
                 if is_logarithmic { log } else { log.exp() }
             })
         }
@@ -152,12 +155,12 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
             x.along(index, axis, first.wrapping_add_signed(index[axis] as isize * step))
         }),
         Op::Unfold(_) | Op::Recur(_) => {
-            unreachable!("no graph has the one, and the other has several outputs")
+            unreachable!("graphs have no Unfold, and `evaluate` handles recurrences")
         }
     }
 }
 
-/// A row for each filter.
+/// The scaled and rounded weights, with a row for each filter.
 fn weights_of(filters: &Filters, round: Round) -> Vec<f64> {
     let (mut weights, length) =
         (filters.weights.values(), filters.weights.layout.len() / filters.scales.len());
@@ -178,7 +181,7 @@ fn taps(&Window([down, across]): &Window, pixel: usize) -> impl Iterator<Item = 
     rows.flat_map(move |y| columns.clone().map(move |x| [y, x]))
 }
 
-/// A tap's place in one channel of the image. None in the padding.
+/// A tap's offset within one channel of the image. None if it lies in the padding.
 fn inside(&Window([down, across]): &Window, [y, x]: [usize; 2]) -> Option<usize> {
     let (y, x) = (y.checked_sub(down.padding[0])?, x.checked_sub(across.padding[0])?);
     (y < down.inputs && x < across.inputs).then_some(y * across.inputs + x)
@@ -234,4 +237,16 @@ fn pool(x: Input, window: &Window, pooling: Pooling) -> Vec<f64> {
         };
         values().fold(0.0, |sum, x| sum + x) / count.max(1) as f64
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn softmax_of_a_fully_masked_row_is_uniform() {
+        let row = Input { sizes: &[1, 4], values: &[f32::MIN.into(); 4] };
+        let softmax = compute(&Op::Softmax { axis: 1, is_logarithmic: false }, row.sizes, &[row], &|x| x);
+        assert!(softmax.iter().all(|p| (p - 0.25).abs() < 1e-15), "{softmax:?}");
+    }
 }

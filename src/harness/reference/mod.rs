@@ -1,4 +1,4 @@
-//! Random operands, their right results in f64, and the tolerances.
+//! Random operands, their expected results in f64, and the tolerances.
 //!
 //! It shares no arithmetic with anything that it judges: not with our kernels, and not with the `cpu` baseline.
 

@@ -2,30 +2,29 @@
 
 use std::ops::Range;
 
-use super::Verdict;
 use super::interpreter::evaluate;
-use super::operands::{RandomOperands, Resident};
+use super::operands::{DeviceOperands, RandomOperands};
+use super::verdict::Verdict;
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::ALIGNMENT;
-
 use crate::harness::workload::NetworkSpec;
 use crate::net::{Graph, Id};
 use crate::problem::{Dtype, Numbers};
 
-/// Of an output's largest value.
+/// As a fraction of an output's largest value.
 const F32_TOLERANCE: f64 = 1e-4;
 
 pub struct Network {
     pub graph: Graph,
     dtype: Dtype,
-    /// In the workload's A.
+    /// Each input's range in `RandomOperands::a`.
     inputs: Vec<Range<usize>>,
     outputs: Vec<Output>,
 }
 
 struct Output {
-    /// In the workload's C.
+    /// Its range in `RandomOperands::c`.
     range: Range<usize>,
     expected: Vec<f64>,
     tolerance: f64,
@@ -35,8 +34,8 @@ fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().map(f64::abs).max_by(f64::total_cmp).unwrap_or(0.0)
 }
 
-/// As a share of an output's largest value, before what a network's own sensitivity adds.
-fn least_tolerance(dtype: Dtype) -> f64 {
+/// The base tolerance, as a fraction of an output's largest value. A network's sensitivity to rounding adds to it.
+fn base_tolerance(dtype: Dtype) -> f64 {
     match dtype {
         Dtype::F16 => 4.0 * 2f64.powi(-11),
         Dtype::Bf16 => 4.0 * 2f64.powi(-8),
@@ -57,22 +56,22 @@ impl Network {
         };
         let (inputs, outputs) = (ranges(&graph.inputs), ranges(&graph.outputs));
         let [input_len, output_len] = [&inputs, &outputs].map(|all| all.last().map_or(0, |last| last.end));
-        let workload = RandomOperands::of_ports(dtype, input_len, output_len);
+        let operands = RandomOperands::for_network(dtype, input_len, output_len);
         let values =
-            || inputs.iter().map(|range| range.clone().map(|at| workload.a.get(at)).collect()).collect();
+            || inputs.iter().map(|range| range.clone().map(|at| operands.a.get(at)).collect()).collect();
         let exact = evaluate(&graph, None, values());
-        // How far rounding alone moves the outputs depends on the network, so it is tried.
+        // How far rounding moves the outputs depends on the network, so measure it with a second evaluation.
         let (coarsest, rounded) = match graph.unrounded() {
             Some((coarsest, unrounded)) => (coarsest, evaluate(&unrounded, None, values())),
             None if dtype == Dtype::F32 => (dtype, exact.clone()),
             None => (dtype, evaluate(&graph, Some(dtype), values())),
         };
         let output = |((range, expected), rounded): ((_, Vec<f64>), Vec<f64>)| {
-            let (top, drift) =
+            let (max, drift) =
                 (largest(expected.clone()), largest(expected.iter().zip(rounded).map(|(x, y)| x - y)));
-            let tolerance = least_tolerance(coarsest) * top + 4.0 * drift;
-            // Past this, a check would pass nearly anything.
-            match top <= dtype.largest() && tolerance <= top / 4.0 {
+            let tolerance = base_tolerance(coarsest) * max + 4.0 * drift;
+            // Beyond these limits, a check would pass nearly anything.
+            match max <= dtype.largest() && tolerance <= max / 4.0 {
                 true => Ok(Output { range, expected, tolerance }),
                 false => Err(Error::Unsupported(format!(
                     "on seeded inputs its outputs overflow, or are lost in rounding, in {coarsest}"
@@ -80,11 +79,11 @@ impl Network {
             }
         };
         let outputs = outputs.into_iter().zip(exact).zip(rounded).map(output).collect::<Result<_>>()?;
-        Ok((Self { graph, dtype, inputs, outputs }, workload))
+        Ok((Self { graph, dtype, inputs, outputs }, operands))
     }
 
     /// The buffers of its inputs, and of its outputs.
-    pub fn buffers(&self, resident: &Resident) -> Result<[Vec<Buffer<u8>>; 2]> {
+    pub fn buffers(&self, resident: &DeviceOperands) -> Result<[Vec<Buffer<u8>>; 2]> {
         let (arenas, size) = (&resident.arenas, self.dtype.bytes());
         let slice =
             |arena: &Buffer<u8>, range: &Range<usize>| arena.slice(range.start * size..range.end * size);
@@ -95,24 +94,24 @@ impl Network {
         ])
     }
 
-    /// How far two algorithms for one layer may differ, as a share of its largest value.
+    /// How far two algorithms for one layer may differ, as a fraction of the layer's largest value.
     pub fn layer_tolerance(&self) -> f64 {
-        least_tolerance(self.dtype) / if self.dtype == Dtype::F32 { 4.0 } else { 1.0 }
+        base_tolerance(self.dtype) / if self.dtype == Dtype::F32 { 4.0 } else { 1.0 }
     }
 
-    pub fn check(&self, found: &Numbers) -> Verdict {
+    pub fn check(&self, outputs: &Numbers) -> Verdict {
         let mut error = 0f64;
         for (number, Output { range, expected, tolerance }) in self.outputs.iter().enumerate() {
-            for (at, &right) in expected.iter().enumerate() {
-                let own = found.get(range.start + at);
-                let share = if own == right { 0.0 } else { (own - right).abs() / tolerance };
-                if share.is_nan() || share > 1.0 {
+            for (at, &wanted) in expected.iter().enumerate() {
+                let actual = outputs.get(range.start + at);
+                let ratio = if actual == wanted { 0.0 } else { (actual - wanted).abs() / tolerance };
+                if ratio.is_nan() || ratio > 1.0 {
                     let fault = format!(
-                        "element {at} of output {number} is {own:.6e}, and should be {right:.6e} ± {tolerance:.1e}"
+                        "element {at} of output {number} is {actual:.6e}, and should be {wanted:.6e} ± {tolerance:.1e}"
                     );
-                    return Verdict { error: share.is_finite().then_some(share), fault: Some(fault) };
+                    return Verdict { error: ratio.is_finite().then_some(ratio), fault: Some(fault) };
                 }
-                error = error.max(share);
+                error = error.max(ratio);
             }
         }
         Verdict { error: Some(error), fault: None }

@@ -17,22 +17,22 @@ pub struct RandomOperands {
     pub offsets: Vec<Operands<usize>>,
     pub a: Numbers,
     pub b: Numbers,
-    /// Before each call: poison, but for the elements that a beta scales.
+    /// C before each call. It is poison, except for the elements that a nonzero beta scales.
     pub c: Numbers,
     pub bias: Numbers,
     pub bias_offsets: Vec<usize>,
 }
 
-/// A workload in one device's memory.
-pub struct Resident<'a> {
-    workload: &'a RandomOperands,
+/// A copy of the operands in one device's memory.
+pub struct DeviceOperands<'a> {
+    operands: &'a RandomOperands,
     pub queue: Arc<Queue>,
     pub arenas: Operands<Buffer<u8>>,
     bias: Buffer<u8>,
 }
 
 impl RandomOperands {
-    /// Operands are uniform within their type's `reach`, and the same in every run.
+    /// Values are uniform up to their type's `max_magnitude`, and the same in every run.
     pub fn new(group: &[Gemm]) -> Self {
         let ((offsets, lens), types) = (Self::lay_out(group), Self::types(group));
         let (mut c, mut random) = (Numbers::poisoned(types.c, lens.c), fastrand::Rng::with_seed(3 << 60));
@@ -61,7 +61,7 @@ impl RandomOperands {
     }
 
     /// For a network, which reads its inputs from A and writes its outputs to C.
-    pub fn of_ports(dtype: Dtype, inputs: usize, outputs: usize) -> Self {
+    pub fn for_network(dtype: Dtype, inputs: usize, outputs: usize) -> Self {
         Self { a: filled(dtype, inputs, 1 << 60), c: Numbers::poisoned(dtype, outputs), ..Self::new(&[]) }
     }
 
@@ -100,29 +100,29 @@ impl RandomOperands {
         self.group.iter().any(|gemm| gemm.product().beta != 0.0 && !gemm.is_empty())
     }
 
-    pub fn upload(&self, queue: Arc<Queue>) -> Result<Resident<'_>> {
+    pub fn upload(&self, queue: Arc<Queue>) -> Result<DeviceOperands<'_>> {
         let (a, b) = (queue.upload(self.a.bytes())?, queue.upload(self.b.bytes())?);
         let arenas = Operands { a, b, c: Buffer::new(&queue.device, self.c.bytes().len())? };
-        Ok(Resident { workload: self, bias: queue.upload(self.bias.bytes())?, queue, arenas })
+        Ok(DeviceOperands { operands: self, bias: queue.upload(self.bias.bytes())?, queue, arenas })
     }
 }
 
-/// Where each row of each of a problem's products starts, in rising order.
+/// The offset of every row of every product of a problem, in increasing order.
 pub fn rows_of_c(gemm: &Gemm, first: usize) -> impl Iterator<Item = usize> + use<> {
     let (rows, stride, leading) =
         (if gemm.is_empty() { 0 } else { gemm.m() }, gemm.strides().c, gemm.stored().c.leading);
-    // Products that lie side by side take turns within each line.
-    let (inner, near, far) = if stride < gemm.stored().c.span() {
+    // Interleaved products alternate within each line of C.
+    let (inner, inner_stride, outer_stride) = if stride < gemm.stored().c.span() {
         (gemm.count(), stride, leading)
     } else {
         (rows, leading, stride)
     };
-    (0..gemm.count() * rows).map(move |row| first + row / inner * far + row % inner * near)
+    (0..gemm.count() * rows).map(move |row| first + row / inner * outer_stride + row % inner * inner_stride)
 }
 
-impl Resident<'_> {
+impl DeviceOperands<'_> {
     pub fn problems(&self) -> Result<Vec<Views>> {
-        let RandomOperands { group, offsets, bias_offsets, .. } = self.workload;
+        let RandomOperands { group, offsets, bias_offsets, .. } = self.operands;
         let types = RandomOperands::types(group);
         let views = |(problem, gemm): (usize, &Gemm)| {
             let all = self.arenas.as_ref().zip(offsets[problem].zip(types));
@@ -135,41 +135,41 @@ impl Resident<'_> {
         group.iter().enumerate().map(views).collect()
     }
 
-    /// C after `compute`, from the workload's own. Where that is all poison, nothing waits before `compute`.
+    /// Resets C, calls `compute` and returns C. If C starts as all poison, the reset does not synchronise.
     pub fn output_of(&self, compute: impl FnOnce() -> Result<()>) -> Result<Numbers> {
-        let (mut output, c) = (self.workload.c.clone(), &self.arenas.c);
-        if self.workload.accumulates() {
+        let (mut output, c) = (self.operands.c.clone(), &self.arenas.c);
+        if self.operands.accumulates() {
             self.queue.write(c, output.bytes())?;
         } else {
-            self.queue.fill(c, RandomOperands::types(&self.workload.group).c.poison())?;
+            self.queue.fill(c, RandomOperands::types(&self.operands.group).c.poison())?;
         }
         compute()?;
         self.queue.read(c, output.bytes_mut()).map(|()| output)
     }
 
-    /// The same for some elements of C alone.
+    /// Like `output_of`, for a range of C's elements.
     pub fn part_of_output(
         &self,
         part: Range<usize>,
         compute: impl FnOnce() -> Result<()>,
     ) -> Result<Numbers> {
-        let dtype = RandomOperands::types(&self.workload.group).c;
+        let dtype = RandomOperands::types(&self.operands.group).c;
         let bytes = part.start * dtype.bytes()..part.end * dtype.bytes();
         let (mut output, c) = (Numbers::poisoned(dtype, part.len()), self.arenas.c.slice(bytes.clone())?);
-        self.queue.write(&c, &self.workload.c.bytes()[bytes])?;
+        self.queue.write(&c, &self.operands.c.bytes()[bytes])?;
         compute()?;
         self.queue.read(&c, output.bytes_mut()).map(|()| output)
     }
 }
 
-/// No operand is further from 0.
-pub fn reach(dtype: Dtype) -> f64 {
+/// The largest magnitude of a random operand.
+pub fn max_magnitude(dtype: Dtype) -> f64 {
     if matches!(dtype, Dtype::Int8 | Dtype::Int32) { i8::MAX.into() } else { 1.0 }
 }
 
 /// Drawn in f64, so that small values have full mantissas too.
 fn uniform(dtype: Dtype, random: &mut fastrand::Rng) -> f64 {
-    reach(dtype) * (2.0 * random.f64() - 1.0)
+    max_magnitude(dtype) * (2.0 * random.f64() - 1.0)
 }
 
 fn filled(dtype: Dtype, len: usize, seed: u64) -> Numbers {

@@ -3,7 +3,7 @@
 use super::dgemm::add_product;
 use crate::problem::{Cell, Recurrence};
 
-fn logistic(x: f64) -> f64 {
+fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
@@ -26,8 +26,8 @@ pub fn recur(
     for (direction, (h, c)) in hidden_states.chunks_mut(plane).zip(cell_states.chunks_mut(plane)).enumerate()
     {
         let weights = &weights[direction * gates * hidden * hidden..][..gates * hidden * hidden];
-        // By gate, unit and row.
-        let times = |weights: &[f64], state: &[f64]| {
+        // Multiplies the weights by the state. The result is indexed by gate, hidden unit and batch row.
+        let multiply = |weights: &[f64], state: &[f64]| {
             let mut sums = vec![0.0; weights.len() / hidden * batch];
             add_product([weights.len() / hidden, batch, hidden], weights, state, [1, hidden], &mut sums);
             sums
@@ -42,38 +42,31 @@ pub fn recur(
                 Some((at, ((time * batch + row) * directions + direction) * hidden + unit))
             });
             let sum_at = |gate: usize, at: usize| (gate * hidden + at % hidden) * batch + at / hidden;
-            let mut sums = times(weights, h);
+            let mut sums = multiply(weights, h);
             if layer.cell == Cell::GruResetBefore {
                 let mut reset_state = h.to_vec();
                 for (at, place) in active.clone() {
-                    reset_state[at] = round(logistic(inputs[0][place * gates] + sums[sum_at(0, at)]) * h[at]);
+                    reset_state[at] = round(sigmoid(inputs[0][place * gates] + sums[sum_at(0, at)]) * h[at]);
                 }
-                sums.splice(2 * plane.., times(&weights[2 * hidden * hidden..], &reset_state));
+                sums.splice(2 * plane.., multiply(&weights[2 * hidden * hidden..], &reset_state));
             }
             for (at, place) in active {
                 let (x, sum) = (&inputs[0][place * gates..], |gate: usize| sums[sum_at(gate, at)]);
                 let total = |gate: usize| x[gate] + sum(gate);
                 let extra = layer.extras[direction * hidden + at % hidden].map(f64::from);
-                let blend = |candidate: f64| {
-                    (1.0 - logistic(total(1))) * candidate.tanh() + logistic(total(1)) * h[at]
-                };
+                let blend =
+                    |candidate: f64| (1.0 - sigmoid(total(1))) * candidate.tanh() + sigmoid(total(1)) * h[at];
                 h[at] = round(match layer.cell {
                     Cell::Lstm => {
-                        let [input, poison_scratch] =
-                            [0, 1].map(|gate| logistic(total(gate) + extra[gate] * c[at]));
-                        c[at] = poison_scratch * c[at] + input * total(2).tanh();
-                        logistic(total(3) + extra[2] * c[at]) * c[at].tanh()
+                        let [input, forget] = [0, 1].map(|gate| sigmoid(total(gate) + extra[gate] * c[at]));
+                        c[at] = forget * c[at] + input * total(2).tanh();
+                        sigmoid(total(3) + extra[2] * c[at]) * c[at].tanh()
                     }
-                    Cell::Gru => blend(x[2] + logistic(total(0)) * (sum(2) + extra[0])),
+                    Cell::Gru => blend(x[2] + sigmoid(total(0)) * (sum(2) + extra[0])),
                     Cell::GruResetBefore => blend(total(2) + extra[0]),
                     Cell::Tanh => total(0).tanh(),
-                    Cell::Relu => {
-                        if total(0) < 0.0 {
-                            0.0
-                        } else {
-                            total(0)
-                        }
-                    }
+                    Cell::Relu if total(0) < 0.0 => 0.0,
+                    Cell::Relu => total(0),
                 });
                 output[place] = h[at];
             }

@@ -1,49 +1,49 @@
-//! How far an element may be from f64's. docs/reference/method.md gives the reasons.
+//! How far an element may be from its f64 value. docs/reference/method.md gives the reasons.
 
 use crate::problem::{Activation, Dtype, Gemm};
 
 /// The most terms that fp8 tensor cores are allowed to sum before the kernel moves the sum to f32.
-const LONGEST_SHORT_SUM: f64 = 1024.0;
+const MAX_FP8_CHAIN: f64 = 1024.0;
 /// Libraries use GELU's tanh form, which is up to 4.7e-4 from the exact one.
-const OF_GELUS_FORM: f64 = 5e-4;
-const STEEPEST_GELU: f64 = 1.13;
+const GELU_TANH_ERROR: f64 = 5e-4;
+const MAX_GELU_SLOPE: f64 = 1.13;
 
-/// `spread` is the root of the sum of the squares of the element's terms. That follows how rounding errors really
-/// grow on zero-mean operands; the textbook bound would pass tf32 as f32, and even all zeros once k is large.
-/// `value` is from before the activation.
-pub fn tolerance(gemm: &Gemm, value: f64, spread: f64) -> f64 {
-    let linear = before_activation(gemm, value, spread);
+/// `norm` is the 2-norm of the terms that the element sums. It tracks how rounding errors really grow on zero-mean
+/// operands; the textbook bound would pass tf32 as f32, and even all zeros once k is large. `value` is the element
+/// before its activation.
+pub fn tolerance(gemm: &Gemm, value: f64, norm: f64) -> f64 {
+    let linear = before_activation(gemm, value, norm);
     match gemm.product().activation {
         None | Some(Activation::Relu) => linear,
-        Some(Activation::Gelu) => STEEPEST_GELU * linear + OF_GELUS_FORM,
+        Some(Activation::Gelu) => MAX_GELU_SLOPE * linear + GELU_TANH_ERROR,
     }
 }
 
-fn before_activation(gemm: &Gemm, value: f64, spread: f64) -> f64 {
-    let (k, unit) = (gemm.depth() as f64, |bits: i32| 2f64.powi(-bits));
+fn before_activation(gemm: &Gemm, value: f64, norm: f64) -> f64 {
+    let (k, ulp) = (gemm.depth() as f64, |bits: i32| 2f64.powi(-bits));
     let rounding = 16.0 + 8.0 * k.sqrt();
     // Matrix cores truncate their sums, and those errors do not cancel.
-    let truncating = (rounding + k / 4.0) * unit(24) * spread;
-    let of_sum = match gemm.dtype() {
-        Dtype::F32 => rounding * unit(24) * spread,
-        // The reference rounds as much. In int8 that is far less than 1, so only the very sum passes.
-        Dtype::F64 | Dtype::Int8 | Dtype::Int32 => rounding * unit(52) * spread,
+    let truncating = (rounding + k / 4.0) * ulp(24) * norm;
+    let sum_error = match gemm.dtype() {
+        Dtype::F32 => rounding * ulp(24) * norm,
+        // The reference itself rounds this much. For int8 the bound is far below 1, so only the exact sum passes.
+        Dtype::F64 | Dtype::Int8 | Dtype::Int32 => rounding * ulp(52) * norm,
         // Some GPUs truncate the operands too.
-        Dtype::Tf32 => truncating + unit(9) * (value.abs() + 2.0 * spread),
+        Dtype::Tf32 => truncating + ulp(9) * (value.abs() + 2.0 * norm),
         Dtype::F16 | Dtype::Bf16 => truncating,
-        // Hopper and Ada keep 14 bits of a running sum, and cut each term to match.
+        // Hopper and Ada keep 14 bits of a running sum, and truncate each term to match.
         Dtype::Fp8 | Dtype::Bf8 | Dtype::Fp8Fnuz | Dtype::Bf8Fnuz => {
-            truncating + (16.0 + 4.0 * k.min(LONGEST_SHORT_SUM).sqrt()) * unit(13) * spread
+            truncating + (16.0 + 4.0 * k.min(MAX_FP8_CHAIN).sqrt()) * ulp(13) * norm
         }
     };
-    // Libraries may round the parts of a split k to C's type.
-    let rounded = value.abs() + 6.0 * spread;
+    // Libraries may round the partial sums of split-K slices to C's type.
+    let rounded = value.abs() + 6.0 * norm;
     match gemm.types().c {
-        Dtype::F16 => of_sum + unit(11) * rounded + if spread > 0.0 { unit(22) } else { 0.0 },
-        Dtype::Bf16 => of_sum + unit(8) * rounded,
-        // These are rounded once. The last term is half of the least number.
-        Dtype::Fp8 | Dtype::Fp8Fnuz => of_sum + unit(4) * (value.abs() + of_sum) + unit(10),
-        Dtype::Bf8 | Dtype::Bf8Fnuz => of_sum + unit(3) * (value.abs() + of_sum) + unit(17),
-        Dtype::F32 | Dtype::Tf32 | Dtype::F64 | Dtype::Int8 | Dtype::Int32 => of_sum,
+        Dtype::F16 => sum_error + ulp(11) * rounded + if norm > 0.0 { ulp(22) } else { 0.0 },
+        Dtype::Bf16 => sum_error + ulp(8) * rounded,
+        // fp8 outputs are rounded once. The last term is half of the smallest subnormal.
+        Dtype::Fp8 | Dtype::Fp8Fnuz => sum_error + ulp(4) * (value.abs() + sum_error) + ulp(10),
+        Dtype::Bf8 | Dtype::Bf8Fnuz => sum_error + ulp(3) * (value.abs() + sum_error) + ulp(17),
+        Dtype::F32 | Dtype::Tf32 | Dtype::F64 | Dtype::Int8 | Dtype::Int32 => sum_error,
     }
 }

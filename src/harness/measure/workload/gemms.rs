@@ -12,7 +12,7 @@ use crate::harness::implementation::{
 use crate::harness::measure::floor::Limits;
 use crate::harness::measure::rotation::{Copies, Rotation};
 use crate::harness::measure::timer::Variant;
-use crate::harness::reference::operands::{RandomOperands, Resident};
+use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::reference::{Reference, Verdict};
 use crate::harness::store::LaunchFacts;
 use crate::kernels::Element;
@@ -37,11 +37,11 @@ impl GemmWorkload {
         })
     }
 
-    /// Whether `compute` gives a right output: for `only` that problem, or for all. A library's search asks once for each
-    /// problem, so that one alone is read back.
+    /// Whether `compute` gives the right output, for all problems or `only` one. A library's search checks one problem
+    /// at a time, so only that problem's C is read back.
     fn passes(
         &self,
-        resident: &Resident,
+        resident: &DeviceOperands,
         only: Option<&Located>,
         compute: &dyn Fn() -> Result<()>,
     ) -> Result<bool> {
@@ -51,9 +51,9 @@ impl GemmWorkload {
         };
         let first = (located.product(0).c.addr() - resident.arenas.c.as_ptr().addr())
             / located.gemm.types().c.bytes();
-        let is_it =
+        let is_located =
             |&problem: &usize| operands.offsets[problem].c == first && self.gemms[problem] == located.gemm;
-        let problem = (0..self.gemms.len()).find(is_it).expect("it was located in this copy");
+        let problem = (0..self.gemms.len()).find(is_located).expect("it was located in this copy");
         let output = resident.part_of_output(first..first + located.gemm.elements().c, compute)?;
         Ok(reference.check_problems(operands, [(problem, 0)], &output).fault.is_none())
     }
@@ -76,7 +76,7 @@ impl Workload for GemmWorkload {
     }
 
     fn floor_us(&self, limits: &Limits) -> f64 {
-        limits.least_us(&self.gemms)
+        limits.floor_us(&self.gemms)
     }
 
     fn model(&self, planner: &Planner, rule: Rule, wants_timeline: bool) -> Result<LaunchFacts> {
@@ -108,10 +108,10 @@ impl Workload for GemmWorkload {
         copies: &'a Copies<'a>,
         preferences: &Preferences,
     ) -> Result<Vec<Variant<'a>>> {
-        let (first, flush) = (&copies.all[0], || copies.sweep(0));
+        let (first, flush) = (&copies.all[0], || copies.flush(0));
         let group = WholeGroup {
             gemms: &self.gemms,
-            buffers: copies.all.iter().map(Resident::problems).collect::<Result<_>>()?,
+            buffers: copies.all.iter().map(DeviceOperands::problems).collect::<Result<_>>()?,
             flush_caches: copies.rotation.is_needed().then_some(&flush),
             verify: &|only, compute| self.passes(first, only, compute),
         };
@@ -130,13 +130,13 @@ impl Workload for GemmWorkload {
         if planned.blocks() == 0 {
             return Ok(Vec::new());
         }
-        let (planners_us, mut seen) = (planned.modelled_us(), HashSet::new());
+        let (planner_us, mut seen) = (planned.modelled_us(), HashSet::new());
         let plans = [planned]
             .into_iter()
             .chain(planner.candidates(&self.gemms))
             .filter(|plan| seen.insert(plan.choice()));
         let candidates = plans.filter_map(|plan| {
-            Candidate::unless_hopeless(Chosen::Launch(plan.choice()), plan.modelled_us(), planners_us)
+            Candidate::unless_hopeless(Chosen::Launch(plan.choice()), plan.modelled_us(), planner_us)
         });
         Ok(candidates.collect())
     }

@@ -13,32 +13,33 @@ use crate::harness::store::LaunchFacts;
 use crate::plan::{Chosen, Planner, Rule};
 use crate::problem::{Dtype, Numbers};
 
-/// One group's work. Making one is cheap: its operands and its f64 reference are computed when first needed, and so
+/// One group's work. Creating one is cheap: its operands and f64 reference are computed on first use, which happens
 /// only in the worker process.
 pub trait Workload {
     fn dtype(&self) -> Dtype;
 
-    /// The memory that it needs with warm caches: on a GPU, and on the host.
+    /// The memory needed with warm caches, as `[GPU, host]`.
     fn memory_bytes(&self) -> [u64; 2];
 
-    /// How its operands are kept out of a cache of this size. With none, caches are warm.
+    /// How to keep its operands out of a cache of this size. None means warm caches.
     fn rotation(&self, cache_bytes: Option<u64>) -> Rotation;
 
-    /// The least time that the hardware could take.
+    /// The shortest time that the hardware allows.
     fn floor_us(&self, limits: &Limits) -> f64;
 
-    /// What the cost model says of our launch, with nothing run.
+    /// The cost model's estimate of our launch. Nothing is run.
     fn model(&self, planner: &Planner, rule: Rule, wants_timeline: bool) -> Result<LaunchFacts>;
 
     fn operands(&self) -> Result<&RandomOperands>;
 
     fn check(&self, output: &Numbers) -> Result<Verdict>;
 
-    /// Where `check` does not compare each element, what it does instead.
+    /// Notes that say what `check` does, where it does not compare every element.
     fn check_notes(&self) -> Vec<String> {
         Vec::new()
     }
 
+    /// Prepares each of an implementation's variants on every copy of the operands.
     fn prepare<'a>(
         &self,
         context: &'a Context,
@@ -60,8 +61,8 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// None for a launch that the model puts over four times behind the planner's choice.
-    pub fn unless_hopeless(choice: Chosen, modelled_us: f64, planners_us: f64) -> Option<Self> {
-        (modelled_us <= 4.0 * planners_us).then_some(Self { choice, modelled_us, fastest_us: None })
+    /// None if the model estimates over four times the time of the planner's choice.
+    pub fn unless_hopeless(choice: Chosen, modelled_us: f64, planner_us: f64) -> Option<Self> {
+        (modelled_us <= 4.0 * planner_us).then_some(Self { choice, modelled_us, fastest_us: None })
     }
 }

@@ -21,7 +21,7 @@ const TUNED_TILINGS: usize = 8;
 
 pub struct NetworkWorkload {
     spec: NetworkSpec,
-    /// Its convolutions, and its dense and recurrent layers.
+    /// The GEMMs of its convolutions, dense layers and recurrent layers.
     gemms: Vec<Gemm>,
     data: OnceCell<Result<(Network, RandomOperands)>>,
 }
@@ -52,11 +52,11 @@ impl Workload for NetworkWorkload {
     }
 
     fn rotation(&self, cache_bytes: Option<u64>) -> Rotation {
-        Rotation::by_sweep_alone(cache_bytes)
+        Rotation::flush_only(cache_bytes)
     }
 
     fn floor_us(&self, limits: &Limits) -> f64 {
-        limits.least_us_of_network(&self.gemms)
+        limits.network_floor_us(&self.gemms)
     }
 
     fn model(&self, planner: &Planner, _: Rule, _: bool) -> Result<LaunchFacts> {

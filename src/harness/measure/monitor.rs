@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use crate::backend::sensors::Sensors;
 use crate::harness::store::Clocks;
 
-/// A driver can take a millisecond to answer, in which the GPU idles.
-const READ_EVERY: Duration = Duration::from_millis(25);
-/// Of the clock's median, between its quartiles.
-const STEADY_CLOCK: f64 = 0.05;
+/// A driver can take a millisecond to answer, and the GPU idles meanwhile.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// The largest interquartile range of a steady clock, as a fraction of its median.
+const MAX_CLOCK_SPREAD: f64 = 0.05;
 
 #[derive(Default)]
-pub struct Watch {
-    last: Option<Instant>,
+pub struct ClockMonitor {
+    last_poll: Option<Instant>,
     core_mhz: Vec<u32>,
     memory_mhz: Vec<u32>,
     throttling: Option<BTreeSet<&'static str>>,
@@ -25,9 +25,9 @@ fn quartile(values: &[u32], which: usize) -> Option<u32> {
     sorted.get(which * values.len() / 4).copied()
 }
 
-impl Watch {
-    pub fn look(&mut self, sensors: &Sensors) {
-        if self.last.is_some_and(|last| last.elapsed() < READ_EVERY) {
+impl ClockMonitor {
+    pub fn poll(&mut self, sensors: &Sensors) {
+        if self.last_poll.is_some_and(|last_poll| last_poll.elapsed() < POLL_INTERVAL) {
             return;
         }
         let reading = sensors.read();
@@ -36,7 +36,7 @@ impl Watch {
         if let Some(causes) = reading.throttling {
             self.throttling.get_or_insert_default().extend(causes);
         }
-        self.last = Some(Instant::now());
+        self.last_poll = Some(Instant::now());
     }
 
     pub fn clocks(&self) -> Clocks {
@@ -51,13 +51,13 @@ impl Watch {
         }
     }
 
-    /// Why its times are noisy, if they are. A busy GPU is at its power limit by design.
-    pub fn disturbance(&self) -> Option<String> {
+    /// Why the times are noisy, if they are. Power throttling does not count: a busy GPU is at its limit by design.
+    pub fn clock_noise(&self) -> Option<String> {
         if let Some(cause) = self.throttling.iter().flatten().find(|&&cause| cause != "power") {
             return Some(format!("the GPU was throttled ({cause})"));
         }
         let [low, middle, high] = [1, 2, 3].map(|which| quartile(&self.core_mhz, which).unwrap_or(0));
-        (f64::from(high - low) > STEADY_CLOCK * f64::from(middle))
+        (f64::from(high - low) > MAX_CLOCK_SPREAD * f64::from(middle))
             .then(|| format!("the clock moved between {low} and {high} MHz"))
     }
 }
