@@ -1,7 +1,8 @@
 //! The library's error type.
 
 /// Why a call failed. Its text names the cause.
-#[derive(Debug, Clone, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Error {
     /// The request is valid, but this implementation or device does not support it.

@@ -42,10 +42,9 @@ pub enum Family {
 
 impl Family {
     /// The families whose kernels are in `hip/`.
+    #[allow(dead_code, reason = "the library alone does not use it, but the build script does")]
     pub const ALL: [Self; 8] =
         [Self::Gcn, Self::Cdna, Self::Rdna2, Self::Rdna3, Self::Rdna4, Self::Ampere, Self::Ada, Self::Hopper];
-
-    pub const OPENCL: [Self; 2] = [Self::OpenClGpu, Self::OpenClCpu];
 
     /// The vendor whose runtime launches the kernels. None for OpenCL.
     pub fn vendor(self) -> Option<Vendor> {
@@ -71,6 +70,11 @@ impl Family {
             _ => 32,
         }
     }
+}
+
+#[cfg(feature = "harness")]
+impl Family {
+    pub const OPENCL: [Self; 2] = [Self::OpenClGpu, Self::OpenClCpu];
 
     pub fn is_rdna(self) -> bool {
         matches!(self, Self::Rdna2 | Self::Rdna3 | Self::Rdna4)

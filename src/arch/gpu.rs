@@ -41,23 +41,26 @@ impl GpuArch {
         self.cu_flops[self.serving(precision) as usize]
     }
 
-    /// The fraction of a CU's wave slots that one block takes.
-    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
-        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.cu_waves)
-    }
-
     /// The most LDS that one block may have.
     pub fn block_lds_bytes(&self) -> u32 {
         if self.family.is_amd() { 64 << 10 } else { self.cu_lds_bytes - 1024 }
-    }
-
-    pub fn peak_gflops(&self, precision: Precision) -> f64 {
-        f64::from(self.cus * self.cu_flop(precision)) * f64::from(self.card.megahertz) / 1e3
     }
 
     /// The most blocks that one launch may have.
     pub fn most_blocks(&self, threads: u32) -> u64 {
         let by_threads = if self.family.is_amd() { u32::MAX / threads } else { u32::MAX };
         u64::from(by_threads.min(i32::MAX as u32))
+    }
+}
+
+#[cfg(feature = "harness")]
+impl GpuArch {
+    /// The fraction of a CU's wave slots that one block takes.
+    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
+        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.cu_waves)
+    }
+
+    pub fn peak_gflops(&self, precision: Precision) -> f64 {
+        f64::from(self.cus * self.cu_flop(precision)) * f64::from(self.card.megahertz) / 1e3
     }
 }

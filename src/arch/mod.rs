@@ -64,6 +64,7 @@ impl Arch {
     }
 
     /// The fraction of a CU's wave slots that one block takes.
+    #[cfg(feature = "harness")]
     pub fn share_of_a_cu(&self, threads: u32) -> f64 {
         self.gpu().map_or(1.0, |gpu| gpu.share_of_a_cu(threads))
     }

@@ -53,6 +53,7 @@ impl GpuArch {
     }
 
     /// Whether a runtime's count of blocks per CU equals ours, or differs only by HIP's known approximations.
+    #[cfg(feature = "harness")]
     pub fn explains(&self, block: Demand, blocks: u32) -> bool {
         let ours = self.residency(block).blocks;
         match self.family {

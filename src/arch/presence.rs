@@ -10,6 +10,7 @@ use super::Vendor;
 pub const AMD_OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 /// The architecture of each of the vendor's GPUs, such as `gfx90a` or `sm_89`, and any that `AMD_OVERRIDE` names.
+#[allow(dead_code, reason = "the library alone does not use it, but the build script does")]
 pub fn present_archs(vendor: Vendor) -> Vec<String> {
     match vendor {
         Vendor::Amd => {

@@ -52,6 +52,7 @@ pub trait Backend: Memory + Any + Send + Sync {
     }
 
     /// The rate of the clock in blocks' timestamps, or `None` if they do not measure time.
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only timelines need it"))]
     fn ticks_per_us(&self) -> Result<Option<f64>> {
         Ok(None)
     }
@@ -100,6 +101,10 @@ pub struct Platform {
     /// Parses the part of a name after the colon.
     pub parse: fn(Option<&str>) -> std::result::Result<Detail, String>,
     /// Describes a device without opening it, since that can take seconds.
+    #[cfg_attr(
+        not(feature = "harness"),
+        expect(dead_code, reason = "the library opens a device without describing it")
+    )]
     pub describe: fn(DeviceId) -> Result<DeviceInfo>,
     pub open: fn(DeviceId) -> Result<Shared>,
 }
@@ -119,6 +124,10 @@ pub struct DeviceId {
 }
 
 #[derive(Debug, Clone)]
+#[cfg_attr(
+    not(feature = "harness"),
+    expect(dead_code, reason = "only reports and baselines read some fields")
+)]
 pub struct DeviceInfo {
     pub id: DeviceId,
     pub name: String,
@@ -145,6 +154,7 @@ pub struct DeviceInfo {
 
 impl DeviceInfo {
     /// Whether the device computes in this process's threads and memory, as CPU libraries do.
+    #[cfg(feature = "harness")]
     pub fn is_native_cpu(&self) -> bool {
         self.has_host_memory && !self.is_emulated
     }
@@ -181,6 +191,7 @@ impl Platform {
 }
 
 impl DeviceId {
+    #[cfg(feature = "harness")]
     pub fn describe(self) -> Result<DeviceInfo> {
         (self.platform.describe)(self)
     }

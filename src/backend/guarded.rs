@@ -1,7 +1,12 @@
 //! Memory between two pages that fault when touched.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+
 use region::{Allocation, Protection};
 
+use super::host_memory::{Allocator, HostMemory};
+use super::lock::locked;
 use crate::error::{Error, Result};
 
 /// The memory ends within 16 bytes of the upper guard page, since reading past the end is the usual mistake.
@@ -32,6 +37,30 @@ impl Guarded {
 
     pub fn start(&self) -> *mut u8 {
         self.start
+    }
+}
+
+/// The live allocations, by address.
+#[derive(Default)]
+struct GuardedAllocator(Mutex<HashMap<usize, Guarded>>);
+
+impl Allocator for GuardedAllocator {
+    fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        let memory = Guarded::new(bytes)?;
+        let start = memory.start();
+        locked(&self.0).insert(start.addr(), memory);
+        Ok(start)
+    }
+
+    unsafe fn free(&self, start: *mut u8) {
+        locked(&self.0).remove(&start.addr());
+    }
+}
+
+impl HostMemory {
+    /// Host memory with a guard page after each allocation.
+    pub fn guarded() -> Self {
+        Self::new(GuardedAllocator::default())
     }
 }
 

@@ -1,10 +1,8 @@
 //! `Memory` for the backends that compute in host memory.
 
-use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
 use std::{ptr, slice};
 
-use super::guarded::Guarded;
 use super::lock::locked;
 use super::resources::{Memory, RawStream};
 use crate::error::{Error, Result};
@@ -14,36 +12,21 @@ pub const CACHE_LINE: usize = 64;
 pub struct HostMemory {
     /// Held for each copy and launch, so that threads which share a buffer never race on it.
     access: Mutex<()>,
-    /// The live allocations by address, if each is to be followed by a guard page.
-    guarded: Option<Mutex<HashMap<usize, Guarded>>>,
+    allocator: Box<dyn Allocator>,
 }
 
-pub trait InHostMemory {
-    fn host_memory(&self) -> &HostMemory;
+pub(super) trait Allocator: Send + Sync {
+    fn allocate(&self, bytes: usize) -> Result<*mut u8>;
+
+    /// # Safety
+    /// `start` came from `allocate`, and is not used again.
+    unsafe fn free(&self, start: *mut u8);
 }
 
-impl HostMemory {
-    pub fn plain() -> Self {
-        Self { access: Mutex::default(), guarded: None }
-    }
+struct Heap;
 
-    pub fn guarded() -> Self {
-        Self { guarded: Some(Mutex::default()), ..Self::plain() }
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, ()> {
-        locked(&self.access)
-    }
-}
-
-impl<T: InHostMemory> Memory for T {
+impl Allocator for Heap {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
-        if let Some(allocations) = &self.host_memory().guarded {
-            let memory = Guarded::new(bytes)?;
-            let start = memory.start();
-            locked(allocations).insert(start.addr(), memory);
-            return Ok(start);
-        }
         let mut start = ptr::null_mut();
         // SAFETY: it writes one address.
         match unsafe { libc::posix_memalign(&mut start, CACHE_LINE, bytes.max(1)) } {
@@ -53,11 +36,37 @@ impl<T: InHostMemory> Memory for T {
     }
 
     unsafe fn free(&self, start: *mut u8) {
-        match &self.host_memory().guarded {
-            Some(allocations) => _ = locked(allocations).remove(&start.addr()),
-            // SAFETY: the caller's promise. No work is queued, since each launch has ended when it returns.
-            None => unsafe { libc::free(start.cast()) },
-        }
+        // SAFETY: the caller's promise.
+        unsafe { libc::free(start.cast()) }
+    }
+}
+
+pub trait InHostMemory {
+    fn host_memory(&self) -> &HostMemory;
+}
+
+impl HostMemory {
+    pub fn plain() -> Self {
+        Self::new(Heap)
+    }
+
+    pub(super) fn new(allocator: impl Allocator + 'static) -> Self {
+        Self { access: Mutex::default(), allocator: Box::new(allocator) }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
+        locked(&self.access)
+    }
+}
+
+impl<T: InHostMemory> Memory for T {
+    fn allocate(&self, bytes: usize) -> Result<*mut u8> {
+        self.host_memory().allocator.allocate(bytes)
+    }
+
+    unsafe fn free(&self, start: *mut u8) {
+        // SAFETY: the caller's promise. No work is queued, since each launch has ended when it returns.
+        unsafe { self.host_memory().allocator.free(start) }
     }
 
     unsafe fn write(&self, stream: RawStream, to: *mut u8, from: &[u8]) -> Result<()> {

@@ -36,6 +36,10 @@ impl Grid {
 
 /// The one argument of a kernel.
 #[derive(Clone, Copy)]
+#[cfg_attr(
+    not(feature = "torch"),
+    expect(dead_code, reason = "only a caller's workspace needs the setup kernels")
+)]
 pub enum Argument<'a> {
     Runs(&'a Launch),
     Recurrence(&'a Recurrence),

@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 use std::ffi::c_int;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use libloading::Library;
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
@@ -61,8 +61,9 @@ pub fn already_loaded<Table>(
 }
 
 /// The folder of this library, to search for others of its installation. Empty if the system's loader found it.
-pub fn beside(library: &Path) -> Vec<PathBuf> {
-    Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned))
+#[cfg(feature = "harness")]
+pub fn beside(library: &std::path::Path) -> Vec<PathBuf> {
+    Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(PathBuf::from))
 }
 
 pub fn folders_of(root: PathBuf) -> [PathBuf; 2] {

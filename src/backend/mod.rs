@@ -6,6 +6,7 @@ mod device;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 pub mod gpu;
+#[cfg(feature = "emulator")]
 mod guarded;
 mod host_memory;
 mod launch;

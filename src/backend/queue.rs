@@ -42,6 +42,7 @@ impl Queue {
     }
 
     /// A queue on the device's main stream.
+    #[cfg(any(feature = "harness", feature = "torch"))]
     pub fn of(device: &Shared) -> Arc<Self> {
         // SAFETY: the device owns the stream, and the queue keeps the device.
         unsafe { Self::borrowing(device, device.own_stream()) }

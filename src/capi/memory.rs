@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use super::boundary::null;
 use crate::backend::{Buffer, Shared, locked, opencl};
 use crate::error::{Error, Result};
 
@@ -74,7 +73,7 @@ pub unsafe fn from(device: &Shared, name: &str, start: *const c_void) -> Result<
 pub unsafe fn exactly<T>(device: &Shared, name: &str, start: *const T, len: usize) -> Result<Buffer<T>> {
     let bytes = len.saturating_mul(size_of::<T>());
     if start.is_null() && bytes > 0 {
-        return Err(null(name));
+        return Err(Error::Invalid(format!("`{name}` is null")));
     }
     // SAFETY: the caller's promise.
     let rest = unsafe { from(device, name, if bytes == 0 { std::ptr::null() } else { start.cast() })? };

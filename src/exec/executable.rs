@@ -165,21 +165,6 @@ impl Executable {
         }
     }
 
-    /// Enqueues the launches themselves, in a form that a graph can capture.
-    ///
-    /// # Safety
-    /// As for `submit`.
-    pub unsafe fn run_on(&self, stream: RawStream) -> Result<()> {
-        self.enqueue(stream, true, false, &[])
-    }
-
-    /// Runs what `bind_stepwise` made. `gemm` enqueues, in place of ours, the GEMM of the phase that it is given.
-    pub fn run_with_gemms(&self, gemm: &dyn Fn(usize) -> Result<()>) -> Result<()> {
-        let layer = self.kernels[0].stepwise(false).expect("it was bound to run step by step");
-        // SAFETY: the queue's stream is alive, and `self` keeps all the memory that the cells use.
-        unsafe { layer.enqueue_steps(&self.queue.device, self.queue.stream(), gemm) }
-    }
-
     /// `timestamps` is empty, or has a buffer for each kernel.
     fn enqueue(
         &self,
@@ -217,6 +202,48 @@ impl Executable {
         unsafe { graph.least_us() }
     }
 
+    pub fn launches(&self) -> usize {
+        let count = |kernel: &Kernel| match kernel.stepwise(false) {
+            Some(layer) => 1 + 2 * layer.argument.steps as usize * layer.gemms.len(),
+            None => 1,
+        };
+        self.kernels.iter().map(count).sum()
+    }
+
+    /// Whether a graph cannot capture one of its persistent launches, and would run that layer step by step.
+    pub fn is_slower_in_graphs(&self) -> bool {
+        self.kernels.iter().any(|kernel| kernel.stepwise(true).is_some() && kernel.stepwise(false).is_none())
+    }
+
+    /// Makes the last launch, a persistent one, run as if the device had never started its last block.
+    #[cfg(test)]
+    pub fn lose_a_block(&mut self) {
+        let Kernel { grid, argument, .. } = self.kernels.last_mut().unwrap();
+        let super::launch::KernelArgument::Recurrent(layer) = argument else { panic!("it is not recurrent") };
+        grid.blocks -= 1;
+        grid.launch_kind = crate::backend::LaunchKind::Cooperative(grid.blocks);
+        layer.argument.block_groups.spin_limit = 256;
+    }
+}
+
+/// Running for baselines, timelines and checks.
+#[cfg(feature = "harness")]
+impl Executable {
+    /// Enqueues the launches themselves, in a form that a graph can capture.
+    ///
+    /// # Safety
+    /// As for `submit`.
+    pub unsafe fn run_on(&self, stream: RawStream) -> Result<()> {
+        self.enqueue(stream, true, false, &[])
+    }
+
+    /// Runs what `bind_stepwise` made. `gemm` enqueues, in place of ours, the GEMM of the phase that it is given.
+    pub fn run_with_gemms(&self, gemm: &dyn Fn(usize) -> Result<()>) -> Result<()> {
+        let layer = self.kernels[0].stepwise(false).expect("it was bound to run step by step");
+        // SAFETY: the queue's stream is alive, and `self` keeps all the memory that the cells use.
+        unsafe { layer.enqueue_steps(&self.queue.device, self.queue.stream(), gemm) }
+    }
+
     /// Runs without overlap, waits, and returns when and where each kernel's blocks ran. It keeps the last of a few
     /// runs, so that caches and clocks are as they are when it is timed.
     pub fn trace(&self) -> Result<Vec<Vec<Timestamp>>> {
@@ -237,32 +264,9 @@ impl Executable {
         if scratch.is_empty() { Ok(()) } else { self.queue.fill(&scratch, u32::MAX) }
     }
 
-    pub fn launches(&self) -> usize {
-        let count = |kernel: &Kernel| match kernel.stepwise(false) {
-            Some(layer) => 1 + 2 * layer.argument.steps as usize * layer.gemms.len(),
-            None => 1,
-        };
-        self.kernels.iter().map(count).sum()
-    }
-
-    /// Whether a graph cannot capture one of its persistent launches, and would run that layer step by step.
-    pub fn is_slower_in_graphs(&self) -> bool {
-        self.kernels.iter().any(|kernel| kernel.stepwise(true).is_some() && kernel.stepwise(false).is_none())
-    }
-
     /// How many of its recurrent layers always run step by step.
     pub fn stepwise_layers(&self) -> usize {
         self.kernels.iter().filter_map(|kernel| kernel.stepwise(false)).count()
-    }
-
-    /// Makes the last launch, a persistent one, run as if the device had never started its last block.
-    #[cfg(test)]
-    pub fn lose_a_block(&mut self) {
-        let Kernel { grid, argument, .. } = self.kernels.last_mut().unwrap();
-        let super::launch::KernelArgument::Recurrent(layer) = argument else { panic!("it is not recurrent") };
-        grid.blocks -= 1;
-        grid.launch_kind = crate::backend::LaunchKind::Cooperative(grid.blocks);
-        layer.argument.block_groups.spin_limit = 256;
     }
 }
 

@@ -5,6 +5,8 @@ pub mod caller_workspace;
 mod executable;
 mod gemms;
 mod launch;
+#[cfg(feature = "harness")]
+mod located;
 mod network;
 mod operands;
 mod overlap;
@@ -14,7 +16,12 @@ pub mod tests;
 mod weights;
 
 pub use executable::Executable;
+#[cfg(feature = "torch")]
 pub use launch::grid_of;
-
-pub use operands::{Located, Views};
-pub use weights::{ALIGNMENT, packed_filters, require_range, round_into, upload_all};
+pub use operands::Views;
+pub use weights::{ALIGNMENT, require_range, upload_all};
+#[cfg(feature = "harness")]
+pub use {
+    located::Located,
+    weights::{packed_filters, round_into},
+};

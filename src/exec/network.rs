@@ -12,7 +12,7 @@ use crate::arch::Family;
 use crate::backend::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
 use crate::kernels::Element;
-use crate::plan::{Bases, Packing, Parameters, Plan, RecurrentPlan, SequencePlan, Workspace};
+use crate::plan::{Bases, Packing, Parameters, Plan, SequencePlan, Workspace};
 use crate::problem::{Gemm, Op, Operands, Place, Step};
 use crate::sys::kernel::{Launch, Mapping, ProblemDesc, Recurrence, Strided, Window};
 
@@ -109,8 +109,9 @@ impl Executable {
 
     /// Binds one recurrent step for `run_with_gemms`, and also returns the GEMM of each phase. The plan has no tiling,
     /// and the step's tensors lie within `storages`.
+    #[cfg(feature = "harness")]
     pub fn bind_stepwise(
-        plan: RecurrentPlan,
+        plan: crate::plan::RecurrentPlan,
         step: &Step,
         queue: &Arc<Queue>,
         storages: &[Buffer<u8>],

@@ -13,42 +13,9 @@ pub struct Views {
     pub bias: Option<Buffer<u8>>,
 }
 
-/// A problem of a group, with the addresses of its first product's operands.
-#[derive(Clone, Copy)]
-pub struct Located {
-    pub gemm: Gemm,
-    first: Addresses,
-}
-
-impl Located {
-    /// The problems that have any output. Unlike our kernels, a baseline may read A and B even when alpha is 0.
-    pub fn all(group: &[Gemm], queue: &Queue, problems: &[Views]) -> Result<Vec<Self>> {
-        let with_output = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty());
-        let locate = |(&gemm, views): (&Gemm, &Views)| {
-            Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
-        };
-        with_output.map(locate).collect()
-    }
-
-    pub fn product(&self, index: usize) -> Operands<*mut u8> {
-        let strides =
-            self.gemm.strides().zip(self.gemm.types()).map(|(stride, dtype)| stride * dtype.bytes());
-        self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
-    }
-
-    pub fn addresses(&self, index: usize) -> Addresses {
-        Addresses { operands: self.product(index), bias: self.bias(index) }
-    }
-
-    /// The address is meaningless unless the problem has a bias.
-    pub fn bias(&self, index: usize) -> *const u8 {
-        self.first.bias.wrapping_add(index * self.gemm.product().bias_stride * self.gemm.types().c.bytes())
-    }
-}
-
 impl Views {
     /// The buffers' addresses, after checking that they hold this many elements.
-    fn locate(
+    pub(super) fn locate(
         &self,
         queue: &Queue,
         gemm: &Gemm,

@@ -14,9 +14,11 @@ pub use element::{Element, bytes_of};
 pub use emulated::{EmulatedKernel, emulated_kernel};
 #[cfg(test)]
 pub use table::twin;
+#[cfg(feature = "torch")]
+pub use table::{BIASES, EXPERT_TABLE_BUILDER, TABLE_UPLOAD};
 pub use table::{
-    BIASES, EXPERT_TABLE_BUILDER, EXPERTS, Entry, Loop, TABLE_UPLOAD, Tile, Usage, convolving_entries,
-    entries, layer_entries, recurrent_entries, rows_at_once, skinny_entry, tiled_entries,
+    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, recurrent_entries,
+    rows_at_once, skinny_entry, tiled_entries,
 };
 
 use crate::arch::{Demand, GpuArch, PTX};

@@ -26,6 +26,10 @@ pub fn hash(arch: &GpuArch) -> u64 {
 
 /// Where a product's loop finds its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    not(feature = "torch"),
+    expect(dead_code, reason = "only PyTorch's operators launch one problem alone")
+)]
 pub enum View {
     Matrices,
     /// Matrices too, for one problem whose descriptor is the kernel's argument.

@@ -425,6 +425,7 @@ pub fn entries(arch: &GpuArch) -> Vec<&'static Entry> {
 }
 
 /// The first family whose code for a precision is the same. The emulator builds only that one's.
+#[allow(dead_code, reason = "the library alone does not use it, but the build script does")]
 pub fn twin(family: Family, precision: Precision) -> Family {
     match (family, precision) {
         (Family::Rdna3 | Family::Rdna4, Precision::F32 | Precision::F64) => Family::Rdna2,

@@ -13,6 +13,7 @@ pub enum Style {
     /// For our kernels: channels last and padded to whole 16-byte vectors, with any stride between pixels.
     Pieces,
     /// For the vendors' libraries: NCHW or NHWC, with no padding.
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines use it"))]
     Packed { is_channels_last: bool },
 }
 

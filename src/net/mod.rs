@@ -11,18 +11,25 @@ mod port;
 mod precision;
 mod program;
 mod recurrent;
+#[cfg(feature = "harness")]
+mod seeded_rnn;
+#[cfg(feature = "harness")]
 mod single;
 #[cfg(test)]
 mod tests;
 
-pub use built_in::BUILT_IN;
-
-pub use graph::{Graph, Id};
 pub use lower::Style;
 pub use model::Model;
 #[cfg(any(test, fuzzing))]
 pub use onnx::proto;
-pub use port::{Given, Port};
+pub use port::Given;
 pub use program::Program;
-pub use recurrent::{LayerWeights, SeededRnn};
-pub use single::Single;
+pub use recurrent::LayerWeights;
+#[cfg(feature = "harness")]
+pub use {
+    built_in::BUILT_IN,
+    graph::{Graph, Id},
+    port::Port,
+    seeded_rnn::SeededRnn,
+    single::Single,
+};

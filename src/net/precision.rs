@@ -1,9 +1,10 @@
 //! Models of mixed precision. All tensors are stored in f32, and those of a narrower type are rounded to it.
 
 use super::graph::{Graph, Id};
-use crate::error::{Error, Result};
-use crate::plan::require_network_type;
+use crate::error::Result;
 use crate::problem::{Arithmetic, Dtype, Layer, Op, Pooling, View};
+#[cfg(feature = "harness")]
+use crate::{error::Error, plan::require_network_type};
 
 impl Graph {
     /// Adds a layer that fusion does not cross, so that the tensors on both sides keep their types.
@@ -19,14 +20,6 @@ impl Graph {
     /// Whether `dtype` holds every value of the tensor exactly.
     pub(super) fn is_exact_in(&self, id: Id, dtype: Dtype) -> bool {
         self.values[id].dtype == dtype || self.values[id].dtype.bytes() < dtype.bytes()
-    }
-
-    /// The type that the network runs in. It fails if the kernels lack that type.
-    pub fn network_type(&self) -> Result<Dtype> {
-        let dtype = self.dtype();
-        require_network_type(dtype)
-            .map_err(|why| Error::Unsupported(format!("{why}; choose one with --dtype")))?;
-        Ok(dtype)
     }
 
     /// The narrowest type that holds all of the graph's tensors.
@@ -73,6 +66,17 @@ impl Graph {
             self.layers.extend(after);
         }
         self
+    }
+}
+
+#[cfg(feature = "harness")]
+impl Graph {
+    /// The type that the network runs in. It fails if the kernels lack that type.
+    pub fn network_type(&self) -> Result<Dtype> {
+        let dtype = self.dtype();
+        require_network_type(dtype)
+            .map_err(|why| Error::Unsupported(format!("{why}; choose one with --dtype")))?;
+        Ok(dtype)
     }
 
     /// The coarsest type that any computed tensor is rounded to, and this graph without that rounding.

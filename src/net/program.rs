@@ -17,6 +17,10 @@ pub struct Program {
     pub steps: Arc<[Step]>,
     pub levels: Vec<Range<usize>>,
     /// For each step, the steps that write its inputs.
+    #[cfg_attr(
+        not(feature = "harness"),
+        expect(dead_code, reason = "only baselines that use several streams read it")
+    )]
     pub waits: Vec<Vec<usize>>,
     pub storages: Vec<Storage>,
     pub scratch_bytes: usize,
@@ -40,6 +44,7 @@ pub enum Role {
 /// A program's storages on a device.
 pub struct Memory {
     pub storages: Vec<Buffer<u8>>,
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only the harness poisons it"))]
     pub scratch: Buffer<u8>,
 }
 
@@ -124,6 +129,7 @@ impl Program {
         levels.filter(|level| !level.is_empty())
     }
 
+    #[cfg(feature = "harness")]
     pub fn has_recurrence(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.op, Op::Recur(_)))
     }

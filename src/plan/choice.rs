@@ -4,32 +4,16 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::launch::{Plan, Tiling};
+use super::{Exchange, Plan};
+
+/// A problem's tile rows, tile columns and number of split-K slices. Zeros if the problem is empty.
+pub type Tiling = [u32; 3];
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Choice {
     pub(super) kernel: String,
     pub(super) threads: u32,
     pub(super) tilings: Vec<Tiling>,
-}
-
-/// How the blocks of a block group exchange the hidden state after each time step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exchange {
-    Block,
-    Cluster,
-    Memory,
-}
-
-impl fmt::Display for Exchange {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Block => "within a block",
-            Self::Cluster => "within a cluster",
-            Self::Memory => "through memory",
-        })
-    }
 }
 
 /// A recurrent layer's plan. `units` and `rows` are a block's hidden units and sequences.
@@ -81,6 +65,15 @@ impl fmt::Display for Choice {
 }
 
 impl Plan {
+    /// One tiling for each problem, in the group's order.
+    pub fn tilings(&self) -> Vec<Tiling> {
+        let mut tilings = vec![[0; 3]; self.group.len()];
+        for problem in &self.problems {
+            tilings[problem.index] = [problem.block.rows(), problem.block.cols(), problem.split.slices];
+        }
+        tilings
+    }
+
     pub fn choice(&self) -> Choice {
         Choice { kernel: self.entry.name.into(), threads: self.threads, tilings: self.tilings() }
     }

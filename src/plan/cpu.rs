@@ -1,15 +1,16 @@
 //! The planner for CPUs. Large tiles reuse operands better, and small ones leave threads idle for less time at the end.
 //! Each problem gets the tile and split that minimise the sum of both costs.
 
-use super::{
-    BlockTile, Choice, Estimate, Plan, PlannedProblem, Problems, Rule, Shape, Split, ThreadSplit, Tiler,
-    too_large,
-};
+use super::{BlockTile, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit, Tiler};
 use crate::arch::{Arch, CpuArch, Isa};
-use crate::error::{Error, Result};
 use crate::kernels::Tile;
 use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS, gemm_entry};
 use crate::problem::Dtype;
+#[cfg(feature = "harness")]
+use {
+    super::{Alternatives, Choice, Rule, too_large},
+    crate::error::{Error, Result},
+};
 
 /// The time to hand a launch to the thread pool.
 pub const START_US: f32 = 0.5;
@@ -45,9 +46,6 @@ struct Heuristics {
 }
 
 const DEFAULT: Heuristics = Heuristics { tail: 0.5, a_share: 2.0, c_share: 0.25 };
-
-/// The tile of `wavefill-fixed`.
-const FIXED: Tile = Tile { rows: 64, cols: 64 };
 
 /// What the model knows of a core, in one element type.
 struct Core {
@@ -235,7 +233,29 @@ impl Tiler for CpuPlanner {
         self.plan_with(problems, DEFAULT, false)
     }
 
+    /// The busiest experts set the tile. An expert with fewer rows reads its B once, whatever the tile is.
+    fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan> {
+        let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
+        let doubled = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
+        let pick = self.pick(&core, &doubled, DEFAULT, 0.5 * self.tail_cost(expected, DEFAULT));
+        let [expected, whole] =
+            [expected, whole].map(|problems| self.assemble(problems, false, |_, _| Some(pick)));
+        Vec::from_iter(
+            expected.zip(whole).map(|(expected, whole)| Plan { estimate: expected.estimate, ..whole }),
+        )
+    }
+
+    #[cfg(feature = "harness")]
+    fn alternatives(&self) -> &dyn super::Alternatives {
+        self
+    }
+}
+
+#[cfg(feature = "harness")]
+impl Alternatives for CpuPlanner {
     fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan> {
+        /// The tile of `wavefill-fixed`.
+        const FIXED: Tile = Tile { rows: 64, cols: 64 };
         if rule != Rule::Fixed {
             return Err(Error::Unsupported(
                 "this tiling rule needs a GPU's kernels; pass --device host to emulate them".into(),
@@ -253,18 +273,6 @@ impl Tiler for CpuPlanner {
             }
         }
         plans
-    }
-
-    /// The busiest experts set the tile. An expert with fewer rows reads its B once, whatever the tile is.
-    fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan> {
-        let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
-        let doubled = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
-        let pick = self.pick(&core, &doubled, DEFAULT, 0.5 * self.tail_cost(expected, DEFAULT));
-        let [expected, whole] =
-            [expected, whole].map(|problems| self.assemble(problems, false, |_, _| Some(pick)));
-        Vec::from_iter(
-            expected.zip(whole).map(|(expected, whole)| Plan { estimate: expected.estimate, ..whole }),
-        )
     }
 
     fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {

@@ -2,13 +2,11 @@
 
 use super::{Plan, Planner, Problems, Shape, fastest};
 use crate::error::{Error, Result};
-use crate::problem::{Bias, Gemm, Product};
+use crate::problem::{Bias, Gemm};
 
 /// Routing is uneven. The plan expects each quarter of the experts to get these multiples of the mean row count.
 const EXPECTED_SHARES: [f64; 4] = [2.2, 1.0, 0.55, 0.25];
 const MAX_EXPERTS: usize = 1 << 16;
-/// The plan assumes at least this K, so that it checks that a whole K-tile can be addressed.
-const MAX_K_TILE: usize = 64;
 
 impl Planner {
     /// `layer` has the maximum total number of rows, and the B of one expert. Every expert gets the same tile and
@@ -55,7 +53,13 @@ impl Planner {
 
     /// Plans for experts that divide `layer`'s K, as in the gradient of their weights. Each has its own C, and all get
     /// the tile and split that suit an even share of K.
+    #[cfg(feature = "torch")]
     pub fn plan_ragged_k(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
+        use crate::problem::Product;
+
+        /// The plan assumes at least this K, so that it checks that a whole K-tile can be addressed.
+        const MAX_K_TILE: usize = 64;
+
         if experts > MAX_EXPERTS {
             return Err(Error::Invalid(format!("there can be at most {MAX_EXPERTS} experts")));
         }

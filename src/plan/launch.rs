@@ -24,6 +24,10 @@ pub struct Plan {
     /// Longest blocks first, so that the launch ends on short ones. Empty problems are left out.
     pub(super) problems: Vec<PlannedProblem>,
     /// The same as `Problems::bytes`.
+    #[cfg_attr(
+        not(feature = "harness"),
+        expect(dead_code, reason = "only the explanation of a plan reads it")
+    )]
     pub(super) bytes: f32,
     pub(super) estimate: Estimate,
 }
@@ -42,6 +46,7 @@ pub(super) struct PlannedProblem {
 
 /// A launch's modelled time and its terms, in microseconds.
 #[derive(Debug, Clone, Copy)]
+#[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only reports read some of the terms"))]
 pub struct Estimate {
     pub time: f32,
     pub start: f32,
@@ -50,26 +55,6 @@ pub struct Estimate {
     pub traffic: f32,
     /// The fraction of the GPU's block slots that is in use, averaged over the launch.
     pub fill: f32,
-}
-
-/// A problem's tile rows, tile columns and number of split-K slices. Zeros if the problem is empty.
-pub type Tiling = [u32; 3];
-
-/// On a GPU, resident waves as a fraction of the maximum. On a CPU, the fraction of threads that are busy.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Occupancy {
-    /// What the entry point's registers and LDS allow.
-    pub ceiling: f64,
-    /// The mean over the launch, by the model.
-    pub mean: f64,
-}
-
-impl Occupancy {
-    /// `fill` is the fraction of the `resident_blocks` slots per CU that is in use.
-    pub(super) fn new(arch: &Arch, resident_blocks: u32, threads: u32, fill: f64) -> Self {
-        let ceiling = f64::from(resident_blocks) * arch.share_of_a_cu(threads);
-        Self { ceiling, mean: ceiling * fill }
-    }
 }
 
 impl Plan {
@@ -88,19 +73,6 @@ impl Plan {
 
     pub fn modelled_us(&self) -> f64 {
         self.estimate.time.into()
-    }
-
-    pub fn occupancy(&self) -> Occupancy {
-        Occupancy::new(&self.arch, self.resident_blocks(), self.threads, self.estimate.fill.into())
-    }
-
-    /// One tiling for each problem, in the group's order.
-    pub fn tilings(&self) -> Vec<Tiling> {
-        let mut tilings = vec![[0; 3]; self.group.len()];
-        for problem in &self.problems {
-            tilings[problem.index] = [problem.block.rows(), problem.block.cols(), problem.split.slices];
-        }
-        tilings
     }
 }
 

@@ -4,7 +4,6 @@
 
 #[cfg(test)]
 mod calibration;
-mod choice;
 mod cpu;
 mod experts;
 mod gpu;
@@ -22,21 +21,40 @@ mod shape;
 pub mod tests;
 mod tiler;
 mod tiling;
-mod timeline;
 
-pub use choice::{Choice, Chosen, Exchange, RecurrentChoice};
-pub use gpu::cost::cold_us;
+// These report on plans and tune them.
+#[cfg(feature = "harness")]
+mod alternatives;
+#[cfg(feature = "harness")]
+mod choice;
+#[cfg(feature = "harness")]
+mod occupancy;
+#[cfg(feature = "harness")]
+mod timeline;
+#[cfg(feature = "harness")]
+mod tuning;
+
+pub use launch::Plan;
 use launch::{Estimate, PlannedProblem, fastest, too_large};
-pub use launch::{Occupancy, Plan};
 pub use layer_records::{Bases, Parameters};
 pub use packing::Packing;
 pub use planner::Planner;
 use problems::Problems;
 pub use records::{Addresses, Workspace};
-pub use recurrent::{RecurrentPlan, RecurrentShape};
-pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
+pub use recurrent::{Exchange, RecurrentPlan, RecurrentShape};
+pub use sequence::{SequencePlan, require_network_type};
 use shape::Shape;
 use tiler::Tiler;
-pub use tiler::{Rule, TileKind};
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
-pub use timeline::{Span, Timeline};
+
+#[cfg(feature = "harness")]
+use alternatives::Alternatives;
+#[cfg(feature = "harness")]
+pub use {
+    alternatives::{Rule, TileKind},
+    choice::{Choice, Chosen, RecurrentChoice},
+    gpu::cost::cold_us,
+    occupancy::Occupancy,
+    sequence::LayerLaunch,
+    timeline::{Span, Timeline},
+};

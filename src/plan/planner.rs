@@ -2,7 +2,7 @@
 
 use super::cpu::CpuPlanner;
 use super::gpu::GpuPlanner;
-use super::{Choice, Plan, Problems, Rule, Tiler, too_large};
+use super::{Plan, Problems, Tiler, too_large};
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
@@ -36,36 +36,8 @@ impl Planner {
     }
 
     /// Like `plan`, but every block has exactly one tile.
+    #[cfg(feature = "torch")]
     pub fn plan_tiled(&self, group: &[Gemm]) -> Result<Plan> {
         self.tiler.best_tiled(&self.problems(group)?).ok_or_else(|| self.too_large())
-    }
-
-    pub fn plan_by(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
-        match rule {
-            Rule::Planner => self.plan(group),
-            Rule::Experts => Err(Error::Invalid("the experts rule takes one layer, not a group".into())),
-            _ => self.tiler.by_rule(rule, &self.problems(group)?),
-        }
-    }
-
-    /// The launches that `plan` chooses among: what `tune` times.
-    pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
-        self.problems(group).map(|problems| self.tiler.candidates(&problems)).unwrap_or_default()
-    }
-
-    /// None unless these kernels can run `choice` on this group. It comes from a file, so it may hold anything.
-    pub fn restore(&self, group: &[Gemm], choice: &Choice) -> Option<Plan> {
-        self.tiler.restore(&self.problems(group).ok()?, choice).filter(|plan| plan.choice() == *choice)
-    }
-
-    /// Explains the tile and split of each problem of the group. Percentages are of the launch's modelled time.
-    pub fn reasons(&self, plan: &Plan) -> Vec<String> {
-        let problems = self.problems(&plan.group).expect("the group has been planned before");
-        let problems = Problems { bytes: plan.bytes, convolves: plan.entry.convolves, ..problems };
-        let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
-        for (problem, reason) in plan.problems.iter().zip(self.tiler.reasons(&problems, plan)) {
-            reasons[problem.index] = reason;
-        }
-        reasons
     }
 }

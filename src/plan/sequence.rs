@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Problems;
 use super::gpu::cost::{START_US, traffic_us};
 use super::mapping::LoopNest;
-use super::{Occupancy, Packing, Plan, Planner, RecurrentChoice, RecurrentPlan, RecurrentShape, cpu};
+use super::{Packing, Plan, Planner, RecurrentPlan, RecurrentShape, cpu};
 use crate::arch::{Arch, Precision};
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
@@ -229,7 +229,7 @@ impl Planner {
         }
     }
 
-    fn recurrent_launch(&self, plan: RecurrentPlan, step: usize) -> LayerLaunch {
+    pub(super) fn recurrent_launch(&self, plan: RecurrentPlan, step: usize) -> LayerLaunch {
         let (launch, blocks) = match plan.tiling {
             Some(tiling) => {
                 (self.launch_of(tiling.entry, tiling.threads, tiling.lds_bytes), tiling.launched_blocks())
@@ -243,23 +243,6 @@ impl Planner {
             recurrence: Some(plan),
             ..launch
         }
-    }
-
-    /// Applies `choice` to every recurrent layer. None if it does not fit one of them, since it may come from a file.
-    pub fn recurring_by(&self, plan: &SequencePlan, choice: &RecurrentChoice) -> Option<SequencePlan> {
-        let replanned = |launch: &LayerLaunch| {
-            let Some(current) = &launch.recurrence else { return Some(launch.clone()) };
-            let chosen = self
-                .recurrent_candidates(current.shape)
-                .ok()?
-                .into_iter()
-                .find(|candidate| candidate.choice() == *choice)?;
-            Some(self.recurrent_launch(chosen, launch.steps[0]))
-        };
-        Some(SequencePlan {
-            launches: plan.launches.iter().map(replanned).collect::<Option<_>>()?,
-            ..plan.clone()
-        })
     }
 
     /// Appends the blocks of these steps to the launch.
@@ -327,16 +310,5 @@ impl LayerLaunch {
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.
     pub fn interleaves(&self) -> bool {
         self.entry.main_loop == Loop::Warpgroup
-    }
-
-    pub fn occupancy(&self, arch: &Arch) -> Occupancy {
-        Occupancy::new(arch, self.resident_blocks, self.threads, self.modelled_fill(arch))
-    }
-
-    /// The fraction of the GPU's block slots that is in use, averaged over the launch.
-    pub fn modelled_fill(&self, arch: &Arch) -> f64 {
-        let untiled_fill =
-            || (f64::from(self.blocks) / f64::from(self.resident_blocks * arch.cus())).min(1.0);
-        self.products.as_ref().map_or_else(untiled_fill, |plan| plan.estimate.fill.into())
     }
 }

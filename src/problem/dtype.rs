@@ -3,10 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "harness",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
 pub enum Dtype {
     #[default]
     F32,
@@ -79,7 +81,7 @@ impl Dtype {
 
 impl fmt::Display for Dtype {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
+        out.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

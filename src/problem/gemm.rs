@@ -3,15 +3,17 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Bias, Dtype, Operands, Product};
 use crate::error::{Error, Result};
 
 /// A validated `Product` with its element types. Leading dimensions and batch strides that equal their defaults are
 /// stored as `None`, so that equal problems compare equal.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(into = "(Product, Operands<Dtype>)", try_from = "(Product, Operands<Dtype>)")]
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(
+    feature = "harness",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(into = "(Product, Operands<Dtype>)", try_from = "(Product, Operands<Dtype>)")
+)]
 pub struct Gemm {
     product: Product,
     /// A and B differ only where they are the two kinds of fp8.

@@ -24,6 +24,7 @@ pub enum Op {
     Convolution(Window, Filters),
     Pool(Window, Pooling),
     /// im2col: writes each window as a row of a matrix.
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines use im2col"))]
     Unfold(Window),
     /// An elementwise function of one or two inputs. A third input is added to the result. All are broadcast.
     Map(Arithmetic),

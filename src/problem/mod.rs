@@ -1,11 +1,13 @@
 //! What to compute: GEMMs, the layers of networks, and RNNs.
 
 mod dtype;
+mod encoding;
 mod filters;
 mod gemm;
 mod layer;
 mod layout;
 mod minifloat;
+#[cfg(feature = "harness")]
 mod numbers;
 mod operands;
 mod product;
@@ -17,7 +19,10 @@ pub use dtype::Dtype;
 pub use filters::Filters;
 pub use gemm::Gemm;
 pub use layer::{Arithmetic, Clamp, Layer, LrnParameters, Op, Place, Pooling, Step};
-pub use layout::{Layout, View, dense_strides};
+#[cfg(feature = "torch")]
+pub use layout::dense_strides;
+pub use layout::{Layout, View};
+#[cfg(feature = "harness")]
 pub use numbers::Numbers;
 pub use operands::Operands;
 pub use product::{Activation, Bias, Product};

@@ -1,9 +1,6 @@
 //! A host buffer whose element type is known only at run time.
 
-use half::{bf16, f16};
-
 use super::Dtype;
-use super::minifloat::Minifloat;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Numbers {
@@ -48,13 +45,6 @@ impl Numbers {
 }
 
 impl Dtype {
-    /// Rounds `value` to this type.
-    pub fn rounded(self, value: f64) -> f64 {
-        let mut bytes = [0; 8];
-        self.write(&mut bytes, 0, value);
-        self.read(&bytes, 0)
-    }
-
     /// The 32-bit pattern that marks memory as never written. In float types it is a NaN, if possible one that
     /// arithmetic never produces. In int32 it is close to the maximum.
     pub fn poison(self) -> u32 {
@@ -62,45 +52,6 @@ impl Dtype {
             Self::Fp8 | Self::Bf8 => 0xffff_ffff,
             Self::Fp8Fnuz | Self::Bf8Fnuz => 0x8080_8080,
             _ => 0x7ffa_7ffa,
-        }
-    }
-
-    pub fn largest(self) -> f64 {
-        match self {
-            Self::F32 | Self::Tf32 => f32::MAX.into(),
-            Self::F16 => f16::MAX.into(),
-            Self::Bf16 => bf16::MAX.into(),
-            Self::F64 => f64::MAX,
-            Self::Int8 => i8::MAX.into(),
-            Self::Int32 => i32::MAX.into(),
-            _ => Minifloat::of(self).largest(),
-        }
-    }
-
-    pub fn read(self, bytes: &[u8], index: usize) -> f64 {
-        let at = &bytes[index * self.bytes()..][..self.bytes()];
-        match self {
-            Self::F32 | Self::Tf32 => bytemuck::pod_read_unaligned::<f32>(at).into(),
-            Self::F16 => bytemuck::pod_read_unaligned::<f16>(at).into(),
-            Self::Bf16 => bytemuck::pod_read_unaligned::<bf16>(at).into(),
-            Self::F64 => bytemuck::pod_read_unaligned(at),
-            Self::Int8 => at[0].cast_signed().into(),
-            Self::Int32 => bytemuck::pod_read_unaligned::<i32>(at).into(),
-            _ => Minifloat::of(self).decode(at[0]),
-        }
-    }
-
-    /// Rounds to the accumulator's type first, as the kernels do.
-    pub fn write(self, bytes: &mut [u8], index: usize, value: f64) {
-        let at = &mut bytes[index * self.bytes()..][..self.bytes()];
-        match self {
-            Self::F32 | Self::Tf32 => at.copy_from_slice(&(value as f32).to_ne_bytes()),
-            Self::F16 => at.copy_from_slice(&f16::from_f32(value as f32).to_ne_bytes()),
-            Self::Bf16 => at.copy_from_slice(&bf16::from_f32(value as f32).to_ne_bytes()),
-            Self::F64 => at.copy_from_slice(&value.to_ne_bytes()),
-            Self::Int8 => at[0] = (value.round() as i8).cast_unsigned(),
-            Self::Int32 => at.copy_from_slice(&(value.round() as i32).to_ne_bytes()),
-            _ => at[0] = Minifloat::of(self).encode(value),
         }
     }
 }

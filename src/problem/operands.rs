@@ -1,7 +1,6 @@
-use serde::{Deserialize, Serialize};
-
 /// One value for each of A, B and C.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 pub struct Operands<T> {
     pub a: T,
     pub b: T,

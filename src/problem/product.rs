@@ -1,11 +1,10 @@
 //! A product as its caller describes it.
 
-use serde::{Deserialize, Serialize};
-
 use super::Operands;
 
 /// Which elements of C share a value of the bias.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Bias {
     /// `m` values: one for each row, as for a convolution's filters.
@@ -15,7 +14,8 @@ pub enum Bias {
 }
 
 /// What is applied last to each element of C.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Activation {
     /// max(x, 0). NaN stays NaN.
@@ -28,7 +28,8 @@ pub enum Activation {
 ///
 /// The default is one dense row-major C = A B. Leading dimensions and strides are in elements. The values are validated
 /// when the product is planned.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Product {
     pub(crate) m: usize,

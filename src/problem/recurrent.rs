@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Filters;
 use crate::error::{Error, Result};
 
 /// What a recurrent layer computes in each step. Gates are in PyTorch's order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "harness",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "kebab-case")
+)]
 #[non_exhaustive]
 pub enum Cell {
     /// Four gates: input, forget, candidate and output.
@@ -27,7 +29,8 @@ pub enum Cell {
 }
 
 /// Recurrent layers, each reading the one before, as in PyTorch's `LSTM`, `GRU` and `RNN`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Rnn {
     pub(crate) cell: Cell,

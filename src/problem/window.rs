@@ -1,9 +1,8 @@
 //! The geometry of a convolution's or a pool's window.
 
-use serde::{Deserialize, Serialize};
-
 /// How the window moves along the height or the width. `taps` is the kernel size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 pub struct ConvAxis {
     pub inputs: usize,
     pub taps: usize,
@@ -51,13 +50,15 @@ impl ConvAxis {
     }
 
     /// How far the last window reaches past the last input.
+    #[cfg(feature = "harness")]
     pub fn overhang(&self) -> usize {
         ((self.outputs() - 1) * self.stride + self.extent()).saturating_sub(self.padding[0] + self.inputs)
     }
 }
 
 /// The vertical axis and the horizontal one. A 1D input is an image that is one pixel high.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
 pub struct Window(pub [ConvAxis; 2]);
 
 impl Window {
@@ -87,6 +88,7 @@ impl Window {
     }
 
     /// Whether this is a 1x1 window with stride 1 and no padding.
+    #[cfg(feature = "harness")]
     pub fn is_pointwise(&self) -> bool {
         self.0.iter().all(|axis| axis.taps == 1 && axis.stride == 1 && axis.padding == [0; 2])
     }

@@ -1,11 +1,7 @@
 //! Which instruction sets this CPU has, and the kernels that are compiled for each.
 
-use std::hint::black_box;
-
 use super::gemm;
 use super::layers::{cells, channelwise, map};
-use super::math::Float;
-use super::passes::Passes;
 use super::simd::atom::{Atom, Bf16, F16, Native};
 use super::simd::portable::Portable;
 use super::simd::{Halves, Vector};
@@ -37,8 +33,10 @@ pub struct Kernels {
     /// The channelwise, map and cells kernels. `None` for f64, which networks do not support.
     layers: Option<[Kernel; 3]>,
     /// Runs this many iterations of multiply-adds on registers only, and returns the FLOP count.
+    #[cfg(feature = "harness")]
     pub peak: unsafe fn(usize) -> f64,
-    pub passes: Passes,
+    #[cfg(feature = "harness")]
+    pub passes: super::passes::Passes,
 }
 
 impl Kernels {
@@ -75,8 +73,10 @@ impl Kernels {
         Self {
             gemm: gemm::multiply::<A>,
             layers: None,
-            peak: multiply_adds::<A::Packed>,
-            passes: Passes::of::<A>(),
+            #[cfg(feature = "harness")]
+            peak: super::peak::multiply_adds::<A::Packed>,
+            #[cfg(feature = "harness")]
+            passes: super::passes::Passes::of::<A>(),
         }
     }
 
@@ -93,28 +93,4 @@ impl Kernels {
             _ => None,
         }
     }
-}
-
-/// # Safety
-/// The CPU has the atom's instructions.
-unsafe fn multiply_adds<A: Atom>(iterations: usize) -> f64 {
-    // More independent accumulators than any CPU has multiply-adds in flight.
-    let chains = A::Vector::REGISTERS * 3 / 4;
-    // SAFETY: the caller's promise.
-    unsafe {
-        A::Vector::enable(
-            #[inline(always)]
-            || {
-                let [a, b] = black_box([0.3, 0.7].map(|x| A::Vector::splat(Float::of(x))));
-                let mut sums = black_box([a; 24]);
-                for _ in 0..iterations {
-                    for chain in 0..A::Vector::REGISTERS * 3 / 4 {
-                        sums[chain] = A::multiply_add(a, b, sums[chain]);
-                    }
-                }
-                black_box(sums);
-            },
-        )
-    }
-    (2 * iterations * chains * A::K_PER_VECTOR) as f64
 }

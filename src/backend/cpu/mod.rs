@@ -9,23 +9,25 @@ mod dispatch;
 mod gemm;
 mod layers;
 mod math;
+#[cfg(feature = "harness")]
 mod passes;
+#[cfg(feature = "harness")]
+mod peak;
 mod pool;
 mod setup;
 mod simd;
-#[cfg(all(test, feature = "harness"))]
+#[cfg(test)]
 mod tests;
 mod work;
 
-use std::fmt::Display;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
-use std::{env, thread};
+use std::{env, io, ptr, thread};
 
 use dispatch::Kernels;
 pub use dispatch::instruction_sets;
 use gemm::Scratch;
+#[cfg(feature = "harness")]
 pub use passes::{Passes, Rows};
 use pool::Pool;
 use work::Work;
@@ -34,8 +36,13 @@ use super::host_memory::{HostMemory, InHostMemory};
 use super::{Argument, Backend, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, locked};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
-use crate::kernels::{Element, Entry, Loop};
+use crate::kernels::{Entry, Loop};
 use crate::sys::kernel::Timestamp;
+#[cfg(feature = "harness")]
+use {
+    crate::kernels::Element,
+    std::sync::atomic::{AtomicU32, Ordering},
+};
 
 pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
 pub const MOST_THREADS: usize = 1024;
@@ -64,7 +71,25 @@ pub struct Cpu {
 }
 
 /// Fresh pages, which take no memory until their thread touches them.
-struct ThreadScratch(region::Allocation);
+struct ThreadScratch(*mut u8);
+
+impl ThreadScratch {
+    fn new() -> io::Result<Self> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: it maps new pages, at an address that the kernel chooses.
+        match unsafe { libc::mmap(ptr::null_mut(), size_of::<Scratch>(), access, flags, -1, 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(Self(start.cast())),
+        }
+    }
+}
+
+impl Drop for ThreadScratch {
+    fn drop(&mut self) {
+        // SAFETY: this value alone owns the pages, and no launch is running.
+        unsafe { libc::munmap(self.0.cast(), size_of::<Scratch>()) };
+    }
+}
 
 // SAFETY: it owns its pages, which any thread may unmap.
 unsafe impl Send for ThreadScratch {}
@@ -133,12 +158,10 @@ impl Cpu {
     fn new(id: DeviceId, arch: CpuArch, memory: HostMemory) -> Result<Self> {
         assert!(instruction_sets().contains(&arch.isa));
         let failed =
-            |error: &dyn Display| Error::Device(format!("cannot start {} threads: {error}", arch.threads));
-        let pool = Pool::new(arch.threads as usize).map_err(|error| failed(&error))?;
-        let scratch =
-            |_| region::alloc(size_of::<Scratch>(), region::Protection::READ_WRITE).map(ThreadScratch);
+            |error: io::Error| Error::Device(format!("cannot start {} threads: {error}", arch.threads));
+        let pool = Pool::new(arch.threads as usize).map_err(failed)?;
         let scratches =
-            (0..arch.threads).map(scratch).collect::<region::Result<_>>().map_err(|error| failed(&error))?;
+            (0..arch.threads).map(|_| ThreadScratch::new().map_err(failed)).collect::<Result<_>>()?;
         let (info, opened) = (describe(id, arch), Instant::now());
         Ok(Self { info, arch, memory, pool: pool.into(), scratches, opened })
     }
@@ -150,6 +173,14 @@ impl Cpu {
         Arc::new(Self::new(id, CpuArch { isa, threads, l2_bytes }, HostMemory::guarded()).unwrap())
     }
 
+    /// The low 32 bits of the nanoseconds since the device was opened.
+    fn ticks(&self) -> u32 {
+        self.opened.elapsed().as_nanos() as u32
+    }
+}
+
+#[cfg(feature = "harness")]
+impl Cpu {
     pub fn passes(&self, element: Element) -> Passes {
         Kernels::new(self.arch.isa, element.tag).passes
     }
@@ -181,11 +212,6 @@ impl Cpu {
             locked(&measurements).drain(..).reduce(merge).expect("it has a thread");
         operations / (end - start).as_secs_f64() / 1e9
     }
-
-    /// The low 32 bits of the nanoseconds since the device was opened.
-    fn ticks(&self) -> u32 {
-        self.opened.elapsed().as_nanos() as u32
-    }
 }
 
 impl InHostMemory for Cpu {
@@ -215,15 +241,14 @@ impl Backend for Cpu {
         let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(unsupported)?;
         let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
         locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
-            let (scratch, l2_bytes) =
-                (self.scratches[thread].0.as_ptr::<u8>().cast_mut(), self.arch.l2_bytes);
+            let (scratch, l2_bytes) = (self.scratches[thread].0, self.arch.l2_bytes);
             let start = (timestamps != 0).then(|| self.ticks());
             // SAFETY: the caller's promise, which covers a timestamp for each block, and `new` checked the instruction set.
             unsafe {
                 kernel(&Work { argument: *argument, blocks: grid.blocks, block, next, scratch, l2_bytes });
                 if let Some(start) = start {
                     let timestamp = Timestamp { start, end: self.ticks(), cu: thread as u32 };
-                    std::ptr::with_exposed_provenance_mut::<Timestamp>(timestamps)
+                    ptr::with_exposed_provenance_mut::<Timestamp>(timestamps)
                         .add(block as usize)
                         .write(timestamp);
                 }

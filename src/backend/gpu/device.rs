@@ -72,18 +72,8 @@ impl Gpu {
         self.runtime.enter(&self.context)
     }
 
-    /// Makes this the thread's current GPU and leaves it so, as the vendors' libraries require.
-    pub fn select(&self) -> Result<()> {
-        self.enter().map(std::mem::forget)
-    }
-
     pub fn new_stream(&self) -> Result<Stream> {
         Stream::new(&self.runtime)
-    }
-
-    /// An event without timing, which is cheaper.
-    pub fn new_event(&self) -> Result<Event> {
-        Event::new(&self.runtime, false)
     }
 
     pub fn new_timing_event(&self) -> Result<Event> {
@@ -132,6 +122,19 @@ impl Gpu {
         let module = self.module.as_ref().map_err(Error::clone)?;
         let function = module.functions.iter().find(|(loaded, _)| loaded.name == entry.name);
         Ok(function.expect("the entry point is of this architecture").1)
+    }
+}
+
+#[cfg(feature = "harness")]
+impl Gpu {
+    /// Makes this the thread's current GPU and leaves it so, as the vendors' libraries require.
+    pub fn select(&self) -> Result<()> {
+        self.enter().map(std::mem::forget)
+    }
+
+    /// An event without timing, which is cheaper.
+    pub fn new_event(&self) -> Result<Event> {
+        Event::new(&self.runtime, false)
     }
 }
 

@@ -3,11 +3,17 @@
 mod context;
 mod device;
 mod launch;
+#[cfg(feature = "harness")]
+mod ordering;
 mod platform;
 mod runtime;
 mod stream;
 
-pub use device::Gpu;
-pub use platform::{CUDA, HIP, current, describe, id_of, vendor_of};
-pub use runtime::{GpuInfo, Runtime};
-pub use stream::{Event, Graph, Stream};
+pub use platform::{CUDA, HIP, current};
+#[cfg(feature = "harness")]
+pub use {
+    device::Gpu,
+    platform::{describe, id_of, vendor_of},
+    runtime::{GpuInfo, Runtime},
+    stream::{Event, Graph, Stream},
+};

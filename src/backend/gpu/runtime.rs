@@ -55,6 +55,10 @@ pub struct GpuInfo {
     pub cus: u32,
     pub memory_bytes: u64,
     /// Whether the GPU is part of a processor and shares its memory.
+    #[cfg_attr(
+        not(feature = "harness"),
+        expect(dead_code, reason = "only the choice of a default GPU reads it")
+    )]
     pub is_integrated: bool,
 }
 
@@ -120,18 +124,6 @@ impl Runtime {
             &name,
             status == either!(self, hipErrorOutOfMemory | CUDA_ERROR_OUT_OF_MEMORY),
         ))
-    }
-
-    /// The major and minor version of HIP, or of the newest CUDA that the driver supports.
-    pub fn version(&self) -> Result<(u32, u32)> {
-        let mut version = 0;
-        // SAFETY: it writes one integer.
-        unsafe { call!(self, hipRuntimeGetVersion | cuDriverGetVersion(&mut version))? };
-        let version = version as u32;
-        Ok(match self.vendor {
-            Vendor::Amd => (version / 10_000_000, version / 100_000 % 100),
-            Vendor::Nvidia => (version / 1000, version / 10 % 100),
-        })
     }
 
     pub fn device_count(&self) -> Result<u32> {
@@ -209,16 +201,6 @@ impl Runtime {
         })
     }
 
-    /// The GPU's domain:bus:device.function. Unlike its index, this is the same in sysfs and NVML.
-    pub fn pci_id(&self, index: u32) -> Result<String> {
-        let (device, mut id) = (self.device(index)?, [0; 32]);
-        // SAFETY: the call is given the length of `id`.
-        unsafe {
-            call!(self, hipDeviceGetPCIBusId | cuDeviceGetPCIBusId(id.as_mut_ptr(), id.len() as i32, device))?
-        };
-        Ok(text_of(&id))
-    }
-
     /// The rate of the clock in blocks' timestamps.
     pub(super) fn ticks_per_us(&self, index: u32) -> Result<f64> {
         if self.vendor == Vendor::Nvidia {
@@ -234,6 +216,41 @@ impl Runtime {
         })
     }
 
+    /// Clears HIP's last error, which rocBLAS, a plug-in or the calling program would otherwise take for its own.
+    pub fn forget_error(&self) {
+        if let Table::Hip(table) = self.table
+            && let Ok(last_error) = function!(table, hipGetLastError)
+        {
+            // SAFETY: it takes no arguments.
+            unsafe { last_error() };
+        }
+    }
+}
+
+#[cfg(feature = "harness")]
+impl Runtime {
+    /// The major and minor version of HIP, or of the newest CUDA that the driver supports.
+    pub fn version(&self) -> Result<(u32, u32)> {
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        unsafe { call!(self, hipRuntimeGetVersion | cuDriverGetVersion(&mut version))? };
+        let version = version as u32;
+        Ok(match self.vendor {
+            Vendor::Amd => (version / 10_000_000, version / 100_000 % 100),
+            Vendor::Nvidia => (version / 1000, version / 10 % 100),
+        })
+    }
+
+    /// The GPU's domain:bus:device.function. Unlike its index, this is the same in sysfs and NVML.
+    pub fn pci_id(&self, index: u32) -> Result<String> {
+        let (device, mut id) = (self.device(index)?, [0; 32]);
+        // SAFETY: the call is given the length of `id`.
+        unsafe {
+            call!(self, hipDeviceGetPCIBusId | cuDeviceGetPCIBusId(id.as_mut_ptr(), id.len() as i32, device))?
+        };
+        Ok(text_of(&id))
+    }
+
     /// Refuses a library that brought a HIP runtime of its own, which would not know our streams or memory.
     /// All of CUDA's runtimes share the one driver.
     pub fn require_shared_with(&self, library: &Library) -> Result<()> {
@@ -246,16 +263,6 @@ impl Runtime {
             return Err(Error::Unsupported(format!("it was built for another HIP runtime than {ours}")));
         }
         Ok(())
-    }
-
-    /// Clears HIP's last error, which rocBLAS, a plug-in or the calling program would otherwise take for its own.
-    pub fn forget_error(&self) {
-        if let Table::Hip(table) = self.table
-            && let Ok(last_error) = function!(table, hipGetLastError)
-        {
-            // SAFETY: it takes no arguments.
-            unsafe { last_error() };
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use super::api::{Handle, Kernel, NO_EVENT, Properties, call, require_unforked};
-use super::memory::{Allocator, Segment, Statistics};
+use super::memory::{Allocator, Segment};
 use crate::arch::GpuArch;
 use crate::backend::{DeviceInfo, Memory, RawStream, locked};
 use crate::error::Result;
@@ -43,24 +43,6 @@ pub struct Throttle {
 }
 
 impl OpenCl {
-    pub fn found(&self) -> &'static Properties {
-        self.properties
-    }
-
-    pub fn memory(&self) -> Statistics {
-        locked(&self.state).memory.statistics
-    }
-
-    /// Returns every unused segment to the driver.
-    pub fn empty_cache(&self) {
-        locked(&self.state).memory.empty_cache();
-    }
-
-    pub fn reset_peaks(&self) {
-        let all = &mut locked(&self.state).memory.statistics;
-        (all.peak_allocated, all.peak_reserved) = (all.allocated, all.reserved);
-    }
-
     /// The buffer that holds these bytes, and their offset in it. The buffer lives as long as their allocation.
     pub fn locate(&self, start: *const u8, bytes: usize) -> Result<(cl_mem, usize)> {
         locked(&self.state).memory.locate(start.addr(), bytes)
@@ -79,6 +61,27 @@ impl OpenCl {
         work: impl FnOnce(cl_mem, usize) -> Result<()>,
     ) -> Result<()> {
         if bytes == 0 { Ok(()) } else { self.locate(start, bytes).and_then(|(buffer, at)| work(buffer, at)) }
+    }
+}
+
+#[cfg(feature = "torch")]
+impl OpenCl {
+    pub fn found(&self) -> &'static Properties {
+        self.properties
+    }
+
+    pub fn memory(&self) -> super::memory::Statistics {
+        locked(&self.state).memory.statistics
+    }
+
+    /// Returns every unused segment to the driver.
+    pub fn empty_cache(&self) {
+        locked(&self.state).memory.empty_cache();
+    }
+
+    pub fn reset_peaks(&self) {
+        let all = &mut locked(&self.state).memory.statistics;
+        (all.peak_allocated, all.peak_reserved) = (all.allocated, all.reserved);
     }
 }
 

@@ -1,18 +1,16 @@
-//! Enqueues kernels: arbitrary ones, and our entry points on a table or on a single problem descriptor.
+//! Enqueues kernels, and our entry points on a table.
 
-use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
 use super::api::{Handle, Kernel, NO_EVENT, call, require_unforked};
 use super::device::{OpenCl, State, Throttle};
-use super::memory::{MAX_SEGMENTS, with_slot};
+use super::memory::MAX_SEGMENTS;
 use crate::arch::{Arch, Precision};
 use crate::backend::{Argument, Backend, DeviceInfo, Grid, RawStream, locked};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 use crate::kernels::opencl::{Variant, View};
-use crate::sys::kernel::{Contraction, ElementType, ProblemDesc};
 use crate::sys::opencl::*;
 
 /// Some drivers start no work until the queue is flushed.
@@ -22,21 +20,14 @@ const LAUNCHES_PER_WAIT: u32 = 1024;
 /// PoCL gives its first thread more than an even share of a launch's groups.
 const GROUPS_PER_CORE: usize = 4;
 
-#[derive(Clone, Copy)]
-pub enum Parameter<'a> {
-    /// Sets two kernel parameters, `__global char* base, ulong offset`. Null gives null and 0.
-    Address(*const u8),
-    Bytes(&'a [u8]),
-}
-
 /// Sets a kernel's arguments in order. The device's state must be locked meanwhile.
-struct Arguments<'a> {
-    kernel: &'a Kernel,
-    next: u32,
+pub(super) struct Arguments<'a> {
+    pub(super) kernel: &'a Kernel,
+    pub(super) next: u32,
 }
 
 impl Arguments<'_> {
-    fn push<T: ?Sized>(&mut self, value: &T) -> Result<()> {
+    pub(super) fn push<T: ?Sized>(&mut self, value: &T) -> Result<()> {
         self.next += 1;
         let (bytes, start) = (size_of_val(value), ptr::from_ref(value).cast());
         // SAFETY: the driver copies only the value's bytes, and no other thread is using the kernel.
@@ -45,34 +36,9 @@ impl Arguments<'_> {
 }
 
 impl OpenCl {
-    /// Enqueues `groups` work-groups of `threads` threads.
-    ///
     /// # Safety
-    /// The kernel belongs to this device, takes these parameters, and stays within allocated memory.
-    pub unsafe fn run(
-        &self,
-        kernel: &Kernel,
-        groups: usize,
-        threads: usize,
-        parameters: &[Parameter],
-    ) -> Result<()> {
-        let (mut state, mut arguments) = (locked(&self.state), Arguments { kernel, next: 0 });
-        for &parameter in parameters {
-            match parameter {
-                Parameter::Bytes(bytes) => arguments.push(bytes)?,
-                Parameter::Address(start) => {
-                    let (buffer, offset) = state.memory.locate_or_null(start.addr())?;
-                    arguments.push(&buffer).and_then(|()| arguments.push(&offset))?;
-                }
-            }
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.enqueue(&mut state.throttle, kernel, groups, threads) }
-    }
-
-    /// # Safety
-    /// As for `run`, and its arguments are set.
-    unsafe fn enqueue(
+    /// The kernel belongs to this device, has its arguments set, and stays within allocated memory.
+    pub(super) unsafe fn enqueue(
         &self,
         throttle: &mut Throttle,
         kernel: &Kernel,
@@ -101,7 +67,7 @@ impl OpenCl {
         Ok(())
     }
 
-    fn compiled(&self, entry: &Entry, variant: Variant) -> Result<Arc<Kernel>> {
+    pub(super) fn compiled(&self, entry: &Entry, variant: Variant) -> Result<Arc<Kernel>> {
         let mut kernels = locked(&self.kernels);
         if let Some(kernel) = kernels.get(&variant) {
             return Ok(kernel.clone());
@@ -117,44 +83,12 @@ impl OpenCl {
         Ok(kernels.entry(variant).or_insert(kernel.into()).clone())
     }
 
-    /// Launches a single problem. Its descriptor is a kernel argument, so no table has to be uploaded first.
-    ///
-    /// # Safety
-    /// As for `Backend::launch`, with `desc` as the table. With a contraction, `entry` is not the skinny loop.
-    pub unsafe fn launch_alone(
-        &self,
-        entry: &Entry,
-        grid: Grid,
-        dtype: ElementType,
-        mut desc: ProblemDesc,
-        contraction: Option<&Contraction>,
-    ) -> Result<()> {
-        let mut buffers = [ptr::null_mut(); 8];
-        let view = if contraction.is_some() { View::Tensors } else { View::LoneMatrices };
-        let kernel = self.compiled(entry, Variant::new(entry, dtype, view, buffers.len()))?;
-        let mut state = locked(&self.state);
-        let mut relocate = |slot: usize, start: *const c_char| {
-            buffers[slot] = state.memory.locate_or_null(start.addr())?.0;
-            Ok::<*mut c_char, Error>(ptr::without_provenance_mut(with_slot(start.addr(), slot)))
-        };
-        (desc.a.start, desc.b.start) = (relocate(0, desc.a.start)?, relocate(1, desc.b.start)?);
-        (desc.c.start, desc.c.bias) = (relocate(2, desc.c.start)?, relocate(3, desc.c.bias)?);
-        desc.partials = relocate(4, desc.partials)?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |arguments| match contraction {
-                Some(&contraction) => arguments.push(&Contraction { run: desc, ..contraction }),
-                None => arguments.push(&desc),
-            })
-        }
-    }
-
     /// Sets the arguments in the order of `opencl/entry.cl`, and launches. With split-K, a second launch does the
     /// reduction, since OpenCL does not promise that a block sees another's writes within a launch.
     ///
     /// # Safety
     /// The kernel was built from `entry` for this many buffers, and takes the structs that `push_structs` sets.
-    unsafe fn enqueue_entry(
+    pub(super) unsafe fn enqueue_entry(
         &self,
         state: &mut State,
         (entry, kernel): (&Entry, &Kernel),

@@ -65,6 +65,7 @@ impl Segment {
     ///
     /// # Safety
     /// The buffer is alive.
+    #[cfg(feature = "harness")]
     pub unsafe fn within(whole: cl_mem, origin: usize, bytes: usize) -> Result<Self> {
         let region = [origin, bytes];
         // SAFETY: the caller's promise, and a region is these two numbers.
@@ -91,6 +92,7 @@ fn slot_of(address: usize) -> usize {
 }
 
 /// Moves an address to another slot, for a launch that is passed only the segments it uses. Null stays null.
+#[cfg(feature = "torch")]
 pub fn with_slot(address: usize, slot: usize) -> usize {
     if address == 0 { 0 } else { address ^ (slot_of(address) ^ slot) << OFFSET_BITS }
 }
@@ -124,10 +126,6 @@ impl Allocator {
                 "{bytes} bytes at {address:#x} are not in this OpenCL device's memory"
             ))),
         }
-    }
-
-    pub fn locate_or_null(&self, address: usize) -> Result<(cl_mem, usize)> {
-        if address == 0 { Ok((ptr::null_mut(), 0)) } else { self.locate(address, 0) }
     }
 
     /// Every slot's buffer, or null for an empty slot.

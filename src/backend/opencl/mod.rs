@@ -2,6 +2,8 @@
 
 mod api;
 mod device;
+#[cfg(feature = "torch")]
+mod direct;
 mod launch;
 mod memory;
 mod pool;
@@ -11,14 +13,20 @@ mod settings;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-pub use api::{Kernel, found, is_forked, numbered, require_unforked};
+#[cfg(any(feature = "harness", feature = "torch"))]
+pub use api::found;
 use api::{Properties, create};
+pub use api::{numbered, require_unforked};
 pub use device::OpenCl;
 use device::{State, Throttle};
-pub use launch::Parameter;
 use memory::Allocator;
 pub use memory::Segment;
 use settings::Settings;
+#[cfg(feature = "torch")]
+pub use {
+    api::{Kernel, is_forked},
+    direct::Parameter,
+};
 
 use super::{Detail, DeviceInfo, Platform, locked};
 use crate::arch::{Arch, GpuArch};

@@ -342,6 +342,7 @@ pub fn traffic_us(arch: &GpuArch, cached: f32, distinct: f32) -> f32 {
 }
 
 /// The modelled time with cold caches. All `bytes` come from memory, and not only those that exceed the cache.
+#[cfg(feature = "harness")]
 pub fn cold_us(arch: &GpuArch, warm_us: f64, bytes: f64) -> f64 {
     let of_memory = bytes / (1e3 * f64::from(arch.card.gigabytes_per_second));
     if bytes > 0.0 { warm_us.max(f64::from(START_US).min(warm_us) + of_memory) } else { warm_us }

@@ -183,6 +183,7 @@ impl GpuPlanner {
     }
 
     /// Every candidate that one launch can do, unrefined.
+    #[cfg(feature = "harness")]
     pub(super) fn all_tiled(&self, problems: &Problems) -> impl Iterator<Item = Plan> {
         self.all_candidates(problems)
             .into_iter()

@@ -1,11 +1,11 @@
 //! The cost model of a recurrent layer. Only the exchanges were timed, on an H100. The rest is counted from the
 //! kernels' instructions, with typical latencies.
 
-use super::{RecurrentShape, Tiling};
+use super::{Exchange, RecurrentShape, Tiling};
 use crate::arch::{Family, GpuArch};
 use crate::kernels::rows_at_once;
+use crate::plan::Plan;
 use crate::plan::gpu::cost::traffic_us;
-use crate::plan::{Exchange, Plan};
 use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
 
 /// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.

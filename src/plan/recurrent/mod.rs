@@ -8,9 +8,9 @@ mod tiling;
 
 pub use cost::Cost;
 pub use shape::RecurrentShape;
-pub use tiling::Tiling;
+pub use tiling::{Exchange, Tiling};
 
-use super::{Plan, Planner, RecurrentChoice};
+use super::{Plan, Planner};
 use crate::error::Result;
 use crate::kernels::{Element, Entry, cpu, recurrent_entries};
 use crate::problem::Dtype;
@@ -64,21 +64,6 @@ impl Planner {
 }
 
 impl RecurrentPlan {
-    /// The first `count` of `ranked`, and the best of each other exchange, since the model compares those poorly.
-    pub fn shortlist(ranked: &[Self], count: usize) -> impl Iterator<Item = &Self> {
-        let kind = |plan: &Self| plan.tiling.map(|tiling| tiling.exchange);
-        let is_listed = move |&(at, plan): &(usize, &Self)| {
-            at < count || ranked[..at].iter().all(|earlier| kind(earlier) != kind(plan))
-        };
-        ranked.iter().enumerate().filter(is_listed).map(|(_, plan)| plan)
-    }
-
-    pub fn choice(&self) -> RecurrentChoice {
-        self.tiling.map_or(RecurrentChoice::Stepwise, |Tiling { entry, exchange, units, rows, .. }| {
-            RecurrentChoice::Persistent { kernel: entry.name.into(), exchange, units, rows }
-        })
-    }
-
     /// The number of blocks in a launch of the cell kernel.
     pub fn cell_blocks(&self) -> u32 {
         (self.shape.directions * self.shape.batch * self.shape.hidden)

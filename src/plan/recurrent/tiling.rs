@@ -1,10 +1,34 @@
 //! How the persistent kernel divides a layer among blocks.
 
+use std::fmt;
+
 use super::RecurrentShape;
 use crate::arch::{Family, GpuArch};
 use crate::kernels::{Entry, rows_at_once};
-use crate::plan::Exchange;
 use crate::sys::kernel::*;
+
+/// How the blocks of a block group exchange the hidden state after each time step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "harness",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
+pub enum Exchange {
+    Block,
+    Cluster,
+    Memory,
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Block => "within a block",
+            Self::Cluster => "within a cluster",
+            Self::Memory => "through memory",
+        })
+    }
+}
 
 /// A block group runs `rows` sequences in one direction, and each of its `blocks` computes `units` hidden units.
 #[derive(Debug, Clone, Copy)]

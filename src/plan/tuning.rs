@@ -1,0 +1,79 @@
+//! What the harness asks of the planner to compare, tune and explain plans.
+
+use super::recurrent::Tiling;
+use super::{
+    Choice, LayerLaunch, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, Rule, SequencePlan,
+};
+use crate::error::{Error, Result};
+use crate::problem::Gemm;
+
+impl Planner {
+    pub fn plan_by(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
+        match rule {
+            Rule::Planner => self.plan(group),
+            Rule::Experts => Err(Error::Invalid("the experts rule takes one layer, not a group".into())),
+            _ => self.tiler.alternatives().by_rule(rule, &self.problems(group)?),
+        }
+    }
+
+    /// The launches that `plan` chooses among: what `tune` times.
+    pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
+        self.problems(group)
+            .map(|problems| self.tiler.alternatives().candidates(&problems))
+            .unwrap_or_default()
+    }
+
+    /// None unless these kernels can run `choice` on this group. It comes from a file, so it may hold anything.
+    pub fn restore(&self, group: &[Gemm], choice: &Choice) -> Option<Plan> {
+        self.tiler
+            .alternatives()
+            .restore(&self.problems(group).ok()?, choice)
+            .filter(|plan| plan.choice() == *choice)
+    }
+
+    /// Explains the tile and split of each problem of the group. Percentages are of the launch's modelled time.
+    pub fn reasons(&self, plan: &Plan) -> Vec<String> {
+        let problems = self.problems(&plan.group).expect("the group has been planned before");
+        let problems = Problems { bytes: plan.bytes, convolves: plan.entry.convolves, ..problems };
+        let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
+        for (problem, reason) in plan.problems.iter().zip(self.tiler.alternatives().reasons(&problems, plan))
+        {
+            reasons[problem.index] = reason;
+        }
+        reasons
+    }
+
+    /// Applies `choice` to every recurrent layer. None if it does not fit one of them, since it may come from a file.
+    pub fn recurring_by(&self, plan: &SequencePlan, choice: &RecurrentChoice) -> Option<SequencePlan> {
+        let replanned = |launch: &LayerLaunch| {
+            let Some(current) = &launch.recurrence else { return Some(launch.clone()) };
+            let chosen = self
+                .recurrent_candidates(current.shape)
+                .ok()?
+                .into_iter()
+                .find(|candidate| candidate.choice() == *choice)?;
+            Some(self.recurrent_launch(chosen, launch.steps[0]))
+        };
+        Some(SequencePlan {
+            launches: plan.launches.iter().map(replanned).collect::<Option<_>>()?,
+            ..plan.clone()
+        })
+    }
+}
+
+impl RecurrentPlan {
+    /// The first `count` of `ranked`, and the best of each other exchange, since the model compares those poorly.
+    pub fn shortlist(ranked: &[Self], count: usize) -> impl Iterator<Item = &Self> {
+        let kind = |plan: &Self| plan.tiling.map(|tiling| tiling.exchange);
+        let is_listed = move |&(at, plan): &(usize, &Self)| {
+            at < count || ranked[..at].iter().all(|earlier| kind(earlier) != kind(plan))
+        };
+        ranked.iter().enumerate().filter(is_listed).map(|(_, plan)| plan)
+    }
+
+    pub fn choice(&self) -> RecurrentChoice {
+        self.tiling.map_or(RecurrentChoice::Stepwise, |Tiling { entry, exchange, units, rows, .. }| {
+            RecurrentChoice::Persistent { kernel: entry.name.into(), exchange, units, rows }
+        })
+    }
+}
