@@ -19,4 +19,5 @@ mod real_gpu;
 mod reports;
 mod rnns;
 mod sandbox;
+mod stored_formats;
 mod tuning;

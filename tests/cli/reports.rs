@@ -145,23 +145,3 @@ fn shards_split_the_groups_and_their_report_is_that_of_the_whole() {
     sandbox.wavefill("compare whole sweep").assert().success().stdout(contains("Of 3 measured pairs"));
     sandbox.wavefill("report sweep --out whole").assert().code(2).stderr(contains("holds another run"));
 }
-
-#[test]
-fn a_run_of_the_first_release_opens_whole() {
-    let sandbox = Sandbox::new();
-    fs::create_dir(sandbox.path("old")).unwrap();
-    for name in ["results.csv", "run.json", "blocks.csv"] {
-        fs::copy(
-            format!("{}/tests/data/first-release/{name}", env!("CARGO_MANIFEST_DIR")),
-            sandbox.path("old").join(name),
-        )
-        .unwrap();
-    }
-    sandbox.wavefill("report old").assert().success().stdout(contains("covers 2 of 2 calls")).stderr("");
-    assert!(sandbox.path("old/small-timeline.svg").exists());
-    assert!(sandbox.read("old/report.md").contains("| mixed | f32 | 1 | wavefill | verified |"));
-    sandbox.wavefill("compare old old --fail-above 10").assert().success().stdout(contains("2 the same"));
-
-    sandbox.write("old/run.json", r#"{"format_version": 2}"#);
-    sandbox.wavefill("report old").assert().code(2).stderr(contains("takes a newer wavefill"));
-}

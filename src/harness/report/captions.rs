@@ -1,9 +1,9 @@
-//! What figures and sections say of where their numbers come from, in the same words everywhere.
+//! The phrases that say where numbers come from, shared by all figures and sections.
 
 use super::draw::Heading;
 use crate::harness::store::Basis;
 
-/// No modelled figure may pass for a measured one, even by its title alone.
+/// Tags a modelled figure's title, so that it cannot be mistaken for a measured one.
 pub fn heading(title: String, basis: Basis, subtitle: String) -> Heading {
     let tag = if basis == Basis::Modelled { " (modelled)" } else { "" };
     Heading { title: title + tag, subtitle }
@@ -17,11 +17,11 @@ pub fn by_blocks_clocks(device: &str) -> String {
     format!("Measured on {device} from each block's start and end clocks, in an untimed run.")
 }
 
-pub fn peers(peers: &[&str]) -> String {
-    format!("Peers: {}.", peers.join(", "))
+pub fn baselines(baselines: &[&str]) -> String {
+    format!("Baselines: {}.", baselines.join(", "))
 }
 
-/// What a speed-up is over.
-pub fn best_of<'a>(peers: &[&'a str]) -> &'a str {
-    if let [only] = peers { only } else { "the best peer" }
+/// Names what a speed-up is relative to.
+pub fn best_of<'a>(baselines: &[&'a str]) -> &'a str {
+    if let [only] = baselines { only } else { "the best baseline" }
 }

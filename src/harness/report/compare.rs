@@ -10,7 +10,7 @@ use statrs::statistics::{Data, Median};
 use crate::harness::store::{Basis, Row, Run, Status};
 
 /// The chance that any interval of a comparison misses.
-const RISK: f64 = 0.05;
+const ALPHA: f64 = 0.05;
 
 pub struct Comparing<'a> {
     pub pairs: Vec<Pair<'a>>,
@@ -18,15 +18,15 @@ pub struct Comparing<'a> {
     pub totals: Vec<Pair<'a>>,
     /// Rows of the second run that are wrong or failed, or have no time, where the first has a result.
     pub broken: Vec<&'a Row>,
-    /// Of each run: rows with a time and no partner that has one.
+    /// For each run, the rows that have a time but no timed partner.
     pub unpaired: [Vec<&'a Row>; 2],
-    /// What, and its two values.
+    /// Each difference between the environments: its name, and its value in each run.
     pub changes: Vec<[String; 3]>,
 }
 
 pub struct Pair<'a> {
     pub suite: &'a str,
-    /// None for a total.
+    /// `None` for a total.
     pub group: Option<&'a str>,
     pub implementation: String,
     pub calls: u64,
@@ -35,24 +35,25 @@ pub struct Pair<'a> {
     pub is_noisy: bool,
     /// The standard deviation of the ratio's logarithm.
     noise: f64,
-    /// The ratio of the paces of one kind of CPU, which may be all or none of the cause of the ratio of the times.
+    /// The ratio of the reference workload's times, if both rows ran on the same model of CPU. It may explain all of
+    /// the times' ratio or none of it.
     pace: f64,
-    /// Of the ratio.
+    /// The confidence interval of the ratio.
     pub interval: (f64, f64),
 }
 
 impl Pair<'_> {
-    /// The second's time over the first's.
+    /// The second run's time over the first's.
     pub fn ratio(&self) -> f64 {
         self.times_us[1] / self.times_us[0]
     }
 
-    /// Whether it is surely slower, and by more than this share.
+    /// Whether the second run is significantly slower, and by more than `share`.
     pub fn is_slower_by(&self, share: f64) -> bool {
         self.basis == Basis::Measured && self.interval.0 > 1.0 && self.ratio() > 1.0 + share
     }
 
-    /// It is the same only if its whole interval is within `margin`, as a share, of no change.
+    /// The verdict is `Same` only if the whole interval is within the relative `margin` of no change.
     pub fn verdict(&self, margin: f64) -> Verdict {
         match self.interval {
             _ if self.basis == Basis::Modelled => Verdict::Modelled,
@@ -88,8 +89,8 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// The median over both runs, by device.
-fn usual_scatters(runs: [&Run; 2]) -> HashMap<&str, f64> {
+/// Each device's median scatter over both runs.
+fn median_scatters(runs: [&Run; 2]) -> HashMap<&str, f64> {
     let mut all = HashMap::<_, Vec<_>>::new();
     for row in runs.iter().flat_map(|run| &run.rows) {
         all.entry(row.device.as_str()).or_default().extend(row.outcome.timing.map(|timing| timing.scatter));
@@ -108,7 +109,7 @@ fn time_of(row: &Row) -> Option<(Basis, f64)> {
     measured.or_else(|| Some((Basis::Modelled, modelled()?.modelled_us))).filter(|&(_, us)| us > 0.0)
 }
 
-/// The same for a library and its counterpart at the other vendor.
+/// A name that a library shares with its counterpart from the other vendor, so that their rows pair up.
 fn role(implementation: &str) -> String {
     match implementation.split_once('-') {
         Some(("rocblas" | "cublas", how)) => format!("/blas-{how}"),
@@ -121,7 +122,7 @@ fn role(implementation: &str) -> String {
 fn pair<'a>(before: &'a Row, after: &Row, usual: &HashMap<&str, f64>) -> Option<Pair<'a>> {
     let ((basis, first_us), (other, second_us)) = (time_of(before)?, time_of(after)?);
     let timings = [before, after].map(|row| row.outcome.timing);
-    // A row that met a quiet moment is no surer than is usual on its device.
+    // A row measured at a quiet moment counts as no less noisy than is usual on its device.
     let noise_of =
         |row: &Row| row.outcome.timing.map_or(0.0, |timing| timing.noise(usual[row.device.as_str()]));
     let pace_of = |row: &Row| row.outcome.timing?.pace_us.filter(|_| before.device == after.device);
@@ -159,21 +160,22 @@ fn total<'a>(pairs: &[&Pair<'a>]) -> Pair<'a> {
     }
 }
 
-/// For each of the first run's rows, the place of its partner in the second.
+/// For each row of the first run, the index of its partner in the second.
 fn partners<'a>([earlier, later]: [&'a [Row]; 2]) -> Vec<Option<usize>> {
-    // The same log is often saved under two names.
+    // The same log is often saved under two names, so suite names are ignored if each run has one suite.
     let by_suite = [earlier, later].iter().any(|rows| rows.iter().any(|row| row.suite != rows[0].suite));
-    let whose = |row: &'a Row| (by_suite.then_some(&row.suite), role(&row.implementation));
-    let name = |row: &'a Row| (whose(row), &row.group.name);
+    let owner = |row: &'a Row| (by_suite.then_some(&row.suite), role(&row.implementation));
+    let name = |row: &'a Row| (owner(row), &row.group.name);
     let mut by_name: HashMap<_, _> = later.iter().map(name).zip(0..).collect();
-    let namesake = |row: &'a Row| {
+    let same_name = |row: &'a Row| {
         by_name.get(&name(row)).filter(|&&at| are_alike(row, &later[at]))?;
         by_name.remove(&name(row))
     };
-    let mut partners: Vec<_> = earlier.iter().map(namesake).collect();
-    // A log's like-named groups are numbered as they come, and another log may have them in another order.
+    let mut partners: Vec<_> = earlier.iter().map(same_name).collect();
+    // A log's groups of the same name are numbered in order of appearance, which may differ between logs. So the
+    // remaining rows are paired by their calls.
     let call = |row: &'a Row| {
-        Some((whose(row), row.group.origin?.logged_by, &row.group.products, &row.group.dropped))
+        Some((owner(row), row.group.origin?.logged_by, &row.group.products, &row.group.dropped))
     };
     let unclaimed = BTreeSet::from_iter(by_name.into_values()).into_iter();
     let mut by_call: HashMap<_, _> = unclaimed.filter_map(|at| Some((call(&later[at])?, at))).collect();
@@ -185,7 +187,7 @@ fn partners<'a>([earlier, later]: [&'a [Row]; 2]) -> Vec<Option<usize>> {
 
 impl<'a> Comparing<'a> {
     pub fn new(runs: [&'a Run; 2]) -> Self {
-        let ([earlier, later], usual) = (runs.map(|run| &run.rows[..]), usual_scatters(runs));
+        let ([earlier, later], usual) = (runs.map(|run| &run.rows[..]), median_scatters(runs));
         let (mut pairs, mut broken, mut unpaired) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
         let mut is_paired = vec![false; later.len()];
         for (before, partner) in earlier.iter().zip(partners([earlier, later])) {
@@ -210,9 +212,9 @@ impl<'a> Comparing<'a> {
         let alike = alike
             .chunk_by(|x, y| (x.suite, &x.implementation, x.basis) == (y.suite, &y.implementation, y.basis));
         let mut totals: Vec<_> = alike.filter(|pairs| pairs.len() > 1).map(total).collect();
-        // Among thousands of plain 95% intervals, a hundred would miss.
+        // The Bonferroni correction: of thousands of plain 95% intervals, a hundred would miss.
         let tests = pairs.iter().chain(&totals).filter(|pair| pair.basis == Basis::Measured).count().max(1);
-        let deviations = Normal::standard().inverse_cdf(1.0 - RISK / 2.0 / tests as f64);
+        let deviations = Normal::standard().inverse_cdf(1.0 - ALPHA / 2.0 / tests as f64);
         for pair in pairs.iter_mut().chain(&mut totals) {
             let factor = (deviations * pair.noise).exp();
             pair.interval =

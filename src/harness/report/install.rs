@@ -1,4 +1,4 @@
-//! Moves a finished report into its directory, in place of wavefill's earlier one and of nothing else.
+//! Moves a finished report into its directory. It replaces only the files of an earlier report.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,11 +6,18 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::is_report;
+use super::document::Document;
+use super::figures::is_figure;
+use super::overrides::is_override;
 use crate::harness::store::{cannot_write, replace};
 
 /// The hash and the name of each file that the last report wrote.
 const MANIFEST: &str = ".wavefill-report";
+
+/// Whether a report could write a file of this name.
+pub fn is_report(file_name: &str) -> bool {
+    is_figure(file_name) || Document::FILE_NAMES.contains(&file_name) || is_override(file_name)
+}
 
 fn names_in(directory: &Path) -> BTreeSet<String> {
     let files = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -21,7 +28,7 @@ fn manifest_line(directory: &Path, name: &str) -> Option<String> {
     Some(format!("{:016x} {name}", xxh3_64(&fs::read(directory.join(name)).ok()?)))
 }
 
-/// The files there that wavefill wrote, and nobody has changed since.
+/// The files in `directory` that wavefill wrote and nobody has changed since.
 fn ours(directory: &Path) -> BTreeSet<String> {
     let (read, mut names) = (|name: &str| fs::read_to_string(directory.join(name)).ok(), names_in(directory));
     match (read(MANIFEST), read("report.html").filter(|page| page.contains("<title>wavefill: "))) {
@@ -29,8 +36,8 @@ fn ours(directory: &Path) -> BTreeSet<String> {
             let listed = BTreeSet::from_iter(manifest.lines());
             names.retain(|name| manifest_line(directory, name).is_some_and(|line| listed.contains(&*line)));
         }
-        // Without one, as after `cp dir/* elsewhere`, our page vouches for the rest: it holds each figure, and names each
-        // override file.
+        // With no manifest, as after `cp dir/* elsewhere`, the HTML page identifies our files: it embeds each figure,
+        // and names each override file.
         (None, Some(page)) => names.retain(|name| match name.rsplit_once('.') {
             Some((stem, "svg" | "png")) => {
                 read(&format!("{stem}.svg")).is_some_and(|svg| svg.len() > 100 && page.contains(&svg))
@@ -47,7 +54,7 @@ fn ours(directory: &Path) -> BTreeSet<String> {
     names
 }
 
-/// Changes nothing if that would lose a file of the user's.
+/// Moves the report in `draft` to `directory`. It changes nothing if that would overwrite a file of the user's.
 pub fn install(draft: &Path, directory: &Path) -> Result<(), String> {
     let (new, ours) = (names_in(draft), ours(directory));
     let is_in_the_way = |name: &&String| {
@@ -69,14 +76,14 @@ pub fn install(draft: &Path, directory: &Path) -> Result<(), String> {
     let lines = |place, names: &BTreeSet<String>| {
         Vec::from_iter(names.iter().filter_map(|name| manifest_line(place, name)))
     };
-    // Both reports are listed meanwhile, so that one that is stopped half way can be written again.
+    // The manifest lists both reports during the move, so that an interrupted report can be written again.
     let of_new = lines(draft, &new);
     list([lines(directory, &ours), of_new.clone()].concat())?;
     for name in &new {
         fs::rename(draft.join(name), directory.join(name))
             .map_err(|error| cannot_write(&directory.join(name), error))?;
     }
-    // An earlier override file would steer a program by what is no longer the answer.
+    // Remove the earlier report's other files: a stale override file would still steer a program.
     ours.difference(&new).for_each(|name| _ = fs::remove_file(directory.join(name)));
     list(of_new)
 }

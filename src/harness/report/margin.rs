@@ -6,13 +6,13 @@ use super::cpu_library_drive;
 use crate::harness::implementation::cpu::Drive;
 use crate::harness::store::Row;
 
-/// What holds about 95% of the time, as a share of the row's time.
+/// The relative margin within which about 95% of repeated runs fall.
 pub fn repeat_margin(row: &Row) -> Option<f64> {
     let timing = row.outcome.timing?;
     let falling =
-        |least: f64, more: f64, halved_at_us: f64| least + more / (1.0 + timing.median_us / halved_at_us);
-    // Threads have slow spells of many seconds, which no sample of a short run shows. They cost short calls most, and
-    // most of all where a library's threads wait for each other within each product.
+        |min: f64, more: f64, halved_at_us: f64| min + more / (1.0 + timing.median_us / halved_at_us);
+    // CPU threads have slow periods of many seconds, which a short run's samples miss. These hurt short calls most,
+    // above all if a library's threads synchronise within each product.
     let unsampled = match cpu_library_drive(&row.implementation) {
         _ if !row.is_timed_by_wall() => 0.0,
         Some(Drive::Loop | Drive::Batch) => falling(0.15, 0.85, 2000.0),

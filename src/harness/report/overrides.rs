@@ -11,7 +11,8 @@ use crate::problem::{Dtype, Gemm};
 const FILE_NAMES: [&str; 2] = ["rocblas-override.csv", "hipblaslt-override.txt"];
 const ROCBLAS_COLUMNS: &str = "transA,transB,M,N,batch_count,K,alpha,beta,lda,ldb,ldc,stride_a,stride_b,stride_c,\
     input_type,output_type,compute_type,solution_index";
-/// Newer versions find these by name, above each row. Older ones count them, and want exactly these.
+/// Newer versions of hipBLASLt find these columns by name, above each row. Older ones go by position, and need exactly
+/// these.
 const HIPBLASLT_COLUMNS: &str = "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,stride_a,beta,ldb,stride_b,\
     ldc,stride_c,ldd,stride_d,a_type,b_type,c_type,d_type,compute_type,scaleA,scaleB,scaleC,scaleD,amaxD,\
     activation_type,bias_vector,bias_type,rotating_buffer,hipblaslt-Gflops,hipblaslt-GB/s,us,solution_index,\
@@ -21,11 +22,11 @@ pub struct Overrides {
     pub file_name: &'static str,
     pub text: String,
     pub groups: usize,
-    /// What to set when running the program.
+    /// The environment variables to set when running the program. The last takes the file's path.
     pub setting: &'static str,
 }
 
-/// A call in the libraries' own order, and its fastest kernel.
+/// A call in the libraries' column-major order, and its fastest solution.
 struct Winner {
     gemm: Gemm,
     solution: i32,
@@ -39,7 +40,7 @@ pub fn is_override(file_name: &str) -> bool {
     FILE_NAMES.contains(&numbered.filter(|(number, _)| is_number(number)).map_or(file_name, |(_, name)| name))
 }
 
-/// For each library that has any winner, and how many winners are in none.
+/// Returns a file for each library with a faster solution, and the number of faster solutions that no file can name.
 pub fn overrides<'a>(
     answers: impl Iterator<Item = &'a Answer<'a>>,
     provenance: &Provenance,
@@ -60,9 +61,9 @@ pub fn overrides<'a>(
         })
     };
     let version = |name: &str| provenance.libraries.get(name).map_or("", String::as_str);
-    let of_rocblas = rocblas(winners(Logger::Rocblas), version("rocBLAS"));
-    let of_hipblaslt = hipblaslt(winners(Logger::Hipblaslt), version("hipBLASLt"), provenance);
-    let files = Vec::from_iter(of_rocblas.into_iter().chain(of_hipblaslt));
+    let rocblas_file = rocblas(winners(Logger::Rocblas), version("rocBLAS"));
+    let hipblaslt_file = hipblaslt(winners(Logger::Hipblaslt), version("hipBLASLt"), provenance);
+    let files = Vec::from_iter(rocblas_file.into_iter().chain(hipblaslt_file));
     let left_out = changes.len() - files.iter().map(|file| file.groups).sum::<usize>();
     (files, left_out)
 }
@@ -107,14 +108,15 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
     for Winner { gemm, solution, .. } in winners.filter(|winner| winner.gemm.dtype() != Dtype::Tf32) {
         let Some(index) = tensile_index(solution, version) else { continue };
         let ([m, n, k, count], [lda, ldb, ldc]) =
-            (gemm.sizes(), gemm.stored().into_array().map(|own| own.leading));
+            (gemm.sizes(), gemm.stored().into_array().map(|stored| stored.leading));
         // rocBLAS looks a call up with 2 for any other beta.
         let beta = Some(gemm.product().beta).filter(|beta| [0.0, 1.0, -1.0].contains(beta)).unwrap_or(2.0);
         let types =
             [type_name(gemm.dtype()), type_name(gemm.types().c), compute_name(gemm.dtype())].join(",");
-        // It looks up strides too. Its plain entry points pass 0 or 1 for them, and the strided ones their own.
-        let of_one = [[0; 3], [1; 3]].into_iter().filter(|_| count == 1);
-        for [a, b, c] in of_one.chain([gemm.strides().into_array()]) {
+        // Strides are part of the lookup. The unbatched entry points pass 0 or 1 for them, and the strided ones the
+        // real strides.
+        let unbatched_strides = [[0; 3], [1; 3]].into_iter().filter(|_| count == 1);
+        for [a, b, c] in unbatched_strides.chain([gemm.strides().into_array()]) {
             let call = format!("{m},{n},{count},{k},1,{beta},{lda},{ldb},{ldc},{a},{b},{c},{types}");
             rows.entry((transposes(&gemm), call)).or_insert(index);
         }
@@ -126,8 +128,8 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
     (!rows.is_empty()).then_some(Overrides { file_name: FILE_NAMES[0], text, groups, setting })
 }
 
-/// The library ignores a file that does not start with its own revision, which may be empty. Where calls differ only
-/// in what it does not look at, it tries their rows in turn.
+/// hipBLASLt ignores a file that does not start with its revision, which may be empty. If calls differ only in fields
+/// that it does not look up, it tries their rows in turn.
 fn hipblaslt(
     winners: impl Iterator<Item = Winner>,
     version: &str,
@@ -135,24 +137,25 @@ fn hipblaslt(
 ) -> Option<Overrides> {
     let revision = version.split_once('-').map_or("", |(_, revision)| revision);
     let (mut text, mut groups) = (format!("Git Version: {revision}\n"), 0);
-    let (arch, units) = (&provenance.device.arch, provenance.device.units);
+    let (arch, cus) = (&provenance.device.arch, provenance.device.units);
     for Winner { gemm, solution, time_us } in winners.filter(|winner| winner.solution > 0) {
-        let ([m, n, k, count], own) = (gemm.sizes(), gemm.product());
+        let ([m, n, k, count], product) = (gemm.sizes(), gemm.product());
         let [a, b, c] = gemm
             .stored()
             .zip(gemm.strides())
             .into_array()
-            .map(|(own, stride)| format!("{},{stride}", own.leading));
-        let [of_a, of_b, of_c] = gemm.types().into_array().map(|dtype| type_name(dtype.on(arch)));
+            .map(|(stored, stride)| format!("{},{stride}", stored.leading));
+        let [a_type, b_type, c_type] = gemm.types().into_array().map(|dtype| type_name(dtype.on(arch)));
         let compute = if gemm.dtype() == Dtype::Tf32 { "xf32_r" } else { compute_name(gemm.dtype()) };
-        let activation = own.activation.map_or("none".into(), |own| format!("{own:?}").to_lowercase());
+        let activation =
+            product.activation.map_or("none".into(), |activation| format!("{activation:?}").to_lowercase());
         text += &format!(
-            "{HIPBLASLT_COLUMNS}\n{},0,{count},{m},{n},{k},{},{a},{},{b},{c},{c},{of_a},{of_b},{of_c},{of_c},{compute},\
-             0,0,0,0,0,{activation},{},{of_c},0,{:.1},{:.1},{time_us},{solution},{arch},{units}\n",
+            "{HIPBLASLT_COLUMNS}\n{},0,{count},{m},{n},{k},{},{a},{},{b},{c},{c},{a_type},{b_type},{c_type},{c_type},{compute},\
+             0,0,0,0,0,{activation},{},{c_type},0,{:.1},{:.1},{time_us},{solution},{arch},{cus}\n",
             transposes(&gemm),
-            own.alpha,
-            own.beta,
-            u8::from(own.bias.is_some()),
+            product.alpha,
+            product.beta,
+            u8::from(product.bias.is_some()),
             gemm.flop() / time_us / 1e3,
             gemm.bytes() / time_us / 1e3,
         );
@@ -174,7 +177,7 @@ mod tests {
     fn only_tensiles_kernels_go_in_rocblass_file_under_either_numbering() {
         let indices = [(7, "4.4.1"), (-17, "5.2.0"), (7, "5.2.0"), (-9, "5.2.0"), (0, "4.4.1")];
         assert_eq!(
-            indices.map(|(own, version)| tensile_index(own, version)),
+            indices.map(|(solution, version)| tensile_index(solution, version)),
             [Some(7), Some(7), None, None, None]
         );
     }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::document::{Block, Document};
-use super::figures::{draw_figures, is_figure};
+use super::figures::draw_figures;
 use super::install::install;
-use super::overrides::{is_override, overrides};
+use super::overrides::overrides;
 use super::{SuiteResults, sections};
 use crate::arch::GpuArch;
 use crate::harness::store::{Run, cannot_write, file_stem};
@@ -14,13 +14,8 @@ use crate::harness::store::{Run, cannot_write, file_stem};
 #[derive(Default)]
 pub struct Published {
     pub figures: usize,
-    /// On using each override file.
+    /// Sentences on how to use each override file.
     pub instructions: Vec<String>,
-}
-
-/// Whether a report could write a file of this name.
-pub fn is_report(file_name: &str) -> bool {
-    is_figure(file_name) || Document::FILE_NAMES.contains(&file_name) || is_override(file_name)
 }
 
 pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
@@ -32,7 +27,7 @@ pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
     install(draft.path(), directory).map(|()| published)
 }
 
-/// Answers come first, for every suite of every run, and then the detail.
+/// The document has the answers for every suite of every run first, and then the detail.
 fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
     let write = |name: &str, text: &str| {
         let path = directory.join(name);
@@ -46,23 +41,23 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
             GpuArch::named(&device.arch).map(|arch| GpuArch { cus: device.units.clamp(1, 1 << 16), ..arch });
         // Several runs may have the same suite.
         let prefix = if number == 1 { String::new() } else { format!("run{number}-") };
-        let whose =
+        let run_label =
             if runs.len() == 1 { String::new() } else { format!(", in run {number} ({})", run.name()) };
         let suites = SuiteResults::of(run, &comparison);
         let answers: Vec<_> = suites.iter().map(SuiteResults::answer).collect();
         leading.extend(
             run.caveats()
                 .into_iter()
-                .map(|caveat| Block::Paragraph(format!("Incomplete or mixed{whose}. {caveat}"))),
+                .map(|caveat| Block::Paragraph(format!("Incomplete or mixed{run_label}. {caveat}"))),
         );
         for (suite, answer) in suites.iter().zip(&answers) {
             let stem = prefix.clone() + &file_stem(suite.name);
             let on = arch.as_ref().map(|arch| (device.name.as_str(), arch));
             let figures = draw_figures(suite, on, answer.as_ref(), (directory, &stem))?;
             published.figures += figures.len();
-            leading.push(Block::Section(format!("{}{whose}", suite.name)));
+            leading.push(Block::Section(format!("{}{run_label}", suite.name)));
             leading.extend(sections::answer(suite, answer.as_ref()).into_iter().chain(sections::gaps(suite)));
-            detail.push(Block::Section(format!("{}{whose}: in detail", suite.name)));
+            detail.push(Block::Section(format!("{}{run_label}: in detail", suite.name)));
             detail.extend(figures.into_iter().map(Block::Figure).chain([sections::all_rows(suite)]));
             names.extend((!names.contains(&suite.name.to_owned())).then(|| suite.name.to_owned()));
         }
@@ -82,7 +77,7 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
         }
         instructions.extend((left_out > 0).then(|| {
             format!(
-                "Faster solutions that no override file can name, and your program must ask for: {left_out}."
+                "Faster solutions that no override file can name, so your program must request them: {left_out}."
             )
         }));
         leading.extend(instructions.iter().cloned().map(Block::Paragraph));

@@ -2,18 +2,18 @@
 
 use super::document::{Block, Cell, Table};
 use super::table::result;
-use super::{Answer, SuiteResults, duration, figure, percent, repeat_margin};
+use super::{Answer, SuiteResults, duration, number_text, percent, repeat_margin};
 use crate::harness::store::{Basis, Row, Run, Status};
 use crate::harness::workload::Skipped;
 
-/// The first tables name this many groups. The last has them all.
-const LEADING: usize = 20;
+/// How many groups the answer's table names. The last table has them all.
+const TOP_GROUPS: usize = 20;
 
 fn count(number: impl TryInto<u64>) -> Cell {
     Cell::number(number.try_into().unwrap_or(0) as f64, |number| number.to_string())
 }
 
-fn maybe(number: Option<f64>, text: impl Fn(f64) -> String) -> Cell {
+fn optional(number: Option<f64>, text: impl Fn(f64) -> String) -> Cell {
     number.map(|number| Cell::number(number, text)).unwrap_or_default()
 }
 
@@ -24,7 +24,7 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     };
     // The verdict is about the subject, wherever there is a speed-up.
     let about =
-        if suite.summary().is_some() { suite.subject() } else { &answer.items[0].standard.implementation };
+        if suite.summary().is_some() { suite.subject() } else { &answer.items[0].reference.implementation };
     let heading = suite.heading("", about, "");
     let mut source = heading.subtitle.trim_end().to_owned();
     source.extend(suite.comparison.caveat().map(|caveat| format!(" {caveat}")));
@@ -34,14 +34,14 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     match answer
         .items
         .iter()
-        .filter(|item| item.standard.outcome.timing.is_some_and(|own| own.is_noisy))
+        .filter(|item| item.reference.outcome.timing.is_some_and(|timing| timing.is_noisy))
         .count()
     {
         0 => {}
         noisy => source += &format!(" Groups whose time is noisy: {noisy} of {}.", answer.items.len()),
     }
     let savings = format!("{} {}", answer.finding(), answer.advice());
-    // The verdict has one baseline.
+    // Savings against the logged calls get their own paragraph, so that the verdict has only one baseline.
     let mut blocks = match suite.headline() {
         Some(headline) if answer.is_as_logged => vec![Block::Verdict(headline), Block::Paragraph(savings)],
         headline => {
@@ -51,31 +51,35 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     blocks.push(Block::Paragraph(source));
     let saving = |us| [Cell::number(us, duration), Cell::number(answer.share(us), percent)];
 
-    let mut measures: Vec<Vec<Cell>> = Vec::new();
-    for measure in answer.measures() {
-        measures.push([[measure.change.into(), count(measure.groups)], saving(measure.saved_us)].concat());
+    let mut total_savings: Vec<Vec<Cell>> = Vec::new();
+    for total in answer.total_savings() {
+        total_savings.push([[total.change.into(), count(total.groups)], saving(total.saved_us)].concat());
     }
-    if !measures.is_empty() {
-        let caption = format!("Changes, each made wherever it helps, against the time {}", answer.standard);
-        blocks.push(Block::Table(Table::new(caption, &["change", "groups", "saves", "share"], measures)));
+    if !total_savings.is_empty() {
+        let caption = format!("Changes, each made wherever it helps, against the time {}", answer.reference);
+        blocks.push(Block::Table(Table::new(
+            caption,
+            &["change", "groups", "saves", "share"],
+            total_savings,
+        )));
     }
 
     let items = answer.by_saving();
-    // The heaviest belong here even if nothing beats them.
+    // The heaviest groups are listed even if nothing beats their reference.
     let shown = items.iter().enumerate().filter(|&(rank, item)| {
-        (rank < LEADING && !item.changes.is_empty())
-            || answer.items.get(LEADING).is_none_or(|next| item.time_us > next.time_us)
+        (rank < TOP_GROUPS && !item.changes.is_empty())
+            || answer.items.get(TOP_GROUPS).is_none_or(|next| item.time_us > next.time_us)
     });
     let rows = shown.map(|(_, item)| {
-        let (group, best) = (&item.standard.group, item.changes.first());
+        let (group, best) = (&item.reference.group, item.changes.first());
         let mut row = vec![group.name.clone().into(), count(group.calls)];
         row.push(Cell::number(item.time_us / group.calls as f64, duration));
         row.extend(saving(item.time_us));
         row.push(item.wording().into());
-        row.push(maybe(best.map(|best| item.time_us / (item.time_us - best.saved_us)), |ratio| {
+        row.push(optional(best.map(|best| item.time_us / (item.time_us - best.saved_us)), |ratio| {
             format!("{ratio:.2}x")
         }));
-        row.push(maybe(best.map(|best| best.saved_us), duration));
+        row.push(optional(best.map(|best| best.saved_us), duration));
         row
     });
     let header = ["group", "calls", "one call", "all calls", "share", "best change", "speed-up", "saves"];
@@ -84,7 +88,7 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     blocks
 }
 
-/// What the answer leaves out.
+/// Tables of the calls and rows that the answer leaves out.
 pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
     let skipped = suite.scope.iter().flat_map(|scope| &scope.skipped);
     let mut skipped: Vec<_> = skipped
@@ -114,7 +118,7 @@ pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
     let tables = [
         Table::new("Calls that are left out", &["why", "lines", "calls"], skipped),
         Table::new(
-            "Calls that run without something that they had",
+            "Calls that run with an option dropped",
             &["group", "calls", "dropped"],
             incomplete.collect(),
         ),
@@ -136,20 +140,23 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
             row.group.dtype.to_string().into(),
             count(row.group.calls),
             row.implementation.clone().into(),
-            if timing.is_some_and(|own| own.is_noisy) {
+            if timing.is_some_and(|timing| timing.is_noisy) {
                 "ok, noisy".into()
             } else {
                 outcome.status.to_string()
             }
             .into(),
-            maybe(timing.map(|own| own.median_us), figure),
-            maybe(repeat_margin(row), percent),
-            maybe(modelled, figure),
-            maybe(timing.and_then(|own| own.host_us).filter(|_| !row.is_timed_by_wall()), figure),
-            maybe(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
-            maybe(timing.map(|own| row.gflops(own.median_us)), figure),
-            maybe(row.peak_share(), percent),
-            maybe(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),
+            optional(timing.map(|timing| timing.median_us), number_text),
+            optional(repeat_margin(row), percent),
+            optional(modelled, number_text),
+            optional(
+                timing.and_then(|timing| timing.host_us).filter(|_| !row.is_timed_by_wall()),
+                number_text,
+            ),
+            optional(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
+            optional(timing.map(|timing| row.gflops(timing.median_us)), number_text),
+            optional(row.peak_share(), percent),
+            optional(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),
             outcome.solution.map(|index| index.to_string()).unwrap_or_default().into(),
             outcome.note.clone().into(),
             row.group.dropped.clone().into(),
@@ -173,17 +180,17 @@ pub fn all_rows(suite: &SuiteResults) -> Block {
         "note",
         "dropped",
     ];
-    // A baseline that does not apply says nothing, unless nothing else ran either.
-    let telling = suite.groups.iter().flat_map(|group| {
+    // Unsupported rows are hidden, unless nothing else ran in their group.
+    let informative = suite.groups.iter().flat_map(|group| {
         let applies = |row: &Row| row.outcome.status != Status::Unsupported;
         group.iter().filter(move |row| applies(row) || !group.iter().any(applies))
     });
-    Block::Table(Table::new("Every group and implementation", &header, telling.map(row).collect()))
+    Block::Table(Table::new("Every group and implementation", &header, informative.map(row).collect()))
 }
 
 pub fn environment(run: &Run) -> Option<Block> {
-    let started =
-        Some(("started".into(), run.provenance.started.clone(), false)).filter(|own| !own.1.is_empty());
+    let started = Some(("started".into(), run.provenance.started.clone(), false))
+        .filter(|(_, time, _)| !time.is_empty());
     let all = started.into_iter().chain(run.provenance.environment());
     let rows: Vec<_> = all.map(|(what, value, _)| vec![what.into(), value.into()]).collect();
     (!rows.is_empty())

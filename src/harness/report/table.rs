@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
-    OURS, SuiteResults, Summary, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile, our_launch,
+    OURS, SuiteResults, Summary, fastest, find, is_cpu_library, is_for_cpu, is_tile, number_text, our_launch,
     percent, ratio_text, repeat_margin,
 };
 use crate::harness::store::{Basis, Row, Status, rounded};
@@ -11,13 +11,13 @@ use crate::harness::store::{Basis, Row, Status, rounded};
 pub fn aligned_table(
     header: &[&str],
     rows: Vec<Vec<String>>,
-    is_to_the_right: impl Fn(usize) -> bool,
+    is_right_aligned: impl Fn(usize) -> bool,
 ) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
-        column.set_cell_alignment(if is_to_the_right(index) {
+        column.set_cell_alignment(if is_right_aligned(index) {
             CellAlignment::Right
         } else {
             CellAlignment::Left
@@ -26,7 +26,7 @@ pub fn aligned_table(
     table.trim_fmt()
 }
 
-/// Numbers go to the right, and a column with nothing in it is left out.
+/// Numbers are right-aligned, and empty columns are left out.
 pub fn plain_table(header: &[&str], rows: Vec<Vec<String>>) -> String {
     let cells = |column: usize| rows.iter().map(move |row| &row[column]);
     let kept: Vec<_> =
@@ -45,19 +45,21 @@ pub fn csv_table(header: &[&str], rows: Vec<Vec<String>>) -> String {
         .into_iter()
         .chain(rows)
         .for_each(|row| text.write_record(row).expect("rows have the header's length"));
-    String::from_utf8_lossy(&text.into_inner().expect("memory takes all")).trim_end_matches('\n').into()
+    String::from_utf8_lossy(&text.into_inner().expect("writing to memory cannot fail"))
+        .trim_end_matches('\n')
+        .into()
 }
 
-/// A CSV's cell for a figure, rounded as `results.csv` has them.
-pub fn csv_figure(figure: Option<f64>) -> String {
-    figure.map(|figure| rounded(figure).to_string()).unwrap_or_default()
+/// A number as a CSV cell, rounded as in `results.csv`.
+pub fn csv_number(number: Option<f64>) -> String {
+    number.map(|number| rounded(number).to_string()).unwrap_or_default()
 }
 
-type CellOfGroup<'a> = dyn Fn(&[Row]) -> Option<String> + 'a;
+type CellFn<'a> = dyn Fn(&[Row]) -> Option<String> + 'a;
 
 struct Column<'a> {
     title: &'a str,
-    cell: Box<CellOfGroup<'a>>,
+    cell: Box<CellFn<'a>>,
 }
 
 impl<'a> Column<'a> {
@@ -67,7 +69,7 @@ impl<'a> Column<'a> {
 }
 
 pub fn suite_table(suite: &SuiteResults) -> String {
-    let (peers, rows) = (suite.timed_baselines(), suite.rows());
+    let (baselines, rows) = (suite.timed_baselines(), suite.rows());
     let has_measured =
         rows.filter_map(|row| row.outcome.launch.as_ref()).any(|launch| launch.basis == Basis::Measured);
     let (is_weighted, is_typed) =
@@ -78,7 +80,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         Column::new("dtype", |group| is_typed.then(|| group[0].group.dtype.to_string())),
         Column::new("products", |group| Some(group[0].group.product_count.to_string())),
         Column::new("calls", |group| is_weighted.then(|| group[0].group.calls.to_string())),
-        Column::new("MFLOP", |group| Some(figure(group[0].group.flop / 1e6))),
+        Column::new("MFLOP", |group| Some(number_text(group[0].group.flop / 1e6))),
     ];
     let tiles: Vec<_> = suite.implementations.iter().copied().filter(|name| is_tile(name)).collect();
     let libraries: Vec<_> =
@@ -96,25 +98,24 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     }
     columns.extend([
         Column::new(if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" }, |group| {
-            suite.speed_up(group, &peers).map(|speed_up| ratio_text(speed_up.value) + "x")
+            suite.speed_up(group, &baselines).map(|speed_up| ratio_text(speed_up.value) + "x")
         }),
         Column::new("of peak", |group| {
             Some(format!("{:.0}%", 100.0 * find(group, suite.subject())?.peak_share()?))
         }),
         Column::new("host", |group| {
-            let own = find(group, suite.subject()).filter(|row| !row.is_timed_by_wall())?;
-            Some(format!("{} us", figure(own.outcome.timing?.host_us?)))
+            let subject = find(group, suite.subject()).filter(|row| !row.is_timed_by_wall())?;
+            Some(format!("{} us", number_text(subject.outcome.timing?.host_us?)))
         }),
         Column::new("with planning", |group| {
-            Some(format!("{} us", figure(find(group, OURS)?.with_planning_us()?)))
+            Some(format!("{} us", number_text(find(group, OURS)?.with_planning_us()?)))
         }),
         Column::new(if is_on_cpu { "busy" } else { "occupancy" }, |group| {
             let launch = our_launch(group)?;
             let mark = if has_measured && launch.basis == Basis::Modelled { "~" } else { "" };
-            Some(format!("{mark}{:.0}%", 100.0 * launch.occupancy))
-        }),
-        Column::new("ceiling", |group| {
-            Some(format!("{:.0}%", 100.0 * our_launch(group).filter(|_| !is_on_cpu)?.ceiling))
+            let max =
+                if is_on_cpu { String::new() } else { format!(" (max {:.0}%)", 100.0 * launch.ceiling) };
+            Some(format!("{mark}{:.0}%{max}", 100.0 * launch.occupancy))
         }),
         Column::new("error", |group| Some(format!("{:.2}", find(group, OURS)?.outcome.error?))),
         Column::new("dropped", |group| Some(group[0].group.dropped.clone()).filter(|text| !text.is_empty())),
@@ -126,25 +127,25 @@ pub fn suite_table(suite: &SuiteResults) -> String {
     let row = |group| columns.iter().map(|column| (column.cell)(group).unwrap_or("-".into())).collect();
     let table = aligned_table(&header, listed.iter().copied().map(row).collect(), |index| index > 0);
     let mut text = format!("{}\n{table}\n{remark}", suite.name).trim_end().to_owned() + "\n";
-    if let Some(Summary { mean, least, groups }) = suite.summary() {
-        let [mean, least] = [mean, least].map(ratio_text);
+    if let Some(Summary { mean, min, groups }) = suite.summary() {
+        let [mean, min] = [mean, min].map(ratio_text);
         let kind = if suite.basis == Basis::Modelled { "Modelled speed-up" } else { "Speed-up" };
-        let (subject, all, peers) = (suite.subject(), suite.groups.len(), peers.join(", "));
+        let (subject, all, baselines) = (suite.subject(), suite.groups.len(), baselines.join(", "));
         text += &format!(
-            "{kind} of {subject} over the best of {peers}: {mean}x as the geometric mean of {groups} of {all} groups; the least is {least}x.\n"
+            "{kind} of {subject} over the best of {baselines}: {mean}x as the geometric mean of {groups} of {all} groups; the minimum is {min}x.\n"
         );
         text.extend(suite.comparison.caveat().map(|caveat| caveat + "\n"));
     }
-    if let Some(Summary { mean, least, .. }) = suite.summary_with_planning() {
-        let [mean, least] = [mean, least].map(ratio_text);
+    if let Some(Summary { mean, min, .. }) = suite.summary_with_planning() {
+        let [mean, min] = [mean, min].map(ratio_text);
         text += &format!(
-            "If every call also plans and binds, and no peer's host time counts: {mean}x; the least is {least}x.\n"
+            "If every call also plans and binds, and no baseline's host time counts: {mean}x; the minimum is {min}x.\n"
         );
     }
     text
 }
 
-/// A column for each would not fit a terminal.
+/// One cell for a family of implementations, since a column for each would not fit a terminal.
 fn faulty_or_fastest(group: &[Row], is_of_kind: fn(&str) -> bool) -> Option<String> {
     let rows = || group.iter().filter(|row| is_of_kind(&row.implementation));
     match rows().find(|row| row.outcome.status.is_fault()).or(fastest(rows())) {
@@ -157,12 +158,12 @@ pub fn result(row: &Row) -> String {
     match row.outcome.timing.zip(repeat_margin(row)) {
         Some((timing, margin)) => {
             let mark = if timing.is_noisy { "?" } else { "" };
-            format!("{} us ±{}{mark}", figure(timing.median_us), percent(margin))
+            format!("{} us ±{}{mark}", number_text(timing.median_us), percent(margin))
         }
         None if let Some(launch) =
             row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>
         {
-            format!("{} us modelled", figure(launch.modelled_us))
+            format!("{} us modelled", number_text(launch.modelled_us))
         }
         None if row.outcome.status.is_fault() => row.outcome.status.to_string().to_uppercase(),
         None => row.outcome.status.to_string(),

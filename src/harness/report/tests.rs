@@ -4,7 +4,9 @@ use std::rc::Rc;
 use super::figures::{draw_figures, is_figure};
 use super::*;
 use crate::arch::GpuArch;
-use crate::harness::store::{Cache, GroupRecord, LaunchFacts, Method, Outcome, Status, Timing};
+use crate::harness::store::{
+    Basis, Cache, Comparison, GroupRecord, LaunchFacts, Method, Outcome, Row, Status, Timing,
+};
 use crate::harness::workload::Group;
 use crate::plan::tests::gemm;
 
@@ -107,13 +109,18 @@ fn assert_has(text: &str, part: &str) {
 }
 
 #[test]
-fn speed_up_is_against_each_groups_best_verified_peer() {
+fn speed_up_is_against_each_groups_best_verified_baseline() {
     let table = table(&rows("win"), "wavefill x-loop cpu");
     assert!(table.contains("8.00x") && table.contains("WRONG"), "{table}");
     assert_has(
         &table,
-        "best of x-loop, cpu: 2.00x as the geometric mean of 2 of 3 groups; the least is 0.50x",
+        "best of x-loop, cpu: 2.00x as the geometric mean of 2 of 3 groups; the minimum is 0.50x",
     );
+}
+
+#[test]
+fn occupancy_is_printed_with_its_maximum() {
+    assert_has(&table(&[with_launch(row("g", "wavefill", Some(1.0)), 1.0)], "wavefill"), "20% (max 50%)");
 }
 
 #[test]
@@ -145,11 +152,11 @@ fn many_groups_take_several_pages() {
 #[test]
 fn a_grids_cell_is_the_geometric_mean_of_the_groups_with_its_count_and_k() {
     let mut rows = Vec::new();
-    for (index, (count, k, peer_us)) in
+    for (index, (count, k, baseline_us)) in
         [(4, 16, 2.0), (4, 16, 8.0), (4, 64, 3.0), (8, 16, 0.5)].into_iter().enumerate()
     {
         let group = Rc::new(GroupRecord::of(&Group::new(index.to_string(), vec![gemm(32, 32, k, count)])));
-        let times = [("wavefill", 1.0), ("near", peer_us), ("far", 10.0 * peer_us)];
+        let times = [("wavefill", 1.0), ("near", baseline_us), ("far", 10.0 * baseline_us)];
         rows.extend(times.map(|(name, us)| Row { group: group.clone(), ..row("", name, Some(us)) }));
     }
     let figures = figures(&rows, "wavefill near far");
@@ -186,7 +193,7 @@ fn the_models_times_stand_in_only_where_ours_has_none_and_never_meet_a_measured_
     }
 }
 
-/// A group that was called so often, with a time for each of the names.
+/// A group with `calls` calls, and a time for each of the names.
 fn called(group: &str, calls: u64, names: &str, times_us: &[f64]) -> Vec<Row> {
     let weighted = |row: Row| Row { group: Rc::new(GroupRecord { calls, ..(*row.group).clone() }), ..row };
     names.split(' ').zip(times_us).map(|(name, &us)| weighted(row(group, name, Some(us)))).collect()
@@ -213,7 +220,7 @@ fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up
 }
 
 #[test]
-fn a_gain_that_is_small_or_unsure_or_off_the_gpu_is_no_reason_to_change() {
+fn a_gain_that_is_small_or_inconclusive_or_off_the_gpu_is_no_reason_to_change() {
     let mut rows = called("g", 5, "as-logged wavefill magma cpu tile-a", &[100.0, 97.5, 80.0, 1.0, 1.0]);
     rows[2].outcome.timing.as_mut().unwrap().scatter = 0.1;
     assert_has(&answered(&rows), "Inconclusive: the fastest is magma in 1 of 1 groups");
@@ -254,7 +261,7 @@ fn three_thousand_groups_take_a_page_for_each_figure_and_the_heaviest_are_on_it(
     assert_has(&figures[0].1, "|g2999|g2998|");
     assert_has(&figures[0].1, "|the other 2980 groups|");
     assert_has(&figures[3].1, "The 36 heaviest of 3000 groups");
-    assert_has(&figures[4].1, "|wavefill is faster: 2000 groups|a peer is faster: 1000 groups|");
+    assert_has(&figures[4].1, "|wavefill is faster: 2000 groups|a baseline is faster: 1000 groups|");
 }
 
 #[test]

@@ -1,12 +1,13 @@
-//! Writes a run's directory: never over another's, and so that whatever stops it leaves whole rows.
+//! Writes a run's directory. It never overwrites another run, and an interruption leaves only complete rows.
 
 use std::collections::HashSet;
-use std::fmt::Display;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::files::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, SUITES, cannot_write, replace, suite_path};
 use super::line::{BlockLine, LaunchLine, Line, to_csv};
 use super::rewrite::{AddedColumns, rewritten};
 use super::run::read_provenance;
@@ -14,42 +15,24 @@ use super::table::read_text;
 use super::{Provenance, Row, Run, Scope, Status};
 use crate::harness::workload::Suite;
 
-pub const RESULTS: &str = "results.csv";
-pub const PROVENANCE: &str = "run.json";
-pub const BLOCKS: &str = "blocks.csv";
-pub const LAUNCHES: &str = "launches.csv";
-const SUITES: &str = "run-suites";
 const DEFAULT_PARENT: &str = "runs";
-/// Waiting for the disk after each of thousands of modelled rows would take longer than making them.
-const MOST_UNSYNCED: Duration = Duration::from_millis(100);
+/// Syncing after each of thousands of modelled rows would take longer than computing them.
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct RunDirectory {
     path: PathBuf,
     results: File,
     synced: Instant,
-    /// The keys of the rows that it had when it was resumed.
+    /// The keys of the rows that were already finished when the run was resumed.
     finished: HashSet<[String; 3]>,
     added: AddedColumns,
     /// `run.json`, locked so that two processes cannot write one run.
-    _claim: File,
-}
-
-/// How a suite's files are named.
-pub fn file_stem(suite: &str) -> String {
-    suite.replace('/', "_")
-}
-
-pub fn suite_path(directory: &Path, name: &str) -> PathBuf {
-    directory.join(SUITES).join(file_stem(name) + ".csv")
-}
-
-pub fn cannot_write(path: &Path, error: impl Display) -> String {
-    format!("cannot write {}: {error}", path.display())
+    _lock_file: File,
 }
 
 impl RunDirectory {
-    /// With no `path`, makes a new directory named by the time. What was kept of a run's report is as much that
-    /// run's as its table, so a file that `is_report` knows also bars a directory.
+    /// Without a `path`, makes a new directory named after the current time. Refuses a directory that has any file of a
+    /// run, or of a report as `is_report` recognises them.
     pub fn create(
         path: Option<&Path>,
         provenance: &Provenance,
@@ -84,16 +67,16 @@ impl RunDirectory {
             });
         }
         // Exclusive creation also settles a race between two runs.
-        let claim = File::create_new(path.join(PROVENANCE)).map_err(|error| match error.kind() {
+        let lock_file = File::create_new(path.join(PROVENANCE)).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => refuse(PROVENANCE),
             _ => cannot_write(&path.join(PROVENANCE), error),
         })?;
-        Self::begin(lock(claim, &path)?, path, provenance, suites)
+        Self::begin(lock(lock_file, &path)?, path, provenance, suites)
     }
 
-    /// `run.json` gets its text last, so an empty one marks a run that never began.
+    /// `run.json` is written last, so an empty one marks a run that never began.
     fn begin(
-        mut claim: File,
+        mut lock_file: File,
         path: PathBuf,
         provenance: &Provenance,
         suites: &[Suite],
@@ -104,20 +87,21 @@ impl RunDirectory {
                 fs::write(suite_path(&path, &suite.name), suite.to_csv())?;
             }
             fs::write(path.join(RESULTS), Line::header())?;
-            append(&mut claim, (serde_json::to_string_pretty(provenance)? + "\n").as_bytes())?;
-            claim.sync_all()
+            append(&mut lock_file, (serde_json::to_string_pretty(provenance)? + "\n").as_bytes())?;
+            lock_file.sync_all()
         };
         if let Err(error) = write() {
-            let own = suites.iter().map(|suite| suite_path(&path, &suite.name));
-            own.chain([RESULTS, PROVENANCE].map(|name| path.join(name)))
+            let copies = suites.iter().map(|suite| suite_path(&path, &suite.name));
+            copies
+                .chain([RESULTS, PROVENANCE].map(|name| path.join(name)))
                 .for_each(|file| _ = fs::remove_file(file));
             _ = fs::remove_dir(path.join(SUITES));
             return Err(cannot_write(&path, error));
         }
-        Self::appending(claim, path, HashSet::new())
+        Self::appending(lock_file, path, HashSet::new())
     }
 
-    fn appending(claim: File, path: PathBuf, finished: HashSet<[String; 3]>) -> Result<Self, String> {
+    fn appending(lock_file: File, path: PathBuf, finished: HashSet<[String; 3]>) -> Result<Self, String> {
         let results = File::options().append(true).open(path.join(RESULTS));
         let results = results.map_err(|error| cannot_write(&path.join(RESULTS), error))?;
         Ok(Self {
@@ -126,42 +110,43 @@ impl RunDirectory {
             synced: Instant::now(),
             finished,
             added: AddedColumns::default(),
-            _claim: claim,
+            _lock_file: lock_file,
         })
     }
 
-    /// The newest under `runs/`.
+    /// The newest run under `runs/`.
     pub fn latest() -> Result<PathBuf, String> {
         let all = fs::read_dir(DEFAULT_PARENT).into_iter().flatten().flatten().map(|entry| entry.path());
-        let dated =
+        let by_time =
             all.filter_map(|path| Some((fs::metadata(path.join(PROVENANCE)).ok()?.modified().ok()?, path)));
         let none = || format!("--resume: {DEFAULT_PARENT}/ holds no run; name its directory with --out");
-        dated.max().map(|(_, path)| path).ok_or_else(none)
+        by_time.max().map(|(_, path)| path).ok_or_else(none)
     }
 
-    /// Of the run there.
+    /// Reads the `run.json` of the run in `path`.
     pub fn provenance(path: &Path) -> Result<Provenance, String> {
         read_provenance(&path.join(PROVENANCE))
     }
 
-    /// Goes on with the run there, if it is this one. Its failed rows are tried again. None if there is none.
+    /// Continues the run in `path`, which must match this one, and retries its failed rows. Returns `None` if `path`
+    /// holds no run.
     pub fn resume(
         path: &Path,
         provenance: &Provenance,
         suites: &[Suite],
         warn: &mut dyn FnMut(String),
     ) -> Result<Option<Self>, String> {
-        let claim = match File::options().read(true).append(true).open(path.join(PROVENANCE)) {
+        let lock_file = match File::options().read(true).append(true).open(path.join(PROVENANCE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => lock(opened.map_err(|error| cannot_write(&path.join(PROVENANCE), error))?, path)?,
         };
-        let len = |name| fs::metadata(path.join(name)).map_or(0, |found| found.len());
+        let len = |name| fs::metadata(path.join(name)).map_or(0, |metadata| metadata.len());
         if len(PROVENANCE) == 0 && len(RESULTS) <= Line::header().len() as u64 {
-            return Self::begin(claim, path.into(), provenance, suites).map(Some);
+            return Self::begin(lock_file, path.into(), provenance, suites).map(Some);
         }
         let run = Run::open(path, warn)?;
         let refuse = |why| {
-            format!("--resume: {} is another run: {why}. Start anew with another --out", path.display())
+            format!("--resume: {} is another run: {why}. Start again with another --out", path.display())
         };
         check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
 
@@ -172,12 +157,13 @@ impl RunDirectory {
         }
         for details in [BLOCKS, LAUNCHES].map(|name| path.join(name)) {
             let Ok(text) = fs::read(&details) else { continue };
-            let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-            let cut = File::options().write(true).open(&details).and_then(|file| file.set_len(whole as u64));
-            cut.map_err(|error| cannot_write(&details, error))?;
+            let complete_len = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            let truncated =
+                File::options().write(true).open(&details).and_then(|file| file.set_len(complete_len as u64));
+            truncated.map_err(|error| cannot_write(&details, error))?;
         }
         let finished = kept.iter().map(|row| row.key().map(String::from)).collect();
-        Ok(Some(Self { added, ..Self::appending(claim, path.into(), finished)? }))
+        Ok(Some(Self { added, ..Self::appending(lock_file, path.into(), finished)? }))
     }
 
     pub fn path(&self) -> &Path {
@@ -193,20 +179,20 @@ impl RunDirectory {
     }
 
     pub fn append(&mut self, row: &Row) -> Result<(), String> {
-        let lost = |name, error| {
+        let write_error = |name, error| {
             cannot_write(&self.path.join(name), error)
-                + ". The finished rows are whole, and --resume completes the run"
+                + ". The finished rows are intact, and --resume completes the run"
         };
-        append(&mut self.results, &self.added.line_of(row)).map_err(|error| lost(RESULTS, error))?;
-        if self.synced.elapsed() >= MOST_UNSYNCED {
-            self.results.sync_data().map_err(|error| lost(RESULTS, error))?;
+        append(&mut self.results, &self.added.line_of(row)).map_err(|error| write_error(RESULTS, error))?;
+        if self.synced.elapsed() >= SYNC_INTERVAL {
+            self.results.sync_data().map_err(|error| write_error(RESULTS, error))?;
             self.synced = Instant::now();
         }
-        self.append_details(BLOCKS, BlockLine::all_of(row)).map_err(|error| lost(BLOCKS, error))?;
-        self.append_details(LAUNCHES, LaunchLine::all_of(row)).map_err(|error| lost(LAUNCHES, error))
+        self.append_details(BLOCKS, BlockLine::all_of(row)).map_err(|error| write_error(BLOCKS, error))?;
+        self.append_details(LAUNCHES, LaunchLine::all_of(row)).map_err(|error| write_error(LAUNCHES, error))
     }
 
-    /// The file is made only once it has lines.
+    /// Appends to `blocks.csv` or `launches.csv`, which are created only once they have lines.
     fn append_details(&self, name: &str, lines: impl Iterator<Item: serde::Serialize>) -> io::Result<()> {
         let mut lines = lines.peekable();
         if lines.peek().is_none() {
@@ -218,31 +204,23 @@ impl RunDirectory {
     }
 }
 
-/// Some network file systems have no locks.
-fn lock(claim: File, directory: &Path) -> Result<File, String> {
-    match claim.try_lock() {
+/// Only a lock held by another process is an error, because some network file systems have no locks.
+fn lock(lock_file: File, directory: &Path) -> Result<File, String> {
+    match lock_file.try_lock() {
         Err(TryLockError::WouldBlock) => {
             Err(format!("another process is writing the run in {}", directory.display()))
         }
-        _ => Ok(claim),
+        _ => Ok(lock_file),
     }
 }
 
-/// All of it or none.
+/// Appends all of `text`, or truncates the file back if that fails.
 fn append(file: &mut File, text: &[u8]) -> io::Result<()> {
     let len = file.metadata()?.len();
     file.write_all(text).inspect_err(|_| _ = file.set_len(len))
 }
 
-/// Renames a new file into place, so that a reader or a crash never meets half of it.
-pub fn replace(path: &Path, text: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    file.write_all(text)?;
-    file.as_file().sync_all()?;
-    Ok(_ = file.persist(path)?)
-}
-
+/// Checks that the stored run is the one being resumed, and warns of differences that do not matter.
 fn check_same(
     directory: &Path,
     before: &Provenance,
@@ -250,13 +228,13 @@ fn check_same(
     suites: &[Suite],
     warn: &mut dyn FnMut(String),
 ) -> Result<(), String> {
-    let (Some(then), Some(asked)) = (&before.scope, &now.scope) else {
-        return Err("it does not record what it set out to do".into());
+    let (Some(stored_scope), Some(scope)) = (&before.scope, &now.scope) else {
+        return Err("its run.json has no scope".into());
     };
     let is_new = |name| now.libraries.contains_key(name) && !before.libraries.contains_key(name);
     let changes = before.changes_to(now);
-    let (material, minor): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|change| change.is_material && !is_new(&change.what));
+    let (significant, minor): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.is_significant && !is_new(&change.what));
     let describe = |scope: &Scope| {
         let suites: Vec<_> =
             scope.suites.iter().map(|suite| format!("{} ({})", suite.name, suite.cache)).collect();
@@ -265,11 +243,11 @@ fn check_same(
             ("the list of implementations", scope.implementations.join(", ")),
             ("the subject", scope.comparison.subject.clone()),
             ("the baseline", scope.comparison.baselines.join(", ")),
-            ("the shard", scope.shard.map_or("the whole".into(), |shard| shard.to_string())),
+            ("the shard", scope.shard.map_or("the whole sweep".into(), |shard| shard.to_string())),
         ]
     };
-    let mut differences: Vec<_> = material.iter().map(ToString::to_string).collect();
-    for ((what, old), (_, new)) in describe(then).into_iter().zip(describe(asked)) {
+    let mut differences: Vec<_> = significant.iter().map(ToString::to_string).collect();
+    for ((what, old), (_, new)) in describe(stored_scope).into_iter().zip(describe(scope)) {
         differences.extend((old != new).then(|| format!("{what} was {old} and is {new}")));
     }
     for suite in suites {
@@ -281,8 +259,9 @@ fn check_same(
             differences.push(format!("{} had other groups or products", suite.name));
         }
     }
-    if differences.is_empty() && then.rows != asked.rows {
-        differences.push(format!("it has {} rows when complete, and this one {}", then.rows, asked.rows));
+    if differences.is_empty() && stored_scope.rows != scope.rows {
+        differences
+            .push(format!("it has {} rows when complete, and this one {}", stored_scope.rows, scope.rows));
     }
     if !differences.is_empty() {
         return Err(differences.join("; "));

@@ -12,12 +12,13 @@ use crate::harness::workload::text::is_unprintable;
 use crate::plan::Span;
 use crate::problem::Dtype;
 
-/// In microseconds. Sums and ratios of these stay finite.
-const TIMES: Range<f64> = 1e-9..1e15;
-/// Of operations or bytes. A figure's axis cannot divide a range that is near 0 or infinity.
-const AMOUNTS: Range<f64> = 1.0..1e60;
+/// Accepted times, in microseconds. Sums and ratios of these stay finite.
+const VALID_TIMES: Range<f64> = 1e-9..1e15;
+/// Accepted counts of operations or bytes. A figure's axis cannot divide a range that is near 0 or infinity.
+const VALID_AMOUNTS: Range<f64> = 1.0..1e60;
 
-/// A line of `results.csv`. Released columns keep their names and meanings.
+/// A line of `results.csv`. Released columns keep their names and meanings. Only the first seven are required, so that
+/// a file cut down in a spreadsheet or written by another program still opens.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Line {
     pub suite: String,
@@ -36,15 +37,15 @@ pub struct Line {
     samples: Option<usize>,
     calls_per_sample: Option<usize>,
     products: Option<usize>,
-    // Spreadsheets save large numbers with an exponent.
-    #[serde(default, serialize_with = "whole")]
+    // These counts are read as floats, because spreadsheets save large numbers with an exponent.
+    #[serde(default, serialize_with = "as_integer")]
     flop: Option<f64>,
     occupancy: Option<f64>,
     occupancy_ceiling: Option<f64>,
     occupancy_basis: Option<String>,
     #[serde(default)]
     note: String,
-    #[serde(default, serialize_with = "whole")]
+    #[serde(default, serialize_with = "as_integer")]
     bytes: Option<f64>,
     modelled_us: Option<f64>,
     time_with_planning_us: Option<f64>,
@@ -62,7 +63,7 @@ pub struct Line {
     dropped: String,
     tuned: Option<Flag>,
     library: Option<String>,
-    /// Last, because it shows if a line was cut short within it.
+    /// This column is last because a truncated `yes` or `no` fails to parse, which reveals a line that was cut short.
     noisy: Option<Flag>,
 }
 
@@ -79,12 +80,12 @@ impl From<bool> for Flag {
     }
 }
 
-/// A measured one can pass 1.
+/// Drops a share that is out of range. A measured share can exceed 1.
 fn share(value: Option<f64>) -> Option<f64> {
     value.filter(|share| (0.0..1e9).contains(share)).map(|share| if share < 1e-15 { 0.0 } else { share })
 }
 
-fn whole<S: serde::Serializer>(value: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
+fn as_integer<S: serde::Serializer>(value: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
     value.map(|value| value as u64).serialize(out)
 }
 
@@ -97,7 +98,8 @@ pub struct BlockLine {
     basis: String,
     block: usize,
     pub product: String,
-    unit: u32,
+    #[serde(rename = "unit")]
+    cu: u32,
     start_us: f64,
     end_us: f64,
 }
@@ -169,7 +171,7 @@ impl Line {
         text
     }
 
-    fn texts(&mut self) -> [&mut String; 6] {
+    fn text_cells(&mut self) -> [&mut String; 6] {
         [
             &mut self.suite,
             &mut self.group,
@@ -180,20 +182,21 @@ impl Line {
         ]
     }
 
-    /// As `results.csv` has it.
-    pub fn stored(mut self) -> Self {
-        self.texts().into_iter().for_each(|text| *text = as_text(text).into());
+    /// Escapes the text cells for `results.csv`.
+    pub fn escaped(mut self) -> Self {
+        self.text_cells().into_iter().for_each(|text| *text = escape_formula(text).into());
         self
     }
 
-    pub fn restored(mut self) -> Self {
-        self.texts().into_iter().for_each(|text| *text = from_text(text));
-        // As a suite's are.
+    pub fn unescaped(mut self) -> Self {
+        self.text_cells().into_iter().for_each(|text| *text = unescape_formula(text));
+        // Suites normalise their group names in the same way.
         self.group = self.group.nfc().collect();
         self.migrated()
     }
 
-    /// Version 0.1.0 had no columns `tuned` and `library`, and put these fixed words in the note. Nothing else reads a note.
+    /// Version 0.1.0 had no `tuned` or `library` column, and put these fixed words in the note. Nothing else reads a
+    /// note.
     fn migrated(mut self) -> Self {
         let has = |words: &str| self.note.split("; ").any(|part| part == words);
         if self.tuned.is_none() && has("tuned") {
@@ -210,14 +213,14 @@ impl Line {
         ([self.suite, self.group, self.r#impl], self.status)
     }
 
-    /// For a run that has no copy of its suite.
+    /// The group as the line describes it, for a run that has no copy of its suite.
     pub fn group(&self) -> GroupRecord {
         GroupRecord {
             name: self.group.clone(),
             dtype: self.dtype,
             product_count: self.products.unwrap_or(1),
-            flop: self.flop.filter(|flop| AMOUNTS.contains(flop)).unwrap_or(0.0),
-            bytes: self.bytes.filter(|bytes| AMOUNTS.contains(bytes)).unwrap_or(0.0),
+            flop: self.flop.filter(|flop| VALID_AMOUNTS.contains(flop)).unwrap_or(0.0),
+            bytes: self.bytes.filter(|bytes| VALID_AMOUNTS.contains(bytes)).unwrap_or(0.0),
             calls: self.calls.unwrap_or(1),
             products: Vec::new(),
             rnn: None,
@@ -229,20 +232,17 @@ impl Line {
     fn timing(&self) -> Option<Timing> {
         let median_us = self.time_us.filter(|_| self.status == Status::Ok)?;
         let [low_us, high_us] = [self.time_low_us, self.time_high_us].map(|end| end.unwrap_or(median_us));
-        let samples = self.samples.unwrap_or(1);
-        // A normal distribution's median has a 95% interval of 4.9 deviations over the root of the samples.
-        let implied = 2.0 * (high_us - low_us).abs() / (high_us + low_us) * (samples as f64).sqrt() / 4.9;
         Some(Timing {
             median_us,
             low_us,
             high_us,
-            samples,
+            samples: self.samples.unwrap_or(1),
             calls_per_sample: self.calls_per_sample.unwrap_or(1),
             method: self.timing.unwrap_or(Method::Wall),
-            scatter: share(self.scatter).unwrap_or(implied),
-            host_us: self.host_time_us.filter(|us| (0.0..TIMES.end).contains(us)),
-            pace_us: self.cpu_pace_us.filter(|us| TIMES.contains(us)),
-            peak_gflops: self.peak_gflops.filter(|rate| TIMES.contains(rate)),
+            scatter: share(self.scatter).unwrap_or(0.0),
+            host_us: self.host_time_us.filter(|us| (0.0..VALID_TIMES.end).contains(us)),
+            pace_us: self.cpu_pace_us.filter(|us| VALID_TIMES.contains(us)),
+            peak_gflops: self.peak_gflops.filter(|rate| VALID_TIMES.contains(rate)),
             is_noisy: self.noisy == Some(Flag::Yes),
         })
     }
@@ -254,7 +254,7 @@ impl Line {
             ceiling: share(self.occupancy_ceiling)?,
             basis: if basis == "measured" { Basis::Measured } else { Basis::Modelled },
             arch: one_line(arch),
-            modelled_us: self.modelled_us.filter(|us| TIMES.contains(us)).unwrap_or(0.0),
+            modelled_us: self.modelled_us.filter(|us| VALID_TIMES.contains(us)).unwrap_or(0.0),
             is_tuned: self.tuned == Some(Flag::Yes),
             timeline: None,
             stages: Vec::new(),
@@ -268,8 +268,8 @@ impl Line {
             ("time_high_us", self.time_high_us),
             ("time_with_planning_us", self.time_with_planning_us),
         ] {
-            if let Some(time) = time.filter(|time| !TIMES.contains(time)) {
-                return Err(format!("column `{column}`: {time} is no time"));
+            if let Some(time) = time.filter(|time| !VALID_TIMES.contains(time)) {
+                return Err(format!("column `{column}`: {time} is not a valid time"));
             }
         }
         if self.calls == Some(0) {
@@ -300,25 +300,26 @@ impl BlockLine {
         let traced = row.outcome.launch.iter().filter_map(|launch| Some((launch, launch.timeline.as_ref()?)));
         traced.flat_map(move |(launch, timeline)| {
             timeline.0.iter().enumerate().map(move |(block, span)| Self {
-                suite: as_text(&row.suite).into(),
-                group: as_text(&row.group.name).into(),
+                suite: escape_formula(&row.suite).into(),
+                group: escape_formula(&row.group.name).into(),
                 r#impl: row.implementation.clone(),
                 basis: basis_of(launch),
                 block,
                 product: row.group.products[span.problem].to_string(),
-                unit: span.cu,
+                cu: span.cu,
                 start_us: rounded(span.start_us.into()),
                 end_us: rounded(span.end_us.into()),
             })
         })
     }
 
-    /// None for one that no GPU could have made.
+    /// Returns `None` if the CU or the times are impossible.
     pub fn span(&self, problem: usize) -> Option<Span> {
-        let is_sound =
-            self.unit < 1 << 16 && (0.0..=self.end_us).contains(&self.start_us) && self.end_us < TIMES.end;
-        is_sound.then_some(Span {
-            cu: self.unit,
+        let is_valid = self.cu < 1 << 16
+            && (0.0..=self.end_us).contains(&self.start_us)
+            && self.end_us < VALID_TIMES.end;
+        is_valid.then_some(Span {
+            cu: self.cu,
             problem,
             start_us: self.start_us as f32,
             end_us: self.end_us as f32,
@@ -330,12 +331,12 @@ impl LaunchLine {
     pub fn all_of(row: &Row) -> impl Iterator<Item = Self> {
         row.outcome.launch.iter().flat_map(move |facts| {
             (1..).zip(&facts.stages).map(move |(launch, stage)| Self {
-                suite: as_text(&row.suite).into(),
-                group: as_text(&row.group.name).into(),
+                suite: escape_formula(&row.suite).into(),
+                group: escape_formula(&row.group.name).into(),
                 r#impl: row.implementation.clone(),
                 basis: basis_of(facts),
                 launch,
-                layers: as_text(&one_line(&stage.layers)).into(),
+                layers: escape_formula(&one_line(&stage.layers)).into(),
                 kernel: stage.kernel.clone(),
                 blocks: stage.blocks,
                 time_us: rounded(stage.time_us),
@@ -343,11 +344,11 @@ impl LaunchLine {
         })
     }
 
-    /// None for one that no GPU could have made.
+    /// Returns `None` if the time is impossible.
     pub fn stage(&self) -> Option<Stage> {
         let Self { blocks, time_us, .. } = *self;
-        let (layers, kernel) = (from_text(&self.layers), one_line(&self.kernel));
-        TIMES.contains(&time_us).then_some(Stage { layers, kernel, blocks, time_us })
+        let (layers, kernel) = (unescape_formula(&self.layers), one_line(&self.kernel));
+        VALID_TIMES.contains(&time_us).then_some(Stage { layers, kernel, blocks, time_us })
     }
 }
 
@@ -358,26 +359,26 @@ fn basis_of(launch: &LaunchFacts) -> String {
 pub fn to_csv(lines: impl IntoIterator<Item: Serialize>, has_header: bool) -> Vec<u8> {
     let mut writer = csv::WriterBuilder::new().has_headers(has_header).from_writer(Vec::new());
     lines.into_iter().for_each(|line| writer.serialize(line).expect("a line is flat"));
-    writer.into_inner().expect("memory takes all")
+    writer.into_inner().expect("writing to memory cannot fail")
 }
 
-/// So that a row is a line, and a figure's XML is sound.
+/// Replaces unprintable characters, so that a row stays on one line and a figure's XML is valid.
 pub fn one_line(text: &str) -> String {
     text.replace(is_unprintable, " ")
 }
 
-/// Six significant digits, which is past what any of the figures can claim.
+/// Rounds to six significant digits, which is more than any measurement here has.
 pub fn rounded(value: f64) -> f64 {
     format!("{value:.5e}").parse().unwrap_or(value)
 }
 
 /// An apostrophe keeps a spreadsheet from running a name as a formula. A name that starts with one gets another,
 /// so dropping the first always gives the name back.
-pub fn as_text(cell: &str) -> Cow<'_, str> {
+pub fn escape_formula(cell: &str) -> Cow<'_, str> {
     if cell.starts_with(['=', '+', '-', '@', '\'']) { format!("'{cell}").into() } else { cell.into() }
 }
 
-/// Trimmed as the reader trims cells, so that two names which differ still do once they are written again.
-pub fn from_text(cell: &str) -> String {
+/// Undoes `escape_formula`. It trims as the reader does, so that names which differ still differ after being written again.
+pub fn unescape_formula(cell: &str) -> String {
     one_line(cell.strip_prefix('\'').unwrap_or(cell)).trim().into()
 }

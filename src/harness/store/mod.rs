@@ -1,6 +1,7 @@
 //! Stored results. docs/reference/results.md describes the format.
 
 mod directory;
+mod files;
 mod line;
 mod provenance;
 mod rewrite;
@@ -13,8 +14,9 @@ mod tuning;
 use std::fmt;
 use std::rc::Rc;
 
-pub use directory::{RunDirectory, cannot_write, file_stem, replace};
-pub use line::{Line, as_text, rounded};
+pub use directory::RunDirectory;
+pub use files::{cannot_write, file_stem, replace};
+pub use line::{Line, escape_formula, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
@@ -26,20 +28,20 @@ use crate::plan::Timeline;
 use crate::problem::{Dtype, Gemm};
 
 pub const FORMAT_VERSION: u32 = 1;
-/// The rows that a run on the CPU has for a GPU that is not there.
+/// The implementation name of the modelled GPU rows that a run on the CPU adds.
 pub const MODELLED_GPU: &str = "wavefill-gfx942";
 
-/// The command that installs these packages.
+/// The command that installs these conda packages.
 pub fn conda_install<'a>(packages: impl IntoIterator<Item = &'a str>) -> String {
     format!("conda install -c conda-forge {}", Vec::from_iter(packages).join(" "))
 }
 
-/// How an ablation's name starts, and no plug-in's may.
+/// The prefix that marks `name` as an ablation, if it has one. Plug-ins may not use these prefixes.
 pub fn ablation_prefix(name: &str) -> Option<&'static str> {
     ["wavefill-", "tile-"].into_iter().find(|prefix| name.starts_with(prefix))
 }
 
-/// For stored rows, which have only the name.
+/// Stored rows record only an implementation's name, so ablations are recognised by that.
 pub fn is_ablation(name: &str) -> bool {
     ablation_prefix(name).is_some()
 }
@@ -90,7 +92,7 @@ impl fmt::Display for Cache {
     }
 }
 
-/// How a time was taken.
+/// How a time was measured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
@@ -102,10 +104,10 @@ pub enum Method {
     Wall,
 }
 
-/// What two runs differ by on the quietest machine, as a standard deviation of each.
-const LEAST_NOISE: f64 = 0.005;
+/// The relative standard deviation between runs on the quietest machine.
+const MIN_NOISE: f64 = 0.005;
 
-/// Microseconds for one call.
+/// The measured time of one call, in microseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     pub median_us: f64,
@@ -115,33 +117,32 @@ pub struct Timing {
     pub samples: usize,
     pub calls_per_sample: usize,
     pub method: Method,
-    /// The samples' standard deviation as their quartiles give it, over the median.
+    /// The samples' standard deviation, estimated from their quartiles, divided by the median.
     pub scatter: f64,
-    /// What the calling thread spends on a call.
+    /// The time that the calling thread spends on a call.
     pub host_us: Option<f64>,
-    /// For a call on the CPU: what a fixed piece of work took between its samples.
+    /// On the CPU, the time of a fixed reference workload that ran between the samples.
     pub pace_us: Option<f64>,
-    /// Likewise: the rate of multiply-adds that all the cores reached on registers alone.
+    /// On the CPU, the peak rate of register-only multiply-adds on all cores, measured between the samples.
     pub peak_gflops: Option<f64>,
     pub is_noisy: bool,
 }
 
 impl Timing {
-    /// The standard deviation of a run's median, as a share of it. What disturbs a run's samples also shifts whole runs,
-    /// so their scatter counts undivided, and as at least `least_scatter`.
-    pub fn noise(&self, least_scatter: f64) -> f64 {
-        let of_median = (self.high_us - self.low_us) / (self.high_us + self.low_us) / 1.96;
-        of_median.hypot(self.scatter.max(least_scatter)).hypot(LEAST_NOISE)
+    /// The relative standard deviation of a run's median. Whatever disturbs samples also shifts whole runs, so the
+    /// scatter (at least `min_scatter`) is not divided by the root of the sample count.
+    pub fn noise(&self, min_scatter: f64) -> f64 {
+        let median_error = (self.high_us - self.low_us) / (self.high_us + self.low_us) / 1.96;
+        median_error.hypot(self.scatter.max(min_scatter)).hypot(MIN_NOISE)
     }
 }
 
-/// What the driver told of the GPU between a row's samples.
+/// The GPU's median clocks, as the driver reported them between a row's samples.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clocks {
-    /// Medians.
     pub core_mhz: Option<u32>,
     pub memory_mhz: Option<u32>,
-    /// `none`, or its causes with spaces between them.
+    /// `none`, or the causes of throttling separated by spaces.
     pub throttling: Option<String>,
 }
 
@@ -158,19 +159,19 @@ impl fmt::Display for Basis {
     }
 }
 
-/// What is known of one of our own launches, besides its time.
+/// What is known about one of wavefill's launches, besides its measured time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LaunchFacts {
-    /// Resident waves over the most that the GPU can hold: the mean over the launch, and what the kernel allows.
+    /// Resident waves as a share of the GPU's maximum: the mean over the launch, and the limit that the kernel sets.
     pub occupancy: f64,
     pub ceiling: f64,
-    /// Of `occupancy`, `timeline` and `stages`.
+    /// Whether `occupancy`, `timeline` and `stages` were measured or modelled.
     pub basis: Basis,
     pub arch: String,
     pub modelled_us: f64,
     pub is_tuned: bool,
     pub timeline: Option<Timeline>,
-    /// A network's launches, in order. The other facts are then their means by time, or their sum.
+    /// A network's launches, in order. The other fields are then time-weighted means or sums over these.
     pub stages: Vec<Stage>,
 }
 
@@ -179,16 +180,16 @@ pub struct Stage {
     pub layers: String,
     pub kernel: String,
     pub blocks: u32,
-    /// With the gap before it.
+    /// Includes the gap before the launch.
     pub time_us: f64,
 }
 
-/// What became of one implementation on one group.
+/// The result of running one implementation on one group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
     pub timing: Option<Timing>,
-    /// For one call, where every call plans and binds anew.
+    /// The time of one call that also plans and binds.
     pub with_planning_us: Option<f64>,
     /// The largest error, as a multiple of the tolerance.
     pub error: Option<f64>,
@@ -213,7 +214,7 @@ impl Outcome {
     }
 }
 
-/// A group, as much of it as a run's files tell.
+/// What a run's files record about a group.
 #[derive(Debug, Clone, PartialEq)]
 pub struct GroupRecord {
     pub name: String,
@@ -222,7 +223,7 @@ pub struct GroupRecord {
     pub flop: f64,
     pub bytes: f64,
     pub calls: u64,
-    /// Empty where the run has no copy of its suite.
+    /// Empty if the run has no copy of its suite.
     pub products: Vec<Gemm>,
     pub rnn: Option<SeededRnn>,
     pub origin: Option<Origin>,
@@ -245,7 +246,7 @@ impl GroupRecord {
         }
     }
 
-    /// The k of all its products, if they have the same.
+    /// The k that all the group's products share, if they do.
     pub fn common_k(&self) -> Option<usize> {
         let k = self.products.first()?.k();
         self.products.iter().all(|gemm| gemm.k() == k).then_some(k)
@@ -267,12 +268,13 @@ impl Row {
         self.group.flop / time_us / 1e3
     }
 
-    /// Never less than the time without planning, which a stored run may have measured under other caches.
+    /// The time with planning, raised to at least the plain time: the two are measured apart, and may have met
+    /// different cache states.
     pub fn with_planning_us(&self) -> Option<f64> {
         Some(self.outcome.with_planning_us?.max(self.outcome.timing?.median_us))
     }
 
-    /// Then its time includes the host's.
+    /// A wall-clock time includes the host's time.
     pub fn is_timed_by_wall(&self) -> bool {
         self.outcome.timing.is_some_and(|timing| timing.method == Method::Wall)
     }
@@ -282,7 +284,7 @@ impl Row {
         Some(self.gflops(timing.median_us) / timing.peak_gflops?)
     }
 
-    /// What no other row of its run has.
+    /// Identifies the row within its run.
     pub fn key(&self) -> [&str; 3] {
         [&self.suite, &self.group.name, &self.implementation]
     }

@@ -1,4 +1,4 @@
-//! `run.json`: what a run was made with, and what it set out to do.
+//! `run.json`: the environment of a run, and the work that was planned for it.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Cache;
 use crate::harness::workload::Skipped;
 
-/// The starts of the names of variables that steer a runtime or a library.
-const STEERING: [&str; 27] = [
+/// Prefixes of the environment variables that affect a runtime or a library.
+const RECORDED_PREFIXES: [&str; 27] = [
     "ROCBLAS_",
     "HIPBLASLT_",
     "TENSILE_",
@@ -41,7 +41,6 @@ const STEERING: [&str; 27] = [
 ];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Provenance {
     pub format_version: u32,
     pub wavefill_version: String,
@@ -52,24 +51,22 @@ pub struct Provenance {
     /// Versions, by name.
     pub libraries: BTreeMap<String, String>,
     pub variables: BTreeMap<String, String>,
-    /// The first release did not write it.
+    /// `None` for a `results.csv` that has no `run.json` beside it.
     pub scope: Option<Scope>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Machine {
     pub os: String,
     pub kernel: String,
     pub cpu: String,
     pub cpu_threads: usize,
     pub memory_bytes: Option<u64>,
-    /// Of all its last-level caches together.
+    /// The total size of all last-level caches.
     pub cache_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct DeviceRecord {
     pub id: String,
     pub name: String,
@@ -80,7 +77,7 @@ pub struct DeviceRecord {
     /// A hash of the kernels' source and compiler.
     pub kernels: Option<String>,
     pub driver: Option<String>,
-    /// Read it through `is_gpu()`, since a run need not have it.
+    /// Version 0.1.0 did not write this field, so read it through `is_gpu()`.
     pub is_gpu: Option<bool>,
 }
 
@@ -91,7 +88,6 @@ impl DeviceRecord {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Scope {
     pub suites: Vec<SuiteScope>,
     pub implementations: Vec<String>,
@@ -99,7 +95,7 @@ pub struct Scope {
     pub shard: Option<Shard>,
     pub solutions: Option<u32>,
     pub cache_mib: Option<u32>,
-    /// Of `results.csv`, once the run is complete.
+    /// The number of rows in `results.csv` once the run is complete.
     pub rows: usize,
 }
 
@@ -107,19 +103,19 @@ pub struct Scope {
 pub struct SuiteScope {
     pub name: String,
     pub cache: Cache,
-    /// All that its file has: also those that were skipped, or that `--group` left out.
+    /// All the calls in the suite's file, including those that were skipped or that `--group` left out.
     pub calls: u64,
     pub skipped: Vec<Skipped>,
 }
 
-/// Speed-ups are of the subject over, in each group, the fastest of the baselines.
+/// A speed-up compares the subject with the fastest baseline in each group.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     pub subject: String,
     pub baselines: Vec<String>,
     /// Whether the user named the baselines.
     pub is_chosen: bool,
-    /// The libraries that would have been baselines if they had loaded. Each has its conda package, if that is how to get it.
+    /// The libraries that would have been baselines if they had loaded, each with its conda package or an empty string.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub missing: BTreeMap<String, String>,
 }
@@ -129,7 +125,7 @@ impl Comparison {
         Vec::from_iter(self.missing.keys().map(String::as_str)).join(", ")
     }
 
-    /// What must be said beside a speed-up, if anything.
+    /// The warning to print beside a speed-up if baselines were missing.
     pub fn caveat(&self) -> Option<String> {
         let names = self.missing_names();
         let packages = self.missing.values().map(String::as_str);
@@ -162,7 +158,7 @@ impl TryFrom<UncheckedShard> for Shard {
     type Error = String;
 
     fn try_from(UncheckedShard { index, count }: UncheckedShard) -> Result<Self, String> {
-        format!("{index}/{count}").parse().map_err(|_| format!("{index}/{count} is no shard"))
+        format!("{index}/{count}").parse().map_err(|_| format!("{index}/{count} is not a valid shard"))
     }
 }
 
@@ -173,7 +169,7 @@ impl FromStr for Shard {
         let number = |text: &str| text.trim().parse::<u16>().ok().map(u32::from);
         match text.split_once('/').and_then(|(index, count)| number(index).zip(number(count))) {
             Some((index, count)) if (1..=count).contains(&index) => Ok(Self { index, count }),
-            _ => Err("write I/N, with I from 1 to N: a sweep in two has the shards 1/2 and 2/2".into()),
+            _ => Err("write I/N, with I from 1 to N: a sweep split in two has the shards 1/2 and 2/2".into()),
         }
     }
 }
@@ -184,12 +180,12 @@ impl fmt::Display for Shard {
     }
 }
 
-/// Something that one run had otherwise than another.
+/// A difference between the environments of two runs.
 pub struct Change {
     pub what: String,
     pub values: [String; 2],
-    /// Whether rows made before and after it must not pass for one run's.
-    pub is_material: bool,
+    /// Whether rows from before and after the change must not be mixed in one run.
+    pub is_significant: bool,
 }
 
 impl fmt::Display for Change {
@@ -199,15 +195,16 @@ impl fmt::Display for Change {
 }
 
 impl Provenance {
-    /// A path would tell of the user, and records are meant to be shared.
+    /// The variables that affect a runtime or library. Directories are stripped, because they can identify the user and
+    /// records are meant to be shared.
     pub fn steering_variables() -> BTreeMap<String, String> {
         let all = env::vars_os().map(|(name, value)| [name, value].map(|text| text.display().to_string()));
-        all.filter(|[name, _]| STEERING.iter().any(|start| name.starts_with(start)))
+        all.filter(|[name, _]| RECORDED_PREFIXES.iter().any(|start| name.starts_with(start)))
             .map(|[name, value]| (name, value.trim_end_matches('/').rsplit('/').next().unwrap_or("").into()))
             .collect()
     }
 
-    /// All that could bear on a time: a name, a value, and whether a change in it is material.
+    /// Everything that could affect a time: its name, its value, and whether a change in it is significant.
     pub fn environment(&self) -> Vec<(String, String, bool)> {
         let (machine, device, scope) = (&self.machine, &self.device, self.scope.as_ref());
         let gib = |bytes: Option<u64>| bytes.map(|bytes| format!("{:.0} GiB", bytes as f64 / 2f64.powi(30)));
@@ -230,8 +227,8 @@ impl Provenance {
             ("--solutions", scope.and_then(|scope| Some(scope.solutions?.to_string())), true),
             ("--cache-mib", scope.and_then(|scope| Some(scope.cache_mib?.to_string())), true),
         ];
-        let fixed = fixed.into_iter().filter_map(|(name, value, is_material)| {
-            Some((name.to_owned(), value.filter(|value| !value.is_empty())?, is_material))
+        let fixed = fixed.into_iter().filter_map(|(name, value, is_significant)| {
+            Some((name.to_owned(), value.filter(|value| !value.is_empty())?, is_significant))
         });
         let listed = self.libraries.iter().chain(&self.variables);
         fixed.chain(listed.map(|(name, value)| (name.clone(), value.clone(), true))).collect()
@@ -239,14 +236,14 @@ impl Provenance {
 
     pub fn changes_to(&self, later: &Self) -> Vec<Change> {
         let (both, mut changes) = ([self.environment(), later.environment()], Vec::<Change>::new());
-        for (what, _, is_material) in both.iter().flatten() {
+        for (what, _, is_significant) in both.iter().flatten() {
             let values = both.each_ref().map(|all| {
                 all.iter()
                     .find(|(name, ..)| name == what)
                     .map_or("absent".into(), |(_, value, _)| value.clone())
             });
             if values[0] != values[1] && !changes.iter().any(|change| change.what == *what) {
-                changes.push(Change { what: what.clone(), values, is_material: *is_material });
+                changes.push(Change { what: what.clone(), values, is_significant: *is_significant });
             }
         }
         changes
@@ -254,7 +251,7 @@ impl Provenance {
 }
 
 impl Machine {
-    /// Leaves out the host's name, since records are meant to be shared.
+    /// Describes this machine without its host name, since records are meant to be shared.
     pub fn this() -> Self {
         use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
         let wanted = RefreshKind::nothing()
@@ -279,17 +276,17 @@ impl Machine {
     }
 }
 
-/// A machine has one for each socket or chiplet.
+/// Sums the last-level caches, of which a machine has one for each socket or chiplet.
 fn last_level_cache_bytes() -> Option<u64> {
-    let last_of = |cpu: fs::DirEntry| {
+    let last_level_of = |cpu: fs::DirEntry| {
         let caches = fs::read_dir(cpu.path().join("cache")).ok()?.flatten().filter_map(|cache| {
             let read = |name| fs::read_to_string(cache.path().join(name)).ok();
             let kib: u64 = read("size")?.trim().strip_suffix('K')?.parse().ok()?;
             Some((read("level")?, read("shared_cpu_list")?, kib << 10))
         });
-        caches.max().map(|(_, sharers, bytes)| (sharers, bytes))
+        caches.max().map(|(_, cpus, bytes)| (cpus, bytes))
     };
     let all: BTreeMap<_, _> =
-        fs::read_dir("/sys/devices/system/cpu").ok()?.flatten().filter_map(last_of).collect();
+        fs::read_dir("/sys/devices/system/cpu").ok()?.flatten().filter_map(last_level_of).collect();
     Some(all.values().sum()).filter(|&bytes| bytes > 0)
 }

@@ -5,23 +5,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::directory::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
-use super::line::{BlockLine, LaunchLine, Line, from_text, one_line};
+use super::files::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
+use super::line::{BlockLine, LaunchLine, Line, one_line, unescape_formula};
 use super::table::{Cells, read_lines, read_text};
 use super::{Comparison, FORMAT_VERSION, GroupRecord, Provenance, Row, Shard, SuiteScope, is_ablation};
 use crate::harness::workload::Suite;
 use crate::plan::Timeline;
 
 pub struct Run {
-    /// Its directories: several where shards were merged, of which the first gives the provenance.
+    /// The run's directory, or several if shards were merged. The first gives the provenance.
     pub paths: Vec<PathBuf>,
     pub provenance: Provenance,
-    /// By suite, group and implementation, in the order that they were asked for.
+    /// Sorted by suite, group and implementation, in the order that they were requested.
     pub rows: Vec<Row>,
     suites: Vec<Suite>,
     shards: Vec<Shard>,
     missing_rows: usize,
-    /// How its directories' environments differ.
+    /// How the environments of the merged shards differ.
     disagreements: Vec<String>,
 }
 
@@ -30,15 +30,15 @@ pub fn read_provenance(path: &Path) -> Result<Provenance, String> {
     let value: serde_json::Value = serde_json::from_str(&read_text(path)?).map_err(damaged)?;
     match value["format_version"].as_u64() {
         Some(newer) if newer > FORMAT_VERSION.into() => {
-            Err(format!("{} has format {newer}, which takes a newer wavefill", path.display()))
+            Err(format!("{} has format {newer}, which needs a newer wavefill", path.display()))
         }
         _ => serde_json::from_value(value).map_err(damaged),
     }
 }
 
 impl Run {
-    /// Each path is a run's directory, its `results.csv`, or a directory of runs. Those that are parts of one
-    /// whole are merged.
+    /// Each path is a run's directory, its `results.csv`, or a directory of runs. Runs that are parts of one sweep are
+    /// merged.
     pub fn open_all(paths: &[PathBuf], warn: &mut dyn FnMut(String)) -> Result<Vec<Self>, String> {
         let (mut runs, mut seen) = (Vec::<Self>::new(), HashSet::new());
         for path in paths {
@@ -48,7 +48,7 @@ impl Run {
                 }
                 let run = Self::read(&results, warn)?;
                 match runs.iter_mut().find(|earlier| earlier.is_completed_by(&run)) {
-                    Some(earlier) => earlier.absorb(run),
+                    Some(earlier) => earlier.merge(run),
                     None => runs.push(run),
                 }
             }
@@ -67,7 +67,7 @@ impl Run {
 
     fn read(results: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
         let directory = results.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        // A file of another name may have been copied from anywhere.
+        // A file that is not named `results.csv` may have been copied from anywhere, so its neighbours are ignored.
         let beside =
             |name| Some(directory.join(name)).filter(|path| path.exists() && results.ends_with(RESULTS));
         let provenance =
@@ -87,7 +87,7 @@ impl Run {
             .collect();
         let (mut rows, mut keys) = (Vec::new(), HashSet::new());
         let take = |line: Line, _: Cells| {
-            let line = line.restored();
+            let line = line.unescaped();
             let group = groups.entry((line.suite.clone(), line.group.clone()));
             let group = group.or_insert_with(|| Rc::new(line.group())).clone();
             let row = line.into_row(group)?;
@@ -119,35 +119,35 @@ impl Run {
         Ok(run)
     }
 
-    /// Rows are saved as they finish, which is in no order.
+    /// Restores the requested order, since rows are saved as they finish.
     fn sort(&mut self) {
-        let (mut places, scope) = (HashMap::new(), self.provenance.scope.clone().unwrap_or_default());
-        let mut place = |key: (usize, &str, &str)| {
-            let next = places.len();
-            *places.entry((key.0, key.1.to_owned(), key.2.to_owned())).or_insert(next)
+        let (mut ranks, scope) = (HashMap::new(), self.provenance.scope.clone().unwrap_or_default());
+        let mut rank = |key: (usize, &str, &str)| {
+            let next = ranks.len();
+            *ranks.entry((key.0, key.1.to_owned(), key.2.to_owned())).or_insert(next)
         };
-        scope.implementations.iter().for_each(|name| _ = place((2, name, "")));
+        scope.implementations.iter().for_each(|name| _ = rank((2, name, "")));
         for suite in &self.suites {
-            place((0, &suite.name, ""));
-            suite.groups.iter().for_each(|group| _ = place((1, &suite.name, &group.name)));
+            rank((0, &suite.name, ""));
+            suite.groups.iter().for_each(|group| _ = rank((1, &suite.name, &group.name)));
         }
         let mut key = |row: &Row| {
             [(0, &*row.suite, ""), (1, &row.suite, &row.group.name), (2, &row.implementation, "")]
-                .map(&mut place)
+                .map(&mut rank)
         };
-        // In the file's order first, which gives their places to those that have none.
+        // Names that the scope does not list are ranked in the file's order.
         self.rows.iter().for_each(|row| _ = key(row));
         self.rows.sort_by_cached_key(key);
     }
 
-    /// Whether the other is a further shard of the same sweep, or other suites on the same device.
+    /// Whether `other` is another shard of the same sweep, or has other suites from the same environment.
     fn is_completed_by(&self, other: &Self) -> bool {
         match (&self.shards[..], &other.shards[..]) {
             ([first, ..], [shard]) => {
-                let own: HashSet<_> = self.rows.iter().map(|row| (&row.suite, &row.group.name)).collect();
+                let groups: HashSet<_> = self.rows.iter().map(|row| (&row.suite, &row.group.name)).collect();
                 let fits = |row: &Row| {
-                    self.suite_scope(&row.suite).is_none_or(|own| own.cache == row.cache)
-                        && !own.contains(&(&row.suite, &row.group.name))
+                    self.suite_scope(&row.suite).is_none_or(|scope| scope.cache == row.cache)
+                        && !groups.contains(&(&row.suite, &row.group.name))
                 };
                 first.count == shard.count
                     && !self.shards.contains(shard)
@@ -155,27 +155,27 @@ impl Run {
                     && other.rows.iter().all(fits)
             }
             ([], []) => {
-                let own: HashSet<_> = self.rows.iter().map(|row| &row.suite).collect();
+                let suites: HashSet<_> = self.rows.iter().map(|row| &row.suite).collect();
                 self.provenance.changes_to(&other.provenance).is_empty()
                     && self.comparison() == other.comparison()
-                    && other.rows.iter().all(|row| !own.contains(&row.suite))
+                    && other.rows.iter().all(|row| !suites.contains(&row.suite))
             }
             _ => false,
         }
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         let changes = self.provenance.changes_to(&other.provenance);
-        let place = other.paths[0].file_name().unwrap_or_default().display();
-        let material = changes.iter().filter(|change| change.is_material);
-        self.disagreements.extend(material.map(|change| format!("In the shard {place}, {change}.")));
-        if let (Some(own), Some(theirs)) = (&mut self.provenance.scope, other.provenance.scope) {
+        let name = other.paths[0].file_name().unwrap_or_default().display();
+        let significant = changes.iter().filter(|change| change.is_significant);
+        self.disagreements.extend(significant.map(|change| format!("In the shard {name}, {change}.")));
+        if let (Some(scope), Some(other_scope)) = (&mut self.provenance.scope, other.provenance.scope) {
             if other.shards.is_empty() {
-                own.suites.extend(theirs.suites);
+                scope.suites.extend(other_scope.suites);
                 self.suites.extend(other.suites);
-            } else if own.implementations != theirs.implementations {
-                let [own, theirs] = [&own.implementations, &theirs.implementations].map(|all| all.join(", "));
-                self.disagreements.push(format!("The shard {place} ran {theirs}, and the first {own}."));
+            } else if scope.implementations != other_scope.implementations {
+                let [first, later] = [&*scope, &other_scope].map(|scope| scope.implementations.join(", "));
+                self.disagreements.push(format!("The shard {name} ran {later}, but the first ran {first}."));
             }
         }
         self.paths.extend(other.paths);
@@ -184,7 +184,7 @@ impl Run {
         self.missing_rows = self.missing_rows.saturating_add(other.missing_rows);
     }
 
-    /// Its first directory's name, without the path that leads there.
+    /// The name of the run's first directory, without its parents.
     pub fn name(&self) -> String {
         let path = fs::canonicalize(&self.paths[0]).unwrap_or(self.paths[0].clone());
         one_line(&path.file_name().unwrap_or_default().to_string_lossy())
@@ -194,6 +194,7 @@ impl Run {
         self.provenance.scope.as_ref()?.suites.iter().find(|suite| suite.name == name)
     }
 
+    /// The subject and baselines. For a `results.csv` with no `run.json`, they are inferred from the rows.
     pub fn comparison(&self) -> Comparison {
         self.provenance.scope.as_ref().map(|scope| scope.comparison.clone()).unwrap_or_else(|| {
             let mut comparison = Comparison { subject: "wavefill".into(), ..Comparison::default() };
@@ -206,22 +207,22 @@ impl Run {
         })
     }
 
-    /// Whether its shards ran in different environments.
+    /// Whether the shards ran in different environments.
     pub fn is_mixed(&self) -> bool {
         !self.disagreements.is_empty()
     }
 
     pub fn is_finished(&self) -> bool {
         self.missing_rows == 0
-            && self.shards.first().is_none_or(|own| own.count as usize == self.shards.len())
+            && self.shards.first().is_none_or(|shard| shard.count as usize == self.shards.len())
     }
 
-    /// What keeps it from being one whole run.
+    /// Sentences that say why the run is incomplete or mixed.
     pub fn caveats(&self) -> Vec<String> {
         let mut caveats = self.disagreements.clone();
         if let Some(&Shard { count, .. }) = self.shards.first() {
             let absent =
-                (1..=count).map(|index| Shard { index, count }).filter(|one| !self.shards.contains(one));
+                (1..=count).map(|index| Shard { index, count }).filter(|shard| !self.shards.contains(shard));
             let absent: Vec<_> = absent.map(|shard| shard.to_string()).collect();
             caveats.extend(
                 (!absent.is_empty()).then(|| format!("Shards that are missing: {}.", absent.join(", "))),
@@ -244,46 +245,47 @@ fn results_under(path: &Path) -> Result<Vec<PathBuf>, String> {
         Err(_) if path.is_file() || path == Path::new("-") => return Ok(vec![path.into()]),
         Err(error) => return Err(format!("{}: {error}", path.display())),
     };
-    let has_begun = |run: &PathBuf| !fs::metadata(run.join(PROVENANCE)).is_ok_and(|own| own.len() == 0);
+    let has_begun =
+        |run: &PathBuf| !fs::metadata(run.join(PROVENANCE)).is_ok_and(|metadata| metadata.len() == 0);
     let runs = entries.map(|entry| entry.path()).filter(has_begun);
-    let mut found: Vec<_> = runs.map(|run| run.join(RESULTS)).filter(|path| path.exists()).collect();
-    found.sort();
-    if found.is_empty() {
+    let mut results: Vec<_> = runs.map(|run| run.join(RESULTS)).filter(|path| path.exists()).collect();
+    results.sort();
+    if results.is_empty() {
         return Err(format!(
             "{} holds no run: neither it nor a directory in it has {RESULTS}",
             path.display()
         ));
     }
-    Ok(found)
+    Ok(results)
 }
 
-/// Finds a row by its key, as a file has that.
-fn finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
-    let places: HashMap<_, _> = rows.iter().map(|row| row.key().map(String::from)).zip(0..).collect();
-    move |key| places.get(&key.map(|text| from_text(text))).copied()
+/// Returns a function that finds a row's index from its key as a file spells it.
+fn row_finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
+    let indices: HashMap<_, _> = rows.iter().map(|row| row.key().map(String::from)).zip(0..).collect();
+    move |key| indices.get(&key.map(|text| unescape_formula(text))).copied()
 }
 
 fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
-    let (find, mut all) = (finder(rows), BTreeMap::new());
+    let (find, mut all) = (row_finder(rows), BTreeMap::new());
     let take = |line: LaunchLine, _: Cells| {
-        let place = find([&line.suite, &line.group, &line.r#impl]);
-        all.extend(place.map(|place| (place, line.launch)).zip(line.stage()));
+        let index = find([&line.suite, &line.group, &line.r#impl]);
+        all.extend(index.map(|index| (index, line.launch)).zip(line.stage()));
         Ok(())
     };
     let outcome = read_lines(path, take, warn);
-    for ((place, _), stage) in all {
-        rows[place].outcome.launch.iter_mut().for_each(|facts| facts.stages.push(stage.clone()));
+    for ((index, _), stage) in all {
+        rows[index].outcome.launch.iter_mut().for_each(|facts| facts.stages.push(stage.clone()));
     }
     outcome.map(drop)
 }
 
 fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
-    let (find, mut shapes) = (finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
+    let (find, mut shapes) = (row_finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
     let take = |line: BlockLine, _: Cells| {
-        if let Some(place) = find([&line.suite, &line.group, &line.r#impl]) {
-            let Row { group, outcome, .. } = &mut rows[place];
+        if let Some(index) = find([&line.suite, &line.group, &line.r#impl]) {
+            let Row { group, outcome, .. } = &mut rows[index];
             let listed = || group.products.iter().map(ToString::to_string).zip(0..).collect();
-            let shapes = shapes.entry(place).or_insert_with(listed);
+            let shapes = shapes.entry(index).or_insert_with(listed);
             let next = shapes.len();
             let span = line.span(*shapes.entry(line.product.clone()).or_insert(next));
             if let Some((launch, span)) = outcome.launch.as_mut().zip(span) {

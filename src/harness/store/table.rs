@@ -9,30 +9,31 @@ use serde::de::DeserializeOwned;
 use crate::harness::workload::table::{HeaderSearch, Layout};
 use crate::harness::workload::text::{Lines, decode, read_file};
 
-/// Some five million rows.
-const LARGEST_FILE: u64 = 1 << 30;
-/// Each of a run's tables has this column. Serde finds the others.
+/// Room for about five million rows.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+/// The header is recognised by `impl`, which all of a run's tables have. Serde matches the other columns.
 const STORED: Layout = Layout { columns: &["impl"], required: 0..1 };
-const TEXTS: [&str; 7] = ["suite", "group", "impl", "device", "note", "layers", "dropped"];
+const TEXT_COLUMNS: [&str; 7] = ["suite", "group", "impl", "device", "note", "layers", "dropped"];
 
 pub fn read_text(path: &Path) -> Result<String, String> {
     let cannot = |error| format!("cannot read {}: {error}", path.display());
     if path != Path::new("-") && !fs::metadata(path).map_err(cannot)?.is_file() {
         return Err(format!("{} is not a regular file", path.display()));
     }
-    Ok(decode(&read_file(path, LARGEST_FILE).map_err(cannot)?).into())
+    Ok(decode(&read_file(path, MAX_FILE_BYTES).map_err(cannot)?).into())
 }
 
 /// One line of a table, as the file has it.
 pub struct Cells<'a> {
     pub number: usize,
-    /// The header's names as they are written, and as our columns are spelled.
+    /// The column names as the file spells them, and normalised to wavefill's spelling.
     pub header: &'a [String],
     pub names: &'a StringRecord,
     pub cells: &'a [&'a str],
 }
 
-/// Hands `take` each line. A last one that was cut short is left out, with a warning. Returns the number of the header's line.
+/// Calls `take` on each line, and returns the header's line number. A last line that was cut short is skipped with a
+/// warning.
 pub fn read_lines<T: DeserializeOwned>(
     path: &Path,
     mut take: impl FnMut(T, Cells) -> Result<(), String>,
@@ -43,7 +44,7 @@ pub fn read_lines<T: DeserializeOwned>(
     let header = lines
         .find_map(|(number, line)| search.offer(number, line, |cells| STORED.fits(cells).then_some(&STORED)));
     let Some(header) = header else {
-        // The first release wrote the header with the first row.
+        // A crash can leave the file empty.
         return if text.is_empty() {
             Ok(0)
         } else {
@@ -56,10 +57,10 @@ pub fn read_lines<T: DeserializeOwned>(
     header.for_each_line(lines, true, |line| {
         let (at, cells) = (format!("{file}:{}", line.number), &line.cells[..]);
         let value = match cells.len() {
-            count if count < named => Err(format!("it has {count} cells, and the header {named}")),
+            count if count < named => Err(format!("it has {count} cells, but the header has {named}")),
             _ => {
                 let plain = StringRecord::from_iter(
-                    cells.iter().zip(&names).map(|(cell, name)| plain_cell(name, cell)),
+                    cells.iter().zip(&names).map(|(cell, name)| normalised_cell(name, cell)),
                 );
                 plain.deserialize(Some(&names)).map_err(|error| describe(&error, &names, cells))
             }
@@ -79,12 +80,13 @@ pub fn read_lines<T: DeserializeOwned>(
     Ok(header.number)
 }
 
-pub fn plain_cell(name: &str, cell: &str) -> String {
-    if TEXTS.contains(&name) { cell.into() } else { plain_number(cell) }
+pub fn normalised_cell(name: &str, cell: &str) -> String {
+    if TEXT_COLUMNS.contains(&name) { cell.into() } else { normalised_number(cell) }
 }
 
-/// pandas saves a count as `15.0`, and many spreadsheets 1.5 as `1,5`. `1,500` could be either of two numbers.
-fn plain_number(cell: &str) -> String {
+/// pandas saves a count as `15.0`, and many spreadsheets save 1.5 as `1,5`. `1,500` is ambiguous, so it is left to
+/// fail.
+fn normalised_number(cell: &str) -> String {
     let could_be_thousands =
         |(before, after): (&str, &str)| after.len() == 3 && before.len() <= 3 && before != "0";
     let cell = if cell.split_once(',').is_some_and(could_be_thousands) {
@@ -97,9 +99,9 @@ fn plain_number(cell: &str) -> String {
 
 fn describe(error: &csv::Error, names: &StringRecord, record: &[&str]) -> String {
     let csv::ErrorKind::Deserialize { err, .. } = error.kind() else { return error.to_string() };
-    match err.field().and_then(|place| names.get(place as usize).zip(record.get(place as usize))) {
+    match err.field().and_then(|index| names.get(index as usize).zip(record.get(index as usize))) {
         Some((name, cell)) => {
-            format!("column `{name}`: {cell:?} is no plain number of its kind, such as 15 or 2.5")
+            format!("column `{name}`: {cell:?} is not a valid number for it, such as 15 or 2.5")
         }
         None => err.kind().to_string().replace("field", "column"),
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::replace;
+use super::files::replace;
 use crate::harness::workload::{Group, NetworkSpec};
 use crate::net::SeededRnn;
 use crate::plan::{Choice, Chosen, Planner, RecurrentChoice};
@@ -16,11 +16,11 @@ const FORMAT_VERSION: u64 = 1;
 
 pub struct TuningCache {
     pub path: PathBuf,
-    /// A file that the user named may be anything of theirs.
+    /// Whether the user named the file. Such a file may not be a cache at all, so it is never moved aside.
     is_named: bool,
 }
 
-/// What a tuned launch holds good for.
+/// The device and kernels that a tuned launch is valid for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TunedDevice {
     pub name: String,
@@ -31,9 +31,9 @@ pub struct TunedDevice {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Tuned {
+struct TunedGroup {
     #[serde(flatten)]
-    group: Key,
+    group: GroupKey,
     #[serde(flatten)]
     choice: Choice,
 }
@@ -46,40 +46,39 @@ struct TunedRnn {
     choice: RecurrentChoice,
 }
 
-/// All that was tuned for one device.
+/// The tuned launches of one device.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Winners {
-    groups: Vec<Tuned>,
+    groups: Vec<TunedGroup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     rnns: Vec<TunedRnn>,
 }
 
-/// All of a group that bears on its best launch.
+/// Everything about a group that affects its best launch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Key {
-    /// The m, n, k and count of each.
+struct GroupKey {
+    /// Each product's m, n, k and count.
     products: Vec<[u64; 4]>,
-    #[serde(default)]
     dtype: Dtype,
-    /// For each, unless all are plain: whether A and B are transposed, the leading dimensions, and whether A and B,
-    /// and C, are read.
+    /// Each product's `trans_a`, `trans_b`, `lda`, `ldb` and `ldc`, whether it reads A and B, and whether it reads C.
+    /// Empty if all the products are plain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     layouts: Vec<[usize; 7]>,
 }
 
-impl Key {
+impl GroupKey {
     fn of(group: &[Gemm]) -> Self {
         let layout = |gemm: &Gemm| {
-            let (own, [lda, ldb, ldc]) =
+            let (product, [lda, ldb, ldc]) =
                 (gemm.product(), gemm.stored().into_array().map(|stored| stored.leading));
             [
-                own.trans_a.into(),
-                own.trans_b.into(),
+                product.trans_a.into(),
+                product.trans_b.into(),
                 lda,
                 ldb,
                 ldc,
                 (gemm.depth() > 0).into(),
-                (own.beta != 0.0).into(),
+                (product.beta != 0.0).into(),
             ]
         };
         Self {
@@ -115,18 +114,18 @@ impl Key {
 #[derive(Serialize, Deserialize)]
 struct Contents {
     format_version: u64,
-    devices: Vec<Shelf>,
+    devices: Vec<DeviceEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Shelf {
+struct DeviceEntry {
     #[serde(flatten)]
     device: TunedDevice,
     #[serde(flatten)]
     winners: Winners,
 }
 
-enum Unusable {
+enum ReadError {
     Damaged(serde_json::Error),
     Newer(u64),
     Unreadable(io::Error),
@@ -138,9 +137,9 @@ impl TunedDevice {
     }
 }
 
-impl Tuned {
+impl TunedGroup {
     fn is_for(&self, group: &[Gemm]) -> bool {
-        self.group.products.len() == group.len() && self.group == Key::of(group)
+        self.group.products.len() == group.len() && self.group == GroupKey::of(group)
     }
 
     fn can_run(&self, planner: &Planner) -> bool {
@@ -154,10 +153,10 @@ impl TunedRnn {
     }
 
     fn can_run(&self, planner: &Planner) -> bool {
-        let plan = self.rnn.clone().checked(self.dtype).and_then(|mut own| {
-            // Further layers are like the second, and a thousand would take gigabytes to plan.
-            own.rnn.layers = own.rnn.layers.min(2);
-            NetworkSpec::Rnn(own).plan(planner, self.dtype)
+        let plan = self.rnn.clone().checked(self.dtype).and_then(|mut seeded| {
+            // Later layers plan like the second, and planning a thousand would take gigabytes.
+            seeded.rnn.layers = seeded.rnn.layers.min(2);
+            NetworkSpec::Rnn(seeded).plan(planner, self.dtype)
         });
         plan.is_ok_and(|plan| planner.recurring_by(&plan, &self.choice).is_some())
     }
@@ -169,27 +168,27 @@ impl Winners {
             None => self
                 .groups
                 .iter()
-                .find(|own| own.is_for(&group.products))
-                .map(|own| Chosen::Launch(own.choice.clone())),
+                .find(|tuned| tuned.is_for(&group.products))
+                .map(|tuned| Chosen::Launch(tuned.choice.clone())),
             Some(_) => self
                 .rnns
                 .iter()
-                .find(|own| own.is_for(group))
-                .map(|own| Chosen::Recurrence(own.choice.clone())),
+                .find(|tuned| tuned.is_for(group))
+                .map(|tuned| Chosen::Recurrence(tuned.choice.clone())),
         }
     }
 
-    /// In place of any earlier one for the group.
+    /// Replaces any earlier entry for the group.
     fn add(&mut self, group: &Group, chosen: Chosen) {
         match chosen {
             Chosen::Launch(choice) => {
                 self.groups.retain(|old| !old.is_for(&group.products));
-                self.groups.push(Tuned { group: Key::of(&group.products), choice });
+                self.groups.push(TunedGroup { group: GroupKey::of(&group.products), choice });
             }
             Chosen::Recurrence(choice) => {
                 self.rnns.retain(|old| !old.is_for(group));
-                self.rnns.extend(group.rnn().map(|own| TunedRnn {
-                    rnn: own.clone(),
+                self.rnns.extend(group.rnn().map(|rnn| TunedRnn {
+                    rnn: rnn.clone(),
                     dtype: group.dtype(),
                     choice,
                 }));
@@ -197,80 +196,82 @@ impl Winners {
         }
     }
 
-    /// Says whether there were any.
-    fn drop_those_that_cannot_run(&mut self, planner: &Planner) -> bool {
-        let groups = self.groups.extract_if(.., |own| !own.can_run(planner)).count();
-        groups + self.rnns.extract_if(.., |own| !own.can_run(planner)).count() > 0
+    /// Removes the entries that the planner cannot restore, and returns whether there were any.
+    fn remove_invalid(&mut self, planner: &Planner) -> bool {
+        let groups = self.groups.extract_if(.., |tuned| !tuned.can_run(planner)).count();
+        groups + self.rnns.extract_if(.., |tuned| !tuned.can_run(planner)).count() > 0
     }
 }
 
 impl TuningCache {
-    /// With no `path`, the one in the user's cache directory, if there is such a directory.
+    /// Without a `path`, uses the file in the user's cache directory. Returns `None` if there is no such directory.
     pub fn at(path: Option<&Path>) -> Option<Self> {
-        let usual = || Some(dirs::cache_dir()?.join("wavefill/tuning.json"));
-        path.map(Path::to_owned).or_else(usual).map(|own| Self { path: own, is_named: path.is_some() })
+        let default_path = || Some(dirs::cache_dir()?.join("wavefill/tuning.json"));
+        path.map(Path::to_owned)
+            .or_else(default_path)
+            .map(|file| Self { path: file, is_named: path.is_some() })
     }
 
-    fn read(&self) -> Result<Vec<Shelf>, Unusable> {
+    fn read(&self) -> Result<Vec<DeviceEntry>, ReadError> {
         #[derive(Deserialize)]
         struct Version {
             format_version: u64,
         }
-        if fs::metadata(&self.path).is_ok_and(|found| !found.is_file()) {
-            return Err(Unusable::Unreadable(io::Error::other("it is not a regular file")));
+        if fs::metadata(&self.path).is_ok_and(|metadata| !metadata.is_file()) {
+            return Err(ReadError::Unreadable(io::Error::other("it is not a regular file")));
         }
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            read => read.map_err(Unusable::Unreadable)?,
+            read => read.map_err(ReadError::Unreadable)?,
         };
         let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
-        match serde_json::from_str(&text).map_err(Unusable::Damaged)? {
-            Version { format_version: newer } if newer > FORMAT_VERSION => Err(Unusable::Newer(newer)),
-            _ => Ok(serde_json::from_str::<Contents>(&text).map_err(Unusable::Damaged)?.devices),
+        match serde_json::from_str(&text).map_err(ReadError::Damaged)? {
+            Version { format_version: newer } if newer > FORMAT_VERSION => Err(ReadError::Newer(newer)),
+            _ => Ok(serde_json::from_str::<Contents>(&text).map_err(ReadError::Damaged)?.devices),
         }
     }
 
-    fn can_move_aside(&self, unusable: &Unusable) -> bool {
-        let is_empty = || fs::metadata(&self.path).is_ok_and(|found| found.len() == 0);
-        matches!(unusable, Unusable::Damaged(_)) && (!self.is_named || is_empty())
+    fn can_move_aside(&self, error: &ReadError) -> bool {
+        let is_empty = || fs::metadata(&self.path).is_ok_and(|metadata| metadata.len() == 0);
+        matches!(error, ReadError::Damaged(_)) && (!self.is_named || is_empty())
     }
 
-    fn describe(&self, unusable: &Unusable) -> String {
-        let what = match unusable {
-            Unusable::Damaged(error) => format!("is damaged ({error})"),
-            Unusable::Newer(version) => format!("has format {version}, which takes a newer wavefill"),
-            Unusable::Unreadable(error) => format!("cannot be read ({error})"),
+    fn describe(&self, error: &ReadError) -> String {
+        let what = match error {
+            ReadError::Damaged(error) => format!("is damaged ({error})"),
+            ReadError::Newer(version) => format!("has format {version}, which needs a newer wavefill"),
+            ReadError::Unreadable(error) => format!("cannot be read ({error})"),
         };
         format!("the tuning cache {} {what}", self.path.display())
     }
 
-    /// What was tuned for this device with these kernels. With no device, it only checks the file.
+    /// Returns the launches tuned for this device and these kernels. Without a device, it only checks the file.
     pub fn load(&self, device: Option<(&TunedDevice, &Planner)>, warn: &mut dyn FnMut(String)) -> Winners {
-        let mut ignore = |what: String, can_be_remade: bool| {
-            let advice = if can_be_remade { "; `wavefill tune` makes it anew" } else { "" };
+        let mut ignore = |what: String, can_retune: bool| {
+            let advice = if can_retune { "; `wavefill tune` rebuilds it" } else { "" };
             warn(format!("{what}, and is ignored{advice}"));
             Winners::default()
         };
-        let shelves = match self.read() {
-            Ok(shelves) => shelves,
-            Err(unusable) => return ignore(self.describe(&unusable), self.can_move_aside(&unusable)),
+        let entries = match self.read() {
+            Ok(entries) => entries,
+            Err(error) => return ignore(self.describe(&error), self.can_move_aside(&error)),
         };
         let Some((device, planner)) = device else { return Winners::default() };
-        let Some(mut shelf) = shelves.into_iter().find(|shelf| shelf.device.is_same_card(device)) else {
+        let Some(mut entry) = entries.into_iter().find(|entry| entry.device.is_same_card(device)) else {
             return Winners::default();
         };
-        let fault = if shelf.device != *device {
+        let fault = if entry.device != *device {
             "is stale (it was made with other kernels)"
-        } else if shelf.winners.drop_those_that_cannot_run(planner) {
+        } else if entry.winners.remove_invalid(planner) {
             "is damaged (it names a launch that the kernels do not have)"
         } else {
-            return shelf.winners;
+            return entry.winners;
         };
         ignore(format!("the tuning cache {} {fault}", self.path.display()), true)
     }
 
-    /// Adds a winner, if any, to what `load` would give. Other devices' entries stay, and a damaged file is kept
-    /// beside the new one.
+    /// Adds `winner`, if given, to the device's entries. Other devices' entries stay, and a damaged file is kept beside
+    /// the new one.
     pub fn store(
         &self,
         (device, planner): (&TunedDevice, &Planner),
@@ -283,16 +284,17 @@ impl TuningCache {
                 self.path.display()
             )
         };
-        // Through a link, so that renaming replaces the file and not the link.
+        // Resolve symbolic links, so that renaming replaces the file and not the link.
         let path =
             fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path)).map_err(cannot)?;
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder).map_err(cannot)?;
-        // Each GPU of a machine may be tuned at once. Some network file systems have no locks.
+        // Several GPUs may be tuned at once. A failure to lock is ignored, because some network file systems have no
+        // locks.
         let _lock = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
 
         let mut devices = match self.read() {
-            Ok(shelves) => shelves,
+            Ok(entries) => entries,
             Err(damaged) if self.can_move_aside(&damaged) => {
                 let name = format!("{}.damaged-", path.file_name().unwrap_or_default().display());
                 let aside = tempfile::Builder::new().prefix(&name).disable_cleanup(true).tempfile_in(folder);
@@ -308,15 +310,18 @@ impl TuningCache {
                 ));
             }
         };
-        let own = devices.extract_if(.., |shelf| shelf.device.is_same_card(device));
-        let mut winners =
-            own.filter(|shelf| shelf.device == *device).last().map(|shelf| shelf.winners).unwrap_or_default();
-        winners.drop_those_that_cannot_run(planner);
+        let same_card = devices.extract_if(.., |entry| entry.device.is_same_card(device));
+        let mut winners = same_card
+            .filter(|entry| entry.device == *device)
+            .last()
+            .map(|entry| entry.winners)
+            .unwrap_or_default();
+        winners.remove_invalid(planner);
         winner.into_iter().for_each(|(group, chosen)| winners.add(group, chosen));
-        devices.push(Shelf { device: device.clone(), winners });
+        devices.push(DeviceEntry { device: device.clone(), winners });
 
         let text = serde_json::to_vec(&Contents { format_version: FORMAT_VERSION, devices });
-        replace(&path, &text.expect("it has only strings for keys")).map_err(cannot)
+        replace(&path, &text.expect("all its keys are strings")).map_err(cannot)
     }
 }
 
@@ -324,11 +329,13 @@ impl TuningCache {
 mod tests {
     use super::*;
     use crate::arch::GpuArch;
+    use crate::harness::workload::Suite;
 
     #[test]
-    fn an_entry_with_no_type_or_layouts_is_for_plain_f32() {
-        let text = r#"{"products": [[64, 784, 192, 1]], "kernel": "direct_32", "threads": 256, "tilings": [[16, 32, 1]]}"#;
-        let (tuned, product): (Tuned, _) = (serde_json::from_str(text).unwrap(), Product::new(64, 784, 192));
+    fn an_entry_with_no_layouts_is_for_plain_products_of_its_type() {
+        let text = r#"{"products": [[64, 784, 192, 1]], "dtype": "f32", "kernel": "direct_32", "threads": 256, "tilings": [[16, 32, 1]]}"#;
+        let (tuned, product): (TunedGroup, _) =
+            (serde_json::from_str(text).unwrap(), Product::new(64, 784, 192));
         assert!(tuned.can_run(&Planner::new(&GpuArch::named("gfx942").unwrap())));
         let is_for = |product, dtype| tuned.is_for(&[Gemm::of(product, dtype).unwrap()]);
         assert!(
@@ -339,7 +346,33 @@ mod tests {
     }
 
     #[test]
-    fn a_deep_rnn_is_checked_without_planning_every_layer() {
+    fn every_entry_of_a_version_0_1_0_cache_is_found_and_restored() {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/v0.1.0");
+        let cache = TuningCache::at(Some(&fixtures.join("tuning.json"))).unwrap();
+        let planner = Planner::new(&GpuArch { cus: 8, ..GpuArch::named("gfx942").unwrap() });
+        // The hash is that version's. With any other, the cache is stale.
+        let kernels = "5b3afe85cafe5820".into();
+        let device = TunedDevice { name: "Fake GPU".into(), arch: "gfx942".into(), units: 8, kernels };
+        let winners = cache.load(Some((&device, &planner)), &mut |warning| panic!("{warning}"));
+        assert_eq!((winners.groups.len(), winners.rnns.len()), (2, 1));
+
+        let chosen = |suite: &str| {
+            let path = fixtures.join("run/run-suites").join(suite);
+            let suite = Suite::open(path.as_ref(), None, &[], &mut drop).unwrap();
+            Vec::from_iter(suite.groups.iter().filter_map(|group| Some((group.clone(), winners.of(group)?))))
+        };
+        let [(group, Chosen::Launch(choice))] = &chosen("small.csv")[..] else { panic!("`mixed` is tuned") };
+        let plan = planner.restore(&group.products, choice).unwrap();
+        assert_eq!((plan.entry.name, plan.threads), ("direct_32", 256));
+        assert_eq!(plan.tilings(), [[16, 16, 4], [16, 16, 1]]);
+        assert!(
+            matches!(&chosen("model.csv")[..], [(group, Chosen::Launch(_))] if group.name == "8x24x16.NT")
+        );
+        assert!(matches!(chosen("rnn.csv")[..], [(_, Chosen::Recurrence(_))]));
+    }
+
+    #[test]
+    fn an_rnn_of_many_layers_is_checked_without_planning_every_layer() {
         let text = r#"{"rnn": {"cell": "lstm", "input": 8, "hidden": 16384, "layers": 1024, "is_bidirectional": false,
             "is_batch_first": false, "has_bias": true, "steps": 1, "batch": 1, "lengths": []},
             "dtype": "f16", "way": "persistent", "kernel": "none", "exchange": "block", "units": 1, "rows": 1}"#;

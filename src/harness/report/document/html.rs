@@ -15,7 +15,7 @@ pub fn page(document: &Document) -> io::Result<String> {
             Block::Section(text) => format!("<h2>{}</h2>\n", escaped(text)),
             Block::Verdict(text) => format!("<p class=\"verdict\">{}</p>\n", escaped(text)),
             Block::Paragraph(text) => format!("<p>{}</p>\n", escaped(text)),
-            Block::Table(own) => table(own),
+            Block::Table(table) => render_table(table),
             Block::Figure(svg) => format!("<figure>{}</figure>\n", fs::read_to_string(svg)?),
         };
     }
@@ -29,9 +29,9 @@ pub fn page(document: &Document) -> io::Result<String> {
     ))
 }
 
-fn table(table: &Table) -> String {
+fn render_table(table: &Table) -> String {
     let classes: Vec<_> =
-        table.are_numeric().iter().map(|&is| if is { " class=\"n\"" } else { "" }).collect();
+        table.are_numeric().iter().map(|&is_numeric| if is_numeric { " class=\"n\"" } else { "" }).collect();
     let mut text =
         format!("<h3>{}</h3>\n<div class=\"scroll\"><table>\n<thead><tr>", escaped(&table.caption));
     for (name, class) in table.header.iter().zip(&classes) {

@@ -2,7 +2,7 @@
 
 use super::{Block, Document, Table};
 
-/// pdfLaTeX stops at a letter that it has no font for, so there its number stands in.
+/// pdfLaTeX stops at a character that it has no font for, so its code point is printed instead.
 const PREAMBLE: &str = r##"\documentclass{article}
 \usepackage[landscape,margin=15mm]{geometry}
 \usepackage{booktabs,iftex,longtable}
@@ -19,25 +19,25 @@ const PREAMBLE: &str = r##"\documentclass{article}
 \begin{document}
 "##;
 /// A column with a longer cell is set as a paragraph.
-const LONGEST_CELL: usize = 40;
+const MAX_CELL_CHARS: usize = 40;
 
 pub fn text(document: &Document) -> String {
     let blocks = document.blocks.iter().filter_map(|block| match block {
         Block::Section(text) => Some(format!("\\subsection*{{{}}}", escaped(text))),
         Block::Verdict(text) => Some(format!("\\textbf{{{}}}", escaped(text))),
         Block::Paragraph(text) => Some(escaped(text)),
-        Block::Table(own) => Some(table(own)),
+        Block::Table(table) => Some(render_table(table)),
         Block::Figure(_) => None,
     });
     let start = format!("{PREAMBLE}\\section*{{{}}}\n", escaped(&document.title));
     blocks.fold(start, |text, block| text + "\n" + &block + "\n") + "\\end{document}\n"
 }
 
-fn table(table: &Table) -> String {
+fn render_table(table: &Table) -> String {
     let line = |cells: Vec<String>| cells.join(" & ") + " \\\\\n";
     let alignment = |(at, is_numeric): (usize, bool)| match is_numeric {
         true => "r",
-        false if table.rows.iter().any(|row| row[at].text.len() > LONGEST_CELL) => "p{55mm}",
+        false if table.rows.iter().any(|row| row[at].text.len() > MAX_CELL_CHARS) => "p{55mm}",
         false => "l",
     };
     let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| escaped(&cell.text)).collect()));
@@ -62,9 +62,9 @@ fn escaped(text: &str) -> String {
         '`' => r"\textasciigrave{}".into(),
         '_' => r"\_\allowbreak{}".into(),
         '{' | '}' | '%' | '$' | '&' | '#' => format!("\\{c}"),
-        // After the end of a row these would be its options.
+        // After the `\\` that ends a row, these would be read as its options.
         '[' | ']' | '*' => format!("{{{c}}}"),
-        // Two would join into a dash.
+        // Two hyphens would join into a dash.
         '-' => "-{}".into(),
         ' '..='~' | '\u{a1}'..='\u{ff}' => c.to_string(),
         _ => format!("\\codepoint{{{:04X}}}", u32::from(c)),

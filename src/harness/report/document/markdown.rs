@@ -7,15 +7,19 @@ pub fn text(document: &Document) -> String {
         Block::Section(text) => Some(format!("## {}", escaped(text))),
         Block::Verdict(text) => Some(format!("**{}**", escaped(text))),
         Block::Paragraph(text) => Some(escaped(text)),
-        Block::Table(own) => Some(table(own)),
+        Block::Table(table) => Some(render_table(table)),
         Block::Figure(_) => None,
     });
     blocks.fold(format!("# {}\n", escaped(&document.title)), |text, block| text + "\n" + &block + "\n")
 }
 
-fn table(table: &Table) -> String {
+fn render_table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("\n| {} |", cells.join(" | "));
-    let rules = table.are_numeric().iter().map(|&is| if is { "---:" } else { "---" }.into()).collect();
+    let rules = table
+        .are_numeric()
+        .iter()
+        .map(|&is_numeric| if is_numeric { "---:" } else { "---" }.into())
+        .collect();
     let header = line(table.header.iter().map(|name| escaped(name)).collect()) + &line(rules);
     let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| escaped(&cell.text)).collect()));
     format!("### {}\n{header}{}", escaped(&table.caption), rows.collect::<String>())

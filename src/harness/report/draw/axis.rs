@@ -1,4 +1,4 @@
-//! From values to places on the page.
+//! Maps values to positions on the page.
 
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::Ranged;
@@ -10,18 +10,18 @@ pub struct Axis {
     pub range: (f64, f64),
     is_logarithmic: bool,
     ticks: Vec<f64>,
-    /// Where the range's ends are.
+    /// The page positions of the range's ends.
     ends: (f64, f64),
 }
 
 impl Axis {
-    /// From zero.
+    /// A linear axis from zero to `top`.
     pub fn linear(top: f64, ends: (f64, f64)) -> Self {
         let ticks = RangedCoordf64::from(0.0..top).key_points(9usize);
         Self { range: (0.0, top), is_logarithmic: false, ticks, ends }
     }
 
-    /// From the tick at or below the least of the values, which are positive, to the one above the greatest.
+    /// A logarithmic axis that spans whole ticks around the values, which must be positive.
     pub fn logarithmic(values: impl IntoIterator<Item = f64>, ends: (f64, f64)) -> Self {
         let (low, high) =
             values.into_iter().fold((f64::MAX, 0.0), |(low, high), x| (x.min(low), x.max(high)));
@@ -46,12 +46,12 @@ impl Axis {
     }
 
     fn labelled_ticks(&self) -> impl Iterator<Item = (f64, String)> {
-        // Through f32, which drops the binary noise of a decimal step.
+        // Converting to f32 drops the binary noise of a decimal step.
         self.ticks.iter().map(|&tick| (self.place(tick), (tick as f32).to_string()))
     }
 
-    /// Below a plot that reaches from `top` to `bottom`, with its grid and frame. The page then ends there.
-    pub fn draw_across(&self, page: &mut Page, name: &str, top: f64, bottom: f64) {
+    /// Draws the axis below a plot that spans `top` to `bottom`, with its grid and frame. The page ends after it.
+    pub fn draw_horizontal(&self, page: &mut Page, name: &str, top: f64, bottom: f64) {
         for (x, label) in self.labelled_ticks() {
             page.line(&[(x, top), (x, bottom + 4.0)], FAINT, 1.0);
             page.text(&label, (x, bottom + 16.0), HPos::Center);
@@ -62,8 +62,8 @@ impl Axis {
         page.bottom = bottom + 62.0;
     }
 
-    /// Beside a plot that reaches from `left` to `right`, with its grid.
-    pub fn draw_upright(&self, page: &mut Page, left: f64, right: f64) {
+    /// Draws the axis beside a plot that spans `left` to `right`, with its grid.
+    pub fn draw_vertical(&self, page: &mut Page, left: f64, right: f64) {
         for (y, label) in self.labelled_ticks() {
             page.line(&[(left - 4.0, y), (right, y)], FAINT, 1.0);
             page.text(&label, (left - 8.0, y), HPos::Right);

@@ -9,6 +9,6 @@ mod scatter;
 
 pub use heatmap::Heatmap;
 pub use lanes::{Bar, Lanes, Panel};
-pub use page::{Heading, Key, Mark, Page};
+pub use page::{Heading, LegendEntry, Mark, Page};
 pub use rows::{Point, Rows, Series};
-pub use scatter::{Cloud, Scatter};
+pub use scatter::{PointSet, Scatter};

@@ -33,9 +33,8 @@ pub enum Mark {
     Plus,
 }
 
-/// A legend's entry.
 #[derive(Clone)]
-pub struct Key {
+pub struct LegendEntry {
     pub name: String,
     pub colour: RGBColor,
     pub mark: Mark,
@@ -55,12 +54,12 @@ enum Shape {
 
 pub struct Page {
     shapes: Vec<(Shape, RGBColor)>,
-    /// How far down it has been filled.
+    /// How far down the page has been filled.
     pub bottom: f64,
 }
 
 impl Page {
-    pub fn new<'a>(heading: &Heading, legend: impl IntoIterator<Item = &'a Key>) -> Self {
+    pub fn new<'a>(heading: &Heading, legend: impl IntoIterator<Item = &'a LegendEntry>) -> Self {
         plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
             .unwrap_or_else(|_| unreachable!("the built-in font is well formed"));
         let (mut page, mut y) = (Self { shapes: Vec::new(), bottom: 0.0 }, MARGIN + 10.0);
@@ -102,7 +101,7 @@ impl Page {
             .push((Shape::Polygon(vec![(left, top), (right, top), (right, bottom), (left, bottom)]), colour));
     }
 
-    pub fn mark(&mut self, &Key { mark, colour, .. }: &Key, (x, y): Xy, scale: f64) {
+    pub fn mark(&mut self, &LegendEntry { mark, colour, .. }: &LegendEntry, (x, y): Xy, scale: f64) {
         let around = |corners: &[Xy]| {
             corners.iter().map(|(right, down)| (x + scale * right, y + scale * down)).collect::<Vec<_>>()
         };
@@ -126,7 +125,7 @@ impl Page {
     pub fn save(&self, svg: &Path, png: &Path) -> Result<(), Box<dyn Error>> {
         let size = |scale: f64| ((WIDTH * scale) as u32, (self.bottom * scale) as u32);
         self.paint(&SVGBackend::new(svg, size(1.0)).into_drawing_area(), 1.0)?;
-        // Pixels would take nearly all of the fuzzer's time.
+        // Rasterising would take nearly all of the fuzzer's time.
         if cfg!(fuzzing) {
             return Ok(());
         }
@@ -164,7 +163,7 @@ impl Page {
     }
 }
 
-/// Only once a page has been made, which loads the font.
+/// The width of `text`. Call it only after making a page, which loads the font.
 pub fn width_of(text: &str) -> f64 {
     width_at(text, TEXT)
 }

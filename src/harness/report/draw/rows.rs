@@ -3,21 +3,21 @@
 use plotters::style::text_anchor::HPos;
 
 use super::axis::Axis;
-use super::page::{FAINT, Heading, INK, Key, MARGIN, Mark, Page, WIDTH, width_of};
+use super::page::{FAINT, Heading, INK, LegendEntry, MARGIN, Mark, Page, WIDTH, width_of};
 
 const ROW: f64 = 24.0;
-const LONGEST_NAME: usize = 32;
+const MAX_NAME_CHARS: usize = 32;
 
 pub struct Point {
     pub value: f64,
     pub interval: Option<(f64, f64)>,
-    /// Written after a bar.
+    /// The text written after a bar.
     pub label: String,
 }
 
 pub struct Series {
-    pub key: Key,
-    /// One for each row.
+    pub key: LegendEntry,
+    /// One point for each row.
     pub points: Vec<Option<Point>>,
 }
 
@@ -34,12 +34,12 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// With a linear axis that fits the values, and no line.
+    /// A chart with a linear axis that fits the values, and no reference line.
     pub fn new(heading: Heading, axis: &str, rows: Vec<String>, series: Vec<Series>) -> Self {
         Self { heading, axis: axis.into(), rows, series, is_logarithmic: false, top: None, reference: None }
     }
 
-    fn points(&self) -> impl Iterator<Item = (&Key, usize, &Point)> {
+    fn points(&self) -> impl Iterator<Item = (&LegendEntry, usize, &Point)> {
         self.series.iter().flat_map(|Series { key, points }| {
             points.iter().enumerate().filter_map(move |(row, point)| Some((key, row, point.as_ref()?)))
         })
@@ -67,7 +67,7 @@ impl Rows {
                 page.line(&[(left, y_of(row)), (right, y_of(row))], FAINT, 1.0);
             }
         }
-        axis.draw_across(&mut page, &self.axis, top, bottom);
+        axis.draw_horizontal(&mut page, &self.axis, top, bottom);
 
         // Bars lie under marks, and the first series over the others.
         let reference = self.reference.map(|value| axis.place(value));
@@ -100,12 +100,12 @@ impl Rows {
 /// Keeps both ends of a long name, since layers' names tend to differ at the end.
 fn shortened(name: &str) -> String {
     let letters: Vec<_> = name.chars().collect();
-    if letters.len() <= LONGEST_NAME {
+    if letters.len() <= MAX_NAME_CHARS {
         return name.into();
     }
-    letters[..LONGEST_NAME / 2 - 1]
+    letters[..MAX_NAME_CHARS / 2 - 1]
         .iter()
         .chain(&['…'])
-        .chain(&letters[letters.len() - LONGEST_NAME / 2..])
+        .chain(&letters[letters.len() - MAX_NAME_CHARS / 2..])
         .collect()
 }

@@ -1,16 +1,16 @@
 //! The figures that have a row for each group.
 
 use super::style::{self, BLUE, ORANGE};
-use crate::harness::report::draw::{Heading, Key, Mark, Point, Rows, Series};
+use crate::harness::report::draw::{Heading, LegendEntry, Mark, Point, Rows, Series};
 use crate::harness::report::{
-    OURS, SuiteResults, around, captions, fastest, figure, find, is_cpu_library, is_for_cpu, is_tile,
+    OURS, SuiteResults, around, captions, fastest, find, is_cpu_library, is_for_cpu, is_tile, number_text,
     our_launch, repeat_margin,
 };
 use crate::harness::store::{Basis, Row};
 
 pub type Figure = fn(&SuiteResults, &[&[Row]]) -> Option<Rows>;
 
-fn series(key: Key, groups: &[&[Row]], point: impl Fn(&[Row]) -> Option<Point>) -> Series {
+fn series(key: LegendEntry, groups: &[&[Row]], point: impl Fn(&[Row]) -> Option<Point>) -> Series {
     Series { key, points: groups.iter().map(|group| point(group)).collect() }
 }
 
@@ -27,7 +27,7 @@ fn chart(
 }
 
 pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    // A CPU's library is one series, at its best in each group.
+    // A CPU library is drawn as one series, with its fastest variant in each group.
     let family = |name: &str| {
         if is_cpu_library(name) { name.split('-').next().unwrap_or(name) } else { name }.to_owned()
     };
@@ -41,7 +41,7 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
             )?;
             let value = row.gflops(row.outcome.timing?.median_us);
             let interval = Some(around(value, repeat_margin(row)?));
-            Some(Point { value, interval, label: figure(value) })
+            Some(Point { value, interval, label: number_text(value) })
         })
     });
     let timed = groups.iter().copied().flatten().filter(|row| row.outcome.timing.is_some());
@@ -66,14 +66,17 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
 }
 
 pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    let (summary, subject, peers) = (suite.summary()?, suite.subject(), suite.timed_baselines());
-    let other = captions::best_of(&peers);
+    let (summary, subject, baselines) = (suite.summary()?, suite.subject(), suite.timed_baselines());
+    let other = captions::best_of(&baselines);
     let sides = style::win_and_loss(subject, other).into_iter().zip([true, false]).map(|(key, is_win)| {
         series(key, groups, |group| {
             let speed_up =
-                suite.speed_up(group, &peers).filter(|speed_up| (speed_up.value >= 1.0) == is_win)?;
-            let label =
-                format!("{:.2}× {}", speed_up.value, if peers.len() > 1 { speed_up.peer } else { "" });
+                suite.speed_up(group, &baselines).filter(|speed_up| (speed_up.value >= 1.0) == is_win)?;
+            let label = format!(
+                "{:.2}× {}",
+                speed_up.value,
+                if baselines.len() > 1 { speed_up.baseline } else { "" }
+            );
             Some(Point { value: speed_up.value, interval: speed_up.interval, label })
         })
     });
@@ -81,7 +84,7 @@ pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
         "speed-up of {subject} over {other}, {:.2}× as the geometric mean of {} groups",
         summary.mean, summary.groups
     );
-    let heading = suite.heading(&what, subject, &suite.peers_remark(&peers));
+    let heading = suite.heading(&what, subject, &suite.baselines_remark(&baselines));
     Some(Rows {
         reference: Some(1.0),
         ..chart(heading, &format!("Time of {other} / time of {subject}"), groups, sides)?
@@ -106,7 +109,7 @@ pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
         (Basis::Modelled, source)
     };
     let heading = captions::heading(format!("{}: occupancy of wavefill's launch", suite.name), basis, source);
-    let ceiling = style::key("ceiling set by registers and LDS", ORANGE, Mark::Diamond);
+    let ceiling = style::key("max that registers and LDS allow", ORANGE, Mark::Diamond);
     let all =
         means.into_iter().chain([series(ceiling, groups, |group| Some(point(our_launch(group)?.ceiling)))]);
     Some(Rows { top: Some(100.0), ..chart(heading, "Resident waves (% of the GPU's maximum)", groups, all)? })
@@ -114,7 +117,7 @@ pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
 
 /// What is lost when a simpler rule picks the tiles.
 pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    // The model that picks `wavefill-fixed`'s tile may miss the one that is fastest in fact.
+    // The cost model picks the tile of `wavefill-fixed`, and may miss the one that is really fastest.
     let tiles = suite.implementations.iter().copied().filter(|name| is_tile(name));
     let rules = [
         (style::of_implementation(suite, "wavefill-fixed"), "one tile for the batch", vec!["wavefill-fixed"]),
@@ -131,11 +134,11 @@ pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     ];
     let all = rules.into_iter().filter_map(|(key, rule, names)| {
         let point = |group: &[Row]| {
-            let ratio = suite.least_ratio(group, &names, OURS)?;
+            let ratio = suite.min_ratio(group, &names, OURS)?;
             Some(Point { value: ratio.value, interval: ratio.interval, label: String::new() })
         };
         let mean = suite.summarise(|group| Some(point(group)?.value))?.mean;
-        Some(series(Key { name: format!("{} ({rule}): {mean:.2}×", key.name), ..key }, groups, point))
+        Some(series(LegendEntry { name: format!("{} ({rule}): {mean:.2}×", key.name), ..key }, groups, point))
     });
     let remark = "All run the same kernels. The legend has geometric means over the suite.";
     let heading = suite.heading("what wavefill gains over simpler rules", OURS, remark);

@@ -2,13 +2,13 @@
 
 use super::style::{self, BLUE};
 use crate::harness::report::draw::{Mark, Page, Point, Rows, Series};
-use crate::harness::report::{OURS, SuiteResults, captions, duration, find, is_model_of_a_timed};
+use crate::harness::report::{OURS, SuiteResults, captions, duration, find, has_only_modelled_detail};
 use crate::harness::store::{Basis, Row};
 
-/// Of a longer network, only the slowest launches get bars of their own.
-const MOST_NAMED: usize = 48;
+/// In a network with more launches than this, only the slowest get bars of their own.
+const MAX_NAMED: usize = 48;
 
-/// A page for each batch size. A log's single convolutions have the figures of any other groups, and RNNs their own.
+/// A page for each batch size. Logged convolutions and RNNs are left out, since other figures cover them.
 pub fn launches(suite: &SuiteResults) -> Vec<Option<Page>> {
     let ours = suite
         .groups
@@ -19,14 +19,17 @@ pub fn launches(suite: &SuiteResults) -> Vec<Option<Page>> {
 }
 
 fn page(suite: &SuiteResults, row: &Row) -> Option<Page> {
-    let facts =
-        row.outcome.launch.as_ref().filter(|facts| !facts.stages.is_empty() && !is_model_of_a_timed(row))?;
+    let facts = row
+        .outcome
+        .launch
+        .as_ref()
+        .filter(|facts| !facts.stages.is_empty() && !has_only_modelled_detail(row))?;
     let (total, mut stages) = (
         facts.stages.iter().map(|stage| stage.time_us).sum::<f64>(),
         Vec::from_iter((1..).zip(&facts.stages)),
     );
     stages.sort_by(|x, y| y.1.time_us.total_cmp(&x.1.time_us));
-    let others = stages.split_off(stages.len().min(MOST_NAMED));
+    let others = stages.split_off(stages.len().min(MAX_NAMED));
     stages.sort_by_key(|&(number, _)| number);
     let bar = |name: String, value: f64, kernel: &str| {
         (
@@ -48,7 +51,7 @@ fn page(suite: &SuiteResults, row: &Row) -> Option<Page> {
         )
     });
     let rest = (!others.is_empty()).then(|| {
-        bar(format!("the other {}", others.len()), others.iter().map(|own| own.1.time_us).sum(), "")
+        bar(format!("the other {}", others.len()), others.iter().map(|(_, stage)| stage.time_us).sum(), "")
     });
     let (rows, points) = named.chain(rest).unzip();
     let source = match facts.basis {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::by_suite::speed_up_grid;
 use super::style::{self, BLACK, PALETTE};
-use crate::harness::report::draw::{Cloud, Mark, Page, Scatter};
+use crate::harness::report::draw::{Mark, Page, PointSet, Scatter};
 use crate::harness::report::{OURS, SuiteResults, captions, find};
 use crate::harness::store::Row;
 use crate::harness::workload::cell_name;
@@ -28,58 +28,62 @@ fn by_cell<'a>(suite: &SuiteResults<'a>) -> Vec<(&'static str, Groups<'a>)> {
 
 /// A page for each cell, with a line for each batch size of the subject and of the best baseline.
 pub fn latency(suite: &SuiteResults) -> Vec<Option<Page>> {
-    let (subject, peers) = (suite.subject(), suite.timed_baselines());
-    let other = if let [only] = peers[..] { only } else { "best peer" };
+    let (subject, baselines) = (suite.subject(), suite.timed_baselines());
+    let other = if let [only] = baselines[..] { only } else { "best baseline" };
     let page = |(cell, groups): (&str, Groups)| {
-        let steps_of = |own: &SeededRnn| own.steps * own.rnn.layers;
-        let are_alike = groups.iter().all(|(own, _)| steps_of(own) == steps_of(groups[0].0));
-        let batches = BTreeSet::from_iter(groups.iter().map(|(own, _)| own.batch));
-        let mut clouds = Vec::new();
+        let steps_of = |seeded: &SeededRnn| seeded.steps * seeded.rnn.layers;
+        let have_equal_steps = groups.iter().all(|(seeded, _)| steps_of(seeded) == steps_of(groups[0].0));
+        let batches = BTreeSet::from_iter(groups.iter().map(|(seeded, _)| seeded.batch));
+        let mut sets = Vec::new();
         for (&batch, colour) in batches.iter().zip(PALETTE) {
-            for (name, names, mark) in [(subject, &[subject][..], Mark::Circle), (other, &peers, Mark::Cross)]
+            for (name, names, mark) in
+                [(subject, &[subject][..], Mark::Circle), (other, &baselines, Mark::Cross)]
             {
-                let point = |&(own, group): &(&SeededRnn, &[Row])| {
+                let point = |&(seeded, group): &(&SeededRnn, &[Row])| {
                     let us =
                         names.iter().filter_map(|name| suite.time_us(find(group, name)?)).reduce(f64::min)?;
-                    Some((own.rnn.hidden as f64, if are_alike { us } else { us / steps_of(own) as f64 }))
+                    Some((
+                        seeded.rnn.hidden as f64,
+                        if have_equal_steps { us } else { us / steps_of(seeded) as f64 },
+                    ))
                 };
-                let mut points =
-                    Vec::from_iter(groups.iter().filter(|(own, _)| own.batch == batch).filter_map(point));
+                let mut points = Vec::from_iter(
+                    groups.iter().filter(|(seeded, _)| seeded.batch == batch).filter_map(point),
+                );
                 points.sort_by(|x, y| x.0.total_cmp(&y.0));
                 let key = style::key(format!("{name}, batch {batch}"), colour, mark);
-                clouds.extend((!points.is_empty()).then_some(Cloud { key, points }));
+                sets.extend((!points.is_empty()).then_some(PointSet { key, points }));
             }
         }
         let shown = [subject]
             .into_iter()
-            .chain(peers.clone())
+            .chain(baselines.clone())
             .find(|name| groups.iter().any(|(_, group)| suite.timed(group, name).is_some()))?;
-        let mut remark = if peers.is_empty() { String::new() } else { captions::peers(&peers) };
+        let mut remark = if baselines.is_empty() { String::new() } else { captions::baselines(&baselines) };
         remark.extend(
             (batches.len() > PALETTE.len())
                 .then(|| format!(" Only the {} smallest batches are drawn.", PALETTE.len())),
         );
         let heading = suite.heading(&format!("latency of {cell} over hidden size and batch"), shown, &remark);
-        let upright =
-            format!("Time of {} (us, logarithmic)", if are_alike { "a call" } else { "one layer's step" });
-        clouds.first()?;
+        let y_axis = format!(
+            "Time of {} (us, logarithmic)",
+            if have_equal_steps { "a call" } else { "one layer's step" }
+        );
+        sets.first()?;
         Some(
-            Scatter {
-                is_joined: true,
-                ..Scatter::new(heading, "Hidden size (logarithmic)", &upright, clouds)
-            }
-            .draw(),
+            Scatter { is_joined: true, ..Scatter::new(heading, "Hidden size (logarithmic)", &y_axis, sets) }
+                .draw(),
         )
     };
     by_cell(suite).into_iter().map(page).collect()
 }
 
-/// A page for each cell.
+/// A speed-up grid for each cell type.
 pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
     let page = |(cell, _)| {
         let place = |group: &[Row]| {
-            let own = group[0].group.rnn.as_ref().filter(|own| cell_name(own.rnn.cell) == cell)?;
-            Some((own.batch, own.rnn.hidden))
+            let seeded = group[0].group.rnn.as_ref().filter(|seeded| cell_name(seeded.rnn.cell) == cell)?;
+            Some((seeded.batch, seeded.rnn.hidden))
         };
         speed_up_grid(
             suite,
@@ -91,28 +95,32 @@ pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
     by_cell(suite).into_iter().map(page).collect()
 }
 
-/// Of the groups in which ours was timed.
+/// Measured against modelled time, for the groups in which wavefill was timed.
 pub fn cost(suite: &SuiteResults) -> Option<Page> {
     let point = |(_, group): &(_, &[Row])| {
-        let own = &find(group, OURS)?.outcome;
-        Some((own.launch.as_ref()?.modelled_us, own.timing?.median_us))
+        let outcome = &find(group, OURS)?.outcome;
+        Some((outcome.launch.as_ref()?.modelled_us, outcome.timing?.median_us))
             .filter(|&(modelled, _)| modelled > 0.0)
     };
-    let cloud = |(index, (cell, groups)): (usize, (&str, Vec<_>))| Cloud {
+    let point_set = |(index, (cell, groups)): (usize, (&str, Vec<_>))| PointSet {
         key: style::numbered(cell, index),
         points: groups.iter().filter_map(point).collect(),
     };
-    let clouds = Vec::from_iter(
-        by_cell(suite).into_iter().enumerate().map(cloud).filter(|own| !own.points.is_empty()),
+    let sets = Vec::from_iter(
+        by_cell(suite)
+            .into_iter()
+            .enumerate()
+            .map(point_set)
+            .filter(|point_set| !point_set.points.is_empty()),
     );
-    let errors = clouds
+    let errors = sets
         .iter()
-        .flat_map(|own| &own.points)
+        .flat_map(|point_set| &point_set.points)
         .map(|(modelled, measured)| (modelled / measured).max(measured / modelled));
     let remark =
         format!("A point is one group. The model is off by at most {:.2}×.", errors.reduce(f64::max)?);
     let heading = suite.heading("predicted against measured cost", OURS, &remark);
     let scatter =
-        Scatter::new(heading, "Modelled time (us, logarithmic)", "Measured time (us, logarithmic)", clouds);
+        Scatter::new(heading, "Modelled time (us, logarithmic)", "Measured time (us, logarithmic)", sets);
     Some(Scatter { diagonal: Some(style::key("as predicted", BLACK, Mark::Line)), ..scatter }.draw())
 }

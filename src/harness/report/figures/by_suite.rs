@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::style::{self, BLACK, PALETTE};
 use crate::arch::{GpuArch, Precision};
-use crate::harness::report::draw::{Bar, Cloud, Heatmap, Key, Lanes, Mark, Page, Panel, Scatter};
+use crate::harness::report::draw::{Bar, Heatmap, Lanes, LegendEntry, Mark, Page, Panel, PointSet, Scatter};
 use crate::harness::report::{
-    GROUPS_PER_PAGE, OURS, SuiteResults, captions, figure, find, is_cpu_library, is_for_cpu,
-    is_model_of_a_timed, is_tile,
+    GROUPS_PER_PAGE, OURS, SuiteResults, captions, find, has_only_modelled_detail, is_cpu_library,
+    is_for_cpu, is_tile, number_text,
 };
 use crate::harness::store::{Basis, LaunchFacts, Row};
 use crate::kernels::Element;
@@ -15,82 +15,90 @@ use crate::plan::Timeline;
 use crate::problem::Dtype;
 
 /// A grid has room for this many columns, and as many rows.
-const LARGEST_GRID: usize = 12;
+const MAX_GRID_SIDE: usize = 12;
 const THROUGHPUT: &str = "Throughput (GFLOP/s, logarithmic)";
 
 /// Speed-up over the number of products and k: against the best of the baselines, and then against each.
 pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
-    let peers = suite.timed_baselines();
-    let each = peers.chunks(1).filter(|own| peers.len() > 1 && !is_cpu_library(own[0]));
-    [&peers[..]].into_iter().chain(each).map(|peers| grid(suite, peers)).collect()
+    let baselines = suite.timed_baselines();
+    let each = baselines.chunks(1).filter(|single| baselines.len() > 1 && !is_cpu_library(single[0]));
+    [&baselines[..]].into_iter().chain(each).map(|baselines| grid(suite, baselines)).collect()
 }
 
-fn grid(suite: &SuiteResults, peers: &[&str]) -> Option<Page> {
+fn grid(suite: &SuiteResults, baselines: &[&str]) -> Option<Page> {
     let place = |group: &[Row]| Some((group[0].group.product_count, group[0].group.common_k()?));
     suite.groups.iter().all(|group| place(group).is_some()).then_some(())?;
-    speed_up_grid(suite, peers, ("", ["k", "Products in the batch"]), place)
+    speed_up_grid(suite, baselines, ("", ["k", "Products in the batch"]), place)
 }
 
-/// `place` gives the row and the column of each group that has them. The axes are named across and upright.
+/// `place` gives a group's row and column, or `None` to leave it out. `prefix` starts the title.
 pub fn speed_up_grid(
     suite: &SuiteResults,
-    peers: &[&str],
-    (prefix, [across, upright]): (&str, [&str; 2]),
+    baselines: &[&str],
+    (prefix, [x_axis, y_axis]): (&str, [&str; 2]),
     place: impl Fn(&[Row]) -> Option<(usize, usize)>,
 ) -> Option<Page> {
     let (rows, columns): (BTreeSet<_>, BTreeSet<_>) =
         suite.groups.iter().filter_map(|group| place(group)).collect();
-    [rows.len(), columns.len()].iter().all(|len| (2..=LARGEST_GRID).contains(len)).then_some(())?;
+    [rows.len(), columns.len()].iter().all(|len| (2..=MAX_GRID_SIDE).contains(len)).then_some(())?;
 
-    let speed_up = |group: &[Row]| Some(place(group).and(suite.speed_up(group, peers))?.value);
+    let speed_up = |group: &[Row]| Some(place(group).and(suite.speed_up(group, baselines))?.value);
     let mean_at = |cell| suite.summarise(|group| speed_up(group).filter(|_| place(group) == Some(cell)));
     let row = |&row: &usize| {
         (row.to_string(), columns.iter().map(|&column| Some(mean_at((row, column))?.mean)).collect())
     };
-    let (subject, other) = (suite.subject(), captions::best_of(peers));
-    let what =
-        format!("{prefix}speed-up of {subject} over {other}, {:.2}× in all", suite.summarise(speed_up)?.mean);
-    let remark = format!("Each cell is the geometric mean of its groups. {}", suite.peers_remark(peers));
+    let (subject, other) = (suite.subject(), captions::best_of(baselines));
+    let what = format!(
+        "{prefix}speed-up of {subject} over {other}, {:.2}× overall",
+        suite.summarise(speed_up)?.mean
+    );
+    let remark =
+        format!("Each cell is the geometric mean of its groups. {}", suite.baselines_remark(baselines));
     let heatmap = Heatmap {
         heading: suite.heading(&what, subject, &remark),
         keys: style::win_and_loss(subject, other),
-        across: across.into(),
-        upright: upright.into(),
+        x_axis: x_axis.into(),
+        y_axis: y_axis.into(),
         columns: columns.iter().map(ToString::to_string).collect(),
         rows: rows.iter().map(row).collect(),
     };
     Some(heatmap.draw())
 }
 
-/// Every group's speed-up on one page, where they do not all have a row on one.
+/// Every group's speed-up on one page, for a suite with too many groups to give each a row.
 pub fn distribution(suite: &SuiteResults) -> Option<Page> {
     let summary = suite.summary().filter(|summary| summary.groups > GROUPS_PER_PAGE)?;
-    let (subject, peers) = (suite.subject(), suite.timed_baselines());
+    let (subject, baselines) = (suite.subject(), suite.timed_baselines());
     let with_work = suite.groups.iter().filter(|group| group[0].group.flop > 0.0);
-    let points =
-        with_work.filter_map(|group| Some((group[0].group.flop / 1e6, suite.speed_up(group, &peers)?.value)));
+    let points = with_work
+        .filter_map(|group| Some((group[0].group.flop / 1e6, suite.speed_up(group, &baselines)?.value)));
     let (wins, losses) = points.partition(|&(_, speed_up)| speed_up >= 1.0);
-    let sides =
-        style::win_and_loss(subject, "a peer").into_iter().zip([(wins, Mark::Circle), (losses, Mark::Cross)]);
-    let cloud = |(key, (points, mark)): (Key, (Vec<_>, _))| Cloud {
-        key: Key { name: format!("{}: {} groups", key.name, points.len()), mark, ..key },
+    let sides = style::win_and_loss(subject, "a baseline")
+        .into_iter()
+        .zip([(wins, Mark::Circle), (losses, Mark::Cross)]);
+    let point_set = |(key, (points, mark)): (LegendEntry, (Vec<_>, _))| PointSet {
+        key: LegendEntry { name: format!("{}: {} groups", key.name, points.len()), mark, ..key },
         points,
     };
-    let clouds: Vec<_> = sides.map(cloud).filter(|cloud| !cloud.points.is_empty()).collect();
-    clouds.first()?;
+    let sets: Vec<_> = sides.map(point_set).filter(|point_set| !point_set.points.is_empty()).collect();
+    sets.first()?;
     let what = format!("speed-up of {subject} in each group, {:.2}× as the geometric mean", summary.mean);
-    let heading = suite.heading(&what, subject, &suite.peers_remark(&peers));
-    let upright = format!("Time of the best peer / time of {subject} (logarithmic)");
-    Some(Scatter::new(heading, "MFLOP in a call (logarithmic)", &upright, clouds).draw())
+    let heading = suite.heading(&what, subject, &suite.baselines_remark(&baselines));
+    let y_axis = format!("Time of the best baseline / time of {subject} (logarithmic)");
+    Some(Scatter::new(heading, "MFLOP in a call (logarithmic)", &y_axis, sets).draw())
 }
 
-/// Throughput over `across`, for each group that has both. None if no group has.
-fn cloud(suite: &SuiteResults, key: Key, across: impl Fn(&Row) -> Option<f64>) -> Option<Cloud> {
+/// Each group's throughput against `x_axis`. Returns `None` if no group has both.
+fn point_set(
+    suite: &SuiteResults,
+    key: LegendEntry,
+    x_axis: impl Fn(&Row) -> Option<f64>,
+) -> Option<PointSet> {
     let rows =
         suite.groups.iter().filter_map(|group| find(group, &key.name)).filter(|row| row.group.flop > 0.0);
     let points: Vec<_> =
-        rows.filter_map(|row| Some((across(row)?, row.gflops(suite.time_us(row)?)))).collect();
-    (!points.is_empty()).then_some(Cloud { key, points })
+        rows.filter_map(|row| Some((x_axis(row)?, row.gflops(suite.time_us(row)?)))).collect();
+    (!points.is_empty()).then_some(PointSet { key, points })
 }
 
 pub fn tiles(suite: &SuiteResults) -> Option<Page> {
@@ -99,8 +107,8 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
     let keys = tiles().enumerate().map(|(index, name)| style::numbered(name, index));
     let keys = [style::of_implementation(suite, OURS)].into_iter().chain(keys);
     let occupancy = |row: &Row| Some(100.0 * row.outcome.launch.as_ref()?.occupancy);
-    let clouds: Vec<_> = keys.filter_map(|key| cloud(suite, key, occupancy)).collect();
-    clouds.first()?;
+    let sets: Vec<_> = keys.filter_map(|key| point_set(suite, key, occupancy)).collect();
+    sets.first()?;
 
     let launches = suite.rows().filter_map(|row| row.outcome.launch.as_ref());
     let mut remark = "A point is one group, with that tile for all its products.".to_owned();
@@ -112,8 +120,8 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
         }
     }
     let heading = suite.heading("occupancy against throughput, for each tile", first, &remark);
-    let across = "Mean occupancy over the launch (% of the GPU's waves)";
-    Some(Scatter { right_end: Some(100.0), ..Scatter::new(heading, across, THROUGHPUT, clouds) }.draw())
+    let x_axis = "Mean occupancy over the launch (% of the GPU's waves)";
+    Some(Scatter { x_max: Some(100.0), ..Scatter::new(heading, x_axis, THROUGHPUT, sets) }.draw())
 }
 
 pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Page> {
@@ -125,42 +133,42 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Pa
     };
     let names = suite.implementations.iter().copied().filter(is_on_the_gpu);
     let intensity = |row: &Row| Some(row.group.flop / row.group.bytes).filter(|ratio| ratio.is_normal());
-    let clouds: Vec<_> =
-        names.filter_map(|name| cloud(suite, style::of_implementation(suite, name), intensity)).collect();
+    let sets: Vec<_> =
+        names.filter_map(|name| point_set(suite, style::of_implementation(suite, name), intensity)).collect();
 
     // Where types are mixed, the highest roof is the only one that bounds them all.
     let peak_of = |dtype: Dtype| {
         Element::of(dtype)
-            .map_or(2.0 * arch.peak_gflops(Precision::Half), |own| arch.peak_gflops(own.precision))
+            .map_or(2.0 * arch.peak_gflops(Precision::Half), |element| arch.peak_gflops(element.precision))
     };
     let peak = suite.dtypes().into_iter().map(peak_of).fold(0.0, f64::max);
     let bandwidth = f64::from(arch.card.gigabytes_per_second);
     let card = if arch.card.name.is_empty() { "a related card" } else { arch.card.name };
     let remark = format!(
-        "The roof is modelled from the clock and memory of {card}, with {} units. Warm caches can beat its slope.",
+        "The roof is modelled from the clock and memory of {card}, with {} CUs. Warm caches can beat its slope.",
         arch.cus
     );
-    let roof = style::key(format!("{bandwidth} GB/s, {} TFLOP/s", figure(peak / 1e3)), BLACK, Mark::Line);
-    let heading = suite.heading("roofline", &clouds.first()?.key.name, &remark);
-    let scatter =
-        Scatter::new(heading, "Operations for each byte of A, B and C (logarithmic)", THROUGHPUT, clouds);
+    let roof =
+        style::key(format!("{bandwidth} GB/s, {} TFLOP/s", number_text(peak / 1e3)), BLACK, Mark::Line);
+    let heading = suite.heading("roofline", &sets.first()?.key.name, &remark);
+    let scatter = Scatter::new(heading, "FLOP per byte of A, B and C (logarithmic)", THROUGHPUT, sets);
     Some(Scatter { roof: Some((roof, (peak / bandwidth, peak))), ..scatter }.draw())
 }
 
-/// Of the launches on this GPU, or with none, on the CPU.
+/// The blocks' timeline of the launches on `gpu`, or of those on the CPU if it is `None`.
 pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
     let traced = suite.rows().filter_map(|row| {
         let launch = row
             .outcome
             .launch
             .as_ref()
-            .filter(|launch| is_for_cpu(launch) == gpu.is_none() && !is_model_of_a_timed(row))?;
+            .filter(|launch| is_for_cpu(launch) == gpu.is_none() && !has_only_modelled_detail(row))?;
         Some((row, launch, launch.timeline.as_ref().filter(|timeline| timeline.length_us() > 0.0)?))
     });
     let mut traced: Vec<_> = traced.collect();
     let (first, LaunchFacts { arch, .. }, _) = *traced.first()?;
-    let (units, place, mean) =
-        if gpu.is_some() { ("units", "compute units", "occupancy") } else { ("threads", "cores", "busy") };
+    let (track_name, place, mean) =
+        if gpu.is_some() { ("CUs", "compute units", "occupancy") } else { ("threads", "cores", "busy") };
     traced.retain(|(row, ..)| row.group.name == first.group.name);
     let panel = |&(row, launch, timeline): &(&Row, &LaunchFacts, &Timeline)| {
         let mut tracks = vec![Vec::new(); gpu.map_or(1, |gpu| gpu.cus as usize)];
@@ -171,7 +179,7 @@ pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
             tracks[span.cu as usize].push(Bar { start, end, colour });
         }
         let caption = format!(
-            "{}: {} blocks on {} of {} {units}, {mean} {:.0}% ({})",
+            "{}: {} blocks on {} of {} {track_name}, {mean} {:.0}% ({})",
             row.implementation,
             timeline.0.len(),
             tracks.iter().filter(|track| !track.is_empty()).count(),
@@ -192,7 +200,7 @@ pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
         format!("{}: the blocks of {} over {place}", suite.name, group.name),
         basis,
         format!(
-            "{source} A row is one of a sample of the {units}, a bar is a block, and a colour is a shape."
+            "{source} Rows are a sample of the {track_name}. Each bar is a block, coloured by its shape."
         ),
     );
     let shapes = group

@@ -1,7 +1,7 @@
 //! The figures that weigh groups by their calls. However many there are, these have the same few rows.
 
 use super::style::{self, BLUE, ORANGE};
-use crate::harness::report::answer::Item;
+use crate::harness::report::answer::GroupAnswer;
 use crate::harness::report::draw::{Mark, Page, Point, Rows, Series};
 use crate::harness::report::{Answer, SuiteResults, duration};
 
@@ -10,9 +10,9 @@ const NAMED: usize = 20;
 /// A bar for each of the first items, and one for all the others.
 fn bars(
     answer: &Answer,
-    items: &[&Item],
-    us: fn(&Item) -> f64,
-    label: fn(&Item) -> String,
+    items: &[&GroupAnswer],
+    us: fn(&GroupAnswer) -> f64,
+    label: fn(&GroupAnswer) -> String,
 ) -> (Vec<String>, Vec<Option<Point>>) {
     let bar = |name: String, us: f64, label: String| {
         let label = format!("{} {label}", duration(us)).trim_end().into();
@@ -26,13 +26,13 @@ fn bars(
             String::new(),
         )
     });
-    named.iter().map(|item| bar(item.standard.group.name.clone(), us(item), label(item))).chain(rest).unzip()
+    named.iter().map(|item| bar(item.reference.group.name.clone(), us(item), label(item))).chain(rest).unzip()
 }
 
 fn chart(suite: &SuiteResults, answer: &Answer, what: &str, rows: Vec<String>, series: Series) -> Page {
-    let remark = format!("All calls take {} {}.", duration(answer.time_us), answer.standard);
-    let heading = suite.heading(what, &answer.items[0].standard.implementation, &remark);
-    Rows::new(heading, &format!("Share of the time {} (%)", answer.standard), rows, vec![series]).draw()
+    let remark = format!("All calls take {} {}.", duration(answer.time_us), answer.reference);
+    let heading = suite.heading(what, &answer.items[0].reference.implementation, &remark);
+    Rows::new(heading, &format!("Share of the time {} (%)", answer.reference), rows, vec![series]).draw()
 }
 
 pub fn time(suite: &SuiteResults, answer: &Answer) -> Option<Page> {

@@ -1,4 +1,4 @@
-//! Which figures a run gets, and their files.
+//! Chooses the figures that a suite gets, and names their files.
 
 mod by_group;
 mod by_launch;

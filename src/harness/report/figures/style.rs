@@ -1,8 +1,8 @@
-//! How each thing looks, the same in every figure.
+//! The colours and marks that all figures share.
 
 use plotters::style::RGBColor;
 
-use crate::harness::report::draw::{Key, Mark};
+use crate::harness::report::draw::{LegendEntry, Mark};
 use crate::harness::report::{SuiteResults, is_tile};
 
 // Okabe and Ito's colours, which the colour-blind can tell apart. Shapes repeat the distinction for print.
@@ -17,18 +17,18 @@ const GREY: RGBColor = RGBColor(110, 110, 110);
 
 pub const PALETTE: [RGBColor; 6] = [BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE];
 
-pub fn key(name: impl Into<String>, colour: RGBColor, mark: Mark) -> Key {
-    Key { name: name.into(), colour, mark }
+pub fn key(name: impl Into<String>, colour: RGBColor, mark: Mark) -> LegendEntry {
+    LegendEntry { name: name.into(), colour, mark }
 }
 
-/// The `index`-th of many that have no look of their own. None is like an earlier one for the first thirty.
-pub fn numbered(name: &str, index: usize) -> Key {
+/// The style of the `index`-th series that has no fixed one. The first thirty all differ.
+pub fn numbered(name: &str, index: usize) -> LegendEntry {
     let marks = [Mark::Square, Mark::Triangle, Mark::Diamond, Mark::Wedge, Mark::Plus, Mark::Cross];
     let colours = &PALETTE[1..];
     key(name, colours[index % colours.len()], marks[index % marks.len()])
 }
 
-fn built_in(name: &str) -> Option<Key> {
+fn built_in(name: &str) -> Option<LegendEntry> {
     let (colour, mark) = match name.split_once('-').unwrap_or((name, "")) {
         ("wavefill", "") => (BLUE, Mark::Circle),
         ("wavefill", "fixed") => (ORANGE, Mark::Circle),
@@ -52,18 +52,18 @@ fn built_in(name: &str) -> Option<Key> {
     Some(key(name, colour, mark))
 }
 
-pub fn of_implementation(suite: &SuiteResults, name: &str) -> Key {
+pub fn of_implementation(suite: &SuiteResults, name: &str) -> LegendEntry {
     built_in(name).unwrap_or_else(|| {
-        let without_a_look =
+        let unstyled =
             suite.implementations.iter().filter(|other| built_in(other).is_none() && !is_tile(other));
-        let index = without_a_look.take_while(|&&other| other != name).count();
+        let index = unstyled.take_while(|&&other| other != name).count();
         let (colours, marks) = ([VERMILION, PURPLE, SKY, BLACK], [Mark::Plus, Mark::Circle, Mark::Cross]);
         key(name, colours[index % colours.len()], marks[index % marks.len()])
     })
 }
 
-/// For a speed-up of 1 or more, and for one under it.
-pub fn win_and_loss(subject: &str, other: &str) -> [Key; 2] {
+/// The legend entries for speed-ups of at least 1, and for those below 1.
+pub fn win_and_loss(subject: &str, other: &str) -> [LegendEntry; 2] {
     [(subject, BLUE), (other, VERMILION)]
         .map(|(faster, colour)| key(format!("{faster} is faster"), colour, Mark::Bar))
 }

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use crate::harness::report::{
-    Comparing, Pair, Verdict, aligned_table, csv_figure, csv_table, figure, plain_table,
+    Comparing, Pair, Verdict, aligned_table, csv_number, csv_table, number_text, plain_table,
 };
-use crate::harness::store::{Basis, Row, Run, as_text};
+use crate::harness::store::{Basis, Row, Run, escape_formula};
 use crate::harness::workload::{Warn, some_of};
 
 /// Released columns keep their names and meanings.
@@ -23,9 +23,9 @@ const COLUMNS: [&str; 11] = [
     "noisy",
 ];
 /// With more pairs than this, only those that changed most are printed.
-const MOST_PRINTED: usize = 200;
-/// How near to no change a pair must surely be to be the same. Even the quietest runs' intervals reach nearly this far.
-const LEAST_MARGIN: f64 = 0.05;
+const MAX_PRINTED: usize = 200;
+/// The narrowest margin within which a pair counts as the same. Even the quietest runs' intervals are nearly this wide.
+const MIN_MARGIN: f64 = 0.05;
 
 fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
     let mut runs = Run::open_all(std::slice::from_ref(&path), warn)?;
@@ -45,7 +45,7 @@ fn names(rows: &[&Row]) -> String {
     some_of(&Vec::from_iter(rows.iter().map(|row| row.key().join(" "))))
 }
 
-/// Two runs, side by side.
+/// The text of a comparison, and its gate's result.
 pub struct Printout {
     pub heading: String,
     pub table: Option<String>,
@@ -57,7 +57,7 @@ pub struct Printout {
 pub enum Gate {
     Passed,
     Failed(String),
-    /// It saw no slowdown, but could have missed one.
+    /// No slowdown was found, but one could have been missed.
     Inconclusive(String),
     /// The runs cannot be judged at all.
     Refused(String),
@@ -89,7 +89,7 @@ pub fn compare(
         );
     }
 
-    let margin = fail_above.map_or(LEAST_MARGIN, |limit| LEAST_MARGIN.max(limit / 100.0));
+    let margin = fail_above.map_or(MIN_MARGIN, |limit| MIN_MARGIN.max(limit / 100.0));
     let changes = match changes.is_empty() {
         true => "Nothing that they record of their environments differs.".into(),
         false => plain_table(&["what changed", "A", "B"], changes.into_iter().map(Vec::from).collect()),
@@ -178,19 +178,19 @@ fn group_of<'a>(pair: &Pair<'a>) -> &'a str {
 fn csv_cells(pair: &Pair, margin: f64) -> Vec<String> {
     let is_measured = pair.basis == Basis::Measured;
     let ends = [pair.interval.0, pair.interval.1].map(|end| is_measured.then_some(end));
-    let figures = [pair.times_us[0], pair.times_us[1], pair.ratio()].map(Some).into_iter().chain(ends);
+    let numbers = [pair.times_us[0], pair.times_us[1], pair.ratio()].map(Some).into_iter().chain(ends);
     let mut cells = Vec::from(
-        [pair.suite, pair.group.unwrap_or(""), &pair.implementation].map(|text| as_text(text).into()),
+        [pair.suite, pair.group.unwrap_or(""), &pair.implementation].map(|text| escape_formula(text).into()),
     );
     cells.push(pair.calls.to_string());
-    cells.extend(figures.map(csv_figure));
+    cells.extend(numbers.map(csv_number));
     cells.extend([pair.verdict(margin).to_string(), if pair.is_noisy { "yes" } else { "no" }.into()]);
     cells
 }
 
 fn pairs_table(pairs: &[Pair], totals: &[Pair], margin: f64) -> String {
     let (mut shown, mut text) = (Vec::from_iter(pairs), String::new());
-    if shown.len() > MOST_PRINTED {
+    if shown.len() > MAX_PRINTED {
         shown.sort_by(|x, y| {
             let key = |pair: &Pair| {
                 (
@@ -201,13 +201,13 @@ fn pairs_table(pairs: &[Pair], totals: &[Pair], margin: f64) -> String {
             };
             key(y).partial_cmp(&key(x)).expect("ratios are numbers")
         });
-        shown.truncate(MOST_PRINTED / 4);
+        shown.truncate(MAX_PRINTED / 4);
         text = format!("The {} of {} pairs that changed most. --csv has all.\n", shown.len(), pairs.len());
     }
     let cells = |pair: &Pair| {
         let (low, high) = pair.interval;
         let mut cells = Vec::from([pair.suite, group_of(pair), &pair.implementation].map(String::from));
-        cells.extend(pair.times_us.map(figure));
+        cells.extend(pair.times_us.map(number_text));
         cells.push(format!("{:.3}", pair.ratio()));
         cells.push(if pair.basis == Basis::Measured {
             format!("[{low:.3}, {high:.3}]")
@@ -221,5 +221,5 @@ fn pairs_table(pairs: &[Pair], totals: &[Pair], margin: f64) -> String {
     text += &aligned_table(&header, shown.into_iter().chain(totals).map(cells).collect(), |at| {
         (3..6).contains(&at)
     });
-    text + "\n\nThe intervals hold for all pairs at once."
+    text + "\n\nThe 95% confidence holds for all the intervals together."
 }

@@ -25,7 +25,9 @@ const COLUMNS: [&str; 11] = [
 pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String, String> {
     let (arch, present) = listed_arch(arch)?;
     if arch.family.is_opencl() {
-        return Err("OpenCL's kernels are built by each driver, which does not tell their registers".into());
+        return Err(
+            "OpenCL's kernels are built by each driver, which does not report their register use".into()
+        );
     }
     let (_, code) = code_for(arch.name)?;
     if code.arch == PTX {
@@ -54,7 +56,7 @@ pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String
         });
         if let Some(theirs) = asked.filter(|&theirs| !arch.explains(demand, theirs)) {
             warn(format!(
-                "{}: the runtime puts {theirs} blocks on one {cu}, and wavefill {}",
+                "{}: the runtime puts {theirs} blocks on one {cu}, but wavefill expects {}",
                 entry.name, residency.blocks
             ));
         }

@@ -18,7 +18,7 @@ use crate::net;
 pub fn suites() -> String {
     let all = BUILT_IN
         .iter()
-        .map(|own| (own.name, own.about))
+        .map(|suite| (suite.name, suite.about))
         .chain(net::BUILT_IN.map(|(name, about, _)| (name, about)));
     let rows = all.map(|(name, about)| {
         let groups =
@@ -30,7 +30,7 @@ pub fn suites() -> String {
     plain_table(&["suite", "groups", "products", "GFLOP", "what"], rows.collect())
 }
 
-/// Is given each line as soon as it is known, since loading a library can take seconds.
+/// Prints each line as soon as it is known, since loading a library can take seconds.
 type Print = fn(String);
 
 fn item(name: &str, text: &str) -> String {
@@ -118,10 +118,13 @@ pub fn devices(platforms: &[Platform], say: Print) {
 
     say("OpenCL".into());
     match opencl::numbered(0).and(opencl::found()) {
-        Ok(all) => (0..).zip(all).for_each(|(index, own)| {
-            let kind = if own.is_cpu { "a CPU, and so used only when named" } else { "ready" };
-            let (name, memory) = (&own.name, HumanBytes(own.memory_bytes));
-            let about = format!("{name}: {} {}, {} CUs, {memory}; {kind}", own.platform, own.driver, own.cus);
+        Ok(all) => (0..).zip(all).for_each(|(index, device)| {
+            let kind = if device.is_cpu { "a CPU, and so used only when named" } else { "ready" };
+            let (name, memory) = (&device.name, HumanBytes(device.memory_bytes));
+            let about = format!(
+                "{name}: {} {}, {} CUs, {memory}; {kind}",
+                device.platform, device.driver, device.cus
+            );
             item(&opencl::PLATFORM.device(Detail::Index(index)).to_string(), about);
         }),
         Err(why) => item("devices", format!("none found: {why}. {GET_OPENCL}.")),

@@ -12,16 +12,16 @@ use crate::arch::{Arch, GpuArch};
 use crate::harness::measure::Target;
 use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::measure::discovery::listed_arch;
-use crate::harness::report::{csv_figure, csv_table, plain_table};
-use crate::harness::store::as_text;
+use crate::harness::report::{csv_number, csv_table, plain_table};
+use crate::harness::store::escape_formula;
 use crate::harness::workload::{Group, ListedRow, Suite, UnsupportedGroups, Warn, groups};
 use crate::kernels::{self, Element};
 use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan, cold_us};
 use crate::problem::Gemm;
 
 /// Released columns keep their names and meanings.
-const OF_A_PRODUCT: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
-const OF_A_LAUNCH: [&str; 11] = [
+const PRODUCT_COLUMNS: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
+const LAUNCH_COLUMNS: [&str; 11] = [
     "arch",
     "units",
     "kernel",
@@ -34,7 +34,7 @@ const OF_A_LAUNCH: [&str; 11] = [
     "dtype",
     "calls",
 ];
-const PLANNING_SAMPLED: Duration = Duration::from_millis(50);
+const PLANNING_SAMPLE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Request {
     pub arch: Option<GpuArch>,
@@ -66,22 +66,19 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         .is_some_and(|gpu| !gpu.family.is_opencl() && kernels::usage(gpu, &kernels::EXPERTS).is_none())
     {
         warn(format!(
-            "this build has no compiled kernels for {}, so their register budgets stand in",
+            "this build has no compiled kernels for {}, so the plan assumes that each uses its whole register budget",
             arch.name()
         ));
     }
     let card = card.as_deref().or(arch.gpu().map(|gpu| gpu.card.name)).filter(|name| !name.is_empty());
-    let (card, units) = (card.unwrap_or("a related card"), compute_unit_of(&arch));
-    let mut text = format!(
-        "Modelled for {} with {} {units}s, as on {card}. Nothing was run.\n",
-        arch.name(),
-        arch.cus()
-    );
+    let (card, cu) = (card.unwrap_or("a related card"), compute_unit_of(&arch));
+    let mut text =
+        format!("Modelled for {} with {} {cu}s, as on {card}. Nothing was run.\n", arch.name(), arch.cus());
     if device.is_none() && arch.gpu().is_none() {
         text += "No GPU was found; --arch plans for one, such as --arch gfx942.\n";
     }
     if arch.gpu().is_some() && suites.iter().any(Suite::is_log) {
-        text += "A log's calls find their caches cold, as they do in `run`.\n";
+        text += "A log's calls are modelled with cold caches, as `run` measures them.\n";
     }
     let mut planned = 0;
     let (planner, mut lines, mut unsupported) =
@@ -98,16 +95,16 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         planned += 1;
         let is_timed = is_timed && group.network.is_none();
         for (group, launch) in &launches {
-            let Told { mut rows, cells, prose } = match launch {
-                Launch::Products(plan) => of_products(&planner, group, plan, is_timed),
-                Launch::Recurrence(name, own) => of_recurrence(&planner, &arch, group, name, own),
+            let Description { mut rows, cells, prose } = match launch {
+                Launch::Products(plan) => describe_products(&planner, group, plan, is_timed),
+                Launch::Recurrence(name, layer) => describe_recurrence(&planner, &arch, group, name, layer),
             };
             if !is_csv {
                 text += &format!("\n{} {}: {}\n", suite.name, group.name, prose(rows));
                 continue;
             }
-            rows.iter_mut().for_each(|row| row[0] = as_text(&row[0]).into());
-            let names = [as_text(&suite.name).into(), as_text(&group.name).into()];
+            rows.iter_mut().for_each(|row| row[0] = escape_formula(&row[0]).into());
+            let names = [escape_formula(&suite.name).into(), escape_formula(&group.name).into()];
             lines.extend(rows.iter().map(|row| [&names, &row[..], &cells].concat()));
         }
     }
@@ -116,7 +113,7 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         return Err("nothing was planned: wavefill's kernels take none of these groups".into());
     }
     Ok(if is_csv {
-        csv_table(&[&["suite", "group"][..], &OF_A_PRODUCT, &OF_A_LAUNCH].concat(), lines)
+        csv_table(&[&["suite", "group"][..], &PRODUCT_COLUMNS, &LAUNCH_COLUMNS].concat(), lines)
     } else if arch.gpu().is_none() {
         text
     } else {
@@ -126,14 +123,14 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
 
 enum Launch {
     Products(Box<Plan>),
-    /// With its layer's name.
+    /// A recurrent layer's name and launch.
     Recurrence(String, Box<LayerLaunch>),
 }
 
 type Rows = Vec<Vec<String>>;
 
-/// A launch's products, its own cells, and the same for people to read.
-struct Told<'a> {
+/// A launch's CSV cells, for each product and for the whole, and a function that gives the same as text.
+struct Description<'a> {
     rows: Rows,
     cells: Vec<String>,
     prose: Box<dyn FnOnce(Rows) -> String + 'a>,
@@ -152,8 +149,8 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
             ..Group::new(format!("{}.launch{number}", group.name), products)
         };
         if launch.recurrence.is_some() {
-            let own = Launch::Recurrence(steps[launch.steps[0]].name.clone(), launch.into());
-            return Some((Cow::Owned(named(group.products.clone())), own));
+            let recurrence = Launch::Recurrence(steps[launch.steps[0]].name.clone(), launch.into());
+            return Some((Cow::Owned(named(group.products.clone())), recurrence));
         }
         let plan = launch.products?;
         let row = |(problem, gemm): (usize, &Gemm)| ListedRow {
@@ -167,33 +164,38 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
     Ok(listed.collect())
 }
 
-fn of_products<'a>(planner: &Planner, group: &Group, plan: &'a Plan, is_timed: bool) -> Told<'a> {
+fn describe_products<'a>(
+    planner: &Planner,
+    group: &Group,
+    plan: &'a Plan,
+    is_timed: bool,
+) -> Description<'a> {
     let planning_us = is_timed.then(|| planning_us(planner, group));
     let kernel = (plan.entry.name, [plan.threads, plan.blocks()]);
     let us = match plan.arch.gpu().filter(|_| group.origin.is_some()) {
         Some(arch) => cold_us(arch, plan.modelled_us(), group.least_bytes()),
         None => plan.modelled_us(),
     };
-    Told {
+    Description {
         rows: product_rows(planner, plan, group),
         cells: launch_cells(group, &plan.arch, kernel, plan.occupancy(), [Some(us), planning_us]),
         prose: Box::new(move |rows| {
-            format!("{}\n{}", launch_sentence(plan, us, planning_us), plain_table(&OF_A_PRODUCT, rows))
+            format!("{}\n{}", launch_sentence(plan, us, planning_us), plain_table(&PRODUCT_COLUMNS, rows))
         }),
     }
 }
 
-fn of_recurrence<'a>(
+fn describe_recurrence<'a>(
     planner: &Planner,
     arch: &'a Arch,
     group: &Group,
     name: &'a str,
     launch: &LayerLaunch,
-) -> Told<'a> {
-    let ranked = launch.recurrence.as_ref().and_then(|own| planner.recurrent_candidates(own.shape).ok());
+) -> Description<'a> {
+    let ranked = launch.recurrence.as_ref().and_then(|plan| planner.recurrent_candidates(plan.shape).ok());
     let (ranked, &LayerLaunch { entry, threads, blocks, modelled_us, .. }) =
-        (ranked.expect("it was planned so"), launch);
-    Told {
+        (ranked.expect("the layer was planned from these candidates"), launch);
+    Description {
         rows: vec![[vec![name.into()], product_cells(&ranked)].concat()],
         cells: launch_cells(
             group,
@@ -212,7 +214,7 @@ fn of_recurrence<'a>(
     }
 }
 
-/// One for each of the suite's rows. A product with no output has zeros for its tile and split.
+/// A row of cells for each of the group's rows in the suite. A product with no output has zeros for its tile and split.
 fn product_rows(planner: &Planner, plan: &Plan, group: &Group) -> Vec<Vec<String>> {
     let (tilings, reasons) = (plan.tilings(), planner.reasons(plan));
     let rows = group.rows.iter().map(|row| {
@@ -226,7 +228,7 @@ fn product_rows(planner: &Planner, plan: &Plan, group: &Group) -> Vec<Vec<String
     rows.collect()
 }
 
-/// `sizes` are the threads and the blocks, and `times` the launch's and the planner's.
+/// `sizes` are the threads per block and the blocks. `times` are the modelled launch time and the planning time.
 fn launch_cells(
     group: &Group,
     arch: &Arch,
@@ -234,10 +236,10 @@ fn launch_cells(
     occupancy: Occupancy,
     times: [Option<f64>; 2],
 ) -> Vec<String> {
-    let figures = [Some(occupancy.mean), Some(occupancy.ceiling), times[0], times[1]];
+    let numbers = [Some(occupancy.mean), Some(occupancy.ceiling), times[0], times[1]];
     let mut cells = vec![arch.name().into(), arch.cus().to_string(), kernel.into()];
     cells.extend(sizes.map(|number| number.to_string()));
-    cells.extend(figures.map(csv_figure));
+    cells.extend(numbers.map(csv_number));
     cells.extend([group.dtype().to_string(), group.calls.to_string()]);
     cells
 }
@@ -269,10 +271,10 @@ fn launch_sentence(plan: &Plan, us: f64, planning_us: Option<f64>) -> String {
     )
 }
 
-/// The median of as many calls as fit in the time.
+/// The median time to plan the group, over at least five calls.
 fn planning_us(planner: &Planner, group: &Group) -> f64 {
     let (began, mut samples) = (Instant::now(), Vec::new());
-    while samples.len() < 5 || began.elapsed() < PLANNING_SAMPLED {
+    while samples.len() < 5 || began.elapsed() < PLANNING_SAMPLE_TIME {
         let start = Instant::now();
         _ = black_box(planner.plan(black_box(&group.products)));
         samples.push(start.elapsed().as_secs_f64() * 1e6);

@@ -1,7 +1,7 @@
 //! What `plan` says of a recurrent layer.
 
 use crate::arch::Arch;
-use crate::harness::report::{figure, plain_table};
+use crate::harness::report::{number_text, plain_table};
 use crate::plan::RecurrentPlan;
 
 const COLUMNS: [&str; 10] = [
@@ -18,29 +18,29 @@ const COLUMNS: [&str; 10] = [
 ];
 const SHOWN: usize = 5;
 
-/// The first few of `ranked`, and the best of any other kind.
+/// A table of the first few plans in `ranked`, and the best of each other kind.
 pub fn ranking(arch: &Arch, ranked: &[RecurrentPlan]) -> String {
     let row = |plan: &RecurrentPlan| {
-        let of_tiling = plan.tiling.zip(arch.gpu()).map(|(own, arch)| {
-            let held = 1.0 - f64::from(own.streamed_tasks(arch)) / f64::from(own.tasks());
-            [own.block_groups.to_string(), own.blocks.to_string(), format!("{:.0}%", 100.0 * held)]
+        let tiling_cells = plan.tiling.zip(arch.gpu()).map(|(tiling, arch)| {
+            let held = 1.0 - f64::from(tiling.streamed_tasks(arch)) / f64::from(tiling.tasks());
+            [tiling.block_groups.to_string(), tiling.blocks.to_string(), format!("{:.0}%", 100.0 * held)]
         });
         let cost = plan.cost;
         let mut cells = vec![plan.choice().to_string()];
-        cells.extend(of_tiling.unwrap_or_default());
+        cells.extend(tiling_cells.unwrap_or_default());
         cells.extend([cost.exchange, cost.products, cost.streaming, cost.cell].map(|us| format!("{us:.2}")));
-        cells.extend([cost.rounds.to_string(), figure(cost.total_us())]);
+        cells.extend([cost.rounds.to_string(), number_text(cost.total_us())]);
         cells
     };
     plain_table(&COLUMNS, RecurrentPlan::shortlist(ranked, SHOWN).map(row).collect())
         + "\nThe times from exchange_us to cell_us are those of one time step."
 }
 
-/// Its name aside, as a product's: the weights times the state of one step.
+/// The product columns after `name`, for one time step's GEMM: the weights times the state.
 pub fn product_cells(ranked: &[RecurrentPlan]) -> Vec<String> {
     let RecurrentPlan { shape, tiling, cost, .. } = &ranked[0];
     let gates = shape.cell.gates();
-    let tile = tiling.map_or([0; 3], |own| [own.units * gates as u32, own.rows, own.slices]);
+    let tile = tiling.map_or([0; 3], |tiling| [tiling.units * gates as u32, tiling.rows, tiling.slices]);
     let mut reason = format!(
         "{}: {} steps of {:.2} us",
         ranked[0].choice(),

@@ -11,7 +11,7 @@ use crate::harness::report::{OURS, SuiteResults, is_for_cpu, suite_table};
 use crate::harness::store::{Basis, DeviceRecord, Row, Status};
 use crate::harness::workload::Warn;
 
-/// Is given each paragraph.
+/// Prints one paragraph.
 pub type Tell = fn(String);
 
 pub fn device(target: &Target) -> String {
@@ -40,7 +40,7 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, t
     for (suite, _) in config.all().filter(|(_, suite_config)| suite_config.is_modelled) {
         tell(format!(
             "{} is too large to emulate, so `wavefill` is modelled for {}, and neither run nor verified. \
-             --arch names another GPU, and --emulate verifies it all the same.",
+             --arch names another GPU, and --emulate verifies it anyway.",
             suite.name, device.arch
         ));
     }
@@ -52,11 +52,11 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, t
     {
         tell(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
     }
-    let own = config
+    let selected = config
         .all()
         .flat_map(|(suite, suite_config)| suite_config.groups.iter().map(|&at| &suite.groups[at]));
-    let (groups, tuned) =
-        own.fold((0, 0), |(all, tuned), own| (all + 1, tuned + usize::from(config.tuned.of(own).is_some())));
+    let (groups, tuned) = selected
+        .fold((0, 0), |(all, tuned), group| (all + 1, tuned + usize::from(config.tuned.of(group).is_some())));
     if let Some(shard) = arguments.shard {
         let all: usize = config.suites.iter().map(|suite| suite.groups.len()).sum();
         tell(format!("Shard {shard} has {groups} of the {all} groups."));
@@ -80,7 +80,7 @@ fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, tell: Tell) {
         tell(NO_GPU.into());
     }
     if cpu::are_libraries_held(config.target.info.id) {
-        tell(format!("The libraries are held to {} too, but `cpu` cannot be.", config.target.record.arch));
+        tell(format!("The libraries are limited to {} too, but `cpu` cannot be.", config.target.record.arch));
     }
     if fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" amx_bf16")) {
         tell(
@@ -106,7 +106,7 @@ pub fn tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
         let mut peaks = Vec::from_iter(timings().filter_map(|timing| timing.peak_gflops));
         peaks.sort_by(f64::total_cmp);
         tell(format!(
-            "The peak is of multiply-adds on registers alone, measured between samples; its median is {:.0} GFLOP/s.",
+            "The peak is the rate of register-only multiply-adds, measured between samples; its median is {:.0} GFLOP/s.",
             peaks[peaks.len() / 2]
         ));
     }
@@ -123,11 +123,11 @@ pub fn tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
         ));
     }
     if launches.iter().any(|&(status, _)| status != Status::Modelled) {
-        tell("Error is wavefill's largest, as a share of the tolerance.".into());
+        tell("Error is wavefill's largest error, as a share of the tolerance.".into());
     }
 }
 
-/// `rows` are of one suite, and none has run.
+/// The end of the error message for a suite of which none of the `rows` ran.
 pub fn why_nothing_ran(rows: &[Row]) -> String {
     let Some(first) = rows.first() else {
         return ": no chosen implementation runs on the chosen groups".into();

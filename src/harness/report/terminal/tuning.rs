@@ -3,7 +3,7 @@
 use statrs::statistics::Statistics;
 
 use crate::harness::measure::Search;
-use crate::harness::report::{figure, plain_table};
+use crate::harness::report::{number_text, plain_table};
 use crate::harness::workload::Group;
 
 /// Every configuration that was considered for one group.
@@ -11,18 +11,18 @@ pub fn candidates(search: &Search) -> String {
     let rows = search.candidates.iter().map(|candidate| {
         vec![
             candidate.choice.to_string(),
-            figure(candidate.modelled_us),
-            candidate.fastest_us.map(figure).unwrap_or_default(),
+            number_text(candidate.modelled_us),
+            candidate.fastest_us.map(number_text).unwrap_or_default(),
         ]
     });
     plain_table(&["configuration", "modelled_us", "fastest_sample_us"], rows.collect())
 }
 
-/// For at least one of a suite's groups.
+/// The best configuration for each group. `searches` must not be empty.
 pub fn winners(searches: &[(&Group, Search)]) -> String {
     let ratio = |search: &Search| search.planner_us / search.best_us;
     let rows = searches.iter().map(|(group, search)| {
-        let [planner_us, best_us] = [search.planner_us, search.best_us].map(figure);
+        let [planner_us, best_us] = [search.planner_us, search.best_us].map(number_text);
         let launches = search.candidates.len().to_string();
         vec![
             group.name.clone(),
@@ -35,7 +35,7 @@ pub fn winners(searches: &[(&Group, Search)]) -> String {
     });
     let ratios = || searches.iter().map(|(_, search)| ratio(search));
     format!(
-        "{}\nThe planner's choice takes {:.3}x the best's time, as the geometric mean of {} groups; the most is {:.3}x.",
+        "{}\nThe planner's choice takes {:.3}x the best's time, as the geometric mean of {} groups; the maximum is {:.3}x.",
         plain_table(&["group", "launches", "planner_us", "best_us", "planner/best", "best"], rows.collect()),
         ratios().geometric_mean(),
         searches.len(),

@@ -7,7 +7,7 @@ pub fn compute_unit(vendor: Option<Vendor>) -> &'static str {
     if vendor == Some(Vendor::Nvidia) { "SM" } else { "CU" }
 }
 
-/// The same, where a CPU has threads.
+/// As `compute_unit`, but "thread" for a CPU.
 pub fn compute_unit_of(arch: &Arch) -> &'static str {
     arch.gpu().map_or("thread", |gpu| compute_unit(gpu.family.vendor()))
 }

@@ -1,0 +1,53 @@
+//! Finds rows within a group, and classifies implementations by name.
+
+use crate::arch::Isa;
+use crate::harness::implementation::cpu::{Drive, LIBRARIES};
+use crate::harness::store::{Basis, LaunchFacts, MODELLED_GPU, Row};
+
+pub const OURS: &str = "wavefill";
+
+pub fn find<'a>(group: &'a [Row], implementation: &str) -> Option<&'a Row> {
+    group.iter().find(|row| row.implementation == implementation)
+}
+
+/// The row with the lowest measured time.
+pub fn fastest<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<&'a Row> {
+    fastest_by(rows, |row| Some(row.outcome.timing?.median_us))
+}
+
+pub fn fastest_by<'a>(
+    rows: impl Iterator<Item = &'a Row>,
+    time_us: impl Fn(&Row) -> Option<f64>,
+) -> Option<&'a Row> {
+    rows.filter_map(|row| Some((time_us(row)?, row))).min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row)
+}
+
+pub fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {
+    find(group, OURS).or(find(group, MODELLED_GPU))?.outcome.launch.as_ref()
+}
+
+/// A CPU launch's occupancy is the share of the threads' time spent in blocks.
+pub fn is_for_cpu(launch: &LaunchFacts) -> bool {
+    Isa::named(&launch.arch).is_ok()
+}
+
+/// Whether the row was timed but its launches and blocks were only modelled. Drawing those would pass them off as parts
+/// of the measured time.
+pub fn has_only_modelled_detail(row: &Row) -> bool {
+    row.outcome.timing.is_some()
+        && row.outcome.launch.as_ref().is_some_and(|launch| launch.basis == Basis::Modelled)
+}
+
+pub fn cpu_library_drive(implementation: &str) -> Option<Drive> {
+    LIBRARIES.iter().find_map(|library| {
+        library.drives.iter().copied().find(|&drive| library.name_of(drive) == implementation)
+    })
+}
+
+pub fn is_cpu_library(implementation: &str) -> bool {
+    cpu_library_drive(implementation).is_some()
+}
+
+pub fn is_tile(implementation: &str) -> bool {
+    implementation.starts_with("tile-")
+}

@@ -1,0 +1,244 @@
+//! One suite's results, and the speed-ups that tables and figures show.
+
+use std::collections::BTreeSet;
+
+use statrs::statistics::Statistics;
+
+use super::draw::Heading;
+use super::{OURS, around, captions, find, our_launch, repeat_margin};
+use crate::harness::store::{Basis, Comparison, MODELLED_GPU, Row, Run, Status, SuiteScope};
+use crate::problem::Dtype;
+
+/// A suite with more groups than this has only its heaviest drawn and printed.
+const MAX_LISTED: usize = 216;
+/// More groups than this would not be legible on one page.
+pub const GROUPS_PER_PAGE: usize = 36;
+
+/// One suite's rows, by group and implementation in the order that they ran.
+pub struct SuiteResults<'a> {
+    pub name: &'a str,
+    pub(super) groups: Vec<&'a [Row]>,
+    /// The modelled GPU rows of a run on the CPU. They have figures of their own, and are in no comparison.
+    modelled_gpu: Vec<&'a [Row]>,
+    /// The name of the run's device, if that is known to be a GPU.
+    gpu: Option<&'a str>,
+    pub(super) implementations: Vec<&'a str>,
+    pub(super) comparison: &'a Comparison,
+    pub scope: Option<&'a SuiteScope>,
+    /// `Modelled` if our kernels were not timed, and either nothing else was or the run compares our ablations.
+    /// Modelled times are never compared with measured ones.
+    pub(super) basis: Basis,
+}
+
+/// One row's time over another's.
+pub(super) struct Ratio<'a> {
+    pub(super) value: f64,
+    /// The range of a repeated run's ratio. The two rows are sampled in turn, so whatever slows both cancels.
+    pub(super) interval: Option<(f64, f64)>,
+    pub(super) baseline: &'a str,
+}
+
+pub struct Summary {
+    /// The geometric mean.
+    pub(super) mean: f64,
+    pub(super) min: f64,
+    pub(super) groups: usize,
+}
+
+impl<'a> SuiteResults<'a> {
+    pub fn of(run: &'a Run, comparison: &'a Comparison) -> Vec<Self> {
+        let device = &run.provenance.device;
+        let gpu = device.is_gpu().then_some(device.name.as_str());
+        Self::split(&run.rows, comparison)
+            .map(|suite| Self { scope: run.suite_scope(suite.name), gpu, ..suite })
+            .collect()
+    }
+
+    pub fn split(rows: &'a [Row], comparison: &'a Comparison) -> impl Iterator<Item = Self> {
+        rows.chunk_by(|x, y| x.suite == y.suite).map(move |rows| {
+            let is_for_gpu = |row: &Row| row.implementation == MODELLED_GPU && row.outcome.timing.is_none();
+            let parts = rows.chunk_by(|x, y| x.group.name == y.group.name && is_for_gpu(x) == is_for_gpu(y));
+            let (mut modelled_gpu, mut groups): (Vec<_>, Vec<_>) =
+                parts.partition(|part| is_for_gpu(&part[0]));
+            if groups.is_empty() {
+                groups = std::mem::take(&mut modelled_gpu);
+            }
+            let (name, rows) = (&rows[0].suite, Vec::from_iter(groups.iter().copied().flatten()));
+            // An unfinished group lacks some implementations, so the fullest group gives their order.
+            let mut implementations = Vec::new();
+            let fullest = groups.iter().rev().max_by_key(|group| group.len()).copied().unwrap_or_default();
+            for name in fullest.iter().chain(rows.iter().copied()).map(|row| row.implementation.as_str()) {
+                if !implementations.contains(&name) {
+                    implementations.push(name);
+                }
+            }
+            let ours = || rows.iter().filter(|row| row.outcome.launch.is_some());
+            let mut timed = rows.iter().filter(|row| row.outcome.timing.is_some()).peekable();
+            let is_modelled = (timed.peek().is_none() || ours().any(|row| row.implementation != OURS))
+                && ours().next().is_some()
+                && timed.all(|row| row.outcome.launch.is_none() && row.implementation != comparison.subject);
+            let basis = if is_modelled { Basis::Modelled } else { Basis::Measured };
+            Self { name, groups, modelled_gpu, gpu: None, implementations, comparison, scope: None, basis }
+        })
+    }
+
+    /// The modelled GPU rows, as a suite of their own.
+    pub(super) fn on_modelled_gpu(&self) -> Option<Self> {
+        let (groups, implementations) = (self.modelled_gpu.clone(), vec![MODELLED_GPU]);
+        (!groups.is_empty()).then_some(Self {
+            groups,
+            modelled_gpu: Vec::new(),
+            implementations,
+            basis: Basis::Modelled,
+            ..*self
+        })
+    }
+
+    pub(super) fn is_on_gpu(&self, row: &Row) -> bool {
+        !row.is_timed_by_wall() || self.gpu == Some(&row.device)
+    }
+
+    /// A caption's sentence that names the baselines, and any that were not installed.
+    pub(super) fn baselines_remark(&self, baselines: &[&str]) -> String {
+        let lacking = self.comparison.missing_names();
+        captions::baselines(baselines)
+            + &if lacking.is_empty() { lacking } else { format!(" Not installed: {lacking}.") }
+    }
+
+    pub(super) fn subject(&self) -> &'a str {
+        &self.comparison.subject
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = &'a Row> {
+        self.groups.iter().copied().flatten()
+    }
+
+    /// An implementation's row, if that has a time.
+    pub(super) fn timed<'r>(&self, group: &'r [Row], implementation: &str) -> Option<&'r Row> {
+        find(group, implementation).filter(|row| self.time_us(row).is_some())
+    }
+
+    pub(super) fn time_us(&self, row: &Row) -> Option<f64> {
+        match self.basis {
+            Basis::Measured => Some(row.outcome.timing?.median_us),
+            Basis::Modelled => {
+                Some(row.outcome.launch.as_ref()?.modelled_us).filter(|&us| us > 0.0 && row.group.bytes > 0.0)
+            }
+        }
+    }
+
+    pub(super) fn ratio<'r>(&self, baseline: &'r Row, subject: &Row) -> Option<Ratio<'r>> {
+        let value = self.time_us(baseline)? / self.time_us(subject)?;
+        Some(Ratio {
+            value,
+            interval: repeat_margin(baseline)
+                .zip(repeat_margin(subject))
+                .map(|(x, y)| around(value, x.max(y))),
+            baseline: &baseline.implementation,
+        })
+    }
+
+    pub(super) fn speed_up<'r>(&self, group: &'r [Row], baselines: &[&str]) -> Option<Ratio<'r>> {
+        self.min_ratio(group, baselines, self.subject())
+    }
+
+    pub(super) fn min_ratio<'r>(
+        &self,
+        group: &'r [Row],
+        baselines: &[&str],
+        subject: &str,
+    ) -> Option<Ratio<'r>> {
+        let subject = find(group, subject)?;
+        let ratios = baselines.iter().filter_map(|baseline| self.ratio(find(group, baseline)?, subject));
+        ratios.min_by(|x, y| x.value.total_cmp(&y.value))
+    }
+
+    /// The baselines that have a time in any group.
+    pub(super) fn timed_baselines(&self) -> Vec<&'a str> {
+        let is_timed = |name: &&str| self.groups.iter().any(|group| self.timed(group, name).is_some());
+        self.comparison.baselines.iter().map(String::as_str).filter(is_timed).collect()
+    }
+
+    /// Summarises `value` over the groups that have one.
+    pub(super) fn summarise(&self, value: impl Fn(&[Row]) -> Option<f64>) -> Option<Summary> {
+        let values: Vec<_> = self.groups.iter().filter_map(|group| value(group)).collect();
+        let min = values.iter().copied().reduce(f64::min)?;
+        Some(Summary { min, groups: values.len(), mean: values.geometric_mean() })
+    }
+
+    /// Summarises the groups' speed-ups.
+    pub fn summary(&self) -> Option<Summary> {
+        let baselines = self.timed_baselines();
+        self.summarise(|group| Some(self.speed_up(group, &baselines)?.value))
+    }
+
+    /// Summarises the speed-ups if each of the subject's calls also plans and binds, and the baselines' calls do not.
+    pub(super) fn summary_with_planning(&self) -> Option<Summary> {
+        let baselines = self.timed_baselines();
+        self.summarise(|group| {
+            let subject = find(group, self.subject())?;
+            Some(
+                self.speed_up(group, &baselines)?.value * self.time_us(subject)?
+                    / subject.with_planning_us()?,
+            )
+        })
+    }
+
+    pub(super) fn dtypes(&self) -> BTreeSet<Dtype> {
+        self.groups.iter().map(|group| group[0].group.dtype).collect()
+    }
+
+    pub(super) fn types(&self) -> String {
+        self.dtypes().iter().map(Dtype::to_string).collect::<Vec<_>>().join(" and ")
+    }
+
+    pub(super) fn conditions(&self) -> String {
+        format!("{}, {} caches", self.types(), self.groups[0][0].cache)
+    }
+
+    pub(super) fn was_only_modelled(&self) -> bool {
+        self.rows().any(|row| row.outcome.status == Status::Modelled)
+    }
+
+    /// The groups to show. Of a very large suite these are the heaviest by time and calls, with a remark that says so.
+    pub(super) fn listed(&self) -> (Vec<&'a [Row]>, String) {
+        let mut groups = self.groups.clone();
+        if groups.len() <= MAX_LISTED {
+            return (groups, String::new());
+        }
+        let weight = |group: &[Row]| {
+            let fastest = group.iter().filter_map(|row| self.time_us(row)).reduce(f64::min);
+            [fastest.unwrap_or(0.0), group[0].group.flop].map(|cost| cost * group[0].group.calls as f64)
+        };
+        groups.sort_by(|x, y| weight(y).partial_cmp(&weight(x)).expect("weights are numbers"));
+        groups.truncate(GROUPS_PER_PAGE);
+        (groups, format!("The {GROUPS_PER_PAGE} heaviest of {} groups.", self.groups.len()))
+    }
+
+    /// Says how many groups ran tuned, so that a tuned launch is not mistaken for the planner's choice.
+    pub(super) fn tuning_remark(&self) -> String {
+        let launches = self.groups.iter().filter_map(|group| our_launch(group));
+        match launches.filter(|launch| launch.is_tuned).count() {
+            0 => String::new(),
+            tuned => format!(" {OURS} ran as tuned in {tuned} of {} groups.", self.groups.len()),
+        }
+    }
+
+    /// A figure's heading. It says whether the times were modelled, or measured on the device of `implementation`.
+    pub(super) fn heading(&self, what: &str, implementation: &str, remark: &str) -> Heading {
+        let arch = self.rows().find_map(|row| Some(&row.outcome.launch.as_ref()?.arch));
+        let (basis, source) = match arch.filter(|_| self.basis == Basis::Modelled) {
+            Some(arch) => (Basis::Modelled, captions::by_cost_model(arch)),
+            None => {
+                let rows = self.groups.iter().filter_map(|group| find(group, implementation));
+                let devices = BTreeSet::from_iter(rows.map(|row| row.device.as_str()));
+                let device = Vec::from_iter(devices).join(" and ");
+                (
+                    Basis::Measured,
+                    format!("Measured on {device}. {}.{}", self.conditions(), self.tuning_remark()),
+                )
+            }
+        };
+        captions::heading(format!("{}: {what}", self.name), basis, format!("{source} {remark}"))
+    }
+}
