@@ -71,6 +71,7 @@ pub struct DeviceRecord {
     pub id: String,
     pub name: String,
     pub arch: String,
+    #[serde(rename = "units")]
     pub units: u32,
     pub memory_bytes: Option<u64>,
     pub kernel_compiler: Option<String>,

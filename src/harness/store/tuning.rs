@@ -25,6 +25,7 @@ pub struct TuningCache {
 pub struct TunedDevice {
     pub name: String,
     pub arch: String,
+    #[serde(rename = "units")]
     pub units: u32,
     /// A hash of the kernels' source and compiler.
     pub kernels: String,
