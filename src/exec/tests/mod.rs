@@ -7,7 +7,6 @@ pub mod planted;
 
 use std::sync::Arc;
 
-pub use devices::opencl_devices;
 use devices::{Devices, device_tests, emulator, gpu, is_opencl};
 use proptest::prelude::*;
 

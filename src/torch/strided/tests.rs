@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::backend::{Buffer, Queue, Shared};
 use crate::error::Error;
-use crate::exec::tests::opencl_devices;
+use crate::exec::tests::devices::opencl_devices;
 use crate::plan::tests::seeded;
 use crate::problem::{Dtype, Numbers};
 
