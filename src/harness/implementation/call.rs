@@ -1,36 +1,34 @@
 //! An implementation that is ready to be called, and the clock that can time it.
 
-use std::any::Any;
-
+use crate::backend::Queue;
 use crate::backend::gpu::Gpu;
-use crate::backend::{DeviceInfo, Queue};
 use crate::error::{Error, Result};
 use crate::harness::store::LaunchFacts;
 
 /// An implementation that is ready to compute one group.
 pub trait PreparedCall {
-    /// Computes the group once. On a GPU it only enqueues, and the GPU's own stream ends up behind all of it.
+    /// Computes the group once. On a GPU this only enqueues, and the main stream waits for all of the work.
     fn call(&self) -> Result<()>;
 
     fn clock(&self) -> Clock<'_>;
 
-    /// Enqueues the poisoning of what its earlier calls left in scratch memory.
+    /// Enqueues a fill of its scratch memory with poison, so that a call cannot reuse an earlier call's results.
     fn poison_scratch(&self) -> Result<()> {
         Ok(())
     }
 
-    /// For our own launches. Where blocks have a clock, it runs the work again, traced.
+    /// Occupancy and timeline, for our kernels only. If the device has timestamps, this reruns the work with tracing.
     fn launch_facts(&self, _wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         Ok(None)
     }
 
-    /// For the planner's own launch on a real device: by the host's clock, a call that plans, binds and runs, and one that
-    /// only runs.
+    /// The wall time of a call that plans, binds and runs, and of one that only runs. Only `wavefill` has these, and
+    /// not on the emulator.
     fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
         Ok(None)
     }
 
-    /// What sets it apart from others of its name.
+    /// Text for the row's `note` column, such as which variant this is.
     fn note(&self) -> Option<String> {
         None
     }
@@ -45,24 +43,24 @@ pub trait PreparedCall {
         None
     }
 
-    /// The library that it chose to call, where its name does not say.
+    /// The library that it calls, if the implementation's name does not say.
     fn library(&self) -> Option<&'static str> {
         None
     }
 
-    /// Whether it may have changed its inputs, or put its work on another stream than the one that is timed.
+    /// Whether the harness must check that it leaves its inputs alone and keeps its work on the timed stream.
     fn is_untrusted(&self) -> bool {
         false
     }
 }
 
-/// How a implementation can be timed.
+/// How a call can be timed.
 #[derive(Clone, Copy)]
 pub enum Clock<'a> {
-    /// It is emulated, and its time would mean nothing.
+    /// The call is emulated, so its time would mean nothing.
     None,
     Wall,
-    /// The same, with a wait for the queue: OpenCL has no graph, and no clock that all its drivers keep alike.
+    /// Wall time, including a wait for the queue. OpenCL has no graphs, and its drivers' clocks are inconsistent.
     Waiting(&'a Queue),
     Gpu {
         gpu: &'a Gpu,
@@ -71,48 +69,29 @@ pub enum Clock<'a> {
     },
 }
 
-/// Where our kernels run.
-#[derive(Clone, Copy)]
-pub struct Site<'a>(pub &'a Queue);
-
-impl<'a> Site<'a> {
-    pub fn gpu(self) -> Option<&'a Gpu> {
-        (&*self.0.device as &dyn Any).downcast_ref()
-    }
-
-    pub fn clock(self, launches_per_call: usize, can_be_captured: bool) -> Clock<'a> {
-        match (self.gpu(), self.0.device.info()) {
-            (Some(gpu), _) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
-            (_, DeviceInfo { is_emulated: true, .. }) => Clock::None,
-            (_, DeviceInfo { has_host_memory: true, .. }) => Clock::Wall,
-            _ => Clock::Waiting(self.0),
-        }
-    }
-}
-
-/// An implementation's ways to compute one group. All must be right, and the fastest stands for it.
+/// An implementation's configurations for one group. All must pass verification, and the fastest is reported.
 pub type Variants<'a> = Vec<Box<dyn PreparedCall + 'a>>;
 
-/// The first refusal among an implementation's variants. It counts only if no variant is left.
+/// Keeps the first `Error::Unsupported` among an implementation's variants, to report if no variant is supported.
 #[derive(Default)]
-pub struct FirstRefusal(Option<Error>);
+pub struct FirstUnsupported(Option<Error>);
 
-impl FirstRefusal {
-    /// None for a refusal. Any other error ends the implementation.
-    pub fn sift<T>(&mut self, tried: Result<T>) -> Result<Option<T>> {
+impl FirstUnsupported {
+    /// Turns `Error::Unsupported` into `None`, and passes any other error on.
+    pub fn skip<T>(&mut self, tried: Result<T>) -> Result<Option<T>> {
         match tried {
-            Err(refusal @ Error::Unsupported(_)) => {
-                self.0.get_or_insert(refusal);
+            Err(error @ Error::Unsupported(_)) => {
+                self.0.get_or_insert(error);
                 Ok(None)
             }
             other => other.map(Some),
         }
     }
 
-    pub fn unless_any<T>(self, variants: Vec<T>) -> Result<Vec<T>> {
+    pub fn fail_if_empty<T>(self, variants: Vec<T>) -> Result<Vec<T>> {
         self.0.filter(|_| variants.is_empty()).map_or(Ok(variants), Err)
     }
 }
 
-/// An implementation's variants, each with a implementation for each copy of the operands.
-pub type Rotating<'a> = Vec<Vec<Box<dyn PreparedCall + 'a>>>;
+/// For each variant, a call for each copy of the operands. Cold-cache timing rotates through the copies.
+pub type CallsByVariant<'a> = Vec<Vec<Box<dyn PreparedCall + 'a>>>;

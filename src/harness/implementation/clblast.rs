@@ -6,13 +6,12 @@ use std::sync::Arc;
 use super::blas::interface::ColumnMajor;
 use super::context::downcast;
 use super::{
-    Clock, Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
-    Preferences, PreparedCall, Rotating, RunsOn, Support, Variants, list, network,
+    CallsByVariant, Clock, Context, GemmTask, Implementation, Implementations, Install, Library,
+    LoadedLibrary, NetworkTask, Preferences, PreparedCall, RunsOn, Support, Variants, list, network,
 };
-use crate::backend::DeviceInfo;
-use crate::backend::Queue;
 use crate::backend::loader::{self, Loaded, checked};
 use crate::backend::opencl::{OpenCl, Segment};
+use crate::backend::{DeviceInfo, Queue};
 use crate::error::{Error, Result};
 use crate::exec::Located;
 use crate::harness::workload::Suite;
@@ -58,7 +57,7 @@ impl Implementation for ClblastBaseline {
         Support::when(!(self.is_batched && suite.has_networks()))
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
         task.on_each_copy(|problems| open(context)?.prepare(self.is_batched, problems))
     }
 
@@ -83,24 +82,24 @@ struct Clblast {
 struct Matrix {
     buffer: cl_mem,
     offset: usize,
-    _own: Option<Segment>,
+    _sub_buffer: Option<Segment>,
 }
 
 struct Call {
     product: ColumnMajor,
     count: usize,
-    at: Operands<Matrix>,
+    matrices: Operands<Matrix>,
 }
 
 struct Calls<'a> {
     library: &'a Clblast,
     calls: Vec<Call>,
-    /// Without it, each call that pads its operands would allocate.
+    /// Without this buffer, each call that pads its operands would allocate one.
     scratch: Segment,
 }
 
-/// Calls the f32 or the f64 function, whose arguments start alike.
-macro_rules! of_type {
+/// Calls the f32 or the f64 function. Both start with the same arguments.
+macro_rules! typed_gemm {
     ($library:expr, $product:expr, $single:ident | $double:ident($($argument:expr),*)) => {{
         let [trans_a, trans_b] = $product.operations(CLBlastTransposeNo, CLBlastTransposeYes);
         let ([m, n, k, ..], layout) = ($product.sizes().map(|size| size as usize), CLBlastLayoutColMajor);
@@ -129,17 +128,19 @@ impl Clblast {
         }
     }
 
-    /// It copies an operand that has an offset, so each gets a buffer of its own where the driver allows that.
+    /// CLBlast copies an operand that has an offset, so each operand gets a sub-buffer if the driver allows it.
     fn matrix(&self, start: *const u8, elements: usize, dtype: Dtype) -> Result<Matrix> {
         let (whole, offset) = self.device.locate(start, elements * dtype.bytes())?;
-        // SAFETY: the operands outlast the implementation.
-        let own = unsafe { Segment::within(whole, offset, elements * dtype.bytes()) }.ok();
-        let (buffer, offset) = own.as_ref().map_or((whole, offset / dtype.bytes()), |own| (own.buffer(), 0));
-        Ok(Matrix { buffer: buffer.cast(), offset, _own: own })
+        // SAFETY: the operands outlive the prepared call.
+        let sub_buffer = unsafe { Segment::within(whole, offset, elements * dtype.bytes()) }.ok();
+        let (buffer, offset) = sub_buffer
+            .as_ref()
+            .map_or((whole, offset / dtype.bytes()), |sub_buffer| (sub_buffer.buffer(), 0));
+        Ok(Matrix { buffer: buffer.cast(), offset, _sub_buffer: sub_buffer })
     }
 
-    fn call(&self, run: &Located, index: usize, count: usize) -> Result<Call> {
-        let product = ColumnMajor::of(run, index);
+    fn call(&self, problem: &Located, index: usize, count: usize) -> Result<Call> {
+        let product = ColumnMajor::of(problem, index);
         product.require_classic("CLBlast")?;
         let lacking = match product.dtype {
             _ if product.k == 0 => Some("product with k = 0".into()),
@@ -147,28 +148,28 @@ impl Clblast {
             other => Some(format!("{other} that it sums in a wider type")),
         };
         lacking.map_or(Ok(()), |what: String| Err(Error::Unsupported(format!("CLBlast has no {what}"))))?;
-        let gemm = run.gemm.with(run.gemm.product().count(count))?.in_order(true);
-        let all = product.at.zip(gemm.elements());
+        let gemm = problem.gemm.with(problem.gemm.product().count(count))?.in_order(true);
+        let all = product.ptrs.zip(gemm.elements());
         let Operands { a, b, c } =
             all.map(|(start, elements)| self.matrix(start.cast(), elements, product.dtype));
-        Ok(Call { product, count, at: Operands { a: a?, b: b?, c: c? } })
+        Ok(Call { product, count, matrices: Operands { a: a?, b: b?, c: c? } })
     }
 
-    fn scratch_bytes(&self, Call { product, at, .. }: &Call) -> Result<usize> {
+    fn scratch_bytes(&self, Call { product, matrices, .. }: &Call) -> Result<usize> {
         let (ld, mut queue, mut bytes) =
-            (product.leading.map(|own| own as usize), self.queue.stream().cast(), 0);
+            (product.leading.map(|ld| ld as usize), self.queue.stream().cast(), 0);
         // SAFETY: the queue is alive, and the call writes one number.
         unsafe {
-            of_type!(
+            typed_gemm!(
                 self,
                 product,
                 CLBlastSGemmTempBufferSize
                     | CLBlastDGemmTempBufferSize(
-                        at.a.offset,
+                        matrices.a.offset,
                         ld.a,
-                        at.b.offset,
+                        matrices.b.offset,
                         ld.b,
-                        at.c.offset,
+                        matrices.c.offset,
                         ld.c,
                         &mut queue,
                         &mut bytes
@@ -178,17 +179,18 @@ impl Clblast {
         Ok(bytes)
     }
 
-    fn prepare(&self, is_batched: bool, runs: &[Located]) -> Result<Calls<'_>> {
-        if is_batched && runs.iter().all(|run| run.gemm.count() == 1) {
+    fn prepare(&self, is_batched: bool, problems: &[Located]) -> Result<Calls<'_>> {
+        if is_batched && problems.iter().all(|problem| problem.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
-        let calls = runs.iter().flat_map(|run| {
-            let (calls, each) = if is_batched { (1, run.gemm.count()) } else { (run.gemm.count(), 1) };
-            (0..calls).map(move |index| self.call(run, index, each))
+        let calls = problems.iter().flat_map(|problem| {
+            let (calls, per_call) =
+                if is_batched { (1, problem.gemm.count()) } else { (problem.gemm.count(), 1) };
+            (0..calls).map(move |index| self.call(problem, index, per_call))
         });
         let calls = calls.collect::<Result<Vec<_>>>()?;
         let bytes =
-            calls.iter().try_fold(0, |most, call| self.scratch_bytes(call).map(|own| own.max(most)))?;
+            calls.iter().try_fold(0, |max, call| self.scratch_bytes(call).map(|bytes| bytes.max(max)))?;
         Ok(Calls { library: self, calls, scratch: self.device.lone_buffer(bytes)? })
     }
 }
@@ -197,15 +199,15 @@ impl PreparedCall for Calls<'_> {
     fn call(&self) -> Result<()> {
         let (library, scratch) = (self.library, self.scratch.buffer().cast());
         let (mut queue, no_event) = (library.queue.stream().cast(), ptr::null_mut());
-        self.calls.iter().try_for_each(|Call { product, count, at: Operands { a, b, c } }| {
-            let (ld, apart) =
-                (product.leading.map(|own| own as usize), product.strides.map(|own| own as usize));
+        self.calls.iter().try_for_each(|Call { product, count, matrices: Operands { a, b, c } }| {
+            let (ld, strides) =
+                (product.leading.map(|size| size as usize), product.strides.map(|size| size as usize));
             let (alpha, beta) = (&product.alpha, &product.beta);
             // SAFETY: `Located::all` checked every product against buffers on this device, which outlive `self`. The
             // scalars are of the product's type.
             unsafe {
                 match count {
-                    1 => of_type!(
+                    1 => typed_gemm!(
                         library,
                         product,
                         CLBlastSgemmWithTempBuffer
@@ -226,7 +228,7 @@ impl PreparedCall for Calls<'_> {
                                 scratch
                             )
                     ),
-                    _ => of_type!(
+                    _ => typed_gemm!(
                         library,
                         product,
                         CLBlastSgemmStridedBatched
@@ -235,16 +237,16 @@ impl PreparedCall for Calls<'_> {
                                 a.buffer,
                                 a.offset,
                                 ld.a,
-                                apart.a,
+                                strides.a,
                                 b.buffer,
                                 b.offset,
                                 ld.b,
-                                apart.b,
+                                strides.b,
                                 *beta.as_ptr(),
                                 c.buffer,
                                 c.offset,
                                 ld.c,
-                                apart.c,
+                                strides.c,
                                 *count,
                                 &mut queue,
                                 no_event

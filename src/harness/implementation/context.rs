@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use elsa::FrozenMap;
 
-use super::call::Site;
+use super::call::Clock;
 use super::library::Library;
 use crate::arch::GpuArch;
 use crate::backend::cpu::{self, Cpu};
@@ -18,14 +18,14 @@ use crate::plan::Planner;
 use crate::problem::{Dtype, Gemm};
 
 pub struct Context {
-    // It comes first, so that the libraries' handles are dropped before their streams.
+    // This field comes first, so that the libraries' handles are dropped before their streams.
     loaded: FrozenMap<String, Box<dyn Any>>,
     sensors: OnceCell<Sensors>,
     planner: Result<Planner>,
     pub gpu: Option<Arc<Gpu>>,
     pub cpu: Arc<Cpu>,
     pub queue: Arc<Queue>,
-    /// The same as `queue` where the device computes in the host's memory.
+    /// A queue on host memory. It is the same as `queue` if the device computes in host memory.
     pub host_queue: Arc<Queue>,
 }
 
@@ -49,20 +49,27 @@ impl Context {
         Ok(Self { loaded: FrozenMap::new(), sensors: OnceCell::new(), planner, gpu, cpu, queue, host_queue })
     }
 
-    /// Calls `load` the first time that `key` is asked for, and keeps its result, a failure too.
+    /// Calls `load` the first time that `key` is asked for, and caches the result, even if it is an error.
     pub fn load_once<T: Any>(&self, key: &str, load: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let kept = self.loaded.get(key).unwrap_or_else(|| self.loaded.insert(key.into(), Box::new(load())));
-        kept.downcast_ref::<Result<T>>().expect("a key has one type").as_ref().map_err(Error::clone)
+        let cached = self.loaded.get(key).unwrap_or_else(|| self.loaded.insert(key.into(), Box::new(load())));
+        cached.downcast_ref::<Result<T>>().expect("a key has one type").as_ref().map_err(Error::clone)
     }
 
-    pub fn site(&self) -> Site<'_> {
-        Site(&self.queue)
+    /// The clock for work on `queue`.
+    pub fn clock(&self, launches_per_call: usize, can_be_captured: bool) -> Clock<'_> {
+        match (&self.gpu, self.info()) {
+            (Some(gpu), _) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
+            (_, DeviceInfo { is_emulated: true, .. }) => Clock::None,
+            (_, DeviceInfo { has_host_memory: true, .. }) => Clock::Wall,
+            _ => Clock::Waiting(&self.queue),
+        }
     }
 
     pub fn info(&self) -> &DeviceInfo {
         self.queue.device.info()
     }
 
+    /// The GPU, if `library` can run on it.
     pub fn gpu_for(&self, library: Library) -> Result<&Arc<Gpu>> {
         let gpu = self.gpu.as_ref().filter(|_| library.runs_on.includes(self.info()));
         gpu.ok_or_else(|| Error::Unsupported(format!("{} cannot run on this device", library.name)))
@@ -79,7 +86,7 @@ impl Context {
         Some(GpuArch { cus: info.cus, ..GpuArch::named(&info.arch_name).or(planned)? })
     }
 
-    /// The same GEMMs in the kinds of fp8 that this GPU has.
+    /// The same GEMMs, with fp8 types replaced by this GPU's formats (OCP or FNUZ).
     pub fn in_native_types(&self, group: &[Gemm]) -> Result<Vec<Gemm>> {
         let arch = group.iter().any(|gemm| gemm.dtype().is_fp8()).then(|| self.gpu_arch()).flatten();
         let native = |dtype: Dtype| arch.map_or(dtype, |arch| dtype.on(arch.name));

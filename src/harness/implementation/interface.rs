@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::call::{Rotating, Variants};
+use super::call::{CallsByVariant, Variants};
 use super::context::Context;
 use super::library::{Library, LoadedLibrary, RunsOn};
 use super::task::{GemmTask, NetworkTask, Preferences};
@@ -12,10 +12,10 @@ use crate::error::{Error, Result};
 use crate::harness::workload::Suite;
 use crate::plan::Rule;
 
-/// Something that is verified and timed under one name. The parent process asks it only what needs no library;
-/// `probe` and `prepare_*` run in the worker process.
+/// Something that is verified and timed under one name. `probe` and `prepare_*` run in the worker process. The other
+/// methods also run in the parent, so they must not load a library.
 pub trait Implementation {
-    /// As `--impl` and the `impl` column have it.
+    /// The name in `--impl` and in the `impl` column.
     fn name(&self) -> String;
 
     fn role(&self) -> Role<'_> {
@@ -37,7 +37,7 @@ pub trait Implementation {
         self.library().is_some_and(|library| library.runs_on == RunsOn::Cpu)
     }
 
-    /// Whether a run of these suites knows its name at all. If not, its library is never loaded.
+    /// Whether `--impl` accepts its name for these suites. If not, its library is never loaded.
     fn is_offered(&self, _suites: &[Suite]) -> bool {
         true
     }
@@ -46,12 +46,12 @@ pub trait Implementation {
         Support::when(!suite.has_networks())
     }
 
-    /// At least one variant, or `Error::Unsupported`.
-    fn prepare_gemms<'a>(&self, _context: &'a Context, _task: GemmTask) -> Result<Rotating<'a>> {
+    /// Returns at least one variant, or `Error::Unsupported`. With one variant, use `GemmTask::on_each_copy`.
+    fn prepare_gemms<'a>(&self, _context: &'a Context, _task: GemmTask) -> Result<CallsByVariant<'a>> {
         Err(Error::Unsupported("it runs only networks".into()))
     }
 
-    /// As `prepare_gemms`. For a library that has only GEMMs, `network::on_gemms` does the rest.
+    /// Like `prepare_gemms`, for a network. A library that has only GEMMs can call `network::on_gemms`.
     fn prepare_network<'a>(
         &self,
         _context: &'a Context,
@@ -68,9 +68,9 @@ pub type Implementations = Vec<Rc<dyn Implementation>>;
 pub enum Role<'a> {
     /// Our kernels, with tiles chosen by this rule.
     Wavefill(Rule),
-    /// The planner's launch for a GPU that is absent, beside a run on the CPU. It is only modelled.
+    /// Our plan for a GPU that is absent, shown beside a run on the CPU. It is modelled and never run.
     ModelledGpu,
-    /// The call that a log records.
+    /// Replays the library call that a log records.
     AsLogged,
     Baseline,
     Plugin(&'a Path),
@@ -79,7 +79,7 @@ pub enum Role<'a> {
 impl Role<'_> {
     pub const WAVEFILL: Self = Self::Wavefill(Rule::Planner);
 
-    /// Our kernels under another rule than the planner's. They run only when named, and are no baselines.
+    /// Our kernels under a rule other than the planner's. Ablations run only when named, and are not baselines.
     pub fn is_ablation(self) -> bool {
         matches!(self, Self::Wavefill(_) | Self::ModelledGpu) && self != Self::WAVEFILL
     }
@@ -89,6 +89,7 @@ impl Role<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Support {
     No,
+    /// Only if `--impl` names it.
     IfNamed,
     Yes,
 }

@@ -42,7 +42,7 @@ impl RunsOn {
         }
     }
 
-    /// What to tell a user who has `device` instead.
+    /// The kind of device that is needed, worded for a user who has `device` instead.
     pub fn describe(self, device: &DeviceInfo) -> String {
         match self {
             Self::Cpu => "a CPU".into(),
@@ -82,7 +82,7 @@ impl LoadedLibrary {
         Self { is_on_cpu: true, ..Self::new(version, path) }
     }
 
-    /// For a loaded library with no call that tells its version: what follows `stem` in its file's full name.
+    /// The text after `stem` in the name of a loaded file. This is for libraries that have no version call.
     pub fn version_in_name(stem: &str) -> String {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
         maps.lines().find_map(|line| Some(line.split_once(stem)?.1)).unwrap_or("of unknown version").into()

@@ -1,4 +1,4 @@
-//! MAGMA's vbatched GEMM, by the entry point that is told the largest sizes and so does not wait for the host.
+//! MAGMA's vbatched GEMM. It uses the entry point that takes the maximum sizes, which does not synchronise.
 
 use std::ffi::c_int;
 use std::path::PathBuf;
@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use super::blas::interface::{ColumnMajor, each_product, upload_addresses};
 use super::{
-    Clock, Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
-    Preferences, PreparedCall, Rotating, RunsOn, Support, Variants, list, network,
+    CallsByVariant, Clock, Context, GemmTask, Implementation, Implementations, Install, Library,
+    LoadedLibrary, NetworkTask, Preferences, PreparedCall, RunsOn, Support, Variants, list, network,
 };
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
-use crate::backend::DeviceInfo;
+
 use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, function};
-use crate::backend::{Buffer, Queue, Shared};
+use crate::backend::{Buffer, DeviceInfo, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::exec::Located;
 use crate::harness::workload::Suite;
@@ -58,7 +58,7 @@ impl Implementation for MagmaBaseline {
         Support::Yes
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
         task.on_each_copy(|problems| open(context)?.prepare(problems))
     }
 
@@ -75,7 +75,7 @@ impl Implementation for MagmaBaseline {
 struct Magma {
     api: &'static api::Magma,
     queue: api::magma_queue_t,
-    /// Its runtime's, where that is a shared library. MAGMA itself never says that a launch failed.
+    /// `hipGetLastError` or `cudaGetLastError`, if MAGMA links the runtime dynamically. MAGMA reports no launch errors.
     take_error: Option<unsafe extern "C" fn() -> c_int>,
     gpu: Arc<Gpu>,
     library: LoadedLibrary,
@@ -86,12 +86,12 @@ struct Vbatched<'a> {
     batches: Vec<Batch>,
 }
 
-/// One call has one pair of transposes and of scalars: those of `first`.
+/// One vbatched call. All of its products have the transposes and scalars of `first`.
 struct Batch {
     first: ColumnMajor,
     /// m, n, k and the three leading dimensions, of every product.
     sizes: Vec<Buffer<i32>>,
-    largest: [i32; 3],
+    max_sizes: [i32; 3],
     addresses: Operands<Buffer<usize>>,
 }
 
@@ -99,7 +99,7 @@ impl Magma {
     fn load(gpu: &Arc<Gpu>) -> Result<Self> {
         let (runtime, names) = (&gpu.runtime, ["libmagma.so.2", "libmagma.so"].map(String::from));
         let roots = ["MAGMA_HOME", "MAGMA_ROOT"].into_iter().flat_map(search_path);
-        let first: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
+        let folders: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
         let bind = |library| {
             runtime.require_shared_with(&library)?;
             let name = if runtime.vendor == Vendor::Amd { "hipGetLastError" } else { "cudaGetLastError" };
@@ -113,7 +113,7 @@ impl Magma {
             }
         };
         let Loaded { table: &(take_error, ref api), path } =
-            loader::load(runtime.vendor, &names, &first, bind)?;
+            loader::load(runtime.vendor, &names, &folders, bind)?;
         let create_queue = match runtime.vendor {
             Vendor::Amd => &api.magma_queue_create_from_hip_internal,
             Vendor::Nvidia => &api.magma_queue_create_from_cuda_internal,
@@ -130,7 +130,7 @@ impl Magma {
         if version[0][1] != -1 {
             return Err(Error::Unsupported(format!("{} was built with 64-bit integers", path.display())));
         }
-        let (mut queue, stream, nowhere) = (ptr::null_mut(), gpu.stream.handle(), c"".as_ptr());
+        let (mut queue, stream, no_location) = (ptr::null_mut(), gpu.stream.handle(), c"".as_ptr());
         // SAFETY: the stream outlives the queue, which makes its own handles where it is given none.
         unsafe {
             match function!(api, magma_init)?() {
@@ -140,8 +140,8 @@ impl Magma {
                     ptr::null_mut(),
                     ptr::null_mut(),
                     &mut queue,
-                    nowhere,
-                    nowhere,
+                    no_location,
+                    no_location,
                     0,
                 ),
                 status => return Err(Error::returned("magma_init", &format!("status {status}"), false)),
@@ -155,49 +155,52 @@ impl Magma {
     }
 
     fn take_error(&self) -> c_int {
-        // SAFETY: it takes no arguments.
+        // SAFETY: the function takes no arguments.
         self.take_error.map_or(0, |take| unsafe { take() })
     }
 
     /// The operands must be on this GPU.
-    fn prepare(&self, runs: &[Located]) -> Result<Vbatched<'_>> {
-        if let Some(bytes) = runs.iter().map(|run| run.gemm.dtype().bytes()).find(|&bytes| bytes < 4) {
+    fn prepare(&self, problems: &[Located]) -> Result<Vbatched<'_>> {
+        if let Some(bytes) =
+            problems.iter().map(|problem| problem.gemm.dtype().bytes()).find(|&bytes| bytes < 4)
+        {
             return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
         }
-        runs.iter().try_for_each(|run| ColumnMajor::of(run, 0).require_classic("MAGMA"))?;
-        if runs.iter().any(|run| run.gemm.depth() == 0) {
+        problems.iter().try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("MAGMA"))?;
+        if problems.iter().any(|problem| problem.gemm.depth() == 0) {
             return Err(Error::Unsupported(
                 "some versions of MAGMA leave C unwritten where k or alpha is 0".into(),
             ));
         }
-        let kind = |run: &Located| {
-            let own = run.gemm.product();
-            (own.trans_a, own.trans_b, own.alpha.to_bits(), own.beta.to_bits())
+        let batch_key = |problem: &Located| {
+            let product = problem.gemm.product();
+            (product.trans_a, product.trans_b, product.alpha.to_bits(), product.beta.to_bits())
         };
-        let (queue, mut runs) = (Queue::of(&(self.gpu.clone() as Shared)), runs.to_vec());
-        runs.sort_by_key(kind);
-        let batches = runs.chunk_by(|x, y| kind(x) == kind(y)).map(|alike| Batch::new(&queue, alike));
+        let (queue, mut problems) = (Queue::of(&(self.gpu.clone() as Shared)), problems.to_vec());
+        problems.sort_by_key(batch_key);
+        let batches =
+            problems.chunk_by(|x, y| batch_key(x) == batch_key(y)).map(|batch| Batch::new(&queue, batch));
         Ok(Vbatched { magma: self, batches: batches.collect::<Result<_>>()? })
     }
 }
 
 impl Batch {
-    fn new(queue: &Queue, runs: &[Located]) -> Result<Self> {
-        let list = |which: usize| each_product(runs).map(move |call| call.sizes()[which]);
+    fn new(queue: &Queue, problems: &[Located]) -> Result<Self> {
+        let list = |which: usize| each_product(problems).map(move |call| call.sizes()[which]);
         // MAGMA asks for one spare entry at the end of each list.
         let upload = |which| queue.upload(&list(which).chain([0]).collect::<Vec<_>>());
         Ok(Self {
-            first: ColumnMajor::of(&runs[0], 0),
+            first: ColumnMajor::of(&problems[0], 0),
             sizes: (0..6).map(upload).collect::<Result<_>>()?,
-            largest: [0, 1, 2].map(|which| list(which).max().unwrap_or(0)),
-            addresses: upload_addresses(queue, runs)?,
+            max_sizes: [0, 1, 2].map(|which| list(which).max().unwrap_or(0)),
+            addresses: upload_addresses(queue, problems)?,
         })
     }
 
     fn enqueue(&self, magma: &Magma) -> Result<()> {
         let [m, n, k, lda, ldb, ldc] = std::array::from_fn(|which| self.sizes[which].as_ptr());
-        let (at, count) = (self.addresses.as_ref().map(Buffer::as_ptr), self.addresses.c.len() as i32);
-        let (ColumnMajor { dtype, alpha, beta, .. }, [most_m, most_n, most_k]) = (&self.first, self.largest);
+        let (lists, count) = (self.addresses.as_ref().map(Buffer::as_ptr), self.addresses.c.len() as i32);
+        let (ColumnMajor { dtype, alpha, beta, .. }, [max_m, max_n, max_k]) = (&self.first, self.max_sizes);
         let [op_a, op_b] = self.first.operations(api::MagmaNoTrans, api::MagmaTrans);
         macro_rules! call {
             ($function:ident) => {
@@ -208,17 +211,17 @@ impl Batch {
                     n,
                     k,
                     *alpha.as_ptr(),
-                    at.a.cast(),
+                    lists.a.cast(),
                     lda,
-                    at.b.cast(),
+                    lists.b.cast(),
                     ldb,
                     *beta.as_ptr(),
-                    at.c.cast(),
+                    lists.c.cast(),
                     ldc,
                     count,
-                    most_m,
-                    most_n,
-                    most_k,
+                    max_m,
+                    max_n,
+                    max_k,
                     magma.queue,
                 )
             };

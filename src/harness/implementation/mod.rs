@@ -1,12 +1,15 @@
 //! Whatever is verified and timed: our kernels, each baseline, and plug-ins.
 //!
-//! A baseline implements [`Implementation`] in a file or folder of its own, and has one line in [`registry`].
+//! A baseline implements [`Implementation`] in a file or folder of its own, and has one line in [`registry`]. Given a
+//! [`GemmTask`] or a [`NetworkTask`], it returns [`PreparedCall`]s for the harness to verify and time. `clblast.rs` is
+//! a short example.
 
 pub mod blas;
 mod call;
 mod clblast;
 mod context;
 pub mod cpu;
+mod event_timer;
 mod halving;
 mod interface;
 mod library;
@@ -16,19 +19,17 @@ mod ours;
 mod owned;
 mod plugin;
 pub mod registry;
-mod stopwatch;
 mod task;
 
+use call::{CallsByVariant, FirstUnsupported, Variants};
 pub use call::{Clock, PreparedCall};
-use call::{FirstRefusal, Rotating, Site, Variants};
 pub use context::Context;
+pub use event_timer::{Lap, Stopwatch};
 pub use halving::{ON_PROGRESS, successive_halving};
 use interface::list;
 pub use interface::{Implementation, Implementations, Role, Support};
 pub use library::{Install, Library, LoadedLibrary, RunsOn};
-
 pub use ours::{WAVEFILL, modelled_facts, modelled_network};
 pub use plugin::PluginFile;
-pub use stopwatch::{Lap, Stopwatch};
 use task::{FlushCaches, Verify};
 pub use task::{GemmTask, NetworkTask, Preferences, WholeGroup};

@@ -1,4 +1,4 @@
-//! A library's handles and descriptors, which go with their owner.
+//! Ownership of a library's handles and descriptors.
 
 /// One of a library's objects, with the function that destroys it.
 pub struct Owned<Raw: Copy> {
@@ -8,7 +8,7 @@ pub struct Owned<Raw: Copy> {
 
 impl<Raw: Copy> Owned<Raw> {
     /// # Safety
-    /// `destroy` is what takes `raw` back, nothing else does, and its library is never unloaded.
+    /// `destroy` frees `raw`, nothing else frees it, and the library is never unloaded.
     pub unsafe fn new(raw: Raw, destroy: unsafe extern "C" fn(Raw) -> u32) -> Self {
         Self { raw, destroy }
     }
@@ -21,7 +21,7 @@ impl<Raw: Copy> Drop for Owned<Raw> {
     }
 }
 
-/// Makes one with a table's two functions for it. `$checker` is as for `checked!`.
+/// Creates an `Owned` from a function table's create and destroy functions. `$checker` is as for `checked!`.
 macro_rules! owned {
     ($checker:expr, $table:expr, $create:ident($($argument:expr),*), $destroy:ident) => {{
         let (mut raw, destroy) = (std::ptr::null_mut(), *$crate::backend::loader::function!($table, $destroy)?);

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{
-    Clock, Context, FirstRefusal, GemmTask, Implementation, LoadedLibrary, PreparedCall, Role, Rotating,
-    Variants,
+    CallsByVariant, Clock, Context, FirstUnsupported, GemmTask, Implementation, LoadedLibrary, PreparedCall,
+    Role, Variants,
 };
 use crate::arch::Vendor;
 use crate::backend::gpu::Gpu;
@@ -18,8 +18,8 @@ use crate::exec::Located;
 use crate::problem::Dtype;
 use crate::sys::plugin::*;
 
-/// Far more than can be timed. A larger number is a struct that was filled in wrongly.
-const MOST_VARIANTS: u32 = 1024;
+/// Far more than can be timed, so a larger number means that the plug-in filled in its struct wrongly.
+const MAX_VARIANTS: u32 = 1024;
 
 type Prepare<Raw> = unsafe extern "C" fn(*const Raw, u32, *mut *mut c_void) -> c_int;
 
@@ -50,8 +50,8 @@ impl Implementation for PluginFile {
         Ok(self.open(context)?.library.clone())
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
-        let (plugin, mut by_variant) = (self.open(context)?, Rotating::new());
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
+        let (plugin, mut by_variant) = (self.open(context)?, CallsByVariant::new());
         for (copy, problems) in task.copies.iter().enumerate() {
             let variants = plugin.prepare(problems)?;
             if copy == 0 {
@@ -68,7 +68,7 @@ impl Implementation for PluginFile {
 struct Plugin {
     table: WavefillPlugin,
     prepare_general: Option<Prepare<WavefillGeneralGroup>>,
-    /// None for one that runs on the CPU.
+    /// `None` if the plug-in runs on the CPU.
     gpu: Option<Arc<Gpu>>,
     library: LoadedLibrary,
 }
@@ -77,6 +77,7 @@ struct Prepared<'a> {
     plugin: &'a Plugin,
     state: *mut c_void,
     variant: u32,
+    /// The problem list, which `state` may point into.
     _group: Rc<dyn Any>,
 }
 
@@ -111,13 +112,13 @@ impl Plugin {
         if table.prepare.is_none() || table.run.is_none() || table.release.is_none() {
             return Err(invalid("one of `prepare`, `run` and `release` is null"));
         }
-        if !(1..=MOST_VARIANTS).contains(&table.variants) {
+        if !(1..=MAX_VARIANTS).contains(&table.variants) {
             return Err(invalid(format!(
-                "`variants` is {}, and must be 1 to {MOST_VARIANTS}",
+                "`variants` is {}, and must be 1 to {MAX_VARIANTS}",
                 table.variants
             )));
         }
-        let on = |vendor: Vendor| {
+        let gpu_of = |vendor: Vendor| {
             let gpu = gpu.filter(|gpu| gpu.runtime.vendor == vendor);
             let gpu =
                 gpu.ok_or_else(|| Error::Unsupported(format!("it needs an {vendor} GPU as the device")))?;
@@ -125,8 +126,8 @@ impl Plugin {
         };
         let gpu = match table.platform {
             WAVEFILL_PLUGIN_CPU => None,
-            WAVEFILL_PLUGIN_HIP => Some(on(Vendor::Amd)?),
-            WAVEFILL_PLUGIN_CUDA => Some(on(Vendor::Nvidia)?),
+            WAVEFILL_PLUGIN_HIP => Some(gpu_of(Vendor::Amd)?),
+            WAVEFILL_PLUGIN_CUDA => Some(gpu_of(Vendor::Nvidia)?),
             other => {
                 return Err(invalid(format!("`platform` is {other}, which wavefill_plugin.h does not have")));
             }
@@ -136,15 +137,9 @@ impl Plugin {
         // SAFETY: the header gives the function this type.
         let prepare_general =
             unsafe { library.get(b"wavefill_plugin_prepare_general") }.ok().map(|symbol| *symbol);
-        Ok(Self {
-            table,
-            prepare_general,
-            gpu,
-            library: LoadedLibrary {
-                is_on_cpu: table.platform == WAVEFILL_PLUGIN_CPU,
-                ..LoadedLibrary::new(description, path)
-            },
-        })
+        let is_on_cpu = table.platform == WAVEFILL_PLUGIN_CPU;
+        let library = LoadedLibrary { is_on_cpu, ..LoadedLibrary::new(description, path) };
+        Ok(Self { table, prepare_general, gpu, library })
     }
 
     fn check(&self, function: &str, status: c_int) -> Result<()> {
@@ -153,13 +148,13 @@ impl Plugin {
         }
         // SAFETY: the header's promise.
         let why = self.table.last_error.and_then(|last_error| unsafe { one_line(last_error()) });
-        let said = format!("status {status}{}", why.map(|why| format!(": {why}")).unwrap_or_default());
-        Err(Error::returned(function, &said, status == WAVEFILL_PLUGIN_UNSUPPORTED as c_int))
+        let detail = format!("status {status}{}", why.map(|why| format!(": {why}")).unwrap_or_default());
+        Err(Error::returned(function, &detail, status == WAVEFILL_PLUGIN_UNSUPPORTED as c_int))
     }
 
-    /// Each variant that takes the group. The operands must be where the plug-in runs.
-    fn prepare(&self, runs: &[Located]) -> Result<Variants<'_>> {
-        let Some(dtype) = runs.first().map(|run| run.gemm.dtype()) else {
+    /// Prepares each variant that supports the group. The operands must be on the plug-in's device.
+    fn prepare(&self, problems: &[Located]) -> Result<Variants<'_>> {
+        let Some(dtype) = problems.first().map(|problem| problem.gemm.dtype()) else {
             return Err(Error::Unsupported("there is nothing to compute".into()));
         };
         let type_ = match dtype {
@@ -170,27 +165,29 @@ impl Plugin {
             Dtype::F64 => WAVEFILL_PLUGIN_F64,
             _ => return Err(Error::Unsupported("plug-ins have no 8-bit types".into())),
         };
-        if runs.iter().any(|run| run.gemm.has_epilogue()) {
+        if problems.iter().any(|problem| problem.gemm.has_epilogue()) {
             return Err(Error::Unsupported("a plug-in has no fused bias or activation".into()));
         }
-        if runs.iter().any(|run| run.gemm.types().c != dtype.stored()) {
+        if problems.iter().any(|problem| problem.gemm.types().c != dtype.stored()) {
             return Err(Error::Unsupported("a plug-in writes C in the type of A and B".into()));
         }
-        let general = |run: &Located, index| {
-            let ([m, n, k, _], at, own) =
-                (run.gemm.sizes().map(u64::cast_signed), run.product(index), run.gemm.product());
-            let [lda, ldb, ldc] = run.gemm.stored().into_array().map(|stored| stored.leading as i64);
+        let general = |problem: &Located, index| {
+            let ([m, n, k, _], operands, product) =
+                (problem.gemm.sizes().map(u64::cast_signed), problem.product(index), problem.gemm.product());
+            let [lda, ldb, ldc] = problem.gemm.stored().into_array().map(|stored| stored.leading as i64);
             let (alpha, beta, trans_a, trans_b) =
-                (own.alpha, own.beta, own.trans_a.into(), own.trans_b.into());
-            let (a, b, c) = (at.a.cast(), at.b.cast(), at.c.cast());
+                (product.alpha, product.beta, product.trans_a.into(), product.trans_b.into());
+            let (a, b, c) = (operands.a.cast(), operands.b.cast(), operands.c.cast());
             WavefillGeneralProduct { a, b, c, m, n, k, lda, ldb, ldc, alpha, beta, trans_a, trans_b }
         };
-        let all: Vec<_> =
-            runs.iter().flat_map(|run| (0..run.gemm.count()).map(move |index| general(run, index))).collect();
+        let products: Vec<_> = problems
+            .iter()
+            .flat_map(|problem| (0..problem.gemm.count()).map(move |index| general(problem, index)))
+            .collect();
         let (count, stream) =
-            (all.len() as i64, self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle()));
+            (products.len() as i64, self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle()));
 
-        if dtype == Dtype::F32 && runs.iter().all(|run| run.gemm.is_plain()) {
+        if dtype == Dtype::F32 && problems.iter().all(|problem| problem.gemm.is_plain()) {
             let plain = |WavefillGeneralProduct { a, b, c, m, n, k, .. }| WavefillProduct {
                 a: a.cast(),
                 b: b.cast(),
@@ -199,7 +196,7 @@ impl Plugin {
                 n,
                 k,
             };
-            let products: Vec<_> = all.into_iter().map(plain).collect();
+            let products: Vec<_> = products.into_iter().map(plain).collect();
             let raw = WavefillGroup { products: products.as_ptr(), count, stream };
             return self.variants(self.table.prepare.expect("`load` checked it"), Rc::new((raw, products)));
         }
@@ -208,10 +205,8 @@ impl Plugin {
                 "it takes only plain f32, since it does not define `wavefill_plugin_prepare_general`".into(),
             )
         })?;
-        self.variants(
-            prepare,
-            Rc::new((WavefillGeneralGroup { products: all.as_ptr(), count, stream, type_ }, all)),
-        )
+        let raw = WavefillGeneralGroup { products: products.as_ptr(), count, stream, type_ };
+        self.variants(prepare, Rc::new((raw, products)))
     }
 
     /// `group` is the header's struct, and the list that it points to.
@@ -220,16 +215,16 @@ impl Plugin {
         prepare: Prepare<Raw>,
         group: Rc<(Raw, List)>,
     ) -> Result<Variants<'_>> {
-        let (mut variants, mut refusal) = (Variants::new(), FirstRefusal::default());
+        let (mut variants, mut unsupported) = (Variants::new(), FirstUnsupported::default());
         for variant in 0..self.table.variants {
             let mut state = ptr::null_mut();
             // SAFETY: `Located::all` checked the products against their buffers, and the group outlives the state.
             let status = unsafe { prepare(&group.0, variant, &mut state) };
-            if refusal.sift(self.check("`prepare`", status))?.is_some() {
+            if unsupported.skip(self.check("`prepare`", status))?.is_some() {
                 variants.push(Box::new(Prepared { plugin: self, state, variant, _group: group.clone() }));
             }
         }
-        refusal.unless_any(variants)
+        unsupported.fail_if_empty(variants)
     }
 }
 
@@ -239,7 +234,7 @@ fn invalid(why: impl Into<String>) -> Error {
 
 impl PreparedCall for Prepared<'_> {
     fn call(&self) -> Result<()> {
-        // SAFETY: the state is the plug-in's own, and not yet released.
+        // SAFETY: `prepare` made the state, and it has not been released.
         self.plugin.check("`run`", unsafe { self.plugin.table.run.expect("`load` checked it")(self.state) })
     }
 

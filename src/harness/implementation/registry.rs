@@ -7,7 +7,7 @@ use super::library::Library;
 use super::{blas, clblast, cpu, magma, network, ours};
 use crate::arch::{Family, Precision};
 
-/// A baseline is a line here. They run, and are listed, in this order.
+/// Add a line here for a new baseline. Baselines run, and are listed, in this order.
 const BASELINES: &[fn() -> Implementations] = &[
     blas::implementations,
     network::implementations,
@@ -16,14 +16,14 @@ const BASELINES: &[fn() -> Implementations] = &[
     cpu::implementations,
 ];
 
-/// All but plug-ins. There is a `tile-*` for each tile of these families in these precisions.
+/// Every implementation except plug-ins. There is a `tile-*` for each tile of these families and precisions.
 pub fn built_in(families: &[Family], precisions: &[Precision]) -> Implementations {
     let baselines = BASELINES.iter().flat_map(|list| list());
     let ours = ours::implementations(families, precisions).into_iter();
     ours.chain(baselines).chain([Rc::new(ours::ModelledGpu) as _]).collect()
 }
 
-/// Whatever the case of its letters.
+/// Finds a built-in implementation by name, ignoring case.
 pub fn named(name: &str) -> Option<Rc<dyn Implementation>> {
     let all = built_in(&[&Family::ALL[..], &Family::OPENCL].concat(), &Precision::ALL);
     all.into_iter().find(|known| known.name().eq_ignore_ascii_case(name))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::call::{PreparedCall, Rotating};
+use super::call::{CallsByVariant, PreparedCall};
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::exec::{Located, Views};
@@ -19,6 +19,7 @@ pub struct Preferences {
     pub tuned: Option<Chosen>,
     /// How many of a library's kernels to search for each shape, if not all.
     pub max_solutions: Option<usize>,
+    /// Where the group was logged, for `as-logged`.
     pub origin: Option<Origin>,
 }
 
@@ -28,16 +29,16 @@ impl Preferences {
     }
 }
 
-/// Independent GEMMs, on operands that outlast whatever is prepared for them.
+/// Independent GEMMs. Their operands outlive the calls that are prepared for them.
 pub struct GemmTask<'a> {
-    /// The problems that have an output. With cold caches there are several copies of the operands.
+    /// For each copy of the operands, the problems that have an output. Cold-cache timing has several copies.
     pub copies: Vec<Vec<Located>>,
     pub preferences: &'a Preferences,
     /// None for the GEMMs within a network.
     pub group: Option<&'a WholeGroup<'a>>,
 }
 
-/// What the harness offers where the GEMMs are all that is measured.
+/// What the harness provides when the GEMMs are the whole workload, and not part of a network.
 pub struct WholeGroup<'a> {
     pub gemms: &'a [Gemm],
     /// Each problem's buffers, for each copy of the operands.
@@ -46,18 +47,19 @@ pub struct WholeGroup<'a> {
     pub verify: Verify<'a>,
 }
 
-/// Runs work on the first copy, and says whether its output passes verification: that of one problem, or of all.
+/// Runs a closure on the first copy of the operands, and says whether the output passes verification. It checks the
+/// given problem, or all problems if given `None`.
 pub type Verify<'a> = &'a dyn Fn(Option<&Located>, &dyn Fn() -> Result<()>) -> Result<bool>;
 
 /// Enqueues a flush of the caches. None where calls are timed warm.
 pub type FlushCaches<'a> = Option<&'a dyn Fn() -> Result<()>>;
 
 impl<'a> GemmTask<'a> {
-    /// For an implementation with one variant.
+    /// Calls `prepare` for each copy of the operands. This is for an implementation that has one variant.
     pub fn on_each_copy<'c, T: PreparedCall + 'c>(
         &self,
         prepare: impl Fn(&[Located]) -> Result<T>,
-    ) -> Result<Rotating<'c>> {
+    ) -> Result<CallsByVariant<'c>> {
         let calls =
             self.copies.iter().map(|problems| Ok(Box::new(prepare(problems)?) as Box<dyn PreparedCall>));
         Ok(vec![calls.collect::<Result<_>>()?])
@@ -75,12 +77,12 @@ impl<'a> GemmTask<'a> {
 /// A network, and where its inputs and outputs are.
 pub struct NetworkTask<'a> {
     pub graph: &'a Graph,
-    /// What the graph was made from, if it is one RNN.
+    /// The RNN that the graph was built from, if the network is a single RNN.
     pub rnn: Option<&'a SeededRnn>,
     pub dtype: Dtype,
     pub queue: Arc<Queue>,
     pub inputs: Vec<Buffer<u8>>,
     pub outputs: Vec<Buffer<u8>>,
-    /// How far two of a library's ways to compute one layer may differ, as a share of its largest value.
+    /// How far two of a library's algorithms may differ on a layer, as a fraction of the layer's largest output.
     pub layer_tolerance: f64,
 }

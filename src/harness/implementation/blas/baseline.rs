@@ -1,30 +1,49 @@
-//! A vendor's BLAS under one strategy, as an implementation.
+//! The implementations on a vendor's BLAS: one for each library and strategy.
 
-use super::libraries::{VendorBlas, describe};
-use super::searched::{self, Field};
+use super::f32_reduction;
+use super::libraries::VendorBlas;
+use super::logged::AsLogged;
+use super::searched::{self, Candidates};
 use super::strategies::{self, Strategy};
-use super::wide_sums;
 use crate::arch::Vendor;
 use crate::backend::DeviceInfo;
 use crate::error::Result;
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, Library, LoadedLibrary, NetworkTask, Preferences, Rotating, Support,
-    Variants, network,
+    CallsByVariant, Context, GemmTask, Implementation, Implementations, Library, LoadedLibrary, NetworkTask,
+    Preferences, Support, Variants, list, network,
 };
 use crate::harness::workload::Suite;
 
 #[derive(Clone, Copy)]
 pub enum BlasBaseline {
-    /// The classic library, which chooses its own kernels.
-    Plain(Vendor, Strategy),
+    /// rocBLAS or cuBLAS, with the library's default choice of kernel.
+    DefaultKernels(Vendor, Strategy),
     /// The fastest of the library's kernels for each shape.
     Searched(VendorBlas),
+}
+
+pub fn implementations() -> Implementations {
+    use BlasBaseline::{DefaultKernels, Searched};
+    use Vendor::{Amd, Nvidia};
+    let baselines = [
+        DefaultKernels(Amd, Strategy::Loop),
+        DefaultKernels(Amd, Strategy::Streams),
+        DefaultKernels(Amd, Strategy::Batched),
+        Searched(VendorBlas::Classic(Amd)),
+        Searched(VendorBlas::Lt(Amd)),
+        DefaultKernels(Nvidia, Strategy::Loop),
+        DefaultKernels(Nvidia, Strategy::Streams),
+        DefaultKernels(Nvidia, Strategy::Batched),
+        DefaultKernels(Nvidia, Strategy::Grouped),
+        Searched(VendorBlas::Lt(Nvidia)),
+    ];
+    [list([AsLogged]), list(baselines)].concat()
 }
 
 impl BlasBaseline {
     fn blas(self) -> VendorBlas {
         match self {
-            Self::Plain(vendor, _) => VendorBlas::Classic(vendor),
+            Self::DefaultKernels(vendor, _) => VendorBlas::Classic(vendor),
             Self::Searched(blas) => blas,
         }
     }
@@ -34,7 +53,7 @@ impl Implementation for BlasBaseline {
     fn name(&self) -> String {
         let library = self.blas().library().name;
         match self {
-            Self::Plain(_, strategy) => format!("{library}-{strategy:?}").to_lowercase(),
+            Self::DefaultKernels(_, strategy) => format!("{library}-{strategy:?}").to_lowercase(),
             Self::Searched(_) => format!("{library}-searched").to_lowercase(),
         }
     }
@@ -44,24 +63,24 @@ impl Implementation for BlasBaseline {
     }
 
     fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
-        describe(&*self.blas().open(context)?.0.blas)
+        self.blas().open(context)?.pool.blas.describe()
     }
 
     fn supports(&self, suite: &Suite, _: &DeviceInfo) -> Support {
-        Support::when(!(suite.has_networks() && matches!(self, Self::Plain(_, Strategy::Batched))))
+        Support::when(!(suite.has_networks() && matches!(self, Self::DefaultKernels(_, Strategy::Batched))))
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
-        let (opened, flush_caches, verify) = (self.blas().open(context)?, task.flush_caches(), task.verify());
-        let Self::Plain(vendor, strategy) = *self else {
-            let field = Field::First(task.preferences.solution_limit());
-            return searched::prepare(opened, task.copies, flush_caches, verify, field);
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
+        let (loaded, flush_caches, verify) = (self.blas().open(context)?, task.flush_caches(), task.verify());
+        let Self::DefaultKernels(vendor, strategy) = *self else {
+            let candidates = Candidates::First(task.preferences.solution_limit());
+            return searched::prepare(loaded, task.copies, flush_caches, verify, candidates);
         };
         let has_16_bit_c = task.copies[0].iter().any(|problem| problem.gemm.types().c.bytes() == 2);
-        let on_copy = |problems| strategies::prepare(strategy, &opened.0, problems);
+        let on_copy = |problems| strategies::prepare(strategy, &loaded.pool, problems);
         let calls = task.copies.into_iter().map(on_copy).collect::<Result<_>>()?;
         match verify.filter(|_| vendor == Vendor::Nvidia && has_16_bit_c) {
-            Some(verify) => Ok(vec![wide_sums::where_needed(&opened.0, calls, verify)?]),
+            Some(verify) => Ok(vec![f32_reduction::where_needed(&loaded.pool, calls, verify)?]),
             None => Ok(vec![calls]),
         }
     }

@@ -9,17 +9,17 @@ use crate::error::{Error, Result};
 use crate::harness::implementation::owned::{Owned, owned};
 use crate::problem::{Activation, Bias, Dtype};
 
-/// No library offers as many for one shape.
-const MOST_SOLUTIONS: usize = 2048;
-/// Enough for the kernels that share k among all of an MI300's units.
+/// No library offers this many for one shape.
+const MAX_SOLUTIONS: usize = 2048;
+/// Enough for the split-K kernels that use all of an MI300's CUs.
 const AMD_WORKSPACE_BYTES: usize = 76 << 20;
 
 pub fn load(runtime: &Runtime) -> Result<Box<dyn Blas>> {
     Ok(match runtime.vendor {
         Vendor::Amd => {
             let soname = match runtime.version()?.0 {
-                // Before that, its types were numbered otherwise.
-                ..=5 => return Err(Error::Unsupported("it takes ROCm 6 or later".into())),
+                // Earlier versions number the data types differently.
+                ..=5 => return Err(Error::Unsupported("it needs ROCm 6 or later".into())),
                 6 => "libhipblaslt.so.0",
                 _ => "libhipblaslt.so.1",
             };
@@ -29,9 +29,9 @@ pub fn load(runtime: &Runtime) -> Result<Box<dyn Blas>> {
     })
 }
 
-/// Their bias has a value for each row of the column-major C. cuBLASLt takes a stride between biases, but no suite or
-/// log has one, so it is never set.
-fn require_their_bias(call: &ColumnMajor, count: i32, has_any_fp8_bias: bool) -> Result<()> {
+/// An Lt library's bias has one value for each row of the column-major C. cuBLASLt also takes a batch stride for the
+/// bias, but no suite or log has one, so it is never set.
+fn require_supported_bias(call: &ColumnMajor, count: i32, has_any_fp8_bias: bool) -> Result<()> {
     let why = match call.bias {
         Some(bias) if bias.kind != Bias::PerRow => "the library has no bias in this direction",
         Some(bias) if bias.stride != 0 && count > 1 => {
@@ -60,7 +60,7 @@ macro_rules! library {
 
                 use super::*;
                 use crate::sys::$module as api;
-                use crate::harness::implementation::blas::interface::{Handle, Judge, Solution, compute_type};
+                use crate::harness::implementation::blas::interface::{Handle, StatusChecker, Solution, compute_type};
                 use crate::backend::gpu::Stream;
                 use crate::backend::loader::{Loaded, checked};
                 use crate::backend::{Buffer, Shared};
@@ -80,7 +80,7 @@ macro_rules! library {
                 /// The compute type that gives a type's accuracy on narrower matrix cores.
                 fn emulation_of(dtype: Dtype) -> Option<u32> {
                     let all: &[(Dtype, u32)] = &[$((Dtype::$emulated, api::$emulation)),*];
-                    all.iter().find(|(own, _)| *own == dtype).map(|&(_, compute)| compute)
+                    all.iter().find(|(emulated, _)| *emulated == dtype).map(|&(_, compute)| compute)
                 }
 
                 #[derive(Clone, Copy)]
@@ -100,25 +100,25 @@ macro_rules! library {
 
                 impl Api {
                     fn check(self, function: &str, status: u32) -> Result<()> {
-                        self.judge(function, status, false)
+                        self.classify(function, status, false)
                     }
 
-                    fn judge(self, function: &str, status: u32, is_special: bool) -> Result<()> {
+                    fn classify(self, function: &str, status: u32, is_restricted: bool) -> Result<()> {
                         if status == api::[<$NAME _STATUS_SUCCESS>] {
                             return Ok(());
                         }
-                        // hipBLASLt calls a product invalid where it has no kernel to offer.
+                        // hipBLASLt reports an invalid value when it has no kernel for a product.
                         let is_unsupported = match status {
                             api::[<$NAME _STATUS_NOT_SUPPORTED>] => true,
-                            api::[<$NAME _STATUS_INVALID_VALUE>] => is_special || function == "hipblasLtMatmulAlgoGetHeuristic",
-                            api::[<$NAME _STATUS_ARCH_MISMATCH>] => is_special,
+                            api::[<$NAME _STATUS_INVALID_VALUE>] => is_restricted || function == "hipblasLtMatmulAlgoGetHeuristic",
+                            api::[<$NAME _STATUS_ARCH_MISMATCH>] => is_restricted,
                             _ => false,
                         };
                         Err(Error::returned(function, &format!("status {status}"), is_unsupported))
                     }
 
-                    fn judge_of(self, call: &ColumnMajor) -> Judge<Self> {
-                        Judge::of(call, self, Self::judge).excusing_no_depth([call])
+                    fn checker_for(self, call: &ColumnMajor) -> StatusChecker<Self> {
+                        StatusChecker::of(call, self, Self::classify).restricting_zero_k([call])
                     }
 
                     fn new_handle(self) -> Result<Owned<api::[<$name LtHandle_t>]>> {
@@ -126,9 +126,9 @@ macro_rules! library {
                         unsafe { owned!(self, self.0, [<$name LtCreate>](), [<$name LtDestroy>]) }
                     }
 
-                    /// fp8's scales are left unset, which is 1, and so is its fast accumulation, which is off.
-                    fn product(self, call: &ColumnMajor, count: i32, is_emulated: bool) -> Result<Owned<api::[<$name LtMatmulDesc_t>]>> {
-                        require_their_bias(call, count, $has_any_fp8_bias)?;
+                    /// The fp8 scales keep their default of 1, and fast accumulation stays off.
+                    fn matmul_desc(self, call: &ColumnMajor, count: i32, is_emulated: bool) -> Result<Owned<api::[<$name LtMatmulDesc_t>]>> {
+                        require_supported_bias(call, count, $has_any_fp8_bias)?;
                         let compute = [
                             api::[<$NAME _COMPUTE_32F>], api::[<$NAME _COMPUTE_32F_FAST_TF32>],
                             api::[<$NAME _COMPUTE_64F>], api::[<$NAME _COMPUTE_32I>],
@@ -144,39 +144,39 @@ macro_rules! library {
                             (Some(Activation::Gelu), false) => Some(api::[<$NAME LT_EPILOGUE_GELU>]),
                             (Some(Activation::Gelu), true) => Some(api::[<$NAME LT_EPILOGUE_GELU_BIAS>]),
                         };
-                        let (judge, of_bias) = (self.judge_of(call), call.types_among(TYPES)?.c);
+                        let (checker, bias_type) = (self.checker_for(call), call.types_from(TYPES)?.c);
                         let attributes = [
                             Some((api::[<$NAME LT_MATMUL_DESC_TRANSA>], sized(&op_a))),
                             Some((api::[<$NAME LT_MATMUL_DESC_TRANSB>], sized(&op_b))),
                             epilogue.as_ref().map(|epilogue| (api::[<$NAME LT_MATMUL_DESC_EPILOGUE>], sized(epilogue))),
-                            call.bias.as_ref().map(|bias| (api::[<$NAME LT_MATMUL_DESC_BIAS_POINTER>], sized(&bias.at))),
-                            call.bias.map(|_| (api::[<$NAME LT_MATMUL_DESC_BIAS_DATA_TYPE>], sized(&of_bias))),
+                            call.bias.as_ref().map(|bias| (api::[<$NAME LT_MATMUL_DESC_BIAS_POINTER>], sized(&bias.pointer))),
+                            call.bias.map(|_| (api::[<$NAME LT_MATMUL_DESC_BIAS_DATA_TYPE>], sized(&bias_type))),
                         ];
                         // SAFETY: as in `new_handle`; each attribute has the type that the library documents.
                         unsafe {
-                            let product = owned!(
-                                judge,
+                            let matmul_desc = owned!(
+                                checker,
                                 self.0,
                                 [<$name LtMatmulDescCreate>](compute, compute_type(call.dtype, scalars)),
                                 [<$name LtMatmulDescDestroy>]
                             )?;
                             for (attribute, (value, size)) in attributes.into_iter().flatten() {
-                                checked!(judge, self.0, [<$name LtMatmulDescSetAttribute>](product.raw, attribute, value, size))?;
+                                checked!(checker, self.0, [<$name LtMatmulDescSetAttribute>](matmul_desc.raw, attribute, value, size))?;
                             }
-                            Ok(product)
+                            Ok(matmul_desc)
                         }
                     }
 
-                    /// Of A, B, the C that is read, and the C that is written.
+                    /// The layouts of A, B, C (which is read) and D (which is written).
                     fn layouts(self, call: &ColumnMajor, count: i32) -> Result<[Owned<api::[<$name LtMatrixLayout_t>]>; 4]> {
-                        let (judge, of) = (self.judge_of(call), call.types_among(TYPES)?);
-                        let of_read = if can_read_c(call)? { of.c } else { api::[<$R _16BF>] };
+                        let (checker, types) = (self.checker_for(call), call.types_from(TYPES)?);
+                        let c_read_type = if can_read_c(call)? { types.c } else { api::[<$R _16BF>] };
                         let layout = |stored, rows: i32, cols: i32, is_transposed: bool, leading: i32, stride: i64| {
                             let [rows, cols] = if is_transposed { [cols, rows] } else { [rows, cols] }.map(|size| size as u64);
-                            // SAFETY: as in `product`.
+                            // SAFETY: as in `matmul_desc`.
                             unsafe {
                                 let layout = owned!(
-                                    judge,
+                                    checker,
                                     self.0,
                                     [<$name LtMatrixLayoutCreate>](stored, rows, cols, leading.into()),
                                     [<$name LtMatrixLayoutDestroy>]
@@ -185,22 +185,22 @@ macro_rules! library {
                                     (api::[<$NAME LT_MATRIX_LAYOUT_BATCH_COUNT>], sized(&count)),
                                     (api::[<$NAME LT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET>], sized(&stride)),
                                 ] {
-                                    checked!(judge, self.0, [<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
+                                    checked!(checker, self.0, [<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
                                 }
                                 Ok::<_, Error>(layout)
                             }
                         };
                         let &ColumnMajor { m, n, k, transposes: [trans_a, trans_b], leading: ld, strides, .. } = call;
                         Ok([
-                            layout(of.a, m, k, trans_a, ld.a, strides.a)?,
-                            layout(of.b, k, n, trans_b, ld.b, strides.b)?,
-                            layout(of_read, m, n, false, ld.c, strides.c)?,
-                            layout(of.c, m, n, false, ld.c, strides.c)?,
+                            layout(types.a, m, k, trans_a, ld.a, strides.a)?,
+                            layout(types.b, k, n, trans_b, ld.b, strides.b)?,
+                            layout(c_read_type, m, n, false, ld.c, strides.c)?,
+                            layout(types.c, m, n, false, ld.c, strides.c)?,
                         ])
                     }
                 }
 
-                /// Beside an output of fp8, cuBLASLt reads a C of 16 bits. With beta = 0 it need not be there.
+                /// With fp8 output, cuBLASLt reads a 16-bit C. If beta is 0, C can be null.
                 fn can_read_c(call: &ColumnMajor) -> Result<bool> {
                     match $reads_fp8_c || !call.types.c.is_fp8() {
                         false if !call.beta.is_zero() => Err(Error::Unsupported("the library cannot add to a C of fp8".into())),
@@ -209,13 +209,13 @@ macro_rules! library {
                 }
 
                 impl Lt {
-                    pub fn load(runtime: &Runtime, names: &[String], first: &[PathBuf]) -> Result<Self> {
+                    pub fn load(runtime: &Runtime, names: &[String], folders: &[PathBuf]) -> Result<Self> {
                         let bind = |library| {
                             runtime.require_shared_with(&library)?;
                             // SAFETY: the library has the name of the one that the bindings describe.
                             Ok(unsafe { api::$table::from_library(library)? })
                         };
-                        let Loaded { table, path } = loader::load(runtime.vendor, names, first, bind)?;
+                        let Loaded { table, path } = loader::load(runtime.vendor, names, folders, bind)?;
                         Ok(Self { api: Api(table), path })
                     }
                 }
@@ -237,51 +237,52 @@ macro_rules! library {
                 }
 
                 impl LtHandle {
-                    fn listed(&self, call: &ColumnMajor, count: i32, most: usize, is_emulated: bool) -> Result<Vec<Solution>> {
-                        let (api, product) = (self.api, self.api.product(call, count, is_emulated)?);
+                    fn heuristics(&self, call: &ColumnMajor, count: i32, max: usize, is_emulated: bool) -> Result<Vec<Solution>> {
+                        let (api, matmul_desc) = (self.api, self.api.matmul_desc(call, count, is_emulated)?);
                         let [a, b, c, d] = api.layouts(call, count)?;
                         let (workspace_bytes, mut found) = ($workspace_bytes as u64, 0);
                         // SAFETY: as in `layouts`; zero is valid for every field of a result, and the last call
                         // is told how many there is room for.
                         let results = unsafe {
-                            let wish = owned!(api, api.0, [<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
+                            let preference = owned!(api, api.0, [<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
                             let (attribute, (value, size)) = (api::[<$NAME LT_MATMUL_PREF_MAX_WORKSPACE_BYTES>], sized(&workspace_bytes));
-                            checked!(api, api.0, [<$name LtMatmulPreferenceSetAttribute>](wish.raw, attribute, value, size))?;
-                            let mut results = vec![mem::zeroed(); most.min(MOST_SOLUTIONS)];
-                            checked!(api.judge_of(call), api.0, [<$name LtMatmulAlgoGetHeuristic>](
-                                self.raw.raw, product.raw, a.raw, b.raw, c.raw, d.raw, wish.raw,
+                            checked!(api, api.0, [<$name LtMatmulPreferenceSetAttribute>](preference.raw, attribute, value, size))?;
+                            let mut results = vec![mem::zeroed(); max.min(MAX_SOLUTIONS)];
+                            checked!(api.checker_for(call), api.0, [<$name LtMatmulAlgoGetHeuristic>](
+                                self.raw.raw, matmul_desc.raw, a.raw, b.raw, c.raw, d.raw, preference.raw,
                                 results.len() as i32, results.as_mut_ptr(), &mut found
                             ))?;
                             results
                         };
                         let usable = results.iter().take(found as usize).filter(|result| result.state == api::[<$NAME _STATUS_SUCCESS>]);
-                        Ok(usable.map(|result| Solution::holding(&result.algo)).collect())
+                        Ok(usable.map(|result| Solution::new(&result.algo)).collect())
                     }
                 }
 
                 impl Handle for LtHandle {
-                    /// Where they are too many, up to half are emulated. Older versions and GPUs refuse those.
-                    fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
-                        let mut all = self.listed(call, count, most, false)?;
-                        let room = (most / 2).max(most.saturating_sub(all.len()));
+                    /// If there are more than `max`, up to half of those returned are emulated. Older versions and GPUs
+                    /// have no emulation.
+                    fn solutions(&self, call: &ColumnMajor, count: i32, max: usize) -> Result<Vec<Solution>> {
+                        let mut all = self.heuristics(call, count, max, false)?;
+                        let room = (max / 2).max(max.saturating_sub(all.len()));
                         if room > 0 && emulation_of(call.dtype).is_some() {
-                            let emulated = self.listed(call, count, room, true).unwrap_or_default();
-                            all.truncate(most - emulated.len());
+                            let emulated = self.heuristics(call, count, room, true).unwrap_or_default();
+                            all.truncate(max - emulated.len());
                             all.extend(emulated.into_iter().map(Solution::emulated));
                         }
                         Ok(all)
                     }
 
                     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
-                        let (api, product) = (self.api, self.api.product(call, count, solution.is_emulated)?);
+                        let (api, matmul_desc) = (self.api, self.api.matmul_desc(call, count, solution.is_emulated)?);
                         let [a, b, c, d] = api.layouts(call, count)?;
-                        let (at, read) = (call.at, if can_read_c(call)? { call.at.c } else { ptr::null_mut() });
+                        let (ptrs, read) = (call.ptrs, if can_read_c(call)? { call.ptrs.c } else { ptr::null_mut() });
                         // SAFETY: the caller's promise. Scalars and descriptions are read before the call returns,
                         // and the workspace serves this stream alone.
                         unsafe {
-                            checked!(api.judge_of(call), api.0, [<$name LtMatmul>](
-                                self.raw.raw, product.raw, call.alpha.as_ptr(), at.a, a.raw, at.b, b.raw,
-                                call.beta.as_ptr(), read, c.raw, at.c, d.raw, solution.as_ptr(),
+                            checked!(api.checker_for(call), api.0, [<$name LtMatmul>](
+                                self.raw.raw, matmul_desc.raw, call.alpha.as_ptr(), ptrs.a, a.raw, ptrs.b, b.raw,
+                                call.beta.as_ptr(), read, c.raw, ptrs.c, d.raw, solution.as_ptr(),
                                 self.workspace.as_ptr().cast(), $workspace_bytes, self.stream.cast()
                             ))
                         }

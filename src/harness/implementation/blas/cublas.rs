@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::interface::{Blas, ColumnMajor, Grouped, Handle, Judge, Scalar, compute_type};
+use super::interface::{Blas, ColumnMajor, Grouped, Handle, Scalar, StatusChecker, compute_type};
 use crate::arch::Vendor;
 use crate::backend::gpu::{Runtime, Stream};
 use crate::backend::loader::{self, Loaded, checked, function, status_name};
 use crate::backend::{Buffer, Shared};
 use crate::error::{Error, Result};
 use crate::problem::{Dtype, Operands};
-use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as OWN_CHOICE, CUBLAS_OP_N, CUBLAS_OP_T};
+use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as DEFAULT, CUBLAS_OP_N, CUBLAS_OP_T};
 
-/// What NVIDIA recommends for Hopper. Without a workspace of its own, a captured call allocates inside the graph.
+/// The size that NVIDIA recommends for Hopper. Without a workspace, a captured call allocates inside the graph.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
 
 const TYPES: [(Dtype, api::cudaDataType); 6] = [
@@ -40,10 +40,10 @@ struct CublasHandle {
 
 impl Api {
     fn check(self, function: &str, status: api::cublasStatus_t) -> Result<()> {
-        self.judge(function, status, false)
+        self.classify(function, status, false)
     }
 
-    fn judge(self, function: &str, status: api::cublasStatus_t, is_special: bool) -> Result<()> {
+    fn classify(self, function: &str, status: api::cublasStatus_t, is_restricted: bool) -> Result<()> {
         if status == api::CUBLAS_STATUS_SUCCESS {
             return Ok(());
         }
@@ -51,12 +51,12 @@ impl Api {
         let name = unsafe { status_name(function!(self.0, cublasGetStatusName)?(status), status) };
         let is_invalid =
             matches!(status, api::CUBLAS_STATUS_INVALID_VALUE | api::CUBLAS_STATUS_ARCH_MISMATCH);
-        let is_refusal = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_special && is_invalid);
-        Err(Error::returned(function, &name, is_refusal))
+        let is_unsupported = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_restricted && is_invalid);
+        Err(Error::returned(function, &name, is_unsupported))
     }
 }
 
-/// The library's names, from the newest that the driver can run.
+/// The library's file names, starting with the newest version that the driver can run.
 pub fn sonames(library: &str, runtime: &Runtime) -> Result<Vec<String>> {
     Ok((11..=runtime.version()?.0.clamp(11, 13))
         .rev()
@@ -108,8 +108,8 @@ impl Blas for Cublas {
     }
 }
 
-/// In memory, and in the arithmetic.
-fn types(call: &ColumnMajor) -> Result<(Operands<api::cudaDataType>, api::cublasComputeType_t)> {
+/// The operands' data types, and the compute type.
+fn cublas_types(call: &ColumnMajor) -> Result<(Operands<api::cudaDataType>, api::cublasComputeType_t)> {
     call.require_classic("cuBLAS")?;
     let compute = [
         api::CUBLAS_COMPUTE_32F,
@@ -117,11 +117,11 @@ fn types(call: &ColumnMajor) -> Result<(Operands<api::cudaDataType>, api::cublas
         api::CUBLAS_COMPUTE_64F,
         api::CUBLAS_COMPUTE_32I,
     ];
-    Ok((call.types_among(&TYPES)?, compute_type(call.dtype, compute)))
+    Ok((call.types_from(&TYPES)?, compute_type(call.dtype, compute)))
 }
 
 impl Handle for CublasHandle {
-    fn allow_narrow_sums(&self, is_allowed: bool) -> Result<()> {
+    fn allow_16_bit_reduction(&self, is_allowed: bool) -> Result<()> {
         let mode = match is_allowed {
             true => api::CUBLAS_DEFAULT_MATH,
             false => api::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
@@ -131,48 +131,50 @@ impl Handle for CublasHandle {
     }
 
     unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
-        let &ColumnMajor { m, n, k, at, leading: ld, .. } = call;
-        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
+        let &ColumnMajor { m, n, k, ptrs, leading: ld, .. } = call;
+        let ([op_a, op_b], (types, compute)) =
+            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), cublas_types(call)?);
         let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
             checked!(
-                Judge::of(call, self.api, Api::judge),
+                StatusChecker::of(call, self.api, Api::classify),
                 self.api.0,
                 cublasGemmEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, at.b, of.b, ld.b, beta, at.c,
-                    of.c, ld.c, compute, OWN_CHOICE
+                    self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, ptrs.b, types.b, ld.b, beta,
+                    ptrs.c, types.c, ld.c, compute, DEFAULT
                 )
             )
         }
     }
 
     unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
-        let &ColumnMajor { m, n, k, at, leading: ld, strides, .. } = call;
-        let ([op_a, op_b], (of, compute)) = (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), types(call)?);
+        let &ColumnMajor { m, n, k, ptrs, leading: ld, strides, .. } = call;
+        let ([op_a, op_b], (types, compute)) =
+            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), cublas_types(call)?);
         let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: as in `gemm`.
         unsafe {
             checked!(
-                Judge::of(call, self.api, Api::judge),
+                StatusChecker::of(call, self.api, Api::classify),
                 self.api.0,
                 cublasGemmStridedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
-                    strides.b, beta, at.c, of.c, ld.c, strides.c, count, compute, OWN_CHOICE
+                    self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b,
+                    ld.b, strides.b, beta, ptrs.c, types.c, ld.c, strides.c, count, compute, DEFAULT
                 )
             )
         }
     }
 
     unsafe fn grouped(&self, Grouped { shapes, counts, addresses }: &Grouped) -> Result<()> {
-        let (call, at) = (&shapes[0], addresses.as_ref().map(Buffer::as_ptr));
-        let (of, compute) = types(call)?;
+        let (call, ptrs) = (&shapes[0], addresses.as_ref().map(Buffer::as_ptr));
+        let (types, compute) = cublas_types(call)?;
         let operations = [0, 1].map(|which| {
             Vec::from_iter(shapes.iter().map(|call| call.operations(CUBLAS_OP_N, CUBLAS_OP_T)[which]))
         });
         let sizes: [Vec<_>; 6] =
             std::array::from_fn(|which| shapes.iter().map(|call| call.sizes()[which]).collect());
-        let packed = |pick: fn(&ColumnMajor) -> &Scalar| {
+        let pack = |pick: fn(&ColumnMajor) -> &Scalar| {
             let mut words = vec![0u64; shapes.len()];
             let bytes = shapes.iter().flat_map(|call| pick(call).bytes(call.dtype));
             bytemuck::cast_slice_mut::<_, u8>(&mut words)
@@ -181,21 +183,21 @@ impl Handle for CublasHandle {
                 .for_each(|(to, byte)| *to = *byte);
             words
         };
-        let scalars = [packed(|call| &call.alpha), packed(|call| &call.beta)];
+        let scalars = [pack(|call| &call.alpha), pack(|call| &call.beta)];
         let [op_a, op_b] = operations.each_ref().map(Vec::as_ptr);
         let [m, n, k, lda, ldb, ldc] = sizes.each_ref().map(Vec::as_ptr);
         let [alpha, beta] = scalars.each_ref().map(|list| list.as_ptr().cast());
         let (a, b, c, len, counts) =
-            (at.a.cast(), at.b.cast(), at.c.cast(), counts.len() as i32, counts.as_ptr());
+            (ptrs.a.cast(), ptrs.b.cast(), ptrs.c.cast(), counts.len() as i32, counts.as_ptr());
         // SAFETY: the caller's promise; every host array has an entry for each shape, and is read before the call
         // returns.
         unsafe {
             checked!(
-                Judge::of(call, self.api, Api::judge).excusing_no_depth(shapes),
+                StatusChecker::of(call, self.api, Api::classify).restricting_zero_k(shapes),
                 self.api.0,
                 cublasGemmGroupedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, a, of.a, lda, b, of.b, ldb, beta, c, of.c, ldc,
-                    len, counts, compute
+                    self.raw, op_a, op_b, m, n, k, alpha, a, types.a, lda, b, types.b, ldb, beta, c, types.c,
+                    ldc, len, counts, compute
                 )
             )
         }

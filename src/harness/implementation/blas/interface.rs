@@ -1,4 +1,4 @@
-//! What the strategies ask of a vendor's BLAS.
+//! The interface that each vendor's BLAS implements, and the arguments of its calls.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -8,6 +8,7 @@ use crate::backend::gpu::Stream;
 use crate::backend::{Buffer, Queue, Shared};
 use crate::error::{Error, Result};
 use crate::exec::Located;
+use crate::harness::implementation::LoadedLibrary;
 use crate::problem::{Activation, Bias, Dtype, Operands};
 
 pub trait Blas {
@@ -15,66 +16,70 @@ pub trait Blas {
 
     fn path(&self) -> &Path;
 
+    fn describe(&self) -> Result<LoadedLibrary> {
+        Ok(LoadedLibrary::new(self.version()?, self.path()))
+    }
+
     /// The handle must not outlive `stream`.
     fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>>;
 }
 
-/// Every call only enqueues. A library has some of them.
+/// A library's handle, bound to one stream. Calls only enqueue. Each library implements the calls that it has.
 pub trait Handle {
     /// # Safety
     /// The product's operands are on the handle's device.
     unsafe fn gemm(&self, _call: &ColumnMajor) -> Result<()> {
-        lacks("plain")
+        missing_call("plain")
     }
 
     /// # Safety
-    /// So are those of `count` products, a stride apart.
+    /// The operands of all `count` products are on the handle's device.
     unsafe fn strided_batched(&self, _call: &ColumnMajor, _count: i32) -> Result<()> {
-        lacks("strided")
+        missing_call("strided")
     }
 
     /// # Safety
     /// The lists of addresses, and all that they point to, are on the handle's device.
     unsafe fn grouped(&self, _call: &Grouped) -> Result<()> {
-        lacks("grouped")
+        missing_call("grouped")
     }
 
-    /// Up to `most` of the library's kernels for such a strided call, with its own choice first.
+    /// Up to `max` of the library's kernels for this strided batched call, with its default first.
     fn solutions(&self, _call: &ColumnMajor, _count: i32, _most: usize) -> Result<Vec<Solution>> {
-        lacks("searchable")
+        missing_call("searchable")
     }
 
     /// # Safety
     /// As for `strided_batched`, and this library gave the solution for the same sizes.
     unsafe fn solve(&self, _call: &ColumnMajor, _count: i32, _solution: &Solution) -> Result<()> {
-        lacks("searchable")
+        missing_call("searchable")
     }
 
-    /// Whether later calls may add up the parts of a split k in C's type, as they do by default.
-    fn allow_narrow_sums(&self, _is_allowed: bool) -> Result<()> {
+    /// Whether later calls may reduce split-K slices in a 16-bit C's type. By default they may.
+    fn allow_16_bit_reduction(&self, _is_allowed: bool) -> Result<()> {
         Ok(())
     }
 
-    /// The number that the library's own tools know one of its `solutions` by, where they have one.
+    /// The solution's index in the library's logs and tools, if it has one.
     fn index_of(&self, _solution: &Solution) -> Option<i32> {
         None
     }
 }
 
-fn lacks<T>(kind: &str) -> Result<T> {
+fn missing_call<T>(kind: &str) -> Result<T> {
     Err(Error::Unsupported(format!("the library has no {kind} call")))
 }
 
-/// What a library calls one of its kernels by: an index, or a struct of its own.
+/// A library's identifier for one of its kernels: an index, or an opaque struct.
 #[derive(Clone, Copy)]
 pub struct Solution {
     raw: MaybeUninit<[u64; 8]>,
-    /// Whether it is for a compute type that builds f32 or f64 from narrower products.
+    /// Whether its compute type emulates f32 or f64 with narrower products.
     pub is_emulated: bool,
 }
 
 impl Solution {
-    pub fn holding<T: Copy>(value: &T) -> Self {
+    pub fn new<T: Copy>(value: &T) -> Self {
         const { assert!(size_of::<T>() <= size_of::<[u64; 8]>() && align_of::<T>() <= align_of::<u64>()) };
         let mut solution = Self { raw: MaybeUninit::uninit(), is_emulated: false };
         // SAFETY: there is room for it, as just asserted.
@@ -91,7 +96,7 @@ impl Solution {
     }
 
     pub fn first_int(&self) -> i32 {
-        // SAFETY: each library's starts with at least four bytes of numbers, and it is aligned for them.
+        // SAFETY: every library's identifier starts with four initialised bytes, and `raw` is aligned for them.
         unsafe { *self.as_ptr() }
     }
 }
@@ -102,30 +107,30 @@ pub struct ColumnMajor {
     pub m: i32,
     pub n: i32,
     pub k: i32,
-    /// Of the arithmetic.
+    /// The type of the arithmetic.
     pub dtype: Dtype,
-    /// In memory.
+    /// The operands' types in memory.
     pub types: Operands<Dtype>,
-    /// Of A, and of B.
+    /// Whether A and B are transposed.
     pub transposes: [bool; 2],
     pub alpha: Scalar,
     pub beta: Scalar,
-    pub at: Operands<*mut c_void>,
+    pub ptrs: Operands<*mut c_void>,
     pub leading: Operands<i32>,
     pub strides: Operands<i64>,
     pub bias: Option<BiasVector>,
     pub activation: Option<Activation>,
 }
 
-/// Of C's type.
+/// A bias, which has C's type.
 #[derive(Clone, Copy)]
 pub struct BiasVector {
-    pub at: *const c_void,
+    pub pointer: *const c_void,
     pub kind: Bias,
     pub stride: usize,
 }
 
-/// An f64 for f64 products. In the first four bytes, an i32 for int8 and an f32 for all others.
+/// Alpha or beta. It is an f64 for f64 products. Otherwise its first four bytes are an i32 for int8, or an f32.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C, align(8))]
 pub struct Scalar([u32; 2]);
@@ -133,7 +138,7 @@ pub struct Scalar([u32; 2]);
 impl Scalar {
     fn of(value: f64, dtype: Dtype) -> Self {
         Self(match dtype {
-            // So that -0 is zero too.
+            // This makes `is_zero` true for -0 too.
             _ if value == 0.0 => [0; 2],
             Dtype::F64 => bytemuck::cast(value),
             Dtype::Int8 => [(value as i32).cast_unsigned(), 0],
@@ -155,28 +160,28 @@ impl Scalar {
 }
 
 impl ColumnMajor {
-    /// Of a row-major problem, whose leading dimensions are under 2^31.
-    pub fn of(run: &Located, index: usize) -> Self {
-        let gemm = run.gemm.in_order(true);
-        let (own, dtype) = (gemm.product(), gemm.dtype());
+    /// Product `index` of a row-major problem, whose leading dimensions are under 2^31.
+    pub fn of(problem: &Located, index: usize) -> Self {
+        let gemm = problem.gemm.in_order(true);
+        let (product, dtype) = (gemm.product(), gemm.dtype());
         Self {
-            m: own.m as i32,
-            n: own.n as i32,
-            k: own.k as i32,
+            m: product.m as i32,
+            n: product.n as i32,
+            k: product.k as i32,
             dtype,
             types: gemm.types(),
-            transposes: [own.trans_a, own.trans_b],
-            alpha: Scalar::of(own.alpha, dtype),
-            beta: Scalar::of(own.beta, dtype),
-            at: run.product(index).swapped().map(<*mut u8>::cast),
+            transposes: [product.trans_a, product.trans_b],
+            alpha: Scalar::of(product.alpha, dtype),
+            beta: Scalar::of(product.beta, dtype),
+            ptrs: problem.product(index).swapped().map(<*mut u8>::cast),
             leading: gemm.stored().map(|stored| stored.leading as i32),
             strides: gemm.strides().map(|stride| stride as i64),
-            bias: own.bias.map(|kind| BiasVector {
-                at: run.bias(index).cast(),
+            bias: product.bias.map(|kind| BiasVector {
+                pointer: problem.bias(index).cast(),
                 kind,
-                stride: own.bias_stride,
+                stride: product.bias_stride,
             }),
-            activation: own.activation,
+            activation: product.activation,
         }
     }
 
@@ -185,13 +190,13 @@ impl ColumnMajor {
         [self.m, self.n, self.k, self.leading.a, self.leading.b, self.leading.c]
     }
 
-    /// A's and B's, by a library's two names for them.
+    /// The transposes of A and B, as a library's constants.
     pub fn operations<T: Copy>(&self, plain: T, transposed: T) -> [T; 2] {
         self.transposes.map(|is_transposed| if is_transposed { transposed } else { plain })
     }
 
-    /// Its types in memory, by a library's names for those that it has.
-    pub fn types_among<T: Copy>(&self, names: &[(Dtype, T)]) -> Result<Operands<T>> {
+    /// The operands' types, looked up in a library's table of constants.
+    pub fn types_from<T: Copy>(&self, names: &[(Dtype, T)]) -> Result<Operands<T>> {
         let Operands { a, b, c } = self.types.map(|dtype| {
             let name = names.iter().find(|(known, _)| *known == dtype).map(|&(_, name)| name);
             name.ok_or_else(|| Error::Unsupported(format!("the library has no {dtype}")))
@@ -199,14 +204,14 @@ impl ColumnMajor {
         Ok(Operands { a: a?, b: b?, c: c? })
     }
 
-    /// Refuses what only the Lt libraries have.
+    /// Rejects epilogues and fp8, which only the Lt libraries have.
     pub fn require_classic(&self, library: &str) -> Result<()> {
-        let lacking = match self.has_epilogue() {
+        let missing = match self.has_epilogue() {
             true => "fused bias or activation",
             false if self.dtype.is_fp8() => "fp8",
             false => return Ok(()),
         };
-        Err(Error::Unsupported(format!("{library} has no {lacking}")))
+        Err(Error::Unsupported(format!("{library} has no {missing}")))
     }
 
     pub fn has_epilogue(&self) -> bool {
@@ -214,41 +219,43 @@ impl ColumnMajor {
     }
 }
 
-/// Checks the statuses of one call. Libraries have 8-bit types, a second type for C, and epilogues only for some GPUs,
-/// layouts and alignments, and call the others invalid. For such a special call, that is a refusal and no fault.
+/// Checks the statuses of one GEMM call. Libraries support 8-bit types, mixed types and epilogues only on some GPUs,
+/// layouts and alignments, and report the rest as invalid. For such a restricted call, "invalid" means unsupported.
 #[derive(Clone, Copy)]
-pub struct Judge<Api> {
+pub struct StatusChecker<Api> {
     api: Api,
-    judge: fn(Api, &str, u32, bool) -> Result<()>,
-    /// Of a special call: why it may be refused.
-    excuse: Option<&'static str>,
+    classify: fn(Api, &str, u32, bool) -> Result<()>,
+    /// Why the library may reject the call, if the call is restricted.
+    restriction: Option<&'static str>,
 }
 
-impl<Api> Judge<Api> {
-    /// `judge` takes a function's name, its status, and whether the call is special.
-    pub fn of(call: &ColumnMajor, api: Api, judge: fn(Api, &str, u32, bool) -> Result<()>) -> Self {
-        let is_special = call.dtype.bytes() == 1 || call.types.c != call.types.a || call.has_epilogue();
-        let excuse = "it takes such a product only on some GPUs, and in some layouts and alignments";
-        Self { api, judge, excuse: is_special.then_some(excuse) }
+impl<Api> StatusChecker<Api> {
+    /// `classify` takes a function's name, its status, and whether the call is restricted.
+    pub fn of(call: &ColumnMajor, api: Api, classify: fn(Api, &str, u32, bool) -> Result<()>) -> Self {
+        let is_restricted = call.dtype.bytes() == 1 || call.types.c != call.types.a || call.has_epilogue();
+        let restriction =
+            "the library supports such a product only on some GPUs, and in some layouts and alignments";
+        Self { api, classify, restriction: is_restricted.then_some(restriction) }
     }
 
-    /// For the calls that, unlike BLAS's own, are not promised to take k = 0.
-    pub fn excusing_no_depth<'c>(self, calls: impl IntoIterator<Item = &'c ColumnMajor>) -> Self {
-        let excuse = calls.into_iter().any(|call| call.k == 0).then_some("it need not take k = 0");
-        Self { excuse: excuse.or(self.excuse), ..self }
+    /// Also treats k = 0 as restricted. Only the classic BLAS calls promise to support it.
+    pub fn restricting_zero_k<'c>(self, calls: impl IntoIterator<Item = &'c ColumnMajor>) -> Self {
+        let restriction =
+            calls.into_iter().any(|call| call.k == 0).then_some("this call is not required to support k = 0");
+        Self { restriction: restriction.or(self.restriction), ..self }
     }
 
     pub fn check(self, function: &str, status: u32) -> Result<()> {
-        (self.judge)(self.api, function, status, self.excuse.is_some()).map_err(|error| match error {
-            Error::Unsupported(why) if let Some(excuse) = self.excuse => {
-                Error::Unsupported(format!("{why}: {excuse}"))
+        (self.classify)(self.api, function, status, self.restriction.is_some()).map_err(|error| match error {
+            Error::Unsupported(why) if let Some(restriction) = self.restriction => {
+                Error::Unsupported(format!("{why}: {restriction}"))
             }
             other => other,
         })
     }
 }
 
-/// A library's name for a type's arithmetic, from its names for f32, tf32, f64 and int32.
+/// Picks the compute type for `dtype` from a library's constants for f32, tf32, f64 and int32.
 pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64, int32]: [T; 4]) -> T {
     match dtype {
         Dtype::Tf32 => tf32,
@@ -258,16 +265,20 @@ pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64, int32]: [T; 4]) -> T {
     }
 }
 
-pub fn each_product(runs: &[Located]) -> impl Iterator<Item = ColumnMajor> {
-    runs.iter().flat_map(|run| (0..run.gemm.count()).map(move |index| ColumnMajor::of(run, index)))
+pub fn each_product(problems: &[Located]) -> impl Iterator<Item = ColumnMajor> {
+    problems
+        .iter()
+        .flat_map(|problem| (0..problem.gemm.count()).map(move |index| ColumnMajor::of(problem, index)))
 }
 
 /// The addresses of every product's operands, as three lists on the device.
-pub fn upload_addresses(queue: &Queue, runs: &[Located]) -> Result<Operands<Buffer<usize>>> {
+pub fn upload_addresses(queue: &Queue, problems: &[Located]) -> Result<Operands<Buffer<usize>>> {
     let upload = |pick: fn(Operands<*mut c_void>) -> *mut c_void| {
-        queue.upload(&each_product(runs).map(|call| pick(call.at).expose_provenance()).collect::<Vec<_>>())
+        queue.upload(
+            &each_product(problems).map(|call| pick(call.ptrs).expose_provenance()).collect::<Vec<_>>(),
+        )
     };
-    Ok(Operands { a: upload(|at| at.a)?, b: upload(|at| at.b)?, c: upload(|at| at.c)? })
+    Ok(Operands { a: upload(|ptrs| ptrs.a)?, b: upload(|ptrs| ptrs.b)?, c: upload(|ptrs| ptrs.c)? })
 }
 
 /// A grouped call's arguments: on the host one entry for each shape, and on the device one for each product.

@@ -1,8 +1,8 @@
 //! Each vendor's classic BLAS and its Lt library: what they are called, and loading them.
 
+use super::handle_pool::HandlePool;
 use super::interface::Blas;
-use super::lanes::Lanes;
-use super::searched::SearchWinners;
+use super::searched::LoadedBlas;
 use super::{blaslt, cublas, rocblas};
 use crate::arch::Vendor;
 use crate::backend::gpu::Runtime;
@@ -35,7 +35,7 @@ impl VendorBlas {
         Library { name, runs_on: RunsOn::Gpu(vendor), install: Install::Instructions(instructions) }
     }
 
-    /// Loads the one in the runtime's own installation.
+    /// Loads the library from the same installation as the runtime.
     fn load(self, runtime: &Runtime) -> Result<Box<dyn Blas>> {
         Ok(match self {
             Self::Classic(Vendor::Amd) => Box::new(rocblas::Rocblas::load(runtime)?),
@@ -44,19 +44,18 @@ impl VendorBlas {
         })
     }
 
-    /// It needs no GPU.
+    /// The library's version and path. This needs no GPU.
     pub fn describe(self, runtime: &Runtime) -> Result<LoadedLibrary> {
-        describe(&*self.load(runtime)?)
+        self.load(runtime)?.describe()
     }
 
-    pub(super) fn open(self, context: &Context) -> Result<&(Lanes, SearchWinners)> {
+    pub(super) fn open(self, context: &Context) -> Result<&LoadedBlas> {
         let gpu = context.gpu_for(self.library())?;
         context.load_once(self.library().name, || {
-            Ok((Lanes::new(gpu, self.load(&gpu.runtime)?)?, SearchWinners::default()))
+            Ok(LoadedBlas {
+                pool: HandlePool::new(gpu, self.load(&gpu.runtime)?)?,
+                winners: Default::default(),
+            })
         })
     }
-}
-
-pub(super) fn describe(blas: &dyn Blas) -> Result<LoadedLibrary> {
-    Ok(LoadedLibrary::new(blas.version()?, blas.path()))
 }

@@ -1,13 +1,13 @@
-//! A call as its log records it: to the library that logged it, which chooses its own kernel unless the log names one.
+//! `as-logged`: replays a call on the library that logged it, with the logged kernel or else the library's default.
 
 use super::libraries::VendorBlas;
-use super::searched::{self, Field};
+use super::searched::{self, Candidates};
 use super::strategies::{self, Strategy};
 use crate::arch::Vendor;
 use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::harness::implementation::{
-    Clock, Context, GemmTask, Implementation, PreparedCall, Role, Rotating, Support,
+    CallsByVariant, Clock, Context, GemmTask, Implementation, PreparedCall, Role, Support,
 };
 use crate::harness::workload::{Logger, Suite};
 
@@ -40,25 +40,26 @@ impl Implementation for AsLogged {
         }
     }
 
-    /// On the other vendor's GPU, a library's counterpart stands for it.
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+    /// On an NVIDIA GPU, cuBLAS stands in for rocBLAS, and cuBLASLt for hipBLASLt.
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
         let vendor = context.info().vendor.ok_or_else(|| Error::Unsupported("it needs a GPU".into()))?;
         let (classic, lt) = (VendorBlas::Classic(vendor), VendorBlas::Lt(vendor));
         let (copies, origin) = (&task.copies, task.preferences.origin);
         let logged_by = origin.map(|origin| origin.logged_by);
-        let on = |blas: VendorBlas| {
+        let prepare_on = |blas: VendorBlas| {
             let logger = if blas == classic { Logger::Rocblas } else { Logger::Hipblaslt };
             let is_same_library = vendor == Vendor::Amd && logged_by == Some(logger);
             let logged_solution = origin.and_then(|origin| origin.solution).filter(|_| is_same_library);
-            let opened = blas.open(context)?;
+            let loaded = blas.open(context)?;
             let calls = if blas == classic && logged_solution.is_none() {
                 let is_batched = copies[0].iter().any(|problem| problem.gemm.count() > 1);
                 let strategy = if is_batched { Strategy::Batched } else { Strategy::Loop };
-                let on_copy = |problems: &Vec<_>| strategies::prepare(strategy, &opened.0, problems.clone());
+                let on_copy =
+                    |problems: &Vec<_>| strategies::prepare(strategy, &loaded.pool, problems.clone());
                 copies.iter().map(on_copy).collect::<Result<_>>()?
             } else {
-                let field = Field::Logged(logged_solution);
-                searched::prepare(opened, copies.clone(), task.flush_caches(), None, field)?.remove(0)
+                let candidates = Candidates::Logged(logged_solution);
+                searched::prepare(loaded, copies.clone(), task.flush_caches(), None, candidates)?.remove(0)
             };
             let logged = |call| Box::new(LoggedCall { call, blas, logged_solution }) as Box<dyn PreparedCall>;
             Ok(vec![calls.into_iter().map(logged).collect()])
@@ -66,13 +67,13 @@ impl Implementation for AsLogged {
         let needs_lt =
             copies[0].iter().any(|problem| problem.gemm.has_epilogue() || problem.gemm.dtype().is_fp8());
         match (needs_lt, logged_by) {
-            (true, _) => on(lt),
+            (true, _) => prepare_on(lt),
             // Older GPUs have no hipBLASLt, and a program would call rocBLAS there.
-            (false, Some(Logger::Hipblaslt)) => on(lt).or_else(|error| match error {
-                Error::Unsupported(_) => on(classic),
+            (false, Some(Logger::Hipblaslt)) => prepare_on(lt).or_else(|error| match error {
+                Error::Unsupported(_) => prepare_on(classic),
                 _ => Err(error),
             }),
-            _ => on(classic),
+            _ => prepare_on(classic),
         }
     }
 }

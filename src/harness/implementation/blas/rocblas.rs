@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use super::interface::{Blas, ColumnMajor, Handle, Judge, Solution, compute_type};
+use super::interface::{Blas, ColumnMajor, Handle, Solution, StatusChecker, compute_type};
 use crate::arch::Vendor;
 use crate::backend::Shared;
 use crate::backend::gpu::{Runtime, Stream};
@@ -41,10 +41,10 @@ struct RocblasHandle {
 
 impl Api {
     fn check(self, function: &str, status: api::rocblas_status) -> Result<()> {
-        self.judge(function, status, false)
+        self.classify(function, status, false)
     }
 
-    fn judge(self, function: &str, status: api::rocblas_status, is_special: bool) -> Result<()> {
+    fn classify(self, function: &str, status: api::rocblas_status, is_restricted: bool) -> Result<()> {
         if status == api::rocblas_status_success {
             return Ok(());
         }
@@ -52,14 +52,14 @@ impl Api {
         let name = unsafe { status_name(function!(self.0, rocblas_status_to_string)?(status), status) };
         let is_invalid =
             matches!(status, api::rocblas_status_invalid_size | api::rocblas_status_invalid_value);
-        let is_refusal = status == api::rocblas_status_not_implemented || (is_special && is_invalid);
-        Err(Error::returned(function, &name, is_refusal))
+        let is_unsupported = status == api::rocblas_status_not_implemented || (is_restricted && is_invalid);
+        Err(Error::returned(function, &name, is_unsupported))
     }
 }
 
 impl Rocblas {
-    /// Only one that was linked against this HIP will do: another would bring a second runtime, which does not
-    /// know our streams or memory.
+    /// Loads the version that was linked against this HIP. Another would load a second runtime, which would not know
+    /// our streams or memory.
     pub fn load(runtime: &Runtime) -> Result<Self> {
         let sonames: &[u32] = match runtime.version()?.0 {
             ..=5 => &[3, 0],
@@ -102,8 +102,8 @@ impl Blas for Rocblas {
 }
 
 impl RocblasHandle {
-    /// Sets the handle's mode for a call, and gives its transposes. Before ROCm 6 there is no tf32, and f32 serves.
-    fn ready_for(&self, call: &ColumnMajor) -> Result<[api::rocblas_operation; 2]> {
+    /// Sets the handle's math mode for a call, and returns its transposes. Before ROCm 6, tf32 runs as f32.
+    fn configure_for(&self, call: &ColumnMajor) -> Result<[api::rocblas_operation; 2]> {
         call.require_classic("rocBLAS")?;
         let is_tf32 = call.dtype == Dtype::Tf32;
         if self.allows_tf32.replace(is_tf32) != is_tf32 && self.api.0.rocblas_set_math_mode.is_ok() {
@@ -117,13 +117,13 @@ impl RocblasHandle {
 /// Calls a function whose arguments start as those of `rocblas_gemm_strided_batched_ex`, with D the same as C.
 macro_rules! extended {
     ($handle:expr, $function:ident, $call:expr, $count:expr, $($rest:expr),+) => {{
-        let (&ColumnMajor { m, n, k, dtype, alpha, beta, at, leading: ld, strides, .. }, [op_a, op_b]) =
-            ($call, $handle.ready_for($call)?);
-        let (of, compute) = ($call.types_among(&TYPES)?, compute_type(dtype, [F32, F32, F64, I32]));
-        checked!(Judge::of($call, $handle.api, Api::judge), $handle.api.0, $function(
-            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a, of.a, ld.a, strides.a, at.b, of.b, ld.b,
-            strides.b, beta.as_ptr(), at.c, of.c, ld.c, strides.c, at.c, of.c, ld.c, strides.c, $count, compute,
-            $($rest),+
+        let (&ColumnMajor { m, n, k, dtype, alpha, beta, ptrs, leading: ld, strides, .. }, [op_a, op_b]) =
+            ($call, $handle.configure_for($call)?);
+        let (types, compute) = ($call.types_from(&TYPES)?, compute_type(dtype, [F32, F32, F64, I32]));
+        checked!(StatusChecker::of($call, $handle.api, Api::classify), $handle.api.0, $function(
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b, ld.b,
+            strides.b, beta.as_ptr(), ptrs.c, types.c, ld.c, strides.c, ptrs.c, types.c, ld.c, strides.c,
+            $count, compute, $($rest),+
         ))
     }};
 }
@@ -131,16 +131,17 @@ macro_rules! extended {
 /// Calls `rocblas_?gemm`, or with strides and a count `rocblas_?gemm_strided_batched`.
 macro_rules! typed {
     ($handle:expr, $function:ident, $call:expr $(, $strides:expr, $count:expr)?) => {{
-        let (&ColumnMajor { m, n, k, alpha, beta, at, leading: ld, .. }, [op_a, op_b]) = ($call, $handle.ready_for($call)?);
+        let (&ColumnMajor { m, n, k, alpha, beta, ptrs, leading: ld, .. }, [op_a, op_b]) =
+            ($call, $handle.configure_for($call)?);
         checked!($handle.api, $handle.api.0, $function(
-            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), at.a.cast(), ld.a $(, $strides.a)?, at.b.cast(), ld.b
-            $(, $strides.b)?, beta.as_ptr(), at.c.cast(), ld.c $(, $strides.c, $count)?
+            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a.cast(), ld.a $(, $strides.a)?, ptrs.b.cast(), ld.b
+            $(, $strides.b)?, beta.as_ptr(), ptrs.c.cast(), ld.c $(, $strides.c, $count)?
         ))
     }};
 }
 
-/// The typed calls have paths of their own for thin products. Only the extended one sums 16-bit types in f32, or
-/// has int8.
+/// f32 and f64 use the typed calls, which have special paths for skinny products. Other types need the `_ex` call,
+/// which alone accumulates 16-bit types in f32 and has int8.
 impl Handle for RocblasHandle {
     unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
@@ -161,12 +162,12 @@ impl Handle for RocblasHandle {
                     typed!(self, rocblas_sgemm_strided_batched, call, call.strides, count)
                 }
                 Dtype::F64 => typed!(self, rocblas_dgemm_strided_batched, call, call.strides, count),
-                _ => self.solve(call, count, &Solution::holding(&0)),
+                _ => self.solve(call, count, &Solution::new(&0)),
             }
         }
     }
 
-    fn solutions(&self, call: &ColumnMajor, count: i32, most: usize) -> Result<Vec<Solution>> {
+    fn solutions(&self, call: &ColumnMajor, count: i32, max: usize) -> Result<Vec<Solution>> {
         let list = |indices: *mut i32, len: &mut i32| -> Result<()> {
             // SAFETY: it reads no operand, and writes `len`, or up to that many indices.
             unsafe {
@@ -189,8 +190,8 @@ impl Handle for RocblasHandle {
             list(indices.as_mut_ptr(), &mut len)?;
         }
         indices.truncate(len.max(0) as usize);
-        // Index 0 is the library's own choice.
-        Ok([0].iter().chain(&indices).take(most).map(Solution::holding).collect())
+        // Index 0 is the library's default.
+        Ok([0].iter().chain(&indices).take(max).map(Solution::new).collect())
     }
 
     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {

@@ -1,131 +1,138 @@
-//! A library at its best: for each shape, one strided call of the fastest kernel that it has.
+//! The `*-searched` baselines: for each shape, one strided batched call of the library's fastest kernel.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use super::handle_pool::{HandlePool, StreamSet};
 use super::interface::{ColumnMajor, Solution};
-use super::lanes::{Lanes, Spread};
 use crate::backend::Memory;
 use crate::error::{Error, Result};
 use crate::exec::Located;
-use crate::harness::implementation::stopwatch::{CALLS_PER_SAMPLE, Stopwatch};
+use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, Stopwatch};
 use crate::harness::implementation::{
-    Clock, FlushCaches, PreparedCall, Rotating, Verify, successive_halving,
+    CallsByVariant, Clock, FlushCaches, PreparedCall, Verify, successive_halving,
 };
 use crate::problem::{Dtype, Gemm, Numbers};
 
-/// The winner for each shape that a library has met, and how many it was chosen from.
-#[derive(Default)]
-pub struct SearchWinners(RefCell<HashMap<Question, (Solution, usize)>>);
+/// A loaded library, as it is kept from group to group.
+pub struct LoadedBlas {
+    pub pool: HandlePool,
+    /// The fastest solution for each shape searched so far, and the number of candidates.
+    pub winners: RefCell<HashMap<SearchKey, (Solution, usize)>>,
+}
 
-/// The winner of a short search is no answer to a longer one, nor that of a warm one to a cold one.
-type Question = (Gemm, Field, bool);
+/// The shape, the candidates, and whether caches are cold. Each of these can change the winner.
+type SearchKey = (Gemm, Candidates, bool);
 
 /// Which of a library's solutions are searched.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Field {
+pub enum Candidates {
     First(usize),
-    /// The one that a log names, or its own choice where it does not offer that, as on another GPU or version.
+    /// The solution that a log names. If the library lacks it, as on another GPU or version, its default is used.
     Logged(Option<i32>),
 }
 
 struct Searched<'a> {
-    spread: Spread<'a>,
+    stream_set: StreamSet<'a>,
     calls: Vec<(Located, Solution)>,
-    /// None for a logged call.
-    most_offered: Option<usize>,
+    /// The largest number of candidates for any shape. `None` for a logged call.
+    max_candidates: Option<usize>,
 }
 
-/// On one stream and on many, since either can be the faster. The operands must be on the lanes' GPU. With no
-/// `verify`, a winner is held only to the library's own choice.
+/// Prepares a variant on one stream and one on many, since either can be faster. The operands must be on the pool's
+/// GPU. Without `verify`, a winner is only compared with the library's default kernel.
 pub fn prepare<'a>(
-    (lanes, winners): &'a (Lanes, SearchWinners),
+    LoadedBlas { pool, winners }: &'a LoadedBlas,
     mut copies: Vec<Vec<Located>>,
     flush_caches: FlushCaches,
     verify: Option<Verify>,
-    field: Field,
-) -> Result<Rotating<'a>> {
-    copies.iter_mut().for_each(|runs| runs.sort_by(|x, y| y.gemm.flop().total_cmp(&x.gemm.flop())));
-    let (mut winners, mut solutions, mut most_offered) = (winners.0.borrow_mut(), Vec::new(), 0);
-    for (problem, run) in copies[0].iter().enumerate() {
-        let question = (run.gemm, field, flush_caches.is_some());
-        // A winner on other operands may have passed narrowly.
-        let known = winners
-            .get(&question)
-            .filter(|(own, _)| verify.is_none_or(|verify| is_right(lanes, run, own, verify)));
-        let (solution, offered) = match known {
-            Some(&known) => known,
+    candidates: Candidates,
+) -> Result<CallsByVariant<'a>> {
+    copies.iter_mut().for_each(|problems| problems.sort_by(|x, y| y.gemm.flop().total_cmp(&x.gemm.flop())));
+    let (mut winners, mut solutions, mut max_candidates) = (winners.borrow_mut(), Vec::new(), 0);
+    for (index, problem) in copies[0].iter().enumerate() {
+        let key = (problem.gemm, candidates, flush_caches.is_some());
+        // A cached winner is verified again, since it may have passed only narrowly on other operands.
+        let cached = winners.get(&key).filter(|(winner, _)| {
+            verify.is_none_or(|verify| passes_verification(pool, problem, winner, verify))
+        });
+        let (solution, candidate_count) = match cached {
+            Some(&cached) => cached,
             None => search(
-                lanes,
-                &Vec::from_iter(copies.iter().map(|runs| runs[problem])),
+                pool,
+                &Vec::from_iter(copies.iter().map(|problems| problems[index])),
                 flush_caches,
                 verify,
-                field,
+                candidates,
             )?,
         };
-        winners.insert(question, (solution, offered));
+        winners.insert(key, (solution, candidate_count));
         solutions.push(solution);
-        most_offered = most_offered.max(offered);
+        max_candidates = max_candidates.max(candidate_count);
     }
-    let most_offered = matches!(field, Field::First(_)).then_some(most_offered);
+    let max_candidates = matches!(candidates, Candidates::First(_)).then_some(max_candidates);
     let variant = |streams| {
-        let on_copy = |runs: &Vec<Located>| -> Result<Box<dyn PreparedCall>> {
-            let calls = runs.iter().copied().zip(solutions.iter().copied()).collect();
-            Ok(Box::new(Searched { spread: lanes.spread(streams)?, calls, most_offered }))
+        let on_copy = |problems: &Vec<Located>| -> Result<Box<dyn PreparedCall>> {
+            let calls = problems.iter().copied().zip(solutions.iter().copied()).collect();
+            Ok(Box::new(Searched { stream_set: pool.stream_set(streams)?, calls, max_candidates }))
         };
         copies.iter().map(on_copy).collect::<Result<Vec<_>>>()
     };
-    match (solutions.len() > 1 && most_offered.is_some()).then(|| variant(solutions.len())) {
-        // With no room for more streams' workspaces, one stream still counts.
+    match (solutions.len() > 1 && max_candidates.is_some()).then(|| variant(solutions.len())) {
+        // If there is no memory for more streams' workspaces, the one-stream variant still runs.
         None | Some(Err(Error::Unsupported(_))) => Ok(vec![variant(1)?]),
-        Some(spread) => Ok(vec![variant(1)?, spread?]),
+        Some(multi_stream) => Ok(vec![variant(1)?, multi_stream?]),
     }
 }
 
-fn is_right(lanes: &Lanes, run: &Located, solution: &Solution, verify: Verify) -> bool {
+fn passes_verification(pool: &HandlePool, problem: &Located, solution: &Solution, verify: Verify) -> bool {
     // SAFETY: as in `search`.
-    let solve = || unsafe { lanes.main.solve(&ColumnMajor::of(run, 0), run.gemm.count() as i32, solution) };
-    verify(Some(run), &solve).unwrap_or(false)
+    let solve =
+        || unsafe { pool.main.solve(&ColumnMajor::of(problem, 0), problem.gemm.count() as i32, solution) };
+    verify(Some(problem), &solve).unwrap_or(false)
 }
 
-/// `copies` are one problem's.
+/// Returns the fastest correct solution for one problem, and the number of candidates. `copies` has that problem on
+/// each copy of the operands.
 fn search(
-    lanes: &Lanes,
+    pool: &HandlePool,
     copies: &[Located],
     flush_caches: FlushCaches,
     verify: Option<Verify>,
-    field: Field,
+    candidates: Candidates,
 ) -> Result<(Solution, usize)> {
-    let (run, calls) = (&copies[0], Vec::from_iter(copies.iter().map(|run| ColumnMajor::of(run, 0))));
-    let (call, count, gpu) = (calls[0], run.gemm.count() as i32, &lanes.gpu);
-    let solutions = match field {
-        Field::First(most) => lanes.main.solutions(&call, count, most)?,
-        Field::Logged(None) => lanes.main.solutions(&call, count, 1)?,
-        Field::Logged(index) => {
-            let all = lanes.main.solutions(&call, count, usize::MAX)?;
-            let logged = all.iter().skip(1).find(|solution| lanes.main.index_of(solution) == index);
+    let (problem, calls) =
+        (&copies[0], Vec::from_iter(copies.iter().map(|problem| ColumnMajor::of(problem, 0))));
+    let (call, count, gpu) = (calls[0], problem.gemm.count() as i32, &pool.gpu);
+    let solutions = match candidates {
+        Candidates::First(max) => pool.main.solutions(&call, count, max)?,
+        Candidates::Logged(None) => pool.main.solutions(&call, count, 1)?,
+        Candidates::Logged(index) => {
+            let all = pool.main.solutions(&call, count, usize::MAX)?;
+            let logged = all.iter().skip(1).find(|solution| pool.main.index_of(solution) == index);
             all.first().into_iter().chain(logged).copied().collect()
         }
     };
-    // SAFETY: `Located::all` checked the runs against buffers on this GPU, and the solutions are for their sizes.
+    // SAFETY: `Located::all` checked the problems against buffers on this GPU, and the solutions are for their sizes.
     let solve_on = |copy: usize, index: usize| unsafe {
-        lanes.main.solve(&calls[copy % calls.len()], count, &solutions[index])
+        pool.main.solve(&calls[copy % calls.len()], count, &solutions[index])
     };
     let solve = |index| solve_on(0, index);
     let output = |index| {
-        let (mut c, stream) = (Numbers::poisoned(call.types.c, run.gemm.elements().c), gpu.stream.handle());
-        // Beta may read it, and a solution that does nothing must show even where k is 0.
-        (0..c.len()).for_each(|at| c.set(at, 0.5));
-        // SAFETY: as for `solve`; both copies cover just what the run's outputs span, and `read` waits for both.
+        let (mut c, stream) =
+            (Numbers::poisoned(call.types.c, problem.gemm.elements().c), gpu.stream.handle());
+        // C starts finite, since beta may read it, and nonzero, to expose a solution that writes nothing when k is 0.
+        (0..c.len()).for_each(|i| c.set(i, 0.5));
+        // SAFETY: as for `solve`; both copies cover exactly the problem's outputs, and `read` waits for both.
         unsafe {
-            gpu.write(stream, call.at.c.cast(), c.bytes())?;
+            gpu.write(stream, call.ptrs.c.cast(), c.bytes())?;
             solve(index)?;
-            gpu.read(stream, call.at.c.cast(), c.bytes_mut()).map(|()| c)
+            gpu.read(stream, call.ptrs.c.cast(), c.bytes_mut()).map(|()| c)
         }
     };
 
-    // Several times what two orders of summing can differ by, on operands under 1.
-    let k = run.gemm.k() as f64 + 4.0;
+    // Several times the difference that the order of summation can make, for operands smaller than 1.
+    let k = problem.gemm.k() as f64 + 4.0;
     let rounding = match call.dtype {
         Dtype::Int8 => 0.0,
         _ if call.types.c.is_fp8() => 0.5 * k.sqrt(),
@@ -134,71 +141,74 @@ fn search(
         Dtype::Tf32 | Dtype::F16 => 1e-6 * k + 4e-3 * k.sqrt(),
         _ => 1e-6 * k + 3e-2 * k.sqrt(),
     };
-    let own = run.gemm.product();
-    let slack = rounding * (own.alpha.abs() + own.beta.abs() + own.bias.map_or(0.0, |_| 1.0));
-    let agrees_with_own_choice = |winner| {
-        (0..winner).find_map(|index| output(index).ok()).is_none_or(|own: Numbers| {
-            output(winner).is_ok_and(|c| (0..c.len()).all(|at| (c.get(at) - own.get(at)).abs() <= slack))
+    let product = problem.gemm.product();
+    let tolerance = rounding * (product.alpha.abs() + product.beta.abs() + product.bias.map_or(0.0, |_| 1.0));
+    let agrees_with_default = |winner| {
+        (0..winner).find_map(|index| output(index).ok()).is_none_or(|default: Numbers| {
+            output(winner).is_ok_and(|c| (0..c.len()).all(|i| (c.get(i) - default.get(i)).abs() <= tolerance))
         })
     };
     let is_accepted = |winner: usize| match verify {
-        Some(verify) => is_right(lanes, run, &solutions[winner], verify),
-        None => agrees_with_own_choice(winner),
+        Some(verify) => passes_verification(pool, problem, &solutions[winner], verify),
+        None => agrees_with_default(winner),
     };
-    let stopwatch = Stopwatch::new(gpu)?;
+    let timer = Stopwatch::new(gpu)?;
     let calls_per_sample = flush_caches.map_or(CALLS_PER_SAMPLE, |_| CALLS_PER_SAMPLE.min(calls.len()));
     let time = |&index: &usize, samples| {
         let timed = || (0..calls_per_sample).try_for_each(|copy| solve_on(copy, index));
-        let lead_in = || solve(index).and_then(|()| flush_caches.map_or(Ok(()), |empty| empty()));
-        stopwatch.least_us(gpu, samples, lead_in, timed)
+        let warm_up = || solve(index).and_then(|()| flush_caches.map_or(Ok(()), |flush| flush()));
+        timer.min_us(gpu, samples, warm_up, timed)
     };
 
-    // A solution can be fast because it is wrong, and must not cost the library its row.
-    let (mut entrants, mut first_rejected) = (Vec::from_iter(0..solutions.len()), None);
-    while let Some(&last) = entrants.last() {
-        // A logged solution stands however slow it is.
-        let heat = if matches!(field, Field::Logged(_)) { vec![last] } else { entrants.clone() };
-        match successive_halving(heat.clone(), time)? {
+    // A solution can be fast because it is wrong. Drop it and search again, so that the library still gets a time.
+    let (mut remaining, mut first_rejected) = (Vec::from_iter(0..solutions.len()), None);
+    while let Some(&last) = remaining.last() {
+        // A logged solution is used however slow it is.
+        let round = if matches!(candidates, Candidates::Logged(_)) { vec![last] } else { remaining.clone() };
+        match successive_halving(round.clone(), time)? {
             Some(winner) if is_accepted(winner) => {
                 return Ok((solutions[winner], solutions.len()));
             }
             Some(winner) => {
                 first_rejected.get_or_insert(winner);
-                entrants.retain(|&index| index != winner);
+                remaining.retain(|&index| index != winner);
             }
-            None => entrants.truncate(entrants.len() - heat.len()),
+            None => remaining.truncate(remaining.len() - round.len()),
         }
     }
-    // Where none is right, the row is to say how it is wrong.
+    // If none is correct, return a wrong one, so that the row reports its error.
     first_rejected.map(|index| (solutions[index], solutions.len())).ok_or_else(|| {
-        Error::Unsupported(format!("the library has no {} kernel for {} on this GPU", call.dtype, run.gemm))
+        Error::Unsupported(format!(
+            "the library has no {} kernel for {} on this GPU",
+            call.dtype, problem.gemm
+        ))
     })
 }
 
 impl PreparedCall for Searched<'_> {
     fn call(&self) -> Result<()> {
-        self.spread.deal(self.calls.iter(), |handle, (run, solution)| {
+        self.stream_set.round_robin(self.calls.iter(), |handle, (problem, solution)| {
             // SAFETY: as in `search`, and the buffers outlive `self`.
-            unsafe { handle.solve(&ColumnMajor::of(run, 0), run.gemm.count() as i32, solution) }
+            unsafe { handle.solve(&ColumnMajor::of(problem, 0), problem.gemm.count() as i32, solution) }
         })
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.spread.lanes.clock(self.calls.len(), true)
+        self.stream_set.pool.clock(self.calls.len(), true)
     }
 
     fn solution(&self) -> Option<i32> {
         let [(_, only)] = &self.calls[..] else { return None };
-        self.spread.lanes.main.index_of(only)
+        self.stream_set.pool.main.index_of(only)
     }
 
     fn note(&self) -> Option<String> {
-        let streams = self.spread.streams();
+        let streams = self.stream_set.streams();
         let emulated = match self.calls.iter().filter(|(_, solution)| solution.is_emulated).count() {
             0 => String::new(),
             shapes => format!("; shapes in an emulated compute type: {shapes}"),
         };
-        self.most_offered
-            .map(|most| format!("solutions for a shape: up to {most}; streams: {streams}{emulated}"))
+        self.max_candidates
+            .map(|max| format!("solutions for a shape: up to {max}; streams: {streams}{emulated}"))
     }
 }

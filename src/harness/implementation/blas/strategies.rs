@@ -1,13 +1,14 @@
-//! The ways to compute a group with a vendor's BLAS, the same for rocBLAS and cuBLAS.
+//! The strategies for computing a group with rocBLAS's or cuBLAS's default kernels.
 
+use super::handle_pool::{HandlePool, StreamSet};
 use super::interface::{ColumnMajor, Grouped, each_product, upload_addresses};
-use super::lanes::{Lanes, Spread};
 use crate::backend::{Queue, Shared};
 use crate::error::{Error, Result};
 use crate::exec::Located;
 use crate::harness::implementation::{Clock, PreparedCall};
 use crate::problem::Dtype;
 
+/// A variant's name in lower case ends the implementation's name, as in `rocblas-streams`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
     Loop,
@@ -16,116 +17,121 @@ pub enum Strategy {
     Grouped,
 }
 
-/// The operands must be on the lanes' GPU.
+/// The operands must be on the pool's GPU.
 pub fn prepare<'a>(
     strategy: Strategy,
-    lanes: &'a Lanes,
-    runs: Vec<Located>,
+    pool: &'a HandlePool,
+    problems: Vec<Located>,
 ) -> Result<Box<dyn PreparedCall + 'a>> {
-    let products: usize = runs.iter().map(|run| run.gemm.count()).sum();
+    let products: usize = problems.iter().map(|problem| problem.gemm.count()).sum();
     Ok(match strategy {
-        Strategy::Loop => Box::new(OneByOne::new(lanes.spread(1)?, runs)),
-        Strategy::Streams => Box::new(OneByOne::new(lanes.spread(products)?, runs)),
-        Strategy::Batched if products == runs.len() => {
+        Strategy::Loop => Box::new(PerProduct::new(pool.stream_set(1)?, problems)),
+        Strategy::Streams => Box::new(PerProduct::new(pool.stream_set(products)?, problems)),
+        Strategy::Batched if products == problems.len() => {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
-        Strategy::Batched => Box::new(Batched { lanes, runs }),
-        Strategy::Grouped => Box::new(AllAtOnce::new(lanes, &runs)?),
+        Strategy::Batched => Box::new(Batched { pool, problems }),
+        Strategy::Grouped => Box::new(GroupedCall::new(pool, &problems)?),
     })
 }
 
-/// One call for each product, dealt in turn to the streams.
-struct OneByOne<'a> {
-    spread: Spread<'a>,
-    runs: Vec<Located>,
+/// One call for each product, on the streams in turn.
+struct PerProduct<'a> {
+    stream_set: StreamSet<'a>,
+    problems: Vec<Located>,
 }
 
-impl<'a> OneByOne<'a> {
-    fn new(spread: Spread<'a>, mut runs: Vec<Located>) -> Self {
-        // Heaviest first, which evens the streams out.
-        runs.sort_by(|x, y| y.gemm.flop_of_one().total_cmp(&x.gemm.flop_of_one()));
-        Self { spread, runs }
+impl<'a> PerProduct<'a> {
+    fn new(stream_set: StreamSet<'a>, mut problems: Vec<Located>) -> Self {
+        // Starting with the largest products balances the streams.
+        problems.sort_by(|x, y| y.gemm.flop_of_one().total_cmp(&x.gemm.flop_of_one()));
+        Self { stream_set, problems }
     }
 }
 
-impl PreparedCall for OneByOne<'_> {
+impl PreparedCall for PerProduct<'_> {
     fn call(&self) -> Result<()> {
         // SAFETY: `Located::all` checked every product against buffers on this GPU, which outlive `self`.
-        self.spread.deal(each_product(&self.runs), |handle, call| unsafe { handle.gemm(&call) })
+        self.stream_set
+            .round_robin(each_product(&self.problems), |handle, call| unsafe { handle.gemm(&call) })
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.spread.lanes.clock(self.runs.iter().map(|run| run.gemm.count()).sum(), true)
+        self.stream_set.pool.clock(self.problems.iter().map(|problem| problem.gemm.count()).sum(), true)
     }
 }
 
 /// One strided batched call for each shape.
 struct Batched<'a> {
-    lanes: &'a Lanes,
-    runs: Vec<Located>,
+    pool: &'a HandlePool,
+    problems: Vec<Located>,
 }
 
 impl PreparedCall for Batched<'_> {
     fn call(&self) -> Result<()> {
-        self.runs.iter().try_for_each(|run| {
-            let (call, handle) = (ColumnMajor::of(run, 0), &self.lanes.main);
-            // SAFETY: as in `OneByOne`.
+        self.problems.iter().try_for_each(|problem| {
+            let (call, handle) = (ColumnMajor::of(problem, 0), &self.pool.main);
+            // SAFETY: as in `PerProduct`.
             unsafe {
-                if run.gemm.count() == 1 {
+                if problem.gemm.count() == 1 {
                     handle.gemm(&call)
                 } else {
-                    handle.strided_batched(&call, run.gemm.count() as i32)
+                    handle.strided_batched(&call, problem.gemm.count() as i32)
                 }
             }
         })
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.lanes.clock(self.runs.len(), true)
+        self.pool.clock(self.problems.len(), true)
     }
 }
 
 /// The library's grouped call.
-struct AllAtOnce<'a> {
-    lanes: &'a Lanes,
+struct GroupedCall<'a> {
+    pool: &'a HandlePool,
     call: Grouped,
 }
 
-impl<'a> AllAtOnce<'a> {
-    fn new(lanes: &'a Lanes, runs: &[Located]) -> Result<Self> {
-        runs.iter().try_for_each(|run| ColumnMajor::of(run, 0).require_classic("the grouped call"))?;
-        // cuBLAS's rule for lists of addresses. Breaking it can fault, and so end the whole context.
+impl<'a> GroupedCall<'a> {
+    fn new(pool: &'a HandlePool, problems: &[Located]) -> Result<Self> {
+        problems
+            .iter()
+            .try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("the grouped call"))?;
+        // cuBLAS requires this alignment in pointer arrays. Breaking it can fault, which destroys the CUDA context.
         let is_aligned = |call: ColumnMajor| {
             let mut needed = [16, 4]
                 .into_iter()
                 .filter(|bytes| (call.k as usize * call.dtype.bytes()).is_multiple_of(*bytes));
-            needed.all(|bytes| call.at.into_array().iter().all(|at| at.addr() % bytes == 0))
+            needed.all(|bytes| call.ptrs.into_array().iter().all(|pointer| pointer.addr() % bytes == 0))
         };
-        if !each_product(runs).all(|call| matches!(call.dtype, Dtype::F32 | Dtype::F64) || is_aligned(call)) {
+        if !each_product(problems)
+            .all(|call| matches!(call.dtype, Dtype::F32 | Dtype::F64) || is_aligned(call))
+        {
             return Err(Error::Unsupported(
-                "in this type it needs each product's operands aligned as k is".into(),
+                "in this type the grouped call needs operands aligned like k's byte length".into(),
             ));
         }
         let call = Grouped {
-            shapes: runs.iter().map(|run| ColumnMajor::of(run, 0)).collect(),
-            counts: runs.iter().map(|run| run.gemm.count() as i32).collect(),
-            addresses: upload_addresses(&Queue::of(&(lanes.gpu.clone() as Shared)), runs)?,
+            shapes: problems.iter().map(|problem| ColumnMajor::of(problem, 0)).collect(),
+            counts: problems.iter().map(|problem| problem.gemm.count() as i32).collect(),
+            addresses: upload_addresses(&Queue::of(&(pool.gpu.clone() as Shared)), problems)?,
         };
-        Ok(Self { lanes, call })
+        Ok(Self { pool, call })
     }
 }
 
-impl PreparedCall for AllAtOnce<'_> {
+impl PreparedCall for GroupedCall<'_> {
     fn call(&self) -> Result<()> {
         if self.call.counts.is_empty() {
             return Ok(());
         }
-        // SAFETY: as in `OneByOne`, and `self` owns the lists of addresses.
-        unsafe { self.lanes.main.grouped(&self.call) }
+        // SAFETY: as in `PerProduct`, and `self` owns the lists of addresses.
+        unsafe { self.pool.main.grouped(&self.call) }
     }
 
-    /// It copies its sizes from the host on every call, which a graph could not safely replay.
+    /// The library copies the sizes from the host on every call, which a graph could not safely replay.
     fn clock(&self) -> Clock<'_> {
-        self.lanes.clock(1, false)
+        self.pool.clock(1, false)
     }
 }

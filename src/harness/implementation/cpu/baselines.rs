@@ -1,15 +1,15 @@
-//! The CPU's baselines as implementations: each library under each schedule, and `cpu`.
+//! The CPU baselines as implementations: each library under each strategy, and the built-in `cpu`.
 
 use super::gemm_crate::GemmCrate;
+use super::interface::OpenedLibrary;
 use super::libraries::{CpuLibrary, LIBRARIES};
-use super::library::Opened;
 use super::network::CpuNetwork;
-use super::schedule::{self, Cores, Drive};
+use super::schedule::{self, Drive, ThreadPool};
 use crate::backend::DeviceInfo;
 use crate::error::Result;
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
-    Preferences, Rotating, RunsOn, Support, Variants, list, network,
+    CallsByVariant, Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary,
+    NetworkTask, Preferences, RunsOn, Support, Variants, list, network,
 };
 use crate::harness::workload::Suite;
 
@@ -23,12 +23,12 @@ struct OnLibrary(&'static CpuLibrary, Drive);
 pub fn implementations() -> Implementations {
     let on_libraries = LIBRARIES
         .iter()
-        .flat_map(|library| library.drives.iter().map(move |&drive| OnLibrary(library, drive)));
+        .flat_map(|library| library.drives.iter().map(move |&strategy| OnLibrary(library, strategy)));
     [list(on_libraries), list([BuiltIn])].concat()
 }
 
-fn cores(context: &Context) -> Result<&Cores> {
-    context.load_once("the CPU's cores", || Ok(Cores::new(context.cpu.clone())))
+fn pool(context: &Context) -> Result<&ThreadPool> {
+    context.load_once("the thread pool", || Ok(ThreadPool::new(context.cpu.clone())))
 }
 
 impl Implementation for BuiltIn {
@@ -44,8 +44,8 @@ impl Implementation for BuiltIn {
         Support::Yes
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
-        schedule::prepare(cores(context)?, &GemmCrate, &[Drive::Loop, Drive::Spread], task.copies)
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
+        schedule::prepare(pool(context)?, &GemmCrate, &[Drive::Loop, Drive::Spread], task.copies)
     }
 
     fn prepare_network<'a>(
@@ -59,7 +59,7 @@ impl Implementation for BuiltIn {
 }
 
 impl OnLibrary {
-    fn open<'a>(&self, context: &'a Context) -> Result<&'a Opened> {
+    fn open<'a>(&self, context: &'a Context) -> Result<&'a OpenedLibrary> {
         context.load_once(self.0.name, self.0.open)
     }
 }
@@ -73,7 +73,7 @@ impl Implementation for OnLibrary {
         Some(Library {
             name: self.0.name,
             runs_on: RunsOn::Cpu,
-            install: Install::CondaPackage(self.0.to_install()),
+            install: Install::CondaPackage(self.0.conda_spec()),
         })
     }
 
@@ -86,8 +86,8 @@ impl Implementation for OnLibrary {
         Support::when(!suite.has_networks() || (self.1 != Drive::Batch && device.is_native_cpu()))
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
-        schedule::prepare(cores(context)?, &*self.open(context)?.0, &[self.1], task.copies)
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
+        schedule::prepare(pool(context)?, &*self.open(context)?.0, &[self.1], task.copies)
     }
 
     fn prepare_network<'a>(

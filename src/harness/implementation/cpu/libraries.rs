@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::library::Opened;
+use super::interface::OpenedLibrary;
 use super::schedule::Drive;
 use super::{cblas, libxsmm, onednn};
 use crate::arch::Isa;
@@ -12,73 +12,73 @@ use crate::error::Result;
 #[derive(Debug)]
 pub struct CpuLibrary {
     pub name: &'static str,
-    /// On conda-forge. Its implementations' names start with this too.
+    /// Its name on conda-forge, which also starts the names of its implementations.
     pub package: &'static str,
     pub drives: &'static [Drive],
-    pub open: fn() -> Result<Opened>,
-    /// The variable that holds it to an instruction set, with its values for AVX2 and for AVX-512 without bf16.
-    ceiling: (&'static str, [&'static str; 2]),
+    pub open: fn() -> Result<OpenedLibrary>,
+    /// The environment variable that caps its instruction set, with the values for AVX2 and for AVX-512 without bf16.
+    isa_cap: (&'static str, [&'static str; 2]),
 }
 
-const ALL_DRIVES: &[Drive] = &[Drive::Loop, Drive::Spread, Drive::Batch];
+const ALL_STRATEGIES: &[Drive] = &[Drive::Loop, Drive::Spread, Drive::Batch];
 
 pub static LIBRARIES: [CpuLibrary; 5] = [
     CpuLibrary {
         name: "OpenBLAS",
         package: "openblas",
-        drives: ALL_DRIVES,
+        drives: ALL_STRATEGIES,
         open: cblas::openblas,
-        ceiling: ("OPENBLAS_CORETYPE", ["Haswell", "SkylakeX"]),
+        isa_cap: ("OPENBLAS_CORETYPE", ["Haswell", "SkylakeX"]),
     },
     CpuLibrary {
         name: "MKL",
         package: "mkl",
-        drives: ALL_DRIVES,
+        drives: ALL_STRATEGIES,
         open: cblas::mkl,
-        ceiling: ("MKL_ENABLE_INSTRUCTIONS", ["AVX2", "AVX512"]),
+        isa_cap: ("MKL_ENABLE_INSTRUCTIONS", ["AVX2", "AVX512"]),
     },
     CpuLibrary {
         name: "BLIS",
         package: "blis",
-        drives: ALL_DRIVES,
+        drives: ALL_STRATEGIES,
         open: cblas::blis,
-        ceiling: ("BLIS_ARCH_TYPE", ["haswell", "skx"]),
+        isa_cap: ("BLIS_ARCH_TYPE", ["haswell", "skx"]),
     },
     CpuLibrary {
         name: "oneDNN",
         package: "onednn",
-        drives: ALL_DRIVES,
+        drives: ALL_STRATEGIES,
         open: onednn::open,
-        ceiling: ("ONEDNN_MAX_CPU_ISA", ["AVX2", "AVX512_CORE"]),
+        isa_cap: ("ONEDNN_MAX_CPU_ISA", ["AVX2", "AVX512_CORE"]),
     },
-    // It has no threads of its own.
+    // LIBXSMM has no threading.
     CpuLibrary {
         name: "LIBXSMM",
         package: "libxsmm",
         drives: &[Drive::Spread],
         open: libxsmm::open,
-        ceiling: ("LIBXSMM_TARGET", ["hsw", "skx"]),
+        isa_cap: ("LIBXSMM_TARGET", ["hsw", "skx"]),
     },
 ];
 
 impl CpuLibrary {
-    /// The `impl` name.
-    pub fn name_of(&self, drive: Drive) -> String {
+    /// The name in `--impl` and in the `impl` column.
+    pub fn name_of(&self, strategy: Drive) -> String {
         if self.drives.len() == 1 {
             self.package.into()
         } else {
-            format!("{}-{drive:?}", self.package).to_lowercase()
+            format!("{}-{strategy:?}", self.package).to_lowercase()
         }
     }
 
-    /// Its package, with a version where the newest would not load here.
-    pub fn to_install(&self) -> &'static str {
+    /// The conda package to install, with a version if the newest would not load on this machine.
+    pub fn conda_spec(&self) -> &'static str {
         if self.package == "libxsmm" { libxsmm::package() } else { self.package }
     }
 }
 
-/// Where a device's name asks for less than the CPU has: that place in each library's `ceiling`.
-fn ceiling_of(device: DeviceId) -> Option<usize> {
+/// The index into each library's `isa_cap` values, if the device's name asks for less than the CPU has.
+fn isa_cap_index(device: DeviceId) -> Option<usize> {
     let best = crate::backend::cpu::instruction_sets().pop();
     [Isa::Avx2, Isa::Avx512]
         .into_iter()
@@ -86,15 +86,15 @@ fn ceiling_of(device: DeviceId) -> Option<usize> {
 }
 
 pub fn are_libraries_held(device: DeviceId) -> bool {
-    ceiling_of(device).is_some()
+    isa_cap_index(device).is_some()
 }
 
-/// What the worker's environment has for the libraries, where the user's own does not say.
+/// The environment variables to set for the libraries in the worker process, except those that the user has set.
 pub fn variables(device: DeviceId) -> Vec<(&'static str, &'static str)> {
-    // Idle workers spin for about 3 ms instead of up to 200, since no sample starts until they sleep.
+    // Idle threads spin for about 3 ms instead of up to 200, since no sample starts until they sleep.
     let spinning = [("KMP_BLOCKTIME", "3"), ("OPENBLAS_THREAD_TIMEOUT", "23")];
-    let held = LIBRARIES
+    let caps = LIBRARIES
         .iter()
-        .filter_map(|library| Some((library.ceiling.0, library.ceiling.1[ceiling_of(device)?])));
-    spinning.into_iter().chain(held).filter(|(name, _)| env::var_os(name).is_none()).collect()
+        .filter_map(|library| Some((library.isa_cap.0, library.isa_cap.1[isa_cap_index(device)?])));
+    spinning.into_iter().chain(caps).filter(|(name, _)| env::var_os(name).is_none()).collect()
 }

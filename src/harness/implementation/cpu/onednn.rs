@@ -4,9 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::Opened;
-use super::library::{Batch, Call, Gemms, Kernel, Setting, load};
-use super::routine::Scratch;
+use super::adapter::Scratch;
+use super::interface::{Batch, CpuGemm, GemmArgs, Kernel, KernelConfig, OpenedLibrary, load};
 use crate::backend::cpu;
 use crate::backend::loader::{Loaded, checked, function, status_name};
 use crate::error::{Error, Result};
@@ -31,17 +30,17 @@ struct OneDnn {
 
 struct Matmul {
     library: OneDnn,
-    /// For each thread, made at its first call.
-    contexts: Vec<OnceLock<Result<Context>>>,
+    /// One for each thread, made at the thread's first call.
+    thread_states: Vec<OnceLock<Result<ThreadState>>>,
     primitive: Owned<dnnl_primitive_t>,
-    /// In the order of `ARGUMENTS`, and null for one that it does not take.
+    /// In the order of `ARGUMENTS`, with null for an argument that the primitive does not take.
     layouts: [const_dnnl_memory_desc_t; 5],
     /// These own the layouts.
     _descriptors: (Owned<dnnl_primitive_desc_t>, Vec<Owned<dnnl_memory_desc_t>>),
     scratch_bytes: usize,
 }
 
-struct Context {
+struct ThreadState {
     stream: Owned<dnnl_stream_t>,
     memories: [Option<Owned<dnnl_memory_t>>; 5],
 }
@@ -52,14 +51,14 @@ unsafe impl Send for OneDnn {}
 unsafe impl Sync for OneDnn {}
 // SAFETY: as above.
 unsafe impl Send for Matmul {}
-// SAFETY: as above. Only the thread of that number uses a context.
+// SAFETY: as above. Each `ThreadState` is used only by the thread with its index.
 unsafe impl Sync for Matmul {}
 
-pub fn open() -> Result<Opened> {
+pub fn open() -> Result<OpenedLibrary> {
     // SAFETY: the table was generated from the library's header.
     let Loaded { table: api, path } =
         load(&["libdnnl.so.3"], Some("DNNLROOT"), |library| Ok(unsafe { Dnnl::from_library(library) }?))?;
-    let (mut own, mut engine) =
+    let (mut library, mut engine) =
         (OneDnn { api, engine: ptr::null_mut(), threads: cpu::threads()? }, ptr::null_mut());
     if api.omp_set_num_threads.is_err() {
         return Err(Error::Unsupported(format!(
@@ -69,15 +68,13 @@ pub fn open() -> Result<Opened> {
     }
     // SAFETY: it writes one handle, and the others give static data.
     unsafe {
-        checked!(own, api, dnnl_engine_create(&mut engine, dnnl_cpu, 0))?;
-        own.engine = engine;
+        checked!(library, api, dnnl_engine_create(&mut engine, dnnl_cpu, 0))?;
+        library.engine = engine;
         let dnnl_version_t { major, minor, patch, .. } = *function!(api, dnnl_version)?();
         let isa = function!(api, dnnl_get_effective_cpu_isa)?();
         let kernels = status_name(function!(api, dnnl_cpu_isa2str)?(isa), isa).replace("cpu_isa_", "");
-        Ok((
-            Box::new(own),
-            LoadedLibrary::on_cpu(format!("{major}.{minor}.{patch}, kernels for {kernels}"), &path),
-        ))
+        let version = format!("{major}.{minor}.{patch}, kernels for {kernels}");
+        Ok((Box::new(library), LoadedLibrary::on_cpu(version, &path)))
     }
 }
 
@@ -91,13 +88,13 @@ impl OneDnn {
         Err(Error::returned(function, &name, status == dnnl_unimplemented))
     }
 
-    /// `count` matrices, `stride` elements apart.
+    /// A memory descriptor for `count` matrices with a batch stride of `batch_stride` elements.
     fn layout(
         &self,
         dtype: Dtype,
         sizes: [usize; 2],
-        steps: [usize; 2],
-        [count, stride]: [usize; 2],
+        strides: [usize; 2],
+        [count, batch_stride]: [usize; 2],
     ) -> Result<Owned<dnnl_memory_desc_t>> {
         let dtype = match dtype {
             Dtype::F32 => dnnl_f32,
@@ -105,9 +102,10 @@ impl OneDnn {
             Dtype::Bf16 => dnnl_bf16,
             other => return Err(Error::Unsupported(format!("oneDNN has no {other} on a CPU"))),
         };
-        let [sizes, steps] = [[count, sizes[0], sizes[1]], [stride, steps[0], steps[1]]]
+        let [sizes, strides] = [[count, sizes[0], sizes[1]], [batch_stride, strides[0], strides[1]]]
             .map(|all| all.map(|size| size as i64));
-        let (sizes, steps) = if count > 1 { (&sizes[..], &steps[..]) } else { (&sizes[1..], &steps[1..]) };
+        let (sizes, strides) =
+            if count > 1 { (&sizes[..], &strides[..]) } else { (&sizes[1..], &strides[1..]) };
         // SAFETY: both lists have that length.
         unsafe {
             owned!(
@@ -117,56 +115,60 @@ impl OneDnn {
                     sizes.len() as c_int,
                     sizes.as_ptr(),
                     dtype,
-                    steps.as_ptr()
+                    strides.as_ptr()
                 ),
                 dnnl_memory_desc_destroy
             )
         }
     }
 
-    fn attributes(&self, call: &Call) -> Result<Owned<dnnl_primitive_attr_t>> {
+    fn attributes(&self, call: &GemmArgs) -> Result<Owned<dnnl_primitive_attr_t>> {
         let api = self.api;
         // SAFETY: each handle is alive, and the attributes copy the post-ops.
         unsafe {
-            let after: Owned<dnnl_post_ops_t> =
+            let post_ops: Owned<dnnl_post_ops_t> =
                 owned!(self, api, dnnl_post_ops_create(), dnnl_post_ops_destroy)?;
             if call.beta != 0.0 {
                 checked!(
                     self,
                     api,
-                    dnnl_post_ops_append_sum(after.raw, call.beta as f32, 0, dnnl_data_type_undef)
+                    dnnl_post_ops_append_sum(post_ops.raw, call.beta as f32, 0, dnnl_data_type_undef)
                 )?;
             }
             if let Some(activation) = call.activation {
                 let kind =
                     if activation == Activation::Relu { dnnl_eltwise_relu } else { dnnl_eltwise_gelu_erf };
-                checked!(self, api, dnnl_post_ops_append_eltwise(after.raw, kind, 0.0, 0.0))?;
+                checked!(self, api, dnnl_post_ops_append_eltwise(post_ops.raw, kind, 0.0, 0.0))?;
             }
-            let all: Owned<dnnl_primitive_attr_t> =
+            let attributes: Owned<dnnl_primitive_attr_t> =
                 owned!(self, api, dnnl_primitive_attr_create(), dnnl_primitive_attr_destroy)?;
-            checked!(self, api, dnnl_primitive_attr_set_post_ops(all.raw, after.raw))?;
-            checked!(self, api, dnnl_primitive_attr_set_scratchpad_mode(all.raw, dnnl_scratchpad_mode_user))?;
-            Ok(all)
+            checked!(self, api, dnnl_primitive_attr_set_post_ops(attributes.raw, post_ops.raw))?;
+            checked!(
+                self,
+                api,
+                dnnl_primitive_attr_set_scratchpad_mode(attributes.raw, dnnl_scratchpad_mode_user)
+            )?;
+            Ok(attributes)
         }
     }
 
-    /// For `count` products, with these strides of A, B and C.
-    fn matmul(&self, call: &Call, count: usize, strides: [usize; 3]) -> Result<Matmul> {
+    /// For `count` products, with these batch strides of A, B and C.
+    fn matmul(&self, call: &GemmArgs, count: usize, batch_strides: [usize; 3]) -> Result<Matmul> {
         if call.alpha != 1.0 || call.k == 0 || (count > 1 && call.bias.is_some()) {
-            return Err(call.lacking());
+            return Err(call.unsupported());
         }
-        let (api, Call { m, n, k, .. }, steps) = (self.api, *call, call.steps());
-        let mut own = vec![
-            self.layout(call.input, [m, k], steps.a, [count, strides[0]])?,
-            self.layout(call.input, [k, n], steps.b, [count, strides[1]])?,
-            self.layout(call.output, [m, n], steps.c, [count, strides[2]])?,
+        let (api, GemmArgs { m, n, k, .. }, strides) = (self.api, *call, call.strides());
+        let mut layouts = vec![
+            self.layout(call.input, [m, k], strides.a, [count, batch_strides[0]])?,
+            self.layout(call.input, [k, n], strides.b, [count, batch_strides[1]])?,
+            self.layout(call.output, [m, n], strides.c, [count, batch_strides[2]])?,
         ];
         if let Some(bias) = call.bias {
             let sizes = if bias == Bias::PerRow { [m, 1] } else { [1, n] };
-            own.push(self.layout(call.output, sizes, [sizes[1], 1], [1, 0])?);
+            layouts.push(self.layout(call.output, sizes, [sizes[1], 1], [1, 0])?);
         }
         let ([a, b, c, bias], attributes) = (
-            std::array::from_fn(|at| own.get(at).map_or(ptr::null(), |layout| layout.raw.cast_const())),
+            std::array::from_fn(|i| layouts.get(i).map_or(ptr::null(), |layout| layout.raw.cast_const())),
             self.attributes(call)?,
         );
         // SAFETY: each handle is alive, and the query writes the address of the descriptor's own string.
@@ -188,38 +190,38 @@ impl OneDnn {
                     (&raw mut name).cast()
                 )
             )?;
-            // Its reference code is a hundred times slower than any other way.
+            // The reference implementation is a hundred times slower than any other.
             if CStr::from_ptr(name).to_bytes().starts_with(b"ref") {
-                return Err(call.lacking());
+                return Err(call.unsupported());
             }
             let scratch =
                 function!(api, dnnl_primitive_desc_query_md)?(descriptor.raw, dnnl_query_scratchpad_md, 0);
             let scratch_bytes = function!(api, dnnl_memory_desc_get_size)?(scratch);
             Ok(Matmul {
                 library: *self,
-                contexts: (0..self.threads).map(|_| OnceLock::new()).collect(),
+                thread_states: (0..self.threads).map(|_| OnceLock::new()).collect(),
                 primitive: owned!(self, api, dnnl_primitive_create(descriptor.raw), dnnl_primitive_destroy)?,
                 layouts: [a, b, c, bias, if scratch_bytes > 0 { scratch } else { ptr::null() }],
-                _descriptors: (descriptor, own),
+                _descriptors: (descriptor, layouts),
                 scratch_bytes,
             })
         }
     }
 
-    fn sgemm(self, call: Call) -> Result<Kernel> {
+    fn sgemm(self, call: GemmArgs) -> Result<Kernel> {
         call.require_plain(&[Dtype::F32])?;
         let [trans_a, trans_b] = [call.trans_a, call.trans_b]
             .map(|is_transposed| if is_transposed { b'T' } else { b'N' } as c_char);
         let [m, n, k, lda, ldb, ldc] =
             [call.m, call.n, call.k, call.leading.a, call.leading.b, call.leading.c].map(|size| size as i64);
         let [alpha, beta] = [call.alpha, call.beta].map(|scalar| scalar as f32);
-        Ok(Kernel::new(move |_, at, _| {
-            let ([a, b, c], own) = (at.operands.into_array().map(<*mut u8>::cast::<f32>), &self);
+        Ok(Kernel::new(move |_, addresses, _| {
+            let ([a, b, c], library) = (addresses.operands.into_array().map(<*mut u8>::cast::<f32>), &self);
             // SAFETY: as for `Kernel`.
             unsafe {
                 checked!(
-                    own,
-                    own.api,
+                    library,
+                    library.api,
                     dnnl_sgemm(trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
                 )
             }
@@ -228,52 +230,53 @@ impl OneDnn {
 }
 
 impl Matmul {
-    fn context(&self) -> Result<Context> {
-        let (own, mut memories) = (&self.library, [const { None }; 5]);
+    fn thread_state(&self) -> Result<ThreadState> {
+        let (library, mut memories) = (&self.library, [const { None }; 5]);
         // SAFETY: the engine and the layouts are alive, and each memory gets its address before a run.
         unsafe {
             for (memory, layout) in
                 memories.iter_mut().zip(self.layouts).filter(|(_, layout)| !layout.is_null())
             {
                 *memory = Some(owned!(
-                    own,
-                    own.api,
-                    dnnl_memory_create(layout, own.engine, ptr::null_mut()),
+                    library,
+                    library.api,
+                    dnnl_memory_create(layout, library.engine, ptr::null_mut()),
                     dnnl_memory_destroy
                 )?);
             }
             let stream = owned!(
-                own,
-                own.api,
-                dnnl_stream_create(own.engine, dnnl_stream_default_flags),
+                library,
+                library.api,
+                dnnl_stream_create(library.engine, dnnl_stream_default_flags),
                 dnnl_stream_destroy
             )?;
-            Ok(Context { stream, memories })
+            Ok(ThreadState { stream, memories })
         }
     }
 
     /// # Safety
     /// As for `Kernel`.
-    unsafe fn run(&self, thread: usize, at: Addresses, scratch: *mut u8) -> Result<()> {
-        let (own, [a, b, c]) = (&self.library, at.operands.into_array());
-        let context = self.contexts[thread].get_or_init(|| self.context()).as_ref().map_err(Error::clone)?;
+    unsafe fn run(&self, thread: usize, addresses: Addresses, scratch: *mut u8) -> Result<()> {
+        let (library, [a, b, c]) = (&self.library, addresses.operands.into_array());
+        let thread_state =
+            self.thread_states[thread].get_or_init(|| self.thread_state()).as_ref().map_err(Error::clone)?;
         let (mut arguments, mut count) = ([dnnl_exec_arg_t { arg: 0, memory: ptr::null_mut() }; 5], 0);
         // SAFETY: the caller's promise. A CPU's stream has finished when the call returns.
         unsafe {
             for ((memory, address), role) in
-                context.memories.iter().zip([a, b, c, at.bias.cast_mut(), scratch]).zip(ARGUMENTS)
+                thread_state.memories.iter().zip([a, b, c, addresses.bias.cast_mut(), scratch]).zip(ARGUMENTS)
             {
                 let Some(memory) = memory else { continue };
-                checked!(own, own.api, dnnl_memory_set_data_handle(memory.raw, address.cast()))?;
+                checked!(library, library.api, dnnl_memory_set_data_handle(memory.raw, address.cast()))?;
                 arguments[count] = dnnl_exec_arg_t { arg: role as c_int, memory: memory.raw };
                 count += 1;
             }
             checked!(
-                own,
-                own.api,
+                library,
+                library.api,
                 dnnl_primitive_execute(
                     self.primitive.raw,
-                    context.stream.raw,
+                    thread_state.stream.raw,
                     count as c_int,
                     arguments.as_ptr()
                 )
@@ -282,7 +285,7 @@ impl Matmul {
     }
 }
 
-impl Gemms for OneDnn {
+impl CpuGemm for OneDnn {
     fn interfaces(&self) -> &'static [&'static str] {
         &INTERFACES
     }
@@ -292,23 +295,23 @@ impl Gemms for OneDnn {
         unsafe { self.api.omp_set_num_threads(threads as c_int) }
     }
 
-    fn prepare(&self, call: &Call, setting: Setting) -> Result<Kernel> {
-        if INTERFACES[setting.interface] == "sgemm" {
+    fn prepare(&self, call: &GemmArgs, config: KernelConfig) -> Result<Kernel> {
+        if INTERFACES[config.interface] == "sgemm" {
             return self.sgemm(*call);
         }
         let matmul = self.matmul(call, 1, [0; 3])?;
         let scratch_bytes = matmul.scratch_bytes;
         // SAFETY: as for `Kernel`.
-        let run = move |thread, at, scratch| unsafe { matmul.run(thread, at, scratch) };
+        let run = move |thread, addresses, scratch| unsafe { matmul.run(thread, addresses, scratch) };
         Ok(Kernel { scratch_bytes, ..Kernel::new(run) })
     }
 
     /// A batched matmul for each shape.
-    fn prepare_batch(&self, problems: &[(Call, Located)]) -> Result<Batch> {
+    fn prepare_batch(&self, problems: &[(GemmArgs, Located)]) -> Result<Batch> {
         if problems.iter().all(|(_, problem)| problem.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
-        let prepare = |(call, problem): &(Call, Located)| {
+        let prepare = |(call, problem): &(GemmArgs, Located)| {
             let (gemm, strides) = (&problem.gemm, problem.gemm.strides().into_array());
             let overlap = strides
                 .into_iter()
@@ -323,8 +326,8 @@ impl Gemms for OneDnn {
         let scratch = std::cell::RefCell::new(Scratch::default());
         Ok(Box::new(move || {
             // SAFETY: as for `Batch`.
-            all.iter().try_for_each(|(matmul, at)| unsafe {
-                matmul.run(0, *at, scratch.borrow_mut().take([matmul.scratch_bytes])[0])
+            all.iter().try_for_each(|(matmul, addresses)| unsafe {
+                matmul.run(0, *addresses, scratch.borrow_mut().take([matmul.scratch_bytes])[0])
             })
         }))
     }

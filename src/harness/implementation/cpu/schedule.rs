@@ -1,42 +1,43 @@
-//! A group on a CPU's library: threaded in a loop, spread over the cores, or by its batch call.
+//! Schedules a group on a CPU library: a loop of threaded calls, tasks on a thread pool, or the library's batch call.
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use super::library::{Batch, Call, Gemms, Setting};
-use super::routine::{Routine, Scratch, finish_in_place};
+use super::adapter::{GemmAdapter, Scratch, finish_in_place};
+use super::interface::{Batch, CpuGemm, GemmArgs, KernelConfig};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, locked};
 use crate::error::{Error, Result};
 use crate::exec::Located;
-use crate::harness::implementation::{Clock, FirstRefusal, PreparedCall, Rotating};
+use crate::harness::implementation::{CallsByVariant, Clock, FirstUnsupported, PreparedCall};
 use crate::kernels::Element;
 use crate::sys::kernel::Output;
 
-/// Ways to use the cores.
+/// How a library uses the cores. A variant's name in lower case ends the implementation's name, as in `mkl-spread`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Drive {
     /// A call for each product, on the library's own threads.
     Loop,
-    /// Single-threaded calls for products and their parts, dealt to a pool.
+    /// Single-threaded calls for products and tiles of products, on our thread pool.
     Spread,
+    /// The library's batch call.
     Batch,
 }
 
-/// The pool that baselines are spread over, which is the native backend's, and each of its threads' scratch.
-pub struct Cores {
+/// The CPU backend's thread pool, which `Spread` runs on, and scratch memory for each of its threads.
+pub struct ThreadPool {
     pub cpu: Arc<Cpu>,
     scratches: Vec<ThreadScratch>,
 }
 
-/// On cache lines of its own, since each task takes the lock.
+/// Aligned to avoid false sharing, since each task takes the lock.
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadScratch(Mutex<Scratch>);
 
-impl Cores {
+impl ThreadPool {
     pub fn new(cpu: Arc<Cpu>) -> Self {
         Self { scratches: (0..cpu.info().cus).map(|_| ThreadScratch::default()).collect(), cpu }
     }
@@ -48,44 +49,45 @@ impl Cores {
 
 /// The rows and columns that one thread widens at a time.
 const WIDENED_TILE: [usize; 2] = [512, 512];
-/// A smaller part of a product is not worth a call of its own.
-const LEAST_PART_FLOP: f64 = 2e5;
-/// Small products of one shape are dealt in runs, so many for each thread.
-const RUNS_PER_THREAD: f64 = 16.0;
-/// Parts are cut at whole vectors of any CPU.
-const GRAIN: usize = 16;
+/// A smaller tile is not worth a separate call.
+const MIN_TILE_FLOP: f64 = 2e5;
+/// Small products of one shape are grouped into tasks, aiming at this many tasks for each thread.
+const TASKS_PER_THREAD: f64 = 16.0;
+/// Tile edges are multiples of this, which is a whole number of vectors on any CPU.
+const ALIGNMENT: usize = 16;
 
-/// Which products are cut into parts, for a thread each.
+/// Which products are split into tiles, so that several threads can share them.
 #[derive(Clone, Copy, PartialEq)]
-enum Cutting {
+enum Tiling {
     None,
     /// Those that are more than a thread's share of the group.
     Largest,
     All,
 }
 
-/// A rectangle of C, in each of a problem's products.
-struct Part {
+/// A tile of C, at the same position in each of a problem's products.
+struct Tile {
     problem: usize,
+    /// The tile's first row, column and k.
     first: [usize; 3],
-    whole: Call,
+    whole: GemmArgs,
     output: Output,
-    routine: Routine,
-    /// The library's own.
+    adapter: GemmAdapter,
+    /// How many threads the library uses for it.
     threads: usize,
 }
 
 struct Schedule {
-    parts: Vec<Part>,
-    /// A part, and some of its problem's products.
+    tiles: Vec<Tile>,
+    /// An index into `tiles`, and a range of that tile's problem's products.
     tasks: Vec<(usize, Range<usize>)>,
     is_spread: bool,
     note: String,
 }
 
 struct Scheduled<'a> {
-    cores: &'a Cores,
-    library: &'a dyn Gemms,
+    pool: &'a ThreadPool,
+    library: &'a dyn CpuGemm,
     schedule: Rc<Schedule>,
     problems: Vec<Located>,
 }
@@ -93,20 +95,20 @@ struct Scheduled<'a> {
 /// What the pool's threads share.
 struct Job<'a>(&'a Schedule, &'a [Located]);
 
-// SAFETY: the addresses are in the process's own memory, and each task writes only its own part of C.
+// SAFETY: the addresses are in host memory, and each task writes only its own tile of C.
 unsafe impl Sync for Job<'_> {}
 
 struct Batched<'a> {
-    cores: &'a Cores,
-    library: &'a dyn Gemms,
+    pool: &'a ThreadPool,
+    library: &'a dyn CpuGemm,
     batch: Batch,
     threads: usize,
-    /// The problems whose epilogue it leaves undone.
+    /// The problems whose epilogue the batch call leaves undone.
     unfinished: Vec<Located>,
 }
 
-/// Telling a library the same again can cost more than a small product.
-fn set_threads(library: &dyn Gemms, threads: usize) {
+/// Skips the library's call if the count is unchanged, since that call can cost more than a small product.
+fn set_threads(library: &dyn CpuGemm, threads: usize) {
     thread_local!(static LAST: Cell<(usize, usize)> = const { Cell::new((0, 0)) });
     let wanted = (std::ptr::from_ref(library).addr(), threads);
     if LAST.replace(wanted) != wanted {
@@ -114,170 +116,167 @@ fn set_threads(library: &dyn Gemms, threads: usize) {
     }
 }
 
-/// Even parts of a size, each as its start and its length.
-fn cut(whole: usize, parts: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
-    let edge = move |part: usize| ((whole * part / parts + GRAIN / 2) / GRAIN * GRAIN).min(whole);
-    let end = move |part: usize| if part + 1 == parts { whole } else { edge(part + 1) };
-    (0..parts).map(move |part| (edge(part), end(part) - edge(part))).filter(|&(_, length)| length > 0)
+/// Splits a size into nearly equal tiles, each given as its start and its length.
+fn split(whole: usize, tiles: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    let edge = move |tile: usize| ((whole * tile / tiles + ALIGNMENT / 2) / ALIGNMENT * ALIGNMENT).min(whole);
+    let end = move |tile: usize| if tile + 1 == tiles { whole } else { edge(tile + 1) };
+    (0..tiles).map(move |tile| (edge(tile), end(tile) - edge(tile))).filter(|&(_, length)| length > 0)
 }
 
-/// For each problem, into how many parts its rows and its columns are cut.
-fn grids(problems: &[Located], threads: usize, cutting: Cutting, widens: bool) -> Vec<[usize; 2]> {
+/// For each problem, the number of tiles along its rows and along its columns.
+fn grids(problems: &[Located], threads: usize, tiling: Tiling, widens: bool) -> Vec<[usize; 2]> {
     let share = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>() / threads as f64;
     let grid = |Located { gemm, .. }: &Located| {
-        let wanted = match cutting {
-            Cutting::None => 1,
-            Cutting::All if gemm.count() < 4 * threads => threads,
+        let wanted = match tiling {
+            Tiling::None => 1,
+            Tiling::All if gemm.count() < 4 * threads => threads,
             _ => (gemm.flop_of_one() / share - 0.01).ceil() as usize,
         };
-        let (parts, sizes) =
-            (wanted.min((gemm.flop_of_one() / LEAST_PART_FLOP) as usize).max(1), [gemm.m(), gemm.n()]);
-        // The grid whose parts read the least.
-        let divisors = (1..=parts).filter(|down| parts % down == 0).map(|down| [down, parts / down]);
+        let (tiles, sizes) =
+            (wanted.min((gemm.flop_of_one() / MIN_TILE_FLOP) as usize).max(1), [gemm.m(), gemm.n()]);
+        // Choose the grid whose tiles read the least of A and B.
+        let divisors = (1..=tiles).filter(|down| tiles % down == 0).map(|down| [down, tiles / down]);
         let grid =
             divisors.min_by_key(|[down, across]| sizes[0] * across + sizes[1] * down).expect("1 divides it");
-        let room = |at: usize| WIDENED_TILE[at] * if cutting == Cutting::None { threads } else { 1 };
-        [0, 1].map(|at| if widens { grid[at] * sizes[at].div_ceil(grid[at] * room(at)) } else { grid[at] })
+        let max_size = |axis: usize| WIDENED_TILE[axis] * if tiling == Tiling::None { threads } else { 1 };
+        [0, 1].map(|axis| {
+            if widens { grid[axis] * sizes[axis].div_ceil(grid[axis] * max_size(axis)) } else { grid[axis] }
+        })
     };
     problems.iter().map(grid).collect()
 }
 
 impl Schedule {
     fn new(
-        cores: &Cores,
-        library: &dyn Gemms,
+        pool: &ThreadPool,
+        library: &dyn CpuGemm,
         problems: &[Located],
         grids: &[[usize; 2]],
-        setting: Setting,
+        config: KernelConfig,
         widens: bool,
     ) -> Result<Self> {
-        let (mut parts, mut tasks, threads) = (Vec::new(), Vec::new(), cores.threads());
-        let run_flop = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>()
-            / (RUNS_PER_THREAD * threads as f64);
-        set_threads(library, setting.threads);
+        let (mut tiles, mut tasks, threads) = (Vec::new(), Vec::new(), pool.threads());
+        let task_flop = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>()
+            / (TASKS_PER_THREAD * threads as f64);
+        set_threads(library, config.threads);
         for (problem, (Located { gemm, .. }, &[down, across])) in problems.iter().zip(grids).enumerate() {
-            let (whole, output) = (Call::of(gemm), Output::of(gemm, std::ptr::null_mut(), std::ptr::null()));
-            let run = ((run_flop / gemm.flop_of_one().max(1.0)) as usize).max(1);
+            let (whole, output) =
+                (GemmArgs::of(gemm), Output::of(gemm, std::ptr::null_mut(), std::ptr::null()));
+            let per_task = ((task_flop / gemm.flop_of_one().max(1.0)) as usize).max(1);
             for ((row, m), (col, n)) in
-                cut(whole.m, down).flat_map(|rows| cut(whole.n, across).map(move |cols| (rows, cols)))
+                split(whole.m, down).flat_map(|rows| split(whole.n, across).map(move |cols| (rows, cols)))
             {
-                for products in
-                    (0..gemm.count()).step_by(run).map(|first| first..gemm.count().min(first + run))
-                {
-                    tasks.push((products.len() * m * n * (whole.k + 1), (parts.len(), products)));
+                for first in (0..gemm.count()).step_by(per_task) {
+                    let products = first..gemm.count().min(first + per_task);
+                    tasks.push((products.len() * m * n * (whole.k + 1), (tiles.len(), products)));
                 }
-                let routine = Routine::new(&cores.cpu, library, Call { m, n, ..whole }, setting, widens)?;
-                parts.push(Part {
+                let adapter =
+                    GemmAdapter::new(&pool.cpu, library, GemmArgs { m, n, ..whole }, config, widens)?;
+                tiles.push(Tile {
                     problem,
                     first: [row, col, 0],
                     whole,
                     output,
-                    routine,
-                    threads: if library.is_worth_threads(gemm.flop_of_one()) { setting.threads } else { 1 },
+                    adapter,
+                    threads: if library.is_worth_threads(gemm.flop_of_one()) { config.threads } else { 1 },
                 });
             }
         }
-        if setting.threads == 1 {
-            // The largest first, dealt to and fro, so that the threads' runs of them are even.
+        if config.threads == 1 {
+            // Assign the largest tasks first, in snake order, so that each thread's range has about the same work.
             tasks.sort_by_key(|&(work, _)| std::cmp::Reverse(work));
             let thread_of = |rank: usize| {
                 if (rank / threads).is_multiple_of(2) { threads - 1 - rank % threads } else { rank % threads }
             };
-            let mut dealt = Vec::from_iter(tasks.into_iter().enumerate());
-            dealt.sort_by_key(|&(rank, _)| thread_of(rank));
-            tasks = dealt.into_iter().map(|(_, task)| task).collect();
+            let mut assigned = Vec::from_iter(tasks.into_iter().enumerate());
+            assigned.sort_by_key(|&(rank, _)| thread_of(rank));
+            tasks = assigned.into_iter().map(|(_, task)| task).collect();
         }
-        let notes = [library.interfaces()[setting.interface], if widens { "widened to f32" } else { "" }];
+        let notes = [library.interfaces()[config.interface], if widens { "widened to f32" } else { "" }];
         let note = Vec::from_iter(notes.into_iter().filter(|note| !note.is_empty())).join(", ");
-        Ok(Self {
-            parts,
-            tasks: tasks.into_iter().map(|(_, task)| task).collect(),
-            is_spread: setting.threads == 1,
-            note,
-        })
+        let tasks = tasks.into_iter().map(|(_, task)| task).collect();
+        Ok(Self { tiles, tasks, is_spread: config.threads == 1, note })
     }
 }
 
-/// Every variant of these drives that the library has. Each copy's operands are in the host's memory, and outlast it.
+/// Prepares every variant of these strategies that the library supports. The operands must be in host memory, and
+/// outlive the calls.
 pub fn prepare<'a>(
-    cores: &'a Cores,
-    library: &'a dyn Gemms,
-    drives: &[Drive],
+    pool: &'a ThreadPool,
+    library: &'a dyn CpuGemm,
+    strategies: &[Drive],
     copies: Vec<Vec<Located>>,
-) -> Result<Rotating<'a>> {
-    let (problems, threads) = (&copies[0], cores.threads());
+) -> Result<CallsByVariant<'a>> {
+    let (problems, threads) = (&copies[0], pool.threads());
     let is_narrow =
         Element::of_group(&Vec::from_iter(problems.first().map(|problem| problem.gemm)))?.dtype.bytes() == 2;
-    let (mut variants, mut refusal, mut seen) = (Vec::new(), FirstRefusal::default(), Vec::new());
-    for drive in drives {
-        let (cuttings, library_threads) = match drive {
-            Drive::Loop => (&[Cutting::None][..], threads),
-            Drive::Spread => (&[Cutting::Largest, Cutting::All][..], 1),
+    let (mut variants, mut unsupported, mut seen) = (Vec::new(), FirstUnsupported::default(), Vec::new());
+    for strategy in strategies {
+        let (tilings, library_threads) = match strategy {
+            Drive::Loop => (&[Tiling::None][..], threads),
+            Drive::Spread => (&[Tiling::Largest, Tiling::All][..], 1),
             Drive::Batch => {
                 let each =
-                    copies.iter().map(|problems| Ok(Box::new(Batched::new(cores, library, problems)?) as _));
-                variants.extend(refusal.sift(each.collect())?);
+                    copies.iter().map(|problems| Ok(Box::new(Batched::new(pool, library, problems)?) as _));
+                variants.extend(unsupported.skip(each.collect())?);
                 continue;
             }
         };
         for widens in [false, true].into_iter().filter(|&widens| is_narrow || !widens) {
-            for grids in cuttings.iter().map(|&cutting| grids(problems, threads, cutting, widens)) {
+            for grids in tilings.iter().map(|&tiling| grids(problems, threads, tiling, widens)) {
                 let key = (library_threads, widens, grids.clone());
                 if seen.contains(&key) {
                     continue;
                 }
                 seen.push(key);
                 for interface in 0..library.interfaces().len() {
-                    let setting = Setting { threads: library_threads, interface };
+                    let config = KernelConfig { threads: library_threads, interface };
                     let Some(schedule) =
-                        refusal.sift(Schedule::new(cores, library, problems, &grids, setting, widens))?
+                        unsupported.skip(Schedule::new(pool, library, problems, &grids, config, widens))?
                     else {
                         continue;
                     };
                     let schedule = Rc::new(schedule);
                     let on_copy = |problems: &Vec<_>| {
-                        Box::new(Scheduled {
-                            cores,
-                            library,
-                            schedule: schedule.clone(),
-                            problems: problems.clone(),
-                        }) as _
+                        let (schedule, problems) = (schedule.clone(), problems.clone());
+                        Box::new(Scheduled { pool, library, schedule, problems }) as _
                     };
                     variants.push(copies.iter().map(on_copy).collect());
                 }
             }
         }
     }
-    refusal.unless_any(variants)
+    unsupported.fail_if_empty(variants)
 }
 
 impl Job<'_> {
-    fn run(&self, cores: &Cores, library: &dyn Gemms, thread: usize, task: usize) -> Result<()> {
-        let ((part, products), scratch) = (&self.0.tasks[task], &mut *locked(&cores.scratches[thread].0));
-        let Part { problem, first, whole, output, routine, threads } = &self.0.parts[*part];
+    fn run(&self, pool: &ThreadPool, library: &dyn CpuGemm, thread: usize, task: usize) -> Result<()> {
+        let ((tile, products), scratch) = (&self.0.tasks[task], &mut *locked(&pool.scratches[thread].0));
+        let Tile { problem, first, whole, output, adapter, threads } = &self.0.tiles[*tile];
         set_threads(library, *threads);
-        // SAFETY: `Located::all` checked every product against its buffers, and the part lies within each.
+        // SAFETY: `Located::all` checked every product against its buffers, and the tile lies within each.
         products.clone().try_for_each(|index| unsafe {
-            routine.run(thread, whole.part(self.1[*problem].addresses(index), *first), output, scratch)
+            let addresses = whole.offset_addresses(self.1[*problem].addresses(index), *first);
+            adapter.run(thread, addresses, output, scratch)
         })
     }
 }
 
 impl PreparedCall for Scheduled<'_> {
     fn call(&self) -> Result<()> {
-        let (&Self { cores, library, .. }, job) = (self, Job(&self.schedule, &self.problems));
-        let (tasks, fault) = (self.schedule.tasks.len(), Mutex::new(Ok(())));
+        let (&Self { pool, library, .. }, job) = (self, Job(&self.schedule, &self.problems));
+        let (tasks, outcome) = (self.schedule.tasks.len(), Mutex::new(Ok(())));
         if !self.schedule.is_spread {
-            return (0..tasks).try_for_each(|task| job.run(cores, library, 0, task));
+            return (0..tasks).try_for_each(|task| job.run(pool, library, 0, task));
         }
-        // Before any worker calls it, since OpenBLAS has one setting for all threads.
+        // This comes before any pool thread calls the library, since OpenBLAS has one setting for all threads.
         set_threads(library, 1);
-        cores.cpu.for_each(tasks as u32, &|thread, task| {
-            if let Err(error) = job.run(cores, library, thread, task) {
-                *locked(&fault) = Err(error);
+        pool.cpu.for_each(tasks as u32, &|thread, task| {
+            if let Err(error) = job.run(pool, library, thread, task) {
+                *locked(&outcome) = Err(error);
             }
         });
-        locked(&fault).clone()
+        locked(&outcome).clone()
     }
 
     fn clock(&self) -> Clock<'_> {
@@ -290,19 +289,19 @@ impl PreparedCall for Scheduled<'_> {
 }
 
 impl<'a> Batched<'a> {
-    fn new(cores: &'a Cores, library: &'a dyn Gemms, problems: &[Located]) -> Result<Self> {
-        let prepare = |asked: fn(Call) -> Call| {
+    fn new(pool: &'a ThreadPool, library: &'a dyn CpuGemm, problems: &[Located]) -> Result<Self> {
+        let prepare = |requested: fn(GemmArgs) -> GemmArgs| {
             library.prepare_batch(&Vec::from_iter(
-                problems.iter().map(|problem| (asked(Call::of(&problem.gemm)), *problem)),
+                problems.iter().map(|problem| (requested(GemmArgs::of(&problem.gemm)), *problem)),
             ))
         };
         if problems.is_empty() || problems.iter().any(|problem| problem.gemm.depth() == 0) {
-            return Err(Error::Unsupported("its batch call is not given empty products".into()));
+            return Err(Error::Unsupported("the batch call is not used for empty products".into()));
         }
         let (flop, count) = problems.iter().fold((0.0, 0), |(flop, count), problem| {
             (flop + problem.gemm.flop(), count + problem.gemm.count())
         });
-        let threads = if library.is_worth_threads(flop / count as f64) { cores.threads() } else { 1 };
+        let threads = if library.is_worth_threads(flop / count as f64) { pool.threads() } else { 1 };
         set_threads(library, threads);
         let unfinished =
             Vec::from_iter(problems.iter().copied().filter(|problem| problem.gemm.has_epilogue()));
@@ -310,9 +309,9 @@ impl<'a> Batched<'a> {
             Err(Error::Unsupported(_))
                 if unfinished.first().is_some_and(|problem| problem.gemm.types().c.bytes() >= 4) =>
             {
-                Ok(Self { cores, library, threads, batch: prepare(Call::without_epilogue)?, unfinished })
+                Ok(Self { pool, library, threads, batch: prepare(GemmArgs::without_epilogue)?, unfinished })
             }
-            batch => Ok(Self { cores, library, threads, batch: batch?, unfinished: Vec::new() }),
+            batch => Ok(Self { pool, library, threads, batch: batch?, unfinished: Vec::new() }),
         }
     }
 }
@@ -322,10 +321,12 @@ impl PreparedCall for Batched<'_> {
         set_threads(self.library, self.threads);
         (self.batch)()?;
         for problem @ Located { gemm, .. } in &self.unfinished {
-            let (call, passes) = (Call::of(gemm), self.cores.cpu.passes(Element::planned(gemm.types().c)));
-            for at in (0..gemm.count()).map(|index| problem.addresses(index)) {
+            let (call, passes) = (GemmArgs::of(gemm), self.pool.cpu.passes(Element::planned(gemm.types().c)));
+            for addresses in (0..gemm.count()).map(|index| problem.addresses(index)) {
                 // SAFETY: as in `Job::run`.
-                unsafe { finish_in_place(passes, &call, Output::of(gemm, at.operands.c, at.bias)) };
+                unsafe {
+                    finish_in_place(passes, &call, Output::of(gemm, addresses.operands.c, addresses.bias))
+                };
             }
         }
         Ok(())

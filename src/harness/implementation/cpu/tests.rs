@@ -2,8 +2,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::gemm_crate::GemmCrate;
-use super::library::Gemms;
-use super::schedule::{Cores, Drive, prepare};
+use super::interface::CpuGemm;
+use super::schedule::{Drive, ThreadPool, prepare};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Queue, Shared, cpu};
 use crate::error::{Error, Result};
@@ -13,22 +13,26 @@ use crate::harness::reference::operands::RandomOperands;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Product};
 
 /// Checks every variant, and counts them.
-fn check(library: &dyn Gemms, drives: &[Drive], group: &[Gemm]) -> Result<usize> {
+fn check(library: &dyn CpuGemm, strategies: &[Drive], group: &[Gemm]) -> Result<usize> {
     let (workload, device): (_, Shared) =
         (RandomOperands::new(group), Cpu::guarded(*cpu::instruction_sets().last().unwrap(), 2, 1 << 20));
     let (resident, reference) = (workload.upload(Queue::of(&device))?, Reference::new(&workload));
-    let cores = Cores::new((device as Arc<dyn Any + Send + Sync>).downcast().unwrap());
-    let variants =
-        prepare(&cores, library, drives, vec![Located::all(group, &resident.queue, &resident.problems()?)?])?;
+    let pool = ThreadPool::new((device as Arc<dyn Any + Send + Sync>).downcast().unwrap());
+    let variants = prepare(
+        &pool,
+        library,
+        strategies,
+        vec![Located::all(group, &resident.queue, &resident.problems()?)?],
+    )?;
     for variant in &variants {
         let verdict = reference.check(&workload, &resident.output_of(|| variant[0].call())?);
-        assert_eq!(verdict.fault, None, "{drives:?} {:?} on {group:?}", variant[0].note());
+        assert_eq!(verdict.fault, None, "{strategies:?} {:?} on {group:?}", variant[0].note());
     }
     Ok(variants.len())
 }
 
 #[test]
-fn every_variant_is_right_with_parts_epilogues_strides_and_a_wider_output() {
+fn every_variant_is_right_with_tiles_epilogues_strides_and_a_wider_output() {
     let heads = Product::new(9, 6, 11).count(40).ldc(290).stride_c(7);
     let products = [
         heads.stride_a(0).stride_b(5).beta(0.5),

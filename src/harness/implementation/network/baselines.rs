@@ -1,16 +1,15 @@
-//! The baselines for networks: MIOpen and cuDNN, and any library of GEMMs with our kernels around it.
+//! MIOpen and cuDNN as implementations.
 
 use super::dnn::{Dnn, RnnAlgorithm};
-use super::products::{self, Multiplier};
+use super::on_gemms::GemmLibrary;
 use super::{branches, cudnn, miopen, rnn};
 use crate::arch::Vendor;
 use crate::backend::DeviceInfo;
 use crate::error::Result;
-use crate::exec::Located;
 use crate::harness::implementation::blas::{BlasBaseline, Strategy, VendorBlas};
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask,
-    Preferences, RunsOn, Support, Variants, list,
+    Context, Implementation, Implementations, Install, Library, LoadedLibrary, NetworkTask, Preferences,
+    RunsOn, Support, Variants, list,
 };
 use crate::harness::workload::Suite;
 
@@ -29,7 +28,7 @@ const CUDNN: Library = Library {
 
 struct DnnBaseline {
     vendor: Vendor,
-    /// With one, it runs only RNNs, and only by that algorithm.
+    /// If this is set, the baseline runs only RNNs, and only with this algorithm.
     algorithm: Option<RnnAlgorithm>,
 }
 
@@ -44,7 +43,7 @@ impl DnnBaseline {
         if self.vendor == Vendor::Amd { MIOPEN } else { CUDNN }
     }
 
-    /// The library with the handle for one stream.
+    /// The library, with its handle for stream number `stream`.
     fn open<'a>(&self, context: &'a Context, stream: usize) -> Result<&'a dyn Dnn> {
         let gpu = context.gpu_for(self.dnn())?;
         context.planner().map_err(|error| error.within("our kernels run the layers that it lacks"))?;
@@ -92,53 +91,15 @@ impl Implementation for DnnBaseline {
         preferences: &Preferences,
     ) -> Result<Variants<'a>> {
         if let Some(seeded) = task.rnn {
-            return rnn::prepare(
-                task,
-                seeded,
-                (context.gpu_for(self.dnn())?, self.open(context, 0)?),
-                self.algorithm,
-            );
+            let gpu = context.gpu_for(self.dnn())?;
+            return rnn::prepare(task, seeded, gpu, self.open(context, 0)?, self.algorithm);
         }
         let lt = BlasBaseline::Searched(VendorBlas::Lt(self.vendor));
         // For one image, the classic library's matrix-vector kernels can be far faster.
-        let classic = BlasBaseline::Plain(self.vendor, Strategy::Loop);
-        let on_lt = |problems| variants_of(&lt, context, problems, preferences);
-        let on_classic = |problems| variants_of(&classic, context, problems, preferences);
-        let dense_layers = [
-            Multiplier { prepare: &on_lt, fuses: true },
-            Multiplier { prepare: &on_lt, fuses: false },
-            Multiplier { prepare: &on_classic, fuses: false },
-        ];
+        let classic = BlasBaseline::DefaultKernels(self.vendor, Strategy::Loop);
+        let library = |implementation, fuses| GemmLibrary { implementation, preferences, fuses };
+        let for_dense_layers = [library(&lt, true), library(&lt, false), library(&classic, false)];
         let handle_of = |stream| self.open(context, stream);
-        branches::prepare(
-            task,
-            (context.planner()?, context.site(), &handle_of),
-            &dense_layers,
-            preferences.solution_limit(),
-        )
+        branches::prepare(context, task, &handle_of, &for_dense_layers, preferences.solution_limit())
     }
-}
-
-fn variants_of<'a>(
-    library: &dyn Implementation,
-    context: &'a Context,
-    problems: Vec<Located>,
-    preferences: &Preferences,
-) -> Result<Variants<'a>> {
-    let variants =
-        library.prepare_gemms(context, GemmTask { copies: vec![problems], preferences, group: None })?;
-    Ok(variants.into_iter().flatten().collect())
-}
-
-/// A network whose GEMMs go to `library`, and whose other layers run on our kernels. If the library `fuses`, it is
-/// also offered the bias and ReLU.
-pub fn on_gemms<'a>(
-    library: &dyn Implementation,
-    fuses: bool,
-    context: &'a Context,
-    task: &NetworkTask,
-    preferences: &Preferences,
-) -> Result<Variants<'a>> {
-    let prepare = |problems| variants_of(library, context, problems, preferences);
-    products::prepare(task, context.planner()?, context.site(), &Multiplier { prepare: &prepare, fuses })
 }

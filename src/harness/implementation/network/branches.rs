@@ -1,54 +1,54 @@
-//! A network on MIOpen or cuDNN: with channels first and last, each on one stream and with its branches on several.
+//! A network on MIOpen or cuDNN. The variants are NCHW and NHWC, each on one stream and with branches on several.
 
 use std::rc::Rc;
 
 use super::dnn::Dnn;
-use super::layers::{Call, Chooser};
-use super::{FallbackExecutor, Multiplier, NetworkTask};
+use super::fallback::FallbackExecutor;
+use super::layers::{Chooser, LayerCall};
+use super::on_gemms::GemmLibrary;
 use crate::backend::Buffer;
 use crate::backend::gpu::{Event, Stream};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, FirstRefusal, PreparedCall, Site, Variants};
+use crate::harness::implementation::{Clock, Context, FirstUnsupported, NetworkTask, PreparedCall, Variants};
 use crate::net::{Program, Style};
-use crate::plan::Planner;
 use crate::problem::{Layout, Op, Step};
 
-/// More than any of the known networks has branches.
-pub const MOST_STREAMS: usize = 8;
+/// No known network has this many parallel branches.
+const MAX_STREAMS: usize = 8;
 
-/// Gives the library with the handle that serves a stream. MIOpen's keeps a rocBLAS handle, whose workspace two streams
-/// must not share.
+/// Returns the library's handle for a stream. Each stream needs one, since MIOpen's handle holds a rocBLAS workspace.
 type Handles<'a, 'b> = &'b dyn Fn(usize) -> Result<&'a dyn Dnn>;
 
-struct Chosen<'a> {
-    /// For each step.
-    calls: Vec<Call<'a>>,
-    /// For each step: its stream where branches are spread. MIOpen runs a way only on the handle that found it, so
-    /// the step keeps that stream's handle on one stream too.
+struct ChosenCalls<'a> {
+    /// The chosen call for each step.
+    calls: Vec<LayerCall<'a>>,
+    /// Each step's stream in the multi-stream variant. MIOpen runs an algorithm only on the handle that found it, so
+    /// the step uses that stream's handle in the one-stream variant too.
     streams: Vec<usize>,
-    /// For each of those streams.
+    /// The handle for each stream.
     handles: Vec<&'a dyn Dnn>,
     is_channels_last: bool,
     fallback: FallbackExecutor<'a>,
 }
 
 struct Branches<'a> {
-    chosen: Rc<Chosen<'a>>,
-    /// For each step: its stream, of which the GPU's own is the first, and an event if another stream waits for it.
-    turns: Vec<(usize, Option<Event>)>,
+    chosen: Rc<ChosenCalls<'a>>,
+    /// For each step: its stream (0 is the main stream), and an event if another stream waits for the step.
+    placements: Vec<(usize, Option<Event>)>,
     sides: Vec<(Stream, Event)>,
     workspaces: Vec<Buffer<u8>>,
 }
 
-/// Dense layers go to the fastest of `multipliers`.
+/// Dense layers go to the fastest of `gemm_libraries`.
 pub fn prepare<'a>(
+    context: &'a Context,
     task: &NetworkTask,
-    (planner, site, handle_of): (&'a Planner, Site<'a>, Handles<'a, '_>),
-    multipliers: &[Multiplier<'a, '_>],
-    most_ways: usize,
+    handle_of: Handles<'a, '_>,
+    gemm_libraries: &[GemmLibrary],
+    max_algorithms: usize,
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
-        let fallback = FallbackExecutor::new(task, Style::Packed { is_channels_last }, planner, site)?;
+        let fallback = FallbackExecutor::new(context, task, Style::Packed { is_channels_last })?;
         if fallback.program.has_recurrence() {
             return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
         }
@@ -62,88 +62,92 @@ pub fn prepare<'a>(
         let chooser = |stream: usize| Chooser {
             fallback: &fallback,
             dnn: handles[stream],
-            multipliers,
+            gemm_libraries,
             is_channels_last,
-            most_ways,
+            max_algorithms,
             tolerance: task.layer_tolerance,
             zeros: zeros.clone(),
         };
         let steps = fallback.program.steps.iter().zip(&streams);
         let calls = steps.map(|(step, &stream)| chooser(stream).choose(step)).collect::<Result<_>>()?;
-        Ok(Rc::new(Chosen { calls, streams, handles, is_channels_last, fallback }))
+        Ok(Rc::new(ChosenCalls { calls, streams, handles, is_channels_last, fallback }))
     };
-    let (mut variants, mut refusal) = (Variants::new(), FirstRefusal::default());
+    let (mut variants, mut unsupported) = (Variants::new(), FirstUnsupported::default());
     for is_channels_last in [false, true] {
-        if let Some(chosen) = refusal.sift(choose(is_channels_last))? {
-            let (alone, spread) = (Branches::new(&chosen, false)?, Branches::new(&chosen, true)?);
-            variants.push(Box::new(alone));
-            variants.extend((!spread.sides.is_empty()).then(|| Box::new(spread) as Box<dyn PreparedCall>));
+        if let Some(chosen) = unsupported.skip(choose(is_channels_last))? {
+            let (one_stream, multi_stream) = (Branches::new(&chosen, false)?, Branches::new(&chosen, true)?);
+            variants.push(Box::new(one_stream));
+            variants.extend(
+                (!multi_stream.sides.is_empty()).then(|| Box::new(multi_stream) as Box<dyn PreparedCall>),
+            );
         }
-        site.gpu().inspect(|gpu| gpu.runtime.forget_error());
+        context.gpu.as_ref().inspect(|gpu| gpu.runtime.forget_error());
     }
-    refusal.unless_any(variants)
+    unsupported.fail_if_empty(variants)
 }
 
-/// A step follows one that it waits for on that one's stream, unless another has. Then it takes the stream that has
-/// been idle the longest. Dense layers stay on the first.
+/// Assigns each step a stream. A step continues the stream of a step that it depends on, if that was the stream's last.
+/// Otherwise it takes the stream that has been idle longest. Dense layers stay on the main stream.
 fn streams_of(program: &Program) -> Vec<usize> {
-    let mut lasts = [None; MOST_STREAMS];
+    let mut last_steps = [None; MAX_STREAMS];
     let stream_of = |(index, (step, waits)): (usize, (&Step, &Vec<usize>))| {
-        let following = lasts.iter().position(|last| last.is_some_and(|last| waits.contains(&last)));
-        let idle = (0..MOST_STREAMS).min_by_key(|&stream| lasts[stream]).unwrap_or(0);
+        let following = last_steps.iter().position(|last| last.is_some_and(|last| waits.contains(&last)));
+        let idle = (0..MAX_STREAMS).min_by_key(|&stream| last_steps[stream]).unwrap_or(0);
         let is_dense = matches!(&step.op, Op::Convolution(window, filters) if filters.is_dense(window));
         let stream = if is_dense { 0 } else { following.unwrap_or(idle) };
-        lasts[stream] = Some(index);
+        last_steps[stream] = Some(index);
         stream
     };
     program.steps.iter().zip(&program.waits).enumerate().map(stream_of).collect()
 }
 
 impl<'a> Branches<'a> {
-    fn new(chosen: &Rc<Chosen<'a>>, is_spread: bool) -> Result<Self> {
+    fn new(chosen: &Rc<ChosenCalls<'a>>, is_multi_stream: bool) -> Result<Self> {
         let (FallbackExecutor { program, queue, .. }, gpu) = (&chosen.fallback, chosen.fallback.gpu());
-        let mut turns = Vec::<(usize, Option<Event>)>::new();
-        for (&own, waits) in chosen.streams.iter().zip(&program.waits) {
-            let stream = if is_spread { own } else { 0 };
+        let mut placements = Vec::<(usize, Option<Event>)>::new();
+        for (&assigned, waits) in chosen.streams.iter().zip(&program.waits) {
+            let stream = if is_multi_stream { assigned } else { 0 };
             for &earlier in waits {
-                if turns[earlier].0 != stream && turns[earlier].1.is_none() {
-                    turns[earlier].1 = Some(gpu.new_event()?);
+                if placements[earlier].0 != stream && placements[earlier].1.is_none() {
+                    placements[earlier].1 = Some(gpu.new_event()?);
                 }
             }
-            turns.push((stream, None));
+            placements.push((stream, None));
         }
-        let streams = if is_spread { chosen.handles.len() } else { 1 };
+        let streams = if is_multi_stream { chosen.handles.len() } else { 1 };
         let workspace = |stream| {
-            let own = chosen.calls.iter().zip(&turns).filter(|(_, turn)| turn.0 == stream);
-            Buffer::new(&queue.device, own.map(|(call, _)| call.workspace_bytes()).max().unwrap_or(0))
+            let steps = chosen.calls.iter().zip(&placements).filter(|(_, placement)| placement.0 == stream);
+            Buffer::new(&queue.device, steps.map(|(call, _)| call.workspace_bytes()).max().unwrap_or(0))
         };
         let workspaces = (0..streams).map(workspace).collect::<Result<_>>()?;
         let sides = (1..streams).map(|_| Ok((gpu.new_stream()?, gpu.new_event()?))).collect::<Result<_>>()?;
-        Ok(Self { chosen: chosen.clone(), turns, sides, workspaces })
+        Ok(Self { chosen: chosen.clone(), placements, sides, workspaces })
     }
 
     fn enqueue(&self, step: usize) -> Result<()> {
-        let (Chosen { calls, streams, handles, fallback, .. }, &(own, ref done)) =
-            (&*self.chosen, &self.turns[step]);
-        let stream = own.checked_sub(1).map_or(&fallback.gpu().stream, |side| &self.sides[side].0);
-        let elsewhere = fallback.program.waits[step]
+        let (ChosenCalls { calls, streams, handles, fallback, .. }, &(stream_index, ref done)) =
+            (&*self.chosen, &self.placements[step]);
+        let stream = stream_index.checked_sub(1).map_or(&fallback.gpu().stream, |side| &self.sides[side].0);
+        let on_other_streams = fallback.program.waits[step]
             .iter()
-            .map(|&earlier| &self.turns[earlier])
-            .filter(|turn| turn.0 != own);
-        elsewhere.flat_map(|(_, event)| event).try_for_each(|event| stream.wait_for(event))?;
-        // SAFETY: `new` gave each stream a workspace for all its steps, and the dense layers the GPU's own stream.
-        unsafe { calls[step].enqueue(handles[streams[step]], stream.handle(), &self.workspaces[own])? };
+            .map(|&earlier| &self.placements[earlier])
+            .filter(|placement| placement.0 != stream_index);
+        on_other_streams.flat_map(|(_, event)| event).try_for_each(|event| stream.wait_for(event))?;
+        // SAFETY: `new` sized each stream's workspace for all its steps, and dense layers are on the main stream.
+        unsafe {
+            calls[step].enqueue(handles[streams[step]], stream.handle(), &self.workspaces[stream_index])?
+        };
         done.iter().try_for_each(|event| stream.record(event))
     }
 }
 
 impl PreparedCall for Branches<'_> {
     fn call(&self) -> Result<()> {
-        let (Chosen { handles, fallback, .. }, steps) = (&*self.chosen, 0..self.turns.len());
+        let (ChosenCalls { handles, fallback, .. }, steps) = (&*self.chosen, 0..self.placements.len());
         let sides = self.sides.iter().map(|(stream, done)| (stream, done));
         let outcome =
             fallback.gpu().stream.beside(sides, || steps.into_iter().try_for_each(|step| self.enqueue(step)));
-        // SAFETY: the stream is the GPU's own. The handles outlive the others.
+        // SAFETY: the main stream outlives the handles. They go back to it because they outlive the side streams.
         outcome
             .and(handles.iter().try_for_each(|dnn| unsafe { dnn.set_stream(fallback.gpu().stream.handle()) }))
     }
@@ -153,19 +157,18 @@ impl PreparedCall for Branches<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.chosen.fallback.site.clock(2 * self.turns.len(), true)
+        self.chosen.fallback.context.clock(2 * self.placements.len(), true)
     }
 
     fn note(&self) -> Option<String> {
-        let ways = || {
-            self.chosen
-                .calls
-                .iter()
-                .filter_map(|call| if let Call::LoadedLibrary(own) = call { Some(&own.way) } else { None })
+        let algorithms = || {
+            self.chosen.calls.iter().filter_map(|call| {
+                if let LayerCall::Dnn(wrapped) = call { Some(&wrapped.algorithm) } else { None }
+            })
         };
         let (layout, fused) = (
             if self.chosen.is_channels_last { "NHWC" } else { "NCHW" },
-            ways().filter(|way| way.is_fused).count(),
+            algorithms().filter(|algorithm| algorithm.is_fused).count(),
         );
         Some(format!("{layout}; streams: {}; fused convolutions: {fused}", self.workspaces.len()))
     }

@@ -1,13 +1,11 @@
-//! What a network asks of MIOpen or cuDNN.
+//! The interface that MIOpen and cuDNN implement.
 
 use std::ffi::c_void;
 use std::ptr;
 use std::rc::Rc;
 
-use super::rnn::{NamedWay, RnnTask};
-
+use super::rnn_task::RnnTask;
 use crate::backend::RawStream;
-
 use crate::error::{Error, Result};
 use crate::harness::implementation::LoadedLibrary;
 use crate::harness::implementation::owned::Owned;
@@ -31,91 +29,108 @@ impl RnnAlgorithm {
     }
 }
 
-/// A library and one handle, which must outlive all that it gives, and serves one stream at a time.
+/// A library and one of its handles. The handle serves one stream at a time, and must outlive its algorithms.
 pub trait Dnn {
     fn library(&self) -> &LoadedLibrary;
 
     /// # Safety
-    /// The stream is of its GPU, and alive during the calls that follow.
+    /// The stream is on the handle's GPU, and stays alive during the calls that follow.
     unsafe fn set_stream(&self, stream: RawStream) -> Result<()>;
 
-    /// Every way that it has, with its most usual first. Some may still refuse to run.
+    /// All of the library's algorithms for a convolution, with its default first. Some may still fail when run.
     ///
     /// # Safety
-    /// The tensors are on its GPU, and outlast the ways.
-    unsafe fn convolutions(&self, layer: &Windowed, filtering: &Filtering) -> Result<Vec<Way>>;
+    /// The tensors are on the handle's GPU, and outlive the algorithms.
+    unsafe fn convolutions(&self, layer: &WindowedLayer, operands: &ConvOperands) -> Result<Vec<Algorithm>>;
 
     /// # Safety
-    /// As above.
-    unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way>;
+    /// As for `convolutions`.
+    unsafe fn pool(&self, layer: &WindowedLayer, pooling: Pooling) -> Result<Algorithm>;
 
-    /// Each of its algorithms, or only the one that is given.
+    /// All of the library's algorithms for an RNN, or `only` that one.
     ///
     /// # Safety
-    /// As above.
-    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedWay>;
+    /// As for `convolutions`.
+    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedAlgorithm>;
 }
 
 #[derive(Clone, Copy)]
-pub struct Image {
+pub struct Tensor4d {
     pub sizes: [i32; 4],
-    /// Only for an output that has gaps, as a part of a concatenation does.
-    pub steps: Option<[i32; 4]>,
-    pub at: *mut c_void,
+    /// Set only for an output that is not packed, such as a slice of a concatenation.
+    pub strides: Option<[i32; 4]>,
+    pub data: *mut c_void,
 }
 
+/// A layer with a sliding window: a convolution or a pool.
 #[derive(Clone, Copy)]
-pub struct Windowed {
+pub struct WindowedLayer {
     pub dtype: Dtype,
     pub is_channels_last: bool,
-    pub input: Image,
-    pub output: Image,
+    pub input: Tensor4d,
+    pub output: Tensor4d,
     pub window: Window,
 }
 
 #[derive(Clone, Copy)]
-pub struct Filtering {
-    pub weights: Image,
+pub struct ConvOperands {
+    pub weights: Tensor4d,
     pub groups: i32,
-    pub bias: Image,
-    /// As the output. Zeros unless it `has_residual`.
-    pub added: *mut c_void,
+    pub bias: Tensor4d,
+    /// It has the output's layout, and is all zeros unless `has_residual` is set.
+    pub residual: *mut c_void,
     pub has_residual: bool,
     pub clamp: Clamp,
 }
 
-pub struct Way {
+pub struct Algorithm {
     pub workspace_bytes: usize,
-    /// Whether it does the whole epilogue too.
+    /// Whether it includes the whole epilogue.
     pub is_fused: bool,
-    /// On the handle's stream. It takes the workspace.
+    /// Enqueues the layer on the handle's stream. The argument is the workspace.
     pub enqueue: Box<dyn Fn(*mut c_void) -> Result<()>>,
 }
 
-impl Windowed {
-    /// Down, and across.
-    pub fn each(&self, of: fn(&ConvAxis) -> usize) -> [i32; 2] {
-        self.window.0.each_ref().map(|slide| of(slide) as i32)
+/// The name of one of a library's RNN algorithms, and the algorithm or why it is unsupported.
+pub type NamedAlgorithm = (&'static str, Result<Algorithm>);
+
+impl WindowedLayer {
+    /// The leading padding and then the stride, each for the height and the width.
+    pub fn padding_and_stride(&self) -> [[i32; 2]; 2] {
+        [self.per_axis(|axis| axis.padding[0]), self.per_axis(|axis| axis.stride)]
+    }
+
+    /// A property of the window, for the height and then the width.
+    pub fn per_axis(&self, property: fn(&ConvAxis) -> usize) -> [i32; 2] {
+        self.window.0.each_ref().map(|axis| property(axis) as i32)
     }
 }
 
-/// The two scalars of every call.
+/// Alpha and beta.
 pub const ONE: *const c_void = ptr::from_ref(&1f32).cast();
 pub const ZERO: *const c_void = ptr::from_ref(&0f32).cast();
 
-/// One of a library's descriptors or handles. It is counted so that a `move` closure which reads `raw` keeps it
-/// alive: of a bare `Owned`, the closure would copy only that field.
-pub type Counted<T> = Rc<Owned<*mut T>>;
+/// One of a library's descriptors or handles. The `Rc` makes a `move` closure that reads `raw` keep the object alive.
+/// With a bare `Owned`, the closure would capture only that field.
+pub type RcOwned<T> = Rc<Owned<*mut T>>;
 
-/// Makes one with a library's two functions for it.
-macro_rules! counted {
+/// Like `owned!`, for an `RcOwned`.
+macro_rules! rc_owned {
     ($api:expr, $create:ident($($argument:expr),*), $destroy:ident) => {
         $crate::harness::implementation::owned::owned!($api, $api.0, $create($($argument),*), $destroy).map(std::rc::Rc::new)
     };
 }
-pub(super) use counted;
 
-/// These libraries call invalid whatever they lack, so any status is a refusal. A fault shows in the stream.
-pub fn refusal(function: &str, status: &str) -> Error {
+/// Like `checked!`, for an `Api` that both holds the function table and checks the status.
+macro_rules! call {
+    ($api:expr, $function:ident($($argument:expr),*)) => {
+        $crate::backend::loader::checked!($api, $api.0, $function($($argument),*))
+    };
+}
+pub(super) use {call, rc_owned};
+
+/// These libraries report what they lack as invalid, so any bad status means unsupported. Real faults show up when the
+/// stream is synchronised.
+pub fn unsupported_status(function: &str, status: &str) -> Error {
     Error::returned(function, status, true)
 }

@@ -1,4 +1,4 @@
-//! The baselines for whole networks: with their GEMMs on a BLAS, or on a vendor's library of layers.
+//! The baselines for whole networks: with their GEMMs on a BLAS, or on MIOpen or cuDNN.
 
 mod baselines;
 mod branches;
@@ -7,13 +7,9 @@ mod dnn;
 mod fallback;
 mod layers;
 mod miopen;
-
-mod products;
+mod on_gemms;
 mod rnn;
+mod rnn_task;
 
-pub(super) use baselines::{implementations, on_gemms};
-use fallback::{FallbackExecutor, epilogue, has_epilogue};
-
-use products::Multiplier;
-
-use super::NetworkTask;
+pub(super) use baselines::implementations;
+pub(super) use on_gemms::on_gemms;

@@ -1,48 +1,47 @@
-//! Our kernels, on a plan.
+//! A group of GEMMs on our kernels.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use statrs::statistics::{Data, Median};
 
-use crate::backend::{Buffer, Queue};
+use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::{Executable, Views};
-use crate::harness::implementation::{Clock, PreparedCall, Site};
+use crate::harness::implementation::{Clock, Context, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts};
-use crate::plan::{Plan, Planner};
+use crate::plan::Plan;
 use crate::problem::{Gemm, Product};
 
 /// Past this, timestamps and a timeline would take more memory and time than they are worth.
-const MOST_TRACED_BLOCKS: u32 = 1 << 20;
-const REPLANNING_SAMPLED: Duration = Duration::from_millis(50);
+const MAX_TRACED_BLOCKS: u32 = 1 << 20;
+/// Calls that include planning are sampled for at least this long.
+const MIN_REPLAN_SAMPLING_TIME: Duration = Duration::from_millis(50);
 /// Enough that the one wait at the end is a small part of a sample.
-const REPLANNED_CALLS: u32 = 10;
+const REPLAN_CALLS_PER_SAMPLE: u32 = 10;
 
 pub struct BoundGemms<'a> {
     plan: Plan,
     bound: Executable,
-    site: Site<'a>,
+    context: &'a Context,
     pub is_tuned: bool,
-    /// What it takes to plan and bind again, where that is to be timed.
-    pub anew: Option<(&'a Planner, Arc<Queue>, Vec<Views>)>,
+    /// The buffers to bind again, if calls that include planning are to be timed.
+    pub replan_buffers: Option<Vec<Views>>,
 }
 
 impl<'a> BoundGemms<'a> {
     pub fn new(
+        context: &'a Context,
         plan: Plan,
-        queue: &Arc<Queue>,
-        site: Site<'a>,
         problems: Vec<Views>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
-        let bound = Executable::bind_gemms(&plan, queue, problems, row_counts)?;
-        Ok(Self { bound, plan, site, is_tuned: false, anew: None })
+        let bound = Executable::bind_gemms(&plan, &context.queue, problems, row_counts)?;
+        Ok(Self { bound, plan, context, is_tuned: false, replan_buffers: None })
     }
 }
 
 fn is_traceable(plan: &Plan) -> bool {
-    (1..=MOST_TRACED_BLOCKS).contains(&plan.blocks())
+    (1..=MAX_TRACED_BLOCKS).contains(&plan.blocks())
 }
 
 pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
@@ -59,25 +58,25 @@ pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
     }
 }
 
-/// A group as one layer of experts: the layer, each expert's rows, and the operands.
+/// Recasts a group as one mixture-of-experts layer. Returns the layer, each expert's row count, and the buffers.
 pub fn as_experts(group: &[Gemm], problems: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
-    let refusal = || {
+    let unsupported = || {
         Error::Unsupported(
             "experts differ only in m, and here each operand must be a multiple of 256 bytes".into(),
         )
     };
     let mut experts = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty()).peekable();
-    let &(first, views) = experts.peek().ok_or_else(refusal)?;
-    // A layer has one bias and one spacing, where problems each have their own.
+    let &(first, first_buffers) = experts.peek().ok_or_else(unsupported)?;
+    // A layer has one bias and fixed strides, but each problem of a group may have different ones.
     if first.product().bias.is_some() || first.product().strides != Default::default() {
         return Err(Error::Unsupported("here experts take no bias and no strides".into()));
     }
-    let but_for_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };
-    let (mut row_counts, mut next) = (Vec::new(), views.operands.as_ref().map(Buffer::as_ptr));
-    for (gemm, own) in experts {
-        let is_next = own.operands.as_ref().map(Buffer::as_ptr) == next;
-        if !is_next || gemm.product().trans_a || but_for_rows(gemm) != but_for_rows(first) {
-            return Err(refusal());
+    let without_rows = |gemm: &Gemm| Product { m: 0, count: 1, ..*gemm.product() };
+    let (mut row_counts, mut next) = (Vec::new(), first_buffers.operands.as_ref().map(Buffer::as_ptr));
+    for (gemm, buffers) in experts {
+        let is_contiguous = buffers.operands.as_ref().map(Buffer::as_ptr) == next;
+        if !is_contiguous || gemm.product().trans_a || without_rows(gemm) != without_rows(first) {
+            return Err(unsupported());
         }
         let bytes =
             gemm.strides().zip(gemm.types()).map(|(stride, dtype)| gemm.count() * stride * dtype.bytes());
@@ -85,7 +84,7 @@ pub fn as_experts(group: &[Gemm], problems: &[Views]) -> Result<(Gemm, Vec<i32>,
         row_counts.resize(row_counts.len() + gemm.count(), gemm.m() as i32);
     }
     let m = row_counts.iter().map(|&rows| rows as usize).sum();
-    Ok((first.with(Product { m, ..but_for_rows(first) })?, row_counts, views.clone()))
+    Ok((first.with(Product { m, ..without_rows(first) })?, row_counts, first_buffers.clone()))
 }
 
 impl PreparedCall for BoundGemms<'_> {
@@ -98,12 +97,12 @@ impl PreparedCall for BoundGemms<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.site.clock(self.bound.launches(), true)
+        self.context.clock(self.bound.launches(), true)
     }
 
     fn launch_facts(&self, wants_timeline: bool) -> Result<Option<LaunchFacts>> {
         let plan = &self.plan;
-        let measured = match self.site.0.device.ticks_per_us()?.filter(|_| is_traceable(plan)) {
+        let measured = match self.context.queue.device.ticks_per_us()?.filter(|_| is_traceable(plan)) {
             Some(ticks_per_us) => {
                 plan.measured_timeline(&self.bound.trace()?.pop().unwrap_or_default(), ticks_per_us)
             }
@@ -120,16 +119,17 @@ impl PreparedCall for BoundGemms<'_> {
     }
 
     fn with_planning_us(&self) -> Result<Option<[f64; 2]>> {
-        let Some((planner, queue, problems)) = &self.anew else { return Ok(None) };
+        let Some(problems) = &self.replan_buffers else { return Ok(None) };
+        let (planner, queue) = (self.context.planner()?, &self.context.queue);
         let call =
             || Executable::bind_gemms(&planner.plan(&self.plan.group)?, queue, problems.clone(), None)?.run();
         let sample = |call: &dyn Fn() -> Result<()>| {
             let start = Instant::now();
-            (0..REPLANNED_CALLS).try_for_each(|_| call()).and_then(|()| queue.synchronize())?;
-            Ok::<_, Error>(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLANNED_CALLS))
+            (0..REPLAN_CALLS_PER_SAMPLE).try_for_each(|_| call()).and_then(|()| queue.synchronize())?;
+            Ok::<_, Error>(start.elapsed().as_secs_f64() * 1e6 / f64::from(REPLAN_CALLS_PER_SAMPLE))
         };
         let (began, mut replanned, mut plain) = (Instant::now(), Vec::new(), Vec::new());
-        while plain.len() < 3 || began.elapsed() < REPLANNING_SAMPLED {
+        while plain.len() < 3 || began.elapsed() < MIN_REPLAN_SAMPLING_TIME {
             replanned.push(sample(&call)?);
             plain.push(sample(&|| self.bound.run())?);
         }

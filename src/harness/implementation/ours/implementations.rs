@@ -3,17 +3,17 @@
 use super::gemms::{BoundGemms, as_experts};
 use super::network::BoundNetwork;
 use crate::arch::{Family, Precision};
-use crate::backend::{Buffer, DeviceInfo};
+use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
 use crate::exec::Views;
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, Implementations, NetworkTask, Preferences, PreparedCall, Role,
-    Rotating, Support, Variants, list,
+    CallsByVariant, Context, GemmTask, Implementation, Implementations, NetworkTask, Preferences,
+    PreparedCall, Role, Support, Variants, list,
 };
 use crate::harness::store::MODELLED_GPU;
 use crate::harness::workload::{Group, Suite};
 use crate::kernels::Element;
-use crate::plan::{Chosen, Plan, Rule, TileKind};
+use crate::plan::{Chosen, Rule, TileKind};
 
 pub struct Ours(Rule);
 
@@ -22,15 +22,6 @@ pub const WAVEFILL: Ours = Ours(Rule::Planner);
 pub fn implementations(families: &[Family], precisions: &[Precision]) -> Implementations {
     let tiles = families.iter().flat_map(|&family| TileKind::all(family, precisions)).map(Rule::Tile);
     list([Rule::Planner, Rule::Fixed, Rule::Threshold, Rule::Experts].into_iter().chain(tiles).map(Ours))
-}
-
-fn bind<'a>(
-    context: &'a Context,
-    plan: Plan,
-    buffers: Vec<Views>,
-    row_counts: Option<&Buffer<i32>>,
-) -> Result<BoundGemms<'a>> {
-    BoundGemms::new(plan, &context.queue, context.site(), buffers, row_counts)
 }
 
 impl Implementation for Ours {
@@ -56,7 +47,7 @@ impl Implementation for Ours {
         Support::when(self.0 == Rule::Planner || !suite.has_networks())
     }
 
-    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<Rotating<'a>> {
+    fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
         let group = task.group.expect("our networks plan their own GEMMs");
         let (rule, planner, gemms) = (self.0, context.planner()?, group.gemms);
         Element::of_group(gemms)?;
@@ -65,7 +56,8 @@ impl Implementation for Ours {
                 let (layer, row_counts, views) = as_experts(gemms, buffers)?;
                 let plan = planner.plan_experts(&layer, row_counts.len());
                 let plan = plan.map_err(|error| Error::Unsupported(error.to_string()))?;
-                Ok(Box::new(bind(context, plan, vec![views], Some(&context.queue.upload(&row_counts)?))?))
+                let row_counts = context.queue.upload(&row_counts)?;
+                Ok(Box::new(BoundGemms::new(context, plan, vec![views], Some(&row_counts))?))
             };
             return Ok(vec![group.buffers.iter().map(bind_copy).collect::<Result<_>>()?]);
         }
@@ -75,10 +67,10 @@ impl Implementation for Ours {
         };
         let (is_tuned, plan) = (tuned.is_some(), tuned.map_or_else(|| planner.plan_by(rule, gemms), Ok)?);
         let bind_copy = |buffers: &Vec<Views>| -> Result<Box<dyn PreparedCall>> {
-            let mut bound = bind(context, plan.clone(), buffers.clone(), None)?;
+            let mut bound = BoundGemms::new(context, plan.clone(), buffers.clone(), None)?;
             bound.is_tuned = is_tuned;
-            bound.anew = (rule == Rule::Planner && !context.info().is_emulated)
-                .then(|| (planner, context.queue.clone(), buffers.clone()));
+            bound.replan_buffers =
+                (rule == Rule::Planner && !context.info().is_emulated).then(|| buffers.clone());
             Ok(Box::new(bound))
         };
         Ok(vec![group.buffers.iter().map(bind_copy).collect::<Result<_>>()?])
@@ -90,12 +82,7 @@ impl Implementation for Ours {
         task: &NetworkTask,
         preferences: &Preferences,
     ) -> Result<Variants<'a>> {
-        Ok(vec![Box::new(BoundNetwork::new(
-            task,
-            context.planner()?,
-            context.site(),
-            preferences.tuned.as_ref(),
-        )?)])
+        Ok(vec![Box::new(BoundNetwork::new(context, task, preferences.tuned.as_ref())?)])
     }
 }
 

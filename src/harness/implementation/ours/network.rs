@@ -5,11 +5,10 @@ use std::sync::Arc;
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::exec::Executable;
-use crate::harness::implementation::NetworkTask;
-use crate::harness::implementation::{Clock, PreparedCall, Site};
+use crate::harness::implementation::{Clock, Context, NetworkTask, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts, Stage};
 use crate::net::Style;
-use crate::plan::{Chosen, LayerLaunch, Planner, SequencePlan};
+use crate::plan::{Chosen, LayerLaunch, SequencePlan};
 use crate::sys::kernel::Timestamp;
 
 pub struct BoundNetwork<'a> {
@@ -17,17 +16,13 @@ pub struct BoundNetwork<'a> {
     executable: Executable,
     queue: Arc<Queue>,
     scratch: Buffer<u8>,
-    site: Site<'a>,
+    context: &'a Context,
     is_tuned: bool,
 }
 
 impl<'a> BoundNetwork<'a> {
-    pub fn new(
-        task: &NetworkTask,
-        planner: &Planner,
-        site: Site<'a>,
-        tuned: Option<&Chosen>,
-    ) -> Result<Self> {
+    pub fn new(context: &'a Context, task: &NetworkTask, tuned: Option<&Chosen>) -> Result<Self> {
+        let planner = context.planner()?;
         let program = task.graph.lower(Style::Pieces, task.dtype)?;
         let (plan, memory) =
             (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
@@ -38,22 +33,22 @@ impl<'a> BoundNetwork<'a> {
         };
         let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
         let executable = Executable::bind_network(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, site, is_tuned })
+        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, context, is_tuned })
     }
 }
 
-/// A launch's time, and how many of its blocks the GPU holds, averaged over that.
-type Share = (f64, f64);
+/// A launch's time in microseconds, and its mean number of resident blocks over that time.
+type LaunchLoad = (f64, f64);
 
-fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
-    let (arch, all) = (&plan.arch, || plan.launches.iter().zip(shares));
-    let of_a_unit = |launch: &LayerLaunch| arch.share_of_a_cu(launch.threads);
+fn facts(plan: &SequencePlan, loads: &[LaunchLoad], basis: Basis) -> LaunchFacts {
+    let (arch, all) = (&plan.arch, || plan.launches.iter().zip(loads));
+    let cu_fraction = |launch: &LayerLaunch| arch.share_of_a_cu(launch.threads);
     let mean = |blocks_per_cu: &dyn Fn(&LayerLaunch, f64) -> f64| {
         let weighted =
-            all().map(|(launch, &(us, blocks))| us * blocks_per_cu(launch, blocks) * of_a_unit(launch));
-        weighted.sum::<f64>() / shares.iter().map(|(us, _)| us).sum::<f64>()
+            all().map(|(launch, &(us, blocks))| us * blocks_per_cu(launch, blocks) * cu_fraction(launch));
+        weighted.sum::<f64>() / loads.iter().map(|(us, _)| us).sum::<f64>()
     };
-    let stage = |(launch, &(time_us, _)): (&LayerLaunch, &Share)| Stage {
+    let stage = |(launch, &(time_us, _)): (&LayerLaunch, &LaunchLoad)| Stage {
         layers: Vec::from_iter(launch.steps.iter().map(|&step| plan.steps[step].name.as_str())).join(" + "),
         kernel: launch.entry.name.into(),
         blocks: launch.blocks,
@@ -72,30 +67,32 @@ fn facts(plan: &SequencePlan, shares: &[Share], basis: Basis) -> LaunchFacts {
 }
 
 pub fn modelled_network(plan: &SequencePlan) -> LaunchFacts {
-    let share = |launch: &LayerLaunch| {
+    let load = |launch: &LayerLaunch| {
         (
             launch.modelled_us,
             launch.modelled_fill(&plan.arch) * f64::from(launch.resident_blocks * plan.arch.cus()),
         )
     };
-    facts(plan, &Vec::from_iter(plan.launches.iter().map(share)), Basis::Modelled)
+    facts(plan, &Vec::from_iter(plan.launches.iter().map(load)), Basis::Modelled)
 }
 
-/// Each launch has the time from the end of the one before to its own. None if the clock is too coarse to show one.
-fn measured_shares(all: &[Vec<Timestamp>], ticks_per_us: f64) -> Option<Vec<Share>> {
+/// A launch's time runs from the previous launch's end to its own. Returns `None` if the clock is too coarse.
+fn measured_loads(traces: &[Vec<Timestamp>], ticks_per_us: f64) -> Option<Vec<LaunchLoad>> {
     // Only the clock's low word is kept, so times are taken as differences.
-    let origin = all.first()?.first()?.start;
+    let origin = traces.first()?.first()?.start;
     let us = |ticks: u32| f64::from(ticks.wrapping_sub(origin).cast_signed()) / ticks_per_us;
-    let mut last_end = all[0].iter().map(|timestamp| us(timestamp.start)).reduce(f64::min)?;
-    let share = |timestamps: &Vec<Timestamp>| {
+    let mut last_end = traces[0].iter().map(|timestamp| us(timestamp.start)).reduce(f64::min)?;
+    let load = |timestamps: &Vec<Timestamp>| {
         let end = timestamps.iter().map(|timestamp| us(timestamp.end)).reduce(f64::max)?;
-        let length = Some(end - std::mem::replace(&mut last_end, end)).filter(|&length| length > 0.0)?;
+        let duration =
+            Some(end - std::mem::replace(&mut last_end, end)).filter(|&duration| duration > 0.0)?;
         Some((
-            length,
-            timestamps.iter().map(|timestamp| us(timestamp.end) - us(timestamp.start)).sum::<f64>() / length,
+            duration,
+            timestamps.iter().map(|timestamp| us(timestamp.end) - us(timestamp.start)).sum::<f64>()
+                / duration,
         ))
     };
-    all.iter().map(share).collect()
+    traces.iter().map(load).collect()
 }
 
 impl PreparedCall for BoundNetwork<'_> {
@@ -109,30 +106,28 @@ impl PreparedCall for BoundNetwork<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        self.site.clock(self.executable.launches(), !self.executable.is_slower_in_graphs())
+        self.context.clock(self.executable.launches(), !self.executable.is_slower_in_graphs())
     }
 
     fn launch_facts(&self, _: bool) -> Result<Option<LaunchFacts>> {
         let measured = match self.queue.device.ticks_per_us()? {
-            Some(ticks_per_us) => measured_shares(&self.executable.trace()?, ticks_per_us),
+            Some(ticks_per_us) => measured_loads(&self.executable.trace()?, ticks_per_us),
             None => None,
         };
-        let all = measured.map_or_else(
-            || modelled_network(&self.plan),
-            |shares| facts(&self.plan, &shares, Basis::Measured),
-        );
-        Ok(Some(LaunchFacts { is_tuned: self.is_tuned, ..all }))
+        let launch_facts = measured
+            .map_or_else(|| modelled_network(&self.plan), |loads| facts(&self.plan, &loads, Basis::Measured));
+        Ok(Some(LaunchFacts { is_tuned: self.is_tuned, ..launch_facts }))
     }
 
     fn note(&self) -> Option<String> {
         let overlapped = if self.executable.overlaps { ", overlapped" } else { "" };
         let mut note = format!("launches: {}{overlapped}", self.executable.launches());
-        let planned = self.plan.recurrences().filter(|own| own.tiling.is_none()).count();
+        let planned = self.plan.recurrences().filter(|recurrence| recurrence.tiling.is_none()).count();
         match self.plan.recurrences().next() {
             Some(_) if self.executable.stepwise_layers() > planned => {
                 note += "; a GEMM for each step, since the GPU cannot keep the blocks together"
             }
-            first => note.extend(first.map(|own| format!("; {}", own.choice()))),
+            first => note.extend(first.map(|recurrence| format!("; {}", recurrence.choice()))),
         }
         Some(note)
     }

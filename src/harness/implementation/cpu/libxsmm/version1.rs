@@ -1,6 +1,6 @@
 //! Version 1, in f32 and f64 and with no epilogue.
 
-use super::{Call, Generator, Multiplier, Packer, sizes};
+use super::{GemmArgs, Generator, Microkernel, Packer, sizes};
 use crate::backend::loader::function;
 use crate::error::Result;
 use crate::problem::Dtype;
@@ -9,18 +9,18 @@ use crate::sys::libxsmm1::Libxsmm1;
 
 const NO_PREFETCH: i32 = 0;
 
-fn calling<T: 'static>(
+fn wrap<T: 'static>(
     kernel: Option<unsafe extern "C" fn(*const T, *const T, *mut T, ...)>,
-) -> Option<Multiplier> {
+) -> Option<Microkernel> {
     let kernel = kernel?;
     // SAFETY: as for `Multiplier`.
-    Some(Box::new(move |at| unsafe {
-        kernel(at.operands.b.cast(), at.operands.a.cast(), at.operands.c.cast())
+    Some(Box::new(move |addresses| unsafe {
+        kernel(addresses.operands.b.cast(), addresses.operands.a.cast(), addresses.operands.c.cast())
     }))
 }
 
 impl Generator for Libxsmm1 {
-    fn packer(&self, block: &Call) -> Result<Packer> {
+    fn packer(&self, block: &GemmArgs) -> Result<Packer> {
         let (transpose, bytes, [n, _, k, leading, ..]) =
             (*function!(self, libxsmm_otrans)?, block.input.bytes(), sizes(block));
         let (length, stride, is_transposed) = (block.n * bytes, block.leading.b * bytes, block.trans_b);
@@ -35,14 +35,14 @@ impl Generator for Libxsmm1 {
         }))
     }
 
-    fn multiplier(&self, block: &Call) -> Result<Multiplier> {
+    fn microkernel(&self, block: &GemmArgs) -> Result<Microkernel> {
         block.require_plain(&[Dtype::F32, Dtype::F64])?;
         let ([m, n, k, lda, ldb, ldc], flags) =
             (sizes(block), if block.trans_a { LIBXSMM_GEMM_FLAG_TRANS_B as i32 } else { 0 });
         // SAFETY: they only read their arguments, and generate code.
         let found = unsafe {
             match block.input {
-                Dtype::F64 => calling(function!(self, libxsmm_dmmdispatch)?(
+                Dtype::F64 => wrap(function!(self, libxsmm_dmmdispatch)?(
                     m,
                     n,
                     k,
@@ -54,7 +54,7 @@ impl Generator for Libxsmm1 {
                     &flags,
                     &NO_PREFETCH,
                 )),
-                _ => calling(function!(self, libxsmm_smmdispatch)?(
+                _ => wrap(function!(self, libxsmm_smmdispatch)?(
                     m,
                     n,
                     k,
@@ -68,6 +68,6 @@ impl Generator for Libxsmm1 {
                 )),
             }
         };
-        found.ok_or_else(|| block.lacking())
+        found.ok_or_else(|| block.unsupported())
     }
 }

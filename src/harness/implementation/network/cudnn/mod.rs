@@ -1,18 +1,20 @@
-//! cuDNN, by its calls for single layers. f32 is true f32, and the 16-bit types sum in f32.
+//! cuDNN, through its calls for single layers. f32 does not use tf32, and the 16-bit types accumulate in f32.
 
 mod rnn;
 
 use std::rc::Rc;
 
-use super::dnn::{Counted, Dnn, Filtering, Image, ONE, Way, Windowed, ZERO, counted, refusal};
-use super::rnn::{NamedWay, RnnTask};
+use super::dnn::{
+    Algorithm, ConvOperands, Dnn, NamedAlgorithm, ONE, RcOwned, RnnAlgorithm, Tensor4d, WindowedLayer, ZERO,
+    call, rc_owned, unsupported_status,
+};
+use super::rnn_task::RnnTask;
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
 use crate::backend::RawStream;
-use crate::backend::loader::{self, Loaded, checked, function, status_name};
+use crate::backend::loader::{self, Loaded, function, status_name};
 use crate::error::Result;
 use crate::harness::implementation::LoadedLibrary;
-use crate::harness::implementation::network::dnn::RnnAlgorithm;
 use crate::problem::{Clamp, Dtype, Pooling};
 use crate::sys::cudnn as api;
 
@@ -21,7 +23,7 @@ struct Api(&'static api::Cudnn);
 
 pub struct Cudnn {
     api: Api,
-    handle: Counted<api::cudnnContext>,
+    handle: RcOwned<api::cudnnContext>,
     library: LoadedLibrary,
 }
 
@@ -31,28 +33,29 @@ impl Api {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
-        Err(refusal(function, &unsafe {
+        Err(unsupported_status(function, &unsafe {
             status_name(function!(self.0, cudnnGetErrorString)?(status), status)
         }))
     }
 
     fn tensor(
         self,
-        layer: &Windowed,
-        Image { sizes: [n, c, h, w], steps, .. }: Image,
-    ) -> Result<Counted<api::cudnnTensorStruct>> {
+        layer: &WindowedLayer,
+        Tensor4d { sizes: [n, c, h, w], strides, .. }: Tensor4d,
+    ) -> Result<RcOwned<api::cudnnTensorStruct>> {
         let (format, dtype) = format_and_type(layer);
         // SAFETY: the functions are a pair, and the others take what they made.
         unsafe {
-            let tensor = counted!(self, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
-            let described = match steps {
+            let tensor = rc_owned!(self, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
+            let described = match strides {
                 None => {
-                    checked!(self, self.0, cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
+                    call!(self, cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
                 }
-                Some([of_n, of_c, of_h, of_w]) => checked!(
+                Some([n_stride, c_stride, h_stride, w_stride]) => call!(
                     self,
-                    self.0,
-                    cudnnSetTensor4dDescriptorEx(tensor.raw, dtype, n, c, h, w, of_n, of_c, of_h, of_w)
+                    cudnnSetTensor4dDescriptorEx(
+                        tensor.raw, dtype, n, c, h, w, n_stride, c_stride, h_stride, w_stride
+                    )
                 ),
             };
             described.map(|()| tensor)
@@ -72,7 +75,7 @@ fn math_type(dtype: Dtype) -> api::cudnnMathType_t {
     if dtype == Dtype::F32 { api::CUDNN_FMA_MATH } else { api::CUDNN_TENSOR_OP_MATH }
 }
 
-fn format_and_type(layer: &Windowed) -> (api::cudnnTensorFormat_t, api::cudnnDataType_t) {
+fn format_and_type(layer: &WindowedLayer) -> (api::cudnnTensorFormat_t, api::cudnnDataType_t) {
     (
         if layer.is_channels_last { api::CUDNN_TENSOR_NHWC } else { api::CUDNN_TENSOR_NCHW },
         data_type(layer.dtype),
@@ -82,14 +85,14 @@ fn format_and_type(layer: &Windowed) -> (api::cudnnTensorFormat_t, api::cudnnDat
 impl Cudnn {
     pub fn load() -> Result<Self> {
         let names = [9, 8].map(|major| format!("libcudnn.so.{major}"));
-        let first = Vec::from_iter(search_path("CUDNN_PATH").into_iter().flat_map(loader::folders_of));
+        let folders = Vec::from_iter(search_path("CUDNN_PATH").into_iter().flat_map(loader::folders_of));
         // SAFETY: the library has the name of the one that the bindings describe.
         let bind = |library| Ok(unsafe { api::Cudnn::from_library(library)? });
-        let Loaded { table, path } = loader::load(Vendor::Nvidia, &names, &first, bind)?;
+        let Loaded { table, path } = loader::load(Vendor::Nvidia, &names, &folders, bind)?;
         let api = Api(table);
         // SAFETY: the first takes nothing, and the others are a pair.
         let (number, handle) =
-            unsafe { (function!(table, cudnnGetVersion)?(), counted!(api, cudnnCreate(), cudnnDestroy)?) };
+            unsafe { (function!(table, cudnnGetVersion)?(), rc_owned!(api, cudnnCreate(), cudnnDestroy)?) };
         // Version 9 gave the minor number a second digit.
         let major = if number < 10_000 { 1000 } else { 10_000 };
         let version = format!("{}.{}.{}", number / major, number % major / 100, number % 100);
@@ -101,105 +104,117 @@ impl Cudnn {
     unsafe fn convolutions_in(
         &self,
         math: api::cudnnMathType_t,
-        layer: &Windowed,
-        filtering: &Filtering,
-    ) -> Result<Vec<Way>> {
+        layer: &WindowedLayer,
+        operands: &ConvOperands,
+    ) -> Result<Vec<Algorithm>> {
         let (api, handle, (format, dtype)) = (self.api, self.handle.raw, format_and_type(layer));
-        let (Windowed { input, output, .. }, Filtering { weights, bias, added, clamp, .. }) =
-            (*layer, *filtering);
-        let (x, y, of_bias) =
+        let (WindowedLayer { input, output, .. }, ConvOperands { weights, bias, residual, clamp, .. }) =
+            (*layer, *operands);
+        let (x, y, bias_desc) =
             (api.tensor(layer, input)?, api.tensor(layer, output)?, api.tensor(layer, bias)?);
-        let ([pad_h, pad_w], [u, v]) = (layer.each(|own| own.padding[0]), layer.each(|own| own.stride));
-        let ([k, c, r, s], [dilation_h, dilation_w]) = (weights.sizes, layer.each(|own| own.dilation));
+        let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
+        let ([k, c, r, s], [dilation_h, dilation_w]) = (weights.sizes, layer.per_axis(|axis| axis.dilation));
         let mode =
             if clamp == Clamp::RELU { api::CUDNN_ACTIVATION_RELU } else { api::CUDNN_ACTIVATION_IDENTITY };
-        let of_added = if filtering.has_residual { ONE } else { ZERO };
-        // SAFETY: each descriptor is made and destroyed by a pair of functions, and each way keeps those that it
-        // uses. The tensors are the caller's promise, and a way's caller gives it the workspace that it asks for.
+        let residual_scale = if operands.has_residual { ONE } else { ZERO };
+        // SAFETY: each descriptor is made and destroyed by a pair of functions, and each algorithm keeps those that it
+        // uses. The tensors are the caller's promise, and an algorithm is given the workspace that it asks for.
         unsafe {
-            let w = counted!(api, cudnnCreateFilterDescriptor(), cudnnDestroyFilterDescriptor)?;
-            checked!(api, api.0, cudnnSetFilter4dDescriptor(w.raw, dtype, format, k, c, r, s))?;
-            let how = counted!(api, cudnnCreateConvolutionDescriptor(), cudnnDestroyConvolutionDescriptor)?;
+            let w = rc_owned!(api, cudnnCreateFilterDescriptor(), cudnnDestroyFilterDescriptor)?;
+            call!(api, cudnnSetFilter4dDescriptor(w.raw, dtype, format, k, c, r, s))?;
+            let desc = rc_owned!(api, cudnnCreateConvolutionDescriptor(), cudnnDestroyConvolutionDescriptor)?;
             let (kind, sums) = (api::CUDNN_CROSS_CORRELATION, api::CUDNN_DATA_FLOAT);
-            checked!(
+            call!(
                 api,
-                api.0,
                 cudnnSetConvolution2dDescriptor(
-                    how.raw, pad_h, pad_w, u, v, dilation_h, dilation_w, kind, sums
+                    desc.raw, pad_h, pad_w, u, v, dilation_h, dilation_w, kind, sums
                 )
             )?;
-            checked!(api, api.0, cudnnSetConvolutionGroupCount(how.raw, filtering.groups))?;
-            checked!(api, api.0, cudnnSetConvolutionMathType(how.raw, math))?;
+            call!(api, cudnnSetConvolutionGroupCount(desc.raw, operands.groups))?;
+            call!(api, cudnnSetConvolutionMathType(desc.raw, math))?;
             let activation =
-                counted!(api, cudnnCreateActivationDescriptor(), cudnnDestroyActivationDescriptor)?;
-            checked!(
+                rc_owned!(api, cudnnCreateActivationDescriptor(), cudnnDestroyActivationDescriptor)?;
+            call!(
                 api,
-                api.0,
                 cudnnSetActivationDescriptor(activation.raw, mode, api::CUDNN_NOT_PROPAGATE_NAN, 0.0)
             )?;
 
-            let (mut ways, usual) = (Vec::new(), api::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
-            let descriptors = Rc::new((x, w, how, y, of_bias, activation));
-            for algorithm in [usual]
+            let (mut algorithms, default) =
+                (Vec::new(), api::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
+            let descriptors = Rc::new((x, w, desc, y, bias_desc, activation));
+            for algorithm in [default]
                 .into_iter()
-                .chain((0..api::CUDNN_CONVOLUTION_FWD_ALGO_COUNT).filter(|&own| own != usual))
+                .chain((0..api::CUDNN_CONVOLUTION_FWD_ALGO_COUNT).filter(|&other| other != default))
             {
-                let (mut bytes, (x, w, how, y, ..)) = (0, &*descriptors);
-                let sized = checked!(
+                let (mut bytes, (x, w, desc, y, ..)) = (0, &*descriptors);
+                let size_query = call!(
                     api,
-                    api.0,
                     cudnnGetConvolutionForwardWorkspaceSize(
-                        handle, x.raw, w.raw, how.raw, y.raw, algorithm, &mut bytes
+                        handle, x.raw, w.raw, desc.raw, y.raw, algorithm, &mut bytes
                     )
                 );
-                // With no ReLU, only the usual one fuses.
-                let can_fuse = clamp == Clamp::RELU || (clamp == Clamp::NONE && algorithm == usual);
-                for is_fused in
-                    [true, false].into_iter().filter(|&is_fused| sized.is_ok() && (can_fuse || !is_fused))
+                // Without a ReLU, only the default algorithm can fuse.
+                let can_fuse = clamp == Clamp::RELU || (clamp == Clamp::NONE && algorithm == default);
+                for is_fused in [true, false]
+                    .into_iter()
+                    .filter(|&is_fused| size_query.is_ok() && (can_fuse || !is_fused))
                 {
                     let descriptors = descriptors.clone();
-                    let enqueue = move |space| {
-                        let (x, w, how, y, of_bias, activation) = &*descriptors;
-                        let (x, w, how, y) = (x.raw, w.raw, how.raw, y.raw);
+                    let enqueue = move |workspace| {
+                        let (x, w, desc, y, bias_desc, activation) = &*descriptors;
+                        let (x, w, desc, y) = (x.raw, w.raw, desc.raw, y.raw);
                         match is_fused {
-                            true => checked!(
+                            true => call!(
                                 api,
-                                api.0,
                                 cudnnConvolutionBiasActivationForward(
                                     handle,
                                     ONE,
                                     x,
-                                    input.at,
+                                    input.data,
                                     w,
-                                    weights.at,
-                                    how,
+                                    weights.data,
+                                    desc,
                                     algorithm,
-                                    space,
+                                    workspace,
                                     bytes,
-                                    of_added,
+                                    residual_scale,
                                     y,
-                                    added,
-                                    of_bias.raw,
-                                    bias.at,
+                                    residual,
+                                    bias_desc.raw,
+                                    bias.data,
                                     activation.raw,
                                     y,
-                                    output.at
+                                    output.data
                                 )
                             ),
-                            false => checked!(
+                            false => call!(
                                 api,
-                                api.0,
                                 cudnnConvolutionForward(
-                                    handle, ONE, x, input.at, w, weights.at, how, algorithm, space, bytes,
-                                    ZERO, y, output.at
+                                    handle,
+                                    ONE,
+                                    x,
+                                    input.data,
+                                    w,
+                                    weights.data,
+                                    desc,
+                                    algorithm,
+                                    workspace,
+                                    bytes,
+                                    ZERO,
+                                    y,
+                                    output.data
                                 )
                             ),
                         }
                     };
-                    ways.push(Way { workspace_bytes: bytes, is_fused, enqueue: Box::new(enqueue) });
+                    algorithms.push(Algorithm {
+                        workspace_bytes: bytes,
+                        is_fused,
+                        enqueue: Box::new(enqueue),
+                    });
                 }
             }
-            Ok(ways)
+            Ok(algorithms)
         }
     }
 }
@@ -211,31 +226,32 @@ impl Dnn for Cudnn {
 
     unsafe fn set_stream(&self, stream: RawStream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { checked!(self.api, self.api.0, cudnnSetStream(self.handle.raw, stream.cast())) }
+        unsafe { call!(self.api, cudnnSetStream(self.handle.raw, stream.cast())) }
     }
 
-    unsafe fn convolutions(&self, layer: &Windowed, filtering: &Filtering) -> Result<Vec<Way>> {
+    unsafe fn convolutions(&self, layer: &WindowedLayer, operands: &ConvOperands) -> Result<Vec<Algorithm>> {
         // SAFETY: the caller's promise.
-        let ways_in = |math| unsafe { self.convolutions_in(math, layer, filtering) };
-        let mut ways = ways_in(math_type(layer.dtype))?;
-        // cuDNN's own search tries this too. In f32 it would allow tf32.
+        let algorithms_in = |math| unsafe { self.convolutions_in(math, layer, operands) };
+        let mut algorithms = algorithms_in(math_type(layer.dtype))?;
+        // cuDNN's own search tries the default math mode too. In f32 that would allow tf32.
         if layer.dtype != Dtype::F32 {
-            ways.extend(ways_in(api::CUDNN_DEFAULT_MATH).unwrap_or_default());
+            algorithms.extend(algorithms_in(api::CUDNN_DEFAULT_MATH).unwrap_or_default());
         }
-        Ok(ways)
+        Ok(algorithms)
     }
 
-    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedWay> {
-        let chosen = RnnAlgorithm::ALL.into_iter().filter(|&own| only.is_none_or(|only| only == own));
+    unsafe fn rnn(&self, task: &RnnTask, only: Option<RnnAlgorithm>) -> Vec<NamedAlgorithm> {
+        let chosen =
+            RnnAlgorithm::ALL.into_iter().filter(|&algorithm| only.is_none_or(|only| only == algorithm));
         // SAFETY: the caller's promise.
-        chosen.map(|own| (own.name(), unsafe { self.rnn_by(task, own) })).collect()
+        chosen.map(|algorithm| (algorithm.name(), unsafe { self.rnn_with(task, algorithm) })).collect()
     }
 
-    unsafe fn pool(&self, layer: &Windowed, pooling: Pooling) -> Result<Way> {
-        let (api, handle, Windowed { input, output, .. }) = (self.api, self.handle.raw, *layer);
+    unsafe fn pool(&self, layer: &WindowedLayer, pooling: Pooling) -> Result<Algorithm> {
+        let (api, handle, WindowedLayer { input, output, .. }) = (self.api, self.handle.raw, *layer);
         let (x, y, [r, s]) =
-            (api.tensor(layer, input)?, api.tensor(layer, output)?, layer.each(|own| own.taps));
-        let ([pad_h, pad_w], [u, v]) = (layer.each(|own| own.padding[0]), layer.each(|own| own.stride));
+            (api.tensor(layer, input)?, api.tensor(layer, output)?, layer.per_axis(|axis| axis.taps));
+        let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
         let mode = match pooling {
             Pooling::Max => api::CUDNN_POOLING_MAX,
             Pooling::Mean { counts_padding: true } => api::CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
@@ -243,12 +259,11 @@ impl Dnn for Cudnn {
         };
         // SAFETY: as for a convolution.
         unsafe {
-            let how = counted!(api, cudnnCreatePoolingDescriptor(), cudnnDestroyPoolingDescriptor)?;
-            checked!(
+            let desc = rc_owned!(api, cudnnCreatePoolingDescriptor(), cudnnDestroyPoolingDescriptor)?;
+            call!(
                 api,
-                api.0,
                 cudnnSetPooling2dDescriptor(
-                    how.raw,
+                    desc.raw,
                     mode,
                     api::CUDNN_NOT_PROPAGATE_NAN,
                     r,
@@ -260,13 +275,12 @@ impl Dnn for Cudnn {
                 )
             )?;
             let enqueue = move |_| {
-                checked!(
+                call!(
                     api,
-                    api.0,
-                    cudnnPoolingForward(handle, how.raw, ONE, x.raw, input.at, ZERO, y.raw, output.at)
+                    cudnnPoolingForward(handle, desc.raw, ONE, x.raw, input.data, ZERO, y.raw, output.data)
                 )
             };
-            Ok(Way { workspace_bytes: 0, is_fused: false, enqueue: Box::new(enqueue) })
+            Ok(Algorithm { workspace_bytes: 0, is_fused: false, enqueue: Box::new(enqueue) })
         }
     }
 }

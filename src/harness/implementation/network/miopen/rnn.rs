@@ -1,23 +1,22 @@
 //! MIOpen's recurrent networks.
 
 use super::{Miopen, data_type};
-use crate::backend::loader::checked;
 use crate::error::Result;
-use crate::harness::implementation::network::dnn::{Way, ZERO, counted};
-use crate::harness::implementation::network::rnn::RnnTask;
+use crate::harness::implementation::network::dnn::{Algorithm, ZERO, call, rc_owned};
+use crate::harness::implementation::network::rnn_task::RnnTask;
 use crate::net::SeededRnn;
 use crate::problem::Cell;
 use crate::sys::miopen as api;
 
 impl Miopen {
-    /// Its other algorithms differ only in training.
+    /// MIOpen's other algorithms differ from the default only in training.
     ///
     /// # Safety
     /// As for `Dnn::rnn`.
-    pub(super) unsafe fn default_rnn(&self, task: &RnnTask) -> Result<Way> {
+    pub(super) unsafe fn default_rnn(&self, task: &RnnTask) -> Result<Algorithm> {
         let (api, handle, dtype) = (self.api, self.handle.raw, data_type(task.dtype));
         let &SeededRnn { rnn, has_bias, steps, batch, ref lengths } = task.seeded;
-        // Its LSTM has the output gate before the candidate, and its GRU the update gate first.
+        // MIOpen's LSTM has the output gate before the candidate, and its GRU has the update gate first.
         let (cell, gates): (_, &[usize]) = match rnn.cell {
             Cell::Lstm => (api::miopenLSTM, &[0, 1, 3, 2]),
             Cell::Gru | Cell::GruResetBefore => (api::miopenGRU, &[1, 0, 2]),
@@ -27,7 +26,7 @@ impl Miopen {
         let bias = if has_bias { api::miopenRNNwithBias } else { api::miopenRNNNoBias };
         let directions =
             if rnn.is_bidirectional { api::miopenRNNbidirection } else { api::miopenRNNunidirection };
-        // Equal sequences lie the same with no padding, which spares it a copy.
+        // Sequences of equal length have the same layout without padding, which saves MIOpen a copy.
         let layout = if lengths.is_empty() {
             api::miopenRNNDataSeqMajorNotPadded
         } else {
@@ -37,15 +36,14 @@ impl Miopen {
             ([rnn.input, rnn.hidden, rnn.layers, steps, batch].map(|size| size as i32), task.lengths());
         let ([sizes, strides], inference) = (task.state_shape(), api::miopenRNNInference);
 
-        // SAFETY: each descriptor is made and destroyed by a pair of functions, each list is as long as its call is told,
-        // and the way keeps all that it uses. The tensors are the caller's promise.
+        // SAFETY: each descriptor is made and destroyed by a pair of functions, each list is as long as its call is
+        // told, and the closure keeps all that it uses. The tensors are the caller's promise.
         unsafe {
-            let how = counted!(api, miopenCreateRNNDescriptor(), miopenDestroyRNNDescriptor)?;
-            checked!(
+            let desc = rc_owned!(api, miopenCreateRNNDescriptor(), miopenDestroyRNNDescriptor)?;
+            call!(
                 api,
-                api.0,
                 miopenSetRNNDescriptor(
-                    how.raw,
+                    desc.raw,
                     hidden,
                     layers,
                     api::miopenRNNlinear,
@@ -57,12 +55,12 @@ impl Miopen {
                 )
             )?;
             let sequences = |width: i32| {
-                let own = counted!(api, miopenCreateSeqTensorDescriptor(), miopenDestroySeqTensorDescriptor)?;
-                checked!(
+                let data_desc =
+                    rc_owned!(api, miopenCreateSeqTensorDescriptor(), miopenDestroySeqTensorDescriptor)?;
+                call!(
                     api,
-                    api.0,
                     miopenSetRNNDataSeqTensorDescriptor(
-                        own.raw,
+                        data_desc.raw,
                         dtype,
                         layout,
                         steps,
@@ -72,19 +70,14 @@ impl Miopen {
                         ZERO.cast_mut()
                     )
                 )
-                .map(|()| own)
+                .map(|()| data_desc)
             };
             let (x, y) = (sequences(input)?, sequences(rnn.input_of(1) as i32)?);
-            let tensor = || counted!(api, miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor);
+            let tensor = || rc_owned!(api, miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor);
             let (state, one_step, unused) = (tensor()?, tensor()?, tensor()?);
-            checked!(
+            call!(api, miopenSetTensorDescriptor(state.raw, dtype, 3, sizes.as_ptr(), strides.as_ptr()))?;
+            call!(
                 api,
-                api.0,
-                miopenSetTensorDescriptor(state.raw, dtype, 3, sizes.as_ptr(), strides.as_ptr())
-            )?;
-            checked!(
-                api,
-                api.0,
                 miopenSetTensorDescriptor(
                     one_step.raw,
                     dtype,
@@ -95,37 +88,37 @@ impl Miopen {
             )?;
 
             let mut weight_bytes = 0;
-            checked!(
-                api,
-                api.0,
-                miopenGetRNNParamsSize(handle, how.raw, one_step.raw, &mut weight_bytes, dtype)
-            )?;
+            call!(api, miopenGetRNNParamsSize(handle, desc.raw, one_step.raw, &mut weight_bytes, dtype))?;
             let spaces = |mode| {
                 let [mut work, mut reserved] = [0; 2];
-                checked!(
+                call!(
                     api,
-                    api.0,
-                    miopenGetRNNTempSpaceSizes(handle, how.raw, x.raw, mode, &mut work, &mut reserved)
+                    miopenGetRNNTempSpaceSizes(handle, desc.raw, x.raw, mode, &mut work, &mut reserved)
                 )
                 .map(|()| (work, reserved))
             };
-            // It wants training's reserve even for inference.
+            // MIOpen needs the training reserve space even for inference.
             let (workspace_bytes, reserve) =
                 (spaces(inference)?.0, task.queue.zeros::<u8>(spaces(api::miopenRNNTraining)?.1)?);
             let weights = task.queue.zeros::<u8>(weight_bytes)?;
             task.write_weights(&weights, gates, |layer, gate| {
                 let [mut matrix, mut bias] = [0; 2];
-                checked!(
+                call!(
                     api,
-                    api.0,
-                    miopenGetRNNLayerParamOffset(how.raw, layer, one_step.raw, gate, unused.raw, &mut matrix)
+                    miopenGetRNNLayerParamOffset(
+                        desc.raw,
+                        layer,
+                        one_step.raw,
+                        gate,
+                        unused.raw,
+                        &mut matrix
+                    )
                 )?;
                 if has_bias {
-                    checked!(
+                    call!(
                         api,
-                        api.0,
                         miopenGetRNNLayerBiasOffset(
-                            how.raw,
+                            desc.raw,
                             layer,
                             one_step.raw,
                             gate,
@@ -137,15 +130,14 @@ impl Miopen {
                 Ok((matrix * task.dtype.bytes(), has_bias.then(|| bias * task.dtype.bytes())))
             })?;
 
-            let ([from, h_0, c_0], [to, h_n, c_n], kept) = (task.inputs, task.outputs, (how, x, y, state));
-            let enqueue = move |space| {
-                let ((how, x, y, state), w) = (&kept, weights.as_ptr().cast());
-                checked!(
+            let ([from, h_0, c_0], [to, h_n, c_n], kept) = (task.inputs, task.outputs, (desc, x, y, state));
+            let enqueue = move |workspace| {
+                let ((desc, x, y, state), w) = (&kept, weights.as_ptr().cast());
+                call!(
                     api,
-                    api.0,
                     miopenRNNForward(
                         handle,
-                        how.raw,
+                        desc.raw,
                         inference,
                         x.raw,
                         from,
@@ -159,14 +151,14 @@ impl Miopen {
                         to,
                         w,
                         weight_bytes,
-                        space,
+                        workspace,
                         workspace_bytes,
                         reserve.as_ptr().cast(),
                         reserve.len()
                     )
                 )
             };
-            Ok(Way { workspace_bytes, is_fused: true, enqueue: Box::new(enqueue) })
+            Ok(Algorithm { workspace_bytes, is_fused: true, enqueue: Box::new(enqueue) })
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the harness needs of a CPU's GEMM library.
+//! The interface that each CPU GEMM library implements.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use crate::harness::implementation::LoadedLibrary;
 use crate::plan::Addresses;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
 
-/// One row-major product, as a library is asked for it.
+/// The arguments of one row-major GEMM, without its addresses.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Call {
+pub struct GemmArgs {
     pub m: usize,
     pub n: usize,
     pub k: usize,
@@ -29,14 +29,14 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy)]
-pub struct Setting {
+pub struct KernelConfig {
     pub threads: usize,
-    /// A place in `Gemms::interfaces`.
+    /// An index into `CpuGemm::interfaces`.
     pub interface: usize,
 }
 
-/// A prepared call. It takes a thread's number, the operands, and aligned scratch. It may only be given operands of
-/// its call's sizes, after `set_threads`, and no two threads may give it the same number at once.
+/// A prepared GEMM. `run` takes a thread index, the operands, and aligned scratch memory. It may be called only after
+/// `set_threads`, with operands of the prepared sizes, and no two threads may use one index at once.
 #[derive(Clone)]
 pub struct Kernel {
     pub run: Arc<Run>,
@@ -45,30 +45,30 @@ pub struct Kernel {
 
 type Run = dyn Fn(usize, Addresses, *mut u8) -> Result<()> + Send + Sync;
 
-pub type Opened = (Box<dyn Gemms>, LoadedLibrary);
+pub type OpenedLibrary = (Box<dyn CpuGemm>, LoadedLibrary);
 
-/// Computes a whole group, whose operands must outlast it.
+/// A prepared batch call, which computes a whole group. The operands must outlive it.
 pub type Batch = Box<dyn Fn() -> Result<()>>;
 
-/// A call that it does not have is `Error::Unsupported`.
-pub trait Gemms: Sync {
-    /// Its ways to compute one product, of which the fastest is taken.
+/// A library returns `Error::Unsupported` for a call that it does not have.
+pub trait CpuGemm: Sync {
+    /// The names of its APIs for one product. Each becomes a variant.
     fn interfaces(&self) -> &'static [&'static str] {
         &[""]
     }
 
-    /// For calls from this thread.
+    /// Sets the number of threads for calls from this thread.
     fn set_threads(&self, threads: usize);
 
-    /// Most libraries see for themselves that a product is too small to share.
+    /// Whether a product is large enough for threads. Most libraries decide that for themselves.
     fn is_worth_threads(&self, _flop: f64) -> bool {
         true
     }
 
-    fn prepare(&self, call: &Call, setting: Setting) -> Result<Kernel>;
+    fn prepare(&self, call: &GemmArgs, config: KernelConfig) -> Result<Kernel>;
 
     /// Each problem comes with the call for one of its products.
-    fn prepare_batch(&self, _problems: &[(Call, Located)]) -> Result<Batch> {
+    fn prepare_batch(&self, _problems: &[(GemmArgs, Located)]) -> Result<Batch> {
         Err(Error::Unsupported("it has no batch call".into()))
     }
 }
@@ -79,7 +79,7 @@ impl Kernel {
     }
 }
 
-impl Call {
+impl GemmArgs {
     pub fn of(gemm: &Gemm) -> Self {
         let (product, types) = (gemm.product(), gemm.types());
         Self {
@@ -102,34 +102,35 @@ impl Call {
         Self { bias: None, activation: None, ..self }
     }
 
-    /// Elements to the next row and to the next column, of op(A), op(B) and C.
-    pub fn steps(&self) -> Operands<[usize; 2]> {
+    /// The row stride and the column stride of op(A), op(B) and C, in elements.
+    pub fn strides(&self) -> Operands<[usize; 2]> {
         let are_transposed = Operands { a: self.trans_a, b: self.trans_b, c: false };
         self.leading
             .zip(are_transposed)
             .map(|(leading, is_transposed)| if is_transposed { [1, leading] } else { [leading, 1] })
     }
 
-    /// The operands of the part that starts at this row, column and k.
-    pub fn part(&self, at: Addresses, [row, col, k]: [usize; 3]) -> Addresses {
+    /// The addresses of the sub-product that starts at this row, column and k.
+    pub fn offset_addresses(&self, addresses: Addresses, [row, col, k]: [usize; 3]) -> Addresses {
         let (input, output) = (self.input.bytes(), self.output.bytes());
         let firsts = Operands { a: ([row, k], input), b: ([k, col], input), c: ([row, col], output) };
-        let operands = at.operands.zip(self.steps()).zip(firsts).map(|((start, steps), (first, bytes))| {
-            start.wrapping_add((first[0] * steps[0] + first[1] * steps[1]) * bytes)
-        });
+        let operands =
+            addresses.operands.zip(self.strides()).zip(firsts).map(|((start, strides), (first, bytes))| {
+                start.wrapping_add((first[0] * strides[0] + first[1] * strides[1]) * bytes)
+            });
         let first_bias = if self.bias == Some(Bias::PerRow) { row } else { col };
-        Addresses { operands, bias: at.bias.wrapping_add(first_bias * output) }
+        Addresses { operands, bias: addresses.bias.wrapping_add(first_bias * output) }
     }
 
-    pub fn lacking(&self) -> Error {
-        Error::Unsupported(format!("it has no such call for {}", self.input))
+    pub fn unsupported(&self) -> Error {
+        Error::Unsupported(format!("the library has no such GEMM for {}", self.input))
     }
 
-    /// For a BLAS: no epilogue, one of these types, and C in the type of the sums.
+    /// Requires what a BLAS supports: no epilogue, one of these input types, and C in the accumulator's type.
     pub fn require_plain(&self, inputs: &[Dtype]) -> Result<()> {
         let is_plain =
             *self == self.without_epilogue() && inputs.contains(&self.input) && self.output.bytes() >= 4;
-        is_plain.then_some(()).ok_or_else(|| self.lacking())
+        is_plain.then_some(()).ok_or_else(|| self.unsupported())
     }
 }
 
@@ -140,13 +141,13 @@ pub fn load<Table>(
     bind: impl FnOnce(libloading::Library) -> Result<Table>,
 ) -> Result<Loaded<Table>> {
     let roots = root_variable.into_iter().chain(["CONDA_PREFIX"]).flat_map(search_path);
-    let first: Vec<PathBuf> = roots.map(|root| root.join("lib")).collect();
-    // MKL makes its `sgemm_` global, and BLIS's own calls would then go to that.
+    let folders: Vec<PathBuf> = roots.map(|root| root.join("lib")).collect();
+    // MKL makes its `sgemm_` global. Without RTLD_DEEPBIND, BLIS's internal calls would go to that.
     loader::load_with(
         libc::RTLD_LAZY | libc::RTLD_DEEPBIND,
         None,
         &Vec::from_iter(names.iter().map(|&name| name.into())),
-        &first,
+        &folders,
         bind,
     )
 }

@@ -1,13 +1,13 @@
-//! Times work on a GPU's own stream, for a search and for a row alike.
+//! Times work on a GPU's main stream with a pair of events. Kernel searches and measurements both use it.
 
 use std::time::Duration;
 
 use crate::backend::gpu::{Event, Gpu};
 use crate::error::Result;
 
-/// Enough that reading the clock is a small part of a search's sample.
+/// Enough calls that the events' overhead is a small part of a sample, in a kernel search.
 pub const CALLS_PER_SAMPLE: usize = 4;
-const GATE_PATIENCE: Duration = Duration::from_millis(50);
+const GATE_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub struct Stopwatch {
     start: Event,
@@ -25,16 +25,16 @@ impl Stopwatch {
         Ok(Self { start: gpu.new_timing_event()?, end: gpu.new_timing_event()? })
     }
 
-    /// The GPU is held until all is queued, or the host's delays would count. It has then idled, so `lead_in` runs
-    /// first, untimed.
+    /// Times `timed`. A gate holds the GPU until all work is queued, so that host delays do not count. The GPU idles at
+    /// the gate, so `warm_up` runs first, untimed.
     pub fn lap(
         &self,
         Gpu { stream, .. }: &Gpu,
-        lead_in: impl FnOnce() -> Result<()>,
+        warm_up: impl FnOnce() -> Result<()>,
         timed: impl FnOnce() -> Result<()>,
     ) -> Result<Lap> {
-        let gate = stream.gate(GATE_PATIENCE)?;
-        lead_in()?;
+        let gate = stream.gate(GATE_TIMEOUT)?;
+        warm_up()?;
         stream.record(&self.start)?;
         timed()?;
         stream.record(&self.end)?;
@@ -43,21 +43,21 @@ impl Stopwatch {
         Ok(Lap { us: self.end.microseconds_since(&self.start)?, host_was_late })
     }
 
-    /// None if the library refuses the call. They list some solutions that they then do.
-    pub(super) fn least_us(
+    /// The shortest of several timings, or `None` if the call fails. Libraries list some kernels that they then reject.
+    pub(super) fn min_us(
         &self,
         gpu: &Gpu,
-        laps: usize,
-        lead_in: impl Fn() -> Result<()>,
+        samples: usize,
+        warm_up: impl Fn() -> Result<()>,
         timed: impl Fn() -> Result<()>,
     ) -> Result<Option<f64>> {
-        // A first call loads the kernel.
-        if lead_in().is_err() {
+        // The first call loads the kernel.
+        if warm_up().is_err() {
             gpu.runtime.forget_error();
             return gpu.stream.synchronize().map(|()| None);
         }
-        (0..laps)
-            .try_fold(f64::INFINITY, |least, _| Ok(least.min(self.lap(gpu, &lead_in, &timed)?.us)))
+        (0..samples)
+            .try_fold(f64::INFINITY, |min, _| Ok(min.min(self.lap(gpu, &warm_up, &timed)?.us)))
             .map(Some)
     }
 }
