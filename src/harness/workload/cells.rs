@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 
-use super::Logger;
 use crate::problem::{Activation, Bias, Dtype};
 
 /// The largest leading dimension and batch stride that the vendors' libraries take.
@@ -17,15 +16,6 @@ pub const BIASES: &Words<Option<Bias>> =
     &[("row", Some(Bias::PerRow)), ("column", Some(Bias::PerColumn)), ("none", None)];
 pub const ACTIVATIONS: &Words<Option<Activation>> =
     &[("relu", Some(Activation::Relu)), ("gelu", Some(Activation::Gelu)), ("none", None)];
-pub const LOGGERS: &Words<Logger> = &[
-    ("rocblas", Logger::Rocblas),
-    ("hipblaslt", Logger::Hipblaslt),
-    ("pytorch", Logger::Pytorch),
-    ("miopen", Logger::Miopen),
-    ("deepbench", Logger::Deepbench),
-    ("cutlass", Logger::Cutlass),
-    ("aiter", Logger::Aiter),
-];
 
 pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
     let matched = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
@@ -90,12 +80,16 @@ pub fn transpose_letter(is_transposed: bool) -> char {
     if is_transposed { 'T' } else { 'N' }
 }
 
-/// Puts an apostrophe before a name that a spreadsheet would run as a formula.
-pub fn as_text(name: &str) -> Cow<'_, str> {
-    if is_like_a_formula(name) { format!("'{name}").into() } else { name.into() }
+/// Quotes a name for CSV if need be, and puts an apostrophe before one that a spreadsheet would run as a formula.
+pub fn to_cell(name: &str) -> Cow<'_, str> {
+    let mut text = if is_like_a_formula(name) { Cow::from(format!("'{name}")) } else { name.into() };
+    if text.contains([',', '"']) || text.starts_with(['#', '\u{feff}']) {
+        text = format!("\"{}\"", text.replace('"', "\"\"")).into();
+    }
+    text
 }
 
-/// Undoes `as_text`, and leaves other apostrophes alone.
+/// Removes the apostrophe that `to_cell` added, and leaves others alone.
 pub fn from_text(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|name| is_like_a_formula(name)).unwrap_or(cell)
 }

@@ -8,10 +8,11 @@ use clap::Args;
 use wildmatch::WildMatch;
 
 use super::filter::Filter;
-use super::{Group, Skipped, Suite};
+use super::group::Group;
+use super::suite::{Skipped, Suite};
 use crate::problem::Dtype;
 
-/// Is given each warning, as soon as it is known.
+/// A callback that receives each warning as soon as it arises.
 pub type Warn<'a> = &'a mut dyn FnMut(String);
 
 #[derive(Args)]
@@ -40,14 +41,14 @@ fn batch_size(text: &str) -> Result<u32, String> {
         .ok_or("a batch is a whole number of images, 1 or more".into())
 }
 
-/// The first few names, and how many more there are.
+/// Lists the first few names, and says how many more there are.
 pub fn some_of<T: Display>(names: &[T]) -> String {
     let first: Vec<_> = names.iter().take(5).map(T::to_string).collect();
     let more = names.len() - first.len();
     first.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }
 
-/// The groups that our kernels do not take, by reason. A log can have thousands.
+/// Collects the groups that our kernels do not support, to warn once for each reason. A log can have thousands.
 #[derive(Default)]
 pub struct UnsupportedGroups(BTreeMap<String, Vec<String>>);
 
@@ -71,22 +72,22 @@ pub fn groups(suites: &[Suite]) -> impl Iterator<Item = (&Suite, &Group)> {
     suites.iter().flat_map(|suite| suite.groups.iter().map(move |group| (suite, group)))
 }
 
-/// With a log's RNNs, but not its true convolutions.
-pub fn suites(workloads: &SuiteArguments, warn: Warn) -> Result<Vec<Suite>, String> {
-    suites_with(workloads, &Suite::has_rnns, warn)
+/// Opens the chosen suites, with a log's RNNs but not its true convolutions.
+pub fn suites(arguments: &SuiteArguments, warn: Warn) -> Result<Vec<Suite>, String> {
+    suites_with(arguments, &Suite::has_rnns, warn)
 }
 
-/// After a log come its true convolutions and its RNNs, each as a suite of their own, if that `is_wanted`.
+/// Opens the chosen suites. A log's true convolutions and its RNNs follow it as separate suites, if `is_wanted`.
 pub fn suites_with(
-    workloads: &SuiteArguments,
+    arguments: &SuiteArguments,
     is_wanted: &dyn Fn(&Suite) -> bool,
     warn: Warn,
 ) -> Result<Vec<Suite>, String> {
-    let (mut suites, mut batches) = (Vec::<Suite>::new(), workloads.batches.clone());
+    let (mut suites, mut batches) = (Vec::<Suite>::new(), arguments.batches.clone());
     batches.sort();
     batches.dedup();
-    for path in &workloads.suites {
-        let suite = Suite::open(path, workloads.dtype, &batches, warn)?;
+    for path in &arguments.suites {
+        let suite = Suite::open(path, arguments.dtype, &batches, warn)?;
         if suites.iter().any(|earlier| earlier.name == suite.name) {
             return Err(format!(
                 "two suites are named `{}`, and their results could not be told apart; drop or rename one",
@@ -102,31 +103,31 @@ pub fn suites_with(
             .filter(|suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks()))
             .map(|suite| suite.name.as_str())
             .collect();
-        let remark =
+        let message =
             format!("--batch applies to networks, googlenet and vgg16, not to {}", others.join(", "));
         match others.len() {
             0 => {}
-            all if all == suites.len() => return Err(remark),
-            _ => warn(remark),
+            all if all == suites.len() => return Err(message),
+            _ => warn(message),
         }
         suites = suites.into_iter().map(|suite| suite.at_batches(&batches)).collect::<Result<_, _>>()?;
     }
 
-    for place in (0..suites.len()).rev() {
-        for own in suites[place].take_others().into_iter().rev().filter(is_wanted) {
-            if suites.iter().any(|other| other.name == own.name) {
-                let kind = if own.has_rnns() { "RNNs" } else { "true convolutions" };
+    for index in (0..suites.len()).rev() {
+        for derived in suites[index].take_others().into_iter().rev().filter(is_wanted) {
+            if suites.iter().any(|other| other.name == derived.name) {
+                let kind = if derived.has_rnns() { "RNNs" } else { "true convolutions" };
                 warn(format!(
                     "{} is not run as {kind}, since a suite is already named {}",
-                    suites[place].name, own.name
+                    suites[index].name, derived.name
                 ));
             } else {
-                suites.insert(place + 1, own);
+                suites.insert(index + 1, derived);
             }
         }
     }
 
-    if workloads.groups.is_empty() {
+    if arguments.groups.is_empty() {
         return Ok(suites);
     }
     let mut seen = HashSet::new();
@@ -136,7 +137,7 @@ pub fn suites_with(
         .filter(|&name| seen.insert(name))
         .map(String::from)
         .collect();
-    let filter = Filter::new("--group", &workloads.groups, &names, WildMatch::new)?;
+    let filter = Filter::new("--group", &arguments.groups, &names, WildMatch::new)?;
     for suite in &mut suites {
         let all = std::mem::take(&mut suite.groups).into_iter();
         let (kept, others): (_, Vec<_>) =

@@ -1,17 +1,19 @@
-//! Writes a suite as the CSV that reads back the same.
+//! Writes a suite as CSV that reads back to the same groups.
 
-use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use super::cells::{ACTIVATIONS, BIASES, LOGGERS, as_text, transpose_letter, word_for};
-use super::{Group, Suite, suite_csv};
+use super::cells::{ACTIVATIONS, BIASES, to_cell, transpose_letter, word_for};
+use super::group::Group;
+use super::origin::LOGGERS;
+use super::suite::Suite;
+use super::{rnn, suite_csv};
 use crate::problem::{Gemm, Operands, Product};
 
 impl Suite {
-    /// Every column, with the values in effect.
+    /// Writes every column, with defaults filled in.
     pub fn to_csv(&self) -> String {
         if self.has_rnns() {
-            return self.rnns_to_csv();
+            return rnn::to_csv(&self.groups);
         }
         let mut csv = suite_csv::SUITE.columns.join(",") + "\n";
         for group in &self.groups {
@@ -19,7 +21,7 @@ impl Suite {
                 group.rows.iter().map(|row| (&row.name[..], &group.products[row.problem], row.count));
             let unlisted = group.products.iter().filter(|_| group.rows.is_empty());
             for (name, gemm, count) in listed.chain(unlisted.map(|gemm| ("", gemm, gemm.count()))) {
-                write_row(&mut csv, group, name, gemm, count).expect("a string takes any text");
+                write_row(&mut csv, group, name, gemm, count).expect("writing to a String cannot fail");
             }
         }
         csv
@@ -30,7 +32,7 @@ fn write_row(csv: &mut String, group: &Group, name: &str, gemm: &Gemm, count: us
     let Product { m, n, k, trans_a, trans_b, alpha, beta, bias, activation, .. } = *gemm.product();
     let Operands { a: dtype, b: dtype_b, c: output } = gemm.dtypes();
     let [trans_a, trans_b] = [trans_a, trans_b].map(transpose_letter);
-    write!(csv, "{},{},{m},{n},{k},{count},{},", cell(&group.name), cell(name), group.calls)?;
+    write!(csv, "{},{},{m},{n},{k},{count},{},", to_cell(&group.name), to_cell(name), group.calls)?;
     write!(csv, "{dtype},{trans_a},{trans_b},{alpha},{beta},")?;
     for Operands { a, b, c } in [gemm.stored().map(|stored| stored.leading), gemm.strides()] {
         write!(csv, "{a},{b},{c},")?;
@@ -45,13 +47,5 @@ fn write_row(csv: &mut String, group: &Group, name: &str, gemm: &Gemm, count: us
     if let Some(solution) = group.origin.and_then(|origin| origin.solution) {
         write!(csv, "{solution}")?;
     }
-    writeln!(csv, ",{}", cell(&group.dropped))
-}
-
-pub fn cell(name: &str) -> Cow<'_, str> {
-    let mut text = as_text(name);
-    if text.contains([',', '"']) || text.starts_with(['#', '\u{feff}']) {
-        text = format!("\"{}\"", text.replace('"', "\"\"")).into();
-    }
-    text
+    writeln!(csv, ",{}", to_cell(&group.dropped))
 }

@@ -1,4 +1,4 @@
-//! The names that a flag chooses, with wildcards.
+//! Matches names against a flag's wildcard patterns.
 
 use wildmatch::WildMatch;
 
@@ -37,7 +37,7 @@ impl Filter {
         self.0.iter().any(|pattern| pattern.matches(name))
     }
 
-    /// With no patterns, everything.
+    /// Like `names`, but a filter with no patterns accepts every name.
     pub fn admits(&self, name: &str) -> bool {
         self.0.is_empty() || self.names(name)
     }

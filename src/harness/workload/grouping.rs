@@ -1,19 +1,22 @@
-//! From a file's rows to its groups.
+//! Gathers a file's rows into groups.
 
 use std::collections::{HashMap, HashSet};
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Group, ListedRow, Origin};
-use crate::problem::{Dtype, Gemm, Operands};
+use super::group::{Group, ListedRow};
+use super::origin::Origin;
+use super::text::printable;
+use crate::error::Error;
+use crate::problem::{Dtype, Gemm, Operands, Product};
 
 pub struct Row {
     pub gemm: Gemm,
     pub name: String,
-    /// Its group's name, or where it has no group, its own.
+    /// The name of the row's group, or the row's name if it has no group.
     pub label: Option<String>,
     pub is_grouped: bool,
-    /// Not if it names an output type, which no sum does.
+    /// False if the row names an output type, which a spreadsheet's row of totals never does.
     pub could_be_totals: bool,
     pub calls: u64,
     pub origin: Option<Origin>,
@@ -23,28 +26,29 @@ pub struct Row {
     pub column: usize,
 }
 
-/// Rows of one group need not be adjacent. A row with no group is its own, named by its name or its shape.
+/// Rows of one group need not be adjacent. A row with no group gets one to itself, named by its name or shape.
 pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Group>, String> {
-    let at = |row: &Row| format!("{file}:{}:{}", row.line, row.column);
+    let location = |row: &Row| format!("{file}:{}:{}", row.line, row.column);
     if let Some(totals) = ends_with_totals(&rows).then(|| rows.pop()).flatten() {
-        warn(format!("{}: skipped as a row of totals", at(&totals)));
+        warn(format!("{}: skipped as a row of totals", location(&totals)));
     }
     let mut names = Names::default();
     if rows.iter().any(|row| !row.is_grouped) {
         names.taken.extend(rows.iter().filter(|row| row.is_grouped).filter_map(|row| row.label.clone()));
     }
     let (mut groups, mut shapes) = (Vec::<Group>::new(), Shapes::default());
-    let (mut places, mut spellings) = (HashMap::new(), HashMap::new());
+    let (mut group_indices, mut spellings) = (HashMap::new(), HashMap::new());
     for row in &rows {
         let group = row.label.as_deref().filter(|_| row.is_grouped);
-        let place = group.map_or(groups.len(), |name| *places.entry(name).or_insert(groups.len()));
-        if place == groups.len() {
+        let group_index =
+            group.map_or(groups.len(), |name| *group_indices.entry(name).or_insert(groups.len()));
+        if group_index == groups.len() {
             if let Some(name) = group
-                && let Some(other) = spellings.insert(loosely(name), name)
+                && let Some(other) = spellings.insert(normalised(name), name)
             {
                 warn(format!(
                     "{}: group `{name}` is a separate launch from `{other}`; if they are one, spell them alike",
-                    at(row)
+                    location(row)
                 ));
             }
             let label = row.label.clone().unwrap_or_else(|| row.gemm.to_string());
@@ -55,26 +59,26 @@ pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> R
                 dropped: row.dropped.clone(),
                 ..Group::new(name, vec![])
             });
-        } else if let Some(why) = disagreement(&groups[place], row) {
-            return Err(format!("{}: {why}", at(row)));
+        } else if let Some(why) = disagreement(&groups[group_index], row) {
+            return Err(format!("{}: {why}", location(row)));
         }
-        let added = shapes.add(place, &mut groups[place], row.name.clone(), row.gemm);
-        added.map_err(|error| format!("{}: with the equal rows above, {error}", at(row)))?;
+        let added = shapes.add(group_index, &mut groups[group_index], row.name.clone(), row.gemm);
+        added.map_err(|error| format!("{}: with the equal rows above, {error}", location(row)))?;
     }
     Ok(groups)
 }
 
 fn disagreement(group: &Group, row: &Row) -> Option<String> {
-    let (name, theirs, own) = (&group.name, group.products.first()?.dtypes(), row.gemm.dtypes());
-    let described = |Operands { a, b, c }: Operands<Dtype>| {
+    let (name, group_types, row_types) = (&group.name, group.products.first()?.dtypes(), row.gemm.dtypes());
+    let describe = |Operands { a, b, c }: Operands<Dtype>| {
         let inputs = if a == b { a.to_string() } else { format!("{a} by {b}") };
         if c == a.usual_output() { inputs } else { format!("{inputs} written as {c}") }
     };
-    if own != theirs {
+    if row_types != group_types {
         Some(format!(
             "this row is {}, and group `{name}` is {}. One launch has one type: split the group, or pass --dtype",
-            described(own),
-            described(theirs)
+            describe(row_types),
+            describe(group_types)
         ))
     } else if row.calls != group.calls {
         Some(format!(
@@ -90,22 +94,38 @@ fn disagreement(group: &Group, row: &Row) -> Option<String> {
     }
 }
 
-/// Merges a group's equal shapes, so that a batched call is offered all of them.
+impl Group {
+    /// A group of named problems, with equal ones merged.
+    pub fn listing<'a>(
+        name: String,
+        rows: impl IntoIterator<Item = (&'a str, Product)>,
+        dtype: Dtype,
+    ) -> Result<Self, Error> {
+        let (mut group, mut shapes) = (Self::new(name, vec![]), Shapes::default());
+        for (name, product) in rows {
+            shapes.add(0, &mut group, printable(name).trim().into(), Gemm::of(product, dtype)?)?;
+        }
+        Ok(group)
+    }
+}
+
+/// Merges a group's equal problems, so that a batched GEMM can run them in one call.
 #[derive(Default)]
 pub struct Shapes {
-    /// By the group's place. A group's first shape is left out, since most have no other.
+    /// Maps a group's index and a problem to its index in `products`. Each group's first problem is left out, since
+    /// most groups have no other.
     problems: HashMap<(usize, Gemm), usize>,
 }
 
 impl Shapes {
     pub fn add(
         &mut self,
-        place: usize,
+        group_index: usize,
         group: &mut Group,
         name: String,
         gemm: Gemm,
-    ) -> crate::error::Result<()> {
-        let (Group { products, rows, .. }, own) = (group, *gemm.product());
+    ) -> Result<(), Error> {
+        let (Group { products, rows, .. }, product) = (group, *gemm.product());
         let problem = match products.first() {
             None => {
                 products.reserve_exact(1);
@@ -113,27 +133,29 @@ impl Shapes {
                 0
             }
             // Strides describe one row's operands: two rows that each share a B do not share the same one.
-            Some(_) if own.strides != Operands::default() => products.len(),
-            Some(first) if first.product().count(own.count) == own => 0,
-            Some(_) => *self.problems.entry((place, gemm.with(own.count(1))?)).or_insert(products.len()),
+            Some(_) if product.strides != Operands::default() => products.len(),
+            Some(first) if first.product().count(product.count) == product => 0,
+            Some(_) => {
+                *self.problems.entry((group_index, gemm.with(product.count(1))?)).or_insert(products.len())
+            }
         };
-        rows.push(ListedRow { name, problem, count: own.count });
+        rows.push(ListedRow { name, problem, count: product.count });
         match products.get_mut(problem) {
             None => products.push(gemm),
-            Some(same) => *same = same.with(own.count(same.count() + own.count))?,
+            Some(same) => *same = same.with(product.count(same.count() + product.count))?,
         }
         Ok(())
     }
 }
 
-/// A name without what people vary by accident: case, width, and a full stop.
-fn loosely(name: &str) -> String {
+/// Removes what people vary by accident in a name: case, character width and a final full stop.
+fn normalised(name: &str) -> String {
     let plain = if name.is_ascii() { name.into() } else { name.nfkc().collect::<String>() };
     plain.trim_end_matches('.').to_lowercase()
 }
 
-pub fn names_totals(label: &str) -> bool {
-    loosely(label).contains("total") || loosely(label) == "sum"
+pub fn is_totals_label(label: &str) -> bool {
+    normalised(label).contains("total") || normalised(label) == "sum"
 }
 
 fn ends_with_totals(rows: &[Row]) -> bool {
@@ -142,7 +164,7 @@ fn ends_with_totals(rows: &[Row]) -> bool {
         |size: usize| above.iter().map(|row| row.gemm.sizes()[size]).sum::<u64>() == last.gemm.sizes()[size];
     above.len() > 1
         && last.could_be_totals
-        && last.label.as_deref().is_some_and(names_totals)
+        && last.label.as_deref().is_some_and(is_totals_label)
         && (0..3).all(is_sum)
 }
 
@@ -153,7 +175,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// `base`, or else `base.2`, `base.3` and so on.
+    /// Reserves and returns the first free name of `base`, `base.2`, `base.3` and so on.
     pub fn unused(&mut self, base: String) -> String {
         if self.taken.insert(base.clone()) {
             return base;

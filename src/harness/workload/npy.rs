@@ -7,45 +7,47 @@ use std::path::Path;
 use half::f16;
 use npyz::{AutoSerialize, DType, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 
-use crate::harness::workload::text::read_file;
+use super::text::read_file;
 use crate::problem::{Dtype, Layout, Tensor};
 
-/// The largest tensor, in f64.
-const LARGEST_FILE: u64 = 17 << 30;
+/// Large enough for the largest tensor in f64.
+const MAX_NPY_BYTES: u64 = 17 << 30;
 const MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy itself reads none that is longer.
-const LONGEST_HEADER: usize = 10_000;
+/// NumPy itself refuses a longer header.
+const MAX_HEADER_BYTES: usize = 10_000;
 
 /// `npyz` trusts a header: it allocates its length, backtracks through its brackets, and multiplies its sizes.
 fn check_header(bytes: &[u8]) -> Result<(), String> {
-    let (length, rest) = match *bytes.strip_prefix(MAGIC).ok_or("it does not start as one")? {
-        [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]) as usize, rest),
-        [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
-        _ => return Err("its header is cut short".into()),
-    };
-    if length > LONGEST_HEADER {
-        return Err(format!("its header is over the limit of {LONGEST_HEADER} bytes"));
+    let (length, rest) =
+        match *bytes.strip_prefix(MAGIC).ok_or("it does not start with NumPy's magic string")? {
+            [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]) as usize, rest),
+            [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+            _ => return Err("its header is cut short".into()),
+        };
+    if length > MAX_HEADER_BYTES {
+        return Err(format!("its header is over the limit of {MAX_HEADER_BYTES} bytes"));
     }
     let header = String::from_utf8_lossy(rest.get(..length).ok_or("its header is cut short")?);
-    // The dictionary, and its shape.
+    // A plain array's header opens only two brackets: the dictionary and its shape.
     if !header.matches(['{', '(', '[']).eq(["{", "("]) {
         return Err("it holds records, or its header is damaged".into());
     }
     let shape = header.split(['(', ')']).nth(1).unwrap_or_default();
     let mut sizes = shape.split(',').map(str::trim).filter(|size| !size.is_empty());
-    let reach = sizes.try_fold(1isize, |all, size| all.checked_mul(size.parse::<isize>().ok()?.max(1)));
-    reach.map(drop).ok_or_else(|| format!("its shape ({}) is damaged", shape.escape_debug()))
+    let elements =
+        sizes.try_fold(1isize, |count, size| count.checked_mul(size.parse::<isize>().ok()?.max(1)));
+    elements.map(drop).ok_or_else(|| format!("its shape ({}) is damaged", shape.escape_debug()))
 }
 
 pub fn read(path: &Path) -> Result<Tensor, String> {
-    let bytes = read_file(path, LARGEST_FILE).map_err(|error| error.to_string())?;
+    let bytes = read_file(path, MAX_NPY_BYTES).map_err(|error| error.to_string())?;
     let file = check_header(&bytes)
         .and_then(|()| NpyFile::new(&bytes[..]).map_err(|error| error.to_string()))
         .map_err(|why| format!("it is no .npy file of numbers, as `numpy.save` writes: {why}"))?;
     let mut sizes = Vec::from_iter(file.shape().iter().map(|&size| size as usize));
-    let is_by_columns = file.order() == Order::Fortran;
+    let is_column_major = file.order() == Order::Fortran;
     let (kind, name) = match file.dtype() {
-        DType::Plain(own) => (Some((own.type_char(), own.size_field())), own.to_string()),
+        DType::Plain(plain) => (Some((plain.type_char(), plain.size_field())), plain.to_string()),
         _ => (None, "a record".into()),
     };
     let values = match kind {
@@ -59,7 +61,7 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
         Some((TypeChar::Int, 1)) => values_of::<i8>(file, f64::from),
         Some((TypeChar::Int, 2)) => values_of::<i16>(file, f64::from),
         Some((TypeChar::Int, 4)) => values_of::<i32>(file, f64::from),
-        Some((TypeChar::Int, 8)) => values_of(file, |own: i64| own as f64),
+        Some((TypeChar::Int, 8)) => values_of(file, |value: i64| value as f64),
         Some((TypeChar::Bool, _)) => values_of::<bool>(file, f64::from),
         _ => {
             return Err(format!(
@@ -71,8 +73,8 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
     if sizes.iter().product::<usize>() != values.len() {
         return Err(format!("its shape {sizes:?} is damaged"));
     }
-    let tensor = Tensor::new(&sizes, values, kind.is_some_and(|(own, _)| own != TypeChar::Float));
-    if !is_by_columns {
+    let tensor = Tensor::new(&sizes, values, kind.is_some_and(|(type_char, _)| type_char != TypeChar::Float));
+    if !is_column_major {
         return Ok(tensor);
     }
     sizes.reverse();
@@ -85,16 +87,16 @@ fn values_of<T: npyz::Deserialize>(file: NpyFile<&[u8]>, widen: fn(T) -> f64) ->
 
 /// NumPy has no bf16, so that is written as f32.
 pub fn to_bytes(tensor: &Tensor, dtype: Dtype) -> io::Result<Vec<u8>> {
-    fn written<T: AutoSerialize>(tensor: &Tensor, round: fn(f64) -> T) -> io::Result<Vec<u8>> {
+    fn encode<T: AutoSerialize>(tensor: &Tensor, round: fn(f64) -> T) -> io::Result<Vec<u8>> {
         let (mut bytes, shape) = (Vec::new(), Vec::from_iter(tensor.sizes().iter().map(|&size| size as u64)));
         let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(&mut bytes).begin_nd()?;
         writer.extend(tensor.values().into_iter().map(round))?;
         writer.finish().map(|()| bytes)
     }
     match dtype {
-        Dtype::F16 => written(tensor, f16::from_f64),
-        Dtype::F64 => written(tensor, f64::from),
-        _ => written(tensor, |value| value as f32),
+        Dtype::F16 => encode(tensor, f16::from_f64),
+        Dtype::F64 => encode(tensor, f64::from),
+        _ => encode(tensor, |value| value as f32),
     }
 }
 
@@ -129,8 +131,8 @@ mod tests {
             (with_shape("(0x7fffffffffffffff, 4)"), "is damaged"),
             (with_shape(&"(".repeat(5000)), "its header is damaged"),
         ] {
-            let said = read_bytes(&bytes).unwrap_err();
-            assert!(said.contains(why), "{said}");
+            let error = read_bytes(&bytes).unwrap_err();
+            assert!(error.contains(why), "{error}");
         }
     }
 }

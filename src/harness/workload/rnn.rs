@@ -1,15 +1,15 @@
-//! Tables of recurrent networks: our own, and DeepBench's.
+//! Tables of recurrent networks: wavefill's and DeepBench's.
 
 use std::fmt::Write;
 
-use super::cells::{Words, named_type, one_of, word_for};
-use super::export::cell;
+use super::cells::{Words, named_type, one_of, to_cell, word_for};
+use super::group::Group;
 use super::grouping::Names;
+use super::network::NetworkSpec;
 use super::suite_csv::{at_least_one, label, text};
-use super::{Group, NetworkSpec, Suite};
-use crate::error::Result as Outcome;
-use crate::harness::workload::table::{Header, Layout, Line, whole_number};
-use crate::harness::workload::text::Lines;
+use super::table::{Header, Layout, Line, whole_number};
+use super::text::Lines;
+use crate::error::Error;
 use crate::net::SeededRnn;
 use crate::plan::require_network_type;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
@@ -64,10 +64,10 @@ macro_rules! layout {
     };
 }
 
-/// DeepBench has another word for the steps.
+/// DeepBench calls the steps `timesteps`.
 pub const LAYOUTS: [Layout; 2] = [layout!("steps"), layout!("timesteps")];
 
-/// DeepBench's `vanilla` has ReLU.
+/// DeepBench's `vanilla` cell uses ReLU.
 pub const CELLS: &Words<Cell> = &[
     ("lstm", Cell::Lstm),
     ("gru", Cell::Gru),
@@ -76,7 +76,7 @@ pub const CELLS: &Words<Cell> = &[
     ("relu", Cell::Relu),
     ("vanilla", Cell::Relu),
 ];
-const TRUTHS: &Words<bool> = &[
+const BOOLEANS: &Words<bool> = &[
     ("true", true),
     ("false", false),
     ("yes", true),
@@ -98,51 +98,51 @@ pub fn parse(
     Ok(groups)
 }
 
-/// Whole numbers with spaces, commas or semicolons between them.
-pub fn listed(text: &str) -> Result<Vec<i32>, String> {
+/// Parses whole numbers that are separated by spaces, commas or semicolons.
+pub fn integer_list(text: &str) -> Result<Vec<i32>, String> {
     let words =
         text.split(|c: char| c.is_whitespace() || c == ',' || c == ';').filter(|word| !word.is_empty());
-    let numbers = words.map(|word| whole_number(word, Gemm::LARGEST_SIZE).map(|own| own as i32));
+    let numbers = words.map(|word| whole_number(word, Gemm::LARGEST_SIZE).map(|number| number as i32));
     numbers.collect::<Result<_, _>>().map_err(|_| "is not a list of whole numbers".into())
 }
 
 fn row(line: &Line, overriding: Option<Dtype>) -> Result<Group, String> {
     let size = |column| line.size(column).and_then(|_| at_least_one(line, column, Gemm::LARGEST_SIZE));
-    let truth = |column| line.value(column, |text| one_of(TRUTHS, text));
+    let boolean = |column| line.value(column, |text| one_of(BOOLEANS, text));
     let cell = line
         .value(Column::Cell, |text| one_of(CELLS, text))?
         .ok_or_else(|| line.fault(Column::Cell, "the cell is missing"))?;
     let input = size(if line.cell(Column::Input).is_some() { Column::Input } else { Column::Hidden })?;
     let rnn = Rnn::new(cell, input, size(Column::Hidden)?)
         .layers(at_least_one(line, Column::Layers, Gemm::LARGEST_SIZE)?)
-        .bidirectional(truth(Column::Bidirectional)?.unwrap_or(false));
-    let own = line.value(Column::Dtype, named_type)?;
-    let dtype = overriding.or(own).unwrap_or_default();
+        .bidirectional(boolean(Column::Bidirectional)?.unwrap_or(false));
+    let row_dtype = line.value(Column::Dtype, named_type)?;
+    let dtype = overriding.or(row_dtype).unwrap_or_default();
     require_network_type(dtype).map_err(|error| line.fault(Column::Dtype, error))?;
 
     let (has_bias, steps, batch) =
-        (truth(Column::Bias)?.unwrap_or(true), size(Column::Steps)?, size(Column::Batch)?);
-    let equal = SeededRnn { rnn, has_bias, steps, batch, lengths: Vec::new() }
+        (boolean(Column::Bias)?.unwrap_or(true), size(Column::Steps)?, size(Column::Batch)?);
+    let full_length = SeededRnn { rnn, has_bias, steps, batch, lengths: Vec::new() }
         .checked(dtype)
         .map_err(|error| line.fault(Column::Hidden, error))?;
-    let lengths = line.value(Column::Lengths, listed)?.unwrap_or_default();
-    let group = Group::of_rnn(SeededRnn { lengths, ..equal }, dtype)
+    let lengths = line.value(Column::Lengths, integer_list)?.unwrap_or_default();
+    let group = Group::of_rnn(SeededRnn { lengths, ..full_length }, dtype)
         .map_err(|error| line.fault(Column::Lengths, error))?;
-    let by_shape =
+    let default_name =
         label(line, Column::Set)?.map_or(group.name.clone(), |set| format!("{set}.{}", group.name));
-    let name = label(line, Column::Name)?.or(label(line, Column::Group)?).unwrap_or(by_shape);
+    let name = label(line, Column::Name)?.or(label(line, Column::Group)?).unwrap_or(default_name);
     let dropped = text(line, Column::Dropped).unwrap_or_default();
     Ok(Group { name, dropped, calls: at_least_one(line, Column::Calls, u64::MAX)? as u64, ..group })
 }
 
 impl Group {
-    /// With a name such as `lstm.h256.b10.t100.i80.l3.bi.ragged`.
-    pub(super) fn of_rnn(seeded: SeededRnn, dtype: Dtype) -> Outcome<Self> {
+    /// The group is named by the RNN's shape, as in `lstm.h256.b10.t100.i80.l3.bi.ragged`.
+    pub(super) fn of_rnn(seeded: SeededRnn, dtype: Dtype) -> Result<Self, Error> {
         let seeded = require_network_type(dtype).and_then(|()| seeded.checked(dtype))?;
         let SeededRnn {
             rnn: Rnn { cell, input, hidden, layers, is_bidirectional, .. }, steps, batch, ..
         } = seeded;
-        let mut name = format!("{}.h{hidden}.b{batch}.t{steps}", word_for(CELLS, cell));
+        let mut name = format!("{}.h{hidden}.b{batch}.t{steps}", cell_name(cell));
         name.extend((input != hidden).then(|| format!(".i{input}")));
         name.extend((layers > 1).then(|| format!(".l{layers}")));
         name.extend(
@@ -153,31 +153,24 @@ impl Group {
         let group = Self::listing(name, seeded.products(), dtype)?;
         Ok(Self { network: Some(NetworkSpec::Rnn(seeded)), ..group })
     }
-
-    pub fn rnn(&self) -> Option<&SeededRnn> {
-        self.network.as_ref()?.rnn()
-    }
 }
 
-impl Suite {
-    /// Then all its groups are.
-    pub fn has_rnns(&self) -> bool {
-        self.groups.iter().any(|group| group.rnn().is_some())
-    }
+pub fn cell_name(cell: Cell) -> &'static str {
+    word_for(CELLS, cell)
+}
 
-    pub(super) fn rnns_to_csv(&self) -> String {
-        let mut csv = LAYOUTS[0].columns[..=Column::Dropped as usize].join(",") + "\n";
-        for group in &self.groups {
-            let Some(SeededRnn { rnn, has_bias, steps, batch, lengths }) = group.rnn() else { continue };
-            let Rnn { input, hidden, layers, is_bidirectional, .. } = rnn;
-            let (name, kind) = (cell(&group.name), word_for(CELLS, rnn.cell));
-            let lengths = Vec::from_iter(lengths.iter().map(i32::to_string)).join(" ");
-            _ = write!(
-                csv,
-                "{name},{kind},{hidden},{batch},{steps},{input},{layers},{is_bidirectional},{has_bias},"
-            );
-            _ = writeln!(csv, "{lengths},{},{},{}", group.calls, group.dtype(), cell(&group.dropped));
-        }
-        csv
+pub fn to_csv(groups: &[Group]) -> String {
+    let mut csv = LAYOUTS[0].columns[..=Column::Dropped as usize].join(",") + "\n";
+    for group in groups {
+        let Some(SeededRnn { rnn, has_bias, steps, batch, lengths }) = group.rnn() else { continue };
+        let Rnn { input, hidden, layers, is_bidirectional, .. } = rnn;
+        let (name, kind) = (to_cell(&group.name), cell_name(rnn.cell));
+        let lengths = Vec::from_iter(lengths.iter().map(i32::to_string)).join(" ");
+        _ = write!(
+            csv,
+            "{name},{kind},{hidden},{batch},{steps},{input},{layers},{is_bidirectional},{has_bias},"
+        );
+        _ = writeln!(csv, "{lengths},{},{},{}", group.calls, group.dtype(), to_cell(&group.dropped));
     }
+    csv
 }

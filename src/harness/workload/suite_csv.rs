@@ -3,13 +3,14 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::cells::{
-    ACTIVATIONS, BIASES, LARGEST_LEADING, LARGEST_STRIDE, LOGGERS, from_text, is_transposed, named_type,
-    one_of, scalar, solution_index,
+    ACTIVATIONS, BIASES, LARGEST_LEADING, LARGEST_STRIDE, from_text, is_transposed, named_type, one_of,
+    scalar, solution_index,
 };
+use super::group::Group;
 use super::grouping::{Row, gather};
-use super::{Group, Origin};
-use crate::harness::workload::table::{Header, Layout, Line};
-use crate::harness::workload::text::{Lines, printable};
+use super::origin::{LOGGERS, Origin};
+use super::table::{Header, Layout, Line};
+use super::text::{Lines, printable};
 use crate::problem::{Dtype, Gemm, Operands, Product};
 
 macro_rules! columns {
@@ -22,7 +23,7 @@ macro_rules! columns {
     };
 }
 
-// In the order in which they are written.
+// `Suite::to_csv` writes the columns in this order.
 columns! {
     Group "group", Name "name", M "m", N "n", K "k", Count "count", Calls "calls", Dtype "dtype",
     TransA "trans_a", TransB "trans_b", Alpha "alpha", Beta "beta", Lda "lda", Ldb "ldb", Ldc "ldc",
@@ -51,7 +52,7 @@ pub fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
     Some(if text.is_ascii() { text } else { text.nfc().collect() })
 }
 
-/// Text that names a group.
+/// Reads a group's name. Damaged text is refused, since two names could become one.
 pub fn label(line: &Line, column: impl Into<usize> + Copy) -> Result<Option<String>, String> {
     match text(line, column) {
         Some(label) if label.contains('\u{fffd}') => {
@@ -97,64 +98,65 @@ fn origin(line: &Line) -> Result<Option<Origin>, String> {
 }
 
 fn types(line: &Line, overriding: Option<Dtype>) -> Result<Operands<Dtype>, String> {
-    let own = |column| line.value(column, named_type);
-    let (a, b, c) = match (overriding, own(Column::Dtype)?, own(Column::DtypeB)?, own(Column::OutDtype)?) {
-        (Some(dtype), ..) => (dtype, None, None),
-        (None, a, b, c) => (a.unwrap_or_default(), b, c),
-    };
+    let type_in = |column| line.value(column, named_type);
+    let (a, b, c) =
+        match (overriding, type_in(Column::Dtype)?, type_in(Column::DtypeB)?, type_in(Column::OutDtype)?) {
+            (Some(dtype), ..) => (dtype, None, None),
+            (None, a, b, c) => (a.unwrap_or_default(), b, c),
+        };
     Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.usual_output()) })
 }
 
 fn gemm(line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
     let types = types(line, overriding)?;
     let scalar = |column| line.value(column, |text| scalar(text, types.a));
-    let distances = |[a, b, c]: [Column; 3], limit| -> Result<_, String> {
+    let per_operand = |[a, b, c]: [Column; 3], limit| -> Result<_, String> {
         Ok(Operands { a: line.whole(a, limit)?, b: line.whole(b, limit)?, c: line.whole(c, limit)? })
     };
-    let tight = Product::new(line.size(Column::M)?, line.size(Column::N)?, line.size(Column::K)?)
+    let packed = Product::new(line.size(Column::M)?, line.size(Column::N)?, line.size(Column::K)?)
         .count(at_least_one(line, Column::Count, Gemm::LARGEST_SIZE)?)
         .trans_a(line.value(Column::TransA, is_transposed)?.unwrap_or(false))
         .trans_b(line.value(Column::TransB, is_transposed)?.unwrap_or(false))
         .alpha(scalar(Column::Alpha)?.unwrap_or(1.0))
         .beta(scalar(Column::Beta)?.unwrap_or(0.0));
-    let strides = distances([Column::StrideA, Column::StrideB, Column::StrideC], LARGEST_STRIDE)?;
+    let strides = per_operand([Column::StrideA, Column::StrideB, Column::StrideC], LARGEST_STRIDE)?;
     let product = Product {
-        leading: distances([Column::Lda, Column::Ldb, Column::Ldc], LARGEST_LEADING)?,
-        strides: strides.map(|stride| stride.filter(|_| tight.count > 1)),
+        leading: per_operand([Column::Lda, Column::Ldb, Column::Ldc], LARGEST_LEADING)?,
+        strides: strides.map(|stride| stride.filter(|_| packed.count > 1)),
         bias: line.value(Column::Bias, |text| one_of(BIASES, text))?.flatten(),
         activation: line.value(Column::Activation, |text| one_of(ACTIVATIONS, text))?.flatten(),
-        ..tight
+        ..packed
     };
     Gemm::typed(product, types).map_err(|error| {
-        first_fault(line, tight, product, types).unwrap_or_else(|| line.fault(Column::M, error))
+        first_error(line, packed, product, types).unwrap_or_else(|| line.fault(Column::M, error))
     })
 }
 
-/// Takes the cells one at a time, so that a fault is laid at its own column.
-fn first_fault(line: &Line, tight: Product, whole: Product, types: Operands<Dtype>) -> Option<String> {
-    type Step = fn(&mut Product, &Product);
-    let steps: [(Column, Step); 8] = [
-        (Column::Lda, |part, whole| part.leading.a = whole.leading.a),
-        (Column::Ldb, |part, whole| part.leading.b = whole.leading.b),
-        (Column::Ldc, |part, whole| part.leading.c = whole.leading.c),
-        (Column::StrideA, |part, whole| part.strides.a = whole.strides.a),
-        (Column::StrideB, |part, whole| part.strides.b = whole.strides.b),
-        (Column::StrideC, |part, whole| part.strides.c = whole.strides.c),
-        (Column::Bias, |part, whole| part.bias = whole.bias),
-        (Column::Activation, |part, whole| part.activation = whole.activation),
+/// Adds the optional cells to `packed` one at a time, to find the column that makes the problem invalid.
+fn first_error(line: &Line, packed: Product, full: Product, types: Operands<Dtype>) -> Option<String> {
+    type Setter = fn(&mut Product, &Product);
+    let setters: [(Column, Setter); 8] = [
+        (Column::Lda, |partial, full| partial.leading.a = full.leading.a),
+        (Column::Ldb, |partial, full| partial.leading.b = full.leading.b),
+        (Column::Ldc, |partial, full| partial.leading.c = full.leading.c),
+        (Column::StrideA, |partial, full| partial.strides.a = full.strides.a),
+        (Column::StrideB, |partial, full| partial.strides.b = full.strides.b),
+        (Column::StrideC, |partial, full| partial.strides.c = full.strides.c),
+        (Column::Bias, |partial, full| partial.bias = full.bias),
+        (Column::Activation, |partial, full| partial.activation = full.activation),
     ];
-    let fault = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.fault(column, error));
-    let mut part = tight;
-    fault(Column::M, Gemm::of(tight, Dtype::F32))
-        .or_else(|| fault(Column::Dtype, Gemm::of(tight, types.a)))
+    let check = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.fault(column, error));
+    let mut partial = packed;
+    check(Column::M, Gemm::of(packed, Dtype::F32))
+        .or_else(|| check(Column::Dtype, Gemm::of(packed, types.a)))
         .or_else(|| {
-            fault(Column::DtypeB, Gemm::typed(tight, Operands { c: types.a.usual_output(), ..types }))
+            check(Column::DtypeB, Gemm::typed(packed, Operands { c: types.a.usual_output(), ..types }))
         })
-        .or_else(|| fault(Column::OutDtype, Gemm::typed(tight, types)))
+        .or_else(|| check(Column::OutDtype, Gemm::typed(packed, types)))
         .or_else(|| {
-            steps.into_iter().find_map(|(column, step)| {
-                step(&mut part, &whole);
-                fault(column, Gemm::typed(part, types))
+            setters.into_iter().find_map(|(column, set)| {
+                set(&mut partial, &full);
+                check(column, Gemm::typed(partial, types))
             })
         })
 }

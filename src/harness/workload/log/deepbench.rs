@@ -7,8 +7,8 @@ use super::convolution::Convolution;
 use super::tally::Tally;
 use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{is_transposed, one_of};
-use crate::harness::workload::grouping::names_totals;
-use crate::harness::workload::source::Contents;
+use crate::harness::workload::grouping::is_totals_label;
+use crate::harness::workload::suite::Contents;
 use crate::harness::workload::table::{Header, Layout, Line, MOST_ROWS};
 use crate::harness::workload::text::Lines;
 use crate::problem::{ConvAxis, Dtype, Gemm, Product};
@@ -31,7 +31,7 @@ pub fn parse(
     let mut tally = Tally::new(header.file, dtype, MOST_ROWS);
     let set = header.layout.columns.len() - 1;
     let row = |line: &Line| {
-        let is_totals = line.cell(set).is_some_and(names_totals);
+        let is_totals = line.cell(set).is_some_and(is_totals_label);
         Ok((line.number, if is_totals { None } else { Some(read(line)?) }))
     };
     for (number, product) in header.rows(lines, warn, row)? {

@@ -28,7 +28,7 @@ pub use tables::has_table_header;
 use tally::Tally;
 use truncation::{Cuts, Evidence};
 
-use super::source::Contents;
+use super::suite::Contents;
 use super::table::MOST_ROWS;
 use super::text::Lines;
 use crate::problem::Dtype;

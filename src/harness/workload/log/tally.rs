@@ -10,7 +10,7 @@ use super::call::{Call, LogLayer, Parsed, usual_types};
 use super::counted::{Counted, LINES_SHOWN, LineNumbers, Outcome, Runnable, drop_repeats};
 use crate::harness::workload::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
 use crate::harness::workload::grouping::{Names, Shapes};
-use crate::harness::workload::source::Contents;
+use crate::harness::workload::suite::Contents;
 use crate::harness::workload::text::printable;
 use crate::harness::workload::{Group, Logger, NetworkSpec, Origin, Skipped, is_as_logged};
 

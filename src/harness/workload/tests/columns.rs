@@ -67,8 +67,8 @@ fn rows_merge_only_where_that_keeps_their_meaning() {
 }
 
 #[test]
-fn a_contradiction_is_named_with_its_place() {
-    for (columns, rows, fault) in [
+fn a_contradiction_is_reported_with_its_position() {
+    for (columns, rows, expected) in [
         ("calls", "0", "2:5: column `calls`: it must be at least 1"),
         ("calls", "5\ng,1,1,1,6", "3:1: this row has calls 6, and group `g` has 5"),
         (
@@ -88,7 +88,7 @@ fn a_contradiction_is_named_with_its_place() {
         ("dtype,bias", "int8,row", "2:6: column `bias`: an output of int32 takes no bias"),
         ("bias", "yes", "2:5: column `bias`: `yes` is not one of row, column, none"),
     ] {
-        let said = parse(format!("group,m,n,k,{columns}\ng,4,5,6,{rows}")).0.unwrap_err();
-        assert!(said.starts_with(&format!("f.csv:{fault}")), "{said}");
+        let error = parse(format!("group,m,n,k,{columns}\ng,4,5,6,{rows}")).0.unwrap_err();
+        assert!(error.starts_with(&format!("f.csv:{expected}")), "{error}");
     }
 }

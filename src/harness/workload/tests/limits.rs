@@ -1,6 +1,6 @@
 use super::*;
 use crate::harness::workload::table::MOST_ROWS;
-use crate::harness::workload::text::LONGEST_LINE;
+use crate::harness::workload::text::{LONGEST_LINE, MOST_BYTES};
 
 #[test]
 fn a_file_past_the_limit_is_refused_by_its_size() {
@@ -11,8 +11,8 @@ fn a_file_past_the_limit_is_refused_by_its_size() {
 
 #[test]
 fn a_table_past_the_limits_is_refused_before_its_rows_are_read() {
-    let said = parse(format!("m,n,k\n{}", "1\n".repeat(MOST_ROWS + 1))).0.unwrap_err();
-    assert_eq!(said, "f.csv: it has 2000001 rows, over the limit of 2000000; split it");
-    let said = parse(format!("m,n,k\n1,2,3{}", ",".repeat(LONGEST_LINE))).0.unwrap_err();
-    assert_eq!(said, "f.csv:2:1: the line is over the limit of 1048576 bytes");
+    let error = parse(format!("m,n,k\n{}", "1\n".repeat(MOST_ROWS + 1))).0.unwrap_err();
+    assert_eq!(error, "f.csv: it has 2000001 rows, over the limit of 2000000; split it");
+    let error = parse(format!("m,n,k\n1,2,3{}", ",".repeat(LONGEST_LINE))).0.unwrap_err();
+    assert_eq!(error, "f.csv:2:1: the line is over the limit of 1048576 bytes");
 }

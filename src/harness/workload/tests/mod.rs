@@ -4,6 +4,7 @@ mod rnns;
 
 use super::*;
 use crate::plan::tests::gemm;
+use crate::problem::{Dtype, Gemm, Product};
 
 const CLEAN: &str = "group,name,m,n,k,count\nstem,a,64,784,192,1\nstem,b,16,49,7,3\nhead,c,1,2,0,1\n";
 
@@ -61,13 +62,13 @@ fn a_file_as_people_save_it_reads_the_same() {
 }
 
 #[test]
-fn with_no_group_each_row_is_its_own_under_a_name_of_its_own() {
+fn ungrouped_rows_become_groups_with_unique_names() {
     assert_eq!(names(&groups("m,n,k\n1,2,3\n1,2,3\n4,5,6\n")), ["1x2x3", "1x2x3.2", "4x5x6"]);
     assert_eq!(names(&groups("group,name,m,n,k\n,fc,1,2,3\nfc,,1,2,3\n,fc,1,2,3\n")), ["fc.2", "fc", "fc.3"]);
 }
 
 #[test]
-fn remarks_and_a_title_that_names_a_command_change_nothing() {
+fn comments_and_a_title_that_names_a_command_change_nothing() {
     let typed = "From the rocblas-bench -f gemm log\nname, m, n, k # sizes\n\"# a, b\",,,\n\
         c #1,1,2,3 # first\n \"d\",4,5,6, # x, y\n";
     assert_eq!(groups(typed), groups("name,m,n,k\nc #1,1,2,3\nd,4,5,6"));
@@ -83,7 +84,7 @@ fn equal_shapes_in_a_group_are_counted_together() {
 }
 
 #[test]
-fn a_fault_names_the_file_line_column_and_cause() {
+fn an_error_names_the_file_line_column_and_cause() {
     for (text, message) in [
         ("m,n,k\r\n\r\n1,x,3\r\n", "f.csv:3:2: column `n`: `x` is not a whole number"),
         ("m,n,k\n#N/A,2,3\n4,5,6\n", "f.csv:2:1: column `m`: `#N/A` is not a whole number"),
@@ -112,8 +113,8 @@ fn a_fault_names_the_file_line_column_and_cause() {
         ("1,2,3\nm,n,k\n4,5,6\n", "f.csv:1:1: this looks like a product"),
         ("group,m,n,k\n\x1b[2J,1,2,3\n", "f.csv:2:1: column `group`: it has a control character"),
     ] {
-        let fault = parse(text).0.unwrap_err();
-        assert!(fault.starts_with(message), "{fault}");
+        let error = parse(text).0.unwrap_err();
+        assert!(error.starts_with(message), "{error}");
     }
 }
 
@@ -136,8 +137,8 @@ fn an_unknown_column_is_refused_if_it_could_change_the_product() {
         ("fused", "bias+relu"),
         ("config", "fp16_tn"),
     ] {
-        let said = with(column, cell).0.unwrap_err();
-        assert!(said.starts_with(&format!("f.csv:1:4: column `{column}`: it is not known")), "{said}");
+        let error = with(column, cell).0.unwrap_err();
+        assert!(error.starts_with(&format!("f.csv:1:4: column `{column}`: it is not known")), "{error}");
     }
     for (column, cell) in [
         ("time (us)", "12"),
@@ -161,7 +162,7 @@ fn what_is_skipped_but_might_have_been_meant_gets_a_warning() {
 }
 
 #[test]
-fn a_spreadsheets_row_of_totals_is_no_product() {
+fn a_spreadsheets_row_of_totals_is_skipped() {
     let (read, warnings) = parse(format!("{CLEAN}Total,,81,835,199,5\n"));
     assert_eq!(read.unwrap(), groups(CLEAN));
     assert!(warnings[0].starts_with("f.csv:5:1: skipped as a row of totals"), "{warnings:?}");
@@ -179,7 +180,7 @@ fn groups_whose_names_nearly_match_stay_apart_with_a_warning() {
 }
 
 #[test]
-fn the_built_in_suites_are_whole() {
+fn the_built_in_suites_are_complete() {
     let sizes = BUILT_IN
         .map(|built_in| built_in.suite(None).unwrap().groups)
         .map(|groups| (groups.len(), groups.iter().map(Group::product_count).sum()));
@@ -207,20 +208,20 @@ fn a_batch_widens_n_and_suffixes_the_name() {
 #[test]
 fn the_optional_columns_give_the_full_product_however_they_are_typed() {
     let product = Product::new(4, 5, 6).trans_a(true).alpha(-0.5).beta(2.0).lda(7).ldc(9);
-    let wanted = [Gemm::of(product, Dtype::Bf16).unwrap()];
+    let expected = [Gemm::of(product, Dtype::Bf16).unwrap()];
     for text in [
         "m,n,k,dtype,trans_a,trans_b,alpha,beta,lda,ldb,ldc\n4,5,6,bf16,T,N,-0.5,2,7,5,9",
         "M;N;K;DType;transA;Trans B;Alpha;Beta;LDA;LDB;LDC\n4;5;6;torch.bfloat16;t;;\u{2212}0,5;2,0;7;;9.0",
         "ldc,lda,beta,alpha,trans_a,dtype,k,n,m\n9,7,+2e0,-.5,C,BF16_R,6,5,4",
     ] {
         assert_eq!(parse(text).1, [""; 0]);
-        assert_eq!(groups(text)[0].products, wanted, "{text}");
+        assert_eq!(groups(text)[0].products, expected, "{text}");
     }
 }
 
 #[test]
-fn a_wrong_optional_cell_is_named_with_its_place() {
-    for (columns, cells, fault) in [
+fn a_wrong_optional_cell_is_reported_with_its_position() {
+    for (columns, cells, expected) in [
         ("dtype", "int4", "2:4: column `dtype`: `int4` is no type; the types are f32, tf32, f16, bf16, f64"),
         ("trans_b", "yes", "2:4: column `trans_b`: `yes` is neither N nor T"),
         ("alpha", "nan", "`nan` is not a finite number"),
@@ -229,8 +230,8 @@ fn a_wrong_optional_cell_is_named_with_its_place() {
         ("lda,ldb", "6,4", "2:5: column `ldb`: ldb is 4, less than the 5 elements of a row of B"),
         ("trans_b,ldb", "T,5", "ldb is 5, less than the 6 elements of a row of B"),
     ] {
-        let said = parse(format!("m,n,k,{columns}\n4,5,6,{cells}")).0.unwrap_err();
-        assert!(said.contains(fault), "{said}");
+        let error = parse(format!("m,n,k,{columns}\n4,5,6,{cells}")).0.unwrap_err();
+        assert!(error.contains(expected), "{error}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::net::SeededRnn;
-use crate::problem::Rnn;
+use crate::problem::{Cell, Rnn};
 
 fn suite(text: &str) -> Suite {
     Suite::read("f", "f.csv", text.as_bytes(), None, &mut |warning| panic!("{warning}"))
@@ -24,7 +24,7 @@ fn a_table_has_every_kind_and_defaults_for_all_but_four_columns() {
         group.rnn(),
         Some(&SeededRnn { rnn, has_bias: false, steps: 5, batch: 3, lengths: vec![5, 1, 3] })
     );
-    // Nine steps in two directions, of 24 gates' units, on two inputs and two states.
+    // 9 time steps in 2 directions, with 24 gate units. The layers' inputs are 4 and 16 wide, and each state is 8.
     assert_eq!(
         (group.calls, group.dtype(), group.flop()),
         (7, Dtype::F16, f64::from(2 * 9 * 2 * 24 * (4 + 16 + 8 + 8)))
@@ -40,13 +40,13 @@ fn deepbenchs_table_is_named_by_its_sets() {
 
 #[test]
 fn a_table_of_both_products_and_rnns_is_ambiguous() {
-    let said = parse("cell,hidden,batch,steps,m,n,k\nlstm,8,2,5,32,2,8\n").0.unwrap_err();
-    assert!(said.contains("column `hidden`: it is not known"), "{said}");
+    let error = parse("cell,hidden,batch,steps,m,n,k\nlstm,8,2,5,32,2,8\n").0.unwrap_err();
+    assert!(error.contains("column `hidden`: it is not known"), "{error}");
 }
 
 #[test]
 fn a_wrong_cell_is_located() {
-    for (row, fault) in [
+    for (row, expected) in [
         ("lstn,8,2,5", "2:1: column `cell`: `lstn` is not one of lstm"),
         ("lstm,0,2,5", "2:2: column `hidden`: it must be at least 1"),
         ("lstm,8,2,", "2:4: column `steps`: the size is missing"),
@@ -56,8 +56,8 @@ fn a_wrong_cell_is_located() {
         ("lstm,1024,4,100000", "over the limit of 4 GiB"),
         ("lstm,1073741824,1073741824,1073741824", "over the limit"),
     ] {
-        let said = parse(format!("cell,hidden,batch,steps,lengths,dtype\n{row}\n")).0.unwrap_err();
-        assert!(said.contains(fault), "{said}");
+        let error = parse(format!("cell,hidden,batch,steps,lengths,dtype\n{row}\n")).0.unwrap_err();
+        assert!(error.contains(expected), "{error}");
     }
     assert!(parse("cell,hidden,batch\nlstm,1,1\n").0.unwrap_err().contains("the header has no column steps"));
 }
@@ -68,9 +68,9 @@ fn miopens_lines_give_each_steps_batch_or_each_sequences_length() {
     let listed = "MIOpenDriver rnn_seqfp16 -n 2 -W 32 -H 32 -k 3 -K 3,2 -b 1 -m gru -F 1\n";
     let all = suite(&format!("{stepped}{listed}{stepped}"));
     assert_eq!(names(&all.groups), ["lstm.h16.b4.t6.i8.l3.bi.ragged", "gru.h32.b2.t3.ragged.f16"]);
-    let facts = |group: &Group| group.rnn().map(|own| (group.calls, own.has_bias, own.lengths.clone()));
+    let summary = |group: &Group| group.rnn().map(|rnn| (group.calls, rnn.has_bias, rnn.lengths.clone()));
     assert_eq!(
-        [facts(&all.groups[0]), facts(&all.groups[1])],
+        [summary(&all.groups[0]), summary(&all.groups[1])],
         [Some((2, false, vec![6, 3, 3, 2])), Some((1, true, vec![3, 2]))]
     );
 

@@ -8,7 +8,7 @@ use crate::harness::workload::log::convolution::Convolution;
 use crate::harness::workload::log::fields::{Fields, Spellings};
 use crate::harness::workload::log::flags::Flags;
 use crate::harness::workload::log::format::{Command, CommandLine, Format};
-use crate::harness::workload::{BACKWARD_PASSES, Logger};
+use crate::harness::workload::origin::{BACKWARD_PASSES, Logger};
 use crate::net::Single;
 use crate::problem::{Activation, Bias, ConvAxis, Dtype, Gemm, Product, Window};
 

@@ -7,7 +7,7 @@ use crate::harness::workload::log::flags::Flags;
 
 use crate::harness::workload::cells::one_of;
 use crate::harness::workload::log::call::{Call, usual_types};
-use crate::harness::workload::rnn::{CELLS, listed};
+use crate::harness::workload::rnn::{CELLS, integer_list};
 use crate::net::SeededRnn;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
 
@@ -50,11 +50,11 @@ fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
         .bidirectional(fields.is_on(&["bidirection", "r"]));
     let steps = fields.size(&["seq_len", "k"])?;
     let batches = fields
-        .value(&["batchsize", "batch_size", "n"], listed)?
+        .value(&["batchsize", "batch_size", "n"], integer_list)?
         .filter(|batches| !batches.is_empty())
         .unwrap_or(vec![4]);
     let lengths = match lists_lengths {
-        true => fields.value(&["seq_len_array", "K"], listed)?.unwrap_or_default(),
+        true => fields.value(&["seq_len_array", "K"], integer_list)?.unwrap_or_default(),
         false => lengths_of(&batches[..batches.len().min(steps.max(1))], steps)?,
     };
     Ok(SeededRnn { rnn, has_bias: fields.is_on(&["bias", "b"]), steps, batch: batches[0] as usize, lengths })

@@ -1,0 +1,85 @@
+//! A group: the independent GEMMs of one launch.
+
+use super::network::NetworkSpec;
+use super::origin::{Logger, Origin};
+use crate::net::SeededRnn;
+use crate::problem::{Dtype, Gemm};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Group {
+    pub name: String,
+    /// The distinct problems, each with its batch count.
+    pub products: Vec<Gemm>,
+    /// The file's rows, before equal ones were merged.
+    pub rows: Vec<ListedRow>,
+    /// How often the launch was made. It weights the results, and is never run as a batch.
+    pub calls: u64,
+    pub origin: Option<Origin>,
+    /// The features of the logged call that are not run, such as `scaleA=2; swizzleA`.
+    pub dropped: String,
+    /// A network to run instead. `products` then lists its convolutions and its dense and recurrent layers.
+    pub network: Option<NetworkSpec>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ListedRow {
+    pub name: String,
+    /// An index into the group's `products`.
+    pub problem: usize,
+    pub count: usize,
+}
+
+impl Group {
+    /// A group that is called once, and comes from no file.
+    pub fn new(name: String, products: Vec<Gemm>) -> Self {
+        Self { name, products, rows: vec![], calls: 1, origin: None, dropped: String::new(), network: None }
+    }
+
+    pub fn rnn(&self) -> Option<&SeededRnn> {
+        self.network.as_ref()?.rnn()
+    }
+
+    pub fn dtype(&self) -> Dtype {
+        self.products.first().map(Gemm::dtype).unwrap_or_default()
+    }
+
+    pub fn product_count(&self) -> usize {
+        self.products.iter().map(Gemm::count).sum()
+    }
+
+    pub fn flop(&self) -> f64 {
+        self.products.iter().map(Gemm::flop).sum()
+    }
+
+    pub fn bytes(&self) -> f64 {
+        self.products.iter().map(Gemm::bytes).sum()
+    }
+
+    /// A lower bound on a call's memory traffic. A network's GEMMs repeat their inputs, so only its weights count.
+    pub fn least_bytes(&self) -> f64 {
+        let weight_bytes = |gemm: &Gemm| gemm.m() * gemm.k() * gemm.count() * gemm.dtype().bytes();
+        let bytes = self
+            .products
+            .iter()
+            .map(|gemm| if self.network.is_some() { weight_bytes(gemm) } else { gemm.touched_bytes() });
+        bytes.map(|bytes| bytes as f64).sum()
+    }
+
+    /// Why no call to rocBLAS or hipBLASLt would be the one that was logged.
+    pub fn why_not_as_logged(&self) -> Option<String> {
+        match self.origin?.logged_by {
+            _ if !self.dropped.is_empty() => Some(format!("the call runs without {}", self.dropped)),
+            Logger::Miopen => Some("the call was a convolution, and this is only its GEMM".into()),
+            Logger::Cutlass | Logger::Aiter => {
+                Some("the call was to a library that wavefill does not load".into())
+            }
+            _ => (self.rows.len() > 1).then(|| "the library's grouped GEMM is not run".into()),
+        }
+    }
+
+    /// Whether the group has several problems with the same n and k, as a mixture-of-experts layer does.
+    pub fn could_be_experts(&self) -> bool {
+        self.product_count() > 1
+            && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
+    }
+}

@@ -1,0 +1,120 @@
+//! Opens a suite by name or path, and lists the built-in ones.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::group::Group;
+use super::network::{NetworkSpec, Source};
+use super::source;
+use super::suite::{Contents, Suite};
+use super::text::{MOST_BYTES, printable, read_file, without_gz};
+use crate::error::Error;
+use crate::net::{self, Style};
+use crate::problem::Dtype;
+
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub about: &'static str,
+    has_images: bool,
+    text: &'static str,
+}
+
+macro_rules! built_in {
+    ($name:literal, images: $has_images:literal, $about:literal) => {
+        BuiltIn {
+            name: $name,
+            about: $about,
+            has_images: $has_images,
+            text: include_str!(concat!("../../../suites/", $name, ".csv")),
+        }
+    };
+}
+
+pub const BUILT_IN: [BuiltIn; 7] = [
+    built_in!("googlenet", images: true, "GoogLeNet's nine inception modules, two groups each"),
+    built_in!("vgg16", images: true, "VGG-16's 13 convolutions, each alone"),
+    built_in!("ragged", images: false, "8, 32 or 256 products of random sizes"),
+    built_in!("experts", images: false, "Mixture-of-experts layers in bf16: 8 or 64 experts, unevenly loaded"),
+    built_in!("hard-cases", images: false, "Skinny, large-K, empty and very many products"),
+    built_in!("sweep", images: false, "Li et al.'s grid: 4 to 256 products, k from 16 to 1024"),
+    built_in!("grnn", images: false, "Holmes et al.'s LSTMs and GRUs: 64 to 1024 units, 1 to 20 sequences"),
+];
+
+impl BuiltIn {
+    pub fn suite(&self, dtype: Option<Dtype>) -> Result<Suite, String> {
+        let suite = Suite::read(self.name, self.name, self.text.as_bytes(), dtype, &mut drop)?;
+        Ok(Suite { has_images: self.has_images, ..suite })
+    }
+}
+
+impl Suite {
+    /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the file's types,
+    /// and a whole network gets a group for each of `batches`.
+    pub fn open(
+        name_or_path: &Path,
+        dtype: Option<Dtype>,
+        batches: &[u32],
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
+        if let Some(built_in) = BUILT_IN.iter().find(|built_in| name_or_path.as_os_str() == built_in.name) {
+            return built_in.suite(dtype);
+        }
+        let file = printable(&name_or_path.to_string_lossy());
+        let unpacked = if file == "-" { Path::new("stdin") } else { without_gz(name_or_path) };
+        let name = printable(&unpacked.file_stem().unwrap_or_default().to_string_lossy());
+        let (source, extension) = (Source::named(name_or_path), unpacked.extension().unwrap_or_default());
+        if matches!(source, Source::BuiltIn(_)) || extension.eq_ignore_ascii_case("onnx") {
+            let groups = model_groups(&source, batches, dtype).map_err(|error| format!("{file}: {error}"))?;
+            return Ok(Self::new(name.trim().into(), groups));
+        }
+        let bytes = read_file(name_or_path, MOST_BYTES)
+            .map_err(|error| format!("{file}: {error}{}", advice_for(error.kind())))?;
+        Self::read(name.trim(), &file, &bytes, dtype, warn)
+    }
+
+    /// Parses a table or a log. `file` is the name that messages use.
+    pub fn read(
+        name: &str,
+        file: &str,
+        bytes: &[u8],
+        dtype: Option<Dtype>,
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Self, String> {
+        let Contents { groups, skipped, convolutions, rnns } = source::parse(file, bytes, dtype, warn)?;
+        let (groups, rnns) = if groups.is_empty() { (rnns, groups) } else { (groups, rnns) };
+        Ok(Self { skipped, convolutions, rnns, ..Self::new(name.into(), groups) })
+    }
+}
+
+/// One group for each batch size. If none is given, the model's fixed batch size is used, or 1.
+fn model_groups(source: &Source, batches: &[u32], dtype: Option<Dtype>) -> Result<Vec<Group>, Error> {
+    let model = source.open()?;
+    let default_batch = batches.is_empty().then(|| model.fixed_batch().unwrap_or(1));
+    let group = |batch: usize| {
+        let graph = model.graph(&model.at_batch(batch)?, dtype)?;
+        let program = graph.lower(Style::Pieces, graph.network_type()?)?;
+        let rows = program.products().flatten().map(|(name, product, _)| (name, product));
+        let group = Group::listing(format!("b{batch}"), rows, program.dtype)?;
+        if group.products.is_empty() {
+            return Err(Error::Invalid(
+                "it has no convolution or dense layer to measure; `wavefill infer` runs it".into(),
+            ));
+        }
+        Ok(Group { network: Some(NetworkSpec::Model { source: source.clone(), batch, dtype }), ..group })
+    };
+    batches.iter().map(|&batch| batch as usize).chain(default_batch).map(group).collect()
+}
+
+/// The advice to append to the error when a suite's file cannot be read.
+fn advice_for(kind: ErrorKind) -> String {
+    match kind {
+        ErrorKind::FileTooLarge => "; split it, or keep only its lines of calls".into(),
+        ErrorKind::InvalidData => String::new(),
+        _ => {
+            let names = [&BUILT_IN.map(|suite| suite.name)[..], &net::BUILT_IN.map(|(name, ..)| name)]
+                .concat()
+                .join(", ");
+            format!(". A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}")
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A suite: the groups of one file, and the suites that are derived from it.
+
+use std::mem::take;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::Group;
+use crate::net::Style;
+use crate::problem::Product;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Suite {
+    pub name: String,
+    pub groups: Vec<Group>,
+    /// Whether n counts the pixels of one image, and so grows with the batch.
+    pub has_images: bool,
+    /// The logged calls that can also run as true convolutions, and not only as their GEMMs.
+    pub(super) convolutions: Vec<Group>,
+    /// The recurrent networks of a log that also has other calls.
+    pub(super) rnns: Vec<Group>,
+    /// The file's lines that this suite does not run.
+    pub skipped: Vec<Skipped>,
+}
+
+/// Lines that were left out for one reason.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub reason: String,
+    pub lines: u64,
+    pub calls: u64,
+}
+
+/// What a reader finds in a file. The fields are those of `Suite`.
+#[derive(Default)]
+pub struct Contents {
+    pub groups: Vec<Group>,
+    pub skipped: Vec<Skipped>,
+    pub convolutions: Vec<Group>,
+    pub rnns: Vec<Group>,
+}
+
+impl Suite {
+    pub(super) fn new(name: String, groups: Vec<Group>) -> Self {
+        Self { name, groups, has_images: false, convolutions: vec![], rnns: vec![], skipped: vec![] }
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.groups.iter().any(|group| group.origin.is_some())
+    }
+
+    /// Repeats the groups for each batch size. A suite without images is unchanged.
+    pub fn at_batches(self, batches: &[u32]) -> Result<Self, String> {
+        if !self.has_images {
+            return Ok(self);
+        }
+        let at_batch = |group: &Group, batch: u32| {
+            let widened = group.products.iter().map(|gemm| {
+                gemm.with(Product { n: gemm.n() * batch as usize, ..*gemm.product() })
+                    .map_err(|error| format!("--batch {batch}, group {}: {error}", group.name))
+            });
+            let name = if batch == 1 { group.name.clone() } else { format!("{}.b{batch}", group.name) };
+            Ok(Group { name, products: widened.collect::<Result<_, String>>()?, ..group.clone() })
+        };
+        let groups =
+            batches.iter().flat_map(|&batch| self.groups.iter().map(move |group| at_batch(group, batch)));
+        Ok(Self { groups: groups.collect::<Result<_, String>>()?, ..self })
+    }
+
+    /// The names that select a group: its name, with and without the suffix that `at_batches` added.
+    pub fn names_of<'a>(&self, group: &'a Group) -> impl Iterator<Item = &'a str> + use<'a> {
+        let layer = group.name.rsplit_once(".b").filter(|_| self.has_images).map(|(layer, _)| layer);
+        layer.into_iter().chain([group.name.as_str()])
+    }
+
+    /// Replaces each network with a group of GEMMs for each level, which is a set of independent convolutions. A
+    /// suite of RNNs is unchanged.
+    pub fn by_level(self) -> Result<Self, String> {
+        let mut groups = Vec::new();
+        for group in &self.groups {
+            let Some(spec) = group.network.as_ref().filter(|spec| spec.rnn().is_none()) else {
+                return Ok(self);
+            };
+            let levels = spec.graph().and_then(|graph| {
+                let program = graph.lower(Style::Pieces, group.dtype())?;
+                // A launch has one type.
+                let launches = program.products().flat_map(|mut level| {
+                    level.sort_by_key(|&(.., dtype)| dtype);
+                    Vec::from_iter(level.chunk_by(|x, y| x.2 == y.2).map(<[_]>::to_vec))
+                });
+                let listing = |(number, rows): (_, Vec<(_, _, _)>)| {
+                    let named = rows.iter().map(|&(name, product, _)| (name, product));
+                    Group::listing(format!("{}.{number}", group.name), named, rows[0].2)
+                };
+                (1..).zip(launches).map(listing).collect::<Result<Vec<_>, _>>()
+            });
+            groups.extend(levels.map_err(|error| format!("{}: {error}", self.name))?);
+        }
+        Ok(Self { groups, ..self })
+    }
+
+    /// Moves a log's true convolutions and its RNNs into separate suites. Each suite lists the calls that are in the
+    /// others as skipped, so that its coverage is a share of the whole log.
+    pub fn take_others(&mut self) -> Vec<Self> {
+        let calls = |groups: &[Group]| groups.iter().map(|group| group.calls).fold(0, u64::saturating_add);
+        let (gemm_calls, rnn_calls) = (calls(&self.groups), calls(&self.rnns));
+        let skipped_with = |in_gemms: u64, in_rnns: u64| {
+            let others = [(in_gemms, ""), (in_rnns, "-rnn")].into_iter().filter(|&(calls, _)| calls > 0);
+            let elsewhere = others.map(|(calls, suffix)| Skipped {
+                reason: format!("they are in the suite {}{suffix}", self.name),
+                lines: 0,
+                calls,
+            });
+            Vec::from_iter(self.skipped.iter().cloned().chain(elsewhere))
+        };
+        let convolutions = (
+            "conv",
+            skipped_with(gemm_calls - calls(&self.convolutions), rnn_calls),
+            take(&mut self.convolutions),
+        );
+        let rnns = ("rnn", skipped_with(gemm_calls, 0), take(&mut self.rnns));
+        self.skipped = skipped_with(0, rnn_calls);
+        let others = [convolutions, rnns].into_iter().filter(|(.., groups)| !groups.is_empty());
+        others
+            .map(|(suffix, skipped, groups)| Self {
+                skipped,
+                ..Self::new(format!("{}-{suffix}", self.name), groups)
+            })
+            .collect()
+    }
+
+    /// A suite never mixes RNNs with other groups.
+    pub fn has_rnns(&self) -> bool {
+        self.groups.iter().any(|group| group.rnn().is_some())
+    }
+
+    pub fn has_networks(&self) -> bool {
+        self.groups.iter().any(|group| group.network.is_some())
+    }
+}
