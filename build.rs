@@ -10,6 +10,8 @@ mod bindings;
 mod compiler;
 #[path = "build/emulator.rs"]
 mod emulator;
+#[path = "build/parallel.rs"]
+mod parallel;
 #[path = "build/source.rs"]
 mod source;
 #[path = "src/kernels/table.rs"]
@@ -22,11 +24,10 @@ mod usage;
 
 use std::error::Error;
 use std::path::PathBuf;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use arch::Vendor;
 use arch::installation::root_variables;
-use rayon::prelude::*;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -49,13 +50,12 @@ fn build() -> Result<()> {
     // A lint links nothing, and so need not wait for the kernels.
     let is_lint = env::var_os("WAVEFILL_LINT").is_some();
     let units = if cfg!(feature = "emulator") { emulator::units() } else { vec![] };
-    let jobs = env::var("NUM_JOBS")?.parse()?;
-    rayon::ThreadPoolBuilder::new().num_threads(jobs).build_global()?;
-    let (gpus, emulated) = rayon::join(
-        || targets::build(&out),
-        || units.par_iter().filter(|_| !is_lint).try_for_each(|unit| emulator::build(unit, &out)),
-    );
-    emulated?;
+    let (gpus, emulated) = thread::scope(|scope| {
+        let gpus = scope.spawn(|| targets::build(&out));
+        let emulated = parallel::map(if is_lint { &[] } else { &units }, |unit| emulator::build(unit, &out));
+        (gpus.join().expect("building the GPU targets panicked"), emulated)
+    });
+    emulated.into_iter().collect::<Result<()>>()?;
     fs::write(out.join("emulated.rs"), emulator::to_rust(&units))?;
     Ok(fs::write(out.join("kernels.rs"), gpus?.to_rust())?)
 }

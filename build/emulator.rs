@@ -23,12 +23,13 @@ pub fn build(unit: &Unit, out: &Path) -> Result<()> {
     // For the tests that build a kernel again, with a fault planted in it.
     std::fs::write(unit.folder(out).join("flags"), unit.flags(out).join("\n"))?;
     let mut build = cc::Build::new();
-    // Optimised in every profile: an unoptimised emulation takes hours. Level 3 takes twice as long to build.
-    build.cpp(true).cpp_link_stdlib(None).opt_level(2).debug(false).out_dir(unit.folder(out));
+    // Optimised in every profile, since an unoptimised emulation takes hours. Level 2 emulates a tenth faster, and takes
+    // half as long again to build.
+    build.cpp(true).cpp_link_stdlib(None).opt_level(1).debug(false).out_dir(unit.folder(out));
     build.flags(["-x", "c++", "-fno-exceptions", "-fno-strict-aliasing", "-ftls-model=initial-exec"]);
     build.flags(unit.flags(out)).define("WAVEFILL_EMULATOR", format!("{}_", unit.name).as_str());
     build.file(SOURCE).try_compile(&unit.name).map_err(|error| {
-        format!("the host target needs a C++17 compiler (g++ or clang++, or the one that CXX names): {error}")
+        format!("the emulator needs a C++17 compiler (g++ or clang++, or the one that CXX names): {error}")
             .into()
     })
 }

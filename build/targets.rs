@@ -4,8 +4,6 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use rayon::prelude::*;
-
 use crate::Result;
 use crate::arch::installation::root_variables;
 use crate::arch::presence::present_archs;
@@ -13,7 +11,7 @@ use crate::arch::{ARCHS, GpuArch, PTX, Vendor};
 use crate::compiler::Compiler;
 use crate::source::{self, SOURCE, Unit};
 use crate::table::{Usage, entries};
-use crate::usage;
+use crate::{parallel, usage};
 
 /// What a machine with no GPU builds: a card of each generation.
 const COMMON: &str = "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1201 sm_80 sm_89 sm_90a";
@@ -50,8 +48,7 @@ pub fn build(out: &Path) -> Result<Targets> {
     let (demand, wanted) = choose()?;
     fs::write(out.join("empty.hip"), "")?;
     let mut targets = Targets::default();
-    for (name, attempt) in wanted.par_iter().map(|arch| (arch.name, build_one(arch, out))).collect::<Vec<_>>()
-    {
+    for (name, attempt) in parallel::map(&wanted, |arch| (arch.name, build_one(arch, out))) {
         let reason = match (attempt, demand) {
             (Ok(built), _) => {
                 targets.built.push(built);

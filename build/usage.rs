@@ -1,18 +1,22 @@
 //! Reads the registers, LDS and scratch that a compiled entry point takes.
 
-use object::Endianness;
-use object::read::elf::{ElfFile64, ProgramHeader};
+use elf::ElfBytes;
+use elf::endian::LittleEndian;
+use elf::note::Note;
 
 use crate::Result;
 use crate::table::{Entry, Usage};
 
 /// From an AMD code object's own metadata, which is what the runtime launches it by.
 pub fn from_metadata(image: &[u8], entry: &Entry) -> Result<Usage> {
-    let elf = ElfFile64::<Endianness>::parse(image)?;
-    let segments = elf.elf_program_headers().iter();
-    let notes = segments.filter_map(|segment| segment.notes(elf.endian(), image).ok().flatten());
-    let note = notes.flatten().flatten().find(|note| note.name() == b"AMDGPU").ok_or("it has no metadata")?;
-    let metadata = rmpv::decode::read_value(&mut note.desc())?;
+    let elf = ElfBytes::<LittleEndian>::minimal_parse(image).map_err(|error| error.to_string())?;
+    let segments = elf.segments().into_iter().flatten();
+    let mut notes = segments.filter_map(|segment| elf.segment_data_as_notes(&segment).ok()).flatten();
+    let metadata = notes.find_map(|note| match note {
+        Note::Unknown(note) if note.name.starts_with(b"AMDGPU") => Some(note.desc),
+        _ => None,
+    });
+    let metadata = rmpv::decode::read_value(&mut metadata.ok_or("it has no metadata")?)?;
     let mut kernels = metadata["amdhsa.kernels"].as_array().into_iter().flatten();
     let kernel = kernels.find(|kernel| kernel[".name"].as_str() == Some(entry.name));
     let number = |key: &str| {

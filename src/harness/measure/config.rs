@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::SystemTime;
 
 use indicatif::HumanBytes;
 
@@ -230,7 +231,7 @@ impl RunConfig {
         Provenance {
             format_version: FORMAT_VERSION,
             wavefill_version: env!("CARGO_PKG_VERSION").into(),
-            started: format!("{:.0}", jiff::Timestamp::now()),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
             machine: self.machine.clone(),
             device: DeviceRecord { driver: self.target.driver(), ..self.target.record.clone() },

@@ -272,7 +272,8 @@ fn check_same(
 
 fn new_directory() -> io::Result<PathBuf> {
     fs::create_dir_all(DEFAULT_PARENT)?;
-    let timestamp = jiff::Timestamp::now().strftime("%Y-%m-%d-%H%M%S").to_string();
+    let timestamp = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let timestamp = timestamp.replace('T', "-").replace([':', 'Z'], "");
     let mut path = Path::new(DEFAULT_PARENT).join(&timestamp);
     for attempt in 2.. {
         match fs::create_dir(&path) {

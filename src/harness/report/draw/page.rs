@@ -129,7 +129,15 @@ impl Page {
         if cfg!(fuzzing) {
             return Ok(());
         }
-        self.paint(&BitMapBackend::new(png, size(PNG_SCALE)).into_drawing_area(), PNG_SCALE)
+        let (width, height) = size(PNG_SCALE);
+        let mut pixels = vec![0; 3 * width as usize * height as usize];
+        self.paint(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(), PNG_SCALE)?;
+        let mut file = Vec::new();
+        let mut encoder = png::Encoder::new(&mut file, width, height);
+        encoder.set_color(png::ColorType::Rgb);
+        encoder.set_compression(png::Compression::Fast);
+        encoder.write_header()?.write_image_data(&pixels)?;
+        Ok(std::fs::write(png, file)?)
     }
 
     fn paint<B: DrawingBackend<ErrorType: 'static>>(
