@@ -5,16 +5,17 @@ use std::path::Path;
 use crate::Result;
 use crate::arch::{Family, Precision};
 use crate::source::{SOURCE, Unit};
-use crate::table::{entries_in, twin};
+use crate::table::{canonical_family, entries_in};
 
 pub fn units() -> Vec<Unit> {
     let pairs =
         Family::ALL.into_iter().flat_map(|family| Precision::ALL.map(|precision| (family, precision)));
-    let units =
-        pairs.filter(|&(family, precision)| twin(family, precision) == family).map(|(family, precision)| {
+    let units = pairs.filter(|&(family, precision)| canonical_family(family, precision) == family).map(
+        |(family, precision)| {
             let name = format!("wavefill_{family:?}_{precision:?}").to_lowercase();
             Unit { name, family, entries: entries_in(family, precision).collect() }
-        });
+        },
+    );
     units.filter(|unit| !unit.entries.is_empty()).collect()
 }
 

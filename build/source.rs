@@ -27,7 +27,8 @@ impl Unit {
 
     pub fn write_entries(&self, out: &Path) -> std::io::Result<()> {
         let lines = self.entries.iter().map(|entry| {
-            let &&Entry { name, main_loop, convolves, precision, threads, registers, tiles } = entry;
+            let &&Entry { name, main_loop, is_convolution: convolves, precision, threads, registers, tiles } =
+                entry;
             let (tiled, input) = match convolves {
                 true => ("Convolutions", format!("Convolving<In{precision:?}>")),
                 false => ("Tiled", format!("In{precision:?}")),
@@ -62,7 +63,7 @@ impl Unit {
             format!("-DWAVEFILL_UNIT={}", self.name),
             format!("-DWAVEFILL_{:?}", self.family).to_uppercase(),
             format!("-DWAVEFILL_IS_AMD={}", u8::from(self.family.is_amd())),
-            format!("-DWAVEFILL_WAVE={}", self.family.wave()),
+            format!("-DWAVEFILL_WAVE={}", self.family.wave_size()),
         ]
     }
 }

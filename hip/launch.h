@@ -52,10 +52,10 @@ struct alignas(16) ProblemDesc {
   unsigned slice_bytes;
   Divisor row_tiles, col_tiles, slices;
   unsigned tile_rows, tile_cols;
-  unsigned least_tile;  // index of the smallest of the entry point's tiles that an edge block may use
+  unsigned min_tile;  // index of the smallest of the entry point's tiles that an edge block may use
   unsigned short log_wave_rows, log_wave_cols;  // direct loop: the grid of waves over a tile
-  unsigned log_sharers;                         // skinny loop: how many threads split a tile's K,
-  unsigned are_sharers_adjacent;                // and whether they are neighbours
+  unsigned log_k_threads;                       // skinny loop: how many threads split a tile's K,
+  unsigned are_k_threads_adjacent;              // and whether they are neighbours
 };
 
 // How a window moves along one axis of an image.
@@ -76,9 +76,9 @@ struct alignas(16) Window {
   Divisor channels;  // per tap: in elements for WINDOW_PRODUCT, and otherwise in vectors
   unsigned pixel_bytes, residual_stride;
   unsigned kind;
-  unsigned is_interleaved;  // see `Warpgroup::Filters`
-  float least, most;        // what C is clamped to
-  unsigned used_channels;   // of `channels` in a product; the rest pad a tap to 16 bytes
+  unsigned is_interleaved;     // see `Warpgroup::Filters`
+  float clamp_min, clamp_max;  // what C is clamped to
+  unsigned used_channels;      // of `channels` in a product; the rest pad a tap to 16 bytes
 };
 
 enum {
@@ -110,7 +110,7 @@ struct alignas(16) Mapping {
   ADDRESS(char) output;
   MapAxis axes[MAP_AXES];  // the fastest first
   unsigned rank, function;
-  float least, most, fill;
+  float clamp_min, clamp_max, fill;
   // MAP_LRN is x (bias + scale * sum of squares)^-power, over x's neighbours along the first axis.
   float bias, scale, power;
   unsigned before, after;

@@ -10,7 +10,7 @@ enum { CELL_LSTM, CELL_GRU, CELL_GRU_RESET_BEFORE, CELL_TANH, CELL_RELU };
 enum { WITHIN_BLOCK, WITHIN_CLUSTER, THROUGH_MEMORY };
 
 // The largest cluster that every unpartitioned GPU with clusters can launch.
-enum { MOST_CLUSTER_BLOCKS = 8 };
+enum { MAX_CLUSTER_BLOCKS = 8 };
 
 // A tensor and its strides, in elements. A row is one of the batch's sequences, and a unit a hidden unit.
 struct Strided {
@@ -29,7 +29,7 @@ struct Phase {
 // blocks has some of the hidden units.
 struct BlockGroups {
   ADDRESS(unsigned) exchange_buffer;  // THROUGH_MEMORY: two buffers for each resident block group
-  ADDRESS(unsigned) turns;            // THROUGH_MEMORY: each block's exchanges, over all launches
+  ADDRESS(unsigned) epochs;           // THROUGH_MEMORY: each block's exchanges, over all launches
   ADDRESS(unsigned) timeout_flag;     // in host memory; set when a wait exceeds `spin_limit`
   unsigned spin_limit;                // how many polls a wait may take
   unsigned exchange;
@@ -42,15 +42,15 @@ struct BlockGroups {
   unsigned tasks;
   Divisor row_polls;  // how many polls cover one row of the state
   // LDS's layout, in bytes: the state, then the sums by slice and row, then a cluster's exchange buffers.
-  unsigned state_row, sums, sums_row, cluster_exchange, lds_bytes;
+  unsigned state_row_bytes, sums, sums_row_bytes, cluster_exchange, lds_bytes;
 };
 
 // The cell's launch between the GEMMs of two phases. The three arrays are by direction, then by row.
-struct Stepping {
-  ADDRESS(char) operands;     // the next GEMM's A, whose rows are as long as the weights'
-  ADDRESS(const float) sums;  // the previous GEMM's C
-  ADDRESS(float) kept;        // the hidden and cell state of each unit
-  int step;                   // -1 before the first
+struct CellStep {
+  ADDRESS(char) operands;      // the next GEMM's A, whose rows are as long as the weights'
+  ADDRESS(const float) sums;   // the previous GEMM's C
+  ADDRESS(float) saved_state;  // the hidden and cell state of each unit
+  int step;                    // -1 before the first
   unsigned phase;
 };
 
@@ -63,7 +63,7 @@ struct Recurrence {
   // Four floats for each direction and unit: an LSTM's peepholes, or the recurrent bias of a GRU's candidate.
   ADDRESS(const float) extras;
   ADDRESS(const int) lengths;  // null where all are `steps`
-  unsigned weight_row;         // `hidden`, padded with zeros to a whole 16-byte vector
+  unsigned weight_row_stride;  // `hidden`, padded with zeros to a whole 16-byte vector
   unsigned steps, batch, hidden, directions;
   unsigned reversed;  // a bit for each direction
   unsigned cell, gates, phase_count;
@@ -71,6 +71,6 @@ struct Recurrence {
   Phase phases[2];
   unsigned gate_stride;  // in `projected`
   BlockGroups block_groups;
-  Stepping stepping;
+  CellStep cell_step;
   long weight_stride_bytes;  // from one direction to the next
 };

@@ -66,7 +66,7 @@ enum {
 /* The kinds of value, and the fields that each uses. */
 enum {
   WAVEFILL_OCL_NONE,
-  WAVEFILL_OCL_TENSOR,   /* `type`, `start`, and `length` each of `sizes` and `steps`, in elements */
+  WAVEFILL_OCL_TENSOR,   /* `type`, `start`, and `length` each of `sizes` and `strides`, in elements */
   WAVEFILL_OCL_FLAG,     /* `integer` */
   WAVEFILL_OCL_INTEGER,  /* `integer` */
   WAVEFILL_OCL_REAL,     /* `real` */
@@ -82,7 +82,7 @@ typedef struct wavefill_ocl_value {
   void* start;
   size_t length;
   const int64_t* sizes;
-  const int64_t* steps;
+  const int64_t* strides;
   int64_t integer;
   double real;
 } wavefill_ocl_value;

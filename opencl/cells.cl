@@ -33,7 +33,7 @@ INLINE float advance(Neuron* neuron, const Recurrence* layer, int time, __global
   } else if (layer->cell == CELL_GRU) {
     const float candidate = tanh(INPUT(2) + logistic(GATE(0)) * (sums[2 * layer->hidden] + extras.s0));
     next = candidate + logistic(GATE(1)) * (neuron->hidden - candidate);
-  } else if (layer->cell == CELL_GRU_RESET_BEFORE && layer->stepping.phase == 0) {
+  } else if (layer->cell == CELL_GRU_RESET_BEFORE && layer->cell_step.phase == 0) {
     neuron->memory = logistic(GATE(1));
     return logistic(GATE(0)) * neuron->hidden;
   } else if (layer->cell == CELL_GRU_RESET_BEFORE) {
@@ -47,9 +47,9 @@ INLINE float advance(Neuron* neuron, const Recurrence* layer, int time, __global
 
 INLINE void run_item(Block block, const Recurrence* layer, uint item) {
   const uint line = item / layer->hidden;
-  const int step = layer->stepping.step;
-  const bool is_lstm = layer->cell == CELL_LSTM, ends_step = layer->stepping.phase + 1 == layer->phase_count;
-  __global float2* const saved = (__global float2*)pointer_to(block, layer->stepping.kept) + item;
+  const int step = layer->cell_step.step;
+  const bool is_lstm = layer->cell == CELL_LSTM, ends_step = layer->cell_step.phase + 1 == layer->phase_count;
+  __global float2* const saved = (__global float2*)pointer_to(block, layer->cell_step.saved_state) + item;
   Neuron neuron = {block,    line / layer->batch, line % layer->batch, item % layer->hidden, saved->s0,
                    saved->s1};
   if (step < 0) neuron.hidden = widened(*address_of(&neuron, layer->initial[0], 0));
@@ -62,7 +62,7 @@ INLINE void run_item(Block block, const Recurrence* layer, uint item) {
   if (0 <= step && step < length) {
     // In reverse, a sequence starts at its own last input.
     const int time = layer->reversed >> neuron.direction & 1 ? length - 1 - step : step;
-    __global const float* const sums = pointer_to(block, layer->stepping.sums);
+    __global const float* const sums = pointer_to(block, layer->cell_step.sums);
     operand = advance(&neuron, layer, time, sums + (ulong)line * layer->gates * layer->hidden + neuron.unit);
     if (ends_step) *address_of(&neuron, layer->output, time) = narrowed(neuron.hidden);
   } else if (0 <= step && ends_step) {
@@ -73,8 +73,8 @@ INLINE void run_item(Block block, const Recurrence* layer, uint item) {
     if (is_lstm) *address_of(&neuron, layer->final[1], 0) = narrowed(neuron.memory);
   }
   *saved = (float2)(neuron.hidden, neuron.memory);
-  __global Element* const operands = pointer_to(block, layer->stepping.operands);
-  operands[(ulong)line * layer->weight_row + neuron.unit] = narrowed(operand);
+  __global Element* const operands = pointer_to(block, layer->cell_step.operands);
+  operands[(ulong)line * layer->weight_row_stride + neuron.unit] = narrowed(operand);
 }
 
 INLINE void run_block(Block block, const Arguments* layer, SHARED Scratch* unused) {

@@ -8,13 +8,13 @@
 struct Axes {
   Divisor inner, middle;
   int strides[3];
-  int x_step, y_step;  // how the inner axis and the middle one move within an image
+  int x_stride, y_stride;  // how the inner axis and the middle one move within an image
 };
 
 // B is read through a window, and is zero outside its image.
 struct Contraction {
-  ProblemDesc run;           // C's rows are its `row_stride` apart
-  Axes lines[2], depths[2];  // of A, and of B
+  ProblemDesc desc;          // C's rows are its `row_stride` apart
+  Axes lines[2], k_axes[2];  // of A, and of B
   Axes cols;                 // of C
   int first, first_y, first_x;
   unsigned height, width;

@@ -6,7 +6,7 @@
 typedef struct {
   Bytes start, bias, residual;
   uint pixel_stride, residual_stride;
-  float least, most;
+  float clamp_min, clamp_max;
   bool has_residual;
 } ImageOutput;
 
@@ -19,8 +19,8 @@ INLINE ImageOutput image_output(Block block, __global const ProblemDesc* desc, _
                               pointer_to(block, window->residual + group_offset),
                               desc->c.row_stride,
                               window->residual_stride,
-                              window->least,
-                              window->most,
+                              window->clamp_min,
+                              window->clamp_max,
                               window->residual != 0};
   return output;
 }
@@ -30,5 +30,5 @@ INLINE void write_channels(const ImageOutput* image, uint pixel, uint first, int
   if (image->has_residual)
     x += load_vec(dense(image->residual, pixel * image->residual_stride + first, count, true));
   store_vec(dense(image->start, pixel * image->pixel_stride + first, count, true),
-            CLAMPED(x, (Vec)image->least, (Vec)image->most));
+            CLAMPED(x, (Vec)image->clamp_min, (Vec)image->clamp_max));
 }

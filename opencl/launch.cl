@@ -11,7 +11,7 @@
 #define TYPEDEF(name) typedef struct name name
 // clang-format off
 TYPEDEF(Divisor); TYPEDEF(Input); TYPEDEF(Output); TYPEDEF(ProblemDesc); TYPEDEF(ConvAxis); TYPEDEF(Window); TYPEDEF(MapAxis);
-TYPEDEF(Mapping); TYPEDEF(Launch); TYPEDEF(Timestamp); TYPEDEF(Strided); TYPEDEF(Phase); TYPEDEF(BlockGroups); TYPEDEF(Stepping);
+TYPEDEF(Mapping); TYPEDEF(Launch); TYPEDEF(Timestamp); TYPEDEF(Strided); TYPEDEF(Phase); TYPEDEF(BlockGroups); TYPEDEF(CellStep);
 TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction);
 // clang-format on
 #include "../hip/recurrence.h"
@@ -92,7 +92,8 @@ INLINE uint find_problem(Block block, const Launch* launch) {
 
 // NaN stays NaN in both.
 INLINE float max_or_nan(float x, float y) { return x > y || x != x ? x : y; }
-#define AT_LEAST(x, least) ((x) < (least) ? (least) : (x))
-#define CLAMPED(x, least, most) (AT_LEAST(x, least) > (most) ? (most) : AT_LEAST(x, least))
+#define AT_LEAST(x, clamp_min) ((x) < (clamp_min) ? (clamp_min) : (x))
+#define CLAMPED(x, clamp_min, clamp_max) \
+  (AT_LEAST(x, clamp_min) > (clamp_max) ? (clamp_max) : AT_LEAST(x, clamp_min))
 
 INLINE float logistic(float x) { return 1 / (1 + exp(-x)); }

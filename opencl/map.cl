@@ -87,7 +87,7 @@ INLINE void apply(const Row* row, uint place) {
   float x = mapping->fill;
   if (row->is_inside && has(&mapping->axes[0], place)) {
     x = applied(row, place) + input_at(row, 2, place);
-    x = CLAMPED(x, mapping->least, mapping->most);
+    x = CLAMPED(x, mapping->clamp_min, mapping->clamp_max);
   }
   *element_at(row, OUTPUT, place) = narrowed(x);
 }

@@ -17,11 +17,12 @@ INLINE Vec lines_at(const Operand* operand, int count, uint k) {
 
 INLINE void run_block(Block block, const Arguments* arguments, __local Scratch* scratch) {
   Job job = job_of(block, arguments);
-  const uint thread = thread_index(), slices = job.desc->slices.value, log_sharers = job.desc->log_sharers;
-  const uint k_threads = 1 << log_sharers, slots = THREADS >> log_sharers;
-  const bool are_adjacent = job.desc->are_sharers_adjacent;
+  const uint thread = thread_index(), slices = job.desc->slices.value,
+             log_k_threads = job.desc->log_k_threads;
+  const uint k_threads = 1 << log_k_threads, slots = THREADS >> log_k_threads;
+  const bool are_adjacent = job.desc->are_k_threads_adjacent;
   const uint k_thread = are_adjacent ? thread & (k_threads - 1) : thread * k_threads / THREADS;
-  const uint slot = are_adjacent ? thread >> log_sharers : thread & (slots - 1),
+  const uint slot = are_adjacent ? thread >> log_k_threads : thread & (slots - 1),
              thread_stride = are_adjacent ? 1 : slots;
 
   // Here `tile` counts whole blocks of tiles, since split-K reduces those together.

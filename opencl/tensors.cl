@@ -11,15 +11,15 @@ INLINE IndexMap index_map_of(const Axes* axes) {
   const IndexMap map = {axes->inner,
                         axes->middle,
                         {axes->strides[0], axes->strides[1], axes->strides[2]},
-                        {0, axes->y_step, 0},
-                        {axes->x_step, 0, 0}};
+                        {0, axes->y_stride, 0},
+                        {axes->x_stride, 0, 0}};
   return map;
 }
 
 INLINE Operand open_operand(const Job* job, int which) {
   const Contraction* const contraction = job->arguments;
   Operand operand = {start_of(job, which), false, index_map_of(&contraction->lines[which]),
-                     index_map_of(&contraction->depths[which])};
+                     index_map_of(&contraction->k_axes[which])};
   operand.first_line = job->firsts[which], operand.first_k = job->first_k;
   operand.is_along_k = contraction->are_along_k[which];
   operand.is_aligned = contraction->are_aligned[which] && (size_t)operand.start % sizeof(Elements) == 0;

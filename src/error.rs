@@ -18,7 +18,7 @@ pub enum Error {
 
 impl Error {
     /// Prefixes the message with where the error was found.
-    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+    pub(crate) fn with_context(self, place: impl std::fmt::Display) -> Self {
         let placed = |why| format!("{place}: {why}");
         match self {
             Self::Unsupported(why) => Self::Unsupported(placed(why)),
@@ -29,11 +29,11 @@ impl Error {
 
     /// Prefixes the message with the index of the caller's product.
     pub(crate) fn in_product(self, index: usize) -> Self {
-        self.within(format_args!("product {index}"))
+        self.with_context(format_args!("product {index}"))
     }
 
     /// A vendor's function returned a status other than success.
-    pub(crate) fn returned(function: &str, status: &str, is_unsupported: bool) -> Self {
+    pub(crate) fn from_status(function: &str, status: &str, is_unsupported: bool) -> Self {
         let message = format!("{function} returned {status}");
         if is_unsupported { Self::Unsupported(message) } else { Self::Device(message) }
     }

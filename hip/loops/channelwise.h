@@ -24,9 +24,9 @@ struct Channelwise {
         window(window),
         outside(outside_of(at)),
         dtype(launch.dtype),
-        slots(WAVE >> desc.log_sharers) {
+        slots(WAVE >> desc.log_k_threads) {
     const unsigned wave = (block_index() - desc.first_block) * (launch.threads / WAVE) + wave_index();
-    k_thread = (lane_index() << desc.log_sharers) / WAVE;
+    k_thread = (lane_index() << desc.log_k_threads) / WAVE;
     pixel = wave * slots + (lane_index() & (slots - 1));
     vec = divmod(pixel, window.channels);
     has_work = pixel < desc.m;
@@ -37,7 +37,7 @@ struct Channelwise {
   // gets the window's `outside` vector.
   template <int IN_FLIGHT, class Visit>
   DEVICE void for_each_tap(Visit visit) const {
-    const unsigned taps = desc.k, stride = 1 << desc.log_sharers;
+    const unsigned taps = desc.k, stride = 1 << desc.log_k_threads;
     KEEP_ROLLED
     for (unsigned tap = k_thread; tap < taps; tap += IN_FLIGHT * stride) {
       Vec16 vecs[IN_FLIGHT];

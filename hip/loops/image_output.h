@@ -10,7 +10,7 @@ struct ImageOutput {
   char* start;
   const char *bias, *residual;
   unsigned pixel_stride, residual_stride;
-  float least, most;
+  float clamp_min, clamp_max;
   bool has_residual;
   ElementType dtype;
 
@@ -21,8 +21,8 @@ struct ImageOutput {
         residual(window.residual + group * desc.c.batch_stride_bytes),
         pixel_stride(desc.c.row_stride),
         residual_stride(window.residual_stride),
-        least(window.least),
-        most(window.most),
+        clamp_min(window.clamp_min),
+        clamp_max(window.clamp_max),
         has_residual(window.residual != nullptr),
         dtype(dtype) {}
 
@@ -34,7 +34,7 @@ struct ImageOutput {
     UNROLL
     for (int e = 0; e < 4; e++) {
       const float added = element_of<typename In::Element>(words.at, e, dtype);
-      x[e] = clamped(x[e] + float_of(of_bias.at[e]) + added, least, most);
+      x[e] = clamped(x[e] + float_of(of_bias.at[e]) + added, clamp_min, clamp_max);
     }
     UNROLL
     for (int w = 0; w < BYTES; w++) {

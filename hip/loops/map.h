@@ -91,8 +91,8 @@ struct Map {
     for (int e = 0; e < MAP_WIDTH; e++) {
       float x = mapping.fill;
       if (is_inside && has(mapping.axes[0], first + e)) {
-        x = clamped(applied(inputs[e][0], inputs[e][1], first + e) + inputs[e][2], mapping.least,
-                    mapping.most);
+        x = clamped(applied(inputs[e][0], inputs[e][1], first + e) + inputs[e][2], mapping.clamp_min,
+                    mapping.clamp_max);
       }
       if (first + e < length) write(first + e, x);
     }

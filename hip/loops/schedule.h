@@ -36,7 +36,7 @@ struct Job {
   int k_size;
   const ProblemDesc* desc;
   ElementType dtype;
-  int threads, least_tile, log_wave_rows, log_wave_cols;
+  int threads, min_tile, log_wave_rows, log_wave_cols;
 };
 
 // Divides `number` in place, and returns the remainder.
@@ -96,7 +96,7 @@ DEVICE Job job_at(const Launch& launch, const ProblemDesc* at, const ProblemDesc
   job.desc = at;
   job.dtype = launch.dtype;
   job.threads = launch.threads;
-  job.least_tile = desc.least_tile;
+  job.min_tile = desc.min_tile;
   job.log_wave_rows = desc.log_wave_rows;
   job.log_wave_cols = desc.log_wave_cols;
   return job;
@@ -106,7 +106,7 @@ DEVICE Job job_at(const Launch& launch, const ProblemDesc* at, const ProblemDesc
 template <int INDEX, class Tile, class... Larger>
 DEVICE void run_smallest_tile(const Job& job) {
   if constexpr (sizeof...(Larger) > 0) {
-    if (INDEX < job.least_tile || job.a.count > Tile::ROWS << job.log_wave_rows ||
+    if (INDEX < job.min_tile || job.a.count > Tile::ROWS << job.log_wave_rows ||
         job.b.count > Tile::COLS << job.log_wave_cols) {
       return run_smallest_tile<INDEX + 1, Larger...>(job);
     }

@@ -35,7 +35,7 @@ struct Skinny {
   template <int K_COUNT>
   static DEVICE unsigned add_products(Sum (&sums)[SUMS], const Job& job, const ProblemDesc& desc,
                                       unsigned k) {
-    const unsigned stride = 1 << desc.log_sharers;
+    const unsigned stride = 1 << desc.log_k_threads;
     const auto number = [&](const auto& words) {
       return element_of<typename In::Element>(words.at, 0, job.dtype);
     };
@@ -71,12 +71,12 @@ struct Skinny {
   static DEVICE void run(const Launch& launch) {
     const ProblemDesc* const at = find_problem(launch);
     const ProblemDesc desc = read_table(at);
-    const unsigned k_threads = 1 << desc.log_sharers, slots = THREADS >> desc.log_sharers,
+    const unsigned k_threads = 1 << desc.log_k_threads, slots = THREADS >> desc.log_k_threads,
                    thread = thread_index();
     const unsigned k_thread =
-        desc.are_sharers_adjacent ? thread & (k_threads - 1) : thread * k_threads / THREADS;
-    const unsigned slot = desc.are_sharers_adjacent ? thread >> desc.log_sharers : thread & (slots - 1);
-    const unsigned thread_stride = desc.are_sharers_adjacent ? 1 : slots;
+        desc.are_k_threads_adjacent ? thread & (k_threads - 1) : thread * k_threads / THREADS;
+    const unsigned slot = desc.are_k_threads_adjacent ? thread >> desc.log_k_threads : thread & (slots - 1);
+    const unsigned thread_stride = desc.are_k_threads_adjacent ? 1 : slots;
 
     // Here `tile` counts whole blocks of tiles, since split-K reduces those together.
     TileId tile_id;

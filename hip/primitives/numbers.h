@@ -21,9 +21,9 @@ DEVICE unsigned to_bf16(float x) {
 DEVICE unsigned to_half(float x, ElementType dtype) { return dtype == TYPE_BF16 ? to_bf16(x) : to_f16(x); }
 
 // NaN stays NaN.
-DEVICE float clamped(float x, float least, float most) {
-  x = x < least ? least : x;
-  return x > most ? most : x;
+DEVICE float clamped(float x, float clamp_min, float clamp_max) {
+  x = x < clamp_min ? clamp_min : x;
+  return x > clamp_max ? clamp_max : x;
 }
 
 // Returns NaN if either is NaN.

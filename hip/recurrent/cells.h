@@ -8,7 +8,7 @@ struct Cells {
   static DEVICE constexpr int lds_bytes() { return 0; }
 
   static DEVICE void run(const Recurrence& layer) {
-    const auto& [operands, all_sums, all_saved, step, phase] = layer.stepping;
+    const auto& [operands, all_sums, all_saved, step, phase] = layer.cell_step;
     const unsigned item = block_index() * THREADS + thread_index();
     const unsigned line = item / layer.hidden, unit = item % layer.hidden;
     if (line >= layer.directions * layer.batch) return;
@@ -36,7 +36,7 @@ struct Cells {
     }
     if (ends_step && step + 1u == layer.steps) neuron.end();
     store<8>(saved, {bits_of(neuron.hidden), bits_of(neuron.memory)});
-    store<In::BYTES>(operands + In::BYTES * (mul_wide(line, layer.weight_row) + unit),
+    store<In::BYTES>(operands + In::BYTES * (mul_wide(line, layer.weight_row_stride) + unit),
                      {In::BYTES == 2 ? to_half(operand, layer.dtype) : bits_of(operand)});
   }
 };

@@ -56,7 +56,7 @@ class FlaggedExchange {
 
   DEVICE unsigned state_byte_of(unsigned index) const {
     const unsigned place = divmod(index, block_groups.row_polls);
-    return index * block_groups.state_row + place * sizeof(Values);
+    return index * block_groups.state_row_bytes + place * sizeof(Values);
   }
 
   // A whole wave calls this. Once any wave times out the others soon do, and the launch finishes on NaN.
@@ -127,11 +127,11 @@ class FlaggedExchange {
     const unsigned first = is_cluster() ? lds_handle(block_groups.cluster_exchange) : 0;
     has_word = row < block_groups.rows && unit < row_words;
     send_at = opaque(block_groups.exchange == WITHIN_BLOCK
-                         ? lds_handle(row * block_groups.state_row + unit * sizeof(State))
+                         ? lds_handle(row * block_groups.state_row_bytes + unit * sizeof(State))
                          : first + 4 * (row * row_words + unit));
     poll_at = opaque(first + byte_of(thread_index()));
     store_at = lds_handle(state_byte_of(thread_index()));
-    if (block_groups.exchange == THROUGH_MEMORY) epoch = load<4>(block_groups.turns + block_index()).at[0];
+    if (block_groups.exchange == THROUGH_MEMORY) epoch = load<4>(block_groups.epochs + block_index()).at[0];
     is_cluster() ? cluster_barrier() : barrier();
   }
 
@@ -139,7 +139,7 @@ class FlaggedExchange {
   DEVICE void close() const {
     if (is_cluster()) cluster_barrier();
     if (block_groups.exchange == THROUGH_MEMORY && thread_index() == 0)
-      store_number(block_groups.turns + block_index(), epoch);
+      store_number(block_groups.epochs + block_index(), epoch);
   }
 
   DEVICE void send(float value) const {
@@ -153,8 +153,8 @@ class FlaggedExchange {
     if (!is_cluster()) return send_to_device(buffers + (send_at + buffer_offset()), word);
     // Sending twice to the last block takes less time than a branch.
     UNROLL
-    for (unsigned rank = 0; rank < MOST_CLUSTER_BLOCKS; rank++) {
-      if (rank == MOST_CLUSTER_BLOCKS / 2 && rank >= block_groups.blocks.value) break;
+    for (unsigned rank = 0; rank < MAX_CLUSTER_BLOCKS; rank++) {
+      if (rank == MAX_CLUSTER_BLOCKS / 2 && rank >= block_groups.blocks.value) break;
       send_to_cluster(min_of(rank, block_groups.blocks.value - 1), send_at + buffer_offset(), word);
     }
   }

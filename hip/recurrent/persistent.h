@@ -55,12 +55,12 @@ class Persistent {
       unsigned unit = (tile - phase.first_tile) * TILE_ROWS + row;
       const unsigned gate = phase.first_gate + divmod(unit, phase.gates);
       const unsigned line = gate * layer.hidden + min_of(first_unit + unit, layer.hidden - 1);
-      return all + In::BYTES * (mul_wide(line, layer.weight_row) + slice * K_TILE);
+      return all + In::BYTES * (mul_wide(line, layer.weight_row_stride) + slice * K_TILE);
     };
-    weights.load_rows(row_start, layer.weight_row - slice * K_TILE, layer.dtype);
+    weights.load_rows(row_start, layer.weight_row_stride - slice * K_TILE, layer.dtype);
     state_start = lds_handle(slice * K_TILE * sizeof(State) + Weights::first_byte());
     sums_start = lds_handle(block_groups.sums +
-                            (slice * block_groups.rows + Weights::first_col()) * block_groups.sums_row +
+                            (slice * block_groups.rows + Weights::first_col()) * block_groups.sums_row_bytes +
                             4 * (tile * TILE_ROWS + Weights::first_row()));
   }
 
@@ -71,9 +71,10 @@ class Persistent {
       const unsigned row =
           Weights::COLS == 1 ? first : min_of(first + Weights::lane_state_row(), block_groups.rows - 1);
       weights.multiply(
-          state_start + row * block_groups.state_row, layer.dtype, [&](int m, int n, float sum) INLINED {
+          state_start + row * block_groups.state_row_bytes, layer.dtype,
+          [&](int m, int n, float sum) INLINED {
             if (Weights::COLS == 1 || first + Weights::first_col() + n < block_groups.rows)
-              at_lds_handle<float>(sums_start + (first + n) * block_groups.sums_row + 4 * m) = sum;
+              at_lds_handle<float>(sums_start + (first + n) * block_groups.sums_row_bytes + 4 * m) = sum;
           });
       first += Weights::COLS;
     } while (first < block_groups.rows);
@@ -101,7 +102,7 @@ class Persistent {
   template <int GATES>
   DEVICE INLINED Sums<float> add_slices(unsigned place) const {
     const auto read = [&](unsigned slice) INLINED {
-      const unsigned at = place + slice * block_groups.rows * block_groups.sums_row;
+      const unsigned at = place + slice * block_groups.rows * block_groups.sums_row_bytes;
       if (GATES == 4) return at_lds_handle<Sums<float>>(at);
       Sums<float> sums = {};
       UNROLL
@@ -135,7 +136,7 @@ class Persistent {
          batch_row++)
       steps = max_of(steps, Neuron<Element>::length_of(layer, batch_row));
     const auto sums_of = [&](Phase phase) INLINED {
-      return lds_handle(block_groups.sums + row * block_groups.sums_row +
+      return lds_handle(block_groups.sums + row * block_groups.sums_row_bytes +
                         4 * (phase.first_tile * TILE_ROWS + unit * phase.gates.value));
     };
     const unsigned sums[] = {sums_of(layer.phases[0]), sums_of(layer.phases[1])};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Mutex;
 
 use super::{Element, Stream};
-use crate::backend::{Buffer, Queue, Shared, cpu, gpu, locked};
+use crate::backend::{Buffer, Queue, SharedBackend, cpu, gpu, locked};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
@@ -18,7 +18,7 @@ use crate::problem::{Dtype, Gemm, Product};
 pub struct Device(&'static Opened);
 
 struct Opened {
-    shared: Shared,
+    shared: SharedBackend,
     planner: Planner,
 }
 
@@ -80,7 +80,7 @@ impl Device {
         unsafe { Buffer::borrowing(&self.0.shared, start, len) }
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &SharedBackend {
         &self.0.shared
     }
 
@@ -90,7 +90,7 @@ impl Device {
 
     pub(crate) fn plan(&self, products: &[Product], dtype: Dtype, output: Dtype) -> Result<Plan> {
         let check = |(index, &product)| {
-            Gemm::writing(product, dtype, output).map_err(|error| error.in_product(index))
+            Gemm::with_output(product, dtype, output).map_err(|error| error.in_product(index))
         };
         self.0.planner.plan(&products.iter().enumerate().map(check).collect::<Result<Vec<_>>>()?)
     }
@@ -102,7 +102,7 @@ impl Device {
         dtype: Dtype,
         output: Dtype,
     ) -> Result<Plan> {
-        self.0.planner.plan_experts(&Gemm::writing(layer, dtype, output)?, experts)
+        self.0.planner.plan_experts(&Gemm::with_output(layer, dtype, output)?, experts)
     }
 }
 

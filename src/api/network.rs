@@ -8,7 +8,7 @@ use super::{Binding, Device, Float, Stream};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::Executable;
-use crate::net::{self, Given, Program, Style};
+use crate::net::{self, ImageLayout, InputSpec, Program};
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Dtype, Product};
 
@@ -77,7 +77,7 @@ pub(super) fn check_tensors(tensors: &[BoundTensor], dtype: Dtype) -> Result<()>
 impl Model {
     /// Reads an ONNX file, and any external data beside it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        net::Model::open(path.as_ref()).map(Self).map_err(|error| error.within(path.as_ref().display()))
+        net::Model::open(path.as_ref()).map(Self).map_err(|error| error.with_context(path.as_ref().display()))
     }
 
     /// Reads the contents of an ONNX file that has no external data.
@@ -112,16 +112,16 @@ impl<T: Float> Network<T> {
         Self::of(
             device,
             model,
-            &Vec::from_iter(shapes.iter().map(|shape| Given { sizes: shape.to_vec(), values: None })),
+            &Vec::from_iter(shapes.iter().map(|shape| InputSpec { sizes: shape.to_vec(), values: None })),
         )
     }
 
-    fn of(device: &Device, model: &Model, inputs: &[Given]) -> Result<Self> {
+    fn of(device: &Device, model: &Model, inputs: &[InputSpec]) -> Result<Self> {
         require_network_type(T::DTYPE)?;
         let declared = model.0.graph(inputs, None)?;
         let graph =
             if declared.dtype() == T::DTYPE { declared } else { model.0.graph(inputs, Some(T::DTYPE))? };
-        let program = graph.lower(Style::Pieces, T::DTYPE)?;
+        let program = graph.lower(ImageLayout::Vectorized, T::DTYPE)?;
         let shapes = [&graph.inputs, &graph.outputs]
             .map(|ids| ids.iter().map(|&id| graph.sizes(id).to_vec()).collect());
         Ok(Self { plan: program.plan(device.planner())?, program, shapes, element: PhantomData })

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::{Device, Float, OutputOf, Stream};
 use crate::backend::Buffer;
 use crate::error::Result;
-use crate::exec::{Executable, Views};
+use crate::exec::{Executable, ProblemBuffers};
 use crate::plan;
 use crate::problem::{Dtype, Operands, Product};
 
@@ -38,7 +38,7 @@ pub struct ExpertsPlan<I, O = I>(plan::Plan, PhantomData<(I, O)>);
 
 /// The memory of one [`Product`]. Use [`Buffer::slice`] where an operand starts within a buffer.
 #[derive(Clone, Debug)]
-pub struct Buffers<I, O = I>(Views, PhantomData<(I, O)>);
+pub struct Buffers<I, O = I>(ProblemBuffers, PhantomData<(I, O)>);
 
 /// A plan with its operands, its stream and its workspace. It keeps all of them alive.
 ///
@@ -96,7 +96,7 @@ impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
     /// Any number of products may read the same A or B.
     pub fn new(a: &Buffer<I>, b: &Buffer<I>, c: &Buffer<O>) -> Self {
         Self(
-            Views { operands: Operands { a: a.bytes(), b: b.bytes(), c: c.bytes() }, bias: None },
+            ProblemBuffers { operands: Operands { a: a.bytes(), b: b.bytes(), c: c.bytes() }, bias: None },
             PhantomData,
         )
     }
@@ -104,7 +104,7 @@ impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
     /// For a product that has [`Product::bias`].
     #[must_use]
     pub fn bias(self, bias: &Buffer<O>) -> Self {
-        Self(Views { bias: Some(bias.bytes()), ..self.0 }, PhantomData)
+        Self(ProblemBuffers { bias: Some(bias.bytes()), ..self.0 }, PhantomData)
     }
 }
 

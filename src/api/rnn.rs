@@ -9,7 +9,7 @@ use super::{Binding, Device, Float, Stream};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::exec::Executable;
-use crate::net::{LayerWeights, Program, Style};
+use crate::net::{ImageLayout, LayerWeights, Program};
 use crate::plan::{SequencePlan, require_network_type};
 use crate::problem::{Cell, Dtype, Rnn, Tensor};
 
@@ -153,7 +153,8 @@ impl<T: Float> RnnPlan<T> {
 
 /// The number of elements in each of the `RawWeights` at this index of the list. `rnn` has been checked.
 pub fn weight_counts(rnn: &Rnn, index: usize) -> [usize; 4] {
-    [rnn.input_of(index / rnn.directions()), rnn.hidden, 1, 1].map(|width| rnn.lines().saturating_mul(width))
+    [rnn.input_size(index / rnn.directions()), rnn.hidden, 1, 1]
+        .map(|width| rnn.weight_rows().saturating_mul(width))
 }
 
 impl RawPlan {
@@ -190,7 +191,11 @@ impl RawPlan {
                         }
                     }
                 }
-                Ok(Tensor::of_bytes(&[directions * rnn.lines(), count / rnn.lines()], bytes.into(), dtype))
+                Ok(Tensor::of_bytes(
+                    &[directions * rnn.weight_rows(), count / rnn.weight_rows()],
+                    bytes.into(),
+                    dtype,
+                ))
             };
             Ok(LayerWeights {
                 input: joined(0)?,
@@ -202,7 +207,7 @@ impl RawPlan {
         let graph = rnn.graph(&layers, [steps, batch], None)?;
         let shapes = [graph.inputs[0], graph.outputs[0], graph.inputs[1]]
             .map(|id| std::array::from_fn(|axis| graph.sizes(id)[axis]));
-        let program = graph.lower(Style::Pieces, dtype)?;
+        let program = graph.lower(ImageLayout::Vectorized, dtype)?;
         Ok(Self { rnn: *rnn, plan: program.plan(device.planner())?, program, shapes, dtype })
     }
 
@@ -234,7 +239,7 @@ impl RawPlan {
         }
         check_tensors(&tensors, self.dtype)?;
         if let Some(lengths) = lengths {
-            queue.require_here("the list of lengths", lengths)?;
+            queue.require_on_device("the list of lengths", lengths)?;
             if lengths.len() != state_shape[1] || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null()
             {
                 return Err(Error::Invalid(format!(

@@ -63,7 +63,7 @@ impl Family {
         self.vendor().is_none()
     }
 
-    pub fn wave(self) -> u32 {
+    pub fn wave_size(self) -> u32 {
         match self {
             Self::Gcn | Self::Cdna => 64,
             Self::OpenClCpu => 256,

@@ -33,21 +33,21 @@ impl GpuArch {
     pub const SIMDS: u32 = 4;
 
     /// The precision that is used when `wanted` is asked for. A GPU without tf32 uses f32, which is more accurate.
-    pub fn serving(&self, wanted: Precision) -> Precision {
+    pub fn effective_precision(&self, wanted: Precision) -> Precision {
         if self.cu_flops[wanted as usize] == 0 { Precision::F32 } else { wanted }
     }
 
-    pub fn cu_flop(&self, precision: Precision) -> u32 {
-        self.cu_flops[self.serving(precision) as usize]
+    pub fn flops_per_cycle(&self, precision: Precision) -> u32 {
+        self.cu_flops[self.effective_precision(precision) as usize]
     }
 
     /// The most LDS that one block may have.
-    pub fn block_lds_bytes(&self) -> u32 {
+    pub fn max_block_lds_bytes(&self) -> u32 {
         if self.family.is_amd() { 64 << 10 } else { self.cu_lds_bytes - 1024 }
     }
 
     /// The most blocks that one launch may have.
-    pub fn most_blocks(&self, threads: u32) -> u64 {
+    pub fn max_blocks(&self, threads: u32) -> u64 {
         let by_threads = if self.family.is_amd() { u32::MAX / threads } else { u32::MAX };
         u64::from(by_threads.min(i32::MAX as u32))
     }
@@ -56,11 +56,11 @@ impl GpuArch {
 #[cfg(feature = "harness")]
 impl GpuArch {
     /// The fraction of a CU's wave slots that one block takes.
-    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
-        f64::from(threads.div_ceil(self.family.wave())) / f64::from(self.cu_waves)
+    pub fn cu_fraction(&self, threads: u32) -> f64 {
+        f64::from(threads.div_ceil(self.family.wave_size())) / f64::from(self.cu_waves)
     }
 
     pub fn peak_gflops(&self, precision: Precision) -> f64 {
-        f64::from(self.cus * self.cu_flop(precision)) * f64::from(self.card.megahertz) / 1e3
+        f64::from(self.cus * self.flops_per_cycle(precision)) * f64::from(self.card.megahertz) / 1e3
     }
 }

@@ -13,13 +13,13 @@ pub fn root_variables(vendor: Vendor) -> [&'static str; 2] {
     }
 }
 
-pub fn named_roots(vendor: Vendor) -> Vec<PathBuf> {
+pub fn roots_from_env(vendor: Vendor) -> Vec<PathBuf> {
     let values = root_variables(vendor).into_iter().filter_map(env::var_os);
     values.filter(|value| !value.is_empty()).map(PathBuf::from).collect()
 }
 
 /// Where the vendor's installer puts the toolkit.
-pub fn usual_root(vendor: Vendor) -> PathBuf {
+pub fn default_root(vendor: Vendor) -> PathBuf {
     PathBuf::from(match vendor {
         Vendor::Amd => "/opt/rocm",
         Vendor::Nvidia => "/usr/local/cuda",

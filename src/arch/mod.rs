@@ -14,7 +14,7 @@ pub use facts::ARCHS;
 pub use facts::{OPENCL_CPU, OPENCL_GPU, PTX};
 pub use family::{Family, Precision, Vendor};
 pub use gpu::GpuArch;
-pub use occupancy::{Demand, Residency};
+pub use occupancy::{BlockResources, Residency};
 
 /// The processor that a plan is made for. On a CPU, each thread counts as a CU.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,9 +55,9 @@ impl Arch {
     }
 
     /// The precision that is used when `wanted` is asked for. No CPU has tf32.
-    pub fn serving(&self, wanted: Precision) -> Precision {
+    pub fn effective_precision(&self, wanted: Precision) -> Precision {
         match (self, wanted) {
-            (Self::Gpu(gpu), _) => gpu.serving(wanted),
+            (Self::Gpu(gpu), _) => gpu.effective_precision(wanted),
             (Self::Cpu(_), Precision::Tf32) => Precision::F32,
             (Self::Cpu(_), _) => wanted,
         }
@@ -65,12 +65,12 @@ impl Arch {
 
     /// The fraction of a CU's wave slots that one block takes.
     #[cfg(feature = "harness")]
-    pub fn share_of_a_cu(&self, threads: u32) -> f64 {
-        self.gpu().map_or(1.0, |gpu| gpu.share_of_a_cu(threads))
+    pub fn cu_fraction(&self, threads: u32) -> f64 {
+        self.gpu().map_or(1.0, |gpu| gpu.cu_fraction(threads))
     }
 
     /// The most blocks that one launch may have.
-    pub fn most_blocks(&self, threads: u32) -> u64 {
-        self.gpu().map_or(i32::MAX as u64, |gpu| gpu.most_blocks(threads))
+    pub fn max_blocks(&self, threads: u32) -> u64 {
+        self.gpu().map_or(i32::MAX as u64, |gpu| gpu.max_blocks(threads))
     }
 }

@@ -6,7 +6,7 @@ use super::{Family, GpuArch, Vendor};
 
 /// The resources that one block needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Demand {
+pub struct BlockResources {
     pub threads: u32,
     /// Vector registers for each thread, and scalar ones for each wave.
     pub registers: u32,
@@ -33,8 +33,8 @@ pub struct Residency {
 }
 
 impl GpuArch {
-    pub fn residency(&self, block: Demand) -> Residency {
-        let block_waves = block.threads.div_ceil(self.family.wave());
+    pub fn residency(&self, block: BlockResources) -> Residency {
+        let block_waves = block.threads.div_ceil(self.family.wave_size());
         let per_simd = |waves| (waves, waves * Self::SIMDS / block_waves);
         let per_cu = |blocks: u32| (blocks.saturating_mul(block_waves).div_ceil(Self::SIMDS), blocks);
         // AMD limits blocks by the number of hardware barriers, which a block of one wave does not use.
@@ -54,7 +54,7 @@ impl GpuArch {
 
     /// Whether a runtime's count of blocks per CU equals ours, or differs only by HIP's known approximations.
     #[cfg(feature = "harness")]
-    pub fn explains(&self, block: Demand, blocks: u32) -> bool {
+    pub fn agrees_with_runtime(&self, block: BlockResources, blocks: u32) -> bool {
         let ours = self.residency(block).blocks;
         match self.family {
             Family::Gcn | Family::Cdna => {
@@ -62,7 +62,9 @@ impl GpuArch {
                     let arch = Self { cu_waves: 32, cu_blocks: 32, cu_registers, ..*self };
                     let scalar_registers = block.scalar_registers.next_multiple_of(16);
                     let by_lds = self.cu_lds_bytes / block.lds_bytes.max(1);
-                    arch.residency(Demand { scalar_registers, lds_bytes: 0, ..block }).blocks.min(by_lds)
+                    arch.residency(BlockResources { scalar_registers, lds_bytes: 0, ..block })
+                        .blocks
+                        .min(by_lds)
                 };
                 // Older versions of HIP assume GCN's register file.
                 [ours, as_hip_counts(self.cu_registers), as_hip_counts(1 << 16)].contains(&blocks)
@@ -73,13 +75,13 @@ impl GpuArch {
         }
     }
 
-    pub fn most_waves_per_simd(&self) -> u32 {
+    pub fn max_waves_per_simd(&self) -> u32 {
         self.cu_waves.div_ceil(Self::SIMDS)
     }
 
     /// On every architecture, the allocation granule is 1/64 of the register file.
     fn waves_by_registers(&self, registers: u32) -> u32 {
-        let per_lane = self.cu_registers / Self::SIMDS / self.family.wave();
+        let per_lane = self.cu_registers / Self::SIMDS / self.family.wave_size();
         per_lane / registers.max(1).next_multiple_of(per_lane / 64)
     }
 
@@ -87,7 +89,7 @@ impl GpuArch {
     fn waves_by_scalar_registers(&self, registers: u32) -> u32 {
         match self.family {
             Family::Gcn | Family::Cdna => 800 / registers.max(1),
-            _ => self.most_waves_per_simd(),
+            _ => self.max_waves_per_simd(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use super::device::Shared;
+use super::device::SharedBackend;
 use crate::error::{Error, Result};
 
 /// Elements in a device's memory.
@@ -20,7 +20,7 @@ pub struct Buffer<T> {
 }
 
 struct Allocation {
-    device: Shared,
+    device: SharedBackend,
     start: *mut u8,
     is_owned: bool,
 }
@@ -32,7 +32,7 @@ unsafe impl Sync for Allocation {}
 
 impl<T> Buffer<T> {
     /// Allocates without initialising.
-    pub(crate) fn new(device: &Shared, len: usize) -> Result<Self> {
+    pub(crate) fn new(device: &SharedBackend, len: usize) -> Result<Self> {
         // Rounded up to whole words, which `Queue::fill` writes.
         let start = device.allocate(len.saturating_mul(size_of::<T>()).saturating_add(3) & !3)?;
         let memory = Arc::new(Allocation { device: device.clone(), start, is_owned: true });
@@ -41,7 +41,7 @@ impl<T> Buffer<T> {
 
     /// # Safety
     /// The elements are on the device, and outlast every handle and all work that uses one.
-    pub(crate) unsafe fn borrowing(device: &Shared, start: *mut T, len: usize) -> Self {
+    pub(crate) unsafe fn borrowing(device: &SharedBackend, start: *mut T, len: usize) -> Self {
         let memory = Arc::new(Allocation { device: device.clone(), start: start.cast(), is_owned: false });
         Self { memory, offset: 0, len, element: PhantomData }
     }
@@ -93,7 +93,7 @@ impl<T> Buffer<T> {
         self.memory.is_owned && self.offset.is_multiple_of(4)
     }
 
-    pub(crate) fn device(&self) -> &Shared {
+    pub(crate) fn device(&self) -> &SharedBackend {
         &self.memory.device
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::launch::{Argument, Cooperation, Grid};
+use super::launch::{Argument, CooperativeSupport, Grid};
 use super::resources::{Graph, Memory, RawStream, Stream};
 use crate::arch::{Arch, Vendor};
 use crate::error::{Error, Result};
@@ -23,7 +23,7 @@ pub trait Backend: Memory + Any + Send + Sync {
     /// to is on this device and outlives the launch.
     unsafe fn launch(&self, stream: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()>;
 
-    fn own_stream(&self) -> RawStream {
+    fn main_stream(&self) -> RawStream {
         std::ptr::null_mut()
     }
 
@@ -58,8 +58,8 @@ pub trait Backend: Memory + Any + Send + Sync {
     }
 
     /// Whether a cluster of these blocks, or all blocks of a cooperative launch, are sure to be resident together.
-    fn cooperation(&self, _entry: &Entry, _grid: Grid) -> Result<Cooperation> {
-        Ok(Cooperation::Refused)
+    fn cooperative_support(&self, _entry: &Entry, _grid: Grid) -> Result<CooperativeSupport> {
+        Ok(CooperativeSupport::Unsupported)
     }
 
     /// How many times a block polls for another before it gives up.
@@ -90,27 +90,27 @@ pub trait Backend: Memory + Any + Send + Sync {
     }
 }
 
-pub type Shared = Arc<dyn Backend>;
+pub type SharedBackend = Arc<dyn Backend>;
 
 /// How one backend's devices are named, described and opened.
 pub struct Platform {
     /// The part of a device's name before the colon.
     pub name: &'static str,
     /// The syntax of the names, for error messages.
-    pub forms: &'static str,
+    pub syntax: &'static str,
     /// Parses the part of a name after the colon.
-    pub parse: fn(Option<&str>) -> std::result::Result<Detail, String>,
+    pub parse: fn(Option<&str>) -> std::result::Result<Selector, String>,
     /// Describes a device without opening it, since that can take seconds.
     #[cfg_attr(
         not(feature = "harness"),
         expect(dead_code, reason = "the library opens a device without describing it")
     )]
     pub describe: fn(DeviceId) -> Result<DeviceInfo>,
-    pub open: fn(DeviceId) -> Result<Shared>,
+    pub open: fn(DeviceId) -> Result<SharedBackend>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
+pub enum Selector {
     None,
     Index(u32),
     /// The name of an architecture or an instruction set.
@@ -120,7 +120,7 @@ pub enum Detail {
 #[derive(Clone, Copy)]
 pub struct DeviceId {
     pub platform: &'static Platform,
-    pub detail: Detail,
+    pub selector: Selector,
 }
 
 #[derive(Debug, Clone)]
@@ -180,13 +180,13 @@ impl DeviceInfo {
 }
 
 impl Platform {
-    pub const fn device(&'static self, detail: Detail) -> DeviceId {
-        DeviceId { platform: self, detail }
+    pub const fn device(&'static self, detail: Selector) -> DeviceId {
+        DeviceId { platform: self, selector: detail }
     }
 
     /// A `parse` for devices that are numbered.
-    pub(super) fn parse_index(text: Option<&str>) -> std::result::Result<Detail, String> {
-        text.unwrap_or("0").parse().map(Detail::Index).map_err(|_| "write a number after the colon".into())
+    pub(super) fn parse_index(text: Option<&str>) -> std::result::Result<Selector, String> {
+        text.unwrap_or("0").parse().map(Selector::Index).map_err(|_| "write a number after the colon".into())
     }
 }
 
@@ -196,7 +196,7 @@ impl DeviceId {
         (self.platform.describe)(self)
     }
 
-    pub fn open(self) -> Result<Shared> {
+    pub fn open(self) -> Result<SharedBackend> {
         (self.platform.open)(self)
     }
 
@@ -206,22 +206,22 @@ impl DeviceId {
 
     /// The device's number, or 0 on a platform that does not number them.
     pub fn index(self) -> u32 {
-        if let Detail::Index(index) = self.detail { index } else { 0 }
+        if let Selector::Index(index) = self.selector { index } else { 0 }
     }
 }
 
 impl PartialEq for DeviceId {
     fn eq(&self, other: &Self) -> bool {
-        self.is_of(other.platform) && self.detail == other.detail
+        self.is_of(other.platform) && self.selector == other.selector
     }
 }
 
 impl fmt::Display for DeviceId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.detail {
-            Detail::None => out.write_str(self.platform.name),
-            Detail::Index(index) => write!(out, "{}:{index}", self.platform.name),
-            Detail::Name(name) => write!(out, "{}:{name}", self.platform.name),
+        match self.selector {
+            Selector::None => out.write_str(self.platform.name),
+            Selector::Index(index) => write!(out, "{}:{index}", self.platform.name),
+            Selector::Name(name) => write!(out, "{}:{name}", self.platform.name),
         }
     }
 }

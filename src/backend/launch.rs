@@ -21,7 +21,7 @@ pub struct Grid {
 /// Whether a launch's blocks may wait for each other. The number is the consecutive blocks in a block group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LaunchKind {
-    Alone,
+    Independent,
     /// The hardware starts a cluster's blocks together, and they reach each other's LDS.
     Cluster(u32),
     /// The runtime starts all of the launch's blocks together, or refuses it.
@@ -30,7 +30,14 @@ pub enum LaunchKind {
 
 impl Grid {
     pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
-        Self { blocks, threads, lds_bytes, overlaps: false, launch_kind: LaunchKind::Alone, is_split: false }
+        Self {
+            blocks,
+            threads,
+            lds_bytes,
+            overlaps: false,
+            launch_kind: LaunchKind::Independent,
+            is_split: false,
+        }
     }
 }
 
@@ -41,7 +48,7 @@ impl Grid {
     expect(dead_code, reason = "only a caller's workspace needs the setup kernels")
 )]
 pub enum Argument<'a> {
-    Runs(&'a Launch),
+    Table(&'a Launch),
     Recurrence(&'a Recurrence),
     UploadChunk(&'a UploadChunk),
     ExpertTable(&'a ExpertTable),
@@ -51,7 +58,7 @@ pub enum Argument<'a> {
 impl Argument<'_> {
     pub(super) fn as_ptr(self) -> *const c_void {
         match self {
-            Self::Runs(launch) => ptr::from_ref(launch).cast(),
+            Self::Table(launch) => ptr::from_ref(launch).cast(),
             Self::Recurrence(layer) => ptr::from_ref(layer).cast(),
             Self::UploadChunk(chunk) => ptr::from_ref(chunk).cast(),
             Self::ExpertTable(routing) => ptr::from_ref(routing).cast(),
@@ -66,8 +73,8 @@ unsafe impl Sync for Argument<'_> {}
 
 /// Where a device supports a cluster or a cooperative launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cooperation {
-    Refused,
+pub enum CooperativeSupport {
+    Unsupported,
     OutsideGraphs,
     Anywhere,
 }

@@ -8,7 +8,7 @@ use libloading::Library;
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::arch::Vendor;
-use crate::arch::installation::{named_roots, root_variables, search_path, usual_root};
+use crate::arch::installation::{default_root, root_variables, roots_from_env, search_path};
 use crate::error::Error;
 
 impl From<libloading::Error> for Error {
@@ -66,7 +66,7 @@ pub fn beside(library: &std::path::Path) -> Vec<PathBuf> {
     Vec::from_iter(library.parent().filter(|folder| !folder.as_os_str().is_empty()).map(PathBuf::from))
 }
 
-pub fn folders_of(root: PathBuf) -> [PathBuf; 2] {
+pub fn library_folders(root: PathBuf) -> [PathBuf; 2] {
     [root.join("lib64"), root.join("lib")]
 }
 
@@ -80,10 +80,10 @@ fn find(
     let folders = preferred
         .iter()
         .cloned()
-        .chain(vendor.into_iter().flat_map(named_roots).flat_map(folders_of))
+        .chain(vendor.into_iter().flat_map(roots_from_env).flat_map(library_folders))
         .chain(search_path("LD_LIBRARY_PATH"))
         .chain([by_system_loader])
-        .chain(vendor.map(usual_root).into_iter().flat_map(folders_of));
+        .chain(vendor.map(default_root).into_iter().flat_map(library_folders));
 
     let mut first_error = None;
     for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
@@ -100,7 +100,7 @@ fn find(
     Err(first_error.unwrap_or_else(|| {
         let under = |vendor| {
             let [root, other_root] = root_variables(vendor);
-            format!("under {root}, {other_root} or {}, ", usual_root(vendor).display())
+            format!("under {root}, {other_root} or {}, ", default_root(vendor).display())
         };
         let before: String = preferred.iter().map(|folder| format!("in {}, ", folder.display())).collect();
         format!(

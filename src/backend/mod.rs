@@ -22,9 +22,9 @@ mod timeout;
 use std::str::FromStr;
 
 pub use buffer::Buffer;
-pub use device::{Backend, Detail, DeviceId, DeviceInfo, Platform, Shared};
+pub use device::{Backend, DeviceId, DeviceInfo, Platform, Selector, SharedBackend};
 pub use host_memory::CACHE_LINE;
-pub use launch::{Argument, Cooperation, Grid, LaunchKind};
+pub use launch::{Argument, CooperativeSupport, Grid, LaunchKind};
 pub use lock::locked;
 pub use queue::Queue;
 pub use resources::{Graph, Memory, RawStream};
@@ -46,7 +46,7 @@ impl FromStr for DeviceId {
         let platform = PLATFORMS.iter().find(|platform| platform.name == name).ok_or_else(|| match name {
             "host" => "`host` is the emulator, and this build lacks the feature `emulator`".into(),
             _ => {
-                let forms = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.forms));
+                let forms = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.syntax));
                 format!("a device is one of `gpu`, {}", forms.join(", "))
             }
         })?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytemuck::Pod;
 
 use super::buffer::Buffer;
-use super::device::Shared;
+use super::device::SharedBackend;
 use super::lock::locked;
 use super::resources::{RawStream, Stream};
 use super::timeout::TimeoutFlag;
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 const MAX_SPARES: usize = 4;
 
 pub struct Queue {
-    pub device: Shared,
+    pub device: SharedBackend,
     stream: RawStream,
     /// Workspaces of dropped bindings, by size. A stream's work runs in order, so the next binding can reuse one
     /// without waiting, whereas freeing and allocating would each stall the device.
@@ -30,27 +30,27 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    pub fn new(device: &Shared) -> Result<Arc<Self>> {
+    pub fn new(device: &SharedBackend) -> Result<Arc<Self>> {
         let owner = device.create_stream()?;
-        let stream = owner.as_ref().map_or(device.own_stream(), |stream| stream.raw());
+        let stream = owner.as_ref().map_or(device.main_stream(), |stream| stream.raw());
         Ok(Self::on(device, stream, owner))
     }
 
-    fn on(device: &Shared, stream: RawStream, owner: Option<Box<dyn Stream>>) -> Arc<Self> {
+    fn on(device: &SharedBackend, stream: RawStream, owner: Option<Box<dyn Stream>>) -> Arc<Self> {
         let (spares, timeout_flag) = Default::default();
         Arc::new(Self { device: device.clone(), stream, spares, timeout_flag, _owner: owner })
     }
 
     /// A queue on the device's main stream.
     #[cfg(any(feature = "harness", feature = "torch"))]
-    pub fn of(device: &Shared) -> Arc<Self> {
+    pub fn of(device: &SharedBackend) -> Arc<Self> {
         // SAFETY: the device owns the stream, and the queue keeps the device.
-        unsafe { Self::borrowing(device, device.own_stream()) }
+        unsafe { Self::borrowing(device, device.main_stream()) }
     }
 
     /// # Safety
     /// The stream belongs to this device, and is alive whenever the queue is given work.
-    pub unsafe fn borrowing(device: &Shared, stream: RawStream) -> Arc<Self> {
+    pub unsafe fn borrowing(device: &SharedBackend, stream: RawStream) -> Arc<Self> {
         Self::on(device, stream, None)
     }
 
@@ -58,7 +58,7 @@ impl Queue {
         self.stream
     }
 
-    pub fn require_here<T>(&self, name: &str, buffer: &Buffer<T>) -> Result<()> {
+    pub fn require_on_device<T>(&self, name: &str, buffer: &Buffer<T>) -> Result<()> {
         let is_here = Arc::ptr_eq(buffer.device(), &self.device);
         if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
     }
@@ -95,7 +95,7 @@ impl Queue {
 
     /// Waits for the copy, since `values` may be pinned.
     pub fn write<T: Pod>(&self, to: &Buffer<T>, values: &[T]) -> Result<()> {
-        self.require_here("the buffer", to)?;
+        self.require_on_device("the buffer", to)?;
         self.require_no_capture()?;
         if values.len() != to.len() {
             let why = format!("{} values do not fill a buffer of {}", values.len(), to.len());
@@ -124,7 +124,7 @@ impl Queue {
 
     /// Enqueues the fill without waiting for it.
     pub fn fill<T: Pod>(&self, buffer: &Buffer<T>, word: u32) -> Result<()> {
-        self.require_here("the buffer", buffer)?;
+        self.require_on_device("the buffer", buffer)?;
         assert!(buffer.can_be_filled());
         let words = (buffer.len() * size_of::<T>()).div_ceil(4);
         // SAFETY: the buffer starts on a word, and `Buffer::new` rounds allocations up to one.
@@ -132,7 +132,7 @@ impl Queue {
     }
 
     pub fn read<T: Pod>(&self, from: &Buffer<T>, values: &mut [T]) -> Result<()> {
-        self.require_here("the buffer", from)?;
+        self.require_on_device("the buffer", from)?;
         self.require_no_capture()?;
         assert_eq!(values.len(), from.len());
         // SAFETY: the buffer is here and as long.
@@ -157,7 +157,7 @@ impl Queue {
         }
     }
 
-    pub fn give_back(&self, workspace: Buffer<u8>) {
+    pub fn return_workspace(&self, workspace: Buffer<u8>) {
         let mut spares = locked(&self.spares);
         let index = spares.partition_point(|spare| spare.len() < workspace.len());
         spares.insert(index, workspace);

@@ -49,5 +49,5 @@ pub trait Graph {
     unsafe fn replay(&self, stream: RawStream) -> Result<()>;
 
     /// Replays the graph a few times on a new stream, waits, and returns the fastest time.
-    unsafe fn least_us(&self) -> Result<f64>;
+    unsafe fn min_us(&self) -> Result<f64>;
 }

@@ -2,16 +2,16 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::device::Shared;
+use super::device::SharedBackend;
 use crate::error::{Error, Result};
 
 pub struct TimeoutFlag {
-    device: Shared,
+    device: SharedBackend,
     word: *mut u32,
 }
 
 impl TimeoutFlag {
-    pub fn new(device: &Shared) -> Result<Self> {
+    pub fn new(device: &SharedBackend) -> Result<Self> {
         let timeout_flag = Self { device: device.clone(), word: device.allocate_shared_word()? };
         timeout_flag.atomic().store(0, Ordering::Relaxed);
         Ok(timeout_flag)

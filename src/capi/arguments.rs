@@ -2,9 +2,9 @@
 
 use super::boundary::listed;
 use super::memory;
-use crate::backend::Shared;
+use crate::backend::SharedBackend;
 use crate::error::{Error, Result};
-use crate::exec::Views;
+use crate::exec::ProblemBuffers;
 use crate::problem::{Activation, Bias, Dtype, Operands, Product};
 use crate::sys::capi::*;
 
@@ -111,12 +111,15 @@ pub unsafe fn products(start: *const wavefill_product, count: usize) -> Result<V
 
 /// # Safety
 /// As for `memory::from`.
-pub unsafe fn views(device: &Shared, all: &[wavefill_operands]) -> Result<Vec<Views>> {
+pub unsafe fn views(device: &SharedBackend, all: &[wavefill_operands]) -> Result<Vec<ProblemBuffers>> {
     // SAFETY: the caller's promise.
     let from = |name, start| unsafe { memory::from(device, name, start) };
     let views = |given: &wavefill_operands| {
         let operands = Operands { a: from("a", given.a)?, b: from("b", given.b)?, c: from("c", given.c)? };
-        Ok(Views { operands, bias: (!given.bias.is_null()).then(|| from("bias", given.bias)).transpose()? })
+        Ok(ProblemBuffers {
+            operands,
+            bias: (!given.bias.is_null()).then(|| from("bias", given.bias)).transpose()?,
+        })
     };
     let of_product = |(index, given)| views(given).map_err(|error: Error| error.in_product(index));
     all.iter().enumerate().map(of_product).collect()

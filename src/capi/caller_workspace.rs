@@ -135,7 +135,7 @@ unsafe extern "C" fn wavefill_torch_plan_experts(
     unsafe {
         create_plan(context, dtype, out, |context, dtype| {
             let layer = &aligned("layer", layer, 1)?[0];
-            let layer = Gemm::writing(product(layer).stride_b(layer.stride_b), dtype, dtype.stored())?;
+            let layer = Gemm::with_output(product(layer).stride_b(layer.stride_b), dtype, dtype.stored())?;
             Ok(Plan::Experts(
                 ExpertsPlan::new(context.device.planner(), &layer, experts, is_ragged_k != 0)?.into(),
             ))

@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use crate::backend::{Buffer, Shared, locked, opencl};
+use crate::backend::{Buffer, SharedBackend, locked, opencl};
 use crate::error::{Error, Result};
 
 /// Keyed by device and address. A binding holds those that it uses, so one that is freed early is not reused under it.
 static ALLOCATIONS: Mutex<BTreeMap<(usize, usize), Buffer<u8>>> = Mutex::new(BTreeMap::new());
 
-fn key(device: &Shared, start: *const c_void) -> (usize, usize) {
+fn key(device: &SharedBackend, start: *const c_void) -> (usize, usize) {
     (Arc::as_ptr(device).addr(), start.addr())
 }
 
-pub fn allocate(device: &Shared, bytes: usize) -> Result<*mut c_void> {
+pub fn allocate(device: &SharedBackend, bytes: usize) -> Result<*mut c_void> {
     let buffer = Buffer::<u8>::new(device, bytes)?;
     let start = buffer.as_ptr().cast::<c_void>();
     locked(&ALLOCATIONS).insert(key(device, start), buffer);
     Ok(start)
 }
 
-pub fn free(device: &Shared, start: *const c_void) -> Result<()> {
+pub fn free(device: &SharedBackend, start: *const c_void) -> Result<()> {
     // Freeing waits for the device, so it happens after the lock is released.
     let removed = locked(&ALLOCATIONS).remove(&key(device, start));
     match removed.is_some() || start.is_null() {
@@ -45,7 +45,7 @@ pub fn is_opencl_address(start: *const c_void) -> bool {
 ///
 /// # Safety
 /// Such memory is long enough, and is on this device for as long as the buffer is in use.
-pub unsafe fn from(device: &Shared, name: &str, start: *const c_void) -> Result<Buffer<u8>> {
+pub unsafe fn from(device: &SharedBackend, name: &str, start: *const c_void) -> Result<Buffer<u8>> {
     let (key, all) = (key(device, start), locked(&ALLOCATIONS));
     let nearest =
         all.range((key.0, 0)..=key).next_back().map(|(&(_, first), buffer)| (key.1 - first, buffer));
@@ -70,7 +70,12 @@ pub unsafe fn from(device: &Shared, name: &str, start: *const c_void) -> Result<
 ///
 /// # Safety
 /// As for `from`.
-pub unsafe fn exactly<T>(device: &Shared, name: &str, start: *const T, len: usize) -> Result<Buffer<T>> {
+pub unsafe fn exactly<T>(
+    device: &SharedBackend,
+    name: &str,
+    start: *const T,
+    len: usize,
+) -> Result<Buffer<T>> {
     let bytes = len.saturating_mul(size_of::<T>());
     if start.is_null() && bytes > 0 {
         return Err(Error::Invalid(format!("`{name}` is null")));

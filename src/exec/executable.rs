@@ -105,12 +105,12 @@ impl Executable {
 
     /// The plan's problem descriptors, with their split-K counters and slices in this workspace.
     pub(super) fn descriptors(&self, plan: &Plan, problems: &[Addresses]) -> Vec<ProblemDesc> {
-        plan.records(self.layout, self.at(0), problems)
+        plan.descriptor_table(self.layout, self.at(0), problems)
     }
 
     /// Adds the descriptors to the tables, and returns the launch that reads them.
     pub(super) fn gemm(&mut self, plan: &Plan, descriptors: &[ProblemDesc]) -> Kernel {
-        Kernel::gemm(plan, plan.argument(descriptors, self.add_table(descriptors)))
+        Kernel::gemm(plan, plan.kernel_argument(descriptors, self.add_table(descriptors)))
     }
 
     /// Enqueues a copy of the tables and the zeros from the host, without waiting for it.
@@ -199,7 +199,7 @@ impl Executable {
     fn time_us(&self, graph: &dyn Graph) -> Result<f64> {
         self.queue.synchronize()?;
         // SAFETY: the graph was recorded from `enqueue`, and nothing else uses its memory now.
-        unsafe { graph.least_us() }
+        unsafe { graph.min_us() }
     }
 
     pub fn launches(&self) -> usize {
@@ -273,7 +273,7 @@ impl Executable {
 impl Drop for Executable {
     fn drop(&mut self) {
         if self.is_pooled {
-            self.queue.give_back(self.workspace.clone());
+            self.queue.return_workspace(self.workspace.clone());
         }
     }
 }

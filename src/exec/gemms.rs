@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::executable::{Executable, require_arch};
 use super::launch::{Kernel, KernelArgument};
-use super::operands::{self, Views};
+use super::operands::{self, ProblemBuffers};
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::kernels::EXPERTS;
@@ -15,7 +15,7 @@ impl Executable {
     pub fn bind_gemms(
         plan: &Plan,
         queue: &Arc<Queue>,
-        problems: Vec<Views>,
+        problems: Vec<ProblemBuffers>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
         require_arch(&plan.arch, queue)?;
@@ -25,7 +25,7 @@ impl Executable {
         let mut bound = Self::new(queue, queue.take_workspace(layout.bytes)?, layout);
         bound.is_pooled = true;
         let descriptors = bound.descriptors(plan, &addresses);
-        let mut argument = plan.argument(&descriptors, bound.add_table(&descriptors));
+        let mut argument = plan.kernel_argument(&descriptors, bound.add_table(&descriptors));
         if let (Some(_), Some(row_counts)) = (plan.experts, row_counts) {
             argument.row_counts = row_counts.as_ptr();
             bound.memory.push(row_counts.bytes());
@@ -35,7 +35,7 @@ impl Executable {
         }
         bound.kernels.push(Kernel::gemm(plan, argument));
         bound.memory.reserve(3 * problems.len());
-        for Views { operands, bias } in problems {
+        for ProblemBuffers { operands, bias } in problems {
             bound.memory.extend(operands.into_array().into_iter().chain(bias));
         }
         bound.upload_tables().map(|()| bound)

@@ -1,7 +1,7 @@
 //! One entry of an executable's list.
 
 use crate::arch::Arch;
-use crate::backend::{Argument, Grid, RawStream, Shared};
+use crate::backend::{Argument, Grid, RawStream, SharedBackend};
 use crate::error::Result;
 use crate::kernels::Entry;
 use crate::plan::Plan;
@@ -69,10 +69,10 @@ impl Kernel {
     /// # Safety
     /// The stream is alive and of the device, which holds all the memory that the argument names until the kernel has
     /// run. A kernel that overlaps the previous launch waits for it before touching memory.
-    pub unsafe fn enqueue(&self, device: &Shared, stream: RawStream, options: Options) -> Result<()> {
+    pub unsafe fn enqueue(&self, device: &SharedBackend, stream: RawStream, options: Options) -> Result<()> {
         let Options { is_captured, overlaps, timestamps } = options;
         let argument = match &self.argument {
-            KernelArgument::Table(table) => Argument::Runs(&Launch { timestamps, ..*table }),
+            KernelArgument::Table(table) => Argument::Table(&Launch { timestamps, ..*table }),
             KernelArgument::Recurrent(layer) => {
                 Argument::Recurrence(&Recurrence { timestamps, ..layer.argument })
             }
@@ -104,7 +104,7 @@ impl Recurrent {
     /// As for `Kernel::enqueue`.
     pub unsafe fn enqueue_steps(
         &self,
-        device: &Shared,
+        device: &SharedBackend,
         stream: RawStream,
         gemm: &dyn Fn(usize) -> Result<()>,
     ) -> Result<()> {
@@ -115,7 +115,7 @@ impl Recurrent {
         cell(&argument)?;
         for step in 0..argument.steps {
             for phase in 0..argument.phase_count {
-                (argument.stepping.step, argument.stepping.phase) = (step as i32, phase);
+                (argument.cell_step.step, argument.cell_step.phase) = (step as i32, phase);
                 gemm(phase as usize).and_then(|()| cell(&argument))?;
             }
         }

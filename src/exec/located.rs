@@ -1,6 +1,6 @@
 //! The addresses of a group's operands, as baselines take them.
 
-use super::operands::Views;
+use super::operands::ProblemBuffers;
 use crate::backend::Queue;
 use crate::error::Result;
 use crate::plan::Addresses;
@@ -8,16 +8,16 @@ use crate::problem::{Gemm, Operands};
 
 /// A problem of a group, with the addresses of its first product's operands.
 #[derive(Clone, Copy)]
-pub struct Located {
+pub struct BoundProblem {
     pub gemm: Gemm,
     first: Addresses,
 }
 
-impl Located {
+impl BoundProblem {
     /// The problems that have any output. Unlike our kernels, a baseline may read A and B even when alpha is 0.
-    pub fn all(group: &[Gemm], queue: &Queue, problems: &[Views]) -> Result<Vec<Self>> {
+    pub fn all(group: &[Gemm], queue: &Queue, problems: &[ProblemBuffers]) -> Result<Vec<Self>> {
         let with_output = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty());
-        let locate = |(&gemm, views): (&Gemm, &Views)| {
+        let locate = |(&gemm, views): (&Gemm, &ProblemBuffers)| {
             Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
         };
         with_output.map(locate).collect()
@@ -25,7 +25,7 @@ impl Located {
 
     pub fn product(&self, index: usize) -> Operands<*mut u8> {
         let strides =
-            self.gemm.strides().zip(self.gemm.types()).map(|(stride, dtype)| stride * dtype.bytes());
+            self.gemm.strides().zip(self.gemm.stored_dtypes()).map(|(stride, dtype)| stride * dtype.bytes());
         self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
     }
 
@@ -35,6 +35,8 @@ impl Located {
 
     /// The address is meaningless unless the problem has a bias.
     pub fn bias(&self, index: usize) -> *const u8 {
-        self.first.bias.wrapping_add(index * self.gemm.product().bias_stride * self.gemm.types().c.bytes())
+        self.first
+            .bias
+            .wrapping_add(index * self.gemm.product().bias_stride * self.gemm.stored_dtypes().c.bytes())
     }
 }

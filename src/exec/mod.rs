@@ -18,10 +18,10 @@ mod weights;
 pub use executable::Executable;
 #[cfg(feature = "torch")]
 pub use launch::grid_of;
-pub use operands::Views;
+pub use operands::ProblemBuffers;
 pub use weights::{ALIGNMENT, require_range, upload_all};
 #[cfg(feature = "harness")]
 pub use {
-    located::Located,
+    located::BoundProblem,
     weights::{packed_filters, round_into},
 };

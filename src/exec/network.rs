@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::executable::{Executable, require_arch};
 use super::launch::{Kernel, KernelArgument};
-use super::operands::Views;
+use super::operands::ProblemBuffers;
 use super::recurrent::RecurrentLayer;
 use super::weights::{ALIGNMENT, packed_filters, parameters, upload_all};
 use crate::arch::Family;
 use crate::backend::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
 use crate::kernels::Element;
-use crate::plan::{Bases, Packing, Parameters, Plan, SequencePlan, Workspace};
-use crate::problem::{Gemm, Op, Operands, Place, Step};
+use crate::plan::{NetworkAddresses, Packing, Parameters, Plan, SequencePlan, Workspace};
+use crate::problem::{Gemm, Op, Operands, Placement, Step};
 use crate::sys::kernel::{Launch, Mapping, ProblemDesc, Recurrence, Strided, Window};
 
 /// Overlap saves a few microseconds. On a slower recurrent network, that is not worth the runs that it takes to time.
@@ -22,8 +22,8 @@ const MAX_OVERLAPPED_US: f64 = 1000.0;
 /// A step has a problem descriptor with a window or a mapping, or if it is recurrent at most two descriptors.
 const TABLE_BYTES_PER_STEP: usize = 2 * size_of::<ProblemDesc>() + size_of::<Window>() + size_of::<Mapping>();
 
-fn require_within(place: &Place, storages: &[Buffer<u8>], element_bytes: usize) -> Result<()> {
-    let (reach, storage) = (place.padded().reach(), &storages[place.storage]);
+fn require_within(place: &Placement, storages: &[Buffer<u8>], element_bytes: usize) -> Result<()> {
+    let (reach, storage) = (place.padded().offset_range(), &storages[place.storage]);
     let fits = reach.start >= 0 && reach.end as usize * element_bytes <= storage.len().min(u32::MAX as usize);
     match fits && storage.as_ptr().addr() % 16 == 0 {
         true => Ok(()),
@@ -46,7 +46,7 @@ impl Executable {
     ) -> Result<Self> {
         require_arch(&plan.arch, queue)?;
         queue.require_no_capture()?;
-        storages.iter().try_for_each(|storage| queue.require_here("a tensor", storage))?;
+        storages.iter().try_for_each(|storage| queue.require_on_device("a tensor", storage))?;
         let mut places = plan.steps.iter().flat_map(Step::tensors);
         places.try_for_each(|place| require_within(place, storages, plan.dtype.bytes()))?;
 
@@ -56,8 +56,8 @@ impl Executable {
                 .push(launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue)).transpose()?);
             for (index, step) in launch.steps.iter().map(|&index| (index, &plan.steps[index])) {
                 if matches!(step.op, Op::Convolution(..) | Op::Pool(..)) {
-                    packed[index] = parameters(step, plan.dtype, launch.interleaves())
-                        .map_err(|error| error.within(&step.name))?;
+                    packed[index] = parameters(step, plan.dtype, launch.interleaves_filters())
+                        .map_err(|error| error.with_context(&step.name))?;
                 }
             }
         }
@@ -73,7 +73,7 @@ impl Executable {
 
         let of_step =
             |[weights, bias]: &[Buffer<u8>; 2]| Parameters { weights: weights.as_ptr(), bias: bias.as_ptr() };
-        let bases = Bases {
+        let bases = NetworkAddresses {
             storages: storages.iter().map(Buffer::as_ptr).collect(),
             parameters: weights.as_chunks().0.iter().map(of_step).collect(),
             counters: bound.at(bound.layout.counters),
@@ -87,7 +87,7 @@ impl Executable {
             let tables = plan.tables(launch, &bases);
             let table = bound.add_table(&tables.descriptors);
             let mut argument =
-                Launch::over(&tables.descriptors, table, launch.threads, Element::of(plan.dtype)?);
+                Launch::new(&tables.descriptors, table, launch.threads, Element::of(plan.dtype)?);
             match tables.windows.is_empty() {
                 true => argument.mappings = bound.add_table(&tables.mappings),
                 false => argument.windows = bound.add_table(&tables.windows),
@@ -115,7 +115,7 @@ impl Executable {
         step: &Step,
         queue: &Arc<Queue>,
         storages: &[Buffer<u8>],
-    ) -> Result<(Self, Vec<(Gemm, Views)>)> {
+    ) -> Result<(Self, Vec<(Gemm, ProblemBuffers)>)> {
         let layer = RecurrentLayer::new(plan, queue)?;
         let mut bound = Self::for_steps(queue, 1, layer.gemms())?;
         bound.memory = storages.to_vec();
@@ -130,7 +130,7 @@ impl Executable {
         gemms: impl IntoIterator<Item = &'a Plan>,
     ) -> Result<Self> {
         let (counters, [counter_bytes, partial_bytes]) =
-            (steps * TABLE_BYTES_PER_STEP, Workspace::shared_by(gemms));
+            (steps * TABLE_BYTES_PER_STEP, Workspace::max_scratch_bytes(gemms));
         let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
         let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
         Ok(Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout))
@@ -142,14 +142,14 @@ impl Executable {
         layer: &RecurrentLayer,
         step: &Step,
         storages: &[Buffer<u8>],
-    ) -> Result<Vec<(Gemm, Views)>> {
+    ) -> Result<Vec<(Gemm, ProblemBuffers)>> {
         let queue = &self.queue;
-        let (Op::Recur(op), shape) = (&step.op, layer.plan.shape) else {
+        let (Op::Recurrent(op), shape) = (&step.op, layer.plan.shape) else {
             unreachable!("only a recurrent step has such a plan")
         };
         let packed =
             packed_filters(&op.weights, &Packing::dense(&op.weights, shape.dtype), shape.dtype, false);
-        let weights = queue.upload(&packed.map_err(|error| error.within(&step.name))?)?;
+        let weights = queue.upload(&packed.map_err(|error| error.with_context(&step.name))?)?;
         let extras = queue.upload(&op.extras)?;
         let lengths = match &self.lengths {
             Some([_, copy]) => Some(copy.cast()),
@@ -157,14 +157,14 @@ impl Executable {
         };
 
         // `axes` says which of the tensor's axes are its steps, sequences, directions and units.
-        let strided = |place: &Place, axes: [usize; 4]| {
+        let strided = |place: &Placement, axes: [usize; 4]| {
             let [step, row, direction, unit] =
                 axes.map(|axis| place.layout.strides.get(axis).map_or(0, |&stride| stride as i32));
             let offset = place.layout.offset * shape.dtype.bytes() as isize;
             let start = storages[place.storage].as_ptr().wrapping_offset(offset).cast();
             Strided { start, step, row, direction, unit }
         };
-        let states = |places: &[Place]| {
+        let states = |places: &[Placement]| {
             [0, 1].map(|at| places.get(at).map(|state| strided(state, [3, 1, 0, 2])).unwrap_or_default())
         };
         let projected = &step.inputs[0];
@@ -192,7 +192,7 @@ impl Executable {
         let [_, _, Some(a), Some(sums), _] = scratch else { return Ok(Vec::new()) };
         let with_views = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
             let (b, c) = (weights.slice(b_offset..)?, sums.slice(c_offset..)?);
-            Ok((plan.group[0], Views { operands: Operands { a: a.clone(), b, c }, bias: None }))
+            Ok((plan.group[0], ProblemBuffers { operands: Operands { a: a.clone(), b, c }, bias: None }))
         };
         layer.gemms().iter().zip(layer.phase_offsets()).map(with_views).collect()
     }

@@ -8,12 +8,12 @@ use crate::problem::{Dtype, Gemm, Operands};
 
 /// The buffers of one problem of a group. Each starts at the operand of the problem's first product.
 #[derive(Clone, Debug)]
-pub struct Views {
+pub struct ProblemBuffers {
     pub operands: Operands<Buffer<u8>>,
     pub bias: Option<Buffer<u8>>,
 }
 
-impl Views {
+impl ProblemBuffers {
     /// The buffers' addresses, after checking that they hold this many elements.
     pub(super) fn locate(
         &self,
@@ -23,7 +23,7 @@ impl Views {
         bias_elements: usize,
     ) -> Result<Addresses> {
         let address = |name: &str, buffer: &Buffer<u8>, elements: usize, dtype: Dtype| {
-            queue.require_here(name, buffer)?;
+            queue.require_on_device(name, buffer)?;
             let (start, len) = (buffer.as_ptr(), buffer.len() / dtype.bytes());
             let fault = match elements {
                 0 => return Ok(start),
@@ -34,11 +34,11 @@ impl Views {
             };
             Err(Error::Invalid(format!("{name} of {gemm} {fault}")))
         };
-        let all = Operands::NAMES.zip(self.operands.as_ref()).zip(elements.zip(gemm.types()));
+        let all = Operands::NAMES.zip(self.operands.as_ref()).zip(elements.zip(gemm.stored_dtypes()));
         let Operands { a, b, c } =
             all.map(|((name, buffer), (elements, dtype))| address(name, buffer, elements, dtype));
         let bias = match (&self.bias, gemm.product().bias) {
-            (Some(buffer), Some(_)) => address("the bias", buffer, bias_elements, gemm.types().c)?,
+            (Some(buffer), Some(_)) => address("the bias", buffer, bias_elements, gemm.stored_dtypes().c)?,
             (Some(_), None) => {
                 return Err(Error::Invalid(format!("{gemm} was given a bias, but planned with none")));
             }
@@ -56,7 +56,7 @@ impl Views {
 pub fn check(
     plan: &Plan,
     queue: &Queue,
-    problems: &[Views],
+    problems: &[ProblemBuffers],
     row_counts: Option<&Buffer<i32>>,
 ) -> Result<Vec<Addresses>> {
     if problems.len() != plan.group.len() {
@@ -68,9 +68,9 @@ pub fn check(
     let (mut addresses, mut footprints) =
         (Vec::with_capacity(problems.len()), Vec::with_capacity(3 * problems.len()));
     for (index, (gemm, views)) in plan.group.iter().zip(problems).enumerate() {
-        let weights = plan.experts.map_or(Ok(*gemm), |experts| gemm.weights_of(experts as usize))?;
+        let weights = plan.experts.map_or(Ok(*gemm), |experts| gemm.expert_weights(experts as usize))?;
         let mut elements = gemm.elements();
-        if gemm.depth() == 0 {
+        if gemm.effective_k() == 0 {
             (elements.a, elements.b) = (0, 0);
         } else if plan.experts.is_some() {
             elements.b = weights.elements().b;
@@ -86,7 +86,7 @@ pub fn check(
         let counts = counts.filter(|counts| !counts.as_ptr().is_null() && counts.as_ptr().is_aligned());
         let counts =
             counts.ok_or_else(|| Error::Invalid(format!("{experts} experts need {experts} row counts")))?;
-        queue.require_here("the list of row counts", counts)?;
+        queue.require_on_device("the list of row counts", counts)?;
     }
     require_disjoint(footprints).map(|()| addresses)
 }

@@ -23,7 +23,7 @@ struct Pattern {
 }
 
 impl Footprint {
-    /// The footprints of a problem's operands, except empty ones. `weights` is `gemm`, or for experts `gemm.weights_of`.
+    /// The footprints of a problem's operands, except empty ones. `weights` is `gemm`, or for experts `gemm.expert_weights`.
     pub fn all(
         problem: usize,
         weights: &Gemm,
@@ -36,7 +36,7 @@ impl Footprint {
             Self { problem, name, start, end: start.saturating_add(bytes), patterns }
         };
         let (layouts, is_experts) = (gemm.stored().zip(gemm.strides()), weights.count() != gemm.count());
-        let all = Operands::NAMES.zip(at.operands).zip(elements.zip(gemm.types())).zip(layouts);
+        let all = Operands::NAMES.zip(at.operands).zip(elements.zip(gemm.stored_dtypes())).zip(layouts);
         let matrices = all.map(|(((name, start), (elements, dtype)), (stored, stride))| {
             let mut footprint = contiguous(name, start.addr(), elements * dtype.bytes());
             if elements == 0 || (is_experts && name == "B") {
@@ -46,7 +46,7 @@ impl Footprint {
                 |period, width| Pattern { period: period * dtype.bytes(), width: width * dtype.bytes() };
             if gemm.count() == 1 || stride % stored.leading == 0 {
                 footprint.patterns[0] = pattern(stored.leading, stored.length);
-            } else if gemm.are_side_by_side(stored, stride) {
+            } else if gemm.is_interleaved(stored, stride) {
                 footprint.patterns[0] = pattern(stored.leading, (gemm.count() - 1) * stride + stored.length);
             }
             if gemm.count() > 1 && stride > 0 {
@@ -54,7 +54,8 @@ impl Footprint {
             }
             footprint
         });
-        let bias = contiguous("the bias", at.bias.addr(), weights.bias_elements() * gemm.types().c.bytes());
+        let bias =
+            contiguous("the bias", at.bias.addr(), weights.bias_elements() * gemm.stored_dtypes().c.bytes());
         matrices.into_array().into_iter().chain([bias]).filter(|footprint| footprint.start < footprint.end)
     }
 

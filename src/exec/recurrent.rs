@@ -4,12 +4,12 @@ use std::ptr;
 
 use super::executable::Executable;
 use super::launch::{Kernel, KernelArgument, Recurrent};
-use crate::backend::{Cooperation, Grid, LaunchKind, Queue};
+use crate::backend::{CooperativeSupport, Grid, LaunchKind, Queue};
 use crate::error::Result;
 use crate::kernels::Entry;
 use crate::plan::{Addresses, Exchange, Plan, RecurrentPlan};
 use crate::problem::Operands;
-use crate::sys::kernel::{BlockGroups, Recurrence, Stepping};
+use crate::sys::kernel::{BlockGroups, CellStep, Recurrence};
 
 /// A layer's plan, with what one device allows of it.
 pub struct RecurrentLayer {
@@ -22,7 +22,7 @@ pub struct RecurrentLayer {
 }
 
 /// The size, offset or address of each part of a layer's scratch: the buffer and the turn counters of the flagged
-/// exchange, which must start as zeros, and then the operands, the sums and the kept state of `Stepping`.
+/// exchange, which must start as zeros, and then the operands, the sums and the kept state of `CellStep`.
 pub type Scratch<T> = [T; 5];
 
 impl RecurrentLayer {
@@ -32,7 +32,7 @@ impl RecurrentLayer {
             |plan| Ok(Self { plan, persistent: None, block_groups: BlockGroups::default(), may_step: true });
         let Some(tiling) = plan.tiling else { return stepwise(plan) };
         let launch_kind = match tiling.exchange {
-            Exchange::Block => LaunchKind::Alone,
+            Exchange::Block => LaunchKind::Independent,
             Exchange::Cluster => LaunchKind::Cluster(tiling.blocks),
             Exchange::Memory => LaunchKind::Cooperative(tiling.blocks),
         };
@@ -40,9 +40,9 @@ impl RecurrentLayer {
             Grid { launch_kind, ..Grid::new(tiling.launched_blocks(), tiling.threads, tiling.lds_bytes) };
         let (mut block_groups, mut may_step) = (tiling.record(&plan.shape), false);
         if tiling.exchange != Exchange::Block {
-            match queue.device.cooperation(tiling.entry, grid)? {
-                Cooperation::Refused => return stepwise(plan),
-                cooperation => may_step = cooperation != Cooperation::Anywhere,
+            match queue.device.cooperative_support(tiling.entry, grid)? {
+                CooperativeSupport::Unsupported => return stepwise(plan),
+                cooperation => may_step = cooperation != CooperativeSupport::Anywhere,
             }
             block_groups.timeout_flag = queue.timeout_flag()?;
             block_groups.spin_limit = queue.device.spin_limit();
@@ -63,14 +63,15 @@ impl RecurrentLayer {
             }
             _ => [0; 2],
         };
-        let [operands, sums, kept] = if self.may_step { self.plan.shape.stepping_bytes() } else { [0; 3] };
+        let [operands, sums, kept] =
+            if self.may_step { self.plan.shape.stepwise_buffer_bytes() } else { [0; 3] };
         [4 * buffer as usize, 4 * turns as usize, operands, sums, kept]
     }
 
     /// For each phase, the byte offsets of its GEMM's B in the weights, and of its C in the sums.
     pub fn phase_offsets(&self) -> impl Iterator<Item = [usize; 2]> {
         let shape = self.plan.shape;
-        let line_bytes = [shape.weight_row * shape.dtype.bytes(), size_of::<f32>()];
+        let line_bytes = [shape.weight_row_stride * shape.dtype.bytes(), size_of::<f32>()];
         let phases = shape.cell.phases().into_iter();
         phases.map(move |gates| line_bytes.map(|bytes| gates.start * shape.hidden * bytes))
     }
@@ -79,9 +80,9 @@ impl RecurrentLayer {
     pub fn add_to(&self, executable: &mut Executable, mut argument: Recurrence, scratch: Scratch<*mut u8>) {
         let [buffer, turns, a, sums, kept] = scratch;
         argument.block_groups =
-            BlockGroups { exchange_buffer: buffer.cast(), turns: turns.cast(), ..self.block_groups };
-        argument.stepping =
-            Stepping { operands: a.cast(), sums: sums.cast(), kept: kept.cast(), step: -1, phase: 0 };
+            BlockGroups { exchange_buffer: buffer.cast(), epochs: turns.cast(), ..self.block_groups };
+        argument.cell_step =
+            CellStep { operands: a.cast(), sums: sums.cast(), saved_state: kept.cast(), step: -1, phase: 0 };
         let gemm = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
             let b = argument.weights.cast::<u8>().cast_mut().wrapping_add(b_offset);
             let operands = Operands { a, b, c: sums.wrapping_add(c_offset) };
@@ -91,7 +92,8 @@ impl RecurrentLayer {
             executable.gemm(plan, &descriptors)
         };
         let gemms = self.gemms().iter().zip(self.phase_offsets()).map(gemm).collect();
-        let cell = (self.plan.cells, Grid::new(self.plan.cell_blocks(), self.plan.cells.threads, 0));
+        let cell =
+            (self.plan.cell_kernel, Grid::new(self.plan.cell_blocks(), self.plan.cell_kernel.threads, 0));
         let (entry, grid) = self.persistent.unwrap_or((cell.0, Grid { blocks: 0, ..cell.1 }));
         let argument = KernelArgument::Recurrent(Recurrent { argument, cell, gemms }.into());
         executable.kernels.push(Kernel { entry, grid, argument });

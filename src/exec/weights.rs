@@ -35,7 +35,7 @@ pub fn packed_filters(
     dtype: Dtype,
     interleaves: bool,
 ) -> Result<Vec<u8>> {
-    let (row, channels) = (packing.row(), filters.depth() / packing.taps);
+    let (row, channels) = (packing.row_stride(), filters.weights_per_filter() / packing.taps);
     let (per_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
     // Half of the type's smallest subnormal. A negative weight that rounds to -0 would be taken for padding.
     let underflow = match dtype {

@@ -4,16 +4,17 @@ use super::{Entry, Loop};
 use crate::arch::Precision;
 
 /// The limits of a tile. Each thread has scratch for the largest.
-pub const MOST_ROWS: usize = 512;
-pub const LARGEST_AREA: usize = 1 << 16;
+pub const MAX_ROWS: usize = 512;
+pub const MAX_AREA: usize = 1 << 16;
 
 /// A block is one thread, and a tile may have any size.
 const fn entry(name: &'static str, main_loop: Loop, precision: Precision) -> Entry {
-    Entry { name, main_loop, convolves: false, precision, threads: 1, registers: 0, tiles: &[] }
+    Entry { name, main_loop, is_convolution: false, precision, threads: 1, registers: 0, tiles: &[] }
 }
 
 pub fn gemm_entry(precision: Precision, convolves: bool) -> &'static Entry {
-    const CONVOLUTION: Entry = Entry { convolves: true, ..entry("cpu_conv", Loop::Core, Precision::F32) };
+    const CONVOLUTION: Entry =
+        Entry { is_convolution: true, ..entry("cpu_conv", Loop::Core, Precision::F32) };
     match precision {
         _ if convolves => &CONVOLUTION,
         Precision::F64 => &const { entry("cpu_gemm_f64", Loop::Core, Precision::F64) },

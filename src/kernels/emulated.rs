@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::table::{Entry, twin};
+use super::table::{Entry, canonical_family};
 use crate::arch::Family;
 use crate::sys::kernel::Lane;
 
@@ -13,5 +13,6 @@ pub type EmulatedKernel = unsafe extern "C" fn(*const c_void, *mut Lane);
 include!(concat!(env!("OUT_DIR"), "/emulated.rs"));
 
 pub fn emulated_kernel(family: Family, entry: &Entry) -> EmulatedKernel {
-    built_for_emulator(twin(family, entry.precision), entry.name).expect("the entry point is of this family")
+    built_for_emulator(canonical_family(family, entry.precision), entry.name)
+        .expect("the entry point is of this family")
 }

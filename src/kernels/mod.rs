@@ -13,15 +13,15 @@ pub use element::{Element, bytes_of};
 #[cfg(feature = "emulator")]
 pub use emulated::{EmulatedKernel, emulated_kernel};
 #[cfg(test)]
-pub use table::twin;
+pub use table::canonical_family;
 #[cfg(feature = "torch")]
 pub use table::{BIASES, EXPERT_TABLE_BUILDER, TABLE_UPLOAD};
 pub use table::{
-    EXPERTS, Entry, Loop, Tile, Usage, convolving_entries, entries, layer_entries, recurrent_entries,
-    rows_at_once, skinny_entry, tiled_entries,
+    EXPERTS, Entry, Loop, Tile, Usage, convolution_entries, entries, layer_entries, recurrent_entries,
+    skinny_entry, state_rows_per_multiply, tiled_entries,
 };
 
-use crate::arch::{Demand, GpuArch, PTX};
+use crate::arch::{BlockResources, GpuArch, PTX};
 
 pub struct CodeObject {
     pub arch: &'static str,
@@ -51,8 +51,14 @@ pub fn usage(arch: &GpuArch, entry: &Entry) -> Option<Usage> {
 }
 
 /// The resources that a block needs on a CU. With no `usage`, the entry point's budget stands in for its registers.
-pub fn demand(arch: &GpuArch, entry: &Entry, usage: Option<Usage>, threads: u32, largest: Tile) -> Demand {
-    Demand {
+pub fn demand(
+    arch: &GpuArch,
+    entry: &Entry,
+    usage: Option<Usage>,
+    threads: u32,
+    largest: Tile,
+) -> BlockResources {
+    BlockResources {
         threads,
         registers: usage.map_or(entry.registers, |usage| usage.registers),
         scalar_registers: usage.map_or(0, |usage| usage.scalar_registers),
@@ -63,7 +69,7 @@ pub fn demand(arch: &GpuArch, entry: &Entry, usage: Option<Usage>, threads: u32,
 /// How many blocks fit on a CU, for a launch that lays out its own LDS.
 pub fn resident_blocks(arch: &GpuArch, entry: &Entry, threads: u32, lds_bytes: u32) -> u32 {
     let demand = demand(arch, entry, usage(arch, entry), threads, entry.largest_tile());
-    arch.residency(Demand { lds_bytes, ..demand }).blocks
+    arch.residency(BlockResources { lds_bytes, ..demand }).blocks
 }
 
 /// The code that a GPU runs and the architecture to plan it for, or why there is none and what to do about it.

@@ -33,7 +33,7 @@ pub fn hash(arch: &GpuArch) -> u64 {
 pub enum View {
     Matrices,
     /// Matrices too, for one problem whose descriptor is the kernel's argument.
-    LoneMatrices,
+    SingleProblem,
     Images,
     /// Strided tensors, also for one problem.
     Tensors,
@@ -77,7 +77,7 @@ impl Variant {
             ("ELEMENT_BYTES", entry.precision.element_bytes()),
             ("DTYPE", self.dtype),
             ("IS_SERIAL", Self::is_serial(entry, family).into()),
-            ("IS_SINGLE_PROBLEM", matches!(self.view, View::LoneMatrices | View::Tensors).into()),
+            ("IS_SINGLE_PROBLEM", matches!(self.view, View::SingleProblem | View::Tensors).into()),
             ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),
             ("THREADS", entry.threads),
             ("K_TILE", entry.k_tile(family)),
@@ -89,7 +89,7 @@ impl Variant {
             _ = writeln!(source, "#define {name} {value}");
         }
         let view = match self.view {
-            View::Matrices | View::LoneMatrices => "matrices",
+            View::Matrices | View::SingleProblem => "matrices",
             View::Images => "images",
             View::Tensors => "tensors",
         };

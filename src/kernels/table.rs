@@ -49,7 +49,7 @@ pub struct Entry {
     pub name: &'static str,
     pub main_loop: Loop,
     /// Whether A is the windows of an image.
-    pub convolves: bool,
+    pub is_convolution: bool,
     pub precision: Precision,
     /// Threads per block. The direct loop also takes any smaller power of two of whole waves.
     pub threads: u32,
@@ -88,7 +88,7 @@ impl Entry {
 
     /// The numbers of waves that a block can have.
     pub fn block_waves(&self, family: Family) -> impl Iterator<Item = u32> + use<> {
-        let max_waves = self.threads / family.wave();
+        let max_waves = self.threads / family.wave_size();
         let min_waves = if self.main_loop == Loop::Direct { 1 } else { max_waves };
         (0..=max_waves.ilog2()).map(|log| 1 << log).filter(move |&waves| waves >= min_waves)
     }
@@ -97,7 +97,7 @@ impl Entry {
     pub fn lds_bytes(&self, family: Family, threads: u32, Tile { rows, cols }: Tile) -> u32 {
         let sum_bytes = self.precision.sum_bytes();
         match self.main_loop {
-            Loop::Direct => threads / family.wave() * rows * (cols + 4) * sum_bytes,
+            Loop::Direct => threads / family.wave_size() * rows * (cols + 4) * sum_bytes,
             Loop::Staged if family == Family::OpenClGpu => {
                 (rows + cols + 8) * self.k_tile(family) * sum_bytes
             }
@@ -125,7 +125,7 @@ macro_rules! entry {
         Entry {
             name: stringify!($name),
             main_loop: Loop::$loop,
-            convolves: false,
+            is_convolution: false,
             precision: Precision::$precision,
             threads: $threads,
             registers: $registers,
@@ -136,7 +136,7 @@ macro_rules! entry {
 
 macro_rules! convolving {
     ($($all:tt)*) => {
-        Entry { convolves: true, ..entry!($($all)*) }
+        Entry { is_convolution: true, ..entry!($($all)*) }
     };
 }
 
@@ -270,7 +270,7 @@ const CONV_DIRECT_HALF: Entry =
     convolving!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 16 x 32, 32 x 32);
 
 /// The same loops for convolutions. A tile's rows are pixels, and its columns filters.
-pub fn convolving_entries(family: Family, precision: Precision) -> &'static [Entry] {
+pub fn convolution_entries(family: Family, precision: Precision) -> &'static [Entry] {
     use Family::*;
     use Precision::*;
     match (precision, family) {
@@ -394,7 +394,7 @@ pub fn recurrent_entries(family: Family, precision: Precision) -> &'static [Entr
 
 /// How many rows of a state the persistent kernel multiplies at once: one on the vector units, and otherwise a
 /// matrix instruction's columns.
-pub fn rows_at_once(family: Family, precision: Precision) -> u32 {
+pub fn state_rows_per_multiply(family: Family, precision: Precision) -> u32 {
     match (precision, family) {
         (Precision::Half, Family::Cdna | Family::Rdna4) => 16,
         (Precision::Half, Family::Ampere | Family::Ada | Family::Hopper) => 8,
@@ -410,7 +410,7 @@ pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = 
         .into_iter()
         .chain(setup_kernels)
         .filter(move |entry| entry.precision == precision);
-    let of_networks = convolving_entries(family, precision).iter().chain(layer_entries(precision));
+    let of_networks = convolution_entries(family, precision).iter().chain(layer_entries(precision));
     tiled_entries(family, precision)
         .iter()
         .chain(others)
@@ -420,13 +420,14 @@ pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = 
 
 /// All of an architecture's entry points.
 pub fn entries(arch: &GpuArch) -> Vec<&'static Entry> {
-    let precisions = Precision::ALL.into_iter().filter(|&precision| arch.serving(precision) == precision);
+    let precisions =
+        Precision::ALL.into_iter().filter(|&precision| arch.effective_precision(precision) == precision);
     precisions.flat_map(|precision| entries_in(arch.family, precision)).collect()
 }
 
 /// The first family whose code for a precision is the same. The emulator builds only that one's.
 #[allow(dead_code, reason = "the library alone does not use it, but the build script does")]
-pub fn twin(family: Family, precision: Precision) -> Family {
+pub fn canonical_family(family: Family, precision: Precision) -> Family {
     match (family, precision) {
         (Family::Rdna3 | Family::Rdna4, Precision::F32 | Precision::F64) => Family::Rdna2,
         (Family::Ada, Precision::Tf32 | Precision::Half | Precision::F64) => Family::Ampere,

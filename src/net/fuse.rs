@@ -96,7 +96,7 @@ impl Fuser {
         let (input, other) = if commutes && self.graph.constant(x).is_some() { (y, x) } else { (x, y) };
         // No convolution has more channels than this, and listing a value for each could take gigabytes.
         let sizes = Some(self.graph.sizes(input)).filter(|sizes| {
-            sizes.len() > 1 && sizes[1] <= Filters::MOST && *sizes == self.graph.sizes(layer.output)
+            sizes.len() > 1 && sizes[1] <= Filters::MAX_COUNT && *sizes == self.graph.sizes(layer.output)
         })?;
         let by_channel = |id: Id| {
             let tensor = self.graph.constant(id)?;

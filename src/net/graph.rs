@@ -1,7 +1,7 @@
 //! A graph of layers on tensors of known sizes. Each layer is checked as it is added, and folded into a constant if
 //! its inputs are constants.
 
-use super::port::Given;
+use super::port::InputSpec;
 use crate::error::{Error, Result};
 use crate::problem::{
     Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
@@ -133,7 +133,7 @@ impl Graph {
     }
 
     /// An input of integers is a constant.
-    pub fn input(&mut self, given: &Given, is_integer: bool) -> Result<Id> {
+    pub fn input(&mut self, given: &InputSpec, is_integer: bool) -> Result<Id> {
         let id = match (is_integer, given.values.clone()) {
             (true, Some(values)) => self.add_constant(Tensor::new(&given.sizes, values.values(), true)),
             (true, None) => {
@@ -182,7 +182,7 @@ impl Graph {
         let states = states.collect::<Result<Vec<_>>>()?;
         self.layers.push(Layer {
             states: states.clone(),
-            ..Layer::new(self.name.clone(), Op::Recur(layer), inputs, output)
+            ..Layer::new(self.name.clone(), Op::Recurrent(layer), inputs, output)
         });
         Ok((output, states))
     }
@@ -191,7 +191,7 @@ impl Graph {
         let (sizes, axes) =
             (self.sizes(input), op.window().expect("only convolutions and pools come here").0);
         require!(
-            axes.iter().all(|axis| axis.padded() as u64 <= Gemm::LARGEST_SIZE),
+            axes.iter().all(|axis| axis.padded() as u64 <= Gemm::MAX_SIZE),
             "its padded input is over the limit of 2^30"
         );
         let outputs = axes[4 - sizes.len()..].iter().map(|axis| axis.outputs());
@@ -205,7 +205,7 @@ impl Graph {
         require!(
             groups > 0
                 && count % groups == 0
-                && filters.depth().checked_mul(groups) == channels.checked_mul(window.taps()),
+                && filters.weights_per_filter().checked_mul(groups) == channels.checked_mul(window.taps()),
             "weights of {:?} in {groups} groups do not fit an input of {:?}",
             filters.weights.sizes(),
             self.sizes(input)
@@ -323,7 +323,7 @@ fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Te
             let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|input| input.broadcast(sizes).values());
             Some(Tensor::new(
                 sizes,
-                xs.iter().zip(ys).map(|(&x, y)| clamp.of(arithmetic.of(x, y))),
+                xs.iter().zip(ys).map(|(&x, y)| clamp.apply(arithmetic.apply(x, y))),
                 is_integer,
             ))
         }

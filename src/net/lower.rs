@@ -5,24 +5,24 @@ use std::collections::HashMap;
 use super::graph::{Graph, Id};
 use super::program::{Program, Role, Storage};
 use crate::error::Result;
-use crate::problem::{Dtype, Layer, Layout, Op, Place, Step, View};
+use crate::problem::{Dtype, Layer, Layout, Op, Placement, Step, View};
 
 /// The memory layout that convolutions and pools need for their images.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub enum ImageLayout {
     /// For our kernels: channels last and padded to whole 16-byte vectors, with any stride between pixels.
-    Pieces,
+    Vectorized,
     /// For the vendors' libraries: NCHW or NHWC, with no padding.
     #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines use it"))]
     Packed { is_channels_last: bool },
 }
 
-impl Style {
+impl ImageLayout {
     /// A tensor's layout and its number of padding channels. Ranks other than 2 to 4 are row-major.
     pub fn layout(self, sizes: &[usize], dtype: Dtype) -> (Layout, usize) {
         let spare = match self {
             _ if !(2..=4).contains(&sizes.len()) => None,
-            Self::Pieces => Some(sizes[1].next_multiple_of(dtype.piece()) - sizes[1]),
+            Self::Vectorized => Some(sizes[1].next_multiple_of(dtype.vector_elements()) - sizes[1]),
             Self::Packed { is_channels_last } => is_channels_last.then_some(0),
         };
         spare.map_or((Layout::dense(sizes), 0), |spare| {
@@ -31,13 +31,13 @@ impl Style {
     }
 
     /// Whether a convolution or pool can read and write this place without a copy.
-    pub fn is_image(self, place: &Place, dtype: Dtype) -> bool {
-        let Place { layout, .. } = place;
+    pub fn is_image(self, place: &Placement, dtype: Dtype) -> bool {
+        let Placement { layout, .. } = place;
         match self {
-            Self::Pieces => place.pixel_stride(dtype.piece()).is_some(),
+            Self::Vectorized => place.pixel_stride(dtype.vector_elements()).is_some(),
             Self::Packed { .. } => {
                 layout.has_strides_of(&self.layout(&layout.sizes, dtype).0)
-                    && (layout.offset as usize).is_multiple_of(dtype.piece())
+                    && (layout.offset as usize).is_multiple_of(dtype.vector_elements())
             }
         }
     }
@@ -46,19 +46,19 @@ impl Style {
 /// Where a value is, and the steps that wrote it.
 #[derive(Clone)]
 struct Placed {
-    place: Place,
+    place: Placement,
     writers: Vec<usize>,
 }
 
 struct Placer<'a> {
     graph: &'a Graph,
-    style: Style,
+    style: ImageLayout,
     dtype: Dtype,
     storages: Vec<Storage>,
     /// Each step, with the steps that it waits for.
     steps: Vec<(Step, Vec<usize>)>,
     /// Where a value should be written so that its readers need no copy.
-    destinations: HashMap<Id, Place>,
+    destinations: HashMap<Id, Placement>,
     placed: HashMap<Id, Placed>,
     /// Values that were copied into the image layout for a convolution or pool.
     image_copies: HashMap<Id, Placed>,
@@ -66,7 +66,7 @@ struct Placer<'a> {
 
 impl Graph {
     /// The program's inputs and outputs are row-major and contiguous.
-    pub fn lower(&self, style: Style, dtype: Dtype) -> Result<Program> {
+    pub fn lower(&self, style: ImageLayout, dtype: Dtype) -> Result<Program> {
         let (storages, steps, destinations, placed, image_copies) = Default::default();
         let mut placer =
             Placer { graph: self, style, dtype, storages, steps, destinations, placed, image_copies };
@@ -80,50 +80,52 @@ impl Graph {
         self.layers.iter().for_each(|layer| placer.lower(layer));
         outputs.iter().for_each(|(id, place)| _ = placer.copy_to("output", *id, place));
         // A vendor's library runs branches on streams, not level by level, so its tensors cannot share memory.
-        Program::new(placer.steps, placer.storages, dtype, style == Style::Pieces)
+        Program::new(placer.steps, placer.storages, dtype, style == ImageLayout::Vectorized)
     }
 }
 
 impl Placer<'_> {
-    fn new_storage(&mut self, layout: Layout, spare: usize, role: Role) -> Place {
-        let place = Place { storage: self.storages.len(), layout, spare };
+    fn new_storage(&mut self, layout: Layout, spare: usize, role: Role) -> Placement {
+        let place = Placement { storage: self.storages.len(), layout, padding_channels: spare };
         self.storages.push(Storage { bytes: place.padded().len() * self.dtype.bytes(), role });
         place
     }
 
-    fn new_dense(&mut self, id: Id, role: Role) -> Place {
+    fn new_dense(&mut self, id: Id, role: Role) -> Placement {
         self.new_storage(Layout::dense(self.graph.sizes(id)), 0, role)
     }
 
-    fn new_image(&mut self, id: Id) -> Place {
+    fn new_image(&mut self, id: Id) -> Placement {
         let (layout, spare) = self.style.layout(self.graph.sizes(id), self.dtype);
         self.new_storage(layout, spare, Role::Scratch(0))
     }
 
     /// The place of each of a concatenation's inputs within `whole`.
-    fn parts(&self, inputs: &[Id], axis: usize, whole: &Place) -> Vec<(Id, Place)> {
+    fn parts(&self, inputs: &[Id], axis: usize, whole: &Placement) -> Vec<(Id, Placement)> {
         let mut first = 0;
         let part = |&id: &Id| {
             let count = self.graph.sizes(id)[axis];
             first += count;
-            (id, whole.part(axis, first - count, count))
+            (id, whole.narrowed(axis, first - count, count))
         };
         inputs.iter().map(part).collect()
     }
 
     /// Goes from the last layer to the first, so that a nested concatenation lies within the outer one.
-    fn choose_destinations(&mut self, outputs: &[(Id, Place)]) {
+    fn choose_destinations(&mut self, outputs: &[(Id, Placement)]) {
         let graph = self.graph;
         let ops: HashMap<_, _> =
             graph.layers.iter().flat_map(|layer| layer.outputs().map(|&id| (id, &layer.op))).collect();
         let readers = graph.readers();
-        let propose = |placer: &mut Self, (id, place): (Id, Place)| {
+        let propose = |placer: &mut Self, (id, place): (Id, Placement)| {
             let can_write = match ops.get(&id) {
                 None | Some(Op::View(View::Slice { .. })) => false,
-                Some(Op::Softmax { .. } | Op::Recur(_) | Op::View(_)) => place.spare == 0,
+                Some(Op::Softmax { .. } | Op::Recurrent(_) | Op::View(_)) => place.padding_channels == 0,
                 // A library's convolution can be followed by a pass of our own, which writes to any layout.
                 Some(Op::Convolution(window, filters))
-                    if placer.style != Style::Pieces && readers[id] == 1 && !filters.is_dense(window) =>
+                    if placer.style != ImageLayout::Vectorized
+                        && readers[id] == 1
+                        && !filters.is_dense(window) =>
                 {
                     true
                 }
@@ -152,7 +154,7 @@ impl Placer<'_> {
                         _ => destination.layout.reshaped(graph.sizes(inputs[0])),
                     };
                     if let Some(layout) = layout {
-                        propose(self, (inputs[0], Place { layout, ..destination }));
+                        propose(self, (inputs[0], Placement { layout, ..destination }));
                     }
                 }
                 _ => {}
@@ -161,11 +163,11 @@ impl Placer<'_> {
     }
 
     /// Finds where a later concatenation already has these inputs side by side, as in DenseNet.
-    fn existing_concatenation(&self, inputs: &[Id], axis: usize, output: Id) -> Option<Place> {
+    fn existing_concatenation(&self, inputs: &[Id], axis: usize, output: Id) -> Option<Placement> {
         let (first, last) = (self.destinations.get(&inputs[0])?, self.destinations.get(inputs.last()?)?);
         let layout = first.layout.narrowed(axis, 0, self.graph.sizes(output)[axis]);
-        let whole = Place { storage: first.storage, layout, spare: last.spare };
-        let is_in_place = |(id, part): &(Id, Place)| {
+        let whole = Placement { storage: first.storage, layout, padding_channels: last.padding_channels };
+        let is_in_place = |(id, part): &(Id, Placement)| {
             self.destinations.get(id).is_some_and(|destination| destination.is_same_as(part))
         };
         self.parts(inputs, axis, &whole).iter().all(is_in_place).then_some(whole)
@@ -190,7 +192,7 @@ impl Placer<'_> {
     }
 
     /// Copies the value to `place`, unless it is there already.
-    fn copy_to(&mut self, name: &str, id: Id, place: &Place) -> Placed {
+    fn copy_to(&mut self, name: &str, id: Id, place: &Placement) -> Placed {
         let placed = self.locate(id);
         if placed.place.is_same_as(place) {
             return placed;
@@ -216,14 +218,14 @@ impl Placer<'_> {
             Op::View(view) => {
                 let (sizes, mut placed) = (self.graph.sizes(output), self.locate(inputs[0]));
                 if placed.place.layout.viewed(view, sizes).is_none() {
-                    let allows_view = |place: &&Place| place.layout.viewed(view, sizes).is_some();
+                    let allows_view = |place: &&Placement| place.layout.viewed(view, sizes).is_some();
                     let wanted = self.destinations.get(&inputs[0]).filter(allows_view);
                     let place =
                         wanted.cloned().unwrap_or_else(|| self.new_dense(inputs[0], Role::Scratch(0)));
                     placed = self.copy_to(name, inputs[0], &place);
                 }
                 let layout = placed.place.layout.viewed(view, sizes).expect("the copy allows this view");
-                Placed { place: Place { layout, spare: 0, ..placed.place }, ..placed }
+                Placed { place: Placement { layout, padding_channels: 0, ..placed.place }, ..placed }
             }
             &Op::Concat(axis) => {
                 let place = destination.expect("every concatenation is given a destination");
@@ -238,7 +240,7 @@ impl Placer<'_> {
                 let writers = vec![self.steps.len()];
                 let mut written = |&id: &Id| {
                     let place = self.destinations.get(&id).cloned().unwrap_or_else(|| match op {
-                        Op::Softmax { .. } | Op::Recur(_) => self.new_dense(id, Role::Scratch(0)),
+                        Op::Softmax { .. } | Op::Recurrent(_) => self.new_dense(id, Role::Scratch(0)),
                         _ => self.new_image(id),
                     });
                     let placed = Placed { place, writers: writers.clone() };

@@ -18,11 +18,11 @@ mod single;
 #[cfg(test)]
 mod tests;
 
-pub use lower::Style;
+pub use lower::ImageLayout;
 pub use model::Model;
 #[cfg(any(test, fuzzing))]
 pub use onnx::proto;
-pub use port::Given;
+pub use port::InputSpec;
 pub use program::Program;
 pub use recurrent::LayerWeights;
 #[cfg(feature = "harness")]
@@ -31,5 +31,5 @@ pub use {
     graph::{Graph, Id},
     port::Port,
     seeded_rnn::SeededRnn,
-    single::Single,
+    single::SeededConvolution,
 };

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::built_in::{self, BUILT_IN};
 use super::graph::Graph;
 use super::onnx;
-use super::port::{Given, Port, Size};
+use super::port::{InputSpec, Port, Size};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
 
@@ -66,7 +66,7 @@ impl Model {
     }
 
     /// The sizes of the inputs at this batch size. It fails if any other axis is dynamic.
-    pub fn at_batch(&self, batch: usize) -> Result<Vec<Given>> {
+    pub fn at_batch(&self, batch: usize) -> Result<Vec<InputSpec>> {
         if let Some(fixed) = self.fixed_batch().filter(|&fixed| fixed != batch) {
             return Err(Error::Invalid(format!(
                 "its batch size is fixed at {fixed}; for {batch}, export it with that size or a dynamic one"
@@ -85,14 +85,14 @@ impl Model {
                     port.shape()
                 )
             };
-            sizes.map(|sizes| Given { sizes, values: None }).ok_or_else(|| Error::Invalid(open()))
+            sizes.map(|sizes| InputSpec { sizes, values: None }).ok_or_else(|| Error::Invalid(open()))
         };
         self.inputs.iter().map(given).collect()
     }
 
     /// Builds the graph, with constants folded and layers fused. Each tensor has the type that the model declares,
     /// unless `overriding` gives one type for all.
-    pub fn graph(&self, inputs: &[Given], overriding: Option<Dtype>) -> Result<Graph> {
+    pub fn graph(&self, inputs: &[InputSpec], overriding: Option<Dtype>) -> Result<Graph> {
         if inputs.len() != self.inputs.len() {
             return Err(Error::Invalid(format!(
                 "it has {} inputs, and {} were given",

@@ -21,7 +21,7 @@ pub enum Size {
 
 /// What is known of an input when the network is planned.
 #[derive(Debug, Clone)]
-pub struct Given {
+pub struct InputSpec {
     pub sizes: Vec<usize>,
     /// The values are read only where a layer needs a constant, such as its weights or a shape.
     pub values: Option<Tensor>,

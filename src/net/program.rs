@@ -21,7 +21,7 @@ pub struct Program {
         not(feature = "harness"),
         expect(dead_code, reason = "only baselines that use several streams read it")
     )]
-    pub waits: Vec<Vec<usize>>,
+    pub dependencies: Vec<Vec<usize>>,
     pub storages: Vec<Storage>,
     pub scratch_bytes: usize,
 }
@@ -76,7 +76,7 @@ impl Program {
             dtype,
             steps: order.iter().map(|&step| steps[step].0.clone()).collect(),
             levels: ranges.collect(),
-            waits: order
+            dependencies: order
                 .iter()
                 .map(|&step| steps[step].1.iter().map(|&earlier| ranks[earlier]).collect())
                 .collect(),
@@ -131,7 +131,7 @@ impl Program {
 
     #[cfg(feature = "harness")]
     pub fn has_recurrence(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.op, Op::Recur(_)))
+        self.steps.iter().any(|step| matches!(step.op, Op::Recurrent(_)))
     }
 
     pub fn plan(&self, planner: &Planner) -> Result<SequencePlan> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::graph::{Graph, Id, elements};
-use super::port::Given;
+use super::port::InputSpec;
 use crate::error::{Error, Result};
 use crate::problem::{Cell, Filters, Recurrence, Rnn, Tensor, Window};
 
@@ -43,7 +43,7 @@ impl Graph {
             unreachable!("the caller has checked the ranks")
         };
         let (gates, directions) = (cell.gates(), weight_rows / cell.gates() / hidden);
-        let weight_row = |direction: usize, gate: usize, unit: usize| {
+        let weight_row_stride = |direction: usize, gate: usize, unit: usize| {
             (direction * gates + gate_order[gate]) * hidden + unit
         };
         let bias = |which: usize, row: usize| weights.biases[which].get(row).copied().unwrap_or(0.0);
@@ -51,12 +51,15 @@ impl Graph {
 
         let by_unit = (0..weight_rows).map(|at| (at / gates / hidden, at % gates, at / gates % hidden));
         let shift = |(direction, gate, unit)| {
-            let row = weight_row(direction, gate, unit);
+            let row = weight_row_stride(direction, gate, unit);
             bias(0, row) + if is_gru_candidate(gate) { 0.0 } else { bias(1, row) }
         };
         let projection = Filters {
             order: Some(
-                by_unit.clone().map(|(direction, gate, unit)| weight_row(direction, gate, unit)).collect(),
+                by_unit
+                    .clone()
+                    .map(|(direction, gate, unit)| weight_row_stride(direction, gate, unit))
+                    .collect(),
             ),
             shifts: by_unit.map(shift).collect(),
             ..Filters::new(weights.input.clone(), 1)?
@@ -74,13 +77,13 @@ impl Graph {
         let extra = |at: usize| {
             let (direction, unit) = (at / hidden, at % hidden);
             std::array::from_fn(|which| match which {
-                0 if gates == 3 => bias(1, weight_row(direction, 2, unit)) as f32,
+                0 if gates == 3 => bias(1, weight_row_stride(direction, 2, unit)) as f32,
                 ..3 if !peepholes.is_empty() => peepholes[(direction * 3 + which) * hidden + unit] as f32,
                 _ => 0.0,
             })
         };
-        let order =
-            (0..weight_rows).map(|at| weight_row(at / hidden / gates, at / hidden % gates, at % hidden));
+        let order = (0..weight_rows)
+            .map(|at| weight_row_stride(at / hidden / gates, at / hidden % gates, at % hidden));
         let recurrence = Recurrence {
             cell,
             weights: Filters { order: Some(order.collect()), ..Filters::new(weights.recurrent.clone(), 1)? },
@@ -108,7 +111,8 @@ impl Rnn {
     ) -> Result<Graph> {
         let (mut graph, directions) = (Graph::default(), self.directions());
         let outer = if self.is_batch_first { [batch, steps] } else { [steps, batch] };
-        let mut input = |sizes: &[usize]| graph.input(&Given { sizes: sizes.into(), values: None }, false);
+        let mut input =
+            |sizes: &[usize]| graph.input(&InputSpec { sizes: sizes.into(), values: None }, false);
         let mut sequences = input(&[outer[0], outer[1], self.input])?;
         let states = (0..self.cell.states()).map(|_| input(&[self.layers * directions, batch, self.hidden]));
         let (states, mut finals) = (states.collect::<Result<Vec<_>>>()?, [Vec::new(), Vec::new()]);

@@ -30,10 +30,13 @@ impl SeededRnn {
             self.lengths.iter().all(|&length| (1..=steps).contains(&(length as usize))),
             "each length must be from 1 to its {steps} steps"
         );
-        let (weight_rows, widest) =
-            (rnn.directions() * rnn.lines(), rnn.input.max(rnn.input_of(rnn.layers - 1)).max(rnn.hidden));
+        let (weight_rows, widest) = (
+            rnn.directions() * rnn.weight_rows(),
+            rnn.input.max(rnn.input_size(rnn.layers - 1)).max(rnn.hidden),
+        );
         elements(&[weight_rows, widest])?;
-        let longest = elements(&[steps, batch, weight_rows.max(widest).next_multiple_of(dtype.piece())])?;
+        let longest =
+            elements(&[steps, batch, weight_rows.max(widest).next_multiple_of(dtype.vector_elements())])?;
         require!(
             longest * dtype.bytes() <= u32::MAX as usize,
             "its inputs, or their projection, are over the limit of 4 GiB"
@@ -46,7 +49,7 @@ impl SeededRnn {
 
     /// Seeded weights at PyTorch's initial scale, at which rounding errors in the state die away.
     pub fn weights(&self) -> Vec<LayerWeights> {
-        let (rnn, weight_rows) = (self.rnn, self.rnn.directions() * self.rnn.lines());
+        let (rnn, weight_rows) = (self.rnn, self.rnn.directions() * self.rnn.weight_rows());
         let layer_weights = |layer: usize| {
             let seeded = |number: u64, sizes: &[usize], fan_in: usize| {
                 Tensor::seeded(sizes, 4 * layer as u64 + number, (fan_in as f32).sqrt().recip())
@@ -54,7 +57,7 @@ impl SeededRnn {
             let bias = |number| {
                 if self.has_bias { seeded(number, &[weight_rows], rnn.hidden).values() } else { Vec::new() }
             };
-            let width = rnn.input_of(layer);
+            let width = rnn.input_size(layer);
             LayerWeights {
                 input: seeded(0, &[weight_rows, width], width),
                 recurrent: seeded(1, &[weight_rows, rnn.hidden], rnn.hidden),
@@ -74,9 +77,9 @@ impl SeededRnn {
     pub fn products(&self) -> impl Iterator<Item = (&'static str, Product)> {
         let (rnn, lengths) = (self.rnn, self.lengths.iter().map(|&length| length as usize));
         let rows = if self.lengths.is_empty() { self.steps * self.batch } else { lengths.sum() };
-        let product = move |k| Product::new(rnn.lines(), rows, k).count(rnn.directions());
+        let product = move |k| Product::new(rnn.weight_rows(), rows, k).count(rnn.directions());
         (0..rnn.layers).flat_map(move |layer| {
-            [("projection", product(rnn.input_of(layer))), ("recurrence", product(rnn.hidden))]
+            [("projection", product(rnn.input_size(layer))), ("recurrence", product(rnn.hidden))]
         })
     }
 }

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::built_in::seeded_filters;
 use super::graph::Graph;
-use super::port::Given;
+use super::port::InputSpec;
 use crate::error::Result;
 use crate::problem::{Clamp, Window};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Single {
+pub struct SeededConvolution {
     pub images: usize,
     pub channels: usize,
     pub filters: usize,
@@ -21,7 +21,7 @@ pub struct Single {
     pub are_channels_last: [bool; 2],
 }
 
-impl Single {
+impl SeededConvolution {
     pub fn graph(&self) -> Result<Graph> {
         let (mut graph, [height, width]) = (Graph::default(), self.window.0);
         let (mut sizes, mut order) =
@@ -30,7 +30,7 @@ impl Single {
             sizes[1..].rotate_left(1);
             order[1..].rotate_right(1);
         }
-        let input = graph.input(&Given { sizes, values: None }, false)?;
+        let input = graph.input(&InputSpec { sizes, values: None }, false)?;
         graph.name = "convolution".into();
         let sizes = [self.filters, self.channels / self.groups, height.taps, width.taps];
         let mut filters = seeded_filters(&sizes, self.groups, 0)?;

@@ -43,7 +43,7 @@ impl TileKind {
     pub fn all(family: Family, precisions: &[Precision]) -> Vec<Self> {
         let mut all = Vec::new();
         for entry in precisions.iter().flat_map(|&precision| tiled_entries(family, precision)) {
-            let blocks = BlockTile::all(entry, entry.threads / family.wave(), Edges::Whole);
+            let blocks = BlockTile::all(entry, entry.threads / family.wave_size(), Edges::Whole);
             all.extend(blocks.iter().map(|block| Self { main_loop: entry.main_loop, size: block.size() }));
         }
         all.sort_by_key(|kind| (kind.main_loop as u8, kind.size.rows * kind.size.cols, kind.size.rows));

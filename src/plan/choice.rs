@@ -37,13 +37,13 @@ impl fmt::Display for RecurrentChoice {
 
 /// The result of tuning a group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Chosen {
+pub enum TunedChoice {
     Launch(Choice),
     /// Applies to every layer of an RNN.
     Recurrence(RecurrentChoice),
 }
 
-impl fmt::Display for Chosen {
+impl fmt::Display for TunedChoice {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Launch(choice) => choice.fmt(out),

@@ -4,7 +4,7 @@
 use super::{BlockTile, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit, Tiler};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::kernels::Tile;
-use crate::kernels::cpu::{LARGEST_AREA, MOST_ROWS, gemm_entry};
+use crate::kernels::cpu::{MAX_AREA, MAX_ROWS, gemm_entry};
 use crate::problem::Dtype;
 #[cfg(feature = "harness")]
 use {
@@ -118,7 +118,7 @@ impl CpuPlanner {
 
     fn pick(&self, core: &Core, shape: &Shape, heuristics: Heuristics, tail_cost: f32) -> (Tile, Split) {
         let area = ((self.0.l2_bytes as f32 * heuristics.c_share) as usize / core.sum_bytes)
-            .clamp(1 << 12, LARGEST_AREA - MOST_ROWS * core.lanes as usize) as u32;
+            .clamp(1 << 12, MAX_AREA - MAX_ROWS * core.lanes as usize) as u32;
         // One leftover vector of columns joins the last tile, since it is too small to be a tile.
         let (panel, whole) = (core.panel * core.lanes, shape.n.div_ceil(core.lanes));
         let spare = u32::from(whole > 1 && whole % core.panel == 1);
@@ -141,7 +141,7 @@ impl CpuPlanner {
             (heuristics.a_share, shape.k.clamp(1, K_TILE))
         };
         let max_rows = ((self.0.l2_bytes as f32 * share / k as f32) as usize / core.sum_bytes)
-            .clamp(16, MOST_ROWS) as u32;
+            .clamp(16, MAX_ROWS) as u32;
         let rows = even_tile(shape.m, max_rows.min(area / panel));
         let mut best =
             [rows, (area / rows / panel * core.panel).min(all_vectors.next_multiple_of(core.panel)), 1];
@@ -177,8 +177,8 @@ impl CpuPlanner {
         let (core, mut planned) = (self.core(problems), Vec::with_capacity(problems.list.len()));
         for &(index, shape) in &problems.list {
             let (tile, split) = pick(index, &shape)?;
-            let fits = (1..=MOST_ROWS).contains(&(tile.rows as usize))
-                && (1..=LARGEST_AREA).contains(&(tile.rows as usize * tile.cols as usize))
+            let fits = (1..=MAX_ROWS).contains(&(tile.rows as usize))
+                && (1..=MAX_AREA).contains(&(tile.rows as usize * tile.cols as usize))
                 && tile.cols.is_multiple_of(core.lanes);
             let extra_cols = tile.cols % tile.cols.clamp(1, core.panel * core.lanes);
             let block = fits.then_some(BlockTile { extra_cols, ..BlockTile::new(tile) })?;
@@ -208,7 +208,7 @@ impl CpuPlanner {
         // On average, the other threads wait for half of the last block.
         let busy = (work + 0.5 * latency * (1.0 - 1.0 / self.0.threads as f32)).max(latency);
         let fill = if busy > 0.0 { work / busy } else { 0.0 };
-        (blocks <= arch.most_blocks(1)).then(|| Plan {
+        (blocks <= arch.max_blocks(1)).then(|| Plan {
             arch,
             element: problems.element,
             entry: gemm_entry(problems.precision, problems.convolves),

@@ -23,7 +23,7 @@ impl Planner {
                 return Err(Error::Invalid(why));
             }
         }
-        layer.weights_of(experts)?;
+        layer.expert_weights(experts)?;
         let whole = self.problems(&[*layer])?;
         let Some(&(_, shape)) = whole.list.first() else {
             return Ok(Plan { experts: Some(experts as u32), ..self.plan(&[*layer])? });
@@ -45,7 +45,7 @@ impl Planner {
             let (rows, tile_rows) = (u64::from(shape.m), u64::from(problem.block.rows()));
             let down = ((rows + experts as u64 * (tile_rows - 1)) / tile_rows).min(rows);
             let blocks = down * u64::from(problem.blocks / problem.block.grid(&shape).0);
-            problem.blocks = (blocks <= self.arch.most_blocks(plan.threads)).then_some(blocks as u32)?;
+            problem.blocks = (blocks <= self.arch.max_blocks(plan.threads)).then_some(blocks as u32)?;
             Some(Plan { experts: Some(experts as u32), ..plan })
         });
         fastest(plans).ok_or_else(|| self.too_large())

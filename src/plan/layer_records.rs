@@ -4,11 +4,11 @@ use std::ptr;
 
 use super::sequence::{LayerLaunch, SequencePlan, UntiledStep};
 use super::{Addresses, Packing};
-use crate::problem::{self, Op, Operands, Place, Pooling, Step};
+use crate::problem::{self, Op, Operands, Placement, Pooling, Step};
 use crate::sys::kernel::*;
 
 /// The device addresses of a bound network.
-pub struct Bases {
+pub struct NetworkAddresses {
     pub storages: Vec<*mut u8>,
     /// Indexed by step. Only steps with a window use theirs.
     pub parameters: Vec<Parameters>,
@@ -33,23 +33,23 @@ pub struct Tables {
 
 struct TableBuilder<'a> {
     sequence: &'a SequencePlan,
-    bases: &'a Bases,
+    bases: &'a NetworkAddresses,
 }
 
 impl SequencePlan {
-    pub fn tables(&self, launch: &LayerLaunch, bases: &Bases) -> Tables {
+    pub fn tables(&self, launch: &LayerLaunch, bases: &NetworkAddresses) -> Tables {
         let (builder, mut tables, mut first_block) =
             (TableBuilder { sequence: self, bases }, Tables::default(), 0);
         if let Some(plan) = &launch.products {
             let operands = |&index: &usize| builder.operands(index);
             let addresses = Vec::from_iter(launch.steps[..plan.group.len()].iter().map(operands));
             for (descriptor, planned) in
-                plan.runs_with(bases.counters, bases.partials, &addresses).zip(&plan.problems)
+                plan.descriptors(bases.counters, bases.partials, &addresses).zip(&plan.problems)
             {
                 let step = &self.steps[launch.steps[planned.index]];
                 let packing = Packing::of(step, self.dtype).expect("the step was planned as a GEMM");
                 tables.descriptors.push(builder.convolution(descriptor, step, &packing));
-                let is_interleaved = launch.interleaves().into();
+                let is_interleaved = launch.interleaves_filters().into();
                 let used_channels = (step.inputs[0].sizes()[1] / packing.groups) as u32;
                 tables.windows.push(Window {
                     is_interleaved,
@@ -75,13 +75,14 @@ impl TableBuilder<'_> {
         self.bases.storages[storage].wrapping_offset(offset * self.sequence.dtype.bytes() as isize)
     }
 
-    fn start(&self, place: &Place) -> *mut u8 {
+    fn start(&self, place: &Placement) -> *mut u8 {
         self.address(place.storage, place.layout.offset)
     }
 
-    fn pixel_stride(&self, place: &Place) -> u32 {
-        place.pixel_stride(self.sequence.dtype.piece()).expect("a window's tensors are laid out as images")
-            as u32
+    fn pixel_stride(&self, place: &Placement) -> u32 {
+        place
+            .pixel_stride(self.sequence.dtype.vector_elements())
+            .expect("a window's tensors are laid out as images") as u32
     }
 
     fn operands(&self, index: usize) -> Addresses {
@@ -124,7 +125,7 @@ impl TableBuilder<'_> {
         }
         let channels = step.inputs[0].padded().sizes[1];
         let (Addresses { operands, bias }, vectors) =
-            (self.operands(index), channels / self.sequence.dtype.piece());
+            (self.operands(index), channels / self.sequence.dtype.vector_elements());
         let (kind, window) = match &step.op {
             Op::Pool(window, Pooling::Max) => (WINDOW_MAX, window),
             Op::Pool(window, _) => (WINDOW_MEAN, window),
@@ -140,7 +141,7 @@ impl TableBuilder<'_> {
         ProblemDesc {
             m: (untiled.items / vectors) as u32,
             k: window.taps() as u32,
-            log_sharers: untiled.log_lanes,
+            log_k_threads: untiled.log_lanes,
             ..descriptor
         }
     }
@@ -153,7 +154,7 @@ impl TableBuilder<'_> {
         let mut outside = [0; 4];
         if kind == WINDOW_MAX {
             let vector = bytemuck::cast_slice_mut(&mut outside);
-            (0..dtype.piece()).for_each(|index| dtype.write(vector, index, f64::NEG_INFINITY));
+            (0..dtype.vector_elements()).for_each(|index| dtype.write(vector, index, f64::NEG_INFINITY));
         }
         Window {
             outside,
@@ -164,8 +165,8 @@ impl TableBuilder<'_> {
             pixel_bytes: self.pixel_stride(&step.inputs[0]) * dtype.bytes() as u32,
             residual_stride: residual.map_or(0, |place| self.pixel_stride(place)),
             kind,
-            least: step.clamp.least,
-            most: step.clamp.most,
+            clamp_min: step.clamp.min,
+            clamp_max: step.clamp.max,
             ..Window::default()
         }
     }

@@ -120,15 +120,15 @@ impl LoopNest {
                 Op::Map(Arithmetic::Divide) => MAP_DIVIDE,
                 Op::Lrn(_) => MAP_LRN,
                 Op::Map(Arithmetic::Tanh) => MAP_TANH,
-                Op::Map(Arithmetic::Logistic) => MAP_LOGISTIC,
+                Op::Map(Arithmetic::Sigmoid) => MAP_LOGISTIC,
                 Op::Map(Arithmetic::Round(Dtype::F16)) => MAP_ROUND_TO_F16,
                 Op::Map(Arithmetic::Round(_)) => MAP_ROUND_TO_BF16,
                 Op::Softmax { is_logarithmic: true, .. } => MAP_LOG_SOFTMAX,
                 Op::Softmax { .. } => MAP_SOFTMAX,
                 _ => MAP_COPY,
             },
-            least: step.clamp.least,
-            most: step.clamp.most,
+            clamp_min: step.clamp.min,
+            clamp_max: step.clamp.max,
             ..Mapping::default()
         };
         match step.op {

@@ -36,7 +36,7 @@ mod tuning;
 
 pub use launch::Plan;
 use launch::{Estimate, PlannedProblem, fastest, too_large};
-pub use layer_records::{Bases, Parameters};
+pub use layer_records::{NetworkAddresses, Parameters};
 pub use packing::Packing;
 pub use planner::Planner;
 use problems::Problems;
@@ -52,7 +52,7 @@ use alternatives::Alternatives;
 #[cfg(feature = "harness")]
 pub use {
     alternatives::{Rule, TileKind},
-    choice::{Choice, Chosen, RecurrentChoice},
+    choice::{Choice, RecurrentChoice, TunedChoice},
     gpu::cost::cold_us,
     occupancy::Occupancy,
     sequence::LayerLaunch,

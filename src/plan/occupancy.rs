@@ -15,7 +15,7 @@ pub struct Occupancy {
 impl Occupancy {
     /// `fill` is the fraction of the `resident_blocks` slots per CU that is in use.
     fn new(arch: &Arch, resident_blocks: u32, threads: u32, fill: f64) -> Self {
-        let ceiling = f64::from(resident_blocks) * arch.share_of_a_cu(threads);
+        let ceiling = f64::from(resident_blocks) * arch.cu_fraction(threads);
         Self { ceiling, mean: ceiling * fill }
     }
 }

@@ -36,9 +36,10 @@ impl Packing {
     }
 
     fn new(window: &Window, filters: &Filters, images: usize, dtype: Dtype) -> Self {
-        let (vector, groups, taps) = (dtype.piece(), filters.groups, window.taps());
-        let sizes =
-            |merged: usize| [filters.depth() / taps, filters.count() / groups].map(|size| merged * size);
+        let (vector, groups, taps) = (dtype.vector_elements(), filters.groups, window.taps());
+        let sizes = |merged: usize| {
+            [filters.weights_per_filter() / taps, filters.count() / groups].map(|size| merged * size)
+        };
         let is_enough = |&merged: &usize| {
             groups % merged == 0
                 && sizes(merged).iter().all(|size| size % vector == 0)
@@ -50,13 +51,13 @@ impl Packing {
     }
 
     /// The stride between packed filters, in elements.
-    pub fn row(&self) -> usize {
+    pub fn row_stride(&self) -> usize {
         (self.taps * self.channels).next_multiple_of(ROW_BYTES / self.dtype.bytes())
     }
 
     /// The implicit GEMM: the im2col matrix times the filters.
     pub fn gemm(&self) -> Result<Gemm> {
         let product = Product::new(self.pixels, self.filters, self.taps * self.channels);
-        Gemm::of(product.trans_b(true).ldb(self.row()).count(self.groups), self.dtype)
+        Gemm::of(product.trans_b(true).ldb(self.row_stride()).count(self.groups), self.dtype)
     }
 }

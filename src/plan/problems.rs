@@ -35,7 +35,7 @@ impl Problems {
             group: group.into(),
             element,
             list: keys.iter().map(|&(_, index)| (index, shapes[index])).collect(),
-            precision: arch.serving(element.precision),
+            precision: arch.effective_precision(element.precision),
             bytes: group.iter().map(Gemm::bytes).sum::<f64>() as f32,
             convolves: false,
         })

@@ -33,7 +33,7 @@ impl Workspace {
     }
 
     /// The bytes of counters and of partial sums that these launches need if they run one after another.
-    pub fn shared_by<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> [usize; 2] {
+    pub fn max_scratch_bytes<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> [usize; 2] {
         plans.into_iter().map(Plan::workspace).fold([0; 2], |[counters, partials], workspace| {
             [counters.max(workspace.counter_bytes()), partials.max(workspace.partial_bytes())]
         })
@@ -64,16 +64,21 @@ impl Plan {
     }
 
     /// The descriptor table, given the workspace at `start` and the addresses of each problem of the group.
-    pub fn records(&self, workspace: Workspace, start: *mut u8, addresses: &[Addresses]) -> Vec<ProblemDesc> {
+    pub fn descriptor_table(
+        &self,
+        workspace: Workspace,
+        start: *mut u8,
+        addresses: &[Addresses],
+    ) -> Vec<ProblemDesc> {
         let [counters, partials] = [workspace.counters, workspace.partials].map(|at| start.wrapping_add(at));
         // A setup kernel fills in each expert's descriptor, from the template that follows them.
         let mut descriptors = vec![ProblemDesc::default(); self.experts.unwrap_or(0) as usize];
-        descriptors.extend(self.runs_with(counters, partials, addresses));
+        descriptors.extend(self.descriptors(counters, partials, addresses));
         descriptors
     }
 
     /// The descriptors, with split-K scratch memory at these addresses. For experts, only the template.
-    pub fn runs_with(
+    pub fn descriptors(
         &self,
         mut counters: *mut u8,
         mut partials: *mut u8,
@@ -99,7 +104,7 @@ impl Plan {
         let gemm = self.group[*index].in_order(false);
         let pointers =
             if self.group[*index].product().is_column_major { operands.swapped() } else { operands };
-        let (bytes, row_stride) = (gemm.types().map(Dtype::bytes), gemm.stored().c.leading);
+        let (bytes, row_stride) = (gemm.stored_dtypes().map(Dtype::bytes), gemm.stored().c.leading);
         let mut strides = gemm.strides();
         if self.experts.is_some() {
             (strides.a, strides.c) = (shape.a.line as usize, row_stride);
@@ -131,17 +136,17 @@ impl Plan {
             slices: Divisor::new(split.slices),
             tile_rows: block.rows(),
             tile_cols: block.cols(),
-            least_tile: block.min_tile.into(),
+            min_tile: block.min_tile.into(),
             log_wave_rows: block.log_wave_rows.into(),
             log_wave_cols: block.log_wave_cols.into(),
-            log_sharers: thread_split.log_threads.into(),
-            are_sharers_adjacent: thread_split.are_adjacent.into(),
+            log_k_threads: thread_split.log_threads.into(),
+            are_k_threads_adjacent: thread_split.are_adjacent.into(),
         }
     }
 
     /// The kernel's argument, for `descriptors` whose copy on the device is at `table`.
-    pub fn argument(&self, descriptors: &[ProblemDesc], table: *mut ProblemDesc) -> Launch {
-        let launch = Launch::over(descriptors, table, self.threads, self.element);
+    pub fn kernel_argument(&self, descriptors: &[ProblemDesc], table: *mut ProblemDesc) -> Launch {
+        let launch = Launch::new(descriptors, table, self.threads, self.element);
         let Some(experts) = self.experts else { return launch };
         // The device builds the table, so the host knows only the first prefix sum. Its interval spans the whole table.
         let prefix_sums = std::array::from_fn(|i| if i == 0 { 0 } else { u32::MAX });
@@ -150,12 +155,7 @@ impl Plan {
 }
 
 impl Launch {
-    pub fn over(
-        descriptors: &[ProblemDesc],
-        table: *mut ProblemDesc,
-        threads: u32,
-        element: Element,
-    ) -> Self {
+    pub fn new(descriptors: &[ProblemDesc], table: *mut ProblemDesc, threads: u32, element: Element) -> Self {
         let stride = descriptors.len().div_ceil(PREFIX_SUMS as usize);
         Self {
             descriptors: table,
@@ -179,9 +179,9 @@ impl Output {
             start: c.cast(),
             batch_stride_bytes: 0,
             bias: bias.cast(),
-            bias_stride_bytes: product.bias_stride.wrapping_mul(gemm.types().c.bytes()) as u64,
+            bias_stride_bytes: product.bias_stride.wrapping_mul(gemm.stored_dtypes().c.bytes()) as u64,
             // An infinite alpha must not make NaN of an empty sum.
-            alpha: if gemm.depth() == 0 { 0.0 } else { product.alpha },
+            alpha: if gemm.effective_k() == 0 { 0.0 } else { product.alpha },
             beta: product.beta,
             row_stride: gemm.stored().c.leading as u32,
             bias_kind: match product.bias {
@@ -194,7 +194,7 @@ impl Output {
                 Some(Activation::Relu) => ACTIVATION_RELU,
                 Some(Activation::Gelu) => ACTIVATION_GELU,
             } as u8,
-            dtype: Element::planned(gemm.types().c).tag as u16,
+            dtype: Element::planned(gemm.stored_dtypes().c).tag as u16,
         }
     }
 }

@@ -72,7 +72,7 @@ impl UntiledStep {
         let wave = if is_opencl {
             layer_entries(Element::of(dtype)?.precision)[0].threads
         } else {
-            arch.family.wave()
+            arch.family.wave_size()
         };
         let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
         let Some(window) = step.op.window() else {
@@ -116,7 +116,7 @@ impl UntiledStep {
 /// The work items of a step with a window: one for each output pixel and 16-byte vector of channels.
 fn output_vectors(step: &Step, window: &Window, dtype: Dtype) -> usize {
     let input = step.inputs[0].padded().sizes;
-    input[0] * window.outputs() * input[1] / dtype.piece()
+    input[0] * window.outputs() * input[1] / dtype.vector_elements()
 }
 
 /// The step's memory footprint, including its weights.
@@ -234,7 +234,7 @@ impl Planner {
             Some(tiling) => {
                 (self.launch_of(tiling.entry, tiling.threads, tiling.lds_bytes), tiling.launched_blocks())
             }
-            None => (self.launch_of(plan.cells, plan.cells.threads, 0), plan.cell_blocks()),
+            None => (self.launch_of(plan.cell_kernel, plan.cell_kernel.threads, 0), plan.cell_blocks()),
         };
         LayerLaunch {
             blocks,
@@ -255,7 +255,7 @@ impl Planner {
         let blocks: u64 = all.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
         let with_earlier = blocks + u64::from(launch.blocks);
         // The kernels divide a thread's index with a `Divisor`, which is exact only below 2^31.
-        if with_earlier > self.arch.most_blocks(launch.threads)
+        if with_earlier > self.arch.max_blocks(launch.threads)
             || blocks * u64::from(launch.threads) >= 1 << 31
         {
             return Err(self.too_large());
@@ -308,7 +308,7 @@ impl LayerLaunch {
     }
 
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.
-    pub fn interleaves(&self) -> bool {
+    pub fn interleaves_filters(&self) -> bool {
         self.entry.main_loop == Loop::Warpgroup
     }
 }

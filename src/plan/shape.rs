@@ -27,14 +27,14 @@ impl Shape {
     /// Assumes that the operands start at aligned addresses, as allocations do.
     pub fn of(gemm: &Gemm, is_amd: bool) -> Self {
         let gemm = gemm.in_order(false);
-        let [m, n, k, count] = [gemm.m(), gemm.n(), gemm.depth(), gemm.count()].map(|size| size as u32);
+        let [m, n, k, count] = [gemm.m(), gemm.n(), gemm.effective_k(), gemm.count()].map(|size| size as u32);
         let strides = gemm.stored().map(|stored| stored.strides().map(|stride| stride as u32));
         let (a, b) = (
             Strides { line: strides.a[0], k: strides.a[1] },
             Strides { line: strides.b[1], k: strides.b[0] },
         );
         // AMD's vector loads need no alignment.
-        let vector = gemm.dtype().piece() as u32;
+        let vector = gemm.dtype().vector_elements() as u32;
         let is_vectorised =
             |strides: Strides| strides.k == 1 && (is_amd || (strides.line | k) & (vector - 1) == 0);
         let is_vectorised_along_n =

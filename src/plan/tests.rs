@@ -43,7 +43,7 @@ pub fn groups(max_side: u64, max_k: u64, max_problems: usize) -> impl Strategy<V
 
 impl Plan {
     /// A plan for each entry point, block size and tile, whether or not the planner would ever pick it.
-    pub fn all_with_depth(group: &[Gemm], arch: impl Into<Arch>, max_slice_k: u32) -> Vec<Self> {
+    pub fn all_with_max_slice_k(group: &[Gemm], arch: impl Into<Arch>, max_slice_k: u32) -> Vec<Self> {
         let arch = arch.into();
         let problems = Problems::of(group, &arch).unwrap();
         let planner = match arch {
@@ -61,7 +61,7 @@ impl Plan {
 
 impl SequencePlan {
     /// A plan for each entry point, block size and tile, which all of the network's convolutions use.
-    pub fn all_with_depth(
+    pub fn all_with_max_slice_k(
         steps: &Arc<[Step]>,
         levels: &[Range<usize>],
         dtype: Dtype,
@@ -121,7 +121,11 @@ fn table(plan: &Plan) -> Vec<ProblemDesc> {
         operands: Operands::<()>::default().map(|()| ptr::without_provenance_mut(index)),
         bias: ptr::null(),
     };
-    plan.records(plan.workspace(), ptr::null_mut(), &(0..plan.group.len()).map(position).collect::<Vec<_>>())
+    plan.descriptor_table(
+        plan.workspace(),
+        ptr::null_mut(),
+        &(0..plan.group.len()).map(position).collect::<Vec<_>>(),
+    )
 }
 
 pub fn hopper() -> GpuArch {
@@ -143,7 +147,7 @@ proptest! {
             let digit = |number: &mut u32, radix: Divisor| std::mem::replace(number, *number / radix.value) % radix.value;
             // Each is [row of tiles, column of tiles, split-K slice, product in the batch].
             let tiles: Vec<_> = if plan.entry.main_loop == Loop::Skinny {
-                let (slice, slots) = (digit(&mut rest, desc.slices), plan.threads >> desc.log_sharers);
+                let (slice, slots) = (digit(&mut rest, desc.slices), plan.threads >> desc.log_k_threads);
                 let tile = |mut rest| {
                     let col_tile = digit(&mut rest, desc.col_tiles);
                     [digit(&mut rest, desc.row_tiles), col_tile, slice, rest]
@@ -185,7 +189,7 @@ proptest! {
 
     #[test]
     fn the_fixed_rule_gives_every_block_one_whole_tile(group in groups(300, 3000, 12), arch in prop::sample::select(ARCHS)) {
-        let plan = Planner::new(&arch).plan_by(Rule::Fixed, &group).unwrap();
+        let plan = Planner::new(&arch).plan_with_rule(Rule::Fixed, &group).unwrap();
         let is_like_the_first = |problem: &PlannedProblem| problem.block == plan.problems[0].block && problem.split.slices == 1;
         prop_assert!(plan.problems.iter().all(is_like_the_first));
         prop_assert!(plan.problems.iter().all(|problem| plan.entry.tiles[usize::from(problem.block.min_tile)] == problem.block.tile));
@@ -253,9 +257,9 @@ fn a_grid_past_amds_limit_is_refused() {
 fn every_block_shape_fits_on_every_architecture() {
     for arch in ARCHS {
         let of_type =
-            |dtype| Plan::all_with_depth(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], arch, 1);
+            |dtype| Plan::all_with_max_slice_k(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], arch, 1);
         for plan in Dtype::ALL.map(of_type).concat() {
-            let fits = plan.occupancy().ceiling > 0.0 && plan.lds_bytes <= arch.block_lds_bytes();
+            let fits = plan.occupancy().ceiling > 0.0 && plan.lds_bytes <= arch.max_block_lds_bytes();
             assert!(fits, "{} {}", arch.name, plan.entry.name);
         }
     }
@@ -283,7 +287,7 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
     let planner = Planner::new(&GpuArch::named("gfx942").unwrap());
     let tilings = |count| {
         let group = [gemm(128, 128, 512, count), gemm(16, 40, 512, 1)];
-        planner.plan_by(Rule::Threshold, &group).unwrap().tilings()
+        planner.plan_with_rule(Rule::Threshold, &group).unwrap().tilings()
     };
     assert_eq!(tilings(3), [[16, 16, 1], [16, 16, 1]]);
     assert_eq!(tilings(4), [[16, 32, 1], [16, 32, 1]]);
@@ -303,7 +307,7 @@ fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
 
 #[test]
 fn a_clock_too_coarse_for_the_blocks_gives_no_measured_timeline() {
-    let plan = Planner::new(&hopper()).plan_by(Rule::Fixed, &[gemm(1, 1, 1, 2)]).unwrap();
+    let plan = Planner::new(&hopper()).plan_with_rule(Rule::Fixed, &[gemm(1, 1, 1, 2)]).unwrap();
     let timeline = |ticks: [(u32, u32); 2]| {
         plan.measured_timeline(&ticks.map(|(start, end)| Timestamp { start, end, cu: 7 }), 1000.0)
     };

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::problem::Gemm;
 
 impl Planner {
-    pub fn plan_by(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
+    pub fn plan_with_rule(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
         match rule {
             Rule::Planner => self.plan(group),
             Rule::Experts => Err(Error::Invalid("the experts rule takes one layer, not a group".into())),
@@ -34,7 +34,7 @@ impl Planner {
     /// Explains the tile and split of each problem of the group. Percentages are of the launch's modelled time.
     pub fn reasons(&self, plan: &Plan) -> Vec<String> {
         let problems = self.problems(&plan.group).expect("the group has been planned before");
-        let problems = Problems { bytes: plan.bytes, convolves: plan.entry.convolves, ..problems };
+        let problems = Problems { bytes: plan.bytes, convolves: plan.entry.is_convolution, ..problems };
         let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
         for (problem, reason) in plan.problems.iter().zip(self.tiler.alternatives().reasons(&problems, plan))
         {
@@ -44,7 +44,11 @@ impl Planner {
     }
 
     /// Applies `choice` to every recurrent layer. None if it does not fit one of them, since it may come from a file.
-    pub fn recurring_by(&self, plan: &SequencePlan, choice: &RecurrentChoice) -> Option<SequencePlan> {
+    pub fn with_recurrent_choice(
+        &self,
+        plan: &SequencePlan,
+        choice: &RecurrentChoice,
+    ) -> Option<SequencePlan> {
         let replanned = |launch: &LayerLaunch| {
             let Some(current) = &launch.recurrence else { return Some(launch.clone()) };
             let chosen = self

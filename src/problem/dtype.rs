@@ -43,11 +43,11 @@ impl Dtype {
     }
 
     /// The number of elements in a 16-byte vector, which is the widest load.
-    pub fn piece(self) -> usize {
+    pub fn vector_elements(self) -> usize {
         16 / self.bytes()
     }
 
-    pub fn is_ours(self) -> bool {
+    pub fn has_kernels(self) -> bool {
         Self::ALL.contains(&self)
     }
 
@@ -56,7 +56,7 @@ impl Dtype {
     }
 
     /// Replaces fp8 and bf8 with the variants that this architecture implements.
-    pub fn on(self, arch_name: &str) -> Self {
+    pub fn for_arch(self, arch_name: &str) -> Self {
         match (self, arch_name.starts_with("gfx94")) {
             (Self::Fp8, true) => Self::Fp8Fnuz,
             (Self::Bf8, true) => Self::Bf8Fnuz,
@@ -65,7 +65,7 @@ impl Dtype {
     }
 
     /// The default type of C, for inputs of this type.
-    pub fn usual_output(self) -> Self {
+    pub fn default_output(self) -> Self {
         match self {
             Self::Int8 => Self::Int32,
             _ if self.is_fp8() => Self::Bf16,

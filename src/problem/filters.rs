@@ -20,11 +20,11 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub const MOST: usize = 1 << 24;
+    pub const MAX_COUNT: usize = 1 << 24;
 
     pub fn new(weights: Tensor, groups: usize) -> Result<Self> {
         match weights.sizes()[0] {
-            count @ 1..=Self::MOST => {
+            count @ 1..=Self::MAX_COUNT => {
                 let (scales, shifts) = (vec![1.0; count], vec![0.0; count]);
                 Ok(Self { weights, order: None, groups, scales, shifts, narrow_type: None })
             }
@@ -37,7 +37,7 @@ impl Filters {
     }
 
     /// The number of weights in one filter, which is the GEMM's K.
-    pub fn depth(&self) -> usize {
+    pub fn weights_per_filter(&self) -> usize {
         self.weights.layout.len() / self.count()
     }
 
@@ -57,6 +57,7 @@ impl Filters {
 
     /// The convolution as papers state it: a GEMM for each group, with M the filters and N the output pixels.
     pub fn product(&self, window: &Window, images: usize) -> Product {
-        Product::new(self.count() / self.groups, images * window.outputs(), self.depth()).count(self.groups)
+        Product::new(self.count() / self.groups, images * window.outputs(), self.weights_per_filter())
+            .count(self.groups)
     }
 }

@@ -30,7 +30,7 @@ impl TryFrom<(Product, Operands<Dtype>)> for Gemm {
     type Error = Error;
 
     fn try_from((product, dtypes): (Product, Operands<Dtype>)) -> Result<Self> {
-        Self::typed(product, dtypes)
+        Self::with_dtypes(product, dtypes)
     }
 }
 
@@ -91,8 +91,8 @@ impl StoredMatrix {
 
 impl Gemm {
     /// This limit lets the kernels step past an edge without overflowing 32 bits.
-    pub const LARGEST_SIZE: u64 = 1 << 30;
-    pub const LARGEST_LEADING: u64 = u32::MAX as u64;
+    pub const MAX_SIZE: u64 = 1 << 30;
+    pub const MAX_LEADING_DIM: u64 = u32::MAX as u64;
     /// In elements: more than any device's memory, yet small enough that sums of sizes cannot overflow.
     const MAX_OPERAND_ELEMENTS: u128 = 1 << 40;
 
@@ -103,24 +103,24 @@ impl Gemm {
 
     /// A and B are `dtype`, and C has the default output type for it.
     pub fn of(product: Product, dtype: Dtype) -> Result<Self> {
-        Self::writing(product, dtype, dtype.usual_output())
+        Self::with_output(product, dtype, dtype.default_output())
     }
 
-    pub fn writing(product: Product, dtype: Dtype, output: Dtype) -> Result<Self> {
-        Self::typed(product, Operands { a: dtype, b: dtype, c: output })
+    pub fn with_output(product: Product, dtype: Dtype, output: Dtype) -> Result<Self> {
+        Self::with_dtypes(product, Operands { a: dtype, b: dtype, c: output })
     }
 
     /// Another product of the same types.
     pub fn with(&self, product: Product) -> Result<Self> {
-        Self::typed(product, self.dtypes)
+        Self::with_dtypes(product, self.dtypes)
     }
 
-    pub fn typed(product: Product, dtypes: Operands<Dtype>) -> Result<Self> {
+    pub fn with_dtypes(product: Product, dtypes: Operands<Dtype>) -> Result<Self> {
         let invalid = |why| Err(Error::Invalid(why));
         let Product { m, n, k, count, .. } = product;
         for (name, size) in [("m", m), ("n", n), ("k", k), ("count", count)] {
-            if size as u64 > Self::LARGEST_SIZE {
-                return invalid(format!("{name} is {size}, over the limit of {}", Self::LARGEST_SIZE));
+            if size as u64 > Self::MAX_SIZE {
+                return invalid(format!("{name} is {size}, over the limit of {}", Self::MAX_SIZE));
             }
         }
         if let Some(why) = type_error(&product, dtypes) {
@@ -132,8 +132,8 @@ impl Gemm {
             let line = if product.is_column_major { "column" } else { "row" };
             let why = if leading < length {
                 format!("less than the {length} elements of a {line} of {name}")
-            } else if leading as u64 > Self::LARGEST_LEADING {
-                format!("over the limit of {}", Self::LARGEST_LEADING)
+            } else if leading as u64 > Self::MAX_LEADING_DIM {
+                format!("over the limit of {}", Self::MAX_LEADING_DIM)
             } else {
                 continue;
             };
@@ -149,7 +149,7 @@ impl Gemm {
                 "{count} of {gemm} needs an operand of {elements} elements, over the limit of 2^40"
             ));
         }
-        if count > 1 && strides.c < stored.c.span() && !gemm.are_side_by_side(stored.c, strides.c) {
+        if count > 1 && strides.c < stored.c.span() && !gemm.is_interleaved(stored.c, strides.c) {
             return invalid(format!("with stride_c {}, the {count} outputs of {gemm} overlap", strides.c));
         }
         gemm.product.strides = product
@@ -162,7 +162,7 @@ impl Gemm {
     }
 
     /// Whether the batch's matrices are interleaved within the same rows or columns, as attention heads are.
-    pub fn are_side_by_side(&self, stored: StoredMatrix, stride: usize) -> bool {
+    pub fn is_interleaved(&self, stored: StoredMatrix, stride: usize) -> bool {
         stride >= stored.length && (self.count() - 1) * stride + stored.length <= stored.leading
     }
 
@@ -184,7 +184,7 @@ impl Gemm {
     }
 
     /// The types in memory, where tf32 is f32.
-    pub fn types(&self) -> Operands<Dtype> {
+    pub fn stored_dtypes(&self) -> Operands<Dtype> {
         self.dtypes.map(Dtype::stored)
     }
 
@@ -205,11 +205,11 @@ impl Gemm {
     }
 
     /// K, or 0 if alpha rounds to 0 in the accumulator's type, since A and B are then not read.
-    pub fn depth(&self) -> usize {
-        if self.as_summed(self.product.alpha) == 0.0 { 0 } else { self.k() }
+    pub fn effective_k(&self) -> usize {
+        if self.round_to_accumulator(self.product.alpha) == 0.0 { 0 } else { self.k() }
     }
 
-    pub fn as_summed(&self, scalar: f64) -> f64 {
+    pub fn round_to_accumulator(&self, scalar: f64) -> f64 {
         if self.dtype() == Dtype::F64 { scalar } else { f64::from(scalar as f32) }
     }
 
@@ -288,7 +288,7 @@ impl Gemm {
     }
 
     /// A batch of one-row products whose Bs and biases are those of all the experts of this layer.
-    pub fn weights_of(&self, experts: usize) -> Result<Self> {
+    pub fn expert_weights(&self, experts: usize) -> Result<Self> {
         let one_row =
             Product { m: self.m().min(1), ..self.product }.count(experts).stride_a(0).stride_c(self.n());
         self.with(one_row)
@@ -300,25 +300,26 @@ impl Gemm {
             return 0.0;
         }
         let copies = self.product.strides.map(|stride| if stride == Some(0) { 1 } else { self.count() });
-        let inputs =
-            (copies.a * self.m() + copies.b * self.n()) as f64 * (self.depth() * self.dtype().bytes()) as f64;
+        let inputs = (copies.a * self.m() + copies.b * self.n()) as f64
+            * (self.effective_k() * self.dtype().bytes()) as f64;
         let passes_over_c = if self.product.beta == 0.0 { 1 } else { 2 };
         inputs + (passes_over_c * self.outputs() * self.dtypes.c.bytes()) as f64
     }
 
     /// The memory footprint: each byte counts once, even if inputs overlap or C is both read and written.
     pub fn touched_bytes(&self) -> usize {
-        let (m, n, k, count) = (self.m(), self.n(), self.depth(), self.count());
-        let dense = [m * k, k * n, m * n].into_iter().zip(self.elements().zip(self.types()).into_array());
+        let (m, n, k, count) = (self.m(), self.n(), self.effective_k(), self.count());
+        let dense =
+            [m * k, k * n, m * n].into_iter().zip(self.elements().zip(self.stored_dtypes()).into_array());
         dense.map(|(one, (spanned, dtype))| one.saturating_mul(count).min(spanned) * dtype.bytes()).sum()
     }
 
     pub fn flop(&self) -> f64 {
-        self.flop_of_one() * self.count() as f64
+        self.flop_per_product() * self.count() as f64
     }
 
-    pub fn flop_of_one(&self) -> f64 {
-        2.0 * (self.m() * self.n()) as f64 * self.depth() as f64
+    pub fn flop_per_product(&self) -> f64 {
+        2.0 * (self.m() * self.n()) as f64 * self.effective_k() as f64
     }
 }
 
@@ -327,7 +328,7 @@ fn type_error(product: &Product, Operands { a, b, c }: Operands<Dtype>) -> Optio
         Dtype::Int32 => return Some("int32 is only the output of int8".into()),
         Dtype::F16 | Dtype::Bf16 => c == a || c == Dtype::F32,
         _ if a.is_fp8() => c.is_fp8() || [Dtype::F16, Dtype::Bf16, Dtype::F32].contains(&c),
-        _ => c == a.usual_output(),
+        _ => c == a.default_output(),
     };
     let is_integer = |scalar: f64| f64::from(scalar as i32) == scalar;
     if a != b && !(a.is_fp8() && b.is_fp8()) {

@@ -16,7 +16,7 @@ pub struct Layer<T> {
 }
 
 /// A layer whose tensors are placed in memory. It is never a concatenation or a view, which need no kernel.
-pub type Step = Layer<Place>;
+pub type Step = Layer<Placement>;
 
 #[derive(Debug, Clone)]
 pub enum Op {
@@ -33,7 +33,7 @@ pub enum Op {
         axis: usize,
         is_logarithmic: bool,
     },
-    Recur(Recurrence),
+    Recurrent(Recurrence),
     Pad {
         before: Vec<usize>,
         fill: f32,
@@ -57,7 +57,7 @@ pub enum Arithmetic {
     Multiply,
     Divide,
     Tanh,
-    Logistic,
+    Sigmoid,
     /// Rounds to f16 or bf16, in a network that holds its tensors in f32.
     Round(Dtype),
 }
@@ -74,17 +74,17 @@ pub struct LrnParameters {
 /// If `min` exceeds `max`, the result is `max`. NaN stays NaN.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Clamp {
-    pub least: f32,
-    pub most: f32,
+    pub min: f32,
+    pub max: f32,
 }
 
 /// Where a tensor lies in one of a network's buffers.
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct Placement {
     pub storage: usize,
     pub layout: Layout,
     /// Extra channels after the tensor's. The writer must make them finite, since readers load whole 16-byte vectors.
-    pub spare: usize,
+    pub padding_channels: usize,
 }
 
 impl<T> Layer<T> {
@@ -118,7 +118,7 @@ impl Op {
 }
 
 impl Arithmetic {
-    pub fn of(self, x: f64, y: f64) -> f64 {
+    pub fn apply(self, x: f64, y: f64) -> f64 {
         match self {
             Self::Copy => x,
             Self::Add => x + y,
@@ -126,59 +126,65 @@ impl Arithmetic {
             Self::Multiply => x * y,
             Self::Divide => x / y,
             Self::Tanh => x.tanh(),
-            Self::Logistic => 1.0 / (1.0 + (-x).exp()),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Round(dtype) => dtype.rounded(x),
         }
     }
 }
 
 impl Clamp {
-    pub const NONE: Self = Self { least: f32::NEG_INFINITY, most: f32::INFINITY };
-    pub const RELU: Self = Self { least: 0.0, ..Self::NONE };
+    pub const NONE: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
+    pub const RELU: Self = Self { min: 0.0, ..Self::NONE };
 
-    pub fn of(self, x: f64) -> f64 {
-        let x = if x < self.least.into() { self.least.into() } else { x };
-        if x > self.most.into() { self.most.into() } else { x }
+    pub fn apply(self, x: f64) -> f64 {
+        let x = if x < self.min.into() { self.min.into() } else { x };
+        if x > self.max.into() { self.max.into() } else { x }
     }
 
     pub fn then(self, next: Self) -> Self {
-        let [least, most] = [self.least, self.most].map(|end| next.of(end.into()) as f32);
-        Self { least, most }
+        let [least, most] = [self.min, self.max].map(|end| next.apply(end.into()) as f32);
+        Self { min: least, max: most }
     }
 }
 
-impl Place {
+impl Placement {
     pub fn sizes(&self) -> &[usize] {
         &self.layout.sizes
     }
 
     /// The layout including the padding channels.
     pub fn padded(&self) -> Layout {
-        match self.spare {
+        match self.padding_channels {
             0 => self.layout.clone(),
             spare => self.layout.narrowed(1, 0, self.sizes()[1] + spare),
         }
     }
 
     /// The slice of `count` indices from `first` along an axis.
-    pub fn part(&self, axis: usize, first: usize, count: usize) -> Self {
+    pub fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
         let has_last_channel = axis != 1 || first + count == self.sizes()[1];
         let layout = self.layout.narrowed(axis, first, count);
-        Self { storage: self.storage, layout, spare: if has_last_channel { self.spare } else { 0 } }
+        Self {
+            storage: self.storage,
+            layout,
+            padding_channels: if has_last_channel { self.padding_channels } else { 0 },
+        }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (self.storage, self.layout.offset, self.spare) == (other.storage, other.layout.offset, other.spare)
+        (self.storage, self.layout.offset, self.padding_channels)
+            == (other.storage, other.layout.offset, other.padding_channels)
             && self.layout.has_strides_of(&other.layout)
     }
 
     /// The pixel stride, if this is a channels-last image that can be accessed in aligned vectors of this length.
     pub fn pixel_stride(&self, vector: usize) -> Option<usize> {
-        let channels = (2..=4).contains(&self.sizes().len()).then(|| self.sizes()[1] + self.spare)?;
+        let channels =
+            (2..=4).contains(&self.sizes().len()).then(|| self.sizes()[1] + self.padding_channels)?;
         let stride =
             self.padded().pixel_stride().map(|stride| if stride == 0 { channels } else { stride })?;
         let is_aligned =
             [channels, stride, self.layout.offset as usize].iter().all(|size| size % vector == 0);
-        (is_aligned && self.spare < vector && stride >= channels).then_some(stride)
+        (is_aligned && self.padding_channels < vector && stride >= channels).then_some(stride)
     }
 }

@@ -55,7 +55,7 @@ impl Layout {
     }
 
     /// The offsets from the lowest element to just past the highest. The tensor must not be empty.
-    pub fn reach(&self) -> Range<isize> {
+    pub fn offset_range(&self) -> Range<isize> {
         let ends = || self.long_axes().map(|(size, stride)| (size as isize - 1) * stride);
         let (below, above) = (ends().filter(|end| *end < 0), ends().filter(|end| *end > 0));
         self.offset + below.sum::<isize>()..self.offset + above.sum::<isize>() + 1
@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn a_reshape_keeps_the_order_of_the_elements_or_is_refused() {
         let image = Layout::channels_last(&[2, 6, 2, 4], 8);
-        assert_eq!((image.pixel_stride(), image.reach()), (Some(8), 0..126));
+        assert_eq!((image.pixel_stride(), image.offset_range()), (Some(8), 0..126));
         for sizes in [&[2, 6, 8][..], &[2, 2, 3, 1, 4, 2], &[1, 2, 6, 2, 2, 2]] {
             assert_eq!(offsets(&image.reshaped(sizes).unwrap()), offsets(&image), "{sizes:?}");
         }

@@ -18,7 +18,7 @@ mod window;
 pub use dtype::Dtype;
 pub use filters::Filters;
 pub use gemm::Gemm;
-pub use layer::{Arithmetic, Clamp, Layer, LrnParameters, Op, Place, Pooling, Step};
+pub use layer::{Arithmetic, Clamp, Layer, LrnParameters, Op, Placement, Pooling, Step};
 #[cfg(feature = "torch")]
 pub use layout::dense_strides;
 pub use layout::{Layout, View};

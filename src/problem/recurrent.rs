@@ -107,12 +107,12 @@ impl Rnn {
         1 + usize::from(self.is_bidirectional)
     }
 
-    pub(crate) fn input_of(&self, layer: usize) -> usize {
+    pub(crate) fn input_size(&self, layer: usize) -> usize {
         if layer == 0 { self.input } else { self.directions() * self.hidden }
     }
 
     /// The number of rows in one direction's weight matrix.
-    pub(crate) fn lines(&self) -> usize {
+    pub(crate) fn weight_rows(&self) -> usize {
         self.cell.gates() * self.hidden
     }
 

@@ -116,11 +116,11 @@ pub struct ProblemDesc {
     pub slices: Divisor,
     pub tile_rows: ::core::ffi::c_uint,
     pub tile_cols: ::core::ffi::c_uint,
-    pub least_tile: ::core::ffi::c_uint,
+    pub min_tile: ::core::ffi::c_uint,
     pub log_wave_rows: ::core::ffi::c_ushort,
     pub log_wave_cols: ::core::ffi::c_ushort,
-    pub log_sharers: ::core::ffi::c_uint,
-    pub are_sharers_adjacent: ::core::ffi::c_uint,
+    pub log_k_threads: ::core::ffi::c_uint,
+    pub are_k_threads_adjacent: ::core::ffi::c_uint,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
@@ -145,15 +145,15 @@ const _: () = {
     ["Offset of field: ProblemDesc::slices"][::core::mem::offset_of!(ProblemDesc, slices) - 172usize];
     ["Offset of field: ProblemDesc::tile_rows"][::core::mem::offset_of!(ProblemDesc, tile_rows) - 184usize];
     ["Offset of field: ProblemDesc::tile_cols"][::core::mem::offset_of!(ProblemDesc, tile_cols) - 188usize];
-    ["Offset of field: ProblemDesc::least_tile"][::core::mem::offset_of!(ProblemDesc, least_tile) - 192usize];
+    ["Offset of field: ProblemDesc::least_tile"][::core::mem::offset_of!(ProblemDesc, min_tile) - 192usize];
     ["Offset of field: ProblemDesc::log_wave_rows"]
         [::core::mem::offset_of!(ProblemDesc, log_wave_rows) - 196usize];
     ["Offset of field: ProblemDesc::log_wave_cols"]
         [::core::mem::offset_of!(ProblemDesc, log_wave_cols) - 198usize];
     ["Offset of field: ProblemDesc::log_sharers"]
-        [::core::mem::offset_of!(ProblemDesc, log_sharers) - 200usize];
+        [::core::mem::offset_of!(ProblemDesc, log_k_threads) - 200usize];
     ["Offset of field: ProblemDesc::are_sharers_adjacent"]
-        [::core::mem::offset_of!(ProblemDesc, are_sharers_adjacent) - 204usize];
+        [::core::mem::offset_of!(ProblemDesc, are_k_threads_adjacent) - 204usize];
 };
 impl Default for ProblemDesc {
     fn default() -> Self {
@@ -208,8 +208,8 @@ pub struct Window {
     pub residual_stride: ::core::ffi::c_uint,
     pub kind: ::core::ffi::c_uint,
     pub is_interleaved: ::core::ffi::c_uint,
-    pub least: f32,
-    pub most: f32,
+    pub clamp_min: f32,
+    pub clamp_max: f32,
     pub used_channels: ::core::ffi::c_uint,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -225,8 +225,8 @@ const _: () = {
     ["Offset of field: Window::residual_stride"][::core::mem::offset_of!(Window, residual_stride) - 152usize];
     ["Offset of field: Window::kind"][::core::mem::offset_of!(Window, kind) - 156usize];
     ["Offset of field: Window::is_interleaved"][::core::mem::offset_of!(Window, is_interleaved) - 160usize];
-    ["Offset of field: Window::least"][::core::mem::offset_of!(Window, least) - 164usize];
-    ["Offset of field: Window::most"][::core::mem::offset_of!(Window, most) - 168usize];
+    ["Offset of field: Window::least"][::core::mem::offset_of!(Window, clamp_min) - 164usize];
+    ["Offset of field: Window::most"][::core::mem::offset_of!(Window, clamp_max) - 168usize];
     ["Offset of field: Window::used_channels"][::core::mem::offset_of!(Window, used_channels) - 172usize];
 };
 impl Default for Window {
@@ -281,8 +281,8 @@ pub struct Mapping {
     pub axes: [MapAxis; 6usize],
     pub rank: ::core::ffi::c_uint,
     pub function: ::core::ffi::c_uint,
-    pub least: f32,
-    pub most: f32,
+    pub clamp_min: f32,
+    pub clamp_max: f32,
     pub fill: f32,
     pub bias: f32,
     pub scale: f32,
@@ -299,8 +299,8 @@ const _: () = {
     ["Offset of field: Mapping::axes"][::core::mem::offset_of!(Mapping, axes) - 32usize];
     ["Offset of field: Mapping::rank"][::core::mem::offset_of!(Mapping, rank) - 248usize];
     ["Offset of field: Mapping::function"][::core::mem::offset_of!(Mapping, function) - 252usize];
-    ["Offset of field: Mapping::least"][::core::mem::offset_of!(Mapping, least) - 256usize];
-    ["Offset of field: Mapping::most"][::core::mem::offset_of!(Mapping, most) - 260usize];
+    ["Offset of field: Mapping::least"][::core::mem::offset_of!(Mapping, clamp_min) - 256usize];
+    ["Offset of field: Mapping::most"][::core::mem::offset_of!(Mapping, clamp_max) - 260usize];
     ["Offset of field: Mapping::fill"][::core::mem::offset_of!(Mapping, fill) - 264usize];
     ["Offset of field: Mapping::bias"][::core::mem::offset_of!(Mapping, bias) - 268usize];
     ["Offset of field: Mapping::scale"][::core::mem::offset_of!(Mapping, scale) - 272usize];
@@ -383,7 +383,7 @@ pub const WITHIN_BLOCK: _bindgen_ty_8 = 0;
 pub const WITHIN_CLUSTER: _bindgen_ty_8 = 1;
 pub const THROUGH_MEMORY: _bindgen_ty_8 = 2;
 pub type _bindgen_ty_8 = ::core::ffi::c_uint;
-pub const MOST_CLUSTER_BLOCKS: _bindgen_ty_9 = 8;
+pub const MAX_CLUSTER_BLOCKS: _bindgen_ty_9 = 8;
 pub type _bindgen_ty_9 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -432,7 +432,7 @@ const _: () = {
 #[derive(Debug, Copy, Clone)]
 pub struct BlockGroups {
     pub exchange_buffer: *mut ::core::ffi::c_uint,
-    pub turns: *mut ::core::ffi::c_uint,
+    pub epochs: *mut ::core::ffi::c_uint,
     pub timeout_flag: *mut ::core::ffi::c_uint,
     pub spin_limit: ::core::ffi::c_uint,
     pub exchange: ::core::ffi::c_uint,
@@ -446,9 +446,9 @@ pub struct BlockGroups {
     pub slices: Divisor,
     pub tasks: ::core::ffi::c_uint,
     pub row_polls: Divisor,
-    pub state_row: ::core::ffi::c_uint,
+    pub state_row_bytes: ::core::ffi::c_uint,
     pub sums: ::core::ffi::c_uint,
-    pub sums_row: ::core::ffi::c_uint,
+    pub sums_row_bytes: ::core::ffi::c_uint,
     pub cluster_exchange: ::core::ffi::c_uint,
     pub lds_bytes: ::core::ffi::c_uint,
 }
@@ -458,7 +458,7 @@ const _: () = {
     ["Alignment of BlockGroups"][::core::mem::align_of::<BlockGroups>() - 8usize];
     ["Offset of field: BlockGroups::exchange_buffer"]
         [::core::mem::offset_of!(BlockGroups, exchange_buffer) - 0usize];
-    ["Offset of field: BlockGroups::turns"][::core::mem::offset_of!(BlockGroups, turns) - 8usize];
+    ["Offset of field: BlockGroups::turns"][::core::mem::offset_of!(BlockGroups, epochs) - 8usize];
     ["Offset of field: BlockGroups::timeout_flag"]
         [::core::mem::offset_of!(BlockGroups, timeout_flag) - 16usize];
     ["Offset of field: BlockGroups::spin_limit"][::core::mem::offset_of!(BlockGroups, spin_limit) - 24usize];
@@ -473,9 +473,11 @@ const _: () = {
     ["Offset of field: BlockGroups::slices"][::core::mem::offset_of!(BlockGroups, slices) - 84usize];
     ["Offset of field: BlockGroups::tasks"][::core::mem::offset_of!(BlockGroups, tasks) - 96usize];
     ["Offset of field: BlockGroups::row_polls"][::core::mem::offset_of!(BlockGroups, row_polls) - 100usize];
-    ["Offset of field: BlockGroups::state_row"][::core::mem::offset_of!(BlockGroups, state_row) - 112usize];
+    ["Offset of field: BlockGroups::state_row"]
+        [::core::mem::offset_of!(BlockGroups, state_row_bytes) - 112usize];
     ["Offset of field: BlockGroups::sums"][::core::mem::offset_of!(BlockGroups, sums) - 116usize];
-    ["Offset of field: BlockGroups::sums_row"][::core::mem::offset_of!(BlockGroups, sums_row) - 120usize];
+    ["Offset of field: BlockGroups::sums_row"]
+        [::core::mem::offset_of!(BlockGroups, sums_row_bytes) - 120usize];
     ["Offset of field: BlockGroups::cluster_exchange"]
         [::core::mem::offset_of!(BlockGroups, cluster_exchange) - 124usize];
     ["Offset of field: BlockGroups::lds_bytes"][::core::mem::offset_of!(BlockGroups, lds_bytes) - 128usize];
@@ -491,24 +493,24 @@ impl Default for BlockGroups {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct Stepping {
+pub struct CellStep {
     pub operands: *mut ::core::ffi::c_char,
     pub sums: *const f32,
-    pub kept: *mut f32,
+    pub saved_state: *mut f32,
     pub step: ::core::ffi::c_int,
     pub phase: ::core::ffi::c_uint,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Stepping"][::core::mem::size_of::<Stepping>() - 32usize];
-    ["Alignment of Stepping"][::core::mem::align_of::<Stepping>() - 8usize];
-    ["Offset of field: Stepping::operands"][::core::mem::offset_of!(Stepping, operands) - 0usize];
-    ["Offset of field: Stepping::sums"][::core::mem::offset_of!(Stepping, sums) - 8usize];
-    ["Offset of field: Stepping::kept"][::core::mem::offset_of!(Stepping, kept) - 16usize];
-    ["Offset of field: Stepping::step"][::core::mem::offset_of!(Stepping, step) - 24usize];
-    ["Offset of field: Stepping::phase"][::core::mem::offset_of!(Stepping, phase) - 28usize];
+    ["Size of Stepping"][::core::mem::size_of::<CellStep>() - 32usize];
+    ["Alignment of Stepping"][::core::mem::align_of::<CellStep>() - 8usize];
+    ["Offset of field: Stepping::operands"][::core::mem::offset_of!(CellStep, operands) - 0usize];
+    ["Offset of field: Stepping::sums"][::core::mem::offset_of!(CellStep, sums) - 8usize];
+    ["Offset of field: Stepping::kept"][::core::mem::offset_of!(CellStep, saved_state) - 16usize];
+    ["Offset of field: Stepping::step"][::core::mem::offset_of!(CellStep, step) - 24usize];
+    ["Offset of field: Stepping::phase"][::core::mem::offset_of!(CellStep, phase) - 28usize];
 };
-impl Default for Stepping {
+impl Default for CellStep {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -528,7 +530,7 @@ pub struct Recurrence {
     pub weights: *const ::core::ffi::c_char,
     pub extras: *const f32,
     pub lengths: *const ::core::ffi::c_int,
-    pub weight_row: ::core::ffi::c_uint,
+    pub weight_row_stride: ::core::ffi::c_uint,
     pub steps: ::core::ffi::c_uint,
     pub batch: ::core::ffi::c_uint,
     pub hidden: ::core::ffi::c_uint,
@@ -541,7 +543,7 @@ pub struct Recurrence {
     pub phases: [Phase; 2usize],
     pub gate_stride: ::core::ffi::c_uint,
     pub block_groups: BlockGroups,
-    pub stepping: Stepping,
+    pub cell_step: CellStep,
     pub weight_stride_bytes: ::core::ffi::c_long,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
@@ -556,7 +558,8 @@ const _: () = {
     ["Offset of field: Recurrence::weights"][::core::mem::offset_of!(Recurrence, weights) - 152usize];
     ["Offset of field: Recurrence::extras"][::core::mem::offset_of!(Recurrence, extras) - 160usize];
     ["Offset of field: Recurrence::lengths"][::core::mem::offset_of!(Recurrence, lengths) - 168usize];
-    ["Offset of field: Recurrence::weight_row"][::core::mem::offset_of!(Recurrence, weight_row) - 176usize];
+    ["Offset of field: Recurrence::weight_row"]
+        [::core::mem::offset_of!(Recurrence, weight_row_stride) - 176usize];
     ["Offset of field: Recurrence::steps"][::core::mem::offset_of!(Recurrence, steps) - 180usize];
     ["Offset of field: Recurrence::batch"][::core::mem::offset_of!(Recurrence, batch) - 184usize];
     ["Offset of field: Recurrence::hidden"][::core::mem::offset_of!(Recurrence, hidden) - 188usize];
@@ -570,7 +573,7 @@ const _: () = {
     ["Offset of field: Recurrence::gate_stride"][::core::mem::offset_of!(Recurrence, gate_stride) - 256usize];
     ["Offset of field: Recurrence::block_groups"]
         [::core::mem::offset_of!(Recurrence, block_groups) - 264usize];
-    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, stepping) - 400usize];
+    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, cell_step) - 400usize];
     ["Offset of field: Recurrence::weight_stride_bytes"]
         [::core::mem::offset_of!(Recurrence, weight_stride_bytes) - 432usize];
 };
@@ -650,8 +653,8 @@ pub struct Axes {
     pub inner: Divisor,
     pub middle: Divisor,
     pub strides: [::core::ffi::c_int; 3usize],
-    pub x_step: ::core::ffi::c_int,
-    pub y_step: ::core::ffi::c_int,
+    pub x_stride: ::core::ffi::c_int,
+    pub y_stride: ::core::ffi::c_int,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
@@ -660,16 +663,16 @@ const _: () = {
     ["Offset of field: Axes::inner"][::core::mem::offset_of!(Axes, inner) - 0usize];
     ["Offset of field: Axes::middle"][::core::mem::offset_of!(Axes, middle) - 12usize];
     ["Offset of field: Axes::strides"][::core::mem::offset_of!(Axes, strides) - 24usize];
-    ["Offset of field: Axes::x_step"][::core::mem::offset_of!(Axes, x_step) - 36usize];
-    ["Offset of field: Axes::y_step"][::core::mem::offset_of!(Axes, y_step) - 40usize];
+    ["Offset of field: Axes::x_step"][::core::mem::offset_of!(Axes, x_stride) - 36usize];
+    ["Offset of field: Axes::y_step"][::core::mem::offset_of!(Axes, y_stride) - 40usize];
 };
 #[repr(C)]
 #[repr(align(16))]
 #[derive(Debug, Copy, Clone)]
 pub struct Contraction {
-    pub run: ProblemDesc,
+    pub desc: ProblemDesc,
     pub lines: [Axes; 2usize],
-    pub depths: [Axes; 2usize],
+    pub k_axes: [Axes; 2usize],
     pub cols: Axes,
     pub first: ::core::ffi::c_int,
     pub first_y: ::core::ffi::c_int,
@@ -684,9 +687,9 @@ pub struct Contraction {
 const _: () = {
     ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 464usize];
     ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 16usize];
-    ["Offset of field: Contraction::run"][::core::mem::offset_of!(Contraction, run) - 0usize];
+    ["Offset of field: Contraction::run"][::core::mem::offset_of!(Contraction, desc) - 0usize];
     ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 208usize];
-    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, depths) - 296usize];
+    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, k_axes) - 296usize];
     ["Offset of field: Contraction::cols"][::core::mem::offset_of!(Contraction, cols) - 384usize];
     ["Offset of field: Contraction::first"][::core::mem::offset_of!(Contraction, first) - 428usize];
     ["Offset of field: Contraction::first_y"][::core::mem::offset_of!(Contraction, first_y) - 432usize];

@@ -69,7 +69,7 @@ pub struct wavefill_ocl_value {
     pub start: *mut ::core::ffi::c_void,
     pub length: usize,
     pub sizes: *const i64,
-    pub steps: *const i64,
+    pub strides: *const i64,
     pub integer: i64,
     pub real: f64,
 }
@@ -87,7 +87,7 @@ const _: () = {
     ["Offset of field: wavefill_ocl_value::sizes"]
         [::core::mem::offset_of!(wavefill_ocl_value, sizes) - 24usize];
     ["Offset of field: wavefill_ocl_value::steps"]
-        [::core::mem::offset_of!(wavefill_ocl_value, steps) - 32usize];
+        [::core::mem::offset_of!(wavefill_ocl_value, strides) - 32usize];
     ["Offset of field: wavefill_ocl_value::integer"]
         [::core::mem::offset_of!(wavefill_ocl_value, integer) - 40usize];
     ["Offset of field: wavefill_ocl_value::real"]

@@ -21,7 +21,7 @@ crate::capi::as_in_the_header!(
 );
 
 fn with_queue(device: u32, work: impl FnOnce(&Context, RawStream) -> Result<()>) -> wavefill_status {
-    status_of(|| Context::of(device).and_then(|context| work(context, context.device.own_stream())))
+    status_of(|| Context::of(device).and_then(|context| work(context, context.device.main_stream())))
 }
 
 /// # Safety
@@ -60,7 +60,7 @@ unsafe extern "C" fn wavefill_ocl_device_facts(
 ) -> wavefill_status {
     let make = || {
         let device = &Context::of(device)?.device;
-        let (info, memory) = (device.found(), device.memory());
+        let (info, memory) = (device.properties(), device.memory());
         Ok(wavefill_ocl_facts {
             name: info.name.as_ptr().cast(),
             name_length: info.name.len(),
@@ -225,7 +225,7 @@ unsafe fn read_value<'a>(value: &wavefill_ocl_value) -> Result<Value<'a>> {
             start: value.start.cast(),
             ty: read_type(value.type_)?,
             sizes: integers(value.sizes)?.iter().map(|&size| size as usize).collect(),
-            strides: integers(value.steps)?.iter().map(|&stride| stride as isize).collect(),
+            strides: integers(value.strides)?.iter().map(|&stride| stride as isize).collect(),
         }),
         WAVEFILL_OCL_FLAG => Value::Scalar(Scalar::Flag(value.integer != 0)),
         WAVEFILL_OCL_INTEGER => Value::Scalar(Scalar::Integer(value.integer)),

@@ -21,7 +21,7 @@ const FAULTS: [&str; 3] =
 
 fn contexts() -> &'static [OnceLock<Context>] {
     static CONTEXTS: OnceLock<Vec<OnceLock<Context>>> = OnceLock::new();
-    CONTEXTS.get_or_init(|| opencl::found().unwrap_or_default().iter().map(|_| OnceLock::new()).collect())
+    CONTEXTS.get_or_init(|| opencl::devices().unwrap_or_default().iter().map(|_| OnceLock::new()).collect())
 }
 
 pub fn device_count() -> usize {
@@ -48,8 +48,8 @@ impl Context {
     pub fn of(index: u32) -> Result<&'static Self> {
         opencl::require_unforked()?;
         let Some(cell) = contexts().get(index as usize) else {
-            let why =
-                opencl::found().map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
+            let why = opencl::devices()
+                .map_or_else(|why| why.to_string(), |all| format!("OpenCL has {}", all.len()));
             return Err(Error::Invalid(format!("there is no device ocl:{index}: {why}")));
         };
         if let Some(context) = cell.get() {
@@ -71,7 +71,7 @@ impl Context {
 
     /// The size of a work-group on a GPU: a power of two.
     pub(super) fn threads(&self) -> usize {
-        1 << self.device.found().most_threads.clamp(1, 256).ilog2()
+        1 << self.device.properties().max_threads.clamp(1, 256).ilog2()
     }
 
     /// Queues the spec's kernel, compiling it on first use.
@@ -106,7 +106,7 @@ impl Context {
         if let Some(program) = programs.get(spec) {
             return Ok(program.clone());
         }
-        if spec.has_f64() && !self.device.found().has_f64 {
+        if spec.has_f64() && !self.device.properties().has_f64 {
             return Err(Error::Unsupported("the device has no f64".into()));
         }
         let text = source::text(spec, (!self.is_cpu).then(|| self.threads()));
@@ -118,7 +118,7 @@ impl Context {
 
     fn cleared(&self, flags: *mut u8) -> Result<usize> {
         // SAFETY: the flags were allocated as whole words.
-        unsafe { self.device.fill(self.device.own_stream(), flags.cast(), 0, FAULTS.len().div_ceil(4)) }?;
+        unsafe { self.device.fill(self.device.main_stream(), flags.cast(), 0, FAULTS.len().div_ceil(4)) }?;
         Ok(flags as usize)
     }
 
@@ -129,7 +129,7 @@ impl Context {
         let Some(flags) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
         let mut found = [0; FAULTS.len()];
         // SAFETY: there is a flag for each fault.
-        unsafe { self.device.read(self.device.own_stream(), flags as *const u8, &mut found) }?;
+        unsafe { self.device.read(self.device.main_stream(), flags as *const u8, &mut found) }?;
         let Some(fault) = found.iter().position(|&flag| flag != 0) else { return Ok(()) };
         self.cleared(flags as *mut u8)?;
         Err(Error::Invalid(format!("{}, in an operator that was queued earlier", FAULTS[fault])))

@@ -99,8 +99,8 @@ impl Context {
         let blocks = if is_inner { results } else { results / row * row.div_ceil(OUTER_LANES) };
         let lanes_per_result =
             if is_inner { reduced.inner().size.next_power_of_two().min(INNER_LANES) } else { 1 };
-        let to_fill =
-            (2 * self.device.found().cus as usize / blocks).min(results * length / blocks / MIN_CHUNK / 4);
+        let to_fill = (2 * self.device.properties().cus as usize / blocks)
+            .min(results * length / blocks / MIN_CHUNK / 4);
         let slices = to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).clamp(1, length.max(1));
         Split { blocks, slices, lanes_per_result, is_inner }
     }
@@ -117,8 +117,8 @@ impl Context {
             useful.min(threads / results.next_power_of_two().min(COALESCED).min(threads))
         };
         let blocks = results.div_ceil(threads / lanes_per_result);
-        let to_fill =
-            (8 * self.device.found().cus as usize / blocks).min(length / (lanes_per_result * 4 * MIN_CHAIN));
+        let to_fill = (8 * self.device.properties().cus as usize / blocks)
+            .min(length / (lanes_per_result * 4 * MIN_CHAIN));
         Split {
             blocks,
             slices: to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).max(1),

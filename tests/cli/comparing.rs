@@ -87,7 +87,7 @@ fn results_read_the_same_after_a_spreadsheet_has_saved_them_or_the_cause_is_name
     }
     for (saved, cause) in [
         (clean.replace(',', ";").replace("100.0", "100,500"), "column `time_us`: \"100,500\""),
-        (clean.replace("100.0", "-1"), "-1 is no time"),
+        (clean.replace("100.0", "-1"), "-1 is not a valid time"),
         (
             clean.clone() + clean.lines().last().unwrap() + "\n",
             "b.csv:6: a row above is also for small single",

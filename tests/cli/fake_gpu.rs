@@ -298,7 +298,7 @@ fn an_older_rocm_is_paired_with_its_own_libraries() {
             .env("ROCM_PATH", fake_root(rocm, names))
             .assert()
             .success()
-            .stdout(contains("(gfx90a, 8 units)"));
+            .stdout(contains("(gfx90a, 8 CUs)"));
         assert_eq!(cells(&sandbox.results(), "impl"), baselines);
     }
 }
@@ -308,7 +308,7 @@ fn a_discrete_gpu_is_chosen_before_an_integrated_one() {
     // Neither has kernels in this build, so that is not what decides.
     for (archs, fault) in [("gfx1036,gfx1034", ""), ("gfx1034,gfx1034", "integrated")] {
         let command = Sandbox::new().on_fake(archs, "devices --peers").env("FAKE_FAULT", fault).assert();
-        command.success().stdout(contains("Peers on hip:1"));
+        command.success().stdout(contains("Baselines on hip:1"));
     }
 }
 

@@ -19,7 +19,7 @@ fn plan_has_a_row_for_each_problem_with_a_tile_a_split_and_a_reason() {
             ["g '=large 9000 1", "g none 4 1", "g again 9000 1", "h  3 1"]
         );
         assert!(
-            number(&rows[0], "k_split") > 1.0 && rows[0]["reason"].contains("k unsplit: "),
+            number(&rows[0], "k_split") > 1.0 && rows[0]["reason"].contains("rejected unsplit K: "),
             "{:?}",
             rows[0]
         );

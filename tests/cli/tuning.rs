@@ -61,7 +61,7 @@ fn a_stale_damaged_or_newer_cache_is_ignored_with_a_warning() {
         (changed("/devices/0/groups/0/tilings/0", json!([7, 7, 1])), "is damaged"),
         (changed("/devices/0/groups/0/tilings/0/2", json!(4_000_000_000u32)), "is damaged"),
         (changed("/devices/0/groups/0/threads", json!(0)), "is damaged"),
-        (changed("/format_version", json!(2)), "takes a newer wavefill"),
+        (changed("/format_version", json!(2)), "needs a newer wavefill"),
         (sandbox.read(CACHE)[..60].into(), "is damaged"),
         (String::new(), "is damaged"),
     ] {
@@ -82,7 +82,7 @@ fn tuning_again_loses_nothing() {
     assert_eq!([groups(0), groups(1)], [2, 1]);
 
     sandbox.write(CACHE, "{\"format_version\": 2}");
-    on(&sandbox, "gfx942", "tune one.csv").code(2).stderr(contains("takes a newer wavefill"));
+    on(&sandbox, "gfx942", "tune one.csv").code(2).stderr(contains("needs a newer wavefill"));
     sandbox.write(CACHE, "precious");
     on(&sandbox, "gfx942", "tune one.csv").success().stderr(contains("tuning.json.damaged-"));
     let files = sandbox.files_in("cache/wavefill");

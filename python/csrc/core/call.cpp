@@ -45,7 +45,7 @@ Value::Value(const Tensor& tensor) : Value() {
   TORCH_CHECK(tensor.device() == at::Device(OCL, current_device()),
               "wavefill: expected a tensor on ocl:", int{current_device()}, ", and not on ", tensor.device());
   kind = WAVEFILL_OCL_TENSOR, type = to_library(tensor.scalar_type());
-  length = tensor.dim(), sizes = tensor.sizes().data(), steps = tensor.strides().data();
+  length = tensor.dim(), sizes = tensor.sizes().data(), strides = tensor.strides().data();
   if (tensor.numel() == 0) return;
   // A storage can be shrunk under its tensors.
   const size_t needed = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),

@@ -152,7 +152,7 @@ class ReductionKernel final : public TableKernel {
         kept_strides[index].push_back(keeps || !reduced[axis] ? out.stride(out_axis++) : 0);
       }
       Value& kept = values.emplace_back(out);
-      kept.length = self.dim(), kept.sizes = kept_sizes.data(), kept.steps = kept_strides[index].data();
+      kept.length = self.dim(), kept.sizes = kept_sizes.data(), kept.strides = kept_strides[index].data();
       results.emplace_back(out);
     }
     launch(values, self.scalar_type());

@@ -33,7 +33,7 @@ use pool::Pool;
 use work::Work;
 
 use super::host_memory::{HostMemory, InHostMemory};
-use super::{Argument, Backend, Detail, DeviceId, DeviceInfo, Grid, Platform, RawStream, locked};
+use super::{Argument, Backend, DeviceId, DeviceInfo, Grid, Platform, RawStream, Selector, locked};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
 use crate::kernels::{Entry, Loop};
@@ -45,16 +45,16 @@ use {
 };
 
 pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
-pub const MOST_THREADS: usize = 1024;
+pub const MAX_THREADS: usize = 1024;
 /// The L2 size to assume if sysfs does not report one.
 const ASSUMED_L2_BYTES: usize = 512 << 10;
 
 pub static PLATFORM: Platform = Platform {
     name: "cpu",
-    forms: "`cpu`, `cpu:ISA`",
+    syntax: "`cpu`, `cpu:ISA`",
     parse: |name| match name {
-        None => Ok(Detail::None),
-        Some(name) => Isa::named(name).map(|isa| Detail::Name(isa.name())),
+        None => Ok(Selector::None),
+        Some(name) => Isa::named(name).map(|isa| Selector::Name(isa.name())),
     },
     describe: |id| Ok(describe(id, arch_of(id)?)),
     open: |id| Ok(Arc::new(Cpu::new(id, arch_of(id)?, HostMemory::plain())?)),
@@ -100,18 +100,18 @@ unsafe impl Sync for ThreadScratch {}
 /// The thread count: `WAVEFILL_NUM_THREADS`, or else the cores that the process's affinity and cgroup allow.
 pub fn threads() -> Result<usize> {
     let Some(text) = env::var_os(THREADS_VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+        return Ok(thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
     };
-    let count = text.to_string_lossy().trim().parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
+    let count = text.to_string_lossy().trim().parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
     count.ok_or_else(|| {
-        Error::Invalid(format!("{THREADS_VARIABLE} is {text:?}, and must be from 1 to {MOST_THREADS}"))
+        Error::Invalid(format!("{THREADS_VARIABLE} is {text:?}, and must be from 1 to {MAX_THREADS}"))
     })
 }
 
 fn arch_of(id: DeviceId) -> Result<CpuArch> {
     let available = instruction_sets();
-    let isa = match id.detail {
-        Detail::Name(name) => available.iter().find(|isa| isa.name() == name),
+    let isa = match id.selector {
+        Selector::Name(name) => available.iter().find(|isa| isa.name() == name),
         _ => available.last(),
     };
     let unsupported = || {
@@ -151,7 +151,7 @@ fn describe(id: DeviceId, arch: CpuArch) -> DeviceInfo {
 
 /// The device with the best instruction set that the CPU has.
 pub fn best() -> DeviceId {
-    PLATFORM.device(Detail::None)
+    PLATFORM.device(Selector::None)
 }
 
 impl Cpu {
@@ -168,8 +168,8 @@ impl Cpu {
 
     /// A CPU device with a guard page after each allocation.
     #[cfg(test)]
-    pub fn guarded(isa: Isa, threads: u32, l2_bytes: usize) -> super::Shared {
-        let id = DeviceId { platform: &PLATFORM, detail: Detail::Name(isa.name()) };
+    pub fn guarded(isa: Isa, threads: u32, l2_bytes: usize) -> super::SharedBackend {
+        let id = DeviceId { platform: &PLATFORM, selector: Selector::Name(isa.name()) };
         Arc::new(Self::new(id, CpuArch { isa, threads, l2_bytes }, HostMemory::guarded()).unwrap())
     }
 
@@ -233,7 +233,7 @@ impl Backend for Cpu {
         let _guard = self.memory.lock();
         let unsupported = || Error::Unsupported(format!("the CPU has no `{}` kernel", entry.name));
         let (dtype, timestamps) = match argument {
-            Argument::Runs(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.timestamps),
+            Argument::Table(launch) if entry.main_loop != Loop::Experts => (launch.dtype, launch.timestamps),
             Argument::Recurrence(layer) => (layer.dtype, layer.timestamps),
             // SAFETY: the caller's promise.
             _ => return unsafe { setup::run(argument) }.ok_or_else(unsupported),

@@ -129,7 +129,7 @@ pub unsafe fn run(argument: Argument) -> Option<()> {
     // SAFETY: the caller's promise.
     unsafe {
         match argument {
-            Argument::Runs(launch) => table_from_counts(launch),
+            Argument::Table(launch) => table_from_counts(launch),
             Argument::ExpertTable(table) => table_from_ends(table),
             Argument::UploadChunk(chunk) => upload_table(chunk),
             Argument::Recurrence(_) | Argument::BiasPairs(_) => return None,

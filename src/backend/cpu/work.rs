@@ -49,7 +49,7 @@ pub fn chunks(range: Range<usize>, max_len: usize) -> impl Iterator<Item = (usiz
 
 impl Work<'_> {
     pub fn launch(&self) -> &Launch {
-        let Argument::Runs(launch) = self.argument else { unreachable!("the kernel takes a table") };
+        let Argument::Table(launch) = self.argument else { unreachable!("the kernel takes a table") };
         launch
     }
 

@@ -11,20 +11,21 @@ use block::BlockGroupRunner;
 
 use super::host_memory::{HostMemory, InHostMemory};
 use super::{
-    Argument, Backend, Cooperation, Detail, DeviceId, DeviceInfo, Grid, LaunchKind, Platform, RawStream,
+    Argument, Backend, CooperativeSupport, DeviceId, DeviceInfo, Grid, LaunchKind, Platform, RawStream,
+    Selector,
 };
 use crate::arch::{Arch, Family, GpuArch};
 use crate::error::{Error, Result};
 use crate::kernels::{self, EmulatedKernel, Entry};
-use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
+use crate::sys::kernel::MAX_CLUSTER_BLOCKS;
 
 pub static PLATFORM: Platform = Platform {
     name: "host",
-    forms: "`host`, `host:ARCH`",
+    syntax: "`host`, `host:ARCH`",
     parse: |name| {
         let named =
             |name| GpuArch::named(name).ok_or_else(|| format!("`{name}` is not one of {}", GpuArch::names()));
-        name.map_or(Ok(default_arch()), named).map(|arch| Detail::Name(arch.name))
+        name.map_or(Ok(default_arch()), named).map(|arch| Selector::Name(arch.name))
     },
     describe: |id| Ok(Emulator::of(id).info),
     open: |id| Ok(Arc::new(Emulator::of(id))),
@@ -46,7 +47,7 @@ pub fn default_arch() -> GpuArch {
 }
 
 pub fn id_of(arch: &GpuArch) -> DeviceId {
-    PLATFORM.device(Detail::Name(arch.name))
+    PLATFORM.device(Selector::Name(arch.name))
 }
 
 impl Emulator {
@@ -64,7 +65,7 @@ impl Emulator {
     }
 
     fn of(id: DeviceId) -> Self {
-        let named = if let Detail::Name(name) = id.detail { GpuArch::named(name) } else { None };
+        let named = if let Selector::Name(name) = id.selector { GpuArch::named(name) } else { None };
         Self::new(named.unwrap_or_else(default_arch))
     }
 }
@@ -81,18 +82,20 @@ impl Backend for Emulator {
     }
 
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
-        let wave = self.arch.family.wave();
+        let wave = self.arch.family.wave_size();
         let (group_blocks, is_resident) = match grid.launch_kind {
-            LaunchKind::Alone => (1, true),
+            LaunchKind::Independent => (1, true),
             LaunchKind::Cluster(size) => {
-                (size, self.arch.family == Family::Hopper && size <= MOST_CLUSTER_BLOCKS)
+                (size, self.arch.family == Family::Hopper && size <= MAX_CLUSTER_BLOCKS)
             }
-            LaunchKind::Cooperative(size) => (size, self.cooperation(entry, grid)? != Cooperation::Refused),
+            LaunchKind::Cooperative(size) => {
+                (size, self.cooperative_support(entry, grid)? != CooperativeSupport::Unsupported)
+            }
         };
-        let fits = (1..=self.arch.most_blocks(grid.threads)).contains(&grid.blocks.into())
+        let fits = (1..=self.arch.max_blocks(grid.threads)).contains(&grid.blocks.into())
             && grid.threads <= entry.threads
             && grid.threads.is_multiple_of(wave)
-            && grid.lds_bytes <= self.arch.block_lds_bytes()
+            && grid.lds_bytes <= self.arch.max_block_lds_bytes()
             && grid.blocks.is_multiple_of(group_blocks);
         if !fits || !is_resident {
             return Err(Error::Device(format!(
@@ -108,11 +111,15 @@ impl Backend for Emulator {
         unsafe { run_grid(kernel, [wave, group_blocks], grid, &argument, seed) }
     }
 
-    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+    fn cooperative_support(&self, entry: &Entry, grid: Grid) -> Result<CooperativeSupport> {
         let capacity =
             kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.cus;
         let co_resident = if let LaunchKind::Cluster(size) = grid.launch_kind { size } else { grid.blocks };
-        Ok(if capacity < co_resident { Cooperation::Refused } else { Cooperation::Anywhere })
+        Ok(if capacity < co_resident {
+            CooperativeSupport::Unsupported
+        } else {
+            CooperativeSupport::Anywhere
+        })
     }
 
     /// This can be small, because every block of the group gets a turn between two of a wave's polls.

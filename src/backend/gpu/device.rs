@@ -9,7 +9,7 @@ use super::runtime::{Runtime, Table, call, either};
 use super::stream::{Event, Graph, Stream};
 use crate::backend::loader::checked;
 use crate::backend::{
-    Argument, Backend, Cooperation, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources,
+    Argument, Backend, CooperativeSupport, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources,
 };
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
@@ -266,7 +266,7 @@ impl resources::Graph for DeviceGraph {
         unsafe { self.graph.launch(stream) }
     }
 
-    unsafe fn least_us(&self) -> Result<f64> {
+    unsafe fn min_us(&self) -> Result<f64> {
         let (gpu, _entered) = (&self.gpu, self.gpu.enter()?);
         let (stream, start, end) = (gpu.new_stream()?, gpu.new_timing_event()?, gpu.new_timing_event()?);
         (0..4).try_fold(f64::INFINITY, |fastest, _| {
@@ -290,7 +290,7 @@ impl Backend for Gpu {
         &self.info
     }
 
-    fn own_stream(&self) -> RawStream {
+    fn main_stream(&self) -> RawStream {
         self.stream.handle()
     }
 
@@ -333,15 +333,19 @@ impl Backend for Gpu {
         unsafe { self.runtime.launch(stream, function, grid, argument) }
     }
 
-    fn cooperation(&self, entry: &Entry, grid: Grid) -> Result<Cooperation> {
+    fn cooperative_support(&self, entry: &Entry, grid: Grid) -> Result<CooperativeSupport> {
         let _entered = self.enter()?;
         if let LaunchKind::Cluster(_) = grid.launch_kind {
             // SAFETY: the module is loaded, and its GPU entered.
             let fits = unsafe { self.runtime.fits_a_cluster(self.function(entry)?, grid) };
-            return Ok(if fits { Cooperation::Anywhere } else { Cooperation::Refused });
+            return Ok(if fits { CooperativeSupport::Anywhere } else { CooperativeSupport::Unsupported });
         }
         let capacity = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
-        if capacity < grid.blocks { Ok(Cooperation::Refused) } else { self.runtime.cooperation(self.index) }
+        if capacity < grid.blocks {
+            Ok(CooperativeSupport::Unsupported)
+        } else {
+            self.runtime.cooperation(self.index)
+        }
     }
 
     /// A poll of the last-level cache takes at least 0.2 µs, so this is over six seconds.

@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use super::runtime::{Runtime, Table, call, either};
 use crate::backend::loader::checked;
-use crate::backend::{Argument, Cooperation, Grid, LaunchKind, RawStream};
+use crate::backend::{Argument, CooperativeSupport, Grid, LaunchKind, RawStream};
 use crate::error::Result;
 use crate::sys::cuda;
 
@@ -43,15 +43,17 @@ impl Runtime {
         queried.is_ok() && clusters > 0
     }
 
-    pub(super) fn cooperation(&self, index: u32) -> Result<Cooperation> {
+    pub(super) fn cooperation(&self, index: u32) -> Result<CooperativeSupport> {
         let attribute =
             either!(self, hipDeviceAttributeCooperativeLaunch | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
         Ok(match self.table {
-            _ if self.attribute(self.device(index)?, attribute)? == 0 => Cooperation::Refused,
-            Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => Cooperation::Refused,
+            _ if self.attribute(self.device(index)?, attribute)? == 0 => CooperativeSupport::Unsupported,
+            Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => {
+                CooperativeSupport::Unsupported
+            }
             // Only the latest HIP versions can capture this launch, and a graph may be replayed on another queue.
-            Table::Hip(_) => Cooperation::OutsideGraphs,
-            Table::Cuda(_) => Cooperation::Anywhere,
+            Table::Hip(_) => CooperativeSupport::OutsideGraphs,
+            Table::Cuda(_) => CooperativeSupport::Anywhere,
         })
     }
 

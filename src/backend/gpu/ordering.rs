@@ -37,7 +37,7 @@ impl Stream {
     }
 
     /// Makes the other streams wait for this one, calls `enqueue`, then makes this one wait for each through its event.
-    pub fn beside<'a>(
+    pub fn fork_join<'a>(
         &self,
         others: impl ExactSizeIterator<Item = (&'a Self, &'a Event)> + Clone,
         enqueue: impl FnOnce() -> Result<()>,

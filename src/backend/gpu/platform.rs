@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use super::device::Gpu;
 use super::runtime::{GpuInfo, Runtime};
 use crate::arch::{Arch, GpuArch, Vendor};
-use crate::backend::{Detail, DeviceId, DeviceInfo, Platform};
+use crate::backend::{DeviceId, DeviceInfo, Platform, Selector};
 use crate::error::{Error, Result};
 use crate::kernels;
 
@@ -15,7 +15,7 @@ pub static CUDA: Platform = platform("cuda", "`cuda:N`");
 const fn platform(name: &'static str, forms: &'static str) -> Platform {
     Platform {
         name,
-        forms,
+        syntax: forms,
         parse: Platform::parse_index,
         describe: |id| Ok(describe(id, &runtime_for(id)?.describe(id.index())?)),
         open: |id| Ok(Arc::new(Gpu::open(runtime_for(id)?.clone(), id.index())?)),
@@ -34,7 +34,7 @@ fn platform_of(vendor: Vendor) -> &'static Platform {
 }
 
 pub fn id_of(vendor: Vendor, index: u32) -> DeviceId {
-    platform_of(vendor).device(Detail::Index(index))
+    platform_of(vendor).device(Selector::Index(index))
 }
 
 pub fn vendor_of(id: DeviceId) -> Option<Vendor> {

@@ -119,7 +119,7 @@ impl Runtime {
             }
             status_name(name, status)
         };
-        Err(Error::returned(
+        Err(Error::from_status(
             function,
             &name,
             status == either!(self, hipErrorOutOfMemory | CUDA_ERROR_OUT_OF_MEMORY),

@@ -30,7 +30,7 @@ pub struct Properties {
     pub cus: u32,
     pub memory_bytes: u64,
     /// The largest work-group size.
-    pub most_threads: usize,
+    pub max_threads: usize,
     pub(super) max_allocation_bytes: u64,
     /// How many floats a native vector holds.
     pub(super) vector_floats: u32,
@@ -93,7 +93,7 @@ pub fn check(function: &str, status: cl_int) -> Result<()> {
         CL_INVALID_VALUE CL_INVALID_BUFFER_SIZE CL_INVALID_WORK_GROUP_SIZE CL_INVALID_COMMAND_QUEUE
         CL_INVALID_KERNEL_ARGS CL_INVALID_ARG_SIZE CL_DEVICE_NOT_AVAILABLE
     );
-    Err(Error::returned(function, &name, false))
+    Err(Error::from_status(function, &name, false))
 }
 
 /// Calls a function that returns a status.
@@ -183,7 +183,7 @@ impl Properties {
             has_f64: query_text(CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64"),
             cus: (compute_units / if is_intel_gpu { INTEL_EUS_PER_CU } else { 1 }).max(1),
             memory_bytes: query_value(id, CL_DEVICE_GLOBAL_MEM_SIZE)?,
-            most_threads: query_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
+            max_threads: query_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE)?,
             max_allocation_bytes: query_value(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
             vector_floats: query_value(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT)?,
             is_integrated: has(CL_DEVICE_HOST_UNIFIED_MEMORY),
@@ -199,7 +199,7 @@ impl Properties {
 
     /// The architecture to plan for.
     pub fn arch(&self) -> Result<GpuArch> {
-        let fits_gpu_blocks = self.most_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
+        let fits_gpu_blocks = self.max_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
         let default = if fits_gpu_blocks && !self.is_cpu { OPENCL_GPU } else { OPENCL_CPU };
         Ok(self.specialize(Settings::read()?.kernels.unwrap_or(default)))
     }
@@ -215,7 +215,7 @@ impl Properties {
 }
 
 /// All usable devices, with discrete GPUs first and CPUs last.
-pub fn found() -> Result<&'static [Properties]> {
+pub fn devices() -> Result<&'static [Properties]> {
     static ALL: LazyLock<Result<Vec<Properties>>> = LazyLock::new(|| {
         library()?;
         let (mut all, any) = (Vec::new(), CL_DEVICE_TYPE_ALL.into());
@@ -233,8 +233,8 @@ pub fn found() -> Result<&'static [Properties]> {
     ALL.as_deref().map_err(Error::clone)
 }
 
-pub fn numbered(index: u32) -> Result<&'static Properties> {
-    match found()? {
+pub fn device_at(index: u32) -> Result<&'static Properties> {
+    match devices()? {
         [] => Err(Error::Unsupported("no driver offers a device with OpenCL C 1.2".into())),
         all => all.get(index as usize).ok_or_else(|| {
             Error::Invalid(format!("there is no opencl:{index}; the drivers list {}", all.len()))

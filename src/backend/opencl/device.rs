@@ -49,7 +49,7 @@ impl OpenCl {
     }
 
     /// A buffer outside the pool, for a library that takes no offset.
-    pub fn lone_buffer(&self, bytes: usize) -> Result<Segment> {
+    pub fn unpooled_buffer(&self, bytes: usize) -> Result<Segment> {
         Segment::new(self.context.0, self.queue.0, bytes.max(4))
     }
 
@@ -66,7 +66,7 @@ impl OpenCl {
 
 #[cfg(feature = "torch")]
 impl OpenCl {
-    pub fn found(&self) -> &'static Properties {
+    pub fn properties(&self) -> &'static Properties {
         self.properties
     }
 
@@ -91,7 +91,7 @@ impl Memory for OpenCl {
         require_unforked()?;
         locked(&self.state)
             .memory
-            .allocate(bytes, |bytes| self.lone_buffer(bytes))
+            .allocate(bytes, |bytes| self.unpooled_buffer(bytes))
             .map(ptr::without_provenance_mut)
     }
 

@@ -57,7 +57,7 @@ impl OpenCl {
     ///
     /// # Safety
     /// As for `Backend::launch`, with `desc` as the table. With a contraction, `entry` is not the skinny loop.
-    pub unsafe fn launch_alone(
+    pub unsafe fn launch_single(
         &self,
         entry: &Entry,
         grid: Grid,
@@ -66,7 +66,7 @@ impl OpenCl {
         contraction: Option<&Contraction>,
     ) -> Result<()> {
         let mut buffers = [ptr::null_mut(); 8];
-        let view = if contraction.is_some() { View::Tensors } else { View::LoneMatrices };
+        let view = if contraction.is_some() { View::Tensors } else { View::SingleProblem };
         let kernel = self.compiled(entry, Variant::new(entry, dtype, view, buffers.len()))?;
         let mut state = locked(&self.state);
         let mut relocate = |slot: usize, start: *const c_char| {
@@ -79,7 +79,7 @@ impl OpenCl {
         // SAFETY: the caller's promise.
         unsafe {
             self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |arguments| match contraction {
-                Some(&contraction) => arguments.push(&Contraction { run: desc, ..contraction }),
+                Some(&contraction) => arguments.push(&Contraction { desc, ..contraction }),
                 None => arguments.push(&desc),
             })
         }

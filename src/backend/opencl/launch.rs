@@ -128,24 +128,24 @@ impl Backend for OpenCl {
         require_unforked().map(|()| Arch::Gpu(self.arch))
     }
 
-    fn own_stream(&self) -> RawStream {
+    fn main_stream(&self) -> RawStream {
         self.queue.0.cast()
     }
 
     unsafe fn launch(&self, _: RawStream, entry: &Entry, grid: Grid, argument: Argument) -> Result<()> {
         let dtype = match argument {
-            Argument::Runs(launch) => launch.dtype,
+            Argument::Table(launch) => launch.dtype,
             Argument::Recurrence(layer) => layer.dtype,
             _ => return Err(Error::Unsupported(format!("OpenCL has no `{}` kernel", entry.name))),
         };
-        let view = if entry.convolves { View::Images } else { View::Matrices };
+        let view = if entry.is_convolution { View::Images } else { View::Matrices };
         let kernel = self.compiled(entry, Variant::new(entry, dtype, view, MAX_SEGMENTS))?;
         let mut state = locked(&self.state);
         let buffers = state.memory.all_buffers()?;
         // SAFETY: the caller's promise.
         unsafe {
             self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |arguments| match argument {
-                Argument::Runs(launch) => arguments.push(launch),
+                Argument::Table(launch) => arguments.push(launch),
                 Argument::Recurrence(layer) => arguments.push(layer),
                 _ => unreachable!("it was refused"),
             })

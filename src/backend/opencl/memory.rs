@@ -66,7 +66,7 @@ impl Segment {
     /// # Safety
     /// The buffer is alive.
     #[cfg(feature = "harness")]
-    pub unsafe fn within(whole: cl_mem, origin: usize, bytes: usize) -> Result<Self> {
+    pub unsafe fn sub_buffer(whole: cl_mem, origin: usize, bytes: usize) -> Result<Self> {
         let region = [origin, bytes];
         // SAFETY: the caller's promise, and a region is these two numbers.
         let buffer = unsafe {

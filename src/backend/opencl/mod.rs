@@ -14,9 +14,9 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 #[cfg(any(feature = "harness", feature = "torch"))]
-pub use api::found;
+pub use api::devices;
 use api::{Properties, create};
-pub use api::{numbered, require_unforked};
+pub use api::{device_at, require_unforked};
 pub use device::OpenCl;
 use device::{State, Throttle};
 use memory::Allocator;
@@ -28,23 +28,23 @@ pub use {
     direct::Parameter,
 };
 
-use super::{Detail, DeviceInfo, Platform, locked};
+use super::{DeviceInfo, Platform, Selector, locked};
 use crate::arch::{Arch, GpuArch};
 use crate::error::Result;
 
 pub static PLATFORM: Platform = Platform {
     name: "opencl",
-    forms: "`opencl:N`",
+    syntax: "`opencl:N`",
     parse: Platform::parse_index,
     describe: |id| {
-        let properties = numbered(id.index())?;
+        let properties = device_at(id.index())?;
         Ok(describe(id.index(), properties, properties.arch()?))
     },
     open: |id| Ok(OpenCl::shared(id.index())?),
 };
 
 fn describe(index: u32, properties: &Properties, arch: GpuArch) -> DeviceInfo {
-    let (id, name) = (PLATFORM.device(Detail::Index(index)), format!("{} (OpenCL)", properties.name));
+    let (id, name) = (PLATFORM.device(Selector::Index(index)), format!("{} (OpenCL)", properties.name));
     DeviceInfo {
         memory_bytes: Some(properties.memory_bytes),
         kernel_compiler: Some(format!("{} {}", properties.platform, properties.driver)),
@@ -64,14 +64,14 @@ impl OpenCl {
         if let Some((_, device)) = opened.iter().find(|(number, _)| *number == index) {
             return Ok(device.clone());
         }
-        let device = Arc::new(Self::open(index, numbered(index)?.arch()?)?);
+        let device = Arc::new(Self::open(index, device_at(index)?.arch()?)?);
         opened.push((index, device.clone()));
         Ok(device)
     }
 
     /// Opens a separate instance, with its own memory and this architecture's kernels.
     pub fn open(index: u32, arch: GpuArch) -> Result<Self> {
-        let (properties, settings) = (numbered(index)?, Settings::read()?);
+        let (properties, settings) = (device_at(index)?, Settings::read()?);
         let (memory, id) = (Allocator::new(index, properties, &settings), properties.id());
         // SAFETY: the device was listed.
         let context = unsafe { create!(clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut()))? };

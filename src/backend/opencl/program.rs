@@ -109,7 +109,7 @@ impl OpenCl {
         {
             return Ok(kernel);
         }
-        let program = Program::from_source(self, &source).map_err(|error| error.within(name))?;
+        let program = Program::from_source(self, &source).map_err(|error| error.with_context(name))?;
         path.and_then(|path| write_binary(&path, || program.binary()));
         program.kernel(name)
     }

@@ -73,7 +73,7 @@ impl ExpertsPlan {
         let build = |executable: &mut Executable| {
             let [descriptors, counters, partials] =
                 [0, layout.counters, layout.partials].map(|at| executable.at(at));
-            let Some(pattern) = plan.runs_with(counters, partials, &problem).next() else { return };
+            let Some(pattern) = plan.descriptors(counters, partials, &problem).next() else { return };
             let table = ExpertTable {
                 pattern,
                 descriptors: descriptors.cast(),
@@ -86,7 +86,7 @@ impl ExpertsPlan {
             };
             let argument = KernelArgument::ExpertTable(table.into());
             executable.kernels.push(Kernel::setup(&EXPERT_TABLE_BUILDER, &plan.arch, 1, argument));
-            executable.kernels.push(Kernel::gemm(plan, plan.argument(&[pattern], descriptors.cast())));
+            executable.kernels.push(Kernel::gemm(plan, plan.kernel_argument(&[pattern], descriptors.cast())));
         };
         // SAFETY: the caller's promise. Whatever the offsets are, the table stays within the operands and the grid.
         unsafe { call.run(&plan.arch, layout, build) }

@@ -66,9 +66,12 @@ impl RnnSpec {
             spans.fold(0, usize::saturating_add)
         });
         let sizes = [
-            ("projected inputs; feed it in pieces", product(&[steps, batch, rnn.directions(), rnn.lines()])),
+            (
+                "projected inputs; feed it in pieces",
+                product(&[steps, batch, rnn.directions(), rnn.weight_rows()]),
+            ),
             ("a state", product(&state_shape).max(h_span).max(c_span)),
-            ("biases", product(&[state_shape[0], rnn.lines()])),
+            ("biases", product(&[state_shape[0], rnn.weight_rows()])),
         ];
         match sizes.into_iter().find(|&(_, elements)| elements > i32::MAX as usize) {
             Some((name, _)) => Err(Error::Unsupported(format!("it needs over 2^31 elements for {name}"))),
@@ -78,11 +81,11 @@ impl RnnSpec {
 
     /// One problem for each direction. A row of the result is ordered by direction, gate and unit.
     fn projection(&self, planner: &Planner, rows: Product, width: usize) -> Result<Plan> {
-        let (lines, directions) = (self.rnn.lines(), self.rnn.directions());
+        let (lines, directions) = (self.rnn.weight_rows(), self.rnn.directions());
         let bias = self.has_bias.then_some(Bias::PerColumn);
         let product =
             Product { n: lines, k: width, bias, ..rows }.trans_b(true).stride_b(0).ldc(directions * lines);
-        planner.plan(&vec![Gemm::writing(product, self.dtype, self.dtype.stored())?; directions])
+        planner.plan(&vec![Gemm::with_output(product, self.dtype, self.dtype.stored())?; directions])
     }
 
     fn check_addresses(&self, tensors: &RnnTensors, weights: &[RnnWeights]) -> Result<()> {
@@ -116,14 +119,15 @@ impl RnnPlan {
         let RnnSpec { rnn, steps, batch, .. } = spec;
         let (dtype, directions, hidden) = (spec.dtype.stored(), rnn.directions(), rnn.hidden);
         let rows = [spec.input, Product::new(steps * batch, 0, 0)].into_iter().zip(0..rnn.layers);
-        let projections = rows.map(|(rows, layer)| spec.projection(planner, rows, rnn.input_of(layer)));
+        let projections = rows.map(|(rows, layer)| spec.projection(planner, rows, rnn.input_size(layer)));
         let projections = projections.collect::<Result<Vec<_>>>()?;
-        let weight_row = hidden.next_multiple_of(dtype.piece());
-        let shape = RecurrentShape { cell: rnn.cell, steps, batch, directions, hidden, weight_row, dtype };
+        let weight_row_stride = hidden.next_multiple_of(dtype.vector_elements());
+        let shape =
+            RecurrentShape { cell: rnn.cell, steps, batch, directions, hidden, weight_row_stride, dtype };
         let recurrent = RecurrentLayer::new(planner.recurrent_candidates(shape)?.swap_remove(0), queue)?;
 
         let [counter_bytes, partial_bytes] =
-            Workspace::shared_by(projections.iter().chain(recurrent.gemms()));
+            Workspace::max_scratch_bytes(projections.iter().chain(recurrent.gemms()));
         let (sets, descriptors) =
             (rnn.layers * directions, rnn.layers * (directions + recurrent.gemms().len()));
         let mut end = descriptors * size_of::<ProblemDesc>() + sets * size_of::<[usize; 2]>();
@@ -136,7 +140,7 @@ impl RnnPlan {
         let [counters, zeros, buffer, turns, extras] =
             [counter_bytes, VECTOR_BYTES, buffer, turns, sets * hidden * size_of::<[f32; 4]>()]
                 .map(&mut take);
-        let line_bytes = rnn.lines() * dtype.bytes();
+        let line_bytes = rnn.weight_rows() * dtype.bytes();
         let [partials, biases, projected, operands, sums, kept, bytes] = [
             partial_bytes,
             sets * line_bytes,
@@ -172,7 +176,7 @@ impl RnnPlan {
 
     fn build(&self, executable: &mut Executable, tensors: &RnnTensors, weights: &[RnnWeights]) {
         let (RnnSpec { rnn, dtype, has_bias, .. }, offsets) = (self.spec, &self.offsets);
-        let (directions, line_bytes) = (rnn.directions(), rnn.lines() * dtype.bytes());
+        let (directions, line_bytes) = (rnn.directions(), rnn.weight_rows() * dtype.bytes());
         if has_bias {
             let biases = weights.iter().flat_map(|set| [set.bias_ih, set.bias_hh]);
             let pairs = BiasPairs {
@@ -239,7 +243,7 @@ impl RnnPlan {
         let is_batch_first = if layer == 0 { self.spec.is_input_batch_first } else { rnn.is_batch_first };
         let [forward, backward] = [0, directions - 1].map(|direction| weights[direction].weight_hh);
         Recurrence {
-            projected: sequences(executable.at(offsets.projected).cast(), is_batch_first, rnn.lines()),
+            projected: sequences(executable.at(offsets.projected).cast(), is_batch_first, rnn.weight_rows()),
             gate_stride: hidden as u32,
             output: sequences(tensors.output, rnn.is_batch_first, hidden),
             initial: [state(tensors.h_0, initial_strides[0]), state(tensors.c_0, initial_strides[1])],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use statrs::function::erf::erfc;
 
 use crate::backend::{Buffer, Queue};
-use crate::exec::{Executable, Views};
+use crate::exec::{Executable, ProblemBuffers};
 use crate::plan::Plan;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Numbers, Operands, Product};
 
@@ -45,10 +45,12 @@ fn offsets(product: &Product) -> Operands<impl Fn(usize, usize, usize) -> usize 
 
 impl Case {
     pub fn new(product: Product, (dtype, output): (Dtype, Dtype), shift: usize) -> Self {
-        let (gemm, at) = (Gemm::writing(product, dtype, output).unwrap(), offsets(&product));
+        let (gemm, at) = (Gemm::with_output(product, dtype, output).unwrap(), offsets(&product));
         let mut random = fastrand::Rng::with_seed((product.m * 1000 + product.n + product.k) as u64);
-        let mut operands =
-            gemm.elements().zip(gemm.types()).map(|(len, dtype)| Numbers::poisoned(dtype, shift + len));
+        let mut operands = gemm
+            .elements()
+            .zip(gemm.stored_dtypes())
+            .map(|(len, dtype)| Numbers::poisoned(dtype, shift + len));
         let mut bias = Numbers::poisoned(output, gemm.bias_elements());
         let mut random_value = || f64::from(random.i8(-4..=4));
         (0..bias.len()).for_each(|index| bias.set(index, random_value()));
@@ -92,19 +94,22 @@ impl Case {
     }
 
     /// Returns the problem's buffers, and C's whole buffer including the shift.
-    pub fn upload(&self, queue: &Queue) -> (Views, Buffer<u8>) {
+    pub fn upload(&self, queue: &Queue) -> (ProblemBuffers, Buffer<u8>) {
         let whole = self.operands.as_ref().map(|numbers| queue.upload(numbers.bytes()).unwrap());
         let shifted =
             |(buffer, dtype): (&Buffer<u8>, Dtype)| buffer.slice(self.shift * dtype.bytes()..).unwrap();
         let bias = self.gemm.product().bias.map(|_| queue.upload(self.bias.bytes()).unwrap());
-        (Views { operands: whole.as_ref().zip(self.gemm.types()).map(shifted), bias }, whole.c)
+        (
+            ProblemBuffers { operands: whole.as_ref().zip(self.gemm.stored_dtypes()).map(shifted), bias },
+            whole.c,
+        )
     }
 
     pub fn assert_holds(&self, queue: &Queue, c: &Buffer<u8>, label: &str) {
         let mut got = self.expected.clone();
         queue.read(c, got.bytes_mut()).unwrap();
         // GELU alone is not exact. In f64, the reference's erfc is the less accurate of the two.
-        let tolerance = match (self.gemm.product().activation, self.gemm.types().c) {
+        let tolerance = match (self.gemm.product().activation, self.gemm.stored_dtypes().c) {
             (Some(Activation::Gelu), Dtype::F64) => 1e-9,
             (Some(Activation::Gelu), Dtype::F32) => 1e-6,
             (Some(Activation::Gelu), _) => 8e-3,

@@ -7,8 +7,8 @@ use crate::arch::{Arch, Family, GpuArch, OPENCL_CPU, OPENCL_GPU, Precision};
 use crate::backend::emulator::Emulator;
 use crate::backend::gpu::{Gpu, Runtime, vendor_of};
 use crate::backend::opencl::OpenCl;
-use crate::backend::{Backend, DeviceId, Queue, Shared, cpu};
-use crate::kernels::{Element, twin};
+use crate::backend::{Backend, DeviceId, Queue, SharedBackend, cpu};
+use crate::kernels::{Element, canonical_family};
 use crate::problem::Dtype;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Devices {
     /// The devices to test a type on, each with a new queue.
     pub fn open(self, dtype: Dtype) -> Vec<(Arch, Arc<Queue>)> {
         let precision = Element::planned(dtype).precision;
-        let devices: Vec<Shared> = match (self, named_device()) {
+        let devices: Vec<SharedBackend> = match (self, named_device()) {
             (Self::OpenCl, _) => {
                 // PoCL takes seconds to build each of a GPU's many kernels, so those run in one type.
                 let has_type = |device: &&Arc<OpenCl>| match device.arch().unwrap().gpu().unwrap().family {
@@ -58,7 +58,8 @@ impl Devices {
                 let archs = archs.map(|name| GpuArch::named(name).unwrap());
                 assert_eq!(archs.map(|arch| arch.family), Family::ALL);
                 let has_distinct_code = |arch: &GpuArch| {
-                    arch.serving(precision) == precision && twin(arch.family, precision) == arch.family
+                    arch.effective_precision(precision) == precision
+                        && canonical_family(arch.family, precision) == arch.family
                 };
                 // A small L2 gives small products several K-tiles.
                 let cpus = cpu::instruction_sets().into_iter().map(|isa| cpu::Cpu::guarded(isa, 3, 64 << 10));
@@ -94,6 +95,6 @@ pub fn gpu() -> Arc<Gpu> {
     Arc::new(gpu)
 }
 
-pub fn emulator(arch: GpuArch) -> Shared {
+pub fn emulator(arch: GpuArch) -> SharedBackend {
     Arc::new(Emulator::new(arch))
 }

@@ -7,7 +7,7 @@ use super::devices::{Devices, device_tests};
 use super::{UNSPLIT, outputs, with_every_kernel};
 use crate::arch::{Arch, Family};
 use crate::backend::Buffer;
-use crate::exec::{Executable, Views};
+use crate::exec::{Executable, ProblemBuffers};
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
 use crate::kernels::Loop;
@@ -74,16 +74,17 @@ fn any_product_is_exact_as_planned_and_on_any_tiling(devices: Devices) {
         let cases: Vec<_> = problems.iter().map(|&(product, shift)| Case::new(product, types, shift)).collect();
         for (arch, queue) in devices.open(types.0) {
             assert_right(&plan_for(&group_of(&cases), arch).unwrap(), &queue, &cases);
-            assert_right(pick.get(&Plan::all_with_depth(&group_of(&cases), arch, max_slice_k)), &queue, &cases);
+            assert_right(pick.get(&Plan::all_with_max_slice_k(&group_of(&cases), arch, max_slice_k)), &queue, &cases);
         }
     });
 }
 
 /// Every plan, but for the direct loop only its largest block. Other tests cover its smaller blocks.
 fn largest_blocks(group: &[Gemm], arch: &Arch, max_slice_k: u32) -> impl Iterator<Item = Plan> + use<> {
-    let plans = Plan::all_with_depth(group, arch, max_slice_k).into_iter();
+    let plans = Plan::all_with_max_slice_k(group, arch, max_slice_k).into_iter();
     plans.filter(|plan| {
-        plan.entry.main_loop != Loop::Direct || plan.threads == 4 * plan.arch.gpu().unwrap().family.wave()
+        plan.entry.main_loop != Loop::Direct
+            || plan.threads == 4 * plan.arch.gpu().unwrap().family.wave_size()
     })
 }
 
@@ -258,7 +259,7 @@ fn assert_large_offsets_work(devices: Devices) {
         plans.dedup_by_key(|plan| plan.entry.name);
         for plan in plans {
             lines.c.iter().for_each(|line| write(line, 0));
-            let problems = vec![Views { operands: operands.clone(), bias: None }];
+            let problems = vec![ProblemBuffers { operands: operands.clone(), bias: None }];
             Executable::bind_gemms(&plan, &queue, problems, None).unwrap().run().unwrap();
             for (row, line) in lines.c.iter().enumerate() {
                 let expected = half::f16::from_f32(((1 + row % 3) * (1 + row / gemm.m() * gemm.k())) as f32);
@@ -289,7 +290,7 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
         let all = Case::new(layer.count(experts).stride_a(0), types, 0);
         for (arch, queue) in devices.open(types.0) {
             let plan = Planner::new(arch)
-                .plan_experts(&Gemm::writing(layer, types.0, types.1).unwrap(), experts)
+                .plan_experts(&Gemm::with_output(layer, types.0, types.1).unwrap(), experts)
                 .unwrap();
             has_split |= plan.tilings()[0][2] > 1;
             let ((views, c), counts) = (all.upload(&queue), queue.zeros(experts).unwrap());

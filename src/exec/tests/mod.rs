@@ -11,7 +11,7 @@ use devices::{Devices, device_tests, emulator, gpu, is_opencl};
 use proptest::prelude::*;
 
 use super::Executable;
-use crate::arch::Demand;
+use crate::arch::BlockResources;
 use crate::backend::emulator::default_arch;
 use crate::backend::{Backend, Queue};
 use crate::harness::reference::Reference;
@@ -54,7 +54,7 @@ fn with_every_kernel(
     inspect: impl Fn(&Numbers, &str),
 ) {
     for (arch, queue) in devices.open(workload.group[0].dtype()) {
-        for plan in Plan::all_with_depth(&workload.group, arch, max_slice_k) {
+        for plan in Plan::all_with_max_slice_k(&workload.group, arch, max_slice_k) {
             inspect(&outputs(&plan, &queue, workload, 1)[0], &format!("{} {}", arch.name(), plan.choice()));
         }
     }
@@ -87,7 +87,7 @@ fn any_tiling_is_right_and_repeats_bit_for_bit(devices: Devices) {
         let workload = RandomOperands::new(&group);
         let reference = Reference::new(&workload);
         for (arch, queue) in devices.open(Dtype::F32) {
-            let plans = Plan::all_with_depth(&group, arch, max_slice_k);
+            let plans = Plan::all_with_max_slice_k(&group, arch, max_slice_k);
             let [first, second] = &outputs(pick.get(&plans), &queue, &workload, 2)[..] else { unreachable!() };
             prop_assert_eq!(reference.check(&workload, first).fault, None, "{}", arch.name());
             prop_assert_eq!(first, second, "{}", arch.name());
@@ -210,7 +210,7 @@ fn a_traced_launch_timestamps_every_block_and_is_still_right() {
     let reference = Reference::new(&workload);
     for (arch, queue) in Devices::Default.open(Dtype::F32).into_iter().filter(|(arch, _)| !is_opencl(arch)) {
         let resident = workload.upload(queue.clone()).unwrap();
-        for plan in Plan::all_with_depth(&workload.group, arch, 64) {
+        for plan in Plan::all_with_max_slice_k(&workload.group, arch, 64) {
             let bound = Executable::bind_gemms(&plan, &queue, resident.problems().unwrap(), None).unwrap();
             let mut timestamps = Vec::new();
             let c = resident.output_of(|| bound.trace().map(|traced| timestamps = traced.concat())).unwrap();
@@ -239,14 +239,15 @@ fn a_cu_of_a_real_gpu_holds_as_many_blocks_as_the_runtime_says() {
         let usage = kernels::usage(&arch, plan.entry);
         let demand = kernels::demand(&arch, plan.entry, usage, plan.threads, plan.entry.largest_tile());
         // For PTX, we know only the most registers that the driver may use.
-        let agrees = arch.explains(Demand { lds_bytes: plan.lds_bytes, ..demand }, theirs)
+        let agrees = arch.agrees_with_runtime(BlockResources { lds_bytes: plan.lds_bytes, ..demand }, theirs)
             || (usage.is_none() && ours < theirs);
         (!agrees).then(|| {
             format!("{} x{}, {} B: {ours}, not {theirs}", plan.entry.name, plan.threads, plan.lds_bytes)
         })
     };
-    let of_type =
-        |dtype| Plan::all_with_depth(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], &arch, UNSPLIT);
+    let of_type = |dtype| {
+        Plan::all_with_max_slice_k(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], &arch, UNSPLIT)
+    };
     let plans = Dtype::ALL.map(of_type).concat();
     assert_eq!(plans.iter().filter_map(disagreement).collect::<Vec<_>>(), [""; 0]);
 }

@@ -6,9 +6,9 @@ use std::{env, fs, mem};
 
 use super::*;
 use crate::arch::GpuArch;
-use crate::backend::Shared;
+use crate::backend::SharedBackend;
 use crate::backend::emulator::Emulator;
-use crate::kernels::{EmulatedKernel, Entry, Loop, twin};
+use crate::kernels::{EmulatedKernel, Entry, Loop, canonical_family};
 
 /// A file in `hip/`, some text in it, and the replacement for its first occurrence.
 pub type Fault = [&'static str; 3];
@@ -22,7 +22,7 @@ pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<
     assert!(source.contains(original), "{file} has no `{original}`");
     fs::write(folder.path().join(file), source.replacen(original, replacement, 1)).unwrap();
 
-    let unit = format!("wavefill_{:?}_{:?}", twin(arch.family, entry.precision), entry.precision);
+    let unit = format!("wavefill_{:?}_{:?}", canonical_family(arch.family, entry.precision), entry.precision);
     let built = |name| fs::read_to_string(Path::new(env!("OUT_DIR")).join(unit.to_lowercase()).join(name));
     let entries = built("entries.inc").unwrap();
     let line = entries.lines().find(|line| line.starts_with(&format!("ENTRY({},", entry.name)));
@@ -40,7 +40,7 @@ pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<
     };
     let mut emulator = Emulator::new(arch);
     emulator.replaced = Some((entry.name, kernel));
-    Queue::of(&(Arc::new(emulator) as Shared))
+    Queue::of(&(Arc::new(emulator) as SharedBackend))
 }
 
 /// Checks every tile of the loop's first entry point, at its full block size.
@@ -53,7 +53,7 @@ fn assert_caught(
 ) {
     let (arch, workload) =
         (GpuArch::named(arch).unwrap(), RandomOperands::new(&[Gemm::of(product, dtype).unwrap()]));
-    let mut plans = Plan::all_with_depth(&workload.group, &arch, max_slice_k);
+    let mut plans = Plan::all_with_max_slice_k(&workload.group, &arch, max_slice_k);
     let entry = plans.iter().find(|plan| plan.entry.main_loop == main_loop).unwrap().entry;
     plans.retain(|plan| plan.entry.name == entry.name && plan.threads == entry.threads);
     let (reference, faulty) = (Reference::new(&workload), emulator_with(fault, arch, entry));

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::arch::GpuArch;
 use crate::backend::DeviceId;
-use crate::backend::cpu::MOST_THREADS;
+use crate::backend::cpu::MAX_THREADS;
 use crate::harness::measure::WORKER_COMMAND;
 use crate::harness::measure::arguments::{
     DEVICE_HELP, DeviceChoice, RunArguments, TUNING_HELP, TimingArguments, architecture, device_choice,
@@ -38,7 +38,7 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     /// CPU threads, for wavefill and every baseline alike [default: WAVEFILL_NUM_THREADS, or all available]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_THREADS as i64))]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_THREADS as i64))]
     pub threads: Option<u32>,
 }
 

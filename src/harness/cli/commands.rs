@@ -11,7 +11,7 @@ use crate::backend::cpu;
 use crate::error::Error;
 use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::measure::discovery::Platform;
-use crate::harness::measure::{Inference, NO_GPU, Progress, Target, Tuner, emulation_forecast, serve};
+use crate::harness::measure::{Inference, NO_GPU_NOTICE, Progress, Target, Tuner, emulation_forecast, serve};
 use crate::harness::report::terminal::compare::Gate;
 use crate::harness::report::terminal::{self, kernels, machine, plan, tuning};
 use crate::harness::report::{SuiteResults, publish, report_directory};
@@ -64,7 +64,7 @@ fn infer(options: &InferOptions) -> Result<(), Failure> {
             .into_iter()
             .for_each(print_line);
     } else if info.is_native_cpu() && options.device.is_none() {
-        print_line(NO_GPU.into());
+        print_line(NO_GPU_NOTICE.into());
     }
     let (results, launches) = inference.run(info.id).map_err(failure)?;
     let (seconds, dtype, id) = (began.elapsed().as_secs_f64(), inference.program.dtype, info.id);

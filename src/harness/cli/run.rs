@@ -11,7 +11,7 @@ use super::threads::set_threads;
 use crate::backend::{DeviceId, emulator};
 use crate::harness::measure::arguments::{RunArguments, TimingArguments};
 use crate::harness::measure::{Destination, RunConfig, sweep};
-use crate::harness::report::terminal::run::{Tell, answers, introduce, tables, why_nothing_ran};
+use crate::harness::report::terminal::run::{Print, answers, introduce, tables, why_nothing_ran};
 use crate::harness::report::{SuiteResults, is_report, publish};
 use crate::harness::store::{Cache, Line, Row, Run, RunDirectory, Status};
 
@@ -56,7 +56,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         options.out = Some(out);
     }
     let RunOptions { arguments, timing, out, resume, json } = &options;
-    let print: Tell = if *json { eprint_line } else { print_line };
+    let print: Print = if *json { eprint_line } else { print_line };
     let (config, worker) = RunConfig::new(arguments, timing, &mut warn)?;
     let provenance =
         config.provenance(arguments, ["wavefill".into()].into_iter().chain(command_line()).collect());

@@ -22,7 +22,7 @@ pub fn set_threads(asked: Option<u32>) -> Result<(), String> {
     } else if let Some(threads @ 1..) =
         env::var("RAYON_NUM_THREADS").ok().and_then(|text| text.parse::<usize>().ok())
     {
-        set(cpu::THREADS_VARIABLE, threads.min(cpu::MOST_THREADS));
+        set(cpu::THREADS_VARIABLE, threads.min(cpu::MAX_THREADS));
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::report::{Comparing, SuiteResults, is_report, publish, suite_table};
 use crate::harness::store::{Line, Provenance, Run, RunDirectory, TunedDevice, TuningCache};
 use crate::harness::workload::{BUILT_IN, Filter, Suite, SuiteArguments, npy};
-use crate::net::{Model, Style};
+use crate::net::{ImageLayout, Model};
 use crate::plan::Planner;
 use crate::problem::Dtype;
 
@@ -64,7 +64,7 @@ fn folder_of(names: &[&str], input: &[u8]) -> TempDir {
 fn suite(input: &[u8]) -> bool {
     let dtype = [None, None, Some(Dtype::F16), Some(Dtype::F64)][input.len() % 4];
     let Ok(mut suite) = Suite::read("f", "f", input, dtype, &mut drop) else { return false };
-    for suite in suite.take_others().into_iter().chain([suite]) {
+    for suite in suite.take_derived_suites().into_iter().chain([suite]) {
         if suite.has_networks() && !suite.has_rnns() {
             _ = suite.by_level();
             continue;
@@ -80,7 +80,7 @@ fn onnx(input: &[u8]) -> bool {
     write(&folder, "weights", &[0; 256]);
     let lowered = Model::open(&folder.path().join("model.onnx")).and_then(|model| {
         let graph = model.graph(&model.at_batch(model.fixed_batch().unwrap_or(2))?, None)?;
-        graph.lower(Style::Pieces, graph.network_type()?)?.plan(&PLANNER)
+        graph.lower(ImageLayout::Vectorized, graph.network_type()?)?.plan(&PLANNER)
     });
     lowered.is_ok()
 }
@@ -89,7 +89,7 @@ fn array(input: &[u8]) -> bool {
     let folder = folder_of(&["x.npy"], input);
     let read = || npy::read(&folder.path().join("x.npy"));
     let Ok(tensor) = read() else { return false };
-    write(&folder, "x.npy", &npy::to_bytes(&tensor, Dtype::F64).unwrap());
+    write(&folder, "x.npy", &npy::to_bytes(&tensor, Dtype::F64));
     let again = read().unwrap();
     assert_eq!((again.sizes(), again.to_bytes(Dtype::F64)), (tensor.sizes(), tensor.to_bytes(Dtype::F64)));
     true
@@ -131,7 +131,7 @@ fn round_trip(run: &Run, path: &Path) -> Run {
 fn tuning(input: &[u8]) -> bool {
     let folder = folder_of(&["tuning.json"], input);
     let cache = TuningCache::at(Some(&folder.path().join("tuning.json"))).unwrap();
-    let card = TunedDevice { name: "card".into(), arch: "gfx942".into(), units: 304, kernels: "0".into() };
+    let card = TunedDevice { name: "card".into(), arch: "gfx942".into(), cus: 304, kernels: "0".into() };
     let mut is_valid = true;
     cache.load(Some((&card, &PLANNER)), &mut |_| is_valid = false);
     if cache.store((&card, &PLANNER), None, &mut drop).is_ok() {

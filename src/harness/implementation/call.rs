@@ -61,7 +61,7 @@ pub enum Clock<'a> {
     None,
     Wall,
     /// Wall time, including a wait for the queue. OpenCL has no graphs, and its drivers' clocks are inconsistent.
-    Waiting(&'a Queue),
+    WallWithSync(&'a Queue),
     Gpu {
         gpu: &'a Gpu,
         launches_per_call: usize,

@@ -13,7 +13,7 @@ use crate::backend::loader::{self, Loaded, checked};
 use crate::backend::opencl::{OpenCl, Segment};
 use crate::backend::{DeviceInfo, Queue};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::workload::Suite;
 use crate::problem::{Dtype, Operands};
 use crate::sys::clblast::{self as header, *};
@@ -124,7 +124,7 @@ impl Clblast {
         match status {
             header::CLBlastSuccess => Ok(()),
             header::CLBlastNoDoublePrecision => Err(Error::Unsupported("the device has no f64".into())),
-            _ => Err(Error::returned(function, &format!("status {status}"), false)),
+            _ => Err(Error::from_status(function, &format!("status {status}"), false)),
         }
     }
 
@@ -132,14 +132,14 @@ impl Clblast {
     fn matrix(&self, start: *const u8, elements: usize, dtype: Dtype) -> Result<Matrix> {
         let (whole, offset) = self.device.locate(start, elements * dtype.bytes())?;
         // SAFETY: the operands outlive the prepared call.
-        let sub_buffer = unsafe { Segment::within(whole, offset, elements * dtype.bytes()) }.ok();
+        let sub_buffer = unsafe { Segment::sub_buffer(whole, offset, elements * dtype.bytes()) }.ok();
         let (buffer, offset) = sub_buffer
             .as_ref()
             .map_or((whole, offset / dtype.bytes()), |sub_buffer| (sub_buffer.buffer(), 0));
         Ok(Matrix { buffer: buffer.cast(), offset, _sub_buffer: sub_buffer })
     }
 
-    fn call(&self, problem: &Located, index: usize, count: usize) -> Result<Call> {
+    fn call(&self, problem: &BoundProblem, index: usize, count: usize) -> Result<Call> {
         let product = ColumnMajor::of(problem, index);
         product.require_classic("CLBlast")?;
         let lacking = match product.dtype {
@@ -179,7 +179,7 @@ impl Clblast {
         Ok(bytes)
     }
 
-    fn prepare(&self, is_batched: bool, problems: &[Located]) -> Result<Calls<'_>> {
+    fn prepare(&self, is_batched: bool, problems: &[BoundProblem]) -> Result<Calls<'_>> {
         if is_batched && problems.iter().all(|problem| problem.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
@@ -191,7 +191,7 @@ impl Clblast {
         let calls = calls.collect::<Result<Vec<_>>>()?;
         let bytes =
             calls.iter().try_fold(0, |max, call| self.scratch_bytes(call).map(|bytes| bytes.max(max)))?;
-        Ok(Calls { library: self, calls, scratch: self.device.lone_buffer(bytes)? })
+        Ok(Calls { library: self, calls, scratch: self.device.unpooled_buffer(bytes)? })
     }
 }
 
@@ -203,7 +203,7 @@ impl PreparedCall for Calls<'_> {
             let (ld, strides) =
                 (product.leading.map(|size| size as usize), product.strides.map(|size| size as usize));
             let (alpha, beta) = (&product.alpha, &product.beta);
-            // SAFETY: `Located::all` checked every product against buffers on this device, which outlive `self`. The
+            // SAFETY: `BoundProblem::all` checked every product against buffers on this device, which outlive `self`. The
             // scalars are of the product's type.
             unsafe {
                 match count {
@@ -258,6 +258,6 @@ impl PreparedCall for Calls<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        Clock::Waiting(&self.library.queue)
+        Clock::WallWithSync(&self.library.queue)
     }
 }

@@ -12,7 +12,7 @@ use crate::arch::GpuArch;
 use crate::backend::cpu::{self, Cpu};
 use crate::backend::gpu::Gpu;
 use crate::backend::sensors::Sensors;
-use crate::backend::{DeviceId, DeviceInfo, Queue, Shared};
+use crate::backend::{DeviceId, DeviceInfo, Queue, SharedBackend};
 use crate::error::{Error, Result};
 use crate::plan::Planner;
 use crate::problem::{Dtype, Gemm};
@@ -29,7 +29,7 @@ pub struct Context {
     pub host_queue: Arc<Queue>,
 }
 
-pub fn downcast<T: Any + Send + Sync>(device: &Shared) -> Option<Arc<T>> {
+pub fn downcast<T: Any + Send + Sync>(device: &SharedBackend) -> Option<Arc<T>> {
     (device.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
 }
 
@@ -43,8 +43,11 @@ impl Context {
             None => downcast(&cpu::best().open()?).expect("the CPU's platform opens a CPU"),
         };
         let queue = Queue::of(&device);
-        let host_queue =
-            if device.info().has_host_memory { queue.clone() } else { Queue::of(&(cpu.clone() as Shared)) };
+        let host_queue = if device.info().has_host_memory {
+            queue.clone()
+        } else {
+            Queue::of(&(cpu.clone() as SharedBackend))
+        };
         let planner = device.arch().map(Planner::new);
         Ok(Self { loaded: FrozenMap::new(), sensors: OnceCell::new(), planner, gpu, cpu, queue, host_queue })
     }
@@ -61,7 +64,7 @@ impl Context {
             (Some(gpu), _) => Clock::Gpu { gpu, launches_per_call, can_be_captured },
             (_, DeviceInfo { is_emulated: true, .. }) => Clock::None,
             (_, DeviceInfo { has_host_memory: true, .. }) => Clock::Wall,
-            _ => Clock::Waiting(&self.queue),
+            _ => Clock::WallWithSync(&self.queue),
         }
     }
 
@@ -89,8 +92,8 @@ impl Context {
     /// The same GEMMs, with fp8 types replaced by this GPU's formats (OCP or FNUZ).
     pub fn in_native_types(&self, group: &[Gemm]) -> Result<Vec<Gemm>> {
         let arch = group.iter().any(|gemm| gemm.dtype().is_fp8()).then(|| self.gpu_arch()).flatten();
-        let native = |dtype: Dtype| arch.map_or(dtype, |arch| dtype.on(arch.name));
-        group.iter().map(|gemm| Gemm::typed(*gemm.product(), gemm.dtypes().map(native))).collect()
+        let native = |dtype: Dtype| arch.map_or(dtype, |arch| dtype.for_arch(arch.name));
+        group.iter().map(|gemm| Gemm::with_dtypes(*gemm.product(), gemm.dtypes().map(native))).collect()
     }
 
     pub fn planner(&self) -> Result<&Planner> {

@@ -9,30 +9,30 @@ use crate::error::Result;
 pub const CALLS_PER_SAMPLE: usize = 4;
 const GATE_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub struct Stopwatch {
+pub struct EventTimer {
     start: Event,
     end: Event,
 }
 
-pub struct Lap {
+pub struct EventTiming {
     pub us: f64,
     /// The GPU started before the host had queued all of the work.
     pub host_was_late: bool,
 }
 
-impl Stopwatch {
+impl EventTimer {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         Ok(Self { start: gpu.new_timing_event()?, end: gpu.new_timing_event()? })
     }
 
     /// Times `timed`. A gate holds the GPU until all work is queued, so that host delays do not count. The GPU idles at
     /// the gate, so `warm_up` runs first, untimed.
-    pub fn lap(
+    pub fn time(
         &self,
         Gpu { stream, .. }: &Gpu,
         warm_up: impl FnOnce() -> Result<()>,
         timed: impl FnOnce() -> Result<()>,
-    ) -> Result<Lap> {
+    ) -> Result<EventTiming> {
         let gate = stream.gate(GATE_TIMEOUT)?;
         warm_up()?;
         stream.record(&self.start)?;
@@ -40,7 +40,7 @@ impl Stopwatch {
         stream.record(&self.end)?;
         let host_was_late = !gate.open();
         stream.synchronize()?;
-        Ok(Lap { us: self.end.microseconds_since(&self.start)?, host_was_late })
+        Ok(EventTiming { us: self.end.microseconds_since(&self.start)?, host_was_late })
     }
 
     /// The shortest of several timings, or `None` if the call fails. Libraries list some kernels that they then reject.
@@ -57,7 +57,7 @@ impl Stopwatch {
             return gpu.stream.synchronize().map(|()| None);
         }
         (0..samples)
-            .try_fold(f64::INFINITY, |min, _| Ok(min.min(self.lap(gpu, &warm_up, &timed)?.us)))
+            .try_fold(f64::INFINITY, |min, _| Ok(min.min(self.time(gpu, &warm_up, &timed)?.us)))
             .map(Some)
     }
 }

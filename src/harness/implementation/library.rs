@@ -54,7 +54,7 @@ impl RunsOn {
 }
 
 impl Library {
-    pub fn how_to_get(&self) -> String {
+    pub fn install_hint(&self) -> String {
         match self.install {
             Install::CondaPackage(package) => {
                 format!("Run `{}`, with that environment active", conda_install([package]))

@@ -15,9 +15,9 @@ use crate::arch::installation::search_path;
 
 use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, function};
-use crate::backend::{Buffer, DeviceInfo, Queue, Shared};
+use crate::backend::{Buffer, DeviceInfo, Queue, SharedBackend};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::workload::Suite;
 use crate::problem::{Dtype, Operands};
 use crate::sys::magma as api;
@@ -99,7 +99,7 @@ impl Magma {
     fn load(gpu: &Arc<Gpu>) -> Result<Self> {
         let (runtime, names) = (&gpu.runtime, ["libmagma.so.2", "libmagma.so"].map(String::from));
         let roots = ["MAGMA_HOME", "MAGMA_ROOT"].into_iter().flat_map(search_path);
-        let folders: Vec<PathBuf> = roots.flat_map(loader::folders_of).collect();
+        let folders: Vec<PathBuf> = roots.flat_map(loader::library_folders).collect();
         let bind = |library| {
             runtime.require_shared_with(&library)?;
             let name = if runtime.vendor == Vendor::Amd { "hipGetLastError" } else { "cudaGetLastError" };
@@ -144,7 +144,7 @@ impl Magma {
                     no_location,
                     0,
                 ),
-                status => return Err(Error::returned("magma_init", &format!("status {status}"), false)),
+                status => return Err(Error::from_status("magma_init", &format!("status {status}"), false)),
             }
         }
         if queue.is_null() {
@@ -160,23 +160,23 @@ impl Magma {
     }
 
     /// The operands must be on this GPU.
-    fn prepare(&self, problems: &[Located]) -> Result<Vbatched<'_>> {
+    fn prepare(&self, problems: &[BoundProblem]) -> Result<Vbatched<'_>> {
         if let Some(bytes) =
             problems.iter().map(|problem| problem.gemm.dtype().bytes()).find(|&bytes| bytes < 4)
         {
             return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
         }
         problems.iter().try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("MAGMA"))?;
-        if problems.iter().any(|problem| problem.gemm.depth() == 0) {
+        if problems.iter().any(|problem| problem.gemm.effective_k() == 0) {
             return Err(Error::Unsupported(
                 "some versions of MAGMA leave C unwritten where k or alpha is 0".into(),
             ));
         }
-        let batch_key = |problem: &Located| {
+        let batch_key = |problem: &BoundProblem| {
             let product = problem.gemm.product();
             (product.trans_a, product.trans_b, product.alpha.to_bits(), product.beta.to_bits())
         };
-        let (queue, mut problems) = (Queue::of(&(self.gpu.clone() as Shared)), problems.to_vec());
+        let (queue, mut problems) = (Queue::of(&(self.gpu.clone() as SharedBackend)), problems.to_vec());
         problems.sort_by_key(batch_key);
         let batches =
             problems.chunk_by(|x, y| batch_key(x) == batch_key(y)).map(|batch| Batch::new(&queue, batch));
@@ -185,7 +185,7 @@ impl Magma {
 }
 
 impl Batch {
-    fn new(queue: &Queue, problems: &[Located]) -> Result<Self> {
+    fn new(queue: &Queue, problems: &[BoundProblem]) -> Result<Self> {
         let list = |which: usize| each_product(problems).map(move |call| call.sizes()[which]);
         // MAGMA asks for one spare entry at the end of each list.
         let upload = |which| queue.upload(&list(which).chain([0]).collect::<Vec<_>>());
@@ -226,7 +226,7 @@ impl Batch {
                 )
             };
         }
-        // SAFETY: `self` owns the lists, and `Located::all` checked what they point to against buffers on this
+        // SAFETY: `self` owns the lists, and `BoundProblem::all` checked what they point to against buffers on this
         // GPU. The count comes before the largest sizes, as in MAGMA's source: its header misnames the four.
         unsafe {
             match dtype {

@@ -14,7 +14,7 @@ use super::{
 use crate::arch::Vendor;
 use crate::backend::gpu::Gpu;
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::problem::Dtype;
 use crate::sys::plugin::*;
 
@@ -149,11 +149,11 @@ impl Plugin {
         // SAFETY: the header's promise.
         let why = self.table.last_error.and_then(|last_error| unsafe { one_line(last_error()) });
         let detail = format!("status {status}{}", why.map(|why| format!(": {why}")).unwrap_or_default());
-        Err(Error::returned(function, &detail, status == WAVEFILL_PLUGIN_UNSUPPORTED as c_int))
+        Err(Error::from_status(function, &detail, status == WAVEFILL_PLUGIN_UNSUPPORTED as c_int))
     }
 
     /// Prepares each variant that supports the group. The operands must be on the plug-in's device.
-    fn prepare(&self, problems: &[Located]) -> Result<Variants<'_>> {
+    fn prepare(&self, problems: &[BoundProblem]) -> Result<Variants<'_>> {
         let Some(dtype) = problems.first().map(|problem| problem.gemm.dtype()) else {
             return Err(Error::Unsupported("there is nothing to compute".into()));
         };
@@ -168,10 +168,10 @@ impl Plugin {
         if problems.iter().any(|problem| problem.gemm.has_epilogue()) {
             return Err(Error::Unsupported("a plug-in has no fused bias or activation".into()));
         }
-        if problems.iter().any(|problem| problem.gemm.types().c != dtype.stored()) {
+        if problems.iter().any(|problem| problem.gemm.stored_dtypes().c != dtype.stored()) {
             return Err(Error::Unsupported("a plug-in writes C in the type of A and B".into()));
         }
-        let general = |problem: &Located, index| {
+        let general = |problem: &BoundProblem, index| {
             let ([m, n, k, _], operands, product) =
                 (problem.gemm.sizes().map(u64::cast_signed), problem.product(index), problem.gemm.product());
             let [lda, ldb, ldc] = problem.gemm.stored().into_array().map(|stored| stored.leading as i64);
@@ -218,7 +218,7 @@ impl Plugin {
         let (mut variants, mut unsupported) = (Variants::new(), FirstUnsupported::default());
         for variant in 0..self.table.variants {
             let mut state = ptr::null_mut();
-            // SAFETY: `Located::all` checked the products against their buffers, and the group outlives the state.
+            // SAFETY: `BoundProblem::all` checked the products against their buffers, and the group outlives the state.
             let status = unsafe { prepare(&group.0, variant, &mut state) };
             if unsupported.skip(self.check("`prepare`", status))?.is_some() {
                 variants.push(Box::new(Prepared { plugin: self, state, variant, _group: group.clone() }));

@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::call::{CallsByVariant, PreparedCall};
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::exec::{Located, Views};
+use crate::exec::{BoundProblem, ProblemBuffers};
 use crate::harness::workload::Origin;
 use crate::net::{Graph, SeededRnn};
-use crate::plan::Chosen;
+use crate::plan::TunedChoice;
 use crate::problem::{Dtype, Gemm};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Preferences {
     /// A tuned launch, to use in place of the planner's choice.
-    pub tuned: Option<Chosen>,
+    pub tuned: Option<TunedChoice>,
     /// How many of a library's kernels to search for each shape, if not all.
     pub max_solutions: Option<usize>,
     /// Where the group was logged, for `as-logged`.
@@ -32,7 +32,7 @@ impl Preferences {
 /// Independent GEMMs. Their operands outlive the calls that are prepared for them.
 pub struct GemmTask<'a> {
     /// For each copy of the operands, the problems that have an output. Cold-cache timing has several copies.
-    pub copies: Vec<Vec<Located>>,
+    pub copies: Vec<Vec<BoundProblem>>,
     pub preferences: &'a Preferences,
     /// None for the GEMMs within a network.
     pub group: Option<&'a WholeGroup<'a>>,
@@ -42,14 +42,14 @@ pub struct GemmTask<'a> {
 pub struct WholeGroup<'a> {
     pub gemms: &'a [Gemm],
     /// Each problem's buffers, for each copy of the operands.
-    pub buffers: Vec<Vec<Views>>,
+    pub buffers: Vec<Vec<ProblemBuffers>>,
     pub flush_caches: FlushCaches<'a>,
     pub verify: Verify<'a>,
 }
 
 /// Runs a closure on the first copy of the operands, and says whether the output passes verification. It checks the
 /// given problem, or all problems if given `None`.
-pub type Verify<'a> = &'a dyn Fn(Option<&Located>, &dyn Fn() -> Result<()>) -> Result<bool>;
+pub type Verify<'a> = &'a dyn Fn(Option<&BoundProblem>, &dyn Fn() -> Result<()>) -> Result<bool>;
 
 /// Enqueues a flush of the caches. None where calls are timed warm.
 pub type FlushCaches<'a> = Option<&'a dyn Fn() -> Result<()>>;
@@ -58,7 +58,7 @@ impl<'a> GemmTask<'a> {
     /// Calls `prepare` for each copy of the operands. This is for an implementation that has one variant.
     pub fn on_each_copy<'c, T: PreparedCall + 'c>(
         &self,
-        prepare: impl Fn(&[Located]) -> Result<T>,
+        prepare: impl Fn(&[BoundProblem]) -> Result<T>,
     ) -> Result<CallsByVariant<'c>> {
         let calls =
             self.copies.iter().map(|problems| Ok(Box::new(prepare(problems)?) as Box<dyn PreparedCall>));

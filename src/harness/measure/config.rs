@@ -15,7 +15,8 @@ use crate::arch::GpuArch;
 use crate::backend::emulator;
 use crate::harness::implementation::{Role, cpu};
 use crate::harness::store::{
-    Cache, DeviceRecord, FORMAT_VERSION, Machine, Provenance, Scope, Shard, SuiteScope, TuningCache, Winners,
+    Cache, DeviceRecord, FORMAT_VERSION, Machine, Provenance, Scope, Shard, SuiteScope, TunedLaunches,
+    TuningCache,
 };
 use crate::harness::workload::{Group, Suite, Warn, groups, suites_with};
 
@@ -38,7 +39,7 @@ pub struct RunConfig {
     pub suite_configs: Vec<SuiteConfig>,
     pub suites: Vec<Suite>,
     pub selection: Selection,
-    pub tuned: Winners,
+    pub tuned: TunedLaunches,
     pub target: Target,
     pub machine: Machine,
     cache_mib: Option<u32>,
@@ -84,7 +85,8 @@ impl RunConfig {
         let is_wanted = |suite: &Suite| {
             resumed_scope.is_none_or(|scope| scope.suites.iter().any(|recorded| recorded.name == suite.name))
         };
-        let (suites, machine) = (suites_with(&arguments.suite_arguments, &is_wanted, warn)?, Machine::this());
+        let (suites, machine) =
+            (suites_with(&arguments.suite_arguments, &is_wanted, warn)?, Machine::detect());
         let mut target = Target::choose_for_arch(arguments.device, arguments.arch, warn)?;
         let wants_emulator = arguments.emulate
             || timing.resumes_emulated_run
@@ -167,7 +169,7 @@ impl RunConfig {
                 .groups
                 .iter()
                 .map(|&index| &suite.groups[index])
-                .filter(|group| group.dtype().is_ours());
+                .filter(|group| group.dtype().has_kernels());
             rules.count() as f64 * groups.map(Group::flop).sum::<f64>()
         };
         self.all().filter(|(_, suite_config)| !suite_config.is_modelled).map(of_suite).sum()
@@ -209,8 +211,8 @@ impl RunConfig {
     /// What `run.json` records. `command` is the command line.
     pub fn provenance(&self, arguments: &RunArguments, command: Vec<String>) -> Provenance {
         let (mut libraries, mut variables) =
-            (self.target.libraries.clone(), Provenance::steering_variables());
-        libraries.insert("gemm (Rust crate)".into(), cpu::LIBRARY_VERSION.into());
+            (self.target.libraries.clone(), Provenance::recorded_variables());
+        libraries.insert("gemm (Rust crate)".into(), cpu::GEMM_CRATE_VERSION.into());
         for selected in &self.selection.implementations {
             libraries.extend(selected.loaded.clone().map(|(name, library)| (name, library.version)));
             // A plug-in's code can change while its description stays the same.
@@ -222,7 +224,7 @@ impl RunConfig {
             }
             if selected.implementation.is_on_cpu() && selected.loaded.is_some() {
                 variables.extend(
-                    cpu::variables(self.target.info.id)
+                    cpu::worker_environment(self.target.info.id)
                         .into_iter()
                         .map(|(name, value)| (name.into(), value.into())),
                 );

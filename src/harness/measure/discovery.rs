@@ -9,7 +9,7 @@ use crate::harness::implementation::LoadedLibrary;
 use crate::harness::implementation::blas::VendorBlas;
 use crate::kernels::{self, CodeObject};
 
-pub const GET_OPENCL: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
+pub const OPENCL_ADVICE: &str = "It needs the OpenCL loader (package ocl-icd-libopencl1) and your device's driver, or for a CPU pocl-opencl-icd";
 
 pub struct Platform {
     pub vendor: Vendor,
@@ -44,7 +44,7 @@ impl Platform {
                 "It needs an NVIDIA GPU that nvidia-smi lists; see also CUDA_VISIBLE_DEVICES",
             ),
         };
-        let blas_advice = &VendorBlas::Classic(vendor).library().how_to_get();
+        let blas_advice = &VendorBlas::Classic(vendor).library().install_hint();
         let with_advice = |advice: &str| {
             let advice = advice.to_owned();
             move |error: Error| format!("{error}. {advice}")

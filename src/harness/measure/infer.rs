@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::exec::Executable;
 use crate::harness::store::{cannot_write, replace};
 use crate::harness::workload::{Source, npy};
-use crate::net::{Given, Graph, Model, Port, Program, Style};
+use crate::net::{Graph, ImageLayout, InputSpec, Model, Port, Program};
 use crate::plan::Planner;
 use crate::problem::{Dtype, Product, Tensor};
 
@@ -50,12 +50,14 @@ impl Inference {
                     port.name
                 ));
             }
-            Ok(Given { sizes: tensor.sizes().to_vec(), values: Some(tensor) })
+            Ok(InputSpec { sizes: tensor.sizes().to_vec(), values: Some(tensor) })
         };
         let given = inputs.iter().flatten().zip(&model.inputs).map(given).collect::<Result<Vec<_>, _>>()?;
         let graph = model.graph(&given, dtype).map_err(of_model)?;
-        let program =
-            graph.network_type().and_then(|dtype| graph.lower(Style::Pieces, dtype)).map_err(of_model)?;
+        let program = graph
+            .network_type()
+            .and_then(|dtype| graph.lower(ImageLayout::Vectorized, dtype))
+            .map_err(of_model)?;
         Ok(Self { model, graph, program, outputs })
     }
 
@@ -92,13 +94,12 @@ impl Inference {
     pub fn write(&self, results: &[Tensor], print: fn(String)) -> Result<(), String> {
         for ((port, path), result) in self.model.outputs.iter().zip(&self.outputs).zip(results) {
             let Some(path) = path else { continue };
-            let written = npy::to_bytes(result, port.dtype.unwrap_or_default()).and_then(|bytes| match path
-                .metadata()
-            {
+            let bytes = npy::to_bytes(result, port.dtype.unwrap_or_default());
+            let written = match path.metadata() {
                 // A device or a pipe, which must not be replaced.
                 Ok(metadata) if !metadata.is_file() => fs::write(path, bytes),
                 _ => replace(&fs::canonicalize(path).unwrap_or(path.clone()), &bytes),
-            });
+            };
             written.map_err(|error| cannot_write(path, error))?;
             print(format!("Wrote {:?}, of shape {:?}, to {}", port.name, result.sizes(), path.display()));
         }
@@ -157,7 +158,7 @@ fn require_no_overwrite(
             return Err(cannot_write(path, "the command already reads or writes that file"));
         }
         // This protects other files, such as the model's external data.
-        if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !npy::is_one(path) {
+        if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !npy::is_npy_file(path) {
             return Err(cannot_write(path, "it exists, and is no .npy file"));
         }
         taken.push(resolved);

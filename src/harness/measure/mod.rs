@@ -32,7 +32,7 @@ pub use infer::Inference;
 pub use probe::Prober;
 pub use serve::serve;
 pub use sweep::{Destination, Progress, sweep};
-pub use target::{NO_GPU, Target, emulation_forecast};
+pub use target::{NO_GPU_NOTICE, Target, emulation_forecast};
 pub use tune::Search;
 pub use tuner::Tuner;
 pub use worker::Worker;

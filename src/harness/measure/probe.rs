@@ -9,7 +9,7 @@ use super::worker::Worker;
 use crate::harness::implementation::{Implementation, Library, LoadedLibrary, Preferences, registry};
 use crate::harness::store::{Outcome, Status};
 use crate::harness::workload::{Group, NetworkSpec};
-use crate::net::Single;
+use crate::net::SeededConvolution;
 use crate::problem::{ConvAxis, Gemm, Window};
 
 pub struct Prober<'a> {
@@ -30,7 +30,7 @@ impl<'a> Prober<'a> {
                 .find(|(known, _)| *known == library)
                 .expect("it is built in");
             smoke_test(self.worker, &*implementation)
-                .map_err(|why| format!("{why}. {}", library.how_to_get()))
+                .map_err(|why| format!("{why}. {}", library.install_hint()))
         };
         self.results.entry(library.name).or_insert_with(load).clone()
     }
@@ -44,7 +44,7 @@ fn smoke_test(worker: &mut Worker, implementation: &dyn Implementation) -> Resul
     if !implementation.is_offered(&[]) {
         let window = Window::of(&[ConvAxis { taps: 1, ..ConvAxis::whole(16) }]);
         let (has_bias, has_relu, are_channels_last) = Default::default();
-        let convolution = Single {
+        let convolution = SeededConvolution {
             images: 1,
             channels: 16,
             filters: 16,
@@ -64,7 +64,7 @@ fn smoke_test(worker: &mut Worker, implementation: &dyn Implementation) -> Resul
         is_on_cpu: library.is_on_cpu,
         cache_bytes: None,
     };
-    let mut outcome = Outcome::bare(Status::Failed, "");
+    let mut outcome = Outcome::new(Status::Failed, "");
     let Ok(()) = worker.run::<Infallible>(&group, &[entry], &mut |_, finished| {
         outcome = finished;
         Ok(())

@@ -224,7 +224,9 @@ fn offered(
 ) -> Result<Implementations, String> {
     let arch = target.arch.as_ref().ok();
     let precision_of = |dtype| {
-        arch.map(|arch| Element::of(dtype).map_or(Precision::Half, |element| arch.serving(element.precision)))
+        arch.map(|arch| {
+            Element::of(dtype).map_or(Precision::Half, |element| arch.effective_precision(element.precision))
+        })
     };
     let is_used = |&precision: &Precision| {
         groups(suites).any(|(_, group)| precision_of(group.dtype()) == Some(precision))

@@ -134,7 +134,7 @@ impl Round<'_> {
         let of_gpu = || self.context.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
         let limits = match timed.clock() {
             Clock::Gpu { .. } => of_gpu(),
-            Clock::Waiting(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
+            Clock::WallWithSync(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
             Clock::Wall | Clock::None => Some(Limits::of_cpu(dtype)),
         };
         let mut measurement = timed.finish()?;

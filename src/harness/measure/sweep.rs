@@ -35,7 +35,7 @@ pub enum Destination<'a> {
 /// The group whose block timeline is drawn: the median by FLOP.
 fn typical_group(suite: &Suite) -> Option<&Group> {
     let mut groups: Vec<_> =
-        suite.groups.iter().filter(|group| group.flop() > 0.0 && group.dtype().is_ours()).collect();
+        suite.groups.iter().filter(|group| group.flop() > 0.0 && group.dtype().has_kernels()).collect();
     groups.sort_by(|x, y| x.flop().total_cmp(&y.flop()));
     groups.get(groups.len() / 2).copied()
 }
@@ -46,8 +46,8 @@ fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> 
         _ => Spec::of(group).workload().model(planner, rule, wants_timeline),
     });
     match facts {
-        Ok(facts) => Outcome { launch: Some(facts), ..Outcome::bare(Status::Modelled, "") },
-        Err(error) => Outcome::bare(Status::Unsupported, error.to_string()),
+        Ok(facts) => Outcome { launch: Some(facts), ..Outcome::new(Status::Modelled, "") },
+        Err(error) => Outcome::new(Status::Unsupported, error.to_string()),
     }
 }
 
@@ -86,7 +86,7 @@ pub fn sweep(
                 if let Some(launch) = outcome.launch.as_mut().filter(|_| suite_config.cache == Cache::Cold)
                     && let Some(arch) = GpuArch::named(&launch.arch)
                 {
-                    launch.modelled_us = cold_us(&arch, launch.modelled_us, group.least_bytes());
+                    launch.modelled_us = cold_us(&arch, launch.modelled_us, group.min_bytes());
                 }
                 let row = row_of(config, (suite, suite_config), &record, selected, outcome);
                 let Outcome { status, note, .. } = &row.outcome;
@@ -118,7 +118,7 @@ pub fn sweep(
                         Some(model(planner, rule, group, wants_timeline))
                     }
                     (Role::AsLogged, _) => {
-                        group.why_not_as_logged().map(|why| Outcome::bare(Status::Unsupported, why))
+                        group.why_not_as_logged().map(|why| Outcome::new(Status::Unsupported, why))
                     }
                     _ => None,
                 };

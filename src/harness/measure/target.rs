@@ -6,18 +6,18 @@ use std::time::Duration;
 use indicatif::HumanDuration;
 
 use super::arguments::DeviceChoice;
-use super::discovery::{DetectedGpu, GET_OPENCL, Platform, listed_arch, runtime_name};
+use super::discovery::{DetectedGpu, OPENCL_ADVICE, Platform, listed_arch, runtime_name};
 use crate::arch::{Arch, GpuArch, Vendor};
 use crate::backend::gpu::{self, Runtime};
 use crate::backend::sensors::Sensors;
-use crate::backend::{Detail, DeviceId, DeviceInfo, cpu, emulator, opencl};
+use crate::backend::{DeviceId, DeviceInfo, Selector, cpu, emulator, opencl};
 use crate::error::Error;
 use crate::harness::implementation::blas::VendorBlas;
 use crate::harness::store::{DeviceRecord, TunedDevice};
 use crate::kernels::CodeObject;
 use crate::plan::Planner;
 
-pub const NO_GPU: &str =
+pub const NO_GPU_NOTICE: &str =
     "No GPU was found, so wavefill runs natively on the CPU; --device host emulates the GPU kernels instead.";
 
 /// The device that a command runs on.
@@ -92,9 +92,9 @@ impl Target {
                     .flat_map(Platform::warnings)
                     .filter(|warning| Some(warning) != chosen_gpus_warning.as_ref())
                     .for_each(warn);
-                let first = opencl::PLATFORM.device(Detail::Index(0));
+                let first = opencl::PLATFORM.device(Selector::Index(0));
                 let through_opencl =
-                    || opencl::numbered(0).is_ok_and(|found| !found.is_cpu).then(|| Self::of_id(first));
+                    || opencl::device_at(0).is_ok_and(|found| !found.is_cpu).then(|| Self::of_id(first));
                 let fallback = || choice.is_none().then(|| Self::of_id(cpu::best()));
                 chosen
                     .map(Ok)
@@ -148,9 +148,9 @@ impl Target {
     fn of_id(id: DeviceId) -> Result<Self, String> {
         id.describe().map(Self::new).map_err(|error| match error {
             Error::Unsupported(why)
-                if id.is_of(&opencl::PLATFORM) && opencl::numbered(id.index()).is_err() =>
+                if id.is_of(&opencl::PLATFORM) && opencl::device_at(id.index()).is_err() =>
             {
-                format!("{why}. {GET_OPENCL}")
+                format!("{why}. {OPENCL_ADVICE}")
             }
             other => other.to_string(),
         })
@@ -165,7 +165,7 @@ impl Target {
             id: info.id.to_string(),
             name: info.name.clone(),
             arch: info.arch_name.clone(),
-            units: info.cus,
+            cus: info.cus,
             memory_bytes: info.memory_bytes,
             kernel_compiler: info.kernel_compiler.clone(),
             kernels: info.kernels_hash.map(|hash| format!("{hash:016x}")),
@@ -178,7 +178,10 @@ impl Target {
 
     /// The device's key in the tuning cache, and a planner for it. None on the emulator, or without kernels.
     pub fn tuning_key(&self) -> Option<(TunedDevice, Planner)> {
-        let DeviceRecord { name, arch, units, kernels, .. } = self.record.clone();
-        Some((TunedDevice { name, arch, units, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
+        let DeviceRecord { name, arch, cus: units, kernels, .. } = self.record.clone();
+        Some((
+            TunedDevice { name, arch, cus: units, kernels: kernels? },
+            Planner::new(self.arch.as_ref().ok()?),
+        ))
     }
 }

@@ -8,7 +8,7 @@ use super::timer::Variant;
 use super::trial::Trial;
 use super::workload::Spec;
 use crate::backend::emulator::{Emulator, default_arch};
-use crate::backend::{Queue, Shared};
+use crate::backend::{Queue, SharedBackend};
 use crate::error::Result;
 use crate::harness::implementation::{Clock, PreparedCall};
 use crate::harness::reference::Reference;
@@ -73,7 +73,7 @@ fn judge_variants(behaviours: &[Behaviour]) -> Outcome {
 
 fn judge_on(group: &[Gemm], behaviours: &[Behaviour]) -> Outcome {
     let workload = Spec { gemms: group.to_vec(), network: None }.workload();
-    let (trial, device): (_, Shared) =
+    let (trial, device): (_, SharedBackend) =
         (Trial::new(&*workload).unwrap(), Arc::new(Emulator::new(default_arch())));
     let copies = &Copies::new(trial.operands, &Queue::of(&device), Rotation::of(group, None), false).unwrap();
     let resident = &copies.all[0];

@@ -11,7 +11,7 @@ use super::rotation::Copies;
 use crate::backend::Queue;
 use crate::backend::gpu::{Gpu, Graph};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, Lap, PreparedCall, Stopwatch};
+use crate::harness::implementation::{Clock, EventTimer, EventTiming, PreparedCall};
 use crate::harness::store::Method;
 
 /// A sample holds about this much work, so that starting it and reading the clock do not count.
@@ -60,7 +60,7 @@ pub struct Sample {
 
 struct OnGpu {
     graph: Option<Graph>,
-    stopwatch: Stopwatch,
+    stopwatch: EventTimer,
 }
 
 impl Variant<'_> {
@@ -94,7 +94,7 @@ impl Timer {
             (Self { calls: 1, warm_up_calls: 0, on_gpu: None, no_graph: None }, variant.copies.rotation);
         let clock = variant.first().clock();
         if let Clock::Gpu { gpu, .. } = clock {
-            timer.on_gpu = Some(OnGpu { graph: None, stopwatch: Stopwatch::new(gpu)? });
+            timer.on_gpu = Some(OnGpu { graph: None, stopwatch: EventTimer::new(gpu)? });
         }
         let call_us = timer.sample(variant)?.call_us;
         let wanted = match clock {
@@ -155,7 +155,8 @@ impl Timer {
         let (Clock::Gpu { gpu, .. }, Some(OnGpu { graph, stopwatch })) =
             (variant.first().clock(), &self.on_gpu)
         else {
-            let queue = if let Clock::Waiting(queue) = variant.first().clock() { Some(queue) } else { None };
+            let queue =
+                if let Clock::WallWithSync(queue) = variant.first().clock() { Some(queue) } else { None };
             let wait = || queue.map_or(Ok(()), Queue::synchronize);
             let is_on_gpu = queue.is_some_and(|queue| queue.device.info().is_gpu);
             let (had_spinning_threads, canary_us) = (!is_on_gpu && !wait_until_idle(), Some(canary_us()));
@@ -173,7 +174,7 @@ impl Timer {
         if replay.is_none() {
             self.warm_up(variant)?;
         }
-        let Lap { us, host_was_late } = stopwatch.lap(
+        let EventTiming { us, host_was_late } = stopwatch.time(
             gpu,
             || replay.map_or(Ok(()), |replay| replay()).and_then(|()| variant.copies.flush(self.calls)),
             || replay.map_or_else(|| variant.call(self.calls), |replay| replay()),

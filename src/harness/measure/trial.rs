@@ -65,7 +65,7 @@ pub struct Measurement {
 
 fn wrong(call: &dyn PreparedCall, error: Option<f64>, fault: &str) -> Outcome {
     let note = call.note().map(|note| format!(" ({note})")).unwrap_or_default();
-    Outcome { error, ..Outcome::bare(Status::Wrong, fault.to_owned() + &note) }
+    Outcome { error, ..Outcome::new(Status::Wrong, fault.to_owned() + &note) }
 }
 
 fn hash_of(numbers: &Numbers) -> u64 {
@@ -142,7 +142,7 @@ impl<'a> Trial<'a> {
             launch: shown.map_or(Ok(None), |call| call.launch_facts(wants_timeline))?,
             solution: shown.and_then(PreparedCall::solution),
             library: shown.and_then(PreparedCall::library).map(String::from),
-            ..Outcome::bare(Status::Verified, notes.join("; "))
+            ..Outcome::new(Status::Verified, notes.join("; "))
         })
     }
 }
@@ -211,7 +211,7 @@ impl Measurement {
         if median_us < floor_us {
             let why =
                 format!("{median_us:.3e} us is faster than the hardware can be: it needs {floor_us:.3e} us");
-            return Outcome { error: outcome.error, ..Outcome::bare(Status::Wrong, why) };
+            return Outcome { error: outcome.error, ..Outcome::new(Status::Wrong, why) };
         }
         let noise = self.clock_noise.or(samples.noise());
         outcome.status = Status::Ok;
@@ -243,6 +243,6 @@ impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         let status =
             if matches!(error, Error::Unsupported(_)) { Status::Unsupported } else { Status::Failed };
-        Self::bare(status, error.to_string())
+        Self::new(status, error.to_string())
     }
 }

@@ -10,13 +10,13 @@ use super::workload::{Candidate, Workload};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Context, Preferences, WAVEFILL, successive_halving};
 use crate::harness::store::Outcome;
-use crate::plan::Chosen;
+use crate::plan::TunedChoice;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Search {
     /// The planner's choice first.
     pub candidates: Vec<Candidate>,
-    pub best: Chosen,
+    pub best: TunedChoice,
     pub best_us: f64,
     pub planner_us: f64,
 }

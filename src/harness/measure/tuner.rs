@@ -31,7 +31,7 @@ impl Tuner {
         let (device, planner) = target.tuning_key().ok_or(
             "tuning times launches, and emulated ones are not timed; `wavefill devices` lists the other devices",
         )?;
-        let memory = [target.record.memory_bytes, Machine::this().memory_bytes];
+        let memory = [target.record.memory_bytes, Machine::detect().memory_bytes];
         groups(suites).try_for_each(|(suite, group)| check_memory(suite, group, [None; 2], memory))?;
         let cache = TuningCache::at(path).ok_or("there is no cache directory; name a file with --tuning")?;
         cache.store((&device, &planner), None, warn)?;

@@ -200,7 +200,7 @@ impl Worker {
                 let mut command = Command::new(env::current_exe()?);
                 command
                     .args([WORKER_COMMAND, &self.device.id.to_string()])
-                    .envs(cpu::variables(self.device.id))
+                    .envs(cpu::worker_environment(self.device.id))
                     .stdin(OwnedFd::from(child_end))
                     .stdout(io::stderr())
                     // In its own process group, so that any process that a plug-in starts is killed with it.

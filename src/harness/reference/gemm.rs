@@ -74,7 +74,7 @@ struct Fold {
 
 impl Fold {
     fn new(gemm: &Gemm, width: usize) -> Self {
-        let (product, output) = (gemm.product(), gemm.types().c);
+        let (product, output) = (gemm.product(), gemm.stored_dtypes().c);
         // C must not saturate: allow nine standard deviations of the sum, plus beta's term and the bias.
         let max_output =
             product.alpha.abs() * 3.0 * (product.k as f64).sqrt() * max_magnitude(gemm.dtype()).powi(2)
@@ -228,7 +228,7 @@ impl Reference {
             let errors = expected
                 .par_iter()
                 .enumerate()
-                .map(|(at, expected)| (expected.error_of(got(at), gemm.types().c), at));
+                .map(|(at, expected)| (expected.error_of(got(at), gemm.stored_dtypes().c), at));
             let Some((error, at)) = errors.max_by(|x, y| x.0.total_cmp(&y.0).then(y.1.cmp(&x.1))) else {
                 continue;
             };
@@ -279,12 +279,13 @@ fn expect_rows(
 ) {
     let folds = fold.count();
     let rows = first_row..first_row + expected.len() / folds;
-    let [alpha, beta] = [gemm.product().alpha, gemm.product().beta].map(|scalar| gemm.as_summed(scalar));
+    let [alpha, beta] =
+        [gemm.product().alpha, gemm.product().beta].map(|scalar| gemm.round_to_accumulator(scalar));
     let panels = |len: usize| (0..len).step_by(PANEL).map(move |start| start..len.min(start + PANEL));
     for cols in panels(folds) {
         let (mut sums, mut squares) =
             (vec![0.0; rows.len() * cols.len()], vec![0.0; rows.len() * cols.len()]);
-        for ks in panels(gemm.depth()) {
+        for ks in panels(gemm.effective_k()) {
             let of_a = rows.clone().flat_map(|row| ks.clone().map(move |k| matrices.a.get(row, k)));
             let (a, a_squared): (Vec<_>, Vec<_>) = of_a.map(|x| (x, x * x)).unzip();
             let of_b = ks.clone().flat_map(|k| cols.clone().map(move |col| fold.sums(matrices.b, k, col)));

@@ -32,11 +32,11 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             layer.inputs.iter().map(|&id| Input { sizes: graph.sizes(id), values: &values[id] }),
         );
         let sizes = graph.sizes(layer.output);
-        let outputs = if let Op::Recur(recurrence) = &layer.op {
+        let outputs = if let Op::Recurrent(recurrence) = &layer.op {
             let inputs = Vec::from_iter(inputs.iter().map(|input| input.values));
             recur(recurrence, sizes, &inputs, &weights_of(&recurrence.weights, &round), &round)
         } else {
-            let (min, max) = (f64::from(layer.clamp.least), f64::from(layer.clamp.most));
+            let (min, max) = (f64::from(layer.clamp.min), f64::from(layer.clamp.max));
             // `f64::max` alone would drop a NaN.
             let clamp = |x: f64| if x.is_nan() { x } else { x.max(min).min(max) };
             vec![
@@ -99,7 +99,7 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
                 Arithmetic::Multiply => x * y,
                 Arithmetic::Divide => x / y,
                 Arithmetic::Tanh => x.tanh(),
-                Arithmetic::Logistic => 1.0 / (1.0 + (-x).exp()),
+                Arithmetic::Sigmoid => 1.0 / (1.0 + (-x).exp()),
                 Arithmetic::Round(dtype) => dtype.rounded(x),
             };
             result + optional(2, index)
@@ -154,7 +154,7 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
         &Op::View(View::Slice { axis, first, step }) => tabulate(sizes, |index| {
             x.along(index, axis, first.wrapping_add_signed(index[axis] as isize * step))
         }),
-        Op::Unfold(_) | Op::Recur(_) => {
+        Op::Unfold(_) | Op::Recurrent(_) => {
             unreachable!("graphs have no Unfold, and `evaluate` handles recurrences")
         }
     }

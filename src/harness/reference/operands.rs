@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::exec::{ALIGNMENT, Views};
+use crate::exec::{ALIGNMENT, ProblemBuffers};
 use crate::problem::{Dtype, Gemm, Numbers, Operands};
 
 /// All of a group's As in one arena, and likewise its Bs, Cs and biases. The group is row-major, and all its problems
@@ -66,7 +66,7 @@ impl RandomOperands {
     }
 
     pub fn types(group: &[Gemm]) -> Operands<Dtype> {
-        group.first().map(Gemm::types).unwrap_or_default()
+        group.first().map(Gemm::stored_dtypes).unwrap_or_default()
     }
 
     /// Each problem's offsets, and the arenas' lengths. An empty problem gets no room: nothing may read it.
@@ -76,8 +76,9 @@ impl RandomOperands {
             if gemm.is_empty() {
                 return ends;
             }
-            let starts =
-                ends.zip(gemm.types()).map(|(end, dtype)| end.next_multiple_of(ALIGNMENT / dtype.bytes()));
+            let starts = ends
+                .zip(gemm.stored_dtypes())
+                .map(|(end, dtype)| end.next_multiple_of(ALIGNMENT / dtype.bytes()));
             ends = starts.zip(gemm.elements()).map(|(start, len)| start + len);
             starts
         };
@@ -121,7 +122,7 @@ pub fn rows_of_c(gemm: &Gemm, first: usize) -> impl Iterator<Item = usize> + use
 }
 
 impl DeviceOperands<'_> {
-    pub fn problems(&self) -> Result<Vec<Views>> {
+    pub fn problems(&self) -> Result<Vec<ProblemBuffers>> {
         let RandomOperands { group, offsets, bias_offsets, .. } = self.operands;
         let types = RandomOperands::types(group);
         let views = |(problem, gemm): (usize, &Gemm)| {
@@ -130,7 +131,7 @@ impl DeviceOperands<'_> {
                 all.map(|(arena, (offset, dtype))| arena.slice(offset * dtype.bytes()..));
             let bias =
                 gemm.product().bias.map(|_| self.bias.slice(bias_offsets[problem] * types.c.bytes()..));
-            Ok(Views { operands: Operands { a: a?, b: b?, c: c? }, bias: bias.transpose()? })
+            Ok(ProblemBuffers { operands: Operands { a: a?, b: b?, c: c? }, bias: bias.transpose()? })
         };
         group.iter().enumerate().map(views).collect()
     }

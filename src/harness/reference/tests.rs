@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::operands::RandomOperands;
 use super::*;
 use crate::backend::emulator::{Emulator, default_arch};
-use crate::backend::{Queue, Shared};
+use crate::backend::{Queue, SharedBackend};
 use crate::exec::Executable;
 use crate::plan::tests::plan_for;
 use crate::problem::Activation::{Gelu, Relu};
@@ -14,7 +14,7 @@ use crate::problem::Product;
 use crate::problem::{Bias, Dtype, Gemm, Numbers};
 
 fn random_operands(product: Product, dtype: Dtype, output: Dtype) -> RandomOperands {
-    RandomOperands::new(&[Gemm::writing(product, dtype, output).unwrap()])
+    RandomOperands::new(&[Gemm::with_output(product, dtype, output).unwrap()])
 }
 
 /// A plain loop on one problem with no transposes. `sum` is given an element's terms, and `activation` is its activation.
@@ -203,9 +203,9 @@ fn our_kernels_agree_with_it_on_each_problems_bias_and_activation() {
         Product::new(5, 33, 20).beta(0.5).bias(Bias::PerColumn).activation(Gelu),
         heads,
     ];
-    let group = products.map(|product| Gemm::writing(product, Bf16, F32).unwrap());
+    let group = products.map(|product| Gemm::with_output(product, Bf16, F32).unwrap());
     let (operands, arch) = (RandomOperands::new(&group), default_arch());
-    let resident = operands.upload(Queue::of(&(Arc::new(Emulator::new(arch)) as Shared))).unwrap();
+    let resident = operands.upload(Queue::of(&(Arc::new(Emulator::new(arch)) as SharedBackend))).unwrap();
     let plan = plan_for(&group, &arch).unwrap();
     let bound = Executable::bind_gemms(&plan, &resident.queue, resident.problems().unwrap(), None).unwrap();
     let c = resident.output_of(|| bound.run()).unwrap();

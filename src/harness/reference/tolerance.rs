@@ -20,7 +20,7 @@ pub fn tolerance(gemm: &Gemm, value: f64, norm: f64) -> f64 {
 }
 
 fn before_activation(gemm: &Gemm, value: f64, norm: f64) -> f64 {
-    let (k, ulp) = (gemm.depth() as f64, |bits: i32| 2f64.powi(-bits));
+    let (k, ulp) = (gemm.effective_k() as f64, |bits: i32| 2f64.powi(-bits));
     let rounding = 16.0 + 8.0 * k.sqrt();
     // Matrix cores truncate their sums, and those errors do not cancel.
     let truncating = (rounding + k / 4.0) * ulp(24) * norm;
@@ -38,7 +38,7 @@ fn before_activation(gemm: &Gemm, value: f64, norm: f64) -> f64 {
     };
     // Libraries may round the partial sums of split-K slices to C's type.
     let rounded = value.abs() + 6.0 * norm;
-    match gemm.types().c {
+    match gemm.stored_dtypes().c {
         Dtype::F16 => sum_error + ulp(11) * rounded + if norm > 0.0 { ulp(22) } else { 0.0 },
         Dtype::Bf16 => sum_error + ulp(8) * rounded,
         // fp8 outputs are rounded once. The last term is half of the smallest subnormal.

@@ -1,7 +1,7 @@
 //! Finds rows within a group, and classifies implementations by name.
 
 use crate::arch::Isa;
-use crate::harness::implementation::cpu::{Drive, LIBRARIES};
+use crate::harness::implementation::cpu::{CpuStrategy, LIBRARIES};
 use crate::harness::store::{Basis, LaunchFacts, MODELLED_GPU, Row};
 
 pub const OURS: &str = "wavefill";
@@ -38,9 +38,9 @@ pub fn has_only_modelled_detail(row: &Row) -> bool {
         && row.outcome.launch.as_ref().is_some_and(|launch| launch.basis == Basis::Modelled)
 }
 
-pub fn cpu_library_drive(implementation: &str) -> Option<Drive> {
+pub fn cpu_library_drive(implementation: &str) -> Option<CpuStrategy> {
     LIBRARIES.iter().find_map(|library| {
-        library.drives.iter().copied().find(|&drive| library.name_of(drive) == implementation)
+        library.strategies.iter().copied().find(|&drive| library.implementation_name(drive) == implementation)
     })
 }
 

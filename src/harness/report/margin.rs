@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use super::cpu_library_drive;
-use crate::harness::implementation::cpu::Drive;
+use crate::harness::implementation::cpu::CpuStrategy;
 use crate::harness::store::Row;
 
 /// The relative margin within which about 95% of repeated runs fall.
@@ -15,7 +15,7 @@ pub fn repeat_margin(row: &Row) -> Option<f64> {
     // above all if a library's threads synchronise within each product.
     let unsampled = match cpu_library_drive(&row.implementation) {
         _ if !row.is_timed_by_wall() => 0.0,
-        Some(Drive::Loop | Drive::Batch) => falling(0.15, 0.85, 2000.0),
+        Some(CpuStrategy::Loop | CpuStrategy::Batch) => falling(0.15, 0.85, 2000.0),
         _ => falling(0.06, 0.45, 100.0),
     };
     Some((1.96 * SQRT_2 * timing.noise(0.0)).hypot(unsampled))

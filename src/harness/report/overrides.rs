@@ -84,7 +84,7 @@ fn type_name(dtype: Dtype) -> &'static str {
 }
 
 fn compute_name(dtype: Dtype) -> &'static str {
-    type_name(if matches!(dtype, Dtype::F64 | Dtype::Int8) { dtype.usual_output() } else { Dtype::F32 })
+    type_name(if matches!(dtype, Dtype::F64 | Dtype::Int8) { dtype.default_output() } else { Dtype::F32 })
 }
 
 fn transposes(gemm: &Gemm) -> String {
@@ -111,8 +111,8 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
             (gemm.sizes(), gemm.stored().into_array().map(|stored| stored.leading));
         // rocBLAS looks a call up with 2 for any other beta.
         let beta = Some(gemm.product().beta).filter(|beta| [0.0, 1.0, -1.0].contains(beta)).unwrap_or(2.0);
-        let types =
-            [type_name(gemm.dtype()), type_name(gemm.types().c), compute_name(gemm.dtype())].join(",");
+        let types = [type_name(gemm.dtype()), type_name(gemm.stored_dtypes().c), compute_name(gemm.dtype())]
+            .join(",");
         // Strides are part of the lookup. The unbatched entry points pass 0 or 1 for them, and the strided ones the
         // real strides.
         let unbatched_strides = [[0; 3], [1; 3]].into_iter().filter(|_| count == 1);
@@ -137,7 +137,7 @@ fn hipblaslt(
 ) -> Option<Overrides> {
     let revision = version.split_once('-').map_or("", |(_, revision)| revision);
     let (mut text, mut groups) = (format!("Git Version: {revision}\n"), 0);
-    let (arch, cus) = (&provenance.device.arch, provenance.device.units);
+    let (arch, cus) = (&provenance.device.arch, provenance.device.cus);
     for Winner { gemm, solution, time_us } in winners.filter(|winner| winner.solution > 0) {
         let ([m, n, k, count], product) = (gemm.sizes(), gemm.product());
         let [a, b, c] = gemm
@@ -145,7 +145,8 @@ fn hipblaslt(
             .zip(gemm.strides())
             .into_array()
             .map(|(stored, stride)| format!("{},{stride}", stored.leading));
-        let [a_type, b_type, c_type] = gemm.types().into_array().map(|dtype| type_name(dtype.on(arch)));
+        let [a_type, b_type, c_type] =
+            gemm.stored_dtypes().into_array().map(|dtype| type_name(dtype.for_arch(arch)));
         let compute = if gemm.dtype() == Dtype::Tf32 { "xf32_r" } else { compute_name(gemm.dtype()) };
         let activation =
             product.activation.map_or("none".into(), |activation| format!("{activation:?}").to_lowercase());

@@ -38,7 +38,7 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
     for (number, run) in (1..).zip(runs) {
         let (comparison, device) = (run.comparison(), &run.provenance.device);
         let arch =
-            GpuArch::named(&device.arch).map(|arch| GpuArch { cus: device.units.clamp(1, 1 << 16), ..arch });
+            GpuArch::named(&device.arch).map(|arch| GpuArch { cus: device.cus.clamp(1, 1 << 16), ..arch });
         // Several runs may have the same suite.
         let prefix = if number == 1 { String::new() } else { format!("run{number}-") };
         let run_label =

@@ -25,7 +25,7 @@ fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
         is_noisy: false,
     });
     let outcome =
-        Outcome { timing, ..Outcome::bare(if timing.is_some() { Status::Ok } else { Status::Wrong }, "") };
+        Outcome { timing, ..Outcome::new(if timing.is_some() { Status::Ok } else { Status::Wrong }, "") };
     Row {
         suite: "s".into(),
         group: Rc::new(GroupRecord::of(&Group::new(group.into(), vec![gemm(100, 100, 50, 1)]))),

@@ -54,10 +54,10 @@ impl RunDirectory {
         };
         let files = fs::read_dir(&path).into_iter().flatten().flatten();
         let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
-        let is_ours = |name: &String| {
+        let has_kernels = |name: &String| {
             is_report(name) || [RESULTS, PROVENANCE, BLOCKS, LAUNCHES, SUITES].contains(&&**name)
         };
-        if let Some(name) = names.filter(is_ours).min_by_key(|name| (is_report(name), name != RESULTS)) {
+        if let Some(name) = names.filter(has_kernels).min_by_key(|name| (is_report(name), name != RESULTS)) {
             return Err(match is_report(&name) {
                 true => format!(
                     "{} has {name}, which the run's report would replace; choose another directory with --out",

@@ -20,7 +20,7 @@ pub use line::{Line, escape_formula, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
-pub use tuning::{TunedDevice, TuningCache, Winners};
+pub use tuning::{TunedDevice, TunedLaunches, TuningCache};
 
 use crate::harness::workload::{Group, Origin};
 use crate::net::SeededRnn;
@@ -203,7 +203,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn bare(status: Status, note: impl Into<String>) -> Self {
+    pub fn new(status: Status, note: impl Into<String>) -> Self {
         let (timing, with_planning_us, error, launch, clocks, solution, library) = Default::default();
         Self { status, timing, with_planning_us, error, launch, clocks, solution, library, note: note.into() }
     }

@@ -72,7 +72,7 @@ pub struct DeviceRecord {
     pub name: String,
     pub arch: String,
     #[serde(rename = "units")]
-    pub units: u32,
+    pub cus: u32,
     pub memory_bytes: Option<u64>,
     pub kernel_compiler: Option<String>,
     /// A hash of the kernels' source and compiler.
@@ -198,7 +198,7 @@ impl fmt::Display for Change {
 impl Provenance {
     /// The variables that affect a runtime or library. Directories are stripped, because they can identify the user and
     /// records are meant to be shared.
-    pub fn steering_variables() -> BTreeMap<String, String> {
+    pub fn recorded_variables() -> BTreeMap<String, String> {
         let all = env::vars_os().map(|(name, value)| [name, value].map(|text| text.display().to_string()));
         all.filter(|[name, _]| RECORDED_PREFIXES.iter().any(|start| name.starts_with(start)))
             .map(|[name, value]| (name, value.trim_end_matches('/').rsplit('/').next().unwrap_or("").into()))
@@ -215,7 +215,7 @@ impl Provenance {
             ("wavefill", Some(self.wavefill_version.clone()), true),
             ("device", Some(device.name.clone()), true),
             ("architecture", Some(device.arch.clone()), true),
-            ("compute units", known(device.units as usize), true),
+            ("compute units", known(device.cus as usize), true),
             ("device memory", gib(device.memory_bytes), false),
             ("driver", device.driver.clone(), true),
             ("kernels' compiler", device.kernel_compiler.clone(), true),
@@ -253,7 +253,7 @@ impl Provenance {
 
 impl Machine {
     /// Describes this machine without its host name, since records are meant to be shared.
-    pub fn this() -> Self {
+    pub fn detect() -> Self {
         use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
         let wanted = RefreshKind::nothing()
             .with_cpu(CpuRefreshKind::nothing())

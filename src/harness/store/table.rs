@@ -41,8 +41,9 @@ pub fn read_lines<T: DeserializeOwned>(
 ) -> Result<usize, String> {
     let (text, file) = (read_text(path)?, path.display().to_string());
     let (mut lines, mut search) = (Lines::new(&text), HeaderSearch::new(&file));
-    let header = lines
-        .find_map(|(number, line)| search.offer(number, line, |cells| STORED.fits(cells).then_some(&STORED)));
+    let header = lines.find_map(|(number, line)| {
+        search.try_line(number, line, |cells| STORED.fits(cells).then_some(&STORED))
+    });
     let Some(header) = header else {
         // A crash can leave the file empty.
         return if text.is_empty() {
@@ -66,7 +67,7 @@ pub fn read_lines<T: DeserializeOwned>(
             }
         };
         match value {
-            Err(_) if line.is_unended => {
+            Err(_) if line.lacks_newline => {
                 warn(format!("{at}: the last line was cut short, and is left out"));
                 Ok(())
             }

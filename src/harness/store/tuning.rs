@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::files::replace;
 use crate::harness::workload::{Group, NetworkSpec};
 use crate::net::SeededRnn;
-use crate::plan::{Choice, Chosen, Planner, RecurrentChoice};
+use crate::plan::{Choice, Planner, RecurrentChoice, TunedChoice};
 use crate::problem::{Dtype, Gemm, Product};
 
 const FORMAT_VERSION: u64 = 1;
@@ -26,7 +26,7 @@ pub struct TunedDevice {
     pub name: String,
     pub arch: String,
     #[serde(rename = "units")]
-    pub units: u32,
+    pub cus: u32,
     /// A hash of the kernels' source and compiler.
     pub kernels: String,
 }
@@ -49,7 +49,7 @@ struct TunedRnn {
 
 /// The tuned launches of one device.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Winners {
+pub struct TunedLaunches {
     groups: Vec<TunedGroup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     rnns: Vec<TunedRnn>,
@@ -78,7 +78,7 @@ impl GroupKey {
                 lda,
                 ldb,
                 ldc,
-                (gemm.depth() > 0).into(),
+                (gemm.effective_k() > 0).into(),
                 (product.beta != 0.0).into(),
             ]
         };
@@ -123,7 +123,7 @@ struct DeviceEntry {
     #[serde(flatten)]
     device: TunedDevice,
     #[serde(flatten)]
-    winners: Winners,
+    winners: TunedLaunches,
 }
 
 enum ReadError {
@@ -134,7 +134,7 @@ enum ReadError {
 
 impl TunedDevice {
     fn is_same_card(&self, other: &Self) -> bool {
-        (&self.name, &self.arch, self.units) == (&other.name, &other.arch, other.units)
+        (&self.name, &self.arch, self.cus) == (&other.name, &other.arch, other.cus)
     }
 }
 
@@ -159,34 +159,34 @@ impl TunedRnn {
             seeded.rnn.layers = seeded.rnn.layers.min(2);
             NetworkSpec::Rnn(seeded).plan(planner, self.dtype)
         });
-        plan.is_ok_and(|plan| planner.recurring_by(&plan, &self.choice).is_some())
+        plan.is_ok_and(|plan| planner.with_recurrent_choice(&plan, &self.choice).is_some())
     }
 }
 
-impl Winners {
-    pub fn of(&self, group: &Group) -> Option<Chosen> {
+impl TunedLaunches {
+    pub fn of(&self, group: &Group) -> Option<TunedChoice> {
         match group.network {
             None => self
                 .groups
                 .iter()
                 .find(|tuned| tuned.is_for(&group.products))
-                .map(|tuned| Chosen::Launch(tuned.choice.clone())),
+                .map(|tuned| TunedChoice::Launch(tuned.choice.clone())),
             Some(_) => self
                 .rnns
                 .iter()
                 .find(|tuned| tuned.is_for(group))
-                .map(|tuned| Chosen::Recurrence(tuned.choice.clone())),
+                .map(|tuned| TunedChoice::Recurrence(tuned.choice.clone())),
         }
     }
 
     /// Replaces any earlier entry for the group.
-    fn add(&mut self, group: &Group, chosen: Chosen) {
+    fn add(&mut self, group: &Group, chosen: TunedChoice) {
         match chosen {
-            Chosen::Launch(choice) => {
+            TunedChoice::Launch(choice) => {
                 self.groups.retain(|old| !old.is_for(&group.products));
                 self.groups.push(TunedGroup { group: GroupKey::of(&group.products), choice });
             }
-            Chosen::Recurrence(choice) => {
+            TunedChoice::Recurrence(choice) => {
                 self.rnns.retain(|old| !old.is_for(group));
                 self.rnns.extend(group.rnn().map(|rnn| TunedRnn {
                     rnn: rnn.clone(),
@@ -247,19 +247,23 @@ impl TuningCache {
     }
 
     /// Returns the launches tuned for this device and these kernels. Without a device, it only checks the file.
-    pub fn load(&self, device: Option<(&TunedDevice, &Planner)>, warn: &mut dyn FnMut(String)) -> Winners {
+    pub fn load(
+        &self,
+        device: Option<(&TunedDevice, &Planner)>,
+        warn: &mut dyn FnMut(String),
+    ) -> TunedLaunches {
         let mut ignore = |what: String, can_retune: bool| {
             let advice = if can_retune { "; `wavefill tune` rebuilds it" } else { "" };
             warn(format!("{what}, and is ignored{advice}"));
-            Winners::default()
+            TunedLaunches::default()
         };
         let entries = match self.read() {
             Ok(entries) => entries,
             Err(error) => return ignore(self.describe(&error), self.can_move_aside(&error)),
         };
-        let Some((device, planner)) = device else { return Winners::default() };
+        let Some((device, planner)) = device else { return TunedLaunches::default() };
         let Some(mut entry) = entries.into_iter().find(|entry| entry.device.is_same_card(device)) else {
-            return Winners::default();
+            return TunedLaunches::default();
         };
         let fault = if entry.device != *device {
             "is stale (it was made with other kernels)"
@@ -276,7 +280,7 @@ impl TuningCache {
     pub fn store(
         &self,
         (device, planner): (&TunedDevice, &Planner),
-        winner: Option<(&Group, Chosen)>,
+        winner: Option<(&Group, TunedChoice)>,
         warn: &mut dyn FnMut(String),
     ) -> Result<(), String> {
         let cannot = |error: io::Error| {
@@ -353,7 +357,7 @@ mod tests {
         let planner = Planner::new(&GpuArch { cus: 8, ..GpuArch::named("gfx942").unwrap() });
         // The hash is that version's. With any other, the cache is stale.
         let kernels = "5b3afe85cafe5820".into();
-        let device = TunedDevice { name: "Fake GPU".into(), arch: "gfx942".into(), units: 8, kernels };
+        let device = TunedDevice { name: "Fake GPU".into(), arch: "gfx942".into(), cus: 8, kernels };
         let winners = cache.load(Some((&device, &planner)), &mut |warning| panic!("{warning}"));
         assert_eq!((winners.groups.len(), winners.rnns.len()), (2, 1));
 
@@ -362,14 +366,16 @@ mod tests {
             let suite = Suite::open(path.as_ref(), None, &[], &mut drop).unwrap();
             Vec::from_iter(suite.groups.iter().filter_map(|group| Some((group.clone(), winners.of(group)?))))
         };
-        let [(group, Chosen::Launch(choice))] = &chosen("small.csv")[..] else { panic!("`mixed` is tuned") };
+        let [(group, TunedChoice::Launch(choice))] = &chosen("small.csv")[..] else {
+            panic!("`mixed` is tuned")
+        };
         let plan = planner.restore(&group.products, choice).unwrap();
         assert_eq!((plan.entry.name, plan.threads), ("direct_32", 256));
         assert_eq!(plan.tilings(), [[16, 16, 4], [16, 16, 1]]);
         assert!(
-            matches!(&chosen("model.csv")[..], [(group, Chosen::Launch(_))] if group.name == "8x24x16.NT")
+            matches!(&chosen("model.csv")[..], [(group, TunedChoice::Launch(_))] if group.name == "8x24x16.NT")
         );
-        assert!(matches!(chosen("rnn.csv")[..], [(_, Chosen::Recurrence(_))]));
+        assert!(matches!(chosen("rnn.csv")[..], [(_, TunedChoice::Recurrence(_))]));
     }
 
     #[test]

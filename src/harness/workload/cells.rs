@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use crate::problem::{Activation, Bias, Dtype};
 
 /// The largest leading dimension and batch stride that the vendors' libraries take.
-pub const LARGEST_LEADING: u64 = i32::MAX as u64;
-pub const LARGEST_STRIDE: u64 = i64::MAX as u64;
+pub const MAX_LEADING_DIM: u64 = i32::MAX as u64;
+pub const MAX_STRIDE: u64 = i64::MAX as u64;
 
 /// The words that a column accepts, each with its meaning.
 pub type Words<T> = [(&'static str, T)];

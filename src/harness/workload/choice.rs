@@ -42,7 +42,7 @@ fn batch_size(text: &str) -> Result<u32, String> {
 }
 
 /// Lists the first few names, and says how many more there are.
-pub fn some_of<T: Display>(names: &[T]) -> String {
+pub fn abbreviated_list<T: Display>(names: &[T]) -> String {
     let first: Vec<_> = names.iter().take(5).map(T::to_string).collect();
     let more = names.len() - first.len();
     first.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
@@ -62,7 +62,7 @@ impl UnsupportedGroups {
             warn(format!(
                 "groups that `wavefill` does not run: {} ({}): {why}",
                 names.len(),
-                some_of(&names)
+                abbreviated_list(&names)
             ));
         }
     }
@@ -114,7 +114,7 @@ pub fn suites_with(
     }
 
     for index in (0..suites.len()).rev() {
-        for derived in suites[index].take_others().into_iter().rev().filter(is_wanted) {
+        for derived in suites[index].take_derived_suites().into_iter().rev().filter(is_wanted) {
             if suites.iter().any(|other| other.name == derived.name) {
                 let kind = if derived.has_rnns() { "RNNs" } else { "true convolutions" };
                 warn(format!(

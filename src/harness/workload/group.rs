@@ -56,7 +56,7 @@ impl Group {
     }
 
     /// A lower bound on a call's memory traffic. A network's GEMMs repeat their inputs, so only its weights count.
-    pub fn least_bytes(&self) -> f64 {
+    pub fn min_bytes(&self) -> f64 {
         let weight_bytes = |gemm: &Gemm| gemm.m() * gemm.k() * gemm.count() * gemm.dtype().bytes();
         let bytes = self
             .products

@@ -72,7 +72,7 @@ fn disagreement(group: &Group, row: &Row) -> Option<String> {
     let (name, group_types, row_types) = (&group.name, group.products.first()?.dtypes(), row.gemm.dtypes());
     let describe = |Operands { a, b, c }: Operands<Dtype>| {
         let inputs = if a == b { a.to_string() } else { format!("{a} by {b}") };
-        if c == a.usual_output() { inputs } else { format!("{inputs} written as {c}") }
+        if c == a.default_output() { inputs } else { format!("{inputs} written as {c}") }
     };
     if row_types != group_types {
         Some(format!(

@@ -24,7 +24,7 @@ mod tests;
 pub mod text;
 
 pub use cells::transpose_letter;
-pub use choice::{SuiteArguments, UnsupportedGroups, Warn, groups, some_of, suites, suites_with};
+pub use choice::{SuiteArguments, UnsupportedGroups, Warn, abbreviated_list, groups, suites, suites_with};
 pub use filter::Filter;
 pub use group::{Group, ListedRow};
 pub use network::{NetworkSpec, Source};

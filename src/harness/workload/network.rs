@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::{MOST_BYTES, read_file, without_gz};
+use super::text::{MAX_FILE_BYTES, read_file, without_gz};
 use crate::error::{Error, Result};
-use crate::net::{self, Graph, Model, SeededRnn, Single, Style};
+use crate::net::{self, Graph, ImageLayout, Model, SeededConvolution, SeededRnn};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::Dtype;
 
@@ -26,7 +26,7 @@ pub enum NetworkSpec {
         batch: usize,
         dtype: Option<Dtype>,
     },
-    Logged(Single),
+    Logged(SeededConvolution),
     Rnn(SeededRnn),
 }
 
@@ -43,7 +43,7 @@ impl Source {
         match self {
             Self::BuiltIn(name) => Model::built_in(name),
             Self::File(path) if without_gz(path.as_ref()) != path => {
-                let bytes = read_file(path.as_ref(), MOST_BYTES)
+                let bytes = read_file(path.as_ref(), MAX_FILE_BYTES)
                     .map_err(|error| Error::Invalid(error.to_string()))?;
                 Model::from_bytes(bytes.into())
             }
@@ -68,6 +68,6 @@ impl NetworkSpec {
     }
 
     pub fn plan(&self, planner: &Planner, dtype: Dtype) -> Result<SequencePlan> {
-        self.graph()?.lower(Style::Pieces, dtype)?.plan(planner)
+        self.graph()?.lower(ImageLayout::Vectorized, dtype)?.plan(planner)
     }
 }

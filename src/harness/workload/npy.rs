@@ -1,11 +1,10 @@
-//! NumPy's `.npy` files.
+//! NumPy's `.npy` files. The crates for them trust a header's sizes, and bring a parser generator to read its three fields.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use half::f16;
-use npyz::{AutoSerialize, DType, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::text::read_file;
 use crate::problem::{Dtype, Layout, Tensor};
@@ -16,64 +15,84 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses a longer header.
 const MAX_HEADER_BYTES: usize = 10_000;
 
-/// `npyz` trusts a header: it allocates its length, backtracks through its brackets, and multiplies its sizes.
-fn check_header(bytes: &[u8]) -> Result<(), String> {
+struct Header {
+    /// The byte order, the kind and the size, such as `<f4`.
+    descr: String,
+    is_column_major: bool,
+    sizes: Vec<usize>,
+}
+
+/// The header, and the data after it.
+fn split_header(bytes: &[u8]) -> Result<(Header, &[u8]), String> {
     let (length, rest) =
         match *bytes.strip_prefix(MAGIC).ok_or("it does not start with NumPy's magic string")? {
             [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]) as usize, rest),
-            [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
-            _ => return Err("its header is cut short".into()),
+            [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+            _ => return Err("its header is cut short, or of an unknown version".into()),
         };
     if length > MAX_HEADER_BYTES {
         return Err(format!("its header is over the limit of {MAX_HEADER_BYTES} bytes"));
     }
-    let header = String::from_utf8_lossy(rest.get(..length).ok_or("its header is cut short")?);
-    // A plain array's header opens only two brackets: the dictionary and its shape.
-    if !header.matches(['{', '(', '[']).eq(["{", "("]) {
+    let (header, data) = rest.split_at_checked(length).ok_or("its header is cut short")?;
+    // It is a Python dictionary. A plain array's opens only two brackets: its own and its shape's.
+    let header = String::from_utf8_lossy(header).replace('"', "'").replace(char::is_whitespace, "");
+    let field = |start: &str, ends: &[char]| Some(header.split_once(start)?.1.split_once(ends)?.0);
+    let (true, Some(descr), Some(order @ ("True" | "False")), Some(shape)) = (
+        header.matches(['{', '(', '[']).eq(["{", "("]),
+        field("'descr':'", &['\'']),
+        field("'fortran_order':", &[',', '}']),
+        field("'shape':(", &[')']),
+    ) else {
         return Err("it holds records, or its header is damaged".into());
-    }
-    let shape = header.split(['(', ')']).nth(1).unwrap_or_default();
-    let mut sizes = shape.split(',').map(str::trim).filter(|size| !size.is_empty());
-    let elements =
-        sizes.try_fold(1isize, |count, size| count.checked_mul(size.parse::<isize>().ok()?.max(1)));
-    elements.map(drop).ok_or_else(|| format!("its shape ({}) is damaged", shape.escape_debug()))
+    };
+    let sizes: Option<Vec<usize>> = shape.split_terminator(',').map(|size| size.parse().ok()).collect();
+    let fits = |sizes: &Vec<usize>| {
+        sizes
+            .iter()
+            .try_fold(8, |bytes: isize, &size| bytes.checked_mul(size.max(1).try_into().ok()?))
+            .is_some()
+    };
+    let sizes = sizes
+        .filter(fits)
+        .ok_or_else(|| format!("its shape ({}) is damaged", shape.replace(',', ", ").escape_debug()))?;
+    Ok((Header { descr: descr.into(), is_column_major: order == "True", sizes }, data))
 }
 
 pub fn read(path: &Path) -> Result<Tensor, String> {
     let bytes = read_file(path, MAX_NPY_BYTES).map_err(|error| error.to_string())?;
-    let file = check_header(&bytes)
-        .and_then(|()| NpyFile::new(&bytes[..]).map_err(|error| error.to_string()))
-        .map_err(|why| format!("it is no .npy file of numbers, as `numpy.save` writes: {why}"))?;
-    let mut sizes = Vec::from_iter(file.shape().iter().map(|&size| size as usize));
-    let is_column_major = file.order() == Order::Fortran;
-    let (kind, name) = match file.dtype() {
-        DType::Plain(plain) => (Some((plain.type_char(), plain.size_field())), plain.to_string()),
-        _ => (None, "a record".into()),
-    };
-    let values = match kind {
-        Some((TypeChar::Float, 2)) => values_of(file, f16::to_f64),
-        Some((TypeChar::Float, 4)) => values_of::<f32>(file, f64::from),
-        Some((TypeChar::Float, 8)) => values_of::<f64>(file, f64::from),
-        Some((TypeChar::Uint, 1)) => values_of::<u8>(file, f64::from),
-        Some((TypeChar::Uint, 2)) => values_of::<u16>(file, f64::from),
-        Some((TypeChar::Uint, 4)) => values_of::<u32>(file, f64::from),
-        Some((TypeChar::Uint, 8)) => values_of(file, |value: u64| value as f64),
-        Some((TypeChar::Int, 1)) => values_of::<i8>(file, f64::from),
-        Some((TypeChar::Int, 2)) => values_of::<i16>(file, f64::from),
-        Some((TypeChar::Int, 4)) => values_of::<i32>(file, f64::from),
-        Some((TypeChar::Int, 8)) => values_of(file, |value: i64| value as f64),
-        Some((TypeChar::Bool, _)) => values_of::<bool>(file, f64::from),
+    let (Header { descr, is_column_major, mut sizes }, data) = split_header(&bytes)
+        .map_err(|why| format!("it is not a .npy file of numbers, as `numpy.save` writes: {why}"))?;
+    let (kind, count) = (descr.trim_start_matches(['<', '>', '|', '=']), sizes.iter().product());
+    macro_rules! values {
+        ($type:ty, $widen:expr) => {{
+            let decode = if descr.starts_with('>') { <$type>::from_be_bytes } else { <$type>::from_le_bytes };
+            let elements = data.as_chunks().0.get(..count).ok_or("it is cut short or damaged")?;
+            Tensor::new(
+                &sizes,
+                elements.iter().map(|&bytes| decode(bytes)).map($widen),
+                !kind.starts_with('f'),
+            )
+        }};
+    }
+    let tensor = match kind {
+        "f2" => values!(f16, f64::from),
+        "f4" => values!(f32, f64::from),
+        "f8" => values!(f64, f64::from),
+        "u1" | "b1" => values!(u8, f64::from),
+        "u2" => values!(u16, f64::from),
+        "u4" => values!(u32, f64::from),
+        "u8" => values!(u64, |value| value as f64),
+        "i1" => values!(i8, f64::from),
+        "i2" => values!(i16, f64::from),
+        "i4" => values!(i32, f64::from),
+        "i8" => values!(i64, |value| value as f64),
         _ => {
+            let name = descr.escape_debug();
             return Err(format!(
                 "its type is {name}; save it as integers, or as float16, float32 or float64"
             ));
         }
     };
-    let values = values.map_err(|error| format!("it is cut short or damaged: {error}"))?;
-    if sizes.iter().product::<usize>() != values.len() {
-        return Err(format!("its shape {sizes:?} is damaged"));
-    }
-    let tensor = Tensor::new(&sizes, values, kind.is_some_and(|(type_char, _)| type_char != TypeChar::Float));
     if !is_column_major {
         return Ok(tensor);
     }
@@ -81,26 +100,19 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
     Ok(tensor.with(Layout::dense(&sizes).permuted(&Vec::from_iter((0..sizes.len()).rev()))))
 }
 
-fn values_of<T: npyz::Deserialize>(file: NpyFile<&[u8]>, widen: fn(T) -> f64) -> io::Result<Vec<f64>> {
-    file.data().map_err(io::Error::other)?.map(|value| value.map(widen)).collect()
-}
-
 /// NumPy has no bf16, so that is written as f32.
-pub fn to_bytes(tensor: &Tensor, dtype: Dtype) -> io::Result<Vec<u8>> {
-    fn encode<T: AutoSerialize>(tensor: &Tensor, round: fn(f64) -> T) -> io::Result<Vec<u8>> {
-        let (mut bytes, shape) = (Vec::new(), Vec::from_iter(tensor.sizes().iter().map(|&size| size as u64)));
-        let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(&mut bytes).begin_nd()?;
-        writer.extend(tensor.values().into_iter().map(round))?;
-        writer.finish().map(|()| bytes)
-    }
-    match dtype {
-        Dtype::F16 => encode(tensor, f16::from_f64),
-        Dtype::F64 => encode(tensor, f64::from),
-        _ => encode(tensor, |value| value as f32),
-    }
+pub fn to_bytes(tensor: &Tensor, dtype: Dtype) -> Vec<u8> {
+    let dtype = if matches!(dtype, Dtype::F16 | Dtype::F64) { dtype } else { Dtype::F32 };
+    let shape = String::from_iter(tensor.sizes().iter().map(|size| format!("{size}, ")));
+    let header = format!("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({shape}), }}", dtype.bytes());
+    // The data starts on a multiple of 64 bytes, after ten bytes of preamble and a newline.
+    let width = (10 + header.len() + 1).next_multiple_of(64) - 11;
+    let header = format!("{header:width$}\n");
+    [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &tensor.to_bytes(dtype)]
+        .concat()
 }
 
-pub fn is_one(path: &Path) -> bool {
+pub fn is_npy_file(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
     fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC
 }
@@ -118,6 +130,23 @@ mod tests {
     fn with_shape(shape: &str) -> Vec<u8> {
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}\n");
         [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
+    }
+
+    #[test]
+    fn either_byte_order_and_either_layout_give_the_same_numbers() {
+        let file = |header: &str, data: &[u8]| {
+            [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat()
+        };
+        let by_rows = file(
+            "{'descr': '<i2', 'fortran_order': False, 'shape': (2, 2), }",
+            &[1, 0, 2, 0, 3, 0, 254, 255],
+        );
+        let by_columns =
+            file(r#"{"shape":(2,2),"descr":">i2","fortran_order":True}"#, &[0, 1, 0, 3, 0, 2, 255, 254]);
+        for bytes in [&by_rows, &by_columns] {
+            assert_eq!(read_bytes(bytes).unwrap().values(), [1.0, 2.0, 3.0, -2.0]);
+        }
+        assert!(read_bytes(&by_rows[..by_rows.len() - 1]).unwrap_err().contains("cut short"));
     }
 
     #[test]

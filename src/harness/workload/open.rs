@@ -7,9 +7,9 @@ use super::group::Group;
 use super::network::{NetworkSpec, Source};
 use super::source;
 use super::suite::{Contents, Suite};
-use super::text::{MOST_BYTES, printable, read_file, without_gz};
+use super::text::{MAX_FILE_BYTES, printable, read_file, without_gz};
 use crate::error::Error;
-use crate::net::{self, Style};
+use crate::net::{self, ImageLayout};
 use crate::problem::Dtype;
 
 pub struct BuiltIn {
@@ -67,7 +67,7 @@ impl Suite {
             let groups = model_groups(&source, batches, dtype).map_err(|error| format!("{file}: {error}"))?;
             return Ok(Self::new(name.trim().into(), groups));
         }
-        let bytes = read_file(name_or_path, MOST_BYTES)
+        let bytes = read_file(name_or_path, MAX_FILE_BYTES)
             .map_err(|error| format!("{file}: {error}{}", advice_for(error.kind())))?;
         Self::read(name.trim(), &file, &bytes, dtype, warn)
     }
@@ -92,7 +92,7 @@ fn model_groups(source: &Source, batches: &[u32], dtype: Option<Dtype>) -> Resul
     let default_batch = batches.is_empty().then(|| model.fixed_batch().unwrap_or(1));
     let group = |batch: usize| {
         let graph = model.graph(&model.at_batch(batch)?, dtype)?;
-        let program = graph.lower(Style::Pieces, graph.network_type()?)?;
+        let program = graph.lower(ImageLayout::Vectorized, graph.network_type()?)?;
         let rows = program.products().flatten().map(|(name, product, _)| (name, product));
         let group = Group::listing(format!("b{batch}"), rows, program.dtype)?;
         if group.products.is_empty() {

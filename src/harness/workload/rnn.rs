@@ -102,32 +102,32 @@ pub fn parse(
 pub fn integer_list(text: &str) -> Result<Vec<i32>, String> {
     let words =
         text.split(|c: char| c.is_whitespace() || c == ',' || c == ';').filter(|word| !word.is_empty());
-    let numbers = words.map(|word| whole_number(word, Gemm::LARGEST_SIZE).map(|number| number as i32));
+    let numbers = words.map(|word| whole_number(word, Gemm::MAX_SIZE).map(|number| number as i32));
     numbers.collect::<Result<_, _>>().map_err(|_| "is not a list of whole numbers".into())
 }
 
 fn row(line: &Line, overriding: Option<Dtype>) -> Result<Group, String> {
-    let size = |column| line.size(column).and_then(|_| at_least_one(line, column, Gemm::LARGEST_SIZE));
+    let size = |column| line.size(column).and_then(|_| at_least_one(line, column, Gemm::MAX_SIZE));
     let boolean = |column| line.value(column, |text| one_of(BOOLEANS, text));
     let cell = line
         .value(Column::Cell, |text| one_of(CELLS, text))?
-        .ok_or_else(|| line.fault(Column::Cell, "the cell is missing"))?;
+        .ok_or_else(|| line.error(Column::Cell, "the cell is missing"))?;
     let input = size(if line.cell(Column::Input).is_some() { Column::Input } else { Column::Hidden })?;
     let rnn = Rnn::new(cell, input, size(Column::Hidden)?)
-        .layers(at_least_one(line, Column::Layers, Gemm::LARGEST_SIZE)?)
+        .layers(at_least_one(line, Column::Layers, Gemm::MAX_SIZE)?)
         .bidirectional(boolean(Column::Bidirectional)?.unwrap_or(false));
     let row_dtype = line.value(Column::Dtype, named_type)?;
     let dtype = overriding.or(row_dtype).unwrap_or_default();
-    require_network_type(dtype).map_err(|error| line.fault(Column::Dtype, error))?;
+    require_network_type(dtype).map_err(|error| line.error(Column::Dtype, error))?;
 
     let (has_bias, steps, batch) =
         (boolean(Column::Bias)?.unwrap_or(true), size(Column::Steps)?, size(Column::Batch)?);
     let full_length = SeededRnn { rnn, has_bias, steps, batch, lengths: Vec::new() }
         .checked(dtype)
-        .map_err(|error| line.fault(Column::Hidden, error))?;
+        .map_err(|error| line.error(Column::Hidden, error))?;
     let lengths = line.value(Column::Lengths, integer_list)?.unwrap_or_default();
     let group = Group::of_rnn(SeededRnn { lengths, ..full_length }, dtype)
-        .map_err(|error| line.fault(Column::Lengths, error))?;
+        .map_err(|error| line.error(Column::Lengths, error))?;
     let default_name =
         label(line, Column::Set)?.map_or(group.name.clone(), |set| format!("{set}.{}", group.name));
     let name = label(line, Column::Name)?.or(label(line, Column::Group)?).unwrap_or(default_name);

@@ -35,7 +35,7 @@ impl NearMisses {
                 self.nearest = (found, number, layout.missing(cells).collect());
             }
         }
-        if cells.iter().filter(|cell| whole_number(cell, Gemm::LARGEST_SIZE).is_ok()).count() >= 3 {
+        if cells.iter().filter(|cell| whole_number(cell, Gemm::MAX_SIZE).is_ok()).count() >= 3 {
             self.first_data_row.get_or_insert(number);
         }
     }
@@ -64,7 +64,8 @@ pub fn parse(
                 None
             })
         };
-        if let Some(header) = (!is_comment(line)).then(|| search.offer(number, line, layout_of)).flatten() {
+        if let Some(header) = (!is_comment(line)).then(|| search.try_line(number, line, layout_of)).flatten()
+        {
             let mut warnings = Vec::new();
             let table = match misses.first_data_row.filter(|&above| above < number) {
                 Some(above) => Err(format!(

@@ -5,7 +5,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 
 use super::group::Group;
-use crate::net::Style;
+use crate::net::ImageLayout;
 use crate::problem::Product;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -81,7 +81,7 @@ impl Suite {
                 return Ok(self);
             };
             let levels = spec.graph().and_then(|graph| {
-                let program = graph.lower(Style::Pieces, group.dtype())?;
+                let program = graph.lower(ImageLayout::Vectorized, group.dtype())?;
                 // A launch has one type.
                 let launches = program.products().flat_map(|mut level| {
                     level.sort_by_key(|&(.., dtype)| dtype);
@@ -100,7 +100,7 @@ impl Suite {
 
     /// Moves a log's true convolutions and its RNNs into separate suites. Each suite lists the calls that are in the
     /// others as skipped, so that its coverage is a share of the whole log.
-    pub fn take_others(&mut self) -> Vec<Self> {
+    pub fn take_derived_suites(&mut self) -> Vec<Self> {
         let calls = |groups: &[Group]| groups.iter().map(|group| group.calls).fold(0, u64::saturating_add);
         let (gemm_calls, rnn_calls) = (calls(&self.groups), calls(&self.rnns));
         let skipped_with = |in_gemms: u64, in_rnns: u64| {

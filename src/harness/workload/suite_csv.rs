@@ -3,8 +3,8 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::cells::{
-    ACTIVATIONS, BIASES, LARGEST_LEADING, LARGEST_STRIDE, from_text, is_transposed, named_type, one_of,
-    scalar, solution_index,
+    ACTIVATIONS, BIASES, MAX_LEADING_DIM, MAX_STRIDE, from_text, is_transposed, named_type, one_of, scalar,
+    solution_index,
 };
 use super::group::Group;
 use super::grouping::{Row, gather};
@@ -56,7 +56,7 @@ pub fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
 pub fn label(line: &Line, column: impl Into<usize> + Copy) -> Result<Option<String>, String> {
     match text(line, column) {
         Some(label) if label.contains('\u{fffd}') => {
-            Err(line.fault(column, "it has a control character or a damaged one; save the file as UTF-8"))
+            Err(line.error(column, "it has a control character or a damaged one; save the file as UTF-8"))
         }
         label => Ok(label),
     }
@@ -76,13 +76,13 @@ fn row(line: &Line, dtype: Option<Dtype>) -> Result<Row, String> {
         origin: origin(line)?,
         dropped: text(line, Column::Dropped).unwrap_or_default(),
         line: line.number,
-        column: line.place(labelled_by) + 1,
+        column: line.position(labelled_by) + 1,
     })
 }
 
 pub fn at_least_one(line: &Line, column: impl Into<usize> + Copy, limit: u64) -> Result<usize, String> {
-    match line.whole(column, limit)? {
-        Some(0) => Err(line.fault(column, "it must be at least 1")),
+    match line.integer(column, limit)? {
+        Some(0) => Err(line.error(column, "it must be at least 1")),
         number => Ok(number.unwrap_or(1)),
     }
 }
@@ -91,7 +91,7 @@ fn origin(line: &Line) -> Result<Option<Origin>, String> {
     let solution = line.value(Column::LoggedSolution, solution_index)?;
     match line.value(Column::LoggedBy, |text| one_of(LOGGERS, text))? {
         None if solution.is_some() => {
-            Err(line.fault(Column::LoggedSolution, "it needs logged_by, to say whose index it is"))
+            Err(line.error(Column::LoggedSolution, "it needs logged_by, to say whose index it is"))
         }
         logged_by => Ok(logged_by.map(|logged_by| Origin { logged_by, solution })),
     }
@@ -104,31 +104,31 @@ fn types(line: &Line, overriding: Option<Dtype>) -> Result<Operands<Dtype>, Stri
             (Some(dtype), ..) => (dtype, None, None),
             (None, a, b, c) => (a.unwrap_or_default(), b, c),
         };
-    Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.usual_output()) })
+    Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.default_output()) })
 }
 
 fn gemm(line: &Line, overriding: Option<Dtype>) -> Result<Gemm, String> {
     let types = types(line, overriding)?;
     let scalar = |column| line.value(column, |text| scalar(text, types.a));
     let per_operand = |[a, b, c]: [Column; 3], limit| -> Result<_, String> {
-        Ok(Operands { a: line.whole(a, limit)?, b: line.whole(b, limit)?, c: line.whole(c, limit)? })
+        Ok(Operands { a: line.integer(a, limit)?, b: line.integer(b, limit)?, c: line.integer(c, limit)? })
     };
     let packed = Product::new(line.size(Column::M)?, line.size(Column::N)?, line.size(Column::K)?)
-        .count(at_least_one(line, Column::Count, Gemm::LARGEST_SIZE)?)
+        .count(at_least_one(line, Column::Count, Gemm::MAX_SIZE)?)
         .trans_a(line.value(Column::TransA, is_transposed)?.unwrap_or(false))
         .trans_b(line.value(Column::TransB, is_transposed)?.unwrap_or(false))
         .alpha(scalar(Column::Alpha)?.unwrap_or(1.0))
         .beta(scalar(Column::Beta)?.unwrap_or(0.0));
-    let strides = per_operand([Column::StrideA, Column::StrideB, Column::StrideC], LARGEST_STRIDE)?;
+    let strides = per_operand([Column::StrideA, Column::StrideB, Column::StrideC], MAX_STRIDE)?;
     let product = Product {
-        leading: per_operand([Column::Lda, Column::Ldb, Column::Ldc], LARGEST_LEADING)?,
+        leading: per_operand([Column::Lda, Column::Ldb, Column::Ldc], MAX_LEADING_DIM)?,
         strides: strides.map(|stride| stride.filter(|_| packed.count > 1)),
         bias: line.value(Column::Bias, |text| one_of(BIASES, text))?.flatten(),
         activation: line.value(Column::Activation, |text| one_of(ACTIVATIONS, text))?.flatten(),
         ..packed
     };
-    Gemm::typed(product, types).map_err(|error| {
-        first_error(line, packed, product, types).unwrap_or_else(|| line.fault(Column::M, error))
+    Gemm::with_dtypes(product, types).map_err(|error| {
+        first_error(line, packed, product, types).unwrap_or_else(|| line.error(Column::M, error))
     })
 }
 
@@ -145,18 +145,21 @@ fn first_error(line: &Line, packed: Product, full: Product, types: Operands<Dtyp
         (Column::Bias, |partial, full| partial.bias = full.bias),
         (Column::Activation, |partial, full| partial.activation = full.activation),
     ];
-    let check = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.fault(column, error));
+    let check = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.error(column, error));
     let mut partial = packed;
     check(Column::M, Gemm::of(packed, Dtype::F32))
         .or_else(|| check(Column::Dtype, Gemm::of(packed, types.a)))
         .or_else(|| {
-            check(Column::DtypeB, Gemm::typed(packed, Operands { c: types.a.usual_output(), ..types }))
+            check(
+                Column::DtypeB,
+                Gemm::with_dtypes(packed, Operands { c: types.a.default_output(), ..types }),
+            )
         })
-        .or_else(|| check(Column::OutDtype, Gemm::typed(packed, types)))
+        .or_else(|| check(Column::OutDtype, Gemm::with_dtypes(packed, types)))
         .or_else(|| {
             setters.into_iter().find_map(|(column, set)| {
                 set(&mut partial, &full);
-                check(column, Gemm::typed(partial, types))
+                check(column, Gemm::with_dtypes(partial, types))
             })
         })
 }

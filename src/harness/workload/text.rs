@@ -8,8 +8,8 @@ use std::path::Path;
 use encoding_rs::{UTF_8, WINDOWS_1252};
 use flate2::bufread::MultiGzDecoder;
 
-pub const MOST_BYTES: u64 = 2 << 30;
-pub const LONGEST_LINE: usize = 1 << 20;
+pub const MAX_FILE_BYTES: u64 = 2 << 30;
+pub const MAX_LINE_BYTES: usize = 1 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Reads a file, or standard input for `-`, and unpacks it if it is gzip. More than `limit` bytes give

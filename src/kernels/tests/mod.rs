@@ -87,13 +87,16 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
             "{}",
             arch.name
         );
-        assert_eq!(numbers_after(".wavefront_size:", &notes), vec![arch.family.wave(); entries(&arch).len()]);
+        assert_eq!(
+            numbers_after(".wavefront_size:", &notes),
+            vec![arch.family.wave_size(); entries(&arch).len()]
+        );
 
         let code = output_of("llvm-objdump-22", &["-d", &path]);
         let kernels: Vec<_> = code.split(">:\n").skip(1).collect();
         assert_eq!(kernels.len(), entries(&arch).len());
         for (kernel, entry) in kernels.into_iter().zip(entries(&arch)) {
-            if arch.cu_flop(Precision::F32) == 512
+            if arch.flops_per_cycle(Precision::F32) == 512
                 && (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32)
             {
                 let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| kernel.matches(name).count());
@@ -106,7 +109,7 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
             let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
                 _ if entry.main_loop == Loop::Channelwise => &[],
                 _ if entry.main_loop == Loop::Persistent
-                    && rows_at_once(arch.family, entry.precision) == 1 =>
+                    && state_rows_per_multiply(arch.family, entry.precision) == 1 =>
                 {
                     &[]
                 }

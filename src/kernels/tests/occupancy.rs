@@ -5,10 +5,10 @@ use std::fmt::Write;
 use super::*;
 
 /// Each entry point's demands: at every block size and tile that a plan can give it.
-fn demands(arch: &GpuArch) -> Vec<Demand> {
+fn demands(arch: &GpuArch) -> Vec<BlockResources> {
     let mut demands = Vec::new();
     for entry in entries(arch) {
-        for threads in entry.block_waves(arch.family).map(|waves| waves * arch.family.wave()) {
+        for threads in entry.block_waves(arch.family).map(|waves| waves * arch.family.wave_size()) {
             demands.extend(
                 entry.tiles.iter().map(|&tile| demand(arch, entry, usage(arch, entry), threads, tile)),
             );
@@ -18,8 +18,8 @@ fn demands(arch: &GpuArch) -> Vec<Demand> {
 }
 
 /// The same demands, and synthetic ones that make each limit in turn the one that binds.
-fn wide_demands(arch: &GpuArch) -> Vec<Demand> {
-    let of = |threads, registers, lds_kib: u32| Demand {
+fn wide_demands(arch: &GpuArch) -> Vec<BlockResources> {
+    let of = |threads, registers, lds_kib: u32| BlockResources {
         threads,
         registers,
         scalar_registers: 0,
@@ -39,7 +39,7 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
         // The compiler knows nothing of the LDS that a launch adds.
         let ours = entries(&arch).into_iter().map(|entry| {
             let compiled = demand(&arch, entry, usage(&arch, entry), entry.threads, entry.largest_tile());
-            arch.residency(Demand { lds_bytes: 0, ..compiled }).waves_per_simd
+            arch.residency(BlockResources { lds_bytes: 0, ..compiled }).waves_per_simd
         });
         assert_eq!(
             ours.collect::<Vec<_>>(),
@@ -55,7 +55,7 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
 fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
     for (arch, _) in code_objects(Vendor::Amd) {
         let (demands, mut source) = (wide_demands(&arch), String::new());
-        for (index, Demand { threads, registers, lds_bytes, .. }) in demands.iter().enumerate() {
+        for (index, BlockResources { threads, registers, lds_bytes, .. }) in demands.iter().enumerate() {
             let lds = format!(
                 "__attribute__((shared)) char lds[{lds_bytes}]; asm volatile(\"\" :: \"s\"((unsigned)(long)lds));"
             );
@@ -80,7 +80,7 @@ fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
         assert_eq!(llvms.len(), demands.len());
         for (index, demand) in demands.into_iter().enumerate() {
             assert_eq!((registers[index], lds[index]), (demand.registers, demand.lds_bytes));
-            let demand = Demand { scalar_registers: 0, ..demand };
+            let demand = BlockResources { scalar_registers: 0, ..demand };
             assert_eq!(arch.residency(demand).waves_per_simd, llvms[index], "{} {demand:?}", arch.name);
         }
     }
@@ -92,7 +92,7 @@ fn blocks_per_sm_are_those_of_cudas_calculator() {
     let (mut calls, mut ours) = (String::new(), Vec::new());
     for (arch, _) in code_objects(Vendor::Nvidia) {
         let version: u32 = arch.name.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
-        for demand @ Demand { threads, registers, lds_bytes, .. } in wide_demands(&arch) {
+        for demand @ BlockResources { threads, registers, lds_bytes, .. } in wide_demands(&arch) {
             let (waves, cu_lds) = (arch.cu_waves, arch.cu_lds_bytes);
             _ = writeln!(calls, "{{{version}, {waves}, {cu_lds}, {threads}, {registers}, {lds_bytes}}},");
             ours.push((arch.name, demand, arch.residency(demand).blocks));
@@ -115,8 +115,11 @@ fn blocks_per_sm_are_those_of_cudas_calculator() {
 #[test]
 fn a_runtimes_count_is_explained_only_by_our_own_or_by_hips_shortcuts() {
     let explained = |arch, registers, lds_kib: u32| {
-        let demand = Demand { threads: 256, registers, scalar_registers: 30, lds_bytes: lds_kib << 10 };
-        (0..100).filter(|&blocks| GpuArch::named(arch).unwrap().explains(demand, blocks)).collect::<Vec<_>>()
+        let demand =
+            BlockResources { threads: 256, registers, scalar_registers: 30, lds_bytes: lds_kib << 10 };
+        (0..100)
+            .filter(|&blocks| GpuArch::named(arch).unwrap().agrees_with_runtime(demand, blocks))
+            .collect::<Vec<_>>()
     };
     assert_eq!(explained("gfx1100", 64, 32), [1, 2, 3, 4]);
     assert_eq!(explained("gfx906", 24, 1), [8, 10]);

@@ -19,7 +19,7 @@ fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
         let Some(listed) = node.ints(name)? else { return Ok(None) };
         require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
         require!(
-            listed.iter().all(|&number| number as u64 <= Gemm::LARGEST_SIZE),
+            listed.iter().all(|&number| number as u64 <= Gemm::MAX_SIZE),
             "its {name} {listed:?} is out of range"
         );
         Ok(Some(Vec::from_iter(listed.iter().map(|&number| number as usize))))
@@ -188,9 +188,9 @@ pub fn softmax(node: &mut Node) -> Result<Id> {
 }
 
 pub fn clip(node: &mut Node) -> Result<Id> {
-    let min = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.least);
-    let max = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.most);
-    node.graph.clamp(node.input(0)?, Clamp { least: min, most: max })
+    let min = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.min);
+    let max = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.max);
+    node.graph.clamp(node.input(0)?, Clamp { min, max })
 }
 
 pub fn arithmetic(node: &mut Node, arithmetic: Arithmetic) -> Result<Id> {

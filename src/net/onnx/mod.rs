@@ -98,7 +98,9 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>
     let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
     let mut external = ExternalData { folder, files: HashMap::new() };
     for stored in constants.iter_mut().chain(attributes.filter_map(|attribute| attribute.tensor.as_mut())) {
-        external.fill(stored).map_err(|error| error.within(format_args!("tensor {:?}", stored.name)))?;
+        external
+            .fill(stored)
+            .map_err(|error| error.with_context(format_args!("tensor {:?}", stored.name)))?;
     }
     Ok((inputs, outputs, Nodes { opset, nodes, constants }))
 }
@@ -125,7 +127,7 @@ fn cast_type(name: &String, nodes: &[proto::Node]) -> Option<Dtype> {
 
 /// An input of narrow integers, such as pixels, is given the float type that `nodes` cast it to.
 fn port(stored: &proto::ValueInfo, role: &str, nodes: &[proto::Node]) -> Result<Port> {
-    let within = |error: Error| error.within(format_args!("{role} {:?}", stored.name));
+    let within = |error: Error| error.with_context(format_args!("{role} {:?}", stored.name));
     let kind = stored.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
     let kind = kind.ok_or_else(|| within(Error::Unsupported("it is not declared as a tensor".into())))?;
     let size = |size: &proto::Dimension| {
@@ -231,7 +233,7 @@ impl Nodes {
         let mut ids: HashMap<_, _> = inputs.iter().map(|port| &port.name).zip(graph.inputs.clone()).collect();
         for stored in &self.constants {
             let tensor = tensors::tensor(stored)
-                .map_err(|error| error.within(format_args!("tensor {:?}", stored.name)))?;
+                .map_err(|error| error.with_context(format_args!("tensor {:?}", stored.name)))?;
             let dtype = ElementType::float(stored.element_type.into());
             types.insert(&stored.name, dtype);
             graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
@@ -251,8 +253,9 @@ impl Nodes {
             graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
 
             let mut node = Node { stored, opset: self.opset, inputs, graph, extra_outputs: Vec::new() };
-            let within =
-                |error: Error| error.within(format_args!("{} node {:?}", stored.operator, label(stored)));
+            let within = |error: Error| {
+                error.with_context(format_args!("{} node {:?}", stored.operator, label(stored)))
+            };
             let first = (operator.build)(&mut node).map_err(within)?;
             ids.extend(stored.outputs.iter().zip([first].into_iter().chain(node.extra_outputs)));
         }

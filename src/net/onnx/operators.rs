@@ -51,7 +51,7 @@ pub fn named(name: &str) -> Option<Operator> {
         "LRN" => op("alpha beta bias size", lrn),
         "Softmax" | "LogSoftmax" => op("axis", softmax),
         "Tanh" => op("", |node| node.graph.activate(Arithmetic::Tanh, node.input(0)?)),
-        "Sigmoid" => op("", |node| node.graph.activate(Arithmetic::Logistic, node.input(0)?)),
+        "Sigmoid" => op("", |node| node.graph.activate(Arithmetic::Sigmoid, node.input(0)?)),
         "Relu" => op("", |node| node.graph.clamp(node.input(0)?, Clamp::RELU)),
         "Clip" => op("max min", clip),
         "Add" | "Sum" => op("", |node| arithmetic(node, Arithmetic::Add)),

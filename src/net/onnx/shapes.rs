@@ -179,7 +179,7 @@ pub fn pad(node: &mut Node) -> Result<Id> {
         (chosen_axes(node, input_sizes.len(), input_sizes.len())?, node.scalar("value", 2)?.unwrap_or(0.0));
     let source = padding_rule(node.text("mode")?.as_deref().unwrap_or("constant"))?;
     require!(pads.len() == 2 * axes.len(), "it has {} pads for {} axes", pads.len(), axes.len());
-    require!(pads.iter().all(|pad| pad.unsigned_abs() <= Gemm::LARGEST_SIZE), "its pads are out of range");
+    require!(pads.iter().all(|pad| pad.unsigned_abs() <= Gemm::MAX_SIZE), "its pads are out of range");
     let mut ends = vec![[0; 2]; input_sizes.len()];
     (0..).zip(&axes).for_each(|(at, &axis)| ends[axis] = [pads[at], pads[axes.len() + at]]);
     let sizes = sizes_of(&Vec::from_iter(

@@ -1,5 +1,5 @@
 use super::*;
-use crate::net::{Given, Model};
+use crate::net::{InputSpec, Model};
 
 const FLOAT: i32 = 1;
 const INT64: i32 = 7;
@@ -36,7 +36,7 @@ fn graph_of(last: proto::Node, sizes: &[usize]) -> Result<Graph> {
     let model =
         proto::Model { graph: Some(graph), opsets: vec![proto::Opset { domain: "".into(), version: 18 }] };
     Model::from_bytes(model.encode_to_vec().into())?
-        .graph(&[Given { sizes: sizes.into(), values: None }], None)
+        .graph(&[InputSpec { sizes: sizes.into(), values: None }], None)
 }
 
 #[test]

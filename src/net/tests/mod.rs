@@ -33,7 +33,7 @@ device_tests!(
 
 fn with_input(sizes: &[usize]) -> (Graph, Id) {
     let mut graph = Graph::default();
-    let given = Given { sizes: sizes.to_vec(), values: Some(Tensor::seeded(sizes, 99, 1.0)) };
+    let given = InputSpec { sizes: sizes.to_vec(), values: Some(Tensor::seeded(sizes, 99, 1.0)) };
     let input = graph.input(&given, false).unwrap();
     (graph, input)
 }
@@ -91,7 +91,7 @@ fn assert_right(
     dtype: Dtype,
     plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>,
 ) {
-    let program = graph.lower(Style::Pieces, dtype).unwrap();
+    let program = graph.lower(ImageLayout::Vectorized, dtype).unwrap();
     let values =
         |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
     let references =
@@ -132,7 +132,7 @@ fn planned(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
 
 fn by_every_kernel(max_slice_k: u32) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
-        SequencePlan::all_with_depth(&program.steps, &program.levels, program.dtype, arch, max_slice_k)
+        SequencePlan::all_with_max_slice_k(&program.steps, &program.levels, program.dtype, arch, max_slice_k)
     }
 }
 
@@ -143,7 +143,7 @@ fn every_kernel_convolves_with_any_window_whole_or_split(devices: Devices) {
     let grouped = convolve(&mut graph, x, 48, 6, [SAME, POINT]);
     let sums = convolve(&mut graph, x, 24, 1, [POINT, SAME]);
     let residual = graph.map(Arithmetic::Add, sums, x).unwrap();
-    let clamped = graph.clamp(residual, Clamp { least: -0.5, most: 1.5 }).unwrap();
+    let clamped = graph.clamp(residual, Clamp { min: -0.5, max: 1.5 }).unwrap();
     let depthwise = convolve(&mut graph, x, 24, 24, [SAME; 2]);
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let joined = graph.concat(vec![grouped, clamped, depthwise, pooled], 1).unwrap();
@@ -166,7 +166,7 @@ fn the_other_layers_are_right_on_channels_that_fill_no_vector(devices: Devices) 
     let softmax =
         graph.add(Op::Softmax { axis: 2, is_logarithmic: false }, vec![x], sizes, Clamp::NONE).unwrap();
     let (tanh, sigmoid) =
-        (graph.activate(Arithmetic::Tanh, x).unwrap(), graph.activate(Arithmetic::Logistic, x).unwrap());
+        (graph.activate(Arithmetic::Tanh, x).unwrap(), graph.activate(Arithmetic::Sigmoid, x).unwrap());
     let log_softmax = graph
         .add(Op::Softmax { axis: 1, is_logarithmic: true }, vec![x], graph.sizes(x).to_vec(), Clamp::NONE)
         .unwrap();
@@ -187,7 +187,7 @@ fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group(devices: D
     (values[0], values[149]) = (f64::INFINITY, f64::NAN);
     let mut graph = Graph::default();
     let x = graph
-        .input(&Given { sizes: sizes.into(), values: Some(Tensor::new(&sizes, values, false)) }, false)
+        .input(&InputSpec { sizes: sizes.into(), values: Some(Tensor::new(&sizes, values, false)) }, false)
         .unwrap();
     let grouped = convolve(&mut graph, x, 9, 3, [SAME; 2]);
     let rectified = graph.clamp(grouped, Clamp::RELU).unwrap();
@@ -223,7 +223,7 @@ fn concatenations_that_grow_as_densenets_do_copy_nothing(devices: Devices) {
         features.push(convolve(&mut graph, joined, 16, 1, [SAME; 2]));
     }
     let graph = finished(graph, &features[4..]);
-    let steps = graph.lower(Style::Pieces, Dtype::F16).unwrap().steps;
+    let steps = graph.lower(ImageLayout::Vectorized, Dtype::F16).unwrap().steps;
     assert_eq!(
         steps.iter().filter(|step| step.op.window().is_none()).count(),
         2,
@@ -235,8 +235,11 @@ fn concatenations_that_grow_as_densenets_do_copy_nothing(devices: Devices) {
 #[test]
 fn googlenet_takes_two_launches_for_each_module_and_reuses_its_memory() {
     let model = Model::built_in("googlenet-net").unwrap();
-    let program =
-        model.graph(&model.at_batch(1).unwrap(), None).unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let program = model
+        .graph(&model.at_batch(1).unwrap(), None)
+        .unwrap()
+        .lower(ImageLayout::Vectorized, Dtype::F32)
+        .unwrap();
     let widths = Vec::from_iter(program.products().map(|group| group.len()));
     assert_eq!(widths, [&[1; 3][..], &[3; 18], &[1]].concat());
     let launches = &planned(&program, &Arch::Gpu(crate::arch::GpuArch::named("sm_90a").unwrap()))[0].launches;

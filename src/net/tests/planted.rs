@@ -39,7 +39,7 @@ fn assert_caught(
 fn convolution() -> NetworkSpec {
     let axis = ConvAxis { inputs: 16, taps: 3, stride: 1, dilation: 1, padding: [1; 2], rounds_up: false };
     let (window, are_channels_last) = (Window([axis; 2]), [false; 2]);
-    NetworkSpec::Logged(Single {
+    NetworkSpec::Logged(SeededConvolution {
         images: 1,
         channels: 3,
         filters: 64,
@@ -55,7 +55,7 @@ fn convolution() -> NetworkSpec {
 fn a_missing_barrier_in_a_convolution_fails_verification() {
     let (spec, arch) = (convolution(), GpuArch::named("gfx942").unwrap());
     for dtype in [Dtype::F32, Dtype::F16] {
-        let program = spec.graph().unwrap().lower(Style::Pieces, dtype).unwrap();
+        let program = spec.graph().unwrap().lower(ImageLayout::Vectorized, dtype).unwrap();
         let is_staged =
             |plan: &SequencePlan| plan.launches.iter().any(|launch| launch.entry.main_loop == Loop::Staged);
         let plan = by_every_kernel(u32::MAX)(&program, &Arch::Gpu(arch)).into_iter().find(is_staged).unwrap();
@@ -65,8 +65,8 @@ fn a_missing_barrier_in_a_convolution_fails_verification() {
 
 fn padding_channels_that_were_never_written_fail_verification(devices: Devices) {
     let spec = convolution();
-    let mut program = spec.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
-    assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.spare), 1);
+    let mut program = spec.graph().unwrap().lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
+    assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.padding_channels), 1);
     for (arch, queue) in devices.open(Dtype::F32) {
         assert!(!passes(&spec, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
     }
@@ -77,7 +77,7 @@ fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
     let rnn =
         SeededRnn { rnn: Rnn::new(Cell::Lstm, 8, 96), has_bias: true, steps: 6, batch: 2, lengths: vec![] };
     let spec = NetworkSpec::Rnn(rnn);
-    let program = spec.graph().unwrap().lower(Style::Pieces, Dtype::F32).unwrap();
+    let program = spec.graph().unwrap().lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
     let stale = ["recurrent/exchange.h", "if (count_lanes(stale & 1) == 0) break;", "break;"];
     let unfenced = ["recurrent/exchange.h", "lds_barrier();", ""];
     for (fault, arch, exchange) in [
@@ -91,9 +91,9 @@ fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
         let all = planner.recurrent_candidates(plan.recurrences().next().unwrap().shape).unwrap();
         let chosen = all.iter().find(|plan| {
             plan.tiling
-                .is_some_and(|tiling| tiling.exchange == exchange && tiling.threads > arch.family.wave())
+                .is_some_and(|tiling| tiling.exchange == exchange && tiling.threads > arch.family.wave_size())
         });
-        let plan = planner.recurring_by(&plan, &chosen.unwrap().choice()).unwrap();
+        let plan = planner.with_recurrent_choice(&plan, &chosen.unwrap().choice()).unwrap();
         assert_caught(fault, arch, &spec, &program, &plan, Loop::Persistent);
     }
 }

@@ -54,7 +54,7 @@ fn for_each_code_path(
         });
         all.retain(|plan| admits(plan, arch) && seen.insert(code_path(plan, arch)));
         assert!(!all.is_empty() || arch.family.is_opencl(), "{}", arch.name);
-        all.iter().map(|plan| planner.recurring_by(&default, &plan.choice()).unwrap()).collect()
+        all.iter().map(|plan| planner.with_recurrent_choice(&default, &plan.choice()).unwrap()).collect()
     }
 }
 
@@ -122,7 +122,7 @@ fn a_reversed_layer_with_peepholes_is_right(devices: Devices) {
 #[test]
 fn passing_the_spin_limit_is_an_error_and_the_stream_goes_on() {
     let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
-    let program = graph.lower(Style::Pieces, Dtype::F32).unwrap();
+    let program = graph.lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
     for (arch, queue) in Devices::Default
         .open(Dtype::F32)
         .into_iter()
@@ -157,7 +157,7 @@ fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_ar
         let program = seeded(Rnn::new(cell, 8, hidden), 100, batch, &[])
             .graph()
             .unwrap()
-            .lower(Style::Pieces, Dtype::F32)
+            .lower(ImageLayout::Vectorized, Dtype::F32)
             .unwrap();
         Planner::new(arch)
             .recurrent_candidates(planned(&program, &arch.into())[0].recurrences().next().unwrap().shape)
@@ -175,7 +175,7 @@ fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_ar
             for tiling in ranked(arch, cell, hidden, batch).iter().filter_map(|plan| plan.tiling) {
                 assert!(tiling.exchange != Exchange::Memory || tiling.launched_blocks() <= arch.cus);
                 assert!(
-                    tiling.lds_bytes <= arch.block_lds_bytes()
+                    tiling.lds_bytes <= arch.max_block_lds_bytes()
                         && tiling.rows * tiling.units <= tiling.threads
                 );
                 assert!(

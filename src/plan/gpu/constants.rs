@@ -53,7 +53,7 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
     let slots = if arch.family == Family::Cdna { 1.0 } else { 1.25 };
     // Without WMMA, bf16 is widened to f32. f16 has packed instructions, but uses the same plans.
     let is_widened = entry.precision == Precision::Half && matches!(arch.family, Family::Gcn | Family::Rdna2);
-    let rate = arch.cu_flop(if is_widened { Precision::F32 } else { entry.precision });
+    let rate = arch.flops_per_cycle(if is_widened { Precision::F32 } else { entry.precision });
     let multiply = slots * CELL_FLOP / rate as f32 * cycle;
     // A cell of f32 takes 16 cycles through a CU's L1. Scalar loads reach a quarter of that bandwidth.
     let size = entry.precision.element_bytes() as f32 / 4.0;
@@ -91,7 +91,7 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
 /// in quadrature, so each is scaled by 1/sqrt(2).
 fn opencl_cpu(arch: &GpuArch, entry: &Entry) -> Costs {
     let cycle = FRAC_1_SQRT_2 / arch.card.megahertz as f32;
-    let (multiply, fetch) = (CELL_FLOP / arch.cu_flop(entry.precision) as f32 * cycle, 96.0 * cycle);
+    let (multiply, fetch) = (CELL_FLOP / arch.flops_per_cycle(entry.precision) as f32 * cycle, 96.0 * cycle);
     let cells_of_k = entry.k_tile(arch.family) as f32 / 16.0;
     Costs {
         multiply,
@@ -123,7 +123,8 @@ pub fn costs(arch: &GpuArch, entry: &Entry) -> Costs {
         (Family::Ampere | Family::Ada, Loop::Direct) => {
             // The table has the rate of Ada's vector ALUs. Its matrix cores are as fast, but need three products.
             let products = if arch.family == Family::Ada { 3.0 } else { 1.0 };
-            let multiply = products * CELL_FLOP / (arch.cu_flop(Precision::F32) * arch.card.megahertz) as f32;
+            let multiply =
+                products * CELL_FLOP / (arch.flops_per_cycle(Precision::F32) * arch.card.megahertz) as f32;
             let iteration_per_cell = TF32_DIRECT.iteration_per_cell.max(GpuArch::SIMDS as f32 * multiply);
             Costs { multiply: multiply.max(TF32_DIRECT.multiply), iteration_per_cell, ..TF32_DIRECT }
         }

@@ -167,7 +167,7 @@ impl Kernel {
         costs: Costs,
         edges: Edges,
     ) -> Self {
-        let threads = waves * arch.family.wave();
+        let threads = waves * arch.family.wave_size();
         let option = |block: BlockTile| {
             let residency = arch.residency(kernels::demand(arch, entry, usage, threads, block.tile));
             let sides = |side| (CELL..=side).step_by(CELL as usize);

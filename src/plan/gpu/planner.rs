@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::constants;
 use super::cost::{Kernel, ProblemCost};
 use crate::arch::{Arch, GpuArch, Precision};
-use crate::kernels::{self, Entry, convolving_entries, skinny_entry, tiled_entries};
+use crate::kernels::{self, Entry, convolution_entries, skinny_entry, tiled_entries};
 use crate::plan::{Edges, Plan, PlannedProblem, Problems, Split, ThreadSplit};
 
 /// Plans for one GPU, and caches everything that does not depend on the group.
@@ -45,7 +45,7 @@ impl GpuPlanner {
         };
         self.kernels[precision as usize].get_or_init(|| Kernels {
             tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
-            convolving: convolving_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
+            convolving: convolution_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
             skinny: at_each_size(skinny_entry(precision))
                 .next()
                 .expect("the skinny kernel has one block size"),
@@ -95,7 +95,7 @@ impl GpuPlanner {
         order.sort_unstable();
         let in_order = || order.iter().map(|&key| &costed[key as u32 as usize]);
         let blocks: u64 = costed.iter().map(|(problem, _)| u64::from(problem.blocks)).sum();
-        (blocks <= self.arch.most_blocks(kernel.threads)).then(|| Plan {
+        (blocks <= self.arch.max_blocks(kernel.threads)).then(|| Plan {
             arch: Arch::Gpu(self.arch),
             element: problems.element,
             entry: kernel.entry,

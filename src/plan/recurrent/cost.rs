@@ -3,10 +3,10 @@
 
 use super::{Exchange, RecurrentShape, Tiling};
 use crate::arch::{Family, GpuArch};
-use crate::kernels::rows_at_once;
+use crate::kernels::state_rows_per_multiply;
 use crate::plan::Plan;
 use crate::plan::gpu::cost::traffic_us;
-use crate::sys::kernel::MOST_CLUSTER_BLOCKS;
+use crate::sys::kernel::MAX_CLUSTER_BLOCKS;
 
 /// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
 const CLUSTER_US: f64 = 0.42;
@@ -60,7 +60,7 @@ impl Cost {
     pub(super) fn persistent(arch: &GpuArch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
         // A cluster must lie within one GPC, which leaves some SMs unused.
-        let unused = if tiling.exchange == Exchange::Cluster { arch.cus / MOST_CLUSTER_BLOCKS } else { 0 };
+        let unused = if tiling.exchange == Exchange::Cluster { arch.cus / MAX_CLUSTER_BLOCKS } else { 0 };
         let resident = tiling.block_groups.min((arch.cus - unused) / tiling.blocks).max(1);
         let blocks = f64::from(resident * tiling.blocks);
         // The time for each resident block to read `bytes`, where `distinct` bytes are read in all.
@@ -86,7 +86,7 @@ impl Cost {
                     * if is_amd { AMD_MEMORY_FACTOR } else { 1.0 }
             }
         };
-        let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave());
+        let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave_size());
         let cycles = tiling.tiles.map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices));
         let is_cooperative = is_amd && tiling.exchange == Exchange::Memory;
         Self {
@@ -106,7 +106,7 @@ impl Cost {
 /// The cycles of one phase: the busiest SIMD's issue time or the busiest wave's latency, whichever is longer.
 fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
     let (entry, tile) = (tiling.entry, tiling.entry.largest_tile());
-    let at_once = rows_at_once(arch.family, entry.precision);
+    let at_once = state_rows_per_multiply(arch.family, entry.precision);
     let issue = if at_once == 1 {
         let cycles_per_instruction = match arch.family {
             Family::Gcn | Family::Cdna => 4,
@@ -117,9 +117,10 @@ fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
     } else {
         // One wave's instructions reach about two thirds of the matrix cores' rate.
         30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * GpuArch::SIMDS)
-            / f64::from(arch.cu_flop(entry.precision))
+            / f64::from(arch.flops_per_cycle(entry.precision))
     };
     let simd_cycles = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
-    let wave_cycles = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave())) * (issue + TAIL_CYCLES);
+    let wave_cycles =
+        f64::from(tasks.div_ceil(tiling.threads / arch.family.wave_size())) * (issue + TAIL_CYCLES);
     f64::from(tiling.rows.div_ceil(at_once)) * simd_cycles.max(wave_cycles)
 }

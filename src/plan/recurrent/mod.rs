@@ -25,7 +25,7 @@ pub struct RecurrentPlan {
     pub tiling: Option<Tiling>,
     /// A time step's GEMMs, one for each phase. They are the fallback if a tiling's blocks cannot all be resident.
     pub products: Vec<Plan>,
-    pub cells: &'static Entry,
+    pub cell_kernel: &'static Entry,
     pub cost: Cost,
 }
 
@@ -42,7 +42,13 @@ impl Planner {
         let (cells, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
-        Ok(RecurrentPlan { shape, tiling: None, cost: Cost::stepwise(&shape, &products), products, cells })
+        Ok(RecurrentPlan {
+            shape,
+            tiling: None,
+            cost: Cost::stepwise(&shape, &products),
+            products,
+            cell_kernel: cells,
+        })
     }
 
     /// Fastest first, by the model. The list is never empty.
@@ -67,6 +73,6 @@ impl RecurrentPlan {
     /// The number of blocks in a launch of the cell kernel.
     pub fn cell_blocks(&self) -> u32 {
         (self.shape.directions * self.shape.batch * self.shape.hidden)
-            .div_ceil(CELLS_PER_BLOCK.max(self.cells.threads as usize)) as u32
+            .div_ceil(CELLS_PER_BLOCK.max(self.cell_kernel.threads as usize)) as u32
     }
 }

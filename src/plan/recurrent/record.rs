@@ -17,7 +17,7 @@ impl RecurrentPlan {
             Phase { first_gate: gates.start as u32, gates: Divisor::new(gates.len() as u32), first_tile }
         };
         Recurrence {
-            weight_row: shape.weight_row as u32,
+            weight_row_stride: shape.weight_row_stride as u32,
             steps: shape.steps as u32,
             batch: shape.batch as u32,
             hidden: shape.hidden as u32,
@@ -35,8 +35,10 @@ impl RecurrentPlan {
             dtype: Element::planned(shape.dtype).tag,
             phases: [0, 1].map(phase),
             gate_stride: 1,
-            weight_stride_bytes: (shape.cell.gates() * shape.hidden * shape.weight_row * shape.dtype.bytes())
-                as i64,
+            weight_stride_bytes: (shape.cell.gates()
+                * shape.hidden
+                * shape.weight_row_stride
+                * shape.dtype.bytes()) as i64,
             ..Recurrence::default()
         }
     }

@@ -11,40 +11,42 @@ pub struct RecurrentShape {
     pub directions: usize,
     pub hidden: usize,
     /// The row stride of the packed weights, in elements.
-    pub weight_row: usize,
+    pub weight_row_stride: usize,
     pub dtype: Dtype,
 }
 
 impl RecurrentShape {
     /// None if the step is not a recurrent layer.
     pub fn of(step: &Step, dtype: Dtype) -> Option<Self> {
-        let (Op::Recur(layer), &[steps, batch, directions, hidden]) = (&step.op, step.output.sizes()) else {
+        let (Op::Recurrent(layer), &[steps, batch, directions, hidden]) = (&step.op, step.output.sizes())
+        else {
             return None;
         };
-        let weight_row = Packing::dense(&layer.weights, dtype).row();
-        Some(Self { cell: layer.cell, steps, batch, directions, hidden, weight_row, dtype })
+        let weight_row_stride = Packing::dense(&layer.weights, dtype).row_stride();
+        Some(Self { cell: layer.cell, steps, batch, directions, hidden, weight_row_stride, dtype })
     }
 
     /// A time step's GEMMs, one for each phase. Each multiplies the state by the weights of the phase's gates.
     pub(super) fn products(&self) -> Result<Vec<Gemm>> {
-        let (&Self { batch, hidden, weight_row, .. }, gate_columns) = (self, self.cell.gates() * self.hidden);
+        let (&Self { batch, hidden, weight_row_stride, .. }, gate_columns) =
+            (self, self.cell.gates() * self.hidden);
         let phase_gemm = |gates: std::ops::Range<usize>| {
             let product =
                 Product::new(batch, gates.len() * hidden, hidden).count(self.directions).trans_b(true);
-            let strided = product.lda(weight_row).ldb(weight_row).ldc(gate_columns);
+            let strided = product.lda(weight_row_stride).ldb(weight_row_stride).ldc(gate_columns);
             let batched = strided
-                .stride_a(batch * weight_row)
-                .stride_b(gate_columns * weight_row)
+                .stride_a(batch * weight_row_stride)
+                .stride_b(gate_columns * weight_row_stride)
                 .stride_c(batch * gate_columns);
-            Gemm::writing(batched, self.dtype, Dtype::F32)
+            Gemm::with_output(batched, self.dtype, Dtype::F32)
         };
         self.cell.phases().into_iter().map(phase_gemm).collect()
     }
 
     /// The bytes of the stepwise plan's buffers: the GEMM's A, its C, and the state that is saved between launches.
-    pub fn stepping_bytes(&self) -> [usize; 3] {
+    pub fn stepwise_buffer_bytes(&self) -> [usize; 3] {
         let sum_bytes = self.hidden * size_of::<f32>();
-        [self.weight_row * self.dtype.bytes(), self.cell.gates() * sum_bytes, 2 * sum_bytes]
+        [self.weight_row_stride * self.dtype.bytes(), self.cell.gates() * sum_bytes, 2 * sum_bytes]
             .map(|row_bytes| self.directions * self.batch * row_bytes)
     }
 }

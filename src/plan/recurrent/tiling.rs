@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::RecurrentShape;
 use crate::arch::{Family, GpuArch};
-use crate::kernels::{Entry, rows_at_once};
+use crate::kernels::{Entry, state_rows_per_multiply};
 use crate::sys::kernel::*;
 
 /// How the blocks of a block group exchange the hidden state after each time step.
@@ -50,8 +50,8 @@ pub struct Tiling {
     pub row_words: u32,
     polled_words: u32,
     /// Row strides in LDS, in bytes.
-    state_row: u32,
-    sums_row: u32,
+    state_row_bytes: u32,
+    sums_row_bytes: u32,
 }
 
 impl Tiling {
@@ -71,8 +71,8 @@ impl Tiling {
 
         // Matrix cores read several rows of the state at once, which must start in different banks.
         let (slices, is_on_vectors) =
-            (row_words.div_ceil(tile.cols), rows_at_once(arch.family, entry.precision) == 1);
-        let state_row = match (is_on_vectors, arch.family.is_amd()) {
+            (row_words.div_ceil(tile.cols), state_rows_per_multiply(arch.family, entry.precision) == 1);
+        let state_row_bytes = match (is_on_vectors, arch.family.is_amd()) {
             (true, _) => 4 * slices * tile.cols,
             (_, true) => 2 * slices * tile.cols + 16,
             (_, false) => 2 * slices * tile.cols + 64,
@@ -82,7 +82,7 @@ impl Tiling {
             let (blocks, tiles) = (row_words.div_ceil(units), tiles_of(units));
             let exchanges: &[_] = match blocks {
                 1 => &[Exchange::Block],
-                ..=MOST_CLUSTER_BLOCKS if arch.family == Family::Hopper => {
+                ..=MAX_CLUSTER_BLOCKS if arch.family == Family::Hopper => {
                     &[Exchange::Cluster, Exchange::Memory]
                 }
                 _ => &[Exchange::Memory],
@@ -90,7 +90,7 @@ impl Tiling {
             let is_even = |rows: &u32| batch.div_ceil(batch.div_ceil(*rows)) == *rows;
             for rows in (1..=batch.min(entry.threads / units)).filter(is_even) {
                 let block_groups = shape.directions as u32 * batch.div_ceil(rows);
-                let sums_row = 4 * (tiles[0] + tiles[1]) * tile.rows + 16;
+                let sums_row_bytes = 4 * (tiles[0] + tiles[1]) * tile.rows + 16;
                 let with = |&exchange: &Exchange| Self {
                     entry,
                     exchange,
@@ -105,8 +105,8 @@ impl Tiling {
                     slices,
                     row_words,
                     polled_words,
-                    state_row,
-                    sums_row,
+                    state_row_bytes,
+                    sums_row_bytes,
                 };
                 all.extend(exchanges.iter().filter_map(|exchange| with(exchange).fitted(arch)));
             }
@@ -116,7 +116,7 @@ impl Tiling {
 
     /// Fills in the threads, LDS and launched block groups. None if the tiling does not fit.
     fn fitted(self, arch: &GpuArch) -> Option<Self> {
-        let (entry, wave) = (self.entry, arch.family.wave());
+        let (entry, wave) = (self.entry, arch.family.wave_size());
         let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
         let threads = (self.tasks() * wave)
             .max(self.rows * self.units)
@@ -126,7 +126,7 @@ impl Tiling {
         let is_cluster = self.exchange == Exchange::Cluster;
         let lds_bytes = self.cluster_exchange() + if is_cluster { 4 * self.exchange_words() } else { 0 };
         let max_lds_bytes =
-            entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.block_lds_bytes());
+            entry.lds_bytes(arch.family, threads, entry.largest_tile()).min(arch.max_block_lds_bytes());
         // Blocks that exchange through memory must all be resident, so each gets a CU. Others need not be.
         let max_blocks = if self.exchange == Exchange::Memory { arch.cus } else { u16::MAX.into() };
         let launched_block_groups = self.block_groups.min(max_blocks / self.blocks);
@@ -140,7 +140,7 @@ impl Tiling {
 
     /// The tasks whose weights do not stay in registers, and so are reloaded in each time step.
     pub fn streamed_tasks(&self, arch: &GpuArch) -> u32 {
-        self.tasks().saturating_sub(self.threads / arch.family.wave())
+        self.tasks().saturating_sub(self.threads / arch.family.wave_size())
     }
 
     pub fn launched_blocks(&self) -> u32 {
@@ -157,7 +157,7 @@ impl Tiling {
     }
 
     fn cluster_exchange(&self) -> u32 {
-        self.rows * (self.state_row + self.slices * self.sums_row)
+        self.rows * (self.state_row_bytes + self.slices * self.sums_row_bytes)
     }
 
     /// The caller fills in the addresses.
@@ -178,9 +178,9 @@ impl Tiling {
             slices: Divisor::new(self.slices),
             tasks: self.tasks(),
             row_polls: Divisor::new(self.row_words / self.polled_words),
-            state_row: self.state_row,
-            sums: self.rows * self.state_row,
-            sums_row: self.sums_row,
+            state_row_bytes: self.state_row_bytes,
+            sums: self.rows * self.state_row_bytes,
+            sums_row_bytes: self.sums_row_bytes,
             cluster_exchange: self.cluster_exchange(),
             lds_bytes: self.lds_bytes,
             ..BlockGroups::default()

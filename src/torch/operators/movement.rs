@@ -34,7 +34,7 @@ impl Context {
         if (&out.sizes, &out.strides) == (&source.sizes, &source.strides) && out.is_dense() {
             // SAFETY: both tensors are dense, with `count` elements.
             return unsafe {
-                self.device.copy(self.device.own_stream(), source.start, out.start, count * out.ty.bytes())
+                self.device.copy(self.device.main_stream(), source.start, out.start, count * out.ty.bytes())
             };
         }
         self.map(&IDENTITY, out.ty.bits(), &out.as_bits(), &[Operand::Tensor(&source.as_bits())])

@@ -33,7 +33,7 @@ pub const fn fixed(signature: &'static str, domain: Domain, expression: &'static
 }
 
 pub const fn chosen(signature: &'static str, choose: fn(&Call) -> Result<Formula>) -> Operator {
-    Operator { signature, form: Form::Pointwise(Rule::Chosen(choose)) }
+    Operator { signature, form: Form::Pointwise(Rule::TunedChoice(choose)) }
 }
 
 type ResultType = fn(&Call) -> Result<Type>;
@@ -81,7 +81,7 @@ impl Operator {
     fn named<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| match error {
             Error::Unsupported(_) => error,
-            _ => error.within(self.name_and_arguments().0),
+            _ => error.with_context(self.name_and_arguments().0),
         })
     }
 }

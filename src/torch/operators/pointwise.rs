@@ -29,7 +29,7 @@ pub type Formula = (Domain, &'static str);
 pub enum Rule {
     Fixed(Formula),
     /// A function picks the formula from the arguments, or rejects them.
-    Chosen(fn(&Call) -> Result<Formula>),
+    TunedChoice(fn(&Call) -> Result<Formula>),
 }
 
 /// Returns `formula`, unless a scalar among `arguments` overflows the promoted type.
@@ -45,7 +45,7 @@ impl Rule {
     fn formula(self, call: &Call) -> Result<(Formula, Type)> {
         let formula = match self {
             Self::Fixed(formula) => formula,
-            Self::Chosen(choose) => choose(call)?,
+            Self::TunedChoice(choose) => choose(call)?,
         };
         let ty = call.promoted;
         let is_taken = match formula.0 {

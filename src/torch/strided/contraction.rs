@@ -73,8 +73,8 @@ impl Index {
 
     fn axes(&self) -> Axes {
         let [inner, middle, _] = self.sizes.map(|size| Divisor::new(size.max(1) as u32));
-        let [x_step, y_step] = self.pixel_strides.map(|stride| stride as i32);
-        Axes { inner, middle, strides: self.strides.map(|stride| stride as i32), x_step, y_step }
+        let [x_stride, y_stride] = self.pixel_strides.map(|stride| stride as i32);
+        Axes { inner, middle, strides: self.strides.map(|stride| stride as i32), x_stride, y_stride }
     }
 }
 
@@ -113,7 +113,7 @@ pub fn contraction(a: Operand, mut b: Operand, window: Window, cols: Index) -> C
     let [a, b] = [a, b].map(|Operand { lines, k }| Operand { lines: lines.merged(), k: k.merged() });
     Contraction {
         lines: [a.lines.axes(), b.lines.axes()],
-        depths: [a.k.axes(), b.k.axes()],
+        k_axes: [a.k.axes(), b.k.axes()],
         cols: cols.merged().axes(),
         first: first as i32,
         first_x: window.first[0] as i32,

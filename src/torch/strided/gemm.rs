@@ -161,13 +161,13 @@ impl StridedGemm {
         let (layout, grid) = (plan.workspace(), crate::exec::grid_of(&plan));
         let partials = if grid.is_split { self.device.allocate(layout.partial_bytes())? } else { none };
         let problem =
-            plan.runs_with(none, partials, &[Addresses::default()]).next().expect("it is not empty");
+            plan.descriptors(none, partials, &[Addresses::default()]).next().expect("it is not empty");
         // An infinite alpha must not make NaN of an empty sum.
         let c = Output { alpha: if problem.k == 0 { 0.0 } else { c.alpha }, dtype: problem.c.dtype, ..c };
         // SAFETY: the caller's promise. The queue is in order, so the scratch need only outlast the call.
         unsafe {
             let (dtype, problem) = (plan.element.tag, ProblemDesc { a, b, c, ..problem });
-            let launched = self.device.launch_alone(plan.entry, grid, dtype, problem, contraction);
+            let launched = self.device.launch_single(plan.entry, grid, dtype, problem, contraction);
             if grid.is_split {
                 self.device.free(partials);
             }

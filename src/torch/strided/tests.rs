@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::*;
-use crate::backend::{Buffer, Queue, Shared};
+use crate::backend::{Buffer, Queue, SharedBackend};
 use crate::error::Error;
 use crate::exec::tests::devices::opencl_devices;
 use crate::plan::tests::seeded;
@@ -66,7 +66,7 @@ impl<const N: usize> Tensor<N> {
 fn executors() -> impl Iterator<Item = (StridedGemm, Arc<Queue>)> {
     opencl_devices()
         .iter()
-        .map(|device| (StridedGemm::new(device).unwrap(), Queue::of(&(device.clone() as Shared))))
+        .map(|device| (StridedGemm::new(device).unwrap(), Queue::of(&(device.clone() as SharedBackend))))
 }
 
 fn layouts() -> impl Strategy<Value = [u64; 3]> {

@@ -59,7 +59,7 @@ void compute_window(const ProblemDesc& desc, const Window& window) {
     const long channel = group * outputs + out_channel;
     x += at(desc.c.bias, channel) +
          (window.residual ? at(window.residual, pixel * window.residual_stride + channel) : 0);
-    at(desc.c.start, pixel * desc.c.row_stride + channel) = std::clamp(x, window.least, window.most);
+    at(desc.c.start, pixel * desc.c.row_stride + channel) = std::clamp(x, window.clamp_min, window.clamp_max);
   }
 }
 
@@ -79,7 +79,8 @@ void compute_map(const ProblemDesc& desc, const Mapping& mapping) {
     for (int which = 0; is_inside && which < MAP_INPUTS; which++) {
       if (mapping.inputs[which]) x += at(mapping.inputs[which], offsets[which]);
     }
-    at(mapping.output, offsets[MAP_INPUTS]) = is_inside ? std::clamp(x, mapping.least, mapping.most) : 0;
+    at(mapping.output, offsets[MAP_INPUTS]) =
+        is_inside ? std::clamp(x, mapping.clamp_min, mapping.clamp_max) : 0;
   }
 }
 

@@ -119,19 +119,21 @@ void compute_recurrence(const Recurrence& layer, bool is_persistent) {
   for (unsigned index = 0; index < layer.directions * layer.batch; index++) {
     const Sequence sequence = {layer, int(index / layer.batch), int(index % layer.batch)};
     std::vector<float> local_state(2 * hidden), local_operand(hidden), sums(lines);
-    float* const state = is_persistent ? local_state.data() : layer.stepping.kept + 2 * index * hidden;
-    float* const operand = is_persistent
-                               ? local_operand.data()
-                               : reinterpret_cast<float*>(layer.stepping.operands) + index * layer.weight_row;
+    float* const state =
+        is_persistent ? local_state.data() : layer.cell_step.saved_state + 2 * index * hidden;
+    float* const operand =
+        is_persistent ? local_operand.data()
+                      : reinterpret_cast<float*>(layer.cell_step.operands) + index * layer.weight_row_stride;
     const auto advance = [&](int step, const float* given) {
       sequence.step(step, state, given);
       for (int unit = 0; unit < hidden; unit++) operand[unit] = state[2 * unit];
     };
-    is_persistent ? advance(-1, nullptr) : advance(layer.stepping.step, layer.stepping.sums + index * lines);
+    is_persistent ? advance(-1, nullptr)
+                  : advance(layer.cell_step.step, layer.cell_step.sums + index * lines);
     const float* const weights =
         reinterpret_cast<const float*>(layer.weights + sequence.direction * layer.weight_stride_bytes);
     for (unsigned step = 0; is_persistent && step < layer.steps; step++) {
-      for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row, operand, hidden);
+      for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row_stride, operand, hidden);
       advance(step, sums.data());
     }
   }

@@ -131,7 +131,7 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
     let bias = block.in_product(c.bias, c.bias_stride_bytes).cast::<A::Sum>().wrapping_add(block.col);
     let residual =
         block.in_product(window.residual, c.batch_stride_bytes).cast::<A::Element>().wrapping_add(block.col);
-    let [min, max] = [window.least, window.most].map(|bound| A::Sum::of(bound.into()));
+    let [min, max] = [window.clamp_min, window.clamp_max].map(|bound| A::Sum::of(bound.into()));
     // SAFETY: as for `finish`.
     unsafe {
         for row in 0..block.rows {

@@ -64,11 +64,11 @@ impl Units<'_> {
     #[inline(always)]
     unsafe fn advance<A: Atom<Sum = f32>>(&self, strips: &mut [Strip; 8]) {
         let (&Self { layer, line, first, count }, (direction, row)) = (self, self.direction_and_row());
-        let (Stepping { step, phase, .. }, width) = (layer.stepping, layer.hidden as usize);
+        let (CellStep { step, phase, .. }, width) = (layer.cell_step, layer.hidden as usize);
         let (is_lstm, ends_step) = (layer.cell == CELL_LSTM, phase + 1 == layer.phase_count);
         let operand = Strided::<A>::new(
-            layer.stepping.operands,
-            (line * layer.weight_row as usize + first) as isize,
+            layer.cell_step.operands,
+            (line * layer.weight_row_stride as usize + first) as isize,
             1,
         );
         // SAFETY: as for `run`. No other block has these units.
@@ -76,7 +76,10 @@ impl Units<'_> {
             // `hidden` is always rounded to the layer's type. `state` is an LSTM's cell state, or a GRU's update gate
             // between its two phases.
             let [hidden, state] = [0, 1].map(|at| {
-                slice::from_raw_parts_mut(layer.stepping.kept.add((2 * line + at) * width + first), count)
+                slice::from_raw_parts_mut(
+                    layer.cell_step.saved_state.add((2 * line + at) * width + first),
+                    count,
+                )
             });
             let steps = layer.steps as i32;
             let length =
@@ -134,7 +137,7 @@ impl Units<'_> {
                 Strided::<Native<A::Vector>>::new(layer.extras, offset as isize, 4).read(0, &mut to[..count]);
             }
             let gate_sums =
-                |gate: usize| layer.stepping.sums.add((line * gates + gate.min(gates - 1)) * width + first);
+                |gate: usize| layer.cell_step.sums.add((line * gates + gate.min(gates - 1)) * width + first);
             [0, 1, 2, 3].map(|gate| slice::from_raw_parts(gate_sums(gate), count))
         };
         let (hidden, state, candidate_bias) = (&hidden[..count], &mut state[..count], &*input_peephole);
@@ -148,7 +151,7 @@ impl Units<'_> {
                 }
             };
         }
-        match (layer.cell, layer.stepping.phase) {
+        match (layer.cell, layer.cell_step.phase) {
             (CELL_LSTM, _) => each!(|at| {
                 let before = state[at];
                 state[at] = sigmoid(gate(1, at) + forget_peephole[at] * before) * before

@@ -46,7 +46,7 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
 
 #[inline(always)]
 unsafe fn reduce<A: Atom<Sum = f32>>(desc: &ProblemDesc, window: &Window, pixel: usize) {
-    let Window { down, across, kind, least: min, most: max, .. } = *window;
+    let Window { down, across, kind, clamp_min: min, clamp_max: max, .. } = *window;
     let channels = window.channels.value as usize * 16 / size_of::<A::Element>();
     let (line, x) = (pixel as u32 / across.outputs.value, pixel as u32 % across.outputs.value);
     let (image, y) = ((line / down.outputs.value) as usize, line % down.outputs.value);

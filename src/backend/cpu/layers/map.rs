@@ -125,7 +125,7 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
                 self.tensors[2].read(first, y);
                 combine(x, y, |x, z| x + z);
             }
-            apply(x, |x| x.clamped(mapping.least, mapping.most));
+            apply(x, |x| x.clamped(mapping.clamp_min, mapping.clamp_max));
             self.tensors[OUTPUT].write(places.start, values);
         }
     }

@@ -76,7 +76,7 @@ impl Implementation for BlasBaseline {
             let candidates = Candidates::First(task.preferences.solution_limit());
             return searched::prepare(loaded, task.copies, flush_caches, verify, candidates);
         };
-        let has_16_bit_c = task.copies[0].iter().any(|problem| problem.gemm.types().c.bytes() == 2);
+        let has_16_bit_c = task.copies[0].iter().any(|problem| problem.gemm.stored_dtypes().c.bytes() == 2);
         let on_copy = |problems| strategies::prepare(strategy, &loaded.pool, problems);
         let calls = task.copies.into_iter().map(on_copy).collect::<Result<_>>()?;
         match verify.filter(|_| vendor == Vendor::Nvidia && has_16_bit_c) {

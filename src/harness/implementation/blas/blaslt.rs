@@ -63,7 +63,7 @@ macro_rules! library {
                 use crate::harness::implementation::blas::interface::{Handle, StatusChecker, Solution, compute_type};
                 use crate::backend::gpu::Stream;
                 use crate::backend::loader::{Loaded, checked};
-                use crate::backend::{Buffer, Shared};
+                use crate::backend::{Buffer, SharedBackend};
 
                 const TYPES: &[(Dtype, u32)] = &[
                     (Dtype::F32, api::[<$R _32F>]),
@@ -114,7 +114,7 @@ macro_rules! library {
                             api::[<$NAME _STATUS_ARCH_MISMATCH>] => is_restricted,
                             _ => false,
                         };
-                        Err(Error::returned(function, &format!("status {status}"), is_unsupported))
+                        Err(Error::from_status(function, &format!("status {status}"), is_unsupported))
                     }
 
                     fn checker_for(self, call: &ColumnMajor) -> StatusChecker<Self> {
@@ -230,7 +230,7 @@ macro_rules! library {
                         &self.path
                     }
 
-                    fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
+                    fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
                         let (api, workspace) = (self.api, Buffer::new(device, $workspace_bytes / 4)?);
                         Ok(Box::new(LtHandle { raw: api.new_handle()?, workspace, stream: stream.handle(), api }))
                     }

@@ -7,7 +7,7 @@ use super::interface::{Blas, ColumnMajor, Grouped, Handle, Scalar, StatusChecker
 use crate::arch::Vendor;
 use crate::backend::gpu::{Runtime, Stream};
 use crate::backend::loader::{self, Loaded, checked, function, status_name};
-use crate::backend::{Buffer, Shared};
+use crate::backend::{Buffer, SharedBackend};
 use crate::error::{Error, Result};
 use crate::problem::{Dtype, Operands};
 use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as DEFAULT, CUBLAS_OP_N, CUBLAS_OP_T};
@@ -52,7 +52,7 @@ impl Api {
         let is_invalid =
             matches!(status, api::CUBLAS_STATUS_INVALID_VALUE | api::CUBLAS_STATUS_ARCH_MISMATCH);
         let is_unsupported = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_restricted && is_invalid);
-        Err(Error::returned(function, &name, is_unsupported))
+        Err(Error::from_status(function, &name, is_unsupported))
     }
 }
 
@@ -88,7 +88,7 @@ impl Blas for Cublas {
         &self.path
     }
 
-    fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
+    fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
         let (api, mut raw, workspace) =
             (self.api, ptr::null_mut(), Buffer::new(device, WORKSPACE_BYTES / 4)?);
         // SAFETY: the first call writes one handle, which the others take; it owns the workspace, and the stream

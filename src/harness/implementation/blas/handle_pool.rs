@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::interface::{Blas, Handle};
-use crate::backend::Shared;
+use crate::backend::SharedBackend;
 use crate::backend::gpu::{Event, Gpu, Stream};
 use crate::error::Result;
 use crate::harness::implementation::Clock;
@@ -34,7 +34,7 @@ pub struct StreamSet<'a> {
 
 impl HandlePool {
     pub fn new(gpu: &Arc<Gpu>, blas: Box<dyn Blas>) -> Result<Self> {
-        let main = blas.handle(&(gpu.clone() as Shared), &gpu.stream)?;
+        let main = blas.handle(&(gpu.clone() as SharedBackend), &gpu.stream)?;
         Ok(Self { main, sides: Default::default(), blas, gpu: gpu.clone() })
     }
 
@@ -44,7 +44,7 @@ impl HandlePool {
         }
         let stream = self.gpu.new_stream()?;
         let side = SideStream {
-            handle: self.blas.handle(&(self.gpu.clone() as Shared), &stream)?,
+            handle: self.blas.handle(&(self.gpu.clone() as SharedBackend), &stream)?,
             stream,
             done: self.gpu.new_event()?,
         };
@@ -83,6 +83,6 @@ impl StreamSet<'_> {
         let handles = [main].into_iter().chain(self.sides.iter().map(|side| &side.handle)).cycle();
         let sides = self.sides.iter().map(|side| (&side.stream, &side.done));
         gpu.stream
-            .beside(sides, || calls.zip(handles).try_for_each(|(call, handle)| enqueue(&**handle, call)))
+            .fork_join(sides, || calls.zip(handles).try_for_each(|(call, handle)| enqueue(&**handle, call)))
     }
 }

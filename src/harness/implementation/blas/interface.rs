@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 
 use crate::backend::gpu::Stream;
-use crate::backend::{Buffer, Queue, Shared};
+use crate::backend::{Buffer, Queue, SharedBackend};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::LoadedLibrary;
 use crate::problem::{Activation, Bias, Dtype, Operands};
 
@@ -21,7 +21,7 @@ pub trait Blas {
     }
 
     /// The handle must not outlive `stream`.
-    fn handle(&self, device: &Shared, stream: &Stream) -> Result<Box<dyn Handle>>;
+    fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>>;
 }
 
 /// A library's handle, bound to one stream. Calls only enqueue. Each library implements the calls that it has.
@@ -161,7 +161,7 @@ impl Scalar {
 
 impl ColumnMajor {
     /// Product `index` of a row-major problem, whose leading dimensions are under 2^31.
-    pub fn of(problem: &Located, index: usize) -> Self {
+    pub fn of(problem: &BoundProblem, index: usize) -> Self {
         let gemm = problem.gemm.in_order(true);
         let (product, dtype) = (gemm.product(), gemm.dtype());
         Self {
@@ -169,7 +169,7 @@ impl ColumnMajor {
             n: product.n as i32,
             k: product.k as i32,
             dtype,
-            types: gemm.types(),
+            types: gemm.stored_dtypes(),
             transposes: [product.trans_a, product.trans_b],
             alpha: Scalar::of(product.alpha, dtype),
             beta: Scalar::of(product.beta, dtype),
@@ -265,14 +265,14 @@ pub fn compute_type<T>(dtype: Dtype, [f32, tf32, f64, int32]: [T; 4]) -> T {
     }
 }
 
-pub fn each_product(problems: &[Located]) -> impl Iterator<Item = ColumnMajor> {
+pub fn each_product(problems: &[BoundProblem]) -> impl Iterator<Item = ColumnMajor> {
     problems
         .iter()
         .flat_map(|problem| (0..problem.gemm.count()).map(move |index| ColumnMajor::of(problem, index)))
 }
 
 /// The addresses of every product's operands, as three lists on the device.
-pub fn upload_addresses(queue: &Queue, problems: &[Located]) -> Result<Operands<Buffer<usize>>> {
+pub fn upload_addresses(queue: &Queue, problems: &[BoundProblem]) -> Result<Operands<Buffer<usize>>> {
     let upload = |pick: fn(Operands<*mut c_void>) -> *mut c_void| {
         queue.upload(
             &each_product(problems).map(|call| pick(call.ptrs).expose_provenance()).collect::<Vec<_>>(),

@@ -6,7 +6,7 @@ use std::ptr;
 
 use super::interface::{Blas, ColumnMajor, Handle, Solution, StatusChecker, compute_type};
 use crate::arch::Vendor;
-use crate::backend::Shared;
+use crate::backend::SharedBackend;
 use crate::backend::gpu::{Runtime, Stream};
 use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
@@ -53,7 +53,7 @@ impl Api {
         let is_invalid =
             matches!(status, api::rocblas_status_invalid_size | api::rocblas_status_invalid_value);
         let is_unsupported = status == api::rocblas_status_not_implemented || (is_restricted && is_invalid);
-        Err(Error::returned(function, &name, is_unsupported))
+        Err(Error::from_status(function, &name, is_unsupported))
     }
 }
 
@@ -87,7 +87,7 @@ impl Blas for Rocblas {
         &self.path
     }
 
-    fn handle(&self, _: &Shared, stream: &Stream) -> Result<Box<dyn Handle>> {
+    fn handle(&self, _: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
         let (api, mut raw) = (self.api, ptr::null_mut());
         // SAFETY: the first call writes one handle, which the others take; the stream is alive.
         unsafe {

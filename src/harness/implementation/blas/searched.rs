@@ -7,8 +7,8 @@ use super::handle_pool::{HandlePool, StreamSet};
 use super::interface::{ColumnMajor, Solution};
 use crate::backend::Memory;
 use crate::error::{Error, Result};
-use crate::exec::Located;
-use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, Stopwatch};
+use crate::exec::BoundProblem;
+use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, EventTimer};
 use crate::harness::implementation::{
     CallsByVariant, Clock, FlushCaches, PreparedCall, Verify, successive_halving,
 };
@@ -34,7 +34,7 @@ pub enum Candidates {
 
 struct Searched<'a> {
     stream_set: StreamSet<'a>,
-    calls: Vec<(Located, Solution)>,
+    calls: Vec<(BoundProblem, Solution)>,
     /// The largest number of candidates for any shape. `None` for a logged call.
     max_candidates: Option<usize>,
 }
@@ -43,7 +43,7 @@ struct Searched<'a> {
 /// GPU. Without `verify`, a winner is only compared with the library's default kernel.
 pub fn prepare<'a>(
     LoadedBlas { pool, winners }: &'a LoadedBlas,
-    mut copies: Vec<Vec<Located>>,
+    mut copies: Vec<Vec<BoundProblem>>,
     flush_caches: FlushCaches,
     verify: Option<Verify>,
     candidates: Candidates,
@@ -72,7 +72,7 @@ pub fn prepare<'a>(
     }
     let max_candidates = matches!(candidates, Candidates::First(_)).then_some(max_candidates);
     let variant = |streams| {
-        let on_copy = |problems: &Vec<Located>| -> Result<Box<dyn PreparedCall>> {
+        let on_copy = |problems: &Vec<BoundProblem>| -> Result<Box<dyn PreparedCall>> {
             let calls = problems.iter().copied().zip(solutions.iter().copied()).collect();
             Ok(Box::new(Searched { stream_set: pool.stream_set(streams)?, calls, max_candidates }))
         };
@@ -85,7 +85,12 @@ pub fn prepare<'a>(
     }
 }
 
-fn passes_verification(pool: &HandlePool, problem: &Located, solution: &Solution, verify: Verify) -> bool {
+fn passes_verification(
+    pool: &HandlePool,
+    problem: &BoundProblem,
+    solution: &Solution,
+    verify: Verify,
+) -> bool {
     // SAFETY: as in `search`.
     let solve =
         || unsafe { pool.main.solve(&ColumnMajor::of(problem, 0), problem.gemm.count() as i32, solution) };
@@ -96,7 +101,7 @@ fn passes_verification(pool: &HandlePool, problem: &Located, solution: &Solution
 /// each copy of the operands.
 fn search(
     pool: &HandlePool,
-    copies: &[Located],
+    copies: &[BoundProblem],
     flush_caches: FlushCaches,
     verify: Option<Verify>,
     candidates: Candidates,
@@ -113,7 +118,7 @@ fn search(
             all.first().into_iter().chain(logged).copied().collect()
         }
     };
-    // SAFETY: `Located::all` checked the problems against buffers on this GPU, and the solutions are for their sizes.
+    // SAFETY: `BoundProblem::all` checked the problems against buffers on this GPU, and the solutions are for their sizes.
     let solve_on = |copy: usize, index: usize| unsafe {
         pool.main.solve(&calls[copy % calls.len()], count, &solutions[index])
     };
@@ -152,7 +157,7 @@ fn search(
         Some(verify) => passes_verification(pool, problem, &solutions[winner], verify),
         None => agrees_with_default(winner),
     };
-    let timer = Stopwatch::new(gpu)?;
+    let timer = EventTimer::new(gpu)?;
     let calls_per_sample = flush_caches.map_or(CALLS_PER_SAMPLE, |_| CALLS_PER_SAMPLE.min(calls.len()));
     let time = |&index: &usize, samples| {
         let timed = || (0..calls_per_sample).try_for_each(|copy| solve_on(copy, index));

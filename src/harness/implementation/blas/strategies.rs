@@ -2,9 +2,9 @@
 
 use super::handle_pool::{HandlePool, StreamSet};
 use super::interface::{ColumnMajor, Grouped, each_product, upload_addresses};
-use crate::backend::{Queue, Shared};
+use crate::backend::{Queue, SharedBackend};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::{Clock, PreparedCall};
 use crate::problem::Dtype;
 
@@ -21,7 +21,7 @@ pub enum Strategy {
 pub fn prepare<'a>(
     strategy: Strategy,
     pool: &'a HandlePool,
-    problems: Vec<Located>,
+    problems: Vec<BoundProblem>,
 ) -> Result<Box<dyn PreparedCall + 'a>> {
     let products: usize = problems.iter().map(|problem| problem.gemm.count()).sum();
     Ok(match strategy {
@@ -38,20 +38,20 @@ pub fn prepare<'a>(
 /// One call for each product, on the streams in turn.
 struct PerProduct<'a> {
     stream_set: StreamSet<'a>,
-    problems: Vec<Located>,
+    problems: Vec<BoundProblem>,
 }
 
 impl<'a> PerProduct<'a> {
-    fn new(stream_set: StreamSet<'a>, mut problems: Vec<Located>) -> Self {
+    fn new(stream_set: StreamSet<'a>, mut problems: Vec<BoundProblem>) -> Self {
         // Starting with the largest products balances the streams.
-        problems.sort_by(|x, y| y.gemm.flop_of_one().total_cmp(&x.gemm.flop_of_one()));
+        problems.sort_by(|x, y| y.gemm.flop_per_product().total_cmp(&x.gemm.flop_per_product()));
         Self { stream_set, problems }
     }
 }
 
 impl PreparedCall for PerProduct<'_> {
     fn call(&self) -> Result<()> {
-        // SAFETY: `Located::all` checked every product against buffers on this GPU, which outlive `self`.
+        // SAFETY: `BoundProblem::all` checked every product against buffers on this GPU, which outlive `self`.
         self.stream_set
             .round_robin(each_product(&self.problems), |handle, call| unsafe { handle.gemm(&call) })
     }
@@ -64,7 +64,7 @@ impl PreparedCall for PerProduct<'_> {
 /// One strided batched call for each shape.
 struct Batched<'a> {
     pool: &'a HandlePool,
-    problems: Vec<Located>,
+    problems: Vec<BoundProblem>,
 }
 
 impl PreparedCall for Batched<'_> {
@@ -94,7 +94,7 @@ struct GroupedCall<'a> {
 }
 
 impl<'a> GroupedCall<'a> {
-    fn new(pool: &'a HandlePool, problems: &[Located]) -> Result<Self> {
+    fn new(pool: &'a HandlePool, problems: &[BoundProblem]) -> Result<Self> {
         problems
             .iter()
             .try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("the grouped call"))?;
@@ -115,7 +115,7 @@ impl<'a> GroupedCall<'a> {
         let call = Grouped {
             shapes: problems.iter().map(|problem| ColumnMajor::of(problem, 0)).collect(),
             counts: problems.iter().map(|problem| problem.gemm.count() as i32).collect(),
-            addresses: upload_addresses(&Queue::of(&(pool.gpu.clone() as Shared)), problems)?,
+            addresses: upload_addresses(&Queue::of(&(pool.gpu.clone() as SharedBackend)), problems)?,
         };
         Ok(Self { pool, call })
     }

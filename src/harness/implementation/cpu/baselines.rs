@@ -4,7 +4,7 @@ use super::gemm_crate::GemmCrate;
 use super::interface::OpenedLibrary;
 use super::libraries::{CpuLibrary, LIBRARIES};
 use super::network::CpuNetwork;
-use super::schedule::{self, Drive, ThreadPool};
+use super::schedule::{self, CpuStrategy, ThreadPool};
 use crate::backend::DeviceInfo;
 use crate::error::Result;
 use crate::harness::implementation::{
@@ -18,12 +18,12 @@ pub const BUILT_IN: &str = "cpu";
 
 struct BuiltIn;
 
-struct OnLibrary(&'static CpuLibrary, Drive);
+struct OnLibrary(&'static CpuLibrary, CpuStrategy);
 
 pub fn implementations() -> Implementations {
     let on_libraries = LIBRARIES
         .iter()
-        .flat_map(|library| library.drives.iter().map(move |&strategy| OnLibrary(library, strategy)));
+        .flat_map(|library| library.strategies.iter().map(move |&strategy| OnLibrary(library, strategy)));
     [list(on_libraries), list([BuiltIn])].concat()
 }
 
@@ -45,7 +45,7 @@ impl Implementation for BuiltIn {
     }
 
     fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {
-        schedule::prepare(pool(context)?, &GemmCrate, &[Drive::Loop, Drive::Spread], task.copies)
+        schedule::prepare(pool(context)?, &GemmCrate, &[CpuStrategy::Loop, CpuStrategy::Spread], task.copies)
     }
 
     fn prepare_network<'a>(
@@ -66,7 +66,7 @@ impl OnLibrary {
 
 impl Implementation for OnLibrary {
     fn name(&self) -> String {
-        self.0.name_of(self.1)
+        self.0.implementation_name(self.1)
     }
 
     fn library(&self) -> Option<Library> {
@@ -83,7 +83,7 @@ impl Implementation for OnLibrary {
 
     /// A network's other layers run on our kernels, which must share the library's memory.
     fn supports(&self, suite: &Suite, device: &DeviceInfo) -> Support {
-        Support::when(!suite.has_networks() || (self.1 != Drive::Batch && device.is_native_cpu()))
+        Support::when(!suite.has_networks() || (self.1 != CpuStrategy::Batch && device.is_native_cpu()))
     }
 
     fn prepare_gemms<'a>(&self, context: &'a Context, task: GemmTask) -> Result<CallsByVariant<'a>> {

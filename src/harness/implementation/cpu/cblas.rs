@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::interface::{Batch, CpuGemm, GemmArgs, Kernel, KernelConfig, OpenedLibrary, load};
 use crate::backend::loader::{Loaded, function, status_name};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::LoadedLibrary;
 use crate::problem::Dtype;
 use crate::sys::blis::Blis;
@@ -164,7 +164,11 @@ fn kernel<Input: 'static, Sum: Copy + Send + Sync + 'static>(
     })
 }
 
-fn batch<T: 'static>(gemm: BatchCall<T>, problems: &[(GemmArgs, Located)], scalar: fn(f64) -> T) -> Batch {
+fn batch<T: 'static>(
+    gemm: BatchCall<T>,
+    problems: &[(GemmArgs, BoundProblem)],
+    scalar: fn(f64) -> T,
+) -> Batch {
     let calls = || problems.iter().map(|(call, _)| call);
     let trans = [0, 1].map(|i| Vec::from_iter(calls().map(|call| transposes(call)[i])));
     let sizes = [0, 1, 2, 3, 4, 5].map(|i| Vec::from_iter(calls().map(|call| sizes(call)[i])));
@@ -227,15 +231,18 @@ impl CpuGemm for Cblas {
         }
     }
 
-    fn prepare_batch(&self, problems: &[(GemmArgs, Located)]) -> Result<Batch> {
+    fn prepare_batch(&self, problems: &[(GemmArgs, BoundProblem)]) -> Result<Batch> {
         problems.iter().try_for_each(|(call, _)| call.require_plain(&[Dtype::F32, Dtype::F64]))?;
-        if problems.iter().any(|(_, problem)| problem.gemm.flop_of_one() / 2.0 <= self.max_crashing_volume) {
+        if problems
+            .iter()
+            .any(|(_, problem)| problem.gemm.flop_per_product() / 2.0 <= self.max_crashing_volume)
+        {
             return Err(Error::Unsupported("this version's batch call crashes on small products".into()));
         }
         // One call for each pair of transposes, since BLIS applies one product's transposes to the whole batch.
         let mut problems = problems.to_vec();
         problems.sort_by_key(|(call, _)| transposes(call));
-        let prepare_one = |alike: &[(GemmArgs, Located)]| {
+        let prepare_one = |alike: &[(GemmArgs, BoundProblem)]| {
             Ok(match alike[0].0.input {
                 Dtype::F64 => batch(*function!(self.api, cblas_dgemm_batch)?, alike, |x| x),
                 _ => batch(*function!(self.api, cblas_sgemm_batch)?, alike, |x| x as f32),

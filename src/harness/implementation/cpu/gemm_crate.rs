@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::problem::{Dtype, Operands};
 
 /// As pinned in Cargo.toml.
-pub const LIBRARY_VERSION: &str = "0.19.0";
+pub const GEMM_CRATE_VERSION: &str = "0.19.0";
 
 pub struct GemmCrate;
 

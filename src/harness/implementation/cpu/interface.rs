@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::arch::installation::search_path;
 use crate::backend::loader::{self, Loaded};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::LoadedLibrary;
 use crate::plan::Addresses;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
@@ -68,7 +68,7 @@ pub trait CpuGemm: Sync {
     fn prepare(&self, call: &GemmArgs, config: KernelConfig) -> Result<Kernel>;
 
     /// Each problem comes with the call for one of its products.
-    fn prepare_batch(&self, _problems: &[(GemmArgs, Located)]) -> Result<Batch> {
+    fn prepare_batch(&self, _problems: &[(GemmArgs, BoundProblem)]) -> Result<Batch> {
         Err(Error::Unsupported("it has no batch call".into()))
     }
 }
@@ -81,11 +81,11 @@ impl Kernel {
 
 impl GemmArgs {
     pub fn of(gemm: &Gemm) -> Self {
-        let (product, types) = (gemm.product(), gemm.types());
+        let (product, types) = (gemm.product(), gemm.stored_dtypes());
         Self {
             m: gemm.m(),
             n: gemm.n(),
-            k: gemm.depth(),
+            k: gemm.effective_k(),
             input: types.a,
             output: types.c,
             trans_a: product.trans_a,

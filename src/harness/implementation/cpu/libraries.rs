@@ -3,10 +3,10 @@
 use std::env;
 
 use super::interface::OpenedLibrary;
-use super::schedule::Drive;
+use super::schedule::CpuStrategy;
 use super::{cblas, libxsmm, onednn};
 use crate::arch::Isa;
-use crate::backend::{Detail, DeviceId};
+use crate::backend::{DeviceId, Selector};
 use crate::error::Result;
 
 #[derive(Debug)]
@@ -14,40 +14,40 @@ pub struct CpuLibrary {
     pub name: &'static str,
     /// Its name on conda-forge, which also starts the names of its implementations.
     pub package: &'static str,
-    pub drives: &'static [Drive],
+    pub strategies: &'static [CpuStrategy],
     pub open: fn() -> Result<OpenedLibrary>,
     /// The environment variable that caps its instruction set, with the values for AVX2 and for AVX-512 without bf16.
     isa_cap: (&'static str, [&'static str; 2]),
 }
 
-const ALL_STRATEGIES: &[Drive] = &[Drive::Loop, Drive::Spread, Drive::Batch];
+const ALL_STRATEGIES: &[CpuStrategy] = &[CpuStrategy::Loop, CpuStrategy::Spread, CpuStrategy::Batch];
 
 pub static LIBRARIES: [CpuLibrary; 5] = [
     CpuLibrary {
         name: "OpenBLAS",
         package: "openblas",
-        drives: ALL_STRATEGIES,
+        strategies: ALL_STRATEGIES,
         open: cblas::openblas,
         isa_cap: ("OPENBLAS_CORETYPE", ["Haswell", "SkylakeX"]),
     },
     CpuLibrary {
         name: "MKL",
         package: "mkl",
-        drives: ALL_STRATEGIES,
+        strategies: ALL_STRATEGIES,
         open: cblas::mkl,
         isa_cap: ("MKL_ENABLE_INSTRUCTIONS", ["AVX2", "AVX512"]),
     },
     CpuLibrary {
         name: "BLIS",
         package: "blis",
-        drives: ALL_STRATEGIES,
+        strategies: ALL_STRATEGIES,
         open: cblas::blis,
         isa_cap: ("BLIS_ARCH_TYPE", ["haswell", "skx"]),
     },
     CpuLibrary {
         name: "oneDNN",
         package: "onednn",
-        drives: ALL_STRATEGIES,
+        strategies: ALL_STRATEGIES,
         open: onednn::open,
         isa_cap: ("ONEDNN_MAX_CPU_ISA", ["AVX2", "AVX512_CORE"]),
     },
@@ -55,7 +55,7 @@ pub static LIBRARIES: [CpuLibrary; 5] = [
     CpuLibrary {
         name: "LIBXSMM",
         package: "libxsmm",
-        drives: &[Drive::Spread],
+        strategies: &[CpuStrategy::Spread],
         open: libxsmm::open,
         isa_cap: ("LIBXSMM_TARGET", ["hsw", "skx"]),
     },
@@ -63,8 +63,8 @@ pub static LIBRARIES: [CpuLibrary; 5] = [
 
 impl CpuLibrary {
     /// The name in `--impl` and in the `impl` column.
-    pub fn name_of(&self, strategy: Drive) -> String {
-        if self.drives.len() == 1 {
+    pub fn implementation_name(&self, strategy: CpuStrategy) -> String {
+        if self.strategies.len() == 1 {
             self.package.into()
         } else {
             format!("{}-{strategy:?}", self.package).to_lowercase()
@@ -82,15 +82,15 @@ fn isa_cap_index(device: DeviceId) -> Option<usize> {
     let best = crate::backend::cpu::instruction_sets().pop();
     [Isa::Avx2, Isa::Avx512]
         .into_iter()
-        .position(|isa| device.detail == Detail::Name(isa.name()) && Some(isa) != best)
+        .position(|isa| device.selector == Selector::Name(isa.name()) && Some(isa) != best)
 }
 
-pub fn are_libraries_held(device: DeviceId) -> bool {
+pub fn is_isa_capped(device: DeviceId) -> bool {
     isa_cap_index(device).is_some()
 }
 
 /// The environment variables to set for the libraries in the worker process, except those that the user has set.
-pub fn variables(device: DeviceId) -> Vec<(&'static str, &'static str)> {
+pub fn worker_environment(device: DeviceId) -> Vec<(&'static str, &'static str)> {
     // Idle threads spin for about 3 ms instead of up to 200, since no sample starts until they sleep.
     let spinning = [("KMP_BLOCKTIME", "3"), ("OPENBLAS_THREAD_TIMEOUT", "23")];
     let caps = LIBRARIES

@@ -17,7 +17,7 @@ mod tests;
 
 pub use baselines::BUILT_IN;
 pub(super) use baselines::implementations;
-pub use gemm_crate::LIBRARY_VERSION;
-pub use libraries::{LIBRARIES, are_libraries_held, variables};
+pub use gemm_crate::GEMM_CRATE_VERSION;
+pub use libraries::{LIBRARIES, is_isa_capped, worker_environment};
 
-pub use schedule::Drive;
+pub use schedule::CpuStrategy;

@@ -64,7 +64,8 @@ fn im2col(channels: &[f32], window: &Window) -> Vec<f32> {
 }
 
 fn convolve(input: &[f32], weights: &[f32], window: &Window, filters: &Filters, output: &mut [f32]) {
-    let (pixels, count, k) = (window.outputs(), filters.count() / filters.groups, filters.depth());
+    let (pixels, count, k) =
+        (window.outputs(), filters.count() / filters.groups, filters.weights_per_filter());
     let gemms = output.len() / (count * pixels);
     if filters.is_dense(window) {
         let shifts = Vec::from_iter(filters.shifts.iter().map(|&shift| shift as f32));
@@ -160,15 +161,23 @@ impl CpuNetwork {
     }
 
     fn weights_of(layer: &Layer<Id>) -> Vec<f32> {
-        let (Op::Convolution(_, filters) | Op::Recur(Recurrence { weights: filters, .. })) = &layer.op else {
+        let (Op::Convolution(_, filters) | Op::Recurrent(Recurrence { weights: filters, .. })) = &layer.op
+        else {
             return Vec::new();
         };
-        let mut all = vec![0.0; filters.count() * filters.depth()];
-        all.par_chunks_mut(filters.depth()).enumerate().for_each_init(Vec::new, |weights, (filter, to)| {
-            filters.read(filter, weights);
-            to.copy_from_slice(weights);
-        });
-        if matches!(layer.op, Op::Recur(_)) { pack_panels(&all, filters.depth()) } else { all }
+        let mut all = vec![0.0; filters.count() * filters.weights_per_filter()];
+        all.par_chunks_mut(filters.weights_per_filter()).enumerate().for_each_init(
+            Vec::new,
+            |weights, (filter, to)| {
+                filters.read(filter, weights);
+                to.copy_from_slice(weights);
+            },
+        );
+        if matches!(layer.op, Op::Recurrent(_)) {
+            pack_panels(&all, filters.weights_per_filter())
+        } else {
+            all
+        }
     }
 
     fn run(&self, inputs: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
@@ -187,7 +196,7 @@ impl CpuNetwork {
             let (weights, inputs) =
                 (&self.weights[index], Vec::from_iter(layer.inputs.iter().map(|&id| &values[id][..])));
             let outputs = match &layer.op {
-                Op::Recur(recurrence) => {
+                Op::Recurrent(recurrence) => {
                     run_recurrent(recurrence, graph.sizes(layer.output), &inputs, weights)
                 }
                 _ => vec![self.compute(layer, &inputs, weights)],
@@ -220,9 +229,9 @@ impl CpuNetwork {
             Op::Map(arithmetic) => {
                 output = broadcast(0);
                 if inputs.len() == 1 {
-                    output.par_iter_mut().for_each(|x| *x = arithmetic.of((*x).into(), 0.0) as f32);
+                    output.par_iter_mut().for_each(|x| *x = arithmetic.apply((*x).into(), 0.0) as f32);
                 }
-                combine(&mut output, 1, &|x, y| arithmetic.of(x, y));
+                combine(&mut output, 1, &|x, y| arithmetic.apply(x, y));
                 combine(&mut output, 2, &|x, y| x + y);
             }
             Op::Lrn(lrn) => along(inputs[0], &whole, 1, &mut output, |line| {
@@ -256,10 +265,10 @@ impl CpuNetwork {
                 output = gathered(inputs[0], &layout(0).viewed(view, &whole.sizes).expect("it has no gaps"))
             }
             Op::Unfold(_) => unreachable!("only lowered programs have im2col steps"),
-            Op::Recur(_) => unreachable!("`run` handles recurrent layers"),
+            Op::Recurrent(_) => unreachable!("`run` handles recurrent layers"),
         }
         if layer.clamp != Clamp::NONE {
-            output.par_iter_mut().for_each(|x| *x = layer.clamp.of((*x).into()) as f32);
+            output.par_iter_mut().for_each(|x| *x = layer.clamp.apply((*x).into()) as f32);
         }
         output
     }

@@ -9,7 +9,7 @@ use super::interface::{Batch, CpuGemm, GemmArgs, Kernel, KernelConfig, OpenedLib
 use crate::backend::cpu;
 use crate::backend::loader::{Loaded, checked, function, status_name};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::LoadedLibrary;
 use crate::harness::implementation::owned::{Owned, owned};
 use crate::plan::Addresses;
@@ -85,7 +85,7 @@ impl OneDnn {
         }
         // SAFETY: it gives a static string.
         let name = unsafe { status_name(function!(self.api, dnnl_status2str)?(status), status) };
-        Err(Error::returned(function, &name, status == dnnl_unimplemented))
+        Err(Error::from_status(function, &name, status == dnnl_unimplemented))
     }
 
     /// A memory descriptor for `count` matrices with a batch stride of `batch_stride` elements.
@@ -307,11 +307,11 @@ impl CpuGemm for OneDnn {
     }
 
     /// A batched matmul for each shape.
-    fn prepare_batch(&self, problems: &[(GemmArgs, Located)]) -> Result<Batch> {
+    fn prepare_batch(&self, problems: &[(GemmArgs, BoundProblem)]) -> Result<Batch> {
         if problems.iter().all(|(_, problem)| problem.gemm.count() == 1) {
             return Err(Error::Unsupported("no two products have the same shape".into()));
         }
-        let prepare = |(call, problem): &(GemmArgs, Located)| {
+        let prepare = |(call, problem): &(GemmArgs, BoundProblem)| {
             let (gemm, strides) = (&problem.gemm, problem.gemm.strides().into_array());
             let overlap = strides
                 .into_iter()

@@ -81,7 +81,7 @@ impl Group {
                 }
             }
             Cell::Tanh => next.for_each(|(u, next)| *next = tanh(total(0, u))),
-            Cell::Relu => next.for_each(|(u, next)| *next = (Clamp::RELU.of(total(0, u).into())) as f32),
+            Cell::Relu => next.for_each(|(u, next)| *next = (Clamp::RELU.apply(total(0, u).into())) as f32),
         }
     }
 

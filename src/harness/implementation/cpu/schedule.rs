@@ -10,14 +10,14 @@ use super::interface::{Batch, CpuGemm, GemmArgs, KernelConfig};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, locked};
 use crate::error::{Error, Result};
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::{CallsByVariant, Clock, FirstUnsupported, PreparedCall};
 use crate::kernels::Element;
 use crate::sys::kernel::Output;
 
 /// How a library uses the cores. A variant's name in lower case ends the implementation's name, as in `mkl-spread`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Drive {
+pub enum CpuStrategy {
     /// A call for each product, on the library's own threads.
     Loop,
     /// Single-threaded calls for products and tiles of products, on our thread pool.
@@ -89,11 +89,11 @@ struct Scheduled<'a> {
     pool: &'a ThreadPool,
     library: &'a dyn CpuGemm,
     schedule: Rc<Schedule>,
-    problems: Vec<Located>,
+    problems: Vec<BoundProblem>,
 }
 
 /// What the pool's threads share.
-struct Job<'a>(&'a Schedule, &'a [Located]);
+struct Job<'a>(&'a Schedule, &'a [BoundProblem]);
 
 // SAFETY: the addresses are in host memory, and each task writes only its own tile of C.
 unsafe impl Sync for Job<'_> {}
@@ -104,7 +104,7 @@ struct Batched<'a> {
     batch: Batch,
     threads: usize,
     /// The problems whose epilogue the batch call leaves undone.
-    unfinished: Vec<Located>,
+    unfinished: Vec<BoundProblem>,
 }
 
 /// Skips the library's call if the count is unchanged, since that call can cost more than a small product.
@@ -124,16 +124,16 @@ fn split(whole: usize, tiles: usize) -> impl Iterator<Item = (usize, usize)> + C
 }
 
 /// For each problem, the number of tiles along its rows and along its columns.
-fn grids(problems: &[Located], threads: usize, tiling: Tiling, widens: bool) -> Vec<[usize; 2]> {
+fn grids(problems: &[BoundProblem], threads: usize, tiling: Tiling, widens: bool) -> Vec<[usize; 2]> {
     let share = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>() / threads as f64;
-    let grid = |Located { gemm, .. }: &Located| {
+    let grid = |BoundProblem { gemm, .. }: &BoundProblem| {
         let wanted = match tiling {
             Tiling::None => 1,
             Tiling::All if gemm.count() < 4 * threads => threads,
-            _ => (gemm.flop_of_one() / share - 0.01).ceil() as usize,
+            _ => (gemm.flop_per_product() / share - 0.01).ceil() as usize,
         };
         let (tiles, sizes) =
-            (wanted.min((gemm.flop_of_one() / MIN_TILE_FLOP) as usize).max(1), [gemm.m(), gemm.n()]);
+            (wanted.min((gemm.flop_per_product() / MIN_TILE_FLOP) as usize).max(1), [gemm.m(), gemm.n()]);
         // Choose the grid whose tiles read the least of A and B.
         let divisors = (1..=tiles).filter(|down| tiles % down == 0).map(|down| [down, tiles / down]);
         let grid =
@@ -150,7 +150,7 @@ impl Schedule {
     fn new(
         pool: &ThreadPool,
         library: &dyn CpuGemm,
-        problems: &[Located],
+        problems: &[BoundProblem],
         grids: &[[usize; 2]],
         config: KernelConfig,
         widens: bool,
@@ -159,10 +159,11 @@ impl Schedule {
         let task_flop = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>()
             / (TASKS_PER_THREAD * threads as f64);
         set_threads(library, config.threads);
-        for (problem, (Located { gemm, .. }, &[down, across])) in problems.iter().zip(grids).enumerate() {
+        for (problem, (BoundProblem { gemm, .. }, &[down, across])) in problems.iter().zip(grids).enumerate()
+        {
             let (whole, output) =
                 (GemmArgs::of(gemm), Output::of(gemm, std::ptr::null_mut(), std::ptr::null()));
-            let per_task = ((task_flop / gemm.flop_of_one().max(1.0)) as usize).max(1);
+            let per_task = ((task_flop / gemm.flop_per_product().max(1.0)) as usize).max(1);
             for ((row, m), (col, n)) in
                 split(whole.m, down).flat_map(|rows| split(whole.n, across).map(move |cols| (rows, cols)))
             {
@@ -178,7 +179,11 @@ impl Schedule {
                     whole,
                     output,
                     adapter,
-                    threads: if library.is_worth_threads(gemm.flop_of_one()) { config.threads } else { 1 },
+                    threads: if library.is_worth_threads(gemm.flop_per_product()) {
+                        config.threads
+                    } else {
+                        1
+                    },
                 });
             }
         }
@@ -204,8 +209,8 @@ impl Schedule {
 pub fn prepare<'a>(
     pool: &'a ThreadPool,
     library: &'a dyn CpuGemm,
-    strategies: &[Drive],
-    copies: Vec<Vec<Located>>,
+    strategies: &[CpuStrategy],
+    copies: Vec<Vec<BoundProblem>>,
 ) -> Result<CallsByVariant<'a>> {
     let (problems, threads) = (&copies[0], pool.threads());
     let is_narrow =
@@ -213,9 +218,9 @@ pub fn prepare<'a>(
     let (mut variants, mut unsupported, mut seen) = (Vec::new(), FirstUnsupported::default(), Vec::new());
     for strategy in strategies {
         let (tilings, library_threads) = match strategy {
-            Drive::Loop => (&[Tiling::None][..], threads),
-            Drive::Spread => (&[Tiling::Largest, Tiling::All][..], 1),
-            Drive::Batch => {
+            CpuStrategy::Loop => (&[Tiling::None][..], threads),
+            CpuStrategy::Spread => (&[Tiling::Largest, Tiling::All][..], 1),
+            CpuStrategy::Batch => {
                 let each =
                     copies.iter().map(|problems| Ok(Box::new(Batched::new(pool, library, problems)?) as _));
                 variants.extend(unsupported.skip(each.collect())?);
@@ -254,7 +259,7 @@ impl Job<'_> {
         let ((tile, products), scratch) = (&self.0.tasks[task], &mut *locked(&pool.scratches[thread].0));
         let Tile { problem, first, whole, output, adapter, threads } = &self.0.tiles[*tile];
         set_threads(library, *threads);
-        // SAFETY: `Located::all` checked every product against its buffers, and the tile lies within each.
+        // SAFETY: `BoundProblem::all` checked every product against its buffers, and the tile lies within each.
         products.clone().try_for_each(|index| unsafe {
             let addresses = whole.offset_addresses(self.1[*problem].addresses(index), *first);
             adapter.run(thread, addresses, output, scratch)
@@ -289,13 +294,13 @@ impl PreparedCall for Scheduled<'_> {
 }
 
 impl<'a> Batched<'a> {
-    fn new(pool: &'a ThreadPool, library: &'a dyn CpuGemm, problems: &[Located]) -> Result<Self> {
+    fn new(pool: &'a ThreadPool, library: &'a dyn CpuGemm, problems: &[BoundProblem]) -> Result<Self> {
         let prepare = |requested: fn(GemmArgs) -> GemmArgs| {
             library.prepare_batch(&Vec::from_iter(
                 problems.iter().map(|problem| (requested(GemmArgs::of(&problem.gemm)), *problem)),
             ))
         };
-        if problems.is_empty() || problems.iter().any(|problem| problem.gemm.depth() == 0) {
+        if problems.is_empty() || problems.iter().any(|problem| problem.gemm.effective_k() == 0) {
             return Err(Error::Unsupported("the batch call is not used for empty products".into()));
         }
         let (flop, count) = problems.iter().fold((0.0, 0), |(flop, count), problem| {
@@ -307,7 +312,7 @@ impl<'a> Batched<'a> {
             Vec::from_iter(problems.iter().copied().filter(|problem| problem.gemm.has_epilogue()));
         match prepare(|call| call) {
             Err(Error::Unsupported(_))
-                if unfinished.first().is_some_and(|problem| problem.gemm.types().c.bytes() >= 4) =>
+                if unfinished.first().is_some_and(|problem| problem.gemm.stored_dtypes().c.bytes() >= 4) =>
             {
                 Ok(Self { pool, library, threads, batch: prepare(GemmArgs::without_epilogue)?, unfinished })
             }
@@ -320,8 +325,9 @@ impl PreparedCall for Batched<'_> {
     fn call(&self) -> Result<()> {
         set_threads(self.library, self.threads);
         (self.batch)()?;
-        for problem @ Located { gemm, .. } in &self.unfinished {
-            let (call, passes) = (GemmArgs::of(gemm), self.pool.cpu.passes(Element::planned(gemm.types().c)));
+        for problem @ BoundProblem { gemm, .. } in &self.unfinished {
+            let (call, passes) =
+                (GemmArgs::of(gemm), self.pool.cpu.passes(Element::planned(gemm.stored_dtypes().c)));
             for addresses in (0..gemm.count()).map(|index| problem.addresses(index)) {
                 // SAFETY: as in `Job::run`.
                 unsafe {

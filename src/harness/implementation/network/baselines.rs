@@ -46,7 +46,7 @@ impl DnnBaseline {
     /// The library, with its handle for stream number `stream`.
     fn open<'a>(&self, context: &'a Context, stream: usize) -> Result<&'a dyn Dnn> {
         let gpu = context.gpu_for(self.dnn())?;
-        context.planner().map_err(|error| error.within("our kernels run the layers that it lacks"))?;
+        context.planner().map_err(|error| error.with_context("our kernels run the layers that it lacks"))?;
         let load = || -> Result<Box<dyn Dnn>> {
             Ok(match self.vendor {
                 Vendor::Amd => Box::new(miopen::Miopen::load(gpu)?),

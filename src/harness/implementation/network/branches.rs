@@ -10,7 +10,7 @@ use crate::backend::Buffer;
 use crate::backend::gpu::{Event, Stream};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Clock, Context, FirstUnsupported, NetworkTask, PreparedCall, Variants};
-use crate::net::{Program, Style};
+use crate::net::{ImageLayout, Program};
 use crate::problem::{Layout, Op, Step};
 
 /// No known network has this many parallel branches.
@@ -48,12 +48,17 @@ pub fn prepare<'a>(
     max_algorithms: usize,
 ) -> Result<Variants<'a>> {
     let choose = |is_channels_last| {
-        let fallback = FallbackExecutor::new(context, task, Style::Packed { is_channels_last })?;
+        let fallback = FallbackExecutor::new(context, task, ImageLayout::Packed { is_channels_last })?;
         if fallback.program.has_recurrence() {
             return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
         }
-        let largest =
-            fallback.program.steps.iter().map(|step| step.output.layout.reach().len()).max().unwrap_or(0);
+        let largest = fallback
+            .program
+            .steps
+            .iter()
+            .map(|step| step.output.layout.offset_range().len())
+            .max()
+            .unwrap_or(0);
         let zeros = task.queue.zeros(largest * task.dtype.bytes())?;
         fallback.store(zeros.clone(), Layout::dense(&[]));
         let streams = streams_of(&fallback.program);
@@ -98,14 +103,14 @@ fn streams_of(program: &Program) -> Vec<usize> {
         last_steps[stream] = Some(index);
         stream
     };
-    program.steps.iter().zip(&program.waits).enumerate().map(stream_of).collect()
+    program.steps.iter().zip(&program.dependencies).enumerate().map(stream_of).collect()
 }
 
 impl<'a> Branches<'a> {
     fn new(chosen: &Rc<ChosenCalls<'a>>, is_multi_stream: bool) -> Result<Self> {
         let (FallbackExecutor { program, queue, .. }, gpu) = (&chosen.fallback, chosen.fallback.gpu());
         let mut placements = Vec::<(usize, Option<Event>)>::new();
-        for (&assigned, waits) in chosen.streams.iter().zip(&program.waits) {
+        for (&assigned, waits) in chosen.streams.iter().zip(&program.dependencies) {
             let stream = if is_multi_stream { assigned } else { 0 };
             for &earlier in waits {
                 if placements[earlier].0 != stream && placements[earlier].1.is_none() {
@@ -128,7 +133,7 @@ impl<'a> Branches<'a> {
         let (ChosenCalls { calls, streams, handles, fallback, .. }, &(stream_index, ref done)) =
             (&*self.chosen, &self.placements[step]);
         let stream = stream_index.checked_sub(1).map_or(&fallback.gpu().stream, |side| &self.sides[side].0);
-        let on_other_streams = fallback.program.waits[step]
+        let on_other_streams = fallback.program.dependencies[step]
             .iter()
             .map(|&earlier| &self.placements[earlier])
             .filter(|placement| placement.0 != stream_index);
@@ -145,8 +150,10 @@ impl PreparedCall for Branches<'_> {
     fn call(&self) -> Result<()> {
         let (ChosenCalls { handles, fallback, .. }, steps) = (&*self.chosen, 0..self.placements.len());
         let sides = self.sides.iter().map(|(stream, done)| (stream, done));
-        let outcome =
-            fallback.gpu().stream.beside(sides, || steps.into_iter().try_for_each(|step| self.enqueue(step)));
+        let outcome = fallback
+            .gpu()
+            .stream
+            .fork_join(sides, || steps.into_iter().try_for_each(|step| self.enqueue(step)));
         // SAFETY: the main stream outlives the handles. They go back to it because they outlive the side streams.
         outcome
             .and(handles.iter().try_for_each(|dnn| unsafe { dnn.set_stream(fallback.gpu().stream.handle()) }))

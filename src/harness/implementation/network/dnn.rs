@@ -132,5 +132,5 @@ pub(super) use {call, rc_owned};
 /// These libraries report what they lack as invalid, so any bad status means unsupported. Real faults show up when the
 /// stream is synchronised.
 pub fn unsupported_status(function: &str, status: &str) -> Error {
-    Error::returned(function, status, true)
+    Error::from_status(function, status, true)
 }

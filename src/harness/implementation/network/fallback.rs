@@ -9,9 +9,9 @@ use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::exec::Executable;
 use crate::harness::implementation::{Context, NetworkTask};
-use crate::net::{Program, Style};
+use crate::net::{ImageLayout, Program};
 use crate::plan::Planner;
-use crate::problem::{Arithmetic, Clamp, Layout, Op, Place, Step, Tensor};
+use crate::problem::{Arithmetic, Clamp, Layout, Op, Placement, Step, Tensor};
 
 /// A baseline's memory, and our kernels for the layers that its library lacks.
 pub struct FallbackExecutor<'a> {
@@ -24,7 +24,7 @@ pub struct FallbackExecutor<'a> {
 }
 
 impl<'a> FallbackExecutor<'a> {
-    pub fn new(context: &'a Context, task: &NetworkTask, style: Style) -> Result<Self> {
+    pub fn new(context: &'a Context, task: &NetworkTask, style: ImageLayout) -> Result<Self> {
         let planner = context.planner()?;
         let program = task.graph.lower(style, task.dtype)?;
         let memory = program.allocate(&task.queue, &task.inputs, &task.outputs)?;
@@ -33,21 +33,24 @@ impl<'a> FallbackExecutor<'a> {
     }
 
     /// Keeps `buffer` alive for as long as the executor, and makes it addressable by steps.
-    pub fn store(&self, buffer: Buffer<u8>, layout: Layout) -> Place {
+    pub fn store(&self, buffer: Buffer<u8>, layout: Layout) -> Placement {
         let mut storages = self.storages.borrow_mut();
         storages.push(buffer);
-        Place { storage: storages.len() - 1, layout, spare: 0 }
+        Placement { storage: storages.len() - 1, layout, padding_channels: 0 }
     }
 
     /// Allocates an image.
-    pub fn image(&self, style: Style, sizes: &[usize]) -> Result<Place> {
+    pub fn image(&self, style: ImageLayout, sizes: &[usize]) -> Result<Placement> {
         let ((layout, spare), dtype) = (style.layout(sizes, self.program.dtype), self.program.dtype);
         let bytes = layout.len() / sizes[1] * (sizes[1] + spare) * dtype.bytes();
-        Ok(Place { spare, ..self.store(Buffer::new(&self.queue.device, bytes)?, layout) })
+        Ok(Placement {
+            padding_channels: spare,
+            ..self.store(Buffer::new(&self.queue.device, bytes)?, layout)
+        })
     }
 
     /// The memory of `place`, from its first element on.
-    pub fn memory_of(&self, place: &Place) -> Result<Buffer<u8>> {
+    pub fn memory_of(&self, place: &Placement) -> Result<Buffer<u8>> {
         self.storages.borrow()[place.storage]
             .slice(place.layout.offset as usize * self.program.dtype.bytes()..)
     }
@@ -65,12 +68,12 @@ impl<'a> FallbackExecutor<'a> {
 
     /// A pool on our kernels, with copies before and after it if its tensors are not in our layout.
     pub fn pool(&self, step: &Step) -> Result<Executable> {
-        let is_ours = |place| Style::Pieces.is_image(place, self.program.dtype);
-        if is_ours(&step.inputs[0]) && is_ours(&step.output) {
+        let has_kernels = |place| ImageLayout::Vectorized.is_image(place, self.program.dtype);
+        if has_kernels(&step.inputs[0]) && has_kernels(&step.output) {
             return self.launch(vec![step.clone()]);
         }
         let [input, output] =
-            [&step.inputs[0], &step.output].map(|place| self.image(Style::Pieces, place.sizes()));
+            [&step.inputs[0], &step.output].map(|place| self.image(ImageLayout::Vectorized, place.sizes()));
         let (input, output, name) = (input?, output?, || step.name.clone());
         let steps = vec![
             Step::copy(name(), step.inputs[0].clone(), input.clone()),
@@ -81,9 +84,9 @@ impl<'a> FallbackExecutor<'a> {
     }
 
     /// Uploads a convolution's bias in the network's type, with zeros for the padding channels.
-    pub fn bias_of(&self, step: &Step) -> Result<Place> {
+    pub fn bias_of(&self, step: &Step) -> Result<Placement> {
         let Op::Convolution(_, filters) = &step.op else { unreachable!("only a convolution has a bias") };
-        let padded = [filters.shifts.clone(), vec![0.0; step.output.spare]].concat();
+        let padded = [filters.shifts.clone(), vec![0.0; step.output.padding_channels]].concat();
         let bytes = Tensor::new(&[padded.len()], padded, false).to_bytes(self.program.dtype);
         let sizes = [vec![filters.count()], vec![1; step.output.sizes().len() - 2]].concat();
         Ok(self.store(self.queue.upload(&bytes)?, Layout::dense(&sizes)))
@@ -105,7 +108,7 @@ pub fn has_epilogue(step: &Step) -> bool {
 }
 
 /// One pass that applies a convolution's bias, residual and clamp to its sums.
-pub fn epilogue(step: &Step, sums: &Place, bias: Place) -> Step {
+pub fn epilogue(step: &Step, sums: &Placement, bias: Placement) -> Step {
     let inputs = [sums.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
     let (name, output) = (step.name.clone(), step.output.clone());
     Step { clamp: step.clamp, ..Step::new(name, Op::Map(Arithmetic::Add), inputs, output) }

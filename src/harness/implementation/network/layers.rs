@@ -10,10 +10,12 @@ use super::on_gemms::{ConvGemm, GemmLibrary, PreparedConvs};
 use crate::backend::{Buffer, RawStream};
 use crate::error::{Error, Result};
 use crate::exec::{Executable, round_into};
-use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, Stopwatch};
+use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, EventTimer};
 use crate::harness::implementation::{FirstUnsupported, ON_PROGRESS, successive_halving};
-use crate::net::Style;
-use crate::problem::{ConvAxis, Dtype, Filters, Layout, Op, Place, Pooling, Product, Step, Tensor, Window};
+use crate::net::ImageLayout;
+use crate::problem::{
+    ConvAxis, Dtype, Filters, Layout, Op, Placement, Pooling, Product, Step, Tensor, Window,
+};
 
 /// Algorithms that need a larger workspace are left out.
 const MAX_WORKSPACE_BYTES: usize = 2 << 30;
@@ -80,7 +82,8 @@ impl LayerCall<'_> {
 
 /// The filters in KCRS order, or in KRSC order if channels are last.
 fn plain_filters(filters: &Filters, taps: usize, is_channels_last: bool, dtype: Dtype) -> Vec<u8> {
-    let (k, mut bytes) = (filters.depth(), vec![0; filters.weights.layout.len() * dtype.bytes()]);
+    let (k, mut bytes) =
+        (filters.weights_per_filter(), vec![0; filters.weights.layout.len() * dtype.bytes()]);
     let rows = bytes.par_chunks_mut(k * dtype.bytes()).enumerate();
     rows.for_each_init(Vec::new, |weights, (filter, to)| {
         filters.read(filter, weights);
@@ -118,7 +121,7 @@ impl<'a> Chooser<'a, '_> {
             _ => self.run(LayerCall::Ours(self.fallback.launch(vec![step.clone()])?)),
         };
         ON_PROGRESS.get().inspect(|report| report());
-        call.map_err(|error| error.within(&step.name))
+        call.map_err(|error| error.with_context(&step.name))
     }
 
     fn run(&self, call: LayerCall<'a>) -> Result<LayerCall<'a>> {
@@ -129,15 +132,15 @@ impl<'a> Chooser<'a, '_> {
         outcome.inspect_err(|_| gpu.runtime.forget_error()).map(|()| call)
     }
 
-    fn style(&self) -> Style {
-        Style::Packed { is_channels_last: self.is_channels_last }
+    fn style(&self) -> ImageLayout {
+        ImageLayout::Packed { is_channels_last: self.is_channels_last }
     }
 
-    fn is_packed(&self, place: &Place) -> bool {
+    fn is_packed(&self, place: &Placement) -> bool {
         self.style().is_image(place, self.fallback.program.dtype)
     }
 
-    fn image(&self, place: &Place) -> Result<Tensor4d> {
+    fn image(&self, place: &Placement) -> Result<Tensor4d> {
         Ok(Tensor4d {
             sizes: four_axes(place.sizes(), 1),
             strides: None,
@@ -145,7 +148,7 @@ impl<'a> Chooser<'a, '_> {
         })
     }
 
-    fn windowed_layer(&self, input: &Place, output: &Place, window: Window) -> Result<WindowedLayer> {
+    fn windowed_layer(&self, input: &Placement, output: &Placement, window: Window) -> Result<WindowedLayer> {
         let strides = Vec::from_iter(output.layout.strides.iter().map(|&stride| stride.max(1) as usize));
         let strides = (!self.is_packed(output)).then(|| four_axes(&strides, strides[0]));
         Ok(WindowedLayer {
@@ -175,10 +178,11 @@ impl<'a> Chooser<'a, '_> {
     fn convolution(&self, step: &Step, window: &Window, filters: &Filters) -> Result<LayerCall<'a>> {
         let (fallback, count) = (self.fallback, filters.count());
         let bytes = plain_filters(filters, window.taps(), self.is_channels_last, fallback.program.dtype);
-        let sizes = [count, filters.depth() / window.taps(), window.0[0].taps, window.0[1].taps];
+        let sizes = [count, filters.weights_per_filter() / window.taps(), window.0[0].taps, window.0[1].taps];
         let weights = fallback.store(fallback.queue.upload(&bytes)?, Layout::dense(&sizes));
         if filters.is_dense(window) {
-            let product = Product::new(step.output.sizes()[0], count, filters.depth()).trans_b(true);
+            let product =
+                Product::new(step.output.sizes()[0], count, filters.weights_per_filter()).trans_b(true);
             let (a, b) = (fallback.memory_of(&step.inputs[0])?, fallback.memory_of(&weights)?);
             return self.dense(ConvGemm { step, product, a, b });
         }
@@ -193,7 +197,7 @@ impl<'a> Chooser<'a, '_> {
             has_residual: residual.is_some(),
             clamp: step.clamp,
         };
-        let calls_into = |sums: &Place| -> Result<Vec<LayerCall<'a>>> {
+        let calls_into = |sums: &Placement| -> Result<Vec<LayerCall<'a>>> {
             let launch =
                 |step: Option<Step>| step.map(|step| fallback.launch(vec![step]).map(Rc::new)).transpose();
             let copy = launch(
@@ -210,7 +214,7 @@ impl<'a> Chooser<'a, '_> {
                 let finish = epilogue.clone().filter(|_| !algorithm.is_fused).or(copy.clone());
                 LayerCall::Dnn(WrappedAlgorithm { padding: padding.clone(), algorithm, finish })
             };
-            Ok(algorithms.map_err(|error| error.within(&step.name))?.into_iter().map(wrap).collect())
+            Ok(algorithms.map_err(|error| error.with_context(&step.name))?.into_iter().map(wrap).collect())
         };
         let candidates = if self.is_packed(&step.output) {
             vec![calls_into(&step.output)?]
@@ -233,7 +237,11 @@ impl<'a> Chooser<'a, '_> {
     }
 
     /// The libraries pad both sides equally. If that would change the output's size, our kernel pads the input first.
-    fn evenly_padded(&self, step: &Step, window: Window) -> Result<(Place, Window, Option<Rc<Executable>>)> {
+    fn evenly_padded(
+        &self,
+        step: &Step,
+        window: Window,
+    ) -> Result<(Placement, Window, Option<Rc<Executable>>)> {
         let evenly = |axis: &ConvAxis| {
             ConvAxis { padding: [axis.padding[0]; 2], ..*axis }.checked().map(|axis| axis.outputs())
         };
@@ -271,7 +279,8 @@ impl<'a> Chooser<'a, '_> {
             fallback.store(queue.upload(&Tensor::scalar(f64::NAN).to_bytes(dtype))?, Layout::dense(&[]));
         let poison = fallback.launch(vec![Step::copy(step.name.clone(), nan, step.output.clone())])?;
         let layout = Layout { offset: 0, ..step.output.layout.clone() };
-        let output = fallback.memory_of(&step.output)?.slice(..layout.reach().len() * dtype.bytes())?;
+        let output =
+            fallback.memory_of(&step.output)?.slice(..layout.offset_range().len() * dtype.bytes())?;
         let (mut expected, mut accepted) = (None::<Vec<f64>>, Vec::new());
         for list in lists {
             let limit = accepted.len().saturating_add(self.max_algorithms);
@@ -281,7 +290,8 @@ impl<'a> Chooser<'a, '_> {
                 {
                     continue;
                 }
-                let all = Tensor::of_bytes(&[layout.reach().len()], queue.download(&output)?.into(), dtype);
+                let all =
+                    Tensor::of_bytes(&[layout.offset_range().len()], queue.download(&output)?.into(), dtype);
                 let values = all.with(layout.clone()).values();
                 let tolerance =
                     expected.iter().flatten().fold(0f64, |max, x| max.max(x.abs())) * self.tolerance;
@@ -293,7 +303,7 @@ impl<'a> Chooser<'a, '_> {
                 }
             }
         }
-        let timer = Stopwatch::new(gpu)?;
+        let timer = EventTimer::new(gpu)?;
         let time = |call: &LayerCall, samples| {
             timer.min_us(gpu, samples, || run(call), || (0..CALLS_PER_SAMPLE).try_for_each(|_| run(call)))
         };

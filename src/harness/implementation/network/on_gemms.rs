@@ -7,11 +7,11 @@ use std::rc::Rc;
 use super::fallback::{FallbackExecutor, epilogue, has_epilogue};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
-use crate::exec::{Executable, Located, Views, packed_filters};
+use crate::exec::{BoundProblem, Executable, ProblemBuffers, packed_filters};
 use crate::harness::implementation::{
     Clock, Context, GemmTask, Implementation, NetworkTask, Preferences, PreparedCall, Variants,
 };
-use crate::net::Style;
+use crate::net::ImageLayout;
 use crate::plan::{Packing, RecurrentShape};
 use crate::problem::{Activation, Bias, Clamp, Gemm, Layout, Op, Operands, Product, Step};
 
@@ -67,9 +67,9 @@ impl GemmLibrary<'_> {
         &self,
         fallback: &FallbackExecutor<'a>,
         gemms: &[Gemm],
-        buffers: &[Views],
+        buffers: &[ProblemBuffers],
     ) -> Result<Variants<'a>> {
-        let copies = vec![Located::all(gemms, &fallback.queue, buffers)?];
+        let copies = vec![BoundProblem::all(gemms, &fallback.queue, buffers)?];
         let task = GemmTask { copies, preferences: self.preferences, group: None };
         Ok(self.implementation.prepare_gemms(fallback.context, task)?.into_iter().flatten().collect())
     }
@@ -85,7 +85,7 @@ impl<'a> StepwiseRnn<'a> {
         let plan = fallback.planner.stepwise(shape)?;
         let (cells, gemms) =
             Executable::bind_stepwise(plan, step, &fallback.queue, &fallback.storages.borrow())?;
-        let on_library = |(gemm, views): &(Gemm, Views)| {
+        let on_library = |(gemm, views): &(Gemm, ProblemBuffers)| {
             fallback.queue.fill(&views.operands.a, FINITE_FILL)?;
             library.prepare(fallback, &[*gemm], std::slice::from_ref(views))
         };
@@ -122,7 +122,10 @@ impl<'a> PreparedConvs<'a> {
                 product.activation = (step.clamp == Clamp::RELU).then_some(Activation::Relu);
             }
             let operands = Operands { a: a.clone(), b: b.clone(), c: fallback.memory_of(&step.output)? };
-            problems.push(Views { operands, bias: is_fused.then(|| fallback.memory_of(&bias)).transpose()? });
+            problems.push(ProblemBuffers {
+                operands,
+                bias: is_fused.then(|| fallback.memory_of(&bias)).transpose()?,
+            });
             group.push(Gemm::of(product, fallback.program.dtype)?);
             epilogues.extend((has_epilogue(step) && !is_fused).then(|| epilogue(step, &step.output, bias)));
         }
@@ -149,7 +152,7 @@ pub fn on_gemms<'a>(
     preferences: &Preferences,
 ) -> Result<Variants<'a>> {
     let library = &GemmLibrary { implementation, preferences, fuses };
-    let (fallback, dtype) = (FallbackExecutor::new(context, task, Style::Pieces)?, task.dtype);
+    let (fallback, dtype) = (FallbackExecutor::new(context, task, ImageLayout::Vectorized)?, task.dtype);
     let program = &fallback.program;
     // The size in bytes of a step's im2col matrix. `None` if the input already is that matrix.
     let im2col_bytes = |step: &Step| {
@@ -157,7 +160,7 @@ pub fn on_gemms<'a>(
         let is_matrix = step.op.window()?.is_pointwise()
             || (step.op.window()?.is_whole()
                 && gemm.count() == 1
-                && step.inputs[0].padded().reach().len() == gemm.elements().a);
+                && step.inputs[0].padded().offset_range().len() == gemm.elements().a);
         (!is_matrix).then(|| gemm.elements().a * dtype.bytes())
     };
     let level_bytes = |level: &std::ops::Range<usize>| {
@@ -182,8 +185,8 @@ pub fn on_gemms<'a>(
                 continue;
             };
             let (gemm, input) = (packing.gemm()?, &step.inputs[0]);
-            let [lda, ldc] =
-                [input, &step.output].map(|place| place.pixel_stride(dtype.piece()).expect("it is an image"));
+            let [lda, ldc] = [input, &step.output]
+                .map(|place| place.pixel_stride(dtype.vector_elements()).expect("it is an image"));
             let product = gemm.product().ldc(ldc).stride_c(packing.filters);
             let b = task.queue.upload(&packed_filters(filters, &packing, dtype, false)?)?;
             fallback.store(b.clone(), Layout::dense(&[]));
@@ -201,8 +204,8 @@ pub fn on_gemms<'a>(
             before.extend((0..packing.groups).map(|group| {
                 let channels = input.sizes()[1] / packing.groups;
                 let (inputs, output) = (
-                    vec![input.part(1, group * channels, channels)],
-                    matrix.part(0, group * gemm.m(), gemm.m()),
+                    vec![input.narrowed(1, group * channels, channels)],
+                    matrix.narrowed(0, group * gemm.m(), gemm.m()),
                 );
                 Step::new(step.name.clone(), Op::Unfold(*window), inputs, output)
             }));

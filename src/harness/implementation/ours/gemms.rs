@@ -6,7 +6,7 @@ use statrs::statistics::{Data, Median};
 
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
-use crate::exec::{Executable, Views};
+use crate::exec::{Executable, ProblemBuffers};
 use crate::harness::implementation::{Clock, Context, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts};
 use crate::plan::Plan;
@@ -25,14 +25,14 @@ pub struct BoundGemms<'a> {
     context: &'a Context,
     pub is_tuned: bool,
     /// The buffers to bind again, if calls that include planning are to be timed.
-    pub replan_buffers: Option<Vec<Views>>,
+    pub replan_buffers: Option<Vec<ProblemBuffers>>,
 }
 
 impl<'a> BoundGemms<'a> {
     pub fn new(
         context: &'a Context,
         plan: Plan,
-        problems: Vec<Views>,
+        problems: Vec<ProblemBuffers>,
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
         let bound = Executable::bind_gemms(&plan, &context.queue, problems, row_counts)?;
@@ -59,7 +59,7 @@ pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
 }
 
 /// Recasts a group as one mixture-of-experts layer. Returns the layer, each expert's row count, and the buffers.
-pub fn as_experts(group: &[Gemm], problems: &[Views]) -> Result<(Gemm, Vec<i32>, Views)> {
+pub fn as_experts(group: &[Gemm], problems: &[ProblemBuffers]) -> Result<(Gemm, Vec<i32>, ProblemBuffers)> {
     let unsupported = || {
         Error::Unsupported(
             "experts differ only in m, and here each operand must be a multiple of 256 bytes".into(),
@@ -78,8 +78,10 @@ pub fn as_experts(group: &[Gemm], problems: &[Views]) -> Result<(Gemm, Vec<i32>,
         if !is_contiguous || gemm.product().trans_a || without_rows(gemm) != without_rows(first) {
             return Err(unsupported());
         }
-        let bytes =
-            gemm.strides().zip(gemm.types()).map(|(stride, dtype)| gemm.count() * stride * dtype.bytes());
+        let bytes = gemm
+            .strides()
+            .zip(gemm.stored_dtypes())
+            .map(|(stride, dtype)| gemm.count() * stride * dtype.bytes());
         next = next.zip(bytes).map(|(start, bytes)| start.wrapping_add(bytes));
         row_counts.resize(row_counts.len() + gemm.count(), gemm.m() as i32);
     }
@@ -112,7 +114,7 @@ impl PreparedCall for BoundGemms<'_> {
         let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
         if let Some(timeline) = measured {
             facts.occupancy =
-                timeline.mean_blocks() * plan.arch.share_of_a_cu(plan.threads) / f64::from(plan.arch.cus());
+                timeline.mean_blocks() * plan.arch.cu_fraction(plan.threads) / f64::from(plan.arch.cus());
             (facts.basis, facts.timeline) = (Basis::Measured, wants_timeline.then_some(timeline));
         }
         Ok(Some(facts))

@@ -5,7 +5,7 @@ use super::network::BoundNetwork;
 use crate::arch::{Family, Precision};
 use crate::backend::DeviceInfo;
 use crate::error::{Error, Result};
-use crate::exec::Views;
+use crate::exec::ProblemBuffers;
 use crate::harness::implementation::{
     CallsByVariant, Context, GemmTask, Implementation, Implementations, NetworkTask, Preferences,
     PreparedCall, Role, Support, Variants, list,
@@ -13,7 +13,7 @@ use crate::harness::implementation::{
 use crate::harness::store::MODELLED_GPU;
 use crate::harness::workload::{Group, Suite};
 use crate::kernels::Element;
-use crate::plan::{Chosen, Rule, TileKind};
+use crate::plan::{Rule, TileKind, TunedChoice};
 
 pub struct Ours(Rule);
 
@@ -52,7 +52,7 @@ impl Implementation for Ours {
         let (rule, planner, gemms) = (self.0, context.planner()?, group.gemms);
         Element::of_group(gemms)?;
         if rule == Rule::Experts {
-            let bind_copy = |buffers: &Vec<Views>| -> Result<Box<dyn PreparedCall>> {
+            let bind_copy = |buffers: &Vec<ProblemBuffers>| -> Result<Box<dyn PreparedCall>> {
                 let (layer, row_counts, views) = as_experts(gemms, buffers)?;
                 let plan = planner.plan_experts(&layer, row_counts.len());
                 let plan = plan.map_err(|error| Error::Unsupported(error.to_string()))?;
@@ -62,11 +62,12 @@ impl Implementation for Ours {
             return Ok(vec![group.buffers.iter().map(bind_copy).collect::<Result<_>>()?]);
         }
         let tuned = match &task.preferences.tuned {
-            Some(Chosen::Launch(choice)) => planner.restore(gemms, choice),
+            Some(TunedChoice::Launch(choice)) => planner.restore(gemms, choice),
             _ => None,
         };
-        let (is_tuned, plan) = (tuned.is_some(), tuned.map_or_else(|| planner.plan_by(rule, gemms), Ok)?);
-        let bind_copy = |buffers: &Vec<Views>| -> Result<Box<dyn PreparedCall>> {
+        let (is_tuned, plan) =
+            (tuned.is_some(), tuned.map_or_else(|| planner.plan_with_rule(rule, gemms), Ok)?);
+        let bind_copy = |buffers: &Vec<ProblemBuffers>| -> Result<Box<dyn PreparedCall>> {
             let mut bound = BoundGemms::new(context, plan.clone(), buffers.clone(), None)?;
             bound.is_tuned = is_tuned;
             bound.replan_buffers =

@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::exec::Executable;
 use crate::harness::implementation::{Clock, Context, NetworkTask, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts, Stage};
-use crate::net::Style;
-use crate::plan::{Chosen, LayerLaunch, SequencePlan};
+use crate::net::ImageLayout;
+use crate::plan::{LayerLaunch, SequencePlan, TunedChoice};
 use crate::sys::kernel::Timestamp;
 
 pub struct BoundNetwork<'a> {
@@ -21,13 +21,13 @@ pub struct BoundNetwork<'a> {
 }
 
 impl<'a> BoundNetwork<'a> {
-    pub fn new(context: &'a Context, task: &NetworkTask, tuned: Option<&Chosen>) -> Result<Self> {
+    pub fn new(context: &'a Context, task: &NetworkTask, tuned: Option<&TunedChoice>) -> Result<Self> {
         let planner = context.planner()?;
-        let program = task.graph.lower(Style::Pieces, task.dtype)?;
+        let program = task.graph.lower(ImageLayout::Vectorized, task.dtype)?;
         let (plan, memory) =
             (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
-        let tuned = if let Some(Chosen::Recurrence(choice)) = tuned {
-            planner.recurring_by(&plan, choice)
+        let tuned = if let Some(TunedChoice::Recurrence(choice)) = tuned {
+            planner.with_recurrent_choice(&plan, choice)
         } else {
             None
         };
@@ -42,7 +42,7 @@ type LaunchLoad = (f64, f64);
 
 fn facts(plan: &SequencePlan, loads: &[LaunchLoad], basis: Basis) -> LaunchFacts {
     let (arch, all) = (&plan.arch, || plan.launches.iter().zip(loads));
-    let cu_fraction = |launch: &LayerLaunch| arch.share_of_a_cu(launch.threads);
+    let cu_fraction = |launch: &LayerLaunch| arch.cu_fraction(launch.threads);
     let mean = |blocks_per_cu: &dyn Fn(&LayerLaunch, f64) -> f64| {
         let weighted =
             all().map(|(launch, &(us, blocks))| us * blocks_per_cu(launch, blocks) * cu_fraction(launch));
@@ -66,7 +66,7 @@ fn facts(plan: &SequencePlan, loads: &[LaunchLoad], basis: Basis) -> LaunchFacts
     }
 }
 
-pub fn modelled_network(plan: &SequencePlan) -> LaunchFacts {
+pub fn modelled_network_facts(plan: &SequencePlan) -> LaunchFacts {
     let load = |launch: &LayerLaunch| {
         (
             launch.modelled_us,
@@ -114,8 +114,10 @@ impl PreparedCall for BoundNetwork<'_> {
             Some(ticks_per_us) => measured_loads(&self.executable.trace()?, ticks_per_us),
             None => None,
         };
-        let launch_facts = measured
-            .map_or_else(|| modelled_network(&self.plan), |loads| facts(&self.plan, &loads, Basis::Measured));
+        let launch_facts = measured.map_or_else(
+            || modelled_network_facts(&self.plan),
+            |loads| facts(&self.plan, &loads, Basis::Measured),
+        );
         Ok(Some(LaunchFacts { is_tuned: self.is_tuned, ..launch_facts }))
     }
 

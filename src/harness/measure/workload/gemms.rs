@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::interface::{Candidate, Workload};
 use crate::error::Result;
-use crate::exec::Located;
+use crate::exec::BoundProblem;
 use crate::harness::implementation::{
     Context, GemmTask, Implementation, Preferences, WholeGroup, modelled_facts,
 };
@@ -16,7 +16,7 @@ use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::reference::{Reference, Verdict};
 use crate::harness::store::LaunchFacts;
 use crate::kernels::Element;
-use crate::plan::{Chosen, Planner, Rule};
+use crate::plan::{Planner, Rule, TunedChoice};
 use crate::problem::{Dtype, Gemm, Numbers};
 
 pub struct GemmWorkload {
@@ -42,7 +42,7 @@ impl GemmWorkload {
     fn passes(
         &self,
         resident: &DeviceOperands,
-        only: Option<&Located>,
+        only: Option<&BoundProblem>,
         compute: &dyn Fn() -> Result<()>,
     ) -> Result<bool> {
         let (operands, reference) = self.data();
@@ -50,7 +50,7 @@ impl GemmWorkload {
             return Ok(reference.check(operands, &resident.output_of(compute)?).fault.is_none());
         };
         let first = (located.product(0).c.addr() - resident.arenas.c.as_ptr().addr())
-            / located.gemm.types().c.bytes();
+            / located.gemm.stored_dtypes().c.bytes();
         let is_located =
             |&problem: &usize| operands.offsets[problem].c == first && self.gemms[problem] == located.gemm;
         let problem = (0..self.gemms.len()).find(is_located).expect("it was located in this copy");
@@ -80,7 +80,7 @@ impl Workload for GemmWorkload {
     }
 
     fn model(&self, planner: &Planner, rule: Rule, wants_timeline: bool) -> Result<LaunchFacts> {
-        Ok(modelled_facts(&planner.plan_by(rule, &self.gemms)?, wants_timeline))
+        Ok(modelled_facts(&planner.plan_with_rule(rule, &self.gemms)?, wants_timeline))
     }
 
     fn operands(&self) -> Result<&RandomOperands> {
@@ -115,7 +115,8 @@ impl Workload for GemmWorkload {
             flush_caches: copies.rotation.is_needed().then_some(&flush),
             verify: &|only, compute| self.passes(first, only, compute),
         };
-        let located = group.buffers.iter().map(|buffers| Located::all(&self.gemms, &first.queue, buffers));
+        let located =
+            group.buffers.iter().map(|buffers| BoundProblem::all(&self.gemms, &first.queue, buffers));
         let task = GemmTask { copies: located.collect::<Result<_>>()?, preferences, group: Some(&group) };
         Ok(implementation
             .prepare_gemms(context, task)?
@@ -136,7 +137,7 @@ impl Workload for GemmWorkload {
             .chain(planner.candidates(&self.gemms))
             .filter(|plan| seen.insert(plan.choice()));
         let candidates = plans.filter_map(|plan| {
-            Candidate::unless_hopeless(Chosen::Launch(plan.choice()), plan.modelled_us(), planner_us)
+            Candidate::unless_hopeless(TunedChoice::Launch(plan.choice()), plan.modelled_us(), planner_us)
         });
         Ok(candidates.collect())
     }

@@ -10,7 +10,7 @@ use crate::harness::measure::timer::Variant;
 use crate::harness::reference::Verdict;
 use crate::harness::reference::operands::RandomOperands;
 use crate::harness::store::LaunchFacts;
-use crate::plan::{Chosen, Planner, Rule};
+use crate::plan::{Planner, Rule, TunedChoice};
 use crate::problem::{Dtype, Numbers};
 
 /// One group's work. Creating one is cheap: its operands and f64 reference are computed on first use, which happens
@@ -54,7 +54,7 @@ pub trait Workload {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Candidate {
-    pub choice: Chosen,
+    pub choice: TunedChoice,
     pub modelled_us: f64,
     /// Its fastest sample, once it has been timed.
     pub fastest_us: Option<f64>,
@@ -62,7 +62,7 @@ pub struct Candidate {
 
 impl Candidate {
     /// None if the model estimates over four times the time of the planner's choice.
-    pub fn unless_hopeless(choice: Chosen, modelled_us: f64, planner_us: f64) -> Option<Self> {
+    pub fn unless_hopeless(choice: TunedChoice, modelled_us: f64, planner_us: f64) -> Option<Self> {
         (modelled_us <= 4.0 * planner_us).then_some(Self { choice, modelled_us, fastest_us: None })
     }
 }

@@ -4,7 +4,9 @@ use std::cell::OnceCell;
 
 use super::interface::{Candidate, Workload};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Context, Implementation, NetworkTask, Preferences, modelled_network};
+use crate::harness::implementation::{
+    Context, Implementation, NetworkTask, Preferences, modelled_network_facts,
+};
 use crate::harness::measure::floor::Limits;
 use crate::harness::measure::rotation::{Copies, Rotation};
 use crate::harness::measure::timer::Variant;
@@ -13,7 +15,7 @@ use crate::harness::reference::network::Network;
 use crate::harness::reference::operands::RandomOperands;
 use crate::harness::store::LaunchFacts;
 use crate::harness::workload::NetworkSpec;
-use crate::plan::{Chosen, Planner, RecurrentPlan, Rule};
+use crate::plan::{Planner, RecurrentPlan, Rule, TunedChoice};
 use crate::problem::{Dtype, Gemm, Numbers};
 
 /// How many of the best tilings of an RNN are timed.
@@ -60,7 +62,7 @@ impl Workload for NetworkWorkload {
     }
 
     fn model(&self, planner: &Planner, _: Rule, _: bool) -> Result<LaunchFacts> {
-        Ok(modelled_network(&self.spec.plan(planner, self.dtype())?))
+        Ok(modelled_network_facts(&self.spec.plan(planner, self.dtype())?))
     }
 
     fn operands(&self) -> Result<&RandomOperands> {
@@ -98,8 +100,12 @@ impl Workload for NetworkWorkload {
         let ranked =
             planner.recurrent_candidates(planned.recurrences().next().expect("only RNNs are tuned").shape)?;
         let candidates = RecurrentPlan::shortlist(&ranked, TUNED_TILINGS).filter_map(|plan| {
-            let modelled_us = planner.recurring_by(&planned, &plan.choice())?.modelled_us();
-            Candidate::unless_hopeless(Chosen::Recurrence(plan.choice()), modelled_us, planned.modelled_us())
+            let modelled_us = planner.with_recurrent_choice(&planned, &plan.choice())?.modelled_us();
+            Candidate::unless_hopeless(
+                TunedChoice::Recurrence(plan.choice()),
+                modelled_us,
+                planned.modelled_us(),
+            )
         });
         Ok(candidates.collect())
     }

@@ -6,7 +6,7 @@ use crate::harness::report::{
     Comparing, Pair, Verdict, aligned_table, csv_number, csv_table, number_text, plain_table,
 };
 use crate::harness::store::{Basis, Row, Run, escape_formula};
-use crate::harness::workload::{Warn, some_of};
+use crate::harness::workload::{Warn, abbreviated_list};
 
 /// Released columns keep their names and meanings.
 const COLUMNS: [&str; 11] = [
@@ -34,7 +34,7 @@ fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
         return Err(format!(
             "{} holds several runs, which are not shards of one: {}",
             path.display(),
-            some_of(&names)
+            abbreviated_list(&names)
         ));
     }
     runs[0].caveats().into_iter().for_each(|caveat| warn(format!("{}: {caveat}", path.display())));
@@ -42,7 +42,7 @@ fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
 }
 
 fn names(rows: &[&Row]) -> String {
-    some_of(&Vec::from_iter(rows.iter().map(|row| row.key().join(" "))))
+    abbreviated_list(&Vec::from_iter(rows.iter().map(|row| row.key().join(" "))))
 }
 
 /// The text of a comparison, and its gate's result.
@@ -121,7 +121,7 @@ pub fn compare(
         slower.sort_by(|x, y| y.ratio().total_cmp(&x.ratio()));
         let slower = Vec::from_iter(slower.into_iter().map(pair_name));
         let slower = (!slower.is_empty())
-            .then(|| format!("significantly slower by more than {limit}%: {}", some_of(&slower)));
+            .then(|| format!("significantly slower by more than {limit}%: {}", abbreviated_list(&slower)));
         match Vec::from_iter(slower.into_iter().chain(lost)) {
             faults if !faults.is_empty() => Gate::Failed(faults.join("; ")),
             _ if !runs[1].is_finished() && !unpaired[0].is_empty() => {
@@ -158,7 +158,7 @@ fn require_evidence(
             "pairs too noisy to rule out a change of {:.0}%: {} of {measured} ({})",
             100.0 * margin,
             noisy.len(),
-            some_of(&noisy)
+            abbreviated_list(&noisy)
         ));
     }
     match doubts.is_empty() {

@@ -54,7 +54,7 @@ pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String
                 .inspect_err(|error| warn(format!("{}: {error}", entry.name)))
                 .ok()
         });
-        if let Some(theirs) = asked.filter(|&theirs| !arch.explains(demand, theirs)) {
+        if let Some(theirs) = asked.filter(|&theirs| !arch.agrees_with_runtime(demand, theirs)) {
             warn(format!(
                 "{}: the runtime puts {theirs} blocks on one {cu}, but wavefill expects {}",
                 entry.name, residency.blocks
@@ -87,8 +87,8 @@ pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String
          Each is shown with its largest block and tile. A launch with smaller ones takes less LDS.",
         arch.name,
         code.compiler,
-        arch.most_waves_per_simd(),
-        arch.family.wave(),
+        arch.max_waves_per_simd(),
+        arch.family.wave_size(),
         plain_table(&COLUMNS, rows)
     );
     if gpu.is_some() && arch.family.is_rdna() {

@@ -4,10 +4,10 @@ use indicatif::HumanBytes;
 
 use super::words::compute_unit;
 use crate::arch::{PTX, Vendor};
-use crate::backend::{Detail, cpu, emulator, opencl};
+use crate::backend::{Selector, cpu, emulator, opencl};
 use crate::harness::implementation::blas::VendorBlas;
 use crate::harness::implementation::{LoadedLibrary, RunsOn, registry};
-use crate::harness::measure::discovery::{GET_OPENCL, Platform, runtime_name};
+use crate::harness::measure::discovery::{OPENCL_ADVICE, Platform, runtime_name};
 use crate::harness::measure::{Prober, Target, Worker};
 use crate::harness::report::plain_table;
 use crate::harness::store::Machine;
@@ -68,7 +68,7 @@ pub fn baselines(target: &Target, say: Print) {
     if !device.has_host_memory {
         return;
     }
-    let first = opencl::PLATFORM.device(Detail::Index(0));
+    let first = opencl::PLATFORM.device(Selector::Index(0));
     let on_opencl = first.describe().ok();
     for library in elsewhere {
         let there = on_opencl.as_ref().filter(|info| library.runs_on.includes(info));
@@ -76,7 +76,11 @@ pub fn baselines(target: &Target, say: Print) {
             Some(found @ Ok(_)) => format!("{}, for --device {first}", described(found)),
             Some(missing) => described(missing),
             None => {
-                format!("not tried: it needs {}. {}.", library.runs_on.describe(device), library.how_to_get())
+                format!(
+                    "not tried: it needs {}. {}.",
+                    library.runs_on.describe(device),
+                    library.install_hint()
+                )
             }
         };
         item(library.name, text);
@@ -117,7 +121,7 @@ pub fn devices(platforms: &[Platform], say: Print) {
     }
 
     say("OpenCL".into());
-    match opencl::numbered(0).and(opencl::found()) {
+    match opencl::device_at(0).and(opencl::devices()) {
         Ok(all) => (0..).zip(all).for_each(|(index, device)| {
             let kind = if device.is_cpu { "a CPU, and so used only when named" } else { "ready" };
             let (name, memory) = (&device.name, HumanBytes(device.memory_bytes));
@@ -125,12 +129,12 @@ pub fn devices(platforms: &[Platform], say: Print) {
                 "{name}: {} {}, {} CUs, {memory}; {kind}",
                 device.platform, device.driver, device.cus
             );
-            item(&opencl::PLATFORM.device(Detail::Index(index)).to_string(), about);
+            item(&opencl::PLATFORM.device(Selector::Index(index)).to_string(), about);
         }),
-        Err(why) => item("devices", format!("none found: {why}. {GET_OPENCL}.")),
+        Err(why) => item("devices", format!("none found: {why}. {OPENCL_ADVICE}.")),
     }
 
-    let machine = Machine::this();
+    let machine = Machine::detect();
     say("CPU".into());
     let sets = Vec::from_iter(cpu::instruction_sets().iter().rev().map(|isa| isa.name())).join(", ");
     item(

@@ -86,7 +86,7 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
     for (suite, group) in groups(suites) {
         let launches = match launches(&planner, group) {
             Ok(launches) => launches,
-            Err(error) if group.origin.is_some() || !group.dtype().is_ours() => {
+            Err(error) if group.origin.is_some() || !group.dtype().has_kernels() => {
                 unsupported.add(&error.to_string(), suite, group);
                 continue;
             }
@@ -173,7 +173,7 @@ fn describe_products<'a>(
     let planning_us = is_timed.then(|| planning_us(planner, group));
     let kernel = (plan.entry.name, [plan.threads, plan.blocks()]);
     let us = match plan.arch.gpu().filter(|_| group.origin.is_some()) {
-        Some(arch) => cold_us(arch, plan.modelled_us(), group.least_bytes()),
+        Some(arch) => cold_us(arch, plan.modelled_us(), group.min_bytes()),
         None => plan.modelled_us(),
     };
     Description {

@@ -6,21 +6,21 @@ use super::words::compute_unit;
 use crate::arch::PTX;
 use crate::harness::implementation::cpu;
 use crate::harness::measure::arguments::RunArguments;
-use crate::harness::measure::{NO_GPU, RunConfig, Target, emulation_forecast};
+use crate::harness::measure::{NO_GPU_NOTICE, RunConfig, Target, emulation_forecast};
 use crate::harness::report::{OURS, SuiteResults, is_for_cpu, suite_table};
 use crate::harness::store::{Basis, DeviceRecord, Row, Status};
 use crate::harness::workload::Warn;
 
 /// Prints one paragraph.
-pub type Tell = fn(String);
+pub type Print = fn(String);
 
 pub fn device(target: &Target) -> String {
-    let DeviceRecord { id, name, arch, units, .. } = &target.record;
+    let DeviceRecord { id, name, arch, cus: units, .. } = &target.record;
     let unit = if target.info.is_native_cpu() { "thread" } else { compute_unit(target.info.vendor) };
     format!("Device {id}: {name} ({arch}, {units} {unit}s).")
 }
 
-pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, tell: Tell, warn: Warn) {
+pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, tell: Print, warn: Warn) {
     let (device, machine) = (&config.target.record, &config.machine);
     if !config.target.is_emulated() {
         tell(self::device(&config.target));
@@ -75,11 +75,11 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, t
     tell(String::new());
 }
 
-fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, tell: Tell) {
+fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, tell: Print) {
     if arguments.device.is_none() {
-        tell(NO_GPU.into());
+        tell(NO_GPU_NOTICE.into());
     }
-    if cpu::are_libraries_held(config.target.info.id) {
+    if cpu::is_isa_capped(config.target.info.id) {
         tell(format!("The libraries are limited to {} too, but `cpu` cannot be.", config.target.record.arch));
     }
     if fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" amx_bf16")) {
@@ -90,7 +90,7 @@ fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, tell: Tell) {
     }
 }
 
-pub fn tables(suites: &[SuiteResults], rows: &[Row], tell: Tell) {
+pub fn tables(suites: &[SuiteResults], rows: &[Row], tell: Print) {
     suites.iter().for_each(|suite| tell(suite_table(suite)));
     let timings = || rows.iter().filter_map(|row| row.outcome.timing);
     if timings().next().is_some() {
@@ -144,7 +144,7 @@ pub fn why_nothing_ran(rows: &[Row]) -> String {
     }
 }
 
-pub fn answers(suites: &[SuiteResults], instructions: &[String], tell: Tell) {
+pub fn answers(suites: &[SuiteResults], instructions: &[String], tell: Print) {
     for (suite, answer) in suites.iter().filter_map(|suite| Some((suite, suite.answer()?))) {
         let headline = suite.headline().map(|text| text + "\n").unwrap_or_default();
         tell(format!("\n{}: {headline}{}\n{}", suite.name, answer.finding(), answer.advice()));

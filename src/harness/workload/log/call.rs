@@ -1,7 +1,7 @@
 //! What a format makes of one entry of a log.
 
 use crate::harness::workload::Logger;
-use crate::net::{SeededRnn, Single};
+use crate::net::{SeededConvolution, SeededRnn};
 use crate::problem::{Dtype, Operands, Product};
 
 pub const RUN_TOGETHER: &str = "two calls run together, as when processes share one log";
@@ -20,7 +20,7 @@ pub struct Call {
     pub dropped: Vec<String>,
     pub ending: Ending,
     /// The convolution that the product stands for, if wavefill can run it as one.
-    pub convolution: Option<Single>,
+    pub convolution: Option<SeededConvolution>,
     /// An RNN, in which case there are no products.
     pub rnn: Option<SeededRnn>,
 }
@@ -94,5 +94,5 @@ impl Parsed {
 }
 
 pub fn usual_types(dtype: Dtype) -> Operands<Dtype> {
-    Operands { a: dtype, b: dtype, c: dtype.usual_output() }
+    Operands { a: dtype, b: dtype, c: dtype.default_output() }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::call::LogLayer;
 use crate::harness::workload::Logger;
-use crate::net::{SeededRnn, Single};
+use crate::net::{SeededConvolution, SeededRnn};
 use crate::problem::{Dtype, Gemm};
 
 /// How many line numbers a message gives for each reason.
@@ -16,7 +16,7 @@ pub struct Runnable {
     pub gemms: Vec<Gemm>,
     pub solution: Option<i32>,
     pub dropped: String,
-    pub convolution: Option<Box<Single>>,
+    pub convolution: Option<Box<SeededConvolution>>,
     pub rnn: Option<Box<SeededRnn>>,
 }
 
@@ -49,7 +49,11 @@ type Signature = Option<Vec<([u64; 4], [bool; 2], [Dtype; 2])>>;
 fn signature(counted: &Counted) -> Signature {
     let Outcome::Call(call) = &counted.outcome else { return None };
     let of_gemm = |gemm: &Gemm| {
-        (gemm.sizes(), [gemm.product().trans_a, gemm.product().trans_b], [gemm.types().a, gemm.types().c])
+        (
+            gemm.sizes(),
+            [gemm.product().trans_a, gemm.product().trans_b],
+            [gemm.stored_dtypes().a, gemm.stored_dtypes().c],
+        )
     };
     Some(call.gemms.iter().map(of_gemm).collect())
 }

@@ -9,7 +9,7 @@ use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{is_transposed, one_of};
 use crate::harness::workload::grouping::is_totals_label;
 use crate::harness::workload::suite::Contents;
-use crate::harness::workload::table::{Header, Layout, Line, MOST_ROWS};
+use crate::harness::workload::table::{Header, Layout, Line, MAX_ROWS};
 use crate::harness::workload::text::Lines;
 use crate::problem::{ConvAxis, Dtype, Gemm, Product};
 
@@ -28,7 +28,7 @@ pub fn parse(
     warn: &mut dyn FnMut(String),
 ) -> Result<Contents, String> {
     let read = if *header.layout == GEMMS { gemm } else { convolution };
-    let mut tally = Tally::new(header.file, dtype, MOST_ROWS);
+    let mut tally = Tally::new(header.file, dtype, MAX_ROWS);
     let set = header.layout.columns.len() - 1;
     let row = |line: &Line| {
         let is_totals = line.cell(set).is_some_and(is_totals_label);
@@ -64,8 +64,8 @@ fn convolution(line: &Line) -> Row {
         Ok(ConvAxis {
             inputs: line.size(input)?,
             taps: line.size(window)?,
-            padding: [line.whole(pad, Gemm::LARGEST_SIZE)?.unwrap_or(0); 2],
-            stride: line.whole(stride, Gemm::LARGEST_SIZE)?.unwrap_or(1),
+            padding: [line.integer(pad, Gemm::MAX_SIZE)?.unwrap_or(0); 2],
+            stride: line.integer(stride, Gemm::MAX_SIZE)?.unwrap_or(1),
             dilation: 1,
             rounds_up: false,
         })

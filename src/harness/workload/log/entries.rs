@@ -10,7 +10,7 @@ use super::fields::Fields;
 use super::flags::Flags;
 use super::format::{Command, CommandLine, Format};
 use super::formats::FORMATS;
-use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment};
+use crate::harness::workload::text::{Lines, MAX_LINE_BYTES, is_comment};
 
 /// Where terminals and editors often cut or wrap a line.
 pub const USUAL_WIDTHS: [usize; 3] = [80, 100, 120];
@@ -32,10 +32,10 @@ impl Entry<'_> {
     pub fn read(&self) -> Parsed {
         let text = &*self.text;
         match self.format {
-            _ if text.len() > LONGEST_LINE => Parsed::new(
+            _ if text.len() > MAX_LINE_BYTES => Parsed::new(
                 None,
                 LogLayer::List,
-                Err(format!("the line is over the limit of {LONGEST_LINE} bytes")),
+                Err(format!("the line is over the limit of {MAX_LINE_BYTES} bytes")),
             ),
             Format::Command(command) => {
                 let fields = match command_in(&text[1..]) {
@@ -45,7 +45,7 @@ impl Entry<'_> {
                 (command.read)(CommandLine { text, fields, tag: self.tag })
             }
             Format::Line { read, .. } | Format::Block { read, .. } => read(text),
-            Format::Table(_) | Format::Refused { .. } => unreachable!("neither kind has entries to read"),
+            Format::Table(_) | Format::Unsupported { .. } => unreachable!("neither kind has entries to read"),
         }
     }
 }
@@ -96,7 +96,7 @@ fn recognise<'l>(output: &'l str, line: &str, below: &mut Lines) -> Option<Entry
         let text = match format {
             Format::Line { find, .. } => find(output)?.into(),
             Format::Block { find, .. } => find(output, &mut rest, |line| command_in(line).is_some())?,
-            Format::Refused { starts, .. } if starts(output, below.clone()) => output.into(),
+            Format::Unsupported { starts, .. } if starts(output, below.clone()) => output.into(),
             _ => return None,
         };
         *below = rest;
@@ -140,7 +140,7 @@ fn continued<'l>(
     below: &mut Lines,
 ) -> (Cow<'l, str>, usize) {
     let (mut text, mut width, mut lines) = (Cow::from(command.trim_end()), first_width, 1);
-    while text.len() <= LONGEST_LINE
+    while text.len() <= MAX_LINE_BYTES
         && let Some((_, line)) = below.clone().next()
     {
         let next = program_output(line).unwrap_or_default();

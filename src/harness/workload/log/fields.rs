@@ -94,7 +94,7 @@ impl<'t> Fields<'t> {
 
     /// A size has no default, since the line may have been cut before it.
     pub fn size(&self, names: &Spellings) -> Result<usize, String> {
-        self.integer(names, Gemm::LARGEST_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
+        self.integer(names, Gemm::MAX_SIZE)?.ok_or_else(|| format!("{CUT}, or it lacks {}", names[0]))
     }
 
     /// Formats a field for a call's `dropped` list.

@@ -21,7 +21,7 @@ pub enum Format {
     /// Rows under a header.
     Table(Table),
     /// A file that is recognised by a line and those below it, only to tell the user what to give instead.
-    Refused { starts: fn(&str, Lines) -> bool, what: &'static str, advice: &'static str },
+    Unsupported { starts: fn(&str, Lines) -> bool, what: &'static str, advice: &'static str },
 }
 
 /// Returns the block that starts on a line, and takes its further lines from `below`, stopping at a command.

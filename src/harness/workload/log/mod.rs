@@ -29,7 +29,7 @@ use tally::Tally;
 use truncation::{Cuts, Evidence};
 
 use super::suite::Contents;
-use super::table::MOST_ROWS;
+use super::table::MAX_ROWS;
 use super::text::Lines;
 use crate::problem::Dtype;
 
@@ -40,7 +40,7 @@ pub fn call_at<'t>(line: &'t str, mut below: Lines<'t>) -> Option<bool> {
     let entry = entry_at(line, &mut below)?;
     let is_complete = |ending| !matches!(ending, Ending::HandTyped | Ending::Ambiguous);
     Some(
-        matches!(entry.format, Format::Refused { .. })
+        matches!(entry.format, Format::Unsupported { .. })
             || entry.read().call.is_ok_and(|call| is_complete(call.ending)),
     )
 }
@@ -74,7 +74,7 @@ fn count<'f>(
     dtype: Option<Dtype>,
     cuts: Cuts,
 ) -> Result<(Tally<'f>, Evidence), String> {
-    let (mut tally, mut tables) = (Tally::new(file, dtype, MOST_ROWS), Tables::new(file, dtype));
+    let (mut tally, mut tables) = (Tally::new(file, dtype, MAX_ROWS), Tables::new(file, dtype));
     let (mut cache, mut evidence) = (HashMap::<(Cow<str>, _, _, _), _>::new(), Evidence::default());
     let has_final_newline = lines.has_final_newline();
     while let Some((number, line)) = lines.next() {
@@ -84,7 +84,7 @@ fn count<'f>(
             }
             continue;
         };
-        if let Format::Refused { what, advice, .. } = entry.format {
+        if let Format::Unsupported { what, advice, .. } = entry.format {
             return Err(format!("{file}:{number}: this is {what}. {advice}"));
         }
         // A block's own syntax shows whether it is complete.

@@ -23,7 +23,7 @@ fn header_in<'f>(
     text: &str,
 ) -> Option<(Header<'f>, &'static Table)> {
     let (file, mut matched) = (search.file, None);
-    let header = search.offer(number, text, |cells| {
+    let header = search.try_line(number, text, |cells| {
         matched = FORMATS.iter().find_map(|&format| match format {
             Format::Table(table) if table.layout.fits(cells) && (table.is_header)(cells, file) => Some(table),
             _ => None,

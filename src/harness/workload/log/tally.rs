@@ -90,7 +90,7 @@ impl<'a> Tally<'a> {
                     |value: f64| scalar(&value.to_string(), types.a).map_err(|why| format!("a scalar {why}"));
                 fits(product.alpha).and(fits(product.beta))?;
             }
-            gemms.push(Gemm::typed(product, types).map_err(|error| error.to_string())?.in_order(false));
+            gemms.push(Gemm::with_dtypes(product, types).map_err(|error| error.to_string())?.in_order(false));
         }
         // Products of equal shape are merged, and together they can pass a limit.
         if gemms.len() > 1 {

@@ -6,5 +6,5 @@ mod split;
 mod unknown;
 
 pub use cell::{names, whole_number};
-pub use reader::{Header, HeaderSearch, Layout, Line, MOST_ROWS};
+pub use reader::{Header, HeaderSearch, Layout, Line, MAX_ROWS};
 pub use split::Splitter;

@@ -8,11 +8,11 @@ use super::cell::{is_named, names, whole_number, without_comment};
 use super::split::Splitter;
 use super::unknown::could_change_the_problem;
 
-use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment, printable};
+use crate::harness::workload::text::{Lines, MAX_LINE_BYTES, is_comment, printable};
 use crate::problem::Gemm;
 
 /// The limit on a table's rows, and on a log's distinct products.
-pub const MOST_ROWS: usize = 2_000_000;
+pub const MAX_ROWS: usize = 2_000_000;
 /// An unknown column is judged by its values in this many lines.
 const SAMPLED_LINES: usize = 20;
 
@@ -51,14 +51,14 @@ impl<'a> HeaderSearch<'a> {
 
     /// Tries the line as a header. `layout_of` is shown its cells under each delimiter in turn, until it recognises
     /// them.
-    pub fn offer(
+    pub fn try_line(
         &mut self,
         number: usize,
         text: &str,
         mut layout_of: impl FnMut(&[&str]) -> Option<&'static Layout>,
     ) -> Option<Header<'a>> {
         let could_split = |splitter: &&mut Splitter| {
-            text.len() <= LONGEST_LINE
+            text.len() <= MAX_LINE_BYTES
                 && (splitter.delimiter == b',' || text.as_bytes().contains(&splitter.delimiter))
         };
         self.splitters.iter_mut().filter(could_split).find_map(|splitter| {
@@ -96,7 +96,7 @@ impl Header<'_> {
 
     pub fn line<'l>(&'l self, splitter: &'l mut Splitter, number: usize, text: &str) -> Line<'l> {
         let (cells, is_open) = splitter.split(text);
-        Line { header: self, number, cells, is_open, is_comment: is_comment(text), is_unended: false }
+        Line { header: self, number, cells, is_open, is_comment: is_comment(text), lacks_newline: false }
     }
 
     /// Calls `take` on each line that is neither blank nor a repeat of the header. If `cells_span_lines`, a line that
@@ -113,16 +113,16 @@ impl Header<'_> {
             let mut is_open = cells_span_lines && text.contains('"') && splitter.split(&text).1;
             while is_open && let Some((_, more)) = lines.next() {
                 text.to_mut().extend(["\n", more]);
-                is_open = more.matches('"').count().is_multiple_of(2) && text.len() <= LONGEST_LINE;
+                is_open = more.matches('"').count().is_multiple_of(2) && text.len() <= MAX_LINE_BYTES;
             }
-            if text.len() > LONGEST_LINE {
+            if text.len() > MAX_LINE_BYTES {
                 return Err(format!(
-                    "{}:{number}:1: the line is over the limit of {LONGEST_LINE} bytes",
+                    "{}:{number}:1: the line is over the limit of {MAX_LINE_BYTES} bytes",
                     self.file
                 ));
             }
             let line = Line {
-                is_unended: lines.is_at_end() && !has_final_newline,
+                lacks_newline: lines.is_at_end() && !has_final_newline,
                 ..self.line(&mut splitter, number, &text)
             };
             if !line.is_blank() && !line.repeats_the_header() {
@@ -149,8 +149,8 @@ impl Header<'_> {
         }
         let has_sizes = |text: &str| !is_comment(text) && text.bytes().any(|byte| byte.is_ascii_digit());
         let count = lines.clone().filter(|(_, text)| has_sizes(text)).count();
-        if count > MOST_ROWS {
-            return Err(format!("{file}: it has {count} rows, over the limit of {MOST_ROWS}; split it"));
+        if count > MAX_ROWS {
+            return Err(format!("{file}: it has {count} rows, over the limit of {MAX_ROWS}; split it"));
         }
         let mut rows = Vec::with_capacity(count);
         self.for_each_line(lines, false, |line| {
@@ -220,17 +220,17 @@ pub struct Line<'a> {
     pub is_open: bool,
     is_comment: bool,
     /// Whether the file ends in this line, with no newline.
-    pub is_unended: bool,
+    pub lacks_newline: bool,
 }
 
 impl Line<'_> {
     /// The column's position, for messages. A column that the table lacks gives 0.
-    pub fn place(&self, column: impl Into<usize>) -> usize {
+    pub fn position(&self, column: impl Into<usize>) -> usize {
         self.header.positions[column.into()].unwrap_or(0)
     }
 
-    pub fn fault(&self, column: impl Into<usize>, what: impl Display) -> String {
-        self.header.error_at(self.number, self.place(column), what)
+    pub fn error(&self, column: impl Into<usize>, what: impl Display) -> String {
+        self.header.error_at(self.number, self.position(column), what)
     }
 
     /// None where the column is missing or the cell is empty.
@@ -244,12 +244,12 @@ impl Line<'_> {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
         let Some(text) = self.cell(column).map(without_comment) else { return Ok(None) };
-        parse(text).map(Some).map_err(|why| self.fault(column, format!("`{}` {why}", printable(text))))
+        parse(text).map(Some).map_err(|why| self.error(column, format!("`{}` {why}", printable(text))))
     }
 
-    pub fn whole(&self, column: impl Into<usize> + Copy, limit: u64) -> Result<Option<usize>, String> {
+    pub fn integer(&self, column: impl Into<usize> + Copy, limit: u64) -> Result<Option<usize>, String> {
         let follows_thousands = || {
-            let before = self.place(column).checked_sub(1).map_or("", |position| self.cells[position]);
+            let before = self.position(column).checked_sub(1).map_or("", |position| self.cells[position]);
             self.header.delimiter == b',' && !before.starts_with('0') && matches!(before.parse(), Ok(1..1000))
         };
         self.value(column, |text| match whole_number(text, limit)? {
@@ -261,7 +261,7 @@ impl Line<'_> {
     }
 
     pub fn size(&self, column: impl Into<usize> + Copy) -> Result<usize, String> {
-        self.whole(column, Gemm::LARGEST_SIZE)?.ok_or_else(|| self.fault(column, "the size is missing"))
+        self.integer(column, Gemm::MAX_SIZE)?.ok_or_else(|| self.error(column, "the size is missing"))
     }
 
     /// A lone comment counts as blank, even if a spreadsheet has put it in quotes.

@@ -25,7 +25,7 @@ fn every_column_is_read_and_written() {
     let product = Product::new(4, 5, 6).count(3).trans_a(true).alpha(-0.5).beta(1.0).lda(7).ldc(9);
     let product = product.stride_a(0).stride_c(100).bias(Bias::PerColumn).activation(Activation::Relu);
     let types = Operands { a: Dtype::Fp8, b: Dtype::Bf8, c: Dtype::F32 };
-    assert_eq!(read.groups[0].products, [Gemm::typed(product, types).unwrap()]);
+    assert_eq!(read.groups[0].products, [Gemm::with_dtypes(product, types).unwrap()]);
     assert_eq!(read.groups[0].origin, Some(Origin { logged_by: Logger::Rocblas, solution: Some(-12) }));
     assert_eq!(read.to_csv(), FULL);
     assert_reads_back(&read);

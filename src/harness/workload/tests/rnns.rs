@@ -75,6 +75,6 @@ fn miopens_lines_give_each_steps_batch_or_each_sequences_length() {
     );
 
     let mut mixed = suite(&format!("MIOpenDriver conv -c 3 -H 8 -W 8 -k 4 -y 3 -x 3 -F 1\n{stepped}"));
-    let others = mixed.take_others();
+    let others = mixed.take_derived_suites();
     assert_eq!((mixed.has_rnns(), others[1].name.as_str(), others[1].has_rnns()), (false, "f-rnn", true));
 }

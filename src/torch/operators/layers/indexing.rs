@@ -146,7 +146,7 @@ impl<'a> Indexed<'a> {
         }
         let (length, rank) = (index.sizes[axis], index.rank());
         let is_ordered = !are_distinct && (combine != REPLACE || values.strides[axis] != 0);
-        let to_fill = context.device.found().cus as usize * THREADS_PER_CU / (index.count() / length);
+        let to_fill = context.device.properties().cus as usize * THREADS_PER_CU / (index.count() / length);
         let owners = if context.is_cpu || !is_ordered {
             1
         } else {

@@ -85,7 +85,7 @@ fn format_and_type(layer: &WindowedLayer) -> (api::cudnnTensorFormat_t, api::cud
 impl Cudnn {
     pub fn load() -> Result<Self> {
         let names = [9, 8].map(|major| format!("libcudnn.so.{major}"));
-        let folders = Vec::from_iter(search_path("CUDNN_PATH").into_iter().flat_map(loader::folders_of));
+        let folders = Vec::from_iter(search_path("CUDNN_PATH").into_iter().flat_map(loader::library_folders));
         // SAFETY: the library has the name of the one that the bindings describe.
         let bind = |library| Ok(unsafe { api::Cudnn::from_library(library)? });
         let Loaded { table, path } = loader::load(Vendor::Nvidia, &names, &folders, bind)?;

@@ -90,7 +90,7 @@ impl Cudnn {
                 )
                 .map(|()| data_desc)
             };
-            let (x, y) = (sequences(input)?, sequences(rnn.input_of(1) as i32)?);
+            let (x, y) = (sequences(input)?, sequences(rnn.input_size(1) as i32)?);
             let tensor = || rc_owned!(api, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor);
             let (state, matrix_desc, bias_desc) = (tensor()?, tensor()?, tensor()?);
             call!(api, cudnnSetTensorNdDescriptor(state.raw, dtype, 3, sizes.as_ptr(), strides.as_ptr()))?;

@@ -14,7 +14,7 @@ use super::rnn_task::RnnTask;
 use crate::arch::Vendor;
 use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, function, status_name};
-use crate::backend::{Buffer, RawStream, Shared};
+use crate::backend::{Buffer, RawStream, SharedBackend};
 use crate::error::{Error, Result};
 use crate::harness::implementation::LoadedLibrary;
 use crate::problem::{Clamp, Dtype, Layout, Pooling};
@@ -31,7 +31,7 @@ struct Api(&'static api::Miopen);
 pub struct Miopen {
     api: Api,
     handle: RcOwned<api::miopenHandle>,
-    device: Shared,
+    device: SharedBackend,
     library: LoadedLibrary,
 }
 

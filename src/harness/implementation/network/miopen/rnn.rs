@@ -72,7 +72,7 @@ impl Miopen {
                 )
                 .map(|()| data_desc)
             };
-            let (x, y) = (sequences(input)?, sequences(rnn.input_of(1) as i32)?);
+            let (x, y) = (sequences(input)?, sequences(rnn.input_size(1) as i32)?);
             let tensor = || rc_owned!(api, miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor);
             let (state, one_step, unused) = (tensor()?, tensor()?, tensor()?);
             call!(api, miopenSetTensorDescriptor(state.raw, dtype, 3, sizes.as_ptr(), strides.as_ptr()))?;

@@ -56,13 +56,13 @@ fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Ca
     };
     dropped.extend(is_shuffled.then(|| "shuffled weights".into()));
     let named_output = fields.text(&["outdtype"]).map(blas::dtype).transpose()?;
-    let output = named_output.filter(|_| input != Dtype::Int8).unwrap_or(input.usual_output());
+    let output = named_output.filter(|_| input != Dtype::Int8).unwrap_or(input.default_output());
     dropped.extend(
         (input == Dtype::Int8).then(|| format!("an output of {}", named_output.unwrap_or(Dtype::Bf16))),
     );
     let product = Product::new(fields.size(&["M"])?, fields.size(&["N"])?, fields.size(&["K"])?)
         .trans_b(true)
-        .count(fields.integer(&["B"], Gemm::LARGEST_SIZE)?.unwrap_or(1));
+        .count(fields.integer(&["B"], Gemm::MAX_SIZE)?.unwrap_or(1));
     let product = Product { bias: fields.is_on(&["bias"]).then_some(Bias::PerColumn), ..product };
     match product.count {
         0 => Err("the batch is empty".into()),

@@ -1,7 +1,7 @@
 //! What the column-major calls of rocBLAS, hipBLASLt and PyTorch have in common.
 
 use crate::harness::workload::Logger;
-use crate::harness::workload::cells::{LARGEST_LEADING, LARGEST_STRIDE, is_transposed, scalar};
+use crate::harness::workload::cells::{MAX_LEADING_DIM, MAX_STRIDE, is_transposed, scalar};
 use crate::harness::workload::log::call::CUT;
 use crate::harness::workload::log::fields::{Fields, Spellings};
 use crate::problem::{Dtype, Gemm, Operands, Product};
@@ -11,7 +11,7 @@ pub const BATCH: &Spellings = &["batch_count", "batch"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Batching {
-    Single,
+    SeededConvolution,
     /// The log does not say where the operands are, so they are laid back to back.
     Pointers,
     Strided,
@@ -36,8 +36,8 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     let trans_a = fields.value(&["transA", "transposeA"], is_transposed)?.unwrap_or(false);
     let trans_b = fields.value(&["transB", "transposeB"], is_transposed)?.unwrap_or(false);
     let count = match dialect.batching {
-        Batching::Single => 1,
-        _ => fields.integer(BATCH, Gemm::LARGEST_SIZE)?.unwrap_or(1),
+        Batching::SeededConvolution => 1,
+        _ => fields.integer(BATCH, Gemm::MAX_SIZE)?.unwrap_or(1),
     };
     if count == 0 {
         return Err("the batch is empty".into());
@@ -45,7 +45,7 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     let output = |c, d| if dialect.writes_d && fields.has(&[d]) { d } else { c };
     // The tools raise a leading dimension that is too small.
     let leading = |name, min: usize| -> Result<_, String> {
-        Ok(fields.integer(&[name], LARGEST_LEADING)?.unwrap_or(dialect.default_leading).max(min).max(1))
+        Ok(fields.integer(&[name], MAX_LEADING_DIM)?.unwrap_or(dialect.default_leading).max(min).max(1))
     };
     let ldc = leading(output("ldc", "ldd"), m)?;
     let product = Product::new(m, n, k)
@@ -61,7 +61,7 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     if count == 1 || dialect.batching != Batching::Strided {
         return Ok(product);
     }
-    let stride = |name| fields.integer(&[name], LARGEST_STRIDE);
+    let stride = |name| fields.integer(&[name], MAX_STRIDE);
     let (a, b, c) = (stride("stride_a")?, stride("stride_b")?, stride(output("stride_c", "stride_d"))?);
     let with_c = |c| Product { strides: Operands { a, b, c }, ..product };
     // Inputs may overlap, and outputs may interleave. Outputs that overlap are moved apart, as the tools do.
@@ -98,12 +98,12 @@ pub fn dropped(
         name if name.ends_with("_r") => name,
         name => return Err(format!("{CUT}, or `{name}` is no compute type")),
     };
-    let is_ours = match dtype {
+    let has_kernels = match dtype {
         Dtype::F64 => compute == "f64_r",
         Dtype::Int8 => compute == "i32_r",
         _ => ["f32_r", "xf32_r"].contains(&compute),
     };
-    let mut dropped = Vec::from_iter((!is_ours).then(|| Fields::setting("compute_type", compute)));
+    let mut dropped = Vec::from_iter((!has_kernels).then(|| Fields::setting("compute_type", compute)));
     dropped.extend((batching == Batching::Pointers && product.count > 1).then(|| "array of pointers".into()));
     for [c_field, d_field] in [["c_type", "d_type"], ["ldc", "ldd"]] {
         let differing = fields.text(&[c_field]).filter(|&c| fields.text(&[d_field]).is_some_and(|d| c != d));

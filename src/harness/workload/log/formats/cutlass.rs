@@ -53,10 +53,8 @@ fn sizes(fields: &Fields) -> Result<Vec<[usize; 3]>, String> {
         return Ok(vec![[fields.size(&["m"])?, fields.size(&["n"])?, fields.size(&["k"])?]]);
     };
     let parse_sizes = |text: &str| {
-        let sizes = text
-            .split('x')
-            .map(|size| whole_number(size, Gemm::LARGEST_SIZE).ok())
-            .collect::<Option<Vec<_>>>();
+        let sizes =
+            text.split('x').map(|size| whole_number(size, Gemm::MAX_SIZE).ok()).collect::<Option<Vec<_>>>();
         sizes.and_then(|sizes| sizes.try_into().ok()).ok_or("problem-sizes is not a list of MxNxK".into())
     };
     listed.trim_matches(['\'', '[', ']']).split("][").map(parse_sizes).collect()
@@ -84,7 +82,7 @@ fn table_row(fields: Fields) -> Result<Call, String> {
     let scalar = |name| fields.value(&[name], |text| scalar(text, types.a));
     let (alpha, beta) =
         (scalar("alpha")?.unwrap_or(1.0), scalar("beta")?.filter(|_| c_type != "void").unwrap_or(0.0));
-    let count = fields.integer(&["batch_count"], Gemm::LARGEST_SIZE)?.unwrap_or(1).max(1);
+    let count = fields.integer(&["batch_count"], Gemm::MAX_SIZE)?.unwrap_or(1).max(1);
     let product = |[m, n, k]: [usize; 3]| {
         let product =
             Product::new(m, n, k).column_major(is_column_major).count(count).alpha(alpha).beta(beta);

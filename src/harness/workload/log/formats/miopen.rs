@@ -9,7 +9,7 @@ use crate::harness::workload::log::fields::{Fields, Spellings};
 use crate::harness::workload::log::flags::Flags;
 use crate::harness::workload::log::format::{Command, CommandLine, Format};
 use crate::harness::workload::origin::{BACKWARD_PASSES, Logger};
-use crate::net::Single;
+use crate::net::SeededConvolution;
 use crate::problem::{Activation, Bias, ConvAxis, Dtype, Gemm, Product, Window};
 
 pub static DRIVER: Format = Format::Command(Command {
@@ -143,8 +143,7 @@ fn with_epilogue(
     default_images: usize,
     [has_bias, has_relu]: [bool; 2],
 ) -> Result<Call, String> {
-    let size_or =
-        |names, default| fields.integer(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    let size_or = |names, default| fields.integer(names, Gemm::MAX_SIZE).map(|size| size.unwrap_or(default));
     let spatial = match size_or(&["spatial_dim", "_"], 2)? {
         2 => &AXES[1..],
         3 => &AXES[..],
@@ -172,8 +171,16 @@ fn with_epilogue(
     };
     let is_nhwc = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
     let are_channels_last = [is_nhwc(&["in_layout", "I"]), is_nhwc(&["out_layout", "O"])];
-    let single =
-        |window| Single { images, channels, filters, groups, window, has_bias, has_relu, are_channels_last };
+    let single = |window| SeededConvolution {
+        images,
+        channels,
+        filters,
+        groups,
+        window,
+        has_bias,
+        has_relu,
+        are_channels_last,
+    };
     let convolution = (axes.len() == 2).then(|| single(Window::of(&axes)));
     Ok(Call { convolution, ..Call::new(vec![product], usual_types(dtype)) })
 }

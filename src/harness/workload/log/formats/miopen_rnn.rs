@@ -40,7 +40,7 @@ pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool, is_complete: boo
 
 /// `rnn_seq` lists the sequences' lengths, and `rnn` each step's batch.
 fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
-    let size = |names, default| fields.integer(names, Gemm::LARGEST_SIZE).map(|size| size.unwrap_or(default));
+    let size = |names, default| fields.integer(names, Gemm::MAX_SIZE).map(|size| size.unwrap_or(default));
     if size(&["inputmode", "p"], 0)? != 0 {
         return Err("RNNs that skip their input's projection are not run".into());
     }

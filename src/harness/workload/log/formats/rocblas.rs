@@ -54,12 +54,12 @@ fn bench(command: CommandLine) -> Parsed {
     let call = command.fields.and_then(|fields| {
         let (letter, dialect) = function(&fields, DEFAULT_LEADING)?;
         let is_complete = fields.has(&["ldc"])
-            && (dialect.batching == Batching::Single || fields.has(BATCH))
+            && (dialect.batching == Batching::SeededConvolution || fields.has(BATCH))
             && (!dialect.writes_d || fields.has(&["compute_type"]));
         let (ending, unknown) = FLAGS.check(&fields, is_complete)?;
         // The logger gives a batch, and an `_ex` call's types, only after its sizes.
         let lacks_types = letter.is_none() && !fields.has(&["r"]);
-        if ending == Ending::Ambiguous && (lacks_types || dialect.batching != Batching::Single) {
+        if ending == Ending::Ambiguous && (lacks_types || dialect.batching != Batching::SeededConvolution) {
             return Err(CUT.into());
         }
         Ok(Call { ending, ..call(&fields, letter, &dialect, unknown)? })
@@ -107,7 +107,7 @@ fn function<'f>(fields: &'f Fields, default_leading: usize) -> Result<(Option<&'
     let (letter, variant) = name.split_once("gemm").ok_or_else(other)?;
     let extended = variant.strip_suffix("_ex").or(variant.strip_suffix("_ex3"));
     let batching = match (letter.len(), extended.unwrap_or(variant)) {
-        (..=1, "") => Batching::Single,
+        (..=1, "") => Batching::SeededConvolution,
         (..=1, "_batched") => Batching::Pointers,
         (..=1, "_strided_batched") => Batching::Strided,
         _ => return Err(other()),

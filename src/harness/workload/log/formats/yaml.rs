@@ -9,10 +9,10 @@ use crate::harness::workload::Logger;
 use crate::harness::workload::log::call::{CUT, LogLayer, Parsed, RUN_TOGETHER};
 use crate::harness::workload::log::fields::Fields;
 use crate::harness::workload::log::format::Format;
-use crate::harness::workload::text::{LONGEST_LINE, Lines, is_comment};
+use crate::harness::workload::text::{Lines, MAX_LINE_BYTES, is_comment};
 
 pub static ENTRY: Format = Format::Block { find: entry_at, read: entry };
-pub static TEMPLATE: Format = Format::Refused {
+pub static TEMPLATE: Format = Format::Unsupported {
     starts: starts_a_template,
     what: TEMPLATE_DIALECT,
     advice: "Run it with rocblas-bench under ROCBLAS_LAYER=2, and give that log",
@@ -49,7 +49,7 @@ fn entry_at<'l>(line: &'l str, below: &mut Lines, is_command: fn(&str) -> bool) 
             || next.len() - next.trim_start().len() > line.len() - item.len()
             || is_wrapped(&text, next))
         && !is_command(next)
-        && text.len() <= LONGEST_LINE
+        && text.len() <= MAX_LINE_BYTES
     {
         text.extend([if is_wrapped(&text, next) { "\n " } else { "\n" }, next]);
         below.next();

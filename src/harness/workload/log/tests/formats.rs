@@ -196,7 +196,7 @@ fn a_forward_convolution_is_its_gemm() {
         ("convint8 -n 1 -p 9 -q 9 --pad_mode valid", Product::new(32, 900, 27), Int8),
     ] {
         let (verb, flags) = flags.split_once(' ').unwrap();
-        assert_gives(&miopen(verb, flags), product, [dtype, dtype, dtype.usual_output()]);
+        assert_gives(&miopen(verb, flags), product, [dtype, dtype, dtype.default_output()]);
     }
 }
 

@@ -1,7 +1,7 @@
 use super::super::call::{Call, LogLayer, Parsed, usual_types};
 use super::super::tally::Tally;
 use super::*;
-use crate::harness::workload::text::LONGEST_LINE;
+use crate::harness::workload::text::MAX_LINE_BYTES;
 use crate::harness::workload::{Logger, Skipped};
 
 const GEMM: &str = "./rocblas-bench -f gemm -m 2 -n 3 -k 5 --lda 2 --ldb 5 --ldc 2";
@@ -96,7 +96,7 @@ fn an_overriding_type_resets_the_output_and_drops_the_solution() {
 
 #[test]
 fn a_line_past_the_limit_is_skipped() {
-    let message = warnings(&format!("{GEMM}\n{GEMM}{}\n", " -i 1".repeat(LONGEST_LINE / 5)));
+    let message = warnings(&format!("{GEMM}\n{GEMM}{}\n", " -i 1".repeat(MAX_LINE_BYTES / 5)));
     assert_eq!(message[1], "f.log: 1 line (at 2): the line is over the limit of 1048576 bytes");
 }
 

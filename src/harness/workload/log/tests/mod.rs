@@ -49,5 +49,5 @@ fn names_and_calls(groups: &[Group]) -> Vec<(&str, u64)> {
 
 #[track_caller]
 fn assert_gives(text: &str, product: Product, [a, b, c]: [Dtype; 3]) {
-    assert_eq!(only(text).products, [Gemm::typed(product, Operands { a, b, c }).unwrap()], "{text}");
+    assert_eq!(only(text).products, [Gemm::with_dtypes(product, Operands { a, b, c }).unwrap()], "{text}");
 }
