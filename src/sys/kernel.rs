@@ -145,14 +145,14 @@ const _: () = {
     ["Offset of field: ProblemDesc::slices"][::core::mem::offset_of!(ProblemDesc, slices) - 172usize];
     ["Offset of field: ProblemDesc::tile_rows"][::core::mem::offset_of!(ProblemDesc, tile_rows) - 184usize];
     ["Offset of field: ProblemDesc::tile_cols"][::core::mem::offset_of!(ProblemDesc, tile_cols) - 188usize];
-    ["Offset of field: ProblemDesc::least_tile"][::core::mem::offset_of!(ProblemDesc, min_tile) - 192usize];
+    ["Offset of field: ProblemDesc::min_tile"][::core::mem::offset_of!(ProblemDesc, min_tile) - 192usize];
     ["Offset of field: ProblemDesc::log_wave_rows"]
         [::core::mem::offset_of!(ProblemDesc, log_wave_rows) - 196usize];
     ["Offset of field: ProblemDesc::log_wave_cols"]
         [::core::mem::offset_of!(ProblemDesc, log_wave_cols) - 198usize];
-    ["Offset of field: ProblemDesc::log_sharers"]
+    ["Offset of field: ProblemDesc::log_k_threads"]
         [::core::mem::offset_of!(ProblemDesc, log_k_threads) - 200usize];
-    ["Offset of field: ProblemDesc::are_sharers_adjacent"]
+    ["Offset of field: ProblemDesc::are_k_threads_adjacent"]
         [::core::mem::offset_of!(ProblemDesc, are_k_threads_adjacent) - 204usize];
 };
 impl Default for ProblemDesc {
@@ -225,8 +225,8 @@ const _: () = {
     ["Offset of field: Window::residual_stride"][::core::mem::offset_of!(Window, residual_stride) - 152usize];
     ["Offset of field: Window::kind"][::core::mem::offset_of!(Window, kind) - 156usize];
     ["Offset of field: Window::is_interleaved"][::core::mem::offset_of!(Window, is_interleaved) - 160usize];
-    ["Offset of field: Window::least"][::core::mem::offset_of!(Window, clamp_min) - 164usize];
-    ["Offset of field: Window::most"][::core::mem::offset_of!(Window, clamp_max) - 168usize];
+    ["Offset of field: Window::clamp_min"][::core::mem::offset_of!(Window, clamp_min) - 164usize];
+    ["Offset of field: Window::clamp_max"][::core::mem::offset_of!(Window, clamp_max) - 168usize];
     ["Offset of field: Window::used_channels"][::core::mem::offset_of!(Window, used_channels) - 172usize];
 };
 impl Default for Window {
@@ -299,8 +299,8 @@ const _: () = {
     ["Offset of field: Mapping::axes"][::core::mem::offset_of!(Mapping, axes) - 32usize];
     ["Offset of field: Mapping::rank"][::core::mem::offset_of!(Mapping, rank) - 248usize];
     ["Offset of field: Mapping::function"][::core::mem::offset_of!(Mapping, function) - 252usize];
-    ["Offset of field: Mapping::least"][::core::mem::offset_of!(Mapping, clamp_min) - 256usize];
-    ["Offset of field: Mapping::most"][::core::mem::offset_of!(Mapping, clamp_max) - 260usize];
+    ["Offset of field: Mapping::clamp_min"][::core::mem::offset_of!(Mapping, clamp_min) - 256usize];
+    ["Offset of field: Mapping::clamp_max"][::core::mem::offset_of!(Mapping, clamp_max) - 260usize];
     ["Offset of field: Mapping::fill"][::core::mem::offset_of!(Mapping, fill) - 264usize];
     ["Offset of field: Mapping::bias"][::core::mem::offset_of!(Mapping, bias) - 268usize];
     ["Offset of field: Mapping::scale"][::core::mem::offset_of!(Mapping, scale) - 272usize];
@@ -458,7 +458,7 @@ const _: () = {
     ["Alignment of BlockGroups"][::core::mem::align_of::<BlockGroups>() - 8usize];
     ["Offset of field: BlockGroups::exchange_buffer"]
         [::core::mem::offset_of!(BlockGroups, exchange_buffer) - 0usize];
-    ["Offset of field: BlockGroups::turns"][::core::mem::offset_of!(BlockGroups, epochs) - 8usize];
+    ["Offset of field: BlockGroups::epochs"][::core::mem::offset_of!(BlockGroups, epochs) - 8usize];
     ["Offset of field: BlockGroups::timeout_flag"]
         [::core::mem::offset_of!(BlockGroups, timeout_flag) - 16usize];
     ["Offset of field: BlockGroups::spin_limit"][::core::mem::offset_of!(BlockGroups, spin_limit) - 24usize];
@@ -473,10 +473,10 @@ const _: () = {
     ["Offset of field: BlockGroups::slices"][::core::mem::offset_of!(BlockGroups, slices) - 84usize];
     ["Offset of field: BlockGroups::tasks"][::core::mem::offset_of!(BlockGroups, tasks) - 96usize];
     ["Offset of field: BlockGroups::row_polls"][::core::mem::offset_of!(BlockGroups, row_polls) - 100usize];
-    ["Offset of field: BlockGroups::state_row"]
+    ["Offset of field: BlockGroups::state_row_bytes"]
         [::core::mem::offset_of!(BlockGroups, state_row_bytes) - 112usize];
     ["Offset of field: BlockGroups::sums"][::core::mem::offset_of!(BlockGroups, sums) - 116usize];
-    ["Offset of field: BlockGroups::sums_row"]
+    ["Offset of field: BlockGroups::sums_row_bytes"]
         [::core::mem::offset_of!(BlockGroups, sums_row_bytes) - 120usize];
     ["Offset of field: BlockGroups::cluster_exchange"]
         [::core::mem::offset_of!(BlockGroups, cluster_exchange) - 124usize];
@@ -502,13 +502,13 @@ pub struct CellStep {
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Stepping"][::core::mem::size_of::<CellStep>() - 32usize];
-    ["Alignment of Stepping"][::core::mem::align_of::<CellStep>() - 8usize];
-    ["Offset of field: Stepping::operands"][::core::mem::offset_of!(CellStep, operands) - 0usize];
-    ["Offset of field: Stepping::sums"][::core::mem::offset_of!(CellStep, sums) - 8usize];
-    ["Offset of field: Stepping::kept"][::core::mem::offset_of!(CellStep, saved_state) - 16usize];
-    ["Offset of field: Stepping::step"][::core::mem::offset_of!(CellStep, step) - 24usize];
-    ["Offset of field: Stepping::phase"][::core::mem::offset_of!(CellStep, phase) - 28usize];
+    ["Size of CellStep"][::core::mem::size_of::<CellStep>() - 32usize];
+    ["Alignment of CellStep"][::core::mem::align_of::<CellStep>() - 8usize];
+    ["Offset of field: CellStep::operands"][::core::mem::offset_of!(CellStep, operands) - 0usize];
+    ["Offset of field: CellStep::sums"][::core::mem::offset_of!(CellStep, sums) - 8usize];
+    ["Offset of field: CellStep::saved_state"][::core::mem::offset_of!(CellStep, saved_state) - 16usize];
+    ["Offset of field: CellStep::step"][::core::mem::offset_of!(CellStep, step) - 24usize];
+    ["Offset of field: CellStep::phase"][::core::mem::offset_of!(CellStep, phase) - 28usize];
 };
 impl Default for CellStep {
     fn default() -> Self {
@@ -558,7 +558,7 @@ const _: () = {
     ["Offset of field: Recurrence::weights"][::core::mem::offset_of!(Recurrence, weights) - 152usize];
     ["Offset of field: Recurrence::extras"][::core::mem::offset_of!(Recurrence, extras) - 160usize];
     ["Offset of field: Recurrence::lengths"][::core::mem::offset_of!(Recurrence, lengths) - 168usize];
-    ["Offset of field: Recurrence::weight_row"]
+    ["Offset of field: Recurrence::weight_row_stride"]
         [::core::mem::offset_of!(Recurrence, weight_row_stride) - 176usize];
     ["Offset of field: Recurrence::steps"][::core::mem::offset_of!(Recurrence, steps) - 180usize];
     ["Offset of field: Recurrence::batch"][::core::mem::offset_of!(Recurrence, batch) - 184usize];
@@ -573,7 +573,7 @@ const _: () = {
     ["Offset of field: Recurrence::gate_stride"][::core::mem::offset_of!(Recurrence, gate_stride) - 256usize];
     ["Offset of field: Recurrence::block_groups"]
         [::core::mem::offset_of!(Recurrence, block_groups) - 264usize];
-    ["Offset of field: Recurrence::stepping"][::core::mem::offset_of!(Recurrence, cell_step) - 400usize];
+    ["Offset of field: Recurrence::cell_step"][::core::mem::offset_of!(Recurrence, cell_step) - 400usize];
     ["Offset of field: Recurrence::weight_stride_bytes"]
         [::core::mem::offset_of!(Recurrence, weight_stride_bytes) - 432usize];
 };
@@ -663,8 +663,8 @@ const _: () = {
     ["Offset of field: Axes::inner"][::core::mem::offset_of!(Axes, inner) - 0usize];
     ["Offset of field: Axes::middle"][::core::mem::offset_of!(Axes, middle) - 12usize];
     ["Offset of field: Axes::strides"][::core::mem::offset_of!(Axes, strides) - 24usize];
-    ["Offset of field: Axes::x_step"][::core::mem::offset_of!(Axes, x_stride) - 36usize];
-    ["Offset of field: Axes::y_step"][::core::mem::offset_of!(Axes, y_stride) - 40usize];
+    ["Offset of field: Axes::x_stride"][::core::mem::offset_of!(Axes, x_stride) - 36usize];
+    ["Offset of field: Axes::y_stride"][::core::mem::offset_of!(Axes, y_stride) - 40usize];
 };
 #[repr(C)]
 #[repr(align(16))]
@@ -687,9 +687,9 @@ pub struct Contraction {
 const _: () = {
     ["Size of Contraction"][::core::mem::size_of::<Contraction>() - 464usize];
     ["Alignment of Contraction"][::core::mem::align_of::<Contraction>() - 16usize];
-    ["Offset of field: Contraction::run"][::core::mem::offset_of!(Contraction, desc) - 0usize];
+    ["Offset of field: Contraction::desc"][::core::mem::offset_of!(Contraction, desc) - 0usize];
     ["Offset of field: Contraction::lines"][::core::mem::offset_of!(Contraction, lines) - 208usize];
-    ["Offset of field: Contraction::depths"][::core::mem::offset_of!(Contraction, k_axes) - 296usize];
+    ["Offset of field: Contraction::k_axes"][::core::mem::offset_of!(Contraction, k_axes) - 296usize];
     ["Offset of field: Contraction::cols"][::core::mem::offset_of!(Contraction, cols) - 384usize];
     ["Offset of field: Contraction::first"][::core::mem::offset_of!(Contraction, first) - 428usize];
     ["Offset of field: Contraction::first_y"][::core::mem::offset_of!(Contraction, first_y) - 432usize];

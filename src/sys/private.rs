@@ -86,7 +86,7 @@ const _: () = {
         [::core::mem::offset_of!(wavefill_ocl_value, length) - 16usize];
     ["Offset of field: wavefill_ocl_value::sizes"]
         [::core::mem::offset_of!(wavefill_ocl_value, sizes) - 24usize];
-    ["Offset of field: wavefill_ocl_value::steps"]
+    ["Offset of field: wavefill_ocl_value::strides"]
         [::core::mem::offset_of!(wavefill_ocl_value, strides) - 32usize];
     ["Offset of field: wavefill_ocl_value::integer"]
         [::core::mem::offset_of!(wavefill_ocl_value, integer) - 40usize];

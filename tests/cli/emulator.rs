@@ -10,7 +10,7 @@ use crate::sandbox::{SMALL_SUITE, Sandbox, cells, number};
 #[test]
 fn a_run_on_the_emulator_verifies_ours_times_the_cpu_and_says_what_is_modelled() {
     let sandbox = Sandbox::new();
-    let said = contains("verified on the host target").and(contains("modelled for gfx942"));
+    let said = contains("verified on the emulator").and(contains("modelled for gfx942"));
     sandbox.wavefill("run small.csv --device host --out out").assert().success().stdout(said).stderr("");
 
     let rows = sandbox.results();

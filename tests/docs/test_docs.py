@@ -92,7 +92,7 @@ class Matching(unittest.TestCase):
         self.assertFalse(matches(["...", "c"], ["a", "b"]))
 
     def test_refreshing_keeps_the_choice_of_lines(self):
-        shown = ["...", "The best peer is x. ...", "..."]
+        shown = ["...", "The best baseline is x. ...", "..."]
         printed = ["A heading", "The best baseline is y. It won.", "A footer"]
         self.assertEqual(
             refreshed(shown, printed), ["...", "The best baseline is y. ...", "..."]
