@@ -43,7 +43,7 @@ pub struct Network<T> {
 /// A caller's tensor.
 pub(super) struct BoundTensor<'a> {
     pub name: String,
-    pub buffer: Buffer<u8>,
+    pub buffer: &'a Buffer<u8>,
     pub shape: &'a [usize],
     pub is_written: bool,
 }
@@ -51,7 +51,7 @@ pub(super) struct BoundTensor<'a> {
 impl BoundTensor<'_> {
     pub fn overlaps(&self, other: &Buffer<u8>) -> bool {
         let end = |buffer: &Buffer<u8>| buffer.as_ptr().wrapping_add(buffer.len());
-        other.as_ptr() < end(&self.buffer) && self.buffer.as_ptr() < end(other)
+        other.as_ptr() < end(self.buffer) && self.buffer.as_ptr() < end(other)
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) fn check_tensors(tensors: &[BoundTensor], dtype: Dtype) -> Result<()>
     for (index, tensor @ BoundTensor { name, buffer, shape, is_written }) in tensors.iter().enumerate() {
         let (len, start) = (buffer.len() / dtype.bytes(), buffer.as_ptr().addr());
         let clashes =
-            |other: &&BoundTensor| (*is_written || other.is_written) && tensor.overlaps(&other.buffer);
+            |other: &&BoundTensor| (*is_written || other.is_written) && tensor.overlaps(other.buffer);
         let fault = match tensors[..index].iter().find(clashes) {
             _ if len != shape.iter().product::<usize>() => {
                 format!("is {shape:?}, and its buffer has {len} elements")
@@ -109,11 +109,8 @@ impl<T: Float> Network<T> {
 
     /// Plans a model that has other dynamic sizes too, from a shape for each input.
     pub fn with_shapes(device: &Device, model: &Model, shapes: &[&[usize]]) -> Result<Self> {
-        Self::of(
-            device,
-            model,
-            &Vec::from_iter(shapes.iter().map(|shape| InputSpec { sizes: shape.to_vec(), values: None })),
-        )
+        let inputs = shapes.iter().map(|shape| InputSpec { sizes: shape.to_vec(), values: None });
+        Self::of(device, model, &Vec::from_iter(inputs))
     }
 
     fn of(device: &Device, model: &Model, inputs: &[InputSpec]) -> Result<Self> {
@@ -140,10 +137,8 @@ impl<T: Float> Network<T> {
     /// Its convolutions and dense layers as GEMMs, with a group for each launch that has any. Each one's m is its
     /// filters, and its n the pixels of all its images.
     pub fn products(&self) -> Vec<Vec<Product>> {
-        self.program
-            .products()
-            .map(|group| group.into_iter().map(|(_, product, _)| product).collect())
-            .collect()
+        let groups = self.program.products();
+        groups.map(|group| group.into_iter().map(|(_, product, _)| product).collect()).collect()
     }
 
     /// Packs and uploads the weights, allocates the layers' memory, and records one graph. It waits for the stream,
@@ -151,29 +146,19 @@ impl<T: Float> Network<T> {
     ///
     /// Each buffer is exactly its tensor's size and 16-byte aligned, and no output overlaps another buffer.
     pub fn bind(&self, stream: &Stream, inputs: &[&Buffer<T>], outputs: &[&Buffer<T>]) -> Result<Binding> {
-        let mut tensors = Vec::new();
-        for ((role, buffers), shapes) in
-            [("input", inputs), ("output", outputs)].into_iter().zip(&self.shapes)
-        {
-            if buffers.len() != shapes.len() {
-                return Err(Error::Invalid(format!(
-                    "it has {} {role}s, and {} were given",
-                    shapes.len(),
-                    buffers.len()
-                )));
-            }
-            tensors.extend(buffers.iter().zip(shapes).enumerate().map(|(index, (buffer, shape))| {
-                BoundTensor {
-                    name: format!("{role} {index}"),
-                    buffer: buffer.bytes(),
-                    shape,
-                    is_written: role == "output",
-                }
-            }));
-        }
-        check_tensors(&tensors, T::DTYPE)?;
         let [inputs, outputs] =
             [inputs, outputs].map(|buffers| Vec::from_iter(buffers.iter().map(|buffer| buffer.bytes())));
+        let (mut tensors, roles) = (Vec::new(), [("input", &inputs, false), ("output", &outputs, true)]);
+        for ((role, buffers, is_written), shapes) in roles.into_iter().zip(&self.shapes) {
+            let (planned, given) = (shapes.len(), buffers.len());
+            if planned != given {
+                return Err(Error::Invalid(format!("it has {planned} {role}s, and {given} were given")));
+            }
+            for (index, (buffer, shape)) in buffers.iter().zip(shapes).enumerate() {
+                tensors.push(BoundTensor { name: format!("{role} {index}"), buffer, shape, is_written });
+            }
+        }
+        check_tensors(&tensors, T::DTYPE)?;
         stream.0.require_no_capture()?;
         let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
         Ok(Binding(Executable::bind_network(&self.plan, &stream.0, &memory.storages)?.recorded()?))
@@ -182,18 +167,14 @@ impl<T: Float> Network<T> {
 
 impl fmt::Debug for Model {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("Model")
-            .field("inputs", &self.input_names())
-            .field("outputs", &self.output_names())
-            .finish()
+        let (inputs, outputs) = (self.input_names(), self.output_names());
+        out.debug_struct("Model").field("inputs", &inputs).field("outputs", &outputs).finish()
     }
 }
 
 impl<T> fmt::Debug for Network<T> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("Network")
-            .field("inputs", &self.shapes[0])
-            .field("outputs", &self.shapes[1])
-            .finish()
+        let [inputs, outputs] = &self.shapes;
+        out.debug_struct("Network").field("inputs", inputs).field("outputs", outputs).finish()
     }
 }

@@ -95,10 +95,8 @@ impl ExpertsPlan<f32> {
 impl<I: Float, O: OutputOf<I>> Buffers<I, O> {
     /// Any number of products may read the same A or B.
     pub fn new(a: &Buffer<I>, b: &Buffer<I>, c: &Buffer<O>) -> Self {
-        Self(
-            ProblemBuffers { operands: Operands { a: a.bytes(), b: b.bytes(), c: c.bytes() }, bias: None },
-            PhantomData,
-        )
+        let operands = Operands { a: a.bytes(), b: b.bytes(), c: c.bytes() };
+        Self(ProblemBuffers { operands, bias: None }, PhantomData)
     }
 
     /// For a product that has [`Product::bias`].

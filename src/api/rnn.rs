@@ -68,10 +68,8 @@ pub struct RawBuffers {
 impl<'a, T: Float> RnnWeights<'a, T> {
     /// Weights without biases. Each matrix has a row for every unit of every gate.
     pub fn new(weight_ih: &'a [T], weight_hh: &'a [T]) -> Self {
-        Self(
-            [Some(weight_ih), Some(weight_hh), None, None].map(|values| values.map(bytemuck::cast_slice)),
-            PhantomData,
-        )
+        let [weight_ih, weight_hh] = [weight_ih, weight_hh].map(bytemuck::cast_slice);
+        Self([Some(weight_ih), Some(weight_hh), None, None], PhantomData)
     }
 
     /// Adds the biases. Each has a value for every unit of every gate.
@@ -166,42 +164,34 @@ impl RawPlan {
         [steps, batch]: [usize; 2],
     ) -> Result<Self> {
         require_network_type(dtype).and(rnn.check(steps, batch))?;
-        let (directions, count) = (rnn.directions(), rnn.layers * rnn.directions());
-        if weights.len() != count {
+        let (directions, sets, given) = (rnn.directions(), rnn.layers * rnn.directions(), weights.len());
+        if sets != given {
             return Err(Error::Invalid(format!(
-                "it needs {count} sets of weights, one for each layer and direction, and {} were given",
-                weights.len()
+                "it needs {sets} sets of weights, one for each layer and direction, and {given} were given"
             )));
         }
         let of_layer = |(layer, both): (usize, &[RawWeights])| {
             let joined = |which: usize| {
                 let (count, mut bytes) = (weight_counts(rnn, layer * directions)[which], Vec::new());
                 for (set, suffix) in both.iter().zip(["", "_reverse"]) {
-                    match set[which].map(|given| (given, given.len() / dtype.bytes())) {
-                        Some((given, len)) if len == count => bytes.extend(given),
+                    let name = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][which];
+                    let len = set[which].map_or(0, <[u8]>::len) / dtype.bytes();
+                    match set[which] {
+                        Some(given) if len == count => bytes.extend(given),
+                        // A missing bias is zeros.
                         None if which >= 2 => bytes.resize(bytes.len() + count * dtype.bytes(), 0),
-                        other => {
-                            let (name, len) = (
-                                ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][which],
-                                other.map_or(0, |(_, len)| len),
-                            );
-                            return Err(Error::Invalid(format!(
-                                "{name}_l{layer}{suffix} needs {count} elements, and has {len}"
-                            )));
+                        _ => {
+                            let why =
+                                format!("{name}_l{layer}{suffix} needs {count} elements, and has {len}");
+                            return Err(Error::Invalid(why));
                         }
                     }
                 }
-                Ok(Tensor::of_bytes(
-                    &[directions * rnn.weight_rows(), count / rnn.weight_rows()],
-                    bytes.into(),
-                    dtype,
-                ))
+                let rows = rnn.weight_rows();
+                Ok(Tensor::of_bytes(&[directions * rows, count / rows], bytes.into(), dtype))
             };
-            Ok(LayerWeights {
-                input: joined(0)?,
-                recurrent: joined(1)?,
-                biases: [joined(2)?.values(), joined(3)?.values()],
-            })
+            let (input, recurrent) = (joined(0)?, joined(1)?);
+            Ok(LayerWeights { input, recurrent, biases: [joined(2)?.values(), joined(3)?.values()] })
         };
         let layers = weights.chunks(directions).enumerate().map(of_layer).collect::<Result<Vec<_>>>()?;
         let graph = rnn.graph(&layers, [steps, batch], None)?;
@@ -212,44 +202,33 @@ impl RawPlan {
     }
 
     pub fn bind(&self, queue: &Arc<Queue>, buffers: &RawBuffers) -> Result<Binding> {
-        let (RawBuffers { input, output, initial, last, lengths }, [input_shape, output_shape, state_shape]) =
-            (buffers, &self.shapes);
+        let RawBuffers { input, output, initial, last, lengths } = buffers;
+        let [input_shape, output_shape, state_shape @ [_, batch, _]] = &self.shapes;
         if self.rnn.cell != Cell::Lstm && (initial[1].is_some() || last[1].is_some()) {
             return Err(Error::Invalid("only an LSTM has a cell state".into()));
         }
-        let tensor = |name: &str, buffer, shape, is_written| BoundTensor {
-            name: name.into(),
-            buffer,
-            shape,
-            is_written,
-        };
-        let mut tensors = vec![
-            tensor("the input", input.clone(), input_shape, false),
-            tensor("the output", output.clone(), output_shape, true),
-        ];
+        let reads =
+            |name: &str, buffer, shape| BoundTensor { name: name.into(), buffer, shape, is_written: false };
+        let writes = |name, buffer, shape| BoundTensor { is_written: true, ..reads(name, buffer, shape) };
+        let mut tensors =
+            vec![reads("the input", input, input_shape), writes("the output", output, output_shape)];
         let (mut in_place, span) = (Vec::new(), |buffer: &Buffer<u8>| (buffer.as_ptr(), buffer.len()));
         for ((first, last), names) in initial.iter().zip(last).zip([["h_0", "h_n"], ["c_0", "c_n"]]) {
             match first.as_ref().filter(|first| Some(span(first)) == last.as_ref().map(span)) {
                 Some(both) => in_place.push(both),
-                None => {
-                    tensors.extend(first.clone().map(|first| tensor(names[0], first, state_shape, false)))
-                }
+                None => tensors.extend(first.iter().map(|first| reads(names[0], first, state_shape))),
             }
-            tensors.extend(last.clone().map(|last| tensor(names[1], last, state_shape, true)));
+            tensors.extend(last.iter().map(|last| writes(names[1], last, state_shape)));
         }
         check_tensors(&tensors, self.dtype)?;
         if let Some(lengths) = lengths {
             queue.require_on_device("the list of lengths", lengths)?;
-            if lengths.len() != state_shape[1] || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null()
-            {
-                return Err(Error::Invalid(format!(
-                    "a batch of {0} needs {0} lengths, aligned to 4 bytes",
-                    state_shape[1]
-                )));
+            if lengths.len() != *batch || !lengths.as_ptr().is_aligned() || lengths.as_ptr().is_null() {
+                let why = format!("a batch of {batch} needs {batch} lengths, aligned to 4 bytes");
+                return Err(Error::Invalid(why));
             }
-            if let Some(other) =
-                tensors.iter().find(|tensor| tensor.is_written && tensor.overlaps(&lengths.bytes()))
-            {
+            let bytes = lengths.bytes();
+            if let Some(other) = tensors.iter().find(|tensor| tensor.is_written && tensor.overlaps(&bytes)) {
                 return Err(Error::Invalid(format!("{} overlaps the lengths", other.name)));
             }
         }

@@ -101,10 +101,7 @@ pub struct Platform {
     /// Parses the part of a name after the colon.
     pub parse: fn(Option<&str>) -> std::result::Result<Selector, String>,
     /// Describes a device without opening it, since that can take seconds.
-    #[cfg_attr(
-        not(feature = "harness"),
-        expect(dead_code, reason = "the library opens a device without describing it")
-    )]
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only the harness describes devices"))]
     pub describe: fn(DeviceId) -> Result<DeviceInfo>,
     pub open: fn(DeviceId) -> Result<SharedBackend>,
 }
@@ -124,10 +121,7 @@ pub struct DeviceId {
 }
 
 #[derive(Debug, Clone)]
-#[cfg_attr(
-    not(feature = "harness"),
-    expect(dead_code, reason = "only reports and baselines read some fields")
-)]
+#[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only the harness reads some fields"))]
 pub struct DeviceInfo {
     pub id: DeviceId,
     pub name: String,
@@ -180,8 +174,8 @@ impl DeviceInfo {
 }
 
 impl Platform {
-    pub const fn device(&'static self, detail: Selector) -> DeviceId {
-        DeviceId { platform: self, selector: detail }
+    pub const fn device(&'static self, selector: Selector) -> DeviceId {
+        DeviceId { platform: self, selector }
     }
 
     /// A `parse` for devices that are numbered.

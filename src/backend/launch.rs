@@ -30,23 +30,14 @@ pub enum LaunchKind {
 
 impl Grid {
     pub fn new(blocks: u32, threads: u32, lds_bytes: u32) -> Self {
-        Self {
-            blocks,
-            threads,
-            lds_bytes,
-            overlaps: false,
-            launch_kind: LaunchKind::Independent,
-            is_split: false,
-        }
+        let launch_kind = LaunchKind::Independent;
+        Self { blocks, threads, lds_bytes, overlaps: false, launch_kind, is_split: false }
     }
 }
 
 /// The one argument of a kernel.
 #[derive(Clone, Copy)]
-#[cfg_attr(
-    not(feature = "torch"),
-    expect(dead_code, reason = "only a caller's workspace needs the setup kernels")
-)]
+#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only PyTorch needs setup kernels"))]
 pub enum Argument<'a> {
     Table(&'a Launch),
     Recurrence(&'a Recurrence),
@@ -61,7 +52,7 @@ impl Argument<'_> {
             Self::Table(launch) => ptr::from_ref(launch).cast(),
             Self::Recurrence(layer) => ptr::from_ref(layer).cast(),
             Self::UploadChunk(chunk) => ptr::from_ref(chunk).cast(),
-            Self::ExpertTable(routing) => ptr::from_ref(routing).cast(),
+            Self::ExpertTable(table) => ptr::from_ref(table).cast(),
             Self::BiasPairs(pairs) => ptr::from_ref(pairs).cast(),
         }
     }

@@ -44,8 +44,7 @@ pub fn load_with<Table>(
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
     let (library, path) = find(flags, vendor.into(), names, preferred).map_err(Error::Unsupported)?;
-    let table = bind(library)?;
-    Ok(Loaded { table: Box::leak(table.into()), path })
+    Ok(Loaded { table: Box::leak(bind(library)?.into()), path })
 }
 
 /// Binds the first of `names` that the process has already loaded, from any path.

@@ -42,14 +42,15 @@ impl FromStr for DeviceId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, detail) = text.split_once(':').map_or((text, None), |(name, detail)| (name, Some(detail)));
+        let (name, selector) =
+            text.split_once(':').map_or((text, None), |(name, selector)| (name, Some(selector)));
         let platform = PLATFORMS.iter().find(|platform| platform.name == name).ok_or_else(|| match name {
             "host" => "`host` is the emulator, and this build lacks the feature `emulator`".into(),
             _ => {
-                let forms = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.syntax));
-                format!("a device is one of `gpu`, {}", forms.join(", "))
+                let syntaxes = Vec::from_iter(PLATFORMS.iter().map(|platform| platform.syntax));
+                format!("a device is one of `gpu`, {}", syntaxes.join(", "))
             }
         })?;
-        (platform.parse)(detail).map(|detail| platform.device(detail))
+        (platform.parse)(selector).map(|selector| platform.device(selector))
     }
 }

@@ -34,11 +34,9 @@ impl TimeoutFlag {
         if is_idle {
             self.atomic().store(0, Ordering::Relaxed);
         }
-        Err(Error::Device(
-            "a recurrent layer's blocks gave up waiting for each other, so its results are wrong: \
-             other work occupied part of the GPU for many seconds"
-                .into(),
-        ))
+        let why = "a recurrent layer's blocks gave up waiting for each other, so its results are wrong: \
+                   other work occupied part of the GPU for many seconds";
+        Err(Error::Device(why.into()))
     }
 }
 

@@ -10,10 +10,13 @@ use crate::sys::capi::*;
 
 /// The choice that has this number in the header.
 pub fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
-    let found = choices.iter().find(|(value, _)| value.cast_signed() == number).map(|&(_, choice)| choice);
-    found.ok_or_else(|| {
-        Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"))
-    })
+    let unknown =
+        || Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"));
+    choices
+        .iter()
+        .find(|(value, _)| value.cast_signed() == number)
+        .map(|&(_, choice)| choice)
+        .ok_or_else(unknown)
 }
 
 pub fn flag(name: &str, number: i32) -> Result<bool> {
@@ -111,16 +114,14 @@ pub unsafe fn products(start: *const wavefill_product, count: usize) -> Result<V
 
 /// # Safety
 /// As for `memory::from`.
-pub unsafe fn views(device: &SharedBackend, all: &[wavefill_operands]) -> Result<Vec<ProblemBuffers>> {
+pub unsafe fn buffers(device: &SharedBackend, all: &[wavefill_operands]) -> Result<Vec<ProblemBuffers>> {
     // SAFETY: the caller's promise.
     let from = |name, start| unsafe { memory::from(device, name, start) };
-    let views = |given: &wavefill_operands| {
+    let of_one = |given: &wavefill_operands| {
         let operands = Operands { a: from("a", given.a)?, b: from("b", given.b)?, c: from("c", given.c)? };
-        Ok(ProblemBuffers {
-            operands,
-            bias: (!given.bias.is_null()).then(|| from("bias", given.bias)).transpose()?,
-        })
+        let bias = (!given.bias.is_null()).then(|| from("bias", given.bias)).transpose()?;
+        Ok(ProblemBuffers { operands, bias })
     };
-    let of_product = |(index, given)| views(given).map_err(|error: Error| error.in_product(index));
+    let of_product = |(index, given)| of_one(given).map_err(|error: Error| error.in_product(index));
     all.iter().enumerate().map(of_product).collect()
 }

@@ -136,9 +136,8 @@ unsafe extern "C" fn wavefill_torch_plan_experts(
         create_plan(context, dtype, out, |context, dtype| {
             let layer = &aligned("layer", layer, 1)?[0];
             let layer = Gemm::with_output(product(layer).stride_b(layer.stride_b), dtype, dtype.stored())?;
-            Ok(Plan::Experts(
-                ExpertsPlan::new(context.device.planner(), &layer, experts, is_ragged_k != 0)?.into(),
-            ))
+            let plan = ExpertsPlan::new(context.device.planner(), &layer, experts, is_ragged_k != 0)?;
+            Ok(Plan::Experts(plan.into()))
         })
     }
 }

@@ -24,21 +24,15 @@ pub fn allocate(device: &SharedBackend, bytes: usize) -> Result<*mut c_void> {
 pub fn free(device: &SharedBackend, start: *const c_void) -> Result<()> {
     // Freeing waits for the device, so it happens after the lock is released.
     let removed = locked(&ALLOCATIONS).remove(&key(device, start));
-    match removed.is_some() || start.is_null() {
-        true => Ok(()),
-        false => Err(Error::Invalid(
-            "`memory` is not from wavefill_malloc on this device, or was freed already".into(),
-        )),
-    }
+    let why = "`memory` is not from wavefill_malloc on this device, or was freed already";
+    if removed.is_some() || start.is_null() { Ok(()) } else { Err(Error::Invalid(why.into())) }
 }
 
 /// Whether it points into an OpenCL device's memory, where the host would fault.
 pub fn is_opencl_address(start: *const c_void) -> bool {
+    let holds = |buffer: &Buffer<u8>| start.addr().wrapping_sub(buffer.as_ptr().addr()) < buffer.len();
     // A host address has a zero top byte unless it is tagged, so this rarely takes the lock.
-    start.addr() >> 56 != 0
-        && locked(&ALLOCATIONS)
-            .iter()
-            .any(|(&(_, first), buffer)| (first..first + buffer.len()).contains(&start.addr()))
+    start.addr() >> 56 != 0 && locked(&ALLOCATIONS).values().any(holds)
 }
 
 /// The buffer from `start` to the end of its allocation. C gives no lengths, so other memory is taken to be long enough.
@@ -82,11 +76,6 @@ pub unsafe fn exactly<T>(
     }
     // SAFETY: the caller's promise.
     let rest = unsafe { from(device, name, if bytes == 0 { std::ptr::null() } else { start.cast() })? };
-    let too_short = |_| {
-        Error::Invalid(format!(
-            "`{name}` needs {bytes} bytes, and its allocation has {} from there",
-            rest.len()
-        ))
-    };
-    rest.slice(..bytes).map(|buffer| buffer.cast()).map_err(too_short)
+    let why = || format!("`{name}` needs {bytes} bytes, and its allocation has {} from there", rest.len());
+    rest.slice(..bytes).map(|buffer| buffer.cast()).map_err(|_| Error::Invalid(why()))
 }

@@ -6,7 +6,6 @@ pub mod boundary;
 mod caller_workspace;
 mod memory;
 mod rnn;
-
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -62,12 +61,8 @@ unsafe extern "C" fn wavefill_device_open(
     // SAFETY: the header's terms.
     unsafe {
         Handle::create(out, || {
-            Device::open(
-                &(!name.is_null())
-                    .then(|| CStr::from_ptr(name))
-                    .ok_or_else(|| null("name"))?
-                    .to_string_lossy(),
-            )
+            let name = (!name.is_null()).then(|| CStr::from_ptr(name)).ok_or_else(|| null("name"))?;
+            Device::open(&name.to_string_lossy())
         })
     }
 }
@@ -140,10 +135,8 @@ unsafe extern "C" fn wavefill_upload(
     // SAFETY: the header's terms.
     status_of(|| unsafe {
         let queue = Handle::get(stream)?;
-        queue.write(
-            &memory::exactly(&queue.device, "to", to.cast::<u8>(), bytes)?,
-            listed("from", from.cast(), bytes)?,
-        )
+        let to = memory::exactly(&queue.device, "to", to.cast::<u8>(), bytes)?;
+        queue.write(&to, listed("from", from.cast(), bytes)?)
     })
 }
 
@@ -217,13 +210,8 @@ unsafe extern "C" fn wavefill_bind(
     unsafe {
         Handle::create(out, || {
             let (plan, queue) = (Handle::get(plan)?, Handle::get(stream)?);
-            Executable::bind_gemms(
-                plan,
-                queue,
-                arguments::views(&queue.device, listed("operands", operands, count)?)?,
-                None,
-            )
-            .map(Binding)
+            let problems = arguments::buffers(&queue.device, listed("operands", operands, count)?)?;
+            Executable::bind_gemms(plan, queue, problems, None).map(Binding)
         })
     }
 }
@@ -243,7 +231,7 @@ unsafe extern "C" fn wavefill_bind_experts(
             let experts =
                 plan.experts.ok_or_else(|| Error::Invalid("the plan is not one of experts".into()))?;
             let counts = memory::exactly(&queue.device, "row_counts", row_counts, experts as usize)?;
-            let problems = arguments::views(&queue.device, listed("operands", operands, 1)?)?;
+            let problems = arguments::buffers(&queue.device, listed("operands", operands, 1)?)?;
             Executable::bind_gemms(plan, queue, problems, Some(&counts)).map(Binding)
         })
     }

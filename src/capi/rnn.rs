@@ -18,14 +18,11 @@ fn parse_rnn(given: &wavefill_rnn) -> Result<(Rnn, [usize; 2])> {
         (WAVEFILL_RNN_TANH, Cell::Tanh),
         (WAVEFILL_RNN_RELU, Cell::Relu),
     ];
-    let rnn = Rnn::new(
-        one_of("cell", given.cell, &cells)?,
-        size("input", given.input)?,
-        size("hidden", given.hidden)?,
-    )
-    .layers(size("layers", given.layers)?)
-    .bidirectional(flag("bidirectional", given.bidirectional)?)
-    .batch_first(flag("batch_first", given.batch_first)?);
+    let cell = one_of("cell", given.cell, &cells)?;
+    let rnn = Rnn::new(cell, size("input", given.input)?, size("hidden", given.hidden)?)
+        .layers(size("layers", given.layers)?)
+        .bidirectional(flag("bidirectional", given.bidirectional)?)
+        .batch_first(flag("batch_first", given.batch_first)?);
     let [steps, batch] = [size("steps", given.steps)?, size("batch", given.batch)?];
     rnn.check(steps, batch).map(|()| (rnn, [steps, batch]))
 }
@@ -44,23 +41,17 @@ pub(super) unsafe extern "C" fn wavefill_rnn_plan_create(
         Handle::create(out, || {
             require_size("rnn", rnn, "wavefill_rnn_of")?;
             let (dtype, (rnn, sizes)) = (element_type(dtype)?, parse_rnn(&*rnn)?);
-            let read_set = |(index, set): (usize, &wavefill_rnn_weights)| {
-                let mut all = [None; 4];
-                let given = [set.weight_ih, set.weight_hh, set.bias_ih, set.bias_hh]
-                    .into_iter()
-                    .zip(weight_counts(&rnn, index));
-                for (to, (start, count)) in
-                    all.iter_mut().zip(given).filter(|(_, (start, _))| !start.is_null())
-                {
-                    *to = Some(listed("weights", start.cast(), count.saturating_mul(dtype.bytes()))?);
-                }
-                Ok(all)
+            let read = |start: *const c_void, count: usize| {
+                let bytes = count.saturating_mul(dtype.bytes());
+                (!start.is_null()).then(|| listed("weights", start.cast(), bytes)).transpose()
             };
-            let weights = listed("weights", weights, count)?
-                .iter()
-                .enumerate()
-                .map(read_set)
-                .collect::<Result<Vec<_>>>()?;
+            let read_set = |(index, set): (usize, &wavefill_rnn_weights)| {
+                let [input, recurrent, bias, _] = weight_counts(&rnn, index);
+                let matrices = (read(set.weight_ih, input)?, read(set.weight_hh, recurrent)?);
+                Ok([matrices.0, matrices.1, read(set.bias_ih, bias)?, read(set.bias_hh, bias)?])
+            };
+            let sets = listed("weights", weights, count)?.iter().enumerate();
+            let weights = sets.map(read_set).collect::<Result<Vec<_>>>()?;
             RawPlan::new(Handle::get(device)?, dtype, &rnn, &weights, sizes)
         })
     }
@@ -87,9 +78,8 @@ pub(super) unsafe extern "C" fn wavefill_rnn_bind(
             let [input_shape, output_shape, state_shape] = plan.shapes;
             let tensor = |name, start: *const c_void, shape: [usize; 3]| {
                 let bytes = shape.iter().product::<usize>() * plan.dtype.bytes();
-                (!start.is_null())
-                    .then(|| memory::exactly(&queue.device, name, start.cast::<u8>(), bytes))
-                    .transpose()
+                let buffer = || memory::exactly(&queue.device, name, start.cast::<u8>(), bytes);
+                (!start.is_null()).then(buffer).transpose()
             };
             let lengths = || memory::exactly(&queue.device, "lengths", given.lengths, state_shape[1]);
             let buffers = RawBuffers {

@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 
 use bytemuck::Pod;
 
-use super::arguments::{is_transposed, size, views};
+use super::arguments::{buffers, is_transposed, size};
 use super::boundary::status_of;
 use super::memory;
 use crate::api::Device;
@@ -48,54 +48,47 @@ unsafe fn fetch<T: Pod>(queue: &Queue, (name, list): (&str, *const T), count: us
     queue.download(&unsafe { memory::exactly(&queue.device, name, list, count) }?)
 }
 
-struct Call {
+/// `sizes` has the lists of m, n, k and the leading dimensions, and `addresses` those of A, B and C.
+///
+/// # Safety
+/// As the header says.
+unsafe fn run(
     dtype: Dtype,
-    transposes: [c_int; 2],
-    scalars: [f64; 2],
-    /// m, n, k and the leading dimensions.
+    [trans_a, trans_b]: [c_int; 2],
+    [alpha, beta]: [f64; 2],
     sizes: [*const c_int; 6],
-    /// A, B and C.
     addresses: [*const usize; 3],
     count: c_int,
     stream: *mut c_void,
-}
+) -> Result<()> {
+    const SIZES: [&str; 6] = ["m", "n", "k", "lda", "ldb", "ldc"];
+    let (trans_a, trans_b) = (is_transposed("trans_a", trans_a)?, is_transposed("trans_b", trans_b)?);
+    let count @ 1.. = size("count", count.into())? else { return Ok(()) };
+    let device = Device::open(if stream.is_null() { "auto" } else { "gpu" })?;
+    // SAFETY: the caller's promise.
+    let (queue, sizes, addresses) = unsafe {
+        let queue = queue_for(device, stream);
+        let sizes = SIZES.into_iter().zip(sizes).map(|list| fetch(&queue, list, count));
+        let addresses = ["a", "b", "c"].into_iter().zip(addresses).map(|list| fetch(&queue, list, count));
+        (queue.clone(), sizes.collect::<Result<Vec<_>>>()?, addresses.collect::<Result<Vec<_>>>()?)
+    };
 
-impl Call {
-    /// # Safety
-    /// As the header says.
-    unsafe fn run(self) -> Result<()> {
-        const SIZES: [&str; 6] = ["m", "n", "k", "lda", "ldb", "ldc"];
-        let ([trans_a, trans_b], [alpha, beta]) = (self.transposes, self.scalars);
-        let (trans_a, trans_b) = (is_transposed("trans_a", trans_a)?, is_transposed("trans_b", trans_b)?);
-        let count @ 1.. = size("count", self.count.into())? else { return Ok(()) };
-        let device = Device::open(if self.stream.is_null() { "auto" } else { "gpu" })?;
-        // SAFETY: the caller's promise.
-        let (queue, sizes, addresses) = unsafe {
-            let queue = queue_for(device, self.stream);
-            let sizes = SIZES.into_iter().zip(self.sizes).map(|list| fetch(&queue, list, count));
-            let addresses =
-                ["a", "b", "c"].into_iter().zip(self.addresses).map(|list| fetch(&queue, list, count));
-            (queue.clone(), sizes.collect::<Result<Vec<_>>>()?, addresses.collect::<Result<Vec<_>>>()?)
-        };
-
-        let product = |index: usize| {
-            let [m, n, k, lda, ldb, ldc] =
-                std::array::from_fn(|which| size(SIZES[which], sizes[which][index].into()));
-            let product = Product::new(m?, n?, k?).column_major(true).trans_a(trans_a).trans_b(trans_b);
-            Ok(product.lda(lda?).ldb(ldb?).ldc(ldc?).alpha(alpha).beta(beta))
-        };
-        let products =
-            (0..count).map(|index| product(index).map_err(|error: crate::Error| error.in_product(index)));
-        let plan = device.plan(&products.collect::<Result<Vec<_>>>()?, self.dtype, self.dtype)?;
-        let operands = (0..count).map(|index| {
-            let [a, b, c] =
-                [0, 1, 2].map(|which| std::ptr::with_exposed_provenance_mut(addresses[which][index]));
-            wavefill_operands { a, b, c, bias: std::ptr::null() }
-        });
-        // SAFETY: the caller's promise.
-        let problems = unsafe { views(device.shared(), &operands.collect::<Vec<_>>())? };
-        Executable::bind_gemms(&plan, &queue, problems, None)?.run()
-    }
+    let product = |index: usize| {
+        let [m, n, k, lda, ldb, ldc] =
+            std::array::from_fn(|which| size(SIZES[which], sizes[which][index].into()));
+        let product = Product::new(m?, n?, k?).column_major(true).trans_a(trans_a).trans_b(trans_b);
+        Ok(product.lda(lda?).ldb(ldb?).ldc(ldc?).alpha(alpha).beta(beta))
+    };
+    let products =
+        (0..count).map(|index| product(index).map_err(|error: crate::Error| error.in_product(index)));
+    let plan = device.plan(&products.collect::<Result<Vec<_>>>()?, dtype, dtype)?;
+    let operands = (0..count).map(|index| {
+        let [a, b, c] = [0, 1, 2].map(|which| std::ptr::with_exposed_provenance_mut(addresses[which][index]));
+        wavefill_operands { a, b, c, bias: std::ptr::null() }
+    });
+    // SAFETY: the caller's promise.
+    let problems = unsafe { buffers(device.shared(), &operands.collect::<Vec<_>>())? };
+    Executable::bind_gemms(&plan, &queue, problems, None)?.run()
 }
 
 macro_rules! vbatched {
@@ -118,17 +111,10 @@ macro_rules! vbatched {
             count: c_int,
             stream: *mut c_void,
         ) -> wavefill_status {
-            let call = Call {
-                dtype: Dtype::$dtype,
-                transposes: [trans_a, trans_b],
-                scalars: [alpha.into(), beta.into()],
-                sizes: [m, n, k, lda, ldb, ldc],
-                addresses: [a.cast(), b.cast(), c.cast()],
-                count,
-                stream,
-            };
+            let (transposes, scalars) = ([trans_a, trans_b], [alpha.into(), beta.into()]);
+            let (sizes, addresses) = ([m, n, k, lda, ldb, ldc], [a.cast(), b.cast(), c.cast()]);
             // SAFETY: the header's terms.
-            status_of(|| unsafe { call.run() })
+            status_of(|| unsafe { run(Dtype::$dtype, transposes, scalars, sizes, addresses, count, stream) })
         }
     };
 }

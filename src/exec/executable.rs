@@ -63,12 +63,9 @@ unsafe impl Send for Executable {}
 unsafe impl Sync for Executable {}
 
 pub fn require_arch(planned: &Arch, queue: &Queue) -> Result<()> {
-    match queue.device.arch()?.name() {
-        name if name == planned.name() => Ok(()),
-        name => {
-            Err(Error::Invalid(format!("the plan is for {}, and the stream is on {name}", planned.name())))
-        }
-    }
+    let (planned, actual) = (planned.name(), queue.device.arch()?.name());
+    let mismatch = || Error::Invalid(format!("the plan is for {planned}, and the stream is on {actual}"));
+    if planned == actual { Ok(()) } else { Err(mismatch()) }
 }
 
 /// Building. Every launch that is added must stay within memory that outlives the executable's runs.

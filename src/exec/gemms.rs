@@ -29,7 +29,8 @@ impl Executable {
         if let (Some(_), Some(row_counts)) = (plan.experts, row_counts) {
             argument.row_counts = row_counts.as_ptr();
             bound.memory.push(row_counts.bytes());
-            // One block rewrites the table. Whatever the row counts are, it stays within the operands and the grid.
+            // One block rewrites the table, if the GEMM has any. Whatever the row counts are, the table stays within the
+            // operands and the grid.
             let threads = plan.blocks().min(1);
             bound.kernels.push(Kernel::setup(&EXPERTS, &plan.arch, threads, KernelArgument::Table(argument)));
         }

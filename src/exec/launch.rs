@@ -13,7 +13,7 @@ pub struct Kernel {
     pub argument: KernelArgument,
 }
 
-/// The last three are for the setup kernels that prepare a caller-owned workspace, which are never traced.
+/// The last three are for the setup kernels, which prepare a caller-owned workspace and are never traced.
 pub enum KernelArgument {
     Table(Launch),
     Recurrent(Box<Recurrent>),

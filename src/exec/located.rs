@@ -17,16 +17,16 @@ impl BoundProblem {
     /// The problems that have any output. Unlike our kernels, a baseline may read A and B even when alpha is 0.
     pub fn all(group: &[Gemm], queue: &Queue, problems: &[ProblemBuffers]) -> Result<Vec<Self>> {
         let with_output = group.iter().zip(problems).filter(|(gemm, _)| !gemm.is_empty());
-        let locate = |(&gemm, views): (&Gemm, &ProblemBuffers)| {
-            Ok(Self { gemm, first: views.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
+        let locate = |(&gemm, buffers): (&Gemm, &ProblemBuffers)| {
+            Ok(Self { gemm, first: buffers.locate(queue, &gemm, gemm.elements(), gemm.bias_elements())? })
         };
         with_output.map(locate).collect()
     }
 
     pub fn product(&self, index: usize) -> Operands<*mut u8> {
-        let strides =
-            self.gemm.strides().zip(self.gemm.stored_dtypes()).map(|(stride, dtype)| stride * dtype.bytes());
-        self.first.operands.zip(strides).map(|(first, stride)| first.wrapping_add(index * stride))
+        let strides = self.gemm.strides().zip(self.gemm.stored_dtypes());
+        let offsets = strides.map(|(stride, dtype)| index * stride * dtype.bytes());
+        self.first.operands.zip(offsets).map(|(first, offset)| first.wrapping_add(offset))
     }
 
     pub fn addresses(&self, index: usize) -> Addresses {
@@ -35,8 +35,7 @@ impl BoundProblem {
 
     /// The address is meaningless unless the problem has a bias.
     pub fn bias(&self, index: usize) -> *const u8 {
-        self.first
-            .bias
-            .wrapping_add(index * self.gemm.product().bias_stride * self.gemm.stored_dtypes().c.bytes())
+        let stride_bytes = self.gemm.product().bias_stride * self.gemm.stored_dtypes().c.bytes();
+        self.first.bias.wrapping_add(index * stride_bytes)
     }
 }

@@ -52,8 +52,8 @@ impl Executable {
 
         let (mut packed, mut layers) = (vec![[Vec::new(), Vec::new()]; plan.steps.len()], Vec::new());
         for launch in &plan.launches {
-            layers
-                .push(launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue)).transpose()?);
+            let layer = launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue));
+            layers.push(layer.transpose()?);
             for (index, step) in launch.steps.iter().map(|&index| (index, &plan.steps[index])) {
                 if matches!(step.op, Op::Convolution(..) | Op::Pool(..)) {
                     packed[index] = parameters(step, plan.dtype, launch.interleaves_filters())
@@ -85,20 +85,16 @@ impl Executable {
                 continue;
             }
             let tables = plan.tables(launch, &bases);
-            let table = bound.add_table(&tables.descriptors);
-            let mut argument =
-                Launch::new(&tables.descriptors, table, launch.threads, Element::of(plan.dtype)?);
+            let (descriptors, table) = (&tables.descriptors, bound.add_table(&tables.descriptors));
+            let mut argument = Launch::new(descriptors, table, launch.threads, Element::of(plan.dtype)?);
             match tables.windows.is_empty() {
                 true => argument.mappings = bound.add_table(&tables.mappings),
                 false => argument.windows = bound.add_table(&tables.windows),
             }
             let is_split = launch.products.as_ref().is_some_and(Plan::is_split);
             let grid = Grid { is_split, ..Grid::new(launch.blocks, launch.threads, launch.lds_bytes) };
-            bound.kernels.push(Kernel {
-                entry: launch.entry,
-                grid,
-                argument: KernelArgument::Table(argument),
-            });
+            let argument = KernelArgument::Table(argument);
+            bound.kernels.push(Kernel { entry: launch.entry, grid, argument });
         }
         bound.checks_timeout = true;
         bound.can_overlap = plan.arch.gpu().is_some_and(|gpu| gpu.family == Family::Hopper)
@@ -129,8 +125,8 @@ impl Executable {
         steps: usize,
         gemms: impl IntoIterator<Item = &'a Plan>,
     ) -> Result<Self> {
-        let (counters, [counter_bytes, partial_bytes]) =
-            (steps * TABLE_BYTES_PER_STEP, Workspace::max_scratch_bytes(gemms));
+        let [counter_bytes, partial_bytes] = Workspace::max_scratch_bytes(gemms);
+        let counters = steps * TABLE_BYTES_PER_STEP;
         let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
         let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
         Ok(Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout))
@@ -144,11 +140,9 @@ impl Executable {
         storages: &[Buffer<u8>],
     ) -> Result<Vec<(Gemm, ProblemBuffers)>> {
         let queue = &self.queue;
-        let (Op::Recurrent(op), shape) = (&step.op, layer.plan.shape) else {
-            unreachable!("only a recurrent step has such a plan")
-        };
-        let packed =
-            packed_filters(&op.weights, &Packing::dense(&op.weights, shape.dtype), shape.dtype, false);
+        let Op::Recurrent(op) = &step.op else { unreachable!("only a recurrent step has such a plan") };
+        let (cell, dtype) = (layer.plan.shape.cell, layer.plan.shape.dtype);
+        let packed = packed_filters(&op.weights, &Packing::dense(&op.weights, dtype), dtype, false);
         let weights = queue.upload(&packed.map_err(|error| error.with_context(&step.name))?)?;
         let extras = queue.upload(&op.extras)?;
         let lengths = match &self.lengths {
@@ -160,7 +154,7 @@ impl Executable {
         let strided = |place: &Placement, axes: [usize; 4]| {
             let [step, row, direction, unit] =
                 axes.map(|axis| place.layout.strides.get(axis).map_or(0, |&stride| stride as i32));
-            let offset = place.layout.offset * shape.dtype.bytes() as isize;
+            let offset = place.layout.offset * dtype.bytes() as isize;
             let start = storages[place.storage].as_ptr().wrapping_offset(offset).cast();
             Strided { start, step, row, direction, unit }
         };
@@ -168,7 +162,7 @@ impl Executable {
             [0, 1].map(|at| places.get(at).map(|state| strided(state, [3, 1, 0, 2])).unwrap_or_default())
         };
         let projected = &step.inputs[0];
-        assert!(shape.cell.gates() == 1 || projected.layout.strides[4] == 1, "a unit's gates are adjacent");
+        assert!(cell.gates() == 1 || projected.layout.strides[4] == 1, "a unit's gates are adjacent");
         let argument = Recurrence {
             projected: strided(projected, [0, 1, 2, 3]),
             output: strided(&step.output, [0, 1, 2, 3]),
@@ -190,10 +184,10 @@ impl Executable {
         self.memory.extend([weights.clone(), extras.bytes()]);
         self.memory.extend(scratch.iter().flatten().cloned().chain(lengths.map(|lengths| lengths.bytes())));
         let [_, _, Some(a), Some(sums), _] = scratch else { return Ok(Vec::new()) };
-        let with_views = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
+        let with_buffers = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
             let (b, c) = (weights.slice(b_offset..)?, sums.slice(c_offset..)?);
             Ok((plan.group[0], ProblemBuffers { operands: Operands { a: a.clone(), b, c }, bias: None }))
         };
-        layer.gemms().iter().zip(layer.phase_offsets()).map(with_views).collect()
+        layer.gemms().iter().zip(layer.phase_offsets()).map(with_buffers).collect()
     }
 }

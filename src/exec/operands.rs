@@ -59,15 +59,13 @@ pub fn check(
     problems: &[ProblemBuffers],
     row_counts: Option<&Buffer<i32>>,
 ) -> Result<Vec<Addresses>> {
-    if problems.len() != plan.group.len() {
-        let (planned, given) = (plan.group.len(), problems.len());
-        return Err(Error::Invalid(format!(
-            "the plan has {planned} products, and buffers were given for {given}"
-        )));
+    let (planned, given) = (plan.group.len(), problems.len());
+    if planned != given {
+        let why = format!("the plan has {planned} products, and buffers were given for {given}");
+        return Err(Error::Invalid(why));
     }
-    let (mut addresses, mut footprints) =
-        (Vec::with_capacity(problems.len()), Vec::with_capacity(3 * problems.len()));
-    for (index, (gemm, views)) in plan.group.iter().zip(problems).enumerate() {
+    let (mut addresses, mut footprints) = (Vec::with_capacity(given), Vec::with_capacity(3 * given));
+    for (index, (gemm, buffers)) in plan.group.iter().zip(problems).enumerate() {
         let weights = plan.experts.map_or(Ok(*gemm), |experts| gemm.expert_weights(experts as usize))?;
         let mut elements = gemm.elements();
         if gemm.effective_k() == 0 {
@@ -75,9 +73,8 @@ pub fn check(
         } else if plan.experts.is_some() {
             elements.b = weights.elements().b;
         }
-        let located = views
-            .locate(queue, gemm, elements, weights.bias_elements())
-            .map_err(|error| error.in_product(index))?;
+        let located = buffers.locate(queue, gemm, elements, weights.bias_elements());
+        let located = located.map_err(|error| error.in_product(index))?;
         footprints.extend(Footprint::all(index, &weights, gemm, located, elements));
         addresses.push(located);
     }

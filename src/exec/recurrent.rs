@@ -21,8 +21,8 @@ pub struct RecurrentLayer {
     may_step: bool,
 }
 
-/// The size, offset or address of each part of a layer's scratch: the buffer and the turn counters of the flagged
-/// exchange, which must start as zeros, and then the operands, the sums and the kept state of `CellStep`.
+/// The size, offset or address of each part of a layer's scratch: the buffer and the epochs of the flagged
+/// exchange, which must start as zeros, and then the operands, the sums and the saved state of `CellStep`.
 pub type Scratch<T> = [T; 5];
 
 impl RecurrentLayer {
@@ -42,7 +42,7 @@ impl RecurrentLayer {
         if tiling.exchange != Exchange::Block {
             match queue.device.cooperative_support(tiling.entry, grid)? {
                 CooperativeSupport::Unsupported => return stepwise(plan),
-                cooperation => may_step = cooperation != CooperativeSupport::Anywhere,
+                support => may_step = support != CooperativeSupport::Anywhere,
             }
             block_groups.timeout_flag = queue.timeout_flag()?;
             block_groups.spin_limit = queue.device.spin_limit();
@@ -57,15 +57,15 @@ impl RecurrentLayer {
 
     /// Zero for what is not used.
     pub fn scratch_bytes(&self) -> Scratch<usize> {
-        let [buffer, turns] = match self.plan.tiling.zip(self.persistent) {
+        let [buffer, epochs] = match self.plan.tiling.zip(self.persistent) {
             Some((tiling, (_, grid))) if tiling.exchange == Exchange::Memory => {
                 [tiling.launched_block_groups * tiling.exchange_words(), grid.blocks]
             }
             _ => [0; 2],
         };
-        let [operands, sums, kept] =
+        let [operands, sums, saved] =
             if self.may_step { self.plan.shape.stepwise_buffer_bytes() } else { [0; 3] };
-        [4 * buffer as usize, 4 * turns as usize, operands, sums, kept]
+        [4 * buffer as usize, 4 * epochs as usize, operands, sums, saved]
     }
 
     /// For each phase, the byte offsets of its GEMM's B in the weights, and of its C in the sums.
@@ -78,11 +78,11 @@ impl RecurrentLayer {
 
     /// `argument` has the addresses of the layer's tensors and weights. Each GEMM takes one descriptor in the tables.
     pub fn add_to(&self, executable: &mut Executable, mut argument: Recurrence, scratch: Scratch<*mut u8>) {
-        let [buffer, turns, a, sums, kept] = scratch;
+        let [buffer, epochs, a, sums, saved] = scratch;
         argument.block_groups =
-            BlockGroups { exchange_buffer: buffer.cast(), epochs: turns.cast(), ..self.block_groups };
+            BlockGroups { exchange_buffer: buffer.cast(), epochs: epochs.cast(), ..self.block_groups };
         argument.cell_step =
-            CellStep { operands: a.cast(), sums: sums.cast(), saved_state: kept.cast(), step: -1, phase: 0 };
+            CellStep { operands: a.cast(), sums: sums.cast(), saved_state: saved.cast(), step: -1, phase: 0 };
         let gemm = |(plan, [b_offset, c_offset]): (&Plan, [usize; 2])| {
             let b = argument.weights.cast::<u8>().cast_mut().wrapping_add(b_offset);
             let operands = Operands { a, b, c: sums.wrapping_add(c_offset) };
@@ -92,9 +92,9 @@ impl RecurrentLayer {
             executable.gemm(plan, &descriptors)
         };
         let gemms = self.gemms().iter().zip(self.phase_offsets()).map(gemm).collect();
-        let cell =
-            (self.plan.cell_kernel, Grid::new(self.plan.cell_blocks(), self.plan.cell_kernel.threads, 0));
-        let (entry, grid) = self.persistent.unwrap_or((cell.0, Grid { blocks: 0, ..cell.1 }));
+        let cell_kernel = self.plan.cell_kernel;
+        let cell = (cell_kernel, Grid::new(self.plan.cell_blocks(), cell_kernel.threads, 0));
+        let (entry, grid) = self.persistent.unwrap_or((cell_kernel, Grid { blocks: 0, ..cell.1 }));
         let argument = KernelArgument::Recurrent(Recurrent { argument, cell, gemms }.into());
         executable.kernels.push(Kernel { entry, grid, argument });
     }

@@ -52,10 +52,9 @@ pub fn packed_filters(
             let first = filter / per_group % merged * channels;
             for (tap, to) in packed.chunks_mut(packing.channels).take(packing.taps).enumerate() {
                 let from = weights[tap..].iter().step_by(packing.taps);
-                to[first..]
-                    .iter_mut()
-                    .zip(from)
-                    .for_each(|(to, &weight)| *to = if weight.abs() <= underflow { 0.0 } else { weight });
+                for (to, &weight) in to[first..].iter_mut().zip(from) {
+                    *to = if weight.abs() <= underflow { 0.0 } else { weight };
+                }
             }
         }
         for sixteen in packed.as_chunks_mut::<16>().0.iter_mut().filter(|_| interleaves) {
@@ -81,12 +80,9 @@ fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
 /// Refuses weights and constants beyond the range of f16, which would silently become infinite.
 pub fn require_range(values: impl IntoIterator<Item = f64>, dtype: Dtype) -> Result<()> {
     let overflows = |value: &f64| value.is_finite() && value.abs() > f16::MAX.to_f64();
-    match (dtype == Dtype::F16).then(|| values.into_iter().find(overflows)).flatten() {
-        Some(value) => Err(Error::Unsupported(format!(
-            "a weight or constant is {value:.1e}, which f16 cannot hold; use bf16 or f32"
-        ))),
-        None => Ok(()),
-    }
+    let found = (dtype == Dtype::F16).then(|| values.into_iter().find(overflows)).flatten();
+    let why = |value| format!("a weight or constant is {value:.1e}, which f16 cannot hold; use bf16 or f32");
+    found.map_or(Ok(()), |value| Err(Error::Unsupported(why(value))))
 }
 
 pub fn round_into(to: &mut [u8], from: &[f32], dtype: Dtype) {

@@ -12,11 +12,11 @@ const fn entry(name: &'static str, main_loop: Loop, precision: Precision) -> Ent
     Entry { name, main_loop, is_convolution: false, precision, threads: 1, registers: 0, tiles: &[] }
 }
 
-pub fn gemm_entry(precision: Precision, convolves: bool) -> &'static Entry {
+pub fn gemm_entry(precision: Precision, is_convolution: bool) -> &'static Entry {
     const CONVOLUTION: Entry =
         Entry { is_convolution: true, ..entry("cpu_conv", Loop::Core, Precision::F32) };
     match precision {
-        _ if convolves => &CONVOLUTION,
+        _ if is_convolution => &CONVOLUTION,
         Precision::F64 => &const { entry("cpu_gemm_f64", Loop::Core, Precision::F64) },
         _ => &const { entry("cpu_gemm", Loop::Core, Precision::F32) },
     }

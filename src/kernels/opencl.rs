@@ -26,10 +26,7 @@ pub fn hash(arch: &GpuArch) -> u64 {
 
 /// Where a product's loop finds its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    not(feature = "torch"),
-    expect(dead_code, reason = "only PyTorch's operators launch one problem alone")
-)]
+#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only PyTorch launches one problem"))]
 pub enum View {
     Matrices,
     /// Matrices too, for one problem whose descriptor is the kernel's argument.
@@ -65,13 +62,10 @@ impl Variant {
         let (mut source, largest) = (String::new(), entry.largest_tile());
         let smallest = entry.tiles.first().unwrap_or(&largest);
         let each_segment = |text: fn(usize) -> String| (0..self.segments).map(text).collect::<String>();
-        for (name, value) in [
-            ("NAME", entry.name.to_owned()),
-            ("SEGMENT_PARAMETERS", each_segment(|slot| format!("__global char* segment{slot}, "))),
-            ("KEEP_SEGMENTS", each_segment(|slot| format!("segments[{slot}] = segment{slot}; "))),
-        ] {
-            _ = writeln!(source, "#define {name} {value}");
-        }
+        let parameters = each_segment(|slot| format!("__global char* segment{slot}, "));
+        let keep = each_segment(|slot| format!("segments[{slot}] = segment{slot}; "));
+        _ = writeln!(source, "#define NAME {}", entry.name);
+        _ = writeln!(source, "#define SEGMENT_PARAMETERS {parameters}\n#define KEEP_SEGMENTS {keep}");
         for (name, value) in [
             ("SEGMENTS", self.segments as u32),
             ("ELEMENT_BYTES", entry.precision.element_bytes()),

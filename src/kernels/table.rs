@@ -134,7 +134,7 @@ macro_rules! entry {
     };
 }
 
-macro_rules! convolving {
+macro_rules! conv {
     ($($all:tt)*) => {
         Entry { is_convolution: true, ..entry!($($all)*) }
     };
@@ -264,10 +264,9 @@ pub fn tiled_entries(family: Family, precision: Precision) -> &'static [Entry] {
     }
 }
 
-const CONV_DIRECT_16: Entry = convolving!(conv_direct_16, Direct, F32, 512, 128, 16 x 16, 16 x 32);
-const CONV_DIRECT_32: Entry = convolving!(conv_direct_32, Direct, F32, 256, 255, 16 x 32, 32 x 32);
-const CONV_DIRECT_HALF: Entry =
-    convolving!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 16 x 32, 32 x 32);
+const CONV_DIRECT_16: Entry = conv!(conv_direct_16, Direct, F32, 512, 128, 16 x 16, 16 x 32);
+const CONV_DIRECT_32: Entry = conv!(conv_direct_32, Direct, F32, 256, 255, 16 x 32, 32 x 32);
+const CONV_DIRECT_HALF: Entry = conv!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 16 x 32, 32 x 32);
 
 /// The same loops for convolutions. A tile's rows are pixels, and its columns filters.
 pub fn convolution_entries(family: Family, precision: Precision) -> &'static [Entry] {
@@ -275,61 +274,59 @@ pub fn convolution_entries(family: Family, precision: Precision) -> &'static [En
     use Precision::*;
     match (precision, family) {
         (F32, Gcn) => &[
-            convolving!(conv_direct_16, Direct, F32, 512, 128, 16 x 16),
-            convolving!(conv_staged_64, Staged, F32, 256, 84, 32 x 64, 64 x 64),
-            convolving!(conv_staged_128, Staged, F32, 256, 128, 64 x 128),
+            conv!(conv_direct_16, Direct, F32, 512, 128, 16 x 16),
+            conv!(conv_staged_64, Staged, F32, 256, 84, 32 x 64, 64 x 64),
+            conv!(conv_staged_128, Staged, F32, 256, 128, 64 x 128),
         ],
         (F32, Cdna) => &[
-            convolving!(conv_direct_32, Direct, F32, 512, 80, 16 x 16, 16 x 32, 32 x 32),
-            convolving!(conv_staged_64, Staged, F32, 256, 80, 32 x 64, 64 x 64),
-            convolving!(conv_staged_128, Staged, F32, 256, 168, 64 x 128, 128 x 128),
+            conv!(conv_direct_32, Direct, F32, 512, 80, 16 x 16, 16 x 32, 32 x 32),
+            conv!(conv_staged_64, Staged, F32, 256, 80, 32 x 64, 64 x 64),
+            conv!(conv_staged_128, Staged, F32, 256, 168, 64 x 128, 128 x 128),
         ],
         (F32, Rdna2 | Rdna3 | Rdna4) => &[
-            convolving!(conv_direct_16, Direct, F32, 512, 192, 16 x 16),
-            convolving!(conv_staged_64, Staged, F32, 256, 96, 32 x 64, 64 x 64),
-            convolving!(conv_staged_128, Staged, F32, 256, 192, 128 x 128),
+            conv!(conv_direct_16, Direct, F32, 512, 192, 16 x 16),
+            conv!(conv_staged_64, Staged, F32, 256, 96, 32 x 64, 64 x 64),
+            conv!(conv_staged_128, Staged, F32, 256, 192, 128 x 128),
         ],
         (F32, Ampere) => &[CONV_DIRECT_16, CONV_DIRECT_32],
-        (F32, Ada) => {
-            &[CONV_DIRECT_16, convolving!(conv_staged_128, Staged, F32, 256, 128, 64 x 64, 64 x 128)]
-        }
+        (F32, Ada) => &[CONV_DIRECT_16, conv!(conv_staged_128, Staged, F32, 256, 128, 64 x 64, 64 x 128)],
         (F32, Hopper) => &[
             CONV_DIRECT_16,
             CONV_DIRECT_32,
-            convolving!(conv_warpgroup_32, Warpgroup, F32, 128, 128, 16 x 64, 32 x 64),
-            convolving!(conv_warpgroup_64, Warpgroup, F32, 128, 168, 32 x 64, 48 x 64, 64 x 64),
+            conv!(conv_warpgroup_32, Warpgroup, F32, 128, 128, 16 x 64, 32 x 64),
+            conv!(conv_warpgroup_64, Warpgroup, F32, 128, 168, 32 x 64, 48 x 64, 64 x 64),
         ],
 
-        (Half, Gcn | Rdna2) => &[convolving!(conv_staged_64_half, Staged, Half, 256, 128, 64 x 64)],
+        (Half, Gcn | Rdna2) => &[conv!(conv_staged_64_half, Staged, Half, 256, 128, 64 x 64)],
         (Half, Cdna) => &[
-            convolving!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 32 x 32),
-            convolving!(conv_staged_64_half, Staged, Half, 256, 96, 64 x 64),
-            convolving!(conv_staged_128_half, Staged, Half, 256, 256, 128 x 128),
+            conv!(conv_direct_32_half, Direct, Half, 512, 128, 16 x 16, 32 x 32),
+            conv!(conv_staged_64_half, Staged, Half, 256, 96, 64 x 64),
+            conv!(conv_staged_128_half, Staged, Half, 256, 256, 128 x 128),
         ],
         (Half, Rdna3 | Rdna4) => &[
-            convolving!(conv_direct_32_half, Direct, Half, 256, 192, 16 x 16, 32 x 32),
-            convolving!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
-            convolving!(conv_staged_128_half, Staged, Half, 256, 192, 128 x 128),
+            conv!(conv_direct_32_half, Direct, Half, 256, 192, 16 x 16, 32 x 32),
+            conv!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
+            conv!(conv_staged_128_half, Staged, Half, 256, 192, 128 x 128),
         ],
         (Half, Ampere | Ada) => &[
             CONV_DIRECT_HALF,
-            convolving!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
-            convolving!(conv_staged_128_half, Staged, Half, 256, 255, 128 x 128),
+            conv!(conv_staged_64_half, Staged, Half, 128, 168, 64 x 64),
+            conv!(conv_staged_128_half, Staged, Half, 256, 255, 128 x 128),
         ],
         (Half, Hopper) => &[
             CONV_DIRECT_HALF,
-            convolving!(conv_pipelined_64_half, Pipelined, Half, 128, 128, 64 x 64),
-            convolving!(conv_pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
+            conv!(conv_pipelined_64_half, Pipelined, Half, 128, 128, 64 x 64),
+            conv!(conv_pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
         ],
 
         (F32, OpenClGpu) => {
-            for_opencl_gpus!(convolving, F32, conv_staged_32, conv_staged_64, conv_staged_128)
+            for_opencl_gpus!(conv, F32, conv_staged_32, conv_staged_64, conv_staged_128)
         }
         (Half, OpenClGpu) => {
-            for_opencl_gpus!(convolving, Half, conv_staged_32_half, conv_staged_64_half, conv_staged_128_half)
+            for_opencl_gpus!(conv, Half, conv_staged_32_half, conv_staged_64_half, conv_staged_128_half)
         }
-        (F32, OpenClCpu) => for_opencl_cpus!(convolving, F32, conv_core),
-        (Half, OpenClCpu) => for_opencl_cpus!(convolving, Half, conv_core_half),
+        (F32, OpenClCpu) => for_opencl_cpus!(conv, F32, conv_core),
+        (Half, OpenClCpu) => for_opencl_cpus!(conv, Half, conv_core_half),
         (Tf32 | F64, _) => &[],
     }
 }
@@ -406,16 +403,11 @@ pub fn state_rows_per_multiply(family: Family, precision: Precision) -> u32 {
 pub fn entries_in(family: Family, precision: Precision) -> impl Iterator<Item = &'static Entry> {
     let setup_kernels =
         [&TABLE_UPLOAD, &EXPERT_TABLE_BUILDER, &BIASES].into_iter().filter(move |_| !family.is_opencl());
-    let others = [skinny_entry(precision), &EXPERTS]
-        .into_iter()
-        .chain(setup_kernels)
-        .filter(move |entry| entry.precision == precision);
+    let others = [skinny_entry(precision), &EXPERTS].into_iter().chain(setup_kernels);
+    let others = others.filter(move |entry| entry.precision == precision);
     let of_networks = convolution_entries(family, precision).iter().chain(layer_entries(precision));
-    tiled_entries(family, precision)
-        .iter()
-        .chain(others)
-        .chain(of_networks)
-        .chain(recurrent_entries(family, precision))
+    let tiled = tiled_entries(family, precision).iter();
+    tiled.chain(others).chain(of_networks).chain(recurrent_entries(family, precision))
 }
 
 /// All of an architecture's entry points.

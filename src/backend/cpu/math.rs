@@ -130,7 +130,7 @@ mod tests {
         let all: [Pair; 4] = [
             ("exp", exp, f64::exp, 3e-7),
             ("ln", ln, f64::ln, 4e-7),
-            ("logistic", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
+            ("sigmoid", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
             ("tanh", tanh, f64::tanh, 1e-6),
         ];
         let edges = [0.0, 1e-20, 1e30, f32::MAX, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

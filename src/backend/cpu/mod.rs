@@ -93,7 +93,6 @@ impl Drop for ThreadScratch {
 
 // SAFETY: it owns its pages, which any thread may unmap.
 unsafe impl Send for ThreadScratch {}
-
 // SAFETY: only the pool's thread with the same index uses it, and only during a launch.
 unsafe impl Sync for ThreadScratch {}
 
@@ -169,7 +168,7 @@ impl Cpu {
     /// A CPU device with a guard page after each allocation.
     #[cfg(test)]
     pub fn guarded(isa: Isa, threads: u32, l2_bytes: usize) -> super::SharedBackend {
-        let id = DeviceId { platform: &PLATFORM, selector: Selector::Name(isa.name()) };
+        let id = PLATFORM.device(Selector::Name(isa.name()));
         Arc::new(Self::new(id, CpuArch { isa, threads, l2_bytes }, HostMemory::guarded()).unwrap())
     }
 
@@ -247,10 +246,8 @@ impl Backend for Cpu {
             unsafe {
                 kernel(&Work { argument: *argument, blocks: grid.blocks, block, next, scratch, l2_bytes });
                 if let Some(start) = start {
-                    let timestamp = Timestamp { start, end: self.ticks(), cu: thread as u32 };
-                    ptr::with_exposed_provenance_mut::<Timestamp>(timestamps)
-                        .add(block as usize)
-                        .write(timestamp);
+                    let slot = ptr::with_exposed_provenance_mut::<Timestamp>(timestamps).add(block as usize);
+                    slot.write(Timestamp { start, end: self.ticks(), cu: thread as u32 });
                 }
             }
         });

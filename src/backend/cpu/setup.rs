@@ -32,17 +32,16 @@ unsafe fn table_from_counts(launch: &Launch) {
 }
 
 unsafe fn table_from_ends(table: &ExpertTable) {
-    let ExpertTable { ref pattern, descriptors, rows, experts, .. } = *table;
+    let ExpertTable { ref pattern, descriptors, rows, .. } = *table;
+    let experts = table.experts as usize;
     // SAFETY: see the module's docs.
     unsafe {
         ptr::write_bytes(pattern.arrivals, 0, table.counters as usize);
         let end_before =
             |expert: usize| expert.checked_sub(1).map_or(0, |at| table.ends.add(at).read().max(0));
-        let counts = (0..experts as usize).map(|expert| end_before(expert + 1) - end_before(expert));
+        let counts = (0..experts).map(|expert| end_before(expert + 1) - end_before(expert));
         match table.is_ragged_k {
-            0 => {
-                write_ragged_m(descriptors, pattern, ranges(counts.chain([i32::MAX]), rows), experts as usize)
-            }
+            0 => write_ragged_m(descriptors, pattern, ranges(counts.chain([i32::MAX]), rows), experts),
             _ => write_ragged_k(descriptors, pattern, ranges(counts, rows)),
         }
     }
@@ -112,10 +111,8 @@ unsafe fn write_ragged_k(
         let mut desc = ProblemDesc { k, count: 1, slice_k, slices, ..from_tile(pattern, expert * tiles) };
         desc.a.start = desc.a.start.wrapping_add(offset(first_k * u64::from(desc.a.k_stride), bytes));
         desc.b.start = desc.b.start.wrapping_add(offset(first_k * u64::from(desc.b.k_stride), bytes));
-        desc.c.start = desc
-            .c
-            .start
-            .wrapping_add(offset(u64::from(expert) * u64::from(desc.m), desc.c.batch_stride_bytes));
+        let first_row = u64::from(expert) * u64::from(desc.m);
+        desc.c.start = desc.c.start.wrapping_add(offset(first_row, desc.c.batch_stride_bytes));
         // SAFETY: see the module's docs.
         unsafe { table.add(expert as usize).write(desc) };
     }

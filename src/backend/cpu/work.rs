@@ -61,11 +61,7 @@ impl Work<'_> {
         let table = unsafe { slice::from_raw_parts(launch.descriptors, launch.descriptor_count as usize) };
         let index = table.partition_point(|desc| desc.first_block <= block) - 1;
         let (desc, end) = (&table[index], table.get(index + 1).map_or(self.blocks, |next| next.first_block));
-        Location {
-            index,
-            desc,
-            block: (block - desc.first_block) as usize,
-            blocks: (end - desc.first_block) as usize,
-        }
+        let [block, blocks] = [block, end].map(|at| (at - desc.first_block) as usize);
+        Location { index, desc, block, blocks }
     }
 }

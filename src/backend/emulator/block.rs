@@ -16,6 +16,9 @@ use crate::error::{Error, Result};
 use crate::kernels::EmulatedKernel;
 use crate::sys::kernel::*;
 
+/// On failure, the rule of the GPU that the kernel broke.
+type Checked<T> = std::result::Result<T, &'static str>;
+
 pub struct BlockGroupRunner {
     blocks: Vec<Block>,
     lds_bytes: usize,
@@ -64,11 +67,8 @@ impl BlockGroupRunner {
                 // SAFETY: the caller's promise, and the runner keeps the stacks, LDS and the exchange alive.
                 let fiber =
                     |thread| unsafe { Fiber::new(kernel, argument, Lane { thread, ..lane }, &stacks) };
-                Wave {
-                    lanes: (first..first + wave).map(fiber).collect(),
-                    pause: FINISHED,
-                    _exchange: exchange,
-                }
+                let lanes = (first..first + wave).map(fiber).collect();
+                Wave { lanes, pause: FINISHED, _exchange: exchange }
             };
             let waves = (0..grid.threads).step_by(wave as usize).map(new_wave).collect();
             Ok(Block { waves, rank, lds, _stacks: stacks })
@@ -91,9 +91,8 @@ impl BlockGroupRunner {
                 let index = first + block.rank;
                 block.advance(index, &mut self.order).map_err(|what| fault(index, what))?;
             }
-            match common_pause(self.blocks.iter().flat_map(|block| &block.waves))
-                .map_err(|what| fault(first, what))?
-            {
+            let waves = self.blocks.iter().flat_map(|block| &block.waves);
+            match common_pause(waves).map_err(|what| fault(first, what))? {
                 FINISHED => return Ok(()),
                 PAUSE_FOR_CLUSTER => self.blocks.iter_mut().for_each(Block::release),
                 _ => {}
@@ -108,7 +107,7 @@ impl Block {
     }
 
     /// Runs the block until it ends or waits for another block.
-    fn advance(&mut self, index: u32, order: &mut fastrand::Rng) -> std::result::Result<(), &'static str> {
+    fn advance(&mut self, index: u32, order: &mut fastrand::Rng) -> Checked<()> {
         loop {
             order.shuffle(&mut self.waves);
             for wave in self.waves.iter_mut().filter(|wave| wave.pause == PAUSE_FOR_OTHERS) {
@@ -123,23 +122,18 @@ impl Block {
 }
 
 /// Why all of the waves stopped, or `PAUSE_FOR_OTHERS` while any can go on.
-fn common_pause<'a>(
-    waves: impl Iterator<Item = &'a Wave> + Clone,
-) -> std::result::Result<Pause, &'static str> {
+fn common_pause<'a>(waves: impl Iterator<Item = &'a Wave> + Clone) -> Checked<Pause> {
     let mut pauses = waves.map(|wave| wave.pause);
     if pauses.clone().any(|pause| pause == PAUSE_FOR_OTHERS) {
         return Ok(PAUSE_FOR_OTHERS);
     }
     let first = pauses.next().unwrap_or(FINISHED);
-    if pauses.all(|pause| pause == first) {
-        Ok(first)
-    } else {
-        Err("some waves ended while others wait at a barrier")
-    }
+    let agree = pauses.all(|pause| pause == first);
+    if agree { Ok(first) } else { Err("some waves ended while others wait at a barrier") }
 }
 
 /// Keeps the lanes in step until they reach a barrier or finish.
-fn run_wave(lanes: &mut [Fiber], block: u32) -> std::result::Result<Pause, &'static str> {
+fn run_wave(lanes: &mut [Fiber], block: u32) -> Checked<Pause> {
     loop {
         let mut agreed = None;
         for lane in lanes.iter_mut() {

@@ -49,19 +49,15 @@ impl Stacks {
     pub fn new() -> Result<Self> {
         let spare = spares().pop();
         let mapping = spare.map_or_else(|| DefaultStack::new(MAX_THREADS * STACK_BYTES), Ok);
-        mapping
-            .map(Some)
-            .map(Self)
-            .map_err(|error| Error::Device(format!("no stacks for a block's threads: {error}")))
+        let failed = |error| Error::Device(format!("no stacks for a block's threads: {error}"));
+        Ok(Self(Some(mapping.map_err(failed)?)))
     }
 
     fn of(&self, thread: usize) -> ThreadStack {
         assert!(thread < MAX_THREADS);
         let top = self.0.as_ref().expect("the mapping is taken only when dropped").base().get();
-        ThreadStack(
-            StackPointer::new(top - (MAX_THREADS - thread) * STACK_BYTES)
-                .expect("the stack is within the mapping"),
-        )
+        let limit = StackPointer::new(top - (MAX_THREADS - thread) * STACK_BYTES);
+        ThreadStack(limit.expect("the stack is within the mapping"))
     }
 }
 

@@ -9,11 +9,9 @@ use std::thread;
 
 use block::BlockGroupRunner;
 
+use super::CooperativeSupport::{self, Anywhere, Unsupported};
 use super::host_memory::{HostMemory, InHostMemory};
-use super::{
-    Argument, Backend, CooperativeSupport, DeviceId, DeviceInfo, Grid, LaunchKind, Platform, RawStream,
-    Selector,
-};
+use super::{Argument, Backend, DeviceId, DeviceInfo, Grid, LaunchKind, Platform, RawStream, Selector};
 use crate::arch::{Arch, Family, GpuArch};
 use crate::error::{Error, Result};
 use crate::kernels::{self, EmulatedKernel, Entry};
@@ -88,9 +86,7 @@ impl Backend for Emulator {
             LaunchKind::Cluster(size) => {
                 (size, self.arch.family == Family::Hopper && size <= MAX_CLUSTER_BLOCKS)
             }
-            LaunchKind::Cooperative(size) => {
-                (size, self.cooperative_support(entry, grid)? != CooperativeSupport::Unsupported)
-            }
+            LaunchKind::Cooperative(size) => (size, self.cooperative_support(entry, grid)? != Unsupported),
         };
         let fits = (1..=self.arch.max_blocks(grid.threads)).contains(&grid.blocks.into())
             && grid.threads <= entry.threads
@@ -98,10 +94,8 @@ impl Backend for Emulator {
             && grid.lds_bytes <= self.arch.max_block_lds_bytes()
             && grid.blocks.is_multiple_of(group_blocks);
         if !fits || !is_resident {
-            return Err(Error::Device(format!(
-                "{} would refuse to launch {} with {grid:?}",
-                self.arch.name, entry.name
-            )));
+            let why = format!("{} would refuse to launch {} with {grid:?}", self.arch.name, entry.name);
+            return Err(Error::Device(why));
         }
         let (_guard, seed) = (self.memory.lock(), self.launches.fetch_add(1, Ordering::Relaxed));
         let kernel = kernels::emulated_kernel(self.arch.family, entry);
@@ -115,11 +109,7 @@ impl Backend for Emulator {
         let capacity =
             kernels::resident_blocks(&self.arch, entry, grid.threads, grid.lds_bytes) * self.arch.cus;
         let co_resident = if let LaunchKind::Cluster(size) = grid.launch_kind { size } else { grid.blocks };
-        Ok(if capacity < co_resident {
-            CooperativeSupport::Unsupported
-        } else {
-            CooperativeSupport::Anywhere
-        })
+        Ok(if capacity < co_resident { Unsupported } else { Anywhere })
     }
 
     /// This can be small, because every block of the group gets a turn between two of a wave's polls.
@@ -145,27 +135,18 @@ unsafe fn run_grid(
     let take_block_group = || order.get(taken.fetch_add(1, Ordering::Relaxed)).copied();
     let work = |core: usize| {
         let Some(first) = take_block_group() else { return Ok(()) };
+        let (argument, seed) = (argument.as_ptr(), seed << 16 | core as u64);
         // SAFETY: the caller's promise; the runner is dropped before the argument.
-        let mut runner = unsafe {
-            BlockGroupRunner::new(
-                kernel,
-                argument.as_ptr(),
-                [wave, group_blocks],
-                grid,
-                seed << 16 | core as u64,
-            )?
-        };
-        [first]
-            .into_iter()
-            .chain(std::iter::from_fn(take_block_group))
-            .try_for_each(|block| runner.run(block))
+        let mut runner =
+            unsafe { BlockGroupRunner::new(kernel, argument, [wave, group_blocks], grid, seed)? };
+        runner.run(first)?;
+        std::iter::from_fn(take_block_group).try_for_each(|block| runner.run(block))
     };
     // These are new threads, because a caller's pool may be waiting for this very launch.
     let cores = thread::available_parallelism().map_or(1, usize::from).min(order.len());
     thread::scope(|scope| {
         let others: Vec<_> = (1..cores).map(|core| scope.spawn(move || work(core))).collect();
-        others
-            .into_iter()
-            .fold(work(0), |outcome, other| outcome.and(other.join().expect("a runner does not panic")))
+        let outcomes = others.into_iter().map(|other| other.join().expect("a runner does not panic"));
+        outcomes.fold(work(0), Result::and)
     })
 }

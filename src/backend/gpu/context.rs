@@ -63,14 +63,13 @@ impl Runtime {
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
+        let runtime = self.runtime;
         // SAFETY: it undoes what `enter` did, on the same thread.
         _ = unsafe {
-            match (self.runtime.table, self.previous) {
+            match (runtime.table, self.previous) {
                 (Table::Hip(_), None) => Ok(()),
-                (Table::Hip(table), Some(device)) => checked!(self.runtime, table, hipSetDevice(device)),
-                (Table::Cuda(table), _) => {
-                    checked!(self.runtime, table, cuCtxPopCurrent_v2(&mut ptr::null_mut()))
-                }
+                (Table::Hip(table), Some(device)) => checked!(runtime, table, hipSetDevice(device)),
+                (Table::Cuda(table), _) => checked!(runtime, table, cuCtxPopCurrent_v2(&mut ptr::null_mut())),
             }
         };
     }

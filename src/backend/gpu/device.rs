@@ -7,10 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use super::context::{Context, Entered};
 use super::runtime::{Runtime, Table, call, either};
 use super::stream::{Event, Graph, Stream};
+use crate::backend::CooperativeSupport::{self, Anywhere, Unsupported};
 use crate::backend::loader::checked;
-use crate::backend::{
-    Argument, Backend, CooperativeSupport, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources,
-};
+use crate::backend::{Argument, Backend, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources};
 use crate::error::{Error, Result};
 use crate::kernels::{self, Entry};
 use crate::sys::cuda;
@@ -141,38 +140,27 @@ impl Gpu {
 impl Module {
     fn load(runtime: &Arc<Runtime>, arch_name: &str) -> Result<Self> {
         let (arch, code) = kernels::code_for(arch_name).map_err(Error::Unsupported)?;
-        let mut handle = ptr::null_mut::<c_void>();
+        let (mut handle, image) = (ptr::null_mut::<c_void>(), code.image.as_ptr());
         // SAFETY: the image is a whole code object that lives for ever, and the call writes one handle.
-        unsafe {
-            call!(
-                runtime,
-                hipModuleLoadData | cuModuleLoadData((&raw mut handle).cast(), code.image.as_ptr().cast())
-            )
-        }
-        .map_err(|error| Error::Device(format!("{error}: is the driver older than {}?", code.compiler)))?;
+        unsafe { call!(runtime, hipModuleLoadData | cuModuleLoadData(&raw mut handle as _, image as _)) }
+            .map_err(|error| {
+                Error::Device(format!("{error}: is the driver older than {}?", code.compiler))
+            })?;
         let mut module = Self { runtime: runtime.clone(), handle, functions: vec![] };
         for entry in kernels::entries(&arch) {
             let name = CString::new(entry.name).expect("an identifier has no NUL");
             let mut function = ptr::null_mut::<c_void>();
+            let (out, name) = (&raw mut function, name.as_ptr());
             // SAFETY: the module is loaded, the name is a C string, and the call writes one handle.
             unsafe {
-                call!(
-                    runtime,
-                    hipModuleGetFunction
-                        | cuModuleGetFunction((&raw mut function).cast(), handle.cast(), name.as_ptr())
-                )?
+                call!(runtime, hipModuleGetFunction | cuModuleGetFunction(out as _, handle as _, name))?
             };
             let lds_bytes = entry.lds_bytes(arch.family, entry.threads, entry.largest_tile());
             if let (Table::Cuda(table), DEFAULT_MAX_LDS_BYTES..) = (runtime.table, lds_bytes) {
-                let attribute = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                let (limit, bytes) =
+                    (cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, lds_bytes as i32);
                 // SAFETY: the function's module is loaded.
-                unsafe {
-                    checked!(
-                        runtime,
-                        table,
-                        cuFuncSetAttribute(function.cast(), attribute, lds_bytes as i32)
-                    )?
-                };
+                unsafe { checked!(runtime, table, cuFuncSetAttribute(function.cast(), limit, bytes))? };
             }
             module.functions.push((entry, function));
         }
@@ -189,11 +177,9 @@ impl Drop for Module {
 
 impl Memory for Gpu {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
-        let _entered = self.enter()?;
-        let mut start = ptr::null_mut::<u8>();
+        let (runtime, _entered, mut start) = (&self.runtime, self.enter()?, ptr::null_mut::<u8>());
         // SAFETY: it writes one 64-bit address.
-        match unsafe { call!(self.runtime, hipMalloc | cuMemAlloc_v2((&raw mut start).cast(), bytes.max(1))) }
-        {
+        match unsafe { call!(runtime, hipMalloc | cuMemAlloc_v2((&raw mut start).cast(), bytes.max(1))) } {
             Err(Error::Unsupported(cause)) => {
                 Err(Error::Unsupported(format!("the GPU has no room for {bytes} more bytes ({cause})")))
             }
@@ -338,14 +324,10 @@ impl Backend for Gpu {
         if let LaunchKind::Cluster(_) = grid.launch_kind {
             // SAFETY: the module is loaded, and its GPU entered.
             let fits = unsafe { self.runtime.fits_a_cluster(self.function(entry)?, grid) };
-            return Ok(if fits { CooperativeSupport::Anywhere } else { CooperativeSupport::Unsupported });
+            return Ok(if fits { Anywhere } else { Unsupported });
         }
         let capacity = self.resident_blocks(entry, grid.threads, grid.lds_bytes)? * self.info.cus;
-        if capacity < grid.blocks {
-            Ok(CooperativeSupport::Unsupported)
-        } else {
-            self.runtime.cooperation(self.index)
-        }
+        if capacity < grid.blocks { Ok(Unsupported) } else { self.runtime.cooperative_support(self.index) }
     }
 
     /// A poll of the last-level cache takes at least 0.2 µs, so this is over six seconds.

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::{mem, ptr};
 
 use super::runtime::{Runtime, Table, call, either};
+use crate::backend::CooperativeSupport::{self, Anywhere, OutsideGraphs, Unsupported};
 use crate::backend::loader::checked;
-use crate::backend::{Argument, CooperativeSupport, Grid, LaunchKind, RawStream};
+use crate::backend::{Argument, Grid, LaunchKind, RawStream};
 use crate::error::Result;
 use crate::sys::cuda;
 
@@ -43,17 +44,15 @@ impl Runtime {
         queried.is_ok() && clusters > 0
     }
 
-    pub(super) fn cooperation(&self, index: u32) -> Result<CooperativeSupport> {
+    pub(super) fn cooperative_support(&self, index: u32) -> Result<CooperativeSupport> {
         let attribute =
             either!(self, hipDeviceAttributeCooperativeLaunch | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH);
         Ok(match self.table {
-            _ if self.attribute(self.device(index)?, attribute)? == 0 => CooperativeSupport::Unsupported,
-            Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => {
-                CooperativeSupport::Unsupported
-            }
+            _ if self.attribute(self.device(index)?, attribute)? == 0 => Unsupported,
+            Table::Hip(table) if table.hipModuleLaunchCooperativeKernel.is_err() => Unsupported,
             // Only the latest HIP versions can capture this launch, and a graph may be replayed on another queue.
-            Table::Hip(_) => CooperativeSupport::OutsideGraphs,
-            Table::Cuda(_) => CooperativeSupport::Anywhere,
+            Table::Hip(_) => OutsideGraphs,
+            Table::Cuda(_) => Anywhere,
         })
     }
 

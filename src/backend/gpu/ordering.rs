@@ -27,13 +27,9 @@ impl Stream {
     }
 
     pub fn wait_for(&self, event: &Event) -> Result<()> {
+        let (stream, event) = (self.handle, event.handle);
         // SAFETY: both are alive.
-        unsafe {
-            call!(
-                self.runtime,
-                hipStreamWaitEvent | cuStreamWaitEvent(self.handle.cast(), event.handle.cast(), 0)
-            )
-        }
+        unsafe { call!(self.runtime, hipStreamWaitEvent | cuStreamWaitEvent(stream as _, event as _, 0)) }
     }
 
     /// Makes the other streams wait for this one, calls `enqueue`, then makes this one wait for each through its event.

@@ -12,10 +12,10 @@ use crate::kernels;
 pub static HIP: Platform = platform("hip", "`hip:N`");
 pub static CUDA: Platform = platform("cuda", "`cuda:N`");
 
-const fn platform(name: &'static str, forms: &'static str) -> Platform {
+const fn platform(name: &'static str, syntax: &'static str) -> Platform {
     Platform {
         name,
-        syntax: forms,
+        syntax,
         parse: Platform::parse_index,
         describe: |id| Ok(describe(id, &runtime_for(id)?.describe(id.index())?)),
         open: |id| Ok(Arc::new(Gpu::open(runtime_for(id)?.clone(), id.index())?)),

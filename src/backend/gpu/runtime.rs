@@ -55,10 +55,7 @@ pub struct GpuInfo {
     pub cus: u32,
     pub memory_bytes: u64,
     /// Whether the GPU is part of a processor and shares its memory.
-    #[cfg_attr(
-        not(feature = "harness"),
-        expect(dead_code, reason = "only the choice of a default GPU reads it")
-    )]
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only the harness reads it"))]
     pub is_integrated: bool,
 }
 
@@ -88,8 +85,8 @@ impl Runtime {
 
     /// The runtime that the program has already loaded, if any, since another would not know its streams or memory.
     pub fn of_this_program(vendor: Vendor) -> Result<Self> {
-        match loader::already_loaded(&Self::names_when_loaded(vendor), |library| Self::bind(vendor, library))
-        {
+        let bind = |library| Self::bind(vendor, library);
+        match loader::already_loaded(&Self::names_when_loaded(vendor), bind) {
             Some(loaded) => loaded.map(|Loaded { table, path }| Self { table, vendor, path }),
             None => Self::load(vendor),
         }
@@ -119,11 +116,8 @@ impl Runtime {
             }
             status_name(name, status)
         };
-        Err(Error::from_status(
-            function,
-            &name,
-            status == either!(self, hipErrorOutOfMemory | CUDA_ERROR_OUT_OF_MEMORY),
-        ))
+        let is_out_of_memory = status == either!(self, hipErrorOutOfMemory | CUDA_ERROR_OUT_OF_MEMORY);
+        Err(Error::from_status(function, &name, is_out_of_memory))
     }
 
     pub fn device_count(&self) -> Result<u32> {

@@ -49,9 +49,7 @@ impl Stream {
         let mut handle = ptr::null_mut::<c_void>();
         let flags = either!(runtime, hipStreamNonBlocking | CU_STREAM_NON_BLOCKING);
         // SAFETY: it writes one handle.
-        unsafe {
-            call!(runtime, hipStreamCreateWithFlags | cuStreamCreate((&raw mut handle).cast(), flags))?
-        };
+        unsafe { call!(runtime, hipStreamCreateWithFlags | cuStreamCreate(&raw mut handle as _, flags))? };
         Ok(Self { runtime: runtime.clone(), handle, fork: Mutex::default() })
     }
 
@@ -66,9 +64,7 @@ impl Stream {
 
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both are alive.
-        unsafe {
-            call!(self.runtime, hipEventRecord | cuEventRecord(event.handle.cast(), self.handle.cast()))
-        }
+        unsafe { call!(self.runtime, hipEventRecord | cuEventRecord(event.handle as _, self.handle as _)) }
     }
 
     /// Captures what `enqueue` puts on this stream, and on streams that wait for it, instead of running it. If this
@@ -77,15 +73,13 @@ impl Stream {
         // Before HIP 6.4.1, an event that is recorded first in a capture keeps the previous capture's nodes.
         *locked(&self.fork) = None;
         let (runtime, mut handle) = (&self.runtime, ptr::null_mut::<c_void>());
-        let instantiate = |recorded: *mut c_void| {
-            // SAFETY: the graph is alive, and the call writes one handle.
-            unsafe {
-                call!(
-                    runtime,
-                    hipGraphInstantiateWithFlags
-                        | cuGraphInstantiateWithFlags((&raw mut handle).cast(), recorded.cast(), 0)
-                )
-            }
+        let out = &raw mut handle;
+        // SAFETY: the graph is alive, and the call writes one handle.
+        let instantiate = |graph: *mut c_void| unsafe {
+            call!(
+                runtime,
+                hipGraphInstantiateWithFlags | cuGraphInstantiateWithFlags(out as _, graph as _, 0)
+            )
         };
         let outcome = self.with_recording(enqueue, instantiate);
         if outcome.is_err() {
@@ -112,11 +106,8 @@ impl Stream {
         // SAFETY: the stream is alive, ending writes at most one handle, and a capture that began always ends.
         unsafe {
             call!(runtime, hipStreamBeginCapture | cuStreamBeginCapture_v2(stream.cast(), mode))?;
-            let enqueued = enqueue();
-            let ended = call!(
-                runtime,
-                hipStreamEndCapture | cuStreamEndCapture(stream.cast(), (&raw mut recorded).cast())
-            );
+            let (enqueued, out) = (enqueue(), &raw mut recorded);
+            let ended = call!(runtime, hipStreamEndCapture | cuStreamEndCapture(stream.cast(), out.cast()));
             let outcome = enqueued.and(ended).and_then(|()| consume(recorded));
             if !recorded.is_null() {
                 _ = call!(runtime, hipGraphDestroy | cuGraphDestroy(recorded.cast()));
@@ -156,16 +147,12 @@ impl Event {
 
     /// Both events must have been reached.
     pub fn microseconds_since(&self, earlier: &Self) -> Result<f64> {
-        let mut milliseconds = 0.0;
+        let (mut ms, start, end) = (0.0, earlier.handle, self.handle);
         // SAFETY: both are alive, and it writes one float.
         unsafe {
-            call!(
-                self.runtime,
-                hipEventElapsedTime
-                    | cuEventElapsedTime(&mut milliseconds, earlier.handle.cast(), self.handle.cast())
-            )?;
-        }
-        Ok(f64::from(milliseconds) * 1e3)
+            call!(self.runtime, hipEventElapsedTime | cuEventElapsedTime(&mut ms, start as _, end as _))?
+        };
+        Ok(f64::from(ms) * 1e3)
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Properties {
     is_integrated: bool,
     megahertz: u32,
     local_bytes: u64,
-    id: Handle<_cl_device_id>,
+    pub(super) id: Handle<_cl_device_id>,
 }
 
 /// One of OpenCL's objects, which any thread may use. Only a kernel's arguments need a lock.
@@ -147,11 +147,9 @@ fn list<T>(query: impl Fn(u32, *mut *mut T, *mut u32) -> Result<()>) -> Vec<*mut
 }
 
 fn query_value<T: Pod>(device: cl_device_id, parameter: u32) -> Result<T> {
-    let mut value = T::zeroed();
+    let (mut value, size) = (T::zeroed(), size_of::<T>());
     // SAFETY: the device was listed, and the call is given the size of `value`.
-    unsafe {
-        call!(clGetDeviceInfo(device, parameter, size_of::<T>(), (&raw mut value).cast(), ptr::null_mut()))?
-    };
+    unsafe { call!(clGetDeviceInfo(device, parameter, size, (&raw mut value).cast(), ptr::null_mut()))? };
     Ok(value)
 }
 
@@ -193,24 +191,16 @@ impl Properties {
         }))
     }
 
-    pub(super) fn id(&self) -> cl_device_id {
-        self.id.0
-    }
-
     /// The architecture to plan for.
     pub fn arch(&self) -> Result<GpuArch> {
         let fits_gpu_blocks = self.max_threads >= BLOCK_THREADS && self.local_bytes >= BLOCK_LOCAL_BYTES;
         let default = if fits_gpu_blocks && !self.is_cpu { OPENCL_GPU } else { OPENCL_CPU };
-        Ok(self.specialize(Settings::read()?.kernels.unwrap_or(default)))
-    }
-
-    /// One of the two OpenCL architectures, with this device's CUs and clock.
-    fn specialize(&self, mut kind: GpuArch) -> GpuArch {
+        let mut arch = GpuArch { cus: self.cus, ..Settings::read()?.kernels.unwrap_or(default) };
         // Some drivers do not know their clock.
         if self.megahertz >= 100 {
-            kind.card.megahertz = self.megahertz;
+            arch.card.megahertz = self.megahertz;
         }
-        GpuArch { cus: self.cus, ..kind }
+        Ok(arch)
     }
 }
 

@@ -89,10 +89,8 @@ impl OpenCl {
 impl Memory for OpenCl {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
         require_unforked()?;
-        locked(&self.state)
-            .memory
-            .allocate(bytes, |bytes| self.unpooled_buffer(bytes))
-            .map(ptr::without_provenance_mut)
+        let start = locked(&self.state).memory.allocate(bytes, |bytes| self.unpooled_buffer(bytes))?;
+        Ok(ptr::without_provenance_mut(start))
     }
 
     unsafe fn free(&self, start: *mut u8) {

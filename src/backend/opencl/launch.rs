@@ -75,11 +75,8 @@ impl OpenCl {
         if entry.precision == Precision::F64 && !self.properties.has_f64 {
             return Err(Error::Unsupported(format!("{} has no f64", self.properties.name)));
         }
-        let kernel = self.kernel(
-            &variant.source(entry, self.arch.family, self.properties.vector_floats),
-            &[],
-            entry.name,
-        )?;
+        let source = variant.source(entry, self.arch.family, self.properties.vector_floats);
+        let kernel = self.kernel(&source, &[], entry.name)?;
         Ok(kernels.entry(variant).or_insert(kernel.into()).clone())
     }
 

@@ -120,20 +120,16 @@ impl Allocator {
         let slot = slot_of(address);
         let segment = self.segments.get(slot).and_then(Option::as_ref);
         let offset = address.wrapping_sub(self.start_of(slot));
-        match segment.filter(|segment| offset <= segment.bytes && bytes <= segment.bytes - offset) {
-            Some(segment) => Ok((segment.buffer(), offset)),
-            None => Err(Error::Invalid(format!(
-                "{bytes} bytes at {address:#x} are not in this OpenCL device's memory"
-            ))),
-        }
+        let segment = segment.filter(|segment| offset <= segment.bytes && bytes <= segment.bytes - offset);
+        let why = || format!("{bytes} bytes at {address:#x} are not in this OpenCL device's memory");
+        Ok((segment.ok_or_else(|| Error::Invalid(why()))?.buffer(), offset))
     }
 
     /// Every slot's buffer, or null for an empty slot.
     pub fn all_buffers(&self) -> Result<[cl_mem; MAX_SEGMENTS]> {
         if self.segments.iter().skip(MAX_SEGMENTS).any(Option::is_some) {
-            return Err(Error::Unsupported(
-                "this launch needs the memory pool, which WAVEFILL_OPENCL_POOL turned off".into(),
-            ));
+            let why = "this launch needs the memory pool, which WAVEFILL_OPENCL_POOL turned off";
+            return Err(Error::Unsupported(why.into()));
         }
         let buffer = |slot: usize| Some(self.segments.get(slot).and_then(Option::as_ref)?.buffer());
         Ok(std::array::from_fn(|slot| buffer(slot).unwrap_or_default()))
@@ -158,13 +154,10 @@ impl Allocator {
     }
 
     /// Allocates in a new segment. Segments grow as slots run out, so that the slots can cover the device's memory.
-    fn grow(
-        &mut self,
-        bytes: usize,
-        new: impl Fn(usize) -> Result<Segment>,
-    ) -> std::result::Result<usize, String> {
+    fn grow(&mut self, bytes: usize, new: impl Fn(usize) -> Result<Segment>) -> Result<usize> {
         if bytes > self.max_segment_bytes {
-            return Err(format!("its driver's largest buffer has {}", mib(self.max_segment_bytes)));
+            let why = format!("its driver's largest buffer has {}", mib(self.max_segment_bytes));
+            return Err(Error::Unsupported(why));
         }
         let share = self.statistics.reserved / (2 * MAX_SEGMENTS) * self.segments.iter().flatten().count();
         let preferred = if self.is_pooled { share.max(MIN_SEGMENT_BYTES) } else { 0 };
@@ -177,18 +170,14 @@ impl Allocator {
         Ok(self.pool.take(bytes).expect("the new segment has room"))
     }
 
-    fn add_segment(
-        &mut self,
-        bytes: usize,
-        new: impl Fn(usize) -> Result<Segment>,
-    ) -> std::result::Result<(), String> {
+    fn add_segment(&mut self, bytes: usize, new: impl Fn(usize) -> Result<Segment>) -> Result<()> {
         let slot = self.segments.iter().position(Option::is_none).unwrap_or(self.segments.len());
         if self.statistics.reserved + bytes > self.max_bytes {
-            return Err("too little is left".into());
+            return Err(Error::Unsupported("too little is left".into()));
         } else if slot >= if self.is_pooled { MAX_SEGMENTS } else { 1 << SEGMENT_BITS } {
-            return Err(format!("all {slot} of its segments are in use"));
+            return Err(Error::Unsupported(format!("all {slot} of its segments are in use")));
         }
-        let segment = new(bytes).map_err(|error| error.to_string())?;
+        let segment = new(bytes)?;
         self.segments.extend((slot == self.segments.len()).then_some(None));
         self.segments[slot] = Some(segment);
         self.pool.add(self.start_of(slot), bytes);
@@ -211,10 +200,8 @@ impl Allocator {
 
     fn release_if_idle(&mut self, slot: usize) {
         let start = self.start_of(slot);
-        let idle = self
-            .segments
-            .get_mut(slot)
-            .and_then(|entry| entry.take_if(|segment| self.pool.remove(start, segment.bytes)));
+        let remove = |segment: &mut Segment| self.pool.remove(start, segment.bytes);
+        let idle = self.segments.get_mut(slot).and_then(|entry| entry.take_if(remove));
         self.statistics.reserved -= idle.map_or(0, |segment| segment.bytes);
     }
 }

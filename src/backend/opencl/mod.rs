@@ -72,7 +72,7 @@ impl OpenCl {
     /// Opens a separate instance, with its own memory and this architecture's kernels.
     pub fn open(index: u32, arch: GpuArch) -> Result<Self> {
         let (properties, settings) = (device_at(index)?, Settings::read()?);
-        let (memory, id) = (Allocator::new(index, properties, &settings), properties.id());
+        let (memory, id) = (Allocator::new(index, properties, &settings), properties.id.0);
         // SAFETY: the device was listed.
         let context = unsafe { create!(clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut()))? };
         // SAFETY: the context is that device's.

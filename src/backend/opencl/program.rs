@@ -7,7 +7,7 @@ use std::{fs, ptr};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::api::{Handle, Kernel, call, create, text};
+use super::api::{Handle, Kernel, Properties, call, create, text};
 use super::device::OpenCl;
 use crate::error::{Error, Result};
 use crate::kernels::opencl::with_includes;
@@ -48,7 +48,7 @@ impl Program {
     }
 
     fn from_binary(device: &OpenCl, binary: &[u8]) -> Result<Self> {
-        let (mut start, len, id) = (binary.as_ptr(), binary.len(), device.properties.id());
+        let (mut start, len, id) = (binary.as_ptr(), binary.len(), device.properties.id.0);
         // SAFETY: as above, and this driver made these very bytes for this device.
         let program = unsafe {
             create!(clCreateProgramWithBinary(device.context.0, 1, &id, &len, &mut start, ptr::null_mut()))?
@@ -57,20 +57,16 @@ impl Program {
     }
 
     fn build(self, device: &OpenCl) -> Result<Self> {
-        let (program, id) = (self.0.0, device.properties.id());
+        let (program, id) = (self.0.0, device.properties.id.0);
         // SAFETY: the program belongs to this device, and `text` passes a buffer with its true capacity.
         unsafe {
-            if let Err(error) =
-                call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut()))
-            {
-                let log = text(|size, to, len| {
-                    call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, size, to, len))
-                });
-                let (name, log) = (&device.properties.name, log.unwrap_or_default());
-                return Err(Error::Device(format!("{error} on {name}:\n{log}")));
-            }
+            let built = call!(clBuildProgram(program, 1, &id, OPTIONS.as_ptr(), None, ptr::null_mut()));
+            let Err(error) = built else { return Ok(self) };
+            let log = text(|size, to, len| {
+                call!(clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, size, to, len))
+            });
+            Err(Error::Device(format!("{error} on {}:\n{}", device.properties.name, log.unwrap_or_default())))
         }
-        Ok(self)
     }
 
     fn binary(&self) -> Option<Vec<u8>> {
@@ -96,17 +92,13 @@ impl OpenCl {
     /// Builds the kernel `name`. `source` may include those in `opencl/` and any of `files`, each a name and a text. A
     /// cache that cannot be read or written only costs time.
     pub fn kernel(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
-        let (source, properties) = (with_includes(source, files), self.properties);
-        let key = format!(
-            "{}\n{}\n{}\n{OPTIONS:?}\n{source}",
-            properties.platform, properties.name, properties.driver
-        );
+        let Properties { platform, name: device, driver, .. } = self.properties;
+        let source = with_includes(source, files);
+        let key = format!("{platform}\n{device}\n{driver}\n{OPTIONS:?}\n{source}");
         let file = format!("{:032x}", xxh3_128(key.as_bytes()));
         let path = self.program_cache.as_ref().map(|folder| folder.join(file));
-        let cached = path.as_deref().and_then(read_binary);
-        if let Some(kernel) =
-            cached.and_then(|binary| Program::from_binary(self, &binary).ok()?.kernel(name).ok())
-        {
+        let load = |path| Program::from_binary(self, &read_binary(path)?).ok()?.kernel(name).ok();
+        if let Some(kernel) = path.as_deref().and_then(load) {
             return Ok(kernel);
         }
         let program = Program::from_source(self, &source).map_err(|error| error.with_context(name))?;

@@ -138,10 +138,8 @@ mod tests {
         write(&root, &format!("{CARD}/hwmon/hwmon7/freq2_input"), b"1300000000\n");
         write(&root, &format!("{CARD}/gpu_metrics"), &[120, 0, 1, 3, 0]);
         write(&root, "module/amdgpu/version", b"6.10.5\n");
-        assert_eq!(
-            open(&root).read(),
-            Reading { clock_mhz: Some(2100), memory_mhz: Some(1300), throttling: None }
-        );
+        let expected = Reading { clock_mhz: Some(2100), memory_mhz: Some(1300), throttling: None };
+        assert_eq!(open(&root).read(), expected);
         assert_eq!(open(&root).driver().unwrap(), "6.10.5");
     }
 

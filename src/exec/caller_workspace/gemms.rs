@@ -12,7 +12,6 @@ use crate::sys::kernel::ExpertTable;
 /// Each expert takes the next rows, while any are left: as many as its end offset exceeds the previous one.
 pub struct ExpertsPlan {
     pub plan: Plan,
-
     experts: usize,
     /// The size that the experts divide.
     rows: usize,
@@ -51,12 +50,11 @@ impl ExpertsPlan {
     /// The experts divide the rows of A and C, and each has a B. Rows of C that no expert takes become zeros. With
     /// `is_ragged_k`, they divide the columns of A and the rows of B instead, and each has a C, of A's type.
     pub fn new(planner: &Planner, layer: &Gemm, experts: usize, is_ragged_k: bool) -> Result<Self> {
-        let plan = match is_ragged_k {
-            true => planner.plan_ragged_k(layer, experts)?,
+        let (plan, rows) = match is_ragged_k {
+            true => (planner.plan_ragged_k(layer, experts)?, layer.k()),
             // The extra expert writes the zeros.
-            false => planner.plan_experts(layer, experts + 1)?,
+            false => (planner.plan_experts(layer, experts + 1)?, layer.m()),
         };
-        let rows = if is_ragged_k { layer.k() } else { layer.m() };
         Ok(Self { plan, experts, rows, is_ragged_k })
     }
 

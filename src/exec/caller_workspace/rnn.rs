@@ -48,7 +48,7 @@ struct Offsets {
     extras: usize,
     biases: usize,
     projected: usize,
-    recurrent: Scratch<usize>,
+    scratch: Scratch<usize>,
 }
 
 impl RnnSpec {
@@ -65,11 +65,9 @@ impl RnnSpec {
             let spans = strides.iter().zip(state_shape).map(|(stride, size)| stride.saturating_mul(size - 1));
             spans.fold(0, usize::saturating_add)
         });
+        let projected = product(&[steps, batch, rnn.directions(), rnn.weight_rows()]);
         let sizes = [
-            (
-                "projected inputs; feed it in pieces",
-                product(&[steps, batch, rnn.directions(), rnn.weight_rows()]),
-            ),
+            ("projected inputs; feed it in pieces", projected),
             ("a state", product(&state_shape).max(h_span).max(c_span)),
             ("biases", product(&[state_shape[0], rnn.weight_rows()])),
         ];
@@ -81,19 +79,19 @@ impl RnnSpec {
 
     /// One problem for each direction. A row of the result is ordered by direction, gate and unit.
     fn projection(&self, planner: &Planner, rows: Product, width: usize) -> Result<Plan> {
-        let (lines, directions) = (self.rnn.weight_rows(), self.rnn.directions());
+        let (weight_rows, directions) = (self.rnn.weight_rows(), self.rnn.directions());
         let bias = self.has_bias.then_some(Bias::PerColumn);
-        let product =
-            Product { n: lines, k: width, bias, ..rows }.trans_b(true).stride_b(0).ldc(directions * lines);
+        let product = Product { n: weight_rows, k: width, bias, ..rows };
+        let product = product.trans_b(true).stride_b(0).ldc(directions * weight_rows);
         planner.plan(&vec![Gemm::with_output(product, self.dtype, self.dtype.stored())?; directions])
     }
 
     fn check_addresses(&self, tensors: &RnnTensors, weights: &[RnnWeights]) -> Result<()> {
-        let (bytes, sets, given) =
-            (self.dtype.bytes(), self.rnn.layers * self.rnn.directions(), weights.len());
+        let (sets, given) = (self.rnn.layers * self.rnn.directions(), weights.len());
         if sets != given {
             return Err(Error::Invalid(format!("it needs {sets} sets of weights, and {given} were given")));
         }
+        let bytes = self.dtype.bytes();
         let require =
             |name, start: *const c_void, is_used, bytes| require_aligned(name, start.cast(), is_used, bytes);
         require("the input", tensors.input, true, bytes)?;
@@ -128,31 +126,22 @@ impl RnnPlan {
 
         let [counter_bytes, partial_bytes] =
             Workspace::max_scratch_bytes(projections.iter().chain(recurrent.gemms()));
-        let (sets, descriptors) =
-            (rnn.layers * directions, rnn.layers * (directions + recurrent.gemms().len()));
+        let (sets, gates_bytes) = (rnn.layers * directions, rnn.weight_rows() * dtype.bytes());
+        let descriptors = sets + rnn.layers * recurrent.gemms().len();
         let mut end = descriptors * size_of::<ProblemDesc>() + sets * size_of::<[usize; 2]>();
         let mut take = |bytes: usize| {
             end = end.next_multiple_of(ALIGNMENT) + bytes;
             end - bytes
         };
-        let [buffer, turns, operands, sums, kept] = recurrent.scratch_bytes();
-        // Each call clears these first five.
-        let [counters, zeros, buffer, turns, extras] =
-            [counter_bytes, VECTOR_BYTES, buffer, turns, sets * hidden * size_of::<[f32; 4]>()]
-                .map(&mut take);
-        let line_bytes = rnn.weight_rows() * dtype.bytes();
-        let [partials, biases, projected, operands, sums, kept, bytes] = [
-            partial_bytes,
-            sets * line_bytes,
-            steps * batch * directions * line_bytes,
-            operands,
-            sums,
-            kept,
-            0,
-        ]
-        .map(take);
-        let offsets =
-            Offsets { zeros, extras, biases, projected, recurrent: [buffer, turns, operands, sums, kept] };
+        let [buffer, epochs, operands, sums, saved] = recurrent.scratch_bytes();
+        // Each call clears everything before the partials.
+        let [counters, zeros, buffer, epochs] = [counter_bytes, VECTOR_BYTES, buffer, epochs].map(&mut take);
+        let extras = take(sets * hidden * size_of::<[f32; 4]>());
+        let (partials, biases) = (take(partial_bytes), take(sets * gates_bytes));
+        let projected = take(steps * batch * directions * gates_bytes);
+        let [operands, sums, saved, bytes] = [operands, sums, saved, 0].map(take);
+        let scratch = [buffer, epochs, operands, sums, saved];
+        let offsets = Offsets { zeros, extras, biases, projected, scratch };
         Ok(Self { spec, projections, recurrent, layout: Workspace { counters, partials, bytes }, offsets })
     }
 
@@ -168,22 +157,20 @@ impl RnnPlan {
                 let is_idle = !queue.device.is_capturing(stream)? && queue.device.synchronize(stream).is_ok();
                 return queue.check_timeout(is_idle).and(Err(timeout));
             }
-            call.run(&self.projections[0].arch, self.layout, |executable| {
-                self.build(executable, tensors, weights)
-            })
+            let build = |executable: &mut Executable| self.build(executable, tensors, weights);
+            call.run(&self.projections[0].arch, self.layout, build)
         }
     }
 
     fn build(&self, executable: &mut Executable, tensors: &RnnTensors, weights: &[RnnWeights]) {
         let (RnnSpec { rnn, dtype, has_bias, .. }, offsets) = (self.spec, &self.offsets);
-        let (directions, line_bytes) = (rnn.directions(), rnn.weight_rows() * dtype.bytes());
+        let (directions, gates_bytes) = (rnn.directions(), rnn.weight_rows() * dtype.bytes());
         if has_bias {
             let biases = weights.iter().flat_map(|set| [set.bias_ih, set.bias_hh]);
+            let addresses = Vec::from_iter(biases.map(<*const _>::expose_provenance));
             let pairs = BiasPairs {
                 timestamps: ptr::null_mut(),
-                given: executable
-                    .add_table(&Vec::from_iter(biases.map(<*const _>::expose_provenance)))
-                    .cast(),
+                given: executable.add_table(&addresses).cast(),
                 summed: executable.at(offsets.biases).cast(),
                 extras: executable.at(offsets.extras).cast(),
                 sets: weights.len() as u32,
@@ -194,15 +181,13 @@ impl RnnPlan {
             let (arch, threads) = (&self.projections[0].arch, pairs.sets * pairs.gates * pairs.hidden);
             executable.kernels.push(Kernel::setup(&BIASES, arch, threads, KernelArgument::BiasPairs(pairs)));
         }
-        let scratch = offsets.recurrent.map(|offset| executable.at(offset));
+        let scratch = offsets.scratch.map(|offset| executable.at(offset));
         for (layer, weights) in weights.chunks(directions).enumerate() {
             let a = if layer == 0 { tensors.input.cast_mut() } else { tensors.output }.cast();
             let problem = |(direction, set): (usize, &RnnWeights)| {
-                let (b, c) = (
-                    set.weight_ih.cast_mut().cast(),
-                    executable.at(offsets.projected + direction * line_bytes),
-                );
-                let bias = executable.at(offsets.biases + (layer * directions + direction) * line_bytes);
+                let b = set.weight_ih.cast_mut().cast();
+                let c = executable.at(offsets.projected + direction * gates_bytes);
+                let bias = executable.at(offsets.biases + (layer * directions + direction) * gates_bytes);
                 Addresses { operands: Operands { a, b, c }, bias }
             };
             let (plan, problems) =
@@ -233,12 +218,10 @@ impl RnnPlan {
                 if is_batch_first { [1, steps] } else { [batch, 1] }.map(|rows| rows * directions * width);
             strided(start, [step, row, width, 1])
         };
+        let first_set = layer * directions;
         let state = |start: *const c_void, [set, row, unit]: [usize; 3]| match start.is_null() {
             true => strided(executable.at(offsets.zeros).cast(), [0; 4]),
-            false => strided(
-                start.wrapping_byte_add(layer * directions * set * dtype.bytes()),
-                [0, row, set, unit],
-            ),
+            false => strided(start.wrapping_byte_add(first_set * set * dtype.bytes()), [0, row, set, unit]),
         };
         let is_batch_first = if layer == 0 { self.spec.is_input_batch_first } else { rnn.is_batch_first };
         let [forward, backward] = [0, directions - 1].map(|direction| weights[direction].weight_hh);
@@ -250,7 +233,7 @@ impl RnnPlan {
             final_: [tensors.h_n, tensors.c_n].map(|start| state(start, [batch * hidden, hidden, 1])),
             weights: forward.cast(),
             weight_stride_bytes: backward.addr().wrapping_sub(forward.addr()) as i64,
-            extras: executable.at(offsets.extras).cast::<f32>().wrapping_add(4 * layer * directions * hidden),
+            extras: executable.at(offsets.extras).cast::<f32>().wrapping_add(4 * first_set * hidden),
             lengths: tensors.lengths,
             ..self.recurrent.plan.record()
         }

@@ -29,28 +29,25 @@ fn offsets(product: &Product) -> Operands<impl Fn(usize, usize, usize) -> usize 
         c: (product.m, product.n, false),
     };
     let is_column_major = product.is_column_major;
-    shapes.zip(product.leading.zip(product.strides)).map(
-        |((rows, cols, is_transposed), (leading, stride))| {
-            let as_stored = move |row, col| if is_transposed { (col, row) } else { (row, col) };
-            let (height, width) = as_stored(rows, cols);
-            let leading = leading.unwrap_or(if is_column_major { height } else { width });
-            let stride = stride.unwrap_or(leading * if is_column_major { width } else { height });
-            move |batch_index: usize, row, col| {
-                let (row, col) = as_stored(row, col);
-                batch_index * stride + if is_column_major { row + col * leading } else { row * leading + col }
-            }
-        },
-    )
+    let layouts = product.leading.zip(product.strides);
+    shapes.zip(layouts).map(|((rows, cols, is_transposed), (leading, stride))| {
+        let as_stored = move |row, col| if is_transposed { (col, row) } else { (row, col) };
+        let (height, width) = as_stored(rows, cols);
+        let leading = leading.unwrap_or(if is_column_major { height } else { width });
+        let stride = stride.unwrap_or(leading * if is_column_major { width } else { height });
+        move |batch_index: usize, row, col| {
+            let (row, col) = as_stored(row, col);
+            batch_index * stride + if is_column_major { row + col * leading } else { row * leading + col }
+        }
+    })
 }
 
 impl Case {
     pub fn new(product: Product, (dtype, output): (Dtype, Dtype), shift: usize) -> Self {
         let (gemm, at) = (Gemm::with_output(product, dtype, output).unwrap(), offsets(&product));
         let mut random = fastrand::Rng::with_seed((product.m * 1000 + product.n + product.k) as u64);
-        let mut operands = gemm
-            .elements()
-            .zip(gemm.stored_dtypes())
-            .map(|(len, dtype)| Numbers::poisoned(dtype, shift + len));
+        let sizes = gemm.elements().zip(gemm.stored_dtypes());
+        let mut operands = sizes.map(|(len, dtype)| Numbers::poisoned(dtype, shift + len));
         let mut bias = Numbers::poisoned(output, gemm.bias_elements());
         let mut random_value = || f64::from(random.i8(-4..=4));
         (0..bias.len()).for_each(|index| bias.set(index, random_value()));
@@ -58,28 +55,22 @@ impl Case {
             let count = if gemm.is_empty() { 0 } else { product.count };
             (0..count * rows * cols).map(move |i| (i / cols / rows, i / cols % rows, i % cols))
         };
-        if product.alpha != 0.0 {
-            cells(product.m, product.k)
-                .for_each(|(p, row, k)| operands.a.set(shift + (at.a)(p, row, k), random_value()));
-            cells(product.k, product.n)
-                .for_each(|(p, k, col)| operands.b.set(shift + (at.b)(p, k, col), random_value()));
+        let Product { m, n, k, alpha, beta, .. } = product;
+        if alpha != 0.0 {
+            cells(m, k).for_each(|(p, row, k)| operands.a.set(shift + (at.a)(p, row, k), random_value()));
+            cells(k, n).for_each(|(p, k, col)| operands.b.set(shift + (at.b)(p, k, col), random_value()));
         }
-        if product.beta != 0.0 {
-            cells(product.m, product.n)
-                .for_each(|(p, row, col)| operands.c.set(shift + (at.c)(p, row, col), random_value()));
+        if beta != 0.0 {
+            cells(m, n).for_each(|(p, row, col)| operands.c.set(shift + (at.c)(p, row, col), random_value()));
         }
 
         let mut expected = operands.c.clone();
-        for (p, row, col) in cells(product.m, product.n) {
+        for (p, row, col) in cells(m, n) {
             let term =
                 |k| operands.a.get(shift + (at.a)(p, row, k)) * operands.b.get(shift + (at.b)(p, k, col));
             let offset = shift + (at.c)(p, row, col);
-            let mut value = if product.alpha == 0.0 || product.k == 0 {
-                0.0
-            } else {
-                product.alpha * (0..product.k).map(term).sum::<f64>()
-            };
-            value += if product.beta == 0.0 { 0.0 } else { product.beta * operands.c.get(offset) };
+            let mut value = if alpha == 0.0 || k == 0 { 0.0 } else { alpha * (0..k).map(term).sum::<f64>() };
+            value += if beta == 0.0 { 0.0 } else { beta * operands.c.get(offset) };
             value += product.bias.map_or(0.0, |kind| {
                 bias.get(p * product.bias_stride + if kind == Bias::PerRow { row } else { col })
             });
@@ -99,10 +90,8 @@ impl Case {
         let shifted =
             |(buffer, dtype): (&Buffer<u8>, Dtype)| buffer.slice(self.shift * dtype.bytes()..).unwrap();
         let bias = self.gemm.product().bias.map(|_| queue.upload(self.bias.bytes()).unwrap());
-        (
-            ProblemBuffers { operands: whole.as_ref().zip(self.gemm.stored_dtypes()).map(shifted), bias },
-            whole.c,
-        )
+        let operands = whole.as_ref().zip(self.gemm.stored_dtypes()).map(shifted);
+        (ProblemBuffers { operands, bias }, whole.c)
     }
 
     pub fn assert_holds(&self, queue: &Queue, c: &Buffer<u8>, label: &str) {

@@ -1,14 +1,15 @@
 //! Tests of every type, layout and epilogue.
 
 use proptest::prelude::*;
+use proptest::sample::select;
 
 use super::case::{Case, assert_right, group_of};
 use super::devices::{Devices, device_tests};
-use super::{UNSPLIT, outputs, with_every_kernel};
+use super::{UNSPLIT, assert_every_kernel_is_right, outputs};
 use crate::arch::{Arch, Family};
 use crate::backend::Buffer;
 use crate::exec::{Executable, ProblemBuffers};
-use crate::harness::reference::Reference;
+
 use crate::harness::reference::operands::RandomOperands;
 use crate::kernels::Loop;
 use crate::plan::tests::{plan_for, seeded};
@@ -34,30 +35,19 @@ device_tests!(
 fn products() -> impl Strategy<Value = (Product, usize)> {
     let size = |max: usize| prop_oneof![1 => 0..5usize, 2 => 1..=max, 3 => (1..=max / 8).prop_map(|eights| 8 * eights)];
     let padding = || prop_oneof![3 => Just(0), 1 => Just(8), 1 => 1..6usize];
-    let scalars = (
-        prop::sample::select(&[1.0, 1.0, 0.0, -2.0, 0.125][..]),
-        prop::sample::select(&[0.0, 0.0, 1.0, -0.5][..]),
-    );
+    let scalars = (select(&[1.0, 1.0, 0.0, -2.0, 0.125][..]), select(&[0.0, 0.0, 1.0, -0.5][..]));
     let epilogue = (
-        prop::sample::select(&[None, Some(Bias::PerRow), Some(Bias::PerColumn)][..]),
-        prop::sample::select(&[None, None, Some(Activation::Relu), Some(Activation::Gelu)][..]),
+        select(&[None, Some(Bias::PerRow), Some(Bias::PerColumn)][..]),
+        select(&[None, None, Some(Activation::Relu), Some(Activation::Gelu)][..]),
     );
     let sizes = (size(140), size(140), size(200), 1..3usize);
     (sizes, any::<[bool; 6]>(), [padding(), padding(), padding(), padding()], scalars, epilogue).prop_map(
         |((m, n, k, count), flags, [pad_a, pad_b, pad_c, shift], (alpha, beta), (bias, activation))| {
             let [is_column_major, trans_a, trans_b, shares_a, shares_b, shares_bias] = flags;
-            let tight = Product::new(m, n, k)
-                .count(count)
-                .column_major(is_column_major)
-                .trans_a(trans_a)
-                .trans_b(trans_b);
+            let plain = Product::new(m, n, k).count(count).alpha(alpha).beta(beta);
+            let tight = plain.column_major(is_column_major).trans_a(trans_a).trans_b(trans_b);
             let length = Gemm::of(tight, F32).unwrap().stored().map(|stored| stored.length);
-            let mut product = tight
-                .lda(length.a + pad_a)
-                .ldb(length.b + pad_b)
-                .ldc(length.c + pad_c)
-                .alpha(alpha)
-                .beta(beta);
+            let mut product = tight.lda(length.a + pad_a).ldb(length.b + pad_b).ldc(length.c + pad_c);
             product.strides = Operands { a: shares_a.then_some(0), b: shares_b.then_some(0), c: None };
             (Product { bias, activation, ..product.stride_bias(if shares_bias { 0 } else { 141 }) }, shift)
         },
@@ -67,7 +57,7 @@ fn products() -> impl Strategy<Value = (Product, usize)> {
 fn any_product_is_exact_as_planned_and_on_any_tiling(devices: Devices) {
     proptest!(seeded(100), |(
         problems in prop::collection::vec(products(), 1..4),
-        types in prop::sample::select(&TYPES[..]),
+        types in select(&TYPES[..]),
         pick: prop::sample::Index,
         max_slice_k in 1..300u32,
     )| {
@@ -110,12 +100,8 @@ fn every_kernel_is_exact_on_each_load_path(devices: Devices) {
 
 fn every_kernel_of_every_type_is_within_the_tolerance_on_random_operands(devices: Devices) {
     for dtype in [Tf32, F16, Bf16, F64] {
-        let workload =
-            RandomOperands::new(&[Gemm::of(Product::new(17, 24, 520).alpha(0.3).beta(0.7), dtype).unwrap()]);
-        let reference = Reference::new(&workload);
-        with_every_kernel(devices, &workload, 256, |c, label| {
-            assert_eq!(reference.check(&workload, c).fault, None, "{label}")
-        });
+        let gemm = Gemm::of(Product::new(17, 24, 520).alpha(0.3).beta(0.7), dtype).unwrap();
+        assert_every_kernel_is_right(devices, &RandomOperands::new(&[gemm]), 256);
     }
 }
 
@@ -147,10 +133,8 @@ fn sixteen_bit_outputs_round_to_nearest_even_and_keep_inf_and_nan(devices: Devic
                 all.set(0, if value.abs() < min { 0.0 } else { value });
                 all.set(0, 1.5 * all.get(0));
                 let (got, expected) = (got.get(index), all.get(0));
-                assert!(
-                    got == expected || (got.is_nan() && expected.is_nan()),
-                    "{dtype}: {got} for 1.5 x {value}"
-                );
+                let is_same = got == expected || (got.is_nan() && expected.is_nan());
+                assert!(is_same, "{dtype}: {got} for 1.5 x {value}");
             }
         }
     }
@@ -168,19 +152,12 @@ fn gelu_is_as_exact_as_its_type(devices: Devices) {
         (8.0, 7.999999999999995),
         (1e20, 1e20),
     ];
+    let gelu = Product::new(1, 1, 1).activation(Activation::Gelu);
     for (dtype, tolerance) in [(F32, 2e-7), (F64, 4e-15)] {
-        for (_, got) in passed_through(
-            devices,
-            &known.map(|(x, _)| x),
-            Product::new(1, 1, 1).activation(Activation::Gelu),
-            dtype,
-        ) {
+        for (_, got) in passed_through(devices, &known.map(|(x, _)| x), gelu, dtype) {
             for (index, (x, expected)) in known.into_iter().enumerate() {
-                assert!(
-                    (got.get(index) - expected).abs() <= tolerance * x.abs(),
-                    "{dtype}: {} at {x}",
-                    got.get(index)
-                );
+                let got = got.get(index);
+                assert!((got - expected).abs() <= tolerance * x.abs(), "{dtype}: {got} at {x}");
             }
         }
     }
@@ -196,11 +173,8 @@ fn skinny_products_are_exact_however_their_threads_share_k(devices: Devices) {
     ];
     for types in [(F32, F32), (Bf16, F32), (F64, F64)] {
         let cases = products.map(|product| Case::new(product, types, 1));
-        for (arch, queue) in devices
-            .open(types.0)
-            .into_iter()
-            .filter(|(arch, _)| arch.gpu().is_some_and(|gpu| gpu.family != Family::OpenClCpu))
-        {
+        let has_skinny_loop = |arch: &Arch| arch.gpu().is_some_and(|gpu| gpu.family != Family::OpenClCpu);
+        for (arch, queue) in devices.open(types.0).into_iter().filter(|(arch, _)| has_skinny_loop(arch)) {
             let plans = Planner::new(arch).candidates(&group_of(&cases));
             let skinny: Vec<_> = plans.iter().filter(|plan| plan.entry.main_loop == Loop::Skinny).collect();
             assert!(skinny.iter().any(|plan| plan.tilings()[0][2] > 1));
@@ -230,21 +204,17 @@ fn assert_large_offsets_work(devices: Devices) {
         Product::new(2, 5, 2).lda(far).ldb(far).ldc(far),
         Product::new(300, 5, 300).lda(far / 290).ldb(far / 290).ldc(far / 290),
     ];
-    for (gemm, (arch, queue)) in products
-        .map(|product| Gemm::of(product, F16).unwrap())
-        .into_iter()
-        .flat_map(|gemm| devices.open(F16).into_iter().map(move |device| (gemm, device)))
-    {
+    let on_each_device = |gemm| devices.open(F16).into_iter().map(move |device| (gemm, device));
+    let gemms = products.map(|product| Gemm::of(product, F16).unwrap());
+    for (gemm, (arch, queue)) in gemms.into_iter().flat_map(on_each_device) {
         let operands = gemm.elements().map(|len| Buffer::<u8>::new(&queue.device, 2 * len).unwrap());
         assert!(gemm.elements().into_array().iter().all(|&len| len > 1 << 31));
-        let lines =
-            operands.as_ref().zip(gemm.stored().zip(gemm.strides())).map(|(buffer, (stored, stride))| {
-                let starts = (0..gemm.count() * stored.lines)
-                    .map(|i| i / stored.lines * stride + i % stored.lines * stored.leading);
-                starts
-                    .map(|start| buffer.slice(2 * start..2 * (start + stored.length)).unwrap())
-                    .collect::<Vec<_>>()
-            });
+        let layouts = gemm.stored().zip(gemm.strides());
+        let lines = operands.as_ref().zip(layouts).map(|(buffer, (stored, stride))| {
+            let start = |i| i / stored.lines * stride + i % stored.lines * stored.leading;
+            let line = |i| buffer.slice(2 * start(i)..2 * (start(i) + stored.length)).unwrap();
+            Vec::from_iter((0..gemm.count() * stored.lines).map(line))
+        });
         let write = |line: &Buffer<u8>, value: usize| {
             let values = vec![half::f16::from_f32(value as f32); line.len() / 2];
             queue.write(line, bytemuck::cast_slice(&values)).unwrap();
@@ -263,12 +233,8 @@ fn assert_large_offsets_work(devices: Devices) {
             Executable::bind_gemms(&plan, &queue, problems, None).unwrap().run().unwrap();
             for (row, line) in lines.c.iter().enumerate() {
                 let expected = half::f16::from_f32(((1 + row % 3) * (1 + row / gemm.m() * gemm.k())) as f32);
-                assert_eq!(
-                    queue.download(line).unwrap(),
-                    expected.to_ne_bytes().repeat(gemm.n()),
-                    "{} {row}",
-                    plan.choice()
-                );
+                let expected = expected.to_ne_bytes().repeat(gemm.n());
+                assert_eq!(queue.download(line).unwrap(), expected, "{} {row}", plan.choice());
             }
         }
     }
@@ -288,13 +254,12 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
         let layer = layer.bias(Bias::PerColumn).stride_bias(n);
         // This applies every expert to every row, and the expected rows are picked from it.
         let all = Case::new(layer.count(experts).stride_a(0), types, 0);
+        let gemm = Gemm::with_output(layer, types.0, types.1).unwrap();
         for (arch, queue) in devices.open(types.0) {
-            let plan = Planner::new(arch)
-                .plan_experts(&Gemm::with_output(layer, types.0, types.1).unwrap(), experts)
-                .unwrap();
+            let plan = Planner::new(arch).plan_experts(&gemm, experts).unwrap();
             has_split |= plan.tilings()[0][2] > 1;
-            let ((views, c), counts) = (all.upload(&queue), queue.zeros(experts).unwrap());
-            let bound = Executable::bind_gemms(&plan, &queue, vec![views], Some(&counts)).unwrap();
+            let ((buffers, c), counts) = (all.upload(&queue), queue.zeros(experts).unwrap());
+            let bound = Executable::bind_gemms(&plan, &queue, vec![buffers], Some(&counts)).unwrap();
             for load in loads {
                 let mut got = all.operands.c.clone();
                 queue.write(&counts, load).unwrap();
@@ -305,12 +270,8 @@ fn experts_take_the_rows_that_the_device_holds_at_each_run_and_never_more_than_t
                     load.iter().enumerate().flat_map(|(expert, &count)| (0..count).map(move |_| expert));
                 let owners: Vec<_> = owners.take(rows).collect();
                 for at in 0..owners.len() * n {
-                    assert_eq!(
-                        got.get(at),
-                        all.expected.get(owners[at / n] * rows * n + at),
-                        "{} {load:?} {at}",
-                        arch.name()
-                    );
+                    let expected = all.expected.get(owners[at / n] * rows * n + at);
+                    assert_eq!(got.get(at), expected, "{} {load:?} {at}", arch.name());
                 }
                 assert!(got.are_poison(owners.len() * n..got.len()));
             }

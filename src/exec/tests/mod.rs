@@ -41,9 +41,8 @@ device_tests!(
 fn outputs(plan: &Plan, queue: &Arc<Queue>, workload: &RandomOperands, launches: usize) -> Vec<Numbers> {
     let resident = workload.upload(queue.clone()).unwrap();
     let bound = Executable::bind_gemms(plan, queue, resident.problems().unwrap(), None).unwrap();
-    (0..launches)
-        .map(|_| resident.output_of(|| bound.poison_scratch().and_then(|()| bound.run())).unwrap())
-        .collect()
+    let run = || bound.poison_scratch().and_then(|()| bound.run());
+    (0..launches).map(|_| resident.output_of(run).unwrap()).collect()
 }
 
 /// Calls `inspect` with the output of every entry point, block size and tile of every family.
@@ -71,15 +70,17 @@ fn floats(numbers: &mut Numbers) -> &mut [f32] {
     bytemuck::cast_slice_mut(numbers.bytes_mut())
 }
 
+fn assert_planned_group_is_right(devices: Devices, group: &[Gemm]) {
+    let workload = RandomOperands::new(group);
+    let reference = Reference::new(&workload);
+    for (arch, queue) in devices.open(Dtype::F32) {
+        let c = &outputs(&plan_for(group, arch).unwrap(), &queue, &workload, 1)[0];
+        assert_eq!(reference.check(&workload, c).fault, None, "{} problems on {}", group.len(), arch.name());
+    }
+}
+
 fn planned_groups_are_right_at_both_wave_sizes(devices: Devices) {
-    proptest!(seeded(60), |(group in groups(150, 700, 10))| {
-        let workload = RandomOperands::new(&group);
-        let reference = Reference::new(&workload);
-        for (arch, queue) in devices.open(Dtype::F32) {
-            let c = &outputs(&plan_for(&group, arch).unwrap(), &queue, &workload, 1)[0];
-            prop_assert_eq!(reference.check(&workload, c).fault, None, "{}", arch.name());
-        }
-    });
+    proptest!(seeded(60), |(group in groups(150, 700, 10))| assert_planned_group_is_right(devices, &group));
 }
 
 fn any_tiling_is_right_and_repeats_bit_for_bit(devices: Devices) {
@@ -122,12 +123,7 @@ fn operands_that_start_off_a_boundary_are_not_read_as_vectors(devices: Devices) 
 fn blocks_find_their_problems_in_descriptor_tables_of_any_length(devices: Devices) {
     for problems in [1, 7, 8, 9, 17, 256, 257, 513, 2100] {
         let group: Vec<_> = (0..problems).map(|i| gemm(1 + i % 19, 1 + i % 5, 1 + i % 3, 1)).collect();
-        let workload = RandomOperands::new(&group);
-        let reference = Reference::new(&workload);
-        for (arch, queue) in devices.open(Dtype::F32) {
-            let c = &outputs(&plan_for(&group, arch).unwrap(), &queue, &workload, 1)[0];
-            assert_eq!(reference.check(&workload, c).fault, None, "{problems} problems on {}", arch.name());
-        }
+        assert_planned_group_is_right(devices, &group);
     }
 }
 
@@ -136,15 +132,8 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop(devices: Devices
     let mut workload = RandomOperands::new(&[gemm(m as u64, n as u64, k as u64, 1)]);
     let (a, b) = (floats(&mut workload.a), floats(&mut workload.b));
     // The last row, column and k are the ones that edge lanes repeat or pad.
-    for (row, at_k, value) in [
-        (0, 3, f32::INFINITY),
-        (1, 69, f32::NEG_INFINITY),
-        (2, 40, f32::NAN),
-        (3, 5, f32::MAX),
-        (19, 0, f32::INFINITY),
-    ] {
-        a[row * k + at_k] = value;
-    }
+    (a[3], a[k + 69], a[2 * k + 40]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN);
+    (a[3 * k + 5], a[19 * k]) = (f32::MAX, f32::INFINITY);
     (a[4 * k], a[4 * k + 65]) = (f32::INFINITY, f32::INFINITY);
     a[5 * k + 1] = f32::from_bits(0x7f80_0001);
     b[3 * n + 2] = 0.0;
@@ -152,11 +141,8 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop(devices: Devices
     let (a, b) = (a.to_vec(), b.to_vec());
     let plain = |at: usize| (0..k).fold(0.0, |sum, i| sum + a[at / n * k + i] * b[i * n + at % n]);
     let kinds = |is_kind: fn(f32) -> bool| (0..m * n).filter(|&at| is_kind(plain(at))).count();
-    assert!(
-        kinds(f32::is_nan) > 2 * n
-            && kinds(f32::is_infinite) > 2 * n
-            && kinds(|x| x.is_finite() && x.abs() > 1e36) > n / 2
-    );
+    assert!(kinds(f32::is_nan) > 2 * n && kinds(f32::is_infinite) > 2 * n);
+    assert!(kinds(|x| x.is_finite() && x.abs() > 1e36) > n / 2);
 
     for max_slice_k in [UNSPLIT, 32] {
         with_every_kernel(devices, &workload, max_slice_k, |c, label| {
@@ -164,10 +150,8 @@ fn inf_nan_and_the_largest_floats_come_out_as_from_a_plain_loop(devices: Devices
                 let expected = plain(at);
                 let is_near =
                     expected.is_finite() && (got - expected).abs() <= 1e-5 * expected.abs().max(1.0);
-                assert!(
-                    is_near || got == expected || (got.is_nan() && expected.is_nan()),
-                    "{label}: {got} for {expected} at {at}"
-                );
+                let is_same = got == expected || (got.is_nan() && expected.is_nan());
+                assert!(is_near || is_same, "{label}: {got} for {expected} at {at}");
                 assert_ne!(got.to_bits(), Dtype::F32.poison(), "{label}");
             }
         });
@@ -214,15 +198,10 @@ fn a_traced_launch_timestamps_every_block_and_is_still_right() {
             let bound = Executable::bind_gemms(&plan, &queue, resident.problems().unwrap(), None).unwrap();
             let mut timestamps = Vec::new();
             let c = resident.output_of(|| bound.trace().map(|traced| timestamps = traced.concat())).unwrap();
-            let is_set = |timestamp: &Timestamp| {
-                (timestamp.start, timestamp.end) != (0, 0)
-                    && timestamp.end.wrapping_sub(timestamp.start) < 1 << 31
-            };
-            assert!(
-                timestamps.len() == plan.blocks() as usize && timestamps.iter().all(is_set),
-                "{}",
-                plan.entry.name
-            );
+            let is_set =
+                |&Timestamp { start, end, .. }| (start, end) != (0, 0) && end.wrapping_sub(start) < 1 << 31;
+            assert_eq!(timestamps.len(), plan.blocks() as usize, "{}", plan.entry.name);
+            assert!(timestamps.iter().all(is_set), "{}", plan.entry.name);
             assert_eq!(reference.check(&workload, &c).fault, None);
         }
     }
@@ -233,17 +212,15 @@ fn a_traced_launch_timestamps_every_block_and_is_still_right() {
 fn a_cu_of_a_real_gpu_holds_as_many_blocks_as_the_runtime_says() {
     let gpu = gpu();
     let arch = *gpu.arch().unwrap().gpu().unwrap();
-    let disagreement = |plan: &Plan| {
+    let disagreement = |plan @ &Plan { entry, threads, lds_bytes, .. }: &Plan| {
         let (ours, theirs) =
-            (plan.resident_blocks(), gpu.resident_blocks(plan.entry, plan.threads, plan.lds_bytes).unwrap());
-        let usage = kernels::usage(&arch, plan.entry);
-        let demand = kernels::demand(&arch, plan.entry, usage, plan.threads, plan.entry.largest_tile());
+            (plan.resident_blocks(), gpu.resident_blocks(entry, threads, lds_bytes).unwrap());
+        let usage = kernels::usage(&arch, entry);
+        let demand = kernels::demand(&arch, entry, usage, threads, entry.largest_tile());
         // For PTX, we know only the most registers that the driver may use.
-        let agrees = arch.agrees_with_runtime(BlockResources { lds_bytes: plan.lds_bytes, ..demand }, theirs)
+        let agrees = arch.agrees_with_runtime(BlockResources { lds_bytes, ..demand }, theirs)
             || (usage.is_none() && ours < theirs);
-        (!agrees).then(|| {
-            format!("{} x{}, {} B: {ours}, not {theirs}", plan.entry.name, plan.threads, plan.lds_bytes)
-        })
+        (!agrees).then(|| format!("{} x{threads}, {lds_bytes} B: {ours}, not {theirs}", entry.name))
     };
     let of_type = |dtype| {
         Plan::all_with_max_slice_k(&[Gemm::of(Product::new(1, 1, 1), dtype).unwrap()], &arch, UNSPLIT)

@@ -44,15 +44,8 @@ pub fn emulator_with(fault: Fault, arch: GpuArch, entry: &'static Entry) -> Arc<
 }
 
 /// Checks every tile of the loop's first entry point, at its full block size.
-fn assert_caught(
-    fault: Fault,
-    arch: &str,
-    main_loop: Loop,
-    (product, dtype): (Product, Dtype),
-    max_slice_k: u32,
-) {
-    let (arch, workload) =
-        (GpuArch::named(arch).unwrap(), RandomOperands::new(&[Gemm::of(product, dtype).unwrap()]));
+fn assert_caught(fault: Fault, arch: &str, main_loop: Loop, gemm: Gemm, max_slice_k: u32) {
+    let (arch, workload) = (GpuArch::named(arch).unwrap(), RandomOperands::new(&[gemm]));
     let mut plans = Plan::all_with_max_slice_k(&workload.group, &arch, max_slice_k);
     let entry = plans.iter().find(|plan| plan.entry.main_loop == main_loop).unwrap().entry;
     plans.retain(|plan| plan.entry.name == entry.name && plan.threads == entry.threads);
@@ -68,27 +61,19 @@ fn assert_caught(
 
 #[test]
 fn a_missing_barrier_or_wait_in_any_main_loop_fails_verification() {
-    let (small_k, large_k) = (Product::new(256, 256, 27), Product::new(64, 64, 300));
+    let of = |m, n, k, dtype| Gemm::of(Product::new(m, n, k), dtype).unwrap();
+    let (small_k, large_k) = (of(256, 256, 27, Dtype::F32), of(64, 64, 300, Dtype::F32));
     let staged = ["loops/staged.h", "lds_barrier();", ""];
-    for (fault, arch, main_loop, problem) in [
-        (staged, "gfx942", Loop::Staged, (small_k, Dtype::F32)),
-        (staged, "sm_89", Loop::Staged, (small_k, Dtype::F32)),
-        (["loops/direct.h", "lds_barrier();", ""], "sm_80", Loop::Direct, (large_k, Dtype::F32)),
-        (["loops/warpgroup.h", "barrier();", ""], "sm_90a", Loop::Warpgroup, (small_k, Dtype::F32)),
-        (
-            ["loops/pipelined.h", "wait<STAGES - 2>", "wait<STAGES - 1>"],
-            "sm_90a",
-            Loop::Pipelined,
-            (large_k, Dtype::Bf16),
-        ),
-        (
-            ["loops/skinny.h", "lds_barrier();", ""],
-            "gfx942",
-            Loop::Skinny,
-            (Product::new(2, 2, 20_000), Dtype::F32),
-        ),
+    let pipelined = ["loops/pipelined.h", "wait<STAGES - 2>", "wait<STAGES - 1>"];
+    for (fault, arch, main_loop, gemm) in [
+        (staged, "gfx942", Loop::Staged, small_k),
+        (staged, "sm_89", Loop::Staged, small_k),
+        (["loops/direct.h", "lds_barrier();", ""], "sm_80", Loop::Direct, large_k),
+        (["loops/warpgroup.h", "barrier();", ""], "sm_90a", Loop::Warpgroup, small_k),
+        (pipelined, "sm_90a", Loop::Pipelined, of(64, 64, 300, Dtype::Bf16)),
+        (["loops/skinny.h", "lds_barrier();", ""], "gfx942", Loop::Skinny, of(2, 2, 20_000, Dtype::F32)),
     ] {
-        assert_caught(fault, arch, main_loop, problem, UNSPLIT);
+        assert_caught(fault, arch, main_loop, gemm, UNSPLIT);
     }
 }
 
@@ -97,6 +82,6 @@ fn a_split_k_reduction_that_comes_early_fails_verification() {
     let first_slice_reduces =
         ["loops/split_k.h", "lds_at<unsigned>(0) != count - 1", "lds_at<unsigned>(0) != 0"];
     for main_loop in [Loop::Direct, Loop::Staged, Loop::Skinny] {
-        assert_caught(first_slice_reduces, "gfx942", main_loop, (Product::new(40, 40, 256), Dtype::F32), 32);
+        assert_caught(first_slice_reduces, "gfx942", main_loop, gemm(40, 40, 256, 1), 32);
     }
 }

@@ -10,11 +10,9 @@ use crate::arch::{Family, Precision, Vendor};
 
 /// Each of a vendor's targets in this build, with the path of its code object. There must be one.
 fn code_objects(vendor: Vendor) -> Vec<(GpuArch, String)> {
-    let archs = CODE_OBJECTS
-        .iter()
-        .filter(|code| code.arch != PTX)
-        .map(|code| GpuArch::named(code.arch).unwrap())
-        .filter(|arch| arch.family.vendor() == Some(vendor));
+    let names = CODE_OBJECTS.iter().map(|code| code.arch).filter(|&name| name != PTX);
+    let archs = names.map(|name| GpuArch::named(name).unwrap());
+    let archs = archs.filter(|arch| arch.family.vendor() == Some(vendor));
     let objects = Vec::from_iter(archs.map(|arch| (arch, format!("{}/{}.code", env!("OUT_DIR"), arch.name))));
     assert!(!objects.is_empty(), "this build has no {vendor:?} target: {LEFT_OUT:?}");
     objects
@@ -40,11 +38,10 @@ fn takes_single_elements(entry: &Entry) -> bool {
 /// Whether branch-free code waits for global memory between two matrix instructions.
 fn waits_while_multiplying(kernel: &str) -> bool {
     let is_matrix = |line: &&str| line.contains("v_mfma") || line.contains("v_wmma");
+    let waits = |line: &&str| line.contains("vmcnt") || line.contains("loadcnt");
     kernel.split("branch").any(|straight| {
         let lines = straight.lines().skip_while(|line| !is_matrix(line));
-        lines
-            .skip_while(|line| !line.contains("vmcnt") && !line.contains("loadcnt"))
-            .any(|line| is_matrix(&line))
+        lines.skip_while(|line| !waits(line)).any(|line| is_matrix(&line))
     })
 }
 
@@ -66,12 +63,8 @@ fn each_code_object_has_its_entry_points() {
         assert!(code.image.starts_with(start) && code.image.as_ptr().addr() % 64 == 0);
         for entry in entries(arch) {
             let symbol = format!("{}{after_a_name}", entry.name);
-            assert!(
-                code.image.windows(symbol.len()).any(|bytes| bytes == symbol.as_bytes()),
-                "{} {}",
-                arch.name,
-                entry.name
-            );
+            let is_present = code.image.windows(symbol.len()).any(|bytes| bytes == symbol.as_bytes());
+            assert!(is_present, "{} {}", arch.name, entry.name);
         }
     }
 }
@@ -80,39 +73,28 @@ fn each_code_object_has_its_entry_points() {
 #[ignore = "needs an AMD target in the build, and LLVM 22's tools"]
 fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
     for (arch, path) in code_objects(Vendor::Amd) {
-        let notes = output_of("llvm-readelf-22", &["--notes", &path]);
-        assert_eq!(
-            numbers_after(".private_segment_fixed_size:", &notes),
-            vec![0; entries(&arch).len()],
-            "{}",
-            arch.name
-        );
-        assert_eq!(
-            numbers_after(".wavefront_size:", &notes),
-            vec![arch.family.wave_size(); entries(&arch).len()]
-        );
+        let (notes, count) = (output_of("llvm-readelf-22", &["--notes", &path]), entries(&arch).len());
+        assert_eq!(numbers_after(".private_segment_fixed_size:", &notes), vec![0; count], "{}", arch.name);
+        assert_eq!(numbers_after(".wavefront_size:", &notes), vec![arch.family.wave_size(); count]);
 
         let code = output_of("llvm-objdump-22", &["-d", &path]);
         let kernels: Vec<_> = code.split(">:\n").skip(1).collect();
-        assert_eq!(kernels.len(), entries(&arch).len());
+        assert_eq!(kernels.len(), count);
         for (kernel, entry) in kernels.into_iter().zip(entries(&arch)) {
-            if arch.flops_per_cycle(Precision::F32) == 512
-                && (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32)
-            {
+            let label = format!("{} {}", arch.name, entry.name);
+            let is_staged_f32 = (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32);
+            if is_staged_f32 && arch.flops_per_cycle(Precision::F32) == 512 {
                 let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| kernel.matches(name).count());
-                assert!(paired > 10 * alone, "{} {}: {paired}, {alone}", arch.name, entry.name);
+                assert!(paired > 10 * alone, "{label}: {paired}, {alone}");
             }
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
             if takes_single_elements(entry) {
                 continue;
             }
+            let multiplies_one_row = state_rows_per_multiply(arch.family, entry.precision) == 1;
             let instructions: &[&str] = match (entry.precision, arch.family, arch.name) {
                 _ if entry.main_loop == Loop::Channelwise => &[],
-                _ if entry.main_loop == Loop::Persistent
-                    && state_rows_per_multiply(arch.family, entry.precision) == 1 =>
-                {
-                    &[]
-                }
+                _ if entry.main_loop == Loop::Persistent && multiplies_one_row => &[],
                 (Precision::F32, Family::Cdna, _) => &["v_mfma_f32_16x16x4"],
                 (Precision::Tf32, ..) => &["v_mfma_f32_16x16x8_xf32"],
                 (Precision::Half, _, "gfx908") => &["v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x8bf16"],
@@ -126,13 +108,9 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                 (Precision::F64, Family::Cdna, "gfx90a" | "gfx942" | "gfx950") => &["v_mfma_f64_16x16x4"],
                 _ => &[],
             };
-            let label = format!("{} {}", arch.name, entry.name);
             assert!(instructions.iter().all(|name| kernel.contains(name)), "{label}");
-            assert_eq!(
-                ["v_mfma", "v_wmma", "v_dot2"].iter().any(|name| kernel.contains(name)),
-                !instructions.is_empty(),
-                "{label}"
-            );
+            let has_matrix = ["v_mfma", "v_wmma", "v_dot2"].iter().any(|name| kernel.contains(name));
+            assert_eq!(has_matrix, !instructions.is_empty(), "{label}");
             assert!(!waits_while_multiplying(kernel), "{label}");
             if entry.main_loop == Loop::Persistent {
                 // A poll that one CU's or one die's cache could answer would never see another block's store.
@@ -141,10 +119,8 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
                     (Family::Rdna4, _) => " scope:SCOPE_DEV",
                     _ => " glc",
                 };
-                assert!(
-                    kernel.lines().any(|line| line.contains("global_load") && line.contains(scope)),
-                    "{label}"
-                );
+                let is_scoped_load = |line: &str| line.contains("global_load") && line.contains(scope);
+                assert!(kernel.lines().any(is_scoped_load), "{label}");
             }
             assert!(kernel.contains("global_load_dwordx4") || kernel.contains("global_load_b128"), "{label}");
         }
@@ -156,20 +132,14 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
 fn nvidia_kernels_do_not_spill_and_use_their_best_instruction() {
     for (arch, path) in code_objects(Vendor::Nvidia) {
         let log = fs::read_to_string(path.replace(".code", ".log")).unwrap();
-        assert_eq!(
-            log.matches(" 0 bytes stack frame, 0 bytes spill stores").count(),
-            entries(&arch).len(),
-            "{}: {log}",
-            arch.name
-        );
+        let without_spills = log.matches(" 0 bytes stack frame, 0 bytes spill stores").count();
+        assert_eq!(without_spills, entries(&arch).len(), "{}: {log}", arch.name);
         assert!(!log.contains("serialized"), "{log}");
 
         let code = output_of("cuobjdump", &["-sass", &path]);
         for entry in entries(&arch) {
-            let kernel = code
-                .split("Function : ")
-                .find(|kernel| kernel.starts_with(&format!("{}\n", entry.name)))
-                .unwrap();
+            let heading = format!("{}\n", entry.name);
+            let kernel = code.split("Function : ").find(|kernel| kernel.starts_with(&heading)).unwrap();
             let instructions: &[&str] = match (entry.main_loop, entry.precision) {
                 _ if takes_single_elements(entry) => continue,
                 (Loop::Persistent, Precision::F32) => &["FFMA", "LDG.E.128.STRONG.GPU", "STG.E.STRONG.GPU"],

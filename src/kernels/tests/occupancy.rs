@@ -4,31 +4,23 @@ use std::fmt::Write;
 
 use super::*;
 
-/// Each entry point's demands: at every block size and tile that a plan can give it.
+/// Each entry point's demands at every block size and tile that a plan can give it, and synthetic ones that make each
+/// limit in turn the one that binds.
 fn demands(arch: &GpuArch) -> Vec<BlockResources> {
     let mut demands = Vec::new();
     for entry in entries(arch) {
+        let usage = usage(arch, entry);
         for threads in entry.block_waves(arch.family).map(|waves| waves * arch.family.wave_size()) {
-            demands.extend(
-                entry.tiles.iter().map(|&tile| demand(arch, entry, usage(arch, entry), threads, tile)),
-            );
+            demands.extend(entry.tiles.iter().map(|&tile| demand(arch, entry, usage, threads, tile)));
         }
     }
-    demands
-}
-
-/// The same demands, and synthetic ones that make each limit in turn the one that binds.
-fn wide_demands(arch: &GpuArch) -> Vec<BlockResources> {
-    let of = |threads, registers, lds_kib: u32| BlockResources {
-        threads,
-        registers,
-        scalar_registers: 0,
-        lds_bytes: lds_kib << 10,
-    };
+    let of =
+        |threads, registers, lds_bytes| BlockResources { threads, registers, scalar_registers: 0, lds_bytes };
     let by_registers = (20..=252).step_by(8).map(|registers| of(256, registers + 1, 0));
-    let by_lds =
-        [64, 128, 384, 1024].into_iter().flat_map(|threads| [0, 5, 20, 40].map(|kib| of(threads, 24, kib)));
-    demands(arch).into_iter().chain(by_registers).chain(by_lds).collect()
+    let by_lds = [64, 128, 384, 1024]
+        .into_iter()
+        .flat_map(|threads| [0, 5, 20, 40].map(|kib| of(threads, 24, kib << 10)));
+    demands.into_iter().chain(by_registers).chain(by_lds).collect()
 }
 
 #[test]
@@ -41,12 +33,8 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
             let compiled = demand(&arch, entry, usage(&arch, entry), entry.threads, entry.largest_tile());
             arch.residency(BlockResources { lds_bytes: 0, ..compiled }).waves_per_simd
         });
-        assert_eq!(
-            ours.collect::<Vec<_>>(),
-            numbers_after("Occupancy [waves/SIMD]:", &remarks),
-            "{}",
-            arch.name
-        );
+        let theirs = numbers_after("Occupancy [waves/SIMD]:", &remarks);
+        assert_eq!(ours.collect::<Vec<_>>(), theirs, "{}", arch.name);
     }
 }
 
@@ -54,7 +42,7 @@ fn waves_per_simd_are_what_the_compiler_reported_for_each_kernel() {
 #[ignore = "needs an AMD target in the build, and clang 22"]
 fn waves_per_simd_are_llvms_for_any_registers_lds_and_block() {
     for (arch, _) in code_objects(Vendor::Amd) {
-        let (demands, mut source) = (wide_demands(&arch), String::new());
+        let (demands, mut source) = (demands(&arch), String::new());
         for (index, BlockResources { threads, registers, lds_bytes, .. }) in demands.iter().enumerate() {
             let lds = format!(
                 "__attribute__((shared)) char lds[{lds_bytes}]; asm volatile(\"\" :: \"s\"((unsigned)(long)lds));"
@@ -92,7 +80,7 @@ fn blocks_per_sm_are_those_of_cudas_calculator() {
     let (mut calls, mut ours) = (String::new(), Vec::new());
     for (arch, _) in code_objects(Vendor::Nvidia) {
         let version: u32 = arch.name.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
-        for demand @ BlockResources { threads, registers, lds_bytes, .. } in wide_demands(&arch) {
+        for demand @ BlockResources { threads, registers, lds_bytes, .. } in demands(&arch) {
             let (waves, cu_lds) = (arch.cu_waves, arch.cu_lds_bytes);
             _ = writeln!(calls, "{{{version}, {waves}, {cu_lds}, {threads}, {registers}, {lds_bytes}}},");
             ours.push((arch.name, demand, arch.residency(demand).blocks));
@@ -113,16 +101,15 @@ fn blocks_per_sm_are_those_of_cudas_calculator() {
 }
 
 #[test]
-fn a_runtimes_count_is_explained_only_by_our_own_or_by_hips_shortcuts() {
-    let explained = |arch, registers, lds_kib: u32| {
+fn a_runtimes_count_agrees_only_if_it_is_ours_or_comes_from_hips_shortcuts() {
+    let agreeing = |arch, registers, lds_kib: u32| {
         let demand =
             BlockResources { threads: 256, registers, scalar_registers: 30, lds_bytes: lds_kib << 10 };
-        (0..100)
-            .filter(|&blocks| GpuArch::named(arch).unwrap().agrees_with_runtime(demand, blocks))
-            .collect::<Vec<_>>()
+        let arch = GpuArch::named(arch).unwrap();
+        Vec::from_iter((0..100).filter(|&blocks| arch.agrees_with_runtime(demand, blocks)))
     };
-    assert_eq!(explained("gfx1100", 64, 32), [1, 2, 3, 4]);
-    assert_eq!(explained("gfx906", 24, 1), [8, 10]);
-    assert_eq!(explained("gfx942", 64, 32), [2]);
-    assert_eq!(explained("sm_80", 64, 1), [4]);
+    assert_eq!(agreeing("gfx1100", 64, 32), [1, 2, 3, 4]);
+    assert_eq!(agreeing("gfx906", 24, 1), [8, 10]);
+    assert_eq!(agreeing("gfx942", 64, 32), [2]);
+    assert_eq!(agreeing("sm_80", 64, 1), [4]);
 }
