@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 
 /// The memory ends within 16 bytes of the upper guard page, since reading past the end is the usual mistake.
 pub struct Guarded {
-    start: *mut u8,
+    pub start: *mut u8,
     _pages: Allocation,
 }
 
@@ -34,10 +34,6 @@ impl Guarded {
         }
         Ok(Self { start: inner.wrapping_add(inner_bytes - bytes.next_multiple_of(16)), _pages: pages })
     }
-
-    pub fn start(&self) -> *mut u8 {
-        self.start
-    }
 }
 
 /// The live allocations, by address.
@@ -47,7 +43,7 @@ struct GuardedAllocator(Mutex<HashMap<usize, Guarded>>);
 impl Allocator for GuardedAllocator {
     fn allocate(&self, bytes: usize) -> Result<*mut u8> {
         let memory = Guarded::new(bytes)?;
-        let start = memory.start();
+        let start = memory.start;
         locked(&self.0).insert(start.addr(), memory);
         Ok(start)
     }
@@ -71,7 +67,7 @@ mod tests {
     #[test]
     fn the_byte_after_the_last_is_protected() {
         let memory = Guarded::new(4800).unwrap();
-        let protection = |offset| region::query(memory.start().wrapping_add(offset)).unwrap().protection();
+        let protection = |offset| region::query(memory.start.wrapping_add(offset)).unwrap().protection();
         assert_eq!(protection(0), Protection::READ_WRITE);
         assert_eq!(protection(4799), Protection::READ_WRITE);
         assert_eq!(protection(4800), Protection::NONE);

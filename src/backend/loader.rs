@@ -1,7 +1,7 @@
 //! Finds a vendor's shared libraries at run time.
 
 use std::error::Error as _;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 use std::path::PathBuf;
 
 use libloading::Library;
@@ -131,7 +131,7 @@ macro_rules! checked {
 pub(crate) use {checked, function};
 
 /// The text in a buffer that a C function filled.
-pub fn text_of(buffer: &[std::ffi::c_char]) -> String {
+pub fn text_of(buffer: &[c_char]) -> String {
     let bytes: &[u8] = bytemuck::cast_slice(buffer);
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
@@ -140,10 +140,10 @@ pub fn text_of(buffer: &[std::ffi::c_char]) -> String {
 ///
 /// # Safety
 /// `name` is null or a C string.
-pub unsafe fn status_name(name: *const std::ffi::c_char, status: u32) -> String {
+pub unsafe fn status_name(name: *const c_char, status: u32) -> String {
     if name.is_null() {
         return format!("status {status}");
     }
     // SAFETY: the caller's promise.
-    unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned()
 }

@@ -42,8 +42,7 @@ impl FromStr for DeviceId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, selector) =
-            text.split_once(':').map_or((text, None), |(name, selector)| (name, Some(selector)));
+        let (name, selector) = text.split_once(':').map_or((text, None), |(name, rest)| (name, Some(rest)));
         let platform = PLATFORMS.iter().find(|platform| platform.name == name).ok_or_else(|| match name {
             "host" => "`host` is the emulator, and this build lacks the feature `emulator`".into(),
             _ => {

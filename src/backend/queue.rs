@@ -63,15 +63,15 @@ impl Queue {
         if is_here { Ok(()) } else { Err(Error::Invalid(format!("{name} is on another device"))) }
     }
 
-    pub fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: the stream is alive.
-        unsafe { self.device.is_capturing(self.stream) }
-    }
-
     /// Fails during a capture, since a graph would keep a copy's host address and use it after it was freed.
     pub fn require_no_capture(&self) -> Result<()> {
         let why = "a graph can capture only runs: bind and copy before its capture begins";
-        if self.is_capturing()? { Err(Error::Invalid(why.into())) } else { Ok(()) }
+        // SAFETY: the stream is alive.
+        if unsafe { self.device.is_capturing(self.stream)? } {
+            Err(Error::Invalid(why.into()))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -85,7 +85,7 @@ impl Queue {
         if self.timeout_flag.get().is_none() {
             _ = self.timeout_flag.set(TimeoutFlag::new(&self.device)?);
         }
-        Ok(self.timeout_flag.get().expect("it was just set").as_ptr())
+        Ok(self.timeout_flag.get().expect("it was just set").word)
     }
 
     /// Fails if a kernel has timed out, without waiting. If `is_idle`, the flag is also cleared.

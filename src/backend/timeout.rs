@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 
 pub struct TimeoutFlag {
     device: SharedBackend,
-    word: *mut u32,
+    pub word: *mut u32,
 }
 
 impl TimeoutFlag {
@@ -15,10 +15,6 @@ impl TimeoutFlag {
         let timeout_flag = Self { device: device.clone(), word: device.allocate_shared_word()? };
         timeout_flag.atomic().store(0, Ordering::Relaxed);
         Ok(timeout_flag)
-    }
-
-    pub fn as_ptr(&self) -> *mut u32 {
-        self.word
     }
 
     fn atomic(&self) -> &AtomicU32 {

@@ -10,13 +10,9 @@ use crate::sys::capi::*;
 
 /// The choice that has this number in the header.
 pub fn one_of<T: Copy>(name: &str, number: i32, choices: &[(u32, T)]) -> Result<T> {
-    let unknown =
-        || Error::Invalid(format!("`{name}` is {number}, which is none of its values in wavefill.h"));
-    choices
-        .iter()
-        .find(|(value, _)| value.cast_signed() == number)
-        .map(|&(_, choice)| choice)
-        .ok_or_else(unknown)
+    let why = || format!("`{name}` is {number}, which is none of its values in wavefill.h");
+    let found = choices.iter().find(|(value, _)| value.cast_signed() == number);
+    found.map(|&(_, choice)| choice).ok_or_else(|| Error::Invalid(why()))
 }
 
 pub fn flag(name: &str, number: i32) -> Result<bool> {

@@ -45,16 +45,14 @@ pub unsafe fn from(device: &SharedBackend, name: &str, start: *const c_void) -> 
         all.range((key.0, 0)..=key).next_back().map(|(&(_, first), buffer)| (key.1 - first, buffer));
     // An OpenCL address means something only to our own allocator.
     let takes_foreign = start.is_null() || !device.info().id.is_of(&opencl::PLATFORM);
-    match nearest {
-        // An address just past the end may be the start of the caller's own memory.
-        Some((offset, buffer)) if offset < buffer.len() + usize::from(!takes_foreign) => {
-            buffer.slice(offset..)
-        }
-        _ if takes_foreign => {
-            // SAFETY: the caller's promise.
-            Ok(unsafe { Buffer::borrowing(device, start.cast_mut().cast(), usize::MAX - key.1) })
-        }
-        _ => Err(Error::Invalid(format!(
+    // An address just past the end may be the start of the caller's own memory.
+    let is_within =
+        |(offset, buffer): &(_, &Buffer<u8>)| *offset < buffer.len() + usize::from(!takes_foreign);
+    match nearest.filter(is_within) {
+        Some((offset, buffer)) => buffer.slice(offset..),
+        // SAFETY: the caller's promise.
+        None if takes_foreign => Ok(unsafe { Buffer::borrowing(device, start as _, usize::MAX - key.1) }),
+        None => Err(Error::Invalid(format!(
             "`{name}` is not in memory from wavefill_malloc, and an OpenCL device takes no other"
         ))),
     }

@@ -47,8 +47,8 @@ pub(super) unsafe extern "C" fn wavefill_rnn_plan_create(
             };
             let read_set = |(index, set): (usize, &wavefill_rnn_weights)| {
                 let [input, recurrent, bias, _] = weight_counts(&rnn, index);
-                let matrices = (read(set.weight_ih, input)?, read(set.weight_hh, recurrent)?);
-                Ok([matrices.0, matrices.1, read(set.bias_ih, bias)?, read(set.bias_hh, bias)?])
+                let (weight_ih, weight_hh) = (read(set.weight_ih, input)?, read(set.weight_hh, recurrent)?);
+                Ok([weight_ih, weight_hh, read(set.bias_ih, bias)?, read(set.bias_hh, bias)?])
             };
             let sets = listed("weights", weights, count)?.iter().enumerate();
             let weights = sets.map(read_set).collect::<Result<Vec<_>>>()?;

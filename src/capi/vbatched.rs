@@ -11,7 +11,7 @@ use super::boundary::status_of;
 use super::memory;
 use crate::api::Device;
 use crate::backend::{Queue, locked};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::problem::{Dtype, Product};
 use crate::sys::capi::{wavefill_operands, wavefill_status};
@@ -79,8 +79,7 @@ unsafe fn run(
         let product = Product::new(m?, n?, k?).column_major(true).trans_a(trans_a).trans_b(trans_b);
         Ok(product.lda(lda?).ldb(ldb?).ldc(ldc?).alpha(alpha).beta(beta))
     };
-    let products =
-        (0..count).map(|index| product(index).map_err(|error: crate::Error| error.in_product(index)));
+    let products = (0..count).map(|index| product(index).map_err(|error: Error| error.in_product(index)));
     let plan = device.plan(&products.collect::<Result<Vec<_>>>()?, dtype, dtype)?;
     let operands = (0..count).map(|index| {
         let [a, b, c] = [0, 1, 2].map(|which| std::ptr::with_exposed_provenance_mut(addresses[which][index]));

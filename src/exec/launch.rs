@@ -73,8 +73,8 @@ impl Kernel {
         let Options { is_captured, overlaps, timestamps } = options;
         let argument = match &self.argument {
             KernelArgument::Table(table) => Argument::Table(&Launch { timestamps, ..*table }),
-            KernelArgument::Recurrent(layer) => {
-                Argument::Recurrence(&Recurrence { timestamps, ..layer.argument })
+            KernelArgument::Recurrent(rnn) => {
+                Argument::Recurrence(&Recurrence { timestamps, ..rnn.argument })
             }
             #[cfg(feature = "torch")]
             KernelArgument::UploadChunk(chunk) => Argument::UploadChunk(chunk),

@@ -175,11 +175,10 @@ impl Executable {
             ..layer.plan.record()
         };
 
-        let [a, b, c, d, e] =
-            layer.scratch_bytes().map(|bytes| (bytes > 0).then(|| queue.zeros(bytes)).transpose());
-        let scratch = [a?, b?, c?, d?, e?];
-        let addresses =
-            scratch.each_ref().map(|buffer| buffer.as_ref().map_or(ptr::null_mut(), Buffer::as_ptr));
+        let allocate = |bytes| (bytes > 0).then(|| queue.zeros(bytes)).transpose();
+        let [buffer, epochs, operands, sums, saved] = layer.scratch_bytes().map(allocate);
+        let scratch = [buffer?, epochs?, operands?, sums?, saved?];
+        let addresses = scratch.each_ref().map(|part| part.as_ref().map_or(ptr::null_mut(), Buffer::as_ptr));
         layer.add_to(self, argument, addresses);
         self.memory.extend([weights.clone(), extras.bytes()]);
         self.memory.extend(scratch.iter().flatten().cloned().chain(lengths.map(|lengths| lengths.bytes())));

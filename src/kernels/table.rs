@@ -319,9 +319,7 @@ pub fn convolution_entries(family: Family, precision: Precision) -> &'static [En
             conv!(conv_pipelined_128_half, Pipelined, Half, 256, 128, 64 x 128, 128 x 128),
         ],
 
-        (F32, OpenClGpu) => {
-            for_opencl_gpus!(conv, F32, conv_staged_32, conv_staged_64, conv_staged_128)
-        }
+        (F32, OpenClGpu) => for_opencl_gpus!(conv, F32, conv_staged_32, conv_staged_64, conv_staged_128),
         (Half, OpenClGpu) => {
             for_opencl_gpus!(conv, Half, conv_staged_32_half, conv_staged_64_half, conv_staged_128_half)
         }

@@ -36,13 +36,10 @@ use super::host_memory::{HostMemory, InHostMemory};
 use super::{Argument, Backend, DeviceId, DeviceInfo, Grid, Platform, RawStream, Selector, locked};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
+#[cfg(feature = "harness")]
+use crate::kernels::Element;
 use crate::kernels::{Entry, Loop};
 use crate::sys::kernel::Timestamp;
-#[cfg(feature = "harness")]
-use {
-    crate::kernels::Element,
-    std::sync::atomic::{AtomicU32, Ordering},
-};
 
 pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
 pub const MAX_THREADS: usize = 1024;
@@ -191,6 +188,7 @@ impl Cpu {
 
     /// Measures peak GFLOP/s: multiply-adds on registers only, on all threads at once for about 0.1 ms.
     pub fn measure_peak(&self, element: Element) -> f64 {
+        use std::sync::atomic::{AtomicU32, Ordering};
         let (peak, threads) = (Kernels::new(self.arch.isa, element.tag).peak, self.arch.threads);
         let (arrived, measurements) = (AtomicU32::new(0), Mutex::new(Vec::new()));
         self.for_each(threads, &|_, _| {

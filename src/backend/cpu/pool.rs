@@ -115,8 +115,7 @@ impl Pool {
     pub fn for_each(&mut self, blocks: u32, work: &(dyn Fn(usize, u32, Option<u32>) + Sync)) {
         let (queues, threads) = (&self.queues, self.queues.len().min(blocks as usize));
         if threads <= 1 {
-            return (0..blocks)
-                .for_each(|block| work(0, block, Some(block + 1).filter(|&next| next < blocks)));
+            return (0..blocks).for_each(|block| work(0, block, (block + 1 < blocks).then_some(block + 1)));
         }
         let first_of =
             |thread: usize| (u64::from(blocks) * thread.min(threads) as u64 / threads as u64) as u32;

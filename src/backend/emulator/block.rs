@@ -53,13 +53,13 @@ impl BlockGroupRunner {
     ) -> Result<Self> {
         let lds_bytes = grid.lds_bytes as usize;
         let memories = (0..group_blocks).map(|_| Guarded::new(lds_bytes)).collect::<Result<Vec<_>>>()?;
-        let all_lds = Vec::from_iter(memories.iter().map(|lds| lds.start().cast()));
+        let all_lds = Vec::from_iter(memories.iter().map(|lds| lds.start.cast()));
         let block = |(rank, lds): (u32, Guarded)| {
             let stacks = Stacks::new()?;
             let new_wave = |first: u32| {
                 let exchange = Rc::<UnsafeCell<Exchange>>::default();
                 let lane = Lane {
-                    lds: lds.start().cast(),
+                    lds: lds.start.cast(),
                     block_group_lds: all_lds.as_ptr(),
                     exchange: exchange.get(),
                     ..Lane::default()
@@ -81,7 +81,7 @@ impl BlockGroupRunner {
     pub fn run(&mut self, first: u32) -> Result<()> {
         for block in &mut self.blocks {
             // SAFETY: this is the whole of its LDS, and no fiber is running.
-            unsafe { slice::from_raw_parts_mut(block.lds.start(), self.lds_bytes) }.fill(0xff);
+            unsafe { slice::from_raw_parts_mut(block.lds.start, self.lds_bytes) }.fill(0xff);
             block.release();
         }
         let fault = |block, what| Error::Device(format!("the emulator stopped block {block}: {what}"));

@@ -141,11 +141,11 @@ impl Module {
     fn load(runtime: &Arc<Runtime>, arch_name: &str) -> Result<Self> {
         let (arch, code) = kernels::code_for(arch_name).map_err(Error::Unsupported)?;
         let (mut handle, image) = (ptr::null_mut::<c_void>(), code.image.as_ptr());
+        let with_hint =
+            |error| Error::Device(format!("{error}: is the driver older than {}?", code.compiler));
         // SAFETY: the image is a whole code object that lives for ever, and the call writes one handle.
         unsafe { call!(runtime, hipModuleLoadData | cuModuleLoadData(&raw mut handle as _, image as _)) }
-            .map_err(|error| {
-                Error::Device(format!("{error}: is the driver older than {}?", code.compiler))
-            })?;
+            .map_err(with_hint)?;
         let mut module = Self { runtime: runtime.clone(), handle, functions: vec![] };
         for entry in kernels::entries(&arch) {
             let name = CString::new(entry.name).expect("an identifier has no NUL");
@@ -157,10 +157,11 @@ impl Module {
             };
             let lds_bytes = entry.lds_bytes(arch.family, entry.threads, entry.largest_tile());
             if let (Table::Cuda(table), DEFAULT_MAX_LDS_BYTES..) = (runtime.table, lds_bytes) {
-                let (limit, bytes) =
-                    (cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, lds_bytes as i32);
+                let limit = cuda::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 // SAFETY: the function's module is loaded.
-                unsafe { checked!(runtime, table, cuFuncSetAttribute(function.cast(), limit, bytes))? };
+                unsafe {
+                    checked!(runtime, table, cuFuncSetAttribute(function as _, limit, lds_bytes as _))?
+                };
             }
             module.functions.push((entry, function));
         }
