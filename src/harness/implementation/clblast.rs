@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::blas::interface::ColumnMajor;
 use super::context::downcast;
+use super::ffi::call;
 use super::{
     CallsByVariant, Clock, Context, GemmTask, Implementation, Implementations, Install, Library,
     LoadedLibrary, NetworkTask, Preferences, PreparedCall, RunsOn, Support, Variants, list, network,
 };
-use crate::backend::loader::{self, Loaded, checked};
+use crate::backend::loader::{self, Loaded};
 use crate::backend::opencl::{OpenCl, Segment};
 use crate::backend::{DeviceInfo, Queue};
 use crate::error::{Error, Result};
@@ -71,8 +72,11 @@ impl Implementation for ClblastBaseline {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Api(&'static header::Clblast);
+
 struct Clblast {
-    api: &'static header::Clblast,
+    api: Api,
     device: Arc<OpenCl>,
     queue: Arc<Queue>,
     library: LoadedLibrary,
@@ -98,16 +102,20 @@ struct Calls<'a> {
     scratch: Segment,
 }
 
-/// Calls the f32 or the f64 function. Both start with the same arguments.
-macro_rules! typed_gemm {
-    ($library:expr, $product:expr, $single:ident | $double:ident($($argument:expr),*)) => {{
-        let [trans_a, trans_b] = $product.operations(CLBlastTransposeNo, CLBlastTransposeYes);
-        let ([m, n, k, ..], layout) = ($product.sizes().map(|size| size as usize), CLBlastLayoutColMajor);
-        match $product.dtype {
-            Dtype::F64 => checked!($library, $library.api, $double(layout, trans_a, trans_b, m, n, k, $($argument),*)),
-            _ => checked!($library, $library.api, $single(layout, trans_a, trans_b, m, n, k, $($argument),*)),
+impl Api {
+    fn check(self, function: &str, status: CLBlastStatusCode) -> Result<()> {
+        match status {
+            header::CLBlastSuccess => Ok(()),
+            header::CLBlastNoDoublePrecision => Err(Error::Unsupported("the device has no f64".into())),
+            _ => Err(Error::from_status(function, &format!("status {status}"), false)),
         }
-    }};
+    }
+}
+
+/// The layout and the transposes, and then m, n, k and the leading dimensions.
+fn arguments(product: &ColumnMajor) -> ([u32; 3], [usize; 6]) {
+    let [trans_a, trans_b] = product.operations(CLBlastTransposeNo, CLBlastTransposeYes);
+    ([CLBlastLayoutColMajor, trans_a, trans_b], product.sizes().map(|size| size as usize))
 }
 
 impl Clblast {
@@ -117,15 +125,7 @@ impl Clblast {
         let Loaded { table, path } =
             loader::load(None, &["libclblast.so.1".into(), "libclblast.so".into()], &[], bind)?;
         let library = LoadedLibrary::new(LoadedLibrary::version_in_name("libclblast.so."), &path);
-        Ok(Self { api: table, device: device.clone(), queue: queue.clone(), library })
-    }
-
-    fn check(&self, function: &str, status: CLBlastStatusCode) -> Result<()> {
-        match status {
-            header::CLBlastSuccess => Ok(()),
-            header::CLBlastNoDoublePrecision => Err(Error::Unsupported("the device has no f64".into())),
-            _ => Err(Error::from_status(function, &format!("status {status}"), false)),
-        }
+        Ok(Self { api: Api(table), device: device.clone(), queue: queue.clone(), library })
     }
 
     /// CLBlast copies an operand that has an offset, so each operand gets a sub-buffer if the driver allows it.
@@ -133,9 +133,8 @@ impl Clblast {
         let (whole, offset) = self.device.locate(start, elements * dtype.bytes())?;
         // SAFETY: the operands outlive the prepared call.
         let sub_buffer = unsafe { Segment::sub_buffer(whole, offset, elements * dtype.bytes()) }.ok();
-        let (buffer, offset) = sub_buffer
-            .as_ref()
-            .map_or((whole, offset / dtype.bytes()), |sub_buffer| (sub_buffer.buffer(), 0));
+        let (buffer, offset) =
+            sub_buffer.as_ref().map_or((whole, offset / dtype.bytes()), |sub| (sub.buffer(), 0));
         Ok(Matrix { buffer: buffer.cast(), offset, _sub_buffer: sub_buffer })
     }
 
@@ -156,25 +155,19 @@ impl Clblast {
     }
 
     fn scratch_bytes(&self, Call { product, matrices, .. }: &Call) -> Result<usize> {
-        let (ld, mut queue, mut bytes) =
-            (product.leading.map(|ld| ld as usize), self.queue.stream().cast(), 0);
+        let ([layout, trans_a, trans_b], [m, n, k, lda, ldb, ldc]) = arguments(product);
+        let Operands { a, b, c } = matrices.as_ref().map(|matrix| matrix.offset);
+        let (mut queue, mut bytes) = (self.queue.stream().cast(), 0);
         // SAFETY: the queue is alive, and the call writes one number.
         unsafe {
-            typed_gemm!(
-                self,
-                product,
-                CLBlastSGemmTempBufferSize
-                    | CLBlastDGemmTempBufferSize(
-                        matrices.a.offset,
-                        ld.a,
-                        matrices.b.offset,
-                        ld.b,
-                        matrices.c.offset,
-                        ld.c,
-                        &mut queue,
-                        &mut bytes
-                    )
-            )?;
+            match product.dtype {
+                Dtype::F64 => call!(self.api.CLBlastDGemmTempBufferSize(
+                    layout, trans_a, trans_b, m, n, k, a, lda, b, ldb, c, ldc, &mut queue, &mut bytes
+                ))?,
+                _ => call!(self.api.CLBlastSGemmTempBufferSize(
+                    layout, trans_a, trans_b, m, n, k, a, lda, b, ldb, c, ldc, &mut queue, &mut bytes
+                ))?,
+            }
         }
         Ok(bytes)
     }
@@ -197,61 +190,33 @@ impl Clblast {
 
 impl PreparedCall for Calls<'_> {
     fn call(&self) -> Result<()> {
-        let (library, scratch) = (self.library, self.scratch.buffer().cast());
-        let (mut queue, no_event) = (library.queue.stream().cast(), ptr::null_mut());
+        let (api, scratch) = (self.library.api, self.scratch.buffer().cast());
+        let (mut queue, no_event) = (self.library.queue.stream().cast(), ptr::null_mut());
         self.calls.iter().try_for_each(|Call { product, count, matrices: Operands { a, b, c } }| {
-            let (ld, strides) =
-                (product.leading.map(|size| size as usize), product.strides.map(|size| size as usize));
-            let (alpha, beta) = (&product.alpha, &product.beta);
+            let ([layout, trans_a, trans_b], [m, n, k, lda, ldb, ldc]) = arguments(product);
+            let strides = product.strides.map(|stride| stride as usize);
+            macro_rules! gemm {
+                ($plain:ident, $batched:ident) => {{
+                    let (alpha, beta) = (*product.alpha.as_ptr(), *product.beta.as_ptr());
+                    match count {
+                        1 => call!(api.$plain(
+                            layout, trans_a, trans_b, m, n, k, alpha, a.buffer, a.offset, lda, b.buffer,
+                            b.offset, ldb, beta, c.buffer, c.offset, ldc, &mut queue, no_event, scratch
+                        )),
+                        _ => call!(api.$batched(
+                            layout, trans_a, trans_b, m, n, k, alpha, a.buffer, a.offset, lda, strides.a,
+                            b.buffer, b.offset, ldb, strides.b, beta, c.buffer, c.offset, ldc, strides.c,
+                            *count, &mut queue, no_event
+                        )),
+                    }
+                }};
+            }
             // SAFETY: `BoundProblem::all` checked every product against buffers on this device, which outlive `self`. The
             // scalars are of the product's type.
             unsafe {
-                match count {
-                    1 => typed_gemm!(
-                        library,
-                        product,
-                        CLBlastSgemmWithTempBuffer
-                            | CLBlastDgemmWithTempBuffer(
-                                *alpha.as_ptr(),
-                                a.buffer,
-                                a.offset,
-                                ld.a,
-                                b.buffer,
-                                b.offset,
-                                ld.b,
-                                *beta.as_ptr(),
-                                c.buffer,
-                                c.offset,
-                                ld.c,
-                                &mut queue,
-                                no_event,
-                                scratch
-                            )
-                    ),
-                    _ => typed_gemm!(
-                        library,
-                        product,
-                        CLBlastSgemmStridedBatched
-                            | CLBlastDgemmStridedBatched(
-                                *alpha.as_ptr(),
-                                a.buffer,
-                                a.offset,
-                                ld.a,
-                                strides.a,
-                                b.buffer,
-                                b.offset,
-                                ld.b,
-                                strides.b,
-                                *beta.as_ptr(),
-                                c.buffer,
-                                c.offset,
-                                ld.c,
-                                strides.c,
-                                *count,
-                                &mut queue,
-                                no_event
-                            )
-                    ),
+                match product.dtype {
+                    Dtype::F64 => gemm!(CLBlastDgemmWithTempBuffer, CLBlastDgemmStridedBatched),
+                    _ => gemm!(CLBlastSgemmWithTempBuffer, CLBlastSgemmStridedBatched),
                 }
             }
         })

@@ -12,7 +12,6 @@ use super::{
 };
 use crate::arch::Vendor;
 use crate::arch::installation::search_path;
-
 use crate::backend::gpu::Gpu;
 use crate::backend::loader::{self, Loaded, function};
 use crate::backend::{Buffer, DeviceInfo, Queue, SharedBackend};
@@ -106,10 +105,8 @@ impl Magma {
             // SAFETY: the library has the name of the one that the bindings describe, and is never unloaded.
             // Both runtimes' functions take nothing and return an enum.
             unsafe {
-                Ok((
-                    library.get(name.as_bytes()).ok().map(|symbol| *symbol),
-                    api::Magma::from_library(library)?,
-                ))
+                let take_error = library.get(name.as_bytes()).ok().map(|symbol| *symbol);
+                Ok((take_error, api::Magma::from_library(library)?))
             }
         };
         let Loaded { table: &(take_error, ref api), path } =
@@ -130,20 +127,12 @@ impl Magma {
         if version[0][1] != -1 {
             return Err(Error::Unsupported(format!("{} was built with 64-bit integers", path.display())));
         }
-        let (mut queue, stream, no_location) = (ptr::null_mut(), gpu.stream.handle(), c"".as_ptr());
+        let (mut queue, device, stream) = (ptr::null_mut(), gpu.index as i32, gpu.stream.handle().cast());
+        let (no_blas, no_sparse, no_name) = (ptr::null_mut(), ptr::null_mut(), c"".as_ptr());
         // SAFETY: the stream outlives the queue, which makes its own handles where it is given none.
         unsafe {
             match function!(api, magma_init)?() {
-                0 => create_queue(
-                    gpu.index as i32,
-                    stream.cast(),
-                    ptr::null_mut(),
-                    ptr::null_mut(),
-                    &mut queue,
-                    no_location,
-                    no_location,
-                    0,
-                ),
+                0 => create_queue(device, stream, no_blas, no_sparse, &mut queue, no_name, no_name, 0),
                 status => return Err(Error::from_status("magma_init", &format!("status {status}"), false)),
             }
         }
@@ -161,9 +150,8 @@ impl Magma {
 
     /// The operands must be on this GPU.
     fn prepare(&self, problems: &[BoundProblem]) -> Result<Vbatched<'_>> {
-        if let Some(bytes) =
-            problems.iter().map(|problem| problem.gemm.dtype().bytes()).find(|&bytes| bytes < 4)
-        {
+        let mut element_bytes = problems.iter().map(|problem| problem.gemm.dtype().bytes());
+        if let Some(bytes) = element_bytes.find(|&bytes| bytes < 4) {
             return Err(Error::Unsupported(format!("MAGMA's vbatched GEMM has no {}-bit types", 8 * bytes)));
         }
         problems.iter().try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("MAGMA"))?;
@@ -202,36 +190,22 @@ impl Batch {
         let (lists, count) = (self.addresses.as_ref().map(Buffer::as_ptr), self.addresses.c.len() as i32);
         let (ColumnMajor { dtype, alpha, beta, .. }, [max_m, max_n, max_k]) = (&self.first, self.max_sizes);
         let [op_a, op_b] = self.first.operations(api::MagmaNoTrans, api::MagmaTrans);
-        macro_rules! call {
-            ($function:ident) => {
+        macro_rules! gemm {
+            ($function:ident) => {{
+                let (alpha, beta, queue) = (*alpha.as_ptr(), *beta.as_ptr(), magma.queue);
+                let (a, b, c) = (lists.a.cast(), lists.b.cast(), lists.c.cast());
                 function!(magma.api, $function)?(
-                    op_a,
-                    op_b,
-                    m,
-                    n,
-                    k,
-                    *alpha.as_ptr(),
-                    lists.a.cast(),
-                    lda,
-                    lists.b.cast(),
-                    ldb,
-                    *beta.as_ptr(),
-                    lists.c.cast(),
-                    ldc,
-                    count,
-                    max_m,
-                    max_n,
-                    max_k,
-                    magma.queue,
+                    op_a, op_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count, max_m, max_n, max_k,
+                    queue,
                 )
-            };
+            }};
         }
         // SAFETY: `self` owns the lists, and `BoundProblem::all` checked what they point to against buffers on this
         // GPU. The count comes before the largest sizes, as in MAGMA's source: its header misnames the four.
         unsafe {
             match dtype {
-                Dtype::F64 => call!(magmablas_dgemm_vbatched_max_nocheck),
-                _ => call!(magmablas_sgemm_vbatched_max_nocheck),
+                Dtype::F64 => gemm!(magmablas_dgemm_vbatched_max_nocheck),
+                _ => gemm!(magmablas_sgemm_vbatched_max_nocheck),
             }
         }
         Ok(())

@@ -112,11 +112,9 @@ impl Plugin {
         if table.prepare.is_none() || table.run.is_none() || table.release.is_none() {
             return Err(invalid("one of `prepare`, `run` and `release` is null"));
         }
-        if !(1..=MAX_VARIANTS).contains(&table.variants) {
-            return Err(invalid(format!(
-                "`variants` is {}, and must be 1 to {MAX_VARIANTS}",
-                table.variants
-            )));
+        let variants = table.variants;
+        if !(1..=MAX_VARIANTS).contains(&variants) {
+            return Err(invalid(format!("`variants` is {variants}, and must be 1 to {MAX_VARIANTS}")));
         }
         let gpu_of = |vendor: Vendor| {
             let gpu = gpu.filter(|gpu| gpu.runtime.vendor == vendor);
@@ -188,13 +186,9 @@ impl Plugin {
             (products.len() as i64, self.gpu.as_ref().map_or(ptr::null_mut(), |gpu| gpu.stream.handle()));
 
         if dtype == Dtype::F32 && problems.iter().all(|problem| problem.gemm.is_plain()) {
-            let plain = |WavefillGeneralProduct { a, b, c, m, n, k, .. }| WavefillProduct {
-                a: a.cast(),
-                b: b.cast(),
-                c: c.cast(),
-                m,
-                n,
-                k,
+            let plain = |product: WavefillGeneralProduct| {
+                let WavefillGeneralProduct { a, b, c, m, n, k, .. } = product;
+                WavefillProduct { a: a.cast(), b: b.cast(), c: c.cast(), m, n, k }
             };
             let products: Vec<_> = products.into_iter().map(plain).collect();
             let raw = WavefillGroup { products: products.as_ptr(), count, stream };
@@ -240,11 +234,8 @@ impl PreparedCall for Prepared<'_> {
 
     fn clock(&self) -> Clock<'_> {
         let (launches_per_call, can_be_captured) = (1, self.plugin.table.can_be_captured != 0);
-        self.plugin.gpu.as_ref().map_or(Clock::Wall, |gpu| Clock::Gpu {
-            gpu,
-            launches_per_call,
-            can_be_captured,
-        })
+        let on_gpu = |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured };
+        self.plugin.gpu.as_deref().map_or(Clock::Wall, on_gpu)
     }
 
     fn is_untrusted(&self) -> bool {

@@ -154,10 +154,8 @@ impl Reference {
     /// The memory that a group's reference takes.
     pub fn bytes(group: &[Gemm]) -> usize {
         let width = Self::fold_width(group);
-        group
-            .iter()
-            .map(|gemm| gemm.count() * gemm.m() * gemm.n().div_ceil(width) * size_of::<Expected>())
-            .sum()
+        let folds = group.iter().map(|gemm| gemm.count() * gemm.m() * gemm.n().div_ceil(width));
+        folds.sum::<usize>() * size_of::<Expected>()
     }
 
     pub fn folding(operands: &RandomOperands, width: usize) -> Self {
@@ -213,22 +211,17 @@ impl Reference {
         let (mut worst, mut fault, mut end) = (0.0, None, 0);
         for (problem, first) in problems {
             let (gemm, (fold, expected)) = (&operands.group[problem], &self.problems[problem]);
-            if rows_of_c(gemm, first)
-                .any(|start| !c.are_poison(std::mem::replace(&mut end, start + gemm.n())..start))
-            {
-                return Verdict {
-                    error: None,
-                    fault: Some(format!("it wrote outside its output, before a row of {gemm}")),
-                };
+            let gap_before = |start| std::mem::replace(&mut end, start + gemm.n())..start;
+            if !rows_of_c(gemm, first).map(gap_before).all(|gap| c.are_poison(gap)) {
+                let fault = format!("it wrote outside its output, before a row of {gemm}");
+                return Verdict { error: None, fault: Some(fault) };
             }
             let (m, folds, stride, strides) =
                 (gemm.m(), fold.count(), gemm.strides().c, gemm.stored().c.strides());
             let output = |at: usize| Matrix { numbers: c, first: first + at / folds / m * stride, strides };
             let got = |at: usize| fold.output(output(at), at / folds % m, at % folds);
-            let errors = expected
-                .par_iter()
-                .enumerate()
-                .map(|(at, expected)| (expected.error_of(got(at), gemm.stored_dtypes().c), at));
+            let error_at = |at: usize| (expected[at].error_of(got(at), gemm.stored_dtypes().c), at);
+            let errors = (0..expected.len()).into_par_iter().map(error_at);
             let Some((error, at)) = errors.max_by(|x, y| x.0.total_cmp(&y.0).then(y.1.cmp(&x.1))) else {
                 continue;
             };
@@ -243,24 +236,20 @@ impl Reference {
 
 impl Expected {
     fn error_of(&self, got: f64, dtype: Dtype) -> f64 {
+        let largest = dtype.largest();
         // A large alpha can take the right answer past the type's range.
-        if got.is_infinite() && got * self.value > 0.0 && self.value.abs() + self.tolerance >= dtype.largest()
-        {
+        if got.is_infinite() && got * self.value > 0.0 && self.value.abs() + self.tolerance >= largest {
             return 0.0;
         }
         // Out of range, int32 may saturate or wrap around. fp8 must saturate.
         if dtype == Dtype::Int32
             && [self.value as i32, self.value as i64 as i32].map(f64::from).contains(&got)
-            && self.value.abs() > dtype.largest()
+            && self.value.abs() > largest
         {
             return 0.0;
         }
-        let error = if dtype.is_fp8() {
-            got - self.value.clamp(-dtype.largest(), dtype.largest())
-        } else {
-            got - self.value
-        };
-        match error.abs() {
+        let wanted = if dtype.is_fp8() { self.value.clamp(-largest, largest) } else { self.value };
+        match (got - wanted).abs() {
             0.0 => 0.0,
             error if error.is_nan() => f64::INFINITY,
             error => error / self.tolerance,

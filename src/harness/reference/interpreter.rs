@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::dgemm::add_product;
 use super::recurrent::recur;
-use crate::net::Graph;
+use crate::net::{Graph, Id};
 use crate::problem::{Arithmetic, ConvAxis, Dtype, Filters, Op, Pooling, View, Window};
 
 /// A convolution multiplies this many output pixels at a time, which bounds its memory.
@@ -28,10 +28,8 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             .inspect(|constant| values[id] = constant.values().into_iter().map(round).collect());
     }
     for layer in &graph.layers {
-        let inputs = Vec::from_iter(
-            layer.inputs.iter().map(|&id| Input { sizes: graph.sizes(id), values: &values[id] }),
-        );
-        let sizes = graph.sizes(layer.output);
+        let input = |&id: &Id| Input { sizes: graph.sizes(id), values: &values[id] };
+        let (inputs, sizes) = (Vec::from_iter(layer.inputs.iter().map(input)), graph.sizes(layer.output));
         let outputs = if let Op::Recurrent(recurrence) = &layer.op {
             let inputs = Vec::from_iter(inputs.iter().map(|input| input.values));
             recur(recurrence, sizes, &inputs, &weights_of(&recurrence.weights, &round), &round)
@@ -39,9 +37,8 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             let (min, max) = (f64::from(layer.clamp.min), f64::from(layer.clamp.max));
             // `f64::max` alone would drop a NaN.
             let clamp = |x: f64| if x.is_nan() { x } else { x.max(min).min(max) };
-            vec![
-                compute(&layer.op, sizes, &inputs, &round).into_par_iter().map(|x| round(clamp(x))).collect(),
-            ]
+            let output = compute(&layer.op, sizes, &inputs, &round);
+            vec![output.into_par_iter().map(|x| round(clamp(x))).collect()]
         };
         layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
         for &id in &layer.inputs {
@@ -130,11 +127,8 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
         }
         Op::Pad { before, fill } => tabulate(sizes, |index| {
             index.iter_mut().zip(before).for_each(|(place, before)| *place = place.wrapping_sub(*before));
-            if index.iter().zip(x.sizes).all(|(place, size)| place < size) {
-                x.at(index)
-            } else {
-                f64::from(*fill)
-            }
+            let is_inside = index.iter().zip(x.sizes).all(|(place, size)| place < size);
+            if is_inside { x.at(index) } else { f64::from(*fill) }
         }),
         &Op::Concat(axis) => tabulate(sizes, |index| {
             let mut inputs = inputs.iter();

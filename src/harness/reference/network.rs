@@ -88,10 +88,8 @@ impl Network {
         let slice =
             |arena: &Buffer<u8>, range: &Range<usize>| arena.slice(range.start * size..range.end * size);
         let inputs = self.inputs.iter().map(|range| slice(&arenas.a, range)).collect::<Result<_>>()?;
-        Ok([
-            inputs,
-            self.outputs.iter().map(|output| slice(&arenas.c, &output.range)).collect::<Result<_>>()?,
-        ])
+        let outputs = self.outputs.iter().map(|output| slice(&arenas.c, &output.range));
+        Ok([inputs, outputs.collect::<Result<_>>()?])
     }
 
     /// How far two algorithms for one layer may differ, as a fraction of the layer's largest value.

@@ -49,15 +49,8 @@ impl RandomOperands {
             bias_len - room
         };
         let bias_offsets = group.iter().map(place_bias).collect();
-        Self {
-            group: group.to_vec(),
-            offsets,
-            a,
-            b,
-            c,
-            bias: filled(types.c, bias_len, 4 << 60),
-            bias_offsets,
-        }
+        let bias = filled(types.c, bias_len, 4 << 60);
+        Self { group: group.to_vec(), offsets, a, b, c, bias, bias_offsets }
     }
 
     /// For a network, which reads its inputs from A and writes its outputs to C.
@@ -87,13 +80,8 @@ impl RandomOperands {
 
     /// The size of a group's A, B and C together.
     pub fn bytes(group: &[Gemm]) -> usize {
-        Self::lay_out(group)
-            .1
-            .zip(Self::types(group))
-            .into_array()
-            .iter()
-            .map(|(len, dtype)| len * dtype.bytes())
-            .sum()
+        let (_, lens) = Self::lay_out(group);
+        lens.zip(Self::types(group)).map(|(len, dtype)| len * dtype.bytes()).into_array().iter().sum()
     }
 
     /// Whether a call's result depends on the one before.

@@ -10,14 +10,13 @@ use crate::exec::Executable;
 use crate::plan::tests::plan_for;
 use crate::problem::Activation::{Gelu, Relu};
 use crate::problem::Dtype::{Bf8, Bf8Fnuz, Bf16, F16, F32, Fp8, Fp8Fnuz, Int8, Int32};
-use crate::problem::Product;
-use crate::problem::{Bias, Dtype, Gemm, Numbers};
+use crate::problem::{Bias, Dtype, Gemm, Numbers, Product};
 
 fn random_operands(product: Product, dtype: Dtype, output: Dtype) -> RandomOperands {
     RandomOperands::new(&[Gemm::with_output(product, dtype, output).unwrap()])
 }
 
-/// A plain loop on one problem with no transposes. `sum` is given an element's terms, and `activation` is its activation.
+/// A plain loop on one problem with no transposes. `sum` is given an element's terms, and `activation` is applied last.
 fn plain_loop(
     operands: &RandomOperands,
     sum: impl Fn(&[f64]) -> f64,
@@ -62,12 +61,9 @@ fn a_bias_must_be_that_of_each_product_and_in_its_direction_folded_or_not() {
         let (right, wrongs) =
             (of(product.bias(kind)), [product, product.bias(other), product.bias(kind).stride_bias(0)]);
         for width in [1, 8] {
-            assert!(error(&right, width, &plain_loop(&right, exactly, |x| x)) < 0.5);
-            assert!(wrongs.iter().all(|&wrong| error(
-                &right,
-                width,
-                &plain_loop(&of(wrong), exactly, |x| x)
-            ) > 100.0));
+            let error_of = |used: &RandomOperands| error(&right, width, &plain_loop(used, exactly, |x| x));
+            assert!(error_of(&right) < 0.5);
+            assert!(wrongs.into_iter().all(|wrong| error_of(&of(wrong)) > 100.0));
         }
     }
 }
@@ -161,18 +157,17 @@ fn an_output_of_fp8_must_be_rounded_to_the_nearest() {
     for (output, half_a_step) in [(Fp8, 1.0 / 16.0), (Fp8Fnuz, 1.0 / 16.0), (Bf8, 0.125), (Bf8Fnuz, 0.125)] {
         let operands = random_operands(Product::new(16, 64, 32), Fp8, output);
         for width in [1, 4] {
-            assert!(error(&operands, width, &plain_loop(&operands, exactly, |x| x)) <= 1.0, "{output}");
-            assert!(
-                error(&operands, width, &plain_loop(&operands, exactly, |x| x * (1.0 - half_a_step))) > 1.2,
-                "{output}"
-            );
+            let scaled_by =
+                |scale: f64| error(&operands, width, &plain_loop(&operands, exactly, |x| x * scale));
+            assert!(scaled_by(1.0) <= 1.0, "{output}");
+            assert!(scaled_by(1.0 - half_a_step) > 1.2, "{output}");
         }
     }
 }
 
 #[test]
 fn in_every_type_an_unwritten_element_and_a_written_gap_are_found_among_outputs_side_by_side() {
-    // Three heads of 4 columns, 5 apart in lines of 16, which share A and whose Bs overlap.
+    // Three heads of 4 columns, with a batch stride of 5 in lines of 16, which share A and whose Bs overlap.
     let heads = Product::new(3, 4, 6).count(3).ldc(16).stride_c(5).stride_a(0).stride_b(7);
     let outputs = [F32, Bf16, Fp8, Bf8, Fp8Fnuz, Bf8Fnuz].map(|output| (Fp8, output));
     for (dtype, output) in outputs.into_iter().chain([(Int8, Int32)]) {

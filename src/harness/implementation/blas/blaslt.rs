@@ -1,12 +1,18 @@
 //! hipBLASLt and cuBLASLt. They have one interface under two prefixes.
 
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::{mem, ptr};
+
 use super::cublas;
-use super::interface::{Blas, ColumnMajor};
+use super::interface::{Blas, BlasApi, ColumnMajor, Handle, Solution, StatusCodes, compute_type};
 use crate::arch::Vendor;
-use crate::backend::gpu::Runtime;
-use crate::backend::loader;
+use crate::backend::gpu::{Runtime, Stream};
+use crate::backend::loader::{self, Loaded};
+use crate::backend::{Buffer, SharedBackend};
 use crate::error::{Error, Result};
-use crate::harness::implementation::owned::{Owned, owned};
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::ffi::{Owned, call, owned};
 use crate::problem::{Activation, Bias, Dtype};
 
 /// No library offers this many for one shape.
@@ -54,16 +60,8 @@ macro_rules! library {
     ) => {
         mod $module {
             pastey::paste! {
-                use std::ffi::c_void;
-                use std::path::{Path, PathBuf};
-                use std::{mem, ptr};
-
                 use super::*;
                 use crate::sys::$module as api;
-                use crate::harness::implementation::blas::interface::{Handle, StatusChecker, Solution, compute_type};
-                use crate::backend::gpu::Stream;
-                use crate::backend::loader::{Loaded, checked};
-                use crate::backend::{Buffer, SharedBackend};
 
                 const TYPES: &[(Dtype, u32)] = &[
                     (Dtype::F32, api::[<$R _32F>]),
@@ -83,8 +81,7 @@ macro_rules! library {
                     all.iter().find(|(emulated, _)| *emulated == dtype).map(|&(_, compute)| compute)
                 }
 
-                #[derive(Clone, Copy)]
-                struct Api(&'static api::$table);
+                type Api = BlasApi<&'static api::$table>;
 
                 pub struct Lt {
                     api: Api,
@@ -98,11 +95,7 @@ macro_rules! library {
                     api: Api,
                 }
 
-                impl Api {
-                    fn check(self, function: &str, status: u32) -> Result<()> {
-                        self.classify(function, status, false)
-                    }
-
+                impl StatusCodes for &api::$table {
                     fn classify(self, function: &str, status: u32, is_restricted: bool) -> Result<()> {
                         if status == api::[<$NAME _STATUS_SUCCESS>] {
                             return Ok(());
@@ -116,14 +109,16 @@ macro_rules! library {
                         };
                         Err(Error::from_status(function, &format!("status {status}"), is_unsupported))
                     }
+                }
 
-                    fn checker_for(self, call: &ColumnMajor) -> StatusChecker<Self> {
-                        StatusChecker::of(call, self, Self::classify).restricting_zero_k([call])
+                impl Api {
+                    fn for_matmul(self, call: &ColumnMajor) -> Self {
+                        self.for_call(call).restricting_zero_k([call])
                     }
 
                     fn new_handle(self) -> Result<Owned<api::[<$name LtHandle_t>]>> {
                         // SAFETY: the first function writes one handle, which the second destroys.
-                        unsafe { owned!(self, self.0, [<$name LtCreate>](), [<$name LtDestroy>]) }
+                        unsafe { owned!(self.[<$name LtCreate>](), [<$name LtDestroy>]) }
                     }
 
                     /// The fp8 scales keep their default of 1, and fast accumulation stays off.
@@ -144,7 +139,7 @@ macro_rules! library {
                             (Some(Activation::Gelu), false) => Some(api::[<$NAME LT_EPILOGUE_GELU>]),
                             (Some(Activation::Gelu), true) => Some(api::[<$NAME LT_EPILOGUE_GELU_BIAS>]),
                         };
-                        let (checker, bias_type) = (self.checker_for(call), call.types_from(TYPES)?.c);
+                        let (api, bias_type) = (self.for_matmul(call), call.types_from(TYPES)?.c);
                         let attributes = [
                             Some((api::[<$NAME LT_MATMUL_DESC_TRANSA>], sized(&op_a))),
                             Some((api::[<$NAME LT_MATMUL_DESC_TRANSB>], sized(&op_b))),
@@ -155,13 +150,11 @@ macro_rules! library {
                         // SAFETY: as in `new_handle`; each attribute has the type that the library documents.
                         unsafe {
                             let matmul_desc = owned!(
-                                checker,
-                                self.0,
-                                [<$name LtMatmulDescCreate>](compute, compute_type(call.dtype, scalars)),
+                                api.[<$name LtMatmulDescCreate>](compute, compute_type(call.dtype, scalars)),
                                 [<$name LtMatmulDescDestroy>]
                             )?;
                             for (attribute, (value, size)) in attributes.into_iter().flatten() {
-                                checked!(checker, self.0, [<$name LtMatmulDescSetAttribute>](matmul_desc.raw, attribute, value, size))?;
+                                call!(api.[<$name LtMatmulDescSetAttribute>](matmul_desc.raw, attribute, value, size))?;
                             }
                             Ok(matmul_desc)
                         }
@@ -169,23 +162,21 @@ macro_rules! library {
 
                     /// The layouts of A, B, C (which is read) and D (which is written).
                     fn layouts(self, call: &ColumnMajor, count: i32) -> Result<[Owned<api::[<$name LtMatrixLayout_t>]>; 4]> {
-                        let (checker, types) = (self.checker_for(call), call.types_from(TYPES)?);
+                        let (api, types) = (self.for_matmul(call), call.types_from(TYPES)?);
                         let c_read_type = if can_read_c(call)? { types.c } else { api::[<$R _16BF>] };
                         let layout = |stored, rows: i32, cols: i32, is_transposed: bool, leading: i32, stride: i64| {
                             let [rows, cols] = if is_transposed { [cols, rows] } else { [rows, cols] }.map(|size| size as u64);
                             // SAFETY: as in `matmul_desc`.
                             unsafe {
                                 let layout = owned!(
-                                    checker,
-                                    self.0,
-                                    [<$name LtMatrixLayoutCreate>](stored, rows, cols, leading.into()),
+                                    api.[<$name LtMatrixLayoutCreate>](stored, rows, cols, leading.into()),
                                     [<$name LtMatrixLayoutDestroy>]
                                 )?;
                                 for (attribute, (value, size)) in [
                                     (api::[<$NAME LT_MATRIX_LAYOUT_BATCH_COUNT>], sized(&count)),
                                     (api::[<$NAME LT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET>], sized(&stride)),
                                 ] {
-                                    checked!(checker, self.0, [<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
+                                    call!(api.[<$name LtMatrixLayoutSetAttribute>](layout.raw, attribute, value, size))?;
                                 }
                                 Ok::<_, Error>(layout)
                             }
@@ -216,18 +207,14 @@ macro_rules! library {
                             Ok(unsafe { api::$table::from_library(library)? })
                         };
                         let Loaded { table, path } = loader::load(runtime.vendor, names, folders, bind)?;
-                        Ok(Self { api: Api(table), path })
+                        Ok(Self { api: Api::new(table), path })
                     }
                 }
 
                 impl Blas for Lt {
-                    fn version(&self) -> Result<String> {
+                    fn describe(&self) -> Result<LoadedLibrary> {
                         let read: fn(Api) -> Result<String> = $version;
-                        read(self.api)
-                    }
-
-                    fn path(&self) -> &Path {
-                        &self.path
+                        Ok(LoadedLibrary::new(read(self.api)?, &self.path))
                     }
 
                     fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
@@ -244,11 +231,12 @@ macro_rules! library {
                         // SAFETY: as in `layouts`; zero is valid for every field of a result, and the last call
                         // is told how many there is room for.
                         let results = unsafe {
-                            let preference = owned!(api, api.0, [<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
+                            let preference = owned!(api.[<$name LtMatmulPreferenceCreate>](), [<$name LtMatmulPreferenceDestroy>])?;
                             let (attribute, (value, size)) = (api::[<$NAME LT_MATMUL_PREF_MAX_WORKSPACE_BYTES>], sized(&workspace_bytes));
-                            checked!(api, api.0, [<$name LtMatmulPreferenceSetAttribute>](preference.raw, attribute, value, size))?;
+                            call!(api.[<$name LtMatmulPreferenceSetAttribute>](preference.raw, attribute, value, size))?;
                             let mut results = vec![mem::zeroed(); max.min(MAX_SOLUTIONS)];
-                            checked!(api.checker_for(call), api.0, [<$name LtMatmulAlgoGetHeuristic>](
+                            let api = api.for_matmul(call);
+                            call!(api.[<$name LtMatmulAlgoGetHeuristic>](
                                 self.raw.raw, matmul_desc.raw, a.raw, b.raw, c.raw, d.raw, preference.raw,
                                 results.len() as i32, results.as_mut_ptr(), &mut found
                             ))?;
@@ -274,13 +262,14 @@ macro_rules! library {
                     }
 
                     unsafe fn solve(&self, call: &ColumnMajor, count: i32, solution: &Solution) -> Result<()> {
-                        let (api, matmul_desc) = (self.api, self.api.matmul_desc(call, count, solution.is_emulated)?);
+                        let api = self.api.for_matmul(call);
+                        let matmul_desc = api.matmul_desc(call, count, solution.is_emulated)?;
                         let [a, b, c, d] = api.layouts(call, count)?;
                         let (ptrs, read) = (call.ptrs, if can_read_c(call)? { call.ptrs.c } else { ptr::null_mut() });
                         // SAFETY: the caller's promise. Scalars and descriptions are read before the call returns,
                         // and the workspace serves this stream alone.
                         unsafe {
-                            checked!(api.checker_for(call), api.0, [<$name LtMatmul>](
+                            call!(api.[<$name LtMatmul>](
                                 self.raw.raw, matmul_desc.raw, call.alpha.as_ptr(), ptrs.a, a.raw, ptrs.b, b.raw,
                                 call.beta.as_ptr(), read, c.raw, ptrs.c, d.raw, solution.as_ptr(),
                                 self.workspace.as_ptr().cast(), $workspace_bytes, self.stream.cast()
@@ -297,8 +286,8 @@ macro_rules! library {
     };
 }
 
-fn sized<T>(value: &T) -> (*const std::ffi::c_void, usize) {
-    (std::ptr::from_ref(value).cast(), size_of::<T>())
+fn sized<T>(value: &T) -> (*const c_void, usize) {
+    (ptr::from_ref(value).cast(), size_of::<T>())
 }
 
 library!(
@@ -310,8 +299,8 @@ library!(
         // SAFETY: the handle is alive. The first call writes one integer, and the second the name of a commit, for
         // which that is ample room.
         unsafe {
-            checked!(api, api.0, hipblasLtGetVersion(handle.raw, &mut version))?;
-            _ = checked!(api, api.0, hipblasLtGetGitRevision(handle.raw, revision.as_mut_ptr()));
+            call!(api.hipblasLtGetVersion(handle.raw, &mut version))?;
+            _ = call!(api.hipblasLtGetGitRevision(handle.raw, revision.as_mut_ptr()));
         }
         let number = format!("{}.{}.{}", version / 100_000, version / 100 % 1000, version % 100);
         let revision = loader::text_of(&revision);

@@ -1,16 +1,18 @@
 //! cuBLAS, in its default math mode, where f32 is true f32.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr;
 
-use super::interface::{Blas, ColumnMajor, Grouped, Handle, Scalar, StatusChecker, compute_type};
+use super::interface::{Blas, BlasApi, ColumnMajor, Grouped, Handle, Scalar, StatusCodes, compute_type};
 use crate::arch::Vendor;
 use crate::backend::gpu::{Runtime, Stream};
-use crate::backend::loader::{self, Loaded, checked, function, status_name};
+use crate::backend::loader::{self, Loaded, function, status_name};
 use crate::backend::{Buffer, SharedBackend};
 use crate::error::{Error, Result};
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::ffi::call;
 use crate::problem::{Dtype, Operands};
-use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as DEFAULT, CUBLAS_OP_N, CUBLAS_OP_T};
+use crate::sys::cublas::{self as api, CUBLAS_GEMM_DEFAULT as DEFAULT};
 
 /// The size that NVIDIA recommends for Hopper. Without a workspace, a captured call allocates inside the graph.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
@@ -24,8 +26,7 @@ const TYPES: [(Dtype, api::cudaDataType); 6] = [
     (Dtype::Int32, api::CUDA_R_32I),
 ];
 
-#[derive(Clone, Copy)]
-struct Api(&'static api::Cublas);
+type Api = BlasApi<&'static api::Cublas>;
 
 pub struct Cublas {
     api: Api,
@@ -38,17 +39,13 @@ struct CublasHandle {
     workspace: Buffer<u32>,
 }
 
-impl Api {
-    fn check(self, function: &str, status: api::cublasStatus_t) -> Result<()> {
-        self.classify(function, status, false)
-    }
-
+impl StatusCodes for &api::Cublas {
     fn classify(self, function: &str, status: api::cublasStatus_t, is_restricted: bool) -> Result<()> {
         if status == api::CUBLAS_STATUS_SUCCESS {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
-        let name = unsafe { status_name(function!(self.0, cublasGetStatusName)?(status), status) };
+        let name = unsafe { status_name(function!(self, cublasGetStatusName)?(status), status) };
         let is_invalid =
             matches!(status, api::CUBLAS_STATUS_INVALID_VALUE | api::CUBLAS_STATUS_ARCH_MISMATCH);
         let is_unsupported = status == api::CUBLAS_STATUS_NOT_SUPPORTED || (is_restricted && is_invalid);
@@ -58,10 +55,8 @@ impl Api {
 
 /// The library's file names, starting with the newest version that the driver can run.
 pub fn sonames(library: &str, runtime: &Runtime) -> Result<Vec<String>> {
-    Ok((11..=runtime.version()?.0.clamp(11, 13))
-        .rev()
-        .map(|major| format!("lib{library}.so.{major}"))
-        .collect())
+    let newest = runtime.version()?.0.clamp(11, 13);
+    Ok((11..=newest).rev().map(|major| format!("lib{library}.so.{major}")).collect())
 }
 
 impl Cublas {
@@ -70,22 +65,19 @@ impl Cublas {
         // SAFETY: the library has the name of the one that the bindings describe.
         let bind = |library| Ok(unsafe { api::Cublas::from_library(library)? });
         let Loaded { table, path } = loader::load(Vendor::Nvidia, &names, &[], bind)?;
-        Ok(Self { api: Api(table), path })
+        Ok(Self { api: Api::new(table), path })
     }
 }
 
 impl Blas for Cublas {
-    fn version(&self) -> Result<String> {
+    fn describe(&self) -> Result<LoadedLibrary> {
         let part = |property| {
             let mut value = 0;
             // SAFETY: it writes one integer.
-            unsafe { checked!(self.api, self.api.0, cublasGetProperty(property, &mut value)) }.map(|()| value)
+            unsafe { call!(self.api.cublasGetProperty(property, &mut value)) }.map(|()| value)
         };
-        Ok(format!("{}.{}.{}", part(api::MAJOR_VERSION)?, part(api::MINOR_VERSION)?, part(api::PATCH_LEVEL)?))
-    }
-
-    fn path(&self) -> &Path {
-        &self.path
+        let parts = [part(api::MAJOR_VERSION)?, part(api::MINOR_VERSION)?, part(api::PATCH_LEVEL)?];
+        Ok(LoadedLibrary::new(parts.map(|part| part.to_string()).join("."), &self.path))
     }
 
     fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
@@ -94,18 +86,18 @@ impl Blas for Cublas {
         // SAFETY: the first call writes one handle, which the others take; it owns the workspace, and the stream
         // is alive.
         unsafe {
-            checked!(api, api.0, cublasCreate_v2(&mut raw))?;
+            call!(api.cublasCreate_v2(&mut raw))?;
             let handle = CublasHandle { api, raw, workspace };
             // In this order, because setting the stream resets the workspace.
-            checked!(api, api.0, cublasSetStream_v2(raw, stream.handle().cast()))?;
-            checked!(
-                api,
-                api.0,
-                cublasSetWorkspace_v2(raw, handle.workspace.as_ptr().cast(), WORKSPACE_BYTES)
-            )?;
+            call!(api.cublasSetStream_v2(raw, stream.handle().cast()))?;
+            call!(api.cublasSetWorkspace_v2(raw, handle.workspace.as_ptr().cast(), WORKSPACE_BYTES))?;
             Ok(Box::new(handle))
         }
     }
+}
+
+fn operations(call: &ColumnMajor) -> [api::cublasOperation_t; 2] {
+    call.operations(api::CUBLAS_OP_N, api::CUBLAS_OP_T)
 }
 
 /// The operands' data types, and the compute type.
@@ -127,60 +119,46 @@ impl Handle for CublasHandle {
             false => api::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
         };
         // SAFETY: the handle is alive.
-        unsafe { checked!(self.api, self.api.0, cublasSetMathMode(self.raw, mode)) }
+        unsafe { call!(self.api.cublasSetMathMode(self.raw, mode)) }
     }
 
     unsafe fn gemm(&self, call: &ColumnMajor) -> Result<()> {
         let &ColumnMajor { m, n, k, ptrs, leading: ld, .. } = call;
-        let ([op_a, op_b], (types, compute)) =
-            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), cublas_types(call)?);
-        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
+        let (api, (types, compute)) = (self.api.for_call(call), cublas_types(call)?);
+        let ([op_a, op_b], alpha, beta) = (operations(call), call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
-            checked!(
-                StatusChecker::of(call, self.api, Api::classify),
-                self.api.0,
-                cublasGemmEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, ptrs.b, types.b, ld.b, beta,
-                    ptrs.c, types.c, ld.c, compute, DEFAULT
-                )
-            )
+            call!(api.cublasGemmEx(
+                self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, ptrs.b, types.b, ld.b, beta,
+                ptrs.c, types.c, ld.c, compute, DEFAULT
+            ))
         }
     }
 
     unsafe fn strided_batched(&self, call: &ColumnMajor, count: i32) -> Result<()> {
         let &ColumnMajor { m, n, k, ptrs, leading: ld, strides, .. } = call;
-        let ([op_a, op_b], (types, compute)) =
-            (call.operations(CUBLAS_OP_N, CUBLAS_OP_T), cublas_types(call)?);
-        let (alpha, beta) = (call.alpha.as_ptr(), call.beta.as_ptr());
+        let (api, (types, compute)) = (self.api.for_call(call), cublas_types(call)?);
+        let ([op_a, op_b], alpha, beta) = (operations(call), call.alpha.as_ptr(), call.beta.as_ptr());
         // SAFETY: as in `gemm`.
         unsafe {
-            checked!(
-                StatusChecker::of(call, self.api, Api::classify),
-                self.api.0,
-                cublasGemmStridedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b,
-                    ld.b, strides.b, beta, ptrs.c, types.c, ld.c, strides.c, count, compute, DEFAULT
-                )
-            )
+            call!(api.cublasGemmStridedBatchedEx(
+                self.raw, op_a, op_b, m, n, k, alpha, ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b,
+                ld.b, strides.b, beta, ptrs.c, types.c, ld.c, strides.c, count, compute, DEFAULT
+            ))
         }
     }
 
     unsafe fn grouped(&self, Grouped { shapes, counts, addresses }: &Grouped) -> Result<()> {
         let (call, ptrs) = (&shapes[0], addresses.as_ref().map(Buffer::as_ptr));
+        let api = self.api.for_call(call).restricting_zero_k(shapes);
         let (types, compute) = cublas_types(call)?;
-        let operations = [0, 1].map(|which| {
-            Vec::from_iter(shapes.iter().map(|call| call.operations(CUBLAS_OP_N, CUBLAS_OP_T)[which]))
-        });
-        let sizes: [Vec<_>; 6] =
-            std::array::from_fn(|which| shapes.iter().map(|call| call.sizes()[which]).collect());
+        let operations = [0, 1].map(|i| Vec::from_iter(shapes.iter().map(|call| operations(call)[i])));
+        let sizes = [0, 1, 2, 3, 4, 5].map(|i| Vec::from_iter(shapes.iter().map(|call| call.sizes()[i])));
         let pack = |pick: fn(&ColumnMajor) -> &Scalar| {
             let mut words = vec![0u64; shapes.len()];
             let bytes = shapes.iter().flat_map(|call| pick(call).bytes(call.dtype));
-            bytemuck::cast_slice_mut::<_, u8>(&mut words)
-                .iter_mut()
-                .zip(bytes)
-                .for_each(|(to, byte)| *to = *byte);
+            let packed: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+            packed.iter_mut().zip(bytes).for_each(|(to, byte)| *to = *byte);
             words
         };
         let scalars = [pack(|call| &call.alpha), pack(|call| &call.beta)];
@@ -192,14 +170,10 @@ impl Handle for CublasHandle {
         // SAFETY: the caller's promise; every host array has an entry for each shape, and is read before the call
         // returns.
         unsafe {
-            checked!(
-                StatusChecker::of(call, self.api, Api::classify).restricting_zero_k(shapes),
-                self.api.0,
-                cublasGemmGroupedBatchedEx(
-                    self.raw, op_a, op_b, m, n, k, alpha, a, types.a, lda, b, types.b, ldb, beta, c, types.c,
-                    ldc, len, counts, compute
-                )
-            )
+            call!(api.cublasGemmGroupedBatchedEx(
+                self.raw, op_a, op_b, m, n, k, alpha, a, types.a, lda, b, types.b, ldb, beta, c, types.c,
+                ldc, len, counts, compute
+            ))
         }
     }
 }
@@ -207,6 +181,6 @@ impl Handle for CublasHandle {
 impl Drop for CublasHandle {
     fn drop(&mut self) {
         // SAFETY: this value alone owns the handle.
-        _ = unsafe { checked!(self.api, self.api.0, cublasDestroy_v2(self.raw)) };
+        _ = unsafe { call!(self.api.cublasDestroy_v2(self.raw)) };
     }
 }

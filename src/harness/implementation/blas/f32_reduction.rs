@@ -18,10 +18,7 @@ pub fn where_needed<'a>(
     if verify(None, &|| calls[0].call())? {
         return Ok(calls);
     }
-    Ok(calls
-        .into_iter()
-        .map(|inner| Box::new(F32Reduction { inner, pool }) as Box<dyn PreparedCall>)
-        .collect())
+    Ok(calls.into_iter().map(|inner| Box::new(F32Reduction { inner, pool }) as _).collect())
 }
 
 impl PreparedCall for F32Reduction<'_> {

@@ -43,11 +43,8 @@ impl HandlePool {
             return Ok(side);
         }
         let stream = self.gpu.new_stream()?;
-        let side = SideStream {
-            handle: self.blas.handle(&(self.gpu.clone() as SharedBackend), &stream)?,
-            stream,
-            done: self.gpu.new_event()?,
-        };
+        let handle = self.blas.handle(&(self.gpu.clone() as SharedBackend), &stream)?;
+        let side = SideStream { handle, stream, done: self.gpu.new_event()? };
         Ok(self.sides[index].get_or_init(|| side))
     }
 

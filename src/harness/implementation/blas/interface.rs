@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::path::Path;
 
 use crate::backend::gpu::Stream;
 use crate::backend::{Buffer, Queue, SharedBackend};
@@ -12,13 +11,7 @@ use crate::harness::implementation::LoadedLibrary;
 use crate::problem::{Activation, Bias, Dtype, Operands};
 
 pub trait Blas {
-    fn version(&self) -> Result<String>;
-
-    fn path(&self) -> &Path;
-
-    fn describe(&self) -> Result<LoadedLibrary> {
-        Ok(LoadedLibrary::new(self.version()?, self.path()))
-    }
+    fn describe(&self) -> Result<LoadedLibrary>;
 
     /// The handle must not outlive `stream`.
     fn handle(&self, device: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>>;
@@ -45,7 +38,7 @@ pub trait Handle {
     }
 
     /// Up to `max` of the library's kernels for this strided batched call, with its default first.
-    fn solutions(&self, _call: &ColumnMajor, _count: i32, _most: usize) -> Result<Vec<Solution>> {
+    fn solutions(&self, _call: &ColumnMajor, _count: i32, _max: usize) -> Result<Vec<Solution>> {
         missing_call("searchable")
     }
 
@@ -219,39 +212,43 @@ impl ColumnMajor {
     }
 }
 
-/// Checks the statuses of one GEMM call. Libraries support 8-bit types, mixed types and epilogues only on some GPUs,
-/// layouts and alignments, and report the rest as invalid. For such a restricted call, "invalid" means unsupported.
-#[derive(Clone, Copy)]
-pub struct StatusChecker<Api> {
-    api: Api,
-    classify: fn(Api, &str, u32, bool) -> Result<()>,
-    /// Why the library may reject the call, if the call is restricted.
-    restriction: Option<&'static str>,
+/// What a library's status codes mean. Each library implements it on its function table.
+pub trait StatusCodes: Copy {
+    fn classify(self, function: &str, status: u32, is_restricted: bool) -> Result<()>;
 }
 
-impl<Api> StatusChecker<Api> {
-    /// `classify` takes a function's name, its status, and whether the call is restricted.
-    pub fn of(call: &ColumnMajor, api: Api, classify: fn(Api, &str, u32, bool) -> Result<()>) -> Self {
+/// A library's function table for `call!`, and why the library may reject the call, if the call is restricted.
+#[derive(Clone, Copy)]
+pub struct BlasApi<Table>(pub Table, Option<&'static str>);
+
+impl<Table: StatusCodes> BlasApi<Table> {
+    pub fn new(table: Table) -> Self {
+        Self(table, None)
+    }
+
+    /// Libraries support 8-bit types, mixed types and epilogues only on some GPUs, layouts and alignments, and report
+    /// the rest as invalid. For such a restricted call, "invalid" means unsupported.
+    pub fn for_call(self, call: &ColumnMajor) -> Self {
         let is_restricted = call.dtype.bytes() == 1 || call.types.c != call.types.a || call.has_epilogue();
         let restriction =
             "the library supports such a product only on some GPUs, and in some layouts and alignments";
-        Self { api, classify, restriction: is_restricted.then_some(restriction) }
+        Self(self.0, is_restricted.then_some(restriction))
     }
 
     /// Also treats k = 0 as restricted. Only the classic BLAS calls promise to support it.
     pub fn restricting_zero_k<'c>(self, calls: impl IntoIterator<Item = &'c ColumnMajor>) -> Self {
-        let restriction =
-            calls.into_iter().any(|call| call.k == 0).then_some("this call is not required to support k = 0");
-        Self { restriction: restriction.or(self.restriction), ..self }
+        let has_zero_k = calls.into_iter().any(|call| call.k == 0);
+        if has_zero_k { Self(self.0, Some("this call is not required to support k = 0")) } else { self }
     }
 
     pub fn check(self, function: &str, status: u32) -> Result<()> {
-        (self.classify)(self.api, function, status, self.restriction.is_some()).map_err(|error| match error {
-            Error::Unsupported(why) if let Some(restriction) = self.restriction => {
-                Error::Unsupported(format!("{why}: {restriction}"))
+        let Self(table, restriction) = self;
+        match (table.classify(function, status, restriction.is_some()), restriction) {
+            (Err(Error::Unsupported(why)), Some(reason)) => {
+                Err(Error::Unsupported(format!("{why}: {reason}")))
             }
-            other => other,
-        })
+            (outcome, _) => outcome,
+        }
     }
 }
 
@@ -274,9 +271,7 @@ pub fn each_product(problems: &[BoundProblem]) -> impl Iterator<Item = ColumnMaj
 /// The addresses of every product's operands, as three lists on the device.
 pub fn upload_addresses(queue: &Queue, problems: &[BoundProblem]) -> Result<Operands<Buffer<usize>>> {
     let upload = |pick: fn(Operands<*mut c_void>) -> *mut c_void| {
-        queue.upload(
-            &each_product(problems).map(|call| pick(call.ptrs).expose_provenance()).collect::<Vec<_>>(),
-        )
+        queue.upload(&Vec::from_iter(each_product(problems).map(|call| pick(call.ptrs).expose_provenance())))
     };
     Ok(Operands { a: upload(|ptrs| ptrs.a)?, b: upload(|ptrs| ptrs.b)?, c: upload(|ptrs| ptrs.c)? })
 }

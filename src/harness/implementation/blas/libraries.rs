@@ -52,10 +52,8 @@ impl VendorBlas {
     pub(super) fn open(self, context: &Context) -> Result<&LoadedBlas> {
         let gpu = context.gpu_for(self.library())?;
         context.load_once(self.library().name, || {
-            Ok(LoadedBlas {
-                pool: HandlePool::new(gpu, self.load(&gpu.runtime)?)?,
-                winners: Default::default(),
-            })
+            let pool = HandlePool::new(gpu, self.load(&gpu.runtime)?)?;
+            Ok(LoadedBlas { pool, winners: Default::default() })
         })
     }
 }

@@ -1,15 +1,17 @@
 //! rocBLAS.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr;
 
-use super::interface::{Blas, ColumnMajor, Handle, Solution, StatusChecker, compute_type};
+use super::interface::{Blas, BlasApi, ColumnMajor, Handle, Solution, StatusCodes, compute_type};
 use crate::arch::Vendor;
 use crate::backend::SharedBackend;
 use crate::backend::gpu::{Runtime, Stream};
-use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
+use crate::backend::loader::{self, Loaded, function, status_name, text_of};
 use crate::error::{Error, Result};
+use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::ffi::call;
 use crate::problem::Dtype;
 use crate::sys::rocblas::{
     self as api, rocblas_datatype_f32_r as F32, rocblas_datatype_f64_r as F64, rocblas_datatype_i32_r as I32,
@@ -25,8 +27,7 @@ const TYPES: [(Dtype, api::rocblas_datatype); 6] = [
     (Dtype::Int32, I32),
 ];
 
-#[derive(Clone, Copy)]
-struct Api(&'static api::Rocblas);
+type Api = BlasApi<&'static api::Rocblas>;
 
 pub struct Rocblas {
     api: Api,
@@ -39,17 +40,13 @@ struct RocblasHandle {
     allows_tf32: Cell<bool>,
 }
 
-impl Api {
-    fn check(self, function: &str, status: api::rocblas_status) -> Result<()> {
-        self.classify(function, status, false)
-    }
-
+impl StatusCodes for &api::Rocblas {
     fn classify(self, function: &str, status: api::rocblas_status, is_restricted: bool) -> Result<()> {
         if status == api::rocblas_status_success {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
-        let name = unsafe { status_name(function!(self.0, rocblas_status_to_string)?(status), status) };
+        let name = unsafe { status_name(function!(self, rocblas_status_to_string)?(status), status) };
         let is_invalid =
             matches!(status, api::rocblas_status_invalid_size | api::rocblas_status_invalid_value);
         let is_unsupported = status == api::rocblas_status_not_implemented || (is_restricted && is_invalid);
@@ -70,32 +67,28 @@ impl Rocblas {
         // SAFETY: the library has the name of the one that the bindings describe.
         let bind = |library| Ok(unsafe { api::Rocblas::from_library(library)? });
         let Loaded { table, path } = loader::load(Vendor::Amd, &names, &loader::beside(&runtime.path), bind)?;
-        Ok(Self { api: Api(table), path })
+        Ok(Self { api: Api::new(table), path })
     }
 }
 
 impl Blas for Rocblas {
-    fn version(&self) -> Result<String> {
+    fn describe(&self) -> Result<LoadedLibrary> {
         let mut text = [0; 256];
         // SAFETY: it is told the length of `text`.
-        unsafe { checked!(self.api, self.api.0, rocblas_get_version_string(text.as_mut_ptr(), text.len()))? };
+        unsafe { call!(self.api.rocblas_get_version_string(text.as_mut_ptr(), text.len()))? };
         // A build with no commit hash leaves a dot at the end.
-        Ok(text_of(&text).trim_end_matches('.').into())
-    }
-
-    fn path(&self) -> &Path {
-        &self.path
+        Ok(LoadedLibrary::new(text_of(&text).trim_end_matches('.').into(), &self.path))
     }
 
     fn handle(&self, _: &SharedBackend, stream: &Stream) -> Result<Box<dyn Handle>> {
         let (api, mut raw) = (self.api, ptr::null_mut());
         // SAFETY: the first call writes one handle, which the others take; the stream is alive.
         unsafe {
-            checked!(api, api.0, rocblas_create_handle(&mut raw))?;
+            call!(api.rocblas_create_handle(&mut raw))?;
             let handle = RocblasHandle { api, raw, allows_tf32: Cell::new(false) };
-            checked!(api, api.0, rocblas_set_stream(raw, stream.handle().cast()))?;
+            call!(api.rocblas_set_stream(raw, stream.handle().cast()))?;
             // The default differs between versions. Atomics are rocBLAS at its fastest.
-            checked!(api, api.0, rocblas_set_atomics_mode(raw, api::rocblas_atomics_allowed))?;
+            call!(api.rocblas_set_atomics_mode(raw, api::rocblas_atomics_allowed))?;
             Ok(Box::new(handle))
         }
     }
@@ -108,7 +101,7 @@ impl RocblasHandle {
         let is_tf32 = call.dtype == Dtype::Tf32;
         if self.allows_tf32.replace(is_tf32) != is_tf32 && self.api.0.rocblas_set_math_mode.is_ok() {
             // SAFETY: the handle is alive; 0 is the default mode, and 1 is rocblas_xf32_xdl_math_op.
-            unsafe { checked!(self.api, self.api.0, rocblas_set_math_mode(self.raw, is_tf32.into()))? };
+            unsafe { call!(self.api.rocblas_set_math_mode(self.raw, is_tf32.into()))? };
         }
         Ok(call.operations(api::rocblas_operation_none, api::rocblas_operation_transpose))
     }
@@ -116,12 +109,13 @@ impl RocblasHandle {
 
 /// Calls a function whose arguments start as those of `rocblas_gemm_strided_batched_ex`, with D the same as C.
 macro_rules! extended {
-    ($handle:expr, $function:ident, $call:expr, $count:expr, $($rest:expr),+) => {{
+    ($this:ident.$function:ident($call:expr, $count:expr, $($rest:expr),+)) => {{
         let (&ColumnMajor { m, n, k, dtype, alpha, beta, ptrs, leading: ld, strides, .. }, [op_a, op_b]) =
-            ($call, $handle.configure_for($call)?);
+            ($call, $this.configure_for($call)?);
         let (types, compute) = ($call.types_from(&TYPES)?, compute_type(dtype, [F32, F32, F64, I32]));
-        checked!(StatusChecker::of($call, $handle.api, Api::classify), $handle.api.0, $function(
-            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b, ld.b,
+        let api = $this.api.for_call($call);
+        call!(api.$function(
+            $this.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a, types.a, ld.a, strides.a, ptrs.b, types.b, ld.b,
             strides.b, beta.as_ptr(), ptrs.c, types.c, ld.c, strides.c, ptrs.c, types.c, ld.c, strides.c,
             $count, compute, $($rest),+
         ))
@@ -130,11 +124,11 @@ macro_rules! extended {
 
 /// Calls `rocblas_?gemm`, or with strides and a count `rocblas_?gemm_strided_batched`.
 macro_rules! typed {
-    ($handle:expr, $function:ident, $call:expr $(, $strides:expr, $count:expr)?) => {{
+    ($this:ident.$function:ident($call:expr $(, $strides:expr, $count:expr)?)) => {{
         let (&ColumnMajor { m, n, k, alpha, beta, ptrs, leading: ld, .. }, [op_a, op_b]) =
-            ($call, $handle.configure_for($call)?);
-        checked!($handle.api, $handle.api.0, $function(
-            $handle.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a.cast(), ld.a $(, $strides.a)?, ptrs.b.cast(), ld.b
+            ($call, $this.configure_for($call)?);
+        call!($this.api.$function(
+            $this.raw, op_a, op_b, m, n, k, alpha.as_ptr(), ptrs.a.cast(), ld.a $(, $strides.a)?, ptrs.b.cast(), ld.b
             $(, $strides.b)?, beta.as_ptr(), ptrs.c.cast(), ld.c $(, $strides.c, $count)?
         ))
     }};
@@ -147,8 +141,8 @@ impl Handle for RocblasHandle {
         // SAFETY: the caller's promise; scalars are read from the host before the call returns.
         unsafe {
             match call.dtype {
-                Dtype::F32 | Dtype::Tf32 => typed!(self, rocblas_sgemm, call),
-                Dtype::F64 => typed!(self, rocblas_dgemm, call),
+                Dtype::F32 | Dtype::Tf32 => typed!(self.rocblas_sgemm(call)),
+                Dtype::F64 => typed!(self.rocblas_dgemm(call)),
                 _ => self.strided_batched(call, 1),
             }
         }
@@ -159,30 +153,24 @@ impl Handle for RocblasHandle {
         unsafe {
             match call.dtype {
                 Dtype::F32 | Dtype::Tf32 => {
-                    typed!(self, rocblas_sgemm_strided_batched, call, call.strides, count)
+                    typed!(self.rocblas_sgemm_strided_batched(call, call.strides, count))
                 }
-                Dtype::F64 => typed!(self, rocblas_dgemm_strided_batched, call, call.strides, count),
+                Dtype::F64 => typed!(self.rocblas_dgemm_strided_batched(call, call.strides, count)),
                 _ => self.solve(call, count, &Solution::new(&0)),
             }
         }
     }
 
     fn solutions(&self, call: &ColumnMajor, count: i32, max: usize) -> Result<Vec<Solution>> {
-        let list = |indices: *mut i32, len: &mut i32| -> Result<()> {
-            // SAFETY: it reads no operand, and writes `len`, or up to that many indices.
-            unsafe {
-                extended!(
-                    self,
-                    rocblas_gemm_strided_batched_ex_get_solutions,
-                    call,
-                    count,
-                    BY_INDEX,
-                    0,
-                    indices,
-                    len
-                )
-            }
-        };
+        let list =
+            |indices: *mut i32, len: &mut i32| -> Result<()> {
+                // SAFETY: it reads no operand, and writes `len`, or up to that many indices.
+                unsafe {
+                    extended!(self.rocblas_gemm_strided_batched_ex_get_solutions(
+                        call, count, BY_INDEX, 0, indices, len
+                    ))
+                }
+            };
         let mut len = 0;
         list(ptr::null_mut(), &mut len)?;
         let mut indices = vec![0; len.max(0) as usize];
@@ -198,7 +186,7 @@ impl Handle for RocblasHandle {
         let index = solution.first_int();
         let algorithm = if index == 0 { api::rocblas_gemm_algo_standard } else { BY_INDEX };
         // SAFETY: as in `gemm`, and the index is one of `solutions`.
-        unsafe { extended!(self, rocblas_gemm_strided_batched_ex, call, count, algorithm, index, 0) }
+        unsafe { extended!(self.rocblas_gemm_strided_batched_ex(call, count, algorithm, index, 0)) }
     }
 
     fn index_of(&self, solution: &Solution) -> Option<i32> {
@@ -209,6 +197,6 @@ impl Handle for RocblasHandle {
 impl Drop for RocblasHandle {
     fn drop(&mut self) {
         // SAFETY: this value alone owns the handle.
-        _ = unsafe { checked!(self.api, self.api.0, rocblas_destroy_handle(self.raw)) };
+        _ = unsafe { call!(self.api.rocblas_destroy_handle(self.raw)) };
     }
 }

@@ -53,18 +53,13 @@ pub fn prepare<'a>(
     for (index, problem) in copies[0].iter().enumerate() {
         let key = (problem.gemm, candidates, flush_caches.is_some());
         // A cached winner is verified again, since it may have passed only narrowly on other operands.
-        let cached = winners.get(&key).filter(|(winner, _)| {
-            verify.is_none_or(|verify| passes_verification(pool, problem, winner, verify))
-        });
+        let cached = winners
+            .get(&key)
+            .filter(|(winner, _)| verify.is_none_or(|verify| verifies(pool, problem, winner, verify)));
+        let on_copies = Vec::from_iter(copies.iter().map(|problems| problems[index]));
         let (solution, candidate_count) = match cached {
             Some(&cached) => cached,
-            None => search(
-                pool,
-                &Vec::from_iter(copies.iter().map(|problems| problems[index])),
-                flush_caches,
-                verify,
-                candidates,
-            )?,
+            None => search(pool, &on_copies, flush_caches, verify, candidates)?,
         };
         winners.insert(key, (solution, candidate_count));
         solutions.push(solution);
@@ -85,12 +80,7 @@ pub fn prepare<'a>(
     }
 }
 
-fn passes_verification(
-    pool: &HandlePool,
-    problem: &BoundProblem,
-    solution: &Solution,
-    verify: Verify,
-) -> bool {
+fn verifies(pool: &HandlePool, problem: &BoundProblem, solution: &Solution, verify: Verify) -> bool {
     // SAFETY: as in `search`.
     let solve =
         || unsafe { pool.main.solve(&ColumnMajor::of(problem, 0), problem.gemm.count() as i32, solution) };
@@ -154,7 +144,7 @@ fn search(
         })
     };
     let is_accepted = |winner: usize| match verify {
-        Some(verify) => passes_verification(pool, problem, &solutions[winner], verify),
+        Some(verify) => verifies(pool, problem, &solutions[winner], verify),
         None => agrees_with_default(winner),
     };
     let timer = EventTimer::new(gpu)?;
@@ -171,9 +161,7 @@ fn search(
         // A logged solution is used however slow it is.
         let round = if matches!(candidates, Candidates::Logged(_)) { vec![last] } else { remaining.clone() };
         match successive_halving(round.clone(), time)? {
-            Some(winner) if is_accepted(winner) => {
-                return Ok((solutions[winner], solutions.len()));
-            }
+            Some(winner) if is_accepted(winner) => return Ok((solutions[winner], solutions.len())),
             Some(winner) => {
                 first_rejected.get_or_insert(winner);
                 remaining.retain(|&index| index != winner);
@@ -182,12 +170,8 @@ fn search(
         }
     }
     // If none is correct, return a wrong one, so that the row reports its error.
-    first_rejected.map(|index| (solutions[index], solutions.len())).ok_or_else(|| {
-        Error::Unsupported(format!(
-            "the library has no {} kernel for {} on this GPU",
-            call.dtype, problem.gemm
-        ))
-    })
+    let why = format!("the library has no {} kernel for {} on this GPU", call.dtype, problem.gemm);
+    first_rejected.map(|index| (solutions[index], solutions.len())).ok_or(Error::Unsupported(why))
 }
 
 impl PreparedCall for Searched<'_> {

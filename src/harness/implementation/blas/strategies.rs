@@ -70,15 +70,10 @@ struct Batched<'a> {
 impl PreparedCall for Batched<'_> {
     fn call(&self) -> Result<()> {
         self.problems.iter().try_for_each(|problem| {
-            let (call, handle) = (ColumnMajor::of(problem, 0), &self.pool.main);
+            let (call, count, handle) =
+                (ColumnMajor::of(problem, 0), problem.gemm.count() as i32, &self.pool.main);
             // SAFETY: as in `PerProduct`.
-            unsafe {
-                if problem.gemm.count() == 1 {
-                    handle.gemm(&call)
-                } else {
-                    handle.strided_batched(&call, problem.gemm.count() as i32)
-                }
-            }
+            unsafe { if count == 1 { handle.gemm(&call) } else { handle.strided_batched(&call, count) } }
         })
     }
 
@@ -95,25 +90,22 @@ struct GroupedCall<'a> {
 
 impl<'a> GroupedCall<'a> {
     fn new(pool: &'a HandlePool, problems: &[BoundProblem]) -> Result<Self> {
-        problems
-            .iter()
-            .try_for_each(|problem| ColumnMajor::of(problem, 0).require_classic("the grouped call"))?;
+        let shapes = Vec::from_iter(problems.iter().map(|problem| ColumnMajor::of(problem, 0)));
+        shapes.iter().try_for_each(|call| call.require_classic("the grouped call"))?;
         // cuBLAS requires this alignment in pointer arrays. Breaking it can fault, which destroys the CUDA context.
         let is_aligned = |call: ColumnMajor| {
-            let mut needed = [16, 4]
-                .into_iter()
-                .filter(|bytes| (call.k as usize * call.dtype.bytes()).is_multiple_of(*bytes));
-            needed.all(|bytes| call.ptrs.into_array().iter().all(|pointer| pointer.addr() % bytes == 0))
+            let k_bytes = call.k as usize * call.dtype.bytes();
+            let needed = [16, 4].into_iter().find(|&bytes| k_bytes.is_multiple_of(bytes)).unwrap_or(1);
+            matches!(call.dtype, Dtype::F32 | Dtype::F64)
+                || call.ptrs.into_array().iter().all(|pointer| pointer.addr() % needed == 0)
         };
-        if !each_product(problems)
-            .all(|call| matches!(call.dtype, Dtype::F32 | Dtype::F64) || is_aligned(call))
-        {
+        if !each_product(problems).all(is_aligned) {
             return Err(Error::Unsupported(
                 "in this type the grouped call needs operands aligned like k's byte length".into(),
             ));
         }
         let call = Grouped {
-            shapes: problems.iter().map(|problem| ColumnMajor::of(problem, 0)).collect(),
+            shapes,
             counts: problems.iter().map(|problem| problem.gemm.count() as i32).collect(),
             addresses: upload_addresses(&Queue::of(&(pool.gpu.clone() as SharedBackend)), problems)?,
         };

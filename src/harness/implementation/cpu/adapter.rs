@@ -143,10 +143,8 @@ impl GemmAdapter {
                     ];
                     for ((start, stride, wide), [count, length]) in inputs.into_iter().zip(stored(requested))
                     {
-                        (passes.widen)(
-                            Rows { start: std::mem::replace(start, wide), count, length, stride },
-                            wide,
-                        );
+                        (passes.widen)(Rows { start: *start, count, length, stride }, wide);
+                        *start = wide;
                     }
                 }
                 if self.sums == LibraryOutput::InScratch {

@@ -75,10 +75,8 @@ pub fn openblas() -> Result<OpenedLibrary> {
     // SAFETY: the table was generated from this library's header, and its text is static. `api` keeps it loaded.
     unsafe {
         let extra = Openblas::new(&path)?;
-        let (set, config) = (
-            *function!(extra, openblas_set_num_threads)?,
-            status_name(function!(extra, openblas_get_config)?(), 0),
-        );
+        let set = *function!(extra, openblas_set_num_threads)?;
+        let config = status_name(function!(extra, openblas_get_config)?(), 0);
         require_32_bit_sizes(config.contains("USE64BITINT"))?;
         let set_threads = Box::new(move |threads| set(threads as c_int));
         // Up to 0.3.34, a DYNAMIC_ARCH build mistakes the offset of a small-matrix kernel for its address.
@@ -102,12 +100,8 @@ pub fn mkl() -> Result<OpenedLibrary> {
     unsafe {
         let (set, mut info) = (*function!(api, MKL_Set_Num_Threads_Local)?, std::mem::zeroed::<MKLVersion>());
         function!(api, MKL_Get_Version)?(&mut info);
-        let version = format!(
-            "{}.{}, kernels for {}",
-            info.MajorVersion,
-            info.UpdateVersion,
-            status_name(info.Processor, 0).trim()
-        );
+        let kernels = status_name(info.Processor, 0);
+        let version = format!("{}.{}, kernels for {}", info.MajorVersion, info.UpdateVersion, kernels.trim());
         let [bf16, f16] =
             [&api.cblas_gemm_bf16bf16f32, &api.cblas_gemm_f16f16f32].map(|call| call.as_ref().ok().copied());
         let set_threads = Box::new(move |threads| _ = set(threads as c_int));
@@ -126,10 +120,8 @@ pub fn blis() -> Result<OpenedLibrary> {
         require_32_bit_sizes(function!(extra, bli_info_get_blas_int_type_size)?() != 32)?;
         let kernels =
             status_name(function!(extra, bli_arch_string)?(function!(extra, bli_arch_query_id)?()), 0);
-        let version = format!(
-            "{}, kernels for {kernels}",
-            status_name(function!(extra, bli_info_get_version_str)?(), 0)
-        );
+        let number = status_name(function!(extra, bli_info_get_version_str)?(), 0);
+        let version = format!("{number}, kernels for {kernels}");
         let set = *function!(extra, bli_thread_set_num_threads)?;
         let set_threads = Box::new(move |threads| set(threads as i64));
         // BLIS starts its threads for every call, however small.
@@ -183,27 +175,12 @@ fn batch<T: 'static>(
         let ([trans_a, trans_b], [m, n, k, lda, ldb, ldc]) =
             (trans.each_ref().map(|list| list.as_ptr()), sizes.each_ref().map(|list| list.as_ptr()));
         let [a, b, c] = addresses.each_ref().map(|list| list.as_ptr().cast_mut());
-        let (alpha, beta, shapes) = (alphas.as_ptr(), betas.as_ptr(), counts.len() as c_int);
+        let (layout, alpha, beta, a, b, c) =
+            (CblasRowMajor, alphas.as_ptr(), betas.as_ptr(), a.cast(), b.cast(), c.cast());
+        let (shapes, counts) = (counts.len() as c_int, counts.as_ptr());
         // SAFETY: as for `Batch`. Each list is as long as the call expects, and is only read.
         unsafe {
-            gemm(
-                CblasRowMajor,
-                trans_a,
-                trans_b,
-                m,
-                n,
-                k,
-                alpha,
-                a.cast(),
-                lda,
-                b.cast(),
-                ldb,
-                beta,
-                c.cast(),
-                ldc,
-                shapes,
-                counts.as_ptr(),
-            )
+            gemm(layout, trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, shapes, counts)
         };
         Ok(())
     })
@@ -233,10 +210,8 @@ impl CpuGemm for Cblas {
 
     fn prepare_batch(&self, problems: &[(GemmArgs, BoundProblem)]) -> Result<Batch> {
         problems.iter().try_for_each(|(call, _)| call.require_plain(&[Dtype::F32, Dtype::F64]))?;
-        if problems
-            .iter()
-            .any(|(_, problem)| problem.gemm.flop_per_product() / 2.0 <= self.max_crashing_volume)
-        {
+        let mut volumes = problems.iter().map(|(_, problem)| problem.gemm.flop_per_product() / 2.0);
+        if volumes.any(|volume| volume <= self.max_crashing_volume) {
             return Err(Error::Unsupported("this version's batch call crashes on small products".into()));
         }
         // One call for each pair of transposes, since BLIS applies one product's transposes to the whole batch.
@@ -248,10 +223,8 @@ impl CpuGemm for Cblas {
                 _ => batch(*function!(self.api, cblas_sgemm_batch)?, alike, |x| x as f32),
             })
         };
-        let calls = problems
-            .chunk_by(|x, y| transposes(&x.0) == transposes(&y.0))
-            .map(prepare_one)
-            .collect::<Result<Vec<_>>>()?;
+        let batches = problems.chunk_by(|x, y| transposes(&x.0) == transposes(&y.0));
+        let calls = batches.map(prepare_one).collect::<Result<Vec<_>>>()?;
         Ok(Box::new(move || calls.iter().try_for_each(|call| call())))
     }
 }

@@ -26,12 +26,8 @@ impl CpuGemm for GemmCrate {
 
     fn prepare(&self, call: &GemmArgs, KernelConfig { threads, .. }: KernelConfig) -> Result<Kernel> {
         call.require_plain(&[Dtype::F32, Dtype::F64])?;
-        let gemm = StridedGemm {
-            sizes: [call.m, call.n, call.k],
-            strides: call.strides(),
-            alpha: call.alpha,
-            beta: call.beta,
-        };
+        let &GemmArgs { m, n, k, alpha, beta, .. } = call;
+        let gemm = StridedGemm { sizes: [m, n, k], strides: call.strides(), alpha, beta };
         let is_double = call.input == Dtype::F64;
         Ok(Kernel::new(move |_, addresses, _| {
             let (operands, is_parallel) = (addresses.operands, threads > 1);
@@ -51,33 +47,16 @@ impl StridedGemm {
     /// # Safety
     /// The operands have these sizes and strides, and nothing else uses C.
     unsafe fn multiply<T: 'static>(&self, ptrs: Operands<*mut T>, narrow: fn(f64) -> T, is_parallel: bool) {
-        let parallelism = if is_parallel { Parallelism::Rayon(0) } else { Parallelism::None };
+        let threads = if is_parallel { Parallelism::Rayon(0) } else { Parallelism::None };
         let ([m, n, k], Operands { a, b, c }) =
             (self.sizes, self.strides.map(|strides| strides.map(usize::cast_signed)));
         // The crate's first scalar scales C and its second the product: the reverse of BLAS.
-        let (reads_c, c_scale, product_scale) = (self.beta != 0.0, narrow(self.beta), narrow(self.alpha));
+        let (reads_c, c_scale, ab_scale) = (self.beta != 0.0, narrow(self.beta), narrow(self.alpha));
         // SAFETY: the caller's promise.
         unsafe {
             gemm::gemm(
-                m,
-                n,
-                k,
-                ptrs.c,
-                c[1],
-                c[0],
-                reads_c,
-                ptrs.a,
-                a[1],
-                a[0],
-                ptrs.b,
-                b[1],
-                b[0],
-                c_scale,
-                product_scale,
-                false,
-                false,
-                false,
-                parallelism,
+                m, n, k, ptrs.c, c[1], c[0], reads_c, ptrs.a, a[1], a[0], ptrs.b, b[1], b[0], c_scale,
+                ab_scale, false, false, false, threads,
             )
         }
     }

@@ -142,12 +142,7 @@ pub fn load<Table>(
 ) -> Result<Loaded<Table>> {
     let roots = root_variable.into_iter().chain(["CONDA_PREFIX"]).flat_map(search_path);
     let folders: Vec<PathBuf> = roots.map(|root| root.join("lib")).collect();
+    let names = Vec::from_iter(names.iter().map(|&name| name.into()));
     // MKL makes its `sgemm_` global. Without RTLD_DEEPBIND, BLIS's internal calls would go to that.
-    loader::load_with(
-        libc::RTLD_LAZY | libc::RTLD_DEEPBIND,
-        None,
-        &Vec::from_iter(names.iter().map(|&name| name.into())),
-        &folders,
-        bind,
-    )
+    loader::load_with(libc::RTLD_LAZY | libc::RTLD_DEEPBIND, None, &names, &folders, bind)
 }

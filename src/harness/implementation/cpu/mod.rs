@@ -19,5 +19,4 @@ pub use baselines::BUILT_IN;
 pub(super) use baselines::implementations;
 pub use gemm_crate::GEMM_CRATE_VERSION;
 pub use libraries::{LIBRARIES, is_isa_capped, worker_environment};
-
 pub use schedule::CpuStrategy;

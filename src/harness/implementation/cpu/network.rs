@@ -30,10 +30,8 @@ fn taps_along(axis: &ConvAxis, counts_padding: bool) -> Vec<(Vec<usize>, usize)>
     let taps_of = |output: usize| {
         let positions = (0..axis.taps).map(|tap| output * axis.stride + tap * axis.dilation);
         let padded = positions.clone().filter(|&i| i < axis.padding[0] + axis.inputs + axis.padding[1]);
-        let inside = Vec::from_iter(
-            positions
-                .filter_map(|i| i.checked_sub(axis.padding[0]).filter(|&position| position < axis.inputs)),
-        );
+        let unpadded = positions.filter_map(|i| i.checked_sub(axis.padding[0]));
+        let inside = Vec::from_iter(unpadded.filter(|&position| position < axis.inputs));
         let divisor = if counts_padding { padded.count() } else { inside.len() };
         (inside, divisor.max(1))
     };
@@ -72,21 +70,14 @@ fn convolve(input: &[f32], weights: &[f32], window: &Window, filters: &Filters, 
         output.par_chunks_mut(count).for_each(|to| to.copy_from_slice(&shifts));
         add_product([gemms, count, k], input, weights, BLayout::Transposed, output);
     } else {
-        output
-            .par_chunks_mut(pixels)
-            .enumerate()
-            .for_each(|(plane, to)| to.fill(filters.shifts[plane % filters.count()] as f32));
+        let planes = output.par_chunks_mut(pixels).enumerate();
+        planes.for_each(|(plane, to)| to.fill(filters.shifts[plane % filters.count()] as f32));
         let all = output.par_chunks_mut(count * pixels).zip(input.par_chunks(input.len() / gemms));
         all.enumerate().for_each(|(index, (to, from))| {
             let windows =
                 if window.is_pointwise() { Cow::Borrowed(from) } else { im2col(from, window).into() };
-            add_product(
-                [count, pixels, k],
-                &weights[index % filters.groups * count * k..][..count * k],
-                &windows,
-                BLayout::Plain,
-                to,
-            );
+            let weights = &weights[index % filters.groups * count * k..][..count * k];
+            add_product([count, pixels, k], weights, &windows, BLayout::Plain, to);
         });
     }
 }
@@ -98,13 +89,8 @@ fn pool(input: &[f32], window: &Window, pooling: Pooling, output: &mut [f32]) {
     let (is_max, [height, width]) = (pooling == Pooling::Max, window.0.map(|axis| axis.inputs));
     let start = if is_max { f64::NEG_INFINITY } else { 0.0 };
     let combine = |pooled: f64, x: f64| match is_max {
-        true => {
-            if x > pooled || x.is_nan() {
-                x
-            } else {
-                pooled
-            }
-        }
+        true if x > pooled || x.is_nan() => x,
+        true => pooled,
         false => pooled + x,
     };
     output.par_chunks_mut(window.outputs()).zip(input.par_chunks(height * width)).for_each(|(to, from)| {
@@ -165,19 +151,13 @@ impl CpuNetwork {
         else {
             return Vec::new();
         };
-        let mut all = vec![0.0; filters.count() * filters.weights_per_filter()];
-        all.par_chunks_mut(filters.weights_per_filter()).enumerate().for_each_init(
-            Vec::new,
-            |weights, (filter, to)| {
-                filters.read(filter, weights);
-                to.copy_from_slice(weights);
-            },
-        );
-        if matches!(layer.op, Op::Recurrent(_)) {
-            pack_panels(&all, filters.weights_per_filter())
-        } else {
-            all
-        }
+        let k = filters.weights_per_filter();
+        let mut all = vec![0.0; filters.count() * k];
+        all.par_chunks_mut(k).enumerate().for_each_init(Vec::new, |weights, (filter, to)| {
+            filters.read(filter, weights);
+            to.copy_from_slice(weights);
+        });
+        if matches!(layer.op, Op::Recurrent(_)) { pack_panels(&all, k) } else { all }
     }
 
     fn run(&self, inputs: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
@@ -202,11 +182,8 @@ impl CpuNetwork {
                 _ => vec![self.compute(layer, &inputs, weights)],
             };
             layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
-            layer
-                .inputs
-                .iter()
-                .filter(|&&id| last_readers[id] == index)
-                .for_each(|&id| values[id] = Vec::new());
+            let finished = layer.inputs.iter().filter(|&&id| last_readers[id] == index);
+            finished.for_each(|&id| values[id] = Vec::new());
         }
         graph.outputs.iter().map(|&id| values[id].clone()).collect()
     }

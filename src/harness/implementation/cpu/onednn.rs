@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 use super::adapter::Scratch;
 use super::interface::{Batch, CpuGemm, GemmArgs, Kernel, KernelConfig, OpenedLibrary, load};
 use crate::backend::cpu;
-use crate::backend::loader::{Loaded, checked, function, status_name};
+use crate::backend::loader::{Loaded, function, status_name};
 use crate::error::{Error, Result};
 use crate::exec::BoundProblem;
 use crate::harness::implementation::LoadedLibrary;
-use crate::harness::implementation::owned::{Owned, owned};
+use crate::harness::implementation::ffi::{Owned, call, owned};
 use crate::plan::Addresses;
 use crate::problem::{Activation, Bias, Dtype};
 use crate::sys::dnnl::*;
@@ -21,8 +21,11 @@ const ARGUMENTS: [u32; 5] =
     [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS, DNNL_ARG_SCRATCHPAD];
 
 #[derive(Clone, Copy)]
+struct Api(&'static Dnnl);
+
+#[derive(Clone, Copy)]
 struct OneDnn {
-    api: &'static Dnnl,
+    api: Api,
     /// It lasts as long as the process.
     engine: dnnl_engine_t,
     threads: usize,
@@ -56,41 +59,37 @@ unsafe impl Sync for Matmul {}
 
 pub fn open() -> Result<OpenedLibrary> {
     // SAFETY: the table was generated from the library's header.
-    let Loaded { table: api, path } =
-        load(&["libdnnl.so.3"], Some("DNNLROOT"), |library| Ok(unsafe { Dnnl::from_library(library) }?))?;
-    let (mut library, mut engine) =
-        (OneDnn { api, engine: ptr::null_mut(), threads: cpu::threads()? }, ptr::null_mut());
-    if api.omp_set_num_threads.is_err() {
-        return Err(Error::Unsupported(format!(
-            "{} is built without OpenMP, so its threads cannot be set",
-            path.display()
-        )));
+    let bind = |library| Ok(unsafe { Dnnl::from_library(library) }?);
+    let Loaded { table, path } = load(&["libdnnl.so.3"], Some("DNNLROOT"), bind)?;
+    let (api, threads, mut engine) = (Api(table), cpu::threads()?, ptr::null_mut());
+    if table.omp_set_num_threads.is_err() {
+        let why = format!("{} is built without OpenMP, so its threads cannot be set", path.display());
+        return Err(Error::Unsupported(why));
     }
     // SAFETY: it writes one handle, and the others give static data.
     unsafe {
-        checked!(library, api, dnnl_engine_create(&mut engine, dnnl_cpu, 0))?;
-        library.engine = engine;
-        let dnnl_version_t { major, minor, patch, .. } = *function!(api, dnnl_version)?();
-        let isa = function!(api, dnnl_get_effective_cpu_isa)?();
-        let kernels = status_name(function!(api, dnnl_cpu_isa2str)?(isa), isa).replace("cpu_isa_", "");
+        call!(api.dnnl_engine_create(&mut engine, dnnl_cpu, 0))?;
+        let dnnl_version_t { major, minor, patch, .. } = *function!(table, dnnl_version)?();
+        let isa = function!(table, dnnl_get_effective_cpu_isa)?();
+        let kernels = status_name(function!(table, dnnl_cpu_isa2str)?(isa), isa).replace("cpu_isa_", "");
         let version = format!("{major}.{minor}.{patch}, kernels for {kernels}");
-        Ok((Box::new(library), LoadedLibrary::on_cpu(version, &path)))
+        Ok((Box::new(OneDnn { api, engine, threads }), LoadedLibrary::on_cpu(version, &path)))
     }
 }
 
-impl OneDnn {
-    fn check(&self, function: &str, status: dnnl_status_t) -> Result<()> {
+impl Api {
+    fn check(self, function: &str, status: dnnl_status_t) -> Result<()> {
         if status == dnnl_success {
             return Ok(());
         }
         // SAFETY: it gives a static string.
-        let name = unsafe { status_name(function!(self.api, dnnl_status2str)?(status), status) };
+        let name = unsafe { status_name(function!(self.0, dnnl_status2str)?(status), status) };
         Err(Error::from_status(function, &name, status == dnnl_unimplemented))
     }
 
     /// A memory descriptor for `count` matrices with a batch stride of `batch_stride` elements.
     fn layout(
-        &self,
+        self,
         dtype: Dtype,
         sizes: [usize; 2],
         strides: [usize; 2],
@@ -106,52 +105,42 @@ impl OneDnn {
             .map(|all| all.map(|size| size as i64));
         let (sizes, strides) =
             if count > 1 { (&sizes[..], &strides[..]) } else { (&sizes[1..], &strides[1..]) };
+        let (axes, sizes, strides) = (sizes.len() as c_int, sizes.as_ptr(), strides.as_ptr());
         // SAFETY: both lists have that length.
         unsafe {
             owned!(
-                self,
-                self.api,
-                dnnl_memory_desc_create_with_strides(
-                    sizes.len() as c_int,
-                    sizes.as_ptr(),
-                    dtype,
-                    strides.as_ptr()
-                ),
+                self.dnnl_memory_desc_create_with_strides(axes, sizes, dtype, strides),
                 dnnl_memory_desc_destroy
             )
         }
     }
 
-    fn attributes(&self, call: &GemmArgs) -> Result<Owned<dnnl_primitive_attr_t>> {
-        let api = self.api;
+    fn attributes(self, call: &GemmArgs) -> Result<Owned<dnnl_primitive_attr_t>> {
         // SAFETY: each handle is alive, and the attributes copy the post-ops.
         unsafe {
-            let post_ops: Owned<dnnl_post_ops_t> =
-                owned!(self, api, dnnl_post_ops_create(), dnnl_post_ops_destroy)?;
+            let post_ops = owned!(self.dnnl_post_ops_create(), dnnl_post_ops_destroy)?;
             if call.beta != 0.0 {
-                checked!(
-                    self,
-                    api,
-                    dnnl_post_ops_append_sum(post_ops.raw, call.beta as f32, 0, dnnl_data_type_undef)
-                )?;
+                call!(self.dnnl_post_ops_append_sum(
+                    post_ops.raw,
+                    call.beta as f32,
+                    0,
+                    dnnl_data_type_undef
+                ))?;
             }
             if let Some(activation) = call.activation {
                 let kind =
                     if activation == Activation::Relu { dnnl_eltwise_relu } else { dnnl_eltwise_gelu_erf };
-                checked!(self, api, dnnl_post_ops_append_eltwise(post_ops.raw, kind, 0.0, 0.0))?;
+                call!(self.dnnl_post_ops_append_eltwise(post_ops.raw, kind, 0.0, 0.0))?;
             }
-            let attributes: Owned<dnnl_primitive_attr_t> =
-                owned!(self, api, dnnl_primitive_attr_create(), dnnl_primitive_attr_destroy)?;
-            checked!(self, api, dnnl_primitive_attr_set_post_ops(attributes.raw, post_ops.raw))?;
-            checked!(
-                self,
-                api,
-                dnnl_primitive_attr_set_scratchpad_mode(attributes.raw, dnnl_scratchpad_mode_user)
-            )?;
+            let attributes = owned!(self.dnnl_primitive_attr_create(), dnnl_primitive_attr_destroy)?;
+            call!(self.dnnl_primitive_attr_set_post_ops(attributes.raw, post_ops.raw))?;
+            call!(self.dnnl_primitive_attr_set_scratchpad_mode(attributes.raw, dnnl_scratchpad_mode_user))?;
             Ok(attributes)
         }
     }
+}
 
+impl OneDnn {
     /// For `count` products, with these batch strides of A, B and C.
     fn matmul(&self, call: &GemmArgs, count: usize, batch_strides: [usize; 3]) -> Result<Matmul> {
         if call.alpha != 1.0 || call.k == 0 || (count > 1 && call.bias.is_some()) {
@@ -159,48 +148,35 @@ impl OneDnn {
         }
         let (api, GemmArgs { m, n, k, .. }, strides) = (self.api, *call, call.strides());
         let mut layouts = vec![
-            self.layout(call.input, [m, k], strides.a, [count, batch_strides[0]])?,
-            self.layout(call.input, [k, n], strides.b, [count, batch_strides[1]])?,
-            self.layout(call.output, [m, n], strides.c, [count, batch_strides[2]])?,
+            api.layout(call.input, [m, k], strides.a, [count, batch_strides[0]])?,
+            api.layout(call.input, [k, n], strides.b, [count, batch_strides[1]])?,
+            api.layout(call.output, [m, n], strides.c, [count, batch_strides[2]])?,
         ];
         if let Some(bias) = call.bias {
             let sizes = if bias == Bias::PerRow { [m, 1] } else { [1, n] };
-            layouts.push(self.layout(call.output, sizes, [sizes[1], 1], [1, 0])?);
+            layouts.push(api.layout(call.output, sizes, [sizes[1], 1], [1, 0])?);
         }
-        let ([a, b, c, bias], attributes) = (
-            std::array::from_fn(|i| layouts.get(i).map_or(ptr::null(), |layout| layout.raw.cast_const())),
-            self.attributes(call)?,
-        );
+        let raw = |i: usize| layouts.get(i).map_or(ptr::null(), |layout| layout.raw.cast_const());
+        let ([a, b, c, bias], attributes) = (std::array::from_fn(raw), api.attributes(call)?);
         // SAFETY: each handle is alive, and the query writes the address of the descriptor's own string.
         unsafe {
-            let descriptor: Owned<dnnl_primitive_desc_t> = owned!(
-                self,
-                api,
-                dnnl_matmul_primitive_desc_create(self.engine, a, b, bias, c, attributes.raw),
+            let descriptor = owned!(
+                api.dnnl_matmul_primitive_desc_create(self.engine, a, b, bias, c, attributes.raw),
                 dnnl_primitive_desc_destroy
             )?;
-            let mut name = ptr::null::<c_char>();
-            checked!(
-                self,
-                api,
-                dnnl_primitive_desc_query(
-                    descriptor.raw,
-                    dnnl_query_impl_info_str,
-                    0,
-                    (&raw mut name).cast()
-                )
-            )?;
+            let (mut name, query) = (ptr::null::<c_char>(), dnnl_query_impl_info_str);
+            call!(api.dnnl_primitive_desc_query(descriptor.raw, query, 0, (&raw mut name).cast()))?;
             // The reference implementation is a hundred times slower than any other.
             if CStr::from_ptr(name).to_bytes().starts_with(b"ref") {
                 return Err(call.unsupported());
             }
             let scratch =
-                function!(api, dnnl_primitive_desc_query_md)?(descriptor.raw, dnnl_query_scratchpad_md, 0);
-            let scratch_bytes = function!(api, dnnl_memory_desc_get_size)?(scratch);
+                function!(api.0, dnnl_primitive_desc_query_md)?(descriptor.raw, dnnl_query_scratchpad_md, 0);
+            let scratch_bytes = function!(api.0, dnnl_memory_desc_get_size)?(scratch);
             Ok(Matmul {
                 library: *self,
                 thread_states: (0..self.threads).map(|_| OnceLock::new()).collect(),
-                primitive: owned!(self, api, dnnl_primitive_create(descriptor.raw), dnnl_primitive_destroy)?,
+                primitive: owned!(api.dnnl_primitive_create(descriptor.raw), dnnl_primitive_destroy)?,
                 layouts: [a, b, c, bias, if scratch_bytes > 0 { scratch } else { ptr::null() }],
                 _descriptors: (descriptor, layouts),
                 scratch_bytes,
@@ -216,14 +192,10 @@ impl OneDnn {
             [call.m, call.n, call.k, call.leading.a, call.leading.b, call.leading.c].map(|size| size as i64);
         let [alpha, beta] = [call.alpha, call.beta].map(|scalar| scalar as f32);
         Ok(Kernel::new(move |_, addresses, _| {
-            let ([a, b, c], library) = (addresses.operands.into_array().map(<*mut u8>::cast::<f32>), &self);
+            let [a, b, c] = addresses.operands.into_array().map(<*mut u8>::cast::<f32>);
             // SAFETY: as for `Kernel`.
             unsafe {
-                checked!(
-                    library,
-                    library.api,
-                    dnnl_sgemm(trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
-                )
+                call!(self.api.dnnl_sgemm(trans_a, trans_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc))
             }
         }))
     }
@@ -231,25 +203,16 @@ impl OneDnn {
 
 impl Matmul {
     fn thread_state(&self) -> Result<ThreadState> {
-        let (library, mut memories) = (&self.library, [const { None }; 5]);
+        let (OneDnn { api, engine, .. }, mut memories) = (self.library, [const { None }; 5]);
         // SAFETY: the engine and the layouts are alive, and each memory gets its address before a run.
         unsafe {
-            for (memory, layout) in
-                memories.iter_mut().zip(self.layouts).filter(|(_, layout)| !layout.is_null())
-            {
-                *memory = Some(owned!(
-                    library,
-                    library.api,
-                    dnnl_memory_create(layout, library.engine, ptr::null_mut()),
-                    dnnl_memory_destroy
-                )?);
+            for (i, layout) in self.layouts.into_iter().enumerate().filter(|(_, layout)| !layout.is_null()) {
+                let memory =
+                    owned!(api.dnnl_memory_create(layout, engine, ptr::null_mut()), dnnl_memory_destroy)?;
+                memories[i] = Some(memory);
             }
-            let stream = owned!(
-                library,
-                library.api,
-                dnnl_stream_create(library.engine, dnnl_stream_default_flags),
-                dnnl_stream_destroy
-            )?;
+            let stream =
+                owned!(api.dnnl_stream_create(engine, dnnl_stream_default_flags), dnnl_stream_destroy)?;
             Ok(ThreadState { stream, memories })
         }
     }
@@ -257,30 +220,25 @@ impl Matmul {
     /// # Safety
     /// As for `Kernel`.
     unsafe fn run(&self, thread: usize, addresses: Addresses, scratch: *mut u8) -> Result<()> {
-        let (library, [a, b, c]) = (&self.library, addresses.operands.into_array());
-        let thread_state =
+        let (api, [a, b, c]) = (self.library.api, addresses.operands.into_array());
+        let ThreadState { stream, memories } =
             self.thread_states[thread].get_or_init(|| self.thread_state()).as_ref().map_err(Error::clone)?;
         let (mut arguments, mut count) = ([dnnl_exec_arg_t { arg: 0, memory: ptr::null_mut() }; 5], 0);
         // SAFETY: the caller's promise. A CPU's stream has finished when the call returns.
         unsafe {
-            for ((memory, address), role) in
-                thread_state.memories.iter().zip([a, b, c, addresses.bias.cast_mut(), scratch]).zip(ARGUMENTS)
-            {
+            let data = [a, b, c, addresses.bias.cast_mut(), scratch];
+            for ((memory, address), role) in memories.iter().zip(data).zip(ARGUMENTS) {
                 let Some(memory) = memory else { continue };
-                checked!(library, library.api, dnnl_memory_set_data_handle(memory.raw, address.cast()))?;
+                call!(api.dnnl_memory_set_data_handle(memory.raw, address.cast()))?;
                 arguments[count] = dnnl_exec_arg_t { arg: role as c_int, memory: memory.raw };
                 count += 1;
             }
-            checked!(
-                library,
-                library.api,
-                dnnl_primitive_execute(
-                    self.primitive.raw,
-                    thread_state.stream.raw,
-                    count as c_int,
-                    arguments.as_ptr()
-                )
-            )
+            call!(api.dnnl_primitive_execute(
+                self.primitive.raw,
+                stream.raw,
+                count as c_int,
+                arguments.as_ptr()
+            ))
         }
     }
 }
@@ -292,7 +250,7 @@ impl CpuGemm for OneDnn {
 
     fn set_threads(&self, threads: usize) {
         // SAFETY: it only sets this thread's count, and `open` saw that it is there.
-        unsafe { self.api.omp_set_num_threads(threads as c_int) }
+        unsafe { self.api.0.omp_set_num_threads(threads as c_int) }
     }
 
     fn prepare(&self, call: &GemmArgs, config: KernelConfig) -> Result<Kernel> {
@@ -313,11 +271,8 @@ impl CpuGemm for OneDnn {
         }
         let prepare = |(call, problem): &(GemmArgs, BoundProblem)| {
             let (gemm, strides) = (&problem.gemm, problem.gemm.strides().into_array());
-            let overlap = strides
-                .into_iter()
-                .zip(gemm.stored().into_array())
-                .any(|(stride, stored)| stride < stored.span());
-            if gemm.count() > 1 && overlap {
+            let spans = gemm.stored().map(|stored| stored.span()).into_array();
+            if gemm.count() > 1 && strides.into_iter().zip(spans).any(|(stride, span)| stride < span) {
                 return Err(Error::Unsupported("its batches have no shared or interleaved matrices".into()));
             }
             Ok((self.matmul(call, gemm.count(), strides)?, problem.addresses(0)))

@@ -117,14 +117,8 @@ pub fn run_recurrent(
             };
             let rows = |all: &[f32]| Vec::from_iter(all.chunks(hidden).map(|row| padded(&|unit| row[unit])));
             let extras = [0, 1, 2].map(|i| padded(&|unit| layer.extras[direction * hidden + unit][i]));
-            Group {
-                units,
-                extras,
-                sums: vec![zeros; 4 * batch],
-                state: rows(state),
-                memory: rows(memory),
-                operand: rows(state),
-            }
+            let sums = vec![zeros; 4 * batch];
+            Group { units, extras, sums, state: rows(state), memory: rows(memory), operand: rows(state) }
         };
         let mut groups = Vec::from_iter((0..hidden).step_by(UNITS).map(group));
         let panel = |gate: usize, group: usize| {
@@ -138,33 +132,28 @@ pub fn run_recurrent(
                 (row, ((time * batch + row) * directions + direction) * hidden)
             });
             for gates in &phases {
-                groups.par_iter_mut().enumerate().with_min_len(groups_per_task).for_each(
-                    |(number, group)| {
-                        for gate in gates.clone() {
-                            let sums = &mut group.sums[gate * batch..][..batch];
-                            sums.fill(zeros);
-                            add_product(
-                                [batch, UNITS, hidden],
-                                state,
-                                panel(gate, number),
-                                BLayout::Panel,
-                                sums.as_flattened_mut(),
-                            );
+                let tasks = groups.par_iter_mut().enumerate().with_min_len(groups_per_task);
+                tasks.for_each(|(number, group)| {
+                    for gate in gates.clone() {
+                        let (sizes, sums) =
+                            ([batch, UNITS, hidden], &mut group.sums[gate * batch..][..batch]);
+                        sums.fill(zeros);
+                        add_product(
+                            sizes,
+                            state,
+                            panel(gate, number),
+                            BLayout::Panel,
+                            sums.as_flattened_mut(),
+                        );
+                    }
+                    for (row, offset) in rows.clone() {
+                        let projected = &inputs[0][(offset + group.units.start) * cell.gates()..];
+                        group.advance(cell, gates, row, projected);
+                        if gates.end == cell.gates() {
+                            group.state[row] = group.operand[row];
                         }
-                        for (row, offset) in rows.clone() {
-                            group.advance(
-                                cell,
-                                gates,
-                                row,
-                                &inputs[0][(offset + group.units.start) * cell.gates()..],
-                            );
-
-                            if gates.end == cell.gates() {
-                                group.state[row] = group.operand[row];
-                            }
-                        }
-                    },
-                );
+                    }
+                });
                 groups.iter().for_each(|group| group.copy_out(&group.operand, state));
             }
             rows.for_each(|(row, offset)| {

@@ -116,6 +116,10 @@ fn set_threads(library: &dyn CpuGemm, threads: usize) {
     }
 }
 
+fn total_flop(problems: &[BoundProblem]) -> f64 {
+    problems.iter().map(|problem| problem.gemm.flop()).sum()
+}
+
 /// Splits a size into nearly equal tiles, each given as its start and its length.
 fn split(whole: usize, tiles: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
     let edge = move |tile: usize| ((whole * tile / tiles + ALIGNMENT / 2) / ALIGNMENT * ALIGNMENT).min(whole);
@@ -125,7 +129,7 @@ fn split(whole: usize, tiles: usize) -> impl Iterator<Item = (usize, usize)> + C
 
 /// For each problem, the number of tiles along its rows and along its columns.
 fn grids(problems: &[BoundProblem], threads: usize, tiling: Tiling, widens: bool) -> Vec<[usize; 2]> {
-    let share = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>() / threads as f64;
+    let share = total_flop(problems) / threads as f64;
     let grid = |BoundProblem { gemm, .. }: &BoundProblem| {
         let wanted = match tiling {
             Tiling::None => 1,
@@ -156,8 +160,7 @@ impl Schedule {
         widens: bool,
     ) -> Result<Self> {
         let (mut tiles, mut tasks, threads) = (Vec::new(), Vec::new(), pool.threads());
-        let task_flop = problems.iter().map(|problem| problem.gemm.flop()).sum::<f64>()
-            / (TASKS_PER_THREAD * threads as f64);
+        let task_flop = total_flop(problems) / (TASKS_PER_THREAD * threads as f64);
         set_threads(library, config.threads);
         for (problem, (BoundProblem { gemm, .. }, &[down, across])) in problems.iter().zip(grids).enumerate()
         {
@@ -173,18 +176,9 @@ impl Schedule {
                 }
                 let adapter =
                     GemmAdapter::new(&pool.cpu, library, GemmArgs { m, n, ..whole }, config, widens)?;
-                tiles.push(Tile {
-                    problem,
-                    first: [row, col, 0],
-                    whole,
-                    output,
-                    adapter,
-                    threads: if library.is_worth_threads(gemm.flop_per_product()) {
-                        config.threads
-                    } else {
-                        1
-                    },
-                });
+                let threads =
+                    if library.is_worth_threads(gemm.flop_per_product()) { config.threads } else { 1 };
+                tiles.push(Tile { problem, first: [row, col, 0], whole, output, adapter, threads });
             }
         }
         if config.threads == 1 {
@@ -236,12 +230,9 @@ pub fn prepare<'a>(
                 seen.push(key);
                 for interface in 0..library.interfaces().len() {
                     let config = KernelConfig { threads: library_threads, interface };
-                    let Some(schedule) =
-                        unsupported.skip(Schedule::new(pool, library, problems, &grids, config, widens))?
-                    else {
-                        continue;
-                    };
-                    let schedule = Rc::new(schedule);
+                    let schedule =
+                        Schedule::new(pool, library, problems, &grids, config, widens).map(Rc::new);
+                    let Some(schedule) = unsupported.skip(schedule)? else { continue };
                     let on_copy = |problems: &Vec<_>| {
                         let (schedule, problems) = (schedule.clone(), problems.clone());
                         Box::new(Scheduled { pool, library, schedule, problems }) as _
@@ -296,17 +287,15 @@ impl PreparedCall for Scheduled<'_> {
 impl<'a> Batched<'a> {
     fn new(pool: &'a ThreadPool, library: &'a dyn CpuGemm, problems: &[BoundProblem]) -> Result<Self> {
         let prepare = |requested: fn(GemmArgs) -> GemmArgs| {
-            library.prepare_batch(&Vec::from_iter(
-                problems.iter().map(|problem| (requested(GemmArgs::of(&problem.gemm)), *problem)),
-            ))
+            let calls = problems.iter().map(|problem| (requested(GemmArgs::of(&problem.gemm)), *problem));
+            library.prepare_batch(&Vec::from_iter(calls))
         };
         if problems.is_empty() || problems.iter().any(|problem| problem.gemm.effective_k() == 0) {
             return Err(Error::Unsupported("the batch call is not used for empty products".into()));
         }
-        let (flop, count) = problems.iter().fold((0.0, 0), |(flop, count), problem| {
-            (flop + problem.gemm.flop(), count + problem.gemm.count())
-        });
-        let threads = if library.is_worth_threads(flop / count as f64) { pool.threads() } else { 1 };
+        let count: usize = problems.iter().map(|problem| problem.gemm.count()).sum();
+        let threads =
+            if library.is_worth_threads(total_flop(problems) / count as f64) { pool.threads() } else { 1 };
         set_threads(library, threads);
         let unfinished =
             Vec::from_iter(problems.iter().copied().filter(|problem| problem.gemm.has_epilogue()));

@@ -1,31 +1,24 @@
-use std::any::Any;
-use std::sync::Arc;
-
 use super::gemm_crate::GemmCrate;
-use super::interface::CpuGemm;
 use super::schedule::{CpuStrategy, ThreadPool, prepare};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Queue, SharedBackend, cpu};
 use crate::error::{Error, Result};
 use crate::exec::BoundProblem;
+use crate::harness::implementation::context::downcast;
 use crate::harness::reference::Reference;
 use crate::harness::reference::operands::RandomOperands;
 use crate::problem::{Activation, Bias, Dtype, Gemm, Product};
 
 /// Checks every variant, and counts them.
-fn check(library: &dyn CpuGemm, strategies: &[CpuStrategy], group: &[Gemm]) -> Result<usize> {
-    let (workload, device): (_, SharedBackend) =
-        (RandomOperands::new(group), Cpu::guarded(*cpu::instruction_sets().last().unwrap(), 2, 1 << 20));
-    let (resident, reference) = (workload.upload(Queue::of(&device))?, Reference::new(&workload));
-    let pool = ThreadPool::new((device as Arc<dyn Any + Send + Sync>).downcast().unwrap());
-    let variants = prepare(
-        &pool,
-        library,
-        strategies,
-        vec![BoundProblem::all(group, &resident.queue, &resident.problems()?)?],
-    )?;
+fn check(strategies: &[CpuStrategy], group: &[Gemm]) -> Result<usize> {
+    let device: SharedBackend = Cpu::guarded(*cpu::instruction_sets().last().unwrap(), 2, 1 << 20);
+    let operands = RandomOperands::new(group);
+    let (resident, reference) = (operands.upload(Queue::of(&device))?, Reference::new(&operands));
+    let pool = ThreadPool::new(downcast(&device).unwrap());
+    let problems = BoundProblem::all(group, &resident.queue, &resident.problems()?)?;
+    let variants = prepare(&pool, &GemmCrate, strategies, vec![problems])?;
     for variant in &variants {
-        let verdict = reference.check(&workload, &resident.output_of(|| variant[0].call())?);
+        let verdict = reference.check(&operands, &resident.output_of(|| variant[0].call())?);
         assert_eq!(verdict.fault, None, "{strategies:?} {:?} on {group:?}", variant[0].note());
     }
     Ok(variants.len())
@@ -50,7 +43,7 @@ fn every_variant_is_right_with_tiles_epilogues_strides_and_a_wider_output() {
     let wider = [(Dtype::F16, Dtype::F32), (Dtype::Bf16, Dtype::F32)];
     for (dtype, output) in Dtype::ALL.map(|dtype| (dtype, dtype.stored())).into_iter().chain(wider) {
         let group = products.map(|product| Gemm::with_output(product, dtype, output).unwrap());
-        assert!(check(&GemmCrate, &[CpuStrategy::Loop, CpuStrategy::Spread], &group).unwrap() >= 2);
+        assert!(check(&[CpuStrategy::Loop, CpuStrategy::Spread], &group).unwrap() >= 2);
     }
 }
 
@@ -58,6 +51,6 @@ fn every_variant_is_right_with_tiles_epilogues_strides_and_a_wider_output() {
 fn the_8_bit_types_are_left_to_the_vendor() {
     for dtype in [Dtype::Fp8, Dtype::Int8] {
         let gemm = Gemm::of(Product::new(4, 4, 4), dtype).unwrap();
-        assert!(matches!(check(&GemmCrate, &[CpuStrategy::Loop], &[gemm]), Err(Error::Unsupported(_))));
+        assert!(matches!(check(&[CpuStrategy::Loop], &[gemm]), Err(Error::Unsupported(_))));
     }
 }

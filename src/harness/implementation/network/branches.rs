@@ -52,14 +52,8 @@ pub fn prepare<'a>(
         if fallback.program.has_recurrence() {
             return Err(Error::Unsupported("its recurrent layers run only from a suite of RNNs".into()));
         }
-        let largest = fallback
-            .program
-            .steps
-            .iter()
-            .map(|step| step.output.layout.offset_range().len())
-            .max()
-            .unwrap_or(0);
-        let zeros = task.queue.zeros(largest * task.dtype.bytes())?;
+        let outputs = fallback.program.steps.iter().map(|step| step.output.layout.offset_range().len());
+        let zeros = task.queue.zeros(outputs.max().unwrap_or(0) * task.dtype.bytes())?;
         fallback.store(zeros.clone(), Layout::dense(&[]));
         let streams = streams_of(&fallback.program);
         let count = streams.iter().max().map_or(1, |last| last + 1);
@@ -82,9 +76,9 @@ pub fn prepare<'a>(
         if let Some(chosen) = unsupported.skip(choose(is_channels_last))? {
             let (one_stream, multi_stream) = (Branches::new(&chosen, false)?, Branches::new(&chosen, true)?);
             variants.push(Box::new(one_stream));
-            variants.extend(
-                (!multi_stream.sides.is_empty()).then(|| Box::new(multi_stream) as Box<dyn PreparedCall>),
-            );
+            if !multi_stream.sides.is_empty() {
+                variants.push(Box::new(multi_stream));
+            }
         }
         context.gpu.as_ref().inspect(|gpu| gpu.runtime.forget_error());
     }
@@ -148,15 +142,11 @@ impl<'a> Branches<'a> {
 
 impl PreparedCall for Branches<'_> {
     fn call(&self) -> Result<()> {
-        let (ChosenCalls { handles, fallback, .. }, steps) = (&*self.chosen, 0..self.placements.len());
+        let (main, mut steps) = (&self.chosen.fallback.gpu().stream, 0..self.placements.len());
         let sides = self.sides.iter().map(|(stream, done)| (stream, done));
-        let outcome = fallback
-            .gpu()
-            .stream
-            .fork_join(sides, || steps.into_iter().try_for_each(|step| self.enqueue(step)));
+        let outcome = main.fork_join(sides, || steps.try_for_each(|step| self.enqueue(step)));
         // SAFETY: the main stream outlives the handles. They go back to it because they outlive the side streams.
-        outcome
-            .and(handles.iter().try_for_each(|dnn| unsafe { dnn.set_stream(fallback.gpu().stream.handle()) }))
+        outcome.and(self.chosen.handles.iter().try_for_each(|dnn| unsafe { dnn.set_stream(main.handle()) }))
     }
 
     fn poison_scratch(&self) -> Result<()> {
@@ -168,15 +158,10 @@ impl PreparedCall for Branches<'_> {
     }
 
     fn note(&self) -> Option<String> {
-        let algorithms = || {
-            self.chosen.calls.iter().filter_map(|call| {
-                if let LayerCall::Dnn(wrapped) = call { Some(&wrapped.algorithm) } else { None }
-            })
-        };
-        let (layout, fused) = (
-            if self.chosen.is_channels_last { "NHWC" } else { "NCHW" },
-            algorithms().filter(|algorithm| algorithm.is_fused).count(),
-        );
+        let is_fused =
+            |call: &&LayerCall| matches!(call, LayerCall::Dnn(wrapped) if wrapped.algorithm.is_fused);
+        let fused = self.chosen.calls.iter().filter(is_fused).count();
+        let layout = if self.chosen.is_channels_last { "NHWC" } else { "NCHW" };
         Some(format!("{layout}; streams: {}; fused convolutions: {fused}", self.workspaces.len()))
     }
 }

@@ -8,7 +8,7 @@ use super::rnn_task::RnnTask;
 use crate::backend::RawStream;
 use crate::error::{Error, Result};
 use crate::harness::implementation::LoadedLibrary;
-use crate::harness::implementation::owned::Owned;
+use crate::harness::implementation::ffi::Owned;
 use crate::problem::{Clamp, ConvAxis, Dtype, Pooling, Window};
 
 /// cuDNN's algorithms for an RNN.
@@ -116,18 +116,11 @@ pub type RcOwned<T> = Rc<Owned<*mut T>>;
 
 /// Like `owned!`, for an `RcOwned`.
 macro_rules! rc_owned {
-    ($api:expr, $create:ident($($argument:expr),*), $destroy:ident) => {
-        $crate::harness::implementation::owned::owned!($api, $api.0, $create($($argument),*), $destroy).map(std::rc::Rc::new)
+    ($($arguments:tt)*) => {
+        $crate::harness::implementation::ffi::owned!($($arguments)*).map(std::rc::Rc::new)
     };
 }
-
-/// Like `checked!`, for an `Api` that both holds the function table and checks the status.
-macro_rules! call {
-    ($api:expr, $function:ident($($argument:expr),*)) => {
-        $crate::backend::loader::checked!($api, $api.0, $function($($argument),*))
-    };
-}
-pub(super) use {call, rc_owned};
+pub(super) use rc_owned;
 
 /// These libraries report what they lack as invalid, so any bad status means unsupported. Real faults show up when the
 /// stream is synchronised.

@@ -24,9 +24,9 @@ pub struct FallbackExecutor<'a> {
 }
 
 impl<'a> FallbackExecutor<'a> {
-    pub fn new(context: &'a Context, task: &NetworkTask, style: ImageLayout) -> Result<Self> {
+    pub fn new(context: &'a Context, task: &NetworkTask, images: ImageLayout) -> Result<Self> {
         let planner = context.planner()?;
-        let program = task.graph.lower(style, task.dtype)?;
+        let program = task.graph.lower(images, task.dtype)?;
         let memory = program.allocate(&task.queue, &task.inputs, &task.outputs)?;
         let (storages, scratch) = (memory.storages.into(), memory.scratch);
         Ok(Self { program, planner, context, queue: task.queue.clone(), storages, scratch })
@@ -40,13 +40,11 @@ impl<'a> FallbackExecutor<'a> {
     }
 
     /// Allocates an image.
-    pub fn image(&self, style: ImageLayout, sizes: &[usize]) -> Result<Placement> {
-        let ((layout, spare), dtype) = (style.layout(sizes, self.program.dtype), self.program.dtype);
+    pub fn image(&self, images: ImageLayout, sizes: &[usize]) -> Result<Placement> {
+        let ((layout, spare), dtype) = (images.layout(sizes, self.program.dtype), self.program.dtype);
         let bytes = layout.len() / sizes[1] * (sizes[1] + spare) * dtype.bytes();
-        Ok(Placement {
-            padding_channels: spare,
-            ..self.store(Buffer::new(&self.queue.device, bytes)?, layout)
-        })
+        let place = self.store(Buffer::new(&self.queue.device, bytes)?, layout);
+        Ok(Placement { padding_channels: spare, ..place })
     }
 
     /// The memory of `place`, from its first element on.
@@ -61,7 +59,7 @@ impl<'a> FallbackExecutor<'a> {
         self.bind(steps, &[level])
     }
 
-    pub fn bind(&self, steps: Vec<Step>, levels: &[Range<usize>]) -> Result<Executable> {
+    fn bind(&self, steps: Vec<Step>, levels: &[Range<usize>]) -> Result<Executable> {
         let plan = self.planner.plan_steps(steps.into(), levels, self.program.dtype)?;
         Executable::bind_network(&plan, &self.queue, &self.storages.borrow())
     }

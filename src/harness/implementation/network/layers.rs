@@ -132,12 +132,12 @@ impl<'a> Chooser<'a, '_> {
         outcome.inspect_err(|_| gpu.runtime.forget_error()).map(|()| call)
     }
 
-    fn style(&self) -> ImageLayout {
+    fn image_layout(&self) -> ImageLayout {
         ImageLayout::Packed { is_channels_last: self.is_channels_last }
     }
 
     fn is_packed(&self, place: &Placement) -> bool {
-        self.style().is_image(place, self.fallback.program.dtype)
+        self.image_layout().is_image(place, self.fallback.program.dtype)
     }
 
     fn image(&self, place: &Placement) -> Result<Tensor4d> {
@@ -221,7 +221,10 @@ impl<'a> Chooser<'a, '_> {
         } else {
             // The library can write a strided output directly, but a residual would need the same strides.
             let direct = residual.is_none().then(|| calls_into(&step.output).ok()).flatten();
-            vec![calls_into(&fallback.image(self.style(), step.output.sizes())?)?, direct.unwrap_or_default()]
+            vec![
+                calls_into(&fallback.image(self.image_layout(), step.output.sizes())?)?,
+                direct.unwrap_or_default(),
+            ]
         };
         self.fastest(step, candidates)
     }
@@ -253,7 +256,7 @@ impl<'a> Chooser<'a, '_> {
         for (dim, axis) in (2..sizes.len()).rev().zip(window.0.iter().rev()) {
             (sizes[dim], before[dim]) = (axis.padded(), axis.padding[0]);
         }
-        let padded = self.fallback.image(self.style(), &sizes)?;
+        let padded = self.fallback.image(self.image_layout(), &sizes)?;
         let pad = Step {
             op: Op::Pad { before, fill: 0.0 },
             ..Step::copy(step.name.clone(), input.clone(), padded.clone())
@@ -269,10 +272,8 @@ impl<'a> Chooser<'a, '_> {
         let (fallback @ FallbackExecutor { queue, .. }, gpu) = (self.fallback, self.fallback.gpu());
         let dtype = fallback.program.dtype;
         let needs = lists.iter().flatten().map(LayerCall::workspace_bytes);
-        let workspace = Buffer::new(
-            &queue.device,
-            needs.filter(|&bytes| bytes <= MAX_WORKSPACE_BYTES).max().unwrap_or(0),
-        )?;
+        let largest = needs.filter(|&bytes| bytes <= MAX_WORKSPACE_BYTES).max().unwrap_or(0);
+        let workspace = Buffer::new(&queue.device, largest)?;
         // SAFETY: the stream is the main stream, only calls that fit the workspace are run, and freeing it waits.
         let run = |call: &LayerCall| unsafe { call.enqueue(self.dnn, gpu.stream.handle(), &workspace) };
         let nan =
@@ -295,9 +296,7 @@ impl<'a> Chooser<'a, '_> {
                 let values = all.with(layout.clone()).values();
                 let tolerance =
                     expected.iter().flatten().fold(0f64, |max, x| max.max(x.abs())) * self.tolerance;
-                if expected.as_ref().is_none_or(|expected| {
-                    values.iter().zip(expected).all(|(x, y)| (x - y).abs() <= tolerance)
-                }) {
+                if values.iter().zip(expected.iter().flatten()).all(|(x, y)| (x - y).abs() <= tolerance) {
                     expected.get_or_insert(values);
                     accepted.push(call);
                 }

@@ -85,9 +85,9 @@ impl<'a> StepwiseRnn<'a> {
         let plan = fallback.planner.stepwise(shape)?;
         let (cells, gemms) =
             Executable::bind_stepwise(plan, step, &fallback.queue, &fallback.storages.borrow())?;
-        let on_library = |(gemm, views): &(Gemm, ProblemBuffers)| {
-            fallback.queue.fill(&views.operands.a, FINITE_FILL)?;
-            library.prepare(fallback, &[*gemm], std::slice::from_ref(views))
+        let on_library = |(gemm, buffers): &(Gemm, ProblemBuffers)| {
+            fallback.queue.fill(&buffers.operands.a, FINITE_FILL)?;
+            library.prepare(fallback, &[*gemm], std::slice::from_ref(buffers))
         };
         let phases = gemms.iter().map(on_library).collect::<Result<_>>()?;
         Ok(Self(cells, phases))
@@ -100,7 +100,7 @@ impl<'a> Level<'a> {
         let stepwise = self.recurrences.iter().flat_map(|StepwiseRnn(cells, phases)| {
             phases.iter().map(|all| (all, cells.launches() / 2 / phases.len()))
         });
-        self.convs.iter().map(|gemms| (&gemms.variants, 1)).chain(stepwise)
+        self.convs.iter().map(|convs| (&convs.variants, 1)).chain(stepwise)
     }
 }
 
@@ -113,19 +113,15 @@ impl<'a> PreparedConvs<'a> {
         let (mut group, mut problems, mut epilogues) = (Vec::new(), Vec::new(), Vec::new());
         for &ConvGemm { step, mut product, ref a, ref b } in convolutions {
             let (bias, is_plain) = (fallback.bias_of(step)?, product.count == 1 && step.inputs.len() == 1);
-            let is_fused = library.fuses
-                && is_plain
-                && has_epilogue(step)
-                && [Clamp::NONE, Clamp::RELU].contains(&step.clamp);
+            let can_fuse = is_plain && [Clamp::NONE, Clamp::RELU].contains(&step.clamp);
+            let is_fused = library.fuses && can_fuse && has_epilogue(step);
             if is_fused {
                 product.bias = Some(Bias::PerColumn);
                 product.activation = (step.clamp == Clamp::RELU).then_some(Activation::Relu);
             }
             let operands = Operands { a: a.clone(), b: b.clone(), c: fallback.memory_of(&step.output)? };
-            problems.push(ProblemBuffers {
-                operands,
-                bias: is_fused.then(|| fallback.memory_of(&bias)).transpose()?,
-            });
+            let fused_bias = is_fused.then(|| fallback.memory_of(&bias)).transpose()?;
+            problems.push(ProblemBuffers { operands, bias: fused_bias });
             group.push(Gemm::of(product, fallback.program.dtype)?);
             epilogues.extend((has_epilogue(step) && !is_fused).then(|| epilogue(step, &step.output, bias)));
         }
@@ -203,10 +199,8 @@ pub fn on_gemms<'a>(
             let matrix = fallback.store(a.clone(), Layout::dense(&[packing.groups * gemm.m(), gemm.k()]));
             before.extend((0..packing.groups).map(|group| {
                 let channels = input.sizes()[1] / packing.groups;
-                let (inputs, output) = (
-                    vec![input.narrowed(1, group * channels, channels)],
-                    matrix.narrowed(0, group * gemm.m(), gemm.m()),
-                );
+                let inputs = vec![input.narrowed(1, group * channels, channels)];
+                let output = matrix.narrowed(0, group * gemm.m(), gemm.m());
                 Step::new(step.name.clone(), Op::Unfold(*window), inputs, output)
             }));
             convolutions.push(ConvGemm { step, product, a, b });
@@ -218,15 +212,13 @@ pub fn on_gemms<'a>(
     }
     let count = levels.iter().flat_map(Level::gemm_calls).map(|(all, _)| all.len()).max().unwrap_or(1);
     let levels = Rc::new(Levels { levels, fallback });
-    Ok((0..count)
-        .map(|variant| Box::new(Variant(levels.clone(), variant)) as Box<dyn PreparedCall>)
-        .collect())
+    Ok((0..count).map(|index| Box::new(Variant(levels.clone(), index)) as _).collect())
 }
 
 impl PreparedCall for Variant<'_> {
     fn call(&self) -> Result<()> {
         self.0.levels.iter().try_for_each(|Level { before, convs, recurrences }| {
-            before.run().and_then(|()| convs.iter().try_for_each(|gemms| gemms.call(self.1)))?;
+            before.run().and_then(|()| convs.iter().try_for_each(|convs| convs.call(self.1)))?;
             recurrences.iter().try_for_each(|StepwiseRnn(cells, phases)| {
                 cells.run_with_gemms(&|phase| variant(&phases[phase], self.1).call())
             })
@@ -241,16 +233,13 @@ impl PreparedCall for Variant<'_> {
         let (mut launches, mut can_all_be_captured) = (0, true);
         for level in &self.0.levels {
             launches +=
-                level.before.launches() + level.convs.as_ref().map_or(0, |gemms| gemms.epilogues.launches());
-            launches += level
-                .recurrences
-                .iter()
-                .map(|StepwiseRnn(cells, _)| cells.launches().div_ceil(2))
-                .sum::<usize>();
+                level.before.launches() + level.convs.as_ref().map_or(0, |convs| convs.epilogues.launches());
+            for StepwiseRnn(cells, _) in &level.recurrences {
+                launches += cells.launches().div_ceil(2);
+            }
             for (variants, calls) in level.gemm_calls() {
-                if let Clock::Gpu { launches_per_call, can_be_captured, .. } =
-                    variant(variants, self.1).clock()
-                {
+                let clock = variant(variants, self.1).clock();
+                if let Clock::Gpu { launches_per_call, can_be_captured, .. } = clock {
                     launches += calls * launches_per_call;
                     can_all_be_captured &= can_be_captured;
                 }

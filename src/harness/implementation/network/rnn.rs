@@ -33,13 +33,8 @@ pub fn prepare<'a>(
         [0, 1, 2]
             .map(|index| buffers.get(index).map_or(std::ptr::null_mut(), |buffer| buffer.as_ptr().cast()))
     };
-    let rnn_task = RnnTask {
-        seeded,
-        dtype: task.dtype,
-        queue: &task.queue,
-        inputs: pointers(&task.inputs),
-        outputs: pointers(&task.outputs),
-    };
+    let (inputs, outputs) = (pointers(&task.inputs), pointers(&task.outputs));
+    let rnn_task = RnnTask { seeded, dtype: task.dtype, queue: &task.queue, inputs, outputs };
     let (mut variants, mut unsupported) = (Variants::new(), FirstUnsupported::default());
     // SAFETY: the tensors are the network's, are on this GPU, and outlive the prepared calls.
     for (name, algorithm) in unsafe { dnn.rnn(&rnn_task, only) } {

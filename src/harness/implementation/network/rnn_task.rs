@@ -47,16 +47,13 @@ impl RnnTask<'_> {
                 .ok_or_else(|| Error::Device("it puts weights outside their memory".into()))
         };
         for (layer, weights) in self.seeded.weights().iter().enumerate() {
-            for (side, (matrix, bias)) in
-                [&weights.input, &weights.recurrent].into_iter().zip(&weights.biases).enumerate()
-            {
+            let matrices = [&weights.input, &weights.recurrent];
+            for (side, (matrix, bias)) in matrices.into_iter().zip(&weights.biases).enumerate() {
                 for index in 0..rnn.directions() * gates.len() {
                     let (direction, gate, first) =
                         (index / gates.len(), gates[index % gates.len()], index * rnn.hidden);
-                    let (matrix_offset, bias_offset) = offsets(
-                        (layer * rnn.directions() + direction) as i32,
-                        (side * gates.len() + gate) as i32,
-                    )?;
+                    let (layer, gate) = (layer * rnn.directions() + direction, side * gates.len() + gate);
+                    let (matrix_offset, bias_offset) = offsets(layer as i32, gate as i32)?;
                     put(matrix_offset, matrix.with(matrix.layout.narrowed(0, first, rnn.hidden)))?;
                     if let Some((start, values)) = bias_offset.zip(bias.get(first..first + rnn.hidden)) {
                         put(start, Tensor::new(&[rnn.hidden], values.iter().copied(), false))?;

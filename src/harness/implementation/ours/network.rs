@@ -26,10 +26,9 @@ impl<'a> BoundNetwork<'a> {
         let program = task.graph.lower(ImageLayout::Vectorized, task.dtype)?;
         let (plan, memory) =
             (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
-        let tuned = if let Some(TunedChoice::Recurrence(choice)) = tuned {
-            planner.with_recurrent_choice(&plan, choice)
-        } else {
-            None
+        let tuned = match tuned {
+            Some(TunedChoice::Recurrence(choice)) => planner.with_recurrent_choice(&plan, choice),
+            _ => None,
         };
         let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
         let executable = Executable::bind_network(&plan, &task.queue, &memory.storages)?.recorded()?;
@@ -68,10 +67,8 @@ fn facts(plan: &SequencePlan, loads: &[LaunchLoad], basis: Basis) -> LaunchFacts
 
 pub fn modelled_network_facts(plan: &SequencePlan) -> LaunchFacts {
     let load = |launch: &LayerLaunch| {
-        (
-            launch.modelled_us,
-            launch.modelled_fill(&plan.arch) * f64::from(launch.resident_blocks * plan.arch.cus()),
-        )
+        let capacity = f64::from(launch.resident_blocks * plan.arch.cus());
+        (launch.modelled_us, launch.modelled_fill(&plan.arch) * capacity)
     };
     facts(plan, &Vec::from_iter(plan.launches.iter().map(load)), Basis::Modelled)
 }
@@ -84,13 +81,9 @@ fn measured_loads(traces: &[Vec<Timestamp>], ticks_per_us: f64) -> Option<Vec<La
     let mut last_end = traces[0].iter().map(|timestamp| us(timestamp.start)).reduce(f64::min)?;
     let load = |timestamps: &Vec<Timestamp>| {
         let end = timestamps.iter().map(|timestamp| us(timestamp.end)).reduce(f64::max)?;
-        let duration =
-            Some(end - std::mem::replace(&mut last_end, end)).filter(|&duration| duration > 0.0)?;
-        Some((
-            duration,
-            timestamps.iter().map(|timestamp| us(timestamp.end) - us(timestamp.start)).sum::<f64>()
-                / duration,
-        ))
+        let duration = end - std::mem::replace(&mut last_end, end);
+        let busy: f64 = timestamps.iter().map(|timestamp| us(timestamp.end) - us(timestamp.start)).sum();
+        (duration > 0.0).then(|| (duration, busy / duration))
     };
     traces.iter().map(load).collect()
 }

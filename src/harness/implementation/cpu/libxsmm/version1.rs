@@ -13,7 +13,7 @@ fn wrap<T: 'static>(
     kernel: Option<unsafe extern "C" fn(*const T, *const T, *mut T, ...)>,
 ) -> Option<Microkernel> {
     let kernel = kernel?;
-    // SAFETY: as for `Multiplier`.
+    // SAFETY: as for `Microkernel`.
     Some(Box::new(move |addresses| unsafe {
         kernel(addresses.operands.b.cast(), addresses.operands.a.cast(), addresses.operands.c.cast())
     }))
@@ -39,32 +39,15 @@ impl Generator for Libxsmm1 {
         block.require_plain(&[Dtype::F32, Dtype::F64])?;
         let ([m, n, k, lda, ldb, ldc], flags) =
             (sizes(block), if block.trans_a { LIBXSMM_GEMM_FLAG_TRANS_B as i32 } else { 0 });
+        let (beta, beta_f32, prefetch) = (&block.beta, &(block.beta as f32), &NO_PREFETCH);
         // SAFETY: they only read their arguments, and generate code.
         let found = unsafe {
             match block.input {
                 Dtype::F64 => wrap(function!(self, libxsmm_dmmdispatch)?(
-                    m,
-                    n,
-                    k,
-                    &lda,
-                    &ldb,
-                    &ldc,
-                    &1.0,
-                    &block.beta,
-                    &flags,
-                    &NO_PREFETCH,
+                    m, n, k, &lda, &ldb, &ldc, &1.0, beta, &flags, prefetch,
                 )),
                 _ => wrap(function!(self, libxsmm_smmdispatch)?(
-                    m,
-                    n,
-                    k,
-                    &lda,
-                    &ldb,
-                    &ldc,
-                    &1.0,
-                    &(block.beta as f32),
-                    &flags,
-                    &NO_PREFETCH,
+                    m, n, k, &lda, &ldb, &ldc, &1.0, beta_f32, &flags, prefetch,
                 )),
             }
         };

@@ -61,18 +61,8 @@ impl Generator for &Libxsmm {
         require_type(self, block)?;
         let ([m, n, k, lda, ldb, ldc], input, out_type) = (sizes(block), tag(block.input), tag(block.output));
         let comp_type = if block.input == Dtype::F64 { input } else { LIBXSMM_DATATYPE_F32 };
-        let shape = libxsmm_gemm_shape {
-            m,
-            n,
-            k,
-            lda,
-            ldb,
-            ldc,
-            a_in_type: input,
-            b_in_type: input,
-            out_type,
-            comp_type,
-        };
+        let [a_in_type, b_in_type] = [input; 2];
+        let shape = libxsmm_gemm_shape { m, n, k, lda, ldb, ldc, a_in_type, b_in_type, out_type, comp_type };
         let flags = [
             (block.trans_a, LIBXSMM_GEMM_FLAG_TRANS_B),
             (block.beta == 0.0, LIBXSMM_GEMM_FLAG_BETA_0),

@@ -2,11 +2,9 @@
 
 mod rnn;
 
-use std::rc::Rc;
-
 use super::dnn::{
     Algorithm, ConvOperands, Dnn, NamedAlgorithm, ONE, RcOwned, RnnAlgorithm, Tensor4d, WindowedLayer, ZERO,
-    call, rc_owned, unsupported_status,
+    rc_owned, unsupported_status,
 };
 use super::rnn_task::RnnTask;
 use crate::arch::Vendor;
@@ -15,6 +13,7 @@ use crate::backend::RawStream;
 use crate::backend::loader::{self, Loaded, function, status_name};
 use crate::error::Result;
 use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::ffi::call;
 use crate::problem::{Clamp, Dtype, Pooling};
 use crate::sys::cudnn as api;
 
@@ -33,30 +32,22 @@ impl Api {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
-        Err(unsupported_status(function, &unsafe {
-            status_name(function!(self.0, cudnnGetErrorString)?(status), status)
-        }))
+        let name = unsafe { status_name(function!(self.0, cudnnGetErrorString)?(status), status) };
+        Err(unsupported_status(function, &name))
     }
 
-    fn tensor(
-        self,
-        layer: &WindowedLayer,
-        Tensor4d { sizes: [n, c, h, w], strides, .. }: Tensor4d,
-    ) -> Result<RcOwned<api::cudnnTensorStruct>> {
-        let (format, dtype) = format_and_type(layer);
+    fn tensor(self, layer: &WindowedLayer, image: Tensor4d) -> Result<RcOwned<api::cudnnTensorStruct>> {
+        let ([n, c, h, w], format, dtype) = (image.sizes, tensor_format(layer), data_type(layer.dtype));
         // SAFETY: the functions are a pair, and the others take what they made.
         unsafe {
-            let tensor = rc_owned!(self, cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
-            let described = match strides {
+            let tensor = rc_owned!(self.cudnnCreateTensorDescriptor(), cudnnDestroyTensorDescriptor)?;
+            let described = match image.strides {
                 None => {
-                    call!(self, cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
+                    call!(self.cudnnSetTensor4dDescriptor(tensor.raw, format, dtype, n, c, h, w))
                 }
-                Some([n_stride, c_stride, h_stride, w_stride]) => call!(
-                    self,
-                    cudnnSetTensor4dDescriptorEx(
-                        tensor.raw, dtype, n, c, h, w, n_stride, c_stride, h_stride, w_stride
-                    )
-                ),
+                Some([n_stride, c_stride, h_stride, w_stride]) => call!(self.cudnnSetTensor4dDescriptorEx(
+                    tensor.raw, dtype, n, c, h, w, n_stride, c_stride, h_stride, w_stride
+                )),
             };
             described.map(|()| tensor)
         }
@@ -75,11 +66,8 @@ fn math_type(dtype: Dtype) -> api::cudnnMathType_t {
     if dtype == Dtype::F32 { api::CUDNN_FMA_MATH } else { api::CUDNN_TENSOR_OP_MATH }
 }
 
-fn format_and_type(layer: &WindowedLayer) -> (api::cudnnTensorFormat_t, api::cudnnDataType_t) {
-    (
-        if layer.is_channels_last { api::CUDNN_TENSOR_NHWC } else { api::CUDNN_TENSOR_NCHW },
-        data_type(layer.dtype),
-    )
+fn tensor_format(layer: &WindowedLayer) -> api::cudnnTensorFormat_t {
+    if layer.is_channels_last { api::CUDNN_TENSOR_NHWC } else { api::CUDNN_TENSOR_NCHW }
 }
 
 impl Cudnn {
@@ -92,7 +80,7 @@ impl Cudnn {
         let api = Api(table);
         // SAFETY: the first takes nothing, and the others are a pair.
         let (number, handle) =
-            unsafe { (function!(table, cudnnGetVersion)?(), rc_owned!(api, cudnnCreate(), cudnnDestroy)?) };
+            unsafe { (function!(table, cudnnGetVersion)?(), rc_owned!(api.cudnnCreate(), cudnnDestroy)?) };
         // Version 9 gave the minor number a second digit.
         let major = if number < 10_000 { 1000 } else { 10_000 };
         let version = format!("{}.{}.{}", number / major, number % major / 100, number % 100);
@@ -107,104 +95,63 @@ impl Cudnn {
         layer: &WindowedLayer,
         operands: &ConvOperands,
     ) -> Result<Vec<Algorithm>> {
-        let (api, handle, (format, dtype)) = (self.api, self.handle.raw, format_and_type(layer));
-        let (WindowedLayer { input, output, .. }, ConvOperands { weights, bias, residual, clamp, .. }) =
-            (*layer, *operands);
-        let (x, y, bias_desc) =
-            (api.tensor(layer, input)?, api.tensor(layer, output)?, api.tensor(layer, bias)?);
+        let (api, handle, format, dtype) =
+            (self.api, self.handle.raw, tensor_format(layer), data_type(layer.dtype));
+        let &ConvOperands { weights, bias, residual, clamp, .. } = operands;
+        let [x, w, y] = [layer.input, weights, layer.output].map(|tensor| tensor.data);
+        let (x_desc, y_desc) = (api.tensor(layer, layer.input)?, api.tensor(layer, layer.output)?);
+        let bias_desc = api.tensor(layer, bias)?;
         let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
         let ([k, c, r, s], [dilation_h, dilation_w]) = (weights.sizes, layer.per_axis(|axis| axis.dilation));
         let mode =
             if clamp == Clamp::RELU { api::CUDNN_ACTIVATION_RELU } else { api::CUDNN_ACTIVATION_IDENTITY };
-        let residual_scale = if operands.has_residual { ONE } else { ZERO };
+        // The fused call adds `alpha2` times the residual.
+        let alpha2 = if operands.has_residual { ONE } else { ZERO };
         // SAFETY: each descriptor is made and destroyed by a pair of functions, and each algorithm keeps those that it
         // uses. The tensors are the caller's promise, and an algorithm is given the workspace that it asks for.
         unsafe {
-            let w = rc_owned!(api, cudnnCreateFilterDescriptor(), cudnnDestroyFilterDescriptor)?;
-            call!(api, cudnnSetFilter4dDescriptor(w.raw, dtype, format, k, c, r, s))?;
-            let desc = rc_owned!(api, cudnnCreateConvolutionDescriptor(), cudnnDestroyConvolutionDescriptor)?;
+            let w_desc = rc_owned!(api.cudnnCreateFilterDescriptor(), cudnnDestroyFilterDescriptor)?;
+            call!(api.cudnnSetFilter4dDescriptor(w_desc.raw, dtype, format, k, c, r, s))?;
+            let desc = rc_owned!(api.cudnnCreateConvolutionDescriptor(), cudnnDestroyConvolutionDescriptor)?;
             let (kind, sums) = (api::CUDNN_CROSS_CORRELATION, api::CUDNN_DATA_FLOAT);
-            call!(
-                api,
-                cudnnSetConvolution2dDescriptor(
-                    desc.raw, pad_h, pad_w, u, v, dilation_h, dilation_w, kind, sums
-                )
-            )?;
-            call!(api, cudnnSetConvolutionGroupCount(desc.raw, operands.groups))?;
-            call!(api, cudnnSetConvolutionMathType(desc.raw, math))?;
+            call!(api.cudnnSetConvolution2dDescriptor(
+                desc.raw, pad_h, pad_w, u, v, dilation_h, dilation_w, kind, sums
+            ))?;
+            call!(api.cudnnSetConvolutionGroupCount(desc.raw, operands.groups))?;
+            call!(api.cudnnSetConvolutionMathType(desc.raw, math))?;
             let activation =
-                rc_owned!(api, cudnnCreateActivationDescriptor(), cudnnDestroyActivationDescriptor)?;
-            call!(
-                api,
-                cudnnSetActivationDescriptor(activation.raw, mode, api::CUDNN_NOT_PROPAGATE_NAN, 0.0)
-            )?;
+                rc_owned!(api.cudnnCreateActivationDescriptor(), cudnnDestroyActivationDescriptor)?;
+            call!(api.cudnnSetActivationDescriptor(activation.raw, mode, api::CUDNN_NOT_PROPAGATE_NAN, 0.0))?;
 
-            let (mut algorithms, default) =
-                (Vec::new(), api::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
-            let descriptors = Rc::new((x, w, desc, y, bias_desc, activation));
-            for algorithm in [default]
-                .into_iter()
-                .chain((0..api::CUDNN_CONVOLUTION_FWD_ALGO_COUNT).filter(|&other| other != default))
-            {
-                let (mut bytes, (x, w, desc, y, ..)) = (0, &*descriptors);
-                let size_query = call!(
-                    api,
-                    cudnnGetConvolutionForwardWorkspaceSize(
-                        handle, x.raw, w.raw, desc.raw, y.raw, algorithm, &mut bytes
-                    )
-                );
+            let default = api::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+            let others = (0..api::CUDNN_CONVOLUTION_FWD_ALGO_COUNT).filter(|&other| other != default);
+            let (mut algorithms, kept) = (Vec::new(), (x_desc, w_desc, desc, y_desc, bias_desc, activation));
+            let (x_desc, w_desc, desc, y_desc, bias_desc, activation) =
+                (kept.0.raw, kept.1.raw, kept.2.raw, kept.3.raw, kept.4.raw, kept.5.raw);
+            for algorithm in [default].into_iter().chain(others) {
+                let mut bytes = 0;
+                let size_query = call!(api.cudnnGetConvolutionForwardWorkspaceSize(
+                    handle, x_desc, w_desc, desc, y_desc, algorithm, &mut bytes
+                ));
+                if size_query.is_err() {
+                    continue;
+                }
                 // Without a ReLU, only the default algorithm can fuse.
                 let can_fuse = clamp == Clamp::RELU || (clamp == Clamp::NONE && algorithm == default);
-                for is_fused in [true, false]
-                    .into_iter()
-                    .filter(|&is_fused| size_query.is_ok() && (can_fuse || !is_fused))
-                {
-                    let descriptors = descriptors.clone();
+                for is_fused in [true, false].into_iter().filter(|&is_fused| can_fuse || !is_fused) {
+                    let kept = kept.clone();
                     let enqueue = move |workspace| {
-                        let (x, w, desc, y, bias_desc, activation) = &*descriptors;
-                        let (x, w, desc, y) = (x.raw, w.raw, desc.raw, y.raw);
+                        // This makes the closure own the descriptors.
+                        let _kept = &kept;
                         match is_fused {
-                            true => call!(
-                                api,
-                                cudnnConvolutionBiasActivationForward(
-                                    handle,
-                                    ONE,
-                                    x,
-                                    input.data,
-                                    w,
-                                    weights.data,
-                                    desc,
-                                    algorithm,
-                                    workspace,
-                                    bytes,
-                                    residual_scale,
-                                    y,
-                                    residual,
-                                    bias_desc.raw,
-                                    bias.data,
-                                    activation.raw,
-                                    y,
-                                    output.data
-                                )
-                            ),
-                            false => call!(
-                                api,
-                                cudnnConvolutionForward(
-                                    handle,
-                                    ONE,
-                                    x,
-                                    input.data,
-                                    w,
-                                    weights.data,
-                                    desc,
-                                    algorithm,
-                                    workspace,
-                                    bytes,
-                                    ZERO,
-                                    y,
-                                    output.data
-                                )
-                            ),
+                            true => call!(api.cudnnConvolutionBiasActivationForward(
+                                handle, ONE, x_desc, x, w_desc, w, desc, algorithm, workspace, bytes, alpha2,
+                                y_desc, residual, bias_desc, bias.data, activation, y_desc, y
+                            )),
+                            false => call!(api.cudnnConvolutionForward(
+                                handle, ONE, x_desc, x, w_desc, w, desc, algorithm, workspace, bytes, ZERO,
+                                y_desc, y
+                            )),
                         }
                     };
                     algorithms.push(Algorithm {
@@ -226,7 +173,7 @@ impl Dnn for Cudnn {
 
     unsafe fn set_stream(&self, stream: RawStream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, cudnnSetStream(self.handle.raw, stream.cast())) }
+        unsafe { call!(self.api.cudnnSetStream(self.handle.raw, stream.cast())) }
     }
 
     unsafe fn convolutions(&self, layer: &WindowedLayer, operands: &ConvOperands) -> Result<Vec<Algorithm>> {
@@ -248,10 +195,10 @@ impl Dnn for Cudnn {
     }
 
     unsafe fn pool(&self, layer: &WindowedLayer, pooling: Pooling) -> Result<Algorithm> {
-        let (api, handle, WindowedLayer { input, output, .. }) = (self.api, self.handle.raw, *layer);
-        let (x, y, [r, s]) =
-            (api.tensor(layer, input)?, api.tensor(layer, output)?, layer.per_axis(|axis| axis.taps));
-        let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
+        let (api, handle, x, y) = (self.api, self.handle.raw, layer.input.data, layer.output.data);
+        let (x_desc, y_desc) = (api.tensor(layer, layer.input)?, api.tensor(layer, layer.output)?);
+        let ([r, s], [[pad_h, pad_w], [u, v]]) =
+            (layer.per_axis(|axis| axis.taps), layer.padding_and_stride());
         let mode = match pooling {
             Pooling::Max => api::CUDNN_POOLING_MAX,
             Pooling::Mean { counts_padding: true } => api::CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING,
@@ -259,26 +206,11 @@ impl Dnn for Cudnn {
         };
         // SAFETY: as for a convolution.
         unsafe {
-            let desc = rc_owned!(api, cudnnCreatePoolingDescriptor(), cudnnDestroyPoolingDescriptor)?;
-            call!(
-                api,
-                cudnnSetPooling2dDescriptor(
-                    desc.raw,
-                    mode,
-                    api::CUDNN_NOT_PROPAGATE_NAN,
-                    r,
-                    s,
-                    pad_h,
-                    pad_w,
-                    u,
-                    v
-                )
-            )?;
+            let desc = rc_owned!(api.cudnnCreatePoolingDescriptor(), cudnnDestroyPoolingDescriptor)?;
+            let nan_mode = api::CUDNN_NOT_PROPAGATE_NAN;
+            call!(api.cudnnSetPooling2dDescriptor(desc.raw, mode, nan_mode, r, s, pad_h, pad_w, u, v))?;
             let enqueue = move |_| {
-                call!(
-                    api,
-                    cudnnPoolingForward(handle, desc.raw, ONE, x.raw, input.data, ZERO, y.raw, output.data)
-                )
+                call!(api.cudnnPoolingForward(handle, desc.raw, ONE, x_desc.raw, x, ZERO, y_desc.raw, y))
             };
             Ok(Algorithm { workspace_bytes: 0, is_fused: false, enqueue: Box::new(enqueue) })
         }

@@ -2,13 +2,14 @@
 
 mod rnn;
 
+use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{mem, ptr};
 
 use super::dnn::{
     Algorithm, ConvOperands, Dnn, NamedAlgorithm, ONE, RcOwned, RnnAlgorithm, Tensor4d, WindowedLayer, ZERO,
-    call, rc_owned, unsupported_status,
+    rc_owned, unsupported_status,
 };
 use super::rnn_task::RnnTask;
 use crate::arch::Vendor;
@@ -17,6 +18,7 @@ use crate::backend::loader::{self, Loaded, function, status_name};
 use crate::backend::{Buffer, RawStream, SharedBackend};
 use crate::error::{Error, Result};
 use crate::harness::implementation::LoadedLibrary;
+use crate::harness::implementation::ffi::call;
 use crate::problem::{Clamp, Dtype, Layout, Pooling};
 use crate::sys::miopen as api;
 
@@ -37,13 +39,14 @@ pub struct Miopen {
 
 type Tensor = RcOwned<api::miopenTensorDescriptor>;
 
-/// A convolution's descriptors.
-struct Descriptors {
+/// A convolution's descriptors, and the addresses of its input, weights and output.
+struct Convolution {
     x: Tensor,
     w: Tensor,
     y: Tensor,
     bias: Tensor,
-    conv: RcOwned<api::miopenConvolutionDescriptor>,
+    desc: RcOwned<api::miopenConvolutionDescriptor>,
+    data: [*mut c_void; 3],
 }
 
 fn data_type(dtype: Dtype) -> api::miopenDataType_t {
@@ -60,9 +63,8 @@ impl Api {
             return Ok(());
         }
         // SAFETY: it takes any status and returns a static string.
-        Err(unsupported_status(function, &unsafe {
-            status_name(function!(self.0, miopenGetErrorString)?(status), status)
-        }))
+        let name = unsafe { status_name(function!(self.0, miopenGetErrorString)?(status), status) };
+        Err(unsupported_status(function, &name))
     }
 
     fn tensor(self, layer: &WindowedLayer, Tensor4d { sizes, strides, .. }: Tensor4d) -> Result<Tensor> {
@@ -76,8 +78,8 @@ impl Api {
         let dtype = data_type(layer.dtype);
         // SAFETY: the functions are a pair, and the last reads four of each list.
         unsafe {
-            let tensor = rc_owned!(self, miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor)?;
-            call!(self, miopenSetTensorDescriptor(tensor.raw, dtype, 4, sizes.as_ptr(), strides.as_ptr()))
+            let tensor = rc_owned!(self.miopenCreateTensorDescriptor(), miopenDestroyTensorDescriptor)?;
+            call!(self.miopenSetTensorDescriptor(tensor.raw, dtype, 4, sizes.as_ptr(), strides.as_ptr()))
                 .map(|()| tensor)
         }
     }
@@ -95,8 +97,8 @@ impl Miopen {
         let (api, [mut major, mut minor, mut patch]) = (Api(table), [0; 3]);
         // SAFETY: the first writes three sizes, the others are a pair, and the stream outlives the handle.
         let handle = unsafe {
-            call!(api, miopenGetVersion(&mut major, &mut minor, &mut patch))?;
-            rc_owned!(api, miopenCreateWithStream(gpu.stream.handle().cast()), miopenDestroy)?
+            call!(api.miopenGetVersion(&mut major, &mut minor, &mut patch))?;
+            rc_owned!(api.miopenCreateWithStream(gpu.stream.handle().cast()), miopenDestroy)?
         };
         let library = LoadedLibrary::new(format!("{major}.{minor}.{patch}"), &path);
         Ok(Self { api, handle, device: gpu.clone(), library })
@@ -106,105 +108,61 @@ impl Miopen {
     ///
     /// # Safety
     /// As for `convolutions`.
-    unsafe fn fused(
-        &self,
-        layer: &WindowedLayer,
-        operands: &ConvOperands,
-        descs: &Rc<Descriptors>,
-    ) -> Result<Algorithm> {
-        let (api, handle, descs, WindowedLayer { input, output, .. }) =
-            (self.api, self.handle.raw, descs.clone(), *layer);
+    unsafe fn fused(&self, operands: &ConvOperands, conv: Rc<Convolution>) -> Result<Algorithm> {
+        let (api, handle, [x, w, y]) = (self.api, self.handle.raw, conv.data);
         let [mut conv_op, mut bias_op, mut relu_op] = [ptr::null_mut(); 3];
         // SAFETY: the plan owns its operators, and the closure keeps the plan, its arguments and the descriptors.
         unsafe {
-            let plan = rc_owned!(
-                api,
-                miopenCreateFusionPlan(api::miopenVerticalFusion, descs.x.raw),
-                miopenDestroyFusionPlan
-            )?;
-            let arguments = rc_owned!(api, miopenCreateOperatorArgs(), miopenDestroyOperatorArgs)?;
-            call!(api, miopenCreateOpConvForward(plan.raw, &mut conv_op, descs.conv.raw, descs.w.raw))?;
-            call!(api, miopenCreateOpBiasForward(plan.raw, &mut bias_op, descs.bias.raw))?;
-            call!(api, miopenCreateOpActivationForward(plan.raw, &mut relu_op, api::miopenActivationRELU))?;
-            call!(api, miopenCompileFusionPlan(handle, plan.raw))?;
-            call!(api, miopenSetOpArgsConvForward(arguments.raw, conv_op, ONE, ZERO, operands.weights.data))?;
-            call!(api, miopenSetOpArgsBiasForward(arguments.raw, bias_op, ONE, ZERO, operands.bias.data))?;
-            call!(api, miopenSetOpArgsActivForward(arguments.raw, relu_op, ONE, ZERO, 0.0, 0.0, 0.0))?;
+            let vertical = api::miopenVerticalFusion;
+            let plan = rc_owned!(api.miopenCreateFusionPlan(vertical, conv.x.raw), miopenDestroyFusionPlan)?;
+            let arguments = rc_owned!(api.miopenCreateOperatorArgs(), miopenDestroyOperatorArgs)?;
+            call!(api.miopenCreateOpConvForward(plan.raw, &mut conv_op, conv.desc.raw, conv.w.raw))?;
+            call!(api.miopenCreateOpBiasForward(plan.raw, &mut bias_op, conv.bias.raw))?;
+            call!(api.miopenCreateOpActivationForward(plan.raw, &mut relu_op, api::miopenActivationRELU))?;
+            call!(api.miopenCompileFusionPlan(handle, plan.raw))?;
+            call!(api.miopenSetOpArgsConvForward(arguments.raw, conv_op, ONE, ZERO, w))?;
+            call!(api.miopenSetOpArgsBiasForward(arguments.raw, bias_op, ONE, ZERO, operands.bias.data))?;
+            call!(api.miopenSetOpArgsActivForward(arguments.raw, relu_op, ONE, ZERO, 0.0, 0.0, 0.0))?;
             // Only the newer call takes a workspace, which its kernels for NCHW need.
             let (is_newer, mut bytes) = (api.0.miopenExecuteFusionPlan_v2.is_ok(), 0);
             if is_newer {
-                call!(api, miopenFusionPlanGetWorkSpaceSize(handle, plan.raw, &mut bytes, FUSED_ALGORITHM))?;
+                call!(api.miopenFusionPlanGetWorkSpaceSize(handle, plan.raw, &mut bytes, FUSED_ALGORITHM))?;
             }
             let enqueue = move |workspace| {
-                let (plan, x, y, arguments) = (plan.raw, descs.x.raw, descs.y.raw, arguments.raw);
+                let (plan, x_desc, y_desc, args) = (plan.raw, conv.x.raw, conv.y.raw, arguments.raw);
                 match is_newer {
-                    true => call!(
-                        api,
-                        miopenExecuteFusionPlan_v2(
-                            handle,
-                            plan,
-                            x,
-                            input.data,
-                            y,
-                            output.data,
-                            arguments,
-                            workspace,
-                            bytes
-                        )
-                    ),
-                    false => call!(
-                        api,
-                        miopenExecuteFusionPlan(handle, plan, x, input.data, y, output.data, arguments)
-                    ),
+                    true => call!(api.miopenExecuteFusionPlan_v2(
+                        handle, plan, x_desc, x, y_desc, y, args, workspace, bytes
+                    )),
+                    false => call!(api.miopenExecuteFusionPlan(handle, plan, x_desc, x, y_desc, y, args)),
                 }
             };
             Ok(Algorithm { workspace_bytes: bytes, is_fused: true, enqueue: Box::new(enqueue) })
         }
     }
 
+    /// Like `fused`, with a residual. MIOpen has this only with channels last.
+    ///
     /// # Safety
     /// As for `convolutions`.
     unsafe fn fused_with_residual(
         &self,
-        layer: &WindowedLayer,
         operands: &ConvOperands,
-        descs: &Rc<Descriptors>,
+        conv: Rc<Convolution>,
     ) -> Result<Algorithm> {
-        let (api, handle, descs, WindowedLayer { input, output, .. }) =
-            (self.api, self.handle.raw, descs.clone(), *layer);
-        let ConvOperands { weights, bias, residual, .. } = *operands;
-        if !layer.is_channels_last {
-            return Err(Error::Unsupported("it adds a residual only with channels last".into()));
-        }
+        let (api, handle, [x, w, y]) = (self.api, self.handle.raw, conv.data);
+        let (bias, residual) = (operands.bias.data, operands.residual);
         // SAFETY: the functions are a pair, and the closure keeps the descriptors. The kernel needs no workspace.
         unsafe {
-            let relu = rc_owned!(api, miopenCreateActivationDescriptor(), miopenDestroyActivationDescriptor)?;
-            call!(api, miopenSetActivationDescriptor(relu.raw, api::miopenActivationRELU, 0.0, 0.0, 0.0))?;
+            let relu = rc_owned!(api.miopenCreateActivationDescriptor(), miopenDestroyActivationDescriptor)?;
+            call!(api.miopenSetActivationDescriptor(relu.raw, api::miopenActivationRELU, 0.0, 0.0, 0.0))?;
             let enqueue = move |_| {
-                let (x, w, y, desc) = (descs.x.raw, descs.w.raw, descs.y.raw, descs.conv.raw);
-                call!(
-                    api,
-                    miopenConvolutionBiasActivationForward(
-                        handle,
-                        ONE,
-                        x,
-                        input.data,
-                        w,
-                        weights.data,
-                        desc,
-                        FUSED_ALGORITHM,
-                        ptr::null_mut(),
-                        0,
-                        ONE,
-                        y,
-                        residual,
-                        descs.bias.raw,
-                        bias.data,
-                        relu.raw,
-                        y,
-                        output.data
-                    )
-                )
+                let (x_desc, w_desc, y_desc, bias_desc) = (conv.x.raw, conv.w.raw, conv.y.raw, conv.bias.raw);
+                let (desc, algorithm, no_memory) = (conv.desc.raw, FUSED_ALGORITHM, ptr::null_mut());
+                call!(api.miopenConvolutionBiasActivationForward(
+                    handle, ONE, x_desc, x, w_desc, w, desc, algorithm, no_memory, 0, ONE, y_desc, residual,
+                    bias_desc, bias, relu.raw, y_desc, y
+                ))
             };
             Ok(Algorithm { workspace_bytes: 0, is_fused: true, enqueue: Box::new(enqueue) })
         }
@@ -218,13 +176,14 @@ impl Dnn for Miopen {
 
     unsafe fn set_stream(&self, stream: RawStream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, miopenSetStream(self.handle.raw, stream.cast())) }
+        unsafe { call!(self.api.miopenSetStream(self.handle.raw, stream.cast())) }
     }
 
     unsafe fn convolutions(&self, layer: &WindowedLayer, operands: &ConvOperands) -> Result<Vec<Algorithm>> {
-        let (api, handle, WindowedLayer { input, output, .. }, weights) =
-            (self.api, self.handle.raw, *layer, operands.weights);
-        let [x, w, y, bias] = [input, weights, output, operands.bias].map(|image| api.tensor(layer, image));
+        let (api, handle, images) =
+            (self.api, self.handle.raw, [layer.input, operands.weights, layer.output]);
+        let ([x, w, y], bias) =
+            (images.map(|image| api.tensor(layer, image)), api.tensor(layer, operands.bias));
         let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
         let [dilation_h, dilation_w] = layer.per_axis(|axis| axis.dilation);
         // SAFETY: each descriptor is made and destroyed by a pair of functions, and each algorithm keeps those that it
@@ -232,80 +191,50 @@ impl Dnn for Miopen {
         // The tensors are the caller's promise, and an algorithm is given the workspace that it asks for.
         unsafe {
             let desc =
-                rc_owned!(api, miopenCreateConvolutionDescriptor(), miopenDestroyConvolutionDescriptor)?;
-            call!(
-                api,
-                miopenInitConvolutionDescriptor(
-                    desc.raw,
-                    api::miopenConvolution,
-                    pad_h,
-                    pad_w,
-                    u,
-                    v,
-                    dilation_h,
-                    dilation_w
-                )
-            )?;
-            call!(api, miopenSetConvolutionGroupCount(desc.raw, operands.groups))?;
+                rc_owned!(api.miopenCreateConvolutionDescriptor(), miopenDestroyConvolutionDescriptor)?;
+            let mode = api::miopenConvolution;
+            call!(api.miopenInitConvolutionDescriptor(
+                desc.raw, mode, pad_h, pad_w, u, v, dilation_h, dilation_w
+            ))?;
+            call!(api.miopenSetConvolutionGroupCount(desc.raw, operands.groups))?;
             // By default the search skips kernels that are compiled for one shape. Older versions lack this call.
             if std::env::var_os("MIOPEN_FIND_MODE").is_none() {
-                _ = call!(api, miopenSetConvolutionFindMode(desc.raw, api::miopenConvolutionFindModeNormal));
+                _ = call!(api.miopenSetConvolutionFindMode(desc.raw, api::miopenConvolutionFindModeNormal));
             }
-            let descs = Rc::new(Descriptors { x: x?, w: w?, y: y?, bias: bias?, conv: desc });
-            let (x, w, y, desc) = (descs.x.raw, descs.w.raw, descs.y.raw, descs.conv.raw);
+            let data = images.map(|image| image.data);
+            let conv = Rc::new(Convolution { x: x?, w: w?, y: y?, bias: bias?, desc, data });
+            let ([x, w, y], x_desc, w_desc, y_desc, desc) =
+                (data, conv.x.raw, conv.w.raw, conv.y.raw, conv.desc.raw);
 
-            let (mut bytes, mut count, mut found) =
-                (0, 0, [mem::zeroed::<api::miopenConvAlgoPerf_t>(); MAX_ALGORITHMS]);
-            call!(api, miopenConvolutionForwardGetWorkSpaceSize(handle, w, x, desc, y, &mut bytes))?;
-            let workspace = Buffer::<u8>::new(&self.device, bytes)?;
+            let (mut bytes, mut count) = (0, 0);
             call!(
-                api,
-                miopenFindConvolutionForwardAlgorithm(
-                    handle,
-                    x,
-                    input.data,
-                    w,
-                    weights.data,
-                    desc,
-                    y,
-                    output.data,
-                    MAX_ALGORITHMS as i32,
-                    &mut count,
-                    found.as_mut_ptr(),
-                    workspace.as_ptr().cast(),
-                    bytes,
-                    false
+                api.miopenConvolutionForwardGetWorkSpaceSize(
+                    handle, w_desc, x_desc, desc, y_desc, &mut bytes
                 )
             )?;
+            let memory = Buffer::<u8>::new(&self.device, bytes)?;
+            let mut found = [mem::zeroed::<api::miopenConvAlgoPerf_t>(); MAX_ALGORITHMS];
+            let (capacity, results, workspace) =
+                (found.len() as i32, found.as_mut_ptr(), memory.as_ptr().cast());
+            call!(api.miopenFindConvolutionForwardAlgorithm(
+                handle, x_desc, x, w_desc, w, desc, y_desc, y, capacity, &mut count, results, workspace,
+                bytes, false
+            ))?;
             let prepare = |result: &api::miopenConvAlgoPerf_t| {
-                let (descs, algorithm, bytes) =
-                    (descs.clone(), result.__bindgen_anon_1.fwd_algo, result.memory);
+                let (conv, algorithm, bytes) =
+                    (conv.clone(), result.__bindgen_anon_1.fwd_algo, result.memory);
                 let enqueue = move |workspace| {
-                    let (x, w, y, desc) = (descs.x.raw, descs.w.raw, descs.y.raw, descs.conv.raw);
-                    call!(
-                        api,
-                        miopenConvolutionForward(
-                            handle,
-                            ONE,
-                            x,
-                            input.data,
-                            w,
-                            weights.data,
-                            desc,
-                            algorithm,
-                            ZERO,
-                            y,
-                            output.data,
-                            workspace,
-                            bytes
-                        )
-                    )
+                    let (x_desc, w_desc, y_desc, desc) = (conv.x.raw, conv.w.raw, conv.y.raw, conv.desc.raw);
+                    call!(api.miopenConvolutionForward(
+                        handle, ONE, x_desc, x, w_desc, w, desc, algorithm, ZERO, y_desc, y, workspace, bytes
+                    ))
                 };
                 Algorithm { workspace_bytes: bytes, is_fused: false, enqueue: Box::new(enqueue) }
             };
             let fuse = if operands.has_residual { Self::fused_with_residual } else { Self::fused };
-            let fused =
-                (operands.clamp == Clamp::RELU).then(|| fuse(self, layer, operands, &descs).ok()).flatten();
+            let can_fuse =
+                operands.clamp == Clamp::RELU && (layer.is_channels_last || !operands.has_residual);
+            let fused = can_fuse.then(|| fuse(self, operands, conv.clone()).ok()).flatten();
             Ok(found.iter().take(count as usize).map(prepare).chain(fused).collect())
         }
     }
@@ -320,10 +249,10 @@ impl Dnn for Miopen {
         if layer.is_channels_last {
             return Err(Error::Unsupported("it pools only with channels first".into()));
         }
-        let (api, handle, WindowedLayer { input, output, .. }) = (self.api, self.handle.raw, *layer);
-        let (x, y, [r, s]) =
-            (api.tensor(layer, input)?, api.tensor(layer, output)?, layer.per_axis(|axis| axis.taps));
-        let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
+        let (api, handle, x, y) = (self.api, self.handle.raw, layer.input.data, layer.output.data);
+        let (x_desc, y_desc) = (api.tensor(layer, layer.input)?, api.tensor(layer, layer.output)?);
+        let ([r, s], [[pad_h, pad_w], [u, v]]) =
+            (layer.per_axis(|axis| axis.taps), layer.padding_and_stride());
         let mode = match pooling {
             Pooling::Max => api::miopenPoolingMax,
             Pooling::Mean { counts_padding: true } => api::miopenPoolingAverageInclusive,
@@ -331,23 +260,13 @@ impl Dnn for Miopen {
         };
         // SAFETY: as for a convolution. It needs no workspace, since it keeps nothing for a backward pass.
         unsafe {
-            let desc = rc_owned!(api, miopenCreatePoolingDescriptor(), miopenDestroyPoolingDescriptor)?;
-            call!(api, miopenSet2dPoolingDescriptor(desc.raw, mode, r, s, pad_h, pad_w, u, v))?;
+            let desc = rc_owned!(api.miopenCreatePoolingDescriptor(), miopenDestroyPoolingDescriptor)?;
+            call!(api.miopenSet2dPoolingDescriptor(desc.raw, mode, r, s, pad_h, pad_w, u, v))?;
             let enqueue = move |_| {
+                let (desc, x_desc, y_desc, no_memory) = (desc.raw, x_desc.raw, y_desc.raw, ptr::null_mut());
                 call!(
-                    api,
-                    miopenPoolingForward(
-                        handle,
-                        desc.raw,
-                        ONE,
-                        x.raw,
-                        input.data,
-                        ZERO,
-                        y.raw,
-                        output.data,
-                        false,
-                        ptr::null_mut(),
-                        0
+                    api.miopenPoolingForward(
+                        handle, desc, ONE, x_desc, x, ZERO, y_desc, y, false, no_memory, 0
                     )
                 )
             };
