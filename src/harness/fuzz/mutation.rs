@@ -5,10 +5,6 @@ use prost::Message;
 
 use crate::net::proto::{Attribute, Model, Node, Tensor};
 
-fn pick<'a, T>(rng: &mut Rng, all: &'a mut [T]) -> Option<&'a mut T> {
-    rng.choice(all)
-}
-
 fn boundary_value(rng: &mut Rng) -> i128 {
     let size = match rng.u8(..4) {
         0 | 1 => rng.i128(0..6),
@@ -27,7 +23,7 @@ pub fn of_text(input: &[u8], seed: u64) -> Option<Vec<u8>> {
         _ => boundary_value(rng).to_string(),
     };
     let mut numbers = Vec::from_iter(runs.iter_mut().filter(|run| run[0].is_ascii_digit()));
-    **pick(rng, &mut numbers)? = number.as_bytes();
+    **rng.choice(&mut numbers)? = number.as_bytes();
     Some(runs.concat())
 }
 
@@ -43,22 +39,22 @@ pub fn of_model(input: &[u8], seed: u64) -> Option<Vec<u8>> {
     let (rng, mut model) = (&mut Rng::with_seed(seed), Model::decode(input).ok()?);
     let graph = model.graph.as_mut()?;
     match rng.u8(..16) {
-        0 => pick(rng, &mut model.opsets)?.version = rng.i64(9..30),
+        0 => rng.choice(&mut model.opsets)?.version = rng.i64(9..30),
         1..4 => {
             let sizes =
-                &mut pick(rng, &mut graph.inputs)?.kind.as_mut()?.tensor.as_mut()?.shape.as_mut()?.sizes;
+                &mut rng.choice(&mut graph.inputs)?.kind.as_mut()?.tensor.as_mut()?.shape.as_mut()?.sizes;
             change_length(rng, sizes);
-            pick(rng, sizes)?.value = Some(boundary_value(rng) as i64);
+            rng.choice(sizes)?.value = Some(boundary_value(rng) as i64);
         }
-        4 => pick(rng, &mut graph.outputs)?.kind.as_mut()?.tensor.as_mut()?.shape = None,
-        5..9 => pick(rng, &mut graph.initializers).map(|tensor| change_tensor(rng, tensor))?,
+        4 => rng.choice(&mut graph.outputs)?.kind.as_mut()?.tensor.as_mut()?.shape = None,
+        5..9 => rng.choice(&mut graph.initializers).map(|tensor| change_tensor(rng, tensor))?,
         9..13 => change_attribute(rng, &mut graph.nodes)?,
         _ => {
             let written = graph.nodes.iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
             let name = rng.choice(Vec::from_iter(written.cloned()))?;
-            let inputs = &mut pick(rng, &mut graph.nodes)?.inputs;
+            let inputs = &mut rng.choice(&mut graph.nodes)?.inputs;
             change_length(rng, inputs);
-            *pick(rng, inputs)? = name;
+            *rng.choice(inputs)? = name;
         }
     }
     Some(model.encode_to_vec())
@@ -75,14 +71,14 @@ fn change_length<T: Default>(rng: &mut Rng, list: &mut Vec<T>) {
 
 fn change_list(rng: &mut Rng, list: &mut Vec<i64>) {
     change_length(rng, list);
-    if let Some(number) = pick(rng, list) {
+    if let Some(number) = rng.choice(list) {
         *number = boundary_value(rng) as i64;
     }
 }
 
 fn change_attribute(rng: &mut Rng, nodes: &mut [Node]) -> Option<()> {
-    let node = pick(rng, nodes)?;
-    let Attribute { int, float, ints, tensor, .. } = pick(rng, &mut node.attributes)?;
+    let node = rng.choice(nodes)?;
+    let Attribute { int, float, ints, tensor, .. } = rng.choice(&mut node.attributes)?;
     (*int, *float) = (boundary_value(rng) as i64, boundary_value(rng) as f32);
     change_list(rng, ints);
     tensor.iter_mut().for_each(|tensor| change_tensor(rng, tensor));
@@ -96,9 +92,8 @@ fn change_tensor(rng: &mut Rng, tensor: &mut Tensor) {
         sizes.iter().try_fold(1usize, |all, &size| all.checked_mul(size as usize)).filter(|&all| all <= 512)
     };
     let mut raw = tensor.raw.to_vec();
-    if let Some(word) =
-        pick(rng, raw.as_chunks_mut().0).filter(|_| tensor.element_type == INT64 && rng.bool())
-    {
+    let word = rng.choice(raw.as_chunks_mut().0);
+    if let Some(word) = word.filter(|_| tensor.element_type == INT64 && rng.bool()) {
         *word = (boundary_value(rng) as i64).to_le_bytes();
     } else {
         let width = count(&tensor.sizes).and_then(|count| raw.len().checked_div(count)).unwrap_or(4);

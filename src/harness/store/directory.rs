@@ -1,7 +1,6 @@
 //! Writes a run's directory. It never overwrites another run, and an interruption leaves only complete rows.
 
 use std::collections::HashSet;
-
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use super::rewrite::{AddedColumns, rewritten};
 use super::run::read_provenance;
 use super::table::read_text;
 use super::{Provenance, Row, Run, Scope, Status};
-use crate::harness::workload::Suite;
+use crate::harness::workload::{Suite, Warn};
 
 const DEFAULT_PARENT: &str = "runs";
 /// Syncing after each of thousands of modelled rows would take longer than computing them.
@@ -46,23 +45,17 @@ impl RunDirectory {
         let path = path.map_err(|(path, error)| {
             format!("cannot make the directory {}: {error}; choose another with --out", path.display())
         })?;
+        let (shown, advice) = (path.display(), "choose another directory with --out");
         let refuse = |name: &str| {
-            format!(
-                "{} already holds a run ({name}); choose another directory with --out, or complete it with --resume",
-                path.display()
-            )
+            format!("{shown} already holds a run ({name}); {advice}, or complete it with --resume")
         };
         let files = fs::read_dir(&path).into_iter().flatten().flatten();
         let names = files.map(|file| file.file_name().to_string_lossy().into_owned());
-        let has_kernels = |name: &String| {
-            is_report(name) || [RESULTS, PROVENANCE, BLOCKS, LAUNCHES, SUITES].contains(&&**name)
-        };
-        if let Some(name) = names.filter(has_kernels).min_by_key(|name| (is_report(name), name != RESULTS)) {
+        let is_of_run = |name: &str| [RESULTS, PROVENANCE, BLOCKS, LAUNCHES, SUITES].contains(&name);
+        let clashes = names.filter(|name| is_report(name) || is_of_run(name));
+        if let Some(name) = clashes.min_by_key(|name| (is_report(name), name != RESULTS)) {
             return Err(match is_report(&name) {
-                true => format!(
-                    "{} has {name}, which the run's report would replace; choose another directory with --out",
-                    path.display()
-                ),
+                true => format!("{shown} has {name}, which the run's report would replace; {advice}"),
                 false => refuse(&name),
             });
         }
@@ -92,9 +85,8 @@ impl RunDirectory {
         };
         if let Err(error) = write() {
             let copies = suites.iter().map(|suite| suite_path(&path, &suite.name));
-            copies
-                .chain([RESULTS, PROVENANCE].map(|name| path.join(name)))
-                .for_each(|file| _ = fs::remove_file(file));
+            let files = copies.chain([RESULTS, PROVENANCE].map(|name| path.join(name)));
+            files.for_each(|file| _ = fs::remove_file(file));
             _ = fs::remove_dir(path.join(SUITES));
             return Err(cannot_write(&path, error));
         }
@@ -104,14 +96,8 @@ impl RunDirectory {
     fn appending(lock_file: File, path: PathBuf, finished: HashSet<[String; 3]>) -> Result<Self, String> {
         let results = File::options().append(true).open(path.join(RESULTS));
         let results = results.map_err(|error| cannot_write(&path.join(RESULTS), error))?;
-        Ok(Self {
-            path,
-            results,
-            synced: Instant::now(),
-            finished,
-            added: AddedColumns::default(),
-            _lock_file: lock_file,
-        })
+        let (synced, added) = (Instant::now(), AddedColumns::default());
+        Ok(Self { path, results, synced, finished, added, _lock_file: lock_file })
     }
 
     /// The newest run under `runs/`.
@@ -134,7 +120,7 @@ impl RunDirectory {
         path: &Path,
         provenance: &Provenance,
         suites: &[Suite],
-        warn: &mut dyn FnMut(String),
+        warn: Warn,
     ) -> Result<Option<Self>, String> {
         let lock_file = match File::options().read(true).append(true).open(path.join(PROVENANCE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -150,7 +136,6 @@ impl RunDirectory {
         };
         check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
 
-        let kept: Vec<_> = run.rows.iter().filter(|row| row.outcome.status != Status::Failed).collect();
         let (text, added) = rewritten(&path.join(RESULTS))?;
         if !fs::read(path.join(RESULTS)).is_ok_and(|stored| stored == text) {
             replace(&path.join(RESULTS), &text).map_err(|error| cannot_write(&path.join(RESULTS), error))?;
@@ -162,7 +147,8 @@ impl RunDirectory {
                 File::options().write(true).open(&details).and_then(|file| file.set_len(complete_len as u64));
             truncated.map_err(|error| cannot_write(&details, error))?;
         }
-        let finished = kept.iter().map(|row| row.key().map(String::from)).collect();
+        let kept = run.rows.iter().filter(|row| row.outcome.status != Status::Failed);
+        let finished = kept.map(|row| row.key().map(String::from)).collect();
         Ok(Some(Self { added, ..Self::appending(lock_file, path.into(), finished)? }))
     }
 
@@ -206,12 +192,10 @@ impl RunDirectory {
 
 /// Only a lock held by another process is an error, because some network file systems have no locks.
 fn lock(lock_file: File, directory: &Path) -> Result<File, String> {
-    match lock_file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            Err(format!("another process is writing the run in {}", directory.display()))
-        }
-        _ => Ok(lock_file),
+    if let Err(TryLockError::WouldBlock) = lock_file.try_lock() {
+        return Err(format!("another process is writing the run in {}", directory.display()));
     }
+    Ok(lock_file)
 }
 
 /// Appends all of `text`, or truncates the file back if that fails.
@@ -226,7 +210,7 @@ fn check_same(
     before: &Provenance,
     now: &Provenance,
     suites: &[Suite],
-    warn: &mut dyn FnMut(String),
+    warn: Warn,
 ) -> Result<(), String> {
     let (Some(stored_scope), Some(scope)) = (&before.scope, &now.scope) else {
         return Err("its run.json has no scope".into());

@@ -172,14 +172,8 @@ impl Line {
     }
 
     fn text_cells(&mut self) -> [&mut String; 6] {
-        [
-            &mut self.suite,
-            &mut self.group,
-            &mut self.r#impl,
-            &mut self.device,
-            &mut self.note,
-            &mut self.dropped,
-        ]
+        let Self { suite, group, r#impl, device, note, dropped, .. } = self;
+        [suite, group, r#impl, device, note, dropped]
     }
 
     /// Escapes the text cells for `results.csv`.
@@ -315,15 +309,9 @@ impl BlockLine {
 
     /// Returns `None` if the CU or the times are impossible.
     pub fn span(&self, problem: usize) -> Option<Span> {
-        let is_valid = self.cu < 1 << 16
-            && (0.0..=self.end_us).contains(&self.start_us)
-            && self.end_us < VALID_TIMES.end;
-        is_valid.then_some(Span {
-            cu: self.cu,
-            problem,
-            start_us: self.start_us as f32,
-            end_us: self.end_us as f32,
-        })
+        let Self { cu, start_us, end_us, .. } = *self;
+        let is_valid = cu < 1 << 16 && (0.0..=end_us).contains(&start_us) && end_us < VALID_TIMES.end;
+        is_valid.then_some(Span { cu, problem, start_us: start_us as f32, end_us: end_us as f32 })
     }
 }
 

@@ -10,35 +10,9 @@ use super::Cache;
 use crate::harness::workload::Skipped;
 
 /// Prefixes of the environment variables that affect a runtime or a library.
-const RECORDED_PREFIXES: [&str; 27] = [
-    "ROCBLAS_",
-    "HIPBLASLT_",
-    "TENSILE_",
-    "MIOPEN_",
-    "CUDNN_",
-    "HSA_",
-    "HIP_FORCE_",
-    "GPU_MAX_",
-    "AMD_SERIALIZE_",
-    "CUBLAS",
-    "NVIDIA_TF32_",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUDA_DEVICE_MAX_",
-    "POCL_",
-    "CLBLAST_",
-    "WAVEFILL_OPENCL_",
-    "RAYON_NUM_THREADS",
-    "OPENBLAS_",
-    "GOTO_",
-    "MKL_",
-    "BLIS_",
-    "ONEDNN_",
-    "DNNL_",
-    "LIBXSMM_",
-    "OMP_",
-    "KMP_",
-    "GOMP_",
-];
+const RECORDED_PREFIXES: &str = "ROCBLAS_ HIPBLASLT_ TENSILE_ MIOPEN_ CUDNN_ HSA_ HIP_FORCE_ GPU_MAX_ \
+    AMD_SERIALIZE_ CUBLAS NVIDIA_TF32_ CUDA_LAUNCH_BLOCKING CUDA_DEVICE_MAX_ POCL_ CLBLAST_ WAVEFILL_OPENCL_ \
+    RAYON_NUM_THREADS OPENBLAS_ GOTO_ MKL_ BLIS_ ONEDNN_ DNNL_ LIBXSMM_ OMP_ KMP_ GOMP_";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Provenance {
@@ -200,7 +174,7 @@ impl Provenance {
     /// records are meant to be shared.
     pub fn recorded_variables() -> BTreeMap<String, String> {
         let all = env::vars_os().map(|(name, value)| [name, value].map(|text| text.display().to_string()));
-        all.filter(|[name, _]| RECORDED_PREFIXES.iter().any(|start| name.starts_with(start)))
+        all.filter(|[name, _]| RECORDED_PREFIXES.split(' ').any(|start| name.starts_with(start)))
             .map(|[name, value]| (name, value.trim_end_matches('/').rsplit('/').next().unwrap_or("").into()))
             .collect()
     }
@@ -239,9 +213,8 @@ impl Provenance {
         let (both, mut changes) = ([self.environment(), later.environment()], Vec::<Change>::new());
         for (what, _, is_significant) in both.iter().flatten() {
             let values = both.each_ref().map(|all| {
-                all.iter()
-                    .find(|(name, ..)| name == what)
-                    .map_or("absent".into(), |(_, value, _)| value.clone())
+                let entry = all.iter().find(|(name, ..)| name == what);
+                entry.map_or("absent".into(), |(_, value, _)| value.clone())
             });
             if values[0] != values[1] && !changes.iter().any(|change| change.what == *what) {
                 changes.push(Change { what: what.clone(), values, is_significant: *is_significant });
@@ -259,17 +232,13 @@ impl Machine {
             .with_cpu(CpuRefreshKind::nothing())
             .with_memory(MemoryRefreshKind::nothing().with_ram());
         let system = System::new_with_specifics(wanted).ok();
-        let brand = system
-            .iter()
-            .flat_map(System::cpus)
-            .map(|cpu| cpu.brand().trim())
-            .find(|brand| !brand.is_empty());
+        let mut brands = system.iter().flat_map(System::cpus).map(|cpu| cpu.brand().trim());
         let installed = system.as_ref().map(System::total_memory);
         let allowed = system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory);
         Self {
             os: System::long_os_version().unwrap_or_default(),
             kernel: System::kernel_long_version().unwrap_or_default(),
-            cpu: brand.unwrap_or(env::consts::ARCH).into(),
+            cpu: brands.find(|brand| !brand.is_empty()).unwrap_or(env::consts::ARCH).into(),
             cpu_threads: crate::backend::cpu::threads().unwrap_or(1),
             memory_bytes: installed.into_iter().chain(allowed).filter(|&bytes| bytes > 0).min(),
             cache_bytes: last_level_cache_bytes(),

@@ -30,23 +30,17 @@ pub fn rewritten(path: &Path) -> Result<(Vec<u8>, AddedColumns), String> {
     let (mut rows, mut line_numbers) = (Vec::new(), Vec::new());
     let take = |line: Line, Cells { number, header, names, cells }: Cells| {
         let known_cell = |&column: &&str| {
-            names
-                .iter()
-                .zip(cells)
-                .find(|(name, _)| *name == column)
-                .map(|(_, cell)| normalised_cell(column, cell))
+            let named = names.iter().zip(cells).find(|(name, _)| *name == column);
+            named.map(|(_, cell)| normalised_cell(column, cell)).unwrap_or_default()
         };
         let added_columns = (0..names.len()).filter(|&index| !known.contains(&&names[index]));
-        let added_cells = Vec::from_iter(
-            added_columns.clone().map(|index| cells.get(index).copied().unwrap_or_default().to_owned()),
-        );
+        let added_cell = |index| cells.get(index).map_or(String::new(), |&cell: &&str| cell.into());
+        let added_cells = Vec::from_iter(added_columns.clone().map(added_cell));
         added.names = added_columns.map(|index| header[index].clone()).collect();
         line_numbers.push(number);
         match line.unescaped().key_and_status() {
             (key, Status::Failed) => _ = added.failed_cells.insert(key, added_cells),
-            _ => rows.push(Vec::from_iter(
-                known.iter().map(|column| known_cell(column).unwrap_or_default()).chain(added_cells),
-            )),
+            _ => rows.push(Vec::from_iter(known.iter().map(known_cell).chain(added_cells))),
         }
         Ok(())
     };

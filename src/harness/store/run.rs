@@ -9,7 +9,7 @@ use super::files::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, suite_path};
 use super::line::{BlockLine, LaunchLine, Line, one_line, unescape_formula};
 use super::table::{Cells, read_lines, read_text};
 use super::{Comparison, FORMAT_VERSION, GroupRecord, Provenance, Row, Shard, SuiteScope, is_ablation};
-use crate::harness::workload::Suite;
+use crate::harness::workload::{Group, Suite, Warn, groups};
 use crate::plan::Timeline;
 
 pub struct Run {
@@ -39,7 +39,7 @@ pub fn read_provenance(path: &Path) -> Result<Provenance, String> {
 impl Run {
     /// Each path is a run's directory, its `results.csv`, or a directory of runs. Runs that are parts of one sweep are
     /// merged.
-    pub fn open_all(paths: &[PathBuf], warn: &mut dyn FnMut(String)) -> Result<Vec<Self>, String> {
+    pub fn open_all(paths: &[PathBuf], warn: Warn) -> Result<Vec<Self>, String> {
         let (mut runs, mut seen) = (Vec::<Self>::new(), HashSet::new());
         for path in paths {
             for results in results_under(path)? {
@@ -61,11 +61,11 @@ impl Run {
         directory.join(RESULTS).exists()
     }
 
-    pub fn open(directory: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+    pub fn open(directory: &Path, warn: Warn) -> Result<Self, String> {
         Self::read(&directory.join(RESULTS), warn)
     }
 
-    fn read(results: &Path, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+    fn read(results: &Path, warn: Warn) -> Result<Self, String> {
         let directory = results.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         // A file that is not named `results.csv` may have been copied from anywhere, so its neighbours are ignored.
         let beside =
@@ -81,10 +81,10 @@ impl Run {
             }
         }
 
-        let listed = suites.iter().flat_map(|suite| suite.groups.iter().map(move |group| (suite, group)));
-        let mut groups: HashMap<_, _> = listed
-            .map(|(suite, group)| ((suite.name.clone(), group.name.clone()), Rc::new(GroupRecord::of(group))))
-            .collect();
+        let record = |(suite, group): (&Suite, &Group)| {
+            ((suite.name.clone(), group.name.clone()), Rc::new(GroupRecord::of(group)))
+        };
+        let mut groups: HashMap<_, _> = groups(&suites).map(record).collect();
         let (mut rows, mut keys) = (Vec::new(), HashSet::new());
         let take = |line: Line, _: Cells| {
             let line = line.unescaped();
@@ -196,15 +196,16 @@ impl Run {
 
     /// The subject and baselines. For a `results.csv` with no `run.json`, they are inferred from the rows.
     pub fn comparison(&self) -> Comparison {
-        self.provenance.scope.as_ref().map(|scope| scope.comparison.clone()).unwrap_or_else(|| {
-            let mut comparison = Comparison { subject: "wavefill".into(), ..Comparison::default() };
-            for Row { implementation: name, .. } in &self.rows {
-                if *name != comparison.subject && !is_ablation(name) && !comparison.baselines.contains(name) {
-                    comparison.baselines.push(name.clone());
-                }
+        if let Some(scope) = &self.provenance.scope {
+            return scope.comparison.clone();
+        }
+        let mut comparison = Comparison { subject: "wavefill".into(), ..Comparison::default() };
+        for Row { implementation: name, .. } in &self.rows {
+            if *name != comparison.subject && !is_ablation(name) && !comparison.baselines.contains(name) {
+                comparison.baselines.push(name.clone());
             }
-            comparison
-        })
+        }
+        comparison
     }
 
     /// Whether the shards ran in different environments.
@@ -224,15 +225,12 @@ impl Run {
             let absent =
                 (1..=count).map(|index| Shard { index, count }).filter(|shard| !self.shards.contains(shard));
             let absent: Vec<_> = absent.map(|shard| shard.to_string()).collect();
-            caveats.extend(
-                (!absent.is_empty()).then(|| format!("Shards that are missing: {}.", absent.join(", "))),
-            );
+            if !absent.is_empty() {
+                caveats.push(format!("Shards that are missing: {}.", absent.join(", ")));
+            }
         }
-        if self.missing_rows > 0 {
-            caveats.push(format!(
-                "Rows that are not finished: {}. `run --resume` completes them.",
-                self.missing_rows
-            ));
+        if let count @ 1.. = self.missing_rows {
+            caveats.push(format!("Rows that are not finished: {count}. `run --resume` completes them."));
         }
         caveats
     }
@@ -251,10 +249,8 @@ fn results_under(path: &Path) -> Result<Vec<PathBuf>, String> {
     let mut results: Vec<_> = runs.map(|run| run.join(RESULTS)).filter(|path| path.exists()).collect();
     results.sort();
     if results.is_empty() {
-        return Err(format!(
-            "{} holds no run: neither it nor a directory in it has {RESULTS}",
-            path.display()
-        ));
+        let path = path.display();
+        return Err(format!("{path} holds no run: neither it nor a directory in it has {RESULTS}"));
     }
     Ok(results)
 }
@@ -265,7 +261,7 @@ fn row_finder(rows: &[Row]) -> impl Fn([&String; 3]) -> Option<usize> + use<> {
     move |key| indices.get(&key.map(|text| unescape_formula(text))).copied()
 }
 
-fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+fn add_stages(rows: &mut [Row], path: &Path, warn: Warn) -> Result<(), String> {
     let (find, mut all) = (row_finder(rows), BTreeMap::new());
     let take = |line: LaunchLine, _: Cells| {
         let index = find([&line.suite, &line.group, &line.r#impl]);
@@ -279,7 +275,7 @@ fn add_stages(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Re
     outcome.map(drop)
 }
 
-fn add_timelines(rows: &mut [Row], path: &Path, warn: &mut dyn FnMut(String)) -> Result<(), String> {
+fn add_timelines(rows: &mut [Row], path: &Path, warn: Warn) -> Result<(), String> {
     let (find, mut shapes) = (row_finder(rows), HashMap::<usize, HashMap<String, usize>>::new());
     let take = |line: BlockLine, _: Cells| {
         if let Some(index) = find([&line.suite, &line.group, &line.r#impl]) {

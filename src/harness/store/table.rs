@@ -6,6 +6,7 @@ use std::path::Path;
 use csv::StringRecord;
 use serde::de::DeserializeOwned;
 
+use crate::harness::workload::Warn;
 use crate::harness::workload::table::{HeaderSearch, Layout};
 use crate::harness::workload::text::{Lines, decode, read_file};
 
@@ -37,21 +38,17 @@ pub struct Cells<'a> {
 pub fn read_lines<T: DeserializeOwned>(
     path: &Path,
     mut take: impl FnMut(T, Cells) -> Result<(), String>,
-    warn: &mut dyn FnMut(String),
+    warn: Warn,
 ) -> Result<usize, String> {
     let (text, file) = (read_text(path)?, path.display().to_string());
+    // A crash can leave the file empty.
+    if text.is_empty() {
+        return Ok(0);
+    }
     let (mut lines, mut search) = (Lines::new(&text), HeaderSearch::new(&file));
-    let header = lines.find_map(|(number, line)| {
-        search.try_line(number, line, |cells| STORED.fits(cells).then_some(&STORED))
-    });
-    let Some(header) = header else {
-        // A crash can leave the file empty.
-        return if text.is_empty() {
-            Ok(0)
-        } else {
-            Err(format!("{file}:1: no header has the column `impl`"))
-        };
-    };
+    let layout_of = |cells: &[&str]| STORED.fits(cells).then_some(&STORED);
+    let header = lines.find_map(|(number, line)| search.try_line(number, line, layout_of));
+    let header = header.ok_or_else(|| format!("{file}:1: no header has the column `impl`"))?;
     let names =
         StringRecord::from_iter(header.names.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")));
     let named = names.iter().filter(|name| !name.is_empty()).count();
@@ -60,41 +57,31 @@ pub fn read_lines<T: DeserializeOwned>(
         let value = match cells.len() {
             count if count < named => Err(format!("it has {count} cells, but the header has {named}")),
             _ => {
-                let plain = StringRecord::from_iter(
-                    cells.iter().zip(&names).map(|(cell, name)| normalised_cell(name, cell)),
-                );
+                let plain = cells.iter().zip(&names).map(|(cell, name)| normalised_cell(name, cell));
+                let plain = StringRecord::from_iter(plain);
                 plain.deserialize(Some(&names)).map_err(|error| describe(&error, &names, cells))
             }
         };
-        match value {
-            Err(_) if line.lacks_newline => {
-                warn(format!("{at}: the last line was cut short, and is left out"));
-                Ok(())
-            }
-            value => value
-                .and_then(|value| {
-                    take(value, Cells { number: line.number, header: &header.names, names: &names, cells })
-                })
-                .map_err(|why| format!("{at}: {why}")),
+        if value.is_err() && line.lacks_newline {
+            warn(format!("{at}: the last line was cut short, and is left out"));
+            return Ok(());
         }
+        let cells = Cells { number: line.number, header: &header.names, names: &names, cells };
+        value.and_then(|value| take(value, cells)).map_err(|why| format!("{at}: {why}"))
     })?;
     Ok(header.number)
 }
 
+/// Respells a number as wavefill writes it. pandas saves a count as `15.0`, and many spreadsheets save 1.5 as `1,5`.
+/// `1,500` is ambiguous, so it is left to fail.
 pub fn normalised_cell(name: &str, cell: &str) -> String {
-    if TEXT_COLUMNS.contains(&name) { cell.into() } else { normalised_number(cell) }
-}
-
-/// pandas saves a count as `15.0`, and many spreadsheets save 1.5 as `1,5`. `1,500` is ambiguous, so it is left to
-/// fail.
-fn normalised_number(cell: &str) -> String {
+    if TEXT_COLUMNS.contains(&name) {
+        return cell.into();
+    }
     let could_be_thousands =
         |(before, after): (&str, &str)| after.len() == 3 && before.len() <= 3 && before != "0";
-    let cell = if cell.split_once(',').is_some_and(could_be_thousands) {
-        cell.into()
-    } else {
-        cell.replace(',', ".")
-    };
+    let is_ambiguous = cell.split_once(',').is_some_and(could_be_thousands);
+    let cell = if is_ambiguous { cell.into() } else { cell.replace(',', ".") };
     cell.strip_suffix(".0").map(String::from).unwrap_or(cell)
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::files::replace;
-use crate::harness::workload::{Group, NetworkSpec};
+use crate::harness::workload::{Group, NetworkSpec, Warn};
 use crate::net::SeededRnn;
 use crate::plan::{Choice, Planner, RecurrentChoice, TunedChoice};
 use crate::problem::{Dtype, Gemm, Product};
@@ -70,26 +70,16 @@ struct GroupKey {
 impl GroupKey {
     fn of(group: &[Gemm]) -> Self {
         let layout = |gemm: &Gemm| {
-            let (product, [lda, ldb, ldc]) =
-                (gemm.product(), gemm.stored().into_array().map(|stored| stored.leading));
-            [
-                product.trans_a.into(),
-                product.trans_b.into(),
-                lda,
-                ldb,
-                ldc,
-                (gemm.effective_k() > 0).into(),
-                (product.beta != 0.0).into(),
-            ]
+            let Product { trans_a, trans_b, beta, .. } = *gemm.product();
+            let [lda, ldb, ldc] = gemm.stored().into_array().map(|stored| stored.leading);
+            let (reads_inputs, reads_c) = (gemm.effective_k() > 0, beta != 0.0);
+            [trans_a.into(), trans_b.into(), lda, ldb, ldc, reads_inputs.into(), reads_c.into()]
         };
+        let is_plain = group.iter().all(Gemm::is_plain);
         Self {
             products: group.iter().map(Gemm::sizes).collect(),
             dtype: group.first().map(Gemm::dtype).unwrap_or_default(),
-            layouts: if group.iter().all(Gemm::is_plain) {
-                Vec::new()
-            } else {
-                group.iter().map(layout).collect()
-            },
+            layouts: if is_plain { Vec::new() } else { group.iter().map(layout).collect() },
         }
     }
 
@@ -98,13 +88,8 @@ impl GroupKey {
             let [m, n, k, count] = sizes.map(|size| size as usize);
             let mut product = Product::new(m, n, k).count(count);
             if let Some(&[trans_a, trans_b, lda, ldb, ldc, reads, _]) = self.layouts.get(index) {
-                product = product
-                    .trans_a(trans_a != 0)
-                    .trans_b(trans_b != 0)
-                    .lda(lda)
-                    .ldb(ldb)
-                    .ldc(ldc)
-                    .alpha(reads as f64);
+                product = product.trans_a(trans_a != 0).trans_b(trans_b != 0).alpha(reads as f64);
+                product = product.lda(lda).ldb(ldb).ldc(ldc);
             }
             Gemm::of(product, self.dtype).ok()
         };
@@ -165,18 +150,12 @@ impl TunedRnn {
 
 impl TunedLaunches {
     pub fn of(&self, group: &Group) -> Option<TunedChoice> {
-        match group.network {
-            None => self
-                .groups
-                .iter()
-                .find(|tuned| tuned.is_for(&group.products))
-                .map(|tuned| TunedChoice::Launch(tuned.choice.clone())),
-            Some(_) => self
-                .rnns
-                .iter()
-                .find(|tuned| tuned.is_for(group))
-                .map(|tuned| TunedChoice::Recurrence(tuned.choice.clone())),
+        if group.network.is_some() {
+            let tuned = self.rnns.iter().find(|tuned| tuned.is_for(group))?;
+            return Some(TunedChoice::Recurrence(tuned.choice.clone()));
         }
+        let tuned = self.groups.iter().find(|tuned| tuned.is_for(&group.products))?;
+        Some(TunedChoice::Launch(tuned.choice.clone()))
     }
 
     /// Replaces any earlier entry for the group.
@@ -188,11 +167,8 @@ impl TunedLaunches {
             }
             TunedChoice::Recurrence(choice) => {
                 self.rnns.retain(|old| !old.is_for(group));
-                self.rnns.extend(group.rnn().map(|rnn| TunedRnn {
-                    rnn: rnn.clone(),
-                    dtype: group.dtype(),
-                    choice,
-                }));
+                let dtype = group.dtype();
+                self.rnns.extend(group.rnn().map(|rnn| TunedRnn { rnn: rnn.clone(), dtype, choice }));
             }
         }
     }
@@ -207,10 +183,8 @@ impl TunedLaunches {
 impl TuningCache {
     /// Without a `path`, uses the file in the user's cache directory. Returns `None` if there is no such directory.
     pub fn at(path: Option<&Path>) -> Option<Self> {
-        let default_path = || Some(dirs::cache_dir()?.join("wavefill/tuning.json"));
-        path.map(Path::to_owned)
-            .or_else(default_path)
-            .map(|file| Self { path: file, is_named: path.is_some() })
+        let file = path.map(Path::to_owned).or_else(|| Some(dirs::cache_dir()?.join("wavefill/tuning.json")));
+        Some(Self { path: file?, is_named: path.is_some() })
     }
 
     fn read(&self) -> Result<Vec<DeviceEntry>, ReadError> {
@@ -247,11 +221,7 @@ impl TuningCache {
     }
 
     /// Returns the launches tuned for this device and these kernels. Without a device, it only checks the file.
-    pub fn load(
-        &self,
-        device: Option<(&TunedDevice, &Planner)>,
-        warn: &mut dyn FnMut(String),
-    ) -> TunedLaunches {
+    pub fn load(&self, device: Option<(&TunedDevice, &Planner)>, warn: Warn) -> TunedLaunches {
         let mut ignore = |what: String, can_retune: bool| {
             let advice = if can_retune { "; `wavefill tune` rebuilds it" } else { "" };
             warn(format!("{what}, and is ignored{advice}"));
@@ -281,14 +251,10 @@ impl TuningCache {
         &self,
         (device, planner): (&TunedDevice, &Planner),
         winner: Option<(&Group, TunedChoice)>,
-        warn: &mut dyn FnMut(String),
+        warn: Warn,
     ) -> Result<(), String> {
-        let cannot = |error: io::Error| {
-            format!(
-                "cannot write the tuning cache {}: {error}; choose another with --tuning",
-                self.path.display()
-            )
-        };
+        let (shown, advice) = (self.path.display(), "choose another with --tuning");
+        let cannot = |error: io::Error| format!("cannot write the tuning cache {shown}: {error}; {advice}");
         // Resolve symbolic links, so that renaming replaces the file and not the link.
         let path =
             fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path)).map_err(cannot)?;
@@ -308,19 +274,11 @@ impl TuningCache {
                 warn(format!("{}; it is now {}", self.describe(&damaged), aside.path().display()));
                 Vec::new()
             }
-            Err(other) => {
-                return Err(format!(
-                    "{}, and is left alone; choose another with --tuning",
-                    self.describe(&other)
-                ));
-            }
+            Err(other) => return Err(format!("{}, and is left alone; {advice}", self.describe(&other))),
         };
         let same_card = devices.extract_if(.., |entry| entry.device.is_same_card(device));
-        let mut winners = same_card
-            .filter(|entry| entry.device == *device)
-            .last()
-            .map(|entry| entry.winners)
-            .unwrap_or_default();
+        let current = same_card.filter(|entry| entry.device == *device).last();
+        let mut winners = current.map(|entry| entry.winners).unwrap_or_default();
         winners.remove_invalid(planner);
         winner.into_iter().for_each(|(group, chosen)| winners.add(group, chosen));
         devices.push(DeviceEntry { device: device.clone(), winners });
@@ -343,11 +301,8 @@ mod tests {
             (serde_json::from_str(text).unwrap(), Product::new(64, 784, 192));
         assert!(tuned.can_run(&Planner::new(&GpuArch::named("gfx942").unwrap())));
         let is_for = |product, dtype| tuned.is_for(&[Gemm::of(product, dtype).unwrap()]);
-        assert!(
-            is_for(product, Dtype::F32)
-                && !is_for(product, Dtype::F16)
-                && !is_for(product.lda(200), Dtype::F32)
-        );
+        assert!(is_for(product, Dtype::F32));
+        assert!(!is_for(product, Dtype::F16) && !is_for(product.lda(200), Dtype::F32));
     }
 
     #[test]

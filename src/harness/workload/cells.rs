@@ -19,9 +19,8 @@ pub const ACTIVATIONS: &Words<Option<Activation>> =
 
 pub fn one_of<T: Copy>(words: &Words<T>, text: &str) -> Result<T, String> {
     let matched = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value);
-    matched.ok_or_else(|| {
-        format!("is not one of {}", Vec::from_iter(words.iter().map(|(word, _)| *word)).join(", "))
-    })
+    let listed = || Vec::from_iter(words.iter().map(|(word, _)| *word)).join(", ");
+    matched.ok_or_else(|| format!("is not one of {}", listed()))
 }
 
 pub fn word_for<T: PartialEq>(words: &Words<T>, value: T) -> &'static str {
@@ -59,10 +58,9 @@ fn localised(text: &str) -> Result<f64, String> {
         && (1..=3).contains(&whole.len())
         && whole != "0"
     {
-        return Err(
-            "could have a decimal comma or a thousands separator; write it with a point, or with neither"
-                .into(),
-        );
+        let why =
+            "could have a decimal comma or a thousands separator; write it with a point, or with neither";
+        return Err(why.into());
     }
     Ok(plain.replacen(',', ".", 1).parse().unwrap_or(f64::NAN))
 }
@@ -90,7 +88,7 @@ pub fn to_cell(name: &str) -> Cow<'_, str> {
 }
 
 /// Removes the apostrophe that `to_cell` added, and leaves others alone.
-pub fn from_text(cell: &str) -> &str {
+pub fn from_cell(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|name| is_like_a_formula(name)).unwrap_or(cell)
 }
 

@@ -7,13 +7,9 @@ use std::path::PathBuf;
 use clap::Args;
 use wildmatch::WildMatch;
 
-use super::filter::Filter;
-use super::group::Group;
-use super::suite::{Skipped, Suite};
+use super::group::total_calls;
+use super::{Filter, Group, Skipped, Suite, Warn};
 use crate::problem::Dtype;
-
-/// A callback that receives each warning as soon as it arises.
-pub type Warn<'a> = &'a mut dyn FnMut(String);
 
 #[derive(Args)]
 pub struct SuiteArguments {
@@ -34,11 +30,8 @@ pub struct SuiteArguments {
 }
 
 fn batch_size(text: &str) -> Result<u32, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&size| size > 0)
-        .ok_or("a batch is a whole number of images, 1 or more".into())
+    let size = text.trim().parse().ok().filter(|&size| size > 0);
+    size.ok_or("a batch is a whole number of images, 1 or more".into())
 }
 
 /// Lists the first few names, and says how many more there are.
@@ -59,11 +52,8 @@ impl UnsupportedGroups {
 
     pub fn warn(self, warn: Warn) {
         for (why, names) in self.0 {
-            warn(format!(
-                "groups that `wavefill` does not run: {} ({}): {why}",
-                names.len(),
-                abbreviated_list(&names)
-            ));
+            let (count, names) = (names.len(), abbreviated_list(&names));
+            warn(format!("groups that `wavefill` does not run: {count} ({names}): {why}"));
         }
     }
 }
@@ -98,11 +88,8 @@ pub fn suites_with(
     }
 
     if batches.iter().any(|&batch| batch > 1) {
-        let others: Vec<_> = suites
-            .iter()
-            .filter(|suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks()))
-            .map(|suite| suite.name.as_str())
-            .collect();
+        let ignores_batch = |suite: &&Suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks());
+        let others = Vec::from_iter(suites.iter().filter(ignores_batch).map(|suite| suite.name.as_str()));
         let message =
             format!("--batch applies to networks, googlenet and vgg16, not to {}", others.join(", "));
         match others.len() {
@@ -117,10 +104,8 @@ pub fn suites_with(
         for derived in suites[index].take_derived_suites().into_iter().rev().filter(is_wanted) {
             if suites.iter().any(|other| other.name == derived.name) {
                 let kind = if derived.has_rnns() { "RNNs" } else { "true convolutions" };
-                warn(format!(
-                    "{} is not run as {kind}, since a suite is already named {}",
-                    suites[index].name, derived.name
-                ));
+                let (log, name) = (&suites[index].name, &derived.name);
+                warn(format!("{log} is not run as {kind}, since a suite is already named {name}"));
             } else {
                 suites.insert(index + 1, derived);
             }
@@ -131,24 +116,15 @@ pub fn suites_with(
         return Ok(suites);
     }
     let mut seen = HashSet::new();
-    let names: Vec<_> = suites
-        .iter()
-        .flat_map(|suite| suite.groups.iter().flat_map(|group| suite.names_of(group)))
-        .filter(|&name| seen.insert(name))
-        .map(String::from)
-        .collect();
+    let names = groups(&suites).flat_map(|(suite, group)| suite.names_of(group));
+    let names = Vec::from_iter(names.filter(|&name| seen.insert(name)).map(String::from));
     let filter = Filter::new("--group", &arguments.groups, &names, WildMatch::new)?;
     for suite in &mut suites {
         let all = std::mem::take(&mut suite.groups).into_iter();
         let (kept, others): (_, Vec<_>) =
             all.partition(|group| suite.names_of(group).any(|name| filter.admits(name)));
-        let (lines, calls) =
-            (others.len() as u64, others.iter().map(|group| group.calls).fold(0, u64::saturating_add));
-        suite.skipped.extend((lines > 0).then(|| Skipped {
-            reason: "not chosen by --group".into(),
-            lines,
-            calls,
-        }));
+        let (reason, lines) = ("not chosen by --group".into(), others.len() as u64);
+        suite.skipped.extend((lines > 0).then(|| Skipped { reason, lines, calls: total_calls(&others) }));
         suite.groups = kept;
     }
     suites.retain(|suite| !suite.groups.is_empty());

@@ -2,11 +2,9 @@
 
 use std::fmt::{self, Write};
 
-use super::cells::{ACTIVATIONS, BIASES, to_cell, transpose_letter, word_for};
-use super::group::Group;
+use super::cells::{ACTIVATIONS, BIASES, to_cell, word_for};
 use super::origin::LOGGERS;
-use super::suite::Suite;
-use super::{rnn, suite_csv};
+use super::{Group, Suite, rnn, suite_csv, transpose_letter};
 use crate::problem::{Gemm, Operands, Product};
 
 impl Suite {

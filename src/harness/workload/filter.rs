@@ -13,22 +13,17 @@ impl Filter {
         compile: fn(&str) -> WildMatch,
     ) -> Result<Self, String> {
         // A name may itself hold a comma.
-        let patterns = values.iter().flat_map(|value| {
-            if names.contains(value) {
-                vec![value.as_str()]
-            } else {
-                value.split(',').map(str::trim).collect()
-            }
+        let patterns = values.iter().flat_map(|value| match names.contains(value) {
+            true => vec![value.as_str()],
+            false => value.split(',').map(str::trim).collect(),
         });
         let checked = patterns.map(compile).map(|pattern| {
             if names.iter().any(|name| pattern.matches(name)) {
                 return Ok(pattern);
             }
             let more = if names.len() > 40 { ", ..." } else { "" };
-            Err(format!(
-                "{flag}: nothing is named `{pattern}`; there are {}{more}",
-                names[..names.len().min(40)].join(", ")
-            ))
+            let shown = names[..names.len().min(40)].join(", ");
+            Err(format!("{flag}: nothing is named `{pattern}`; there are {shown}{more}"))
         });
         Ok(Self(checked.collect::<Result<_, _>>()?))
     }

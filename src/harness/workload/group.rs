@@ -1,7 +1,6 @@
 //! A group: the independent GEMMs of one launch.
 
-use super::network::NetworkSpec;
-use super::origin::{Logger, Origin};
+use super::{Logger, NetworkSpec, Origin};
 use crate::net::SeededRnn;
 use crate::problem::{Dtype, Gemm};
 
@@ -58,11 +57,8 @@ impl Group {
     /// A lower bound on a call's memory traffic. A network's GEMMs repeat their inputs, so only its weights count.
     pub fn min_bytes(&self) -> f64 {
         let weight_bytes = |gemm: &Gemm| gemm.m() * gemm.k() * gemm.count() * gemm.dtype().bytes();
-        let bytes = self
-            .products
-            .iter()
-            .map(|gemm| if self.network.is_some() { weight_bytes(gemm) } else { gemm.touched_bytes() });
-        bytes.map(|bytes| bytes as f64).sum()
+        let bytes = if self.network.is_some() { weight_bytes } else { Gemm::touched_bytes };
+        self.products.iter().map(|gemm| bytes(gemm) as f64).sum()
     }
 
     /// Why no call to rocBLAS or hipBLASLt would be the one that was logged.
@@ -82,4 +78,8 @@ impl Group {
         self.product_count() > 1
             && self.products.windows(2).all(|pair| pair[0].sizes()[1..3] == pair[1].sizes()[1..3])
     }
+}
+
+pub fn total_calls(groups: &[Group]) -> u64 {
+    groups.iter().map(|group| group.calls).fold(0, u64::saturating_add)
 }

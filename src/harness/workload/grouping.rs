@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::group::{Group, ListedRow};
-use super::origin::Origin;
 use super::text::printable;
+use super::{Group, ListedRow, Origin, Warn};
 use crate::error::Error;
 use crate::problem::{Dtype, Gemm, Operands, Product};
 
@@ -27,7 +26,7 @@ pub struct Row {
 }
 
 /// Rows of one group need not be adjacent. A row with no group gets one to itself, named by its name or shape.
-pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> Result<Vec<Group>, String> {
+pub fn gather(file: &str, mut rows: Vec<Row>, warn: Warn) -> Result<Vec<Group>, String> {
     let location = |row: &Row| format!("{file}:{}:{}", row.line, row.column);
     if let Some(totals) = ends_with_totals(&rows).then(|| rows.pop()).flatten() {
         warn(format!("{}: skipped as a row of totals", location(&totals)));
@@ -53,12 +52,8 @@ pub fn gather(file: &str, mut rows: Vec<Row>, warn: &mut dyn FnMut(String)) -> R
             }
             let label = row.label.clone().unwrap_or_else(|| row.gemm.to_string());
             let name = if row.is_grouped { label } else { names.unused(label) };
-            groups.push(Group {
-                calls: row.calls,
-                origin: row.origin,
-                dropped: row.dropped.clone(),
-                ..Group::new(name, vec![])
-            });
+            let (calls, origin, dropped) = (row.calls, row.origin, row.dropped.clone());
+            groups.push(Group { calls, origin, dropped, ..Group::new(name, vec![]) });
         } else if let Some(why) = disagreement(&groups[group_index], row) {
             return Err(format!("{}: {why}", location(row)));
         }
@@ -118,13 +113,8 @@ pub struct Shapes {
 }
 
 impl Shapes {
-    pub fn add(
-        &mut self,
-        group_index: usize,
-        group: &mut Group,
-        name: String,
-        gemm: Gemm,
-    ) -> Result<(), Error> {
+    /// `index` tells `group` from the other groups that are being gathered.
+    pub fn add(&mut self, index: usize, group: &mut Group, name: String, gemm: Gemm) -> Result<(), Error> {
         let (Group { products, rows, .. }, product) = (group, *gemm.product());
         let problem = match products.first() {
             None => {
@@ -135,9 +125,7 @@ impl Shapes {
             // Strides describe one row's operands: two rows that each share a B do not share the same one.
             Some(_) if product.strides != Operands::default() => products.len(),
             Some(first) if first.product().count(product.count) == product => 0,
-            Some(_) => {
-                *self.problems.entry((group_index, gemm.with(product.count(1))?)).or_insert(products.len())
-            }
+            Some(_) => *self.problems.entry((index, gemm.with(product.count(1))?)).or_insert(products.len()),
         };
         rows.push(ListedRow { name, problem, count: product.count });
         match products.get_mut(problem) {

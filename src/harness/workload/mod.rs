@@ -24,7 +24,7 @@ mod tests;
 pub mod text;
 
 pub use cells::transpose_letter;
-pub use choice::{SuiteArguments, UnsupportedGroups, Warn, abbreviated_list, groups, suites, suites_with};
+pub use choice::{SuiteArguments, UnsupportedGroups, abbreviated_list, groups, suites, suites_with};
 pub use filter::Filter;
 pub use group::{Group, ListedRow};
 pub use network::{NetworkSpec, Source};
@@ -32,3 +32,6 @@ pub use open::BUILT_IN;
 pub use origin::{Logger, Origin, is_as_logged};
 pub use rnn::cell_name;
 pub use suite::{Skipped, Suite};
+
+/// A callback that receives each warning as soon as it arises.
+pub type Warn<'a> = &'a mut dyn FnMut(String);

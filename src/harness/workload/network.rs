@@ -58,7 +58,7 @@ impl NetworkSpec {
             Self::Model { source, batch, dtype } => {
                 source.open().and_then(|model| model.graph(&model.at_batch(*batch)?, *dtype))
             }
-            Self::Logged(single) => single.graph(),
+            Self::Logged(seeded) => seeded.graph(),
             Self::Rnn(seeded) => seeded.graph(),
         }
     }

@@ -46,15 +46,9 @@ fn split_header(bytes: &[u8]) -> Result<(Header, &[u8]), String> {
         return Err("it holds records, or its header is damaged".into());
     };
     let sizes: Option<Vec<usize>> = shape.split_terminator(',').map(|size| size.parse().ok()).collect();
-    let fits = |sizes: &Vec<usize>| {
-        sizes
-            .iter()
-            .try_fold(8, |bytes: isize, &size| bytes.checked_mul(size.max(1).try_into().ok()?))
-            .is_some()
-    };
-    let sizes = sizes
-        .filter(fits)
-        .ok_or_else(|| format!("its shape ({}) is damaged", shape.replace(',', ", ").escape_debug()))?;
+    let times = |bytes: isize, &size: &usize| bytes.checked_mul(size.max(1).try_into().ok()?);
+    let damaged = || format!("its shape ({}) is damaged", shape.replace(',', ", ").escape_debug());
+    let sizes = sizes.filter(|sizes| sizes.iter().try_fold(8, times).is_some()).ok_or_else(damaged)?;
     Ok((Header { descr: descr.into(), is_column_major: order == "True", sizes }, data))
 }
 
@@ -67,11 +61,8 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
         ($type:ty, $widen:expr) => {{
             let decode = if descr.starts_with('>') { <$type>::from_be_bytes } else { <$type>::from_le_bytes };
             let elements = data.as_chunks().0.get(..count).ok_or("it is cut short or damaged")?;
-            Tensor::new(
-                &sizes,
-                elements.iter().map(|&bytes| decode(bytes)).map($widen),
-                !kind.starts_with('f'),
-            )
+            let values = elements.iter().map(|&bytes| decode(bytes)).map($widen);
+            Tensor::new(&sizes, values, !kind.starts_with('f'))
         }};
     }
     let tensor = match kind {
@@ -107,9 +98,11 @@ pub fn to_bytes(tensor: &Tensor, dtype: Dtype) -> Vec<u8> {
     let header = format!("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({shape}), }}", dtype.bytes());
     // The data starts on a multiple of 64 bytes, after ten bytes of preamble and a newline.
     let width = (10 + header.len() + 1).next_multiple_of(64) - 11;
-    let header = format!("{header:width$}\n");
-    [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &tensor.to_bytes(dtype)]
-        .concat()
+    file_bytes(&format!("{header:width$}\n"), &tensor.to_bytes(dtype))
+}
+
+fn file_bytes(header: &str, data: &[u8]) -> Vec<u8> {
+    [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
 pub fn is_npy_file(path: &Path) -> bool {
@@ -128,21 +121,15 @@ mod tests {
     }
 
     fn with_shape(shape: &str) -> Vec<u8> {
-        let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}\n");
-        [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
+        file_bytes(&format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}\n"), &[])
     }
 
     #[test]
     fn either_byte_order_and_either_layout_give_the_same_numbers() {
-        let file = |header: &str, data: &[u8]| {
-            [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), data].concat()
-        };
-        let by_rows = file(
-            "{'descr': '<i2', 'fortran_order': False, 'shape': (2, 2), }",
-            &[1, 0, 2, 0, 3, 0, 254, 255],
-        );
-        let by_columns =
-            file(r#"{"shape":(2,2),"descr":">i2","fortran_order":True}"#, &[0, 1, 0, 3, 0, 2, 255, 254]);
+        let header = "{'descr': '<i2', 'fortran_order': False, 'shape': (2, 2), }";
+        let by_rows = file_bytes(header, &[1, 0, 2, 0, 3, 0, 254, 255]);
+        let header = r#"{"shape":(2,2),"descr":">i2","fortran_order":True}"#;
+        let by_columns = file_bytes(header, &[0, 1, 0, 3, 0, 2, 255, 254]);
         for bytes in [&by_rows, &by_columns] {
             assert_eq!(read_bytes(bytes).unwrap().values(), [1.0, 2.0, 3.0, -2.0]);
         }

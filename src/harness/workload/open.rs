@@ -3,11 +3,8 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::group::Group;
-use super::network::{NetworkSpec, Source};
-use super::source;
-use super::suite::{Contents, Suite};
 use super::text::{MAX_FILE_BYTES, printable, read_file, without_gz};
+use super::{Group, NetworkSpec, Source, Suite, Warn, source};
 use crate::error::Error;
 use crate::net::{self, ImageLayout};
 use crate::problem::Dtype;
@@ -50,24 +47,19 @@ impl BuiltIn {
 impl Suite {
     /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the file's types,
     /// and a whole network gets a group for each of `batches`.
-    pub fn open(
-        name_or_path: &Path,
-        dtype: Option<Dtype>,
-        batches: &[u32],
-        warn: &mut dyn FnMut(String),
-    ) -> Result<Self, String> {
-        if let Some(built_in) = BUILT_IN.iter().find(|built_in| name_or_path.as_os_str() == built_in.name) {
+    pub fn open(path: &Path, dtype: Option<Dtype>, batches: &[u32], warn: Warn) -> Result<Self, String> {
+        if let Some(built_in) = BUILT_IN.iter().find(|built_in| path.as_os_str() == built_in.name) {
             return built_in.suite(dtype);
         }
-        let file = printable(&name_or_path.to_string_lossy());
-        let unpacked = if file == "-" { Path::new("stdin") } else { without_gz(name_or_path) };
+        let file = printable(&path.to_string_lossy());
+        let unpacked = if file == "-" { Path::new("stdin") } else { without_gz(path) };
         let name = printable(&unpacked.file_stem().unwrap_or_default().to_string_lossy());
-        let (source, extension) = (Source::named(name_or_path), unpacked.extension().unwrap_or_default());
+        let (source, extension) = (Source::named(path), unpacked.extension().unwrap_or_default());
         if matches!(source, Source::BuiltIn(_)) || extension.eq_ignore_ascii_case("onnx") {
             let groups = model_groups(&source, batches, dtype).map_err(|error| format!("{file}: {error}"))?;
-            return Ok(Self::new(name.trim().into(), groups));
+            return Ok(Self { name: name.trim().into(), groups, ..Self::default() });
         }
-        let bytes = read_file(name_or_path, MAX_FILE_BYTES)
+        let bytes = read_file(path, MAX_FILE_BYTES)
             .map_err(|error| format!("{file}: {error}{}", advice_for(error.kind())))?;
         Self::read(name.trim(), &file, &bytes, dtype, warn)
     }
@@ -78,11 +70,13 @@ impl Suite {
         file: &str,
         bytes: &[u8],
         dtype: Option<Dtype>,
-        warn: &mut dyn FnMut(String),
+        warn: Warn,
     ) -> Result<Self, String> {
-        let Contents { groups, skipped, convolutions, rnns } = source::parse(file, bytes, dtype, warn)?;
-        let (groups, rnns) = if groups.is_empty() { (rnns, groups) } else { (groups, rnns) };
-        Ok(Self { skipped, convolutions, rnns, ..Self::new(name.into(), groups) })
+        let mut suite = Self { name: name.into(), ..source::parse(file, bytes, dtype, warn)? };
+        if suite.groups.is_empty() {
+            suite.groups = std::mem::take(&mut suite.rnns);
+        }
+        Ok(suite)
     }
 }
 
@@ -96,9 +90,8 @@ fn model_groups(source: &Source, batches: &[u32], dtype: Option<Dtype>) -> Resul
         let rows = program.products().flatten().map(|(name, product, _)| (name, product));
         let group = Group::listing(format!("b{batch}"), rows, program.dtype)?;
         if group.products.is_empty() {
-            return Err(Error::Invalid(
-                "it has no convolution or dense layer to measure; `wavefill infer` runs it".into(),
-            ));
+            let why = "it has no convolution or dense layer to measure; `wavefill infer` runs it";
+            return Err(Error::Invalid(why.into()));
         }
         Ok(Group { network: Some(NetworkSpec::Model { source: source.clone(), batch, dtype }), ..group })
     };
@@ -111,9 +104,8 @@ fn advice_for(kind: ErrorKind) -> String {
         ErrorKind::FileTooLarge => "; split it, or keep only its lines of calls".into(),
         ErrorKind::InvalidData => String::new(),
         _ => {
-            let names = [&BUILT_IN.map(|suite| suite.name)[..], &net::BUILT_IN.map(|(name, ..)| name)]
-                .concat()
-                .join(", ");
+            let names = [&BUILT_IN.map(|suite| suite.name)[..], &net::BUILT_IN.map(|(name, ..)| name)];
+            let names = names.concat().join(", ");
             format!(". A suite is a CSV file, a log, a model whose name ends in .onnx, or one of {names}")
         }
     }

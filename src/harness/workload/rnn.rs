@@ -3,69 +3,31 @@
 use std::fmt::Write;
 
 use super::cells::{Words, named_type, one_of, to_cell, word_for};
-use super::group::Group;
 use super::grouping::Names;
-use super::network::NetworkSpec;
 use super::suite_csv::{at_least_one, label, text};
-use super::table::{Header, Layout, Line, whole_number};
+use super::table::{Header, Layout, Line, columns, whole_number};
 use super::text::Lines;
+use super::{Group, NetworkSpec, Warn};
 use crate::error::Error;
 use crate::net::SeededRnn;
 use crate::plan::require_network_type;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
 
-#[derive(Clone, Copy)]
-enum Column {
-    Name,
-    Cell,
-    Hidden,
-    Batch,
-    Steps,
-    Input,
-    Layers,
-    Bidirectional,
-    Bias,
-    Lengths,
-    Calls,
-    Dtype,
-    Dropped,
-    Group,
-    Set,
-}
-
-impl From<Column> for usize {
-    fn from(column: Column) -> Self {
-        column as Self
-    }
-}
-
-macro_rules! layout {
-    ($steps:literal) => {
-        Layout {
-            columns: &[
-                "name",
-                "cell",
-                "hidden",
-                "batch",
-                $steps,
-                "input",
-                "layers",
-                "bidirectional",
-                "bias",
-                "lengths",
-                "calls",
-                "dtype",
-                "dropped",
-                "group",
-                "set",
-            ],
-            required: Column::Cell as usize..Column::Input as usize,
-        }
-    };
+// `to_csv` writes the columns up to `dropped`, in this order.
+columns! {
+    Name "name", Cell "cell", Hidden "hidden", Batch "batch", Steps "steps", Input "input", Layers "layers",
+    Bidirectional "bidirectional", Bias "bias", Lengths "lengths", Calls "calls", Dtype "dtype",
+    Dropped "dropped", Group "group", Set "set"
 }
 
 /// DeepBench calls the steps `timesteps`.
-pub const LAYOUTS: [Layout; 2] = [layout!("steps"), layout!("timesteps")];
+const DEEPBENCH_COLUMNS: [&str; COLUMNS.len()] = {
+    let mut columns = COLUMNS;
+    columns[Column::Steps as usize] = "timesteps";
+    columns
+};
+const LAYOUT: Layout = Layout { columns: &COLUMNS, required: Column::Cell as usize..Column::Input as usize };
+pub const LAYOUTS: [Layout; 2] = [LAYOUT, Layout { columns: &DEEPBENCH_COLUMNS, ..LAYOUT }];
 
 /// DeepBench's `vanilla` cell uses ReLU.
 pub const CELLS: &Words<Cell> = &[
@@ -87,12 +49,7 @@ const BOOLEANS: &Words<bool> = &[
     ("0.0", false),
 ];
 
-pub fn parse(
-    header: &Header,
-    lines: Lines,
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Vec<Group>, String> {
+pub fn parse(header: &Header, lines: Lines, dtype: Option<Dtype>, warn: Warn) -> Result<Vec<Group>, String> {
     let (mut groups, mut names) = (header.rows(lines, warn, |line| row(line, dtype))?, Names::default());
     groups.iter_mut().for_each(|group| group.name = names.unused(group.name.clone()));
     Ok(groups)
@@ -139,17 +96,12 @@ impl Group {
     /// The group is named by the RNN's shape, as in `lstm.h256.b10.t100.i80.l3.bi.ragged`.
     pub(super) fn of_rnn(seeded: SeededRnn, dtype: Dtype) -> Result<Self, Error> {
         let seeded = require_network_type(dtype).and_then(|()| seeded.checked(dtype))?;
-        let SeededRnn {
-            rnn: Rnn { cell, input, hidden, layers, is_bidirectional, .. }, steps, batch, ..
-        } = seeded;
-        let mut name = format!("{}.h{hidden}.b{batch}.t{steps}", cell_name(cell));
+        let Rnn { cell, input, hidden, layers, is_bidirectional, .. } = seeded.rnn;
+        let mut name = format!("{}.h{hidden}.b{}.t{}", cell_name(cell), seeded.batch, seeded.steps);
         name.extend((input != hidden).then(|| format!(".i{input}")));
         name.extend((layers > 1).then(|| format!(".l{layers}")));
-        name.extend(
-            [is_bidirectional.then_some(".bi"), (!seeded.lengths.is_empty()).then_some(".ragged")]
-                .into_iter()
-                .flatten(),
-        );
+        name.extend(is_bidirectional.then_some(".bi"));
+        name.extend((!seeded.lengths.is_empty()).then_some(".ragged"));
         let group = Self::listing(name, seeded.products(), dtype)?;
         Ok(Self { network: Some(NetworkSpec::Rnn(seeded)), ..group })
     }
@@ -160,17 +112,14 @@ pub fn cell_name(cell: Cell) -> &'static str {
 }
 
 pub fn to_csv(groups: &[Group]) -> String {
-    let mut csv = LAYOUTS[0].columns[..=Column::Dropped as usize].join(",") + "\n";
+    let mut csv = COLUMNS[..=Column::Dropped as usize].join(",") + "\n";
     for group in groups {
         let Some(SeededRnn { rnn, has_bias, steps, batch, lengths }) = group.rnn() else { continue };
         let Rnn { input, hidden, layers, is_bidirectional, .. } = rnn;
-        let (name, kind) = (to_cell(&group.name), cell_name(rnn.cell));
+        let (name, kind, dropped) = (to_cell(&group.name), cell_name(rnn.cell), to_cell(&group.dropped));
         let lengths = Vec::from_iter(lengths.iter().map(i32::to_string)).join(" ");
-        _ = write!(
-            csv,
-            "{name},{kind},{hidden},{batch},{steps},{input},{layers},{is_bidirectional},{has_bias},"
-        );
-        _ = writeln!(csv, "{lengths},{},{},{}", group.calls, group.dtype(), to_cell(&group.dropped));
+        _ = write!(csv, "{name},{kind},{hidden},{batch},{steps},{input},{layers},{is_bidirectional},");
+        _ = writeln!(csv, "{has_bias},{lengths},{},{},{dropped}", group.calls, group.dtype());
     }
     csv
 }

@@ -1,10 +1,9 @@
 //! Detects a file's format, and calls its reader.
 
 use super::log::{self, deepbench};
-use super::suite::Contents;
 use super::table::{Header, HeaderSearch, Layout, whole_number};
 use super::text::{Lines, decode, is_comment};
-use super::{rnn, suite_csv};
+use super::{Suite, Warn, rnn, suite_csv};
 use crate::problem::{Dtype, Gemm};
 
 /// DeepBench's GEMMs have m, n and k too, so they come before the suite.
@@ -43,12 +42,7 @@ impl NearMisses {
 
 /// The first header or complete logged call decides the format. One incomplete call does not, since a table's
 /// title may name a command.
-pub fn parse(
-    file: &str,
-    bytes: &[u8],
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Contents, String> {
+pub fn parse(file: &str, bytes: &[u8], dtype: Option<Dtype>, warn: Warn) -> Result<Suite, String> {
     let text = decode(bytes);
     let (mut lines, mut search, mut misses) =
         (Lines::new(&text), HeaderSearch::new(file), NearMisses::default());
@@ -106,16 +100,11 @@ pub fn parse(
     }
 }
 
-fn parse_table(
-    header: &Header,
-    lines: Lines,
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Contents, String> {
+fn parse_table(header: &Header, lines: Lines, dtype: Option<Dtype>, warn: Warn) -> Result<Suite, String> {
     let groups = match header.layout {
         layout if *layout == suite_csv::SUITE => suite_csv::parse(header, lines, dtype, warn)?,
         layout if rnn::LAYOUTS.contains(layout) => rnn::parse(header, lines, dtype, warn)?,
         _ => return deepbench::parse(header, lines, dtype, warn),
     };
-    Ok(Contents { groups, ..Contents::default() })
+    Ok(Suite { groups, ..Suite::default() })
 }

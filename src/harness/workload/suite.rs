@@ -4,11 +4,12 @@ use std::mem::take;
 
 use serde::{Deserialize, Serialize};
 
-use super::group::Group;
+use super::Group;
+use super::group::total_calls;
 use crate::net::ImageLayout;
 use crate::problem::Product;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Suite {
     pub name: String,
     pub groups: Vec<Group>,
@@ -30,20 +31,7 @@ pub struct Skipped {
     pub calls: u64,
 }
 
-/// What a reader finds in a file. The fields are those of `Suite`.
-#[derive(Default)]
-pub struct Contents {
-    pub groups: Vec<Group>,
-    pub skipped: Vec<Skipped>,
-    pub convolutions: Vec<Group>,
-    pub rnns: Vec<Group>,
-}
-
 impl Suite {
-    pub(super) fn new(name: String, groups: Vec<Group>) -> Self {
-        Self { name, groups, has_images: false, convolutions: vec![], rnns: vec![], skipped: vec![] }
-    }
-
     pub fn is_log(&self) -> bool {
         self.groups.iter().any(|group| group.origin.is_some())
     }
@@ -101,8 +89,7 @@ impl Suite {
     /// Moves a log's true convolutions and its RNNs into separate suites. Each suite lists the calls that are in the
     /// others as skipped, so that its coverage is a share of the whole log.
     pub fn take_derived_suites(&mut self) -> Vec<Self> {
-        let calls = |groups: &[Group]| groups.iter().map(|group| group.calls).fold(0, u64::saturating_add);
-        let (gemm_calls, rnn_calls) = (calls(&self.groups), calls(&self.rnns));
+        let (gemm_calls, rnn_calls) = (total_calls(&self.groups), total_calls(&self.rnns));
         let skipped_with = |in_gemms: u64, in_rnns: u64| {
             let others = [(in_gemms, ""), (in_rnns, "-rnn")].into_iter().filter(|&(calls, _)| calls > 0);
             let elsewhere = others.map(|(calls, suffix)| Skipped {
@@ -112,20 +99,19 @@ impl Suite {
             });
             Vec::from_iter(self.skipped.iter().cloned().chain(elsewhere))
         };
-        let convolutions = (
-            "conv",
-            skipped_with(gemm_calls - calls(&self.convolutions), rnn_calls),
-            take(&mut self.convolutions),
-        );
-        let rnns = ("rnn", skipped_with(gemm_calls, 0), take(&mut self.rnns));
+        let other_gemm_calls = gemm_calls - total_calls(&self.convolutions);
+        let derived = [
+            ("conv", skipped_with(other_gemm_calls, rnn_calls), take(&mut self.convolutions)),
+            ("rnn", skipped_with(gemm_calls, 0), take(&mut self.rnns)),
+        ];
         self.skipped = skipped_with(0, rnn_calls);
-        let others = [convolutions, rnns].into_iter().filter(|(.., groups)| !groups.is_empty());
-        others
-            .map(|(suffix, skipped, groups)| Self {
-                skipped,
-                ..Self::new(format!("{}-{suffix}", self.name), groups)
-            })
-            .collect()
+        let suite = |(suffix, skipped, groups)| Self {
+            name: format!("{}-{suffix}", self.name),
+            groups,
+            skipped,
+            ..Self::default()
+        };
+        derived.into_iter().map(suite).filter(|suite| !suite.groups.is_empty()).collect()
     }
 
     /// A suite never mixes RNNs with other groups.

@@ -3,25 +3,15 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::cells::{
-    ACTIVATIONS, BIASES, MAX_LEADING_DIM, MAX_STRIDE, from_text, is_transposed, named_type, one_of, scalar,
+    ACTIVATIONS, BIASES, MAX_LEADING_DIM, MAX_STRIDE, from_cell, is_transposed, named_type, one_of, scalar,
     solution_index,
 };
-use super::group::Group;
 use super::grouping::{Row, gather};
-use super::origin::{LOGGERS, Origin};
-use super::table::{Header, Layout, Line};
+use super::origin::LOGGERS;
+use super::table::{Header, Layout, Line, columns};
 use super::text::{Lines, printable};
+use super::{Group, Origin, Warn};
 use crate::problem::{Dtype, Gemm, Operands, Product};
-
-macro_rules! columns {
-    ($($column:ident $name:literal),*) => {
-        #[derive(Clone, Copy)]
-        enum Column { $($column),* }
-
-        pub const SUITE: Layout =
-            Layout { columns: &[$($name),*], required: Column::M as usize..Column::K as usize + 1 };
-    };
-}
 
 // `Suite::to_csv` writes the columns in this order.
 columns! {
@@ -32,23 +22,14 @@ columns! {
     Dropped "dropped"
 }
 
-impl From<Column> for usize {
-    fn from(column: Column) -> Self {
-        column as Self
-    }
-}
+pub const SUITE: Layout = Layout { columns: &COLUMNS, required: Column::M as usize..Column::Count as usize };
 
-pub fn parse(
-    header: &Header,
-    lines: Lines,
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Vec<Group>, String> {
+pub fn parse(header: &Header, lines: Lines, dtype: Option<Dtype>, warn: Warn) -> Result<Vec<Group>, String> {
     gather(header.file, header.rows(lines, warn, |line| row(line, dtype))?, warn)
 }
 
 pub fn text(line: &Line, column: impl Into<usize>) -> Option<String> {
-    let text = printable(from_text(line.cell(column)?).trim());
+    let text = printable(from_cell(line.cell(column)?).trim());
     Some(if text.is_ascii() { text } else { text.nfc().collect() })
 }
 
@@ -99,11 +80,8 @@ fn origin(line: &Line) -> Result<Option<Origin>, String> {
 
 fn types(line: &Line, overriding: Option<Dtype>) -> Result<Operands<Dtype>, String> {
     let type_in = |column| line.value(column, named_type);
-    let (a, b, c) =
-        match (overriding, type_in(Column::Dtype)?, type_in(Column::DtypeB)?, type_in(Column::OutDtype)?) {
-            (Some(dtype), ..) => (dtype, None, None),
-            (None, a, b, c) => (a.unwrap_or_default(), b, c),
-        };
+    let [a, b, c] = [type_in(Column::Dtype)?, type_in(Column::DtypeB)?, type_in(Column::OutDtype)?];
+    let (a, b, c) = overriding.map_or((a.unwrap_or_default(), b, c), |dtype| (dtype, None, None));
     Ok(Operands { a, b: b.unwrap_or(a), c: c.unwrap_or(a.default_output()) })
 }
 
@@ -146,20 +124,14 @@ fn first_error(line: &Line, packed: Product, full: Product, types: Operands<Dtyp
         (Column::Activation, |partial, full| partial.activation = full.activation),
     ];
     let check = |column, gemm: crate::error::Result<Gemm>| gemm.err().map(|error| line.error(column, error));
-    let mut partial = packed;
+    let (mut partial, input_types) = (packed, Operands { c: types.a.default_output(), ..types });
+    let add_cell = |(column, set): (_, Setter)| {
+        set(&mut partial, &full);
+        check(column, Gemm::with_dtypes(partial, types))
+    };
     check(Column::M, Gemm::of(packed, Dtype::F32))
         .or_else(|| check(Column::Dtype, Gemm::of(packed, types.a)))
-        .or_else(|| {
-            check(
-                Column::DtypeB,
-                Gemm::with_dtypes(packed, Operands { c: types.a.default_output(), ..types }),
-            )
-        })
+        .or_else(|| check(Column::DtypeB, Gemm::with_dtypes(packed, input_types)))
         .or_else(|| check(Column::OutDtype, Gemm::with_dtypes(packed, types)))
-        .or_else(|| {
-            setters.into_iter().find_map(|(column, set)| {
-                set(&mut partial, &full);
-                check(column, Gemm::with_dtypes(partial, types))
-            })
-        })
+        .or_else(|| setters.into_iter().find_map(add_cell))
 }

@@ -22,16 +22,13 @@ pub fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
             .map(|(size, file)| (Box::new(file) as _, size))?,
     };
     let mut source = BufReader::new(source);
-    match source.fill_buf()?.starts_with(&GZIP_MAGIC) {
-        true => read_within(MultiGzDecoder::new(source), 0, limit).map_err(|error| match error.kind() {
-            ErrorKind::FileTooLarge | ErrorKind::OutOfMemory => error,
-            _ => io::Error::new(
-                ErrorKind::InvalidData,
-                format!("it is gzip, but cut short or damaged: {error}"),
-            ),
-        }),
-        false => read_within(source, size, limit),
+    if !source.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        return read_within(source, size, limit);
     }
+    read_within(MultiGzDecoder::new(source), 0, limit).map_err(|error| match error.kind() {
+        ErrorKind::FileTooLarge | ErrorKind::OutOfMemory => error,
+        _ => io::Error::new(ErrorKind::InvalidData, format!("it is gzip, but cut short or damaged: {error}")),
+    })
 }
 
 /// `size` is the expected number of bytes, or 0 if that is unknown, as for a pipe.

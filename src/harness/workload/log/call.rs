@@ -11,6 +11,7 @@ const MAY_BE_CUT: &str = "the line may be cut short; if it is whole, end it with
 pub const NO_TYPE: &str = "the table does not say its type; give that with --dtype";
 
 /// One call as its line describes it.
+#[derive(Default)]
 pub struct Call {
     /// Row-major or column-major, as logged.
     pub products: Vec<Product>,
@@ -26,9 +27,10 @@ pub struct Call {
 }
 
 /// What a line's last fields say about whether it is complete.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Ending {
     /// It has every field that its logger always writes.
+    #[default]
     Complete,
     /// It is complete, and from a logger that writes more fields than older versions did.
     CompleteAndNew,
@@ -70,15 +72,7 @@ pub struct Parsed {
 
 impl Call {
     pub fn new(products: Vec<Product>, types: Operands<Dtype>) -> Self {
-        Self {
-            products,
-            types,
-            solution: None,
-            dropped: vec![],
-            ending: Ending::Complete,
-            convolution: None,
-            rnn: None,
-        }
+        Self { products, types, ..Self::default() }
     }
 }
 

@@ -20,11 +20,8 @@ pub struct Runnable {
     pub rnn: Option<Box<SeededRnn>>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-pub enum Outcome {
-    Call(Runnable),
-    LeftOut(String),
-}
+/// A call to run, or the reason that it is left out.
+pub type Outcome = Result<Runnable, String>;
 
 /// All the lines of one log layer that have the same outcome.
 pub struct Counted {
@@ -47,15 +44,11 @@ pub struct LineNumbers {
 type Signature = Option<Vec<([u64; 4], [bool; 2], [Dtype; 2])>>;
 
 fn signature(counted: &Counted) -> Signature {
-    let Outcome::Call(call) = &counted.outcome else { return None };
     let of_gemm = |gemm: &Gemm| {
-        (
-            gemm.sizes(),
-            [gemm.product().trans_a, gemm.product().trans_b],
-            [gemm.stored_dtypes().a, gemm.stored_dtypes().c],
-        )
+        let (product, types) = (gemm.product(), gemm.stored_dtypes());
+        (gemm.sizes(), [product.trans_a, product.trans_b], [types.a, types.c])
     };
-    Some(call.gemms.iter().map(of_gemm).collect())
+    Some(counted.outcome.as_ref().ok()?.gemms.iter().map(of_gemm).collect())
 }
 
 /// For each call, keeps the layer that has it most often.

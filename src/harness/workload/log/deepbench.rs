@@ -5,12 +5,11 @@ use std::array;
 use super::call::{Call, LogLayer, Parsed, usual_types};
 use super::convolution::Convolution;
 use super::tally::Tally;
-use crate::harness::workload::Logger;
 use crate::harness::workload::cells::{is_transposed, one_of};
 use crate::harness::workload::grouping::is_totals_label;
-use crate::harness::workload::suite::Contents;
 use crate::harness::workload::table::{Header, Layout, Line, MAX_ROWS};
 use crate::harness::workload::text::Lines;
+use crate::harness::workload::{Logger, Suite, Warn};
 use crate::problem::{ConvAxis, Dtype, Gemm, Product};
 
 pub const GEMMS: Layout = Layout { columns: &["m", "n", "k", "a_t", "b_t", "set"], required: 0..5 };
@@ -21,12 +20,7 @@ pub const CONVOLUTIONS: Layout = Layout {
     required: 0..7,
 };
 
-pub fn parse(
-    header: &Header,
-    lines: Lines,
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Contents, String> {
+pub fn parse(header: &Header, lines: Lines, dtype: Option<Dtype>, warn: Warn) -> Result<Suite, String> {
     let read = if *header.layout == GEMMS { gemm } else { convolution };
     let mut tally = Tally::new(header.file, dtype, MAX_ROWS);
     let set = header.layout.columns.len() - 1;

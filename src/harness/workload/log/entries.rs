@@ -32,11 +32,10 @@ impl Entry<'_> {
     pub fn read(&self) -> Parsed {
         let text = &*self.text;
         match self.format {
-            _ if text.len() > MAX_LINE_BYTES => Parsed::new(
-                None,
-                LogLayer::List,
-                Err(format!("the line is over the limit of {MAX_LINE_BYTES} bytes")),
-            ),
+            _ if text.len() > MAX_LINE_BYTES => {
+                let why = format!("the line is over the limit of {MAX_LINE_BYTES} bytes");
+                Parsed::new(None, LogLayer::List, Err(why))
+            }
             Format::Command(command) => {
                 let fields = match command_in(&text[1..]) {
                     Some(_) => Err(RUN_TOGETHER.into()),

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::call::CUT;
-use crate::harness::workload::cells::solution_index;
 use crate::harness::workload::table::whole_number;
 use crate::problem::Gemm;
 
@@ -50,15 +49,7 @@ impl<'t> Fields<'t> {
 
     /// A field's value. If it is repeated, the last one counts.
     pub fn text(&self, names: &Spellings) -> Option<&str> {
-        for (key, value) in self.pairs.iter().rev() {
-            let key: &str = key;
-            for &name in names {
-                if key == name {
-                    return Some(value);
-                }
-            }
-        }
-        None
+        self.pairs.iter().rev().find(|(key, _)| names.contains(&&**key)).map(|(_, value)| &**value)
     }
 
     pub fn has(&self, names: &Spellings) -> bool {
@@ -112,10 +103,6 @@ impl<'t> Fields<'t> {
         self.pairs.push((key.into(), value.into()));
     }
 
-    pub fn index(&self, names: &Spellings) -> Result<Option<i32>, String> {
-        self.value(names, solution_index)
-    }
-
     pub fn repeats(&self, names: &Spellings) -> usize {
         self.pairs.iter().filter(|(key, _)| names.contains(&&**key)).count()
     }
@@ -128,10 +115,9 @@ impl<'t> Fields<'t> {
         let mut lists = Vec::from_iter(by_key);
         lists.sort_unstable();
         (0..count).map(move |problem| {
-            let pairs = lists
-                .iter()
-                .map(|(key, values)| ((*key).into(), values[problem.min(values.len() - 1)].into()));
-            Fields { pairs: pairs.collect() }
+            let mut fields = Fields::default();
+            lists.iter().for_each(|(key, values)| fields.push(*key, values[problem.min(values.len() - 1)]));
+            fields
         })
     }
 }

@@ -18,9 +18,8 @@ impl Flags {
     /// The names are separated by spaces and have no dashes. In `logged`, `?` marks a flag that is not always
     /// written.
     pub fn new(logged: &'static str, natural_ends: &'static [&'static str], others: &'static str) -> Self {
-        let logged = Vec::from_iter(
-            logged.split_whitespace().map(|name| (name.trim_end_matches('?'), !name.ends_with('?'))),
-        );
+        let parse = |name: &'static str| (name.trim_end_matches('?'), !name.ends_with('?'));
+        let logged = Vec::from_iter(logged.split_whitespace().map(parse));
         let known = logged.iter().map(|&(name, _)| name).chain(others.split_whitespace()).collect();
         Self { known, logged, natural_ends }
     }
@@ -68,11 +67,10 @@ impl Flags {
             given.filter(|&key| always().any(|name| name == key) && seen.insert(key)).zip(always());
         let starts_as_logged =
             given.all(|(key, name)| key == name) && self.logged.iter().any(|(name, _)| name == last);
+        let ends_naturally = self.natural_ends.contains(&&**last) && !value.is_empty();
         match starts_as_logged {
             false => Ok((Ending::HandTyped, vec![])),
-            true if self.natural_ends.contains(&&**last) && !value.is_empty() => {
-                Ok((Ending::Ambiguous, vec![]))
-            }
+            true if ends_naturally => Ok((Ending::Ambiguous, vec![])),
             true => Err(CUT.into()),
         }
     }

@@ -28,30 +28,24 @@ pub use tables::has_table_header;
 use tally::Tally;
 use truncation::{Cuts, Evidence};
 
-use super::suite::Contents;
 use super::table::MAX_ROWS;
 use super::text::Lines;
+use super::{Suite, Warn};
 use crate::problem::Dtype;
 
 /// This many distinct lines are parsed only once. A program's log has far fewer.
 const MAX_CACHED_LINES: usize = 1 << 16;
+
 /// None if no call starts on this line, and otherwise whether the call is surely complete.
 pub fn call_at<'t>(line: &'t str, mut below: Lines<'t>) -> Option<bool> {
     let entry = entry_at(line, &mut below)?;
     let is_complete = |ending| !matches!(ending, Ending::HandTyped | Ending::Ambiguous);
-    Some(
-        matches!(entry.format, Format::Unsupported { .. })
-            || entry.read().call.is_ok_and(|call| is_complete(call.ending)),
-    )
+    let is_unsupported = matches!(entry.format, Format::Unsupported { .. });
+    Some(is_unsupported || entry.read().call.is_ok_and(|call| is_complete(call.ending)))
 }
 
 /// Reads the log once, and again if the first pass shows that lines were cut.
-pub fn parse(
-    file: &str,
-    lines: Lines,
-    dtype: Option<Dtype>,
-    warn: &mut dyn FnMut(String),
-) -> Result<Contents, String> {
+pub fn parse(file: &str, lines: Lines, dtype: Option<Dtype>, warn: Warn) -> Result<Suite, String> {
     let (mut tally, evidence) = count(file, lines.clone(), dtype, Cuts::default())?;
     let cuts = evidence.cuts();
     if evidence.ambiguous > 0 && cuts == Cuts::default() {

@@ -8,7 +8,7 @@ use super::entries::program_output;
 use super::fields::Fields;
 use super::format::{Format, Table};
 use super::formats::FORMATS;
-use crate::harness::workload::table::{Header, HeaderSearch, Splitter, names};
+use crate::harness::workload::table::{Header, HeaderSearch, Splitter, names_any};
 use crate::harness::workload::text::Lines;
 use crate::problem::Dtype;
 
@@ -29,7 +29,7 @@ fn header_in<'f>(
             _ => None,
         });
         let table = matched?;
-        (!SUITE_COLUMNS.iter().any(|column| names(cells, column))).then_some(&table.layout)
+        (!names_any(cells, &SUITE_COLUMNS)).then_some(&table.layout)
     });
     header.zip(matched)
 }
@@ -78,18 +78,15 @@ impl<'f> Tables<'f> {
         let cells = with_lists_joined(&header.line(splitter, number, text).cells);
         let mut fields = Fields::default();
         for (column, position) in header.known_columns() {
-            fields.pairs.extend(
-                cells.get(position).filter(|cell| !cell.is_empty()).map(|cell| (column.into(), cell.into())),
-            );
+            if let Some(cell) = cells.get(position).filter(|cell| !cell.is_empty()) {
+                fields.push(column, cell);
+            }
         }
         if !(table.is_row)(&fields, &cells) {
             return Ok(None);
         }
-        let sizes = Vec::from_iter(
-            header.layout.columns[..3].iter().map(|&size| fields.text(&[size]).map(String::from)),
-        );
-        let width = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let call = match cells.get(width..) {
+        let sizes = [0, 1, 2].map(|index| fields.text(&[header.layout.columns[index]]).map(String::from));
+        let call = match cells.get(header.width()..) {
             None => Err(CUT.into()),
             Some(extra) if extra.iter().any(|cell| !cell.is_empty()) => {
                 Err("the row has more cells than its header".into())

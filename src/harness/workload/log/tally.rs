@@ -8,12 +8,12 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::call::{Call, LogLayer, Parsed, usual_types};
 use super::counted::{Counted, LINES_SHOWN, LineNumbers, Outcome, Runnable, drop_repeats};
-use crate::harness::workload::cells::{ACTIVATIONS, scalar, transpose_letter, word_for};
+use crate::harness::workload::cells::{ACTIVATIONS, scalar, word_for};
 use crate::harness::workload::grouping::{Names, Shapes};
-use crate::harness::workload::suite::Contents;
 use crate::harness::workload::text::printable;
-use crate::harness::workload::{Group, Logger, NetworkSpec, Origin, Skipped, is_as_logged};
-
+use crate::harness::workload::{
+    Group, Logger, NetworkSpec, Origin, Skipped, Suite, Warn, is_as_logged, transpose_letter,
+};
 use crate::plan::require_network_type;
 use crate::problem::{Dtype, Gemm};
 
@@ -54,31 +54,28 @@ impl<'a> Tally<'a> {
         {
             calls += more;
         }
-        let mut index_of = |outcome: Result<Runnable, String>| {
-            let mut key =
-                (outcome.map_or_else(|why| Outcome::LeftOut(shortened(&why)), Outcome::Call), library, layer);
+        let mut index_of = |outcome: Outcome| {
+            let mut key = (outcome.map_err(|why| shortened(&why)), library, layer);
             let is_known = self.indices.contains_key(&key);
             match &mut key {
                 _ if is_known => {}
-                (Outcome::Call(call), ..) => self.rows += call.gemms.len(),
-                (Outcome::LeftOut(why), ..) if self.reasons >= MAX_REASONS => *why = "other reasons".into(),
+                (Ok(call), ..) => self.rows += call.gemms.len(),
+                (Err(why), ..) if self.reasons >= MAX_REASONS => *why = "other reasons".into(),
                 _ => self.reasons += 1,
             }
             let index = *self.indices.entry(key).or_insert(self.counts.len());
             self.counts.resize(self.counts.len().max(index + 1), Default::default());
             index
         };
-        let slots = [
-            Some((index_of(outcome), calls)),
-            backward.map(|(calls, why)| (index_of(Err(why.into())), calls)),
-        ];
-        match self.rows > self.max_rows {
-            true => Err(format!(
-                "{}:{number}: it is over the limit of {} distinct products; split it",
-                self.file, self.max_rows
-            )),
-            false => Ok(slots),
+        let forward = Some((index_of(outcome), calls));
+        let backward = backward.map(|(calls, why)| (index_of(Err(why.into())), calls));
+        let Self { file, max_rows, .. } = *self;
+        if self.rows > max_rows {
+            return Err(format!(
+                "{file}:{number}: it is over the limit of {max_rows} distinct products; split it"
+            ));
         }
+        Ok([forward, backward])
     }
 
     fn runnable(&self, call: Call) -> Result<Runnable, String> {
@@ -100,18 +97,11 @@ impl<'a> Tally<'a> {
             let group = Group::of_rnn(seeded, types.a).map_err(|error| error.to_string())?;
             (rnn, gemms) = (group.rnn().cloned().map(Box::new), group.products);
         }
-        let dropped =
-            Vec::from_iter(call.dropped.iter().map(|what| shortened(&what.escape_default().to_string())))
-                .join("; ");
+        let dropped = call.dropped.iter().map(|what| shortened(&what.escape_default().to_string()));
+        let dropped = Vec::from_iter(dropped).join("; ").trim().into();
         // A solution index holds only for the type that was logged.
         let solution = call.solution.filter(|_| types == call.types);
-        Ok(Runnable {
-            gemms,
-            solution,
-            dropped: dropped.trim().into(),
-            convolution: call.convolution.map(Box::new),
-            rnn,
-        })
+        Ok(Runnable { gemms, solution, dropped, convolution: call.convolution.map(Box::new), rnn })
     }
 
     pub fn count(&mut self, number: usize, slots: Slots) {
@@ -125,16 +115,14 @@ impl<'a> Tally<'a> {
     }
 
     /// Returns the groups in the order of their first lines, and the reasons with the commonest first.
-    pub fn finish(self, warn: &mut dyn FnMut(String)) -> Result<Contents, String> {
+    pub fn finish(self, warn: Warn) -> Result<Suite, String> {
         let counted = |((outcome, library, layer), index): (_, usize)| {
             let (calls, lines) = self.counts[index];
             Counted { outcome, library, layer, calls, lines }
         };
         let (file, mut all) = (self.file, Vec::from_iter(self.indices.into_iter().map(counted)));
         drop(self.counts);
-        all.sort_unstable_by_key(|counted| {
-            (counted.lines.first[0], matches!(counted.outcome, Outcome::LeftOut(_)))
-        });
+        all.sort_unstable_by_key(|counted| (counted.lines.first[0], counted.outcome.is_err()));
         drop_repeats(&mut all);
         let all_calls = all.iter().map(|counted| counted.calls).fold(0, u64::saturating_add);
 
@@ -142,8 +130,8 @@ impl<'a> Tally<'a> {
         let (mut reasons, mut incomplete) = (Vec::<(Skipped, Vec<usize>)>::new(), 0u64);
         for Counted { outcome, library, calls, lines, .. } in all {
             let Runnable { gemms, solution, dropped, convolution, rnn } = match outcome {
-                Outcome::Call(call) => call,
-                Outcome::LeftOut(reason) => {
+                Ok(call) => call,
+                Err(reason) => {
                     leave_out(&mut reasons, reason, calls, lines);
                     continue;
                 }
@@ -155,31 +143,23 @@ impl<'a> Tally<'a> {
             let in_file = |error| format!("{file}: {error}");
             if let Some(seeded) = rnn {
                 let group = Group::of_rnn(*seeded.clone(), dtype).map_err(in_file)?;
-                rnns.add(
-                    (seeded, dtype),
-                    &dropped,
-                    calls,
-                    Group { name: typed(group.name.clone(), dtype), ..group },
-                );
+                let name = typed(group.name.clone(), dtype);
+                rnns.add((seeded, dtype), &dropped, calls, Group { name, ..group });
                 continue;
             }
-            if let Some(single) =
+            if let Some(seeded) =
                 convolution.filter(|_| require_network_type(dtype.stored()).is_ok() && gemms[0].flop() > 0.0)
             {
                 // Networks have no tf32.
-                let lacks_tf32 = (dtype == Dtype::Tf32).then_some("tf32");
-                let dropped = Vec::from_iter(
-                    Some(&dropped[..]).filter(|text| !text.is_empty()).into_iter().chain(lacks_tf32),
-                )
-                .join("; ");
+                let dropped = match dtype {
+                    Dtype::Tf32 if dropped.is_empty() => "tf32".into(),
+                    Dtype::Tf32 => format!("{dropped}; tf32"),
+                    _ => dropped.clone(),
+                };
                 let gemm = Gemm::of(*gemms[0].product(), dtype.stored()).map_err(in_file)?;
-                let group = Group::new(typed(single.name(), dtype.stored()), vec![gemm]);
-                convolutions.add(
-                    (*single, dtype),
-                    &dropped,
-                    calls,
-                    Group { origin, network: Some(NetworkSpec::Logged(*single)), ..group },
-                );
+                let group = Group::new(typed(seeded.name(), dtype.stored()), vec![gemm]);
+                let network = Some(NetworkSpec::Logged(*seeded));
+                convolutions.add((*seeded, dtype), &dropped, calls, Group { origin, network, ..group });
             }
             let group = group_of(name_of(&gemms), &gemms).map_err(in_file)?;
             products.add((gemms, origin), &dropped, calls, Group { origin, ..group });
@@ -195,10 +175,8 @@ impl<'a> Tally<'a> {
         if !skipped.is_empty() {
             let lines: u64 = skipped.iter().map(|skipped| skipped.lines).sum();
             let calls = skipped.iter().map(|skipped| skipped.calls).fold(0, u64::saturating_add);
-            warn(format!(
-                "{file}: left out {calls} of {all_calls} calls, on {lines} of {} lines",
-                self.lines
-            ));
+            let all_lines = self.lines;
+            warn(format!("{file}: left out {calls} of {all_calls} calls, on {lines} of {all_lines} lines"));
             named.iter().for_each(|reason| warn(format!("{file}: {reason}")));
         }
         if incomplete > 0 {
@@ -206,12 +184,8 @@ impl<'a> Tally<'a> {
                 "{file}: {incomplete} of {all_calls} calls run without something that they had: see the column `dropped`"
             ));
         }
-        Ok(Contents {
-            groups: products.groups,
-            skipped,
-            convolutions: convolutions.groups,
-            rnns: rnns.groups,
-        })
+        let [groups, convolutions, rnns] = [products, convolutions, rnns].map(|merged| merged.groups);
+        Ok(Suite { groups, skipped, convolutions, rnns, ..Suite::default() })
     }
 }
 
@@ -231,12 +205,10 @@ impl Merged {
         let index = *self.indices.entry(hasher.digest128()).or_insert(self.groups.len());
         match self.groups.get_mut(index) {
             Some(same) => same.calls = same.calls.saturating_add(calls),
-            None => self.groups.push(Group {
-                name: self.names.unused(group.name),
-                dropped: dropped.into(),
-                calls,
-                ..group
-            }),
+            None => {
+                let name = self.names.unused(group.name);
+                self.groups.push(Group { name, dropped: dropped.into(), calls, ..group });
+            }
         }
     }
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::cell::{is_named, names, whole_number, without_comment};
+use super::cell::{is_named, names_any, whole_number, without_comment};
 use super::split::Splitter;
 use super::unknown::could_change_the_problem;
-
+use crate::harness::workload::Warn;
 use crate::harness::workload::text::{Lines, MAX_LINE_BYTES, is_comment, printable};
 use crate::problem::Gemm;
 
@@ -30,7 +30,7 @@ impl Layout {
 
     pub fn missing(&self, cells: &[&str]) -> impl Iterator<Item = &'static str> {
         let required = self.columns[self.required.clone()].iter().copied();
-        required.filter(|column| !names(cells, column))
+        required.filter(|column| !names_any(cells, &[column]))
     }
 
     pub fn fits(&self, cells: &[&str]) -> bool {
@@ -83,11 +83,13 @@ pub struct Header<'a> {
 impl Header<'_> {
     /// The layout's columns that this table has, each with its position.
     pub fn known_columns(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        self.layout
-            .columns
-            .iter()
-            .zip(&self.positions)
-            .filter_map(|(&column, &position)| Some((column, position?)))
+        let columns = self.layout.columns.iter().zip(&self.positions);
+        columns.filter_map(|(&column, &position)| Some((column, position?)))
+    }
+
+    /// The number of columns, up to the last that has a name.
+    pub fn width(&self) -> usize {
+        self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
     }
 
     pub fn splitter(&self) -> Splitter {
@@ -116,9 +118,9 @@ impl Header<'_> {
                 is_open = more.matches('"').count().is_multiple_of(2) && text.len() <= MAX_LINE_BYTES;
             }
             if text.len() > MAX_LINE_BYTES {
+                let file = self.file;
                 return Err(format!(
-                    "{}:{number}:1: the line is over the limit of {MAX_LINE_BYTES} bytes",
-                    self.file
+                    "{file}:{number}:1: the line is over the limit of {MAX_LINE_BYTES} bytes"
                 ));
             }
             let line = Line {
@@ -136,16 +138,13 @@ impl Header<'_> {
     pub fn rows<T>(
         &self,
         lines: Lines,
-        warn: &mut dyn FnMut(String),
+        warn: Warn,
         read: impl Fn(&Line) -> Result<T, String>,
     ) -> Result<Vec<T>, String> {
         let file = self.file;
         for position in self.ignored_columns(lines.clone())? {
-            warn(self.error_at(
-                self.number,
-                position,
-                format!("ignored; the columns are {}", self.layout.columns.join(", ")),
-            ));
+            let why = format!("ignored; the columns are {}", self.layout.columns.join(", "));
+            warn(self.error_at(self.number, position, why));
         }
         let has_sizes = |text: &str| !is_comment(text) && text.bytes().any(|byte| byte.is_ascii_digit());
         let count = lines.clone().filter(|(_, text)| has_sizes(text)).count();
@@ -279,12 +278,9 @@ impl Line<'_> {
 
     /// Refuses a row with more cells than the header, since its sizes may have shifted into other columns.
     fn check(&self) -> Result<(), String> {
-        let named =
-            self.header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |position| position + 1);
-        let mut past = self.cells.iter().enumerate().skip(named).take_while(|(_, cell)| !is_comment(cell));
-        let Some((position, extra)) = past.find(|(_, cell)| !cell.is_empty()) else {
-            return Ok(());
-        };
+        let past = self.cells.iter().enumerate().skip(self.header.width());
+        let mut past = past.take_while(|(_, cell)| !is_comment(cell));
+        let Some((position, extra)) = past.find(|(_, cell)| !cell.is_empty()) else { return Ok(()) };
         let what = format!(
             "`{}` is past the header's last column; is there a separator in a number or an unquoted name?",
             printable(extra)

@@ -12,12 +12,8 @@ pub struct Splitter {
 
 impl Splitter {
     pub(super) fn new(delimiter: u8) -> Self {
-        Self {
-            delimiter,
-            reader: ReaderBuilder::new().delimiter(delimiter).build(),
-            bytes: vec![],
-            ends: vec![],
-        }
+        let reader = ReaderBuilder::new().delimiter(delimiter).build();
+        Self { delimiter, reader, bytes: vec![], ends: vec![] }
     }
 
     /// The cells without the spaces around them, and whether the last one's quote is left open.

@@ -14,13 +14,13 @@ const LABEL_WORDS: &str = "id index idx no nr number row line rank layer block s
 /// Values that describe a product, as do whole numbers and the names of types.
 const PROBLEM_VALUES: &str = "n t c nn nt tn tt row col column row_major col_major column_major true false yes no relu gelu silu \
     rowmajor colmajor columnmajor bias s d h sgemm dgemm hgemm";
+
 /// Splits a heading into lower-case words: `tflopsPerCU` gives `tflops`, `per` and `cu`.
 fn words(name: &str) -> Vec<String> {
     let (mut spaced, mut follows_lowercase) = (String::new(), false);
     for c in name.chars() {
-        spaced.extend(
-            (c.is_uppercase() && follows_lowercase).then_some(' ').into_iter().chain(c.to_lowercase()),
-        );
+        spaced.extend((c.is_uppercase() && follows_lowercase).then_some(' '));
+        spaced.extend(c.to_lowercase());
         follows_lowercase = c.is_lowercase();
     }
     spaced.split(|c: char| !c.is_alphabetic()).map(String::from).collect()
@@ -43,13 +43,9 @@ pub fn could_change_the_problem(heading: &str, values: &[String]) -> bool {
     }
     let is_label = |word: &String| LABEL_WORDS.split(' ').any(|label| label == word);
     let is_problem_value = |value: &String| describes_a_problem(value);
-    match PROBLEM_NAME_PARTS.split(' ').any(|part| name.contains(part)) {
-        // A column such as `layer_type` is a label, unless it holds data types.
-        true => {
-            !name.contains("type")
-                || !words(&name).iter().any(is_label)
-                || values.iter().any(is_problem_value)
-        }
-        false => !words(heading).iter().any(is_label) && values.iter().all(is_problem_value),
+    if !PROBLEM_NAME_PARTS.split(' ').any(|part| name.contains(part)) {
+        return !words(heading).iter().any(is_label) && values.iter().all(is_problem_value);
     }
+    // A column such as `layer_type` is a label, unless it holds data types.
+    !name.contains("type") || !words(&name).iter().any(is_label) || values.iter().any(is_problem_value)
 }

@@ -1,7 +1,8 @@
 mod columns;
-mod limits;
 mod rnns;
 
+use super::table::MAX_ROWS;
+use super::text::{MAX_FILE_BYTES, MAX_LINE_BYTES};
 use super::*;
 use crate::plan::tests::gemm;
 use crate::problem::{Dtype, Gemm, Product};
@@ -77,10 +78,8 @@ fn comments_and_a_title_that_names_a_command_change_nothing() {
 
 #[test]
 fn equal_shapes_in_a_group_are_counted_together() {
-    assert_eq!(
-        groups("group,m,n,k,count\ng,1,2,3,2\ng,9,9,9,1\ng,1,2,3,5\n")[0].products,
-        [gemm(1, 2, 3, 7), gemm(9, 9, 9, 1)]
-    );
+    let groups = groups("group,m,n,k,count\ng,1,2,3,2\ng,9,9,9,1\ng,1,2,3,5\n");
+    assert_eq!(groups[0].products, [gemm(1, 2, 3, 7), gemm(9, 9, 9, 1)]);
 }
 
 #[test]
@@ -173,10 +172,9 @@ fn a_spreadsheets_row_of_totals_is_skipped() {
 fn groups_whose_names_nearly_match_stay_apart_with_a_warning() {
     let (read, warnings) = parse("m,n,k,group\n1,2,3,caf\u{e9}\n4,5,6,cafe\u{301}\n1,2,3,CAF\u{c9}.\n");
     assert_eq!(names(&read.unwrap()), ["café", "CAFÉ."]);
-    assert_eq!(
-        warnings,
-        ["f.csv:4:4: group `CAFÉ.` is a separate launch from `café`; if they are one, spell them alike"]
-    );
+    let warning =
+        "f.csv:4:4: group `CAFÉ.` is a separate launch from `café`; if they are one, spell them alike";
+    assert_eq!(warnings, [warning]);
 }
 
 #[test]
@@ -189,20 +187,11 @@ fn the_built_in_suites_are_complete() {
 
 #[test]
 fn a_batch_widens_n_and_suffixes_the_name() {
-    let groups = BUILT_IN[1].suite(None).unwrap().at_batches(&[1, 8]).unwrap().groups;
-    assert_eq!((groups.len(), groups[0].name.as_str()), (26, "conv1_1"));
-    assert_eq!(
-        (groups[13].name.as_str(), &groups[13].products[..]),
-        ("conv1_1.b8", &[gemm(64, 8 * 50176, 27, 1)][..])
-    );
-    assert!(
-        BUILT_IN[1]
-            .suite(None)
-            .unwrap()
-            .at_batches(&[100_000])
-            .unwrap_err()
-            .starts_with("--batch 100000, group conv1_1: n is")
-    );
+    let at_batches = |batches| BUILT_IN[1].suite(None).unwrap().at_batches(batches);
+    let groups = at_batches(&[1, 8]).unwrap().groups;
+    assert_eq!((groups.len(), &groups[0].name[..], &groups[13].name[..]), (26, "conv1_1", "conv1_1.b8"));
+    assert_eq!(groups[13].products, [gemm(64, 8 * 50176, 27, 1)]);
+    assert!(at_batches(&[100_000]).unwrap_err().starts_with("--batch 100000, group conv1_1: n is"));
 }
 
 #[test]
@@ -241,8 +230,21 @@ fn a_group_has_one_type_unless_that_is_overridden_and_only_equal_products_merge(
     assert!(parse(text).0.unwrap_err().starts_with("f.csv:3:1: this row is f64, and group `g` is f16"));
     let group =
         Suite::read("f", "f.csv", text.as_bytes(), Some(Dtype::Tf32), &mut drop).unwrap().groups.remove(0);
-    assert_eq!(
-        (group.dtype(), Vec::from_iter(group.products.iter().map(Gemm::count))),
-        (Dtype::Tf32, vec![2, 1])
-    );
+    assert_eq!(group.dtype(), Dtype::Tf32);
+    assert_eq!(Vec::from_iter(group.products.iter().map(Gemm::count)), [2, 1]);
+}
+
+#[test]
+fn a_file_past_the_limit_is_refused_by_its_size() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
+    assert!(Suite::open(file.path(), None, &[], &mut drop).unwrap_err().contains("over the limit of 2 GiB"));
+}
+
+#[test]
+fn a_table_past_the_limits_is_refused_before_its_rows_are_read() {
+    let error = parse(format!("m,n,k\n{}", "1\n".repeat(MAX_ROWS + 1))).0.unwrap_err();
+    assert_eq!(error, "f.csv: it has 2000001 rows, over the limit of 2000000; split it");
+    let error = parse(format!("m,n,k\n1,2,3{}", ",".repeat(MAX_LINE_BYTES))).0.unwrap_err();
+    assert_eq!(error, "f.csv:2:1: the line is over the limit of 1048576 bytes");
 }

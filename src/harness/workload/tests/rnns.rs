@@ -20,15 +20,10 @@ fn a_table_has_every_kind_and_defaults_for_all_but_four_columns() {
     );
     assert_eq!(names(&all.groups), ["lstm.h8.b2.t5", "=x", "lstm.h8.b2.t5.2"]);
     let (rnn, group) = (Rnn::new(Cell::GruResetBefore, 4, 8).layers(2).bidirectional(true), &all.groups[1]);
-    assert_eq!(
-        group.rnn(),
-        Some(&SeededRnn { rnn, has_bias: false, steps: 5, batch: 3, lengths: vec![5, 1, 3] })
-    );
+    let seeded = SeededRnn { rnn, has_bias: false, steps: 5, batch: 3, lengths: vec![5, 1, 3] };
+    assert_eq!((group.rnn(), group.calls, group.dtype()), (Some(&seeded), 7, Dtype::F16));
     // 9 time steps in 2 directions, with 24 gate units. The layers' inputs are 4 and 16 wide, and each state is 8.
-    assert_eq!(
-        (group.calls, group.dtype(), group.flop()),
-        (7, Dtype::F16, f64::from(2 * 9 * 2 * 24 * (4 + 16 + 8 + 8)))
-    );
+    assert_eq!(group.flop(), f64::from(2 * 9 * 2 * 24 * (4 + 16 + 8 + 8)));
 }
 
 #[test]
@@ -69,10 +64,8 @@ fn miopens_lines_give_each_steps_batch_or_each_sequences_length() {
     let all = suite(&format!("{stepped}{listed}{stepped}"));
     assert_eq!(names(&all.groups), ["lstm.h16.b4.t6.i8.l3.bi.ragged", "gru.h32.b2.t3.ragged.f16"]);
     let summary = |group: &Group| group.rnn().map(|rnn| (group.calls, rnn.has_bias, rnn.lengths.clone()));
-    assert_eq!(
-        [summary(&all.groups[0]), summary(&all.groups[1])],
-        [Some((2, false, vec![6, 3, 3, 2])), Some((1, true, vec![3, 2]))]
-    );
+    assert_eq!(summary(&all.groups[0]), Some((2, false, vec![6, 3, 3, 2])));
+    assert_eq!(summary(&all.groups[1]), Some((1, true, vec![3, 2])));
 
     let mut mixed = suite(&format!("MIOpenDriver conv -c 3 -H 8 -W 8 -k 4 -y 3 -x 3 -F 1\n{stepped}"));
     let others = mixed.take_derived_suites();

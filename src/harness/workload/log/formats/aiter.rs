@@ -1,11 +1,6 @@
 //! AITER's tables of GEMMs, tuned or not: row-major activations times transposed weights.
 
-use super::blas;
-use crate::harness::workload::Logger;
-use crate::harness::workload::log::call::{Call, NO_TYPE};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::format::{Format, Table};
-use crate::harness::workload::table::{Layout, names, whole_number};
+use super::{Call, Fields, Format, Layout, Logger, NO_TYPE, Table, blas, names_any, whole_number};
 use crate::problem::{Bias, Dtype, Gemm, Operands, Product};
 
 pub static TABLE: Format = Format::Table(Table {
@@ -33,8 +28,7 @@ fn is_header(cells: &[&str], file: &str) -> bool {
     let has_aiter_name =
         ["a8w8", "a4w4", "tuned_gemm", "tuned_batched_gemm", "aiter"].iter().any(|part| name.contains(part));
     let has_only_sizes = cells.iter().all(|cell| ["B", "M", "N", "K", ""].contains(cell));
-    (has_aiter_name && has_only_sizes)
-        || COLUMNS[FIRST_DISTINCTIVE..].iter().any(|column| names(cells, column))
+    (has_aiter_name && has_only_sizes) || names_any(cells, &COLUMNS[FIRST_DISTINCTIVE..])
 }
 
 fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Call, String> {
@@ -49,11 +43,8 @@ fn table_row(fields: Fields, file: &str, overriding: Option<Dtype>) -> Result<Ca
         None => overriding.ok_or(NO_TYPE)?,
     };
     let mut dropped = Vec::from_iter((is_quantised || fields.is_on(&["scaleAB"])).then(|| "scales".into()));
-    let is_shuffled = if fields.has(&["bpreshuffle"]) {
-        fields.is_on(&["bpreshuffle"])
-    } else {
-        name.contains("bpreshuffle")
-    };
+    let is_shuffled =
+        fields.is_on(&["bpreshuffle"]) || (!fields.has(&["bpreshuffle"]) && name.contains("bpreshuffle"));
     dropped.extend(is_shuffled.then(|| "shuffled weights".into()));
     let named_output = fields.text(&["outdtype"]).map(blas::dtype).transpose()?;
     let output = named_output.filter(|_| input != Dtype::Int8).unwrap_or(input.default_output());

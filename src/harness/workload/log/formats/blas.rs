@@ -1,9 +1,7 @@
 //! What the column-major calls of rocBLAS, hipBLASLt and PyTorch have in common.
 
-use crate::harness::workload::Logger;
+use super::{CUT, Fields, Logger, Spellings};
 use crate::harness::workload::cells::{MAX_LEADING_DIM, MAX_STRIDE, is_transposed, scalar};
-use crate::harness::workload::log::call::CUT;
-use crate::harness::workload::log::fields::{Fields, Spellings};
 use crate::problem::{Dtype, Gemm, Operands, Product};
 
 pub const SIZES: [&Spellings; 3] = [&["m", "M", "sizem"], &["n", "N", "sizen"], &["k", "K", "sizek"]];
@@ -11,7 +9,7 @@ pub const BATCH: &Spellings = &["batch_count", "batch"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Batching {
-    SeededConvolution,
+    Unbatched,
     /// The log does not say where the operands are, so they are laid back to back.
     Pointers,
     Strided,
@@ -36,7 +34,7 @@ pub fn product(fields: &Fields, dialect: &Dialect, dtype: Dtype) -> Result<Produ
     let trans_a = fields.value(&["transA", "transposeA"], is_transposed)?.unwrap_or(false);
     let trans_b = fields.value(&["transB", "transposeB"], is_transposed)?.unwrap_or(false);
     let count = match dialect.batching {
-        Batching::SeededConvolution => 1,
+        Batching::Unbatched => 1,
         _ => fields.integer(BATCH, Gemm::MAX_SIZE)?.unwrap_or(1),
     };
     if count == 0 {
@@ -74,11 +72,8 @@ pub fn types(fields: &Fields, precision: &str, is_xf32: bool) -> Result<Operands
     let named =
         |names: &Spellings| dtype(names.iter().find_map(|&name| fields.text(&[name])).unwrap_or(precision));
     let input = |dtype| if is_xf32 && dtype == Dtype::F32 { Dtype::Tf32 } else { dtype };
-    Ok(Operands {
-        a: input(named(&["a_type"])?),
-        b: input(named(&["b_type"])?),
-        c: named(&["d_type", "c_type"])?,
-    })
+    let (a, b) = (input(named(&["a_type"])?), input(named(&["b_type"])?));
+    Ok(Operands { a, b, c: named(&["d_type", "c_type"])? })
 }
 
 /// What a call has that our products lack: a different compute type, a batch of pointers, or a C that is read in

@@ -1,17 +1,13 @@
 //! The CSV files of cutlass_profiler, which have a row for each problem and kernel.
 
-use crate::harness::workload::Logger;
+use super::{CUT, Call, Fields, Format, Layout, Logger, Table, names_any, whole_number};
 use crate::harness::workload::cells::scalar;
-use crate::harness::workload::log::call::{CUT, Call};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::format::{Format, Table};
-use crate::harness::workload::table::{Layout, names, whole_number};
 use crate::problem::{Dtype, Gemm, Operands, Product};
 
 pub static TABLE: Format = Format::Table(Table {
     library: Logger::Cutlass,
     layout: Layout { columns: COLUMNS, required: 0..6 },
-    is_header: |cells, _| names(cells, "OperationKind") || names(cells, "gemm_kind"),
+    is_header: |cells, _| names_any(cells, &["OperationKind", "gemm_kind"]),
     is_row: |_, cells| cells.iter().any(|cell| whole_number(cell, u64::MAX).is_ok()),
     read: |fields, _, _| table_row(fields),
 });
@@ -89,9 +85,8 @@ fn table_row(fields: Fields) -> Result<Call, String> {
         product.trans_a(a_is_column_major != is_column_major).trans_b(b_is_column_major != is_column_major)
     };
     let mut dropped = Vec::from_iter((fields.text(&["accum"]) == Some("f16")).then(|| "accum=f16".into()));
-    dropped.extend(
-        (types.a == Dtype::F32 && kernel.contains("f16gemm")).then(|| "inputs rounded to 16 bits".into()),
-    );
+    let rounds_inputs = types.a == Dtype::F32 && kernel.contains("f16gemm");
+    dropped.extend(rounds_inputs.then(|| "inputs rounded to 16 bits".into()));
     dropped.extend((beta != 0.0 && c_type != d_type).then(|| Fields::setting("C", c_type)));
     Ok(Call { dropped, ..Call::new(sizes(&fields)?.into_iter().map(product).collect(), types) })
 }

@@ -3,13 +3,11 @@
 use std::sync::LazyLock;
 
 use super::blas::{self, Batching, Dialect, SIZES};
-use crate::harness::workload::Logger;
-use crate::harness::workload::cells::{ACTIVATIONS, one_of};
-use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, NO_TYPE, Parsed};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::flags::Flags;
-use crate::harness::workload::log::format::{Command, CommandLine, Format, Table};
-use crate::harness::workload::table::{Layout, names};
+use super::{
+    CUT, Call, Command, CommandLine, Ending, Fields, Flags, Format, Layout, LogLayer, Logger, NO_TYPE,
+    Parsed, Table, names_any,
+};
+use crate::harness::workload::cells::{ACTIVATIONS, one_of, solution_index};
 use crate::problem::{Bias, Dtype, Operands, Product};
 
 /// The settings that our products lack, and so run without.
@@ -51,7 +49,9 @@ static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
 pub static TABLE: Format = Format::Table(Table {
     library: Logger::Hipblaslt,
     layout: Layout { columns: COLUMNS, required: 0..5 },
-    is_header,
+    is_header: |cells, _| {
+        names_any(cells, &["hipblaslt-Gflops", "grouped_gemm", "activation_type", "bias_vector"])
+    },
     is_row: blas::is_row,
     read: |row, _, overriding| table_row(row, overriding),
 });
@@ -104,12 +104,6 @@ pub fn entry(fields: &Fields) -> Result<Call, String> {
     call(fields, is_by_index, FLAGS.unknown(fields))
 }
 
-fn is_header(cells: &[&str], _file: &str) -> bool {
-    ["hipblaslt-Gflops", "grouped_gemm", "activation_type", "bias_vector"]
-        .iter()
-        .any(|column| names(cells, column))
-}
-
 fn table_row(row: Fields, overriding: Option<Dtype>) -> Result<Call, String> {
     let mut fields = Fields::default();
     // The column `batch` counts timed calls, not products.
@@ -151,23 +145,18 @@ fn call(fields: &Fields, is_by_index: bool, unknown: Vec<String>) -> Result<Call
     let mut dropped = fields.settings(&DROPPED);
     dropped.extend(blas::dropped(fields, compute, &products[0], types.a, batching)?);
     dropped.extend(products[0].bias.and_then(|_| other_bias_type(fields, types)));
-    dropped.extend(
-        fields.settings(&["activation_arg1"]).into_iter().filter(|_| products[0].activation.is_some()),
-    );
+    dropped.extend(products[0].activation.iter().flat_map(|_| fields.settings(&["activation_arg1"])));
     dropped.extend(unknown);
-    let index = if is_by_index { fields.index(&["solution_index"])? } else { None };
+    let index = if is_by_index { fields.value(&["solution_index"], solution_index)? } else { None };
     Ok(Call { solution: blas::solution(index, Logger::Hipblaslt), dropped, ..Call::new(products, types) })
 }
 
 /// The `dropped` entry for a bias that is not of C's type, as ours always is.
 pub fn other_bias_type(fields: &Fields, types: Operands<Dtype>) -> Option<String> {
     let named = fields.text(&["bias_type"]).filter(|name| !["", "default"].contains(name))?;
-    (blas::dtype(name_in_f32(named)) != Ok(types.c)).then(|| Fields::setting("bias_type", named))
-}
-
-/// TunableOp calls a tf32 product's bias xf32.
-fn name_in_f32(name: &str) -> &str {
-    name.strip_prefix('x').unwrap_or(name)
+    // TunableOp calls a tf32 product's bias xf32.
+    let dtype = blas::dtype(named.strip_prefix('x').unwrap_or(named));
+    (dtype != Ok(types.c)).then(|| Fields::setting("bias_type", named))
 }
 
 /// The bias has a value for each row of the column-major D.

@@ -2,13 +2,11 @@
 
 use std::sync::LazyLock;
 
-use super::miopen_rnn;
-use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, Parsed, usual_types};
-use crate::harness::workload::log::convolution::Convolution;
-use crate::harness::workload::log::fields::{Fields, Spellings};
-use crate::harness::workload::log::flags::Flags;
-use crate::harness::workload::log::format::{Command, CommandLine, Format};
-use crate::harness::workload::origin::{BACKWARD_PASSES, Logger};
+use super::{
+    CUT, Call, Command, CommandLine, Convolution, Ending, Fields, Flags, Format, LogLayer, Logger, Parsed,
+    Spellings, miopen_rnn, usual_types,
+};
+use crate::harness::workload::origin::BACKWARD_PASSES;
 use crate::net::SeededConvolution;
 use crate::problem::{Activation, Bias, ConvAxis, Dtype, Gemm, Product, Window};
 
@@ -109,12 +107,8 @@ fn convolution(fields: &Fields, dtype: Dtype) -> Result<Call, String> {
         dropped.extend(given.map(|value| Fields::setting(names[0], value)));
     }
     let allows_tf32 = dtype == Dtype::F32 && fields.text(&["math_type", "M"]) == Some("0");
-    let call = with_epilogue(
-        fields,
-        if allows_tf32 { Dtype::Tf32 } else { dtype },
-        100,
-        [fields.is_on(&["bias", "b"]), false],
-    )?;
+    let dtype = if allows_tf32 { Dtype::Tf32 } else { dtype };
+    let call = with_epilogue(fields, dtype, 100, [fields.is_on(&["bias", "b"]), false])?;
     Ok(Call { ending, dropped, ..call })
 }
 
@@ -171,17 +165,10 @@ fn with_epilogue(
     };
     let is_nhwc = |names| fields.text(names).is_some_and(|layout| layout.eq_ignore_ascii_case("NHWC"));
     let are_channels_last = [is_nhwc(&["in_layout", "I"]), is_nhwc(&["out_layout", "O"])];
-    let single = |window| SeededConvolution {
-        images,
-        channels,
-        filters,
-        groups,
-        window,
-        has_bias,
-        has_relu,
-        are_channels_last,
-    };
-    let convolution = (axes.len() == 2).then(|| single(Window::of(&axes)));
+    let convolution = (axes.len() == 2).then(|| {
+        let window = Window::of(&axes);
+        SeededConvolution { images, channels, filters, groups, window, has_bias, has_relu, are_channels_last }
+    });
     Ok(Call { convolution, ..Call::new(vec![product], usual_types(dtype)) })
 }
 

@@ -2,11 +2,8 @@
 
 use std::sync::LazyLock;
 
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::flags::Flags;
-
+use super::{Call, Fields, Flags, usual_types};
 use crate::harness::workload::cells::one_of;
-use crate::harness::workload::log::call::{Call, usual_types};
 use crate::harness::workload::rnn::{CELLS, integer_list};
 use crate::net::SeededRnn;
 use crate::problem::{Cell, Dtype, Gemm, Rnn};
@@ -27,15 +24,10 @@ static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
 pub fn call(fields: &Fields, dtype: Dtype, lists_lengths: bool, is_complete: bool) -> Result<Call, String> {
     let (ending, mut dropped) = FLAGS.check(fields, is_complete)?;
     dropped.extend(fields.is_on(&["use_dropout", "U"]).then(|| "dropout".into()));
-    dropped.extend(
-        (fields.text(&["fwdtype", "c"]) == Some("0")).then(|| "what training keeps of each step".into()),
-    );
-    Ok(Call {
-        rnn: Some(seeded(fields, lists_lengths)?),
-        ending,
-        dropped,
-        ..Call::new(vec![], usual_types(dtype))
-    })
+    let is_training = fields.text(&["fwdtype", "c"]) == Some("0");
+    dropped.extend(is_training.then(|| "what training keeps of each step".into()));
+    let rnn = Some(seeded(fields, lists_lengths)?);
+    Ok(Call { rnn, ending, dropped, ..Call::new(vec![], usual_types(dtype)) })
 }
 
 /// `rnn_seq` lists the sequences' lengths, and `rnn` each step's batch.
@@ -49,10 +41,8 @@ fn seeded(fields: &Fields, lists_lengths: bool) -> Result<SeededRnn, String> {
         .layers(size(&["num_layer", "l"], 1)?)
         .bidirectional(fields.is_on(&["bidirection", "r"]));
     let steps = fields.size(&["seq_len", "k"])?;
-    let batches = fields
-        .value(&["batchsize", "batch_size", "n"], integer_list)?
-        .filter(|batches| !batches.is_empty())
-        .unwrap_or(vec![4]);
+    let batches = fields.value(&["batchsize", "batch_size", "n"], integer_list)?;
+    let batches = batches.filter(|batches| !batches.is_empty()).unwrap_or(vec![4]);
     let lengths = match lists_lengths {
         true => fields.value(&["seq_len_array", "K"], integer_list)?.unwrap_or_default(),
         false => lengths_of(&batches[..batches.len().min(steps.max(1))], steps)?,

@@ -4,12 +4,11 @@
 use std::sync::LazyLock;
 
 use super::blas::{self, BATCH, Batching, Dialect};
-use crate::harness::workload::Logger;
-use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, NO_TYPE, Parsed};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::flags::Flags;
-use crate::harness::workload::log::format::{Command, CommandLine, Format, Table};
-use crate::harness::workload::table::{Layout, names};
+use super::{
+    CUT, Call, Command, CommandLine, Ending, Fields, Flags, Format, Layout, LogLayer, Logger, NO_TYPE,
+    Parsed, Table, names_any,
+};
+use crate::harness::workload::cells::solution_index;
 use crate::problem::Dtype;
 
 /// rocblas-bench's default for a leading dimension.
@@ -54,12 +53,12 @@ fn bench(command: CommandLine) -> Parsed {
     let call = command.fields.and_then(|fields| {
         let (letter, dialect) = function(&fields, DEFAULT_LEADING)?;
         let is_complete = fields.has(&["ldc"])
-            && (dialect.batching == Batching::SeededConvolution || fields.has(BATCH))
+            && (dialect.batching == Batching::Unbatched || fields.has(BATCH))
             && (!dialect.writes_d || fields.has(&["compute_type"]));
         let (ending, unknown) = FLAGS.check(&fields, is_complete)?;
         // The logger gives a batch, and an `_ex` call's types, only after its sizes.
         let lacks_types = letter.is_none() && !fields.has(&["r"]);
-        if ending == Ending::Ambiguous && (lacks_types || dialect.batching != Batching::SeededConvolution) {
+        if ending == Ending::Ambiguous && (lacks_types || dialect.batching != Batching::Unbatched) {
             return Err(CUT.into());
         }
         Ok(Call { ending, ..call(&fields, letter, &dialect, unknown)? })
@@ -74,9 +73,7 @@ pub fn entry(fields: &Fields) -> Result<Call, String> {
 }
 
 fn is_header(cells: &[&str], _file: &str) -> bool {
-    ["rocblas-Gflops", "hipblas-Gflops", "input_type", "compute_type"]
-        .iter()
-        .any(|column| names(cells, column))
+    names_any(cells, &["rocblas-Gflops", "hipblas-Gflops", "input_type", "compute_type"])
         || cells.starts_with(&["transA", "transB", "M", "N", "K", "alpha", "lda"])
 }
 
@@ -107,7 +104,7 @@ fn function<'f>(fields: &'f Fields, default_leading: usize) -> Result<(Option<&'
     let (letter, variant) = name.split_once("gemm").ok_or_else(other)?;
     let extended = variant.strip_suffix("_ex").or(variant.strip_suffix("_ex3"));
     let batching = match (letter.len(), extended.unwrap_or(variant)) {
-        (..=1, "") => Batching::SeededConvolution,
+        (..=1, "") => Batching::Unbatched,
         (..=1, "_batched") => Batching::Pointers,
         (..=1, "_strided_batched") => Batching::Strided,
         _ => return Err(other()),
@@ -141,11 +138,10 @@ fn call(
         .extend(fields.text(&["flags"]).filter(changes_numbers).map(|flags| Fields::setting("flags", flags)));
     let composite =
         fields.text(&["composite_compute_type"]).filter(|name| !["f32", "invalid"].contains(name));
-    dropped.extend(
-        composite.map(|name| Fields::setting("composite_compute_type", name)).into_iter().chain(unknown),
-    );
+    dropped.extend(composite.map(|name| Fields::setting("composite_compute_type", name)));
+    dropped.extend(unknown);
     let is_by_index =
         fields.text(&["algo"]).is_some_and(|algo| algo == "1" || algo.ends_with("solution_index"));
-    let index = if is_by_index { fields.index(&["solution_index"])? } else { None };
+    let index = if is_by_index { fields.value(&["solution_index"], solution_index)? } else { None };
     Ok(Call { solution: blas::solution(index, Logger::Rocblas), dropped, ..Call::new(vec![product], types) })
 }

@@ -2,11 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{hipblaslt, rocblas};
-use crate::harness::workload::Logger;
-use crate::harness::workload::log::call::{CUT, Call, LogLayer, Parsed};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::format::Format;
+use super::{CUT, Call, Fields, Format, LogLayer, Logger, Parsed, hipblaslt, rocblas};
 
 pub static HIPBLASLT: Format = Format::Line {
     find: |line| line.split_once("[Trace][rocblaslt_matmul]").map(|(_, call)| call),
@@ -64,21 +60,13 @@ fn rocblas_call(line: &str) -> Parsed {
     let (names, mut values) = (parameters.split_whitespace().filter(is_argument), arguments.split(','));
     let mut fields = Fields::default();
     fields.push("function", function);
-    let is_complete = names.into_iter().all(|name| {
-        values
-            .next()
-            .inspect(|&value| {
-                fields.pairs.extend((!["_", "D"].contains(&name)).then(|| (name.into(), value.into())))
-            })
-            .is_some()
-    });
-    // The atomics mode ends every line.
-    let is_cut = function.contains("gemm") && !(is_complete && values.next().is_some());
-    Parsed::new(
-        Logger::Rocblas,
-        LogLayer::Trace,
-        if is_cut { Err(CUT.into()) } else { rocblas::entry(&fields) },
-    )
+    for (name, value) in names.zip(&mut values).filter(|(name, _)| !["_", "D"].contains(name)) {
+        fields.push(name, value);
+    }
+    // The atomics mode ends every line, so a value must be left over.
+    let is_cut = function.contains("gemm") && values.next().is_none();
+    let call = if is_cut { Err(CUT.into()) } else { rocblas::entry(&fields) };
+    Parsed::new(Logger::Rocblas, LogLayer::Trace, call)
 }
 
 fn settings(text: &str) -> HashMap<&str, &str> {

@@ -7,10 +7,7 @@ use memchr::memmem::Finder;
 
 use super::blas::{self, Batching, Dialect};
 use super::hipblaslt::{other_bias_type, with_epilogue};
-use crate::harness::workload::Logger;
-use crate::harness::workload::log::call::{CUT, Call, Ending, LogLayer, Parsed, usual_types};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::format::Format;
+use super::{CUT, Call, Ending, Fields, Format, LogLayer, Logger, Parsed, usual_types};
 use crate::problem::{Dtype, Operands};
 
 pub static ROW: Format = Format::Line { find: row_in, read: row };
@@ -53,25 +50,16 @@ fn call(row: &str, library: Logger) -> Result<Call, String> {
     match kind {
         "GemmStridedBatched" if !fields.has(&["batch_count"]) => return Err(CUT.into()),
         "Gemm" | "GemmStridedBatched" | "ScaledGemm" => {}
-        "GemmAndBias" => fields.pairs.push(("bias_vector".into(), "".into())),
+        "GemmAndBias" => fields.push("bias_vector", ""),
         _ => return Err(format!("TunableOp's `{kind}` is not a GEMM")),
     }
     // With PYTORCH_TUNABLEOP_BLAS_LOG=1, a last cell has what the signature leaves out.
     if let Some((_, parameters)) = row.split_once("BLAS_PARAMS") {
         let (_, listed) =
             parameters.split_once('}').and_then(|(inside, _)| inside.split_once('{')).ok_or(CUT)?;
-        let kept = [
-            "alpha",
-            "beta",
-            "stride_a",
-            "stride_b",
-            "stride_c",
-            "activation",
-            "activation_type",
-            "bias_type",
-        ];
-        let logged =
-            self::cells(listed).filter_map(|cell| cell.split_once(':')).filter(|(key, _)| kept.contains(key));
+        let kept = "alpha beta stride_a stride_b stride_c activation activation_type bias_type";
+        let logged = self::cells(listed).filter_map(|cell| cell.split_once(':'));
+        let logged = logged.filter(|(key, _)| kept.split(' ').any(|name| name == *key));
         logged.for_each(|(key, value)| fields.push(key, value.trim()));
     }
     let product = with_epilogue(blas::product(&fields, &DIALECT, types.a)?, &fields)?;
@@ -95,7 +83,7 @@ fn signature(text: &str) -> Option<Fields<'_>> {
     let mut keys: &[&str] = &["m", "n", "k"];
     loop {
         for &key in keys {
-            fields.pairs.push((key.into(), words.next()?.into()));
+            fields.push(key, words.next()?);
         }
         keys = match words.next() {
             None => return Some(fields),
@@ -120,10 +108,8 @@ fn signature(text: &str) -> Option<Fields<'_>> {
 fn operand_types(names: &str) -> Result<Operands<Dtype>, String> {
     let (mut types, mut rest) = (Vec::new(), names);
     while !rest.is_empty() {
-        let from = ["Float8_", "Float4_"]
-            .iter()
-            .find(|start| rest.starts_with(*start))
-            .map_or(0, |start| start.len());
+        let prefix = ["Float8_", "Float4_"].into_iter().find(|prefix| rest.starts_with(prefix));
+        let from = prefix.map_or(0, str::len);
         let end = rest[from..].find('_').map_or(rest.len(), |end| from + end);
         types.push(blas::dtype(&rest[..end])?);
         rest = rest.get(end + 1..).unwrap_or_default();

@@ -4,11 +4,7 @@ use std::borrow::Cow;
 
 use saphyr_parser::{Event, Parser};
 
-use super::{hipblaslt, rocblas};
-use crate::harness::workload::Logger;
-use crate::harness::workload::log::call::{CUT, LogLayer, Parsed, RUN_TOGETHER};
-use crate::harness::workload::log::fields::Fields;
-use crate::harness::workload::log::format::Format;
+use super::{CUT, Fields, Format, LogLayer, Logger, Parsed, RUN_TOGETHER, hipblaslt, rocblas};
 use crate::harness::workload::text::{Lines, MAX_LINE_BYTES, is_comment};
 
 pub static ENTRY: Format = Format::Block { find: entry_at, read: entry };
@@ -22,11 +18,9 @@ const TEMPLATE_DIALECT: &str = "the template dialect of rocBLAS's YAML (include,
 
 fn starts_a_template(line: &str, mut below: Lines) -> bool {
     let is_include = line.starts_with("include:") && line.contains(".yaml");
-    is_include
-        || (["Definitions:", "Tests:"].contains(&line.trim_end())
-            && below
-                .find(|(_, line)| !is_blank(line))
-                .is_some_and(|(_, line)| line.trim_start().starts_with("- ")))
+    let is_section = ["Definitions:", "Tests:"].contains(&line.trim_end());
+    let is_item = |(_, line): (_, &str)| line.trim_start().starts_with("- ");
+    is_include || (is_section && below.find(|(_, line)| !is_blank(line)).is_some_and(is_item))
 }
 
 /// An entry is a mapping in braces after any other text, or a list item with the lines indented under it.
@@ -80,11 +74,8 @@ fn describes_a_call(text: &str) -> bool {
 fn entry(text: &str) -> Parsed {
     let library = if text.contains("matmul") { Logger::Hipblaslt } else { Logger::Rocblas };
     let counts = text.split("call_count").skip(1).filter_map(|rest| {
-        rest.trim_start_matches(['"', '\'', ':', ' ', '\n'])
-            .split([' ', ',', '}', '\n'])
-            .next()?
-            .parse::<u64>()
-            .ok()
+        let value = rest.trim_start_matches(['"', '\'', ':', ' ', '\n']);
+        value.split([' ', ',', '}', '\n']).next()?.parse::<u64>().ok()
     });
     let calls = counts.reduce(u64::saturating_add);
     // hipBLASLt gives a grouped call's key no value, and so no comma either.

@@ -22,10 +22,8 @@ fn wherever_a_line_is_cut_no_other_call_is_invented() {
         let whole = only(line).products;
         let first_flag = line.find(" -").unwrap() + 3;
         for end in first_flag..line.len() {
-            let (read, counted) = (
-                groups(format!("{line}\n{}\n", &line[..end])),
-                left_out(&format!("{line}\n{}\n", &line[..end])),
-            );
+            let log = format!("{line}\n{}\n", &line[..end]);
+            let (read, counted) = (groups(&log), left_out(&log));
             assert!(read.iter().all(|group| group.products == whole), "{}", &line[..end]);
             let calls = read.iter().map(|group| group.calls).chain(counted.iter().map(|&(_, calls)| calls));
             assert_eq!(calls.sum::<u64>(), 2, "{}", &line[..end]);
@@ -57,10 +55,8 @@ fn a_loggers_line_is_known_to_be_cut_by_its_prefix_its_batch_or_its_neighbours()
 #[test]
 fn a_log_whose_lines_are_all_cut_at_one_width_has_no_call() {
     let start = "./rocblas-bench -f gemm -r bf16_r --transposeA N --transposeB N";
-    let log = String::from_iter(
-        ["-m 64 -n 64 -k 4096", "-m 512 -n 64 -k 4096"]
-            .map(|sizes| format!("{}\n", &format!("{start} {sizes} --alpha 1")[..80])),
-    );
+    let cut = |sizes| format!("{start} {sizes} --alpha 1")[..80].to_owned() + "\n";
+    let log = cut("-m 64 -n 64 -k 4096") + &cut("-m 512 -n 64 -k 4096");
     assert!(refusal(&log).contains("cut short"));
 }
 
@@ -80,9 +76,8 @@ fn wherever_a_line_is_wrapped_it_is_read_rightly_or_left_out() {
 #[test]
 fn a_flag_that_is_not_understood_leaves_no_size_or_type_to_its_default() {
     assert!(refusal("rocblas-bench -f gemm -r s -m8 -n8 -k8").contains("the flag `-m8` is not known"));
-    assert!(
-        refusal("rocblas-bench -f gemm -m 8 -n 8 -k 8 --dtype h").contains("the flag `dtype` is not known")
-    );
+    let error = refusal("rocblas-bench -f gemm -m 8 -n 8 -k 8 --dtype h");
+    assert!(error.contains("the flag `dtype` is not known"));
     assert_eq!(dropped(&format!("{HIPBLASLT} --sparsity 2")), "sparsity=2");
 }
 
@@ -149,10 +144,8 @@ fn a_trace_line_is_read_or_counted() {
          scaleType=R_32F transA=OP_T transB=OP_N epilogue=EPILOGUE_DEFAULT] alpha=1 beta=0 stream=0"
     );
     assert_gives(&trace, Product::new(3, 2, 5).trans_b(true), [F32; 3]);
-    let others = format!(
-        "{SGEMM}\n{}\nonednn_verbose,v1,primitive,exec,cpu,matmul,gemm:jit,undef,,,,4x4:4x4,0.1\n",
-        &trace[..200]
-    );
+    let onednn = "onednn_verbose,v1,primitive,exec,cpu,matmul,gemm:jit,undef,,,,4x4:4x4,0.1";
+    let others = format!("{SGEMM}\n{}\n{onednn}\n", &trace[..200]);
     assert_eq!(left_out(&others).iter().map(|&(_, calls)| calls).sum::<u64>(), 2);
 }
 

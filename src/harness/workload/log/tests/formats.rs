@@ -60,17 +60,14 @@ fn rocblas_names_its_types_in_several_forms() {
 #[test]
 fn a_solution_is_kept_where_it_takes_effect() {
     let tuned = |winner: &str| format!("GemmTunableOp_float_NN,nn_2_3_5_ld_2_5_2,{winner},inf");
+    let profile = "- {function: matmul, M: 2, N: 3, K: 5, solution_index: 7, call_count: 1}";
     for (line, logged_by, solution) in [
         (rocblas("-f gemm_ex --algo 1 --solution_index -40"), Logger::Rocblas, Some(-40)),
         (rocblas("-f gemm_ex --algo 0 --solution_index 40"), Logger::Rocblas, None),
         (rocblas("-f gemm_ex --algo 1 --solution_index 0"), Logger::Rocblas, None),
         (hipblaslt("--algo_method index --solution_index 7"), Logger::Hipblaslt, Some(7)),
         (hipblaslt("--algo_method heuristic --solution_index 7"), Logger::Hipblaslt, None),
-        (
-            "- {function: matmul, M: 2, N: 3, K: 5, solution_index: 7, call_count: 1}".into(),
-            Logger::Hipblaslt,
-            Some(7),
-        ),
+        (profile.into(), Logger::Hipblaslt, Some(7)),
         (tuned("Gemm_Rocblas_-9"), Logger::Rocblas, Some(-9)),
         (tuned("Gemm_Hipblaslt_NN_51"), Logger::Hipblaslt, Some(51)),
         (tuned("Default"), Logger::Pytorch, None),
@@ -206,18 +203,15 @@ fn deepbench_tables_read_however_they_are_saved_and_repeats_are_calls() {
         "set,m,n,k,a_t,b_t\ntraining,2,3,5,true,false\nx,1,1,1,false,false\ninference,2,3,5,true,false\n",
     );
     assert_eq!(names_and_calls(&gemms), [("3x2x5.NT", 2), ("1x1x1.NN", 1)]);
-    assert_eq!(
-        groups("\u{feff}GEMMs\r\nB_T;A_T;K;N;M\r\nFALSE;TRUE;5;3;2\r\n;;;;\r\n0;0;1;1;1\r\nN;T;5;3;2"),
-        gemms
-    );
+    let saved = "\u{feff}GEMMs\r\nB_T;A_T;K;N;M\r\nFALSE;TRUE;5;3;2\r\n;;;;\r\n0;0;1;1;1\r\nN;T;5;3;2";
+    assert_eq!(groups(saved), gemms);
     let summed = "```csv\nset,m,n,k,a_t,b_t\nx,2,3,5,1,0\nx,1,1,1,0,0\nTotal,3,4,6,,\n```\n";
     assert_eq!(groups(summed).len(), 2);
     assert_eq!(warnings(summed), ["f.log:5:1: skipped as a row of totals"]);
     let header = "w,h,c,n,k,filter_w,filter_h,pad_w,pad_h,stride_w,stride_h";
     assert_gives(&format!("{header}\n20,10,4,2,6,5,3,0,1,3,2"), Product::new(6, 2 * 6 * 5, 60), [F32; 3]);
-    assert!(
-        refusal("m,n,k,a_t,b_t\n1,1,1,maybe,0").starts_with("f.log:2:4: column `a_t`: `maybe` is not one of")
-    );
+    let error = refusal("m,n,k,a_t,b_t\n1,1,1,maybe,0");
+    assert!(error.starts_with("f.log:2:4: column `a_t`: `maybe` is not one of"));
     assert!(refusal("w,h,c,n,k,filter_w\n").starts_with("f.log:1:1: the header has no column filter_h"));
 }
 

@@ -29,13 +29,8 @@ fn refusal(text: &str) -> String {
 
 /// Each reason that lines were left out, with its number of calls.
 fn left_out(text: &str) -> Vec<(String, u64)> {
-    read_as(text, None)
-        .0
-        .unwrap()
-        .skipped
-        .into_iter()
-        .map(|skipped| (skipped.reason, skipped.calls))
-        .collect()
+    let skipped = read_as(text, None).0.unwrap().skipped;
+    skipped.into_iter().map(|skipped| (skipped.reason, skipped.calls)).collect()
 }
 
 fn only(text: &str) -> Group {

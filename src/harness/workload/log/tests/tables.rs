@@ -35,19 +35,15 @@ fn hipblaslts_results_and_tuning_files_keep_their_order_type_batch_and_epilogue(
 
 #[test]
 fn rocblas_benchs_output_is_column_major_and_needs_a_type() {
-    let (header, row) = (
-        "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,rocblas-Gflops,us",
-        "N, T, 2, 3, 5, 1, 2, 0, 3, 2, 0.1, 9",
-    );
+    let header = "transA,transB,M,N,K,alpha,lda,beta,ldb,ldc,rocblas-Gflops,us";
+    let row = "N, T, 2, 3, 5, 1, 2, 0, 3, 2, 0.1, 9";
     let (product, untyped) = (Product::new(3, 2, 5).trans_a(true), format!("{header}\n{row}\n"));
     let typed =
         format!("a_type,b_type,c_type,d_type,compute_type,{header}\nf16_r,f16_r,f16_r,f16_r,f32_r,{row}");
     assert_gives(&typed, product, [F16; 3]);
     assert!(refusal(&untyped).contains("give that with --dtype"));
-    assert_eq!(
-        read_as(&untyped, Some(Bf16)).0.unwrap().groups[0].products,
-        [Gemm::of(product, Bf16).unwrap()]
-    );
+    let overridden = read_as(&untyped, Some(Bf16)).0.unwrap();
+    assert_eq!(overridden.groups[0].products, [Gemm::of(product, Bf16).unwrap()]);
     let command =
         "rocblas-bench -f gemm -r d --transposeA N --transposeB T -m 2 -n 3 -k 5 --lda 2 --ldb 3 --ldc 2";
     assert_eq!(names_and_calls(&groups(format!("{command}\n{untyped}"))), [("3x2x5.TN.f64", 1)]);
@@ -71,11 +67,8 @@ fn cutlass_profilers_layouts_become_transposes_and_a_problem_counts_once() {
 fn aiters_weights_are_transposed_and_its_batch_is_kept() {
     let linear = Product::new(2, 3, 5).trans_b(true);
     let header = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle";
-    assert_gives(
-        &format!("{header}\n2,3,5,False,torch.bfloat16,torch.bfloat16,False,False"),
-        linear,
-        [Bf16; 3],
-    );
+    let plain = format!("{header}\n2,3,5,False,torch.bfloat16,torch.bfloat16,False,False");
+    assert_gives(&plain, linear, [Bf16; 3]);
     let scaled = format!("{header}\n2,3,5,True,torch.float8_e4m3fnuz,torch.bfloat16,True,True");
     assert_gives(&scaled, linear.bias(Bias::PerColumn), [Fp8, Fp8, Bf16]);
     assert_eq!(only(&scaled).dropped, "scales; shuffled weights");
@@ -83,9 +76,8 @@ fn aiters_weights_are_transposed_and_its_batch_is_kept() {
     let batched = "B,M,N,K\n7, 2, 3, 5\n";
     let read = named("bf16_untuned_batched_gemm.csv", batched).unwrap();
     assert_eq!(read[0].products, [Gemm::of(linear.count(7), Bf16).unwrap()]);
-    assert!(
-        named("shapes.csv", batched).unwrap_err().starts_with("shapes.csv:1:1: column `B`: it is not known")
-    );
+    let error = named("shapes.csv", batched).unwrap_err();
+    assert!(error.starts_with("shapes.csv:1:1: column `B`: it is not known"));
 }
 
 #[test]
