@@ -2,11 +2,11 @@
 //! scale through ReLUs.
 
 use super::graph::{Graph, Id, elements};
-
 use crate::error::Result;
 use crate::problem::{Clamp, ConvAxis, Filters, Pooling, Tensor, Window};
 
-pub type Build = fn(&mut Builder, Id) -> Result<Id>;
+/// Adds a network's layers after its input, and returns its output.
+pub type Build = fn(&mut Graph, Id) -> Result<Id>;
 
 /// Each network's name, its description, and the function that adds its layers.
 pub const BUILT_IN: [(&str, &str, Build); 2] = [
@@ -28,91 +28,75 @@ const INCEPTIONS: [(&str, [usize; 6]); 9] = [
     ("5b", [384, 192, 384, 48, 128, 128]),
 ];
 
-pub struct Builder<'a>(&'a mut Graph);
-
-pub fn build(graph: &mut Graph, layers: Build) -> Result<Id> {
-    let image = graph.inputs[0];
-    layers(&mut Builder(graph), image)
-}
-
 pub fn seeded_filters(sizes: &[usize], groups: usize, seed: u64) -> Result<Filters> {
     let fan_in = elements(sizes)? / sizes[0].max(1);
     let filters = Filters::new(Tensor::seeded(sizes, 2 * seed, (6.0 / fan_in as f32).sqrt()), groups)?;
     Ok(Filters { shifts: Tensor::seeded(&sizes[..1], 2 * seed + 1, 0.1).values(), ..filters })
 }
 
-impl Builder<'_> {
-    fn window(&self, input: Id, taps: usize, stride: usize, padding: usize, rounds_up: bool) -> Window {
-        let axis = |&inputs: &usize| ConvAxis {
-            inputs,
-            taps,
-            stride,
-            dilation: 1,
-            padding: [padding; 2],
-            rounds_up,
-        };
-        Window::of(&Vec::from_iter(self.0.sizes(input)[2..].iter().map(axis)))
-    }
-
-    fn linear(&mut self, name: &str, input: Id, window: Window, channels: usize) -> Result<Id> {
-        let fan_in = self.0.sizes(input)[1] * window.taps();
-        let filters = seeded_filters(&[channels, fan_in], 1, self.0.layers.len() as u64)?;
-        self.0.name = name.into();
-        self.0.convolve(input, window, filters)
-    }
-
-    fn convolve(&mut self, name: &str, input: Id, channels: usize, taps: usize, stride: usize) -> Result<Id> {
-        let sums = self.linear(name, input, self.window(input, taps, stride, taps / 2, false), channels)?;
-        self.0.clamp(sums, Clamp::RELU)
-    }
-
-    fn dense(&mut self, name: &str, input: Id, channels: usize) -> Result<Id> {
-        let (images, fan_in) = (self.0.sizes(input)[0], self.0.sizes(input)[1..].iter().product());
-        let flat = self.0.reshape(input, vec![images, fan_in])?;
-        self.linear(name, flat, Window::whole(&[]), channels)
-    }
-
-    fn max_pool(&mut self, name: &str, input: Id, taps: usize, stride: usize) -> Result<Id> {
-        let window = self.window(input, taps, stride, if stride == 1 { taps / 2 } else { 0 }, stride > 1);
-        self.0.name = name.into();
-        self.0.pool(input, window, Pooling::Max)
-    }
+fn window(net: &Graph, x: Id, taps: usize, stride: usize, padding: [usize; 2], rounds_up: bool) -> Window {
+    let axis = |&inputs: &usize| ConvAxis { inputs, taps, stride, dilation: 1, padding, rounds_up };
+    Window::of(&Vec::from_iter(net.sizes(x)[2..].iter().map(axis)))
 }
 
-fn googlenet(net: &mut Builder, image: Id) -> Result<Id> {
-    let mut x = net.convolve("conv1", image, 64, 7, 2)?;
-    x = net.max_pool("pool1", x, 3, 2)?;
-    x = net.convolve("conv2.reduce", x, 64, 1, 1)?;
-    x = net.convolve("conv2", x, 192, 3, 1)?;
+fn linear(net: &mut Graph, name: &str, x: Id, window: Window, channels: usize) -> Result<Id> {
+    let fan_in = net.sizes(x)[1] * window.taps();
+    let filters = seeded_filters(&[channels, fan_in], 1, net.layers.len() as u64)?;
+    net.name = name.into();
+    net.convolve(x, window, filters)
+}
+
+fn convolve(net: &mut Graph, name: &str, x: Id, channels: usize, taps: usize, stride: usize) -> Result<Id> {
+    let sums = linear(net, name, x, window(net, x, taps, stride, [taps / 2; 2], false), channels)?;
+    net.clamp(sums, Clamp::RELU)
+}
+
+fn dense(net: &mut Graph, name: &str, x: Id, channels: usize) -> Result<Id> {
+    let (images, fan_in) = (net.sizes(x)[0], net.sizes(x)[1..].iter().product());
+    let flat = net.reshape(x, vec![images, fan_in])?;
+    linear(net, name, flat, Window::whole(&[]), channels)
+}
+
+fn max_pool(net: &mut Graph, name: &str, x: Id, taps: usize, stride: usize) -> Result<Id> {
+    let window = window(net, x, taps, stride, [if stride == 1 { taps / 2 } else { 0 }; 2], stride > 1);
+    net.name = name.into();
+    net.pool(x, window, Pooling::Max)
+}
+
+fn googlenet(net: &mut Graph, image: Id) -> Result<Id> {
+    let mut x = convolve(net, "conv1", image, 64, 7, 2)?;
+    x = max_pool(net, "pool1", x, 3, 2)?;
+    x = convolve(net, "conv2.reduce", x, 64, 1, 1)?;
+    x = convolve(net, "conv2", x, 192, 3, 1)?;
     for (module, [one, to_three, three, to_five, five, pool_projection]) in INCEPTIONS {
         if module.ends_with('a') {
-            x = net.max_pool(&format!("pool.{module}"), x, 3, 2)?;
+            x = max_pool(net, &format!("pool.{module}"), x, 3, 2)?;
         }
         let named = |branch: &str| format!("{module}.{branch}");
-        let mut branches = vec![net.convolve(&named("1x1"), x, one, 1, 1)?];
+        let mut branches = vec![convolve(net, &named("1x1"), x, one, 1, 1)?];
         for (taps, reduced, channels) in [(3, to_three, three), (5, to_five, five)] {
-            let reduction = net.convolve(&named(&format!("{taps}x{taps}_reduce")), x, reduced, 1, 1)?;
-            branches.push(net.convolve(&named(&format!("{taps}x{taps}")), reduction, channels, taps, 1)?);
+            let reduction = convolve(net, &named(&format!("{taps}x{taps}_reduce")), x, reduced, 1, 1)?;
+            branches.push(convolve(net, &named(&format!("{taps}x{taps}")), reduction, channels, taps, 1)?);
         }
-        let pooled = net.max_pool(&named("pool"), x, 3, 1)?;
-        branches.push(net.convolve(&named("pool_proj"), pooled, pool_projection, 1, 1)?);
-        x = net.0.concat(branches, 1)?;
+        let pooled = max_pool(net, &named("pool"), x, 3, 1)?;
+        branches.push(convolve(net, &named("pool_proj"), pooled, pool_projection, 1, 1)?);
+        x = net.concat(branches, 1)?;
     }
-    net.0.name = "mean".into();
-    x = net.0.reduce(x, &[2, 3], Pooling::Mean { counts_padding: false })?;
-    net.dense("fc", x, 1000)
+    net.name = "mean".into();
+    x = net.reduce(x, &[2, 3], Pooling::Mean { counts_padding: false })?;
+    dense(net, "fc", x, 1000)
 }
 
-fn vgg16(net: &mut Builder, mut x: Id) -> Result<Id> {
+fn vgg16(net: &mut Graph, mut x: Id) -> Result<Id> {
     for (stage, (layers, channels)) in (1..).zip([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)]) {
         for layer in 1..=layers {
-            x = net.convolve(&format!("conv{stage}_{layer}"), x, channels, 3, 1)?;
+            x = convolve(net, &format!("conv{stage}_{layer}"), x, channels, 3, 1)?;
         }
-        x = net.max_pool(&format!("pool{stage}"), x, 2, 2)?;
+        x = max_pool(net, &format!("pool{stage}"), x, 2, 2)?;
     }
     for name in ["fc6", "fc7"] {
-        x = net.dense(name, x, 4096)?;
-        x = net.0.clamp(x, Clamp::RELU)?;
+        x = dense(net, name, x, 4096)?;
+        x = net.clamp(x, Clamp::RELU)?;
     }
-    net.dense("fc8", x, 1000)
+    dense(net, "fc8", x, 1000)
 }

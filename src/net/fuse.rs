@@ -76,10 +76,9 @@ impl Fuser {
     fn fuse_elementwise(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let earlier = match layer.op {
             Op::Map(Arithmetic::Copy) => {
-                let earlier = self
-                    .sole_producer(layer.inputs[0])
-                    .filter(|earlier| self.graph.sizes(earlier.output) == self.graph.sizes(layer.output))
-                    .filter(|earlier| matches!(earlier.op, Op::Convolution(..) | Op::Map(_)))?;
+                let earlier = self.sole_producer(layer.inputs[0])?;
+                let is_same_size = self.graph.sizes(earlier.output) == self.graph.sizes(layer.output);
+                (is_same_size && matches!(earlier.op, Op::Convolution(..) | Op::Map(_))).then_some(())?;
                 Layer { clamp: earlier.clamp.then(layer.clamp), ..earlier.clone() }
             }
             _ => self.fuse_affine(layer).or_else(|| self.fuse_residual(layer))?,
@@ -113,11 +112,8 @@ impl Fuser {
             Arithmetic::Subtract => (uniform(1.0), values.iter().map(|value| -value).collect()),
             _ => (uniform(1.0), values),
         };
-        scales.iter().chain(&shifts).all(|value| value.is_finite()).then_some(Affine {
-            input,
-            scales,
-            shifts,
-        })
+        let is_finite = scales.iter().chain(&shifts).all(|value| value.is_finite());
+        is_finite.then_some(Affine { input, scales, shifts })
     }
 
     fn fuse_affine(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
@@ -135,11 +131,8 @@ impl Fuser {
         (!self.is_f16 || (shifts_fit && combined.scales.iter().all(is_normal_f16))).then_some(())?;
         let [scales, shifts] =
             [combined.scales, combined.shifts].map(|values| self.graph.by_channel(values, rank));
-        Some(Layer {
-            op: Op::Map(Arithmetic::Multiply),
-            inputs: vec![combined.input, scales, shifts],
-            ..earlier
-        })
+        let inputs = vec![combined.input, scales, shifts];
+        Some(Layer { op: Op::Map(Arithmetic::Multiply), inputs, ..earlier })
     }
 
     /// Splits a scale that f16 cannot hold, as batch normalisation can give, into two factors near its square root.
@@ -163,21 +156,16 @@ impl Fuser {
     fn fuse_residual(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let (Op::Map(Arithmetic::Add), &[x, y]) = (&layer.op, &layer.inputs[..]) else { return None };
         let (later, earlier) = if self.depths[x] >= self.depths[y] { (x, y) } else { (y, x) };
-        let is_plain_convolution = |producer: &&Layer<Id>| {
-            matches!(producer.op, Op::Convolution(..))
-                && producer.inputs.len() == 1
-                && producer.clamp == Clamp::NONE
-        };
-        let convolution = self.sole_producer(later).filter(is_plain_convolution)?;
+        let convolution = self.sole_producer(later).filter(|producer| producer.clamp == Clamp::NONE)?;
+        let (Op::Convolution(..), &[input]) = (&convolution.op, &convolution.inputs[..]) else { return None };
         (self.graph.sizes(x) == self.graph.sizes(y) && self.graph.constant(earlier).is_none())
-            .then(|| Layer { inputs: vec![convolution.inputs[0], earlier], ..convolution.clone() })
+            .then(|| Layer { inputs: vec![input, earlier], ..convolution.clone() })
     }
 
     /// Makes a convolution or mean pool read the input of the padding or flattening before it.
     fn fuse_into_window(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let (mut window, earlier) = (*layer.op.window()?, self.producers[layer.inputs[0]].as_ref()?);
-        let (source_sizes, read_sizes) =
-            (self.graph.sizes(earlier.inputs[0]), self.graph.sizes(earlier.output));
+        let [source_sizes, read_sizes] = [earlier.inputs[0], earlier.output].map(|id| self.graph.sizes(id));
         (3..=4).contains(&source_sizes.len()).then_some(())?;
         match &earlier.op {
             Op::View(View::Reshape) if read_sizes.len() == 2 && read_sizes[0] == source_sizes[0] => {
@@ -210,17 +198,13 @@ fn is_normal_f16(value: &f64) -> bool {
 /// Whether folding in `scales` has left each filter within f16's range, without making most of its weights subnormal.
 fn weights_fit_f16(filters: &Filters, scales: &[f64]) -> bool {
     let mut weights = Vec::new();
-    scales.iter().enumerate().filter(|(_, scale)| ![0.0, 1.0].contains(&scale.abs())).all(
-        |(filter, scale)| {
-            filters.read(filter, &mut weights);
-            let largest = f64::from(weights.iter().fold(0f32, |largest, weight| largest.max(weight.abs())));
-            if scale.abs() > 1.0 {
-                largest <= *NORMAL_F16.end()
-            } else {
-                largest == 0.0 || largest / 4.0 >= *NORMAL_F16.start()
-            }
-        },
-    )
+    let mut rescaled = scales.iter().enumerate().filter(|(_, scale)| ![0.0, 1.0].contains(&scale.abs()));
+    rescaled.all(|(filter, scale)| {
+        filters.read(filter, &mut weights);
+        let largest = f64::from(weights.iter().fold(0f32, |largest, weight| largest.max(weight.abs())));
+        let (min, max) = NORMAL_F16.into_inner();
+        if scale.abs() > 1.0 { largest <= max } else { largest == 0.0 || largest / 4.0 >= min }
+    })
 }
 
 impl Affine {

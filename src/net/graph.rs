@@ -57,10 +57,9 @@ pub(super) use require;
 pub fn elements(sizes: &[usize]) -> Result<usize> {
     require!(sizes.len() <= MAX_AXES, "a tensor of {} axes is over the limit of {MAX_AXES}", sizes.len());
     let span = sizes.iter().try_fold(1usize, |span, &size| span.checked_mul(size.max(1)));
-    match span.is_some_and(|span| span <= MAX_ELEMENTS) {
-        true => Ok(sizes.iter().product()),
-        false => Err(Error::Invalid(format!("a tensor of {sizes:?} is over the limit of 2^31 elements"))),
-    }
+    let fits = span.is_some_and(|span| span <= MAX_ELEMENTS);
+    require!(fits, "a tensor of {sizes:?} is over the limit of 2^31 elements");
+    Ok(sizes.iter().product())
 }
 
 /// Like `elements`, with the lower limit of a folded constant.
@@ -93,11 +92,8 @@ impl Graph {
     /// For each value, how often it is read. Being an output counts.
     pub(super) fn readers(&self) -> Vec<usize> {
         let mut readers = vec![0; self.value_count()];
-        self.layers
-            .iter()
-            .flat_map(|layer| &layer.inputs)
-            .chain(&self.outputs)
-            .for_each(|&id| readers[id] += 1);
+        let inputs = self.layers.iter().flat_map(|layer| &layer.inputs);
+        inputs.chain(&self.outputs).for_each(|&id| readers[id] += 1);
         readers
     }
 
@@ -111,12 +107,8 @@ impl Graph {
     }
 
     pub fn add_constant(&mut self, tensor: Tensor) -> Id {
-        self.values.push(Value {
-            sizes: tensor.sizes().to_vec(),
-            dtype: self.declared_dtype,
-            known: Some(tensor),
-            is_constant: true,
-        });
+        let sizes = tensor.sizes().to_vec();
+        self.values.push(Value { sizes, dtype: self.declared_dtype, known: Some(tensor), is_constant: true });
         self.values.len() - 1
     }
 
@@ -158,16 +150,12 @@ impl Graph {
             Op::View(view) => count <= MAX_FOLDED || constants[0].layout.viewed(view, &sizes).is_some(),
             _ => count <= MAX_FOLDED,
         };
-        if let Some(folded) =
-            constants.filter(is_affordable).and_then(|constants| fold(&op, &constants, &sizes, clamp))
-        {
+        let constants = constants.filter(is_affordable);
+        if let Some(folded) = constants.and_then(|constants| fold(&op, &constants, &sizes, clamp)) {
             return Ok(self.add_constant(folded));
         }
-        let known = match (&op, self.known(inputs[0])) {
-            (Op::View(view), Some(given)) if count <= MAX_FOLDED => Some(given.viewed(view, &sizes)),
-            (Op::Map(Arithmetic::Round(_)), Some(given)) if count <= MAX_FOLDED => {
-                fold(&op, &[given], &sizes, clamp)
-            }
+        let known = match (&op, self.known(inputs[0]).filter(|_| count <= MAX_FOLDED)) {
+            (Op::View(_) | Op::Map(Arithmetic::Round(_)), Some(given)) => fold(&op, &[given], &sizes, clamp),
             _ => None,
         };
         let output = self.variable(sizes, known)?;
@@ -180,20 +168,15 @@ impl Graph {
         let output = self.variable(self.sizes(inputs[0])[..4].to_vec(), None)?;
         let states = inputs[1..].iter().map(|&initial| self.variable(self.sizes(initial).to_vec(), None));
         let states = states.collect::<Result<Vec<_>>>()?;
-        self.layers.push(Layer {
-            states: states.clone(),
-            ..Layer::new(self.name.clone(), Op::Recurrent(layer), inputs, output)
-        });
+        let layer = Layer::new(self.name.clone(), Op::Recurrent(layer), inputs, output);
+        self.layers.push(Layer { states: states.clone(), ..layer });
         Ok((output, states))
     }
 
     fn windowed(&mut self, op: Op, input: Id, channels: usize) -> Result<Id> {
-        let (sizes, axes) =
-            (self.sizes(input), op.window().expect("only convolutions and pools come here").0);
-        require!(
-            axes.iter().all(|axis| axis.padded() as u64 <= Gemm::MAX_SIZE),
-            "its padded input is over the limit of 2^30"
-        );
+        let (sizes, axes) = (self.sizes(input), op.window().expect("it is a convolution or a pool").0);
+        let fits = axes.iter().all(|axis| axis.padded() as u64 <= Gemm::MAX_SIZE);
+        require!(fits, "its padded input is over the limit of 2^30");
         let outputs = axes[4 - sizes.len()..].iter().map(|axis| axis.outputs());
         self.add(op, vec![input], [sizes[0], channels].into_iter().chain(outputs).collect(), Clamp::NONE)
     }
@@ -202,14 +185,11 @@ impl Graph {
     pub fn convolve(&mut self, input: Id, window: Window, filters: Filters) -> Result<Id> {
         let (channels, count, groups) = (self.sizes(input)[1], filters.count(), filters.groups);
         require!(channels > 0, "its input has no channels");
-        require!(
-            groups > 0
-                && count % groups == 0
-                && filters.weights_per_filter().checked_mul(groups) == channels.checked_mul(window.taps()),
-            "weights of {:?} in {groups} groups do not fit an input of {:?}",
-            filters.weights.sizes(),
-            self.sizes(input)
-        );
+        let fits = groups > 0
+            && count % groups == 0
+            && filters.weights_per_filter().checked_mul(groups) == channels.checked_mul(window.taps());
+        let (weights, sizes) = (filters.weights.sizes(), self.sizes(input));
+        require!(fits, "weights of {weights:?} in {groups} groups do not fit an input of {sizes:?}");
         self.windowed(Op::Convolution(window, filters), input, count)
     }
 
@@ -260,14 +240,10 @@ impl Graph {
     /// Empty parts are left out.
     pub fn concat(&mut self, mut parts: Vec<Id>, axis: usize) -> Result<Id> {
         let mut sizes = self.sizes(parts[0]).to_vec();
-        let matches_off_axis = |other: &[usize]| {
-            other.len() == sizes.len() && (0..other.len()).all(|at| at == axis || other[at] == sizes[at])
-        };
-        if let Some(&mismatched) = parts.iter().find(|&&part| !matches_off_axis(self.sizes(part))) {
-            return Err(Error::Invalid(format!(
-                "{sizes:?} and {:?} differ in more than axis {axis}",
-                self.sizes(mismatched)
-            )));
+        for other in parts.iter().map(|&part| self.sizes(part)) {
+            let agrees = |at| at == axis || other[at] == sizes[at];
+            let fits = other.len() == sizes.len() && (0..other.len()).all(agrees);
+            require!(fits, "{sizes:?} and {other:?} differ in more than axis {axis}");
         }
         sizes[axis] = parts.iter().map(|&part| self.sizes(part)[axis]).sum();
         parts.retain(|&part| self.sizes(part)[axis] > 0 || sizes[axis] == 0);
@@ -286,8 +262,7 @@ impl Graph {
 
     pub fn transpose(&mut self, input: Id, order: Vec<usize>) -> Result<Id> {
         let before = self.sizes(input);
-        let is_permutation =
-            order.len() == before.len() && (0..before.len()).all(|axis| order.contains(&axis));
+        let is_permutation = order.len() == before.len() && (0..before.len()).all(|at| order.contains(&at));
         require!(is_permutation, "{order:?} is not a permutation of the axes of {before:?}");
         let sizes = order.iter().map(|&axis| before[axis]).collect();
         if order.is_sorted() { Ok(input) } else { self.view(View::Transpose(order), input, sizes) }
@@ -303,10 +278,8 @@ impl Graph {
     /// The caller has checked that all indices are in range.
     pub fn gather(&mut self, input: Id, axis: usize, indices: &[usize]) -> Result<Id> {
         let ranges = indices.chunk_by(|&x, &y| x + 1 == y).map(|range| (range[0], range.len()));
-        require!(
-            ranges.clone().count() <= MAX_GATHERED_RANGES,
-            "it gathers more than {MAX_GATHERED_RANGES} separate ranges of indices"
-        );
+        let are_few = ranges.clone().count() <= MAX_GATHERED_RANGES;
+        require!(are_few, "it gathers more than {MAX_GATHERED_RANGES} separate ranges of indices");
         let ranges = ranges.chain(indices.is_empty().then_some((0, 0)));
         let parts =
             ranges.map(|(first, count)| self.slice(input, axis, first, count, 1)).collect::<Result<_>>()?;
@@ -321,11 +294,8 @@ fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Te
         Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
         Op::Map(arithmetic) => {
             let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|input| input.broadcast(sizes).values());
-            Some(Tensor::new(
-                sizes,
-                xs.iter().zip(ys).map(|(&x, y)| clamp.apply(arithmetic.apply(x, y))),
-                is_integer,
-            ))
+            let values = xs.iter().zip(ys).map(|(&x, y)| clamp.apply(arithmetic.apply(x, y)));
+            Some(Tensor::new(sizes, values, is_integer))
         }
         Op::Pad { ref before, fill } => {
             let mut values = vec![fill.into(); whole.len()];

@@ -20,14 +20,12 @@ pub enum ImageLayout {
 impl ImageLayout {
     /// A tensor's layout and its number of padding channels. Ranks other than 2 to 4 are row-major.
     pub fn layout(self, sizes: &[usize], dtype: Dtype) -> (Layout, usize) {
-        let spare = match self {
-            _ if !(2..=4).contains(&sizes.len()) => None,
-            Self::Vectorized => Some(sizes[1].next_multiple_of(dtype.vector_elements()) - sizes[1]),
-            Self::Packed { is_channels_last } => is_channels_last.then_some(0),
+        let padding = match (self, sizes.len()) {
+            (Self::Vectorized, 2..=4) => sizes[1].next_multiple_of(dtype.vector_elements()) - sizes[1],
+            (Self::Packed { is_channels_last: true }, 2..=4) => 0,
+            _ => return (Layout::dense(sizes), 0),
         };
-        spare.map_or((Layout::dense(sizes), 0), |spare| {
-            (Layout::channels_last(sizes, sizes[1] + spare), spare)
-        })
+        (Layout::channels_last(sizes, sizes[1] + padding), padding)
     }
 
     /// Whether a convolution or pool can read and write this place without a copy.
@@ -52,7 +50,7 @@ struct Placed {
 
 struct Placer<'a> {
     graph: &'a Graph,
-    style: ImageLayout,
+    images: ImageLayout,
     dtype: Dtype,
     storages: Vec<Storage>,
     /// Each step, with the steps that it waits for.
@@ -66,10 +64,10 @@ struct Placer<'a> {
 
 impl Graph {
     /// The program's inputs and outputs are row-major and contiguous.
-    pub fn lower(&self, style: ImageLayout, dtype: Dtype) -> Result<Program> {
+    pub fn lower(&self, images: ImageLayout, dtype: Dtype) -> Result<Program> {
         let (storages, steps, destinations, placed, image_copies) = Default::default();
         let mut placer =
-            Placer { graph: self, style, dtype, storages, steps, destinations, placed, image_copies };
+            Placer { graph: self, images, dtype, storages, steps, destinations, placed, image_copies };
         for (index, &id) in self.inputs.iter().enumerate() {
             let place = placer.new_dense(id, Role::Input(index));
             placer.placed.insert(id, Placed { place, writers: Vec::new() });
@@ -80,13 +78,13 @@ impl Graph {
         self.layers.iter().for_each(|layer| placer.lower(layer));
         outputs.iter().for_each(|(id, place)| _ = placer.copy_to("output", *id, place));
         // A vendor's library runs branches on streams, not level by level, so its tensors cannot share memory.
-        Program::new(placer.steps, placer.storages, dtype, style == ImageLayout::Vectorized)
+        Program::new(placer.steps, placer.storages, dtype, images == ImageLayout::Vectorized)
     }
 }
 
 impl Placer<'_> {
-    fn new_storage(&mut self, layout: Layout, spare: usize, role: Role) -> Placement {
-        let place = Placement { storage: self.storages.len(), layout, padding_channels: spare };
+    fn new_storage(&mut self, layout: Layout, padding_channels: usize, role: Role) -> Placement {
+        let place = Placement { storage: self.storages.len(), layout, padding_channels };
         self.storages.push(Storage { bytes: place.padded().len() * self.dtype.bytes(), role });
         place
     }
@@ -96,8 +94,8 @@ impl Placer<'_> {
     }
 
     fn new_image(&mut self, id: Id) -> Placement {
-        let (layout, spare) = self.style.layout(self.graph.sizes(id), self.dtype);
-        self.new_storage(layout, spare, Role::Scratch(0))
+        let (layout, padding_channels) = self.images.layout(self.graph.sizes(id), self.dtype);
+        self.new_storage(layout, padding_channels, Role::Scratch(0))
     }
 
     /// The place of each of a concatenation's inputs within `whole`.
@@ -116,20 +114,16 @@ impl Placer<'_> {
         let graph = self.graph;
         let ops: HashMap<_, _> =
             graph.layers.iter().flat_map(|layer| layer.outputs().map(|&id| (id, &layer.op))).collect();
-        let readers = graph.readers();
+        let (readers, is_library) = (graph.readers(), self.images != ImageLayout::Vectorized);
         let propose = |placer: &mut Self, (id, place): (Id, Placement)| {
             let can_write = match ops.get(&id) {
                 None | Some(Op::View(View::Slice { .. })) => false,
                 Some(Op::Softmax { .. } | Op::Recurrent(_) | Op::View(_)) => place.padding_channels == 0,
                 // A library's convolution can be followed by a pass of our own, which writes to any layout.
-                Some(Op::Convolution(window, filters))
-                    if placer.style != ImageLayout::Vectorized
-                        && readers[id] == 1
-                        && !filters.is_dense(window) =>
-                {
-                    true
+                Some(Op::Convolution(window, filters)) if is_library && readers[id] == 1 => {
+                    !filters.is_dense(window) || placer.images.is_image(&place, placer.dtype)
                 }
-                Some(op) => op.window().is_none() || placer.style.is_image(&place, placer.dtype),
+                Some(op) => op.window().is_none() || placer.images.is_image(&place, placer.dtype),
             };
             if can_write {
                 placer.destinations.entry(id).or_insert(place);
@@ -184,10 +178,10 @@ impl Placer<'_> {
 
     fn emit(&mut self, layer: Layer<Placed>) -> Placed {
         let Layer { name, op, inputs, output: Placed { place, .. }, states, clamp } = layer;
-        let waits = inputs.iter().flat_map(|placed| placed.writers.clone()).collect();
+        let dependencies = inputs.iter().flat_map(|placed| placed.writers.clone()).collect();
         let [inputs, states] =
             [inputs, states].map(|tensors| tensors.into_iter().map(|placed| placed.place).collect());
-        self.steps.push((Step { name, op, inputs, output: place.clone(), states, clamp }, waits));
+        self.steps.push((Step { name, op, inputs, output: place.clone(), states, clamp }, dependencies));
         Placed { place, writers: vec![self.steps.len() - 1] }
     }
 
@@ -203,7 +197,7 @@ impl Placer<'_> {
 
     fn as_image(&mut self, name: &str, id: Id) -> Placed {
         let placed = self.image_copies.get(&id).cloned().unwrap_or_else(|| self.locate(id));
-        if self.style.is_image(&placed.place, self.dtype) {
+        if self.images.is_image(&placed.place, self.dtype) {
             return placed;
         }
         let place = self.new_image(id);

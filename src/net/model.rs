@@ -1,11 +1,12 @@
 //! A model from an ONNX file or built in, and its graph at given input sizes.
 
+use std::iter::once;
 use std::path::Path;
 
 use bytes::Bytes;
 
-use super::built_in::{self, BUILT_IN};
-use super::graph::Graph;
+use super::built_in::{BUILT_IN, Build};
+use super::graph::{Graph, require};
 use super::onnx;
 use super::port::{InputSpec, Port, Size};
 use crate::error::{Error, Result};
@@ -22,7 +23,7 @@ pub struct Model {
 #[derive(Debug)]
 enum Source {
     Onnx(onnx::Nodes),
-    BuiltIn(built_in::Build),
+    BuiltIn(Build),
 }
 
 impl Model {
@@ -47,15 +48,11 @@ impl Model {
             return Err(Error::Invalid(format!("no network is named {name:?}; there are {names}")));
         };
         let port = |name: &str, sizes: &[usize]| {
-            let sizes =
-                [Size::Open("batch".into())].into_iter().chain(sizes.iter().copied().map(Size::Fixed));
+            let sizes = once(Size::Open("batch".into())).chain(sizes.iter().copied().map(Size::Fixed));
             vec![Port { name: name.into(), dtype: Some(Dtype::F32), sizes: Some(sizes.collect()) }]
         };
-        Ok(Self {
-            inputs: port("image", &[3, 224, 224]),
-            outputs: port("logits", &[1000]),
-            source: Source::BuiltIn(build),
-        })
+        let (inputs, outputs) = (port("image", &[3, 224, 224]), port("logits", &[1000]));
+        Ok(Self { inputs, outputs, source: Source::BuiltIn(build) })
     }
 
     /// The batch size that the model fixes, or None if any input's first axis is dynamic.
@@ -67,25 +64,20 @@ impl Model {
 
     /// The sizes of the inputs at this batch size. It fails if any other axis is dynamic.
     pub fn at_batch(&self, batch: usize) -> Result<Vec<InputSpec>> {
-        if let Some(fixed) = self.fixed_batch().filter(|&fixed| fixed != batch) {
-            return Err(Error::Invalid(format!(
-                "its batch size is fixed at {fixed}; for {batch}, export it with that size or a dynamic one"
-            )));
-        }
+        let fixed = self.fixed_batch().unwrap_or(batch);
+        require!(
+            fixed == batch,
+            "its batch size is fixed at {fixed}; for {batch}, export it with that size or a dynamic one"
+        );
         let given = |port: &Port| {
             let size = |(axis, size): (usize, &Size)| match *size {
                 Size::Fixed(size) => Some(size),
                 Size::Open(_) => (axis == 0).then_some(batch),
             };
             let sizes = port.sizes.as_ref().and_then(|sizes| sizes.iter().enumerate().map(size).collect());
-            let open = || {
-                format!(
-                    "the shape of input {:?} is {}, and only a batch size may be open",
-                    port.name,
-                    port.shape()
-                )
-            };
-            sizes.map(|sizes| InputSpec { sizes, values: None }).ok_or_else(|| Error::Invalid(open()))
+            let (name, shape) = (&port.name, port.shape());
+            let why = format!("the shape of input {name:?} is {shape}, and only a batch size may be open");
+            Ok(InputSpec { sizes: sizes.ok_or(Error::Invalid(why))?, values: None })
         };
         self.inputs.iter().map(given).collect()
     }
@@ -93,38 +85,29 @@ impl Model {
     /// Builds the graph, with constants folded and layers fused. Each tensor has the type that the model declares,
     /// unless `overriding` gives one type for all.
     pub fn graph(&self, inputs: &[InputSpec], overriding: Option<Dtype>) -> Result<Graph> {
-        if inputs.len() != self.inputs.len() {
-            return Err(Error::Invalid(format!(
-                "it has {} inputs, and {} were given",
-                self.inputs.len(),
-                inputs.len()
-            )));
-        }
+        let count = self.inputs.len();
+        require!(inputs.len() == count, "it has {count} inputs, and {} were given", inputs.len());
         let mut graph = Graph::default();
         for (port, given) in self.inputs.iter().zip(inputs) {
-            let invalid = |why| Error::Invalid(format!("input {:?}: {why}", port.name));
-            if !port.admits(&given.sizes, 0) {
-                return Err(invalid(format!(
-                    "the model takes {}, and was given {:?}",
-                    port.shape(),
-                    given.sizes
-                )));
-            }
+            let (name, shape, sizes) = (&port.name, port.shape(), &given.sizes);
+            let fits = port.admits(sizes, 0);
+            require!(fits, "input {name:?}: the model takes {shape}, and was given {sizes:?}");
             graph.declared_dtype = overriding.or(port.dtype).unwrap_or_default();
-            graph.input(given, port.dtype.is_none()).map_err(|error| invalid(error.to_string()))?;
+            let invalid = |error| Error::Invalid(format!("input {name:?}: {error}"));
+            graph.input(given, port.dtype.is_none()).map_err(invalid)?;
         }
         let outputs = match &self.source {
             Source::Onnx(nodes) => nodes.build(&mut graph, &self.inputs, &self.outputs, overriding)?,
-            Source::BuiltIn(build) => vec![built_in::build(&mut graph, *build)?],
+            Source::BuiltIn(build) => {
+                let image = graph.inputs[0];
+                vec![build(&mut graph, image)?]
+            }
         };
         for (port, &id) in self.outputs.iter().zip(&outputs) {
+            let (name, declared, computed) = (&port.name, port.shape(), graph.sizes(id));
             // A model whose batch size was made dynamic by hand often keeps the old size on its outputs.
-            if !port.admits(graph.sizes(id), usize::from(self.fixed_batch().is_none())) {
-                let (name, declared, computed) = (&port.name, port.shape(), graph.sizes(id));
-                return Err(Error::Invalid(format!(
-                    "output {name:?} is declared as {declared}, and its nodes give {computed:?}"
-                )));
-            }
+            let fits = port.admits(computed, usize::from(self.fixed_batch().is_none()));
+            require!(fits, "output {name:?} is declared as {declared}, and its nodes give {computed:?}");
             graph.output(&port.name, id)?;
         }
         Ok(graph.fused().with_rounding())

@@ -41,11 +41,8 @@ impl Port {
 
     /// Whether `sizes` match the declared shape. The axes before `from_axis` are not compared.
     pub(super) fn admits(&self, sizes: &[usize], from_axis: usize) -> bool {
-        let differs =
-            |(declared, &size): (&Size, &usize)| matches!(*declared, Size::Fixed(fixed) if fixed != size);
-        let fits = |declared: &Vec<Size>| {
-            declared.len() == sizes.len() && !declared.iter().zip(sizes).skip(from_axis).any(differs)
-        };
-        self.sizes.as_ref().is_none_or(fits)
+        let differs = |(axis, &size): (&Size, &usize)| matches!(*axis, Size::Fixed(fixed) if fixed != size);
+        let Some(declared) = &self.sizes else { return true };
+        declared.len() == sizes.len() && !declared.iter().zip(sizes).skip(from_axis).any(differs)
     }
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::graph::require;
 use crate::backend::{Buffer, Queue};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::{ALIGNMENT, require_range, upload_all};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Op, Product, Step, Tensor};
@@ -16,11 +17,8 @@ pub struct Program {
     /// Sorted by level. Each step is in the first level after all those that it waits for.
     pub steps: Arc<[Step]>,
     pub levels: Vec<Range<usize>>,
-    /// For each step, the steps that write its inputs.
-    #[cfg_attr(
-        not(feature = "harness"),
-        expect(dead_code, reason = "only baselines that use several streams read it")
-    )]
+    /// For each step, the steps that write its inputs. A baseline that uses several streams waits for them.
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines read it"))]
     pub dependencies: Vec<Vec<usize>>,
     pub storages: Vec<Storage>,
     pub scratch_bytes: usize,
@@ -56,33 +54,22 @@ impl Program {
         dtype: Dtype,
         runs_by_level: bool,
     ) -> Result<Self> {
-        if let Some(large) = storages.iter().find(|storage| storage.bytes > u32::MAX as usize) {
-            return Err(Error::Invalid(format!(
-                "a tensor of {} bytes is over the limit of 4 GiB",
-                large.bytes
-            )));
+        for Storage { bytes, .. } in &storages {
+            require!(*bytes <= u32::MAX as usize, "a tensor of {bytes} bytes is over the limit of 4 GiB");
         }
         let mut levels = Vec::with_capacity(steps.len());
-        for (_, waits) in &steps {
-            levels.push(waits.iter().map(|&earlier| levels[earlier] + 1).max().unwrap_or(0usize));
+        for (_, dependencies) in &steps {
+            levels.push(dependencies.iter().map(|&earlier| levels[earlier] + 1).max().unwrap_or(0usize));
         }
         let (mut order, mut ranks) = (Vec::from_iter(0..steps.len()), vec![0; steps.len()]);
         order.sort_by_key(|&step| levels[step]);
         order.iter().enumerate().for_each(|(rank, &step)| ranks[step] = rank);
-        let ranges = order
-            .chunk_by(|&x, &y| levels[x] == levels[y])
-            .map(|level| ranks[level[0]]..ranks[level[0]] + level.len());
-        let mut program = Self {
-            dtype,
-            steps: order.iter().map(|&step| steps[step].0.clone()).collect(),
-            levels: ranges.collect(),
-            dependencies: order
-                .iter()
-                .map(|&step| steps[step].1.iter().map(|&earlier| ranks[earlier]).collect())
-                .collect(),
-            storages,
-            scratch_bytes: 0,
-        };
+        let by_level = order.chunk_by(|&x, &y| levels[x] == levels[y]);
+        let levels = by_level.map(|level| ranks[level[0]]..ranks[level[0]] + level.len()).collect();
+        let renumbered = |&step: &usize| steps[step].1.iter().map(|&earlier| ranks[earlier]).collect();
+        let dependencies = order.iter().map(renumbered).collect();
+        let steps = order.iter().map(|&step| steps[step].0.clone()).collect();
+        let mut program = Self { dtype, steps, levels, dependencies, storages, scratch_bytes: 0 };
         program.assign_scratch(runs_by_level);
         Ok(program)
     }
@@ -107,10 +94,8 @@ impl Program {
                     *start = other.end.next_multiple_of(ALIGNMENT).max(*start);
                 }
             }
-            taken.insert(
-                taken.partition_point(|(other, _)| other.start < *start),
-                (*start..*start + *bytes, (first, last)),
-            );
+            let position = taken.partition_point(|(other, _)| other.start < *start);
+            taken.insert(position, (*start..*start + *bytes, (first, last)));
             self.scratch_bytes = self.scratch_bytes.max(*start + *bytes);
         }
     }
@@ -122,11 +107,8 @@ impl Program {
             let dtype = filters.narrow_type.unwrap_or(self.dtype);
             Some((&step.name[..], filters.product(window, step.output.sizes()[0]), dtype))
         };
-        let levels = self
-            .levels
-            .iter()
-            .map(move |level| Vec::from_iter(self.steps[level.clone()].iter().filter_map(product)));
-        levels.filter(|level| !level.is_empty())
+        let levels = self.levels.iter().map(|level| self.steps[level.clone()].iter());
+        levels.map(move |steps| Vec::from_iter(steps.filter_map(product))).filter(|level| !level.is_empty())
     }
 
     #[cfg(feature = "harness")]
@@ -154,9 +136,7 @@ impl Program {
             Role::Constant(_) => Ok(constant),
             Role::Scratch(start) => scratch.slice(start..start + storage.bytes),
         };
-        Ok(Memory {
-            storages: self.storages.iter().zip(constants).map(buffer).collect::<Result<_>>()?,
-            scratch,
-        })
+        let storages = self.storages.iter().zip(constants).map(buffer).collect::<Result<_>>()?;
+        Ok(Memory { storages, scratch })
     }
 }

@@ -43,27 +43,17 @@ impl Graph {
             unreachable!("the caller has checked the ranks")
         };
         let (gates, directions) = (cell.gates(), weight_rows / cell.gates() / hidden);
-        let weight_row_stride = |direction: usize, gate: usize, unit: usize| {
+        let weight_row = |direction: usize, gate: usize, unit: usize| {
             (direction * gates + gate_order[gate]) * hidden + unit
         };
         let bias = |which: usize, row: usize| weights.biases[which].get(row).copied().unwrap_or(0.0);
         let is_gru_candidate = |gate| gates == 3 && gate == 2;
 
         let by_unit = (0..weight_rows).map(|at| (at / gates / hidden, at % gates, at / gates % hidden));
-        let shift = |(direction, gate, unit)| {
-            let row = weight_row_stride(direction, gate, unit);
-            bias(0, row) + if is_gru_candidate(gate) { 0.0 } else { bias(1, row) }
-        };
-        let projection = Filters {
-            order: Some(
-                by_unit
-                    .clone()
-                    .map(|(direction, gate, unit)| weight_row_stride(direction, gate, unit))
-                    .collect(),
-            ),
-            shifts: by_unit.map(shift).collect(),
-            ..Filters::new(weights.input.clone(), 1)?
-        };
+        let rows = by_unit.map(|(direction, gate, unit)| (weight_row(direction, gate, unit), gate));
+        let shift = |(row, gate)| bias(0, row) + if is_gru_candidate(gate) { 0.0 } else { bias(1, row) };
+        let (order, shifts) = (rows.clone().map(|(row, _)| row).collect(), rows.map(shift).collect());
+        let projection = Filters { order: Some(order), shifts, ..Filters::new(weights.input.clone(), 1)? };
         elements(&[outer, inner, weight_rows])
             .map_err(|error| Error::Invalid(format!("its projected inputs: {error}; feed it in pieces")))?;
         let (name, rows) = (self.name.clone(), self.reshape(input, vec![outer * inner, width])?);
@@ -77,13 +67,13 @@ impl Graph {
         let extra = |at: usize| {
             let (direction, unit) = (at / hidden, at % hidden);
             std::array::from_fn(|which| match which {
-                0 if gates == 3 => bias(1, weight_row_stride(direction, 2, unit)) as f32,
+                0 if gates == 3 => bias(1, weight_row(direction, 2, unit)) as f32,
                 ..3 if !peepholes.is_empty() => peepholes[(direction * 3 + which) * hidden + unit] as f32,
                 _ => 0.0,
             })
         };
-        let order = (0..weight_rows)
-            .map(|at| weight_row_stride(at / hidden / gates, at / hidden % gates, at % hidden));
+        let order =
+            (0..weight_rows).map(|at| weight_row(at / hidden / gates, at / hidden % gates, at % hidden));
         let recurrence = Recurrence {
             cell,
             weights: Filters { order: Some(order.collect()), ..Filters::new(weights.recurrent.clone(), 1)? },
@@ -92,10 +82,8 @@ impl Graph {
             lengths: layer.lengths.clone(),
         };
         let zeros = Tensor::scalar(0.0).broadcast(&[directions, self.sizes(projected)[1], hidden]);
-        let initial = initial[..cell.states()]
-            .iter()
-            .map(|state| state.unwrap_or_else(|| self.add_constant(zeros.clone())));
-        let inputs = [projected].into_iter().chain(initial).collect();
+        let or_zeros = |state: &Option<Id>| state.unwrap_or_else(|| self.add_constant(zeros.clone()));
+        let inputs = [projected].into_iter().chain(initial[..cell.states()].iter().map(or_zeros)).collect();
         self.add_recurrence(recurrence, inputs)
     }
 }
@@ -132,8 +120,8 @@ impl Rnn {
                 lengths: lengths.clone(),
             };
             let (output, last) = graph.recur(&layer, sequences, initial)?;
-            let output = graph
-                .transpose(output, if self.is_batch_first { vec![1, 0, 2, 3] } else { (0..4).collect() })?;
+            let order = if self.is_batch_first { vec![1, 0, 2, 3] } else { vec![0, 1, 2, 3] };
+            let output = graph.transpose(output, order)?;
             sequences = graph.reshape(output, vec![outer[0], outer[1], directions * self.hidden])?;
             finals.iter_mut().zip(last).for_each(|(layers, state)| layers.push(state));
         }

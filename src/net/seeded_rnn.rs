@@ -26,21 +26,14 @@ impl SeededRnn {
         rnn.check(steps, batch)?;
         let count = self.lengths.len();
         require!(count == 0 || count == batch, "it has {count} lengths for a batch of {batch}");
-        require!(
-            self.lengths.iter().all(|&length| (1..=steps).contains(&(length as usize))),
-            "each length must be from 1 to its {steps} steps"
-        );
-        let (weight_rows, widest) = (
-            rnn.directions() * rnn.weight_rows(),
-            rnn.input.max(rnn.input_size(rnn.layers - 1)).max(rnn.hidden),
-        );
+        let are_in_range = self.lengths.iter().all(|&length| (1..=steps).contains(&(length as usize)));
+        require!(are_in_range, "each length must be from 1 to its {steps} steps");
+        let weight_rows = rnn.directions() * rnn.weight_rows();
+        let widest = rnn.input.max(rnn.input_size(rnn.layers - 1)).max(rnn.hidden);
         elements(&[weight_rows, widest])?;
-        let longest =
-            elements(&[steps, batch, weight_rows.max(widest).next_multiple_of(dtype.vector_elements())])?;
-        require!(
-            longest * dtype.bytes() <= u32::MAX as usize,
-            "its inputs, or their projection, are over the limit of 4 GiB"
-        );
+        let row = weight_rows.max(widest).next_multiple_of(dtype.vector_elements());
+        let bytes = elements(&[steps, batch, row])? * dtype.bytes();
+        require!(bytes <= u32::MAX as usize, "its inputs, or their projection, are over the limit of 4 GiB");
         if self.lengths.iter().all(|&length| length as usize == steps) {
             self.lengths.clear();
         }

@@ -50,18 +50,15 @@ impl SeededConvolution {
 
     /// A name such as `8x64x56x56.k128.3x3.s2.g2.nhwc.bias`.
     pub fn name(&self) -> String {
-        let (Self { images, channels, filters, groups, .. }, [height, width]) = (self, self.window.0);
-        let mut name = format!(
-            "{images}x{channels}x{}x{}.k{filters}.{}x{}",
-            height.inputs, width.inputs, height.taps, width.taps
-        );
-        for (letter, number) in [('s', height.stride), ('d', height.dilation), ('g', *groups)] {
+        let Self { images, channels, filters, groups, has_bias, has_relu, .. } = *self;
+        let [height, width] = self.window.0;
+        let input = format!("{images}x{channels}x{}x{}", height.inputs, width.inputs);
+        let mut name = format!("{input}.k{filters}.{}x{}", height.taps, width.taps);
+        for (letter, number) in [('s', height.stride), ('d', height.dilation), ('g', groups)] {
             name.extend((number > 1).then(|| format!(".{letter}{number}")));
         }
-        name.extend(
-            [(self.are_channels_last[0], ".nhwc"), (self.has_bias, ".bias"), (self.has_relu, ".relu")]
-                .map(|(has, word)| if has { word } else { "" }),
-        );
+        let flags = [(self.are_channels_last[0], ".nhwc"), (has_bias, ".bias"), (has_relu, ".relu")];
+        name.extend(flags.map(|(has, word)| if has { word } else { "" }));
         name
     }
 }

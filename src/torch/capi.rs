@@ -54,28 +54,25 @@ unsafe extern "C" fn wavefill_ocl_is_forked() -> i32 {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_device_facts(
-    device: u32,
-    facts: *mut wavefill_ocl_facts,
-) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_device_facts(device: u32, out: *mut wavefill_ocl_facts) -> wavefill_status {
     let make = || {
         let device = &Context::of(device)?.device;
-        let (info, memory) = (device.properties(), device.memory());
+        let (properties, memory) = (device.properties(), device.memory());
         Ok(wavefill_ocl_facts {
-            name: info.name.as_ptr().cast(),
-            name_length: info.name.len(),
-            memory_bytes: info.memory_bytes,
+            name: properties.name.as_ptr().cast(),
+            name_length: properties.name.len(),
+            memory_bytes: properties.memory_bytes,
             allocated: memory.allocated as u64,
             reserved: memory.reserved as u64,
             peak_allocated: memory.peak_allocated as u64,
             peak_reserved: memory.peak_reserved as u64,
             allocations: memory.allocations as u64,
             driver_allocations: memory.driver_allocations as u64,
-            has_f64: info.has_f64.into(),
+            has_f64: properties.has_f64.into(),
         })
     };
     // SAFETY: the caller meets the header's requirements.
-    unsafe { write_result(facts, make) }
+    unsafe { write_result(out, make) }
 }
 
 #[unsafe(no_mangle)]
@@ -154,10 +151,7 @@ unsafe extern "C" fn wavefill_ocl_copy(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn wavefill_ocl_describe(
-    number: u32,
-    description: *mut wavefill_ocl_operator,
-) -> wavefill_status {
+unsafe extern "C" fn wavefill_ocl_describe(number: u32, out: *mut wavefill_ocl_operator) -> wavefill_status {
     let describe = |operator: &Operator| wavefill_ocl_operator {
         signature: operator.signature.as_ptr().cast(),
         signature_length: operator.signature.len(),
@@ -170,7 +164,7 @@ unsafe extern "C" fn wavefill_ocl_describe(
         results: operator.results(),
     };
     // SAFETY: the caller meets the header's requirements.
-    unsafe { write_result(description, || operators::numbered(number).map(describe)) }
+    unsafe { write_result(out, || operators::numbered(number).map(describe)) }
 }
 
 #[unsafe(no_mangle)]
@@ -178,12 +172,9 @@ unsafe extern "C" fn wavefill_ocl_result_type(
     call: *const wavefill_ocl_call,
     ty: *mut wavefill_ocl_type,
 ) -> wavefill_status {
+    let result_type = |(operator, call): (&Operator, Call)| Ok(operator.result_type(&call)? as u32);
     // SAFETY: the caller meets the header's requirements.
-    unsafe {
-        write_result(ty, || {
-            read_call(call).and_then(|(operator, call)| Ok(operator.result_type(&call)? as u32))
-        })
-    }
+    unsafe { write_result(ty, || read_call(call).and_then(result_type)) }
 }
 
 #[unsafe(no_mangle)]
@@ -207,10 +198,8 @@ unsafe fn read_call<'a>(call: *const wavefill_ocl_call) -> Result<(&'static Oper
             values.push(read_value(value)?);
         }
         let (promoted, default_real) = (read_type(call.promoted)?, read_type(call.default_real)?);
-        Ok((
-            operators::numbered(call.number)?,
-            Call { context: Context::of(call.device)?, promoted, default_real, values },
-        ))
+        let (operator, context) = (operators::numbered(call.number)?, Context::of(call.device)?);
+        Ok((operator, Call { context, promoted, default_real, values }))
     }
 }
 

@@ -70,20 +70,19 @@ impl Context {
     }
 
     /// The size of a work-group on a GPU: a power of two.
-    pub(super) fn threads(&self) -> usize {
+    pub fn threads(&self) -> usize {
         1 << self.device.properties().max_threads.clamp(1, 256).ilog2()
+    }
+
+    pub fn cus(&self) -> usize {
+        self.device.properties().cus as usize
     }
 
     /// Queues the spec's kernel, compiling it on first use.
     ///
     /// # Safety
     /// The grid and the parameters are what the kernel expects, and keep it within live memory.
-    pub(super) unsafe fn launch(
-        &self,
-        spec: &KernelSpec,
-        groups: usize,
-        parameters: &[Parameter],
-    ) -> Result<()> {
+    pub unsafe fn launch(&self, spec: &KernelSpec, groups: usize, parameters: &[Parameter]) -> Result<()> {
         let program = self.program(spec)?;
         let threads = if self.is_cpu { 1 } else { self.threads() };
         if !program.can_fail {
@@ -127,10 +126,10 @@ impl Context {
     pub fn report_faults(&self) -> Result<()> {
         let faults = locked(&self.faults);
         let Some(flags) = faults.filter(|_| self.may_have_failed.swap(false, Relaxed)) else { return Ok(()) };
-        let mut found = [0; FAULTS.len()];
+        let mut raised = [0; FAULTS.len()];
         // SAFETY: there is a flag for each fault.
-        unsafe { self.device.read(self.device.main_stream(), flags as *const u8, &mut found) }?;
-        let Some(fault) = found.iter().position(|&flag| flag != 0) else { return Ok(()) };
+        unsafe { self.device.read(self.device.main_stream(), flags as *const u8, &mut raised) }?;
+        let Some(fault) = raised.iter().position(|&flag| flag != 0) else { return Ok(()) };
         self.cleared(flags as *mut u8)?;
         Err(Error::Invalid(format!("{}, in an operator that was queued earlier", FAULTS[fault])))
     }

@@ -55,7 +55,7 @@ impl Context {
         let is_flat = !self.is_cpu && is_plain && nest.0.len() == 1;
         let items = if is_flat { 4 } else { 1 };
         let chunk = if self.is_cpu {
-            let share = count.div_ceil(4 * self.device.properties().cus as usize);
+            let share = count.div_ceil(4 * self.cus());
             if is_plain { share.max(MIN_CHUNK).next_multiple_of(64) } else { share }
         } else {
             items * self.threads()

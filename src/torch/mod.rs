@@ -17,3 +17,11 @@ mod spec;
 mod strided;
 mod types;
 mod view;
+
+// What the operators are written in terms of.
+use call::{Call, Value};
+use context::{Context, Temporary};
+use operand::Operand;
+use spec::{Fold, Map, Reduction};
+use types::{Scalar, Type};
+use view::{Tensor, unit_strides};

@@ -93,13 +93,11 @@ impl Operands<'_> {
             let slot = slots.next().expect("a kernel has too many operands");
             let mut pairs = operand_sizes.iter().rev().zip(sizes.iter().rev());
             if operand_sizes.len() > sizes.len() || pairs.any(|(&given, &size)| given != size && given != 1) {
-                return Err(Error::Invalid(format!(
-                    "a tensor of {operand_sizes:?} does not broadcast to {sizes:?}"
-                )));
+                let why = format!("a tensor of {operand_sizes:?} does not broadcast to {sizes:?}");
+                return Err(Error::Invalid(why));
             }
-            for ((dimension, &size), &stride) in
-                dimensions.iter_mut().zip(operand_sizes.iter().rev()).zip(strides.iter().rev())
-            {
+            let axes = operand_sizes.iter().rev().zip(strides.iter().rev());
+            for (dimension, (&size, &stride)) in dimensions.iter_mut().zip(axes) {
                 dimension.strides[slot] = if size == 1 { 0 } else { stride };
             }
         }
@@ -108,11 +106,9 @@ impl Operands<'_> {
 
     /// `expected` gives the innermost stride of the strided operand in a slot.
     pub fn roles(&self, expected: impl Fn(usize) -> InnerStride) -> Vec<Role> {
-        let role = |operand: &Operand| match *operand {
-            Operand::Tensor(tensor) => {
-                Role::Element { ty: tensor.ty, is_raw: false, stride: InnerStride::Any }
-            }
-            Operand::Raw(tensor) => Role::Element { ty: tensor.ty, is_raw: true, stride: InnerStride::Any },
+        let role_of = |operand: &Operand, slot| match *operand {
+            Operand::Tensor(tensor) => Role::Element { ty: tensor.ty, is_raw: false, stride: expected(slot) },
+            Operand::Raw(tensor) => Role::Element { ty: tensor.ty, is_raw: true, stride: expected(slot) },
             Operand::Buffer(tensor) => Role::Buffer(tensor.ty),
             Operand::Scalar(_) => Role::Scalar,
             Operand::Size(_) => Role::Size,
@@ -120,13 +116,13 @@ impl Operands<'_> {
             Operand::Offset(_) | Operand::Index => Role::Offset,
             Operand::Absent => Role::Absent,
         };
-        let mut roles: Vec<_> = self.all().map(role).collect();
-        for (slot, role) in roles.iter_mut().filter(|role| role.is_strided()).enumerate() {
-            if let Role::Element { stride, .. } = role {
-                *stride = expected(slot);
-            }
-        }
-        roles
+        let mut slot = 0;
+        let roles = self.all().map(|operand| {
+            let role = role_of(operand, slot);
+            slot += usize::from(role.is_strided());
+            role
+        });
+        roles.collect()
     }
 
     /// Whether an index or an offset may overflow 32 bits, with a margin for the last work-group's overshoot.

@@ -6,7 +6,7 @@ use super::map::{MIN_CHUNK, SHARED_RANK};
 use super::operand::{InnerStride, Operand, Operands};
 use super::spec::{KernelSpec, Reduction, Template};
 use super::types::Type;
-use crate::backend::opencl::Parameter;
+use crate::backend::opencl::Parameter::{Address, Bytes};
 use crate::error::{Error, Result};
 
 /// The most elements that one lane accumulates in sequence. This bounds a sum's rounding error.
@@ -56,28 +56,24 @@ impl Context {
         let rank = kept.0.len().max(reduced.0.len()).max(SHARED_RANK);
         let results =
             outputs.iter().filter(|output| matches!(output, Operand::Tensor(_) | Operand::Raw(_))).count();
-        let roles = operands.roles(|slot| {
-            inner
-                .filter(|_| slot >= results)
-                .map_or(InnerStride::Any, |inner| InnerStride::along(inner, slot))
+        let roles = operands.roles(|slot| match inner {
+            Some(inner) if slot >= results => InnerStride::along(inner, slot),
+            _ => InnerStride::Any,
         });
         let spec = KernelSpec { map: finish, template, ty, index, rank, roles };
 
         // A partial result has at most two fields of 8 bytes.
-        let partials = (first.slices > 1)
-            .then(|| self.temporary(Type::I64, &[first.slices, kept.count(), 2]))
-            .transpose()?;
+        let partial_sizes = [first.slices, kept.count(), 2];
+        let partials = (first.slices > 1).then(|| self.temporary(Type::I64, &partial_sizes)).transpose()?;
         let [kept_bytes, reduced_bytes] =
             [&kept, &reduced].map(|nest| nest.to_bytes(rank, spec.strided_count(), index));
         let numbers = operands.numbers(ty);
         let launch = |split: &Split, slice_length: usize, merged: usize| {
             let words = [split.slices, slice_length, merged, split.lanes_per_result, split.is_inner.into()];
             let words = loop_nest::to_bytes(&words, index);
+            let partials = partials.as_ref().map_or(std::ptr::null(), |partials| partials.start);
             let mut parameters =
-                Vec::from([&kept_bytes, &reduced_bytes, &words].map(|bytes| Parameter::Bytes(bytes)));
-            parameters.push(Parameter::Address(
-                partials.as_ref().map_or(std::ptr::null(), |partials| partials.start),
-            ));
+                vec![Bytes(&kept_bytes), Bytes(&reduced_bytes), Bytes(&words), Address(partials)];
             parameters.extend(operands.parameters(&numbers, ty, index));
             // SAFETY: these are reduce.cl's parameters, the nests stay within each tensor, and each slice has room.
             unsafe { self.launch(&spec, split.blocks * split.slices, &parameters) }
@@ -99,8 +95,7 @@ impl Context {
         let blocks = if is_inner { results } else { results / row * row.div_ceil(OUTER_LANES) };
         let lanes_per_result =
             if is_inner { reduced.inner().size.next_power_of_two().min(INNER_LANES) } else { 1 };
-        let to_fill = (2 * self.device.properties().cus as usize / blocks)
-            .min(results * length / blocks / MIN_CHUNK / 4);
+        let to_fill = (2 * self.cus() / blocks).min(results * length / blocks / MIN_CHUNK / 4);
         let slices = to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).clamp(1, length.max(1));
         Split { blocks, slices, lanes_per_result, is_inner }
     }
@@ -117,14 +112,9 @@ impl Context {
             useful.min(threads / results.next_power_of_two().min(COALESCED).min(threads))
         };
         let blocks = results.div_ceil(threads / lanes_per_result);
-        let to_fill = (8 * self.device.properties().cus as usize / blocks)
-            .min(length / (lanes_per_result * 4 * MIN_CHAIN));
-        Split {
-            blocks,
-            slices: to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).max(1),
-            lanes_per_result,
-            is_inner,
-        }
+        let to_fill = (8 * self.cus() / blocks).min(length / (lanes_per_result * 4 * MIN_CHAIN));
+        let slices = to_fill.max(length.div_ceil(lanes_per_result * MAX_CHAIN)).max(1);
+        Split { blocks, slices, lanes_per_result, is_inner }
     }
 }
 
@@ -157,10 +147,7 @@ fn nests(operands: &Operands, sizes: &[usize]) -> Result<(LoopNest, LoopNest, bo
     let distance = |nest: &LoopNest| nest.inner().strides[leader].unsigned_abs().wrapping_sub(1);
     // Lanes would idle along a very short row, so prefer the other nest if its row is longer.
     let is_short = |nest: &LoopNest, other: &LoopNest| nest.inner().size < other.inner().size.min(8);
-    let is_inner = if distance(&reduced) <= distance(&kept) {
-        !is_short(&reduced, &kept)
-    } else {
-        is_short(&kept, &reduced)
-    };
+    let is_nearer = distance(&reduced) <= distance(&kept);
+    let is_inner = if is_nearer { !is_short(&reduced, &kept) } else { is_short(&kept, &reduced) };
     Ok((kept, reduced, is_inner))
 }

@@ -145,6 +145,7 @@ pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
     let fold_name;
     let template = match spec.template {
         Template::Map { items } => {
+            let declare = |output: &Named| format!("{} held{}[ITEMS]; ", output.variable(), output.number);
             let held = |output: &Named| format!("held{}[item]", output.number);
             let hold = |output: &Named| match output.role {
                 Role::Element { .. } => format!("{} = {}; ", held(output), output.name),
@@ -154,10 +155,7 @@ pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
                 ("READ", read_all),
                 ("STATEMENTS", body),
                 ("ITEMS", items.to_string()),
-                (
-                    "DECLARE_HELD",
-                    each(outputs, |output| format!("{} held{}[ITEMS]; ", output.variable(), output.number)),
-                ),
+                ("DECLARE_HELD", each(outputs, declare)),
                 ("HOLD", each(outputs, hold)),
                 ("WRITE_HELD", each(outputs, |output| output.write(&held(output)))),
             ]);
@@ -178,13 +176,7 @@ pub fn text(spec: &KernelSpec, threads: Option<usize>) -> String {
         }
     };
     let macros: String = macros.iter().map(|(name, text)| format!("#define {name} {text}\n")).collect();
-    [
-        &macros,
-        include_str!("../../opencl/tensor/common.cl"),
-        include_str!("../../opencl/tensor/functions.cl"),
-        map.functions,
-        &each(&operands, Named::macros),
-        template,
-    ]
-    .concat()
+    let common = include_str!("../../opencl/tensor/common.cl");
+    let functions = include_str!("../../opencl/tensor/functions.cl");
+    [&macros, common, functions, map.functions, &each(&operands, Named::macros), template].concat()
 }

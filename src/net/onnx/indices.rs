@@ -5,18 +5,21 @@ use crate::error::{Error, Result};
 use crate::net::graph::{Id, broadcast, foldable, require};
 use crate::problem::{Layout, Tensor};
 
-/// Applies `function` to the first `N` inputs, broadcast together.
-fn elementwise<const N: usize>(
-    node: &mut Node,
-    is_integer: bool,
-    function: fn([f64; N]) -> f64,
-) -> Result<Id> {
+/// Applies `rule` to the first `N` inputs, broadcast together.
+fn elementwise<const N: usize>(node: &mut Node, is_integer: bool, rule: fn([f64; N]) -> f64) -> Result<Id> {
     let inputs = (0..N).map(|index| node.small_constant(index)).collect::<Result<Vec<_>>>()?;
     let sizes = inputs.iter().try_fold(Vec::new(), |sizes, input| broadcast(&sizes, input.sizes()))?;
     let (count, elements) =
         (foldable(&sizes)?, Vec::from_iter(inputs.iter().map(|input| input.broadcast(&sizes).values())));
-    let values = (0..count).map(|at| function(std::array::from_fn(|which| elements[which][at])));
+    let values = (0..count).map(|at| rule(std::array::from_fn(|which| elements[which][at])));
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, is_integer)))
+}
+
+/// The offset of each element, in row-major order.
+fn offsets(layout: &Layout) -> impl Iterator<Item = usize> + use<> {
+    let mut offsets = Vec::new();
+    layout.for_each(|offset| offsets.push(offset));
+    offsets.into_iter()
 }
 
 pub fn equal(node: &mut Node) -> Result<Id> {
@@ -35,7 +38,7 @@ pub fn one_hot(node: &mut Node) -> Result<Id> {
         return Err(Error::Invalid("it takes a depth of at least 1, and two values".into()));
     };
     let mut sizes = indices.sizes().to_vec();
-    let axis = resolve_index(node.int("axis")?.unwrap_or(-1), sizes.len() + 1, "axis")?;
+    let axis = node.axis(-1, sizes.len() + 1)?;
     sizes.insert(axis, depth as usize);
     let (mut values, whole, mut indices) =
         (vec![off; foldable(&sizes)?], Layout::dense(&sizes), indices.values().into_iter());
@@ -53,29 +56,22 @@ pub fn top_k(node: &mut Node) -> Result<Id> {
     let input = node.small_constant(0)?;
     let count = required(node.int("k")?.or(node.list("K", 1)?.and_then(|list| list.first().copied())), "k")?;
     let mut sizes = input.sizes().to_vec();
-    let axis = resolve_index(node.int("axis")?.unwrap_or(-1), sizes.len(), "axis")?;
+    let axis = node.axis(-1, sizes.len())?;
     let (from, elements, sign) =
         (Layout::dense(&sizes), input.values(), if node.int("largest")? == Some(0) { 1.0 } else { -1.0 });
-    require!(
-        (1..=sizes[axis] as i64).contains(&count),
-        "its k of {count} does not fit an input of {sizes:?}"
-    );
+    let fits = (1..=sizes[axis] as i64).contains(&count);
+    require!(fits, "its k of {count} does not fit an input of {sizes:?}");
     sizes[axis] = count as usize;
     let (to, stride) = (Layout::dense(&sizes), from.strides[axis] as usize);
-    let (mut values, mut positions, mut starts) = (vec![0.0; to.len()], vec![0.0; to.len()], Vec::new());
-    to.narrowed(axis, 0, 1).for_each(|start| starts.push(start));
-    let mut starts = starts.into_iter();
-    from.narrowed(axis, 0, 1).for_each(|first| {
-        let mut line = Vec::from_iter(
-            (0..from.sizes[axis]).map(|index| (elements[first + index * stride], index as f64)),
-        );
+    let (mut values, mut positions) = (vec![0.0; to.len()], vec![0.0; to.len()]);
+    for (first, start) in offsets(&from.narrowed(axis, 0, 1)).zip(offsets(&to.narrowed(axis, 0, 1))) {
+        let line = (0..from.sizes[axis]).map(|index| (elements[first + index * stride], index as f64));
+        let mut line = Vec::from_iter(line);
         line.sort_by(|x, y| (sign * x.0).total_cmp(&(sign * y.0)));
-        for (at, &ranked) in
-            (starts.next().unwrap_or_default()..).step_by(stride).zip(&line[..count as usize])
-        {
+        for (at, &ranked) in (start..).step_by(stride).zip(&line[..count as usize]) {
             (values[at], positions[at]) = ranked;
         }
-    });
+    }
     node.extra_outputs.push(node.graph.add_constant(Tensor::new(&sizes, positions, true)));
     Ok(node.graph.add_constant(Tensor::new(&sizes, values, input.is_integer)))
 }
@@ -84,7 +80,7 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
     let (data, indices, updates) =
         (node.small_constant(0)?, node.small_constant(1)?, node.small_constant(2)?);
     let (sizes, index_sizes) = (data.sizes(), indices.sizes());
-    let axis = resolve_index(node.int("axis")?.unwrap_or(0), sizes.len(), "axis")?;
+    let axis = node.axis(0, sizes.len())?;
     let fits = index_sizes == updates.sizes()
         && index_sizes.len() == sizes.len()
         && (0..index_sizes.len()).all(|at| at == axis || index_sizes[at] <= sizes[at]);
@@ -98,12 +94,10 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
         Some("min") => f64::min,
         Some(other) => return Err(Error::Invalid(format!("{other:?} is not a valid reduction"))),
     };
-    let (mut values, mut starts, mut lines) =
-        (data.values(), Vec::new(), Layout { sizes: index_sizes.into(), ..Layout::dense(sizes) });
+    let mut lines = Layout { sizes: index_sizes.into(), ..Layout::dense(sizes) };
     let stride = std::mem::take(&mut lines.strides[axis]) as usize;
-    lines.for_each(|start| starts.push(start));
-    let mut terms = vec![1.0; values.len()];
-    for ((start, index), update) in starts.into_iter().zip(indices.values()).zip(updates.values()) {
+    let (mut values, mut terms) = (data.values(), vec![1.0; data.layout.len()]);
+    for ((start, index), update) in offsets(&lines).zip(indices.values()).zip(updates.values()) {
         let at = start + stride * resolve_index(index as i64, sizes[axis], "index")?;
         (values[at], terms[at]) = (combine(values[at], update), terms[at] + 1.0);
     }

@@ -1,6 +1,6 @@
 //! The operators that compute: convolutions, dense layers, pools, normalisations and arithmetic.
 
-use super::node::{Node, required, resolve_axes, resolve_index};
+use super::node::{Node, required, resolve_axes};
 use crate::error::{Error, Result};
 use crate::net::graph::{Id, elements, require};
 use crate::problem::{
@@ -18,32 +18,25 @@ fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
     let list = |name: &str, len: usize| {
         let Some(listed) = node.ints(name)? else { return Ok(None) };
         require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
-        require!(
-            listed.iter().all(|&number| number as u64 <= Gemm::MAX_SIZE),
-            "its {name} {listed:?} is out of range"
-        );
+        let are_in_range = listed.iter().all(|&number| number as u64 <= Gemm::MAX_SIZE);
+        require!(are_in_range, "its {name} {listed:?} is out of range");
         Ok(Some(Vec::from_iter(listed.iter().map(|&number| number as usize))))
     };
     let (rank, stated) = (inputs.len(), list("kernel_shape", inputs.len())?);
     let taps = required(taps.or(stated.as_deref()), "kernel_shape")?;
-    require!(
-        taps.len() == rank && stated.as_ref().is_none_or(|stated| stated == taps),
-        "its weights' window {taps:?} does not fit"
-    );
-    let (strides, dilations, pads) =
-        (list("strides", rank)?, list("dilations", rank)?, list("pads", 2 * rank)?);
+    let fits = taps.len() == rank && stated.as_ref().is_none_or(|stated| stated == taps);
+    require!(fits, "its weights' window {taps:?} does not fit");
+    let strides = list("strides", rank)?.unwrap_or(vec![1; rank]);
+    let dilations = list("dilations", rank)?.unwrap_or(vec![1; rank]);
+    let pads = list("pads", 2 * rank)?.unwrap_or(vec![0; 2 * rank]);
     let (mode, rounds_up) = (node.text("auto_pad")?.unwrap_or_default(), node.flag("ceil_mode")?);
     let conv_axis = |axis: usize| {
-        let at = |list: &Option<Vec<usize>>, index: usize, default| {
-            list.as_ref().map_or(default, |list| list[index])
-        };
-        let (stride, dilation) = (at(&strides, axis, 1), at(&dilations, axis, 1));
-        let mut along =
-            ConvAxis { inputs: inputs[axis], taps: taps[axis], stride, dilation, padding: [0; 2], rounds_up };
-        let last_start = along.inputs.saturating_sub(1) / stride.max(1) * stride;
-        let total = (last_start + along.extent()).saturating_sub(along.inputs);
+        let (inputs, taps, stride, dilation) = (inputs[axis], taps[axis], strides[axis], dilations[axis]);
+        let mut along = ConvAxis { inputs, taps, stride, dilation, padding: [0; 2], rounds_up };
+        let last_start = inputs.saturating_sub(1) / stride.max(1) * stride;
+        let total = (last_start + along.extent()).saturating_sub(inputs);
         along.padding = match mode.as_str() {
-            "" | "NOTSET" => [at(&pads, axis, 0), at(&pads, rank + axis, 0)],
+            "" | "NOTSET" => [pads[axis], pads[rank + axis]],
             "VALID" => [0; 2],
             "SAME_UPPER" => [total / 2, total.div_ceil(2)],
             "SAME_LOWER" => [total.div_ceil(2), total / 2],
@@ -59,15 +52,16 @@ pub fn convolution(node: &mut Node) -> Result<Id> {
     let window = window(node, Some(weights.sizes().get(2..).unwrap_or_default()))?;
     let mut filters = Filters::new(weights, node.int("group")?.unwrap_or(1).max(0) as usize)?;
     if let Some(bias) = node.values(2)? {
-        require!(
-            bias.len() == filters.count(),
-            "it has {} filters and a bias of {}",
-            filters.count(),
-            bias.len()
-        );
+        let count = filters.count();
+        require!(bias.len() == count, "it has {count} filters and a bias of {}", bias.len());
         filters.shifts = bias;
     }
     node.graph.convolve(node.input(0)?, window, filters)
+}
+
+fn times(node: &mut Node, input: Id, factor: f64) -> Result<Id> {
+    let factor = node.graph.add_constant(Tensor::scalar(factor));
+    node.graph.map(Arithmetic::Multiply, input, factor)
 }
 
 /// `Gemm` and `MatMul`, as a dense layer.
@@ -91,16 +85,12 @@ pub fn dense(node: &mut Node) -> Result<Id> {
     let rows = node.graph.reshape(input, vec![sizes.iter().product(), k])?;
     let mut sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
     if let Some(alpha) = node.float("alpha")?.filter(|&alpha| alpha != 1.0) {
-        let alpha = node.graph.add_constant(Tensor::scalar(alpha.into()));
-        sums = node.graph.map(Arithmetic::Multiply, sums, alpha)?;
+        sums = times(node, sums, alpha.into())?;
     }
     sizes.extend((!is_vector).then_some(count));
     let (sums, beta) = (node.graph.reshape(sums, sizes.clone())?, node.float("beta")?.unwrap_or(1.0));
-    let Some(mut added) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(sums) };
-    if beta != 1.0 {
-        let beta = node.graph.add_constant(Tensor::scalar(beta.into()));
-        added = node.graph.map(Arithmetic::Multiply, added, beta)?;
-    }
+    let Some(added) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(sums) };
+    let added = if beta == 1.0 { added } else { times(node, added, beta.into())? };
     let output = node.graph.map(Arithmetic::Add, sums, added)?;
     require!(node.graph.sizes(output) == sizes, "its C does not broadcast to {sizes:?}");
     Ok(output)
@@ -130,8 +120,7 @@ pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
 pub fn sum(node: &mut Node) -> Result<Id> {
     let (total, means) =
         (elements(&node.first_input()?.1)?, reduce(node, Pooling::Mean { counts_padding: false })?);
-    let count = node.graph.add_constant(Tensor::scalar((total / elements(node.graph.sizes(means))?) as f64));
-    node.graph.map(Arithmetic::Multiply, means, count)
+    times(node, means, (total / elements(node.graph.sizes(means))?) as f64)
 }
 
 fn training_error() -> Error {
@@ -146,11 +135,8 @@ pub fn batch_normalisation(node: &mut Node) -> Result<Id> {
     let channels = sizes.get(1).copied().unwrap_or(1);
     let per_channel = |index| {
         let values = node.small_constant(index)?.values();
-        require!(
-            values.len() == channels,
-            "it has {channels} channels, and {} values for them",
-            values.len()
-        );
+        let count = values.len();
+        require!(count == channels, "it has {channels} channels, and {count} values for them");
         Ok(values)
     };
     let (gains, biases, means, variances) =
@@ -177,8 +163,7 @@ pub fn lrn(node: &mut Node) -> Result<Id> {
 pub fn softmax(node: &mut Node) -> Result<Id> {
     // Before opset 13, softmax is over the axis and all that follow it.
     let ((input, sizes), flattens) = (node.first_input()?, node.opset < 13);
-    let axis =
-        resolve_index(node.int("axis")?.unwrap_or(if flattens { 1 } else { -1 }), sizes.len(), "axis")?;
+    let axis = node.axis(if flattens { 1 } else { -1 }, sizes.len())?;
     let row_sizes =
         if flattens { [&sizes[..axis], &[sizes[axis..].iter().product()]].concat() } else { sizes.clone() };
     let rows = node.graph.reshape(input, row_sizes.clone())?;

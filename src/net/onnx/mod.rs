@@ -44,21 +44,21 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
+/// Prefixes the error with what it was found in, such as `tensor "bias"`.
+fn located(error: Error, kind: &str, name: &str) -> Error {
+    error.with_context(format_args!("{kind} {name:?}"))
+}
+
 fn label(node: &proto::Node) -> &str {
-    if node.name.is_empty() {
-        node.outputs.iter().find(|name| !name.is_empty()).unwrap_or(&node.operator)
-    } else {
-        &node.name
-    }
+    let mut names = [&node.name].into_iter().chain(&node.outputs);
+    names.find(|name| !name.is_empty()).unwrap_or(&node.operator)
 }
 
 /// Returns the model's inputs, outputs and nodes. `folder` is where its external data is looked for.
 pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>, Nodes)> {
     require!(!bytes.is_empty(), "the file is empty");
-    require!(
-        !bytes.starts_with(b"version https://git-lfs"),
-        "it is a Git LFS pointer; `git lfs pull` fetches the model"
-    );
+    let is_pointer = bytes.starts_with(b"version https://git-lfs");
+    require!(!is_pointer, "it is a Git LFS pointer; `git lfs pull` fetches the model");
     let damaged = |why: &str| Error::Invalid(format!("it is cut short, damaged or no ONNX model: {why}"));
     let model = proto::Model::decode(bytes).map_err(|error| damaged(&error.to_string()))?;
     let graph = model.graph.ok_or_else(|| damaged("it has no graph"))?;
@@ -73,19 +73,13 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>
     let opset = opset.ok_or_else(|| damaged("it names no opset"))?.version;
     if !OPSETS.contains(&opset) {
         let (min, max) = OPSETS.into_inner();
-        return Err(Error::Unsupported(format!(
-            "its opset is {opset}; export it with one from {min} to {max}"
-        )));
+        let why = format!("its opset is {opset}; export it with one from {min} to {max}");
+        return Err(Error::Unsupported(why));
     }
     // Older models list their weights among their inputs.
-    let is_input =
-        |port: &&proto::ValueInfo| graph.initializers.iter().all(|constant| constant.name != port.name);
-    let inputs = graph
-        .inputs
-        .iter()
-        .filter(is_input)
-        .map(|stored| port(stored, "input", &nodes))
-        .collect::<Result<_>>()?;
+    let is_constant = |name: &String| graph.initializers.iter().any(|constant| constant.name == *name);
+    let inputs = graph.inputs.iter().filter(|stored| !is_constant(&stored.name));
+    let inputs = inputs.map(|stored| port(stored, "input", &nodes)).collect::<Result<_>>()?;
     let outputs: Vec<_> =
         graph.outputs.iter().map(|stored| port(stored, "output", &[])).collect::<Result<_>>()?;
     if let Some(Port { name, .. }) = outputs.iter().find(|port| port.dtype.is_none()) {
@@ -98,9 +92,7 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>
     let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
     let mut external = ExternalData { folder, files: HashMap::new() };
     for stored in constants.iter_mut().chain(attributes.filter_map(|attribute| attribute.tensor.as_mut())) {
-        external
-            .fill(stored)
-            .map_err(|error| error.with_context(format_args!("tensor {:?}", stored.name)))?;
+        external.fill(stored).map_err(|error| located(error, "tensor", &stored.name))?;
     }
     Ok((inputs, outputs, Nodes { opset, nodes, constants }))
 }
@@ -127,28 +119,20 @@ fn cast_type(name: &String, nodes: &[proto::Node]) -> Option<Dtype> {
 
 /// An input of narrow integers, such as pixels, is given the float type that `nodes` cast it to.
 fn port(stored: &proto::ValueInfo, role: &str, nodes: &[proto::Node]) -> Result<Port> {
-    let within = |error: Error| error.with_context(format_args!("{role} {:?}", stored.name));
+    let in_port = |error| located(error, role, &stored.name);
     let kind = stored.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
-    let kind = kind.ok_or_else(|| within(Error::Unsupported("it is not declared as a tensor".into())))?;
+    let kind = kind.ok_or_else(|| in_port(Error::Unsupported("it is not declared as a tensor".into())))?;
     let size = |size: &proto::Dimension| {
         size.value.and_then(|value| value.try_into().ok()).map_or(Size::Open(size.name.clone()), Size::Fixed)
     };
-    let as_floats = || {
-        cast_type(&stored.name, nodes)
-            .filter(|_| NARROW_INTEGERS.contains(&kind.element_type))
-            .map(ElementType::Float)
+    let is_narrow = NARROW_INTEGERS.contains(&kind.element_type);
+    let dtype = match ElementType::from_code(kind.element_type.into()) {
+        Ok(ElementType::Float(dtype)) => Some(dtype),
+        Ok(ElementType::Integer(_)) => None,
+        Err(error) => Some(cast_type(&stored.name, nodes).filter(|_| is_narrow).ok_or(in_port(error))?),
     };
-    let dtype = match ElementType::from_code(kind.element_type.into())
-        .or_else(|error| as_floats().ok_or(within(error)))?
-    {
-        ElementType::Float(dtype) => Some(dtype),
-        ElementType::Integer(_) => None,
-    };
-    Ok(Port {
-        name: stored.name.clone(),
-        dtype,
-        sizes: kind.shape.as_ref().map(|shape| shape.sizes.iter().map(size).collect()),
-    })
+    let sizes = kind.shape.as_ref().map(|shape| shape.sizes.iter().map(size).collect());
+    Ok(Port { name: stored.name.clone(), dtype, sizes })
 }
 
 /// The nodes that the outputs depend on, in topological order.
@@ -175,9 +159,8 @@ fn live_nodes(graph: &proto::Graph) -> Result<Vec<proto::Node>> {
             Some(false) => return Err(Error::Invalid(format!("node {:?} depends on itself", label(node)))),
             None => {
                 pending.push((name, true));
-                pending.extend(
-                    node.inputs.iter().rev().filter(|input| !input.is_empty()).map(|input| (input, false)),
-                );
+                let inputs = node.inputs.iter().rev().filter(|input| !input.is_empty());
+                pending.extend(inputs.map(|input| (input, false)));
             }
         }
         finished.insert(index, is_finished);
@@ -232,8 +215,7 @@ impl Nodes {
         let mut types: HashMap<_, _> = inputs.iter().map(|port| (&port.name, port.dtype)).collect();
         let mut ids: HashMap<_, _> = inputs.iter().map(|port| &port.name).zip(graph.inputs.clone()).collect();
         for stored in &self.constants {
-            let tensor = tensors::tensor(stored)
-                .map_err(|error| error.with_context(format_args!("tensor {:?}", stored.name)))?;
+            let tensor = tensors::tensor(stored).map_err(|error| located(error, "tensor", &stored.name))?;
             let dtype = ElementType::float(stored.element_type.into());
             types.insert(&stored.name, dtype);
             graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
@@ -241,11 +223,8 @@ impl Nodes {
         }
         for stored in &self.nodes {
             graph.name = label(stored).replace(char::is_control, " ");
-            let inputs = stored
-                .inputs
-                .iter()
-                .map(|name| ids.get(name).copied().filter(|_| !name.is_empty()))
-                .collect();
+            let id = |name: &String| ids.get(name).copied().filter(|_| !name.is_empty());
+            let inputs = stored.inputs.iter().map(id).collect();
             let operator = operators::named(&stored.operator).expect("unknown operators were refused");
             let input_type = stored.inputs.iter().find_map(|name| *types.get(name)?);
             let dtype = (operator.output_type)(stored, input_type);
@@ -253,15 +232,11 @@ impl Nodes {
             graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
 
             let mut node = Node { stored, opset: self.opset, inputs, graph, extra_outputs: Vec::new() };
-            let within = |error: Error| {
-                error.with_context(format_args!("{} node {:?}", stored.operator, label(stored)))
-            };
-            let first = (operator.build)(&mut node).map_err(within)?;
+            let in_node = |error| located(error, &format!("{} node", stored.operator), label(stored));
+            let first = (operator.build)(&mut node).map_err(in_node)?;
             ids.extend(stored.outputs.iter().zip([first].into_iter().chain(node.extra_outputs)));
         }
-        let id = |port: &Port| {
-            ids.get(&port.name).copied().ok_or_else(|| Error::Invalid("an output has no name".into()))
-        };
-        outputs.iter().map(id).collect()
+        let ids = outputs.iter().map(|port| ids.get(&port.name).copied()).collect::<Option<_>>();
+        ids.ok_or_else(|| Error::Invalid("an output has no name".into()))
     }
 }

@@ -32,10 +32,8 @@ pub fn resolve_index(index: i64, count: usize, what: &str) -> Result<usize> {
 /// Resolves each axis, and refuses duplicates.
 pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     let resolved = axes.iter().map(|&axis| resolve_index(axis, rank, "axis")).collect::<Result<Vec<_>>>()?;
-    require!(
-        (0..resolved.len()).all(|at| !resolved[..at].contains(&resolved[at])),
-        "{axes:?} has an axis twice"
-    );
+    let are_distinct = (0..resolved.len()).all(|at| !resolved[..at].contains(&resolved[at]));
+    require!(are_distinct, "{axes:?} has an axis twice");
     Ok(resolved)
 }
 
@@ -94,6 +92,11 @@ impl Node<'_> {
         Ok(self.of_kind(name, INT)?.map(|attribute| attribute.int))
     }
 
+    /// The attribute `axis`, resolved against `rank`.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        resolve_index(self.int("axis")?.unwrap_or(default), rank, "axis")
+    }
+
     pub fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.int(name)?.unwrap_or(0) != 0)
     }
@@ -117,13 +120,15 @@ impl Node<'_> {
 
     /// A list that older opsets give as the attribute `name`, and newer ones as the input `index`.
     pub fn list(&self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
-        let count = self
-            .count(index)
-            .max(self.stored.attribute(name).map(|attribute| attribute.ints.len()))
-            .unwrap_or(0);
+        let in_attribute = self.stored.attribute(name).map(|attribute| attribute.ints.len());
+        let count = self.count(index).max(in_attribute).unwrap_or(0);
         require!(count <= 2 * MAX_AXES, "its {name} has {count} numbers, which is more than any axes need");
         let given = self.values(index)?.map(|values| values.iter().map(|&value| value as i64).collect());
         Ok(self.ints(name)?.or(given))
+    }
+
+    pub fn required_list(&self, name: &str, index: usize) -> Result<Vec<i64>> {
+        required(self.list(name, index)?, name)
     }
 
     /// Like `list`, for a single number.

@@ -1,12 +1,9 @@
 //! The table of supported operators. To add one, write its function and give it a line in `named`.
 
-use super::indices::*;
-use super::layers::*;
 use super::node::Node;
-use super::proto;
 use super::recurrent::recurrent;
-use super::shapes::*;
 use super::tensors::ElementType;
+use super::{indices::*, layers::*, proto, shapes::*};
 use crate::error::Result;
 use crate::net::graph::Id;
 use crate::problem::{Arithmetic, Clamp, Dtype, Pooling};

@@ -43,11 +43,8 @@ fn cell(node: &Node, directions: usize) -> Result<(Cell, &'static [usize])> {
 
 fn require_sizes(node: &Node, index: usize, expected: &[usize]) -> Result<()> {
     let Some(given) = node.optional(index).map(|id| node.graph.sizes(id)) else { return Ok(()) };
-    require!(
-        given == expected,
-        "its input {:?} is {given:?}, and should be {expected:?}",
-        node.stored.inputs[index]
-    );
+    let name = &node.stored.inputs[index];
+    require!(given == expected, "its input {name:?} is {given:?}, and should be {expected:?}");
     Ok(())
 }
 
@@ -66,11 +63,8 @@ pub fn recurrent(node: &mut Node) -> Result<Id> {
     let [steps, batch] = if is_batch_first { [inner, outer] } else { [outer, inner] };
     let hidden = recurrent.sizes().last().copied().unwrap_or(0);
     let stated = node.int("hidden_size")?.unwrap_or(hidden as i64);
-    require!(
-        hidden > 0 && stated == hidden as i64,
-        "its hidden_size of {stated} does not fit weights of {:?}",
-        recurrent.sizes()
-    );
+    let fits = hidden > 0 && stated == hidden as i64;
+    require!(fits, "its hidden_size of {stated} does not fit weights of {:?}", recurrent.sizes());
     let (weight_rows, state_order) =
         (cell.gates() * hidden, if is_batch_first { [1, 0, 2] } else { [0, 1, 2] });
     let state = state_order.map(|axis| [directions, batch, hidden][axis]);
@@ -87,21 +81,16 @@ pub fn recurrent(node: &mut Node) -> Result<Id> {
     }
 
     let lengths = node.values(LENGTHS)?;
-    let invalid = lengths.iter().flatten().find(|length| !(0.0..=steps as f64).contains(length));
-    require!(
-        invalid.is_none(),
-        "a sequence's length is {}, and its input has {steps} steps",
-        invalid.unwrap_or(&0.0)
-    );
+    for length in lengths.iter().flatten() {
+        let is_in_range = (0.0..=steps as f64).contains(length);
+        require!(is_in_range, "a sequence's length is {length}, and its input has {steps} steps");
+    }
     let (biases, peepholes) =
         (node.values(BIASES)?.unwrap_or_default(), node.values(PEEPHOLES)?.unwrap_or_default());
     let rows = |tensor: Tensor| tensor.viewed(&View::Reshape, &[directions * weight_rows, tensor.sizes()[2]]);
-    let weights = LayerWeights {
-        input: rows(node.constant(INPUT_WEIGHTS)?),
-        recurrent: rows(recurrent),
-        biases: [0, 1]
-            .map(|which| biases.chunks(weight_rows).skip(which).step_by(2).flatten().copied().collect()),
-    };
+    let bias = |which| biases.chunks(weight_rows).skip(which).step_by(2).flatten().copied().collect();
+    let (input_weights, biases) = (rows(node.constant(INPUT_WEIGHTS)?), [0, 1].map(bias));
+    let weights = LayerWeights { input: input_weights, recurrent: rows(recurrent), biases };
     // ONNX has the output gate's peephole before the forget gate's.
     let peepholes = peepholes
         .chunks(3 * hidden)

@@ -21,7 +21,7 @@ pub fn constant(node: &mut Node) -> Result<Id> {
 }
 
 pub fn constant_of_shape(node: &mut Node) -> Result<Id> {
-    let sizes = sizes_of(&required(node.list("shape", 0)?, "shape")?)?;
+    let sizes = sizes_of(&node.required_list("shape", 0)?)?;
     let stored = node.stored.attribute("value").and_then(|value| value.tensor.as_ref());
     let value = stored.map_or(Ok(Tensor::scalar(0.0)), tensors::tensor)?;
     require!(value.layout.len() == 1, "its value is not one number");
@@ -35,9 +35,8 @@ fn slice_bound(index: i64, size: usize, min: i64, max: i64) -> i64 {
 
 pub fn shape(node: &mut Node) -> Result<Id> {
     let (_, sizes) = node.first_input()?;
-    let within = |index| slice_bound(index, sizes.len(), 0, sizes.len() as i64) as usize;
-    let (start, end) =
-        (within(node.int("start")?.unwrap_or(0)), within(node.int("end")?.unwrap_or(i64::MAX)));
+    let bound = |index| slice_bound(index, sizes.len(), 0, sizes.len() as i64) as usize;
+    let (start, end) = (bound(node.int("start")?.unwrap_or(0)), bound(node.int("end")?.unwrap_or(i64::MAX)));
     let kept = &sizes[start..end.max(start)];
     Ok(node.graph.add_constant(Tensor::new(&[kept.len()], kept.iter().map(|&size| size as f64), true)))
 }
@@ -72,14 +71,10 @@ pub fn concat(node: &mut Node) -> Result<Id> {
 }
 
 pub fn reshape(node: &mut Node) -> Result<Id> {
-    let ((input, input_sizes), mut wanted) =
-        (node.first_input()?, required(node.list("shape", 1)?, "shape")?);
+    let ((input, input_sizes), mut wanted) = (node.first_input()?, node.required_list("shape", 1)?);
     if !node.flag("allowzero")? {
-        wanted
-            .iter_mut()
-            .zip(&input_sizes)
-            .filter(|(size, _)| **size == 0)
-            .for_each(|(size, &kept)| *size = kept as i64);
+        let zeros = wanted.iter_mut().zip(&input_sizes).filter(|(size, _)| **size == 0);
+        zeros.for_each(|(size, &kept)| *size = kept as i64);
     }
     if let Some(open) = wanted.iter().position(|&size| size == -1) {
         wanted[open] = 1;
@@ -90,14 +85,13 @@ pub fn reshape(node: &mut Node) -> Result<Id> {
 
 pub fn expand(node: &mut Node) -> Result<Id> {
     let (input, input_sizes) = node.first_input()?;
-    let sizes = broadcast(&input_sizes, &sizes_of(&required(node.list("shape", 1)?, "shape")?)?)?;
+    let sizes = broadcast(&input_sizes, &sizes_of(&node.required_list("shape", 1)?)?)?;
     if sizes == input_sizes { Ok(input) } else { node.graph.add(Op::COPY, vec![input], sizes, Clamp::NONE) }
 }
 
 pub fn flatten(node: &mut Node) -> Result<Id> {
     let ((input, sizes), axis) = (node.first_input()?, node.int("axis")?.unwrap_or(1));
-    let axis =
-        if axis == sizes.len() as i64 { sizes.len() } else { resolve_index(axis, sizes.len(), "axis")? };
+    let axis = if axis == sizes.len() as i64 { sizes.len() } else { node.axis(1, sizes.len())? };
     node.graph.reshape(input, vec![sizes[..axis].iter().product(), sizes[axis..].iter().product()])
 }
 
@@ -111,7 +105,7 @@ pub fn squeeze(node: &mut Node) -> Result<Id> {
 }
 
 pub fn unsqueeze(node: &mut Node) -> Result<Id> {
-    let ((input, mut sizes), listed) = (node.first_input()?, required(node.list("axes", 1)?, "axes")?);
+    let ((input, mut sizes), listed) = (node.first_input()?, node.required_list("axes", 1)?);
     let mut axes = resolve_axes(&listed, sizes.len() + listed.len())?;
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| sizes.insert(axis, 1));
@@ -132,8 +126,7 @@ fn chosen_axes(node: &Node, count: usize, rank: usize) -> Result<Vec<usize>> {
 
 pub fn slice(node: &mut Node) -> Result<Id> {
     let (mut value, sizes) = node.first_input()?;
-    let (starts, ends) =
-        (required(node.list("starts", 1)?, "starts")?, required(node.list("ends", 2)?, "ends")?);
+    let (starts, ends) = (node.required_list("starts", 1)?, node.required_list("ends", 2)?);
     let axes = chosen_axes(node, starts.len(), sizes.len())?;
     let steps = node.list("steps", 4)?.unwrap_or(vec![1; starts.len()]);
     require!([starts.len(), ends.len(), steps.len()] == [axes.len(); 3], "its lists differ in length");
@@ -151,7 +144,7 @@ pub fn slice(node: &mut Node) -> Result<Id> {
 
 pub fn gather(node: &mut Node) -> Result<Id> {
     let ((input, mut sizes), indices) = (node.first_input()?, node.small_constant(1)?);
-    let axis = resolve_index(node.int("axis")?.unwrap_or(0), sizes.len(), "axis")?;
+    let axis = node.axis(0, sizes.len())?;
     let resolved =
         indices.values().into_iter().map(|index| resolve_index(index as i64, sizes[axis], "index"));
     let gathered = node.graph.gather(input, axis, &resolved.collect::<Result<Vec<_>>>()?)?;
@@ -174,7 +167,7 @@ fn padding_rule(mode: &str) -> Result<Option<SourceIndex>> {
 }
 
 pub fn pad(node: &mut Node) -> Result<Id> {
-    let ((mut value, input_sizes), pads) = (node.first_input()?, required(node.list("pads", 1)?, "pads")?);
+    let ((mut value, input_sizes), pads) = (node.first_input()?, node.required_list("pads", 1)?);
     let (axes, fill) =
         (chosen_axes(node, input_sizes.len(), input_sizes.len())?, node.scalar("value", 2)?.unwrap_or(0.0));
     let source = padding_rule(node.text("mode")?.as_deref().unwrap_or("constant"))?;
@@ -182,9 +175,8 @@ pub fn pad(node: &mut Node) -> Result<Id> {
     require!(pads.iter().all(|pad| pad.unsigned_abs() <= Gemm::MAX_SIZE), "its pads are out of range");
     let mut ends = vec![[0; 2]; input_sizes.len()];
     (0..).zip(&axes).for_each(|(at, &axis)| ends[axis] = [pads[at], pads[axes.len() + at]]);
-    let sizes = sizes_of(&Vec::from_iter(
-        input_sizes.iter().zip(&ends).map(|(&size, [front, back])| size as i64 + front + back),
-    ))?;
+    let padded = input_sizes.iter().zip(&ends).map(|(&size, [front, back])| size as i64 + front + back);
+    let sizes = sizes_of(&Vec::from_iter(padded))?;
     for (axis, &[front, back]) in ends.iter().enumerate() {
         // Negative pads crop.
         let kept = input_sizes[axis] as i64 + front.min(0) + back.min(0);

@@ -64,12 +64,8 @@ pub fn tensor(stored: &proto::Tensor) -> Result<Tensor> {
         ElementType::Integer(8) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
         _ => stored.ints.iter().flat_map(|int| int.to_le_bytes().into_iter().take(width)).collect(),
     };
-    let expected = elements(&sizes)? * width;
-    require!(
-        bytes.len() == expected,
-        "its shape {sizes:?} takes {expected} bytes, and it has {}",
-        bytes.len()
-    );
+    let (expected, actual) = (elements(&sizes)? * width, bytes.len());
+    require!(actual == expected, "its shape {sizes:?} takes {expected} bytes, and it has {actual}");
     let signed = |integer: &[u8]| {
         let top = i64::from(integer[width - 1] as i8);
         integer.iter().rev().skip(1).fold(top, |high, &low| high << 8 | i64::from(low)) as f64
@@ -97,13 +93,10 @@ impl ExternalData<'_> {
             entry("location").ok_or_else(|| Error::Invalid("its external data has no location".into()))?;
         let invalid = |why: String| Error::Invalid(format!("its data is in {location:?}: {why}"));
         if !self.files.contains_key(location) {
-            let folder = self
-                .folder
-                .ok_or_else(|| invalid("open the model by its path, so that this is found".into()))?;
-            if !Path::new(location)
-                .components()
-                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-            {
+            let no_folder = || invalid("open the model by its path, so that this is found".into());
+            let folder = self.folder.ok_or_else(no_folder)?;
+            let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            if !Path::new(location).components().all(stays_inside) {
                 return Err(invalid("that is outside the model's folder".into()));
             }
             let file = fs::read(folder.join(location))

@@ -14,9 +14,10 @@ use crate::exec::tests::devices::{Devices, device_tests};
 use crate::harness::reference::evaluate;
 use crate::kernels::Loop;
 use crate::plan::{Planner, SequencePlan};
-use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, LrnParameters, Op, Pooling, Tensor, Window};
+use crate::problem::Dtype::{Bf16, F16, F32};
+use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, LrnParameters, Op, Pooling, Rnn, Tensor, Window};
 
-const TYPES: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::Bf16];
+const TYPES: [Dtype; 3] = [F32, F16, Bf16];
 const MEAN: Pooling = Pooling::Mean { counts_padding: true };
 
 /// A window along one axis: taps, stride, dilation, and the padding before and after.
@@ -31,11 +32,19 @@ device_tests!(
     concatenations_that_grow_as_densenets_do_copy_nothing,
 );
 
-fn with_input(sizes: &[usize]) -> (Graph, Id) {
+fn with_values(values: Tensor) -> (Graph, Id) {
     let mut graph = Graph::default();
-    let given = InputSpec { sizes: sizes.to_vec(), values: Some(Tensor::seeded(sizes, 99, 1.0)) };
+    let given = InputSpec { sizes: values.sizes().to_vec(), values: Some(values) };
     let input = graph.input(&given, false).unwrap();
     (graph, input)
+}
+
+fn with_input(sizes: &[usize]) -> (Graph, Id) {
+    with_values(Tensor::seeded(sizes, 99, 1.0))
+}
+
+fn lowered(graph: &Graph, dtype: Dtype) -> Program {
+    graph.lower(ImageLayout::Vectorized, dtype).unwrap()
 }
 
 fn window(graph: &Graph, x: Id, axes: [AxisSpec; 2], rounds_up: bool) -> Window {
@@ -51,6 +60,10 @@ fn convolve(graph: &mut Graph, x: Id, count: usize, groups: usize, axes: [AxisSp
     graph.convolve(x, window(graph, x, axes, false), filters).unwrap()
 }
 
+fn seeded_rnn(rnn: Rnn, steps: usize, batch: usize, lengths: &[i32]) -> SeededRnn {
+    SeededRnn { rnn, has_bias: true, steps, batch, lengths: lengths.into() }
+}
+
 fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
     outputs.iter().for_each(|&id| graph.output("y", id).unwrap());
     graph.fused()
@@ -58,19 +71,20 @@ fn finished(mut graph: Graph, outputs: &[Id]) -> Graph {
 
 /// The graph's inputs. Those whose values it does not know are seeded.
 fn inputs(graph: &Graph, dtype: Dtype) -> impl Iterator<Item = Vec<u8>> {
-    let tensor =
-        |&id: &Id| graph.known(id).cloned().unwrap_or(Tensor::seeded(graph.sizes(id), 90 + id as u64, 1.0));
-    graph.inputs.iter().map(tensor).map(move |tensor| tensor.to_bytes(dtype))
+    let seeded = |id| Tensor::seeded(graph.sizes(id), 90 + id as u64, 1.0);
+    graph.inputs.iter().map(move |&id| graph.known(id).cloned().unwrap_or(seeded(id)).to_bytes(dtype))
+}
+
+fn values(bytes: Vec<u8>, dtype: Dtype) -> Vec<f64> {
+    Tensor::of_bytes(&[bytes.len() / dtype.bytes()], bytes.into(), dtype).values()
 }
 
 /// Runs the plan twice from poisoned memory, and checks that both runs give the same bits.
 fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Queue>) -> Vec<Vec<f64>> {
     let dtype = program.dtype;
     let inputs = Vec::from_iter(inputs(graph, dtype).map(|bytes| queue.upload(&bytes).unwrap()));
-    let poison = |&id: &Id| {
-        queue.upload(&Tensor::scalar(f64::NAN).broadcast(graph.sizes(id)).to_bytes(dtype)).unwrap()
-    };
-    let buffers = Vec::from_iter(graph.outputs.iter().map(poison));
+    let poison = |&id: &Id| Tensor::scalar(f64::NAN).broadcast(graph.sizes(id)).to_bytes(dtype);
+    let buffers = Vec::from_iter(graph.outputs.iter().map(|id| queue.upload(&poison(id)).unwrap()));
     let memory = program.allocate(queue, &inputs, &buffers).unwrap();
     let executable = Executable::bind_network(plan, queue, &memory.storages).unwrap().recorded().unwrap();
     let [first, second] = [(); 2].map(|()| {
@@ -79,47 +93,34 @@ fn outputs(graph: &Graph, program: &Program, plan: &SequencePlan, queue: &Arc<Qu
         Vec::from_iter(buffers.iter().map(|buffer| queue.download(buffer).unwrap()))
     });
     assert!(first == second);
-    let values =
-        |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
-    first.into_iter().zip(&graph.outputs).map(values).collect()
+    first.into_iter().map(|bytes| values(bytes, dtype)).collect()
 }
 
-/// `plans` gives the plans to try on a device. The reference rounds wherever the kernels do.
-fn assert_right(
-    devices: Devices,
-    graph: &Graph,
-    dtype: Dtype,
-    plans: impl Fn(&Program, &Arch) -> Vec<SequencePlan>,
-) {
-    let program = graph.lower(ImageLayout::Vectorized, dtype).unwrap();
-    let values =
-        |(bytes, &id): (Vec<u8>, &Id)| Tensor::of_bytes(graph.sizes(id), bytes.into(), dtype).values();
-    let references =
-        evaluate(graph, Some(dtype), inputs(graph, dtype).zip(&graph.inputs).map(values).collect());
+/// Gives the plans to try on a device.
+type Plans<'a> = &'a dyn Fn(&Program, &Arch) -> Vec<SequencePlan>;
+
+/// The reference rounds wherever the kernels do.
+fn assert_right(devices: Devices, graph: &Graph, dtype: Dtype, plans: Plans) {
+    let program = lowered(graph, dtype);
+    let given = inputs(graph, dtype).map(|bytes| values(bytes, dtype));
+    let references = evaluate(graph, Some(dtype), given.collect());
     let relative_tolerance = match dtype {
-        Dtype::F32 => 4e-6,
-        Dtype::F16 => 2f64.powi(-9),
+        F32 => 4e-6,
+        F16 => 2f64.powi(-9),
         _ => 2f64.powi(-6),
     };
     for (arch, queue) in devices.open(dtype) {
         for plan in plans(&program, &arch) {
-            let products = plan
-                .launches
-                .iter()
-                .filter_map(|launch| Some(launch.products.as_ref()?.choice().to_string()));
-            let kernels = Vec::from_iter(
-                products.chain(plan.recurrences().map(|recurrence| recurrence.choice().to_string())),
-            );
-            for (number, (actual, expected)) in
-                outputs(graph, &program, &plan, &queue).iter().zip(&references).enumerate()
-            {
-                let tolerance = relative_tolerance
-                    * expected.iter().filter(|x| x.is_finite()).fold(0f64, |max, x| max.max(x.abs()));
-                let is_wrong = |(x, y): (&f64, &f64)| {
-                    !(x == y || (x - y).abs() <= tolerance || (x.is_nan() && y.is_nan()))
+            let products = plan.launches.iter().filter_map(|launch| launch.products.as_ref());
+            let mut kernels = Vec::from_iter(products.map(|products| products.choice().to_string()));
+            kernels.extend(plan.recurrences().map(|recurrence| recurrence.choice().to_string()));
+            let outputs = outputs(graph, &program, &plan, &queue);
+            for (number, (actual, expected)) in outputs.iter().zip(&references).enumerate() {
+                let largest = expected.iter().filter(|x| x.is_finite()).fold(0f64, |max, x| max.max(x.abs()));
+                let is_right = |x: f64, y: f64| {
+                    x == y || (x - y).abs() <= relative_tolerance * largest || (x.is_nan() && y.is_nan())
                 };
-                let wrong =
-                    actual.iter().zip(expected).position(is_wrong).map(|at| (at, actual[at], expected[at]));
+                let wrong = actual.iter().zip(expected).enumerate().find(|&(_, (&x, &y))| !is_right(x, y));
                 assert_eq!(wrong, None, "output {number} in {dtype} on {} by {kernels:?}", arch.name());
             }
         }
@@ -148,10 +149,9 @@ fn every_kernel_convolves_with_any_window_whole_or_split(devices: Devices) {
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let joined = graph.concat(vec![grouped, clamped, depthwise, pooled], 1).unwrap();
     let graph = finished(graph, &[wide, strided, joined]);
-    for (dtype, max_slice_k) in
-        [(Dtype::F32, u32::MAX), (Dtype::F32, 64), (Dtype::F16, 64), (Dtype::Bf16, u32::MAX)]
-    {
-        assert_right(devices, &graph, dtype, by_every_kernel(max_slice_k));
+    let unsplit = u32::MAX;
+    for (dtype, max_slice_k) in [(F32, unsplit), (F32, 64), (F16, 64), (Bf16, unsplit)] {
+        assert_right(devices, &graph, dtype, &by_every_kernel(max_slice_k));
     }
 }
 
@@ -160,16 +160,11 @@ fn the_other_layers_are_right_on_channels_that_fill_no_vector(devices: Devices) 
     let rounded = graph.pool(x, window(&graph, x, [[3, 2, 1, 1, 0], [2, 2, 2, 1, 1]], true), MEAN).unwrap();
     let global = graph.reduce(x, &[2, 3], Pooling::Max).unwrap();
     let across = graph.reduce(x, &[0, 2], MEAN).unwrap();
-    let sizes = graph.sizes(x).to_vec();
-    let parameters = LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 };
-    let normalised = graph.add(Op::Lrn(parameters), vec![x], sizes.clone(), Clamp::NONE).unwrap();
-    let softmax =
-        graph.add(Op::Softmax { axis: 2, is_logarithmic: false }, vec![x], sizes, Clamp::NONE).unwrap();
-    let (tanh, sigmoid) =
-        (graph.activate(Arithmetic::Tanh, x).unwrap(), graph.activate(Arithmetic::Sigmoid, x).unwrap());
-    let log_softmax = graph
-        .add(Op::Softmax { axis: 1, is_logarithmic: true }, vec![x], graph.sizes(x).to_vec(), Clamp::NONE)
-        .unwrap();
+    let mut add = |op| graph.add(op, vec![x], graph.sizes(x).to_vec(), Clamp::NONE).unwrap();
+    let normalised = add(Op::Lrn(LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 }));
+    let softmax = add(Op::Softmax { axis: 2, is_logarithmic: false });
+    let log_softmax = add(Op::Softmax { axis: 1, is_logarithmic: true });
+    let [tanh, sigmoid] = [Arithmetic::Tanh, Arithmetic::Sigmoid].map(|map| graph.activate(map, x).unwrap());
     let (depthwise, narrow) =
         (convolve(&mut graph, x, 5, 5, [SAME; 2]), convolve(&mut graph, x, 3, 1, [SAME; 2]));
     let joined = graph.concat(vec![narrow, normalised, softmax, depthwise, narrow], 1).unwrap();
@@ -178,23 +173,20 @@ fn the_other_layers_are_right_on_channels_that_fill_no_vector(devices: Devices) 
     let padded = graph.add(pad, vec![reversed], vec![2, 23, 12, 6], Clamp::NONE).unwrap();
     let last = convolve(&mut graph, padded, 7, 1, [POINT; 2]);
     let graph = finished(graph, &[rounded, global, across, joined, last, tanh, sigmoid, log_softmax]);
-    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, planned));
+    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, &planned));
 }
 
 fn an_input_that_is_not_finite_reaches_only_its_own_windows_and_group(devices: Devices) {
     let sizes = [1, 6, 5, 5];
     let mut values = Tensor::seeded(&sizes, 1, 1.0).values();
     (values[0], values[149]) = (f64::INFINITY, f64::NAN);
-    let mut graph = Graph::default();
-    let x = graph
-        .input(&InputSpec { sizes: sizes.into(), values: Some(Tensor::new(&sizes, values, false)) }, false)
-        .unwrap();
+    let (mut graph, x) = with_values(Tensor::new(&sizes, values, false));
     let grouped = convolve(&mut graph, x, 9, 3, [SAME; 2]);
     let rectified = graph.clamp(grouped, Clamp::RELU).unwrap();
     let pooled = graph.pool(x, window(&graph, x, [SAME; 2], false), Pooling::Max).unwrap();
     let after = convolve(&mut graph, grouped, 3, 3, [POINT; 2]);
     let graph = finished(graph, &[rectified, pooled, after]);
-    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, by_every_kernel(32)));
+    TYPES.into_iter().for_each(|dtype| assert_right(devices, &graph, dtype, &by_every_kernel(32)));
 }
 
 #[test]
@@ -223,23 +215,15 @@ fn concatenations_that_grow_as_densenets_do_copy_nothing(devices: Devices) {
         features.push(convolve(&mut graph, joined, 16, 1, [SAME; 2]));
     }
     let graph = finished(graph, &features[4..]);
-    let steps = graph.lower(ImageLayout::Vectorized, Dtype::F16).unwrap().steps;
-    assert_eq!(
-        steps.iter().filter(|step| step.op.window().is_none()).count(),
-        2,
-        "the input's and the output's"
-    );
-    assert_right(devices, &graph, Dtype::F16, planned);
+    let copies = lowered(&graph, F16).steps.iter().filter(|step| step.op.window().is_none()).count();
+    assert_eq!(copies, 2, "the input's and the output's");
+    assert_right(devices, &graph, F16, &planned);
 }
 
 #[test]
 fn googlenet_takes_two_launches_for_each_module_and_reuses_its_memory() {
     let model = Model::built_in("googlenet-net").unwrap();
-    let program = model
-        .graph(&model.at_batch(1).unwrap(), None)
-        .unwrap()
-        .lower(ImageLayout::Vectorized, Dtype::F32)
-        .unwrap();
+    let program = lowered(&model.graph(&model.at_batch(1).unwrap(), None).unwrap(), F32);
     let widths = Vec::from_iter(program.products().map(|group| group.len()));
     assert_eq!(widths, [&[1; 3][..], &[3; 18], &[1]].concat());
     let launches = &planned(&program, &Arch::Gpu(crate::arch::GpuArch::named("sm_90a").unwrap()))[0].launches;

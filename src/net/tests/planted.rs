@@ -6,7 +6,7 @@ use crate::exec::tests::planted::{Fault, emulator_with};
 use crate::harness::reference::network::Network;
 use crate::harness::workload::NetworkSpec;
 use crate::plan::Exchange;
-use crate::problem::{Cell, Rnn};
+use crate::problem::Cell;
 
 device_tests!(padding_channels_that_were_never_written_fail_verification,);
 
@@ -54,8 +54,8 @@ fn convolution() -> NetworkSpec {
 #[test]
 fn a_missing_barrier_in_a_convolution_fails_verification() {
     let (spec, arch) = (convolution(), GpuArch::named("gfx942").unwrap());
-    for dtype in [Dtype::F32, Dtype::F16] {
-        let program = spec.graph().unwrap().lower(ImageLayout::Vectorized, dtype).unwrap();
+    for dtype in [F32, F16] {
+        let program = lowered(&spec.graph().unwrap(), dtype);
         let is_staged =
             |plan: &SequencePlan| plan.launches.iter().any(|launch| launch.entry.main_loop == Loop::Staged);
         let plan = by_every_kernel(u32::MAX)(&program, &Arch::Gpu(arch)).into_iter().find(is_staged).unwrap();
@@ -65,19 +65,17 @@ fn a_missing_barrier_in_a_convolution_fails_verification() {
 
 fn padding_channels_that_were_never_written_fail_verification(devices: Devices) {
     let spec = convolution();
-    let mut program = spec.graph().unwrap().lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
+    let mut program = lowered(&spec.graph().unwrap(), F32);
     assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.padding_channels), 1);
-    for (arch, queue) in devices.open(Dtype::F32) {
+    for (arch, queue) in devices.open(F32) {
         assert!(!passes(&spec, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
     }
 }
 
 #[test]
 fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
-    let rnn =
-        SeededRnn { rnn: Rnn::new(Cell::Lstm, 8, 96), has_bias: true, steps: 6, batch: 2, lengths: vec![] };
-    let spec = NetworkSpec::Rnn(rnn);
-    let program = spec.graph().unwrap().lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
+    let spec = NetworkSpec::Rnn(seeded_rnn(Rnn::new(Cell::Lstm, 8, 96), 6, 2, &[]));
+    let program = lowered(&spec.graph().unwrap(), F32);
     let stale = ["recurrent/exchange.h", "if (count_lanes(stale & 1) == 0) break;", "break;"];
     let unfenced = ["recurrent/exchange.h", "lds_barrier();", ""];
     for (fault, arch, exchange) in [
@@ -86,12 +84,11 @@ fn a_stale_or_unfenced_exchange_of_an_rnns_state_fails_verification() {
         (unfenced, "gfx942", Exchange::Memory),
     ] {
         let arch = GpuArch::named(arch).unwrap();
-        let planner = Planner::new(&arch);
+        let (planner, wave_size) = (Planner::new(&arch), arch.family.wave_size());
         let plan = program.plan(&planner).unwrap();
         let all = planner.recurrent_candidates(plan.recurrences().next().unwrap().shape).unwrap();
         let chosen = all.iter().find(|plan| {
-            plan.tiling
-                .is_some_and(|tiling| tiling.exchange == exchange && tiling.threads > arch.family.wave_size())
+            plan.tiling.is_some_and(|tiling| tiling.exchange == exchange && tiling.threads > wave_size)
         });
         let plan = planner.with_recurrent_choice(&plan, &chosen.unwrap().choice()).unwrap();
         assert_caught(fault, arch, &spec, &program, &plan, Loop::Persistent);

@@ -8,7 +8,7 @@ use crate::arch::GpuArch;
 use crate::error::Error;
 use crate::exec::tests::devices::is_opencl;
 use crate::plan::{Exchange, RecurrentPlan};
-use crate::problem::{Cell, Rnn};
+use crate::problem::Cell;
 
 const CELLS: [Cell; 5] = [Cell::Lstm, Cell::Gru, Cell::GruResetBefore, Cell::Tanh, Cell::Relu];
 
@@ -20,20 +20,12 @@ device_tests!(
     a_reversed_layer_with_peepholes_is_right,
 );
 
-fn seeded(rnn: Rnn, steps: usize, batch: usize, lengths: &[i32]) -> SeededRnn {
-    SeededRnn { rnn, has_bias: true, steps, batch, lengths: lengths.into() }
-}
-
 /// The properties of a plan that make the kernel take different branches.
 fn code_path(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq + use<> {
     plan.tiling.map(|tiling| {
-        (
-            tiling.entry.name,
-            tiling.exchange,
-            tiling.streamed_tasks(arch) > 0,
-            tiling.rows > 1,
-            tiling.launched_block_groups < tiling.block_groups,
-        )
+        let (streams, has_rows) = (tiling.streamed_tasks(arch) > 0, tiling.rows > 1);
+        let takes_turns = tiling.launched_block_groups < tiling.block_groups;
+        (tiling.entry.name, tiling.exchange, streams, has_rows, takes_turns)
     })
 }
 
@@ -59,53 +51,45 @@ fn for_each_code_path(
 }
 
 fn every_cell_is_right_in_both_directions_on_unequal_sequences_by_every_exchange(devices: Devices) {
-    for (cell, dtype) in CELLS
-        .into_iter()
-        .zip([Dtype::F32; 5])
-        .chain([(Cell::Lstm, Dtype::F16), (Cell::GruResetBefore, Dtype::Bf16)])
-    {
+    let narrow = [(Cell::Lstm, F16), (Cell::GruResetBefore, Bf16)];
+    for (cell, dtype) in CELLS.map(|cell| (cell, F32)).into_iter().chain(narrow) {
         // More hidden units than one tile has, and not a whole number of vectors.
         let hidden = if cell.gates() == 1 { 67 } else { 23 };
-        let graph = seeded(Rnn::new(cell, 3, hidden).bidirectional(true), 5, 3, &[2, 5, 0]).graph().unwrap();
-        assert_right(
-            devices,
-            &graph,
-            dtype,
-            for_each_code_path(4, |plan, _| plan.tiling.is_none_or(|tiling| tiling.rows > 1)),
-        );
+        let graph =
+            seeded_rnn(Rnn::new(cell, 3, hidden).bidirectional(true), 5, 3, &[2, 5, 0]).graph().unwrap();
+        let plans = for_each_code_path(4, |plan, _| plan.tiling.is_none_or(|tiling| tiling.rows > 1));
+        assert_right(devices, &graph, dtype, &plans);
     }
 }
 
 fn weights_of_large_k_are_split_and_streamed_where_they_do_not_fit(devices: Devices) {
-    for (cell, dtype) in
-        [(Cell::Lstm, Dtype::F32), (Cell::GruResetBefore, Dtype::F32), (Cell::Gru, Dtype::F16)]
-    {
-        let graph = seeded(Rnn::new(cell, 1, 270), 3, 1, &[]).graph().unwrap();
+    for (cell, dtype) in [(Cell::Lstm, F32), (Cell::GruResetBefore, F32), (Cell::Gru, F16)] {
+        let graph = seeded_rnn(Rnn::new(cell, 1, 270), 3, 1, &[]).graph().unwrap();
         let streams = |plan: &RecurrentPlan, arch: &GpuArch| {
             plan.tiling.is_some_and(|tiling| tiling.streamed_tasks(arch) > 0 && tiling.slices > 1)
         };
-        assert_right(devices, &graph, dtype, for_each_code_path(2, streams));
+        assert_right(devices, &graph, dtype, &for_each_code_path(2, streams));
     }
 }
 
 fn many_rows_take_several_multiplies_and_several_rounds_of_polls(devices: Devices) {
-    let graph = seeded(Rnn::new(Cell::Lstm, 1, 60), 2, 17, &[]).graph().unwrap();
+    let graph = seeded_rnn(Rnn::new(Cell::Lstm, 1, 60), 2, 17, &[]).graph().unwrap();
     let has_all = |plan: &RecurrentPlan, _: &GpuArch| {
         plan.tiling.is_some_and(|tiling| tiling.rows == 17 && tiling.exchange == Exchange::Memory)
     };
-    [Dtype::F32, Dtype::Bf16]
+    [F32, Bf16]
         .into_iter()
-        .for_each(|dtype| assert_right(devices, &graph, dtype, for_each_code_path(8, has_all)));
+        .for_each(|dtype| assert_right(devices, &graph, dtype, &for_each_code_path(8, has_all)));
 }
 
 fn layers_follow_each_other_with_the_batch_first(devices: Devices) {
     let rnn = Rnn::new(Cell::Lstm, 5, 6).layers(3).bidirectional(true).batch_first(true);
-    assert_right(devices, &seeded(rnn, 4, 2, &[3, 4]).graph().unwrap(), Dtype::F32, planned);
+    assert_right(devices, &seeded_rnn(rnn, 4, 2, &[3, 4]).graph().unwrap(), F32, &planned);
 }
 
 fn a_reversed_layer_with_peepholes_is_right(devices: Devices) {
     let ((mut graph, x), weights) =
-        (with_input(&[4, 2, 3]), seeded(Rnn::new(Cell::Lstm, 3, 5), 4, 2, &[]).weights());
+        (with_input(&[4, 2, 3]), seeded_rnn(Rnn::new(Cell::Lstm, 3, 5), 4, 2, &[]).weights());
     let layer = RecurrentLayer {
         cell: Cell::Lstm,
         weights: &weights[0],
@@ -116,37 +100,26 @@ fn a_reversed_layer_with_peepholes_is_right(devices: Devices) {
         lengths: Some([4, 1].into()),
     };
     let (output, states) = graph.recur(&layer, x, [None; 2]).unwrap();
-    assert_right(devices, &finished(graph, &[states[1], output]), Dtype::F32, planned);
+    assert_right(devices, &finished(graph, &[states[1], output]), F32, &planned);
 }
 
 #[test]
 fn passing_the_spin_limit_is_an_error_and_the_stream_goes_on() {
-    let graph = seeded(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
-    let program = graph.lower(ImageLayout::Vectorized, Dtype::F32).unwrap();
-    for (arch, queue) in Devices::Default
-        .open(Dtype::F32)
-        .into_iter()
-        .filter(|(arch, _)| arch.gpu().is_some() && !is_opencl(arch))
-    {
-        let waits = |plan: &RecurrentPlan, _: &GpuArch| {
-            plan.tiling.is_some_and(|tiling| tiling.exchange == Exchange::Memory)
-        };
-        let plan = &for_each_code_path(2, waits)(&program, &arch)[0];
-        let buffers = |ids: &[Id]| {
-            Vec::from_iter(
-                ids.iter().map(|&id| queue.zeros(4 * graph.sizes(id).iter().product::<usize>()).unwrap()),
-            )
-        };
+    let graph = seeded_rnn(Rnn::new(Cell::Gru, 4, 40), 50, 1, &[]).graph().unwrap();
+    let program = lowered(&graph, F32);
+    let polls = |plan: &RecurrentPlan| plan.tiling.is_some_and(|tiling| tiling.exchange == Exchange::Memory);
+    let has_exchange = |(arch, _): &(Arch, _)| arch.gpu().is_some() && !is_opencl(arch);
+    for (arch, queue) in Devices::Default.open(F32).into_iter().filter(has_exchange) {
+        let plan = &for_each_code_path(2, |plan, _| polls(plan))(&program, &arch)[0];
+        let zeros = |&id: &Id| queue.zeros(4 * graph.sizes(id).iter().product::<usize>()).unwrap();
+        let buffers = |ids: &[Id]| Vec::from_iter(ids.iter().map(zeros));
         let memory = program.allocate(&queue, &buffers(&graph.inputs), &buffers(&graph.outputs)).unwrap();
         let bind = || Executable::bind_network(plan, &queue, &memory.storages).unwrap();
         let (mut broken, intact) = (bind(), bind());
         broken.lose_a_block();
         let outcome = broken.run().and_then(|()| queue.synchronize());
-        assert!(
-            matches!(outcome, Err(Error::Device(why)) if why.contains("gave up waiting")),
-            "{}",
-            arch.name()
-        );
+        let gave_up = matches!(outcome, Err(Error::Device(why)) if why.contains("gave up waiting"));
+        assert!(gave_up, "{}", arch.name());
         assert_eq!(intact.run().and_then(|()| queue.synchronize()), Ok(()));
     }
 }
@@ -154,14 +127,9 @@ fn passing_the_spin_limit_is_an_error_and_the_stream_goes_on() {
 #[test]
 fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_are_cus() {
     let ranked = |arch: &GpuArch, cell, hidden, batch| {
-        let program = seeded(Rnn::new(cell, 8, hidden), 100, batch, &[])
-            .graph()
-            .unwrap()
-            .lower(ImageLayout::Vectorized, Dtype::F32)
-            .unwrap();
-        Planner::new(arch)
-            .recurrent_candidates(planned(&program, &arch.into())[0].recurrences().next().unwrap().shape)
-            .unwrap()
+        let program = lowered(&seeded_rnn(Rnn::new(cell, 8, hidden), 100, batch, &[]).graph().unwrap(), F32);
+        let shape = planned(&program, &arch.into())[0].recurrences().next().unwrap().shape;
+        Planner::new(arch).recurrent_candidates(shape).unwrap()
     };
     let hopper = &GpuArch::named("sm_90a").unwrap();
     for (hidden, exchange) in [(64, Exchange::Block), (256, Exchange::Cluster), (1024, Exchange::Memory)] {
@@ -174,14 +142,10 @@ fn small_layers_stay_in_a_block_or_cluster_and_no_more_blocks_wait_than_there_ar
         {
             for tiling in ranked(arch, cell, hidden, batch).iter().filter_map(|plan| plan.tiling) {
                 assert!(tiling.exchange != Exchange::Memory || tiling.launched_blocks() <= arch.cus);
-                assert!(
-                    tiling.lds_bytes <= arch.max_block_lds_bytes()
-                        && tiling.rows * tiling.units <= tiling.threads
-                );
-                assert!(
-                    tiling.blocks * tiling.units >= hidden as u32
-                        && tiling.block_groups * tiling.rows >= batch as u32
-                );
+                assert!(tiling.lds_bytes <= arch.max_block_lds_bytes());
+                assert!(tiling.rows * tiling.units <= tiling.threads);
+                assert!(tiling.blocks * tiling.units >= hidden as u32);
+                assert!(tiling.block_groups * tiling.rows >= batch as u32);
             }
         }
     }

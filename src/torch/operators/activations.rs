@@ -5,7 +5,7 @@ use super::operator::{Operator, chosen, fixed};
 use super::pointwise::Domain::*;
 use super::pointwise::{Formula, if_they_fit};
 use crate::error::Result;
-use crate::torch::call::Call;
+use crate::torch::Call;
 
 pub const OPERATORS: &[Operator] = &[
     fixed("relu(self)", Numbers, "self < 0 ? 0 : self"),
@@ -56,11 +56,8 @@ pub const OPERATORS: &[Operator] = &[
         gelu(call.text(1)?, "self * normal_cdf(self)", "self * tanh_cdf(self)")
     }),
     chosen("gelu_backward(grad_output self | approximate)", |call| {
-        gelu(
-            call.text(2)?,
-            "grad_output * (normal_cdf(self) + self * normal_density(self))",
-            "const T p = tanh_cdf(self); out = grad_output * (p + self * p * (1 - p) * tanh_cdf_slope(self));",
-        )
+        let by_tanh = "const T p = tanh_cdf(self); out = grad_output * (p + self * p * (1 - p) * tanh_cdf_slope(self));";
+        gelu(call.text(2)?, "grad_output * (normal_cdf(self) + self * normal_density(self))", by_tanh)
     }),
     fixed("silu(self)", Reals, "self * sigmoid(self)"),
     fixed(

@@ -5,9 +5,7 @@ use super::operator::{Operator, chosen, fixed};
 use super::pointwise::Domain::*;
 use super::pointwise::{Formula, if_they_fit};
 use crate::error::Result;
-use crate::torch::call::{Call, Value};
-use crate::torch::types::{Scalar, Type};
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Scalar, Tensor, Type, Value};
 
 const SHIFT_LEFT: &str = "shifts_all_out(other) ? 0 : (ulong)self << other";
 const SHIFT_RIGHT: &str = "shifts_all_out(other) ? -(self < 0) : self >> other";

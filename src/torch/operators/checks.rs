@@ -1,8 +1,7 @@
 //! Checks of an operator's arguments.
 
 use crate::error::{Error, Result};
-use crate::torch::types::Type;
-use crate::torch::view::Tensor;
+use crate::torch::{Tensor, Type};
 
 /// Makes the layer fall back to the CPU, which either runs the call or raises PyTorch's own error.
 pub fn unsupported<T>(why: impl Into<String>) -> Result<T> {

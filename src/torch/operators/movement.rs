@@ -4,12 +4,8 @@ use super::checks::require;
 use super::operator::{Operator, direct};
 use crate::backend::{Backend, Memory};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::context::Context;
-use crate::torch::operand::Operand::{self, Buffer, Offset, Size};
-use crate::torch::spec::Map;
-use crate::torch::types::{Scalar, Type};
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::Operand::{self, Buffer, Offset, Size};
+use crate::torch::{Call, Context, Map, Scalar, Tensor, Type, unit_strides};
 
 pub const OPERATORS: &[Operator] = &[
     direct("copy(out source)", |call| call.context.copy(call.tensor(0)?, call.tensor(1)?)),

@@ -2,8 +2,7 @@
 
 use super::pointwise::{Domain, Formula, Rule};
 use crate::error::{Error, Result};
-use crate::torch::call::Call;
-use crate::torch::types::Type;
+use crate::torch::{Call, Type};
 
 type Run = fn(&Call) -> Result<()>;
 
@@ -33,7 +32,7 @@ pub const fn fixed(signature: &'static str, domain: Domain, expression: &'static
 }
 
 pub const fn chosen(signature: &'static str, choose: fn(&Call) -> Result<Formula>) -> Operator {
-    Operator { signature, form: Form::Pointwise(Rule::TunedChoice(choose)) }
+    Operator { signature, form: Form::Pointwise(Rule::Chosen(choose)) }
 }
 
 type ResultType = fn(&Call) -> Result<Type>;

@@ -2,10 +2,7 @@
 
 use super::checks::{no_kernel_for, unsupported};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand;
-use crate::torch::spec::Map;
-use crate::torch::types::Type;
+use crate::torch::{Call, Map, Operand, Type};
 
 /// The promoted types that an expression accepts. The result has the promoted type, unless noted.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,7 +26,7 @@ pub type Formula = (Domain, &'static str);
 pub enum Rule {
     Fixed(Formula),
     /// A function picks the formula from the arguments, or rejects them.
-    TunedChoice(fn(&Call) -> Result<Formula>),
+    Chosen(fn(&Call) -> Result<Formula>),
 }
 
 /// Returns `formula`, unless a scalar among `arguments` overflows the promoted type.
@@ -45,7 +42,7 @@ impl Rule {
     fn formula(self, call: &Call) -> Result<(Formula, Type)> {
         let formula = match self {
             Self::Fixed(formula) => formula,
-            Self::TunedChoice(choose) => choose(call)?,
+            Self::Chosen(choose) => choose(call)?,
         };
         let ty = call.promoted;
         let is_taken = match formula.0 {

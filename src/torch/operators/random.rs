@@ -3,10 +3,8 @@
 use super::checks::{only_real, require, unsupported};
 use super::operator::{Operator, direct, random};
 use crate::error::Result;
-use crate::torch::call::{Call, Value};
-use crate::torch::operand::Operand;
-use crate::torch::spec::Map;
-use crate::torch::types::{Scalar, Type};
+use crate::torch::Operand::{self, Absent, Long};
+use crate::torch::{Call, Map, Scalar, Type, Value};
 
 pub const OPERATORS: &[Operator] = &[
     random("uniform_(self | from to)", uniform),
@@ -35,18 +33,12 @@ pub const OPERATORS: &[Operator] = &[
     direct("dropout(out mask source keep seed draws)", dropout),
 ];
 
-/// Runs `statements`, which call the distribution's parameters `a`, `b` and `c`. The call's last two arguments are
+/// Runs `body`, which calls the distribution's parameters `a`, `b` and `c`. The call's last two arguments are
 /// the generator's seed and counter.
-fn draw(
-    call: &Call,
-    ty: Type,
-    mask: Operand,
-    statements: &'static str,
-    [a, b, c]: [Operand; 3],
-) -> Result<()> {
-    let map = Map::new("out mask", "a b c seed draws index", statements)
+fn draw(call: &Call, ty: Type, mask: Operand, body: &'static str, [a, b, c]: [Operand; 3]) -> Result<()> {
+    let map = Map::new("out mask", "a b c seed draws index", body)
         .with(include_str!("../../../opencl/tensor/random.cl"));
-    let state = |from_end| call.integer(call.values.len().saturating_sub(from_end)).map(Operand::Long);
+    let state = |from_end| call.integer(call.values.len().saturating_sub(from_end)).map(Long);
     let inputs = [a, b, c, state(2)?, state(1)?, Operand::Index];
     call.context.map_over(&map, ty, &call.tensor(0)?.sizes, &[call.operand(0), mask], &inputs)
 }
@@ -56,8 +48,8 @@ fn real_type(call: &Call) -> Result<Type> {
 }
 
 fn reals(call: &Call, expression: &'static str) -> Result<()> {
-    let parameters = [call.operand(1), call.operand(2), Operand::Absent];
-    draw(call, real_type(call)?, Operand::Absent, expression, parameters)
+    let parameters = [call.operand(1), call.operand(2), Absent];
+    draw(call, real_type(call)?, Absent, expression, parameters)
 }
 
 fn uniform(call: &Call) -> Result<()> {
@@ -71,7 +63,7 @@ fn uniform(call: &Call) -> Result<()> {
     let gaps = std::iter::successors(Some(to - to.next_down()), |gap| Some(2.0 * gap));
     let max_below = gaps.map(|gap| stored(to - gap)).find(|&below| below < stored(to)).unwrap_or(from);
     let parameters = [from, to - from, max_below.max(from)].map(|real| Operand::Scalar(Scalar::Real(real)));
-    draw(call, ty, Operand::Absent, "minimum(a + b * UNIFORM(0), c)", parameters)
+    draw(call, ty, Absent, "minimum(a + b * UNIFORM(0), c)", parameters)
 }
 
 fn bernoulli(call: &Call) -> Result<()> {
@@ -82,7 +74,7 @@ fn bernoulli(call: &Call) -> Result<()> {
         require((0.0..=1.0).contains(&call.real(1)?), "`p` must be in [0, 1]")?;
         (Type::F32, "UNIFORM(0) < a")
     };
-    draw(call, ty, Operand::Absent, statements, [call.operand(1), Operand::Absent, Operand::Absent])
+    draw(call, ty, Absent, statements, [call.operand(1), Absent, Absent])
 }
 
 fn integers(call: &Call, from: i64, to: Option<i64>) -> Result<()> {
@@ -101,9 +93,8 @@ fn integers(call: &Call, from: i64, to: Option<i64>) -> Result<()> {
         return unsupported(format!("{ty} does not hold every integer of the range"));
     }
     // The count wraps to zero for the full 64-bit range.
-    let parameters =
-        [Operand::Long(from), Operand::Long(last.wrapping_sub(from).wrapping_add(1)), Operand::Absent];
-    draw(call, Type::I64, Operand::Absent, "a + (b == 0 ? BITS(0) : BITS(0) % (ulong)b)", parameters)
+    let parameters = [Long(from), Long(last.wrapping_sub(from).wrapping_add(1)), Absent];
+    draw(call, Type::I64, Absent, "a + (b == 0 ? BITS(0) : BITS(0) % (ulong)b)", parameters)
 }
 
 fn dropout(call: &Call) -> Result<()> {

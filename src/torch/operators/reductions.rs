@@ -4,11 +4,7 @@ use super::checks::{no_kernel_for, only_real, require, unsupported};
 use super::operator::{Operator, reducer};
 use crate::error::Result;
 use crate::problem::dense_strides;
-use crate::torch::call::{Call, Value};
-use crate::torch::operand::Operand;
-use crate::torch::spec::{Fold, Map, Reduction};
-use crate::torch::types::{Scalar, Type};
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Fold, Map, Operand, Reduction, Scalar, Tensor, Type, Value};
 
 pub const OPERATORS: &[Operator] = &[
     reducer("sum(self | dtype)", 1, sum_dtype, |call| simple(call, Fold::Sum, "self", "total")),
@@ -56,11 +52,8 @@ fn real_dtype(call: &Call) -> Result<Type> {
 
 fn norm_dtype(call: &Call) -> Result<Type> {
     let (input_type, ty) = (input_dtype(call)?, real_dtype(call)?);
-    if input_type == ty || input_type.is_real() && input_type.bytes() < ty.bytes() {
-        Ok(ty)
-    } else {
-        unsupported(format!("{ty} does not widen {input_type}"))
-    }
+    let widens = input_type == ty || input_type.is_real() && input_type.bytes() < ty.bytes();
+    if widens { Ok(ty) } else { unsupported(format!("{ty} does not widen {input_type}")) }
 }
 
 fn any_all_dtype(call: &Call) -> Result<Type> {

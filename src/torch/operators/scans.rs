@@ -3,11 +3,8 @@
 use super::checks::require;
 use super::operator::{Operator, direct};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Buffer, Offset, Raw, Size};
-use crate::torch::spec::Map;
-use crate::torch::types::Type;
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::Operand::{self, Buffer, Offset, Raw, Size};
+use crate::torch::{Call, Map, Tensor, Type, unit_strides};
 
 pub const OPERATORS: &[Operator] = &[
     direct("cumsum(out source axis)", |call| scan(call, "#define IDENTITY 0\n#define ACCUMULATE +=\n")),
@@ -58,14 +55,8 @@ fn scan(call: &Call, operation: &'static str) -> Result<()> {
     let [from, to, totals_row] = [source, out, &totals].map(|tensor| tensor.strides_without(&[axis]));
     let segment = unit_strides(sizes.len(), axis);
     let stride = |tensor: &Tensor| Size(tensor.strides[axis]);
-    let reading = [
-        Buffer(source),
-        Offset(&from),
-        stride(source),
-        Size(length as isize),
-        Offset(&segment),
-        Size(segment_length as isize),
-    ];
+    let [length, segment_length] = [length, segment_length].map(|length| Size(length as isize));
+    let reading = [Buffer(source), Offset(&from), stride(source), length, Offset(&segment), segment_length];
     if sizes[axis] > 1 {
         call.context.map(&SEGMENT_TOTALS.with(operation), out.ty, &totals, &reading)?;
     }

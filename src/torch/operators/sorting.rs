@@ -5,10 +5,8 @@ use std::iter::successors;
 use super::checks::require;
 use super::operator::{Operator, direct};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{Buffer, Offset, Size};
-use crate::torch::spec::Map;
-use crate::torch::view::unit_strides;
+use crate::torch::Operand::{Buffer, Offset, Size};
+use crate::torch::{Call, Map, unit_strides};
 
 /// Sorts `values` in place, and permutes `indices` with them. The indices must start in ascending order.
 pub const OPERATORS: &[Operator] = &[direct("sort(values indices axis is_descending)", sort)];

@@ -58,11 +58,8 @@ impl Index {
 
     /// How far a vector along this index is spread in memory. Loads run along the index with the lower figure.
     fn spread(&self) -> usize {
-        let first = self.sizes.iter().position(|&size| size > 1);
-        first.map_or(usize::MAX, |axis| {
-            self.strides[axis].unsigned_abs().max(1) * MAX_VECTOR_LENGTH
-                / self.sizes[axis].min(MAX_VECTOR_LENGTH)
-        })
+        let Some(axis) = self.sizes.iter().position(|&size| size > 1) else { return usize::MAX };
+        self.strides[axis].unsigned_abs().max(1) * MAX_VECTOR_LENGTH / self.sizes[axis].min(MAX_VECTOR_LENGTH)
     }
 
     /// The minimum and maximum displacement in the image along one axis.
@@ -93,20 +90,13 @@ impl Operand {
     }
 }
 
-impl Window {
-    fn is_exceeded_by(&self, b: &Operand) -> bool {
-        (0..2).any(|axis| {
-            let [min, max] =
-                [0, 1].map(|end| self.first[axis] + b.lines.sweep(axis)[end] + b.k.sweep(axis)[end]);
-            min < 0 || max >= self.size[axis] as isize
-        })
-    }
-}
-
 /// Builds a contraction, leaving its problem descriptor for the launch to fill in. `cols` indexes C's columns.
 pub fn contraction(a: Operand, mut b: Operand, window: Window, cols: Index) -> Contraction {
     let first = window.first[0] * window.strides[0] + window.first[1] * window.strides[1];
-    let is_windowed = window.is_exceeded_by(&b);
+    // Loads are checked against the image's bounds only if some fall outside them.
+    let reach =
+        |axis: usize, end: usize| window.first[axis] + b.lines.sweep(axis)[end] + b.k.sweep(axis)[end];
+    let is_windowed = (0..2).any(|axis| reach(axis, 0) < 0 || reach(axis, 1) >= window.size[axis] as isize);
     if !is_windowed {
         (b.lines.pixel_strides, b.k.pixel_strides) = ([0; 2], [0; 2]);
     }

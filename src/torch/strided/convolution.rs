@@ -73,11 +73,8 @@ impl Planes {
     /// An index over `size` pixels, `pixel_strides` apart, and then over one of the outer axes.
     fn pixels_by(&self, size: [usize; 2], pixel_strides: [isize; 2], outer: usize) -> Index {
         let (count, stride) = self.outer[outer];
-        Index {
-            sizes: [size[0], size[1], count],
-            strides: [pixel_strides[0] * self.strides[0], pixel_strides[1] * self.strides[1], stride],
-            pixel_strides,
-        }
+        let strides = [pixel_strides[0] * self.strides[0], pixel_strides[1] * self.strides[1], stride];
+        Index { sizes: [size[0], size[1], count], strides, pixel_strides }
     }
 
     fn all_pixels_by(&self, outer: usize) -> Index {
@@ -126,18 +123,15 @@ impl Convolution {
     fn check(&self) -> Result<()> {
         let ([images, channels, ..], [filters, group_channels, ..]) = (self.input.sizes, self.filters.sizes);
         if self.groups == 0 || self.stride.contains(&0) || self.dilation.contains(&0) {
-            return Err(Error::Invalid(
-                "a convolution's groups, strides and dilations must be positive".into(),
-            ));
-        } else if channels != group_channels * self.groups
-            || filters % self.groups != 0
-            || self.output.sizes[..2] != [images, filters]
-        {
-            let sizes = [self.input, self.filters, self.output].map(|tensor| tensor.sizes);
-            return Err(Error::Invalid(format!(
-                "the sizes {sizes:?} do not describe a convolution in {} groups",
-                self.groups
-            )));
+            let why = "a convolution's groups, strides and dilations must be positive";
+            return Err(Error::Invalid(why.into()));
+        }
+        let (groups, tensors) = (self.groups, [self.input, self.filters, self.output]);
+        let sizes = tensors.map(|tensor| tensor.sizes);
+        let divides = channels == group_channels * groups && filters % groups == 0;
+        if !divides || self.output.sizes[..2] != [images, filters] {
+            let why = format!("the sizes {sizes:?} do not describe a convolution in {groups} groups");
+            return Err(Error::Invalid(why));
         }
         let swept = |axis: usize| {
             let (outputs, taps) = (self.output.sizes[2 + axis], self.filters.sizes[2 + axis]);
@@ -146,8 +140,7 @@ impl Convolution {
         let fits = |tensor: &Strided<4>| {
             tensor.max_offset(tensor.sizes).max(tensor.sizes.iter().product()) < MAX_OFFSET
         };
-        let all_fit =
-            [self.input, self.filters, self.output].iter().all(fits) && swept(0).max(swept(1)) < MAX_OFFSET;
+        let all_fit = tensors.iter().all(fits) && swept(0).max(swept(1)) < MAX_OFFSET;
         if all_fit { Ok(()) } else { Err(offset_overflow()) }
     }
 }

@@ -52,10 +52,8 @@ impl<const N: usize> Strided<N> {
 
     /// Sets the stride of each axis of size one to 1, since it is never used.
     pub(super) fn normalized(&self) -> Self {
-        Self {
-            strides: std::array::from_fn(|i| if self.sizes[i] > 1 { self.strides[i] } else { 1 }),
-            ..*self
-        }
+        let strides = std::array::from_fn(|i| if self.sizes[i] > 1 { self.strides[i] } else { 1 });
+        Self { strides, ..*self }
     }
 }
 
@@ -68,9 +66,8 @@ impl Strided<3> {
     /// The tensor as a kernel's input, with k along its last axis.
     fn input(&self, dtype: Dtype) -> Input {
         let [batch_stride, line_stride, k_stride] = self.strides;
-        let (batch_stride_bytes, line_stride, k_stride) =
-            ((batch_stride * dtype.bytes()) as u64, line_stride as u32, k_stride as u32);
-        Input { start: self.start.cast(), batch_stride_bytes, line_stride, k_stride }
+        let (start, batch_stride_bytes) = (self.start.cast(), (batch_stride * dtype.bytes()) as u64);
+        Input { start, batch_stride_bytes, line_stride: line_stride as u32, k_stride: k_stride as u32 }
     }
 }
 
@@ -89,15 +86,11 @@ impl StridedGemm {
     ///
     /// # Safety
     /// All tensors are in this device's memory, and C overlaps neither the others nor itself.
-    #[allow(clippy::too_many_arguments, reason = "they are BLAS's own")]
     pub unsafe fn multiply(
         &self,
         dtype: Dtype,
-        a: &Strided<3>,
-        b: &Strided<3>,
-        c: &Strided<3>,
-        alpha: f64,
-        beta: f64,
+        [a, b, c]: [Strided<3>; 3],
+        [alpha, beta]: [f64; 2],
         bias: *const u8,
     ) -> Result<()> {
         let ([count, m, n], k) = (c.sizes, a.sizes[2]);

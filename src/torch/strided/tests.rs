@@ -64,9 +64,8 @@ impl<const N: usize> Tensor<N> {
 }
 
 fn executors() -> impl Iterator<Item = (StridedGemm, Arc<Queue>)> {
-    opencl_devices()
-        .iter()
-        .map(|device| (StridedGemm::new(device).unwrap(), Queue::of(&(device.clone() as SharedBackend))))
+    let devices = opencl_devices().iter();
+    devices.map(|device| (StridedGemm::new(device).unwrap(), Queue::of(&(device.clone() as SharedBackend))))
 }
 
 fn layouts() -> impl Strategy<Value = [u64; 3]> {
@@ -105,23 +104,14 @@ fn assert_convolves(sizes: [usize; 4], plane: [usize; 2], windows: [[usize; 4]; 
                     }
                 }
             }
+            let bias_at = |filter| if pass == Pass::Forward { bias.at([filter]) } else { 0.0 };
             let [input, filters, output] = tensors.each_ref().map(|tensor| tensor.view);
-            let conv = Convolution {
-                input,
-                filters,
-                output,
-                stride,
-                padding,
-                dilation,
-                groups,
-                bias: bias.view.start,
-            };
+            let bias = bias.view.start;
+            let conv = Convolution { input, filters, output, stride, padding, dilation, groups, bias };
             // SAFETY: each tensor has a buffer of its own.
             unsafe { gemm.convolve(Dtype::F32, &conv, pass) }.unwrap();
-            tensors[which].assert_became(&queue, |coords| {
-                sums[tensors[which].offset(coords)]
-                    + if pass == Pass::Forward { bias.at([coords[1]]) } else { 0.0 }
-            });
+            let result = &tensors[which];
+            result.assert_became(&queue, |coords| sums[result.offset(coords)] + bias_at(coords[1]));
         }
     }
 }
@@ -145,7 +135,7 @@ proptest! {
                 a.view.strides[k % 3] = 0;
             }
             // SAFETY: each tensor has a buffer of its own.
-            unsafe { gemm.multiply(Dtype::F32, &a.view, &b.view, &c.view, alpha, beta, bias.view.start) }.unwrap();
+            unsafe { gemm.multiply(Dtype::F32, [a.view, b.view, c.view], [alpha, beta], bias.view.start) }.unwrap();
             c.assert_became(&queue, |[p, row, col]| {
                 let sum: f64 = (0..k).map(|i| a.at([p, row, i]) * b.at([p, i, col])).sum();
                 alpha * sum + beta * c.at([p, row, col]) + bias.at([col])
@@ -184,7 +174,7 @@ fn mismatched_sizes_and_offsets_beyond_31_bits_are_refused() {
     let (square, far) = (view([1, 2, 2], [4, 2, 1]), view([1, 2, 2], [0, 1 << 31, 1]));
     let refusal = |a| {
         // SAFETY: neither call gets as far as a launch.
-        unsafe { gemm.multiply(Dtype::F32, &a, &square, &square, 1.0, 0.0, ptr::null()) }.unwrap_err()
+        unsafe { gemm.multiply(Dtype::F32, [a, square, square], [1.0, 0.0], ptr::null()) }.unwrap_err()
     };
     assert!(refusal(view([1, 2, 3], [6, 3, 1])).to_string().contains("[1, 2, 3] x [1, 2, 2]"));
     assert!(matches!(refusal(far), Error::Unsupported(_)));

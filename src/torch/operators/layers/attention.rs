@@ -2,11 +2,10 @@
 
 use super::{real, size};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Absent, Offset, Raw};
+use crate::torch::Operand::{self, Absent, Offset, Raw};
 use crate::torch::operators::checks::{real_type, require, require_sizes};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::{Fold, Map, Reduction};
+use crate::torch::{Call, Fold, Map, Reduction};
 
 /// `mask` is true where an element is hidden. With `is_safe`, a fully hidden row gives zeros instead of NaN.
 pub const OPERATORS: &[Operator] = &[
@@ -78,11 +77,7 @@ fn split_heads(call: &Call) -> Result<()> {
     require_sizes("the bias", bias, &[3 * heads * head_size])?;
     require(projected.sizes[2] == bias.sizes[0], "the heads do not divide the projections")?;
     let [projected, bias] = [projected, &bias.with_rank(3)].map(|tensor| tensor.split(2, 3).split(3, heads));
-    let inputs = [
-        Operand::Tensor(&projected),
-        Operand::Tensor(&bias),
-        real((head_size as f64).sqrt().recip()),
-        Offset(&[1, 0, 0]),
-    ];
+    let scale = real((head_size as f64).sqrt().recip());
+    let inputs = [Operand::Tensor(&projected), Operand::Tensor(&bias), scale, Offset(&[1, 0, 0])];
     call.context.map(&HEADS, ty, &out.transpose(0, 1).transpose(1, 3).transpose(2, 3), &inputs)
 }

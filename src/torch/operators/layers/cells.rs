@@ -5,12 +5,10 @@
 use super::size;
 use crate::error::Result;
 use crate::problem::dense_strides;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Buffer, Offset};
+use crate::torch::Operand::{self, Buffer, Offset};
 use crate::torch::operators::checks::{real_type, require, require_sizes};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::Map;
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Map, Tensor};
 
 /// `saved` keeps the gate activations for the backward pass.
 pub const OPERATORS: &[Operator] = &[
@@ -93,16 +91,11 @@ const GRU_GRADIENT: Map = Map::new(
 fn rows<'a>(call: &'a Call, index: usize, state: &Tensor, parts: usize) -> Result<Operand<'a>> {
     let tensor = call.tensor(index)?;
     real_type([tensor, state])?;
-    require_sizes(
-        "the gates or their bias",
-        tensor,
-        &state.sizes_with(state.rank() - 1, parts * state.sizes[state.rank() - 1]),
-    )?;
+    let last = state.rank() - 1;
+    require_sizes("the gates or their bias", tensor, &state.sizes_with(last, parts * state.sizes[last]))?;
     let mut axes = tensor.sizes.iter().zip(&tensor.strides).zip(dense_strides(&tensor.sizes));
-    require(
-        tensor.count() == 0 || axes.all(|((&size, &stride), dense)| size == 1 || stride == dense),
-        "the gates are not dense",
-    )?;
+    let is_dense = tensor.count() == 0 || axes.all(|((&size, &stride), dense)| size == 1 || stride == dense);
+    require(is_dense, "the gates are not dense")?;
     Ok(Buffer(tensor))
 }
 

@@ -4,13 +4,10 @@ use std::ptr;
 
 use super::products::{dtype, strided};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand;
 use crate::torch::operators::checks::require_sizes;
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::Map;
 use crate::torch::strided::{Convolution, Pass};
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Map, Operand, Tensor};
 
 pub const OPERATORS: &[Operator] = &[
     direct("convolution(out input filters bias stride padding dilation is_transposed groups)", forward),

@@ -2,14 +2,10 @@
 
 use super::size;
 use crate::error::{Error, Result};
-use crate::torch::call::{Call, Value};
-use crate::torch::context::{Context, Temporary};
-use crate::torch::operand::Operand::{self, Absent, Buffer, Offset, Raw, Size};
+use crate::torch::Operand::{self, Absent, Buffer, Offset, Raw, Size};
 use crate::torch::operators::checks::{no_kernel_for, real_type, require, same_type, unsupported};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::Map;
-use crate::torch::types::{Scalar, Type};
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::{Call, Context, Map, Scalar, Temporary, Tensor, Type, Value, unit_strides};
 
 /// `indices` is either one tensor with the rank of the others, or a vector for each of several consecutive axes
 /// from `axis`, which are then flattened into one. With `wraps`, a negative index counts from the end.
@@ -71,11 +67,9 @@ fn shape_mismatch() -> Error {
     Error::Invalid("the indices do not fit the tensors".into())
 }
 
-impl Context {
-    fn constant(&self, ty: Type, sizes: &[usize], number: Scalar) -> Result<Temporary<'_>> {
-        let constant = self.temporary(ty, sizes)?;
-        self.set(&constant, number).map(|()| constant)
-    }
+fn constant<'a>(context: &'a Context, ty: Type, sizes: &[usize], number: Scalar) -> Result<Temporary<'a>> {
+    let constant = context.temporary(ty, sizes)?;
+    context.set(&constant, number).map(|()| constant)
 }
 
 impl<'a> Indexed<'a> {
@@ -108,10 +102,8 @@ impl<'a> Indexed<'a> {
         }
         if index.rank() == 1 {
             let sizes = tensor.sizes_with(axis, index.sizes[0]);
-            index = index
-                .with_trailing_axes(tensor.rank() - 1 - axis)
-                .expand_or_crop(&sizes)
-                .ok_or_else(shape_mismatch)?;
+            let along_axis = index.with_trailing_axes(tensor.rank() - 1 - axis);
+            index = along_axis.expand_or_crop(&sizes).ok_or_else(shape_mismatch)?;
         }
         let is_inside = |other: usize| other == axis || index.sizes[other] <= tensor.sizes[other];
         if index.count() > 0 && (index.rank() != tensor.rank() || !(0..index.rank()).all(is_inside)) {
@@ -127,14 +119,8 @@ impl<'a> Indexed<'a> {
     }
 
     /// Combines `values` into the indexed elements of `target`, which has the shape of `self.tensor`. If the order
-    /// cannot matter, each value gets its own work-item.
-    fn write(
-        &self,
-        target: &Tensor,
-        values: &Tensor,
-        combine: &'static str,
-        are_distinct: bool,
-    ) -> Result<()> {
+    /// cannot matter, as when each index `is_unique`, each value gets its own work-item.
+    fn write(&self, target: &Tensor, values: &Tensor, combine: &'static str, is_unique: bool) -> Result<()> {
         let Self { context, axis, ref index, .. } = *self;
         if index.count() == 0 {
             return Ok(());
@@ -145,13 +131,10 @@ impl<'a> Indexed<'a> {
             (target, values) = (target.as_bits(), values.as_bits());
         }
         let (length, rank) = (index.sizes[axis], index.rank());
-        let is_ordered = !are_distinct && (combine != REPLACE || values.strides[axis] != 0);
-        let to_fill = context.device.properties().cus as usize * THREADS_PER_CU / (index.count() / length);
-        let owners = if context.is_cpu || !is_ordered {
-            1
-        } else {
-            to_fill.min(length).min(target.sizes[axis]).next_power_of_two()
-        };
+        let is_ordered = !is_unique && (combine != REPLACE || values.strides[axis] != 0);
+        let to_fill = context.cus() * THREADS_PER_CU / (index.count() / length);
+        let max_owners = if context.is_cpu || !is_ordered { 1 } else { length.min(target.sizes[axis]) };
+        let owners = to_fill.min(max_owners).next_power_of_two();
         let (sizes, trip_count, along, owner) = match is_ordered {
             true => (index.sizes_with(axis, owners), length, &[axis][..], unit_strides(rank, axis)),
             false => (index.sizes.clone(), 1, &[][..], vec![0; rank]),
@@ -176,8 +159,8 @@ impl<'a> Indexed<'a> {
             "times == 0 ? sum : IS_REAL ? sum / times : floored_quotient(sum, times)",
         );
         let Self { context, tensor, .. } = self;
-        let times = context.constant(Type::I64, &tensor.sizes, Scalar::Integer(start))?;
-        self.write(&times, &*context.constant(Type::I64, &[], Scalar::Integer(1))?, ADD, false)?;
+        let times = constant(context, Type::I64, &tensor.sizes, Scalar::Integer(start))?;
+        self.write(&times, &*constant(context, Type::I64, &[], Scalar::Integer(1))?, ADD, false)?;
         context.map(&AVERAGE, tensor.ty, tensor, &[Operand::Tensor(tensor), Raw(&times)])
     }
 }
@@ -191,15 +174,8 @@ fn gather(call: &Call) -> Result<()> {
         return Err(shape_mismatch());
     }
     let (source, [wrap, axis_size]) = (indexed.tensor.as_bits(), indexed.range());
-    let from = source.strides_without(&[indexed.axis]);
-    let inputs = [
-        Raw(&indexed.index),
-        wrap,
-        axis_size,
-        Buffer(&source),
-        Offset(&from),
-        Size(source.strides[indexed.axis]),
-    ];
+    let (from, stride) = (source.strides_without(&[indexed.axis]), Size(source.strides[indexed.axis]));
+    let inputs = [Raw(&indexed.index), wrap, axis_size, Buffer(&source), Offset(&from), stride];
     call.context.map(&GATHER, out.ty, &out, &inputs)
 }
 
@@ -226,13 +202,13 @@ fn scatter(call: &Call) -> Result<()> {
             return unsupported(format!("a number does not fit {ty}"));
         }
         Value::Scalar(scalar) => {
-            number = call.context.constant(ty, &[], scalar)?;
+            number = constant(call.context, ty, &[], scalar)?;
             &*number
         }
         _ => same_type([target, call.tensor(0)?]).and(call.tensor(0))?,
     };
     if !keeps_target {
-        indexed.write(target, &*call.context.constant(ty, &[], identity)?, REPLACE, false)?;
+        indexed.write(target, &*constant(call.context, ty, &[], identity)?, REPLACE, false)?;
     }
     indexed.write(target, values, combine, name == "replace distinct")?;
     if name == "mean" { indexed.average(keeps_target.into()) } else { Ok(()) }

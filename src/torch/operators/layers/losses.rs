@@ -2,13 +2,10 @@
 
 use super::{optional, real, size};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Absent, Buffer, Long, Offset, Raw, Size};
+use crate::torch::Operand::{self, Absent, Buffer, Long, Offset, Raw, Size};
 use crate::torch::operators::checks::{real_type, require, require_sizes, unsupported};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::{Fold, Map, Reduction};
-use crate::torch::types::Type;
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::{Call, Fold, Map, Reduction, Tensor, Type, unit_strides};
 
 /// `knee` is Huber's `delta` or smooth L1's `beta`: the error at which the loss turns from quadratic to linear.
 pub const OPERATORS: &[Operator] = &[
@@ -79,14 +76,8 @@ fn classes<'a>(call: &'a Call, scores: &'a Tensor, target: &'a Tensor) -> Result
     require_sizes("the target, with an axis for the classes,", target, &scores.sizes_with(1, 1))?;
     weights.map_or(Ok(()), |weights| require_sizes("the weights", weights, &scores.sizes[1..2]))?;
     let (stride, is_weighted) = (weights.map_or(0, |weights| weights.strides[0]), weights.is_some().into());
-    Ok([
-        Raw(target),
-        Long(call.integer(5)?),
-        size(scores.sizes[1]),
-        Buffer(weights.unwrap_or(scores)),
-        Size(stride),
-        size(is_weighted),
-    ])
+    let (ignored, weights) = (Long(call.integer(5)?), Buffer(weights.unwrap_or(scores)));
+    Ok([Raw(target), ignored, size(scores.sizes[1]), weights, Size(stride), size(is_weighted)])
 }
 
 /// Treats an unbatched sample as a batch of one.
@@ -119,10 +110,8 @@ fn nll_loss(call: &Call) -> Result<()> {
     let (out, (x, target)) = (per_class(call.tensor(0)?), batched(call.tensor(1)?, call.tensor(2)?)?);
     let (total_weight, from) = (call.tensor(6).ok().map(per_class), x.strides_without(&[1]));
     let more = [Buffer(&x), Offset(&from), Size(x.strides[1]), size(call.is_set(4)?.into())];
-    let (inputs, outputs) = (
-        [&classes(call, &x, &target)?[..], &more].concat(),
-        [Operand::Tensor(&out), optional(total_weight.as_ref())],
-    );
+    let inputs = [&classes(call, &x, &target)?[..], &more].concat();
+    let outputs = [Operand::Tensor(&out), optional(total_weight.as_ref())];
     call.context.reduce(&CHOSEN_SCORES, x.ty, &target.sizes, &outputs, &inputs)
 }
 
@@ -136,10 +125,8 @@ fn nll_loss_backward(call: &Call) -> Result<()> {
         }",
     );
     let (grad, (out, target)) = (per_class(call.tensor(1)?), batched(call.tensor(0)?, call.tensor(2)?)?);
-    let (class, total_weight) =
-        (unit_strides(out.rank(), 1), if call.is_set(4)? { call.operand(6) } else { Absent });
-    let inputs =
-        [&classes(call, &out, &target)?[..], &[Offset(&class), Operand::Tensor(&grad), total_weight]]
-            .concat();
-    call.context.map(&AT_TARGETS, out.ty, &out, &inputs)
+    let class = unit_strides(out.rank(), 1);
+    let total_weight = if call.is_set(4)? { call.operand(6) } else { Absent };
+    let more = [Offset(&class), Operand::Tensor(&grad), total_weight];
+    call.context.map(&AT_TARGETS, out.ty, &out, &[&classes(call, &out, &target)?[..], &more].concat())
 }

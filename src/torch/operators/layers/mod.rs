@@ -15,10 +15,7 @@ pub mod resampling;
 
 use super::checks::require;
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand;
-use crate::torch::types::Scalar;
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Operand, Scalar, Tensor};
 
 impl Call<'_> {
     /// `N` consecutive tensor arguments.

@@ -2,12 +2,10 @@
 
 use super::{optional, real};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Absent};
+use crate::torch::Operand::{self, Absent};
 use crate::torch::operators::checks::{real_type, require, require_sizes, unsupported};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::{Fold, Map, Reduction};
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Fold, Map, Reduction, Tensor};
 
 /// `invstd` is 1 / standard deviation. A batch norm without `mean` uses the running statistics.
 pub const OPERATORS: &[Operator] = &[
@@ -106,11 +104,8 @@ fn by_group(call: &Call) -> Result<Views> {
 /// Returns `x`, after checking that every tensor has its type or its compute type.
 fn input(views: &Views) -> Result<&Tensor> {
     let Some(x) = &views[1] else { return unsupported("it has no input") };
-    match views.iter().flatten().find(|other| other.ty != x.ty && other.ty != x.ty.compute_type()) {
-        Some(other) => real_type([x, other]),
-        None => real_type([x]),
-    }
-    .map(|_| x)
+    let mismatched = views.iter().flatten().find(|other| other.ty != x.ty && other.ty != x.ty.compute_type());
+    real_type([x].into_iter().chain(mismatched)).map(|_| x)
 }
 
 fn operands(views: &Views) -> [Operand<'_>; 8] {

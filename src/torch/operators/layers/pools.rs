@@ -2,12 +2,10 @@
 
 use super::size;
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand::{self, Buffer, Offset, Raw, Size};
+use crate::torch::Operand::{self, Buffer, Offset, Raw, Size};
 use crate::torch::operators::checks::{real_type, require, require_sizes, same_type};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::Map;
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::{Call, Map, Tensor, unit_strides};
 
 /// Without the last four arguments, the pool is adaptive.
 pub const OPERATORS: &[Operator] = &[
@@ -84,14 +82,9 @@ fn backward(call: &Call) -> Result<()> {
     search(call, &BACKWARD, [out, grad], &[Operand::Tensor(out)], &more)
 }
 
-/// `before` and `after` have the sizes of the pool's input and output.
-fn search(
-    call: &Call,
-    map: &Map,
-    [before, after]: [&Tensor; 2],
-    outputs: &[Operand],
-    more: &[Operand],
-) -> Result<()> {
+/// `sides` have the sizes of the pool's input and output.
+fn search(call: &Call, map: &Map, sides: [&Tensor; 2], outputs: &[Operand], more: &[Operand]) -> Result<()> {
+    let [before, after] = sides;
     let (out, source, rank) = (call.tensor(0)?, call.tensor(2)?, before.rank());
     let fits = rank >= 2 && after.rank() == rank && before.sizes[..rank - 2] == after.sizes[..rank - 2];
     require(fits, "the input and the output have different planes")?;
@@ -106,9 +99,8 @@ fn search(
     let mut inputs = vec![Buffer(source), Offset(&from), Offset(&y), Offset(&x)];
     inputs.extend(axes.map(|axis| Size(source.strides[axis])));
     for (i, axis) in axes.into_iter().enumerate() {
-        inputs.extend(
-            [before.sizes[axis], after.sizes[axis], taps[i], stride[i], padding[i], dilation[i]].map(size),
-        );
+        let pool = [before.sizes[axis], after.sizes[axis], taps[i], stride[i], padding[i], dilation[i]];
+        inputs.extend(pool.map(size));
     }
     inputs.extend(more);
     call.context.map_over(map, out.ty, &out.sizes, outputs, &inputs)

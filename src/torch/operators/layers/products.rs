@@ -5,14 +5,10 @@ use std::ptr;
 use super::optional;
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
-use crate::torch::call::Call;
-use crate::torch::operand::Operand;
 use crate::torch::operators::checks::{no_kernel_for, real_type, require, same_type};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::{Fold, Map, Reduction};
 use crate::torch::strided::Strided;
-use crate::torch::types::Type;
-use crate::torch::view::Tensor;
+use crate::torch::{Call, Fold, Map, Operand, Reduction, Tensor, Type};
 
 pub const OPERATORS: &[Operator] = &[direct("product(out a b alpha addend beta)", product)];
 
@@ -57,11 +53,8 @@ fn product(call: &Call) -> Result<()> {
     // The GEMM kernels take no integers, and tiling gains nothing for a vector, as each element is read once.
     if !ty.is_real() || rows == 1 || columns == 1 {
         let sizes = [count, rows, columns, a.sizes[2]];
-        let (a, b, addend) = (
-            a.unsqueeze(2),
-            b.transpose(1, 2).unsqueeze(1),
-            addend.map(|addend| addend.with_trailing_axes(1)),
-        );
+        let (a, b) = (a.unsqueeze(2), b.transpose(1, 2).unsqueeze(1));
+        let addend = addend.map(|addend| addend.with_trailing_axes(1));
         let [a, b] = [&a, &b].map(Operand::Tensor);
         let inputs = [a, b, call.operand(3), optional(addend.as_ref()), call.operand(5)];
         let out = out.with_trailing_axes(1);
@@ -74,7 +67,7 @@ fn product(call: &Call) -> Result<()> {
         }
         Some(addend) => call.context.copy(&out, &addend).map(|()| (ptr::null(), beta))?,
     };
-    let (dtype, a, b, out) = (dtype([&out])?, strided(&a)?, strided(&b)?, strided(&out)?);
+    let (dtype, matrices) = (dtype([&out])?, [strided(&a)?, strided(&b)?, strided(&out)?]);
     // SAFETY: these are tensors of the device, the result is new, and the bias has an element for each column.
-    unsafe { call.context.gemm.multiply(dtype, &a, &b, &out, alpha, beta, bias) }
+    unsafe { call.context.gemm.multiply(dtype, matrices, [alpha, beta], bias) }
 }

@@ -4,13 +4,10 @@
 
 use super::{real, size};
 use crate::error::Result;
-use crate::torch::call::Call;
-use crate::torch::context::Temporary;
-use crate::torch::operand::Operand::{Buffer, Offset, Size};
+use crate::torch::Operand::{Buffer, Offset, Size};
 use crate::torch::operators::checks::{real_type, require, require_sizes, same_type, unsupported};
 use crate::torch::operators::operator::{Operator, direct};
-use crate::torch::spec::Map;
-use crate::torch::view::{Tensor, unit_strides};
+use crate::torch::{Call, Map, Temporary, Tensor, unit_strides};
 
 /// Each works on the last `axes` axes. In the backward pass, `source` is the output's gradient.
 pub const OPERATORS: &[Operator] = &[
@@ -80,7 +77,7 @@ fn resample(
     for axis in rank - count..rank {
         let sizes = Axis { inputs: before.sizes[axis], outputs: after.sizes[axis], ..Axis::default() };
         require(sizes.inputs > 0 || after.count() == 0, "an axis of the input is empty")?;
-        passes.extend(describe(axis + count - rank, sizes)?.map(|described| (axis, described)));
+        passes.extend(describe(axis + count - rank, sizes)?.map(|pass| (axis, pass)));
     }
     if passes.is_empty() {
         return call.context.copy(out, source);
@@ -90,9 +87,8 @@ fn resample(
     for (done, &(axis, pass)) in passes.iter().enumerate() {
         let source: &Tensor = intermediate.as_deref().unwrap_or(source);
         let sizes = source.sizes_with(axis, out.sizes[axis]);
-        let next = (done + 1 < passes.len())
-            .then(|| call.context.temporary(ty.compute_type(), &sizes))
-            .transpose()?;
+        let is_last = done + 1 == passes.len();
+        let next = (!is_last).then(|| call.context.temporary(ty.compute_type(), &sizes)).transpose()?;
         let (from, coordinate) = (source.strides_without(&[axis]), unit_strides(rank, axis));
         let inputs = [
             &[Buffer(source), Offset(&from), Size(source.strides[axis]), Offset(&coordinate)][..],
