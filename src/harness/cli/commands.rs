@@ -60,9 +60,8 @@ fn infer(options: &InferOptions) -> Result<(), Failure> {
         other => Failure::Usage(format!("{}: {other}", options.model.display())),
     };
     if info.is_emulated {
-        emulation_forecast(inference.flop(), cpu::threads().map_err(failure)?)
-            .into_iter()
-            .for_each(print_line);
+        let threads = cpu::threads().map_err(failure)?;
+        emulation_forecast(inference.flop(), threads).into_iter().for_each(print_line);
     } else if info.is_native_cpu() && options.device.is_none() {
         print_line(NO_GPU_NOTICE.into());
     }
@@ -104,11 +103,8 @@ fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
     if runs.len() > 1 {
         print_line("These runs are not shards of one run, so each has its own sections. `wavefill compare` pairs two.".into());
     }
-    print_line(format!(
-        "Wrote report.html, report.md, report.tex and {} figures to {}",
-        published.figures,
-        directory.display()
-    ));
+    let (figures, path) = (published.figures, directory.display());
+    print_line(format!("Wrote report.html, report.md, report.tex and {figures} figures to {path}"));
     Ok(())
 }
 
@@ -126,12 +122,8 @@ fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result
     }
 }
 
-fn tune(
-    suite_arguments: &SuiteArguments,
-    device: Option<DeviceChoice>,
-    path: Option<&Path>,
-) -> Result<(), Failure> {
-    let (suites, target) = (suites(suite_arguments, &mut warn)?, Target::choose(device, &mut warn)?);
+fn tune(chosen: &SuiteArguments, device: Option<DeviceChoice>, path: Option<&Path>) -> Result<(), Failure> {
+    let (suites, target) = (suites(chosen, &mut warn)?, Target::choose(device, &mut warn)?);
     let mut tuner = Tuner::new(&suites, &target, path, &mut warn)?;
     print_line(terminal::run::device(&target) + "\n");
     let (progress, mut tuned, mut faults) = (progress_bar(groups(&suites).count()), 0, 0);
@@ -142,14 +134,8 @@ fn tune(
             match tuner.search(group) {
                 Ok(Some(search)) => {
                     if suite.has_rnns() {
-                        progress.suspend(|| {
-                            print_line(format!(
-                                "{} {}\n{}\n",
-                                suite.name,
-                                group.name,
-                                tuning::candidates(&search)
-                            ))
-                        });
+                        let table = tuning::candidates(&search);
+                        progress.suspend(|| print_line(format!("{} {}\n{table}\n", suite.name, group.name)));
                     }
                     tuner.keep(group, &search, &mut warn)?;
                     searches.push((group, search));
@@ -169,17 +155,12 @@ fn tune(
     }
     progress.finish_and_clear();
     if tuned + faults == 0 {
-        return Err(Failure::Usage(
-            "nothing was tuned: no group has work that wavefill's kernels take".into(),
-        ));
+        return Err("nothing was tuned: no group has work that wavefill's kernels take".to_owned().into());
     }
-    print_line(format!(
-        "Times are measured medians. The winners are in {}, for `run` and `check`.",
-        tuner.cache.path.display()
-    ));
-    if faults == 0 {
-        Ok(())
-    } else {
-        Err(Failure::Fault(format!("groups that were wrong or failed: {faults}")))
+    let path = tuner.cache.path.display();
+    print_line(format!("Times are measured medians. The winners are in {path}, for `run` and `check`."));
+    match faults {
+        0 => Ok(()),
+        _ => Err(Failure::Fault(format!("groups that were wrong or failed: {faults}"))),
     }
 }

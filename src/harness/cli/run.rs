@@ -16,21 +16,11 @@ use crate::harness::report::{SuiteResults, is_report, publish};
 use crate::harness::store::{Cache, Line, Row, Run, RunDirectory, Status};
 
 pub fn check(arguments: &RunArguments) -> Result<(), Failure> {
-    let (config, worker) = RunConfig::new(
-        arguments,
-        &TimingArguments { cache: Some(Cache::Warm), ..TimingArguments::default() },
-        &mut warn,
-    )?;
+    let timing = TimingArguments { cache: Some(Cache::Warm), ..TimingArguments::default() };
+    let (config, worker) = RunConfig::new(arguments, &timing, &mut warn)?;
     let mut rows = Vec::new();
     introduce(&config, arguments, false, print_line, &mut warn);
-    let unsupported = sweep(
-        &config,
-        worker,
-        arguments.solutions,
-        Destination::Memory(&mut rows),
-        &progress_bar(config.rows()),
-    )?;
-    unsupported.warn(&mut warn);
+    sweep(&config, worker, Destination::Memory(&mut rows), progress_bar(config.rows()), &mut warn)?;
     tables(&Vec::from_iter(SuiteResults::split(&rows, &config.selection.comparison)), &rows, print_line);
     require_no_faults(&rows)?;
     let is_verified = |row: &Row| row.outcome.status == Status::Verified;
@@ -60,10 +50,8 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
     let (config, worker) = RunConfig::new(arguments, timing, &mut warn)?;
     let provenance =
         config.provenance(arguments, ["wavefill".into()].into_iter().chain(command_line()).collect());
-    let earlier = out
-        .as_ref()
-        .filter(|_| *resume)
-        .map(|out| RunDirectory::resume(out, &provenance, &config.suites, &mut warn));
+    let resumed = out.as_ref().filter(|_| *resume);
+    let earlier = resumed.map(|out| RunDirectory::resume(out, &provenance, &config.suites, &mut warn));
     let mut directory = match earlier.transpose()?.flatten() {
         Some(directory) => directory,
         None => RunDirectory::create(out.as_deref(), &provenance, &config.suites, is_report)?,
@@ -73,29 +61,19 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         print(format!("Rows that {path} has already: {finished} of {}.", config.rows()));
     }
     introduce(&config, arguments, true, print, &mut warn);
-    let unsupported = sweep(
-        &config,
-        worker,
-        arguments.solutions,
-        Destination::Directory(&mut directory),
-        &progress_bar(config.rows()),
-    )?;
-    unsupported.warn(&mut warn);
+    sweep(&config, worker, Destination::Directory(&mut directory), progress_bar(config.rows()), &mut warn)?;
 
     let run = Run::open(directory.path(), &mut warn)?;
     let suites = SuiteResults::of(&run, &config.selection.comparison);
     tables(&suites, &run.rows, print);
+    let path = directory.path().display();
     let published = publish(std::slice::from_ref(&run), directory.path()).map_err(|why| {
-        format!(
-            "{why}. The results are complete, and `wavefill report {}` writes the rest",
-            directory.path().display()
-        )
+        format!("{why}. The results are complete, and `wavefill report {path}` writes the rest")
     })?;
     answers(&suites, &published.instructions, print);
+    let figures = published.figures;
     print(format!(
-        "Wrote results.csv, run.json, report.html and {} figures, as SVG and PNG, to {}",
-        published.figures,
-        directory.path().display()
+        "Wrote results.csv, run.json, report.html and {figures} figures, as SVG and PNG, to {path}"
     ));
     if config.target.is_emulated() && suites.iter().all(|suite| suite.summary().is_none()) {
         print("There is no speed-up figure: emulated kernels are not timed.".into());
@@ -104,7 +82,7 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
         let document = serde_json::json!({
             "directory": directory.path().to_string_lossy(),
             "run": run.provenance,
-            "answers": Vec::from_iter(suites.iter().filter_map(|suite| Some(suite.answer()?.brief()))),
+            "answers": Vec::from_iter(suites.iter().filter_map(|suite| Some(suite.answer()?.to_json()))),
             "results": Vec::from_iter(run.rows.iter().map(Line::of)),
         });
         print_result(&format!("{document:#}\n"))?;
@@ -136,14 +114,10 @@ fn original_options(directory: &Path, asked: RunOptions) -> Result<RunOptions, S
             Ok(RunOptions { resume: true, json: asked.json, ..*original })
         }
         other => {
-            let why = other
-                .err()
-                .map(|error| error.to_string().lines().next().unwrap_or("").replace("error: ", ": "));
-            Err(format!(
-                "--resume: the command that began {} cannot be repeated here{}",
-                directory.display(),
-                why.unwrap_or_default()
-            ))
+            let error = other.err().map(|error| error.to_string()).unwrap_or_default();
+            let (path, why) =
+                (directory.display(), error.lines().next().unwrap_or("").replace("error: ", ": "));
+            Err(format!("--resume: the command that began {path} cannot be repeated here{why}"))
         }
     }
 }

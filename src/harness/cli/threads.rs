@@ -16,9 +16,9 @@ pub fn set_threads(asked: Option<u32>) -> Result<(), String> {
     }
     if env::var_os(cpu::THREADS_VARIABLE).is_some_and(|value| !value.is_empty()) {
         let threads = cpu::threads().map_err(|error| error.to_string())?;
-        ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"]
-            .into_iter()
-            .for_each(|name| set(name, threads));
+        for name in ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "POCL_MAX_PTHREAD_COUNT"] {
+            set(name, threads);
+        }
     } else if let Some(threads @ 1..) =
         env::var("RAYON_NUM_THREADS").ok().and_then(|text| text.parse::<usize>().ok())
     {

@@ -104,9 +104,8 @@ fn plugin(text: &str) -> Result<(String, PathBuf), String> {
     let pair = text.split_once('=').filter(|(_, file)| !file.is_empty());
     let (name, file) = pair.ok_or("write NAME=FILE, such as mine=./libmine.so")?;
     // Exclude characters that a wildcard pattern or a spreadsheet would interpret.
-    if !name.starts_with(char::is_alphanumeric)
-        || !name.chars().all(|c| c.is_alphanumeric() || "-_.+".contains(c))
-    {
+    let is_allowed = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
+    if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {
         return Err("a name starts with a letter or digit, and has only those and - _ . +".into());
     }
     // A shell does not expand a tilde after `NAME=`.

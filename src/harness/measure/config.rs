@@ -42,18 +42,27 @@ pub struct RunConfig {
     pub tuned: TunedLaunches,
     pub target: Target,
     pub machine: Machine,
+    /// The most kernels that a library's search tries for each shape.
+    pub solutions: Option<u32>,
     cache_mib: Option<u32>,
 }
 
 /// How the suite at the same index of `RunConfig::suites` is run.
 pub struct SuiteConfig {
     /// The indices of the groups that belong to this shard.
-    pub groups: Vec<usize>,
+    groups: Vec<usize>,
     /// The indices, in the selection, of the implementations that run on the suite.
     pub implementations: Vec<usize>,
     pub cache: Cache,
     /// Whether our kernels are only planned and modelled, because the suite is too large to emulate.
     pub is_modelled: bool,
+}
+
+impl SuiteConfig {
+    /// The groups of `suite` that belong to this shard.
+    pub fn groups_of<'a>(&self, suite: &'a Suite) -> impl Iterator<Item = &'a Group> {
+        self.groups.iter().map(|&index| &suite.groups[index])
+    }
 }
 
 fn exceeds(suite: &Suite, groups: usize, flop: f64, bytes: u64) -> bool {
@@ -106,13 +115,9 @@ impl RunConfig {
                 && target.is_emulated()
                 && !arguments.emulate
                 && is_too_large_to_emulate(suite);
-            let runs = |&index: &usize| {
-                selection.implementations[index].runs_on(
-                    suite,
-                    &target,
-                    is_modelled || (is_log && target.info.is_gpu),
-                )
-            };
+            let is_too_large_for_cpu = is_modelled || (is_log && target.info.is_gpu);
+            let runs =
+                |&at: &usize| selection.implementations[at].runs_on(suite, &target, is_too_large_for_cpu);
             SuiteConfig {
                 groups: (0..suite.groups.len()).filter(|_| are_in_shard.next() == Some(true)).collect(),
                 implementations: (0..selection.implementations.len()).filter(runs).collect(),
@@ -121,11 +126,8 @@ impl RunConfig {
             }
         };
         let suite_configs: Vec<_> = suites.iter().map(suite_config).collect();
-        if let Some((suite, _)) = suites
-            .iter()
-            .zip(&suite_configs)
-            .find(|(suite, suite_config)| suite_config.implementations.is_empty() && !suite.is_log())
-        {
+        let mut all = suites.iter().zip(&suite_configs);
+        if let Some((suite, _)) = all.find(|(suite, run)| run.implementations.is_empty() && !suite.is_log()) {
             let kind = if suite.has_networks() { "a network" } else { "not a network" };
             return Err(format!("{} is {kind}, and none of the chosen implementations runs it", suite.name));
         }
@@ -139,8 +141,8 @@ impl RunConfig {
         let tuning_key = target.tuning_key();
         let tuning_key = tuning_key.as_ref().map(|(device, planner)| (device, planner));
         let tuned = cache.map(|cache| cache.load(tuning_key, warn)).unwrap_or_default();
-        let config =
-            Self { suite_configs, suites, selection, tuned, target, machine, cache_mib: timing.cache_mib };
+        let (solutions, cache_mib) = (arguments.solutions, timing.cache_mib);
+        let config = Self { suite_configs, suites, selection, tuned, target, machine, solutions, cache_mib };
         config.check_memory().map(|()| (config, worker))
     }
 
@@ -148,10 +150,7 @@ impl RunConfig {
         self.suites.iter().zip(&self.suite_configs)
     }
 
-    pub fn implementations_of<'a>(
-        &'a self,
-        suite_config: &'a SuiteConfig,
-    ) -> impl Iterator<Item = &'a Selected> {
+    pub fn implementations_of(&self, suite_config: &SuiteConfig) -> impl Iterator<Item = &Selected> {
         suite_config.implementations.iter().map(|&index| &self.selection.implementations[index])
     }
 
@@ -162,14 +161,9 @@ impl RunConfig {
     /// The work that the emulator will do, summed over the selected tiling rules.
     pub fn emulated_flop(&self) -> f64 {
         let of_suite = |(suite, suite_config): (&Suite, &SuiteConfig)| {
-            let rules = self
-                .implementations_of(suite_config)
-                .filter(|selected| matches!(selected.role(), Role::Wavefill(_)));
-            let groups = suite_config
-                .groups
-                .iter()
-                .map(|&index| &suite.groups[index])
-                .filter(|group| group.dtype().has_kernels());
+            let roles = self.implementations_of(suite_config).map(Selected::role);
+            let rules = roles.filter(|role| matches!(role, Role::Wavefill(_)));
+            let groups = suite_config.groups_of(suite).filter(|group| group.dtype().has_kernels());
             rules.count() as f64 * groups.map(Group::flop).sum::<f64>()
         };
         self.all().filter(|(_, suite_config)| !suite_config.is_modelled).map(of_suite).sum()
@@ -180,10 +174,8 @@ impl RunConfig {
         let detected = if is_on_cpu || !self.target.info.is_gpu {
             self.machine.cache_bytes
         } else {
-            let card = GpuArch::named(&self.target.record.arch)
-                .map(|arch| arch.card)
-                .filter(|card| !card.name.is_empty());
-            card.map(|card| u64::from(card.cache_mib) << 20)
+            let card = GpuArch::named(&self.target.record.arch).map(|arch| arch.card);
+            card.filter(|card| !card.name.is_empty()).map(|card| u64::from(card.cache_mib) << 20)
         };
         let bytes = self.cache_mib.map(|mib| u64::from(mib) << 20).or(detected);
         (suite_config.cache == Cache::Cold).then(|| bytes.unwrap_or(u64::from(ASSUMED_CACHE_MIB) << 20))
@@ -200,10 +192,7 @@ impl RunConfig {
             let memory = [self.target.record.memory_bytes.filter(|_| runs(false)), self.machine.memory_bytes];
             let caches = [false, true]
                 .map(|is_on_cpu| self.cache_bytes(suite_config, is_on_cpu).filter(|_| runs(is_on_cpu)));
-            suite_config
-                .groups
-                .iter()
-                .try_for_each(|&index| check_memory(suite, &suite.groups[index], caches, memory))?;
+            suite_config.groups_of(suite).try_for_each(|group| check_memory(suite, group, caches, memory))?;
         }
         Ok(())
     }
@@ -223,11 +212,8 @@ impl RunConfig {
                 libraries.insert(format!("build of plug-in {}", selected.name), format!("{hash:016x}"));
             }
             if selected.implementation.is_on_cpu() && selected.loaded.is_some() {
-                variables.extend(
-                    cpu::worker_environment(self.target.info.id)
-                        .into_iter()
-                        .map(|(name, value)| (name.into(), value.into())),
-                );
+                let environment = cpu::worker_environment(self.target.info.id).into_iter();
+                variables.extend(environment.map(|(name, value)| (name.into(), value.into())));
             }
         }
         Provenance {
@@ -245,17 +231,12 @@ impl RunConfig {
 
     fn scope(&self, arguments: &RunArguments) -> Scope {
         let of_suite = |(suite, suite_config): (&Suite, &SuiteConfig)| {
-            let calls = suite
-                .groups
-                .iter()
-                .map(|group| group.calls)
-                .chain(suite.skipped.iter().map(|skipped| skipped.calls));
+            let skipped_calls = suite.skipped.iter().map(|skipped| skipped.calls);
+            let calls = suite.groups.iter().map(|group| group.calls).chain(skipped_calls);
             let (name, skipped) = (suite.name.clone(), suite.skipped.clone());
             SuiteScope { name, cache: suite_config.cache, calls: calls.fold(0, u64::saturating_add), skipped }
         };
-        let is_used = |&index: &usize| {
-            self.suite_configs.iter().any(|suite_config| suite_config.implementations.contains(&index))
-        };
+        let is_used = |at: &usize| self.suite_configs.iter().any(|suite| suite.implementations.contains(at));
         let used = (0..self.selection.implementations.len()).filter(is_used);
         Scope {
             suites: self.all().map(of_suite).collect(),

@@ -44,28 +44,21 @@ impl Platform {
                 "It needs an NVIDIA GPU that nvidia-smi lists; see also CUDA_VISIBLE_DEVICES",
             ),
         };
-        let blas_advice = &VendorBlas::Classic(vendor).library().install_hint();
-        let with_advice = |advice: &str| {
-            let advice = advice.to_owned();
-            move |error: Error| format!("{error}. {advice}")
+        let blas = VendorBlas::Classic(vendor);
+        let blas_advice = blas.library().install_hint();
+        let runtime = match Runtime::load(vendor) {
+            Ok(runtime) => runtime,
+            Err(error) => {
+                let why = format!("{error}. {runtime_advice}");
+                let blas = Err(format!("it needs the {}. {blas_advice}", runtime_name(vendor)));
+                return Self { vendor, runtime: Err(why.clone()), gpus: Err(why), blas };
+            }
         };
-        let loaded = Runtime::load(vendor).map_err(with_advice(runtime_advice));
-        let needs_runtime = |advice| {
-            loaded.as_ref().map_err(move |_| format!("it needs the {}. {advice}", runtime_name(vendor)))
-        };
-
-        let gpus = loaded
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|runtime| gpus_of(runtime).map_err(with_advice(gpu_advice)));
-        let runtime = loaded.as_ref().map_err(String::clone).map(|runtime| {
-            let version = runtime.version().map(|(major, minor)| format!("{major}.{minor}"));
-            LoadedLibrary::new(version.unwrap_or("of unknown version".into()), &runtime.path)
-        });
-        let blas = needs_runtime(blas_advice).and_then(|runtime| {
-            VendorBlas::Classic(vendor).describe(runtime).map_err(with_advice(blas_advice))
-        });
-        Self { vendor, runtime, gpus, blas }
+        let gpus = gpus_of(&runtime).map_err(|error| format!("{error}. {gpu_advice}"));
+        let version = runtime.version().map(|(major, minor)| format!("{major}.{minor}"));
+        let loaded = LoadedLibrary::new(version.unwrap_or("of unknown version".into()), &runtime.path);
+        let blas = blas.describe(&runtime).map_err(|error| format!("{error}. {blas_advice}"));
+        Self { vendor, runtime: Ok(loaded), gpus, blas }
     }
 
     pub fn detected_gpus(&self) -> &[DetectedGpu] {
@@ -75,9 +68,7 @@ impl Platform {
     /// A warning for each GPU that is present, but that our kernels cannot run on.
     pub fn warnings(&self) -> Vec<String> {
         match &self.gpus {
-            Ok(gpus) => {
-                gpus.iter().filter_map(|gpu| gpu.code.as_ref().err().map(|why| gpu.warning(why))).collect()
-            }
+            Ok(gpus) => gpus.iter().filter_map(|gpu| Some(gpu.warning(gpu.code.as_ref().err()?))).collect(),
             Err(why) => {
                 let present = present_archs(self.vendor).join(", ");
                 Vec::from_iter((!present.is_empty()).then(|| {
@@ -111,12 +102,9 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<DetectedGpu>, Error> {
     }
     let describe = |index| {
         let info = runtime.describe(index)?;
-        Ok(DetectedGpu {
-            id: gpu::id_of(runtime.vendor, index),
-            code: kernels::code_for(&info.arch_name)
-                .map(|(arch, code)| (GpuArch { cus: info.cus, ..arch }, code)),
-            info,
-        })
+        let code = kernels::code_for(&info.arch_name);
+        let code = code.map(|(arch, code)| (GpuArch { cus: info.cus, ..arch }, code));
+        Ok(DetectedGpu { id: gpu::id_of(runtime.vendor, index), code, info })
     };
     (0..count).map(describe).collect()
 }
@@ -124,19 +112,17 @@ fn gpus_of(runtime: &Runtime) -> Result<Vec<DetectedGpu>, Error> {
 /// The architecture that `plan` or `kernels` should list. If this machine has such a GPU, it is returned too, and the
 /// architecture has its CU count.
 pub fn listed_arch(named: Option<GpuArch>) -> Result<(GpuArch, Option<DetectedGpu>), String> {
-    let vendors = Vendor::ALL
-        .into_iter()
-        .filter(|&vendor| named.is_none_or(|arch| arch.family.vendor() == Some(vendor)));
+    let is_wanted = |vendor: &Vendor| named.is_none_or(|arch| arch.family.vendor() == Some(*vendor));
+    let vendors = Vendor::ALL.into_iter().filter(is_wanted);
     let gpus = vendors.filter_map(|vendor| gpus_of(&Runtime::load(vendor).ok()?).ok()).flatten();
     let known = gpus.filter_map(|gpu| {
         let arch = gpu.code.as_ref().map(|&(arch, _)| arch).ok().or(GpuArch::named(&gpu.info.arch_name))?;
         Some((GpuArch { cus: gpu.info.cus, ..arch }, gpu))
     });
-    let present = known
-        .filter(|(arch, _)| named.is_none_or(|named| named.name == arch.name))
-        .min_by_key(|(_, gpu)| gpu.rank());
-    present
-        .map(|(arch, gpu)| (arch, Some(gpu)))
-        .or(named.map(|arch| (arch, None)))
-        .ok_or_else(|| format!("no GPU was found, so name an architecture with --arch: {}", GpuArch::names()))
+    let matching = known.filter(|(arch, _)| named.is_none_or(|named| named.name == arch.name));
+    match (matching.min_by_key(|(_, gpu)| gpu.rank()), named) {
+        (Some((arch, gpu)), _) => Ok((arch, Some(gpu))),
+        (None, Some(arch)) => Ok((arch, None)),
+        _ => Err(format!("no GPU was found, so name an architecture with --arch: {}", GpuArch::names())),
+    }
 }

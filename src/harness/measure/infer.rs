@@ -34,30 +34,22 @@ impl Inference {
         let (inputs, outputs) =
             (files_for("input", inputs, &model.inputs)?, files_for("output", outputs, &model.outputs)?);
         if let Some((port, _)) = model.inputs.iter().zip(&inputs).find(|(_, path)| path.is_none()) {
-            return Err(format!(
-                "{file}: input {:?}, of shape {}, needs an --input",
-                port.name,
-                port.shape()
-            ));
+            let (name, shape) = (&port.name, port.shape());
+            return Err(format!("{file}: input {name:?}, of shape {shape}, needs an --input"));
         }
         require_no_overwrite(path, &inputs, &outputs)?;
         let given = |(path, port): (&PathBuf, &Port)| {
-            let tensor = npy::read(path).map_err(|why| format!("{}: {why}", path.display()))?;
+            let (file, name) = (path.display(), &port.name);
+            let tensor = npy::read(path).map_err(|why| format!("{file}: {why}"))?;
             if port.dtype.is_none() && !tensor.is_integer {
-                return Err(format!(
-                    "{}: it holds floats, and input {:?} takes integers",
-                    path.display(),
-                    port.name
-                ));
+                return Err(format!("{file}: it holds floats, and input {name:?} takes integers"));
             }
             Ok(InputSpec { sizes: tensor.sizes().to_vec(), values: Some(tensor) })
         };
         let given = inputs.iter().flatten().zip(&model.inputs).map(given).collect::<Result<Vec<_>, _>>()?;
         let graph = model.graph(&given, dtype).map_err(of_model)?;
-        let program = graph
-            .network_type()
-            .and_then(|dtype| graph.lower(ImageLayout::Vectorized, dtype))
-            .map_err(of_model)?;
+        let dtype = graph.network_type().map_err(of_model)?;
+        let program = graph.lower(ImageLayout::Vectorized, dtype).map_err(of_model)?;
         Ok(Self { model, graph, program, outputs })
     }
 
@@ -84,10 +76,8 @@ impl Inference {
         executable.run()?;
         let download =
             |(&id, buffer)| Ok(Tensor::of_bytes(graph.sizes(id), queue.download(buffer)?.into(), dtype));
-        Ok((
-            graph.outputs.iter().zip(&outputs).map(download).collect::<crate::Result<_>>()?,
-            executable.launches(),
-        ))
+        let results = graph.outputs.iter().zip(&outputs).map(download).collect::<crate::Result<_>>()?;
+        Ok((results, executable.launches()))
     }
 
     /// Writes the outputs that have a file, and prints a line for each.
@@ -109,7 +99,7 @@ impl Inference {
 
 /// Assigns each `[NAME=]FILE` to a port. Files without a name go to the remaining ports, in order.
 fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Option<PathBuf>>, String> {
-    let names = || Vec::from_iter(ports.iter().map(|port| format!("{:?}", port.name))).join(", ");
+    let names = Vec::from_iter(ports.iter().map(|port| format!("{:?}", port.name))).join(", ");
     let (mut files, mut unnamed) = (vec![None; ports.len()], Vec::new());
     for argument in arguments {
         let after = |port: &Port| argument.to_str()?.strip_prefix(&port.name)?.strip_prefix('=');
@@ -121,8 +111,7 @@ fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Op
             None => match argument.to_str().and_then(|text| text.split_once('=')) {
                 Some((name, _)) if !name.contains('/') && !argument.exists() => {
                     return Err(format!(
-                        "--{role}: no {role} is named {name:?}; there are {}. For a file, start with ./",
-                        names()
+                        "--{role}: no {role} is named {name:?}; there are {names}. For a file, start with ./"
                     ));
                 }
                 _ => unnamed.push(argument.clone()),
@@ -133,7 +122,7 @@ fn files_for(role: &str, arguments: &[PathBuf], ports: &[Port]) -> Result<Vec<Op
     files.iter_mut().filter(|file| file.is_none()).for_each(|file| *file = unnamed.next());
     match unnamed.next() {
         Some(extra) => {
-            Err(format!("--{role} {} is one too many; the model's {role}s are {}", extra.display(), names()))
+            Err(format!("--{role} {} is one too many; the model's {role}s are {names}", extra.display()))
         }
         None => Ok(files),
     }
@@ -149,11 +138,8 @@ fn require_no_overwrite(
     let mut taken = Vec::from_iter(read.filter_map(|path| path.canonicalize().ok()));
     for path in outputs.iter().flatten() {
         let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let new = folder
-            .canonicalize()
-            .map_err(|error| cannot_write(path, error))?
-            .join(path.file_name().unwrap_or_default());
-        let resolved = path.canonicalize().unwrap_or(new);
+        let folder = folder.canonicalize().map_err(|error| cannot_write(path, error))?;
+        let resolved = path.canonicalize().unwrap_or(folder.join(path.file_name().unwrap_or_default()));
         if taken.contains(&resolved) {
             return Err(cannot_write(path, "the command already reads or writes that file"));
         }

@@ -20,8 +20,7 @@ pub fn interleave<E>(
     for index in (0..count).cycle().take_while(|_| warming.elapsed() < WARM_UP) {
         take(index)?;
     }
-    let (mut all, began): (Vec<Samples>, _) =
-        ((0..count).map(|_| Samples::default()).collect(), Instant::now());
+    let (mut all, began) = (vec![Samples::default(); count], Instant::now());
     // Shuffle, because in a fixed order each implementation would always follow the same one.
     let (mut order, mut random) = (Vec::from_iter(0..count), fastrand::Rng::with_seed(0));
     loop {
@@ -66,10 +65,7 @@ mod tests {
             Ok::<_, ()>(Sample { call_us: 1e4 + taken, ..Sample::default() })
         });
         let all = all.unwrap();
-        assert!(
-            all.iter()
-                .all(|samples| samples.len() == all[0].len()
-                    && (samples.median() - all[0].median()).abs() < 3.0)
-        );
+        assert!(all.iter().all(|samples| samples.len() == all[0].len()));
+        assert!(all.iter().all(|samples| (samples.median() - all[0].median()).abs() < 3.0));
     }
 }

@@ -25,10 +25,8 @@ impl<'a> Prober<'a> {
     /// An error includes how to install the library.
     pub fn probe(&mut self, library: Library) -> Result<LoadedLibrary, String> {
         let load = || {
-            let (_, implementation) = registry::libraries()
-                .into_iter()
-                .find(|(known, _)| *known == library)
-                .expect("it is built in");
+            let found = registry::libraries().into_iter().find(|(known, _)| *known == library);
+            let (_, implementation) = found.expect("it is built in");
             smoke_test(self.worker, &*implementation)
                 .map_err(|why| format!("{why}. {}", library.install_hint()))
         };
@@ -43,27 +41,22 @@ fn smoke_test(worker: &mut Worker, implementation: &dyn Implementation) -> Resul
     // An implementation that is not offered without networks runs only networks.
     if !implementation.is_offered(&[]) {
         let window = Window::of(&[ConvAxis { taps: 1, ..ConvAxis::whole(16) }]);
-        let (has_bias, has_relu, are_channels_last) = Default::default();
         let convolution = SeededConvolution {
             images: 1,
             channels: 16,
             filters: 16,
             groups: 1,
             window,
-            has_bias,
-            has_relu,
-            are_channels_last,
+            has_bias: false,
+            has_relu: false,
+            are_channels_last: [false; 2],
         };
         group.network = Some(NetworkSpec::Logged(convolution));
     }
     let preferences = Preferences { max_solutions: Some(1), ..Preferences::default() };
     let options = Options { preferences, ..Options::default() };
-    let entry = Entry {
-        implementation: ImplementationId::of(implementation),
-        options,
-        is_on_cpu: library.is_on_cpu,
-        cache_bytes: None,
-    };
+    let (implementation, is_on_cpu) = (ImplementationId::of(implementation), library.is_on_cpu);
+    let entry = Entry { implementation, options, is_on_cpu, cache_bytes: None };
     let mut outcome = Outcome::new(Status::Failed, "");
     let Ok(()) = worker.run::<Infallible>(&group, &[entry], &mut |_, finished| {
         outcome = finished;

@@ -126,10 +126,8 @@ mod tests {
         let (medium, small) = (rotation(gemm(128, 128, 128, 1)), rotation(gemm(8, 8, 8, 1)));
         assert_eq!((medium.copies, medium.flush_bytes(11), medium.flush_evicts_all(11)), (11, 0, false));
         assert_eq!((small.copies, small.flush_bytes(256)), (256, (2 << 20) - 256 * 768));
-        assert!(
-            !rotation(gemm(512, 512, 512, 1)).is_needed()
-                && !Rotation::of(&[gemm(8, 8, 8, 1)], None).is_needed()
-        );
+        assert!(!rotation(gemm(512, 512, 512, 1)).is_needed());
+        assert!(!Rotation::of(&[gemm(8, 8, 8, 1)], None).is_needed());
     }
 
     #[test]

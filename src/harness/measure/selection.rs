@@ -68,13 +68,9 @@ fn load(
     prober: &mut Prober,
 ) -> Result<Option<(String, LoadedLibrary)>, Obstacle> {
     let device = &target.info;
-    let require = |needed: RunsOn| match needed.includes(device) {
-        true => Ok(()),
-        false => Err(Obstacle::Device(format!(
-            "it needs {}, and the device is {}",
-            needed.describe(device),
-            device.id
-        ))),
+    let require = |needed: RunsOn| {
+        let why = || format!("it needs {}, and the device is {}", needed.describe(device), device.id);
+        if needed.includes(device) { Ok(()) } else { Err(Obstacle::Device(why())) }
     };
     // The vendor's classic BLAS was already loaded, with its runtime.
     let require_blas = || target.blas_error.clone().map_or(Ok(()), |why| Err(Obstacle::Missing(why)));
@@ -142,11 +138,9 @@ impl Selection {
         };
         wanted.retain(|implementation| {
             // A library that was absent when a run began does not join it on resuming.
-            let was_absent = implementation.library().is_some()
-                && timing
-                    .resumed_scope
-                    .as_ref()
-                    .is_some_and(|scope| !scope.implementations.contains(&implementation.name()));
+            let resumed = timing.resumed_scope.as_ref().filter(|_| implementation.library().is_some());
+            let was_absent =
+                resumed.is_some_and(|scope| !scope.implementations.contains(&implementation.name()));
             let is_default = match implementation.role() {
                 Role::Plugin(_) => return true,
                 Role::ModelledGpu => arguments.device.is_none(),
@@ -223,15 +217,12 @@ fn offered(
     target: &Target,
 ) -> Result<Implementations, String> {
     let arch = target.arch.as_ref().ok();
-    let precision_of = |dtype| {
-        arch.map(|arch| {
-            Element::of(dtype).map_or(Precision::Half, |element| arch.effective_precision(element.precision))
-        })
+    let precision_of = |dtype| match Element::of(dtype) {
+        Ok(element) => arch.map(|arch| arch.effective_precision(element.precision)),
+        Err(_) => arch.and(Some(Precision::Half)),
     };
-    let is_used = |&precision: &Precision| {
-        groups(suites).any(|(_, group)| precision_of(group.dtype()) == Some(precision))
-    };
-    let precisions = Vec::from_iter(Precision::ALL.into_iter().filter(is_used));
+    let used = Vec::from_iter(groups(suites).filter_map(|(_, group)| precision_of(group.dtype())));
+    let precisions = Vec::from_iter(Precision::ALL.into_iter().filter(|precision| used.contains(precision)));
     let mut offered =
         registry::built_in(arch.and_then(|arch| Some(arch.gpu()?.family)).as_slice(), &precisions);
     let models_a_gpu = timing.is_timed && target.info.is_native_cpu();
@@ -240,9 +231,8 @@ fn offered(
     });
     for (name, path) in &arguments.plugins {
         let lowercase = name.to_lowercase();
-        if registry::named(name).is_some()
-            || offered.iter().any(|other| other.name().to_lowercase() == lowercase)
-        {
+        let is_offered = offered.iter().any(|other| other.name().to_lowercase() == lowercase);
+        if is_offered || registry::named(name).is_some() {
             return Err(format!("--plugin {name}: another implementation has that name"));
         }
         if let Some(prefix) = ablation_prefix(&lowercase) {
@@ -256,17 +246,12 @@ fn offered(
 }
 
 fn comparison(all: &[Selected], subject: &Filter, baseline: &Filter) -> Result<Comparison, String> {
-    let (subject, is_ablation) =
-        match Vec::from_iter(all.iter().filter(|selected| subject.names(&selected.name)))[..] {
-            [] => (WAVEFILL.name(), false),
-            [selected] => (selected.name.clone(), selected.role().is_ablation()),
-            [first, second, ..] => {
-                return Err(format!(
-                    "--subject names one implementation, not both {} and {}",
-                    first.name, second.name
-                ));
-            }
-        };
+    let named = Vec::from_iter(all.iter().filter(|selected| subject.names(&selected.name)));
+    if let [Selected { name: first, .. }, Selected { name: second, .. }, ..] = named[..] {
+        return Err(format!("--subject names one implementation, not both {first} and {second}"));
+    }
+    let subject = named.first().map_or(WAVEFILL.name(), |selected| selected.name.clone());
+    let is_ablation = named.first().is_some_and(|selected| selected.role().is_ablation());
     let is_chosen = !baseline.0.is_empty();
     // By default, our kernels under one tiling rule are not a baseline for our kernels under another.
     let is_default = |role: Role| !(role.is_ablation() || (is_ablation && role == Role::WAVEFILL));

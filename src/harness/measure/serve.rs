@@ -137,9 +137,9 @@ impl Round<'_> {
             Clock::WallWithSync(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),
             Clock::Wall | Clock::None => Some(Limits::of_cpu(dtype)),
         };
-        let mut measurement = timed.finish()?;
-        measurement.floor_us = limits.map_or(0.0, |limits| self.trial.workload.floor_us(&limits));
-        (measurement.outcome.clocks, measurement.clock_noise) = (monitor.clocks(), monitor.clock_noise());
+        let floor_us = limits.map_or(0.0, |limits| self.trial.workload.floor_us(&limits));
+        let mut measurement = timed.finish(floor_us, monitor.clock_noise())?;
+        measurement.outcome.clocks = monitor.clocks();
         Ok(measurement)
     }
 }

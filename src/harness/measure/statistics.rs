@@ -20,7 +20,7 @@ const BEHIND: f64 = 1.03;
 const FAR_BEHIND: f64 = 1.15;
 pub const BUDGET: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Samples {
     sorted: Vec<f64>,
     in_order: Vec<f64>,
@@ -36,11 +36,8 @@ fn median_of(values: &[f64]) -> Option<f64> {
 }
 
 impl Samples {
-    pub fn push(
-        &mut self,
-        Sample { call_us, host_was_late, canary_us, peak_gflops, had_spinning_threads }: Sample,
-        spent: Duration,
-    ) {
+    pub fn push(&mut self, sample: Sample, spent: Duration) {
+        let Sample { call_us, host_was_late, canary_us, peak_gflops, had_spinning_threads } = sample;
         self.sorted.insert(self.sorted.partition_point(|&other| other < call_us), call_us);
         self.in_order.push(call_us);
         self.canaries_us.extend(canary_us);

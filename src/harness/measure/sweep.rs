@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::rc::Rc;
 
 use super::channel::{Entry, ImplementationId};
-use super::config::{RunConfig, SuiteConfig};
+use super::config::RunConfig;
 use super::selection::Selected;
 use super::trial::Options;
 use super::worker::Worker;
@@ -14,7 +14,7 @@ use crate::backend::emulator;
 use crate::error::Error;
 use crate::harness::implementation::{Preferences, Role};
 use crate::harness::store::{Cache, GroupRecord, Outcome, Row, RunDirectory, Status};
-use crate::harness::workload::{Group, Suite, UnsupportedGroups};
+use crate::harness::workload::{Group, Suite, UnsupportedGroups, Warn};
 use crate::kernels::Element;
 use crate::plan::{Planner, Rule, cold_us};
 
@@ -51,23 +51,23 @@ fn model(planner: &Planner, rule: Rule, group: &Group, wants_timeline: bool) -> 
     }
 }
 
-/// Returns the groups that `wavefill` does not support.
+/// At the end, it warns of the groups that `wavefill` does not support.
 pub fn sweep(
     config: &RunConfig,
     mut worker: Worker,
-    solutions: Option<u32>,
     mut destination: Destination,
-    progress: &dyn Progress,
-) -> Result<UnsupportedGroups, String> {
+    progress: impl Progress,
+    warn: Warn,
+) -> Result<(), String> {
     let (is_timed, mut unsupported) =
         (matches!(destination, Destination::Directory(_)), UnsupportedGroups::default());
     let planner = config.target.arch.as_ref().map(Planner::new);
     let modelled_gpu = LazyCell::new(|| Planner::new(&emulator::default_arch()));
     // Without timing there is no search, so a library's first choice of kernel is the one checked.
-    let max_solutions = solutions.map(|limit| limit as usize).or((!is_timed).then_some(1));
+    let max_solutions = config.solutions.map(|limit| limit as usize).or((!is_timed).then_some(1));
     for (suite, suite_config) in config.all() {
         let typical = typical_group(suite).filter(|_| is_timed);
-        for group in suite_config.groups.iter().map(|&index| &suite.groups[index]) {
+        for group in suite_config.groups_of(suite) {
             progress.begin(suite, group);
             let is_pending = |selected: &&Selected| match &destination {
                 Destination::Directory(run) => !run.has([&suite.name, &group.name, &selected.name]),
@@ -78,17 +78,22 @@ pub fn sweep(
 
             let (record, mut finished) = (Rc::new(GroupRecord::of(group)), Vec::new());
             let mut save = |selected: &Selected, mut outcome: Outcome| {
-                let is_timed_separately =
-                    pending.len() < suite_config.implementations.len() && outcome.timing.is_some();
-                outcome.add_note(
-                    is_timed_separately.then(|| "resumed, and so timed apart from other rows".into()),
-                );
+                if pending.len() < suite_config.implementations.len() && outcome.timing.is_some() {
+                    outcome.add_note(Some("resumed, and so timed apart from other rows".into()));
+                }
                 if let Some(launch) = outcome.launch.as_mut().filter(|_| suite_config.cache == Cache::Cold)
                     && let Some(arch) = GpuArch::named(&launch.arch)
                 {
                     launch.modelled_us = cold_us(&arch, launch.modelled_us, group.min_bytes());
                 }
-                let row = row_of(config, (suite, suite_config), &record, selected, outcome);
+                let row = Row {
+                    suite: suite.name.clone(),
+                    group: record.clone(),
+                    implementation: selected.name.clone(),
+                    device: device_name(config, selected),
+                    cache: suite_config.cache,
+                    outcome,
+                };
                 let Outcome { status, note, .. } = &row.outcome;
                 if status.is_fault() {
                     progress.fault(format!("{}: {status}: {note}", row.key().join(" ")));
@@ -110,12 +115,11 @@ pub fn sweep(
                 let (role, is_on_cpu) = (selected.role(), selected.is_on_cpu());
                 let wants_timeline = typical.is_some_and(|typical| typical.name == group.name)
                     && !matches!(role, Role::Wavefill(Rule::Tile(_) | Rule::Experts));
+                let modelled = |planner, rule| Some(model(planner, rule, group, wants_timeline));
                 let without_running = match (role, &planner) {
-                    (Role::ModelledGpu, _) => {
-                        Some(model(&modelled_gpu, Rule::Planner, group, wants_timeline))
-                    }
+                    (Role::ModelledGpu, _) => modelled(&*modelled_gpu, Rule::Planner),
                     (Role::Wavefill(rule), Ok(planner)) if suite_config.is_modelled => {
-                        Some(model(planner, rule, group, wants_timeline))
+                        modelled(planner, rule)
                     }
                     (Role::AsLogged, _) => {
                         group.why_not_as_logged().map(|why| Outcome::new(Status::Unsupported, why))
@@ -145,26 +149,17 @@ pub fn sweep(
             }
         }
     }
-    Ok(unsupported)
+    // Clear any progress bar before the warnings are printed.
+    drop(progress);
+    unsupported.warn(warn);
+    Ok(())
 }
 
-fn row_of(
-    config: &RunConfig,
-    (suite, suite_config): (&Suite, &SuiteConfig),
-    group: &Rc<GroupRecord>,
-    selected: &Selected,
-    outcome: Outcome,
-) -> Row {
-    Row {
-        suite: suite.name.clone(),
-        group: group.clone(),
-        implementation: selected.name.clone(),
-        device: match selected.role() {
-            Role::ModelledGpu => emulator::default_arch().name.into(),
-            _ if selected.is_on_cpu() && !config.target.info.is_native_cpu() => config.machine.cpu.clone(),
-            _ => config.target.record.name.clone(),
-        },
-        cache: suite_config.cache,
-        outcome,
+/// The name of the device that an implementation runs on, or is modelled for.
+fn device_name(config: &RunConfig, selected: &Selected) -> String {
+    match selected.role() {
+        Role::ModelledGpu => emulator::default_arch().name.into(),
+        _ if selected.is_on_cpu() && !config.target.info.is_native_cpu() => config.machine.cpu.clone(),
+        _ => config.target.record.name.clone(),
     }
 }

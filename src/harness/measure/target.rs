@@ -14,6 +14,7 @@ use crate::backend::{DeviceId, DeviceInfo, Selector, cpu, emulator, opencl};
 use crate::error::Error;
 use crate::harness::implementation::blas::VendorBlas;
 use crate::harness::store::{DeviceRecord, TunedDevice};
+use crate::harness::workload::Warn;
 use crate::kernels::CodeObject;
 use crate::plan::Planner;
 
@@ -51,12 +52,11 @@ pub fn emulation_forecast(flop: f64, threads: usize) -> Option<String> {
 impl Target {
     fn of_gpu(platform: &Platform, gpu: &DetectedGpu) -> Self {
         let blas = VendorBlas::Classic(platform.vendor).library().name;
-        let libraries = [(runtime_name(platform.vendor), &platform.runtime), (blas, &platform.blas)];
+        let libraries =
+            [(runtime_name(platform.vendor), &platform.runtime), (blas, &platform.blas)].into_iter();
+        let versions = libraries.filter_map(|(name, found)| Some((name.into(), found.clone().ok()?.version)));
         Self {
-            libraries: libraries
-                .into_iter()
-                .filter_map(|(name, found)| Some((name.into(), found.as_ref().ok()?.version.clone())))
-                .collect(),
+            libraries: versions.collect(),
             arch: gpu.code.as_ref().map(|&(arch, _)| Arch::Gpu(arch)).map_err(|why| gpu.warning(why)),
             code: gpu.code.as_ref().ok().map(|&(_, code)| code),
             blas_error: platform.blas.as_ref().err().map(|why| format!("{blas} was not loaded: {why}")),
@@ -65,16 +65,14 @@ impl Target {
     }
 
     /// The default is a GPU that has kernels, else any GPU, else a GPU through OpenCL, else the CPU.
-    pub fn choose(choice: Option<DeviceChoice>, warn: &mut dyn FnMut(String)) -> Result<Self, String> {
+    pub fn choose(choice: Option<DeviceChoice>, warn: Warn) -> Result<Self, String> {
         match choice {
             Some(DeviceChoice::Named(id)) if let Some(vendor) = gpu::vendor_of(id) => {
                 let platform = Platform::discover(vendor);
                 let gpus = platform.gpus.as_ref().map_err(|why| format!("--device {id}: {why}"))?;
                 let gpu = gpus.iter().find(|gpu| gpu.id == id).ok_or_else(|| {
-                    format!(
-                        "--device {id}: there is only {}",
-                        gpus.iter().map(|gpu| gpu.id.to_string()).collect::<Vec<_>>().join(", ")
-                    )
+                    let ids = Vec::from_iter(gpus.iter().map(|gpu| gpu.id.to_string()));
+                    format!("--device {id}: there is only {}", ids.join(", "))
                 })?;
                 Ok(Self::of_gpu(&platform, gpu))
             }
@@ -87,21 +85,14 @@ impl Target {
                 let chosen =
                     gpus.min_by_key(|(_, gpu)| gpu.rank()).map(|(platform, gpu)| Self::of_gpu(platform, gpu));
                 let chosen_gpus_warning = chosen.as_ref().and_then(|target| target.arch.clone().err());
-                platforms
-                    .iter()
-                    .flat_map(Platform::warnings)
-                    .filter(|warning| Some(warning) != chosen_gpus_warning.as_ref())
-                    .for_each(warn);
+                let warnings = platforms.iter().flat_map(Platform::warnings);
+                warnings.filter(|warning| Some(warning) != chosen_gpus_warning.as_ref()).for_each(warn);
                 let first = opencl::PLATFORM.device(Selector::Index(0));
                 let through_opencl =
                     || opencl::device_at(0).is_ok_and(|found| !found.is_cpu).then(|| Self::of_id(first));
                 let fallback = || choice.is_none().then(|| Self::of_id(cpu::best()));
-                chosen
-                    .map(Ok)
-                    .or_else(through_opencl)
-                    .or_else(fallback)
-                    .transpose()?
-                    .ok_or("--device gpu: no GPU was found; `wavefill devices` says why".into())
+                let chosen = chosen.map(Ok).or_else(through_opencl).or_else(fallback);
+                chosen.unwrap_or(Err("--device gpu: no GPU was found; `wavefill devices` says why".into()))
             }
         }
     }
@@ -110,14 +101,14 @@ impl Target {
     pub fn choose_for_arch(
         choice: Option<DeviceChoice>,
         arch: Option<GpuArch>,
-        warn: &mut dyn FnMut(String),
+        warn: Warn,
     ) -> Result<Self, String> {
         let Some(arch) = arch else { return Self::choose(choice, warn) };
+        let name = arch.name;
+        if arch.family.is_opencl() {
+            return Err(format!("--arch {name}: the emulator has no OpenCL kernels; pass --device opencl:N"));
+        }
         match (choice, listed_arch(Some(arch))?.1) {
-            _ if arch.family.is_opencl() => Err(format!(
-                "--arch {}: the emulator has no OpenCL kernels; pass --device opencl:N",
-                arch.name
-            )),
             (Some(DeviceChoice::Named(id)), _) if id == emulator::id_of(&emulator::default_arch()) => {
                 Ok(Self::emulating(&arch))
             }
@@ -126,11 +117,8 @@ impl Target {
             }
             (None, None) => Ok(Self::emulating(&arch)),
             _ => Self::choose(choice, warn).and_then(|target| match GpuArch::named(&target.record.arch) {
-                Some(actual) if actual.name == arch.name => Ok(target),
-                _ => Err(format!(
-                    "--arch {}: the device {} is {}",
-                    arch.name, target.info.id, target.record.arch
-                )),
+                Some(actual) if actual.name == name => Ok(target),
+                _ => Err(format!("--arch {name}: the device {} is {}", target.info.id, target.record.arch)),
             }),
         }
     }
@@ -178,10 +166,7 @@ impl Target {
 
     /// The device's key in the tuning cache, and a planner for it. None on the emulator, or without kernels.
     pub fn tuning_key(&self) -> Option<(TunedDevice, Planner)> {
-        let DeviceRecord { name, arch, cus: units, kernels, .. } = self.record.clone();
-        Some((
-            TunedDevice { name, arch, cus: units, kernels: kernels? },
-            Planner::new(self.arch.as_ref().ok()?),
-        ))
+        let DeviceRecord { name, arch, cus, kernels, .. } = self.record.clone();
+        Some((TunedDevice { name, arch, cus, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
     }
 }

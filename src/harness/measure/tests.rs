@@ -53,9 +53,8 @@ struct Scripted<'a> {
 impl PreparedCall for Scripted<'_> {
     fn call(&self) -> Result<()> {
         let output = (self.behaviour)(self.right.clone(), self.calls.replace(self.calls.get() + 1));
-        output.map_or(Ok(()), |output| {
-            self.resident.queue.write(&self.resident.arenas.c, bytemuck::cast_slice(&output))
-        })
+        let DeviceOperands { queue, arenas, .. } = self.resident;
+        output.map_or(Ok(()), |output| queue.write(&arenas.c, bytemuck::cast_slice(&output)))
     }
 
     fn clock(&self) -> Clock<'_> {
@@ -115,10 +114,8 @@ fn an_implementation_that_writes_nothing_is_wrong_and_gets_no_time() {
 
 #[test]
 fn an_implementation_that_spoils_one_element_of_the_last_product_is_wrong_and_gets_no_time() {
-    assert_wrong(
-        judge(|right, _| with_last(right, |x| x + 1e-4)),
-        "C[8,3] of product 3 of 3 of shape 9x4x100",
-    );
+    let outcome = judge(|right, _| with_last(right, |x| x + 1e-4));
+    assert_wrong(outcome, "C[8,3] of product 3 of 3 of shape 9x4x100");
     assert_wrong(judge(|right, _| with_last(right, |_| f32::NAN)), "is NaN");
 }
 
@@ -131,10 +128,8 @@ fn one_wrong_variant_makes_the_implementation_wrong_wherever_it_stands() {
 
 #[test]
 fn an_implementation_that_writes_between_products_is_wrong() {
-    assert_wrong(
-        judge(|right, _| Some(right.iter().map(|&x| if x.is_nan() { 0.0 } else { x }).collect())),
-        "wrote outside",
-    );
+    let outcome = judge(|right, _| Some(right.iter().map(|&x| if x.is_nan() { 0.0 } else { x }).collect()));
+    assert_wrong(outcome, "wrote outside");
 }
 
 #[test]
@@ -144,10 +139,8 @@ fn an_implementation_that_stops_working_once_it_is_timed_is_wrong() {
 
 #[test]
 fn an_implementation_that_promises_the_same_bits_is_held_to_it() {
-    assert_wrong(
-        judge(|right, call| if call == 0 { Some(right) } else { with_last(right, f32::next_up) }),
-        "bits differ",
-    );
+    let outcome = judge(|right, call| if call == 0 { Some(right) } else { with_last(right, f32::next_up) });
+    assert_wrong(outcome, "bits differ");
 }
 
 #[test]
@@ -180,22 +173,17 @@ fn a_folded_check_still_covers_every_element_and_its_place() {
         spoiled.set(at, right.get(at) + 1e-3);
         swapped.set(at, right.get(next));
         swapped.set(next, right.get(at));
-        assert!(
-            reference.check(&operands, &spoiled).fault.is_some()
-                && reference.check(&operands, &swapped).fault.is_some(),
-            "{at}"
-        );
+        assert!(reference.check(&operands, &spoiled).fault.is_some(), "{at}");
+        assert!(reference.check(&operands, &swapped).fault.is_some(), "{at}");
     }
 }
 
 #[test]
 fn the_reference_is_right_across_its_panels() {
     let operands = RandomOperands::new(&[gemm(515, 3, 1030, 2), gemm(2, 1100, 5, 1)]);
+    let right = plain_loop(&operands, |x| x);
     for width in [1, 2] {
-        assert_eq!(
-            Reference::folding(&operands, width).check(&operands, &plain_loop(&operands, |x| x)).fault,
-            None
-        );
+        assert_eq!(Reference::folding(&operands, width).check(&operands, &right).fault, None);
     }
 }
 

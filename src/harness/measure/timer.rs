@@ -152,11 +152,9 @@ impl Timer {
     }
 
     pub fn sample(&self, variant: &Variant) -> Result<Sample> {
-        let (Clock::Gpu { gpu, .. }, Some(OnGpu { graph, stopwatch })) =
-            (variant.first().clock(), &self.on_gpu)
-        else {
-            let queue =
-                if let Clock::WallWithSync(queue) = variant.first().clock() { Some(queue) } else { None };
+        let clock = variant.first().clock();
+        let (Clock::Gpu { gpu, .. }, Some(OnGpu { graph, stopwatch })) = (clock, &self.on_gpu) else {
+            let queue = if let Clock::WallWithSync(queue) = clock { Some(queue) } else { None };
             let wait = || queue.map_or(Ok(()), Queue::synchronize);
             let is_on_gpu = queue.is_some_and(|queue| queue.device.info().is_gpu);
             let (had_spinning_threads, canary_us) = (!is_on_gpu && !wait_until_idle(), Some(canary_us()));

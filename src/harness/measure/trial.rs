@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::statistics::Samples;
 use super::timer::{Sample, Timer, Variant};
@@ -11,7 +12,6 @@ use crate::error::{Error, Result};
 use crate::harness::implementation::{Clock, Preferences, PreparedCall, successive_halving};
 use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::store::{Method, Outcome, Status, Timing};
-use crate::problem::Numbers;
 
 /// How long the stream is held back: long enough for work on another stream to have written some of C.
 const GATE_DELAY: Duration = Duration::from_millis(20);
@@ -59,18 +59,13 @@ pub struct Measurement {
     /// The result of `PreparedCall::with_planning_us`.
     planning_us: Option<[f64; 2]>,
     /// The shortest time that the hardware allows.
-    pub floor_us: f64,
-    pub clock_noise: Option<String>,
+    floor_us: f64,
+    clock_noise: Option<String>,
 }
 
 fn wrong(call: &dyn PreparedCall, error: Option<f64>, fault: &str) -> Outcome {
     let note = call.note().map(|note| format!(" ({note})")).unwrap_or_default();
     Outcome { error, ..Outcome::new(Status::Wrong, fault.to_owned() + &note) }
-}
-
-fn hash_of(numbers: &Numbers) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(numbers.bytes())
 }
 
 impl<'a> Trial<'a> {
@@ -85,7 +80,7 @@ impl<'a> Trial<'a> {
             let (call, resident) = (variant.first(), &variant.copies.all[0]);
             let output = resident.output_of(|| call.poison_scratch().and_then(|()| call.call()))?;
             let verdict = self.workload.check(&output)?;
-            first_hash = (options.is_timed && call.repeats_exactly()).then(|| hash_of(&output));
+            first_hash = (options.is_timed && call.repeats_exactly()).then(|| xxh3_64(output.bytes()));
             drop(output);
             let fault = match verdict.fault {
                 None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, fault)),
@@ -120,9 +115,8 @@ impl<'a> Trial<'a> {
             return Ok(None);
         }
         // The other implementations share the operands, and would be blamed for the wrong results.
-        for (arena, original) in
-            [(&resident.arenas.a, &self.operands.a), (&resident.arenas.b, &self.operands.b)]
-        {
+        let (arenas, operands) = (&resident.arenas, self.operands);
+        for (arena, original) in [(&arenas.a, &operands.a), (&arenas.b, &operands.b)] {
             if resident.queue.download(arena)? != original.bytes() {
                 return Ok(Some("it changed A or B"));
             }
@@ -161,7 +155,7 @@ impl Timed<'_> {
     }
 
     /// Verifies the output of the timed calls. It requires at least one earlier sample.
-    pub fn finish(&self) -> Result<Measurement> {
+    pub fn finish(&self, floor_us: f64, clock_noise: Option<String>) -> Result<Measurement> {
         let Self { variant, trial: Trial { operands, .. }, .. } = self;
         let timer = self.timer.as_ref().ok_or_else(|| Error::Invalid("it was never sampled".into()))?;
         let last = (timer.calls - 1) % variant.each.len();
@@ -174,7 +168,7 @@ impl Timed<'_> {
             output = resident.output_of(|| call.call())?;
         }
         let verdict = self.trial.workload.check(&output)?;
-        let changed_hash = self.first_hash.filter(|&hash| hash != hash_of(&output));
+        let changed_hash = self.first_hash.filter(|&hash| hash != xxh3_64(output.bytes()));
         let fault = verdict.fault.or(changed_hash.map(|_| "its bits differ from the first call's".into()));
         let (outcome, host_us, planning_us) = match fault {
             Some(fault) => (wrong(call, verdict.error, &format!("when timed, {fault}")), None, None),
@@ -186,15 +180,7 @@ impl Timed<'_> {
             }
         };
         let (method, calls_per_sample) = (timer.method(), timer.calls);
-        Ok(Measurement {
-            outcome,
-            method,
-            calls_per_sample,
-            host_us,
-            planning_us,
-            floor_us: 0.0,
-            clock_noise: None,
-        })
+        Ok(Measurement { outcome, method, calls_per_sample, host_us, planning_us, floor_us, clock_noise })
     }
 }
 

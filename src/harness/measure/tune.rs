@@ -47,12 +47,10 @@ pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>
 
     // The planner's choice and the winner are verified and timed afresh, as `run` would, because the search's times
     // favour whichever candidate was lucky.
-    let finalists = Vec::from_iter(
-        [0].into_iter().chain(winner.filter(|&index| index != 0)).map(|index| &candidates[index]),
-    );
-    let outcomes = trial.verify_and_time(
-        finalists.iter().map(|finalist| Ok(vec![bind(finalist)?])).collect::<Result<_>>()?,
-    )?;
+    let indices = [0].into_iter().chain(winner.filter(|&index| index != 0));
+    let finalists = Vec::from_iter(indices.map(|index| &candidates[index]));
+    let variants = finalists.iter().map(|finalist| Ok(vec![bind(finalist)?]));
+    let outcomes = trial.verify_and_time(variants.collect::<Result<_>>()?)?;
     let time = |(Candidate { choice, .. }, outcome): (&Candidate, Outcome)| {
         let fault = || Error::Device(format!("{choice} is {}: {}", outcome.status, outcome.note));
         outcome.timing.map(|timing| (timing.median_us, choice.clone())).ok_or_else(fault)
@@ -68,21 +66,21 @@ impl<'a> Trial<'a> {
     /// Verifies and times implementations, each given as its variants, within this process.
     pub fn verify_and_time(&'a self, implementations: Vec<Vec<Variant<'a>>>) -> Result<Vec<Outcome>> {
         let (mut outcomes, mut to_time) = (Vec::new(), Vec::new());
+        let options = Options { is_timed: true, ..Options::default() };
         for variants in implementations {
-            outcomes.push(
-                match self.verify(variants, &Options { is_timed: true, ..Options::default() })? {
-                    Verification::Final(outcome) => Some(*outcome),
-                    Verification::ToBeTimed(timed) => {
-                        to_time.push(timed);
-                        None
-                    }
-                },
-            );
+            outcomes.push(match self.verify(variants, &options)? {
+                Verification::Final(outcome) => Some(*outcome),
+                Verification::ToBeTimed(timed) => {
+                    to_time.push(timed);
+                    None
+                }
+            });
         }
         let all =
             interleave(to_time.len(), false, |turn| to_time[turn].sample()).map_err(|(_, error)| error)?;
+        let finished = to_time.iter().map(|timed| timed.finish(0.0, None));
         let mut timed =
-            to_time.iter().zip(all).map(|(timed, samples)| Ok(timed.finish()?.into_outcome(&samples)));
+            finished.zip(all).map(|(measurement, samples)| Ok(measurement?.into_outcome(&samples)));
         outcomes.into_iter().filter_map(|outcome| outcome.map(Ok).or_else(|| timed.next())).collect()
     }
 }

@@ -20,9 +20,8 @@ pub struct Tuner {
 impl Tuner {
     /// Bad input is rejected here, before any search.
     pub fn new(suites: &[Suite], target: &Target, path: Option<&Path>, warn: Warn) -> Result<Self, String> {
-        if let Some(Suite { name, .. }) =
-            suites.iter().find(|suite| suite.has_networks() && !suite.has_rnns())
-        {
+        let mut networks = suites.iter().filter(|suite| suite.has_networks());
+        if let Some(Suite { name, .. }) = networks.find(|suite| !suite.has_rnns()) {
             return Err(format!(
                 "{name} is a network, and only groups of GEMMs and suites of RNNs are tuned"
             ));

@@ -16,7 +16,7 @@ use super::interleave::interleave;
 use super::trial::Measurement;
 use super::tune::Search;
 use super::workload::Spec;
-use crate::backend::DeviceInfo;
+use crate::backend::{DeviceId, DeviceInfo};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Implementation, LoadedLibrary, Role, cpu};
 use crate::harness::store::Outcome;
@@ -122,25 +122,20 @@ impl Worker {
         for &entry in order {
             *started += 1;
             let step = Step::Verify(entries[entry].clone());
-            match self
-                .call::<Option<Outcome>>(&step, timeout_of(entry))
-                .unwrap_or_else(|error| Some(error.into()))
-            {
-                None => to_time.push(entry),
-                Some(outcome) => {
-                    if record(self, entry, outcome)? {
-                        return Ok(());
-                    }
-                }
+            let reply = self.call::<Option<Outcome>>(&step, timeout_of(entry));
+            let Some(outcome) = reply.unwrap_or_else(|error| Some(error.into())) else {
+                to_time.push(entry);
+                continue;
+            };
+            if record(self, entry, outcome)? {
+                return Ok(());
             }
         }
         // GPU and CPU implementations are interleaved separately, or the GPU would idle and its clocks would fall.
         let has_gpu = self.device.is_gpu;
         for is_on_gpu in [true, false] {
-            let members = Vec::from_iter(
-                (0..to_time.len())
-                    .filter(|&index| (has_gpu && !entries[to_time[index]].is_on_cpu) == is_on_gpu),
-            );
+            let is_member = |&index: &usize| (has_gpu && !entries[to_time[index]].is_on_cpu) == is_on_gpu;
+            let members = Vec::from_iter((0..to_time.len()).filter(is_member));
             let sample =
                 |turn: usize| self.call(&Step::Sample(members[turn]), timeout_of(to_time[members[turn]]));
             let all = match interleave(members.len(), !is_on_gpu, sample) {
@@ -152,11 +147,8 @@ impl Worker {
             };
             for (index, samples) in members.into_iter().zip(all) {
                 let measurement = self.call::<Measurement>(&Step::Finish(index), timeout_of(to_time[index]));
-                if record(
-                    self,
-                    to_time[index],
-                    measurement.map_or_else(Outcome::from, |measurement| measurement.into_outcome(&samples)),
-                )? {
+                let outcome = measurement.map(|measurement| measurement.into_outcome(&samples));
+                if record(self, to_time[index], outcome.unwrap_or_else(Outcome::from))? {
                     return Ok(());
                 }
             }
@@ -165,18 +157,14 @@ impl Worker {
         Ok(())
     }
 
-    fn call<T: DeserializeOwned>(
-        &mut self,
-        request: &impl Serialize,
-        timeout: Option<Duration>,
-    ) -> Result<T> {
+    fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize, limit: Option<Duration>) -> Result<T> {
         self.has_hung = false;
-        match self.exchange(request, timeout) {
+        match self.connect(limit).and_then(|channel| channel.send(request).and_then(|()| channel.receive())) {
             Ok(Some(reply)) => reply,
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 self.has_hung = true;
                 self.stop_within(Duration::ZERO);
-                let seconds = timeout.unwrap_or_default().as_secs_f32();
+                let seconds = limit.unwrap_or_default().as_secs_f32();
                 Err(Error::Device(format!(
                     "it hung, and was stopped after {seconds:.1} s with no progress (--timeout)"
                 )))
@@ -188,30 +176,13 @@ impl Worker {
         }
     }
 
-    fn exchange<T: DeserializeOwned>(
-        &mut self,
-        request: &impl Serialize,
-        timeout: Option<Duration>,
-    ) -> io::Result<Option<T>> {
-        let (_, channel) = match &mut self.child {
-            Some(child) => child,
-            None => {
-                let (parent_end, child_end) = UnixStream::pair()?;
-                let mut command = Command::new(env::current_exe()?);
-                command
-                    .args([WORKER_COMMAND, &self.device.id.to_string()])
-                    .envs(cpu::worker_environment(self.device.id))
-                    .stdin(OwnedFd::from(child_end))
-                    .stdout(io::stderr())
-                    // In its own process group, so that any process that a plug-in starts is killed with it.
-                    .process_group(0);
-                self.child.insert((command.spawn()?, Channel(BufReader::new(parent_end))))
-            }
-        };
+    /// Starts the child if there is none, and returns its channel with the timeout set.
+    fn connect(&mut self, timeout: Option<Duration>) -> io::Result<&mut Channel> {
+        let child = self.child.take().map_or_else(|| spawn(self.device.id), Ok)?;
+        let (_, channel) = self.child.insert(child);
         channel.0.get_ref().set_read_timeout(timeout)?;
         channel.0.get_ref().set_write_timeout(timeout)?;
-        channel.send(request)?;
-        channel.receive()
+        Ok(channel)
     }
 
     /// Stops the child, if there is one, and returns its exit status.
@@ -227,6 +198,19 @@ impl Worker {
         unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
         Some(ended.or_else(|| wait(&mut child, KILL_TIMEOUT)).unwrap_or("it does not exit".into()))
     }
+}
+
+fn spawn(device: DeviceId) -> io::Result<(Child, Channel)> {
+    let (parent_end, child_end) = UnixStream::pair()?;
+    let child = Command::new(env::current_exe()?)
+        .args([WORKER_COMMAND, &device.to_string()])
+        .envs(cpu::worker_environment(device))
+        .stdin(OwnedFd::from(child_end))
+        .stdout(io::stderr())
+        // In its own process group, so that any process that a plug-in starts is killed with it.
+        .process_group(0)
+        .spawn()?;
+    Ok((child, Channel(BufReader::new(parent_end))))
 }
 
 fn wait(child: &mut Child, timeout: Duration) -> Option<String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{SuiteResults, duration, fastest_by, percent, ratio_text};
+use super::{SuiteResults, duration, fastest_by, percent, ratio_text, total_calls};
 use crate::harness::store::{Basis, Row, is_ablation};
 use crate::harness::workload::{Logger, is_as_logged};
 
@@ -136,11 +136,9 @@ impl<'a> SuiteResults<'a> {
     /// Returns `None` if nothing has a time.
     pub fn answer(&self) -> Option<Answer<'a>> {
         let item = |group: &'a [Row]| {
-            let reference = self.timed(group, AS_LOGGED).or(self.fastest_baseline(group));
-            self.item(
-                group,
-                reference.or(self.timed(group, self.subject())).or(self.fastest_of(group.iter()))?,
-            )
+            let baseline = self.timed(group, AS_LOGGED).or(self.fastest_baseline(group));
+            let reference = baseline.or(self.timed(group, self.subject())).or(self.fastest_of(group.iter()));
+            self.item(group, reference?)
         };
         let mut items = Vec::from_iter(self.groups.iter().copied().filter_map(item));
         items.first()?;
@@ -153,15 +151,10 @@ impl<'a> SuiteResults<'a> {
             ..=3 => format!("on {}", others.join(" or ")),
             _ => "on each group's fastest baseline".into(),
         };
-        let total = |calls: &mut dyn Iterator<Item = u64>| calls.fold(0, u64::saturating_add);
-        let listed = total(&mut self.groups.iter().map(|group| group[0].group.calls));
+        let listed = total_calls(self.records());
         let [calls, incomplete_calls] = [true, false].map(|is_complete| {
-            let groups = items.iter().map(|item| &item.reference.group);
-            total(
-                &mut groups
-                    .filter(|group| is_as_logged(&group.dropped) == is_complete)
-                    .map(|group| group.calls),
-            )
+            let groups = items.iter().map(|item| &*item.reference.group);
+            total_calls(groups.filter(|group| is_as_logged(&group.dropped) == is_complete))
         });
         Some(Answer {
             reference: match (logged.is_empty(), others.is_empty()) {
@@ -185,10 +178,8 @@ impl<'a> SuiteResults<'a> {
             let is_offered = !is_ablation(&row.implementation) || row.implementation == self.subject();
             // Leaving a GPU would take copies, which are not in the time.
             let leaves_gpu = self.is_on_gpu(reference) && !self.is_on_gpu(row);
-            row.implementation != reference.implementation
-                && is_offered
-                && !leaves_gpu
-                && self.time_us(row).is_some()
+            let is_other = row.implementation != reference.implementation;
+            is_other && is_offered && !leaves_gpu && self.time_us(row).is_some()
         })
     }
 
@@ -201,13 +192,9 @@ impl<'a> SuiteResults<'a> {
             // A plain call has no index, and 0 is rocBLAS's for its own choice.
             let is_same_kernel =
                 is_same_library && row.outcome.solution == reference.outcome.solution.or(Some(0));
-            let change = Change {
-                row,
-                saved_us: reference.group.calls as f64 * (reference_us - reference_us / ratio.value),
-                is_override: row.implementation.ends_with("-searched")
-                    && row.outcome.solution.is_some()
-                    && is_same_library,
-            };
+            let is_searched = row.implementation.ends_with("-searched") && row.outcome.solution.is_some();
+            let saved_us = reference.group.calls as f64 * (reference_us - reference_us / ratio.value);
+            let change = Change { row, saved_us, is_override: is_searched && is_same_library };
 
             (1.0 - 1.0 / ratio.value >= MIN_GAIN && !is_same_kernel)
                 .then_some((change, ratio.interval.is_none_or(|(low, _)| low > 1.0)))
@@ -223,20 +210,15 @@ impl<'a> SuiteResults<'a> {
         let (mut changes, significant) = self.changes(group, reference);
         let is_inconclusive = significant == 0 && !changes.is_empty();
         changes.truncate(significant);
-        let library_default = [AS_LOGGED, "rocblas-batched", "rocblas-loop"]
-            .into_iter()
-            .find_map(|name| self.timed(group, name));
-        let (solutions, significant) =
-            library_default.map(|row| self.changes(group, row)).unwrap_or_default();
+        let plain_calls = [AS_LOGGED, "rocblas-batched", "rocblas-loop"];
+        let default = plain_calls.into_iter().find_map(|name| self.timed(group, name));
+        let (solutions, significant) = default.map(|row| self.changes(group, row)).unwrap_or_default();
+        let overrides = solutions.into_iter().take(significant).filter(|change| change.is_override);
         Some(GroupAnswer {
             reference,
             time_us: reference.group.calls as f64 * self.time_us(reference)?,
             changes,
-            faster_solutions: solutions
-                .into_iter()
-                .take(significant)
-                .filter(|change| change.is_override)
-                .collect(),
+            faster_solutions: overrides.collect(),
             alternative: self.fastest_of(self.alternatives(group, reference)),
             is_inconclusive,
         })
@@ -294,22 +276,19 @@ impl Answer<'_> {
     }
 
     fn ranked<'c>(changes: impl Iterator<Item = &'c Change<'c>>) -> Vec<TotalSaving> {
-        let mut total_savings = Vec::<TotalSaving>::new();
+        let mut totals = Vec::<TotalSaving>::new();
         for change in changes {
-            let wording = change.wording();
-            let index =
-                total_savings.iter().position(|saving| saving.change == wording).unwrap_or_else(|| {
-                    total_savings.push(TotalSaving { change: wording, groups: 0, saved_us: 0.0 });
-                    total_savings.len() - 1
-                });
-            total_savings[index].groups += 1;
-            total_savings[index].saved_us += change.saved_us;
+            let (saved_us, change) = (change.saved_us, change.wording());
+            match totals.iter_mut().find(|total| total.change == change) {
+                Some(total) => (total.groups, total.saved_us) = (total.groups + 1, total.saved_us + saved_us),
+                None => totals.push(TotalSaving { change, groups: 1, saved_us }),
+            }
         }
-        total_savings.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
-        total_savings
+        totals.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
+        totals
     }
 
-    pub fn brief(&self) -> AnswerJson {
+    pub fn to_json(&self) -> AnswerJson {
         AnswerJson {
             suite: self.items[0].reference.suite.clone(),
             reference: self.reference.clone(),
@@ -328,7 +307,7 @@ impl Answer<'_> {
 
     /// Sentences that say where the time goes.
     pub fn finding(&self) -> String {
-        let Self { calls, all_calls, basis, reference, .. } = self;
+        let Self { calls, incomplete_calls, all_calls, basis, reference, .. } = self;
         // Round down, so that partial coverage never prints as 100%.
         let covered = (1000.0 * *calls as f64 / *all_calls as f64).floor() / 1000.0;
         let mut so_far = 0.0;
@@ -342,11 +321,8 @@ impl Answer<'_> {
             duration(self.time_us),
             percent(covered)
         );
-        if self.incomplete_calls > 0 {
-            text += &format!(
-                " It also includes {} calls that ran with an option dropped.",
-                self.incomplete_calls
-            );
+        if *incomplete_calls > 0 {
+            text += &format!(" It also includes {incomplete_calls} calls that ran with an option dropped.");
         }
         if self.items.len() > 1 {
             text += &format!(
@@ -362,23 +338,21 @@ impl Answer<'_> {
 
     /// Sentences that say what to change. Each group is credited only to its fastest implementation.
     pub fn advice(&self) -> String {
-        let (all, saving) =
-            (self.items.len(), |us: f64| format!("{} ({})", duration(us), percent(self.share(us))));
+        let all = self.items.len();
+        let saving = |us: f64| format!("{} ({})", duration(us), percent(self.share(us)));
         let best = Self::ranked(self.items.iter().filter_map(|item| item.changes.first()));
-        let mut sentences =
-            Vec::from_iter(best.iter().take(MAX_ADVISED).map(|TotalSaving { change, groups, saved_us }| {
-                format!("{change} in {groups} of {all} groups: it saves {}.", saving(*saved_us))
-            }));
-        sentences.extend(
-            (best.len() > 1)
-                .then(|| format!("The best change for each group saves {}.", saving(self.saved_us()))),
-        );
+        let mut sentences = Vec::new();
+        for TotalSaving { change, groups, saved_us } in best.iter().take(MAX_ADVISED) {
+            sentences.push(format!("{change} in {groups} of {all} groups: it saves {}.", saving(*saved_us)));
+        }
+        if best.len() > 1 {
+            sentences.push(format!("The best change for each group saves {}.", saving(self.saved_us())));
+        }
 
         let unchanged = || self.items.iter().filter(|item| item.changes.is_empty());
         let alone = unchanged().filter(|item| !item.has_measured_alternative()).count();
-        let kept = Vec::from_iter(
-            unchanged().filter(|item| !item.is_inconclusive && item.has_measured_alternative()),
-        );
+        let compared = unchanged().filter(|item| item.has_measured_alternative());
+        let kept = Vec::from_iter(compared.filter(|item| !item.is_inconclusive));
         if let Some(first) = kept.first() {
             let what = match kept.iter().all(|item| item.keep_wording() == first.keep_wording()) {
                 true => format!("{} in {}", first.keep_wording(), kept.len()),

@@ -99,14 +99,11 @@ fn median_scatters(runs: [&Run; 2]) -> HashMap<&str, f64> {
 }
 
 fn time_of(row: &Row) -> Option<(Basis, f64)> {
-    let modelled = || {
-        row.outcome
-            .launch
-            .as_ref()
-            .filter(|_| matches!(row.outcome.status, Status::Modelled | Status::Verified))
-    };
-    let measured = row.outcome.timing.map(|timing| (Basis::Measured, timing.median_us));
-    measured.or_else(|| Some((Basis::Modelled, modelled()?.modelled_us))).filter(|&(_, us)| us > 0.0)
+    let outcome = &row.outcome;
+    let launch =
+        outcome.launch.as_ref().filter(|_| matches!(outcome.status, Status::Modelled | Status::Verified));
+    let measured = outcome.timing.map(|timing| (Basis::Measured, timing.median_us));
+    measured.or(launch.map(|launch| (Basis::Modelled, launch.modelled_us))).filter(|&(_, us)| us > 0.0)
 }
 
 /// A name that a library shares with its counterpart from the other vendor, so that their rows pair up.
@@ -251,9 +248,6 @@ fn changes(runs: [&Run; 2]) -> Vec<[String; 3]> {
     });
     changes.push(("median clock".into(), clocks));
     let shown = |value: String| if value.is_empty() { "absent".into() } else { value };
-    changes
-        .into_iter()
-        .filter(|(_, [x, y])| x != y)
-        .map(|(what, [x, y])| [what, shown(x), shown(y)])
-        .collect()
+    changes.retain(|(_, [x, y])| x != y);
+    changes.into_iter().map(|(what, [x, y])| [what, shown(x), shown(y)]).collect()
 }

@@ -43,9 +43,8 @@ fn ours(directory: &Path) -> BTreeSet<String> {
                 read(&format!("{stem}.svg")).is_some_and(|svg| svg.len() > 100 && page.contains(&svg))
             }
             Some(("report", _)) => read(name).is_some_and(|text| {
-                ["<title>", "\\section*{", "# "]
-                    .iter()
-                    .any(|mark| text.contains(&format!("{mark}wavefill: ")))
+                let title_marks = ["<title>", "\\section*{", "# "];
+                title_marks.iter().any(|mark| text.contains(&format!("{mark}wavefill: ")))
             }),
             _ => page.contains(name),
         }),

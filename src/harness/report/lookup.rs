@@ -2,7 +2,7 @@
 
 use crate::arch::Isa;
 use crate::harness::implementation::cpu::{CpuStrategy, LIBRARIES};
-use crate::harness::store::{Basis, LaunchFacts, MODELLED_GPU, Row};
+use crate::harness::store::{Basis, GroupRecord, LaunchFacts, MODELLED_GPU, Row};
 
 pub const OURS: &str = "wavefill";
 
@@ -22,6 +22,10 @@ pub fn fastest_by<'a>(
     rows.filter_map(|row| Some((time_us(row)?, row))).min_by(|x, y| x.0.total_cmp(&y.0)).map(|(_, row)| row)
 }
 
+pub fn total_calls<'a>(groups: impl Iterator<Item = &'a GroupRecord>) -> u64 {
+    groups.map(|group| group.calls).fold(0, u64::saturating_add)
+}
+
 pub fn our_launch(group: &[Row]) -> Option<&LaunchFacts> {
     find(group, OURS).or(find(group, MODELLED_GPU))?.outcome.launch.as_ref()
 }
@@ -31,21 +35,21 @@ pub fn is_for_cpu(launch: &LaunchFacts) -> bool {
     Isa::named(&launch.arch).is_ok()
 }
 
-/// Whether the row was timed but its launches and blocks were only modelled. Drawing those would pass them off as parts
-/// of the measured time.
-pub fn has_only_modelled_detail(row: &Row) -> bool {
-    row.outcome.timing.is_some()
-        && row.outcome.launch.as_ref().is_some_and(|launch| launch.basis == Basis::Modelled)
+/// A row's launch, unless the row was timed but its launches and blocks were only modelled. Drawing those would pass
+/// them off as parts of the measured time.
+pub fn drawable_launch(row: &Row) -> Option<&LaunchFacts> {
+    let is_timed = row.outcome.timing.is_some();
+    row.outcome.launch.as_ref().filter(|launch| !is_timed || launch.basis == Basis::Measured)
 }
 
-pub fn cpu_library_drive(implementation: &str) -> Option<CpuStrategy> {
+pub fn cpu_library_strategy(name: &str) -> Option<CpuStrategy> {
     LIBRARIES.iter().find_map(|library| {
-        library.strategies.iter().copied().find(|&drive| library.implementation_name(drive) == implementation)
+        library.strategies.iter().copied().find(|&strategy| library.implementation_name(strategy) == name)
     })
 }
 
 pub fn is_cpu_library(implementation: &str) -> bool {
-    cpu_library_drive(implementation).is_some()
+    cpu_library_strategy(implementation).is_some()
 }
 
 pub fn is_tile(implementation: &str) -> bool {

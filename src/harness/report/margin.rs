@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use super::cpu_library_drive;
+use super::cpu_library_strategy;
 use crate::harness::implementation::cpu::CpuStrategy;
 use crate::harness::store::Row;
 
@@ -13,7 +13,7 @@ pub fn repeat_margin(row: &Row) -> Option<f64> {
         |min: f64, more: f64, halved_at_us: f64| min + more / (1.0 + timing.median_us / halved_at_us);
     // CPU threads have slow periods of many seconds, which a short run's samples miss. These hurt short calls most,
     // above all if a library's threads synchronise within each product.
-    let unsampled = match cpu_library_drive(&row.implementation) {
+    let unsampled = match cpu_library_strategy(&row.implementation) {
         _ if !row.is_timed_by_wall() => 0.0,
         Some(CpuStrategy::Loop | CpuStrategy::Batch) => falling(0.15, 0.85, 2000.0),
         _ => falling(0.06, 0.45, 100.0),

@@ -24,8 +24,8 @@ pub use compare::Comparing;
 use compare::{Pair, Verdict};
 pub use install::is_report;
 use lookup::{
-    OURS, cpu_library_drive, fastest, fastest_by, find, has_only_modelled_detail, is_cpu_library, is_for_cpu,
-    is_tile, our_launch,
+    OURS, cpu_library_strategy, drawable_launch, fastest, fastest_by, find, is_cpu_library, is_for_cpu,
+    is_tile, our_launch, total_calls,
 };
 use margin::{around, repeat_margin};
 use numbers::{duration, number_text, percent, ratio_text};

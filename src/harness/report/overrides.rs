@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Answer;
 use super::answer::library_of;
-use crate::harness::store::Provenance;
+use crate::harness::store::{DeviceRecord, Provenance};
 use crate::harness::workload::{Logger, transpose_letter};
 use crate::problem::{Dtype, Gemm};
 
@@ -50,19 +50,14 @@ pub fn overrides<'a>(
     changes.sort_by(|x, y| y.saved_us.total_cmp(&x.saved_us));
     let winners = |library| {
         changes.iter().filter(move |change| library_of(change.row) == Some(library)).filter_map(|change| {
-            let (&[gemm], outcome) = (&change.row.group.products[..], &change.row.outcome) else {
-                return None;
-            };
-            Some(Winner {
-                gemm: gemm.in_order(true),
-                solution: outcome.solution?,
-                time_us: outcome.timing?.median_us,
-            })
+            let [gemm] = change.row.group.products[..] else { return None };
+            let (solution, timing) = change.row.outcome.solution.zip(change.row.outcome.timing)?;
+            Some(Winner { gemm: gemm.in_order(true), solution, time_us: timing.median_us })
         })
     };
     let version = |name: &str| provenance.libraries.get(name).map_or("", String::as_str);
     let rocblas_file = rocblas(winners(Logger::Rocblas), version("rocBLAS"));
-    let hipblaslt_file = hipblaslt(winners(Logger::Hipblaslt), version("hipBLASLt"), provenance);
+    let hipblaslt_file = hipblaslt(winners(Logger::Hipblaslt), version("hipBLASLt"), &provenance.device);
     let files = Vec::from_iter(rocblas_file.into_iter().chain(hipblaslt_file));
     let left_out = changes.len() - files.iter().map(|file| file.groups).sum::<usize>();
     (files, left_out)
@@ -130,21 +125,14 @@ fn rocblas(winners: impl Iterator<Item = Winner>, version: &str) -> Option<Overr
 
 /// hipBLASLt ignores a file that does not start with its revision, which may be empty. If calls differ only in fields
 /// that it does not look up, it tries their rows in turn.
-fn hipblaslt(
-    winners: impl Iterator<Item = Winner>,
-    version: &str,
-    provenance: &Provenance,
-) -> Option<Overrides> {
+fn hipblaslt(winners: impl Iterator<Item = Winner>, version: &str, gpu: &DeviceRecord) -> Option<Overrides> {
     let revision = version.split_once('-').map_or("", |(_, revision)| revision);
     let (mut text, mut groups) = (format!("Git Version: {revision}\n"), 0);
-    let (arch, cus) = (&provenance.device.arch, provenance.device.cus);
+    let DeviceRecord { arch, cus, .. } = gpu;
     for Winner { gemm, solution, time_us } in winners.filter(|winner| winner.solution > 0) {
         let ([m, n, k, count], product) = (gemm.sizes(), gemm.product());
-        let [a, b, c] = gemm
-            .stored()
-            .zip(gemm.strides())
-            .into_array()
-            .map(|(stored, stride)| format!("{},{stride}", stored.leading));
+        let layouts = gemm.stored().zip(gemm.strides()).into_array();
+        let [a, b, c] = layouts.map(|(stored, stride)| format!("{},{stride}", stored.leading));
         let [a_type, b_type, c_type] =
             gemm.stored_dtypes().into_array().map(|dtype| type_name(dtype.for_arch(arch)));
         let compute = if gemm.dtype() == Dtype::Tf32 { "xf32_r" } else { compute_name(gemm.dtype()) };
@@ -162,12 +150,8 @@ fn hipblaslt(
         );
         groups += 1;
     }
-    (groups > 0).then_some(Overrides {
-        file_name: FILE_NAMES[1],
-        text,
-        groups,
-        setting: "HIPBLASLT_TUNING_OVERRIDE_FILE",
-    })
+    let setting = "HIPBLASLT_TUNING_OVERRIDE_FILE";
+    (groups > 0).then_some(Overrides { file_name: FILE_NAMES[1], text, groups, setting })
 }
 
 #[cfg(test)]
@@ -176,10 +160,8 @@ mod tests {
 
     #[test]
     fn only_tensiles_kernels_go_in_rocblass_file_under_either_numbering() {
-        let indices = [(7, "4.4.1"), (-17, "5.2.0"), (7, "5.2.0"), (-9, "5.2.0"), (0, "4.4.1")];
-        assert_eq!(
-            indices.map(|(solution, version)| tensile_index(solution, version)),
-            [Some(7), Some(7), None, None, None]
-        );
+        let solutions = [(7, "4.4.1"), (-17, "5.2.0"), (7, "5.2.0"), (-9, "5.2.0"), (0, "4.4.1")];
+        let indices = solutions.map(|(solution, version)| tensile_index(solution, version));
+        assert_eq!(indices, [Some(7), Some(7), None, None, None]);
     }
 }

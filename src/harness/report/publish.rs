@@ -19,10 +19,8 @@ pub struct Published {
 }
 
 pub fn publish(runs: &[Run], directory: &Path) -> Result<Published, String> {
-    let draft = tempfile::Builder::new()
-        .prefix(".draft")
-        .tempdir_in(directory)
-        .map_err(|error| cannot_write(directory, error))?;
+    let draft = tempfile::TempDir::with_prefix_in(".draft", directory);
+    let draft = draft.map_err(|error| cannot_write(directory, error))?;
     let published = write_all(runs, draft.path())?;
     install(draft.path(), directory).map(|()| published)
 }
@@ -45,11 +43,9 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
             if runs.len() == 1 { String::new() } else { format!(", in run {number} ({})", run.name()) };
         let suites = SuiteResults::of(run, &comparison);
         let answers: Vec<_> = suites.iter().map(SuiteResults::answer).collect();
-        leading.extend(
-            run.caveats()
-                .into_iter()
-                .map(|caveat| Block::Paragraph(format!("Incomplete or mixed{run_label}. {caveat}"))),
-        );
+        for caveat in run.caveats() {
+            leading.push(Block::Paragraph(format!("Incomplete or mixed{run_label}. {caveat}")));
+        }
         for (suite, answer) in suites.iter().zip(&answers) {
             let stem = prefix.clone() + &file_stem(suite.name);
             let on = arch.as_ref().map(|arch| (device.name.as_str(), arch));
@@ -106,16 +102,12 @@ pub fn report_directory<'a>(
         format!("cannot make the directory {}: {error}; choose another with --out", directory.display())
     };
     let place = fs::create_dir_all(directory).and_then(|()| fs::canonicalize(directory)).map_err(cannot)?;
-    let is_reported = runs
-        .iter()
-        .flat_map(|run| &run.paths)
-        .any(|path| fs::canonicalize(path).is_ok_and(|path| path == place));
-    if Run::is_in(directory) && !is_reported {
+    let mut reported = runs.iter().flat_map(|run| &run.paths).flat_map(fs::canonicalize);
+    if Run::is_in(directory) && !reported.any(|path| path == place) {
         return Err(format!(
             "{} holds another run, whose report this would replace; choose another with --out",
             directory.display()
         ));
     }
-
     Ok(directory)
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use statrs::statistics::Statistics;
 
 use super::draw::Heading;
-use super::{OURS, around, captions, find, our_launch, repeat_margin};
-use crate::harness::store::{Basis, Comparison, MODELLED_GPU, Row, Run, Status, SuiteScope};
+use super::{OURS, around, captions, find, is_tile, our_launch, repeat_margin};
+use crate::harness::store::{
+    Basis, Comparison, GroupRecord, LaunchFacts, MODELLED_GPU, Row, Run, SuiteScope,
+};
 use crate::problem::Dtype;
 
 /// A suite with more groups than this has only its heaviest drawn and printed.
@@ -85,13 +87,8 @@ impl<'a> SuiteResults<'a> {
     /// The modelled GPU rows, as a suite of their own.
     pub(super) fn on_modelled_gpu(&self) -> Option<Self> {
         let (groups, implementations) = (self.modelled_gpu.clone(), vec![MODELLED_GPU]);
-        (!groups.is_empty()).then_some(Self {
-            groups,
-            modelled_gpu: Vec::new(),
-            implementations,
-            basis: Basis::Modelled,
-            ..*self
-        })
+        let (modelled_gpu, basis) = (Vec::new(), Basis::Modelled);
+        (!groups.is_empty()).then_some(Self { groups, modelled_gpu, implementations, basis, ..*self })
     }
 
     pub(super) fn is_on_gpu(&self, row: &Row) -> bool {
@@ -113,6 +110,23 @@ impl<'a> SuiteResults<'a> {
         self.groups.iter().copied().flatten()
     }
 
+    pub(super) fn rows_of(&self, implementation: &str) -> impl Iterator<Item = &'a Row> {
+        self.groups.iter().filter_map(move |group| find(group, implementation))
+    }
+
+    pub(super) fn records(&self) -> impl Iterator<Item = &'a GroupRecord> {
+        self.groups.iter().map(|group| &*group[0].group)
+    }
+
+    pub(super) fn launches(&self) -> impl Iterator<Item = &'a LaunchFacts> {
+        self.rows().filter_map(|row| row.outcome.launch.as_ref())
+    }
+
+    /// The implementations that force one tile on every product.
+    pub(super) fn tiles(&self) -> Vec<&'a str> {
+        self.implementations.iter().copied().filter(|name| is_tile(name)).collect()
+    }
+
     /// An implementation's row, if that has a time.
     pub(super) fn timed<'r>(&self, group: &'r [Row], implementation: &str) -> Option<&'r Row> {
         find(group, implementation).filter(|row| self.time_us(row).is_some())
@@ -129,27 +143,24 @@ impl<'a> SuiteResults<'a> {
 
     pub(super) fn ratio<'r>(&self, baseline: &'r Row, subject: &Row) -> Option<Ratio<'r>> {
         let value = self.time_us(baseline)? / self.time_us(subject)?;
-        Some(Ratio {
-            value,
-            interval: repeat_margin(baseline)
-                .zip(repeat_margin(subject))
-                .map(|(x, y)| around(value, x.max(y))),
-            baseline: &baseline.implementation,
-        })
+        let margin = repeat_margin(baseline).zip(repeat_margin(subject)).map(|(x, y)| x.max(y));
+        let interval = margin.map(|margin| around(value, margin));
+        Some(Ratio { value, interval, baseline: &baseline.implementation })
     }
 
     pub(super) fn speed_up<'r>(&self, group: &'r [Row], baselines: &[&str]) -> Option<Ratio<'r>> {
         self.min_ratio(group, baselines, self.subject())
     }
 
+    /// The time of the fastest of `others` over that of `subject`.
     pub(super) fn min_ratio<'r>(
         &self,
         group: &'r [Row],
-        baselines: &[&str],
+        others: &[&str],
         subject: &str,
     ) -> Option<Ratio<'r>> {
         let subject = find(group, subject)?;
-        let ratios = baselines.iter().filter_map(|baseline| self.ratio(find(group, baseline)?, subject));
+        let ratios = others.iter().filter_map(|other| self.ratio(find(group, other)?, subject));
         ratios.min_by(|x, y| x.value.total_cmp(&y.value))
     }
 
@@ -177,15 +188,13 @@ impl<'a> SuiteResults<'a> {
         let baselines = self.timed_baselines();
         self.summarise(|group| {
             let subject = find(group, self.subject())?;
-            Some(
-                self.speed_up(group, &baselines)?.value * self.time_us(subject)?
-                    / subject.with_planning_us()?,
-            )
+            let speed_up = self.speed_up(group, &baselines)?.value;
+            Some(speed_up * self.time_us(subject)? / subject.with_planning_us()?)
         })
     }
 
     pub(super) fn dtypes(&self) -> BTreeSet<Dtype> {
-        self.groups.iter().map(|group| group[0].group.dtype).collect()
+        self.records().map(|group| group.dtype).collect()
     }
 
     pub(super) fn types(&self) -> String {
@@ -194,10 +203,6 @@ impl<'a> SuiteResults<'a> {
 
     pub(super) fn conditions(&self) -> String {
         format!("{}, {} caches", self.types(), self.groups[0][0].cache)
-    }
-
-    pub(super) fn was_only_modelled(&self) -> bool {
-        self.rows().any(|row| row.outcome.status == Status::Modelled)
     }
 
     /// The groups to show. Of a very large suite these are the heaviest by time and calls, with a remark that says so.
@@ -226,17 +231,12 @@ impl<'a> SuiteResults<'a> {
 
     /// A figure's heading. It says whether the times were modelled, or measured on the device of `implementation`.
     pub(super) fn heading(&self, what: &str, implementation: &str, remark: &str) -> Heading {
-        let arch = self.rows().find_map(|row| Some(&row.outcome.launch.as_ref()?.arch));
-        let (basis, source) = match arch.filter(|_| self.basis == Basis::Modelled) {
-            Some(arch) => (Basis::Modelled, captions::by_cost_model(arch)),
+        let (basis, source) = match self.launches().next().filter(|_| self.basis == Basis::Modelled) {
+            Some(launch) => (Basis::Modelled, captions::by_cost_model(&launch.arch)),
             None => {
-                let rows = self.groups.iter().filter_map(|group| find(group, implementation));
-                let devices = BTreeSet::from_iter(rows.map(|row| row.device.as_str()));
-                let device = Vec::from_iter(devices).join(" and ");
-                (
-                    Basis::Measured,
-                    format!("Measured on {device}. {}.{}", self.conditions(), self.tuning_remark()),
-                )
+                let devices = BTreeSet::from_iter(self.rows_of(implementation).map(|row| &*row.device));
+                let (devices, conditions) = (Vec::from_iter(devices).join(" and "), self.conditions());
+                (Basis::Measured, format!("Measured on {devices}. {conditions}.{}", self.tuning_remark()))
             }
         };
         captions::heading(format!("{}: {what}", self.name), basis, format!("{source} {remark}"))

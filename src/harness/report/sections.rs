@@ -2,7 +2,7 @@
 
 use super::document::{Block, Cell, Table};
 use super::table::result;
-use super::{Answer, SuiteResults, duration, number_text, percent, repeat_margin};
+use super::{Answer, SuiteResults, duration, number_text, percent, repeat_margin, total_calls};
 use crate::harness::store::{Basis, Row, Run, Status};
 use crate::harness::workload::Skipped;
 
@@ -25,43 +25,32 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
     // The verdict is about the subject, wherever there is a speed-up.
     let about =
         if suite.summary().is_some() { suite.subject() } else { &answer.items[0].reference.implementation };
-    let heading = suite.heading("", about, "");
-    let mut source = heading.subtitle.trim_end().to_owned();
+    let mut source = suite.heading("", about, "").subtitle.trim_end().to_owned();
     source.extend(suite.comparison.caveat().map(|caveat| format!(" {caveat}")));
-    if suite.was_only_modelled() {
+    if suite.rows().any(|row| row.outcome.status == Status::Modelled) {
         source += " Nothing was run or verified.";
     }
-    match answer
-        .items
-        .iter()
-        .filter(|item| item.reference.outcome.timing.is_some_and(|timing| timing.is_noisy))
-        .count()
-    {
-        0 => {}
-        noisy => source += &format!(" Groups whose time is noisy: {noisy} of {}.", answer.items.len()),
+    let timings = answer.items.iter().filter_map(|item| item.reference.outcome.timing);
+    if let noisy @ 1.. = timings.filter(|timing| timing.is_noisy).count() {
+        source += &format!(" Groups whose time is noisy: {noisy} of {}.", answer.items.len());
     }
     let savings = format!("{} {}", answer.finding(), answer.advice());
     // Savings against the logged calls get their own paragraph, so that the verdict has only one baseline.
     let mut blocks = match suite.headline() {
         Some(headline) if answer.is_as_logged => vec![Block::Verdict(headline), Block::Paragraph(savings)],
-        headline => {
-            vec![Block::Verdict(headline.map_or(savings.clone(), |headline| format!("{headline} {savings}")))]
-        }
+        Some(headline) => vec![Block::Verdict(format!("{headline} {savings}"))],
+        None => vec![Block::Verdict(savings)],
     };
     blocks.push(Block::Paragraph(source));
     let saving = |us| [Cell::number(us, duration), Cell::number(answer.share(us), percent)];
 
-    let mut total_savings: Vec<Vec<Cell>> = Vec::new();
+    let mut totals = Vec::new();
     for total in answer.total_savings() {
-        total_savings.push([[total.change.into(), count(total.groups)], saving(total.saved_us)].concat());
+        totals.push([[total.change.into(), count(total.groups)], saving(total.saved_us)].concat());
     }
-    if !total_savings.is_empty() {
+    if !totals.is_empty() {
         let caption = format!("Changes, each made wherever it helps, against the time {}", answer.reference);
-        blocks.push(Block::Table(Table::new(
-            caption,
-            &["change", "groups", "saves", "share"],
-            total_savings,
-        )));
+        blocks.push(Block::Table(Table::new(caption, &["change", "groups", "saves", "share"], totals)));
     }
 
     let items = answer.by_saving();
@@ -76,9 +65,8 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
         row.push(Cell::number(item.time_us / group.calls as f64, duration));
         row.extend(saving(item.time_us));
         row.push(item.wording().into());
-        row.push(optional(best.map(|best| item.time_us / (item.time_us - best.saved_us)), |ratio| {
-            format!("{ratio:.2}x")
-        }));
+        let speed_up = best.map(|best| item.time_us / (item.time_us - best.saved_us));
+        row.push(optional(speed_up, |ratio| format!("{ratio:.2}x")));
         row.push(optional(best.map(|best| best.saved_us), duration));
         row
     });
@@ -90,102 +78,68 @@ pub fn answer(suite: &SuiteResults, answer: Option<&Answer>) -> Vec<Block> {
 
 /// Tables of the calls and rows that the answer leaves out.
 pub fn gaps(suite: &SuiteResults) -> Vec<Block> {
-    let skipped = suite.scope.iter().flat_map(|scope| &scope.skipped);
-    let mut skipped: Vec<_> = skipped
-        .map(|Skipped { reason, lines, calls }| {
-            vec![
-                reason.clone().into(),
-                if *lines > 0 { count(*lines) } else { Cell::default() },
-                count(*calls),
-            ]
-        })
-        .collect();
+    let mut skipped = Vec::new();
+    for Skipped { reason, lines, calls } in suite.scope.iter().flat_map(|scope| &scope.skipped) {
+        let lines = if *lines > 0 { count(*lines) } else { Cell::default() };
+        skipped.push(vec![reason.into(), lines, count(*calls)]);
+    }
     let untimed = suite.groups.iter().filter(|group| {
         group.iter().all(|row| row.outcome.status != Status::Verified && suite.time_us(row).is_none())
     });
-    let calls = untimed.map(|group| group[0].group.calls).fold(0, u64::saturating_add);
-    skipped.extend(
-        (calls > 0).then(|| vec!["no implementation could run it".into(), Cell::default(), count(calls)]),
-    );
+    if let calls @ 1.. = total_calls(untimed.map(|group| &*group[0].group)) {
+        skipped.push(vec!["no implementation could run it".into(), Cell::default(), count(calls)]);
+    }
     let faults = suite.rows().filter(|row| row.outcome.status.is_fault());
     let fault = |row: &Row| {
         [&row.group.name, &row.implementation, &result(row), &row.outcome.note].map(Cell::from).into()
     };
-    let incomplete =
-        suite.groups.iter().map(|group| &group[0].group).filter(|group| !group.dropped.is_empty());
-    let incomplete = incomplete
-        .map(|group| vec![group.name.clone().into(), count(group.calls), group.dropped.clone().into()]);
+    let faults = faults.map(fault).collect();
+    let incomplete = suite
+        .records()
+        .filter(|group| !group.dropped.is_empty())
+        .map(|group| vec![group.name.clone().into(), count(group.calls), group.dropped.clone().into()])
+        .collect();
     let tables = [
         Table::new("Calls that are left out", &["why", "lines", "calls"], skipped),
-        Table::new(
-            "Calls that run with an option dropped",
-            &["group", "calls", "dropped"],
-            incomplete.collect(),
-        ),
-        Table::new(
-            "Rows that are wrong or failed",
-            &["group", "impl", "status", "why"],
-            faults.map(fault).collect(),
-        ),
+        Table::new("Calls that run with an option dropped", &["group", "calls", "dropped"], incomplete),
+        Table::new("Rows that are wrong or failed", &["group", "impl", "status", "why"], faults),
     ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).map(Block::Table).collect()
 }
 
 pub fn all_rows(suite: &SuiteResults) -> Block {
-    let row = |row: &Row| {
+    let cells = |row: &Row| {
         let (outcome, timing) = (&row.outcome, row.outcome.timing);
-        let modelled = suite.time_us(row).filter(|_| suite.basis == Basis::Modelled);
-        vec![
-            row.group.name.clone().into(),
-            row.group.dtype.to_string().into(),
-            count(row.group.calls),
-            row.implementation.clone().into(),
-            if timing.is_some_and(|timing| timing.is_noisy) {
-                "ok, noisy".into()
-            } else {
-                outcome.status.to_string()
-            }
-            .into(),
-            optional(timing.map(|timing| timing.median_us), number_text),
-            optional(repeat_margin(row), percent),
-            optional(modelled, number_text),
-            optional(
-                timing.and_then(|timing| timing.host_us).filter(|_| !row.is_timed_by_wall()),
-                number_text,
-            ),
-            optional(suite.time_us(row).map(|us| us * row.group.calls as f64), duration),
-            optional(timing.map(|timing| row.gflops(timing.median_us)), number_text),
-            optional(row.peak_share(), percent),
-            optional(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string()),
-            outcome.solution.map(|index| index.to_string()).unwrap_or_default().into(),
-            outcome.note.clone().into(),
-            row.group.dropped.clone().into(),
+        let is_noisy = timing.is_some_and(|timing| timing.is_noisy);
+        let modelled_us = suite.time_us(row).filter(|_| suite.basis == Basis::Modelled);
+        let host_us = timing.and_then(|timing| timing.host_us).filter(|_| !row.is_timed_by_wall());
+        [
+            ("group", row.group.name.clone().into()),
+            ("dtype", row.group.dtype.to_string().into()),
+            ("calls", count(row.group.calls)),
+            ("impl", row.implementation.clone().into()),
+            ("status", if is_noisy { "ok, noisy".into() } else { outcome.status.to_string().into() }),
+            ("device us", optional(timing.map(|timing| timing.median_us), number_text)),
+            ("±", optional(repeat_margin(row), percent)),
+            ("modelled us", optional(modelled_us, number_text)),
+            ("host us", optional(host_us, number_text)),
+            ("all calls", optional(suite.time_us(row).map(|us| us * row.group.calls as f64), duration)),
+            ("GFLOP/s", optional(timing.map(|timing| row.gflops(timing.median_us)), number_text)),
+            ("of peak", optional(row.peak_share(), percent)),
+            ("MHz", optional(outcome.clocks.core_mhz.map(f64::from), |mhz| mhz.to_string())),
+            ("solution", outcome.solution.map(|index| index.to_string()).unwrap_or_default().into()),
+            ("note", outcome.note.clone().into()),
+            ("dropped", row.group.dropped.clone().into()),
         ]
     };
-    let header = [
-        "group",
-        "dtype",
-        "calls",
-        "impl",
-        "status",
-        "device us",
-        "±",
-        "modelled us",
-        "host us",
-        "all calls",
-        "GFLOP/s",
-        "of peak",
-        "MHz",
-        "solution",
-        "note",
-        "dropped",
-    ];
+    let header = cells(&suite.groups[0][0]).map(|(title, _)| title);
     // Unsupported rows are hidden, unless nothing else ran in their group.
     let informative = suite.groups.iter().flat_map(|group| {
         let applies = |row: &Row| row.outcome.status != Status::Unsupported;
         group.iter().filter(move |row| applies(row) || !group.iter().any(applies))
     });
-    Block::Table(Table::new("Every group and implementation", &header, informative.map(row).collect()))
+    let rows = informative.map(|row| cells(row).map(|(_, cell)| cell).into());
+    Block::Table(Table::new("Every group and implementation", &header, rows.collect()))
 }
 
 pub fn environment(run: &Run) -> Option<Block> {

@@ -6,22 +6,15 @@ use super::{
     OURS, SuiteResults, Summary, fastest, find, is_cpu_library, is_for_cpu, is_tile, number_text, our_launch,
     percent, ratio_text, repeat_margin,
 };
-use crate::harness::store::{Basis, Row, Status, rounded};
+use crate::harness::store::{Basis, Outcome, Row, Status, rounded};
 
-pub fn aligned_table(
-    header: &[&str],
-    rows: Vec<Vec<String>>,
-    is_right_aligned: impl Fn(usize) -> bool,
-) -> String {
+/// `is_right` says whether the column of that index is right-aligned.
+pub fn aligned_table(header: &[&str], rows: Vec<Vec<String>>, is_right: impl Fn(usize) -> bool) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
-        column.set_cell_alignment(if is_right_aligned(index) {
-            CellAlignment::Right
-        } else {
-            CellAlignment::Left
-        });
+        column.set_cell_alignment(if is_right(index) { CellAlignment::Right } else { CellAlignment::Left });
     }
     table.trim_fmt()
 }
@@ -39,15 +32,11 @@ pub fn plain_table(header: &[&str], rows: Vec<Vec<String>>) -> String {
 }
 
 pub fn csv_table(header: &[&str], rows: Vec<Vec<String>>) -> String {
-    let (mut text, header) =
-        (csv::Writer::from_writer(Vec::new()), header.iter().map(|&name| name.into()).collect());
-    [header]
-        .into_iter()
-        .chain(rows)
-        .for_each(|row| text.write_record(row).expect("rows have the header's length"));
-    String::from_utf8_lossy(&text.into_inner().expect("writing to memory cannot fail"))
-        .trim_end_matches('\n')
-        .into()
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header).expect("writing to memory cannot fail");
+    rows.iter().for_each(|row| writer.write_record(row).expect("rows have the header's length"));
+    let bytes = writer.into_inner().expect("writing to memory cannot fail");
+    String::from_utf8_lossy(&bytes).trim_end_matches('\n').into()
 }
 
 /// A number as a CSV cell, rounded as in `results.csv`.
@@ -69,11 +58,9 @@ impl<'a> Column<'a> {
 }
 
 pub fn suite_table(suite: &SuiteResults) -> String {
-    let (baselines, rows) = (suite.timed_baselines(), suite.rows());
-    let has_measured =
-        rows.filter_map(|row| row.outcome.launch.as_ref()).any(|launch| launch.basis == Basis::Measured);
-    let (is_weighted, is_typed) =
-        (suite.groups.iter().any(|group| group[0].group.calls > 1), suite.types() != "f32");
+    let (baselines, tiles) = (suite.timed_baselines(), suite.tiles());
+    let has_measured = suite.launches().any(|launch| launch.basis == Basis::Measured);
+    let (is_weighted, is_typed) = (suite.records().any(|group| group.calls > 1), suite.types() != "f32");
     let is_on_cpu = suite.groups.iter().filter_map(|group| our_launch(group)).any(is_for_cpu);
     let mut columns = vec![
         Column::new("group", |group| Some(group[0].group.name.clone())),
@@ -82,9 +69,7 @@ pub fn suite_table(suite: &SuiteResults) -> String {
         Column::new("calls", |group| is_weighted.then(|| group[0].group.calls.to_string())),
         Column::new("MFLOP", |group| Some(number_text(group[0].group.flop / 1e6))),
     ];
-    let tiles: Vec<_> = suite.implementations.iter().copied().filter(|name| is_tile(name)).collect();
-    let libraries: Vec<_> =
-        suite.implementations.iter().copied().filter(|name| is_cpu_library(name)).collect();
+    let libraries = Vec::from_iter(suite.implementations.iter().copied().filter(|name| is_cpu_library(name)));
     for &name in &suite.implementations {
         if libraries.len() > 3 && is_cpu_library(name) && name != suite.subject() {
             if name == libraries[0] {
@@ -155,17 +140,16 @@ fn faulty_or_fastest(group: &[Row], is_of_kind: fn(&str) -> bool) -> Option<Stri
 }
 
 pub fn result(row: &Row) -> String {
-    match row.outcome.timing.zip(repeat_margin(row)) {
+    let Outcome { timing, launch, status, .. } = &row.outcome;
+    match timing.zip(repeat_margin(row)) {
         Some((timing, margin)) => {
             let mark = if timing.is_noisy { "?" } else { "" };
             format!("{} us ±{}{mark}", number_text(timing.median_us), percent(margin))
         }
-        None if let Some(launch) =
-            row.outcome.launch.as_ref().filter(|_| row.outcome.status == Status::Modelled) =>
-        {
+        None if let (Some(launch), Status::Modelled) = (launch, status) => {
             format!("{} us modelled", number_text(launch.modelled_us))
         }
-        None if row.outcome.status.is_fault() => row.outcome.status.to_string().to_uppercase(),
-        None => row.outcome.status.to_string(),
+        None if status.is_fault() => status.to_string().to_uppercase(),
+        None => status.to_string(),
     }
 }

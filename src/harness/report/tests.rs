@@ -37,13 +37,12 @@ fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
 }
 
 fn with_launch(mut row: Row, modelled_us: f64) -> Row {
-    let (basis, arch) =
-        (if row.outcome.timing.is_some() { Basis::Measured } else { Basis::Modelled }, "gfx942".into());
+    let basis = if row.outcome.timing.is_some() { Basis::Measured } else { Basis::Modelled };
     row.outcome.launch = Some(LaunchFacts {
         occupancy: 0.2,
         ceiling: 0.5,
         basis,
-        arch,
+        arch: "gfx942".into(),
         modelled_us,
         is_tuned: false,
         timeline: None,
@@ -59,12 +58,11 @@ fn rows(first_group: &str) -> Vec<Row> {
         ("loss", [Some(4.0), None, Some(2.0)]),
         ("broken", [None, Some(1.0), Some(1.0)]),
     ];
-    times
-        .iter()
-        .flat_map(|(group, times)| {
-            ["wavefill", "x-loop", "cpu"].iter().zip(times).map(|(name, &time)| row(group, name, time))
-        })
-        .collect()
+    let mut rows = Vec::new();
+    for (group, times) in times {
+        rows.extend(["wavefill", "x-loop", "cpu"].iter().zip(times).map(|(name, us)| row(group, name, us)));
+    }
+    rows
 }
 
 /// The first of the names is the subject.
@@ -88,10 +86,8 @@ fn figures(rows: &[Row], names: &str) -> Vec<(String, String)> {
             (figure.file_name().unwrap().to_str().unwrap(), fs::read_to_string(&figure).unwrap());
         assert!(is_figure(name), "{name}");
         let svg = roxmltree::Document::parse(&svg).unwrap();
-        let texts = svg
-            .descendants()
-            .filter(|node| node.has_tag_name("text"))
-            .map(|node| node.text().unwrap().trim());
+        let nodes = svg.descendants().filter(|node| node.has_tag_name("text"));
+        let texts = nodes.map(|node| node.text().unwrap().trim());
         (name[2..name.len() - 4].to_owned(), format!("|{}|", texts.collect::<Vec<_>>().join("|")))
     };
     let answer = suite.answer().filter(|_| suite.groups[0][0].group.calls > 1);
@@ -112,10 +108,8 @@ fn assert_has(text: &str, part: &str) {
 fn speed_up_is_against_each_groups_best_verified_baseline() {
     let table = table(&rows("win"), "wavefill x-loop cpu");
     assert!(table.contains("8.00x") && table.contains("WRONG"), "{table}");
-    assert_has(
-        &table,
-        "best of x-loop, cpu: 2.00x as the geometric mean of 2 of 3 groups; the minimum is 0.50x",
-    );
+    let summary = "best of x-loop, cpu: 2.00x as the geometric mean of 2 of 3 groups; the minimum is 0.50x";
+    assert_has(&table, summary);
 }
 
 #[test]
@@ -152,9 +146,8 @@ fn many_groups_take_several_pages() {
 #[test]
 fn a_grids_cell_is_the_geometric_mean_of_the_groups_with_its_count_and_k() {
     let mut rows = Vec::new();
-    for (index, (count, k, baseline_us)) in
-        [(4, 16, 2.0), (4, 16, 8.0), (4, 64, 3.0), (8, 16, 0.5)].into_iter().enumerate()
-    {
+    let groups = [(4, 16, 2.0), (4, 16, 8.0), (4, 64, 3.0), (8, 16, 0.5)];
+    for (index, (count, k, baseline_us)) in groups.into_iter().enumerate() {
         let group = Rc::new(GroupRecord::of(&Group::new(index.to_string(), vec![gemm(32, 32, k, count)])));
         let times = [("wavefill", 1.0), ("near", baseline_us), ("far", 10.0 * baseline_us)];
         rows.extend(times.map(|(name, us)| Row { group: group.clone(), ..row("", name, Some(us)) }));
@@ -173,19 +166,13 @@ fn the_models_times_stand_in_only_where_ours_has_none_and_never_meet_a_measured_
             .map(|(name, us, modelled_us)| with_launch(row("g", name, is_timed.then_some(us)), modelled_us));
         [&ours[..], &[row("g", "cpu", Some(50.0))]].concat()
     };
-    assert_has(
-        &table(&run(true), "wavefill wavefill-fixed"),
-        "\nSpeed-up of wavefill over the best of wavefill-fixed: 3.00x",
-    );
-    assert_has(
-        &table(&run(false), "wavefill wavefill-fixed"),
-        "Modelled speed-up of wavefill over the best of wavefill-fixed: 5.00x",
-    );
+    let [measured, modelled] = [true, false].map(|is_timed| table(&run(is_timed), "wavefill wavefill-fixed"));
+    assert_has(&measured, "\nSpeed-up of wavefill over the best of wavefill-fixed: 3.00x");
+    assert_has(&modelled, "Modelled speed-up of wavefill over the best of wavefill-fixed: 5.00x");
     assert!(!table(&run(false), "wavefill cpu").contains("peed-up"));
 
-    for (is_timed, source, ratio) in
-        [(true, "|Measured on card", "3.00×"), (false, "|Modelled for gfx942", "5.00×")]
-    {
+    let cases = [(true, "|Measured on card", "3.00×"), (false, "|Modelled for gfx942", "5.00×")];
+    for (is_timed, source, ratio) in cases {
         let figures = figures(&run(is_timed), "wavefill wavefill-fixed");
         assert_eq!(names(&figures), ["throughput", "speedup", "occupancy", "ablation", "tiles", "roofline"]);
         figures[1..].iter().for_each(|(_, texts)| assert_has(texts, source));
@@ -215,7 +202,7 @@ fn changes_are_ranked_by_what_they_save_over_all_calls_and_not_by_their_speed_up
         "Weighted by calls, the time as logged is 10.2 ms (measured). That covers 1002 of 1002 calls (100.0%). \
          80% of the time is in 1 of 2 groups, and 98.0% in often alone. Use magma in 1 of 2 groups: it saves 1.00 ms (9.8%). \
          Use wavefill in 1 of 2 groups: it saves 180 us (1.8%). \
- The best change for each group saves 1.18 ms (11.6%)."
+         The best change for each group saves 1.18 ms (11.6%)."
     );
 }
 
@@ -236,11 +223,8 @@ fn nothing_is_advised_where_nothing_else_was_measured() {
 
 #[test]
 fn the_advice_has_the_speed_ups_baseline_names_the_fastest_and_covers_every_timed_group() {
-    let rows = [
-        called("both", 1, "wavefill rocblas-loop magma", &[9.0, 100.0, 4.0]),
-        called("one", 1, "wavefill magma", &[9.0, 4.0]),
-    ]
-    .concat();
+    let mut rows = called("both", 1, "wavefill rocblas-loop magma", &[9.0, 100.0, 4.0]);
+    rows.extend(called("one", 1, "wavefill magma", &[9.0, 4.0]));
     let comparison = comparing("wavefill rocblas-loop magma");
     let suite = SuiteResults::split(&rows, &comparison).next().unwrap();
     let answer = suite.answer().unwrap();

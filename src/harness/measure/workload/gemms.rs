@@ -95,10 +95,8 @@ impl Workload for GemmWorkload {
     fn check_notes(&self) -> Vec<String> {
         let reference = &self.data().1;
         let folded = reference.is_folded().then(|| "checked by weighted sums of columns".into());
-        folded
-            .into_iter()
-            .chain(reference.is_sampled().then(|| "checked on a sample of columns".into()))
-            .collect()
+        let sampled = reference.is_sampled().then(|| "checked on a sample of columns".into());
+        folded.into_iter().chain(sampled).collect()
     }
 
     fn prepare<'a>(
@@ -118,11 +116,8 @@ impl Workload for GemmWorkload {
         let located =
             group.buffers.iter().map(|buffers| BoundProblem::all(&self.gemms, &first.queue, buffers));
         let task = GemmTask { copies: located.collect::<Result<_>>()?, preferences, group: Some(&group) };
-        Ok(implementation
-            .prepare_gemms(context, task)?
-            .into_iter()
-            .map(|each| Variant { each, copies })
-            .collect())
+        let variants = implementation.prepare_gemms(context, task)?;
+        Ok(variants.into_iter().map(|each| Variant { each, copies }).collect())
     }
 
     fn tuning_candidates(&self, planner: &Planner) -> Result<Vec<Candidate>> {
@@ -132,11 +127,8 @@ impl Workload for GemmWorkload {
             return Ok(Vec::new());
         }
         let (planner_us, mut seen) = (planned.modelled_us(), HashSet::new());
-        let plans = [planned]
-            .into_iter()
-            .chain(planner.candidates(&self.gemms))
-            .filter(|plan| seen.insert(plan.choice()));
-        let candidates = plans.filter_map(|plan| {
+        let plans = [planned].into_iter().chain(planner.candidates(&self.gemms));
+        let candidates = plans.filter(|plan| seen.insert(plan.choice())).filter_map(|plan| {
             Candidate::unless_hopeless(TunedChoice::Launch(plan.choice()), plan.modelled_us(), planner_us)
         });
         Ok(candidates.collect())

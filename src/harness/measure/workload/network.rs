@@ -34,10 +34,8 @@ impl NetworkWorkload {
     }
 
     fn data(&self) -> Result<&(Network, RandomOperands)> {
-        self.data
-            .get_or_init(|| Network::new(&self.spec, self.dtype().stored()))
-            .as_ref()
-            .map_err(Error::clone)
+        let data = self.data.get_or_init(|| Network::new(&self.spec, self.dtype().stored()));
+        data.as_ref().map_err(Error::clone)
     }
 }
 
@@ -101,11 +99,8 @@ impl Workload for NetworkWorkload {
             planner.recurrent_candidates(planned.recurrences().next().expect("only RNNs are tuned").shape)?;
         let candidates = RecurrentPlan::shortlist(&ranked, TUNED_TILINGS).filter_map(|plan| {
             let modelled_us = planner.with_recurrent_choice(&planned, &plan.choice())?.modelled_us();
-            Candidate::unless_hopeless(
-                TunedChoice::Recurrence(plan.choice()),
-                modelled_us,
-                planned.modelled_us(),
-            )
+            let choice = TunedChoice::Recurrence(plan.choice());
+            Candidate::unless_hopeless(choice, modelled_us, planned.modelled_us())
         });
         Ok(candidates.collect())
     }

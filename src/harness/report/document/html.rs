@@ -30,8 +30,8 @@ pub fn page(document: &Document) -> io::Result<String> {
 }
 
 fn render_table(table: &Table) -> String {
-    let classes: Vec<_> =
-        table.are_numeric().iter().map(|&is_numeric| if is_numeric { " class=\"n\"" } else { "" }).collect();
+    let classes =
+        Vec::from_iter(table.are_numeric().map(|is_numeric| if is_numeric { " class=\"n\"" } else { "" }));
     let mut text =
         format!("<h3>{}</h3>\n<div class=\"scroll\"><table>\n<thead><tr>", escaped(&table.caption));
     for (name, class) in table.header.iter().zip(&classes) {

@@ -45,7 +45,7 @@ fn render_table(table: &Table) -> String {
         "\\subsubsection*{{{}}}\n{{\\scriptsize\n\\begin{{longtable}}{{{}}}\n\\toprule\n{}\\midrule\n\\endhead\n\
          {}\\bottomrule\n\\end{{longtable}}}}",
         escaped(&table.caption),
-        table.are_numeric().into_iter().enumerate().map(alignment).collect::<String>(),
+        table.are_numeric().enumerate().map(alignment).collect::<String>(),
         line(table.header.iter().map(|name| escaped(name)).collect()),
         rows.collect::<String>()
     )

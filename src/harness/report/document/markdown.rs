@@ -15,12 +15,8 @@ pub fn text(document: &Document) -> String {
 
 fn render_table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("\n| {} |", cells.join(" | "));
-    let rules = table
-        .are_numeric()
-        .iter()
-        .map(|&is_numeric| if is_numeric { "---:" } else { "---" }.into())
-        .collect();
-    let header = line(table.header.iter().map(|name| escaped(name)).collect()) + &line(rules);
+    let rules = table.are_numeric().map(|is_numeric| if is_numeric { "---:" } else { "---" }.into());
+    let header = line(table.header.iter().map(|name| escaped(name)).collect()) + &line(rules.collect());
     let rows = table.rows.iter().map(|row| line(row.iter().map(|cell| escaped(&cell.text)).collect()));
     format!("### {}\n{header}{}", escaped(&table.caption), rows.collect::<String>())
 }

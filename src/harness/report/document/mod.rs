@@ -25,10 +25,8 @@ mod tests {
     fn a_name_stays_text_in_every_format() {
         let name = r"[a]<b>|\input{x}_%$&#~^é日--";
         let table = Table::new("", &["group", "unused"], vec![vec![name.into(), "".into()]]);
-        let [html, markdown, latex] = Document { title: String::new(), blocks: vec![Block::Table(table)] }
-            .files()
-            .unwrap()
-            .map(|(_, text)| text);
+        let document = Document { title: String::new(), blocks: vec![Block::Table(table)] };
+        let [html, markdown, latex] = document.files().unwrap().map(|(_, text)| text);
         assert!(html.contains(r"<td>[a]&lt;b&gt;|\input{x}_%$&amp;#~^é日--</td></tr>"), "{html}");
         assert!(markdown.contains(r"| \[a\]\<b\>\|\\input{x}\_%\$\&\#\~^é日-- |"), "{markdown}");
         let escaped = r"{[}a{]}\textless{}b\textgreater{}\textbar{}\textbackslash{}input\{x\}\_\allowbreak{}\%\$\&\#\textasciitilde{}\textasciicircum{}é\codepoint{65E5}-{}-{} \\";

@@ -55,7 +55,7 @@ impl Table {
     }
 
     /// Whether each column holds numbers.
-    pub fn are_numeric(&self) -> Vec<bool> {
-        (0..self.header.len()).map(|at| self.rows.iter().any(|row| row[at].number.is_some())).collect()
+    pub fn are_numeric(&self) -> impl Iterator<Item = bool> {
+        (0..self.header.len()).map(|at| self.rows.iter().any(|row| row[at].number.is_some()))
     }
 }

@@ -32,21 +32,14 @@ impl Heatmap {
             for (column, ratio) in ratios.iter().enumerate() {
                 let (x, Some(ratio)) = (x_of(column), ratio) else { continue };
                 let RGBColor(red, green, blue) = self.keys[usize::from(*ratio < 1.0)].colour;
-                let depth = 0.1 + 0.9 * ratio.log(SATURATED_RATIO).abs().min(1.0);
+                let strength = 0.1 + 0.9 * ratio.log(SATURATED_RATIO).abs().min(1.0);
                 let [red, green, blue] =
-                    [red, green, blue].map(|full| (255.0 - depth * f64::from(255 - full)) as u8);
-                page.rectangle(
-                    (x + 1.0, y + 1.0),
-                    (x + width - 1.0, y + ROW - 1.0),
-                    RGBColor(red, green, blue),
-                );
-                let ink = if depth > 0.7 { WHITE } else { INK };
-                page.coloured_text(
-                    &format!("{ratio:.2}×"),
-                    (x + width / 2.0, y + ROW / 2.0),
-                    HPos::Center,
-                    ink,
-                );
+                    [red, green, blue].map(|full| (255.0 - strength * f64::from(255 - full)) as u8);
+                let shade = RGBColor(red, green, blue);
+                page.rectangle((x + 1.0, y + 1.0), (x + width - 1.0, y + ROW - 1.0), shade);
+                let (centre, ink) =
+                    ((x + width / 2.0, y + ROW / 2.0), if strength > 0.7 { WHITE } else { INK });
+                page.coloured_text(&format!("{ratio:.2}×"), centre, HPos::Center, ink);
             }
             y += ROW;
         }

@@ -3,7 +3,6 @@
 use std::error::Error;
 use std::path::Path;
 
-use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -124,14 +123,14 @@ impl Page {
 
     pub fn save(&self, svg: &Path, png: &Path) -> Result<(), Box<dyn Error>> {
         let size = |scale: f64| ((WIDTH * scale) as u32, (self.bottom * scale) as u32);
-        self.paint(&SVGBackend::new(svg, size(1.0)).into_drawing_area(), 1.0)?;
+        self.paint(SVGBackend::new(svg, size(1.0)), 1.0)?;
         // Rasterising would take nearly all of the fuzzer's time.
         if cfg!(fuzzing) {
             return Ok(());
         }
         let (width, height) = size(PNG_SCALE);
         let mut pixels = vec![0; 3 * width as usize * height as usize];
-        self.paint(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(), PNG_SCALE)?;
+        self.paint(BitMapBackend::with_buffer(&mut pixels, (width, height)), PNG_SCALE)?;
         let mut file = Vec::new();
         let mut encoder = png::Encoder::new(&mut file, width, height);
         encoder.set_color(png::ColorType::Rgb);
@@ -140,11 +139,12 @@ impl Page {
         Ok(std::fs::write(png, file)?)
     }
 
-    fn paint<B: DrawingBackend<ErrorType: 'static>>(
+    fn paint(
         &self,
-        area: &DrawingArea<B, Shift>,
+        backend: impl DrawingBackend<ErrorType: 'static>,
         scale: f64,
     ) -> Result<(), Box<dyn Error>> {
+        let area = backend.into_drawing_area();
         let pixel = |&(x, y): &Xy| ((x * scale).round() as i32, (y * scale).round() as i32);
         let pixels = |points: &[Xy]| points.iter().map(pixel).collect::<Vec<_>>();
         area.fill(&WHITE)?;
@@ -157,10 +157,10 @@ impl Page {
                     let drop = if scale == PNG_SCALE { 0.17 * size } else { 0.0 };
                     area.draw_text(text, &style, pixel(&(at.0, at.1 + drop)))
                 }
-                Shape::Line { points, width } => area.draw(&PathElement::new(
-                    pixels(points),
-                    colour.stroke_width((width * scale).round() as u32),
-                )),
+                Shape::Line { points, width } => {
+                    let stroke = colour.stroke_width((width * scale).round() as u32);
+                    area.draw(&PathElement::new(pixels(points), stroke))
+                }
                 Shape::Polygon(points) => area.draw(&Polygon::new(pixels(points), colour.filled())),
                 Shape::Disc { centre, radius } => {
                     area.draw(&Circle::new(pixel(centre), radius * scale, colour.filled()))
@@ -183,10 +183,8 @@ fn width_at(text: &str, size: f64) -> f64 {
 fn wrap(text: &str, size: f64) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split(' ') {
-        match lines
-            .last_mut()
-            .filter(|line| width_at(&format!("{line} {word}"), size) <= WIDTH - 2.0 * MARGIN)
-        {
+        let has_room = |line: &str| width_at(&format!("{line} {word}"), size) <= WIDTH - 2.0 * MARGIN;
+        match lines.last_mut().filter(|line| has_room(line)) {
             Some(line) => line.extend([" ", word]),
             None => lines.push(word.into()),
         }

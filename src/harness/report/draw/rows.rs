@@ -39,6 +39,14 @@ impl Rows {
         Self { heading, axis: axis.into(), rows, series, is_logarithmic: false, top: None, reference: None }
     }
 
+    /// A chart of one series of bars, each given as its name, value and label.
+    pub fn of_bars(heading: Heading, axis: &str, key: LegendEntry, bars: Vec<(String, f64, String)>) -> Self {
+        let point = |value, label: String| Point { value, interval: None, label: label.trim_end().into() };
+        let (rows, points) =
+            bars.into_iter().map(|(name, value, label)| (name, Some(point(value, label)))).unzip();
+        Self::new(heading, axis, rows, vec![Series { key, points }])
+    }
+
     fn points(&self) -> impl Iterator<Item = (&LegendEntry, usize, &Point)> {
         self.series.iter().flat_map(|Series { key, points }| {
             points.iter().enumerate().filter_map(move |(row, point)| Some((key, row, point.as_ref()?)))
@@ -103,9 +111,6 @@ fn shortened(name: &str) -> String {
     if letters.len() <= MAX_NAME_CHARS {
         return name.into();
     }
-    letters[..MAX_NAME_CHARS / 2 - 1]
-        .iter()
-        .chain(&['…'])
-        .chain(&letters[letters.len() - MAX_NAME_CHARS / 2..])
-        .collect()
+    let half = MAX_NAME_CHARS / 2;
+    letters[..half - 1].iter().chain(&['…']).chain(&letters[letters.len() - half..]).collect()
 }

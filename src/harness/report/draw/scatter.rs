@@ -37,8 +37,7 @@ impl Scatter {
     }
 
     pub fn draw(&self) -> Page {
-        let keys =
-            self.sets.iter().map(|point_set| &point_set.key).chain(self.roof.iter().map(|(key, _)| key));
+        let keys = self.sets.iter().map(|set| &set.key).chain(self.roof.iter().map(|(key, _)| key));
         let mut page = Page::new(&self.heading, keys.chain(&self.diagonal));
         page.text(&self.y_axis, (MARGIN, page.bottom + 6.0), HPos::Left);
         let (left, right, top) = (MARGIN + 76.0, WIDTH - MARGIN - 24.0, page.bottom + 32.0);

@@ -3,8 +3,8 @@
 use super::style::{self, BLUE, ORANGE};
 use crate::harness::report::draw::{Heading, LegendEntry, Mark, Point, Rows, Series};
 use crate::harness::report::{
-    OURS, SuiteResults, around, captions, fastest, find, is_cpu_library, is_for_cpu, is_tile, number_text,
-    our_launch, repeat_margin,
+    OURS, SuiteResults, Summary, around, captions, fastest, find, is_cpu_library, is_for_cpu, is_tile,
+    number_text, our_launch, repeat_margin,
 };
 use crate::harness::store::{Basis, Row};
 
@@ -14,14 +14,8 @@ fn series(key: LegendEntry, groups: &[&[Row]], point: impl Fn(&[Row]) -> Option<
     Series { key, points: groups.iter().map(|group| point(group)).collect() }
 }
 
-fn chart(
-    heading: Heading,
-    axis: &str,
-    groups: &[&[Row]],
-    series: impl IntoIterator<Item = Series>,
-) -> Option<Rows> {
-    let series: Vec<_> =
-        series.into_iter().filter(|series| series.points.iter().any(Option::is_some)).collect();
+fn chart(heading: Heading, axis: &str, groups: &[&[Row]], all: impl Iterator<Item = Series>) -> Option<Rows> {
+    let series = Vec::from_iter(all.filter(|series| series.points.iter().any(Option::is_some)));
     let rows = groups.iter().map(|group| group[0].group.name.clone()).collect();
     (!series.is_empty()).then(|| Rows::new(heading, axis, rows, series))
 }
@@ -36,9 +30,8 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     names.dedup();
     let all = names.iter().map(|name| {
         series(style::of_implementation(suite, name), groups, |group| {
-            let row = fastest(
-                group.iter().filter(|row| family(&row.implementation) == *name && row.group.flop > 0.0),
-            )?;
+            let variants = group.iter().filter(|row| family(&row.implementation) == *name);
+            let row = fastest(variants.filter(|row| row.group.flop > 0.0))?;
             let value = row.gflops(row.outcome.timing?.median_us);
             let interval = Some(around(value, repeat_margin(row)?));
             Some(Point { value, interval, label: number_text(value) })
@@ -48,15 +41,11 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     let mut devices: Vec<_> = timed.map(|row| row.device.as_str()).collect();
     devices.sort_by_key(|&device| (device != groups[0][0].device, device));
     devices.dedup();
-    let heading = Heading {
-        title: format!("{}: throughput", suite.name),
-        subtitle: format!(
-            "Measured on {}. {}; medians, with the range of 95% of repeated runs.{}",
-            devices.join(" and "),
-            suite.conditions(),
-            suite.tuning_remark()
-        ),
-    };
+    let (devices, conditions, tuning) = (devices.join(" and "), suite.conditions(), suite.tuning_remark());
+    let subtitle = format!(
+        "Measured on {devices}. {conditions}; medians, with the range of 95% of repeated runs.{tuning}"
+    );
+    let heading = Heading { title: format!("{}: throughput", suite.name), subtitle };
     let mut chart = chart(heading, "Throughput (GFLOP/s)", groups, all)?;
     match &mut chart.series[..] {
         [alone] => alone.key.mark = Mark::Bar,
@@ -66,29 +55,23 @@ pub fn throughput(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
 }
 
 pub fn speed_ups(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
-    let (summary, subject, baselines) = (suite.summary()?, suite.subject(), suite.timed_baselines());
+    let Summary { mean, groups: count, .. } = suite.summary()?;
+    let (subject, baselines) = (suite.subject(), suite.timed_baselines());
     let other = captions::best_of(&baselines);
     let sides = style::win_and_loss(subject, other).into_iter().zip([true, false]).map(|(key, is_win)| {
         series(key, groups, |group| {
             let speed_up =
                 suite.speed_up(group, &baselines).filter(|speed_up| (speed_up.value >= 1.0) == is_win)?;
-            let label = format!(
-                "{:.2}× {}",
-                speed_up.value,
-                if baselines.len() > 1 { speed_up.baseline } else { "" }
-            );
+            let baseline = if baselines.len() > 1 { speed_up.baseline } else { "" };
+            let label = format!("{:.2}× {baseline}", speed_up.value);
             Some(Point { value: speed_up.value, interval: speed_up.interval, label })
         })
     });
-    let what = format!(
-        "speed-up of {subject} over {other}, {:.2}× as the geometric mean of {} groups",
-        summary.mean, summary.groups
-    );
+    let what =
+        format!("speed-up of {subject} over {other}, {mean:.2}× as the geometric mean of {count} groups");
     let heading = suite.heading(&what, subject, &suite.baselines_remark(&baselines));
-    Some(Rows {
-        reference: Some(1.0),
-        ..chart(heading, &format!("Time of {other} / time of {subject}"), groups, sides)?
-    })
+    let axis = format!("Time of {other} / time of {subject}");
+    Some(Rows { reference: Some(1.0), ..chart(heading, &axis, groups, sides)? })
 }
 
 pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
@@ -118,19 +101,12 @@ pub fn occupancy(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
 /// What is lost when a simpler rule picks the tiles.
 pub fn ablation(suite: &SuiteResults, groups: &[&[Row]]) -> Option<Rows> {
     // The cost model picks the tile of `wavefill-fixed`, and may miss the one that is really fastest.
-    let tiles = suite.implementations.iter().copied().filter(|name| is_tile(name));
+    let tiles = if suite.basis == Basis::Measured { suite.tiles() } else { Vec::new() };
+    let single = |name, rule| (style::of_implementation(suite, name), rule, vec![name]);
     let rules = [
-        (style::of_implementation(suite, "wavefill-fixed"), "one tile for the batch", vec!["wavefill-fixed"]),
-        (
-            style::of_implementation(suite, "wavefill-threshold"),
-            "Li et al.'s threshold",
-            vec!["wavefill-threshold"],
-        ),
-        (
-            style::key("tile-*", style::BLACK, Mark::Cross),
-            "the fastest of them",
-            tiles.filter(|_| suite.basis == Basis::Measured).collect(),
-        ),
+        single("wavefill-fixed", "one tile for the batch"),
+        single("wavefill-threshold", "Li et al.'s threshold"),
+        (style::key("tile-*", style::BLACK, Mark::Cross), "the fastest of them", tiles),
     ];
     let all = rules.into_iter().filter_map(|(key, rule, names)| {
         let point = |group: &[Row]| {

@@ -40,40 +40,29 @@ pub fn latency(suite: &SuiteResults) -> Vec<Option<Page>> {
                 [(subject, &[subject][..], Mark::Circle), (other, &baselines, Mark::Cross)]
             {
                 let point = |&(seeded, group): &(&SeededRnn, &[Row])| {
-                    let us =
-                        names.iter().filter_map(|name| suite.time_us(find(group, name)?)).reduce(f64::min)?;
-                    Some((
-                        seeded.rnn.hidden as f64,
-                        if have_equal_steps { us } else { us / steps_of(seeded) as f64 },
-                    ))
+                    let times = names.iter().filter_map(|name| suite.time_us(find(group, name)?));
+                    let steps = if have_equal_steps { 1 } else { steps_of(seeded) };
+                    Some((seeded.rnn.hidden as f64, times.reduce(f64::min)? / steps as f64))
                 };
-                let mut points = Vec::from_iter(
-                    groups.iter().filter(|(seeded, _)| seeded.batch == batch).filter_map(point),
-                );
+                let of_batch = groups.iter().filter(|(seeded, _)| seeded.batch == batch);
+                let mut points = Vec::from_iter(of_batch.filter_map(point));
                 points.sort_by(|x, y| x.0.total_cmp(&y.0));
                 let key = style::key(format!("{name}, batch {batch}"), colour, mark);
                 sets.extend((!points.is_empty()).then_some(PointSet { key, points }));
             }
         }
-        let shown = [subject]
-            .into_iter()
-            .chain(baselines.clone())
-            .find(|name| groups.iter().any(|(_, group)| suite.timed(group, name).is_some()))?;
+        let is_timed = |name: &&str| groups.iter().any(|(_, group)| suite.timed(group, name).is_some());
+        let shown = [subject].into_iter().chain(baselines.clone()).find(is_timed)?;
         let mut remark = if baselines.is_empty() { String::new() } else { captions::baselines(&baselines) };
-        remark.extend(
-            (batches.len() > PALETTE.len())
-                .then(|| format!(" Only the {} smallest batches are drawn.", PALETTE.len())),
-        );
+        if batches.len() > PALETTE.len() {
+            remark += &format!(" Only the {} smallest batches are drawn.", PALETTE.len());
+        }
         let heading = suite.heading(&format!("latency of {cell} over hidden size and batch"), shown, &remark);
-        let y_axis = format!(
-            "Time of {} (us, logarithmic)",
-            if have_equal_steps { "a call" } else { "one layer's step" }
-        );
+        let timed = if have_equal_steps { "a call" } else { "one layer's step" };
+        let y_axis = format!("Time of {timed} (us, logarithmic)");
         sets.first()?;
-        Some(
-            Scatter { is_joined: true, ..Scatter::new(heading, "Hidden size (logarithmic)", &y_axis, sets) }
-                .draw(),
-        )
+        let scatter = Scatter::new(heading, "Hidden size (logarithmic)", &y_axis, sets);
+        Some(Scatter { is_joined: true, ..scatter }.draw())
     };
     by_cell(suite).into_iter().map(page).collect()
 }
@@ -85,12 +74,7 @@ pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
             let seeded = group[0].group.rnn.as_ref().filter(|seeded| cell_name(seeded.rnn.cell) == cell)?;
             Some((seeded.batch, seeded.rnn.hidden))
         };
-        speed_up_grid(
-            suite,
-            &suite.timed_baselines(),
-            (&format!("{cell}: "), ["Hidden size", "Batch"]),
-            place,
-        )
+        speed_up_grid(suite, &suite.timed_baselines(), &format!("{cell}: "), ["Hidden size", "Batch"], place)
     };
     by_cell(suite).into_iter().map(page).collect()
 }
@@ -106,19 +90,11 @@ pub fn cost(suite: &SuiteResults) -> Option<Page> {
         key: style::numbered(cell, index),
         points: groups.iter().filter_map(point).collect(),
     };
-    let sets = Vec::from_iter(
-        by_cell(suite)
-            .into_iter()
-            .enumerate()
-            .map(point_set)
-            .filter(|point_set| !point_set.points.is_empty()),
-    );
-    let errors = sets
-        .iter()
-        .flat_map(|point_set| &point_set.points)
-        .map(|(modelled, measured)| (modelled / measured).max(measured / modelled));
-    let remark =
-        format!("A point is one group. The model is off by at most {:.2}×.", errors.reduce(f64::max)?);
+    let mut sets = Vec::from_iter(by_cell(suite).into_iter().enumerate().map(point_set));
+    sets.retain(|set| !set.points.is_empty());
+    let points = sets.iter().flat_map(|set| &set.points);
+    let max_error = points.map(|(x, y)| (x / y).max(y / x)).reduce(f64::max)?;
+    let remark = format!("A point is one group. The model is off by at most {max_error:.2}×.");
     let heading = suite.heading("predicted against measured cost", OURS, &remark);
     let scatter =
         Scatter::new(heading, "Modelled time (us, logarithmic)", "Measured time (us, logarithmic)", sets);

@@ -6,8 +6,8 @@ use super::style::{self, BLACK, PALETTE};
 use crate::arch::{GpuArch, Precision};
 use crate::harness::report::draw::{Bar, Heatmap, Lanes, LegendEntry, Mark, Page, Panel, PointSet, Scatter};
 use crate::harness::report::{
-    GROUPS_PER_PAGE, OURS, SuiteResults, captions, find, has_only_modelled_detail, is_cpu_library,
-    is_for_cpu, is_tile, number_text,
+    GROUPS_PER_PAGE, OURS, SuiteResults, captions, drawable_launch, is_cpu_library, is_for_cpu, is_tile,
+    number_text,
 };
 use crate::harness::store::{Basis, LaunchFacts, Row};
 use crate::kernels::Element;
@@ -28,14 +28,15 @@ pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
 fn grid(suite: &SuiteResults, baselines: &[&str]) -> Option<Page> {
     let place = |group: &[Row]| Some((group[0].group.product_count, group[0].group.common_k()?));
     suite.groups.iter().all(|group| place(group).is_some()).then_some(())?;
-    speed_up_grid(suite, baselines, ("", ["k", "Products in the batch"]), place)
+    speed_up_grid(suite, baselines, "", ["k", "Products in the batch"], place)
 }
 
 /// `place` gives a group's row and column, or `None` to leave it out. `prefix` starts the title.
 pub fn speed_up_grid(
     suite: &SuiteResults,
     baselines: &[&str],
-    (prefix, [x_axis, y_axis]): (&str, [&str; 2]),
+    prefix: &str,
+    [x_axis, y_axis]: [&str; 2],
     place: impl Fn(&[Row]) -> Option<(usize, usize)>,
 ) -> Option<Page> {
     let (rows, columns): (BTreeSet<_>, BTreeSet<_>) =
@@ -48,10 +49,8 @@ pub fn speed_up_grid(
         (row.to_string(), columns.iter().map(|&column| Some(mean_at((row, column))?.mean)).collect())
     };
     let (subject, other) = (suite.subject(), captions::best_of(baselines));
-    let what = format!(
-        "{prefix}speed-up of {subject} over {other}, {:.2}× overall",
-        suite.summarise(speed_up)?.mean
-    );
+    let mean = suite.summarise(speed_up)?.mean;
+    let what = format!("{prefix}speed-up of {subject} over {other}, {mean:.2}× overall");
     let remark =
         format!("Each cell is the geometric mean of its groups. {}", suite.baselines_remark(baselines));
     let heatmap = Heatmap {
@@ -73,14 +72,13 @@ pub fn distribution(suite: &SuiteResults) -> Option<Page> {
     let points = with_work
         .filter_map(|group| Some((group[0].group.flop / 1e6, suite.speed_up(group, &baselines)?.value)));
     let (wins, losses) = points.partition(|&(_, speed_up)| speed_up >= 1.0);
-    let sides = style::win_and_loss(subject, "a baseline")
-        .into_iter()
-        .zip([(wins, Mark::Circle), (losses, Mark::Cross)]);
-    let point_set = |(key, (points, mark)): (LegendEntry, (Vec<_>, _))| PointSet {
-        key: LegendEntry { name: format!("{}: {} groups", key.name, points.len()), mark, ..key },
+    let [win, loss] = style::win_and_loss(subject, "a baseline");
+    let point_set = |key: LegendEntry, mark, points: Vec<_>| PointSet {
+        key: style::key(format!("{}: {} groups", key.name, points.len()), key.colour, mark),
         points,
     };
-    let sets: Vec<_> = sides.map(point_set).filter(|point_set| !point_set.points.is_empty()).collect();
+    let mut sets = vec![point_set(win, Mark::Circle, wins), point_set(loss, Mark::Cross, losses)];
+    sets.retain(|set| !set.points.is_empty());
     sets.first()?;
     let what = format!("speed-up of {subject} in each group, {:.2}× as the geometric mean", summary.mean);
     let heading = suite.heading(&what, subject, &suite.baselines_remark(&baselines));
@@ -88,36 +86,26 @@ pub fn distribution(suite: &SuiteResults) -> Option<Page> {
     Some(Scatter::new(heading, "MFLOP in a call (logarithmic)", &y_axis, sets).draw())
 }
 
-/// Each group's throughput against `x_axis`. Returns `None` if no group has both.
-fn point_set(
-    suite: &SuiteResults,
-    key: LegendEntry,
-    x_axis: impl Fn(&Row) -> Option<f64>,
-) -> Option<PointSet> {
-    let rows =
-        suite.groups.iter().filter_map(|group| find(group, &key.name)).filter(|row| row.group.flop > 0.0);
-    let points: Vec<_> =
-        rows.filter_map(|row| Some((x_axis(row)?, row.gflops(suite.time_us(row)?)))).collect();
+/// Each group's throughput against `x`. Returns `None` if no group has both.
+fn point_set(suite: &SuiteResults, key: LegendEntry, x: impl Fn(&Row) -> Option<f64>) -> Option<PointSet> {
+    let rows = suite.rows_of(&key.name).filter(|row| row.group.flop > 0.0);
+    let points = Vec::from_iter(rows.filter_map(|row| Some((x(row)?, row.gflops(suite.time_us(row)?)))));
     (!points.is_empty()).then_some(PointSet { key, points })
 }
 
 pub fn tiles(suite: &SuiteResults) -> Option<Page> {
-    let tiles = || suite.implementations.iter().filter(|name| is_tile(name));
-    let first = tiles().next()?;
-    let keys = tiles().enumerate().map(|(index, name)| style::numbered(name, index));
+    let tiles = suite.tiles();
+    let first = tiles.first()?;
+    let keys = tiles.iter().enumerate().map(|(index, name)| style::numbered(name, index));
     let keys = [style::of_implementation(suite, OURS)].into_iter().chain(keys);
     let occupancy = |row: &Row| Some(100.0 * row.outcome.launch.as_ref()?.occupancy);
     let sets: Vec<_> = keys.filter_map(|key| point_set(suite, key, occupancy)).collect();
     sets.first()?;
 
-    let launches = suite.rows().filter_map(|row| row.outcome.launch.as_ref());
     let mut remark = "A point is one group, with that tile for all its products.".to_owned();
-    match launches.filter(|launch| launch.basis != suite.basis).count() {
-        0 => {}
-        others => {
-            remark +=
-                &format!(" Points whose occupancy is modelled, since the clock could not show it: {others}.")
-        }
+    if let others @ 1.. = suite.launches().filter(|launch| launch.basis != suite.basis).count() {
+        remark +=
+            &format!(" Points whose occupancy is modelled, since the clock could not show it: {others}.");
     }
     let heading = suite.heading("occupancy against throughput, for each tile", first, &remark);
     let x_axis = "Mean occupancy over the launch (% of the GPU's waves)";
@@ -127,10 +115,7 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
 pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Page> {
     // Nothing is known of an OpenCL device's peaks.
     (!arch.family.is_opencl()).then_some(())?;
-    let is_on_the_gpu = |name: &&str| {
-        !is_tile(name)
-            && suite.groups.iter().any(|group| find(group, name).is_some_and(|row| row.device == device))
-    };
+    let is_on_the_gpu = |name: &&str| !is_tile(name) && suite.rows_of(name).any(|row| row.device == device);
     let names = suite.implementations.iter().copied().filter(is_on_the_gpu);
     let intensity = |row: &Row| Some(row.group.flop / row.group.bytes).filter(|ratio| ratio.is_normal());
     let sets: Vec<_> =
@@ -158,11 +143,7 @@ pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Pa
 /// The blocks' timeline of the launches on `gpu`, or of those on the CPU if it is `None`.
 pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
     let traced = suite.rows().filter_map(|row| {
-        let launch = row
-            .outcome
-            .launch
-            .as_ref()
-            .filter(|launch| is_for_cpu(launch) == gpu.is_none() && !has_only_modelled_detail(row))?;
+        let launch = drawable_launch(row).filter(|launch| is_for_cpu(launch) == gpu.is_none())?;
         Some((row, launch, launch.timeline.as_ref().filter(|timeline| timeline.length_us() > 0.0)?))
     });
     let mut traced: Vec<_> = traced.collect();
@@ -196,18 +177,13 @@ pub fn timeline(suite: &SuiteResults, gpu: Option<&GpuArch>) -> Option<Page> {
     } else {
         (Basis::Modelled, format!("Modelled for {arch}; not measured."))
     };
-    let heading = captions::heading(
-        format!("{}: the blocks of {} over {place}", suite.name, group.name),
-        basis,
-        format!(
-            "{source} Rows are a sample of the {track_name}. Each bar is a block, coloured by its shape."
-        ),
-    );
-    let shapes = group
-        .products
-        .iter()
-        .zip(PALETTE)
-        .filter(|(gemm, _)| group.products.len() <= PALETTE.len() && !gemm.is_empty());
+    let title = format!("{}: the blocks of {} over {place}", suite.name, group.name);
+    let remark =
+        format!("Rows are a sample of the {track_name}. Each bar is a block, coloured by its shape.");
+    let heading = captions::heading(title, basis, format!("{source} {remark}"));
+    let has_unique_colours = group.products.len() <= PALETTE.len();
+    let shapes =
+        group.products.iter().zip(PALETTE).filter(|(gemm, _)| has_unique_colours && !gemm.is_empty());
     let keys = shapes.map(|(gemm, colour)| style::key(gemm.to_string(), colour, Mark::Bar)).collect();
     let axis = "Time from the first block's start (us)".into();
     Some(Lanes { heading, keys, axis, panels: traced.iter().map(panel).collect() }.draw())

@@ -9,19 +9,7 @@ use crate::harness::store::{Basis, Row, Run, escape_formula};
 use crate::harness::workload::{Warn, abbreviated_list};
 
 /// Released columns keep their names and meanings.
-const COLUMNS: [&str; 11] = [
-    "suite",
-    "group",
-    "impl",
-    "calls",
-    "a_us",
-    "b_us",
-    "ratio",
-    "ratio_low",
-    "ratio_high",
-    "verdict",
-    "noisy",
-];
+const CSV_HEADER: &str = "suite,group,impl,calls,a_us,b_us,ratio,ratio_low,ratio_high,verdict,noisy";
 /// With more pairs than this, only those that changed most are printed.
 const MAX_PRINTED: usize = 200;
 /// The narrowest margin within which a pair counts as the same. Even the quietest runs' intervals are nearly this wide.
@@ -30,19 +18,17 @@ const MIN_MARGIN: f64 = 0.05;
 fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
     let mut runs = Run::open_all(std::slice::from_ref(&path), warn)?;
     if runs.len() > 1 {
-        let names: Vec<_> = runs.iter().map(Run::name).collect();
-        return Err(format!(
-            "{} holds several runs, which are not shards of one: {}",
-            path.display(),
-            abbreviated_list(&names)
-        ));
+        let names = abbreviated_list(&Vec::from_iter(runs.iter().map(Run::name)));
+        return Err(format!("{} holds several runs, which are not shards of one: {names}", path.display()));
     }
     runs[0].caveats().into_iter().for_each(|caveat| warn(format!("{}: {caveat}", path.display())));
     Ok(runs.remove(0))
 }
 
-fn names(rows: &[&Row]) -> String {
-    abbreviated_list(&Vec::from_iter(rows.iter().map(|row| row.key().join(" "))))
+/// The number of rows, and the names of the first few.
+fn counted(rows: &[&Row]) -> String {
+    let names = Vec::from_iter(rows.iter().map(|row| row.key().join(" ")));
+    format!("{} ({})", rows.len(), abbreviated_list(&names))
 }
 
 /// The text of a comparison, and its gate's result.
@@ -73,11 +59,7 @@ pub fn compare(
     let runs = [open(a, warn)?, open(b, warn)?];
     let Comparing { pairs, totals, broken, unpaired, changes } = Comparing::new(runs.each_ref());
     for (run, rows) in ["A", "B"].into_iter().zip(&unpaired).filter(|(_, rows)| !rows.is_empty()) {
-        warn(format!(
-            "rows of {run} with no time for the same products in the other run: {} ({})",
-            rows.len(),
-            names(rows)
-        ));
+        warn(format!("rows of {run} with no time for the same products in the other run: {}", counted(rows)));
     }
     let measured = pairs.iter().filter(|pair| pair.basis == Basis::Measured).count();
     if broken.is_empty() && pairs.is_empty() {
@@ -94,11 +76,9 @@ pub fn compare(
         true => "Nothing that they record of their environments differs.".into(),
         false => plain_table(&["what changed", "A", "B"], changes.into_iter().map(Vec::from).collect()),
     };
+    let csv_rows = pairs.iter().chain(&totals).map(|pair| csv_cells(pair, margin));
     let table = match is_csv {
-        true => Some(csv_table(
-            &COLUMNS,
-            pairs.iter().chain(&totals).map(|pair| csv_cells(pair, margin)).collect(),
-        )),
+        true => Some(csv_table(&Vec::from_iter(CSV_HEADER.split(',')), csv_rows.collect())),
         false => (!pairs.is_empty()).then(|| pairs_table(&pairs, &totals, margin)),
     };
     let count = |verdict| pairs.iter().filter(|pair| pair.verdict(margin) == verdict).count();
@@ -110,9 +90,8 @@ pub fn compare(
         100.0 * margin,
         count(Verdict::Inconclusive)
     );
-    let lost = (!broken.is_empty()).then(|| {
-        format!("rows that are wrong, failed or no longer timed in B: {} ({})", broken.len(), names(&broken))
-    });
+    let lost = (!broken.is_empty())
+        .then(|| format!("rows that are wrong, failed or no longer timed in B: {}", counted(&broken)));
     conclusion.extend(lost.iter().map(|lost| format!("\n{lost}")));
 
     let gate = fail_above.map_or(Gate::Passed, |limit| {
@@ -127,37 +106,31 @@ pub fn compare(
             _ if !runs[1].is_finished() && !unpaired[0].is_empty() => {
                 Gate::Refused("--fail-above: B is not finished, so it cannot pass".into())
             }
-            _ => require_evidence(&runs, &pairs, &unpaired[0], measured, margin),
+            _ => require_evidence(&runs, &pairs, &unpaired[0], margin),
         }
     });
     Ok(Printout { heading: format!("{names_of_runs}\n\n{changes}\n"), table, conclusion, gate })
 }
 
 /// A gate that found no slowdown passes only if it could have seen one. `unpaired` are A's rows with no partner.
-fn require_evidence(
-    [a, b]: &[Run; 2],
-    pairs: &[Pair],
-    unpaired: &[&Row],
-    measured: usize,
-    margin: f64,
-) -> Gate {
+fn require_evidence([a, b]: &[Run; 2], pairs: &[Pair], unpaired: &[&Row], margin: f64) -> Gate {
     // Another vendor's card lacks some libraries altogether.
     let is_other_card = a.provenance.device.name != b.provenance.device.name;
     let is_expected =
         |row: &Row| !is_other_card || b.rows.iter().any(|other| other.implementation == row.implementation);
-    let absent = Vec::from_iter(
-        unpaired.iter().copied().filter(|row| row.outcome.timing.is_some() && is_expected(row)),
-    );
+    let mut absent = unpaired.to_vec();
+    absent.retain(|row| row.outcome.timing.is_some() && is_expected(row));
     let noisy = Vec::from_iter(pairs.iter().filter(|pair| pair.is_in_doubt(margin)).map(pair_name));
     let mut doubts = Vec::new();
     if !absent.is_empty() {
-        doubts.push(format!("timed rows of A that B lacks: {} ({})", absent.len(), names(&absent)));
+        doubts.push(format!("timed rows of A that B lacks: {}", counted(&absent)));
     }
     if !noisy.is_empty() {
         doubts.push(format!(
-            "pairs too noisy to rule out a change of {:.0}%: {} of {measured} ({})",
+            "pairs too noisy to rule out a change of {:.0}%: {} of {} ({})",
             100.0 * margin,
             noisy.len(),
+            pairs.iter().filter(|pair| pair.basis == Basis::Measured).count(),
             abbreviated_list(&noisy)
         ));
     }
@@ -179,9 +152,8 @@ fn csv_cells(pair: &Pair, margin: f64) -> Vec<String> {
     let is_measured = pair.basis == Basis::Measured;
     let ends = [pair.interval.0, pair.interval.1].map(|end| is_measured.then_some(end));
     let numbers = [pair.times_us[0], pair.times_us[1], pair.ratio()].map(Some).into_iter().chain(ends);
-    let mut cells = Vec::from(
-        [pair.suite, pair.group.unwrap_or(""), &pair.implementation].map(|text| escape_formula(text).into()),
-    );
+    let names = [pair.suite, pair.group.unwrap_or(""), &pair.implementation];
+    let mut cells = Vec::from(names.map(|name| escape_formula(name).into()));
     cells.push(pair.calls.to_string());
     cells.extend(numbers.map(csv_number));
     cells.extend([pair.verdict(margin).to_string(), if pair.is_noisy { "yes" } else { "no" }.into()]);
@@ -191,16 +163,11 @@ fn csv_cells(pair: &Pair, margin: f64) -> Vec<String> {
 fn pairs_table(pairs: &[Pair], totals: &[Pair], margin: f64) -> String {
     let (mut shown, mut text) = (Vec::from_iter(pairs), String::new());
     if shown.len() > MAX_PRINTED {
-        shown.sort_by(|x, y| {
-            let key = |pair: &Pair| {
-                (
-                    pair.verdict(margin) == Verdict::Slower,
-                    pair.verdict(margin) != Verdict::Same,
-                    pair.ratio().ln().abs(),
-                )
-            };
-            key(y).partial_cmp(&key(x)).expect("ratios are numbers")
-        });
+        let key = |pair: &Pair| {
+            let verdict = pair.verdict(margin);
+            (verdict == Verdict::Slower, verdict != Verdict::Same, pair.ratio().ln().abs())
+        };
+        shown.sort_by(|x, y| key(y).partial_cmp(&key(x)).expect("ratios are numbers"));
         shown.truncate(MAX_PRINTED / 4);
         text = format!("The {} of {} pairs that changed most. --csv has all.\n", shown.len(), pairs.len());
     }
@@ -209,17 +176,13 @@ fn pairs_table(pairs: &[Pair], totals: &[Pair], margin: f64) -> String {
         let mut cells = Vec::from([pair.suite, group_of(pair), &pair.implementation].map(String::from));
         cells.extend(pair.times_us.map(number_text));
         cells.push(format!("{:.3}", pair.ratio()));
-        cells.push(if pair.basis == Basis::Measured {
-            format!("[{low:.3}, {high:.3}]")
-        } else {
-            String::new()
-        });
+        let interval = (pair.basis == Basis::Measured).then(|| format!("[{low:.3}, {high:.3}]"));
+        cells.push(interval.unwrap_or_default());
         cells.push(pair.verdict(margin).to_string() + if pair.is_noisy { ", noisy" } else { "" });
         cells
     };
     let header = ["suite", "group", "impl", "A (us)", "B (us)", "B/A", "95% interval", "B is"];
-    text += &aligned_table(&header, shown.into_iter().chain(totals).map(cells).collect(), |at| {
-        (3..6).contains(&at)
-    });
+    let rows = shown.into_iter().chain(totals).map(cells).collect();
+    text += &aligned_table(&header, rows, |at| (3..6).contains(&at));
     text + "\n\nThe 95% confidence holds for all the intervals together."
 }

@@ -8,19 +8,8 @@ use crate::harness::workload::Warn;
 use crate::kernels::{self, code_for, entries};
 
 /// Released columns keep their names and meanings.
-const COLUMNS: [&str; 11] = [
-    "kernel",
-    "threads",
-    "vgprs",
-    "lds_bytes",
-    "scratch_bytes",
-    "waves_per_simd",
-    "limited_by",
-    "sgprs",
-    "blocks_per_unit",
-    "runtime_blocks_per_unit",
-    "tiles",
-];
+const CSV_HEADER: &str = "kernel,threads,vgprs,lds_bytes,scratch_bytes,waves_per_simd,limited_by,sgprs,\
+    blocks_per_unit,runtime_blocks_per_unit,tiles";
 
 pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String, String> {
     let (arch, present) = listed_arch(arch)?;
@@ -60,27 +49,24 @@ pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String
                 entry.name, residency.blocks
             ));
         }
-        let numbers = [
-            demand.threads,
-            demand.registers,
-            demand.lds_bytes,
-            usage.scratch_bytes,
-            residency.waves_per_simd,
-        ];
-        let mut row = vec![entry.name.to_owned()];
-        row.extend(numbers.map(|number| number.to_string()));
-        row.extend([
+        rows.push(vec![
+            entry.name.to_owned(),
+            demand.threads.to_string(),
+            demand.registers.to_string(),
+            demand.lds_bytes.to_string(),
+            usage.scratch_bytes.to_string(),
+            residency.waves_per_simd.to_string(),
             residency.limit.to_string(),
             usage.scalar_registers.to_string(),
             residency.blocks.to_string(),
             asked.map(|blocks| blocks.to_string()).unwrap_or_default(),
             entry.tiles.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
         ]);
-        rows.push(row);
     }
 
+    let columns = Vec::from_iter(CSV_HEADER.split(','));
     if is_csv {
-        return Ok(csv_table(&COLUMNS, rows));
+        return Ok(csv_table(&columns, rows));
     }
     let mut text = format!(
         "{}, built by {}. A SIMD holds up to {} waves of {} threads.\n\n{}\n\n\
@@ -89,7 +75,7 @@ pub fn listing(arch: Option<GpuArch>, is_csv: bool, warn: Warn) -> Result<String
         code.compiler,
         arch.max_waves_per_simd(),
         arch.family.wave_size(),
-        plain_table(&COLUMNS, rows)
+        plain_table(&columns, rows)
     );
     if gpu.is_some() && arch.family.is_rdna() {
         text += "\nOn RDNA, HIP counts only one of a workgroup processor's two CUs, so its number of blocks is lower.";

@@ -2,8 +2,10 @@
 
 use indicatif::HumanBytes;
 
+use super::run::Print;
 use super::words::compute_unit;
 use crate::arch::{PTX, Vendor};
+use crate::backend::gpu::GpuInfo;
 use crate::backend::{Selector, cpu, emulator, opencl};
 use crate::harness::implementation::blas::VendorBlas;
 use crate::harness::implementation::{LoadedLibrary, RunsOn, registry};
@@ -16,11 +18,8 @@ use crate::kernels::{CODE_OBJECTS, LEFT_OUT};
 use crate::net;
 
 pub fn suites() -> String {
-    let all = BUILT_IN
-        .iter()
-        .map(|suite| (suite.name, suite.about))
-        .chain(net::BUILT_IN.map(|(name, about, _)| (name, about)));
-    let rows = all.map(|(name, about)| {
+    let networks = net::BUILT_IN.map(|(name, about, _)| (name, about));
+    let rows = BUILT_IN.iter().map(|suite| (suite.name, suite.about)).chain(networks).map(|(name, about)| {
         let groups =
             Suite::open(name.as_ref(), None, &[], &mut drop).expect("built-in suites are well formed").groups;
         let products: usize = groups.iter().map(Group::product_count).sum();
@@ -29,9 +28,6 @@ pub fn suites() -> String {
     });
     plain_table(&["suite", "groups", "products", "GFLOP", "what"], rows.collect())
 }
-
-/// Prints each line as soon as it is known, since loading a library can take seconds.
-type Print = fn(String);
 
 fn item(name: &str, text: &str) -> String {
     format!("  {name:<13}{text}")
@@ -44,17 +40,16 @@ fn library(found: &Result<LoadedLibrary, String>) -> String {
     }
 }
 
-/// The baselines' libraries that a run on `target` would have, and those that it would lack.
-pub fn baselines(target: &Target, say: Print) {
-    let (device, item) = (&target.info, |name, text: String| say(item(name, &text)));
-    say(format!("Baselines on {} ({}, {})", device.id, target.record.name, target.record.arch));
+/// The baselines' libraries that a run on `target` would have, and those that it would lack. Each line is printed as
+/// soon as it is known, since loading a library can take seconds.
+pub fn baselines(target: &Target, print: Print) {
+    let (device, item) = (&target.info, |name, text: String| print(item(name, &text)));
+    print(format!("Baselines on {} ({}, {})", device.id, target.record.name, target.record.arch));
     let described = |found: Result<_, String>| {
         found.map_or_else(|why| format!("missing: {why}."), |found| library(&Ok(found)))
     };
-    let (here, elsewhere): (Vec<_>, Vec<_>) = registry::libraries()
-        .into_iter()
-        .map(|(library, _)| library)
-        .partition(|library| library.runs_on.includes(device));
+    let all = registry::libraries().into_iter().map(|(library, _)| library);
+    let (here, elsewhere): (Vec<_>, Vec<_>) = all.partition(|library| library.runs_on.includes(device));
     let mut worker = Worker::new(device);
     let mut prober = Prober::new(&mut worker);
     for library in here.into_iter().filter(|library| !(device.is_gpu && library.runs_on == RunsOn::Cpu)) {
@@ -76,22 +71,20 @@ pub fn baselines(target: &Target, say: Print) {
             Some(found @ Ok(_)) => format!("{}, for --device {first}", described(found)),
             Some(missing) => described(missing),
             None => {
-                format!(
-                    "not tried: it needs {}. {}.",
-                    library.runs_on.describe(device),
-                    library.install_hint()
-                )
+                let needed = library.runs_on.describe(device);
+                format!("not tried: it needs {needed}. {}.", library.install_hint())
             }
         };
         item(library.name, text);
     }
 }
 
-pub fn devices(platforms: &[Platform], say: Print) {
-    let item = |name: &str, text: String| say(item(name, &text));
+pub fn devices(platforms: &[Platform], print: Print) {
+    let item = |name: &str, text: String| print(item(name, &text));
     for platform in platforms {
-        say(platform.vendor.to_string());
-        item(runtime_name(platform.vendor), library(&platform.runtime));
+        print(platform.vendor.to_string());
+        let (runtime, cu) = (runtime_name(platform.vendor), compute_unit(Some(platform.vendor)));
+        item(runtime, library(&platform.runtime));
         item(VendorBlas::Classic(platform.vendor).library().name, library(&platform.blas));
         match &platform.gpus {
             Ok(gpus) => gpus.iter().for_each(|gpu| {
@@ -100,56 +93,40 @@ pub fn devices(platforms: &[Platform], say: Print) {
                     Ok(_) => "ready",
                     Err(_) => "NO KERNELS IN THIS BUILD",
                 };
-                let (info, kind) = (&gpu.info, if gpu.info.is_integrated { ", integrated" } else { "" });
-                let memory = HumanBytes(info.memory_bytes);
-                item(
-                    &gpu.id.to_string(),
-                    format!(
-                        "{}: {}, {} {}s, {memory}{kind}; {kernels}",
-                        info.name,
-                        info.arch_name,
-                        info.cus,
-                        compute_unit(Some(platform.vendor))
-                    ),
-                );
+                let GpuInfo { name, arch_name, cus, .. } = &gpu.info;
+                let kind = if gpu.info.is_integrated { ", integrated" } else { "" };
+                let memory = HumanBytes(gpu.info.memory_bytes);
+                let about = format!("{name}: {arch_name}, {cus} {cu}s, {memory}{kind}; {kernels}");
+                item(&gpu.id.to_string(), about);
             }),
             Err(why) if platform.runtime.is_ok() => item("GPUs", format!("none found: {why}.")),
-            Err(_) => {
-                item("GPUs", format!("none can be used without the {}.", runtime_name(platform.vendor)))
-            }
+            Err(_) => item("GPUs", format!("none can be used without the {runtime}.")),
         }
     }
 
-    say("OpenCL".into());
+    print("OpenCL".into());
     match opencl::device_at(0).and(opencl::devices()) {
         Ok(all) => (0..).zip(all).for_each(|(index, device)| {
             let kind = if device.is_cpu { "a CPU, and so used only when named" } else { "ready" };
             let (name, memory) = (&device.name, HumanBytes(device.memory_bytes));
-            let about = format!(
-                "{name}: {} {}, {} CUs, {memory}; {kind}",
-                device.platform, device.driver, device.cus
-            );
+            let (platform, driver, cus) = (&device.platform, &device.driver, device.cus);
+            let about = format!("{name}: {platform} {driver}, {cus} CUs, {memory}; {kind}");
             item(&opencl::PLATFORM.device(Selector::Index(index)).to_string(), about);
         }),
         Err(why) => item("devices", format!("none found: {why}. {OPENCL_ADVICE}.")),
     }
 
-    let machine = Machine::detect();
-    say("CPU".into());
+    let Machine { cpu: name, cpu_threads, .. } = Machine::detect();
+    print("CPU".into());
     let sets = Vec::from_iter(cpu::instruction_sets().iter().rev().map(|isa| isa.name())).join(", ");
-    item(
-        "cpu",
-        format!("{}, {} threads; ready, with cpu:ISA for any of {sets}", machine.cpu, machine.cpu_threads),
-    );
+    item("cpu", format!("{name}, {cpu_threads} threads; ready, with cpu:ISA for any of {sets}"));
+    let arch = emulator::default_arch().name;
     item(
         "host",
-        format!(
-            "emulates the GPU kernels as {}, or with host:ARCH as another GPU; never timed",
-            emulator::default_arch().name
-        ),
+        format!("emulates the GPU kernels as {arch}, or with host:ARCH as another GPU; never timed"),
     );
 
-    say("GPU kernels in this build (WAVEFILL_ARCHS chooses them)".into());
+    print("GPU kernels in this build (WAVEFILL_ARCHS chooses them)".into());
     CODE_OBJECTS.iter().for_each(|code| item(code.arch, format!("built by {}", code.compiler)));
     for same_reason in LEFT_OUT.chunk_by(|x, y| x.1 == y.1) {
         let archs: Vec<_> = same_reason.iter().map(|(arch, _)| *arch).collect();
@@ -158,5 +135,5 @@ pub fn devices(platforms: &[Platform], say: Print) {
     if CODE_OBJECTS.is_empty() && LEFT_OUT.is_empty() {
         item("none", "no target was chosen".into());
     }
-    say("`wavefill devices --peers` also tries every baseline's library.".into());
+    print("`wavefill devices --peers` also tries every baseline's library.".into());
 }

@@ -21,19 +21,8 @@ use crate::problem::Gemm;
 
 /// Released columns keep their names and meanings.
 const PRODUCT_COLUMNS: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
-const LAUNCH_COLUMNS: [&str; 11] = [
-    "arch",
-    "units",
-    "kernel",
-    "threads",
-    "blocks",
-    "occupancy",
-    "occupancy_ceiling",
-    "modelled_us",
-    "planning_us",
-    "dtype",
-    "calls",
-];
+const LAUNCH_COLUMNS: &str =
+    "arch,units,kernel,threads,blocks,occupancy,occupancy_ceiling,modelled_us,planning_us,dtype,calls";
 const PLANNING_SAMPLE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Request {
@@ -46,25 +35,17 @@ pub struct Request {
 
 pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String, String> {
     let Request { arch, device, is_csv, is_timed } = request;
-    let (arch, card) = match arch {
-        Some(_) => {
-            listed_arch(arch).map(|(arch, present)| (Arch::Gpu(arch), present.map(|gpu| gpu.info.name)))?
-        }
+    let (arch, card) = match (arch.is_some() || device.is_none()).then(|| listed_arch(arch)) {
         // A GPU that this build has no kernels for can still be planned for.
-        None if device.is_none()
-            && let Ok((arch, present)) = listed_arch(None) =>
-        {
-            (Arch::Gpu(arch), present.map(|gpu| gpu.info.name))
-        }
-        None => {
+        Some(Ok((arch, present))) => (Arch::Gpu(arch), present.map(|gpu| gpu.info.name)),
+        Some(Err(why)) if arch.is_some() => return Err(why),
+        _ => {
             let Target { arch, info, .. } = Target::choose(device, warn)?;
             (arch?, (!info.is_emulated).then_some(info.name))
         }
     };
-    if arch
-        .gpu()
-        .is_some_and(|gpu| !gpu.family.is_opencl() && kernels::usage(gpu, &kernels::EXPERTS).is_none())
-    {
+    let is_compiled = |gpu: &GpuArch| kernels::usage(gpu, &kernels::EXPERTS).is_some();
+    if arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl() && !is_compiled(gpu)) {
         warn(format!(
             "this build has no compiled kernels for {}, so the plan assumes that each uses its whole register budget",
             arch.name()
@@ -80,9 +61,8 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
     if arch.gpu().is_some() && suites.iter().any(Suite::is_log) {
         text += "A log's calls are modelled with cold caches, as `run` measures them.\n";
     }
-    let mut planned = 0;
-    let (planner, mut lines, mut unsupported) =
-        (Planner::new(arch), Vec::new(), UnsupportedGroups::default());
+    let (planner, mut planned) = (Planner::new(arch), 0);
+    let (mut lines, mut unsupported) = (Vec::new(), UnsupportedGroups::default());
     for (suite, group) in groups(suites) {
         let launches = match launches(&planner, group) {
             Ok(launches) => launches,
@@ -95,12 +75,13 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         planned += 1;
         let is_timed = is_timed && group.network.is_none();
         for (group, launch) in &launches {
-            let Description { mut rows, cells, prose } = match launch {
+            let Description { mut rows, cells, sentence, ranking } = match launch {
                 Launch::Products(plan) => describe_products(&planner, group, plan, is_timed),
                 Launch::Recurrence(name, layer) => describe_recurrence(&planner, &arch, group, name, layer),
             };
             if !is_csv {
-                text += &format!("\n{} {}: {}\n", suite.name, group.name, prose(rows));
+                let table = ranking.unwrap_or_else(|| plain_table(&PRODUCT_COLUMNS, rows));
+                text += &format!("\n{} {}: {sentence}\n{table}\n", suite.name, group.name);
                 continue;
             }
             rows.iter_mut().for_each(|row| row[0] = escape_formula(&row[0]).into());
@@ -113,7 +94,8 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         return Err("nothing was planned: wavefill's kernels take none of these groups".into());
     }
     Ok(if is_csv {
-        csv_table(&[&["suite", "group"][..], &PRODUCT_COLUMNS, &LAUNCH_COLUMNS].concat(), lines)
+        let header = ["suite", "group"].into_iter().chain(PRODUCT_COLUMNS).chain(LAUNCH_COLUMNS.split(','));
+        csv_table(&Vec::from_iter(header), lines)
     } else if arch.gpu().is_none() {
         text
     } else {
@@ -127,13 +109,13 @@ enum Launch {
     Recurrence(String, Box<LayerLaunch>),
 }
 
-type Rows = Vec<Vec<String>>;
-
-/// A launch's CSV cells, for each product and for the whole, and a function that gives the same as text.
-struct Description<'a> {
-    rows: Rows,
+/// A launch's CSV cells, for each product and for the whole, and a sentence about it.
+struct Description {
+    rows: Vec<Vec<String>>,
     cells: Vec<String>,
-    prose: Box<dyn FnOnce(Rows) -> String + 'a>,
+    sentence: String,
+    /// A recurrent layer's table, which is printed in place of `rows`.
+    ranking: Option<String>,
 }
 
 /// The group itself, or each of a network's launches of convolutions or of a recurrence, as the kernels see them.
@@ -164,53 +146,37 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
     Ok(listed.collect())
 }
 
-fn describe_products<'a>(
-    planner: &Planner,
-    group: &Group,
-    plan: &'a Plan,
-    is_timed: bool,
-) -> Description<'a> {
+fn describe_products(planner: &Planner, group: &Group, plan: &Plan, is_timed: bool) -> Description {
     let planning_us = is_timed.then(|| planning_us(planner, group));
     let kernel = (plan.entry.name, [plan.threads, plan.blocks()]);
     let us = match plan.arch.gpu().filter(|_| group.origin.is_some()) {
         Some(arch) => cold_us(arch, plan.modelled_us(), group.min_bytes()),
         None => plan.modelled_us(),
     };
-    Description {
-        rows: product_rows(planner, plan, group),
-        cells: launch_cells(group, &plan.arch, kernel, plan.occupancy(), [Some(us), planning_us]),
-        prose: Box::new(move |rows| {
-            format!("{}\n{}", launch_sentence(plan, us, planning_us), plain_table(&PRODUCT_COLUMNS, rows))
-        }),
-    }
+    let (rows, occupancy) = (product_rows(planner, plan, group), plan.occupancy());
+    let cells = launch_cells(group, &plan.arch, kernel, occupancy, [Some(us), planning_us]);
+    Description { rows, cells, sentence: launch_sentence(plan, occupancy, us, planning_us), ranking: None }
 }
 
-fn describe_recurrence<'a>(
+fn describe_recurrence(
     planner: &Planner,
-    arch: &'a Arch,
+    arch: &Arch,
     group: &Group,
-    name: &'a str,
+    name: &str,
     launch: &LayerLaunch,
-) -> Description<'a> {
+) -> Description {
+    let &LayerLaunch { entry, threads, blocks, modelled_us, .. } = launch;
     let ranked = launch.recurrence.as_ref().and_then(|plan| planner.recurrent_candidates(plan.shape).ok());
-    let (ranked, &LayerLaunch { entry, threads, blocks, modelled_us, .. }) =
-        (ranked.expect("the layer was planned from these candidates"), launch);
+    let ranked = ranked.expect("the layer was planned from these candidates");
+    let (kernel, configurations, times) = (entry.name, ranked.len(), [Some(modelled_us), None]);
     Description {
         rows: vec![[vec![name.into()], product_cells(&ranked)].concat()],
-        cells: launch_cells(
-            group,
-            arch,
-            (entry.name, [threads, blocks]),
-            launch.occupancy(arch),
-            [Some(modelled_us), None],
+        cells: launch_cells(group, arch, (kernel, [threads, blocks]), launch.occupancy(arch), times),
+        sentence: format!(
+            "{name} on {kernel}, {blocks} blocks of {threads} threads, {modelled_us:.1} us: \
+             the fastest of {configurations} configurations that fit."
         ),
-        prose: Box::new(move |_| {
-            let (kernel, configurations, table) = (entry.name, ranked.len(), ranking(arch, &ranked));
-            format!(
-                "{name} on {kernel}, {blocks} blocks of {threads} threads, {modelled_us:.1} us: \
- the fastest of {configurations} configurations that fit.\n{table}"
-            )
-        }),
+        ranking: Some(ranking(arch, &ranked)),
     }
 }
 
@@ -244,30 +210,24 @@ fn launch_cells(
     cells
 }
 
-fn launch_sentence(plan: &Plan, us: f64, planning_us: Option<f64>) -> String {
+fn launch_sentence(plan: &Plan, occupancy: Occupancy, us: f64, planning_us: Option<f64>) -> String {
     let planned = planning_us.map(|us| format!(" Planned in {us:.1} us (measured).")).unwrap_or_default();
-    if plan.blocks() == 0 {
+    let (kernel, blocks, threads) = (plan.entry.name, plan.blocks(), plan.threads);
+    if blocks == 0 {
         return format!("no launch.{planned}");
     }
-    let (occupancy, Some(residency)) = (plan.occupancy(), plan.residency) else {
-        let busy = 100.0 * plan.occupancy().mean;
+    let (mean, ceiling) = (100.0 * occupancy.mean, 100.0 * occupancy.ceiling);
+    let Some(residency) = plan.residency else {
         return format!(
-            "{}, {} blocks, {us:.1} us, with the threads busy {busy:.0}% of that time.{planned}",
-            plan.entry.name,
-            plan.blocks()
+            "{kernel}, {blocks} blocks, {us:.1} us, with the threads busy {mean:.0}% of that time.{planned}"
         );
     };
     format!(
-        "{}, {} blocks of {} threads, {us:.1} us.{planned}\nBlocks per {}: at most {}, limited by {}. \
-         That allows an occupancy of {:.0}%; the mean over the launch is {:.0}%.",
-        plan.entry.name,
-        plan.blocks(),
-        plan.threads,
+        "{kernel}, {blocks} blocks of {threads} threads, {us:.1} us.{planned}\nBlocks per {}: at most {}, limited by {}. \
+         That allows an occupancy of {ceiling:.0}%; the mean over the launch is {mean:.0}%.",
         compute_unit_of(&plan.arch),
         residency.blocks,
         residency.limit,
-        100.0 * occupancy.ceiling,
-        100.0 * occupancy.mean,
     )
 }
 

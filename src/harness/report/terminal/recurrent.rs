@@ -4,18 +4,8 @@ use crate::arch::Arch;
 use crate::harness::report::{number_text, plain_table};
 use crate::plan::RecurrentPlan;
 
-const COLUMNS: [&str; 10] = [
-    "configuration",
-    "block_groups",
-    "blocks_per_group",
-    "weights_on_chip",
-    "exchange_us",
-    "gemm_us",
-    "streaming_us",
-    "cell_us",
-    "rounds",
-    "modelled_us",
-];
+const COLUMNS: &str = "configuration,block_groups,blocks_per_group,weights_on_chip,exchange_us,gemm_us,streaming_us,\
+    cell_us,rounds,modelled_us";
 const SHOWN: usize = 5;
 
 /// A table of the first few plans in `ranked`, and the best of each other kind.
@@ -32,7 +22,8 @@ pub fn ranking(arch: &Arch, ranked: &[RecurrentPlan]) -> String {
         cells.extend([cost.rounds.to_string(), number_text(cost.total_us())]);
         cells
     };
-    plain_table(&COLUMNS, RecurrentPlan::shortlist(ranked, SHOWN).map(row).collect())
+    let rows = RecurrentPlan::shortlist(ranked, SHOWN).map(row).collect();
+    plain_table(&Vec::from_iter(COLUMNS.split(',')), rows)
         + "\nThe times from exchange_us to cell_us are those of one time step."
 }
 
@@ -41,19 +32,12 @@ pub fn product_cells(ranked: &[RecurrentPlan]) -> Vec<String> {
     let RecurrentPlan { shape, tiling, cost, .. } = &ranked[0];
     let gates = shape.cell.gates();
     let tile = tiling.map_or([0; 3], |tiling| [tiling.units * gates as u32, tiling.rows, tiling.slices]);
-    let mut reason = format!(
-        "{}: {} steps of {:.2} us",
-        ranked[0].choice(),
-        shape.steps * cost.rounds as usize,
-        cost.step_us()
-    );
-    reason.extend(ranked.get(1).map(|next| {
-        format!(
-            "; rejected {}: {:.0}% slower",
-            next.choice(),
-            100.0 * (next.cost.total_us() / cost.total_us() - 1.0)
-        )
-    }));
+    let steps = shape.steps * cost.rounds as usize;
+    let mut reason = format!("{}: {steps} steps of {:.2} us", ranked[0].choice(), cost.step_us());
+    if let Some(next) = ranked.get(1) {
+        let slowdown = 100.0 * (next.cost.total_us() / cost.total_us() - 1.0);
+        reason += &format!("; rejected {}: {slowdown:.0}% slower", next.choice());
+    }
     let sizes =
         [gates * shape.hidden, shape.batch, shape.hidden, shape.directions].map(|size| size.to_string());
     [&sizes[..], &tile.map(|size| size.to_string()), &[reason]].concat()

@@ -11,58 +11,49 @@ use crate::harness::report::{OURS, SuiteResults, is_for_cpu, suite_table};
 use crate::harness::store::{Basis, DeviceRecord, Row, Status};
 use crate::harness::workload::Warn;
 
-/// Prints one paragraph.
+/// Prints one line or paragraph.
 pub type Print = fn(String);
 
 pub fn device(target: &Target) -> String {
-    let DeviceRecord { id, name, arch, cus: units, .. } = &target.record;
-    let unit = if target.info.is_native_cpu() { "thread" } else { compute_unit(target.info.vendor) };
-    format!("Device {id}: {name} ({arch}, {units} {unit}s).")
+    let DeviceRecord { id, name, arch, cus, .. } = &target.record;
+    let cu = if target.info.is_native_cpu() { "thread" } else { compute_unit(target.info.vendor) };
+    format!("Device {id}: {name} ({arch}, {cus} {cu}s).")
 }
 
-pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, tell: Print, warn: Warn) {
+pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, print: Print, warn: Warn) {
     let (device, machine) = (&config.target.record, &config.machine);
     if !config.target.is_emulated() {
-        tell(self::device(&config.target));
+        print(self::device(&config.target));
         if config.target.info.is_native_cpu() {
-            introduce_cpu(config, arguments, tell);
+            introduce_cpu(config, arguments, print);
         }
     } else if arguments.device.is_none() {
         let kind = arguments.arch.map(|arch| format!(" {}", arch.name)).unwrap_or_default();
-        tell(format!("No{kind} GPU was found; `wavefill devices` says why."));
+        print(format!("No{kind} GPU was found; `wavefill devices` says why."));
     }
-    if config.target.is_emulated()
-        && config.suite_configs.iter().any(|suite_config| !suite_config.is_modelled)
-    {
-        tell(format!("The kernels are verified on the emulator, as {}, and not timed.", device.arch));
-        emulation_forecast(config.emulated_flop(), machine.cpu_threads).into_iter().for_each(tell);
+    if config.target.is_emulated() && config.suite_configs.iter().any(|suite| !suite.is_modelled) {
+        print(format!("The kernels are verified on the emulator, as {}, and not timed.", device.arch));
+        emulation_forecast(config.emulated_flop(), machine.cpu_threads).into_iter().for_each(print);
     }
     for (suite, _) in config.all().filter(|(_, suite_config)| suite_config.is_modelled) {
-        tell(format!(
+        print(format!(
             "{} is too large to emulate, so `wavefill` is modelled for {}, and neither run nor verified. \
              --arch names another GPU, and --emulate verifies it anyway.",
             suite.name, device.arch
         ));
     }
-    let mut running =
-        config.suite_configs.iter().flat_map(|suite_config| config.implementations_of(suite_config));
-    if is_timed
-        && !config.target.info.is_native_cpu()
-        && running.any(|selected| selected.name == cpu::BUILT_IN)
-    {
-        tell(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
+    let mut running = config.suite_configs.iter().flat_map(|suite| config.implementations_of(suite));
+    let runs_cpu = running.any(|selected| selected.name == cpu::BUILT_IN);
+    if is_timed && runs_cpu && !config.target.info.is_native_cpu() {
+        print(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
     }
-    let selected = config
-        .all()
-        .flat_map(|(suite, suite_config)| suite_config.groups.iter().map(|&at| &suite.groups[at]));
-    let (groups, tuned) = selected
-        .fold((0, 0), |(all, tuned), group| (all + 1, tuned + usize::from(config.tuned.of(group).is_some())));
+    let groups = || config.all().flat_map(|(suite, suite_config)| suite_config.groups_of(suite));
     if let Some(shard) = arguments.shard {
         let all: usize = config.suites.iter().map(|suite| suite.groups.len()).sum();
-        tell(format!("Shard {shard} has {groups} of the {all} groups."));
+        print(format!("Shard {shard} has {} of the {all} groups.", groups().count()));
     }
-    if tuned > 0 {
-        tell(format!(
+    if let tuned @ 1.. = groups().filter_map(|group| config.tuned.of(group)).count() {
+        print(format!(
             "Groups that `wavefill` runs as tuned: {tuned}. --no-tuning leaves them to the planner."
         ));
     }
@@ -72,83 +63,83 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, t
             device.arch
         ));
     }
-    tell(String::new());
+    print(String::new());
 }
 
-fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, tell: Print) {
+fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, print: Print) {
     if arguments.device.is_none() {
-        tell(NO_GPU_NOTICE.into());
+        print(NO_GPU_NOTICE.into());
     }
     if cpu::is_isa_capped(config.target.info.id) {
-        tell(format!("The libraries are limited to {} too, but `cpu` cannot be.", config.target.record.arch));
+        print(format!(
+            "The libraries are limited to {} too, but `cpu` cannot be.",
+            config.target.record.arch
+        ));
     }
     if fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" amx_bf16")) {
-        tell(
+        print(
             "This CPU has AMX. wavefill does not use it and the peak leaves it out, but the libraries may."
                 .into(),
         );
     }
 }
 
-pub fn tables(suites: &[SuiteResults], rows: &[Row], tell: Print) {
-    suites.iter().for_each(|suite| tell(suite_table(suite)));
+pub fn tables(suites: &[SuiteResults], rows: &[Row], print: Print) {
+    suites.iter().for_each(|suite| print(suite_table(suite)));
     let timings = || rows.iter().filter_map(|row| row.outcome.timing);
     if timings().next().is_some() {
         let noisy = if timings().any(|timing| timing.is_noisy) { " ? marks a noisy one." } else { "" };
-        tell(format!(
+        print(format!(
             "Times are measured medians for one call. A repeated run falls within the ± about 95% of the time.{noisy}"
         ));
     }
     let ours = rows.iter().filter(|row| row.implementation == OURS);
     let launches: Vec<_> =
         ours.filter_map(|row| Some((row.outcome.status, row.outcome.launch.as_ref()?))).collect();
-    if timings().any(|timing| timing.peak_gflops.is_some()) {
-        let mut peaks = Vec::from_iter(timings().filter_map(|timing| timing.peak_gflops));
+    let mut peaks = Vec::from_iter(timings().filter_map(|timing| timing.peak_gflops));
+    if !peaks.is_empty() {
         peaks.sort_by(f64::total_cmp);
-        tell(format!(
+        print(format!(
             "The peak is the rate of register-only multiply-adds, measured between samples; its median is {:.0} GFLOP/s.",
             peaks[peaks.len() / 2]
         ));
     }
     if launches.iter().any(|(_, launch)| is_for_cpu(launch)) {
-        tell("Busy is the share of the threads' time that they spend in blocks, in an untimed run.".into());
+        print("Busy is the share of the threads' time that they spend in blocks, in an untimed run.".into());
     } else if let Some((_, launch)) = launches.first() {
         let basis = if launches.iter().any(|(_, launch)| launch.basis == Basis::Measured) {
             "measured from its blocks' clocks in an untimed run (~ marks a modelled one)".into()
         } else {
             format!("modelled for {}", launch.arch)
         };
-        tell(format!(
+        print(format!(
             "Occupancy is wavefill's mean over the launch, {basis}. Its max is the most that the kernel's registers and LDS allow."
         ));
     }
     if launches.iter().any(|&(status, _)| status != Status::Modelled) {
-        tell("Error is wavefill's largest error, as a share of the tolerance.".into());
+        print("Error is wavefill's largest error, as a share of the tolerance.".into());
     }
 }
 
 /// The end of the error message for a suite of which none of the `rows` ran.
 pub fn why_nothing_ran(rows: &[Row]) -> String {
-    let Some(first) = rows.first() else {
+    let Some(Row { suite, implementation, outcome, .. }) = rows.first() else {
         return ": no chosen implementation runs on the chosen groups".into();
     };
-    match rows.iter().any(|row| row.outcome.status == Status::Modelled) {
-        true => format!(
-            " in {}, which is too large to emulate; pass --emulate, or choose some groups with --group",
-            first.suite
-        ),
-        false => format!(
-            " in {}: {} is unsupported, since {}",
-            first.suite, first.implementation, first.outcome.note
-        ),
+    if rows.iter().any(|row| row.outcome.status == Status::Modelled) {
+        format!(
+            " in {suite}, which is too large to emulate; pass --emulate, or choose some groups with --group"
+        )
+    } else {
+        format!(" in {suite}: {implementation} is unsupported, since {}", outcome.note)
     }
 }
 
-pub fn answers(suites: &[SuiteResults], instructions: &[String], tell: Print) {
+pub fn answers(suites: &[SuiteResults], instructions: &[String], print: Print) {
     for (suite, answer) in suites.iter().filter_map(|suite| Some((suite, suite.answer()?))) {
         let headline = suite.headline().map(|text| text + "\n").unwrap_or_default();
-        tell(format!("\n{}: {headline}{}\n{}", suite.name, answer.finding(), answer.advice()));
+        print(format!("\n{}: {headline}{}\n{}", suite.name, answer.finding(), answer.advice()));
     }
-    instructions.iter().cloned().for_each(tell);
-    tell(String::new());
+    instructions.iter().cloned().for_each(print);
+    print(String::new());
 }

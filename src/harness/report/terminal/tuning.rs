@@ -9,11 +9,8 @@ use crate::harness::workload::Group;
 /// Every configuration that was considered for one group.
 pub fn candidates(search: &Search) -> String {
     let rows = search.candidates.iter().map(|candidate| {
-        vec![
-            candidate.choice.to_string(),
-            number_text(candidate.modelled_us),
-            candidate.fastest_us.map(number_text).unwrap_or_default(),
-        ]
+        let fastest_us = candidate.fastest_us.map(number_text).unwrap_or_default();
+        vec![candidate.choice.to_string(), number_text(candidate.modelled_us), fastest_us]
     });
     plain_table(&["configuration", "modelled_us", "fastest_sample_us"], rows.collect())
 }
@@ -23,15 +20,8 @@ pub fn winners(searches: &[(&Group, Search)]) -> String {
     let ratio = |search: &Search| search.planner_us / search.best_us;
     let rows = searches.iter().map(|(group, search)| {
         let [planner_us, best_us] = [search.planner_us, search.best_us].map(number_text);
-        let launches = search.candidates.len().to_string();
-        vec![
-            group.name.clone(),
-            launches,
-            planner_us,
-            best_us,
-            format!("{:.3}", ratio(search)),
-            search.best.to_string(),
-        ]
+        let (launches, ratio) = (search.candidates.len().to_string(), format!("{:.3}", ratio(search)));
+        vec![group.name.clone(), launches, planner_us, best_us, ratio, search.best.to_string()]
     });
     let ratios = || searches.iter().map(|(_, search)| ratio(search));
     format!(
