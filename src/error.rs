@@ -19,11 +19,11 @@ pub enum Error {
 impl Error {
     /// Prefixes the message with where the error was found.
     pub(crate) fn with_context(self, place: impl std::fmt::Display) -> Self {
-        let placed = |why| format!("{place}: {why}");
+        let prefixed = |why| format!("{place}: {why}");
         match self {
-            Self::Unsupported(why) => Self::Unsupported(placed(why)),
-            Self::Invalid(why) => Self::Invalid(placed(why)),
-            Self::Device(why) => Self::Device(placed(why)),
+            Self::Unsupported(why) => Self::Unsupported(prefixed(why)),
+            Self::Invalid(why) => Self::Invalid(prefixed(why)),
+            Self::Device(why) => Self::Device(prefixed(why)),
         }
     }
 

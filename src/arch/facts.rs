@@ -83,23 +83,19 @@ impl GpuArch {
     pub fn named(name: &str) -> Option<Self> {
         let row = |name: &str| ARCHS.iter().find(|arch| arch.name == name).copied();
         // Drivers report Hopper as sm_90; its kernels need the `a` target.
-        row(if name == "sm_90" { "sm_90a" } else { name }).or_else(|| {
-            let number =
-                |prefix| name.strip_prefix(prefix)?.parse::<u16>().ok().filter(|_| !name.contains('+'));
-            let relative = RELATIVES.iter().find(|(start, _)| name.starts_with(start));
-            let relative = relative.filter(|(_, row)| row.len() == name.len()).map(|&(_, row)| row);
-            let relative = match (number("gfx"), number("sm_")) {
-                (Some(_), _) => row(relative?)?,
-                (_, Some(80..)) => row(relative.unwrap_or(PTX))?,
-                _ => return None,
-            };
-            // Leaking is harmless, since a program looks up only a few names.
-            Some(Self {
-                name: String::leak(name.into()),
-                card: Card { name: "", ..relative.card },
-                ..relative
-            })
-        })
+        if let Some(arch) = row(if name == "sm_90" { "sm_90a" } else { name }) {
+            return Some(arch);
+        }
+        let number = |prefix| name.strip_prefix(prefix)?.parse::<u16>().ok().filter(|_| !name.contains('+'));
+        let relative = RELATIVES.iter().find(|(start, _)| name.starts_with(start));
+        let relative = relative.filter(|(_, row)| row.len() == name.len()).map(|&(_, row)| row);
+        let relative = match (number("gfx"), number("sm_")) {
+            (Some(_), _) => row(relative?)?,
+            (_, Some(80..)) => row(relative.unwrap_or(PTX))?,
+            _ => return None,
+        };
+        // Leaking is harmless, since a program looks up only a few names.
+        Some(Self { name: String::leak(name.into()), card: Card { name: "", ..relative.card }, ..relative })
     }
 
     pub fn names() -> String {

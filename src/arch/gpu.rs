@@ -51,15 +51,8 @@ impl GpuArch {
         let by_threads = if self.family.is_amd() { u32::MAX / threads } else { u32::MAX };
         u64::from(by_threads.min(i32::MAX as u32))
     }
-}
 
-#[cfg(feature = "harness")]
-impl GpuArch {
-    /// The fraction of a CU's wave slots that one block takes.
-    pub fn cu_fraction(&self, threads: u32) -> f64 {
-        f64::from(threads.div_ceil(self.family.wave_size())) / f64::from(self.cu_waves)
-    }
-
+    #[cfg(feature = "harness")]
     pub fn peak_gflops(&self, precision: Precision) -> f64 {
         f64::from(self.cus * self.flops_per_cycle(precision)) * f64::from(self.card.megahertz) / 1e3
     }

@@ -66,7 +66,8 @@ impl Arch {
     /// The fraction of a CU's wave slots that one block takes.
     #[cfg(feature = "harness")]
     pub fn cu_fraction(&self, threads: u32) -> f64 {
-        self.gpu().map_or(1.0, |gpu| gpu.cu_fraction(threads))
+        let Self::Gpu(gpu) = self else { return 1.0 };
+        f64::from(threads.div_ceil(gpu.family.wave_size())) / f64::from(gpu.cu_waves)
     }
 
     /// The most blocks that one launch may have.

@@ -58,13 +58,11 @@ impl GpuArch {
         let ours = self.residency(block).blocks;
         match self.family {
             Family::Gcn | Family::Cdna => {
+                let scalar_registers = block.scalar_registers.next_multiple_of(16);
+                let without_lds = BlockResources { scalar_registers, lds_bytes: 0, ..block };
                 let as_hip_counts = |cu_registers| {
                     let arch = Self { cu_waves: 32, cu_blocks: 32, cu_registers, ..*self };
-                    let scalar_registers = block.scalar_registers.next_multiple_of(16);
-                    let by_lds = self.cu_lds_bytes / block.lds_bytes.max(1);
-                    arch.residency(BlockResources { scalar_registers, lds_bytes: 0, ..block })
-                        .blocks
-                        .min(by_lds)
+                    arch.residency(without_lds).blocks.min(self.cu_lds_bytes / block.lds_bytes.max(1))
                 };
                 // Older versions of HIP assume GCN's register file.
                 [ours, as_hip_counts(self.cu_registers), as_hip_counts(1 << 16)].contains(&blocks)

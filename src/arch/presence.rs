@@ -20,9 +20,8 @@ pub fn present_archs(vendor: Vendor) -> Vec<String> {
             archs
         }
         Vendor::Nvidia => {
-            let answer = Command::new("nvidia-smi")
-                .args(["--query-gpu=compute_cap", "--format=csv,noheader"])
-                .output();
+            let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
+            let answer = Command::new("nvidia-smi").args(query).output();
             answer.map(|answer| nvidia_archs(&String::from_utf8_lossy(&answer.stdout))).unwrap_or_default()
         }
     }

@@ -1,7 +1,6 @@
 //! Checks the cost model against timings of the kernels' prototypes on an H200, and fits its constants to them.
 //! docs/reference/measurements.md describes the timings, and has the figures that these tests print.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use rayon::prelude::*;
@@ -16,7 +15,6 @@ use super::{Edges, Plan, Problems, Split};
 use crate::arch::{Arch, GpuArch, Precision};
 use crate::harness::workload::BUILT_IN;
 use crate::kernels::{Entry, Loop, Tile, skinny_entry, tiled_entries};
-use crate::problem::Gemm;
 
 #[derive(Deserialize)]
 struct Timing {
@@ -41,7 +39,6 @@ struct BaselineTiming {
 
 struct Timed {
     suite: &'static str,
-    products: Vec<Gemm>,
     problems: Problems,
     timings: Vec<Timing>,
     best_us: f64,
@@ -50,9 +47,9 @@ struct Timed {
 
 const SUITES: [&str; 3] = ["googlenet", "ragged", "vgg16"];
 
-fn read<T: for<'a> Deserialize<'a>>(path: &str) -> impl Iterator<Item = T> + use<T> {
+fn read<T: for<'a> Deserialize<'a>>(path: &str) -> Vec<T> {
     let reader = csv::Reader::from_path(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
-    reader.into_deserialize().map(|row| row.unwrap())
+    reader.into_deserialize().map(|row| row.unwrap()).collect()
 }
 
 fn minimum(times: impl Iterator<Item = f64>) -> f64 {
@@ -60,33 +57,22 @@ fn minimum(times: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn timed_groups() -> Vec<Timed> {
-    let mut timings: HashMap<_, Vec<Timing>> = HashMap::new();
-    for timing in read::<Timing>("tests/data/prototype-timings.csv") {
-        timings.entry((timing.suite.clone(), timing.group.clone())).or_default().push(timing);
-    }
-    let baselines: Vec<BaselineTiming> = read("results/recorded-peers/hopper-f32.csv").collect();
-    let suites = BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name));
-    let groups = suites.flat_map(|built_in| {
-        built_in.suite(None).unwrap().groups.into_iter().map(|group| (built_in.name, group))
-    });
-    let timed = groups.map(|(suite, group)| {
-        let timings = timings.remove(&(suite.into(), group.name.clone())).unwrap();
-        let baselines =
-            baselines.iter().filter(|baseline| baseline.suite == suite && baseline.group == group.name);
-        let (best_us, best_baseline_us) = (
-            minimum(timings.iter().map(|timing| timing.time_us)),
-            minimum(baselines.map(|baseline| baseline.time_us)),
-        );
-        Timed {
-            suite,
-            problems: Problems::of(&group.products, &Arch::Gpu(hopper())).unwrap(),
-            products: group.products,
-            timings,
-            best_us,
-            best_baseline_us,
+    let mut all: Vec<Timing> = read("tests/data/prototype-timings.csv");
+    let baselines: Vec<BaselineTiming> = read("results/recorded-peers/hopper-f32.csv");
+    let mut groups = Vec::new();
+    for built_in in BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name)) {
+        for group in built_in.suite(None).unwrap().groups {
+            let (suite, name) = (built_in.name, group.name);
+            let timings = Vec::from_iter(all.extract_if(.., |row| row.suite == suite && row.group == name));
+            assert!(!timings.is_empty(), "{name} was not timed");
+            let baselines = baselines.iter().filter(|row| row.suite == suite && row.group == name);
+            let best_us = minimum(timings.iter().map(|timing| timing.time_us));
+            let best_baseline_us = minimum(baselines.map(|baseline| baseline.time_us));
+            let problems = Problems::of(&group.products, &Arch::Gpu(hopper())).unwrap();
+            groups.push(Timed { suite, problems, timings, best_us, best_baseline_us });
         }
-    });
-    timed.collect()
+    }
+    groups
 }
 
 /// The constants for the direct loop, then for the warpgroup loop.
@@ -107,26 +93,21 @@ fn planner_with(fit: &Fit) -> GpuPlanner {
     let arch = hopper();
     let kernels = tiled_entries(arch.family, Precision::F32).iter().flat_map(|entry| {
         let costs = fit[usize::from(entry.main_loop == Loop::Warpgroup)];
-        entry
-            .block_waves(arch.family)
-            .map(move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink))
+        let kernel = move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink);
+        entry.block_waves(arch.family).map(kernel)
     });
     let (planner, skinny) = (GpuPlanner::new(&arch), skinny_entry(Precision::F32));
     let skinny = Kernel::new(&arch, skinny, None, 8, constants::costs(&arch, skinny), Edges::Shrink);
-    planner.kernels[Precision::F32 as usize].get_or_init(|| Kernels {
-        tiled: kernels.collect(),
-        convolving: Vec::new(),
-        skinny,
-    });
+    let kernels = Kernels { tiled: kernels.collect(), convolving: Vec::new(), skinny };
+    planner.kernels[Precision::F32 as usize].get_or_init(|| kernels);
     planner
 }
 
 /// The launch that was timed: one tile for the whole group.
 fn plan_of(group: &Timed, timing: &Timing, planner: &GpuPlanner) -> Plan {
-    let mut kernels = planner.kernels(Precision::F32).tiled.iter();
-    let kernel = kernels
-        .find(|kernel| kernel.entry.name == timing.entry && kernel.threads == 32 * timing.waves)
-        .unwrap();
+    let was_timed =
+        |kernel: &&Kernel| kernel.entry.name == timing.entry && kernel.threads == 32 * timing.waves;
+    let kernel = planner.kernels(Precision::F32).tiled.iter().find(was_timed).unwrap();
     let size = Tile { rows: timing.tile_rows, cols: timing.tile_cols };
     let option = kernel.options.iter().position(|option| option.block.size() == size).unwrap();
     let picks = group.problems.shapes().map(|shape| (option, Split::with_max_k(shape, timing.max_slice_k)));
@@ -161,9 +142,7 @@ fn fit_to(groups: &[&Timed]) -> Fit {
     let (mut step, mut lowest) = (2.0f32, fit_error(groups, &fit));
     while step > 1.01 {
         let before = lowest;
-        for (main_loop, constant) in
-            (0..2).flat_map(|main_loop| (0..14).map(move |constant| (main_loop, constant)))
-        {
+        for (main_loop, constant) in (0..2).flat_map(|main_loop| (0..14).map(move |at| (main_loop, at))) {
             for factor in [step, step.recip()] {
                 let mut trial = fit;
                 *constants_of(&mut trial[main_loop])[constant] *= factor;
@@ -234,8 +213,9 @@ fn refit() {
     report(&groups, &groups.iter().map(|group| chosen_us(group, &fit)).collect::<Vec<_>>());
 
     // Groups of equal shapes share a fold, so that none leaks into its own training set.
-    let fold_of =
-        |group: &Timed| groups.iter().position(|other| other.products == group.products).unwrap() % FOLDS;
+    let fold_of = |group: &Timed| {
+        groups.iter().position(|other| other.problems.group == group.problems.group).unwrap() % FOLDS
+    };
     let fits = std::array::from_fn::<_, FOLDS, _>(|fold| {
         fit_to(&groups.iter().filter(|group| fold_of(group) != fold).collect::<Vec<_>>())
     });

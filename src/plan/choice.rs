@@ -54,13 +54,10 @@ impl fmt::Display for TunedChoice {
 
 impl fmt::Display for Choice {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let [rows, cols, slices] =
-            [0, 1, 2].map(|at| self.tilings.iter().map(|tiling| tiling[at]).max().unwrap_or(0));
-        write!(
-            out,
-            "{} with {} threads, tiles up to {rows}x{cols}, split-K up to {slices}",
-            self.kernel, self.threads
-        )
+        let Self { kernel, threads, tilings } = self;
+        let max = |at: usize| tilings.iter().map(|tiling| tiling[at]).max().unwrap_or(0);
+        let [rows, cols, slices] = [0, 1, 2].map(max);
+        write!(out, "{kernel} with {threads} threads, tiles up to {rows}x{cols}, split-K up to {slices}")
     }
 }
 

@@ -77,9 +77,8 @@ impl Core {
         let per_b = if shape.b.line == 1 { PACKED_B_CYCLES } else { TRANSPOSED_B_CYCLES };
         let [rows, cols, k, lanes] = [rows, cols, k, self.lanes].map(|size| size as f32);
         let operands = (per_a * rows / lanes + per_b * vectors) * k;
-        rows * (vectors * k / self.k_per_cycle + 2.0)
-            + operands
-            + rows * cols * self.element_bytes / BYTES_PER_CYCLE
+        let stores = rows * cols * self.element_bytes / BYTES_PER_CYCLE;
+        rows * (vectors * k / self.k_per_cycle + 2.0) + operands + stores
     }
 }
 
@@ -93,15 +92,13 @@ impl CpuPlanner {
         let (isa, dtype, sum_bytes) = (self.0.isa, problems.element.dtype, problems.precision.sum_bytes());
         let pairs = if (isa, dtype) == (Isa::Avx512Bf16, Dtype::Bf16) { 2.0 } else { 1.0 };
         let pipes = if isa.vector_bytes() == 64 { 1.0 } else { 2.0 };
-        let packs_a = problems.convolves || (dtype.bytes() == 2 && pairs == 1.0);
-        let panel = if matches!(isa, Isa::Portable | Isa::Avx2) { 3 } else { 4 };
         Core {
             lanes: isa.vector_bytes() / sum_bytes,
-            panel,
+            panel: if matches!(isa, Isa::Portable | Isa::Avx2) { 3 } else { 4 },
             k_per_cycle: pairs * pipes,
             element_bytes: dtype.bytes() as f32,
             sum_bytes: sum_bytes as usize,
-            packs_a,
+            packs_a: problems.convolves || (dtype.bytes() == 2 && pairs == 1.0),
         }
     }
 
@@ -109,11 +106,8 @@ impl CpuPlanner {
     /// the other threads then wait for its last block.
     fn tail_cost(&self, problems: &Problems, heuristics: Heuristics) -> f32 {
         let core = self.core(problems);
-        let all: f32 = problems
-            .shapes()
-            .map(|shape| shape.count as f32 * core.cycles(shape, shape.m, shape.n, shape.k))
-            .sum();
-        heuristics.tail * (self.0.threads - 1) as f32 / all.max(1.0)
+        let cycles = |shape: &Shape| shape.count as f32 * core.cycles(shape, shape.m, shape.n, shape.k);
+        heuristics.tail * (self.0.threads - 1) as f32 / problems.shapes().map(cycles).sum::<f32>().max(1.0)
     }
 
     fn pick(&self, core: &Core, shape: &Shape, heuristics: Heuristics, tail_cost: f32) -> (Tile, Split) {
@@ -197,16 +191,14 @@ impl CpuPlanner {
         // shortest for other threads to steal.
         planned.sort_by(|x, y| y.latency.total_cmp(&x.latency));
         let threads = self.0.threads as usize;
-        let planned = Vec::from_iter(
-            (0..threads).flat_map(|thread| planned.iter().skip(thread).step_by(threads).cloned()),
-        );
-        let (arch, blocks) =
-            (Arch::Cpu(self.0), planned.iter().map(|problem| u64::from(problem.blocks)).sum::<u64>());
-        let work = planned.iter().map(|problem| problem.blocks as f32 * problem.latency).sum::<f32>()
-            / self.0.threads as f32;
+        let range_of = |thread| planned.iter().skip(thread).step_by(threads).copied();
+        let planned = Vec::from_iter((0..threads).flat_map(range_of));
+        let blocks: u64 = planned.iter().map(|problem| u64::from(problem.blocks)).sum();
+        let all_work: f32 = planned.iter().map(|problem| problem.blocks as f32 * problem.latency).sum();
+        let (arch, work) = (Arch::Cpu(self.0), all_work / threads as f32);
         let latency = planned.iter().map(|problem| problem.latency).fold(0.0, f32::max);
         // On average, the other threads wait for half of the last block.
-        let busy = (work + 0.5 * latency * (1.0 - 1.0 / self.0.threads as f32)).max(latency);
+        let busy = (work + 0.5 * latency * (1.0 - 1.0 / threads as f32)).max(latency);
         let fill = if busy > 0.0 { work / busy } else { 0.0 };
         (blocks <= arch.max_blocks(1)).then(|| Plan {
             arch,
@@ -238,15 +230,13 @@ impl Tiler for CpuPlanner {
         let (core, (_, busiest)) = (self.core(expected), expected.list[0]);
         let doubled = Shape { m: (2 * busiest.m).min(whole.list[0].1.m), ..busiest };
         let pick = self.pick(&core, &doubled, DEFAULT, 0.5 * self.tail_cost(expected, DEFAULT));
-        let [expected, whole] =
-            [expected, whole].map(|problems| self.assemble(problems, false, |_, _| Some(pick)));
-        Vec::from_iter(
-            expected.zip(whole).map(|(expected, whole)| Plan { estimate: expected.estimate, ..whole }),
-        )
+        let plan = |problems| self.assemble(problems, false, |_, _| Some(pick));
+        let estimate = plan(expected).map(|expected| expected.estimate);
+        Vec::from_iter(estimate.zip(plan(whole)).map(|(estimate, whole)| Plan { estimate, ..whole }))
     }
 
     #[cfg(feature = "harness")]
-    fn alternatives(&self) -> &dyn super::Alternatives {
+    fn alternatives(&self) -> &dyn Alternatives {
         self
     }
 }
@@ -257,9 +247,8 @@ impl Alternatives for CpuPlanner {
         /// The tile of `wavefill-fixed`.
         const FIXED: Tile = Tile { rows: 64, cols: 64 };
         if rule != Rule::Fixed {
-            return Err(Error::Unsupported(
-                "this tiling rule needs a GPU's kernels; pass --device host to emulate them".into(),
-            ));
+            let why = "this tiling rule needs a GPU's kernels; pass --device host to emulate them";
+            return Err(Error::Unsupported(why.into()));
         }
         let plan = self.assemble(problems, false, |_, shape| Some((FIXED, Split::into_slices(shape, 1))));
         plan.ok_or_else(|| too_large(&Arch::Cpu(self.0)))

@@ -1,6 +1,6 @@
 //! Mixture-of-experts launches, where only the device knows each expert's M or K.
 
-use super::{Plan, Planner, Problems, Shape, fastest};
+use super::{Plan, Planner, Problems, Shape, fastest, too_large};
 use crate::error::{Error, Result};
 use crate::problem::{Bias, Gemm};
 
@@ -48,7 +48,7 @@ impl Planner {
             problem.blocks = (blocks <= self.arch.max_blocks(plan.threads)).then_some(blocks as u32)?;
             Some(Plan { experts: Some(experts as u32), ..plan })
         });
-        fastest(plans).ok_or_else(|| self.too_large())
+        fastest(plans).ok_or_else(|| too_large(&self.arch))
     }
 
     /// Plans for experts that divide `layer`'s K, as in the gradient of their weights. Each has its own C, and all get

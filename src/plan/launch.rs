@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shape::Shape;
-use super::tiling::{BlockTile, Split, ThreadSplit};
+use super::{BlockTile, Shape, Split, ThreadSplit};
 use crate::arch::{Arch, Residency};
 use crate::error::Error;
 use crate::kernels::{Element, Entry};
@@ -24,10 +23,7 @@ pub struct Plan {
     /// Longest blocks first, so that the launch ends on short ones. Empty problems are left out.
     pub(super) problems: Vec<PlannedProblem>,
     /// The same as `Problems::bytes`.
-    #[cfg_attr(
-        not(feature = "harness"),
-        expect(dead_code, reason = "only the explanation of a plan reads it")
-    )]
+    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only `reasons` reads it"))]
     pub(super) bytes: f32,
     pub(super) estimate: Estimate,
 }

@@ -33,35 +33,30 @@ pub struct Tables {
 
 struct TableBuilder<'a> {
     sequence: &'a SequencePlan,
-    bases: &'a NetworkAddresses,
+    network: &'a NetworkAddresses,
 }
 
 impl SequencePlan {
-    pub fn tables(&self, launch: &LayerLaunch, bases: &NetworkAddresses) -> Tables {
-        let (builder, mut tables, mut first_block) =
-            (TableBuilder { sequence: self, bases }, Tables::default(), 0);
+    pub fn tables(&self, launch: &LayerLaunch, network: &NetworkAddresses) -> Tables {
+        let builder = TableBuilder { sequence: self, network };
+        let (mut tables, mut first_block) = (Tables::default(), 0);
+        let (product_steps, untiled_steps) = launch.steps.split_at(launch.steps.len() - launch.untiled.len());
         if let Some(plan) = &launch.products {
-            let operands = |&index: &usize| builder.operands(index);
-            let addresses = Vec::from_iter(launch.steps[..plan.group.len()].iter().map(operands));
-            for (descriptor, planned) in
-                plan.descriptors(bases.counters, bases.partials, &addresses).zip(&plan.problems)
-            {
-                let step = &self.steps[launch.steps[planned.index]];
+            let addresses = Vec::from_iter(product_steps.iter().map(|&index| builder.operands(index)));
+            let descriptors = plan.descriptors(network.counters, network.partials, &addresses);
+            for (descriptor, planned) in descriptors.zip(&plan.problems) {
+                let step = &self.steps[product_steps[planned.index]];
                 let packing = Packing::of(step, self.dtype).expect("the step was planned as a GEMM");
                 tables.descriptors.push(builder.convolution(descriptor, step, &packing));
-                let is_interleaved = launch.interleaves_filters().into();
-                let used_channels = (step.inputs[0].sizes()[1] / packing.groups) as u32;
                 tables.windows.push(Window {
-                    is_interleaved,
-                    used_channels,
+                    is_interleaved: launch.interleaves_filters().into(),
+                    used_channels: (step.inputs[0].sizes()[1] / packing.groups) as u32,
                     ..builder.window(step, WINDOW_PRODUCT, packing.channels)
                 });
             }
             first_block = plan.blocks();
         }
-        for (&index, untiled) in
-            launch.steps[launch.steps.len() - launch.untiled.len()..].iter().zip(&launch.untiled)
-        {
+        for (&index, untiled) in untiled_steps.iter().zip(&launch.untiled) {
             let descriptor = builder.untiled(index, untiled, &mut tables);
             tables.descriptors.push(ProblemDesc { first_block, ..descriptor });
             first_block += untiled.blocks(launch.threads) as u32;
@@ -72,7 +67,7 @@ impl SequencePlan {
 
 impl TableBuilder<'_> {
     fn address(&self, storage: usize, offset: isize) -> *mut u8 {
-        self.bases.storages[storage].wrapping_offset(offset * self.sequence.dtype.bytes() as isize)
+        self.network.storages[storage].wrapping_offset(offset * self.sequence.dtype.bytes() as isize)
     }
 
     fn start(&self, place: &Placement) -> *mut u8 {
@@ -80,38 +75,26 @@ impl TableBuilder<'_> {
     }
 
     fn pixel_stride(&self, place: &Placement) -> u32 {
-        place
-            .pixel_stride(self.sequence.dtype.vector_elements())
-            .expect("a window's tensors are laid out as images") as u32
+        let stride = place.pixel_stride(self.sequence.dtype.vector_elements());
+        stride.expect("a window's tensors are laid out as images") as u32
     }
 
     fn operands(&self, index: usize) -> Addresses {
-        let (step, Parameters { weights, bias }) =
-            (&self.sequence.steps[index], self.bases.parameters[index]);
-        Addresses {
-            operands: Operands { a: self.start(&step.inputs[0]), b: weights, c: self.start(&step.output) },
-            bias,
-        }
+        let step = &self.sequence.steps[index];
+        let Parameters { weights, bias } = self.network.parameters[index];
+        let operands = Operands { a: self.start(&step.inputs[0]), b: weights, c: self.start(&step.output) };
+        Addresses { operands, bias }
     }
 
     /// Adapts a GEMM's descriptor to a convolution, whose groups are adjacent within each pixel.
-    fn convolution(&self, descriptor: ProblemDesc, step: &Step, packing: &Packing) -> ProblemDesc {
+    fn convolution(&self, mut descriptor: ProblemDesc, step: &Step, packing: &Packing) -> ProblemDesc {
         let bytes = |elements: usize| (elements * self.sequence.dtype.bytes()) as u64;
-        ProblemDesc {
-            a: Input {
-                start: descriptor.a.start,
-                batch_stride_bytes: bytes(packing.channels),
-                line_stride: 0,
-                k_stride: 0,
-            },
-            c: Output {
-                batch_stride_bytes: bytes(packing.filters),
-                bias_stride_bytes: (packing.filters * size_of::<f32>()) as u64,
-                row_stride: self.pixel_stride(&step.output),
-                ..descriptor.c
-            },
-            ..descriptor
-        }
+        let ProblemDesc { a, c, .. } = &mut descriptor;
+        *a = Input { batch_stride_bytes: bytes(packing.channels), line_stride: 0, k_stride: 0, ..*a };
+        c.batch_stride_bytes = bytes(packing.filters);
+        c.bias_stride_bytes = (packing.filters * size_of::<f32>()) as u64;
+        c.row_stride = self.pixel_stride(&step.output);
+        descriptor
     }
 
     /// Returns the step's descriptor, and appends its window or mapping to `tables`.
@@ -124,8 +107,8 @@ impl TableBuilder<'_> {
             return ProblemDesc { m: untiled.items as u32, n: nest.length() as u32, ..descriptor };
         }
         let channels = step.inputs[0].padded().sizes[1];
-        let (Addresses { operands, bias }, vectors) =
-            (self.operands(index), channels / self.sequence.dtype.vector_elements());
+        let vectors = channels / self.sequence.dtype.vector_elements();
+        let Addresses { operands, bias } = self.operands(index);
         let (kind, window) = match &step.op {
             Op::Pool(window, Pooling::Max) => (WINDOW_MAX, window),
             Op::Pool(window, _) => (WINDOW_MEAN, window),
@@ -138,12 +121,8 @@ impl TableBuilder<'_> {
         (descriptor.c.start, descriptor.c.bias, descriptor.c.row_stride) =
             (operands.c.cast(), bias.cast(), self.pixel_stride(&step.output));
         descriptor.b.k_stride = if kind == WINDOW_WEIGHTED { channels as u32 } else { 0 };
-        ProblemDesc {
-            m: (untiled.items / vectors) as u32,
-            k: window.taps() as u32,
-            log_k_threads: untiled.log_lanes,
-            ..descriptor
-        }
+        let (m, k) = ((untiled.items / vectors) as u32, window.taps() as u32);
+        ProblemDesc { m, k, log_k_threads: untiled.log_lanes, ..descriptor }
     }
 
     fn window(&self, step: &Step, kind: u32, channels: usize) -> Window {

@@ -77,9 +77,8 @@ impl LoopNest {
         let mut axes = Vec::from_iter(along.into_iter().chain(others));
         axes.extend(axes.is_empty().then_some(Axis::SINGLE));
         if axes.len() > MAP_AXES as usize {
-            return Err(Error::Unsupported(format!(
-                "it has more than {MAP_AXES} axes that cannot be merged"
-            )));
+            let why = format!("it has more than {MAP_AXES} axes that cannot be merged");
+            return Err(Error::Unsupported(why));
         }
         let width = if matches!(step.op, Op::Softmax { .. }) { axes[0].size } else { MAP_WIDTH as usize };
         Ok(Self { axes, offsets, width })
@@ -99,12 +98,8 @@ impl LoopNest {
         let axis = |at: usize| {
             let Axis { size, first, count, strides } = self.axes.get(at).copied().unwrap_or(Axis::SINGLE);
             let size = Divisor::new(size.div_ceil(if at == 0 { self.width } else { 1 }) as u32);
-            MapAxis {
-                size,
-                first: first as u32,
-                count: count as u32,
-                strides: strides.map(|stride| stride as i32),
-            }
+            let strides = strides.map(|stride| stride as i32);
+            MapAxis { size, first: first as u32, count: count as u32, strides }
         };
         let input =
             |which: usize| step.inputs.get(which).map(|input| address(input.storage, self.offsets[which]));

@@ -16,7 +16,6 @@ mod problems;
 mod records;
 mod recurrent;
 mod sequence;
-mod shape;
 #[cfg(test)]
 pub mod tests;
 mod tiler;
@@ -39,11 +38,10 @@ use launch::{Estimate, PlannedProblem, fastest, too_large};
 pub use layer_records::{NetworkAddresses, Parameters};
 pub use packing::Packing;
 pub use planner::Planner;
-use problems::Problems;
+use problems::{Problems, Shape, Strides};
 pub use records::{Addresses, Workspace};
 pub use recurrent::{Exchange, RecurrentPlan, RecurrentShape};
 pub use sequence::{SequencePlan, require_network_type};
-use shape::Shape;
 use tiler::Tiler;
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
 

@@ -37,16 +37,13 @@ impl Packing {
 
     fn new(window: &Window, filters: &Filters, images: usize, dtype: Dtype) -> Self {
         let (vector, groups, taps) = (dtype.vector_elements(), filters.groups, window.taps());
-        let sizes = |merged: usize| {
-            [filters.weights_per_filter() / taps, filters.count() / groups].map(|size| merged * size)
-        };
+        let per_group = [filters.weights_per_filter() / taps, filters.count() / groups];
         let is_enough = |&merged: &usize| {
-            groups % merged == 0
-                && sizes(merged).iter().all(|size| size % vector == 0)
-                && sizes(merged)[1] >= MIN_FILTERS
+            let [channels, filters] = per_group.map(|size| merged * size);
+            groups % merged == 0 && channels % vector == 0 && filters % vector == 0 && filters >= MIN_FILTERS
         };
         let merged = (1..groups).find(is_enough).unwrap_or(groups);
-        let [channels, filters] = sizes(merged).map(|size| size.next_multiple_of(vector));
+        let [channels, filters] = per_group.map(|size| (merged * size).next_multiple_of(vector));
         Self { groups: groups / merged, channels, filters, taps, pixels: images * window.outputs(), dtype }
     }
 

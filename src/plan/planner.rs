@@ -4,7 +4,7 @@ use super::cpu::CpuPlanner;
 use super::gpu::GpuPlanner;
 use super::{Plan, Problems, Tiler, too_large};
 use crate::arch::Arch;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::problem::Gemm;
 
 /// Caches everything that does not depend on the group. All problems of a group must have the same type.
@@ -27,17 +27,13 @@ impl Planner {
         Problems::of(group, &self.arch)
     }
 
-    pub(super) fn too_large(&self) -> Error {
-        too_large(&self.arch)
-    }
-
     pub fn plan(&self, group: &[Gemm]) -> Result<Plan> {
-        self.tiler.best(&self.problems(group)?).ok_or_else(|| self.too_large())
+        self.tiler.best(&self.problems(group)?).ok_or_else(|| too_large(&self.arch))
     }
 
     /// Like `plan`, but every block has exactly one tile.
     #[cfg(feature = "torch")]
     pub fn plan_tiled(&self, group: &[Gemm]) -> Result<Plan> {
-        self.tiler.best_tiled(&self.problems(group)?).ok_or_else(|| self.too_large())
+        self.tiler.best_tiled(&self.problems(group)?).ok_or_else(|| too_large(&self.arch))
     }
 }

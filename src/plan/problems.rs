@@ -1,12 +1,13 @@
+//! The planner's input: the properties of a group's problems that it uses.
+
 use std::sync::Arc;
 
-use super::shape::Shape;
 use crate::arch::{Arch, Precision};
 use crate::error::Result;
-use crate::kernels::Element;
+use crate::kernels::{Element, Tile};
 use crate::problem::Gemm;
 
-/// The planner's input: a group's non-empty problems, with their indices, by descending K.
+/// A group's non-empty problems, with their indices, by descending K.
 pub struct Problems {
     pub group: Arc<[Gemm]>,
     pub list: Vec<(usize, Shape)>,
@@ -21,8 +22,8 @@ pub struct Problems {
 impl Problems {
     /// All problems of the group must have the same type.
     pub fn of(group: &[Gemm], arch: &Arch) -> Result<Self> {
-        let (element, is_amd) =
-            (Element::of_group(group)?, arch.gpu().is_some_and(|gpu| gpu.family.is_amd()));
+        let element = Element::of_group(group)?;
+        let is_amd = arch.gpu().is_some_and(|gpu| gpu.family.is_amd());
         let shapes: Vec<_> = group.iter().map(|gemm| Shape::of(gemm, is_amd)).collect();
         // For equal K, problems that fill the largest tiles come first, since their blocks run longest.
         let key = |(index, shape): (usize, &Shape)| {
@@ -43,5 +44,61 @@ impl Problems {
 
     pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
         self.list.iter().map(|(_, shape)| shape)
+    }
+}
+
+/// Describes the problem in row-major order, as the kernels see it. `k` is 0 if A and B are not read.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    pub count: u32,
+    pub a: Strides,
+    pub b: Strides,
+    /// How many operands need scalar loads: 0 for neither, 1 for B, and 2 for both.
+    pub unaligned: u8,
+}
+
+/// In elements. `line` is the stride between rows of op(A), or between columns of op(B).
+#[derive(Debug, Clone, Copy)]
+pub struct Strides {
+    pub line: u32,
+    pub k: u32,
+}
+
+impl Shape {
+    /// Assumes that the operands start at aligned addresses, as allocations do.
+    pub fn of(gemm: &Gemm, is_amd: bool) -> Self {
+        let gemm = gemm.in_order(false);
+        let [m, n, k, count] = [gemm.m(), gemm.n(), gemm.effective_k(), gemm.count()].map(|size| size as u32);
+        let strides = gemm.stored().map(|stored| stored.strides().map(|stride| stride as u32));
+        let a = Strides { line: strides.a[0], k: strides.a[1] };
+        let b = Strides { line: strides.b[1], k: strides.b[0] };
+        // AMD's vector loads need no alignment.
+        let vector = gemm.dtype().vector_elements() as u32;
+        let is_vectorised =
+            |strides: Strides| strides.k == 1 && (is_amd || (strides.line | k) & (vector - 1) == 0);
+        let is_vectorised_along_n =
+            b.line == 1 && if is_amd { n % 2 == 0 } else { (n | b.k) & (vector.min(4) - 1) == 0 };
+        let unaligned =
+            if is_vectorised(a) { u8::from(!is_vectorised(b) && !is_vectorised_along_n) } else { 2 };
+        Self { m, n, k, count, a, b, unaligned }
+    }
+
+    /// Whether a matrix instruction would be mostly padding, or a block mostly idle.
+    pub fn is_skinny(&self) -> bool {
+        self.m.min(self.n) <= 8 || self.m.max(self.n).max(self.k) <= 16
+    }
+
+    /// Whether 32-bit byte offsets, which the tiled loops use, reach all of a K-tile's elements.
+    pub fn can_be_addressed(&self, tile: Tile, k_tile: u32, element_bytes: u32) -> bool {
+        let last_offset = |strides: Strides, lines: u32| {
+            u64::from(lines - 1) * u64::from(strides.line)
+                + u64::from(self.k.clamp(1, k_tile) - 1) * u64::from(strides.k)
+        };
+        let furthest =
+            last_offset(self.a, self.m.min(tile.rows)).max(last_offset(self.b, self.n.min(tile.cols)));
+        (furthest + u64::from(k_tile)) * u64::from(element_bytes) <= 1 << 32
     }
 }

@@ -1,9 +1,6 @@
 //! Builds the problem descriptors and the argument that a plan's kernel reads.
 
-use std::ptr;
-
-use super::shape::Strides;
-use super::{Plan, PlannedProblem};
+use super::{Plan, PlannedProblem, Strides};
 use crate::kernels::{Element, Loop};
 use crate::problem::{Activation, Bias, Dtype, Gemm, Operands};
 use crate::sys::kernel::*;
@@ -42,11 +39,8 @@ impl Workspace {
 
 impl Plan {
     fn slice_bytes(&self, problem: &PlannedProblem) -> u32 {
-        let tiles = if self.entry.main_loop == Loop::Skinny {
-            self.threads >> problem.thread_split.log_threads
-        } else {
-            1
-        };
+        let is_skinny = self.entry.main_loop == Loop::Skinny;
+        let tiles = if is_skinny { self.threads >> problem.thread_split.log_threads } else { 1 };
         tiles * problem.block.area() * self.entry.precision.sum_bytes()
     }
 
@@ -92,9 +86,10 @@ impl Plan {
                 first_block,
                 ..self.descriptor(problem, addresses[problem.index])
             };
-            let scratch = self.scratch(problem);
+            let (counter_bytes, partial_bytes) = self.scratch(problem);
             first_block += problem.blocks;
-            (counters, partials) = (counters.wrapping_add(scratch.0), partials.wrapping_add(scratch.1));
+            counters = counters.wrapping_add(counter_bytes);
+            partials = partials.wrapping_add(partial_bytes);
             descriptor
         })
     }
@@ -122,9 +117,6 @@ impl Plan {
             a: input(pointers.a, batch_strides.a, shape.a),
             b: input(pointers.b, batch_strides.b, shape.b),
             c: Output { batch_stride_bytes: batch_strides.c, ..Output::of(&gemm, pointers.c, bias) },
-            partials: ptr::null_mut(),
-            arrivals: ptr::null_mut(),
-            first_block: 0,
             m: shape.m,
             n: shape.n,
             k: shape.k,
@@ -141,6 +133,7 @@ impl Plan {
             log_wave_cols: block.log_wave_cols.into(),
             log_k_threads: thread_split.log_threads.into(),
             are_k_threads_adjacent: thread_split.are_adjacent.into(),
+            ..ProblemDesc::default()
         }
     }
 
@@ -156,16 +149,15 @@ impl Plan {
 
 impl Launch {
     pub fn new(descriptors: &[ProblemDesc], table: *mut ProblemDesc, threads: u32, element: Element) -> Self {
-        let stride = descriptors.len().div_ceil(PREFIX_SUMS as usize);
+        let interval = descriptors.len().div_ceil(PREFIX_SUMS as usize);
+        let prefix_sum = |i: usize| descriptors.get(i * interval).map_or(u32::MAX, |desc| desc.first_block);
         Self {
             descriptors: table,
             descriptor_count: descriptors.len() as u32,
             threads,
             dtype: element.tag,
-            prefix_interval: stride as u32,
-            prefix_sums: std::array::from_fn(|i| {
-                descriptors.get(i * stride).map_or(u32::MAX, |problem| problem.first_block)
-            }),
+            prefix_interval: interval as u32,
+            prefix_sums: std::array::from_fn(prefix_sum),
             ..Self::default()
         }
     }

@@ -3,11 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Problems;
 use super::gpu::cost::{START_US, traffic_us};
 use super::mapping::LoopNest;
-use super::{Packing, Plan, Planner, RecurrentPlan, RecurrentShape, cpu};
-use crate::arch::{Arch, Precision};
+use super::{Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, cpu, too_large};
+use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
 use crate::problem::{Dtype, Op, Step, Window};
@@ -69,11 +68,8 @@ impl UntiledStep {
         let Some(arch) = arch.gpu() else { return Self::on_cpu(step, dtype) };
         // OpenCL has no shuffles, so there a row takes a whole block, and a window one thread.
         let (written, is_opencl) = (step.output.padded().len(), arch.family.is_opencl());
-        let wave = if is_opencl {
-            layer_entries(Element::of(dtype)?.precision)[0].threads
-        } else {
-            arch.family.wave_size()
-        };
+        let block_threads = layer_entries(Element::planned(dtype).precision)[0].threads;
+        let wave = if is_opencl { block_threads } else { arch.family.wave_size() };
         let bytes = |reads: usize| (written * dtype.bytes()) as f32 * (reads + 1) as f32;
         let Some(window) = step.op.window() else {
             let nest = LoopNest::of(step)?;
@@ -86,11 +82,9 @@ impl UntiledStep {
             return Ok(Self { items, log_lanes, items_per_thread: 1, nest: Some(nest), round_trips, bytes });
         };
         let (taps, items) = (window.taps(), output_vectors(step, window, dtype));
-        let gains = |log: &u32| {
-            !is_opencl
-                && taps > TAPS_IN_FLIGHT << log
-                && items << (log + 1) <= BUSY_THREADS * arch.cus as usize
-        };
+        let max_threads = BUSY_THREADS * arch.cus as usize;
+        let gains =
+            |log: &u32| !is_opencl && taps > TAPS_IN_FLIGHT << log && items << (log + 1) <= max_threads;
         let log_lanes = (0..wave.ilog2()).take_while(gains).count() as u32;
         let round_trips = taps.div_ceil(TAPS_IN_FLIGHT << log_lanes);
         let reads = if matches!(step.op, Op::Unfold(_)) { 1 } else { taps };
@@ -98,9 +92,9 @@ impl UntiledStep {
     }
 
     fn on_cpu(step: &Step, dtype: Dtype) -> Result<Self> {
-        let (nest, items, taps) = match step.op.window() {
-            Some(window) => (None, output_vectors(step, window, dtype), window.taps()),
-            None => LoopNest::of(step).map(|nest| (Some(nest.clone()), nest.items(), 1))?,
+        let (items, taps, nest) = match step.op.window() {
+            Some(window) => (output_vectors(step, window, dtype), window.taps(), None),
+            None => LoopNest::of(step).map(|nest| (nest.items(), 1, Some(nest)))?,
         };
         let reads = step.output.padded().len() * taps;
         let items_per_thread = items.div_ceil(reads.div_ceil(CPU_BLOCK_READS).max(1)).max(1);
@@ -160,36 +154,32 @@ impl Planner {
                 if let Some(shape) = RecurrentShape::of(step, dtype) {
                     let best = self.recurrent_candidates(shape).map_err(named)?.swap_remove(0);
                     sequence.launches.push(self.recurrent_launch(best, index));
-                    continue;
-                }
-                match Packing::of(step, dtype) {
-                    Some(packing) => convolutions.push((index, packing.gemm().map_err(named)?)),
-                    None => {
-                        let list = if step.op.window().is_some() { &mut windows } else { &mut maps };
-                        list.push((index, UntiledStep::of(step, dtype, &self.arch).map_err(named)?));
-                    }
+                } else if let Some(packing) = Packing::of(step, dtype) {
+                    convolutions.push((index, packing.gemm().map_err(named)?));
+                } else {
+                    let list = if step.op.window().is_some() { &mut windows } else { &mut maps };
+                    list.push((index, UntiledStep::of(step, dtype, &self.arch).map_err(named)?));
                 }
             }
             if !convolutions.is_empty() {
                 let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
                 let bytes = indices.iter().map(|&index| footprint(&sequence.steps[index], dtype)).sum();
                 let problems = Problems { bytes, convolves: true, ..self.problems(&gemms)? };
-                let mut launch = LayerLaunch::of(rule(&problems).ok_or_else(|| self.too_large())?, indices);
+                let plan = rule(&problems).ok_or_else(|| too_large(&self.arch))?;
+                let mut launch = LayerLaunch::of(plan, indices);
                 let blocks: u64 = windows.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
                 let has_room =
                     blocks <= MAX_POOL_ROUNDS * u64::from(launch.resident_blocks * self.arch.cus());
                 let unfolds = |(index, _): &(usize, _)| matches!(sequence.steps[*index].op, Op::Unfold(_));
-                if has_room
-                    && self.arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl())
-                    && !windows.iter().any(unfolds)
-                {
+                let can_share = self.arch.gpu().is_some_and(|gpu| !gpu.family.is_opencl());
+                if can_share && has_room && !windows.iter().any(unfolds) {
                     self.append_untiled(&mut launch, std::mem::take(&mut windows), &sequence)?;
                 }
                 sequence.launches.push(launch);
             }
             for (main_loop, untiled) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
                 if !untiled.is_empty() {
-                    let mut launch = self.empty_launch(main_loop, Element::of(dtype)?.precision);
+                    let mut launch = self.empty_launch(main_loop, dtype);
                     self.append_untiled(&mut launch, untiled, &sequence)?;
                     sequence.launches.push(launch);
                 }
@@ -198,9 +188,9 @@ impl Planner {
         Ok(sequence)
     }
 
-    fn empty_launch(&self, main_loop: Loop, precision: Precision) -> LayerLaunch {
-        let entries =
-            if self.arch.gpu().is_some() { layer_entries(precision) } else { &kernels::cpu::LAYERS };
+    fn empty_launch(&self, main_loop: Loop, dtype: Dtype) -> LayerLaunch {
+        let precision = Element::planned(dtype).precision;
+        let entries = self.arch.gpu().map_or(&kernels::cpu::LAYERS[..], |_| layer_entries(precision));
         let entry = entries.iter().find(|entry| entry.main_loop == main_loop);
         let entry = entry.expect("every network type has both loops");
         self.launch_of(entry, entry.threads, 0)
@@ -212,6 +202,7 @@ impl Planner {
 
     /// A launch that has no blocks yet.
     fn launch_of(&self, entry: &'static Entry, threads: u32, lds_bytes: u32) -> LayerLaunch {
+        let resident_blocks = |gpu| kernels::resident_blocks(gpu, entry, threads, lds_bytes).max(1);
         LayerLaunch {
             entry,
             threads,
@@ -221,10 +212,7 @@ impl Planner {
             products: None,
             untiled: Vec::new(),
             recurrence: None,
-            resident_blocks: self
-                .arch
-                .gpu()
-                .map_or(1, |gpu| kernels::resident_blocks(gpu, entry, threads, lds_bytes).max(1)),
+            resident_blocks: self.arch.gpu().map_or(1, resident_blocks),
             modelled_us: self.start_us().into(),
         }
     }
@@ -236,13 +224,8 @@ impl Planner {
             }
             None => (self.launch_of(plan.cell_kernel, plan.cell_kernel.threads, 0), plan.cell_blocks()),
         };
-        LayerLaunch {
-            blocks,
-            steps: vec![step],
-            modelled_us: plan.cost.total_us(),
-            recurrence: Some(plan),
-            ..launch
-        }
+        let modelled_us = plan.cost.total_us();
+        LayerLaunch { blocks, steps: vec![step], modelled_us, recurrence: Some(plan), ..launch }
     }
 
     /// Appends the blocks of these steps to the launch.
@@ -254,16 +237,14 @@ impl Planner {
     ) -> Result<()> {
         let blocks: u64 = all.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
         let with_earlier = blocks + u64::from(launch.blocks);
+        let threads = blocks * u64::from(launch.threads);
         // The kernels divide a thread's index with a `Divisor`, which is exact only below 2^31.
-        if with_earlier > self.arch.max_blocks(launch.threads)
-            || blocks * u64::from(launch.threads) >= 1 << 31
-        {
-            return Err(self.too_large());
+        if threads >= 1 << 31 || with_earlier > self.arch.max_blocks(launch.threads) {
+            return Err(too_large(&self.arch));
         }
         let rounds = blocks.div_ceil((launch.resident_blocks * self.arch.cus()).into()) as f32;
-        let latency = rounds
-            * LOAD_LATENCY_US
-            * all.iter().map(|(_, step)| step.round_trips + 1).max().unwrap_or(0) as f32;
+        let round_trips = all.iter().map(|(_, step)| step.round_trips + 1).max().unwrap_or(0);
+        let latency = rounds * LOAD_LATENCY_US * round_trips as f32;
         let bytes = all.iter().map(|&(index, _)| footprint(&sequence.steps[index], sequence.dtype)).sum();
         let cached = all.iter().map(|(_, step)| step.bytes).sum();
         let traffic = match &self.arch {

@@ -8,9 +8,8 @@ use statrs::statistics::Statistics;
 
 use super::cpu::CpuPlanner;
 use super::gpu::GpuPlanner;
-use super::gpu::cost::Kernel;
 use super::*;
-use crate::arch::{ARCHS, Arch, GpuArch};
+use crate::arch::{ARCHS, Arch, GpuArch, Precision};
 use crate::error::{Error, Result};
 use crate::harness::workload::BUILT_IN;
 use crate::kernels::{Element, Loop, Tile};
@@ -18,12 +17,7 @@ use crate::problem::{Dtype, Gemm, Operands, Product, Step};
 use crate::sys::kernel::{Divisor, ProblemDesc, Timestamp};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(2022),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(2022), failure_persistence: None, ..Default::default() }
 }
 
 pub fn gemm(m: u64, n: u64, k: u64, count: u64) -> Gemm {
@@ -46,16 +40,11 @@ impl Plan {
     pub fn all_with_max_slice_k(group: &[Gemm], arch: impl Into<Arch>, max_slice_k: u32) -> Vec<Self> {
         let arch = arch.into();
         let problems = Problems::of(group, &arch).unwrap();
-        let planner = match arch {
-            Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
-            Arch::Cpu(cpu) => {
-                return CPU_TILES.map(|tile| on_cpu(&CpuPlanner(cpu), tile, &problems, max_slice_k)).into();
-            }
-        };
-        let plans = every_option(&planner.kernels(problems.precision).tiled)
-            .map(|option| forced(&planner, option, &problems, max_slice_k));
+        let mut plans =
+            with_each_tile(&arch, problems.precision, false, max_slice_k, |rule| rule(&problems).unwrap());
         let slices = |index: usize, _| (group[index].k() as u32).div_ceil(max_slice_k);
-        plans.chain(planner.skinny_plan(&problems, slices)).collect()
+        plans.extend(arch.gpu().and_then(|gpu| GpuPlanner::new(gpu).skinny_plan(&problems, slices)));
+        plans
     }
 }
 
@@ -68,47 +57,42 @@ impl SequencePlan {
         arch: &Arch,
         max_slice_k: u32,
     ) -> Vec<Self> {
-        let plan = |rule: &dyn Fn(&Problems) -> Plan| {
-            Planner::new(arch)
-                .plan_steps_by(&|problems| Some(rule(problems)), steps.clone(), levels, dtype)
-                .unwrap()
-        };
-        let planner = match *arch {
-            Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
-            Arch::Cpu(cpu) => {
-                return CPU_TILES
-                    .map(|tile| plan(&|problems| on_cpu(&CpuPlanner(cpu), tile, problems, max_slice_k)))
-                    .into();
-            }
-        };
-        let options = every_option(&planner.kernels(Element::planned(dtype).precision).convolving);
-        options.map(|option| plan(&|problems| forced(&planner, option, problems, max_slice_k))).collect()
+        with_each_tile(arch, Element::planned(dtype).precision, true, max_slice_k, |rule| {
+            Planner::new(arch).plan_steps_by(rule, steps.clone(), levels, dtype).unwrap()
+        })
     }
-}
-
-fn every_option(kernels: &[Kernel]) -> impl Iterator<Item = (&Kernel, usize)> {
-    kernels.iter().flat_map(|kernel| (0..kernel.options.len()).map(move |at| (kernel, at)))
 }
 
 /// A CPU's tile can have any size. These are the tallest, the widest, and two small ones.
 const CPU_TILES: [[u32; 2]; 4] = [[256, 256], [16, 4096], [13, 48], [1, 16]];
 
-fn on_cpu(planner: &CpuPlanner, [rows, cols]: [u32; 2], problems: &Problems, max_slice_k: u32) -> Plan {
-    planner
-        .assemble(problems, false, |_, shape| {
-            Some((Tile { rows, cols }, Split::with_max_k(shape, max_slice_k)))
-        })
-        .unwrap()
-}
-
-fn forced(
-    planner: &GpuPlanner,
-    (kernel, option): (&Kernel, usize),
-    problems: &Problems,
+/// Calls `plan` once for each tile of each kernel, with a rule that gives that tile to every problem.
+fn with_each_tile<T>(
+    arch: &Arch,
+    precision: Precision,
+    convolves: bool,
     max_slice_k: u32,
-) -> Plan {
-    let picks = problems.shapes().map(|shape| (option, Split::with_max_k(shape, max_slice_k)));
-    planner.assemble(kernel, problems, picks).unwrap()
+    plan: impl Fn(&dyn Fn(&Problems) -> Option<Plan>) -> T,
+) -> Vec<T> {
+    let split = |shape: &Shape| Split::with_max_k(shape, max_slice_k);
+    let planner = match *arch {
+        Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
+        Arch::Cpu(cpu) => {
+            let with_tile = |[rows, cols]: [u32; 2]| {
+                let pick = |_, shape: &Shape| Some((Tile { rows, cols }, split(shape)));
+                plan(&|problems| CpuPlanner(cpu).assemble(problems, false, pick))
+            };
+            return CPU_TILES.map(with_tile).into();
+        }
+    };
+    let (kernels, mut plans) = (planner.kernels(precision), Vec::new());
+    for kernel in if convolves { &kernels.convolving } else { &kernels.tiled } {
+        for option in 0..kernel.options.len() {
+            let pick = |shape: &Shape| (option, split(shape));
+            plans.push(plan(&|problems| planner.assemble(kernel, problems, problems.shapes().map(pick))));
+        }
+    }
+    plans
 }
 
 pub fn plan_for(group: &[Gemm], arch: impl Into<Arch>) -> Result<Plan> {
@@ -121,11 +105,8 @@ fn table(plan: &Plan) -> Vec<ProblemDesc> {
         operands: Operands::<()>::default().map(|()| ptr::without_provenance_mut(index)),
         bias: ptr::null(),
     };
-    plan.descriptor_table(
-        plan.workspace(),
-        ptr::null_mut(),
-        &(0..plan.group.len()).map(position).collect::<Vec<_>>(),
-    )
+    let addresses = Vec::from_iter((0..plan.group.len()).map(position));
+    plan.descriptor_table(plan.workspace(), ptr::null_mut(), &addresses)
 }
 
 pub fn hopper() -> GpuArch {
@@ -297,11 +278,8 @@ fn the_threshold_rule_grows_tiles_until_there_are_256_and_never_past_a_product()
 
 #[test]
 fn the_same_group_gets_larger_tiles_on_a_gpu_that_it_fills_sooner() {
-    let area = |cus| {
-        let plan = plan_for(&[gemm(256, 784, 256, 1)], &GpuArch { cus, ..GpuArch::named("gfx90a").unwrap() })
-            .unwrap();
-        plan.problems[0].block.area()
-    };
+    let (group, arch) = ([gemm(256, 784, 256, 1)], GpuArch::named("gfx90a").unwrap());
+    let area = |cus| plan_for(&group, &GpuArch { cus, ..arch }).unwrap().problems[0].block.area();
     assert!(area(4) > area(104) && area(104) > area(1000), "{:?}", [4, 104, 1000].map(area));
 }
 

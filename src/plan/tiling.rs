@@ -1,6 +1,6 @@
 //! How one problem is divided among blocks: tiles and split-K.
 
-use super::shape::Shape;
+use super::Shape;
 use crate::kernels::{Entry, Loop, Tile};
 use crate::sys::kernel::Divisor;
 
@@ -67,10 +67,8 @@ impl BlockTile {
 
     /// The number of tiles down and across C.
     pub fn grid(&self, shape: &Shape) -> (u32, u32) {
-        (
-            shape.m.div_ceil(self.rows()),
-            shape.n.saturating_sub(self.extra_cols).div_ceil(self.cols() - self.extra_cols).max(1),
-        )
+        let across = shape.n.saturating_sub(self.extra_cols).div_ceil(self.cols() - self.extra_cols);
+        (shape.m.div_ceil(self.rows()), across.max(1))
     }
 }
 

@@ -70,9 +70,8 @@ impl Plan {
         // The clock's resolution is at most the smallest gap between readings. Blocks must average four times that.
         let resolution = readings.windows(2).map(|pair| pair[1] - pair[0]).min()?;
         let lengths = || timestamps.iter().map(|timestamp| since(timestamp.end) - since(timestamp.start));
-        if lengths().any(i64::is_negative)
-            || lengths().sum::<i64>() < 4 * resolution * timestamps.len() as i64
-        {
+        let is_too_coarse = lengths().sum::<i64>() < 4 * resolution * timestamps.len() as i64;
+        if is_too_coarse || lengths().any(i64::is_negative) {
             return None;
         }
 

@@ -1,9 +1,7 @@
 //! What the harness asks of the planner to compare, tune and explain plans.
 
 use super::recurrent::Tiling;
-use super::{
-    Choice, LayerLaunch, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, Rule, SequencePlan,
-};
+use super::{Choice, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, Rule, SequencePlan};
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
 
@@ -18,17 +16,13 @@ impl Planner {
 
     /// The launches that `plan` chooses among: what `tune` times.
     pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
-        self.problems(group)
-            .map(|problems| self.tiler.alternatives().candidates(&problems))
-            .unwrap_or_default()
+        self.problems(group).map_or(Vec::new(), |problems| self.tiler.alternatives().candidates(&problems))
     }
 
     /// None unless these kernels can run `choice` on this group. It comes from a file, so it may hold anything.
     pub fn restore(&self, group: &[Gemm], choice: &Choice) -> Option<Plan> {
-        self.tiler
-            .alternatives()
-            .restore(&self.problems(group).ok()?, choice)
-            .filter(|plan| plan.choice() == *choice)
+        let plan = self.tiler.alternatives().restore(&self.problems(group).ok()?, choice)?;
+        (plan.choice() == *choice).then_some(plan)
     }
 
     /// Explains the tile and split of each problem of the group. Percentages are of the launch's modelled time.
@@ -49,19 +43,14 @@ impl Planner {
         plan: &SequencePlan,
         choice: &RecurrentChoice,
     ) -> Option<SequencePlan> {
-        let replanned = |launch: &LayerLaunch| {
-            let Some(current) = &launch.recurrence else { return Some(launch.clone()) };
-            let chosen = self
-                .recurrent_candidates(current.shape)
-                .ok()?
-                .into_iter()
-                .find(|candidate| candidate.choice() == *choice)?;
-            Some(self.recurrent_launch(chosen, launch.steps[0]))
-        };
-        Some(SequencePlan {
-            launches: plan.launches.iter().map(replanned).collect::<Option<_>>()?,
-            ..plan.clone()
-        })
+        let mut plan = plan.clone();
+        for launch in &mut plan.launches {
+            let Some(current) = &launch.recurrence else { continue };
+            let candidates = self.recurrent_candidates(current.shape).ok()?;
+            let chosen = candidates.into_iter().find(|candidate| candidate.choice() == *choice)?;
+            *launch = self.recurrent_launch(chosen, launch.steps[0]);
+        }
+        Some(plan)
     }
 }
 

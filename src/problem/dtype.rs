@@ -4,11 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "harness",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "lowercase")
-)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "harness", serde(rename_all = "lowercase"))]
 pub enum Dtype {
     #[default]
     F32,
@@ -103,9 +100,8 @@ impl FromStr for Dtype {
             "int32" | "i32" => Self::Int32,
             _ => {
                 let ours = Self::ALL.map(|dtype| dtype.to_string()).join(", ");
-                return Err(format!(
-                    "the types are {ours}, and for the vendors' libraries fp8, bf8 and int8"
-                ));
+                let others = "fp8, bf8 and int8";
+                return Err(format!("the types are {ours}, and for the vendors' libraries {others}"));
             }
         })
     }

@@ -50,8 +50,8 @@ impl Filters {
     pub fn read(&self, filter: usize, into: &mut Vec<f32>) {
         into.clear();
         let row = self.order.as_ref().map_or(filter, |order| order[filter]);
-        let (weights, scale) =
-            (self.weights.with(self.weights.layout.narrowed(0, row, 1)), self.scales[filter]);
+        let scale = self.scales[filter];
+        let weights = self.weights.with(self.weights.layout.narrowed(0, row, 1));
         weights.for_each(|weight| into.push((scale * weight) as f32));
     }
 

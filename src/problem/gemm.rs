@@ -9,11 +9,9 @@ use crate::error::{Error, Result};
 /// A validated `Product` with its element types. Leading dimensions and batch strides that equal their defaults are
 /// stored as `None`, so that equal problems compare equal.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[cfg_attr(
-    feature = "harness",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(into = "(Product, Operands<Dtype>)", try_from = "(Product, Operands<Dtype>)")
-)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "harness", serde(into = "(Product, Operands<Dtype>)"))]
+#[cfg_attr(feature = "harness", serde(try_from = "(Product, Operands<Dtype>)"))]
 pub struct Gemm {
     product: Product,
     /// A and B differ only where they are the two kinds of fp8.
@@ -152,10 +150,8 @@ impl Gemm {
         if count > 1 && strides.c < stored.c.span() && !gemm.is_interleaved(stored.c, strides.c) {
             return invalid(format!("with stride_c {}, the {count} outputs of {gemm} overlap", strides.c));
         }
-        gemm.product.strides = product
-            .strides
-            .zip(stored)
-            .map(|(stride, stored)| stride.filter(|&stride| stride != stored.default_stride()));
+        gemm.product.strides =
+            strides.zip(stored).map(|(stride, stored)| (stride != stored.default_stride()).then_some(stride));
         gemm.product.leading =
             stored.map(|stored| (stored.leading > stored.length.max(1)).then_some(stored.leading));
         Ok(gemm)
@@ -245,10 +241,8 @@ impl Gemm {
 
     /// The batch strides, in elements.
     pub fn strides(&self) -> Operands<usize> {
-        self.product
-            .strides
-            .zip(self.stored())
-            .map(|(stride, stored)| stride.unwrap_or(stored.default_stride()))
+        let given = self.product.strides;
+        given.zip(self.stored()).map(|(stride, stored)| stride.unwrap_or(stored.default_stride()))
     }
 
     /// The number of elements that each operand spans, over the whole batch.
@@ -258,9 +252,8 @@ impl Gemm {
 
     /// The number of elements that the bias spans, over the whole batch.
     pub fn bias_elements(&self) -> usize {
-        let length =
-            self.product.bias.map_or(0, |bias| if bias == Bias::PerRow { self.m() } else { self.n() });
-        self.spanned(length, self.product.bias_stride)
+        let Product { m, n, bias, bias_stride, .. } = self.product;
+        self.spanned(bias.map_or(0, |bias| if bias == Bias::PerRow { m } else { n }), bias_stride)
     }
 
     fn spanned(&self, one: usize, stride: usize) -> usize {
@@ -289,9 +282,8 @@ impl Gemm {
 
     /// A batch of one-row products whose Bs and biases are those of all the experts of this layer.
     pub fn expert_weights(&self, experts: usize) -> Result<Self> {
-        let one_row =
-            Product { m: self.m().min(1), ..self.product }.count(experts).stride_a(0).stride_c(self.n());
-        self.with(one_row)
+        let one_row = Product { m: self.m().min(1), ..self.product };
+        self.with(one_row.count(experts).stride_a(0).stride_c(self.n()))
     }
 
     /// The minimum number of bytes that must be read and written.

@@ -142,8 +142,8 @@ impl Clamp {
     }
 
     pub fn then(self, next: Self) -> Self {
-        let [least, most] = [self.min, self.max].map(|end| next.apply(end.into()) as f32);
-        Self { min: least, max: most }
+        let [min, max] = [self.min, self.max].map(|end| next.apply(end.into()) as f32);
+        Self { min, max }
     }
 }
 
@@ -156,19 +156,15 @@ impl Placement {
     pub fn padded(&self) -> Layout {
         match self.padding_channels {
             0 => self.layout.clone(),
-            spare => self.layout.narrowed(1, 0, self.sizes()[1] + spare),
+            padding => self.layout.narrowed(1, 0, self.sizes()[1] + padding),
         }
     }
 
     /// The slice of `count` indices from `first` along an axis.
     pub fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
         let has_last_channel = axis != 1 || first + count == self.sizes()[1];
-        let layout = self.layout.narrowed(axis, first, count);
-        Self {
-            storage: self.storage,
-            layout,
-            padding_channels: if has_last_channel { self.padding_channels } else { 0 },
-        }
+        let padding_channels = if has_last_channel { self.padding_channels } else { 0 };
+        Self { storage: self.storage, layout: self.layout.narrowed(axis, first, count), padding_channels }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -179,12 +175,10 @@ impl Placement {
 
     /// The pixel stride, if this is a channels-last image that can be accessed in aligned vectors of this length.
     pub fn pixel_stride(&self, vector: usize) -> Option<usize> {
-        let channels =
-            (2..=4).contains(&self.sizes().len()).then(|| self.sizes()[1] + self.padding_channels)?;
-        let stride =
-            self.padded().pixel_stride().map(|stride| if stride == 0 { channels } else { stride })?;
-        let is_aligned =
-            [channels, stride, self.layout.offset as usize].iter().all(|size| size % vector == 0);
+        let image = (2..=4).contains(&self.sizes().len()).then(|| self.padded())?;
+        let channels = image.sizes[1];
+        let stride = image.pixel_stride().map(|stride| if stride == 0 { channels } else { stride })?;
+        let is_aligned = [channels, stride, image.offset as usize].iter().all(|size| size % vector == 0);
         (is_aligned && self.padding_channels < vector && stride >= channels).then_some(stride)
     }
 }

@@ -11,11 +11,8 @@ pub struct Numbers {
 
 impl Numbers {
     pub fn poisoned(dtype: Dtype, len: usize) -> Self {
-        Self {
-            dtype,
-            len,
-            words: vec![u64::from(dtype.poison()) * 0x1_0000_0001; (len * dtype.bytes()).div_ceil(8)],
-        }
+        let word = u64::from(dtype.poison()) * 0x1_0000_0001;
+        Self { dtype, len, words: vec![word; (len * dtype.bytes()).div_ceil(8)] }
     }
 
     pub fn len(&self) -> usize {

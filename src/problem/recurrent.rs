@@ -8,11 +8,8 @@ use crate::error::{Error, Result};
 
 /// What a recurrent layer computes in each step. Gates are in PyTorch's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "harness",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "kebab-case")
-)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "harness", serde(rename_all = "kebab-case"))]
 #[non_exhaustive]
 pub enum Cell {
     /// Four gates: input, forget, candidate and output.
@@ -120,13 +117,12 @@ impl Rnn {
     pub(crate) fn check(&self, steps: usize, batch: usize) -> Result<()> {
         let sizes = [("input", self.input), ("hidden", self.hidden), ("steps", steps), ("batch", batch)];
         let limited = sizes.map(|(name, size)| (name, size, 1 << 30));
-        let mut all = limited.into_iter().chain([("layers", self.layers, Self::MAX_LAYERS)]);
-        match all.find(|&(_, size, max)| !(1..=max).contains(&size)) {
-            Some((name, size, max)) => {
-                Err(Error::Invalid(format!("`{name}` is {size}, and must be from 1 to {max}")))
+        for (name, size, max) in limited.into_iter().chain([("layers", self.layers, Self::MAX_LAYERS)]) {
+            if !(1..=max).contains(&size) {
+                return Err(Error::Invalid(format!("`{name}` is {size}, and must be from 1 to {max}")));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }
 

@@ -1,10 +1,16 @@
-//! The GPU plans that the search did not choose.
+//! The GPU plans that the search did not choose: other candidates, and those of simpler rules on the same kernels.
 
 use super::GpuPlanner;
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{Loop, Tile};
-use crate::plan::{Alternatives, Choice, Plan, Problems, Rule, Shape, Split, too_large};
+use crate::plan::{
+    Alternatives, Choice, Edges, Plan, Problems, Rule, Shape, Split, TileKind, fastest, too_large,
+};
+
+/// Li et al. count this many threads for every tile, and grow tiles until a launch has no more than the threshold.
+const THREADS: u32 = 256;
+const THRESHOLD: u64 = 65_536;
 
 impl Alternatives for GpuPlanner {
     fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan> {
@@ -27,23 +33,20 @@ impl Alternatives for GpuPlanner {
     }
 
     fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
-        let kernels = self.kernels(problems.precision);
-        if choice.kernel == kernels.skinny.entry.name {
-            return self
-                .skinny_plan(problems, |index, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]));
+        if choice.kernel == self.kernels(problems.precision).skinny.entry.name {
+            let slices = |index: usize, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]);
+            return self.skinny_plan(problems, slices);
         }
-        let kernel = kernels
-            .tiled
-            .iter()
-            .find(|kernel| kernel.entry.name == choice.kernel && kernel.threads == choice.threads)?;
+        let mut kernels = self.kernels(problems.precision).tiled.iter();
+        let kernel =
+            kernels.find(|kernel| kernel.entry.name == choice.kernel && kernel.threads == choice.threads)?;
         let pick = |(index, shape): &(usize, Shape)| {
             let &[rows, cols, slices] = choice.tilings.get(*index)?;
-            let option =
-                kernel.options.iter().position(|option| option.block.size() == Tile { rows, cols })?;
+            let size = Tile { rows, cols };
+            let option = kernel.options.iter().position(|option| option.block.size() == size)?;
             Some((option, Split::into_slices(shape, slices)))
         };
-        let picks: Option<Vec<_>> = problems.list.iter().map(pick).collect();
-        self.assemble(kernel, problems, picks?)
+        self.assemble(kernel, problems, problems.list.iter().map(pick).collect::<Option<Vec<_>>>()?)
     }
 
     fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
@@ -52,5 +55,40 @@ impl Alternatives for GpuPlanner {
         } else {
             self.why_tiled(problems, plan)
         }
+    }
+}
+
+impl GpuPlanner {
+    fn with_one_tile(&self, problems: &Problems, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
+        let planner = Self::with_edges(&self.arch, Edges::Whole);
+        let mut plans = Vec::new();
+        for kernel in &planner.kernels(problems.precision).tiled {
+            for (index, option) in kernel.options.iter().enumerate() {
+                if admits(TileKind { main_loop: kernel.entry.main_loop, size: option.block.size() }) {
+                    let picks = problems.shapes().map(|shape| (index, Split::into_slices(shape, 1)));
+                    plans.extend(planner.assemble(kernel, problems, picks));
+                }
+            }
+        }
+        fastest(plans)
+    }
+
+    /// Every product starts on the smallest tile, and all move up together as far as a tile still fits in them.
+    /// One launch has one entry point, so entry points are tried in turn, from that of the smallest tiles.
+    fn under_threshold(&self, problems: &Problems) -> Option<Plan> {
+        let all = self.kernels(problems.precision).tiled.iter();
+        let kernels = all.filter(|kernel| kernel.threads == kernel.entry.threads.min(THREADS));
+        let limits =
+            kernels.flat_map(|kernel| (0..kernel.options.len()).map(move |largest| (kernel, largest)));
+        let plans = limits.filter_map(|(kernel, largest)| {
+            let pick = |shape: &Shape| {
+                let fits = |tile: Tile| tile.rows <= shape.m && tile.cols <= shape.n;
+                let option = kernel.options[..=largest].iter().rposition(|option| fits(option.block.size()));
+                (option.unwrap_or(0), Split::into_slices(shape, 1))
+            };
+            self.assemble(kernel, problems, problems.shapes().map(pick))
+        });
+        // Takes the first plan under the threshold, or else the nearest to it.
+        plans.min_by_key(|plan| (u64::from(plan.blocks()) * u64::from(THREADS)).max(THRESHOLD))
     }
 }

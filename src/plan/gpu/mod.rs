@@ -7,8 +7,6 @@ pub mod cost;
 pub mod planner;
 #[cfg(feature = "harness")]
 mod reasons;
-#[cfg(feature = "harness")]
-mod rules;
 mod search;
 mod skinny;
 

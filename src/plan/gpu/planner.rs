@@ -39,16 +39,13 @@ impl GpuPlanner {
         let arch = &self.arch;
         let at_each_size = |entry: &'static Entry| {
             let (usage, costs) = (kernels::usage(arch, entry), constants::costs(arch, entry));
-            entry
-                .block_waves(arch.family)
-                .map(move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges))
+            let kernel = move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges);
+            entry.block_waves(arch.family).map(kernel)
         };
         self.kernels[precision as usize].get_or_init(|| Kernels {
             tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
             convolving: convolution_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
-            skinny: at_each_size(skinny_entry(precision))
-                .next()
-                .expect("the skinny kernel has one block size"),
+            skinny: at_each_size(skinny_entry(precision)).next().expect("a kernel has a block size"),
         })
     }
 
@@ -64,8 +61,8 @@ impl GpuPlanner {
         problems: &Problems,
         picks: impl IntoIterator<Item = Pick>,
     ) -> Option<Plan> {
-        let (k_tile, element_bytes) =
-            (kernel.entry.k_tile(self.arch.family), problems.precision.element_bytes());
+        let k_tile = kernel.entry.k_tile(self.arch.family);
+        let element_bytes = problems.precision.element_bytes();
         let (mut largest, mut costed) = (0, Vec::with_capacity(problems.list.len()));
         for (&(index, shape), (option, split)) in problems.list.iter().zip(picks) {
             let (block, tiles) = (kernel.options[option].block, kernel.options[option].tiles(&shape));

@@ -60,10 +60,8 @@ impl GpuPlanner {
         }
         let [larger, smaller, with_split, unsplit] =
             rivals.map(|rival| rival.map(|rival| plan.why_not(&rival)));
-        let kernel = self
-            .tiled_kernels(problems)
-            .iter()
-            .find(|kernel| kernel.entry == plan.entry && kernel.threads == plan.threads);
+        let mut kernels = self.tiled_kernels(problems).iter();
+        let kernel = kernels.find(|kernel| kernel.entry == plan.entry && kernel.threads == plan.threads);
         let kernel = kernel.expect("this planner made the plan");
         let (largest_area, is_split) = (plan.largest_area(), plan.is_split());
         let largest = kernel.options.iter().position(|option| option.block.area() == largest_area);

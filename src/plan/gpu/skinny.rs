@@ -2,8 +2,7 @@
 
 use super::GpuPlanner;
 use crate::arch::Family;
-use crate::plan::shape::{Shape, Strides};
-use crate::plan::{Plan, PlannedProblem, Problems, Split, ThreadSplit};
+use crate::plan::{Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit};
 
 /// A thread with less of K than this spends longer on the reduction than on its sums.
 const MIN_THREAD_K: f64 = 8.0;
@@ -42,9 +41,8 @@ impl GpuPlanner {
                 u32::try_from(option.tiles(&shape)).ok().filter(|&tiles| tiles < (1 << 31) - threads)?;
             let tile_threads = ((f64::from(shape.k) / thread_k).ceil() as u32).max(1);
             // The layout of the larger operand decides which threads should be adjacent.
-            let (Strides { k: k_stride, .. }, lines) =
-                if shape.m > shape.n { (shape.a, shape.m) } else { (shape.b, shape.n) };
-            let are_adjacent = k_stride == 1 || lines <= option.block.cols();
+            let (strides, lines) = if shape.m > shape.n { (shape.a, shape.m) } else { (shape.b, shape.n) };
+            let are_adjacent = strides.k == 1 || lines <= option.block.cols();
             let adjacent_tiles =
                 if are_adjacent { 1 } else { tiles.min(COALESCED_THREADS).next_power_of_two() };
             let max_threads = threads / adjacent_tiles;

@@ -52,8 +52,8 @@ impl Cost {
     }
 
     pub(super) fn stepwise(shape: &RecurrentShape, plans: &[Plan]) -> Self {
-        let (products, cell) =
-            (plans.iter().map(Plan::modelled_us).sum(), CELL_LAUNCH_US * plans.len() as f64);
+        let products = plans.iter().map(Plan::modelled_us).sum();
+        let cell = CELL_LAUNCH_US * plans.len() as f64;
         Self { products, cell, rounds: 1, steps: shape.steps, start: START_US, ..Self::default() }
     }
 
@@ -89,6 +89,7 @@ impl Cost {
         let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave_size());
         let cycles = tiling.tiles.map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices));
         let is_cooperative = is_amd && tiling.exchange == Exchange::Memory;
+        let cooperative_us = if is_cooperative { AMD_COOPERATIVE_US } else { 0.0 };
         Self {
             exchange: phases * exchange,
             products: cycles.iter().sum::<f64>() * cycle,
@@ -96,9 +97,7 @@ impl Cost {
             cell: phases * (CELL_CYCLES + SLICES_CYCLES * f64::from((tiling.slices - 1).div_ceil(3))) * cycle,
             rounds: tiling.block_groups.div_ceil(resident),
             steps: shape.steps,
-            start: START_US
-                + loading_us(tiling.tasks() - streamed)
-                + if is_cooperative { AMD_COOPERATIVE_US } else { 0.0 },
+            start: START_US + loading_us(tiling.tasks() - streamed) + cooperative_us,
         }
     }
 }

@@ -39,16 +39,11 @@ impl Planner {
 
     /// The plan that launches GEMMs and the cell kernel for each time step.
     pub fn stepwise(&self, shape: RecurrentShape) -> Result<RecurrentPlan> {
-        let (cells, _) = self.recurrent_kernels(shape.dtype);
+        let (cell_kernel, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
-        Ok(RecurrentPlan {
-            shape,
-            tiling: None,
-            cost: Cost::stepwise(&shape, &products),
-            products,
-            cell_kernel: cells,
-        })
+        let cost = Cost::stepwise(&shape, &products);
+        Ok(RecurrentPlan { shape, tiling: None, products, cell_kernel, cost })
     }
 
     /// Fastest first, by the model. The list is never empty.

@@ -10,7 +10,7 @@ impl RecurrentPlan {
     /// directions' weights are too, and that only the second direction runs backwards.
     pub fn record(&self) -> Recurrence {
         let shape = self.shape;
-        let phases = shape.cell.phases();
+        let (phases, weight_rows) = (shape.cell.phases(), shape.cell.gates() * shape.hidden);
         let phase = |at: usize| {
             let gates = phases.get(at).cloned().unwrap_or(0..1);
             let first_tile = self.tiling.filter(|_| at == 1).map_or(0, |tiling| tiling.tiles[0]);
@@ -35,10 +35,7 @@ impl RecurrentPlan {
             dtype: Element::planned(shape.dtype).tag,
             phases: [0, 1].map(phase),
             gate_stride: 1,
-            weight_stride_bytes: (shape.cell.gates()
-                * shape.hidden
-                * shape.weight_row_stride
-                * shape.dtype.bytes()) as i64,
+            weight_stride_bytes: (weight_rows * shape.weight_row_stride * shape.dtype.bytes()) as i64,
             ..Recurrence::default()
         }
     }

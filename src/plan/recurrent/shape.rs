@@ -1,8 +1,9 @@
+//! What the planner needs to know about a recurrent layer.
+
 use crate::error::Result;
 use crate::plan::Packing;
 use crate::problem::{Cell, Dtype, Gemm, Op, Product, Step};
 
-/// The properties of a layer that its plan depends on.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RecurrentShape {
     pub cell: Cell,
@@ -18,27 +19,22 @@ pub struct RecurrentShape {
 impl RecurrentShape {
     /// None if the step is not a recurrent layer.
     pub fn of(step: &Step, dtype: Dtype) -> Option<Self> {
-        let (Op::Recurrent(layer), &[steps, batch, directions, hidden]) = (&step.op, step.output.sizes())
-        else {
-            return None;
-        };
+        let Op::Recurrent(layer) = &step.op else { return None };
+        let &[steps, batch, directions, hidden] = step.output.sizes() else { return None };
         let weight_row_stride = Packing::dense(&layer.weights, dtype).row_stride();
         Some(Self { cell: layer.cell, steps, batch, directions, hidden, weight_row_stride, dtype })
     }
 
     /// A time step's GEMMs, one for each phase. Each multiplies the state by the weights of the phase's gates.
     pub(super) fn products(&self) -> Result<Vec<Gemm>> {
-        let (&Self { batch, hidden, weight_row_stride, .. }, gate_columns) =
-            (self, self.cell.gates() * self.hidden);
+        let &Self { batch, hidden, weight_row_stride: leading, .. } = self;
+        let columns = self.cell.gates() * hidden;
         let phase_gemm = |gates: std::ops::Range<usize>| {
+            let product = Product::new(batch, gates.len() * hidden, hidden).trans_b(true);
+            let product = product.lda(leading).ldb(leading).ldc(columns).count(self.directions);
             let product =
-                Product::new(batch, gates.len() * hidden, hidden).count(self.directions).trans_b(true);
-            let strided = product.lda(weight_row_stride).ldb(weight_row_stride).ldc(gate_columns);
-            let batched = strided
-                .stride_a(batch * weight_row_stride)
-                .stride_b(gate_columns * weight_row_stride)
-                .stride_c(batch * gate_columns);
-            Gemm::with_output(batched, self.dtype, Dtype::F32)
+                product.stride_a(batch * leading).stride_b(columns * leading).stride_c(batch * columns);
+            Gemm::with_output(product, self.dtype, Dtype::F32)
         };
         self.cell.phases().into_iter().map(phase_gemm).collect()
     }

@@ -9,11 +9,8 @@ use crate::sys::kernel::*;
 
 /// How the blocks of a block group exchange the hidden state after each time step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "harness",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "lowercase")
-)]
+#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "harness", serde(rename_all = "lowercase"))]
 pub enum Exchange {
     Block,
     Cluster,
@@ -60,18 +57,15 @@ impl Tiling {
         let polled_words = if arch.family.is_amd() { 1 } else { 4 };
         let (row_words, batch) = ((shape.hidden as u32).next_multiple_of(polled_words), shape.batch as u32);
         let (tile, phases) = (entry.largest_tile(), shape.cell.phases());
-        let tiles_of = |units: u32| {
-            [0, 1]
-                .map(|at| phases.get(at).map_or(0, |gates| (units * gates.len() as u32).div_ceil(tile.rows)))
-        };
-        let mut unit_counts = Vec::from_iter(
-            (1..=arch.cus).map(|blocks| row_words.div_ceil(blocks)).filter(|&units| units <= entry.threads),
-        );
+        let gates = [0, 1].map(|at| phases.get(at).map_or(0, |gates| gates.len() as u32));
+        let tiles_of = |units: u32| gates.map(|gates| (units * gates).div_ceil(tile.rows));
+        let mut unit_counts = Vec::from_iter((1..=arch.cus).map(|blocks| row_words.div_ceil(blocks)));
+        unit_counts.retain(|&units| units <= entry.threads);
         unit_counts.dedup_by_key(|units| tiles_of(*units));
 
         // Matrix cores read several rows of the state at once, which must start in different banks.
-        let (slices, is_on_vectors) =
-            (row_words.div_ceil(tile.cols), state_rows_per_multiply(arch.family, entry.precision) == 1);
+        let is_on_vectors = state_rows_per_multiply(arch.family, entry.precision) == 1;
+        let slices = row_words.div_ceil(tile.cols);
         let state_row_bytes = match (is_on_vectors, arch.family.is_amd()) {
             (true, _) => 4 * slices * tile.cols,
             (_, true) => 2 * slices * tile.cols + 16,
@@ -89,15 +83,13 @@ impl Tiling {
             };
             let is_even = |rows: &u32| batch.div_ceil(batch.div_ceil(*rows)) == *rows;
             for rows in (1..=batch.min(entry.threads / units)).filter(is_even) {
-                let block_groups = shape.directions as u32 * batch.div_ceil(rows);
-                let sums_row_bytes = 4 * (tiles[0] + tiles[1]) * tile.rows + 16;
                 let with = |&exchange: &Exchange| Self {
                     entry,
                     exchange,
                     units,
                     rows,
                     blocks,
-                    block_groups,
+                    block_groups: shape.directions as u32 * batch.div_ceil(rows),
                     launched_block_groups: 0,
                     threads: 0,
                     lds_bytes: 0,
@@ -106,7 +98,7 @@ impl Tiling {
                     row_words,
                     polled_words,
                     state_row_bytes,
-                    sums_row_bytes,
+                    sums_row_bytes: 4 * (tiles[0] + tiles[1]) * tile.rows + 16,
                 };
                 all.extend(exchanges.iter().filter_map(|exchange| with(exchange).fitted(arch)));
             }
@@ -118,11 +110,8 @@ impl Tiling {
     fn fitted(self, arch: &GpuArch) -> Option<Self> {
         let (entry, wave) = (self.entry, arch.family.wave_size());
         let polls = if self.exchange == Exchange::Block { 0 } else { self.polls() };
-        let threads = (self.tasks() * wave)
-            .max(self.rows * self.units)
-            .max(polls)
-            .next_multiple_of(wave)
-            .min(entry.threads);
+        let wanted_threads = (self.tasks() * wave).max(self.rows * self.units).max(polls);
+        let threads = wanted_threads.next_multiple_of(wave).min(entry.threads);
         let is_cluster = self.exchange == Exchange::Cluster;
         let lds_bytes = self.cluster_exchange() + if is_cluster { 4 * self.exchange_words() } else { 0 };
         let max_lds_bytes =
@@ -156,6 +145,7 @@ impl Tiling {
         2 * self.rows * self.row_words
     }
 
+    /// The offset in LDS of a cluster's exchange buffers, which follow the state and the sums.
     fn cluster_exchange(&self) -> u32 {
         self.rows * (self.state_row_bytes + self.slices * self.sums_row_bytes)
     }
