@@ -134,7 +134,11 @@ fn resume_drops_a_line_cut_short_by_a_power_loss_and_refuses_another_run() {
     ] {
         sandbox.wavefill(&format!("{run}{flags} --resume")).assert().code(2).stderr(contains(cause));
     }
-    sandbox.wavefill("run --resume --impl cpu").assert().code(2).stderr(contains("to pass --impl, give all"));
+    sandbox
+        .wavefill("run --resume --impl cpu")
+        .assert()
+        .code(2)
+        .stderr(contains("to pass --impl, give the whole command"));
     sandbox.wavefill("run --resume").assert().success().stderr(contains("cut short"));
     assert_eq!(fs::read_to_string(sandbox.path(&results)).unwrap(), whole);
 }

@@ -30,7 +30,7 @@ fn plan_has_a_row_for_each_problem_with_a_tile_a_split_and_a_reason() {
 
 #[test]
 fn plan_says_that_it_is_modelled_and_can_time_itself() {
-    let said = contains("Modelled for gfx908 with 120 units").and(contains("Planned in").count(2));
+    let said = contains("Modelled for gfx908 with 120 CUs").and(contains("Planned in").count(2));
     Sandbox::new().on_fake("", "plan small.csv --arch gfx908 --time").assert().success().stdout(said);
 }
 
@@ -74,7 +74,7 @@ fn kernels_lists_the_resources_of_each_and_what_limits_its_occupancy() {
         cells(&printed_rows(sandbox.on_fake("gfx942", arguments))[2..3], "runtime_blocks_per_unit"),
         ["2"]
     );
-    let disagreement = contains("staged_128: the runtime puts 99 blocks on a unit, and wavefill 2");
+    let disagreement = contains("staged_128: the runtime puts 99 blocks on one CU, but wavefill expects 2");
     sandbox
         .on_fake("gfx942", arguments)
         .env("FAKE_FAULT", "occupancy")

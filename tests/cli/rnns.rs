@@ -43,10 +43,9 @@ fn each_of_cudnns_algorithms_has_a_row_and_the_figures_are_drawn_again_by_report
     let shared = "cublas-loop 45.0, cudnn-standard 40.0, cudnn-persist-static 30.0, cudnn-persist-dynamic 20.0, cudnn-persist-small ";
     assert_eq!([times(0), times(1)], [format!("{shared}10.0"), shared.into()]);
     assert_eq!(cells(&rows[12..16], "status"), ["ok", "ok", "ok", "unsupported"]);
-    assert!(
-        rows[0]["note"]
-            .starts_with("launches: 2, overlapped; persistent_64, 4 units x 1 rows a block, within a block")
-    );
+    assert!(rows[0]["note"].starts_with(
+        "launches: 2, overlapped; persistent_64, 4 hidden units x batch 1 per block, exchange within a block"
+    ));
 
     sandbox.wavefill("report out --out again").assert().success();
     for (figure, text) in [
