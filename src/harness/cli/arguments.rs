@@ -114,8 +114,8 @@ Examples:
         a: PathBuf,
         /// The run to compare with A, in any of the same forms
         b: PathBuf,
-        /// Exit with 1 if a time in B is significantly longer, by more than this percentage, or a result is now wrong
-        /// or failed
+        /// Exit with 1 if a time in B is significantly longer, by more than this percentage, or a row is now wrong,
+        /// failed or unsupported; exit with 3 if the runs are too noisy to tell
         #[arg(long, value_name = "PCT", value_parser = percentage)]
         fail_above: Option<f64>,
         /// Print every pair as CSV, and everything else to standard error
@@ -146,7 +146,7 @@ Examples:
     /// List the devices and libraries that were found, and how to install the missing ones
     #[command(after_help = "Example:\n  ROCM_PATH=/opt/rocm-6.4.0 wavefill devices")]
     Devices {
-        /// List the baselines that a run would use instead, and how to install the missing ones
+        /// Only list the baselines that a run would use, and how to install the missing ones
         #[arg(long)]
         peers: bool,
         /// The device whose baselines to list [default: the one that `run` would choose]
@@ -187,7 +187,7 @@ pub struct InferOptions {
     pub outputs: Vec<PathBuf>,
     #[arg(long, value_parser = device_choice, help = DEVICE_HELP)]
     pub device: Option<DeviceChoice>,
-    /// The type to compute in: f32, f16 or bf16 [default: the type of the model's input]
+    /// The type to compute in: f32, f16 or bf16 [default: the types that the model declares]
     #[arg(long, value_name = "TYPE")]
     pub dtype: Option<Dtype>,
 }

@@ -145,7 +145,7 @@ fn require_no_overwrite(
         }
         // This protects other files, such as the model's external data.
         if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !npy::is_npy_file(path) {
-            return Err(cannot_write(path, "it exists, and is no .npy file"));
+            return Err(cannot_write(path, "it exists, and is not a .npy file"));
         }
         taken.push(resolved);
     }

@@ -150,7 +150,7 @@ def check(wavefill: Wavefill) -> Iterator[str]:
             size_threshold=0,
         )
     yield from refused(
-        "model.onnx --input x.npy --output weights.bin", "is no .npy file"
+        "model.onnx --input x.npy --output weights.bin", "is not a .npy file"
     )
     (folder / "weights.bin").write_bytes(b"1234")
     yield from refused(ARGUMENTS, "cut short")
