@@ -130,7 +130,7 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         "--input nhwc.npy --output y.npy": "takes [batch, 3, 6, 5], and was given [2, 6, 5, 3]",
         "--input complex.npy --output y.npy": "its type is",
         "--input cut.npy --output y.npy": "cut short",
-        "--input model.onnx --output y.npy": "no .npy file",
+        "--input model.onnx --output y.npy": "not a .npy file",
         "--output y.npy": "needs an --input",
         "--input z=x.npy --output y.npy": 'no input is named "z"',
         "--input x.npy --input x.npy --output y.npy": "one too many",
