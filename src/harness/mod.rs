@@ -16,4 +16,5 @@ pub mod report;
 pub mod cli;
 
 #[cfg(any(test, fuzzing))]
+#[doc(hidden)]
 pub mod fuzz;
