@@ -4,7 +4,7 @@
 #[allow(dead_code, unused_imports, reason = "the crate uses the rest")]
 mod arch;
 #[cfg(feature = "bindgen")]
-#[path = "build/bindings.rs"]
+#[path = "build/bindings/mod.rs"]
 mod bindings;
 #[path = "build/compiler.rs"]
 mod compiler;
