@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BlockTile, Choice, Edges, Plan, Problems};
+use super::{BlockTile, Edges, Plan, Problems};
 use crate::arch::{Family, Precision};
 use crate::error::Result;
 use crate::kernels::{Loop, Tile, tiled_entries};
@@ -11,9 +11,6 @@ pub(super) trait Alternatives {
     fn by_rule(&self, rule: Rule, problems: &Problems) -> Result<Plan>;
 
     fn candidates(&self, problems: &Problems) -> Vec<Plan>;
-
-    /// The caller checks that the resulting plan matches `choice`.
-    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan>;
 
     /// One reason for each of `plan.problems`.
     fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String>;

@@ -1,14 +1,17 @@
 //! The planner for CPUs. Large tiles reuse operands better, and small ones leave threads idle for less time at the end.
 //! Each problem gets the tile and split that minimise the sum of both costs.
 
-use super::{BlockTile, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit, Tiler};
+use super::{
+    BlockTile, Calibration, Choice, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit,
+    Tiler,
+};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::kernels::Tile;
 use crate::kernels::cpu::{MAX_AREA, MAX_ROWS, gemm_entry};
 use crate::problem::Dtype;
 #[cfg(feature = "harness")]
 use {
-    super::{Alternatives, Choice, Rule, too_large},
+    super::{Alternatives, Rule, too_large},
     crate::error::{Error, Result},
 };
 
@@ -33,7 +36,7 @@ const K_TILE: u32 = 1024;
 const BATCH_CYCLES: f32 = 20_000.0;
 const MIN_SLICE_K: u32 = 256;
 
-pub struct CpuPlanner(pub CpuArch);
+pub struct CpuPlanner(pub CpuArch, Calibration);
 
 /// What `tune` varies.
 #[derive(Clone, Copy)]
@@ -88,6 +91,10 @@ fn even_tile(whole: u32, max: u32) -> u32 {
 }
 
 impl CpuPlanner {
+    pub fn new(arch: CpuArch, calibration: &Calibration) -> Self {
+        Self(arch, calibration.clone())
+    }
+
     fn core(&self, problems: &Problems) -> Core {
         let (isa, dtype, sum_bytes) = (self.0.isa, problems.element.dtype, problems.precision.sum_bytes());
         let pairs = if (isa, dtype) == (Isa::Avx512Bf16, Dtype::Bf16) { 2.0 } else { 1.0 };
@@ -235,6 +242,13 @@ impl Tiler for CpuPlanner {
         Vec::from_iter(estimate.zip(plan(whole)).map(|(estimate, whole)| Plan { estimate, ..whole }))
     }
 
+    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
+        self.assemble(problems, !problems.convolves, |index, shape| {
+            let &[rows, cols, slices] = choice.tilings.get(index)?;
+            Some((Tile { rows, cols }, Split::into_slices(shape, slices)))
+        })
+    }
+
     #[cfg(feature = "harness")]
     fn alternatives(&self) -> &dyn Alternatives {
         self
@@ -258,17 +272,14 @@ impl Alternatives for CpuPlanner {
         let mut plans = Vec::new();
         for tail in [0.05, 0.2, 0.5, 1.5, 5.0] {
             for (a_share, c_share) in [(4.0, 0.5), (2.0, 0.25), (1.0, 0.25), (0.5, 0.125), (0.25, 0.0625)] {
-                plans.extend(self.plan_with(problems, Heuristics { tail, a_share, c_share }, true));
+                plans.extend(self.plan_with(
+                    problems,
+                    Heuristics { tail, a_share, c_share },
+                    !problems.convolves,
+                ));
             }
         }
         plans
-    }
-
-    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
-        self.assemble(problems, true, |index, shape| {
-            let &[rows, cols, slices] = choice.tilings.get(index)?;
-            Some((Tile { rows, cols }, Split::into_slices(shape, slices)))
-        })
     }
 
     fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {

@@ -2,10 +2,11 @@
 //! and split-K. A network's steps become a sequence of such launches, and recurrent layers have a separate cost model.
 //! Plans are pure data and hold no addresses.
 
-#[cfg(test)]
 mod calibration;
+mod choice;
 mod cpu;
 mod experts;
+mod floors;
 mod gpu;
 mod launch;
 mod layer_records;
@@ -24,8 +25,7 @@ mod tiling;
 // These report on plans and tune them.
 #[cfg(feature = "harness")]
 mod alternatives;
-#[cfg(feature = "harness")]
-mod choice;
+
 #[cfg(feature = "harness")]
 mod occupancy;
 #[cfg(feature = "harness")]
@@ -33,6 +33,9 @@ mod timeline;
 #[cfg(feature = "harness")]
 mod tuning;
 
+pub use calibration::Calibration;
+pub use choice::{Choice, RecurrentChoice, TunedChoice};
+pub use floors::Floors;
 pub use launch::Plan;
 use launch::{Estimate, PlannedProblem, fastest, too_large};
 pub use layer_records::{NetworkAddresses, Parameters};
@@ -50,7 +53,6 @@ use alternatives::Alternatives;
 #[cfg(feature = "harness")]
 pub use {
     alternatives::{Rule, TileKind},
-    choice::{Choice, RecurrentChoice, TunedChoice},
     gpu::cost::cold_us,
     occupancy::Occupancy,
     sequence::LayerLaunch,

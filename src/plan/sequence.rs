@@ -273,7 +273,7 @@ impl SequencePlan {
 }
 
 impl LayerLaunch {
-    fn of(plan: Plan, steps: Vec<usize>) -> Self {
+    pub(super) fn of(plan: Plan, steps: Vec<usize>) -> Self {
         Self {
             entry: plan.entry,
             threads: plan.threads,

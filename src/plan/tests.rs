@@ -43,7 +43,10 @@ impl Plan {
         let mut plans =
             with_each_tile(&arch, problems.precision, false, max_slice_k, |rule| rule(&problems).unwrap());
         let slices = |index: usize, _| (group[index].k() as u32).div_ceil(max_slice_k);
-        plans.extend(arch.gpu().and_then(|gpu| GpuPlanner::new(gpu).skinny_plan(&problems, slices)));
+        plans.extend(
+            arch.gpu()
+                .and_then(|gpu| GpuPlanner::new(gpu, &Default::default()).skinny_plan(&problems, slices)),
+        );
         plans
     }
 }
@@ -76,11 +79,11 @@ fn with_each_tile<T>(
 ) -> Vec<T> {
     let split = |shape: &Shape| Split::with_max_k(shape, max_slice_k);
     let planner = match *arch {
-        Arch::Gpu(gpu) => GpuPlanner::new(&gpu),
+        Arch::Gpu(gpu) => GpuPlanner::new(&gpu, &Default::default()),
         Arch::Cpu(cpu) => {
             let with_tile = |[rows, cols]: [u32; 2]| {
                 let pick = |_, shape: &Shape| Some((Tile { rows, cols }, split(shape)));
-                plan(&|problems| CpuPlanner(cpu).assemble(problems, false, pick))
+                plan(&|problems| CpuPlanner::new(cpu, &Default::default()).assemble(problems, false, pick))
             };
             return CPU_TILES.map(with_tile).into();
         }

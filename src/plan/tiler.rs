@@ -1,6 +1,6 @@
 //! The interface of the GPU and CPU planners.
 
-use super::{Plan, Problems};
+use super::{Choice, Plan, Problems};
 
 /// How one kind of processor chooses each problem's tile and split. None means that the group does not fit in a launch.
 pub(super) trait Tiler: Send + Sync {
@@ -11,6 +11,9 @@ pub(super) trait Tiler: Send + Sync {
 
     /// Plans for `whole`, each with the tile that suits the `expected` experts, and with their modelled time.
     fn for_experts(&self, whole: &Problems, expected: &Problems) -> Vec<Plan>;
+
+    /// The caller checks that the resulting plan matches `choice`.
+    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan>;
 
     #[cfg(feature = "harness")]
     fn alternatives(&self) -> &dyn super::Alternatives;

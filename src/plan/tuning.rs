@@ -21,14 +21,19 @@ impl Planner {
 
     /// None unless these kernels can run `choice` on this group. It comes from a file, so it may hold anything.
     pub fn restore(&self, group: &[Gemm], choice: &Choice) -> Option<Plan> {
-        let plan = self.tiler.alternatives().restore(&self.problems(group).ok()?, choice)?;
+        let plan = self.tiler.restore(&self.problems(group).ok()?, choice)?;
         (plan.choice() == *choice).then_some(plan)
+    }
+
+    /// The problems that `plan` was made for, which may be convolutions.
+    pub(super) fn problems_of(&self, plan: &Plan) -> Problems {
+        let problems = self.problems(&plan.group).expect("the group has been planned before");
+        Problems { bytes: plan.bytes, convolves: plan.entry.is_convolution, ..problems }
     }
 
     /// Explains the tile and split of each problem of the group. Percentages are of the launch's modelled time.
     pub fn reasons(&self, plan: &Plan) -> Vec<String> {
-        let problems = self.problems(&plan.group).expect("the group has been planned before");
-        let problems = Problems { bytes: plan.bytes, convolves: plan.entry.is_convolution, ..problems };
+        let problems = self.problems_of(plan);
         let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
         for (problem, reason) in plan.problems.iter().zip(self.tiler.alternatives().reasons(&problems, plan))
         {

@@ -71,8 +71,12 @@ impl Worker {
 
     /// Returns None for a group with nothing to compute.
     pub fn tune(&mut self, group: &Group) -> Result<Option<Search>> {
-        self.call(&Request::Tune(Spec::of(group)), Some(default_timeout(&group.products)))
-            .inspect_err(|_| _ = self.stop())
+        self.ask(&Request::Tune(Spec::of(group)), default_timeout(&group.products))
+    }
+
+    /// Sends a request that has one reply. After an error, the next request gets a new child.
+    pub(super) fn ask<T: DeserializeOwned>(&mut self, request: &Request, timeout: Duration) -> Result<T> {
+        self.call(request, Some(timeout)).inspect_err(|_| _ = self.stop())
     }
 
     /// Saves an outcome for every entry, unless `save` fails.

@@ -4,9 +4,7 @@ use super::GpuPlanner;
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{Loop, Tile};
-use crate::plan::{
-    Alternatives, Choice, Edges, Plan, Problems, Rule, Shape, Split, TileKind, fastest, too_large,
-};
+use crate::plan::{Alternatives, Edges, Plan, Problems, Rule, Shape, Split, TileKind, fastest, too_large};
 
 /// Li et al. count this many threads for every tile, and grow tiles until a launch has no more than the threshold.
 const THREADS: u32 = 256;
@@ -29,24 +27,11 @@ impl Alternatives for GpuPlanner {
     /// The candidates skip the search's per-problem refinement.
     fn candidates(&self, problems: &Problems) -> Vec<Plan> {
         let tiled: Vec<_> = self.all_tiled(problems).collect();
-        [self.skinny_candidates(problems, tiled.is_empty()), tiled].concat()
-    }
-
-    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
-        if choice.kernel == self.kernels(problems.precision).skinny.entry.name {
-            let slices = |index: usize, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]);
-            return self.skinny_plan(problems, slices);
+        if problems.convolves {
+            tiled
+        } else {
+            [self.skinny_candidates(problems, tiled.is_empty()), tiled].concat()
         }
-        let mut kernels = self.kernels(problems.precision).tiled.iter();
-        let kernel =
-            kernels.find(|kernel| kernel.entry.name == choice.kernel && kernel.threads == choice.threads)?;
-        let pick = |(index, shape): &(usize, Shape)| {
-            let &[rows, cols, slices] = choice.tilings.get(*index)?;
-            let size = Tile { rows, cols };
-            let option = kernel.options.iter().position(|option| option.block.size() == size)?;
-            Some((option, Split::into_slices(shape, slices)))
-        };
-        self.assemble(kernel, problems, problems.list.iter().map(pick).collect::<Option<Vec<_>>>()?)
     }
 
     fn reasons(&self, problems: &Problems, plan: &Plan) -> Vec<String> {
@@ -60,7 +45,7 @@ impl Alternatives for GpuPlanner {
 
 impl GpuPlanner {
     fn with_one_tile(&self, problems: &Problems, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
-        let planner = Self::with_edges(&self.arch, Edges::Whole);
+        let planner = Self::with_edges(&self.arch, &self.calibration, Edges::Whole);
         let mut plans = Vec::new();
         for kernel in &planner.kernels(problems.precision).tiled {
             for (index, option) in kernel.options.iter().enumerate() {

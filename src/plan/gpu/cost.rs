@@ -2,6 +2,7 @@
 
 use crate::arch::{GpuArch, Residency};
 use crate::kernels::{self, Entry, Loop, Tile, Usage};
+use crate::plan::calibration::named_constants;
 use crate::plan::{BlockTile, Edges, Estimate, Shape, Split};
 use crate::sys::kernel::Divisor;
 
@@ -31,6 +32,9 @@ pub struct Costs {
     /// The launch, and a block's search for its problem and tile.
     pub start: f32,
 }
+
+named_constants!(Costs: multiply fetch_a fetch_b unaligned_a unaligned_b wave store scratch iteration iteration_per_cell
+    unaligned_iteration quad reduction quad_per_slice start);
 
 /// The fixed cost of a launch that has no `Costs`.
 pub const START_US: f32 = 3.0;

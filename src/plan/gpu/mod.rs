@@ -12,7 +12,8 @@ mod skinny;
 
 pub use planner::GpuPlanner;
 
-use super::{Plan, Problems, Split, Tiler, fastest};
+use super::{Choice, Plan, Problems, Shape, Split, Tiler, fastest};
+use crate::kernels::Tile;
 
 impl Tiler for GpuPlanner {
     fn best(&self, problems: &Problems) -> Option<Plan> {
@@ -32,6 +33,23 @@ impl Tiler for GpuPlanner {
             Some(Plan { estimate, ..self.assemble(candidate.kernel, whole, [pick])? })
         });
         plans.collect()
+    }
+
+    fn restore(&self, problems: &Problems, choice: &Choice) -> Option<Plan> {
+        if !problems.convolves && choice.kernel == self.kernels(problems.precision).skinny.entry.name {
+            let slices = |index: usize, _| choice.tilings.get(index).map_or(1, |tiling| tiling[2]);
+            return self.skinny_plan(problems, slices);
+        }
+        let mut kernels = self.tiled_kernels(problems).iter();
+        let kernel =
+            kernels.find(|kernel| kernel.entry.name == choice.kernel && kernel.threads == choice.threads)?;
+        let pick = |(index, shape): &(usize, Shape)| {
+            let &[rows, cols, slices] = choice.tilings.get(*index)?;
+            let size = Tile { rows, cols };
+            let option = kernel.options.iter().position(|option| option.block.size() == size)?;
+            Some((option, Split::into_slices(shape, slices)))
+        };
+        self.assemble(kernel, problems, problems.list.iter().map(pick).collect::<Option<Vec<_>>>()?)
     }
 
     #[cfg(feature = "harness")]

@@ -6,11 +6,12 @@ use super::constants;
 use super::cost::{Kernel, ProblemCost};
 use crate::arch::{Arch, GpuArch, Precision};
 use crate::kernels::{self, Entry, convolution_entries, skinny_entry, tiled_entries};
-use crate::plan::{Edges, Plan, PlannedProblem, Problems, Split, ThreadSplit};
+use crate::plan::{Calibration, Edges, Plan, PlannedProblem, Problems, Split, ThreadSplit};
 
 /// Plans for one GPU, and caches everything that does not depend on the group.
 pub struct GpuPlanner {
     pub arch: GpuArch,
+    pub(super) calibration: Calibration,
     edges: Edges,
     /// Indexed by precision, and built on first use.
     pub kernels: [OnceLock<Kernels>; Precision::ALL.len()],
@@ -27,18 +28,19 @@ pub struct Kernels {
 pub type Pick = (usize, Split);
 
 impl GpuPlanner {
-    pub fn new(arch: &GpuArch) -> Self {
-        Self::with_edges(arch, Edges::Shrink)
+    pub fn new(arch: &GpuArch, calibration: &Calibration) -> Self {
+        Self::with_edges(arch, calibration, Edges::Shrink)
     }
 
-    pub fn with_edges(arch: &GpuArch, edges: Edges) -> Self {
-        Self { arch: *arch, edges, kernels: Default::default() }
+    pub fn with_edges(arch: &GpuArch, calibration: &Calibration, edges: Edges) -> Self {
+        Self { arch: *arch, calibration: calibration.clone(), edges, kernels: Default::default() }
     }
 
     pub fn kernels(&self, precision: Precision) -> &Kernels {
         let arch = &self.arch;
         let at_each_size = |entry: &'static Entry| {
-            let (usage, costs) = (kernels::usage(arch, entry), constants::costs(arch, entry));
+            let usage = kernels::usage(arch, entry);
+            let costs = self.calibration.apply(entry.name, constants::costs(arch, entry));
             let kernel = move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges);
             entry.block_waves(arch.family).map(kernel)
         };

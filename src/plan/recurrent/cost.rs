@@ -3,9 +3,9 @@
 
 use super::{Exchange, RecurrentShape, Tiling};
 use crate::arch::{Family, GpuArch};
-use crate::kernels::state_rows_per_multiply;
-use crate::plan::Plan;
+use crate::kernels::{Entry, state_rows_per_multiply};
 use crate::plan::gpu::cost::traffic_us;
+use crate::plan::{Calibration, Plan};
 use crate::sys::kernel::MAX_CLUSTER_BLOCKS;
 
 /// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
@@ -51,13 +51,23 @@ impl Cost {
         self.start + self.step_us() * self.steps as f64 * f64::from(self.rounds)
     }
 
-    pub(super) fn stepwise(shape: &RecurrentShape, plans: &[Plan]) -> Self {
+    pub(super) fn stepwise(
+        shape: &RecurrentShape,
+        plans: &[Plan],
+        _cell_kernel: &Entry,
+        _calibration: &Calibration,
+    ) -> Self {
         let products = plans.iter().map(Plan::modelled_us).sum();
         let cell = CELL_LAUNCH_US * plans.len() as f64;
         Self { products, cell, rounds: 1, steps: shape.steps, start: START_US, ..Self::default() }
     }
 
-    pub(super) fn persistent(arch: &GpuArch, shape: &RecurrentShape, tiling: &Tiling) -> Self {
+    pub(super) fn persistent(
+        arch: &GpuArch,
+        shape: &RecurrentShape,
+        tiling: &Tiling,
+        _calibration: &Calibration,
+    ) -> Self {
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
         // A cluster must lie within one GPC, which leaves some SMs unused.
         let unused = if tiling.exchange == Exchange::Cluster { arch.cus / MAX_CLUSTER_BLOCKS } else { 0 };

@@ -42,7 +42,7 @@ impl Planner {
         let (cell_kernel, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
-        let cost = Cost::stepwise(&shape, &products);
+        let cost = Cost::stepwise(&shape, &products, cell_kernel, &self.calibration);
         Ok(RecurrentPlan { shape, tiling: None, products, cell_kernel, cost })
     }
 
@@ -52,7 +52,7 @@ impl Planner {
         let mut all = Vec::new();
         if let Some(gpu) = self.arch.gpu() {
             let tiled = |tiling: Tiling| RecurrentPlan {
-                cost: Cost::persistent(gpu, &shape, &tiling),
+                cost: Cost::persistent(gpu, &shape, &tiling, &self.calibration),
                 tiling: Some(tiling),
                 ..stepwise.clone()
             };

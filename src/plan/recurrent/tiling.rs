@@ -8,9 +8,8 @@ use crate::kernels::{Entry, state_rows_per_multiply};
 use crate::sys::kernel::*;
 
 /// How the blocks of a block group exchange the hidden state after each time step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "harness", serde(rename_all = "lowercase"))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Exchange {
     Block,
     Cluster,

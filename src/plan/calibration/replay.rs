@@ -7,14 +7,14 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use statrs::statistics::Statistics;
 
-use super::gpu::constants;
-use super::gpu::cost::{Costs, Kernel};
-use super::gpu::planner::{GpuPlanner, Kernels};
-use super::tests::hopper;
-use super::{Edges, Plan, Problems, Split};
 use crate::arch::{Arch, GpuArch, Precision};
 use crate::harness::workload::BUILT_IN;
 use crate::kernels::{Entry, Loop, Tile, skinny_entry, tiled_entries};
+use crate::plan::gpu::constants;
+use crate::plan::gpu::cost::{Costs, Kernel};
+use crate::plan::gpu::planner::{GpuPlanner, Kernels};
+use crate::plan::tests::hopper;
+use crate::plan::{Edges, Plan, Problems, Split};
 
 #[derive(Deserialize)]
 struct Timing {
@@ -96,7 +96,7 @@ fn planner_with(fit: &Fit) -> GpuPlanner {
         let kernel = move |waves| Kernel::new(&arch, entry, None, waves, costs, Edges::Shrink);
         entry.block_waves(arch.family).map(kernel)
     });
-    let (planner, skinny) = (GpuPlanner::new(&arch), skinny_entry(Precision::F32));
+    let (planner, skinny) = (GpuPlanner::new(&arch, &Default::default()), skinny_entry(Precision::F32));
     let skinny = Kernel::new(&arch, skinny, None, 8, constants::costs(&arch, skinny), Edges::Shrink);
     let kernels = Kernels { tiled: kernels.collect(), convolving: Vec::new(), skinny };
     planner.kernels[Precision::F32 as usize].get_or_init(|| kernels);

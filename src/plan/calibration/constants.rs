@@ -1,0 +1,46 @@
+//! Fitted constants by name, as the tuning cache stores them.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+/// The values come from a file. Within this range, no modelled time overflows or becomes zero.
+pub(super) const VALID: RangeInclusive<f32> = 1e-9..=1e6;
+
+/// Each kernel's constants. One that is missing or out of range keeps its default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calibration(pub(super) BTreeMap<String, BTreeMap<String, f32>>);
+
+/// A struct of a cost model's constants.
+pub trait Constants {
+    fn named(&mut self) -> Vec<(&'static str, &mut f32)>;
+}
+
+/// Implements `Constants`. It fails to compile unless every field is listed.
+macro_rules! named_constants {
+    ($type:ty: $($field:ident)+) => {
+        impl crate::plan::calibration::Constants for $type {
+            fn named(&mut self) -> Vec<(&'static str, &mut f32)> {
+                let Self { $($field),+ } = self;
+                vec![$((stringify!($field), $field)),+]
+            }
+        }
+    };
+}
+pub(crate) use named_constants;
+
+impl Calibration {
+    /// Whether the planner has fitted constants for this kernel.
+    pub fn covers(&self, kernel: &str) -> bool {
+        self.0.contains_key(kernel)
+    }
+
+    pub(in crate::plan) fn apply<T: Constants>(&self, kernel: &str, mut defaults: T) -> T {
+        let Some(fitted) = self.0.get(kernel) else { return defaults };
+        for (name, value) in defaults.named() {
+            *value = fitted.get(name).copied().filter(|fitted| VALID.contains(fitted)).unwrap_or(*value);
+        }
+        defaults
+    }
+}
