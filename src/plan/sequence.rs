@@ -197,7 +197,7 @@ impl Planner {
     }
 
     fn start_us(&self) -> f32 {
-        if self.arch.gpu().is_some() { START_US } else { cpu::START_US }
+        if self.arch.gpu().is_some() { START_US } else { cpu::cost::START_US }
     }
 
     /// A launch that has no blocks yet.
@@ -249,7 +249,7 @@ impl Planner {
         let cached = all.iter().map(|(_, step)| step.bytes).sum();
         let traffic = match &self.arch {
             Arch::Gpu(gpu) => traffic_us(gpu, cached, bytes),
-            Arch::Cpu(processor) => cpu::traffic_us(processor, cached),
+            Arch::Cpu(processor) => cpu::cost::traffic_us(processor, cached),
         };
         let start = f64::from(launch.products.as_ref().map_or(self.start_us(), |plan| plan.estimate.start));
         launch.modelled_us = start + (launch.modelled_us - start).hypot(latency.hypot(traffic).into());

@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernels::Entry;
+use crate::problem::Dtype;
+
 /// The values come from a file. Within this range, no modelled time overflows or becomes zero.
 pub(super) const VALID: RangeInclusive<f32> = 1e-9..=1e6;
 
@@ -30,14 +33,23 @@ macro_rules! named_constants {
 }
 pub(crate) use named_constants;
 
+/// The name of a kernel's constants. A GPU's kernel has one speed for f16 and bf16, but the CPU's differ by type.
+pub(super) fn key(entry: &Entry, dtype: Dtype) -> String {
+    if entry.threads == 1 { format!("{}.{}", entry.name, dtype.stored()) } else { entry.name.into() }
+}
+
 impl Calibration {
     /// Whether the planner has fitted constants for this kernel.
-    pub fn covers(&self, kernel: &str) -> bool {
-        self.0.contains_key(kernel)
+    pub fn covers(&self, entry: &Entry, dtype: Dtype) -> bool {
+        self.fitted(entry, dtype).is_some()
     }
 
-    pub(in crate::plan) fn apply<T: Constants>(&self, kernel: &str, mut defaults: T) -> T {
-        let Some(fitted) = self.0.get(kernel) else { return defaults };
+    fn fitted(&self, entry: &Entry, dtype: Dtype) -> Option<&BTreeMap<String, f32>> {
+        if self.0.is_empty() { None } else { self.0.get(&key(entry, dtype)) }
+    }
+
+    pub(in crate::plan) fn apply<T: Constants>(&self, entry: &Entry, dtype: Dtype, mut defaults: T) -> T {
+        let Some(fitted) = self.fitted(entry, dtype) else { return defaults };
         for (name, value) in defaults.named() {
             *value = fitted.get(name).copied().filter(|fitted| VALID.contains(fitted)).unwrap_or(*value);
         }

@@ -23,6 +23,8 @@ const TF32_DIRECT: Costs = Costs {
     reduction: 0.7762,
     quad_per_slice: 0.1854,
     start: 2.0985,
+    cache: 1.0,
+    memory: 1.0,
 };
 
 const TF32_WARPGROUP: Costs = Costs {
@@ -41,6 +43,8 @@ const TF32_WARPGROUP: Costs = Costs {
     reduction: 0.0391,
     quad_per_slice: 0.0354,
     start: 2.8728,
+    cache: 1.0,
+    memory: 1.0,
 };
 
 /// The operations in the product of two cells.
@@ -84,6 +88,8 @@ pub fn derived(arch: &GpuArch, entry: &Entry) -> Costs {
         reduction: 2.5,
         quad_per_slice: 0.1,
         start: 3.0,
+        cache: 1.0,
+        memory: 1.0,
     }
 }
 
@@ -109,11 +115,28 @@ fn opencl_cpu(arch: &GpuArch, entry: &Entry) -> Costs {
         reduction: 20.0,
         quad_per_slice: 0.0,
         start: 20.0,
+        cache: 1.0,
+        memory: 1.0,
+    }
+}
+
+/// In the skinny loop, waves compete for the CU's issue slots and its L1.
+fn skinny(arch: &GpuArch, tiled: Costs) -> Costs {
+    let cycle = (arch.card.megahertz as f32).recip();
+    // 16 multiply-adds in 32 lanes are an eighth of a cell's. They take four cycles to issue at the least.
+    let multiply = (tiled.multiply / 8.0).max(4.0 * cycle);
+    Costs {
+        multiply,
+        fetch_a: 5.0 * cycle,
+        fetch_b: 5.0 * cycle,
+        wave: 50.0 * cycle,
+        store: 25.0 * cycle,
+        ..tiled
     }
 }
 
 pub fn costs(arch: &GpuArch, entry: &Entry) -> Costs {
-    match (arch.family, entry.main_loop) {
+    let costs = match (arch.family, entry.main_loop) {
         (Family::OpenClCpu, _) => opencl_cpu(arch, entry),
         // The split-K reduction is a separate launch.
         (Family::OpenClGpu, _) => Costs { reduction: 5.0, start: 5.0, ..derived(arch, entry) },
@@ -129,5 +152,6 @@ pub fn costs(arch: &GpuArch, entry: &Entry) -> Costs {
             Costs { multiply: multiply.max(TF32_DIRECT.multiply), iteration_per_cell, ..TF32_DIRECT }
         }
         _ => derived(arch, entry),
-    }
+    };
+    if entry.main_loop == Loop::Skinny { skinny(arch, costs) } else { costs }
 }

@@ -6,7 +6,8 @@ use crate::plan::calibration::named_constants;
 use crate::plan::{BlockTile, Edges, Estimate, Shape, Split};
 use crate::sys::kernel::Divisor;
 
-/// What one main loop costs, in microseconds. A cell is 16 x 16 elements.
+/// What one main loop costs, in microseconds. A cell is 16 x 16 elements. In the skinny loop, work is that of 32
+/// threads, for one k and for one row or column.
 #[derive(Debug, Clone, Copy)]
 pub struct Costs {
     /// Work, which adds up over the blocks on a CU. This is for multiplying a cell of A by a cell of B.
@@ -31,10 +32,13 @@ pub struct Costs {
     pub quad_per_slice: f32,
     /// The launch, and a block's search for its problem and tile.
     pub start: f32,
+    /// Factors on the time to move bytes through the last-level cache, and from memory, at the card's rated speeds.
+    pub cache: f32,
+    pub memory: f32,
 }
 
 named_constants!(Costs: multiply fetch_a fetch_b unaligned_a unaligned_b wave store scratch iteration iteration_per_cell
-    unaligned_iteration quad reduction quad_per_slice start);
+    unaligned_iteration quad reduction quad_per_slice start cache memory);
 
 /// The fixed cost of a launch that has no `Costs`.
 pub const START_US: f32 = 3.0;
@@ -275,16 +279,13 @@ impl Kernel {
 
     /// The cost of a problem in the skinny loop, where waves compete for the CU's issue slots and its L1.
     pub fn skinny_cost(&self, shape: &Shape, log_threads: u8, split: Split, blocks: u32) -> ProblemCost {
-        const LOAD_CYCLES: f32 = 5.0;
-        const ROW_CYCLES: f32 = 25.0;
         let (costs, tile, is_split) = (&self.costs, self.entry.largest_tile(), f32::from(split.slices > 1));
         let (rows, cols) = (shape.m.min(tile.rows) as f32, shape.n.min(tile.cols) as f32);
         let thread_k = shape.k.min(split.slice_k).div_ceil(1 << log_threads) as f32;
-        // 16 multiply-adds in 32 lanes are an eighth of a cell's. They take four cycles to issue at the least.
-        let multiply_cycles = (costs.multiply * self.arch.card.megahertz as f32 / 8.0).max(4.0);
+
         let reductions = f32::from(log_threads) * (1.0 + is_split);
-        let cycles = thread_k * (multiply_cycles + (rows + cols) * LOAD_CYCLES)
-            + (2.0 + rows + reductions) * ROW_CYCLES;
+        let per_k = costs.multiply + rows * costs.fetch_a + cols * costs.fetch_b;
+        let wave_us = thread_k * per_k + costs.wave + (rows + reductions) * costs.store;
         let [m, n, k, count] = [shape.m, shape.n, shape.k, shape.count].map(|size| size as f32);
         let cell = (CELL * CELL) as f32;
         ProblemCost {
@@ -292,7 +293,7 @@ impl Kernel {
             latency: (thread_k / 4.0).ceil() * costs.iteration
                 + (rows + reductions) * costs.quad
                 + is_split * costs.reduction,
-            work: cycles * (self.threads / 32) as f32 / self.arch.card.megahertz as f32,
+            work: wave_us * (self.threads / 32) as f32,
             operand_cells: self.element_size * count * (k * (m + n) + m * n) / cell,
             scratch_cells: is_split * self.sum_size * split.slices as f32 * count * m * n / cell,
         }
@@ -324,7 +325,8 @@ impl Kernel {
 
         // Sums are written to scratch and read back.
         let cached = (operand_cells + 2.0 * scratch_cells) * CELL_BYTES;
-        let traffic = traffic_us(&self.arch, cached, bytes + scratch_cells * CELL_BYTES);
+        let traffic = (self.costs.cache * cache_us(&self.arch, cached))
+            .max(self.costs.memory * memory_us(&self.arch, bytes + scratch_cells * CELL_BYTES));
         let start = self.costs.start;
         Estimate {
             time: start + (work * work + latency * latency + traffic * traffic).sqrt(),
@@ -340,9 +342,16 @@ impl Kernel {
 /// The time to move `cached` bytes through the last-level cache. Of the `distinct` bytes, those that exceed the cache's
 /// size come from memory.
 pub fn traffic_us(arch: &GpuArch, cached: f32, distinct: f32) -> f32 {
-    let cache_rate = (CACHE_BYTES_PER_CYCLE * arch.cus * arch.card.megahertz) as f32;
-    let outgrown = distinct - (arch.card.cache_mib << 20) as f32;
-    (cached / cache_rate).max(outgrown / (1e3 * arch.card.gigabytes_per_second as f32))
+    cache_us(arch, cached).max(memory_us(arch, distinct))
+}
+
+fn cache_us(arch: &GpuArch, bytes: f32) -> f32 {
+    bytes / (CACHE_BYTES_PER_CYCLE * arch.cus * arch.card.megahertz) as f32
+}
+
+/// Negative if the bytes fit in the cache.
+fn memory_us(arch: &GpuArch, bytes: f32) -> f32 {
+    (bytes - (arch.card.cache_mib << 20) as f32) / (1e3 * arch.card.gigabytes_per_second as f32)
 }
 
 /// The modelled time with cold caches. All `bytes` come from memory, and not only those that exceed the cache.

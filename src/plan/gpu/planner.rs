@@ -7,6 +7,7 @@ use super::cost::{Kernel, ProblemCost};
 use crate::arch::{Arch, GpuArch, Precision};
 use crate::kernels::{self, Entry, convolution_entries, skinny_entry, tiled_entries};
 use crate::plan::{Calibration, Edges, Plan, PlannedProblem, Problems, Split, ThreadSplit};
+use crate::problem::Dtype;
 
 /// Plans for one GPU, and caches everything that does not depend on the group.
 pub struct GpuPlanner {
@@ -40,7 +41,7 @@ impl GpuPlanner {
         let arch = &self.arch;
         let at_each_size = |entry: &'static Entry| {
             let usage = kernels::usage(arch, entry);
-            let costs = self.calibration.apply(entry.name, constants::costs(arch, entry));
+            let costs = self.calibration.apply(entry, Dtype::default(), constants::costs(arch, entry));
             let kernel = move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges);
             entry.block_waves(arch.family).map(kernel)
         };

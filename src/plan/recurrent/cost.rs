@@ -2,31 +2,75 @@
 //! kernels' instructions, with typical latencies.
 
 use super::{Exchange, RecurrentShape, Tiling};
-use crate::arch::{Family, GpuArch};
+use crate::arch::{Arch, Family, GpuArch};
 use crate::kernels::{Entry, state_rows_per_multiply};
+use crate::plan::Calibration;
+use crate::plan::calibration::named_constants;
 use crate::plan::gpu::cost::traffic_us;
-use crate::plan::{Calibration, Plan};
 use crate::sys::kernel::MAX_CLUSTER_BLOCKS;
 
-/// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
-const CLUSTER_US: f64 = 0.42;
-/// The flagged exchange through memory, as (blocks, microseconds). Other counts are interpolated.
-const MEMORY_US: [(f64, f64); 2] = [(16.0, 0.50), (128.0, 0.76)];
-/// AMD's polls travel further: on MI300, past each die's L2.
-const AMD_MEMORY_FACTOR: f64 = 2.0;
-/// Each round of polls after the first.
-const TRIP_US: f64 = 0.3;
-/// Two barriers, a trip to LDS, and the chain of exponentials.
-const CELL_CYCLES: f64 = 400.0;
-/// For every three further split-K slices of a sum.
-const SLICES_CYCLES: f64 = 70.0;
-/// Reading the state before a multiply, and the shuffles after it. Only another wave can hide this time.
-const TAIL_CYCLES: f64 = 90.0;
+/// The blocks at which the flagged exchange through memory was timed. Other counts are interpolated.
+const FEW_BLOCKS: f64 = 16.0;
+const MANY_BLOCKS: f64 = 128.0;
 const CU_BYTES_PER_CYCLE: f64 = 64.0;
-const START_US: f64 = 3.0;
-/// The extra cost of a cooperative launch, which HIP sends to a separate queue.
-const AMD_COOPERATIVE_US: f64 = 15.0;
-const CELL_LAUNCH_US: f64 = 2.0;
+
+/// The constants of one recurrent kernel.
+#[derive(Debug, Clone, Copy)]
+pub struct Costs {
+    /// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
+    cluster_us: f32,
+    /// The flagged exchange through memory among few blocks, and what many add to that.
+    memory_us: f32,
+    many_blocks_us: f32,
+    /// Each round of polls after the first, and a factor on the time to read the further rows that are polled.
+    poll_us: f32,
+    polled_rows: f32,
+    /// Each round of reloading weights, and a factor on the time to read weights.
+    reload_us: f32,
+    weights: f32,
+    /// Two barriers, a trip to LDS, and the chain of exponentials.
+    cell_cycles: f32,
+    /// For every three further split-K slices of a sum.
+    slices_cycles: f32,
+    /// A factor on the cycles that a multiply takes to issue.
+    issue: f32,
+    /// Reading the state before a multiply, and the shuffles after it. Only another wave can hide this time.
+    tail_cycles: f32,
+    start_us: f32,
+    /// The extra cost of a cooperative launch, which HIP sends to a separate queue.
+    cooperative_us: f32,
+    /// A launch of the cell kernel, and its work for each gate of each hidden unit, which the CUs share.
+    cell_launch_us: f32,
+    gate_us: f32,
+}
+
+named_constants!(Costs: cluster_us memory_us many_blocks_us poll_us polled_rows reload_us weights cell_cycles slices_cycles
+    issue tail_cycles start_us cooperative_us cell_launch_us gate_us);
+
+impl Costs {
+    pub fn new(arch: &Arch) -> Self {
+        let is_amd = arch.gpu().is_some_and(|gpu| gpu.family.is_amd());
+        // AMD's polls travel further: on MI300, past each die's L2.
+        let distance = if is_amd { 2.0 } else { 1.0 };
+        Self {
+            cluster_us: 0.42,
+            memory_us: 0.5 * distance,
+            many_blocks_us: 0.26 * distance,
+            poll_us: 0.3 * distance,
+            polled_rows: distance,
+            reload_us: 0.3,
+            weights: 1.0,
+            cell_cycles: 400.0,
+            slices_cycles: 70.0,
+            issue: 1.0,
+            tail_cycles: 90.0,
+            start_us: 3.0,
+            cooperative_us: if is_amd { 15.0 } else { 0.0 },
+            cell_launch_us: 2.0,
+            gate_us: 2e-4,
+        }
+    }
+}
 
 /// In microseconds. The first four fields are per time step.
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,23 +95,35 @@ impl Cost {
         self.start + self.step_us() * self.steps as f64 * f64::from(self.rounds)
     }
 
-    pub(super) fn stepwise(
+    /// `products` is the modelled time of one step's GEMMs.
+    pub(in crate::plan) fn stepwise(
+        arch: &Arch,
         shape: &RecurrentShape,
-        plans: &[Plan],
-        _cell_kernel: &Entry,
-        _calibration: &Calibration,
+        products: f64,
+        cell_kernel: &Entry,
+        calibration: &Calibration,
     ) -> Self {
-        let products = plans.iter().map(Plan::modelled_us).sum();
-        let cell = CELL_LAUNCH_US * plans.len() as f64;
-        Self { products, cell, rounds: 1, steps: shape.steps, start: START_US, ..Self::default() }
+        let costs = calibration.apply(cell_kernel, shape.dtype, Costs::new(arch));
+        let gates = (shape.directions * shape.batch * shape.cell.gates()) as f32 * shape.hidden as f32;
+        let cell = costs.cell_launch_us * shape.cell.phases().len() as f32
+            + costs.gate_us * gates / arch.cus() as f32;
+        Self {
+            products,
+            cell: cell.into(),
+            rounds: 1,
+            steps: shape.steps,
+            start: costs.start_us.into(),
+            ..Self::default()
+        }
     }
 
-    pub(super) fn persistent(
+    pub(in crate::plan) fn persistent(
         arch: &GpuArch,
         shape: &RecurrentShape,
         tiling: &Tiling,
-        _calibration: &Calibration,
+        calibration: &Calibration,
     ) -> Self {
+        let costs = calibration.apply(tiling.entry, shape.dtype, Costs::new(&arch.into()));
         let (cycle, phases) = (f64::from(arch.card.megahertz).recip(), shape.cell.phases().len() as f64);
         // A cluster must lie within one GPC, which leaves some SMs unused.
         let unused = if tiling.exchange == Exchange::Cluster { arch.cus / MAX_CLUSTER_BLOCKS } else { 0 };
@@ -81,39 +137,43 @@ impl Cost {
         let (tile, is_amd) = (tiling.entry.largest_tile(), arch.family.is_amd());
         let loading_us = |tasks: u32| {
             let bytes = f64::from(tasks * tile.rows) * f64::from(tile.cols) * shape.dtype.bytes() as f64;
-            reading_us(bytes, bytes * f64::from(tiling.blocks * resident.min(shape.directions as u32)))
+            f64::from(costs.weights)
+                * reading_us(bytes, bytes * f64::from(tiling.blocks * resident.min(shape.directions as u32)))
         };
         let exchange = match tiling.exchange {
             Exchange::Block => 0.0,
-            Exchange::Cluster => CLUSTER_US,
+            Exchange::Cluster => costs.cluster_us.into(),
             Exchange::Memory => {
-                let [(few, few_us), (many, many_us)] = MEMORY_US;
-                let latency = few_us + (many_us - few_us) * (blocks - few).max(0.0) / (many - few);
+                let crowding = (blocks - FEW_BLOCKS).max(0.0) / (MANY_BLOCKS - FEW_BLOCKS);
+                let latency = f64::from(costs.memory_us) + f64::from(costs.many_blocks_us) * crowding;
                 let trips = tiling.polls().div_ceil(tiling.threads * if is_amd { 8 } else { 4 });
                 // The measured times include one row.
                 let volume = reading_us(f64::from(4 * (tiling.rows - 1) * tiling.row_words), 0.0);
-                (latency + volume.max(TRIP_US * f64::from(trips - 1)))
-                    * if is_amd { AMD_MEMORY_FACTOR } else { 1.0 }
+                latency
+                    + (f64::from(costs.polled_rows) * volume)
+                        .max(f64::from(costs.poll_us) * f64::from(trips - 1))
             }
         };
         let (streamed, waves) = (tiling.streamed_tasks(arch), tiling.threads / arch.family.wave_size());
-        let cycles = tiling.tiles.map(|tiles| product_cycles(arch, tiling, tiles * tiling.slices));
-        let is_cooperative = is_amd && tiling.exchange == Exchange::Memory;
-        let cooperative_us = if is_cooperative { AMD_COOPERATIVE_US } else { 0.0 };
+        let cycles = tiling.tiles.map(|tiles| product_cycles(arch, &costs, tiling, tiles * tiling.slices));
+        let cooperative_us = if tiling.exchange == Exchange::Memory { costs.cooperative_us } else { 0.0 };
         Self {
             exchange: phases * exchange,
             products: cycles.iter().sum::<f64>() * cycle,
-            streaming: loading_us(streamed).max(TRIP_US * f64::from(streamed.div_ceil(waves))),
-            cell: phases * (CELL_CYCLES + SLICES_CYCLES * f64::from((tiling.slices - 1).div_ceil(3))) * cycle,
+            streaming: loading_us(streamed)
+                .max(f64::from(costs.reload_us) * f64::from(streamed.div_ceil(waves))),
+            cell: phases
+                * f64::from(costs.cell_cycles + costs.slices_cycles * (tiling.slices - 1).div_ceil(3) as f32)
+                * cycle,
             rounds: tiling.block_groups.div_ceil(resident),
             steps: shape.steps,
-            start: START_US + loading_us(tiling.tasks() - streamed) + cooperative_us,
+            start: f64::from(costs.start_us + cooperative_us) + loading_us(tiling.tasks() - streamed),
         }
     }
 }
 
 /// The cycles of one phase: the busiest SIMD's issue time or the busiest wave's latency, whichever is longer.
-fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
+fn product_cycles(arch: &GpuArch, costs: &Costs, tiling: &Tiling, tasks: u32) -> f64 {
     let (entry, tile) = (tiling.entry, tiling.entry.largest_tile());
     let at_once = state_rows_per_multiply(arch.family, entry.precision);
     let issue = if at_once == 1 {
@@ -128,8 +188,9 @@ fn product_cycles(arch: &GpuArch, tiling: &Tiling, tasks: u32) -> f64 {
         30.0 + 1.5 * f64::from(2 * tile.rows * tile.cols * at_once * GpuArch::SIMDS)
             / f64::from(arch.flops_per_cycle(entry.precision))
     };
+    let issue = issue * f64::from(costs.issue);
     let simd_cycles = f64::from(tasks.div_ceil(GpuArch::SIMDS)) * issue;
-    let wave_cycles =
-        f64::from(tasks.div_ceil(tiling.threads / arch.family.wave_size())) * (issue + TAIL_CYCLES);
+    let wave_cycles = f64::from(tasks.div_ceil(tiling.threads / arch.family.wave_size()))
+        * (issue + f64::from(costs.tail_cycles));
     f64::from(tiling.rows.div_ceil(at_once)) * simd_cycles.max(wave_cycles)
 }

@@ -7,6 +7,8 @@ mod shape;
 mod tiling;
 
 pub use cost::Cost;
+#[cfg(feature = "harness")]
+pub(super) use cost::Costs;
 pub use shape::RecurrentShape;
 pub use tiling::{Exchange, Tiling};
 
@@ -42,7 +44,13 @@ impl Planner {
         let (cell_kernel, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
-        let cost = Cost::stepwise(&shape, &products, cell_kernel, &self.calibration);
+        let cost = Cost::stepwise(
+            &self.arch,
+            &shape,
+            products.iter().map(Plan::modelled_us).sum(),
+            cell_kernel,
+            &self.calibration,
+        );
         Ok(RecurrentPlan { shape, tiling: None, products, cell_kernel, cost })
     }
 

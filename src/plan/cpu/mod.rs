@@ -1,0 +1,8 @@
+//! The planner for CPUs.
+
+#[cfg(feature = "harness")]
+mod alternatives;
+pub mod cost;
+mod planner;
+
+pub use planner::CpuPlanner;
