@@ -32,6 +32,8 @@ mod exec;
 
 mod net;
 
+mod tuning;
+
 mod api;
 
 mod capi;
@@ -57,6 +59,7 @@ pub use harness::cli::{allocator::Allocator, main};
 #[cfg(all(feature = "harness", fuzzing))]
 #[doc(hidden)]
 pub use harness::fuzz;
+pub use plan::Source;
 pub use problem::{Activation, Bias, Cell, Product, Rnn};
 
 #[cfg(doctest)]

@@ -1,6 +1,6 @@
 //! Opening a device.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, CString, c_void};
 use std::fmt;
 use std::sync::Mutex;
 
@@ -9,6 +9,7 @@ use crate::backend::{Buffer, Queue, SharedBackend, cpu, gpu, locked};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
+use crate::tuning::planner_for;
 
 /// A GPU, an OpenCL device, the CPU or the emulator. Opening it again gives the same device, which stays
 /// open until the process ends.
@@ -20,6 +21,8 @@ pub struct Device(&'static Opened);
 struct Opened {
     shared: SharedBackend,
     planner: Planner,
+    /// What the planner took from the tuning cache. The C API hands out its address.
+    tuning_status: CString,
 }
 
 impl Device {
@@ -31,6 +34,10 @@ impl Device {
     /// | `cpu`, `cpu:ISA` | The CPU's own kernels, on as many threads as `WAVEFILL_NUM_THREADS` says, or on all cores |
     /// | `host`, `host:ARCH` | The emulator: a GPU's kernels on the CPU, far too slow for anything but tests |
     /// | `auto` | `gpu`, or `cpu` where there is none |
+    ///
+    /// The first time, it reads the device's calibration, tuned launches and failed kernels from the tuning cache.
+    /// `WAVEFILL_TUNING` names another file, or is `off`. A cache that cannot be used is ignored: see
+    /// [`tuning_status`](Self::tuning_status).
     pub fn open(name: &str) -> Result<Self> {
         static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let id = match name.trim().to_lowercase().as_str() {
@@ -44,7 +51,9 @@ impl Device {
             return known.0.shared.arch().map(|_| known);
         }
         let shared = id.open()?;
-        let device = Self(Box::leak(Box::new(Opened { planner: Planner::new(shared.arch()?), shared })));
+        let (planner, status) = planner_for(shared.info(), shared.arch()?);
+        let tuning_status = CString::new(status.replace('\0', " ")).expect("it has no zero byte");
+        let device = Self(Box::leak(Box::new(Opened { shared, planner, tuning_status })));
         opened.push(device);
         Ok(device)
     }
@@ -52,6 +61,16 @@ impl Device {
     /// False for the CPU, for the emulator, and for a CPU's OpenCL device.
     pub fn is_gpu(&self) -> bool {
         self.0.shared.info().is_gpu
+    }
+
+    /// A sentence that names the tuning cache, and says what was read from it when the device was opened, or why
+    /// nothing was.
+    pub fn tuning_status(&self) -> &'static str {
+        self.c_tuning_status().to_str().expect("it was made from a string")
+    }
+
+    pub(crate) fn c_tuning_status(&self) -> &'static CStr {
+        &self.0.tuning_status
     }
 
     /// A new stream, which does not wait for the runtime's default one.
@@ -84,7 +103,7 @@ impl Device {
         &self.0.shared
     }
 
-    pub(crate) fn planner(&self) -> &Planner {
+    pub(crate) fn planner(&self) -> &'static Planner {
         &self.0.planner
     }
 

@@ -9,6 +9,7 @@ use crate::api::Device;
 use crate::backend::Queue;
 use crate::error::{Error, Result};
 use crate::exec::caller_workspace::{Call, ExpertsPlan, RnnPlan, RnnSpec};
+use crate::kernels::TABLE_UPLOAD;
 use crate::problem::{Cell, Dtype, Gemm, Operands, Product, Rnn};
 use crate::sys::capi::{wavefill_device, wavefill_operands, wavefill_rnn_operands, wavefill_rnn_weights};
 use crate::sys::private::{self as header, *};
@@ -117,6 +118,7 @@ unsafe extern "C" fn wavefill_torch_plan_gemms(
     unsafe {
         create_plan(context, dtype, out, |context, dtype| {
             let products = Vec::from_iter(aligned("gemms", gemms, count)?.iter().map(product));
+            context.device.planner().require_passed([&TABLE_UPLOAD])?;
             Ok(Plan::Gemms(context.device.plan(&products, dtype, dtype.stored())?.into()))
         })
     }

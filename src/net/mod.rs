@@ -11,7 +11,6 @@ mod port;
 mod precision;
 mod program;
 mod recurrent;
-#[cfg(feature = "harness")]
 mod seeded_rnn;
 #[cfg(feature = "harness")]
 mod single;
@@ -25,11 +24,11 @@ pub use onnx::proto;
 pub use port::InputSpec;
 pub use program::Program;
 pub use recurrent::LayerWeights;
+pub use seeded_rnn::SeededRnn;
 #[cfg(feature = "harness")]
 pub use {
     built_in::BUILT_IN,
     graph::{Graph, Id},
     port::Port,
-    seeded_rnn::SeededRnn,
     single::SeededConvolution,
 };

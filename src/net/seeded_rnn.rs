@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::{Graph, elements, require};
-use super::recurrent::LayerWeights;
+use super::graph::{elements, require};
 use crate::error::Result;
-use crate::problem::{Dtype, Product, Rnn, Tensor};
+use crate::problem::{Dtype, Rnn};
+#[cfg(feature = "harness")]
+use {
+    super::{graph::Graph, recurrent::LayerWeights},
+    crate::problem::{Product, Tensor},
+};
 
 /// A network with seeded weights, on sequences of known lengths.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,7 +43,10 @@ impl SeededRnn {
         }
         Ok(self)
     }
+}
 
+#[cfg(feature = "harness")]
+impl SeededRnn {
     /// Seeded weights at PyTorch's initial scale, at which rounding errors in the state die away.
     pub fn weights(&self) -> Vec<LayerWeights> {
         let (rnn, weight_rows) = (self.rnn, self.rnn.directions() * self.rnn.weight_rows());

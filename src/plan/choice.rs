@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exchange, Plan};
+use super::{Exchange, Plan, RecurrentPlan};
 
 /// A problem's tile rows, tile columns and number of split-K slices. Zeros if the problem is empty.
 pub type Tiling = [u32; 3];
@@ -73,5 +73,16 @@ impl Plan {
 
     pub fn choice(&self) -> Choice {
         Choice { kernel: self.entry.name.into(), threads: self.threads, tilings: self.tilings() }
+    }
+}
+
+impl RecurrentPlan {
+    pub fn choice(&self) -> RecurrentChoice {
+        self.tiling.map_or(RecurrentChoice::Stepwise, |tiling| RecurrentChoice::Persistent {
+            kernel: tiling.entry.name.into(),
+            exchange: tiling.exchange,
+            units: tiling.units,
+            rows: tiling.rows,
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! Mixture-of-experts launches, where only the device knows each expert's M or K.
 
-use super::{Plan, Planner, Problems, Shape, fastest, too_large};
+use super::{Plan, Planner, Problems, Shape, fastest};
 use crate::error::{Error, Result};
+use crate::kernels::EXPERTS;
 use crate::problem::{Bias, Gemm};
 
 /// Routing is uneven. The plan expects each quarter of the experts to get these multiples of the mean row count.
@@ -12,6 +13,12 @@ impl Planner {
     /// `layer` has the maximum total number of rows, and the B of one expert. Every expert gets the same tile and
     /// split, and the launch has enough blocks for any distribution of the rows.
     pub fn plan_experts(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
+        let plan = self.plan_ragged_m(layer, experts)?;
+        self.require_passed([&EXPERTS]).map(|()| plan)
+    }
+
+    /// Like `plan_experts`, whichever kernel writes the experts' table.
+    pub fn plan_ragged_m(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
         let product = layer.product();
         for (is_wrong, why) in [
             (!(1..=MAX_EXPERTS).contains(&experts), format!("there must be 1 to {MAX_EXPERTS} experts")),
@@ -48,7 +55,7 @@ impl Planner {
             problem.blocks = (blocks <= self.arch.max_blocks(plan.threads)).then_some(blocks as u32)?;
             Some(Plan { experts: Some(experts as u32), ..plan })
         });
-        fastest(plans).ok_or_else(|| too_large(&self.arch))
+        self.accept(&whole, fastest(plans))
     }
 
     /// Plans for experts that divide `layer`'s K, as in the gradient of their weights. Each has its own C, and all get

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BlockTile, Shape, Split, ThreadSplit};
+use super::{BlockTile, Shape, Source, Split, ThreadSplit};
 use crate::arch::{Arch, Residency};
 use crate::error::Error;
 use crate::kernels::{Element, Entry};
@@ -20,6 +20,7 @@ pub struct Plan {
     pub group: Arc<[Gemm]>,
     /// The number of experts that divide the one problem's rows, or its K, at offsets that only the device knows.
     pub experts: Option<u32>,
+    pub source: Source,
     /// Longest blocks first, so that the launch ends on short ones. Empty problems are left out.
     pub(super) problems: Vec<PlannedProblem>,
     /// The same as `Problems::bytes`.

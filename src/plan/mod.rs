@@ -17,10 +17,12 @@ mod problems;
 mod records;
 mod recurrent;
 mod sequence;
+mod source;
 #[cfg(test)]
 pub mod tests;
 mod tiler;
 mod tiling;
+mod winners;
 
 // These report on plans and tune them.
 #[cfg(feature = "harness")]
@@ -45,8 +47,10 @@ use problems::{Problems, Shape, Strides};
 pub use records::{Addresses, Workspace};
 pub use recurrent::{Exchange, RecurrentPlan, RecurrentShape};
 pub use sequence::{SequencePlan, require_network_type};
+pub use source::Source;
 use tiler::Tiler;
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
+pub use winners::{GroupKey, LaunchKey, RecurrentKey, Winners};
 
 #[cfg(feature = "harness")]
 use alternatives::Alternatives;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::gpu::cost::{START_US, traffic_us};
 use super::mapping::LoopNest;
-use super::{Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, cpu, too_large};
+use super::{Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, Source, cpu, too_large};
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
@@ -135,12 +135,18 @@ impl Planner {
         levels: &[Range<usize>],
         dtype: Dtype,
     ) -> Result<SequencePlan> {
-        self.plan_steps_by(&|problems| self.tiler.best_tiled(problems), steps, levels, dtype)
+        let best = |problems: &Problems| self.accept(problems, self.tiler.best_tiled(problems));
+        self.plan_steps_by(
+            &|problems| self.winner(problems).map_or_else(|| best(problems), Ok),
+            steps,
+            levels,
+            dtype,
+        )
     }
 
     pub(super) fn plan_steps_by(
         &self,
-        rule: &dyn Fn(&Problems) -> Option<Plan>,
+        rule: &dyn Fn(&Problems) -> Result<Plan>,
         steps: Arc<[Step]>,
         levels: &[Range<usize>],
         dtype: Dtype,
@@ -152,7 +158,7 @@ impl Planner {
             for (index, step) in level.clone().zip(&sequence.steps[level.clone()]) {
                 let named = |error| Error::Unsupported(format!("{}: {error}", step.name));
                 if let Some(shape) = RecurrentShape::of(step, dtype) {
-                    let best = self.recurrent_candidates(shape).map_err(named)?.swap_remove(0);
+                    let best = self.plan_recurrent(shape).map_err(named)?;
                     sequence.launches.push(self.recurrent_launch(best, index));
                 } else if let Some(packing) = Packing::of(step, dtype) {
                     convolutions.push((index, packing.gemm().map_err(named)?));
@@ -165,8 +171,7 @@ impl Planner {
                 let (indices, gemms): (Vec<_>, Vec<_>) = convolutions.into_iter().unzip();
                 let bytes = indices.iter().map(|&index| footprint(&sequence.steps[index], dtype)).sum();
                 let problems = Problems { bytes, convolves: true, ..self.problems(&gemms)? };
-                let plan = rule(&problems).ok_or_else(|| too_large(&self.arch))?;
-                let mut launch = LayerLaunch::of(plan, indices);
+                let mut launch = LayerLaunch::of(rule(&problems)?, indices);
                 let blocks: u64 = windows.iter().map(|(_, step)| step.blocks(launch.threads)).sum();
                 let has_room =
                     blocks <= MAX_POOL_ROUNDS * u64::from(launch.resident_blocks * self.arch.cus());
@@ -180,6 +185,7 @@ impl Planner {
             for (main_loop, untiled) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
                 if !untiled.is_empty() {
                     let mut launch = self.empty_launch(main_loop, dtype);
+                    self.require_passed([launch.entry])?;
                     self.append_untiled(&mut launch, untiled, &sequence)?;
                     sequence.launches.push(launch);
                 }
@@ -267,6 +273,10 @@ impl SequencePlan {
         self.launches.iter().map(|launch| launch.modelled_us).sum()
     }
 
+    pub fn source(&self) -> Source {
+        self.launches.iter().map(LayerLaunch::source).max().unwrap_or_default()
+    }
+
     pub fn recurrences(&self) -> impl Iterator<Item = &RecurrentPlan> {
         self.launches.iter().filter_map(|launch| launch.recurrence.as_ref())
     }
@@ -286,6 +296,11 @@ impl LayerLaunch {
             modelled_us: plan.modelled_us(),
             products: Some(plan),
         }
+    }
+
+    pub fn source(&self) -> Source {
+        let of_products = self.products.as_ref().map(|plan| plan.source);
+        of_products.or(self.recurrence.as_ref().map(|plan| plan.source)).unwrap_or_default()
     }
 
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.

@@ -61,7 +61,9 @@ impl SequencePlan {
         max_slice_k: u32,
     ) -> Vec<Self> {
         with_each_tile(arch, Element::planned(dtype).precision, true, max_slice_k, |rule| {
-            Planner::new(arch).plan_steps_by(rule, steps.clone(), levels, dtype).unwrap()
+            Planner::new(arch)
+                .plan_steps_by(&|problems| Ok(rule(problems).unwrap()), steps.clone(), levels, dtype)
+                .unwrap()
         })
     }
 }

@@ -1,7 +1,9 @@
 //! What the harness asks of the planner to compare, tune and explain plans.
 
-use super::recurrent::Tiling;
-use super::{Choice, Plan, Planner, Problems, RecurrentChoice, RecurrentPlan, Rule, SequencePlan};
+use super::{
+    Choice, GroupKey, LaunchKey, Plan, Planner, Problems, RecurrentChoice, RecurrentKey, RecurrentPlan,
+    RecurrentShape, Rule, SequencePlan, Source, TunedChoice, require_network_type,
+};
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
 
@@ -10,19 +12,58 @@ impl Planner {
         match rule {
             Rule::Planner => self.plan(group),
             Rule::Experts => Err(Error::Invalid("the experts rule takes one layer, not a group".into())),
-            _ => self.tiler.alternatives().by_rule(rule, &self.problems(group)?),
+            _ => {
+                let problems = self.problems(group)?;
+                match self.tiler.alternatives().by_rule(rule, &problems) {
+                    Ok(plan) => self.checked(plan),
+                    // If the rule works with every kernel, a failed one is the cause.
+                    Err(error) => Self::new(self.arch)
+                        .tiler
+                        .alternatives()
+                        .by_rule(rule, &problems)
+                        .and_then(|plan| self.require_passed([plan.entry]))
+                        .and(Err(error)),
+                }
+            }
         }
     }
 
     /// The launches that `plan` chooses among: what `tune` times.
     pub fn candidates(&self, group: &[Gemm]) -> Vec<Plan> {
-        self.problems(group).map_or(Vec::new(), |problems| self.tiler.alternatives().candidates(&problems))
+        self.problems(group).map_or(Vec::new(), |problems| self.candidates_of(&problems))
+    }
+
+    pub(super) fn candidates_of(&self, problems: &Problems) -> Vec<Plan> {
+        let all = self.tiler.alternatives().candidates(problems);
+        all.into_iter().filter_map(|plan| self.checked(plan).ok()).collect()
     }
 
     /// None unless these kernels can run `choice` on this group. It comes from a file, so it may hold anything.
     pub fn restore(&self, group: &[Gemm], choice: &Choice) -> Option<Plan> {
-        let plan = self.tiler.restore(&self.problems(group).ok()?, choice)?;
-        (plan.choice() == *choice).then_some(plan)
+        self.restored(&self.problems(group).ok()?, choice)
+    }
+
+    /// Whether these kernels can run `choice` on the launch that has this key. A recurrent key has valid sizes.
+    pub fn can_restore(&self, key: &LaunchKey, choice: &TunedChoice) -> bool {
+        let restored = |key: &GroupKey, convolves, choice| {
+            let problems = self.problems(&key.group()?).ok()?;
+            self.restored(&Problems { convolves, ..problems }, choice)
+        };
+        match (key, choice) {
+            (LaunchKey::Gemms(key), TunedChoice::Launch(choice)) => restored(key, false, choice).is_some(),
+            (LaunchKey::Convolutions(key), TunedChoice::Launch(choice)) => {
+                restored(key, true, choice).is_some()
+            }
+            (&LaunchKey::Recurrence(key), TunedChoice::Recurrence(choice)) => {
+                let RecurrentKey { cell, hidden, directions, steps, batch, dtype } = key;
+                let weight_row_stride = hidden.next_multiple_of(dtype.vector_elements());
+                let shape =
+                    RecurrentShape { cell, steps, batch, directions, hidden, weight_row_stride, dtype };
+                let ranked = require_network_type(dtype).and_then(|()| self.recurrent_candidates(shape));
+                ranked.is_ok_and(|ranked| ranked.iter().any(|plan| plan.choice() == *choice))
+            }
+            _ => false,
+        }
     }
 
     /// The problems that `plan` was made for, which may be convolutions.
@@ -53,7 +94,8 @@ impl Planner {
             let Some(current) = &launch.recurrence else { continue };
             let candidates = self.recurrent_candidates(current.shape).ok()?;
             let chosen = candidates.into_iter().find(|candidate| candidate.choice() == *choice)?;
-            *launch = self.recurrent_launch(chosen, launch.steps[0]);
+            *launch =
+                self.recurrent_launch(RecurrentPlan { source: Source::Tuned, ..chosen }, launch.steps[0]);
         }
         Some(plan)
     }
@@ -67,11 +109,5 @@ impl RecurrentPlan {
             at < count || ranked[..at].iter().all(|earlier| kind(earlier) != kind(plan))
         };
         ranked.iter().enumerate().filter(is_listed).map(|(_, plan)| plan)
-    }
-
-    pub fn choice(&self) -> RecurrentChoice {
-        self.tiling.map_or(RecurrentChoice::Stepwise, |Tiling { entry, exchange, units, rows, .. }| {
-            RecurrentChoice::Persistent { kernel: entry.name.into(), exchange, units, rows }
-        })
     }
 }

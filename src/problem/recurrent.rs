@@ -7,9 +7,8 @@ use super::Filters;
 use crate::error::{Error, Result};
 
 /// What a recurrent layer computes in each step. Gates are in PyTorch's order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "harness", serde(rename_all = "kebab-case"))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Cell {
     /// Four gates: input, forget, candidate and output.
@@ -26,8 +25,7 @@ pub enum Cell {
 }
 
 /// Recurrent layers, each reading the one before, as in PyTorch's `LSTM`, `GRU` and `RNN`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "harness", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[must_use]
 pub struct Rnn {
     pub(crate) cell: Cell,

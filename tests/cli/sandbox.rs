@@ -91,6 +91,7 @@ impl Sandbox {
             .current_dir(self.0.path())
             .args(arguments.split(' '))
             .env("XDG_CACHE_HOME", self.path("cache"))
+            .env_remove("WAVEFILL_TUNING")
             .env_remove("CONDA_PREFIX")
             .env_remove("MKLROOT")
             .env_remove("DNNLROOT");

@@ -53,8 +53,9 @@ impl ExpertsPlan {
         let (plan, rows) = match is_ragged_k {
             true => (planner.plan_ragged_k(layer, experts)?, layer.k()),
             // The extra expert writes the zeros.
-            false => (planner.plan_experts(layer, experts + 1)?, layer.m()),
+            false => (planner.plan_ragged_m(layer, experts + 1)?, layer.m()),
         };
+        planner.require_passed([&EXPERT_TABLE_BUILDER])?;
         Ok(Self { plan, experts, rows, is_ragged_k })
     }
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::exec::launch::{Kernel, KernelArgument};
 use crate::exec::recurrent::{RecurrentLayer, Scratch};
 use crate::exec::{ALIGNMENT, Executable};
-use crate::kernels::{BIASES, Element};
+use crate::kernels::{BIASES, Element, TABLE_UPLOAD};
 use crate::plan::{Addresses, Plan, Planner, RecurrentShape, Workspace, require_network_type};
 use crate::problem::{Bias, Cell, Dtype, Gemm, Operands, Product, Rnn};
 use crate::sys::capi::{wavefill_rnn_operands as RnnTensors, wavefill_rnn_weights as RnnWeights};
@@ -114,6 +114,7 @@ impl RnnPlan {
     /// It allocates only if the queue has no timeout flag yet.
     pub fn new(planner: &Planner, queue: &Queue, spec: RnnSpec) -> Result<Self> {
         spec.check()?;
+        planner.require_passed([&TABLE_UPLOAD].into_iter().chain(spec.has_bias.then_some(&BIASES)))?;
         let RnnSpec { rnn, steps, batch, .. } = spec;
         let (dtype, directions, hidden) = (spec.dtype.stored(), rnn.directions(), rnn.hidden);
         let rows = [spec.input, Product::new(steps * batch, 0, 0)].into_iter().zip(0..rnn.layers);
@@ -122,7 +123,7 @@ impl RnnPlan {
         let weight_row_stride = hidden.next_multiple_of(dtype.vector_elements());
         let shape =
             RecurrentShape { cell: rnn.cell, steps, batch, directions, hidden, weight_row_stride, dtype };
-        let recurrent = RecurrentLayer::new(planner.recurrent_candidates(shape)?.swap_remove(0), queue)?;
+        let recurrent = RecurrentLayer::new(planner.plan_recurrent(shape)?, queue)?;
 
         let [counter_bytes, partial_bytes] =
             Workspace::max_scratch_bytes(projections.iter().chain(recurrent.gemms()));

@@ -12,17 +12,18 @@ use clap::Parser;
 use tempfile::{TempDir, tempdir};
 use wildmatch::WildMatch;
 
-use crate::arch::GpuArch;
-use crate::backend::DeviceId;
+use crate::arch::{Arch, GpuArch};
 use crate::backend::sensors::Sensors;
+use crate::backend::{DeviceId, DeviceInfo, cpu};
 use crate::harness::cli::arguments::{Arguments, Command};
 use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::report::{Comparing, SuiteResults, is_report, publish, suite_table};
-use crate::harness::store::{Line, Provenance, Run, RunDirectory, TunedDevice, TuningCache};
+use crate::harness::store::{Line, Provenance, Run, RunDirectory, TuningCache};
 use crate::harness::workload::{BUILT_IN, Filter, Suite, SuiteArguments, npy};
 use crate::net::{ImageLayout, Model};
-use crate::plan::Planner;
+use crate::plan::{LaunchKey, Planner};
 use crate::problem::Dtype;
+use crate::tuning::TunedDevice;
 
 pub struct Target {
     pub name: &'static str,
@@ -131,11 +132,20 @@ fn round_trip(run: &Run, path: &Path) -> Run {
 fn tuning(input: &[u8]) -> bool {
     let folder = folder_of(&["tuning.json"], input);
     let cache = TuningCache::at(Some(&folder.path().join("tuning.json"))).unwrap();
-    let card = TunedDevice { name: "card".into(), arch: "gfx942".into(), cus: 304, kernels: "0".into() };
+    let arch = Arch::Gpu(GpuArch::named("gfx942").unwrap());
+    let card = DeviceInfo { kernels_hash: Some(0), ..DeviceInfo::new(cpu::best(), "card".into(), arch) };
+    // The library plans with winners that nothing has checked.
+    let (unchecked, _) = cache.entry(&TunedDevice::of(&card).unwrap());
+    let planner = unchecked.planner(arch);
+    for (key, _) in unchecked.winners() {
+        if let LaunchKey::Gemms(key) = key {
+            _ = planner.plan(&key.group().unwrap());
+        }
+    }
     let mut is_valid = true;
-    cache.load(Some((&card, &PLANNER)), &mut |_| is_valid = false);
-    if cache.store((&card, &PLANNER), None, &mut drop).is_ok() {
-        cache.load(Some((&card, &PLANNER)), &mut |warning| panic!("{warning}"));
+    cache.load(&card, &mut |_| is_valid = false);
+    if cache.update(&card, &mut drop, |_| ()).is_ok() {
+        cache.load(&card, &mut |warning| panic!("{warning}"));
     }
     is_valid
 }

@@ -14,7 +14,8 @@ use crate::backend::gpu::Gpu;
 use crate::backend::sensors::Sensors;
 use crate::backend::{DeviceId, DeviceInfo, Queue, SharedBackend};
 use crate::error::{Error, Result};
-use crate::plan::Planner;
+use crate::harness::store::DeviceEntry;
+use crate::plan::{Floors, Planner};
 use crate::problem::{Dtype, Gemm};
 
 pub struct Context {
@@ -22,6 +23,8 @@ pub struct Context {
     loaded: FrozenMap<String, Box<dyn Any>>,
     sensors: OnceCell<Sensors>,
     planner: Result<Planner>,
+    /// What the device was measured to reach, if that is in the tuning cache.
+    pub floors: Floors,
     pub gpu: Option<Arc<Gpu>>,
     pub cpu: Arc<Cpu>,
     pub queue: Arc<Queue>,
@@ -34,7 +37,7 @@ pub fn downcast<T: Any + Send + Sync>(device: &SharedBackend) -> Option<Arc<T>> 
 }
 
 impl Context {
-    pub fn open(id: DeviceId) -> Result<Self> {
+    pub fn open(id: DeviceId, tuning: &DeviceEntry) -> Result<Self> {
         let device = id.open()?;
         let gpu = downcast::<Gpu>(&device);
         gpu.iter().try_for_each(|gpu| gpu.select())?;
@@ -48,8 +51,18 @@ impl Context {
         } else {
             Queue::of(&(cpu.clone() as SharedBackend))
         };
-        let planner = device.arch().map(Planner::new);
-        Ok(Self { loaded: FrozenMap::new(), sensors: OnceCell::new(), planner, gpu, cpu, queue, host_queue })
+        let planner = device.arch().map(|arch| tuning.planner(arch));
+        let floors = tuning.floors.clone();
+        Ok(Self {
+            loaded: FrozenMap::new(),
+            sensors: OnceCell::new(),
+            planner,
+            floors,
+            gpu,
+            cpu,
+            queue,
+            host_queue,
+        })
     }
 
     /// Calls `load` the first time that `key` is asked for, and caches the result, even if it is an error.

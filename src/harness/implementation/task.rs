@@ -15,7 +15,7 @@ use crate::problem::{Dtype, Gemm};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Preferences {
-    /// A tuned launch, to use in place of the planner's choice.
+    /// A candidate to time in place of the planner's choice.
     pub tuned: Option<TunedChoice>,
     /// How many of a library's kernels to search for each shape, if not all.
     pub max_solutions: Option<usize>,

@@ -1,4 +1,5 @@
-//! The protocol between the parent and its worker: lines of JSON over a socket.
+//! The protocol between the parent and its worker: lines of JSON over a socket. The first is the device's entry in the
+//! tuning cache, which has no reply.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};

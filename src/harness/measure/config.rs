@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::path::Path;
 use std::time::SystemTime;
 
 use indicatif::HumanBytes;
@@ -12,13 +13,14 @@ use super::target::Target;
 use super::worker::Worker;
 use super::workload::Spec;
 use crate::arch::GpuArch;
-use crate::backend::emulator;
+use crate::backend::{DeviceInfo, emulator};
 use crate::harness::implementation::{Role, cpu};
 use crate::harness::store::{
-    Cache, DeviceRecord, FORMAT_VERSION, Machine, Provenance, Scope, Shard, SuiteScope, TunedLaunches,
+    Cache, DeviceEntry, DeviceRecord, FORMAT_VERSION, Machine, Provenance, Scope, Shard, SuiteScope,
     TuningCache,
 };
 use crate::harness::workload::{Group, Suite, Warn, groups, suites_with};
+use crate::plan::Rule;
 
 /// The fixed cost of sampling any group, as equivalent work, for balancing shards.
 const GROUP_OVERHEAD_FLOP: f64 = 1e10;
@@ -39,7 +41,8 @@ pub struct RunConfig {
     pub suite_configs: Vec<SuiteConfig>,
     pub suites: Vec<Suite>,
     pub selection: Selection,
-    pub tuned: TunedLaunches,
+    /// What the run takes from the device's entry in the tuning cache.
+    pub tuning: DeviceEntry,
     pub target: Target,
     pub machine: Machine,
     /// The most kernels that a library's search tries for each shape.
@@ -83,6 +86,23 @@ fn is_gpu_sized_log(suite: &Suite) -> bool {
     suite.is_log() && !suite.has_rnns() && exceeds(suite, MAX_CPU_GROUPS, MAX_CPU_FLOP, MAX_CPU_BYTES)
 }
 
+/// The device's entry in the tuning cache, as `--tuning` and `--no-tuning` choose it.
+pub fn load_tuning(
+    info: &DeviceInfo,
+    path: Option<&Path>,
+    no_tuning: bool,
+    warn: Warn,
+) -> Result<DeviceEntry, String> {
+    if let Some(named) = path.filter(|path| !path.exists()) {
+        return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
+    }
+    Ok(match TuningCache::at(path) {
+        Ok(cache) if no_tuning => cache.load(info, &mut drop).untuned(),
+        Ok(cache) => cache.load(info, warn),
+        Err(_) => DeviceEntry::default(),
+    })
+}
+
 impl RunConfig {
     /// Also returns the worker process, which has already loaded the libraries.
     pub fn new(
@@ -104,7 +124,8 @@ impl RunConfig {
         if wants_emulator && arguments.device.is_none() && target.info.is_native_cpu() {
             target = Target::emulating(&emulator::default_arch());
         }
-        let mut worker = Worker::new(&target.info);
+        let tuning = load_tuning(&target.info, arguments.tuning.as_deref(), arguments.no_tuning, warn)?;
+        let mut worker = Worker::with_tuning(&target.info, tuning.clone());
         worker.timeout = arguments.timeout;
         let selection = Selection::new(arguments, timing, &suites, &target, &mut worker, warn)?;
 
@@ -132,17 +153,8 @@ impl RunConfig {
             return Err(format!("{} is {kind}, and none of the chosen implementations runs it", suite.name));
         }
 
-        if let Some(named) = arguments.tuning.as_ref().filter(|path| !path.exists()) {
-            return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
-        }
-        let wants_tuning = !arguments.no_tuning
-            && selection.implementations.iter().any(|selected| selected.role() == Role::WAVEFILL);
-        let cache = TuningCache::at(arguments.tuning.as_deref()).filter(|_| wants_tuning);
-        let tuning_key = target.tuning_key();
-        let tuning_key = tuning_key.as_ref().map(|(device, planner)| (device, planner));
-        let tuned = cache.map(|cache| cache.load(tuning_key, warn)).unwrap_or_default();
         let (solutions, cache_mib) = (arguments.solutions, timing.cache_mib);
-        let config = Self { suite_configs, suites, selection, tuned, target, machine, solutions, cache_mib };
+        let config = Self { suite_configs, suites, selection, tuning, target, machine, solutions, cache_mib };
         config.check_memory().map(|()| (config, worker))
     }
 
@@ -156,6 +168,21 @@ impl RunConfig {
 
     pub fn rows(&self) -> usize {
         self.suite_configs.iter().map(|config| config.groups.len() * config.implementations.len()).sum()
+    }
+
+    /// The number of groups in which `wavefill` has a tuned launch.
+    pub fn tuned_groups(&self) -> usize {
+        let has_winners = self.tuning.winner_count() > 0;
+        let Some(&arch) = self.target.arch.as_ref().ok().filter(|_| has_winners) else { return 0 };
+        let planner = self.tuning.planner(arch);
+        let is_tuned = |group: &&Group| {
+            Spec::of(group).workload().model(&planner, Rule::Planner, false).is_ok_and(|facts| facts.is_tuned)
+        };
+        let runs_ours = |suite_config| {
+            self.implementations_of(suite_config).any(|selected| selected.role() == Role::WAVEFILL)
+        };
+        let suites = self.all().filter(|(_, suite_config)| runs_ours(suite_config));
+        suites.flat_map(|(suite, suite_config)| suite_config.groups_of(suite)).filter(is_tuned).count()
     }
 
     /// The work that the emulator will do, summed over the selected tiling rules.

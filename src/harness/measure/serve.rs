@@ -43,8 +43,9 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));
     // Run on one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
     rayon::scope(|_| {
-        let context =
-            Context::open(device).map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
+        let tuning = channel.receive()?.unwrap_or_default();
+        let context = Context::open(device, &tuning)
+            .map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
         while let Some(request) = channel.receive()? {
             match (request, &context) {
                 (_, Err(error)) => channel.send(&Err::<(), _>(error)),

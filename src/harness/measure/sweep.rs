@@ -61,7 +61,7 @@ pub fn sweep(
 ) -> Result<(), String> {
     let (is_timed, mut unsupported) =
         (matches!(destination, Destination::Directory(_)), UnsupportedGroups::default());
-    let planner = config.target.arch.as_ref().map(Planner::new);
+    let planner = config.target.arch.as_ref().map(|&arch| config.tuning.planner(arch));
     let modelled_gpu = LazyCell::new(|| Planner::new(&emulator::default_arch()));
     // Without timing there is no search, so a library's first choice of kernel is the one checked.
     let max_solutions = config.solutions.map(|limit| limit as usize).or((!is_timed).then_some(1));
@@ -130,8 +130,8 @@ pub fn sweep(
                     save(selected, outcome)?;
                     continue;
                 }
-                let tuned = (role == Role::WAVEFILL).then(|| config.tuned.of(group)).flatten();
-                let preferences = Preferences { tuned, max_solutions, origin: group.origin };
+
+                let preferences = Preferences { tuned: None, max_solutions, origin: group.origin };
                 entries.push(Entry {
                     implementation: ImplementationId::of(&*selected.implementation),
                     options: Options { is_timed, wants_timeline, preferences },

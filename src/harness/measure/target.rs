@@ -13,10 +13,9 @@ use crate::backend::sensors::Sensors;
 use crate::backend::{DeviceId, DeviceInfo, Selector, cpu, emulator, opencl};
 use crate::error::Error;
 use crate::harness::implementation::blas::VendorBlas;
-use crate::harness::store::{DeviceRecord, TunedDevice};
+use crate::harness::store::DeviceRecord;
 use crate::harness::workload::Warn;
 use crate::kernels::CodeObject;
-use crate::plan::Planner;
 
 pub const NO_GPU_NOTICE: &str =
     "No GPU was found, so wavefill runs natively on the CPU; --device host emulates the GPU kernels instead.";
@@ -162,11 +161,5 @@ impl Target {
         };
         let arch = info.arch.clone().map_err(|error| error.to_string());
         Self { info, record, libraries: BTreeMap::new(), arch, code: None, blas_error: None }
-    }
-
-    /// The device's key in the tuning cache, and a planner for it. None on the emulator, or without kernels.
-    pub fn tuning_key(&self) -> Option<(TunedDevice, Planner)> {
-        let DeviceRecord { name, arch, cus, kernels, .. } = self.record.clone();
-        Some((TunedDevice { name, arch, cus, kernels: kernels? }, Planner::new(self.arch.as_ref().ok()?)))
     }
 }

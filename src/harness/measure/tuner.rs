@@ -6,14 +6,13 @@ use super::config::check_memory;
 use super::target::Target;
 use super::tune::Search;
 use super::worker::Worker;
-use crate::harness::store::{Machine, TunedDevice, TuningCache};
+use crate::backend::DeviceInfo;
+use crate::harness::store::{Machine, TuningCache};
 use crate::harness::workload::{Group, Suite, Warn, groups};
-use crate::plan::Planner;
 
 pub struct Tuner {
     pub cache: TuningCache,
-    device: TunedDevice,
-    planner: Planner,
+    device: DeviceInfo,
     worker: Worker,
 }
 
@@ -27,14 +26,15 @@ impl Tuner {
             ));
         }
         target.arch.clone()?;
-        let (device, planner) = target.tuning_key().ok_or(
+        target.info.kernels_hash.ok_or(
             "tuning times launches, and emulated ones are not timed; `wavefill devices` lists the other devices",
         )?;
         let memory = [target.record.memory_bytes, Machine::detect().memory_bytes];
         groups(suites).try_for_each(|(suite, group)| check_memory(suite, group, [None; 2], memory))?;
-        let cache = TuningCache::at(path).ok_or("there is no cache directory; name a file with --tuning")?;
-        cache.store((&device, &planner), None, warn)?;
-        Ok(Self { cache, device, planner, worker: Worker::new(&target.info) })
+        let cache = TuningCache::at(path).map_err(|why| format!("{why}; name a file with --tuning"))?;
+        let (device, mut tuning) = (target.info.clone(), Default::default());
+        cache.update(&device, warn, |entry| tuning = entry.clone().without_winners())?;
+        Ok(Self { cache, worker: Worker::with_tuning(&device, tuning), device })
     }
 
     /// Returns None for a group with nothing to compute.
@@ -43,6 +43,6 @@ impl Tuner {
     }
 
     pub fn keep(&self, group: &Group, search: &Search, warn: Warn) -> Result<(), String> {
-        self.cache.store((&self.device, &self.planner), Some((group, search.best.clone())), warn)
+        self.cache.update(&self.device, warn, |entry| entry.add(group, search.best.clone()))
     }
 }

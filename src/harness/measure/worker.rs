@@ -19,7 +19,7 @@ use super::workload::Spec;
 use crate::backend::{DeviceId, DeviceInfo};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Implementation, LoadedLibrary, Role, cpu};
-use crate::harness::store::Outcome;
+use crate::harness::store::{DeviceEntry, Outcome};
 use crate::harness::workload::Group;
 use crate::problem::Gemm;
 
@@ -34,6 +34,8 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// can corrupt a GPU's context.
 pub struct Worker {
     device: DeviceInfo,
+    /// What the child plans with. It is sent to each child, so that a change to the file cannot reach a run.
+    tuning: DeviceEntry,
     child: Option<(Child, Channel)>,
     /// How long an implementation may go without progress (`--timeout`).
     pub timeout: Option<Duration>,
@@ -51,8 +53,13 @@ fn default_timeout(group: &[Gemm]) -> Duration {
 }
 
 impl Worker {
+    /// A worker that plans with the default constants, and avoids no kernel.
     pub fn new(device: &DeviceInfo) -> Self {
-        Self { device: device.clone(), child: None, timeout: None, has_hung: false }
+        Self::with_tuning(device, DeviceEntry::default())
+    }
+
+    pub fn with_tuning(device: &DeviceInfo, tuning: DeviceEntry) -> Self {
+        Self { device: device.clone(), tuning, child: None, timeout: None, has_hung: false }
     }
 
     /// Whether the last request timed out.
@@ -182,10 +189,14 @@ impl Worker {
 
     /// Starts the child if there is none, and returns its channel with the timeout set.
     fn connect(&mut self, timeout: Option<Duration>) -> io::Result<&mut Channel> {
+        let is_new = self.child.is_none();
         let child = self.child.take().map_or_else(|| spawn(self.device.id), Ok)?;
         let (_, channel) = self.child.insert(child);
         channel.0.get_ref().set_read_timeout(timeout)?;
         channel.0.get_ref().set_write_timeout(timeout)?;
+        if is_new {
+            channel.send(&self.tuning)?;
+        }
         Ok(channel)
     }
 

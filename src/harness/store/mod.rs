@@ -20,12 +20,12 @@ pub use line::{Line, escape_formula, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
-pub use tuning::{TunedDevice, TunedLaunches, TuningCache};
 
 use crate::harness::workload::{Group, Origin};
 use crate::net::SeededRnn;
 use crate::plan::Timeline;
 use crate::problem::{Dtype, Gemm};
+pub use crate::tuning::{DeviceEntry, TuningCache};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// The implementation name of the modelled GPU rows that a run on the CPU adds.

@@ -170,6 +170,7 @@ impl CpuPlanner {
             residency: None,
             group: problems.group.clone(),
             experts: None,
+            source: Default::default(),
             problems: planned,
             bytes: problems.bytes,
             estimate: Estimate { time: start + busy, start, work, latency, traffic: 0.0, fill },

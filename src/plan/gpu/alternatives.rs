@@ -45,7 +45,7 @@ impl Alternatives for GpuPlanner {
 
 impl GpuPlanner {
     fn with_one_tile(&self, problems: &Problems, admits: impl Fn(TileKind) -> bool) -> Option<Plan> {
-        let planner = Self::with_edges(&self.arch, &self.calibration, Edges::Whole);
+        let planner = Self::with_edges(&self.arch, &self.calibration, Edges::Whole).avoiding(&self.avoided);
         let mut plans = Vec::new();
         for kernel in &planner.kernels(problems.precision).tiled {
             for (index, option) in kernel.options.iter().enumerate() {

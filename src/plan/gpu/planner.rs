@@ -14,12 +14,14 @@ pub struct GpuPlanner {
     pub arch: GpuArch,
     pub(super) calibration: Calibration,
     edges: Edges,
+    /// The names of the kernels that no plan may have.
+    pub(super) avoided: Vec<String>,
     /// Indexed by precision, and built on first use.
     pub kernels: [OnceLock<Kernels>; Precision::ALL.len()],
 }
 
 pub struct Kernels {
-    /// Every entry point, at every block size that it can be launched with.
+    /// Every allowed entry point, at every block size that it can be launched with.
     pub tiled: Vec<Kernel>,
     pub convolving: Vec<Kernel>,
     pub skinny: Kernel,
@@ -34,7 +36,16 @@ impl GpuPlanner {
     }
 
     pub fn with_edges(arch: &GpuArch, calibration: &Calibration, edges: Edges) -> Self {
-        Self { arch: *arch, calibration: calibration.clone(), edges, kernels: Default::default() }
+        let (avoided, kernels) = Default::default();
+        Self { arch: *arch, calibration: calibration.clone(), edges, avoided, kernels }
+    }
+
+    pub fn avoiding(self, kernels: &[String]) -> Self {
+        Self { avoided: kernels.to_vec(), ..self }
+    }
+
+    pub(super) fn allows(&self, entry: &Entry) -> bool {
+        !self.avoided.iter().any(|name| name == entry.name)
     }
 
     pub fn kernels(&self, precision: Precision) -> &Kernels {
@@ -45,9 +56,12 @@ impl GpuPlanner {
             let kernel = move |waves| Kernel::new(arch, entry, usage, waves, costs, self.edges);
             entry.block_waves(arch.family).map(kernel)
         };
+        let allowed = |entries: &'static [Entry]| {
+            entries.iter().filter(|entry| self.allows(entry)).flat_map(at_each_size).collect()
+        };
         self.kernels[precision as usize].get_or_init(|| Kernels {
-            tiled: tiled_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
-            convolving: convolution_entries(arch.family, precision).iter().flat_map(at_each_size).collect(),
+            tiled: allowed(tiled_entries(arch.family, precision)),
+            convolving: allowed(convolution_entries(arch.family, precision)),
             skinny: at_each_size(skinny_entry(precision)).next().expect("a kernel has a block size"),
         })
     }
@@ -104,6 +118,7 @@ impl GpuPlanner {
             residency: Some(kernel.options[largest].residency),
             group: problems.group.clone(),
             experts: None,
+            source: Default::default(),
             bytes: problems.bytes,
             estimate: kernel.estimate(largest, problems.bytes, in_order().map(|&(_, cost)| cost)),
             problems: in_order().map(|&(problem, _)| problem).collect(),

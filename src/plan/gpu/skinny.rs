@@ -29,7 +29,8 @@ impl GpuPlanner {
     /// Divides large Ks among threads until the launch fills the GPU once. `slices` takes a problem's index and its
     /// proposed number of split-K slices, and returns the number to use.
     pub fn skinny_plan(&self, problems: &Problems, slices: impl Fn(usize, u32) -> u32) -> Option<Plan> {
-        let kernel = &self.kernels(problems.precision).skinny;
+        let kernel =
+            Some(&self.kernels(problems.precision).skinny).filter(|kernel| self.allows(kernel.entry))?;
         let (option, threads) = (&kernel.options[0], kernel.threads);
         let total_k: f64 =
             problems.shapes().map(|shape| option.tiles(shape) as f64 * f64::from(shape.k)).sum();

@@ -12,7 +12,7 @@ pub(super) use cost::Costs;
 pub use shape::RecurrentShape;
 pub use tiling::{Exchange, Tiling};
 
-use super::{Plan, Planner};
+use super::{Plan, Planner, Source};
 use crate::error::Result;
 use crate::kernels::{Element, Entry, cpu, recurrent_entries};
 use crate::problem::Dtype;
@@ -29,6 +29,7 @@ pub struct RecurrentPlan {
     pub products: Vec<Plan>,
     pub cell_kernel: &'static Entry,
     pub cost: Cost,
+    pub source: Source,
 }
 
 impl Planner {
@@ -40,7 +41,13 @@ impl Planner {
     }
 
     /// The plan that launches GEMMs and the cell kernel for each time step.
+    #[cfg(any(test, feature = "harness"))]
     pub fn stepwise(&self, shape: RecurrentShape) -> Result<RecurrentPlan> {
+        let plan = self.unchecked_stepwise(shape)?;
+        self.require_passed([plan.cell_kernel]).map(|()| plan)
+    }
+
+    fn unchecked_stepwise(&self, shape: RecurrentShape) -> Result<RecurrentPlan> {
         let (cell_kernel, _) = self.recurrent_kernels(shape.dtype);
         let products =
             shape.products()?.iter().map(|gemm| self.plan(&[*gemm])).collect::<Result<Vec<_>>>()?;
@@ -51,22 +58,44 @@ impl Planner {
             cell_kernel,
             &self.calibration,
         );
-        Ok(RecurrentPlan { shape, tiling: None, products, cell_kernel, cost })
+        let of_products = products.iter().map(|plan| plan.source);
+        let source = of_products.fold(self.modelled_source(cell_kernel, shape.dtype), Source::max);
+        Ok(RecurrentPlan { shape, tiling: None, products, cell_kernel, cost, source })
+    }
+
+    /// The layer's winner, or else the model's choice.
+    pub fn plan_recurrent(&self, shape: RecurrentShape) -> Result<RecurrentPlan> {
+        let mut ranked = self.recurrent_candidates(shape)?;
+        Ok(match self.recurrent_winner(&shape, &ranked) {
+            Some(index) => RecurrentPlan { source: Source::Tuned, ..ranked.swap_remove(index) },
+            None => ranked.swap_remove(0),
+        })
     }
 
     /// Fastest first, by the model. The list is never empty.
     pub fn recurrent_candidates(&self, shape: RecurrentShape) -> Result<Vec<RecurrentPlan>> {
-        let (stepwise, (_, persistent)) = (self.stepwise(shape)?, self.recurrent_kernels(shape.dtype));
+        let (stepwise, (_, persistent)) =
+            (self.unchecked_stepwise(shape)?, self.recurrent_kernels(shape.dtype));
         let mut all = Vec::new();
         if let Some(gpu) = self.arch.gpu() {
             let tiled = |tiling: Tiling| RecurrentPlan {
                 cost: Cost::persistent(gpu, &shape, &tiling, &self.calibration),
                 tiling: Some(tiling),
+                source: self.modelled_source(tiling.entry, shape.dtype),
                 ..stepwise.clone()
             };
-            all.extend(persistent.iter().flat_map(|entry| Tiling::all(gpu, &shape, entry)).map(tiled));
+            let passed = persistent.iter().filter(|entry| !self.has_failed(entry));
+            all.extend(passed.flat_map(|entry| Tiling::all(gpu, &shape, entry)).map(tiled));
         }
-        all.push(stepwise);
+        if let Err(error) = self.require_passed([stepwise.cell_kernel]) {
+            // Blocks that wait for each other fall back on the cell kernel wherever they cannot all be resident.
+            all.retain(|plan: &RecurrentPlan| {
+                plan.tiling.is_some_and(|tiling| tiling.exchange == Exchange::Block)
+            });
+            all.first().ok_or(error)?;
+        } else {
+            all.push(stepwise);
+        }
         all.sort_by(|x, y| x.cost.total_us().total_cmp(&y.cost.total_us()));
         Ok(all)
     }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use crate::api::Device;
 use crate::backend::opencl::OpenCl;
 use crate::backend::{Backend, Memory, locked};
 use crate::error::{Error, Result};
@@ -30,7 +31,7 @@ pub struct Strided<const N: usize> {
 
 pub struct StridedGemm {
     device: Arc<OpenCl>,
-    planner: Planner,
+    planner: &'static Planner,
     plans: Mutex<HashMap<Shape, Arc<Plan>>>,
 }
 
@@ -77,7 +78,8 @@ pub(super) fn offset_overflow() -> Error {
 
 impl StridedGemm {
     pub fn new(device: &Arc<OpenCl>) -> Result<Self> {
-        Ok(Self { device: device.clone(), planner: Planner::new(device.arch()?), plans: Mutex::default() })
+        let planner = Device::open(&device.info().id.to_string())?.planner();
+        Ok(Self { device: device.clone(), planner, plans: Mutex::default() })
     }
 
     /// Computes C = alpha A B + beta C + bias for a batch of matrices. C must be row-major or column-major. The

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::exec::{Executable, ProblemBuffers};
 use crate::harness::implementation::{Clock, Context, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts};
-use crate::plan::Plan;
+use crate::plan::{Plan, Source};
 use crate::problem::{Gemm, Product};
 
 /// Past this, timestamps and a timeline would take more memory and time than they are worth.
@@ -23,7 +23,7 @@ pub struct BoundGemms<'a> {
     plan: Plan,
     bound: Executable,
     context: &'a Context,
-    pub is_tuned: bool,
+
     /// The buffers to bind again, if calls that include planning are to be timed.
     pub replan_buffers: Option<Vec<ProblemBuffers>>,
 }
@@ -36,7 +36,7 @@ impl<'a> BoundGemms<'a> {
         row_counts: Option<&Buffer<i32>>,
     ) -> Result<Self> {
         let bound = Executable::bind_gemms(&plan, &context.queue, problems, row_counts)?;
-        Ok(Self { bound, plan, context, is_tuned: false, replan_buffers: None })
+        Ok(Self { bound, plan, context, replan_buffers: None })
     }
 }
 
@@ -52,7 +52,7 @@ pub fn modelled_facts(plan: &Plan, wants_timeline: bool) -> LaunchFacts {
         basis: Basis::Modelled,
         arch: plan.arch.name().into(),
         modelled_us: plan.modelled_us(),
-        is_tuned: false,
+        is_tuned: plan.source == Source::Tuned,
         timeline: (wants_timeline && is_traceable(plan)).then(|| plan.modelled_timeline()),
         stages: Vec::new(),
     }
@@ -110,8 +110,7 @@ impl PreparedCall for BoundGemms<'_> {
             }
             None => None,
         };
-        let modelled = modelled_facts(plan, wants_timeline && measured.is_none());
-        let mut facts = LaunchFacts { is_tuned: self.is_tuned, ..modelled };
+        let mut facts = modelled_facts(plan, wants_timeline && measured.is_none());
         if let Some(timeline) = measured {
             facts.occupancy =
                 timeline.mean_blocks() * plan.arch.cu_fraction(plan.threads) / f64::from(plan.arch.cus());
@@ -139,7 +138,7 @@ impl PreparedCall for BoundGemms<'_> {
     }
 
     fn note(&self) -> Option<String> {
-        self.is_tuned.then(|| "tuned".into())
+        (self.plan.source == Source::Tuned).then(|| "tuned".into())
     }
 
     fn repeats_exactly(&self) -> bool {

@@ -65,11 +65,10 @@ impl Implementation for Ours {
             Some(TunedChoice::Launch(choice)) => planner.restore(gemms, choice),
             _ => None,
         };
-        let (is_tuned, plan) =
-            (tuned.is_some(), tuned.map_or_else(|| planner.plan_with_rule(rule, gemms), Ok)?);
+        let plan = tuned.map_or_else(|| planner.plan_with_rule(rule, gemms), Ok)?;
         let bind_copy = |buffers: &Vec<ProblemBuffers>| -> Result<Box<dyn PreparedCall>> {
             let mut bound = BoundGemms::new(context, plan.clone(), buffers.clone(), None)?;
-            bound.is_tuned = is_tuned;
+
             bound.replan_buffers =
                 (rule == Rule::Planner && !context.info().is_emulated).then(|| buffers.clone());
             Ok(Box::new(bound))

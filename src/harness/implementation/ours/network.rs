@@ -8,7 +8,7 @@ use crate::exec::Executable;
 use crate::harness::implementation::{Clock, Context, NetworkTask, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts, Stage};
 use crate::net::ImageLayout;
-use crate::plan::{LayerLaunch, SequencePlan, TunedChoice};
+use crate::plan::{LayerLaunch, SequencePlan, Source, TunedChoice};
 use crate::sys::kernel::Timestamp;
 
 pub struct BoundNetwork<'a> {
@@ -17,7 +17,6 @@ pub struct BoundNetwork<'a> {
     queue: Arc<Queue>,
     scratch: Buffer<u8>,
     context: &'a Context,
-    is_tuned: bool,
 }
 
 impl<'a> BoundNetwork<'a> {
@@ -30,9 +29,9 @@ impl<'a> BoundNetwork<'a> {
             Some(TunedChoice::Recurrence(choice)) => planner.with_recurrent_choice(&plan, choice),
             _ => None,
         };
-        let (is_tuned, plan) = (tuned.is_some(), tuned.unwrap_or(plan));
+        let plan = tuned.unwrap_or(plan);
         let executable = Executable::bind_network(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, context, is_tuned })
+        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, context })
     }
 }
 
@@ -59,7 +58,7 @@ fn facts(plan: &SequencePlan, loads: &[LaunchLoad], basis: Basis) -> LaunchFacts
         basis,
         arch: arch.name().into(),
         modelled_us: plan.modelled_us(),
-        is_tuned: false,
+        is_tuned: plan.source() == Source::Tuned,
         timeline: None,
         stages: all().map(stage).collect(),
     }
@@ -111,7 +110,7 @@ impl PreparedCall for BoundNetwork<'_> {
             || modelled_network_facts(&self.plan),
             |loads| facts(&self.plan, &loads, Basis::Measured),
         );
-        Ok(Some(LaunchFacts { is_tuned: self.is_tuned, ..launch_facts }))
+        Ok(Some(launch_facts))
     }
 
     fn note(&self) -> Option<String> {

@@ -52,7 +52,7 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, p
         let all: usize = config.suites.iter().map(|suite| suite.groups.len()).sum();
         print(format!("Shard {shard} has {} of the {all} groups.", groups().count()));
     }
-    if let tuned @ 1.. = groups().filter_map(|group| config.tuned.of(group)).count() {
+    if let tuned @ 1.. = config.tuned_groups() {
         print(format!(
             "Groups that `wavefill` runs as tuned: {tuned}. --no-tuning leaves them to the planner."
         ));

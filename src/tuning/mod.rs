@@ -1,0 +1,13 @@
+//! Reads the tuning cache: what was measured on each device. docs/reference/tuning.md describes the format.
+//!
+//! Only the harness writes it.
+
+mod cache;
+mod entry;
+
+pub use cache::{TuningCache, planner_for};
+#[cfg(feature = "harness")]
+pub use {
+    cache::{Contents, FORMAT_VERSION, ReadError},
+    entry::{DeviceEntry, TunedDevice, TunedGroup, TunedRnn},
+};
