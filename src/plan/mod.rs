@@ -57,6 +57,7 @@ use alternatives::Alternatives;
 #[cfg(feature = "harness")]
 pub use {
     alternatives::{Rule, TileKind},
+    calibration::{Accuracy, Configuration, KernelSet, Subject, TimedSubject, Work},
     gpu::cost::cold_us,
     occupancy::Occupancy,
     sequence::LayerLaunch,

@@ -122,6 +122,8 @@ Examples:
         #[arg(long)]
         csv: bool,
     },
+    /// Fit the planner's cost model to this device, from under a minute of timings
+    Calibrate(super::calibrate::CalibrateOptions),
     /// Time the planner's candidates, and keep each group's fastest for later runs
     #[command(
         after_help = "Examples:\n  wavefill tune googlenet\n  wavefill tune my-layers.csv --tuning mine.json"

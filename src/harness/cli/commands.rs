@@ -30,6 +30,7 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
             let request = plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time };
             print_line(plan::listing(&suites(&suite_arguments, &mut warn)?, request, &mut warn)?);
         }
+        Command::Calibrate(options) => super::calibrate::calibrate(&options)?,
         Command::Tune { suite_arguments, device, tuning } => {
             tune(&suite_arguments, device, tuning.as_deref())?
         }

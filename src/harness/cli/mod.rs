@@ -2,6 +2,7 @@
 
 pub mod allocator;
 pub mod arguments;
+mod calibrate;
 mod commands;
 mod output;
 mod run;

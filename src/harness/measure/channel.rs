@@ -9,6 +9,7 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::launch_timing::TimingRequest;
 use super::trial::Options;
 use super::workload::Spec;
 use crate::error::{Error, Result};
@@ -21,6 +22,7 @@ pub const WORKER_COMMAND: &str = "worker";
 pub enum Request {
     Probe(ImplementationId),
     Tune(Spec),
+    Time(TimingRequest),
     /// Starts a group. `Step`s follow, up to `Step::Close`.
     Open(Spec),
 }

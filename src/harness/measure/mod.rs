@@ -1,6 +1,7 @@
 //! Chooses a device and implementations, and verifies, times and tunes them in a worker process.
 
 pub mod arguments;
+mod calibrate;
 mod canary;
 mod channel;
 mod config;
@@ -9,6 +10,7 @@ mod floor;
 mod idle;
 mod infer;
 mod interleave;
+mod launch_timing;
 mod monitor;
 mod probe;
 mod rotation;
@@ -26,6 +28,7 @@ mod tuner;
 mod worker;
 mod workload;
 
+pub use calibrate::{CalibrationReport, Calibrator, SearchedLaunch, calibrate};
 pub use channel::WORKER_COMMAND;
 pub use config::RunConfig;
 pub use infer::Inference;

@@ -53,6 +53,7 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
                     channel.send(&id.resolve().and_then(|implementation| implementation.probe(context)))
                 }
                 (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, &*spec.workload())),
+                (Request::Time(request), Ok(context)) => channel.send(&request.run(context)),
                 (Request::Open(spec), Ok(context)) => {
                     let workload =
                         context.in_native_types(&spec.gemms).map(|gemms| Spec { gemms, ..spec }.workload());

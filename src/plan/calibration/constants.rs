@@ -56,3 +56,21 @@ impl Calibration {
         defaults
     }
 }
+
+#[cfg(feature = "harness")]
+impl Calibration {
+    /// With `other`'s constants in place of its own, for the kernels that `other` has.
+    pub fn merged(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
+    }
+
+    /// Every constant multiplied or divided by `factor`, at random.
+    pub fn distorted(mut self, factor: f32, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for value in self.0.values_mut().flat_map(BTreeMap::values_mut) {
+            *value *= if random.bool() { factor } else { factor.recip() };
+        }
+        self
+    }
+}

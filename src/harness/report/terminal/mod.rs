@@ -1,5 +1,6 @@
 //! What each command prints. These functions only make text: `cli` writes it.
 
+pub mod calibration;
 pub mod compare;
 pub mod kernels;
 pub mod machine;
