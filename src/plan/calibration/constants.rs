@@ -38,6 +38,13 @@ pub(super) fn key(entry: &Entry, dtype: Dtype) -> String {
     if entry.threads == 1 { format!("{}.{}", entry.name, dtype.stored()) } else { entry.name.into() }
 }
 
+/// The constants by name, without those that a kernel does not use, which are zero.
+#[cfg(feature = "harness")]
+pub(super) fn used(constants: &mut dyn Constants) -> BTreeMap<String, f32> {
+    let used = constants.named().into_iter().filter(|(_, value)| **value > 0.0);
+    used.map(|(name, value)| (name.into(), *value)).collect()
+}
+
 impl Calibration {
     /// Whether the planner has fitted constants for this kernel.
     pub fn covers(&self, entry: &Entry, dtype: Dtype) -> bool {

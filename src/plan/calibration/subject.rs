@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::constants::{Calibration, Constants, key};
+use super::constants::{Calibration, Constants, key, used};
 use crate::arch::Arch;
 use crate::error::Result;
 use crate::kernels::{self, Element, Entry};
@@ -64,12 +64,11 @@ impl KernelSet {
             .collect()
     }
 
-    /// The default constants of its kernels. It leaves out those that a kernel does not use, which are zero.
+    /// The default constants of its kernels.
     pub fn defaults(self, arch: &Arch) -> Calibration {
         let (precision, mut all) = (Element::planned(self.dtype).precision, Calibration::default());
         let mut add = |entry: &Entry, constants: &mut dyn Constants| {
-            let used = constants.named().into_iter().filter(|(_, value)| **value > 0.0);
-            all.0.insert(key(entry, self.dtype), used.map(|(name, value)| (name.into(), *value)).collect());
+            all.0.insert(key(entry, self.dtype), used(constants));
         };
         match (arch, self.work) {
             (Arch::Cpu(_), Work::Rnns) => add(&kernels::cpu::CELLS, &mut recurrent::Costs::new(arch)),
