@@ -41,7 +41,7 @@ pub fn calibrate(options: &CalibrateOptions) -> Result<(), Failure> {
     let suites = if chosen.suites.is_empty() { Vec::new() } else { suites(chosen, &mut warn)? };
     let target = Target::choose(options.device, &mut warn)?;
     let cache = TuningCache::at(options.tuning.as_deref())
-        .ok_or("there is no cache directory; name a file with --tuning".to_owned())?;
+        .map_err(|why| format!("{why}; name a file with --tuning"))?;
     let mut calibrator =
         Calibrator::new(&target, &cache, options.timings.as_deref(), options.distort, &mut warn)?;
     print_line(terminal::run::device(&target) + "\n");
@@ -51,6 +51,10 @@ pub fn calibrate(options: &CalibrateOptions) -> Result<(), Failure> {
         .expect("it has no deadline");
     progress.finish_and_clear();
     print_line(calibration::fits(&report));
+    if options.distort.is_none() {
+        calibrator.store(&target, &cache, &mut warn)?;
+        print_line(format!("What was kept is in {}, for the command and the library.", cache.path.display()));
+    }
     let (progress, mut faults) = (progress_bar(groups(&suites).count()), 0);
     for set in &report.sets {
         if let Some(error) = &set.error {

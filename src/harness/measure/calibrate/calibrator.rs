@@ -13,10 +13,11 @@ use crate::harness::measure::channel::Request;
 use crate::harness::measure::launch_timing::{INTERLEAVED, Launch, TimingRequest, Timings};
 use crate::harness::measure::target::Target;
 use crate::harness::measure::worker::Worker;
-use crate::harness::store::TuningCache;
+use crate::harness::store::{DeviceEntry, TuningCache};
 use crate::harness::workload::Warn;
 use crate::plan::{Calibration, Configuration, KernelSet, Planner, TimedSubject, TunedChoice, Work};
 use crate::problem::Dtype;
+use crate::tuning::TunedDevice;
 
 const BUDGET_SECONDS: f64 = 45.0;
 /// Opening the device and compiling a kernel are not timings, so a shape is charged at most this beyond its samples.
@@ -41,7 +42,7 @@ pub struct Calibrator {
     /// It has the constants that the fit starts from.
     pub(super) start: Planner,
     /// The constants that were kept.
-    pub calibration: Calibration,
+    calibration: Calibration,
     worker: Worker,
     /// How many configurations of a shape are timed.
     configurations: usize,
@@ -134,10 +135,16 @@ impl Calibrator {
         warn: Warn,
     ) -> Result<Self, String> {
         let arch = target.arch.clone()?;
-        let (device, planner) = target.tuning_key().ok_or(
+        let device = TunedDevice::of(&target.info).ok_or(
             "calibration times launches, and emulated ones are not timed; `wavefill devices` lists the other devices",
         )?;
-        let _ = (cache, warn);
+        // Of what the cache has, only the failed kernels count. Updating it shows now whether the result can be stored.
+        let mut entry = DeviceEntry::default();
+        match distortion {
+            None => cache.update(&target.info, warn, |stored| entry = stored.clone().untuned())?,
+            Some(_) => entry = cache.load(&target.info, warn).untuned(),
+        }
+        let planner = entry.planner(arch);
         let all = KernelSet::all(&arch);
         let defaults =
             all.iter().fold(Calibration::default(), |so_far, set| so_far.merged(&set.defaults(&arch)));
@@ -155,7 +162,7 @@ impl Calibrator {
         let mut calibrator = Self {
             start: start(),
             calibration: constants.clone(),
-            worker: Worker::new(&target.info),
+            worker: Worker::with_tuning(&target.info, entry.clone()),
             // A GPU has more kernels to tell apart, and its samples are shorter.
             configurations: if target.info.is_gpu { INTERLEAVED } else { INTERLEAVED / 2 },
             sets: all.into_iter().map(empty).collect(),
@@ -287,6 +294,11 @@ impl Calibrator {
         }
     }
 
+    /// Replaces any earlier calibration of the device.
+    pub fn store(&self, target: &Target, cache: &TuningCache, warn: Warn) -> Result<(), String> {
+        cache.update(&target.info, warn, |entry| entry.calibration = self.calibration.clone())
+    }
+
     pub(super) fn planner(&self) -> Planner {
         self.start.with_calibration(self.calibration.clone())
     }
@@ -301,6 +313,6 @@ pub fn calibrate(
     warn: Warn,
 ) -> Result<Option<CalibrationReport>, String> {
     let mut calibrator = Calibrator::new(target, cache, timings, None, warn)?;
-    let report = calibrator.run(deadline, &drop)?;
-    Ok(report)
+    let Some(report) = calibrator.run(deadline, &drop)? else { return Ok(None) };
+    calibrator.store(target, cache, warn).map(|()| Some(report))
 }
