@@ -12,6 +12,9 @@
 //     integrated, throttle         the first GPU is integrated, or an NVIDIA GPU is too hot
 //     launch                       more blocks make a launch faster
 //     lonely, stuck                there are no cooperative launches or clusters, or blocks time out
+//     wrong:K, abort:K, hang:K     our kernel K, such as staged_64, computes nothing, aborts or hangs
+//     first                        the first of cuDNN's and MIOpen's algorithms for a convolution gives NaN
+//   FAKE_CLOCK   `blocks` makes our GEMMs and convolutions take longer with their blocks, tiles and K
 #pragma once
 
 #include <cstdlib>
@@ -20,6 +23,7 @@
 #include <thread>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 using Work = std::function<void()>;
 
@@ -68,6 +72,28 @@ struct Matrix {
   }
 };
 
+double get(Matrix from, long row, long col);
+void set(Matrix to, long row, long col, double value);
+// The type that one of our kernels' tags stands for.
+Type type_of_tag(int tag);
+
+// The value of each f16, and then of each bf16. Decoding takes far longer than looking up.
+extern const std::vector<float> HALVES;
+
+// An element of one of our kernels' tensors, which reads and writes as a float.
+struct Element {
+  const void* start;
+  long index;
+  Type type;
+
+  operator float() const {
+    if (type == F32) return static_cast<const float*>(start)[index];
+    return HALVES[(type == BF16) << 16 | static_cast<const unsigned short*>(start)[index]];
+  }
+
+  void operator=(float value) const { set({start, type, 1}, index, 0, value); }
+};
+
 struct Epilogue {
   Matrix bias = {};  // none if it starts at null
   bool has_relu = false, has_gelu = false;
@@ -79,7 +105,7 @@ void multiply(int m, int n, int k, double alpha, Matrix a, Matrix b, double beta
 
 inline std::string setting(const char* name) { return getenv(name) ? getenv(name) : ""; }
 inline bool has_gpu(const char* prefix) { return setting("FAKE_ARCH").rfind(prefix, 0) == 0; }
-inline bool fault(const char* name) { return setting("FAKE_FAULT") == name; }
+inline bool fault(const std::string& name) { return setting("FAKE_FAULT") == name; }
 
 template <class T, class Value>
 int give(T* to, Value value) {

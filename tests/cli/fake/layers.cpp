@@ -1,4 +1,4 @@
-// Our kernels for networks, and cuDNN and MIOpen, as plain loops. All in f32.
+// Our kernels for networks, and cuDNN and MIOpen, as plain loops. The libraries have only f32.
 
 #include <algorithm>
 #include <array>
@@ -27,44 +27,93 @@ void for_each_tap(const ConvAxis& down, const ConvAxis& across, unsigned pixel, 
   }
 }
 
-// Computes a convolution or a pool. Means do not count padding.
-void compute_window(const ProblemDesc& desc, const Window& window) {
+// How many of a window's taps along one axis a mean counts.
+int counted_taps(const ConvAxis& axis, int output) {
+  int count = 0;
+  for (unsigned tap = 0; tap < axis.taps.value; tap++) {
+    const int place = output * axis.stride + tap * axis.dilation.value - axis.padding;
+    count += axis.counted_from <= place && place < axis.counted_to;
+  }
+  return count;
+}
+
+// Computes a convolution or a pool.
+void compute_window(const ProblemDesc& desc, const Window& window, Type type) {
+  const auto typed = [=](const void* start, long index) { return Element{start, index, type}; };
   const bool is_product = window.kind == WINDOW_PRODUCT;
-  const long channels = window.channels.value * (is_product ? 1 : 4),
+  const long channels = window.channels.value * (is_product ? 1 : 16 / bytes_of(type)),
              outputs = is_product ? desc.n : channels;
   for (long i = 0; i < desc.m * desc.count * outputs; i++) {
     const long pixel = i / outputs / desc.count, group = i / outputs % desc.count, out_channel = i % outputs;
     const char* const image = desc.a.start + group * desc.a.batch_stride_bytes;
-    float x = window.kind == WINDOW_MAX ? -INFINITY : 0, taps = 0;
+    float x = window.kind == WINDOW_MAX ? -INFINITY : 0;
     if (window.kind == WINDOW_UNFOLD) {
       for (long tap = 0; tap < desc.k; tap++)
-        at(desc.c.start, pixel * desc.c.row_stride + tap * channels + out_channel) = 0;
+        typed(desc.c.start, pixel * desc.c.row_stride + tap * channels + out_channel) = 0;
     }
     for_each_tap(window.down, window.across, pixel, [&](long tap, long from) {
       const char* const input = image + from * window.pixel_bytes;
-      taps++;
       for (long c = 0, k = tap * channels; is_product && c < channels; c++, k++) {
         const long place = window.is_interleaved ? k / 16 * 16 + k % 4 * 4 + k / 4 % 4 : k;
-        x += at(input, c) *
-             at(desc.b.start + group * desc.b.batch_stride_bytes, out_channel * desc.b.line_stride + place);
+        x += typed(input, c) * typed(desc.b.start + group * desc.b.batch_stride_bytes,
+                                     out_channel * desc.b.line_stride + place);
       }
-      if (window.kind == WINDOW_MAX) x = std::max(x, at(input, out_channel));
-      if (window.kind == WINDOW_MEAN) x += (at(input, out_channel) - x) / taps;
-      if (window.kind == WINDOW_WEIGHTED)
-        x += at(input, out_channel) * at(desc.b.start, tap * channels + out_channel);
+      if (is_product) return;
+      const float value = typed(input, out_channel);
+      if (window.kind == WINDOW_MAX) x = std::max(x, value);
+      if (window.kind == WINDOW_MEAN) x += value;
+      if (window.kind == WINDOW_WEIGHTED) x += value * at(desc.b.start, tap * channels + out_channel);
       if (window.kind == WINDOW_UNFOLD)
-        at(desc.c.start, pixel * desc.c.row_stride + tap * channels + out_channel) = at(input, out_channel);
+        typed(desc.c.start, pixel * desc.c.row_stride + tap * channels + out_channel) = value;
     });
     if (window.kind == WINDOW_UNFOLD) continue;
-    const long channel = group * outputs + out_channel;
+    const long channel = group * outputs + out_channel, width = window.across.outputs.value;
+    if (window.kind == WINDOW_MEAN)
+      x /= counted_taps(window.down, pixel / width % window.down.outputs.value) *
+           counted_taps(window.across, pixel % width);
     x += at(desc.c.bias, channel) +
-         (window.residual ? at(window.residual, pixel * window.residual_stride + channel) : 0);
-    at(desc.c.start, pixel * desc.c.row_stride + channel) = std::clamp(x, window.clamp_min, window.clamp_max);
+         (window.residual ? typed(window.residual, pixel * window.residual_stride + channel) : 0.f);
+    typed(desc.c.start, pixel * desc.c.row_stride + channel) =
+        std::clamp(x, window.clamp_min, window.clamp_max);
   }
 }
 
-// Handles only copies, sums and zero padding.
-void compute_map(const ProblemDesc& desc, const Mapping& mapping) {
+// `along` gives x at each of the `length` places on the first axis, of which this element's is `place`.
+template <class Along>
+float apply(const Mapping& mapping, float y, long place, long length, Along along) {
+  const float x = along(place);
+  float sum = 0;
+  switch (mapping.function) {
+    case MAP_COPY:
+      return x;
+    case MAP_ADD:
+      return x + y;
+    case MAP_SUBTRACT:
+      return x - y;
+    case MAP_MULTIPLY:
+      return x * y;
+    case MAP_DIVIDE:
+      return x / y;
+    case MAP_TANH:
+      return std::tanh(x);
+    case MAP_LOGISTIC:
+      return 1 / (1 + std::exp(-x));
+    case MAP_LRN:
+      for (long i = std::max(place - mapping.before, 0l); i < std::min(place + mapping.after + 1, length);
+           i++)
+        sum += along(i) * along(i);
+      return x * std::pow(mapping.bias + mapping.scale * sum, -mapping.power);
+    case MAP_SOFTMAX:
+    case MAP_LOG_SOFTMAX:
+      for (long i = 0; i < length; i++) sum += std::exp(along(i) - x);
+      return mapping.function == MAP_SOFTMAX ? 1 / sum : -std::log(sum);
+    default:
+      abort();
+  }
+}
+
+// Handles every function but rounding to a narrower type.
+void compute_map(const ProblemDesc& desc, const Mapping& mapping, Type type) {
   for (long i = 0; i < desc.m / mapping.axes[0].size.value * desc.n; i++) {
     std::array<long, MAP_INPUTS + 1> offsets = {};
     bool is_inside = true;
@@ -75,12 +124,14 @@ void compute_map(const ProblemDesc& desc, const Mapping& mapping) {
       for (int which = 0; which <= MAP_INPUTS; which++)
         offsets[which] += place * mapping.axes[axis].strides[which];
     }
-    float x = 0;
-    for (int which = 0; is_inside && which < MAP_INPUTS; which++) {
-      if (mapping.inputs[which]) x += at(mapping.inputs[which], offsets[which]);
-    }
-    at(mapping.output, offsets[MAP_INPUTS]) =
-        is_inside ? std::clamp(x, mapping.clamp_min, mapping.clamp_max) : 0;
+    const auto input = [&](int which, long offset = 0) {
+      return mapping.inputs[which] ? Element{mapping.inputs[which], offsets[which] + offset, type} : 0.f;
+    };
+    const auto along = [&](long place) {
+      return input(0, (place - i % desc.n) * mapping.axes[0].strides[0]);
+    };
+    const float x = is_inside ? apply(mapping, input(1), i % desc.n, desc.n, along) + input(2) : mapping.fill;
+    Element{mapping.output, offsets[MAP_INPUTS], type} = std::clamp(x, mapping.clamp_min, mapping.clamp_max);
   }
 }
 
@@ -118,7 +169,7 @@ struct Tensor {
   }
 };
 
-constexpr int NOT_SUPPORTED = 3000, FAST = 6, INEXACT = 7;
+constexpr int NOT_SUPPORTED = 3000, FIRST = 1, FAST = 6, INEXACT = 7;
 
 // A convolution where there are weights, and otherwise a pool.
 int convolve_or_pool(Descriptor* handle, Descriptor op, Tensor x, Tensor w, Tensor y, int algorithm,
@@ -136,7 +187,7 @@ int convolve_or_pool(Descriptor* handle, Descriptor op, Tensor x, Tensor w, Tens
   }
   const Work work = [=] {
     const int outputs = y.descriptor.sizes[1], channels = w.descriptor.sizes[1];
-    const bool spoils = fault("spoil") && !w.start;
+    const bool spoils = fault("spoil") && !w.start, is_first_broken = fault("first");
     for (int i = 0; i < y.descriptor.sizes[0] * y.descriptor.sizes[2] * y.descriptor.sizes[3] * outputs;
          i++) {
       const int pixel = i / outputs, out_channel = i % outputs,
@@ -152,7 +203,7 @@ int convolve_or_pool(Descriptor* handle, Descriptor op, Tensor x, Tensor w, Tens
           sum = op.is_max ? std::max(sum, x(from, out_channel)) : sum + (x(from, out_channel) - sum) / ++taps;
         }
       });
-      sum *= algorithm == INEXACT ? 1.01 : 1;
+      sum *= algorithm == INEXACT ? 1.01 : algorithm == FIRST && is_first_broken ? NAN : 1;
       sum +=
           (bias ? at(bias, out_channel) : 0) + (added ? Tensor{y.descriptor, added}(pixel, out_channel) : 0);
       y(pixel, out_channel) = spoils ? 1 : op.has_relu ? std::max(sum, 0.f) : sum;
@@ -177,8 +228,8 @@ struct AlgorithmPerf {
 
 void compute_layers(const Launch& launch) {
   for (unsigned i = 0; i < launch.descriptor_count; i++) {
-    launch.windows ? compute_window(launch.descriptors[i], launch.windows[i])
-                   : compute_map(launch.descriptors[i], launch.mappings[i]);
+    launch.windows ? compute_window(launch.descriptors[i], launch.windows[i], type_of_tag(launch.dtype))
+                   : compute_map(launch.descriptors[i], launch.mappings[i], type_of_tag(launch.dtype));
   }
 }
 

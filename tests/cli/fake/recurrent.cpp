@@ -1,4 +1,4 @@
-// Our kernels for RNNs, and cuDNN's and MIOpen's, as plain loops. All in f32, and with PyTorch's GRU alone.
+// Our kernels for RNNs, and cuDNN's and MIOpen's, as plain loops. The libraries have only f32.
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +14,7 @@ void apply(int cell, const float* x, const float* sums, float& h, float& c) {
   const auto gate = [&](int i) { return 1 / (1 + std::exp(-x[i] - sums[i])); };
   if (cell == CELL_LSTM) c = gate(1) * c + gate(0) * std::tanh(x[2] + sums[2]), h = gate(3) * std::tanh(c);
   if (cell == CELL_GRU) h = (1 - gate(1)) * std::tanh(x[2] + gate(0) * sums[2]) + gate(1) * h;
+  if (cell == CELL_GRU_RESET_BEFORE) h = (1 - gate(1)) * std::tanh(x[2] + sums[2]) + gate(1) * h;
   if (cell == CELL_TANH) h = std::tanh(x[0] + sums[0]);
   if (cell == CELL_RELU) h = std::max(x[0] + sums[0], 0.f);
 }
@@ -31,25 +32,30 @@ struct Sequence {
 
   int length() const { return layer.lengths ? layer.lengths[row] : layer.steps; }
 
-  float& at(Strided tensor, int unit, int time = 0) const {
-    return reinterpret_cast<float*>(tensor.start)[time * tensor.step + row * tensor.row +
-                                                  direction * tensor.direction + unit * tensor.unit];
+  int time_of(int step) const {
+    return step < length() && (layer.reversed >> direction & 1) ? length() - 1 - step : step;
+  }
+
+  Element at(Strided tensor, int unit, int time = 0, int gate = 0) const {
+    const long index =
+        time * tensor.step + row * tensor.row + direction * tensor.direction + unit * tensor.unit;
+    return {tensor.start, index + gate * layer.gate_stride, type_of_tag(layer.dtype)};
   }
 
   // `state` has h and c for each unit, and `sums` each gate's units.
   void step(int step, float* state, const float* sums) const {
     const int hidden = layer.hidden, is_lstm = layer.cell == CELL_LSTM;
-    const int time = step < length() && (layer.reversed >> direction & 1) ? length() - 1 - step : step;
+    const int time = time_of(step);
     for (int unit = 0; unit < hidden; unit++) {
       float &h = state[2 * unit], &c = state[2 * unit + 1], gate_sums[4] = {};
       if (step < 0) {
-        h = at(layer.initial[0], unit), c = is_lstm ? at(layer.initial[1], unit) : 0;
+        h = at(layer.initial[0], unit), c = is_lstm ? at(layer.initial[1], unit) : 0.f;
         continue;
       }
       float projected[4] = {};
       for (unsigned gate = 0; gate < layer.gates; gate++) {
         gate_sums[gate] = sums[gate * hidden + unit];
-        projected[gate] = (&at(layer.projected, unit, time))[gate * layer.gate_stride];
+        projected[gate] = at(layer.projected, unit, time, gate);
       }
       gate_sums[2] += layer.extras[4 * (direction * hidden + unit)];
       if (step < length()) apply(layer.cell, projected, gate_sums, h, c);
@@ -118,23 +124,34 @@ void compute_recurrence(const Recurrence& layer, bool is_persistent) {
   const int hidden = layer.hidden, lines = layer.gates * hidden;
   for (unsigned index = 0; index < layer.directions * layer.batch; index++) {
     const Sequence sequence = {layer, int(index / layer.batch), int(index % layer.batch)};
-    std::vector<float> local_state(2 * hidden), local_operand(hidden), sums(lines);
+    const Type type = type_of_tag(layer.dtype);
+    std::vector<float> local_state(2 * hidden), local_operand(hidden), local_sums(lines);
     float* const state =
         is_persistent ? local_state.data() : layer.cell_step.saved_state + 2 * index * hidden;
-    float* const operand =
-        is_persistent ? local_operand.data()
-                      : reinterpret_cast<float*>(layer.cell_step.operands) + index * layer.weight_row_stride;
-    const auto advance = [&](int step, const float* given) {
-      sequence.step(step, state, given);
-      for (int unit = 0; unit < hidden; unit++) operand[unit] = state[2 * unit];
+    const float* const sums = is_persistent ? local_sums.data() : layer.cell_step.sums + index * lines;
+    const auto operand = [&](int unit) {
+      return is_persistent ? Element{local_operand.data(), unit, type}
+                           : Element{layer.cell_step.operands, index * layer.weight_row_stride + unit, type};
     };
-    is_persistent ? advance(-1, nullptr)
-                  : advance(layer.cell_step.step, layer.cell_step.sums + index * lines);
-    const float* const weights =
-        reinterpret_cast<const float*>(layer.weights + sequence.direction * layer.weight_stride_bytes);
-    for (unsigned step = 0; is_persistent && step < layer.steps; step++) {
-      for (int i = 0; i < lines; i++) sums[i] = dot(weights + i * layer.weight_row_stride, operand, hidden);
-      advance(step, sums.data());
+    // Where a step has two phases, the first only scales the state by the reset gate.
+    const auto advance = [&](int step, unsigned phase) {
+      const bool resets = step >= 0 && phase + 1 < layer.phase_count;
+      if (!resets) sequence.step(step, state, sums);
+      for (int unit = 0; unit < hidden; unit++) {
+        const float reset =
+            resets ? sums[unit] + sequence.at(layer.projected, unit, sequence.time_of(step)) : INFINITY;
+        operand(unit) = state[2 * unit] / (1 + std::exp(-reset));
+      }
+    };
+    is_persistent ? advance(-1, 0) : advance(layer.cell_step.step, layer.cell_step.phase);
+    const Matrix weights = {layer.weights + sequence.direction * layer.weight_stride_bytes, type,
+                            layer.weight_row_stride, 1};
+    for (unsigned turn = 0; is_persistent && turn < layer.steps * layer.phase_count; turn++) {
+      const Phase phase = layer.phases[turn % layer.phase_count];
+      multiply(phase.gates.value * hidden, 1, hidden, 1,
+               weights.advanced(phase.first_gate * hidden * weights.row_stride),
+               {local_operand.data(), type, 1}, 0, {&local_sums[phase.first_gate * hidden], F32, 1});
+      advance(turn / layer.phase_count, turn % layer.phase_count);
     }
   }
 }

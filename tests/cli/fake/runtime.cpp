@@ -1,5 +1,7 @@
 // The HIP runtime, the CUDA driver, and NVML.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -92,39 +94,12 @@ Format format_of(Type type) {
   }
 }
 
-double get(Matrix from, long row, long col) {
-  if (from.type == F64) return element<double>(from, row, col);
-  if (from.type == F32) return element<float>(from, row, col);
-  if (from.type == I32) return element<int>(from, row, col);
-  if (from.type == I8) return element<signed char>(from, row, col);
-  const auto [digits, bias, top, sign] = format_of(from.type);
-  const int bits =
-      sign == 0x80 ? element<unsigned char>(from, row, col) : element<unsigned short>(from, row, col);
-  const int size = bits % sign, exponent = size >> digits;
-  const int mantissa = size % (1 << digits) + (exponent ? 1 << digits : 0);
-  if (size > top || (from.type >= E4M3_FNUZ && bits == sign)) return NAN;
-  return std::ldexp(bits & sign ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
-}
-
-// On overflow, an 8-bit float saturates and a 16-bit one becomes infinite.
-void set(Matrix to, long row, long col, double value) {
-  if (to.type == F64) return void(element<double>(to, row, col) = value);
-  if (to.type == F32) return void(element<float>(to, row, col) = value);
-  if (to.type == I32) return void(element<int>(to, row, col) = std::lrint(value));
-  const auto [digits, bias, top, sign] = format_of(to.type);
-  const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias + 1);
-  const long size =
-      std::lrint(std::ldexp(std::abs(value), digits - exponent)) + ((exponent + bias - 1) << digits);
-  const int of_sign = value < 0 && size > 0 ? sign : 0;
-  if (sign == 0x80) return void(element<unsigned char>(to, row, col) = std::min<long>(size, top) | of_sign);
-  element<unsigned short>(to, row, col) = std::min<long>(size, top + 1) | of_sign;
-}
+// Here a GEMM reads the experts' row counts itself, but only once the kernel that builds their table has run.
+bool has_expert_table = false;
 
 // Computes what our GEMM kernels would.
 void compute(const Launch& launch) {
-  const auto type = [](int tag) {
-    return tag == TYPE_F64 ? F64 : tag == TYPE_F32 ? F32 : tag == TYPE_BF16 ? BF16 : F16;
-  };
+  const auto type = type_of_tag;
   const auto product = [&](const ProblemDesc& desc, int m, long first, long first_of_b) {
     const Matrix bias = {
         desc.c.bias_kind == BIAS_NONE ? nullptr : desc.c.bias + first_of_b * desc.c.bias_stride_bytes,
@@ -138,6 +113,7 @@ void compute(const Launch& launch) {
              {desc.c.start + first * desc.c.batch_stride_bytes, type(desc.c.dtype), desc.c.row_stride, 1},
              {bias, desc.c.activation == ACTIVATION_RELU, desc.c.activation == ACTIVATION_GELU});
   };
+  if (launch.row_counts && !std::exchange(has_expert_table, false)) return;
   for (long i = 0, row = 0; i < launch.descriptor_count; i++) {
     if (launch.row_counts) {
       product(launch.descriptors[launch.descriptor_count], launch.row_counts[i], row, i);
@@ -149,6 +125,20 @@ void compute(const Launch& launch) {
   }
 }
 
+// Each block takes 0.3 us, and 0.1 us for each 4,096 multiply-adds of its tile and 64 of its K. It starts on
+// the CU that is free first.
+double blocks_us(const Launch& launch, unsigned blocks) {
+  double ends[CUS] = {};
+  for (unsigned block = 0, i = 0; block < blocks; block++) {
+    while (i + 1 < launch.descriptor_count && launch.descriptors[i + 1].first_block <= block) i++;
+    const ProblemDesc& desc = launch.descriptors[i];
+    const double k = std::min(desc.k, desc.slice_k);
+    *std::min_element(ends, ends + CUS) +=
+        0.3 + 0.1 * k * (desc.tile_rows * desc.tile_cols / 4096.0 + 1 / 64.0);
+  }
+  return *std::max_element(ends, ends + CUS);
+}
+
 // Launches of a network follow one another.
 void write_next_timestamps(Timestamp* timestamps, unsigned blocks) {
   static unsigned ticks = 0;
@@ -158,6 +148,9 @@ void write_next_timestamps(Timestamp* timestamps, unsigned blocks) {
 // `co_resident` is how many blocks are sure to be resident at once.
 int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
               unsigned co_resident = 1) {
+  if (fault("abort:" + *kernel)) abort();
+  while (fault("hang:" + *kernel)) pause();
+  if (fault("wrong:" + *kernel)) return enqueue(stream, [] {});
   if (*kernel == "table_upload") return enqueue_setup_kernel(stream, upload_chunk, argument);
   if (*kernel == "expert_table_builder") return enqueue_setup_kernel(stream, build_expert_table, argument);
   if (*kernel == "biases") return enqueue_setup_kernel(stream, add_biases, argument);
@@ -177,10 +170,14 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
   return enqueue(
       stream,
       [=] {
+        if (setting("FAKE_CLOCK") == "blocks" && !launch.mappings && !launch.row_counts)
+          clock_ms += blocks_us(launch, blocks) / 1000;
         const bool is_of_network = launch.windows || launch.mappings;
         if (is_of_network) {
           compute_layers(launch);
-        } else if (*kernel != "experts") {
+        } else if (*kernel == "experts") {
+          has_expert_table = true;
+        } else {
           compute(launch);
         }
         is_of_network ? write_next_timestamps(launch.timestamps, blocks)
@@ -202,6 +199,48 @@ struct Configuration {
 thread_local std::vector<int> chosen = {0};
 
 }  // namespace
+
+double get(Matrix from, long row, long col) {
+  if (from.type == F64) return element<double>(from, row, col);
+  if (from.type == F32) return element<float>(from, row, col);
+  if (from.type == I32) return element<int>(from, row, col);
+  if (from.type == I8) return element<signed char>(from, row, col);
+  const auto [digits, bias, top, sign] = format_of(from.type);
+  const int bits =
+      sign == 0x80 ? element<unsigned char>(from, row, col) : element<unsigned short>(from, row, col);
+  const int size = bits % sign, exponent = size >> digits;
+  const int mantissa = size % (1 << digits) + (exponent ? 1 << digits : 0);
+  if (size > top || (from.type >= E4M3_FNUZ && bits == sign)) return NAN;
+  return std::ldexp(bits & sign ? -mantissa : mantissa, std::max(exponent, 1) - bias - digits);
+}
+
+// On overflow, an 8-bit float saturates and a 16-bit one becomes infinite.
+void set(Matrix to, long row, long col, double value) {
+  if (to.type == F64) return void(element<double>(to, row, col) = value);
+  if (to.type == F32) return void(element<float>(to, row, col) = value);
+  if (to.type == I32) return void(element<int>(to, row, col) = std::lrint(value));
+  const auto [digits, bias, top, sign] = format_of(to.type);
+  if (std::isnan(value) && sign != 0x80) return void(element<unsigned short>(to, row, col) = 0x7fff);
+  const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias + 1);
+  const long size =
+      std::lrint(std::ldexp(std::abs(value), digits - exponent)) + ((exponent + bias - 1) << digits);
+  const int of_sign = value < 0 && size > 0 ? sign : 0;
+  if (sign == 0x80) return void(element<unsigned char>(to, row, col) = std::min<long>(size, top) | of_sign);
+  element<unsigned short>(to, row, col) = std::min<long>(size, top + 1) | of_sign;
+}
+
+const std::vector<float> HALVES = [] {
+  std::vector<float> all(2 << 16);
+  for (unsigned i = 0; i < all.size(); i++) {
+    const unsigned short bits = i;
+    all[i] = get({&bits, i >> 16 ? BF16 : F16}, 0, 0);
+  }
+  return all;
+}();
+
+Type type_of_tag(int tag) {
+  return tag == TYPE_F64 ? F64 : tag == TYPE_F32 ? F32 : tag == TYPE_BF16 ? BF16 : F16;
+}
 
 int enqueue(Stream* stream, Work work, double microseconds) {
   const Work timed = [=] { work(), clock_ms += microseconds / 1000; };

@@ -33,15 +33,16 @@ inline void build_expert_table(const ExpertTable& table) {
   }
 }
 
-// Handles f32 only.
 inline void add_biases(const BiasPairs& pairs) {
   const unsigned lines = pairs.gates * pairs.hidden;
   for (unsigned item = 0; item < pairs.sets * lines; item++) {
     const unsigned set = item / lines, line = item % lines;
-    const auto* given = reinterpret_cast<const float* const*>(pairs.given) + 2 * set;
-    float& sum = reinterpret_cast<float*>(pairs.summed)[item] = given[0][line];
+    const Type type = type_of_tag(pairs.dtype);
+    const float input = Element{pairs.given[2 * set], line, type},
+                recurrent = Element{pairs.given[2 * set + 1], line, type};
     const bool is_extra = pairs.gates == 3 && line >= 2 * pairs.hidden;
-    (is_extra ? pairs.extras[4 * (set * pairs.hidden + line % pairs.hidden)] : sum) += given[1][line];
+    if (is_extra) pairs.extras[4 * (set * pairs.hidden + line % pairs.hidden)] += recurrent;
+    Element{pairs.summed, item, type} = is_extra ? input : input + recurrent;
   }
 }
 
