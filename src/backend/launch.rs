@@ -37,7 +37,10 @@ impl Grid {
 
 /// The one argument of a kernel.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only PyTorch needs setup kernels"))]
+#[cfg_attr(
+    not(any(feature = "harness", feature = "torch")),
+    expect(dead_code, reason = "only PyTorch and the checks need setup kernels")
+)]
 pub enum Argument<'a> {
     Table(&'a Launch),
     Recurrence(&'a Recurrence),

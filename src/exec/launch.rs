@@ -17,9 +17,9 @@ pub struct Kernel {
 pub enum KernelArgument {
     Table(Launch),
     Recurrent(Box<Recurrent>),
-    #[cfg(feature = "torch")]
+    #[cfg(any(feature = "harness", feature = "torch"))]
     UploadChunk(Box<UploadChunk>),
-    #[cfg(feature = "torch")]
+    #[cfg(any(feature = "harness", feature = "torch"))]
     ExpertTable(Box<ExpertTable>),
     #[cfg(feature = "torch")]
     BiasPairs(BiasPairs),
@@ -76,9 +76,9 @@ impl Kernel {
             KernelArgument::Recurrent(rnn) => {
                 Argument::Recurrence(&Recurrence { timestamps, ..rnn.argument })
             }
-            #[cfg(feature = "torch")]
+            #[cfg(any(feature = "harness", feature = "torch"))]
             KernelArgument::UploadChunk(chunk) => Argument::UploadChunk(chunk),
-            #[cfg(feature = "torch")]
+            #[cfg(any(feature = "harness", feature = "torch"))]
             KernelArgument::ExpertTable(table) => Argument::ExpertTable(table),
             #[cfg(feature = "torch")]
             KernelArgument::BiasPairs(pairs) => Argument::BiasPairs(pairs),

@@ -1,6 +1,6 @@
 //! A plan bound to memory. GEMM groups, experts, networks and RNNs each build an [`Executable`], which runs them.
 
-#[cfg(feature = "torch")]
+#[cfg(any(feature = "harness", feature = "torch"))]
 pub mod caller_workspace;
 mod executable;
 mod gemms;

@@ -14,7 +14,7 @@ pub use element::{Element, bytes_of};
 pub use emulated::{EmulatedKernel, emulated_kernel};
 #[cfg(test)]
 pub use table::canonical_family;
-#[cfg(feature = "torch")]
+#[cfg(any(feature = "harness", feature = "torch"))]
 pub use table::{BIASES, EXPERT_TABLE_BUILDER, TABLE_UPLOAD};
 pub use table::{
     EXPERTS, Entry, Loop, Tile, Usage, convolution_entries, entries, layer_entries, recurrent_entries,

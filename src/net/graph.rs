@@ -164,7 +164,7 @@ impl Graph {
     }
 
     /// Returns the layer's output and its final states.
-    pub(super) fn add_recurrence(&mut self, layer: Recurrence, inputs: Vec<Id>) -> Result<(Id, Vec<Id>)> {
+    pub fn add_recurrence(&mut self, layer: Recurrence, inputs: Vec<Id>) -> Result<(Id, Vec<Id>)> {
         let output = self.variable(self.sizes(inputs[0])[..4].to_vec(), None)?;
         let states = inputs[1..].iter().map(|&initial| self.variable(self.sizes(initial).to_vec(), None));
         let states = states.collect::<Result<Vec<_>>>()?;

@@ -27,7 +27,7 @@ pub use recurrent::LayerWeights;
 pub use seeded_rnn::SeededRnn;
 #[cfg(feature = "harness")]
 pub use {
-    built_in::BUILT_IN,
+    built_in::{BUILT_IN, seeded_filters},
     graph::{Graph, Id},
     port::Port,
     single::SeededConvolution,

@@ -60,7 +60,7 @@ impl Planner {
 
     /// Plans for experts that divide `layer`'s K, as in the gradient of their weights. Each has its own C, and all get
     /// the tile and split that suit an even share of K.
-    #[cfg(feature = "torch")]
+    #[cfg(any(feature = "harness", feature = "torch"))]
     pub fn plan_ragged_k(&self, layer: &Gemm, experts: usize) -> Result<Plan> {
         use crate::problem::Product;
 

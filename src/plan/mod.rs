@@ -29,6 +29,8 @@ mod winners;
 mod alternatives;
 
 #[cfg(feature = "harness")]
+mod forced;
+#[cfg(feature = "harness")]
 mod occupancy;
 #[cfg(feature = "harness")]
 mod timeline;
@@ -58,6 +60,7 @@ use alternatives::Alternatives;
 pub use {
     alternatives::{Rule, TileKind},
     calibration::{Accuracy, Configuration, KernelSet, Subject, TimedSubject, Work},
+    forced::LaunchShape,
     gpu::cost::cold_us,
     occupancy::Occupancy,
     sequence::LayerLaunch,

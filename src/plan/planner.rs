@@ -59,7 +59,7 @@ impl Planner {
     }
 
     /// Like `plan`, but every block has exactly one tile. `tune` times no such launch, so no winner applies.
-    #[cfg(feature = "torch")]
+    #[cfg(any(feature = "harness", feature = "torch"))]
     pub fn plan_tiled(&self, group: &[Gemm]) -> Result<Plan> {
         let problems = self.problems(group)?;
         self.accept(&problems, self.tiler.best_tiled(&problems))

@@ -1,7 +1,7 @@
 //! A group of GEMMs, and a layer of experts that is described by offsets.
 
 use super::call::{Call, require_aligned};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::Executable;
 use crate::exec::launch::{Kernel, KernelArgument};
 use crate::kernels::EXPERT_TABLE_BUILDER;
@@ -25,13 +25,16 @@ fn checked_addresses(gemm: &Gemm, operands: Operands<*mut u8>) -> Result<Address
     Ok(Addresses { operands, bias: std::ptr::null() })
 }
 
+#[cfg(feature = "torch")]
 impl Call<'_> {
     /// # Safety
     /// See `Call`.
     pub unsafe fn run_gemms(self, plan: &Plan, operands: &[Operands<*mut u8>]) -> Result<()> {
         let (planned, given) = (plan.group.len(), operands.len());
         if planned != given {
-            return Err(Error::Invalid(format!("the plan has {planned} products, and {given} were given")));
+            return Err(crate::Error::Invalid(format!(
+                "the plan has {planned} products, and {given} were given"
+            )));
         }
         let check = |(index, (gemm, &operands))| {
             checked_addresses(gemm, operands).map_err(|error| error.in_product(index))

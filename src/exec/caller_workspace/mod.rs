@@ -5,8 +5,10 @@
 
 mod call;
 mod gemms;
+#[cfg(feature = "torch")]
 mod rnn;
 
 pub use call::Call;
 pub use gemms::ExpertsPlan;
+#[cfg(feature = "torch")]
 pub use rnn::{RnnPlan, RnnSpec};

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::floor_probes::FloorRequest;
 use super::launch_timing::TimingRequest;
 use super::trial::Options;
 use super::workload::Spec;
@@ -25,6 +26,15 @@ pub enum Request {
     Time(TimingRequest),
     /// Starts a group. `Step`s follow, up to `Step::Close`.
     Open(Spec),
+    /// Opens the device, and makes sure that it works.
+    Ping,
+    /// Lists a kernel's cases, which `RunCheck` then names by their index.
+    PrepareCheck {
+        kernel: String,
+        failed: Vec<String>,
+    },
+    RunCheck(usize),
+    MeasureFloor(FloorRequest),
 }
 
 #[derive(Serialize, Deserialize)]

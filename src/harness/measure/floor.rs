@@ -3,12 +3,19 @@
 use std::thread;
 
 use crate::arch::{GpuArch, Precision};
+use crate::kernels::Element;
+use crate::plan::Floors;
 use crate::problem::{Dtype, Gemm};
 
 /// Allows for a faster card of the same architecture, and for clocks above the rated one.
 const MARGIN: f64 = 2.5;
 /// The margin where the card's figures are borrowed from a related architecture.
 const ESTIMATED_CARD_MARGIN: f64 = 10.0;
+/// A measurement can fall far short of the card's peak, as when the card was busy. So however low it is, a limit stays
+/// this far above the rated figure.
+const MIN_RATED_MARGIN: f64 = 2.0;
+/// Measured floors must be able to exceed the rated limits, but by this factor they show a faulty clock.
+const FAULTY_CLOCK_MARGIN: f64 = 10.0;
 /// The bytes that a CU's or a core's L1 cache can deliver in a cycle.
 const L1_BYTES_PER_CYCLE: f64 = 128.0;
 /// Winograd convolution needs up to 4 times fewer FLOP on 3x3 windows, and FFT saves more on larger ones.
@@ -23,24 +30,43 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of_gpu(arch: &GpuArch, dtype: Dtype) -> Self {
-        let peak = |precision| 1e3 * arch.peak_gflops(precision);
+    /// A measured rate takes the place of the rated one, which may be another card's.
+    pub fn of_gpu(arch: &GpuArch, dtype: Dtype, floors: &Floors) -> Self {
+        let (card, cus) = (arch.card, f64::from(arch.cus));
+        let margin = if card.name.is_empty() { ESTIMATED_CARD_MARGIN } else { MARGIN };
+        let limit = |rated: f64, measured: Option<f64>| {
+            1e3 * measured
+                .map_or(margin * rated, |measured| (margin * measured).max(MIN_RATED_MARGIN * rated))
+        };
+        let peak = |precision| {
+            let elements = Element::ALL.into_iter().filter(|element| element.precision == precision);
+            let measured =
+                elements.filter_map(|element| floors.gflops.get(&element.dtype.to_string()).copied());
+            limit(arch.peak_gflops(precision), measured.reduce(f64::max))
+        };
         let flop_per_us = match dtype.bytes() {
             1 => 4.0 * peak(Precision::Half),
             2 => peak(Precision::Half),
             // Libraries can emulate the wider types with narrower multiplies.
             _ if dtype == Dtype::Tf32 => peak(Precision::Tf32).max(peak(Precision::Half) / 3.0),
-            4 => peak(Precision::F32),
+            4 => peak(Precision::F32).max(peak(Precision::Half) / 9.0),
             _ => peak(Precision::F64).max(peak(Precision::Half) / 8.0),
         };
-        let (card, cus) = (arch.card, f64::from(arch.cus));
-        let margin = if card.name.is_empty() { ESTIMATED_CARD_MARGIN } else { MARGIN };
         Self {
-            flop_per_us: margin * flop_per_us,
+            flop_per_us,
             cached_bytes_per_us: margin * cus * f64::from(card.megahertz) * L1_BYTES_PER_CYCLE,
-            memory_bytes_per_us: margin * 1e3 * f64::from(card.gigabytes_per_second),
+            memory_bytes_per_us: limit(card.gigabytes_per_second.into(), floors.gigabytes_per_second),
             cache_bytes: margin * f64::from(card.cache_mib << 20) + cus * f64::from(arch.cu_lds_bytes),
         }
+    }
+
+    /// Whether a measured rate, in FLOP per microsecond, can be the card's and not a faulty clock's.
+    pub fn is_credible_rate(&self, flop_per_us: f64) -> bool {
+        flop_per_us <= FAULTY_CLOCK_MARGIN * self.flop_per_us
+    }
+
+    pub fn is_credible_bandwidth(&self, bytes_per_us: f64) -> bool {
+        bytes_per_us <= FAULTY_CLOCK_MARGIN * self.memory_bytes_per_us
     }
 
     /// Assumes the fastest cores that exist: two 512-bit multiply-adds a cycle, or a matrix unit.
@@ -77,11 +103,30 @@ mod tests {
 
     #[test]
     fn the_floor_is_under_what_a_card_can_do_and_within_the_margin_of_it() {
-        let limits = Limits::of_gpu(&GpuArch::named("gfx942").unwrap(), Dtype::F32);
+        let limits = Limits::of_gpu(&GpuArch::named("gfx942").unwrap(), Dtype::F32, &Floors::default());
         let at_peak_us = 2.0 * 8192f64.powi(3) / 163.4e6;
         assert!((limits.floor_us(&[gemm(8192, 8192, 8192, 1)]) * MARGIN / at_peak_us - 1.0).abs() < 0.01);
         // 16 GiB at 5.3 TB/s.
         let ratio = limits.floor_us(&[gemm(65536, 1, 65536, 1)]) / 3241.0;
         assert!(0.3 < ratio && ratio < 1.0 / MARGIN, "{ratio}");
+    }
+
+    #[test]
+    fn measured_floors_move_the_limits_but_a_poor_measurement_cannot_reject_what_the_card_is_rated_for() {
+        let arch = GpuArch::named("gfx942").unwrap();
+        // The limits on a large product and on a large read, as multiples of the rated figures.
+        let limits = |share: f64| {
+            let gflops = Element::ALL
+                .map(|element| (element.dtype.to_string(), share * arch.peak_gflops(element.precision)));
+            let floors = Floors {
+                gigabytes_per_second: Some(share * 5300.0),
+                gflops: gflops.into(),
+                ..Floors::default()
+            };
+            let limits = Limits::of_gpu(&arch, Dtype::F32, &floors);
+            [limits.flop_per_us / 163.4e6, limits.memory_bytes_per_us / 5.3e6]
+                .map(|ratio| (100.0 * ratio).round() / 100.0)
+        };
+        assert_eq!([0.01, 0.9, 4.0].map(limits), [[2.0; 2], [2.25; 2], [10.0; 2]]);
     }
 }

@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering;
 
 use super::channel::{Channel, Entry, Request, Step};
 use super::floor::Limits;
+use super::floor_probes::measure_floor;
 use super::idle::{IS_WORKER, wait_until_idle};
+use super::kernel_cases::Session;
 use super::monitor::ClockMonitor;
 use super::rotation::Copies;
 use super::timer::Sample;
@@ -46,6 +48,7 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
         let tuning = channel.receive()?.unwrap_or_default();
         let context = Context::open(device, &tuning)
             .map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
+        let mut check = Session::default();
         while let Some(request) = channel.receive()? {
             match (request, &context) {
                 (_, Err(error)) => channel.send(&Err::<(), _>(error)),
@@ -54,6 +57,14 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
                 }
                 (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, &*spec.workload())),
                 (Request::Time(request), Ok(context)) => channel.send(&request.run(context)),
+                (Request::Ping, Ok(context)) => channel.send(&Session::ping(&context.queue)),
+                (Request::PrepareCheck { kernel, failed }, Ok(context)) => {
+                    channel.send(&check.prepare(&context.queue, &kernel, &failed))
+                }
+                (Request::RunCheck(index), Ok(context)) => channel.send(&check.run(&context.queue, index)),
+                (Request::MeasureFloor(request), Ok(context)) => {
+                    channel.send(&measure_floor(context, &request))
+                }
                 (Request::Open(spec), Ok(context)) => {
                     let workload =
                         context.in_native_types(&spec.gemms).map(|gemms| Spec { gemms, ..spec }.workload());
@@ -133,7 +144,8 @@ impl Round<'_> {
 
     fn finish(&self, index: usize) -> Result<Measurement> {
         let ((timed, monitor), dtype) = (&self.to_time[index], self.trial.workload.dtype());
-        let of_gpu = || self.context.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype));
+        let of_gpu =
+            || self.context.gpu_arch().map(|arch| Limits::of_gpu(&arch, dtype, &self.context.floors));
         let limits = match timed.clock() {
             Clock::Gpu { .. } => of_gpu(),
             Clock::WallWithSync(_) => of_gpu().or(Some(Limits::of_cpu(dtype))),

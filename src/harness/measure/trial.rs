@@ -75,12 +75,12 @@ impl<'a> Trial<'a> {
 
     /// Verifies every variant, and picks the fastest to be timed.
     pub fn verify(&'a self, variants: Vec<Variant<'a>>, options: &Options) -> Result<Verification<'a>> {
-        let (mut error, mut first_hash) = (None, None);
+        let (mut error, mut hashes) = (None, Vec::new());
         for variant in &variants {
             let (call, resident) = (variant.first(), &variant.copies.all[0]);
             let output = resident.output_of(|| call.poison_scratch().and_then(|()| call.call()))?;
             let verdict = self.workload.check(&output)?;
-            first_hash = (options.is_timed && call.repeats_exactly()).then(|| xxh3_64(output.bytes()));
+            hashes.push((options.is_timed && call.repeats_exactly()).then(|| xxh3_64(output.bytes())));
             drop(output);
             let fault = match verdict.fault {
                 None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, fault)),
@@ -98,9 +98,10 @@ impl<'a> Trial<'a> {
             let outcome = Outcome { error, ..self.verified(shown, options.wants_timeline)? };
             return Ok(Verification::Final(outcome.into()));
         }
-        let fastest =
-            successive_halving(variants, |variant, samples| Timer::min_us(variant, samples).map(Some))?;
-        let (variant, wants_timeline) = (fastest.expect("no variant drops out"), options.wants_timeline);
+        let time = |(variant, _): &(Variant, _), samples| Timer::min_us(variant, samples).map(Some);
+        let (variant, first_hash) =
+            successive_halving(variants.into_iter().zip(hashes), time)?.expect("no variant drops out");
+        let wants_timeline = options.wants_timeline;
         let timed = Timed { timer: None, variant, trial: self, error, first_hash, wants_timeline };
         Ok(Verification::ToBeTimed(timed.into()))
     }

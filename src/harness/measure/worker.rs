@@ -201,7 +201,7 @@ impl Worker {
     }
 
     /// Stops the child, if there is one, and returns its exit status.
-    fn stop(&mut self) -> Option<String> {
+    pub(super) fn stop(&mut self) -> Option<String> {
         self.stop_within(self.timeout.map_or(EXIT_TIMEOUT, |timeout| timeout.min(EXIT_TIMEOUT)))
     }
 

@@ -45,7 +45,10 @@ fn base_tolerance(dtype: Dtype) -> f64 {
 
 impl Network {
     pub fn new(spec: &NetworkSpec, dtype: Dtype) -> Result<(Self, RandomOperands)> {
-        let graph = spec.graph()?;
+        Self::of_graph(spec.graph()?, dtype)
+    }
+
+    pub fn of_graph(graph: Graph, dtype: Dtype) -> Result<(Self, RandomOperands)> {
         let ranges = |ids: &[Id]| {
             let mut end = 0usize;
             Vec::from_iter(ids.iter().map(|&id| {

@@ -58,6 +58,12 @@ impl RandomOperands {
         Self { a: filled(dtype, inputs, 1 << 60), c: Numbers::poisoned(dtype, outputs), ..Self::new(&[]) }
     }
 
+    /// For f32 problems at these offsets in arenas of these lengths, as a layer's experts are. None has a bias or a beta.
+    pub fn within(lens: Operands<usize>, group: Vec<Gemm>, offsets: Vec<Operands<usize>>) -> Self {
+        let (b, bias_offsets) = (filled(Dtype::F32, lens.b, 2 << 60), vec![0; group.len()]);
+        Self { group, offsets, b, bias_offsets, ..Self::for_network(Dtype::F32, lens.a, lens.c) }
+    }
+
     pub fn types(group: &[Gemm]) -> Operands<Dtype> {
         group.first().map(Gemm::stored_dtypes).unwrap_or_default()
     }

@@ -1,0 +1,74 @@
+//! Plans that use a given kernel and tile, whether or not the planner would ever choose them.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{BlockTile, Choice, Edges, Plan, Planner, Problems, SequencePlan, too_large};
+use crate::arch::Arch;
+use crate::error::Result;
+use crate::kernels::{Entry, Tile};
+use crate::problem::{Dtype, Gemm, Step};
+
+/// A CPU's tile can have any size. These have whole panels, a leftover vector, odd rows, and one row.
+const CPU_TILES: [[u32; 2]; 4] = [[48, 192], [32, 80], [13, 48], [1, 16]];
+
+/// A GEMM or convolution kernel, with one of its block sizes and one of its tiles.
+#[derive(Debug, Clone, Copy)]
+pub struct LaunchShape {
+    pub entry: &'static Entry,
+    pub threads: u32,
+    pub tile: Tile,
+}
+
+impl fmt::Display for LaunchShape {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} tiles, {} threads", self.tile, self.threads)
+    }
+}
+
+impl Planner {
+    /// With the default constants, and none of these kernels.
+    pub fn avoiding(arch: Arch, failed: &[String]) -> Self {
+        Self::tuned(arch, Default::default(), failed.into(), Default::default())
+    }
+
+    /// Each of the entry point's tiles at each of its block sizes.
+    pub fn launch_shapes(&self, entry: &'static Entry) -> Vec<LaunchShape> {
+        let Some(gpu) = self.arch.gpu() else {
+            return CPU_TILES
+                .map(|[rows, cols]| LaunchShape { entry, threads: 1, tile: Tile { rows, cols } })
+                .into();
+        };
+        let with_waves = |waves| {
+            let threads = waves * gpu.family.wave_size();
+            let blocks = BlockTile::all(entry, waves, Edges::Shrink).into_iter();
+            blocks.map(move |block| LaunchShape { entry, threads, tile: block.size() })
+        };
+        entry.block_waves(gpu.family).flat_map(with_waves).collect()
+    }
+
+    /// `slices` has each problem's number of split-K slices.
+    pub fn plan_forced(&self, shape: LaunchShape, slices: &[u32], group: &[Gemm]) -> Result<Plan> {
+        self.force(shape, slices, &self.problems(group)?)
+    }
+
+    /// As `plan_forced`, for the convolutions of each level.
+    pub fn plan_steps_forced(
+        &self,
+        shape: LaunchShape,
+        slices: &[u32],
+        (steps, levels): (Arc<[Step]>, &[Range<usize>]),
+        dtype: Dtype,
+    ) -> Result<SequencePlan> {
+        self.plan_steps_by(&|problems| self.force(shape, slices, problems), steps, levels, dtype)
+    }
+
+    fn force(&self, shape: LaunchShape, slices: &[u32], problems: &Problems) -> Result<Plan> {
+        let LaunchShape { entry, threads, tile } = shape;
+        let tilings = slices.iter().map(|&slices| [tile.rows, tile.cols, slices]).collect();
+        self.tiler
+            .restore(problems, &Choice { kernel: entry.name.into(), threads, tilings })
+            .ok_or_else(|| too_large(&self.arch))
+    }
+}
