@@ -40,6 +40,11 @@ typedef struct wavefill_stream wavefill_stream;
 wavefill_status wavefill_device_open(const char* name, wavefill_device** device);
 void wavefill_device_close(wavefill_device* device);
 
+/* A device reads the tuning cache once, when the process first opens it. WAVEFILL_TUNING names another file,
+ * or is "off". This sentence names the file, and says what was read or why nothing was. It lasts until the
+ * process ends, and is "" for a null device. */
+const char* wavefill_device_tuning_status(const wavefill_device* device);
+
 wavefill_status wavefill_stream_create(const wavefill_device* device, wavefill_stream** stream);
 /* Your own hipStream_t or cudaStream_t, which stays yours. Null is the default stream. The per-thread default
  * stream must be wrapped separately on each thread. */
@@ -105,6 +110,11 @@ wavefill_status wavefill_plan_create_experts(const wavefill_device* device, int3
                                              const wavefill_product* layer, size_t experts,
                                              wavefill_plan** plan);
 void wavefill_plan_destroy(wavefill_plan* plan);
+
+/* Where a plan's choice of kernel and tiles came from: the cost model with its built-in constants, or with
+ * constants fitted to this device, or a winner of `wavefill tune`. */
+enum { WAVEFILL_SOURCE_DEFAULT = 0, WAVEFILL_SOURCE_CALIBRATED = 1, WAVEFILL_SOURCE_TUNED = 2 };
+wavefill_status wavefill_plan_source(const wavefill_plan* plan, int32_t* source);
 
 /* Takes operands for each of the plan's products. No C may overlap anything else. It queues a copy on the
  * stream and may allocate, so it is refused during a graph's capture. A plan may have many bindings. */
@@ -175,6 +185,8 @@ wavefill_status wavefill_rnn_plan_create(const wavefill_device* device, int32_t 
                                          const wavefill_rnn_weights* weights, size_t count,
                                          wavefill_rnn_plan** plan);
 void wavefill_rnn_plan_destroy(wavefill_rnn_plan* plan);
+/* The highest WAVEFILL_SOURCE of any of its launches. */
+wavefill_status wavefill_rnn_plan_source(const wavefill_rnn_plan* plan, int32_t* source);
 
 /* Uploads the weights, and waits for the stream. It may write the outputs, but leaves the initial state as it
  * was. `wavefill_run` runs the binding. If its blocks ever time out waiting for each other, its outputs are

@@ -176,6 +176,10 @@ wavefill_status wavefill_torch_run_rnn(const wavefill_torch_plan* plan, void* st
                                        const wavefill_rnn_operands* operands,
                                        const wavefill_rnn_weights* weights, size_t count);
 
+/* "default", "calibrated" or "tuned", for the plan that the process last ran through this header, on any
+ * device. Null if there was none. */
+const char* wavefill_torch_last_source(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -69,7 +69,7 @@ pub fn generate() -> Result<()> {
         .write_to_file(out.join("private.rs"))?;
 
     let for_python = private()
-        .allowlist_function("wavefill_(torch_.*|device_open|last_error)")
+        .allowlist_function("wavefill_(torch_.*|device_open|device_close|device_tuning_status|last_error)")
         .allowlist_var("WAVEFILL_(INVALID|F32)")
         .layout_tests(false)
         .formatter(bindgen::Formatter::None);

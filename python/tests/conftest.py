@@ -8,6 +8,8 @@ import torch
 # Beside a GPU of PyTorch's own, `WAVEFILL_OCL=on pytest` runs the tests of `"ocl"` instead of that GPU's.
 os.environ.setdefault("WAVEFILL_FALLBACK", "error")
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")
+# No test may depend on the developer's own tuning cache.
+os.environ["WAVEFILL_TUNING"] = "off"
 
 
 @pytest.fixture(autouse=True)

@@ -150,6 +150,18 @@ wavefill_device_open.argtypes = [
     ctypes.POINTER(ctypes.c_void_p),  # device
 ]
 
+wavefill_device_close = library["wavefill_device_close"]
+wavefill_device_close.restype = None
+wavefill_device_close.argtypes = [
+    ctypes.c_void_p,  # device
+]
+
+wavefill_device_tuning_status = library["wavefill_device_tuning_status"]
+wavefill_device_tuning_status.restype = ctypes.c_char_p
+wavefill_device_tuning_status.argtypes = [
+    ctypes.c_void_p,  # device
+]
+
 wavefill_torch_open = library["wavefill_torch_open"]
 wavefill_torch_open.restype = ctypes.c_int32
 wavefill_torch_open.argtypes = [
@@ -228,4 +240,9 @@ wavefill_torch_run_rnn.argtypes = [
     ctypes.c_char_p,  # operands
     ctypes.c_char_p,  # weights
     ctypes.c_size_t,  # count
+]
+
+wavefill_torch_last_source = library["wavefill_torch_last_source"]
+wavefill_torch_last_source.restype = ctypes.c_char_p
+wavefill_torch_last_source.argtypes = [
 ]

@@ -9,7 +9,7 @@ use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::net::{self, ImageLayout, InputSpec, Program};
-use crate::plan::{SequencePlan, require_network_type};
+use crate::plan::{SequencePlan, Source, require_network_type};
 use crate::problem::{Dtype, Product};
 
 /// A network and its weights, in the host's memory.
@@ -122,6 +122,11 @@ impl<T: Float> Network<T> {
         let shapes = [&graph.inputs, &graph.outputs]
             .map(|ids| ids.iter().map(|&id| graph.sizes(id).to_vec()).collect());
         Ok(Self { plan: program.plan(device.planner())?, program, shapes, element: PhantomData })
+    }
+
+    /// Where its launches' choices came from. [`Device::tuning_status`] names the file.
+    pub fn source(&self) -> Source {
+        self.plan.source()
     }
 
     /// The inputs' shapes, in the model's order.

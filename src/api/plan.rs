@@ -7,7 +7,7 @@ use super::{Device, Float, OutputOf, Stream};
 use crate::backend::Buffer;
 use crate::error::Result;
 use crate::exec::{Executable, ProblemBuffers};
-use crate::plan;
+use crate::plan::{self, Source};
 use crate::problem::{Dtype, Operands, Product};
 
 /// How one launch computes a group of products, with A and B of type `I` and C of type `O`.
@@ -51,6 +51,11 @@ impl<I: Float, O: OutputOf<I>> Plan<I, O> {
         Ok(Self(device.plan(products, I::DTYPE, O::DTYPE)?, PhantomData))
     }
 
+    /// Where its choice of kernel and tiles came from. [`Device::tuning_status`] names the file.
+    pub fn source(&self) -> Source {
+        self.0.source
+    }
+
     /// Takes one [`Buffers`] for each product. It checks that they are large enough, and that no C overlaps anything
     /// else. It queues a copy on the stream, and allocates unless a dropped binding left that stream a large enough workspace.
     pub fn bind(&self, stream: &Stream, buffers: &[Buffers<I, O>]) -> Result<Binding> {
@@ -71,6 +76,11 @@ impl<I: Float, O: OutputOf<I>> ExpertsPlan<I, O> {
     /// expert to the next.
     pub fn new(device: &Device, layer: Product, experts: usize) -> Result<Self> {
         Ok(Self(device.plan_experts(layer, experts, I::DTYPE, O::DTYPE)?, PhantomData))
+    }
+
+    /// As [`Plan::source`]. Experts are never tuned, since their sizes change from run to run.
+    pub fn source(&self) -> Source {
+        self.0.source
     }
 
     /// As [`Plan::bind`]. Each run reads `row_counts`, one for each expert, when it executes on the device.

@@ -10,7 +10,7 @@ use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::net::{ImageLayout, LayerWeights, Program};
-use crate::plan::{SequencePlan, require_network_type};
+use crate::plan::{SequencePlan, Source, require_network_type};
 use crate::problem::{Cell, Dtype, Rnn, Tensor};
 
 /// One layer's weights in one direction, in the host's memory, with PyTorch's shapes and order of gates.
@@ -42,7 +42,7 @@ pub struct RnnPlan<T>(RawPlan, PhantomData<T>);
 pub struct RawPlan {
     rnn: Rnn,
     program: Program,
-    plan: SequencePlan,
+    pub plan: SequencePlan,
     /// The shapes of the input, the output and a state.
     pub shapes: [[usize; 3]; 3],
     pub dtype: Dtype,
@@ -135,6 +135,11 @@ impl<T: Float> RnnPlan<T> {
     ) -> Result<Self> {
         let weights = Vec::from_iter(weights.iter().map(|set| set.0));
         Ok(Self(RawPlan::new(device, T::DTYPE, rnn, &weights, [steps, batch])?, PhantomData))
+    }
+
+    /// Where its launches' choices came from. [`Device::tuning_status`] names the file.
+    pub fn source(&self) -> Source {
+        self.0.plan.source()
     }
 
     /// Uploads the weights, allocates the layers' memory, and waits for the stream. It may write the outputs, but leaves

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::arguments::element_type;
 use super::boundary::{Handle, as_in_the_header, handles, listed, status_of};
+use super::last_source;
 use crate::api::Device;
 use crate::backend::Queue;
 use crate::error::{Error, Result};
@@ -192,6 +193,7 @@ unsafe extern "C" fn wavefill_torch_run_gemms(
     status_of(|| unsafe {
         let (queue, Plan::Gemms(plan)) = Handle::get(plan)? else { return wrong_kind() };
         let operands = Vec::from_iter(aligned("operands", operands, count)?.iter().map(addresses));
+        last_source::record(plan.source);
         Call { queue, stream, workspace: workspace.cast() }.run_gemms(plan, &operands)
     })
 }
@@ -208,6 +210,7 @@ unsafe extern "C" fn wavefill_torch_run_experts(
     status_of(|| unsafe {
         let (queue, Plan::Experts(plan)) = Handle::get(plan)? else { return wrong_kind() };
         let operands = addresses(&aligned("operands", operands, 1)?[0]);
+        last_source::record(plan.plan.source);
         plan.run(Call { queue, stream, workspace: workspace.cast() }, operands, ends)
     })
 }
@@ -225,6 +228,7 @@ unsafe extern "C" fn wavefill_torch_run_rnn(
     status_of(|| unsafe {
         let (queue, Plan::Rnn(plan)) = Handle::get(plan)? else { return wrong_kind() };
         let (tensors, weights) = (&aligned("operands", operands, 1)?[0], aligned("weights", weights, count)?);
+        last_source::record(plan.source());
         plan.run(Call { queue, stream, workspace: workspace.cast() }, tensors, weights)
     })
 }

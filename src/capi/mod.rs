@@ -4,8 +4,11 @@ mod arguments;
 pub mod boundary;
 #[cfg(feature = "torch")]
 mod caller_workspace;
+#[cfg(feature = "torch")]
+pub mod last_source;
 mod memory;
 mod rnn;
+mod source;
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};

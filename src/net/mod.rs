@@ -30,5 +30,6 @@ pub use {
     built_in::{BUILT_IN, seeded_filters},
     graph::{Graph, Id},
     port::Port,
+    program::Memory,
     single::SeededConvolution,
 };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exchange, Plan, RecurrentPlan};
+use super::{Exchange, LaunchKey, Plan, RecurrentPlan};
 
 /// A problem's tile rows, tile columns and number of split-K slices. Zeros if the problem is empty.
 pub type Tiling = [u32; 3];
@@ -41,6 +41,8 @@ pub enum TunedChoice {
     Launch(Choice),
     /// Applies to every layer of an RNN.
     Recurrence(RecurrentChoice),
+    /// The launches of a network that are not left to the planner.
+    Network(Vec<(LaunchKey, TunedChoice)>),
 }
 
 impl fmt::Display for TunedChoice {
@@ -48,6 +50,8 @@ impl fmt::Display for TunedChoice {
         match self {
             Self::Launch(choice) => choice.fmt(out),
             Self::Recurrence(choice) => choice.fmt(out),
+            Self::Network(winners) if winners.is_empty() => out.write_str("the planner's launches"),
+            Self::Network(winners) => write!(out, "{} of its launches tuned", winners.len()),
         }
     }
 }

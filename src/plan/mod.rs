@@ -65,4 +65,5 @@ pub use {
     occupancy::Occupancy,
     sequence::LayerLaunch,
     timeline::{Span, Timeline},
+    tuning::TUNED_REASON,
 };

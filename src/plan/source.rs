@@ -1,5 +1,6 @@
 //! Where a plan's choice came from.
 
+use std::ffi::CStr;
 use std::fmt;
 
 /// Where a plan's choice of kernel and tiles came from. A plan of several launches reports the last of these that any
@@ -16,13 +17,19 @@ pub enum Source {
     Tuned,
 }
 
+impl Source {
+    pub(crate) fn name(self) -> &'static CStr {
+        match self {
+            Self::Default => c"default",
+            Self::Calibrated => c"calibrated",
+            Self::Tuned => c"tuned",
+        }
+    }
+}
+
 /// `default`, `calibrated` or `tuned`.
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(match self {
-            Self::Default => "default",
-            Self::Calibrated => "calibrated",
-            Self::Tuned => "tuned",
-        })
+        out.pad(&self.name().to_string_lossy())
     }
 }

@@ -1,11 +1,15 @@
 //! What the harness asks of the planner to compare, tune and explain plans.
 
+use std::collections::HashSet;
+
 use super::{
-    Choice, GroupKey, LaunchKey, Plan, Planner, Problems, RecurrentChoice, RecurrentKey, RecurrentPlan,
-    RecurrentShape, Rule, SequencePlan, Source, TunedChoice, require_network_type,
+    Choice, GroupKey, LaunchKey, LayerLaunch, Plan, Planner, Problems, RecurrentChoice, RecurrentKey,
+    RecurrentPlan, RecurrentShape, Rule, SequencePlan, Source, TunedChoice, require_network_type,
 };
 use crate::error::{Error, Result};
 use crate::problem::Gemm;
+
+pub const TUNED_REASON: &str = "the fastest when `tune` timed the candidates";
 
 impl Planner {
     pub fn plan_with_rule(&self, rule: Rule, group: &[Gemm]) -> Result<Plan> {
@@ -66,6 +70,34 @@ impl Planner {
         }
     }
 
+    /// The same device, constants and failed kernels, with only these winners.
+    pub fn with_winners(&self, winners: &[(LaunchKey, TunedChoice)]) -> Self {
+        Self::tuned(
+            self.arch,
+            self.calibration.clone(),
+            self.failed_kernels.clone(),
+            winners.iter().cloned().collect(),
+        )
+    }
+
+    /// The key of a network's launch, and its distinct candidates with their modelled times: its own choice, and then the
+    /// others from fastest to slowest. None for a launch that has no choice to make.
+    pub fn launch_candidates(&self, launch: &LayerLaunch) -> Option<(LaunchKey, Vec<(TunedChoice, f64)>)> {
+        if let Some(RecurrentPlan { shape, .. }) = &launch.recurrence {
+            let ranked = self.recurrent_candidates(*shape).ok()?;
+            let listed = RecurrentPlan::shortlist(&ranked, RecurrentPlan::TUNED_TILINGS);
+            let listed = listed.map(|plan| (TunedChoice::Recurrence(plan.choice()), plan.cost.total_us()));
+            return Some((LaunchKey::Recurrence(RecurrentKey::of(shape)), listed.collect()));
+        }
+        let planned = launch.products.as_ref()?;
+        let (problems, mut seen) = (self.problems_of(planned), HashSet::new());
+        let mut others = self.candidates_of(&problems);
+        others.sort_by(|x, y| x.modelled_us().total_cmp(&y.modelled_us()));
+        let distinct = [planned].into_iter().chain(&others).filter(|plan| seen.insert(plan.choice()));
+        let distinct = distinct.map(|plan| (TunedChoice::Launch(plan.choice()), plan.modelled_us()));
+        Some((LaunchKey::of(&problems), distinct.collect()))
+    }
+
     /// The problems that `plan` was made for, which may be convolutions.
     pub(super) fn problems_of(&self, plan: &Plan) -> Problems {
         let problems = self.problems(&plan.group).expect("the group has been planned before");
@@ -76,8 +108,11 @@ impl Planner {
     pub fn reasons(&self, plan: &Plan) -> Vec<String> {
         let problems = self.problems_of(plan);
         let mut reasons = vec!["nothing to compute".to_owned(); plan.group.len()];
-        for (problem, reason) in plan.problems.iter().zip(self.tiler.alternatives().reasons(&problems, plan))
-        {
+        let of_problems = match plan.source {
+            Source::Tuned => vec![TUNED_REASON.to_owned(); plan.problems.len()],
+            _ => self.tiler.alternatives().reasons(&problems, plan),
+        };
+        for (problem, reason) in plan.problems.iter().zip(of_problems) {
             reasons[problem.index] = reason;
         }
         reasons
@@ -102,6 +137,9 @@ impl Planner {
 }
 
 impl RecurrentPlan {
+    /// How many of the best tilings `tune` times.
+    pub const TUNED_TILINGS: usize = 8;
+
     /// The first `count` of `ranked`, and the best of each other exchange, since the model compares those poorly.
     pub fn shortlist(ranked: &[Self], count: usize) -> impl Iterator<Item = &Self> {
         let kind = |plan: &Self| plan.tiling.map(|tiling| tiling.exchange);

@@ -116,12 +116,16 @@ pub struct wavefill_plan {
 pub struct wavefill_binding {
     _unused: [u8; 0],
 }
-pub const WAVEFILL_LSTM: _bindgen_ty_6 = 0;
-pub const WAVEFILL_GRU: _bindgen_ty_6 = 1;
-pub const WAVEFILL_GRU_RESET_BEFORE: _bindgen_ty_6 = 2;
-pub const WAVEFILL_RNN_TANH: _bindgen_ty_6 = 3;
-pub const WAVEFILL_RNN_RELU: _bindgen_ty_6 = 4;
+pub const WAVEFILL_SOURCE_DEFAULT: _bindgen_ty_6 = 0;
+pub const WAVEFILL_SOURCE_CALIBRATED: _bindgen_ty_6 = 1;
+pub const WAVEFILL_SOURCE_TUNED: _bindgen_ty_6 = 2;
 pub type _bindgen_ty_6 = ::core::ffi::c_uint;
+pub const WAVEFILL_LSTM: _bindgen_ty_7 = 0;
+pub const WAVEFILL_GRU: _bindgen_ty_7 = 1;
+pub const WAVEFILL_GRU_RESET_BEFORE: _bindgen_ty_7 = 2;
+pub const WAVEFILL_RNN_TANH: _bindgen_ty_7 = 3;
+pub const WAVEFILL_RNN_RELU: _bindgen_ty_7 = 4;
+pub type _bindgen_ty_7 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct wavefill_rnn {
@@ -208,10 +212,10 @@ const _: () = {
 pub struct wavefill_rnn_plan {
     _unused: [u8; 0],
 }
-pub const WAVEFILL_NO_TRANS: _bindgen_ty_7 = 111;
-pub const WAVEFILL_TRANS: _bindgen_ty_7 = 112;
-pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_7 = 113;
-pub type _bindgen_ty_7 = ::core::ffi::c_uint;
+pub const WAVEFILL_NO_TRANS: _bindgen_ty_8 = 111;
+pub const WAVEFILL_TRANS: _bindgen_ty_8 = 112;
+pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_8 = 113;
+pub type _bindgen_ty_8 = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn wavefill_last_error() -> *const ::core::ffi::c_char;
     pub fn wavefill_version() -> *const ::core::ffi::c_char;
@@ -220,6 +224,7 @@ unsafe extern "C" {
         device: *mut *mut wavefill_device,
     ) -> wavefill_status;
     pub fn wavefill_device_close(device: *mut wavefill_device);
+    pub fn wavefill_device_tuning_status(device: *const wavefill_device) -> *const ::core::ffi::c_char;
     pub fn wavefill_stream_create(
         device: *const wavefill_device,
         stream: *mut *mut wavefill_stream,
@@ -267,6 +272,7 @@ unsafe extern "C" {
         plan: *mut *mut wavefill_plan,
     ) -> wavefill_status;
     pub fn wavefill_plan_destroy(plan: *mut wavefill_plan);
+    pub fn wavefill_plan_source(plan: *const wavefill_plan, source: *mut i32) -> wavefill_status;
     pub fn wavefill_bind(
         plan: *const wavefill_plan,
         stream: *const wavefill_stream,
@@ -292,6 +298,7 @@ unsafe extern "C" {
         plan: *mut *mut wavefill_rnn_plan,
     ) -> wavefill_status;
     pub fn wavefill_rnn_plan_destroy(plan: *mut wavefill_rnn_plan);
+    pub fn wavefill_rnn_plan_source(plan: *const wavefill_rnn_plan, source: *mut i32) -> wavefill_status;
     pub fn wavefill_rnn_bind(
         plan: *const wavefill_rnn_plan,
         stream: *const wavefill_stream,

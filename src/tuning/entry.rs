@@ -115,6 +115,10 @@ impl DeviceEntry {
         (Self { device: device.clone(), failed_kernels, ..kept }, is_stale)
     }
 
+    pub fn is_calibrated(&self) -> bool {
+        !is_default(&self.calibration)
+    }
+
     pub fn winner_count(&self) -> usize {
         self.groups.len() + self.convolutions.len() + self.rnns.len()
     }
@@ -133,7 +137,7 @@ impl DeviceEntry {
     /// What the planner takes from it, for people.
     pub fn summary(&self) -> String {
         let parts = [
-            (!is_default(&self.calibration)).then(|| "a calibration".into()),
+            self.is_calibrated().then(|| "a calibration".into()),
             match self.winner_count() {
                 0 => None,
                 1 => Some("1 tuned launch".into()),

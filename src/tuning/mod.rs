@@ -5,9 +5,9 @@
 mod cache;
 mod entry;
 
-pub use cache::{TuningCache, planner_for};
+pub use cache::planner_for;
 #[cfg(feature = "harness")]
 pub use {
-    cache::{Contents, FORMAT_VERSION, ReadError},
+    cache::{Contents, FORMAT_VERSION, ReadError, TuningCache},
     entry::{DeviceEntry, TunedDevice, TunedGroup, TunedRnn},
 };

@@ -83,6 +83,7 @@ def prepare(directory: Path) -> dict[str, str]:
         "PATH": f"{built}:{os.environ['PATH']}",
         "LC_ALL": "C",
         "XDG_CACHE_HOME": str(directory / "cache"),
+        "WAVEFILL_TUNING": "",
         "WAVEFILL_NUM_THREADS": "2",
         "CUDA_VISIBLE_DEVICES": "-1",
         "HIP_VISIBLE_DEVICES": "-1",

@@ -16,6 +16,7 @@ mod peak;
 mod pool;
 mod setup;
 mod simd;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -131,15 +132,8 @@ fn model_name() -> String {
 }
 
 fn describe(id: DeviceId, arch: CpuArch) -> DeviceInfo {
-    // Tuning results depend on these sources, so changing one makes them stale.
-    let source = [
-        include_str!("gemm/blocking.rs"),
-        include_str!("gemm/microkernel.rs"),
-        include_str!("gemm/tile.rs"),
-        include_str!("gemm/dot.rs"),
-    ];
     DeviceInfo {
-        kernels_hash: Some(xxhash_rust::xxh3::xxh3_64(source.concat().as_bytes())),
+        kernels_hash: Some(sources::hash()),
         has_host_memory: true,
         ..DeviceInfo::new(id, model_name(), Arch::Cpu(arch))
     }

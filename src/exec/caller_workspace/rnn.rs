@@ -10,7 +10,7 @@ use crate::exec::launch::{Kernel, KernelArgument};
 use crate::exec::recurrent::{RecurrentLayer, Scratch};
 use crate::exec::{ALIGNMENT, Executable};
 use crate::kernels::{BIASES, Element, TABLE_UPLOAD};
-use crate::plan::{Addresses, Plan, Planner, RecurrentShape, Workspace, require_network_type};
+use crate::plan::{Addresses, Plan, Planner, RecurrentShape, Source, Workspace, require_network_type};
 use crate::problem::{Bias, Cell, Dtype, Gemm, Operands, Product, Rnn};
 use crate::sys::capi::{wavefill_rnn_operands as RnnTensors, wavefill_rnn_weights as RnnWeights};
 use crate::sys::kernel::{BiasPairs, ProblemDesc, Recurrence, Strided};
@@ -144,6 +144,10 @@ impl RnnPlan {
         let scratch = [buffer, epochs, operands, sums, saved];
         let offsets = Offsets { zeros, extras, biases, projected, scratch };
         Ok(Self { spec, projections, recurrent, layout: Workspace { counters, partials, bytes }, offsets })
+    }
+
+    pub fn source(&self) -> Source {
+        self.projections.iter().map(|plan| plan.source).fold(self.recurrent.plan.source, Source::max)
     }
 
     /// # Safety

@@ -9,7 +9,8 @@ use crate::backend::DeviceId;
 use crate::backend::cpu::MAX_THREADS;
 use crate::harness::measure::WORKER_COMMAND;
 use crate::harness::measure::arguments::{
-    DEVICE_HELP, DeviceChoice, RunArguments, TUNING_HELP, TimingArguments, architecture, device_choice,
+    DEVICE_HELP, DeviceChoice, RunArguments, TUNING_HELP, TimingArguments, TuningArguments, architecture,
+    device_choice,
 };
 use crate::harness::workload::SuiteArguments;
 use crate::problem::Dtype;
@@ -87,6 +88,8 @@ Examples:
         /// Also measure how long planning takes on this CPU
         #[arg(long)]
         time: bool,
+        #[command(flatten)]
+        tuning: TuningArguments,
     },
     /// Print the shapes in one log, suite or model, as a suite CSV
     #[command(
@@ -124,9 +127,9 @@ Examples:
     },
     /// Fit the planner's cost model to this device, from under a minute of timings
     Calibrate(super::calibrate::CalibrateOptions),
-    /// Time the planner's candidates, and keep each group's fastest for later runs
+    /// Time the planner's candidates, and keep each group's or network's fastest for the library and later runs
     #[command(
-        after_help = "Examples:\n  wavefill tune googlenet\n  wavefill tune my-layers.csv --tuning mine.json"
+        after_help = "Examples:\n  wavefill tune googlenet\n  wavefill tune resnet18.onnx --batch 1,8\n  wavefill tune my-layers.csv --tuning mine.json"
     )]
     Tune {
         #[command(flatten)]
@@ -192,6 +195,8 @@ pub struct InferOptions {
     /// The type to compute in: f32, f16 or bf16 [default: the types that the model declares]
     #[arg(long, value_name = "TYPE")]
     pub dtype: Option<Dtype>,
+    #[command(flatten)]
+    pub tuning: TuningArguments,
 }
 
 #[derive(Args)]

@@ -26,8 +26,9 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Shapes(suite_arguments) => shapes(&suite_arguments)?,
         Command::Report { runs, out } => report(&runs, out.as_deref())?,
         Command::Compare { a, b, fail_above, csv } => compare([a, b], fail_above, csv)?,
-        Command::Plan { suite_arguments, listing, device, time } => {
-            let request = plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time };
+        Command::Plan { suite_arguments, listing, device, time, tuning } => {
+            let request =
+                plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time, tuning };
             print_line(plan::listing(&suites(&suite_arguments, &mut warn)?, request, &mut warn)?);
         }
         Command::Calibrate(options) => super::calibrate::calibrate(&options)?,
@@ -66,7 +67,8 @@ fn infer(options: &InferOptions) -> Result<(), Failure> {
     } else if info.is_native_cpu() && options.device.is_none() {
         print_line(NO_GPU_NOTICE.into());
     }
-    let (results, launches) = inference.run(info.id).map_err(failure)?;
+    let tuning = options.tuning.load(&info, &mut warn)?;
+    let (results, launches) = inference.run(info.id, &tuning).map_err(failure)?;
     let (seconds, dtype, id) = (began.elapsed().as_secs_f64(), inference.program.dtype, info.id);
     inference.write(&results, print_line)?;
     print_line(format!(
@@ -134,8 +136,12 @@ fn tune(chosen: &SuiteArguments, device: Option<DeviceChoice>, path: Option<&Pat
             progress.begin(suite, group);
             match tuner.search(group) {
                 Ok(Some(search)) => {
-                    if suite.has_rnns() {
-                        let table = tuning::candidates(&search);
+                    if suite.has_rnns() || search.launches.len() > 1 {
+                        let table = if suite.has_rnns() {
+                            tuning::candidates(&search)
+                        } else {
+                            tuning::launches(&search)
+                        };
                         progress.suspend(|| print_line(format!("{} {}\n{table}\n", suite.name, group.name)));
                     }
                     tuner.keep(group, &search, &mut warn)?;
@@ -158,8 +164,12 @@ fn tune(chosen: &SuiteArguments, device: Option<DeviceChoice>, path: Option<&Pat
     if tuned + faults == 0 {
         return Err("nothing was tuned: no group has work that wavefill's kernels take".to_owned().into());
     }
-    let path = tuner.cache.path.display();
-    print_line(format!("Times are measured medians. The winners are in {path}, for `run` and `check`."));
+    let (path_is_named, path) = (path.is_some(), tuner.cache.path.display());
+    let readers = match path_is_named {
+        true => "for --tuning and WAVEFILL_TUNING to name",
+        false => "for the library and this command",
+    };
+    print_line(format!("Times are measured medians. The winners are in {path}, {readers}."));
     match faults {
         0 => Ok(()),
         _ => Err(Failure::Fault(format!("groups that were wrong or failed: {faults}"))),

@@ -29,7 +29,7 @@ pub use halving::{ON_PROGRESS, successive_halving};
 use interface::list;
 pub use interface::{Implementation, Implementations, Role, Support};
 pub use library::{Install, Library, LoadedLibrary, RunsOn};
-pub use ours::{WAVEFILL, modelled_facts, modelled_network_facts};
+pub use ours::{BoundNetwork, WAVEFILL, modelled_facts, modelled_network_facts};
 pub use plugin::PluginFile;
 use task::{FlushCaches, Verify};
 pub use task::{GemmTask, NetworkTask, Preferences, WholeGroup};

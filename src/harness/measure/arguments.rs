@@ -6,14 +6,14 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::arch::{GpuArch, OPENCL_CPU, OPENCL_GPU};
-use crate::backend::DeviceId;
-use crate::harness::store::{Cache, Scope, Shard};
-use crate::harness::workload::SuiteArguments;
+use crate::backend::{DeviceId, DeviceInfo};
+use crate::harness::store::{Cache, DeviceEntry, Scope, Shard, TuningCache};
+use crate::harness::workload::{SuiteArguments, Warn};
 
 pub const DEVICE_HELP: &str = "hip:N, cuda:N, opencl:N, gpu (fails if there is none), cpu, cpu:ISA such as cpu:avx2, or \
     host and host:ARCH, which emulate a GPU's kernels [default: a GPU if there is one, otherwise cpu]";
 pub const TUNING_HELP: &str =
-    "The tuning cache [default: wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
+    "The tuning cache [default: WAVEFILL_TUNING, or wavefill/tuning.json under XDG_CACHE_HOME or ~/.cache]";
 
 #[derive(Args)]
 pub struct RunArguments {
@@ -43,11 +43,31 @@ pub struct RunArguments {
     /// Search at most this many of a library's kernels for each shape [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub solutions: Option<u32>,
-    #[arg(long, value_name = "FILE", help = TUNING_HELP)]
-    pub tuning: Option<PathBuf>,
-    /// Use the planner's own choices, even for groups that were tuned
+    #[command(flatten)]
+    pub tuning: TuningArguments,
+}
+
+#[derive(Args, Default)]
+pub struct TuningArguments {
+    #[arg(long = "tuning", id = "tuning", value_name = "FILE", help = TUNING_HELP)]
+    pub path: Option<PathBuf>,
+    /// Plan with the default constants, and no tuned launch. Kernels that failed their check are still avoided
     #[arg(long, conflicts_with = "tuning")]
     pub no_tuning: bool,
+}
+
+impl TuningArguments {
+    /// What the command takes from the device's entry in the tuning cache.
+    pub fn load(&self, info: &DeviceInfo, warn: Warn) -> Result<DeviceEntry, String> {
+        if let Some(named) = self.path.as_ref().filter(|path| !path.exists()) {
+            return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
+        }
+        Ok(match TuningCache::at(self.path.as_deref()) {
+            Ok(cache) if self.no_tuning => cache.load(info, &mut drop).untuned(),
+            Ok(cache) => cache.load(info, warn),
+            Err(_) => DeviceEntry::default(),
+        })
+    }
 }
 
 /// The flags that `run` has and `check` lacks. The subject and baselines run even if `--impl` does not name them.

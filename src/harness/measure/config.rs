@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::path::Path;
+
 use std::time::SystemTime;
 
 use indicatif::HumanBytes;
@@ -13,11 +13,11 @@ use super::target::Target;
 use super::worker::Worker;
 use super::workload::Spec;
 use crate::arch::GpuArch;
-use crate::backend::{DeviceInfo, emulator};
+use crate::backend::emulator;
 use crate::harness::implementation::{Role, cpu};
 use crate::harness::store::{
     Cache, DeviceEntry, DeviceRecord, FORMAT_VERSION, Machine, Provenance, Scope, Shard, SuiteScope,
-    TuningCache,
+    TuningRecord,
 };
 use crate::harness::workload::{Group, Suite, Warn, groups, suites_with};
 use crate::plan::Rule;
@@ -86,23 +86,6 @@ fn is_gpu_sized_log(suite: &Suite) -> bool {
     suite.is_log() && !suite.has_rnns() && exceeds(suite, MAX_CPU_GROUPS, MAX_CPU_FLOP, MAX_CPU_BYTES)
 }
 
-/// The device's entry in the tuning cache, as `--tuning` and `--no-tuning` choose it.
-pub fn load_tuning(
-    info: &DeviceInfo,
-    path: Option<&Path>,
-    no_tuning: bool,
-    warn: Warn,
-) -> Result<DeviceEntry, String> {
-    if let Some(named) = path.filter(|path| !path.exists()) {
-        return Err(format!("--tuning: there is no file {}; `wavefill tune` makes it", named.display()));
-    }
-    Ok(match TuningCache::at(path) {
-        Ok(cache) if no_tuning => cache.load(info, &mut drop).untuned(),
-        Ok(cache) => cache.load(info, warn),
-        Err(_) => DeviceEntry::default(),
-    })
-}
-
 impl RunConfig {
     /// Also returns the worker process, which has already loaded the libraries.
     pub fn new(
@@ -124,7 +107,7 @@ impl RunConfig {
         if wants_emulator && arguments.device.is_none() && target.info.is_native_cpu() {
             target = Target::emulating(&emulator::default_arch());
         }
-        let tuning = load_tuning(&target.info, arguments.tuning.as_deref(), arguments.no_tuning, warn)?;
+        let tuning = arguments.tuning.load(&target.info, warn)?;
         let mut worker = Worker::with_tuning(&target.info, tuning.clone());
         worker.timeout = arguments.timeout;
         let selection = Selection::new(arguments, timing, &suites, &target, &mut worker, warn)?;
@@ -252,6 +235,7 @@ impl RunConfig {
             device: DeviceRecord { driver: self.target.driver(), ..self.target.record.clone() },
             libraries,
             variables,
+            tuning: TuningRecord::of(&self.tuning),
             scope: Some(self.scope(arguments)),
         }
     }

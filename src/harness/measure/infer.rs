@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use crate::backend::{DeviceId, Queue};
 use crate::error::Error;
 use crate::exec::Executable;
-use crate::harness::store::{cannot_write, replace};
+use crate::harness::store::{DeviceEntry, cannot_write, replace};
 use crate::harness::workload::{Source, npy};
 use crate::net::{Graph, ImageLayout, InputSpec, Model, Port, Program};
-use crate::plan::Planner;
+
 use crate::problem::{Dtype, Product, Tensor};
 
 /// A model with its inputs read, and its output files checked.
@@ -61,10 +61,10 @@ impl Inference {
     }
 
     /// Returns the outputs, and the number of launches.
-    pub fn run(&self, device: DeviceId) -> crate::Result<(Vec<Tensor>, usize)> {
+    pub fn run(&self, device: DeviceId, tuning: &DeviceEntry) -> crate::Result<(Vec<Tensor>, usize)> {
         let (Self { graph, program, .. }, dtype) = (self, self.program.dtype);
         let queue = &Queue::of(&device.open()?);
-        let plan = program.plan(&Planner::new(queue.device.arch()?))?;
+        let plan = program.plan(&tuning.planner(queue.device.arch()?))?;
         let upload =
             |&id: &usize| queue.upload(&graph.known(id).expect("every input was given").to_bytes(dtype));
         let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());

@@ -28,6 +28,7 @@ mod tests;
 mod timer;
 mod trial;
 mod tune;
+mod tune_network;
 mod tuner;
 mod worker;
 mod workload;

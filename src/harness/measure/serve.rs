@@ -55,7 +55,7 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
                 (Request::Probe(id), Ok(context)) => {
                     channel.send(&id.resolve().and_then(|implementation| implementation.probe(context)))
                 }
-                (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, &*spec.workload())),
+                (Request::Tune(spec), Ok(context)) => channel.send(&tune(context, spec)),
                 (Request::Time(request), Ok(context)) => channel.send(&request.run(context)),
                 (Request::Ping, Ok(context)) => channel.send(&Session::ping(&context.queue)),
                 (Request::PrepareCheck { kernel, failed }, Ok(context)) => {

@@ -6,7 +6,8 @@ use super::interleave::interleave;
 use super::rotation::Copies;
 use super::timer::{Timer, Variant};
 use super::trial::{Options, Trial, Verification};
-use super::workload::{Candidate, Workload};
+use super::tune_network::{LaunchSearch, search_launches};
+use super::workload::{Candidate, NetworkWorkload, Spec, Workload};
 use crate::error::{Error, Result};
 use crate::harness::implementation::{Context, Preferences, WAVEFILL, successive_halving};
 use crate::harness::store::Outcome;
@@ -14,27 +15,62 @@ use crate::plan::TunedChoice;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Search {
-    /// The planner's choice first.
+    /// The planner's choice first. Empty for a network that is tuned launch by launch.
     pub candidates: Vec<Candidate>,
+    pub launches: Vec<LaunchSearch>,
     pub best: TunedChoice,
     pub best_us: f64,
     pub planner_us: f64,
 }
 
-/// Returns None for a group with nothing to compute.
-pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>> {
+type Bind<'a, 'b> = &'b dyn Fn(&TunedChoice) -> Result<Variant<'a>>;
+
+/// Returns None for a group with nothing to choose.
+pub fn tune(context: &Context, spec: Spec) -> Result<Option<Search>> {
+    if let Some(network) = spec.network.clone().filter(|network| network.rnn().is_none()) {
+        return tune_network(context, &NetworkWorkload::new(network, spec.gemms));
+    }
+    let workload = &*spec.workload();
     let mut candidates = workload.tuning_candidates(context.planner()?)?;
     if candidates.is_empty() {
         return Ok(None);
     }
     let trial = Trial::new(workload)?;
     let copies = &Copies::new(trial.operands, &context.queue, workload.rotation(None), true)?;
-    let bind = |candidate: &Candidate| -> Result<_> {
-        let preferences = Preferences { tuned: Some(candidate.choice.clone()), ..Preferences::default() };
-        Ok(workload.prepare(context, &WAVEFILL, copies, &preferences)?.swap_remove(0))
-    };
+    let bind = |choice: &TunedChoice| bind(context, workload, copies, choice);
+    let rival = fastest_candidate(&mut candidates, &bind)?;
+    let search = compare_afresh(&trial, &bind, candidates[0].choice.clone(), rival)?;
+    Ok(Some(Search { candidates, ..search }))
+}
+
+fn tune_network(context: &Context, workload: &NetworkWorkload) -> Result<Option<Search>> {
+    let trial = Trial::new(workload)?;
+    let copies = &Copies::new(trial.operands, &context.queue, workload.rotation(None), true)?;
+    let launches = search_launches(context, workload, copies)?;
+    if launches.is_empty() {
+        return Ok(None);
+    }
+    let winners = launches.iter().filter_map(|launch| Some((launch.key.clone(), launch.winner.clone()?.0)));
+    let rival = Some(Vec::from_iter(winners)).filter(|winners| !winners.is_empty()).map(TunedChoice::Network);
+    let bind = |choice: &TunedChoice| bind(context, workload, copies, choice);
+    let search = compare_afresh(&trial, &bind, TunedChoice::Network(Vec::new()), rival)?;
+    Ok(Some(Search { launches, ..search }))
+}
+
+fn bind<'a>(
+    context: &'a Context,
+    workload: &dyn Workload,
+    copies: &'a Copies<'a>,
+    choice: &TunedChoice,
+) -> Result<Variant<'a>> {
+    let preferences = Preferences { tuned: Some(choice.clone()), ..Preferences::default() };
+    Ok(workload.prepare(context, &WAVEFILL, copies, &preferences)?.swap_remove(0))
+}
+
+/// Times the candidates, and returns the fastest unless it is the first.
+pub(super) fn fastest_candidate(candidates: &mut [Candidate], bind: Bind) -> Result<Option<TunedChoice>> {
     let winner = successive_halving(0..candidates.len(), |&index, samples| {
-        let launch = match bind(&candidates[index]) {
+        let launch = match bind(&candidates[index].choice) {
             // Its workspace does not fit.
             Err(Error::Unsupported(_)) => return Ok(None),
             bound => bound?,
@@ -44,22 +80,29 @@ pub fn tune(context: &Context, workload: &dyn Workload) -> Result<Option<Search>
         *fastest_us = Some(us.min(fastest_us.unwrap_or(us)));
         Ok(Some(us))
     })?;
+    Ok(winner.filter(|&index| index != 0).map(|index| candidates[index].choice.clone()))
+}
 
-    // The planner's choice and the winner are verified and timed afresh, as `run` would, because the search's times
-    // favour whichever candidate was lucky.
-    let indices = [0].into_iter().chain(winner.filter(|&index| index != 0));
-    let finalists = Vec::from_iter(indices.map(|index| &candidates[index]));
+/// Verifies and times the planner's choice and its rival as `run` would, because the search's times favour whichever
+/// candidate was lucky.
+fn compare_afresh<'a>(
+    trial: &'a Trial<'a>,
+    bind: Bind<'a, '_>,
+    planned: TunedChoice,
+    rival: Option<TunedChoice>,
+) -> Result<Search> {
+    let finalists = Vec::from_iter([planned].into_iter().chain(rival));
     let variants = finalists.iter().map(|finalist| Ok(vec![bind(finalist)?]));
     let outcomes = trial.verify_and_time(variants.collect::<Result<_>>()?)?;
-    let time = |(Candidate { choice, .. }, outcome): (&Candidate, Outcome)| {
-        let fault = || Error::Device(format!("{choice} is {}: {}", outcome.status, outcome.note));
-        outcome.timing.map(|timing| (timing.median_us, choice.clone())).ok_or_else(fault)
+    let time = |(choice, outcome): (TunedChoice, Outcome)| match outcome.timing {
+        Some(timing) => Ok((timing.median_us, choice)),
+        None => Err(Error::Device(format!("with {choice}, it is {}: {}", outcome.status, outcome.note))),
     };
     let times: Vec<_> = finalists.into_iter().zip(outcomes).map(time).collect::<Result<_>>()?;
     let planner_us = times[0].0;
     let (best_us, best) =
         times.into_iter().min_by(|x, y| x.0.total_cmp(&y.0)).expect("the planner's choice is a finalist");
-    Ok(Some(Search { candidates, best, best_us, planner_us }))
+    Ok(Search { candidates: Vec::new(), launches: Vec::new(), best, best_us, planner_us })
 }
 
 impl<'a> Trial<'a> {

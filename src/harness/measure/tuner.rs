@@ -19,12 +19,6 @@ pub struct Tuner {
 impl Tuner {
     /// Bad input is rejected here, before any search.
     pub fn new(suites: &[Suite], target: &Target, path: Option<&Path>, warn: Warn) -> Result<Self, String> {
-        let mut networks = suites.iter().filter(|suite| suite.has_networks());
-        if let Some(Suite { name, .. }) = networks.find(|suite| !suite.has_rnns()) {
-            return Err(format!(
-                "{name} is a network, and only groups of GEMMs and suites of RNNs are tuned"
-            ));
-        }
         target.arch.clone()?;
         target.info.kernels_hash.ok_or(
             "tuning times launches, and emulated ones are not timed; `wavefill devices` lists the other devices",
@@ -43,6 +37,10 @@ impl Tuner {
     }
 
     pub fn keep(&self, group: &Group, search: &Search, warn: Warn) -> Result<(), String> {
-        self.cache.update(&self.device, warn, |entry| entry.add(group, search.best.clone()))
+        self.cache.update(&self.device, warn, |entry| {
+            // An older winner for one of a network's launches was not among what has just been timed as a whole.
+            search.launches.iter().for_each(|launch| entry.remove(&launch.key));
+            entry.add(group, search.best.clone());
+        })
     }
 }

@@ -20,6 +20,7 @@ pub use line::{Line, escape_formula, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};
+pub use tuning::TuningRecord;
 
 use crate::harness::workload::{Group, Origin};
 use crate::net::SeededRnn;

@@ -6,7 +6,7 @@ use std::{env, fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
-use super::Cache;
+use super::{Cache, TuningRecord};
 use crate::harness::workload::Skipped;
 
 /// Prefixes of the environment variables that affect a runtime or a library.
@@ -25,6 +25,8 @@ pub struct Provenance {
     /// Versions, by name.
     pub libraries: BTreeMap<String, String>,
     pub variables: BTreeMap<String, String>,
+    #[serde(default)]
+    pub tuning: TuningRecord,
     /// `None` for a `results.csv` that has no `run.json` beside it.
     pub scope: Option<Scope>,
 }
@@ -194,6 +196,9 @@ impl Provenance {
             ("driver", device.driver.clone(), true),
             ("kernels' compiler", device.kernel_compiler.clone(), true),
             ("kernels", device.kernels.clone(), true),
+            ("calibration", self.tuning.calibration.clone(), true),
+            ("failed kernels", Some(self.tuning.failed_kernels.join(", ")), true),
+            ("tuned launches", self.tuning.winners.clone(), false),
             ("CPU", Some(machine.cpu.clone()), is_on_cpu),
             ("CPU threads", known(machine.cpu_threads), is_on_cpu),
             ("memory", gib(machine.memory_bytes), false),

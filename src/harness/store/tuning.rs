@@ -3,15 +3,49 @@
 use std::fs::{self, File};
 use std::io;
 
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::files::replace;
 use crate::backend::DeviceInfo;
 use crate::harness::workload::{Group, Warn};
-use crate::plan::{GroupKey, LaunchKey, Planner, TunedChoice};
+use crate::net::SeededRnn;
+use crate::plan::{GroupKey, LaunchKey, Planner, RecurrentKey, TunedChoice};
+use crate::problem::Rnn;
 use crate::tuning::{
     Contents, DeviceEntry, FORMAT_VERSION, ReadError, TunedDevice, TunedGroup, TunedRnn, TuningCache,
 };
 
+/// What `run.json` records of the entry that a run planned with. It has no path, since records are meant to be shared.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TuningRecord {
+    /// A hash of the fitted constants.
+    pub calibration: Option<String>,
+    /// Their number, and a hash of them.
+    pub winners: Option<String>,
+    pub failed_kernels: Vec<String>,
+}
+
+impl TuningRecord {
+    pub fn of(entry: &DeviceEntry) -> Self {
+        fn hash(value: impl Serialize) -> String {
+            format!("{:08x}", xxh3_64(&serde_json::to_vec(&value).expect("all its keys are strings")) as u32)
+        }
+        let (count, winners) = (entry.winner_count(), (&entry.groups, &entry.convolutions, &entry.rnns));
+        Self {
+            calibration: entry.is_calibrated().then(|| hash(&entry.calibration)),
+            winners: (count > 0).then(|| format!("{count} ({})", hash(winners))),
+            failed_kernels: entry.failed_kernels.clone(),
+        }
+    }
+}
+
 impl DeviceEntry {
+    pub fn affects_plans(&self) -> bool {
+        self.is_calibrated() || self.winner_count() > 0 || !self.failed_kernels.is_empty()
+    }
+
     /// With the calibrated planner's own choices, as `tune` needs for its comparison.
     pub fn without_winners(self) -> Self {
         Self { groups: Vec::new(), convolutions: Vec::new(), rnns: Vec::new(), ..self }
@@ -22,21 +56,47 @@ impl DeviceEntry {
         Self { calibration: Default::default(), ..self.without_winners() }
     }
 
-    /// Replaces any earlier winner for the group.
+    /// Replaces any earlier winners for the group's launches.
     pub fn add(&mut self, group: &Group, chosen: TunedChoice) {
-        let key = match (chosen, group.rnn()) {
-            (TunedChoice::Launch(choice), _) => {
-                let group = GroupKey::of(&group.products);
-                self.retain(|key, _| *key != LaunchKey::Gemms(group.clone()));
-                return self.groups.push(TunedGroup { group, choice });
+        match chosen {
+            TunedChoice::Launch(_) => self.insert(LaunchKey::Gemms(GroupKey::of(&group.products)), chosen),
+            TunedChoice::Recurrence(choice) => {
+                let rnn = group.rnn().expect("only an RNN has this choice").clone();
+                self.insert_rnn(TunedRnn { rnn, dtype: group.dtype(), choice });
             }
-            (TunedChoice::Recurrence(choice), rnn) => {
-                rnn.map(|rnn| TunedRnn { rnn: rnn.clone(), dtype: group.dtype(), choice })
+            TunedChoice::Network(winners) => {
+                winners.into_iter().for_each(|(key, choice)| self.insert(key, choice))
             }
-        };
-        let new = key.as_ref().and_then(TunedRnn::winner);
-        self.retain(|key, _| new.as_ref().is_none_or(|new| new.0 != *key));
-        self.rnns.extend(key);
+        }
+    }
+
+    fn insert(&mut self, key: LaunchKey, chosen: TunedChoice) {
+        self.remove(&key);
+        match (key, chosen) {
+            (LaunchKey::Gemms(group), TunedChoice::Launch(choice)) => {
+                self.groups.push(TunedGroup { group, choice })
+            }
+            (LaunchKey::Convolutions(group), TunedChoice::Launch(choice)) => {
+                self.convolutions.push(TunedGroup { group, choice })
+            }
+            (LaunchKey::Recurrence(key), TunedChoice::Recurrence(choice)) => {
+                // A model's layer is stored as an RNN of one layer, whose input size does not matter.
+                let RecurrentKey { cell, hidden, directions, steps, batch, dtype } = key;
+                let rnn = Rnn::new(cell, hidden, hidden).bidirectional(directions == 2);
+                let rnn = SeededRnn { rnn, has_bias: true, steps, batch, lengths: Vec::new() };
+                self.insert_rnn(TunedRnn { rnn, dtype, choice });
+            }
+            _ => unreachable!("a launch's candidates are of its own kind"),
+        }
+    }
+
+    fn insert_rnn(&mut self, tuned: TunedRnn) {
+        tuned.winner().inspect(|(key, _)| self.remove(key));
+        self.rnns.push(tuned);
+    }
+
+    pub fn remove(&mut self, key: &LaunchKey) {
+        self.retain(|other, _| other != key);
     }
 
     /// Keeps the winners that have valid sizes and that `keeps` accepts. Returns whether it removed any.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use crate::api::Device;
 use crate::backend::opencl::OpenCl;
 use crate::backend::{Backend, Memory, locked};
+use crate::capi::last_source;
 use crate::error::{Error, Result};
 use crate::plan::{Addresses, Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
@@ -153,6 +154,7 @@ impl StridedGemm {
         contraction: Option<&Contraction>,
     ) -> Result<()> {
         let (plan, none) = (self.plan(shape)?, ptr::null_mut());
+        last_source::record(plan.source);
         let (layout, grid) = (plan.workspace(), crate::exec::grid_of(&plan));
         let partials = if grid.is_split { self.device.allocate(layout.partial_bytes())? } else { none };
         let problem =

@@ -7,4 +7,4 @@ mod network;
 pub use gemms::modelled_facts;
 pub use implementations::WAVEFILL;
 pub(super) use implementations::{ModelledGpu, implementations};
-pub use network::modelled_network_facts;
+pub use network::{BoundNetwork, modelled_network_facts};

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::exec::Executable;
 use crate::harness::implementation::{Clock, Context, NetworkTask, PreparedCall};
 use crate::harness::store::{Basis, LaunchFacts, Stage};
-use crate::net::ImageLayout;
+use crate::net::{ImageLayout, Memory};
 use crate::plan::{LayerLaunch, SequencePlan, Source, TunedChoice};
 use crate::sys::kernel::Timestamp;
 
@@ -23,15 +23,31 @@ impl<'a> BoundNetwork<'a> {
     pub fn new(context: &'a Context, task: &NetworkTask, tuned: Option<&TunedChoice>) -> Result<Self> {
         let planner = context.planner()?;
         let program = task.graph.lower(ImageLayout::Vectorized, task.dtype)?;
-        let (plan, memory) =
-            (program.plan(planner)?, program.allocate(&task.queue, &task.inputs, &task.outputs)?);
         let tuned = match tuned {
-            Some(TunedChoice::Recurrence(choice)) => planner.with_recurrent_choice(&plan, choice),
+            Some(TunedChoice::Recurrence(choice)) => {
+                planner.with_recurrent_choice(&program.plan(planner)?, choice)
+            }
+            Some(TunedChoice::Network(winners)) => Some(program.plan(&planner.with_winners(winners))?),
             _ => None,
         };
-        let plan = tuned.unwrap_or(plan);
-        let executable = Executable::bind_network(&plan, &task.queue, &memory.storages)?.recorded()?;
-        Ok(Self { plan, executable, queue: task.queue.clone(), scratch: memory.scratch, context })
+        let plan = tuned.map_or_else(|| program.plan(planner), Ok)?;
+        Self::of_plan(
+            context,
+            plan,
+            &task.queue,
+            &program.allocate(&task.queue, &task.inputs, &task.outputs)?,
+        )
+    }
+
+    /// `plan` may have only some of the network's launches.
+    pub fn of_plan(
+        context: &'a Context,
+        plan: SequencePlan,
+        queue: &Arc<Queue>,
+        memory: &Memory,
+    ) -> Result<Self> {
+        let executable = Executable::bind_network(&plan, queue, &memory.storages)?.recorded()?;
+        Ok(Self { plan, executable, queue: queue.clone(), scratch: memory.scratch.clone(), context })
     }
 }
 
@@ -122,6 +138,9 @@ impl PreparedCall for BoundNetwork<'_> {
                 note += "; a GEMM for each step, since the GPU cannot keep the blocks together"
             }
             first => note.extend(first.map(|recurrence| format!("; {}", recurrence.choice()))),
+        }
+        if self.plan.source() == Source::Tuned {
+            note += "; tuned";
         }
         Some(note)
     }

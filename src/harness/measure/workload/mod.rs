@@ -5,6 +5,7 @@ mod interface;
 mod network;
 
 pub use interface::{Candidate, Workload};
+pub use network::NetworkWorkload;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::workload::{Group, NetworkSpec};
@@ -24,7 +25,7 @@ impl Spec {
 
     pub fn workload(self) -> Box<dyn Workload> {
         match self.network {
-            Some(spec) => Box::new(network::NetworkWorkload::new(spec, self.gemms)),
+            Some(spec) => Box::new(NetworkWorkload::new(spec, self.gemms)),
             None => Box::new(gemms::GemmWorkload::new(self.gemms)),
         }
     }

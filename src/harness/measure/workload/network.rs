@@ -18,9 +18,6 @@ use crate::harness::workload::NetworkSpec;
 use crate::plan::{Planner, RecurrentPlan, Rule, TunedChoice};
 use crate::problem::{Dtype, Gemm, Numbers};
 
-/// How many of the best tilings of an RNN are timed.
-const TUNED_TILINGS: usize = 8;
-
 pub struct NetworkWorkload {
     spec: NetworkSpec,
     /// The GEMMs of its convolutions, dense layers and recurrent layers.
@@ -31,6 +28,20 @@ pub struct NetworkWorkload {
 impl NetworkWorkload {
     pub fn new(spec: NetworkSpec, gemms: Vec<Gemm>) -> Self {
         Self { spec, gemms, data: OnceCell::new() }
+    }
+
+    pub fn task(&self, copies: &Copies) -> Result<NetworkTask<'_>> {
+        let (network, resident) = (&self.data()?.0, &copies.all[0]);
+        let [inputs, outputs] = network.buffers(resident)?;
+        Ok(NetworkTask {
+            graph: &network.graph,
+            rnn: self.spec.rnn(),
+            dtype: self.dtype().stored(),
+            queue: resident.queue.clone(),
+            inputs,
+            outputs,
+            layer_tolerance: network.layer_tolerance(),
+        })
     }
 
     fn data(&self) -> Result<&(Network, RandomOperands)> {
@@ -78,26 +89,16 @@ impl Workload for NetworkWorkload {
         copies: &'a Copies<'a>,
         preferences: &Preferences,
     ) -> Result<Vec<Variant<'a>>> {
-        let (network, resident) = (&self.data()?.0, &copies.all[0]);
-        let [inputs, outputs] = network.buffers(resident)?;
-        let task = NetworkTask {
-            graph: &network.graph,
-            rnn: self.spec.rnn(),
-            dtype: self.dtype().stored(),
-            queue: resident.queue.clone(),
-            inputs,
-            outputs,
-            layer_tolerance: network.layer_tolerance(),
-        };
-        let variants = implementation.prepare_network(context, &task, preferences)?;
+        let variants = implementation.prepare_network(context, &self.task(copies)?, preferences)?;
         Ok(variants.into_iter().map(|only| Variant { each: vec![only], copies }).collect())
     }
 
     fn tuning_candidates(&self, planner: &Planner) -> Result<Vec<Candidate>> {
         let planned = self.spec.plan(planner, self.dtype())?;
-        let ranked =
-            planner.recurrent_candidates(planned.recurrences().next().expect("only RNNs are tuned").shape)?;
-        let candidates = RecurrentPlan::shortlist(&ranked, TUNED_TILINGS).filter_map(|plan| {
+        let ranked = planner.recurrent_candidates(
+            planned.recurrences().next().expect("other networks are tuned launch by launch").shape,
+        )?;
+        let candidates = RecurrentPlan::shortlist(&ranked, RecurrentPlan::TUNED_TILINGS).filter_map(|plan| {
             let modelled_us = planner.with_recurrent_choice(&planned, &plan.choice())?.modelled_us();
             let choice = TunedChoice::Recurrence(plan.choice());
             Candidate::unless_hopeless(choice, modelled_us, planned.modelled_us())

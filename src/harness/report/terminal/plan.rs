@@ -9,11 +9,12 @@ use statrs::statistics::{Data, Median};
 use super::recurrent::{product_cells, ranking};
 use super::words::compute_unit_of;
 use crate::arch::{Arch, GpuArch};
+use crate::backend::gpu;
 use crate::harness::measure::Target;
-use crate::harness::measure::arguments::DeviceChoice;
+use crate::harness::measure::arguments::{DeviceChoice, TuningArguments};
 use crate::harness::measure::discovery::listed_arch;
 use crate::harness::report::{csv_number, csv_table, plain_table};
-use crate::harness::store::escape_formula;
+use crate::harness::store::{TuningCache, escape_formula};
 use crate::harness::workload::{Group, ListedRow, Suite, UnsupportedGroups, Warn, groups};
 use crate::kernels::{self, Element};
 use crate::plan::{LayerLaunch, Occupancy, Plan, Planner, SequencePlan, cold_us};
@@ -22,7 +23,7 @@ use crate::problem::Gemm;
 /// Released columns keep their names and meanings.
 const PRODUCT_COLUMNS: [&str; 9] = ["name", "m", "n", "k", "count", "tile_m", "tile_n", "k_split", "reason"];
 const LAUNCH_COLUMNS: &str =
-    "arch,units,kernel,threads,blocks,occupancy,occupancy_ceiling,modelled_us,planning_us,dtype,calls";
+    "arch,units,kernel,threads,blocks,occupancy,occupancy_ceiling,modelled_us,planning_us,dtype,calls,source";
 const PLANNING_SAMPLE_TIME: Duration = Duration::from_millis(50);
 
 pub struct Request {
@@ -31,17 +32,20 @@ pub struct Request {
     pub is_csv: bool,
     /// Whether to measure how long planning takes.
     pub is_timed: bool,
+    pub tuning: TuningArguments,
 }
 
 pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String, String> {
-    let Request { arch, device, is_csv, is_timed } = request;
-    let (arch, card) = match (arch.is_some() || device.is_none()).then(|| listed_arch(arch)) {
+    let Request { arch, device, is_csv, is_timed, tuning } = request;
+    let (arch, present) = match (arch.is_some() || device.is_none()).then(|| listed_arch(arch)) {
         // A GPU that this build has no kernels for can still be planned for.
-        Some(Ok((arch, present))) => (Arch::Gpu(arch), present.map(|gpu| gpu.info.name)),
+        Some(Ok((arch, present))) => {
+            (Arch::Gpu(arch), present.map(|present| gpu::describe(present.id, &present.info)))
+        }
         Some(Err(why)) if arch.is_some() => return Err(why),
         _ => {
             let Target { arch, info, .. } = Target::choose(device, warn)?;
-            (arch?, (!info.is_emulated).then_some(info.name))
+            (arch?, (!info.is_emulated).then_some(info))
         }
     };
     let is_compiled = |gpu: &GpuArch| kernels::usage(gpu, &kernels::EXPERTS).is_some();
@@ -51,7 +55,15 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
             arch.name()
         ));
     }
-    let card = card.as_deref().or(arch.gpu().map(|gpu| gpu.card.name)).filter(|name| !name.is_empty());
+    let entry = present.as_ref().map(|info| tuning.load(info, warn)).transpose()?.unwrap_or_default();
+    if present.is_none() && tuning.path.is_some() {
+        warn("--tuning is ignored: its entries are for devices, and this plan is for one that is absent or emulated".into());
+    }
+    let card = present
+        .as_ref()
+        .map(|info| info.name.as_str())
+        .or(arch.gpu().map(|gpu| gpu.card.name))
+        .filter(|name| !name.is_empty());
     let (card, cu) = (card.unwrap_or("a related card"), compute_unit_of(&arch));
     let mut text =
         format!("Modelled for {} with {} {cu}s, as on {card}. Nothing was run.\n", arch.name(), arch.cus());
@@ -61,7 +73,10 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
     if arch.gpu().is_some() && suites.iter().any(Suite::is_log) {
         text += "A log's calls are modelled with cold caches, as `run` measures them.\n";
     }
-    let (planner, mut planned) = (Planner::new(arch), 0);
+    if let Some(cache) = TuningCache::at(tuning.path.as_deref()).ok().filter(|_| entry.affects_plans()) {
+        text += &format!("From {cache}: {}.\n", entry.summary());
+    }
+    let (planner, mut planned) = (entry.planner(arch), 0);
     let (mut lines, mut unsupported) = (Vec::new(), UnsupportedGroups::default());
     for (suite, group) in groups(suites) {
         let launches = match launches(&planner, group) {
@@ -75,13 +90,19 @@ pub fn listing(suites: &[Suite], request: Request, warn: Warn) -> Result<String,
         planned += 1;
         let is_timed = is_timed && group.network.is_none();
         for (group, launch) in &launches {
-            let Description { mut rows, cells, sentence, ranking } = match launch {
+            let Description { mut rows, mut cells, sentence, ranking } = match launch {
                 Launch::Products(plan) => describe_products(&planner, group, plan, is_timed),
                 Launch::Recurrence(name, layer) => describe_recurrence(&planner, &arch, group, name, layer),
             };
+            let source = match launch {
+                Launch::Products(plan) => plan.source,
+                Launch::Recurrence(_, layer) => layer.source(),
+            };
+            cells.push(source.to_string());
             if !is_csv {
+                let label = if entry.affects_plans() { format!(" ({source})") } else { String::new() };
                 let table = ranking.unwrap_or_else(|| plain_table(&PRODUCT_COLUMNS, rows));
-                text += &format!("\n{} {}: {sentence}\n{table}\n", suite.name, group.name);
+                text += &format!("\n{} {}{label}: {sentence}\n{table}\n", suite.name, group.name);
                 continue;
             }
             rows.iter_mut().for_each(|row| row[0] = escape_formula(&row[0]).into());
@@ -166,8 +187,12 @@ fn describe_recurrence(
     launch: &LayerLaunch,
 ) -> Description {
     let &LayerLaunch { entry, threads, blocks, modelled_us, .. } = launch;
-    let ranked = launch.recurrence.as_ref().and_then(|plan| planner.recurrent_candidates(plan.shape).ok());
-    let ranked = ranked.expect("the layer was planned from these candidates");
+    let chosen = launch.recurrence.clone().expect("the launch is a recurrent layer's");
+    let mut ranked =
+        planner.recurrent_candidates(chosen.shape).expect("the layer was planned from these candidates");
+    // A tuned choice need not be the model's first.
+    ranked.retain(|other| other.choice() != chosen.choice());
+    ranked.insert(0, chosen);
     let (kernel, configurations, times) = (entry.name, ranked.len(), [Some(modelled_us), None]);
     Description {
         rows: vec![[vec![name.into()], product_cells(&ranked)].concat()],

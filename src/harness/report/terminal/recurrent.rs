@@ -2,7 +2,7 @@
 
 use crate::arch::Arch;
 use crate::harness::report::{number_text, plain_table};
-use crate::plan::RecurrentPlan;
+use crate::plan::{RecurrentPlan, Source, TUNED_REASON};
 
 const COLUMNS: &str = "configuration,block_groups,blocks_per_group,weights_on_chip,exchange_us,gemm_us,streaming_us,\
     cell_us,rounds,modelled_us";
@@ -34,7 +34,9 @@ pub fn product_cells(ranked: &[RecurrentPlan]) -> Vec<String> {
     let tile = tiling.map_or([0; 3], |tiling| [tiling.units * gates as u32, tiling.rows, tiling.slices]);
     let steps = shape.steps * cost.rounds as usize;
     let mut reason = format!("{}: {steps} steps of {:.2} us", ranked[0].choice(), cost.step_us());
-    if let Some(next) = ranked.get(1) {
+    if ranked[0].source == Source::Tuned {
+        reason += &format!("; {TUNED_REASON}");
+    } else if let Some(next) = ranked.get(1) {
         let slowdown = 100.0 * (next.cost.total_us() / cost.total_us() - 1.0);
         reason += &format!("; rejected {}: {slowdown:.0}% slower", next.choice());
     }

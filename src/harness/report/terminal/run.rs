@@ -52,6 +52,15 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, p
         let all: usize = config.suites.iter().map(|suite| suite.groups.len()).sum();
         print(format!("Shard {shard} has {} of the {all} groups.", groups().count()));
     }
+    if config.tuning.is_calibrated() {
+        print("The planner is calibrated for this device. --no-tuning uses its default constants.".into());
+    }
+    if !config.tuning.failed_kernels.is_empty() {
+        print(format!(
+            "Kernels that failed their check, and are avoided: {}.",
+            config.tuning.failed_kernels.join(", ")
+        ));
+    }
     if let tuned @ 1.. = config.tuned_groups() {
         print(format!(
             "Groups that `wavefill` runs as tuned: {tuned}. --no-tuning leaves them to the planner."

@@ -15,12 +15,28 @@ pub fn candidates(search: &Search) -> String {
     plain_table(&["configuration", "modelled_us", "fastest_sample_us"], rows.collect())
 }
 
+/// The best configuration for each of a network's launches.
+pub fn launches(search: &Search) -> String {
+    let rows = search.launches.iter().map(|launch| {
+        let (best, best_us) = match &launch.winner {
+            Some((choice, us)) => (choice.to_string(), *us),
+            None => ("the planner's".into(), launch.planner_us),
+        };
+        let [planner_us, best_us] = [launch.planner_us, best_us].map(number_text);
+        vec![launch.layer.clone(), launch.candidates.len().to_string(), planner_us, best_us, best]
+    });
+    plain_table(&["first_layer", "candidates", "planner_us", "best_us", "best"], rows.collect())
+        + "\nThese are the fastest samples of each launch's level, timed alone."
+}
+
 /// The best configuration for each group. `searches` must not be empty.
 pub fn winners(searches: &[(&Group, Search)]) -> String {
     let ratio = |search: &Search| search.planner_us / search.best_us;
     let rows = searches.iter().map(|(group, search)| {
         let [planner_us, best_us] = [search.planner_us, search.best_us].map(number_text);
-        let (launches, ratio) = (search.candidates.len().to_string(), format!("{:.3}", ratio(search)));
+        let timed = search.candidates.len()
+            + search.launches.iter().map(|launch| launch.candidates.len()).sum::<usize>();
+        let (launches, ratio) = (timed.to_string(), format!("{:.3}", ratio(search)));
         vec![group.name.clone(), launches, planner_us, best_us, ratio, search.best.to_string()]
     });
     let ratios = || searches.iter().map(|(_, search)| ratio(search));
