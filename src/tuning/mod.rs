@@ -4,6 +4,8 @@
 
 mod cache;
 mod entry;
+#[cfg(test)]
+mod tests;
 
 pub use cache::planner_for;
 #[cfg(feature = "harness")]

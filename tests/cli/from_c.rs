@@ -8,7 +8,7 @@ use assert_cmd::Command;
 use crate::sandbox::{FAKE_ROOT, Sandbox};
 
 /// Builds a program and links it to the shared library, which cargo leaves beside the tests.
-fn build_program(sandbox: &Sandbox, compiler: &str, arguments: &str, runtime: Option<&Path>) -> PathBuf {
+pub fn build_program(sandbox: &Sandbox, compiler: &str, arguments: &str, runtime: Option<&Path>) -> PathBuf {
     let (program, library) =
         (sandbox.path("program"), env::current_exe().unwrap().with_file_name("libwavefill.so"));
     let mut command = Command::new(compiler);

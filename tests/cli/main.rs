@@ -21,3 +21,4 @@ mod rnns;
 mod sandbox;
 mod stored_formats;
 mod tuning;
+mod tuning_library;

@@ -152,7 +152,6 @@ fn what_cannot_be_done_with_a_network_is_refused_with_its_cause() {
         ("run net.onnx --dtype tf32", "networks run in f32, f16 and bf16"),
         ("run net.onnx --impl wavefill-fixed", "none of the chosen implementations"),
         ("run net.onnx --batch 100000000", "over the limit"),
-        ("tune googlenet-net", "only groups of GEMMs and suites of RNNs are tuned"),
     ] {
         sandbox.wavefill(arguments).assert().code(2).stderr(contains(cause));
     }

@@ -5,16 +5,16 @@ use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, number};
+use crate::sandbox::{Sandbox, cells, number, rows_of};
 
-const CACHE: &str = "cache/wavefill/tuning.json";
+pub const CACHE: &str = "cache/wavefill/tuning.json";
 const SUITE: &str = "m,n,k\n17,17,256\n";
 
-fn on(sandbox: &Sandbox, arch: &str, arguments: &str) -> Assert {
+pub fn on(sandbox: &Sandbox, arch: &str, arguments: &str) -> Assert {
     sandbox.on_fake(arch, arguments).env("FAKE_FAULT", "launch").assert()
 }
 
-fn tuned() -> Sandbox {
+pub fn tuned() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("one.csv", SUITE);
     on(&sandbox, "gfx942", "tune one.csv")
@@ -26,7 +26,7 @@ fn tuned() -> Sandbox {
     sandbox
 }
 
-fn stored(sandbox: &Sandbox) -> Value {
+pub fn stored(sandbox: &Sandbox) -> Value {
     serde_json::from_str(&sandbox.read(CACHE)).unwrap()
 }
 
@@ -93,6 +93,106 @@ fn tuning_again_loses_nothing() {
         on(&sandbox, "gfx942", &format!("tune one.csv --tuning {named}")).code(2).stderr(contains(cause));
     }
     assert_eq!(sandbox.read("one.csv"), SUITE);
+}
+
+/// Sets a field of the cache's first device.
+pub fn set(sandbox: &Sandbox, field: &str, value: Value) {
+    let mut cache = stored(sandbox);
+    cache["devices"][0][field] = value;
+    sandbox.write(CACHE, &cache.to_string());
+}
+
+/// The kernel and the source of each product in `plan`'s CSV.
+fn planned(sandbox: &Sandbox, arguments: &str, variable: &str) -> Vec<String> {
+    let plan = sandbox
+        .on_fake("gfx942", &format!("plan {arguments} --csv"))
+        .env("WAVEFILL_TUNING", variable)
+        .assert();
+    cells(&rows_of(&plan.success().get_output().stdout), "kernel source")
+}
+
+#[test]
+#[ignore = "needs kernels for gfx942"]
+fn plan_says_where_each_choice_came_from_and_a_flag_wins_over_the_variable() {
+    let sandbox = tuned();
+    let said = contains("tuning.json: 1 tuned launch.")
+        .and(contains("(tuned): "))
+        .and(contains("when `tune` timed"));
+    on(&sandbox, "gfx942", "plan one.csv").success().stdout(said);
+    on(&sandbox, "gfx942", "plan one.csv --arch gfx90a").success().stdout(contains("tuned").not());
+    set(&sandbox, "calibration", json!({"direct_32": {}}));
+    sandbox.write("other.csv", "m,n,k\n17,17,255\n");
+    sandbox.write("copy.json", &sandbox.read(CACHE));
+    for (arguments, variable, source) in [
+        ("one.csv", "", "tuned"),
+        ("other.csv", "", "calibrated"),
+        ("one.csv --no-tuning", "", "default"),
+        ("one.csv", "off", "default"),
+        ("one.csv", "absent.json", "default"),
+        ("one.csv", "copy.json", "tuned"),
+        ("one.csv --tuning copy.json", "off", "tuned"),
+    ] {
+        assert_eq!(
+            planned(&sandbox, arguments, variable),
+            [format!("direct_32 {source}")],
+            "{arguments} {variable}"
+        );
+    }
+    sandbox
+        .on_fake("gfx942", "tune one.csv")
+        .env("WAVEFILL_TUNING", "off")
+        .assert()
+        .code(2)
+        .stderr(contains("turns the tuning cache off"));
+}
+
+#[test]
+#[ignore = "needs kernels for gfx942"]
+fn a_failed_kernel_is_avoided_even_with_no_tuning_and_compare_shows_it() {
+    let sandbox = tuned();
+    on(&sandbox, "gfx942", "run one.csv --impl wavefill --out before").success();
+    set(&sandbox, "failed_kernels", json!(["direct_32", "map"]));
+    set(&sandbox, "calibration", json!({"thin": {}}));
+    assert_eq!(planned(&sandbox, "one.csv --no-tuning", ""), ["staged_64 default"]);
+    on(&sandbox, "gfx942", "run one.csv --impl wavefill --out out")
+        .success()
+        .stdout(contains("are avoided: direct_32, map"))
+        .stderr("");
+    assert_eq!(cells(&sandbox.results(), "status tuned"), ["ok no"]);
+    let changes = contains("failed kernels").and(contains("direct_32, map")).and(contains("calibration"));
+    sandbox.wavefill("compare before out").assert().success().stdout(changes);
+    on(&sandbox, "gfx942", "tune one.csv").success().stdout(contains("direct_32").not());
+    let entry = &stored(&sandbox)["devices"][0];
+    assert_eq!((&entry["failed_kernels"][1], &entry["calibration"]), (&json!("map"), &json!({"thin": {}})));
+    on(&sandbox, "gfx942", "plan googlenet-net")
+        .code(2)
+        .stderr(contains("the kernel map, which failed its check"));
+}
+
+#[test]
+#[ignore = "needs kernels for gfx942"]
+fn a_networks_winners_are_found_by_its_launches_under_any_name() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("net.onnx"), include_bytes!("../data/branches.onnx")).unwrap();
+    on(&sandbox, "gfx942", "tune net.onnx")
+        .success()
+        .stdout(contains("first_layer").and(contains("of its launches tuned")))
+        .stderr("");
+    std::fs::rename(sandbox.path("net.onnx"), sandbox.path("other.onnx")).unwrap();
+    on(&sandbox, "gfx942", "run other.onnx --impl wavefill --out out")
+        .success()
+        .stdout(contains("runs as tuned: 1"));
+    on(&sandbox, "gfx942", "run other.onnx --impl wavefill --out plain --no-tuning").success();
+    let [with, without] = ["out", "plain"].map(|run| sandbox.results_in(run).remove(0));
+    assert!(number(&with, "time_us") < number(&without, "time_us"));
+    assert_eq!([&with["tuned"], &without["tuned"]], ["yes", "no"]);
+    // Without the fault every launch takes as long, so nothing wins, and the older winners go.
+    sandbox
+        .on_fake("gfx942", "tune other.onnx")
+        .assert()
+        .success()
+        .stdout(contains("the planner's launches"));
+    assert_eq!(stored(&sandbox)["devices"][0]["convolutions"], Value::Null);
 }
 
 #[test]

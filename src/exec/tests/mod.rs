@@ -1,6 +1,6 @@
 //! Runs the GEMM kernels on the emulator in every family's lane layout, on the CPU and on OpenCL, or on a GPU.
 
-mod case;
+pub mod case;
 pub mod devices;
 mod general;
 pub mod planted;

@@ -5,6 +5,7 @@ use statrs::statistics::Statistics;
 use crate::harness::measure::Search;
 use crate::harness::report::{number_text, plain_table};
 use crate::harness::workload::Group;
+use crate::plan::TunedChoice;
 
 /// Every configuration that was considered for one group.
 pub fn candidates(search: &Search) -> String {
@@ -25,8 +26,11 @@ pub fn launches(search: &Search) -> String {
         let [planner_us, best_us] = [launch.planner_us, best_us].map(number_text);
         vec![launch.layer.clone(), launch.candidates.len().to_string(), planner_us, best_us, best]
     });
+    let has_winner = search.launches.iter().any(|launch| launch.winner.is_some());
+    let is_dropped = has_winner && search.best == TunedChoice::Network(Vec::new());
     plain_table(&["first_layer", "candidates", "planner_us", "best_us", "best"], rows.collect())
         + "\nThese are the fastest samples of each launch's level, timed alone."
+        + if is_dropped { " The whole network was no faster with them, so none is kept." } else { "" }
 }
 
 /// The best configuration for each group. `searches` must not be empty.
