@@ -2,12 +2,25 @@
 """Prints a run's speed-ups on the whole of GoogLeNet, beside those of Yang et al."""
 
 import argparse
+import csv
+from collections import defaultdict
 from os.path import getmtime
 from pathlib import Path
 
-from against_recorded_peers import OURS, Times, read_times
-
 PAPER = "2.60x on an MI50 and 2.79x on an MI100"
+OURS = ("wavefill", "tile-")
+
+# Microseconds by suite and group, then by implementation.
+Times = dict[tuple[str, str], dict[str, float]]
+
+
+def f32_times(path: Path) -> Times:
+    times: Times = defaultdict(dict)
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        for row in csv.DictReader(file, restval=""):
+            if row["time_us"] and row["dtype"] == "f32":
+                times[row["suite"], row["group"]][row["impl"]] = float(row["time_us"])
+    return times
 
 
 def comparison(times: Times) -> list[str]:
@@ -32,7 +45,7 @@ def main() -> None:
     try:
         all_runs = Path("runs").glob("*/results.csv")
         path = run / "results.csv" if run else max(all_runs, key=getmtime)
-        print(*comparison(read_times(path, "f32")), sep="\n")
+        print(*comparison(f32_times(path)), sep="\n")
     except (KeyError, OSError, ValueError) as error:
         parser.error(f"no results can be read from {run or 'runs/'}: {error}")
 

@@ -13,6 +13,8 @@ pub mod measure;
 
 pub mod report;
 
+pub mod qualify;
+
 pub mod cli;
 
 #[cfg(any(test, fuzzing))]

@@ -1,6 +1,7 @@
 //! The command line. The flags that choose suites and implementations are declared beside the code that reads them.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -10,8 +11,9 @@ use crate::backend::cpu::MAX_THREADS;
 use crate::harness::measure::WORKER_COMMAND;
 use crate::harness::measure::arguments::{
     DEVICE_HELP, DeviceChoice, RunArguments, TUNING_HELP, TimingArguments, TuningArguments, architecture,
-    device_choice,
+    device_choice, seconds,
 };
+use crate::harness::qualify::{CHECK_KERNELS_COMMAND, QualifyArguments};
 use crate::harness::workload::SuiteArguments;
 use crate::problem::Dtype;
 
@@ -23,6 +25,7 @@ use crate::problem::Dtype;
     after_help = "\
 Examples:
   wavefill run googlenet vgg16     Verify, time and plot two built-in suites
+  wavefill qualify                 Check, calibrate and time this GPU in ten minutes
   wavefill check my-layers.csv     Only verify, on your own shapes
   wavefill run rocblas.log         See where your model's time goes, and what to change
   wavefill run resnet18.onnx       Time a whole network, launch by launch
@@ -60,6 +63,15 @@ Examples:
   wavefill run sweep --impl 'wavefill*' --baseline magma
   wavefill run ragged --plugin mine=./libmine.so --subject mine")]
     Run(Box<RunOptions>),
+    /// Check every kernel, calibrate the planner and time the suites on one device, and leave an archive to share
+    #[command(after_help = "\
+Examples:
+  wavefill qualify
+  wavefill qualify --device hip:1 --budget 60 --out mi300x
+  wavefill qualify --plugin cutlass-grouped=./libcutlass_grouped.so
+  wavefill qualify --steps 1,2,3
+  wavefill qualify --steps kernels --retry")]
+    Qualify(QualifyArguments),
     /// Run an ONNX model once, from .npy files to .npy files
     #[command(after_help = "\
 Examples:
@@ -101,10 +113,10 @@ Examples:
         after_help = "Examples:\n  wavefill report runs/2026-01-31-120000\n  wavefill report sweep/* --out merged"
     )]
     Report {
-        /// A run's directory, or a directory of its shards
+        /// A run's directory, a directory of its shards, or the archive or directory of `qualify`
         #[arg(required = true, value_name = "DIR")]
         runs: Vec<PathBuf>,
-        /// The output directory [default: the first DIR]
+        /// The output directory [default: the first DIR, or NAME-report beside an archive]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
@@ -113,7 +125,7 @@ Examples:
         after_help = "Examples:\n  wavefill compare before after\n  wavefill compare before after --fail-above 5"
     )]
     Compare {
-        /// A run's directory, its results.csv, or a directory of its shards
+        /// A run's directory, its results.csv, a directory of its shards, or the archive or directory of `qualify`
         a: PathBuf,
         /// The run to compare with A, in any of the same forms
         b: PathBuf,
@@ -160,6 +172,14 @@ Examples:
     },
     #[command(name = WORKER_COMMAND, hide = true)]
     Worker { device: DeviceId },
+    #[command(name = CHECK_KERNELS_COMMAND, hide = true)]
+    CheckKernels {
+        kernels: Vec<String>,
+        #[arg(long, value_parser = device_choice)]
+        device: Option<DeviceChoice>,
+        #[arg(long, value_parser = seconds)]
+        timeout: Duration,
+    },
 }
 
 #[derive(Args)]

@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::harness::measure::arguments::DeviceChoice;
 use crate::harness::measure::discovery::Platform;
 use crate::harness::measure::{Inference, NO_GPU_NOTICE, Progress, Target, Tuner, emulation_forecast, serve};
+use crate::harness::qualify::{self, Qualification, QualifyArguments};
 use crate::harness::report::terminal::compare::Gate;
 use crate::harness::report::terminal::{self, kernels, machine, plan, tuning};
 use crate::harness::report::{SuiteResults, publish, report_directory};
@@ -22,6 +23,7 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(options) => run::run(*options)?,
         Command::Check(arguments) => run::check(&arguments)?,
+        Command::Qualify(arguments) => qualify(arguments)?,
         Command::Infer(options) => infer(&options)?,
         Command::Shapes(suite_arguments) => shapes(&suite_arguments)?,
         Command::Report { runs, out } => report(&runs, out.as_deref())?,
@@ -45,11 +47,25 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
             machine::devices(&platforms, print_line);
             platforms.iter().flat_map(Platform::warnings).for_each(warn);
         }
+        Command::CheckKernels { kernels, device, timeout } => {
+            if let failed @ 1.. =
+                qualify::check_kernels(&Target::choose(device, &mut warn)?, &kernels, timeout, print_line)?
+            {
+                return Err(Failure::Fault(format!("kernels that failed: {failed}")));
+            }
+        }
         Command::Worker { device } => {
             serve(device).map_err(|error| Failure::Fault(format!("the worker lost its parent: {error}")))?
         }
     }
     Ok(())
+}
+
+fn qualify(arguments: QualifyArguments) -> Result<(), Failure> {
+    let ending = qualify::qualify(arguments, eprint_line, warn)?;
+    eprint_line(String::new());
+    print_result(&format!("{}\n{:<13}{}\n", ending.summary, "Archive", ending.archive.display()))?;
+    ending.fault.map_or(Ok(()), |fault| Err(Failure::Fault(fault)))
 }
 
 fn infer(options: &InferOptions) -> Result<(), Failure> {
@@ -92,6 +108,17 @@ fn shapes(chosen: &SuiteArguments) -> Result<(), String> {
 }
 
 fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
+    if let Some(path) = paths.iter().find(|path| Qualification::is_at(path)) {
+        if paths.len() > 1 {
+            return Err(format!(
+                "{} is from `qualify`, so report it alone; `wavefill compare` pairs two",
+                path.display()
+            ));
+        }
+        let qualification = Qualification::open(path, &mut warn)?;
+        print_line(qualification.summary() + "\n");
+        return qualification.publish(out).map(print_line);
+    }
     let runs = Run::open_all(paths, &mut warn)?;
     let directory = report_directory(&runs, paths, out)?;
     let published = publish(&runs, directory)?;
@@ -112,7 +139,7 @@ fn report(paths: &[PathBuf], out: Option<&Path>) -> Result<(), String> {
 }
 
 fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result<(), Failure> {
-    let printout = terminal::compare::compare(paths, fail_above, is_csv, &mut warn)?;
+    let printout = qualify::compare(paths, fail_above, is_csv, &mut warn)?;
     let print = if is_csv { eprint_line } else { print_line };
     print(printout.heading);
     printout.table.map_or(Ok(()), |table| print_result(&(table + "\n")))?;

@@ -10,7 +10,7 @@ mod threads;
 
 use std::process::ExitCode;
 
-use arguments::Arguments;
+use arguments::{Arguments, Command};
 use clap::Parser;
 use output::{Failure, eprint_line};
 use threads::set_threads;
@@ -20,13 +20,24 @@ pub fn main() -> ExitCode {
     // SAFETY: it only sets how a signal is handled. Exceeding the file size limit is then an error, like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let Arguments { command, threads } = Arguments::parse();
-    let (status, message) =
-        match set_threads(threads).map_err(Failure::from).and_then(|()| commands::dispatch(command)) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(Failure::Fault(message)) => (1, message),
-            Err(Failure::Usage(message)) => (2, message),
-            Err(Failure::Inconclusive(message)) => (3, message),
-        };
-    eprint_line(format!("error: {message}"));
+    let abandons_threads = matches!(command, Command::Qualify(_));
+    let outcome = set_threads(threads).map_err(Failure::from).and_then(|()| commands::dispatch(command));
+    let status = outcome.map_or_else(report, |()| 0);
+    if abandons_threads {
+        // SAFETY: it only ends the process. A library's exit handler could wait for a thread that is stuck in its
+        // driver, or free what that thread still uses.
+        unsafe { libc::_exit(status.into()) }
+    }
     ExitCode::from(status)
+}
+
+/// Prints a failure, and returns its exit status.
+fn report(failure: Failure) -> u8 {
+    let (status, message) = match failure {
+        Failure::Fault(message) => (1, message),
+        Failure::Usage(message) => (2, message),
+        Failure::Inconclusive(message) => (3, message),
+    };
+    eprint_line(format!("error: {message}"));
+    status
 }

@@ -13,7 +13,7 @@ use crate::harness::measure::arguments::{RunArguments, TimingArguments};
 use crate::harness::measure::{Destination, RunConfig, sweep};
 use crate::harness::report::terminal::run::{Print, answers, introduce, tables, why_nothing_ran};
 use crate::harness::report::{SuiteResults, is_report, publish};
-use crate::harness::store::{Cache, Line, Row, Run, RunDirectory, Status};
+use crate::harness::store::{Cache, FailedRows, Line, Row, Run, RunDirectory, Status};
 
 pub fn check(arguments: &RunArguments) -> Result<(), Failure> {
     let timing = TimingArguments { cache: Some(Cache::Warm), ..TimingArguments::default() };
@@ -51,7 +51,8 @@ pub fn run(mut options: RunOptions) -> Result<(), Failure> {
     let provenance =
         config.provenance(arguments, ["wavefill".into()].into_iter().chain(command_line()).collect());
     let resumed = out.as_ref().filter(|_| *resume);
-    let earlier = resumed.map(|out| RunDirectory::resume(out, &provenance, &config.suites, &mut warn));
+    let earlier = resumed
+        .map(|out| RunDirectory::resume(out, &provenance, &config.suites, FailedRows::Retry, &mut warn));
     let mut directory = match earlier.transpose()?.flatten() {
         Some(directory) => directory,
         None => RunDirectory::create(out.as_deref(), &provenance, &config.suites, is_report)?,

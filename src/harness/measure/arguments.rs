@@ -108,7 +108,7 @@ pub fn device_choice(text: &str) -> Result<DeviceChoice, String> {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let value = text.trim().trim_end_matches('s').parse().ok().filter(|value| (1e-3..1e9).contains(value));
     value.map(Duration::from_secs_f64).ok_or("write a number of seconds, more than 0".into())
 }
@@ -120,7 +120,7 @@ pub fn architecture(text: &str) -> Result<GpuArch, String> {
     GpuArch::named(&name).or(of_opencl).ok_or_else(|| format!("wavefill knows {}", GpuArch::names()))
 }
 
-fn plugin(text: &str) -> Result<(String, PathBuf), String> {
+pub fn plugin(text: &str) -> Result<(String, PathBuf), String> {
     let pair = text.split_once('=').filter(|(_, file)| !file.is_empty());
     let (name, file) = pair.ok_or("write NAME=FILE, such as mine=./libmine.so")?;
     // Exclude characters that a wildcard pattern or a spreadsheet would interpret.

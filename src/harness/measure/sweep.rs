@@ -24,6 +24,18 @@ pub trait Progress {
     fn advance(&self, rows: usize);
     /// Reports a row that is wrong or has failed.
     fn fault(&self, message: String);
+
+    /// Whether to run a group that has unfinished rows. If not, they stay unfinished.
+    fn admits(&self, _suite: &Suite, _group: &Group) -> bool {
+        true
+    }
+
+    /// The outcome to save for an implementation that is not to be run.
+    fn outcome_without_running(&self, _suite: &Suite, _implementation: &str) -> Option<Outcome> {
+        None
+    }
+
+    fn finish_row(&self, _row: &Row) {}
 }
 
 /// Where rows are saved. They are timed only if they go to a directory.
@@ -76,6 +88,9 @@ pub fn sweep(
             let pending: Vec<_> = config.implementations_of(suite_config).filter(is_pending).collect();
             progress.advance(suite_config.implementations.len() - pending.len());
 
+            if pending.is_empty() || !progress.admits(suite, group) {
+                continue;
+            }
             let (record, mut finished) = (Rc::new(GroupRecord::of(group)), Vec::new());
             let mut save = |selected: &Selected, mut outcome: Outcome| {
                 if pending.len() < suite_config.implementations.len() && outcome.timing.is_some() {
@@ -103,6 +118,7 @@ pub fn sweep(
                     unsupported.add(note, suite, group);
                 }
                 progress.advance(1);
+                progress.finish_row(&row);
                 if let Destination::Directory(run) = &mut destination {
                     return run.append(&row);
                 }
@@ -124,7 +140,7 @@ pub fn sweep(
                     (Role::AsLogged, _) => {
                         group.why_not_as_logged().map(|why| Outcome::new(Status::Unsupported, why))
                     }
-                    _ => None,
+                    _ => progress.outcome_without_running(suite, &selected.name),
                 };
                 if let Some(outcome) = without_running {
                     save(selected, outcome)?;

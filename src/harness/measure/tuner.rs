@@ -13,7 +13,7 @@ use crate::harness::workload::{Group, Suite, Warn, groups};
 pub struct Tuner {
     pub cache: TuningCache,
     device: DeviceInfo,
-    worker: Worker,
+    pub worker: Worker,
 }
 
 impl Tuner {

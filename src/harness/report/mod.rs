@@ -28,9 +28,10 @@ use lookup::{
     is_tile, our_launch, total_calls,
 };
 use margin::{around, repeat_margin};
-use numbers::{duration, number_text, percent, ratio_text};
+use numbers::{duration, percent};
+pub use numbers::{number_text, ratio_text};
 pub use publish::{publish, report_directory};
 pub use results::SuiteResults;
 use results::{GROUPS_PER_PAGE, Summary};
-pub use table::suite_table;
-use table::{aligned_table, csv_number, csv_table, plain_table};
+pub use table::{aligned_table, plain_table, suite_table};
+use table::{csv_number, csv_table};

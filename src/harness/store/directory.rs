@@ -18,6 +18,19 @@ const DEFAULT_PARENT: &str = "runs";
 /// Syncing after each of thousands of modelled rows would take longer than computing them.
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
+/// What resuming a run does with its failed rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FailedRows {
+    Retry,
+    Keep,
+}
+
+impl FailedRows {
+    pub(super) fn retries(self, status: Status) -> bool {
+        self == Self::Retry && status == Status::Failed
+    }
+}
+
 pub struct RunDirectory {
     path: PathBuf,
     results: File,
@@ -114,12 +127,12 @@ impl RunDirectory {
         read_provenance(&path.join(PROVENANCE))
     }
 
-    /// Continues the run in `path`, which must match this one, and retries its failed rows. Returns `None` if `path`
-    /// holds no run.
+    /// Continues the run in `path`, which must match this one. Returns `None` if `path` holds no run.
     pub fn resume(
         path: &Path,
         provenance: &Provenance,
         suites: &[Suite],
+        failed: FailedRows,
         warn: Warn,
     ) -> Result<Option<Self>, String> {
         let lock_file = match File::options().read(true).append(true).open(path.join(PROVENANCE)) {
@@ -136,7 +149,7 @@ impl RunDirectory {
         };
         check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
 
-        let (text, added) = rewritten(&path.join(RESULTS))?;
+        let (text, added) = rewritten(&path.join(RESULTS), failed)?;
         if !fs::read(path.join(RESULTS)).is_ok_and(|stored| stored == text) {
             replace(&path.join(RESULTS), &text).map_err(|error| cannot_write(&path.join(RESULTS), error))?;
         }
@@ -147,9 +160,23 @@ impl RunDirectory {
                 File::options().write(true).open(&details).and_then(|file| file.set_len(complete_len as u64));
             truncated.map_err(|error| cannot_write(&details, error))?;
         }
-        let kept = run.rows.iter().filter(|row| row.outcome.status != Status::Failed);
+        let kept = run.rows.iter().filter(|row| !failed.retries(row.outcome.status));
         let finished = kept.map(|row| row.key().map(String::from)).collect();
         Ok(Some(Self { added, ..Self::appending(lock_file, path.into(), finished)? }))
+    }
+
+    /// Whether `path` has all the files that a run begins with.
+    pub fn has_begun(path: &Path) -> bool {
+        fs::metadata(path.join(PROVENANCE)).is_ok_and(|metadata| metadata.len() > 0)
+    }
+
+    /// The files of the run in `path`, without its report. There are none if the run never began.
+    pub fn files(path: &Path) -> Vec<PathBuf> {
+        let Ok(Provenance { scope: Some(scope), .. }) = Self::provenance(path) else { return Vec::new() };
+        let suites = scope.suites.iter().map(|suite| suite_path(path, &suite.name));
+        let all =
+            [PROVENANCE, RESULTS, BLOCKS, LAUNCHES].map(|name| path.join(name)).into_iter().chain(suites);
+        all.filter(|file| file.is_file()).collect()
     }
 
     pub fn path(&self) -> &Path {

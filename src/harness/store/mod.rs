@@ -1,5 +1,6 @@
 //! Stored results. docs/reference/results.md describes the format.
 
+pub mod archive;
 mod directory;
 mod files;
 mod line;
@@ -14,9 +15,9 @@ mod tuning;
 use std::fmt;
 use std::rc::Rc;
 
-pub use directory::RunDirectory;
+pub use directory::{FailedRows, RunDirectory};
 pub use files::{cannot_write, file_stem, replace};
-pub use line::{Line, escape_formula, rounded};
+pub use line::{Line, escape_formula, one_line, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
 pub use run::Run;
 use serde::{Deserialize, Serialize};

@@ -1,12 +1,12 @@
-//! Rewrites a resumed run's `results.csv` in the current layout. It drops the failed rows, and keeps the user's
-//! comments and columns.
+//! Rewrites a resumed run's `results.csv` in the current layout. It drops the rows that are to be retried, and
+//! keeps the user's comments and columns.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use super::line::{Line, to_csv};
 use super::table::{Cells, normalised_cell, read_lines, read_text};
-use super::{Row, Status};
+use super::{FailedRows, Row};
 use crate::harness::workload::text::{Lines, is_comment};
 
 /// The columns that the user added, which follow wavefill's.
@@ -24,7 +24,7 @@ impl AddedColumns {
     }
 }
 
-pub fn rewritten(path: &Path) -> Result<(Vec<u8>, AddedColumns), String> {
+pub fn rewritten(path: &Path, failed: FailedRows) -> Result<(Vec<u8>, AddedColumns), String> {
     let header = String::from_utf8_lossy(&Line::header()).trim_end().to_owned();
     let (known, mut added) = (Vec::from_iter(header.split(',')), AddedColumns::default());
     let (mut rows, mut line_numbers) = (Vec::new(), Vec::new());
@@ -39,7 +39,7 @@ pub fn rewritten(path: &Path) -> Result<(Vec<u8>, AddedColumns), String> {
         added.names = added_columns.map(|index| header[index].clone()).collect();
         line_numbers.push(number);
         match line.unescaped().key_and_status() {
-            (key, Status::Failed) => _ = added.failed_cells.insert(key, added_cells),
+            (key, status) if failed.retries(status) => _ = added.failed_cells.insert(key, added_cells),
             _ => rows.push(Vec::from_iter(known.iter().map(known_cell).chain(added_cells))),
         }
         Ok(())

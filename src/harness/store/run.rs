@@ -184,6 +184,25 @@ impl Run {
         self.missing_rows = self.missing_rows.saturating_add(other.missing_rows);
     }
 
+    /// Joins named runs into one, in which each suite is called `NAME/SUITE`. `provenance` gains their libraries.
+    pub fn joined(path: &Path, mut provenance: Provenance, parts: Vec<(String, Self)>) -> Self {
+        let (mut rows, mut missing_rows) = (Vec::new(), 0usize);
+        for (name, part) in parts {
+            provenance.libraries.extend(part.provenance.libraries);
+            missing_rows = missing_rows.saturating_add(part.missing_rows);
+            rows.extend(
+                part.rows.into_iter().map(|row| Row { suite: format!("{name}/{}", row.suite), ..row }),
+            );
+        }
+        let (suites, shards, disagreements) = Default::default();
+        Self { paths: vec![path.into()], provenance, rows, suites, shards, missing_rows, disagreements }
+    }
+
+    /// The suites that the run is to cover, as far as it has copies of them.
+    pub fn suites(&self) -> &[Suite] {
+        &self.suites
+    }
+
     /// The name of the run's first directory, without its parents.
     pub fn name(&self) -> String {
         let path = fs::canonicalize(&self.paths[0]).unwrap_or(self.paths[0].clone());

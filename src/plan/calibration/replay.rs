@@ -75,7 +75,7 @@ fn configuration_of(timing: &Timing, problems: &Problems, planner: &Planner) -> 
 
 fn timed_groups() -> Vec<Timed> {
     let mut all: Vec<Timing> = read("tests/data/prototype-timings.csv");
-    let baselines: Vec<BaselineTiming> = read("results/recorded-peers/hopper-f32.csv");
+    let baselines: Vec<BaselineTiming> = read("src/harness/qualify/recorded/hopper-f32.csv");
     let (planner, mut groups, mut shapes) = (Planner::new(&hopper()), Vec::new(), Vec::new());
     for built_in in BUILT_IN.iter().filter(|built_in| SUITES.contains(&built_in.name)) {
         for group in built_in.suite(None).unwrap().groups {

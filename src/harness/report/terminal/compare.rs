@@ -1,11 +1,11 @@
 //! What `compare` prints, and whether its gate passes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::harness::report::{
     Comparing, Pair, Verdict, aligned_table, csv_number, csv_table, number_text, plain_table,
 };
-use crate::harness::store::{Basis, Row, Run, escape_formula};
+use crate::harness::store::{Basis, Row, Run, escape_formula, one_line};
 use crate::harness::workload::{Warn, abbreviated_list};
 
 /// Released columns keep their names and meanings.
@@ -15,7 +15,7 @@ const MAX_PRINTED: usize = 200;
 /// The narrowest margin within which a pair counts as the same. Even the quietest runs' intervals are nearly this wide.
 const MIN_MARGIN: f64 = 0.05;
 
-fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
+pub fn open(path: PathBuf, warn: Warn) -> Result<Run, String> {
     let mut runs = Run::open_all(std::slice::from_ref(&path), warn)?;
     if runs.len() > 1 {
         let names = abbreviated_list(&Vec::from_iter(runs.iter().map(Run::name)));
@@ -49,14 +49,25 @@ pub enum Gate {
     Refused(String),
 }
 
-pub fn compare(
-    [a, b]: [PathBuf; 2],
+/// Names the two runs, and lists how their environments differ.
+pub fn heading([a, b]: [&Path; 2], changes: Vec<[String; 3]>) -> String {
+    let rows =
+        Vec::from_iter(changes.iter().map(|change| change.iter().map(|cell| one_line(cell)).collect()));
+    let changes = match rows.is_empty() {
+        true => "Nothing that they record of their environments differs.".into(),
+        false => plain_table(&["what changed", "A", "B"], rows),
+    };
+    format!("A is {}, and B is {}.\n\n{changes}\n", a.display(), b.display())
+}
+
+/// Each run comes with the path that it is called by.
+pub fn compare_runs(
+    [(a_path, a), (b_path, b)]: [(PathBuf, Run); 2],
     fail_above: Option<f64>,
     is_csv: bool,
     warn: Warn,
 ) -> Result<Printout, String> {
-    let names_of_runs = format!("A is {}, and B is {}.", a.display(), b.display());
-    let runs = [open(a, warn)?, open(b, warn)?];
+    let runs = [a, b];
     let Comparing { pairs, totals, broken, unpaired, changes } = Comparing::new(runs.each_ref());
     for (run, rows) in ["A", "B"].into_iter().zip(&unpaired).filter(|(_, rows)| !rows.is_empty()) {
         warn(format!("rows of {run} with no time for the same products in the other run: {}", counted(rows)));
@@ -72,10 +83,6 @@ pub fn compare(
     }
 
     let margin = fail_above.map_or(MIN_MARGIN, |limit| MIN_MARGIN.max(limit / 100.0));
-    let changes = match changes.is_empty() {
-        true => "Nothing that they record of their environments differs.".into(),
-        false => plain_table(&["what changed", "A", "B"], changes.into_iter().map(Vec::from).collect()),
-    };
     let csv_rows = pairs.iter().chain(&totals).map(|pair| csv_cells(pair, margin));
     let table = match is_csv {
         true => Some(csv_table(&Vec::from_iter(CSV_HEADER.split(',')), csv_rows.collect())),
@@ -109,7 +116,7 @@ pub fn compare(
             _ => require_evidence(&runs, &pairs, &unpaired[0], margin),
         }
     });
-    Ok(Printout { heading: format!("{names_of_runs}\n\n{changes}\n"), table, conclusion, gate })
+    Ok(Printout { heading: heading([&a_path, &b_path], changes), table, conclusion, gate })
 }
 
 /// A gate that found no slowdown passes only if it could have seen one. `unpaired` are A's rows with no partner.

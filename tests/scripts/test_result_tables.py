@@ -1,6 +1,6 @@
 import unittest
 
-from readme_speed import figure, files, suites_of, table
+from result_tables import figure, files, suites_of, table
 
 
 def row(suite, group, name, time_us):
@@ -10,7 +10,7 @@ def row(suite, group, name, time_us):
     )
 
 
-class ReadmeSpeed(unittest.TestCase):
+class ResultTables(unittest.TestCase):
     def test_a_loss_is_counted_named_and_drawn(self):
         times = [("a", "wavefill", 20), ("a", "x", 90), ("a", "y", 40)]
         times += [("b", "wavefill", 40), ("b", "x", 20), ("b", "y", 50)]
@@ -24,4 +24,4 @@ class ReadmeSpeed(unittest.TestCase):
 
     def test_the_pages_show_the_stored_runs(self):
         for path, contents in files().items():
-            self.assertEqual(path.read_text(), contents, "run scripts/readme_speed.py")
+            self.assertEqual(path.read_text(), contents, "run scripts/result_tables.py")

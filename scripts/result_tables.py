@@ -1,14 +1,19 @@
 #!/usr/bin/env python3
-"""Makes the README's figure and table, and the tables of docs/reference/cpu.md, from results/cpu-only."""
+"""Makes the manual's tables of results, and the README's figure, from what is under results/.
+
+The tables of GPUs come from the archives of `wavefill qualify`, and those of the CPU from results/cpu-only.
+"""
 
 import csv
-import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
+
+import archives
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = ROOT / "results" / "cpu-only"
@@ -119,7 +124,7 @@ def figure(suites: Suites, device: str) -> str:
     width, height = PANEL * len(drawn), TOP + LINE * max(map(len, drawn)) + 10
     title = (
         "The fastest CPU baseline's time over wavefill's, in f32. "
-        f"Measured on a CPU ({device}); no GPU has run."
+        f"Measured on a CPU ({device})."
     )
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
@@ -132,10 +137,15 @@ def figure(suites: Suites, device: str) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def with_table(page: str, name: str, lines: list[str]) -> str:
-    start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
-    whole = start + "\n".join(lines) + "\n" + end
-    return re.sub(f"{start}.*?{end}", lambda _: whole, page, flags=re.DOTALL)
+def with_tables(page: Path, tables: dict[str, list[str]]) -> str:
+    """The page, with each table between the comments that name it."""
+    contents = page.read_text()
+    for name, lines in tables.items():
+        start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+        before, _, rest = contents.partition(start)
+        after = rest[rest.index(end) :]
+        contents = before + start + "\n".join(lines) + "\n" + after
+    return contents
 
 
 def files() -> dict[Path, str]:
@@ -145,22 +155,33 @@ def files() -> dict[Path, str]:
         for folder in (RUNS, RUNS / "f32", RUNS / "bf16")
         for row in timed_rows(folder / "results.csv")
     ]
-    suites, readme, page = (
-        suites_of(rows),
-        ROOT / "README.md",
-        ROOT / "docs/reference/cpu.md",
-    )
+    suites, cards = suites_of(rows), archives.read_all(ROOT / "results")
     together, alone = (
         timed_rows(RUNS / "together" / name) for name in ("results.csv", "alone.csv")
     )
-    detail = with_table(page.read_text(), "speed", table(suites, is_short=False))
+    pages = {
+        "README.md": {
+            "GPU speed": archives.speed_table(cards),
+            "speed": table(suites, is_short=True),
+        },
+        "docs/reference/amd.md": {"architectures": archives.amd_table(cards)},
+        "docs/reference/cpu.md": {
+            "speed": table(suites, is_short=False),
+            "alone": interference(together, alone),
+        },
+    }
     return {
         RUNS / "speedup.svg": figure(suites, rows[-1]["device"]),
-        readme: with_table(readme.read_text(), "speed", table(suites, is_short=True)),
-        page: with_table(detail, "alone", interference(together, alone)),
+        **{
+            ROOT / page: with_tables(ROOT / page, tables)
+            for page, tables in pages.items()
+        },
     }
 
 
 if __name__ == "__main__":
-    for path, contents in files().items():
-        path.write_text(contents)
+    try:
+        for path, contents in files().items():
+            path.write_text(contents)
+    except archives.BadArchive as error:
+        sys.exit(f"error: {error}")
