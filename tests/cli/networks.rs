@@ -120,6 +120,20 @@ fn miopen_and_cudnn_are_compared_with_each_other() {
 }
 
 #[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn a_broken_first_algorithm_does_not_cost_a_library_the_others() {
+    for (arch, library) in [("gfx942", "miopen"), ("sm_90", "cudnn")] {
+        let [usual, broken] = ["", "first"].map(|fault| {
+            let sandbox = with_model();
+            let mut command = sandbox.on_fake(arch, &format!("run net.onnx --impl {library} --out out"));
+            command.env("FAKE_FAULT", fault).assert().success();
+            cells(&sandbox.results(), "status time_us")
+        });
+        assert_eq!(usual, broken);
+    }
+}
+
+#[test]
 #[ignore = "needs kernels for sm_90a"]
 fn a_library_that_spoils_a_layer_is_wrong() {
     let sandbox = with_model();

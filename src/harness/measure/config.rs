@@ -236,6 +236,7 @@ impl RunConfig {
             libraries,
             variables,
             tuning: TuningRecord::of(&self.tuning),
+            floors: self.tuning.floors.clone(),
             scope: Some(self.scope(arguments)),
         }
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::document::{Block, Document};
-use super::figures::draw_figures;
+use super::figures::{DrawnDevice, draw_figures};
 use super::install::install;
 use super::overrides::overrides;
 use super::{SuiteResults, sections};
@@ -35,8 +35,9 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
     let (mut published, mut names) = (Published::default(), Vec::new());
     for (number, run) in (1..).zip(runs) {
         let (comparison, device) = (run.comparison(), &run.provenance.device);
-        let arch =
+        let gpu =
             GpuArch::named(&device.arch).map(|arch| GpuArch { cus: device.cus.clamp(1, 1 << 16), ..arch });
+        let device = DrawnDevice { name: &device.name, gpu, floors: &run.provenance.floors };
         // Several runs may have the same suite.
         let prefix = if number == 1 { String::new() } else { format!("run{number}-") };
         let run_label =
@@ -48,8 +49,8 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
         }
         for (suite, answer) in suites.iter().zip(&answers) {
             let stem = prefix.clone() + &file_stem(suite.name);
-            let on = arch.as_ref().map(|arch| (device.name.as_str(), arch));
-            let figures = draw_figures(suite, on, answer.as_ref(), (directory, &stem))?;
+
+            let figures = draw_figures(suite, &device, answer.as_ref(), (directory, &stem))?;
             published.figures += figures.len();
             leading.push(Block::Section(format!("{}{run_label}", suite.name)));
             leading.extend(sections::answer(suite, answer.as_ref()).into_iter().chain(sections::gaps(suite)));

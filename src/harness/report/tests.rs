@@ -1,13 +1,14 @@
 use std::fs;
 use std::rc::Rc;
 
-use super::figures::{draw_figures, is_figure};
+use super::figures::{DrawnDevice, draw_figures, is_figure};
 use super::*;
 use crate::arch::GpuArch;
 use crate::harness::store::{
     Basis, Cache, Comparison, GroupRecord, LaunchFacts, Method, Outcome, Row, Status, Timing,
 };
 use crate::harness::workload::Group;
+use crate::plan::Floors;
 use crate::plan::tests::gemm;
 
 fn row(group: &str, implementation: &str, time_us: Option<f64>) -> Row {
@@ -77,8 +78,15 @@ fn table(rows: &[Row], names: &str) -> String {
 
 /// Each figure's name without its suite and format, and its texts, each between bars.
 fn figures(rows: &[Row], names: &str) -> Vec<(String, String)> {
-    let (directory, comparison, arch) =
-        (tempfile::tempdir().unwrap(), comparing(names), GpuArch::named("gfx942").unwrap());
+    figures_on(
+        &DrawnDevice { name: "card", gpu: GpuArch::named("gfx942"), floors: &Floors::default() },
+        rows,
+        names,
+    )
+}
+
+fn figures_on(device: &DrawnDevice, rows: &[Row], names: &str) -> Vec<(String, String)> {
+    let (directory, comparison) = (tempfile::tempdir().unwrap(), comparing(names));
     let suite = SuiteResults::split(rows, &comparison).next().unwrap();
     let read = |figure: std::path::PathBuf| {
         assert!(fs::read(figure.with_extension("png")).unwrap().starts_with(b"\x89PNG"));
@@ -91,7 +99,7 @@ fn figures(rows: &[Row], names: &str) -> Vec<(String, String)> {
         (name[2..name.len() - 4].to_owned(), format!("|{}|", texts.collect::<Vec<_>>().join("|")))
     };
     let answer = suite.answer().filter(|_| suite.groups[0][0].group.calls > 1);
-    let drawn = draw_figures(&suite, Some(("card", &arch)), answer.as_ref(), (directory.path(), "s"));
+    let drawn = draw_figures(&suite, device, answer.as_ref(), (directory.path(), "s"));
     drawn.unwrap().into_iter().map(read).collect()
 }
 
@@ -134,6 +142,23 @@ fn figures_are_well_formed_and_keep_names_as_text() {
     }
     // The CPU has no place under a GPU's roof.
     assert_has(&figures[2].1, "|wavefill|x-loop|5300 GB/s, 163 TFLOP/s|");
+}
+
+#[test]
+fn the_roof_is_the_measured_one_where_the_suites_type_has_it() {
+    let roofline = |gpu, dtype: &str| {
+        let gflops = [(dtype.into(), 2500.0)].into();
+        let floors = &Floors { gigabytes_per_second: Some(321.0), gflops, ..Floors::default() };
+        let device = DrawnDevice { name: "card", gpu: GpuArch::named(gpu), floors };
+        let mut figures = figures_on(&device, &rows("g"), "wavefill x-loop").into_iter();
+        figures.find(|(name, _)| name == "roofline").map(|(_, texts)| texts)
+    };
+    for gpu in ["gfx942", "none"] {
+        assert_has(&roofline(gpu, "f32").unwrap(), "|321 GB/s, 2.50 TFLOP/s|");
+        assert_has(&roofline(gpu, "f32").unwrap(), "The roof is measured");
+    }
+    assert_has(&roofline("gfx942", "f16").unwrap(), "The roof is modelled");
+    assert_eq!(roofline("none", "f16"), None);
 }
 
 #[test]

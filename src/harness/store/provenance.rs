@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cache, TuningRecord};
 use crate::harness::workload::Skipped;
+use crate::plan::Floors;
 
 /// Prefixes of the environment variables that affect a runtime or a library.
 const RECORDED_PREFIXES: &str = "ROCBLAS_ HIPBLASLT_ TENSILE_ MIOPEN_ CUDNN_ HSA_ HIP_FORCE_ GPU_MAX_ \
@@ -27,6 +28,9 @@ pub struct Provenance {
     pub variables: BTreeMap<String, String>,
     #[serde(default)]
     pub tuning: TuningRecord,
+    /// Those that the tuning cache had for the device when the run began.
+    #[serde(default)]
+    pub floors: Floors,
     /// `None` for a `results.csv` that has no `run.json` beside it.
     pub scope: Option<Scope>,
 }

@@ -150,7 +150,7 @@ fn derived() -> Calibration {
 fn from_constants_that_are_wrong_threefold_it_comes_within_five_percent_on_unseen_groups() {
     const FOLDS: usize = 4;
     let groups = timed_groups();
-    for seed in 1..=SEEDS {
+    for seed in 1..=3 {
         let start = Planner::calibrated(&hopper(), derived().distorted(3.0, seed));
         let before = Vec::from_iter(groups.iter().map(|group| chosen_us(group, &start)));
         assert!(mean(&report(&format!("Seed {seed}, before"), &groups, &before), &SUITES) > 1.05);
@@ -166,4 +166,3 @@ fn from_constants_that_are_wrong_threefold_it_comes_within_five_percent_on_unsee
         assert!(mean(&report(&format!("Seed {seed}, held out"), &groups, &after), &SUITES) < 1.05);
     }
 }
-const SEEDS: u64 = 3;

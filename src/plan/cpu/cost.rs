@@ -30,11 +30,13 @@ pub struct Costs {
     /// For each vector of a split-K slice's sums, which another core may have to fetch.
     reduction: f32,
     pub start: f32,
-    /// The fraction of the last block's time that the other threads spend waiting.
+    /// How much counts of the busiest thread's lead, were blocks dealt round-robin. Stealing evens out the rest.
+    pub imbalance: f32,
+    /// The fraction of the longest block's time that the other threads spend waiting, even if blocks divide evenly.
     pub tail: f32,
 }
 
-named_constants!(Costs: multiply packed_a in_place_a packed_b transposed_b row store block reduction start tail);
+named_constants!(Costs: multiply packed_a in_place_a packed_b transposed_b row store block reduction start imbalance tail);
 
 /// What the model knows of a core, in one element type.
 #[derive(Clone, Copy)]
@@ -75,7 +77,8 @@ impl Core {
                 block: 400.0,
                 reduction: 12.0,
                 start: START_US * CYCLES_PER_US,
-                tail: 0.5,
+                imbalance: 0.6,
+                tail: 0.2,
             },
         }
     }

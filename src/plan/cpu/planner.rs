@@ -25,7 +25,7 @@ pub struct CpuPlanner {
 /// What `tune` varies.
 #[derive(Clone, Copy)]
 pub(super) struct Heuristics {
-    /// A factor on `Costs::tail`.
+    /// A factor on the time that threads are expected to wait at the end.
     pub tail: f32,
     /// Limits on a K-tile of A and on a tile of C, relative to L2's size. A streams well from L3, so it may exceed L2.
     pub a_share: f32,
@@ -62,7 +62,9 @@ impl CpuPlanner {
     fn tail_cost(&self, problems: &Problems, heuristics: Heuristics) -> f32 {
         let core = self.core(problems);
         let cycles = |shape: &Shape| shape.count as f32 * core.cycles(shape, [1; 3]);
-        heuristics.tail * core.costs.tail * (self.arch.threads - 1) as f32
+        // On average, the busiest thread leads by half a block.
+        let waiting = core.costs.tail + 0.5 * core.costs.imbalance;
+        heuristics.tail * waiting * (self.arch.threads - 1) as f32
             / problems.shapes().map(cycles).sum::<f32>().max(1.0)
     }
 
@@ -152,6 +154,12 @@ impl CpuPlanner {
         // shortest for other threads to steal.
         planned.sort_by(|x, y| y.latency.total_cmp(&x.latency));
         let threads = self.arch.threads as usize;
+        let (mut dealt, mut busiest) = (0u64, 0.0);
+        for problem in &planned {
+            let before = dealt.div_ceil(threads as u64);
+            dealt += u64::from(problem.blocks);
+            busiest += (dealt.div_ceil(threads as u64) - before) as f32 * problem.latency;
+        }
         let range_of = |thread| planned.iter().skip(thread).step_by(threads).copied();
         let planned = Vec::from_iter((0..threads).flat_map(range_of));
         let blocks: u64 = planned.iter().map(|problem| u64::from(problem.blocks)).sum();
@@ -159,7 +167,9 @@ impl CpuPlanner {
         let (arch, work) = (Arch::Cpu(self.arch), all_work / threads as f32);
         let latency = planned.iter().map(|problem| problem.latency).fold(0.0, f32::max);
         let start = core.costs.start / CYCLES_PER_US;
-        let busy = (work + core.costs.tail * latency * (1.0 - 1.0 / threads as f32)).max(latency);
+        let waiting = core.costs.imbalance * (busiest - work).max(0.0)
+            + core.costs.tail * latency * (1.0 - 1.0 / threads as f32);
+        let busy = (work + waiting).max(latency);
         let fill = if busy > 0.0 { work / busy } else { 0.0 };
         (blocks <= arch.max_blocks(1)).then(|| Plan {
             arch,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rayon::prelude::*;
 
 use super::dnn::{Algorithm, ConvOperands, Dnn, Tensor4d, WindowedLayer};
+use super::expected_output::ExpectedOutput;
 use super::fallback::{FallbackExecutor, epilogue, has_epilogue};
 use super::on_gemms::{ConvGemm, GemmLibrary, PreparedConvs};
 use crate::backend::{Buffer, RawStream};
@@ -266,46 +267,56 @@ impl<'a> Chooser<'a, '_> {
         Ok((padded, unpadded, Some(self.fallback.launch(vec![pad])?.into())))
     }
 
-    /// The fastest among the first `max_algorithms` of each list. An algorithm can be fast because it is inexact, so
-    /// those that disagree with the first are dropped, and do not make the library fail verification.
+    /// The fastest among the first `max_algorithms` of each list. An algorithm can be fast because it is inexact, so a
+    /// winner that disagrees with the library's first choice is dropped, and does not make the library fail
+    /// verification. Only winners are compared, since an output can be hundreds of megabytes.
     fn fastest(&self, step: &Step, lists: Vec<Vec<LayerCall<'a>>>) -> Result<LayerCall<'a>> {
         let (fallback @ FallbackExecutor { queue, .. }, gpu) = (self.fallback, self.fallback.gpu());
         let dtype = fallback.program.dtype;
-        let needs = lists.iter().flatten().map(LayerCall::workspace_bytes);
-        let largest = needs.filter(|&bytes| bytes <= MAX_WORKSPACE_BYTES).max().unwrap_or(0);
+        let numbered = lists
+            .into_iter()
+            .enumerate()
+            .flat_map(|(list, calls)| calls.into_iter().map(move |call| (list, call)));
+        let mut calls =
+            Vec::from_iter(numbered.filter(|(_, call)| call.workspace_bytes() <= MAX_WORKSPACE_BYTES));
+        let largest = calls.iter().map(|(_, call)| call.workspace_bytes()).max().unwrap_or(0);
         let workspace = Buffer::new(&queue.device, largest)?;
-        // SAFETY: the stream is the main stream, only calls that fit the workspace are run, and freeing it waits.
+        // SAFETY: the stream is the main stream, every call fits the workspace, and freeing it waits.
         let run = |call: &LayerCall| unsafe { call.enqueue(self.dnn, gpu.stream.handle(), &workspace) };
+        calls.retain(|(_, call)| run(call).inspect_err(|_| gpu.runtime.forget_error()).is_ok());
+
         let nan =
             fallback.store(queue.upload(&Tensor::scalar(f64::NAN).to_bytes(dtype))?, Layout::dense(&[]));
         let poison = fallback.launch(vec![Step::copy(step.name.clone(), nan, step.output.clone())])?;
         let layout = Layout { offset: 0, ..step.output.layout.clone() };
         let output =
             fallback.memory_of(&step.output)?.slice(..layout.offset_range().len() * dtype.bytes())?;
-        let (mut expected, mut accepted) = (None::<Vec<f64>>, Vec::new());
-        for list in lists {
-            let limit = accepted.len().saturating_add(self.max_algorithms);
-            for call in list.into_iter().filter(|call| call.workspace_bytes() <= workspace.len()) {
-                poison.run()?;
-                if accepted.len() == limit || run(&call).inspect_err(|_| gpu.runtime.forget_error()).is_err()
-                {
-                    continue;
-                }
-                let all =
-                    Tensor::of_bytes(&[layout.offset_range().len()], queue.download(&output)?.into(), dtype);
-                let values = all.with(layout.clone()).values();
-                let tolerance =
-                    expected.iter().flatten().fold(0f64, |max, x| max.max(x.abs())) * self.tolerance;
-                if values.iter().zip(expected.iter().flatten()).all(|(x, y)| (x - y).abs() <= tolerance) {
-                    expected.get_or_insert(values);
-                    accepted.push(call);
-                }
+        let output_of =
+            |call: &LayerCall| poison.run().and_then(|()| run(call)).and_then(|()| queue.download(&output));
+        let expected = loop {
+            let (_, first) = calls.first().ok_or_else(|| lacks(step, &format!("{dtype} kernel for it")))?;
+            match ExpectedOutput::new(output_of(first)?, &layout, dtype, self.tolerance) {
+                Some(expected) => break expected,
+                // None is right, and the row's verification will say so.
+                None if calls.len() == 1 => return Ok(calls.remove(0).1),
+                None => _ = calls.remove(0),
+            }
+        };
+
+        let timer = EventTimer::new(gpu)?;
+        loop {
+            let is_within_limit = |&at: &usize| {
+                calls[..at].iter().filter(|(list, _)| *list == calls[at].0).count() < self.max_algorithms
+            };
+            let time = |&at: &usize, samples| {
+                let call = &calls[at].1;
+                timer.min_us(gpu, samples, || run(call), || (0..CALLS_PER_SAMPLE).try_for_each(|_| run(call)))
+            };
+            let winner = successive_halving((0..calls.len()).filter(is_within_limit), time)?.unwrap_or(0);
+            let (_, call) = calls.remove(winner);
+            if winner == 0 || expected.agrees_with(&output_of(&call)?) {
+                return Ok(call);
             }
         }
-        let timer = EventTimer::new(gpu)?;
-        let time = |call: &LayerCall, samples| {
-            timer.min_us(gpu, samples, || run(call), || (0..CALLS_PER_SAMPLE).try_for_each(|_| run(call)))
-        };
-        successive_halving(accepted, time)?.ok_or_else(|| lacks(step, &format!("{dtype} kernel for it")))
     }
 }

@@ -4,6 +4,7 @@ mod baselines;
 mod branches;
 mod cudnn;
 mod dnn;
+mod expected_output;
 mod fallback;
 mod layers;
 mod miopen;

@@ -2,21 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::style::{self, BLACK, PALETTE};
-use crate::arch::{GpuArch, Precision};
+use super::style::{self, PALETTE};
+use crate::arch::GpuArch;
 use crate::harness::report::draw::{Bar, Heatmap, Lanes, LegendEntry, Mark, Page, Panel, PointSet, Scatter};
 use crate::harness::report::{
-    GROUPS_PER_PAGE, OURS, SuiteResults, captions, drawable_launch, is_cpu_library, is_for_cpu, is_tile,
-    number_text,
+    GROUPS_PER_PAGE, OURS, SuiteResults, captions, drawable_launch, is_cpu_library, is_for_cpu,
 };
 use crate::harness::store::{Basis, LaunchFacts, Row};
-use crate::kernels::Element;
+
 use crate::plan::Timeline;
-use crate::problem::Dtype;
 
 /// A grid has room for this many columns, and as many rows.
 const MAX_GRID_SIDE: usize = 12;
-const THROUGHPUT: &str = "Throughput (GFLOP/s, logarithmic)";
+pub(super) const THROUGHPUT: &str = "Throughput (GFLOP/s, logarithmic)";
 
 /// Speed-up over the number of products and k: against the best of the baselines, and then against each.
 pub fn grids(suite: &SuiteResults) -> Vec<Option<Page>> {
@@ -87,7 +85,11 @@ pub fn distribution(suite: &SuiteResults) -> Option<Page> {
 }
 
 /// Each group's throughput against `x`. Returns `None` if no group has both.
-fn point_set(suite: &SuiteResults, key: LegendEntry, x: impl Fn(&Row) -> Option<f64>) -> Option<PointSet> {
+pub(super) fn point_set(
+    suite: &SuiteResults,
+    key: LegendEntry,
+    x: impl Fn(&Row) -> Option<f64>,
+) -> Option<PointSet> {
     let rows = suite.rows_of(&key.name).filter(|row| row.group.flop > 0.0);
     let points = Vec::from_iter(rows.filter_map(|row| Some((x(row)?, row.gflops(suite.time_us(row)?)))));
     (!points.is_empty()).then_some(PointSet { key, points })
@@ -110,34 +112,6 @@ pub fn tiles(suite: &SuiteResults) -> Option<Page> {
     let heading = suite.heading("occupancy against throughput, for each tile", first, &remark);
     let x_axis = "Mean occupancy over the launch (% of the GPU's waves)";
     Some(Scatter { x_max: Some(100.0), ..Scatter::new(heading, x_axis, THROUGHPUT, sets) }.draw())
-}
-
-pub fn roofline(suite: &SuiteResults, device: &str, arch: &GpuArch) -> Option<Page> {
-    // Nothing is known of an OpenCL device's peaks.
-    (!arch.family.is_opencl()).then_some(())?;
-    let is_on_the_gpu = |name: &&str| !is_tile(name) && suite.rows_of(name).any(|row| row.device == device);
-    let names = suite.implementations.iter().copied().filter(is_on_the_gpu);
-    let intensity = |row: &Row| Some(row.group.flop / row.group.bytes).filter(|ratio| ratio.is_normal());
-    let sets: Vec<_> =
-        names.filter_map(|name| point_set(suite, style::of_implementation(suite, name), intensity)).collect();
-
-    // Where types are mixed, the highest roof is the only one that bounds them all.
-    let peak_of = |dtype: Dtype| {
-        Element::of(dtype)
-            .map_or(2.0 * arch.peak_gflops(Precision::Half), |element| arch.peak_gflops(element.precision))
-    };
-    let peak = suite.dtypes().into_iter().map(peak_of).fold(0.0, f64::max);
-    let bandwidth = f64::from(arch.card.gigabytes_per_second);
-    let card = if arch.card.name.is_empty() { "a related card" } else { arch.card.name };
-    let remark = format!(
-        "The roof is modelled from the clock and memory of {card}, with {} CUs. Warm caches can beat its slope.",
-        arch.cus
-    );
-    let roof =
-        style::key(format!("{bandwidth} GB/s, {} TFLOP/s", number_text(peak / 1e3)), BLACK, Mark::Line);
-    let heading = suite.heading("roofline", &sets.first()?.key.name, &remark);
-    let scatter = Scatter::new(heading, "FLOP per byte of A, B and C (logarithmic)", THROUGHPUT, sets);
-    Some(Scatter { roof: Some((roof, (peak / bandwidth, peak))), ..scatter }.draw())
 }
 
 /// The blocks' timeline of the launches on `gpu`, or of those on the CPU if it is `None`.

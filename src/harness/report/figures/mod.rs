@@ -5,6 +5,7 @@ mod by_launch;
 mod by_rnn;
 mod by_suite;
 mod by_weight;
+mod roofline;
 mod style;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
 use crate::arch::GpuArch;
 use crate::backend::emulator;
+use crate::plan::Floors;
 
 const KINDS: [&str; 15] = [
     "launches",
@@ -37,11 +39,17 @@ pub fn is_figure(file_name: &str) -> bool {
     stem.is_some_and(|stem| stem.rsplit('-').take(2).any(|word| KINDS.contains(&word)) && stem.contains('-'))
 }
 
-/// Draws each figure that there is data for, as SVG and PNG, and returns the SVGs' paths. `device` is the
-/// name and the architecture of what the kernels ran on, and the files' names start with `stem`.
+/// What the kernels ran on.
+pub struct DrawnDevice<'a> {
+    pub name: &'a str,
+    pub gpu: Option<GpuArch>,
+    pub floors: &'a Floors,
+}
+
+/// Draws each figure that there is data for, as SVG and PNG, and returns the SVGs' paths. Their names start with `stem`.
 pub fn draw_figures(
     suite: &SuiteResults,
-    device: Option<(&str, &GpuArch)>,
+    device: &DrawnDevice,
     answer: Option<&Answer>,
     (directory, stem): (&Path, &str),
 ) -> Result<Vec<PathBuf>, String> {
@@ -71,10 +79,10 @@ pub fn draw_figures(
         vec![by_suite::tiles(suite)],
         vec![match &modelled {
             Some(modelled) => by_suite::timeline(modelled, Some(&emulator::default_arch())),
-            None => device.and_then(|(_, arch)| by_suite::timeline(suite, Some(arch))),
+            None => device.gpu.as_ref().and_then(|arch| by_suite::timeline(suite, Some(arch))),
         }],
         vec![by_suite::timeline(suite, None)],
-        vec![device.and_then(|(name, arch)| by_suite::roofline(suite, name, arch))],
+        vec![roofline::roofline(suite, device)],
     ];
     let mut drawn = Vec::new();
     for (kind, pages) in KINDS.into_iter().zip(pages) {
