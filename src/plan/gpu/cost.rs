@@ -140,8 +140,11 @@ impl TileOption {
 /// The cells of A and B that a block's waves fetch, and of C that they compute, per 16 of K. Only `rows` x `cols` of
 /// the tile lie inside C.
 fn busy_cells(entry: &Entry, block: BlockTile, (rows, cols): (u32, u32)) -> [f32; 3] {
-    let covers =
-        |tile: &&Tile| rows <= tile.rows << block.log_wave_rows && cols <= tile.cols << block.log_wave_cols;
+    if entry.main_loop == Loop::Core {
+        // A core's loops end where C does, while a wave computes a whole tile.
+        return [rows / CELL, cols / CELL, rows / CELL * cols / CELL].map(|cells| cells as f32);
+    }
+    let covers = |tile: &&Tile| rows <= tile.rows << block.log_wave_rows && cols <= tile.cols << block.log_wave_cols;
     let tile = entry.tiles[block.min_tile.into()..].iter().find(covers).unwrap_or(&block.tile);
     let busy_waves = rows.div_ceil(tile.rows) * cols.div_ceil(tile.cols);
     let (down, across) = (tile.rows / CELL, tile.cols / CELL);
