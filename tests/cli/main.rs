@@ -15,6 +15,8 @@ mod measuring;
 mod networks;
 mod opencl;
 mod plugins;
+mod qualify;
+mod qualify_archive;
 mod real_gpu;
 mod reports;
 mod rnns;

@@ -100,7 +100,11 @@ impl Sandbox {
 
     /// The command on the stand-in libraries, with one GPU for each of the comma-separated names in `arch`.
     pub fn on_fake(&self, arch: &str, arguments: &str) -> Command {
-        let mut command = self.wavefill(arguments);
+        self.process_on_fake(arch, arguments).into()
+    }
+
+    pub fn process_on_fake(&self, arch: &str, arguments: &str) -> process::Command {
+        let mut command = self.process(arguments);
         command
             .envs(["ROCM_PATH", "CUDA_PATH", "MAGMA_HOME"].map(|name| (name, &*FAKE_ROOT)))
             // Otherwise a real GPU would be found through OpenCL.
@@ -111,7 +115,11 @@ impl Sandbox {
 
     /// The `run.json` of a run's directory.
     pub fn record(&self, directory: &str) -> serde_json::Value {
-        serde_json::from_str(&self.read(&format!("{directory}/run.json"))).unwrap()
+        self.json(&format!("{directory}/run.json"))
+    }
+
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_str(&self.read(name)).unwrap()
     }
 
     pub fn results(&self) -> Vec<Row> {

@@ -27,7 +27,7 @@ pub fn tuned() -> Sandbox {
 }
 
 pub fn stored(sandbox: &Sandbox) -> Value {
-    serde_json::from_str(&sandbox.read(CACHE)).unwrap()
+    sandbox.json(CACHE)
 }
 
 #[test]

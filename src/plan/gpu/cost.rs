@@ -144,7 +144,8 @@ fn busy_cells(entry: &Entry, block: BlockTile, (rows, cols): (u32, u32)) -> [f32
         // A core's loops end where C does, while a wave computes a whole tile.
         return [rows / CELL, cols / CELL, rows / CELL * cols / CELL].map(|cells| cells as f32);
     }
-    let covers = |tile: &&Tile| rows <= tile.rows << block.log_wave_rows && cols <= tile.cols << block.log_wave_cols;
+    let covers =
+        |tile: &&Tile| rows <= tile.rows << block.log_wave_rows && cols <= tile.cols << block.log_wave_cols;
     let tile = entry.tiles[block.min_tile.into()..].iter().find(covers).unwrap_or(&block.tile);
     let busy_waves = rows.div_ceil(tile.rows) * cols.div_ceil(tile.cols);
     let (down, across) = (tile.rows / CELL, tile.cols / CELL);
