@@ -7,6 +7,12 @@ use crate::arch::Precision;
 pub const MAX_ROWS: usize = 512;
 pub const MAX_AREA: usize = 1 << 16;
 
+/// Whether blocks go to the threads round-robin, and not in ranges. With few blocks of unequal length, a thread whose
+/// range has the long ones would still be computing them when the others had nothing left to steal.
+pub fn is_round_robin(problems: usize, blocks: u64, threads: u32) -> bool {
+    problems > 1 && blocks <= 8 * u64::from(threads)
+}
+
 /// A block is one thread, and a tile may have any size.
 const fn entry(name: &'static str, main_loop: Loop, precision: Precision) -> Entry {
     Entry { name, main_loop, is_convolution: false, precision, threads: 1, registers: 0, tiles: &[] }

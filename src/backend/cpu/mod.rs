@@ -30,15 +30,16 @@ pub use dispatch::instruction_sets;
 use gemm::Scratch;
 #[cfg(feature = "harness")]
 pub use passes::{Passes, Rows};
-use pool::Pool;
+use pool::{Order, Pool};
 use work::Work;
 
 use super::host_memory::{HostMemory, InHostMemory};
 use super::{Argument, Backend, DeviceId, DeviceInfo, Grid, Platform, RawStream, Selector, locked};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
-#[cfg(feature = "harness")]
 use crate::kernels::Element;
+#[cfg(feature = "harness")]
+use crate::kernels::cpu::is_round_robin;
 use crate::kernels::{Entry, Loop};
 use crate::sys::kernel::Timestamp;
 
@@ -177,7 +178,7 @@ impl Cpu {
 
     /// Calls `work(thread, task)` for each task, on the pool. Each thread starts with an equal range of tasks.
     pub fn for_each(&self, tasks: u32, work: &(dyn Fn(usize, usize) + Sync)) {
-        locked(&self.pool).for_each(tasks, &|thread, task, _| work(thread, task as usize));
+        locked(&self.pool).for_each(tasks, Order::Ranges, &|thread, task, _| work(thread, task as usize));
     }
 
     /// Measures peak GFLOP/s: multiply-adds on registers only, on all threads at once for about 0.1 ms.
@@ -231,7 +232,15 @@ impl Backend for Cpu {
         };
         let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(unsupported)?;
         let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
-        locked(&self.pool).for_each(grid.blocks, &|thread, block, next| {
+        let problems = match argument {
+            Argument::Table(launch) if entry.main_loop == Loop::Core => launch.descriptor_count as usize,
+            _ => 1,
+        };
+        let order = match is_round_robin(problems, grid.blocks.into(), self.arch.threads) {
+            true => Order::RoundRobin,
+            false => Order::Ranges,
+        };
+        locked(&self.pool).for_each(grid.blocks, order, &|thread, block, next| {
             let (scratch, l2_bytes) = (self.scratches[thread].0, self.arch.l2_bytes);
             let start = (timestamps != 0).then(|| self.ticks());
             // SAFETY: the caller's promise, which covers a timestamp for each block, and `new` checked the instruction set.

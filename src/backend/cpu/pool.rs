@@ -17,6 +17,15 @@ const GENERATION: u64 = 1 << 32;
 
 type Job = dyn Fn(usize) + Sync;
 
+/// Which blocks each thread starts with.
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// Consecutive ones, so that neighbouring blocks share a cache.
+    Ranges,
+    /// Only for a small number of blocks.
+    RoundRobin,
+}
+
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<thread::Thread>,
@@ -110,22 +119,34 @@ impl Pool {
 
     /// Calls `work(thread, block, next)` for each block. `next` is the block that the thread expects to take next.
     ///
-    /// Each thread starts with its own range of consecutive blocks, so that neighbouring blocks and repeated launches
-    /// share a cache. A thread that finishes steals half of another's remaining blocks.
-    pub fn for_each(&mut self, blocks: u32, work: &(dyn Fn(usize, u32, Option<u32>) + Sync)) {
+    /// Each thread starts with its own blocks, so that repeated launches share a cache. A thread that finishes steals
+    /// the later half of another's remaining blocks.
+    pub fn for_each(&mut self, blocks: u32, order: Order, work: &(dyn Fn(usize, u32, Option<u32>) + Sync)) {
         let (queues, threads) = (&self.queues, self.queues.len().min(blocks as usize));
         if threads <= 1 {
             return (0..blocks).for_each(|block| work(0, block, (block + 1 < blocks).then_some(block + 1)));
         }
-        let first_of =
-            |thread: usize| (u64::from(blocks) * thread.min(threads) as u64 / threads as u64) as u32;
-        for (thread, queue) in queues.iter().enumerate() {
-            queue.0.store(packed(first_of(thread), first_of(thread + 1)), Relaxed);
+        // A queue holds a range of positions. In round-robin order, each thread has a row of `rounds` positions.
+        let (count, rounds) = (threads as u32, blocks.div_ceil(threads as u32));
+        let block_at = |position: u32| match order {
+            Order::Ranges => position,
+            Order::RoundRobin => position % rounds * count + position / rounds,
+        };
+        let first_of = |thread: u32| (u64::from(blocks) * u64::from(thread) / u64::from(count)) as u32;
+        for (thread, queue) in (0..).zip(queues) {
+            let range = match order {
+                _ if thread >= count => 0,
+                Order::Ranges => packed(first_of(thread), first_of(thread + 1)),
+                Order::RoundRobin => {
+                    packed(thread * rounds, thread * rounds + (blocks - thread).div_ceil(count))
+                }
+            };
+            queue.0.store(range, Relaxed);
         }
         self.dispatch(threads, &|thread| {
             loop {
-                while let Some((block, next)) = queues[thread].take_first() {
-                    work(thread, block, next);
+                while let Some((position, next)) = queues[thread].take_first() {
+                    work(thread, block_at(position), next.map(block_at));
                 }
                 let mut others = queues[thread + 1..].iter().chain(&queues[..thread]);
                 let Some(stolen) = others.find_map(BlockRange::steal_half) else { return };
@@ -174,9 +195,11 @@ mod tests {
             let mut pool = Pool::new(threads).unwrap();
             for launch in 0..3000 {
                 let runs = Vec::from_iter((0..launch % 97).map(|_| AtomicU32::new(0)));
-                pool.for_each(runs.len() as u32, &|_, block, _| {
-                    _ = runs[block as usize].fetch_add(1, Relaxed)
-                });
+                pool.for_each(
+                    runs.len() as u32,
+                    [Order::Ranges, Order::RoundRobin][launch % 2],
+                    &|_, block, _| _ = runs[block as usize].fetch_add(1, Relaxed),
+                );
                 assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
                 if launch % 100 == 0 {
                     thread::sleep(3 * SPIN);
@@ -193,7 +216,7 @@ mod tests {
             all.wait();
             assert_ne!(thread, 2);
         };
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.for_each(3, &work))).is_err());
-        pool.for_each(3, &|_, _, _| _ = all.wait());
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.for_each(3, Order::Ranges, &work))).is_err());
+        pool.for_each(3, Order::Ranges, &|_, _, _| _ = all.wait());
     }
 }

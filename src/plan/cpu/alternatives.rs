@@ -51,7 +51,9 @@ impl Alternatives for CpuPlanner {
                     format!("so small that each block computes {} products", shape.count.div_ceil(*blocks))
                 }
                 (1, 1) => "one tile covers it".into(),
-                _ if block.tile == largest => "the largest tile that fits in L2".into(),
+                _ if block.tile.rows * block.tile.cols >= largest.rows * largest.cols => {
+                    "the largest tile that fits in L2".into()
+                }
                 _ => {
                     format!("smaller than the {largest} that fits in L2, so that the threads finish together")
                 }

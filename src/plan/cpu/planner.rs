@@ -3,7 +3,7 @@
 
 use super::cost::{CYCLES_PER_US, Core};
 use crate::arch::{Arch, CpuArch};
-use crate::kernels::cpu::{MAX_AREA, MAX_ROWS, gemm_entry};
+use crate::kernels::cpu::{MAX_AREA, MAX_ROWS, gemm_entry, is_round_robin};
 use crate::kernels::{Element, Tile};
 use crate::plan::{
     BlockTile, Calibration, Choice, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit,
@@ -33,6 +33,17 @@ pub(super) struct Heuristics {
 }
 
 pub(super) const DEFAULT: Heuristics = Heuristics { tail: 1.0, a_share: 2.0, c_share: 0.25 };
+
+/// `pick` sees one problem at a time, so it cannot tell whether the blocks divide evenly among the threads. The plans
+/// that these give are scored whole.
+const OTHERS: [Heuristics; 4] = [
+    Heuristics { tail: 0.1, ..DEFAULT },
+    Heuristics { tail: 3.0, ..DEFAULT },
+    Heuristics { tail: 0.1, a_share: 4.0, c_share: 0.5 },
+    Heuristics { tail: 1.0, a_share: 4.0, c_share: 0.5 },
+];
+/// They are tried only if a launch takes this long for each problem, since some callers plan before every run.
+const MIN_SEARCHED_US: f32 = 50.0;
 
 /// The tile size, at most `max`, that divides `whole` most evenly among the fewest tiles.
 pub(super) fn even_tile(whole: u32, max: u32) -> u32 {
@@ -125,6 +136,20 @@ impl CpuPlanner {
         self.assemble(problems, batches, |_, shape| Some(self.pick(core, shape, heuristics, tail_cost)))
     }
 
+    fn fastest(&self, problems: &Problems, batches: bool) -> Option<Plan> {
+        let first = self.plan_with(problems, DEFAULT, batches)?;
+        let count = problems.list.len();
+        // Many problems even themselves out.
+        let is_few = count <= 2 * self.arch.threads as usize;
+        let is_searched =
+            is_few && (problems.convolves || first.estimate.time > MIN_SEARCHED_US * count as f32);
+        let others = OTHERS
+            .into_iter()
+            .filter(|_| is_searched)
+            .filter_map(|other| self.plan_with(problems, other, batches));
+        [first].into_iter().chain(others).min_by(|x, y| x.estimate.time.total_cmp(&y.estimate.time))
+    }
+
     /// With `batches`, a block may take several one-tile products. `pick` is given a problem's index in the group.
     pub(in crate::plan) fn assemble(
         &self,
@@ -150,19 +175,21 @@ impl CpuPlanner {
             let thread_split = ThreadSplit::default();
             planned.push(PlannedProblem { index, shape, block, thread_split, split, blocks, latency });
         }
-        // Each thread starts with an equal range of blocks. Within each range the longest come first, which leaves the
-        // shortest for other threads to steal.
         planned.sort_by(|x, y| y.latency.total_cmp(&x.latency));
         let threads = self.arch.threads as usize;
-        let (mut dealt, mut busiest) = (0u64, 0.0);
+        let (mut blocks, mut busiest) = (0u64, 0.0);
         for problem in &planned {
-            let before = dealt.div_ceil(threads as u64);
-            dealt += u64::from(problem.blocks);
-            busiest += (dealt.div_ceil(threads as u64) - before) as f32 * problem.latency;
+            let before = blocks.div_ceil(threads as u64);
+            blocks += u64::from(problem.blocks);
+            busiest += (blocks.div_ceil(threads as u64) - before) as f32 * problem.latency;
         }
-        let range_of = |thread| planned.iter().skip(thread).step_by(threads).copied();
-        let planned = Vec::from_iter((0..threads).flat_map(range_of));
-        let blocks: u64 = planned.iter().map(|problem| u64::from(problem.blocks)).sum();
+
+        if !is_round_robin(planned.len(), blocks, self.arch.threads) {
+            // Each thread starts with an equal range of blocks. Within each range the longest come first, which leaves the
+            // shortest for other threads to steal.
+            let range_of = |thread| planned.iter().skip(thread).step_by(threads).copied();
+            planned = (0..threads).flat_map(range_of).collect();
+        }
         let all_work: f32 = planned.iter().map(|problem| problem.blocks as f32 * problem.latency).sum();
         let (arch, work) = (Arch::Cpu(self.arch), all_work / threads as f32);
         let latency = planned.iter().map(|problem| problem.latency).fold(0.0, f32::max);
@@ -190,11 +217,11 @@ impl CpuPlanner {
 
 impl Tiler for CpuPlanner {
     fn best(&self, problems: &Problems) -> Option<Plan> {
-        self.plan_with(problems, DEFAULT, true)
+        self.fastest(problems, true)
     }
 
     fn best_tiled(&self, problems: &Problems) -> Option<Plan> {
-        self.plan_with(problems, DEFAULT, false)
+        self.fastest(problems, false)
     }
 
     /// The busiest experts set the tile. An expert with fewer rows reads its B once, whatever the tile is.
