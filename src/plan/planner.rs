@@ -87,8 +87,8 @@ impl Planner {
             ref names => format!("the kernels {}, which failed their checks", names.join(", ")),
         };
         Err(Error::Unsupported(format!(
-            "this needs {what} on this device. `wavefill qualify` checks again, and WAVEFILL_TUNING=off ignores \
-             what it found"
+            "this needs {what} on this device. `wavefill qualify --retry` checks again, and WAVEFILL_TUNING=off \
+             ignores what it found"
         )))
     }
 

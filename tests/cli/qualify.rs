@@ -35,7 +35,7 @@ fn a_kernel_that_hangs_crashes_or_is_wrong_is_named_and_never_chosen_and_the_res
     ] {
         let (sandbox, fault) = (Sandbox::new(), &format!("{fault}:{kernel}"));
         let named = format!("FAILED, and never chosen: {kernel} ({status}).");
-        qualify(&sandbox, arch, fault, "--steps 1 --timeout 15").code(1).stdout(contains(named));
+        qualify(&sandbox, arch, fault, "--steps 1").code(1).stdout(contains(named));
         let kernels = &sandbox.json("q/summary.json")["kernels"];
         assert_eq!(kernels["passed"].as_u64().unwrap() + 1, kernels["count"].as_u64().unwrap());
         assert_eq!(failed_kernels(&sandbox), json!([kernel]));
@@ -49,7 +49,9 @@ fn a_kernel_that_hangs_crashes_or_is_wrong_is_named_and_never_chosen_and_the_res
         let mut check = sandbox.on_fake(arch, "check small.csv --impl wavefill");
         check.env("FAKE_FAULT", fault).assert().success().stdout(contains(format!("avoided: {kernel}")));
 
+        sandbox.write(CACHE, "damaged");
         qualify(&sandbox, arch, "", "--steps 1").code(1);
+        assert_eq!(failed_kernels(&sandbox), json!([kernel]));
         qualify(&sandbox, arch, "", "--steps 1 --retry").success();
         assert_eq!(failed_kernels(&sandbox), Value::Null);
     }
@@ -145,6 +147,24 @@ fn a_library_that_crashes_fails_only_its_own_rows() {
         .stdout(contains("FAULTY ROWS").and(contains("rocblas-loop in 1")));
     assert!(cells(&sandbox.results_in("q/f32"), "impl status").contains(&"wavefill ok".into()));
     qualify(&sandbox, "gfx942", "", "--steps f32 --retry").success();
+}
+
+#[test]
+#[ignore = "needs kernels for gfx942"]
+fn a_library_that_hangs_leaves_the_floors_to_the_others() {
+    let sandbox = Sandbox::new();
+    qualify(&sandbox, "gfx942", "hang", "--steps 2 --timeout 10").success();
+    let source = &sandbox.json("q/summary.json")["floors"]["sources"]["bf16"];
+    assert!(source.as_str().unwrap().starts_with("wavefill"), "{source}");
+}
+
+#[test]
+#[ignore = "needs kernels for gfx942"]
+fn a_kernel_that_crashes_only_once_is_not_blamed() {
+    let sandbox = Sandbox::new();
+    qualify(&sandbox, "gfx942", "once:thin", "--steps 1").success();
+    assert!(sandbox.read("q/qualify.json").contains("it faulted at first"));
+    assert_eq!(failed_kernels(&sandbox), Value::Null);
 }
 
 #[test]

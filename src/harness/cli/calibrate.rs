@@ -56,11 +56,9 @@ pub fn calibrate(options: &CalibrateOptions) -> Result<(), Failure> {
         print_line(format!("What was kept is in {}, for the command and the library.", cache.path.display()));
     }
     let (progress, mut faults) = (progress_bar(groups(&suites).count()), 0);
-    for set in &report.sets {
-        if let Some(error) = &set.error {
-            faults += 1;
-            progress.fault(format!("{}: a launch failed: {error}", set.set));
-        }
+    for fault in report.faults() {
+        faults += 1;
+        progress.fault(fault);
     }
     for suite in &suites {
         let mut launches = Vec::new();

@@ -48,9 +48,9 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
             platforms.iter().flat_map(Platform::warnings).for_each(warn);
         }
         Command::CheckKernels { kernels, device, timeout } => {
-            if let failed @ 1.. =
-                qualify::check_kernels(&Target::choose(device, &mut warn)?, &kernels, timeout, print_line)?
-            {
+            let checked =
+                qualify::check_kernels(&Target::choose(device, &mut warn)?, &kernels, timeout, print_line);
+            if let failed @ 1.. = checked.map_err(Failure::Fault)? {
                 return Err(Failure::Fault(format!("kernels that failed: {failed}")));
             }
         }

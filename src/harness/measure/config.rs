@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-
 use std::time::SystemTime;
 
 use indicatif::HumanBytes;

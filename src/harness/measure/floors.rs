@@ -1,5 +1,6 @@
 //! The parent's side of measuring floors: which ones a device has, and what to measure them on.
 
+use std::slice;
 use std::time::Duration;
 
 use super::channel::Request;
@@ -11,11 +12,11 @@ use crate::harness::implementation::blas::{BlasBaseline, Strategy, VendorBlas};
 use crate::harness::implementation::{Implementation, WAVEFILL};
 use crate::problem::Dtype;
 
-/// A probe takes about a second, but the first also loads or compiles the libraries.
-const TIMEOUT: Duration = Duration::from_secs(90);
+/// The default for one implementation's part in a probe. That takes seconds, but the first also loads its library.
+pub const FLOOR_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The libraries come first, since the first implementation that runs decides the product's size.
-fn implementations(target: &Target) -> Vec<String> {
+pub fn floor_implementations(target: &Target) -> Vec<String> {
     let libraries = match target.info.vendor {
         Some(vendor) => [
             BlasBaseline::DefaultKernels(vendor, Strategy::Loop),
@@ -38,18 +39,28 @@ impl FloorProbe {
         [Self::Launch, Self::Bandwidth].into_iter().chain(rates).filter(|_| !target.is_emulated()).collect()
     }
 
-    /// `failed` names the kernels that must not run. An error says why nothing could measure this floor.
-    pub fn run(&self, worker: &mut Worker, target: &Target, failed: &[String]) -> Result<Floor, String> {
-        let mut ask = |names: &[String]| {
+    /// `failed` names the kernels that must not run. One of `implementations` that hangs is removed, so that it holds up no
+    /// later probe. An error says why nothing could measure this floor.
+    pub fn run(
+        &self,
+        worker: &mut Worker,
+        implementations: &mut Vec<String>,
+        failed: &[String],
+        timeout: Duration,
+    ) -> Result<Floor, String> {
+        let ask = |worker: &mut Worker, names: &[String]| {
             let request = FloorRequest { probe: *self, implementations: names.into(), failed: failed.into() };
-            worker.ask::<Floor>(&Request::MeasureFloor(request), TIMEOUT)
+            worker.ask::<Floor>(&Request::MeasureFloor(request), timeout)
         };
-        let names = implementations(target);
-        match ask(&names) {
+        match ask(worker, implementations) {
             // One implementation has ended the worker, so each is tried alone.
-            Err(error @ Error::Device(_)) if matches!(self, Self::Rate(_)) && target.info.is_gpu => {
-                let alone = names.chunks(1).filter_map(|name| ask(name).ok());
-                self.best_of(alone.map(|floor| (floor.value, floor.source))).map_err(|_| error)
+            Err(error @ Error::Device(_)) if matches!(self, Self::Rate(_)) => {
+                let mut alone = Vec::new();
+                implementations.retain(|name| {
+                    alone.extend(ask(worker, slice::from_ref(name)).map(|floor| (floor.value, floor.source)));
+                    !worker.has_hung()
+                });
+                self.best_of(alone).map_err(|_| error)
             }
             outcome => outcome,
         }

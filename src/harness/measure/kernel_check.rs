@@ -64,6 +64,25 @@ pub fn check_kernel(
     failed: &[String],
     timeout: Duration,
 ) -> Result<KernelCheck, String> {
+    let first = attempt(worker, kernel, failed, timeout)?;
+    if !matches!(first.status, CheckStatus::Hung | CheckStatus::Faulted) {
+        return Ok(first);
+    }
+    // The verdict is kept for good, and another program or the last kernel's fault may have caused this one.
+    let mut second = attempt(worker, kernel, failed, timeout.saturating_mul(2))?;
+    if second.status == CheckStatus::Passed {
+        second.note =
+            format!("it {} at first ({}). {}", first.status, first.note, second.note).trim_end().into();
+    }
+    Ok(second)
+}
+
+fn attempt(
+    worker: &mut Worker,
+    kernel: &str,
+    failed: &[String],
+    timeout: Duration,
+) -> Result<KernelCheck, String> {
     let long_timeout = timeout.saturating_add(PREPARATION_TIMEOUT);
     worker
         .ask::<()>(&Request::Ping, long_timeout)

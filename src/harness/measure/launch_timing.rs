@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::rotation::{Copies, Rotation};
-use super::timer::{Timer, Variant};
+use super::timer::{SAMPLE_US, Timer, Variant};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::Executable;
@@ -18,6 +18,8 @@ use crate::problem::{Dtype, Gemm};
 
 /// This many configurations are bound at once, and sampled in turn. Each holds a workspace.
 pub const INTERLEAVED: usize = 16;
+/// A GPU's own clock needs shorter samples than the host's, which leaves time for more shapes.
+const GPU_SAMPLE_US: f64 = 500.0;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,7 +42,7 @@ pub struct TimingRequest {
 
 #[derive(Serialize, Deserialize)]
 pub struct Timings {
-    /// For each choice, the lower quartile of its samples. None if the device cannot run it.
+    /// For each choice, the lower quartile of its samples, or the least of under four. None if the device cannot run it.
     pub times_us: Vec<Option<f64>>,
     /// The time spent sampling, without binding and compiling.
     pub seconds: f64,
@@ -121,6 +123,7 @@ impl TimingRequest {
         bind: &dyn Fn(Configuration) -> Result<Executable>,
     ) -> Result<Timings> {
         let (planner, mut timings) = (context.planner()?, Timings { times_us: Vec::new(), seconds: 0.0 });
+        let sample_us = if context.gpu.is_some() { GPU_SAMPLE_US } else { SAMPLE_US };
         let progress = || _ = ON_PROGRESS.get().inspect(|report| report());
         let prepare = |choice| {
             let bound = match planner.configuration(subject, choice).map(bind) {
@@ -135,8 +138,10 @@ impl TimingRequest {
         for choices in self.choices.chunks(INTERLEAVED) {
             let variants = choices.iter().map(prepare).collect::<Result<Vec<_>>>()?;
             let began = Instant::now();
-            let timers =
-                variants.iter().flatten().map(|variant| Ok((Timer::new(variant)?, variant, Vec::new())));
+            let timers = variants
+                .iter()
+                .flatten()
+                .map(|variant| Ok((Timer::with_samples_of(sample_us, variant)?, variant, Vec::new())));
             let mut timers = timers.collect::<Result<Vec<_>>>()?;
             for _ in 0..self.samples {
                 for (timer, variant, samples) in &mut timers {

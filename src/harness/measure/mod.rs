@@ -37,6 +37,7 @@ pub use calibrate::{CalibrationReport, Calibrator, SearchedLaunch, calibrate};
 pub use channel::WORKER_COMMAND;
 pub use config::RunConfig;
 pub use floor_probes::FloorProbe;
+pub use floors::{FLOOR_TIMEOUT, floor_implementations};
 pub use infer::Inference;
 pub use kernel_check::{CHECK_TIMEOUT, CheckStatus, KernelCheck, check_kernel, kernels_to_check};
 pub use probe::Prober;

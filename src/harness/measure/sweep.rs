@@ -31,7 +31,7 @@ pub trait Progress {
     }
 
     /// The outcome to save for an implementation that is not to be run.
-    fn outcome_without_running(&self, _suite: &Suite, _implementation: &str) -> Option<Outcome> {
+    fn outcome_without_running(&self, _implementation: &str) -> Option<Outcome> {
         None
     }
 
@@ -140,7 +140,7 @@ pub fn sweep(
                     (Role::AsLogged, _) => {
                         group.why_not_as_logged().map(|why| Outcome::new(Status::Unsupported, why))
                     }
-                    _ => progress.outcome_without_running(suite, &selected.name),
+                    _ => progress.outcome_without_running(&selected.name),
                 };
                 if let Some(outcome) = without_running {
                     save(selected, outcome)?;

@@ -15,7 +15,7 @@ use crate::harness::implementation::{Clock, EventTimer, EventTiming, PreparedCal
 use crate::harness::store::Method;
 
 /// A sample holds about this much work, so that starting it and reading the clock do not count.
-const SAMPLE_US: f64 = 2000.0;
+pub const SAMPLE_US: f64 = 2000.0;
 /// The recorded baselines used this many too, so both amortise a graph's launch over the same number of calls.
 const MAX_GPU_CALLS: f64 = 20.0;
 /// A call longer than this is a sample by itself.
@@ -90,6 +90,10 @@ impl Variant<'_> {
 impl Timer {
     /// The variant must have a clock, and must have been called before, so that nothing is left to load.
     pub fn new(variant: &Variant) -> Result<Self> {
+        Self::with_samples_of(SAMPLE_US, variant)
+    }
+
+    pub fn with_samples_of(sample_us: f64, variant: &Variant) -> Result<Self> {
         let (mut timer, rotation) =
             (Self { calls: 1, warm_up_calls: 0, on_gpu: None, no_graph: None }, variant.copies.rotation);
         let clock = variant.first().clock();
@@ -101,8 +105,8 @@ impl Timer {
             _ if call_us > LONG_CALL_US => 1,
             // A sample uses each copy at most once, or the copy would be warm.
             _ if rotation.is_needed() => ((LONG_CALL_US / call_us) as usize).clamp(1, rotation.copies),
-            Clock::Gpu { .. } => (SAMPLE_US / call_us).clamp(4.0, MAX_GPU_CALLS) as usize,
-            _ => (SAMPLE_US / call_us).clamp(1.0, 1e4).ceil() as usize,
+            Clock::Gpu { .. } => (sample_us / call_us).clamp(4.0, MAX_GPU_CALLS) as usize,
+            _ => (sample_us / call_us).clamp(1.0, 1e4).ceil() as usize,
         };
         timer.calls = wanted;
         if let Clock::Gpu { gpu, launches_per_call, can_be_captured } = clock {

@@ -30,7 +30,7 @@ pub struct QualifyArguments {
     /// Draw the new shapes from this seed [default: a fresh one]
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
-    /// Fail a kernel or a row that makes no progress for this long [default: 5 for a kernel, 30 or more for a row]
+    /// Fail whatever makes no progress for this long [default: 5 for a kernel, and 30 or more for the rest]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
     /// Try again whatever hung or failed before

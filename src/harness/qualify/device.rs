@@ -9,9 +9,11 @@ use super::record::{CACHE, CALIBRATION_TIMINGS, Calibrated, Probe};
 use super::session::Session;
 use super::steps::{CALIBRATION, FLOORS, KERNELS};
 use crate::harness::measure::{
-    self, CHECK_TIMEOUT, CheckStatus, FloorProbe, Worker, check_kernel, kernels_to_check,
+    self, CHECK_TIMEOUT, CheckStatus, FLOOR_TIMEOUT, FloorProbe, Worker, check_kernel, floor_implementations,
+    kernels_to_check,
 };
 use crate::harness::store::{DeviceEntry, TuningCache};
+use crate::plan::Floors;
 
 fn directory_cache(session: &Session) -> TuningCache {
     TuningCache::at(Some(&session.file(CACHE))).expect("it is named")
@@ -50,9 +52,29 @@ fn update_both(session: &Session, change: impl Fn(&mut DeviceEntry)) -> Result<(
     update_directory(session, &change).map(|()| update_users(session, &change))
 }
 
+/// Finished steps do not run again, so what they found is put back if the user's cache has lost it.
+fn restore_users(session: &Session) {
+    let (found, checks) = (entry(session), session.read(|record| record.kernels.clone()));
+    if checks.is_empty() && !found.is_calibrated() && found.floors == Floors::default() {
+        return;
+    }
+    update_users(session, |entry| {
+        for check in checks.iter().filter(|check| check.status.is_failure()) {
+            set_failed(entry, &check.kernel, true);
+        }
+        if !entry.is_calibrated() {
+            entry.calibration = found.calibration;
+        }
+        if entry.floors == Floors::default() {
+            entry.floors = found.floors;
+        }
+    });
+}
+
 /// Until step 1 has checked them again, the kernels that are known to fail are avoided here too.
-pub fn create_cache(session: &Session) -> Result<(), String> {
+pub fn open_caches(session: &Session) -> Result<(), String> {
     if session.file(CACHE).exists() {
+        restore_users(session);
         return Ok(());
     }
     let known = TuningCache::at(None).map(|cache| cache.load(&session.target.info, &mut drop));
@@ -100,7 +122,8 @@ pub fn check_kernels(session: &Session) -> Result<bool, String> {
 pub fn measure_floors(session: &Session) -> Result<bool, String> {
     let (target, failed) = (&session.target, entry(session).failed_kernels);
     let (mut worker, mut is_whole) = (Worker::new(&target.info), true);
-    worker.timeout = session.timeout;
+    let (timeout, mut implementations) =
+        (session.timeout.unwrap_or(FLOOR_TIMEOUT), floor_implementations(target));
     for probe in FloorProbe::all(target) {
         let name = probe.to_string();
         if session.read(|record| record.probes.iter().any(|earlier| earlier.floor == name)) {
@@ -110,7 +133,7 @@ pub fn measure_floors(session: &Session) -> Result<bool, String> {
             is_whole = false;
             continue;
         }
-        let floor = probe.run(&mut worker, target, &failed);
+        let floor = probe.run(&mut worker, &mut implementations, &failed, timeout);
         if let Ok(floor) = &floor {
             update_both(session, |entry| floor.add_to(&mut entry.floors))?;
         }
@@ -138,10 +161,12 @@ pub fn calibrate(session: &Session) -> Result<bool, String> {
     };
     let fitted = entry(session);
     let is_kept = fitted.is_calibrated();
-    if is_kept {
-        update_users(session, |entry| entry.calibration = fitted.calibration);
-    }
+    update_users(session, |entry| entry.calibration = fitted.calibration);
+    let fault = report.faults().next();
     let (summary, report) = (report.summary(), serde_json::to_value(report).expect("every key is a string"));
-    session.save(|record| record.calibration = Some(Calibrated { is_kept, summary, report }))?;
+    session.save(|record| {
+        record.calibration = Some(Calibrated { is_kept, summary, report });
+        record.errors.extend(fault.map(|fault| (CALIBRATION.into(), fault)));
+    })?;
     Ok(true)
 }

@@ -46,7 +46,6 @@ pub struct Record {
     pub floors: Floors,
     pub probes: Vec<Probe>,
     pub calibration: Option<Calibrated>,
-
     pub tuned: Vec<Tuned>,
     pub commands: Vec<Ran>,
     /// The names to keep out of the archive, from every machine that has worked in the directory.

@@ -75,7 +75,7 @@ impl Summary {
         let mut text = format!("{} of {} passed.", kernels.passed, kernels.count);
         if !kernels.failed.is_empty() {
             let failed = kernels.failed.iter().map(|check| format!("{} ({})", check.kernel, check.status));
-            text += &format!(" FAILED, and never chosen: {}.", joined(failed, ", "));
+            text += &format!(" FAILED, and never chosen: {}. --retry checks again.", joined(failed, ", "));
         }
         if !kernels.not_checked.is_empty() {
             let names = Vec::from_iter(kernels.not_checked.iter().map(|check| &check.kernel));

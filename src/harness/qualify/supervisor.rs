@@ -12,9 +12,9 @@ use std::{fs, mem, thread};
 use super::arguments::QualifyArguments;
 use super::directory::{Directory, new_record};
 use super::ragged::{self, NEW_SHAPES};
-use super::record::Record;
+use super::record::{CALIBRATION_TIMINGS, Record};
 use super::session::{Printers, Session, State};
-use super::steps::{self, FLOORS, KERNELS, Kind, Step};
+use super::steps::{self, CALIBRATION, FLOORS, KERNELS, Kind, Step};
 use super::{commands, device, snapshot, timed, tuned};
 use crate::harness::measure::{CheckStatus, NO_GPU_NOTICE, Target, kernels_to_check};
 use crate::harness::report::terminal;
@@ -132,7 +132,7 @@ fn open(
     let state = Mutex::new(State { record, step: None, task: None, warnings: Vec::new() });
     let (timeout, is_retry, is_last_pass) = (arguments.timeout, arguments.retry, false.into());
     let session = Session { target, directory, deadline, timeout, is_retry, is_last_pass, printers, state };
-    device::create_cache(&session)?;
+    device::open_caches(&session)?;
     Ok((session, steps))
 }
 
@@ -149,6 +149,10 @@ fn forget_failures(record: &mut Record, step: &str, directory: &Path) {
     record.probes.retain(|probe| step != FLOORS || probe.is_measured);
     record.tuned.retain(|tuned| tuned.stage != step || !tuned.status.is_fault());
     record.commands.retain(|ran| ran.stage != step || !ran.status.is_fault());
+    if step == CALIBRATION && record.errors.contains_key(step) {
+        _ = fs::remove_file(directory.join(CALIBRATION_TIMINGS));
+        record.finished.remove(step);
+    }
     let run = Run::open(&directory.join(step), &mut drop);
     if count(record) < before
         || run.is_ok_and(|run| run.rows.iter().any(|row| row.outcome.status == Status::Failed))

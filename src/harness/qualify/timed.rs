@@ -23,7 +23,7 @@ use crate::harness::workload::{Group, Suite};
 const CAPPED_SOLUTIONS: &str = "8";
 /// For a capped stage of GEMMs. A network keeps the usual timeout, since MIOpen compiles its kernels on first use.
 const CAPPED_TIMEOUT: Duration = Duration::from_secs(30);
-/// An implementation that hangs or crashes in this many groups in a row sits out the rest of the suite.
+/// An implementation that hangs or crashes in this many groups in a row sits out the rest of the stage.
 const MAX_FAILURES_IN_A_ROW: usize = 2;
 
 #[derive(Parser)]
@@ -143,8 +143,8 @@ struct Watch<'a> {
     session: &'a Session,
     stage: &'a str,
     is_whole: &'a Cell<bool>,
-    /// The groups in a row that have failed, by suite and implementation.
-    failures: RefCell<HashMap<[String; 2], usize>>,
+    /// The groups in a row that have failed, by implementation.
+    failures: RefCell<HashMap<String, usize>>,
 }
 
 impl Progress for Watch<'_> {
@@ -162,8 +162,8 @@ impl Progress for Watch<'_> {
         begins
     }
 
-    fn outcome_without_running(&self, suite: &Suite, implementation: &str) -> Option<Outcome> {
-        let failures = *self.failures.borrow().get(&[suite.name.clone(), implementation.into()])?;
+    fn outcome_without_running(&self, implementation: &str) -> Option<Outcome> {
+        let failures = *self.failures.borrow().get(implementation)?;
         let note =
             format!("not tried, after {MAX_FAILURES_IN_A_ROW} failures in a row; `qualify --retry` tries it");
         (failures >= MAX_FAILURES_IN_A_ROW && !self.session.is_retry)
@@ -172,7 +172,11 @@ impl Progress for Watch<'_> {
 
     fn finish_row(&self, row: &Row) {
         let mut failures = self.failures.borrow_mut();
-        let count = failures.entry([row.suite.clone(), row.implementation.clone()]).or_default();
-        *count = if row.outcome.status == Status::Failed { *count + 1 } else { 0 };
+        let count = failures.entry(row.implementation.clone()).or_default();
+        match row.outcome.status {
+            Status::Failed => *count += 1,
+            Status::Unsupported => {}
+            _ => *count = 0,
+        }
     }
 }

@@ -1,21 +1,21 @@
 //! A stage that measures what `tune` gains. Its winners stay out of the cache that the timed stages plan with.
 
-use std::fs;
-
-use super::record::{CACHE, TUNED_CACHE, Tuned};
+use super::device;
+use super::record::{TUNED_CACHE, Tuned};
 use super::session::Session;
 use super::timed::RunFlags;
 use crate::harness::measure::Tuner;
-use crate::harness::store::{Outcome, Status, cannot_write, replace};
+use crate::harness::store::{Outcome, Status, TuningCache};
 use crate::harness::workload::{groups, suites};
 
 /// Returns whether every group has now been searched.
 pub fn run(session: &Session, stage: &str, arguments: &[String]) -> Result<bool, String> {
     let (path, warn) = (session.file(TUNED_CACHE), &mut |warning| session.warn(warning));
-    if !path.exists() {
-        let copied = fs::read(session.file(CACHE)).and_then(|cache| replace(&path, &cache));
-        copied.map_err(|error| cannot_write(&path, error))?;
-    }
+    let current = device::entry(session);
+    TuningCache::at(Some(&path))?.update(&session.target.info, warn, |entry| {
+        (entry.floors, entry.calibration) = (current.floors, current.calibration);
+        entry.failed_kernels = current.failed_kernels;
+    })?;
     let suites = suites(&RunFlags::of(arguments)?.arguments.suite_arguments, warn)?;
     let (mut tuner, mut is_whole) = (Tuner::new(&suites, &session.target, Some(&path), warn)?, true);
     tuner.worker.timeout = session.timeout;

@@ -144,8 +144,11 @@ impl RunDirectory {
             return Self::begin(lock_file, path.into(), provenance, suites).map(Some);
         }
         let run = Run::open(path, warn)?;
+        let is_calibrated_since =
+            run.provenance.tuning.calibration.is_none() && provenance.tuning.calibration.is_some();
+        let or = if is_calibrated_since { ", or give the whole command with --no-tuning" } else { "" };
         let refuse = |why| {
-            format!("--resume: {} is another run: {why}. Start again with another --out", path.display())
+            format!("--resume: {} is another run: {why}. Start again with another --out{or}", path.display())
         };
         check_same(path, &run.provenance, provenance, suites, warn).map_err(refuse)?;
 

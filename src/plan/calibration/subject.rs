@@ -178,7 +178,10 @@ impl Planner {
                 };
                 let (plans, mut seen) =
                     (best.into_iter().chain(self.tiler.alternatives().candidates(problems)), HashSet::new());
-                plans.filter(|plan| seen.insert(plan.choice())).map(Configuration::of).collect()
+                plans
+                    .filter(|plan| !self.has_failed(plan.entry) && seen.insert(plan.choice()))
+                    .map(Configuration::of)
+                    .collect()
             }
             Subject::Recurrence(shape) => self
                 .recurrent_candidates(*shape)

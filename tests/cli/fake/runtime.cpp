@@ -148,7 +148,7 @@ void write_next_timestamps(Timestamp* timestamps, unsigned blocks) {
 // `co_resident` is how many blocks are sure to be resident at once.
 int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* argument, double microseconds,
               unsigned co_resident = 1) {
-  if (fault("abort:" + *kernel)) abort();
+  if (fault("abort:" + *kernel) || (fault("once:" + *kernel) && fopen("aborted", "wx"))) abort();
   while (fault("hang:" + *kernel)) pause();
   if (fault("wrong:" + *kernel)) return enqueue(stream, [] {});
   if (*kernel == "table_upload") return enqueue_setup_kernel(stream, upload_chunk, argument);

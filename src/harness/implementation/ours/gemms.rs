@@ -23,7 +23,6 @@ pub struct BoundGemms<'a> {
     plan: Plan,
     bound: Executable,
     context: &'a Context,
-
     /// The buffers to bind again, if calls that include planning are to be timed.
     pub replan_buffers: Option<Vec<ProblemBuffers>>,
 }

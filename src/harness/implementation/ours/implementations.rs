@@ -68,7 +68,6 @@ impl Implementation for Ours {
         let plan = tuned.map_or_else(|| planner.plan_with_rule(rule, gemms), Ok)?;
         let bind_copy = |buffers: &Vec<ProblemBuffers>| -> Result<Box<dyn PreparedCall>> {
             let mut bound = BoundGemms::new(context, plan.clone(), buffers.clone(), None)?;
-
             bound.replan_buffers =
                 (rule == Rule::Planner && !context.info().is_emulated).then(|| buffers.clone());
             Ok(Box::new(bound))

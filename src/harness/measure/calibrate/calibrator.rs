@@ -8,7 +8,9 @@ use fastrand::Rng;
 
 use super::log::{Log, Record};
 use super::report::{CalibrationReport, SetReport};
+use super::set_timings::{MAX_SHAPES, MIN_SHAPES, SetTimings};
 use super::shapes::draw;
+use crate::error::Error;
 use crate::harness::measure::channel::Request;
 use crate::harness::measure::launch_timing::{INTERLEAVED, Launch, TimingRequest, Timings};
 use crate::harness::measure::target::Target;
@@ -16,7 +18,7 @@ use crate::harness::measure::worker::Worker;
 use crate::harness::store::{DeviceEntry, TuningCache};
 use crate::harness::workload::Warn;
 use crate::plan::{Calibration, Configuration, KernelSet, Planner, TimedSubject, TunedChoice, Work};
-use crate::problem::Dtype;
+
 use crate::tuning::TunedDevice;
 
 const BUDGET_SECONDS: f64 = 45.0;
@@ -24,20 +26,8 @@ const BUDGET_SECONDS: f64 = 45.0;
 const MAX_OVERHEAD_SECONDS: f64 = 0.5;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const SAMPLES: usize = 3;
-/// Fewer shapes cannot both fit a set's constants and test them, and more add little.
-const MIN_SHAPES: usize = 9;
-const MAX_SHAPES: usize = 128;
-const MAX_FAILURES: usize = 3;
 /// At these numbers of shapes, the model that picks the configurations to time is fitted anew.
 const REFITS: [usize; 2] = [12, 36];
-/// A set's shapes grow from the first size until one takes this long to sample. The rest are drawn from below that
-/// size, down to a fraction of it. That suits a device of any speed.
-const FIRST_FLOP: f64 = 1e6;
-const GROWTH: f64 = 4.0;
-const MAX_FLOP: f64 = 1e11;
-const LARGE_SHAPE_SECONDS: f64 = 0.15;
-const SMALLEST_SHARE: f64 = 1e-3;
-
 pub struct Calibrator {
     /// It has the constants that the fit starts from.
     pub(super) start: Planner,
@@ -49,53 +39,6 @@ pub struct Calibrator {
     sets: Vec<SetTimings>,
     log: Option<Log>,
     deadline: Option<Instant>,
-}
-
-struct SetTimings {
-    set: KernelSet,
-    /// The best model so far.
-    planner: Planner,
-    shapes: Vec<TimedSubject>,
-    /// The work and the sampling time of each shape that was tried.
-    tried: Vec<(f64, f64)>,
-    seconds: f64,
-    errors: Vec<String>,
-}
-
-impl SetTimings {
-    fn is_complete(&self) -> bool {
-        let cannot_run = self.errors.len() >= MAX_FAILURES;
-        // Where there is nothing to choose, the model only reports times.
-        let has_choice = self.shapes.iter().any(|shape| shape.timings.len() > 1);
-        cannot_run || self.tried.len() >= if has_choice { MAX_SHAPES } else { 2 * MIN_SHAPES }
-    }
-
-    /// Its time so far, over its share of the budget. GEMMs have the most varied shapes, and f32 is the default type.
-    fn progress(&self) -> f64 {
-        let share = |is_double: bool| if is_double { 2.0 } else { 1.0 };
-        self.seconds / (share(self.set.work == Work::Gemms) * share(self.set.dtype == Dtype::F32))
-    }
-
-    fn next_flop(&self, random: &mut Rng) -> f64 {
-        let is_large =
-            |&&(flop, seconds): &&(f64, f64)| seconds > LARGE_SHAPE_SECONDS || flop * GROWTH > MAX_FLOP;
-        match (self.tried.iter().find(is_large), self.tried.last()) {
-            (Some((largest, _)), _) => largest * SMALLEST_SHARE.powf(random.f64()),
-            (None, last) => last.map_or(FIRST_FLOP, |(flop, _)| GROWTH * flop),
-        }
-    }
-
-    fn add(&mut self, record: &Record, start: &Planner) {
-        self.tried.push((record.flop, record.sampling_seconds));
-        self.seconds += record.seconds;
-        self.errors.extend(record.error.clone());
-        let Ok(subject) = record.launch.subject(start) else { return };
-        let restore = |(choice, us): &(TunedChoice, f64)| Some((start.configuration(&subject, choice)?, *us));
-        let timings = Vec::from_iter(record.times_us.iter().filter(|(_, us)| *us > 0.0).filter_map(restore));
-        if !timings.is_empty() {
-            self.shapes.push(TimedSubject { subject, timings });
-        }
-    }
 }
 
 /// The choices of the starting model and of the latest one, each kernel's best, and others at random, mostly fast ones.
@@ -150,14 +93,6 @@ impl Calibrator {
             all.iter().fold(Calibration::default(), |so_far, set| so_far.merged(&set.defaults(&arch)));
         let constants = distortion.map(|seed| defaults.distorted(3.0, seed)).unwrap_or_default();
         let start = || planner.with_calibration(constants.clone());
-        let empty = |set| SetTimings {
-            set,
-            planner: start(),
-            shapes: Vec::new(),
-            tried: Vec::new(),
-            seconds: 0.0,
-            errors: Vec::new(),
-        };
         let (log, records) = log.map(|path| Log::open(path, &device)).transpose()?.unzip();
         let mut calibrator = Self {
             start: start(),
@@ -165,7 +100,7 @@ impl Calibrator {
             worker: Worker::with_tuning(&target.info, entry.clone()),
             // A GPU has more kernels to tell apart, and its samples are shorter.
             configurations: if target.info.is_gpu { INTERLEAVED } else { INTERLEAVED / 2 },
-            sets: all.into_iter().map(empty).collect(),
+            sets: all.into_iter().map(|set| SetTimings::new(set, start(), target.info.is_gpu)).collect(),
             log,
             deadline: None,
         };
@@ -199,11 +134,11 @@ impl Calibrator {
     fn time_shape(&mut self, index: usize) -> Record {
         let (began, timings) = (Instant::now(), &mut self.sets[index]);
         let set = timings.set;
-        if REFITS.contains(&timings.tried.len()) {
+        if REFITS.contains(&timings.tried_count()) {
             let fitted = self.start.fitted_constants(set, timings.shapes.iter().collect());
             timings.planner = self.start.with_calibration(self.calibration.clone().merged(&fitted));
         }
-        let mut random = Rng::with_seed((index * MAX_SHAPES + timings.tried.len()) as u64);
+        let mut random = Rng::with_seed((index * MAX_SHAPES + timings.tried_count()) as u64);
         let flop = timings.next_flop(&mut random);
         let launch = draw(set, flop, &mut random);
         let choices = launch.subject(&self.start).map(|subject| {
@@ -220,6 +155,7 @@ impl Calibrator {
             seconds: 0.0,
             times_us: Vec::new(),
             error: None,
+            is_fault: false,
         };
         match timed {
             Ok((Timings { times_us, seconds }, choices)) => {
@@ -230,7 +166,10 @@ impl Calibrator {
                     .collect();
                 record.sampling_seconds = seconds;
             }
-            Err(error) => record.error = Some(error.to_string()),
+            Err(error) => {
+                (record.error, record.is_fault) =
+                    (Some(error.to_string()), !matches!(error, Error::Unsupported(_)))
+            }
         }
         record.seconds = began.elapsed().as_secs_f64().min(record.sampling_seconds + MAX_OVERHEAD_SECONDS);
         record
@@ -271,7 +210,7 @@ impl Calibrator {
     }
 
     fn fit(&mut self, index: usize) -> SetReport {
-        let (planner, SetTimings { set, shapes, errors, .. }) = (self.planner(), &mut self.sets[index]);
+        let (planner, SetTimings { set, shapes, fault, .. }) = (self.planner(), &mut self.sets[index]);
         // A step's GEMMs are planned again, with the constants that were kept for GEMMs.
         for TimedSubject { subject, timings } in shapes.iter_mut().filter(|_| set.work == Work::Rnns) {
             for (configuration, _) in timings {
@@ -290,7 +229,7 @@ impl Calibrator {
             timings: shapes.iter().map(|shape| shape.timings.len()).sum(),
             accuracy: fit.as_ref().map(|fit| [fit.before, fit.held_out]),
             is_kept: kept.is_some(),
-            error: errors.last().cloned(),
+            error: fault.clone(),
         }
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::harness::measure::launch_timing::Launch;
 use crate::harness::store::cannot_write;
 use crate::plan::{KernelSet, TunedChoice};
+use crate::tuning::TunedDevice;
 
 /// Many times what a calibration writes.
 const MAX_BYTES: u64 = 64 << 20;
@@ -27,13 +28,16 @@ pub struct Record {
     /// Why there are no times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Whether that is a fault or a hang, and not something that the device lacks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fault: bool,
 }
 
 pub struct Log(File, PathBuf);
 
 impl Log {
     /// Also returns the records that the file has. Its first line is `device`, which names the card and the kernels.
-    pub fn open(path: &Path, device: &impl Serialize) -> Result<(Self, Vec<Record>), String> {
+    pub fn open(path: &Path, device: &TunedDevice) -> Result<(Self, Vec<Record>), String> {
         let (heading, mut bytes) = (serde_json::to_vec(device).expect("its keys are strings"), Vec::new());
         let mut open = || -> io::Result<_> {
             let file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
@@ -46,7 +50,10 @@ impl Log {
         // A run that was killed may have left part of a line.
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         let mut lines = bytes[..whole].split(|&byte| byte == b'\n');
-        let is_ours = if whole == 0 { heading.starts_with(&bytes) } else { lines.next() == Some(&heading) };
+        let is_ours = match lines.next().filter(|_| whole > 0) {
+            Some(first) => serde_json::from_slice(first).is_ok_and(|named: TunedDevice| named == *device),
+            None => heading.starts_with(&bytes),
+        };
         if !is_ours || bytes.len() as u64 > MAX_BYTES {
             return Err(format!(
                 "{} does not hold the timings of this device and build; name another file",

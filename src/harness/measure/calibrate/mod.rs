@@ -4,6 +4,7 @@ mod calibrator;
 mod log;
 mod report;
 mod search;
+mod set_timings;
 mod shapes;
 
 pub use calibrator::{Calibrator, calibrate};
