@@ -1,10 +1,14 @@
 //! A plan's decisions, in the form that the tuning cache stores.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exchange, LaunchKey, Plan, RecurrentPlan};
+use super::{Exchange, LaunchKey, Plan};
+
+/// The choices come from a file, so each is checked when it is used.
+pub type Winners = HashMap<LaunchKey, TunedChoice>;
 
 /// A problem's tile rows, tile columns and number of split-K slices. Zeros if the problem is empty.
 pub type Tiling = [u32; 3];
@@ -77,16 +81,5 @@ impl Plan {
 
     pub fn choice(&self) -> Choice {
         Choice { kernel: self.entry.name.into(), threads: self.threads, tilings: self.tilings() }
-    }
-}
-
-impl RecurrentPlan {
-    pub fn choice(&self) -> RecurrentChoice {
-        self.tiling.map_or(RecurrentChoice::Stepwise, |tiling| RecurrentChoice::Persistent {
-            kernel: tiling.entry.name.into(),
-            exchange: tiling.exchange,
-            units: tiling.units,
-            rows: tiling.rows,
-        })
     }
 }

@@ -9,6 +9,7 @@ mod experts;
 mod floors;
 mod gpu;
 mod launch;
+mod launch_key;
 mod layer_records;
 mod mapping;
 mod packing;
@@ -38,10 +39,12 @@ mod timeline;
 mod tuning;
 
 pub use calibration::Calibration;
-pub use choice::{Choice, RecurrentChoice, TunedChoice};
+
+pub use choice::{Choice, RecurrentChoice, TunedChoice, Winners};
 pub use floors::Floors;
 pub use launch::Plan;
 use launch::{Estimate, PlannedProblem, fastest, too_large};
+pub use launch_key::{GroupKey, LaunchKey, RecurrentKey};
 pub use layer_records::{NetworkAddresses, Parameters};
 pub use packing::Packing;
 pub use planner::Planner;
@@ -52,7 +55,6 @@ pub use sequence::{SequencePlan, require_network_type};
 pub use source::Source;
 use tiler::Tiler;
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
-pub use winners::{GroupKey, LaunchKey, RecurrentKey, Winners};
 
 #[cfg(feature = "harness")]
 use alternatives::Alternatives;

@@ -3,6 +3,7 @@
 pub mod arguments;
 mod calibrate;
 mod canary;
+mod candidates;
 mod channel;
 mod config;
 pub mod discovery;

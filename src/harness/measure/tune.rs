@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::candidates::{Bind, fastest_candidate};
 use super::interleave::interleave;
 use super::rotation::Copies;
-use super::timer::{Timer, Variant};
+use super::timer::Variant;
 use super::trial::{Options, Trial, Verification};
 use super::tune_network::{LaunchSearch, search_launches};
 use super::workload::{Candidate, NetworkWorkload, Spec, Workload};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Context, Preferences, WAVEFILL, successive_halving};
+use crate::harness::implementation::{Context, Preferences, WAVEFILL};
 use crate::harness::store::Outcome;
 use crate::plan::TunedChoice;
 
@@ -22,8 +23,6 @@ pub struct Search {
     pub best_us: f64,
     pub planner_us: f64,
 }
-
-type Bind<'a, 'b> = &'b dyn Fn(&TunedChoice) -> Result<Variant<'a>>;
 
 /// Returns None for a group with nothing to choose.
 pub fn tune(context: &Context, spec: Spec) -> Result<Option<Search>> {
@@ -65,22 +64,6 @@ fn bind<'a>(
 ) -> Result<Variant<'a>> {
     let preferences = Preferences { tuned: Some(choice.clone()), ..Preferences::default() };
     Ok(workload.prepare(context, &WAVEFILL, copies, &preferences)?.swap_remove(0))
-}
-
-/// Times the candidates, and returns the fastest unless it is the first.
-pub(super) fn fastest_candidate(candidates: &mut [Candidate], bind: Bind) -> Result<Option<TunedChoice>> {
-    let winner = successive_halving(0..candidates.len(), |&index, samples| {
-        let launch = match bind(&candidates[index].choice) {
-            // Its workspace does not fit.
-            Err(Error::Unsupported(_)) => return Ok(None),
-            bound => bound?,
-        };
-        launch.first().call()?;
-        let (us, fastest_us) = (Timer::min_us(&launch, samples)?, &mut candidates[index].fastest_us);
-        *fastest_us = Some(us.min(fastest_us.unwrap_or(us)));
-        Ok(Some(us))
-    })?;
-    Ok(winner.filter(|&index| index != 0).map(|index| candidates[index].choice.clone()))
 }
 
 /// Verifies and times the planner's choice and its rival as `run` would, because the search's times favour whichever

@@ -4,9 +4,9 @@ use std::slice;
 
 use serde::{Deserialize, Serialize};
 
+use super::candidates::fastest_candidate;
 use super::rotation::Copies;
 use super::timer::{Timer, Variant};
-use super::tune::fastest_candidate;
 use super::workload::{Candidate, NetworkWorkload};
 use crate::error::Result;
 use crate::harness::implementation::{BoundNetwork, Context};

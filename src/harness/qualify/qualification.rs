@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::record::{RECORD, Record};
-use super::summary::Summary;
+
 use crate::harness::report::{publish, report_directory};
 use crate::harness::store::{Run, RunDirectory, archive};
 use crate::harness::workload::Warn;
@@ -46,10 +46,6 @@ impl Qualification {
             stages.push((name.clone(), run.map_err(renamed)?));
         }
         Ok(Self { path: shown.into(), record, stages })
-    }
-
-    pub fn summary(&self) -> String {
-        Summary::of(self).to_string()
     }
 
     /// Writes each stage's report into a directory of its own, and returns a sentence that says where. By default they

@@ -5,6 +5,7 @@ use std::fmt;
 
 use statrs::statistics::Statistics;
 
+use super::qualification::Qualification;
 use super::record::Ran;
 use super::speed::{Mean, SuiteSpeed};
 use super::steps::{CALIBRATION, FIRST_RESULT, FLOORS, FULL, OCCUPANCY, SANITIZER_TOOLS, is_main};
@@ -228,6 +229,12 @@ impl Summary {
             if has_records { " \"With records\" adds those recorded on an H100 or H200." } else { "" };
         lines.push(format!("Measured geometric means, over each group's best baseline.{records}"));
         lines
+    }
+}
+
+impl Qualification {
+    pub fn summary(&self) -> String {
+        Summary::of(self).to_string()
     }
 }
 

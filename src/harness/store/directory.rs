@@ -8,28 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::files::{BLOCKS, LAUNCHES, PROVENANCE, RESULTS, SUITES, cannot_write, replace, suite_path};
 use super::line::{BlockLine, LaunchLine, Line, to_csv};
-use super::rewrite::{AddedColumns, rewritten};
+use super::rewrite::{AddedColumns, FailedRows, rewritten};
 use super::run::read_provenance;
 use super::table::read_text;
-use super::{Provenance, Row, Run, Scope, Status};
+use super::{Provenance, Row, Run, Scope};
 use crate::harness::workload::{Suite, Warn};
 
 const DEFAULT_PARENT: &str = "runs";
 /// Syncing after each of thousands of modelled rows would take longer than computing them.
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
-
-/// What resuming a run does with its failed rows.
-#[derive(Clone, Copy, PartialEq)]
-pub enum FailedRows {
-    Retry,
-    Keep,
-}
-
-impl FailedRows {
-    pub(super) fn retries(self, status: Status) -> bool {
-        self == Self::Retry && status == Status::Failed
-    }
-}
 
 pub struct RunDirectory {
     path: PathBuf,

@@ -15,10 +15,11 @@ mod tuning;
 use std::fmt;
 use std::rc::Rc;
 
-pub use directory::{FailedRows, RunDirectory};
+pub use directory::RunDirectory;
 pub use files::{cannot_write, file_stem, replace};
 pub use line::{Line, escape_formula, one_line, rounded};
 pub use provenance::{Comparison, DeviceRecord, Machine, Provenance, Scope, Shard, SuiteScope};
+pub use rewrite::FailedRows;
 pub use run::Run;
 use serde::{Deserialize, Serialize};
 pub use tuning::TuningRecord;

@@ -6,7 +6,20 @@ use std::path::Path;
 
 use super::line::{Line, to_csv};
 use super::table::{Cells, normalised_cell, read_lines, read_text};
-use super::{FailedRows, Row};
+use super::{Row, Status};
+
+/// What resuming a run does with its failed rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FailedRows {
+    Retry,
+    Keep,
+}
+
+impl FailedRows {
+    pub(super) fn retries(self, status: Status) -> bool {
+        self == Self::Retry && status == Status::Failed
+    }
+}
 use crate::harness::workload::text::{Lines, is_comment};
 
 /// The columns that the user added, which follow wavefill's.

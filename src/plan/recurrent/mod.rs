@@ -12,7 +12,7 @@ pub(super) use cost::Costs;
 pub use shape::RecurrentShape;
 pub use tiling::{Exchange, Tiling};
 
-use super::{Plan, Planner, Source};
+use super::{Plan, Planner, RecurrentChoice, Source};
 use crate::error::Result;
 use crate::kernels::{Element, Entry, cpu, recurrent_entries};
 use crate::problem::Dtype;
@@ -102,6 +102,15 @@ impl Planner {
 }
 
 impl RecurrentPlan {
+    pub fn choice(&self) -> RecurrentChoice {
+        self.tiling.map_or(RecurrentChoice::Stepwise, |tiling| RecurrentChoice::Persistent {
+            kernel: tiling.entry.name.into(),
+            exchange: tiling.exchange,
+            units: tiling.units,
+            rows: tiling.rows,
+        })
+    }
+
     /// The number of blocks in a launch of the cell kernel.
     pub fn cell_blocks(&self) -> u32 {
         (self.shape.directions * self.shape.batch * self.shape.hidden)

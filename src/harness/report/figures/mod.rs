@@ -11,9 +11,9 @@ mod style;
 use std::path::{Path, PathBuf};
 
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
-use crate::arch::GpuArch;
+
 use crate::backend::emulator;
-use crate::plan::Floors;
+pub use roofline::DrawnDevice;
 
 const KINDS: [&str; 15] = [
     "launches",
@@ -37,13 +37,6 @@ const KINDS: [&str; 15] = [
 pub fn is_figure(file_name: &str) -> bool {
     let stem = file_name.strip_suffix(".svg").or(file_name.strip_suffix(".png"));
     stem.is_some_and(|stem| stem.rsplit('-').take(2).any(|word| KINDS.contains(&word)) && stem.contains('-'))
-}
-
-/// What the kernels ran on.
-pub struct DrawnDevice<'a> {
-    pub name: &'a str,
-    pub gpu: Option<GpuArch>,
-    pub floors: &'a Floors,
 }
 
 /// Draws each figure that there is data for, as SVG and PNG, and returns the SVGs' paths. Their names start with `stem`.

@@ -1,6 +1,5 @@
 //! Throughput against arithmetic intensity, under the device's measured floors or else its rated peaks.
 
-use super::DrawnDevice;
 use super::by_suite::{THROUGHPUT, point_set};
 use super::style::{self, BLACK};
 use crate::arch::{GpuArch, Precision};
@@ -10,6 +9,13 @@ use crate::harness::store::Row;
 use crate::kernels::Element;
 use crate::plan::Floors;
 use crate::problem::Dtype;
+
+/// What the kernels ran on.
+pub struct DrawnDevice<'a> {
+    pub name: &'a str,
+    pub gpu: Option<GpuArch>,
+    pub floors: &'a Floors,
+}
 
 /// Where types are mixed, the highest roof is the only one that bounds them all.
 struct Roof {
