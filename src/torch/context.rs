@@ -10,6 +10,7 @@ use super::spec::KernelSpec;
 use super::strided::StridedGemm;
 use super::types::Type;
 use super::view::Tensor;
+use crate::api::Device;
 use crate::backend::opencl::{self, Kernel, OpenCl, Parameter};
 use crate::backend::{Backend, Memory, locked};
 use crate::error::{Error, Result};
@@ -57,7 +58,7 @@ impl Context {
         }
         let device = OpenCl::shared(index)?;
         let is_cpu = !device.info().is_gpu;
-        let gemm = StridedGemm::new(&device)?;
+        let gemm = StridedGemm::new(&device, Device::open(&device.info().id.to_string())?.planner());
         let (programs, faults, may_have_failed) = Default::default();
         Ok(cell.get_or_init(|| Self { device, is_cpu, gemm, programs, faults, may_have_failed }))
     }

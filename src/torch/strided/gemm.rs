@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use crate::api::Device;
 use crate::backend::opencl::OpenCl;
 use crate::backend::{Backend, Memory, locked};
 use crate::capi::last_source;
@@ -78,9 +77,8 @@ pub(super) fn offset_overflow() -> Error {
 }
 
 impl StridedGemm {
-    pub fn new(device: &Arc<OpenCl>) -> Result<Self> {
-        let planner = Device::open(&device.info().id.to_string())?.planner();
-        Ok(Self { device: device.clone(), planner, plans: Mutex::default() })
+    pub fn new(device: &Arc<OpenCl>, planner: &'static Planner) -> Self {
+        Self { device: device.clone(), planner, plans: Mutex::default() }
     }
 
     /// Computes C = alpha A B + beta C + bias for a batch of matrices. C must be row-major or column-major. The

@@ -9,6 +9,7 @@ use super::*;
 use crate::backend::{Buffer, Queue, SharedBackend};
 use crate::error::Error;
 use crate::exec::tests::devices::opencl_devices;
+use crate::plan::Planner;
 use crate::plan::tests::seeded;
 use crate::problem::{Dtype, Numbers};
 
@@ -65,7 +66,11 @@ impl<const N: usize> Tensor<N> {
 
 fn executors() -> impl Iterator<Item = (StridedGemm, Arc<Queue>)> {
     let devices = opencl_devices().iter();
-    devices.map(|device| (StridedGemm::new(device).unwrap(), Queue::of(&(device.clone() as SharedBackend))))
+    devices.map(|device| {
+        let backend: SharedBackend = device.clone();
+        let planner = Box::leak(Box::new(Planner::new(backend.arch().unwrap())));
+        (StridedGemm::new(device, planner), Queue::of(&backend))
+    })
 }
 
 fn layouts() -> impl Strategy<Value = [u64; 3]> {
