@@ -7,7 +7,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use crate::backend::opencl::OpenCl;
-use crate::backend::{Backend, Memory, locked};
+use crate::backend::{Memory, locked};
 use crate::capi::last_source;
 use crate::error::{Error, Result};
 use crate::plan::{Addresses, Plan, Planner};
