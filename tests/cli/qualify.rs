@@ -66,19 +66,24 @@ fn lines_in(sandbox: &Sandbox, name: &str) -> usize {
 #[ignore = "needs kernels for gfx942"]
 fn after_a_kill_in_each_step_it_keeps_what_it_had_and_completes() {
     const TIMINGS: &str = "q/calibration-timings.jsonl";
-    let (sandbox, arguments) =
-        (Sandbox::new(), format!("{QUALIFY},b8.mn128.k512 --steps 1,2,3,f32 --budget 60"));
-    let command = || {
-        let mut command = sandbox.process_on_fake("gfx942", &arguments);
-        command.env("FAKE_CLOCK", "blocks");
+    let sandbox = Sandbox::new();
+    let command = |step: &str| {
+        let mut command =
+            sandbox.process_on_fake("gfx942", &format!("{QUALIFY},b8.mn128.k512 --budget 60 --steps {step}"));
+        // Calibration reads no result, and would have time for too few shapes if the stand-in computed them.
+        command
+            .env("FAKE_CLOCK", "blocks")
+            .env("FAKE_FAULT", if step == "calibration" { "idle" } else { "" });
         command
     };
+    let complete =
+        |step| assert_cmd::Command::from(command(step)).assert().success().stderr(contains("Going on in q."));
     let listed = |field: &str| match sandbox.path("q/qualify.json").exists() {
         true => sandbox.json("q/qualify.json")[field].as_array().unwrap().clone(),
         false => Vec::new(),
     };
     let kill_in = |step: &str, has_begun: &dyn Fn() -> bool| {
-        let mut child = command().stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command(step).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         while !has_begun() {
             assert!(child.try_wait().unwrap().is_none());
             thread::sleep(Duration::from_millis(2));
@@ -91,14 +96,17 @@ fn after_a_kill_in_each_step_it_keeps_what_it_had_and_completes() {
     };
     kill_in("kernels", &|| !listed("kernels").is_empty());
     let kernels = listed("kernels");
+    complete("kernels");
     kill_in("floors", &|| !listed("probes").is_empty());
     let probes = listed("probes");
+    complete("floors");
     kill_in("calibration", &|| lines_in(&sandbox, TIMINGS) > 3);
     let timings = sandbox.read(TIMINGS);
+    complete("calibration");
     kill_in("f32", &|| lines_in(&sandbox, "q/f32/results.csv") > 1);
     let rows = sandbox.read("q/f32/results.csv");
 
-    assert_cmd::Command::from(command()).assert().success().stderr(contains("Going on in q."));
+    complete("1,2,3,f32");
     assert_eq!(listed("finished"), ["calibration", "f32", "floors", "kernels"]);
     assert!(listed("kernels").starts_with(&kernels) && listed("probes").starts_with(&probes));
     assert!(
@@ -111,13 +119,14 @@ fn after_a_kill_in_each_step_it_keeps_what_it_had_and_completes() {
     assert!(run["tuning"]["calibration"].is_string());
     sandbox.on_fake("gfx942", "plan small.csv").assert().success().stdout(contains("(calibrated)"));
 
-    // `calibrate` finds the budget spent, and fits the same constants.
+    // `calibrate` finds the timings complete, and fits the same constants.
     let (timings, fitted) = (sandbox.read(TIMINGS), stored(&sandbox)["devices"][0]["calibration"].clone());
     fs::remove_file(sandbox.path(CACHE)).unwrap();
     let calibrate = |arch, flags| {
         sandbox
             .on_fake(arch, &format!("calibrate --timings {TIMINGS}{flags}"))
             .env("FAKE_CLOCK", "blocks")
+            .env("FAKE_FAULT", "idle")
             .assert()
     };
     calibrate("gfx942", " small.csv --distort 1").success().stdout(contains("The planner's choice takes"));

@@ -13,6 +13,7 @@
 //     launch                       more blocks make a launch faster
 //     lonely, stuck                there are no cooperative launches or clusters, or blocks time out
 //     wrong:K, abort:K, hang:K     our kernel K, such as staged_64, computes nothing, aborts or hangs
+//     idle                         our GEMMs and layers take their time, but compute nothing
 //     once:K                       K aborts, but only once in a working directory
 //     first                        the first of cuDNN's and MIOpen's algorithms for a convolution gives NaN
 //   FAKE_CLOCK   `blocks` makes our GEMMs and convolutions take longer with their blocks, tiles and K

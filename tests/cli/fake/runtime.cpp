@@ -163,7 +163,10 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
       return INVALID;
     return enqueue(
         stream,
-        [=] { compute_recurrence(layer, is_persistent), write_next_timestamps(layer.timestamps, blocks); },
+        [=] {
+          if (!fault("idle"))
+            compute_recurrence(layer, is_persistent), write_next_timestamps(layer.timestamps, blocks);
+        },
         microseconds);
   }
   const Launch launch = *static_cast<Launch*>(argument);
@@ -172,6 +175,7 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
       [=] {
         if (setting("FAKE_CLOCK") == "blocks" && !launch.mappings && !launch.row_counts)
           clock_ms += blocks_us(launch, blocks) / 1000;
+        if (fault("idle")) return;
         const bool is_of_network = launch.windows || launch.mappings;
         if (is_of_network) {
           compute_layers(launch);
