@@ -37,8 +37,8 @@ use super::host_memory::{HostMemory, InHostMemory};
 use super::{Argument, Backend, DeviceId, DeviceInfo, Grid, Platform, RawStream, Selector, locked};
 use crate::arch::{Arch, CpuArch, Isa};
 use crate::error::{Error, Result};
-use crate::kernels::Element;
 #[cfg(feature = "harness")]
+use crate::kernels::Element;
 use crate::kernels::cpu::is_round_robin;
 use crate::kernels::{Entry, Loop};
 use crate::sys::kernel::Timestamp;
