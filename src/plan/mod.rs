@@ -39,7 +39,6 @@ mod timeline;
 mod tuning;
 
 pub use calibration::Calibration;
-
 pub use choice::{Choice, RecurrentChoice, TunedChoice, Winners};
 pub use floors::Floors;
 pub use launch::Plan;

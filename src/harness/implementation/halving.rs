@@ -7,6 +7,10 @@ use crate::error::Result;
 /// A hook that is called after each candidate is timed, to show that a long search is still making progress.
 pub static ON_PROGRESS: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
+pub fn report_progress() {
+    ON_PROGRESS.get().inspect(|hook| hook());
+}
+
 /// Times every candidate with one sample, then the fastest quarter with more, and so on until one is left. `time` takes
 /// a candidate and the number of samples, and returns `None` if the candidate cannot run.
 pub fn successive_halving<T>(
@@ -18,7 +22,7 @@ pub fn successive_halving<T>(
         let mut timed = Vec::new();
         for candidate in remaining {
             timed.extend(time(&candidate, samples)?.map(|time| (time, candidate)));
-            ON_PROGRESS.get().inspect(|report| report());
+            report_progress();
         }
         timed.sort_by(|x, y| x.0.total_cmp(&y.0));
         // One sample is too noisy to eliminate the runners-up.

@@ -25,7 +25,7 @@ use call::{CallsByVariant, FirstUnsupported, Variants};
 pub use call::{Clock, PreparedCall};
 pub use context::Context;
 pub use event_timer::{EventTimer, EventTiming};
-pub use halving::{ON_PROGRESS, successive_halving};
+pub use halving::{ON_PROGRESS, report_progress, successive_halving};
 use interface::list;
 pub use interface::{Implementation, Implementations, Role, Support};
 pub use library::{Install, Library, LoadedLibrary, RunsOn};

@@ -9,7 +9,7 @@ use super::timer::{SAMPLE_US, Timer, Variant};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::Executable;
-use crate::harness::implementation::{Clock, Context, ON_PROGRESS, PreparedCall};
+use crate::harness::implementation::{Clock, Context, PreparedCall, report_progress};
 use crate::harness::reference::operands::RandomOperands;
 use crate::harness::workload::NetworkSpec;
 use crate::net::ImageLayout;
@@ -124,7 +124,6 @@ impl TimingRequest {
     ) -> Result<Timings> {
         let (planner, mut timings) = (context.planner()?, Timings { times_us: Vec::new(), seconds: 0.0 });
         let sample_us = if context.gpu.is_some() { GPU_SAMPLE_US } else { SAMPLE_US };
-        let progress = || _ = ON_PROGRESS.get().inspect(|report| report());
         let prepare = |choice| {
             let bound = match planner.configuration(subject, choice).map(bind) {
                 None | Some(Err(Error::Unsupported(_))) => return Ok(None),
@@ -132,7 +131,7 @@ impl TimingRequest {
             };
             // The first call may compile the kernel.
             bound.run().and_then(|()| context.queue.synchronize())?;
-            progress();
+            report_progress();
             Ok(Some(Variant { each: vec![Box::new(Bound(bound, context))], copies }))
         };
         for choices in self.choices.chunks(INTERLEAVED) {
@@ -147,7 +146,7 @@ impl TimingRequest {
                 for (timer, variant, samples) in &mut timers {
                     samples.push(timer.sample(variant)?.call_us);
                 }
-                progress();
+                report_progress();
             }
             timings.seconds += began.elapsed().as_secs_f64();
             // Interference only ever adds time.

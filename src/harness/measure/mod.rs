@@ -47,4 +47,4 @@ pub use sweep::{Destination, Progress, sweep};
 pub use target::{NO_GPU_NOTICE, Target, emulation_forecast};
 pub use tune::Search;
 pub use tuner::Tuner;
-pub use worker::Worker;
+pub use worker::{Worker, wait_for};

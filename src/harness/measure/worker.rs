@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -208,6 +208,10 @@ impl Worker {
     fn stop_within(&mut self, grace: Duration) -> Option<String> {
         let (mut child, channel) = self.child.take()?;
         drop(channel);
+        let wait = |child: &mut Child, timeout| match wait_for(child, timeout) {
+            Ok(status) => status.map(|status| status.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
         let ended = wait(&mut child, grace);
         // SAFETY: it only sends a signal, to the group that the child leads.
         unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
@@ -228,13 +232,13 @@ fn spawn(device: DeviceId) -> io::Result<(Child, Channel)> {
     Ok((child, Channel(BufReader::new(parent_end))))
 }
 
-fn wait(child: &mut Child, timeout: Duration) -> Option<String> {
+/// Returns None if the child is still running after `timeout`.
+pub fn wait_for(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let began = Instant::now();
     loop {
         match child.try_wait() {
             Ok(None) if began.elapsed() < timeout => thread::sleep(Duration::from_millis(2)),
-            Ok(status) => return status.map(|status| status.to_string()),
-            Err(error) => return Some(error.to_string()),
+            outcome => return outcome,
         }
     }
 }

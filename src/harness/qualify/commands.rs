@@ -1,5 +1,6 @@
 //! The stages that run wavefill as another process: under compute-sanitizer, for its occupancy, and from a cold start.
 
+use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -7,13 +8,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use super::device;
 use super::record::{CACHE, LOGS, Ran};
 use super::session::Session;
 use super::steps::{FIRST_RESULT, OCCUPANCY};
-use crate::harness::measure::{Target, Worker, check_kernel};
+use crate::harness::measure::{Target, Worker, check_kernel, wait_for};
 use crate::harness::report::terminal::run::Print;
 use crate::harness::store::{Status, cannot_write};
 use crate::harness::workload::npy;
@@ -159,11 +159,8 @@ fn run_until(deadline: Instant, mut command: Command, output: &File) -> io::Resu
     // SAFETY: `prctl` is safe between fork and exec. It makes the child die with this thread.
     unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
     let mut child = command.spawn()?;
-    while Instant::now() < deadline {
-        if let Some(exit) = child.try_wait()? {
-            return Ok(Some(exit));
-        }
-        thread::sleep(Duration::from_millis(2));
+    if let Some(exit) = wait_for(&mut child, deadline.saturating_duration_since(Instant::now()))? {
+        return Ok(Some(exit));
     }
     // SAFETY: it only sends a signal, to the group that the child leads. The child is not waited for, since a process
     // that is stuck in a driver can outlast the signal.

@@ -49,7 +49,6 @@ fn write_all(runs: &[Run], directory: &Path) -> Result<Published, String> {
         }
         for (suite, answer) in suites.iter().zip(&answers) {
             let stem = prefix.clone() + &file_stem(suite.name);
-
             let figures = draw_figures(suite, &device, answer.as_ref(), (directory, &stem))?;
             published.figures += figures.len();
             leading.push(Block::Section(format!("{}{run_label}", suite.name)));

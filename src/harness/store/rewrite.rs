@@ -7,6 +7,7 @@ use std::path::Path;
 use super::line::{Line, to_csv};
 use super::table::{Cells, normalised_cell, read_lines, read_text};
 use super::{Row, Status};
+use crate::harness::workload::text::{Lines, is_comment};
 
 /// What resuming a run does with its failed rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +21,6 @@ impl FailedRows {
         self == Self::Retry && status == Status::Failed
     }
 }
-use crate::harness::workload::text::{Lines, is_comment};
 
 /// The columns that the user added, which follow wavefill's.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use crate::kernels::cpu::{MAX_AREA, MAX_ROWS, gemm_entry, is_round_robin};
 use crate::kernels::{Element, Tile};
 use crate::plan::{
     BlockTile, Calibration, Choice, Estimate, Plan, PlannedProblem, Problems, Shape, Split, ThreadSplit,
-    Tiler,
+    Tiler, fastest,
 };
 
 /// About the longest K-tile that the kernels take.
@@ -136,7 +136,7 @@ impl CpuPlanner {
         self.assemble(problems, batches, |_, shape| Some(self.pick(core, shape, heuristics, tail_cost)))
     }
 
-    fn fastest(&self, problems: &Problems, batches: bool) -> Option<Plan> {
+    fn search(&self, problems: &Problems, batches: bool) -> Option<Plan> {
         let first = self.plan_with(problems, DEFAULT, batches)?;
         let count = problems.list.len();
         // Many problems even themselves out.
@@ -147,7 +147,7 @@ impl CpuPlanner {
             .into_iter()
             .filter(|_| is_searched)
             .filter_map(|other| self.plan_with(problems, other, batches));
-        [first].into_iter().chain(others).min_by(|x, y| x.estimate.time.total_cmp(&y.estimate.time))
+        fastest([first].into_iter().chain(others))
     }
 
     /// With `batches`, a block may take several one-tile products. `pick` is given a problem's index in the group.
@@ -217,11 +217,11 @@ impl CpuPlanner {
 
 impl Tiler for CpuPlanner {
     fn best(&self, problems: &Problems) -> Option<Plan> {
-        self.fastest(problems, true)
+        self.search(problems, true)
     }
 
     fn best_tiled(&self, problems: &Problems) -> Option<Plan> {
-        self.fastest(problems, false)
+        self.search(problems, false)
     }
 
     /// The busiest experts set the tile. An expert with fewer rows reads its B once, whatever the tile is.

@@ -12,7 +12,7 @@ use crate::backend::{Buffer, RawStream};
 use crate::error::{Error, Result};
 use crate::exec::{Executable, round_into};
 use crate::harness::implementation::event_timer::{CALLS_PER_SAMPLE, EventTimer};
-use crate::harness::implementation::{FirstUnsupported, ON_PROGRESS, successive_halving};
+use crate::harness::implementation::{FirstUnsupported, report_progress, successive_halving};
 use crate::net::ImageLayout;
 use crate::problem::{
     ConvAxis, Dtype, Filters, Layout, Op, Placement, Pooling, Product, Step, Tensor, Window,
@@ -121,7 +121,7 @@ impl<'a> Chooser<'a, '_> {
             }
             _ => self.run(LayerCall::Ours(self.fallback.launch(vec![step.clone()])?)),
         };
-        ON_PROGRESS.get().inspect(|report| report());
+        report_progress();
         call.map_err(|error| error.with_context(&step.name))
     }
 

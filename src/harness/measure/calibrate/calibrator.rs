@@ -18,7 +18,6 @@ use crate::harness::measure::worker::Worker;
 use crate::harness::store::{DeviceEntry, TuningCache};
 use crate::harness::workload::Warn;
 use crate::plan::{Calibration, Configuration, KernelSet, Planner, TimedSubject, TunedChoice, Work};
-
 use crate::tuning::TunedDevice;
 
 const BUDGET_SECONDS: f64 = 45.0;
@@ -28,6 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const SAMPLES: usize = 3;
 /// At these numbers of shapes, the model that picks the configurations to time is fitted anew.
 const REFITS: [usize; 2] = [12, 36];
+
 pub struct Calibrator {
     /// It has the constants that the fit starts from.
     pub(super) start: Planner,

@@ -29,7 +29,6 @@ impl CalibrationReport {
     /// One line.
     pub fn summary(&self) -> String {
         let kept = Vec::from_iter(self.sets.iter().filter(|set| set.is_kept).filter_map(|set| set.accuracy));
-
         let mut line = format!("kept for {} of {} kinds of work", kept.len(), self.sets.len());
         if !kept.is_empty() {
             let [before, after] = [0, 1].map(|at| kept.iter().map(|both| both[at].error).geometric_mean());

@@ -6,7 +6,7 @@ use crate::arch::GpuArch;
 use crate::error::{Error, Result};
 use crate::exec::{BoundProblem, Executable};
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, ON_PROGRESS, Preferences, WAVEFILL, WholeGroup, registry,
+    Context, GemmTask, Implementation, Preferences, WAVEFILL, WholeGroup, registry, report_progress,
 };
 use crate::harness::measure::floor::Limits;
 use crate::harness::reference::Reference;
@@ -48,7 +48,7 @@ pub fn measure(context: &Context, dtype: Dtype, request: &FloorRequest) -> Resul
     let (gemm, limits) = (operands.group[0], Limits::of_gpu(&arch, dtype, &Floors::default()));
     let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
     for name in &request.implementations {
-        ON_PROGRESS.get().inspect(|report| report());
+        report_progress();
         let call = prepare(context, name, &request.failed, &resident, gemm, SOLUTIONS);
         let checked =
             call.and_then(|call| Ok((reference.check(&operands, &resident.output_of(&call)?).fault, call)));

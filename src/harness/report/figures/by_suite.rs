@@ -9,7 +9,6 @@ use crate::harness::report::{
     GROUPS_PER_PAGE, OURS, SuiteResults, captions, drawable_launch, is_cpu_library, is_for_cpu,
 };
 use crate::harness::store::{Basis, LaunchFacts, Row};
-
 use crate::plan::Timeline;
 
 /// A grid has room for this many columns, and as many rows.

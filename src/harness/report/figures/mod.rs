@@ -11,7 +11,6 @@ mod style;
 use std::path::{Path, PathBuf};
 
 use super::{Answer, GROUPS_PER_PAGE, SuiteResults};
-
 use crate::backend::emulator;
 pub use roofline::DrawnDevice;
 
