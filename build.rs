@@ -12,6 +12,10 @@ mod compiler;
 mod emulator;
 #[path = "build/parallel.rs"]
 mod parallel;
+#[path = "build/pointwise.rs"]
+mod pointwise;
+#[path = "src/problem/pointwise/table.rs"]
+mod pointwise_table;
 #[path = "build/source.rs"]
 mod source;
 #[path = "src/kernels/table.rs"]
@@ -47,6 +51,7 @@ fn build() -> Result<()> {
     bindings::generate()?;
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    fs::write(out.join(pointwise::FILE), pointwise::source())?;
     // A lint links nothing, and so need not wait for the kernels.
     let is_lint = env::var_os("WAVEFILL_LINT").is_some();
     let units = if cfg!(feature = "emulator") { emulator::units() } else { vec![] };

@@ -60,6 +60,7 @@ impl Unit {
         vec![
             "-std=c++17".into(),
             format!("-I{}", self.folder(out).display()),
+            format!("-I{}", out.display()),
             format!("-DWAVEFILL_UNIT={}", self.name),
             format!("-DWAVEFILL_{:?}", self.family).to_uppercase(),
             format!("-DWAVEFILL_IS_AMD={}", u8::from(self.family.is_amd())),
@@ -71,7 +72,7 @@ impl Unit {
 /// Changes with anything that changes an architecture's code, and not with the directory that it is built in.
 pub fn hash(arch: &GpuArch, compiler: &str) -> Result<u64> {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-    hasher.update(format!("{compiler} {:?}", entries(arch)).as_bytes());
+    hasher.update(format!("{compiler} {:?} {}", entries(arch), crate::pointwise::source()).as_bytes());
     for file in walkdir::WalkDir::new("hip").sort_by_file_name() {
         let path = file?.into_path();
         if path.extension().is_some_and(|extension| extension == "h" || extension == "hip") {

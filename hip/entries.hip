@@ -19,6 +19,7 @@ namespace WAVEFILL_UNIT {
 #include "loops/setup_kernels.h"
 #include "loops/skinny.h"
 #include "loops/staged.h"
+#include "loops/winograd.h"
 #include "recurrent/cells.h"
 #include "recurrent/persistent.h"
 #if defined(WAVEFILL_HOPPER)

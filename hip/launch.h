@@ -66,7 +66,28 @@ struct ConvAxis {
   int counted_from, counted_to;      // the range of positions that a mean's divisor counts
 };
 
-enum { WINDOW_PRODUCT, WINDOW_WEIGHTED, WINDOW_MEAN, WINDOW_MAX, WINDOW_UNFOLD };
+// One of the functions of src/problem/pointwise/table.rs, by its number. 0 is the identity.
+struct Unary {
+  unsigned function;
+  float alpha, beta;
+};
+
+// With the last two, a descriptor's `partials` has the matrices of Winograd's GEMMs, `m` counts the elements
+// of one of them, and `row_tiles` and `col_tiles` count an image's tiles.
+enum {
+  WINDOW_PRODUCT,
+  WINDOW_WEIGHTED,
+  WINDOW_MEAN,
+  WINDOW_MAX,
+  WINDOW_UNFOLD,
+  WINDOW_WINOGRAD_INPUT,
+  WINDOW_WINOGRAD_OUTPUT
+};
+
+// See transforms.h. This point rounds about a quarter as much as the usual 1 and 2.
+#define WINOGRAD_POINT 1.6f
+// No transform overflows while a tile's largest input, times the sum of a filter's magnitudes, is below this.
+#define WINOGRAD_SAFE_MAGNITUDE 1e32f
 
 // What a problem also needs where A and C are channels-last images, with each pixel padded to whole 16-byte
 // vectors. A's strides are 0, and there is always a bias, in f32.
@@ -80,22 +101,12 @@ struct alignas(16) Window {
   unsigned is_interleaved;     // see `Warpgroup::Filters`
   float clamp_min, clamp_max;  // what C is clamped to
   unsigned used_channels;      // of `channels` in a product; the rest pad a tap to 16 bytes
+  Unary activation;            // applied to C before the clamp
+  unsigned winograd;           // the m of Winograd's F(m x m, 3 x 3), or 0
 };
 
-enum {
-  MAP_COPY,
-  MAP_ADD,
-  MAP_SUBTRACT,
-  MAP_MULTIPLY,
-  MAP_DIVIDE,
-  MAP_TANH,
-  MAP_LOGISTIC,
-  MAP_ROUND_TO_F16,
-  MAP_ROUND_TO_BF16,
-  MAP_LRN,
-  MAP_SOFTMAX,
-  MAP_LOG_SOFTMAX
-};
+// From MAP_SOFTMAX on, a work item is a whole row of the first axis.
+enum { MAP_POINTWISE, MAP_GATHER, MAP_LRN, MAP_SOFTMAX, MAP_LOG_SOFTMAX, MAP_LAYER_NORM };
 enum { MAP_AXES = 6, MAP_INPUTS = 3, MAP_WIDTH = 4 };
 
 struct MapAxis {
@@ -104,17 +115,25 @@ struct MapAxis {
   int strides[MAP_INPUTS + 1];  // in elements; the last is the output's
 };
 
-// An elementwise problem, clamp(function(x, y) + z), on tensors of any strides. Its descriptor's `m` counts
-// work items, one for each thread or wave, and `n` is the length of the first axis.
+// A problem on tensors of any strides, such as clamp(activation(arithmetic(x, y, z))). Its descriptor's `m`
+// counts work items, one for each thread or wave, and `n` is the length of the first axis. Along that axis, a
+// softmax takes x + y, and a layer normalisation takes x, with the scale y and the bias z.
 struct alignas(16) Mapping {
   ADDRESS(const char) inputs[MAP_INPUTS];  // y and z may be null
   ADDRESS(char) output;
   MapAxis axes[MAP_AXES];  // the fastest first
-  unsigned rank, function;
+  unsigned rank, kind, arithmetic;
+  Unary activation;
   float clamp_min, clamp_max, fill;
-  // MAP_LRN is x (bias + scale * sum of squares)^-power, over x's neighbours along the first axis.
+  unsigned char integer_bytes[MAP_INPUTS + 1];  // 0 for a tensor of the launch's type
+  // MAP_LRN is x (bias + scale * sum of squares)^-power, over x's neighbours along the first axis. In a layer
+  // normalisation, `bias` is added to the variance.
   float bias, scale, power;
   unsigned before, after;
+  // MAP_GATHER is the sum of z x[y] over `taps` adjacent indices y and weights z. An index steps through x by
+  // `index_stride`, and is below `index_limit`.
+  unsigned taps, index_limit;
+  int index_stride;
 };
 
 // When and where a block ran: the low word of a clock that all CUs share, and a number unique to the CU.

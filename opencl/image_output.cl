@@ -1,12 +1,14 @@
-// A convolution's epilogue: the bias, the residual and the clamp.
+// A convolution's epilogue: the bias, the residual, the activation and the clamp.
 #pragma once
 
+#include "pointwise.cl"
 #include "vectors.cl"
 
 typedef struct {
   Bytes start, bias, residual;
   uint pixel_stride, residual_stride;
   float clamp_min, clamp_max;
+  Unary activation;
   bool has_residual;
 } ImageOutput;
 
@@ -21,6 +23,7 @@ INLINE ImageOutput image_output(Block block, __global const ProblemDesc* desc, _
                               window->residual_stride,
                               window->clamp_min,
                               window->clamp_max,
+                              window->activation,
                               window->residual != 0};
   return output;
 }
@@ -29,6 +32,12 @@ INLINE void write_channels(const ImageOutput* image, uint pixel, uint first, int
   x += load_vec(dense(image->bias, first, count, false));
   if (image->has_residual)
     x += load_vec(dense(image->residual, pixel * image->residual_stride + first, count, true));
+  if (image->activation.function) {
+    BY_LANE(Vec, Sum) lanes = {x};
+    KEEP_ROLLED
+    for (int lane = 0; lane < WIDTH; lane++) lanes.at[lane] = activated(lanes.at[lane], image->activation);
+    x = lanes.all;
+  }
   store_vec(dense(image->start, pixel * image->pixel_stride + first, count, true),
             CLAMPED(x, (Vec)image->clamp_min, (Vec)image->clamp_max));
 }

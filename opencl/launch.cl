@@ -12,7 +12,7 @@
 // clang-format off
 TYPEDEF(Divisor); TYPEDEF(Input); TYPEDEF(Output); TYPEDEF(ProblemDesc); TYPEDEF(ConvAxis); TYPEDEF(Window); TYPEDEF(MapAxis);
 TYPEDEF(Mapping); TYPEDEF(Launch); TYPEDEF(Timestamp); TYPEDEF(Strided); TYPEDEF(Phase); TYPEDEF(BlockGroups); TYPEDEF(CellStep);
-TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction);
+TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction); TYPEDEF(Unary);
 // clang-format on
 #include "../hip/recurrence.h"
 #include "contraction.h"

@@ -1,6 +1,6 @@
 // A network's layers that have no window: arithmetic with broadcasting, changes of layout, padding,
-// activations, LRN and softmax. Strides are arbitrary, so elements move one at a time.
-#include "launch.cl"
+// activations, gathers, normalisations and softmax. Strides are arbitrary, so elements move one at a time.
+#include "pointwise.cl"
 
 typedef Launch Arguments;
 typedef struct {
@@ -38,12 +38,33 @@ INLINE Row row_of(Block block, __global const Mapping* mapping, uint number) {
   return row;
 }
 
-INLINE __global Element* element_at(const Row* row, int which, uint place) {
-  return row->tensors[which] + (int)(row->offsets[which] + place * row->strides[which]);
+INLINE long element_at(const Row* row, int which, uint place) {
+  return (int)(row->offsets[which] + place * row->strides[which]);
+}
+
+INLINE long read_integer(const Row* row, int which, long element) {
+  __global const void* const start = row->tensors[which];
+  const uint bytes = row->mapping->integer_bytes[which];
+  if (bytes == 1) return ((__global const char*)start)[element] != 0;
+  return bytes == 4 ? ((__global const int*)start)[element] : ((__global const long*)start)[element];
+}
+
+INLINE float read_any(const Row* row, int which, long element) {
+  return row->mapping->integer_bytes[which] ? read_integer(row, which, element)
+                                            : widened(row->tensors[which][element]);
 }
 
 INLINE float input_at(const Row* row, int which, uint place) {
-  return which == 0 || row->mapping->inputs[which] ? widened(*element_at(row, which, place)) : 0;
+  return which == 0 || row->mapping->inputs[which] ? read_any(row, which, element_at(row, which, place)) : 0;
+}
+
+// A computed integer has four bytes.
+INLINE void write_at(const Row* row, uint place, float x) {
+  if (row->mapping->integer_bytes[OUTPUT]) {
+    ((__global int*)row->tensors[OUTPUT])[element_at(row, OUTPUT, place)] = convert_int_sat(x);
+  } else {
+    row->tensors[OUTPUT][element_at(row, OUTPUT, place)] = narrowed(x);
+  }
 }
 
 INLINE float lrn(const Row* row, float x, uint place) {
@@ -56,40 +77,35 @@ INLINE float lrn(const Row* row, float x, uint place) {
   return x * exp2(-mapping->power * log2(mapping->bias + mapping->scale * squares));
 }
 
-INLINE float applied(const Row* row, uint place) {
-  const float x = input_at(row, 0, place), y = input_at(row, 1, place);
-  switch (row->mapping->function) {
-    case MAP_ADD:
-      return x + y;
-    case MAP_SUBTRACT:
-      return x - y;
-    case MAP_MULTIPLY:
-      return x * y;
-    case MAP_DIVIDE:
-      return x / y;
-    case MAP_TANH:
-      return tanh(x);
-    case MAP_LOGISTIC:
-      return logistic(x);
-    case MAP_ROUND_TO_F16:
-      return from_f16(to_f16(x));
-    case MAP_ROUND_TO_BF16:
-      return from_bf16(to_bf16(x));
-    case MAP_LRN:
-      return lrn(row, x, place);
-    default:
-      return x;
+INLINE float gathered(const Row* row, uint place) {
+  __global const Mapping* const mapping = row->mapping;
+  float sum = 0;
+  for (uint tap = 0; tap < mapping->taps; tap++) {
+    const float weight = mapping->inputs[2] ? read_any(row, 2, element_at(row, 2, place) + tap) : 1;
+    if (weight == 0) continue;
+    long index = read_integer(row, 1, element_at(row, 1, place) + tap);
+    if (index < 0) index += mapping->index_limit;
+    if (index < 0 || index >= mapping->index_limit) return NAN;
+    sum += weight * read_any(row, 0, element_at(row, 0, place) + index * mapping->index_stride);
   }
+  return sum;
+}
+
+INLINE float applied(const Row* row, uint place) {
+  __global const Mapping* const mapping = row->mapping;
+  if (mapping->kind == MAP_GATHER) return gathered(row, place);
+  const float x = input_at(row, 0, place);
+  if (mapping->kind == MAP_LRN) return lrn(row, x, place);
+  if (!mapping->arithmetic) return x;
+  return arithmetic(mapping->arithmetic, x, input_at(row, 1, place), input_at(row, 2, place));
 }
 
 INLINE void apply(const Row* row, uint place) {
   __global const Mapping* const mapping = row->mapping;
   float x = mapping->fill;
-  if (row->is_inside && has(&mapping->axes[0], place)) {
-    x = applied(row, place) + input_at(row, 2, place);
-    x = CLAMPED(x, mapping->clamp_min, mapping->clamp_max);
-  }
-  *element_at(row, OUTPUT, place) = narrowed(x);
+  if (row->is_inside && has(&mapping->axes[0], place))
+    x = clamped(activated(applied(row, place), mapping->activation), mapping->clamp_min, mapping->clamp_max);
+  write_at(row, place, x);
 }
 
 // The maximum of every thread's `partial`, or their sum.
@@ -106,23 +122,40 @@ INLINE float reduce_block(SHARED Scratch* scratch, float partial, bool is_max) {
   return all;
 }
 
+INLINE float masked_at(const Row* row, uint place) {
+  return input_at(row, 0, place) + input_at(row, 1, place);
+}
+
 // A block has one row. The maximum's own term, 1, is kept out of the sum, or it would swallow small terms.
 INLINE void softmax(const Row* row, uint length, SHARED Scratch* scratch) {
   float top = -INFINITY, ties = 0, rest = 0;
   for (uint place = thread_index(); place < length; place += GROUP)
-    top = max_or_nan(top, input_at(row, 0, place));
+    top = max_or_nan(top, masked_at(row, place));
   top = reduce_block(scratch, top, true);
   for (uint place = thread_index(); place < length; place += GROUP) {
-    const float below = input_at(row, 0, place) - top;
+    const float below = masked_at(row, place) - top;
     ties += below == 0, rest += below == 0 ? 0 : exp(below);
   }
   ties = reduce_block(scratch, ties, false);
   rest = ties - 1 + reduce_block(scratch, rest, false);
   const float logarithm = log1p(rest);
   for (uint place = thread_index(); place < length; place += GROUP) {
-    const float below = input_at(row, 0, place) - top;
-    *element_at(row, OUTPUT, place) =
-        narrowed(row->mapping->function == MAP_SOFTMAX ? exp(below) / (1 + rest) : below - logarithm);
+    const float below = masked_at(row, place) - top;
+    write_at(row, place, row->mapping->kind == MAP_SOFTMAX ? exp(below) / (1 + rest) : below - logarithm);
+  }
+}
+
+// The variance takes a second pass, since a sum of squares cancels where the mean is large.
+INLINE void layer_norm(const Row* row, uint length, SHARED Scratch* scratch) {
+  float sum = 0, squares = 0;
+  for (uint place = thread_index(); place < length; place += GROUP) sum += input_at(row, 0, place);
+  const float mean = reduce_block(scratch, sum, false) / length;
+  for (uint place = thread_index(); place < length; place += GROUP)
+    squares += (input_at(row, 0, place) - mean) * (input_at(row, 0, place) - mean);
+  const float scale = rsqrt(reduce_block(scratch, squares, false) / length + row->mapping->bias);
+  for (uint place = thread_index(); place < length; place += GROUP) {
+    const float gain = row->mapping->inputs[1] ? input_at(row, 1, place) : 1;
+    write_at(row, place, (input_at(row, 0, place) - mean) * scale * gain + input_at(row, 2, place));
   }
 }
 
@@ -133,9 +166,9 @@ INLINE void run_block(Block block, const Arguments* launch, SHARED Scratch* scra
   __global const Mapping* const mapping =
       (__global const Mapping*)pointer_to(block, launch->mappings) + index;
   const uint problem_block = block.index - desc->first_block;
-  if (mapping->function == MAP_SOFTMAX || mapping->function == MAP_LOG_SOFTMAX) {
+  if (mapping->kind >= MAP_SOFTMAX) {
     const Row row = row_of(block, mapping, problem_block);
-    softmax(&row, desc->n, scratch);
+    mapping->kind == MAP_LAYER_NORM ? layer_norm(&row, desc->n, scratch) : softmax(&row, desc->n, scratch);
     return;
   }
   for (uint item = problem_block * THREADS + thread_index();

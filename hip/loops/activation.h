@@ -12,15 +12,17 @@ DEVICE float hyperbolic_tangent(float x) {
   return square < 0.09f ? x + x * square * series : closed;
 }
 
-// GELU in its exact form, x P(X < x) for a standard normal X.
-// The tail by Abramowitz and Stegun's formula 26.2.17, which is within 7.5e-8.
-DEVICE float gelu(float x) {
+// P(X < x) for a standard normal X. The tail by Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
+DEVICE float normal_cdf(float x) {
   const float t = fast_reciprocal(1 + 0.2316419f * (x < 0 ? -x : x));
   const float series =
       t * (0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
   const float tail = 0.39894228f * fast_exp2(-0.72134752f * x * x) * series;
-  return x * (x < 0 ? tail : 1 - tail);
+  return x < 0 ? tail : 1 - tail;
 }
+
+// GELU in its exact form.
+DEVICE float gelu(float x) { return x * normal_cdf(x); }
 
 // Abramowitz and Stegun's 26.2.11, over the series of exp(x^2 / 2). No term is negative, so none cancels.
 DEVICE double gelu(double x) {

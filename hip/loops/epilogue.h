@@ -4,7 +4,6 @@
 // therefore passes its sums through LDS to one copy of that code, which takes a quad (four sums) at a time.
 #pragma once
 
-#include "activation.h"
 #include "image_output.h"
 #include "recompute.h"
 #include "split_k.h"
@@ -94,17 +93,6 @@ struct OutputTile {
   }
 
  protected:
-  // Applies `change` to each sum in a rolled loop, so that long, rare code is emitted once. The sums rotate,
-  // because registers cannot be indexed at run time.
-  template <class Change>
-  static DEVICE void map_rolled(Sum (&x)[4], Change change) {
-    KEEP_ROLLED
-    for (int e = 0; e < 4; e++) {
-      const Sum changed = change(x[0], e);
-      x[0] = x[1], x[1] = x[2], x[2] = x[3], x[3] = changed;
-    }
-  }
-
  private:
   DEVICE void recompute(float (&x)[4], Coord at, bool is_along, int inside) const {
     map_rolled(x, [&](float sum, int e) {
@@ -173,7 +161,7 @@ struct ImageTile : OutputTile<In> {
   DEVICE void store_quad(float (&x)[4], Coord at, bool) const {
     const unsigned pixel = Base::tile_id.row + at.row, filter = Base::tile_id.col + at.col;
     if (PlainSum<In>::has_suspect(x)) {
-      Base::map_rolled(x, [&](float sum, int e) {
+      map_rolled(x, [&](float sum, int e) {
         return PlainSum<In>::is_suspect(sum) ? recomputed(sum, pixel, filter + e) : sum;
       });
     }

@@ -1,7 +1,8 @@
-// A convolution's epilogue: the bias, the residual and the clamp. A slice of a concatenation is just an image
-// with a larger pixel stride.
+// A convolution's epilogue: the bias, the residual, the activation and the clamp. A slice of a concatenation
+// is just an image with a larger pixel stride.
 #pragma once
 
+#include "pointwise.h"
 #include "schedule.h"
 
 template <class In>
@@ -11,6 +12,7 @@ struct ImageOutput {
   const char *bias, *residual;
   unsigned pixel_stride, residual_stride;
   float clamp_min, clamp_max;
+  Unary activation;
   bool has_residual;
   ElementType dtype;
 
@@ -23,6 +25,7 @@ struct ImageOutput {
         residual_stride(window.residual_stride),
         clamp_min(window.clamp_min),
         clamp_max(window.clamp_max),
+        activation(window.activation),
         has_residual(window.residual != nullptr),
         dtype(dtype) {}
 
@@ -32,10 +35,12 @@ struct ImageOutput {
     Words<4 * BYTES> words = {};
     if (has_residual) words = load<4 * BYTES>(residual + (pixel * residual_stride + channel) * BYTES);
     UNROLL
-    for (int e = 0; e < 4; e++) {
-      const float added = element_of<typename In::Element>(words.at, e, dtype);
-      x[e] = clamped(x[e] + float_of(of_bias.at[e]) + added, clamp_min, clamp_max);
-    }
+    for (int e = 0; e < 4; e++)
+      x[e] = x[e] + float_of(of_bias.at[e]) + element_of<typename In::Element>(words.at, e, dtype);
+    if (activation.function)
+      map_rolled(x, [&](float sum, int) INLINED { return activated(sum, activation); });
+    UNROLL
+    for (float& sum : x) sum = clamped(sum, clamp_min, clamp_max);
     UNROLL
     for (int w = 0; w < BYTES; w++) {
       words.at[w] = BYTES == 4 ? bits_of(x[w]) : to_halves(x[w % 2 * 2], x[w % 2 * 2 + 1], dtype);

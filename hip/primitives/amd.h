@@ -81,6 +81,7 @@ DEVICE float from_f16(unsigned bits) { return bit_cast<_Float16>(static_cast<Hal
 DEVICE unsigned to_f16(float x) { return bit_cast<Half>(static_cast<_Float16>(x)); }
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
+DEVICE float fast_sqrt(float x) { return __builtin_amdgcn_sqrtf(x); }
 DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 

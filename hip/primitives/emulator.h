@@ -91,6 +91,7 @@ DEVICE unsigned to_f16(float x) {
 
 DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
+DEVICE float fast_sqrt(float x) { return __builtin_sqrtf(x); }
 DEVICE float fast_reciprocal(float x) { return 1 / x; }
 DEVICE int leading_zeros(unsigned x) { return __builtin_clz(x); }
 

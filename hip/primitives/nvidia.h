@@ -75,6 +75,11 @@ DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
+DEVICE float fast_sqrt(float x) {
+  float root;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(x));
+  return root;
+}
 DEVICE float fast_log2(float x) { return log2f(x); }
 DEVICE int leading_zeros(unsigned x) { return __clz(x); }
 

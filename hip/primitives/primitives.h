@@ -25,7 +25,7 @@
 //   from_f16, to_f16            rounding to nearest, ties to even
 //   to_bf16, to_half            the same for bf16, and for either type; in numbers.h if done in software
 //   to_halves                   the same for two values, as one word
-//   fast_exp2, fast_log2, fast_reciprocal   accurate to a few ulp
+//   fast_exp2, fast_log2, fast_reciprocal, fast_sqrt   accurate to a few ulp
 //   wait_for_previous_launch    before this, a block may overlap the previous launch, and reads only tables
 //   store_for_device, release_to_device, count_arrival, acquire_from_device   see split_k.h
 //   send_to_device              stores a word, as a relaxed atomic that the whole GPU sees

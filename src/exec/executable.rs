@@ -19,7 +19,7 @@ unsafe impl NoUninit for Window {}
 // SAFETY: as above.
 unsafe impl NoUninit for Mapping {}
 const _: () = assert!(size_of::<ProblemDesc>() == 12 * 8 + 27 * 4 + 4);
-const _: () = assert!(size_of::<Window>() == 8 + 42 * 4 && size_of::<Mapping>() == 4 * 8 + 64 * 4);
+const _: () = assert!(size_of::<Window>() == 8 + 46 * 4 && size_of::<Mapping>() == 4 * 8 + 72 * 4);
 // SAFETY: it is three words, and any bits are valid for each.
 unsafe impl bytemuck::Zeroable for Timestamp {}
 // SAFETY: as above.

@@ -12,19 +12,21 @@ use crate::arch::Family;
 use crate::backend::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
 use crate::kernels::Element;
-use crate::plan::{NetworkAddresses, Packing, Parameters, Plan, SequencePlan, Workspace};
-use crate::problem::{Gemm, Op, Operands, Placement, Step};
+use crate::plan::{LayerLaunch, NetworkAddresses, Packing, Parameters, Plan, SequencePlan, Workspace};
+use crate::problem::{Dtype, Gemm, Op, Operands, Placement, Step};
 use crate::sys::kernel::{Launch, Mapping, ProblemDesc, Recurrence, Strided, Window};
 
 /// Overlap saves a few microseconds. On a slower recurrent network, that is not worth the runs that it takes to time.
 const MAX_OVERLAPPED_US: f64 = 1000.0;
 
-/// A step has a problem descriptor with a window or a mapping, or if it is recurrent at most two descriptors.
-const TABLE_BYTES_PER_STEP: usize = 2 * size_of::<ProblemDesc>() + size_of::<Window>() + size_of::<Mapping>();
+/// A problem has a descriptor with a window or a mapping, or if it is a recurrent layer at most two descriptors.
+const TABLE_BYTES_PER_PROBLEM: usize =
+    2 * size_of::<ProblemDesc>() + size_of::<Window>() + size_of::<Mapping>();
 
-fn require_within(place: &Placement, storages: &[Buffer<u8>], element_bytes: usize) -> Result<()> {
+fn require_within(place: &Placement, storages: &[Buffer<u8>], dtype: Dtype) -> Result<()> {
     let (reach, storage) = (place.padded().offset_range(), &storages[place.storage]);
-    let fits = reach.start >= 0 && reach.end as usize * element_bytes <= storage.len().min(u32::MAX as usize);
+    let fits = reach.start >= 0
+        && reach.end as usize * place.element_bytes(dtype) <= storage.len().min(u32::MAX as usize);
     match fits && storage.as_ptr().addr() % 16 == 0 {
         true => Ok(()),
         false => Err(Error::Invalid(format!("a tensor of {:?} does not fit its memory", place.sizes()))),
@@ -48,7 +50,7 @@ impl Executable {
         queue.require_no_capture()?;
         storages.iter().try_for_each(|storage| queue.require_on_device("a tensor", storage))?;
         let mut places = plan.steps.iter().flat_map(Step::tensors);
-        places.try_for_each(|place| require_within(place, storages, plan.dtype.bytes()))?;
+        places.try_for_each(|place| require_within(place, storages, plan.dtype))?;
 
         let (mut packed, mut layers) = (vec![[Vec::new(), Vec::new()]; plan.steps.len()], Vec::new());
         for launch in &plan.launches {
@@ -65,7 +67,8 @@ impl Executable {
 
         let gemms = plan.launches.iter().filter_map(|launch| launch.products.as_ref());
         let gemms = gemms.chain(layers.iter().flatten().flat_map(RecurrentLayer::gemms));
-        let mut bound = Self::for_steps(queue, plan.steps.len(), gemms)?;
+        let mut bound =
+            Self::for_problems(queue, plan.launches.iter().map(LayerLaunch::problems).sum(), gemms)?;
         bound.memory = [storages, &weights].concat();
         if let Some(given) = lengths {
             bound.lengths = Some([given.bytes(), queue.zeros::<i32>(given.len())?.bytes()]);
@@ -88,9 +91,10 @@ impl Executable {
             let (descriptors, table) = (&tables.descriptors, bound.add_table(&tables.descriptors));
             let mut argument = Launch::new(descriptors, table, launch.threads, Element::of(plan.dtype)?);
             argument.chunked_dies = launch.products.as_ref().map_or(0, Plan::chunked_dies);
-            match tables.windows.is_empty() {
-                true => argument.mappings = bound.add_table(&tables.mappings),
-                false => argument.windows = bound.add_table(&tables.windows),
+            if !tables.mappings.is_empty() {
+                argument.mappings = bound.add_table(&tables.mappings);
+            } else if !tables.windows.is_empty() {
+                argument.windows = bound.add_table(&tables.windows);
             }
             let is_split = launch.products.as_ref().is_some_and(Plan::is_split);
             let grid = Grid { is_split, ..Grid::new(launch.blocks, launch.threads, launch.lds_bytes) };
@@ -114,20 +118,20 @@ impl Executable {
         storages: &[Buffer<u8>],
     ) -> Result<(Self, Vec<(Gemm, ProblemBuffers)>)> {
         let layer = RecurrentLayer::new(plan, queue)?;
-        let mut bound = Self::for_steps(queue, 1, layer.gemms())?;
+        let mut bound = Self::for_problems(queue, 1, layer.gemms())?;
         bound.memory = storages.to_vec();
         let gemms = bound.add_recurrent(&layer, step, storages)?;
         bound.upload_tables().map(|()| (bound, gemms))
     }
 
-    /// Allocates a workspace for the tables of so many steps, and for the split-K scratch that the GEMMs share.
-    fn for_steps<'a>(
+    /// Allocates a workspace for the tables of so many problems, and for the split-K scratch that the GEMMs share.
+    fn for_problems<'a>(
         queue: &Arc<Queue>,
-        steps: usize,
+        problems: usize,
         gemms: impl IntoIterator<Item = &'a Plan>,
     ) -> Result<Self> {
         let [counter_bytes, partial_bytes] = Workspace::max_scratch_bytes(gemms);
-        let counters = steps * TABLE_BYTES_PER_STEP;
+        let counters = problems * TABLE_BYTES_PER_PROBLEM;
         let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
         let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
         Ok(Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout))

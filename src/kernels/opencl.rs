@@ -8,15 +8,18 @@ use crate::sys::kernel::{ElementType, TYPE_F32};
 
 macro_rules! files {
     ($($folder:literal: $($name:literal)+;)+) => {
-        &[$($(($name, include_str!(concat!("../../", $folder, "/", $name))),)+)+]
+        &[
+            ("pointwise.inc", include_str!(concat!(env!("OUT_DIR"), "/pointwise.inc"))),
+            $($(($name, include_str!(concat!("../../", $folder, "/", $name))),)+)+
+        ]
     };
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "hip": "launch.h" "recurrence.h";
+    "hip": "launch.h" "recurrence.h" "transforms.h";
     "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "vectors.cl" "operands.cl" "schedule.cl" "split_k.cl";
-    "opencl": "output.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
-    "opencl": "staged.cl" "core.cl" "skinny.cl" "experts.cl" "channelwise.cl" "map.cl" "cells.cl";
+    "opencl": "output.cl" "pointwise.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
+    "opencl": "staged.cl" "core.cl" "skinny.cl" "experts.cl" "channelwise.cl" "map.cl" "winograd.cl" "cells.cl";
 );
 
 /// Changes with anything that changes an architecture's code.

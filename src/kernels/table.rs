@@ -20,8 +20,10 @@ pub enum Loop {
     Experts,
     /// Pools and depthwise convolutions.
     Channelwise,
-    /// A network's other layers: elementwise operations, copies, LRN and softmax.
+    /// A network's other layers: point-wise functions, copies, gathers, normalisations and softmax.
     Map,
+    /// The transforms before and after the GEMMs of a convolution by Winograd's algorithm.
+    Winograd,
     /// A recurrent layer's whole sequence.
     Persistent,
     /// A recurrent layer's cell alone, between the GEMMs of two steps.
@@ -127,7 +129,7 @@ impl Entry {
             Loop::Pipelined => (rows + cols) * 128 * if rows < cols { 4 } else { 3 } + 1024,
             Loop::Skinny => threads * rows * cols * sum_bytes,
             Loop::Experts | Loop::ExpertTableBuilder => threads * 8,
-            Loop::Core | Loop::Channelwise | Loop::Map | Loop::Cells => 0,
+            Loop::Core | Loop::Channelwise | Loop::Map | Loop::Winograd | Loop::Cells => 0,
             Loop::TableUpload | Loop::Biases => 0,
             // The planner lays this out, and may take as much as a block can have on any GPU of the family.
             Loop::Persistent => match family {
@@ -368,7 +370,11 @@ pub fn convolution_entries(family: Family, precision: Precision) -> &'static [En
 /// The entry points for layers that are not products: the channelwise loop, and the map.
 pub fn layer_entries(precision: Precision) -> &'static [Entry] {
     match precision {
-        Precision::F32 => &[entry!(channelwise, Channelwise, F32, 256, 96), entry!(map, Map, F32, 256, 128)],
+        Precision::F32 => &[
+            entry!(channelwise, Channelwise, F32, 256, 96),
+            entry!(map, Map, F32, 256, 128),
+            entry!(winograd, Winograd, F32, 256, 128),
+        ],
         Precision::Half => {
             &[entry!(channelwise_half, Channelwise, Half, 256, 128), entry!(map_half, Map, Half, 256, 128)]
         }

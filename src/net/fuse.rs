@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::graph::{Graph, Id};
-use crate::problem::{Arithmetic, Clamp, Dtype, Filters, Layer, Op, Pooling, View, Window};
+use crate::problem::{Arithmetic, Clamp, Dtype, Filters, Layer, Op, Pooling, Unary, View, Window};
 
 /// The magnitudes of f16's normal numbers.
 const NORMAL_F16: RangeInclusive<f64> = 1.0 / 16384.0..=65504.0;
@@ -75,7 +75,7 @@ impl Fuser {
     /// Merges an element-wise layer into the layer before it, and returns the merged layer.
     fn fuse_elementwise(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let earlier = match layer.op {
-            Op::Map(Arithmetic::Copy) => {
+            Op::Map(Arithmetic::Copy) if layer.activation == Unary::IDENTITY => {
                 let earlier = self.sole_producer(layer.inputs[0])?;
                 let is_same_size = self.graph.sizes(earlier.output) == self.graph.sizes(layer.output);
                 (is_same_size && matches!(earlier.op, Op::Convolution(..) | Op::Map(_))).then_some(())?;

@@ -4,7 +4,8 @@
 use super::port::InputSpec;
 use crate::error::{Error, Result};
 use crate::problem::{
-    Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, View, Window,
+    Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, Unary, View,
+    Window,
 };
 
 /// The kernels count elements in 31 bits.
@@ -144,6 +145,18 @@ impl Graph {
     }
 
     pub fn add(&mut self, op: Op, inputs: Vec<Id>, sizes: Vec<usize>, clamp: Clamp) -> Result<Id> {
+        self.add_activated(op, inputs, sizes, Unary::IDENTITY, clamp)
+    }
+
+    fn add_activated(
+        &mut self,
+        op: Op,
+        inputs: Vec<Id>,
+        sizes: Vec<usize>,
+        activation: Unary,
+        clamp: Clamp,
+    ) -> Result<Id> {
+        let finish = &|x| clamp.apply(activation.apply(x));
         let (count, constants) =
             (elements(&sizes)?, Option::<Vec<_>>::from_iter(inputs.iter().map(|&id| self.constant(id))));
         let is_affordable = |constants: &Vec<&Tensor>| match &op {
@@ -151,15 +164,17 @@ impl Graph {
             _ => count <= MAX_FOLDED,
         };
         let constants = constants.filter(is_affordable);
-        if let Some(folded) = constants.and_then(|constants| fold(&op, &constants, &sizes, clamp)) {
+        if let Some(folded) = constants.and_then(|constants| fold(&op, &constants, &sizes, finish)) {
             return Ok(self.add_constant(folded));
         }
         let known = match (&op, self.known(inputs[0]).filter(|_| count <= MAX_FOLDED)) {
-            (Op::View(_) | Op::Map(Arithmetic::Round(_)), Some(given)) => fold(&op, &[given], &sizes, clamp),
+            (Op::View(_) | Op::Map(Arithmetic::RoundToF16 | Arithmetic::RoundToBf16), Some(given)) => {
+                fold(&op, &[given], &sizes, finish)
+            }
             _ => None,
         };
         let output = self.variable(sizes, known)?;
-        self.layers.push(Layer { clamp, ..Layer::new(self.name.clone(), op, inputs, output) });
+        self.layers.push(Layer { activation, clamp, ..Layer::new(self.name.clone(), op, inputs, output) });
         Ok(output)
     }
 
@@ -222,8 +237,8 @@ impl Graph {
     }
 
     /// Applies a function of one argument to each element.
-    pub fn activate(&mut self, function: Arithmetic, input: Id) -> Result<Id> {
-        self.add(Op::Map(function), vec![input], self.sizes(input).to_vec(), Clamp::NONE)
+    pub fn activate(&mut self, function: impl Into<Unary>, input: Id) -> Result<Id> {
+        self.add_activated(Op::COPY, vec![input], self.sizes(input).to_vec(), function.into(), Clamp::NONE)
     }
 
     pub fn map(&mut self, arithmetic: Arithmetic, x: Id, y: Id) -> Result<Id> {
@@ -288,13 +303,13 @@ impl Graph {
 }
 
 /// Computes a layer on constants. Returns None for the kinds that run on the device even then.
-fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], clamp: Clamp) -> Option<Tensor> {
+fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], finish: &dyn Fn(f64) -> f64) -> Option<Tensor> {
     let (whole, is_integer) = (Layout::dense(sizes), inputs.iter().all(|tensor| tensor.is_integer));
     match *op {
         Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
         Op::Map(arithmetic) => {
             let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|input| input.broadcast(sizes).values());
-            let values = xs.iter().zip(ys).map(|(&x, y)| clamp.apply(arithmetic.apply(x, y)));
+            let values = xs.iter().zip(ys).map(|(&x, y)| finish(arithmetic.apply(x, y, 0.0)));
             Some(Tensor::new(sizes, values, is_integer))
         }
         Op::Pad { ref before, fill } => {

@@ -84,7 +84,7 @@ impl Graph {
 
 impl Placer<'_> {
     fn new_storage(&mut self, layout: Layout, padding_channels: usize, role: Role) -> Placement {
-        let place = Placement { storage: self.storages.len(), layout, padding_channels };
+        let place = Placement { storage: self.storages.len(), layout, padding_channels, integer: None };
         self.storages.push(Storage { bytes: place.padded().len() * self.dtype.bytes(), role });
         place
     }
@@ -160,7 +160,7 @@ impl Placer<'_> {
     fn existing_concatenation(&self, inputs: &[Id], axis: usize, output: Id) -> Option<Placement> {
         let (first, last) = (self.destinations.get(&inputs[0])?, self.destinations.get(inputs.last()?)?);
         let layout = first.layout.narrowed(axis, 0, self.graph.sizes(output)[axis]);
-        let whole = Placement { storage: first.storage, layout, padding_channels: last.padding_channels };
+        let whole = Placement { layout, padding_channels: last.padding_channels, ..*first };
         let is_in_place = |(id, part): &(Id, Placement)| {
             self.destinations.get(id).is_some_and(|destination| destination.is_same_as(part))
         };
@@ -177,11 +177,14 @@ impl Placer<'_> {
     }
 
     fn emit(&mut self, layer: Layer<Placed>) -> Placed {
-        let Layer { name, op, inputs, output: Placed { place, .. }, states, clamp } = layer;
+        let Layer { name, op, inputs, output: Placed { place, .. }, states, activation, clamp } = layer;
         let dependencies = inputs.iter().flat_map(|placed| placed.writers.clone()).collect();
         let [inputs, states] =
             [inputs, states].map(|tensors| tensors.into_iter().map(|placed| placed.place).collect());
-        self.steps.push((Step { name, op, inputs, output: place.clone(), states, clamp }, dependencies));
+        self.steps.push((
+            Step { name, op, inputs, output: place.clone(), states, activation, clamp },
+            dependencies,
+        ));
         Placed { place, writers: vec![self.steps.len() - 1] }
     }
 
@@ -206,7 +209,10 @@ impl Placer<'_> {
         copy
     }
 
-    fn lower(&mut self, &Layer { ref name, ref op, ref inputs, output, ref states, clamp }: &Layer<Id>) {
+    fn lower(
+        &mut self,
+        &Layer { ref name, ref op, ref inputs, output, ref states, activation, clamp }: &Layer<Id>,
+    ) {
         let destination = self.destinations.get(&output).cloned();
         let placed = match op {
             Op::View(view) => {
@@ -242,7 +248,15 @@ impl Placer<'_> {
                     placed
                 };
                 let (output, states) = (written(&output), states.iter().map(written).collect());
-                self.emit(Layer { name: name.clone(), op: op.clone(), inputs, output, states, clamp })
+                self.emit(Layer {
+                    name: name.clone(),
+                    op: op.clone(),
+                    inputs,
+                    output,
+                    states,
+                    activation,
+                    clamp,
+                })
             }
         };
         self.placed.insert(output, placed);

@@ -2,7 +2,7 @@
 
 use super::graph::{Graph, Id};
 use crate::error::Result;
-use crate::problem::{Arithmetic, Dtype, Layer, Op, Pooling, View};
+use crate::problem::{Arithmetic, Clamp, Dtype, Layer, Op, Pooling, View};
 #[cfg(feature = "harness")]
 use crate::{error::Error, plan::require_network_type};
 
@@ -12,7 +12,12 @@ impl Graph {
         self.declared_dtype = to;
         match to {
             _ if self.values[input].dtype == to => Ok(input),
-            Dtype::F16 | Dtype::Bf16 => self.activate(Arithmetic::Round(to), input),
+            Dtype::F16 | Dtype::Bf16 => self.add(
+                Op::Map(Arithmetic::round_to(to)),
+                vec![input],
+                self.sizes(input).to_vec(),
+                Clamp::NONE,
+            ),
             _ => self.view(View::Reshape, input, self.sizes(input).to_vec()),
         }
     }
@@ -47,7 +52,7 @@ impl Graph {
             let unrounded = graph.add_like(*id);
             let rounded = std::mem::replace(id, unrounded);
             let name = format!("{name} to {dtype}");
-            Some(Layer::new(name, Op::Map(Arithmetic::Round(dtype)), vec![*id], rounded))
+            Some(Layer::new(name, Op::Map(Arithmetic::round_to(dtype)), vec![*id], rounded))
         };
         let mut inputs = std::mem::take(&mut self.inputs);
         self.layers = inputs.iter_mut().filter_map(|id| rounding(&mut self, id, "input")).collect();
@@ -58,7 +63,10 @@ impl Graph {
             }
             let is_exact = matches!(
                 layer.op,
-                Op::View(_) | Op::Concat(_) | Op::Pool(_, Pooling::Max) | Op::Map(Arithmetic::Round(_))
+                Op::View(_)
+                    | Op::Concat(_)
+                    | Op::Pool(_, Pooling::Max)
+                    | Op::Map(Arithmetic::RoundToF16 | Arithmetic::RoundToBf16)
             );
             let results = [&mut layer.output].into_iter().chain(&mut layer.states).filter(|_| !is_exact);
             let after = Vec::from_iter(results.filter_map(|id| rounding(&mut self, id, &layer.name)));
@@ -83,7 +91,9 @@ impl Graph {
     pub fn unrounded(&self) -> Option<(Dtype, Self)> {
         let (mut graph, mut coarsest) = (self.clone(), None);
         for layer in graph.layers.iter_mut().filter(|layer| !self.inputs.contains(&layer.inputs[0])) {
-            if let Op::Map(Arithmetic::Round(dtype)) = layer.op {
+            if let Op::Map(arithmetic) = layer.op
+                && let Some(dtype) = arithmetic.rounding()
+            {
                 layer.op = Op::COPY;
                 coarsest = coarsest.filter(|&so_far| so_far == Dtype::Bf16).or(Some(dtype));
             }

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::sequence::{LayerLaunch, SequencePlan, UntiledStep};
-use super::{Addresses, Packing};
+use super::{Addresses, Packing, matmul};
 use crate::problem::{self, Op, Operands, Placement, Pooling, Step};
 use crate::sys::kernel::*;
 
@@ -41,7 +41,10 @@ impl SequencePlan {
         let builder = TableBuilder { sequence: self, network };
         let (mut tables, mut first_block) = (Tables::default(), 0);
         let (product_steps, untiled_steps) = launch.steps.split_at(launch.steps.len() - launch.untiled.len());
-        if let Some(plan) = &launch.products {
+        if let Some(plan) = launch.products.as_ref().filter(|plan| !plan.entry.is_convolution) {
+            let addresses = Vec::from_iter(product_steps.iter().flat_map(|&index| builder.matrices(index)));
+            tables.descriptors.extend(plan.descriptors(network.counters, network.partials, &addresses));
+        } else if let Some(plan) = &launch.products {
             let addresses = Vec::from_iter(product_steps.iter().map(|&index| builder.operands(index)));
             let descriptors = plan.descriptors(network.counters, network.partials, &addresses);
             for (descriptor, planned) in descriptors.zip(&plan.problems) {
@@ -66,12 +69,13 @@ impl SequencePlan {
 }
 
 impl TableBuilder<'_> {
-    fn address(&self, storage: usize, offset: isize) -> *mut u8 {
-        self.network.storages[storage].wrapping_offset(offset * self.sequence.dtype.bytes() as isize)
+    fn address(&self, place: &Placement, offset: isize) -> *mut u8 {
+        let element_bytes = place.element_bytes(self.sequence.dtype);
+        self.network.storages[place.storage].wrapping_offset(offset * element_bytes as isize)
     }
 
     fn start(&self, place: &Placement) -> *mut u8 {
-        self.address(place.storage, place.layout.offset)
+        self.address(place, place.layout.offset)
     }
 
     fn pixel_stride(&self, place: &Placement) -> u32 {
@@ -84,6 +88,17 @@ impl TableBuilder<'_> {
         let Parameters { weights, bias } = self.network.parameters[index];
         let operands = Operands { a: self.start(&step.inputs[0]), b: weights, c: self.start(&step.output) };
         Addresses { operands, bias }
+    }
+
+    /// The operands of each of a matrix product's GEMMs.
+    fn matrices(&self, index: usize) -> Vec<Addresses> {
+        let step = &self.sequence.steps[index];
+        let places = Operands { a: &step.inputs[0], b: &step.inputs[1], c: &step.output };
+        let addresses = |(_, offsets): (_, Operands<isize>)| Addresses {
+            operands: places.zip(offsets).map(|(place, offset)| self.address(place, offset)),
+            bias: ptr::null(),
+        };
+        matmul::gemms(step, self.sequence.dtype).expect("it was planned").into_iter().map(addresses).collect()
     }
 
     /// Adapts a GEMM's descriptor to a convolution, whose groups are adjacent within each pixel.
@@ -103,7 +118,7 @@ impl TableBuilder<'_> {
         let mut descriptor =
             ProblemDesc { row_tiles: one, col_tiles: one, slices: one, count: 1, ..ProblemDesc::default() };
         if let Some(nest) = &untiled.nest {
-            tables.mappings.push(nest.record(step, |storage, offset| self.address(storage, offset)));
+            tables.mappings.push(nest.record(step, |place, offset| self.address(place, offset)));
             return ProblemDesc { m: untiled.items as u32, n: nest.length() as u32, ..descriptor };
         }
         let channels = step.inputs[0].padded().sizes[1];
@@ -144,6 +159,7 @@ impl TableBuilder<'_> {
             pixel_bytes: self.pixel_stride(&step.inputs[0]) * dtype.bytes() as u32,
             residual_stride: residual.map_or(0, |place| self.pixel_stride(place)),
             kind,
+            activation: step.activation.into(),
             clamp_min: step.clamp.min,
             clamp_max: step.clamp.max,
             ..Window::default()

@@ -12,6 +12,7 @@ mod launch;
 mod launch_key;
 mod layer_records;
 mod mapping;
+mod matmul;
 mod packing;
 mod planner;
 mod problems;
@@ -50,7 +51,7 @@ pub use planner::Planner;
 use problems::{Problems, Shape, Strides};
 pub use records::{Addresses, Workspace};
 pub use recurrent::{Exchange, RecurrentPlan, RecurrentShape};
-pub use sequence::{SequencePlan, require_network_type};
+pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
 pub use source::Source;
 use tiler::Tiler;
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
@@ -64,7 +65,6 @@ pub use {
     forced::LaunchShape,
     gpu::cost::cold_us,
     occupancy::Occupancy,
-    sequence::LayerLaunch,
     timeline::{Span, Timeline},
     tuning::TUNED_REASON,
 };

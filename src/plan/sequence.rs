@@ -4,12 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::gpu::cost::{START_US, traffic_us};
-use super::mapping::LoopNest;
-use super::{Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, Source, cpu, too_large};
+use super::mapping::{LoopNest, takes_rows};
+use super::{
+    Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, Source, cpu, matmul, too_large,
+};
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
 use crate::problem::{Dtype, Op, Step, Window};
+use crate::sys::kernel::MAP_WIDTH;
 
 /// Pools join a launch of convolutions unless its large blocks would need more rounds than this for them.
 const MAX_POOL_ROUNDS: u64 = 2;
@@ -74,8 +77,9 @@ impl UntiledStep {
         let Some(window) = step.op.window() else {
             let nest = LoopNest::of(step)?;
             let (log_lanes, round_trips) = match step.op {
-                Op::Softmax { .. } => (wave.ilog2(), 3 * nest.length().div_ceil(4 * wave as usize)),
+                _ if takes_rows(&step.op) => (wave.ilog2(), 3 * nest.length().div_ceil(4 * wave as usize)),
                 Op::Lrn(_) => (0, 4),
+                Op::Gather { .. } => (0, 2 * MAP_WIDTH as usize * step.inputs[1].sizes()[1]),
                 _ => (0, 1),
             };
             let (items, bytes) = (nest.items(), bytes(step.inputs.len()));
@@ -155,6 +159,7 @@ impl Planner {
         let mut sequence = SequencePlan { arch: self.arch, dtype, steps, launches: Vec::new() };
         for level in levels {
             let (mut convolutions, mut windows, mut maps) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut products, mut gemms) = (Vec::new(), Vec::new());
             for (index, step) in level.clone().zip(&sequence.steps[level.clone()]) {
                 let named = |error| Error::Unsupported(format!("{}: {error}", step.name));
                 if let Some(shape) = RecurrentShape::of(step, dtype) {
@@ -162,6 +167,12 @@ impl Planner {
                     sequence.launches.push(self.recurrent_launch(best, index));
                 } else if let Some(packing) = Packing::of(step, dtype) {
                     convolutions.push((index, packing.gemm().map_err(named)?));
+                } else if let Op::MatMul { .. } = step.op {
+                    gemms
+                        .extend(matmul::gemms(step, dtype).map_err(named)?.into_iter().map(|(gemm, _)| gemm));
+                    products.push(index);
+                } else if let Op::Opaque(_) = step.op {
+                    return Err(Error::Unsupported(format!("{}: wavefill cannot run it", step.name)));
                 } else {
                     let list = if step.op.window().is_some() { &mut windows } else { &mut maps };
                     list.push((index, UntiledStep::of(step, dtype, &self.arch).map_err(named)?));
@@ -181,6 +192,9 @@ impl Planner {
                     self.append_untiled(&mut launch, std::mem::take(&mut windows), &sequence)?;
                 }
                 sequence.launches.push(launch);
+            }
+            if !products.is_empty() {
+                sequence.launches.push(LayerLaunch::of(self.plan(&gemms)?, products));
             }
             for (main_loop, untiled) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
                 if !untiled.is_empty() {
@@ -301,6 +315,11 @@ impl LayerLaunch {
     pub fn source(&self) -> Source {
         let of_products = self.products.as_ref().map(|plan| plan.source);
         of_products.or(self.recurrence.as_ref().map(|plan| plan.source)).unwrap_or_default()
+    }
+
+    /// The number of its problem descriptors, or 1 for a recurrent layer.
+    pub fn problems(&self) -> usize {
+        (self.products.as_ref().map_or(0, |plan| plan.group.len()) + self.untiled.len()).max(1)
     }
 
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.

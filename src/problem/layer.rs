@@ -1,6 +1,6 @@
 //! One layer of a network. An image's axes are the batch, the channels, and up to two spatial axes.
 
-use super::{Dtype, Filters, Layout, Recurrence, View, Window};
+use super::{Arithmetic, Dtype, Filters, Layout, Product, Recurrence, Unary, View, Window};
 
 /// `T` identifies a tensor: by its index in a graph, and by its `Placement` in a step.
 #[derive(Debug, Clone)]
@@ -11,6 +11,8 @@ pub struct Layer<T> {
     pub output: T,
     /// A recurrent layer's final states, which are further outputs.
     pub states: Vec<T>,
+    /// Applied to the output of a convolution or a map, before the clamp.
+    pub activation: Unary,
     /// Applied to the output last.
     pub clamp: Clamp,
 }
@@ -26,9 +28,25 @@ pub enum Op {
     /// im2col: writes each window as a row of a matrix.
     #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines use im2col"))]
     Unfold(Window),
-    /// An elementwise function of one or two inputs. A third input is added to the result. All are broadcast.
+    /// A point-wise function of up to three inputs, which are broadcast.
     Map(Arithmetic),
+    /// `alpha` times the product of [batch.., m, k] and [batch.., k, n]. Both have the output's rank, and their batch
+    /// axes are broadcast. In a step, all three are `Layout::is_matrix`.
+    MatMul {
+        alpha: f32,
+    },
+    /// The inputs are the data, integer indices as [count, taps], and optionally a weight for each index. The output
+    /// has `count` along the axis: each is the weighted sum of the data at its taps' indices, without those whose
+    /// weight is 0. A negative index counts from the end, and one that is out of range gives NaN.
+    Gather {
+        axis: usize,
+    },
     Lrn(LrnParameters),
+    /// Normalises along the last axis. A second input scales the result, and a third is added. Both are broadcast.
+    LayerNorm {
+        epsilon: f32,
+    },
+    /// A second input, which is broadcast, is added first.
     Softmax {
         axis: usize,
         is_logarithmic: bool,
@@ -41,6 +59,8 @@ pub enum Op {
     /// Concatenation along this axis.
     Concat(usize),
     View(View),
+    /// A node that cannot be run, with its GEMMs. A graph that has one can only be listed.
+    Opaque(Vec<Product>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,17 +69,12 @@ pub enum Pooling {
     Mean { counts_padding: bool },
 }
 
+/// How a tensor of integers is stored. Its discriminant is its size in bytes. Layers write only `I32`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Arithmetic {
-    Copy,
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Tanh,
-    Sigmoid,
-    /// Rounds to f16 or bf16, in a network that holds its tensors in f32.
-    Round(Dtype),
+pub enum Integer {
+    Bool = 1,
+    I32 = 4,
+    I64 = 8,
 }
 
 /// Local response normalisation: x (bias + scale * sum of squares)^-power, summed over neighbouring channels.
@@ -85,11 +100,13 @@ pub struct Placement {
     pub layout: Layout,
     /// Extra channels after the tensor's. The writer must make them finite, since readers load whole 16-byte vectors.
     pub padding_channels: usize,
+    /// None for the network's type. Only maps, padding and gathers take integers, and they compute in f32.
+    pub integer: Option<Integer>,
 }
 
 impl<T> Layer<T> {
     pub fn new(name: String, op: Op, inputs: Vec<T>, output: T) -> Self {
-        Self { name, op, inputs, output, states: Vec::new(), clamp: Clamp::NONE }
+        Self { name, op, inputs, output, states: Vec::new(), activation: Unary::IDENTITY, clamp: Clamp::NONE }
     }
 
     pub fn copy(name: String, input: T, output: T) -> Self {
@@ -117,21 +134,6 @@ impl Op {
     }
 }
 
-impl Arithmetic {
-    pub fn apply(self, x: f64, y: f64) -> f64 {
-        match self {
-            Self::Copy => x,
-            Self::Add => x + y,
-            Self::Subtract => x - y,
-            Self::Multiply => x * y,
-            Self::Divide => x / y,
-            Self::Tanh => x.tanh(),
-            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-            Self::Round(dtype) => dtype.rounded(x),
-        }
-    }
-}
-
 impl Clamp {
     pub const NONE: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
     pub const RELU: Self = Self { min: 0.0, ..Self::NONE };
@@ -152,6 +154,11 @@ impl Placement {
         &self.layout.sizes
     }
 
+    /// The size of an element, in a network of this type.
+    pub fn element_bytes(&self, dtype: Dtype) -> usize {
+        self.integer.map_or(dtype.bytes(), |integer| integer as usize)
+    }
+
     /// The layout including the padding channels.
     pub fn padded(&self) -> Layout {
         match self.padding_channels {
@@ -164,7 +171,7 @@ impl Placement {
     pub fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
         let has_last_channel = axis != 1 || first + count == self.sizes()[1];
         let padding_channels = if has_last_channel { self.padding_channels } else { 0 };
-        Self { storage: self.storage, layout: self.layout.narrowed(axis, first, count), padding_channels }
+        Self { layout: self.layout.narrowed(axis, first, count), padding_channels, ..*self }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -175,7 +182,8 @@ impl Placement {
 
     /// The pixel stride, if this is a channels-last image that can be accessed in aligned vectors of this length.
     pub fn pixel_stride(&self, vector: usize) -> Option<usize> {
-        let image = (2..=4).contains(&self.sizes().len()).then(|| self.padded())?;
+        let image =
+            ((2..=4).contains(&self.sizes().len()) && self.integer.is_none()).then(|| self.padded())?;
         let channels = image.sizes[1];
         let stride = image.pixel_stride().map(|stride| if stride == 0 { channels } else { stride })?;
         let is_aligned = [channels, stride, image.offset as usize].iter().all(|size| size % vector == 0);

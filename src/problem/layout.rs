@@ -69,6 +69,24 @@ impl Layout {
         self.has_strides_of(&Self::channels_last(&self.sizes, stride)).then_some(stride)
     }
 
+    /// If the last two axes are a matrix that a GEMM can take: whether it is stored by columns, and its leading
+    /// dimension.
+    pub fn matrix(&self) -> Option<(bool, usize)> {
+        let (&[rows, cols], &[row_stride, col_stride]) =
+            (self.sizes.last_chunk()?, self.strides.last_chunk()?);
+        let leading = |lines: usize, line_stride: isize, length: usize, stride: isize| {
+            let leading = if lines == 1 { length } else { usize::try_from(line_stride).ok()? };
+            ((length == 1 || stride == 1) && leading >= length).then_some(leading)
+        };
+        let by_rows = leading(rows, row_stride, cols, col_stride).map(|leading| (false, leading));
+        by_rows.or(leading(cols, col_stride, rows, row_stride).map(|leading| (true, leading)))
+    }
+
+    /// Whether a GEMM can take the last two axes as they are. The others may have any strides.
+    pub fn is_matrix(&self) -> bool {
+        self.matrix().is_some()
+    }
+
     pub fn permuted(&self, order: &[usize]) -> Self {
         let (sizes, strides) = order.iter().map(|&axis| (self.sizes[axis], self.strides[axis])).unzip();
         Self { offset: self.offset, sizes, strides }

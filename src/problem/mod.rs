@@ -10,22 +10,27 @@ mod minifloat;
 #[cfg(feature = "harness")]
 mod numbers;
 mod operands;
+mod pointwise;
 mod product;
 mod recurrent;
 mod tensor;
 mod window;
+mod winograd;
 
 pub use dtype::Dtype;
 pub use filters::Filters;
 pub use gemm::Gemm;
-pub use layer::{Arithmetic, Clamp, Layer, LrnParameters, Op, Placement, Pooling, Step};
+pub use layer::{Clamp, Integer, Layer, LrnParameters, Op, Placement, Pooling, Step};
 #[cfg(feature = "torch")]
 pub use layout::dense_strides;
 pub use layout::{Layout, View};
 #[cfg(feature = "harness")]
 pub use numbers::Numbers;
 pub use operands::Operands;
+pub(crate) use pointwise::with_pointwise_table;
+pub use pointwise::{Arithmetic, Function, Unary};
 pub use product::{Activation, Bias, Product};
 pub use recurrent::{Cell, Recurrence, Rnn};
 pub use tensor::Tensor;
 pub use window::{ConvAxis, Window};
+pub use winograd::Winograd;

@@ -56,7 +56,7 @@ pub fn compiled(compiler: &str, arguments: &str) -> PathBuf {
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         // Otherwise hipcc compiles for NVIDIA if it finds nvcc.
         .env("HIP_PLATFORM", "amd")
-        .args(["-O1", "-shared", "-fPIC", "-Iinclude", "-o"])
+        .args(["-O1", "-shared", "-fPIC", "-Iinclude", concat!("-I", env!("OUT_DIR")), "-o"])
         .arg(&library);
     assert!(command.args(arguments.split(' ')).status().expect(compiler).success());
     library

@@ -1,6 +1,6 @@
 //! Scalar functions without calls or branches, so that loops over them are vectorised.
 
-use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 use std::hint::select_unpredictable;
 use std::ops::{Add, Mul};
 
@@ -34,10 +34,7 @@ impl Float for f32 {
 
     #[inline(always)]
     fn gelu(self) -> Self {
-        let t = 1.0 / (1.0 + 0.231_641_9 * self.abs());
-        let series = t * polynomial(t, [0.319_381_53, -0.356_563_78, 1.781_477_9, -1.821_255_9, 1.330_274_5]);
-        let tail = 0.398_942_3 * exp(-0.5 * self * self) * series;
-        self * select_unpredictable(self < 0.0, tail, 1.0 - tail)
+        self * normal_cdf(self)
     }
 }
 
@@ -114,6 +111,22 @@ pub fn tanh(x: f32) -> f32 {
     if square < 0.09 { x + x * square * series } else { closed }
 }
 
+/// P(X < x) for a standard normal X, by the formula of hip/loops/activation.h.
+#[inline(always)]
+pub fn normal_cdf(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
+    let series = t * polynomial(t, [0.319_381_53, -0.356_563_78, 1.781_477_9, -1.821_255_9, 1.330_274_5]);
+    let tail = 0.398_942_3 * exp(-0.5 * x * x) * series;
+    select_unpredictable(x < 0.0, tail, 1.0 - tail)
+}
+
+/// Near zero the closed form suffers cancellation, and four terms of the series reach f32's precision.
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    let series = FRAC_2_SQRT_PI * x * polynomial(x * x, [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0]);
+    select_unpredictable(x * x < 0.06, series, 2.0 * normal_cdf(SQRT_2 * x) - 1.0)
+}
+
 /// The larger of the two, or NaN if either is NaN.
 #[inline(always)]
 pub fn max_or_nan(x: f32, y: f32) -> f32 {
@@ -127,7 +140,8 @@ mod tests {
     #[test]
     fn each_function_matches_f64_and_preserves_nan_and_infinities() {
         type Pair = (&'static str, fn(f32) -> f32, fn(f64) -> f64, f64);
-        let all: [Pair; 4] = [
+        let all: [Pair; 5] = [
+            ("erf", erf, libm::erf, 2e-6),
             ("exp", exp, f64::exp, 3e-7),
             ("ln", ln, f64::ln, 4e-7),
             ("sigmoid", sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 4e-7),

@@ -13,6 +13,7 @@ mod math;
 mod passes;
 #[cfg(feature = "harness")]
 mod peak;
+mod pointwise;
 mod pool;
 mod setup;
 mod simd;

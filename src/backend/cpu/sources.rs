@@ -9,10 +9,10 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources!(
-    "": "math.rs" "setup.rs";
+    "": "math.rs" "pointwise.rs" "../../problem/pointwise/table.rs" "setup.rs";
     "gemm/": "block.rs" "blocking.rs" "dot.rs" "epilogue.rs" "microkernel.rs" "mod.rs" "packing.rs" "prefetch.rs";
     "gemm/": "scratch.rs" "split.rs" "tile.rs";
-    "layers/": "cells.rs" "channelwise.rs" "map.rs" "mod.rs";
+    "layers/": "cells.rs" "channelwise.rs" "map.rs" "mod.rs" "rows.rs" "strided.rs";
     "simd/": "atom.rs" "mod.rs" "neon.rs" "portable.rs" "x86.rs";
 );
 

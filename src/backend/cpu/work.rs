@@ -53,6 +53,16 @@ impl Work<'_> {
         launch
     }
 
+    /// The thread's scratch, for a kernel that lays it out for itself.
+    ///
+    /// # Safety
+    /// Any bits are a valid `T`, and the block makes no other reference to the scratch.
+    pub unsafe fn scratch_as<'s, T>(&self) -> &'s mut T {
+        const { assert!(size_of::<T>() <= size_of::<super::Scratch>()) };
+        // SAFETY: the caller's promise, and the scratch starts on a page.
+        unsafe { &mut *self.scratch.cast() }
+    }
+
     /// # Safety
     /// The launch's table is valid and not empty.
     pub unsafe fn find(&self, block: u32) -> Location<'_> {

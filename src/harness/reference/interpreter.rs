@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::dgemm::add_product;
 use super::recurrent::recur;
 use crate::net::{Graph, Id};
-use crate::problem::{Arithmetic, ConvAxis, Dtype, Filters, Op, Pooling, View, Window};
+use crate::problem::{ConvAxis, Dtype, Filters, Op, Pooling, View, Window};
 
 /// A convolution multiplies this many output pixels at a time, which bounds its memory.
 const PIXELS_PER_TASK: usize = 256;
@@ -38,7 +38,7 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             // `f64::max` alone would drop a NaN.
             let clamp = |x: f64| if x.is_nan() { x } else { x.max(min).min(max) };
             let output = compute(&layer.op, sizes, &inputs, &round);
-            vec![output.into_par_iter().map(|x| round(clamp(x))).collect()]
+            vec![output.into_par_iter().map(|x| round(clamp(layer.activation.apply(x)))).collect()]
         };
         layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
         for &id in &layer.inputs {
@@ -87,20 +87,9 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
             tabulate(sizes, |index| sums.at(index) + optional(1, index))
         }
         Op::Pool(window, pooling) => pool(x, window, *pooling),
-        Op::Map(arithmetic) => tabulate(sizes, |index| {
-            let (x, y) = (x.at(index), optional(1, index));
-            let result = match arithmetic {
-                Arithmetic::Copy => x,
-                Arithmetic::Add => x + y,
-                Arithmetic::Subtract => x - y,
-                Arithmetic::Multiply => x * y,
-                Arithmetic::Divide => x / y,
-                Arithmetic::Tanh => x.tanh(),
-                Arithmetic::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-                Arithmetic::Round(dtype) => dtype.rounded(x),
-            };
-            result + optional(2, index)
-        }),
+        Op::Map(arithmetic) => {
+            tabulate(sizes, |index| arithmetic.apply(x.at(index), optional(1, index), optional(2, index)))
+        }
         Op::Lrn(lrn) => tabulate(sizes, |index| {
             let channels =
                 index[1].saturating_sub(lrn.neighbours[0])..sizes[1].min(index[1] + lrn.neighbours[1] + 1);
@@ -148,6 +137,9 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
         &Op::View(View::Slice { axis, first, step }) => tabulate(sizes, |index| {
             x.along(index, axis, first.wrapping_add_signed(index[axis] as isize * step))
         }),
+        Op::MatMul { .. } | Op::Gather { .. } | Op::LayerNorm { .. } | Op::Opaque(_) => {
+            unreachable!("no graph has these")
+        }
         Op::Unfold(_) | Op::Recurrent(_) => {
             unreachable!("graphs have no Unfold, and `evaluate` handles recurrences")
         }

@@ -6,7 +6,7 @@ use super::tensors::ElementType;
 use super::{indices::*, layers::*, proto, shapes::*};
 use crate::error::Result;
 use crate::net::graph::Id;
-use crate::problem::{Arithmetic, Clamp, Dtype, Pooling};
+use crate::problem::{Arithmetic, Clamp, Dtype, Function, Pooling};
 
 /// Gives the type of a node's outputs from the type of its first float input. None stands for integers.
 type TypeRule = fn(&proto::Node, Option<Dtype>) -> Option<Dtype>;
@@ -47,8 +47,8 @@ pub fn named(name: &str) -> Option<Operator> {
         "BatchNormalization" => op("epsilon momentum training_mode", batch_normalisation),
         "LRN" => op("alpha beta bias size", lrn),
         "Softmax" | "LogSoftmax" => op("axis", softmax),
-        "Tanh" => op("", |node| node.graph.activate(Arithmetic::Tanh, node.input(0)?)),
-        "Sigmoid" => op("", |node| node.graph.activate(Arithmetic::Sigmoid, node.input(0)?)),
+        "Tanh" => op("", |node| node.graph.activate(Function::Tanh, node.input(0)?)),
+        "Sigmoid" => op("", |node| node.graph.activate(Function::Sigmoid, node.input(0)?)),
         "Relu" => op("", |node| node.graph.clamp(node.input(0)?, Clamp::RELU)),
         "Clip" => op("max min", clip),
         "Add" | "Sum" => op("", |node| arithmetic(node, Arithmetic::Add)),

@@ -15,7 +15,9 @@ use crate::harness::reference::evaluate;
 use crate::kernels::Loop;
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::Dtype::{Bf16, F16, F32};
-use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, LrnParameters, Op, Pooling, Rnn, Tensor, Window};
+use crate::problem::{
+    Arithmetic, Clamp, ConvAxis, Dtype, Function, LrnParameters, Op, Pooling, Rnn, Tensor, Window,
+};
 
 const TYPES: [Dtype; 3] = [F32, F16, Bf16];
 const MEAN: Pooling = Pooling::Mean { counts_padding: true };
@@ -164,7 +166,7 @@ fn the_other_layers_are_right_on_channels_that_fill_no_vector(devices: Devices) 
     let normalised = add(Op::Lrn(LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 }));
     let softmax = add(Op::Softmax { axis: 2, is_logarithmic: false });
     let log_softmax = add(Op::Softmax { axis: 1, is_logarithmic: true });
-    let [tanh, sigmoid] = [Arithmetic::Tanh, Arithmetic::Sigmoid].map(|map| graph.activate(map, x).unwrap());
+    let [tanh, sigmoid] = [Function::Tanh, Function::Sigmoid].map(|map| graph.activate(map, x).unwrap());
     let (depthwise, narrow) =
         (convolve(&mut graph, x, 5, 5, [SAME; 2]), convolve(&mut graph, x, 3, 1, [SAME; 2]));
     let joined = graph.concat(vec![narrow, normalised, softmax, depthwise, narrow], 1).unwrap();

@@ -132,9 +132,9 @@ impl Configuration {
 }
 
 impl SequencePlan {
-    /// The launches that have configurations to choose among.
+    /// Its launches of convolutions, and its recurrent layers.
     pub fn configurable(&self) -> impl Iterator<Item = &LayerLaunch> {
-        self.launches.iter().filter(|launch| launch.products.is_some() || launch.recurrence.is_some())
+        self.launches.iter().filter(|launch| launch.entry.is_convolution || launch.recurrence.is_some())
     }
 }
 

@@ -17,6 +17,21 @@ namespace {
 
 float& at(const void* start, long index) { return static_cast<float*>(const_cast<void*>(start))[index]; }
 
+// The point-wise functions, from the build's table.
+using std::erf, std::exp, std::fabs, std::floor, std::log, std::pow, std::sqrt, std::tanh;
+float choose(bool condition, float if_true, float if_false) { return condition ? if_true : if_false; }
+float clamped(float x, float min, float max) { return std::clamp(x, min, max); }
+float max_or_nan(float x, float y) { return std::max(x, y); }
+float reciprocal(float x) { return 1 / x; }
+float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+float normal_cdf(float x) { return std::erfc(-x / sqrt(2.f)) / 2; }
+float round_to_f16(float) { abort(); }
+float round_to_bf16(float) { abort(); }
+#define DEVICE
+#include "pointwise.inc"
+
+float activated(float x, Unary unary) { return function(unary.function, x, unary.alpha, unary.beta); }
+
 // Calls visit(tap, the input's pixel) for the taps that lie inside the image.
 template <class Visit>
 void for_each_tap(const ConvAxis& down, const ConvAxis& across, unsigned pixel, Visit visit) {
@@ -77,30 +92,18 @@ void compute_window(const ProblemDesc& desc, const Window& window, Type type) {
     x += at(desc.c.bias, channel) +
          (window.residual ? typed(window.residual, pixel * window.residual_stride + channel) : 0.f);
     typed(desc.c.start, pixel * desc.c.row_stride + channel) =
-        std::clamp(x, window.clamp_min, window.clamp_max);
+        std::clamp(activated(x, window.activation), window.clamp_min, window.clamp_max);
   }
 }
 
 // `along` gives x at each of the `length` places on the first axis, of which this element's is `place`.
 template <class Along>
-float apply(const Mapping& mapping, float y, long place, long length, Along along) {
+float apply(const Mapping& mapping, float y, float z, long place, long length, Along along) {
   const float x = along(place);
   float sum = 0;
-  switch (mapping.function) {
-    case MAP_COPY:
-      return x;
-    case MAP_ADD:
-      return x + y;
-    case MAP_SUBTRACT:
-      return x - y;
-    case MAP_MULTIPLY:
-      return x * y;
-    case MAP_DIVIDE:
-      return x / y;
-    case MAP_TANH:
-      return std::tanh(x);
-    case MAP_LOGISTIC:
-      return 1 / (1 + std::exp(-x));
+  switch (mapping.kind) {
+    case MAP_POINTWISE:
+      return activated(arithmetic(mapping.arithmetic, x, y, z), mapping.activation);
     case MAP_LRN:
       for (long i = std::max(place - mapping.before, 0l); i < std::min(place + mapping.after + 1, length);
            i++)
@@ -109,13 +112,13 @@ float apply(const Mapping& mapping, float y, long place, long length, Along alon
     case MAP_SOFTMAX:
     case MAP_LOG_SOFTMAX:
       for (long i = 0; i < length; i++) sum += std::exp(along(i) - x);
-      return mapping.function == MAP_SOFTMAX ? 1 / sum : -std::log(sum);
+      return mapping.kind == MAP_SOFTMAX ? 1 / sum : -std::log(sum);
     default:
       abort();
   }
 }
 
-// Handles every function but rounding to a narrower type.
+// Handles point-wise functions of floats but for rounding, LRN, and softmax without a mask.
 void compute_map(const ProblemDesc& desc, const Mapping& mapping, Type type) {
   for (long i = 0; i < desc.m / mapping.axes[0].size.value * desc.n; i++) {
     std::array<long, MAP_INPUTS + 1> offsets = {};
@@ -133,7 +136,7 @@ void compute_map(const ProblemDesc& desc, const Mapping& mapping, Type type) {
     const auto along = [&](long place) {
       return input(0, (place - i % desc.n) * mapping.axes[0].strides[0]);
     };
-    const float x = is_inside ? apply(mapping, input(1), i % desc.n, desc.n, along) + input(2) : mapping.fill;
+    const float x = is_inside ? apply(mapping, input(1), input(2), i % desc.n, desc.n, along) : mapping.fill;
     Element{mapping.output, offsets[MAP_INPUTS], type} = std::clamp(x, mapping.clamp_min, mapping.clamp_max);
   }
 }

@@ -1,10 +1,12 @@
 //! The epilogue, applied while the sums are in L1: alpha, beta, the bias, the activation and the rounding.
 
 use std::ops::Range;
+use std::slice::from_raw_parts_mut;
 
 use super::block::Block;
 use super::packing::taps;
 use crate::backend::cpu::math::Float;
+use crate::backend::cpu::pointwise::activate;
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::simd::atom::{Atom, Native};
 use crate::sys::kernel::*;
@@ -125,6 +127,7 @@ pub unsafe fn finish_matrix<C: Atom>(output: &Output, rows: usize, sums: &Sums<C
     }
 }
 
+/// Networks have no f64, so the sums are f32.
 #[inline(always)]
 unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::Sum>) {
     let c = &block.desc.c;
@@ -135,10 +138,41 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
     // SAFETY: as for `finish`.
     unsafe {
         for row in 0..block.rows {
-            let row_sums = std::slice::from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
+            let row_sums = from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
             if row_sums.iter().fold(false, |any, sum| any | sum.is_nan()) {
                 let nans = row_sums.iter_mut().zip(sums.cols.clone()).filter(|(sum, _)| sum.is_nan());
                 nans.for_each(|(sum, col)| *sum = without_gaps::<A>(block, window, row, col));
+            }
+        }
+        let activates = window.activation.function != 0;
+        macro_rules! with_addends {
+            ($x:expr, $row:expr, $col:expr, $count:expr) => {{
+                let x = $x.add(Vector::load(bias.add($col), $count));
+                let at = (block.row + $row) * window.residual_stride as usize + $col;
+                if window.residual.is_null() { x } else { x.add(A::load(residual.add(at), $count)) }
+            }};
+        }
+        if activates {
+            let in_place = Output {
+                start: sums.start.wrapping_sub(sums.cols.start).cast(),
+                row_stride: sums.stride as u32,
+                ..*c
+            };
+            store_each::<Native<A::Vector>>(
+                &in_place,
+                block.rows,
+                sums,
+                #[inline(always)]
+                |x, row, col, count| with_addends!(x, row, col, count),
+            );
+            // Rows without gaps are one long row.
+            let rows = if sums.stride == sums.cols.len() { 1 } else { block.rows };
+            for row in 0..rows {
+                let values = sums.start.add(row * sums.stride).cast();
+                activate::<A::Vector>(
+                    window.activation,
+                    from_raw_parts_mut(values, block.rows / rows * sums.cols.len()),
+                );
             }
         }
         store_each::<A>(
@@ -147,14 +181,7 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
             sums,
             #[inline(always)]
             |x, row, col, count| {
-                let mut x = x.add(Vector::load(bias.add(col), count));
-                if !window.residual.is_null() {
-                    x = x.add(A::load(
-                        residual.add((block.row + row) * window.residual_stride as usize + col),
-                        count,
-                    ));
-                }
-                x.map(|x| x.clamped(min, max))
+                if activates { x } else { with_addends!(x, row, col, count) }.map(|x| x.clamped(min, max))
             },
         );
     }

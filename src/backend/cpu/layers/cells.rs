@@ -24,17 +24,17 @@ struct Units<'a> {
 pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
     let Argument::Recurrence(layer) = work.argument else { unreachable!("the kernel takes a layer") };
     let (hidden, lines) = (layer.hidden as usize, (layer.directions * layer.batch) as usize);
-    let (items, mut strips) =
-        (partition(lines * hidden, work.block as usize, work.blocks as usize), [[0.0; STRIP]; 8]);
-    // SAFETY: the caller's promise.
+    let items = partition(lines * hidden, work.block as usize, work.blocks as usize);
+    // SAFETY: the caller's promise, and any bits are valid floats.
     unsafe {
+        let strips = work.scratch_as();
         A::Vector::enable(
             #[inline(always)]
             || {
                 for line in items.start / hidden..items.end.div_ceil(hidden) {
                     let unit = |item: usize| item.saturating_sub(line * hidden).min(hidden);
                     for (first, count) in chunks(unit(items.start)..unit(items.end), STRIP) {
-                        Units { layer, line, first, count }.advance::<A>(&mut strips);
+                        Units { layer, line, first, count }.advance::<A>(strips);
                     }
                 }
             },

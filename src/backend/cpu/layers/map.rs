@@ -1,21 +1,25 @@
-//! The layers without a sliding window: arithmetic with broadcasting, layout changes, padding, activations, LRN and
-//! softmax.
+//! The layers without a sliding window: point-wise functions with broadcasting, layout changes, padding, gathers and
+//! LRN. `rows` has the others.
 
+use std::array;
 use std::ops::Range;
 
 use super::{STRIP, Strided, Strip, apply, combine};
-use crate::backend::cpu::math::{Float, exp, ln, max_or_nan, sigmoid, tanh};
+use crate::backend::cpu::math::{Float, exp, ln};
+use crate::backend::cpu::pointwise;
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::simd::atom::Atom;
 use crate::backend::cpu::work::{Location, Work, chunks, partition};
 use crate::sys::kernel::*;
 
-const OUTPUT: usize = MAP_INPUTS as usize;
+pub(super) const OUTPUT: usize = MAP_INPUTS as usize;
+/// Rows up to this long, such as an RGB image's pixels, are too short to compute one at a time.
+const SHORT_ROW: usize = 8;
 
-/// One row of the first axis, in each input and in the output.
-struct Row<'a, A: Atom> {
-    mapping: &'a Mapping,
-    tensors: [Strided<A>; OUTPUT + 1],
+/// One row of an axis, in each input and in the output.
+pub(super) struct Row<'a, A: Atom> {
+    pub mapping: &'a Mapping,
+    pub tensors: [Strided<A>; OUTPUT + 1],
     /// The positions that the inputs cover. The rest are padding.
     inside: Range<usize>,
 }
@@ -23,27 +27,46 @@ struct Row<'a, A: Atom> {
 /// # Safety
 /// As for `Kernel`, on a CPU with the atom's instructions.
 pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
-    // SAFETY: the caller's promise. The launch has a mapping for each descriptor.
+    // SAFETY: the caller's promise. The launch has a mapping for each descriptor, and any bits are valid floats.
     unsafe {
         let Location { index, desc, block, blocks } = work.find(work.block);
         let (mapping, length) = (&*work.launch().mappings.add(index), desc.n as usize);
-        let (items, items_per_row) =
-            (partition(desc.m as usize, block, blocks), mapping.axes[0].size.value as usize);
-        let mut strips = [[0.0; STRIP]; 3];
+        let (items_per_row, height) =
+            (mapping.axes[0].size.value as usize, mapping.axes[1].size.value as usize);
+        let strips = work.scratch_as::<[Strip; 3]>();
         A::Vector::enable(
             #[inline(always)]
             || {
-                for row_index in items.start / items_per_row..items.end.div_ceil(items_per_row) {
-                    let row = Row::<A>::new(mapping, row_index as u32);
-                    if [MAP_SOFTMAX, MAP_LOG_SOFTMAX].contains(&mapping.function) {
-                        row.softmax(length, &mut strips);
-                        continue;
+                // Short rows are computed across, a strip of the second axis at a time.
+                let is_across = length <= SHORT_ROW && height > length && mapping.kind < MAP_LRN;
+                let (lines, per_line, item_width, line_length) = match is_across {
+                    true => (partition(desc.m as usize / items_per_row, block, blocks), height, 1, height),
+                    false => {
+                        (partition(desc.m as usize, block, blocks), items_per_row, MAP_WIDTH as usize, length)
                     }
-                    let place = |item: usize| {
-                        length.min(item.saturating_sub(row_index * items_per_row) * MAP_WIDTH as usize)
-                    };
-                    for (first, count) in chunks(place(items.start)..place(items.end), STRIP) {
-                        row.compute(first..first + count, &mut strips);
+                };
+                for line in lines.start / per_line..lines.end.div_ceil(per_line) {
+                    match mapping.kind {
+                        MAP_SOFTMAX | MAP_LOG_SOFTMAX => {
+                            Row::<A>::new(mapping, 0, line).softmax(length, strips)
+                        }
+                        MAP_LAYER_NORM => Row::<A>::new(mapping, 0, line).layer_norm(length, strips),
+                        _ => {
+                            let place = |item: usize| {
+                                line_length.min(item.saturating_sub(line * per_line) * item_width)
+                            };
+                            let rows =
+                                if is_across { line * length..(line + 1) * length } else { line..line + 1 };
+                            for (first, count) in chunks(place(lines.start)..place(lines.end), STRIP) {
+                                for row in rows.clone() {
+                                    let row = match is_across {
+                                        true => Row::<A>::across(mapping, length, row),
+                                        false => Row::new(mapping, 0, row),
+                                    };
+                                    row.compute(first..first + count, strips);
+                                }
+                            }
+                        }
                     }
                 }
             },
@@ -57,12 +80,14 @@ fn places(axis: &MapAxis) -> Range<usize> {
 
 /// The unsafe methods have the requirements of `run`.
 impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
+    /// A row of the axis `along`, at index 0 of any earlier axis. `index` counts through the later ones.
     #[inline(always)]
-    fn new(mapping: &'a Mapping, mut row_index: u32) -> Self {
-        let (mut offsets, mut inside) = ([0; OUTPUT + 1], places(&mapping.axes[0]));
-        for axis in &mapping.axes[1..mapping.rank as usize] {
-            let place = (row_index % axis.size.value) as usize;
-            row_index /= axis.size.value;
+    fn new(mapping: &'a Mapping, along: usize, index: usize) -> Self {
+        let (mut offsets, mut inside, mut index) =
+            ([0; OUTPUT + 1], places(&mapping.axes[along]), index as u32);
+        for axis in &mapping.axes[along + 1..mapping.rank as usize] {
+            let place = (index % axis.size.value) as usize;
+            index /= axis.size.value;
             if !places(axis).contains(&place) {
                 inside = 0..0;
             }
@@ -70,105 +95,108 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
         }
         let tensor = |which: usize| {
             let start = mapping.inputs.get(which).copied().unwrap_or(mapping.output);
-            Strided::new(start, offsets[which], mapping.axes[0].strides[which] as isize)
+            let stride = mapping.axes[along].strides[which] as isize;
+            Strided::of_integers(mapping.integer_bytes[which], start, offsets[which], stride)
         };
-        Self { mapping, tensors: std::array::from_fn(tensor), inside }
+        Self { mapping, tensors: array::from_fn(tensor), inside }
+    }
+
+    /// A row of the second axis. `index` counts through the `length` places of the first axis, and then the later axes.
+    #[inline(always)]
+    fn across(mapping: &'a Mapping, length: usize, index: usize) -> Self {
+        let (row, place, first) = (Self::new(mapping, 1, index / length), index % length, &mapping.axes[0]);
+        let tensors =
+            array::from_fn(|which| row.tensors[which].moved(place as isize * first.strides[which] as isize));
+        Self { mapping, tensors, inside: if places(first).contains(&place) { row.inside } else { 0..0 } }
+    }
+
+    pub fn has_input(&self, which: usize) -> bool {
+        !self.mapping.inputs[which].is_null()
     }
 
     #[inline(always)]
-    unsafe fn compute(&self, places: Range<usize>, [values, y, squares]: &mut [Strip; 3]) {
+    unsafe fn compute(&self, places: Range<usize>, [values, y, z]: &mut [Strip; 3]) {
         let (mapping, values) = (self.mapping, &mut values[..places.len()]);
         let [first, end] =
             [self.inside.start, self.inside.end].map(|edge| edge.clamp(places.start, places.end));
         if end - first < values.len() {
             values.fill(mapping.fill);
         }
-        let (x, y) = (&mut values[first - places.start..end - places.start], &mut y[..end - first]);
+        let x = &mut values[first - places.start..end - places.start];
+        let (y, z) = (&mut y[..x.len()], &mut z[..x.len()]);
         // SAFETY: as for `run`.
         unsafe {
-            self.tensors[0].read(first, x);
-            if mapping.inputs[1].is_null() {
-                y.fill(0.0)
-            } else {
-                self.tensors[1].read(first, y)
+            match mapping.kind {
+                _ if x.is_empty() => {}
+                MAP_GATHER => self.gather(first, x, y),
+                _ => self.tensors[0].read(first, x),
             }
-            match mapping.function {
-                MAP_ADD => combine(x, y, |x, y| x + y),
-                MAP_SUBTRACT => combine(x, y, |x, y| x - y),
-                MAP_MULTIPLY => combine(x, y, |x, y| x * y),
-                MAP_DIVIDE => combine(x, y, |x, y| x / y),
-                MAP_TANH => apply(x, tanh),
-                MAP_LOGISTIC => apply(x, sigmoid),
-                MAP_ROUND_TO_F16 => apply(x, |x| half::f16::from_f32(x).to_f32()),
-                MAP_ROUND_TO_BF16 => apply(x, |x| half::bf16::from_f32(x).to_f32()),
-                MAP_LRN => {
-                    let (before, squares) = (mapping.before as usize, &mut squares[..x.len()]);
-                    squares.fill(0.0);
-                    // The neighbour of position p is p + shift - before.
-                    for shift in 0..=before + mapping.after as usize {
-                        let [from, to] = [0, self.inside.end]
-                            .map(|edge| (edge + before).saturating_sub(shift).clamp(first, end));
-                        self.tensors[0].read((from + shift).saturating_sub(before), &mut y[..to - from]);
-                        combine(&mut squares[from - first..to - first], y, |sum, y| sum + y * y);
-                    }
-                    let Mapping { bias, scale, power, .. } = *mapping;
-                    combine(
-                        x,
-                        squares,
-                        #[inline(always)]
-                        |x, sum| x * exp(-power * ln(bias + scale * sum)),
-                    );
+            if mapping.kind == MAP_LRN {
+                self.lrn(first, x, y, z);
+            } else if mapping.arithmetic != 0 {
+                for (which, to) in [(1, &mut *y), (2, &mut *z)] {
+                    if self.has_input(which) { self.tensors[which].read(first, to) } else { to.fill(0.0) }
                 }
-                _ => {}
+                pointwise::combine::<A::Vector>(mapping.arithmetic, x, [y, z]);
             }
-            if !mapping.inputs[2].is_null() {
-                self.tensors[2].read(first, y);
-                combine(x, y, |x, z| x + z);
+            if mapping.activation.function != 0 {
+                pointwise::activate::<A::Vector>(mapping.activation, x);
             }
-            apply(x, |x| x.clamped(mapping.clamp_min, mapping.clamp_max));
+            let Mapping { clamp_min, clamp_max, .. } = *mapping;
+            if (clamp_min, clamp_max) != (f32::NEG_INFINITY, f32::INFINITY) {
+                apply(x, |x| x.clamped(clamp_min, clamp_max));
+            }
             self.tensors[OUTPUT].write(places.start, values);
         }
     }
 
-    /// The maximum's own term, exp(0), is kept out of the sum, where it would swamp the small terms.
+    /// Reads a strip at a time if the whole row has the same indices.
     #[inline(always)]
-    unsafe fn softmax(&self, length: usize, [x, partial, ties]: &mut [Strip; 3]) {
-        let (partial, ties) = (&mut partial[..length.min(STRIP)], &mut ties[..length.min(STRIP)]);
-        // SAFETY: as for `run`.
-        unsafe {
-            partial.fill(f32::NEG_INFINITY);
-            for (first, count) in chunks(0..length, STRIP) {
-                self.tensors[0].read(first, &mut x[..count]);
-                combine(partial, &x[..count], max_or_nan);
-            }
-            let max = partial.iter().copied().fold(f32::NEG_INFINITY, max_or_nan);
-            partial.fill(0.0);
-            ties.fill(0.0);
-            for (first, count) in chunks(0..length, STRIP) {
-                self.tensors[0].read(first, &mut x[..count]);
-                combine(ties, &x[..count], |ties, x| ties + f32::from(x - max == 0.0));
-                combine(
-                    partial,
-                    &x[..count],
-                    #[inline(always)]
-                    |sum, x| sum + if x - max == 0.0 { 0.0 } else { exp(x - max) },
-                );
-            }
-            let rest = ties.iter().sum::<f32>() - 1.0 + partial.iter().sum::<f32>();
-            let logarithm = rest.ln_1p();
-            for (first, count) in chunks(0..length, STRIP) {
-                let x = &mut x[..count];
-                self.tensors[0].read(first, x);
-                match self.mapping.function {
-                    MAP_SOFTMAX => apply(
-                        x,
-                        #[inline(always)]
-                        |x| exp(x - max) / (1.0 + rest),
-                    ),
-                    _ => apply(x, |x| x - max - logarithm),
+    unsafe fn gather(&self, first: usize, sums: &mut [f32], terms: &mut [f32]) {
+        let (Mapping { taps, index_limit, index_stride, .. }, [data, indices, weights, _]) =
+            (*self.mapping, &self.tensors);
+        let length = if indices.stride == 0 && weights.stride == 0 { sums.len() } else { 1 };
+        sums.fill(0.0);
+        for (place, sums) in (first..).zip(sums.chunks_mut(length)) {
+            for tap in 0..taps as isize {
+                // SAFETY: as for `run`, and the index is checked before it is used.
+                unsafe {
+                    let weight = if self.has_input(2) { weights.moved(tap).get(place) } else { 1.0 };
+                    let index = indices.moved(tap).integer(place);
+                    match if index < 0 { index + i64::from(index_limit) } else { index } {
+                        _ if weight == 0.0 => {}
+                        index if (0..index_limit.into()).contains(&index) => {
+                            data.moved(index as isize * index_stride as isize)
+                                .read(place, &mut terms[..length]);
+                            combine(sums, terms, |sum, term| sum + weight * term);
+                        }
+                        _ => sums.fill(f32::NAN),
+                    }
                 }
-                self.tensors[OUTPUT].write(first, x);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn lrn(&self, first: usize, x: &mut [f32], neighbours: &mut [f32], squares: &mut [f32]) {
+        let (Mapping { bias, scale, power, before, after, .. }, end) = (*self.mapping, first + x.len());
+        let before = before as usize;
+        squares.fill(0.0);
+        // The neighbour of position p is p + shift - before.
+        for shift in 0..=before + after as usize {
+            let [from, to] =
+                [0, self.inside.end].map(|edge| (edge + before).saturating_sub(shift).clamp(first, end));
+            // SAFETY: as for `run`.
+            unsafe {
+                self.tensors[0].read((from + shift).saturating_sub(before), &mut neighbours[..to - from])
+            };
+            combine(&mut squares[from - first..to - first], neighbours, |sum, y| sum + y * y);
+        }
+        combine(
+            x,
+            squares,
+            #[inline(always)]
+            |x, sum| x * exp(-power * ln(bias + scale * sum)),
+        );
     }
 }

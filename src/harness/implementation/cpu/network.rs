@@ -12,7 +12,9 @@ use crate::error::Result;
 use crate::exec::round_into;
 use crate::harness::implementation::{Clock, NetworkTask, PreparedCall};
 use crate::net::{Graph, Id};
-use crate::problem::{Clamp, ConvAxis, Dtype, Filters, Layer, Layout, Op, Pooling, Recurrence, Window};
+use crate::problem::{
+    Clamp, ConvAxis, Dtype, Filters, Layer, Layout, Op, Pooling, Recurrence, Unary, Window,
+};
 
 /// A network that computes in f32, whatever the type of its inputs and outputs.
 pub struct CpuNetwork {
@@ -206,9 +208,9 @@ impl CpuNetwork {
             Op::Map(arithmetic) => {
                 output = broadcast(0);
                 if inputs.len() == 1 {
-                    output.par_iter_mut().for_each(|x| *x = arithmetic.apply((*x).into(), 0.0) as f32);
+                    output.par_iter_mut().for_each(|x| *x = arithmetic.apply((*x).into(), 0.0, 0.0) as f32);
                 }
-                combine(&mut output, 1, &|x, y| arithmetic.apply(x, y));
+                combine(&mut output, 1, &|x, y| arithmetic.apply(x, y, 0.0));
                 combine(&mut output, 2, &|x, y| x + y);
             }
             Op::Lrn(lrn) => along(inputs[0], &whole, 1, &mut output, |line| {
@@ -241,11 +243,16 @@ impl CpuNetwork {
             Op::View(ref view) => {
                 output = gathered(inputs[0], &layout(0).viewed(view, &whole.sizes).expect("it has no gaps"))
             }
+            Op::MatMul { .. } | Op::Gather { .. } | Op::LayerNorm { .. } | Op::Opaque(_) => {
+                unreachable!("no graph has these")
+            }
             Op::Unfold(_) => unreachable!("only lowered programs have im2col steps"),
             Op::Recurrent(_) => unreachable!("`run` handles recurrent layers"),
         }
-        if layer.clamp != Clamp::NONE {
-            output.par_iter_mut().for_each(|x| *x = layer.clamp.apply((*x).into()) as f32);
+        if (layer.activation, layer.clamp) != (Unary::IDENTITY, Clamp::NONE) {
+            output
+                .par_iter_mut()
+                .for_each(|x| *x = layer.clamp.apply(layer.activation.apply((*x).into())) as f32);
         }
         output
     }

@@ -85,7 +85,8 @@ pub struct ConvOperands {
     /// It has the output's layout, and is all zeros unless `has_residual` is set.
     pub residual: *mut c_void,
     pub has_residual: bool,
-    pub clamp: Clamp,
+    /// None if the epilogue has an activation that cannot be fused.
+    pub clamp: Option<Clamp>,
 }
 
 pub struct Algorithm {

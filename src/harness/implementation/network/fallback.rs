@@ -11,7 +11,7 @@ use crate::exec::Executable;
 use crate::harness::implementation::{Context, NetworkTask};
 use crate::net::{ImageLayout, Program};
 use crate::plan::Planner;
-use crate::problem::{Arithmetic, Clamp, Layout, Op, Placement, Step, Tensor};
+use crate::problem::{Arithmetic, Clamp, Layout, Op, Placement, Step, Tensor, Unary};
 
 /// A baseline's memory, and our kernels for the layers that its library lacks.
 pub struct FallbackExecutor<'a> {
@@ -36,7 +36,7 @@ impl<'a> FallbackExecutor<'a> {
     pub fn store(&self, buffer: Buffer<u8>, layout: Layout) -> Placement {
         let mut storages = self.storages.borrow_mut();
         storages.push(buffer);
-        Placement { storage: storages.len() - 1, layout, padding_channels: 0 }
+        Placement { storage: storages.len() - 1, layout, padding_channels: 0, integer: None }
     }
 
     /// Allocates an image.
@@ -99,15 +99,24 @@ impl<'a> FallbackExecutor<'a> {
     }
 }
 
+/// The clamp that ends a convolution. None if an activation comes before it, which the libraries are not asked to fuse.
+pub fn library_clamp(step: &Step) -> Option<Clamp> {
+    (step.activation == Unary::IDENTITY).then_some(step.clamp)
+}
+
 pub fn has_epilogue(step: &Step) -> bool {
     let has_bias =
         matches!(&step.op, Op::Convolution(_, filters) if filters.shifts.iter().any(|&shift| shift != 0.0));
-    has_bias || step.inputs.len() > 1 || step.clamp != Clamp::NONE
+    has_bias || step.inputs.len() > 1 || library_clamp(step) != Some(Clamp::NONE)
 }
 
-/// One pass that applies a convolution's bias, residual and clamp to its sums.
+/// One pass that applies a convolution's bias, residual, activation and clamp to its sums.
 pub fn epilogue(step: &Step, sums: &Placement, bias: Placement) -> Step {
     let inputs = [sums.clone(), bias].into_iter().chain(step.inputs.get(1).cloned()).collect();
     let (name, output) = (step.name.clone(), step.output.clone());
-    Step { clamp: step.clamp, ..Step::new(name, Op::Map(Arithmetic::Add), inputs, output) }
+    Step {
+        activation: step.activation,
+        clamp: step.clamp,
+        ..Step::new(name, Op::Map(Arithmetic::Add), inputs, output)
+    }
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::dnn::{Algorithm, ConvOperands, Dnn, Tensor4d, WindowedLayer};
 use super::expected_output::ExpectedOutput;
-use super::fallback::{FallbackExecutor, epilogue, has_epilogue};
+use super::fallback::{FallbackExecutor, epilogue, has_epilogue, library_clamp};
 use super::on_gemms::{ConvGemm, GemmLibrary, PreparedConvs};
 use crate::backend::{Buffer, RawStream};
 use crate::error::{Error, Result};
@@ -196,7 +196,7 @@ impl<'a> Chooser<'a, '_> {
             bias: Tensor4d { sizes: [1, count as i32, 1, 1], ..self.image(&bias)? },
             residual: residual.as_ref().unwrap_or(&self.zeros).as_ptr().cast(),
             has_residual: residual.is_some(),
-            clamp: step.clamp,
+            clamp: library_clamp(step),
         };
         let calls_into = |sums: &Placement| -> Result<Vec<LayerCall<'a>>> {
             let launch =

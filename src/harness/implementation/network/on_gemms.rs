@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use super::fallback::{FallbackExecutor, epilogue, has_epilogue};
+use super::fallback::{FallbackExecutor, epilogue, has_epilogue, library_clamp};
 use crate::backend::Buffer;
 use crate::error::{Error, Result};
 use crate::exec::{BoundProblem, Executable, ProblemBuffers, packed_filters};
@@ -113,7 +113,7 @@ impl<'a> PreparedConvs<'a> {
         let (mut group, mut problems, mut epilogues) = (Vec::new(), Vec::new(), Vec::new());
         for &ConvGemm { step, mut product, ref a, ref b } in convolutions {
             let (bias, is_plain) = (fallback.bias_of(step)?, product.count == 1 && step.inputs.len() == 1);
-            let can_fuse = is_plain && [Clamp::NONE, Clamp::RELU].contains(&step.clamp);
+            let can_fuse = is_plain && [Clamp::NONE, Clamp::RELU].map(Some).contains(&library_clamp(step));
             let is_fused = library.fuses && can_fuse && has_epilogue(step);
             if is_fused {
                 product.bias = Some(Bias::PerColumn);

@@ -50,6 +50,7 @@ pub fn cases_of(entry: &'static Entry, arch: &Arch, planner: &Planner) -> Result
         | Loop::Core
         | Loop::Skinny => gemms::cases(entry, dtypes, arch, planner),
         Loop::Channelwise => networks::channelwise(dtypes, planner),
+        Loop::Winograd => Ok(Vec::new()),
         Loop::Map => networks::maps(dtypes, planner),
         Loop::Persistent | Loop::Cells => recurrent::cases(entry, dtypes, planner),
         Loop::Experts => experts::from_row_counts(planner),

@@ -12,7 +12,7 @@ use crate::harness::reference::network::Network;
 use crate::kernels::Entry;
 use crate::net::{Graph, Id, ImageLayout, InputSpec, Program, seeded_filters};
 use crate::plan::{LaunchShape, LayerLaunch, Planner, SequencePlan};
-use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, LrnParameters, Op, Pooling, Window};
+use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, Function, LrnParameters, Op, Pooling, Window};
 
 /// A window along one axis: taps, stride, dilation, and the padding before and after.
 type Axis = [usize; 5];
@@ -151,13 +151,12 @@ pub fn maps(dtypes: &[Dtype], planner: &Planner) -> Result<Vec<Case>> {
     let mut outputs =
         Vec::from([Add, Subtract, Multiply, Divide].map(|function| graph.map(function, x, by_channel)));
     let unary = [
-        Op::Map(Tanh),
-        Op::Map(Sigmoid),
         Op::Lrn(LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 }),
         Op::Softmax { axis: 3, is_logarithmic: false },
         Op::Softmax { axis: 1, is_logarithmic: true },
     ];
     outputs.extend(unary.map(|op| graph.add(op, vec![x], sizes.clone(), Clamp::NONE)));
+    outputs.extend([Function::Tanh, Function::Sigmoid].map(|function| graph.activate(function, x)));
     let pad = Op::Pad { before: vec![0, 1, 0, 2], fill: 0.25 };
     outputs.push(graph.add(pad, vec![x], vec![2, 6, 4, 73], Clamp::NONE));
     outputs.extend([graph.clamp(x, Clamp::RELU), graph.transpose(x, vec![3, 0, 2, 1])]);

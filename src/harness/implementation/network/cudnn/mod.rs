@@ -103,8 +103,11 @@ impl Cudnn {
         let bias_desc = api.tensor(layer, bias)?;
         let [[pad_h, pad_w], [u, v]] = layer.padding_and_stride();
         let ([k, c, r, s], [dilation_h, dilation_w]) = (weights.sizes, layer.per_axis(|axis| axis.dilation));
-        let mode =
-            if clamp == Clamp::RELU { api::CUDNN_ACTIVATION_RELU } else { api::CUDNN_ACTIVATION_IDENTITY };
+        let mode = if clamp == Some(Clamp::RELU) {
+            api::CUDNN_ACTIVATION_RELU
+        } else {
+            api::CUDNN_ACTIVATION_IDENTITY
+        };
         // The fused call adds `alpha2` times the residual.
         let alpha2 = if operands.has_residual { ONE } else { ZERO };
         // SAFETY: each descriptor is made and destroyed by a pair of functions, and each algorithm keeps those that it
@@ -137,7 +140,8 @@ impl Cudnn {
                     continue;
                 }
                 // Without a ReLU, only the default algorithm can fuse.
-                let can_fuse = clamp == Clamp::RELU || (clamp == Clamp::NONE && algorithm == default);
+                let can_fuse =
+                    clamp == Some(Clamp::RELU) || (clamp == Some(Clamp::NONE) && algorithm == default);
                 for is_fused in [true, false].into_iter().filter(|&is_fused| can_fuse || !is_fused) {
                     let kept = kept.clone();
                     let enqueue = move |workspace| {

@@ -260,7 +260,7 @@ impl Dnn for Miopen {
             };
             let fuse = if operands.has_residual { Self::fused_with_residual } else { Self::fused };
             let can_fuse =
-                operands.clamp == Clamp::RELU && (layer.is_channels_last || !operands.has_residual);
+                operands.clamp == Some(Clamp::RELU) && (layer.is_channels_last || !operands.has_residual);
             let fused = can_fuse.then(|| fuse(self, operands, conv.clone()).ok()).flatten();
             Ok(found.iter().take(count as usize).map(prepare).chain(fused).collect())
         }
