@@ -26,7 +26,7 @@ const PLAIN: Library = Library {
     appendix: "",
 };
 
-pub const LIBRARIES: [Library; 21] = [
+pub const LIBRARIES: [Library; 22] = [
     // OpenBLAS and BLIS have the same CBLAS calls as MKL.
     Library {
         module: "mkl",
@@ -94,6 +94,18 @@ pub const LIBRARIES: [Library; 21] = [
         appendix: "#include <libxsmm.h>",
         functions: "libxsmm_([sd]mmdispatch|otrans)",
         is_newer: true,
+        ..PLAIN
+    },
+    Library {
+        module: "openvino",
+        table: "Openvino",
+        header: "openvino/c/openvino.h",
+        functions: "ov_get_(openvino_version|last_err_msg) ov_free ov_core_(create|set_property|compile_model) \
+            ov_core_read_model(_from_memory_buffer)? ov_model_(const_input_by_name|reshape) ov_port_get_element_type \
+            ov_compiled_model_(create_infer_request|(in|out)put_by_name) ov_tensor_create_from_host_ptr \
+            ov_infer_request_(set_tensor_by_const_port|infer) \
+            ov_(version|core|model|compiled_model|infer_request|tensor|output_const_port)_free",
+        constants: "OK F32",
         ..PLAIN
     },
     Library {

@@ -122,7 +122,7 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
 }
 
 /// Where the Python in use would import from. Starting it to ask would be too slow for a library.
-fn python_path() -> Vec<PathBuf> {
+pub fn python_path() -> Vec<PathBuf> {
     let mut prefixes: Vec<_> = paths_in(&["VIRTUAL_ENV", "CONDA_PREFIX"]).collect();
     // A virtual environment's interpreter is a link to the system's, so it is not resolved.
     let of_interpreter = on_path("python3").and_then(|python| prefix_of(&python));

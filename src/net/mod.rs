@@ -2,6 +2,8 @@
 //! (`precision`) and lowered (`lower`) to a `Program`: steps whose tensors have places in memory.
 
 mod built_in;
+#[cfg(feature = "harness")]
+pub mod export;
 mod fuse;
 mod graph;
 mod lower;
@@ -19,7 +21,7 @@ mod tests;
 
 pub use lower::ImageLayout;
 pub use model::Model;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "harness"))]
 pub use onnx::proto;
 pub use port::InputSpec;
 pub use program::Program;

@@ -34,6 +34,7 @@ pub mod mkl;
 pub mod nvml;
 pub mod openblas;
 pub mod opencl;
+pub mod openvino;
 pub mod plugin;
 pub mod private;
 pub mod rocblas;

@@ -6,6 +6,7 @@ mod cpu;
 mod cpu_libraries;
 mod durability;
 mod emulator;
+mod engines;
 mod fake_gpu;
 mod from_c;
 mod general;

@@ -116,6 +116,10 @@ impl Sandbox {
             .env("XDG_CACHE_HOME", self.path("cache"))
             .env_remove("WAVEFILL_TUNING")
             .env_remove("CONDA_PREFIX")
+            .env_remove("VIRTUAL_ENV")
+            .env_remove("PYTHONPATH")
+            .env_remove("ONNXRUNTIME_ROOT")
+            .env_remove("INTEL_OPENVINO_DIR")
             .env_remove("MKLROOT")
             .env_remove("DNNLROOT");
         command

@@ -20,6 +20,8 @@ use threads::set_threads;
 pub fn main() -> ExitCode {
     // SAFETY: it only sets how a signal is handled. Exceeding the file size limit is then an error, like a full disk.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // SAFETY: the process has no other thread yet. ONNX Runtime's telemetry is on unless this is set when it loads.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
     let Arguments { command, threads } = Arguments::parse();
     let abandons_threads = matches!(command, Command::Qualify(_));
     let outcome = set_threads(threads).map_err(Failure::from).and_then(|()| commands::dispatch(command));

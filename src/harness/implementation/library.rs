@@ -29,6 +29,8 @@ pub enum RunsOn {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Install {
     CondaPackage(&'static str),
+    /// A package of this name on both PyPI and conda-forge.
+    PipOrConda(&'static str),
     Instructions(&'static str),
 }
 
@@ -59,6 +61,7 @@ impl Library {
             Install::CondaPackage(package) => {
                 format!("Run `{}`, with that environment active", conda_install([package]))
             }
+            Install::PipOrConda(package) => format!("Run `pip install {package}`"),
             Install::Instructions(text) => text.into(),
         }
     }

@@ -9,6 +9,7 @@ mod call;
 mod clblast;
 mod context;
 pub mod cpu;
+mod engines;
 mod event_timer;
 mod ffi;
 mod grouped;

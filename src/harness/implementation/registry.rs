@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::interface::{Implementation, Implementations};
 use super::library::Library;
-use super::{blas, clblast, cpu, grouped, magma, network, ours};
+use super::{blas, clblast, cpu, engines, grouped, magma, network, ours};
 use crate::arch::{ARCHS, GpuArch, OPENCL_CPU, OPENCL_GPU, Precision};
 
 /// Add a line here for a new baseline. Baselines run, and are listed, in this order.
@@ -14,6 +14,7 @@ const BASELINES: &[fn() -> Implementations] = &[
     network::implementations,
     magma::implementations,
     clblast::implementations,
+    engines::implementations,
     cpu::implementations,
 ];
 

@@ -8,7 +8,7 @@ use super::call::{CallsByVariant, PreparedCall};
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::exec::{BoundProblem, ProblemBuffers};
-use crate::harness::workload::Origin;
+use crate::harness::workload::{NetworkSpec, Origin};
 use crate::net::{Graph, SeededRnn};
 use crate::plan::TunedChoice;
 use crate::problem::{Dtype, Gemm};
@@ -76,6 +76,7 @@ impl<'a> GemmTask<'a> {
 
 /// A network, and where its inputs and outputs are.
 pub struct NetworkTask<'a> {
+    pub spec: &'a NetworkSpec,
     pub graph: &'a Graph,
     /// The RNN that the graph was built from, if the network is a single RNN.
     pub rnn: Option<&'a SeededRnn>,

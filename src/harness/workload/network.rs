@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::text::{MAX_FILE_BYTES, read_file, without_gz};
@@ -40,15 +41,29 @@ impl Source {
     }
 
     pub fn open(&self) -> Result<Model> {
-        match self {
-            Self::BuiltIn(name) => Model::built_in(name),
-            Self::File(path) if without_gz(path.as_ref()) != path => {
-                let bytes = read_file(path.as_ref(), MAX_FILE_BYTES)
-                    .map_err(|error| Error::Invalid(error.to_string()))?;
-                Model::from_bytes(bytes.into())
-            }
-            Self::File(path) => Model::open(path.as_ref()),
+        match (self, self.plain_file()) {
+            (Self::BuiltIn(name), _) => Model::built_in(name),
+            (_, Some(path)) => Model::open(path),
+            _ => Model::from_bytes(self.read()?),
         }
+    }
+
+    /// Its file, unless that is gzipped.
+    pub fn plain_file(&self) -> Option<&Path> {
+        let Self::File(path) = self else { return None };
+        Some(Path::new(path)).filter(|&path| without_gz(path) == path)
+    }
+
+    /// The contents of its file, decompressed.
+    pub fn read(&self) -> Result<Bytes> {
+        let Self::File(path) = self else {
+            return Err(Error::Invalid("a built-in network has no file".into()));
+        };
+        let bytes = match self.plain_file() {
+            Some(path) => std::fs::read(path),
+            None => read_file(path.as_ref(), MAX_FILE_BYTES),
+        };
+        bytes.map(Bytes::from).map_err(|error| Error::Invalid(error.to_string()))
     }
 }
 

@@ -34,6 +34,7 @@ impl NetworkWorkload {
         let (network, resident) = (&self.data()?.0, &copies.all[0]);
         let [inputs, outputs] = network.buffers(resident)?;
         Ok(NetworkTask {
+            spec: &self.spec,
             graph: &network.graph,
             rnn: self.spec.rnn(),
             dtype: self.dtype().stored(),

@@ -48,6 +48,8 @@ fn built_in(name: &str) -> Option<usize> {
         ("wavefill", "threshold") => 17,
         ("blis", "") => 18,
         ("tile", "*") => 19,
+        ("onnxruntime", "") => 21,
+        ("openvino", "") => 22,
         ("miopen" | "cudnn", "") => 23,
         _ => return None,
     })

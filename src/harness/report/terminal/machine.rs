@@ -30,7 +30,7 @@ pub fn suites() -> String {
 }
 
 fn item(name: &str, text: &str) -> String {
-    format!("  {name:<13}{text}")
+    format!("  {name:<12} {text}")
 }
 
 fn library(found: &Result<LoadedLibrary, String>) -> String {

@@ -111,7 +111,7 @@ fn introduce_cpu(config: &RunConfig, arguments: &RunArguments, print: Print) {
     }
     if cpu::is_isa_capped(config.target.info.id) {
         print(format!(
-            "The libraries are limited to {} too, but `cpu` cannot be.",
+            "The libraries are limited to {} too, but `cpu` and `onnxruntime` cannot be.",
             config.target.record.arch
         ));
     }
