@@ -45,7 +45,7 @@ mod torch;
 mod harness;
 
 pub use api::{
-    Binding, Buffers, Device, Element, ExpertsPlan, Float, Model, Network, OutputOf, Plan, RnnBuffers,
+    Binding, Buffers, Device, Element, ExpertsPlan, Float, Input, Model, Network, OutputOf, Plan, RnnBuffers,
     RnnPlan, RnnWeights, Stream,
 };
 pub use backend::Buffer;
@@ -60,7 +60,7 @@ pub use harness::cli::{allocator::Allocator, main};
 #[doc(hidden)]
 pub use harness::fuzz;
 pub use plan::Source;
-pub use problem::{Activation, Bias, Cell, Product, Rnn};
+pub use problem::{Activation, Bias, Cell, Integer, Product, Rnn};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide/call-the-library.md")]

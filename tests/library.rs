@@ -3,8 +3,8 @@
 use std::{env, thread};
 
 use wavefill::{
-    Activation, Bias, Binding, Buffer, Buffers, Cell, Device, Error, ExpertsPlan, Model, Network, Plan,
-    Product, Rnn, RnnBuffers, RnnPlan, RnnWeights, Stream, bf16,
+    Activation, Bias, Binding, Buffer, Buffers, Cell, Device, Error, ExpertsPlan, Input, Integer, Model,
+    Network, Plan, Product, Rnn, RnnBuffers, RnnPlan, RnnWeights, Stream, bf16,
 };
 
 fn open() -> (Device, Stream) {
@@ -208,6 +208,33 @@ fn a_network_gives_each_image_of_a_batch_what_it_gives_that_image_alone() {
                 .all(|(x, y)| *x != 0.0 && (x - y).abs() < 1e-5)
         );
     }
+}
+
+/// `data/encoder.onnx` is `bert(11)` of tests/onnx/onnx_checks/modern.py.
+#[test]
+fn a_network_reads_its_tokens_and_mask_at_each_run() {
+    let (device, stream) = open();
+    let model = Model::from_bytes(include_bytes!("data/encoder.onnx").to_vec()).unwrap();
+    assert_eq!(model.open_sizes(), ["batch", "sequence"]);
+    assert!(refusal(Network::<f32>::new(&device, &model, 1)).contains("no size is given for [\"sequence\"]"));
+    assert!(refusal(Network::<f32>::with_sizes(&device, &model, 1, &[("length", 4)])).contains("\"length\""));
+    let network = Network::<f32>::with_sizes(&device, &model, 1, &[("sequence", 4)]).unwrap();
+    assert_eq!(network.input_types(), [Some(Integer::I64); 2]);
+
+    let [tokens, mask] = [[0; 4], [1, 1, 1, 0]].map(|values| stream.upload::<i64>(&values).unwrap());
+    let (states, floats) = (stream.zeros(4 * 32).unwrap(), stream.zeros(8).unwrap());
+    assert!(refusal(network.bind(&stream, &[&floats, &floats], &[&states])).contains("`Input::I64`"));
+    let binding =
+        network.bind_inputs(&stream, &[Input::I64(&tokens), Input::I64(&mask)], &[&states]).unwrap();
+    let first_features = |values: [i64; 4]| {
+        stream.write(&tokens, &values).and_then(|()| binding.run()).unwrap();
+        Vec::from_iter(stream.download(&states).unwrap().into_iter().step_by(32))
+    };
+    let (found, by_onnx_runtime) = (first_features([7, 49, 0, 3]), [0.06821, -0.40013, -0.21021, -0.60053]);
+    assert!(found.iter().zip(by_onnx_runtime).all(|(x, y)| (x - y).abs() < 1e-4), "{found:?}");
+    let other = first_features([7, 49, 0, 20]);
+    assert!(other[..3] == found[..3] && other[3] != found[3], "a masked token reaches only its own state");
+    assert!(first_features([7, 50, 0, 3])[1].is_nan());
 }
 
 #[test]

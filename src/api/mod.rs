@@ -8,7 +8,7 @@ mod stream;
 
 pub use device::Device;
 use half::{bf16, f16};
-pub use network::{Model, Network};
+pub use network::{Input, Model, Network};
 pub use plan::{Binding, Buffers, ExpertsPlan, Plan};
 pub(crate) use rnn::{RawBuffers, RawPlan, weight_counts};
 pub use rnn::{RnnBuffers, RnnPlan, RnnWeights};
@@ -24,7 +24,8 @@ mod sealed {
     }
 }
 
-/// What a [`Buffer`](crate::Buffer) can hold: `f32`, `f64`, [`f16`], [`bf16`], and `i32` for row counts and lengths.
+/// What a [`Buffer`](crate::Buffer) can hold: `f32`, `f64`, [`f16`], [`bf16`], `i32` for row counts and lengths, and
+/// `i32`, `i64` and `u8` for a network's integer [`Input`]s.
 pub trait Element: sealed::Element {}
 
 /// An element type that C may have when A and B are `Input`: that type itself, or for [`f16`] and [`bf16`] also `f32`.
@@ -53,3 +54,7 @@ impl OutputOf<f16> for f32 {}
 impl OutputOf<bf16> for f32 {}
 impl sealed::Element for i32 {}
 impl Element for i32 {}
+impl sealed::Element for i64 {}
+impl Element for i64 {}
+impl sealed::Element for u8 {}
+impl Element for u8 {}

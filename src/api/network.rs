@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::net::{self, ImageLayout, InputSpec, Program};
 use crate::plan::{SequencePlan, Source, require_network_type};
-use crate::problem::{Dtype, Product};
+use crate::problem::{Dtype, Integer, Product};
 
 /// A network and its weights, in the host's memory.
 pub struct Model(net::Model);
@@ -37,7 +37,24 @@ pub struct Network<T> {
     plan: SequencePlan,
     /// The inputs' shapes, and the outputs'.
     shapes: [Vec<Vec<usize>>; 2],
+    input_types: Vec<Option<Integer>>,
     element: PhantomData<T>,
+}
+
+/// The buffer of one of a [`Network`]'s inputs, in the type that [`Network::input_types`] gives.
+///
+/// Arithmetic on integers is exact up to 2^24. An index that is out of range gives NaN.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Input<'a, T> {
+    /// Floats, in the network's type.
+    Float(&'a Buffer<T>),
+    /// A byte for each element, which is 0 or 1.
+    Bool(&'a Buffer<u8>),
+    /// ONNX's `int32`.
+    I32(&'a Buffer<i32>),
+    /// ONNX's `int64`, which tokens and masks usually have.
+    I64(&'a Buffer<i64>),
 }
 
 /// A caller's tensor.
@@ -46,6 +63,8 @@ pub(super) struct BoundTensor<'a> {
     pub buffer: &'a Buffer<u8>,
     pub shape: &'a [usize],
     pub is_written: bool,
+    /// None for floats.
+    pub integer: Option<Integer>,
 }
 
 impl BoundTensor<'_> {
@@ -57,8 +76,11 @@ impl BoundTensor<'_> {
 
 /// Checks that each buffer is aligned and exactly its tensor's size, and that none that is written overlaps another.
 pub(super) fn check_tensors(tensors: &[BoundTensor], dtype: Dtype) -> Result<()> {
-    for (index, tensor @ BoundTensor { name, buffer, shape, is_written }) in tensors.iter().enumerate() {
-        let (len, start) = (buffer.len() / dtype.bytes(), buffer.as_ptr().addr());
+    for (index, tensor @ BoundTensor { name, buffer, shape, is_written, integer }) in
+        tensors.iter().enumerate()
+    {
+        let (len, start) =
+            (buffer.len() / integer.map_or(dtype.bytes(), Integer::bytes), buffer.as_ptr().addr());
         let clashes =
             |other: &&BoundTensor| (*is_written || other.is_written) && tensor.overlaps(other.buffer);
         let fault = match tensors[..index].iter().find(clashes) {
@@ -95,6 +117,12 @@ impl Model {
         self.0.inputs.iter().map(|port| port.name.as_str()).collect()
     }
 
+    /// The names of the sizes that its inputs leave open, for [`Network::with_sizes`]. One that the model does not
+    /// name is `INPUT.AXIS`, such as `image.2`.
+    pub fn open_sizes(&self) -> Vec<String> {
+        self.0.open_sizes().into_iter().collect()
+    }
+
     /// The outputs' names, in the order that a [`Network`] writes them.
     pub fn output_names(&self) -> Vec<&str> {
         self.0.outputs.iter().map(|port| port.name.as_str()).collect()
@@ -105,6 +133,16 @@ impl<T: Float> Network<T> {
     /// Plans a model whose only dynamic size is the batch's. It does not use the device.
     pub fn new(device: &Device, model: &Model, batch: usize) -> Result<Self> {
         Self::of(device, model, &model.0.at_batch(batch)?)
+    }
+
+    /// Like [`new`](Self::new), with the other dynamic sizes given by name, such as `("sequence_length", 128)`.
+    pub fn with_sizes(device: &Device, model: &Model, batch: usize, sizes: &[(&str, usize)]) -> Result<Self> {
+        let open = model.open_sizes();
+        if let Some((name, _)) = sizes.iter().find(|(name, _)| open.iter().all(|known| known != name)) {
+            return Err(Error::Invalid(format!("no open size is named {name:?}; there are {open:?}")));
+        }
+        let named = Vec::from_iter(sizes.iter().map(|&(name, size)| (name.into(), size)));
+        Self::of(device, model, &model.0.at_sizes(batch, &named)?)
     }
 
     /// Plans a model that has other dynamic sizes too, from a shape for each input.
@@ -121,7 +159,8 @@ impl<T: Float> Network<T> {
         let program = graph.lower(ImageLayout::Vectorized, T::DTYPE)?;
         let shapes = [&graph.inputs, &graph.outputs]
             .map(|ids| ids.iter().map(|&id| graph.sizes(id).to_vec()).collect());
-        Ok(Self { plan: program.plan(device.planner())?, program, shapes, element: PhantomData })
+        let input_types = model.0.inputs.iter().map(|port| port.integer).collect();
+        Ok(Self { plan: program.plan(device.planner())?, program, shapes, input_types, element: PhantomData })
     }
 
     /// Where its launches' choices came from. [`Device::tuning_status`] names the file.
@@ -134,12 +173,17 @@ impl<T: Float> Network<T> {
         &self.shapes[0]
     }
 
+    /// The type of each input that holds integers, and None for one that holds `T`.
+    pub fn input_types(&self) -> &[Option<Integer>] {
+        &self.input_types
+    }
+
     /// The outputs' shapes, in the model's order.
     pub fn output_shapes(&self) -> &[Vec<usize>] {
         &self.shapes[1]
     }
 
-    /// Its convolutions and dense layers as GEMMs, with a group for each launch that has any. Each one's m is its
+    /// Its GEMMs, with a group for each set of independent ones. The m of a convolution or dense layer is its
     /// filters, and its n the pixels of all its images.
     pub fn products(&self) -> Vec<Vec<Product>> {
         let groups = self.program.products();
@@ -151,8 +195,35 @@ impl<T: Float> Network<T> {
     ///
     /// Each buffer is exactly its tensor's size and 16-byte aligned, and no output overlaps another buffer.
     pub fn bind(&self, stream: &Stream, inputs: &[&Buffer<T>], outputs: &[&Buffer<T>]) -> Result<Binding> {
-        let [inputs, outputs] =
-            [inputs, outputs].map(|buffers| Vec::from_iter(buffers.iter().map(|buffer| buffer.bytes())));
+        self.bind_inputs(stream, &Vec::from_iter(inputs.iter().map(|&buffer| Input::Float(buffer))), outputs)
+    }
+
+    /// Like [`bind`](Self::bind), for a model that also takes integers, such as tokens. Their values may change
+    /// between runs.
+    pub fn bind_inputs(
+        &self,
+        stream: &Stream,
+        inputs: &[Input<T>],
+        outputs: &[&Buffer<T>],
+    ) -> Result<Binding> {
+        let untyped = |input: &Input<T>| match input {
+            Input::Float(buffer) => (buffer.bytes(), None),
+            Input::Bool(buffer) => (buffer.bytes(), Some(Integer::Bool)),
+            Input::I32(buffer) => (buffer.bytes(), Some(Integer::I32)),
+            Input::I64(buffer) => (buffer.bytes(), Some(Integer::I64)),
+        };
+        let (inputs, types): (Vec<_>, Vec<_>) = inputs.iter().map(untyped).unzip();
+        let variant =
+            |integer: &Option<Integer>| integer.map_or("Float".into(), |integer| format!("{integer:?}"));
+        if let Some((index, (declared, given))) =
+            self.input_types.iter().zip(&types).enumerate().find(|(_, (declared, given))| declared != given)
+        {
+            let (declared, given) = (variant(declared), variant(given));
+            return Err(Error::Invalid(format!(
+                "input {index} takes an `Input::{declared}` by `bind_inputs`, and was given an `Input::{given}`"
+            )));
+        }
+        let outputs = Vec::from_iter(outputs.iter().map(|buffer| buffer.bytes()));
         let (mut tensors, roles) = (Vec::new(), [("input", &inputs, false), ("output", &outputs, true)]);
         for ((role, buffers, is_written), shapes) in roles.into_iter().zip(&self.shapes) {
             let (planned, given) = (shapes.len(), buffers.len());
@@ -160,7 +231,9 @@ impl<T: Float> Network<T> {
                 return Err(Error::Invalid(format!("it has {planned} {role}s, and {given} were given")));
             }
             for (index, (buffer, shape)) in buffers.iter().zip(shapes).enumerate() {
-                tensors.push(BoundTensor { name: format!("{role} {index}"), buffer, shape, is_written });
+                let (name, integer) =
+                    (format!("{role} {index}"), if is_written { None } else { types[index] });
+                tensors.push(BoundTensor { name, buffer, shape, is_written, integer });
             }
         }
         check_tensors(&tensors, T::DTYPE)?;

@@ -212,8 +212,13 @@ impl RawPlan {
         if self.rnn.cell != Cell::Lstm && (initial[1].is_some() || last[1].is_some()) {
             return Err(Error::Invalid("only an LSTM has a cell state".into()));
         }
-        let reads =
-            |name: &str, buffer, shape| BoundTensor { name: name.into(), buffer, shape, is_written: false };
+        let reads = |name: &str, buffer, shape| BoundTensor {
+            name: name.into(),
+            buffer,
+            shape,
+            is_written: false,
+            integer: None,
+        };
         let writes = |name, buffer, shape| BoundTensor { is_written: true, ..reads(name, buffer, shape) };
         let mut tensors =
             vec![reads("the input", input, input_shape), writes("the output", output, output_shape)];

@@ -1,10 +1,11 @@
 //! Fusion. Element-wise layers after a convolution move into its weights and epilogue, and padding or flattening
-//! before it moves into its window.
+//! before it moves into its window. A batched GEMM takes in scales, a softmax its mask, and a layer normalisation its
+//! scale and bias.
 
 use std::ops::RangeInclusive;
 
 use super::graph::{Graph, Id};
-use crate::problem::{Arithmetic, Clamp, Dtype, Filters, Layer, Op, Pooling, Unary, View, Window};
+use crate::problem::{Arithmetic, Dtype, Filters, Layer, Op, Pooling, Unary, View, Window};
 
 /// The magnitudes of f16's normal numbers.
 const NORMAL_F16: RangeInclusive<f64> = 1.0 / 16384.0..=65504.0;
@@ -29,21 +30,26 @@ struct Affine {
 impl Graph {
     pub(super) fn fused(mut self) -> Self {
         self.drop_dead_layers();
+        self.saturate_masks();
+        self.recognise();
+        self.drop_dead_layers();
+        self.hoist();
         let (readers, count) = (self.readers(), self.value_count());
         let (is_f16, layers) = (self.dtype() == Dtype::F16, std::mem::take(&mut self.layers));
         let mut fuser =
             Fuser { graph: self, is_f16, producers: vec![None; count], readers, depths: vec![0; count] };
+        let order = Vec::from_iter(layers.iter().map(|layer| layer.output));
         for layer in layers {
-            let layer =
-                fuser.fuse_elementwise(&layer).or_else(|| fuser.fuse_into_window(&layer)).unwrap_or(layer);
+            let layer = fuser.fuse(&layer).unwrap_or(layer);
             let output = layer.output;
             fuser.depths[output] =
                 1 + layer.inputs.iter().filter_map(|&id| fuser.depths.get(id)).max().unwrap_or(&0);
             fuser.producers[output] = Some(layer);
         }
-        // Values are numbered in layer order, and a fused layer takes the position of the last layer in it.
+        // A fused layer takes the position of the last layer in it.
         let mut layers = Vec::new();
-        for mut layer in std::mem::take(&mut fuser.producers).into_iter().flatten() {
+        for output in order {
+            let mut layer = fuser.producers[output].take().expect("each output is written once");
             layers.extend(fuser.split_f16_scale(&mut layer));
             layers.push(layer);
         }
@@ -72,18 +78,92 @@ impl Fuser {
         self.producers.get(id)?.as_ref().filter(|_| self.readers[id] == 1)
     }
 
-    /// Merges an element-wise layer into the layer before it, and returns the merged layer.
-    fn fuse_elementwise(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
-        let earlier = match layer.op {
-            Op::Map(Arithmetic::Copy) if layer.activation == Unary::IDENTITY => {
-                let earlier = self.sole_producer(layer.inputs[0])?;
-                let is_same_size = self.graph.sizes(earlier.output) == self.graph.sizes(layer.output);
-                (is_same_size && matches!(earlier.op, Op::Convolution(..) | Op::Map(_))).then_some(())?;
-                Layer { clamp: earlier.clamp.then(layer.clamp), ..earlier.clone() }
-            }
-            _ => self.fuse_affine(layer).or_else(|| self.fuse_residual(layer))?,
+    /// Like `sole_producer`, for a layer that has no activation or clamp yet.
+    fn plain_producer(&self, id: Id) -> Option<&Layer<Id>> {
+        self.sole_producer(id).filter(|layer| layer.is_plain())
+    }
+
+    fn has_integers(&self, layer: &Layer<Id>) -> bool {
+        layer.tensors().any(|&id| self.graph.integer(id).is_some())
+    }
+
+    /// Merges a layer with one before it, and returns the merged layer.
+    fn fuse(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
+        let merged = match layer.op {
+            _ if self.has_integers(layer) => return None,
+            Op::Map(Arithmetic::Copy) => self.fuse_activation(layer),
+            Op::Map(_) => self
+                .fuse_into_layer_norm(layer)
+                .or_else(|| self.fuse_scale_after(layer))
+                .or_else(|| self.fuse_affine(layer))
+                .or_else(|| self.fuse_residual(layer)),
+            Op::MatMul { alpha } => self.fuse_scales_before(layer, alpha),
+            Op::Softmax { .. } => self.fuse_mask(layer),
+            _ => self.fuse_into_window(layer),
         };
-        Some(Layer { output: layer.output, ..earlier })
+        Some(Layer { output: layer.output, ..merged? })
+    }
+
+    fn fuse_activation(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
+        let earlier = self.sole_producer(layer.inputs[0])?;
+        let is_same_size = self.graph.sizes(earlier.output) == self.graph.sizes(layer.output);
+        (is_same_size && matches!(earlier.op, Op::Convolution(..) | Op::Map(_))).then_some(())?;
+        if layer.activation == Unary::IDENTITY {
+            return Some(Layer { clamp: earlier.clamp.then(layer.clamp), ..earlier.clone() });
+        }
+        let rounds = matches!(earlier.op, Op::Map(arithmetic) if arithmetic.rounding().is_some());
+        (earlier.is_plain() && !rounds).then(|| Layer { activation: layer.activation, ..earlier.clone() })
+    }
+
+    /// The operands of a layer that commutes, in each order whose first has the output's sizes.
+    fn operand_orders(&self, layer: &Layer<Id>) -> impl Iterator<Item = [Id; 2]> {
+        let orders = <[Id; 2]>::try_from(&layer.inputs[..]).into_iter().flat_map(|[x, y]| [[x, y], [y, x]]);
+        orders.filter(|&[first, _]| self.graph.sizes(first) == self.graph.sizes(layer.output))
+    }
+
+    fn fuse_into_layer_norm(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
+        self.operand_orders(layer).find_map(|[normalised, operand]| {
+            let norm =
+                self.sole_producer(normalised).filter(|norm| matches!(norm.op, Op::LayerNorm { .. }))?;
+            matches!(
+                (&layer.op, norm.inputs.len()),
+                (Op::Map(Arithmetic::Multiply), 1) | (Op::Map(Arithmetic::Add), 2)
+            )
+            .then(|| Layer { inputs: [&norm.inputs[..], &[operand]].concat(), ..norm.clone() })
+        })
+    }
+
+    fn fuse_mask(&self, softmax: &Layer<Id>) -> Option<Layer<Id>> {
+        let sum = self.plain_producer(softmax.inputs[0]).filter(|sum| !self.has_integers(sum))?;
+        let inputs =
+            self.operand_orders(sum).next().filter(|_| matches!(sum.op, Op::Map(Arithmetic::Add)))?;
+        Some(Layer { inputs: inputs.into(), ..softmax.clone() })
+    }
+
+    /// The input and the factor of a layer that multiplies or divides by a scalar.
+    fn scaling(&self, layer: &Layer<Id>) -> Option<(Id, f64)> {
+        let mut orders = self.operand_orders(layer).filter(|_| !self.has_integers(layer));
+        orders.find_map(|[input, factor]| match layer.op {
+            Op::Map(Arithmetic::Multiply) => Some((input, self.graph.scalar(factor)?)),
+            Op::Map(Arithmetic::Divide) if input == layer.inputs[0] => {
+                Some((input, self.graph.scalar(factor)?.recip()))
+            }
+            _ => None,
+        })
+    }
+
+    fn fuse_scale_after(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
+        let (input, factor) = self.scaling(layer)?;
+        let product = self.sole_producer(input)?;
+        let Op::MatMul { alpha } = product.op else { return None };
+        with_alpha(product.clone(), f64::from(alpha) * factor)
+    }
+
+    fn fuse_scales_before(&self, product: &Layer<Id>, alpha: f32) -> Option<Layer<Id>> {
+        let unscaled =
+            |&id: &Id| self.plain_producer(id).and_then(|layer| self.scaling(layer)).unwrap_or((id, 1.0));
+        let (inputs, factors): (_, Vec<_>) = product.inputs.iter().map(unscaled).unzip();
+        with_alpha(Layer { inputs, ..product.clone() }, f64::from(alpha) * factors[0] * factors[1])
     }
 
     /// The layer as a scale and shift by channel, if it is one.
@@ -91,6 +171,7 @@ impl Fuser {
         let (&Op::Map(arithmetic), &[x, y, ref added @ ..]) = (&layer.op, &layer.inputs[..]) else {
             return None;
         };
+        (!self.has_integers(layer)).then_some(())?;
         let commutes = matches!(arithmetic, Arithmetic::Add | Arithmetic::Multiply);
         let (input, other) = if commutes && self.graph.constant(x).is_some() { (y, x) } else { (x, y) };
         // No convolution has more channels than this, and listing a value for each could take gigabytes.
@@ -110,7 +191,8 @@ impl Fuser {
             Arithmetic::Multiply => (values, added.first().map_or(Some(uniform(0.0)), |&id| by_channel(id))?),
             Arithmetic::Divide => (values.iter().map(|value| value.recip()).collect(), uniform(0.0)),
             Arithmetic::Subtract => (uniform(1.0), values.iter().map(|value| -value).collect()),
-            _ => (uniform(1.0), values),
+            Arithmetic::Add if added.is_empty() => (uniform(1.0), values),
+            _ => return None,
         };
         let is_finite = scales.iter().chain(&shifts).all(|value| value.is_finite());
         is_finite.then_some(Affine { input, scales, shifts })
@@ -118,8 +200,7 @@ impl Fuser {
 
     fn fuse_affine(&mut self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let next = self.affine(layer)?;
-        let mut earlier =
-            self.sole_producer(next.input).filter(|earlier| earlier.clamp == Clamp::NONE)?.clone();
+        let mut earlier = self.plain_producer(next.input)?.clone();
         if let (Op::Convolution(_, filters), [_]) = (&mut earlier.op, &earlier.inputs[..]) {
             next.compose_after(&mut filters.scales, &mut filters.shifts);
             let rounds_to_f16 = self.graph.values[next.input].dtype == Dtype::F16;
@@ -155,8 +236,8 @@ impl Fuser {
     /// Moves an addition into the epilogue of the later of its two producers, so that the earlier need not wait.
     fn fuse_residual(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let (Op::Map(Arithmetic::Add), &[x, y]) = (&layer.op, &layer.inputs[..]) else { return None };
-        let (later, earlier) = if self.depths[x] >= self.depths[y] { (x, y) } else { (y, x) };
-        let convolution = self.sole_producer(later).filter(|producer| producer.clamp == Clamp::NONE)?;
+        let (later, earlier) = if self.depths.get(x) >= self.depths.get(y) { (x, y) } else { (y, x) };
+        let convolution = self.plain_producer(later)?;
         let (Op::Convolution(..), &[input]) = (&convolution.op, &convolution.inputs[..]) else { return None };
         (self.graph.sizes(x) == self.graph.sizes(y) && self.graph.constant(earlier).is_none())
             .then(|| Layer { inputs: vec![input, earlier], ..convolution.clone() })
@@ -165,10 +246,14 @@ impl Fuser {
     /// Makes a convolution or mean pool read the input of the padding or flattening before it.
     fn fuse_into_window(&self, layer: &Layer<Id>) -> Option<Layer<Id>> {
         let (mut window, earlier) = (*layer.op.window()?, self.producers[layer.inputs[0]].as_ref()?);
-        let [source_sizes, read_sizes] = [earlier.inputs[0], earlier.output].map(|id| self.graph.sizes(id));
+        let [source_sizes, read_sizes] =
+            [*earlier.inputs.first()?, earlier.output].map(|id| self.graph.sizes(id));
         (3..=4).contains(&source_sizes.len()).then_some(())?;
         match &earlier.op {
-            Op::View(View::Reshape) if read_sizes.len() == 2 && read_sizes[0] == source_sizes[0] => {
+            // One channel would be padded to a whole vector, and is row-major already.
+            Op::View(View::Reshape)
+                if read_sizes.len() == 2 && read_sizes[0] == source_sizes[0] && source_sizes[1] > 1 =>
+            {
                 window = Window::whole(&source_sizes[2..])
             }
             Op::Pad { before, fill: 0.0 } if source_sizes[..2] == read_sizes[..2] => {
@@ -189,6 +274,12 @@ impl Fuser {
         };
         Some(Layer { op, inputs: vec![earlier.inputs[0]], ..layer.clone() })
     }
+}
+
+/// None unless f32 holds `alpha` in full precision.
+fn with_alpha(product: Layer<Id>, alpha: f64) -> Option<Layer<Id>> {
+    let alpha = alpha as f32;
+    alpha.is_normal().then_some(Layer { op: Op::MatMul { alpha }, ..product })
 }
 
 fn is_normal_f16(value: &f64) -> bool {

@@ -1,11 +1,12 @@
 //! A graph of layers on tensors of known sizes. Each layer is checked as it is added, and folded into a constant if
 //! its inputs are constants.
 
+use super::fold::fold;
 use super::port::InputSpec;
 use crate::error::{Error, Result};
 use crate::problem::{
-    Arithmetic, Clamp, Dtype, Filters, Gemm, Layer, Layout, Op, Pooling, Recurrence, Tensor, Unary, View,
-    Window,
+    Arithmetic, Clamp, Dtype, Filters, Gemm, Integer, Layer, Op, Pooling, Product, Recurrence, Tensor, Unary,
+    View, Window,
 };
 
 /// The kernels count elements in 31 bits.
@@ -14,8 +15,10 @@ const MAX_ELEMENTS: usize = (1 << 31) - 1;
 /// large allocation shows a missing check.
 const MAX_FOLDED: usize = if cfg!(fuzzing) { 1 << 16 } else { 1 << 28 };
 
-/// Each range of consecutive indices in a gather becomes a value of the graph.
-const MAX_GATHERED_RANGES: usize = MAX_FOLDED >> 6;
+/// A gather of at most this many ranges of consecutive indices is a concatenation of slices, which may need no copy.
+const MAX_SLICED_RANGES: usize = 4;
+/// The kernels compute on integers in f32, which is exact up to this.
+const MAX_EXACT_INTEGER: f64 = (1 << 24) as f64;
 /// NumPy's limit.
 pub const MAX_AXES: usize = 64;
 
@@ -38,7 +41,9 @@ pub struct Graph {
 #[derive(Debug, Clone)]
 pub(super) struct Value {
     sizes: Vec<usize>,
+    /// It has no meaning for integers.
     pub(super) dtype: Dtype,
+    integer: Option<Integer>,
     known: Option<Tensor>,
     /// False for an input whose values are known now but may change from run to run.
     is_constant: bool,
@@ -81,9 +86,38 @@ pub fn broadcast(x_sizes: &[usize], y_sizes: &[usize]) -> Result<Vec<usize>> {
     Ok(sizes)
 }
 
+/// Checks an index against `count`. A negative index counts from the end.
+pub fn resolve_index(index: i64, count: usize, what: &str) -> Result<usize> {
+    let count = count as i64;
+    require!((-count..count).contains(&index), "{what} {index} is out of range for a size of {count}");
+    Ok(index.rem_euclid(count) as usize)
+}
+
+fn is_inexact(tensor: &Tensor) -> bool {
+    tensor.is_integer && tensor.largest() > MAX_EXACT_INTEGER
+}
+
 impl Graph {
     pub fn sizes(&self, id: Id) -> &[usize] {
         &self.values[id].sizes
+    }
+
+    /// How a value is stored, if it holds integers.
+    pub fn integer(&self, id: Id) -> Option<Integer> {
+        self.values[id].integer
+    }
+
+    /// A value's size in memory, in a network of this type.
+    #[cfg(feature = "harness")]
+    pub fn bytes(&self, id: Id, dtype: Dtype) -> usize {
+        self.sizes(id).iter().product::<usize>() * self.integer(id).map_or(dtype.bytes(), Integer::bytes)
+    }
+
+    /// The value of a constant that has only one.
+    pub(super) fn scalar(&self, id: Id) -> Option<f64> {
+        let tensor = self.constant(id)?;
+        let distinct = tensor.layout.without_repeats();
+        (distinct.len() == 1).then(|| tensor.with(distinct).values()[0])
     }
 
     pub fn value_count(&self) -> usize {
@@ -102,14 +136,15 @@ impl Graph {
         self.known(id).filter(|_| self.values[id].is_constant)
     }
 
-    /// The values of a constant, of an input that came with values, or of a view of such an input.
+    /// The values of a constant, of an input that came with values, or of views and integers that follow from those.
     pub fn known(&self, id: Id) -> Option<&Tensor> {
         self.values[id].known.as_ref()
     }
 
     pub fn add_constant(&mut self, tensor: Tensor) -> Id {
-        let sizes = tensor.sizes().to_vec();
-        self.values.push(Value { sizes, dtype: self.declared_dtype, known: Some(tensor), is_constant: true });
+        let (sizes, integer) = (tensor.sizes().to_vec(), tensor.is_integer.then_some(Integer::I32));
+        let (dtype, known) = (self.declared_dtype, Some(tensor));
+        self.values.push(Value { sizes, dtype, integer, known, is_constant: true });
         self.values.len() - 1
     }
 
@@ -119,21 +154,44 @@ impl Graph {
         self.values.len() - 1
     }
 
+    /// Like `add_like`, for a variable with the same elements in another shape.
+    pub(super) fn add_rearranged(&mut self, id: Id, sizes: Vec<usize>) -> Id {
+        self.values.push(Value { sizes, known: None, ..self.values[id] });
+        self.values.len() - 1
+    }
+
     fn variable(&mut self, sizes: Vec<usize>, known: Option<Tensor>) -> Result<Id> {
         require!(elements(&sizes)? > 0, "a tensor of {sizes:?} is empty");
-        self.values.push(Value { sizes, dtype: self.declared_dtype, known, is_constant: false });
+        self.values.push(Value {
+            sizes,
+            dtype: self.declared_dtype,
+            integer: None,
+            known,
+            is_constant: false,
+        });
         Ok(self.values.len() - 1)
     }
 
-    /// An input of integers is a constant.
-    pub fn input(&mut self, given: &InputSpec, is_integer: bool) -> Result<Id> {
-        let id = match (is_integer, given.values.clone()) {
-            (true, Some(values)) => self.add_constant(Tensor::new(&given.sizes, values.values(), true)),
-            (true, None) => {
-                return Err(Error::Unsupported("it holds integers, which only a constant can".into()));
-            }
-            (false, known) => self.variable(given.sizes.clone(), known)?,
+    pub fn input(&mut self, given: &InputSpec) -> Result<Id> {
+        let mut known = given.values.clone();
+        known.iter_mut().for_each(|values| values.is_integer = false);
+        let id = self.variable(given.sizes.clone(), known)?;
+        self.inputs.push(id);
+        Ok(id)
+    }
+
+    /// Given values make it a constant if `folds`, or if the kernels could not take them.
+    pub fn integer_input(&mut self, given: &InputSpec, integer: Integer, folds: bool) -> Result<Id> {
+        let stored = |values: &Tensor| {
+            Tensor::new(&given.sizes, integer.decode(&integer.encode(values.values())), true)
         };
+        let id = match given.values.as_ref().map(stored) {
+            Some(values) if folds || values.layout.len() == 0 || is_inexact(&values) => {
+                self.add_constant(values)
+            }
+            known => self.variable(given.sizes.clone(), known)?,
+        };
+        self.values[id].integer = Some(integer);
         self.inputs.push(id);
         Ok(id)
     }
@@ -144,42 +202,94 @@ impl Graph {
         Ok(())
     }
 
-    pub fn add(&mut self, op: Op, inputs: Vec<Id>, sizes: Vec<usize>, clamp: Clamp) -> Result<Id> {
-        self.add_activated(op, inputs, sizes, Unary::IDENTITY, clamp)
+    /// The result holds integers if the operation keeps those of its inputs. Others take them as floats.
+    pub fn add(&mut self, op: Op, mut inputs: Vec<Id>, sizes: Vec<usize>, clamp: Clamp) -> Result<Id> {
+        let are_integers = |ids: &[Id]| ids.iter().all(|&id| self.integer(id).is_some());
+        let is_integer = match op {
+            Op::Map(arithmetic) if arithmetic.is_predicate() => true,
+            Op::Map(Arithmetic::Select) => are_integers(&inputs[1..]),
+            Op::Map(Arithmetic::Power) | Op::Gather { .. } => are_integers(&inputs[..1]),
+            Op::Map(_) | Op::View(_) | Op::Concat(_) | Op::Pad { .. } => are_integers(&inputs),
+            _ => {
+                inputs = inputs.into_iter().map(|id| self.convert(id, None)).collect::<Result<_>>()?;
+                false
+            }
+        };
+        self.push(Layer { clamp, ..Layer::new(self.name.clone(), op, inputs, 0) }, sizes, is_integer)
     }
 
-    fn add_activated(
-        &mut self,
-        op: Op,
-        inputs: Vec<Id>,
-        sizes: Vec<usize>,
-        activation: Unary,
-        clamp: Clamp,
-    ) -> Result<Id> {
-        let finish = &|x| clamp.apply(activation.apply(x));
-        let (count, constants) =
-            (elements(&sizes)?, Option::<Vec<_>>::from_iter(inputs.iter().map(|&id| self.constant(id))));
-        let is_affordable = |constants: &Vec<&Tensor>| match &op {
-            Op::View(view) => count <= MAX_FOLDED || constants[0].layout.viewed(view, &sizes).is_some(),
+    /// Gives the layer an output, and adds it unless it can be folded.
+    fn push(&mut self, layer: Layer<Id>, sizes: Vec<usize>, is_integer: bool) -> Result<Id> {
+        let (count, ids) = (elements(&sizes)?, &layer.inputs);
+        let is_constant = ids.iter().all(|&id| self.constant(id).is_some());
+        let is_worth_knowing = match layer.op {
+            _ if is_constant || is_integer => true,
+            Op::Map(arithmetic) => {
+                arithmetic.rounding().is_some() || ids.iter().any(|&id| self.integer(id).is_some())
+            }
+            ref op => matches!(op, Op::View(_)),
+        };
+        let is_affordable = |inputs: &Vec<&Tensor>| match &layer.op {
+            Op::View(view) => count <= MAX_FOLDED || inputs[0].layout.viewed(view, &sizes).is_some(),
             _ => count <= MAX_FOLDED,
         };
-        let constants = constants.filter(is_affordable);
-        if let Some(folded) = constants.and_then(|constants| fold(&op, &constants, &sizes, finish)) {
-            return Ok(self.add_constant(folded));
-        }
-        let known = match (&op, self.known(inputs[0]).filter(|_| count <= MAX_FOLDED)) {
-            (Op::View(_) | Op::Map(Arithmetic::RoundToF16 | Arithmetic::RoundToBf16), Some(given)) => {
-                fold(&op, &[given], &sizes, finish)
+        let inputs =
+            Option::<Vec<_>>::from_iter(ids.iter().map(|&id| self.known(id).filter(|_| is_worth_knowing)));
+        let known = inputs.filter(is_affordable).and_then(|inputs| fold(&layer, &inputs, &sizes, is_integer));
+        // A gather's indices are read exactly.
+        let operands = if matches!(layer.op, Op::Gather { .. }) { &ids[..1] } else { ids };
+        let constants = operands.iter().filter_map(|&id| self.constant(id));
+        let is_inexact = !is_constant && constants.chain(&known).any(is_inexact);
+        match known {
+            Some(folded) if is_constant || is_inexact => Ok(self.add_constant(folded)),
+            None if is_inexact => {
+                Err(Error::Unsupported("it computes on integers beyond 2^24 at run time".into()))
             }
-            _ => None,
-        };
-        let output = self.variable(sizes, known)?;
-        self.layers.push(Layer { activation, clamp, ..Layer::new(self.name.clone(), op, inputs, output) });
-        Ok(output)
+            known => {
+                let output = self.variable(sizes, known)?;
+                self.values[output].integer = is_integer.then_some(Integer::I32);
+                self.layers.push(Layer { output, ..layer });
+                Ok(output)
+            }
+        }
+    }
+
+    /// Converts between integers and floats, for which `to` is None. A float is truncated.
+    pub fn convert(&mut self, input: Id, to: Option<Integer>) -> Result<Id> {
+        match (self.integer(input), to) {
+            (from, Some(Integer::Bool)) if from != to => self.map(Arithmetic::Or, input, input),
+            (from, _) if from.is_some() == to.is_some() => Ok(input),
+            _ => {
+                self.push(Layer::copy(self.name.clone(), input, 0), self.sizes(input).to_vec(), to.is_some())
+            }
+        }
+    }
+
+    /// Adds a node that cannot run, with a layer for each of its GEMMs, which run one after another.
+    pub(super) fn add_opaque(
+        &mut self,
+        mut inputs: Vec<Id>,
+        products: &[Product],
+        outputs: Vec<Vec<usize>>,
+    ) -> Result<Vec<Id>> {
+        let (earlier, last) = products.split_at(products.len().saturating_sub(1));
+        for &product in earlier {
+            let output = self.variable(Vec::new(), None)?;
+            self.layers.push(Layer::new(self.name.clone(), Op::Opaque(vec![product]), inputs, output));
+            inputs = vec![output];
+        }
+        let outputs =
+            outputs.into_iter().map(|sizes| self.variable(sizes, None)).collect::<Result<Vec<_>>>()?;
+        if let Some((&output, states)) = outputs.split_first() {
+            let layer = Layer::new(self.name.clone(), Op::Opaque(last.into()), inputs, output);
+            self.layers.push(Layer { states: states.into(), ..layer });
+        }
+        Ok(outputs)
     }
 
     /// Returns the layer's output and its final states.
     pub fn add_recurrence(&mut self, layer: Recurrence, inputs: Vec<Id>) -> Result<(Id, Vec<Id>)> {
+        let inputs = inputs.into_iter().map(|id| self.convert(id, None)).collect::<Result<Vec<_>>>()?;
         let output = self.variable(self.sizes(inputs[0])[..4].to_vec(), None)?;
         let states = inputs[1..].iter().map(|&initial| self.variable(self.sizes(initial).to_vec(), None));
         let states = states.collect::<Result<Vec<_>>>()?;
@@ -238,7 +348,33 @@ impl Graph {
 
     /// Applies a function of one argument to each element.
     pub fn activate(&mut self, function: impl Into<Unary>, input: Id) -> Result<Id> {
-        self.add_activated(Op::COPY, vec![input], self.sizes(input).to_vec(), function.into(), Clamp::NONE)
+        let layer = Layer { activation: function.into(), ..Layer::copy(self.name.clone(), input, 0) };
+        let is_integer = self.integer(input).is_some() || layer.activation.function.is_predicate();
+        self.push(layer, self.sizes(input).to_vec(), is_integer)
+    }
+
+    /// `sizes` must be a broadcast of the input's.
+    pub fn expand(&mut self, input: Id, sizes: Vec<usize>) -> Result<Id> {
+        if sizes == self.sizes(input) {
+            Ok(input)
+        } else {
+            self.add(Op::COPY, vec![input], sizes, Clamp::NONE)
+        }
+    }
+
+    pub fn select(&mut self, condition: Id, x: Id, y: Id) -> Result<Id> {
+        let sizes = broadcast(self.sizes(condition), &broadcast(self.sizes(x), self.sizes(y))?)?;
+        self.add(Op::Map(Arithmetic::Select), vec![condition, x, y], sizes, Clamp::NONE)
+    }
+
+    /// Both inputs have the same rank, of 2 or more.
+    pub fn matmul(&mut self, a: Id, b: Id) -> Result<Id> {
+        let (a_sizes, b_sizes) = (self.sizes(a), self.sizes(b));
+        let axis = a_sizes.len() - 2;
+        let fits = a_sizes[axis + 1] == b_sizes[axis] && b_sizes[axis] > 0;
+        require!(fits, "{a_sizes:?} cannot be multiplied by {b_sizes:?}");
+        let sizes = [broadcast(&a_sizes[..axis], &b_sizes[..axis])?, vec![a_sizes[axis], b_sizes[axis + 1]]];
+        self.add(Op::MatMul { alpha: 1.0 }, vec![a, b], sizes.concat(), Clamp::NONE)
     }
 
     pub fn map(&mut self, arithmetic: Arithmetic, x: Id, y: Id) -> Result<Id> {
@@ -287,44 +423,40 @@ impl Graph {
     pub fn slice(&mut self, input: Id, axis: usize, first: usize, count: usize, step: isize) -> Result<Id> {
         let mut sizes = self.sizes(input).to_vec();
         let is_whole_axis = std::mem::replace(&mut sizes[axis], count) == count && step == 1;
+        if count == 0 {
+            // It has no value to compute, and a concatenation leaves it out.
+            return Ok(self.add_constant(Tensor::new(&sizes, [], self.integer(input).is_some())));
+        }
         if is_whole_axis { Ok(input) } else { self.view(View::Slice { axis, first, step }, input, sizes) }
     }
 
     /// The caller has checked that all indices are in range.
     pub fn gather(&mut self, input: Id, axis: usize, indices: &[usize]) -> Result<Id> {
         let ranges = indices.chunk_by(|&x, &y| x + 1 == y).map(|range| (range[0], range.len()));
-        let are_few = ranges.clone().count() <= MAX_GATHERED_RANGES;
-        require!(are_few, "it gathers more than {MAX_GATHERED_RANGES} separate ranges of indices");
+        if ranges.clone().count() > MAX_SLICED_RANGES {
+            let column = Tensor::new(&[indices.len(), 1], indices.iter().map(|&index| index as f64), true);
+            let column = self.add_constant(column);
+            return self.look_up(input, axis, column, None);
+        }
         let ranges = ranges.chain(indices.is_empty().then_some((0, 0)));
         let parts =
             ranges.map(|(first, count)| self.slice(input, axis, first, count, 1)).collect::<Result<_>>()?;
         self.concat(parts, axis)
     }
-}
 
-/// Computes a layer on constants. Returns None for the kinds that run on the device even then.
-fn fold(op: &Op, inputs: &[&Tensor], sizes: &[usize], finish: &dyn Fn(f64) -> f64) -> Option<Tensor> {
-    let (whole, is_integer) = (Layout::dense(sizes), inputs.iter().all(|tensor| tensor.is_integer));
-    match *op {
-        Op::View(ref view) => Some(inputs[0].viewed(view, sizes)),
-        Op::Map(arithmetic) => {
-            let [xs, ys] = [inputs[0], inputs[inputs.len() - 1]].map(|input| input.broadcast(sizes).values());
-            let values = xs.iter().zip(ys).map(|(&x, y)| finish(arithmetic.apply(x, y, 0.0)));
-            Some(Tensor::new(sizes, values, is_integer))
+    /// Adds an `Op::Gather`. Any indices that are known are checked.
+    pub fn look_up(&mut self, input: Id, axis: usize, indices: Id, weights: Option<Id>) -> Result<Id> {
+        let (indices, mut sizes) = (self.convert(indices, Some(Integer::I32))?, self.sizes(input).to_vec());
+        require!(sizes[axis] > 0, "a tensor of {sizes:?} is empty");
+        for index in self.known(indices).map(Tensor::values).unwrap_or_default() {
+            resolve_index(index as i64, sizes[axis], "index")?;
         }
-        Op::Pad { ref before, fill } => {
-            let mut values = vec![fill.into(); whole.len()];
-            whole.within(before, inputs[0].sizes()).scatter(&inputs[0].values(), &mut values);
-            Some(Tensor::new(sizes, values, is_integer))
-        }
-        Op::Concat(axis) => {
-            let (mut values, mut first) = (vec![0.0; whole.len()], 0);
-            for part in inputs {
-                whole.narrowed(axis, first, part.sizes()[axis]).scatter(&part.values(), &mut values);
-                first += part.sizes()[axis];
-            }
-            Some(Tensor::new(sizes, values, is_integer))
-        }
-        _ => None,
+        sizes[axis] = self.sizes(indices)[0];
+        self.add(
+            Op::Gather { axis },
+            [input, indices].into_iter().chain(weights).collect(),
+            sizes,
+            Clamp::NONE,
+        )
     }
 }

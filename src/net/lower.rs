@@ -3,43 +3,10 @@
 use std::collections::HashMap;
 
 use super::graph::{Graph, Id};
+use super::layouts::{ImageLayout, Preference};
 use super::program::{Program, Role, Storage};
 use crate::error::Result;
 use crate::problem::{Dtype, Layer, Layout, Op, Placement, Step, View};
-
-/// The memory layout that convolutions and pools need for their images.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ImageLayout {
-    /// For our kernels: channels last and padded to whole 16-byte vectors, with any stride between pixels.
-    Vectorized,
-    /// For the vendors' libraries: NCHW or NHWC, with no padding.
-    #[cfg_attr(not(feature = "harness"), expect(dead_code, reason = "only baselines use it"))]
-    Packed { is_channels_last: bool },
-}
-
-impl ImageLayout {
-    /// A tensor's layout and its number of padding channels. Ranks other than 2 to 4 are row-major.
-    pub fn layout(self, sizes: &[usize], dtype: Dtype) -> (Layout, usize) {
-        let padding = match (self, sizes.len()) {
-            (Self::Vectorized, 2..=4) => sizes[1].next_multiple_of(dtype.vector_elements()) - sizes[1],
-            (Self::Packed { is_channels_last: true }, 2..=4) => 0,
-            _ => return (Layout::dense(sizes), 0),
-        };
-        (Layout::channels_last(sizes, sizes[1] + padding), padding)
-    }
-
-    /// Whether a convolution or pool can read and write this place without a copy.
-    pub fn is_image(self, place: &Placement, dtype: Dtype) -> bool {
-        let Placement { layout, .. } = place;
-        match self {
-            Self::Vectorized => place.pixel_stride(dtype.vector_elements()).is_some(),
-            Self::Packed { .. } => {
-                layout.has_strides_of(&self.layout(&layout.sizes, dtype).0)
-                    && (layout.offset as usize).is_multiple_of(dtype.vector_elements())
-            }
-        }
-    }
-}
 
 /// Where a value is, and the steps that wrote it.
 #[derive(Clone)]
@@ -57,6 +24,7 @@ struct Placer<'a> {
     steps: Vec<(Step, Vec<usize>)>,
     /// Where a value should be written so that its readers need no copy.
     destinations: HashMap<Id, Placement>,
+    preferences: HashMap<Id, Preference>,
     placed: HashMap<Id, Placed>,
     /// Values that were copied into the image layout for a convolution or pool.
     image_copies: HashMap<Id, Placed>,
@@ -66,8 +34,18 @@ impl Graph {
     /// The program's inputs and outputs are row-major and contiguous.
     pub fn lower(&self, images: ImageLayout, dtype: Dtype) -> Result<Program> {
         let (storages, steps, destinations, placed, image_copies) = Default::default();
-        let mut placer =
-            Placer { graph: self, images, dtype, storages, steps, destinations, placed, image_copies };
+        let preferences = self.preferences(images);
+        let mut placer = Placer {
+            graph: self,
+            images,
+            dtype,
+            storages,
+            steps,
+            destinations,
+            preferences,
+            placed,
+            image_copies,
+        };
         for (index, &id) in self.inputs.iter().enumerate() {
             let place = placer.new_dense(id, Role::Input(index));
             placer.placed.insert(id, Placed { place, writers: Vec::new() });
@@ -82,20 +60,64 @@ impl Graph {
     }
 }
 
+/// Whether a layer without a window can write its output so.
+fn can_write(op: &Op, layout: &Layout, padding_channels: usize) -> bool {
+    match op {
+        Op::Map(_) | Op::Pad { .. } | Op::Gather { .. } | Op::Lrn(_) | Op::Concat(_) => true,
+        Op::MatMul { .. } => padding_channels == 0 && layout.is_matrix(),
+        _ => padding_channels == 0,
+    }
+}
+
+/// Whether it also writes fast so: a reduced row should be contiguous, and a recurrence is row-major.
+fn writes_well(op: &Op, layout: &Layout, padding_channels: usize) -> bool {
+    let is_contiguous = |axis: usize| layout.strides[axis] == 1;
+    can_write(op, layout, padding_channels)
+        && match *op {
+            Op::Softmax { axis, .. } => is_contiguous(axis),
+            Op::LayerNorm { .. } => is_contiguous(layout.sizes.len() - 1),
+            Op::Recurrent(_) => false,
+            _ => true,
+        }
+}
+
 impl Placer<'_> {
-    fn new_storage(&mut self, layout: Layout, padding_channels: usize, role: Role) -> Placement {
-        let place = Placement { storage: self.storages.len(), layout, padding_channels, integer: None };
-        self.storages.push(Storage { bytes: place.padded().len() * self.dtype.bytes(), role });
+    fn new_storage(&mut self, id: Id, layout: Layout, padding_channels: usize, role: Role) -> Placement {
+        let (storage, integer) = (self.storages.len(), self.graph.integer(id));
+        let place = Placement { storage, layout, padding_channels, integer };
+        self.storages.push(Storage { bytes: place.padded().len() * place.element_bytes(self.dtype), role });
         place
     }
 
     fn new_dense(&mut self, id: Id, role: Role) -> Placement {
-        self.new_storage(Layout::dense(self.graph.sizes(id)), 0, role)
+        self.new_storage(id, Layout::dense(self.graph.sizes(id)), 0, role)
     }
 
     fn new_image(&mut self, id: Id) -> Placement {
         let (layout, padding_channels) = self.images.layout(self.graph.sizes(id), self.dtype);
-        self.new_storage(layout, padding_channels, Role::Scratch(0))
+        self.new_storage(id, layout, padding_channels, Role::Scratch(0))
+    }
+
+    /// Scratch memory in the value's preferred layout if that `fits`, and row-major if not.
+    fn new_scratch(&mut self, id: Id, fits: impl Fn(&Layout, usize) -> bool) -> Placement {
+        let sizes = self.graph.sizes(id);
+        let preferred = self.preferences.get(&id).map(|preference| match preference {
+            Preference::Image => self.images.layout(sizes, self.dtype),
+            Preference::Order(layout) => (layout.clone(), 0),
+        });
+        let preferred = preferred.filter(|(layout, padding)| fits(layout, *padding));
+        let (layout, padding_channels) = preferred.unwrap_or_else(|| (Layout::dense(sizes), 0));
+        self.new_storage(id, layout, padding_channels, Role::Scratch(0))
+    }
+
+    /// Scratch memory for a copy of a reshape's input, which gives its output the preferred layout if any can.
+    fn new_for_reshape(&mut self, input: Id, output: Id) -> Placement {
+        let sizes = self.graph.sizes(input);
+        let layout = self.preferences.get(&output).and_then(|preference| match preference {
+            Preference::Image => self.images.without_padding(self.graph.sizes(output)).reshaped(sizes),
+            Preference::Order(layout) => layout.reshaped(sizes),
+        });
+        self.new_storage(input, layout.unwrap_or_else(|| Layout::dense(sizes)), 0, Role::Scratch(0))
     }
 
     /// The place of each of a concatenation's inputs within `whole`.
@@ -116,16 +138,16 @@ impl Placer<'_> {
             graph.layers.iter().flat_map(|layer| layer.outputs().map(|&id| (id, &layer.op))).collect();
         let (readers, is_library) = (graph.readers(), self.images != ImageLayout::Vectorized);
         let propose = |placer: &mut Self, (id, place): (Id, Placement)| {
-            let can_write = match ops.get(&id) {
+            let is_writable = match ops.get(&id) {
                 None | Some(Op::View(View::Slice { .. })) => false,
-                Some(Op::Softmax { .. } | Op::Recurrent(_) | Op::View(_)) => place.padding_channels == 0,
                 // A library's convolution can be followed by a pass of our own, which writes to any layout.
                 Some(Op::Convolution(window, filters)) if is_library && readers[id] == 1 => {
                     !filters.is_dense(window) || placer.images.is_image(&place, placer.dtype)
                 }
-                Some(op) => op.window().is_none() || placer.images.is_image(&place, placer.dtype),
+                Some(op) if op.window().is_some() => placer.images.is_image(&place, placer.dtype),
+                Some(op) => can_write(op, &place.layout, place.padding_channels),
             };
-            if can_write {
+            if is_writable {
                 placer.destinations.entry(id).or_insert(place);
             }
         };
@@ -134,19 +156,14 @@ impl Placer<'_> {
             match (op, self.destinations.get(output).cloned()) {
                 (&Op::Concat(axis), destination) => {
                     let whole = destination.or_else(|| self.existing_concatenation(inputs, axis, *output));
-                    let whole = whole.unwrap_or_else(|| self.new_image(*output));
+                    let whole = whole.unwrap_or_else(|| self.new_scratch(*output, |_, _| true));
                     self.parts(inputs, axis, &whole).into_iter().for_each(|part| propose(self, part));
                     self.destinations.insert(*output, whole);
                 }
                 (Op::View(view), Some(destination)) => {
-                    let layout = match view {
-                        View::Transpose(order) => {
-                            let mut inverse = Vec::from_iter(0..order.len());
-                            inverse.sort_by_key(|&axis| order[axis]);
-                            Some(destination.layout.permuted(&inverse))
-                        }
-                        _ => destination.layout.reshaped(graph.sizes(inputs[0])),
-                    };
+                    let layout = view
+                        .inverse()
+                        .and_then(|back| destination.layout.viewed(&back, graph.sizes(inputs[0])));
                     if let Some(layout) = layout {
                         propose(self, (inputs[0], Placement { layout, ..destination }));
                     }
@@ -209,6 +226,15 @@ impl Placer<'_> {
         copy
     }
 
+    fn as_matrix(&mut self, name: &str, id: Id) -> Placed {
+        let placed = self.locate(id);
+        if placed.place.layout.is_matrix() {
+            return placed;
+        }
+        let place = self.new_dense(id, Role::Scratch(0));
+        self.copy_to(name, id, &place)
+    }
+
     fn lower(
         &mut self,
         &Layer { ref name, ref op, ref inputs, output, ref states, activation, clamp }: &Layer<Id>,
@@ -218,10 +244,10 @@ impl Placer<'_> {
             Op::View(view) => {
                 let (sizes, mut placed) = (self.graph.sizes(output), self.locate(inputs[0]));
                 if placed.place.layout.viewed(view, sizes).is_none() {
-                    let allows_view = |place: &&Placement| place.layout.viewed(view, sizes).is_some();
-                    let wanted = self.destinations.get(&inputs[0]).filter(allows_view);
-                    let place =
-                        wanted.cloned().unwrap_or_else(|| self.new_dense(inputs[0], Role::Scratch(0)));
+                    let allows_view = |layout: &Layout| layout.viewed(view, sizes).is_some();
+                    let wanted = self.destinations.get(&inputs[0]).filter(|place| allows_view(&place.layout));
+                    let place = wanted.cloned();
+                    let place = place.unwrap_or_else(|| self.new_for_reshape(inputs[0], output));
                     placed = self.copy_to(name, inputs[0], &place);
                 }
                 let layout = placed.place.layout.viewed(view, sizes).expect("the copy allows this view");
@@ -234,14 +260,17 @@ impl Placer<'_> {
                 Placed { place, writers: writers.collect() }
             }
             _ => {
-                let read =
-                    |&id: &Id| if op.window().is_some() { self.as_image(name, id) } else { self.locate(id) };
+                let read = |&id: &Id| match op {
+                    _ if op.window().is_some() => self.as_image(name, id),
+                    Op::MatMul { .. } => self.as_matrix(name, id),
+                    _ => self.locate(id),
+                };
                 let inputs = inputs.iter().map(read).collect();
                 let writers = vec![self.steps.len()];
                 let mut written = |&id: &Id| {
                     let place = self.destinations.get(&id).cloned().unwrap_or_else(|| match op {
-                        Op::Softmax { .. } | Op::Recurrent(_) => self.new_dense(id, Role::Scratch(0)),
-                        _ => self.new_image(id),
+                        _ if op.window().is_some() => self.new_image(id),
+                        _ => self.new_scratch(id, |layout, padding| writes_well(op, layout, padding)),
                     });
                     let placed = Placed { place, writers: writers.clone() };
                     self.placed.insert(id, placed.clone());

@@ -1,17 +1,22 @@
-//! Networks. A `Model` (`onnx`, `built_in`) becomes a `Graph` of layers, which is fused (`fuse`), given its rounding
-//! (`precision`) and lowered (`lower`) to a `Program`: steps whose tensors have places in memory.
+//! Networks. A `Model` (`onnx`, `built_in`) becomes a `Graph` of layers, which is simplified (`recognise`, `hoist`),
+//! fused (`fuse`), given its rounding (`precision`) and lowered (`layouts`, `lower`) to
+//! a `Program`: steps whose tensors have places in memory.
 
 mod built_in;
 #[cfg(feature = "harness")]
 pub mod export;
+mod fold;
 mod fuse;
 mod graph;
+mod hoist;
+mod layouts;
 mod lower;
 mod model;
 mod onnx;
 mod port;
 mod precision;
 mod program;
+mod recognise;
 mod recurrent;
 mod seeded_rnn;
 #[cfg(feature = "harness")]
@@ -19,7 +24,7 @@ mod single;
 #[cfg(test)]
 mod tests;
 
-pub use lower::ImageLayout;
+pub use layouts::ImageLayout;
 pub use model::Model;
 #[cfg(any(test, feature = "harness"))]
 pub use onnx::proto;
@@ -31,6 +36,7 @@ pub use seeded_rnn::SeededRnn;
 pub use {
     built_in::{BUILT_IN, seeded_filters},
     graph::{Graph, Id},
+    model::Inferred,
     port::Port,
     program::Memory,
     single::SeededConvolution,

@@ -1,6 +1,6 @@
 //! The inputs and outputs of a model.
 
-use crate::problem::{Dtype, Tensor};
+use crate::problem::{Dtype, Integer, Tensor};
 
 /// An input or output, as the model declares it.
 #[derive(Debug, Clone)]
@@ -8,6 +8,8 @@ pub struct Port {
     pub name: String,
     /// None for a tensor of integers.
     pub dtype: Option<Dtype>,
+    /// None for a tensor of floats.
+    pub integer: Option<Integer>,
     /// None if the model does not even state the rank.
     pub sizes: Option<Vec<Size>>,
 }
@@ -23,7 +25,7 @@ pub enum Size {
 #[derive(Debug, Clone)]
 pub struct InputSpec {
     pub sizes: Vec<usize>,
-    /// The values are read only where a layer needs a constant, such as its weights or a shape.
+    /// The values are read only to check indices, and where a layer needs a constant, such as its weights or a shape.
     pub values: Option<Tensor>,
 }
 
@@ -37,6 +39,15 @@ impl Port {
         };
         let listed = |sizes: &Vec<Size>| format!("[{}]", Vec::from_iter(sizes.iter().map(text)).join(", "));
         self.sizes.as_ref().map_or("unstated".into(), listed)
+    }
+
+    /// The name of the size along an axis, if that is open. One that the model leaves unnamed is `INPUT.AXIS`.
+    pub(super) fn open_name(&self, axis: usize) -> Option<String> {
+        match self.sizes.as_ref()?.get(axis)? {
+            Size::Fixed(_) => None,
+            Size::Open(name) if name.is_empty() => Some(format!("{}.{axis}", self.name)),
+            Size::Open(name) => Some(name.clone()),
+        }
     }
 
     /// Whether `sizes` match the declared shape. The axes before `from_axis` are not compared.

@@ -2,7 +2,7 @@
 
 use super::graph::{Graph, Id};
 use crate::error::Result;
-use crate::problem::{Arithmetic, Clamp, Dtype, Layer, Op, Pooling, View};
+use crate::problem::{Arithmetic, Clamp, Dtype, Layer, Op, Pooling, Tensor, View};
 #[cfg(feature = "harness")]
 use crate::{error::Error, plan::require_network_type};
 
@@ -30,7 +30,7 @@ impl Graph {
     /// The narrowest type that holds all of the graph's tensors.
     pub fn dtype(&self) -> Dtype {
         let tensors = self.inputs.iter().chain(self.layers.iter().flat_map(Layer::outputs));
-        let variables = tensors.filter(|&&id| self.constant(id).is_none());
+        let variables = tensors.filter(|&&id| self.constant(id).is_none() && self.integer(id).is_none());
         let types = variables.chain(&self.outputs).map(|&id| self.values[id].dtype);
         let common_type = |x, y| match x == y {
             true => x,
@@ -38,6 +38,27 @@ impl Graph {
             false => Dtype::F32,
         };
         types.reduce(common_type).unwrap_or_default()
+    }
+
+    /// A mask spells "minus infinity" as f32's lowest number, which a 16-bit type would round to a true infinity.
+    /// Gives it that type's lowest number, as the model would have had if it were exported in that type.
+    pub(super) fn saturate_masks(&mut self) {
+        let (dtype, limit) = (self.dtype(), f64::from(f32::MAX));
+        let saturated =
+            |value: f64| if value.abs() == limit { dtype.largest().copysign(value) } else { value };
+        for position in (0..self.layers.len()).filter(|_| dtype.bytes() == 2) {
+            let Layer { op: Op::Map(_), inputs, .. } = &self.layers[position] else { continue };
+            for (which, id) in inputs.clone().into_iter().enumerate() {
+                let Some(mask) = self.constant(id).filter(|tensor| tensor.largest() == limit) else {
+                    continue;
+                };
+                let distinct = mask.with(mask.layout.without_repeats());
+                let values =
+                    Tensor::new(distinct.sizes(), distinct.values().into_iter().map(saturated), false);
+                let values = values.broadcast(self.sizes(id));
+                self.layers[position].inputs[which] = self.add_constant(values);
+            }
+        }
     }
 
     /// Rounds each input, and each fused layer's result, whose type is narrower than the network's.
@@ -48,7 +69,8 @@ impl Graph {
         };
         // Points `id` at a new, unrounded value, and returns the layer that rounds it to the old one.
         let rounding = |graph: &mut Self, id: &mut Id, name: &str| {
-            let dtype = narrow_type(graph, *id).filter(|_| graph.constant(*id).is_none())?;
+            let dtype = narrow_type(graph, *id)
+                .filter(|_| graph.constant(*id).is_none() && graph.integer(*id).is_none())?;
             let unrounded = graph.add_like(*id);
             let rounded = std::mem::replace(id, unrounded);
             let name = format!("{name} to {dtype}");

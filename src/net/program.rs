@@ -1,5 +1,6 @@
 //! A lowered network: its steps sorted into levels of independent ones, and its tensors' memory.
 
+use std::iter::once_with;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use crate::backend::{Buffer, Queue};
 use crate::error::Result;
 use crate::exec::{ALIGNMENT, require_range, upload_all};
 use crate::plan::{Planner, SequencePlan};
-use crate::problem::{Dtype, Op, Product, Step, Tensor};
+use crate::problem::{Dtype, Integer, Op, Product, Step, Tensor};
 
 /// A network, ready to be planned.
 #[derive(Debug, Clone)]
@@ -100,15 +101,26 @@ impl Program {
         }
     }
 
-    /// The convolutions of each level that has any: each one's name, GEMM and declared type.
+    /// The GEMMs of each level that has any: each one's name, shape and declared type.
     pub fn products<'s>(&'s self) -> impl Iterator<Item = Vec<(&'s str, Product, Dtype)>> {
-        let product = |step: &'s Step| {
-            let Op::Convolution(window, filters) = &step.op else { return None };
-            let dtype = filters.narrow_type.unwrap_or(self.dtype);
-            Some((&step.name[..], filters.product(window, step.output.sizes()[0]), dtype))
+        let products = move |step: &'s Step| {
+            let (products, narrow_type) = match (&step.op, step.output.sizes()) {
+                (Op::Convolution(window, filters), sizes) => {
+                    (vec![filters.product(window, sizes[0])], filters.narrow_type)
+                }
+                (Op::MatMul { .. }, [batch @ .., m, n]) => {
+                    let k = step.inputs[1].sizes()[batch.len()];
+                    (vec![Product::new(*m, *n, k).count(batch.iter().product())], None)
+                }
+                (Op::Opaque(products), _) => (products.clone(), None),
+                _ => Default::default(),
+            };
+            products
+                .into_iter()
+                .map(move |product| (&step.name[..], product, narrow_type.unwrap_or(self.dtype)))
         };
         let levels = self.levels.iter().map(|level| self.steps[level.clone()].iter());
-        levels.map(move |steps| Vec::from_iter(steps.filter_map(product))).filter(|level| !level.is_empty())
+        levels.map(move |steps| Vec::from_iter(steps.flat_map(products))).filter(|level| !level.is_empty())
     }
 
     #[cfg(feature = "harness")]
@@ -123,9 +135,11 @@ impl Program {
     /// `inputs` and `outputs` have one buffer for each of the graph's.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
         let constant = |storage: &Storage| match &storage.role {
-            Role::Constant(tensor) => {
-                require_range(tensor.values(), self.dtype).map(|()| tensor.to_bytes(self.dtype))
+            Role::Constant(tensor) if tensor.is_integer => {
+                Ok(tensor.to_stored(Some(Integer::I32), self.dtype))
             }
+            Role::Constant(tensor) => require_range(once_with(|| tensor.largest()), self.dtype)
+                .map(|()| tensor.to_bytes(self.dtype)),
             _ => Ok(Vec::new()),
         };
         let constants = upload_all(queue, &self.storages.iter().map(constant).collect::<Result<Vec<_>>>()?)?;

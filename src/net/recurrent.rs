@@ -99,8 +99,7 @@ impl Rnn {
     ) -> Result<Graph> {
         let (mut graph, directions) = (Graph::default(), self.directions());
         let outer = if self.is_batch_first { [batch, steps] } else { [steps, batch] };
-        let mut input =
-            |sizes: &[usize]| graph.input(&InputSpec { sizes: sizes.into(), values: None }, false);
+        let mut input = |sizes: &[usize]| graph.input(&InputSpec { sizes: sizes.into(), values: None });
         let mut sequences = input(&[outer[0], outer[1], self.input])?;
         let states = (0..self.cell.states()).map(|_| input(&[self.layers * directions, batch, self.hidden]));
         let (states, mut finals) = (states.collect::<Result<Vec<_>>>()?, [Vec::new(), Vec::new()]);

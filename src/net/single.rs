@@ -30,7 +30,7 @@ impl SeededConvolution {
             sizes[1..].rotate_left(1);
             order[1..].rotate_right(1);
         }
-        let input = graph.input(&InputSpec { sizes, values: None }, false)?;
+        let input = graph.input(&InputSpec { sizes, values: None })?;
         graph.name = "convolution".into();
         let sizes = [self.filters, self.channels / self.groups, height.taps, width.taps];
         let mut filters = seeded_filters(&sizes, self.groups, 0)?;

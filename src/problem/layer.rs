@@ -1,6 +1,6 @@
 //! One layer of a network. An image's axes are the batch, the channels, and up to two spatial axes.
 
-use super::{Arithmetic, Dtype, Filters, Layout, Product, Recurrence, Unary, View, Window};
+use super::{Arithmetic, Dtype, Filters, Integer, Layout, Product, Recurrence, Unary, View, Window};
 
 /// `T` identifies a tensor: by its index in a graph, and by its `Placement` in a step.
 #[derive(Debug, Clone)]
@@ -69,14 +69,6 @@ pub enum Pooling {
     Mean { counts_padding: bool },
 }
 
-/// How a tensor of integers is stored. Its discriminant is its size in bytes. Layers write only `I32`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Integer {
-    Bool = 1,
-    I32 = 4,
-    I64 = 8,
-}
-
 /// Local response normalisation: x (bias + scale * sum of squares)^-power, summed over neighbouring channels.
 #[derive(Debug, Clone, Copy)]
 pub struct LrnParameters {
@@ -111,6 +103,11 @@ impl<T> Layer<T> {
 
     pub fn copy(name: String, input: T, output: T) -> Self {
         Self::new(name, Op::COPY, vec![input], output)
+    }
+
+    /// Whether it has neither an activation nor a clamp.
+    pub fn is_plain(&self) -> bool {
+        (self.activation, self.clamp) == (Unary::IDENTITY, Clamp::NONE)
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &T> {

@@ -23,6 +23,21 @@ pub enum View {
     },
 }
 
+impl View {
+    /// The view that undoes this one. A slice has none.
+    pub fn inverse(&self) -> Option<Self> {
+        match self {
+            Self::Reshape => Some(Self::Reshape),
+            Self::Transpose(order) => {
+                let mut inverse = Vec::from_iter(0..order.len());
+                inverse.sort_by_key(|&axis| order[axis]);
+                Some(Self::Transpose(inverse))
+            }
+            Self::Slice { .. } => None,
+        }
+    }
+}
+
 /// The strides of a dense row-major tensor.
 pub fn dense_strides(sizes: &[usize]) -> Vec<isize> {
     (1..=sizes.len()).map(|axis| sizes[axis..].iter().product::<usize>() as isize).collect()
@@ -104,6 +119,12 @@ impl Layout {
             self.sizes.iter().zip(&self.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
         let strides = std::iter::repeat_n(0, sizes.len() - self.sizes.len()).chain(kept).collect();
         Self { offset: self.offset, sizes: sizes.to_vec(), strides }
+    }
+
+    /// Undoes a broadcast: each axis of stride 0 gets at most one element.
+    pub fn without_repeats(&self) -> Self {
+        let size = |(&size, &stride): (&usize, &isize)| if stride == 0 { size.min(1) } else { size };
+        Self { sizes: self.sizes.iter().zip(&self.strides).map(size).collect(), ..self.clone() }
     }
 
     /// None where the elements would have to move.

@@ -4,6 +4,7 @@ mod dtype;
 mod encoding;
 mod filters;
 mod gemm;
+mod integer;
 mod layer;
 mod layout;
 mod minifloat;
@@ -20,7 +21,8 @@ mod winograd;
 pub use dtype::Dtype;
 pub use filters::Filters;
 pub use gemm::Gemm;
-pub use layer::{Clamp, Integer, Layer, LrnParameters, Op, Placement, Pooling, Step};
+pub use integer::Integer;
+pub use layer::{Clamp, Layer, LrnParameters, Op, Placement, Pooling, Step};
 #[cfg(feature = "torch")]
 pub use layout::dense_strides;
 pub use layout::{Layout, View};

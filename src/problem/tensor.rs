@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Dtype, Layout, View};
+use super::{Dtype, Integer, Layout, View};
 
 /// A view of shared elements, so that a model's weights are not copied out of the buffer that holds its file.
 #[derive(Clone)]
@@ -90,6 +90,20 @@ impl Tensor {
         let (mut bytes, mut index) = (vec![0; self.layout.len() * dtype.bytes()], 0..);
         self.for_each(|value| dtype.write(&mut bytes, index.next().unwrap_or_default(), value));
         bytes
+    }
+
+    /// Like `to_bytes`, unless it is stored as integers.
+    pub fn to_stored(&self, integer: Option<Integer>, dtype: Dtype) -> Vec<u8> {
+        integer.map_or_else(|| self.to_bytes(dtype), |integer| integer.encode(self.values()))
+    }
+
+    /// The largest magnitude among its finite values, or 0.
+    pub fn largest(&self) -> f64 {
+        let mut largest = 0f64;
+        let distinct = self.with(self.layout.without_repeats());
+        distinct
+            .for_each(|value| largest = if value.is_finite() { largest.max(value.abs()) } else { largest });
+        largest
     }
 }
 

@@ -45,7 +45,7 @@ fn lstm(input: usize, hidden: usize, layers: usize) -> SeededRnn {
 
 fn branches() -> NetworkSpec {
     let source = ModelSource::File(format!("{ROOT}/tests/data/branches.onnx").into());
-    NetworkSpec::Model { source, batch: 2, dtype: None }
+    NetworkSpec::Model { source, batch: 2, sizes: vec![], dtype: None }
 }
 
 /// Every kernel that the plan may launch.

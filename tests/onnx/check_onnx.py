@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Checks `wavefill infer` against ONNX Runtime, the onnx package's tests and PyTorch.
 
-`nodes`, `random`, `recurrent`, `precision` and `files` need onnx and onnxruntime, and are
-the default.
-`light`, `exported`, `text` and `trained` run whole networks. The last three need torch,
-torchvision and onnxscript, and `trained` needs timm, which downloads its weights.
+`light`, `exported`, `transformers`, `text` and `trained` run whole networks. The last four
+need torch, torchvision and onnxscript. `transformers` and `trained` download weights, with
+the packages transformers and timm.
+The other checks need only onnx and onnxruntime, and are the default.
 """
 
 import argparse
@@ -12,20 +12,30 @@ import sys
 import tempfile
 from pathlib import Path
 
-from onnx_checks import files, networks, nodes, precision, random_graphs, recurrent
+from onnx_checks import (
+    blocks,
+    files,
+    listing,
+    modern,
+    networks,
+    nodes,
+    precision,
+    random_graphs,
+    recurrent,
+)
 from onnx_checks.running import Wavefill
 
-CHECKS = (
+DEFAULT = (
     "nodes",
     "random",
+    "modern",
+    "blocks",
     "recurrent",
     "precision",
     "files",
-    "light",
-    "exported",
-    "text",
-    "trained",
+    "listing",
 )
+CHECKS = (*DEFAULT, "light", "exported", "transformers", "text", "trained")
 
 
 def main() -> int:
@@ -36,6 +46,11 @@ def main() -> int:
         "--device", help="as for `wavefill infer`; by default, the emulator"
     )
     parser.add_argument("--graphs", type=int, default=60, help="how many random graphs")
+    parser.add_argument(
+        "--models",
+        default="",
+        help="a regular expression for the networks of `exported`",
+    )
     arguments = parser.parse_intermixed_args()
     for unknown in set(arguments.checks) - set(CHECKS):
         parser.error(f"no check is named {unknown}")
@@ -46,19 +61,25 @@ def main() -> int:
         )
         run = {
             "nodes": lambda: nodes.check(wavefill),
-            "random": lambda: random_graphs.check(wavefill, arguments.graphs),
+            "random": lambda: random_graphs.check(
+                wavefill, "random", random_graphs.graph, arguments.graphs
+            ),
+            "modern": lambda: random_graphs.check(
+                wavefill, "modern", modern.graph, arguments.graphs
+            ),
+            "blocks": lambda: blocks.check(wavefill),
+            "listing": lambda: listing.check(wavefill),
+            "transformers": lambda: networks.check_transformers(wavefill),
             "recurrent": lambda: recurrent.check_nodes(wavefill),
             "precision": lambda: precision.check(wavefill),
             "files": lambda: files.check(wavefill),
             "light": lambda: networks.check_light(wavefill),
-            "exported": lambda: networks.check_exported(wavefill),
+            "exported": lambda: networks.check_exported(wavefill, arguments.models),
             "text": lambda: recurrent.check_exported(wavefill),
             "trained": lambda: networks.check_trained(wavefill),
         }
         failures = [
-            failure
-            for name in arguments.checks or CHECKS[:5]
-            for failure in run[name]()
+            failure for name in arguments.checks or DEFAULT for failure in run[name]()
         ]
     for failure in failures:
         print(f"FAILED {failure}", file=sys.stderr)

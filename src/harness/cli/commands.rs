@@ -17,7 +17,7 @@ use crate::harness::report::terminal::compare::Gate;
 use crate::harness::report::terminal::{self, kernels, machine, plan, tuning};
 use crate::harness::report::{SuiteResults, plot, publish, report_directory};
 use crate::harness::store::Run;
-use crate::harness::workload::{SuiteArguments, groups, suites};
+use crate::harness::workload::{SuiteArguments, groups, suites, suites_to_list};
 
 pub fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
@@ -35,7 +35,7 @@ pub fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Plan { suite_arguments, listing, device, time, tuning } => {
             let request =
                 plan::Request { arch: listing.arch, device, is_csv: listing.csv, is_timed: time, tuning };
-            print_line(plan::listing(&suites(&suite_arguments, &mut warn)?, request, &mut warn)?);
+            print_line(plan::listing(&suites_to_list(&suite_arguments, &mut warn)?, request, &mut warn)?);
         }
         Command::Calibrate(options) => super::calibrate::calibrate(&options)?,
         Command::Tune { suite_arguments, device, tuning } => {
@@ -101,7 +101,7 @@ fn shapes(chosen: &SuiteArguments) -> Result<(), String> {
     if chosen.suites.len() > 1 {
         return Err("`shapes` takes one file; to join logs, pass - and pipe them in".into());
     }
-    let mut suites = suites(chosen, &mut warn)?.into_iter();
+    let mut suites = suites_to_list(chosen, &mut warn)?.into_iter();
     suites.next().map_or(Ok(()), |suite| print_result(&suite.by_level()?.to_csv()))?;
     for count in suites.map(|rnns| rnns.groups.len()) {
         warn(format!(

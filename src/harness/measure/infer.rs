@@ -17,6 +17,7 @@ pub struct Inference {
     model: Model,
     graph: Graph,
     pub program: Program,
+    inputs: Vec<Tensor>,
     outputs: Vec<Option<PathBuf>>,
 }
 
@@ -50,7 +51,8 @@ impl Inference {
         let graph = model.graph(&given, dtype).map_err(of_model)?;
         let dtype = graph.network_type().map_err(of_model)?;
         let program = graph.lower(ImageLayout::Vectorized, dtype).map_err(of_model)?;
-        Ok(Self { model, graph, program, outputs })
+        let inputs = given.into_iter().filter_map(|given| given.values).collect();
+        Ok(Self { model, graph, program, inputs, outputs })
     }
 
     pub fn flop(&self) -> f64 {
@@ -66,9 +68,9 @@ impl Inference {
         let queue = &Queue::of(&device.open()?);
         let plan = program.plan(&tuning.planner(queue.device.arch()?))?;
         let upload =
-            |&id: &usize| queue.upload(&graph.known(id).expect("every input was given").to_bytes(dtype));
-        let allocate = |&id: &usize| queue.zeros(graph.sizes(id).iter().product::<usize>() * dtype.bytes());
-        let inputs = graph.inputs.iter().map(upload).collect::<crate::Result<Vec<_>>>()?;
+            |(id, values): (&usize, &Tensor)| queue.upload(&values.to_stored(graph.integer(*id), dtype));
+        let allocate = |&id: &usize| queue.zeros(graph.bytes(id, dtype));
+        let inputs = graph.inputs.iter().zip(&self.inputs).map(upload).collect::<crate::Result<Vec<_>>>()?;
         let outputs = graph.outputs.iter().map(allocate).collect::<crate::Result<Vec<_>>>()?;
         let executable =
             Executable::bind_network(&plan, queue, &program.allocate(queue, &inputs, &outputs)?.storages)?;

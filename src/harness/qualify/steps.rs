@@ -146,6 +146,7 @@ impl Narrowing {
                     suites: vec![path.into()],
                     groups: vec![],
                     batches: batches.into(),
+                    sizes: vec![],
                     dtype: None,
                 };
                 let opened = suites(&chosen, &mut drop).expect("built-in suites are well formed");

@@ -19,13 +19,14 @@ struct Input<'a> {
 /// The graph's outputs. With `rounding`, weights, constants and each layer's output are rounded to that type.
 pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
     let round = |x: f64| rounding.map_or(x, |dtype| dtype.rounded(x));
+    let stored = |id: Id, x: f64| if graph.integer(id).is_some() { x.trunc() } else { round(x) };
     let (mut values, mut readers) = (vec![Vec::new(); graph.value_count()], vec![0; graph.value_count()]);
     graph.inputs.iter().zip(inputs).for_each(|(&id, input)| values[id] = input);
     for &id in graph.layers.iter().flat_map(|layer| &layer.inputs).chain(&graph.outputs) {
         readers[id] += 1;
-        graph
-            .constant(id)
-            .inspect(|constant| values[id] = constant.values().into_iter().map(round).collect());
+        if let Some(constant) = graph.constant(id).filter(|_| readers[id] == 1) {
+            values[id] = constant.values().into_iter().map(|x| stored(id, x)).collect();
+        }
     }
     for layer in &graph.layers {
         let input = |&id: &Id| Input { sizes: graph.sizes(id), values: &values[id] };
@@ -38,7 +39,12 @@ pub fn evaluate(graph: &Graph, rounding: Option<Dtype>, inputs: Vec<Vec<f64>>) -
             // `f64::max` alone would drop a NaN.
             let clamp = |x: f64| if x.is_nan() { x } else { x.max(min).min(max) };
             let output = compute(&layer.op, sizes, &inputs, &round);
-            vec![output.into_par_iter().map(|x| round(clamp(layer.activation.apply(x)))).collect()]
+            vec![
+                output
+                    .into_par_iter()
+                    .map(|x| stored(layer.output, clamp(layer.activation.apply(x))))
+                    .collect(),
+            ]
         };
         layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
         for &id in &layer.inputs {
@@ -97,6 +103,7 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
             x.at(index) / (f64::from(lrn.bias) + f64::from(lrn.scale) * squares).powf(lrn.power.into())
         }),
         &Op::Softmax { axis, is_logarithmic } => {
+            let x = Input { sizes, values: &tabulate(sizes, |index| x.at(index) + optional(1, index)) };
             let mut reduced = sizes.to_vec();
             reduced[axis] = 1;
             // The maximum is subtracted first. Added to the logarithm, a huge one, as in a mask, would absorb it.
@@ -137,13 +144,49 @@ fn compute(op: &Op, sizes: &[usize], inputs: &[Input], round: Round) -> Vec<f64>
         &Op::View(View::Slice { axis, first, step }) => tabulate(sizes, |index| {
             x.along(index, axis, first.wrapping_add_signed(index[axis] as isize * step))
         }),
-        Op::MatMul { .. } | Op::Gather { .. } | Op::LayerNorm { .. } | Op::Opaque(_) => {
-            unreachable!("no graph has these")
+        &Op::MatMul { alpha } => multiply(sizes, x, inputs[1], alpha.into()),
+        &Op::Gather { axis } => tabulate(sizes, |index| {
+            let (indices, output, rows) = (inputs[1], index[axis], x.sizes[axis] as f64);
+            let term = |tap: usize| match (
+                inputs.get(2).map_or(1.0, |all| all.at(&[output, tap])),
+                indices.at(&[output, tap]),
+            ) {
+                (0.0, _) => 0.0,
+                (weight, row) if (-rows..rows).contains(&row) => {
+                    weight * x.along(index, axis, row.rem_euclid(rows) as usize)
+                }
+                _ => f64::NAN,
+            };
+            (0..indices.sizes[1]).map(term).sum()
+        }),
+        &Op::LayerNorm { epsilon } => {
+            let length = sizes[sizes.len() - 1];
+            let normalise = |row: &'_ [f64]| {
+                let mean = row.iter().sum::<f64>() / length as f64;
+                let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / length as f64;
+                Vec::from_iter(row.iter().map(|x| (x - mean) / (variance + f64::from(epsilon)).sqrt()))
+            };
+            let normalised =
+                Input { sizes, values: &Vec::from_iter(x.values.chunks(length).flat_map(normalise)) };
+            let scale = |index: &[usize]| inputs.get(1).map_or(1.0, |scales| scales.at(index));
+            tabulate(sizes, |index| normalised.at(index) * scale(index) + optional(2, index))
         }
-        Op::Unfold(_) | Op::Recurrent(_) => {
-            unreachable!("graphs have no Unfold, and `evaluate` handles recurrences")
+        Op::Unfold(_) | Op::Opaque(_) | Op::Recurrent(_) => {
+            unreachable!("a graph that can run has no Unfold or Opaque, and `evaluate` handles recurrences")
         }
     }
+}
+
+fn multiply(sizes: &[usize], a: Input, b: Input, alpha: f64) -> Vec<f64> {
+    let (batch, &[m, n]) = sizes.split_last_chunk().expect("a product has two axes");
+    let k = b.sizes[batch.len()];
+    let [a, b] = [(a, [m, k]), (b, [k, n])]
+        .map(|(x, matrix)| tabulate(&[batch, &matrix].concat(), |index| x.at(index)));
+    let mut sums = vec![0.0; sizes.iter().product()];
+    for ((a, b), c) in a.chunks(m * k).zip(b.chunks(k * n)).zip(sums.chunks_mut(m * n)) {
+        add_product([m, n, k], a, b, [n, 1], c);
+    }
+    sums.into_iter().map(|sum| alpha * sum).collect()
 }
 
 /// The scaled and rounded weights, with a row for each filter.

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::exec::ALIGNMENT;
 use crate::harness::workload::NetworkSpec;
 use crate::net::{Graph, Id};
-use crate::problem::{Dtype, Numbers};
+use crate::problem::{Arithmetic, Dtype, Numbers, Op};
 
 /// As a fraction of an output's largest value.
 const F32_TOLERANCE: f64 = 1e-4;
@@ -18,13 +18,13 @@ const F32_TOLERANCE: f64 = 1e-4;
 pub struct Network {
     pub graph: Graph,
     dtype: Dtype,
-    /// Each input's range in `RandomOperands::a`.
+    /// Each input's range of bytes in `RandomOperands::a`.
     inputs: Vec<Range<usize>>,
     outputs: Vec<Output>,
 }
 
 struct Output {
-    /// Its range in `RandomOperands::c`.
+    /// Its range of bytes in `RandomOperands::c`.
     range: Range<usize>,
     expected: Vec<f64>,
     tolerance: f64,
@@ -43,6 +43,31 @@ fn base_tolerance(dtype: Dtype) -> f64 {
     }
 }
 
+/// Indices are uniform over the smallest table that they index. Any other input is taken for a mask, and has ones in
+/// the first three quarters of each row, as for a padded sequence.
+fn seeded_integers(graph: &Graph, input: Id) -> Vec<f64> {
+    let (mut copies, mut table) = (vec![input], None::<usize>);
+    for layer in &graph.layers {
+        match layer.op {
+            Op::Gather { axis } if copies.contains(&layer.inputs[1]) => {
+                let rows = graph.sizes(layer.inputs[0])[axis];
+                table = Some(table.map_or(rows, |smallest| smallest.min(rows)));
+            }
+            Op::View(_) | Op::Concat(_) | Op::Pad { .. } | Op::Map(Arithmetic::Copy)
+                if layer.inputs.iter().any(|id| copies.contains(id)) =>
+            {
+                copies.push(layer.output)
+            }
+            _ => {}
+        }
+    }
+    let (sizes, mut random) = (graph.sizes(input), fastrand::Rng::with_seed(input as u64));
+    let row = sizes.last().copied().unwrap_or(1);
+    let value =
+        |at: usize| table.map_or(usize::from(at % row < row - row / 4), |rows| random.usize(..rows)) as f64;
+    (0..sizes.iter().product()).map(value).collect()
+}
+
 impl Network {
     pub fn new(spec: &NetworkSpec, dtype: Dtype) -> Result<(Self, RandomOperands)> {
         Self::of_graph(spec.graph()?, dtype)
@@ -52,16 +77,27 @@ impl Network {
         let ranges = |ids: &[Id]| {
             let mut end = 0usize;
             Vec::from_iter(ids.iter().map(|&id| {
-                let start = end.next_multiple_of(ALIGNMENT / dtype.bytes());
-                end = start + graph.sizes(id).iter().product::<usize>();
+                let start = end.next_multiple_of(ALIGNMENT);
+                end = start + graph.bytes(id, dtype);
                 start..end
             }))
         };
         let (inputs, outputs) = (ranges(&graph.inputs), ranges(&graph.outputs));
-        let [input_len, output_len] = [&inputs, &outputs].map(|all| all.last().map_or(0, |last| last.end));
-        let operands = RandomOperands::for_network(dtype, input_len, output_len);
-        let values =
-            || inputs.iter().map(|range| range.clone().map(|at| operands.a.get(at)).collect()).collect();
+        let len = |all: &Vec<Range<usize>>| all.last().map_or(0, |last| last.end.div_ceil(dtype.bytes()));
+        let mut operands = RandomOperands::for_network(dtype, len(&inputs), len(&outputs));
+        for (&id, range) in graph.inputs.iter().zip(&inputs) {
+            let Some(integer) = graph.integer(id) else { continue };
+            operands.a.bytes_mut()[range.clone()]
+                .copy_from_slice(&integer.encode(seeded_integers(&graph, id)));
+            operands.integers.push(range.clone());
+        }
+        let input = |(&id, range): (&Id, &Range<usize>)| match graph.integer(id) {
+            Some(integer) => integer.decode(&operands.a.bytes()[range.clone()]).collect(),
+            None => {
+                range.clone().step_by(dtype.bytes()).map(|at| operands.a.get(at / dtype.bytes())).collect()
+            }
+        };
+        let values = || graph.inputs.iter().zip(&inputs).map(input).collect();
         let exact = evaluate(&graph, None, values());
         // How far rounding moves the outputs depends on the network, so measure it with a second evaluation.
         let (coarsest, rounded) = match graph.unrounded() {
@@ -87,11 +123,9 @@ impl Network {
 
     /// The buffers of its inputs, and of its outputs.
     pub fn buffers(&self, resident: &DeviceOperands) -> Result<[Vec<Buffer<u8>>; 2]> {
-        let (arenas, size) = (&resident.arenas, self.dtype.bytes());
-        let slice =
-            |arena: &Buffer<u8>, range: &Range<usize>| arena.slice(range.start * size..range.end * size);
-        let inputs = self.inputs.iter().map(|range| slice(&arenas.a, range)).collect::<Result<_>>()?;
-        let outputs = self.outputs.iter().map(|output| slice(&arenas.c, &output.range));
+        let arenas = &resident.arenas;
+        let inputs = self.inputs.iter().map(|range| arenas.a.slice(range.clone())).collect::<Result<_>>()?;
+        let outputs = self.outputs.iter().map(|output| arenas.c.slice(output.range.clone()));
         Ok([inputs, outputs.collect::<Result<_>>()?])
     }
 
@@ -104,7 +138,7 @@ impl Network {
         let mut error = 0f64;
         for (number, Output { range, expected, tolerance }) in self.outputs.iter().enumerate() {
             for (at, &wanted) in expected.iter().enumerate() {
-                let actual = outputs.get(range.start + at);
+                let actual = outputs.get(range.start / self.dtype.bytes() + at);
                 let ratio = if actual == wanted { 0.0 } else { (actual - wanted).abs() / tolerance };
                 if ratio.is_nan() || ratio > 1.0 {
                     let fault = format!(

@@ -22,6 +22,8 @@ pub struct RandomOperands {
     pub c: Numbers,
     pub bias: Numbers,
     pub bias_offsets: Vec<usize>,
+    /// The ranges of A's bytes that hold a network's integer inputs.
+    pub integers: Vec<Range<usize>>,
 }
 
 /// A copy of the operands in one device's memory.
@@ -58,7 +60,7 @@ impl RandomOperands {
         };
         let bias_offsets = group.iter().map(place_bias).collect();
         let bias = filled(init, Operand::Bias, types.c, bias_len);
-        Self { group: group.to_vec(), offsets, a, b, c, bias, bias_offsets }
+        Self { group: group.to_vec(), offsets, a, b, c, bias, bias_offsets, integers: Vec::new() }
     }
 
     /// For a network, which reads its inputs from A and writes its outputs to C.
@@ -72,10 +74,14 @@ impl RandomOperands {
 
     /// The same operands with other values, for `DeviceOperands::load_for_timing`.
     pub fn with_values(&self, init: Init) -> Self {
-        match self.group.is_empty() {
-            true => Self { a: filled(init, Operand::A, self.a.dtype(), self.a.len()), ..Self::new(&[]) },
-            false => Self::of(&self.group, init),
+        if !self.group.is_empty() {
+            return Self::of(&self.group, init);
         }
+        let mut a = filled(init, Operand::A, self.a.dtype(), self.a.len());
+        for range in &self.integers {
+            a.bytes_mut()[range.clone()].copy_from_slice(&self.a.bytes()[range.clone()]);
+        }
+        Self { a, ..Self::new(&[]) }
     }
 
     /// For f32 problems at these offsets in arenas of these lengths, as a layer's experts are. None has a bias or a beta.

@@ -1,6 +1,6 @@
 //! The suites and groups that a command's arguments choose.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use clap::Args;
 use wildmatch::WildMatch;
 
 use super::group::total_calls;
+use super::model::{ModelOptions, Purpose};
 use super::{Filter, Group, Skipped, Suite, Warn};
 use crate::problem::Dtype;
 
@@ -24,6 +25,9 @@ pub struct SuiteArguments {
     /// are GROUP.bN
     #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',', value_parser = batch_size)]
     pub batches: Vec<u32>,
+    /// The sizes that a model leaves open, by the names it gives them, such as sequence_length=128
+    #[arg(long = "size", value_name = "NAME=N", value_delimiter = ',', value_parser = named_size)]
+    pub sizes: Vec<(String, usize)>,
     /// The type of every product: f32, tf32, f16, bf16 or f64 [default: the suite's own, or f32]
     #[arg(long, value_name = "TYPE")]
     pub dtype: Option<Dtype>,
@@ -32,6 +36,27 @@ pub struct SuiteArguments {
 fn batch_size(text: &str) -> Result<u32, String> {
     let size = text.trim().parse().ok().filter(|&size| size > 0);
     size.ok_or("a batch is a whole number of images, 1 or more".into())
+}
+
+fn named_size(text: &str) -> Result<(String, usize), String> {
+    let named =
+        text.rsplit_once('=').and_then(|(name, size)| Some((name.trim().into(), size.trim().parse().ok()?)));
+    named.filter(|&(_, size)| size > 0).ok_or("it takes NAME=N, where N is a whole number, 1 or more".into())
+}
+
+/// Fails if a size is given twice, or if none of the models has it.
+fn require_open_sizes(sizes: &[(String, usize)], suites: &[Suite]) -> Result<(), String> {
+    let open = BTreeSet::from_iter(suites.iter().flat_map(|suite| &suite.open_sizes));
+    for (at, (name, _)) in sizes.iter().enumerate() {
+        if sizes[..at].iter().any(|(earlier, _)| earlier == name) {
+            return Err(format!("--size names {name:?} twice"));
+        }
+        if !open.contains(name) {
+            let names = if open.is_empty() { "none".into() } else { format!("{:?}", Vec::from_iter(open)) };
+            return Err(format!("--size: no model has an open size named {name:?}; they have {names}"));
+        }
+    }
+    Ok(())
 }
 
 /// Lists the first few names, and says how many more there are.
@@ -67,17 +92,32 @@ pub fn suites(arguments: &SuiteArguments, warn: Warn) -> Result<Vec<Suite>, Stri
     suites_with(arguments, &Suite::has_rnns, warn)
 }
 
+/// Like `suites`, for a command that runs nothing. A model that cannot run only gets a warning.
+pub fn suites_to_list(arguments: &SuiteArguments, warn: Warn) -> Result<Vec<Suite>, String> {
+    chosen_suites(arguments, &Suite::has_rnns, Purpose::List, warn)
+}
+
 /// Opens the chosen suites. A log's true convolutions and its RNNs follow it as separate suites, if `is_wanted`.
 pub fn suites_with(
     arguments: &SuiteArguments,
     is_wanted: &dyn Fn(&Suite) -> bool,
     warn: Warn,
 ) -> Result<Vec<Suite>, String> {
+    chosen_suites(arguments, is_wanted, Purpose::Run, warn)
+}
+
+fn chosen_suites(
+    arguments: &SuiteArguments,
+    is_wanted: &dyn Fn(&Suite) -> bool,
+    purpose: Purpose,
+    warn: Warn,
+) -> Result<Vec<Suite>, String> {
     let (mut suites, mut batches) = (Vec::<Suite>::new(), arguments.batches.clone());
     batches.sort();
     batches.dedup();
+    let options = ModelOptions { batches: &batches, sizes: &arguments.sizes, purpose };
     for path in &arguments.suites {
-        let suite = Suite::open(path, arguments.dtype, &batches, warn)?;
+        let suite = Suite::open_with(path, arguments.dtype, options, warn)?;
         if suites.iter().any(|earlier| earlier.name == suite.name) {
             return Err(format!(
                 "two suites are named `{}`, and their results could not be told apart; drop or rename one",
@@ -86,6 +126,7 @@ pub fn suites_with(
         }
         suites.push(suite);
     }
+    require_open_sizes(&arguments.sizes, &suites)?;
 
     if batches.iter().any(|&batch| batch > 1) {
         let ignores_batch = |suite: &&Suite| !suite.has_images && (suite.has_rnns() || !suite.has_networks());

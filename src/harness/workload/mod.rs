@@ -10,6 +10,7 @@ mod filter;
 mod group;
 mod grouping;
 mod log;
+mod model;
 mod network;
 pub mod npy;
 mod open;
@@ -24,7 +25,9 @@ mod tests;
 pub mod text;
 
 pub use cells::transpose_letter;
-pub use choice::{SuiteArguments, UnsupportedGroups, abbreviated_list, groups, suites, suites_with};
+pub use choice::{
+    SuiteArguments, UnsupportedGroups, abbreviated_list, groups, suites, suites_to_list, suites_with,
+};
 pub use filter::Filter;
 pub use group::{Group, ListedRow};
 pub use network::{NetworkSpec, Source};

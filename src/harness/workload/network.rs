@@ -25,6 +25,8 @@ pub enum NetworkSpec {
     Model {
         source: Source,
         batch: usize,
+        /// The other open sizes, by name.
+        sizes: Vec<(String, usize)>,
         dtype: Option<Dtype>,
     },
     Logged(SeededConvolution),
@@ -70,12 +72,19 @@ impl Source {
 impl NetworkSpec {
     pub fn graph(&self) -> Result<Graph> {
         match self {
-            Self::Model { source, batch, dtype } => {
-                source.open().and_then(|model| model.graph(&model.at_batch(*batch)?, *dtype))
+            Self::Model { source, batch, sizes, dtype } => {
+                source.open().and_then(|model| model.graph(&model.at_sizes(*batch, sizes)?, *dtype))
             }
             Self::Logged(seeded) => seeded.graph(),
             Self::Rnn(seeded) => seeded.graph(),
         }
+    }
+
+    /// Like `graph`, but for a model that cannot run too.
+    pub fn listed_graph(&self) -> Result<Graph> {
+        let Self::Model { source, batch, sizes, dtype } = self else { return self.graph() };
+        let model = source.open()?;
+        Ok(model.inferred(&model.at_sizes(*batch, sizes)?, *dtype)?.graph)
     }
 
     pub fn rnn(&self) -> Option<&SeededRnn> {
@@ -95,6 +104,6 @@ impl NetworkSpec {
     }
 
     pub fn plan(&self, planner: &Planner, dtype: Dtype) -> Result<SequencePlan> {
-        self.graph()?.lower(ImageLayout::Vectorized, dtype)?.plan(planner)
+        self.listed_graph()?.lower(ImageLayout::Vectorized, dtype)?.plan(planner)
     }
 }

@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use super::model::ModelOptions;
 use super::text::{MAX_FILE_BYTES, printable, read_file, without_gz};
-use super::{Group, NetworkSpec, Source, Suite, Warn, source};
-use crate::error::Error;
-use crate::net::{self, ImageLayout};
+use super::{Source, Suite, Warn, source};
+use crate::net;
 use crate::problem::Dtype;
 
 pub struct BuiltIn {
@@ -48,6 +48,15 @@ impl Suite {
     /// A built-in name wins over a file of that name, which `./name` reaches. `dtype` overrides the file's types,
     /// and a whole network gets a group for each of `batches`.
     pub fn open(path: &Path, dtype: Option<Dtype>, batches: &[u32], warn: Warn) -> Result<Self, String> {
+        Self::open_with(path, dtype, ModelOptions { batches, ..ModelOptions::default() }, warn)
+    }
+
+    pub(super) fn open_with(
+        path: &Path,
+        dtype: Option<Dtype>,
+        options: ModelOptions,
+        warn: Warn,
+    ) -> Result<Self, String> {
         if let Some(built_in) = BUILT_IN.iter().find(|built_in| path.as_os_str() == built_in.name) {
             return built_in.suite(dtype);
         }
@@ -56,8 +65,11 @@ impl Suite {
         let name = printable(&unpacked.file_stem().unwrap_or_default().to_string_lossy());
         let (source, extension) = (Source::named(path), unpacked.extension().unwrap_or_default());
         if matches!(source, Source::BuiltIn(_)) || extension.eq_ignore_ascii_case("onnx") {
-            let groups = model_groups(&source, batches, dtype).map_err(|error| format!("{file}: {error}"))?;
-            return Ok(Self { name: name.trim().into(), groups, ..Self::default() });
+            let suite = Self::of_model(&source, dtype, options, &mut |why| warn(format!("{file}: {why}")));
+            return Ok(Self {
+                name: name.trim().into(),
+                ..suite.map_err(|error| format!("{file}: {error}"))?
+            });
         }
         let bytes = read_file(path, MAX_FILE_BYTES)
             .map_err(|error| format!("{file}: {error}{}", advice_for(error.kind())))?;
@@ -78,24 +90,6 @@ impl Suite {
         }
         Ok(suite)
     }
-}
-
-/// One group for each batch size. If none is given, the model's fixed batch size is used, or 1.
-fn model_groups(source: &Source, batches: &[u32], dtype: Option<Dtype>) -> Result<Vec<Group>, Error> {
-    let model = source.open()?;
-    let default_batch = batches.is_empty().then(|| model.fixed_batch().unwrap_or(1));
-    let group = |batch: usize| {
-        let graph = model.graph(&model.at_batch(batch)?, dtype)?;
-        let program = graph.lower(ImageLayout::Vectorized, graph.network_type()?)?;
-        let rows = program.products().flatten().map(|(name, product, _)| (name, product));
-        let group = Group::listing(format!("b{batch}"), rows, program.dtype)?;
-        if group.products.is_empty() {
-            let why = "it has no convolution or dense layer to measure; `wavefill infer` runs it";
-            return Err(Error::Invalid(why.into()));
-        }
-        Ok(Group { network: Some(NetworkSpec::Model { source: source.clone(), batch, dtype }), ..group })
-    };
-    batches.iter().map(|&batch| batch as usize).chain(default_batch).map(group).collect()
 }
 
 /// The advice to append to the error when a suite's file cannot be read.

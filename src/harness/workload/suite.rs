@@ -15,6 +15,8 @@ pub struct Suite {
     pub groups: Vec<Group>,
     /// Whether n counts the pixels of one image, and so grows with the batch.
     pub has_images: bool,
+    /// The names of the sizes that its model leaves open.
+    pub(super) open_sizes: Vec<String>,
     /// The logged calls that can also run as true convolutions, and not only as their GEMMs.
     pub(super) convolutions: Vec<Group>,
     /// The recurrent networks of a log that also has other calls.
@@ -68,7 +70,7 @@ impl Suite {
             let Some(spec) = group.network.as_ref().filter(|spec| spec.rnn().is_none()) else {
                 return Ok(self);
             };
-            let levels = spec.graph().and_then(|graph| {
+            let levels = spec.listed_graph().and_then(|graph| {
                 let program = graph.lower(ImageLayout::Vectorized, group.dtype())?;
                 // A launch has one type.
                 let launches = program.products().flat_map(|mut level| {

@@ -1,19 +1,9 @@
-//! The operators that work on tokens, lengths and shapes. They take only constants.
+//! The operators that take or give indices. Except for `Gather`, they need them as constants.
 
-use super::node::{Node, required, resolve_index};
+use super::node::{Node, required};
 use crate::error::{Error, Result};
-use crate::net::graph::{Id, broadcast, foldable, require};
+use crate::net::graph::{Id, elements, foldable, require, resolve_index};
 use crate::problem::{Layout, Tensor};
-
-/// Applies `rule` to the first `N` inputs, broadcast together.
-fn elementwise<const N: usize>(node: &mut Node, is_integer: bool, rule: fn([f64; N]) -> f64) -> Result<Id> {
-    let inputs = (0..N).map(|index| node.small_constant(index)).collect::<Result<Vec<_>>>()?;
-    let sizes = inputs.iter().try_fold(Vec::new(), |sizes, input| broadcast(&sizes, input.sizes()))?;
-    let (count, elements) =
-        (foldable(&sizes)?, Vec::from_iter(inputs.iter().map(|input| input.broadcast(&sizes).values())));
-    let values = (0..count).map(|at| rule(std::array::from_fn(|which| elements[which][at])));
-    Ok(node.graph.add_constant(Tensor::new(&sizes, values, is_integer)))
-}
 
 /// The offset of each element, in row-major order.
 fn offsets(layout: &Layout) -> impl Iterator<Item = usize> + use<> {
@@ -22,13 +12,62 @@ fn offsets(layout: &Layout) -> impl Iterator<Item = usize> + use<> {
     offsets.into_iter()
 }
 
-pub fn equal(node: &mut Node) -> Result<Id> {
-    elementwise(node, true, |[x, y]| f64::from(x == y))
+pub fn gather(node: &mut Node) -> Result<Id> {
+    let ((input, mut sizes), indices) = (node.first_input()?, node.input(1)?);
+    let (axis, index_sizes) = (node.axis(0, sizes.len())?, node.graph.sizes(indices).to_vec());
+    let gathered = if node.graph.constant(indices).is_some() {
+        let listed = node.small_constant(1)?.values().into_iter();
+        let resolved = listed.map(|index| resolve_index(index as i64, sizes[axis], "index"));
+        node.graph.gather(input, axis, &resolved.collect::<Result<Vec<_>>>()?)?
+    } else {
+        let column = node.graph.reshape(indices, vec![elements(&index_sizes)?, 1])?;
+        node.graph.look_up(input, axis, column, None)?
+    };
+    sizes.splice(axis..=axis, index_sizes);
+    node.graph.reshape(gathered, sizes)
 }
 
-pub fn select(node: &mut Node) -> Result<Id> {
-    let is_integer = node.small_constant(1)?.is_integer;
-    elementwise(node, is_integer, |[condition, x, y]| if condition != 0.0 { x } else { y })
+/// Gathers along the first `axes` axes of the node's first input, as if they were one.
+fn gather_flat(node: &mut Node, axes: usize, indices: &[usize], output: Vec<usize>) -> Result<Id> {
+    let (input, sizes) = node.first_input()?;
+    let rows = node.graph.reshape(input, vec![elements(&sizes[..axes])?, elements(&sizes[axes..])?])?;
+    let gathered = node.graph.gather(rows, 0, indices)?;
+    node.graph.reshape(gathered, output)
+}
+
+pub fn gather_elements(node: &mut Node) -> Result<Id> {
+    let ((_, sizes), indices) = (node.first_input()?, node.small_constant(1)?);
+    let axis = node.axis(0, sizes.len())?;
+    gather_flat(node, sizes.len(), &element_offsets(&sizes, axis, &indices)?, indices.sizes().to_vec())
+}
+
+/// The row-major offsets, in a tensor of `sizes`, of the elements that `indices` choose along `axis`.
+fn element_offsets(sizes: &[usize], axis: usize, indices: &Tensor) -> Result<Vec<usize>> {
+    let index_sizes = indices.sizes();
+    let fits = index_sizes.len() == sizes.len()
+        && (0..index_sizes.len()).all(|at| at == axis || index_sizes[at] <= sizes[at]);
+    require!(fits, "indices of {index_sizes:?} do not fit {sizes:?}");
+    let mut lines = Layout { sizes: index_sizes.into(), ..Layout::dense(sizes) };
+    let stride = std::mem::take(&mut lines.strides[axis]) as usize;
+    let offset = |(start, index)| Ok(start + stride * resolve_index(index as i64, sizes[axis], "index")?);
+    offsets(&lines).zip(indices.values()).map(offset).collect()
+}
+
+pub fn gather_tuples(node: &mut Node) -> Result<Id> {
+    let ((_, sizes), indices) = (node.first_input()?, node.small_constant(1)?);
+    let (&length, outer) = required(indices.sizes().split_last(), "tuples' axis")?;
+    let batch_axes = resolve_index(node.int("batch_dims")?.unwrap_or(0), outer.len() + 1, "batch_dims")?;
+    let axes = batch_axes + length;
+    let fits = length > 0 && axes <= sizes.len() && outer[..batch_axes] == sizes[..batch_axes];
+    require!(fits, "indices of {:?} do not fit {sizes:?}", indices.sizes());
+    let tuples_in_batch = elements(&outer[batch_axes..])?;
+    let row = |(at, tuple): (usize, &[f64])| {
+        tuple.iter().zip(&sizes[batch_axes..]).try_fold(at / tuples_in_batch, |row, (&index, &size)| {
+            Ok(row * size + resolve_index(index as i64, size, "index")?)
+        })
+    };
+    let rows = indices.values().chunks(length).enumerate().map(row).collect::<Result<Vec<_>>>()?;
+    gather_flat(node, axes, &rows, [outer, &sizes[axes..]].concat())
 }
 
 pub fn one_hot(node: &mut Node) -> Result<Id> {
@@ -57,7 +96,7 @@ pub fn top_k(node: &mut Node) -> Result<Id> {
     let count = required(node.int("k")?.or(node.list("K", 1)?.and_then(|list| list.first().copied())), "k")?;
     let mut sizes = input.sizes().to_vec();
     let axis = node.axis(-1, sizes.len())?;
-    let (from, elements, sign) =
+    let (from, all, sign) =
         (Layout::dense(&sizes), input.values(), if node.int("largest")? == Some(0) { 1.0 } else { -1.0 });
     let fits = (1..=sizes[axis] as i64).contains(&count);
     require!(fits, "its k of {count} does not fit an input of {sizes:?}");
@@ -65,7 +104,7 @@ pub fn top_k(node: &mut Node) -> Result<Id> {
     let (to, stride) = (Layout::dense(&sizes), from.strides[axis] as usize);
     let (mut values, mut positions) = (vec![0.0; to.len()], vec![0.0; to.len()]);
     for (first, start) in offsets(&from.narrowed(axis, 0, 1)).zip(offsets(&to.narrowed(axis, 0, 1))) {
-        let line = (0..from.sizes[axis]).map(|index| (elements[first + index * stride], index as f64));
+        let line = (0..from.sizes[axis]).map(|index| (all[first + index * stride], index as f64));
         let mut line = Vec::from_iter(line);
         line.sort_by(|x, y| (sign * x.0).total_cmp(&(sign * y.0)));
         for (at, &ranked) in (start..).step_by(stride).zip(&line[..count as usize]) {
@@ -81,10 +120,11 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
         (node.small_constant(0)?, node.small_constant(1)?, node.small_constant(2)?);
     let (sizes, index_sizes) = (data.sizes(), indices.sizes());
     let axis = node.axis(0, sizes.len())?;
-    let fits = index_sizes == updates.sizes()
-        && index_sizes.len() == sizes.len()
-        && (0..index_sizes.len()).all(|at| at == axis || index_sizes[at] <= sizes[at]);
-    require!(fits, "indices of {index_sizes:?} and updates of {:?} do not fit {sizes:?}", updates.sizes());
+    require!(
+        index_sizes == updates.sizes(),
+        "it has indices of {index_sizes:?}, and updates of {:?}",
+        updates.sizes()
+    );
     let reduction = node.text("reduction")?;
     let combine: fn(f64, f64) -> f64 = match reduction.as_deref() {
         None | Some("none") => |_, new| new,
@@ -94,11 +134,8 @@ pub fn scatter(node: &mut Node) -> Result<Id> {
         Some("min") => f64::min,
         Some(other) => return Err(Error::Invalid(format!("{other:?} is not a valid reduction"))),
     };
-    let mut lines = Layout { sizes: index_sizes.into(), ..Layout::dense(sizes) };
-    let stride = std::mem::take(&mut lines.strides[axis]) as usize;
     let (mut values, mut terms) = (data.values(), vec![1.0; data.layout.len()]);
-    for ((start, index), update) in offsets(&lines).zip(indices.values()).zip(updates.values()) {
-        let at = start + stride * resolve_index(index as i64, sizes[axis], "index")?;
+    for (at, update) in element_offsets(sizes, axis, &indices)?.into_iter().zip(updates.values()) {
         (values[at], terms[at]) = (combine(values[at], update), terms[at] + 1.0);
     }
     if reduction.as_deref() == Some("mean") {

@@ -1,27 +1,27 @@
-//! The operators that compute: convolutions, dense layers, pools, normalisations and arithmetic.
+//! The operators that compute: convolutions, pools and normalisations.
 
 use super::node::{Node, required, resolve_axes};
 use crate::error::{Error, Result};
 use crate::net::graph::{Id, elements, require};
 use crate::problem::{
-    Arithmetic, Clamp, ConvAxis, Filters, Gemm, LrnParameters, Op, Pooling, Tensor, Window,
+    Arithmetic, Clamp, ConvAxis, Filters, Function, Gemm, Integer, LrnParameters, Op, Pooling, Tensor, Window,
 };
 
-/// The window over the node's first input. A convolution passes the `taps` that its weights have.
-fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
+/// An attribute with `len` sizes.
+pub fn window_list(node: &Node, name: &str, len: usize) -> Result<Option<Vec<usize>>> {
+    let Some(listed) = node.ints(name)? else { return Ok(None) };
+    require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
+    let are_in_range = listed.iter().all(|&number| number as u64 <= Gemm::MAX_SIZE);
+    require!(are_in_range, "its {name} {listed:?} is out of range");
+    Ok(Some(Vec::from_iter(listed.iter().map(|&number| number as usize))))
+}
+
+/// The window along each spatial axis of the node's first input. A convolution passes the `taps` that its weights have.
+pub fn convolution_axes(node: &Node, taps: Option<&[usize]>) -> Result<Vec<ConvAxis>> {
     let (_, sizes) = node.first_input()?;
     let inputs = sizes.get(2..).unwrap_or_default();
     require!(!inputs.is_empty(), "its input of {sizes:?} has no spatial axes");
-    if inputs.len() > 2 {
-        return Err(Error::Unsupported("windows of three or more dimensions are not supported".into()));
-    }
-    let list = |name: &str, len: usize| {
-        let Some(listed) = node.ints(name)? else { return Ok(None) };
-        require!(listed.len() == len, "its {name} has {} numbers, and takes {len}", listed.len());
-        let are_in_range = listed.iter().all(|&number| number as u64 <= Gemm::MAX_SIZE);
-        require!(are_in_range, "its {name} {listed:?} is out of range");
-        Ok(Some(Vec::from_iter(listed.iter().map(|&number| number as usize))))
-    };
+    let list = |name, len| window_list(node, name, len);
     let (rank, stated) = (inputs.len(), list("kernel_shape", inputs.len())?);
     let taps = required(taps.or(stated.as_deref()), "kernel_shape")?;
     let fits = taps.len() == rank && stated.as_ref().is_none_or(|stated| stated == taps);
@@ -44,56 +44,41 @@ fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
         };
         along.checked().map_err(Error::Invalid)
     };
-    Ok(Window::of(&(0..rank).map(conv_axis).collect::<Result<Vec<_>>>()?))
+    (0..rank).map(conv_axis).collect()
 }
 
-pub fn convolution(node: &mut Node) -> Result<Id> {
-    let weights = node.constant(1)?;
-    let window = window(node, Some(weights.sizes().get(2..).unwrap_or_default()))?;
-    let mut filters = Filters::new(weights, node.int("group")?.unwrap_or(1).max(0) as usize)?;
+pub fn require_planar(dimensions: usize) -> Result<()> {
+    match dimensions {
+        ..=2 => Ok(()),
+        _ => Err(Error::Unsupported("windows of three or more dimensions are not supported".into())),
+    }
+}
+
+fn window(node: &Node, taps: Option<&[usize]>) -> Result<Window> {
+    let axes = convolution_axes(node, taps)?;
+    require_planar(axes.len()).map(|()| Window::of(&axes))
+}
+
+pub fn filters_with_bias(node: &Node, weights: Tensor) -> Result<Filters> {
+    let mut filters = Filters::new(weights, node.groups()?)?;
     if let Some(bias) = node.values(2)? {
         let count = filters.count();
         require!(bias.len() == count, "it has {count} filters and a bias of {}", bias.len());
         filters.shifts = bias;
     }
+    Ok(filters)
+}
+
+pub fn convolution(node: &mut Node) -> Result<Id> {
+    let weights = node.constant(1)?;
+    let window = window(node, Some(weights.sizes().get(2..).unwrap_or_default()))?;
+    let filters = filters_with_bias(node, weights)?;
     node.graph.convolve(node.input(0)?, window, filters)
 }
 
-fn times(node: &mut Node, input: Id, factor: f64) -> Result<Id> {
+pub fn times(node: &mut Node, input: Id, factor: f64) -> Result<Id> {
     let factor = node.graph.add_constant(Tensor::scalar(factor));
     node.graph.map(Arithmetic::Multiply, input, factor)
-}
-
-/// `Gemm` and `MatMul`, as a dense layer.
-pub fn dense(node: &mut Node) -> Result<Id> {
-    let (mut input, mut weights) = (node.input(0)?, node.constant(1)?);
-    let is_vector = weights.sizes().len() == 1;
-    weights = match weights.sizes().len() {
-        1 => weights.broadcast(&[1, weights.sizes()[0]]),
-        2 if node.flag("transB")? => weights,
-        2 => weights.with(weights.layout.permuted(&[1, 0])),
-        _ => return Err(Error::Unsupported("a second input of more than two axes is not supported".into())),
-    };
-    let mut order = Vec::from_iter(0..node.graph.sizes(input).len());
-    if let (true, Some(last_two)) = (node.flag("transA")?, order.last_chunk_mut::<2>()) {
-        last_two.reverse();
-    }
-    input = node.graph.transpose(input, order)?;
-    let (mut sizes, count) = (node.graph.sizes(input).to_vec(), weights.sizes()[0]);
-    let k = required(sizes.pop(), "rows")?;
-    let filters = Filters::new(weights, 1)?;
-    let rows = node.graph.reshape(input, vec![sizes.iter().product(), k])?;
-    let mut sums = node.graph.convolve(rows, Window::whole(&[]), filters)?;
-    if let Some(alpha) = node.float("alpha")?.filter(|&alpha| alpha != 1.0) {
-        sums = times(node, sums, alpha.into())?;
-    }
-    sizes.extend((!is_vector).then_some(count));
-    let (sums, beta) = (node.graph.reshape(sums, sizes.clone())?, node.float("beta")?.unwrap_or(1.0));
-    let Some(added) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(sums) };
-    let added = if beta == 1.0 { added } else { times(node, added, beta.into())? };
-    let output = node.graph.map(Arithmetic::Add, sums, added)?;
-    require!(node.graph.sizes(output) == sizes, "its C does not broadcast to {sizes:?}");
-    Ok(output)
 }
 
 pub fn pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
@@ -105,22 +90,92 @@ pub fn global_pool(node: &mut Node, pooling: Pooling) -> Result<Id> {
     node.graph.reduce(input, &Vec::from_iter(2..sizes.len()), pooling)
 }
 
-pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
-    let (input, sizes) = node.first_input()?;
-    let mut axes = resolve_axes(&node.list("axes", 1)?.unwrap_or_default(), sizes.len())?;
+/// In ascending order.
+pub fn reduced_axes(node: &Node) -> Result<Vec<usize>> {
+    let rank = node.first_input()?.1.len();
+    let mut axes = resolve_axes(&node.list("axes", 1)?.unwrap_or_default(), rank)?;
     if axes.is_empty() && !node.flag("noop_with_empty_axes")? {
-        axes.extend(0..sizes.len());
+        axes.extend(0..rank);
     }
     axes.sort_unstable();
+    Ok(axes)
+}
+
+/// Reduces `input`, which has the shape of the node's. The result is in floats.
+fn reduce_value(node: &mut Node, input: Id, pooling: Pooling) -> Result<Id> {
+    let (sizes, axes) = (node.first_input()?.1, reduced_axes(node)?);
     let reduced = node.graph.reduce(input, &axes, pooling)?;
     let kept = (0..sizes.len()).filter(|axis| !axes.contains(axis)).map(|axis| sizes[axis]);
     if node.int("keepdims")? == Some(0) { node.graph.reshape(reduced, kept.collect()) } else { Ok(reduced) }
 }
 
+fn sum_of(node: &mut Node, input: Id) -> Result<Id> {
+    let means = reduce_value(node, input, Pooling::Mean { counts_padding: false })?;
+    let terms = elements(node.graph.sizes(input))? / elements(node.graph.sizes(means))?;
+    times(node, means, terms as f64)
+}
+
+/// Converts a result back, if the node's input holds integers. A sum in floats may fall just short of the integer.
+fn in_input_type(node: &mut Node, mut result: Id, rounds: bool) -> Result<Id> {
+    if node.graph.integer(node.input(0)?).is_none() {
+        return Ok(result);
+    }
+    if rounds {
+        let half = node.graph.add_constant(Tensor::scalar(0.5));
+        let shifted = node.graph.map(Arithmetic::Add, result, half)?;
+        result = node.graph.activate(Function::Floor, shifted)?;
+    }
+    node.graph.convert(result, Some(Integer::I32))
+}
+
+pub fn reduce(node: &mut Node, pooling: Pooling) -> Result<Id> {
+    let reduced = reduce_value(node, node.input(0)?, pooling)?;
+    in_input_type(node, reduced, false)
+}
+
 pub fn sum(node: &mut Node) -> Result<Id> {
-    let (total, means) =
-        (elements(&node.first_input()?.1)?, reduce(node, Pooling::Mean { counts_padding: false })?);
-    times(node, means, (total / elements(node.graph.sizes(means))?) as f64)
+    let sums = sum_of(node, node.input(0)?)?;
+    in_input_type(node, sums, true)
+}
+
+pub fn euclidean_norm(node: &mut Node) -> Result<Id> {
+    let input = node.graph.convert(node.input(0)?, None)?;
+    let squares = node.graph.map(Arithmetic::Multiply, input, input)?;
+    let sums = sum_of(node, squares)?;
+    let norms = node.graph.activate(Function::Sqrt, sums)?;
+    in_input_type(node, norms, false)
+}
+
+pub fn layer_normalisation(node: &mut Node) -> Result<Id> {
+    let ((input, sizes), epsilon) = (node.first_input()?, node.float("epsilon")?.unwrap_or(1e-5));
+    let axis = node.axis(-1, sizes.len())?;
+    let row_sizes = [&sizes[..axis], &[sizes[axis..].iter().product()]].concat();
+    let rows = node.graph.reshape(input, row_sizes.clone())?;
+    let normalised = node.graph.add(Op::LayerNorm { epsilon }, vec![rows], row_sizes.clone(), Clamp::NONE)?;
+    // Fusion moves the scale and the bias into the layer.
+    let mut output = node.graph.reshape(normalised, sizes.clone())?;
+    output = node.graph.map(Arithmetic::Multiply, output, node.input(1)?)?;
+    if let Some(bias) = node.optional(2) {
+        output = node.graph.map(Arithmetic::Add, output, bias)?;
+    }
+    require!(node.graph.sizes(output) == sizes, "its scale or bias does not broadcast to {sizes:?}");
+    if node.stored.outputs.iter().skip(1).any(|name| !name.is_empty()) {
+        node.extra_outputs = statistics(node, &Vec::from_iter(axis..sizes.len()), epsilon)?.into();
+    }
+    Ok(output)
+}
+
+/// The mean over `axes`, and the reciprocal of the standard deviation.
+fn statistics(node: &mut Node, axes: &[usize], epsilon: f32) -> Result<[Id; 2]> {
+    let (input, graph, mean) = (node.input(0)?, &mut *node.graph, Pooling::Mean { counts_padding: false });
+    let means = graph.reduce(input, axes, mean)?;
+    let centred = graph.map(Arithmetic::Subtract, input, means)?;
+    let squares = graph.map(Arithmetic::Multiply, centred, centred)?;
+    let variances = graph.reduce(squares, axes, mean)?;
+    let [epsilon, one] = [epsilon.into(), 1.0].map(|value| graph.add_constant(Tensor::scalar(value)));
+    let padded = graph.map(Arithmetic::Add, variances, epsilon)?;
+    let deviations = graph.activate(Function::Sqrt, padded)?;
+    Ok([means, graph.map(Arithmetic::Divide, one, deviations)?])
 }
 
 fn training_error() -> Error {
@@ -170,18 +225,6 @@ pub fn softmax(node: &mut Node) -> Result<Id> {
     let is_logarithmic = node.stored.operator == "LogSoftmax";
     let output = node.graph.add(Op::Softmax { axis, is_logarithmic }, vec![rows], row_sizes, Clamp::NONE)?;
     node.graph.reshape(output, sizes)
-}
-
-pub fn clip(node: &mut Node) -> Result<Id> {
-    let min = node.scalar("min", 1)?.unwrap_or(Clamp::NONE.min);
-    let max = node.scalar("max", 2)?.unwrap_or(Clamp::NONE.max);
-    node.graph.clamp(node.input(0)?, Clamp { min, max })
-}
-
-pub fn arithmetic(node: &mut Node, arithmetic: Arithmetic) -> Result<Id> {
-    let inputs = node.all_inputs()?;
-    require!(inputs.len() == 2 || node.stored.operator == "Sum", "it takes two inputs");
-    inputs[1..].iter().try_fold(inputs[0], |result, &next| node.graph.map(arithmetic, result, next))
 }
 
 pub fn dropout(node: &mut Node) -> Result<Id> {

@@ -1,26 +1,34 @@
 //! Reads ONNX models. `operators` is the table of supported operators, and docs/reference/networks.md lists them.
 
+mod build;
 mod indices;
+mod lacks;
 mod layers;
 mod node;
 mod operators;
+mod outline;
+mod pointwise;
+mod products;
 pub mod proto;
 mod recurrent;
+mod resize;
 mod shapes;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod transposed;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+pub use build::Built;
 use bytes::Bytes;
-use node::Node;
+use lacks::Lacks;
 use prost::Message;
 use tensors::{ElementType, ExternalData};
 
-use super::graph::{Graph, Id, require};
+use super::graph::require;
 use super::port::{Port, Size};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
@@ -38,6 +46,10 @@ pub struct Nodes {
     /// In topological order.
     nodes: Vec<proto::Node>,
     constants: Vec<proto::Tensor>,
+    /// The shapes that the model declares for its values, which are used only for nodes that cannot run.
+    shapes: HashMap<String, Vec<Size>>,
+    /// What is lacking apart from its nodes.
+    lacks: Lacks,
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -47,6 +59,16 @@ fn is_standard(domain: &str) -> bool {
 /// Prefixes the error with what it was found in, such as `tensor "bias"`.
 fn located(error: Error, kind: &str, name: &str) -> Error {
     error.with_context(format_args!("{kind} {name:?}"))
+}
+
+/// A node's operator, after its domain unless that is the standard one.
+fn full_name(node: &proto::Node) -> String {
+    let name = node.operator.escape_debug();
+    if is_standard(&node.domain) {
+        name.to_string()
+    } else {
+        format!("{}.{name}", node.domain.escape_debug())
+    }
 }
 
 fn label(node: &proto::Node) -> &str {
@@ -61,32 +83,32 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>
     require!(!is_pointer, "it is a Git LFS pointer; `git lfs pull` fetches the model");
     let damaged = |why: &str| Error::Invalid(format!("it is cut short, damaged or no ONNX model: {why}"));
     let model = proto::Model::decode(bytes).map_err(|error| damaged(&error.to_string()))?;
-    let graph = model.graph.ok_or_else(|| damaged("it has no graph"))?;
+    let mut graph = model.graph.ok_or_else(|| damaged("it has no graph"))?;
     let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
     require!(!graph.outputs.is_empty(), "its graph has no output");
     if !graph.sparse_initializers.is_empty() {
         return Err(Error::Unsupported("sparse initializers are not supported".into()));
     }
 
-    let mut nodes = live_nodes(&graph)?;
-    require_operators(&nodes, &graph.outputs)?;
+    list_captured_inputs(&mut graph);
+    let (mut nodes, mut lacks) = (live_nodes(&graph)?, Lacks::default());
     let opset = opset.ok_or_else(|| damaged("it names no opset"))?.version;
     if !OPSETS.contains(&opset) {
         let (min, max) = OPSETS.into_inner();
-        let why = format!("its opset is {opset}; export it with one from {min} to {max}");
-        return Err(Error::Unsupported(why));
+        lacks.add(format!("its opset is {opset}; export it with one from {min} to {max}"));
     }
     // Older models list their weights among their inputs.
     let is_constant = |name: &String| graph.initializers.iter().any(|constant| constant.name == *name);
     let inputs = graph.inputs.iter().filter(|stored| !is_constant(&stored.name));
-    let inputs = inputs.map(|stored| port(stored, "input", &nodes)).collect::<Result<_>>()?;
-    let outputs: Vec<_> =
-        graph.outputs.iter().map(|stored| port(stored, "output", &[])).collect::<Result<_>>()?;
-    if let Some(Port { name, .. }) = outputs.iter().find(|port| port.dtype.is_none()) {
-        return Err(Error::Unsupported(format!("output {name:?} holds integers, which are not supported")));
+    let inputs = inputs.map(|stored| port(stored, "input", &nodes, &mut lacks)).collect();
+    let outputs = Vec::from_iter(graph.outputs.iter().map(|stored| port(stored, "output", &[], &mut lacks)));
+    for Port { name, .. } in outputs.iter().filter(|port| port.integer.is_some()) {
+        lacks.add(format!("output {name:?} holds integers, which are not supported"));
     }
+    let declared = graph.values.iter().chain(&graph.outputs);
+    let shapes = declared.filter_map(|stored| Some((stored.name.clone(), declared_sizes(stored)?))).collect();
 
-    let read = names_read(&nodes, &graph.outputs);
+    let read = names_read(&nodes, graph.outputs.iter().map(|output| &output.name));
     let mut constants =
         Vec::from_iter(graph.initializers.into_iter().filter(|constant| read.contains(&constant.name)));
     let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
@@ -94,7 +116,7 @@ pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>
     for stored in constants.iter_mut().chain(attributes.filter_map(|attribute| attribute.tensor.as_mut())) {
         external.fill(stored).map_err(|error| located(error, "tensor", &stored.name))?;
     }
-    Ok((inputs, outputs, Nodes { opset, nodes, constants }))
+    Ok((inputs, outputs, Nodes { opset, nodes, constants, shapes, lacks }))
 }
 
 /// The float type that `nodes` cast a tensor to, provided that they only rearrange it before the cast.
@@ -117,22 +139,46 @@ fn cast_type(name: &String, nodes: &[proto::Node]) -> Option<Dtype> {
     target
 }
 
-/// An input of narrow integers, such as pixels, is given the float type that `nodes` cast it to.
-fn port(stored: &proto::ValueInfo, role: &str, nodes: &[proto::Node]) -> Result<Port> {
-    let in_port = |error| located(error, role, &stored.name);
-    let kind = stored.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
-    let kind = kind.ok_or_else(|| in_port(Error::Unsupported("it is not declared as a tensor".into())))?;
+fn declared_sizes(stored: &proto::ValueInfo) -> Option<Vec<Size>> {
     let size = |size: &proto::Dimension| {
         size.value.and_then(|value| value.try_into().ok()).map_or(Size::Open(size.name.clone()), Size::Fixed)
     };
-    let is_narrow = NARROW_INTEGERS.contains(&kind.element_type);
-    let dtype = match ElementType::from_code(kind.element_type.into()) {
-        Ok(ElementType::Float(dtype)) => Some(dtype),
-        Ok(ElementType::Integer(_)) => None,
-        Err(error) => Some(cast_type(&stored.name, nodes).filter(|_| is_narrow).ok_or(in_port(error))?),
+    Some(stored.kind.as_ref()?.tensor.as_ref()?.shape.as_ref()?.sizes.iter().map(size).collect())
+}
+
+/// An input of narrow integers, such as pixels, is given the float type that `nodes` cast it to.
+fn port(stored: &proto::ValueInfo, role: &str, nodes: &[proto::Node], lacks: &mut Lacks) -> Port {
+    let element = match stored.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) {
+        Some(kind) => ElementType::from_code(kind.element_type.into()).or_else(|error| {
+            let is_narrow = NARROW_INTEGERS.contains(&kind.element_type);
+            cast_type(&stored.name, nodes).filter(|_| is_narrow).map(ElementType::Float).ok_or(error)
+        }),
+        None => Err(Error::Unsupported("it is not declared as a tensor".into())),
     };
-    let sizes = kind.shape.as_ref().map(|shape| shape.sizes.iter().map(size).collect());
-    Ok(Port { name: stored.name.clone(), dtype, sizes })
+    let (dtype, integer) = match element {
+        Ok(ElementType::Float(dtype)) => (Some(dtype), None),
+        Ok(ElementType::Integer(integer)) => (None, Some(integer)),
+        Err(error) => {
+            lacks.add(located(error, role, &stored.name).to_string());
+            (Some(Dtype::F32), None)
+        }
+    };
+    Port { name: stored.name.clone(), dtype, integer, sizes: declared_sizes(stored) }
+}
+
+/// Adds to each node's inputs the values that its subgraphs read, so that their nodes are not taken for dead.
+fn list_captured_inputs(graph: &mut proto::Graph) {
+    fn read_within(node: &proto::Node) -> Vec<&String> {
+        let subgraphs = node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref());
+        let inner_nodes = subgraphs.flat_map(|subgraph| &subgraph.nodes);
+        inner_nodes.flat_map(|inner| inner.inputs.iter().chain(read_within(inner))).collect()
+    }
+    let computed: HashSet<_> = graph.nodes.iter().flat_map(|node| node.outputs.clone()).collect();
+    for node in &mut graph.nodes {
+        let captured =
+            Vec::from_iter(read_within(node).into_iter().filter(|&name| computed.contains(name)).cloned());
+        node.inputs.extend(captured);
+    }
 }
 
 /// The nodes that the outputs depend on, in topological order.
@@ -168,75 +214,26 @@ fn live_nodes(graph: &proto::Graph) -> Result<Vec<proto::Node>> {
     Ok(order)
 }
 
-fn names_read<'a>(nodes: &'a [proto::Node], outputs: &'a [proto::ValueInfo]) -> HashSet<&'a String> {
-    nodes.iter().flat_map(|node| &node.inputs).chain(outputs.iter().map(|output| &output.name)).collect()
+fn names_read<'a>(
+    nodes: &'a [proto::Node],
+    outputs: impl Iterator<Item = &'a String>,
+) -> HashSet<&'a String> {
+    nodes.iter().flat_map(|node| &node.inputs).chain(outputs).filter(|name| !name.is_empty()).collect()
 }
 
-/// Names all unsupported operators in one error.
-fn require_operators(nodes: &[proto::Node], outputs: &[proto::ValueInfo]) -> Result<()> {
-    let read = names_read(nodes, outputs);
-    let mut unsupported = BTreeMap::<String, usize>::new();
-    for node in nodes {
-        let name = node.operator.escape_debug();
-        let is_read = |output: &String| !output.is_empty() && read.contains(output);
-        let what = match operators::named(&node.operator) {
-            _ if !is_standard(&node.domain) => Some(format!("{}.{name}", node.domain.escape_debug())),
-            None => Some(name.to_string()),
-            Some(known) if node.outputs.iter().skip(known.outputs).any(is_read) => {
-                let ordinal = ["second", "third", "fourth"].get(known.outputs - 1).unwrap_or(&"further");
-                Some(format!("{name} with a {ordinal} output"))
-            }
-            Some(known) => {
-                let mut given = node.attributes.iter().map(|attribute| &attribute.name);
-                let unknown = given.find(|given| !known.attributes.split(' ').any(|name| name == *given));
-                unknown.map(|attribute| format!("{name} with the attribute {attribute:?}"))
-            }
-        };
-        what.into_iter().for_each(|what| *unsupported.entry(what).or_default() += 1);
-    }
-    let counted = |(what, &count): (&String, &usize)| {
-        format!("{what} ({count} node{})", if count == 1 { "" } else { "s" })
-    };
-    match Vec::from_iter(unsupported.iter().map(counted)).join(", ") {
-        list if list.is_empty() => Ok(()),
-        list => Err(Error::Unsupported(format!("it has operators that wavefill lacks: {list}"))),
-    }
-}
-
-impl Nodes {
-    /// Adds the nodes to a graph that already has the model's inputs. Returns the values of its outputs.
-    pub fn build(
-        &self,
-        graph: &mut Graph,
-        inputs: &[Port],
-        outputs: &[Port],
-        overriding: Option<Dtype>,
-    ) -> Result<Vec<Id>> {
-        let mut types: HashMap<_, _> = inputs.iter().map(|port| (&port.name, port.dtype)).collect();
-        let mut ids: HashMap<_, _> = inputs.iter().map(|port| &port.name).zip(graph.inputs.clone()).collect();
-        for stored in &self.constants {
-            let tensor = tensors::tensor(stored).map_err(|error| located(error, "tensor", &stored.name))?;
-            let dtype = ElementType::float(stored.element_type.into());
-            types.insert(&stored.name, dtype);
-            graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
-            ids.insert(&stored.name, graph.add_constant(tensor));
+/// What to call a node whose operator, outputs or attributes are not in the table. `read` has the names in use.
+fn lacking_operator(node: &proto::Node, read: &HashSet<&String>) -> Option<String> {
+    let name = full_name(node);
+    match operators::named(&name) {
+        None => Some(name),
+        Some(known) if node.outputs.iter().skip(known.outputs).any(|output| read.contains(output)) => {
+            let ordinal = ["second", "third", "fourth"].get(known.outputs - 1).unwrap_or(&"further");
+            Some(format!("{name} with a {ordinal} output"))
         }
-        for stored in &self.nodes {
-            graph.name = label(stored).replace(char::is_control, " ");
-            let id = |name: &String| ids.get(name).copied().filter(|_| !name.is_empty());
-            let inputs = stored.inputs.iter().map(id).collect();
-            let operator = operators::named(&stored.operator).expect("unknown operators were refused");
-            let input_type = stored.inputs.iter().find_map(|name| *types.get(name)?);
-            let dtype = (operator.output_type)(stored, input_type);
-            types.extend(stored.outputs.iter().map(|name| (name, dtype)));
-            graph.declared_dtype = overriding.or(dtype).unwrap_or_default();
-
-            let mut node = Node { stored, opset: self.opset, inputs, graph, extra_outputs: Vec::new() };
-            let in_node = |error| located(error, &format!("{} node", stored.operator), label(stored));
-            let first = (operator.build)(&mut node).map_err(in_node)?;
-            ids.extend(stored.outputs.iter().zip([first].into_iter().chain(node.extra_outputs)));
+        Some(known) => {
+            let mut given = node.attributes.iter().map(|attribute| &attribute.name);
+            let unknown = given.find(|given| !known.attributes.contains(&given.as_str()));
+            unknown.map(|attribute| format!("{name} with the attribute {attribute:?}"))
         }
-        let ids = outputs.iter().map(|port| ids.get(&port.name).copied()).collect::<Option<_>>();
-        ids.ok_or_else(|| Error::Invalid("an output has no name".into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::proto;
 use crate::error::{Error, Result};
-use crate::net::graph::{Graph, Id, MAX_AXES, foldable, require};
+use crate::net::graph::{Graph, Id, MAX_AXES, foldable, require, resolve_index};
 use crate::problem::Tensor;
 
 // The kinds of attribute, by their numbers in `onnx.proto`.
@@ -20,13 +20,6 @@ pub struct Node<'a> {
     pub graph: &'a mut Graph,
     /// An operator with several outputs puts those after the first here.
     pub extra_outputs: Vec<Id>,
-}
-
-/// Checks an index against `count`. A negative index counts from the end.
-pub fn resolve_index(index: i64, count: usize, what: &str) -> Result<usize> {
-    let count = count as i64;
-    require!((-count..count).contains(&index), "{what} {index} is out of range for a size of {count}");
-    Ok(index.rem_euclid(count) as usize)
 }
 
 /// Resolves each axis, and refuses duplicates.
@@ -61,10 +54,8 @@ impl Node<'_> {
 
     pub fn constant(&self, index: usize) -> Result<Tensor> {
         self.graph.known(self.input(index)?).cloned().ok_or_else(|| {
-            Error::Unsupported(format!(
-                "its input {:?} must be a constant, or follow from constants by element-wise arithmetic and changes of shape",
-                self.stored.inputs[index]
-            ))
+            let why = "must be a constant, or follow from constants by element-wise arithmetic and changes of shape";
+            Error::Unsupported(format!("its input {} {why}", index + 1))
         })
     }
 
@@ -95,6 +86,10 @@ impl Node<'_> {
     /// The attribute `axis`, resolved against `rank`.
     pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
         resolve_index(self.int("axis")?.unwrap_or(default), rank, "axis")
+    }
+
+    pub fn groups(&self) -> Result<usize> {
+        Ok(self.int("group")?.unwrap_or(1).max(0) as usize)
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {

@@ -29,6 +29,8 @@ pub struct Graph {
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = "13")]
+    pub values: Vec<ValueInfo>,
     #[prost(bytes = "bytes", repeated, tag = "15")]
     pub sparse_initializers: Vec<Bytes>,
 }
@@ -61,6 +63,8 @@ pub struct Attribute {
     pub text: Bytes,
     #[prost(message, optional, tag = "5")]
     pub tensor: Option<Tensor>,
+    #[prost(message, optional, tag = "6")]
+    pub graph: Option<Graph>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]

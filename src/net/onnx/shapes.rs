@@ -1,9 +1,9 @@
 //! The operators that only make constants, or rearrange elements.
 
-use super::node::{Node, required, resolve_axes, resolve_index};
+use super::node::{Node, required, resolve_axes};
 use super::tensors::{self, ElementType, sizes_of};
 use crate::error::{Error, Result};
-use crate::net::graph::{Id, broadcast, elements, foldable, require};
+use crate::net::graph::{Id, broadcast, elements, foldable, require, resolve_index};
 use crate::problem::{Clamp, Gemm, Op, Tensor};
 
 pub fn constant(node: &mut Node) -> Result<Id> {
@@ -41,28 +41,63 @@ pub fn shape(node: &mut Node) -> Result<Id> {
     Ok(node.graph.add_constant(Tensor::new(&[kept.len()], kept.iter().map(|&size| size as f64), true)))
 }
 
+pub fn size(node: &mut Node) -> Result<Id> {
+    let count = elements(&node.first_input()?.1)?;
+    Ok(node.graph.add_constant(Tensor::new(&[], [count as f64], true)))
+}
+
+pub fn range(node: &mut Node) -> Result<Id> {
+    let number = |index| match node.small_constant(index)?.values()[..] {
+        [number] => Ok(number),
+        _ => Err(Error::Invalid("it takes three numbers".into())),
+    };
+    let (start, limit, delta) = (number(0)?, number(1)?, number(2)?);
+    require!(delta != 0.0, "its delta is 0");
+    let count = foldable(&[((limit - start) / delta).ceil() as usize])?;
+    let values = (0..count).map(|at| start + at as f64 * delta);
+    Ok(node.graph.add_constant(Tensor::new(&[count], values, node.constant(0)?.is_integer)))
+}
+
 pub fn cast(node: &mut Node) -> Result<Id> {
     let (input, to) = (node.input(0)?, ElementType::from_code(required(node.int("to")?, "type")?)?);
     // This is the cast's target type, unless one type overrides all of the model's.
     let dtype = node.graph.declared_dtype;
-    let is_integer = matches!(to, ElementType::Integer(_));
-    match node.graph.constant(input).map(|constant| constant.is_integer) {
-        None if !is_integer => return node.graph.cast(input, dtype),
-        Some(true) if is_integer && to != ElementType::Integer(1) => return Ok(input),
-        Some(false) if !is_integer && node.graph.is_exact_in(input, dtype) => {
-            return Ok(node.graph.add_constant(node.constant(0)?));
+    match (to, node.graph.constant(input).map(|constant| constant.is_integer)) {
+        (ElementType::Integer(integer), _) => {
+            if node.graph.constant(input).is_some() {
+                node.small_constant(0)?;
+            }
+            node.graph.convert(input, Some(integer))
         }
-        _ => {}
+        (_, None) if node.graph.integer(input).is_some() => node.graph.convert(input, None),
+        (_, None) => node.graph.cast(input, dtype),
+        (_, Some(false)) if node.graph.is_exact_in(input, dtype) => {
+            Ok(node.graph.add_constant(node.constant(0)?))
+        }
+        (ElementType::Float(to), _) => {
+            let from = node.small_constant(0)?;
+            Ok(node.graph.add_constant(Tensor::of_bytes(from.sizes(), from.to_bytes(to).into(), to)))
+        }
     }
-    let from = node.small_constant(0)?;
-    let cast = match to {
-        ElementType::Float(to) => Tensor::of_bytes(from.sizes(), from.to_bytes(to).into(), to),
-        ElementType::Integer(1) => {
-            Tensor::new(from.sizes(), from.values().iter().map(|&x| f64::from(x != 0.0)), true)
-        }
-        ElementType::Integer(_) => Tensor::new(from.sizes(), from.values(), true),
+}
+
+pub fn split(node: &mut Node) -> Result<Id> {
+    let ((input, sizes), parts) = (node.first_input()?, node.stored.outputs.len().max(1));
+    let axis = node.axis(0, sizes.len())?;
+    let (total, share) = (sizes[axis], sizes[axis].div_ceil(parts));
+    let given = node.values(1)?.map(|values| values.into_iter().map(|value| value as i64).collect());
+    let counts = match node.ints("split")?.or(given) {
+        Some(listed) => Vec::from_iter(listed.into_iter().map(|count| count.clamp(-1, 1 << 31))),
+        None => (0..parts).map(|part| total.saturating_sub(part * share).min(share) as i64).collect(),
     };
-    Ok(node.graph.add_constant(cast))
+    let fits = counts.len() == parts && counts.iter().all(|&count| count >= 0);
+    require!(fits && counts.iter().sum::<i64>() == total as i64, "it cannot split {total} into {counts:?}");
+    let mut first = 0;
+    for count in counts.into_iter().map(|count| count as usize) {
+        node.extra_outputs.push(node.graph.slice(input, axis, first, count, 1)?);
+        first += count;
+    }
+    Ok(node.extra_outputs.remove(0))
 }
 
 pub fn concat(node: &mut Node) -> Result<Id> {
@@ -86,7 +121,7 @@ pub fn reshape(node: &mut Node) -> Result<Id> {
 pub fn expand(node: &mut Node) -> Result<Id> {
     let (input, input_sizes) = node.first_input()?;
     let sizes = broadcast(&input_sizes, &sizes_of(&node.required_list("shape", 1)?)?)?;
-    if sizes == input_sizes { Ok(input) } else { node.graph.add(Op::COPY, vec![input], sizes, Clamp::NONE) }
+    node.graph.expand(input, sizes)
 }
 
 pub fn flatten(node: &mut Node) -> Result<Id> {
@@ -142,16 +177,6 @@ pub fn slice(node: &mut Node) -> Result<Id> {
     Ok(value)
 }
 
-pub fn gather(node: &mut Node) -> Result<Id> {
-    let ((input, mut sizes), indices) = (node.first_input()?, node.small_constant(1)?);
-    let axis = node.axis(0, sizes.len())?;
-    let resolved =
-        indices.values().into_iter().map(|index| resolve_index(index as i64, sizes[axis], "index"));
-    let gathered = node.graph.gather(input, axis, &resolved.collect::<Result<Vec<_>>>()?)?;
-    sizes.splice(axis..=axis, indices.sizes().iter().copied());
-    node.graph.reshape(gathered, sizes)
-}
-
 /// Maps an index in the padding to the index, below `size`, whose value it repeats.
 type SourceIndex = fn(index: i64, size: i64) -> i64;
 
@@ -168,6 +193,7 @@ fn padding_rule(mode: &str) -> Result<Option<SourceIndex>> {
 
 pub fn pad(node: &mut Node) -> Result<Id> {
     let ((mut value, input_sizes), pads) = (node.first_input()?, node.required_list("pads", 1)?);
+    let is_integer = node.graph.integer(value).is_some();
     let (axes, fill) =
         (chosen_axes(node, input_sizes.len(), input_sizes.len())?, node.scalar("value", 2)?.unwrap_or(0.0));
     let source = padding_rule(node.text("mode")?.as_deref().unwrap_or("constant"))?;
@@ -182,7 +208,9 @@ pub fn pad(node: &mut Node) -> Result<Id> {
         let kept = input_sizes[axis] as i64 + front.min(0) + back.min(0);
         if kept <= 0 {
             require!(source.is_none(), "it cuts away all of axis {axis}");
-            return Ok(node.graph.add_constant(Tensor::scalar(fill.into()).broadcast(&sizes)));
+            return Ok(node
+                .graph
+                .add_constant(Tensor::new(&[], [fill.into()], is_integer).broadcast(&sizes)));
         }
         value = node.graph.slice(value, axis, -front.min(0) as usize, kept as usize, 1)?;
         if let Some(source) = source {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::proto;
 use crate::error::{Error, Result};
 use crate::net::graph::{elements, require};
-use crate::problem::{Dtype, Tensor};
+use crate::problem::{Dtype, Integer, Tensor};
 
 /// ONNX's element types, in the order of their codes in `onnx.proto`.
 const TYPE_NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 \
@@ -18,8 +18,7 @@ const TYPE_NAMES: &str = "undefined float uint8 int8 uint16 int16 int32 int64 st
 #[derive(Clone, Copy, PartialEq)]
 pub enum ElementType {
     Float(Dtype),
-    /// An integer of this many bytes. Booleans count as integers.
-    Integer(usize),
+    Integer(Integer),
 }
 
 impl ElementType {
@@ -35,9 +34,9 @@ impl ElementType {
             Some("float16") => Self::Float(Dtype::F16),
             Some("bfloat16") => Self::Float(Dtype::Bf16),
             Some("double") => Self::Float(Dtype::F64),
-            Some("int64") => Self::Integer(8),
-            Some("int32") => Self::Integer(4),
-            Some("bool") => Self::Integer(1),
+            Some("int64") => Self::Integer(Integer::I64),
+            Some("int32") => Self::Integer(Integer::I32),
+            Some("bool") => Self::Integer(Integer::Bool),
             Some(name) => return Err(Error::Unsupported(format!("the type {name} is not supported"))),
             None => return Err(Error::Unsupported(format!("the type numbered {number} is not supported"))),
         })
@@ -55,24 +54,20 @@ pub fn tensor(stored: &proto::Tensor) -> Result<Tensor> {
     let (sizes, element) = (sizes_of(&stored.sizes)?, ElementType::from_code(stored.element_type.into())?);
     let width = match element {
         ElementType::Float(dtype) => dtype.bytes(),
-        ElementType::Integer(width) => width,
+        ElementType::Integer(integer) => integer.bytes(),
     };
     let bytes: Bytes = match element {
         _ if !stored.raw.is_empty() => stored.raw.clone(),
         ElementType::Float(Dtype::F32) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.floats)),
         ElementType::Float(Dtype::F64) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.doubles)),
-        ElementType::Integer(8) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
+        ElementType::Integer(Integer::I64) => Bytes::copy_from_slice(bytemuck::cast_slice(&stored.longs)),
         _ => stored.ints.iter().flat_map(|int| int.to_le_bytes().into_iter().take(width)).collect(),
     };
     let (expected, actual) = (elements(&sizes)? * width, bytes.len());
     require!(actual == expected, "its shape {sizes:?} takes {expected} bytes, and it has {actual}");
-    let signed = |integer: &[u8]| {
-        let top = i64::from(integer[width - 1] as i8);
-        integer.iter().rev().skip(1).fold(top, |high, &low| high << 8 | i64::from(low)) as f64
-    };
     Ok(match element {
         ElementType::Float(dtype) => Tensor::of_bytes(&sizes, bytes, dtype),
-        ElementType::Integer(_) => Tensor::new(&sizes, bytes.chunks(width).map(signed), true),
+        ElementType::Integer(integer) => Tensor::new(&sizes, integer.decode(&bytes), true),
     })
 }
 

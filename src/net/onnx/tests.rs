@@ -1,5 +1,5 @@
 use super::*;
-use crate::net::{InputSpec, Model};
+use crate::net::{Graph, InputSpec, Model};
 
 const FLOAT: i32 = 1;
 const INT64: i32 = 7;

@@ -1,5 +1,6 @@
 //! Runs networks on the same devices as the GEMM tests, and compares them with the f64 reference.
 
+mod fusion;
 mod planted;
 mod recurrent;
 
@@ -37,7 +38,7 @@ device_tests!(
 fn with_values(values: Tensor) -> (Graph, Id) {
     let mut graph = Graph::default();
     let given = InputSpec { sizes: values.sizes().to_vec(), values: Some(values) };
-    let input = graph.input(&given, false).unwrap();
+    let input = graph.input(&given).unwrap();
     (graph, input)
 }
 

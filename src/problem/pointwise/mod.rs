@@ -91,8 +91,27 @@ impl Arithmetic {
         if dtype == Dtype::F16 { Self::RoundToF16 } else { Self::RoundToBf16 }
     }
 
+    /// Like `Function::is_predicate`.
+    pub fn is_predicate(self) -> bool {
+        PROBES.iter().all(|&x| PROBES.iter().all(|&y| is_truth(self.apply(x, y, 0.0))))
+    }
+
     /// The type that it rounds to, if that is what it does.
     pub fn rounding(self) -> Option<Dtype> {
         [Dtype::F16, Dtype::Bf16].into_iter().find(|&dtype| self == Self::round_to(dtype))
+    }
+}
+
+/// Arguments on which only a test or a comparison gives nothing but 0 and 1.
+const PROBES: [f64; 5] = [-2.5, 0.0, 0.3, 2.5, f64::NAN];
+
+fn is_truth(value: f64) -> bool {
+    value == 0.0 || value == 1.0
+}
+
+impl Function {
+    /// Whether its result is a truth value, which ONNX types as a boolean.
+    pub fn is_predicate(self) -> bool {
+        PROBES.iter().all(|&x| is_truth(Unary::from(self).apply(x)))
     }
 }

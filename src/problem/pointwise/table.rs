@@ -31,6 +31,7 @@ macro_rules! with_pointwise_table {
                 Ceil "Ceil" => -floor(-x);
                 Not "Not" => choose(x == 0.0, 1.0, 0.0);
                 IsNan "IsNaN" => choose(x != x, 1.0, 0.0);
+                NanToZero "" => choose(x != x, 0.0, x);
             }
             arithmetic of (x, y, z) {
                 Copy "" => x;

@@ -45,10 +45,10 @@ def broken_models() -> Iterator[tuple[bytes, str]]:
 
     build = Builder(0, opset=17)
     custom = build.node(
-        "Mine", build.node("Erf", build.node("Erf", "x")), domain="org.example"
+        "Mine", build.node("Cos", build.node("Cos", "x")), domain="org.example"
     )
     lacking = build.model(IMAGE, [build.node("Sin", custom)]).SerializeToString()
-    yield lacking, "Erf (2 nodes), Sin (1 node), org.example.Mine (1 node)"
+    yield lacking, "Cos (2 nodes), Sin (1 node), org.example.Mine (1 node)"
 
     old, short, unfit, undefined, cyclic, misdeclared = (small() for _ in range(6))
     old.opset_import[0].version = 7

@@ -53,15 +53,17 @@ def why_left_out(case: TestCase) -> str | None:
         "training mode": "training" in case.name
         and not case.name.endswith("zero_ratio"),
         "a second output": any(len(node.output) > 1 for node in graph.node)
-        and not operators & {"LSTM", "GRU", "RNN", "TopK"},
+        and not operators
+        & {"LSTM", "GRU", "RNN", "TopK", "Split", "LayerNormalization"},
         "windows of three dimensions": bool(
-            operators & {"Conv", "MaxPool", "AveragePool"}
+            operators & {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
         )
         and inputs[0].ndim > 4,
-        "batches of weights": "MatMul" in operators and inputs[1].ndim > 2,
         "empty tensors": any(array.size == 0 for array in outputs)
         or any(array.size == 0 and array.dtype.kind != "i" for array in inputs),
-        "an opset before 9": case.model.opset_import[0].version < 9,
+        "a logarithm of a sum that f32 rounds to 1": "small_log_probability"
+        in case.name
+        and "Log" in operators,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
@@ -83,6 +85,9 @@ def with_float_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def run(wavefill: Wavefill, case: TestCase) -> None:
     assert case.model and case.data_sets
+    # A case has the opset of its operator's last change, and any later one means the same.
+    opset = case.model.opset_import[0]
+    opset.version = max(opset.version, 9)
     path = wavefill.saved(with_float_outputs(case.model))
     # A cast to bfloat16 rounds only where the network computes in it.
     is_bf16 = (

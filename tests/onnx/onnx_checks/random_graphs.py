@@ -279,7 +279,12 @@ def graph(seed: int) -> tuple[onnx.ModelProto, Array]:
     return build.model(images[0], list(outputs)), values
 
 
-def check(wavefill: Wavefill, count: int) -> Iterator[str]:
+def check(
+    wavefill: Wavefill,
+    name: str,
+    graph: Callable[[int], tuple[onnx.ModelProto, Array]],
+    count: int,
+) -> Iterator[str]:
     errors = []
     for seed in range(count):
         model, values = graph(seed)
@@ -291,10 +296,10 @@ def check(wavefill: Wavefill, count: int) -> Iterator[str]:
                 on_device.error_against_runtime(wavefill.saved(model), [values])
             )
         except Refused as refusal:
-            yield f"random graph {seed}: {refusal}"
+            yield f"{name} graph {seed}: {refusal}"
             continue
         if errors[-1] > TOLERANCE:
-            yield f"random graph {seed} on {on_device.device}: an error of {errors[-1]:.1e}"
+            yield f"{name} graph {seed} on {on_device.device}: an error of {errors[-1]:.1e}"
     print(
-        f"random: the largest error in {len(errors)} graphs is {max(errors, default=0):.1e}"
+        f"{name}: the largest error in {len(errors)} graphs is {max(errors, default=0):.1e}"
     )

@@ -1,8 +1,9 @@
 """Runs a model on wavefill and on ONNX Runtime."""
 
+import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Wavefill:
     binary: Path
     device: str | None
     folder: Path
+    # How many launches each `infer` so far took.
+    launches: list[int] = field(default_factory=list)
 
     def command(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         argv = [self.binary, *arguments]
@@ -48,6 +51,7 @@ class Wavefill:
         )
         if done.returncode:
             raise Refused(f"status {done.returncode}: {done.stderr.strip()}")
+        self.launches.extend(map(int, re.findall(r"Launches: (\d+)", done.stdout)))
         return [np.load(self.folder / name) for name in names]
 
     def error_against_runtime(

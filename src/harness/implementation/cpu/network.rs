@@ -1,6 +1,7 @@
 //! The `cpu` baseline for networks: im2col and the `gemm` crate, in f32 on row-major tensors.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -12,15 +13,15 @@ use crate::error::Result;
 use crate::exec::round_into;
 use crate::harness::implementation::{Clock, NetworkTask, PreparedCall};
 use crate::net::{Graph, Id};
-use crate::problem::{
-    Clamp, ConvAxis, Dtype, Filters, Layer, Layout, Op, Pooling, Recurrence, Unary, Window,
-};
+use crate::problem::{ConvAxis, Dtype, Filters, Layer, Layout, Op, Pooling, Recurrence, Window};
 
 /// A network that computes in f32, whatever the type of its inputs and outputs.
 pub struct CpuNetwork {
     graph: Graph,
     /// Each layer's weights, which are empty if it has none.
     weights: Vec<Vec<f32>>,
+    /// The values of the constants that layers read, by their ids.
+    constants: HashMap<Id, Vec<f32>>,
     dtype: Dtype,
     queue: Arc<Queue>,
     inputs: Vec<Buffer<u8>>,
@@ -121,6 +122,20 @@ fn gathered(from: &[f32], layout: &Layout) -> Vec<f32> {
     values
 }
 
+/// `inputs` are those of an `Op::Gather`, whose indices are in range.
+fn look_up(inputs: &[&[f32]], data: &Layout, axis: usize, count: usize, output: &mut [f32]) {
+    let (rows, width, taps) = (data.sizes[axis], data.strides[axis] as usize, inputs[1].len() / count);
+    output.par_chunks_mut(width).enumerate().for_each(|(at, to)| {
+        for tap in at % count * taps..(at % count + 1) * taps {
+            let weight = inputs.get(2).map_or(1.0, |weights| weights[tap]);
+            let row = at / count * rows + (inputs[1][tap] as isize).rem_euclid(rows as isize) as usize;
+            if weight != 0.0 {
+                to.iter_mut().zip(&inputs[0][row * width..]).for_each(|(sum, x)| *sum += weight * x);
+            }
+        }
+    });
+}
+
 /// Maps each line along `axis`. `prepare_line` takes a line, and returns a function from position to output.
 fn along<F: Fn(usize) -> f64>(
     input: &[f32],
@@ -138,7 +153,14 @@ fn along<F: Fn(usize) -> f64>(
 
 impl CpuNetwork {
     pub fn new(task: &NetworkTask) -> Self {
+        let read = task.graph.layers.iter().flat_map(|layer| &layer.inputs).chain(&task.graph.outputs);
+        let constant = |&id: &Id| {
+            let mut values = Vec::new();
+            task.graph.constant(id)?.for_each(|value| values.push(value as f32));
+            Some((id, values))
+        };
         Self {
+            constants: read.filter_map(constant).collect(),
             graph: task.graph.clone(),
             weights: task.graph.layers.iter().map(Self::weights_of).collect(),
             dtype: task.dtype,
@@ -165,14 +187,12 @@ impl CpuNetwork {
     fn run(&self, inputs: Vec<Vec<f32>>) -> Vec<Vec<f32>> {
         let graph = &self.graph;
         let (mut values, mut last_readers) =
-            (vec![Vec::new(); graph.value_count()], vec![0; graph.value_count()]);
-        graph.inputs.iter().zip(inputs).for_each(|(&id, input)| values[id] = input);
+            (vec![Cow::<[f32]>::default(); graph.value_count()], vec![0; graph.value_count()]);
+        graph.inputs.iter().zip(inputs).for_each(|(&id, input)| values[id] = input.into());
+        self.constants.iter().for_each(|(&id, constant)| values[id] = constant.into());
         let reads = graph.layers.iter().map(|layer| &layer.inputs).chain([&graph.outputs]);
         for (index, id) in reads.enumerate().flat_map(|(index, ids)| ids.iter().map(move |&id| (index, id))) {
             last_readers[id] = index;
-            graph
-                .constant(id)
-                .inspect(|tensor| values[id] = tensor.values().into_iter().map(|x| x as f32).collect());
         }
         for (index, layer) in graph.layers.iter().enumerate() {
             let (weights, inputs) =
@@ -183,35 +203,58 @@ impl CpuNetwork {
                 }
                 _ => vec![self.compute(layer, &inputs, weights)],
             };
-            layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output);
+            layer.outputs().zip(outputs).for_each(|(&id, output)| values[id] = output.into());
             let finished = layer.inputs.iter().filter(|&&id| last_readers[id] == index);
-            finished.for_each(|&id| values[id] = Vec::new());
+            finished.for_each(|&id| values[id] = Cow::default());
         }
-        graph.outputs.iter().map(|&id| values[id].clone()).collect()
+        graph.outputs.iter().map(|&id| values[id].to_vec()).collect()
     }
 
     fn compute(&self, layer: &Layer<Id>, inputs: &[&[f32]], weights: &[f32]) -> Vec<f32> {
         let whole = Layout::dense(self.graph.sizes(layer.output));
         let layout = |which: usize| Layout::dense(self.graph.sizes(layer.inputs[which]));
         let broadcast = |which: usize| gathered(inputs[which], &layout(which).broadcast(&whole.sizes));
-        let combine = |to: &mut [f32], which: usize, operation: &(dyn Fn(f64, f64) -> f64 + Sync)| {
-            let other = if which < inputs.len() { broadcast(which) } else { Vec::new() };
-            to.par_iter_mut().zip(other).for_each(|(x, y)| *x = operation((*x).into(), y.into()) as f32);
+        let optional = |which: usize| if which < inputs.len() { broadcast(which) } else { Vec::new() };
+        let combine = |to: &mut [f32], which: usize, operation: fn(f32, f32) -> f32| {
+            to.par_iter_mut().zip(optional(which)).for_each(|(x, y)| *x = operation(*x, y));
         };
         let mut output = vec![0.0; whole.len()];
         match layer.op {
             Op::Convolution(ref window, ref filters) => {
                 convolve(inputs[0], weights, window, filters, &mut output);
-                combine(&mut output, 1, &|x, y| x + y);
+                combine(&mut output, 1, |x, y| x + y);
             }
             Op::Pool(ref window, pooling) => pool(inputs[0], window, pooling, &mut output),
             Op::Map(arithmetic) => {
-                output = broadcast(0);
-                if inputs.len() == 1 {
-                    output.par_iter_mut().for_each(|x| *x = arithmetic.apply((*x).into(), 0.0, 0.0) as f32);
-                }
-                combine(&mut output, 1, &|x, y| arithmetic.apply(x, y, 0.0));
-                combine(&mut output, 2, &|x, y| x + y);
+                let operands = [0, 1, 2].map(optional);
+                output.par_iter_mut().enumerate().for_each(|(at, to)| {
+                    let [x, y, z] =
+                        operands.each_ref().map(|values| values.get(at).map_or(0.0, |&x| x.into()));
+                    *to = arithmetic.apply(x, y, z) as f32;
+                });
+            }
+            Op::MatMul { alpha } => {
+                let (batch, &[m, n]) = whole.sizes.split_last_chunk().expect("a product has two axes");
+                let k = layout(1).sizes[batch.len()];
+                let [a, b] = [(0, [m, k]), (1, [k, n])].map(|(which, matrix)| {
+                    gathered(inputs[which], &layout(which).broadcast(&[batch, &matrix].concat()))
+                });
+                let products = output.par_chunks_mut(m * n).zip(a.par_chunks(m * k).zip(b.par_chunks(k * n)));
+                products.for_each(|(c, (a, b))| {
+                    add_product([m, n, k], a, b, BLayout::Plain, c);
+                    c.iter_mut().for_each(|sum| *sum *= alpha);
+                });
+            }
+            Op::Gather { axis } => look_up(inputs, &layout(0), axis, whole.sizes[axis], &mut output),
+            Op::LayerNorm { epsilon } => {
+                along(inputs[0], &whole, whole.sizes.len() - 1, &mut output, |line| {
+                    let mean = line.iter().sum::<f64>() / line.len() as f64;
+                    let variance = line.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / line.len() as f64;
+                    let scale = (variance + f64::from(epsilon)).sqrt().recip();
+                    move |i: usize| (line[i] - mean) * scale
+                });
+                combine(&mut output, 1, |x, y| x * y);
+                combine(&mut output, 2, |x, y| x + y);
             }
             Op::Lrn(lrn) => along(inputs[0], &whole, 1, &mut output, |line| {
                 move |i: usize| {
@@ -222,13 +265,19 @@ impl CpuNetwork {
                     line[i] / sum.powf(lrn.power.into())
                 }
             }),
-            Op::Softmax { axis, is_logarithmic } => along(inputs[0], &whole, axis, &mut output, |line| {
-                let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-                let sum: f64 = line.iter().map(|x| (x - max).exp()).sum();
-                move |i: usize| {
-                    if is_logarithmic { line[i] - max - sum.ln() } else { (line[i] - max).exp() / sum }
+            Op::Softmax { axis, is_logarithmic } => {
+                let mut masked = Cow::Borrowed(inputs[0]);
+                if inputs.len() > 1 {
+                    combine(masked.to_mut(), 1, |x, y| x + y);
                 }
-            }),
+                along(&masked, &whole, axis, &mut output, |line| {
+                    let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+                    let sum: f64 = line.iter().map(|x| (x - max).exp()).sum();
+                    move |i: usize| {
+                        if is_logarithmic { line[i] - max - sum.ln() } else { (line[i] - max).exp() / sum }
+                    }
+                })
+            }
             Op::Pad { ref before, fill } => {
                 output.fill(fill);
                 whole.within(before, &layout(0).sizes).scatter(inputs[0], &mut output);
@@ -243,16 +292,17 @@ impl CpuNetwork {
             Op::View(ref view) => {
                 output = gathered(inputs[0], &layout(0).viewed(view, &whole.sizes).expect("it has no gaps"))
             }
-            Op::MatMul { .. } | Op::Gather { .. } | Op::LayerNorm { .. } | Op::Opaque(_) => {
-                unreachable!("no graph has these")
-            }
+            Op::Opaque(_) => unreachable!("a graph that has one is only listed"),
             Op::Unfold(_) => unreachable!("only lowered programs have im2col steps"),
             Op::Recurrent(_) => unreachable!("`run` handles recurrent layers"),
         }
-        if (layer.activation, layer.clamp) != (Unary::IDENTITY, Clamp::NONE) {
+        if !layer.is_plain() {
             output
                 .par_iter_mut()
                 .for_each(|x| *x = layer.clamp.apply(layer.activation.apply((*x).into())) as f32);
+        }
+        if self.graph.integer(layer.output).is_some() {
+            output.iter_mut().for_each(|x| *x = x.trunc());
         }
         output
     }
@@ -260,12 +310,17 @@ impl CpuNetwork {
 
 impl PreparedCall for CpuNetwork {
     fn call(&self) -> Result<()> {
-        let widened = |bytes: Vec<u8>| match self.dtype {
-            Dtype::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_ne_bytes(word)).collect(),
-            other => (0..bytes.len() / other.bytes()).map(|i| other.read(&bytes, i) as f32).collect(),
+        let widened = |(&id, input): (&Id, &Buffer<u8>)| {
+            let bytes = self.queue.download(input)?;
+            Ok(match (self.graph.integer(id), self.dtype) {
+                (Some(integer), _) => integer.decode(&bytes).map(|value| value as f32).collect(),
+                (_, Dtype::F32) => bytes.as_chunks().0.iter().map(|&word| f32::from_ne_bytes(word)).collect(),
+                (_, other) => {
+                    (0..bytes.len() / other.bytes()).map(|i| other.read(&bytes, i) as f32).collect()
+                }
+            })
         };
-        let inputs =
-            self.inputs.iter().map(|input| self.queue.download(input).map(widened)).collect::<Result<_>>()?;
+        let inputs = self.graph.inputs.iter().zip(&self.inputs).map(widened).collect::<Result<_>>()?;
         self.outputs.iter().zip(self.run(inputs)).try_for_each(|(output, values)| {
             let mut bytes = vec![0; output.len()];
             round_into(&mut bytes, &values, self.dtype);

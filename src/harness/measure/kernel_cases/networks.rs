@@ -48,7 +48,7 @@ pub fn network_case(name: impl Display, graph: Graph, program: Program, plan: Se
 }
 
 pub fn input(graph: &mut Graph, sizes: &[usize]) -> Result<Id> {
-    graph.input(&InputSpec { sizes: sizes.into(), values: None }, false)
+    graph.input(&InputSpec { sizes: sizes.into(), values: None })
 }
 
 /// A graph whose input and outputs are images with channels last. `layers` adds what is between them.
