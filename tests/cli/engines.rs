@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use assert_cmd::Command;
 use flate2::write::GzEncoder;
+use predicates::prelude::*;
 use predicates::str::contains;
 
 use crate::cpu::without_gpu;
@@ -25,8 +26,9 @@ MIOpenDriver conv -n 2 -c 4 -H 7 -W 6 -k 8 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j
 MIOpenDriver conv -n 1 -c 16 -H 5 -W 5 -k 16 -y 3 -x 3 -g 2 -b 1 --in_layout NHWC --out_layout NHWC -F 1
 MIOpenDriver convfp16 -n 1 -c 16 -H 5 -W 5 -k 16 -y 3 -x 3 -F 1
 ";
+const CAVEAT: &str = "is only cpu, which is untuned";
 
-fn site_packages() -> String {
+pub fn site_packages() -> String {
     env::var("WAVEFILL_TEST_SITE_PACKAGES").expect("scripts/test sets WAVEFILL_TEST_SITE_PACKAGES")
 }
 
@@ -47,7 +49,11 @@ fn assert_all_verified(sandbox: &Sandbox, arguments: &str, groups: usize) {
 #[ignore = "needs ONNX Runtime and OpenVINO"]
 fn both_engines_are_baselines_of_a_model_at_each_batch_size() {
     let sandbox = with_model();
-    with_engines(&sandbox, "run net.onnx --batch 1,3 --threads 2 --out out").assert().success();
+    let run = with_engines(&sandbox, "run net.onnx --batch 1,3 --threads 2 --out out").assert().success();
+    run.stdout(contains(CAVEAT).not());
+    let mut over_cpu =
+        with_engines(&sandbox, "run net.onnx --impl wavefill,onnxruntime --baseline cpu --out cpu");
+    over_cpu.assert().success().stdout(contains(CAVEAT));
     let mut rows = sandbox.results();
     rows.retain(|row| row["note"].starts_with("threads: "));
     assert_eq!(
@@ -105,5 +111,24 @@ fn a_missing_engine_says_how_to_install_it() {
     for engine in ["onnxruntime", "openvino"] {
         let mut command = without_gpu(&sandbox, &format!("check net.onnx --impl {engine}"));
         command.env("PATH", "").assert().code(2).stderr(contains(format!("Run `pip install {engine}`")));
+    }
+}
+
+#[test]
+fn a_speed_up_over_only_the_cpu_row_says_so_for_networks_and_rnns() {
+    let sandbox = with_model();
+    sandbox.write("rnn.csv", "cell,hidden,batch,steps\ngru,8,2,3\n");
+    let mut command = without_gpu(&sandbox, "run net.onnx rnn.csv small.csv --impl wavefill,cpu --out out");
+    command
+        .assert()
+        .success()
+        .stdout(contains(CAVEAT).count(2).and(contains("pip install onnxruntime openvino")));
+    assert!(sandbox.read("out/report.md").contains(CAVEAT));
+    for (suite, has_caveat) in [("net", true), ("rnn", true), ("small", false)] {
+        assert_eq!(
+            sandbox.svg_text(&format!("out/{suite}-speedup.svg")).contains(CAVEAT),
+            has_caveat,
+            "{suite}"
+        );
     }
 }

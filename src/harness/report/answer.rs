@@ -232,12 +232,13 @@ impl<'a> SuiteResults<'a> {
         };
         let wins = tally(self.groups.iter().filter_map(fastest).map(|row| &*row.implementation));
         let baseline = if let [only] = baselines[..] { only } else { "each group's fastest baseline" };
-        Some(format!(
+        let claim = format!(
             "{subject} is {}x as fast as {baseline}, as the geometric mean of {} groups ({}). The fastest is {wins}.",
             ratio_text(summary.mean),
             summary.groups,
             self.basis
-        ))
+        );
+        Some(self.with_cpu_caveat(claim, &baselines))
     }
 }
 

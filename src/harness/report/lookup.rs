@@ -63,6 +63,10 @@ pub fn is_cpu_library(implementation: &str) -> bool {
     cpu_library_strategy(implementation).is_some()
 }
 
+pub fn is_engine(implementation: &str) -> bool {
+    matches!(implementation.split('-').next(), Some("onnxruntime" | "openvino"))
+}
+
 pub fn is_tile(implementation: &str) -> bool {
     implementation.starts_with("tile-")
 }

@@ -26,7 +26,7 @@ use compare::{Pair, Verdict};
 pub use install::is_report;
 use lookup::{
     OURS, cpu_library_strategy, distinct, drawable_launch, fastest, fastest_by, find, is_cpu_library,
-    is_for_cpu, is_tile, our_launch, total_calls,
+    is_engine, is_for_cpu, is_tile, our_launch, total_calls,
 };
 use margin::{around, repeat_margin};
 use numbers::{duration, percent};

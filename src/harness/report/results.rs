@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use statrs::statistics::Statistics;
 
-use super::{OURS, around, distinct, find, is_tile, repeat_margin};
+use super::{OURS, around, distinct, find, is_engine, is_tile, repeat_margin};
+use crate::harness::implementation::cpu;
 use crate::harness::store::{
     Basis, Comparison, DEFAULT_HARDWARE_QUEUES, GroupRecord, LaunchFacts, MODELLED_GPU, Row, Run, SuiteScope,
 };
@@ -175,6 +176,29 @@ impl<'a> SuiteResults<'a> {
     pub fn summary(&self) -> Option<Summary> {
         let baselines = self.timed_baselines();
         self.summarise(|group| Some(self.speed_up(group, &baselines)?.value))
+    }
+
+    /// The warning that goes with a network's or an RNN's speed-up where no engine was there to beat `cpu`.
+    pub(super) fn cpu_caveat(&self, baselines: &[&str]) -> Option<String> {
+        let is_network = self.records().any(|group| group.rnn.is_some())
+            || self.launches().any(|launch| !launch.stages.is_empty());
+        let is_only_over_cpu = |group: &&&[Row]| {
+            self.speed_up(group, baselines).is_some_and(|ratio| ratio.baseline == cpu::BUILT_IN)
+                && !baselines.iter().any(|name| is_engine(name) && self.timed(group, name).is_some())
+        };
+        let (count, all) = (self.groups.iter().filter(is_only_over_cpu).count(), self.groups.len());
+        let groups = if count < all { format!(" in {count} of {all} groups") } else { String::new() };
+        (is_network && count > 0).then(|| {
+            format!(
+                "The best baseline{groups} is only cpu, which is untuned and can take several times as long as \
+                 ONNX Runtime or OpenVINO (pip install onnxruntime openvino)."
+            )
+        })
+    }
+
+    /// A sentence on a speed-up over `baselines`, followed by that warning if it applies.
+    pub(super) fn with_cpu_caveat(&self, claim: String, baselines: &[&str]) -> String {
+        self.cpu_caveat(baselines).into_iter().fold(claim, |claim, caveat| format!("{claim} {caveat}"))
     }
 
     /// The number of groups in which one of `baselines` is faster than the subject.

@@ -45,13 +45,14 @@ pub fn speed_up_finding(view: &View, baselines: &[&str]) -> Option<String> {
     let (subject, other, [mean, min, max]) =
         (view.subject(), view.best_of(baselines), [mean, min, max].map(ratio_text));
     let claim = format!("{subject} is {mean}× as fast as {other}");
-    Some(match groups {
+    let finding = match groups {
         1 => format!("{claim}."),
         _ => format!(
             "{claim}, as the geometric mean of {groups} groups. \
              The speed-up is from {min}× to {max}×, and below 1 in {losses} of them."
         ),
-    })
+    };
+    Some(view.suite.with_cpu_caveat(finding, baselines))
 }
 
 pub fn speed_ups(view: &View) -> Vec<Figure> {

@@ -129,7 +129,7 @@ pub fn speed_up_grid(
         figure
             .explained("Each cell is the geometric mean of its groups.")
             .noting(view.baseline_remarks(baselines))
-            .finding(finding),
+            .finding(suite.with_cpu_caveat(finding, baselines)),
     )
 }
 

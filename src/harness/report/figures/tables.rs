@@ -41,7 +41,8 @@ pub fn speed_ups(view: &View) -> Vec<Figure> {
     let kind = if suite.basis == Basis::Modelled { "modelled speed-up" } else { "speed-up" };
     let figure = (!rows.is_empty())
         .then(|| table(view, format!("{kind} of {} over each baseline", view.subject()), header, rows));
-    Vec::from_iter(figure.map(|figure| figure.noting(view.missing_baseline_remarks())))
+    let remarks = view.missing_baseline_remarks().into_iter().chain(suite.cpu_caveat(&baselines));
+    Vec::from_iter(figure.map(|figure| figure.noting(remarks)))
 }
 
 /// Each group's time under each implementation.
