@@ -261,8 +261,8 @@ fn magma_is_one_call_for_the_group_on_either_vendors_gpu() {
     }
 }
 
-/// The libraries that need headers, which only the stand-ins of `grouped.rs` have.
-const UNBUILT: [&str; 2] = ["hipBLASLtExt", "CK"];
+/// The libraries that only the stand-ins of `grouped.rs` and `engines_on_gpus.rs` have.
+const UNBUILT: [&str; 3] = ["hipBLASLtExt", "CK", "ONNX Runtime MIGraphX"];
 
 /// A fault that stops a library from loading, the baseline that is lost, and the advice that wavefill gives.
 const LOAD_FAULTS: [(&str, &str, &str); 2] =
@@ -295,7 +295,7 @@ fn a_baseline_that_does_not_load_is_named_with_how_to_get_it() {
         .on_fake("", "devices --peers")
         .assert()
         .success()
-        .stdout(contains("not tried: it needs").count(10));
+        .stdout(contains("not tried: it needs").count(13));
 }
 
 #[test]
@@ -396,5 +396,8 @@ fn a_missing_baseline_is_noticed_unless_it_is_excused() {
     assert_eq!(missing_baselines(listing(), ""), UNBUILT);
     let (mut bare, root) = (listing(), fake_root(7, "amdhip64.so.7 rocblas.so.5"));
     bare.env("ROCM_PATH", &root).env("MAGMA_HOME", &root);
-    assert_eq!(missing_baselines(bare, "magma,hipblasltext,ck"), ["hipBLASLt", "MIOpen"]);
+    assert_eq!(
+        missing_baselines(bare, "magma,hipblasltext,ck,onnx runtime migraphx"),
+        ["hipBLASLt", "MIOpen"]
+    );
 }

@@ -7,6 +7,7 @@ mod cpu_libraries;
 mod durability;
 mod emulator;
 mod engines;
+mod engines_on_gpus;
 mod fake_gpu;
 mod from_c;
 mod general;

@@ -57,6 +57,11 @@ pub trait Implementation {
         1
     }
 
+    /// Environment variables that the worker needs from its start, for the suites that this runs on.
+    fn worker_variables(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
     /// Returns at least one variant, or `Error::Unsupported`. With one variant, use `GemmTask::on_each_copy`.
     fn prepare_gemms<'a>(&self, _context: &'a Context, _task: GemmTask) -> Result<CallsByVariant<'a>> {
         Err(Error::Unsupported("it runs only networks".into()))

@@ -84,6 +84,9 @@ pub fn sweep(
         Destination::Memory(_) => vec![None; config.suites.len()],
     };
     for ((suite, suite_config), queues) in config.all().zip(queue_counts) {
+        worker.set_variables_of(
+            config.implementations_of(suite_config).map(|selected| &*selected.implementation),
+        );
         let typical = typical_group(suite).filter(|_| is_stored);
         for group in suite_config.groups_of(suite) {
             progress.begin(suite, group);

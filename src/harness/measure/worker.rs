@@ -51,6 +51,8 @@ pub struct Worker {
     has_hung: bool,
     /// Environment variables that the child is started with.
     variables: Vec<(&'static str, String)>,
+    /// Further ones, which a suite's implementations ask for.
+    suite_variables: Vec<(&'static str, String)>,
 }
 
 enum Server {
@@ -83,6 +85,7 @@ impl Worker {
             timeout: None,
             has_hung: false,
             variables: Vec::new(),
+            suite_variables: Vec::new(),
         }
     }
 
@@ -95,6 +98,19 @@ impl Worker {
         if variables != self.variables {
             self.stop();
             self.variables = variables;
+        }
+    }
+
+    /// Like `set_variables`, for what these implementations ask for.
+    pub(super) fn set_variables_of<'a>(
+        &mut self,
+        implementations: impl Iterator<Item = &'a dyn Implementation>,
+    ) {
+        let all = implementations.flat_map(Implementation::worker_variables);
+        let variables = Vec::from_iter(all.map(|&(name, value)| (name, value.into())));
+        if variables != self.suite_variables {
+            self.stop();
+            self.suite_variables = variables;
         }
     }
 
@@ -255,7 +271,7 @@ impl Worker {
         let child = match (self.child.take(), self.profiled_calls) {
             (Some(child), _) => child,
             (None, Some(_)) => spawn_thread(self.device.id)?,
-            (None, None) => spawn(self.device.id, &self.variables)?,
+            (None, None) => spawn(self.device.id, &[&self.variables[..], &self.suite_variables].concat())?,
         };
         let (_, channel) = self.child.insert(child);
         channel.0.get_ref().set_read_timeout(timeout)?;

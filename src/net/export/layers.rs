@@ -8,7 +8,7 @@ use super::writer::{Writer, int, ints};
 use crate::error::{Error, Result};
 use crate::net::graph::{Graph, Id};
 use crate::net::proto::Attribute;
-use crate::problem::{Clamp, ConvAxis, Dtype, Filters, Layer, Op, Pooling, View, Window};
+use crate::problem::{Clamp, ConvAxis, Dtype, Filters, Layer, Op, Pooling, Unary, View, Window};
 
 pub fn graph(graph: &Graph, dtype: Dtype) -> Result<Bytes> {
     let mut writer = Writer::new(dtype);
@@ -58,6 +58,7 @@ fn write_layer(
         _ => return None,
     };
     match layer.clamp {
+        _ if layer.activation != Unary::IDENTITY => None,
         Clamp::NONE => Some(output),
         Clamp::RELU => Some(writer.node("Relu", vec![output], Vec::new())),
         _ => None,

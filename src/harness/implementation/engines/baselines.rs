@@ -3,6 +3,7 @@
 use sysinfo::System;
 
 use super::model::OnnxModel;
+use super::onnxruntime::gpu::{GpuTask, Provider};
 use super::onnxruntime::{OnnxRuntime, cpu};
 use super::openvino::OpenVino;
 use crate::backend::{Backend, DeviceInfo};
@@ -16,11 +17,13 @@ use crate::harness::workload::{NetworkSpec, Suite};
 #[derive(Clone, Copy)]
 enum Engine {
     OnnxRuntime,
+    OnnxRuntimeOnGpu(Provider),
     OpenVino,
 }
 
 pub fn implementations() -> Implementations {
-    list([Engine::OnnxRuntime, Engine::OpenVino])
+    let on_gpus = [Provider::Migraphx, Provider::Cuda, Provider::TensorRt].map(Engine::OnnxRuntimeOnGpu);
+    list(on_gpus.into_iter().chain([Engine::OnnxRuntime, Engine::OpenVino]))
 }
 
 fn onnxruntime(context: &Context) -> Result<&OnnxRuntime> {
@@ -45,6 +48,7 @@ impl Implementation for Engine {
     fn name(&self) -> String {
         match self {
             Self::OnnxRuntime => "onnxruntime".into(),
+            Self::OnnxRuntimeOnGpu(provider) => format!("onnxruntime-{}", provider.name().to_lowercase()),
             Self::OpenVino => "openvino".into(),
         }
     }
@@ -54,6 +58,7 @@ impl Implementation for Engine {
             |name, package| Library { name, runs_on: RunsOn::Cpu, install: Install::PipOrConda(package) };
         Some(match self {
             Self::OnnxRuntime => on_cpu("ONNX Runtime", "onnxruntime"),
+            Self::OnnxRuntimeOnGpu(provider) => provider.library(),
             Self::OpenVino => on_cpu("OpenVINO", "openvino"),
         })
     }
@@ -61,6 +66,7 @@ impl Implementation for Engine {
     fn probe(&self, context: &Context) -> Result<LoadedLibrary> {
         Ok(match self {
             Self::OnnxRuntime => onnxruntime(context)?.library.clone(),
+            Self::OnnxRuntimeOnGpu(provider) => provider.probe(onnxruntime(context)?)?,
             Self::OpenVino => openvino(context)?.library.clone(),
         })
     }
@@ -73,15 +79,30 @@ impl Implementation for Engine {
         Support::when(suite.has_networks())
     }
 
+    /// TensorRT has no option that rules out tf32. Networks never run in that type, so no other row loses by this.
+    fn worker_variables(&self) -> &'static [(&'static str, &'static str)] {
+        if matches!(self, Self::OnnxRuntimeOnGpu(Provider::TensorRt)) {
+            &[("NVIDIA_TF32_OVERRIDE", "0")]
+        } else {
+            &[]
+        }
+    }
+
     fn prepare_network<'a>(
         &self,
         context: &'a Context,
         task: &NetworkTask,
-        _: &Preferences,
+        preferences: &Preferences,
     ) -> Result<Variants<'a>> {
         let (model, threads) = (OnnxModel::new(task)?, thread_counts(context, task));
         match self {
             Self::OnnxRuntime => cpu::prepare(onnxruntime(context)?, &model, task, &threads),
+            &Self::OnnxRuntimeOnGpu(provider) => {
+                let (runtime, gpu) = (onnxruntime(context)?, context.gpu_for(provider.library())?);
+                let (queue, is_exhaustive) = (&context.queue, preferences.max_solutions.is_none());
+                GpuTask { runtime, gpu, queue, provider, model: &model, network: task, is_exhaustive }
+                    .prepare()
+            }
             Self::OpenVino => openvino(context)?.prepare(&model, task.dtype, &threads),
         }
     }

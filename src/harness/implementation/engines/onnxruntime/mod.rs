@@ -16,6 +16,7 @@ macro_rules! object {
 }
 
 pub mod cpu;
+pub mod gpu;
 mod session;
 
 use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase, OrtEnv, OrtLoggingLevel, OrtStatusPtr};

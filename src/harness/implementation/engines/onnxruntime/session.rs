@@ -111,6 +111,13 @@ impl<'a> Options<'a> {
 }
 
 impl Session {
+    /// From now on a call only enqueues its work.
+    pub fn stop_waiting(&self) -> Result<()> {
+        let (api, key) = (self.api, c"disable_synchronize_execution_providers");
+        // SAFETY: the options are live.
+        unsafe { call!(api.AddRunConfigEntry(self.run_options.raw, key.as_ptr(), c"1".as_ptr())) }
+    }
+
     pub fn run(&self) -> Result<()> {
         let api = self.api;
         // SAFETY: the objects are live, and the bound memory outlives the prepared calls.
@@ -120,6 +127,10 @@ impl Session {
 
 impl PreparedCall for SessionCall<'_> {
     fn call(&self) -> Result<()> {
+        // A provider on a stream of its own would overtake what the harness has queued.
+        if let Clock::WallWithSync(queue) = self.clock {
+            queue.synchronize()?;
+        }
         self.session.run()
     }
 
@@ -128,6 +139,6 @@ impl PreparedCall for SessionCall<'_> {
     }
 
     fn note(&self) -> Option<String> {
-        Some(self.note.clone())
+        Some(self.note.clone()).filter(|note| !note.is_empty())
     }
 }
