@@ -1,4 +1,4 @@
-//! Recognises the activations and layer normalisations that exporters spell out in simpler operators.
+//! Recognises the activations, layer normalisations and transposes that exporters spell out in simpler operators.
 
 use super::graph::{Graph, Id};
 use crate::problem::{Arithmetic, Function, Layer, Op, Pooling, Unary, View};
@@ -29,7 +29,8 @@ impl Graph {
         let mut positions = vec![None; self.value_count()];
         for position in 0..self.layers.len() {
             let (matcher, layer) = (Matcher { graph: self, positions: &positions }, &self.layers[position]);
-            if let Some(simpler) = matcher.layer_norm(layer).or_else(|| matcher.activation(layer)) {
+            let simpler = matcher.layer_norm(layer).or_else(|| matcher.activation(layer));
+            if let Some(simpler) = simpler.or_else(|| matcher.transpose(layer)) {
                 self.layers[position] = simpler;
             }
             positions[self.layers[position].output] = Some(position);
@@ -138,6 +139,27 @@ impl<'a> Matcher<'a> {
         };
         let is_guard = self.argument(condition, Function::IsNan)? == x && self.graph.scalar(zero)? == 0.0;
         is_guard.then_some(x)
+    }
+
+    /// A transpose of the last two axes, between reshapes that join the others and part them again. PyTorch does that to
+    /// attention's keys, whose batch and heads could not be joined without a copy.
+    fn transpose(&self, last: &Layer<Id>) -> Option<Layer<Id>> {
+        let middle = self.producer(*last.inputs.first()?)?;
+        let first = self.producer(*middle.inputs.first()?)?;
+        let (Op::View(View::Reshape), Op::View(View::Transpose(order)), Op::View(View::Reshape)) =
+            (&first.op, &middle.op, &last.op)
+        else {
+            return None;
+        };
+        let (graph, input) = (self.graph, first.inputs[0]);
+        let (outer, &[rows, columns]) = graph.sizes(input).split_last_chunk()?;
+        let fits = order[..] == [0, 2, 1]
+            && graph.sizes(first.output)[1..] == [rows, columns]
+            && graph.sizes(last.output) == [outer, &[columns, rows]].concat();
+        let order = (0..outer.len()).chain([outer.len() + 1, outer.len()]).collect();
+        fits.then(|| {
+            Layer::new(last.name.clone(), Op::View(View::Transpose(order)), vec![input], last.output)
+        })
     }
 
     /// The x of `id = function(x)`.

@@ -4,7 +4,7 @@
 use super::layers::{filters_with_bias, require_planar, window_list};
 use super::node::Node;
 use crate::error::{Error, Result};
-use crate::net::graph::{Id, elements, require};
+use crate::net::graph::{Id, elements, foldable, require};
 use crate::problem::{ConvAxis, Filters, Gemm, Tensor, View, Window};
 
 /// Each phase is a layer.
@@ -146,12 +146,15 @@ pub fn transposed_convolution(node: &mut Node) -> Result<Id> {
     let weights = node.small_constant(1)?;
     let axes = axes(node, weights.sizes())?;
     require_planar(axes.len())?;
-    if axes.iter().map(|axis| axis.stride).product::<usize>() > MAX_PHASES {
+    let phases = axes.iter().map(|axis| axis.stride).product();
+    if phases > MAX_PHASES {
         return Err(Error::Unsupported(format!(
             "the product of its strides is over the limit of {MAX_PHASES}"
         )));
     }
     let filters = filters_with_bias(node, by_filter(&weights, node.groups()?)?)?;
+    // Each phase has its own scales and shifts, and searches the taps.
+    foldable(&[phases, axes.iter().fold(filters.count(), |most, axis| most.max(axis.taps))])?;
     let interleaved = interleave(node, &axes, &[], &filters)?;
     let outer = node.graph.sizes(interleaved)[..2].iter().copied();
     let sizes = outer.chain(axes.iter().map(|axis| axis.phase_outputs() * axis.stride)).collect();

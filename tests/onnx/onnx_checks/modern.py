@@ -124,6 +124,15 @@ class Layers(Builder):
             )
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         ]
+        if self.opset >= GELU:
+            # The dynamo exporter transposes the keys with the batch and the heads joined.
+            keys = node("Transpose", by_head[1], perm=[0, 1, 3, 2])
+            tokens = node("Gather", node("Shape", keys), self.integers(2))
+            shape = node(
+                "Concat", self.integers(-1), tokens, self.integers(depth), axis=0
+            )
+            joined = node("Transpose", node("Reshape", keys, shape), perm=[0, 2, 1])
+            by_head[1] = node("Reshape", joined, node("Shape", by_head[1]))
         mixed = node("Transpose", self.attend(by_head, depth, mask), perm=[0, 2, 1, 3])
         projected = self.linear(self.reshape(mixed, 0, 0, width), width, width)
         x = self.layer_norm(node("Add", projected, x), width)
