@@ -194,6 +194,68 @@ wavefill_status wavefill_rnn_plan_source(const wavefill_rnn_plan* plan, int32_t*
 wavefill_status wavefill_rnn_bind(const wavefill_rnn_plan* plan, const wavefill_stream* stream,
                                   const wavefill_rnn_operands* operands, wavefill_binding** binding);
 
+/* ---- Networks ---- */
+
+/* The types of an input that holds integers, such as tokens. A bool is one byte, which is 0 or 1. */
+enum { WAVEFILL_BOOL = 5, WAVEFILL_I32 = 6, WAVEFILL_I64 = 7 };
+/* As a size or a rank that a model leaves open. */
+enum { WAVEFILL_OPEN = -1 };
+
+typedef struct wavefill_shape {
+  int64_t rank;
+  const int64_t* sizes;
+} wavefill_shape;
+
+/* An input or output. It is row-major, with no gaps. */
+typedef struct wavefill_tensor {
+  const char* name;
+  int32_t type;
+  wavefill_shape shape;
+  size_t bytes; /* 0 until it is planned */
+} wavefill_tensor;
+
+typedef struct wavefill_model wavefill_model;
+typedef struct wavefill_network_plan wavefill_network_plan;
+
+/* Reads an ONNX file, and any external data beside it. */
+wavefill_status wavefill_model_open(const char* path, wavefill_model** model);
+/* Reads the contents of an ONNX file that has no external data. They are copied. */
+wavefill_status wavefill_model_from_bytes(const void* contents, size_t bytes, wavefill_model** model);
+void wavefill_model_destroy(wavefill_model* model);
+
+/* As the model declares them, and in its order. The list lasts as long as the model. */
+wavefill_status wavefill_model_inputs(const wavefill_model* model, const wavefill_tensor** tensors,
+                                      size_t* count);
+wavefill_status wavefill_model_outputs(const wavefill_model* model, const wavefill_tensor** tensors,
+                                       size_t* count);
+
+/* `type` is WAVEFILL_F32, WAVEFILL_F16 or WAVEFILL_BF16, and every input and output of floats takes it.
+ * Integers keep their types. The first form is for a model whose only open size is the batch's, and the
+ * second takes a shape for each input. */
+wavefill_status wavefill_network_plan_create(const wavefill_device* device, int32_t type,
+                                             const wavefill_model* model, int64_t batch,
+                                             wavefill_network_plan** plan);
+wavefill_status wavefill_network_plan_create_with_shapes(const wavefill_device* device, int32_t type,
+                                                         const wavefill_model* model,
+                                                         const wavefill_shape* shapes, size_t count,
+                                                         wavefill_network_plan** plan);
+void wavefill_network_plan_destroy(wavefill_network_plan* plan);
+/* The highest WAVEFILL_SOURCE of any of its launches. */
+wavefill_status wavefill_network_plan_source(const wavefill_network_plan* plan, int32_t* source);
+
+/* With the types and sizes that a binding takes. The list lasts as long as the plan. */
+wavefill_status wavefill_network_plan_inputs(const wavefill_network_plan* plan,
+                                             const wavefill_tensor** tensors, size_t* count);
+wavefill_status wavefill_network_plan_outputs(const wavefill_network_plan* plan,
+                                              const wavefill_tensor** tensors, size_t* count);
+
+/* Takes an address on the device for each input and output. Each is 16-byte aligned, and no output overlaps
+ * anything. It uploads the weights, waits for the stream, and may write the outputs. `wavefill_run` runs the
+ * binding, on what the inputs hold then. An index that is out of range, such as a token, gives NaN. */
+wavefill_status wavefill_network_bind(const wavefill_network_plan* plan, const wavefill_stream* stream,
+                                      const void* const* inputs, size_t input_count, void* const* outputs,
+                                      size_t output_count, wavefill_binding** binding);
+
 /* ---- In one call, with the arguments of MAGMA's magmablas_?gemm_vbatched ---- */
 
 enum { WAVEFILL_NO_TRANS = 111, WAVEFILL_TRANS = 112, WAVEFILL_CONJ_TRANS = 113 };

@@ -127,6 +127,11 @@ impl Model {
     pub fn output_names(&self) -> Vec<&str> {
         self.0.outputs.iter().map(|port| port.name.as_str()).collect()
     }
+
+    /// Its inputs, and its outputs.
+    pub(crate) fn ports(&self) -> [&[net::Port]; 2] {
+        [&self.0.inputs, &self.0.outputs]
+    }
 }
 
 impl<T: Float> Network<T> {
@@ -224,7 +229,17 @@ impl<T: Float> Network<T> {
             )));
         }
         let outputs = Vec::from_iter(outputs.iter().map(|buffer| buffer.bytes()));
-        let (mut tensors, roles) = (Vec::new(), [("input", &inputs, false), ("output", &outputs, true)]);
+        self.bind_bytes(stream, &inputs, &outputs)
+    }
+
+    /// Each input's buffer is taken to hold its planned type.
+    pub(crate) fn bind_bytes(
+        &self,
+        stream: &Stream,
+        inputs: &[Buffer<u8>],
+        outputs: &[Buffer<u8>],
+    ) -> Result<Binding> {
+        let (mut tensors, roles) = (Vec::new(), [("input", inputs, false), ("output", outputs, true)]);
         for ((role, buffers, is_written), shapes) in roles.into_iter().zip(&self.shapes) {
             let (planned, given) = (shapes.len(), buffers.len());
             if planned != given {
@@ -232,13 +247,13 @@ impl<T: Float> Network<T> {
             }
             for (index, (buffer, shape)) in buffers.iter().zip(shapes).enumerate() {
                 let (name, integer) =
-                    (format!("{role} {index}"), if is_written { None } else { types[index] });
+                    (format!("{role} {index}"), if is_written { None } else { self.input_types[index] });
                 tensors.push(BoundTensor { name, buffer, shape, is_written, integer });
             }
         }
         check_tensors(&tensors, T::DTYPE)?;
         stream.0.require_no_capture()?;
-        let memory = self.program.allocate(&stream.0, &inputs, &outputs)?;
+        let memory = self.program.allocate(&stream.0, inputs, outputs)?;
         Ok(Binding(Executable::bind_network(&self.plan, &stream.0, &memory.storages)?.recorded()?))
     }
 }

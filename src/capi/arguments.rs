@@ -53,6 +53,11 @@ pub fn element_type(number: i32) -> Result<Dtype> {
     one_of("type", number, &DTYPES)
 }
 
+/// The header's number for one of its own types.
+pub fn type_number(dtype: Dtype) -> u32 {
+    DTYPES.iter().find(|(_, known)| *known == dtype).expect("models have only these floats").0
+}
+
 /// The type of A and B, and that of C.
 pub fn types(dtype: i32, c_type: i32) -> Result<(Dtype, Dtype)> {
     Ok((element_type(dtype)?, one_of("c_type", c_type, &DTYPES)?.stored()))

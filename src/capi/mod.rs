@@ -7,8 +7,10 @@ mod caller_workspace;
 #[cfg(feature = "torch")]
 pub mod last_source;
 mod memory;
+mod network;
 mod rnn;
 mod source;
+mod tensors;
 mod vbatched;
 
 use std::ffi::{CStr, c_char, c_void};

@@ -8,7 +8,10 @@ use crate::error::Result;
 use crate::plan::Source;
 use crate::sys::capi::{self as header, *};
 
-as_in_the_header!(wavefill_device_tuning_status wavefill_plan_source wavefill_rnn_plan_source);
+as_in_the_header!(
+    wavefill_device_tuning_status wavefill_plan_source wavefill_rnn_plan_source
+    wavefill_network_plan_source
+);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn wavefill_device_tuning_status(device: *const wavefill_device) -> *const c_char {
@@ -41,4 +44,13 @@ unsafe extern "C" fn wavefill_rnn_plan_source(
 ) -> wavefill_status {
     // SAFETY: the header's terms.
     status_of(|| unsafe { write(Handle::get(plan)?.plan.source(), out) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wavefill_network_plan_source(
+    plan: *const wavefill_network_plan,
+    out: *mut i32,
+) -> wavefill_status {
+    // SAFETY: the header's terms.
+    status_of(|| unsafe { write(Handle::get(plan)?.source, out) })
 }

@@ -28,7 +28,7 @@ pub use layouts::ImageLayout;
 pub use model::Model;
 #[cfg(any(test, feature = "harness"))]
 pub use onnx::proto;
-pub use port::InputSpec;
+pub use port::{InputSpec, Port, Size};
 pub use program::Program;
 pub use recurrent::LayerWeights;
 pub use seeded_rnn::SeededRnn;
@@ -37,7 +37,6 @@ pub use {
     built_in::{BUILT_IN, seeded_filters},
     graph::{Graph, Id},
     model::Inferred,
-    port::Port,
     program::Memory,
     single::SeededConvolution,
 };

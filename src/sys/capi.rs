@@ -212,10 +212,56 @@ const _: () = {
 pub struct wavefill_rnn_plan {
     _unused: [u8; 0],
 }
-pub const WAVEFILL_NO_TRANS: _bindgen_ty_8 = 111;
-pub const WAVEFILL_TRANS: _bindgen_ty_8 = 112;
-pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_8 = 113;
+pub const WAVEFILL_BOOL: _bindgen_ty_8 = 5;
+pub const WAVEFILL_I32: _bindgen_ty_8 = 6;
+pub const WAVEFILL_I64: _bindgen_ty_8 = 7;
 pub type _bindgen_ty_8 = ::core::ffi::c_uint;
+pub const WAVEFILL_OPEN: _bindgen_ty_9 = -1;
+pub type _bindgen_ty_9 = ::core::ffi::c_int;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_shape {
+    pub rank: i64,
+    pub sizes: *const i64,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of wavefill_shape"][::core::mem::size_of::<wavefill_shape>() - 16usize];
+    ["Alignment of wavefill_shape"][::core::mem::align_of::<wavefill_shape>() - 8usize];
+    ["Offset of field: wavefill_shape::rank"][::core::mem::offset_of!(wavefill_shape, rank) - 0usize];
+    ["Offset of field: wavefill_shape::sizes"][::core::mem::offset_of!(wavefill_shape, sizes) - 8usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_tensor {
+    pub name: *const ::core::ffi::c_char,
+    pub type_: i32,
+    pub shape: wavefill_shape,
+    pub bytes: usize,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of wavefill_tensor"][::core::mem::size_of::<wavefill_tensor>() - 40usize];
+    ["Alignment of wavefill_tensor"][::core::mem::align_of::<wavefill_tensor>() - 8usize];
+    ["Offset of field: wavefill_tensor::name"][::core::mem::offset_of!(wavefill_tensor, name) - 0usize];
+    ["Offset of field: wavefill_tensor::type_"][::core::mem::offset_of!(wavefill_tensor, type_) - 8usize];
+    ["Offset of field: wavefill_tensor::shape"][::core::mem::offset_of!(wavefill_tensor, shape) - 16usize];
+    ["Offset of field: wavefill_tensor::bytes"][::core::mem::offset_of!(wavefill_tensor, bytes) - 32usize];
+};
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_model {
+    _unused: [u8; 0],
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct wavefill_network_plan {
+    _unused: [u8; 0],
+}
+pub const WAVEFILL_NO_TRANS: _bindgen_ty_10 = 111;
+pub const WAVEFILL_TRANS: _bindgen_ty_10 = 112;
+pub const WAVEFILL_CONJ_TRANS: _bindgen_ty_10 = 113;
+pub type _bindgen_ty_10 = ::core::ffi::c_uint;
 unsafe extern "C" {
     pub fn wavefill_last_error() -> *const ::core::ffi::c_char;
     pub fn wavefill_version() -> *const ::core::ffi::c_char;
@@ -303,6 +349,65 @@ unsafe extern "C" {
         plan: *const wavefill_rnn_plan,
         stream: *const wavefill_stream,
         operands: *const wavefill_rnn_operands,
+        binding: *mut *mut wavefill_binding,
+    ) -> wavefill_status;
+    pub fn wavefill_model_open(
+        path: *const ::core::ffi::c_char,
+        model: *mut *mut wavefill_model,
+    ) -> wavefill_status;
+    pub fn wavefill_model_from_bytes(
+        contents: *const ::core::ffi::c_void,
+        bytes: usize,
+        model: *mut *mut wavefill_model,
+    ) -> wavefill_status;
+    pub fn wavefill_model_destroy(model: *mut wavefill_model);
+    pub fn wavefill_model_inputs(
+        model: *const wavefill_model,
+        tensors: *mut *const wavefill_tensor,
+        count: *mut usize,
+    ) -> wavefill_status;
+    pub fn wavefill_model_outputs(
+        model: *const wavefill_model,
+        tensors: *mut *const wavefill_tensor,
+        count: *mut usize,
+    ) -> wavefill_status;
+    pub fn wavefill_network_plan_create(
+        device: *const wavefill_device,
+        type_: i32,
+        model: *const wavefill_model,
+        batch: i64,
+        plan: *mut *mut wavefill_network_plan,
+    ) -> wavefill_status;
+    pub fn wavefill_network_plan_create_with_shapes(
+        device: *const wavefill_device,
+        type_: i32,
+        model: *const wavefill_model,
+        shapes: *const wavefill_shape,
+        count: usize,
+        plan: *mut *mut wavefill_network_plan,
+    ) -> wavefill_status;
+    pub fn wavefill_network_plan_destroy(plan: *mut wavefill_network_plan);
+    pub fn wavefill_network_plan_source(
+        plan: *const wavefill_network_plan,
+        source: *mut i32,
+    ) -> wavefill_status;
+    pub fn wavefill_network_plan_inputs(
+        plan: *const wavefill_network_plan,
+        tensors: *mut *const wavefill_tensor,
+        count: *mut usize,
+    ) -> wavefill_status;
+    pub fn wavefill_network_plan_outputs(
+        plan: *const wavefill_network_plan,
+        tensors: *mut *const wavefill_tensor,
+        count: *mut usize,
+    ) -> wavefill_status;
+    pub fn wavefill_network_bind(
+        plan: *const wavefill_network_plan,
+        stream: *const wavefill_stream,
+        inputs: *const *const ::core::ffi::c_void,
+        input_count: usize,
+        outputs: *const *mut ::core::ffi::c_void,
+        output_count: usize,
         binding: *mut *mut wavefill_binding,
     ) -> wavefill_status;
     pub fn wavefill_sgemm_vbatched(

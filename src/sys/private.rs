@@ -41,26 +41,26 @@ const _: () = {
         [::core::mem::offset_of!(wavefill_ocl_facts, has_f64) - 72usize];
 };
 pub type wavefill_ocl_type = u32;
-pub const WAVEFILL_OCL_BOOL: _bindgen_ty_9 = 0;
-pub const WAVEFILL_OCL_U8: _bindgen_ty_9 = 1;
-pub const WAVEFILL_OCL_I8: _bindgen_ty_9 = 2;
-pub const WAVEFILL_OCL_I16: _bindgen_ty_9 = 3;
-pub const WAVEFILL_OCL_I32: _bindgen_ty_9 = 4;
-pub const WAVEFILL_OCL_I64: _bindgen_ty_9 = 5;
-pub const WAVEFILL_OCL_F16: _bindgen_ty_9 = 6;
-pub const WAVEFILL_OCL_BF16: _bindgen_ty_9 = 7;
-pub const WAVEFILL_OCL_F32: _bindgen_ty_9 = 8;
-pub const WAVEFILL_OCL_F64: _bindgen_ty_9 = 9;
-pub type _bindgen_ty_9 = ::core::ffi::c_uint;
-pub const WAVEFILL_OCL_NONE: _bindgen_ty_10 = 0;
-pub const WAVEFILL_OCL_TENSOR: _bindgen_ty_10 = 1;
-pub const WAVEFILL_OCL_FLAG: _bindgen_ty_10 = 2;
-pub const WAVEFILL_OCL_INTEGER: _bindgen_ty_10 = 3;
-pub const WAVEFILL_OCL_REAL: _bindgen_ty_10 = 4;
-pub const WAVEFILL_OCL_INTEGERS: _bindgen_ty_10 = 5;
-pub const WAVEFILL_OCL_TEXT: _bindgen_ty_10 = 6;
-pub const WAVEFILL_OCL_TYPE: _bindgen_ty_10 = 7;
-pub type _bindgen_ty_10 = ::core::ffi::c_uint;
+pub const WAVEFILL_OCL_BOOL: _bindgen_ty_11 = 0;
+pub const WAVEFILL_OCL_U8: _bindgen_ty_11 = 1;
+pub const WAVEFILL_OCL_I8: _bindgen_ty_11 = 2;
+pub const WAVEFILL_OCL_I16: _bindgen_ty_11 = 3;
+pub const WAVEFILL_OCL_I32: _bindgen_ty_11 = 4;
+pub const WAVEFILL_OCL_I64: _bindgen_ty_11 = 5;
+pub const WAVEFILL_OCL_F16: _bindgen_ty_11 = 6;
+pub const WAVEFILL_OCL_BF16: _bindgen_ty_11 = 7;
+pub const WAVEFILL_OCL_F32: _bindgen_ty_11 = 8;
+pub const WAVEFILL_OCL_F64: _bindgen_ty_11 = 9;
+pub type _bindgen_ty_11 = ::core::ffi::c_uint;
+pub const WAVEFILL_OCL_NONE: _bindgen_ty_12 = 0;
+pub const WAVEFILL_OCL_TENSOR: _bindgen_ty_12 = 1;
+pub const WAVEFILL_OCL_FLAG: _bindgen_ty_12 = 2;
+pub const WAVEFILL_OCL_INTEGER: _bindgen_ty_12 = 3;
+pub const WAVEFILL_OCL_REAL: _bindgen_ty_12 = 4;
+pub const WAVEFILL_OCL_INTEGERS: _bindgen_ty_12 = 5;
+pub const WAVEFILL_OCL_TEXT: _bindgen_ty_12 = 6;
+pub const WAVEFILL_OCL_TYPE: _bindgen_ty_12 = 7;
+pub type _bindgen_ty_12 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct wavefill_ocl_value {
@@ -93,11 +93,11 @@ const _: () = {
     ["Offset of field: wavefill_ocl_value::real"]
         [::core::mem::offset_of!(wavefill_ocl_value, real) - 48usize];
 };
-pub const WAVEFILL_OCL_DIRECT: _bindgen_ty_11 = 0;
-pub const WAVEFILL_OCL_POINTWISE: _bindgen_ty_11 = 1;
-pub const WAVEFILL_OCL_REDUCTION: _bindgen_ty_11 = 2;
-pub const WAVEFILL_OCL_RANDOM: _bindgen_ty_11 = 3;
-pub type _bindgen_ty_11 = ::core::ffi::c_uint;
+pub const WAVEFILL_OCL_DIRECT: _bindgen_ty_13 = 0;
+pub const WAVEFILL_OCL_POINTWISE: _bindgen_ty_13 = 1;
+pub const WAVEFILL_OCL_REDUCTION: _bindgen_ty_13 = 2;
+pub const WAVEFILL_OCL_RANDOM: _bindgen_ty_13 = 3;
+pub type _bindgen_ty_13 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct wavefill_ocl_operator {

@@ -83,6 +83,14 @@ fn networks_that_have_no_file_are_written_as_onnx() {
 
 #[test]
 #[ignore = "needs ONNX Runtime and OpenVINO"]
+fn integer_inputs_are_bound_in_their_declared_types() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("net.onnx"), include_bytes!("../data/embedding.onnx")).unwrap();
+    assert_all_verified(&sandbox, "net.onnx --batch 2 --size length=7", 1);
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime and OpenVINO"]
 fn an_engine_is_never_timed_in_another_type_than_the_runs() {
     let sandbox = with_model();
     let mut command =

@@ -33,6 +33,21 @@ fn the_examples_build_and_are_right() {
         .assert()
         .success()
         .stdout("4 4 8\n4 4 0\n");
+    // ONNX Runtime gives 8.966506.
+    Command::new(build_program(&sandbox, "cc", "-std=c99 examples/c/network.c", None))
+        .arg("tests/data/branches.onnx")
+        .assert()
+        .success()
+        .stdout("x 1x3x9x9\ngemm17 1x16 starts with 8.967\n");
+}
+
+#[test]
+fn a_network_takes_integers_and_given_shapes_and_refuses_mistakes() {
+    let sandbox = Sandbox::new();
+    let program = build_program(&sandbox, "c++", "-std=c++17 tests/cli/c_api_networks.cpp", None);
+    for device in ["cpu", "host"] {
+        Command::new(&program).arg(device).env("WAVEFILL_TUNING", "off").assert().success();
+    }
 }
 
 #[test]
