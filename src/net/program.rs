@@ -132,6 +132,32 @@ impl Program {
         planner.plan_steps(self.steps.clone(), &self.levels, self.dtype)
     }
 
+    /// Like `plan`, with each node that cannot run planned as its GEMMs alone. Such a plan must not be bound.
+    #[cfg(feature = "harness")]
+    pub fn plan_to_list(&self, planner: &Planner) -> Result<SequencePlan> {
+        use crate::problem::{Layout, Placement};
+        let (mut steps, mut levels) = (Vec::new(), Vec::new());
+        for level in &self.levels {
+            let first = steps.len();
+            for step in &self.steps[level.clone()] {
+                let Op::Opaque(products) = &step.op else {
+                    steps.push(step.clone());
+                    continue;
+                };
+                steps.extend(products.iter().map(|&Product { m, n, k, count, .. }| {
+                    let place = |[rows, columns]: [usize; 2]| Placement {
+                        layout: Layout::dense(&[count, rows, columns]),
+                        ..step.output
+                    };
+                    let [a, b, c] = [[m, k], [k, n], [m, n]].map(place);
+                    Step::new(step.name.clone(), Op::MatMul { alpha: 1.0 }, vec![a, b], c)
+                }));
+            }
+            levels.push(first..steps.len());
+        }
+        planner.plan_steps(steps.into(), &levels, self.dtype)
+    }
+
     /// `inputs` and `outputs` have one buffer for each of the graph's.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
         let constant = |storage: &Storage| match &storage.role {

@@ -82,6 +82,19 @@ fn on_a_gpu_a_network_is_timed_beside_miopen_or_cudnn_at_its_best_and_beside_eac
     }
 }
 
+#[test]
+#[ignore = "needs kernels for gfx942 and sm_90a"]
+fn on_a_gpu_every_baseline_runs_an_encoder_on_tokens() {
+    for arch in ["gfx942", "sm_90"] {
+        let sandbox = Sandbox::new();
+        fs::write(sandbox.path("net.onnx"), include_bytes!("../data/encoder.onnx")).unwrap();
+        sandbox.on_fake(arch, "run net.onnx --size sequence=6 --batch 2 --out out").assert().success();
+        let rows = sandbox.results();
+        let are_ok = rows.len() > 4 && rows.iter().all(|row| row["status"] == "ok");
+        assert!(are_ok, "{:?}", cells(&rows, "impl status note"));
+    }
+}
+
 /// `data/uneven.onnx` pads its convolution only at the ends, and then has a dilated pool.
 #[test]
 #[ignore = "needs kernels for gfx942 and sm_90a"]

@@ -104,6 +104,6 @@ impl NetworkSpec {
     }
 
     pub fn plan(&self, planner: &Planner, dtype: Dtype) -> Result<SequencePlan> {
-        self.listed_graph()?.lower(ImageLayout::Vectorized, dtype)?.plan(planner)
+        self.listed_graph()?.lower(ImageLayout::Vectorized, dtype)?.plan_to_list(planner)
     }
 }

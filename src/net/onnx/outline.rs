@@ -19,10 +19,10 @@ pub struct Outline {
 }
 
 const SAME_SHAPE: &str = "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization BitwiseNot Cast CastLike Ceil Celu \
-    Clip Cos Cosh CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Floor Gelu GroupNormalization HardSigmoid \
-    HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Log LpNormalization \
+    Clip Cos Cosh CumProd CumSum DequantizeLinear Dropout Elu Erf Exp Expm1 Floor Gelu GroupNormalization HardSigmoid \
+    HardSwish Hardmax InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Log Log1p LpNormalization \
     MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization RandomNormalLike RandomUniformLike \
-    Reciprocal Relu ReverseSequence RotaryEmbedding Round ScatterElements ScatterND Selu Shrink Sigmoid Sign \
+    Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu Shrink Sigmoid Sign \
     SimplifiedLayerNormalization Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu \
     com.microsoft.BiasGelu com.microsoft.DequantizeLinear com.microsoft.FastGelu com.microsoft.Gelu \
     com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax \
@@ -42,7 +42,7 @@ pub fn rule_for(operator: &str) -> Option<fn(&Node) -> Result<Outline>> {
         },
         _ if operator.starts_with("Reduce") => |node| reduction(node, &reduced_axes(node)?),
         "ArgMax" | "ArgMin" => |node| reduction(node, &[node.axis(0, sizes(node, 0)?.len())?]),
-        "Conv" | "ConvInteger" | "com.microsoft.FusedConv" => |node| convolution(node, 1),
+        "Conv" | "ConvInteger" | "DeformConv" | "com.microsoft.FusedConv" => |node| convolution(node, 1),
         "QLinearConv" => |node| convolution(node, 3),
         "ConvTranspose" => transposed_convolution,
         "MaxPool" | "AveragePool" | "LpPool" | "com.microsoft.QLinearAveragePool" => |node| {
@@ -52,7 +52,7 @@ pub fn rule_for(operator: &str) -> Option<fn(&Node) -> Result<Outline>> {
         "GlobalLpPool" | "com.microsoft.QLinearGlobalAveragePool" => {
             |node| reduction(node, &Vec::from_iter(2..sizes(node, 0)?.len()))
         }
-        "MatMul" | "MatMulInteger" => |node| matmul(node, 1),
+        "Gemm" | "MatMul" | "MatMulInteger" => |node| matmul(node, 1),
         "com.microsoft.DynamicQuantizeMatMul" | "com.microsoft.MatMulIntegerToFloat" => {
             |node| matmul(node, 1)
         }
@@ -65,6 +65,7 @@ pub fn rule_for(operator: &str) -> Option<fn(&Node) -> Result<Outline>> {
         "Einsum" => einsum,
         "Attention" => |node| attention(node, ["q_num_heads", "kv_num_heads"], 4),
         "com.microsoft.MultiHeadAttention" => |node| attention(node, ["num_heads"; 2], 6),
+        "FlexAttention" => |node| attention(node, [""; 2], usize::MAX),
         "LSTM" | "GRU" | "RNN" => recurrent,
         "DynamicQuantizeLinear" => {
             |node| Ok(Outline { outputs: vec![sizes(node, 0)?, vec![], vec![]], ..Outline::default() })
@@ -89,6 +90,12 @@ pub fn rule_for(operator: &str) -> Option<fn(&Node) -> Result<Outline>> {
             Ok(Outline { outputs: vec![kept; 2], ..Outline::default() })
         },
         "DepthToSpace" | "SpaceToDepth" => blocks,
+        "RoiAlign" => |node| {
+            let ([_, channels, ..], [regions, _]) = (fixed::<4>(node, 0)?, fixed(node, 1)?);
+            let side = |name| node.int(name).map(|side| side.unwrap_or(1));
+            sizes_of(&[regions as i64, channels as i64, side("output_height")?, side("output_width")?])
+                .map(of_shape)
+        },
         "GridSample" => |node| {
             let ([batch, channels, ..], [_, height, width, _]) = (fixed::<4>(node, 0)?, fixed(node, 1)?);
             Ok(of_shape(vec![batch, channels, height, width]))
