@@ -98,7 +98,9 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         if (listed := gemms(commands[-1].stdout)) != shapes:
             yield f"shapes {flags} lists {listed}, not {shapes}"
         yield from expect(f"plan model.onnx {flags} --arch gfx942 --csv", 0, *warnings)
-        if len(planned := gemms(commands[-1].stdout)) != len(shapes):
+        # A plan pads a layer's sizes, and may list a batch in parts.
+        planned = gemms(commands[-1].stdout)
+        if sum(shape[3] for shape in planned) != sum(shape[3] for shape in shapes):
             yield f"plan {flags} lists {planned} for {shapes}"
 
     for model, shapes, parts in (video(), quantised(), attention(), custom(True)):
