@@ -29,8 +29,7 @@ pub enum RunsOn {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Install {
     CondaPackage(&'static str),
-    /// A package of this name on both PyPI and conda-forge.
-    PipOrConda(&'static str),
+    PipPackage(&'static str),
     Instructions(&'static str),
 }
 
@@ -61,7 +60,7 @@ impl Library {
             Install::CondaPackage(package) => {
                 format!("Run `{}`, with that environment active", conda_install([package]))
             }
-            Install::PipOrConda(package) => format!("Run `pip install {package}`"),
+            Install::PipPackage(package) => format!("Run `pip install {package}`"),
             Install::Instructions(text) => text.into(),
         }
     }

@@ -185,8 +185,11 @@ impl Selection {
             let Obstacle::Missing(why) = obstacle else { continue };
             match library.map(|library| (library.name, library.install)) {
                 // Missing CPU libraries are listed beside each speed-up, so they need no warning.
-                Some((name, Install::CondaPackage(package) | Install::PipOrConda(package))) if is_cpu_run => {
+                Some((name, Install::CondaPackage(package))) if is_cpu_run => {
                     comparison.missing.insert(name.into(), package.into());
+                }
+                Some((name, Install::PipPackage(_))) if is_cpu_run => {
+                    comparison.missing.insert(name.into(), String::new());
                 }
                 other => {
                     comparison.missing.extend(other.map(|(name, _)| (name.into(), String::new())));

@@ -55,7 +55,7 @@ impl Implementation for Engine {
 
     fn library(&self) -> Option<Library> {
         let on_cpu =
-            |name, package| Library { name, runs_on: RunsOn::Cpu, install: Install::PipOrConda(package) };
+            |name, package| Library { name, runs_on: RunsOn::Cpu, install: Install::PipPackage(package) };
         Some(match self {
             Self::OnnxRuntime => on_cpu("ONNX Runtime", "onnxruntime"),
             Self::OnnxRuntimeOnGpu(provider) => provider.library(),
