@@ -13,6 +13,7 @@ mod launch;
 pub mod loader;
 mod lock;
 pub mod opencl;
+pub mod pages;
 #[cfg(feature = "harness")]
 pub mod profiler;
 mod queue;

@@ -10,6 +10,7 @@ mod located;
 mod network;
 mod operands;
 mod overlap;
+mod panels;
 mod recurrent;
 #[cfg(test)]
 pub mod tests;
@@ -19,7 +20,7 @@ pub use executable::Executable;
 #[cfg(feature = "torch")]
 pub use launch::grid_of;
 pub use operands::ProblemBuffers;
-pub use weights::{ALIGNMENT, require_range, upload_all};
+pub use weights::{ALIGNMENT, Array, require_range, upload_arrays};
 #[cfg(feature = "harness")]
 pub use {
     located::BoundProblem,

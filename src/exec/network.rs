@@ -1,5 +1,6 @@
 //! Binds a network, which may have recurrent layers.
 
+use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use super::executable::{Executable, require_arch};
 use super::launch::{Kernel, KernelArgument};
 use super::operands::ProblemBuffers;
 use super::recurrent::RecurrentLayer;
-use super::weights::{ALIGNMENT, packed_filters, parameters, upload_all};
+use super::weights::{ALIGNMENT, packed_filters, parameters, upload_arrays};
 use crate::arch::Family;
 use crate::backend::{Buffer, Grid, Queue};
 use crate::error::{Error, Result};
@@ -52,33 +53,40 @@ impl Executable {
         let mut places = plan.steps.iter().flat_map(Step::tensors);
         places.try_for_each(|place| require_within(place, storages, plan.dtype))?;
 
-        let (mut packed, mut layers) = (vec![[Vec::new(), Vec::new()]; plan.steps.len()], Vec::new());
-        for launch in &plan.launches {
-            let layer = launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue));
-            layers.push(layer.transpose()?);
-            for (index, step) in launch.steps.iter().map(|&index| (index, &plan.steps[index])) {
-                if matches!(step.op, Op::Convolution(..) | Op::Pool(..)) {
-                    packed[index] = parameters(step, plan.dtype, launch.interleaves_filters())
-                        .map_err(|error| error.with_context(&step.name))?;
-                }
-            }
-        }
-        let weights = upload_all(queue, &packed.into_flattened())?;
+        let layer_of =
+            |launch: &LayerLaunch| launch.recurrence.clone().map(|layer| RecurrentLayer::new(layer, queue));
+        let layers =
+            plan.launches.iter().map(|launch| layer_of(launch).transpose()).collect::<Result<Vec<_>>>()?;
+        // A step by Winograd's algorithm is in three launches, and a plan of one level has only some of the steps.
+        let launched =
+            plan.launches.iter().flat_map(|launch| launch.steps.iter().map(move |&step| (step, launch)));
+        let launched = BTreeMap::from_iter(launched);
+        let arrays = launched.iter().flat_map(|(&step, launch)| parameters(plan, launch, step));
+        let weights = upload_arrays(queue, arrays.collect())?;
+        let transformed = plan.transformed_bytes;
 
         let gemms = plan.launches.iter().filter_map(|launch| launch.products.as_ref());
         let gemms = gemms.chain(layers.iter().flatten().flat_map(RecurrentLayer::gemms));
-        let mut bound =
-            Self::for_problems(queue, plan.launches.iter().map(LayerLaunch::problems).sum(), gemms)?;
+        let mut bound = Self::for_problems(
+            queue,
+            plan.launches.iter().map(LayerLaunch::problems).sum(),
+            gemms,
+            transformed,
+        )?;
         bound.memory = [storages, &weights].concat();
         if let Some(given) = lengths {
             bound.lengths = Some([given.bytes(), queue.zeros::<i32>(given.len())?.bytes()]);
         }
 
-        let of_step =
-            |[weights, bias]: &[Buffer<u8>; 2]| Parameters { weights: weights.as_ptr(), bias: bias.as_ptr() };
+        let mut parameters = vec![Parameters::default(); plan.steps.len()];
+        for (&step, buffers) in launched.keys().zip(weights.as_chunks::<3>().0) {
+            let [weights, bias, transformed] = buffers.each_ref().map(Buffer::as_ptr);
+            parameters[step] = Parameters { weights, bias, transformed };
+        }
         let bases = NetworkAddresses {
             storages: storages.iter().map(Buffer::as_ptr).collect(),
-            parameters: weights.as_chunks().0.iter().map(of_step).collect(),
+            parameters,
+            transformed: bound.at(bound.layout.bytes - transformed),
             counters: bound.at(bound.layout.counters),
             partials: bound.at(bound.layout.partials),
         };
@@ -118,22 +126,28 @@ impl Executable {
         storages: &[Buffer<u8>],
     ) -> Result<(Self, Vec<(Gemm, ProblemBuffers)>)> {
         let layer = RecurrentLayer::new(plan, queue)?;
-        let mut bound = Self::for_problems(queue, 1, layer.gemms())?;
+        let mut bound = Self::for_problems(queue, 1, layer.gemms(), 0)?;
         bound.memory = storages.to_vec();
         let gemms = bound.add_recurrent(&layer, step, storages)?;
         bound.upload_tables().map(|()| (bound, gemms))
     }
 
-    /// Allocates a workspace for the tables of so many problems, and for the split-K scratch that the GEMMs share.
+    /// Allocates a workspace for the tables of so many problems, for the split-K scratch that the GEMMs share, and
+    /// last for Winograd's transformed tiles.
     fn for_problems<'a>(
         queue: &Arc<Queue>,
         problems: usize,
         gemms: impl IntoIterator<Item = &'a Plan>,
+        transformed_bytes: usize,
     ) -> Result<Self> {
         let [counter_bytes, partial_bytes] = Workspace::max_scratch_bytes(gemms);
         let counters = problems * TABLE_BYTES_PER_PROBLEM;
         let partials = (counters + counter_bytes).next_multiple_of(ALIGNMENT);
-        let layout = Workspace { counters, partials, bytes: partials + partial_bytes };
+        let layout = Workspace {
+            counters,
+            partials,
+            bytes: partials + partial_bytes.next_multiple_of(ALIGNMENT) + transformed_bytes,
+        };
         Ok(Self::new(queue, Buffer::new(&queue.device, layout.bytes)?, layout))
     }
 
@@ -147,7 +161,7 @@ impl Executable {
         let queue = &self.queue;
         let Op::Recurrent(op) = &step.op else { unreachable!("only a recurrent step has such a plan") };
         let (cell, dtype) = (layer.plan.shape.cell, layer.plan.shape.dtype);
-        let packed = packed_filters(&op.weights, &Packing::dense(&op.weights, dtype), dtype, false);
+        let packed = packed_filters(&op.weights, &Packing::dense(&op.weights, dtype), dtype);
         let weights = queue.upload(&packed.map_err(|error| error.with_context(&step.name))?)?;
         let extras = queue.upload(&op.extras)?;
         let lengths = match &self.lengths {

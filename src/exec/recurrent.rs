@@ -6,7 +6,7 @@ use super::executable::Executable;
 use super::launch::{Kernel, KernelArgument, Recurrent};
 use crate::backend::{CooperativeSupport, Grid, LaunchKind, Queue};
 use crate::error::Result;
-use crate::kernels::Entry;
+use crate::kernels::{Entry, cpu};
 use crate::plan::{Addresses, Exchange, Plan, RecurrentPlan};
 use crate::problem::Operands;
 use crate::sys::kernel::{BlockGroups, CellStep, Recurrence};
@@ -22,7 +22,8 @@ pub struct RecurrentLayer {
 }
 
 /// The size, offset or address of each part of a layer's scratch: the buffer and the epochs of the flagged
-/// exchange, which must start as zeros, and then the operands, the sums and the saved state of `CellStep`.
+/// exchange, which must start as zeros, and then the operands, the sums and the saved state of `CellStep`. The CPU's
+/// persistent kernel has its packed weights and its progress in the first two.
 pub type Scratch<T> = [T; 5];
 
 impl RecurrentLayer {
@@ -39,7 +40,8 @@ impl RecurrentLayer {
         let grid =
             Grid { launch_kind, ..Grid::new(tiling.launched_blocks(), tiling.threads, tiling.lds_bytes) };
         let (mut block_groups, mut may_step) = (tiling.record(&plan.shape), false);
-        if tiling.exchange != Exchange::Block {
+        // The CPU's blocks take over from any that has no thread, so they need no cooperative launch.
+        if tiling.exchange != Exchange::Block && *tiling.entry != cpu::PERSISTENT {
             match queue.device.cooperative_support(tiling.entry, grid)? {
                 CooperativeSupport::Unsupported => return stepwise(plan),
                 support => may_step = support != CooperativeSupport::Anywhere,
@@ -57,6 +59,11 @@ impl RecurrentLayer {
 
     /// Zero for what is not used.
     pub fn scratch_bytes(&self) -> Scratch<usize> {
+        if let Some(tiling) = self.plan.tiling.filter(|tiling| *tiling.entry == cpu::PERSISTENT) {
+            let ([buffer, progress], [operands, _, saved]) =
+                (tiling.cpu_bytes(&self.plan.shape), self.plan.shape.stepwise_buffer_bytes());
+            return [buffer, progress, 2 * operands, 0, saved];
+        }
         let [buffer, epochs] = match self.plan.tiling.zip(self.persistent) {
             Some((tiling, (_, grid))) if tiling.exchange == Exchange::Memory => {
                 [tiling.launched_block_groups * tiling.exchange_words(), grid.blocks]

@@ -1,5 +1,6 @@
 //! A step's weights and bias, packed as the kernels read them.
 
+use std::iter::{empty, repeat};
 use std::process;
 use std::sync::LazyLock;
 
@@ -7,34 +8,60 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+use super::panels::{pack_panels, transform_panels, transform_rows};
+use crate::backend::pages::{prefer_huge_pages, release_mapped_files};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::plan::Packing;
-use crate::problem::{Dtype, Filters, Op, Step};
+use crate::plan::{LayerLaunch, Packing, SequencePlan};
+use crate::problem::{Dtype, Filters, Op};
 
 /// Tensors are aligned to this many bytes, as separate allocations would be, so that no library loses its aligned kernels.
 pub const ALIGNMENT: usize = 256;
 
-/// Uploads the arrays to one allocation.
-pub fn upload_all(queue: &Queue, arrays: &[Vec<u8>]) -> Result<Vec<Buffer<u8>>> {
-    let padded_len = |bytes: &Vec<u8>| bytes.len().next_multiple_of(ALIGNMENT);
+/// An array that is yet to be made: its size in bytes, and what writes it. It writes to aligned zeros.
+pub type Array<'a> = (usize, Box<dyn FnOnce(&mut [u8]) -> Result<()> + 'a>);
+
+/// Makes the arrays in one allocation, one at a time and if possible in place, so that the host needs little more.
+pub fn upload_arrays(queue: &Queue, arrays: Vec<Array>) -> Result<Vec<Buffer<u8>>> {
+    let padded_len = |(bytes, _): &Array| bytes.next_multiple_of(ALIGNMENT);
     let (whole, mut end) = (Buffer::<u8>::new(&queue.device, arrays.iter().map(padded_len).sum())?, 0);
-    let upload = |bytes: &Vec<u8>| {
-        let slice = whole.slice(end..end + bytes.len())?;
-        end += padded_len(bytes);
-        queue.write(&slice, bytes).map(|()| slice)
+    prefer_huge_pages(&whole);
+    let upload = |array: Array| {
+        let slice = whole.slice(end..end + array.0)?;
+        end += padded_len(&array);
+        match array {
+            (0, _) => return Ok(slice),
+            // SAFETY: the memory is the host's, and no launch or other handle has it yet.
+            (bytes, write) if queue.device.info().has_host_memory => write(unsafe {
+                slice.as_ptr().write_bytes(0, bytes);
+                std::slice::from_raw_parts_mut(slice.as_ptr(), bytes)
+            })?,
+            (bytes, write) => {
+                let mut words = vec![0u32; bytes.div_ceil(4)];
+                let staged = &mut bytemuck::cast_slice_mut(&mut words)[..bytes];
+                write(staged).and_then(|()| queue.write(&slice, staged))?
+            }
+        }
+        release_mapped_files();
+        Ok(slice)
     };
-    arrays.iter().map(upload).collect()
+    arrays.into_iter().map(upload).collect()
+}
+
+pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; packing.bytes()];
+    pack_rows(filters, packing, dtype, false, &mut bytes).map(|()| bytes)
 }
 
 /// Packs by filter, then tap, then channel. Padding is -0 and no real weight is, so that the kernels can tell them
 /// apart where an input is not finite.
-pub fn packed_filters(
+fn pack_rows(
     filters: &Filters,
     packing: &Packing,
     dtype: Dtype,
     interleaves: bool,
-) -> Result<Vec<u8>> {
+    bytes: &mut [u8],
+) -> Result<()> {
     let (row, channels) = (packing.row_stride(), filters.weights_per_filter() / packing.taps);
     let (per_group, merged) = (filters.count() / filters.groups, filters.groups / packing.groups);
     // Half of the type's smallest subnormal. A negative weight that rounds to -0 would be taken for padding.
@@ -43,7 +70,6 @@ pub fn packed_filters(
         Dtype::Bf16 => f32::from_bits(1 << 15),
         _ => 0.0,
     };
-    let mut bytes = vec![0; packing.groups * packing.filters * row * dtype.bytes()];
     let pack = |(weights, packed): &mut (Vec<f32>, Vec<f32>), (filter, to): (usize, &mut [u8])| {
         packed.fill(-0.0);
         if filter < filters.count() {
@@ -64,11 +90,11 @@ pub fn packed_filters(
         Ok(())
     };
     let rows = bytes.par_chunks_mut(row * dtype.bytes()).enumerate();
-    in_parallel(|| rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack)).map(|()| bytes)
+    in_parallel(|| rows.try_for_each_init(|| (Vec::new(), vec![0.0; row]), pack))
 }
 
 /// A child of `fork` has none of the global pool's threads, so it makes a new pool.
-fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+pub(super) fn in_parallel(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     static FIRST_USER: LazyLock<u32> = LazyLock::new(process::id);
     if *FIRST_USER == process::id() {
         return work();
@@ -101,22 +127,64 @@ pub fn round_into(to: &mut [u8], from: &[f32], dtype: Dtype) {
     }
 }
 
-/// The weights and the bias of a step with a window. The bias is in f32, as are the channelwise loop's weights.
-pub fn parameters(step: &Step, dtype: Dtype, interleaves: bool) -> Result<[Vec<u8>; 2]> {
-    let channels = step.output.padded().sizes[1];
-    let bytes = |values: Vec<f32>| bytemuck::cast_slice(&values).to_vec();
-    let mut bias = vec![0.0; channels];
-    let Op::Convolution(window, filters) = &step.op else {
-        return Ok([vec![1.0; channels], bias].map(bytes));
+fn floats<'a>(count: usize, write: impl FnOnce(&mut [f32]) -> Result<()> + 'a) -> Array<'a> {
+    (count * size_of::<f32>(), Box::new(|bytes| write(bytemuck::cast_slice_mut(bytes))))
+}
+
+fn filled<'a>(count: usize, values: impl Iterator<Item = f32> + 'a) -> Array<'a> {
+    floats(count, |to| {
+        to.iter_mut().zip(values).for_each(|(to, value)| *to = value);
+        Ok(())
+    })
+}
+
+/// A step's `Parameters`, of which those that it lacks are empty. The bias is in f32, as are the channelwise loop's
+/// weights.
+pub fn parameters<'a>(plan: &'a SequencePlan, launch: &LayerLaunch, index: usize) -> [Array<'a>; 3] {
+    let (step, dtype, none) = (&plan.steps[index], plan.dtype, || filled(0, empty()));
+    let channels = || step.output.padded().sizes[1];
+    let (window, filters) = match &step.op {
+        Op::Convolution(window, filters) => (window, filters),
+        Op::Pool(..) => return [filled(channels(), repeat(1.0)), filled(channels(), empty()), none()],
+        _ => return [none(), none(), none()],
     };
-    bias.iter_mut().zip(&filters.shifts).for_each(|(to, &shift)| *to = shift as f32);
-    if let Some(packing) = Packing::of(step, dtype) {
-        return Ok([packed_filters(filters, &packing, dtype, interleaves)?, bytes(bias)]);
+    let (channels, interleaves) = (channels(), launch.interleaves_filters());
+    let bias = filled(channels, filters.shifts.iter().map(|&shift| shift as f32));
+    let Some(packing) = Packing::on(&plan.arch, step, dtype) else {
+        let by_tap = floats(window.taps() * channels, move |by_tap| {
+            let mut weights = Vec::new();
+            for filter in 0..filters.count() {
+                filters.read(filter, &mut weights);
+                by_tap[filter..]
+                    .iter_mut()
+                    .step_by(channels)
+                    .zip(&weights)
+                    .for_each(|(to, &weight)| *to = weight);
+            }
+            Ok(())
+        });
+        return [by_tap, bias, none()];
+    };
+    let algorithm = plan.algorithms[index];
+    let in_panels = move |to: &mut [f32]| match algorithm {
+        Some(winograd) => transform_panels(filters, winograd, to.as_chunks_mut().0),
+        None => pack_panels(filters, &packing, to.as_chunks_mut().0),
+    };
+    if packing.is_in_panels {
+        let count = packing.bytes() / size_of::<f32>();
+        return [
+            floats(algorithm.map_or(count, |winograd| count / 9 * winograd.gemms()), in_panels),
+            bias,
+            none(),
+        ];
     }
-    let (mut by_tap, mut weights) = (vec![0.0; window.taps() * channels], Vec::new());
-    for filter in 0..filters.count() {
-        filters.read(filter, &mut weights);
-        by_tap[filter..].iter_mut().step_by(channels).zip(&weights).for_each(|(to, &weight)| *to = weight);
-    }
-    Ok([by_tap, bias].map(bytes))
+    let in_rows = move |to: &mut [u8]| {
+        pack_rows(filters, &packing, dtype, interleaves, to).map_err(|error| error.with_context(&step.name))
+    };
+    let transformed = algorithm.map(|winograd| {
+        floats(winograd.gemms() * packing.filters * packing.channels, move |to| {
+            transform_rows(filters, winograd, to)
+        })
+    });
+    [(packing.bytes(), Box::new(in_rows)), bias, transformed.unwrap_or_else(none)]
 }

@@ -7,6 +7,18 @@ use crate::arch::Precision;
 pub const MAX_ROWS: usize = 512;
 pub const MAX_AREA: usize = 1 << 16;
 
+/// The columns in a panel of f32 weights that are packed ahead of time: one cache line.
+pub const PANEL: usize = 16;
+/// Each thread has scratch for the transformed tiles of this many channels.
+pub const MAX_WINOGRAD_CHANNELS: usize = 2048;
+/// The memory in which a block of the persistent kernel shows how far it has got.
+pub const PROGRESS_BYTES: usize = 256;
+
+/// The floats of such a block's packed weights and sums, with room for packing to overrun by a square of them.
+pub fn persistent_floats([gates, units, hidden, rows]: [usize; 4]) -> usize {
+    gates * units * (hidden + rows) + PANEL * PANEL
+}
+
 /// Whether blocks go to the threads round-robin, and not in ranges. With few blocks of unequal length, a thread whose
 /// range has the long ones would still be computing them when the others had nothing left to steal.
 pub fn is_round_robin(problems: usize, blocks: u64, threads: u32) -> bool {
@@ -34,3 +46,5 @@ pub const LAYERS: [Entry; 2] = [
     entry("cpu_map", Loop::Map, Precision::F32),
 ];
 pub const CELLS: Entry = entry("cpu_cells", Loop::Cells, Precision::F32);
+/// Only for f32.
+pub const PERSISTENT: Entry = entry("cpu_persistent", Loop::Persistent, Precision::F32);

@@ -17,8 +17,8 @@ pub use table::canonical_family;
 #[cfg(any(feature = "harness", feature = "torch"))]
 pub use table::{BIASES, EXPERT_TABLE_BUILDER, TABLE_UPLOAD};
 pub use table::{
-    EXPERTS, Entry, Loop, Tile, Usage, convolution_entries, entries, layer_entries, recurrent_entries,
-    skinny_entry, state_rows_per_multiply, tiled_entries,
+    EXPERTS, Entry, Loop, Tile, Usage, WINOGRAD, convolution_entries, entries, layer_entries,
+    recurrent_entries, skinny_entry, state_rows_per_multiply, tiled_entries,
 };
 
 use crate::arch::{BlockResources, GpuArch, PTX};

@@ -182,6 +182,7 @@ macro_rules! for_opencl_cpus {
 pub const EXPERTS: Entry = entry!(experts, Experts, F32, 256, 128);
 pub const TABLE_UPLOAD: Entry = entry!(table_upload, TableUpload, F32, 256, 128);
 pub const EXPERT_TABLE_BUILDER: Entry = entry!(expert_table_builder, ExpertTableBuilder, F32, 256, 128);
+pub const WINOGRAD: Entry = entry!(winograd, Winograd, F32, 256, 128);
 pub const BIASES: Entry = entry!(biases, Biases, F32, 256, 128);
 
 pub fn skinny_entry(precision: Precision) -> &'static Entry {
@@ -370,11 +371,9 @@ pub fn convolution_entries(family: Family, precision: Precision) -> &'static [En
 /// The entry points for layers that are not products: the channelwise loop, and the map.
 pub fn layer_entries(precision: Precision) -> &'static [Entry] {
     match precision {
-        Precision::F32 => &[
-            entry!(channelwise, Channelwise, F32, 256, 96),
-            entry!(map, Map, F32, 256, 128),
-            entry!(winograd, Winograd, F32, 256, 128),
-        ],
+        Precision::F32 => {
+            &[entry!(channelwise, Channelwise, F32, 256, 96), entry!(map, Map, F32, 256, 128), WINOGRAD]
+        }
         Precision::Half => {
             &[entry!(channelwise_half, Channelwise, Half, 256, 128), entry!(map_half, Map, Half, 256, 128)]
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::built_in::{BUILT_IN, Build};
 use super::graph::{Graph, require};
-use super::onnx::{self, Built};
+use super::onnx::{self, Built, ReadFile};
 use super::port::{InputSpec, Port, Size};
 use crate::error::{Error, Result};
 use crate::problem::Dtype;
@@ -41,15 +41,19 @@ enum Source {
 impl Model {
     /// External data is looked for beside the file. Errors do not name the file, so the caller should.
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|error| Error::Invalid(error.to_string()))?;
-        Self::read(bytes.into(), path.parent())
+        Self::open_with(path, |path| std::fs::read(path).map(Bytes::from))
+    }
+
+    pub fn open_with(path: &Path, read_file: ReadFile) -> Result<Self> {
+        let bytes = read_file(path).map_err(|error| Error::Invalid(error.to_string()))?;
+        Self::read(bytes, path.parent().map(|folder| (folder, read_file)))
     }
 
     pub fn from_bytes(bytes: Bytes) -> Result<Self> {
         Self::read(bytes, None)
     }
 
-    fn read(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+    fn read(bytes: Bytes, folder: Option<(&Path, ReadFile)>) -> Result<Self> {
         let (inputs, outputs, nodes) = onnx::read(bytes, folder)?;
         Ok(Self { inputs, outputs, source: Source::Onnx(nodes) })
     }

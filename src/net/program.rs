@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::graph::require;
+use crate::backend::pages::prefer_huge_pages;
 use crate::backend::{Buffer, Queue};
 use crate::error::Result;
-use crate::exec::{ALIGNMENT, require_range, upload_all};
+use crate::exec::{ALIGNMENT, Array, require_range, upload_arrays};
 use crate::plan::{Planner, SequencePlan};
 use crate::problem::{Dtype, Integer, Op, Product, Step, Tensor};
 
@@ -160,16 +161,9 @@ impl Program {
 
     /// `inputs` and `outputs` have one buffer for each of the graph's.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
-        let constant = |storage: &Storage| match &storage.role {
-            Role::Constant(tensor) if tensor.is_integer => {
-                Ok(tensor.to_stored(Some(Integer::I32), self.dtype))
-            }
-            Role::Constant(tensor) => require_range(once_with(|| tensor.largest()), self.dtype)
-                .map(|()| tensor.to_bytes(self.dtype)),
-            _ => Ok(Vec::new()),
-        };
-        let constants = upload_all(queue, &self.storages.iter().map(constant).collect::<Result<Vec<_>>>()?)?;
+        let constants = upload_arrays(queue, self.storages.iter().map(|storage| self.constant(storage)).collect())?;
         let scratch = Buffer::new(&queue.device, self.scratch_bytes)?;
+        prefer_huge_pages(&scratch);
         let buffer = |(storage, constant): (&Storage, Buffer<u8>)| match storage.role {
             Role::Input(index) => Ok(inputs[index].clone()),
             Role::Output(index) => Ok(outputs[index].clone()),
@@ -178,5 +172,21 @@ impl Program {
         };
         let storages = self.storages.iter().zip(constants).map(buffer).collect::<Result<_>>()?;
         Ok(Memory { storages, scratch })
+    }
+
+    /// It is empty for any other storage than a constant's.
+    fn constant<'s>(&self, storage: &'s Storage) -> Array<'s> {
+        let (Role::Constant(tensor), dtype) = (&storage.role, self.dtype) else {
+            return (0, Box::new(|_| Ok(())));
+        };
+        let write = move |to: &mut [u8]| {
+            if tensor.is_integer {
+                to.copy_from_slice(&tensor.to_stored(Some(Integer::I32), dtype));
+                return Ok(());
+            }
+            require_range(once_with(|| tensor.largest()), dtype).map(|()| tensor.write(to, dtype))
+        };
+        let element_bytes = if tensor.is_integer { size_of::<i32>() } else { dtype.bytes() };
+        (tensor.layout.len() * element_bytes, Box::new(write))
     }
 }

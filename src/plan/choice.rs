@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Exchange, LaunchKey, Plan};
+use crate::problem::Winograd;
 
 /// The choices come from a file, so each is checked when it is used.
 pub type Winners = HashMap<LaunchKey, TunedChoice>;
@@ -47,6 +48,8 @@ pub enum TunedChoice {
     Launch(Choice),
     /// Applies to every layer of an RNN.
     Recurrence(RecurrentChoice),
+    /// None for the direct convolution.
+    Algorithm(Option<Winograd>),
     /// The launches of a network that are not left to the planner.
     Network(Vec<(LaunchKey, TunedChoice)>),
 }
@@ -56,6 +59,8 @@ impl fmt::Display for TunedChoice {
         match self {
             Self::Launch(choice) => choice.fmt(out),
             Self::Recurrence(choice) => choice.fmt(out),
+            Self::Algorithm(Some(winograd)) => winograd.fmt(out),
+            Self::Algorithm(None) => out.write_str("a direct convolution"),
             Self::Network(winners) if winners.is_empty() => out.write_str("the planner's launches"),
             Self::Network(winners) => write!(out, "{} of its launches tuned", winners.len()),
         }

@@ -72,7 +72,13 @@ impl Planner {
         (steps, levels): (Arc<[Step]>, &[Range<usize>]),
         dtype: Dtype,
     ) -> Result<SequencePlan> {
-        self.plan_steps_by(&|problems| self.force(shape, slices, problems), steps, levels, dtype)
+        self.plan_steps_by(
+            &|problems| self.force(shape, slices, problems),
+            vec![None; steps.len()],
+            steps,
+            levels,
+            dtype,
+        )
     }
 
     fn force(&self, shape: LaunchShape, slices: &[u32], problems: &Problems) -> Result<Plan> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Problems, RecurrentShape};
+use super::{Problems, RecurrentShape, WinogradShape};
 use crate::problem::{Cell, Dtype, Gemm, Product};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub enum LaunchKey {
     /// The implicit GEMMs of a network's launch.
     Convolutions(GroupKey),
     Recurrence(RecurrentKey),
+    /// A convolution that may run by Winograd's algorithm.
+    Algorithm(WinogradShape),
 }
 
 /// Everything about a group that affects its best launch. Every kernel takes any alpha, epilogue and output type.

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::sequence::{LayerLaunch, SequencePlan, UntiledStep};
 use super::{Addresses, Packing, matmul};
-use crate::problem::{self, Op, Operands, Placement, Pooling, Step};
+use crate::problem::{self, Op, Operands, Placement, Pooling, Step, Winograd};
 use crate::sys::kernel::*;
 
 /// The device addresses of a bound network.
@@ -15,12 +15,16 @@ pub struct NetworkAddresses {
     /// Split-K scratch memory, which the launches share because they run one after another.
     pub counters: *mut u8,
     pub partials: *mut u8,
+    /// The buffer of `SequencePlan::transformed_bytes`.
+    pub transformed: *mut u8,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Parameters {
     pub weights: *mut u8,
     pub bias: *mut u8,
+    /// Winograd's filters, for a GPU. On the CPU they are the `weights`.
+    pub transformed: *mut u8,
 }
 
 /// `windows` and `mappings` are each either empty or as long as `descriptors`.
@@ -49,10 +53,13 @@ impl SequencePlan {
             let descriptors = plan.descriptors(network.counters, network.partials, &addresses);
             for (descriptor, planned) in descriptors.zip(&plan.problems) {
                 let step = &self.steps[product_steps[planned.index]];
-                let packing = Packing::of(step, self.dtype).expect("the step was planned as a GEMM");
+                let packing =
+                    Packing::on(&self.arch, step, self.dtype).expect("the step was planned as a GEMM");
                 tables.descriptors.push(builder.convolution(descriptor, step, &packing));
                 tables.windows.push(Window {
                     is_interleaved: launch.interleaves_filters().into(),
+                    winograd: self.algorithms[product_steps[planned.index]]
+                        .map_or(0, |winograd| winograd.outputs() as u32),
                     used_channels: (step.inputs[0].sizes()[1] / packing.groups) as u32,
                     ..builder.window(step, WINDOW_PRODUCT, packing.channels)
                 });
@@ -60,7 +67,12 @@ impl SequencePlan {
             first_block = plan.blocks();
         }
         for (&index, untiled) in untiled_steps.iter().zip(&launch.untiled) {
-            let descriptor = builder.untiled(index, untiled, &mut tables);
+            let descriptor = match self.algorithms[index] {
+                Some(winograd) => {
+                    builder.transform(index, winograd, launch.transforms_sums, untiled, &mut tables)
+                }
+                None => builder.untiled(index, untiled, &mut tables),
+            };
             tables.descriptors.push(ProblemDesc { first_block, ..descriptor });
             first_block += untiled.blocks(launch.threads) as u32;
         }
@@ -85,14 +97,69 @@ impl TableBuilder<'_> {
 
     fn operands(&self, index: usize) -> Addresses {
         let step = &self.sequence.steps[index];
-        let Parameters { weights, bias } = self.network.parameters[index];
+        let Parameters { weights, bias, .. } = self.network.parameters[index];
         let operands = Operands { a: self.start(&step.inputs[0]), b: weights, c: self.start(&step.output) };
         Addresses { operands, bias }
     }
 
-    /// The operands of each of a matrix product's GEMMs.
+    /// A step's transformed inputs and its sums.
+    fn transformed(&self, index: usize) -> [*mut u8; 2] {
+        self.sequence.transformed[index].map(|offset| self.network.transformed.wrapping_add(offset))
+    }
+
+    /// Returns the descriptor of one of Winograd's transforms, and appends its window to `tables`.
+    fn transform(
+        &self,
+        index: usize,
+        winograd: Winograd,
+        is_of_sums: bool,
+        untiled: &UntiledStep,
+        tables: &mut Tables,
+    ) -> ProblemDesc {
+        let (step, Addresses { operands, bias }) = (&self.sequence.steps[index], self.operands(index));
+        let packing = Packing::of(step, self.sequence.dtype).expect("it is a convolution of one group");
+        let (kind, cols) = if is_of_sums {
+            (WINDOW_WINOGRAD_OUTPUT, packing.filters)
+        } else {
+            (WINDOW_WINOGRAD_INPUT, packing.channels)
+        };
+        let window = self.window(step, kind, cols);
+        tables.windows.push(Window {
+            winograd: winograd.outputs() as u32,
+            used_channels: packing.channels as u32,
+            ..window
+        });
+        let [row_tiles, col_tiles] =
+            winograd.tiles(step.op.window().expect("as above")).map(|tiles| Divisor::new(tiles as u32));
+        let input = |start: *mut u8| Input {
+            start: start.cast(),
+            line_stride: packing.row_stride() as u32,
+            ..Input::default()
+        };
+        ProblemDesc {
+            a: input(operands.a),
+            b: input(operands.b),
+            c: Output {
+                start: operands.c.cast(),
+                bias: bias.cast(),
+                row_stride: self.pixel_stride(&step.output),
+                ..Output::default()
+            },
+            partials: self.transformed(index)[usize::from(is_of_sums)].cast(),
+            m: untiled.items as u32,
+            row_tiles,
+            col_tiles,
+            ..ProblemDesc::default()
+        }
+    }
+
+    /// The operands of each of a matrix product's GEMMs, or of Winograd's batch.
     fn matrices(&self, index: usize) -> Vec<Addresses> {
         let step = &self.sequence.steps[index];
+        if self.sequence.algorithms[index].is_some() {
+            let ([a, c], b) = (self.transformed(index), self.network.parameters[index].transformed);
+            return vec![Addresses { operands: Operands { a, b, c }, bias: ptr::null() }];
+        }
         let places = Operands { a: &step.inputs[0], b: &step.inputs[1], c: &step.output };
         let addresses = |(_, offsets): (_, Operands<isize>)| Addresses {
             operands: places.zip(offsets).map(|(place, offset)| self.address(place, offset)),

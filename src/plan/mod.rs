@@ -25,6 +25,8 @@ pub mod tests;
 mod tiler;
 mod tiling;
 mod winners;
+mod winograd;
+mod winograd_launches;
 
 // These report on plans and tune them.
 #[cfg(feature = "harness")]
@@ -55,6 +57,7 @@ pub use sequence::{LayerLaunch, SequencePlan, require_network_type};
 pub use source::Source;
 use tiler::Tiler;
 use tiling::{BlockTile, Edges, Split, ThreadSplit};
+pub use winograd::WinogradShape;
 
 #[cfg(feature = "harness")]
 use alternatives::Alternatives;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::gpu::cost::{START_US, traffic_us};
 use super::mapping::{LoopNest, takes_rows};
 use super::{
-    Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, Source, cpu, matmul, too_large,
+    Packing, Plan, Planner, Problems, RecurrentPlan, RecurrentShape, Source, WinogradShape, cpu, matmul,
+    too_large,
 };
 use crate::arch::Arch;
 use crate::error::{Error, Result};
 use crate::kernels::{self, Element, Entry, Loop, layer_entries};
-use crate::problem::{Dtype, Op, Step, Window};
+use crate::problem::{Dtype, Op, Step, Window, Winograd};
 use crate::sys::kernel::MAP_WIDTH;
 
 /// Pools join a launch of convolutions unless its large blocks would need more rounds than this for them.
@@ -31,7 +32,15 @@ pub struct SequencePlan {
     pub arch: Arch,
     pub dtype: Dtype,
     pub steps: Arc<[Step]>,
+    /// For each step, the form of Winograd's algorithm that it runs by, if any.
+    pub algorithms: Vec<Option<Winograd>>,
+    /// Whether `tune` chose any step's algorithm.
+    has_tuned_algorithm: bool,
     pub launches: Vec<LayerLaunch>,
+    /// On a GPU, where the launches keep each such step's transformed inputs and its sums: their offsets in bytes, in
+    /// a buffer of `transformed_bytes`.
+    pub(super) transformed: Vec<[usize; 2]>,
+    pub transformed_bytes: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -43,7 +52,11 @@ pub struct LayerLaunch {
     /// The indices of its steps: first those of `products`, and then those of `untiled`.
     pub steps: Vec<usize>,
     pub products: Option<Plan>,
+    /// For each GEMM of `products`, the index of its step. A matrix product may be several.
+    pub product_steps: Vec<usize>,
     pub(super) untiled: Vec<UntiledStep>,
+    /// For Winograd's kernel: whether it transforms sums, and not inputs.
+    pub(super) transforms_sums: bool,
     /// Set if the launch's one step is a recurrent layer, which may itself take launches for every time step.
     pub recurrence: Option<RecurrentPlan>,
     /// The number of its blocks that fit on one CU.
@@ -95,6 +108,12 @@ impl UntiledStep {
         Ok(Self { items, log_lanes, items_per_thread: 1, nest: None, round_trips, bytes: bytes(reads) })
     }
 
+    /// One of Winograd's transforms, with an item for each channel of each tile.
+    pub fn transform(items: usize, winograd: Winograd) -> Self {
+        let bytes = (2 * items * winograd.gemms() * size_of::<f32>()) as f32;
+        Self { items, log_lanes: 0, items_per_thread: 1, nest: None, round_trips: 2, bytes }
+    }
+
     fn on_cpu(step: &Step, dtype: Dtype) -> Result<Self> {
         let (items, taps, nest) = match step.op.window() {
             Some(window) => (output_vectors(step, window, dtype), window.taps(), None),
@@ -142,6 +161,7 @@ impl Planner {
         let best = |problems: &Problems| self.accept(problems, self.tiler.best_tiled(problems));
         self.plan_steps_by(
             &|problems| self.winner(problems).map_or_else(|| best(problems), Ok),
+            self.algorithms(&steps, dtype),
             steps,
             levels,
             dtype,
@@ -151,26 +171,42 @@ impl Planner {
     pub(super) fn plan_steps_by(
         &self,
         rule: &dyn Fn(&Problems) -> Result<Plan>,
+        algorithms: Vec<Option<Winograd>>,
         steps: Arc<[Step]>,
         levels: &[Range<usize>],
         dtype: Dtype,
     ) -> Result<SequencePlan> {
         require_network_type(dtype)?;
-        let mut sequence = SequencePlan { arch: self.arch, dtype, steps, launches: Vec::new() };
+        let shapes = Vec::from_iter(steps.iter().map(|step| WinogradShape::of(step, dtype)));
+        let mut sequence = SequencePlan {
+            arch: self.arch,
+            dtype,
+            algorithms,
+            has_tuned_algorithm: shapes.iter().flatten().any(|&shape| self.tuned_algorithm(shape).is_some()),
+            launches: Vec::new(),
+            transformed: vec![[0; 2]; steps.len()],
+            transformed_bytes: 0,
+            steps,
+        };
         for level in levels {
             let (mut convolutions, mut windows, mut maps) = (Vec::new(), Vec::new(), Vec::new());
-            let (mut products, mut gemms) = (Vec::new(), Vec::new());
+            let (mut products, mut batched) = (Vec::new(), Vec::new());
             for (index, step) in level.clone().zip(&sequence.steps[level.clone()]) {
                 let named = |error| Error::Unsupported(format!("{}: {error}", step.name));
                 if let Some(shape) = RecurrentShape::of(step, dtype) {
                     let best = self.plan_recurrent(shape).map_err(named)?;
                     sequence.launches.push(self.recurrent_launch(best, index));
-                } else if let Some(packing) = Packing::of(step, dtype) {
+                } else if let Some((shape, winograd)) = shapes[index].zip(sequence.algorithms[index]) {
+                    match self.arch {
+                        Arch::Cpu(_) => convolutions.push((index, shape.fused(winograd).map_err(named)?)),
+                        Arch::Gpu(_) => batched.push((index, shape, winograd)),
+                    }
+                } else if let Some(packing) = Packing::on(&self.arch, step, dtype) {
                     convolutions.push((index, packing.gemm().map_err(named)?));
                 } else if let Op::MatMul { .. } = step.op {
-                    gemms
-                        .extend(matmul::gemms(step, dtype).map_err(named)?.into_iter().map(|(gemm, _)| gemm));
-                    products.push(index);
+                    products.extend(
+                        matmul::gemms(step, dtype).map_err(named)?.into_iter().map(|(gemm, _)| (index, gemm)),
+                    );
                 } else if let Op::Opaque(_) = step.op {
                     return Err(Error::Unsupported(format!("{}: wavefill cannot run it", step.name)));
                 } else {
@@ -194,7 +230,11 @@ impl Planner {
                 sequence.launches.push(launch);
             }
             if !products.is_empty() {
-                sequence.launches.push(LayerLaunch::of(self.plan(&gemms)?, products));
+                let (indices, gemms): (_, Vec<_>) = products.into_iter().unzip();
+                sequence.launches.push(LayerLaunch::of(self.plan(&gemms)?, indices));
+            }
+            if !batched.is_empty() {
+                self.append_winograd(&mut sequence, &batched)?;
             }
             for (main_loop, untiled) in [(Loop::Channelwise, windows), (Loop::Map, maps)] {
                 if !untiled.is_empty() {
@@ -208,7 +248,7 @@ impl Planner {
         Ok(sequence)
     }
 
-    fn empty_launch(&self, main_loop: Loop, dtype: Dtype) -> LayerLaunch {
+    pub(super) fn empty_launch(&self, main_loop: Loop, dtype: Dtype) -> LayerLaunch {
         let precision = Element::planned(dtype).precision;
         let entries = self.arch.gpu().map_or(&kernels::cpu::LAYERS[..], |_| layer_entries(precision));
         let entry = entries.iter().find(|entry| entry.main_loop == main_loop);
@@ -230,7 +270,9 @@ impl Planner {
             blocks: 0,
             steps: Vec::new(),
             products: None,
+            product_steps: Vec::new(),
             untiled: Vec::new(),
+            transforms_sums: false,
             recurrence: None,
             resident_blocks: self.arch.gpu().map_or(1, resident_blocks),
             modelled_us: self.start_us().into(),
@@ -249,7 +291,7 @@ impl Planner {
     }
 
     /// Appends the blocks of these steps to the launch.
-    fn append_untiled(
+    pub(super) fn append_untiled(
         &self,
         launch: &mut LayerLaunch,
         all: Vec<(usize, UntiledStep)>,
@@ -288,7 +330,8 @@ impl SequencePlan {
     }
 
     pub fn source(&self) -> Source {
-        self.launches.iter().map(LayerLaunch::source).max().unwrap_or_default()
+        let of_algorithms = self.has_tuned_algorithm.then_some(Source::Tuned);
+        self.launches.iter().map(LayerLaunch::source).chain(of_algorithms).max().unwrap_or_default()
     }
 
     pub fn recurrences(&self) -> impl Iterator<Item = &RecurrentPlan> {
@@ -297,14 +340,18 @@ impl SequencePlan {
 }
 
 impl LayerLaunch {
-    pub(super) fn of(plan: Plan, steps: Vec<usize>) -> Self {
+    pub(super) fn of(plan: Plan, product_steps: Vec<usize>) -> Self {
+        let mut steps = product_steps.clone();
+        steps.dedup();
         Self {
             entry: plan.entry,
             threads: plan.threads,
             lds_bytes: plan.lds_bytes,
             blocks: plan.blocks(),
             steps,
+            product_steps,
             untiled: Vec::new(),
+            transforms_sums: false,
             recurrence: None,
             resident_blocks: plan.resident_blocks(),
             modelled_us: plan.modelled_us(),
@@ -319,7 +366,7 @@ impl LayerLaunch {
 
     /// The number of its problem descriptors, or 1 for a recurrent layer.
     pub fn problems(&self) -> usize {
-        (self.products.as_ref().map_or(0, |plan| plan.group.len()) + self.untiled.len()).max(1)
+        (self.product_steps.len() + self.untiled.len()).max(1)
     }
 
     /// Whether its filters are packed as `Warpgroup::Filters` reads them.

@@ -62,7 +62,13 @@ impl SequencePlan {
     ) -> Vec<Self> {
         with_each_tile(arch, Element::planned(dtype).precision, true, max_slice_k, |rule| {
             Planner::new(arch)
-                .plan_steps_by(&|problems| Ok(rule(problems).unwrap()), steps.clone(), levels, dtype)
+                .plan_steps_by(
+                    &|problems| Ok(rule(problems).unwrap()),
+                    vec![None; steps.len()],
+                    steps.clone(),
+                    levels,
+                    dtype,
+                )
                 .unwrap()
         })
     }

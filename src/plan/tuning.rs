@@ -66,6 +66,7 @@ impl Planner {
                 let ranked = require_network_type(dtype).and_then(|()| self.recurrent_candidates(shape));
                 ranked.is_ok_and(|ranked| ranked.iter().any(|plan| plan.choice() == *choice))
             }
+            (LaunchKey::Algorithm(_), TunedChoice::Algorithm(_)) => true,
             _ => false,
         }
     }

@@ -85,10 +85,15 @@ impl Tensor {
         values
     }
 
-    /// The values in row-major order, rounded to `dtype`.
+    /// Writes the values in row-major order, rounded to `dtype`.
+    pub fn write(&self, to: &mut [u8], dtype: Dtype) {
+        let mut index = 0..;
+        self.for_each(|value| dtype.write(to, index.next().unwrap_or_default(), value));
+    }
+
     pub fn to_bytes(&self, dtype: Dtype) -> Vec<u8> {
-        let (mut bytes, mut index) = (vec![0; self.layout.len() * dtype.bytes()], 0..);
-        self.for_each(|value| dtype.write(&mut bytes, index.next().unwrap_or_default(), value));
+        let mut bytes = vec![0; self.layout.len() * dtype.bytes()];
+        self.write(&mut bytes, dtype);
         bytes
     }
 

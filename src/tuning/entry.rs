@@ -7,8 +7,9 @@ use crate::backend::DeviceInfo;
 use crate::net::SeededRnn;
 use crate::plan::{
     Calibration, Choice, Floors, GroupKey, LaunchKey, Planner, RecurrentChoice, RecurrentKey, TunedChoice,
+    WinogradShape,
 };
-use crate::problem::Dtype;
+use crate::problem::{Dtype, Winograd};
 
 /// The device and kernels that an entry is valid for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct DeviceEntry {
     pub convolutions: Vec<TunedGroup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rnns: Vec<TunedRnn>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub algorithms: Vec<TunedAlgorithm>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,14 @@ pub struct TunedRnn {
     pub dtype: Dtype,
     #[serde(flatten)]
     pub choice: RecurrentChoice,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TunedAlgorithm {
+    #[serde(flatten)]
+    pub convolution: WinogradShape,
+    /// None for the direct convolution.
+    pub winograd: Option<Winograd>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -85,6 +96,12 @@ impl TunedGroup {
     pub fn winner(&self, kind: fn(GroupKey) -> LaunchKey) -> Option<(LaunchKey, TunedChoice)> {
         // A file may spell out layouts that are those of plain products.
         Some((kind(GroupKey::of(&self.group.group()?)), TunedChoice::Launch(self.choice.clone())))
+    }
+}
+
+impl TunedAlgorithm {
+    pub fn winner(&self) -> (LaunchKey, TunedChoice) {
+        (LaunchKey::Algorithm(self.convolution), TunedChoice::Algorithm(self.winograd))
     }
 }
 
@@ -120,14 +137,15 @@ impl DeviceEntry {
     }
 
     pub fn winner_count(&self) -> usize {
-        self.groups.len() + self.convolutions.len() + self.rnns.len()
+        self.groups.len() + self.convolutions.len() + self.rnns.len() + self.algorithms.len()
     }
 
     /// Those with valid sizes. Of two for one launch, the later counts.
     pub fn winners(&self) -> impl Iterator<Item = (LaunchKey, TunedChoice)> {
         let groups = self.groups.iter().map(|tuned| tuned.winner(LaunchKey::Gemms));
         let convolutions = self.convolutions.iter().map(|tuned| tuned.winner(LaunchKey::Convolutions));
-        groups.chain(convolutions).chain(self.rnns.iter().map(TunedRnn::winner)).flatten()
+        let launches = groups.chain(convolutions).chain(self.rnns.iter().map(TunedRnn::winner)).flatten();
+        launches.chain(self.algorithms.iter().map(TunedAlgorithm::winner))
     }
 
     pub fn planner(&self, arch: Arch) -> Planner {

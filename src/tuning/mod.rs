@@ -11,5 +11,5 @@ pub use cache::planner_for;
 #[cfg(feature = "harness")]
 pub use {
     cache::{Contents, FORMAT_VERSION, ReadError, TuningCache},
-    entry::{DeviceEntry, TunedDevice, TunedGroup, TunedRnn},
+    entry::{DeviceEntry, TunedAlgorithm, TunedDevice, TunedGroup, TunedRnn},
 };

@@ -1,13 +1,13 @@
 //! Which instruction sets this CPU has, and the kernels that are compiled for each.
 
-use super::gemm;
 use super::layers::{cells, channelwise, map};
 use super::simd::atom::{Atom, Bf16, F16, Native};
 use super::simd::portable::Portable;
 use super::simd::{Halves, Vector};
 use super::work::Kernel;
+use super::{gemm, panels};
 use crate::arch::Isa;
-use crate::kernels::Loop;
+use crate::kernels::{Entry, Loop};
 use crate::sys::kernel::*;
 
 /// The instruction sets that this CPU has, from the slowest to the fastest.
@@ -30,6 +30,9 @@ pub fn instruction_sets() -> Vec<Isa> {
 /// The kernels for one instruction set and one element type.
 pub struct Kernels {
     gemm: Kernel,
+    convolution: Kernel,
+    /// Only for f32.
+    persistent: Option<Kernel>,
     /// The channelwise, map and cells kernels. `None` for f64, which networks do not support.
     layers: Option<[Kernel; 3]>,
     /// Runs this many iterations of multiply-adds on registers only, and returns the FLOP count.
@@ -61,7 +64,11 @@ impl Kernels {
 
     fn on<Singles: Halves, Doubles: Vector>(dtype: ElementType) -> Self {
         match dtype {
-            TYPE_F32 => Self::with_layers::<Native<Singles>>(),
+            TYPE_F32 => Self {
+                convolution: panels::convolve::<Singles>,
+                persistent: Some(panels::persistent::run::<Singles>),
+                ..Self::with_layers::<Native<Singles>>()
+            },
             TYPE_F16 => Self::with_layers::<F16<Singles>>(),
             TYPE_BF16 => Self::with_layers::<Bf16<Singles>>(),
             TYPE_F64 => Self::of::<Native<Doubles>>(),
@@ -72,6 +79,8 @@ impl Kernels {
     fn of<A: Atom>() -> Self {
         Self {
             gemm: gemm::multiply::<A>,
+            convolution: gemm::multiply::<A>,
+            persistent: None,
             layers: None,
             #[cfg(feature = "harness")]
             peak: super::peak::multiply_adds::<A::Packed>,
@@ -84,8 +93,10 @@ impl Kernels {
         Self { layers: Some([channelwise::run::<A>, map::run::<A>, cells::run::<A>]), ..Self::of::<A>() }
     }
 
-    pub fn get(&self, main_loop: Loop) -> Option<Kernel> {
-        match main_loop {
+    pub fn get(&self, entry: &Entry) -> Option<Kernel> {
+        match entry.main_loop {
+            Loop::Core if entry.is_convolution => Some(self.convolution),
+            Loop::Persistent => self.persistent,
             Loop::Core => Some(self.gemm),
             Loop::Channelwise => Some(self.layers?[0]),
             Loop::Map => Some(self.layers?[1]),

@@ -9,6 +9,8 @@ mod dispatch;
 mod gemm;
 mod layers;
 mod math;
+mod panels;
+pub use panels::knob;
 #[cfg(feature = "harness")]
 mod passes;
 #[cfg(feature = "harness")]
@@ -28,7 +30,6 @@ use std::{env, io, ptr, thread};
 
 use dispatch::Kernels;
 pub use dispatch::instruction_sets;
-use gemm::Scratch;
 #[cfg(feature = "harness")]
 pub use passes::{Passes, Rows};
 use pool::{Order, Pool};
@@ -48,6 +49,13 @@ pub const THREADS_VARIABLE: &str = "WAVEFILL_NUM_THREADS";
 pub const MAX_THREADS: usize = 1024;
 /// The L2 size to assume if sysfs does not report one.
 const ASSUMED_L2_BYTES: usize = 512 << 10;
+
+/// The most that any kernel needs for one thread.
+const SCRATCH_BYTES: usize = if panels::SCRATCH_BYTES > size_of::<gemm::Scratch>() {
+    panels::SCRATCH_BYTES
+} else {
+    size_of::<gemm::Scratch>()
+};
 
 pub static PLATFORM: Platform = Platform {
     name: "cpu",
@@ -77,7 +85,7 @@ impl ThreadScratch {
     fn new() -> io::Result<Self> {
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: it maps new pages, at an address that the kernel chooses.
-        match unsafe { libc::mmap(ptr::null_mut(), size_of::<Scratch>(), access, flags, -1, 0) } {
+        match unsafe { libc::mmap(ptr::null_mut(), SCRATCH_BYTES, access, flags, -1, 0) } {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),
             start => Ok(Self(start.cast())),
         }
@@ -87,7 +95,7 @@ impl ThreadScratch {
 impl Drop for ThreadScratch {
     fn drop(&mut self) {
         // SAFETY: this value alone owns the pages, and no launch is running.
-        unsafe { libc::munmap(self.0.cast(), size_of::<Scratch>()) };
+        unsafe { libc::munmap(self.0.cast(), SCRATCH_BYTES) };
     }
 }
 
@@ -231,7 +239,11 @@ impl Backend for Cpu {
             // SAFETY: the caller's promise.
             _ => return unsafe { setup::run(argument) }.ok_or_else(unsupported),
         };
-        let kernel = Kernels::new(self.arch.isa, dtype).get(entry.main_loop).ok_or_else(unsupported)?;
+        let kernel = Kernels::new(self.arch.isa, dtype).get(entry).ok_or_else(unsupported)?;
+        if let (Loop::Persistent, Argument::Recurrence(layer)) = (entry.main_loop, argument) {
+            // SAFETY: the caller's promise, and launches do not overlap.
+            unsafe { panels::persistent::reset(layer, grid.blocks) };
+        }
         let (timestamps, argument) = (timestamps.expose_provenance(), &argument);
         let problems = match argument {
             Argument::Table(launch) if entry.main_loop == Loop::Core => launch.descriptor_count as usize,

@@ -38,7 +38,7 @@ macro_rules! loops {
     ) => {
         /// # Safety
         /// The CPU has the vector's instructions.
-        #[allow(clippy::eq_op, clippy::excessive_precision, reason = "C and f64 share the formulas")]
+        #[allow(clippy::eq_op, clippy::excessive_precision, clippy::almost_swapped, reason = "C and f64 share the formulas")]
         pub unsafe fn activate<V: Vector>(Unary { function, alpha: $alpha, beta: $beta }: Unary, values: &mut [f32]) {
             // SAFETY: the caller's promise.
             unsafe {

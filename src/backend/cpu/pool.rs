@@ -74,7 +74,7 @@ impl BlockRange {
 }
 
 /// Spins once, and yields occasionally in case another thread shares this core.
-fn pause(spins: &mut u32) {
+pub fn pause(spins: &mut u32) {
     *spins = spins.wrapping_add(1);
     if spins.is_multiple_of(256) { thread::yield_now() } else { hint::spin_loop() }
 }

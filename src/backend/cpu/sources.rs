@@ -13,6 +13,7 @@ const SOURCES: &[(&str, &str)] = sources!(
     "gemm/": "block.rs" "blocking.rs" "dot.rs" "epilogue.rs" "microkernel.rs" "mod.rs" "packing.rs" "prefetch.rs";
     "gemm/": "scratch.rs" "split.rs" "tile.rs";
     "layers/": "cells.rs" "channelwise.rs" "map.rs" "mod.rs" "rows.rs" "strided.rs";
+    "panels/": "direct.rs" "im2col.rs" "microkernel.rs" "mod.rs" "persistent.rs" "product.rs" "transforms.rs" "winograd.rs";
     "simd/": "atom.rs" "mod.rs" "neon.rs" "portable.rs" "x86.rs";
 );
 
@@ -28,7 +29,7 @@ mod tests {
 
     #[test]
     fn every_file_of_the_kernels_is_hashed() {
-        for folder in ["gemm", "layers", "simd"] {
+        for folder in ["gemm", "layers", "panels", "simd"] {
             for file in
                 std::fs::read_dir(format!("{}/src/backend/cpu/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap()
             {

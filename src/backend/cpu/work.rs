@@ -17,7 +17,7 @@ pub struct Work<'a> {
     pub block: u32,
     /// The block that this thread expects to take next.
     pub next: Option<u32>,
-    /// The thread's `gemm::Scratch`.
+    /// The thread's `SCRATCH_BYTES`.
     pub scratch: *mut u8,
     pub l2_bytes: usize,
 }
@@ -58,7 +58,7 @@ impl Work<'_> {
     /// # Safety
     /// Any bits are a valid `T`, and the block makes no other reference to the scratch.
     pub unsafe fn scratch_as<'s, T>(&self) -> &'s mut T {
-        const { assert!(size_of::<T>() <= size_of::<super::Scratch>()) };
+        const { assert!(size_of::<T>() <= super::SCRATCH_BYTES) };
         // SAFETY: the caller's promise, and the scratch starts on a page.
         unsafe { &mut *self.scratch.cast() }
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::backend::pages::map_file;
 use crate::backend::{DeviceId, Queue};
 use crate::error::Error;
 use crate::exec::Executable;
@@ -31,7 +32,10 @@ impl Inference {
     ) -> Result<Self, String> {
         let file = path.display();
         let of_model = |error: Error| format!("{file}: {error}");
-        let model = Source::named(path).open().map_err(of_model)?;
+        let source = Source::named(path);
+        // A mapped file's pages are dropped as its weights are packed, so that the weights are in memory only once.
+        let model = source.plain_file().map_or_else(|| source.open(), |path| Model::open_with(path, map_file));
+        let model = model.map_err(of_model)?;
         let (inputs, outputs) =
             (files_for("input", inputs, &model.inputs)?, files_for("output", outputs, &model.outputs)?);
         if let Some((port, _)) = model.inputs.iter().zip(&inputs).find(|(_, path)| path.is_none()) {

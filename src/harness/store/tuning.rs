@@ -13,7 +13,8 @@ use crate::net::SeededRnn;
 use crate::plan::{GroupKey, LaunchKey, Planner, RecurrentKey, TunedChoice};
 use crate::problem::Rnn;
 use crate::tuning::{
-    Contents, DeviceEntry, FORMAT_VERSION, ReadError, TunedDevice, TunedGroup, TunedRnn, TuningCache,
+    Contents, DeviceEntry, FORMAT_VERSION, ReadError, TunedAlgorithm, TunedDevice, TunedGroup, TunedRnn,
+    TuningCache,
 };
 
 /// What `run.json` records of the entry that a run planned with. It has no path, since records are meant to be shared.
@@ -32,7 +33,8 @@ impl TuningRecord {
         fn hash(value: impl Serialize) -> String {
             format!("{:08x}", xxh3_64(&serde_json::to_vec(&value).expect("all its keys are strings")) as u32)
         }
-        let (count, winners) = (entry.winner_count(), (&entry.groups, &entry.convolutions, &entry.rnns));
+        let (count, winners) =
+            (entry.winner_count(), (&entry.groups, &entry.convolutions, &entry.rnns, &entry.algorithms));
         Self {
             calibration: entry.is_calibrated().then(|| hash(&entry.calibration)),
             winners: (count > 0).then(|| format!("{count} ({})", hash(winners))),
@@ -48,7 +50,13 @@ impl DeviceEntry {
 
     /// With the calibrated planner's own choices, as `tune` needs for its comparison.
     pub fn without_winners(self) -> Self {
-        Self { groups: Vec::new(), convolutions: Vec::new(), rnns: Vec::new(), ..self }
+        Self {
+            groups: Vec::new(),
+            convolutions: Vec::new(),
+            rnns: Vec::new(),
+            algorithms: Vec::new(),
+            ..self
+        }
     }
 
     /// With the default constants too. The floors and the failed kernels remain.
@@ -64,6 +72,7 @@ impl DeviceEntry {
                 let rnn = group.rnn().expect("only an RNN has this choice").clone();
                 self.insert_rnn(TunedRnn { rnn, dtype: group.dtype(), choice });
             }
+            TunedChoice::Algorithm(_) => unreachable!("only a network's layer has this choice"),
             TunedChoice::Network(winners) => {
                 winners.into_iter().for_each(|(key, choice)| self.insert(key, choice))
             }
@@ -85,6 +94,9 @@ impl DeviceEntry {
                 let rnn = Rnn::new(cell, hidden, hidden).bidirectional(directions == 2);
                 let rnn = SeededRnn { rnn, has_bias: true, steps, batch, lengths: Vec::new() };
                 self.insert_rnn(TunedRnn { rnn, dtype, choice });
+            }
+            (LaunchKey::Algorithm(convolution), TunedChoice::Algorithm(winograd)) => {
+                self.algorithms.push(TunedAlgorithm { convolution, winograd })
             }
             _ => unreachable!("a launch's candidates are of its own kind"),
         }
@@ -108,6 +120,7 @@ impl DeviceEntry {
         self.groups.retain(|tuned| keeps(tuned.winner(LaunchKey::Gemms)));
         self.convolutions.retain(|tuned| keeps(tuned.winner(LaunchKey::Convolutions)));
         self.rnns.retain(|tuned| keeps(tuned.winner()));
+        self.algorithms.retain(|tuned| keeps(Some(tuned.winner())));
         self.winner_count() < count
     }
 

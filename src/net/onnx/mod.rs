@@ -26,6 +26,7 @@ pub use build::Built;
 use bytes::Bytes;
 use lacks::Lacks;
 use prost::Message;
+pub use tensors::ReadFile;
 use tensors::{ElementType, ExternalData};
 
 use super::graph::require;
@@ -77,7 +78,7 @@ fn label(node: &proto::Node) -> &str {
 }
 
 /// Returns the model's inputs, outputs and nodes. `folder` is where its external data is looked for.
-pub fn read(bytes: Bytes, folder: Option<&Path>) -> Result<(Vec<Port>, Vec<Port>, Nodes)> {
+pub fn read(bytes: Bytes, folder: Option<(&Path, ReadFile)>) -> Result<(Vec<Port>, Vec<Port>, Nodes)> {
     require!(!bytes.is_empty(), "the file is empty");
     let is_pointer = bytes.starts_with(b"version https://git-lfs");
     require!(!is_pointer, "it is a Git LFS pointer; `git lfs pull` fetches the model");

@@ -1,7 +1,7 @@
 //! A model's constants, stored in its file or as external data.
 
 use std::collections::HashMap;
-use std::fs;
+use std::io;
 use std::path::{Component, Path};
 
 use bytes::Bytes;
@@ -71,9 +71,11 @@ pub fn tensor(stored: &proto::Tensor) -> Result<Tensor> {
     })
 }
 
+pub type ReadFile = fn(&Path) -> io::Result<Bytes>;
+
 /// The files of external data, each read once.
 pub struct ExternalData<'a> {
-    pub folder: Option<&'a Path>,
+    pub folder: Option<(&'a Path, ReadFile)>,
     pub files: HashMap<String, Bytes>,
 }
 
@@ -89,14 +91,14 @@ impl ExternalData<'_> {
         let invalid = |why: String| Error::Invalid(format!("its data is in {location:?}: {why}"));
         if !self.files.contains_key(location) {
             let no_folder = || invalid("open the model by its path, so that this is found".into());
-            let folder = self.folder.ok_or_else(no_folder)?;
+            let (folder, read_file) = self.folder.ok_or_else(no_folder)?;
             let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             if !Path::new(location).components().all(stays_inside) {
                 return Err(invalid("that is outside the model's folder".into()));
             }
-            let file = fs::read(folder.join(location))
+            let file = read_file(&folder.join(location))
                 .map_err(|error| invalid(format!("{error}; keep it beside the model")))?;
-            self.files.insert(location.clone(), file.into());
+            self.files.insert(location.clone(), file);
         }
         let number = |key| {
             let parsed = entry(key).map(|text| text.parse::<usize>()).transpose();

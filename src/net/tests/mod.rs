@@ -3,6 +3,7 @@
 mod fusion;
 mod planted;
 mod recurrent;
+mod winograd;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::super::recurrent::RecurrentLayer;
 use super::*;
-use crate::arch::GpuArch;
+use crate::arch::{CpuArch, GpuArch};
 use crate::error::Error;
 use crate::exec::tests::devices::is_opencl;
 use crate::plan::{Exchange, RecurrentPlan};
@@ -29,14 +29,27 @@ fn code_path(plan: &RecurrentPlan, arch: &GpuArch) -> impl std::hash::Hash + Eq 
     })
 }
 
+/// Every plan for the CPU's own threads, and those for more threads than it has.
+fn on_any_threads(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
+    let &Arch::Cpu(cpu) = arch else { unreachable!("it is not a GPU") };
+    let plans = |threads| {
+        let planner = Planner::new(Arch::Cpu(CpuArch { threads, ..cpu }));
+        let default = program.plan(&planner).unwrap();
+        let all = planner.recurrent_candidates(default.recurrences().next().unwrap().shape).unwrap();
+        assert_eq!(all.iter().any(|plan| plan.tiling.is_some()), program.dtype == F32);
+        Vec::from_iter(all.iter().map(|plan| planner.with_recurrent_choice(&default, &plan.choice()).unwrap()))
+    };
+    [cpu.threads, 8].into_iter().flat_map(plans).collect()
+}
+
 /// For each code path among the plans that `admits` accepts, the configuration with the fewest threads, on a GPU
-/// limited to `cus`. OpenCL and the CPU have no persistent kernel.
+/// limited to `cus`. OpenCL has no persistent kernel. The CPU's plans are few, so it runs them all.
 fn for_each_code_path(
     cus: u32,
     admits: impl Fn(&RecurrentPlan, &GpuArch) -> bool,
 ) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
-        let Some(arch) = arch.gpu() else { return planned(program, arch) };
+        let Some(arch) = arch.gpu() else { return on_any_threads(program, arch) };
         let (arch, mut seen) = (&GpuArch { cus: cus.min(arch.cus), ..*arch }, HashSet::new());
         let planner = Planner::new(arch);
         let default = program.plan(&planner).unwrap();

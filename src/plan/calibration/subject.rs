@@ -71,7 +71,12 @@ impl KernelSet {
             all.0.insert(key(entry, self.dtype), used(constants));
         };
         match (arch, self.work) {
-            (Arch::Cpu(_), Work::Rnns) => add(&kernels::cpu::CELLS, &mut recurrent::Costs::new(arch)),
+            (Arch::Cpu(_), Work::Rnns) => {
+                add(&kernels::cpu::CELLS, &mut recurrent::Costs::new(arch));
+                if self.dtype == Dtype::F32 {
+                    add(&kernels::cpu::PERSISTENT, &mut recurrent::Costs::on_cpu());
+                }
+            }
             (Arch::Cpu(processor), work) => {
                 let convolves = work == Work::Convolutions;
                 let mut costs = cpu::cost::Core::new(processor.isa, self.dtype, convolves).costs;
@@ -159,13 +164,12 @@ impl Planner {
         configuration: Configuration,
     ) -> SequencePlan {
         let only = match configuration {
-            Configuration::Products(plan, _) => {
-                let steps = launch.steps[..plan.group.len()].to_vec();
-                LayerLaunch::of(plan, steps)
-            }
+            Configuration::Products(plan, _) => LayerLaunch::of(plan, launch.product_steps.clone()),
             Configuration::Recurrence(plan) => self.recurrent_launch(plan, launch.steps[0]),
         };
-        SequencePlan { launches: vec![only], ..network.clone() }
+        let mut isolated = network.clone();
+        isolated.launches = vec![only];
+        isolated
     }
 
     /// The planner's choice first, and then all the others.
@@ -212,9 +216,16 @@ impl Planner {
                 .expect("constants do not decide what can run")
                 .modelled_us(),
             (_, Configuration::Recurrence(RecurrentPlan { shape, tiling, cell_kernel, cost, .. })) => {
-                match tiling.as_ref().zip(self.arch.gpu()) {
-                    Some((tiling, card)) => Cost::persistent(card, shape, tiling, &self.calibration),
-                    None => Cost::stepwise(&self.arch, shape, cost.products, cell_kernel, &self.calibration),
+                match (tiling, &self.arch) {
+                    (Some(tiling), Arch::Gpu(card)) => {
+                        Cost::persistent(card, shape, tiling, &self.calibration)
+                    }
+                    (Some(tiling), Arch::Cpu(processor)) => {
+                        Cost::on_cpu(processor, shape, tiling, &self.calibration)
+                    }
+                    (None, _) => {
+                        Cost::stepwise(&self.arch, shape, cost.products, cell_kernel, &self.calibration)
+                    }
                 }
                 .total_us()
             }

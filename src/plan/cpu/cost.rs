@@ -1,15 +1,22 @@
 //! The cost model of a CPU's core.
 
 use crate::arch::{CpuArch, Isa};
-use crate::plan::Shape;
+use crate::kernels::cpu::PANEL;
 use crate::plan::calibration::named_constants;
-use crate::problem::Dtype;
+use crate::plan::{Shape, WinogradShape};
+use crate::problem::{Dtype, Winograd};
 
 /// The time to hand a launch to the thread pool.
 pub const START_US: f32 = 0.5;
 /// The model counts the cycles of a nominal clock. Calibration absorbs the real one.
 pub const CYCLES_PER_US: f32 = 3000.0;
 const BYTES_PER_CYCLE: f32 = 32.0;
+
+/// What one core reads of weights that are in L3, and of those that are in memory.
+pub const L3_BYTES_PER_CYCLE: f64 = 14.0;
+const MEMORY_BYTES_PER_CYCLE: f64 = 5.0;
+/// The cycles to transform one vector of a tile's inputs or sums, for each of Winograd's GEMMs.
+const TRANSFORM_CYCLES: f64 = 4.0;
 
 /// What a block costs, in cycles.
 #[derive(Debug, Clone, Copy)]
@@ -19,7 +26,7 @@ pub struct Costs {
     /// For each vector of A that a block packs, or reads in place.
     packed_a: f32,
     in_place_a: f32,
-    /// For each vector of B that a block packs, without and with transposing it.
+    /// For each vector of B that a block packs, without and with transposing it. Panels are only read.
     packed_b: f32,
     transposed_b: f32,
     /// For each row of a tile, and each vector of C that is stored.
@@ -47,11 +54,30 @@ pub struct Core {
     pub sum_bytes: usize,
     /// Whether A is packed even when it is contiguous along K.
     pub packs_a: bool,
+    /// Whether B was packed in panels ahead of time.
+    pub has_panels: bool,
     pub costs: Costs,
 }
 
 pub fn traffic_us(arch: &CpuArch, bytes: f32) -> f32 {
     bytes / (BYTES_PER_CYCLE * CYCLES_PER_US * arch.threads as f32)
+}
+
+/// Of f32.
+pub fn multiply_adds_per_cycle(isa: Isa) -> f64 {
+    f64::from(isa.vector_bytes().min(32) / 2)
+}
+
+/// The cycles of a 3x3 convolution on all cores together, by one algorithm. A whole network's weights come from memory.
+pub fn convolution_cycles(arch: &CpuArch, shape: &WinogradShape, algorithm: Option<Winograd>) -> f64 {
+    let pixels = shape.images * shape.outputs[0] * shape.outputs[1];
+    let (rows, transformed) =
+        algorithm.map_or((pixels, 0), |winograd| (shape.tiles(winograd), winograd.gemms()));
+    let (rows, bytes) = (rows as f64, shape.weight_bytes(algorithm) as f64);
+    let multiplying = rows * bytes / size_of::<f32>() as f64 / multiply_adds_per_cycle(arch.isa);
+    let vectors =
+        (transformed * (shape.channels + shape.filters)) as f64 / f64::from(arch.isa.vector_bytes() / 4);
+    multiplying.hypot(bytes / MEMORY_BYTES_PER_CYCLE) + TRANSFORM_CYCLES * rows * vectors
 }
 
 impl Core {
@@ -61,17 +87,27 @@ impl Core {
         let pipes = if isa.vector_bytes() == 64 { 1.0 } else { 2.0 };
         let sum_bytes = dtype.bytes().max(size_of::<f32>());
         let lanes = isa.vector_bytes() / sum_bytes as u32;
+        let has_panels = convolves && dtype == Dtype::F32;
         Self {
             lanes,
-            panel: if matches!(isa, Isa::Portable | Isa::Avx2) { 3 } else { 4 },
+            has_panels,
+            panel: match isa {
+                _ if has_panels => PANEL as u32 / lanes,
+                Isa::Portable | Isa::Avx2 => 3,
+                _ => 4,
+            },
             sum_bytes,
             packs_a: convolves || (dtype.bytes() == 2 && pairs == 1.0),
             costs: Costs {
                 multiply: f32::recip(pairs * pipes),
-                packed_a: 8.0,
+                packed_a: if has_panels { crate::backend::cpu::knob("PA", 30) as f32 / 10.0 } else { 8.0 },
                 in_place_a: 0.15,
                 packed_b: 3.5,
-                transposed_b: 5.0,
+                transposed_b: if has_panels {
+                    crate::backend::cpu::knob("PB", 20) as f32 / 10.0
+                } else {
+                    5.0
+                },
                 row: 2.0,
                 store: (lanes as usize * dtype.bytes()) as f32 / BYTES_PER_CYCLE,
                 block: 400.0,

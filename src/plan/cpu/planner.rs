@@ -90,7 +90,7 @@ impl CpuPlanner {
             .clamp(1 << 12, MAX_AREA - MAX_ROWS * core.lanes as usize) as u32;
         // One leftover vector of columns joins the last tile, since it is too small to be a tile.
         let (panel, whole) = (core.panel * core.lanes, shape.n.div_ceil(core.lanes));
-        let spare = u32::from(whole > 1 && whole % core.panel == 1);
+        let spare = u32::from(!core.has_panels && whole > 1 && whole % core.panel == 1);
         let all_vectors = whole - spare;
         let cost = |[rows, vectors, slices]: [u32; 3]| {
             let (down, across) = (shape.m.div_ceil(rows), all_vectors.div_ceil(vectors));
@@ -115,7 +115,9 @@ impl CpuPlanner {
                 (vectors > core.panel)
                     .then(|| [rows, (vectors / core.panel).div_ceil(2) * core.panel, slices]),
                 (rows > 8).then(|| [even_tile(shape.m, rows.div_ceil(2)), vectors, slices]),
-                (shape.k / slices >= 2 * MIN_SLICE_K).then(|| [rows, vectors, 2 * slices]),
+                // Winograd's algorithm gains nothing from a split, and the shape does not show which problems use it.
+                (shape.k / slices >= 2 * MIN_SLICE_K && (!core.has_panels || shape.n <= panel))
+                    .then(|| [rows, vectors, 2 * slices]),
             ];
             match cuts.into_iter().flatten().map(|cut| (cost(cut), cut)).min_by(|x, y| x.0.total_cmp(&y.0)) {
                 Some((cut_cost, cut)) if cut_cost < cost(best) => best = cut,
@@ -162,7 +164,11 @@ impl CpuPlanner {
             let (tile, split) = pick(index, &shape)?;
             let fits = (1..=MAX_ROWS).contains(&(tile.rows as usize))
                 && (1..=MAX_AREA).contains(&(tile.rows as usize * tile.cols as usize))
-                && tile.cols.is_multiple_of(core.lanes);
+                && tile.cols.is_multiple_of(if core.has_panels {
+                    core.panel * core.lanes
+                } else {
+                    core.lanes
+                });
             let extra_cols = tile.cols % tile.cols.clamp(1, core.panel * core.lanes);
             let block = fits.then_some(BlockTile { extra_cols, ..BlockTile::new(tile) })?;
             let (down, across) = block.grid(&shape);

@@ -15,28 +15,28 @@ const MANY_BLOCKS: f64 = 128.0;
 const CU_BYTES_PER_CYCLE: f64 = 64.0;
 
 /// The constants of one recurrent kernel.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Costs {
     /// The measured time of a cluster barrier. The flagged exchange has no fence, and should take less.
     cluster_us: f32,
     /// The flagged exchange through memory among few blocks, and what many add to that.
-    memory_us: f32,
+    pub(super) memory_us: f32,
     many_blocks_us: f32,
     /// Each round of polls after the first, and a factor on the time to read the further rows that are polled.
     poll_us: f32,
     polled_rows: f32,
     /// Each round of reloading weights, and a factor on the time to read weights.
     reload_us: f32,
-    weights: f32,
+    pub(super) weights: f32,
     /// Two barriers, a trip to LDS, and the chain of exponentials.
-    cell_cycles: f32,
+    pub(super) cell_cycles: f32,
     /// For every three further split-K slices of a sum.
     slices_cycles: f32,
     /// A factor on the cycles that a multiply takes to issue.
-    issue: f32,
+    pub(super) issue: f32,
     /// Reading the state before a multiply, and the shuffles after it. Only another wave can hide this time.
     tail_cycles: f32,
-    start_us: f32,
+    pub(super) start_us: f32,
     /// The extra cost of a cooperative launch, which HIP sends to a separate queue.
     cooperative_us: f32,
     /// A launch of the cell kernel, and its work for each gate of each hidden unit, which the CUs share.
@@ -82,8 +82,8 @@ pub struct Cost {
     pub cell: f64,
     /// How many times the GPU goes through all time steps, each time for other sequences of the batch.
     pub rounds: u32,
-    steps: usize,
-    start: f64,
+    pub(super) steps: usize,
+    pub(super) start: f64,
 }
 
 impl Cost {

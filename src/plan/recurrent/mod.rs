@@ -2,6 +2,7 @@
 //! a GEMM for each time step.
 
 mod cost;
+mod cpu;
 mod record;
 mod shape;
 mod tiling;
@@ -13,8 +14,10 @@ pub use shape::RecurrentShape;
 pub use tiling::{Exchange, Tiling};
 
 use super::{Plan, Planner, RecurrentChoice, Source};
+use crate::arch::Arch;
 use crate::error::Result;
-use crate::kernels::{Element, Entry, cpu, recurrent_entries};
+use crate::kernels::cpu::{CELLS, PERSISTENT};
+use crate::kernels::{Element, Entry, recurrent_entries};
 use crate::problem::Dtype;
 
 /// The minimum number of hidden units for a block of the cell kernel. It matters on a CPU, where a block is one thread.
@@ -35,7 +38,7 @@ pub struct RecurrentPlan {
 impl Planner {
     /// The kernel that computes only the cell, and the persistent kernels.
     fn recurrent_kernels(&self, dtype: Dtype) -> (&'static Entry, &'static [Entry]) {
-        let Some(gpu) = self.arch.gpu() else { return (&cpu::CELLS, &[]) };
+        let Some(gpu) = self.arch.gpu() else { return (&CELLS, &[]) };
         let entries = recurrent_entries(gpu.family, Element::planned(dtype).precision);
         entries.split_last().expect("every network type has recurrent kernels")
     }
@@ -86,6 +89,16 @@ impl Planner {
             };
             let passed = persistent.iter().filter(|entry| !self.has_failed(entry));
             all.extend(passed.flat_map(|entry| Tiling::all(gpu, &shape, entry)).map(tiled));
+        }
+        if let (Arch::Cpu(processor), Dtype::F32, false) =
+            (&self.arch, shape.dtype, self.has_failed(&PERSISTENT))
+        {
+            all.extend(Tiling::on_cpu(processor, &shape).into_iter().map(|tiling| RecurrentPlan {
+                cost: Cost::on_cpu(processor, &shape, &tiling, &self.calibration),
+                tiling: Some(tiling),
+                source: self.modelled_source(&PERSISTENT, shape.dtype),
+                ..stepwise.clone()
+            }));
         }
         if let Err(error) = self.require_passed([stepwise.cell_kernel]) {
             // Blocks that wait for each other fall back on the cell kernel wherever they cannot all be resident.

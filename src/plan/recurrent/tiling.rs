@@ -105,6 +105,33 @@ impl Tiling {
         all
     }
 
+    /// For a CPU, where a block is one thread and has no LDS.
+    pub(super) fn of_threads(
+        entry: &'static Entry,
+        exchange: Exchange,
+        [units, rows]: [u32; 2],
+        blocks: u32,
+        block_groups: u32,
+    ) -> Self {
+        Self {
+            entry,
+            exchange,
+            units,
+            rows,
+            blocks,
+            block_groups,
+            launched_block_groups: block_groups,
+            threads: 1,
+            lds_bytes: 0,
+            tiles: [1, 0],
+            slices: 1,
+            row_words: 1,
+            polled_words: 1,
+            state_row_bytes: 0,
+            sums_row_bytes: 0,
+        }
+    }
+
     /// Fills in the threads, LDS and launched block groups. None if the tiling does not fit.
     fn fitted(self, arch: &GpuArch) -> Option<Self> {
         let (entry, wave) = (self.entry, arch.family.wave_size());

@@ -14,6 +14,7 @@
 //     zeros                        a product is computed as if A were zeros
 //     old-nvml                     NVML has no instantaneous power
 //     launch                       more blocks make a launch faster
+//     direct                       our direct convolutions take ten times as long
 //     lonely, stuck                there are no cooperative launches or clusters, or blocks time out
 //     wrong:K, abort:K, hang:K     our kernel K, such as staged_64, computes nothing, aborts or hangs
 //     idle                         our GEMMs and layers take their time, but compute nothing

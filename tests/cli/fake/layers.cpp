@@ -28,6 +28,7 @@ float normal_cdf(float x) { return std::erfc(-x / sqrt(2.f)) / 2; }
 float round_to_f16(float) { abort(); }
 float round_to_bf16(float) { abort(); }
 #define DEVICE
+#include "../../../hip/transforms.h"
 #include "pointwise.inc"
 
 float activated(float x, Unary unary) { return function(unary.function, x, unary.alpha, unary.beta); }
@@ -53,6 +54,14 @@ int counted_taps(const ConvAxis& axis, int output) {
     count += axis.counted_from <= place && place < axis.counted_to;
   }
   return count;
+}
+
+// Applies the epilogue, and stores the output.
+void finish(const ProblemDesc& desc, const Window& window, Type type, long pixel, long channel, float x) {
+  x += at(desc.c.bias, channel) +
+       (window.residual ? Element{window.residual, pixel * window.residual_stride + channel, type} : 0.f);
+  Element{desc.c.start, pixel * desc.c.row_stride + channel, type} =
+      std::clamp(activated(x, window.activation), window.clamp_min, window.clamp_max);
 }
 
 // Computes a convolution or a pool.
@@ -89,36 +98,74 @@ void compute_window(const ProblemDesc& desc, const Window& window, Type type) {
     if (window.kind == WINDOW_MEAN)
       x /= counted_taps(window.down, pixel / width % window.down.outputs.value) *
            counted_taps(window.across, pixel % width);
-    x += at(desc.c.bias, channel) +
-         (window.residual ? typed(window.residual, pixel * window.residual_stride + channel) : 0.f);
-    typed(desc.c.start, pixel * desc.c.row_stride + channel) =
-        std::clamp(activated(x, window.activation), window.clamp_min, window.clamp_max);
+    finish(desc, window, type, pixel, channel, x);
   }
 }
 
-// `along` gives x at each of the `length` places on the first axis, of which this element's is `place`.
-template <class Along>
-float apply(const Mapping& mapping, float y, float z, long place, long length, Along along) {
-  const float x = along(place);
-  float sum = 0;
+// One of Winograd's transforms, on finite values.
+void transform_tiles(const ProblemDesc& desc, const Window& window) {
+  const unsigned m = window.winograd, n = m + 2, channels = window.channels.value;
+  const ConvAxis &down = window.down, &across = window.across;
+  const bool is_of_inputs = window.kind == WINDOW_WINOGRAD_INPUT;
+  for (unsigned item = 0; item < desc.m; item++) {
+    const unsigned channel = item % channels, line = item / channels / desc.col_tiles.value;
+    const unsigned first_x = item / channels % desc.col_tiles.value * m, first_y = line % desc.row_tiles.value * m;
+    const unsigned image = line / desc.row_tiles.value;
+    const auto input = [&](unsigned y, unsigned x) {
+      const long pixel = (image * down.inputs + y) * across.inputs + x;
+      return y < down.inputs && x < across.inputs ? at(desc.a.start + pixel * window.pixel_bytes, channel) : 0;
+    };
+    float tile[36];
+    for (unsigned i = 0; i < n * n; i++) {
+      tile[i] = is_of_inputs ? input(first_y + i / n - down.padding, first_x + i % n - across.padding)
+                             : at(desc.partials, i * desc.m + item);
+    }
+    const auto transform = is_of_inputs ? transform_inputs : transform_sums;
+    for (unsigned i = 0; i < n; i++) transform(m, tile + i * n, 1);
+    for (unsigned i = 0; i < n; i++) transform(m, tile + i, n);
+    for (unsigned i = 0; i < n * n; i++) {
+      const unsigned y = first_y + i / n, x = first_x + i % n;
+      if (is_of_inputs) {
+        at(desc.partials, i * desc.m + item) = tile[i];
+      } else if (i / n < m && i % n < m && y < down.outputs.value && x < across.outputs.value) {
+        finish(desc, window, F32, (image * down.outputs.value + y) * across.outputs.value + x, channel, tile[i]);
+      }
+    }
+  }
+}
+
+// `input(which, offset)` reads a tensor this many elements on. This element is at `place` of the `length` on
+// the first axis.
+template <class Input>
+float apply(const Mapping& mapping, long place, long length, Input input) {
+  const auto along = [&](int which, long i) { return input(which, (i - place) * mapping.axes[0].strides[which]); };
+  const float x = mapping.kind == MAP_GATHER ? 0 : input(0, 0), y = input(1, 0), z = input(2, 0);
+  float sum = 0, mean = 0;
   switch (mapping.kind) {
     case MAP_POINTWISE:
-      return activated(arithmetic(mapping.arithmetic, x, y, z), mapping.activation);
+      return arithmetic(mapping.arithmetic, x, y, z);
+    case MAP_GATHER:
+      for (long tap = 0; tap < mapping.taps; tap++) {
+        const long index = (static_cast<long>(input(1, tap)) + mapping.index_limit) % mapping.index_limit;
+        sum += (mapping.inputs[2] ? input(2, tap) : 1) * input(0, index * mapping.index_stride);
+      }
+      return sum;
     case MAP_LRN:
       for (long i = std::max(place - mapping.before, 0l); i < std::min(place + mapping.after + 1, length);
            i++)
-        sum += along(i) * along(i);
+        sum += along(0, i) * along(0, i);
       return x * std::pow(mapping.bias + mapping.scale * sum, -mapping.power);
-    case MAP_SOFTMAX:
-    case MAP_LOG_SOFTMAX:
-      for (long i = 0; i < length; i++) sum += std::exp(along(i) - x);
-      return mapping.kind == MAP_SOFTMAX ? 1 / sum : -std::log(sum);
+    case MAP_LAYER_NORM:
+      for (long i = 0; i < length; i++) mean += along(0, i) / length;
+      for (long i = 0; i < length; i++) sum += (along(0, i) - mean) * (along(0, i) - mean) / length;
+      return (x - mean) / sqrt(sum + mapping.bias) * (mapping.inputs[1] ? y : 1) + z;
     default:
-      abort();
+      for (long i = 0; i < length; i++) sum += std::exp(along(0, i) + along(1, i) - (x + y));
+      return mapping.kind == MAP_SOFTMAX ? 1 / sum : -std::log(sum);
   }
 }
 
-// Handles point-wise functions of floats but for rounding, LRN, and softmax without a mask.
+// Handles all but rounding, and indices that are out of range.
 void compute_map(const ProblemDesc& desc, const Mapping& mapping, Type type) {
   for (long i = 0; i < desc.m / mapping.axes[0].size.value * desc.n; i++) {
     std::array<long, MAP_INPUTS + 1> offsets = {};
@@ -130,14 +177,21 @@ void compute_map(const ProblemDesc& desc, const Mapping& mapping, Type type) {
       for (int which = 0; which <= MAP_INPUTS; which++)
         offsets[which] += place * mapping.axes[axis].strides[which];
     }
-    const auto input = [&](int which, long offset = 0) {
-      return mapping.inputs[which] ? Element{mapping.inputs[which], offsets[which] + offset, type} : 0.f;
+    const auto input = [&](int which, long offset) -> float {
+      const char* const start = mapping.inputs[which];
+      const long index = offsets[which] + offset, bytes = mapping.integer_bytes[which];
+      if (!start) return 0;
+      if (bytes == 0) return Element{start, index, type};
+      return bytes == 1 ? start[index] != 0 : *reinterpret_cast<const int*>(start + bytes * index);
     };
-    const auto along = [&](long place) {
-      return input(0, (place - i % desc.n) * mapping.axes[0].strides[0]);
-    };
-    const float x = is_inside ? apply(mapping, input(1), input(2), i % desc.n, desc.n, along) : mapping.fill;
-    Element{mapping.output, offsets[MAP_INPUTS], type} = std::clamp(x, mapping.clamp_min, mapping.clamp_max);
+    const float value =
+        is_inside ? activated(apply(mapping, i % desc.n, desc.n, input), mapping.activation) : mapping.fill;
+    const float x = std::clamp(value, mapping.clamp_min, mapping.clamp_max);
+    if (mapping.integer_bytes[MAP_INPUTS]) {
+      reinterpret_cast<int*>(mapping.output)[offsets[MAP_INPUTS]] = x;
+    } else {
+      Element{mapping.output, offsets[MAP_INPUTS], type} = x;
+    }
   }
 }
 
@@ -251,8 +305,13 @@ struct AlgorithmPerf {
 
 void compute_layers(const Launch& launch) {
   for (unsigned i = 0; i < launch.descriptor_count; i++) {
-    launch.windows ? compute_window(launch.descriptors[i], launch.windows[i], type_of_tag(launch.dtype))
-                   : compute_map(launch.descriptors[i], launch.mappings[i], type_of_tag(launch.dtype));
+    if (!launch.windows) {
+      compute_map(launch.descriptors[i], launch.mappings[i], type_of_tag(launch.dtype));
+    } else if (launch.windows[i].winograd) {
+      transform_tiles(launch.descriptors[i], launch.windows[i]);
+    } else {
+      compute_window(launch.descriptors[i], launch.windows[i], type_of_tag(launch.dtype));
+    }
   }
 }
 

@@ -171,6 +171,7 @@ int launch_on(Stream* stream, const std::string* kernel, unsigned blocks, void* 
         microseconds);
   }
   const Launch launch = *static_cast<Launch*>(argument);
+  if (fault("direct") && launch.windows && launch.windows->kind == WINDOW_PRODUCT) microseconds *= 10;
   return enqueue(
       stream,
       [=] {

@@ -137,7 +137,8 @@ unsafe fn finish_image<A: Atom>(block: &Block, window: &Window, sums: &Sums<A::S
     let [min, max] = [window.clamp_min, window.clamp_max].map(|bound| A::Sum::of(bound.into()));
     // SAFETY: as for `finish`.
     unsafe {
-        for row in 0..block.rows {
+        // Only the 16-bit types have weights of -0.
+        for row in (0..block.rows).filter(|_| size_of::<A::Element>() == 2) {
             let row_sums = from_raw_parts_mut(sums.start.add(row * sums.stride), sums.cols.len());
             if row_sums.iter().fold(false, |any, sum| any | sum.is_nan()) {
                 let nans = row_sums.iter_mut().zip(sums.cols.clone()).filter(|(sum, _)| sum.is_nan());

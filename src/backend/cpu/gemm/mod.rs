@@ -1,17 +1,17 @@
-//! One block of a GEMM or a convolution.
+//! One block of a GEMM, or of a convolution in a 16-bit type.
 
 mod block;
 mod blocking;
 mod dot;
 pub mod epilogue;
 mod microkernel;
-mod packing;
+pub mod packing;
 mod prefetch;
 mod scratch;
-mod split;
+pub mod split;
 mod tile;
 
-use block::Block;
+pub use block::{Block, Operand};
 use blocking::{dot_columns, panel_cols, panels, row_tiles};
 use microkernel::Tiles;
 use packing::is_in_place;

@@ -39,7 +39,19 @@ unsafe fn transpose<V: Vector>(
 /// Packs a panel for the micro-kernel from a B that is contiguous in k.
 #[inline(always)]
 pub unsafe fn panel_of_columns<A: Atom>(b: Operand, cols: usize, k: usize, panel: *mut A::Vector) {
-    let vectors = cols.div_ceil(A::LANES);
+    // SAFETY: see the module's docs.
+    unsafe { panel_of_width::<A>(b, cols, k, panel, cols.div_ceil(A::LANES)) }
+}
+
+/// The same, for a panel whose rows have this many vectors. Those that hold no column are left as they are.
+#[inline(always)]
+pub unsafe fn panel_of_width<A: Atom>(
+    b: Operand,
+    cols: usize,
+    k: usize,
+    panel: *mut A::Vector,
+    vectors: usize,
+) {
     for (col, count) in chunks(0..cols, A::LANES) {
         for (first, ks) in chunks(0..k, A::K_PER_VECTOR) {
             let (from, to) = (

@@ -6,17 +6,27 @@ use super::{STRIP, Strided, Strip};
 use crate::backend::Argument;
 use crate::backend::cpu::math::{max_or_nan, sigmoid, tanh};
 use crate::backend::cpu::simd::Vector;
-use crate::backend::cpu::simd::atom::{Atom, Native};
+use crate::backend::cpu::simd::atom::Atom;
 use crate::backend::cpu::work::{Work, chunks, partition};
 use crate::sys::kernel::{self, *};
 
-/// Some hidden units of one sequence in one direction.
-struct Units<'a> {
-    layer: &'a Recurrence,
+pub type Strips = [Strip; 8];
+
+/// Some hidden units of one sequence in one direction, in one phase of one time step.
+pub struct Units<'a> {
+    pub layer: &'a Recurrence,
+    /// -1 before the first.
+    pub step: i32,
+    pub phase: u32,
     /// `direction * batch + sequence`.
-    line: usize,
-    first: usize,
-    count: usize,
+    pub line: usize,
+    pub first: usize,
+    pub count: usize,
+    /// The first unit's sum for the first gate, and the stride to the next gate.
+    pub sums: *const f32,
+    pub gate_stride: usize,
+    /// Where the first unit goes in the next GEMM's A.
+    pub next_operand: *mut u8,
 }
 
 /// # Safety
@@ -33,12 +43,30 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
             || {
                 for line in items.start / hidden..items.end.div_ceil(hidden) {
                     let unit = |item: usize| item.saturating_sub(line * hidden).min(hidden);
-                    for (first, count) in chunks(unit(items.start)..unit(items.end), STRIP) {
-                        Units { layer, line, first, count }.advance::<A>(strips);
-                    }
+                    let (first, CellStep { step, phase, sums, operands, .. }) =
+                        (unit(items.start), layer.cell_step);
+                    let next_operand = operands
+                        .cast::<A::Element>()
+                        .add(line * layer.weight_row_stride as usize + first)
+                        .cast();
+                    let (count, sums) =
+                        (unit(items.end) - first, sums.add(line * layer.gates as usize * hidden + first));
+                    Units { layer, step, phase, line, first, count, sums, gate_stride: hidden, next_operand }
+                        .advance::<A>(strips);
                 }
             },
         )
+    }
+}
+
+/// Deals the first `KEPT` of every `STRIDE` values to as many strips.
+#[inline(always)]
+fn deinterleave<const STRIDE: usize, const KEPT: usize>(from: &[f32], to: [&mut Strip; KEPT]) {
+    let from = from.as_chunks::<STRIDE>().0;
+    for at in 0..from.len().min(STRIP) {
+        for which in 0..KEPT {
+            to[which][at] = from[at][which];
+        }
     }
 }
 
@@ -60,17 +88,24 @@ impl Units<'_> {
         Strided::new(tensor.start, first + offset as isize, tensor.unit as isize)
     }
 
-    /// Computes one phase of one time step, or loads the initial state before the first step.
+    /// Computes the phase, or loads the initial state before the first step.
     #[inline(always)]
-    unsafe fn advance<A: Atom<Sum = f32>>(&self, strips: &mut [Strip; 8]) {
-        let (&Self { layer, line, first, count }, (direction, row)) = (self, self.direction_and_row());
-        let (CellStep { step, phase, .. }, width) = (layer.cell_step, layer.hidden as usize);
+    pub unsafe fn advance<A: Atom<Sum = f32>>(&self, strips: &mut Strips) {
+        // One strip holds all gates of this many units.
+        for (skipped, count) in chunks(0..self.count, STRIP / 4) {
+            let (first, sums) = (self.first + skipped, self.sums.wrapping_add(skipped));
+            let next_operand = self.next_operand.wrapping_add(skipped * size_of::<A::Element>());
+            // SAFETY: as for `run`.
+            unsafe { Units { first, count, sums, next_operand, ..*self }.advance_strip::<A>(strips) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn advance_strip<A: Atom<Sum = f32>>(&self, strips: &mut Strips) {
+        let (&Self { layer, step, phase, line, first, count, .. }, (direction, row)) =
+            (self, self.direction_and_row());
         let (is_lstm, ends_step) = (layer.cell == CELL_LSTM, phase + 1 == layer.phase_count);
-        let operand = Strided::<A>::new(
-            layer.cell_step.operands,
-            (line * layer.weight_row_stride as usize + first) as isize,
-            1,
-        );
+        let (operand, width) = (Strided::<A>::new(self.next_operand, 0, 1), layer.hidden as usize);
         // SAFETY: as for `run`. No other block has these units.
         unsafe {
             // `hidden` is always rounded to the layer's type. `state` is an LSTM's cell state, or a GRU's update gate
@@ -117,27 +152,35 @@ impl Units<'_> {
         time: i32,
         hidden: &[f32],
         state: &mut [f32],
-        [inputs @ .., input_peephole, forget_peephole, output_peephole, next]: &'s mut [Strip; 8],
+        [inputs @ .., input_peephole, forget_peephole, output_peephole, next]: &'s mut Strips,
     ) -> &'s [f32] {
-        let (&Self { layer, line, first, count }, (direction, _)) = (self, self.direction_and_row());
+        let (&Self { layer, first, count, .. }, (direction, _)) = (self, self.direction_and_row());
         let (gates, width, count) = (layer.gates as usize, layer.hidden as usize, count.min(STRIP));
-        let used_extras = if layer.cell == CELL_LSTM { 3 } else { gates / 3 };
         // SAFETY: as for `run`.
         let sums: [&[f32]; 4] = unsafe {
-            for (gate, to) in inputs.iter_mut().enumerate().take(gates) {
-                self.strip_of::<A>(&layer.projected, time, gate * layer.gate_stride as usize)
-                    .read(0, &mut to[..count]);
+            if gates > 1 && (layer.gate_stride, layer.projected.unit) == (1, gates as i32) {
+                let mut all_gates = self.strip_of::<A>(&layer.projected, time, 0);
+                all_gates.stride = 1;
+                all_gates.read(0, &mut next[..gates * count]);
+                let [first, second, third, fourth] = inputs;
+                match gates {
+                    3 => deinterleave::<3, 3>(&next[..3 * count], [first, second, third]),
+                    _ => deinterleave::<4, 4>(&next[..4 * count], [first, second, third, fourth]),
+                }
+            } else {
+                for (gate, to) in inputs.iter_mut().enumerate().take(gates) {
+                    self.strip_of::<A>(&layer.projected, time, gate * layer.gate_stride as usize)
+                        .read(0, &mut to[..count]);
+                }
             }
-            for (which, to) in [&mut *input_peephole, forget_peephole, output_peephole]
-                .into_iter()
-                .enumerate()
-                .take(used_extras)
-            {
-                let offset = 4 * (direction * width + first) + which;
-                Strided::<Native<A::Vector>>::new(layer.extras, offset as isize, 4).read(0, &mut to[..count]);
+            let extras =
+                || slice::from_raw_parts(layer.extras.add(4 * (direction * width + first)), 4 * count);
+            match gates {
+                4 => deinterleave::<4, 3>(extras(), [input_peephole, forget_peephole, output_peephole]),
+                3 => deinterleave::<4, 1>(extras(), [input_peephole]),
+                _ => {}
             }
-            let gate_sums =
-                |gate: usize| layer.cell_step.sums.add((line * gates + gate.min(gates - 1)) * width + first);
+            let gate_sums = |gate: usize| self.sums.add(gate.min(gates - 1) * self.gate_stride);
             [0, 1, 2, 3].map(|gate| slice::from_raw_parts(gate_sums(gate), count))
         };
         let (hidden, state, candidate_bias) = (&hidden[..count], &mut state[..count], &*input_peephole);
@@ -151,7 +194,7 @@ impl Units<'_> {
                 }
             };
         }
-        match (layer.cell, layer.cell_step.phase) {
+        match (layer.cell, self.phase) {
             (CELL_LSTM, _) => each!(|at| {
                 let before = state[at];
                 state[at] = sigmoid(gate(1, at) + forget_peephole[at] * before) * before

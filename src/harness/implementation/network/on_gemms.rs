@@ -184,7 +184,7 @@ pub fn on_gemms<'a>(
             let [lda, ldc] = [input, &step.output]
                 .map(|place| place.pixel_stride(dtype.vector_elements()).expect("it is an image"));
             let product = gemm.product().ldc(ldc).stride_c(packing.filters);
-            let b = task.queue.upload(&packed_filters(filters, &packing, dtype, false)?)?;
+            let b = task.queue.upload(&packed_filters(filters, &packing, dtype)?)?;
             fallback.store(b.clone(), Layout::dense(&[]));
             let Some(bytes) = im2col_bytes(step) else {
                 let product = product.lda(lda * packing.taps).stride_a(packing.channels);

@@ -13,7 +13,7 @@ pub fn entries_of(arch: &Arch) -> Vec<&'static Entry> {
     let mut all = arch.gpu().map_or_else(cpu_entries, kernels::entries);
     all.sort_by_key(|entry| match entry.main_loop {
         Loop::Experts | Loop::TableUpload | Loop::ExpertTableBuilder | Loop::Biases => 1,
-        Loop::Map | Loop::Channelwise => 2,
+        Loop::Map | Loop::Channelwise | Loop::Winograd => 2,
         _ if entry.is_convolution => 3,
         Loop::Cells | Loop::Persistent => 4,
         _ => 0,
@@ -24,13 +24,14 @@ pub fn entries_of(arch: &Arch) -> Vec<&'static Entry> {
 fn cpu_entries() -> Vec<&'static Entry> {
     let products = [(Precision::F32, false), (Precision::F64, false), (Precision::F32, true)];
     let products = products.map(|(precision, is_convolution)| cpu::gemm_entry(precision, is_convolution));
-    let others = [&cpu::CELLS, &EXPERTS, &TABLE_UPLOAD, &EXPERT_TABLE_BUILDER];
+    let others = [&cpu::CELLS, &cpu::PERSISTENT, &EXPERTS, &TABLE_UPLOAD, &EXPERT_TABLE_BUILDER];
     products.into_iter().chain(&cpu::LAYERS).chain(others).collect()
 }
 
 /// The types that one kernel serves.
 fn dtypes_of(entry: &Entry, arch: &Arch) -> Vec<Dtype> {
-    if entry.main_loop == Loop::Biases || (arch.gpu().is_none() && entry.precision == Precision::F32) {
+    let serves_all = arch.gpu().is_none() && entry.precision == Precision::F32 && *entry != cpu::PERSISTENT;
+    if entry.main_loop == Loop::Biases || serves_all {
         return vec![Dtype::F32, Dtype::F16, Dtype::Bf16];
     }
     let elements = Element::ALL.into_iter().filter(|element| element.precision == entry.precision);
@@ -50,7 +51,7 @@ pub fn cases_of(entry: &'static Entry, arch: &Arch, planner: &Planner) -> Result
         | Loop::Core
         | Loop::Skinny => gemms::cases(entry, dtypes, arch, planner),
         Loop::Channelwise => networks::channelwise(dtypes, planner),
-        Loop::Winograd => Ok(Vec::new()),
+        Loop::Winograd => networks::winograd(planner),
         Loop::Map => networks::maps(dtypes, planner),
         Loop::Persistent | Loop::Cells => recurrent::cases(entry, dtypes, planner),
         Loop::Experts => experts::from_row_counts(planner),

@@ -11,8 +11,10 @@ use crate::exec::Executable;
 use crate::harness::reference::network::Network;
 use crate::kernels::Entry;
 use crate::net::{Graph, Id, ImageLayout, InputSpec, Program, seeded_filters};
-use crate::plan::{LaunchShape, LayerLaunch, Planner, SequencePlan};
-use crate::problem::{Arithmetic, Clamp, ConvAxis, Dtype, Function, LrnParameters, Op, Pooling, Window};
+use crate::plan::{LaunchKey, LaunchShape, LayerLaunch, Planner, SequencePlan, TunedChoice, WinogradShape};
+use crate::problem::{
+    Arithmetic, Clamp, ConvAxis, Dtype, Function, Integer, LrnParameters, Op, Pooling, Tensor, Unary, Window, Winograd,
+};
 
 /// A window along one axis: taps, stride, dilation, and the padding before and after.
 type Axis = [usize; 5];
@@ -76,11 +78,12 @@ fn convolve(graph: &mut Graph, image: Id, count: usize, groups: usize, axes: [Ax
     graph.convolve(image, window(graph, image, axes), filters)
 }
 
-/// Makes the last layer, a convolution, add `residual` and clamp its output.
+/// Makes the last layer, a convolution, add `residual`, and activate and clamp its output.
 fn fuse_epilogue(graph: &mut Graph, residual: Id) {
     let layer = graph.layers.last_mut().expect("a convolution was just added");
     layer.inputs.push(residual);
-    layer.clamp = Clamp { min: -0.5, max: 1.5 };
+    layer.activation = Function::Gelu.into();
+    layer.clamp = Clamp { min: -0.1, max: 1.5 };
 }
 
 pub fn convolutions(
@@ -117,7 +120,28 @@ pub fn convolutions(
         }
         all.push(case(format!("{}, 3 channels", shapes[0]), padded.clone(), shapes[0], dtype));
     }
-    all.into_iter().collect()
+    // The CPU's kernel has Winograd's transforms within it.
+    let fused = arch.gpu().is_none().then(|| winograd(planner)).transpose()?;
+    all.into_iter().chain(fused.into_iter().flatten().map(Ok)).collect()
+}
+
+/// Each form of Winograd's algorithm, on images that end within a tile.
+pub fn winograd(planner: &Planner) -> Result<Vec<Case>> {
+    let graph = on_images([2, 7, 9, 20], |graph, x| {
+        let unpadded = convolve(graph, x, 36, 1, [[3, 1, 1, 0, 0], [3, 1, 1, 2, 0]])?;
+        let with_residual = convolve(graph, x, 20, 1, [SAME; 2])?;
+        fuse_epilogue(graph, x);
+        Ok(vec![unpadded, with_residual])
+    })?;
+    let program = graph.lower(ImageLayout::Vectorized, Dtype::F32)?;
+    let case = |winograd| {
+        let shapes = program.steps.iter().filter_map(|step| WinogradShape::of(step, Dtype::F32));
+        let winners =
+            shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
+        let plan = program.plan(&planner.with_winners(&Vec::from_iter(winners)))?;
+        Ok(network_case(winograd, graph.clone(), program.clone(), plan))
+    };
+    Winograd::ALL.into_iter().map(case).collect()
 }
 
 /// A case for each type, as the planner plans it.
@@ -144,22 +168,46 @@ pub fn channelwise(dtypes: &[Dtype], planner: &Planner) -> Result<Vec<Case>> {
     planned("pools and a depthwise convolution", &graph, dtypes, planner)
 }
 
+/// Every function of the point-wise table but for rounding, and the other layers of the map kernel.
 pub fn maps(dtypes: &[Dtype], planner: &Planner) -> Result<Vec<Case>> {
-    use Arithmetic::*;
     let (mut graph, sizes) = (Graph::default(), vec![2, 5, 3, 70]);
     let (x, by_channel) = (input(&mut graph, &sizes)?, graph.by_channel(vec![0.5, -1.0, 2.0, 1.5, -4.0], 4));
-    let mut outputs =
-        Vec::from([Add, Subtract, Multiply, Divide].map(|function| graph.map(function, x, by_channel)));
-    let unary = [
-        Op::Lrn(LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 }),
-        Op::Softmax { axis: 3, is_logarithmic: false },
-        Op::Softmax { axis: 1, is_logarithmic: true },
-    ];
-    outputs.extend(unary.map(|op| graph.add(op, vec![x], sizes.clone(), Clamp::NONE)));
-    outputs.extend([Function::Tanh, Function::Sigmoid].map(|function| graph.activate(function, x)));
+    let (positive, mut outputs) = (graph.activate(Function::Exp, x)?, Vec::new());
+    for &function in Function::ALL {
+        let is_total = [-0.5, 0.0].iter().all(|&x| Unary::from(function).apply(x).is_finite());
+        outputs.push(graph.activate(function, if is_total { x } else { positive })?);
+    }
+    for &arithmetic in Arithmetic::ALL.iter().filter(|arithmetic| arithmetic.rounding().is_none()) {
+        let is_total = arithmetic.apply(-0.5, 0.5, 0.0).is_finite();
+        outputs.push(match arithmetic {
+            Arithmetic::Copy => graph.clamp(x, Clamp::RELU)?,
+            Arithmetic::Select => {
+                let is_less = graph.map(Arithmetic::Less, x, by_channel)?;
+                graph.select(is_less, x, positive)?
+            }
+            _ => graph.map(arithmetic, if is_total { x } else { positive }, by_channel)?,
+        });
+    }
+    let along_rows = [1, 2].map(|seed| graph.add_constant(Tensor::seeded(&[70], seed, 1.0)));
+    for (op, inputs) in [
+        (Op::Lrn(LrnParameters { neighbours: [1, 2], bias: 1.5, scale: 0.4, power: 0.75 }), vec![x]),
+        (Op::Softmax { axis: 3, is_logarithmic: false }, vec![x, along_rows[0]]),
+        (Op::Softmax { axis: 1, is_logarithmic: true }, vec![x]),
+        (Op::LayerNorm { epsilon: 1e-5 }, vec![x, along_rows[0], along_rows[1]]),
+    ] {
+        outputs.push(graph.add(op, inputs, sizes.clone(), Clamp::NONE)?);
+    }
     let pad = Op::Pad { before: vec![0, 1, 0, 2], fill: 0.25 };
-    outputs.push(graph.add(pad, vec![x], vec![2, 6, 4, 73], Clamp::NONE));
-    outputs.extend([graph.clamp(x, Clamp::RELU), graph.transpose(x, vec![3, 0, 2, 1])]);
-    outputs.into_iter().try_for_each(|output| graph.output("y", output?))?;
-    planned("arithmetic, LRN, softmax and copies", &graph, dtypes, planner)
+    outputs.push(graph.add(pad, vec![x], vec![2, 6, 4, 73], Clamp::NONE)?);
+    outputs.push(graph.transpose(x, vec![3, 0, 2, 1])?);
+    let [tokens, taps] = [1, 2].map(|taps| InputSpec { sizes: vec![7, taps], values: None });
+    let (tokens, taps) =
+        (graph.integer_input(&tokens, Integer::I64, false)?, graph.integer_input(&taps, Integer::I32, false)?);
+    let weights = graph.add_constant(Tensor::seeded(&[7, 2], 3, 1.0));
+    outputs.extend([graph.look_up(x, 1, tokens, None)?, graph.look_up(x, 3, taps, Some(weights))?]);
+    for output in outputs {
+        let floats = graph.convert(output, None)?;
+        graph.output("y", floats)?;
+    }
+    planned("point-wise functions, normalisations, gathers and copies", &graph, dtypes, planner)
 }

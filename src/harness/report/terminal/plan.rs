@@ -147,7 +147,7 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
     let Some(spec) = &group.network else {
         return Ok(vec![(Cow::Borrowed(group), Launch::Products(planner.plan(&group.products)?.into()))]);
     };
-    let SequencePlan { steps, launches, .. } = spec.plan(planner, group.dtype())?;
+    let SequencePlan { steps, algorithms, launches, .. } = spec.plan(planner, group.dtype())?;
     let listed = (1..).zip(launches).filter_map(|(number, launch)| {
         let named = |products| Group {
             calls: group.calls,
@@ -158,10 +158,10 @@ fn launches<'a>(planner: &Planner, group: &'a Group) -> crate::Result<Vec<(Cow<'
             return Some((Cow::Owned(named(group.products.clone())), recurrence));
         }
         let plan = launch.products?;
-        let row = |(problem, gemm): (usize, &Gemm)| ListedRow {
-            name: steps[launch.steps[problem]].name.clone(),
-            problem,
-            count: gemm.count(),
+        let row = |(problem, gemm): (usize, &Gemm)| {
+            let step = launch.product_steps[problem];
+            let algorithm = algorithms[step].map(|winograd| format!(" by {winograd}")).unwrap_or_default();
+            ListedRow { name: steps[step].name.clone() + &algorithm, problem, count: gemm.count() }
         };
         let rows = plan.group.iter().enumerate().map(row).collect();
         Some((Cow::Owned(Group { rows, ..named(plan.group.to_vec()) }), Launch::Products(plan.into())))

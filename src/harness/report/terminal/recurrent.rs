@@ -11,8 +11,11 @@ const SHOWN: usize = 5;
 /// A table of the first few plans in `ranked`, and the best of each other kind.
 pub fn ranking(arch: &Arch, ranked: &[RecurrentPlan]) -> String {
     let row = |plan: &RecurrentPlan| {
-        let tiling_cells = plan.tiling.zip(arch.gpu()).map(|(tiling, arch)| {
-            let held = 1.0 - f64::from(tiling.streamed_tasks(arch)) / f64::from(tiling.tasks());
+        let tiling_cells = plan.tiling.map(|tiling| {
+            let held = match arch {
+                Arch::Gpu(gpu) => 1.0 - f64::from(tiling.streamed_tasks(gpu)) / f64::from(tiling.tasks()),
+                Arch::Cpu(cpu) => (cpu.l2_bytes as f64 / tiling.weight_bytes(&plan.shape)).min(1.0),
+            };
             [tiling.block_groups.to_string(), tiling.blocks.to_string(), format!("{:.0}%", 100.0 * held)]
         });
         let cost = plan.cost;
