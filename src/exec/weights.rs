@@ -1,5 +1,6 @@
 //! A step's weights and bias, packed as the kernels read them.
 
+use std::cmp::Reverse;
 use std::iter::{empty, repeat};
 use std::process;
 use std::sync::LazyLock;
@@ -26,11 +27,17 @@ pub fn upload_arrays(queue: &Queue, arrays: Vec<Array>) -> Result<Vec<Buffer<u8>
     let padded_len = |(bytes, _): &Array| bytes.next_multiple_of(ALIGNMENT);
     let (whole, mut end) = (Buffer::<u8>::new(&queue.device, arrays.iter().map(padded_len).sum())?, 0);
     prefer_huge_pages(&whole);
-    let upload = |array: Array| {
-        let slice = whole.slice(end..end + array.0)?;
-        end += padded_len(&array);
+    let mut slices = Vec::with_capacity(arrays.len());
+    for array in &arrays {
+        slices.push(whole.slice(end..end + array.0)?);
+        end += padded_len(array);
+    }
+    // The largest come first, so that their pages of a mapped model are not in memory beside all the other arrays.
+    let mut by_size = Vec::from_iter(arrays.into_iter().zip(&slices));
+    by_size.sort_by_key(|((bytes, _), _)| Reverse(*bytes));
+    for (array, slice) in by_size {
         match array {
-            (0, _) => return Ok(slice),
+            (0, _) => continue,
             // SAFETY: the memory is the host's, and no launch or other handle has it yet.
             (bytes, write) if queue.device.info().has_host_memory => write(unsafe {
                 slice.as_ptr().write_bytes(0, bytes);
@@ -39,13 +46,12 @@ pub fn upload_arrays(queue: &Queue, arrays: Vec<Array>) -> Result<Vec<Buffer<u8>
             (bytes, write) => {
                 let mut words = vec![0u32; bytes.div_ceil(4)];
                 let staged = &mut bytemuck::cast_slice_mut(&mut words)[..bytes];
-                write(staged).and_then(|()| queue.write(&slice, staged))?
+                write(staged).and_then(|()| queue.write(slice, staged))?
             }
         }
         release_mapped_files();
-        Ok(slice)
-    };
-    arrays.into_iter().map(upload).collect()
+    }
+    Ok(slices)
 }
 
 pub fn packed_filters(filters: &Filters, packing: &Packing, dtype: Dtype) -> Result<Vec<u8>> {

@@ -161,7 +161,8 @@ impl Program {
 
     /// `inputs` and `outputs` have one buffer for each of the graph's.
     pub fn allocate(&self, queue: &Queue, inputs: &[Buffer<u8>], outputs: &[Buffer<u8>]) -> Result<Memory> {
-        let constants = upload_arrays(queue, self.storages.iter().map(|storage| self.constant(storage)).collect())?;
+        let constants =
+            upload_arrays(queue, self.storages.iter().map(|storage| self.constant(storage)).collect())?;
         let scratch = Buffer::new(&queue.device, self.scratch_bytes)?;
         prefer_huge_pages(&scratch);
         let buffer = |(storage, constant): (&Storage, Buffer<u8>)| match storage.role {

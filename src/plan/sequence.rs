@@ -21,8 +21,10 @@ const MAX_POOL_ROUNDS: u64 = 2;
 const TAPS_IN_FLIGHT: usize = 4;
 /// Lanes divide a window's taps among them only while that gives a CU at most this many threads.
 const BUSY_THREADS: usize = 512;
-/// The elements that a block reads on a CPU: a few microseconds of work.
-const CPU_BLOCK_READS: usize = 1 << 14;
+/// The least and the most elements that a block reads on a CPU, which take about 1 and 15 us.
+const CPU_BLOCK_READS: [usize; 2] = [1 << 14, 1 << 18];
+/// Enough for stealing to even out the threads.
+const CPU_BLOCKS_PER_THREAD: usize = 2;
 /// The latency of a load from the last-level cache.
 const LOAD_LATENCY_US: f32 = 0.35;
 
@@ -81,7 +83,7 @@ pub(super) struct UntiledStep {
 
 impl UntiledStep {
     fn of(step: &Step, dtype: Dtype, arch: &Arch) -> Result<Self> {
-        let Some(arch) = arch.gpu() else { return Self::on_cpu(step, dtype) };
+        let Some(arch) = arch.gpu() else { return Self::on_cpu(step, dtype, arch.cus() as usize) };
         // OpenCL has no shuffles, so there a row takes a whole block, and a window one thread.
         let (written, is_opencl) = (step.output.padded().len(), arch.family.is_opencl());
         let block_threads = layer_entries(Element::planned(dtype).precision)[0].threads;
@@ -114,13 +116,16 @@ impl UntiledStep {
         Self { items, log_lanes: 0, items_per_thread: 1, nest: None, round_trips: 2, bytes }
     }
 
-    fn on_cpu(step: &Step, dtype: Dtype) -> Result<Self> {
+    fn on_cpu(step: &Step, dtype: Dtype, threads: usize) -> Result<Self> {
         let (items, taps, nest) = match step.op.window() {
             Some(window) => (output_vectors(step, window, dtype), window.taps(), None),
             None => LoopNest::of(step).map(|nest| (nest.items(), 1, Some(nest)))?,
         };
         let reads = step.output.padded().len() * taps;
-        let items_per_thread = items.div_ceil(reads.div_ceil(CPU_BLOCK_READS).max(1)).max(1);
+        let [most, fewest] = CPU_BLOCK_READS.map(|block_reads| reads.div_ceil(block_reads).max(1));
+        let blocks = (CPU_BLOCKS_PER_THREAD * threads).clamp(fewest, most);
+        let blocks = if blocks > threads { blocks.next_multiple_of(threads) } else { blocks };
+        let items_per_thread = items.div_ceil(blocks).max(1);
         let bytes = (reads * dtype.bytes()) as f32;
         Ok(Self { items, log_lanes: 0, items_per_thread, nest, round_trips: 0, bytes })
     }

@@ -110,8 +110,7 @@ impl Planner {
             if let Op::Convolution(_, filters) = &step.op { filters.weights.layout.len() } else { 0 }
         };
         let weight_bytes = steps.iter().map(weights).sum::<usize>() * size_of::<f32>();
-        let mut budget =
-            (BUDGET * crate::backend::cpu::knob("BUD", 1) as f64 * weight_bytes as f64).max(MIN_BUDGET);
+        let mut budget = (BUDGET * weight_bytes as f64).max(MIN_BUDGET);
         let layers =
             Vec::from_iter(shapes.iter().enumerate().filter_map(|(step, shape)| Some((step, (*shape)?))));
         loop {

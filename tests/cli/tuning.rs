@@ -204,9 +204,12 @@ fn a_gpu_runs_winograd_only_where_tune_timed_it_as_faster() {
     let sandbox = Sandbox::new();
     sandbox.write("conv.log", "MIOpenDriver conv -n 1 -c 16 -H 9 -W 8 -k 20 -y 3 -x 3 -p 1 -q 1 -F 1\n");
     for (fault, is_faster) in [("direct", true), ("", false)] {
-        let on = |arguments: &str| sandbox.on_fake("gfx942", arguments).env("FAKE_FAULT", fault).assert().success();
+        let on = |arguments: &str| {
+            sandbox.on_fake("gfx942", arguments).env("FAKE_FAULT", fault).assert().success()
+        };
         let is_listed = |flags: &str| {
-            String::from_utf8_lossy(&on(&format!("plan conv.log{flags}")).get_output().stdout).contains("by Winograd")
+            String::from_utf8_lossy(&on(&format!("plan conv.log{flags}")).get_output().stdout)
+                .contains("by Winograd")
         };
         on("tune conv.log").stderr("");
         assert_eq!([is_listed(""), is_listed(" --no-tuning")], [is_faster, false]);

@@ -80,8 +80,10 @@ pub fn exp(x: f32) -> f32 {
     let shifted = within * LOG2_E + SHIFT;
     let rest = within - (shifted - SHIFT) * LN_2_PARTS[0] - (shifted - SHIFT) * LN_2_PARTS[1];
     // Twice the series and half the power, so that 2^128 is never formed.
-    let twice =
-        polynomial(rest, [2.0, 2.0, 1.0, 1.0 / 3.0, 1.0 / 12.0, 1.0 / 60.0, 1.0 / 360.0, 1.0 / 2520.0]);
+    // Its terms go in pairs, as in Estrin's scheme, since a longer chain would leave the vector units waiting.
+    let (square, pair) = (rest * rest, |first: f32, second: f32| first + second * rest);
+    let tail = pair(1.0, 1.0 / 3.0) + square * pair(1.0 / 12.0, 1.0 / 60.0);
+    let twice = 2.0 + (2.0 * rest + square * (tail + square * square * pair(1.0 / 360.0, 1.0 / 2520.0)));
     select_unpredictable(x < -86.5, 0.0, twice * f32::from_bits(shifted.to_bits().wrapping_add(126) << 23))
 }
 
@@ -130,7 +132,8 @@ pub fn erf(x: f32) -> f32 {
 /// The larger of the two, or NaN if either is NaN.
 #[inline(always)]
 pub fn max_or_nan(x: f32, y: f32) -> f32 {
-    if x > y || x.is_nan() { x } else { y }
+    // In this form it is a maximum instruction and a selection, and a running `x` waits for no comparison.
+    select_unpredictable(y.is_nan(), y, if y > x { y } else { x })
 }
 
 #[cfg(test)]

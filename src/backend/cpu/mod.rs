@@ -10,7 +10,6 @@ mod gemm;
 mod layers;
 mod math;
 mod panels;
-pub use panels::knob;
 #[cfg(feature = "harness")]
 mod passes;
 #[cfg(feature = "harness")]
@@ -22,6 +21,7 @@ mod simd;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod window;
 mod work;
 
 use std::sync::{Arc, Mutex};

@@ -9,7 +9,7 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources!(
-    "": "math.rs" "pointwise.rs" "../../problem/pointwise/table.rs" "setup.rs";
+    "": "math.rs" "pointwise.rs" "../../problem/pointwise/table.rs" "setup.rs" "window.rs";
     "gemm/": "block.rs" "blocking.rs" "dot.rs" "epilogue.rs" "microkernel.rs" "mod.rs" "packing.rs" "prefetch.rs";
     "gemm/": "scratch.rs" "split.rs" "tile.rs";
     "layers/": "cells.rs" "channelwise.rs" "map.rs" "mod.rs" "rows.rs" "strided.rs";

@@ -34,7 +34,8 @@ impl Inference {
         let of_model = |error: Error| format!("{file}: {error}");
         let source = Source::named(path);
         // A mapped file's pages are dropped as its weights are packed, so that the weights are in memory only once.
-        let model = source.plain_file().map_or_else(|| source.open(), |path| Model::open_with(path, map_file));
+        let model =
+            source.plain_file().map_or_else(|| source.open(), |path| Model::open_with(path, map_file));
         let model = model.map_err(of_model)?;
         let (inputs, outputs) =
             (files_for("input", inputs, &model.inputs)?, files_for("output", outputs, &model.outputs)?);

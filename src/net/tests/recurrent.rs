@@ -37,7 +37,9 @@ fn on_any_threads(program: &Program, arch: &Arch) -> Vec<SequencePlan> {
         let default = program.plan(&planner).unwrap();
         let all = planner.recurrent_candidates(default.recurrences().next().unwrap().shape).unwrap();
         assert_eq!(all.iter().any(|plan| plan.tiling.is_some()), program.dtype == F32);
-        Vec::from_iter(all.iter().map(|plan| planner.with_recurrent_choice(&default, &plan.choice()).unwrap()))
+        Vec::from_iter(
+            all.iter().map(|plan| planner.with_recurrent_choice(&default, &plan.choice()).unwrap()),
+        )
     };
     [cpu.threads, 8].into_iter().flat_map(plans).collect()
 }

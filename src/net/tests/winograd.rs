@@ -16,7 +16,8 @@ fn by_each_form(count: usize) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
         let plan = |winograd| {
             let shapes = program.steps.iter().filter_map(|step| WinogradShape::of(step, F32));
-            let winners = shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
+            let winners =
+                shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
             let plan = program.plan(&Planner::new(arch).with_winners(&Vec::from_iter(winners))).unwrap();
             assert_eq!(Vec::from_iter(plan.algorithms.iter().flatten()), vec![&winograd; count]);
             plan

@@ -84,10 +84,11 @@ impl Core {
     /// The default costs of operands and reductions were fitted on a Zen 3.
     pub fn new(isa: Isa, dtype: Dtype, convolves: bool) -> Self {
         let pairs = if (isa, dtype) == (Isa::Avx512Bf16, Dtype::Bf16) { 2.0 } else { 1.0 };
-        let pipes = if isa.vector_bytes() == 64 { 1.0 } else { 2.0 };
+        let has_panels = convolves && dtype == Dtype::F32;
+        // Zen 4 has one 512-bit pipe and Zen 5 two. Convolutions lose more by tiles that are too small than too large.
+        let pipes = if isa.vector_bytes() == 64 && !has_panels { 1.0 } else { 2.0 };
         let sum_bytes = dtype.bytes().max(size_of::<f32>());
         let lanes = isa.vector_bytes() / sum_bytes as u32;
-        let has_panels = convolves && dtype == Dtype::F32;
         Self {
             lanes,
             has_panels,
@@ -100,14 +101,10 @@ impl Core {
             packs_a: convolves || (dtype.bytes() == 2 && pairs == 1.0),
             costs: Costs {
                 multiply: f32::recip(pairs * pipes),
-                packed_a: if has_panels { crate::backend::cpu::knob("PA", 30) as f32 / 10.0 } else { 8.0 },
+                packed_a: 8.0,
                 in_place_a: 0.15,
                 packed_b: 3.5,
-                transposed_b: if has_panels {
-                    crate::backend::cpu::knob("PB", 20) as f32 / 10.0
-                } else {
-                    5.0
-                },
+                transposed_b: if has_panels { 2.0 } else { 5.0 },
                 row: 2.0,
                 store: (lanes as usize * dtype.bytes()) as f32 / BYTES_PER_CYCLE,
                 block: 400.0,

@@ -109,11 +109,13 @@ void transform_tiles(const ProblemDesc& desc, const Window& window) {
   const bool is_of_inputs = window.kind == WINDOW_WINOGRAD_INPUT;
   for (unsigned item = 0; item < desc.m; item++) {
     const unsigned channel = item % channels, line = item / channels / desc.col_tiles.value;
-    const unsigned first_x = item / channels % desc.col_tiles.value * m, first_y = line % desc.row_tiles.value * m;
+    const unsigned first_x = item / channels % desc.col_tiles.value * m,
+                   first_y = line % desc.row_tiles.value * m;
     const unsigned image = line / desc.row_tiles.value;
     const auto input = [&](unsigned y, unsigned x) {
       const long pixel = (image * down.inputs + y) * across.inputs + x;
-      return y < down.inputs && x < across.inputs ? at(desc.a.start + pixel * window.pixel_bytes, channel) : 0;
+      return y < down.inputs && x < across.inputs ? at(desc.a.start + pixel * window.pixel_bytes, channel)
+                                                  : 0;
     };
     float tile[36];
     for (unsigned i = 0; i < n * n; i++) {
@@ -128,7 +130,8 @@ void transform_tiles(const ProblemDesc& desc, const Window& window) {
       if (is_of_inputs) {
         at(desc.partials, i * desc.m + item) = tile[i];
       } else if (i / n < m && i % n < m && y < down.outputs.value && x < across.outputs.value) {
-        finish(desc, window, F32, (image * down.outputs.value + y) * across.outputs.value + x, channel, tile[i]);
+        finish(desc, window, F32, (image * down.outputs.value + y) * across.outputs.value + x, channel,
+               tile[i]);
       }
     }
   }
@@ -138,7 +141,9 @@ void transform_tiles(const ProblemDesc& desc, const Window& window) {
 // the first axis.
 template <class Input>
 float apply(const Mapping& mapping, long place, long length, Input input) {
-  const auto along = [&](int which, long i) { return input(which, (i - place) * mapping.axes[0].strides[which]); };
+  const auto along = [&](int which, long i) {
+    return input(which, (i - place) * mapping.axes[0].strides[which]);
+  };
   const float x = mapping.kind == MAP_GATHER ? 0 : input(0, 0), y = input(1, 0), z = input(2, 0);
   float sum = 0, mean = 0;
   switch (mapping.kind) {

@@ -70,6 +70,30 @@ fn deinterleave<const STRIDE: usize, const KEPT: usize>(from: &[f32], to: [&mut 
     }
 }
 
+/// Likewise for a stride of 4, by shuffles. It reads and writes whole vectors.
+///
+/// # Safety
+/// The CPU has the vector's instructions.
+#[inline(always)]
+unsafe fn deinterleave_four<V: Vector<Scalar = f32>>(from: &Strip, count: usize, to: [&mut Strip; 4]) {
+    for at in (0..count.min(STRIP / 4)).step_by(V::LANES) {
+        // SAFETY: the caller's promise, and a quarter of a strip is whole vectors.
+        unsafe {
+            let mut vectors = [V::zero(); 4];
+            for which in 0..4 {
+                vectors[which] = V::load(from.as_ptr().add(4 * at + which * V::LANES), V::LANES);
+            }
+            for _ in 0..V::LANES.ilog2() {
+                let ([x, y], [z, w]) = (vectors[0].interleave(vectors[2]), vectors[1].interleave(vectors[3]));
+                vectors = [x, y, z, w];
+            }
+            for which in 0..4 {
+                vectors[which].store(to[which].as_mut_ptr().add(at), V::LANES);
+            }
+        }
+    }
+}
+
 /// The unsafe methods have the requirements of `run`.
 impl Units<'_> {
     fn direction_and_row(&self) -> (usize, usize) {
@@ -165,7 +189,7 @@ impl Units<'_> {
                 let [first, second, third, fourth] = inputs;
                 match gates {
                     3 => deinterleave::<3, 3>(&next[..3 * count], [first, second, third]),
-                    _ => deinterleave::<4, 4>(&next[..4 * count], [first, second, third, fourth]),
+                    _ => deinterleave_four::<A::Vector>(next, count, [first, second, third, fourth]),
                 }
             } else {
                 for (gate, to) in inputs.iter_mut().enumerate().take(gates) {
@@ -195,17 +219,21 @@ impl Units<'_> {
             };
         }
         match (layer.cell, self.phase) {
-            (CELL_LSTM, _) => each!(|at| {
-                let before = state[at];
-                state[at] = sigmoid(gate(1, at) + forget_peephole[at] * before) * before
-                    + sigmoid(gate(0, at) + input_peephole[at] * before) * tanh(gate(2, at));
-                sigmoid(gate(3, at) + output_peephole[at] * state[at]) * tanh(state[at])
-            }),
-            (CELL_GRU, _) => each!(|at| {
-                let candidate =
-                    tanh(inputs[2][at] + sigmoid(gate(0, at)) * (sums[2][at] + candidate_bias[at]));
-                candidate + sigmoid(gate(1, at)) * (hidden[at] - candidate)
-            }),
+            // Short loops let the core overlap more of these long chains.
+            (CELL_LSTM, _) => {
+                each!(|at| sigmoid(gate(0, at) + input_peephole[at] * state[at]) * tanh(gate(2, at)));
+                for at in 0..count {
+                    state[at] = sigmoid(gate(1, at) + forget_peephole[at] * state[at]) * state[at] + next[at];
+                }
+                each!(|at| sigmoid(gate(3, at) + output_peephole[at] * state[at]) * tanh(state[at]))
+            }
+            (CELL_GRU, _) => {
+                each!(|at| inputs[2][at] + sigmoid(gate(0, at)) * (sums[2][at] + candidate_bias[at]));
+                each!(|at| {
+                    let candidate = tanh(next[at]);
+                    candidate + sigmoid(gate(1, at)) * (hidden[at] - candidate)
+                })
+            }
             (CELL_GRU_RESET_BEFORE, 0) => each!(|at| {
                 state[at] = sigmoid(gate(1, at));
                 sigmoid(gate(0, at)) * hidden[at]

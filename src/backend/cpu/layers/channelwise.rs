@@ -10,85 +10,11 @@ use crate::backend::cpu::simd::atom::{Atom, Native};
 use crate::backend::cpu::work::{Location, Work, chunks, partition};
 use crate::sys::kernel::*;
 
-impl ConvAxis {
-    /// The input coordinate of one tap of an output's window, or `None` if that is padding.
-    #[inline(always)]
-    pub fn input(&self, output: u32, tap: u32) -> Option<usize> {
-        usize::try_from(self.place(output, tap)).ok().filter(|&place| place < self.inputs as usize)
-    }
+/// This many pixels of a row are computed together, unless padding cuts their windows differently.
+const RUN: usize = 4;
 
-    #[inline(always)]
-    pub fn place(&self, output: u32, tap: u32) -> i64 {
-        i64::from(output) * i64::from(self.stride) + i64::from(tap) * i64::from(self.dilation.value)
-            - i64::from(self.padding)
-    }
-
-    /// The taps of an output's window whose coordinates lie in a range.
-    #[inline(always)]
-    fn taps_within(&self, output: u32, places: Range<i64>) -> Range<usize> {
-        let (first, taps, dilation) =
-            (self.place(output, 0), self.taps.value.into(), self.dilation.value.into());
-        let before = |place: i64| {
-            let distance = (place - first).max(0) as u64;
-            if dilation == 1 { distance } else { distance.div_ceil(dilation) }.min(taps) as usize
-        };
-        before(places.start)..before(places.end)
-    }
-
-    /// The taps of an output's window that are not padding.
-    #[inline(always)]
-    pub fn taps_inside(&self, output: u32) -> Range<usize> {
-        self.taps_within(output, 0..self.inputs.into())
-    }
-
-    /// How many taps an average is divided by.
-    #[inline(always)]
-    fn counted_taps(&self, output: u32) -> usize {
-        self.taps_within(output, self.counted_from.into()..self.counted_to.into()).len()
-    }
-}
-
-impl Window {
-    /// The image, row and column of each of these output pixels.
-    #[inline(always)]
-    pub fn coordinates(&self, pixels: Range<usize>) -> impl Iterator<Item = (usize, u32, u32)> + use<> {
-        let (height, width) = (self.down.outputs.value, self.across.outputs.value);
-        let (line, mut x) = (pixels.start as u32 / width, pixels.start as u32 % width);
-        let (mut image, mut y) = ((line / height) as usize, line % height);
-        pixels.map(move |_| {
-            let here = (image, y, x);
-            x += 1;
-            if x == width {
-                (x, y) = (0, y + 1);
-                if y == height {
-                    (y, image) = (0, image + 1);
-                }
-            }
-            here
-        })
-    }
-
-    /// The byte offset of a window's first tap, which may lie outside the image.
-    #[inline(always)]
-    pub fn first_tap(&self, (image, y, x): (usize, u32, u32)) -> isize {
-        let line = (image as i64 * i64::from(self.down.inputs)).wrapping_add(self.down.place(y, 0));
-        let pixel = line.wrapping_mul(self.across.inputs.into()).wrapping_add(self.across.place(x, 0));
-        pixel.wrapping_mul(self.pixel_bytes.into()) as isize
-    }
-
-    /// The bytes from one tap to the next, down and across.
-    #[inline(always)]
-    pub fn tap_strides(&self) -> [usize; 2] {
-        let pixels = [
-            self.down.dilation.value as usize * self.across.inputs as usize,
-            self.across.dilation.value as usize,
-        ];
-        pixels.map(|pixels| pixels.wrapping_mul(self.pixel_bytes as usize))
-    }
-}
-
-/// One output pixel, and the part of its window that is not padding.
-struct Pixel<'a, A: Atom> {
+/// One output pixel or a run of them, and the part of the window that is not padding.
+struct Pixels<'a, A: Atom> {
     window: &'a Window,
     channels: usize,
     /// At the first tap that is not padding.
@@ -96,10 +22,19 @@ struct Pixel<'a, A: Atom> {
     weights: *const f32,
     taps: [usize; 2],
     tap_strides: [usize; 2],
+    /// The bytes from one pixel's window to the next one's.
+    window_stride: usize,
     /// What a mean's sum is multiplied by.
     scale: f32,
     bias: *const f32,
     residual: *const A::Element,
+}
+
+/// Where the results go. The stride between pixels is in elements.
+struct Target<T> {
+    start: *mut T,
+    stride: usize,
+    clamp: [f32; 2],
 }
 
 /// # Safety
@@ -164,12 +99,20 @@ unsafe fn reduce<A: Atom<Sum = f32>, const KIND: u32>(
     let (channels, tap_strides) =
         (window.channels.value as usize * 16 / size_of::<A::Element>(), window.tap_strides());
     let Window { down, across, clamp_min, clamp_max, activation, .. } = *window;
-    for (index, at @ (_, y, x)) in pixels.clone().zip(window.coordinates(pixels)) {
-        let (rows, cols) = (down.taps_inside(y), across.taps_inside(x));
+    let (end, mut all) = (pixels.end, pixels.clone().zip(window.coordinates(pixels)));
+    while let Some((index, at @ (_, y, x))) = all.next() {
+        let (rows, cols, last) = (down.taps_inside(y), across.taps_inside(x), x + RUN as u32 - 1);
+        let is_run = index + RUN <= end
+            && last < across.outputs.value
+            && cols.len() == across.taps.value as usize
+            && across.taps_inside(last) == cols;
+        if is_run {
+            all.nth(RUN - 2);
+        }
         let skipped = rows.start.wrapping_mul(tap_strides[0]).wrapping_add(cols.start * tap_strides[1]);
         let counted =
             if KIND == WINDOW_MEAN { (down.counted_taps(y) * across.counted_taps(x)).max(1) } else { 1 };
-        let pixel = Pixel::<A> {
+        let pixels = Pixels::<A> {
             window,
             channels,
             input: desc.a.start.wrapping_offset(window.first_tap(at)).wrapping_add(skipped).cast(),
@@ -180,6 +123,7 @@ unsafe fn reduce<A: Atom<Sum = f32>, const KIND: u32>(
                 .wrapping_add((rows.start * across.taps.value as usize + cols.start) * channels),
             taps: [rows.len(), cols.len()],
             tap_strides,
+            window_stride: (across.stride as usize).wrapping_mul(window.pixel_bytes as usize),
             scale: (counted as f32).recip(),
             bias: desc.c.bias.cast(),
             residual: window
@@ -187,109 +131,116 @@ unsafe fn reduce<A: Atom<Sum = f32>, const KIND: u32>(
                 .cast::<A::Element>()
                 .wrapping_add(index * window.residual_stride as usize),
         };
-        let output = desc.c.start.cast::<A::Element>().wrapping_add(index * desc.c.row_stride as usize);
+        let (stride, count) = (desc.c.row_stride as usize, if is_run { RUN } else { 1 });
+        let output = desc.c.start.cast::<A::Element>().wrapping_add(index * stride);
         // SAFETY: as for `run`.
         unsafe {
             if KIND != WINDOW_WEIGHTED || activation.function == 0 {
-                pixel.compute::<KIND, A>(0..channels, output, [clamp_min, clamp_max]);
+                let target = Target { start: output, stride, clamp: [clamp_min, clamp_max] };
+                pixels.compute::<KIND, A>(is_run, 0..channels, &target);
                 continue;
             }
-            for (first, count) in chunks(0..channels, STRIP) {
-                let unclamped = [f32::NEG_INFINITY, f32::INFINITY];
-                pixel.compute::<KIND, Native<A::Vector>>(
-                    first..first + count,
-                    strip.as_mut_ptr().wrapping_sub(first),
-                    unclamped,
-                );
-                activate::<A::Vector>(activation, &mut strip[..count]);
-                apply(&mut strip[..count], |x| x.clamped(clamp_min, clamp_max));
-                Strided::<A>::new(output, 0, 1).write(first, &strip[..count]);
+            for (first, width) in chunks(0..channels, STRIP / RUN) {
+                let (start, clamp) =
+                    (strip.as_mut_ptr().wrapping_sub(first), [f32::NEG_INFINITY, f32::INFINITY]);
+                let target = Target { start, stride: width, clamp };
+                pixels.compute::<KIND, Native<A::Vector>>(is_run, first..first + width, &target);
+                let values = &mut strip[..count * width];
+                activate::<A::Vector>(activation, values);
+                apply(values, |x| x.clamped(clamp_min, clamp_max));
+                for (pixel, values) in values.chunks(width).enumerate() {
+                    Strided::<A>::new(output, (pixel * stride) as isize, 1).write(first, values);
+                }
             }
         }
     }
 }
 
 /// The methods have the requirements of `run`. `C` is the atom of the output's type.
-impl<A: Atom<Sum = f32>> Pixel<'_, A> {
+impl<A: Atom<Sum = f32>> Pixels<'_, A> {
     #[inline(always)]
     unsafe fn compute<const KIND: u32, C: Atom<Sum = f32, Vector = A::Vector>>(
         &self,
+        is_run: bool,
         Range { start: mut first, end }: Range<usize>,
-        output: *mut C::Element,
-        clamp: [f32; 2],
+        target: &Target<C::Element>,
     ) {
         // SAFETY: the caller's promise.
         unsafe {
             macro_rules! in_chunks_of {
-                ($($vectors:literal)+) => {$(
-                    while end - first >= $vectors * A::LANES {
-                        self.vectors::<KIND, C, $vectors>(first, A::LANES, output, clamp);
+                ($pixels:tt: $($vectors:literal)+) => {{
+                    $(while end - first >= $vectors * A::LANES {
+                        self.vectors::<KIND, C, $pixels, $vectors>(first, A::LANES, target);
                         first += $vectors * A::LANES;
+                    })+
+                    for (first, lanes) in chunks(first..end, A::LANES) {
+                        self.vectors::<KIND, C, $pixels, 1>(first, lanes, target);
                     }
-                )+};
+                }};
             }
-            in_chunks_of!(8 4 2);
-            for (first, lanes) in chunks(first..end, A::LANES) {
-                self.vectors::<KIND, C, 1>(first, lanes, output, clamp);
-            }
+            if is_run { in_chunks_of!(RUN: 2) } else { in_chunks_of!(1: 8 2) }
         }
     }
 
-    /// Computes `VECTORS` vectors of channels, from `first` on, in registers.
+    /// Computes `VECTORS` vectors of channels, from `first` on, of each pixel in registers.
     #[inline(always)]
-    unsafe fn vectors<const KIND: u32, C: Atom<Sum = f32, Vector = A::Vector>, const VECTORS: usize>(
+    unsafe fn vectors<const KIND: u32, C, const PIXELS: usize, const VECTORS: usize>(
         &self,
         first: usize,
         lanes: usize,
-        output: *mut C::Element,
-        [min, max]: [f32; 2],
-    ) {
-        let channel = |vector: usize| first + vector * A::LANES;
+        &Target { start, stride, clamp: [min, max] }: &Target<C::Element>,
+    ) where
+        C: Atom<Sum = f32, Vector = A::Vector>,
+    {
         // SAFETY: the caller's promise.
         unsafe {
-            let mut results =
-                [A::Vector::splat(if KIND == WINDOW_MAX { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
-            for row in 0..self.taps[0] {
-                let mut input = self
-                    .input
-                    .wrapping_add(row * self.tap_strides[0])
-                    .cast::<A::Element>()
-                    .wrapping_add(first);
-                let mut weights = self
-                    .weights
-                    .wrapping_add(row * self.window.across.taps.value as usize * self.channels + first);
-                for _ in 0..self.taps[1] {
+            let mut results = [[A::Vector::splat(if KIND == WINDOW_MAX { f32::NEG_INFINITY } else { 0.0 });
+                VECTORS]; PIXELS];
+            macro_rules! each {
+                (|$result:ident, $pixel:ident, $channel:ident| $body:expr) => {
                     for vector in 0..VECTORS {
-                        let (x, result) = (A::load(input.add(vector * A::LANES), lanes), results[vector]);
-                        results[vector] = match KIND {
+                        for $pixel in 0..PIXELS {
+                            let ($result, $channel) = (results[$pixel][vector], first + vector * A::LANES);
+                            results[$pixel][vector] = $body;
+                        }
+                    }
+                };
+            }
+            for row in 0..self.taps[0] {
+                let mut input = self.input.wrapping_add(row * self.tap_strides[0]).cast::<A::Element>();
+                let mut weights =
+                    self.weights.wrapping_add(row * self.window.across.taps.value as usize * self.channels);
+                for _ in 0..self.taps[1] {
+                    each!(|result, pixel, channel| {
+                        let x = A::load(input.byte_add(pixel * self.window_stride).add(channel), lanes);
+                        match KIND {
                             WINDOW_MAX => result.zip(x, max_or_nan),
                             WINDOW_MEAN => result.add(x),
-                            _ => x.mul_add(Vector::load(weights.add(vector * A::LANES), lanes), result),
-                        };
-                    }
+                            _ => x.mul_add(Vector::load(weights.add(channel), lanes), result),
+                        }
+                    });
                     (input, weights) =
                         (input.wrapping_byte_add(self.tap_strides[1]), weights.wrapping_add(self.channels));
                 }
             }
-            for vector in 0..VECTORS {
-                results[vector] = match KIND {
-                    WINDOW_MAX => results[vector],
-                    WINDOW_MEAN => results[vector].map(|sum| sum * self.scale),
-                    _ => results[vector].add(Vector::load(self.bias.add(channel(vector)), lanes)),
-                };
-            }
+            each!(|result, _pixel, channel| match KIND {
+                WINDOW_MAX => result,
+                WINDOW_MEAN => result.map(|sum| sum * self.scale),
+                _ => result.add(Vector::load(self.bias.add(channel), lanes)),
+            });
             if KIND == WINDOW_WEIGHTED && !self.window.residual.is_null() {
-                for vector in 0..VECTORS {
-                    results[vector] = results[vector].add(A::load(self.residual.add(channel(vector)), lanes));
-                }
+                let stride = self.window.residual_stride as usize;
+                each!(|result, pixel, channel| result
+                    .add(A::load(self.residual.add(pixel * stride + channel), lanes)));
             }
-            for vector in 0..VECTORS {
+            each!(|result, pixel, channel| {
                 C::store(
-                    results[vector].map(|x| x.clamped(min, max)),
-                    output.wrapping_add(channel(vector)),
+                    result.map(|x| x.clamped(min, max)),
+                    start.wrapping_add(pixel * stride + channel),
                     lanes,
                 );
-            }
+                result
+            });
         }
     }
 }

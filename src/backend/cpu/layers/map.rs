@@ -45,6 +45,16 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
                         (partition(desc.m as usize, block, blocks), items_per_row, MAP_WIDTH as usize, length)
                     }
                 };
+                if !is_across && is_plain(mapping, length) && 2 * length <= STRIP {
+                    let rows = partition(desc.m as usize / items_per_row, block, blocks);
+                    let mut row = rows.start;
+                    while row < rows.end {
+                        let count = (STRIP / length).min(height - row % height).min(rows.end - row);
+                        Row::<A>::new(mapping, 0, row).compute_rows(count, length, strips);
+                        row += count;
+                    }
+                    return;
+                }
                 for line in lines.start / per_line..lines.end.div_ceil(per_line) {
                     match mapping.kind {
                         MAP_SOFTMAX | MAP_LOG_SOFTMAX => {
@@ -76,6 +86,14 @@ pub unsafe fn run<A: Atom<Sum = f32>>(work: &Work) {
 
 fn places(axis: &MapAxis) -> Range<usize> {
     axis.first as usize..axis.first as usize + axis.count as usize
+}
+
+/// Whether it is point-wise, and has no padding.
+fn is_plain(mapping: &Mapping, length: usize) -> bool {
+    let is_whole = |axis: &MapAxis| places(axis) == (0..axis.size.value as usize);
+    mapping.kind == MAP_POINTWISE
+        && places(&mapping.axes[0]) == (0..length)
+        && mapping.axes[..mapping.rank as usize].iter().skip(1).all(is_whole)
 }
 
 /// The unsafe methods have the requirements of `run`.
@@ -133,20 +151,61 @@ impl<'a, A: Atom<Sum = f32>> Row<'a, A> {
             }
             if mapping.kind == MAP_LRN {
                 self.lrn(first, x, y, z);
-            } else if mapping.arithmetic != 0 {
-                for (which, to) in [(1, &mut *y), (2, &mut *z)] {
-                    if self.has_input(which) { self.tensors[which].read(first, to) } else { to.fill(0.0) }
-                }
-                pointwise::combine::<A::Vector>(mapping.arithmetic, x, [y, z]);
             }
-            if mapping.activation.function != 0 {
-                pointwise::activate::<A::Vector>(mapping.activation, x);
-            }
-            let Mapping { clamp_min, clamp_max, .. } = *mapping;
-            if (clamp_min, clamp_max) != (f32::NEG_INFINITY, f32::INFINITY) {
-                apply(x, |x| x.clamped(clamp_min, clamp_max));
-            }
+            self.evaluate(
+                [x, y, z],
+                #[inline(always)]
+                |which, to| self.tensors[which].read(first, to),
+            );
             self.tensors[OUTPUT].write(places.start, values);
+        }
+    }
+
+    /// Computes this row and the next along the second axis, `rows` in all, as one strip. The mapping must be plain.
+    #[inline(always)]
+    unsafe fn compute_rows(&self, rows: usize, length: usize, [x, y, z]: &mut [Strip; 3]) {
+        let (strides, count) = (self.mapping.axes[1].strides, rows * length);
+        let row =
+            |which: usize, row: usize| self.tensors[which].moved(row as isize * strides[which] as isize);
+        // SAFETY: as for `run`.
+        unsafe {
+            macro_rules! read {
+                ($which:expr, $to:expr) => {
+                    for (at, to) in $to.chunks_mut(length).enumerate() {
+                        row($which, at).read(0, to);
+                    }
+                };
+            }
+            read!(0, x[..count]);
+            self.evaluate(
+                [&mut x[..count], &mut y[..count], &mut z[..count]],
+                #[inline(always)]
+                |which, to| read!(which, to),
+            );
+            for (at, from) in x[..count].chunks(length).enumerate() {
+                row(OUTPUT, at).write(0, from);
+            }
+        }
+    }
+
+    /// Applies the arithmetic, the activation and the clamp to x. `read` gets the other inputs, by their index.
+    #[inline(always)]
+    unsafe fn evaluate(&self, [x, y, z]: [&mut [f32]; 3], read: impl Fn(usize, &mut [f32])) {
+        let Mapping { arithmetic, activation, clamp_min, clamp_max, .. } = *self.mapping;
+        // SAFETY: as for `run`.
+        unsafe {
+            if arithmetic != 0 {
+                for (which, to) in [(1, &mut *y), (2, &mut *z)] {
+                    if self.has_input(which) { read(which, to) } else { to.fill(0.0) }
+                }
+                pointwise::combine::<A::Vector>(arithmetic, x, [y, z]);
+            }
+            if activation.function != 0 {
+                pointwise::activate::<A::Vector>(activation, x);
+            }
+        }
+        if (clamp_min, clamp_max) != (f32::NEG_INFINITY, f32::INFINITY) {
+            apply(x, |x| x.clamped(clamp_min, clamp_max));
         }
     }
 

@@ -1,8 +1,8 @@
 //! One block of a convolution as an implicit GEMM. The micro-kernel applies the bias, the residual and the clamp.
 
+use super::Line;
 use super::im2col::unfold;
 use super::product::{Matrix, Product};
-use super::{Line, knob};
 use crate::backend::cpu::gemm::epilogue::{self, Sums};
 use crate::backend::cpu::gemm::{Block, split};
 use crate::backend::cpu::simd::Vector;
@@ -25,8 +25,8 @@ pub struct Scratch {
 
 /// The length of the block's K-tiles, which are nearly equal. A K-tile of A takes at most half of L2.
 fn k_tile(block: &Block, l2_bytes: usize) -> usize {
-    let fitting = (l2_bytes * knob("AS", 4) / 8).min(MAX_A_BYTES) / size_of::<f32>() / block.rows;
-    let limit = if block.rows > 1 { fitting.min(knob("MK", MAX_K)) } else { fitting }.max(PANEL);
+    let fitting = (l2_bytes / 2).min(MAX_A_BYTES) / size_of::<f32>() / block.rows;
+    let limit = if block.rows > 1 { fitting.min(MAX_K) } else { fitting }.max(PANEL);
     block.k.div_ceil(block.k.div_ceil(limit)).next_multiple_of(PANEL)
 }
 
@@ -62,16 +62,15 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>>(
         let unfolded = Matrix::new(scratch.a.as_mut_ptr(), ((k.div_ceil(PANEL) + 1) | 1) * PANEL);
         let a = block.a().map_or(unfolded, |a| Matrix::new(a.at::<f32>(0, first), a.line_stride));
         let (is_last, earlier) = (first + k == block.k, usize::from(first == 0));
-        let (rows, b, addends_so_far) = (block.rows, b_at(first), &addends[earlier..1]);
-        let partial = Product { rows, k, a, b, panel_stride, c: sums, addends: addends_so_far, clamp: None };
+        let plain = Product::plain(block.rows, k, a, b_at(first), panel_stride, sums);
+        let partial = Product { addends: &addends[earlier..1], ..plain };
         let last = Product {
             c: Matrix::new(block.c(), desc.c.row_stride as usize),
             addends: &addends[earlier..if window.residual.is_null() { 2 } else { 3 }],
             clamp: Some([window.clamp_min, window.clamp_max]),
             ..partial
         };
-        let is_by_rows =
-            rows >= knob("MR", MANY_ROWS) && k * panels * size_of::<Line>() <= l2_bytes * knob("BS", 2) / 8;
+        let is_by_rows = block.rows >= MANY_ROWS && k * panels * size_of::<Line>() <= l2_bytes / 4;
         let (fused, next) =
             if is_last { (fused, b_at(0).wrapping_add(panels * panel_stride)) } else { (0, b_at(first + k)) };
         // SAFETY: the caller's promise.

@@ -6,7 +6,7 @@ use crate::backend::cpu::simd::{Vector, prefetch};
 use crate::kernels::cpu::PANEL;
 
 /// Each row's address takes a scalar register.
-const MAX_ROWS: usize = 6;
+pub const MAX_ROWS: usize = 6;
 /// The most vectors in a row of a tile.
 const MAX_VECTORS: usize = 8;
 /// The values of k in one pass of the main loop, and those from one prefetch to the next.
@@ -15,7 +15,7 @@ pub const K_PER_PREFETCH: usize = 2;
 
 const fn fits<V: Vector>(rows: usize, panels: usize) -> bool {
     let vectors = panels * PANEL / V::LANES;
-    vectors <= MAX_VECTORS && rows * vectors <= V::REGISTERS * 3 / 4
+    vectors <= MAX_VECTORS && rows * vectors <= V::REGISTERS * 3 / 4 && (rows + 1) * vectors <= V::REGISTERS
 }
 
 /// The height of the tallest tile.
@@ -23,9 +23,9 @@ pub const fn max_rows<V: Vector>() -> usize {
     if fits::<V>(MAX_ROWS, 1) { MAX_ROWS } else { MAX_ROWS / 2 }
 }
 
-/// How many of `panels` a tile of this height takes at once.
-pub fn tile_panels<V: Vector>(rows: usize, panels: usize) -> usize {
-    [4, 2].into_iter().find(|&width| width <= panels && fits::<V>(rows, width)).unwrap_or(1)
+/// The most panels in a tile of this height.
+pub fn max_panels<V: Vector>(rows: usize) -> usize {
+    (2..=4).rfind(|&panels| fits::<V>(rows, panels)).unwrap_or(1)
 }
 
 /// A grid of equal tiles of a product, which are computed row by row.
@@ -64,7 +64,7 @@ pub unsafe fn multiply<V: Vector<Scalar = f32>>(product: &Product, tiles: &Tiles
             }
         };
     }
-    by_size!(1: 1 2 3 4 5 6; 2: 1 2 3 4 5 6; 4: 1 2 3 4 5 6;);
+    by_size!(1: 1 2 3 4 5 6; 2: 1 2 3 4 5 6; 3: 1 2 3 4 5 6; 4: 1 2 3 4 5 6;);
     unreachable!("the registers hold no such tile")
 }
 

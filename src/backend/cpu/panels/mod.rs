@@ -44,12 +44,3 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>>(work: &Work) {
         }
     }
 }
-
-pub fn knob(name: &'static str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    ALL.iter().find(|(k, _)| k == name).map_or(default, |x| x.1)
-}

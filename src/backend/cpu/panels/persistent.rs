@@ -158,11 +158,10 @@ impl<'a> Slice<'a> {
                 let (gates, panel_stride) = (layer.phases[phase as usize], hidden * PANEL);
                 let (first, count) =
                     (gates.first_gate as usize * gate_panels, gates.gates.value as usize * gate_panels);
-                let (rows, a, b) = (self.rows, state(round - 1), self.memory);
-                let product =
-                    Product { rows, k: hidden, a, b, panel_stride, c: sums, addends: &[], clamp: None };
+                let b = self.memory;
+                let product = Product::plain(self.rows, hidden, state(round - 1), b, panel_stride, sums);
                 // Every other step goes backwards, so that it starts with the weights that are still in the cache.
-                let width = product.width::<V>(count);
+                let (width, _) = product.widest::<V>(count);
                 if step % 2 == 0 {
                     product
                         .by_panels::<V>(first..first + count, b.add((first + count - width) * panel_stride));

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::microkernel::{self, K_PER_PREFETCH, Lookahead, Tiles, max_rows, tile_panels};
-use super::{Line, knob};
+use super::Line;
+use super::microkernel::{self, K_PER_PREFETCH, Lookahead, Tiles, max_panels, max_rows};
 use crate::backend::cpu::simd::Vector;
 use crate::kernels::cpu::PANEL;
 
@@ -46,6 +46,13 @@ pub struct Product<'a> {
     pub clamp: Option<[f32; 2]>,
 }
 
+impl Product<'static> {
+    /// C = A B.
+    pub fn plain(rows: usize, k: usize, a: Matrix, b: *const f32, panel_stride: usize, c: Matrix) -> Self {
+        Self { rows, k, a, b, panel_stride, c, addends: &[], clamp: None }
+    }
+}
+
 /// # Safety
 /// The methods need a CPU with the vector's instructions, and matrices that have these rows and panels.
 impl Product<'_> {
@@ -57,10 +64,13 @@ impl Product<'_> {
         [(height as usize + 1, taller as usize), (height as usize, tiles - taller as usize)]
     }
 
-    /// How many of `panels` the micro-kernel takes at once.
+    /// Cuts `panels` into nearly equal tiles. Returns the greater width, and the number of tiles that have it.
     #[inline(always)]
-    pub fn width<V: Vector>(&self, panels: usize) -> usize {
-        tile_panels::<V>(self.rows.div_ceil(self.rows.div_ceil(max_rows::<V>())), panels)
+    pub fn widest<V: Vector>(&self, panels: usize) -> (usize, usize) {
+        let height = self.rows.div_ceil(self.rows.div_ceil(max_rows::<V>()));
+        let tiles = panels.div_ceil(max_panels::<V>(height));
+        let width = panels.div_ceil(tiles);
+        (width, panels - (width - 1) * tiles)
     }
 
     /// Every row of `across` times `panels` panels.
@@ -90,13 +100,13 @@ impl Product<'_> {
         next: *const f32,
     ) {
         let down = self.rows.div_ceil(max_rows::<V>());
-        let stride = (K_PER_PREFETCH * size_of::<Line>()).div_ceil(down) * knob("PF", 1);
+        let stride = (K_PER_PREFETCH * size_of::<Line>()).div_ceil(down);
         while panel < end {
             let (width, b_of) =
-                (self.width::<V>(end - panel), |panel| self.b.wrapping_add(panel * self.panel_stride));
+                (self.widest::<V>(end - panel).0, |panel| self.b.wrapping_add(panel * self.panel_stride));
             let next = match panel + width {
                 _ if down == 1 && self.k > 16 * STREAMED_ROWS => {
-                    b_of(panel).wrapping_add(knob("SR", STREAMED_ROWS) * PANEL)
+                    b_of(panel).wrapping_add(STREAMED_ROWS * PANEL)
                 }
                 following if following < end => b_of(following),
                 _ => next,
@@ -110,8 +120,7 @@ impl Product<'_> {
     /// Takes a few rows through all panels before the next rows, so that A and C move in order. B should fit in L2.
     pub unsafe fn by_rows<V: Vector<Scalar = f32>>(&self, Range { start: mut panel, end }: Range<usize>) {
         while panel < end {
-            let width = self.width::<V>(end - panel);
-            let across = (end - panel) / width;
+            let (width, across) = self.widest::<V>(end - panel);
             // SAFETY: the caller's promise.
             unsafe { self.strip::<V>(panel, width, across, Lookahead { next: self.b.cast(), stride: 0 }) };
             panel += width * across;

@@ -8,13 +8,14 @@
 
 use std::ops::Range;
 
+use super::microkernel::MAX_ROWS;
 use super::product::{Matrix, Product};
-use super::{Line, knob, transforms};
+use super::{Line, transforms};
 use crate::backend::cpu::gemm::Block;
 use crate::backend::cpu::math::{Float, max_or_nan};
 use crate::backend::cpu::pointwise::activate;
 use crate::backend::cpu::simd::Vector;
-use crate::backend::cpu::work::{chunks, partition};
+use crate::backend::cpu::work::chunks;
 use crate::kernels::cpu::{MAX_WINOGRAD_CHANNELS, PANEL};
 use crate::sys::kernel::{WINOGRAD_SAFE_MAGNITUDE, Window};
 
@@ -23,7 +24,7 @@ const MAX_GEMMS: usize = 36;
 const MAX_TILES: usize = 60;
 const MIN_TILES: usize = 24;
 /// The filters whose sums are transformed at a time.
-const FILTERS: usize = 256;
+const FILTERS: usize = 64;
 /// The floats in each GEMM's A.
 const MAX_A: usize = MIN_TILES * MAX_WINOGRAD_CHANNELS;
 
@@ -80,19 +81,12 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>, const N: usize>(
         return;
     }
     let layer = Layer::<N> { block, window, channels: window.channels.value as usize };
-    let (channels, filters) = (layer.channels, block.cols.min(knob("NC", 64)));
+    let (channels, filters) = (layer.channels, block.cols.min(FILTERS));
     let fitting = l2_bytes / (N * N * size_of::<f32>() * (channels + filters));
-    let max_tiles = if fitting < knob("FT", 12) {
-        knob("BT", MAX_TILES)
-    } else {
-        fitting.clamp(knob("MT", MIN_TILES), MAX_TILES) / 6 * 6
-    };
-    let rounds = block.rows.div_ceil(max_tiles.min(MAX_A / channels.next_multiple_of(PANEL)));
-    let rows = partition(block.rows, rounds - 1, rounds)
-        .len()
-        .next_multiple_of(6)
-        .min(max_tiles)
-        .min(MAX_A / channels.next_multiple_of(PANEL));
+    // If L2 holds too few tiles to be of use, it is better to read the filters as seldom as possible.
+    let wanted = if fitting < MIN_TILES / 2 { MAX_TILES } else { fitting.clamp(MIN_TILES, MAX_TILES) };
+    let max_tiles = (wanted / MAX_ROWS * MAX_ROWS).min(MAX_A / channels.next_multiple_of(PANEL));
+    let rows = block.rows.div_ceil(block.rows.div_ceil(max_tiles)).next_multiple_of(MAX_ROWS).min(max_tiles);
     for (first, rows) in chunks(block.row..block.row + block.rows, rows) {
         let (inputs, sums) = (
             Matrices::new(&mut scratch.inputs, rows, channels),
@@ -100,19 +94,15 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>, const N: usize>(
         );
         // SAFETY: see the module's docs. The limits above keep the matrices within the scratch.
         unsafe {
-            if knob("NOI", 0) == 0 {
-                V::enable(
-                    #[inline(always)]
-                    || layer.transform_inputs::<V>(first..first + rows, inputs),
-                );
-            }
+            V::enable(
+                #[inline(always)]
+                || layer.transform_inputs::<V>(first..first + rows, inputs),
+            );
             for (col, cols) in chunks(block.col..block.col + block.cols, filters) {
                 let following = if col + cols < block.col + block.cols { col + cols } else { block.col };
                 for gemm in 0..N * N {
                     let (a, b, c) = (inputs.of(gemm), layer.filters(col, gemm), sums.of(gemm));
-                    let panel_stride = N * N * channels * PANEL;
-                    let product =
-                        Product { rows, k: channels, a, b, panel_stride, c, addends: &[], clamp: None };
+                    let product = Product::plain(rows, channels, a, b, N * N * channels * PANEL, c);
                     let next = if gemm + 1 < N * N {
                         layer.filters(col, gemm + 1)
                     } else {
@@ -120,12 +110,10 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>, const N: usize>(
                     };
                     product.by_panels::<V>(0..cols.div_ceil(PANEL), next);
                 }
-                if knob("NOO", 0) == 0 {
-                    V::enable(
-                        #[inline(always)]
-                        || layer.transform_sums::<V>(first..first + rows, col..col + cols, sums),
-                    );
-                }
+                V::enable(
+                    #[inline(always)]
+                    || layer.transform_sums::<V>(first..first + rows, col..col + cols, sums),
+                );
             }
         }
     }

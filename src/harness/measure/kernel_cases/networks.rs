@@ -13,7 +13,8 @@ use crate::kernels::Entry;
 use crate::net::{Graph, Id, ImageLayout, InputSpec, Program, seeded_filters};
 use crate::plan::{LaunchKey, LaunchShape, LayerLaunch, Planner, SequencePlan, TunedChoice, WinogradShape};
 use crate::problem::{
-    Arithmetic, Clamp, ConvAxis, Dtype, Function, Integer, LrnParameters, Op, Pooling, Tensor, Unary, Window, Winograd,
+    Arithmetic, Clamp, ConvAxis, Dtype, Function, Integer, LrnParameters, Op, Pooling, Tensor, Unary, Window,
+    Winograd,
 };
 
 /// A window along one axis: taps, stride, dilation, and the padding before and after.
@@ -201,8 +202,10 @@ pub fn maps(dtypes: &[Dtype], planner: &Planner) -> Result<Vec<Case>> {
     outputs.push(graph.add(pad, vec![x], vec![2, 6, 4, 73], Clamp::NONE)?);
     outputs.push(graph.transpose(x, vec![3, 0, 2, 1])?);
     let [tokens, taps] = [1, 2].map(|taps| InputSpec { sizes: vec![7, taps], values: None });
-    let (tokens, taps) =
-        (graph.integer_input(&tokens, Integer::I64, false)?, graph.integer_input(&taps, Integer::I32, false)?);
+    let (tokens, taps) = (
+        graph.integer_input(&tokens, Integer::I64, false)?,
+        graph.integer_input(&taps, Integer::I32, false)?,
+    );
     let weights = graph.add_constant(Tensor::seeded(&[7, 2], 3, 1.0));
     outputs.extend([graph.look_up(x, 1, tokens, None)?, graph.look_up(x, 3, taps, Some(weights))?]);
     for output in outputs {
