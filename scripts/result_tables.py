@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Makes the manual's tables of results, and the README's figure, from what is under results/.
 
-The tables of GPUs come from the archives of `wavefill qualify`, and those of the CPU from results/cpu-only.
+The tables of GPUs come from the archives of `wavefill qualify`, and those of the CPU from results/cpu-only and
+results/cpu-engines.
 """
 
 import csv
@@ -17,6 +18,8 @@ import archives
 
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = ROOT / "results" / "cpu-only"
+ENGINES_RUN = ROOT / "results" / "cpu-engines"
+ENGINES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 OURS = "wavefill"
 DRAWN = [("googlenet", "f32"), ("ragged", "f32"), ("vgg16", "f32")]
 WIN, LOSS = "#0072b2", "#d55e00"
@@ -75,6 +78,35 @@ def table(suites: Suites, is_short: bool) -> list[str]:
             *(f"{geometric_mean(side):.0%}" for side in shares),
         ]
         lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
+def engines_table(rows: list[Row], is_short: bool) -> list[str]:
+    """A line for each network, and for each suite of RNNs a summary and, unless `is_short`, its losses."""
+    times = {(row["suite"], row["group"], row["impl"]): row["time_us"] for row in rows}
+
+    def line(title: str, suite: str, groups: list[Group]) -> str:
+        means = (
+            geometric_mean(float(times[suite, group.name, name]) for group in groups)
+            for name in (OURS, *ENGINES)
+        )
+        speed_up = geometric_mean(group.speed_up for group in groups)
+        cells = [title, *(f"{us / 1000:.2f}" for us in means), f"{speed_up:.2f}x"]
+        return f"| {' | '.join(cells)} |"
+
+    lines = [
+        f"| Time in ms | wavefill | {' | '.join(ENGINES.values())} | Over the faster |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for (suite, _), groups in suites_of(rows).items():
+        if len(groups) == 1:
+            lines.append(line(f"`{suite}`", suite, groups))
+            continue
+        lost = [group for group in groups if group.speed_up < 1]
+        title = f"`{suite}`, geometric mean; {len(lost)} of {len(groups)} lost"
+        lines.append(line(title, suite, groups))
+        if not is_short:
+            lines += [line(f"`{group.name}`", suite, [group]) for group in lost]
     return lines
 
 
@@ -159,14 +191,17 @@ def files() -> dict[Path, str]:
     together, alone = (
         timed_rows(RUNS / "together" / name) for name in ("results.csv", "alone.csv")
     )
+    engines = timed_rows(ENGINES_RUN / "results.csv")
     pages = {
         "README.md": {
             "GPU speed": archives.speed_table(cards),
             "speed": table(suites, is_short=True),
+            "networks": engines_table(engines, is_short=True),
         },
         "docs/reference/amd.md": {"architectures": archives.amd_table(cards)},
         "docs/reference/cpu.md": {
             "speed": table(suites, is_short=False),
+            "networks": engines_table(engines, is_short=False),
             "alone": interference(together, alone),
         },
     }

@@ -39,7 +39,7 @@ impl Packing {
     pub fn on(arch: &Arch, step: &Step, dtype: Dtype) -> Option<Self> {
         let (by_rows, Op::Convolution(_, filters)) = (Self::of(step, dtype)?, &step.op) else { return None };
         let (groups, channels) = (filters.groups, filters.weights_per_filter() / by_rows.taps);
-        // Only these kernels would read several groups' padding channels, and they do not, so those are not written.
+        // The next group's filters follow at once, so only a single group has padding channels.
         let filters = if groups == 1 { by_rows.filters } else { filters.count() / groups };
         let in_panels = Self { groups, channels, filters, is_in_panels: true, ..by_rows };
         Some(if arch.gpu().is_none() && dtype == Dtype::F32 { in_panels } else { by_rows })

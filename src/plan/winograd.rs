@@ -14,8 +14,8 @@ const MIN_CHANNELS: usize = 16;
 /// On a GPU, the limit on the floats of a layer's transformed inputs, and on those of its sums.
 const MAX_TRANSFORMED: usize = 1 << 28;
 /// Transformed filters are larger. In all they may add this share of a network's weights, or `MIN_BUDGET` bytes.
-const BUDGET: f64 = 2.0 / 3.0;
-const MIN_BUDGET: f64 = (16 << 20) as f64;
+const BUDGET: f64 = 0.5;
+const MIN_BUDGET: f64 = (12 << 20) as f64;
 
 /// All that affects the best algorithm for a 3x3 convolution in f32 with unit strides, no dilation and one group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 import unittest
 
-from result_tables import figure, files, suites_of, table
+from result_tables import engines_table, figure, files, suites_of, table
 
 
 def row(suite, group, name, time_us):
@@ -21,6 +21,22 @@ class ResultTables(unittest.TestCase):
             "| `googlenet`, f32 | 1.00x | 1 of 2 | 0.50x, to `x` | 35% | 35% |",
         )
         self.assertEqual(figure(suites, "").count("#d55e00"), 3)
+
+    def test_the_faster_engine_counts_and_a_lost_rnn_has_a_line(self):
+        times = {"a": (1000, 9000, 4000), "b": (4000, 1000, 4000)}
+        names = "wavefill", "onnxruntime", "openvino"
+        rows = [
+            row("rnns", group, *timing)
+            for group in times
+            for timing in zip(names, times[group])
+        ]
+        self.assertEqual(
+            engines_table(rows, is_short=False)[2:],
+            [
+                "| `rnns`, geometric mean; 1 of 2 lost | 2.00 | 3.00 | 4.00 | 1.00x |",
+                "| `b` | 4.00 | 1.00 | 4.00 | 0.25x |",
+            ],
+        )
 
     def test_the_pages_show_the_stored_runs(self):
         for path, contents in files().items():

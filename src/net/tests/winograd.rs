@@ -76,5 +76,5 @@ fn the_planner_takes_it_only_on_the_cpu_in_f32_and_within_the_weights_budget() {
     }
     let plan = planned(&lowered(&finished(graph, &[x]), F32), &cpu).remove(0);
     let taps: usize = plan.algorithms.iter().flatten().map(|winograd| winograd.gemms() - 9).sum();
-    assert!((27..=6 * 9 * 2 / 3).contains(&taps), "{:?}", plan.algorithms);
+    assert!((21..=6 * 9 / 2).contains(&taps), "{:?}", plan.algorithms);
 }
