@@ -47,7 +47,7 @@ struct Map {
   DEVICE long long read_integer(int which, long long element) const {
     const unsigned bytes = mapping.integer_bytes[which];
     const char* const at = mapping.inputs[which] + bytes * element;
-    if (bytes == 1) return *at != 0;
+    if (bytes == 1) return load<1>(at).at[0] != 0;
     return bytes == 4 ? static_cast<int>(load<4>(at).at[0]) : bit_cast<long long>(load<8>(at));
   }
 

@@ -113,7 +113,9 @@ struct __attribute__((packed, aligned(2))) Unaligned {
 
 template <int BYTES>
 DEVICE Words<BYTES> load(const void* at) {
-  if constexpr (BYTES == 2) {
+  if constexpr (BYTES == 1) {
+    return {*(const IN_GLOBAL unsigned char*)at};
+  } else if constexpr (BYTES == 2) {
     return {*(const IN_GLOBAL Half*)at};
   } else {
     const auto words = ((const IN_GLOBAL Unaligned<BYTES>*)at)->words;

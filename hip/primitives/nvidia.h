@@ -100,7 +100,9 @@ DEVICE auto* as_vector(const void* at) {
 
 template <int BYTES>
 DEVICE Words<BYTES> load(const void* at) {
-  if constexpr (BYTES == 2) {
+  if constexpr (BYTES == 1) {
+    return {__ldca(static_cast<const unsigned char*>(at))};
+  } else if constexpr (BYTES == 2) {
     // Straight into a word: widening it afterwards would wait for it.
     unsigned word;
     asm volatile("ld.global.ca.u16 %0, [%1];" : "=r"(word) : "l"(at));

@@ -179,7 +179,7 @@ pub fn parameters<'a>(plan: &'a SequencePlan, launch: &LayerLaunch, index: usize
     if packing.is_in_panels {
         let count = packing.bytes() / size_of::<f32>();
         return [
-            floats(algorithm.map_or(count, |winograd| count / 9 * winograd.gemms()), in_panels),
+            floats(algorithm.map_or(count, |winograd| count / 9 * (winograd.gemms() + 1)), in_panels),
             bias,
             none(),
         ];

@@ -19,6 +19,23 @@ pub fn persistent_floats([gates, units, hidden, rows]: [usize; 4]) -> usize {
     gates * units * (hidden + rows) + PANEL * PANEL
 }
 
+/// The signs of a 3x3 filter's taps for one channel, in the bits of one float. They follow Winograd's filters.
+pub mod tap_signs {
+    /// Each tap has a bit for whether it is not zero, and one for whether it is negative.
+    pub fn of(taps: [f32; 9]) -> f32 {
+        let bits = |tap: usize| (u32::from(taps[tap] != 0.0) | u32::from(taps[tap] < 0.0) << 1) << (2 * tap);
+        f32::from_bits((0..9).map(bits).sum())
+    }
+
+    /// Gives a tap that was recovered to within rounding its true sign.
+    #[inline(always)]
+    pub fn restore(weight: f32, signs: f32, tap: usize) -> f32 {
+        let (bits, size) = (signs.to_bits() >> (2 * tap), weight.abs());
+        let size = if size < f32::MIN_POSITIVE { f32::MIN_POSITIVE } else { size };
+        if bits & 1 == 0 { 0.0 } else { f32::from_bits(size.to_bits() | (bits & 2) << 30) }
+    }
+}
+
 /// Whether blocks go to the threads round-robin, and not in ranges. With few blocks of unequal length, a thread whose
 /// range has the long ones would still be computing them when the others had nothing left to steal.
 pub fn is_round_robin(problems: usize, blocks: u64, threads: u32) -> bool {

@@ -61,9 +61,9 @@ impl WinogradShape {
         Gemm::of(product.trans_b(true), Dtype::F32)
     }
 
-    /// The size of the filters that the kernels read.
+    /// The size of the CPU's filters. Winograd's have a float more for each nine taps, with their signs.
     pub fn weight_bytes(&self, algorithm: Option<Winograd>) -> usize {
-        algorithm.map_or(9, Winograd::gemms)
+        algorithm.map_or(9, |winograd| winograd.gemms() + 1)
             * self.channels
             * self.filters.next_multiple_of(PANEL)
             * size_of::<f32>()

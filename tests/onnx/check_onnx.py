@@ -16,6 +16,7 @@ from onnx_checks import (
     blocks,
     files,
     listing,
+    memory,
     modern,
     networks,
     nodes,
@@ -34,6 +35,7 @@ DEFAULT = (
     "precision",
     "files",
     "listing",
+    "memory",
 )
 CHECKS = (*DEFAULT, "light", "exported", "transformers", "text", "trained")
 
@@ -69,6 +71,7 @@ def main() -> int:
             ),
             "blocks": lambda: blocks.check(wavefill),
             "listing": lambda: listing.check(wavefill),
+            "memory": lambda: memory.check(wavefill),
             "transformers": lambda: networks.check_transformers(wavefill),
             "recurrent": lambda: recurrent.check_nodes(wavefill),
             "precision": lambda: precision.check(wavefill),

@@ -13,7 +13,8 @@ const SOURCES: &[(&str, &str)] = sources!(
     "gemm/": "block.rs" "blocking.rs" "dot.rs" "epilogue.rs" "microkernel.rs" "mod.rs" "packing.rs" "prefetch.rs";
     "gemm/": "scratch.rs" "split.rs" "tile.rs";
     "layers/": "cells.rs" "channelwise.rs" "map.rs" "mod.rs" "rows.rs" "strided.rs";
-    "panels/": "direct.rs" "im2col.rs" "microkernel.rs" "mod.rs" "persistent.rs" "product.rs" "transforms.rs" "winograd.rs";
+    "panels/": "direct.rs" "im2col.rs" "microkernel.rs" "mod.rs" "outliers.rs" "persistent.rs";
+    "panels/": "product.rs" "transforms.rs" "winograd.rs";
     "simd/": "atom.rs" "mod.rs" "neon.rs" "portable.rs" "x86.rs";
 );
 

@@ -65,10 +65,18 @@ fn a_missing_barrier_in_a_convolution_fails_verification() {
 
 fn padding_channels_that_were_never_written_fail_verification(devices: Devices) {
     let spec = convolution();
-    let mut program = lowered(&spec.graph().unwrap(), F32);
-    assert_eq!(std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.padding_channels), 1);
-    for (arch, queue) in devices.open(F32) {
-        assert!(!passes(&spec, &program, &planned(&program, &arch)[0], &queue), "{}", arch.name());
+    for (dtype, padding) in [(F32, 1), (F16, 5)] {
+        let mut program = lowered(&spec.graph().unwrap(), dtype);
+        assert_eq!(
+            std::mem::take(&mut Arc::make_mut(&mut program.steps)[0].output.padding_channels),
+            padding
+        );
+        for (arch, queue) in devices.open(dtype) {
+            // The CPU's f32 kernels never multiply by them.
+            let are_unused = arch.gpu().is_none() && dtype == F32;
+            let plan = &planned(&program, &arch)[0];
+            assert_eq!(passes(&spec, &program, plan, &queue), are_unused, "{dtype} on {}", arch.name());
+        }
     }
 }
 

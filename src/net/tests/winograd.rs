@@ -3,12 +3,13 @@
 use super::*;
 use crate::arch::{CpuArch, GpuArch, Isa};
 use crate::plan::{LaunchKey, TunedChoice, WinogradShape};
-use crate::problem::Winograd;
+use crate::problem::{Filters, Winograd};
 
 device_tests!(
     both_forms_are_right_with_any_padding_and_epilogue_beside_other_layers,
     many_tiles_and_filters_take_several_rounds,
     an_input_that_is_not_finite_or_that_overflows_a_transform_reaches_only_its_own_windows,
+    an_infinity_keeps_the_sign_of_a_tiny_tap_and_is_nan_at_a_zero_one,
 );
 
 /// A plan for each form, by which `count` layers then run.
@@ -58,6 +59,20 @@ fn an_input_that_is_not_finite_or_that_overflows_a_transform_reaches_only_its_ow
     }
 }
 
+fn an_infinity_keeps_the_sign_of_a_tiny_tap_and_is_nan_at_a_zero_one(devices: Devices) {
+    let (sizes, filter_sizes) = ([1, 16, 8, 8], [16, 16, 3, 3]);
+    let [mut values, mut weights] =
+        [sizes, filter_sizes].map(|sizes| Tensor::seeded(&sizes, 1, 1.0).values());
+    values[27] = f64::INFINITY;
+    for taps in weights.chunks_mut(9) {
+        (taps[4], taps[5]) = (1e-12 * taps[4], 0.0);
+    }
+    let (mut graph, x) = with_values(Tensor::new(&sizes, values, false));
+    let filters = Filters::new(Tensor::new(&filter_sizes, weights, false), 1).unwrap();
+    let y = graph.convolve(x, window(&graph, x, [SAME; 2], false), filters).unwrap();
+    assert_right(devices, &finished(graph, &[y]), F32, &by_each_form(1));
+}
+
 #[test]
 fn the_planner_takes_it_only_on_the_cpu_in_f32_and_within_the_weights_budget() {
     let model = Model::built_in("vgg16-net").unwrap();
@@ -75,6 +90,6 @@ fn the_planner_takes_it_only_on_the_cpu_in_f32_and_within_the_weights_budget() {
         x = convolve(&mut graph, x, 512, 1, [SAME; 2]);
     }
     let plan = planned(&lowered(&finished(graph, &[x]), F32), &cpu).remove(0);
-    let taps: usize = plan.algorithms.iter().flatten().map(|winograd| winograd.gemms() - 9).sum();
-    assert!((21..=6 * 9 / 2).contains(&taps), "{:?}", plan.algorithms);
+    let taps: usize = plan.algorithms.iter().flatten().map(|winograd| winograd.gemms() + 1 - 9).sum();
+    assert!((20..=6 * 9 / 2).contains(&taps), "{:?}", plan.algorithms);
 }

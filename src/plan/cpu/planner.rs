@@ -115,8 +115,8 @@ impl CpuPlanner {
                 (vectors > core.panel)
                     .then(|| [rows, (vectors / core.panel).div_ceil(2) * core.panel, slices]),
                 (rows > 8).then(|| [even_tile(shape.m, rows.div_ceil(2)), vectors, slices]),
-                // Winograd's algorithm gains nothing from a split, and the shape does not show which problems use it.
-                (shape.k / slices >= 2 * MIN_SLICE_K && (!core.has_panels || shape.n <= panel))
+                // Winograd's algorithm gains nothing from a split, and any problem with a whole panel may be using it.
+                (shape.k / slices >= 2 * MIN_SLICE_K && (!core.has_panels || shape.n < panel))
                     .then(|| [rows, vectors, 2 * slices]),
             ];
             match cuts.into_iter().flatten().map(|cut| (cost(cut), cut)).min_by(|x, y| x.0.total_cmp(&y.0)) {

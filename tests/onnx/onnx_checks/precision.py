@@ -1,4 +1,4 @@
-"""Models of mixed precision, and inputs that are not finite."""
+"""Models of mixed precision, and inputs that are huge or not finite."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from .running import Array, Wavefill
+from .running import TOLERANCE, Array, Wavefill
 
 F16, F32 = TensorProto.FLOAT16, TensorProto.FLOAT
 
@@ -105,7 +105,25 @@ def cases() -> Iterator[tuple[str, onnx.ModelProto, Array, Array]]:
         )
 
 
+def check_outliers(wavefill: Wavefill) -> Iterator[str]:
+    """After a clamp, the error of a "no data" value would show in any output whose window lacks it."""
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["sums"], pads=[1] * 4),
+        helper.make_node("Clip", ["sums", "min", "max"], ["y"]),
+    ]
+    bounds = {"min": np.array(0, np.float32), "max": np.array(6, np.float32)}
+    weights = random.uniform(-0.1, 0.1, (32, 32, 3, 3)).astype(np.float32)
+    for outlier in (3e4, -1e9, 1e30):
+        image = random.standard_normal((1, 32, 14, 14), np.float32)
+        image[0, 3, 6, 5] = image[0, 20, 13, 0] = outlier
+        path = wavefill.saved(model(nodes, (F32, F32), image, w=weights, **bounds))
+        if (error := wavefill.error_against_runtime(path, [image])) > TOLERANCE:
+            yield f"an input of {outlier:.0e}: an error of {error:.1e}"
+
+
 def check(wavefill: Wavefill) -> Iterator[str]:
+    yield from check_outliers(wavefill)
     for name, graph, values, expected in cases():
         actual = wavefill.infer(wavefill.saved(graph), [values], 1)[0]
         if actual.dtype != expected.dtype or not np.array_equal(actual, expected):

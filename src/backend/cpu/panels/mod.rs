@@ -4,6 +4,7 @@
 mod direct;
 mod im2col;
 mod microkernel;
+mod outliers;
 pub mod persistent;
 mod product;
 mod transforms;

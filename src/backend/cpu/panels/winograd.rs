@@ -9,15 +9,16 @@
 use std::ops::Range;
 
 use super::microkernel::MAX_ROWS;
+use super::outliers::PLAIN_SQUARES;
 use super::product::{Matrix, Product};
 use super::{Line, transforms};
 use crate::backend::cpu::gemm::Block;
-use crate::backend::cpu::math::{Float, max_or_nan};
+use crate::backend::cpu::math::Float;
 use crate::backend::cpu::pointwise::activate;
 use crate::backend::cpu::simd::Vector;
 use crate::backend::cpu::work::chunks;
 use crate::kernels::cpu::{MAX_WINOGRAD_CHANNELS, PANEL};
-use crate::sys::kernel::{WINOGRAD_SAFE_MAGNITUDE, Window};
+use crate::sys::kernel::Window;
 
 const MAX_GEMMS: usize = 36;
 /// The most tiles that are transformed at a time, and the fewest that hide the reading of the filters.
@@ -59,16 +60,16 @@ impl Matrices {
     }
 }
 
-struct Layer<'a, const N: usize> {
-    block: &'a Block<'a>,
+pub struct Layer<'a, const N: usize> {
+    pub block: &'a Block<'a>,
     window: &'a Window,
-    channels: usize,
+    pub channels: usize,
 }
 
 /// A tile's image, and the row and column of its first output.
-type Tile = (usize, usize, usize);
+pub type Tile = (usize, usize, usize);
 /// A tile's outputs for one panel of filters, row by row.
-type Outputs = [Line; 16];
+pub type Outputs = [Line; 16];
 
 pub unsafe fn convolve<V: Vector<Scalar = f32>, const N: usize>(
     block: &Block,
@@ -121,10 +122,10 @@ pub unsafe fn convolve<V: Vector<Scalar = f32>, const N: usize>(
 
 impl<const N: usize> Layer<'_, N> {
     /// The outputs along a tile's side.
-    const M: usize = N - 2;
+    pub const M: usize = N - 2;
 
     /// One GEMM's panel of transformed filters, which starts at this filter.
-    fn filters(&self, filter: usize, gemm: usize) -> *const f32 {
+    pub fn filters(&self, filter: usize, gemm: usize) -> *const f32 {
         self.block.desc.b.start.cast::<f32>().wrapping_add((filter * N * N + gemm * PANEL) * self.channels)
     }
 
@@ -136,9 +137,16 @@ impl<const N: usize> Layer<'_, N> {
         ((line / down) as usize, (line % down) as usize * Self::M, x as usize * Self::M)
     }
 
+    /// Whether this output of a tile, counted row by row, lies within the image.
+    #[inline(always)]
+    pub fn has_output(&self, (_, first_y, first_x): Tile, at: usize) -> bool {
+        first_y + at / Self::M < self.window.down.outputs.value as usize
+            && first_x + at % Self::M < self.window.across.outputs.value as usize
+    }
+
     /// The address of each of a tile's input pixels.
     #[inline(always)]
-    fn pixels(&self, (image, first_y, first_x): Tile) -> [[*const f32; N]; N] {
+    pub fn pixels(&self, (image, first_y, first_x): Tile) -> [[*const f32; N]; N] {
         let (Window { down, across, pixel_bytes, .. }, mut pixels) = (*self.window, [[ZEROS.as_ptr(); N]; N]);
         let (height, width) = (down.inputs as usize, across.inputs as usize);
         for row in 0..N {
@@ -222,10 +230,11 @@ impl<const N: usize> Layer<'_, N> {
     ) {
         let (mut halfway, mut outputs) = ([[Line([0.0; PANEL]); N]; 4], [Line([0.0; PANEL]); 16]);
         for (row, tile) in tiles.map(|index| self.tile(index)).enumerate() {
+            let mut has_outlier = None;
             for (filter, count) in chunks(filters.clone(), PANEL) {
                 // SAFETY: see the module's docs.
                 unsafe {
-                    let mut total = V::zero();
+                    let mut squares = V::zero();
                     for x in 0..N {
                         for lane in (0..PANEL).step_by(V::LANES) {
                             let (mut line, col) = ([V::zero(); 6], filter - filters.start + lane);
@@ -254,17 +263,21 @@ impl<const N: usize> Layer<'_, N> {
                                     line[x].store(outputs[y * Self::M + x].0.as_mut_ptr().add(lane), V::LANES)
                                 },
                             );
-                            total = total.add(line[1..Self::M].iter().fold(
-                                line[0],
-                                #[inline(always)]
-                                |sum, &x| sum.add(x),
-                            ));
+                            squares = line[..Self::M]
+                                .iter()
+                                .fold(
+                                    V::zero(),
+                                    #[inline(always)]
+                                    |sum, &x| x.mul_add(x, sum),
+                                )
+                                .add(squares);
                         }
                     }
-                    if total.lanes()[..V::LANES].iter().fold(false, |any, sum| any | !sum.is_finite()) {
+                    if !squares.lanes()[..V::LANES].iter().fold(true, |all, &sum| all & (sum < PLAIN_SQUARES))
+                    {
                         V::enable(
                             #[inline(always)]
-                            || self.sum_directly::<V>(tile, filter, &mut outputs),
+                            || self.correct::<V>(tile, filter, &mut has_outlier, &mut outputs),
                         );
                     }
                     match count {
@@ -330,54 +343,6 @@ impl<const N: usize> Layer<'_, N> {
                 std::slice::from_raw_parts_mut(outputs.as_mut_ptr().cast(), Self::M * Self::M * PANEL),
             );
             each!(|x, pixel, lane, lanes, _at| x.map(clamped).store(output.at(pixel, lane), lanes));
-        }
-    }
-
-    /// The transforms spread an Inf or a NaN over the whole tile, so its outputs are summed again directly, with
-    /// weights that are recovered from the transformed ones. If nothing explains such a value, the kernel is at fault,
-    /// and the outputs become NaN for verification to see.
-    #[inline(always)]
-    unsafe fn sum_directly<V: Vector<Scalar = f32>>(&self, tile: Tile, filter: usize, outputs: &mut Outputs) {
-        let (pixels, mut magnitude) = (self.pixels(tile), 0.0);
-        for lane in (0..PANEL).step_by(V::LANES) {
-            // SAFETY: see the module's docs.
-            unsafe {
-                let (mut sums, mut weight_sums, mut max_input) = ([V::zero(); 16], V::splat(1.0), 0.0);
-                for channel in 0..self.channels {
-                    let mut columns = [[V::zero(); 6]; 3];
-                    for y in 0..N {
-                        let mut line = [V::zero(); 6];
-                        for x in 0..N {
-                            line[x] = V::load(
-                                self.filters(filter, y * N + x).add(channel * PANEL + lane),
-                                V::LANES,
-                            );
-                            max_input = max_or_nan(max_input, pixels[y][x].add(channel).read().abs());
-                        }
-                        [columns[0][y], columns[1][y], columns[2][y]] = transforms::weights::<V, N>(line);
-                    }
-                    for (x, column) in columns.into_iter().enumerate() {
-                        for (y, weight) in transforms::weights::<V, N>(column).into_iter().enumerate() {
-                            weight_sums = weight_sums.add(weight.map(f32::abs));
-                            for at in 0..Self::M * Self::M {
-                                let input = pixels[at / Self::M + y][at % Self::M + x].add(channel).read();
-                                sums[at] = weight.mul_add(V::splat(input), sums[at]);
-                            }
-                        }
-                    }
-                }
-                magnitude = weight_sums
-                    .lanes()
-                    .into_iter()
-                    .fold(magnitude, |max, sum| max_or_nan(max, sum * max_input));
-                (0..16).for_each(
-                    #[inline(always)]
-                    |at| sums[at].store(outputs[at].0.as_mut_ptr().add(lane), V::LANES),
-                );
-            }
-        }
-        if magnitude < WINOGRAD_SAFE_MAGNITUDE as f32 {
-            outputs.fill(Line([f32::NAN; PANEL]));
         }
     }
 }

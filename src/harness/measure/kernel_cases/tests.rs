@@ -47,16 +47,18 @@ fn every_kernel_has_cases_that_launch_it_and_otherwise_only_kernels_checked_befo
                 cases.iter().flat_map(|case| &case.kernels).all(|other| entries[..=position].contains(other)),
                 "{label}"
             );
-            let needs_a_gemm =
-                matches!(entry.main_loop, Loop::Experts | Loop::ExpertTableBuilder | Loop::Cells);
-            assert!(needs_a_gemm || cases[0].kernels == [entry], "{label}");
+            let needs_a_gemm = matches!(
+                entry.main_loop,
+                Loop::Experts | Loop::ExpertTableBuilder | Loop::Cells | Loop::Winograd
+            );
+            assert!(needs_a_gemm || cases[0].kernels.iter().all(|&other| other == entry), "{label}");
             assert!(
                 !entry.name.ends_with("_half") || (has("bf16, ") && cases[0].dtype == Dtype::F16),
                 "{label}"
             );
             if entry.main_loop == Loop::Persistent {
-                let has_clusters = arch.gpu().unwrap().family == Family::Hopper;
-                assert!(has("within a block") && has("through memory"), "{label}");
+                let has_clusters = arch.gpu().is_some_and(|gpu| gpu.family == Family::Hopper);
+                assert!(has("within a block") && (has("through memory") || arch.cus() == 1), "{label}");
                 assert_eq!(has("within a cluster"), has_clusters, "{label}");
             } else {
                 assert!(entry.tiles.iter().all(|tile| has(&format!(" {tile} tiles"))), "{label}");
