@@ -59,8 +59,9 @@ struct WaveTile {
   // likewise its columns.
   template <bool ADJACENT_ROWS = false, bool ADJACENT_COLS = false>
   static DEVICE Coord origin() {
-    return {Atom::c_row(lane_index()) * (ADJACENT_ROWS ? LANE_ROWS : 1),
-            Atom::c_col(lane_index()) * (ADJACENT_COLS ? LANE_COLS : 1)};
+    const int lane = lane_index_afresh();
+    return {Atom::c_row(lane) * (ADJACENT_ROWS ? LANE_ROWS : 1),
+            Atom::c_col(lane) * (ADJACENT_COLS ? LANE_COLS : 1)};
   }
 
   template <bool ADJACENT_ROWS = false, bool ADJACENT_COLS = false>

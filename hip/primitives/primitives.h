@@ -113,6 +113,17 @@ DEVICE u64 mul_wide(unsigned x, unsigned y) { return static_cast<u64>(x) * y; }
 
 DEVICE int lane_index() { return thread_index() % WAVE; }
 
+// The same, after a main loop. ptxas would otherwise hold what follows from it in registers all through that.
+DEVICE int lane_index_afresh() {
+#ifdef __CUDA_ARCH__
+  unsigned lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane % WAVE;
+#else
+  return lane_index();
+#endif
+}
+
 // NVIDIA's `load` is assembly that does not tell the compiler what it reads.
 DEVICE void compiler_fence() { asm volatile("" ::: "memory"); }
 

@@ -88,7 +88,9 @@ fn amd_kernels_do_not_spill_and_use_wide_loads_and_their_best_instruction() {
             let label = format!("{} {}", arch.name, entry.name);
             let is_staged_f32 = (entry.main_loop, entry.precision) == (Loop::Staged, Precision::F32);
             if is_staged_f32 && matches!(arch.family, Family::Rdna3 | Family::Rdna4) {
-                let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| kernel.matches(name).count());
+                // The main loops read LDS, and the epilogue's point-wise functions do not.
+                let loops = String::from_iter(kernel.split("branch").filter(|code| code.contains("ds_load")));
+                let [paired, alone] = ["v_dual_fmac", "v_fmac"].map(|name| loops.matches(name).count());
                 assert!(paired > 10 * alone, "{label}: {paired}, {alone}");
             }
             assert!(!kernel.contains("flat_load") && !kernel.contains("flat_store"), "{}", arch.name);
