@@ -101,7 +101,7 @@ DEVICE T read_table(const T* at) {
 }
 
 DEVICE void require_aligned(const void* at, int bytes) {
-  if (reinterpret_cast<u64>(at) % (ANY_ALIGNMENT ? 2 : bytes) != 0) pause_for(PAUSE_MISALIGNED);
+  if (reinterpret_cast<u64>(at) % (ANY_ALIGNMENT && bytes > 2 ? 2 : bytes) != 0) pause_for(PAUSE_MISALIGNED);
 }
 
 template <int BYTES>

@@ -207,14 +207,13 @@ fn a_gpu_runs_winograd_only_where_tune_timed_it_as_faster() {
         let on = |arguments: &str| {
             sandbox.on_fake("gfx942", arguments).env("FAKE_FAULT", fault).assert().success()
         };
-        let is_listed = |flags: &str| {
-            String::from_utf8_lossy(&on(&format!("plan conv.log{flags}")).get_output().stdout)
-                .contains("by Winograd")
+        let runs_winograd = |out: &str, flags: &str| {
+            on(&format!("run conv.log --impl wavefill --out {out}{fault}{flags}"));
+            sandbox.read(&format!("{out}{fault}/launches.csv")).contains(",winograd,")
         };
         on("tune conv.log").stderr("");
-        assert_eq!([is_listed(""), is_listed(" --no-tuning")], [is_faster, false]);
+        assert_eq!([runs_winograd("tuned", ""), runs_winograd("plain", " --no-tuning")], [is_faster, false]);
         assert_eq!(stored(&sandbox)["devices"][0]["algorithms"][0]["filters"] == json!(20), is_faster);
-        on("check conv.log --impl wavefill").stderr("");
     }
 }
 

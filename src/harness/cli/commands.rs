@@ -17,7 +17,7 @@ use crate::harness::report::terminal::compare::Gate;
 use crate::harness::report::terminal::{self, kernels, machine, plan, tuning};
 use crate::harness::report::{SuiteResults, plot, publish, report_directory};
 use crate::harness::store::Run;
-use crate::harness::workload::{SuiteArguments, groups, suites, suites_to_list};
+use crate::harness::workload::{SuiteArguments, groups, suites_to_list, suites_with};
 
 pub fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
@@ -157,7 +157,7 @@ fn compare(paths: [PathBuf; 2], fail_above: Option<f64>, is_csv: bool) -> Result
 }
 
 fn tune(chosen: &SuiteArguments, device: Option<DeviceChoice>, path: Option<&Path>) -> Result<(), Failure> {
-    let (suites, target) = (suites(chosen, &mut warn)?, Target::choose(device, &mut warn)?);
+    let (suites, target) = (suites_with(chosen, &|_| true, &mut warn)?, Target::choose(device, &mut warn)?);
     let mut tuner = Tuner::new(&suites, &target, path, &mut warn)?;
     print_line(terminal::run::device(&target) + "\n");
     let (progress, mut tuned, mut faults) = (progress_bar(groups(&suites).count()), 0, 0);
