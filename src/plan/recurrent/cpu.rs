@@ -7,8 +7,9 @@ use crate::kernels::cpu::{PANEL, PERSISTENT, PROGRESS_BYTES, persistent_floats};
 use crate::plan::Calibration;
 use crate::plan::cpu::cost::{CYCLES_PER_US, L3_BYTES_PER_CYCLE, multiply_adds_per_cycle};
 
-/// From a block's last store to another's first load of the state, on one die.
-const EXCHANGE_US: f32 = 0.25;
+/// From a block's last store to another's first load of the state. It varies from about 0.15 to 0.7 with where
+/// the threads run, and they are not pinned.
+const EXCHANGE_US: f32 = 0.6;
 const L2_BYTES_PER_CYCLE: f64 = 28.0;
 const PACKED_BYTES_PER_CYCLE: f64 = 5.0;
 /// The cell's cycles for each gate of each hidden unit, and for each sequence.
