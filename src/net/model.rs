@@ -186,7 +186,8 @@ impl Model {
                 let id = id.ok_or_else(|| Error::Invalid(format!("no node gives output {:?}", port.name)))?;
                 let (name, declared, computed) = (&port.name, port.shape(), graph.sizes(id));
                 // A model whose batch size was made dynamic by hand often keeps the old size on its outputs.
-                let fits = port.admits(computed, usize::from(self.fixed_batch().is_none()));
+                let fits = port.admits(computed, usize::from(self.fixed_batch().is_none()))
+                    || port.has_spare_axis(computed);
                 require!(fits, "output {name:?} is declared as {declared}, and its nodes give {computed:?}");
                 graph.declared_dtype = overriding.or(port.dtype).unwrap_or_default();
                 let id = graph.convert(id, None)?;

@@ -50,6 +50,11 @@ impl Port {
         }
     }
 
+    /// Whether the declared shape is `sizes` with one more axis of size 1, as PyTorch 2.10 declares an RNN's state.
+    pub(super) fn has_spare_axis(&self, sizes: &[usize]) -> bool {
+        (0..=sizes.len()).any(|axis| self.admits(&[&sizes[..axis], &[1], &sizes[axis..]].concat(), 0))
+    }
+
     /// Whether `sizes` match the declared shape. The axes before `from_axis` are not compared.
     pub(super) fn admits(&self, sizes: &[usize], from_axis: usize) -> bool {
         let differs = |(axis, &size): (&Size, &usize)| matches!(*axis, Size::Fixed(fixed) if fixed != size);

@@ -112,6 +112,13 @@ def check(wavefill: Wavefill) -> Iterator[str]:
         yield "uint8 pixels give another result than float32 ones"
     np.save(folder / "x.npy", values)
 
+    spare_axis = small()
+    declared = onnx.helper.make_tensor_type_proto(
+        onnx.TensorProto.FLOAT, [2, 1, *expected.shape[1:]]
+    )
+    spare_axis.graph.output[0].type.CopyFrom(declared)
+    onnx.save(spare_axis, folder / "spare.onnx")
+    yield from accepted("spare.onnx --input x.npy --output y.npy")
     onnx.save(with_derived_weights(), folder / "derived.onnx")
     yield from accepted("derived.onnx --input x.npy --output y.npy")
     build = Builder(0, opset=17)
