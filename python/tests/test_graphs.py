@@ -110,7 +110,14 @@ def test_graphs_on_the_fake_runtimes(tmp_path):
     library = tmp_path / "lib/libamdhip64.so.7"
     library.parent.mkdir()
     flags = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-DFAKE_ROCM=7"]
-    subprocess.run(["c++", *flags, *sources, "-o", library], check=True)
+    # Cargo generates the real file. Only networks call these, and none runs here.
+    (tmp_path / "pointwise.inc").write_text(
+        "float function(unsigned, float, float, float) { abort(); }\n"
+        "float arithmetic(unsigned, float, float, float) { abort(); }\n"
+    )
+    subprocess.run(
+        ["c++", *flags, f"-I{tmp_path}", *sources, "-o", library], check=True
+    )
     library.with_name("libcuda.so.1").symlink_to(library)
     done = subprocess.run([sys.executable, __file__, library], check=False)
     if done.returncode == NO_KERNELS:
