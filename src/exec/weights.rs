@@ -13,7 +13,7 @@ use super::panels::{pack_panels, transform_panels, transform_rows};
 use crate::backend::pages::{prefer_huge_pages, release_mapped_files};
 use crate::backend::{Buffer, Queue};
 use crate::error::{Error, Result};
-use crate::plan::{LayerLaunch, Packing, SequencePlan};
+use crate::plan::{LayerLaunch, Packing, SequencePlan, WinogradShape};
 use crate::problem::{Dtype, Filters, Op};
 
 /// Tensors are aligned to this many bytes, as separate allocations would be, so that no library loses its aligned kernels.
@@ -177,12 +177,9 @@ pub fn parameters<'a>(plan: &'a SequencePlan, launch: &LayerLaunch, index: usize
         None => pack_panels(filters, &packing, to.as_chunks_mut().0),
     };
     if packing.is_in_panels {
-        let count = packing.bytes() / size_of::<f32>();
-        return [
-            floats(algorithm.map_or(count, |winograd| count / 9 * (winograd.gemms() + 1)), in_panels),
-            bias,
-            none(),
-        ];
+        let bytes =
+            WinogradShape::of(step, dtype).map_or(packing.bytes(), |shape| shape.weight_bytes(algorithm));
+        return [floats(bytes / size_of::<f32>(), in_panels), bias, none()];
     }
     let in_rows = move |to: &mut [u8]| {
         pack_rows(filters, &packing, dtype, interleaves, to).map_err(|error| error.with_context(&step.name))

@@ -4,11 +4,14 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{BlockTile, Choice, Edges, Plan, Planner, Problems, SequencePlan, too_large};
+use super::{
+    BlockTile, Choice, Edges, LaunchKey, Plan, Planner, Problems, SequencePlan, TunedChoice, WinogradShape,
+    too_large,
+};
 use crate::arch::Arch;
 use crate::error::Result;
 use crate::kernels::{Entry, Loop, Tile};
-use crate::problem::{Dtype, Gemm, Step};
+use crate::problem::{Dtype, Gemm, Step, Winograd};
 
 /// A CPU's tile can have any size. These have whole panels, a leftover vector, odd rows, and one row.
 const CPU_TILES: [[u32; 2]; 4] = [[48, 192], [32, 80], [13, 48], [1, 16]];
@@ -30,6 +33,14 @@ impl fmt::Display for LaunchShape {
 }
 
 impl Planner {
+    /// A planner that takes this form of Winograd's algorithm for each of these steps that can run by it.
+    pub fn with_winograd(&self, steps: &[Step], winograd: Winograd) -> Self {
+        let shapes = steps.iter().filter_map(|step| WinogradShape::of(step, Dtype::F32));
+        let winners =
+            shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
+        self.with_winners(&Vec::from_iter(winners))
+    }
+
     /// With the default constants, and none of these kernels.
     pub fn avoiding(arch: Arch, failed: &[String]) -> Self {
         Self::tuned(arch, Default::default(), failed.into(), Default::default())

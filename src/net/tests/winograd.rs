@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::arch::{CpuArch, GpuArch, Isa};
-use crate::plan::{LaunchKey, TunedChoice, WinogradShape};
 use crate::problem::{Filters, Winograd};
 
 device_tests!(
@@ -16,10 +15,7 @@ device_tests!(
 fn by_each_form(count: usize) -> impl Fn(&Program, &Arch) -> Vec<SequencePlan> {
     move |program, arch| {
         let plan = |winograd| {
-            let shapes = program.steps.iter().filter_map(|step| WinogradShape::of(step, F32));
-            let winners =
-                shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
-            let plan = program.plan(&Planner::new(arch).with_winners(&Vec::from_iter(winners))).unwrap();
+            let plan = program.plan(&Planner::new(arch).with_winograd(&program.steps, winograd)).unwrap();
             assert_eq!(Vec::from_iter(plan.algorithms.iter().flatten()), vec![&winograd; count]);
             plan
         };

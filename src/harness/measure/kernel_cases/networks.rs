@@ -11,7 +11,7 @@ use crate::exec::Executable;
 use crate::harness::reference::network::Network;
 use crate::kernels::Entry;
 use crate::net::{Graph, Id, ImageLayout, InputSpec, Program, seeded_filters};
-use crate::plan::{LaunchKey, LaunchShape, LayerLaunch, Planner, SequencePlan, TunedChoice, WinogradShape};
+use crate::plan::{LaunchShape, LayerLaunch, Planner, SequencePlan};
 use crate::problem::{
     Arithmetic, Clamp, ConvAxis, Dtype, Function, Integer, LrnParameters, Op, Pooling, Tensor, Unary, Window,
     Winograd,
@@ -136,10 +136,7 @@ pub fn winograd(planner: &Planner) -> Result<Vec<Case>> {
     })?;
     let program = graph.lower(ImageLayout::Vectorized, Dtype::F32)?;
     let case = |winograd| {
-        let shapes = program.steps.iter().filter_map(|step| WinogradShape::of(step, Dtype::F32));
-        let winners =
-            shapes.map(|shape| (LaunchKey::Algorithm(shape), TunedChoice::Algorithm(Some(winograd))));
-        let plan = program.plan(&planner.with_winners(&Vec::from_iter(winners)))?;
+        let plan = program.plan(&planner.with_winograd(&program.steps, winograd))?;
         Ok(network_case(winograd, graph.clone(), program.clone(), plan))
     };
     Winograd::ALL.into_iter().map(case).collect()
