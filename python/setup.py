@@ -12,6 +12,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,20 +21,33 @@ from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parent
-SUPPORTED = ("2.10", "2.11")
+OLDEST, NEWEST_TESTED = "2.10", "2.16"
 
 try:
     import torch
 except ModuleNotFoundError:
     raise SystemExit(
         "wavefill is compiled against your PyTorch, and finds none. Install PyTorch "
-        f"{' or '.join(SUPPORTED)}, and then run `pip install --no-build-isolation ./python`."
+        f"{OLDEST} or later, and then run `pip install --no-build-isolation ./python`."
     ) from None
 
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
 TORCH_VERSION = torch.__version__.partition("+")[0]
-if ".".join(TORCH_VERSION.split(".")[:2]) not in SUPPORTED:
+IS_UNTESTED = release(TORCH_VERSION) > release(NEWEST_TESTED)
+# PyTorch's headers need the standard that it was built with.
+STANDARD = 17 if release(TORCH_VERSION) < (2, 12) else 20
+if release(TORCH_VERSION) < release(OLDEST):
     raise SystemExit(
-        f"wavefill supports PyTorch {' and '.join(SUPPORTED)}, and this is {torch.__version__}."
+        f"wavefill needs PyTorch {OLDEST} or later, and this is {torch.__version__}."
+    )
+if IS_UNTESTED:
+    print(
+        f"wavefill is tested up to PyTorch {NEWEST_TESTED}, and will try {torch.__version__}.",
+        file=sys.stderr,
     )
 if not (REPOSITORY / "Cargo.toml").exists():
     raise SystemExit("wavefill's python/ folder is built within its repository.")
@@ -42,11 +56,13 @@ VERSION = re.findall(r'\nversion = "(.+)"', (REPOSITORY / "Cargo.toml").read_tex
 INTERFACE = f"{VERSION}\n{(REPOSITORY / 'include/wavefill_private.h').read_text()}"
 
 
-def run(*command: str | Path) -> None:
+def run(*command: str | Path, advice: str = "") -> None:
     try:
         subprocess.run(command, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise SystemExit(f"wavefill's build failed: {error}") from None
+        raise SystemExit(
+            f"wavefill's build failed: {error}\n{advice}".strip()
+        ) from None
 
 
 def rust_library() -> Path:
@@ -87,7 +103,8 @@ class Compiler:
         self.objects = objects
         self.command = shlex.split(os.environ.get("CXX") or "c++")
         self.flags = [
-            *("-std=c++17", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall"),
+            f"-std=c++{STANDARD}",
+            *("-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall"),
             "-DAT_PER_OPERATOR_HEADERS",
             f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
             *(f"-I{folder}" for folder in (HERE / "csrc", REPOSITORY / "include")),
@@ -95,6 +112,15 @@ class Compiler:
             *shlex.split(os.environ.get("CXXFLAGS", "")),
         ]
         self.library_folders = library_paths()
+
+    def run(self, *arguments: str | Path) -> None:
+        advice = f"PyTorch {TORCH_VERSION} needs a C++{STANDARD} compiler, which CXX may name."
+        if IS_UNTESTED:
+            advice += (
+                " It is also newer than this wavefill, and its C++ interface may have changed. "
+                f"Update wavefill, or install `torch=={NEWEST_TESTED}.*`."
+            )
+        run(*self.command, *arguments, advice=advice)
 
     def compile(self, folder: Path) -> Path:
         """An object file is named by a hash of all its inputs, so it is never stale."""
@@ -104,10 +130,10 @@ class Compiler:
         key = repr([self.command, self.flags, torch.__version__, INTERFACE, texts])
         made = self.objects / f"{folder.name}-{digest(key)[:16]}.o"
         if not made.exists():
-            unit = self.objects / f"{folder.name}.cpp"
+            unit = made.with_suffix(".cpp")
             unit.write_text("".join(f'#include "{source}"\n' for source in sources))
-            run(*self.command, *self.flags, "-c", unit, "-o", unit.with_suffix(".o"))
-            unit.with_suffix(".o").rename(made)
+            self.run(*self.flags, "-c", unit, "-o", unit.with_suffix(".part"))
+            unit.with_suffix(".part").rename(made)
         return made
 
     def build(self, layer: Path) -> None:
@@ -118,7 +144,7 @@ class Compiler:
         searched = [f"-L{folder}" for folder in (layer.parent, *self.library_folders)]
         # PyTorch's libraries are loaded by the time that the layer is.
         linked = ["-lwavefill", "-lc10", "-ltorch_cpu", "-Wl,-rpath,$ORIGIN"]
-        run(*self.command, "-shared", "-s", *objects, *searched, *linked, "-o", layer)
+        self.run("-shared", "-s", *objects, *searched, *linked, "-o", layer)
 
 
 def digest(text: str) -> str:

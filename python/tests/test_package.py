@@ -81,13 +81,41 @@ def test_beside_a_gpu_the_device_waits_to_be_asked_for_and_needs_no_opencl(tmp_p
     ("fake", "text"),
     [
         ("raise ModuleNotFoundError(name='torch')", "finds none"),
-        ("__version__ = '2.9.1'", "supports PyTorch 2.10 and 2.11, and this is 2.9.1"),
+        ("__version__ = '2.9.1'", "needs PyTorch 2.10 or later, and this is 2.9.1"),
+        ("__version__ = '1.13.1+cpu'", "2.10 or later, and this is 1.13.1+cpu"),
     ],
 )
 def test_the_build_needs_a_supported_pytorch(tmp_path, fake, text):
     (tmp_path / "torch.py").write_text(fake)
     code = f"import runpy; runpy.run_path({str(SOURCE / 'setup.py')!r})"
     assert text in run_python(code, first_on_path=tmp_path, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "standard", "is_untested"),
+    [
+        ("2.10.0", 17, False),
+        ("2.16.9+rocm7.2", 20, False),
+        ("2.100.0a0+git1234567", 20, True),
+        ("3.0.0.dev20300101+cpu", 20, True),
+    ],
+)
+def test_a_newer_pytorch_is_tried_and_a_failed_build_says_what_to_do(
+    tmp_path, version, standard, is_untested
+):
+    code = f"""
+        import runpy, sys
+        from unittest import mock
+        torch = mock.MagicMock(__version__={version!r})
+        sys.modules |= {{"torch": torch, "torch.utils.cpp_extension": torch}}
+        sys.argv = ["setup.py", "build_ext", "-b", {str(tmp_path)!r}, "-t", {str(tmp_path)!r}]
+        runpy.run_path({str(SOURCE / "setup.py")!r})
+    """
+    library = str(PACKAGE / "libwavefill.so")
+    text = run_python(code, fails=True, WAVEFILL_LIBRARY=library, CXX="false")
+    assert f"-std=c++{standard}" in text and f"needs a C++{standard} compiler" in text
+    assert (f"will try {version}" in text) == is_untested
+    assert ("Update wavefill, or install `torch==2." in text) == is_untested
 
 
 def pip(*arguments, **environment):
@@ -105,7 +133,7 @@ def pip(*arguments, **environment):
 @slow
 def test_the_build_refuses_a_file_that_is_not_the_library(tmp_path):
     done = pip("wheel", SOURCE, "-w", tmp_path, WAVEFILL_LIBRARY=__file__)
-    assert done.returncode and "is no library of wavefill's" in done.stdout
+    assert done.returncode and "is not wavefill's library" in done.stdout
 
 
 @slow

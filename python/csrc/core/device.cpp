@@ -60,7 +60,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   bool queryStream(const c10::Stream& stream) const override { return synchronizeStream(stream), true; }
 
   void record(void** event, const c10::Stream& stream, DeviceIndex, c10::EventFlag flag) const override {
-    if (flag == c10::EventFlag::BACKEND_DEFAULT) synchronizeStream(stream);
+    // The lowest bit asks for timing. Its name differs between releases.
+    if (static_cast<int>(flag) & 1) synchronizeStream(stream);
     delete static_cast<Event*>(*event);
     *event = new Event{stream.device_index(), std::chrono::steady_clock::now()};
   }

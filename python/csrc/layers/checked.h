@@ -14,14 +14,14 @@ using Triple = std::tuple<Tensor, Tensor, Tensor>;
 using GradientMask = std::array<bool, 3>;
 
 // `Meta` is an `at::meta::structured_` class. A result is allocated, unless it was set beforehand.
-template <class Meta>
-struct Checked final : Meta {
+template <class Meta, class... AxisNames>
+struct WithResults final : Meta {
   Tensor results[2];
 
   const Tensor& maybe_get_output(int64_t index) override { return results[index]; }
 
   void set_output_raw_strided(int64_t index, IntArrayRef sizes, IntArrayRef strides,
-                              at::TensorOptions options, at::DimnameList) override {
+                              at::TensorOptions options, AxisNames...) override {
     if (results[index].defined()) return;
     const ScalarType type = options.dtype().toScalarType();
     const auto format = options.memory_format_opt().value_or(at::MemoryFormat::Contiguous);
@@ -29,10 +29,18 @@ struct Checked final : Meta {
   }
 
   void set_output_strided(int64_t index, IntArrayRef sizes, IntArrayRef strides, at::TensorOptions options,
-                          at::DimnameList names) override {
-    set_output_raw_strided(index, sizes, strides, options, names);
+                          AxisNames... names) override {
+    set_output_raw_strided(index, sizes, strides, options, names...);
   }
 };
+
+// Releases that have named tensors pass the names too, so the last parameter is deduced from the base class.
+template <class Meta, class... AxisNames>
+WithResults<Meta, AxisNames...> overriding(void (at::impl::MetaBase::*)(int64_t, IntArrayRef, IntArrayRef,
+                                                                        at::TensorOptions, AxisNames...));
+
+template <class Meta>
+using Checked = decltype(overriding<Meta>(&at::impl::MetaBase::set_output_strided));
 
 template <class Meta, class... Arguments>
 Tensor checked_result(const Arguments&... arguments) {
