@@ -57,6 +57,15 @@ pub fn load_with<Table>(
     Loaded::new(library, path, bind)
 }
 
+/// Loads exactly this file.
+pub fn load_file<Table>(
+    file: &Path,
+    bind: impl FnOnce(Library) -> Result<Table, Error>,
+) -> Result<Loaded<Table>, Error> {
+    // SAFETY: loading runs the library's initialisers. It is a vendor's library that the user installed.
+    Loaded::new(unsafe { unix::Library::open(Some(file), RTLD_LAZY | RTLD_LOCAL)? }, file.into(), bind)
+}
+
 /// Loads one of ROCm's libraries for the HIP runtime in the file `runtime`. It is never taken from an installation that
 /// has another runtime, for which it would have been built.
 #[cfg(feature = "harness")]

@@ -1,8 +1,10 @@
-//! The scales of a quantised product, which only the vendors' libraries compute.
+//! The scales of a quantised product, which only the vendors' libraries and plug-ins compute.
 
 use std::fmt;
 use std::num::NonZeroU16;
 use std::str::FromStr;
+
+use super::Dtype;
 
 /// Which elements of A or B share a scale. "Row" means a row of op(A), or a column of op(B).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -69,13 +71,19 @@ impl Scale {
         [rows.div_ceil(block_rows), k.div_ceil(block_k)]
     }
 
+    /// The type of one scale. None stands for E8M0, which no operand has.
+    pub fn dtype(self) -> Option<Dtype> {
+        match self {
+            Self::Mx | Self::MxSwizzled => None,
+            Self::Nv => Some(Dtype::Fp8),
+            Self::Group(_) => Some(Dtype::Bf16),
+            Self::Tensor | Self::Row | Self::Block1x128 | Self::Block128x128 => Some(Dtype::F32),
+        }
+    }
+
     /// The size of one scale.
     pub fn bytes(self) -> usize {
-        match self {
-            Self::Mx | Self::MxSwizzled | Self::Nv => 1,
-            Self::Group(_) => 2,
-            Self::Tensor | Self::Row | Self::Block1x128 | Self::Block128x128 => 4,
-        }
+        self.dtype().map_or(1, Dtype::bytes)
     }
 }
 

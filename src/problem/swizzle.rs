@@ -12,7 +12,7 @@ pub struct Swizzle {
     vector: usize,
     /// The rows and K, before and after padding.
     sizes: [usize; 2],
-    padded: [usize; 2],
+    pub padded: [usize; 2],
     /// The batch stride, in elements.
     stride: usize,
     count: usize,

@@ -19,7 +19,8 @@ impl Operands<Dtype> {
 }
 
 impl Gemm {
-    /// Whether it has scales, swizzles, a 4-bit type or inputs of unequal widths. Only the Lt libraries take these.
+    /// Whether it has scales, swizzles, a 4-bit type or inputs of unequal widths. Only the Lt libraries and plug-ins
+    /// take these.
     pub fn is_quantised(&self) -> bool {
         let Operands { a, b, .. } = self.dtypes();
         !self.scaling().is_none() || a.bits() != b.bits() || a.bits() < 8

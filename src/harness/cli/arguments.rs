@@ -66,7 +66,7 @@ Examples:
   wavefill run vgg16 --dtype bf16 --init zeros
   rocprofv3 --kernel-trace --marker-trace -- wavefill run vgg16 --group conv3_1 --profile
   wavefill run sweep --impl 'wavefill*' --baseline magma
-  wavefill run ragged --plugin mine=./libmine.so --subject mine")]
+  wavefill run ragged --plugin mine=mine.py --subject mine")]
     Run(Box<RunOptions>),
     /// Check every kernel, calibrate the planner and time the suites on one device, and leave an archive to share
     #[command(after_help = "\

@@ -52,6 +52,16 @@ pub trait PreparedCall {
     fn is_untrusted(&self) -> bool {
         false
     }
+
+    /// A likely cause, for the note of a row whose output is wrong.
+    fn likely_mistake(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether Python makes the call. Its time then counts, unless the call is captured.
+    fn is_python(&self) -> bool {
+        false
+    }
 }
 
 /// How a call can be timed.

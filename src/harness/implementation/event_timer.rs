@@ -43,6 +43,21 @@ impl EventTimer {
         Ok(EventTiming { us: self.end.microseconds_since(&self.start)?, host_was_late })
     }
 
+    /// Like `time`, with no gate, so that a GPU which waits for the host is timed waiting.
+    pub fn time_with_host(
+        &self,
+        Gpu { stream, .. }: &Gpu,
+        warm_up: impl FnOnce() -> Result<()>,
+        timed: impl FnOnce() -> Result<()>,
+    ) -> Result<f64> {
+        warm_up()?;
+        stream.record(&self.start)?;
+        timed()?;
+        stream.record(&self.end)?;
+        stream.synchronize()?;
+        self.end.microseconds_since(&self.start)
+    }
+
     /// The shortest of several timings, or `None` if the call fails. Libraries list some kernels that they then reject.
     pub(super) fn min_us(
         &self,

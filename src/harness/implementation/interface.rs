@@ -64,7 +64,7 @@ pub trait Implementation {
 
     /// Whether it may be given a group that is `Gemm::is_quantised`. It must then apply every scale, or decline.
     fn takes_quantised(&self) -> bool {
-        matches!(self.role(), Role::Wavefill(_))
+        matches!(self.role(), Role::Wavefill(_) | Role::Plugin(_))
     }
 
     /// Returns at least one variant, or `Error::Unsupported`. With one variant, use `GemmTask::on_each_copy`.

@@ -37,9 +37,12 @@ pub struct RunArguments {
     /// wavefill-experts and tile-* run only when named here
     #[arg(long = "impl", value_name = "NAMES")]
     pub implementations: Vec<String>,
-    /// Also run your own implementation, built against include/wavefill_plugin.h
+    /// Also run your own implementation: a .py file, or a library built against include/wavefill_plugin.h
     #[arg(long = "plugin", value_name = "NAME=FILE", value_parser = plugin)]
     pub plugins: Vec<(String, PathBuf)>,
+    /// The Python that runs .py plug-ins, or its environment's folder [default: python3 on PATH]
+    #[arg(long, value_name = "PYTHON")]
+    pub python: Option<PathBuf>,
     /// Search at most this many of a library's kernels for each shape, and skip MIOpen's exhaustive search
     /// [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -129,7 +132,7 @@ pub fn architecture(text: &str) -> Result<GpuArch, String> {
 
 pub fn plugin(text: &str) -> Result<(String, PathBuf), String> {
     let pair = text.split_once('=').filter(|(_, file)| !file.is_empty());
-    let (name, file) = pair.ok_or("write NAME=FILE, such as mine=./libmine.so")?;
+    let (name, file) = pair.ok_or("write NAME=FILE, such as mine=mine.py or mine=./libmine.so")?;
     // Exclude characters that a wildcard pattern or a spreadsheet would interpret.
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
     if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_allowed) {

@@ -1,5 +1,5 @@
-//! The protocol between the parent and its worker: lines of JSON over a socket. The first is the device's entry in the
-//! tuning cache, which has no reply.
+//! The protocol between the parent and its worker: lines of JSON over a socket. The first has the device's entry in the
+//! tuning cache and the plug-ins' Python, and gets no reply.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};

@@ -13,7 +13,7 @@ use super::worker::Worker;
 use super::workload::Spec;
 use crate::arch::GpuArch;
 use crate::backend::emulator;
-use crate::harness::implementation::{Role, cpu};
+use crate::harness::implementation::{Interpreter, Role, cpu};
 use crate::harness::store::{
     Cache, DeviceEntry, FORMAT_VERSION, Init, Machine, Provenance, Scope, Shard, SuiteScope, TuningRecord,
 };
@@ -136,6 +136,7 @@ impl RunConfig {
         };
         let (suites, machine) =
             (suites_with(&arguments.suite_arguments, &is_wanted, warn)?, Machine::detect());
+        Interpreter::choose_for(&arguments.plugins, arguments.python.as_deref())?;
         let mut target = Target::choose_for_arch(arguments.device, arguments.arch, warn)?;
         // `check` ranks nothing, and a resumed run stays where it began.
         let is_ranked = timing.is_timed && (resumed_scope.is_none() || timing.resumes_emulated_run);

@@ -18,11 +18,12 @@ use super::rotation::Copies;
 use super::timer::Sample;
 use super::trial::{Measurement, Timed, Trial, Verification};
 use super::tune::tune;
+use super::worker::STACK_BYTES;
 use super::workload::Spec;
 use crate::backend::DeviceId;
 use crate::backend::profiler::Profiler;
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Clock, Context, ON_PROGRESS};
+use crate::harness::implementation::{Clock, Context, Interpreter, ON_PROGRESS};
 use crate::harness::store::Outcome;
 use crate::kernels::Element;
 
@@ -46,13 +47,16 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     // A space is a heartbeat: JSON may start with spaces, and each resets the parent's timeout in a long search.
     ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));
     // Run on one of the pool's threads, so that `cpu` does not pay for handing each call to the pool.
+    rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global().map_err(io::Error::other)?;
     rayon::scope(|_| answer(device, channel, false))
 }
 
 /// Answers requests until the channel closes. If `is_profiled`, profilers collect only during `Step::Profile`.
 pub fn answer(device: DeviceId, mut channel: Channel, is_profiled: bool) -> io::Result<()> {
-    let tuning = channel.receive()?.unwrap_or_default();
-    let context = Context::open(device, &tuning)
+    let (tuning, python): (_, Option<Interpreter>) = channel.receive()?.unwrap_or_default();
+    let context = python
+        .map_or(Ok(()), Interpreter::adopt)
+        .and_then(|()| Context::open(device, &tuning))
         .map_err(|error| Error::Device(format!("cannot open {device}: {error}")));
     let profiler =
         Profiler::open(context.as_ref().ok().and_then(|context| Some(&*context.gpu.as_ref()?.runtime)));

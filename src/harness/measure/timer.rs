@@ -50,6 +50,8 @@ pub struct Timer {
     on_gpu: Option<OnGpu>,
     /// Why there is no graph, for a call that can be captured.
     pub no_graph: Option<String>,
+    /// Whether the calls are made by Python and cannot be captured. A program would wait for Python too.
+    pub includes_python: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -125,9 +127,10 @@ impl Timer {
     }
 
     fn sized(sample_us: f64, variant: &Variant, wants_graph: bool) -> Result<Self> {
-        let (mut timer, rotation) =
-            (Self { calls: 1, warm_up_calls: 0, on_gpu: None, no_graph: None }, variant.copies.rotation);
-        let clock = variant.first().clock();
+        let (clock, rotation) = (variant.first().clock(), variant.copies.rotation);
+        let is_python = variant.first().is_python();
+        let includes_python = is_python && !matches!(clock, Clock::Gpu { can_be_captured: true, .. });
+        let mut timer = Self { calls: 1, warm_up_calls: 0, on_gpu: None, no_graph: None, includes_python };
         if let Clock::Gpu { gpu, .. } = clock {
             timer.on_gpu = Some(OnGpu { graph: None, stopwatch: EventTimer::new(gpu)? });
         }
@@ -149,6 +152,7 @@ impl Timer {
             } else if can_be_captured {
                 timer.no_graph = Some("too many launches for a graph".into());
             }
+            timer.includes_python |= is_python && timer.no_graph.is_some();
             timer.warm_up_calls = usize::from(timer.calls > 1);
         } else if call_us <= MAX_WARMED_CALL_US {
             // The warm-up calls also wake its threads.
@@ -215,11 +219,12 @@ impl Timer {
             None if is_cold => Ok(()),
             None => self.warm_up(variant),
         };
-        let EventTiming { us, host_was_late } = stopwatch.time(
-            gpu,
-            || warm_up().and_then(|()| variant.copies.flush(self.calls)),
-            || replay.map_or_else(|| variant.call(self.calls), |replay| replay()),
-        )?;
+        let warm_up = || warm_up().and_then(|()| variant.copies.flush(self.calls));
+        let timed = || replay.map_or_else(|| variant.call(self.calls), |replay| replay());
+        let EventTiming { us, host_was_late } = match self.includes_python {
+            true => EventTiming { us: stopwatch.time_with_host(gpu, warm_up, timed)?, host_was_late: false },
+            false => stopwatch.time(gpu, warm_up, timed)?,
+        };
         Ok(Sample { call_us: us / self.calls as f64, host_was_late, ..Sample::default() })
     }
 

@@ -16,6 +16,8 @@ use crate::harness::store::{Init, Method, Outcome, Status, Timing};
 /// How long the stream is held back: long enough for work on another stream to have written some of C.
 const GATE_DELAY: Duration = Duration::from_millis(20);
 
+const READ_TOO_EARLY: &str = "A and B hold zeros during `prepare`, so only `run` may read or copy them";
+
 /// Verifies and times implementations on one workload, whose operands they all share.
 pub struct Trial<'a> {
     pub workload: &'a dyn Workload,
@@ -87,10 +89,17 @@ impl<'a> Trial<'a> {
             let output = resident.output_of(|| call.poison_scratch().and_then(|()| call.call()))?;
             let verdict = self.workload.check(&output)?;
             hashes.push((options.is_timed && call.repeats_exactly()).then(|| xxh3_64(output.bytes())));
+            let starts_with_zero = output.len() > 0 && output.get(0) == 0.0;
             drop(output);
             let fault = match verdict.fault {
-                None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, fault)),
-                Some(fault) => Some(wrong(call, verdict.error, &fault)),
+                None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, &fault)),
+                Some(fault) => {
+                    let mut outcome = wrong(call, verdict.error, &fault);
+                    outcome.add_note(call.likely_mistake());
+                    outcome
+                        .add_note((call.is_untrusted() && starts_with_zero).then(|| READ_TOO_EARLY.into()));
+                    Some(outcome)
+                }
             };
             if let Some(outcome) = fault {
                 return Ok(Verification::Final(outcome.into()));
@@ -114,27 +123,24 @@ impl<'a> Trial<'a> {
         Ok(Verification::ToBeTimed(timed.into()))
     }
 
-    /// Checks that a plug-in whose output is right also leaves A and B alone, and uses the stream that it is given.
+    /// Checks that a plug-in whose output is right also leaves its inputs alone, and uses the stream that it is given.
     fn contract_violation(
         &self,
         call: &dyn PreparedCall,
         resident: &DeviceOperands,
-    ) -> Result<Option<&'static str>> {
+    ) -> Result<Option<String>> {
         if !call.is_untrusted() {
             return Ok(None);
         }
         // The other implementations share the operands, and would be blamed for the wrong results.
-        let (arenas, operands) = (&resident.arenas, self.operands);
-        for (arena, original) in [(&arenas.a, &operands.a), (&arenas.b, &operands.b)] {
-            if resident.queue.download(arena)? != original.bytes() {
-                return Ok(Some("it changed A or B"));
-            }
+        if let Some(input) = resident.changed_input()? {
+            return Ok(Some(format!("it changed {input}")));
         }
         let Clock::Gpu { gpu, .. } = call.clock() else { return Ok(None) };
         // The gate holds the stream back, so C is poisoned late. That overwrites work which ran on another stream.
         let _gate = gpu.stream.gate(GATE_DELAY)?;
         let verdict = self.workload.check(&resident.output_of(|| call.call())?)?;
-        Ok(verdict.fault.map(|_| "its work did not wait for the stream that it was given"))
+        Ok(verdict.fault.map(|_| "its work did not wait for the stream that it was given".into()))
     }
 
     fn verified(&self, shown: Option<&dyn PreparedCall>, wants_timeline: bool) -> Result<Outcome> {
@@ -201,6 +207,7 @@ impl Timed<'_> {
                 let mut outcome = self.trial.verified(Some(call), self.wants_timeline)?;
                 outcome.error = self.error;
                 outcome.add_note(timer.no_graph.clone());
+                outcome.add_note(timer.includes_python.then(|| "includes Python's time".into()));
                 (outcome, variant.host_us()?, call.with_planning_us()?)
             }
         };

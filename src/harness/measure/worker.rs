@@ -21,7 +21,7 @@ use super::tune::Search;
 use super::workload::Spec;
 use crate::backend::{DeviceId, DeviceInfo};
 use crate::error::{Error, Result};
-use crate::harness::implementation::{Implementation, LoadedLibrary, MiopenSearch, Role, cpu};
+use crate::harness::implementation::{Implementation, Interpreter, LoadedLibrary, MiopenSearch, Role, cpu};
 use crate::harness::store::{DeviceEntry, Outcome};
 use crate::harness::workload::Group;
 use crate::problem::Gemm;
@@ -34,7 +34,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// As much as a main thread has, since libraries expect that.
-const STACK_BYTES: usize = 8 << 20;
+pub(super) const STACK_BYTES: usize = 8 << 20;
 
 /// The parent's handle on the worker process. The child starts on demand, and restarts after any fault, because a fault
 /// can corrupt a GPU's context.
@@ -277,7 +277,7 @@ impl Worker {
         channel.0.get_ref().set_read_timeout(timeout)?;
         channel.0.get_ref().set_write_timeout(timeout)?;
         if is_new {
-            channel.send(&self.tuning)?;
+            channel.send(&(&self.tuning, Interpreter::chosen()))?;
         }
         Ok(channel)
     }

@@ -24,7 +24,7 @@ pub struct QualifyArguments {
     /// In step 4, only these groups, separated by commas; * and ? are wildcards
     #[arg(long = "group", value_name = "NAMES")]
     pub groups: Vec<String>,
-    /// Also time this baseline, such as CUTLASS, built against include/wavefill_plugin.h
+    /// Also time this baseline, such as CUTLASS: a .py file, or a library built against include/wavefill_plugin.h
     #[arg(long = "plugin", value_name = "NAME=FILE", value_parser = plugin)]
     pub plugins: Vec<(String, PathBuf)>,
     /// Draw the new shapes from this seed [default: a fresh one]

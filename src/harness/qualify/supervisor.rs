@@ -16,6 +16,7 @@ use super::record::{CALIBRATION_TIMINGS, Record};
 use super::session::{Printers, Session, State};
 use super::steps::{self, CALIBRATION, FLOORS, KERNELS, Kind, Step};
 use super::{commands, device, snapshot, timed, tuned};
+use crate::harness::implementation::Interpreter;
 use crate::harness::measure::{CheckStatus, NO_GPU_NOTICE, Target, kernels_to_check};
 use crate::harness::report::terminal;
 use crate::harness::report::terminal::run::Print;
@@ -93,6 +94,7 @@ fn open(
     printers: Printers,
 ) -> Result<(Session, Vec<Step>), String> {
     let Printers { progress, mut warning } = printers;
+    Interpreter::choose_for(&arguments.plugins, None)?;
     let target = Target::choose(arguments.device, &mut warning)?;
     target.arch.as_ref().map_err(|why| format!("{why}\nOr pass --device cpu to qualify the CPU."))?;
     let new = new_record(arguments, &target)?;

@@ -179,6 +179,31 @@ impl DeviceOperands<'_> {
         self.write_inputs(values)
     }
 
+    /// Calls `prepare` while A and B hold zeros, so that work which it does on them ahead of time gives a wrong result.
+    pub fn with_inputs_hidden<T>(&self, prepare: impl FnOnce() -> Result<T>) -> Result<T> {
+        [&self.arenas.a, &self.arenas.b]
+            .into_iter()
+            .try_for_each(|arena| self.queue.write(arena, &vec![0; arena.len()]))?;
+        let prepared = prepare();
+        self.has_timed_values.set(false);
+        let restored = self.write_inputs(self.operands);
+        // If `prepare` faulted the device, its own error says more.
+        prepared.and_then(|prepared| restored.map(|()| prepared))
+    }
+
+    /// Names an input that no longer has the values which it was given.
+    pub fn changed_input(&self) -> Result<Option<&'static str>> {
+        let RandomOperands { a, b, bias, .. } = self.operands;
+        for (name, buffer, values) in
+            [("A or B", &self.arenas.a, a), ("A or B", &self.arenas.b, b), ("the bias", &self.bias, bias)]
+        {
+            if self.queue.download(buffer)? != values.bytes() {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
     fn restore_inputs(&self) -> Result<()> {
         if self.has_timed_values.replace(false) { self.write_inputs(self.operands) } else { Ok(()) }
     }

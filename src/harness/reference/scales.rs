@@ -8,6 +8,7 @@ use crate::problem::{Dtype, Gemm, Scale};
 const OF_TENSORS: [f64; 2] = [0.7, 2.3];
 const OF_C: f32 = 0.6;
 const OF_D: f32 = 0.45;
+const E8M0_BIAS: i32 = 127;
 
 /// The scales of A or B.
 pub struct Scales {
@@ -67,6 +68,15 @@ impl Scales {
     /// The scale at this position among the `counts`.
     pub fn of_block(&self, row_block: usize, k_block: usize) -> f32 {
         self.values[row_block * self.counts[1] + k_block]
+    }
+
+    /// Writes the scale at a position among the `counts` to element `at` of an array of its kind's type.
+    pub fn write(&self, bytes: &mut [u8], at: usize, [row_block, k_block]: [usize; 2]) {
+        let value = f64::from(self.of_block(row_block, k_block));
+        match self.kind.dtype() {
+            Some(dtype) => dtype.write(bytes, at, value),
+            None => bytes[at] = (value.log2().round() as i32 + E8M0_BIAS) as u8,
+        }
     }
 
     pub fn of_element(&self, row: usize, k: usize) -> f64 {

@@ -14,7 +14,6 @@ use crate::problem::{Dtype, Gemm, Operands, Product, Scale, Scaling};
 
 /// cuBLASLt needs 16 bytes.
 const ALIGNMENT: usize = 256;
-const E8M0_BIAS: i32 = 127;
 
 /// A problem with its library's call, which points to scales that this keeps on the device.
 #[derive(Clone)]
@@ -145,13 +144,7 @@ fn laid_out(scales: &Scales, vendor: Vendor) -> Vec<u8> {
     let padded = [rows.next_multiple_of(multiples[0]), ks.next_multiple_of(multiples[1])];
     let mut bytes = vec![0; padded[0] * padded[1] * size];
     for (row, k) in (0..rows).flat_map(|row| (0..ks).map(move |k| (row, k))) {
-        let (at, value) = (index(row, k, padded), f64::from(scales.of_block(row, k)));
-        match scales.kind {
-            Scale::Mx | Scale::MxSwizzled => bytes[at] = (value.log2().round() as i32 + E8M0_BIAS) as u8,
-            Scale::Nv => Dtype::Fp8.write(&mut bytes, at, value),
-            Scale::Group(_) => Dtype::Bf16.write(&mut bytes, at, value),
-            _ => Dtype::F32.write(&mut bytes, at, value),
-        }
+        scales.write(&mut bytes, index(row, k, padded), [row, k]);
     }
     bytes
 }

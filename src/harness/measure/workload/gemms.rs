@@ -7,7 +7,7 @@ use super::interface::{Candidate, Workload};
 use crate::error::{Error, Result};
 use crate::exec::BoundProblem;
 use crate::harness::implementation::{
-    Context, GemmTask, Implementation, Preferences, WholeGroup, modelled_facts,
+    Context, GemmTask, Implementation, Preferences, Role, WholeGroup, modelled_facts,
 };
 use crate::harness::measure::floor::Limits;
 use crate::harness::measure::rotation::{Copies, Rotation};
@@ -122,7 +122,9 @@ impl Workload for GemmWorkload {
         let located =
             group.buffers.iter().map(|buffers| BoundProblem::all(&self.gemms, &first.queue, buffers));
         let task = GemmTask { copies: located.collect::<Result<_>>()?, preferences, group: Some(&group) };
-        let variants = implementation.prepare_gemms(context, task)?;
+        let prepare = || implementation.prepare_gemms(context, task);
+        let is_plugin = matches!(implementation.role(), Role::Plugin(_));
+        let variants = if is_plugin { first.with_inputs_hidden(prepare) } else { prepare() }?;
         Ok(variants.into_iter().map(|each| Variant { each, copies }).collect())
     }
 

@@ -1,0 +1,72 @@
+"""Prints what it takes to embed the Python that runs this, or exits with the reason that it cannot be."""
+
+import sys
+
+# `-c` puts the current folder first, where a user's file could hide a module.
+sys.path[:] = [folder for folder in sys.path if folder]
+if sys.version_info < (3, 10):
+    sys.exit(
+        "it is Python %d.%d, and plug-ins need 3.10 or later" % sys.version_info[:2]
+    )
+
+import importlib.util  # noqa: E402
+import json  # noqa: E402
+import runpy  # noqa: E402
+import sysconfig  # noqa: E402
+from pathlib import Path  # noqa: E402
+
+BASE = Path(sys.base_prefix)
+IS_CONDA = (BASE / "conda-meta").is_dir()
+
+
+def loaded(stem: str) -> "str | None":
+    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    files = (line[line.index("/") :] for line in lines if "/" in line)
+    return next((file for file in files if Path(file).name.startswith(stem)), None)
+
+
+def libpython() -> str:
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}"
+    if file := loaded(f"{name}.so"):
+        return file
+    # The executable has its own copy, which no other program can load.
+    for folder in (BASE / "lib", Path(sysconfig.get_config_var("LIBDIR"))):
+        if (path := folder / f"{name}.so.1.0").exists():
+            return str(path)
+    if IS_CONDA:
+        advice = f"Run `conda install -p {BASE} -c conda-forge libpython`"
+    elif str(BASE) == "/usr":
+        advice = f"Install the package {name}"
+    else:
+        advice = "Use a Python that was built with --enable-shared"
+    sys.exit(
+        f"{sys.executable} has no {name}.so.1.0, which embedding it takes. {advice}"
+    )
+
+
+def torch_folder() -> Path:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        sys.exit(f"{sys.executable} has no PyTorch")
+    return Path(spec.origin).parent
+
+
+def hip_runtime() -> "str | None":
+    # Importing PyTorch takes seconds, so it is done only for ROCm.
+    if not runpy.run_path(str(torch_folder() / "version.py")).get("hip"):
+        return None
+    importlib.import_module("torch")
+    return loaded("libamdhip64")
+
+
+LIBSTDCXX = BASE / "lib/libstdc++.so.6"
+GLOBAL_DEPS = torch_folder() / "lib/libtorch_global_deps.so"
+FACTS = {
+    "executable": sys.executable,
+    "hip_runtime": hip_runtime(),
+    "libpython": libpython(),
+    "utf8_mode": sys.flags.utf8_mode,
+    "torch_dependencies": str(GLOBAL_DEPS.resolve()) if GLOBAL_DEPS.is_symlink() else None,
+    "libstdcxx": str(LIBSTDCXX) if IS_CONDA and LIBSTDCXX.exists() else None,
+}
+print("\n" + json.dumps(FACTS))
