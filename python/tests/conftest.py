@@ -12,6 +12,24 @@ os.environ.setdefault("POCL_DEVICES", "pthread pthread")
 os.environ["WAVEFILL_TUNING"] = "off"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--skip-only-for-gpu",
+        action="store_true",
+        help="fail if a test is skipped for any other reason, such as a missing Triton",
+    )
+
+
+def pytest_sessionfinish(session):
+    if not session.config.getoption("skip_only_for_gpu"):
+        return
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    for report in reporter.stats.get("skipped", []):
+        if "GPU" not in (reason := report.longrepr[2]):
+            reporter.write_line(f"FAILED {report.nodeid}: {reason}")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

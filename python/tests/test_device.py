@@ -103,7 +103,8 @@ def test_saved_views_come_back_on_their_device_and_share_memory(is_zip):
         ({"ocl:0": "cpu"}, "cpu"),
     ):
         file.seek(0)
-        loaded = torch.load(file, map_location=location, weights_only=True)
+        # Newer releases read the old format only as a whole pickle.
+        loaded = torch.load(file, map_location=location, weights_only=is_zip)
         assert {str(tensor.device) for tensor in loaded.values()} == {device}
         assert loaded["view"].stride() == (1, 4) and loaded["none"].numel() == 0
         assert loaded["view"].data_ptr() == loaded["base"].data_ptr() + 4

@@ -217,14 +217,23 @@ def test_a_custom_operator_is_left_out_only_if_it_hides_its_product(tmp_path):
     def fused_moe(x: torch.Tensor) -> torch.Tensor:
         return x + 1
 
-    def work():
-        fused_moe(open_gemm(torch.ones(2, 3)))
-
-    recorded_and_traced(work, tmp_path)
     warning = r"left out 1 of 2 calls: `recorded::fused_moe` is not read \(1\)"
     with pytest.warns(match=warning), wavefill.record(path := tmp_path / "a.csv"):
-        work()
+        fused_moe(open_gemm(torch.ones(2, 3)))
     assert sizes(path) == [("2x2x3", 1, 1)]
+
+
+def test_a_librarys_operator_is_left_out_of_a_trace_likewise(tmp_path):
+    """The profiler of newer releases does not see a `custom_op`."""
+    with torch.library._scoped_library("traced", "DEF") as library:
+        library.define("open_gemm(Tensor x) -> Tensor")
+        library.define("fused_moe(Tensor x) -> Tensor")
+        library.impl("open_gemm", lambda x: x @ x.T, "CPU")
+        library.impl("fused_moe", lambda x: x + 1, "CPU")
+        ops, x = torch.ops.traced, torch.ones(2, 3)
+        recorded_and_traced(lambda: ops.fused_moe(ops.open_gemm(x)), tmp_path)
+    assert sizes(tmp_path / "model.csv") == [("2x2x3", 1, 1)]
+    assert "`traced::fused_moe` is not read (1)" in (tmp_path / "model.csv").read_text()
 
 
 def test_blocks_nest_see_threads_and_survive_an_exception(tmp_path):
