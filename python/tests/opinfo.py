@@ -204,7 +204,11 @@ def recording(names):
 
 def run(name, column, show=lambda *failure: None):
     op, outcome = OPINFOS[name], Outcome()
-    with fallback("warn"), warnings.catch_warnings():
+    # Samples that restored the device's generator would hide that they drew from it.
+    unfrozen = mock.patch(
+        "torch.testing._utils.freeze_rng_state", contextlib.nullcontext
+    )
+    with fallback("warn"), unfrozen, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         cases = [(case, attempt(op, *case, "cpu")) for case in cases_of(op, column)]

@@ -17,7 +17,9 @@ def opinfo():
     return opinfo
 
 
-@pytest.mark.parametrize("name", ["add", "sum", "cat", "where", "clamp", "cumsum", "t"])
+@pytest.mark.parametrize(
+    "name", ["add", "sum", "cat", "where", "clamp", "cumsum", "t", "exponential"]
+)
 def test_samples(opinfo, name):
     outcome = opinfo.run(name, "f32")
     assert outcome.cases and not outcome.failures

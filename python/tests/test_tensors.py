@@ -70,6 +70,11 @@ def test_promotion(first, second):
         (lambda x: torch.tensor(1.0).add_(x[0]), "same device"),
         (lambda x: x.copy_(torch.ones(3)), "cannot be copied"),
         (lambda x: x.sum((0, -1)), "multiple times"),
+        (
+            lambda x: torch.aminmax(x.view(2, 2), dim=0, out=(y := x[:2] + 1, y[:])),
+            "single memory location",
+        ),
+        (lambda x: x.nonzero_static(size=-1), "not negative"),
         (lambda x: x.as_strided((5,), (1,)), "out of bounds"),
         (lambda x: (x.untyped_storage().resize_(4), x + x), "its storage has 4"),
     ],
@@ -77,6 +82,13 @@ def test_promotion(first, second):
 def test_what_is_refused(function, text):
     with pytest.raises(RuntimeError, match=text):
         function(torch.empty(4, device="ocl"))
+
+
+def test_combinations_and_the_operator_that_newer_releases_make_them_from():
+    x = torch.tensor([0, 3, 0, 5])
+    assert_same(torch.combinations, x)
+    for size in 0, 1, 3:
+        assert_same(lambda x: x.view(2, 2).nonzero_static(size=size, fill_value=-7), x)
 
 
 def test_growing_keeps_the_elements():

@@ -51,6 +51,14 @@ static Tensor nonzero(const Tensor& self) {
   return out;
 }
 
+static Tensor nonzero_static(const Tensor& self, int64_t size, int64_t fill_value) {
+  TORCH_CHECK(size >= 0, "wavefill: `nonzero_static` needs a `size` that is not negative");
+  const Tensor found = nonzero(self).slice(0, 0, size);
+  const Tensor out = empty({size, self.dim()}, at::kLong).fill_(fill_value);
+  out.slice(0, 0, found.size(0)).copy_(found);
+  return out;
+}
+
 static bool equal(const Tensor& self, const Tensor& other) {
   return self.sizes() == other.sizes() && self.eq(other).all().item<bool>();
 }
@@ -62,6 +70,7 @@ WAVEFILL_OPERATORS(scans) {
   implement({"cumprod.out"}, scan_out<PRODUCTS>);
   implement({"masked_select", "masked_select.out"}, masked_select);
   implement({"nonzero", "nonzero.out"}, nonzero);
+  implement({"nonzero_static", "nonzero_static.out"}, nonzero_static);
   implement({"equal"}, equal);
 }
 

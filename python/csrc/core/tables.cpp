@@ -148,6 +148,7 @@ class ReductionKernel final : public TableKernel {
       const ScalarType type = schema.returns()[index].name() == "indices" ? at::kLong : first_type;
       const Tensor out =
           targets[index] ? resized_out(target(arguments, index), sizes, type, self) : empty(sizes, type);
+      if (index > 0) at::assert_no_overlap(out, results[0].toTensor());
       for (int64_t axis = 0, out_axis = 0; axis < self.dim(); ++axis) {
         kept_strides[index].push_back(keeps || !reduced[axis] ? out.stride(out_axis++) : 0);
       }
