@@ -79,7 +79,7 @@ fn a_plugin_that_cannot_be_used_is_refused_before_anything_is_written() {
     for (plugin, cause) in [
         ("plugin.so", "write NAME=FILE"),
         ("a=lost.so", "lost.so: No such file"),
-        ("a=small.csv", "--plugin a: "),
+        ("a=small.csv", "a shared library or a .py file"),
         ("a=plugin.so", "does not define `wavefill_plugin`"),
         ("@a=plugin.so", "a name starts with a letter"),
         ("MAGMA=plugin.so", "has that name"),
@@ -141,6 +141,57 @@ fn only_a_plugin_that_asks_for_them_is_given_other_types_and_layouts() {
             format!("check full.csv --dtype {dtype} --device host --impl custom --plugin custom=plugin.so");
         let code = if status == "verified" { 0 } else { 2 };
         sandbox.wavefill(&arguments).assert().code(code).stdout(contains(format!("  {status}")));
+    }
+}
+
+/// The groups of `fused.csv` that a plug-in leaves with this status.
+fn fused_groups(library: &PathBuf, fault: &str, status: &str) -> Vec<String> {
+    let sandbox = with_plugin(library);
+    sandbox.write("fused.csv", include_str!("fused.csv"));
+    let mut command =
+        sandbox.wavefill("check fused.csv --device cpu --impl custom --plugin custom=plugin.so");
+    let printed = String::from_utf8(command.env("PLUGIN_FAULT", fault).output().unwrap().stdout).unwrap();
+    let lines = printed.lines().filter(|line| line.to_lowercase().ends_with(&format!("  {status}")));
+    lines.map(|line| line.split(' ').next().unwrap().into()).collect()
+}
+
+#[test]
+fn a_fused_plugin_gets_every_group_and_must_apply_its_bias_and_scales() {
+    let fused = compiled("cc", "-std=c99 -pedantic -Werror tests/cli/fused_plugin.c -lm");
+    let scaled = ["tensor", "row", "block", "mx", "nv", "awq", "swizzled"];
+    let all = [&["plain", "general", "epilogue", "wide-c"][..], &scaled].concat();
+    assert_eq!(fused_groups(&fused, "", "verified"), all);
+    assert_eq!(fused_groups(&fused, "bias", "wrong"), ["epilogue", "wide-c", "row"]);
+    assert_eq!(fused_groups(&fused, "scales", "wrong"), scaled);
+}
+
+#[test]
+fn a_plugin_built_on_version_1_loads_and_gets_only_what_that_describes() {
+    let old = compiled("cc", "-include tests/cli/plugin_header_1.h -DGENERAL tests/cli/cpu_plugin.c");
+    assert_eq!(fused_groups(&old, "", "verified"), ["plain"]);
+    assert_eq!(fused_groups(&old, "", "unsupported").len(), 10);
+    let sandbox = with_plugin(&old);
+    sandbox.write("full.csv", GENERAL_SUITE);
+    let arguments = "check full.csv --dtype f64 --device host --impl custom --plugin custom=plugin.so";
+    sandbox.wavefill(arguments).assert().success().stdout(contains("  verified"));
+}
+
+#[test]
+fn a_python_that_cannot_be_used_is_refused_and_is_not_needed_otherwise() {
+    let sandbox = with_plugin(&CPU_PLUGIN);
+    sandbox.write("k.py", "");
+    let with_no_python = |flags: &str| {
+        let mut command = sandbox.wavefill(&format!("check small.csv --device cpu --impl k {flags}"));
+        command.env("PATH", sandbox.path("")).assert()
+    };
+    with_no_python("--plugin k=plugin.so").success();
+    for (python, cause) in [
+        ("", "--plugin k: python3: No such file"),
+        (" --python lost", "--python lost: No such file"),
+        (" --python /bin/true", "it is not a Python"),
+        (" --python /bin/false", "exit status: 1"),
+    ] {
+        with_no_python(&format!("--plugin k=k.py{python}")).code(2).stderr(contains(cause));
     }
 }
 

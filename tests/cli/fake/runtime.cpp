@@ -387,6 +387,9 @@ extern "C" int hipStreamSynchronize(Stream* stream) { return stream->drain(), wa
 ONE(cuStreamSynchronize, (Stream* stream), return hipStreamSynchronize(stream))
 BOTH(hipStreamAddCallback, cuStreamAddCallback, (Stream* stream, void (*callback)(Stream*, int, void*), void* data, unsigned),
      gates++; stream->drain(); stream->callback = std::thread(callback, stream, 0, data); return 0)
+BOTH(hipLaunchHostFunc, cuLaunchHostFunc, (Stream* stream, void (*function)(void*), void* data),
+     return enqueue(stream, [=] { function(data); }))
+ONE(fake_gates, (), return gates)
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned flags),
      const unsigned NO_FENCE = 0x20000000;
      if (flags & NO_FENCE && (FAKE_ROCM < 6 || !has_gpu("gfx"))) return last_error = INVALID;

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::ptr;
 use std::rc::Rc;
@@ -53,6 +55,10 @@ impl Plugin {
     /// `path` is absolute, so that the system's loader looks nowhere else. A plug-in is never unloaded, so it keeps its
     /// GPU open for as long as the process lasts.
     pub fn load(path: &Path, gpu: Option<&Arc<Gpu>>) -> Result<&'static Self> {
+        let mut magic = [0; 4];
+        if File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic != *b"\x7fELF" {
+            return Err(invalid("a plug-in is a shared library or a .py file, and this is neither"));
+        }
         // SAFETY: the user asked for this code to be run. It is never unloaded.
         let library = Box::leak(Box::new(unsafe { libloading::Library::new(path)? }));
         // SAFETY: the header gives the function this type, and every version's struct starts with its version.

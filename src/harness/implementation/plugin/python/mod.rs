@@ -51,8 +51,6 @@ struct Variant {
 struct Prepared<'a> {
     torch: &'a Torch,
     variant: Variant,
-    /// A guess at its launches, which limits how many calls are queued at once.
-    products: usize,
     _scales: Rc<DeviceScales>,
 }
 
@@ -94,9 +92,8 @@ impl Source for Script {
     fn prepare(&self, problems: &[BoundProblem], scales: DeviceScales) -> Result<Variants<'_>> {
         let (torch, described) = (&*self.torch, describe(problems, &scales)?);
         let variants: Vec<Variant> = torch.host.ask("prepare", json!([self.index, described]))?;
-        let (products, scales) = (problems.iter().map(|problem| problem.gemm.count()).sum(), Rc::new(scales));
-        let prepared =
-            |variant| Box::new(Prepared { torch, variant, products, _scales: scales.clone() }) as _;
+        let scales = Rc::new(scales);
+        let prepared = |variant| Box::new(Prepared { torch, variant, _scales: scales.clone() }) as _;
         let calls = Variants::from_iter(variants.into_iter().map(prepared));
         if calls.len() > MAX_VARIANTS as usize {
             let count = calls.len();
@@ -116,7 +113,7 @@ impl PreparedCall for Prepared<'_> {
     }
 
     fn clock(&self) -> Clock<'_> {
-        let (launches_per_call, can_be_captured) = (self.products, self.variant.can_be_captured);
+        let (launches_per_call, can_be_captured) = (1, self.variant.can_be_captured);
         let on_gpu = |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured };
         self.torch.gpu.as_deref().map_or(Clock::Wall, on_gpu)
     }
