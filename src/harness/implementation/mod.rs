@@ -35,7 +35,7 @@ pub use interface::{Implementation, Implementations, Role, Support};
 pub use library::{Install, Library, LoadedLibrary, RunsOn};
 pub use network::MiopenSearch;
 pub use ours::{BoundNetwork, WAVEFILL, modelled_facts, modelled_network_facts};
-pub use plugin::{Interpreter, PluginFile};
+pub use plugin::{Interpreter, PluginFile, is_script};
 pub use progress::{ON_PROGRESS, report_progress};
 use task::{FlushCaches, Verify};
 pub use task::{GemmTask, NetworkTask, Preferences, WholeGroup};

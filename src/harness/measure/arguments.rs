@@ -1,12 +1,13 @@
 //! The flags that say what is run, and how it is timed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 
 use crate::arch::{GpuArch, OPENCL_CPU, OPENCL_GPU};
 use crate::backend::{DeviceId, DeviceInfo};
+use crate::harness::implementation::is_script;
 use crate::harness::store::{Cache, DeviceEntry, Init, Scope, Shard, TuningCache};
 use crate::harness::workload::{SuiteArguments, Warn};
 
@@ -131,7 +132,9 @@ pub fn architecture(text: &str) -> Result<GpuArch, String> {
 }
 
 pub fn plugin(text: &str) -> Result<(String, PathBuf), String> {
-    let pair = text.split_once('=').filter(|(_, file)| !file.is_empty());
+    let named_by_file =
+        || Some((Path::new(text).file_stem()?.to_str()?, text)).filter(|_| is_script(text.as_ref()));
+    let pair = text.split_once('=').filter(|(_, file)| !file.is_empty()).or_else(named_by_file);
     let (name, file) = pair.ok_or("write NAME=FILE, such as mine=mine.py or mine=./libmine.so")?;
     // Exclude characters that a wildcard pattern or a spreadsheet would interpret.
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.+".contains(c);

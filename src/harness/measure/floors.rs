@@ -40,7 +40,8 @@ pub fn floors_for(config: &RunConfig) -> Floors {
     let logs = config.suites.iter().filter(|suite| suite.is_log() && !suite.has_networks());
     let groups = logs.flat_map(|suite| &suite.groups).filter(|group| group.has_kernels());
     let dtypes = BTreeSet::from_iter(groups.map(Group::dtype));
-    if dtypes.is_empty() || target.record.gpu_arch().is_some_and(|gpu| gpu.is_rated()) {
+    if dtypes.is_empty() || target.is_emulated() || target.record.gpu_arch().is_some_and(|gpu| gpu.is_rated())
+    {
         return floors;
     }
     let (mut worker, mut implementations) = (Worker::new(&target.info), floor_implementations(target));
@@ -48,8 +49,7 @@ pub fn floors_for(config: &RunConfig) -> Floors {
         .into_iter()
         .chain(dtypes.into_iter().map(FloorProbe::Rate))
     {
-        if !target.is_emulated()
-            && !floors.sources.contains_key(&probe.to_string())
+        if !floors.sources.contains_key(&probe.to_string())
             && let Ok(floor) =
                 probe.run(&mut worker, &mut implementations, &config.tuning.failed_kernels, FLOOR_TIMEOUT)
         {

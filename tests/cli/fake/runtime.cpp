@@ -389,7 +389,6 @@ BOTH(hipStreamAddCallback, cuStreamAddCallback, (Stream* stream, void (*callback
      gates++; stream->drain(); stream->callback = std::thread(callback, stream, 0, data); return 0)
 BOTH(hipLaunchHostFunc, cuLaunchHostFunc, (Stream* stream, void (*function)(void*), void* data),
      return enqueue(stream, [=] { function(data); }))
-ONE(fake_gates, (), return gates)
 BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned flags),
      const unsigned NO_FENCE = 0x20000000;
      if (flags & NO_FENCE && (FAKE_ROCM < 6 || !has_gpu("gfx"))) return last_error = INVALID;

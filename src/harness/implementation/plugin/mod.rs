@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 pub use groups::GeneralGroup;
 pub use library::Plugin;
-pub use python::Interpreter;
 use python::Script;
+pub use python::{Interpreter, is_script};
 use scales::{DeviceScales, ScaleImage};
 
 use super::{
@@ -39,7 +39,7 @@ trait Source {
 impl PluginFile {
     fn open<'a>(&self, context: &'a Context) -> Result<&'a dyn Source> {
         let (path, key) = (&self.path, format!("{:?}", self.path));
-        Ok(match python::is_script(path) {
+        Ok(match is_script(path) {
             true => context.load_once(&key, || Script::load(path, context))?,
             false => *context.load_once(&key, || Plugin::load(path, context.gpu.as_ref()))?,
         })

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::words::compute_unit;
 use crate::arch::PTX;
-use crate::harness::implementation::{MiopenSearch, cpu};
+use crate::harness::implementation::{MiopenSearch, Role, cpu, is_script};
 use crate::harness::measure::arguments::RunArguments;
 use crate::harness::measure::{NO_GPU_NOTICE, RunConfig, Target, emulation_forecast};
 use crate::harness::report::{OURS, SuiteResults, is_for_cpu, plain_table, suite_table};
@@ -48,6 +48,7 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, p
         print(format!("`cpu` is timed on {}, with {} threads.", machine.cpu, machine.cpu_threads));
     }
     if is_timed {
+        announce_python(config, print);
         announce_miopens_search(config, print);
     }
     let groups = || config.all().flat_map(|(suite, suite_config)| suite_config.groups_of(suite));
@@ -89,6 +90,16 @@ pub fn introduce(config: &RunConfig, arguments: &RunArguments, is_timed: bool, p
         warn(warning);
     }
     print(String::new());
+}
+
+fn announce_python(config: &RunConfig, print: Print) {
+    let all = config.selection.implementations.iter();
+    let in_python = all.filter(|selected| matches!(selected.role(), Role::Plugin(path) if is_script(path)));
+    let names = Vec::from_iter(in_python.map(|selected| selected.name.as_str())).join(", ");
+    if !names.is_empty() {
+        let on_gpu = config.target.info.vendor.map(|_| " where the row's note says so").unwrap_or_default();
+        print(format!("The times of {names} include Python's own{on_gpu}."));
+    }
 }
 
 pub fn announce_miopens_search(config: &RunConfig, print: Print) {

@@ -66,7 +66,9 @@ FACTS = {
     "hip_runtime": hip_runtime(),
     "libpython": libpython(),
     "utf8_mode": sys.flags.utf8_mode,
-    "torch_dependencies": str(GLOBAL_DEPS.resolve()) if GLOBAL_DEPS.is_symlink() else None,
+    "torch_dependencies": str(GLOBAL_DEPS.resolve())
+    if GLOBAL_DEPS.is_symlink()
+    else None,
     "libstdcxx": str(LIBSTDCXX) if IS_CONDA and LIBSTDCXX.exists() else None,
 }
 print("\n" + json.dumps(FACTS))

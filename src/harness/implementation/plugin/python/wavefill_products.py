@@ -101,7 +101,7 @@ class Products(list[Product]):
         if any(tensor.shape != first.shape for tensor in tensors):
             raise NotImplementedError(f"the products' `{name}` differ in shape")
         if len(tensors) > 1:
-            stride = tensors[1].storage_offset() - first.storage_offset()
+            stride = int(tensors[1].storage_offset() - first.storage_offset())
         else:
             stride = max(
                 (size * step for size, step in zip(first.shape, first.stride())),
