@@ -135,9 +135,10 @@ typedef struct wavefill_torch_plan wavefill_torch_plan;
 /* Allocates the device's timeout flag, so that no later call allocates. The context is never closed. */
 wavefill_status wavefill_torch_open(const wavefill_device* device, wavefill_torch_context** context);
 
-/* Row-major C = op(A) op(B), with no gaps in C. `stride_b` goes from one expert's B to the next. */
+/* `count` of row-major C = op(A) op(B), with no gaps in C. A stride goes from one matrix of the batch to the
+ * next. For experts, `count` is 1, and `stride_b` goes from one expert's B to the next. */
 typedef struct wavefill_torch_gemm {
-  size_t m, n, k, trans_a, lda, trans_b, ldb, stride_b;
+  size_t m, n, k, trans_a, lda, trans_b, ldb, count, stride_a, stride_b;
 } wavefill_torch_gemm;
 
 typedef struct wavefill_torch_rnn {
@@ -152,12 +153,13 @@ typedef struct wavefill_torch_rnn {
 } wavefill_torch_rnn;
 
 wavefill_status wavefill_torch_plan_gemms(const wavefill_torch_context* context, int32_t dtype,
-                                          const wavefill_torch_gemm* gemms, size_t count,
+                                          int32_t out_dtype, const wavefill_torch_gemm* gemms, size_t count,
                                           wavefill_torch_plan** plan);
-/* The experts divide m, and each has a B. With `is_ragged_k` they divide k, and each has a C. */
+/* The experts divide m, and each has a B. With `is_ragged_k` they divide k, and each has a C of
+ * A's type. */
 wavefill_status wavefill_torch_plan_experts(const wavefill_torch_context* context, int32_t dtype,
-                                            const wavefill_torch_gemm* layer, size_t experts,
-                                            int32_t is_ragged_k, wavefill_torch_plan** plan);
+                                            int32_t out_dtype, const wavefill_torch_gemm* layer,
+                                            size_t experts, int32_t is_ragged_k, wavefill_torch_plan** plan);
 wavefill_status wavefill_torch_plan_rnn(const wavefill_torch_context* context, int32_t dtype,
                                         const wavefill_torch_rnn* rnn, wavefill_torch_plan** plan);
 size_t wavefill_torch_workspace_bytes(const wavefill_torch_plan* plan);

@@ -9,6 +9,13 @@ from wavefill import grouped, rnn
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
+# A's shape, B's and the offsets, which PyTorch's own operator takes too. One expert has no tokens.
+FORMS = {
+    "2d_3d": ((32, 16), (3, 16, 24), (8, 8, 32)),
+    "3d_2d": ((3, 24, 16), (16, 32), (8, 8, 32)),
+    "2d_2d": ((16, 32), (32, 24), (8, 8, 32)),
+    "3d_3d": ((3, 8, 16), (3, 16, 24), None),
+}
 
 
 def clear_plans():
@@ -30,8 +37,8 @@ def poisoned_memory():
     """Fills new outputs and workspaces with NaN, so that unwritten elements show. Yields the list of them."""
     made = []
 
-    def new_empty(like, shape):
-        made.append(like.new_zeros(shape).fill_(torch.nan))
+    def new_empty(like, shape, **options):
+        made.append(like.new_zeros(shape, **options).fill_(torch.nan))
         return made[-1]
 
     with mock.patch.object(torch.Tensor, "new_empty", new_empty):
@@ -47,8 +54,12 @@ def offsets(*ends):
     return torch.tensor(ends, dtype=torch.int32, device=DEVICE)
 
 
-def by_loop(a, b, offs):
-    """Either form of experts, from `torch.mm`."""
+def by_loop(a, b, offs=None):
+    """Any form of `grouped_mm` on tensors, from `torch.mm`."""
+    if offs is None:
+        return torch.stack([x @ y for x, y in zip(a, b)])
+    if a.dim() == 3:
+        return by_loop(b.mT, a.mT, offs).mT
     ends = offs.tolist()
     ranges = [slice(*bounds) for bounds in zip([0, *ends], ends)]
     if b.dim() == 2:

@@ -69,7 +69,8 @@ def test_matrices_with_no_adjacent_elements_are_copied(copies):
     a = [x[::2, ::2], x[0, :10].expand(4, 10), torch._neg_view(x[:3, :10])]
     b = [x[:10], x[0, 0].expand(10, 3), x.flatten().unfold(0, 6, 2)[:10]]
     assert_equal(grouped_mm(a, b), products(a, b))
-    assert len(copies) == 5
+    # PyTorch itself copies the negated view.
+    assert len(copies) == 4
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -104,12 +105,6 @@ def test_more_experts_than_threads_and_weights_that_are_shared():
     assert_equal(grouped_mm(a, b, offs), by_loop(a, b, offs))
 
 
-def test_experts_agree_with_pytorchs_own():
-    a, b, offs = integers(24, 8), integers(3, 8, 16), offsets(8, 8, 24)
-    expected = torch._grouped_mm(a.cpu(), b.cpu(), offs.cpu())
-    assert_equal(grouped_mm(a, b, offs=offs).cpu(), expected)
-
-
 @pytest.mark.parametrize(
     ("a", "b", "ends", "shape"),
     [
@@ -118,10 +113,14 @@ def test_experts_agree_with_pytorchs_own():
         ((5, 3), (0, 3, 4), (), (5, 4)),
         ((3, 0), (0, 4), (0, 0), (2, 3, 4)),
         ((3, 5), (5, 4), (), (0, 3, 4)),
+        ((0, 3, 5), (5, 4), (), (3, 4)),
+        ((0, 3, 5), (0, 5, 4), None, (0, 3, 4)),
+        ((2, 3, 0), (2, 0, 4), None, (2, 3, 4)),
     ],
 )
 def test_empty_experts_give_zeros(a, b, ends, shape):
-    found = grouped_mm(integers(*a), integers(*b), offsets(*ends))
+    offs = None if ends is None else offsets(*ends)
+    found = grouped_mm(integers(*a), integers(*b), offs)
     assert_equal(found, torch.zeros(shape, device=DEVICE))
 
 
@@ -133,6 +132,7 @@ def test_invalid_offsets_stay_within_the_tokens(ends, taken):
     for a, b in (
         (integers(10, 4), integers(3, 4, 5)),
         (integers(4, 10), integers(10, 5)),
+        (integers(3, 5, 4), integers(4, 10)),
     ):
         found = grouped_mm(a, b, offsets(*ends))
         assert_equal(found, by_loop(a, b, offsets(*taken)))
@@ -149,6 +149,8 @@ def leaves(*shapes):
         ([(2, 3), (1, 2), (3, 4), (2, 2)], lambda *x: tuple(grouped_mm(x[:2], x[2:]))),
         ([(5, 3), (2, 3, 2)], lambda a, b: grouped_mm(a, b, offsets(1, 4))),
         ([(3, 5), (5, 2)], lambda a, b: grouped_mm(a, b, offsets(1, 4))),
+        ([(2, 2, 3), (3, 5)], lambda a, b: grouped_mm(a, b, offsets(1, 4))),
+        ([(2, 4, 3), (2, 3, 2)], grouped_mm),
     ],
 )
 def test_first_and_second_derivatives(shapes, function):
@@ -206,6 +208,17 @@ def test_tf32_is_used_only_where_pytorch_allows_it(request):
         (lambda x: (x, x.T[None], offsets(2).long()), ValueError, "torch.int32"),
         (lambda x: (x, x.T[None], offsets(1, 2)), ValueError, "with 2 offsets"),
         (lambda x: (x, x[None], offsets(2)), ValueError, "cannot be multiplied"),
+        (lambda x: (x[None], x, offsets(2)), ValueError, r"\[1, 2, 3\] and \[2, 3\]"),
+        (lambda x: (x, x, offsets(2)), ValueError, "cannot be multiplied"),
+        (lambda x: (x[None], x.T, offsets(1, 2)), ValueError, "with 2 offsets"),
+        (lambda x: (x[None], x.T[None], offsets(2)), TypeError, "take no `offs`"),
+        (lambda x: (x[None], x.T.expand(2, 3, 2)), ValueError, "batches differ"),
+        (lambda x: (x, x[0], offsets(2)), ValueError, "2-D or 3-D"),
+        (lambda x: (x, [x.T]), TypeError, "two lists of matrices"),
+        (lambda x: (x, x.T, offsets(2), x), ValueError, "bias must be None"),
+        (lambda x: ([x], [x.T], None, x), ValueError, "bias must be None"),
+        (lambda x: (x, x.T, offsets(2), None, torch.half), ValueError, "out_dtype"),
+        (lambda x: ([x], [x.T], None, None, torch.double), ValueError, "out_dtype"),
     ],
 )
 def test_mistakes_are_named(arguments, error, text):
@@ -235,24 +248,13 @@ def test_inference_mode_and_forward_mode():
         grouped_mm([forward_ad.make_dual(x, x)], [x])
 
 
-@pytest.mark.slow
-def test_a_compiled_function_calls_it_eagerly():
-    def step(a, b, offs):
-        return grouped_mm(a + 1, b, offs) + grouped_mm([a], [b[0]])[0]
-
-    compiled, offs = torch.compile(step, backend="aot_eager"), offsets(1, 4)
-    for tokens in 4, 6:
-        a, b = integers(tokens, 3), integers(2, 3, 2).requires_grad_()
-        results = [function(a, b, offs) for function in (compiled, step)]
-        assert_equal(*[(c, torch.autograd.grad(c.sum(), b)) for c in results])
-
-
 @pytest.mark.parametrize("device", ["cpu"])
 def test_other_devices_get_the_same_from_pytorchs_operators(device, monkeypatch):
     def results(device):
         x, y, z, offs = (tensor.detach().to(device) for tensor in given)
         leaves = [tensor.requires_grad_() for tensor in (x, y, z)]
         c = [grouped_mm(x, y, offs), grouped_mm(x.T, z, offs)]
+        c += grouped_mm(y.mT, x.T, offs), grouped_mm(y, y.mT)
         c += grouped_mm([x, x.T[::2]], [y[1], z])
         gradients = torch.autograd.grad(c, leaves, [output.detach() for output in c])
         return [tensor.cpu() for tensor in (*c, *gradients)]

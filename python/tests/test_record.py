@@ -208,6 +208,26 @@ def test_experts_have_their_real_tokens(multiply, tmp_path):
     assert not any(row["dropped"] for row in rows)
 
 
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_our_grouped_mm_is_one_group_with_its_output_type(device, tmp_path):
+    a, b = (
+        torch.ones(2, *shape, dtype=BF16, device=device) for shape in [(3, 4), (4, 5)]
+    )
+    with wavefill.record(path := tmp_path / "a.csv"):
+        wavefill.grouped_mm(a, b, out_dtype=torch.float32)
+        wavefill.grouped_mm([a[0], b[0]], [b[0], b[1].T], out_dtype=torch.float32)
+    rows, _ = shapes(path)
+    assert sizes(path) == [("3x5x4", 2, 1), ("3x5x4", 1, 1), ("4x4x5", 1, 1)]
+    assert len({row["group"] for row in rows}) == 2
+    assert {row["out_dtype"] for row in rows} == {"f32"}
+
+
+def test_our_grouped_mm_is_read_from_a_trace_too(tmp_path):
+    a, b = torch.ones(2, 3, 4), torch.ones(2, 4, 5)
+    _, traced = recorded_and_traced(lambda: wavefill.grouped_mm(a, b), tmp_path)
+    assert [(row["m"], row["count"]) for row in traced] == [("3", "2")]
+
+
 def test_a_custom_operator_is_left_out_only_if_it_hides_its_product(tmp_path):
     @torch.library.custom_op("recorded::open_gemm", mutates_args=())
     def open_gemm(x: torch.Tensor) -> torch.Tensor:

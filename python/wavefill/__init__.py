@@ -6,7 +6,7 @@ _startup.check_build()
 
 # These imports load the library, so they must follow the check.
 from ._bench import bench  # noqa: E402
-from .grouped import grouped_mm  # noqa: E402
+from .functional import grouped_mm  # noqa: E402
 from .recording import record  # noqa: E402
 from .rnn import GRU, LSTM  # noqa: E402
 from .tuning import last_plan_source, tuning_status  # noqa: E402

@@ -68,7 +68,7 @@ def wavefill_rnn_operands(
         lengths,
     )
 
-_wavefill_torch_gemm = struct.Struct("NNNNNNNN").pack
+_wavefill_torch_gemm = struct.Struct("NNNNNNNNNN").pack
 def wavefill_torch_gemm(
     *,
     m: int,
@@ -78,6 +78,8 @@ def wavefill_torch_gemm(
     lda: int,
     trans_b: int,
     ldb: int,
+    count: int,
+    stride_a: int,
     stride_b: int,
 ) -> bytes:
     return _wavefill_torch_gemm(
@@ -88,6 +90,8 @@ def wavefill_torch_gemm(
         lda,
         trans_b,
         ldb,
+        count,
+        stride_a,
         stride_b,
     )
 
@@ -174,6 +178,7 @@ wavefill_torch_plan_gemms.restype = ctypes.c_int32
 wavefill_torch_plan_gemms.argtypes = [
     ctypes.c_void_p,  # context
     ctypes.c_int32,  # dtype
+    ctypes.c_int32,  # out_dtype
     ctypes.c_char_p,  # gemms
     ctypes.c_size_t,  # count
     ctypes.POINTER(ctypes.c_void_p),  # plan
@@ -184,6 +189,7 @@ wavefill_torch_plan_experts.restype = ctypes.c_int32
 wavefill_torch_plan_experts.argtypes = [
     ctypes.c_void_p,  # context
     ctypes.c_int32,  # dtype
+    ctypes.c_int32,  # out_dtype
     ctypes.c_char_p,  # layer
     ctypes.c_size_t,  # experts
     ctypes.c_int32,  # is_ragged_k

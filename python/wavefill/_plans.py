@@ -73,13 +73,19 @@ def _context(target: Target) -> c_void_p:
     return _contexts[target.name]
 
 
+def type_code(dtype: torch.dtype) -> int:
+    return _TYPES[dtype]
+
+
 def takes_tf32(dtype: torch.dtype) -> bool:
     """Whether `torch.mm` would use tf32. The older `allow_tf32` raises once this setting is used."""
     return dtype is torch.float32 and _matmul_settings.fp32_precision == "tf32"
 
 
-def autocast(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Casts each tensor as autocast would for `torch.mm`."""
+def autocast(
+    tensors: list[torch.Tensor], to: torch.dtype | None = None
+) -> list[torch.Tensor]:
+    """Casts each tensor as autocast would for `torch.mm`. `to` takes the place of autocast's type."""
     if not torch._C._is_any_autocast_enabled():
         return tensors
 
@@ -91,7 +97,11 @@ def autocast(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             and torch.amp.is_autocast_available(device.type)
             and torch.is_autocast_enabled(device.type)
         )
-        return tensor.to(torch.get_autocast_dtype(device.type)) if is_cast else tensor
+        return (
+            tensor.to(to or torch.get_autocast_dtype(device.type))
+            if is_cast
+            else tensor
+        )
 
     return [cast(tensor) for tensor in tensors]
 
@@ -113,8 +123,7 @@ def never_compiled(
 def needs_autograd(tensors: Sequence[torch.Tensor]) -> bool:
     """Forward mode does not show in `requires_grad`, and must not lose its tangents."""
     return forward_ad._current_level >= 0 or (
-        torch.is_grad_enabled()
-        and any(getattr(tensor, "requires_grad", False) for tensor in tensors)
+        torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     )
 
 
@@ -131,9 +140,13 @@ class TensorSpec(NamedTuple):
 Key = tuple[torch.Size, tuple[int, ...], torch.dtype, torch.device, bool]
 
 
+def not_a_tensor(value: object) -> TypeError:
+    return TypeError(f"wavefill: a tensor is needed, not {type(value).__name__}")
+
+
 def key_of(tensor: torch.Tensor) -> Key:
     if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"wavefill: a tensor is needed, not {type(tensor).__name__}")
+        raise not_a_tensor(tensor)
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise ValueError("wavefill: sparse and nested tensors are not supported")
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg()
@@ -191,8 +204,8 @@ class Plan:
         # At exit, `_abi` may be gone before the last plans are.
         self._destroy = _abi.wavefill_torch_plan_destroy
         self._current_stream = target.current_stream
-        type_code = _abi.WAVEFILL_TF32 if is_tf32 else _TYPES[dtype]
-        check(create(_context(target), type_code, *sizes, byref(self._handle)))
+        code = _abi.WAVEFILL_TF32 if is_tf32 else type_code(dtype)
+        check(create(_context(target), code, *sizes, byref(self._handle)))
         workspace_bytes = _abi.wavefill_torch_workspace_bytes(self._handle)
         self._workspace_length = -(-workspace_bytes // dtype.itemsize)
 

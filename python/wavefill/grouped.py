@@ -1,74 +1,39 @@
-"""Many matrix products in one launch."""
+"""The plans and launches of `grouped_mm`, on real tensors and below autograd."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import _abi, _observer
+from ._grouped_shapes import (
+    Shape,
+    refuse_bias,
+    require_pairs,
+    result_of_tensors,
+    results_of_lists,
+)
 from ._plans import (
     MAX_PLANS,
     Key,
     Plan,
     TensorSpec,
-    autocast,
     dense,
     key_of,
-    needs_autograd,
-    never_compiled,
-    require_alike,
     storage_of,
     takes_tf32,
     target_of_products,
+    type_code,
 )
-
-
-@overload
-def grouped_mm(a: Tensor, b: Tensor, offs: Tensor) -> Tensor: ...
-@overload
-def grouped_mm(a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]: ...
-@never_compiled
-def grouped_mm(
-    a: Tensor | Sequence[Tensor],
-    b: Tensor | Sequence[Tensor],
-    offs: Tensor | None = None,
-) -> Tensor | list[Tensor]:
-    """Multiplies a group of matrices in one launch, with autograd.
-
-    With two lists, the result is `[x @ y for x, y in zip(a, b)]`. The sizes may all differ.
-
-    With `offs`, which is int32 and on the device, expert `e` has the tokens from
-    `offs[e - 1]` up to `offs[e]`, and the host never reads it:
-
-    - `a` [tokens, k] and `b` [experts, k, n] give [tokens, n]. Rows past the last offset
-      are zeros.
-    - `a` [m, tokens] and `b` [tokens, n] give [experts, m, n].
-
-    On tensors that are not ROCm's, CUDA's or the CPU's, it is a loop of `torch.mm`.
-    """
-    if offs is not None and isinstance(a, Tensor) and isinstance(b, Tensor):
-        a, b = autocast([a, b])
-        if needs_autograd((a, b)):
-            return _Experts.apply(a, b, offs)  # type: ignore[no-any-return, no-untyped-call]
-        return _multiply_experts(a, b, offs)
-    if offs is not None or isinstance(a, Tensor) or isinstance(b, Tensor):
-        raise TypeError(
-            "wavefill: grouped_mm takes two lists of matrices, or two tensors and `offs`"
-        )
-    if len(a) != len(b):
-        raise ValueError(f"wavefill: a has {len(a)} matrices, and b has {len(b)}")
-    matrices = autocast([*a, *b])
-    if matrices and needs_autograd(matrices):
-        return list(_Group.apply(*matrices))  # type: ignore[no-untyped-call]
-    return _multiply_group(matrices)
 
 
 class _Planned(NamedTuple):
     # None where PyTorch multiplies.
     plan: Plan | None
-    shapes: list[tuple[int, ...]]
+    shapes: list[Shape]
+    dtype: torch.dtype
     # The indices of the operands that must be made contiguous.
     copied: list[int]
 
@@ -76,24 +41,23 @@ class _Planned(NamedTuple):
 class _Matrix(NamedTuple):
     is_transposed: bool
     leading: int
+    batch_stride: int
     is_copied: bool
 
 
 def _matrix(spec: TensorSpec) -> _Matrix:
-    """How the kernels read a tensor's last two axes."""
-    storage = (
-        None if spec.is_negated else storage_of(spec.shape[-2:], spec.strides[-2:])
-    )
-    return _Matrix(*(storage or (False, spec.shape[-1])), is_copied=storage is None)
+    """How the kernels read a matrix, or a batch of them."""
+    rows, cols = spec.shape[-2:]
+    storage = None if spec.is_negated else storage_of((rows, cols), spec.strides[-2:])
+    if storage is None:
+        return _Matrix(False, cols, rows * cols, is_copied=True)
+    batch_stride = spec.strides[0] if len(spec.shape) == 3 else 0
+    return _Matrix(*storage, batch_stride, is_copied=False)
 
 
-def _gemm(a: TensorSpec, b: TensorSpec, stride_b: int = 0) -> bytes:
-    (m, k), (rows_of_b, n) = a.shape[-2:], b.shape[-2:]
-    if k != rows_of_b:
-        raise ValueError(
-            f"wavefill: {list(a.shape)} and {list(b.shape)} cannot be multiplied"
-        )
-    (trans_a, lda, _), (trans_b, ldb, _) = _matrix(a), _matrix(b)
+def _gemm(a: TensorSpec, b: TensorSpec, count: int = 1) -> bytes:
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    (trans_a, lda, stride_a, _), (trans_b, ldb, stride_b, _) = _matrix(a), _matrix(b)
     return _abi.wavefill_torch_gemm(
         m=m,
         n=n,
@@ -102,77 +66,71 @@ def _gemm(a: TensorSpec, b: TensorSpec, stride_b: int = 0) -> bytes:
         lda=lda,
         trans_b=trans_b,
         ldb=ldb,
+        count=count,
+        stride_a=stride_a,
         stride_b=stride_b,
     )
 
 
+def _operands(a: Tensor, b: Tensor, c: Tensor) -> bytes:
+    return _abi.wavefill_operands(a=a.data_ptr(), b=b.data_ptr(), c=c.data_ptr())
+
+
 @functools.lru_cache(MAX_PLANS)
-def _plan_group(is_tf32: bool, *keys: Key) -> _Planned:
-    count = len(keys) // 2
-    names = [f"{side}[{index}]" for side in "ab" for index in range(count)]
-    specs = [TensorSpec(*key) for key in keys]
-    for name, spec in zip(names, specs):
-        if len(spec.shape) != 2:
-            raise ValueError(
-                f"wavefill: {name} is {list(spec.shape)}, which is not a matrix"
-            )
-    like = require_alike(dict(zip(names, specs)))
-    pairs = list(zip(specs, specs[count:]))
-    gemms = b"".join(_gemm(a, b) for a, b in pairs)
+def _plan_group(is_tf32: bool, out_dtype: torch.dtype | None, *keys: Key) -> _Planned:
+    specs, count = [TensorSpec(*key) for key in keys], len(keys) // 2
+    shapes, dtype = results_of_lists(specs[:count], specs[count:], out_dtype)
+    gemms, like = b"".join(map(_gemm, specs, specs[count:])), specs[0]
     target, create = target_of_products(like.device), _abi.wavefill_torch_plan_gemms
     return _Planned(
-        target and Plan(create, target, like.dtype, is_tf32, gemms, count),
-        [(a.shape[0], b.shape[1]) for a, b in pairs],
+        target
+        and Plan(create, target, like.dtype, is_tf32, type_code(dtype), gemms, count),
+        shapes,
+        dtype,
         [index for index, spec in enumerate(specs) if _matrix(spec).is_copied],
     )
 
 
-def _multiply_group(matrices: list[Tensor]) -> list[Tensor]:
-    """`matrices` has all the As, and then all the Bs."""
-    if not matrices:
-        return []
+def multiply_lists(
+    a: list[Tensor], b: list[Tensor], out_dtype: torch.dtype | None = None
+) -> list[Tensor]:
+    require_pairs(a, b)
+    matrices, count, like = [*a, *b], len(a), a[0]
     keys = [key_of(matrix) for matrix in matrices]
-    like = matrices[0]
-    plan, shapes, copied = _plan_group(takes_tf32(like.dtype), *keys)
+    plan, shapes, dtype, copied = _plan_group(takes_tf32(like.dtype), out_dtype, *keys)
     if plan is None:
-        return list(map(torch.mm, matrices, matrices[len(shapes) :]))
+        return [torch.mm(x.to(dtype), y.to(dtype)) for x, y in zip(a, b)]
     for index in copied:
         matrices[index] = dense(matrices[index])
-    outputs = [like.new_empty(shape) for shape in shapes]
-    operands = [
-        _abi.wavefill_operands(a=a.data_ptr(), b=b.data_ptr(), c=c.data_ptr())
-        for a, b, c in zip(matrices, matrices[len(shapes) :], outputs)
-    ]
-    plan.run(_abi.wavefill_torch_run_gemms, like, b"".join(operands), len(operands))
-    _observer.note("aten::mm", zip(matrices, matrices[len(shapes) :]))
+    like_c = like if dtype is like.dtype else like.new_empty(0, dtype=dtype)
+    outputs = [like_c.new_empty(shape) for shape in shapes]
+    operands = b"".join(map(_operands, matrices, matrices[count:], outputs))
+    plan.run(_abi.wavefill_torch_run_gemms, like, operands, count)
+    pairs = zip(matrices, matrices[count:])
+    _observer.note("aten::mm", ((*pair, out_dtype) for pair in pairs))
     return outputs
 
 
 @functools.lru_cache(MAX_PLANS)
-def _plan_experts(is_tf32: bool, *keys: Key) -> _Planned:
-    a, b, offs = (TensorSpec(*key) for key in keys)
-    like = require_alike({"a": a, "b": b})
-    if (offs.dtype, offs.device, len(offs.shape)) != (torch.int32, a.device, 1):
-        raise ValueError(
-            f"wavefill: offs must be a vector of torch.int32 on {a.device}, and is "
-            f"{list(offs.shape)} of {offs.dtype} on {offs.device}"
-        )
-    experts, is_ragged_k = offs.shape[0], len(b.shape) == 2
-    if len(a.shape) != 2 or not (is_ragged_k or b.shape[:-2] == (experts,)):
-        raise ValueError(
-            f"wavefill: with {experts} offsets, a and b must be [tokens, k] and "
-            f"[{experts}, k, n], or [m, tokens] and [tokens, n]; "
-            f"they are {list(a.shape)} and {list(b.shape)}"
-        )
+def _plan_experts(is_tf32: bool, out_dtype: torch.dtype | None, *keys: Key) -> _Planned:
+    """`keys` are those of A, B and any offsets."""
+    a, b, *rest = (TensorSpec(*key) for key in keys)
+    offs = rest[0] if rest else None
+    shape, dtype = result_of_tensors(a, b, offs, out_dtype)
     are_copied = [_matrix(a).is_copied, _matrix(b).is_copied]
-    are_copied.append(offs.is_negated or (experts > 1 and offs.strides[0] != 1))
-    (m, k), n = a.shape, b.shape[-1]
-    layer = _gemm(a, b, k * n if is_ragged_k or are_copied[1] else b.strides[0])
-    target, create = target_of_products(like.device), _abi.wavefill_torch_plan_experts
+    sizes: tuple[bytes | int, ...]
+    if offs is None:
+        create, sizes = _abi.wavefill_torch_plan_gemms, (_gemm(a, b, shape[0]), 1)
+    else:
+        experts, is_ragged_k = offs.shape[0], len(shape) == 3
+        are_copied.append(offs.is_negated or (experts > 1 and offs.strides[0] != 1))
+        create = _abi.wavefill_torch_plan_experts
+        sizes = _gemm(a, b), experts, is_ragged_k
+    target = target_of_products(a.device)
     return _Planned(
-        target
-        and Plan(create, target, like.dtype, is_tf32, layer, experts, is_ragged_k),
-        [(experts, m, n) if is_ragged_k else (m, n)],
+        target and Plan(create, target, a.dtype, is_tf32, type_code(dtype), *sizes),
+        [shape],
+        dtype,
         [index for index, is_copied in enumerate(are_copied) if is_copied],
     )
 
@@ -198,77 +156,54 @@ def _loop_over_experts(a: Tensor, b: Tensor, offs: Tensor, output: Tensor) -> Te
     return output
 
 
-def _multiply_experts(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
-    keys = key_of(a), key_of(b), key_of(offs)
-    plan, (shape,), copied = _plan_experts(takes_tf32(a.dtype), *keys)
+def _launch(
+    a: Tensor, b: Tensor, offs: Tensor | None, out_dtype: torch.dtype | None
+) -> Tensor:
+    tensors = [a, b] if offs is None else [a, b, offs]
+    planned = _plan_experts(takes_tf32(a.dtype), out_dtype, *map(key_of, tensors))
+    plan, (shape,), dtype, copied = planned
     if plan is None:
+        a, b = a.to(dtype), b.to(dtype)
+        if offs is None:
+            return torch.bmm(a, b)
         return _loop_over_experts(a, b, offs, a.new_zeros(shape))
-    if copied:
-        a, b, offs = (
-            dense(tensor) if index in copied else tensor
-            for index, tensor in enumerate((a, b, offs))
-        )
-    output = a.new_empty(shape)
-    operands = _abi.wavefill_operands(
-        a=a.data_ptr(), b=b.data_ptr(), c=output.data_ptr()
-    )
-    plan.run(_abi.wavefill_torch_run_experts, a, operands, offs.data_ptr())
-    _observer.note("aten::_grouped_mm", [(a, b, offs)])
+    for index in copied:
+        tensors[index] = dense(tensors[index])
+    output = a.new_empty(shape, dtype=dtype)
+    operands = _operands(tensors[0], tensors[1], output)
+    if offs is None:
+        plan.run(_abi.wavefill_torch_run_gemms, a, operands, 1)
+    else:
+        plan.run(_abi.wavefill_torch_run_experts, a, operands, tensors[2].data_ptr())
     return output
 
 
-class _Group(torch.autograd.Function):
-    """The backward pass computes all the gradients that are needed as one more group."""
-
-    @staticmethod
-    def forward(ctx: Any, *matrices: Tensor) -> tuple[Tensor, ...]:
-        outputs = _multiply_group(list(matrices))
-        count, needs = len(outputs), ctx.needs_input_grad
-        # An A is needed only for its B's gradient, and a B only for its A's.
-        ctx.save_for_backward(
-            *(
-                matrix if needs[at - count] else None
-                for at, matrix in enumerate(matrices)
-            )
-        )
-        ctx.mark_non_differentiable(
-            *(c for at, c in enumerate(outputs) if not (needs[at] or needs[count + at]))
-        )
-        ctx.set_materialize_grads(False)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        count, saved, needs = len(grad_outputs), ctx.saved_tensors, ctx.needs_input_grad
-        pairs = {}
-        for at, grad_c in enumerate(grad_outputs):
-            if grad_c is not None and needs[at]:
-                pairs[at] = grad_c, saved[count + at].mT
-            if grad_c is not None and needs[count + at]:
-                pairs[count + at] = saved[at].mT, grad_c
-        lefts, rights = ([pair[side] for pair in pairs.values()] for side in (0, 1))
-        gradients = dict(zip(pairs, grouped_mm(lefts, rights)))
-        return tuple(gradients.get(at) for at in range(2 * count))
+def result_of(
+    a: Tensor, b: Tensor, offs: Tensor | None, out_dtype: torch.dtype | None
+) -> tuple[Shape, torch.dtype]:
+    """Raises an error for operands that `multiply_tensors` does not take."""
+    spec_a, spec_b = TensorSpec(*key_of(a)), TensorSpec(*key_of(b))
+    spec_offs = None if offs is None else TensorSpec(*key_of(offs))
+    return result_of_tensors(spec_a, spec_b, spec_offs, out_dtype)
 
 
-class _Experts(torch.autograd.Function):
-    """The gradients of ragged rows and of ragged K are again products of those two kinds."""
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
-        needs_a, needs_b, _ = ctx.needs_input_grad
-        output = _multiply_experts(a, b, offs)
-        ctx.save_for_backward(a if needs_b else None, b if needs_a else None, offs)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, grad_c: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        a, b, offs = ctx.saved_tensors
-        grad_a = grad_b = None
-        if b is not None and b.dim() == 3:
-            grad_a = grouped_mm(grad_c, b.mT, offs)
-        elif b is not None:
-            grad_a = grouped_mm(b, grad_c.mT, offs).mT
-        if a is not None:
-            grad_b = grouped_mm(a.mT, grad_c, offs)
-        return grad_a, grad_b, None
+def multiply_tensors(
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Any form of `torch._grouped_mm`. The result is contiguous."""
+    refuse_bias(bias)
+    # Each form that is rewritten is checked first, so that an error has the caller's operands.
+    if b.dim() == 2 and a.dim() == 3:
+        # The kernels' experts divide rows, and not columns.
+        result_of(a, b, offs, out_dtype)
+        transposed = _launch(b.mT, a.mT, offs, out_dtype)
+        return transposed.mT.clone(memory_format=torch.contiguous_format)
+    if b.dim() == 2 and out_dtype not in (None, a.dtype):
+        # Experts that divide K write their inputs' type. Widening is exact.
+        _, dtype = result_of(a, b, offs, out_dtype)
+        return _launch(a.to(dtype), b.to(dtype), offs, None)
+    return _launch(a, b, offs, out_dtype)

@@ -23,6 +23,9 @@ const OTHER_WORDS: &str = "pack prepack unpack repack reorder shuffle flatten pe
 /// `name` has a namespace and no overload, as in `aten::mm`.
 pub fn kind_of(name: &str) -> Option<Kind> {
     let (namespace, operator) = name.split_once("::")?;
+    if name == "wavefill::grouped_mm" {
+        return Some(Kind::Product(grouped::unscaled));
+    }
     if namespace != "aten" {
         // Autograd's nodes and C++ classes are recorded as operators too.
         return (!operator.contains([':', ' ', '<']) && suggests_gemm(operator)).then_some(Kind::Wrapper);

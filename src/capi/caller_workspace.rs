@@ -47,8 +47,9 @@ unsafe fn aligned<'a, T>(name: &str, start: *const T, len: usize) -> Result<&'a 
 }
 
 fn product(given: &wavefill_torch_gemm) -> Product {
-    let wavefill_torch_gemm { m, n, k, trans_a, lda, trans_b, ldb, .. } = *given;
-    Product::new(m, n, k).trans_a(trans_a != 0).lda(lda).trans_b(trans_b != 0).ldb(ldb)
+    let wavefill_torch_gemm { m, n, k, trans_a, lda, trans_b, ldb, count, stride_a, stride_b } = *given;
+    let one = Product::new(m, n, k).trans_a(trans_a != 0).lda(lda).trans_b(trans_b != 0).ldb(ldb);
+    if count == 1 { one } else { one.count(count).stride_a(stride_a).stride_b(stride_b) }
 }
 
 fn addresses(given: &wavefill_operands) -> Operands<*mut u8> {
@@ -111,6 +112,7 @@ unsafe fn create_plan(
 unsafe extern "C" fn wavefill_torch_plan_gemms(
     context: *const wavefill_torch_context,
     dtype: i32,
+    out_dtype: i32,
     gemms: *const wavefill_torch_gemm,
     count: usize,
     out: *mut *mut wavefill_torch_plan,
@@ -120,7 +122,7 @@ unsafe extern "C" fn wavefill_torch_plan_gemms(
         create_plan(context, dtype, out, |context, dtype| {
             let products = Vec::from_iter(aligned("gemms", gemms, count)?.iter().map(product));
             context.device.planner().require_passed([&TABLE_UPLOAD])?;
-            Ok(Plan::Gemms(context.device.plan(&products, dtype, dtype.stored())?.into()))
+            Ok(Plan::Gemms(context.device.plan(&products, dtype, element_type(out_dtype)?)?.into()))
         })
     }
 }
@@ -129,6 +131,7 @@ unsafe extern "C" fn wavefill_torch_plan_gemms(
 unsafe extern "C" fn wavefill_torch_plan_experts(
     context: *const wavefill_torch_context,
     dtype: i32,
+    out_dtype: i32,
     layer: *const wavefill_torch_gemm,
     experts: usize,
     is_ragged_k: i32,
@@ -138,7 +141,8 @@ unsafe extern "C" fn wavefill_torch_plan_experts(
     unsafe {
         create_plan(context, dtype, out, |context, dtype| {
             let layer = &aligned("layer", layer, 1)?[0];
-            let layer = Gemm::with_output(product(layer).stride_b(layer.stride_b), dtype, dtype.stored())?;
+            let layer =
+                Gemm::with_output(product(layer).stride_b(layer.stride_b), dtype, element_type(out_dtype)?)?;
             let plan = ExpertsPlan::new(context.device.planner(), &layer, experts, is_ragged_k != 0)?;
             Ok(Plan::Experts(plan.into()))
         })

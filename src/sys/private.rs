@@ -166,11 +166,13 @@ pub struct wavefill_torch_gemm {
     pub lda: usize,
     pub trans_b: usize,
     pub ldb: usize,
+    pub count: usize,
+    pub stride_a: usize,
     pub stride_b: usize,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of wavefill_torch_gemm"][::core::mem::size_of::<wavefill_torch_gemm>() - 64usize];
+    ["Size of wavefill_torch_gemm"][::core::mem::size_of::<wavefill_torch_gemm>() - 80usize];
     ["Alignment of wavefill_torch_gemm"][::core::mem::align_of::<wavefill_torch_gemm>() - 8usize];
     ["Offset of field: wavefill_torch_gemm::m"][::core::mem::offset_of!(wavefill_torch_gemm, m) - 0usize];
     ["Offset of field: wavefill_torch_gemm::n"][::core::mem::offset_of!(wavefill_torch_gemm, n) - 8usize];
@@ -183,8 +185,12 @@ const _: () = {
         [::core::mem::offset_of!(wavefill_torch_gemm, trans_b) - 40usize];
     ["Offset of field: wavefill_torch_gemm::ldb"]
         [::core::mem::offset_of!(wavefill_torch_gemm, ldb) - 48usize];
+    ["Offset of field: wavefill_torch_gemm::count"]
+        [::core::mem::offset_of!(wavefill_torch_gemm, count) - 56usize];
+    ["Offset of field: wavefill_torch_gemm::stride_a"]
+        [::core::mem::offset_of!(wavefill_torch_gemm, stride_a) - 64usize];
     ["Offset of field: wavefill_torch_gemm::stride_b"]
-        [::core::mem::offset_of!(wavefill_torch_gemm, stride_b) - 56usize];
+        [::core::mem::offset_of!(wavefill_torch_gemm, stride_b) - 72usize];
 };
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -300,6 +306,7 @@ unsafe extern "C" {
     pub fn wavefill_torch_plan_gemms(
         context: *const wavefill_torch_context,
         dtype: i32,
+        out_dtype: i32,
         gemms: *const wavefill_torch_gemm,
         count: usize,
         plan: *mut *mut wavefill_torch_plan,
@@ -307,6 +314,7 @@ unsafe extern "C" {
     pub fn wavefill_torch_plan_experts(
         context: *const wavefill_torch_context,
         dtype: i32,
+        out_dtype: i32,
         layer: *const wavefill_torch_gemm,
         experts: usize,
         is_ragged_k: i32,

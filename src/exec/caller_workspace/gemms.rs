@@ -1,7 +1,7 @@
 //! A group of GEMMs, and a layer of experts that is described by offsets.
 
 use super::call::{Call, require_aligned};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::Executable;
 use crate::exec::launch::{Kernel, KernelArgument};
 use crate::kernels::EXPERT_TABLE_BUILDER;
@@ -32,9 +32,7 @@ impl Call<'_> {
     pub unsafe fn run_gemms(self, plan: &Plan, operands: &[Operands<*mut u8>]) -> Result<()> {
         let (planned, given) = (plan.group.len(), operands.len());
         if planned != given {
-            return Err(crate::Error::Invalid(format!(
-                "the plan has {planned} products, and {given} were given"
-            )));
+            return Err(Error::Invalid(format!("the plan has {planned} products, and {given} were given")));
         }
         let check = |(index, (gemm, &operands))| {
             checked_addresses(gemm, operands).map_err(|error| error.in_product(index))
@@ -54,6 +52,10 @@ impl ExpertsPlan {
     /// `is_ragged_k`, they divide the columns of A and the rows of B instead, and each has a C, of A's type.
     pub fn new(planner: &Planner, layer: &Gemm, experts: usize, is_ragged_k: bool) -> Result<Self> {
         let (plan, rows) = match is_ragged_k {
+            // The table builder steps through A and B by the size of C's elements.
+            true if layer.dtypes().c != layer.dtype().stored() => {
+                return Err(Error::Invalid("experts that divide K must write their inputs' type".into()));
+            }
             true => (planner.plan_ragged_k(layer, experts)?, layer.k()),
             // The extra expert writes the zeros.
             false => (planner.plan_ragged_m(layer, experts + 1)?, layer.m()),
