@@ -114,7 +114,7 @@ pub const LIBRARIES: [Library; 22] = [
         header: "CL/cl.h",
         functions: "clGet(Platform|Device)(IDs|Info) clCreate(Context|CommandQueue|Buffer|SubBuffer|Kernel) \
             clCreateProgramWith(Source|Binary) clBuildProgram clGetProgram(Build)?Info clSetKernelArg clFlush clFinish \
-            clRelease(MemObject|Program|Kernel|Event) clWaitForEvents \
+            clRelease(MemObject|Program|Kernel|Event) clWaitForEvents clGetEventInfo \
             clEnqueue(Read|Write|Copy|Fill)Buffer clEnqueueNDRangeKernel",
         constants: "CL_SUCCESS CL_TRUE CL_PLATFORM_NAME CL_DRIVER_VERSION CL_MEM_READ_WRITE CL_DEVICE_TYPE(_ALL|_CPU)? \
             CL_DEVICE_(NAME|VENDOR_ID|EXTENSIONS|OPENCL_C_VERSION|AVAILABLE|COMPILER_AVAILABLE|ENDIAN_LITTLE) \
@@ -122,7 +122,7 @@ pub const LIBRARIES: [Library; 22] = [
             CL_DEVICE_(GLOBAL|LOCAL)_MEM_SIZE CL_DEVICE_HOST_UNIFIED_MEMORY CL_PROGRAM_(BUILD_LOG|BINARY_SIZES|BINARIES) \
             CL_MEM_OBJECT_ALLOCATION_FAILURE CL_OUT_OF_(RESOURCES|HOST_MEMORY) CL_BUILD_PROGRAM_FAILURE \
             CL_INVALID_(VALUE|BUFFER_SIZE|WORK_GROUP_SIZE|COMMAND_QUEUE|KERNEL_ARGS|ARG_SIZE) CL_DEVICE_NOT_AVAILABLE \
-            CL_BUFFER_CREATE_TYPE_REGION",
+            CL_BUFFER_CREATE_TYPE_REGION CL_EVENT_COMMAND_EXECUTION_STATUS CL_RUNNING",
         ..PLAIN
     },
     Library {

@@ -10,6 +10,8 @@ os.environ.setdefault("WAVEFILL_FALLBACK", "error")
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")
 # No test may depend on the developer's own tuning cache.
 os.environ["WAVEFILL_TUNING"] = "off"
+# Nor on how fast this machine compiles.
+os.environ["WAVEFILL_COMPILE_NOTICE"] = "off"
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 //! Devices: their memory and their launches. Each backend is a folder here and a line in `PLATFORMS`.
 
 mod buffer;
+mod compiling;
 pub mod cpu;
 mod device;
 #[cfg(feature = "emulator")]

@@ -37,6 +37,8 @@ pub const CL_MEM_READ_WRITE: u32 = 1;
 pub const CL_PROGRAM_BINARY_SIZES: u32 = 4453;
 pub const CL_PROGRAM_BINARIES: u32 = 4454;
 pub const CL_PROGRAM_BUILD_LOG: u32 = 4483;
+pub const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 4563;
+pub const CL_RUNNING: u32 = 1;
 pub const CL_BUFFER_CREATE_TYPE_REGION: u32 = 4640;
 pub type cl_int = i32;
 pub type cl_uint = u32;
@@ -100,6 +102,7 @@ pub type cl_mem_flags = cl_bitfield;
 pub type cl_buffer_create_type = cl_uint;
 pub type cl_program_info = cl_uint;
 pub type cl_program_build_info = cl_uint;
+pub type cl_event_info = cl_uint;
 pub struct Cl {
     __library: ::libloading::Library,
     pub clGetPlatformIDs: Result<
@@ -258,6 +261,16 @@ pub struct Cl {
         unsafe extern "C" fn(num_events: cl_uint, event_list: *const cl_event) -> cl_int,
         ::libloading::Error,
     >,
+    pub clGetEventInfo: Result<
+        unsafe extern "C" fn(
+            event: cl_event,
+            param_name: cl_event_info,
+            param_value_size: usize,
+            param_value: *mut ::core::ffi::c_void,
+            param_value_size_ret: *mut usize,
+        ) -> cl_int,
+        ::libloading::Error,
+    >,
     pub clReleaseEvent: Result<unsafe extern "C" fn(event: cl_event) -> cl_int, ::libloading::Error>,
     pub clFlush: Result<unsafe extern "C" fn(command_queue: cl_command_queue) -> cl_int, ::libloading::Error>,
     pub clFinish:
@@ -373,6 +386,7 @@ impl Cl {
         let clReleaseKernel = __library.get(b"clReleaseKernel\0").map(|sym| *sym);
         let clSetKernelArg = __library.get(b"clSetKernelArg\0").map(|sym| *sym);
         let clWaitForEvents = __library.get(b"clWaitForEvents\0").map(|sym| *sym);
+        let clGetEventInfo = __library.get(b"clGetEventInfo\0").map(|sym| *sym);
         let clReleaseEvent = __library.get(b"clReleaseEvent\0").map(|sym| *sym);
         let clFlush = __library.get(b"clFlush\0").map(|sym| *sym);
         let clFinish = __library.get(b"clFinish\0").map(|sym| *sym);
@@ -402,6 +416,7 @@ impl Cl {
             clReleaseKernel,
             clSetKernelArg,
             clWaitForEvents,
+            clGetEventInfo,
             clReleaseEvent,
             clFlush,
             clFinish,
@@ -654,6 +669,22 @@ impl Cl {
     }
     pub unsafe fn clWaitForEvents(&self, num_events: cl_uint, event_list: *const cl_event) -> cl_int {
         (self.clWaitForEvents.as_ref().expect("Expected function, got error."))(num_events, event_list)
+    }
+    pub unsafe fn clGetEventInfo(
+        &self,
+        event: cl_event,
+        param_name: cl_event_info,
+        param_value_size: usize,
+        param_value: *mut ::core::ffi::c_void,
+        param_value_size_ret: *mut usize,
+    ) -> cl_int {
+        (self.clGetEventInfo.as_ref().expect("Expected function, got error."))(
+            event,
+            param_name,
+            param_value_size,
+            param_value,
+            param_value_size_ret,
+        )
     }
     pub unsafe fn clReleaseEvent(&self, event: cl_event) -> cl_int {
         (self.clReleaseEvent.as_ref().expect("Expected function, got error."))(event)

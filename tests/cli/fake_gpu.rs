@@ -342,6 +342,8 @@ fn a_newer_nvidia_gpu_runs_from_ptx_and_is_told_so() {
     let sandbox = Sandbox::new();
     let notice = contains("from PTX").and(contains("WAVEFILL_ARCHS=sm_130"));
     sandbox.on_fake("sm_130", "check small.csv --impl wavefill").assert().success().stderr(notice);
+    let mut impatient = sandbox.on_fake("sm_130", "check small.csv --impl wavefill");
+    impatient.env("WAVEFILL_COMPILE_NOTICE", "0").assert().success().stderr(contains("compiling its PTX"));
 }
 
 #[test]

@@ -1,17 +1,19 @@
 //! An open GPU: its loaded kernels, its memory, and its `Backend` implementation.
 
 use std::ffi::{CString, c_void};
-use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::{env, ptr};
 
 use super::context::{Context, Entered};
 use super::runtime::{Runtime, Table, call, either};
 use super::stream::{Event, Graph, Stream};
+use crate::arch::{GpuArch, PTX};
 use crate::backend::CooperativeSupport::{self, Anywhere, Unsupported};
+use crate::backend::compiling::{Subject, compiling};
 use crate::backend::loader::checked;
 use crate::backend::{Argument, Backend, DeviceInfo, Grid, LaunchKind, Memory, RawStream, locked, resources};
 use crate::error::{Error, Result};
-use crate::kernels::{self, Entry};
+use crate::kernels::{self, CodeObject, Entry};
 use crate::sys::cuda;
 
 /// On NVIDIA, a kernel must opt in to more shared memory than this.
@@ -140,6 +142,21 @@ impl Gpu {
 impl Module {
     fn load(runtime: &Arc<Runtime>, arch_name: &str) -> Result<Self> {
         let (arch, code) = kernels::code_for(arch_name).map_err(Error::Unsupported)?;
+        // Any other image is machine code already.
+        if code.arch != PTX {
+            return Self::from_image(runtime, arch, code);
+        }
+        let subject = || Subject {
+            what: format!("its PTX in NVIDIA's driver, as this build has no machine code for {arch_name}"),
+            caching: match env::var_os("CUDA_CACHE_DISABLE").is_some_and(|value| value == "1") {
+                true => "CUDA_CACHE_DISABLE is set, so every run does that.".into(),
+                false => "The driver caches the result for the next run.".into(),
+            },
+        };
+        compiling(subject, || Self::from_image(runtime, arch, code))
+    }
+
+    fn from_image(runtime: &Arc<Runtime>, arch: GpuArch, code: &CodeObject) -> Result<Self> {
         let (mut handle, image) = (ptr::null_mut::<c_void>(), code.image.as_ptr());
         let with_hint =
             |error| Error::Device(format!("{error}: is the driver older than {}?", code.compiler));

@@ -121,12 +121,15 @@ pub(super) use {call, create};
 
 pub const NO_EVENT: *mut cl_event = ptr::null_mut();
 
-pub struct Kernel(pub(super) Handle<_cl_kernel>);
+pub struct Kernel {
+    pub(super) handle: Handle<_cl_kernel>,
+    pub(super) has_been_launched: AtomicBool,
+}
 
 impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: this value alone owns the kernel, and the driver retains it for queued work.
-        _ = unsafe { call!(clReleaseKernel(self.0.0)) };
+        _ = unsafe { call!(clReleaseKernel(self.handle.0)) };
     }
 }
 
@@ -189,6 +192,11 @@ impl Properties {
             local_bytes: query_value(id, CL_DEVICE_LOCAL_MEM_SIZE)?,
             id: Handle(id),
         }))
+    }
+
+    /// PoCL has a cache of its own, and makes a kernel's machine code only at its first launch.
+    pub(super) fn is_pocl(&self) -> bool {
+        self.platform == "Portable Computing Language"
     }
 
     /// The architecture to plan for.

@@ -1,12 +1,15 @@
 //! Enqueues kernels, and our entry points on a table.
 
-use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{ptr, thread};
 
 use super::api::{Handle, Kernel, NO_EVENT, call, require_unforked};
 use super::device::{OpenCl, State, Throttle};
 use super::memory::MAX_SEGMENTS;
 use crate::arch::{Arch, Precision};
+use crate::backend::compiling::compiling;
 use crate::backend::{Argument, Backend, DeviceInfo, Grid, RawStream, locked};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
@@ -31,7 +34,31 @@ impl Arguments<'_> {
         self.next += 1;
         let (bytes, start) = (size_of_val(value), ptr::from_ref(value).cast());
         // SAFETY: the driver copies only the value's bytes, and no other thread is using the kernel.
-        unsafe { call!(clSetKernelArg(self.kernel.0.0, self.next - 1, bytes, start)) }
+        unsafe { call!(clSetKernelArg(self.kernel.handle.0, self.next - 1, bytes, start)) }
+    }
+}
+
+/// Returns once the event's command is running, complete or has failed.
+///
+/// # Safety
+/// The event is alive.
+unsafe fn wait_for_start(event: cl_event) -> Result<()> {
+    loop {
+        let (mut status, what) = (0 as cl_int, CL_EVENT_COMMAND_EXECUTION_STATUS);
+        // SAFETY: the caller's promise, and the call is given the size of `status`.
+        unsafe {
+            call!(clGetEventInfo(
+                event,
+                what,
+                size_of::<cl_int>(),
+                (&raw mut status).cast(),
+                ptr::null_mut()
+            ))?
+        };
+        if status <= CL_RUNNING as cl_int {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -48,13 +75,16 @@ impl OpenCl {
         if groups == 0 {
             return Ok(());
         }
+        if !kernel.has_been_launched.swap(true, Relaxed) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.enqueue_first(kernel, groups, threads) };
+        }
         throttle.launches = (throttle.launches + 1) % LAUNCHES_PER_WAIT;
-        let (queue, size, mut event) = (self.queue.0, groups * threads, ptr::null_mut());
+        let (queue, mut event) = (self.queue.0, ptr::null_mut());
         let signal = if throttle.launches == 0 { &raw mut event } else { NO_EVENT };
         // SAFETY: the caller's promise. Each event is released once, after its wait.
         unsafe {
-            let (kernel, offset) = (kernel.0.0, ptr::null());
-            call!(clEnqueueNDRangeKernel(queue, kernel, 1, offset, &size, &threads, 0, NO_EVENT, signal))?;
+            self.enqueue_range(kernel, groups, threads, signal)?;
             if throttle.launches.is_multiple_of(LAUNCHES_PER_FLUSH) {
                 call!(clFlush(queue))?;
             }
@@ -65,6 +95,42 @@ impl OpenCl {
             }
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for `enqueue`. `event` is null or can be written.
+    unsafe fn enqueue_range(
+        &self,
+        kernel: &Kernel,
+        groups: usize,
+        threads: usize,
+        event: *mut cl_event,
+    ) -> Result<()> {
+        let (queue, kernel, size) = (self.queue.0, kernel.handle.0, groups * threads);
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(clEnqueueNDRangeKernel(queue, kernel, 1, ptr::null(), &size, &threads, 0, NO_EVENT, event))
+        }
+    }
+
+    /// A driver may finish compiling a kernel at its first launch. PoCL does that on its own threads, after the
+    /// earlier work has ended and before it reports the kernel as running.
+    ///
+    /// # Safety
+    /// As for `enqueue`.
+    unsafe fn enqueue_first(&self, kernel: &Kernel, groups: usize, threads: usize) -> Result<()> {
+        let (queue, subject, mut event) = (self.queue.0, || self.subject(), ptr::null_mut());
+        // SAFETY: the caller's promise. The event is released once, after its last use.
+        unsafe {
+            if !self.properties.is_pocl() {
+                return compiling(subject, || self.enqueue_range(kernel, groups, threads, NO_EVENT));
+            }
+            call!(clFinish(queue))?;
+            compiling(subject, || {
+                self.enqueue_range(kernel, groups, threads, &raw mut event)?;
+                call!(clFlush(queue)).and_then(|()| wait_for_start(event)).and(call!(clReleaseEvent(event)))
+            })
+        }
     }
 
     pub(super) fn compiled(&self, entry: &Entry, variant: Variant) -> Result<Arc<Kernel>> {

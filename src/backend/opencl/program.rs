@@ -1,7 +1,7 @@
 //! Builds kernels, and caches their binaries on disk.
 
 use std::ffi::CString;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::{fs, ptr};
 
@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::api::{Handle, Kernel, Properties, call, create, text};
 use super::device::OpenCl;
+use crate::backend::compiling::{Subject, compiling};
 use crate::error::{Error, Result};
 use crate::kernels::opencl::with_includes;
 use crate::sys::opencl::*;
@@ -31,9 +32,12 @@ fn read_binary(path: &Path) -> Option<Vec<u8>> {
     (u128::from_le_bytes(*hash) == xxh3_128(binary)).then(|| binary.to_vec())
 }
 
+fn new_file_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder))
+}
+
 fn write_binary(path: &Path, binary: impl FnOnce() -> Option<Vec<u8>>) -> Option<()> {
-    let folder = path.parent()?;
-    let mut file = fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder)).ok()?;
+    let mut file = new_file_in(path.parent()?).ok()?;
     let binary = binary()?;
     file.write_all(&[&xxh3_128(&binary).to_le_bytes(), &binary[..]].concat()).ok()?;
     file.persist(path).ok().map(drop)
@@ -84,7 +88,8 @@ impl Program {
     fn kernel(&self, name: &str) -> Result<Kernel> {
         let name = CString::new(name).expect("a kernel's name is a word");
         // SAFETY: the program is built.
-        unsafe { create!(clCreateKernel(self.0.0, name.as_ptr())) }.map(Kernel)
+        let handle = unsafe { create!(clCreateKernel(self.0.0, name.as_ptr())) }?;
+        Ok(Kernel { handle, has_been_launched: false.into() })
     }
 }
 
@@ -92,6 +97,23 @@ impl OpenCl {
     /// Builds the kernel `name`. `source` may include those in `opencl/` and any of `files`, each a name and a text. A
     /// cache that cannot be read or written only costs time.
     pub fn kernel(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
+        compiling(|| self.subject(), || self.load_or_build(source, files, name))
+    }
+
+    pub(super) fn subject(&self) -> Subject {
+        let again = "so only the driver's own cache can spare the next run this wait";
+        let caching =
+            match self.program_cache.as_deref().map(|folder| (folder.display(), new_file_in(folder))) {
+                Some((folder, Ok(_))) => format!("They are cached in {folder} for the next run."),
+                Some((folder, Err(error))) => {
+                    format!("{folder} cannot be written ({}), {again}.", error.kind())
+                }
+                None => format!("WAVEFILL_OPENCL_CACHE is off, {again}."),
+            };
+        Subject { what: format!("OpenCL kernels for {} at their first use", self.properties.name), caching }
+    }
+
+    fn load_or_build(&self, source: &str, files: &[(&str, &str)], name: &str) -> Result<Kernel> {
         let Properties { platform, name: device, driver, .. } = self.properties;
         let source = with_includes(source, files);
         let key = format!("{platform}\n{device}\n{driver}\n{OPTIONS:?}\n{source}");
