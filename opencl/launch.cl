@@ -12,10 +12,11 @@
 // clang-format off
 TYPEDEF(Divisor); TYPEDEF(Input); TYPEDEF(Output); TYPEDEF(ProblemDesc); TYPEDEF(ConvAxis); TYPEDEF(Window); TYPEDEF(MapAxis);
 TYPEDEF(Mapping); TYPEDEF(Launch); TYPEDEF(Timestamp); TYPEDEF(Strided); TYPEDEF(Phase); TYPEDEF(BlockGroups); TYPEDEF(CellStep);
-TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction); TYPEDEF(Unary);
+TYPEDEF(Recurrence); TYPEDEF(Axes); TYPEDEF(Contraction); TYPEDEF(Unary); TYPEDEF(Ragged);
 // clang-format on
 #include "../hip/recurrence.h"
 #include "contraction.h"
+#include "ragged.h"
 
 #define UNROLL _Pragma("unroll")
 #define UNROLL_BY_4 _Pragma("unroll 4")

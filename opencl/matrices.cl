@@ -3,7 +3,9 @@
 
 #include "launch.cl"
 
-#if IS_SINGLE_PROBLEM
+#if IS_RAGGED
+typedef Ragged Arguments;
+#elif IS_SINGLE_PROBLEM
 typedef ProblemDesc Arguments;
 #else
 typedef Launch Arguments;

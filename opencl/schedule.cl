@@ -44,6 +44,9 @@ INLINE void place_job(Job* job, uint row_tile, uint col_tile) {
   job->k_size = min(desc->slice_k, desc->k - job->first_k);
 }
 
+#if IS_RAGGED
+#include "ragged.cl"
+#else
 // Rows of tiles change fastest, so that neighbouring blocks read the same columns of B.
 INLINE Job tiled_job(Block block, const Arguments* arguments) {
   Job job = job_of(block, arguments);
@@ -55,6 +58,7 @@ INLINE Job tiled_job(Block block, const Arguments* arguments) {
   place_job(&job, row_tile, col_tile);
   return job;
 }
+#endif
 
 INLINE TABLE const Input* input_of(const Job* job, int which) {
   return which == A ? &job->desc->a : &job->desc->b;

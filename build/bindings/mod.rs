@@ -47,6 +47,7 @@ pub fn generate() -> Result<()> {
         builder().header("hip/recurrence.h").header("hip/primitives/lane.h").header("opencl/contraction.h");
     kernel
         .header("hip/setup.h")
+        .header("opencl/ragged.h")
         .clang_args(["-x", "c++"])
         .allowlist_file(".*(hip|opencl)/.*")
         .derive_default(true)

@@ -62,7 +62,7 @@
 #define STORE_f64(slot, at, value) (DATA(slot, double)[at] = (value))
 
 // FAIL sets a flag that the host reports when it next waits. The order matches `FAULTS` in context.rs.
-enum { INDEX_OUT_OF_RANGE, DIVISION_BY_ZERO, PROBABILITY_OUT_OF_RANGE };
+enum { INDEX_OUT_OF_RANGE, DIVISION_BY_ZERO, PROBABILITY_OUT_OF_RANGE, INVALID_DISTRIBUTION };
 #define FAIL(fault) (DATA(_faults, uchar)[fault] = 1)
 
 typedef struct {

@@ -46,7 +46,7 @@ void run(std::string_view name, c10::ArrayRef<Value> values);
 Tensor empty(IntArrayRef sizes, ScalarType type, at::MemoryFormat format = at::MemoryFormat::Contiguous);
 Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, ScalarType type);
 
-// Operators of `aten`, such as "addmm" or "addmm.out".
+// Operators of `aten`, such as "addmm" or "addmm.out". A "?" precedes one that older releases lack.
 using Names = std::initializer_list<const char*>;
 
 // Takes the first `count` arguments, which it may move from, and pushes its results.

@@ -1,9 +1,11 @@
 """Writes docs/reference/operators.md from the outcomes of `opinfo.py`."""
 
+import re
 import textwrap
 from pathlib import Path
 
 import torch
+import torchgen
 
 PATH = Path(__file__).resolve().parents[2] / "docs/reference/operators.md"
 
@@ -21,6 +23,20 @@ KNOWN_FAILURES = {
     "take": LENIENT,
     "topk": TIES,
 }
+
+# These have kernels for what only a GPU takes, so the CPU's samples do not show them to pass.
+TRANSFORMS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+FOR_GPUS = {
+    *(f"fft_{kind}{rank}" for kind in TRANSFORMS for rank in ("", "2", "n")),
+    *"""
+    stft _grouped_mm _scaled_mm _scaled_mm_v2 _scaled_grouped_mm _scaled_grouped_mm_v2 _conv_depthwise2d
+    conv_depthwise3d _fused_dropout _masked_scale _fused_rms_norm_backward batch_norm_stats batch_norm_elemt
+    batch_norm_gather_stats batch_norm_gather_stats_with_counts batch_norm_backward_reduce batch_norm_backward_elemt
+    """.split(),
+}
+BEYOND_THE_CPU = """\
+These serve [calls that only a GPU takes](pytorch.md#what-only-a-gpu-takes). `test_gpu_only.py` and
+`test_experts_on_ocl.py` have their cases."""
 
 INTRODUCTION = """\
 # Operators on `"ocl"`
@@ -52,6 +68,16 @@ def operator_name(name):
 def registered():
     names = torch._C._dispatch_get_registrations_for_dispatch_key("PrivateUse1")
     return {operator_name(name) for name in names if name.startswith("aten::")}
+
+
+def declared_for_cuda():
+    """The overloads to which native_functions.yaml gives a CUDA kernel, even where PyTorch was built without."""
+    path = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    entries = path.read_text().split("\n- func: ")[1:]
+    has_kernel = re.compile(r"^    (\w+, )*CUDA\b", re.MULTILINE).search
+    return [
+        f"aten::{entry.partition('(')[0]}" for entry in entries if has_kernel(entry)
+    ]
 
 
 def is_left_to_the_cpu(row):
@@ -112,7 +138,7 @@ def write(rows, columns):
         if outcome.passes
         for name in outcome.reached
     }
-    ours = registered()
+    ours = registered() - FOR_GPUS
     sections = [
         INTRODUCTION.format(
             version=torch.__version__, device=torch.ocl.get_device_name()
@@ -130,6 +156,8 @@ def write(rows, columns):
         "## What is registered",
         "These operators of `aten` have kernels, and the samples above reach them. PyTorch composes the rest from them.",
         listed(ours & reached),
+        BEYOND_THE_CPU,
+        listed(FOR_GPUS),
         "No sample reaches these, and so `test_unsampled.py` has a case of each.",
         listed(ours - reached),
     ]

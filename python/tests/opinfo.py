@@ -15,10 +15,14 @@ from dataclasses import dataclass, field
 from unittest import mock
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_cuda
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import wavefill.ocl  # noqa: F401
+
+# OpInfo lists some of a GPU's types only if it sees a GPU that has them.
+with mock.patch.object(common_cuda, "SM53OrLater", True, create=True):
+    from torch.testing._internal.common_methods_invocations import op_db
 
 # Each tolerance is both relative and absolute. Integers must be equal.
 TOLERANCES = {

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import torch
 
-from . import _composed, _startup
+from . import _composed, _gpu_only, _startup
 
 
 def register(module: ModuleType) -> None:
@@ -24,6 +24,7 @@ def register(module: ModuleType) -> None:
         raise ImportError(f"wavefill cannot register its operators: {failure.decode()}")
     atexit.register(layer.wavefill_layer_finish)
     _composed.register()
+    _gpu_only.register()
 
     torch.utils.rename_privateuse1_backend("ocl")
     torch._register_device_module("ocl", module)

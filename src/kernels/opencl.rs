@@ -18,7 +18,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files!(
     "hip": "launch.h" "recurrence.h" "transforms.h";
     "opencl": "contraction.h" "numbers.cl" "launch.cl" "entry.cl" "vectors.cl" "operands.cl" "schedule.cl" "split_k.cl";
-    "opencl": "output.cl" "pointwise.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl";
+    "opencl": "output.cl" "pointwise.cl" "image_output.cl" "matrices.cl" "images.cl" "tensors.cl" "ragged.h" "ragged.cl";
     "opencl": "staged.cl" "core.cl" "skinny.cl" "experts.cl" "channelwise.cl" "map.cl" "winograd.cl" "cells.cl";
 );
 
@@ -34,6 +34,8 @@ pub enum View {
     Matrices,
     /// Matrices too, for one problem whose descriptor is the kernel's argument.
     SingleProblem,
+    /// The same, where offsets on the device divide the problem among experts.
+    Experts,
     Images,
     /// Strided tensors, also for one problem.
     Tensors,
@@ -74,7 +76,8 @@ impl Variant {
             ("ELEMENT_BYTES", entry.precision.element_bytes()),
             ("DTYPE", self.dtype),
             ("IS_SERIAL", Self::is_serial(entry, family).into()),
-            ("IS_SINGLE_PROBLEM", matches!(self.view, View::SingleProblem | View::Tensors).into()),
+            ("IS_SINGLE_PROBLEM", (!matches!(self.view, View::Matrices | View::Images)).into()),
+            ("IS_RAGGED", (self.view == View::Experts).into()),
             ("VECTOR", (vector * 4 / entry.precision.sum_bytes()).next_power_of_two().clamp(2, 16)),
             ("THREADS", entry.threads),
             ("K_TILE", entry.k_tile(family)),
@@ -86,7 +89,7 @@ impl Variant {
             _ = writeln!(source, "#define {name} {value}");
         }
         let view = match self.view {
-            View::Matrices | View::SingleProblem => "matrices",
+            View::Matrices | View::SingleProblem | View::Experts => "matrices",
             View::Images => "images",
             View::Tensors => "tensors",
         };

@@ -858,3 +858,30 @@ impl Default for BiasPairs {
         }
     }
 }
+#[repr(C)]
+#[repr(align(16))]
+#[derive(Debug, Copy, Clone)]
+pub struct Ragged {
+    pub desc: ProblemDesc,
+    pub ends: *const ::core::ffi::c_int,
+    pub experts: ::core::ffi::c_uint,
+    pub is_ragged_k: ::core::ffi::c_uint,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of Ragged"][::core::mem::size_of::<Ragged>() - 224usize];
+    ["Alignment of Ragged"][::core::mem::align_of::<Ragged>() - 16usize];
+    ["Offset of field: Ragged::desc"][::core::mem::offset_of!(Ragged, desc) - 0usize];
+    ["Offset of field: Ragged::ends"][::core::mem::offset_of!(Ragged, ends) - 208usize];
+    ["Offset of field: Ragged::experts"][::core::mem::offset_of!(Ragged, experts) - 216usize];
+    ["Offset of field: Ragged::is_ragged_k"][::core::mem::offset_of!(Ragged, is_ragged_k) - 220usize];
+};
+impl Default for Ragged {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}

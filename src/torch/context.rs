@@ -17,8 +17,12 @@ use crate::error::{Error, Result};
 use crate::problem::dense_strides;
 
 /// The message for each fault, in the order of the `enum` in common.cl.
-const FAULTS: [&str; 3] =
-    ["an index is out of range", "an integer was divided by zero", "a probability is not in [0, 1]"];
+const FAULTS: [&str; 4] = [
+    "an index is out of range",
+    "an integer was divided by zero",
+    "a probability is not in [0, 1]",
+    "the probabilities of `multinomial` have a negative number, an infinity or a NaN, or a sum of zero",
+];
 
 fn contexts() -> &'static [OnceLock<Context>] {
     static CONTEXTS: OnceLock<Vec<OnceLock<Context>>> = OnceLock::new();

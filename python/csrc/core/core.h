@@ -61,6 +61,10 @@ Draw next_draw(const std::optional<at::Generator>& generator);
 Tensor as_integers(const Tensor& tensor);
 
 void fall_back(const c10::OperatorHandle& op, c10::Stack* stack, const std::string& why);
+// Calls the operator on wider copies of its arguments, and returns its results on `device` in their usual
+// types.
+c10::Stack widened_on_the_cpu(const c10::OperatorHandle& op, c10::Stack arguments, at::Device device);
+bool is_complex_nansum(const c10::FunctionSchema& schema, c10::ArrayRef<IValue> arguments);
 
 // A boxed kernel. It runs on its arguments' device, and falls back to the CPU when it declines.
 class Kernel : public c10::OperatorKernel {

@@ -126,10 +126,13 @@ class DirectKernel final : public Kernel {
 };
 
 void implement_boxed(Names names, size_t count, Boxed function) {
-  for (const std::string name : names) {
+  for (const char* listed : names) {
+    const bool may_be_absent = *listed == '?';
+    const std::string name = listed + may_be_absent;
     const size_t dot = std::min(name.find('.'), name.size());
     const std::string base = "aten::" + name.substr(0, dot),
                       overload = name.substr(dot + (dot < name.size()));
+    if (may_be_absent && !c10::Dispatcher::singleton().findSchema({base, overload})) continue;
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), overload.c_str());
     Kernel::install(std::make_unique<DirectKernel>(op.schema(), count, function));
   }

@@ -50,10 +50,45 @@ static void replace_generator(const c10::FunctionSchema& schema, c10::Stack& sta
   generator = at::detail::createCPUGenerator(c10::twang_mix64(c10::twang_mix64(draw.seed) + draw.count));
 }
 
+// PyTorch lists a kernel's types nowhere but in its code, so its refusal is the only sign.
+static bool is_about_a_type(const c10::Error& error) {
+  return error.msg().find("not implemented for '") != std::string::npos;
+}
+
+static void call_cpu_kernel(const c10::OperatorHandle& op, c10::Stack& stack) {
+  const size_t count = op.schema().arguments().size();
+  const c10::Stack arguments(stack.end() - count, stack.end());
+  const size_t first = stack.size() - count;
+  const auto widen = [&] {
+    const c10::Stack results = widened_on_the_cpu(op, arguments, at::Device(OCL, first_device(arguments)));
+    stack.resize(first);
+    stack.insert(stack.end(), results.begin(), results.end());
+  };
+  if (is_complex_nansum(op.schema(), arguments)) return widen();
+  try {
+    at::native::cpu_fallback(op, &stack, /*error_on_views=*/true);
+  } catch (const c10::Error& refusal) {
+    if (!is_about_a_type(refusal)) throw;
+    try {
+      return widen();
+    } catch (const c10::Error& error) {
+      if (!is_about_a_type(error)) throw;
+    }
+    // The first refusal names the caller's own type.
+    throw;
+  }
+}
+
 void fall_back(const c10::OperatorHandle& op, c10::Stack* stack, const std::string& why) {
-  on_the_cpu(c10::toString(op.operator_name()), why, [&] {
+  const std::string name = c10::toString(op.operator_name());
+  const bool is_attention = name.find("attention") != std::string::npos;
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU), "wavefill: ", name,
+                              " cannot run on ocl, as ", why,
+                              ", and PyTorch has no CPU kernel to fall back to",
+                              is_attention ? ". `scaled_dot_product_attention` does run" : "");
+  on_the_cpu(name, why, [&] {
     replace_generator(op.schema(), *stack);
-    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+    call_cpu_kernel(op, *stack);
   });
 }
 

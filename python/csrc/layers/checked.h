@@ -58,4 +58,8 @@ inline Tensor empty_as(const Tensor& model) { return empty_as(model, model.sizes
 
 inline Tensor or_undefined(const MaybeTensor& tensor) { return tensor.value_or(Tensor()); }
 
+// `alpha a b + beta addend`, of matrices or of batches as `rank` says. 16-bit operands may give f32.
+Tensor wide_product(const Tensor& a, const Tensor& b, ScalarType type, int64_t rank,
+                    const Tensor& addend = {}, const Scalar& beta = 0, const Scalar& alpha = 1);
+
 }  // namespace wavefill

@@ -28,6 +28,35 @@ static Tensor multiply_add(const Tensor& addend, const Tensor& a, const Tensor& 
   return out;
 }
 
+Tensor wide_product(const Tensor& a, const Tensor& b, ScalarType type, int64_t rank, const Tensor& addend,
+                    const Scalar& beta, const Scalar& alpha) {
+  TORCH_CHECK(
+      a.dim() == rank && b.dim() == rank && a.size(-1) == b.size(-2) && (rank == 2 || a.size(0) == b.size(0)),
+      "wavefill: ", a.sizes(), " and ", b.sizes(), " are not ", rank == 2 ? "matrices" : "batches",
+      " that can be multiplied");
+  at::DimVector sizes(a.sizes());
+  sizes.back() = b.size(-1);
+  if (addend.defined()) {
+    const bool has_type = addend.scalar_type() == type || addend.dtype() == a.dtype();
+    TORCH_CHECK(has_type && at::is_expandable_to(addend.sizes(), sizes), "wavefill: ", addend.sizes(), " of ",
+                addend.scalar_type(), " cannot be added to a product of ", IntArrayRef(sizes), " of ", type);
+  }
+  const Tensor out = empty(sizes, type);
+  run("wide_product", {out, a, b, alpha, addend, beta});
+  return out;
+}
+
+template <int64_t rank>
+static Tensor multiply_as(const Tensor& a, const Tensor& b, ScalarType type) {
+  return wide_product(a, b, type, rank);
+}
+
+template <int64_t rank>
+static Tensor multiply_add_as(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarType type,
+                              const Scalar& beta, const Scalar& alpha) {
+  return wide_product(a, b, type, rank, addend, beta, alpha);
+}
+
 static Tensor activated(const Tensor& addend, const Tensor& a, const Tensor& b, const Scalar& beta,
                         const Scalar& alpha, bool is_gelu) {
   Tensor out = multiply_add<at::meta::structured_addmm>(addend, a, b, beta, alpha);
@@ -49,6 +78,10 @@ WAVEFILL_OPERATORS(products) {
   implement({"addmm", "addmm_", "addmm.out"}, multiply_add<structured_addmm>);
   implement({"baddbmm", "baddbmm_", "baddbmm.out"}, multiply_add<structured_baddbmm>);
   implement({"addmv", "addmv_", "addmv.out"}, multiply_add<structured_addmv>);
+  implement({"mm.dtype", "mm.dtype_out"}, multiply_as<2>);
+  implement({"bmm.dtype", "bmm.dtype_out"}, multiply_as<3>);
+  implement({"addmm.dtype", "addmm.dtype_out"}, multiply_add_as<2>);
+  implement({"baddbmm.dtype", "baddbmm.dtype_out"}, multiply_add_as<3>);
   implement({"_addmm_activation"}, activated);
   implement({"dot", "vdot"}, dot);
 }

@@ -11,7 +11,7 @@ use crate::backend::{Grid, locked};
 use crate::error::{Error, Result};
 use crate::kernels::Entry;
 use crate::kernels::opencl::{Variant, View};
-use crate::sys::kernel::{Contraction, ElementType, ProblemDesc};
+use crate::sys::kernel::{Contraction, ElementType, ProblemDesc, Ragged};
 use crate::sys::opencl::cl_mem;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,14 @@ pub enum Parameter<'a> {
     /// Sets two kernel parameters, `__global char* base, ulong offset`. Null gives null and 0.
     Address(*const u8),
     Bytes(&'a [u8]),
+}
+
+/// How a single problem's kernel finds its operands. The descriptor within each of these is ignored.
+#[derive(Clone, Copy)]
+pub enum SingleView<'a> {
+    Matrices,
+    Tensors(&'a Contraction),
+    Experts(&'a Ragged),
 }
 
 impl Allocator {
@@ -56,18 +64,22 @@ impl OpenCl {
     /// Launches a single problem. Its descriptor is a kernel argument, so no table has to be uploaded first.
     ///
     /// # Safety
-    /// As for `Backend::launch`, with `desc` as the table. With a contraction, `entry` is not the skinny loop.
+    /// As for `Backend::launch`, with `desc` as the table. Only for plain matrices may `entry` be the skinny loop.
     pub unsafe fn launch_single(
         &self,
         entry: &Entry,
         grid: Grid,
         dtype: ElementType,
         mut desc: ProblemDesc,
-        contraction: Option<&Contraction>,
+        view: SingleView,
     ) -> Result<()> {
         let mut buffers = [ptr::null_mut(); 8];
-        let view = if contraction.is_some() { View::Tensors } else { View::SingleProblem };
-        let kernel = self.compiled(entry, Variant::new(entry, dtype, view, buffers.len()))?;
+        let (kind, ends) = match view {
+            SingleView::Matrices => (View::SingleProblem, ptr::null()),
+            SingleView::Tensors(_) => (View::Tensors, ptr::null()),
+            SingleView::Experts(ragged) => (View::Experts, ragged.ends),
+        };
+        let kernel = self.compiled(entry, Variant::new(entry, dtype, kind, buffers.len()))?;
         let mut state = locked(&self.state);
         let mut relocate = |slot: usize, start: *const c_char| {
             buffers[slot] = state.memory.locate_or_null(start.addr())?.0;
@@ -76,11 +88,13 @@ impl OpenCl {
         (desc.a.start, desc.b.start) = (relocate(0, desc.a.start)?, relocate(1, desc.b.start)?);
         (desc.c.start, desc.c.bias) = (relocate(2, desc.c.start)?, relocate(3, desc.c.bias)?);
         desc.partials = relocate(4, desc.partials)?;
+        let ends = relocate(5, ends.cast())?.cast_const().cast();
         // SAFETY: the caller's promise.
         unsafe {
-            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |arguments| match contraction {
-                Some(&contraction) => arguments.push(&Contraction { desc, ..contraction }),
-                None => arguments.push(&desc),
+            self.enqueue_entry(&mut state, (entry, &kernel), grid, &buffers, |arguments| match view {
+                SingleView::Matrices => arguments.push(&desc),
+                SingleView::Tensors(&contraction) => arguments.push(&Contraction { desc, ..contraction }),
+                SingleView::Experts(&ragged) => arguments.push(&Ragged { desc, ends, ..ragged }),
             })
         }
     }

@@ -25,7 +25,7 @@ use settings::Settings;
 #[cfg(feature = "torch")]
 pub use {
     api::{Kernel, is_forked},
-    direct::Parameter,
+    direct::{Parameter, SingleView},
 };
 
 use super::{DeviceInfo, Platform, Selector, locked};

@@ -11,6 +11,7 @@ mod random;
 mod reductions;
 mod scans;
 mod sorting;
+mod statistics;
 
 use std::sync::LazyLock;
 
@@ -35,6 +36,7 @@ const TABLES: &[&[Operator]] = &[
     reductions::OPERATORS,
     scans::OPERATORS,
     sorting::OPERATORS,
+    statistics::OPERATORS,
 ];
 
 pub fn numbered(number: u32) -> Result<&'static Operator> {

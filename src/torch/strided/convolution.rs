@@ -3,8 +3,10 @@
 use std::ops::Neg;
 
 use super::contraction::{Index, Operand, Window, contraction};
-use super::gemm::{MAX_OFFSET, Shape, Strided, StridedGemm, offset_overflow};
+use super::gemm::{Form, MAX_OFFSET, Shape, Strided, StridedGemm, offset_overflow};
+use crate::backend::opencl::SingleView;
 use crate::error::{Error, Result};
+use crate::kernels::Element;
 use crate::problem::Dtype;
 use crate::sys::kernel::{BIAS_BY_ROW, BIAS_NONE, Input, Output};
 
@@ -166,10 +168,13 @@ impl StridedGemm {
             if sizes[..2].contains(&0) {
                 return Ok(());
             }
-            let (shape, contraction) =
-                (Shape { dtype, sizes, are_transposed: None }, contraction(a_index, b_index, window, cols));
+            let (shape, contraction) = (
+                Shape { dtype, sizes, form: Form::Convolution },
+                contraction(a_index, b_index, window, cols),
+            );
+            let c = Output { dtype: Element::planned(dtype).tag as u16, ..c };
             // SAFETY: the caller's promise. A and C are indexed within their sizes, and B within its window.
-            unsafe { self.launch(shape, [a.input(), b.input()], c, Some(&contraction)) }
+            unsafe { self.launch(shape, [a.input(), b.input()], c, SingleView::Tensors(&contraction)) }
         };
         match pass {
             Pass::Forward => {

@@ -6,13 +6,14 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use crate::backend::opencl::OpenCl;
+use crate::backend::opencl::{OpenCl, SingleView};
 use crate::backend::{Memory, locked};
 use crate::capi::last_source;
 use crate::error::{Error, Result};
+use crate::kernels::Element;
 use crate::plan::{Addresses, Plan, Planner};
 use crate::problem::{Dtype, Gemm, Product};
-use crate::sys::kernel::{BIAS_BY_COLUMN, BIAS_BY_ROW, BIAS_NONE, Contraction, Input, Output, ProblemDesc};
+use crate::sys::kernel::{BIAS_BY_COLUMN, BIAS_BY_ROW, BIAS_NONE, Input, Output, ProblemDesc};
 
 /// Bounds the plan cache, which inputs of varying length would otherwise grow for ever.
 const MAX_PLANS: usize = 4096;
@@ -39,10 +40,17 @@ pub struct StridedGemm {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub(super) dtype: Dtype,
-    /// m, n, k and the batch count.
+    /// m, n, k, and the batch count or the number of experts.
     pub(super) sizes: [usize; 4],
-    /// Whether A and B are transposed, or `None` for a convolution.
-    pub(super) are_transposed: Option<[bool; 2]>,
+    pub(super) form: Form,
+}
+
+/// `are_transposed` is of A and of B.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    Batch { are_transposed: [bool; 2] },
+    Experts { are_transposed: [bool; 2], is_ragged_k: bool },
+    Convolution,
 }
 
 impl<const N: usize> Strided<N> {
@@ -59,21 +67,47 @@ impl<const N: usize> Strided<N> {
 }
 
 impl Strided<3> {
-    fn transposed(self) -> Self {
+    pub(super) fn transposed(self) -> Self {
         let swap = |[batch, rows, cols]: [usize; 3]| [batch, cols, rows];
         Self { sizes: swap(self.sizes), strides: swap(self.strides), ..self }
     }
 
     /// The tensor as a kernel's input, with k along its last axis.
-    fn input(&self, dtype: Dtype) -> Input {
+    pub(super) fn input(&self, dtype: Dtype) -> Input {
         let [batch_stride, line_stride, k_stride] = self.strides;
         let (start, batch_stride_bytes) = (self.start.cast(), (batch_stride * dtype.bytes()) as u64);
         Input { start, batch_stride_bytes, line_stride: line_stride as u32, k_stride: k_stride as u32 }
+    }
+
+    /// The tensor, whose rows are dense, as a kernel's output. The bias may be null.
+    pub(super) fn output(
+        &self,
+        dtype: Dtype,
+        [alpha, beta]: [f64; 2],
+        bias: *const u8,
+        bias_kind: u32,
+    ) -> Output {
+        Output {
+            start: self.start.cast(),
+            batch_stride_bytes: (self.strides[0] * dtype.bytes()) as u64,
+            bias: bias.cast(),
+            alpha,
+            beta,
+            row_stride: self.strides[1] as u32,
+            bias_kind: if bias.is_null() { BIAS_NONE } else { bias_kind } as u8,
+            dtype: Element::planned(dtype).tag as u16,
+            ..Output::default()
+        }
     }
 }
 
 pub(super) fn offset_overflow() -> Error {
     Error::Unsupported("a tensor's elements lie more than 2^31 apart".into())
+}
+
+pub(super) fn require_addressable(matrices: [Strided<3>; 3]) -> Result<()> {
+    let fits = |matrix: &Strided<3>| matrix.max_offset([1, MAX_TILE_SIDE, MAX_TILE_SIDE]) <= MAX_OFFSET;
+    if matrices.iter().all(fits) { Ok(()) } else { Err(offset_overflow()) }
 }
 
 impl StridedGemm {
@@ -83,13 +117,13 @@ impl StridedGemm {
 
     /// Computes C = alpha A B + beta C + bias for a batch of matrices. C must be row-major or column-major. The
     /// bias is null, or contiguous with an element for each column. If alpha or beta is 0, its operands are not
-    /// read.
+    /// read. C and the bias have `out_dtype`, which is `dtype`, or f32 for a 16-bit type.
     ///
     /// # Safety
     /// All tensors are in this device's memory, and C overlaps neither the others nor itself.
     pub unsafe fn multiply(
         &self,
-        dtype: Dtype,
+        [dtype, out_dtype]: [Dtype; 2],
         [a, b, c]: [Strided<3>; 3],
         [alpha, beta]: [f64; 2],
         bias: *const u8,
@@ -105,24 +139,13 @@ impl StridedGemm {
             (a, b, c) if c.strides[1] == 1 => (b, a, c.transposed(), BIAS_BY_ROW),
             _ => return Err(Error::Unsupported("neither a result's rows nor its columns are dense".into())),
         };
-        if [a, b, c].iter().any(|matrix| matrix.max_offset([1, MAX_TILE_SIDE, MAX_TILE_SIDE]) > MAX_OFFSET) {
-            return Err(offset_overflow());
-        }
+        require_addressable([a, b, c])?;
         let k = if alpha == 0.0 { 0 } else { k };
-        let output = Output {
-            start: c.start.cast(),
-            batch_stride_bytes: (c.strides[0] * dtype.bytes()) as u64,
-            bias: bias.cast(),
-            alpha,
-            beta,
-            row_stride: c.strides[1] as u32,
-            bias_kind: if bias.is_null() { BIAS_NONE } else { bias_kind } as u8,
-            ..Output::default()
-        };
-        let are_transposed = Some([a.strides[2] != 1, b.strides[2] == 1]);
-        let shape = Shape { dtype, sizes: [c.sizes[1], c.sizes[2], k, count], are_transposed };
+        let output = c.output(out_dtype, [alpha, beta], bias, bias_kind);
+        let form = Form::Batch { are_transposed: [a.strides[2] != 1, b.strides[2] == 1] };
+        let shape = Shape { dtype, sizes: [c.sizes[1], c.sizes[2], k, count], form };
         // SAFETY: the caller's promise, and the sizes agree.
-        unsafe { self.launch(shape, [a.input(dtype), b.input(dtype)], output, None) }
+        unsafe { self.launch(shape, [a.input(dtype), b.input(dtype)], output, SingleView::Matrices) }
     }
 
     fn plan(&self, shape: Shape) -> Result<Arc<Plan>> {
@@ -131,10 +154,19 @@ impl StridedGemm {
             return Ok(cached.clone());
         }
         let [m, n, k, count] = shape.sizes;
-        let product = Product::new(m, n, k).count(count);
-        let plan = match shape.are_transposed {
-            Some([a, b]) => self.planner.plan(&[Gemm::of(product.trans_a(a).trans_b(b), shape.dtype)?]),
-            None => self.planner.plan_tiled(&[Gemm::of(product, shape.dtype)?]),
+        let gemm = |count, [a, b]: [bool; 2]| {
+            Gemm::of(Product::new(m, n, k).count(count).trans_a(a).trans_b(b), shape.dtype)
+        };
+        let plan = match shape.form {
+            Form::Batch { are_transposed } => self.planner.plan(&[gemm(count, are_transposed)?]),
+            Form::Experts { are_transposed, is_ragged_k: true } => {
+                self.planner.plan_ragged_k(&gemm(1, are_transposed)?, count)
+            }
+            // The extra expert writes the zeros.
+            Form::Experts { are_transposed, .. } => {
+                self.planner.plan_ragged_m(&gemm(1, are_transposed)?, count + 1)
+            }
+            Form::Convolution => self.planner.plan_tiled(&[gemm(count, [false; 2])?]),
         }?;
         if plans.len() == MAX_PLANS {
             plans.clear();
@@ -149,20 +181,23 @@ impl StridedGemm {
         shape: Shape,
         [a, b]: [Input; 2],
         c: Output,
-        contraction: Option<&Contraction>,
+        view: SingleView,
     ) -> Result<()> {
         let (plan, none) = (self.plan(shape)?, ptr::null_mut());
         last_source::record(plan.source);
         let (layout, grid) = (plan.workspace(), crate::exec::grid_of(&plan));
         let partials = if grid.is_split { self.device.allocate(layout.partial_bytes())? } else { none };
-        let problem =
+        let mut problem =
             plan.descriptors(none, partials, &[Addresses::default()]).next().expect("it is not empty");
+        if let (Form::Experts { .. }, Some(experts)) = (shape.form, plan.experts) {
+            (problem.k, problem.count) = (shape.sizes[2] as u32, experts);
+        }
         // An infinite alpha must not make NaN of an empty sum.
-        let c = Output { alpha: if problem.k == 0 { 0.0 } else { c.alpha }, dtype: problem.c.dtype, ..c };
+        let c = Output { alpha: if problem.k == 0 { 0.0 } else { c.alpha }, ..c };
         // SAFETY: the caller's promise. The queue is in order, so the scratch need only outlast the call.
         unsafe {
             let (dtype, problem) = (plan.element.tag, ProblemDesc { a, b, c, ..problem });
-            let launched = self.device.launch_single(plan.entry, grid, dtype, problem, contraction);
+            let launched = self.device.launch_single(plan.entry, grid, dtype, problem, view);
             if grid.is_split {
                 self.device.free(partials);
             }

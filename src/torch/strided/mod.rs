@@ -2,6 +2,7 @@
 
 mod contraction;
 mod convolution;
+mod experts;
 mod gemm;
 #[cfg(test)]
 mod tests;

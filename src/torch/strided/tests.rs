@@ -140,7 +140,7 @@ proptest! {
                 a.view.strides[k % 3] = 0;
             }
             // SAFETY: each tensor has a buffer of its own.
-            unsafe { gemm.multiply(Dtype::F32, [a.view, b.view, c.view], [alpha, beta], bias.view.start) }.unwrap();
+            unsafe { gemm.multiply([Dtype::F32; 2], [a.view, b.view, c.view], [alpha, beta], bias.view.start) }.unwrap();
             c.assert_became(&queue, |[p, row, col]| {
                 let sum: f64 = (0..k).map(|i| a.at([p, row, i]) * b.at([p, i, col])).sum();
                 alpha * sum + beta * c.at([p, row, col]) + bias.at([col])
@@ -179,7 +179,7 @@ fn mismatched_sizes_and_offsets_beyond_31_bits_are_refused() {
     let (square, far) = (view([1, 2, 2], [4, 2, 1]), view([1, 2, 2], [0, 1 << 31, 1]));
     let refusal = |a| {
         // SAFETY: neither call gets as far as a launch.
-        unsafe { gemm.multiply(Dtype::F32, [a, square, square], [1.0, 0.0], ptr::null()) }.unwrap_err()
+        unsafe { gemm.multiply([Dtype::F32; 2], [a, square, square], [1.0, 0.0], ptr::null()) }.unwrap_err()
     };
     assert!(refusal(view([1, 2, 3], [6, 3, 1])).to_string().contains("[1, 2, 3] x [1, 2, 2]"));
     assert!(matches!(refusal(far), Error::Unsupported(_)));

@@ -10,7 +10,11 @@ use crate::torch::operators::operator::{Operator, direct};
 use crate::torch::strided::Strided;
 use crate::torch::{Call, Fold, Map, Operand, Reduction, Tensor, Type};
 
-pub const OPERATORS: &[Operator] = &[direct("product(out a b alpha addend beta)", product)];
+pub const OPERATORS: &[Operator] = &[
+    direct("product(out a b alpha addend beta)", |call| product(call, false)),
+    direct("wide_product(out a b alpha addend beta)", |call| product(call, true)),
+    direct("experts(out a b ends)", experts),
+];
 
 const DOT_PRODUCTS: Reduction = Reduction {
     fold: Fold::Sum,
@@ -34,11 +38,25 @@ pub fn strided<const N: usize>(tensor: &Tensor) -> Result<Strided<N>> {
     Ok(Strided { start: tensor.start, sizes, strides: strides.map(isize::unsigned_abs) })
 }
 
+/// The operands' type and the result's, which is the same or the one that they are summed in.
+fn widening_dtypes([out, a, b]: [&Tensor; 3]) -> Result<[Dtype; 2]> {
+    let dtypes = [dtype([a, b])?, dtype([out])?];
+    require(
+        out.ty == a.ty || out.ty == a.ty.compute_type(),
+        "`out_dtype` must be the operands' type, or float32 for a 16-bit one",
+    )?;
+    Ok(dtypes)
+}
+
 /// Computes `alpha a b + beta addend`. The addend is optional, and is broadcast. A vector `a` is a row, and a
-/// vector `b` is a column.
-fn product(call: &Call) -> Result<()> {
+/// vector `b` is a column. With `may_widen`, the result and the addend may be f32 beside 16-bit operands.
+fn product(call: &Call, may_widen: bool) -> Result<()> {
     let ([out, a, b], addend) = (call.tensors(0)?, call.maybe_tensor(4)?);
-    let (ty, alpha, beta) = (same_type([out, a, b].into_iter().chain(addend))?, call.real(3)?, call.real(5)?);
+    let (ty, alpha, beta) = (a.ty, call.real(3)?, call.real(5)?);
+    match may_widen {
+        true => _ = widening_dtypes([out, a, b])?,
+        false => _ = same_type([out, a, b].into_iter().chain(addend))?,
+    }
     if ty == Type::Bool {
         return no_kernel_for(ty);
     }
@@ -62,12 +80,29 @@ fn product(call: &Call) -> Result<()> {
     }
     let (bias, beta) = match addend {
         None => (ptr::null(), 0.0),
-        Some(row) if beta == 1.0 && row.sizes == [1, 1, columns] && row.strides[2] == 1 => {
+        Some(row)
+            if beta == 1.0 && row.ty == out.ty && row.sizes == [1, 1, columns] && row.strides[2] == 1 =>
+        {
             (row.start.cast_const(), 0.0)
         }
         Some(addend) => call.context.copy(&out, &addend).map(|()| (ptr::null(), beta))?,
     };
-    let (dtype, matrices) = (dtype([&out])?, [strided(&a)?, strided(&b)?, strided(&out)?]);
+    let (dtypes, matrices) = (widening_dtypes([&out, &a, &b])?, [strided(&a)?, strided(&b)?, strided(&out)?]);
     // SAFETY: these are tensors of the device, the result is new, and the bias has an element for each column.
-    unsafe { call.context.gemm.multiply(dtype, matrices, [alpha, beta], bias) }
+    unsafe { call.context.gemm.multiply(dtypes, matrices, [alpha, beta], bias) }
+}
+
+/// The experts divide the rows of `a` if `b` has three dimensions, and otherwise its columns.
+fn experts(call: &Call) -> Result<()> {
+    let [out, a, b, ends] = call.tensors(0)?;
+    require(
+        ends.ty == Type::I32 && ends.rank() == 1 && ends.is_dense(),
+        "the offsets must be a dense vector of i32",
+    )?;
+    let (dtypes, batch) = (widening_dtypes([out, a, b])?, |tensor: &Tensor| strided(&tensor.with_rank(3)));
+    let matrices = [batch(a)?, batch(b)?, batch(out)?];
+    // SAFETY: these are tensors of the device, and the result is new.
+    unsafe {
+        call.context.gemm.multiply_experts(dtypes, matrices, ends.start.cast(), ends.count(), b.rank() == 2)
+    }
 }
