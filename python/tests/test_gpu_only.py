@@ -32,6 +32,9 @@ def test_every_type_that_opinfo_lists_only_for_gpus(samples):
     assert {("histc", torch.int32), ("fft.fft", torch.half)} <= {
         (op.name, dtype) for op, dtype in pairs
     }
+    # These are composed of ordinary kernels, which take most of the time to compile.
+    composed = re.compile("conv|batch_norm|avg_pool|rmod|trace")
+    pairs = [pair for pair in pairs if not (samples and composed.search(pair[0].name))]
     failures = {
         (op.full_name, dtype): gpu_types.failure(op, dtype, samples)
         for op, dtype in pairs
