@@ -34,7 +34,9 @@ def grouped(a, b, ends, **options):
 
 
 # The second shape has so few tiles that the planner splits K.
-def check_every_form(shapes=((45, 37), (3, 41000)), dtype=torch.float32, out_dtype=None):
+def check_every_form(
+    shapes=((45, 37), (3, 41000)), dtype=torch.float32, out_dtype=None
+):
     for (n, k), ends in zip(shapes, ([0, 1, 1, 70, 203], [2, 5])):
         experts, rows = len(ends), ends[-1] + 6
         long_ends = [end * (k // rows + 1) for end in ends]
