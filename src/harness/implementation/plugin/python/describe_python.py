@@ -34,7 +34,8 @@ def libpython() -> str:
         if (path := folder / f"{name}.so.1.0").exists():
             return str(path)
     if IS_CONDA:
-        advice = f"Run `conda install -p {BASE} -c conda-forge libpython`"
+        version = sysconfig.get_python_version()
+        advice = f"Run `conda install -p {BASE} -c conda-forge libpython={version}`"
     elif str(BASE) == "/usr":
         advice = f"Install the package {name}"
     else:
