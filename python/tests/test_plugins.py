@@ -37,7 +37,7 @@ class Sandbox:
         self.variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def write(self, name, text):
-        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
 
     def plugin(self, name, more="", file=None):
@@ -81,8 +81,8 @@ def sandbox(tmp_path):
 
 
 def test_a_plugin_is_verified_timed_plotted_and_resumed(sandbox):
-    sandbox.plugin("mine", "import helper")
-    sandbox.write("helper.py", "")
+    sandbox.plugin("mine", "import ops.helper")
+    sandbox.write("ops/helper.py", "")
     row = sandbox.run("s.csv --device cpu --subject mine --baseline cpu")[
         "mine", "small"
     ]
@@ -102,7 +102,7 @@ def test_a_plugin_is_verified_timed_plotted_and_resumed(sandbox):
     results.write_text("".join(line for line in lines if ",mine," not in line))
     sandbox.wavefill("run --resume --out out")
     assert results.read_text().count(",mine,") == 1
-    sandbox.write("helper.py", "TILE = 64")
+    sandbox.write("ops/helper.py", "TILE = 64")
     assert "plug-in mine" in sandbox.wavefill("run --resume --out out", status=2)
 
 
@@ -143,15 +143,16 @@ def test_variants_declining_views_and_neighbouring_modules(sandbox):
     )
     for folder in ("old", "new"):
         sandbox.write(f"{folder}/kernel.py", f"NAME = {folder!r}")
+        sandbox.write(f"{folder}/ops/gemm.py", f"NAME = {folder!r}")
         sandbox.plugin(
             folder,
             f"""
-            import kernel
+            import kernel, ops.gemm
             def prepare(products):
                 inner = loop(products)
                 def run():
                     from kernel import NAME
-                    assert NAME == kernel.NAME == {folder!r}
+                    assert NAME == kernel.NAME == ops.gemm.NAME == {folder!r}
                     inner()
                 return run
             """,
@@ -181,10 +182,10 @@ def test_a_plugin_that_goes_wrong_loses_its_own_row_and_no_other(sandbox):
             "failed",
             "out=p.c",
         ),
-        "early": (
-            "lambda ps: lambda c=ps[0].a @ ps[0].b: ps[0].c.copy_(c)",
+        "caches": (
+            "lambda ps: lambda c=__import__('functools').cache(ps[0].a.mm): ps[0].c.copy_(c(ps[0].b))",
             "wrong",
-            "hold zeros during `prepare`",
+            "it must read them in every `run`",
         ),
         "scribbles": (
             "lambda ps: lambda: (loop(ps)(), ps[0].a.zero_())",
@@ -245,6 +246,51 @@ def test_a_file_that_does_not_load_is_refused_before_anything_is_written(
         "run s.csv --device cpu --plugin k=k.py --impl k --out out", status=2
     )
     assert not (sandbox.folder / "out").exists()
+
+
+def test_a_module_that_another_plugin_has_imported_from_elsewhere_is_refused(sandbox):
+    for name in ("old", "new"):
+        sandbox.write(f"{name}_source/kernel.py", "")
+        sandbox.plugin(
+            name, f"import sys; sys.path.insert(0, '{name}_source'); import kernel"
+        )
+    said = sandbox.wavefill(f"check s.csv --device cpu {sandbox.flags()}", status=2)
+    assert "would import `kernel` from new_source/kernel.py" in said
+
+
+def test_each_group_starts_afresh_and_children_and_exit_handlers_behave_as_in_a_script(
+    sandbox,
+):
+    sandbox.write("s.csv", "m,n,k\n3,4,5\n6,4,5\n7,4,5\n")
+    sandbox.plugin(
+        "k",
+        """
+        import atexit, os, subprocess, weakref
+        atexit.register(print, "exit handler")
+        assert os.path.samefile("/dev/stdin", os.devnull)
+        child = subprocess.Popen(["sleep", "600"])
+        child.terminate()
+        child.wait(60)
+
+        def backend(graph, inputs):
+            assert not any(isinstance(x, torch.SymInt) for x in inputs)
+            return graph
+        multiply = torch.compile(lambda a, b: a @ b, backend=backend)
+        cycles = weakref.WeakSet()
+
+        def prepare(products):
+            [p] = products
+            assert not cycles
+            if p.m == 3:
+                def cycle():
+                    return cycle
+                cycles.add(cycle)
+                raise NotImplementedError
+            return lambda: p.c.copy_(multiply(p.a, p.b))
+        """,
+    )
+    said = sandbox.wavefill(f"check s.csv --device cpu {sandbox.flags()}")
+    assert said.count("  verified") == 2 and said.count("exit handler") == 1
 
 
 def test_a_python_without_pytorch_is_named(sandbox):

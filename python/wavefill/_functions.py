@@ -21,11 +21,11 @@ import cloudpickle
 import torch
 
 # It does not import wavefill, which would load a second copy of the library into the worker.
-# `--resume` compares the description, so that has a hash of the modules that are sent only by name.
+# It imports what its functions would, since `--resume` compares only the modules that loading it imports.
 _PLUGIN = '''\
 """A function that was given to wavefill.bench."""
 
-import contextlib, hashlib, importlib, linecache, os, pathlib, pickle, sys
+import contextlib, importlib, linecache, pickle, sys
 
 sys.path[:] = dict.fromkeys({path!r} + sys.path)
 for name, lines in {cells!r}.items():
@@ -36,13 +36,7 @@ can_be_captured = getattr(prepare, "can_be_captured", False)
 for name in {imports!r}:
     with contextlib.suppress(Exception):
         importlib.import_module(name)
-hashes = set()
-for module in list(sys.modules.values()):
-    file = getattr(module, "__dict__", {{}}).get("__file__")
-    if file and os.path.isfile(file) and not file.startswith(os.path.dirname(os.__file__) + "/"):
-        if "site-packages" not in file and "dist-packages" not in file:
-            hashes.add(hashlib.sha256(pathlib.Path(file).read_bytes()).digest())
-description = "wavefill.bench, modules " + hashlib.sha256(b"".join(sorted(hashes))).hexdigest()[:16]
+description = "wavefill.bench"
 '''
 
 

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{fs, ptr};
 
 use libloading::Library;
@@ -12,6 +13,9 @@ use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 use crate::arch::Vendor;
 use crate::arch::installation::{self, default_root, root_variables, search_path};
 use crate::error::Error;
+
+/// Folders that are searched before any other for a GPU vendor's libraries, because a PyTorch in this process uses those.
+pub static PYTORCH_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 impl From<libloading::Error> for Error {
     fn from(error: libloading::Error) -> Self {
@@ -46,7 +50,8 @@ pub fn load_with<Table>(
     bind: impl FnOnce(Library) -> Result<Table, Error>,
 ) -> Result<Loaded<Table>, Error> {
     let vendor = vendor.into();
-    let folders = [preferred, &search_folders(vendor)].concat();
+    let of_pytorch = vendor.and(PYTORCH_FOLDERS.get()).map_or(&[][..], Vec::as_slice);
+    let folders = [of_pytorch, preferred, &search_folders(vendor)].concat();
     let (library, path) = find(flags, names, &folders, |_| true).map_err(|failure| {
         let toolkits = vendor.map(toolkit_places).unwrap_or_default();
         let places =
@@ -55,15 +60,6 @@ pub fn load_with<Table>(
     })?;
     let (library, path) = if vendor.is_some() { located(library, path) } else { (library, path) };
     Loaded::new(library, path, bind)
-}
-
-/// Loads exactly this file.
-pub fn load_file<Table>(
-    file: &Path,
-    bind: impl FnOnce(Library) -> Result<Table, Error>,
-) -> Result<Loaded<Table>, Error> {
-    // SAFETY: loading runs the library's initialisers. It is a vendor's library that the user installed.
-    Loaded::new(unsafe { unix::Library::open(Some(file), RTLD_LAZY | RTLD_LOCAL)? }, file.into(), bind)
 }
 
 /// Loads one of ROCm's libraries for the HIP runtime in the file `runtime`. It is never taken from an installation that

@@ -2,7 +2,6 @@
 
 use std::ffi::c_char;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use libloading::Library;
@@ -11,9 +10,6 @@ use crate::arch::{GpuArch, Vendor};
 use crate::backend::loader::{self, Loaded, checked, function, status_name, text_of};
 use crate::error::{Error, Result};
 use crate::sys::{cuda, hip, hip6};
-
-/// The HIP runtime to load instead of searching for one.
-static REQUIRED_HIP: OnceLock<PathBuf> = OnceLock::new();
 
 pub(super) enum Table {
     Hip(Box<hip::Hip>),
@@ -92,11 +88,8 @@ impl Runtime {
     }
 
     pub fn load(vendor: Vendor) -> Result<Self> {
-        let bind = |library| Self::bind(vendor, library);
-        let Loaded { table, path } = match REQUIRED_HIP.get().filter(|_| vendor == Vendor::Amd) {
-            Some(file) => loader::load_file(file, bind)?,
-            None => loader::load(vendor, &Self::names(vendor), &[], bind)?,
-        };
+        let Loaded { table, path } =
+            loader::load(vendor, &Self::names(vendor), &[], |library| Self::bind(vendor, library))?;
         Ok(Self { table, vendor, path })
     }
 
@@ -244,11 +237,6 @@ impl Runtime {
 
 #[cfg(feature = "harness")]
 impl Runtime {
-    /// Makes `load` take this HIP runtime, because another library will share our streams and memory through it.
-    pub fn require_hip(file: PathBuf) {
-        REQUIRED_HIP.get_or_init(|| file);
-    }
-
     /// The major and minor version of HIP, or of the newest CUDA that the driver supports.
     pub fn version(&self) -> Result<(u32, u32)> {
         let mut version = 0;

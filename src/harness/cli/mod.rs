@@ -16,6 +16,8 @@ use clap::Parser;
 use output::{Failure, eprint_line};
 use threads::set_threads;
 
+use crate::harness::implementation::Interpreter;
+
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     // SAFETY: it only sets how a signal is handled. Exceeding the file size limit is then an error, like a full disk.
@@ -31,6 +33,7 @@ pub fn main() -> ExitCode {
         // driver, or free what that thread still uses.
         unsafe { libc::_exit(status.into()) }
     }
+    Interpreter::exit();
     ExitCode::from(status)
 }
 

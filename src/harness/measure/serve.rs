@@ -1,9 +1,10 @@
-//! The worker process. Its socket is its standard input, and its standard output is redirected to standard error, so
+//! The worker process. Its socket comes as its standard input, and its standard output is redirected to standard error, so
 //! that what libraries print corrupts neither the protocol nor the table.
 
 use std::cell::OnceCell;
+use std::fs::File;
 use std::io::{self, BufReader, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
 
@@ -43,6 +44,9 @@ pub fn serve(device: DeviceId) -> io::Result<()> {
     }
     IS_WORKER.store(true, Ordering::Relaxed);
     let socket: UnixStream = io::stdin().as_fd().try_clone_to_owned()?.into();
+    // A process that a plug-in starts would otherwise inherit the socket, and keep it open after a crash.
+    // SAFETY: both descriptors are open, and nothing here reads standard input.
+    unsafe { libc::dup2(File::open("/dev/null")?.as_raw_fd(), libc::STDIN_FILENO) };
     let channel = Channel(BufReader::new(socket.try_clone()?));
     // A space is a heartbeat: JSON may start with spaces, and each resets the parent's timeout in a long search.
     ON_PROGRESS.get_or_init(|| Box::new(move || _ = (&socket).write_all(b" ")));

@@ -12,11 +12,12 @@ use crate::error::{Error, Result};
 use crate::harness::implementation::{Clock, Preferences, PreparedCall, successive_halving};
 use crate::harness::reference::operands::{DeviceOperands, RandomOperands};
 use crate::harness::store::{Init, Method, Outcome, Status, Timing};
+use crate::problem::Numbers;
 
 /// How long the stream is held back: long enough for work on another stream to have written some of C.
 const GATE_DELAY: Duration = Duration::from_millis(20);
 
-const READ_TOO_EARLY: &str = "A and B hold zeros during `prepare`, so only `run` may read or copy them";
+const READ_TOO_EARLY: &str = "A and B hold zeros until it is prepared, so it must read them in every `run`";
 
 /// Verifies and times implementations on one workload, whose operands they all share.
 pub struct Trial<'a> {
@@ -72,6 +73,12 @@ fn wrong(call: &dyn PreparedCall, error: Option<f64>, fault: &str) -> Outcome {
     Outcome { error, ..Outcome::new(Status::Wrong, fault.to_owned() + &note) }
 }
 
+/// Leaves out the poison in the gaps.
+fn is_all_zeros(output: &Numbers) -> bool {
+    let mut values = (0..output.len()).map(|at| output.get(at)).filter(|value| !value.is_nan());
+    values.next() == Some(0.0) && values.all(|value| value == 0.0)
+}
+
 impl<'a> Trial<'a> {
     pub fn new(workload: &'a dyn Workload) -> Result<Self> {
         Ok(Self { workload, operands: workload.operands()?, timed_values: None })
@@ -89,15 +96,14 @@ impl<'a> Trial<'a> {
             let output = resident.output_of(|| call.poison_scratch().and_then(|()| call.call()))?;
             let verdict = self.workload.check(&output)?;
             hashes.push((options.is_timed && call.repeats_exactly()).then(|| xxh3_64(output.bytes())));
-            let starts_with_zero = output.len() > 0 && output.get(0) == 0.0;
+            let is_all_zeros = verdict.fault.is_some() && is_all_zeros(&output);
             drop(output);
             let fault = match verdict.fault {
                 None => self.contract_violation(call, resident)?.map(|fault| wrong(call, None, &fault)),
                 Some(fault) => {
                     let mut outcome = wrong(call, verdict.error, &fault);
                     outcome.add_note(call.likely_mistake());
-                    outcome
-                        .add_note((call.is_untrusted() && starts_with_zero).then(|| READ_TOO_EARLY.into()));
+                    outcome.add_note((call.is_untrusted() && is_all_zeros).then(|| READ_TOO_EARLY.into()));
                     Some(outcome)
                 }
             };

@@ -70,6 +70,12 @@ impl Implementation for PluginFile {
             // Each copy has its own scales, so that they are as cold as the operands.
             let variants = plugin.prepare(problems, scales.upload(queue)?)?;
             if copy == 0 {
+                // Python does much on first use. An autotuner would add to C many times, and whatever is cached from A
+                // and B must come from the zeros that they hold now, since that work would never be timed.
+                for call in variants.iter().filter(|call| call.is_python()) {
+                    call.call()?;
+                    report_progress();
+                }
                 by_variant.resize_with(variants.len(), Vec::new);
             } else if variants.len() != by_variant.len() {
                 return Err(Error::Unsupported("it takes some copies of the operands and not others".into()));

@@ -15,14 +15,21 @@ hip = ctypes.CDLL(str(HERE / "lib/libamdhip64.so"))
 sys.path.remove(str(HERE.parent))
 del sys.modules["torch"]
 torch = importlib.import_module("torch")
+DLDeviceType = torch.utils.dlpack.DLDeviceType
 state = SimpleNamespace(stream=None, is_in_pool=False, kernels=[])
 
 
-def as_tensor(data, device):
-    interface = data.__cuda_array_interface__
-    assert device == torch.device("cuda:0") and interface["typestr"] == "|u1"
-    memory = (ctypes.c_char * interface["shape"][0]).from_address(interface["data"][0])
-    return torch.frombuffer(memory, dtype=torch.uint8)
+def from_dlpack(capsule):
+    """Takes the capsule of a GPU, but makes the tensor on the CPU."""
+    pointer = ctypes.pythonapi.PyCapsule_GetPointer
+    pointer.restype, pointer.argtypes = (
+        ctypes.c_void_p,
+        [ctypes.py_object, ctypes.c_char_p],
+    )
+    device = (ctypes.c_int * 2).from_address(pointer(capsule, b"dltensor") + 8)
+    assert list(device) == [DLDeviceType.kDLROCM, 0]
+    device[0] = DLDeviceType.kDLCPU
+    return torch.utils.dlpack.from_dlpack(capsule)
 
 
 def is_capturing():
@@ -47,7 +54,7 @@ def launch(kernel):
 
 
 torch.version.hip = "7.0"
-torch.as_tensor = as_tensor
+torch.from_dlpack = from_dlpack
 vars(torch.cuda).update(
     ExternalStream=lambda handle, device: ctypes.c_void_p(handle),
     set_device=lambda device: None,

@@ -9,6 +9,7 @@ if sys.version_info < (3, 10):
         "it is Python %d.%d, and plug-ins need 3.10 or later" % sys.version_info[:2]
     )
 
+import ctypes  # noqa: E402
 import importlib.util  # noqa: E402
 import json  # noqa: E402
 import runpy  # noqa: E402
@@ -19,16 +20,16 @@ BASE = Path(sys.base_prefix)
 IS_CONDA = (BASE / "conda-meta").is_dir()
 
 
-def loaded(stem: str) -> "str | None":
+def loaded(*stems: str) -> "list[Path]":
     lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    files = (line[line.index("/") :] for line in lines if "/" in line)
-    return next((file for file in files if Path(file).name.startswith(stem)), None)
+    files = (Path(line[line.index("/") :]) for line in lines if "/" in line)
+    return [file for file in files if file.name.startswith(stems)]
 
 
 def libpython() -> str:
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}"
-    if file := loaded(f"{name}.so"):
-        return file
+    if files := loaded(f"{name}.so"):
+        return str(files[0])
     # The executable has its own copy, which no other program can load.
     for folder in (BASE / "lib", Path(sysconfig.get_config_var("LIBDIR"))):
         if (path := folder / f"{name}.so.1.0").exists():
@@ -52,19 +53,29 @@ def torch_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def hip_runtime() -> "str | None":
-    # Importing PyTorch takes seconds, so it is done only for ROCm.
-    if not runpy.run_path(str(torch_folder() / "version.py")).get("hip"):
-        return None
+def has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def gpu_library_folders() -> "list[str]":
+    # Importing PyTorch takes seconds, so it is done only where that may use a GPU.
+    build = runpy.run_path(str(torch_folder() / "version.py"))
+    if not (build.get("hip") or (build.get("cuda") and has_nvidia_driver())):
+        return []
     importlib.import_module("torch")
-    return loaded("libamdhip64")
+    files = loaded("libamdhip64", "libcublas", "libcudnn")
+    return sorted({str(file.parent) for file in files})
 
 
 LIBSTDCXX = BASE / "lib/libstdc++.so.6"
 GLOBAL_DEPS = torch_folder() / "lib/libtorch_global_deps.so"
 FACTS = {
     "executable": sys.executable,
-    "hip_runtime": hip_runtime(),
+    "gpu_library_folders": gpu_library_folders(),
     "libpython": libpython(),
     "utf8_mode": sys.flags.utf8_mode,
     "torch_dependencies": str(GLOBAL_DEPS.resolve())

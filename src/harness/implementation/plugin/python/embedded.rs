@@ -26,6 +26,8 @@ const MODULES: [(&CStr, &str); 5] = [
     (c"wavefill_host", include_str!("wavefill_host.py")),
 ];
 
+static HOST: OnceLock<Result<Host>> = OnceLock::new();
+
 /// The functions of `wavefill_host.py`, and those of libpython that calling them takes.
 pub struct Host {
     answer: Object,
@@ -46,9 +48,12 @@ unsafe impl Sync for Host {}
 impl Host {
     /// Python is never finalised, since PyTorch cannot be imported twice.
     pub fn get() -> Result<&'static Self> {
-        static HOST: OnceLock<Result<Host>> = OnceLock::new();
         let interpreter = Interpreter::chosen().expect("the command chose a Python for its plug-ins");
         HOST.get_or_init(|| Self::start(interpreter)).as_ref().map_err(Error::clone)
+    }
+
+    pub fn started() -> Option<&'static Self> {
+        HOST.get()?.as_ref().ok()
     }
 
     fn start(interpreter: &Interpreter) -> Result<Self> {

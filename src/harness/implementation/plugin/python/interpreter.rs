@@ -1,13 +1,15 @@
 //! Finds the Python that runs plug-ins, and the libraries that the process must share with it.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::embedded::Host;
 use super::is_script;
-use crate::backend::gpu::Runtime;
 use crate::backend::loader;
 use crate::error::Result;
 
@@ -25,8 +27,8 @@ pub struct Interpreter {
     pub torch_dependencies: Option<PathBuf>,
     /// A conda environment's own C++ library, which is newer than the system's.
     libstdcxx: Option<PathBuf>,
-    /// The one that its PyTorch loads, if that is built for ROCm.
-    hip_runtime: Option<PathBuf>,
+    /// Where its PyTorch takes the HIP runtime, or cuBLAS and cuDNN, from. A process can use only one of each.
+    gpu_library_folders: Vec<PathBuf>,
 }
 
 impl Interpreter {
@@ -51,10 +53,19 @@ impl Interpreter {
 
     /// Makes it this process's Python, without starting it.
     pub fn adopt(self) -> Result<()> {
-        let Self { libstdcxx, hip_runtime, .. } = CHOSEN.get_or_init(|| self);
-        hip_runtime.clone().into_iter().for_each(Runtime::require_hip);
+        let Self { libstdcxx, gpu_library_folders, .. } = CHOSEN.get_or_init(|| self);
+        loader::PYTORCH_FOLDERS.get_or_init(|| gpu_library_folders.clone());
         // The first library of a name serves the whole process, and a baseline would load the system's.
-        libstdcxx.iter().try_for_each(|file| loader::load_file(file, Ok).map(drop))
+        if let Some(file) = libstdcxx {
+            // SAFETY: it is the C++ library that the user's Python runs with. It is never unloaded.
+            mem::forget(unsafe { libloading::Library::new(file)? });
+        }
+        Ok(())
+    }
+
+    /// Runs Python's exit handlers, if this process has started it. Libraries remove their temporary files in those.
+    pub fn exit() {
+        Host::started().inspect(|host| _ = host.ask::<()>("stop", json!([])));
     }
 
     fn ask(python: &Path) -> std::result::Result<Self, String> {

@@ -17,7 +17,9 @@ use tensors::describe;
 
 use super::scales::DeviceScales;
 use super::{MAX_VARIANTS, Source};
-use crate::backend::gpu::Gpu;
+use crate::arch::Vendor;
+use crate::backend::gpu::{Gpu, Runtime};
+use crate::backend::loader;
 use crate::error::{Error, Result};
 use crate::exec::BoundProblem;
 use crate::harness::implementation::{
@@ -59,16 +61,25 @@ impl Torch {
         let host = Host::get()?;
         let device = gpu.as_ref().map(|gpu| {
             let (vendor, stream) = (gpu.runtime.vendor.to_string(), gpu.stream.handle().expose_provenance());
-            json!({"vendor": vendor, "index": gpu.index, "stream": stream, "runtime": gpu.runtime.path.as_os_str().as_bytes()})
+            json!({"vendor": vendor, "index": gpu.index, "stream": stream})
         });
+        gpu.iter().try_for_each(|gpu| require_one_hip_runtime(&gpu.runtime))?;
         host.ask::<()>("start", json!([device]))?;
         Ok(Self { host, gpu })
     }
 }
 
-impl Drop for Torch {
-    fn drop(&mut self) {
-        _ = self.host.ask::<()>("stop", json!([]));
+/// A second runtime would not know our stream or memory.
+fn require_one_hip_runtime(ours: &Runtime) -> Result<()> {
+    let loaded = loader::loaded_hip_runtimes();
+    match loaded.iter().find(|&file| ours.vendor == Vendor::Amd && *file != loaded[0]) {
+        Some(other) => {
+            let [first, other] = [&loaded[0], other].map(|file| file.display());
+            Err(Error::Invalid(format!(
+                "wavefill and PyTorch have loaded two HIP runtimes, {first} and {other}"
+            )))
+        }
+        None => Ok(()),
     }
 }
 
@@ -98,10 +109,6 @@ impl Source for Script {
         if calls.len() > MAX_VARIANTS as usize {
             let count = calls.len();
             return Err(Error::Invalid(format!("it has {count} variants, and the limit is {MAX_VARIANTS}")));
-        }
-        // An autotuner repeats its kernel within the first call, which would add to C many times.
-        if problems.iter().any(|problem| problem.gemm.product().beta != 0.0) {
-            calls.iter().try_for_each(|call| call.call().inspect(|()| report_progress()))?;
         }
         Ok(calls)
     }

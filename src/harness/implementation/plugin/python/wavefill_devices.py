@@ -1,24 +1,46 @@
 """Tensors on the harness's memory, and calls on its stream."""
 
 import ctypes
-import os
+import struct
 from collections.abc import Callable
-from pathlib import Path
-from types import SimpleNamespace
 
 import torch
 from wavefill_errors import Refused
 
 Run = Callable[[], object]
 
+# DLPack's `DLManagedTensor`, and then the one number of its shape.
+MANAGED_TENSOR = struct.Struct("P ii i BBH P P Q P P q")
+DLPACK_DEVICES = {"CPU": 1, "CUDA": 2, "ROCm": 10}
+DLPACK_UINT8 = (1, 8, 1)
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+
 
 class Cpu:
     device = torch.device("cpu")
+    build = "CPU"
 
     def bytes_at(self, address: int, count: int) -> torch.Tensor:
-        return torch.frombuffer(
-            (ctypes.c_char * count).from_address(address), dtype=torch.uint8
+        """Through DLPack, which never copies, and unlike `__cuda_array_interface__` needs no NumPy."""
+        # PyTorch calls the deleter on the struct, when the tensor is dropped.
+        managed, deleter = (
+            libc.malloc(MANAGED_TENSOR.size),
+            ctypes.cast(libc.free, ctypes.c_void_p).value,
         )
+        device, shape = (
+            (DLPACK_DEVICES[self.build], self.device.index or 0),
+            managed + MANAGED_TENSOR.size - 8,
+        )
+        fields = MANAGED_TENSOR.pack(
+            address, *device, 1, *DLPACK_UINT8, shape, 0, 0, 0, deleter, count
+        )
+        ctypes.memmove(managed, fields, len(fields))
+        return torch.from_dlpack(new_capsule(managed, b"dltensor", None))
 
     def select(self) -> None:
         """Undoes what an earlier plug-in may have selected."""
@@ -31,41 +53,20 @@ class Cpu:
 
 
 class Gpu(Cpu):
-    def __init__(
-        self, vendor: str, index: int, stream: int, runtime: list[int]
-    ) -> None:
-        build, version = (
-            ("ROCm", torch.version.hip)
-            if vendor == "AMD"
-            else ("CUDA", torch.version.cuda)
-        )
-        if not version:
+    def __init__(self, vendor: str, index: int, stream: int) -> None:
+        self.build = "ROCm" if vendor == "AMD" else "CUDA"
+        if not (torch.version.hip if vendor == "AMD" else torch.version.cuda):
             raise Refused(
                 f"the device is an {vendor} GPU, and PyTorch {torch.__version__} is not built for "
-                f"{build}. Name another Python with --python, or pass --device cpu"
+                f"{self.build}. Name another Python with --python, or pass --device cpu"
             )
-        if build == "ROCm":
-            require_one_hip_runtime(os.fsdecode(bytes(runtime)))
         self.device = torch.device("cuda", index)
         self.stream = torch.cuda.ExternalStream(stream, self.device)
         self.pool: torch.cuda.MemPool | None = None
         self.select()
-
-    def bytes_at(self, address: int, count: int) -> torch.Tensor:
-        interface = {
-            "shape": (count,),
-            "typestr": "|u1",
-            "data": (address, False),
-            "version": 2,
-        }
-        tensor = torch.as_tensor(
-            SimpleNamespace(__cuda_array_interface__=interface), device=self.device
-        )
-        if tensor.data_ptr() != address:
-            raise Refused(
-                "PyTorch copied the operands, instead of using wavefill's memory"
-            )
-        return tensor
+        # By default, cuBLAS may add split-K slices in 16 bits, which fails verification.
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
     def select(self) -> None:
         torch.cuda.set_device(self.device)
@@ -86,15 +87,3 @@ class Gpu(Cpu):
     def free_memory(self) -> None:
         self.pool = None
         torch.cuda.empty_cache()
-
-
-def require_one_hip_runtime(ours: str) -> None:
-    """A second runtime would not know the harness's stream or memory."""
-    for line in (
-        Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    ):
-        file = Path(line[line.find("/") :])
-        if file.name.startswith("libamdhip64") and not file.samefile(ours):
-            raise Refused(
-                f"PyTorch has loaded the HIP runtime {file}, and wavefill {ours}"
-            )

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -32,15 +33,20 @@ handles = itertools.count()
 
 def start(gpu: dict[str, Any] | None) -> None:
     global device
-    # The worker's standard input is its socket, and it may be killed with output unwritten.
-    sys.stdin = io.StringIO()
+    # The worker may be killed with its output unwritten.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+        # Child processes would ignore it as the worker does, and `terminate` would not end them.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.siginterrupt(signal.SIGTERM, False)
+        os.register_at_fork(
+            after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        )
     device = Gpu(**gpu) if gpu else Cpu()
 
 
 def stop() -> None:
-    """Libraries remove their temporary files at exit."""
     atexit._run_exitfuncs()
     sys.stdout.flush()
 
@@ -55,6 +61,9 @@ def load(path: list[int]) -> tuple[int, str]:
 
 
 def prepare(index: int, problems: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if not prepared:
+        # The last group may have been declined, and so never released.
+        forget_group()
     script = scripts[index]
     script.folder.enter()
     device.select()
@@ -101,8 +110,15 @@ def unread(handle: int) -> list[str]:
 def release(handle: int) -> None:
     del prepared[handle]
     if not prepared:
-        gc.collect()
-        device.free_memory()
+        forget_group()
+
+
+def forget_group() -> None:
+    # Otherwise `torch.compile` would take later shapes as dynamic, and then give up on them.
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    gc.collect()
+    device.free_memory()
 
 
 REQUESTS: dict[str, Callable[..., object]] = {
