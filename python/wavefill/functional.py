@@ -53,7 +53,8 @@ def grouped_mm(
     `out_dtype=torch.float32` keeps the sums of 16-bit operands unrounded. As in PyTorch, `bias`
     must be None, and the operands may be named `input` and `mat2`, or `mat_a` and `mat_b`.
 
-    On tensors that are not ROCm's, CUDA's or the CPU's, it is a loop of `torch.mm`.
+    On `"ocl"`, lists are a loop of `torch.mm`. On any device that is not that, ROCm, CUDA
+    or the CPU, every form is.
     """
     if operands:
         a, b = _by_pytorchs_names({"a": a, "b": b}, operands)

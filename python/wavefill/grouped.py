@@ -163,6 +163,8 @@ def _launch(
     planned = _plan_experts(takes_tf32(a.dtype), out_dtype, *map(key_of, tensors))
     plan, (shape,), dtype, copied = planned
     if plan is None:
+        if a.device.type == "ocl":
+            return torch._grouped_mm(a, b, offs, out_dtype=dtype)
         a, b = a.to(dtype), b.to(dtype)
         if offs is None:
             return torch.bmm(a, b)
