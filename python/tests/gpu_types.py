@@ -79,6 +79,24 @@ def type_of_result(op, sample):
     return op(input, *args, **kwargs).dtype
 
 
+def overflows(op, sample):
+    """For each operand, the elements whose gradient has a step that complex32 cannot hold."""
+    x, y = (widest(each.detach().cpu()) for each in (sample.input, *sample.args))
+    if op.name == "logaddexp":
+        steps = [(y - x).exp()], [(x - y).exp()]
+    else:
+        steps = [x ** (y - 1), y * x ** (y - 1)], [x**y, x**y * x.log()]
+    for operand, values in zip((x, y), steps):
+        parts = torch.view_as_real(torch.stack(values, -1)).half()
+        yield parts.isinf().sum((-2, -1)).sum_to_size(operand.shape) > 0
+
+
+def excused(ours, theirs, may_overflow):
+    """Only an infinity or a NaN is excused, and only where it was predicted."""
+    values = widest(ours.cpu())
+    return values.where(values.isfinite() | ~may_overflow, theirs).to(ours)
+
+
 def compare(op, actual, expected, dtype, is_gradient=False):
     """A gradient is one of PyTorch's formulas, each of whose steps rounds in `dtype`."""
     is_exact = not (dtype.is_floating_point or dtype.is_complex) or dtype.itemsize == 1
@@ -87,9 +105,6 @@ def compare(op, actual, expected, dtype, is_gradient=False):
     for ours, theirs in zip(actual, expected, strict=True):
         assert ours.is_ocl and ours.shape == theirs.shape
         ours, theirs = widest(ours.cpu()), widest(theirs.to(ours.dtype))
-        # These formulas take a power that may overflow complex32.
-        if is_gradient and op.name in ("logaddexp", "pow"):
-            ours = ours.where(ours.isfinite(), theirs)
         # PyTorch subtracts three real convolutions, each rounded at its own size.
         scale = theirs.abs().max().item() if "conv" in op.name else 1
         torch.testing.assert_close(
@@ -127,9 +142,10 @@ def check(op, dtype, sample):
         for form in forms * (not is_random):
             compare(op, run(form), expected, dtype)
     if sample.input.requires_grad and not is_random:
-        compare(
-            op, run(opinfo.gradients), wide(opinfo.gradients), dtype, is_gradient=True
-        )
+        actual, expected = run(opinfo.gradients), wide(opinfo.gradients)
+        if dtype is torch.complex32 and op.name in ("logaddexp", "pow"):
+            actual = map(excused, actual, expected, overflows(op, sample))
+        compare(op, actual, expected, dtype, is_gradient=True)
 
 
 def failure(op, dtype, count=None):

@@ -29,7 +29,7 @@ TRANSFORMS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 FOR_GPUS = {
     *(f"fft_{kind}{rank}" for kind in TRANSFORMS for rank in ("", "2", "n")),
     *"""
-    stft _grouped_mm _scaled_mm _scaled_mm_v2 _scaled_grouped_mm _scaled_grouped_mm_v2 _conv_depthwise2d
+    stft istft _grouped_mm _scaled_mm _scaled_mm_v2 _scaled_grouped_mm _scaled_grouped_mm_v2 _conv_depthwise2d
     conv_depthwise3d _fused_dropout _masked_scale _fused_rms_norm_backward batch_norm_stats batch_norm_elemt
     batch_norm_gather_stats batch_norm_gather_stats_with_counts batch_norm_backward_reduce batch_norm_backward_elemt
     """.split(),
@@ -56,6 +56,9 @@ Shapes and types must be the CPU's, and integers equal. Reals must be within 1e-
 plus absolute, or else no more than twice as far from the CPU's f64 result as the CPU's own result is. A star marks
 results that are random or not set, of which only shapes and types are compared; `test_random.py` tests the
 distributions.
+
+`isin` has a kernel for two tensors of integers or reals on the device, with at most 16 test elements or 2^24 pairs.
+Otherwise it runs on the CPU, as do `isin(x, 2)` and `isin(2, x)`.
 """
 
 

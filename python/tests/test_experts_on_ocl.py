@@ -1,6 +1,7 @@
 """Mixtures of experts on `"ocl"`: `torch._grouped_mm`, and whole models from transformers."""
 
 import copy
+import functools
 import itertools
 
 import pytest
@@ -82,14 +83,15 @@ def test_grouped_mm_stays_within_its_operands_whatever_the_offsets():
     assert grouped(a[:0], b, [0] * 4).shape == (0, 3)
 
 
-def test_grouped_mm_has_gradients():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_grouped_mm_has_gradients(dtype):
     operands, weights, ends = (
-        (integers(9, 5), integers(3, 5, 6)),
+        (integers(9, 5, dtype=dtype), integers(3, 5, 6, dtype=dtype)),
         integers(9, 6),
         [4, 4, 8],
     )
     gradients = []
-    for multiply in (grouped, looped):
+    for multiply in (functools.partial(grouped, out_dtype=torch.float32), looped):
         leaves = [operand.clone().requires_grad_() for operand in operands]
         gradients.append(
             torch.autograd.grad((multiply(*leaves, ends) * weights).sum(), leaves)
@@ -102,13 +104,22 @@ def test_grouped_mm_has_gradients():
     [
         (torch.ones(2, 4, 3), {}, "cannot multiply"),
         (torch.ones(3, 5, 3), {}, "2 offsets for 3 experts"),
-        (torch.ones(2, 5, 3).half(), {}, "not Float and Half"),
+        (torch.ones(2, 5, 3).double(), {}, "not Float and Double"),
         (torch.ones(2, 5, 3), {"out_dtype": torch.half}, "`out_dtype` must be"),
     ],
 )
 def test_grouped_mm_names_what_is_wrong(b, options, text):
     with pytest.raises(RuntimeError, match=text):
         grouped(torch.ones(4, 5), b, [1, 4], **options)
+
+
+def test_grouped_mm_refuses_an_out_that_is_not_of_out_dtype():
+    a, b = integers(4, 5).half(), integers(2, 5, 3).half()
+    out = torch.empty(4, 3, dtype=torch.half, device="ocl")
+    has_out = "out" in torch.ops.aten._grouped_mm.overloads()
+    text = "`out` is a tensor of Half" if has_out else "keyword argument 'out'"
+    with pytest.raises((RuntimeError, TypeError), match=text):
+        grouped(a, b, [1, 4], out_dtype=torch.float32, out=out)
 
 
 SHARED = dict(

@@ -42,6 +42,29 @@ def test_every_type_that_opinfo_lists_only_for_gpus(samples):
     assert not {pair: why for pair, why in failures.items() if why}
 
 
+@pytest.mark.parametrize("name", ["logaddexp", "pow"])
+def test_a_nan_fails_in_a_gradient_that_does_not_overflow(name, monkeypatch):
+    import gpu_types
+    import opinfo
+
+    def planted(*arguments, gradients=opinfo.gradients):
+        first, second = gradients(*arguments)
+        return first * torch.nan if first.is_ocl else first, second
+
+    monkeypatch.setattr(opinfo, "gradients", planted)
+    why = gpu_types.failure(opinfo.OPINFOS[name], torch.complex32)
+    assert "difference: nan" in why
+
+
+@pytest.mark.usefixtures("fallback")
+def test_istft_takes_complex32():
+    spectrum = torch.randn(5, 9, dtype=torch.complex64).to(torch.complex32)
+    window = (torch.rand(8) + 1).half()
+    expected = torch.istft(spectrum.cfloat(), 8, window=window.float())
+    actual = torch.istft(spectrum.to("ocl"), 8, window=window.to("ocl"))
+    assert_close(actual.cpu(), expected.half())
+
+
 @pytest.mark.usefixtures("fallback")
 def test_widening_hides_no_error():
     x = torch.ones(3).half().to("ocl")
@@ -95,6 +118,11 @@ def test_16_bit_products_give_f32(shape):
         assert_close(actual.cpu(), 3 * expected + beta * row, rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="`out_dtype` must be"):
         mm(a, b, torch.float16)
+    for multiply, operands in ((mm, (a, b)), (addmm, (out, a, b))):
+        with pytest.raises(RuntimeError, match="Float, but `out` is a tensor of Half"):
+            multiply(*operands, torch.float32, out=out.half())
+    addmm(out.clone(), a, b, torch.float32, out=out)
+    assert_close(out.cpu(), 2 * expected, rtol=0, atol=0)
 
 
 def eights(*shape):

@@ -107,3 +107,10 @@ def test_isin_compares_in_the_promoted_type():
         elements, tests = torch.tensor(elements), torch.tensor(tests)
         actual = torch.isin(elements.to("ocl"), tests.to("ocl"), invert=True)
         assert_close(actual.cpu(), torch.isin(elements, tests, invert=True))
+
+
+def test_isin_falls_back_for_a_number_or_many_pairs():
+    x = torch.arange(4097).to("ocl")
+    for arguments in ((x, 2), (2, x), (x, x[1:])):
+        with pytest.raises(NotImplementedError, match="isin.* would run on the CPU"):
+            torch.isin(*arguments)

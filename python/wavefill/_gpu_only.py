@@ -178,7 +178,12 @@ def register() -> None:
     transforms = [f"fft_{kind}{rank}" for kind in kinds for rank in ("", "2", "n")]
     packets = [getattr(aten, name) for name in transforms]
     overloads = [form for packet in packets for form in (packet.default, packet.out)]
-    for overload in (*overloads, aten.stft.default, aten.stft.center):
+    for overload in (
+        *overloads,
+        aten.stft.default,
+        aten.stft.center,
+        aten.istft.default,
+    ):
         # Autograd must see the operators that a transform is composed of.
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _kernels.impl(overload, functools.partial(_transform, overload), key)

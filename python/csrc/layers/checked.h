@@ -62,4 +62,7 @@ inline Tensor or_undefined(const MaybeTensor& tensor) { return tensor.value_or(T
 Tensor wide_product(const Tensor& a, const Tensor& b, ScalarType type, int64_t rank,
                     const Tensor& addend = {}, const Scalar& beta = 0, const Scalar& alpha = 1);
 
+// An `out` of another type would round the sums that `out_dtype` asks to keep.
+void require_out_dtype(const Tensor& out, ScalarType type);
+
 }  // namespace wavefill

@@ -12,6 +12,12 @@ static Tensor grouped_mm(const Tensor& a, const Tensor& b, const MaybeTensor& of
   const auto is_matrices = [](const Tensor& tensor) { return tensor.dim() == 2 || tensor.dim() == 3; };
   TORCH_CHECK(is_matrices(a) && is_matrices(b) && a.size(-1) == b.size(-2),
               "wavefill: `_grouped_mm` cannot multiply ", a.sizes(), " by ", b.sizes());
+  // After `out_dtype=float32`, PyTorch's backward pass multiplies an f32 gradient by a 16-bit operand.
+  const auto is_wider = [](const Tensor& one, const Tensor& other) {
+    return one.scalar_type() == at::kFloat && other.is_floating_point() && other.itemsize() == 2;
+  };
+  if (is_wider(a, b) || is_wider(b, a))
+    return grouped_mm(a.to(at::kFloat), b.to(at::kFloat), offs, bias, out_dtype);
   TORCH_CHECK(a.is_floating_point() && a.itemsize() > 1 && a.dtype() == b.dtype(),
               "wavefill: `_grouped_mm` needs reals of one type and at least 16 bits, not ", a.scalar_type(),
               " and ", b.scalar_type());
@@ -33,6 +39,12 @@ static Tensor grouped_mm(const Tensor& a, const Tensor& b, const MaybeTensor& of
       b.dim() == 2 ? empty({ends.size(0), a.size(0), b.size(1)}, type) : empty({a.size(0), b.size(2)}, type);
   run("experts", {out, a, b, ends.contiguous()});
   return out;
+}
+
+static Tensor grouped_mm_for(const Tensor& a, const Tensor& b, const MaybeTensor& offs,
+                             const MaybeTensor& bias, MaybeType out_dtype, const Tensor& out) {
+  if (out_dtype) require_out_dtype(out, *out_dtype);
+  return grouped_mm(a, b, offs, bias, out_dtype);
 }
 
 static void require_f32_scales(const Tensor& a, const Tensor& b, const Tensor& scale_a,
@@ -112,7 +124,8 @@ static Tensor scaled_grouped_mm_v2(const Tensor& a, const Tensor& b, at::TensorL
 }
 
 WAVEFILL_OPERATORS(experts) {
-  implement({"_grouped_mm", "?_grouped_mm.out"}, grouped_mm);
+  implement({"_grouped_mm"}, grouped_mm);
+  implement({"?_grouped_mm.out"}, grouped_mm_for);
   implement({"_scaled_mm", "_scaled_mm.out"}, scaled_mm);
   implement({"_scaled_mm_v2", "_scaled_mm_v2.out"}, scaled_mm_v2);
   implement({"_scaled_grouped_mm"}, scaled_grouped_mm);

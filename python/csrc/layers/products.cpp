@@ -46,6 +46,11 @@ Tensor wide_product(const Tensor& a, const Tensor& b, ScalarType type, int64_t r
   return out;
 }
 
+void require_out_dtype(const Tensor& out, ScalarType type) {
+  TORCH_CHECK(out.scalar_type() == type, "wavefill: `out_dtype` is ", type, ", but `out` is a tensor of ",
+              out.scalar_type());
+}
+
 template <int64_t rank>
 static Tensor multiply_as(const Tensor& a, const Tensor& b, ScalarType type) {
   return wide_product(a, b, type, rank);
@@ -54,6 +59,19 @@ static Tensor multiply_as(const Tensor& a, const Tensor& b, ScalarType type) {
 template <int64_t rank>
 static Tensor multiply_add_as(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarType type,
                               const Scalar& beta, const Scalar& alpha) {
+  return wide_product(a, b, type, rank, addend, beta, alpha);
+}
+
+template <int64_t rank>
+static Tensor multiply_for(const Tensor& a, const Tensor& b, ScalarType type, const Tensor& out) {
+  require_out_dtype(out, type);
+  return wide_product(a, b, type, rank);
+}
+
+template <int64_t rank>
+static Tensor multiply_add_for(const Tensor& addend, const Tensor& a, const Tensor& b, ScalarType type,
+                               const Scalar& beta, const Scalar& alpha, const Tensor& out) {
+  require_out_dtype(out, type);
   return wide_product(a, b, type, rank, addend, beta, alpha);
 }
 
@@ -78,10 +96,14 @@ WAVEFILL_OPERATORS(products) {
   implement({"addmm", "addmm_", "addmm.out"}, multiply_add<structured_addmm>);
   implement({"baddbmm", "baddbmm_", "baddbmm.out"}, multiply_add<structured_baddbmm>);
   implement({"addmv", "addmv_", "addmv.out"}, multiply_add<structured_addmv>);
-  implement({"mm.dtype", "mm.dtype_out"}, multiply_as<2>);
-  implement({"bmm.dtype", "bmm.dtype_out"}, multiply_as<3>);
-  implement({"addmm.dtype", "addmm.dtype_out"}, multiply_add_as<2>);
-  implement({"baddbmm.dtype", "baddbmm.dtype_out"}, multiply_add_as<3>);
+  implement({"mm.dtype"}, multiply_as<2>);
+  implement({"mm.dtype_out"}, multiply_for<2>);
+  implement({"bmm.dtype"}, multiply_as<3>);
+  implement({"bmm.dtype_out"}, multiply_for<3>);
+  implement({"addmm.dtype"}, multiply_add_as<2>);
+  implement({"addmm.dtype_out"}, multiply_add_for<2>);
+  implement({"baddbmm.dtype"}, multiply_add_as<3>);
+  implement({"baddbmm.dtype_out"}, multiply_add_for<3>);
   implement({"_addmm_activation"}, activated);
   implement({"dot", "vdot"}, dot);
 }
