@@ -19,6 +19,7 @@ KNOWN_FAILURES = {
     "linspace": ROUNDING,
     "linspace.tensor_overload": ROUNDING,
     "masked_select": LENIENT,
+    "nn.functional.linear_cross_entropy.chunked_none": "PyTorch sums f16 in f32 by default only on the CPU and CUDA",
     "sort": TIES,
     "take": LENIENT,
     "topk": TIES,
