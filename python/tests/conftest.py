@@ -28,7 +28,7 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     for report in reporter.stats.get("skipped", []):
         if "GPU" not in (reason := report.longrepr[2]):
-            reporter.write_line(f"FAILED {report.nodeid}: {reason}")
+            reporter.write_line(f"\nFAILED {report.nodeid}: {reason}")
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
