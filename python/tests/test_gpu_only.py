@@ -88,6 +88,9 @@ def test_every_operator_that_only_gpus_have_is_registered_or_a_vendors_own():
         for name in only
         if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "PrivateUse1")
     }
+    # The private stateless generator has no CPU kernels to fall back to until 2.14.
+    if torch.__version__ < "2.14":
+        lacking = {name for name in lacking if not name.startswith("aten::_philox_")}
     # A later release may add to them, and those get the same clear error.
     if torch.__version__ < "2.17":
         assert not [
