@@ -16,6 +16,7 @@ import torch
 import wavefill
 from conftest import lacking
 from processes import run_python
+from wavefill._arguments import split_workload
 from wavefill._functions import plugin_source
 
 SHAPES = [(8, 16, 4)]
@@ -166,12 +167,20 @@ def test_pandas_gives_the_workload_and_takes_the_rows(bench):
     assert table.time_us.dtype == float
 
 
+def test_a_series_is_read_by_its_labels_and_a_group_may_be_named_m():
+    pandas = pytest.importorskip("pandas")
+    row = pandas.DataFrame({"k": [2], "m": [8], "n": [4], "trans_a": [True]}).iloc[0]
+    assert split_workload([row])[1].split() == ["k,m,n,trans_a", "2,8,4,T"]
+    groups = {"S": [(1, 2, 3)], "M": (4, 5, 6)}
+    assert split_workload(groups)[1].split() == ["m,n,k,group", "1,2,3,S", "4,5,6,M"]
+
+
 @pytest.mark.parametrize(
     "workload, implementations, options, error, message",
     [
         (SHAPES, [], {"devise": "cpu"}, ValueError, "(?s)'--devise'.*'--device'"),
         (SHAPES, "wavefil", {}, ValueError, "wavefil"),
-        ([(1, 2, -3)], [], {}, ValueError, "shapes.csv:2:3.*-3"),
+        ([(1, 2, -3)], [], {}, ValueError, "row 1 of the shapes.*-3"),
         ([], [], {}, ValueError, "SUITE"),
         ([(1, 2)], [], {}, TypeError, r"has \(1, 2\)"),
         ({"a": "vgg16"}, [], {}, TypeError, "group 'a' has 'vgg16'"),

@@ -57,10 +57,18 @@ def split_workload(workload: Any) -> tuple[list[str], str]:
 
 
 def _cell(column: object, value: Any) -> str:
-    if column in ("trans_a", "trans_b") and isinstance(value, bool):
-        return "T" if value else "N"
+    if column in ("trans_a", "trans_b") and str(value) in ("True", "False"):
+        return "T" if str(value) == "True" else "N"
     # The reader takes an apostrophe off what looks like an escaped formula.
     return re.sub("^(?='+[-=+@])", "'", _text(value))
+
+
+def _is_row(value: Mapping[Any, Any]) -> bool:
+    """A dict of groups may also have one that is named `m`, but that has more than a value."""
+    cells = (value[key] for key in ("m", "M", "cell") if key in value)
+    return any(
+        isinstance(x, (str, Number)) or getattr(x, "ndim", 1) == 0 for x in cells
+    )
 
 
 def _flattened(value: Any) -> Iterator[Any]:
@@ -71,7 +79,10 @@ def _flattened(value: Any) -> Iterator[Any]:
         yield from value.reset_index(drop=not any(value.index.names)).to_dict("records")
     elif hasattr(value, "_asdict"):
         yield value._asdict()
-    elif isinstance(value, Mapping) and value.keys() & {"m", "M", "cell"}:
+    elif hasattr(value, "reset_index") and all(isinstance(x, str) for x in value.index):
+        # A pandas Series with labels: a row, whose columns may be in any order.
+        yield from _flattened(value.to_dict())
+    elif isinstance(value, Mapping) and _is_row(value):
         yield dict(value)
     elif isinstance(value, Mapping):
         for group, rows in value.items():

@@ -150,6 +150,16 @@ def bench(
     if status in (0, 1) and _table_size(directory):
         return Results(directory)
     message = re.split(r"(?m)^error: ", printed)[-1].partition("\nUsage:")[0].strip()
+    if table:
+        # The file of the rows is gone by now. Its first line was the header.
+        place = re.escape(suites[-1]) + r"(?::(\d+)(?::\d+)?)?"
+        message = re.sub(
+            place,
+            lambda x: f"row {int(x[1]) - 1} of the shapes"
+            if x[1] and x[1] != "1"
+            else "the shapes",
+            message,
+        )
     if status == 2:
         raise ValueError(f"wavefill: {message}")
     raise RuntimeError(
