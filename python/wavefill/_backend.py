@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import time
 from pathlib import Path
 from types import ModuleType
 
@@ -23,6 +24,8 @@ def register(module: ModuleType) -> None:
     if failure := layer.wavefill_layer_register():
         raise ImportError(f"wavefill cannot register its operators: {failure.decode()}")
     atexit.register(layer.wavefill_layer_finish)
+    # Autograd's thread needs the GIL to free its last graph, and aborts if Python is finalising by then.
+    atexit.register(time.sleep, 0.05)
     _composed.register()
     _gpu_only.register()
 
