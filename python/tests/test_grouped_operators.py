@@ -10,8 +10,7 @@ from wavefill import grouped_mm
 
 ON_TENSORS = torch.ops.wavefill.grouped_mm.default
 ON_LISTS = torch.ops.wavefill.grouped_mm_list.default
-# Inductor compiles C++, which is slow.
-BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+BACKENDS = ["aot_eager", "inductor"]
 OUT_DTYPES = [torch.float32, pytest.param(None, marks=pytest.mark.slow)]
 
 
