@@ -42,6 +42,12 @@ def lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def wavefill_command():
+    if "WAVEFILL" not in os.environ:
+        lacking("WAVEFILL does not name the command")
+    return os.environ["WAVEFILL"]
+
+
 @pytest.fixture(scope="session")
 def ocl():
     """`torch.ocl`, with at least one device."""

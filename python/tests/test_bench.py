@@ -14,7 +14,7 @@ import time
 import pytest
 import torch
 import wavefill
-from conftest import lacking
+from conftest import wavefill_command
 from processes import run_python
 from wavefill._arguments import split_workload
 from wavefill._functions import plugin_source
@@ -44,9 +44,7 @@ def notebook(*cells):
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
-    monkeypatch.setenv("WAVEFILL", os.path.abspath(os.environ["WAVEFILL"]))
+    monkeypatch.setenv("WAVEFILL", os.path.abspath(wavefill_command()))
     monkeypatch.chdir(tmp_path)
     return functools.partial(wavefill.bench, device="cpu", threads=1)
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from conftest import lacking
+from conftest import wavefill_command
 from torch.utils._python_dispatch import TorchDispatchMode
 
 ROOT = Path(__file__).parents[2]
@@ -132,9 +131,7 @@ def dispatched(model, *inputs, **options):
 
 
 def rows(*arguments):
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
-    command = [os.environ["WAVEFILL"], "shapes", *map(str, arguments)]
+    command = [wavefill_command(), "shapes", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     # A warning would mean that a key was missed.
     assert (done.returncode, done.stderr) == (0, "")

@@ -2,7 +2,6 @@
 
 import csv
 import importlib.util
-import os
 import re
 import runpy
 import subprocess
@@ -12,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import lacking
+from conftest import wavefill_command
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
 HAS_TRITON = bool(importlib.util.find_spec("triton"))
@@ -78,8 +77,6 @@ FAULTS = {
 
 
 def wavefill(folder, verb, plugins, *flags):
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
     rows = [
         {"group": group}
         | dict(zip("mnk", sizes.split(",")))
@@ -91,7 +88,7 @@ def wavefill(folder, verb, plugins, *flags):
         writer = csv.DictWriter(file, sorted({key for row in rows for key in row}))
         writer.writeheader()
         writer.writerows(rows)
-    command = [os.environ["WAVEFILL"], verb, "suite.csv", "--device=cpu", "--threads=1"]
+    command = [wavefill_command(), verb, "suite.csv", "--device=cpu", "--threads=1"]
     command += ["--python", sys.executable, "--impl", ",".join(plugins), *flags]
     command += [f"--plugin={name}={file}" for name, file in plugins.items()]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)

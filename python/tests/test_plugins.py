@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import lacking
+from conftest import wavefill_command
 
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[1]
@@ -48,7 +48,7 @@ class Sandbox:
 
     def wavefill(self, arguments, status=0):
         done = subprocess.run(
-            [os.environ["WAVEFILL"], *arguments.split()],
+            [wavefill_command(), *arguments.split()],
             cwd=self.folder,
             env=self.variables,
             capture_output=True,
@@ -75,8 +75,6 @@ class Sandbox:
 
 @pytest.fixture
 def sandbox(tmp_path):
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
     return Sandbox(tmp_path)
 
 

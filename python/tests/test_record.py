@@ -4,7 +4,6 @@ import collections
 import contextlib
 import csv
 import io
-import os
 import subprocess
 import threading
 import warnings
@@ -13,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import wavefill
-from conftest import lacking
+from conftest import wavefill_command
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Profiler clears events")
@@ -23,9 +22,7 @@ BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 
 def shapes(path):
     """The rows that `wavefill shapes` prints, and its warnings."""
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
-    command = [os.environ["WAVEFILL"], "shapes", path]
+    command = [wavefill_command(), "shapes", path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return list(csv.DictReader(io.StringIO(done.stdout))), done.stderr

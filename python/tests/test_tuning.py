@@ -1,11 +1,10 @@
 """PyTorch's calls read the tuning cache. A device reads it only once, so each case is a process."""
 
 import json
-import os
 import subprocess
 
 import pytest
-from conftest import lacking
+from conftest import wavefill_command
 from processes import run_python
 
 CALLS = {
@@ -30,12 +29,10 @@ def test_a_call_uses_the_cache_and_is_right_whatever_it_holds(
 ):
     if device == "ocl":
         request.getfixturevalue("ocl")
-    if "WAVEFILL" not in os.environ:
-        lacking("WAVEFILL does not name the command")
     suite, cache = tmp_path / "one.csv", tmp_path / "wavefill/tuning.json"
     suite.write_text("m,n,k\n40,32,48\n")
     flags = ["--device", {"ocl": "opencl:0"}.get(device, device), "--tuning", cache]
-    subprocess.run([os.environ["WAVEFILL"], "tune", suite, *flags], check=True)
+    subprocess.run([wavefill_command(), "tune", suite, *flags], check=True)
 
     def printed(variable=""):
         program = PROGRAM.format(device=device, call=CALLS[device])

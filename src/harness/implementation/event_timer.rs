@@ -26,36 +26,22 @@ impl EventTimer {
     }
 
     /// Times `timed`. A gate holds the GPU until all work is queued, so that host delays do not count. The GPU idles at
-    /// the gate, so `warm_up` runs first, untimed.
+    /// the gate, so `warm_up` runs first, untimed. Unless `is_gated`, a GPU that waits for the host is timed waiting.
     pub fn time(
         &self,
         Gpu { stream, .. }: &Gpu,
+        is_gated: bool,
         warm_up: impl FnOnce() -> Result<()>,
         timed: impl FnOnce() -> Result<()>,
     ) -> Result<EventTiming> {
-        let gate = stream.gate(GATE_TIMEOUT)?;
+        let gate = is_gated.then(|| stream.gate(GATE_TIMEOUT)).transpose()?;
         warm_up()?;
         stream.record(&self.start)?;
         timed()?;
         stream.record(&self.end)?;
-        let host_was_late = !gate.open();
+        let host_was_late = gate.is_some_and(|gate| !gate.open());
         stream.synchronize()?;
         Ok(EventTiming { us: self.end.microseconds_since(&self.start)?, host_was_late })
-    }
-
-    /// Like `time`, with no gate, so that a GPU which waits for the host is timed waiting.
-    pub fn time_with_host(
-        &self,
-        Gpu { stream, .. }: &Gpu,
-        warm_up: impl FnOnce() -> Result<()>,
-        timed: impl FnOnce() -> Result<()>,
-    ) -> Result<f64> {
-        warm_up()?;
-        stream.record(&self.start)?;
-        timed()?;
-        stream.record(&self.end)?;
-        stream.synchronize()?;
-        self.end.microseconds_since(&self.start)
     }
 
     /// The shortest of several timings, or `None` if the call fails. Libraries list some kernels that they then reject.
@@ -72,7 +58,7 @@ impl EventTimer {
             return gpu.stream.synchronize().map(|()| None);
         }
         (0..samples)
-            .try_fold(f64::INFINITY, |min, _| Ok(min.min(self.time(gpu, &warm_up, &timed)?.us)))
+            .try_fold(f64::INFINITY, |min, _| Ok(min.min(self.time(gpu, true, &warm_up, &timed)?.us)))
             .map(Some)
     }
 }

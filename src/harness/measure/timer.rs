@@ -219,12 +219,12 @@ impl Timer {
             None if is_cold => Ok(()),
             None => self.warm_up(variant),
         };
-        let warm_up = || warm_up().and_then(|()| variant.copies.flush(self.calls));
-        let timed = || replay.map_or_else(|| variant.call(self.calls), |replay| replay());
-        let EventTiming { us, host_was_late } = match self.includes_python {
-            true => EventTiming { us: stopwatch.time_with_host(gpu, warm_up, timed)?, host_was_late: false },
-            false => stopwatch.time(gpu, warm_up, timed)?,
-        };
+        let EventTiming { us, host_was_late } = stopwatch.time(
+            gpu,
+            !self.includes_python,
+            || warm_up().and_then(|()| variant.copies.flush(self.calls)),
+            || replay.map_or_else(|| variant.call(self.calls), |replay| replay()),
+        )?;
         Ok(Sample { call_us: us / self.calls as f64, host_was_late, ..Sample::default() })
     }
 

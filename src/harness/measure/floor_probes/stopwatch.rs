@@ -28,5 +28,5 @@ pub fn wall_us(context: &Context, work: impl FnOnce() -> Result<()>) -> Result<f
 pub fn least_us(context: &Context, work: impl Fn() -> Result<()>) -> Result<f64> {
     let Some(gpu) = &context.gpu else { return least(|| wall_us(context, &work)) };
     let timer = EventTimer::new(gpu)?;
-    least(|| Ok(timer.time(gpu, &work, &work)?.us))
+    least(|| Ok(timer.time(gpu, true, &work, &work)?.us))
 }

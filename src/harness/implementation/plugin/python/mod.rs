@@ -30,15 +30,10 @@ pub fn is_script(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
 }
 
-/// PyTorch, set up for the worker's device. All Python plug-ins share it.
-struct Torch {
+pub struct Script {
     host: &'static Host,
     /// `None` if the tensors are on the CPU.
     gpu: Option<Arc<Gpu>>,
-}
-
-pub struct Script {
-    torch: Rc<Torch>,
     index: usize,
     library: LoadedLibrary,
 }
@@ -51,22 +46,20 @@ struct Variant {
 }
 
 struct Prepared<'a> {
-    torch: &'a Torch,
+    script: &'a Script,
     variant: Variant,
     _scales: Rc<DeviceScales>,
 }
 
-impl Torch {
-    fn start(gpu: Option<Arc<Gpu>>) -> Result<Self> {
-        let host = Host::get()?;
-        let device = gpu.as_ref().map(|gpu| {
-            let (vendor, stream) = (gpu.runtime.vendor.to_string(), gpu.stream.handle().expose_provenance());
-            json!({"vendor": vendor, "index": gpu.index, "stream": stream})
-        });
-        gpu.iter().try_for_each(|gpu| require_one_hip_runtime(&gpu.runtime))?;
-        host.ask::<()>("start", json!([device]))?;
-        Ok(Self { host, gpu })
-    }
+/// Sets PyTorch up for the worker's device. All Python plug-ins share it.
+fn start(gpu: Option<&Gpu>) -> Result<&'static Host> {
+    let host = Host::get()?;
+    let device = gpu.map(|gpu| {
+        let (vendor, stream) = (gpu.runtime.vendor.to_string(), gpu.stream.handle().expose_provenance());
+        json!({"vendor": vendor, "index": gpu.index, "stream": stream})
+    });
+    gpu.iter().try_for_each(|gpu| require_one_hip_runtime(&gpu.runtime))?;
+    host.ask::<()>("start", json!([device])).map(|()| host)
 }
 
 /// A second runtime would not know our stream or memory.
@@ -85,13 +78,13 @@ fn require_one_hip_runtime(ours: &Runtime) -> Result<()> {
 
 impl Script {
     pub fn load(path: &Path, context: &Context) -> Result<Self> {
-        let torch = context.load_once("PyTorch", || Torch::start(context.gpu.clone()).map(Rc::new))?.clone();
+        let gpu = context.gpu.clone();
+        let host = *context.load_once("PyTorch", || start(gpu.as_deref()))?;
         report_progress();
-        let (index, description) = torch.host.ask("load", json!([path.as_os_str().as_bytes()]))?;
+        let (index, description) = host.ask("load", json!([path.as_os_str().as_bytes()]))?;
         report_progress();
-        let library =
-            LoadedLibrary { is_on_cpu: torch.gpu.is_none(), ..LoadedLibrary::new(description, path) };
-        Ok(Self { torch, index, library })
+        let library = LoadedLibrary { is_on_cpu: gpu.is_none(), ..LoadedLibrary::new(description, path) };
+        Ok(Self { host, gpu, index, library })
     }
 }
 
@@ -101,10 +94,10 @@ impl Source for Script {
     }
 
     fn prepare(&self, problems: &[BoundProblem], scales: DeviceScales) -> Result<Variants<'_>> {
-        let (torch, described) = (&*self.torch, describe(problems, &scales)?);
-        let variants: Vec<Variant> = torch.host.ask("prepare", json!([self.index, described]))?;
+        let described = describe(problems, &scales)?;
+        let variants: Vec<Variant> = self.host.ask("prepare", json!([self.index, described]))?;
         let scales = Rc::new(scales);
-        let prepared = |variant| Box::new(Prepared { torch, variant, _scales: scales.clone() }) as _;
+        let prepared = |variant| Box::new(Prepared { script: self, variant, _scales: scales.clone() }) as _;
         let calls = Variants::from_iter(variants.into_iter().map(prepared));
         if calls.len() > MAX_VARIANTS as usize {
             let count = calls.len();
@@ -116,13 +109,13 @@ impl Source for Script {
 
 impl PreparedCall for Prepared<'_> {
     fn call(&self) -> Result<()> {
-        self.torch.host.run(self.variant.handle)
+        self.script.host.run(self.variant.handle)
     }
 
     fn clock(&self) -> Clock<'_> {
         let (launches_per_call, can_be_captured) = (1, self.variant.can_be_captured);
         let on_gpu = |gpu| Clock::Gpu { gpu, launches_per_call, can_be_captured };
-        self.torch.gpu.as_deref().map_or(Clock::Wall, on_gpu)
+        self.script.gpu.as_deref().map_or(Clock::Wall, on_gpu)
     }
 
     fn note(&self) -> Option<String> {
@@ -134,7 +127,7 @@ impl PreparedCall for Prepared<'_> {
     }
 
     fn likely_mistake(&self) -> Option<String> {
-        let unread: Vec<String> = self.torch.host.ask("unread", json!([self.variant.handle])).ok()?;
+        let unread: Vec<String> = self.script.host.ask("unread", json!([self.variant.handle])).ok()?;
         (!unread.is_empty()).then(|| format!("it never read the products' {}", unread.join(", ")))
     }
 
@@ -145,7 +138,7 @@ impl PreparedCall for Prepared<'_> {
 
 impl Drop for Prepared<'_> {
     fn drop(&mut self) {
-        _ = self.torch.gpu.as_ref().map(|gpu| gpu.stream.synchronize());
-        _ = self.torch.host.ask::<()>("release", json!([self.variant.handle]));
+        _ = self.script.gpu.as_ref().map(|gpu| gpu.stream.synchronize());
+        _ = self.script.host.ask::<()>("release", json!([self.variant.handle]));
     }
 }
